@@ -1,0 +1,33 @@
+/* ---- All hits: a search for the closest, under a filter that notes each candidate and rejects it ---- */
+
+typedef struct tbvhi_hit_collector {
+    tbvhi_rules given;
+    tbvhi_results results;
+} tbvhi_hit_collector;
+
+static bool tbvhi_collect_hit(void *user, const tbvh_ray *ray, size_t index, const tbvh_hit *candidate) {
+    tbvhi_hit_collector *collector = (tbvhi_hit_collector *)user;
+    (void)ray;
+    (void)index;
+    if (tbvhi_passes_filter(&collector->given, candidate)) tbvhi_results_add(&collector->results, candidate);
+    return false;
+}
+
+TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hits, size_t capacity,
+                                        size_t *count, const tbvh_query *query) {
+    if (!bvh || !ray || !count || (capacity > 0 && !hits) || (query && (unsigned)query->cull > TBVH_CULL_FRONT))
+        return TBVH_ERROR_ARGUMENT;
+    tbvhi_hit_collector collector;
+    tbvhi_rules rules = collector.given = tbvhi_rules_for(query, ray, 0);
+    rules.query.filter = tbvhi_collect_hit;
+    rules.query.user = &collector;
+    rules.edges_once = true;
+    tbvh_hit none;
+    tbvhi_set_miss(&none, ray);
+    tbvhi_results_open(&collector.results, bvh);
+    (void)bvh->trace[0](bvh, ray, &none, &rules);
+    const tbvh_status status = tbvhi_results_finish(&collector.results, count);
+    for (size_t i = 0; i < *count && i < capacity; i++) hits[i] = collector.results.hits[i];
+    tbvhi_results_close(&collector.results);
+    return status;
+}

@@ -1,0 +1,335 @@
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#define TBVH_VERSION_MAJOR 1
+#define TBVH_VERSION_MINOR 0
+#define TBVH_VERSION_PATCH 0
+
+#ifndef TBVH_API
+#if defined(TINY_BVH_STATIC) && defined(__GNUC__)
+#define TBVH_API static __attribute__((unused))
+#elif defined(TINY_BVH_STATIC)
+#define TBVH_API static
+#else
+#define TBVH_API extern
+#endif
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Basics ----------------------------------------------------------------------------------------------------- */
+
+#define TBVH_NONE 0xffffffffu     /* no primitive, or no instance */
+#define TBVH_MAX_PRIMS 250000000u /* the most triangles, shapes or instances in one tree */
+#define TBVH_MAX_DEPTH 64         /* no path from a root to a leaf passes more nodes than this */
+
+/* A tree over triangles, over custom shapes, or over instances of such trees. Every query takes all three kinds. Any
+ * number of threads may query a tree at once; a refit or an update needs it, and any scene it is in, to itself. */
+typedef struct tbvh_bvh tbvh_bvh;
+
+typedef enum {
+    TBVH_OK,
+    TBVH_ERROR_ARGUMENT,   /* a NULL or misaligned pointer, an unknown enum value, or a bad stride or index size */
+    TBVH_ERROR_MEMORY,     /* an allocation failed */
+    TBVH_ERROR_TOO_LARGE,  /* more than TBVH_MAX_PRIMS, or more bytes than can be addressed */
+    TBVH_ERROR_INDEX,      /* a triangle names a vertex past vertex_count; tbvh_check_mesh tells which */
+    TBVH_ERROR_TRANSFORM,  /* a transform is singular or not finite; tbvh_check_instances tells which */
+    TBVH_ERROR_INSTANCE,   /* an instance's tree is NULL, is itself instanced, or has another layout than the scene */
+    TBVH_ERROR_MISMATCH,   /* a refit or update was given another kind or number of primitives than the tree holds */
+    TBVH_ERROR_ISA,        /* this processor or build lacks the instruction set that the options force */
+    TBVH_ERROR_CALLBACK,   /* custom shapes were built or loaded without options.shapes.intersect */
+    TBVH_ERROR_NOT_A_TREE, /* tbvh_load: the data was not written by tbvh_save */
+    TBVH_ERROR_TRUNCATED,  /* tbvh_load: the data ends early */
+    TBVH_ERROR_DAMAGED,    /* tbvh_load: the checksum or the structure is wrong */
+    TBVH_ERROR_NEWER       /* tbvh_load: a later version of this library wrote the data */
+} tbvh_status;
+
+/* A sentence for any value, in static storage. */
+TBVH_API const char *tbvh_status_text(tbvh_status status);
+
+/* The points origin + t dir with tmin < t < tmax. `dir` need not be normalised, and tmax may be INFINITY. A ray with a
+ * NaN, an infinite origin or direction, or a zero direction misses. The same bytes on the device. */
+typedef struct tbvh_ray {
+    float origin[3], tmin, dir[3], tmax;
+} tbvh_ray;
+
+/* The point (1-u-v) v0 + u v1 + v v2 of the caller's triangle number `prim`. `instance` is the place in the caller's
+ * array of instances, or TBVH_NONE outside an instanced scene. A miss has t = tmax, u = v = 0 and both numbers
+ * TBVH_NONE. Of several hits at exactly the same t, the lowest instance and then the lowest prim is the closest. The
+ * same bytes on the device. */
+typedef struct tbvh_hit {
+    float t, u, v;
+    uint32_t prim, instance;
+} tbvh_hit;
+
+typedef struct tbvh_box {
+    float lo[3], hi[3];
+} tbvh_box;
+
+/* The same bytes on the device. The radius may be INFINITY. */
+typedef struct tbvh_sphere {
+    float center[3], radius;
+} tbvh_sphere;
+
+/* A point on the geometry, in world space; u, v, prim and instance are as in a hit. If none was found, `position` is
+ * the sphere's centre, `distance` its radius, and both numbers are TBVH_NONE. The same bytes on the device. */
+typedef struct tbvh_point {
+    float position[3], distance, u, v;
+    uint32_t prim, instance;
+} tbvh_point;
+
+/* ---- Options ---------------------------------------------------------------------------------------------------- */
+
+/* Every layout can be queried on the CPU. TBVH_LAYOUT_CPU is by far the fastest there, and the only one that a device
+ * cannot trace. */
+typedef enum { TBVH_LAYOUT_CPU, TBVH_LAYOUT_BVH2, TBVH_LAYOUT_BVH4, TBVH_LAYOUT_CWBVH } tbvh_layout;
+
+/* FAST sorts along a Morton curve, for trees rebuilt each frame. DEFAULT is a binned SAH build. Both then reinsert the
+ * largest nodes. HIGH reinserts more and adds spatial splits, which at most double the references to triangles: for
+ * static geometry. */
+typedef enum { TBVH_QUALITY_DEFAULT, TBVH_QUALITY_FAST, TBVH_QUALITY_HIGH } tbvh_quality;
+
+/* The code that traces rays on the CPU. AUTO takes the fastest that the processor has. SIMD128 is SSE2 or NEON. */
+typedef enum { TBVH_ISA_AUTO, TBVH_ISA_PORTABLE, TBVH_ISA_SIMD128, TBVH_ISA_AVX2, TBVH_ISA_AVX512 } tbvh_isa;
+
+TBVH_API bool tbvh_isa_available(tbvh_isa isa);
+
+/* Both functions or neither; neither means malloc and free. `allocate` returns memory of any alignment, or NULL.
+ * `release` gets the pointer and the size of one allocation. They run only on threads that called the library, never on
+ * its workers, and must stay usable for as long as the tree lives. */
+typedef struct tbvh_allocator {
+    void *(*allocate)(void *user, size_t size);
+    void (*release)(void *user, void *memory, size_t size);
+    void *user;
+} tbvh_allocator;
+
+/* The caller's task system. `run` calls work(job, i) once for each i below `count`, on any threads and in any order,
+ * and returns when all have returned. No call of `work` waits for another. Without it, a function that has enough to do
+ * starts threads and joins them before it returns; if they cannot be started it does the work itself.
+ * A build, a batch and each `work` take about 100 KiB of stack, and up to 160 KiB if compiled without optimisation. The
+ * library's own threads have 1 MiB. */
+typedef struct tbvh_tasks {
+    void (*run)(void *user, void (*work)(void *job, unsigned index), void *job, unsigned count);
+    void *user;
+} tbvh_tasks;
+
+/* What the CPU calls for custom shapes, from any thread that queries. Rays and points are in the space of the shapes'
+ * boxes. `tag` is that of tbvh_shapes, so that one function can serve several trees. */
+typedef struct tbvh_shape_callbacks {
+    /* Sets t, u and v of the nearest hit with ray->tmin < t < ray->tmax, or returns false. After a filter has rejected
+     * a hit, and in tbvh_intersect_all, it is asked again with tmin at that hit. */
+    bool (*intersect)(void *user, uint32_t tag, uint32_t prim, const tbvh_ray *ray, tbvh_hit *hit);
+    /* Sets position, u and v of the shape's point nearest to `from`, or returns false. If NULL, closest-point queries
+     * pass over shapes. Under an unevenly scaled instance, the point is nearest in the shape's own space. */
+    bool (*closest_point)(void *user, uint32_t tag, uint32_t prim, const float from[3], tbvh_point *point);
+    void *user;
+} tbvh_shape_callbacks;
+
+/* Zero means the default, and NULL all defaults. A tree keeps a copy, for its refits, updates and batches. */
+typedef struct tbvh_options {
+    tbvh_layout layout;
+    tbvh_quality quality;
+    unsigned threads; /* the most that a build, load, refit or update uses; 0 = one for each processor */
+    tbvh_isa isa;
+    tbvh_allocator allocator;
+    tbvh_tasks tasks;
+    tbvh_shape_callbacks shapes;
+} tbvh_options;
+
+/* ---- Building --------------------------------------------------------------------------------------------------- */
+
+/* A build copies what it needs, so its input may be freed afterwards. The same input and options give the same bytes,
+ * whatever the number of threads. A failed build sets *out to NULL; a failed refit or update changes nothing. */
+
+typedef struct tbvh_mesh {
+    const void *vertices; /* xyz floats, 4-byte aligned */
+    size_t vertex_count;
+    size_t vertex_stride; /* bytes; 0 = 12 */
+    const void *indices;  /* NULL = three vertices per triangle, in order */
+    size_t index_size;    /* 2 or 4 bytes; 0 = 4 */
+    size_t triangle_count;
+} tbvh_mesh;
+
+/* An empty mesh builds. No query finds a triangle that has zero area or a vertex that is not finite. */
+TBVH_API tbvh_status tbvh_build(const tbvh_mesh *mesh, const tbvh_options *options, tbvh_bvh **out);
+
+/* Gives the error that a build or refit would find in the mesh. `triangle`, if not NULL, receives the first triangle
+ * with an index out of range, or SIZE_MAX. */
+TBVH_API tbvh_status tbvh_check_mesh(const tbvh_mesh *mesh, size_t *triangle);
+
+/* Fits the tree to a mesh with the same number of triangles, keeping its structure and size. Tracing slows as the mesh
+ * departs from the one built: see tbvh_stats.sah_cost. A HIGH tree traces several times slower after any refit, as its
+ * split boxes become whole. Follow it with tbvh_update_instances on each scene that holds the tree. */
+TBVH_API tbvh_status tbvh_refit(tbvh_bvh *bvh, const tbvh_mesh *mesh);
+
+/* Custom primitives, known to the tree by their boxes and to queries through options.shapes. A box that is inverted or
+ * not finite is left out. */
+typedef struct tbvh_shapes {
+    const tbvh_box *boxes;
+    size_t count;
+    uint32_t tag; /* the caller's own; handed to the shape functions on the CPU and on the device */
+} tbvh_shapes;
+
+TBVH_API tbvh_status tbvh_build_shapes(const tbvh_shapes *shapes, const tbvh_options *options, tbvh_bvh **out);
+TBVH_API tbvh_status tbvh_refit_shapes(tbvh_bvh *bvh, const tbvh_shapes *shapes);
+
+typedef struct tbvh_instance {
+    tbvh_bvh *bvh;       /* triangles or shapes, in the scene's layout */
+    float transform[12]; /* object to world: three rows of four, the translation last in each row. It has no default. */
+    uint32_t mask;       /* a query sees the instance if their masks share a bit; 0 = all bits */
+} tbvh_instance;
+
+/* Builds a top level. The scene shares the ownership of its instances' trees and does not copy them: the caller may
+ * free its own handles at any time, and the trees go when their last owner does. Each instance is watertight in itself;
+ * a seam between two instances is only as tight as their transforms' rounding. */
+TBVH_API tbvh_status tbvh_build_instances(const tbvh_instance *instances, size_t count, const tbvh_options *options,
+                                          tbvh_bvh **out);
+
+/* Rebuilds the top level alone, in place, for any number of instances of any trees. */
+TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance *instances, size_t count);
+
+/* As tbvh_check_mesh, for the instances of a scene in `layout`. */
+TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t count, tbvh_layout layout,
+                                          size_t *instance);
+
+/* Instance `index` as it was given or loaded, or false if there is none. Its tree is lent: refit it or place it in a
+ * scene while this scene holds it, but do not free it. */
+TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instance *instance);
+
+/* Gives up the handle that a build or tbvh_load returned. NULL is allowed. */
+TBVH_API void tbvh_free(tbvh_bvh *bvh);
+
+/* ---- Queries ---------------------------------------------------------------------------------------------------- */
+
+/* A triangle's front is the side from which v0, v1, v2 run anticlockwise, where (v1-v0) x (v2-v0) points. It is decided
+ * in the mesh's own space, so a mirrored instance keeps its outside. Shapes are not culled. */
+typedef enum { TBVH_CULL_NONE, TBVH_CULL_BACK, TBVH_CULL_FRONT } tbvh_cull;
+
+#define TBVH_ALL_THREADS 0xffffffffu
+
+/* Zero means the default, and NULL all defaults: the calling thread, every primitive. */
+typedef struct tbvh_query {
+    unsigned threads; /* the most that a batch uses; 0 = the calling thread alone, or TBVH_ALL_THREADS */
+    uint32_t mask;    /* see tbvh_instance.mask; 0 = all bits. Ignored outside an instanced scene. */
+    tbvh_cull cull;   /* rays only */
+    /* Returns whether a candidate counts. `ray` is in world space, and `index` is its place in the batch, or 0.
+     * Candidates come in no order, and some more than once. A closest-point query passes a ray from its centre that
+     * reaches the candidate at t = 1. Overlap queries do not call it. */
+    bool (*filter)(void *user, const tbvh_ray *ray, size_t index, const tbvh_hit *candidate);
+    void *user;
+} tbvh_query;
+
+/* The closest hit. *hit is written on a miss too. */
+TBVH_API bool tbvh_intersect(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit);
+TBVH_API bool tbvh_intersect_with(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvh_query *query);
+
+/* Whether the ray hits anything. */
+TBVH_API bool tbvh_occluded(const tbvh_bvh *bvh, const tbvh_ray *ray);
+TBVH_API bool tbvh_occluded_with(const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_query *query);
+
+/* The same results as one call a ray. They come sooner for a mesh in TBVH_LAYOUT_CPU with AVX2 or AVX-512: several rays
+ * are kept in flight, and each run of 64 that turns out to be coherent, such as an 8x8 tile of camera rays, is traced
+ * as a packet. Exactly `count` entries are written; those of `occluded` are 0 or 1. A batch allocates nothing. */
+TBVH_API tbvh_status tbvh_intersect_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
+                                          const tbvh_query *query);
+TBVH_API tbvh_status tbvh_occluded_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, uint8_t *occluded,
+                                         const tbvh_query *query);
+
+/* Every hit, in order of t. *count receives their number, and `hits` the nearest `capacity` of them. A triangle comes
+ * once. A ray exactly on an edge or a vertex counts as passing just beside it, the same way for all the triangles
+ * there, so the count is odd from inside a closed mesh and even from outside; on the rim of an open mesh it may count
+ * nothing. This and the overlap queries allocate if they find more than 128 results. */
+TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hits, size_t capacity,
+                                        size_t *count, const tbvh_query *query);
+
+/* The point of the geometry nearest to the sphere's centre, at a distance of at most its radius. *point is written
+ * either way. A sphere with a NaN, an infinite centre or a negative radius finds nothing. */
+TBVH_API bool tbvh_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
+                                 const tbvh_query *query);
+TBVH_API tbvh_status tbvh_closest_point_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
+                                              tbvh_point *points, const tbvh_query *query);
+
+typedef struct tbvh_overlap {
+    uint32_t prim, instance;
+} tbvh_overlap;
+
+/* The triangles that touch a solid region, and the shapes whose boxes do: each once, in order of instance and then
+ * prim. *count receives their number, and `found` the first `capacity` of them. Under a rotated instance, a shape
+ * whose box only comes near the region may be listed too. */
+TBVH_API tbvh_status tbvh_overlap_box(const tbvh_bvh *bvh, const tbvh_box *box, tbvh_overlap *found, size_t capacity,
+                                      size_t *count, const tbvh_query *query);
+TBVH_API tbvh_status tbvh_overlap_sphere(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_overlap *found,
+                                         size_t capacity, size_t *count, const tbvh_query *query);
+
+/* The origin for a ray that leaves a hit along `dir`, with tmin = 0: the hit point, moved to that side of the triangle
+ * by just more than rounding can undo, at any scale. v0, v1 and v2 are the triangle's vertices as in the mesh, and
+ * `transform` is its instance's, or NULL. `dir` and `origin` are in world space. Of the hit, only u and v are read. */
+TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float v2[3], const float *transform,
+                               const tbvh_hit *hit, const float dir[3], float origin[3]);
+
+/* ---- Inspecting ------------------------------------------------------------------------------------------------- */
+
+typedef enum { TBVH_KIND_TRIANGLES, TBVH_KIND_SHAPES, TBVH_KIND_INSTANCES } tbvh_kind;
+
+/* For an instanced scene, these describe the top level alone. */
+typedef struct tbvh_stats {
+    tbvh_kind kind;
+    tbvh_layout layout;
+    tbvh_quality quality;
+    tbvh_isa isa;      /* the one in use, never AUTO */
+    size_t prims;      /* triangles, shapes or instances given */
+    size_t left_out;   /* those that are not finite, or instances of empty trees; a refit can bring them back */
+    size_t references; /* primitives in leaves: more than `prims` after spatial splits */
+    size_t nodes;
+    size_t bytes; /* nodes and primitives */
+    unsigned depth;
+    /* Nodes plus primitives that a random line through the bounds is expected to meet: now, and after the build. Time
+     * per ray grows about as their ratio, so a rebuild pays once that ratio less 1, times the time spent tracing until
+     * the next refit, exceeds the time of a build. */
+    float sah_cost, built_sah_cost;
+    tbvh_box bounds; /* slightly padded; lo > hi if there is nothing to hit */
+} tbvh_stats;
+
+TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats);
+
+typedef struct tbvh_cost {
+    uint32_t nodes, prims;
+} tbvh_cost;
+
+/* Counts the nodes and primitives that the search for the ray's closest hit tests, for heat maps. */
+TBVH_API void tbvh_trace_cost(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_cost *cost);
+
+/* A device traces one buffer of tbvh_device_size bytes, filled by copying each segment to its offset; docs/formats.md
+ * describes the bytes. A mesh is one segment. A scene is its top level, then one segment for each distinct tree. */
+typedef struct tbvh_segment {
+    const void *bytes; /* valid until the tree is refitted, updated or freed */
+    size_t size, offset;
+    uint64_t revision; /* changes whenever this segment of this tree has to be copied again */
+} tbvh_segment;
+
+/* Both are 0 for TBVH_LAYOUT_CPU. The size stays the same over refits, and over updates that keep the number of
+ * instances and the trees that they use. */
+TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh);
+TBVH_API size_t tbvh_segment_count(const tbvh_bvh *bvh);
+
+/* False if there is no such segment. */
+TBVH_API bool tbvh_get_segment(const tbvh_bvh *bvh, size_t index, tbvh_segment *segment);
+
+/* Whether the tree, or a tree in the scene, holds custom shapes: a device then needs the caller's function for them. */
+TBVH_API bool tbvh_has_shapes(const tbvh_bvh *bvh);
+
+/* ---- Saving ----------------------------------------------------------------------------------------------------- */
+
+/* Returns the size needed, and writes only if it fits; `buffer` may be NULL. A scene is saved with its trees. */
+TBVH_API size_t tbvh_save(const tbvh_bvh *bvh, void *buffer, size_t capacity);
+
+/* Checks and copies saved data, which may have any alignment. The layout and the quality come from the data and the
+ * other options from the caller. Whatever the data holds, a tree that loads is safe to query. */
+TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,97 @@
+/* ---- Axis-aligned boxes. Their w lanes mean nothing. ---- */
+
+typedef struct tbvhi_bounds {
+    tbvhi_f4 lo, hi;
+} tbvhi_bounds;
+
+/* A primitive's box is padded by this share of its largest coordinate V, and a ray's origin is moved outward by this
+ * share of its own, O. Then no slab test rejects a box around a triangle that the triangle test accepts.
+ *
+ * With u = 2^-24, and D <= V + O the way that the ray has come along one axis: the triangle test accepts the ray only
+ * if it is within 4uD + 6uV of the triangle on that axis (one rounding in taking the origin off a vertex, three in the
+ * shear term, one in their difference). The slab test is off by at most 3uD (the inverse, the product, the sum), 2uO
+ * (the moved origin and its product) and uV (the padded plane). Raising a direction's tiny components adds (V + O)u/4.
+ * The total is below 15uV + 10uO, so 16u covers it. traverse.cl covers the terms in D with a share of t instead. */
+#define TBVHI_PAD 9.5367431640625e-7f
+
+/* Areas are capped, so that sums of them stay finite. */
+#define TBVHI_MAX_AREA 1e28f
+
+TBVHI_INLINE tbvhi_bounds tbvhi_bounds_make(tbvhi_f4 lo, tbvhi_f4 hi) {
+    const tbvhi_bounds bounds = {lo, hi};
+    return bounds;
+}
+
+TBVHI_INLINE tbvhi_bounds tbvhi_bounds_empty(void) {
+    return tbvhi_bounds_make(tbvhi_f4_splat(FLT_MAX), tbvhi_f4_splat(-FLT_MAX));
+}
+
+TBVHI_INLINE bool tbvhi_bounds_is_empty(tbvhi_bounds a) { return (tbvhi_f4_less(a.hi, a.lo) & 7u) != 0; }
+
+TBVHI_INLINE tbvhi_bounds tbvhi_bounds_join(tbvhi_bounds a, tbvhi_bounds b) {
+    return tbvhi_bounds_make(tbvhi_f4_min(a.lo, b.lo), tbvhi_f4_max(a.hi, b.hi));
+}
+
+TBVHI_INLINE tbvhi_bounds tbvhi_bounds_grow(tbvhi_bounds a, tbvhi_f4 point) {
+    return tbvhi_bounds_join(a, tbvhi_bounds_make(point, point));
+}
+
+TBVHI_INLINE tbvhi_bounds tbvhi_bounds_common(tbvhi_bounds a, tbvhi_bounds b) {
+    return tbvhi_bounds_make(tbvhi_f4_max(a.lo, b.lo), tbvhi_f4_min(a.hi, b.hi));
+}
+
+TBVHI_INLINE tbvhi_f4 tbvhi_bounds_size(tbvhi_bounds a) {
+    return tbvhi_f4_clamp(tbvhi_f4_sub(a.hi, a.lo), 0.0f, FLT_MAX);
+}
+
+/* The areas of three faces. */
+TBVHI_INLINE tbvhi_f4 tbvhi_bounds_faces(tbvhi_bounds a) {
+    const tbvhi_f4 size = tbvhi_f4_xyz0(tbvhi_bounds_size(a));
+    return tbvhi_f4_mul(size, tbvhi_f4_yzxw(size));
+}
+
+TBVHI_INLINE float tbvhi_sum_faces(tbvhi_f4 faces) {
+    return tbvhi_minf(tbvhi_f4_lane(faces, 0) + tbvhi_f4_lane(faces, 1) + tbvhi_f4_lane(faces, 2), TBVHI_MAX_AREA);
+}
+
+/* Half the surface area. */
+TBVHI_INLINE float tbvhi_bounds_area(tbvhi_bounds a) { return tbvhi_sum_faces(tbvhi_bounds_faces(a)); }
+
+/* The same at any scale, for the statistics. */
+TBVHI_INLINE double tbvhi_bounds_wide_area(tbvhi_bounds a) {
+    float size[4];
+    tbvhi_f4_store(size, tbvhi_bounds_size(a));
+    return ((double)size[0] + size[1]) * size[2] + (double)size[0] * size[1];
+}
+
+/* Half the centre, so that the difference of two cannot overflow. An empty box has it at 0. */
+TBVHI_INLINE tbvhi_f4 tbvhi_bounds_centroid(tbvhi_bounds a) {
+    return tbvhi_f4_rounded(tbvhi_f4_add(tbvhi_f4_rounded(tbvhi_f4_scale(a.lo, 0.25f)), tbvhi_f4_scale(a.hi, 0.25f)));
+}
+
+TBVHI_INLINE tbvhi_f4 tbvhi_bounds_magnitude(tbvhi_bounds a) {
+    return tbvhi_f4_largest(tbvhi_f4_max(tbvhi_f4_abs(a.lo), tbvhi_f4_abs(a.hi)));
+}
+
+/* Never 0, so no plane is -0 and the order in which boxes are joined leaves no trace in the bytes. */
+TBVHI_INLINE tbvhi_f4 tbvhi_bounds_padding(tbvhi_bounds a) {
+    return tbvhi_f4_max(tbvhi_f4_scale(tbvhi_bounds_magnitude(a), TBVHI_PAD), tbvhi_f4_splat(FLT_MIN));
+}
+
+TBVHI_INLINE tbvhi_bounds tbvhi_bounds_widen(tbvhi_bounds a, tbvhi_f4 by) {
+    return tbvhi_bounds_make(tbvhi_f4_max(tbvhi_f4_sub(a.lo, by), tbvhi_f4_splat(-FLT_MAX)),
+                             tbvhi_f4_min(tbvhi_f4_add(a.hi, by), tbvhi_f4_splat(FLT_MAX)));
+}
+
+TBVHI_INLINE tbvhi_bounds tbvhi_bounds_padded(tbvhi_bounds a) { return tbvhi_bounds_widen(a, tbvhi_bounds_padding(a)); }
+
+TBVHI_INLINE tbvhi_bounds tbvhi_bounds_from_box(const tbvh_box *box) {
+    return tbvhi_bounds_make(tbvhi_f4_load3(box->lo), tbvhi_f4_load3(box->hi));
+}
+
+TBVHI_INLINE tbvh_box tbvhi_bounds_to_box(tbvhi_bounds a) {
+    tbvh_box box;
+    memcpy(box.lo, &a.lo, sizeof box.lo);
+    memcpy(box.hi, &a.hi, sizeof box.hi);
+    return box;
+}

@@ -1,0 +1,46 @@
+/* ---- The last few levels of a tree, from the bottom up: for so few references, bins cost more and find less ---- */
+
+#define TBVHI_MAX_CLUSTER 8u
+
+/* Pairs of places as 8 a + b with a < b, so ordered that those among the first n places come first. */
+static const uint8_t tbvhi_place_pairs[TBVHI_MAX_CLUSTER * (TBVHI_MAX_CLUSTER - 1) / 2] = {
+    001, 002, 012, 003, 013, 023, 004, 014, 024, 034, 005, 015, 025, 035,
+    045, 006, 016, 026, 036, 046, 056, 007, 017, 027, 037, 047, 057, 067};
+
+/* The entry of tbvhi_place_pairs whose two boxes join into the smallest. */
+TBVHI_INLINE unsigned tbvhi_closest_pair(const tbvhi_bounds *boxes, uint32_t count) {
+    uint32_t best = UINT32_MAX;
+    for (uint32_t i = 0; i < count * (count - 1) / 2; i++) {
+        const unsigned pair = tbvhi_place_pairs[i];
+        const float area = tbvhi_bounds_area(tbvhi_bounds_join(boxes[pair / 8], boxes[pair % 8]));
+        best = tbvhi_minu(best, (tbvhi_bits(area) & ~63u) | pair);
+    }
+    return best & 63u;
+}
+
+/* Makes node `root` a subtree with a leaf for each reference. Their places in tree->prims start at `first`. */
+TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_t root, const tbvhi_ref *refs,
+                                uint32_t first, uint32_t count) {
+    tbvhi_bounds boxes[TBVHI_MAX_CLUSTER];
+    uint32_t links[TBVHI_MAX_CLUSTER], counts[TBVHI_MAX_CLUSTER];
+    for (uint32_t i = 0; i < count; i++) {
+        boxes[i] = tbvhi_ref_bounds(&refs[i]);
+        links[i] = TBVHI_LEAF | (first + i);
+        counts[i] = 1;
+        tree->prims[first + i] = refs[i].id & ~TBVHI_ID_TAG;
+    }
+    while (count > 1) {
+        const unsigned closest = tbvhi_closest_pair(boxes, count), a = closest / 8, b = closest % 8;
+        const uint32_t pair = tbvhi_claim_pair(tree, run);
+        tbvhi_set_binary(&tree->nodes[pair], boxes[a], links[a], counts[a]);
+        tbvhi_set_binary(&tree->nodes[pair + 1], boxes[b], links[b], counts[b]);
+        boxes[a] = tbvhi_bounds_join(boxes[a], boxes[b]);
+        links[a] = pair;
+        counts[a] += counts[b];
+        count--;
+        boxes[b] = boxes[count];
+        links[b] = links[count];
+        counts[b] = counts[count];
+    }
+    tbvhi_set_binary(&tree->nodes[root], boxes[0], links[0], counts[0]);
+}

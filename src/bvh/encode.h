@@ -1,0 +1,126 @@
+/* ---- Writing the collapsed tree in its layout ----
+ *
+ * Nodes and slots are in depth-first order, but a node's inner children are consecutive, and so are its leaves. The
+ * plans tell how many each subtree takes, so threads can write subtrees side by side. */
+
+typedef struct tbvhi_cursor {
+    uint32_t node, slot; /* the next free ones */
+    uint32_t depth;
+    double cost;
+} tbvhi_cursor;
+
+typedef struct tbvhi_encode_task {
+    uint32_t binary, node, depth;
+    tbvhi_cursor cursor;
+} tbvhi_encode_task;
+
+typedef struct tbvhi_encoder {
+    const tbvhi_collapse *collapse;
+    const tbvhi_source *source;
+    const tbvhi_layout *layout;
+    const tbvhi_block *block;
+    tbvhi_encode_task *tasks;
+    uint32_t task_count;
+} tbvhi_encoder;
+
+/* Gives the binary node in each place of a wide node, or TBVH_NONE, and their boxes. */
+TBVHI_INLINE void tbvhi_place_wide_children(const tbvhi_encoder *encoder, uint32_t binary, uint32_t *placed,
+                                            tbvhi_bounds *boxes) {
+    const tbvhi_binary_node *nodes = encoder->collapse->tree->nodes;
+    uint32_t children[TBVHI_MAX_WIDTH];
+    unsigned places[TBVHI_MAX_WIDTH] = {0, 1, 2, 3, 4, 5, 6, 7};
+    const unsigned count = tbvhi_wide_children(encoder->collapse, binary, children);
+    if (encoder->layout->place) {
+        for (unsigned i = 0; i < count; i++) boxes[i] = tbvhi_binary_bounds(&nodes[children[i]]);
+        encoder->layout->place(boxes, count, places);
+    }
+    memset(placed, 0xff, TBVHI_MAX_WIDTH * sizeof *placed);
+    for (unsigned i = 0; i < count; i++) placed[places[i]] = children[i];
+
+    for (unsigned place = 0; place < TBVHI_MAX_WIDTH; place++) boxes[place] = tbvhi_bounds_empty();
+    for (unsigned i = 0; i < count; i++) boxes[places[i]] = tbvhi_binary_bounds(&nodes[children[i]]);
+}
+
+/* Apart, so that its buffers are not on the stack of the recursion. */
+TBVHI_NOINLINE double tbvhi_encode_node(const tbvhi_encoder *encoder, uint32_t index, tbvhi_children *children) {
+    (void)tbvhi_write_leaves(encoder->block, encoder->source, children, false);
+    return tbvhi_write_node(encoder->block, index, children->boxes, children->links);
+}
+
+/* Leaves a subtree to the threads if it has a task's size, and moves the cursor past it. */
+static bool tbvhi_defer_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32_t index, uint32_t depth,
+                                tbvhi_cursor *cursor) {
+    const uint32_t total = encoder->collapse->total;
+    const tbvhi_plan plan = tbvhi_plan_of(encoder->collapse, binary);
+    if (!tbvhi_is_task_sized(plan.prims, total) || encoder->task_count == tbvhi_task_limit(total)) return false;
+    const tbvhi_encode_task task = {binary, index, depth, {cursor->node, cursor->slot, 0, 0}};
+    encoder->tasks[encoder->task_count++] = task;
+    cursor->node += plan.nodes - 1;
+    cursor->slot += plan.prims;
+    return true;
+}
+
+/* `at_top` is set above the tasks. */
+static void tbvhi_encode_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32_t index, uint32_t depth,
+                                 tbvhi_cursor *cursor, bool at_top) {
+    const tbvhi_collapse *collapse = encoder->collapse;
+    if (at_top && tbvhi_defer_subtree(encoder, binary, index, depth, cursor)) return;
+    uint32_t placed[TBVHI_MAX_WIDTH], inner_places = 0;
+    tbvhi_children children;
+    tbvhi_place_wide_children(encoder, binary, placed, children.boxes);
+    children.prim_count = 0;
+    for (unsigned place = 0; place < TBVHI_MAX_WIDTH; place++) children.links[place] = TBVHI_NO_CHILD;
+    for (unsigned place = 0; place < collapse->costs.width; place++) {
+        if (placed[place] == TBVH_NONE) continue;
+        if (tbvhi_plan_of(collapse, placed[place]).nodes == 0) {
+            const uint32_t count =
+                tbvhi_gather_prims(collapse->tree, placed[place], children.prims + children.prim_count);
+            tbvhi_add_leaf(&children, place, tbvhi_leaf_link(cursor->slot, count));
+            cursor->slot += count;
+        } else {
+            children.links[place] = cursor->node++;
+            inner_places |= 1u << place;
+        }
+    }
+    cursor->cost += tbvhi_encode_node(encoder, index, &children);
+    cursor->depth = tbvhi_maxu(cursor->depth, depth);
+    for (; inner_places; inner_places &= inner_places - 1) {
+        const unsigned place = tbvhi_lowest_bit(inner_places);
+        tbvhi_encode_subtree(encoder, placed[place], children.links[place], depth + 1, cursor, at_top);
+    }
+}
+
+static void tbvhi_encode_loop(void *context, uint32_t begin, uint32_t end) {
+    tbvhi_encoder *encoder = (tbvhi_encoder *)context;
+    for (tbvhi_encode_task *task = encoder->tasks + begin; task < encoder->tasks + end; task++) {
+        tbvhi_cursor cursor = task->cursor;
+        tbvhi_encode_subtree(encoder, task->binary, task->node, task->depth, &cursor, false);
+        task->cursor = cursor;
+    }
+}
+
+/* Completes `header`, which names the layout, and makes the block. */
+static tbvh_status tbvhi_encode(const tbvhi_builder *builder, const tbvhi_collapse *collapse, tbvhi_header *header,
+                                tbvhi_block *block) {
+    const tbvhi_plan plan = tbvhi_plan_of(collapse, 0);
+    header->node_count = tbvhi_maxu(plan.nodes, 1);
+    header->slot_count = plan.prims + 1;
+    tbvhi_encoder encoder = {collapse, builder->source, &tbvhi_layouts[header->layout], block, NULL, 0};
+    encoder.tasks = TBVHI_NEW(builder->allocator, tbvhi_encode_task, tbvhi_task_limit(collapse->total));
+    const tbvh_status status =
+        encoder.tasks ? tbvhi_block_create(builder->allocator, builder->pool, header, block) : TBVH_ERROR_MEMORY;
+    if (status == TBVH_OK) {
+        tbvhi_cursor top = {1, 1, 0, 0};
+        tbvhi_encode_subtree(&encoder, 0, 0, 1, &top, true);
+        tbvhi_parallel_for(builder->pool, encoder.task_count, 1, tbvhi_encode_loop, &encoder);
+        for (uint32_t i = 0; i < encoder.task_count; i++) {
+            top.cost += encoder.tasks[i].cursor.cost;
+            top.depth = tbvhi_maxu(top.depth, encoder.tasks[i].cursor.depth);
+        }
+        tbvhi_set_root(block->header, builder->bounds, top.cost);
+        block->header->built_sah_cost = block->header->sah_cost;
+        block->header->depth = top.depth;
+    }
+    tbvhi_release(builder->allocator, encoder.tasks);
+    return status;
+}

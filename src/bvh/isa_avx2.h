@@ -1,0 +1,212 @@
+/* ---- The three operations on eight lanes: AVX2 with FMA ---- */
+
+#ifdef TBVHI_AVX
+#define TBVHI_AVX2 TBVHI_TARGET("avx2,fma,bmi,bmi2,popcnt")
+
+TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_load(const uint32_t *from) {
+    return _mm256_loadu_si256((const __m256i *)(const void *)from);
+}
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_store(uint32_t *to, __m256i value) {
+    _mm256_storeu_si256((__m256i *)(void *)to, value);
+}
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_signs(__m256i value) {
+    return (unsigned)_mm256_movemask_ps(_mm256_castsi256_ps(value));
+}
+
+/* See TBVHI_OPAQUE. */
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_rounded(__m256 value) {
+    TBVHI_OPAQUE(value);
+    return value;
+}
+
+TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_reach(const float *planes, float scale, float offset) {
+    return _mm256_castps_si256(_mm256_fmadd_ps(_mm256_loadu_ps(planes), _mm256_set1_ps(scale), _mm256_set1_ps(offset)));
+}
+
+/* Minima and maxima of integers are quicker, and wrong only among negative distances, which lose either way. */
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_clip(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
+                                             __m256i *enter, __m256i *leave) {
+    __m256i enters[3], leaves[3];
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        enters[axis] =
+            tbvhi_avx2_reach(tbvhi_row(node, slabs->near_row[axis]), slabs->scale[axis], slabs->near_offset[axis]);
+        leaves[axis] =
+            tbvhi_avx2_reach(tbvhi_row(node, slabs->far_row[axis]), far_scale[axis], slabs->far_offset[axis]);
+    }
+    const __m256i from = _mm256_castps_si256(_mm256_set1_ps(slabs->from)),
+                  to = _mm256_castps_si256(_mm256_set1_ps(slabs->to));
+    *enter = _mm256_max_epi32(_mm256_max_epi32(enters[0], from), _mm256_max_epi32(enters[1], enters[2]));
+    *leave = _mm256_min_epi32(_mm256_min_epi32(leaves[0], to), _mm256_min_epi32(leaves[1], leaves[2]));
+}
+
+/* A child that is missed gets the key -1. */
+TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_node(const tbvhi_node *node, const tbvhi_slabs *slabs,
+                                                    const float *far_scale, uint32_t *keys) {
+    __m256i enter, leave;
+    tbvhi_avx2_clip(node, slabs, far_scale, &enter, &leave);
+    const __m256i missed = _mm256_cmpgt_epi32(enter, leave);
+    tbvhi_avx2_store(keys, _mm256_or_si256(enter, missed));
+    return tbvhi_avx2_signs(missed) ^ 255u;
+}
+
+TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_number_keys(const uint32_t *keys) {
+    return _mm256_or_si256(_mm256_and_si256(tbvhi_avx2_load(keys), _mm256_set1_epi32(~7)),
+                           _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+}
+
+/* A bitonic network that sorts `keys` downward. In each exchange, the lanes in the mask take the smaller key. */
+#define TBVHI_SORT_EIGHT(keys, exchange)                                                                               \
+    exchange(keys, _mm256_shuffle_epi32(keys, 0xb1), 0xaa);                                                            \
+    exchange(keys, _mm256_shuffle_epi32(keys, 0x1b), 0x3c);                                                            \
+    exchange(keys, _mm256_shuffle_epi32(keys, 0xb1), 0x5a);                                                            \
+    exchange(keys, _mm256_permute2x128_si256(keys, keys, 1), 0xf0);                                                    \
+    exchange(keys, _mm256_shuffle_epi32(keys, 0x4e), 0xcc);                                                            \
+    exchange(keys, _mm256_shuffle_epi32(keys, 0xb1), 0xaa)
+
+#define TBVHI_AVX2_EXCHANGE(keys, other, mask)                                                                         \
+    ((keys) = _mm256_blend_epi32(_mm256_max_epi32(keys, other), _mm256_min_epi32(keys, other), mask))
+
+TBVHI_AVX2 TBVHI_INLINE uint32_t tbvhi_avx2_push_sorted(const uint32_t *links, __m256i sorted, unsigned mask,
+                                                        uint32_t **top) {
+    uint32_t *at = *top;
+    tbvhi_avx2_store(at, _mm256_permutevar8x32_epi32(tbvhi_avx2_load(links), sorted));
+    tbvhi_avx2_store(at + TBVHI_STACK_SIZE, sorted);
+    *top = at + _mm_popcnt_u32(mask);
+    return tbvhi_pop(top);
+}
+
+/* Without a branch. */
+TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_avx2_order_all(const uint32_t *links, const uint32_t *keys, unsigned mask,
+                                                    uint32_t **top) {
+    __m256i sorted = tbvhi_avx2_number_keys(keys);
+    TBVHI_SORT_EIGHT(sorted, TBVHI_AVX2_EXCHANGE);
+    return tbvhi_avx2_push_sorted(links, sorted, mask, top);
+}
+
+/* Most nodes have two children hit or fewer, and a single ray cannot wait for a whole sort. */
+TBVHI_AVX2 TBVHI_INLINE uint32_t tbvhi_order_few(const uint32_t *links, const uint32_t *keys, unsigned mask,
+                                                 uint32_t **top, tbvhi_order_step *order_all) {
+    if (!mask) return tbvhi_pop(top);
+    const unsigned first = tbvhi_lowest_bit(mask), others = mask & (mask - 1);
+    if (!others) return links[first];
+    if (others & (others - 1)) {
+        /* The nearest is found apart, so that the next visit need not wait for the sort. */
+        __m256i least = tbvhi_avx2_number_keys(keys);
+        least = _mm256_min_epu32(least, _mm256_permute2x128_si256(least, least, 1));
+        least = _mm256_min_epu32(least, _mm256_shuffle_epi32(least, 0x4e));
+        least = _mm256_min_epu32(least, _mm256_shuffle_epi32(least, 0xb1));
+        (void)order_all(links, keys, mask, top);
+        return links[_mm_cvtsi128_si32(_mm256_castsi256_si128(least)) & 7];
+    }
+    const unsigned second = tbvhi_lowest_bit(others);
+    const uint32_t first_key = keys[first], second_key = keys[second], first_link = links[first],
+                   second_link = links[second];
+    if (second_key < first_key) {
+        tbvhi_push(top, first_link, first_key);
+        TBVHI_KEEP_BRANCH();
+        return second_link;
+    }
+    tbvhi_push(top, second_link, second_key);
+    return first_link;
+}
+
+TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_avx2_order(const uint32_t *links, const uint32_t *keys, unsigned mask,
+                                                uint32_t **top) {
+    return tbvhi_order_few(links, keys, mask, top, tbvhi_avx2_order_all);
+}
+
+/* The members of tbvhi_shear, for eight rays or one ray eight times. */
+typedef struct tbvhi_avx2_shear {
+    __m256 origin[3], slope[2];
+    __m256 dir_z, tmin, t;
+} tbvhi_avx2_shear;
+
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_div(__m256 a, __m256 b) {
+#ifdef TBVHI_ESTIMATES_DIVISION
+    __asm__("vdivps {%1, %0, %0|%0, %0, %1}" : "+x"(a) : "x"(b));
+    return a;
+#else
+    return _mm256_div_ps(a, b);
+#endif
+}
+
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_abs(__m256 values) {
+    return _mm256_and_ps(values, _mm256_castsi256_ps(_mm256_set1_epi32(0x7fffffff)));
+}
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_both(__m256 a, __m256 b) {
+    return (unsigned)_mm256_movemask_ps(_mm256_and_ps(a, b));
+}
+
+/* ax * by - ay * bx with the right sign, by Kahan's method. */
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_edge(__m256 ax, __m256 ay, __m256 bx, __m256 by) {
+    const __m256 product = tbvhi_avx2_rounded(_mm256_mul_ps(ay, bx));
+    return _mm256_add_ps(tbvhi_avx2_rounded(_mm256_fmsub_ps(ax, by, product)),
+                         tbvhi_avx2_rounded(_mm256_fnmadd_ps(ay, bx, product)));
+}
+
+/* Eight triangles against a ray, or a triangle against eight rays, in the lanes of `mask`. `vertices` is by axis, in
+ * the shear's order. A lane is left open if the ray is on an edge, or if products leave the range of floats. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_test_triangles(__m256 vertices[3][3], const tbvhi_avx2_shear *ray,
+                                                           unsigned mask, tbvhi_lanes *lanes) {
+    const __m256 zero = _mm256_setzero_ps();
+    __m256 x[3], y[3], z[3];
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        z[i] = tbvhi_avx2_rounded(_mm256_sub_ps(vertices[2][i], ray->origin[2]));
+        x[i] = _mm256_fnmadd_ps(ray->slope[0], z[i], tbvhi_avx2_rounded(_mm256_sub_ps(vertices[0][i], ray->origin[0])));
+        y[i] = _mm256_fnmadd_ps(ray->slope[1], z[i], tbvhi_avx2_rounded(_mm256_sub_ps(vertices[1][i], ray->origin[1])));
+    }
+
+    const __m256 w0 = tbvhi_avx2_edge(x[1], y[1], x[2], y[2]), w1 = tbvhi_avx2_edge(x[2], y[2], x[0], y[0]),
+                 w2 = tbvhi_avx2_edge(x[0], y[0], x[1], y[1]);
+    const __m256 least = _mm256_min_ps(_mm256_min_ps(w0, w1), w2), most = _mm256_max_ps(_mm256_max_ps(w0, w1), w2);
+    mask &= ~tbvhi_avx2_both(_mm256_cmp_ps(least, zero, _CMP_LT_OQ), _mm256_cmp_ps(most, zero, _CMP_GT_OQ));
+    if (!mask) return 0;
+
+    const __m256 sum = _mm256_add_ps(_mm256_add_ps(w0, w1), w2), per_sum = tbvhi_avx2_div(_mm256_set1_ps(1.0f), sum);
+    const __m256 u = _mm256_mul_ps(w1, per_sum), v = _mm256_mul_ps(w2, per_sum);
+    const __m256 t = tbvhi_avx2_div(
+        _mm256_fmadd_ps(u, _mm256_sub_ps(z[1], z[0]), _mm256_fmadd_ps(v, _mm256_sub_ps(z[2], z[0]), z[0])), ray->dir_z);
+    _mm256_storeu_ps(lanes->t, t);
+    _mm256_storeu_ps(lanes->u, u);
+    _mm256_storeu_ps(lanes->v, v);
+    _mm256_storeu_ps(lanes->facing, _mm256_xor_ps(sum, ray->dir_z));
+    const __m256 smallest = _mm256_max_ps(least, _mm256_sub_ps(zero, most));
+    const unsigned open =
+        mask & ~tbvhi_avx2_both(_mm256_cmp_ps(smallest, _mm256_set1_ps(1e-30f), _CMP_GT_OQ),
+                                _mm256_cmp_ps(tbvhi_avx2_abs(sum), _mm256_set1_ps(1e30f), _CMP_LT_OQ));
+    mask &= tbvhi_avx2_both(_mm256_cmp_ps(t, ray->tmin, _CMP_GT_OQ), _mm256_cmp_ps(t, ray->t, _CMP_LE_OQ));
+    if (!TBVHI_RARELY(open)) return mask;
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        _mm256_storeu_ps(lanes->x[i], x[i]);
+        _mm256_storeu_ps(lanes->y[i], y[i]);
+        _mm256_storeu_ps(lanes->z[i], z[i]);
+    }
+    return (mask & ~open) | open << TBVHI_OPEN_SHIFT;
+}
+
+TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_leaf(tbvhi_triangles leaf, const tbvhi_shear *shear,
+                                                    tbvhi_lanes *lanes) {
+    const tbvhi_avx2_shear ray = {
+        {_mm256_set1_ps(shear->origin[0]), _mm256_set1_ps(shear->origin[1]), _mm256_set1_ps(shear->origin[2])},
+        {_mm256_set1_ps(shear->slope[0]), _mm256_set1_ps(shear->slope[1])},
+        _mm256_set1_ps(shear->dir_z),
+        _mm256_set1_ps(shear->tmin),
+        _mm256_set1_ps(shear->t)};
+    __m256 vertices[3][3];
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const float *row = tbvhi_triangle_row(leaf, shear->axes[axis], 0);
+        TBVHI_FORGET(row);
+        TBVHI_UNROLL
+        for (size_t i = 0; i < 3; i++) vertices[axis][i] = _mm256_loadu_ps(row + i * leaf.count);
+    }
+    return tbvhi_avx2_test_triangles(vertices, &ray, (1u << leaf.count) - 1, lanes);
+}
+
+TBVHI_DEFINE_TRACES(tbvhi_avx2, TBVHI_AVX2, tbvhi_avx2_test_node, tbvhi_avx2_order, tbvhi_avx2_test_leaf)
+TBVHI_DEFINE_STREAMS(tbvhi_avx2, TBVHI_AVX2, tbvhi_avx2_test_node, tbvhi_avx2_order_all, tbvhi_avx2_test_leaf)
+
+#endif

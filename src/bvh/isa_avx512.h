@@ -1,0 +1,30 @@
+/* ---- AVX-512, still on eight lanes: masks shorten the sort, and twice the registers hold the whole ray ---- */
+
+#ifdef TBVHI_AVX
+#define TBVHI_AVX512 TBVHI_TARGET("avx2,fma,bmi,bmi2,popcnt,avx512f,avx512vl,avx512dq")
+
+#define TBVHI_AVX512_EXCHANGE(keys, other, mask)                                                                       \
+    ((keys) = _mm256_mask_min_epi32(_mm256_max_epi32(keys, other), mask, keys, other))
+
+TBVHI_AVX512 TBVHI_STEP uint32_t tbvhi_avx512_order_all(const uint32_t *links, const uint32_t *keys, unsigned mask,
+                                                        uint32_t **top) {
+    __m256i sorted = tbvhi_avx2_number_keys(keys);
+    TBVHI_SORT_EIGHT(sorted, TBVHI_AVX512_EXCHANGE);
+    return tbvhi_avx2_push_sorted(links, sorted, mask, top);
+}
+
+TBVHI_AVX512 TBVHI_STEP uint32_t tbvhi_avx512_order(const uint32_t *links, const uint32_t *keys, unsigned mask,
+                                                    uint32_t **top) {
+    return tbvhi_order_few(links, keys, mask, top, tbvhi_avx512_order_all);
+}
+
+TBVHI_DEFINE_TRACES(tbvhi_avx512, TBVHI_AVX512, tbvhi_avx2_test_node, tbvhi_avx512_order, tbvhi_avx2_test_leaf)
+TBVHI_DEFINE_STREAMS(tbvhi_avx512, TBVHI_AVX512, tbvhi_avx2_test_node, tbvhi_avx512_order_all, tbvhi_avx2_test_leaf)
+
+static const tbvhi_isa tbvhi_isa_avx512 = {TBVH_ISA_AVX512,
+                                           {tbvhi_avx512_closest, tbvhi_avx512_any},
+                                           {tbvhi_avx512_general_closest, tbvhi_avx512_general_any},
+                                           {tbvhi_avx512_stream_closest, tbvhi_avx512_stream_any},
+                                           tbvhi_trace_packet};
+
+#endif

@@ -1,0 +1,87 @@
+/* ---- The 2-way and 4-way layouts: the children's boxes in their parent, as centres and half sizes ----
+ *
+ * That form needs no minimum or maximum to tell the near plane from the far one, which are the slow instructions of a
+ * GPU. Centres are floats. Half sizes are rounded up to the top 16 bits of a float, which costs under 1% of a box's
+ * size and keeps a flat box flat. */
+
+/* A 2-way node is one pair, and a 4-way node two. */
+typedef struct tbvhi_pair {
+    struct {
+        float center[3];
+        uint32_t link;
+    } child[2];
+    uint32_t half_sizes[3]; /* by axis; see tbvhi_pack_half_sizes */
+    uint32_t zero;
+} tbvhi_pair;
+
+#define TBVHI_LARGEST_HALF_SIZE 0x7f7fu
+#define TBVHI_EMPTY_HALF_SIZE 0xff7fu
+
+/* The top 16 bits of the smallest float that is at least `size` and has `low_bits` below them. */
+TBVHI_INLINE uint32_t tbvhi_round_half_size(float size, uint32_t low_bits) {
+    if (size < 0.0f) return TBVHI_EMPTY_HALF_SIZE;
+    return tbvhi_minu((tbvhi_bits(size) + 0xffffu - low_bits) >> 16, TBVHI_LARGEST_HALF_SIZE);
+}
+
+/* The first is the word shifted left by 16. The second is the whole word, as it is. */
+TBVHI_INLINE uint32_t tbvhi_pack_half_sizes(float first, float second) {
+    const uint32_t low = tbvhi_round_half_size(first, 0);
+    return tbvhi_round_half_size(second, low) << 16 | low;
+}
+
+/* The margin covers the rounding here, and that of a decoder's centre +- half size. An empty box gets a negative size.
+ */
+TBVHI_INLINE void tbvhi_center_child(const tbvhi_node *node, unsigned child, float center[3], float half_size[4]) {
+    const tbvhi_bounds box = tbvhi_child_bounds(node, child);
+    const tbvhi_f4 lo = tbvhi_f4_scale(box.lo, 0.5f), hi = tbvhi_f4_scale(box.hi, 0.5f), middle = tbvhi_f4_add(lo, hi);
+    const tbvhi_f4 margin = tbvhi_f4_scale(tbvhi_f4_max(tbvhi_f4_abs(lo), tbvhi_f4_abs(hi)), 12.0f / 16.0f * TBVHI_PAD);
+    memcpy(center, &middle, 3 * sizeof(float));
+    tbvhi_f4_store(half_size, tbvhi_f4_add(tbvhi_f4_sub(hi, lo), margin));
+}
+
+static void tbvhi_write_pair(tbvhi_pair *pair, const tbvhi_node *node, unsigned first) {
+    float sizes[2][4];
+    for (unsigned i = 0; i < 2; i++) {
+        tbvhi_center_child(node, first + i, pair->child[i].center, sizes[i]);
+        pair->child[i].link = node->links[first + i];
+    }
+    for (unsigned axis = 0; axis < 3; axis++)
+        pair->half_sizes[axis] = tbvhi_pack_half_sizes(sizes[0][axis], sizes[1][axis]);
+    pair->zero = 0;
+}
+
+/* Whole rows are written at once, since they are read back so. `second` is NULL in a 2-way node. */
+TBVHI_INLINE void tbvhi_read_pairs(const tbvhi_pair *first, const tbvhi_pair *second, tbvhi_node *node) {
+    static const tbvhi_pair empty = {
+        {{{0, 0, 0}, TBVHI_NO_CHILD}, {{0, 0, 0}, TBVHI_NO_CHILD}}, {0xff7fff7fu, 0xff7fff7fu, 0xff7fff7fu}, 0};
+    if (!second) second = &empty;
+    tbvhi_f4 centers[4] = {tbvhi_f4_load(&first->child[0]), tbvhi_f4_load(&first->child[1]),
+                           tbvhi_f4_load(&second->child[0]), tbvhi_f4_load(&second->child[1])};
+    tbvhi_f4_transpose(centers);
+    tbvhi_clear_node(node);
+    TBVHI_UNROLL
+    for (size_t axis = 0; axis < 3; axis++) {
+        const uint32_t a = first->half_sizes[axis], b = second->half_sizes[axis];
+        const tbvhi_f4 half_sizes =
+            tbvhi_f4_set(tbvhi_float(a << 16), tbvhi_float(a), tbvhi_float(b << 16), tbvhi_float(b));
+        tbvhi_f4_store(node->planes[2 * axis], tbvhi_f4_sub(centers[axis], half_sizes));
+        tbvhi_f4_store(node->planes[2 * axis + 1], tbvhi_f4_add(centers[axis], half_sizes));
+    }
+    const uint32_t links[4] = {first->child[0].link, first->child[1].link, second->child[0].link,
+                               second->child[1].link};
+    memcpy(node->links, links, sizeof links);
+}
+
+static void tbvhi_bvh2_write(void *bytes, const tbvhi_node *node) { tbvhi_write_pair((tbvhi_pair *)bytes, node, 0); }
+static void tbvhi_bvh2_read(const void *bytes, tbvhi_node *node) {
+    tbvhi_read_pairs((const tbvhi_pair *)bytes, NULL, node);
+}
+
+static void tbvhi_bvh4_write(void *bytes, const tbvhi_node *node) {
+    tbvhi_write_pair((tbvhi_pair *)bytes, node, 0);
+    tbvhi_write_pair((tbvhi_pair *)bytes + 1, node, 2);
+}
+
+static void tbvhi_bvh4_read(const void *bytes, tbvhi_node *node) {
+    tbvhi_read_pairs((const tbvhi_pair *)bytes, (const tbvhi_pair *)bytes + 1, node);
+}

@@ -1,0 +1,105 @@
+/* ---- The box of a tree under a transform ----
+ *
+ * The box around a rotated box is mostly empty. The one around the rotated boxes of a tree's largest nodes is much less
+ * so, and fewer rays enter it for nothing. */
+
+TBVHI_INLINE float tbvhi_saturate(double value) {
+    return value > FLT_MAX ? FLT_MAX : value < -FLT_MAX ? -FLT_MAX : (float)value;
+}
+
+/* The box of an object's box under a transform, with `slack` times its coordinates added all round. */
+static tbvh_box tbvhi_world_box(const tbvh_box *box, const float transform[12], double slack) {
+    if (box->lo[0] > box->hi[0]) return *box;
+    tbvh_box world;
+    for (size_t axis = 0; axis < 3; axis++) {
+        const float *row = transform + 4 * axis;
+        double center = row[3], radius = 0;
+        for (unsigned i = 0; i < 3; i++) {
+            center += row[i] * 0.5 * ((double)box->lo[i] + box->hi[i]);
+            radius += fabsf(row[i]) * 0.5 * ((double)box->hi[i] - box->lo[i]);
+        }
+        radius += slack * (fabs(center) + radius + fabsf(row[3]));
+        world.lo[axis] = tbvhi_saturate(center - radius);
+        world.hi[axis] = tbvhi_saturate(center + radius);
+    }
+    return world;
+}
+
+#define TBVHI_OUTLINE_BOXES 32u
+
+/* Boxes that between them hold all of a tree, in rows as in a tbvhi_node. The first fills up the last four. */
+typedef struct tbvhi_outline {
+    float planes[6][TBVHI_OUTLINE_BOXES];
+    unsigned count;
+} tbvhi_outline;
+
+/* Opens the largest node for as long as there is room for its children, and returns the number of boxes. */
+static unsigned tbvhi_cut_tree(const tbvh_bvh *tree, tbvhi_bounds boxes[TBVHI_OUTLINE_BOXES]) {
+    uint32_t links[TBVHI_OUTLINE_BOXES] = {0};
+    float areas[TBVHI_OUTLINE_BOXES] = {0.0f}; /* below 0 for leaves */
+    unsigned count = 1;
+    boxes[0] = tbvhi_bounds_from_box(&tree->block.header->bounds);
+    while (count > 0 && count - 1 + tree->layout->costs.width <= TBVHI_OUTLINE_BOXES) {
+        unsigned largest = 0;
+        for (unsigned i = 1; i < count; i++) largest = areas[i] > areas[largest] ? i : largest;
+        if (tbvhi_is_leaf(links[largest])) break;
+        tbvhi_node buffer;
+        const tbvhi_node *node = tbvhi_read_node(tree, links[largest], &buffer);
+        const tbvhi_bounds parent = boxes[largest];
+        count--;
+        boxes[largest] = boxes[count];
+        links[largest] = links[count];
+        areas[largest] = areas[count];
+        for (unsigned child = 0; child < tree->layout->costs.width; child++) {
+            boxes[count] = tbvhi_bounds_common(tbvhi_child_bounds(node, child), parent);
+            links[count] = node->links[child];
+            areas[count] = tbvhi_is_leaf(links[count]) ? -1.0f : tbvhi_bounds_area(boxes[count]);
+            count += links[count] != TBVHI_NO_CHILD && !tbvhi_bounds_is_empty(boxes[count]);
+        }
+    }
+    return count;
+}
+
+static void tbvhi_make_outline(const tbvh_bvh *tree, tbvhi_outline *outline) {
+    tbvhi_bounds boxes[TBVHI_OUTLINE_BOXES];
+    const unsigned count = tbvhi_cut_tree(tree, boxes);
+    outline->count = (count + 3) / 4 * 4;
+    for (unsigned i = 0; i < outline->count; i++) {
+        const tbvh_box box = tbvhi_bounds_to_box(boxes[i < count ? i : 0]);
+        for (size_t axis = 0; axis < 3; axis++) {
+            outline->planes[2 * axis][i] = box.lo[axis];
+            outline->planes[2 * axis + 1][i] = box.hi[axis];
+        }
+    }
+}
+
+/* The largest dot product of (x, y, z) with a point of the outline. */
+TBVHI_INLINE float tbvhi_outline_extent(const tbvhi_outline *outline, float x, float y, float z) {
+    const float *xs = outline->planes[x > 0], *ys = outline->planes[2 + (y > 0)], *zs = outline->planes[4 + (z > 0)];
+    tbvhi_f4 most = tbvhi_f4_splat(-FLT_MAX);
+    for (unsigned i = 0; i < outline->count; i += 4) {
+        const tbvhi_f4 xy =
+            tbvhi_f4_add(tbvhi_f4_scale(tbvhi_f4_load(xs + i), x), tbvhi_f4_scale(tbvhi_f4_load(ys + i), y));
+        most = tbvhi_f4_max(most, tbvhi_f4_add(xy, tbvhi_f4_scale(tbvhi_f4_load(zs + i), z)));
+    }
+    return tbvhi_maxf(tbvhi_maxf(tbvhi_f4_lane(most, 0), tbvhi_f4_lane(most, 1)),
+                      tbvhi_maxf(tbvhi_f4_lane(most, 2), tbvhi_f4_lane(most, 3)));
+}
+
+/* tbvhi_world_box of the tree's bounds, drawn in to the outline. The margin there is no less than that function's, plus
+ * the rounding of the dot products. */
+static tbvh_box tbvhi_instance_box(const tbvh_instance *instance, const tbvhi_outline *outline, double slack) {
+    const tbvhi_header *header = instance->bvh->block.header;
+    tbvh_box box = tbvhi_world_box(&header->bounds, instance->transform, slack);
+    for (size_t axis = 0; axis < 3 && outline->count > 0; axis++) {
+        const float *row = instance->transform + 4 * axis;
+        const double reach = ((double)fabsf(row[0]) + fabsf(row[1]) + fabsf(row[2])) * header->magnitude;
+        if (reach > FLT_MAX / 2) continue;
+        const double margin = (slack + TBVHI_PAD / 4) * reach + 2 * slack * fabsf(row[3]) + 4 * FLT_MIN;
+        const double below = tbvhi_outline_extent(outline, -row[0], -row[1], -row[2]) + margin;
+        const double above = tbvhi_outline_extent(outline, row[0], row[1], row[2]) + margin;
+        box.lo[axis] = tbvhi_maxf(box.lo[axis], tbvhi_saturate(row[3] - below));
+        box.hi[axis] = tbvhi_minf(box.hi[axis], tbvhi_saturate(row[3] + above));
+    }
+    return box;
+}

@@ -1,0 +1,178 @@
+/* ---- The primitives that touch a box or a sphere. They are judged in the world, in doubles. ---- */
+
+/* The points within `radius` of a box: a sphere if the box is a point. */
+typedef struct tbvhi_region {
+    double lo[3], hi[3], radius;
+    bool is_sphere;
+    uint32_t mask;
+    tbvhi_results results;
+} tbvhi_region;
+
+typedef struct tbvhi_overlapper {
+    tbvhi_region *region;
+    const tbvh_bvh *bvh;
+    const tbvhi_instance_slot *instance; /* where the tree is placed, or NULL */
+    tbvh_box box;                        /* holds the region, in the tree's space */
+    uint32_t *top;
+    tbvhi_stack stack;
+} tbvhi_overlapper;
+
+/* Whether the triangle and the box project on `axis` without touching. */
+static bool tbvhi_separates(const double axis[3], double vertices[3][3], const tbvhi_region *region) {
+    bool all_below = true, all_above = true;
+    for (unsigned vertex = 0; vertex < 3; vertex++) {
+        double least = 0, most = 0;
+        for (unsigned i = 0; i < 3; i++) {
+            const double to_lo = axis[i] * (region->lo[i] - vertices[vertex][i]),
+                         to_hi = axis[i] * (region->hi[i] - vertices[vertex][i]);
+            least += axis[i] > 0 ? to_lo : to_hi;
+            most += axis[i] > 0 ? to_hi : to_lo;
+        }
+        all_below &= least > 0;
+        all_above &= most < 0;
+    }
+    return all_below || all_above;
+}
+
+/* For a box, the thirteen separating axes of Akenine-Moeller (2001). */
+static bool tbvhi_triangle_touches(double vertices[3][3], const tbvhi_region *region) {
+    double edges[3][3], axis[3], u, v;
+    if (region->is_sphere)
+        return tbvhi_nearest_on_triangle(vertices, region->lo, &u, &v) <= region->radius * region->radius;
+    for (unsigned i = 0; i < 3; i++) tbvhi_subtract(vertices[(i + 1) % 3], vertices[i], edges[i]);
+    for (unsigned i = 0; i < 3; i++) {
+        const double side[3] = {i == 0 ? 1.0 : 0.0, i == 1 ? 1.0 : 0.0, i == 2 ? 1.0 : 0.0};
+        if (tbvhi_separates(side, vertices, region)) return false;
+        for (unsigned edge = 0; edge < 3; edge++) {
+            tbvhi_cross(side, edges[edge], axis);
+            if (tbvhi_separates(axis, vertices, region)) return false;
+        }
+    }
+    tbvhi_cross(edges[0], edges[1], axis);
+    return !tbvhi_separates(axis, vertices, region);
+}
+
+static bool tbvhi_box_touches(const tbvh_box *box, const tbvhi_region *region) {
+    double gaps[3];
+    for (unsigned axis = 0; axis < 3; axis++)
+        gaps[axis] = fmax(fmax(box->lo[axis] - region->hi[axis], region->lo[axis] - box->hi[axis]), 0);
+    return tbvhi_dot(gaps, gaps) <= region->radius * region->radius;
+}
+
+TBVHI_STEP uint32_t tbvhi_overlap_node(void *walker, uint32_t link) {
+    tbvhi_overlapper *overlapper = (tbvhi_overlapper *)walker;
+    tbvhi_node buffer;
+    const tbvhi_node *node = tbvhi_read_node(overlapper->bvh, link, &buffer);
+    const uint32_t keys[TBVHI_MAX_WIDTH] = {0};
+    unsigned apart = 0;
+    for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4)
+        for (size_t axis = 0; axis < 3; axis++)
+            apart |= (tbvhi_f4_less(tbvhi_f4_splat(overlapper->box.hi[axis]),
+                                    tbvhi_f4_load(&node->planes[2 * axis][first])) |
+                      tbvhi_f4_less(tbvhi_f4_load(&node->planes[2 * axis + 1][first]),
+                                    tbvhi_f4_splat(overlapper->box.lo[axis])))
+                     << first;
+    return tbvhi_order_as_stored(node->links, keys, apart ^ 255u, &overlapper->top);
+}
+
+static void tbvhi_note_overlap(const tbvhi_overlapper *overlapper, uint32_t prim) {
+    const tbvh_hit found = {0.0f, 0.0f, 0.0f, prim, overlapper->instance ? overlapper->instance->instance : TBVH_NONE};
+    tbvhi_results_add(&overlapper->region->results, &found);
+}
+
+static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
+
+TBVHI_STEP uint32_t tbvhi_overlap_leaf(void *walker, uint32_t link) {
+    tbvhi_overlapper *overlapper = (tbvhi_overlapper *)walker;
+    const tbvh_bvh *bvh = overlapper->bvh;
+    const float *transform = overlapper->instance ? overlapper->instance->transform : NULL;
+    if (bvh->kind == TBVH_KIND_INSTANCES) {
+        const tbvhi_instance_slot *instance = tbvhi_instance_at(bvh, tbvhi_leaf_first(link));
+        if (instance->mask & overlapper->region->mask)
+            tbvhi_overlap_tree(overlapper->region, bvh->parts.trees[instance->part], instance);
+    } else if (bvh->kind == TBVH_KIND_SHAPES) {
+        const tbvhi_shape_slot *shape = tbvhi_shape_at(bvh, tbvhi_leaf_first(link));
+        const tbvh_box box = transform ? tbvhi_world_box(&shape->box, transform, 0) : shape->box;
+        const bool meets_here = !tbvhi_bounds_is_empty(
+            tbvhi_bounds_common(tbvhi_bounds_from_box(&shape->box), tbvhi_bounds_from_box(&overlapper->box)));
+        if (shape->live && meets_here && tbvhi_box_touches(&box, overlapper->region))
+            tbvhi_note_overlap(overlapper, shape->prim);
+    } else {
+        tbvhi_triangle_buffer buffer;
+        const tbvhi_triangles leaf = tbvhi_read_triangles(bvh, link, &buffer);
+        double vertices[3][3];
+        for (size_t lane = 0; lane < leaf.count; lane++)
+            if (tbvhi_world_triangle(leaf, lane, transform, vertices) &&
+                tbvhi_triangle_touches(vertices, overlapper->region))
+                tbvhi_note_overlap(overlapper, tbvhi_triangle_prim(leaf, lane));
+    }
+    return tbvhi_pop(&overlapper->top);
+}
+
+static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
+    tbvhi_overlapper overlapper;
+    overlapper.region = region;
+    overlapper.bvh = bvh;
+    overlapper.instance = instance;
+    overlapper.top = tbvhi_stack_start(&overlapper.stack);
+    for (unsigned axis = 0; axis < 3; axis++) {
+        double lo = 0, hi = 0, reach = 0;
+        for (unsigned i = 0; i < 3; i++) {
+            const double identity = i == axis ? 1 : 0;
+            const double factor = instance ? instance->inverse[axis][i] : identity,
+                         offset = instance ? instance->inverse[i][3] : 0;
+            const double a = factor * (region->lo[i] - region->radius - offset),
+                         b = factor * (region->hi[i] + region->radius - offset);
+            lo += fmin(a, b);
+            hi += fmax(a, b);
+            reach += fmax(fabs(a), fabs(b));
+        }
+        overlapper.box.lo[axis] = tbvhi_saturate(lo - reach * TBVHI_PAD);
+        overlapper.box.hi[axis] = tbvhi_saturate(hi + reach * TBVHI_PAD);
+    }
+    tbvhi_walk(&overlapper, tbvhi_overlap_node, tbvhi_overlap_leaf);
+}
+
+/* `box` is NULL for a region that holds nothing, and `radius` is negative for a box. */
+static tbvh_status tbvhi_overlap(const tbvh_bvh *bvh, const tbvh_box *box, float radius, tbvh_overlap *found,
+                                 size_t capacity, size_t *count, const tbvh_query *query) {
+    if (!bvh || !count || (capacity > 0 && !found)) return TBVH_ERROR_ARGUMENT;
+    *count = 0;
+    if (!box) return TBVH_OK;
+    tbvhi_region region;
+    for (unsigned axis = 0; axis < 3; axis++) {
+        region.lo[axis] = tbvhi_saturate(box->lo[axis]);
+        region.hi[axis] = tbvhi_saturate(box->hi[axis]);
+    }
+    region.is_sphere = radius >= 0.0f;
+    region.radius = region.is_sphere ? fmin(radius, 4.0 * FLT_MAX) : 0;
+    region.mask = tbvhi_rules_for(query, NULL, 0).query.mask;
+    tbvhi_results_open(&region.results, bvh);
+    tbvhi_overlap_tree(&region, bvh, NULL);
+    const tbvh_status status = tbvhi_results_finish(&region.results, count);
+    for (size_t i = 0; i < *count && i < capacity; i++) {
+        found[i].prim = region.results.hits[i].prim;
+        found[i].instance = region.results.hits[i].instance;
+    }
+    tbvhi_results_close(&region.results);
+    return status;
+}
+
+TBVH_API tbvh_status tbvh_overlap_box(const tbvh_bvh *bvh, const tbvh_box *box, tbvh_overlap *found, size_t capacity,
+                                      size_t *count, const tbvh_query *query) {
+    if (!box) return TBVH_ERROR_ARGUMENT;
+    bool usable = true;
+    for (unsigned axis = 0; axis < 3; axis++)
+        usable &= !tbvhi_is_nan(box->lo[axis]) && !tbvhi_is_nan(box->hi[axis]) && box->lo[axis] <= box->hi[axis];
+    return tbvhi_overlap(bvh, usable ? box : NULL, -1.0f, found, capacity, count, query);
+}
+
+TBVH_API tbvh_status tbvh_overlap_sphere(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_overlap *found,
+                                         size_t capacity, size_t *count, const tbvh_query *query) {
+    if (!sphere) return TBVH_ERROR_ARGUMENT;
+    tbvh_box center;
+    memcpy(center.lo, sphere->center, sizeof center.lo);
+    memcpy(center.hi, sphere->center, sizeof center.hi);
+    return tbvhi_overlap(bvh, tbvhi_sphere_is_usable(sphere) ? &center : NULL, sphere->radius, found, capacity, count,
+                         query);
+}

@@ -1,0 +1,334 @@
+/* ---- Packets of coherent rays, on AVX2 ----
+ *
+ * The packet walks the tree as one thick ray, whose slabs bound those of all its rays. At a leaf, each group of eight
+ * rays tests the leaf's box, and then its triangles. */
+
+#ifdef TBVHI_AVX
+
+#define TBVHI_PACKET_GROUPS (TBVHI_PACKET_SIZE / 8)
+/* The most that the rays' slopes may differ. */
+#define TBVHI_PACKET_SPREAD 0.06f
+/* A packet that visits more nodes and leaves than this is wide for the geometry, and its rays are better off alone. */
+#define TBVHI_PACKET_VISITS 512u
+
+/* Eight rays and their hits, with axes in the order of the shear. A ray that needs no more visits ends at -1. */
+typedef struct tbvhi_ray_group {
+    __m256 scale[3], near_offset[3], far_offset[3];
+    __m256 from, to;
+    tbvhi_avx2_shear shear;
+    __m256 u, v;
+    __m256i prim;
+} tbvhi_ray_group;
+
+typedef struct tbvhi_packet {
+    tbvhi_ray_group groups[TBVHI_PACKET_GROUPS];
+    tbvhi_slabs slabs;
+    float far_scale[3];
+    uint32_t axes[3];
+    uint32_t visits;
+    uint32_t *top;
+    const tbvhi_batch *batch;
+    size_t first;
+    tbvhi_stack stack;
+} tbvhi_packet;
+
+typedef struct tbvhi_interval {
+    __m256 lo, hi;
+} tbvhi_interval;
+
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_interval_add(tbvhi_interval *interval, __m256 values, bool first) {
+    interval->lo = first ? values : _mm256_min_ps(interval->lo, values);
+    interval->hi = first ? values : _mm256_max_ps(interval->hi, values);
+}
+
+TBVHI_AVX2 TBVHI_INLINE float tbvhi_avx2_highest(__m256 values) {
+    __m128 half = _mm_max_ps(_mm256_castps256_ps128(values), _mm256_extractf128_ps(values, 1));
+    half = _mm_max_ps(half, _mm_movehl_ps(half, half));
+    return _mm_cvtss_f32(_mm_max_ss(half, _mm_movehdup_ps(half)));
+}
+
+TBVHI_AVX2 TBVHI_INLINE float tbvhi_avx2_lowest(__m256 values) {
+    return -tbvhi_avx2_highest(_mm256_sub_ps(_mm256_setzero_ps(), values));
+}
+
+/* All ones where the magnitude is above the float with these bits, or is a NaN. */
+TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_exceeds(__m256 values, __m256i bits) {
+    return _mm256_cmpgt_epi32(_mm256_castps_si256(tbvhi_avx2_abs(values)), bits);
+}
+
+/* Four floats from each of eight rays, as four rows. */
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_load_ray_rows(const tbvh_ray *rays, size_t offset, __m256 rows[4]) {
+    __m256 pairs[4];
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 4; i++)
+        pairs[i] = _mm256_insertf128_ps(_mm256_castps128_ps256(tbvhi_f4_load((const char *)&rays[i] + offset)),
+                                        tbvhi_f4_load((const char *)&rays[i + 4] + offset), 1);
+    const __m256 xy01 = _mm256_unpacklo_ps(pairs[0], pairs[1]), zw01 = _mm256_unpackhi_ps(pairs[0], pairs[1]);
+    const __m256 xy23 = _mm256_unpacklo_ps(pairs[2], pairs[3]), zw23 = _mm256_unpackhi_ps(pairs[2], pairs[3]);
+    rows[0] = _mm256_shuffle_ps(xy01, xy23, 0x44);
+    rows[1] = _mm256_shuffle_ps(xy01, xy23, 0xee);
+    rows[2] = _mm256_shuffle_ps(zw01, zw23, 0x44);
+    rows[3] = _mm256_shuffle_ps(zw01, zw23, 0xee);
+}
+
+/* As tbvhi_prepare_ray. False unless all eight are ordinary rays with the signs and the main axis of `leader`. */
+TBVHI_AVX2 TBVHI_INLINE bool tbvhi_prepare_group(tbvhi_ray_group *group, const tbvh_ray *rays, const tbvh_ray *leader,
+                                                 const uint32_t axes[3]) {
+    __m256 origin[4], dir[4];
+    tbvhi_load_ray_rows(rays, 0, origin);
+    tbvhi_load_ray_rows(rays, offsetof(tbvh_ray, dir), dir);
+    const __m256 length = tbvhi_avx2_abs(dir[axes[2]]), limit = _mm256_set1_ps(1.0f / TBVHI_LEAST_SLOPE);
+    const __m256 reach =
+        _mm256_max_ps(_mm256_max_ps(tbvhi_avx2_abs(origin[0]), tbvhi_avx2_abs(origin[1])), tbvhi_avx2_abs(origin[2]));
+    const __m256i far_out = _mm256_castps_si256(_mm256_set1_ps(TBVHI_FAR_ORIGIN)),
+                  length_bits = _mm256_castps_si256(length);
+
+    __m256i odd =
+        _mm256_or_si256(tbvhi_avx2_exceeds(length, far_out), _mm256_cmpeq_epi32(length_bits, _mm256_setzero_si256()));
+    odd = _mm256_or_si256(odd, _mm256_or_si256(_mm256_castps_si256(origin[3]), tbvhi_avx2_exceeds(origin[3], far_out)));
+    odd = _mm256_or_si256(odd, tbvhi_avx2_exceeds(dir[3], _mm256_set1_epi32((int)TBVHI_INFINITY_BITS)));
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        const __m256 o = group->shear.origin[i] = origin[axes[i]], d = dir[axes[i]];
+        odd = _mm256_or_si256(odd, _mm256_castps_si256(_mm256_xor_ps(d, _mm256_set1_ps(leader->dir[axes[i]]))));
+        odd = _mm256_or_si256(odd, tbvhi_avx2_exceeds(o, far_out));
+        if (i < 2) {
+            odd = _mm256_or_si256(odd, tbvhi_avx2_exceeds(d, _mm256_sub_epi32(length_bits, _mm256_set1_epi32(1))));
+            group->shear.slope[i] = tbvhi_avx2_div(d, dir[axes[2]]);
+        }
+        const __m256 scale =
+            _mm256_max_ps(_mm256_min_ps(tbvhi_avx2_div(length, d), limit), _mm256_sub_ps(_mm256_setzero_ps(), limit));
+        const __m256 slack = _mm256_mul_ps(tbvhi_avx2_abs(scale), _mm256_mul_ps(reach, _mm256_set1_ps(TBVHI_PAD)));
+        group->scale[i] = scale;
+        group->near_offset[i] = _mm256_fnmsub_ps(o, scale, slack);
+        group->far_offset[i] = _mm256_fnmadd_ps(o, scale, slack);
+    }
+    group->shear.dir_z = dir[axes[2]];
+    group->shear.tmin = origin[3];
+    group->shear.t = dir[3];
+    group->from = _mm256_mul_ps(origin[3], length);
+    group->to = _mm256_fmadd_ps(dir[3], length, _mm256_set1_ps(FLT_MIN));
+    group->u = group->v = _mm256_setzero_ps();
+    group->prim = _mm256_set1_epi32(-1);
+    return !tbvhi_avx2_signs(odd);
+}
+
+/* Ends the thick ray where the last of its rays ends. False if all have finished. */
+TBVHI_AVX2 TBVHI_INLINE bool tbvhi_shorten_packet(tbvhi_packet *packet) {
+    __m256 to = packet->groups[0].to;
+    TBVHI_UNROLL
+    for (unsigned i = 1; i < TBVHI_PACKET_GROUPS; i++) to = _mm256_max_ps(to, packet->groups[i].to);
+    packet->slabs.to = tbvhi_avx2_highest(to);
+    return packet->slabs.to > 0.0f;
+}
+
+/* No ray reaches a near plane sooner than the fastest would from the foremost origin, and none leaves a far plane later
+ * than the slowest would from the hindmost. The scales are per distance, so the slowest has the largest. */
+TBVHI_AVX2 TBVHI_INLINE bool tbvhi_bound_packet(tbvhi_packet *packet, const tbvh_ray *leader) {
+    tbvhi_interval origins[3], scales[3], starts;
+    for (unsigned g = 0; g < TBVHI_PACKET_GROUPS; g++) {
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 3; i++) {
+            tbvhi_interval_add(&origins[i], packet->groups[g].shear.origin[i], g == 0);
+            tbvhi_interval_add(&scales[i], tbvhi_avx2_abs(packet->groups[g].scale[i]), g == 0);
+        }
+        tbvhi_interval_add(&starts, packet->groups[g].from, g == 0);
+    }
+    __m256 reach = _mm256_setzero_ps();
+    for (unsigned i = 0; i < 3; i++)
+        reach = _mm256_max_ps(reach, _mm256_max_ps(tbvhi_avx2_abs(origins[i].lo), tbvhi_avx2_abs(origins[i].hi)));
+    const float pad = tbvhi_avx2_highest(reach) * TBVHI_PAD;
+
+    tbvhi_slabs *slabs = &packet->slabs;
+    for (unsigned i = 0; i < 3; i++) {
+        const uint32_t axis = packet->axes[i];
+        const float least = tbvhi_avx2_lowest(scales[i].lo), most = tbvhi_avx2_highest(scales[i].hi);
+        if (1.0f / least - 1.0f / most > TBVHI_PACKET_SPREAD) return false;
+        const float lo = tbvhi_avx2_lowest(origins[i].lo) - pad, hi = tbvhi_avx2_highest(origins[i].hi) + pad;
+        const bool backward = tbvhi_bits(leader->dir[axis]) >> 31;
+        slabs->scale[axis] = backward ? -least : least;
+        packet->far_scale[axis] = backward ? -most : most;
+        slabs->near_offset[axis] = -(backward ? lo : hi) * slabs->scale[axis];
+        slabs->far_offset[axis] = -(backward ? hi : lo) * packet->far_scale[axis];
+    }
+    tbvhi_set_rows(slabs, leader->dir);
+    slabs->from = fabsf(tbvhi_avx2_lowest(starts.lo));
+    return tbvhi_shorten_packet(packet);
+}
+
+/* A glance at two rays, which turns nearly all incoherent runs away before any work is done. */
+TBVHI_INLINE bool tbvhi_point_alike(const tbvh_ray *a, const tbvh_ray *b) {
+    const tbvhi_f4 first = tbvhi_f4_load3(a->dir), second = tbvhi_f4_load3(b->dir);
+    const tbvhi_f4 first_length = tbvhi_f4_largest(tbvhi_f4_abs(first)),
+                   second_length = tbvhi_f4_largest(tbvhi_f4_abs(second));
+    const tbvhi_f4 apart =
+        tbvhi_f4_abs(tbvhi_f4_sub(tbvhi_f4_mul(first, second_length), tbvhi_f4_mul(second, first_length)));
+    return tbvhi_f4_less(apart, tbvhi_f4_scale(tbvhi_f4_mul(first_length, second_length), TBVHI_PACKET_SPREAD)) == 7u;
+}
+
+/* A leaf is pushed as its parent and its place there, since its box is needed too. */
+TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_node(void *walker, uint32_t link) {
+    tbvhi_packet *packet = (tbvhi_packet *)walker;
+    if (++packet->visits > TBVHI_PACKET_VISITS) return TBVHI_DONE;
+    const tbvhi_node *node = tbvhi_cpu_node(packet->batch->bvh, link);
+    uint32_t keys[TBVHI_MAX_WIDTH], links[TBVHI_MAX_WIDTH];
+    const __m256 children = _mm256_castsi256_ps(tbvhi_avx2_load(node->links));
+    const __m256i places =
+        _mm256_or_si256(_mm256_set1_epi32((int)(TBVHI_LEAF | link << 3)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    tbvhi_avx2_store(links, _mm256_castps_si256(_mm256_blendv_ps(children, _mm256_castsi256_ps(places), children)));
+    return tbvhi_avx2_order(links, keys, tbvhi_avx2_test_node(node, &packet->slabs, packet->far_scale, keys),
+                            &packet->top);
+}
+
+/* Returns a byte for each group, with a bit for each ray that enters the child's box. */
+TBVHI_AVX2 TBVHI_INLINE uint64_t tbvhi_packet_test_box(const tbvhi_packet *packet, const tbvhi_node *node,
+                                                       unsigned child) {
+    __m256 near_planes[3], far_planes[3];
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        near_planes[i] = _mm256_set1_ps(tbvhi_row(node, packet->slabs.near_row[packet->axes[i]])[child]);
+        far_planes[i] = _mm256_set1_ps(tbvhi_row(node, packet->slabs.far_row[packet->axes[i]])[child]);
+    }
+    uint64_t rays = 0;
+    TBVHI_UNROLL
+    for (unsigned g = 0; g < TBVHI_PACKET_GROUPS; g++) {
+        const tbvhi_ray_group *group = &packet->groups[g];
+        __m256 enter = group->from, leave = group->to;
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 3; i++) {
+            enter = _mm256_max_ps(enter, _mm256_fmadd_ps(near_planes[i], group->scale[i], group->near_offset[i]));
+            leave = _mm256_min_ps(leave, _mm256_fmadd_ps(far_planes[i], group->scale[i], group->far_offset[i]));
+        }
+        rays |= (uint64_t)(unsigned)_mm256_movemask_ps(_mm256_cmp_ps(enter, leave, _CMP_LE_OQ)) << 8 * g;
+    }
+    return rays;
+}
+
+/* Gives the rays of `mask` the hit in `lanes`, where it beats their own. Returns those that took it. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_take_hits(tbvhi_ray_group *group, const tbvhi_lanes *lanes, unsigned mask,
+                                                 uint32_t prim, bool any_hit) {
+    const __m256 t = _mm256_loadu_ps(lanes->t), prims = _mm256_castsi256_ps(_mm256_set1_epi32((int)prim));
+    const __m256 lower_prim = _mm256_castsi256_ps(_mm256_cmpgt_epi32(group->prim, _mm256_castps_si256(prims)));
+    const __m256 offered = _mm256_castsi256_ps(
+        _mm256_sllv_epi32(_mm256_set1_epi32((int)mask), _mm256_setr_epi32(31, 30, 29, 28, 27, 26, 25, 24)));
+    const __m256 taken = _mm256_and_ps(offered, _mm256_or_ps(_mm256_cmp_ps(t, group->shear.t, _CMP_LT_OQ), lower_prim));
+    const __m256 to = any_hit ? _mm256_set1_ps(-1.0f)
+                              : _mm256_fmadd_ps(t, tbvhi_avx2_abs(group->shear.dir_z), _mm256_set1_ps(FLT_MIN));
+    group->to = _mm256_blendv_ps(group->to, to, taken);
+    group->shear.t = _mm256_blendv_ps(group->shear.t, t, taken);
+    group->u = _mm256_blendv_ps(group->u, _mm256_loadu_ps(lanes->u), taken);
+    group->v = _mm256_blendv_ps(group->v, _mm256_loadu_ps(lanes->v), taken);
+    group->prim = _mm256_castps_si256(_mm256_blendv_ps(_mm256_castsi256_ps(group->prim), prims, taken));
+    return (unsigned)_mm256_movemask_ps(taken);
+}
+
+TBVHI_INLINE void tbvhi_read_group_hit(const tbvhi_ray_group *group, size_t lane, tbvh_hit *hit) {
+    memcpy(&hit->t, (const char *)&group->shear.t + 4 * lane, 4);
+    memcpy(&hit->u, (const char *)&group->u + 4 * lane, 4);
+    memcpy(&hit->v, (const char *)&group->v + 4 * lane, 4);
+    memcpy(&hit->prim, (const char *)&group->prim + 4 * lane, 4);
+    hit->instance = TBVH_NONE;
+}
+
+/* Goes through the test's bits one by one, for rules and for lanes left open. Returns the lanes that have a better hit.
+ */
+TBVHI_NOINLINE unsigned tbvhi_sift_lanes(const tbvhi_packet *packet, size_t g, tbvhi_lanes *lanes, unsigned bits,
+                                         uint32_t prim) {
+    unsigned mask = 0;
+    for (; bits; bits &= bits - 1) {
+        const unsigned bit = tbvhi_lowest_bit(bits), lane = bit % TBVHI_OPEN_SHIFT;
+        const size_t index = packet->first + 8 * g + lane;
+        const tbvh_ray *ray = &packet->batch->rays[index];
+        const tbvhi_rules rules = tbvhi_rules_for(packet->batch->query, ray, index);
+        tbvh_hit hit;
+        tbvhi_read_group_hit(&packet->groups[g], lane, &hit);
+        if (tbvhi_offer_triangle(lanes, bit, prim, ray->dir[packet->axes[2]], ray->tmin, &rules, &hit))
+            mask |= 1u << lane;
+    }
+    return mask;
+}
+
+/* Tests a leaf against the rays of a group that are in `mask`, and returns those that got a better hit. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_packet_test_leaf(tbvhi_packet *packet, tbvhi_triangles leaf,
+                                                        const float *const rows[3], unsigned g, unsigned mask,
+                                                        bool any_hit) {
+    tbvhi_ray_group *group = &packet->groups[g];
+    unsigned closer = 0;
+    for (size_t triangle = 0; triangle < leaf.count; triangle++) {
+        __m256 vertices[3][3];
+        tbvhi_lanes lanes;
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++) {
+            TBVHI_UNROLL
+            for (size_t i = 0; i < 3; i++) vertices[axis][i] = _mm256_set1_ps(rows[axis][i * leaf.count + triangle]);
+        }
+        unsigned bits = tbvhi_avx2_test_triangles(vertices, &group->shear, any_hit ? mask & ~closer : mask, &lanes);
+        if (!bits) continue;
+        const uint32_t prim = tbvhi_triangle_prim(leaf, triangle);
+        if (TBVHI_RARELY(bits >> TBVHI_OPEN_SHIFT || packet->batch->query))
+            bits = tbvhi_sift_lanes(packet, g, &lanes, bits, prim);
+        closer |= tbvhi_take_hits(group, &lanes, bits, prim, any_hit);
+    }
+    return closer;
+}
+
+TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_leaf(void *walker, uint32_t link) {
+    tbvhi_packet *packet = (tbvhi_packet *)walker;
+    const tbvh_bvh *bvh = packet->batch->bvh;
+    const tbvhi_node *parent = tbvhi_cpu_node(bvh, tbvhi_leaf_first(link));
+    const tbvhi_triangles leaf = tbvhi_cpu_triangles(bvh->block.slots, parent->links[link & 7u]);
+    const float *const rows[3] = {tbvhi_triangle_row(leaf, packet->axes[0], 0),
+                                  tbvhi_triangle_row(leaf, packet->axes[1], 0),
+                                  tbvhi_triangle_row(leaf, packet->axes[2], 0)};
+    unsigned closer = 0;
+    tbvhi_prefetch_lines((const char *)leaf.rows);
+    packet->visits++;
+    for (uint64_t rays = tbvhi_packet_test_box(packet, parent, link & 7u); rays;) {
+        const unsigned g = (unsigned)_tzcnt_u64(rays) / 8;
+        closer |= tbvhi_packet_test_leaf(packet, leaf, rows, g, (unsigned)(rays >> 8 * g) & 255u,
+                                         packet->batch->occluded != NULL);
+        rays &= ~((uint64_t)255 << 8 * g);
+    }
+    if (closer) {
+        if (!tbvhi_shorten_packet(packet)) return TBVHI_DONE;
+        tbvhi_cull_stack(&packet->stack, &packet->top, packet->slabs.to);
+    }
+    return tbvhi_pop(&packet->top);
+}
+
+TBVHI_AVX2 TBVHI_FLATTEN static bool tbvhi_trace_packet(const tbvhi_batch *batch, size_t first) {
+    const tbvh_ray *rays = batch->rays + first;
+    if (!tbvhi_point_alike(&rays[0], &rays[TBVHI_PACKET_SIZE - 1])) return false;
+    tbvhi_packet packet;
+    tbvhi_set_axes(packet.axes, tbvhi_main_axis(rays->dir));
+    for (size_t g = 0; g < TBVHI_PACKET_GROUPS; g++)
+        if (!tbvhi_prepare_group(&packet.groups[g], rays + 8 * g, rays, packet.axes)) return false;
+    if (!tbvhi_bound_packet(&packet, rays)) return false;
+
+    packet.visits = 0;
+    packet.top = tbvhi_stack_start(&packet.stack);
+    packet.batch = batch;
+    packet.first = first;
+    tbvhi_walk(&packet, tbvhi_packet_node, tbvhi_packet_leaf);
+    if (packet.visits > TBVHI_PACKET_VISITS) return false;
+    for (size_t g = 0; g < TBVHI_PACKET_GROUPS; g++) {
+        const unsigned missed = tbvhi_avx2_signs(packet.groups[g].prim);
+        if (batch->occluded) {
+            for (size_t lane = 0; lane < 8; lane++)
+                batch->occluded[first + 8 * g + lane] = (uint8_t)(~missed >> lane & 1u);
+            continue;
+        }
+        tbvh_hit *hits = &batch->hits[first + 8 * g];
+        TBVHI_UNROLL
+        for (size_t lane = 0; lane < 8; lane++) tbvhi_read_group_hit(&packet.groups[g], lane, &hits[lane]);
+    }
+    return true;
+}
+
+static const tbvhi_isa tbvhi_isa_avx2 = {TBVH_ISA_AVX2,
+                                         {tbvhi_avx2_closest, tbvhi_avx2_any},
+                                         {tbvhi_avx2_general_closest, tbvhi_avx2_general_any},
+                                         {tbvhi_avx2_stream_closest, tbvhi_avx2_stream_any},
+                                         tbvhi_trace_packet};
+
+#endif

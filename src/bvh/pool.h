@@ -1,0 +1,156 @@
+/* ---- Parallel loops, on threads that live for one public call or on the caller's task system ---- */
+
+#define TBVHI_MAX_THREADS 256u
+
+/* Handles the items from `begin` up to `end`. */
+typedef void tbvhi_loop_body(void *context, uint32_t begin, uint32_t end);
+
+typedef struct tbvhi_pool {
+    tbvh_tasks tasks;
+    unsigned threads;
+    /* The loop in progress. Workers claim blocks of it, so any number of them can finish it. */
+    tbvhi_loop_body *body;
+    void *context;
+    uint32_t count, block;
+    tbvhi_atomic next;
+#ifdef TBVHI_THREADS
+    bool started[TBVHI_MAX_THREADS]; /* by place. The caller has place 0, and starts the worker in place 1. */
+    tbvhi_thread handles[TBVHI_MAX_THREADS];
+    tbvhi_signal signal;
+    tbvhi_atomic workers; /* places taken, the caller's included */
+    tbvhi_atomic round;   /* odd while a loop is open; TBVHI_POOL_CLOSED at the end */
+    tbvhi_atomic inside;  /* workers that may be reading the loop */
+#endif
+} tbvhi_pool;
+
+static void tbvhi_pool_work(void *argument, unsigned worker) {
+    tbvhi_pool *pool = (tbvhi_pool *)argument;
+    (void)worker;
+    for (uint32_t begin; (begin = tbvhi_atomic_add(&pool->next, pool->block)) < pool->count;)
+        pool->body(pool->context, begin, tbvhi_minu(begin + pool->block, pool->count));
+}
+
+#ifdef TBVHI_THREADS
+#define TBVHI_POOL_CLOSED 0xfffffffeu
+
+/* Loops follow each other within microseconds, and waking a sleeper takes longer than that. */
+#define TBVHI_YIELDS_BEFORE_SLEEP 2000u
+
+static TBVHI_THREAD_RESULT tbvhi_pool_worker(void *argument);
+
+static bool tbvhi_add_worker(tbvhi_pool *pool) {
+    const uint32_t place = tbvhi_atomic_add(&pool->workers, 1);
+    if (place >= pool->threads) return false;
+    return pool->started[place] = tbvhi_thread_start(&pool->handles[place], tbvhi_pool_worker, pool);
+}
+
+/* Each worker starts up to two more, so that starting them all takes a logarithmic time, and not the caller's. */
+static TBVHI_THREAD_RESULT tbvhi_pool_worker(void *argument) {
+    tbvhi_pool *pool = (tbvhi_pool *)argument;
+    if (tbvhi_add_worker(pool)) (void)tbvhi_add_worker(pool);
+    for (uint32_t round; (round = tbvhi_atomic_get(&pool->round)) != TBVHI_POOL_CLOSED;) {
+        if (round & 1u) {
+            tbvhi_atomic_add(&pool->inside, 1);
+            if (tbvhi_atomic_get(&pool->round) == round) tbvhi_pool_work(pool, 0);
+            tbvhi_atomic_add(&pool->inside, TBVHI_MINUS_ONE);
+        }
+        for (unsigned yields = 0; tbvhi_atomic_get(&pool->round) == round; yields++) {
+            if (yields < TBVHI_YIELDS_BEFORE_SLEEP)
+                tbvhi_thread_yield();
+            else
+                tbvhi_signal_sleep(&pool->signal, &pool->round, round);
+        }
+    }
+    return 0;
+}
+
+static void tbvhi_pool_start(tbvhi_pool *pool) {
+    if (!tbvhi_signal_open(&pool->signal)) return;
+    tbvhi_atomic_set(&pool->workers, 1);
+    if (!tbvhi_add_worker(pool)) tbvhi_signal_close(&pool->signal);
+}
+#endif
+
+/* `useful` is how many threads the work could keep busy, and `wanted` the caller's limit, or 0. */
+static void tbvhi_pool_open(tbvhi_pool *pool, const tbvh_tasks *tasks, unsigned wanted, size_t useful) {
+    memset(pool, 0, sizeof *pool);
+    pool->tasks = *tasks;
+    pool->threads = 1;
+#ifndef TBVHI_THREADS
+    if (!tasks->run) return;
+#endif
+    if (useful < 2) return;
+    pool->threads = tbvhi_minu(wanted ? wanted : tbvhi_processor_count(),
+                               useful < TBVHI_MAX_THREADS ? (uint32_t)useful : TBVHI_MAX_THREADS);
+#ifdef TBVHI_THREADS
+    if (pool->threads > 1 && !tasks->run) tbvhi_pool_start(pool);
+#endif
+}
+
+static void tbvhi_pool_close(tbvhi_pool *pool) {
+#ifdef TBVHI_THREADS
+    if (!pool->started[1]) return;
+    tbvhi_atomic_set(&pool->round, TBVHI_POOL_CLOSED);
+    tbvhi_signal_wake(&pool->signal);
+    /* In this order, each worker is joined after the one that started it. */
+    for (unsigned place = 1; place < pool->threads; place++)
+        if (pool->started[place]) tbvhi_thread_join(pool->handles[place]);
+    tbvhi_signal_close(&pool->signal);
+#else
+    (void)pool;
+#endif
+}
+
+/* Calls `body` for each block of `count` items, and returns when all are done. `count` is below 2^31. With no pool, the
+ * calling thread does it all. */
+static void tbvhi_parallel_for(tbvhi_pool *pool, uint32_t count, uint32_t block, tbvhi_loop_body *body, void *context) {
+    if (!pool || pool->threads == 1 || count <= block) {
+        for (uint32_t begin = 0; begin < count; begin += block) body(context, begin, tbvhi_minu(begin + block, count));
+        return;
+    }
+    pool->body = body;
+    pool->context = context;
+    pool->count = count;
+    pool->block = block;
+    tbvhi_atomic_set(&pool->next, 0);
+    if (pool->tasks.run) {
+        pool->tasks.run(pool->tasks.user, tbvhi_pool_work, pool, tbvhi_minu(pool->threads, tbvhi_div_up(count, block)));
+        return;
+    }
+#ifdef TBVHI_THREADS
+    if (pool->started[1]) {
+        tbvhi_atomic_add(&pool->round, 1);
+        tbvhi_signal_wake(&pool->signal);
+        tbvhi_pool_work(pool, 0);
+        tbvhi_atomic_add(&pool->round, 1);
+        while (tbvhi_atomic_get(&pool->inside) != 0) tbvhi_thread_yield();
+        return;
+    }
+#endif
+    tbvhi_pool_work(pool, 0);
+}
+
+/* The first write to a huge page can take half a millisecond. Threads that fill an array side by side would all wait
+ * for one page after another, so they first take a page each. */
+typedef struct tbvhi_fresh_arrays {
+    void *starts[4];
+    size_t sizes[4];
+} tbvhi_fresh_arrays;
+
+TBVHI_INLINE uint32_t tbvhi_huge_pages(size_t size) {
+    return (uint32_t)((size + TBVHI_HUGE_PAGE / 4 * 3) / TBVHI_HUGE_PAGE);
+}
+
+static void tbvhi_touch_page(void *context, uint32_t page, uint32_t end) {
+    const tbvhi_fresh_arrays *arrays = (const tbvhi_fresh_arrays *)context;
+    unsigned i = 0;
+    (void)end;
+    while (page >= tbvhi_huge_pages(arrays->sizes[i])) page -= tbvhi_huge_pages(arrays->sizes[i++]);
+    ((char *)arrays->starts[i])[page * TBVHI_HUGE_PAGE] = 0;
+}
+
+static void tbvhi_touch_pages(tbvhi_pool *pool, tbvhi_fresh_arrays arrays) {
+    uint32_t pages = 0;
+    for (unsigned i = 0; i < 4; i++) pages += tbvhi_huge_pages(arrays.sizes[i]);
+    if (pool->threads > 1) tbvhi_parallel_for(pool, pages, 1, tbvhi_touch_page, &arrays);
+}

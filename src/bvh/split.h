@@ -1,0 +1,239 @@
+/* ---- Splitting one range of references in two ----
+ *
+ * The work is a fixed series of steps. Some take a chunk of the range, and the others combine its chunks. A large range
+ * has many chunks, for threads to share, and a small one has one; the result is the same. */
+
+typedef struct tbvhi_range {
+    tbvhi_bounds bounds, centroids;
+    uint32_t begin, count;
+    uint32_t limit; /* the places up to here are its own; those past the references are its split budget */
+    uint32_t node, depth;
+    uint32_t buffer; /* references move between two buffers */
+} tbvhi_range;
+
+typedef struct tbvhi_splitter {
+    tbvhi_ref *buffers[2];
+    const tbvh_mesh *mesh; /* NULL = no spatial splits */
+    float wide_cut;
+} tbvhi_splitter;
+
+typedef enum { TBVHI_SPLIT_HALVES, TBVHI_SPLIT_OBJECTS, TBVHI_SPLIT_SPACE } tbvhi_split_method;
+
+typedef struct tbvhi_split tbvhi_split;
+
+typedef struct tbvhi_chunk {
+    tbvhi_bins bins;
+    tbvhi_bounds boxes[2], centroids[2];
+    tbvhi_split *split;
+    const tbvhi_ref *refs;
+    uint32_t count;
+    uint32_t object_left; /* references left of the object plane */
+    uint32_t counts[2];
+    tbvhi_ref *to[2];
+} tbvhi_chunk;
+
+struct tbvhi_split {
+    tbvhi_range range, children[2];
+    tbvhi_binning object_binning, space_binning;
+    tbvhi_plane object_plane, space_plane;
+    tbvhi_split_method method;
+    bool try_space;
+    const tbvhi_splitter *splitter;
+    tbvhi_chunk *chunks;
+    uint32_t chunk_count;
+};
+
+/* A short range would spend more on sweeping bins than on filling them. */
+TBVHI_INLINE unsigned tbvhi_bins_for(const tbvhi_range *range, unsigned most) {
+    return tbvhi_minu(most, 4 + range->count / 8);
+}
+
+TBVHI_INLINE void tbvhi_split_begin(tbvhi_split *split, const tbvhi_splitter *splitter, tbvhi_chunk *chunks,
+                                    uint32_t chunk_length) {
+    const tbvhi_range *range = &split->range;
+    split->splitter = splitter;
+    split->chunks = chunks;
+    split->chunk_count = 0;
+    split->object_binning = tbvhi_binning_over(range->centroids, tbvhi_bins_for(range, TBVHI_MAX_BINS));
+    for (uint32_t done = 0; done < range->count; done += chunk_length) {
+        tbvhi_chunk *chunk = &chunks[split->chunk_count++];
+        chunk->split = split;
+        chunk->refs = splitter->buffers[range->buffer] + range->begin + done;
+        chunk->count = tbvhi_minu(chunk_length, range->count - done);
+    }
+}
+
+TBVHI_STEP void tbvhi_bin_objects(tbvhi_chunk *chunk) {
+    tbvhi_bin_centroids(&chunk->bins, chunk->split->object_binning, chunk->refs, chunk->count);
+}
+
+/* Spatial binning is slow, and can win only where the object plane leaves its sides overlapping. The overlap is
+ * measured against the range and not the root, or a very large ground plane would turn splits off in all that stands on
+ * it. */
+TBVHI_INLINE bool tbvhi_space_may_win(const tbvhi_split *split) {
+    const tbvhi_range *range = &split->range;
+    if (!split->splitter->mesh || range->begin + range->count == range->limit) return false;
+    const float area = tbvhi_bounds_area(range->bounds);
+    const tbvhi_bounds overlap = tbvhi_bounds_common(split->object_plane.boxes[0], split->object_plane.boxes[1]);
+    return area < TBVHI_MAX_AREA && !tbvhi_bounds_is_empty(overlap) && tbvhi_bounds_area(overlap) > 0.05f * area;
+}
+
+/* Into the first chunk. */
+TBVHI_NOINLINE void tbvhi_merge_chunks(const tbvhi_split *split, unsigned bin_count) {
+    for (uint32_t i = 1; i < split->chunk_count; i++)
+        tbvhi_merge_bins(&split->chunks[0].bins, &split->chunks[i].bins, bin_count);
+}
+
+/* The first chunk starts with the count of them all. */
+TBVHI_NOINLINE void tbvhi_count_chunks_left(const tbvhi_split *split) {
+    const tbvhi_plane *plane = &split->object_plane;
+    for (tbvhi_chunk *chunk = split->chunks + 1; chunk < split->chunks + split->chunk_count; chunk++) {
+        chunk->object_left = 0;
+        for (unsigned bin = 0; bin < plane->bin; bin++) chunk->object_left += chunk->bins.enters[bin][plane->axis];
+        split->chunks[0].object_left -= chunk->object_left;
+    }
+}
+
+TBVHI_STEP void tbvhi_choose_object_plane(tbvhi_split *split) {
+    tbvhi_chunk *chunks = split->chunks;
+    tbvhi_plane *plane = &split->object_plane;
+    const unsigned bin_count = split->object_binning.count;
+    if (split->chunk_count > 1) tbvhi_merge_chunks(split, bin_count);
+    split->method = TBVHI_SPLIT_HALVES;
+    split->try_space = false;
+    if (tbvhi_must_halve(split->range.depth, split->range.count) ||
+        !tbvhi_cheapest_plane(&chunks[0].bins, (const uint32_t *)(const void *)chunks[0].bins.enters, bin_count, plane))
+        return;
+    split->method = TBVHI_SPLIT_OBJECTS;
+    chunks[0].object_left = plane->counts[0];
+    if (split->chunk_count > 1) tbvhi_count_chunks_left(split);
+    split->try_space = tbvhi_space_may_win(split);
+    if (split->try_space)
+        split->space_binning =
+            tbvhi_binning_over(split->range.bounds, tbvhi_bins_for(&split->range, TBVHI_SPATIAL_BINS));
+}
+
+TBVHI_STEP void tbvhi_bin_space(tbvhi_chunk *chunk) {
+    const tbvhi_split *split = chunk->split;
+    if (split->try_space)
+        tbvhi_bin_pieces(&chunk->bins, split->space_binning, split->splitter->mesh, chunk->refs, chunk->count);
+}
+
+/* A spatial split must cost less than a share of the object split. Near the root it cuts whole objects in two, and each
+ * half then grows nodes of its own, which the estimate does not see and 8-way nodes pay most for. */
+TBVHI_STEP void tbvhi_choose_space_plane(tbvhi_split *split) {
+    if (!split->try_space) return;
+    tbvhi_bins *bins = &split->chunks[0].bins;
+    const unsigned bin_count = split->space_binning.count;
+    if (split->chunk_count > 1) tbvhi_merge_chunks(split, bin_count);
+    const float share = split->range.count > 4096 ? split->splitter->wide_cut : 0.98f;
+    split->try_space =
+        tbvhi_cheapest_plane(bins, (const uint32_t *)(const void *)bins->exits, bin_count, &split->space_plane) &&
+        split->space_plane.cost < share * split->object_plane.cost;
+}
+
+TBVHI_STEP void tbvhi_count_space(tbvhi_chunk *chunk) {
+    const tbvhi_split *split = chunk->split;
+    if (split->try_space)
+        tbvhi_cut_refs(split->space_binning, &split->space_plane, split->splitter->mesh, chunk->refs, chunk->count,
+                       NULL, chunk->counts, chunk->boxes);
+}
+
+/* Whether the spatial split, as counted, fits the budget and makes both sides smaller. */
+TBVHI_INLINE bool tbvhi_space_fits(const tbvhi_split *split) {
+    uint32_t counts[2] = {0, 0};
+    for (uint32_t i = 0; i < split->chunk_count; i++) {
+        counts[0] += split->chunks[i].counts[0];
+        counts[1] += split->chunks[i].counts[1];
+    }
+    return counts[0] > 0 && counts[1] > 0 && counts[0] + counts[1] <= split->range.limit - split->range.begin &&
+           counts[0] + counts[1] < 2 * split->range.count;
+}
+
+/* Settles the method, lays out the children, and tells each chunk where its references go. */
+TBVHI_STEP void tbvhi_place_children(tbvhi_split *split) {
+    const tbvhi_range *range = &split->range;
+    tbvhi_range *left = &split->children[0], *right = &split->children[1];
+    if (split->try_space && tbvhi_space_fits(split)) split->method = TBVHI_SPLIT_SPACE;
+    left->count = right->count = 0;
+    for (uint32_t i = 0; i < split->chunk_count; i++) {
+        tbvhi_chunk *chunk = &split->chunks[i];
+        if (split->method != TBVHI_SPLIT_SPACE) {
+            chunk->counts[0] = split->method == TBVHI_SPLIT_OBJECTS
+                                   ? chunk->object_left
+                                   : tbvhi_minu(chunk->count, range->count / 2 - left->count);
+            chunk->counts[1] = chunk->count - chunk->counts[0];
+        }
+        left->count += chunk->counts[0];
+        right->count += chunk->counts[1];
+    }
+    const uint32_t spare = range->limit - range->begin - left->count - right->count;
+    left->begin = range->begin;
+    right->begin = left->limit = range->begin + left->count +
+                                 (spare ? (uint32_t)((uint64_t)spare * left->count / (left->count + right->count)) : 0);
+    right->limit = range->limit;
+    for (unsigned side = 0; side < 2; side++) {
+        tbvhi_range *child = &split->children[side];
+        child->depth = range->depth + 1;
+        child->buffer = range->buffer ^ 1u;
+        tbvhi_ref *to = split->splitter->buffers[child->buffer] + child->begin;
+        for (uint32_t i = 0; i < split->chunk_count; i++) {
+            split->chunks[i].to[side] = to;
+            to += split->chunks[i].counts[side];
+        }
+    }
+}
+
+static void tbvhi_copy_halves(tbvhi_chunk *chunk) {
+    const tbvhi_ref *from = chunk->refs;
+    for (unsigned side = 0; side < 2; side++) {
+        chunk->boxes[side] = tbvhi_bounds_empty();
+        for (uint32_t i = 0; i < chunk->counts[side]; i++, from++) {
+            chunk->to[side][i] = *from;
+            chunk->boxes[side] = tbvhi_bounds_join(chunk->boxes[side], tbvhi_ref_bounds(from));
+        }
+    }
+}
+
+TBVHI_STEP void tbvhi_move_refs(tbvhi_chunk *chunk) {
+    const tbvhi_split *split = chunk->split;
+    if (split->method == TBVHI_SPLIT_OBJECTS) {
+        tbvhi_partition(split->object_binning, &split->object_plane, chunk->refs, chunk->count, chunk->to,
+                        chunk->centroids);
+        chunk->boxes[0] = split->object_plane.boxes[0];
+        chunk->boxes[1] = split->object_plane.boxes[1];
+        return;
+    }
+    if (split->method == TBVHI_SPLIT_SPACE) {
+        tbvhi_cut_refs(split->space_binning, &split->space_plane, split->splitter->mesh, chunk->refs, chunk->count,
+                       chunk->to, chunk->counts, chunk->boxes);
+    } else {
+        tbvhi_copy_halves(chunk);
+    }
+    for (unsigned side = 0; side < 2; side++)
+        chunk->centroids[side] = tbvhi_centroid_bounds(chunk->to[side], chunk->counts[side]);
+}
+
+TBVHI_STEP void tbvhi_bound_children(tbvhi_split *split) {
+    for (unsigned side = 0; side < 2; side++) {
+        tbvhi_range *child = &split->children[side];
+        child->bounds = split->chunks[0].boxes[side];
+        child->centroids = split->chunks[0].centroids[side];
+        for (uint32_t i = 1; i < split->chunk_count; i++) {
+            child->bounds = tbvhi_bounds_join(child->bounds, split->chunks[i].boxes[side]);
+            child->centroids = tbvhi_bounds_join(child->centroids, split->chunks[i].centroids[side]);
+        }
+    }
+}
+
+typedef void tbvhi_chunk_step(tbvhi_chunk *chunk);
+typedef void tbvhi_split_step(tbvhi_split *split);
+
+/* `run` applies the first step to all chunks, then the second to all splits. */
+TBVHI_INLINE void tbvhi_run_split_steps(void *splits, bool spatial,
+                                        void (*run)(void *, tbvhi_chunk_step *, tbvhi_split_step *)) {
+    run(splits, tbvhi_bin_objects, tbvhi_choose_object_plane);
+    if (spatial) run(splits, tbvhi_bin_space, tbvhi_choose_space_plane);
+    run(splits, spatial ? tbvhi_count_space : NULL, tbvhi_place_children);
+    run(splits, tbvhi_move_refs, tbvhi_bound_children);
+}

@@ -1,0 +1,98 @@
+/* ---- Several rays in flight ----
+ *
+ * A single ray waits for each node to arrive from memory, and for each mispredicted branch. Here rays take turns, one
+ * visit at a time: what a ray needs next is fetched while the others work, and since they wait in lists by what that
+ * is, no branch depends on it. */
+
+#define TBVHI_STREAM_WIDTH 24u
+
+typedef struct tbvhi_stream_ray {
+    tbvhi_probe probe;
+    tbvhi_tracer tracer;
+    size_t index;
+    uint32_t link;
+    tbvh_hit hit;
+    tbvhi_rules rules;
+    tbvhi_stack stack;
+} tbvhi_stream_ray;
+
+/* The ends of the three lists. */
+typedef struct tbvhi_stream_lists {
+    tbvhi_stream_ray **at_node, **at_leaf, **done;
+} tbvhi_stream_lists;
+
+/* Moves rays to the lists for their next links, in a loop of its own: a store to an address that depends on a visit
+ * would hold up the loads of the next visit. A list may be rewritten in place, as it is never written ahead of where it
+ * is read. */
+TBVHI_INLINE void tbvhi_enlist(tbvhi_stream_lists *lists, tbvhi_stream_ray *const *rays, tbvhi_stream_ray *const *end) {
+    uint32_t leaves = 0, finished = 0;
+    for (tbvhi_stream_ray *const *ray = end; ray > rays; ray--) {
+        leaves = 2 * leaves + (ray[-1]->link >> 31);
+        finished = 2 * finished + (ray[-1]->link == TBVHI_DONE);
+    }
+    for (; rays < end; rays++, leaves >>= 1, finished >>= 1) {
+        *lists->at_node = *lists->at_leaf = *lists->done = *rays;
+        lists->at_node += ~leaves & 1u;
+        lists->at_leaf += (leaves ^ finished) & 1u;
+        lists->done += finished & 1u;
+    }
+}
+
+/* Gives a place to the next ray that can hit something. False if none is left. */
+TBVHI_INLINE bool tbvhi_stream_refill(tbvhi_stream_ray *ray, const tbvhi_batch *batch, size_t *next, size_t end,
+                                      bool any_hit) {
+    while (*next < end) {
+        const tbvh_ray *given = &batch->rays[ray->index = (*next)++];
+        tbvhi_set_miss(&ray->hit, given);
+        if (batch->query) ray->rules = tbvhi_rules_for(batch->query, given, ray->index);
+        ray->link = 0;
+        if (tbvhi_tracer_start(&ray->tracer, batch->bvh, given, &ray->hit, batch->query ? &ray->rules : NULL,
+                               &ray->probe, &ray->stack))
+            return true;
+        tbvhi_report(batch, ray->index, &ray->hit, any_hit);
+    }
+    return false;
+}
+
+/* `order` should have no branches, and must end in a pop: the next link is read from the stack. */
+TBVHI_INLINE void tbvhi_stream(const tbvhi_batch *batch, size_t next, size_t end, bool any_hit,
+                               tbvhi_node_test *test_node, tbvhi_order_step *order, tbvhi_leaf_test *test_leaf) {
+    const tbvhi_block block = batch->bvh->block;
+    tbvhi_stream_ray rays[TBVHI_STREAM_WIDTH];
+    tbvhi_stream_ray *at_node[TBVHI_STREAM_WIDTH + 1], *at_leaf[TBVHI_STREAM_WIDTH + 1], *done[TBVHI_STREAM_WIDTH + 1];
+    tbvhi_stream_lists lists = {at_node, at_leaf, done};
+    for (unsigned i = 0; i < TBVHI_STREAM_WIDTH && tbvhi_stream_refill(&rays[i], batch, &next, end, any_hit); i++)
+        *lists.at_node++ = &rays[i];
+
+    while (lists.at_node > at_node || lists.at_leaf > at_leaf) {
+        tbvhi_stream_ray **const nodes_end = lists.at_node;
+        for (tbvhi_stream_ray **ray = at_node; ray < nodes_end; ray++)
+            (void)tbvhi_trace_node(&(*ray)->tracer, (*ray)->link, false, any_hit, test_node, order);
+        for (tbvhi_stream_ray **ray = at_node; ray < nodes_end; ray++)
+            tbvhi_prefetch_link(&block, (*ray)->link = *(*ray)->tracer.top);
+        lists.at_node = at_node;
+        tbvhi_enlist(&lists, at_node, nodes_end);
+
+        tbvhi_stream_ray **const leaves_end = lists.at_leaf;
+        for (tbvhi_stream_ray **ray = at_leaf; ray < leaves_end; ray++)
+            tbvhi_prefetch_link(&block, (*ray)->link =
+                                            tbvhi_trace_leaf(&(*ray)->tracer, (*ray)->link, false, any_hit, test_leaf));
+        lists.at_leaf = at_leaf;
+        tbvhi_enlist(&lists, at_leaf, leaves_end);
+
+        while (lists.done > done) {
+            tbvhi_stream_ray *ray = *--lists.done;
+            tbvhi_report(batch, ray->index, &ray->hit, any_hit);
+            if (tbvhi_stream_refill(ray, batch, &next, end, any_hit)) *lists.at_node++ = ray;
+        }
+    }
+}
+
+/* Defines the tbvhi_stream_functions `isa`_stream_closest and _stream_any. */
+#define TBVHI_DEFINE_STREAMS(isa, target, test_node, order, test_leaf)                                                 \
+    target TBVHI_FLATTEN static void isa##_stream_closest(const tbvhi_batch *batch, size_t begin, size_t end) {        \
+        tbvhi_stream(batch, begin, end, false, test_node, order, test_leaf);                                           \
+    }                                                                                                                  \
+    target TBVHI_FLATTEN static void isa##_stream_any(const tbvhi_batch *batch, size_t begin, size_t end) {            \
+        tbvhi_stream(batch, begin, end, true, test_node, order, test_leaf);                                            \
+    }

@@ -1,0 +1,86 @@
+/* tiny_bvh.h: bounding volume hierarchies for ray tracing, in C99 or C++11. MIT licence.
+ *
+ * Include it anywhere. In one file, define TINY_BVH_IMPLEMENTATION first. It needs libc, libm and the system's threads
+ * (-lm -pthread), and no compiler flags: the instruction set is chosen at run time.
+ *
+ *     tbvh_mesh mesh = {0};
+ *     mesh.vertices = xyz;
+ *     mesh.vertex_count = 3 * n;
+ *     mesh.triangle_count = n;
+ *     tbvh_bvh *bvh;
+ *     tbvh_status status = tbvh_build(&mesh, NULL, &bvh);
+ *     if (status != TBVH_OK) return puts(tbvh_status_text(status));
+ *     tbvh_ray ray = {{0, 0, 0}, 0, {0, 0, 1}, INFINITY};
+ *     tbvh_hit hit;
+ *     if (tbvh_intersect(bvh, &ray, &hit)) printf("triangle %u at t = %g\n", hit.prim, hit.t);
+ *     tbvh_free(bvh);
+ *
+ * No ray passes between triangles that share an edge or a vertex. The library never exits, aborts or prints, and keeps
+ * no mutable globals. Names that start with tbvhi_ or TBVHI_ are private. Later versions may add fields at the end of
+ * descriptors and statistics, so zero a descriptor before you fill it, and recompile when you update this file.
+ *
+ * Macros that you may define first:
+ *     TINY_BVH_STATIC       makes every function static
+ *     TBVH_API              replaces `extern` on every function, to export them from a shared library
+ *     TINY_BVH_NO_THREADS   never starts a thread; tbvh_options.tasks still works, and gets up to 64 jobs by default
+ */
+#ifndef TINY_BVH_H
+#define TINY_BVH_H
+#include "api.h"
+#endif
+
+#if defined(TINY_BVH_IMPLEMENTATION) && !defined(TBVHI_IMPLEMENTED)
+#define TBVHI_IMPLEMENTED
+/* Foundations */
+#include "platform.h"
+#include "simd4.h"
+#include "bounds.h"
+#include "memory.h"
+#include "threads.h"
+#include "pool.h"
+#include "sort.h"
+/* The finished tree */
+#include "tree.h"
+#include "layout_pairs.h"
+#include "layout_cwbvh.h"
+#include "layouts.h"
+#include "source.h"
+#include "leaves.h"
+/* Boxes -> binary tree -> collapse -> encode */
+#include "binary.h"
+#include "bins.h"
+#include "spatial.h"
+#include "split.h"
+#include "cluster.h"
+#include "build_sah.h"
+#include "build_morton.h"
+#include "reinsert.h"
+#include "collapse.h"
+#include "encode.h"
+/* Traversal */
+#include "walk.h"
+#include "ray.h"
+#include "triangle.h"
+#include "trace.h"
+#include "stream.h"
+#include "isa_portable.h"
+#include "isa_simd128.h"
+#include "isa_avx2.h"
+#include "packet.h"
+#include "isa_avx512.h"
+#include "isa.h"
+/* The public functions */
+#include "build.h"
+#include "refit.h"
+#include "outline.h"
+#include "instances.h"
+#include "query.h"
+#include "closest_point.h"
+#include "results.h"
+#include "all_hits.h"
+#include "overlap.h"
+#include "safe_origin.h"
+#include "inspect.h"
+#include "file_check.h"
+#include "file.h"
+#endif

@@ -1,0 +1,76 @@
+/* ---- The traversal loop and its stack, which every query shares ---- */
+
+/* The link at the bottom of the stack. No leaf has it: slots end before it. */
+#define TBVHI_DONE 0xffffffffu
+
+/* Seven siblings may wait at each level; a vector store may write eight entries from the top. */
+#define TBVHI_STACK_SIZE ((TBVHI_MAX_WIDTH - 1) * TBVH_MAX_DEPTH + 2 * TBVHI_MAX_WIDTH)
+
+/* Links, and TBVHI_STACK_SIZE entries later their keys. A key is the bits of a distance that is not negative, so keys
+ * order as integers; its lowest three bits mean nothing. A walker keeps a pointer to the first free link. */
+typedef struct tbvhi_stack {
+    uint32_t entries[2 * TBVHI_STACK_SIZE];
+} tbvhi_stack;
+
+TBVHI_INLINE uint32_t *tbvhi_stack_start(tbvhi_stack *stack) {
+    stack->entries[0] = TBVHI_DONE;
+    return stack->entries + 1;
+}
+
+TBVHI_INLINE uint32_t tbvhi_pop(uint32_t **top) { return *--*top; }
+
+TBVHI_INLINE void tbvhi_push(uint32_t **top, uint32_t link, uint32_t key) {
+    (*top)[TBVHI_STACK_SIZE] = key;
+    *(*top)++ = link;
+}
+
+/* Drops the entries beyond `distance`. Done when a hit comes closer, so that a pop needs no test. */
+TBVHI_INLINE void tbvhi_cull_stack(tbvhi_stack *stack, uint32_t **top, float distance) {
+    const uint32_t limit = tbvhi_magnitude_bits(distance) | 7u, *end = *top;
+    uint32_t *kept = stack->entries + 1;
+    for (const uint32_t *entry = kept; entry < end; entry++) {
+        const uint32_t key = entry[TBVHI_STACK_SIZE];
+        kept[0] = entry[0];
+        kept[TBVHI_STACK_SIZE] = key;
+        kept += key <= limit;
+    }
+    *top = kept;
+}
+
+/* Pushes the children in `mask`, and returns the next link to visit. */
+typedef uint32_t tbvhi_order_step(const uint32_t *links, const uint32_t *keys, unsigned mask, uint32_t **top);
+
+TBVHI_STEP uint32_t tbvhi_order_as_stored(const uint32_t *links, const uint32_t *keys, unsigned mask, uint32_t **top) {
+    if (!mask) return tbvhi_pop(top);
+    unsigned child = tbvhi_lowest_bit(mask);
+    while ((mask &= mask - 1) != 0) {
+        tbvhi_push(top, links[child], keys[child]);
+        child = tbvhi_lowest_bit(mask);
+    }
+    return links[child];
+}
+
+TBVHI_STEP uint32_t tbvhi_order_by_insertion(const uint32_t *links, const uint32_t *keys, unsigned mask,
+                                             uint32_t **top) {
+    if (mask && !(mask & (mask - 1))) return links[tbvhi_lowest_bit(mask)];
+    for (const uint32_t *first = *top; mask; mask &= mask - 1) {
+        const unsigned child = tbvhi_lowest_bit(mask);
+        uint32_t *at = (*top)++;
+        for (; at > first && at[TBVHI_STACK_SIZE - 1] < keys[child]; at--) {
+            at[0] = at[-1];
+            at[TBVHI_STACK_SIZE] = at[TBVHI_STACK_SIZE - 1];
+        }
+        tbvhi_push(&at, links[child], keys[child]);
+    }
+    return tbvhi_pop(top);
+}
+
+/* Visits a node or a leaf, and returns the next link to visit. */
+typedef uint32_t tbvhi_visit(void *walker, uint32_t link);
+
+TBVHI_INLINE void tbvhi_walk(void *walker, tbvhi_visit *visit_node, tbvhi_visit *visit_leaf) {
+    for (uint32_t link = 0;; link = visit_leaf(walker, link)) {
+        while (!tbvhi_is_leaf(link)) link = visit_node(walker, link);
+        if (link == TBVHI_DONE) return;
+    }
+}
