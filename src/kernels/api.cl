@@ -1,0 +1,91 @@
+/* ---- Settings: define these before this file, or with -D. tiny_ocl.h sets them all. ------------------------------
+ *
+ * What the program traces:
+ *   TBVH_LAYOUT        TBVH_LAYOUT_BVH2 (the default), TBVH_LAYOUT_BVH4 or TBVH_LAYOUT_CWBVH.
+ *   TBVH_INSTANCES     1: instanced scenes as well as single trees.
+ *   TBVH_FILTER        1: the program defines tbvh_filter.
+ *   TBVH_SHAPES        1: the program defines tbvh_shape_intersect.
+ *   TBVH_SHAPE_POINTS  1: the program defines tbvh_shape_closest_point.
+ * Nothing is found in a tree of another layout, or in instances or shapes that the program was not built for.
+ *
+ * How it traces, with the same hits either way:
+ *   ISNVIDIA, ISAMD, ISINTEL, ISAPPLE or ISOTHER, defined as anything: the vendor, which gives the next two defaults.
+ *   SIMD_AABBTEST      1: slab tests on vectors. 0: on scalars.
+ *   USE_VLOAD_VSTORE   1: memory is read with vload and written with vstore. 0: through typed pointers.
+ *   TBVH_USE_PTX       1: inline PTX, which needs the "NVIDIA CUDA" platform and compute capability 6.1.
+ *   TBVH_GROUP_SIZE    the work-group size that the batch kernels are launched with; 64 by default.
+ *   TBVH_NODE_STEPS, TBVH_PRIM_STEPS  the most nodes, and then primitives, that one turn of the loop visits.
+ *   TBVH_NO_BATCH_KERNELS  1: leave the batch kernels out, which shortens the build of a program that has its own.
+ *
+ * Do not build with -cl-fast-relaxed-math, -cl-unsafe-math-optimizations or -cl-finite-math-only: rays would leak. */
+
+#define TBVH_LAYOUT_BVH2 1
+#define TBVH_LAYOUT_BVH4 2
+#define TBVH_LAYOUT_CWBVH 3
+
+#define TBVH_NONE 0xffffffffu
+
+#define TBVH_CULL_NONE 0u
+#define TBVH_CULL_BACK 1u
+#define TBVH_CULL_FRONT 2u
+
+/* ---- Types: the first four have the bytes and the meaning that they have in tiny_bvh.h. ------------------------- */
+
+typedef struct tbvh_ray {
+    float origin[3], tmin, dir[3], tmax;
+} tbvh_ray;
+
+typedef struct tbvh_hit {
+    float t, u, v;
+    uint prim, instance;
+} tbvh_hit;
+
+typedef struct tbvh_sphere {
+    float center[3], radius;
+} tbvh_sphere;
+
+typedef struct tbvh_point {
+    float position[3], distance, u, v;
+    uint prim, instance;
+} tbvh_point;
+
+/* A kernel takes a tree, or a whole instanced scene, as one argument: `__global const tbvh_bvh *`. */
+typedef uint4 tbvh_bvh;
+
+/* Zero means the default, and a null pointer (0) all defaults. Later versions may add fields at the end. */
+typedef struct tbvh_query {
+    uint mask;  /* 0 = all bits */
+    uint cull;  /* TBVH_CULL_NONE, TBVH_CULL_BACK or TBVH_CULL_FRONT */
+    uint index; /* for the program's own functions; the batch kernels give the ray's place in the batch */
+    __global const void *buffers[4]; /* for the program's own functions */
+} tbvh_query;
+
+/* ---- Functions for your kernels: each does what its namesake in tiny_bvh.h does. -------------------------------- */
+
+static inline tbvh_ray tbvh_make_ray(float3 origin, float3 dir, float tmin, float tmax);
+static inline bool tbvh_intersect(__global const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
+                                  const tbvh_query *query);
+static inline bool tbvh_occluded(__global const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_query *query);
+static inline bool tbvh_closest_point(__global const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
+                                      const tbvh_query *query);
+/* `transform` is 12 floats in private memory, or 0. */
+static inline float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
+                                      float3 dir);
+
+/* ---- Functions that your program defines, after this file, if it sets their macro. -------------------------------
+ * Their contracts are those of tbvh_query.filter and tbvh_shape_callbacks in tiny_bvh.h. `query` is never null. */
+
+bool tbvh_filter(const tbvh_query *query, const tbvh_ray *ray, const tbvh_hit *candidate);
+bool tbvh_shape_intersect(const tbvh_query *query, uint tag, uint prim, const tbvh_ray *ray, tbvh_hit *hit);
+bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, float3 from, tbvh_point *point);
+
+/* ---- Batch kernels -----------------------------------------------------------------------------------------------
+ *
+ *   tbvh_intersect_batch      inputs: tbvh_ray     results: tbvh_hit
+ *   tbvh_occluded_batch       inputs: tbvh_ray     results: uchar, 0 or 1
+ *   tbvh_closest_point_batch  inputs: tbvh_sphere  results: tbvh_point
+ *
+ * All take (bvh, inputs, results, uint count, uint first_index, uint mask, uint cull, buffer0, ..., buffer3), where the
+ * buffers may be null and input i gets query.index = first_index + i. `count` is at most 2^31. Launch them in one
+ * dimension, with enough whole groups of TBVH_GROUP_SIZE work-items to give one to each input. These arguments
+ * will not change: a query that needs more will get a kernel of another name. */

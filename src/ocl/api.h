@@ -1,0 +1,318 @@
+#ifndef CL_TARGET_OPENCL_VERSION
+#define CL_TARGET_OPENCL_VERSION 120
+#endif
+#ifndef CL_USE_DEPRECATED_OPENCL_1_2_APIS
+#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
+#endif
+#ifdef __APPLE__
+#ifndef CL_SILENCE_DEPRECATION
+#define CL_SILENCE_DEPRECATION
+#endif
+#include <OpenCL/cl.h>
+#else
+#include <CL/cl.h>
+#endif
+
+#ifndef TOCL_API
+#if defined(TINY_OCL_STATIC) && defined(__GNUC__)
+#define TOCL_API static __attribute__((unused))
+#elif defined(TINY_OCL_STATIC)
+#define TOCL_API static
+#else
+#define TOCL_API extern
+#endif
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Basics ----------------------------------------------------------------------------------------------------- */
+
+/* A context, with its scenes and programs, serves one thread at a time. For more threads, open a context for each; they
+ * can adopt the same cl_context. Handles may be given up in any order, and a failed call sets *out to NULL. */
+typedef struct tocl_context tocl_context; /* one device and its queue */
+typedef struct tocl_scene tocl_scene;     /* the device's copy of a tree */
+typedef struct tocl_program tocl_program; /* the caller's source, compiled after traverse.cl */
+
+typedef enum {
+    TOCL_OK,
+    TOCL_ERROR_ARGUMENT,      /* a NULL pointer, an unknown name or value, or a buffer that is too small */
+    TOCL_ERROR_MEMORY,        /* an allocation on the host failed */
+    TOCL_ERROR_DEVICE_MEMORY, /* the device has no room, or allows no buffer of that size */
+    TOCL_ERROR_NO_PLATFORM,   /* no OpenCL driver is installed */
+    TOCL_ERROR_NO_DEVICE,     /* no driver has a usable device: see tocl_list_devices */
+    TOCL_ERROR_NO_MATCH,      /* options.device or TINY_OCL_DEVICE names no device */
+    TOCL_ERROR_LAYOUT,        /* the tree has TBVH_LAYOUT_CPU */
+    TOCL_ERROR_BUILD,         /* the compiler refused a program; tocl_last_error has its log */
+    TOCL_ERROR_WRONG_HITS,    /* tocl_tune: the device disagrees with the CPU */
+    TOCL_ERROR_OPENCL         /* any other failure of an OpenCL call; tocl_last_error names the call and its code */
+} tocl_status;
+
+/* What happened and what to do about it, for any value, in static storage. */
+TOCL_API const char *tocl_status_text(tocl_status status);
+
+/* The particulars of the latest failure of a call on the context or on its scenes or programs, valid until the next
+ * such call. Never NULL: it is "" if nothing has failed or `context` is NULL. */
+TOCL_API const char *tocl_last_error(const tocl_context *context);
+
+/* ---- Devices ---------------------------------------------------------------------------------------------------- */
+
+typedef enum {
+    TOCL_VENDOR_OTHER,
+    TOCL_VENDOR_NVIDIA,
+    TOCL_VENDOR_AMD,
+    TOCL_VENDOR_INTEL,
+    TOCL_VENDOR_APPLE
+} tocl_vendor;
+
+/* From CL_DEVICE_NAME and CL_DEVICE_VENDOR, either of which may be NULL. A known vendor decides, or else the name. */
+TOCL_API tocl_vendor tocl_detect_vendor(const char *device_name, const char *device_vendor);
+
+/* "NVIDIA", "AMD", "Intel", "Apple" or "other", in static storage. */
+TOCL_API const char *tocl_vendor_text(tocl_vendor vendor);
+
+typedef struct tocl_device {
+    cl_device_id id;
+    cl_device_type type;
+    char name[256], vendor_name[128], platform[128], driver[128];
+    tocl_vendor vendor;
+    tocl_vendor defines_for; /* whose defaults the kernels get: `vendor` on a GPU, TOCL_VENDOR_OTHER elsewhere */
+    bool inline_ptx;         /* whether the device and its compiler take the kernels' inline PTX */
+    bool shared_memory;      /* whether the device works in the host's memory */
+    unsigned compute_units;
+    size_t max_group_size;
+    uint64_t memory, max_allocation; /* bytes in all, and in one buffer */
+} tocl_device;
+
+/* The usable devices of all platforms, best first: GPUs with their own memory, other GPUs, CPUs, the rest. *count
+ * receives their number, and `devices` the first `capacity` of them. Finding none is an error that says why. A usable
+ * device has OpenCL 1.2, a compiler, the host's byte order, and floats with infinities that round to nearest. */
+TOCL_API tocl_status tocl_list_devices(tocl_device *devices, size_t capacity, size_t *count);
+
+/* ---- Contexts --------------------------------------------------------------------------------------------------- */
+
+/* Zero means the default, and NULL all defaults. The strings need not outlive tocl_open. */
+typedef struct tocl_options {
+    /* A place in tocl_list_devices ("0", "1", ...), "gpu", "cpu", or a part of the name of a device, its vendor or its
+     * platform, in any case. NULL or "" = the environment variable TINY_OCL_DEVICE, or else the best device. */
+    const char *device;
+    /* Adopts and retains the caller's objects. A queue decides the context and the device; a context alone limits the
+     * choice to its devices, and TINY_OCL_DEVICE is then ignored. An out-of-order queue is allowed. */
+    cl_context context;
+    cl_command_queue queue;
+    bool profiling; /* create the queue with CL_QUEUE_PROFILING_ENABLE: for event times and tocl_start_profile */
+    /* Where tunings are stored, in UTF-8; "" = nowhere. NULL = the environment variable TINY_OCL_TUNING_FILE if it is
+     * set, or else tiny_bvh/tuning.txt in the user's cache folder. */
+    const char *tuning_file;
+    size_t chunk_size;        /* the most entries of a host array that cross to the device in one piece; 0 = 2^18 */
+    tbvh_allocator allocator; /* for all the host memory that this header takes; it must outlive every handle */
+    tbvh_tasks tasks;         /* shares out the copies between host arrays and pinned memory; none = this thread */
+} tocl_options;
+
+TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out);
+
+/* Waits for the queue. NULL is allowed. */
+TOCL_API void tocl_close(tocl_context *context);
+
+typedef struct tocl_info {
+    tocl_device device;
+    cl_context context;      /* lent */
+    cl_command_queue queue;  /* lent; every kernel is launched on it */
+    const char *tuning_file; /* "" if there is none */
+} tocl_info;
+
+/* Valid until tocl_close. */
+TOCL_API const tocl_info *tocl_get_info(const tocl_context *context);
+
+/* ---- Scenes ----------------------------------------------------------------------------------------------------- */
+
+/* Copies a tree or an instanced scene, in any layout but TBVH_LAYOUT_CPU, into one buffer. The tree may be freed
+ * afterwards. */
+TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out);
+
+/* Brings the copy up to date after a refit or tbvh_update_instances, once the work on the queue is done, and blocks. Of
+ * an instanced scene it copies the top level and the trees that changed, so that must be the very scene that was
+ * uploaded; a single tree may be replaced with any other. After a failed copy, the scene refuses queries until an
+ * update succeeds. */
+TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh);
+
+/* The `__global const tbvh_bvh *` argument of your kernels. It is lent, and an update that needs room replaces it.
+ * NULL after a failed copy. */
+TOCL_API cl_mem tocl_scene_buffer(const tocl_scene *scene);
+
+/* Work on the queue may still be using the scene. NULL is allowed. */
+TOCL_API void tocl_free_scene(tocl_scene *scene);
+
+/* ---- Queries ---------------------------------------------------------------------------------------------------- */
+
+typedef enum { TOCL_QUERY_INTERSECT, TOCL_QUERY_OCCLUDED, TOCL_QUERY_CLOSEST_POINT } tocl_query_kind;
+
+/* Zero means the default, and NULL all defaults. */
+typedef struct tocl_query {
+    uint32_t mask;         /* see tbvh_instance.mask; 0 = all bits */
+    tbvh_cull cull;        /* rays only */
+    tocl_program *program; /* its filter and shape functions, for a scene of any layout; shapes need one */
+    cl_mem buffers[4];     /* what those functions find in query->buffers */
+} tocl_query;
+
+/* Host arrays of any length. These block, give the results of their namesakes in tiny_bvh.h, and write exactly `count`
+ * entries. The arrays cross in chunks, so that transfers in both directions overlap the kernels. */
+TOCL_API tocl_status tocl_intersect(tocl_scene *scene, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
+                                    const tocl_query *query);
+TOCL_API tocl_status tocl_occluded(tocl_scene *scene, const tbvh_ray *rays, size_t count, uint8_t *occluded,
+                                   const tocl_query *query);
+TOCL_API tocl_status tocl_closest_point(tocl_scene *scene, const tbvh_sphere *spheres, size_t count, tbvh_point *points,
+                                        const tocl_query *query);
+
+/* Pinned host memory. Arrays inside it cross at the speed of the link; others are first copied by the host, which is
+ * slower than a fast link. Free it before tocl_close, or leave it to tocl_close. NULL may be freed. */
+TOCL_API tocl_status tocl_allocate_pinned(tocl_context *context, size_t size, void **out);
+TOCL_API void tocl_free_pinned(tocl_context *context, void *memory);
+
+/* The last three arguments of an OpenCL enqueue call. NULL = none. The caller releases *done. */
+typedef struct tocl_events {
+    cl_uint wait_count;
+    const cl_event *wait_list;
+    cl_event *done;
+} tocl_events;
+
+/* The same queries on up to 2^31 entries at the start of device buffers, as one kernel launch. They do not block,
+ * allocate, copy or flush, except that the first use of a kernel compiles it. Inputs and results must not overlap, and
+ * memory of yours behind a buffer (CL_MEM_USE_HOST_PTR) must be aligned to 16 bytes. */
+TOCL_API tocl_status tocl_enqueue_intersect(tocl_scene *scene, cl_mem rays, size_t count, cl_mem hits,
+                                            const tocl_query *query, const tocl_events *events);
+TOCL_API tocl_status tocl_enqueue_occluded(tocl_scene *scene, cl_mem rays, size_t count, cl_mem occluded,
+                                           const tocl_query *query, const tocl_events *events);
+TOCL_API tocl_status tocl_enqueue_closest_point(tocl_scene *scene, cl_mem spheres, size_t count, cl_mem points,
+                                                const tocl_query *query, const tocl_events *events);
+
+/* Compiles now the batch kernel that such a query would use. `kernel`, if not NULL, receives it, lent for as long as
+ * the context and query->program live. traverse.cl describes its launch; take the group size from its
+ * CL_KERNEL_COMPILE_WORK_GROUP_SIZE, which may be less than the setting. */
+TOCL_API tocl_status tocl_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel);
+
+/* ---- Your own kernels ------------------------------------------------------------------------------------------- */
+
+/* Zero means the default. The strings need not outlive tocl_build. */
+typedef struct tocl_source {
+    const char *text;    /* OpenCL C 1.2, which sees all of traverse.cl */
+    const char *name;    /* what the compiler's log calls it; NULL = "source.cl" */
+    const char *options; /* more options for the compiler. Those that would let rays leak are refused. */
+    /* Which of tbvh_filter, tbvh_shape_intersect and tbvh_shape_closest_point the text defines. Defining another is a
+     * build error; the text can test TBVH_FILTER, TBVH_SHAPES and TBVH_SHAPE_POINTS. */
+    bool filter, shapes, shape_points;
+    /* What the text's own kernels trace: scenes like `scene`, or if that is NULL, trees in `layout`, with or without
+     * instanced scenes. They find nothing in others. With neither, a call of a query is a build error. The kernels get
+     * the present settings for `kind`. */
+    const tocl_scene *scene;
+    tbvh_layout layout;
+    bool instances;
+    tocl_query_kind kind;
+} tocl_source;
+
+TOCL_API tocl_status tocl_build(tocl_context *context, const tocl_source *source, tocl_program **out);
+
+/* Work on the queue may still be using the program. NULL is allowed. */
+TOCL_API void tocl_free_program(tocl_program *program);
+
+/* As for clSetKernelArg. TOCL_ARG makes one from a variable: tocl_arg args[] = {TOCL_ARG(rays), TOCL_ARG(count)}.
+ * A __local argument is {bytes, NULL}. */
+typedef struct tocl_arg {
+    size_t size;
+    const void *value;
+} tocl_arg;
+#define TOCL_ARG(variable)                                                                                             \
+    { sizeof(variable), &(variable) } /* NOLINT(bugprone-sizeof-expression): a cl_mem is passed as such */
+
+/* Sets all the arguments of the kernel of that name, and enqueues it in one dimension without blocking. `count`
+ * work-items are rounded up to whole groups, so the kernel must check its index. A `group_size` of 0 means the kernel's
+ * reqd_work_group_size, or else TBVH_GROUP_SIZE, halved until the kernel allows it. */
+TOCL_API tocl_status tocl_launch(tocl_program *program, const char *kernel, size_t count, size_t group_size,
+                                 const tocl_arg *args, size_t arg_count, const tocl_events *events);
+
+/* For launching its kernels yourself. It is lent. */
+TOCL_API cl_program tocl_program_handle(const tocl_program *program);
+
+/* ---- Settings and tuning ---------------------------------------------------------------------------------------- */
+
+/* In rising order of precedence. */
+typedef enum { TOCL_ORIGIN_DEFAULT, TOCL_ORIGIN_TUNING, TOCL_ORIGIN_OVERRIDE } tocl_origin;
+
+typedef struct tocl_setting {
+    const char *name; /* a macro of traverse.cl, in static storage */
+    int value;
+    tocl_origin origin;
+} tocl_setting;
+
+/* The macros that kernels for a layout and a kind of query are compiled with. The first is the vendor's: ISNVIDIA,
+ * ISAMD, ISINTEL, ISAPPLE or ISOTHER. False if there is no such setting, or no such layout or kind on a device. */
+TOCL_API bool tocl_get_setting(const tocl_context *context, tbvh_layout layout, tocl_query_kind kind, size_t index,
+                               tocl_setting *setting);
+
+#define TOCL_NO_OVERRIDE (-1)
+
+/* Fixes a setting for all layouts and kinds, in later queries and builds; TOCL_NO_OVERRIDE undoes that. Setting a
+ * vendor's macro to 1 brings that vendor's defaults. An unknown name, or a value that the setting cannot have on this
+ * device, is an error that lists the choices. */
+TOCL_API tocl_status tocl_override(tocl_context *context, const char *name, int value);
+
+/* The layout to build for this device. `origin`, if not NULL, receives whether a tuning chose it. */
+TOCL_API tbvh_layout tocl_best_layout(const tocl_context *context, tocl_query_kind kind, tocl_origin *origin);
+
+typedef struct tocl_ray_set {
+    tocl_query_kind kind; /* TOCL_QUERY_INTERSECT or TOCL_QUERY_OCCLUDED */
+    const tbvh_ray *rays;
+    size_t count; /* a GPU needs a million or more to show its speed */
+} tocl_ray_set;
+
+typedef struct tocl_workload {
+    const tbvh_mesh *mesh; /* built in each device layout, at `quality`; or NULL, and then: */
+    tbvh_quality quality;
+    const tbvh_bvh *trees[3]; /* the same triangles or instances in up to three layouts, the rest NULL */
+    const tocl_ray_set *sets; /* those of one kind are tuned together, on the geometric mean of their speeds */
+    size_t set_count;
+    void (*progress)(void *user, unsigned done, unsigned total); /* may be NULL; must not use the context */
+    void *user;
+} tocl_workload;
+
+typedef struct tocl_tuning {
+    const char *table; /* every trial and the choices, as Markdown; valid until the next tocl_tune or tocl_close */
+    bool stored;       /* false if there is no tuning file or it could not be written */
+} tocl_tuning;
+
+/* Measures the settings that are not overridden, for each layout and each kind of query in the workload, and picks the
+ * best layout if there are several. A variant that does not compile or gives wrong hits is rejected, and a default
+ * stays unless the gain is above the noise. The context uses the result from then on, and stores it for later runs.
+ * `tuning` may be NULL. */
+TOCL_API tocl_status tocl_tune(tocl_context *context, const tocl_workload *workload, tocl_tuning *tuning);
+
+/* ---- Profile ---------------------------------------------------------------------------------------------------- */
+
+typedef struct tocl_kernel_times {
+    char name[64];
+    uint64_t launches;
+    double total_ms, min_ms, max_ms;
+} tocl_kernel_times;
+
+/* The pointers are valid until the next tocl_start_profile or tocl_close. */
+typedef struct tocl_profile {
+    const tocl_kernel_times *kernels; /* the largest total first */
+    size_t kernel_count;
+    double span_ms, idle_ms; /* from the first start to the last end, and the part of that in which no kernel ran */
+    const char *table;       /* all this with shares and means, as Markdown */
+} tocl_profile;
+
+/* Starts afresh to time every kernel that this header launches, yours too, without ever waiting for one. The queue must
+ * have profiling enabled: see tocl_options.profiling. */
+TOCL_API tocl_status tocl_start_profile(tocl_context *context);
+
+/* Counts a command that you enqueued yourself, under `name`. It does nothing while no profile runs. */
+TOCL_API tocl_status tocl_profile_event(tocl_context *context, const char *name, cl_event event);
+
+/* Waits for the kernels, and stops timing. */
+TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *profile);
+
+#ifdef __cplusplus
+}
+#endif

@@ -1,0 +1,92 @@
+/* ---- Device buffers and pinned memory ---- */
+
+static size_t tocli_max_allocation(const tocl_context *context) {
+    const uint64_t limit = context->info.device.max_allocation;
+    return limit < SIZE_MAX / 2 ? (size_t)limit : SIZE_MAX / 2;
+}
+
+/* OpenCL keeps the memory until the commands that use it are done. */
+static void tocli_free_buffer(tocli_buffer *buffer) {
+    if (buffer->handle) clReleaseMemObject(buffer->handle);
+    buffer->handle = NULL;
+    buffer->size = 0;
+}
+
+/* Makes room for `size` bytes, dropping the contents if it has to grow. A buffer that grows once will grow again, so
+ * then it gets a quarter more. */
+static tocl_status tocli_reserve_buffer(tocl_context *context, tocli_buffer *buffer, size_t size, cl_mem_flags flags) {
+    if (size <= buffer->size) return TOCL_OK;
+    const size_t limit = tocli_max_allocation(context);
+    if (size > limit)
+        return TOCLI_FAIL(context, TOCL_ERROR_DEVICE_MEMORY,
+                          "%.0f bytes are needed in one buffer, and the device allows %.0f: use less data, or for a "
+                          "tree the CWBVH layout",
+                          (double)size, (double)limit);
+    if (buffer->handle) size = tocli_min(size + size / 4, limit);
+    tocli_free_buffer(buffer);
+    cl_int code = CL_SUCCESS;
+    buffer->handle = clCreateBuffer(context->info.context, flags, size, NULL, &code);
+    if (code == CL_SUCCESS) buffer->size = size;
+    return tocli_check(context, "clCreateBuffer", code);
+}
+
+static void tocli_unpin(tocl_context *context, tocli_pinned *pinned) {
+    if (pinned->memory)
+        clEnqueueUnmapMemObject(context->info.queue, pinned->buffer.handle, pinned->memory, 0, NULL, NULL);
+    pinned->memory = NULL;
+    tocli_free_buffer(&pinned->buffer);
+}
+
+/* OpenCL 1.2 has no call for pinned memory, but drivers pin a mapped CL_MEM_ALLOC_HOST_PTR buffer, and transfer from
+ * and to its addresses directly. */
+static tocl_status tocli_pin(tocl_context *context, tocli_pinned *pinned, size_t size) {
+    if (pinned->memory && size <= pinned->buffer.size) return TOCL_OK;
+    tocli_unpin(context, pinned);
+    TOCLI_TRY(tocli_reserve_buffer(context, &pinned->buffer, size, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR));
+    cl_int code = CL_SUCCESS;
+    pinned->memory = (char *)clEnqueueMapBuffer(context->info.queue, pinned->buffer.handle, CL_TRUE,
+                                                CL_MAP_READ | CL_MAP_WRITE, 0, size, 0, NULL, NULL, &code);
+    if (code != CL_SUCCESS) tocli_unpin(context, pinned);
+    return tocli_check(context, "clEnqueueMapBuffer", code);
+}
+
+static bool tocli_is_pinned(const tocl_context *context, const void *memory) {
+    for (const tocli_pinned *pinned = context->pinned; pinned; pinned = pinned->next)
+        if ((uintptr_t)memory - (uintptr_t)pinned->memory < pinned->buffer.size) return true;
+    return false;
+}
+
+TOCL_API tocl_status tocl_allocate_pinned(tocl_context *context, size_t size, void **out) {
+    if (out) *out = NULL;
+    if (!context) return TOCL_ERROR_ARGUMENT;
+    if (!out) return TOCLI_REFUSE(context, "the place for the result is NULL");
+    tocli_pinned *pinned = TOCLI_NEW(&context->allocator, tocli_pinned, 1);
+    if (!pinned) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+    const tocl_status status = tocli_pin(context, pinned, size > 0 ? size : 1);
+    if (status != TOCL_OK) {
+        tocli_release(&context->allocator, pinned);
+        return status;
+    }
+    pinned->next = context->pinned;
+    context->pinned = pinned;
+    *out = pinned->memory;
+    return TOCL_OK;
+}
+
+TOCL_API void tocl_free_pinned(tocl_context *context, void *memory) {
+    if (!context) return;
+    for (tocli_pinned **link = &context->pinned; *link; link = &(*link)->next) {
+        tocli_pinned *pinned = *link;
+        if (pinned->memory != memory) continue;
+        *link = pinned->next;
+        tocli_unpin(context, pinned);
+        tocli_release(&context->allocator, pinned);
+        return;
+    }
+}
+
+/* Puts what is enqueued next after all earlier work, which an out-of-order queue does not do by itself. */
+static tocl_status tocli_order_queue(tocl_context *context) {
+    if (!(context->queue_properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)) return TOCL_OK;
+    return TOCLI_CALL(context, clEnqueueBarrierWithWaitList, context->info.queue, 0, NULL, NULL);
+}

@@ -1,0 +1,77 @@
+/* ---- The device's copy of a tree ---- */
+
+static bool tocli_same_segment(const tbvh_segment *a, const tbvh_segment *b) {
+    return a->revision == b->revision && a->offset == b->offset && a->size == b->size && a->bytes == b->bytes;
+}
+
+/* Fills `segments`, and enqueues a copy of those that the buffer does not hold yet. The first is always copied: it is
+ * the one that an update changes, and revisions cannot tell one tree from its replacement. */
+static tocl_status tocli_write_segments(tocl_scene *scene, const tbvh_bvh *bvh, tbvh_segment *segments, size_t count) {
+    tocl_context *context = scene->context;
+    const size_t size = tbvh_device_size(bvh);
+    const size_t held = size <= scene->buffer.size ? scene->segment_count : 0;
+    TOCLI_TRY(tocli_reserve_buffer(context, &scene->buffer, size, CL_MEM_READ_ONLY));
+    TOCLI_TRY(tocli_order_queue(context));
+    for (size_t i = 0; i < count && tbvh_get_segment(bvh, i, &segments[i]); i++) {
+        const tbvh_segment *segment = &segments[i];
+        if (segment->size == 0 || (i > 0 && i < held && tocli_same_segment(segment, &scene->segments[i]))) continue;
+        TOCLI_TRY(TOCLI_CALL(context, clEnqueueWriteBuffer, context->info.queue, scene->buffer.handle, CL_FALSE,
+                             segment->offset, segment->size, segment->bytes, 0, NULL, NULL));
+    }
+    return TOCLI_CALL(context, clFinish, context->info.queue);
+}
+
+TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh) {
+    if (!scene) return TOCL_ERROR_ARGUMENT;
+    tocl_context *context = scene->context;
+    if (!bvh) return TOCLI_REFUSE(context, "the tree is NULL");
+    tbvh_stats stats;
+    tbvh_get_stats(bvh, &stats);
+    if (!tocli_is_device_layout(stats.layout)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_LAYOUT);
+    const size_t count = tbvh_segment_count(bvh);
+    tbvh_segment *segments = TOCLI_NEW(&context->allocator, tbvh_segment, count);
+    if (!segments) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+
+    const tocl_status status = tocli_write_segments(scene, bvh, segments, count);
+    if (status != TOCL_OK) {
+        clFinish(context->info.queue); /* no copy may go on reading a tree that the caller is free to release */
+        tocli_release(&context->allocator, segments);
+        segments = NULL;
+    }
+    tocli_release(&context->allocator, scene->segments);
+    scene->segments = segments;
+    scene->segment_count = segments ? count : 0;
+    scene->layout = stats.layout;
+    scene->instances = stats.kind == TBVH_KIND_INSTANCES;
+    scene->shapes = tbvh_has_shapes(bvh);
+    return status;
+}
+
+TOCL_API void tocl_free_scene(tocl_scene *scene) {
+    if (!scene) return;
+    tocl_context *context = scene->context;
+    tocli_free_buffer(&scene->buffer);
+    tocli_release(&context->allocator, scene->segments);
+    tocli_release(&context->allocator, scene);
+    tocli_leave_context(context);
+}
+
+TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out) {
+    if (out) *out = NULL;
+    if (!context) return TOCL_ERROR_ARGUMENT;
+    if (!out) return TOCLI_REFUSE(context, "the place for the result is NULL");
+    tocl_scene *scene = TOCLI_NEW(&context->allocator, tocl_scene, 1);
+    if (!scene) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+    scene->context = context;
+    context->owners++;
+    const tocl_status status = tocl_update(scene, bvh);
+    if (status == TOCL_OK)
+        *out = scene;
+    else
+        tocl_free_scene(scene);
+    return status;
+}
+
+TOCL_API cl_mem tocl_scene_buffer(const tocl_scene *scene) {
+    return scene && scene->segments ? scene->buffer.handle : NULL;
+}

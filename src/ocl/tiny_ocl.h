@@ -1,0 +1,59 @@
+/* tiny_ocl.h: traces the trees of tiny_bvh.h on an OpenCL 1.2 device. MIT licence.
+ *
+ * Keep tiny_bvh.h beside it, define TINY_OCL_IMPLEMENTATION before including it in one file, and link with -lOpenCL
+ * (macOS: -framework OpenCL). It carries traverse.cl inside it, and never exits, prints or keeps mutable globals.
+ *
+ *     tocl_context *context;
+ *     tocl_scene *scene;
+ *     tocl_status status = tocl_open(NULL, &context);
+ *     if (status != TOCL_OK) return report(tocl_status_text(status));
+ *
+ *     tbvh_options options = {0};
+ *     options.layout = tocl_best_layout(context, TOCL_QUERY_INTERSECT, NULL);
+ *     tbvh_build(&mesh, &options, &bvh);
+ *
+ *     status = tocl_upload(context, bvh, &scene);
+ *     if (status == TOCL_OK) status = tocl_intersect(scene, rays, count, hits, NULL);
+ *     if (status != TOCL_OK) report(tocl_last_error(context));
+ *     tocl_free_scene(scene);
+ *     tocl_close(context);
+ *
+ * Macros that you may define first:
+ *     TINY_OCL_STATIC   makes every function static
+ *     TOCL_API          replaces `extern` on every function, to export them from a shared library
+ *
+ * Names that start with tocli_ or TOCLI_ are private. Later versions may add fields to the end of a struct and values
+ * to an enum, so zero a descriptor before you fill it in.
+ *
+ * The comments below are the reference; docs/opencl.md and docs/tuning.md are the manual. */
+#ifndef TINY_OCL_H
+#define TINY_OCL_H
+#ifndef TINY_BVH_H
+#include "tiny_bvh.h"
+#endif
+#include "api.h"
+#endif
+
+#if defined(TINY_OCL_IMPLEMENTATION) && !defined(TOCLI_IMPLEMENTED)
+#define TOCLI_IMPLEMENTED
+#include "text.h"
+#include "switches.h"
+#include "types.h"
+#include "errors.h"
+#include "vendor.h"
+#include "devices.h"
+#include "source.h"
+#include "files.h"
+#include "store.h"
+#include "settings.h"
+#include "profile.h"
+#include "compile.h"
+#include "buffers.h"
+#include "context.h"
+#include "scene.h"
+#include "program.h"
+#include "query.h"
+#include "transfer.h"
+#include "trial.h"
+#include "tune.h"
+#endif

@@ -1,0 +1,4193 @@
+/* Generated from src/ocl/tiny_ocl.h by `make generate`. Make changes there. */
+/* tiny_ocl.h: traces the trees of tiny_bvh.h on an OpenCL 1.2 device. MIT licence.
+ *
+ * Keep tiny_bvh.h beside it, define TINY_OCL_IMPLEMENTATION before including it in one file, and link with -lOpenCL
+ * (macOS: -framework OpenCL). It carries traverse.cl inside it, and never exits, prints or keeps mutable globals.
+ *
+ *     tocl_context *context;
+ *     tocl_scene *scene;
+ *     tocl_status status = tocl_open(NULL, &context);
+ *     if (status != TOCL_OK) return report(tocl_status_text(status));
+ *
+ *     tbvh_options options = {0};
+ *     options.layout = tocl_best_layout(context, TOCL_QUERY_INTERSECT, NULL);
+ *     tbvh_build(&mesh, &options, &bvh);
+ *
+ *     status = tocl_upload(context, bvh, &scene);
+ *     if (status == TOCL_OK) status = tocl_intersect(scene, rays, count, hits, NULL);
+ *     if (status != TOCL_OK) report(tocl_last_error(context));
+ *     tocl_free_scene(scene);
+ *     tocl_close(context);
+ *
+ * Macros that you may define first:
+ *     TINY_OCL_STATIC   makes every function static
+ *     TOCL_API          replaces `extern` on every function, to export them from a shared library
+ *
+ * Names that start with tocli_ or TOCLI_ are private. Later versions may add fields to the end of a struct and values
+ * to an enum, so zero a descriptor before you fill it in.
+ *
+ * The comments below are the reference; docs/opencl.md and docs/tuning.md are the manual. */
+#ifndef TINY_OCL_H
+#define TINY_OCL_H
+#ifndef TINY_BVH_H
+#include "tiny_bvh.h"
+#endif
+
+#ifndef CL_TARGET_OPENCL_VERSION
+#define CL_TARGET_OPENCL_VERSION 120
+#endif
+#ifndef CL_USE_DEPRECATED_OPENCL_1_2_APIS
+#define CL_USE_DEPRECATED_OPENCL_1_2_APIS
+#endif
+#ifdef __APPLE__
+#ifndef CL_SILENCE_DEPRECATION
+#define CL_SILENCE_DEPRECATION
+#endif
+#include <OpenCL/cl.h>
+#else
+#include <CL/cl.h>
+#endif
+
+#ifndef TOCL_API
+#if defined(TINY_OCL_STATIC) && defined(__GNUC__)
+#define TOCL_API static __attribute__((unused))
+#elif defined(TINY_OCL_STATIC)
+#define TOCL_API static
+#else
+#define TOCL_API extern
+#endif
+#endif
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Basics ----------------------------------------------------------------------------------------------------- */
+
+/* A context, with its scenes and programs, serves one thread at a time. For more threads, open a context for each; they
+ * can adopt the same cl_context. Handles may be given up in any order, and a failed call sets *out to NULL. */
+typedef struct tocl_context tocl_context; /* one device and its queue */
+typedef struct tocl_scene tocl_scene;     /* the device's copy of a tree */
+typedef struct tocl_program tocl_program; /* the caller's source, compiled after traverse.cl */
+
+typedef enum {
+    TOCL_OK,
+    TOCL_ERROR_ARGUMENT,      /* a NULL pointer, an unknown name or value, or a buffer that is too small */
+    TOCL_ERROR_MEMORY,        /* an allocation on the host failed */
+    TOCL_ERROR_DEVICE_MEMORY, /* the device has no room, or allows no buffer of that size */
+    TOCL_ERROR_NO_PLATFORM,   /* no OpenCL driver is installed */
+    TOCL_ERROR_NO_DEVICE,     /* no driver has a usable device: see tocl_list_devices */
+    TOCL_ERROR_NO_MATCH,      /* options.device or TINY_OCL_DEVICE names no device */
+    TOCL_ERROR_LAYOUT,        /* the tree has TBVH_LAYOUT_CPU */
+    TOCL_ERROR_BUILD,         /* the compiler refused a program; tocl_last_error has its log */
+    TOCL_ERROR_WRONG_HITS,    /* tocl_tune: the device disagrees with the CPU */
+    TOCL_ERROR_OPENCL         /* any other failure of an OpenCL call; tocl_last_error names the call and its code */
+} tocl_status;
+
+/* What happened and what to do about it, for any value, in static storage. */
+TOCL_API const char *tocl_status_text(tocl_status status);
+
+/* The particulars of the latest failure of a call on the context or on its scenes or programs, valid until the next
+ * such call. Never NULL: it is "" if nothing has failed or `context` is NULL. */
+TOCL_API const char *tocl_last_error(const tocl_context *context);
+
+/* ---- Devices ---------------------------------------------------------------------------------------------------- */
+
+typedef enum {
+    TOCL_VENDOR_OTHER,
+    TOCL_VENDOR_NVIDIA,
+    TOCL_VENDOR_AMD,
+    TOCL_VENDOR_INTEL,
+    TOCL_VENDOR_APPLE
+} tocl_vendor;
+
+/* From CL_DEVICE_NAME and CL_DEVICE_VENDOR, either of which may be NULL. A known vendor decides, or else the name. */
+TOCL_API tocl_vendor tocl_detect_vendor(const char *device_name, const char *device_vendor);
+
+/* "NVIDIA", "AMD", "Intel", "Apple" or "other", in static storage. */
+TOCL_API const char *tocl_vendor_text(tocl_vendor vendor);
+
+typedef struct tocl_device {
+    cl_device_id id;
+    cl_device_type type;
+    char name[256], vendor_name[128], platform[128], driver[128];
+    tocl_vendor vendor;
+    tocl_vendor defines_for; /* whose defaults the kernels get: `vendor` on a GPU, TOCL_VENDOR_OTHER elsewhere */
+    bool inline_ptx;         /* whether the device and its compiler take the kernels' inline PTX */
+    bool shared_memory;      /* whether the device works in the host's memory */
+    unsigned compute_units;
+    size_t max_group_size;
+    uint64_t memory, max_allocation; /* bytes in all, and in one buffer */
+} tocl_device;
+
+/* The usable devices of all platforms, best first: GPUs with their own memory, other GPUs, CPUs, the rest. *count
+ * receives their number, and `devices` the first `capacity` of them. Finding none is an error that says why. A usable
+ * device has OpenCL 1.2, a compiler, the host's byte order, and floats with infinities that round to nearest. */
+TOCL_API tocl_status tocl_list_devices(tocl_device *devices, size_t capacity, size_t *count);
+
+/* ---- Contexts --------------------------------------------------------------------------------------------------- */
+
+/* Zero means the default, and NULL all defaults. The strings need not outlive tocl_open. */
+typedef struct tocl_options {
+    /* A place in tocl_list_devices ("0", "1", ...), "gpu", "cpu", or a part of the name of a device, its vendor or its
+     * platform, in any case. NULL or "" = the environment variable TINY_OCL_DEVICE, or else the best device. */
+    const char *device;
+    /* Adopts and retains the caller's objects. A queue decides the context and the device; a context alone limits the
+     * choice to its devices, and TINY_OCL_DEVICE is then ignored. An out-of-order queue is allowed. */
+    cl_context context;
+    cl_command_queue queue;
+    bool profiling; /* create the queue with CL_QUEUE_PROFILING_ENABLE: for event times and tocl_start_profile */
+    /* Where tunings are stored, in UTF-8; "" = nowhere. NULL = the environment variable TINY_OCL_TUNING_FILE if it is
+     * set, or else tiny_bvh/tuning.txt in the user's cache folder. */
+    const char *tuning_file;
+    size_t chunk_size;        /* the most entries of a host array that cross to the device in one piece; 0 = 2^18 */
+    tbvh_allocator allocator; /* for all the host memory that this header takes; it must outlive every handle */
+    tbvh_tasks tasks;         /* shares out the copies between host arrays and pinned memory; none = this thread */
+} tocl_options;
+
+TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out);
+
+/* Waits for the queue. NULL is allowed. */
+TOCL_API void tocl_close(tocl_context *context);
+
+typedef struct tocl_info {
+    tocl_device device;
+    cl_context context;      /* lent */
+    cl_command_queue queue;  /* lent; every kernel is launched on it */
+    const char *tuning_file; /* "" if there is none */
+} tocl_info;
+
+/* Valid until tocl_close. */
+TOCL_API const tocl_info *tocl_get_info(const tocl_context *context);
+
+/* ---- Scenes ----------------------------------------------------------------------------------------------------- */
+
+/* Copies a tree or an instanced scene, in any layout but TBVH_LAYOUT_CPU, into one buffer. The tree may be freed
+ * afterwards. */
+TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out);
+
+/* Brings the copy up to date after a refit or tbvh_update_instances, once the work on the queue is done, and blocks. Of
+ * an instanced scene it copies the top level and the trees that changed, so that must be the very scene that was
+ * uploaded; a single tree may be replaced with any other. After a failed copy, the scene refuses queries until an
+ * update succeeds. */
+TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh);
+
+/* The `__global const tbvh_bvh *` argument of your kernels. It is lent, and an update that needs room replaces it.
+ * NULL after a failed copy. */
+TOCL_API cl_mem tocl_scene_buffer(const tocl_scene *scene);
+
+/* Work on the queue may still be using the scene. NULL is allowed. */
+TOCL_API void tocl_free_scene(tocl_scene *scene);
+
+/* ---- Queries ---------------------------------------------------------------------------------------------------- */
+
+typedef enum { TOCL_QUERY_INTERSECT, TOCL_QUERY_OCCLUDED, TOCL_QUERY_CLOSEST_POINT } tocl_query_kind;
+
+/* Zero means the default, and NULL all defaults. */
+typedef struct tocl_query {
+    uint32_t mask;         /* see tbvh_instance.mask; 0 = all bits */
+    tbvh_cull cull;        /* rays only */
+    tocl_program *program; /* its filter and shape functions, for a scene of any layout; shapes need one */
+    cl_mem buffers[4];     /* what those functions find in query->buffers */
+} tocl_query;
+
+/* Host arrays of any length. These block, give the results of their namesakes in tiny_bvh.h, and write exactly `count`
+ * entries. The arrays cross in chunks, so that transfers in both directions overlap the kernels. */
+TOCL_API tocl_status tocl_intersect(tocl_scene *scene, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
+                                    const tocl_query *query);
+TOCL_API tocl_status tocl_occluded(tocl_scene *scene, const tbvh_ray *rays, size_t count, uint8_t *occluded,
+                                   const tocl_query *query);
+TOCL_API tocl_status tocl_closest_point(tocl_scene *scene, const tbvh_sphere *spheres, size_t count, tbvh_point *points,
+                                        const tocl_query *query);
+
+/* Pinned host memory. Arrays inside it cross at the speed of the link; others are first copied by the host, which is
+ * slower than a fast link. Free it before tocl_close, or leave it to tocl_close. NULL may be freed. */
+TOCL_API tocl_status tocl_allocate_pinned(tocl_context *context, size_t size, void **out);
+TOCL_API void tocl_free_pinned(tocl_context *context, void *memory);
+
+/* The last three arguments of an OpenCL enqueue call. NULL = none. The caller releases *done. */
+typedef struct tocl_events {
+    cl_uint wait_count;
+    const cl_event *wait_list;
+    cl_event *done;
+} tocl_events;
+
+/* The same queries on up to 2^31 entries at the start of device buffers, as one kernel launch. They do not block,
+ * allocate, copy or flush, except that the first use of a kernel compiles it. Inputs and results must not overlap, and
+ * memory of yours behind a buffer (CL_MEM_USE_HOST_PTR) must be aligned to 16 bytes. */
+TOCL_API tocl_status tocl_enqueue_intersect(tocl_scene *scene, cl_mem rays, size_t count, cl_mem hits,
+                                            const tocl_query *query, const tocl_events *events);
+TOCL_API tocl_status tocl_enqueue_occluded(tocl_scene *scene, cl_mem rays, size_t count, cl_mem occluded,
+                                           const tocl_query *query, const tocl_events *events);
+TOCL_API tocl_status tocl_enqueue_closest_point(tocl_scene *scene, cl_mem spheres, size_t count, cl_mem points,
+                                                const tocl_query *query, const tocl_events *events);
+
+/* Compiles now the batch kernel that such a query would use. `kernel`, if not NULL, receives it, lent for as long as
+ * the context and query->program live. traverse.cl describes its launch; take the group size from its
+ * CL_KERNEL_COMPILE_WORK_GROUP_SIZE, which may be less than the setting. */
+TOCL_API tocl_status tocl_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel);
+
+/* ---- Your own kernels ------------------------------------------------------------------------------------------- */
+
+/* Zero means the default. The strings need not outlive tocl_build. */
+typedef struct tocl_source {
+    const char *text;    /* OpenCL C 1.2, which sees all of traverse.cl */
+    const char *name;    /* what the compiler's log calls it; NULL = "source.cl" */
+    const char *options; /* more options for the compiler. Those that would let rays leak are refused. */
+    /* Which of tbvh_filter, tbvh_shape_intersect and tbvh_shape_closest_point the text defines. Defining another is a
+     * build error; the text can test TBVH_FILTER, TBVH_SHAPES and TBVH_SHAPE_POINTS. */
+    bool filter, shapes, shape_points;
+    /* What the text's own kernels trace: scenes like `scene`, or if that is NULL, trees in `layout`, with or without
+     * instanced scenes. They find nothing in others. With neither, a call of a query is a build error. The kernels get
+     * the present settings for `kind`. */
+    const tocl_scene *scene;
+    tbvh_layout layout;
+    bool instances;
+    tocl_query_kind kind;
+} tocl_source;
+
+TOCL_API tocl_status tocl_build(tocl_context *context, const tocl_source *source, tocl_program **out);
+
+/* Work on the queue may still be using the program. NULL is allowed. */
+TOCL_API void tocl_free_program(tocl_program *program);
+
+/* As for clSetKernelArg. TOCL_ARG makes one from a variable: tocl_arg args[] = {TOCL_ARG(rays), TOCL_ARG(count)}.
+ * A __local argument is {bytes, NULL}. */
+typedef struct tocl_arg {
+    size_t size;
+    const void *value;
+} tocl_arg;
+#define TOCL_ARG(variable)                                                                                             \
+    { sizeof(variable), &(variable) } /* NOLINT(bugprone-sizeof-expression): a cl_mem is passed as such */
+
+/* Sets all the arguments of the kernel of that name, and enqueues it in one dimension without blocking. `count`
+ * work-items are rounded up to whole groups, so the kernel must check its index. A `group_size` of 0 means the kernel's
+ * reqd_work_group_size, or else TBVH_GROUP_SIZE, halved until the kernel allows it. */
+TOCL_API tocl_status tocl_launch(tocl_program *program, const char *kernel, size_t count, size_t group_size,
+                                 const tocl_arg *args, size_t arg_count, const tocl_events *events);
+
+/* For launching its kernels yourself. It is lent. */
+TOCL_API cl_program tocl_program_handle(const tocl_program *program);
+
+/* ---- Settings and tuning ---------------------------------------------------------------------------------------- */
+
+/* In rising order of precedence. */
+typedef enum { TOCL_ORIGIN_DEFAULT, TOCL_ORIGIN_TUNING, TOCL_ORIGIN_OVERRIDE } tocl_origin;
+
+typedef struct tocl_setting {
+    const char *name; /* a macro of traverse.cl, in static storage */
+    int value;
+    tocl_origin origin;
+} tocl_setting;
+
+/* The macros that kernels for a layout and a kind of query are compiled with. The first is the vendor's: ISNVIDIA,
+ * ISAMD, ISINTEL, ISAPPLE or ISOTHER. False if there is no such setting, or no such layout or kind on a device. */
+TOCL_API bool tocl_get_setting(const tocl_context *context, tbvh_layout layout, tocl_query_kind kind, size_t index,
+                               tocl_setting *setting);
+
+#define TOCL_NO_OVERRIDE (-1)
+
+/* Fixes a setting for all layouts and kinds, in later queries and builds; TOCL_NO_OVERRIDE undoes that. Setting a
+ * vendor's macro to 1 brings that vendor's defaults. An unknown name, or a value that the setting cannot have on this
+ * device, is an error that lists the choices. */
+TOCL_API tocl_status tocl_override(tocl_context *context, const char *name, int value);
+
+/* The layout to build for this device. `origin`, if not NULL, receives whether a tuning chose it. */
+TOCL_API tbvh_layout tocl_best_layout(const tocl_context *context, tocl_query_kind kind, tocl_origin *origin);
+
+typedef struct tocl_ray_set {
+    tocl_query_kind kind; /* TOCL_QUERY_INTERSECT or TOCL_QUERY_OCCLUDED */
+    const tbvh_ray *rays;
+    size_t count; /* a GPU needs a million or more to show its speed */
+} tocl_ray_set;
+
+typedef struct tocl_workload {
+    const tbvh_mesh *mesh; /* built in each device layout, at `quality`; or NULL, and then: */
+    tbvh_quality quality;
+    const tbvh_bvh *trees[3]; /* the same triangles or instances in up to three layouts, the rest NULL */
+    const tocl_ray_set *sets; /* those of one kind are tuned together, on the geometric mean of their speeds */
+    size_t set_count;
+    void (*progress)(void *user, unsigned done, unsigned total); /* may be NULL; must not use the context */
+    void *user;
+} tocl_workload;
+
+typedef struct tocl_tuning {
+    const char *table; /* every trial and the choices, as Markdown; valid until the next tocl_tune or tocl_close */
+    bool stored;       /* false if there is no tuning file or it could not be written */
+} tocl_tuning;
+
+/* Measures the settings that are not overridden, for each layout and each kind of query in the workload, and picks the
+ * best layout if there are several. A variant that does not compile or gives wrong hits is rejected, and a default
+ * stays unless the gain is above the noise. The context uses the result from then on, and stores it for later runs.
+ * `tuning` may be NULL. */
+TOCL_API tocl_status tocl_tune(tocl_context *context, const tocl_workload *workload, tocl_tuning *tuning);
+
+/* ---- Profile ---------------------------------------------------------------------------------------------------- */
+
+typedef struct tocl_kernel_times {
+    char name[64];
+    uint64_t launches;
+    double total_ms, min_ms, max_ms;
+} tocl_kernel_times;
+
+/* The pointers are valid until the next tocl_start_profile or tocl_close. */
+typedef struct tocl_profile {
+    const tocl_kernel_times *kernels; /* the largest total first */
+    size_t kernel_count;
+    double span_ms, idle_ms; /* from the first start to the last end, and the part of that in which no kernel ran */
+    const char *table;       /* all this with shares and means, as Markdown */
+} tocl_profile;
+
+/* Starts afresh to time every kernel that this header launches, yours too, without ever waiting for one. The queue must
+ * have profiling enabled: see tocl_options.profiling. */
+TOCL_API tocl_status tocl_start_profile(tocl_context *context);
+
+/* Counts a command that you enqueued yourself, under `name`. It does nothing while no profile runs. */
+TOCL_API tocl_status tocl_profile_event(tocl_context *context, const char *name, cl_event event);
+
+/* Waits for the kernels, and stops timing. */
+TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *profile);
+
+#ifdef __cplusplus
+}
+#endif
+#endif
+
+#if defined(TINY_OCL_IMPLEMENTATION) && !defined(TOCLI_IMPLEMENTED)
+#define TOCLI_IMPLEMENTED
+
+/* ---- Memory and text ---- */
+
+#include <math.h>
+#include <stdarg.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+
+#define TOCLI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
+
+/* Formats use "%.0f" for sizes: every C library has it, and no locale changes it. */
+#ifdef __GNUC__
+#define TOCLI_FORMAT(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#else
+#define TOCLI_FORMAT(format_index)
+#endif
+
+static size_t tocli_min(size_t a, size_t b) { return a < b ? a : b; }
+
+/* Stored just before each allocation, because the caller's allocator need not align and wants the size back. */
+typedef struct tocli_block {
+    void *start;
+    size_t size;
+} tocli_block;
+
+#define TOCLI_ALIGNMENT 16
+
+/* Zeroed memory, or NULL. */
+static void *tocli_allocate(const tbvh_allocator *allocator, size_t count, size_t size) {
+    const size_t extra = sizeof(tocli_block) + TOCLI_ALIGNMENT - 1;
+    if (count > (SIZE_MAX - extra) / size) return NULL;
+    tocli_block block;
+    block.size = count * size + extra;
+    block.start = allocator->allocate ? allocator->allocate(allocator->user, block.size) : malloc(block.size);
+    if (!block.start) return NULL;
+    char *memory = (char *)block.start + extra - ((uintptr_t)block.start + extra) % TOCLI_ALIGNMENT;
+    memset(block.start, 0, block.size);
+    memcpy(memory - sizeof block, &block, sizeof block);
+    return memory; /* NOLINT(clang-analyzer-unix.Malloc): tocli_release finds the start again */
+}
+
+#define TOCLI_NEW(allocator, type, count) ((type *)tocli_allocate(allocator, count, sizeof(type)))
+
+static void tocli_release(const tbvh_allocator *allocator, void *memory) {
+    if (!memory) return;
+    tocli_block block;
+    memcpy(&block, (char *)memory - sizeof block, sizeof block);
+    if (allocator->release)
+        allocator->release(allocator->user, block.start, block.size);
+    else
+        free(block.start);
+}
+
+/* Moves `used` elements into an array of `capacity`. If that fails it returns NULL, and the old array stays. */
+static void *tocli_grow(const tbvh_allocator *allocator, void *array, size_t used, size_t capacity, size_t size) {
+    void *grown = tocli_allocate(allocator, capacity, size);
+    if (!grown) return NULL;
+    if (array) memcpy(grown, array, used * size);
+    tocli_release(allocator, array);
+    return grown;
+}
+
+/* A growing string. After an allocation has failed it ignores appends, so that one check at the end is enough. */
+typedef struct tocli_text {
+    const tbvh_allocator *allocator;
+    char *data;
+    size_t length, capacity;
+    bool failed;
+} tocli_text;
+
+static tocli_text tocli_new_text(const tbvh_allocator *allocator) {
+    const tocli_text text = {allocator, NULL, 0, 0, false};
+    return text;
+}
+
+/* Frees the memory. The text can be used again. */
+static void tocli_clear(tocli_text *text) {
+    tocli_release(text->allocator, text->data);
+    *text = tocli_new_text(text->allocator);
+}
+
+static const char *tocli_string(const tocli_text *text) { return text->data && !text->failed ? text->data : ""; }
+
+/* Lengthens the text by `length` zero bytes, and returns them, or NULL. */
+static char *tocli_extend(tocli_text *text, size_t length) {
+    if (length > SIZE_MAX / 4 - text->length) text->failed = true;
+    if (!text->failed && text->length + length >= text->capacity) {
+        const size_t capacity = 2 * (text->length + length) + 64;
+        char *grown = (char *)tocli_grow(text->allocator, text->data, text->length, capacity, 1);
+        if (grown) {
+            text->data = grown;
+            text->capacity = capacity;
+        }
+        text->failed = !grown;
+    }
+    if (text->failed || !text->data) return NULL;
+    text->length += length;
+    return text->data + text->length - length;
+}
+
+static void tocli_append_bytes(tocli_text *text, const char *bytes, size_t length) {
+    char *end = tocli_extend(text, length);
+    if (end) memcpy(end, bytes, length);
+}
+
+static void tocli_append(tocli_text *text, const char *string) { tocli_append_bytes(text, string, strlen(string)); }
+
+/* NOLINTNEXTLINE(cert-dcl50-cpp) */
+TOCLI_FORMAT(2) static void tocli_appendf(tocli_text *text, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    const int length = vsnprintf(NULL, 0, format, args);
+    va_end(args);
+    char *end = length > 0 ? tocli_extend(text, (size_t)length) : NULL;
+    if (!end) return;
+    va_start(args, format);
+    vsnprintf(end, (size_t)length + 1, format, args);
+    va_end(args);
+}
+
+/* A right-aligned table cell for a number that is not negative, with a decimal point whatever the locale. */
+static void tocli_append_cell(tocli_text *text, double value, int width, int decimals) {
+    const double scale = pow(10, decimals), units = floor(value * scale + 0.5);
+    tocli_appendf(text, " %*.0f.%0*.0f |", width - decimals - 1, floor(units / scale), decimals, fmod(units, scale));
+}
+
+/* Character classes of our own, since those of <ctype.h> follow the locale. */
+static int tocli_lower(char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; }
+static bool tocli_is_letter(char c) { return tocli_lower(c) >= 'a' && tocli_lower(c) <= 'z'; }
+static bool tocli_is_digit(char c) { return c >= '0' && c <= '9'; }
+static bool tocli_is_control(char c) { return (unsigned char)c < ' ' || c == 127; }
+
+static bool tocli_starts_any_case(const char *string, const char *start) {
+    for (; *start; string++, start++)
+        if (tocli_lower(*string) != tocli_lower(*start)) return false;
+    return true;
+}
+
+static bool tocli_contains_any_case(const char *string, const char *part) {
+    for (; *string; string++)
+        if (tocli_starts_any_case(string, part)) return true;
+    return false;
+}
+
+/* Reads up to nine digits at *cursor and moves past them. -1 if there are none. */
+static int tocli_read_number(const char **cursor) {
+    if (!tocli_is_digit(**cursor)) return -1;
+    int number = 0;
+    for (int digits = 0; digits < 9 && tocli_is_digit(**cursor); digits++) number = number * 10 + (*(*cursor)++ - '0');
+    return number;
+}
+
+/* ---- The switches of traverse.cl. Defaults, overrides, the tuner and its file all follow this one table. ---- */
+
+#define TOCLI_VENDORS 5
+#define TOCLI_LAYOUTS 4     /* arrays are indexed by tbvh_layout, and leave the CPU's entry unused */
+#define TOCLI_TUNED_KINDS 2 /* closest point takes the settings of closest hit */
+#define TOCLI_MAX_VALUES 4
+#define TOCLI_UNSET TOCL_NO_OVERRIDE
+
+#define TOCLI_LINK_LAYOUTS (1u << TBVH_LAYOUT_BVH2 | 1u << TBVH_LAYOUT_BVH4)
+#define TOCLI_CWBVH_LAYOUT (1u << TBVH_LAYOUT_CWBVH)
+#define TOCLI_ALL_LAYOUTS (TOCLI_LINK_LAYOUTS | TOCLI_CWBVH_LAYOUT)
+#define TOCLI_RAY_KINDS (1u << TOCL_QUERY_INTERSECT | 1u << TOCL_QUERY_OCCLUDED)
+#define TOCLI_ALL_KINDS (TOCLI_RAY_KINDS | 1u << TOCL_QUERY_CLOSEST_POINT)
+
+typedef struct tocli_switch {
+    const char *name;
+    unsigned layouts, kinds; /* where it applies, a bit for each; elsewhere its macro is not defined */
+    bool needs_ptx;          /* for any value but 0 */
+    int value_count, values[TOCLI_MAX_VALUES];
+    int defaults[TOCLI_TUNED_KINDS][TOCLI_VENDORS]; /* closest hit and occlusion: other, NVIDIA, AMD, Intel, Apple */
+} tocli_switch;
+
+/* The host needs this one to size a launch, so it comes first. */
+#define TOCLI_GROUP_SIZE 0
+
+/* clang-format off */
+static const tocli_switch tocli_switches[] = {
+    {"TBVH_GROUP_SIZE",  TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 4, {32, 64, 128, 256},
+     {{64, 64, 64, 64, 64}, {64, 64, 64, 64, 64}}},
+    {"TBVH_NODE_STEPS",  TOCLI_LINK_LAYOUTS, TOCLI_RAY_KINDS, false, 3, {1, 2, 3}, {{2, 2, 2, 2, 2}, {2, 2, 2, 2, 2}}},
+    {"TBVH_PRIM_STEPS",  TOCLI_CWBVH_LAYOUT, TOCLI_RAY_KINDS, false, 3, {1, 2, 3}, {{2, 2, 2, 2, 2}, {2, 2, 2, 2, 2}}},
+    {"SIMD_AABBTEST",    TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 2, {0, 1},    {{1, 0, 0, 1, 1}, {1, 0, 0, 1, 1}}},
+    {"USE_VLOAD_VSTORE", TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 2, {0, 1},    {{0, 1, 1, 0, 0}, {0, 1, 1, 0, 0}}},
+    {"TBVH_USE_PTX",     TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, true,  2, {0, 1},    {{0, 1, 0, 0, 0}, {0, 1, 0, 0, 0}}},
+};
+/* clang-format on */
+
+#define TOCLI_SWITCHES TOCLI_COUNT(tocli_switches)
+
+static const tbvh_layout tocli_default_layouts[TOCLI_TUNED_KINDS] = {TBVH_LAYOUT_BVH2, TBVH_LAYOUT_BVH2};
+
+static const char *const tocli_vendor_macros[TOCLI_VENDORS] = {"ISOTHER", "ISNVIDIA", "ISAMD", "ISINTEL", "ISAPPLE"};
+static const char *const tocli_layout_names[TOCLI_LAYOUTS] = {"CPU", "BVH2", "BVH4", "CWBVH"};
+static const char *const tocli_kind_names[TOCLI_TUNED_KINDS] = {"intersect", "occluded"};
+
+/* What a tuning has decided: TOCLI_UNSET where it has not. */
+typedef struct tocli_tuned {
+    int values[TOCLI_TUNED_KINDS][TOCLI_LAYOUTS][TOCLI_SWITCHES];
+    int best_layout[TOCLI_TUNED_KINDS];
+} tocli_tuned;
+
+static void tocli_forget(tocli_tuned *tuned) { memset(tuned, 0xff, sizeof *tuned); }
+
+static bool tocli_is_device_layout(tbvh_layout layout) {
+    return layout != TBVH_LAYOUT_CPU && (unsigned)layout < TOCLI_LAYOUTS;
+}
+
+static bool tocli_is_kind(tocl_query_kind kind) { return (unsigned)kind <= TOCL_QUERY_CLOSEST_POINT; }
+static size_t tocli_tuned_kind(tocl_query_kind kind) { return kind == TOCL_QUERY_OCCLUDED ? 1 : 0; }
+
+static bool tocli_applies(size_t which, tbvh_layout layout, tocl_query_kind kind) {
+    return (tocli_switches[which].layouts >> layout & 1) && (tocli_switches[which].kinds >> kind & 1);
+}
+
+static bool tocli_allows(const tocl_device *device, size_t which, int value) {
+    const tocli_switch *option = &tocli_switches[which];
+    if (option->needs_ptx && value != 0 && !device->inline_ptx) return false;
+    if (which == TOCLI_GROUP_SIZE && (size_t)value > device->max_group_size) return false;
+    for (int i = 0; i < option->value_count; i++)
+        if (option->values[i] == value) return true;
+    return false;
+}
+
+static int tocli_default_value(const tocl_device *device, tocl_vendor vendor, size_t which, tocl_query_kind kind) {
+    int value = tocli_switches[which].defaults[tocli_tuned_kind(kind)][vendor];
+    if (tocli_switches[which].needs_ptx && !device->inline_ptx) return 0;
+    while (which == TOCLI_GROUP_SIZE && value > 1 && (size_t)value > device->max_group_size) value /= 2;
+    return value;
+}
+
+/* ---- What the handles hold ---- */
+
+/* All that tells one compilation of a program's text from another. Only ints, so that memcmp can compare two. */
+typedef struct tocli_config {
+    int vendor, layout, instances, batch_kernels;
+    int values[TOCLI_SWITCHES]; /* TOCLI_UNSET where a switch does not apply */
+} tocli_config;
+
+typedef struct tocli_kernel {
+    struct tocli_kernel *next;
+    cl_kernel handle;
+    char *name; /* in the same allocation */
+    cl_uint arg_count;
+    cl_ulong local_memory; /* without that of its arguments */
+    size_t required_group; /* 0 = any */
+    size_t max_group;      /* 0 if it wants more local memory than there is */
+} tocli_kernel;
+
+typedef struct tocli_variant {
+    struct tocli_variant *next;
+    tocli_config config;
+    size_t group_size; /* that of `config`, or less if the kernels could not run with it */
+    cl_program handle;
+    tocli_kernel *kernels; /* those used so far */
+} tocli_variant;
+
+struct tocl_program {
+    tocl_context *context;
+    tocli_text text, name, options;
+    bool filter, shapes, shape_points;
+    bool has_layout;         /* whether the caller said what the text's own kernels trace */
+    tocli_variant *own;      /* for the text's own kernels */
+    tocli_variant *variants; /* with the batch kernels, compiled when a query first needs them */
+};
+
+typedef struct tocli_buffer {
+    cl_mem handle;
+    size_t size;
+} tocli_buffer;
+
+/* A buffer in host memory, mapped for as long as it lives. */
+typedef struct tocli_pinned {
+    struct tocli_pinned *next;
+    tocli_buffer buffer;
+    char *memory;
+} tocli_pinned;
+
+struct tocl_scene {
+    tocl_context *context;
+    tocli_buffer buffer;
+    tbvh_segment *segments; /* as last copied, only to be compared; NULL while the copy is incomplete */
+    size_t segment_count;
+    tbvh_layout layout;
+    bool instances, shapes;
+};
+
+/* What one chunk of a host array passes through. There is a slot for each stage: the host's copies, the upload, the
+ * kernel and the download. */
+#define TOCLI_SLOTS 4
+typedef struct tocli_slot {
+    tocli_buffer inputs, results;
+    tocli_pinned staged_inputs, staged_results;
+    cl_event downloaded; /* NULL while the slot is free */
+    size_t first, count;
+} tocli_slot;
+
+typedef struct tocli_launch_record {
+    cl_event event;
+    size_t kernel;
+} tocli_launch_record;
+
+typedef struct tocli_profiler {
+    bool running;
+    cl_int error; /* why an event gave no times */
+    tocli_launch_record *pending;
+    size_t pending_count, pending_capacity;
+    tocl_kernel_times *kernels;
+    size_t kernel_count;
+    uint64_t launches;
+    cl_ulong first_start, last_end, idle; /* nanoseconds */
+    tocli_text table;
+} tocli_profiler;
+
+struct tocl_context {
+    tocl_info info;
+    tbvh_allocator allocator;
+    tbvh_tasks tasks;
+    size_t owners; /* the caller's handle, and each scene and program */
+    cl_command_queue_properties queue_properties;
+    cl_ulong local_memory;
+
+    char error[512];
+    tocli_text long_error; /* stands in for `error` unless it is empty */
+
+    int vendor_override, overrides[TOCLI_SWITCHES];
+    tocli_tuned tuned;
+    tocli_text tuning_file, tuning_table;
+
+    tocl_program plain; /* traverse.cl alone */
+
+    size_t chunk_size;
+    cl_command_queue upload_queue, download_queue; /* made by the first batch of several chunks */
+    tocli_slot slots[TOCLI_SLOTS];
+    tocli_pinned *pinned; /* the caller's arrays */
+
+    tocli_profiler profiler;
+};
+
+/* ---- Statuses and messages ---- */
+
+TOCL_API const char *tocl_status_text(tocl_status status) {
+    switch (status) {
+    case TOCL_OK: return "no error";
+    case TOCL_ERROR_ARGUMENT: return "an argument is NULL or has a value that it cannot have";
+    case TOCL_ERROR_MEMORY: return "the host is out of memory: close other programs, or use a smaller scene";
+    case TOCL_ERROR_DEVICE_MEMORY:
+        return "the device is out of memory: close other programs that use it, or use a smaller scene or the CWBVH "
+               "layout";
+    case TOCL_ERROR_NO_PLATFORM:
+        return "no OpenCL platform was found: install your GPU's OpenCL driver, or PoCL to run on the CPU (Debian and "
+               "Ubuntu: pocl-opencl-icd)";
+    case TOCL_ERROR_NO_DEVICE:
+        return "no device with OpenCL 1.2 and a compiler was found: check that the GPU's driver is loaded and that you "
+               "may use it (on Linux, the groups render and video), or install PoCL to run on the CPU";
+    case TOCL_ERROR_NO_MATCH:
+        return "no OpenCL device matches the one asked for (by option, or in TINY_OCL_DEVICE): give its number in the "
+               "list of devices, gpu, cpu, or a part of its name";
+    case TOCL_ERROR_LAYOUT:
+        return "a device cannot trace TBVH_LAYOUT_CPU: build the tree with the layout that tocl_best_layout gives";
+    case TOCL_ERROR_BUILD: return "an OpenCL program did not compile: tocl_last_error has the compiler's log";
+    case TOCL_ERROR_WRONG_HITS: return "the device gives wrong hits with every setting: try a newer driver";
+    case TOCL_ERROR_OPENCL:
+        return "an OpenCL call failed: check that the driver works and that no other program has the device to itself";
+    }
+    return "unknown status";
+}
+
+TOCL_API const char *tocl_last_error(const tocl_context *context) {
+    if (!context) return "";
+    const char *long_error = tocli_string(&context->long_error);
+    return *long_error ? long_error : context->error;
+}
+
+/* Needs no memory, so that it can report the lack of it. NOLINTNEXTLINE(cert-dcl50-cpp) */
+TOCLI_FORMAT(2) static void tocli_set_error(tocl_context *context, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    vsnprintf(context->error, sizeof context->error, format, args);
+    va_end(args);
+    tocli_clear(&context->long_error);
+}
+
+#define TOCLI_FAIL(context, status, ...) (tocli_set_error(context, __VA_ARGS__), status)
+#define TOCLI_REFUSE(context, ...) TOCLI_FAIL(context, TOCL_ERROR_ARGUMENT, __VA_ARGS__)
+#define TOCLI_FAIL_PLAIN(context, status) TOCLI_FAIL(context, status, "%s", tocl_status_text(status))
+
+/* For functions that hold nothing to give back. */
+#define TOCLI_TRY(call)                                                                                                \
+    do {                                                                                                               \
+        const tocl_status tocli_tried = (call);                                                                        \
+        if (tocli_tried != TOCL_OK) return tocli_tried;                                                                \
+    } while (0)
+
+/* The codes that the calls made here can give for causes outside this header. */
+static const char *tocli_code_name(cl_int code) {
+#define TOCLI_CODE(name)                                                                                               \
+    case name: return #name
+    switch (code) {
+        TOCLI_CODE(CL_DEVICE_NOT_AVAILABLE);
+        TOCLI_CODE(CL_COMPILER_NOT_AVAILABLE);
+        TOCLI_CODE(CL_MEM_OBJECT_ALLOCATION_FAILURE);
+        TOCLI_CODE(CL_OUT_OF_RESOURCES);
+        TOCLI_CODE(CL_OUT_OF_HOST_MEMORY);
+        TOCLI_CODE(CL_PROFILING_INFO_NOT_AVAILABLE);
+        TOCLI_CODE(CL_MAP_FAILURE);
+        TOCLI_CODE(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
+        TOCLI_CODE(CL_INVALID_VALUE);
+        TOCLI_CODE(CL_INVALID_CONTEXT);
+        TOCLI_CODE(CL_INVALID_COMMAND_QUEUE);
+        TOCLI_CODE(CL_INVALID_MEM_OBJECT);
+        TOCLI_CODE(CL_INVALID_ARG_VALUE);
+        TOCLI_CODE(CL_INVALID_ARG_SIZE);
+        TOCLI_CODE(CL_INVALID_WORK_GROUP_SIZE);
+        TOCLI_CODE(CL_INVALID_GLOBAL_WORK_SIZE);
+        TOCLI_CODE(CL_INVALID_EVENT_WAIT_LIST);
+        TOCLI_CODE(CL_INVALID_EVENT);
+        TOCLI_CODE(CL_INVALID_OPERATION);
+        TOCLI_CODE(CL_INVALID_BUFFER_SIZE);
+    default: return "an error";
+    }
+#undef TOCLI_CODE
+}
+
+static tocl_status tocli_check(tocl_context *context, const char *call, cl_int code) {
+    if (code == CL_SUCCESS) return TOCL_OK;
+    tocl_status status = TOCL_ERROR_OPENCL;
+    if (code == CL_OUT_OF_HOST_MEMORY) status = TOCL_ERROR_MEMORY;
+    if (code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_INVALID_BUFFER_SIZE) status = TOCL_ERROR_DEVICE_MEMORY;
+    return TOCLI_FAIL(context, status, "%s gave %s (%d); %s", call, tocli_code_name(code), (int)code,
+                      tocl_status_text(status));
+}
+
+#define TOCLI_CALL(context, function, ...) tocli_check(context, #function, function(__VA_ARGS__))
+
+/* ---- Vendors. Their numeric IDs mislead, so the strings decide. ---- */
+
+/* Whether `word` stands in the string with no letter beside it, so that "arc" is not found in "aarch64". */
+static bool tocli_has_word(const char *string, const char *word, bool digit_follows) {
+    for (const char *at = string; *at; at++) {
+        if ((at > string && tocli_is_letter(at[-1])) || !tocli_starts_any_case(at, word)) continue;
+        const char next = at[strlen(word)];
+        if (digit_follows ? tocli_is_digit(next) : !tocli_is_letter(next)) return true;
+    }
+    return false;
+}
+
+static tocl_vendor tocli_vendor_in(const char *string) {
+    static const struct {
+        tocl_vendor vendor;
+        const char *words[10];
+    } makers[] = {
+        {TOCL_VENDOR_NVIDIA, {"nvidia", "geforce", "quadro", "tesla", "titan", "rtx", "gtx"}},
+        {TOCL_VENDOR_AMD,
+         {"amd", "advanced micro devices", "authenticamd", "ati", "radeon", "firepro", "instinct", "ryzen", "epyc"}},
+        {TOCL_VENDOR_INTEL, {"intel", "genuineintel", "arc", "iris", "hd graphics", "uhd graphics", "xeon"}},
+        {TOCL_VENDOR_APPLE, {"apple"}},
+    };
+    if (!string) return TOCL_VENDOR_OTHER;
+    for (size_t i = 0; i < TOCLI_COUNT(makers); i++)
+        for (const char *const *word = makers[i].words; *word; word++)
+            if (tocli_has_word(string, *word, false)) return makers[i].vendor;
+    return tocli_has_word(string, "gfx", true) ? TOCL_VENDOR_AMD : TOCL_VENDOR_OTHER;
+}
+
+TOCL_API tocl_vendor tocl_detect_vendor(const char *device_name, const char *device_vendor) {
+    const tocl_vendor vendor = tocli_vendor_in(device_vendor);
+    return vendor != TOCL_VENDOR_OTHER ? vendor : tocli_vendor_in(device_name);
+}
+
+TOCL_API const char *tocl_vendor_text(tocl_vendor vendor) {
+    static const char *const names[TOCLI_VENDORS] = {"other", "NVIDIA", "AMD", "Intel", "Apple"};
+    return names[(unsigned)vendor < TOCLI_VENDORS ? vendor : TOCL_VENDOR_OTHER];
+}
+
+/* Simulators claim every type at once. */
+static bool tocli_is_gpu(const tocl_device *device) {
+    return (device->type & CL_DEVICE_TYPE_GPU) && !(device->type & CL_DEVICE_TYPE_CPU);
+}
+
+static void tocli_classify(tocl_device *device) {
+    device->vendor = tocl_detect_vendor(device->name, device->vendor_name);
+    device->defines_for = tocli_is_gpu(device) ? device->vendor : TOCL_VENDOR_OTHER;
+    /* The platform decides the compiler: PoCL, Mesa and OpenCLOn12 drive NVIDIA's cards too. */
+    device->inline_ptx = tocli_is_gpu(device) && strcmp(device->platform, "NVIDIA CUDA") == 0;
+}
+
+/* ---- Listing and choosing devices ---- */
+
+#define TOCLI_MAX_PLATFORMS 32
+#define TOCLI_MAX_DEVICES 128
+
+/* The usable devices, best first. */
+typedef struct tocli_ranking {
+    cl_device_id ids[TOCLI_MAX_DEVICES];
+    uint64_t scores[TOCLI_MAX_DEVICES];
+    size_t count;
+} tocli_ranking;
+
+/* A driver's text as one line without padding, cut to fit: it goes into tables and the tuning file's key. */
+static void tocli_copy_line(char *line, size_t capacity, const char *text) {
+    size_t length = 0;
+    while (*text == ' ') text++;
+    for (; text[length] && length + 1 < capacity; length++) {
+        line[length] = text[length];
+        if (tocli_is_control(line[length])) line[length] = ' ';
+    }
+    while (length > 0 && line[length - 1] == ' ') length--;
+    line[length] = 0;
+}
+
+static bool tocli_device_value(cl_device_id id, cl_device_info what, void *value, size_t size) {
+    return clGetDeviceInfo(id, what, size, value, NULL) == CL_SUCCESS;
+}
+
+static bool tocli_device_line(cl_device_id id, cl_device_info what, char *line, size_t capacity) {
+    char text[1024] = "";
+    if (!tocli_device_value(id, what, text, sizeof text - 1)) return false;
+    tocli_copy_line(line, capacity, text);
+    return true;
+}
+
+static bool tocli_platform_of(cl_device_id id, cl_platform_id *platform) {
+    return tocli_device_value(id, CL_DEVICE_PLATFORM, platform, sizeof(cl_platform_id));
+}
+
+static bool tocli_read_names(tocl_device *device) {
+    cl_platform_id platform = NULL;
+    char text[1024] = "";
+    if (!tocli_platform_of(device->id, &platform) ||
+        clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof text - 1, text, NULL) != CL_SUCCESS)
+        return false;
+    tocli_copy_line(device->platform, sizeof device->platform, text);
+    return tocli_device_line(device->id, CL_DEVICE_NAME, device->name, sizeof device->name) &&
+           tocli_device_line(device->id, CL_DEVICE_VENDOR, device->vendor_name, sizeof device->vendor_name) &&
+           tocli_device_line(device->id, CL_DRIVER_VERSION, device->driver, sizeof device->driver);
+}
+
+static bool tocli_read_limits(tocl_device *device) {
+    cl_device_id id = device->id;
+    cl_uint units = 0;
+    cl_bool shared = CL_FALSE;
+    size_t item_sizes[16] = {0};
+    if (!tocli_device_value(id, CL_DEVICE_TYPE, &device->type, sizeof device->type) ||
+        !tocli_device_value(id, CL_DEVICE_MAX_COMPUTE_UNITS, &units, sizeof units) ||
+        !tocli_device_value(id, CL_DEVICE_MAX_WORK_GROUP_SIZE, &device->max_group_size, sizeof(size_t)) ||
+        !tocli_device_value(id, CL_DEVICE_MAX_WORK_ITEM_SIZES, item_sizes, sizeof item_sizes) ||
+        !tocli_device_value(id, CL_DEVICE_GLOBAL_MEM_SIZE, &device->memory, sizeof(cl_ulong)) ||
+        !tocli_device_value(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, &device->max_allocation, sizeof(cl_ulong)))
+        return false;
+    /* Deprecated since OpenCL 2.0, so a driver may decline to answer. */
+    device->shared_memory = tocli_device_value(id, CL_DEVICE_HOST_UNIFIED_MEMORY, &shared, sizeof shared) && shared;
+    device->compute_units = units;
+    device->max_group_size = tocli_min(device->max_group_size, item_sizes[0]);
+    return true;
+}
+
+/* Trees and rays cross as bytes, and the kernels rely on float arithmetic that an embedded profile may lack. */
+static bool tocli_shares_our_numbers(cl_device_id id) {
+    const cl_device_fp_config needed = CL_FP_INF_NAN | CL_FP_ROUND_TO_NEAREST;
+    const uint16_t one = 1;
+    cl_device_fp_config floats = 0;
+    cl_bool little_endian = CL_FALSE;
+    return tocli_device_value(id, CL_DEVICE_SINGLE_FP_CONFIG, &floats, sizeof floats) && (floats & needed) == needed &&
+           tocli_device_value(id, CL_DEVICE_ENDIAN_LITTLE, &little_endian, sizeof little_endian) &&
+           !little_endian == !*(const unsigned char *)&one;
+}
+
+/* The kernels' PTX has dp4a, which came with compute capability 6.1. The queries are those of
+ * cl_nv_device_attribute_query; a driver that does not answer them is trusted. */
+static bool tocli_is_too_old_for_ptx(cl_device_id id) {
+    cl_uint major = 0, minor = 0;
+    return tocli_device_value(id, 0x4000, &major, sizeof major) &&
+           tocli_device_value(id, 0x4001, &minor, sizeof minor) && (major < 6 || (major == 6 && minor == 0));
+}
+
+static bool tocli_is_usable(cl_device_id id) {
+    cl_bool available = CL_FALSE, compiler = CL_FALSE;
+    char version[16];
+    return tocli_device_value(id, CL_DEVICE_AVAILABLE, &available, sizeof available) && available &&
+           tocli_device_value(id, CL_DEVICE_COMPILER_AVAILABLE, &compiler, sizeof compiler) && compiler &&
+           tocli_device_line(id, CL_DEVICE_VERSION, version, sizeof version) &&
+           !tocli_starts_any_case(version, "OpenCL 1.0") && !tocli_starts_any_case(version, "OpenCL 1.1") &&
+           tocli_shares_our_numbers(id);
+}
+
+/* False for a device that cannot be used, or will not answer: one broken driver must not hide the others. */
+static bool tocli_describe(cl_device_id id, tocl_device *device) {
+    memset(device, 0, sizeof *device);
+    device->id = id;
+    if (!tocli_is_usable(id) || !tocli_read_names(device) || !tocli_read_limits(device)) return false;
+    tocli_classify(device);
+    if (device->inline_ptx && tocli_is_too_old_for_ptx(id)) device->inline_ptx = false;
+    return true;
+}
+
+/* Of two platforms that drive the same card, the one that takes PTX comes first. */
+static uint64_t tocli_score(const tocl_device *device) {
+    uint64_t type = device->type & CL_DEVICE_TYPE_CPU ? 1 : 0;
+    if (tocli_is_gpu(device)) type = device->shared_memory ? 2 : 3;
+    return type << 40 | (uint64_t)device->compute_units << 1 | (device->inline_ptx ? 1u : 0u);
+}
+
+static void tocli_rank(tocli_ranking *ranking, const cl_device_id *ids, size_t count) {
+    for (size_t i = 0; i < tocli_min(count, TOCLI_MAX_DEVICES) && ranking->count < TOCLI_MAX_DEVICES; i++) {
+        tocl_device device;
+        if (!tocli_describe(ids[i], &device)) continue;
+        const uint64_t score = tocli_score(&device);
+        size_t place = ranking->count++;
+        for (; place > 0 && ranking->scores[place - 1] < score; place--) {
+            ranking->ids[place] = ranking->ids[place - 1];
+            ranking->scores[place] = ranking->scores[place - 1];
+        }
+        ranking->ids[place] = ids[i];
+        ranking->scores[place] = score;
+    }
+}
+
+/* Ranks the devices of a context, or with NULL those of all platforms. */
+static tocl_status tocli_rank_devices(cl_context context, tocli_ranking *ranking) {
+    cl_device_id ids[TOCLI_MAX_DEVICES];
+    ranking->count = 0;
+    if (context) {
+        size_t size = 0;
+        if (clGetContextInfo(context, CL_CONTEXT_DEVICES, sizeof ids, ids, &size) != CL_SUCCESS)
+            return TOCL_ERROR_OPENCL;
+        tocli_rank(ranking, ids, size / sizeof(cl_device_id));
+    } else {
+        cl_platform_id platforms[TOCLI_MAX_PLATFORMS];
+        cl_uint platform_count = 0, count = 0;
+        const cl_int code = clGetPlatformIDs(TOCLI_MAX_PLATFORMS, platforms, &platform_count);
+        if (code == CL_OUT_OF_HOST_MEMORY) return TOCL_ERROR_MEMORY;
+        if (code != CL_SUCCESS || platform_count == 0) return TOCL_ERROR_NO_PLATFORM;
+        for (size_t i = 0; i < tocli_min(platform_count, TOCLI_MAX_PLATFORMS); i++)
+            if (clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, TOCLI_MAX_DEVICES, ids, &count) == CL_SUCCESS)
+                tocli_rank(ranking, ids, count);
+    }
+    return ranking->count > 0 ? TOCL_OK : TOCL_ERROR_NO_DEVICE;
+}
+
+TOCL_API tocl_status tocl_list_devices(tocl_device *devices, size_t capacity, size_t *count) {
+    if (count) *count = 0;
+    if (!count || (!devices && capacity > 0)) return TOCL_ERROR_ARGUMENT;
+    tocli_ranking ranking;
+    TOCLI_TRY(tocli_rank_devices(NULL, &ranking));
+    for (size_t i = 0; i < tocli_min(ranking.count, capacity); i++)
+        if (!tocli_describe(ranking.ids[i], &devices[i])) return TOCL_ERROR_OPENCL;
+    *count = ranking.count;
+    return TOCL_OK;
+}
+
+static bool tocli_device_matches(const tocl_device *device, size_t place, const char *wanted) {
+    const size_t length = strlen(wanted);
+    const char *end = wanted;
+    const int number = tocli_read_number(&end);
+    if (length == 0) return true;
+    if (length <= 2 && !*end) return (size_t)number == place; /* longer numbers are models, such as 4090 */
+    if (length == 3 && tocli_starts_any_case(wanted, "gpu")) return tocli_is_gpu(device);
+    if (length == 3 && tocli_starts_any_case(wanted, "cpu")) return (device->type & CL_DEVICE_TYPE_CPU) != 0;
+    return tocli_contains_any_case(device->name, wanted) || tocli_contains_any_case(device->vendor_name, wanted) ||
+           tocli_contains_any_case(device->platform, wanted);
+}
+
+static tocl_status tocli_choose_device(cl_context context, const char *wanted, tocl_device *device) {
+    tocli_ranking ranking;
+    TOCLI_TRY(tocli_rank_devices(context, &ranking));
+    for (size_t i = 0; i < ranking.count; i++) {
+        if (!tocli_describe(ranking.ids[i], device)) return TOCL_ERROR_OPENCL;
+        if (tocli_device_matches(device, i, wanted)) return TOCL_OK;
+    }
+    return TOCL_ERROR_NO_MATCH;
+}
+
+/* ---- The text that the compiler gets ---- */
+
+static const char *const tocli_traverse_lines[] = {
+    "/* Generated from src/kernels/traverse.cl by `make generate`. Make changes there. */\n",
+    "/* traverse.cl: ray tracing on any OpenCL device, for the trees of tiny_bvh.h. OpenCL C 1.2, MIT licence.\n",
+    " *\n",
+    " * Put it before your own kernels, or let tiny_ocl.h do that, and call it from them:\n",
+    " *\n",
+    " *     __kernel void depth(__global const tbvh_bvh *bvh, __global const tbvh_ray *rays, __global float *out) {\n",
+    " *         const tbvh_ray ray = rays[get_global_id(0)];\n",
+    " *         tbvh_hit hit;\n",
+    " *         tbvh_intersect(bvh, &ray, &hit, 0);\n",
+    " *         out[get_global_id(0)] = hit.t;\n",
+    " *     }\n",
+    " *\n",
+    " * Names that start with tbvhi_ or TBVHI_ are private. */\n",
+    "#ifndef TBVHI_TRAVERSE_CL\n",
+    "#define TBVHI_TRAVERSE_CL\n",
+    "\n",
+    "/* ---- Settings: define these before this file, or with -D. tiny_ocl.h sets them all. ------------------------------\n",
+    " *\n",
+    " * What the program traces:\n",
+    " *   TBVH_LAYOUT        TBVH_LAYOUT_BVH2 (the default), TBVH_LAYOUT_BVH4 or TBVH_LAYOUT_CWBVH.\n",
+    " *   TBVH_INSTANCES     1: instanced scenes as well as single trees.\n",
+    " *   TBVH_FILTER        1: the program defines tbvh_filter.\n",
+    " *   TBVH_SHAPES        1: the program defines tbvh_shape_intersect.\n",
+    " *   TBVH_SHAPE_POINTS  1: the program defines tbvh_shape_closest_point.\n",
+    " * Nothing is found in a tree of another layout, or in instances or shapes that the program was not built for.\n",
+    " *\n",
+    " * How it traces, with the same hits either way:\n",
+    " *   ISNVIDIA, ISAMD, ISINTEL, ISAPPLE or ISOTHER, defined as anything: the vendor, which gives the next two defaults.\n",
+    " *   SIMD_AABBTEST      1: slab tests on vectors. 0: on scalars.\n",
+    " *   USE_VLOAD_VSTORE   1: memory is read with vload and written with vstore. 0: through typed pointers.\n",
+    " *   TBVH_USE_PTX       1: inline PTX, which needs the \"NVIDIA CUDA\" platform and compute capability 6.1.\n",
+    " *   TBVH_GROUP_SIZE    the work-group size that the batch kernels are launched with; 64 by default.\n",
+    " *   TBVH_NODE_STEPS, TBVH_PRIM_STEPS  the most nodes, and then primitives, that one turn of the loop visits.\n",
+    " *   TBVH_NO_BATCH_KERNELS  1: leave the batch kernels out, which shortens the build of a program that has its own.\n",
+    " *\n",
+    " * Do not build with -cl-fast-relaxed-math, -cl-unsafe-math-optimizations or -cl-finite-math-only: rays would leak. */\n",
+    "\n",
+    "#define TBVH_LAYOUT_BVH2 1\n",
+    "#define TBVH_LAYOUT_BVH4 2\n",
+    "#define TBVH_LAYOUT_CWBVH 3\n",
+    "\n",
+    "#define TBVH_NONE 0xffffffffu\n",
+    "\n",
+    "#define TBVH_CULL_NONE 0u\n",
+    "#define TBVH_CULL_BACK 1u\n",
+    "#define TBVH_CULL_FRONT 2u\n",
+    "\n",
+    "/* ---- Types: the first four have the bytes and the meaning that they have in tiny_bvh.h. ------------------------- */\n",
+    "\n",
+    "typedef struct tbvh_ray {\n",
+    "    float origin[3], tmin, dir[3], tmax;\n",
+    "} tbvh_ray;\n",
+    "\n",
+    "typedef struct tbvh_hit {\n",
+    "    float t, u, v;\n",
+    "    uint prim, instance;\n",
+    "} tbvh_hit;\n",
+    "\n",
+    "typedef struct tbvh_sphere {\n",
+    "    float center[3], radius;\n",
+    "} tbvh_sphere;\n",
+    "\n",
+    "typedef struct tbvh_point {\n",
+    "    float position[3], distance, u, v;\n",
+    "    uint prim, instance;\n",
+    "} tbvh_point;\n",
+    "\n",
+    "/* A kernel takes a tree, or a whole instanced scene, as one argument: `__global const tbvh_bvh *`. */\n",
+    "typedef uint4 tbvh_bvh;\n",
+    "\n",
+    "/* Zero means the default, and a null pointer (0) all defaults. Later versions may add fields at the end. */\n",
+    "typedef struct tbvh_query {\n",
+    "    uint mask;  /* 0 = all bits */\n",
+    "    uint cull;  /* TBVH_CULL_NONE, TBVH_CULL_BACK or TBVH_CULL_FRONT */\n",
+    "    uint index; /* for the program's own functions; the batch kernels give the ray's place in the batch */\n",
+    "    __global const void *buffers[4]; /* for the program's own functions */\n",
+    "} tbvh_query;\n",
+    "\n",
+    "/* ---- Functions for your kernels: each does what its namesake in tiny_bvh.h does. -------------------------------- */\n",
+    "\n",
+    "static inline tbvh_ray tbvh_make_ray(float3 origin, float3 dir, float tmin, float tmax);\n",
+    "static inline bool tbvh_intersect(__global const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,\n",
+    "                                  const tbvh_query *query);\n",
+    "static inline bool tbvh_occluded(__global const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_query *query);\n",
+    "static inline bool tbvh_closest_point(__global const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,\n",
+    "                                      const tbvh_query *query);\n",
+    "/* `transform` is 12 floats in private memory, or 0. */\n",
+    "static inline float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,\n",
+    "                                      float3 dir);\n",
+    "\n",
+    "/* ---- Functions that your program defines, after this file, if it sets their macro. -------------------------------\n",
+    " * Their contracts are those of tbvh_query.filter and tbvh_shape_callbacks in tiny_bvh.h. `query` is never null. */\n",
+    "\n",
+    "bool tbvh_filter(const tbvh_query *query, const tbvh_ray *ray, const tbvh_hit *candidate);\n",
+    "bool tbvh_shape_intersect(const tbvh_query *query, uint tag, uint prim, const tbvh_ray *ray, tbvh_hit *hit);\n",
+    "bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, float3 from, tbvh_point *point);\n",
+    "\n",
+    "/* ---- Batch kernels -----------------------------------------------------------------------------------------------\n",
+    " *\n",
+    " *   tbvh_intersect_batch      inputs: tbvh_ray     results: tbvh_hit\n",
+    " *   tbvh_occluded_batch       inputs: tbvh_ray     results: uchar, 0 or 1\n",
+    " *   tbvh_closest_point_batch  inputs: tbvh_sphere  results: tbvh_point\n",
+    " *\n",
+    " * All take (bvh, inputs, results, uint count, uint first_index, uint mask, uint cull, buffer0, ..., buffer3), where the\n",
+    " * buffers may be null and input i gets query.index = first_index + i. `count` is at most 2^31. Launch them in one\n",
+    " * dimension, with enough whole groups of TBVH_GROUP_SIZE work-items to give one to each input. These arguments\n",
+    " * will not change: a query that needs more will get a kernel of another name. */\n",
+    "\n",
+    "/* ---- Defaults, memory access, and the few instructions that differ by vendor ---- */\n",
+    "\n",
+    "/* The triangle test depends on each rounding; fused operations are written out as fma. */\n",
+    "#pragma OPENCL FP_CONTRACT OFF\n",
+    "\n",
+    "#ifndef TBVH_LAYOUT\n",
+    "#define TBVH_LAYOUT TBVH_LAYOUT_BVH2\n",
+    "#endif\n",
+    "#if TBVH_LAYOUT < TBVH_LAYOUT_BVH2 || TBVH_LAYOUT > TBVH_LAYOUT_CWBVH\n",
+    "#error \"TBVH_LAYOUT must be TBVH_LAYOUT_BVH2, TBVH_LAYOUT_BVH4 or TBVH_LAYOUT_CWBVH\"\n",
+    "#endif\n",
+    "\n",
+    "#if defined(ISNVIDIA) || defined(ISAMD)\n",
+    "#define TBVHI_PREFERS_VLOAD 1\n",
+    "#else\n",
+    "#define TBVHI_PREFERS_VLOAD 0\n",
+    "#endif\n",
+    "#ifndef USE_VLOAD_VSTORE\n",
+    "#define USE_VLOAD_VSTORE TBVHI_PREFERS_VLOAD\n",
+    "#endif\n",
+    "#ifndef SIMD_AABBTEST\n",
+    "#define SIMD_AABBTEST (!TBVHI_PREFERS_VLOAD)\n",
+    "#endif\n",
+    "#ifndef TBVH_INSTANCES\n",
+    "#define TBVH_INSTANCES 0\n",
+    "#endif\n",
+    "#ifndef TBVH_FILTER\n",
+    "#define TBVH_FILTER 0\n",
+    "#endif\n",
+    "#ifndef TBVH_SHAPES\n",
+    "#define TBVH_SHAPES 0\n",
+    "#endif\n",
+    "#ifndef TBVH_SHAPE_POINTS\n",
+    "#define TBVH_SHAPE_POINTS 0\n",
+    "#endif\n",
+    "#ifndef TBVH_USE_PTX\n",
+    "#define TBVH_USE_PTX 0\n",
+    "#endif\n",
+    "#ifndef TBVH_GROUP_SIZE\n",
+    "#define TBVH_GROUP_SIZE 64\n",
+    "#endif\n",
+    "#ifndef TBVH_NODE_STEPS\n",
+    "#define TBVH_NODE_STEPS (TBVH_LAYOUT == TBVH_LAYOUT_CWBVH ? 1 : 2)\n",
+    "#endif\n",
+    "#ifndef TBVH_PRIM_STEPS\n",
+    "#define TBVH_PRIM_STEPS (TBVH_LAYOUT == TBVH_LAYOUT_CWBVH ? 2 : 1)\n",
+    "#endif\n",
+    "\n",
+    "#define TBVHI_INLINE static inline __attribute__((always_inline))\n",
+    "\n",
+    "/* As in tiny_bvh.h and docs/formats.md. Offsets and sizes count 16-byte words. */\n",
+    "#define TBVHI_MAX_DEPTH 64\n",
+    "#define TBVHI_HEADER_WORDS 8u\n",
+    "#define TBVHI_TRIANGLES 0u\n",
+    "#define TBVHI_SHAPES 1u\n",
+    "#define TBVHI_INSTANCES 2u\n",
+    "#define TBVHI_TRIANGLE_WORDS 3u\n",
+    "#define TBVHI_SHAPE_WORDS 2u\n",
+    "#define TBVHI_INSTANCE_WORDS 8u\n",
+    "#define TBVHI_PAD 0x1p-20f\n",
+    "\n",
+    "/* What a walk looks for. Always a constant, so that each query gets a loop of its own. */\n",
+    "#define TBVHI_CLOSEST_HIT 0\n",
+    "#define TBVHI_ANY_HIT 1\n",
+    "#define TBVHI_CLOSEST_POINT 2\n",
+    "\n",
+    "typedef __global const uint4 *tbvhi_words;\n",
+    "\n",
+    "/* Words are loaded as integers, since a device may flush a small integer that passes through a float. The pointer's\n",
+    " * type tells the compiler that a vload is aligned. */\n",
+    "TBVHI_INLINE uint4 tbvhi_load(tbvhi_words word) {\n",
+    "#if USE_VLOAD_VSTORE\n",
+    "    return vload4(0, (__global const uint *)word);\n",
+    "#else\n",
+    "    return *word;\n",
+    "#endif\n",
+    "}\n",
+    "\n",
+    "#if TBVH_USE_PTX\n",
+    "\n",
+    "/* For x and 1 / x both normal, which spares the range checks of a division. */\n",
+    "TBVHI_INLINE float tbvhi_reciprocal(float x) {\n",
+    "    float result;\n",
+    "    __asm__(\"rcp.approx.ftz.f32 %0, %1;\" : \"=f\"(result) : \"f\"(x));\n",
+    "    return result;\n",
+    "}\n",
+    "\n",
+    "/* Byte `which` of a word, plus a bias. Placing a byte in a mantissa is faster than converting it, and there are two\n",
+    " * ways to, on two pipelines: near planes take one, and far planes the other. */\n",
+    "#define TBVHI_NEAR_BIAS 32768.0f\n",
+    "TBVHI_INLINE float tbvhi_near_byte(uint bytes, const uint which) {\n",
+    "    uint bits;\n",
+    "    __asm__(\"prmt.b32 %0, %1, %2, %3;\" : \"=r\"(bits) : \"r\"(bytes), \"r\"(0x47000000u), \"r\"(0x7404u | which << 4));\n",
+    "    return as_float(bits);\n",
+    "}\n",
+    "\n",
+    "#define TBVHI_FAR_BIAS 65536.0f\n",
+    "TBVHI_INLINE float tbvhi_far_byte(uint bytes, const uint which) {\n",
+    "    uint bits;\n",
+    "    __asm__(\"dp4a.u32.u32 %0, %1, %2, %3;\" : \"=r\"(bits) : \"r\"(bytes), \"r\"(128u << 8 * which), \"r\"(0x47800000u));\n",
+    "    return as_float(bits);\n",
+    "}\n",
+    "\n",
+    "/* By the low five bits of `by`. */\n",
+    "TBVHI_INLINE uint tbvhi_shift_left(uint bits, uint by) {\n",
+    "    uint result;\n",
+    "    __asm__(\"shf.l.wrap.b32 %0, %1, %2, %3;\" : \"=r\"(result) : \"r\"(0u), \"r\"(bits), \"r\"(by));\n",
+    "    return result;\n",
+    "}\n",
+    "\n",
+    "#else\n",
+    "\n",
+    "#define TBVHI_NEAR_BIAS 0.0f\n",
+    "#define TBVHI_FAR_BIAS 0.0f\n",
+    "TBVHI_INLINE float tbvhi_reciprocal(float x) { return 1.0f / x; }\n",
+    "TBVHI_INLINE float tbvhi_near_byte(uint bytes, const uint which) { return (float)(bytes >> 8 * which & 255u); }\n",
+    "TBVHI_INLINE float tbvhi_far_byte(uint bytes, const uint which) { return tbvhi_near_byte(bytes, which); }\n",
+    "TBVHI_INLINE uint tbvhi_shift_left(uint bits, uint by) { return bits << by; }\n",
+    "\n",
+    "#endif\n",
+    "\n",
+    "TBVHI_INLINE float tbvhi_largest(float3 v) { return fmax(fmax(v.x, v.y), v.z); }\n",
+    "TBVHI_INLINE float tbvhi_dot(float3 a, float3 b) { return fma(a.x, b.x, fma(a.y, b.y, a.z * b.z)); }\n",
+    "TBVHI_INLINE float3 tbvhi_vector(const float *xyz) { return (float3)(xyz[0], xyz[1], xyz[2]); }\n",
+    "\n",
+    "/* Three rows of a matrix times v, plus their last column times w. */\n",
+    "TBVHI_INLINE float3 tbvhi_transform(const float4 *rows, float3 v, float w) {\n",
+    "    return (float3)(fma(rows[0].w, w, tbvhi_dot(rows[0].xyz, v)), fma(rows[1].w, w, tbvhi_dot(rows[1].xyz, v)),\n",
+    "                    fma(rows[2].w, w, tbvhi_dot(rows[2].xyz, v)));\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_load_rows(tbvhi_words words, float4 *rows) {\n",
+    "    rows[0] = as_float4(tbvhi_load(words));\n",
+    "    rows[1] = as_float4(tbvhi_load(words + 1));\n",
+    "    rows[2] = as_float4(tbvhi_load(words + 2));\n",
+    "}\n",
+    "\n",
+    "/* A world vector or point in the space of the instance with these inverse rows. */\n",
+    "TBVHI_INLINE float3 tbvhi_to_object(const float4 *inverse, float3 v, const bool is_point) {\n",
+    "    if (is_point) v -= (float3)(inverse[0].w, inverse[1].w, inverse[2].w);\n",
+    "    return (float3)(tbvhi_dot(inverse[0].xyz, v), tbvhi_dot(inverse[1].xyz, v), tbvhi_dot(inverse[2].xyz, v));\n",
+    "}\n",
+    "\n",
+    "/* ---- Box tests ----\n",
+    " *\n",
+    " * A test gives a key, and the child with the lowest is visited first. It is the bits of the box's distance. For any hit\n",
+    " * it is their negative: most such rays start on a surface, whose boxes are the nearest and the least likely to block\n",
+    " * them. */\n",
+    "\n",
+    "#define TBVHI_MISSED 0x7fffffff\n",
+    "\n",
+    "/* Rounding errors that grow along the ray are covered by ending each slab this much later; the boxes' padding covers\n",
+    " * the rest. See TBVHI_PAD in tiny_bvh.h. */\n",
+    "#define TBVHI_SLACK 0x1p-18f\n",
+    "\n",
+    "/* More than a plane can move when a product underflows, even the size of a grid's cell, which counts 255 times. */\n",
+    "#define TBVHI_UNDERFLOW 0x1p-115f\n",
+    "\n",
+    "/* For a ray: a plane is reached at plane * scale + offset, in a parameter that is 0 at tmin. `slack` covers the errors\n",
+    " * up to there. For a point: `offset` is the point, and `limit` a squared distance. */\n",
+    "typedef struct tbvhi_probe {\n",
+    "    float3 scale, offset;\n",
+    "    float slack;\n",
+    "    int limit;\n",
+    "} tbvhi_probe;\n",
+    "\n",
+    "/* Integer minima and maxima take three operands on recent GPUs. They err only among negative distances, and towards a\n",
+    " * hit. */\n",
+    "TBVHI_INLINE bool tbvhi_clip(const tbvhi_probe *probe, float3 enters, float3 leaves, const int goal, int *key) {\n",
+    "    const int enter = max(max(max(as_int(enters.x), as_int(enters.y)), as_int(enters.z)), 0);\n",
+    "    const float last = as_float(min(min(as_int(leaves.x), as_int(leaves.y)), as_int(leaves.z)));\n",
+    "    const int leave = min(as_int(fma(last, 1.0f + TBVHI_SLACK, probe->slack)), probe->limit);\n",
+    "    *key = goal == TBVHI_ANY_HIT ? -enter : enter;\n",
+    "    return enter <= leave;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE bool tbvhi_gap_within(const tbvhi_probe *probe, float3 gap, int *key) {\n",
+    "    gap = fmax(gap, 0.0f);\n",
+    "    *key = as_int(tbvhi_dot(gap, gap)) & TBVHI_MISSED;\n",
+    "    return *key <= probe->limit;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE bool tbvhi_test_centered(const tbvhi_probe *probe, float3 center, float3 half_size, const int goal,\n",
+    "                                      int *key) {\n",
+    "    if (goal == TBVHI_CLOSEST_POINT)\n",
+    "        return tbvhi_gap_within(probe, fabs(center - probe->offset) - half_size, key) && half_size.x >= 0.0f;\n",
+    "#if SIMD_AABBTEST\n",
+    "    const float3 middle = fma(center, probe->scale, probe->offset), rate = fabs(probe->scale);\n",
+    "    return tbvhi_clip(probe, fma(-half_size, rate, middle), fma(half_size, rate, middle), goal, key);\n",
+    "#else\n",
+    "    const float x = fma(center.x, probe->scale.x, probe->offset.x), x_rate = fabs(probe->scale.x);\n",
+    "    const float y = fma(center.y, probe->scale.y, probe->offset.y), y_rate = fabs(probe->scale.y);\n",
+    "    const float z = fma(center.z, probe->scale.z, probe->offset.z), z_rate = fabs(probe->scale.z);\n",
+    "    return tbvhi_clip(\n",
+    "        probe, (float3)(fma(-half_size.x, x_rate, x), fma(-half_size.y, y_rate, y), fma(-half_size.z, z_rate, z)),\n",
+    "        (float3)(fma(half_size.x, x_rate, x), fma(half_size.y, y_rate, y), fma(half_size.z, z_rate, z)), goal, key);\n",
+    "#endif\n",
+    "}\n",
+    "\n",
+    "/* A quantised node's grid, as the probe sees it: biased byte * step + base is a ray's parameter, or a point's offset.\n",
+    " */\n",
+    "typedef struct tbvhi_grid {\n",
+    "    float3 step, near_base, far_base;\n",
+    "} tbvhi_grid;\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_grid tbvhi_enter_grid(const tbvhi_probe *probe, float3 origin, float3 cell, const int goal) {\n",
+    "    tbvhi_grid grid;\n",
+    "    if (goal == TBVHI_CLOSEST_POINT) {\n",
+    "        grid.step = cell;\n",
+    "        grid.near_base = grid.far_base = origin - probe->offset;\n",
+    "        return grid;\n",
+    "    }\n",
+    "    const float3 base = fma(origin, probe->scale, probe->offset);\n",
+    "    grid.step = cell * probe->scale;\n",
+    "    grid.near_base = fma(grid.step, (float3)(-TBVHI_NEAR_BIAS), base);\n",
+    "    grid.far_base = fma(grid.step, (float3)(-TBVHI_FAR_BIAS), base);\n",
+    "    return grid;\n",
+    "}\n",
+    "\n",
+    "/* Four children's planes, a byte each. For a point, the low ones are the near ones. */\n",
+    "typedef struct tbvhi_planes {\n",
+    "    uint3 near_bytes, far_bytes;\n",
+    "} tbvhi_planes;\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_planes tbvhi_face_planes(const tbvhi_probe *probe, uint3 lo, uint3 hi, const int goal) {\n",
+    "    const int3 backward = goal == TBVHI_CLOSEST_POINT ? (int3)(0) : as_int3(probe->scale);\n",
+    "    const tbvhi_planes planes = {select(lo, hi, backward), select(hi, lo, backward)};\n",
+    "    return planes;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE bool tbvhi_test_quantized(const tbvhi_probe *probe, const tbvhi_grid *grid, const tbvhi_planes *planes,\n",
+    "                                       const uint child, const int goal, int *key) {\n",
+    "    const float3 first =\n",
+    "        (float3)(tbvhi_near_byte(planes->near_bytes.x, child), tbvhi_near_byte(planes->near_bytes.y, child),\n",
+    "                 tbvhi_near_byte(planes->near_bytes.z, child));\n",
+    "    const float3 last = (float3)(tbvhi_far_byte(planes->far_bytes.x, child), tbvhi_far_byte(planes->far_bytes.y, child),\n",
+    "                                 tbvhi_far_byte(planes->far_bytes.z, child));\n",
+    "    if (goal == TBVHI_CLOSEST_POINT)\n",
+    "        return tbvhi_gap_within(probe,\n",
+    "                                fmax(fma(first - TBVHI_NEAR_BIAS, grid->step, grid->near_base),\n",
+    "                                     -fma(last - TBVHI_FAR_BIAS, grid->step, grid->far_base)),\n",
+    "                                key);\n",
+    "#if SIMD_AABBTEST\n",
+    "    return tbvhi_clip(probe, fma(first, grid->step, grid->near_base), fma(last, grid->step, grid->far_base), goal, key);\n",
+    "#else\n",
+    "    return tbvhi_clip(probe,\n",
+    "                      (float3)(fma(first.x, grid->step.x, grid->near_base.x),\n",
+    "                               fma(first.y, grid->step.y, grid->near_base.y),\n",
+    "                               fma(first.z, grid->step.z, grid->near_base.z)),\n",
+    "                      (float3)(fma(last.x, grid->step.x, grid->far_base.x), fma(last.y, grid->step.y, grid->far_base.y),\n",
+    "                               fma(last.z, grid->step.z, grid->far_base.z)),\n",
+    "                      goal, key);\n",
+    "#endif\n",
+    "}\n",
+    "\n",
+    "/* ---- The 2-way and 4-way layouts, whose nodes hold a link to each child ----\n",
+    " *\n",
+    " * A layout gives the walk a cursor and the top of a stack, with the functions from tbvhi_begin to tbvhi_next_slot, and\n",
+    " * tbvhi_visit_node. */\n",
+    "\n",
+    "#if TBVH_LAYOUT != TBVH_LAYOUT_CWBVH\n",
+    "\n",
+    "#define TBVHI_DONE 0xffffffffu\n",
+    "\n",
+    "typedef uint tbvhi_cursor;\n",
+    "\n",
+    "typedef uint *tbvhi_top;\n",
+    "\n",
+    "#if TBVH_LAYOUT == TBVH_LAYOUT_BVH2\n",
+    "#define TBVHI_STACK_SIZE (TBVHI_MAX_DEPTH + 1)\n",
+    "#else\n",
+    "#define TBVHI_STACK_SIZE (3 * TBVHI_MAX_DEPTH + 1)\n",
+    "#endif\n",
+    "\n",
+    "/* With keys on the stack, a pop skips entries that a hit has since put out of reach. For rays in the 2-way layout, the\n",
+    " * traffic costs as much as that saves. */\n",
+    "TBVHI_INLINE bool tbvhi_keeps_keys(const int goal) {\n",
+    "    return goal == TBVHI_CLOSEST_POINT || ((goal == TBVHI_CLOSEST_HIT) & (TBVH_LAYOUT == TBVH_LAYOUT_BVH4));\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_push(tbvhi_top *top, uint link, int key, const int goal) {\n",
+    "    if (tbvhi_keeps_keys(goal))\n",
+    "        *(uint2 *)*top = (uint2)(link, (uint)key);\n",
+    "    else\n",
+    "        **top = link;\n",
+    "    *top += tbvhi_keeps_keys(goal) ? 2 : 1;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_pop(tbvhi_top *top, const tbvhi_probe *probe, const int goal) {\n",
+    "    if (!tbvhi_keeps_keys(goal)) return *--*top;\n",
+    "    uint2 entry;\n",
+    "    do entry = *(const uint2 *)(*top -= 2);\n",
+    "    while ((int)entry.y > probe->limit);\n",
+    "    return entry.x;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_cursor tbvhi_begin(tbvhi_top *top, const int goal) {\n",
+    "    tbvhi_push(top, TBVHI_DONE, 0, goal);\n",
+    "    return 0;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_cursor tbvhi_done(void) { return TBVHI_DONE; }\n",
+    "TBVHI_INLINE bool tbvhi_at_node(const tbvhi_cursor *cursor) { return (int)*cursor >= 0; }\n",
+    "TBVHI_INLINE bool tbvhi_at_slot(const tbvhi_cursor *cursor) { return (int)*cursor < -1; }\n",
+    "TBVHI_INLINE bool tbvhi_is_done(const tbvhi_cursor *cursor) { return *cursor == TBVHI_DONE; }\n",
+    "TBVHI_INLINE uint tbvhi_slot(const tbvhi_cursor *cursor) { return *cursor << 1 >> 4; }\n",
+    "\n",
+    "/* One slot on and one fewer to go is 8 - 1. */\n",
+    "TBVHI_INLINE void tbvhi_next_slot(tbvhi_cursor *cursor, tbvhi_top *top, const tbvhi_probe *probe, const int goal) {\n",
+    "    if (*cursor & 7u)\n",
+    "        *cursor += 7;\n",
+    "    else\n",
+    "        *cursor = tbvhi_pop(top, probe, goal);\n",
+    "}\n",
+    "\n",
+    "typedef struct tbvhi_child {\n",
+    "    uint link;\n",
+    "    int key;\n",
+    "    bool hit;\n",
+    "} tbvhi_child;\n",
+    "\n",
+    "/* Three words hold two children: a centre and a link for each, and their half sizes, 16 bits each. */\n",
+    "TBVHI_INLINE void tbvhi_test_pair(tbvhi_words pair, const tbvhi_probe *probe, const int goal, tbvhi_child *a,\n",
+    "                                  tbvhi_child *b) {\n",
+    "    const uint4 first = tbvhi_load(pair), second = tbvhi_load(pair + 1), half_sizes = tbvhi_load(pair + 2);\n",
+    "    a->hit = tbvhi_test_centered(probe, as_float3(first.xyz), as_float3(half_sizes.xyz << 16), goal, &a->key);\n",
+    "    b->hit = tbvhi_test_centered(probe, as_float3(second.xyz), as_float3(half_sizes.xyz), goal, &b->key);\n",
+    "    a->link = first.w;\n",
+    "    b->link = second.w;\n",
+    "}\n",
+    "\n",
+    "#if TBVH_LAYOUT == TBVH_LAYOUT_BVH2\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_words nodes, const tbvhi_probe *probe,\n",
+    "                                   const int goal) {\n",
+    "    tbvhi_child a, b;\n",
+    "    tbvhi_test_pair(nodes + (size_t)*cursor * 3, probe, goal, &a, &b);\n",
+    "    const bool b_first = !a.hit | (b.hit & (b.key < a.key));\n",
+    "    *cursor = b_first ? b.link : a.link;\n",
+    "    if (a.hit & b.hit) tbvhi_push(top, b_first ? a.link : b.link, max(a.key, b.key), goal);\n",
+    "    if (!(a.hit | b.hit)) *cursor = tbvhi_pop(top, probe, goal);\n",
+    "}\n",
+    "\n",
+    "#else\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_order_pair(tbvhi_child *a, tbvhi_child *b) {\n",
+    "    const tbvhi_child first = *a, second = *b;\n",
+    "    const bool swap = second.key < first.key;\n",
+    "    a->key = min(first.key, second.key);\n",
+    "    b->key = max(first.key, second.key);\n",
+    "    a->link = swap ? second.link : first.link;\n",
+    "    b->link = swap ? first.link : second.link;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_words nodes, const tbvhi_probe *probe,\n",
+    "                                   const int goal) {\n",
+    "    tbvhi_child children[4];\n",
+    "    const tbvhi_words node = nodes + (size_t)*cursor * 6;\n",
+    "    tbvhi_test_pair(node, probe, goal, &children[0], &children[1]);\n",
+    "    tbvhi_test_pair(node + 3, probe, goal, &children[2], &children[3]);\n",
+    "#pragma unroll\n",
+    "    for (int i = 0; i < 4; i++) children[i].key = children[i].hit ? children[i].key : TBVHI_MISSED;\n",
+    "\n",
+    "    tbvhi_order_pair(&children[0], &children[1]);\n",
+    "    tbvhi_order_pair(&children[2], &children[3]);\n",
+    "    tbvhi_order_pair(&children[0], &children[2]);\n",
+    "    tbvhi_order_pair(&children[1], &children[3]);\n",
+    "    tbvhi_order_pair(&children[1], &children[2]);\n",
+    "\n",
+    "#pragma unroll\n",
+    "    for (int i = 3; i > 0; i--)\n",
+    "        if (children[i].key != TBVHI_MISSED) tbvhi_push(top, children[i].link, children[i].key, goal);\n",
+    "    *cursor = children[0].link;\n",
+    "    if (children[0].key == TBVHI_MISSED) *cursor = tbvhi_pop(top, probe, goal);\n",
+    "}\n",
+    "\n",
+    "#endif\n",
+    "#endif\n",
+    "\n",
+    "/* ---- CWBVH (Ylitie, Karras and Laine 2017): siblings wait as one group, in the order of the ray's octant ---- */\n",
+    "\n",
+    "#if TBVH_LAYOUT == TBVH_LAYOUT_CWBVH\n",
+    "\n",
+    "/* A group of nodes is the first inner child, and a word with a bit for each one left to visit in its top byte, the\n",
+    " * order in bits 8 to 10 and the node's inner mask in its low byte. A group of slots is the first slot, and a bit for\n",
+    " * each to test. */\n",
+    "typedef struct tbvhi_cursor {\n",
+    "    uint2 nodes, slots;\n",
+    "} tbvhi_cursor;\n",
+    "\n",
+    "typedef uint2 *tbvhi_top;\n",
+    "#define TBVHI_STACK_SIZE (TBVHI_MAX_DEPTH + 1)\n",
+    "\n",
+    "TBVHI_INLINE bool tbvhi_has_nodes(uint2 group) { return group.y > 0x00ffffffu; }\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_cursor tbvhi_begin(tbvhi_top *top, const int goal) {\n",
+    "    (void)goal;\n",
+    "    const tbvhi_cursor root = {(uint2)(0, 0x80000000u), (uint2)(0)};\n",
+    "    *(*top)++ = (uint2)(0);\n",
+    "    return root;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_cursor tbvhi_done(void) {\n",
+    "    const tbvhi_cursor done = {(uint2)(0), (uint2)(0)};\n",
+    "    return done;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE bool tbvhi_at_slot(const tbvhi_cursor *cursor) { return cursor->slots.y != 0; }\n",
+    "TBVHI_INLINE bool tbvhi_at_node(const tbvhi_cursor *cursor) {\n",
+    "    return !tbvhi_at_slot(cursor) && tbvhi_has_nodes(cursor->nodes);\n",
+    "}\n",
+    "TBVHI_INLINE bool tbvhi_is_done(const tbvhi_cursor *cursor) { return (cursor->nodes.y | cursor->slots.y) == 0; }\n",
+    "TBVHI_INLINE uint tbvhi_slot(const tbvhi_cursor *cursor) { return cursor->slots.x + 31 - clz(cursor->slots.y); }\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_next_slot(tbvhi_cursor *cursor, tbvhi_top *top, const tbvhi_probe *probe, const int goal) {\n",
+    "    (void)top, (void)probe, (void)goal;\n",
+    "    cursor->slots.y ^= 1u << (31 - clz(cursor->slots.y));\n",
+    "}\n",
+    "\n",
+    "/* Tests four children, and returns their bits: a leaf's in the low 24, an inner child's at 24 + its place. A point also\n",
+    " * keeps the nearest, as its key with its place in the low bits. */\n",
+    "TBVHI_INLINE uint tbvhi_test_four(const tbvhi_probe *probe, const tbvhi_grid *grid, uint3 lo, uint3 hi, uint meta,\n",
+    "                                  uint order, const uint first, const int goal, int *nearest) {\n",
+    "    const tbvhi_planes planes = tbvhi_face_planes(probe, lo, hi, goal);\n",
+    "    const uint positions = meta ^ (meta >> 3 & meta >> 4 & 0x01010101u) * order, unary = meta >> 5 & 0x07070707u;\n",
+    "    uint bits = 0;\n",
+    "#pragma unroll\n",
+    "    for (uint child = 0; child < 4; child++) {\n",
+    "        int key;\n",
+    "        const bool hit = tbvhi_test_quantized(probe, grid, &planes, child, goal, &key);\n",
+    "        if (hit) bits |= tbvhi_shift_left(unary >> 8 * child & 255u, positions >> 8 * child);\n",
+    "        if (goal == TBVHI_CLOSEST_POINT) *nearest = min(*nearest, (key & ~7) | (int)(first + child));\n",
+    "    }\n",
+    "    return bits;\n",
+    "}\n",
+    "\n",
+    "/* Moves each bit of the top byte from its place to that place XOR `order`. */\n",
+    "TBVHI_INLINE uint tbvhi_reorder(uint bits, uint order) {\n",
+    "    if (order & 1u) bits = (bits & 0x55000000u) << 1 | (bits >> 1 & 0x55000000u);\n",
+    "    if (order & 2u) bits = (bits & 0x33000000u) << 2 | (bits >> 2 & 0x33000000u);\n",
+    "    if (order & 4u) bits = (bits & 0x0f000000u) << 4 | (bits >> 4 & 0x0f000000u);\n",
+    "    return bits;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_words nodes, const tbvhi_probe *probe,\n",
+    "                                   const int goal) {\n",
+    "    const uint3 signs = as_uint3(probe->scale) >> 31;\n",
+    "    uint order = goal == TBVHI_CLOSEST_POINT\n",
+    "                     ? cursor->nodes.y >> 8 & 7u\n",
+    "                     : (signs.x | signs.y << 1 | signs.z << 2) ^ (goal == TBVHI_ANY_HIT ? 0u : 7u);\n",
+    "    const uint bit = 31 - clz(cursor->nodes.y), place = (bit - 24) ^ order;\n",
+    "    const tbvhi_words node =\n",
+    "        nodes + (size_t)(cursor->nodes.x + popcount(cursor->nodes.y & ~(0xffffffffu << place))) * 5;\n",
+    "    const uint4 word0 = tbvhi_load(node), word1 = tbvhi_load(node + 1), word2 = tbvhi_load(node + 2),\n",
+    "                word3 = tbvhi_load(node + 3), word4 = tbvhi_load(node + 4);\n",
+    "    cursor->nodes.y ^= 1u << bit;\n",
+    "\n",
+    "    const float3 cell = as_float3((uint3)(word0.w << 23, word0.w << 15, word0.w << 7) & 0x7f800000u);\n",
+    "    const tbvhi_grid grid = tbvhi_enter_grid(probe, as_float3(word0.xyz), cell, goal);\n",
+    "    int nearest = TBVHI_MISSED;\n",
+    "    if (goal == TBVHI_CLOSEST_POINT) order = 0;\n",
+    "    const uint bits = tbvhi_test_four(probe, &grid, (uint3)(word2.xz, word3.x), (uint3)(word3.z, word4.xz), word1.z,\n",
+    "                                      order, 0, goal, &nearest) |\n",
+    "                      tbvhi_test_four(probe, &grid, (uint3)(word2.yw, word3.y), (uint3)(word3.w, word4.yw), word1.w,\n",
+    "                                      order, 4, goal, &nearest);\n",
+    "    uint children = bits & 0xff000000u;\n",
+    "    if (goal == TBVHI_CLOSEST_POINT && children) {\n",
+    "        order = ((uint)nearest & 7u) ^ 7u;\n",
+    "        children = tbvhi_reorder(children, order) | order << 8;\n",
+    "    }\n",
+    "\n",
+    "    cursor->slots = (uint2)(word1.y, bits & 0x00ffffffu);\n",
+    "    if (children) {\n",
+    "        if (tbvhi_has_nodes(cursor->nodes)) *(*top)++ = cursor->nodes;\n",
+    "        cursor->nodes = (uint2)(word1.x, children | word0.w >> 24);\n",
+    "    } else if (!tbvhi_has_nodes(cursor->nodes)) {\n",
+    "        cursor->nodes = *--*top;\n",
+    "    }\n",
+    "}\n",
+    "\n",
+    "#endif\n",
+    "\n",
+    "/* ---- Rays: preparing one, and testing it against a triangle or a shape ---- */\n",
+    "\n",
+    "/* The ray in the space of the tree that it is in. `origin`, `slope` and `t_per_z` are in the sheared space of Woop,\n",
+    " * Benthin and Wald (2013), whose x, y and z are a triangle's words number `rows`. */\n",
+    "typedef struct tbvhi_tracer {\n",
+    "    float3 origin;\n",
+    "    float2 slope;\n",
+    "    float t_per_z;\n",
+    "    uint3 rows;\n",
+    "    float unit, start; /* the probe's limit is t * unit - start */\n",
+    "} tbvhi_tracer;\n",
+    "\n",
+    "static inline tbvh_ray tbvh_make_ray(float3 origin, float3 dir, float tmin, float tmax) {\n",
+    "    const tbvh_ray ray = {{origin.x, origin.y, origin.z}, tmin, {dir.x, dir.y, dir.z}, tmax};\n",
+    "    return ray;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_shorten(tbvhi_probe *probe, const tbvhi_tracer *tracer, float t) {\n",
+    "    probe->limit = as_int(fmax(fma(t, tracer->unit, -tracer->start), FLT_MIN));\n",
+    "}\n",
+    "\n",
+    "/* False if the ray can hit nothing. `t` is where it ends, and `magnitude` the tree's largest coordinate. */\n",
+    "TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, float magnitude, tbvhi_probe *probe,\n",
+    "                                    tbvhi_tracer *tracer) {\n",
+    "    const float3 origin = tbvhi_vector(ray->origin), dir = tbvhi_vector(ray->dir);\n",
+    "    const float length = tbvhi_largest(fabs(dir)), reach = fmax(tbvhi_largest(fabs(origin)), magnitude);\n",
+    "    const float per_length = 1.0f / length;\n",
+    "    const float3 unit_dir = dir * per_length;\n",
+    "    const bool along_x = fabs(dir.x) == length, along_y = !along_x && fabs(dir.y) == length;\n",
+    "    tracer->rows = along_x ? (uint3)(1, 2, 0) : along_y ? (uint3)(2, 0, 1) : (uint3)(0, 1, 2);\n",
+    "    tracer->origin = along_x ? origin.yzx : along_y ? origin.zxy : origin;\n",
+    "    tracer->t_per_z = copysign(per_length, along_x ? dir.x : along_y ? dir.y : dir.z);\n",
+    "    tracer->slope = (along_x ? dir.yz : along_y ? dir.zx : dir.xy) * tracer->t_per_z;\n",
+    "\n",
+    "    /* No component counts as less than 2^-80 of the largest, and vast scenes are scaled down, so that nothing\n",
+    "     * overflows. */\n",
+    "    const float rescale = reach > 0x1p35f ? 0x1p-93f : 1.0f;\n",
+    "    const float start = fmax(ray->tmin * length * rescale, -2.5f * rescale * reach);\n",
+    "    const float3 steps = copysign(fmax(fabs(unit_dir), 0x1p-80f), dir);\n",
+    "    probe->scale = rescale * (float3)(tbvhi_reciprocal(steps.x), tbvhi_reciprocal(steps.y), tbvhi_reciprocal(steps.z));\n",
+    "    probe->offset = fma(-origin, probe->scale, (float3)(-start));\n",
+    "    probe->slack = fma(2.0f * TBVHI_SLACK, fabs(start), TBVHI_UNDERFLOW);\n",
+    "    tracer->unit = length * rescale * (1.0f + TBVHI_SLACK);\n",
+    "    tracer->start = start - probe->slack;\n",
+    "    tbvhi_shorten(probe, tracer, t);\n",
+    "    /* The sum is a NaN if the direction is zero, or if it or the origin is not finite. */\n",
+    "    return tbvhi_dot(origin * 0.0f, unit_dir) == 0.0f && ray->tmin < t;\n",
+    "}\n",
+    "\n",
+    "/* a.x * b.y - a.y * b.x with the right sign, by Kahan's method. */\n",
+    "TBVHI_INLINE float tbvhi_edge(float2 a, float2 b) {\n",
+    "    const float product = a.y * b.x;\n",
+    "    return fma(a.x, b.y, -product) + fma(-a.y, b.x, product);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE float3 tbvhi_edges(float3 x, float3 y) {\n",
+    "    const float2 a = (float2)(x.x, y.x), b = (float2)(x.y, y.y), c = (float2)(x.z, y.z);\n",
+    "    return (float3)(tbvhi_edge(b, c), tbvhi_edge(c, a), tbvhi_edge(a, b));\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE bool tbvhi_signs_differ(float3 v) {\n",
+    "    return (fmin(fmin(v.x, v.y), v.z) < 0.0f) & (tbvhi_largest(v) > 0.0f);\n",
+    "}\n",
+    "\n",
+    "/* Ties go to the lower numbers, so that the order of the visits does not show. A miss wins a tie at tmax. */\n",
+    "TBVHI_INLINE bool tbvhi_wins_tie(uint instance, uint prim, uint best_instance, uint best_prim) {\n",
+    "    return TBVH_INSTANCES && instance != best_instance ? (int)instance < (int)best_instance\n",
+    "                                                       : (int)prim < (int)best_prim;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE bool tbvhi_beats(const tbvh_hit *candidate, const tbvh_hit *best, const int goal) {\n",
+    "    return (candidate->t < best->t) |\n",
+    "           (goal != TBVHI_ANY_HIT && candidate->t == best->t &&\n",
+    "            tbvhi_wins_tie(candidate->instance, candidate->prim, best->instance, best->prim));\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE bool tbvhi_passes_filter(const tbvh_query *query, const tbvh_ray *ray, const tbvh_hit *candidate) {\n",
+    "#if TBVH_FILTER\n",
+    "    return tbvh_filter(query, ray, candidate);\n",
+    "#else\n",
+    "    (void)query, (void)ray, (void)candidate;\n",
+    "    return true;\n",
+    "#endif\n",
+    "}\n",
+    "\n",
+    "/* Makes the triangle the hit, if it is hit, beats *hit and meets the query. `ray` is in the world. */\n",
+    "TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_words bvh, uint triangle, const tbvhi_tracer *tracer, const tbvh_ray *ray,\n",
+    "                                       uint instance, const tbvh_query *query, const int goal, tbvh_hit *hit) {\n",
+    "    const uint4 x_row = tbvhi_load(bvh + (triangle + tracer->rows.x)),\n",
+    "                y_row = tbvhi_load(bvh + (triangle + tracer->rows.y)),\n",
+    "                z_row = tbvhi_load(bvh + (triangle + tracer->rows.z));\n",
+    "    const float3 z = as_float3(z_row.xyz) - tracer->origin.z;\n",
+    "    const float3 x = fma((float3)(-tracer->slope.x), z, as_float3(x_row.xyz) - tracer->origin.x);\n",
+    "    const float3 y = fma((float3)(-tracer->slope.y), z, as_float3(y_row.xyz) - tracer->origin.y);\n",
+    "    float3 weights = tbvhi_edges(x, y);\n",
+    "    if (tbvhi_signs_differ(weights)) return false;\n",
+    "    float sum = weights.x + weights.y + weights.z;\n",
+    "\n",
+    "    if (!(fabs(sum) > 0x1p-90f && fabs(sum) < 0x1p120f)) {\n",
+    "        /* The products left the range of floats. A power of two brings them back, and changes no sign. */\n",
+    "        const float largest = fmax(tbvhi_largest(fabs(x)), tbvhi_largest(fabs(y)));\n",
+    "        const float rescale = largest > 0x1p50f ? 0x1p-70f : largest < 0x1p-20f ? 0x1p75f : 1.0f;\n",
+    "        weights = tbvhi_edges(x * rescale, y * rescale);\n",
+    "        sum = weights.x + weights.y + weights.z;\n",
+    "        if (tbvhi_signs_differ(weights) || !(fabs(sum) >= FLT_MIN)) return false;\n",
+    "    }\n",
+    "    const float per_sum = tbvhi_reciprocal(sum), u = weights.y * per_sum, v = weights.z * per_sum;\n",
+    "    const tbvh_hit candidate = {fma(u, z.y - z.x, fma(v, z.z - z.x, z.x)) * tracer->t_per_z, u, v, z_row.w, instance};\n",
+    "    const uint side = (as_uint(sum) ^ as_uint(tracer->t_per_z)) >> 31 ? TBVH_CULL_FRONT : TBVH_CULL_BACK;\n",
+    "    if (!((candidate.t > ray->tmin) & tbvhi_beats(&candidate, hit, goal) & (side != query->cull)) ||\n",
+    "        !tbvhi_passes_filter(query, ray, &candidate))\n",
+    "        return false;\n",
+    "    *hit = candidate;\n",
+    "    return true;\n",
+    "}\n",
+    "\n",
+    "/* `local_ray` is `ray` in the shape's space. */\n",
+    "TBVHI_INLINE bool tbvhi_trace_shape(tbvhi_words shape, uint tag, tbvh_ray local_ray, const tbvh_ray *ray, uint instance,\n",
+    "                                    const tbvh_query *query, const int goal, tbvh_hit *hit) {\n",
+    "#if TBVH_SHAPES\n",
+    "    const uint4 ids = tbvhi_load(shape + 1);\n",
+    "    local_ray.tmax = hit->prim == TBVH_NONE ? hit->t : nextafter(hit->t, FLT_MAX); /* lets a tie through */\n",
+    "    for (tbvh_hit candidate = {0.0f, 0.0f, 0.0f, 0, 0}; ids.w; local_ray.tmin = candidate.t) {\n",
+    "        if (!tbvh_shape_intersect(query, tag, ids.z, &local_ray, &candidate)) break;\n",
+    "        candidate.prim = ids.z;\n",
+    "        candidate.instance = instance;\n",
+    "        if (!(candidate.t > local_ray.tmin) || !tbvhi_beats(&candidate, hit, goal)) break;\n",
+    "        if (!tbvhi_passes_filter(query, ray, &candidate)) continue;\n",
+    "        *hit = candidate;\n",
+    "        return true;\n",
+    "    }\n",
+    "#else\n",
+    "    (void)shape, (void)tag, (void)local_ray, (void)ray, (void)instance, (void)query, (void)goal, (void)hit;\n",
+    "#endif\n",
+    "    return false;\n",
+    "}\n",
+    "\n",
+    "/* ---- Closest points. Boxes are measured in the tree's own space, as lower bounds, and primitives in the world. ----\n",
+    " */\n",
+    "\n",
+    "typedef struct tbvhi_seeker {\n",
+    "    float4 transform[3];\n",
+    "    float shrink; /* no length in the world is less than this times its length in the tree */\n",
+    "    float slack;  /* how far rounding may have moved the centre in the tree's space */\n",
+    "} tbvhi_seeker;\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_narrow(tbvhi_probe *probe, const tbvhi_seeker *seeker, float distance) {\n",
+    "    const float reach = (distance / seeker->shrink + seeker->slack) * (1.0f + TBVHI_SLACK);\n",
+    "    probe->limit =\n",
+    "        as_int(fmin(fma(reach, reach, FLT_MIN), INFINITY)); /* a NaN could be negative, and pop the whole stack */\n",
+    "}\n",
+    "\n",
+    "/* `instance` is the slot that places the tree, or null. */\n",
+    "TBVHI_INLINE void tbvhi_prepare_point(float3 center, float distance, tbvhi_words instance, tbvhi_probe *probe,\n",
+    "                                      tbvhi_seeker *seeker) {\n",
+    "    probe->offset = center;\n",
+    "    seeker->shrink = 1.0f;\n",
+    "    seeker->slack = 0.0f;\n",
+    "    if (instance) {\n",
+    "        float4 inverse[3];\n",
+    "        tbvhi_load_rows(instance, inverse);\n",
+    "        tbvhi_load_rows(instance + 4, seeker->transform);\n",
+    "        const float3 apart = fabs(center - (float3)(inverse[0].w, inverse[1].w, inverse[2].w));\n",
+    "        probe->offset = tbvhi_to_object(inverse, center, true);\n",
+    "        seeker->shrink = as_float(tbvhi_load(instance + 7).x);\n",
+    "        seeker->slack =\n",
+    "            TBVHI_PAD * tbvhi_dot(fabs(inverse[0].xyz) + fabs(inverse[1].xyz) + fabs(inverse[2].xyz), apart);\n",
+    "    }\n",
+    "    tbvhi_narrow(probe, seeker, distance);\n",
+    "}\n",
+    "\n",
+    "/* Keeps the point of the edge from a to b if it is nearer to 0 than `best`, which holds u, v and a squared distance. */\n",
+    "TBVHI_INLINE float3 tbvhi_try_edge(float3 best, float3 a, float3 b, float2 a_uv, float2 b_uv) {\n",
+    "    const float3 edge = b - a;\n",
+    "    const float share = clamp(-tbvhi_dot(a, edge) / fmax(tbvhi_dot(edge, edge), FLT_MIN), 0.0f, 1.0f);\n",
+    "    const float3 point = fma((float3)(share), edge, a);\n",
+    "    const float squared = tbvhi_dot(point, point);\n",
+    "    return squared < best.z ? (float3)(a_uv + share * (b_uv - a_uv), squared) : best;\n",
+    "}\n",
+    "\n",
+    "/* Accurate to the last bits in each component, which the normal of a sliver needs. */\n",
+    "TBVHI_INLINE float3 tbvhi_cross(float3 a, float3 b) {\n",
+    "    return (float3)(tbvhi_edge(a.yz, b.yz), tbvhi_edge(a.zx, b.zx), tbvhi_edge(a.xy, b.xy));\n",
+    "}\n",
+    "\n",
+    "/* The power of two that brings `size` to between 1 and 4, so that fourth powers stay in range. */\n",
+    "TBVHI_INLINE float tbvhi_normalizer(float size) {\n",
+    "    return as_float(0x7f000000u - min(as_uint(size) & 0x7f800000u, 0x7e800000u));\n",
+    "}\n",
+    "\n",
+    "/* u and v of the triangle's point nearest to 0, and its distance. */\n",
+    "TBVHI_INLINE float3 tbvhi_nearest_on_triangle(float3 a, float3 b, float3 c) {\n",
+    "    const float rescale = tbvhi_normalizer(tbvhi_largest(fmax(fmax(fabs(a), fabs(b)), fabs(c))));\n",
+    "    a *= rescale;\n",
+    "    b *= rescale;\n",
+    "    c *= rescale;\n",
+    "    const float3 first = b - a, second = c - a;\n",
+    "    float3 normal = tbvhi_cross(first, second);\n",
+    "    normal *= tbvhi_normalizer(tbvhi_largest(fabs(normal)));\n",
+    "    const float3 weights = (float3)(tbvhi_dot(tbvhi_cross(b, c - b), normal), tbvhi_dot(tbvhi_cross(second, a), normal),\n",
+    "                                    tbvhi_dot(tbvhi_cross(a, first), normal));\n",
+    "    float3 best = (float3)(0.0f, 0.0f, INFINITY);\n",
+    "    if (weights.x > 0.0f && weights.y > 0.0f && weights.z > 0.0f) {\n",
+    "        const float height = tbvhi_dot(a, normal);\n",
+    "        best = (float3)(weights.yz / (weights.x + weights.y + weights.z), height * height / tbvhi_dot(normal, normal));\n",
+    "    } else {\n",
+    "        best = tbvhi_try_edge(best, a, b, (float2)(0.0f, 0.0f), (float2)(1.0f, 0.0f));\n",
+    "        best = tbvhi_try_edge(best, b, c, (float2)(1.0f, 0.0f), (float2)(0.0f, 1.0f));\n",
+    "        best = tbvhi_try_edge(best, c, a, (float2)(0.0f, 1.0f), (float2)(0.0f, 0.0f));\n",
+    "    }\n",
+    "    return (float3)(best.xy, sqrt(best.z) / rescale);\n",
+    "}\n",
+    "\n",
+    "/* The walk keeps the best point as a hit whose t is the distance, with its position beside it. */\n",
+    "TBVHI_INLINE bool tbvhi_offer_point(const tbvh_hit *candidate, float3 position, float3 center, const tbvh_query *query,\n",
+    "                                    tbvh_hit *best, float3 *best_position) {\n",
+    "    const bool first_at_radius = best->prim == TBVH_NONE && candidate->t == best->t;\n",
+    "    if (!first_at_radius && !tbvhi_beats(candidate, best, TBVHI_CLOSEST_POINT)) return false;\n",
+    "    const tbvh_ray ray = tbvh_make_ray(center, position - center, 0.0f, FLT_MAX);\n",
+    "    const tbvh_hit shown = {1.0f, candidate->u, candidate->v, candidate->prim, candidate->instance};\n",
+    "    if (!tbvhi_passes_filter(query, &ray, &shown)) return false;\n",
+    "    *best = *candidate;\n",
+    "    *best_position = position;\n",
+    "    return true;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE float3 tbvhi_seen_in_world(const tbvhi_seeker *seeker, uint instance, float3 point) {\n",
+    "    return TBVH_INSTANCES && instance != TBVH_NONE ? tbvhi_transform(seeker->transform, point, 1.0f) : point;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE bool tbvhi_seek_triangle(tbvhi_words triangle, const tbvhi_seeker *seeker, float3 center, uint instance,\n",
+    "                                      const tbvh_query *query, tbvh_hit *best, float3 *best_position) {\n",
+    "    const uint4 x = tbvhi_load(triangle), y = tbvhi_load(triangle + 1), z = tbvhi_load(triangle + 2);\n",
+    "    const uint3 any_bits = x.xyz | y.xyz | z.xyz;\n",
+    "    if (!(any_bits.x | any_bits.y | any_bits.z)) return false;\n",
+    "    const float3 a = tbvhi_seen_in_world(seeker, instance, as_float3((uint3)(x.x, y.x, z.x)));\n",
+    "    const float3 b = tbvhi_seen_in_world(seeker, instance, as_float3((uint3)(x.y, y.y, z.y)));\n",
+    "    const float3 c = tbvhi_seen_in_world(seeker, instance, as_float3((uint3)(x.z, y.z, z.z)));\n",
+    "    const float3 nearest = tbvhi_nearest_on_triangle(a - center, b - center, c - center);\n",
+    "    const tbvh_hit candidate = {nearest.z, nearest.x, nearest.y, x.w, instance};\n",
+    "    return tbvhi_offer_point(&candidate, fma((float3)(nearest.x), b - a, fma((float3)(nearest.y), c - a, a)), center,\n",
+    "                             query, best, best_position);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE bool tbvhi_seek_shape(tbvhi_words shape, uint tag, const tbvhi_seeker *seeker, float3 center,\n",
+    "                                   float3 local_center, uint instance, const tbvh_query *query, tbvh_hit *best,\n",
+    "                                   float3 *best_position) {\n",
+    "#if TBVH_SHAPE_POINTS\n",
+    "    const uint4 ids = tbvhi_load(shape + 1);\n",
+    "    tbvh_point point = {{0.0f, 0.0f, 0.0f}, 0.0f, 0.0f, 0.0f, 0, 0};\n",
+    "    if (!ids.w || !tbvh_shape_closest_point(query, tag, ids.z, local_center, &point)) return false;\n",
+    "    const float3 position = tbvhi_seen_in_world(seeker, instance, tbvhi_vector(point.position));\n",
+    "    const tbvh_hit candidate = {distance(position, center), point.u, point.v, ids.z, instance};\n",
+    "    return tbvhi_offer_point(&candidate, position, center, query, best, best_position);\n",
+    "#else\n",
+    "    (void)shape, (void)tag, (void)seeker, (void)center, (void)local_center, (void)instance, (void)query, (void)best,\n",
+    "        (void)best_position;\n",
+    "    return false;\n",
+    "#endif\n",
+    "}\n",
+    "\n",
+    "/* ---- The traversal loop, for every layout and every query ---- */\n",
+    "\n",
+    "/* Where a walk is: in the top level or a lone tree, or in the tree of an instance. */\n",
+    "typedef struct tbvhi_level {\n",
+    "    tbvhi_words header;\n",
+    "    uint slots; /* from the start of the buffer */\n",
+    "    uint kind, instance;\n",
+    "    tbvh_ray ray; /* in this tree's space; for a point, only the origin counts */\n",
+    "    tbvhi_probe probe;\n",
+    "    tbvhi_tracer tracer;\n",
+    "    tbvhi_seeker seeker;\n",
+    "} tbvhi_level;\n",
+    "\n",
+    "/* Enters the tree that the slot `instance` places, or with null the root. False if nothing can be found there. */\n",
+    "TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_words bvh, tbvhi_words instance, uint4 ids, const tbvh_ray *ray,\n",
+    "                              float t, const int goal) {\n",
+    "    level->header = instance ? bvh + ids.z : bvh;\n",
+    "    const uint4 header = tbvhi_load(level->header);\n",
+    "    level->slots = (instance ? ids.z : 0) + header.z;\n",
+    "    level->kind = header.y;\n",
+    "    level->instance = instance ? ids.x : TBVH_NONE;\n",
+    "    level->ray = *ray;\n",
+    "    const bool has_shapes = goal == TBVHI_CLOSEST_POINT ? TBVH_SHAPE_POINTS : TBVH_SHAPES;\n",
+    "    const bool known = header.x == TBVH_LAYOUT &&\n",
+    "                       (header.y == TBVHI_TRIANGLES || (header.y == TBVHI_SHAPES ? has_shapes : TBVH_INSTANCES));\n",
+    "    if (goal == TBVHI_CLOSEST_POINT) {\n",
+    "        const float3 center = tbvhi_vector(ray->origin);\n",
+    "        tbvhi_prepare_point(center, t, instance, &level->probe, &level->seeker);\n",
+    "        return known && all(isfinite(center)) && t >= 0.0f;\n",
+    "    }\n",
+    "    if (instance) {\n",
+    "        float4 inverse[3];\n",
+    "        tbvhi_load_rows(instance, inverse);\n",
+    "        level->ray = tbvh_make_ray(tbvhi_to_object(inverse, tbvhi_vector(ray->origin), true),\n",
+    "                                   tbvhi_to_object(inverse, tbvhi_vector(ray->dir), false), ray->tmin, ray->tmax);\n",
+    "    }\n",
+    "    return tbvhi_prepare_ray(&level->ray, t, as_float(header.w), &level->probe, &level->tracer) & known;\n",
+    "}\n",
+    "\n",
+    "/* Tests one triangle or shape, and narrows the search if it is the best so far. */\n",
+    "TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_words bvh, uint slot, const tbvh_ray *ray,\n",
+    "                                  const tbvh_query *query, const int goal, tbvh_hit *hit, float3 *position) {\n",
+    "    const bool is_shape = (TBVH_SHAPES || TBVH_SHAPE_POINTS) && level->kind == TBVHI_SHAPES;\n",
+    "    const uint word = level->slots + slot * (is_shape ? TBVHI_SHAPE_WORDS : TBVHI_TRIANGLE_WORDS);\n",
+    "    const uint tag = is_shape ? tbvhi_load(level->header + 1).x : 0;\n",
+    "    if (goal == TBVHI_CLOSEST_POINT) {\n",
+    "        const float3 center = tbvhi_vector(ray->origin);\n",
+    "        if (is_shape ? !tbvhi_seek_shape(bvh + word, tag, &level->seeker, center, level->probe.offset, level->instance,\n",
+    "                                         query, hit, position)\n",
+    "                     : !tbvhi_seek_triangle(bvh + word, &level->seeker, center, level->instance, query, hit, position))\n",
+    "            return false;\n",
+    "        tbvhi_narrow(&level->probe, &level->seeker, hit->t);\n",
+    "        return true;\n",
+    "    }\n",
+    "    if (is_shape ? !tbvhi_trace_shape(bvh + word, tag, level->ray, ray, level->instance, query, goal, hit)\n",
+    "                 : !tbvhi_trace_triangle(bvh, word, &level->tracer, ray, level->instance, query, goal, hit))\n",
+    "        return false;\n",
+    "    tbvhi_shorten(&level->probe, &level->tracer, hit->t);\n",
+    "    return true;\n",
+    "}\n",
+    "\n",
+    "/* Work-items that run in step pay for a primitive test whenever one of them needs it, so each turn of the loop visits\n",
+    " * up to TBVH_NODE_STEPS nodes and then up to TBVH_PRIM_STEPS primitives. */\n",
+    "TBVHI_INLINE bool tbvhi_walk(tbvhi_words bvh, const tbvh_ray *ray, const tbvh_query *given, const int goal,\n",
+    "                             tbvh_hit *hit, float3 *position) {\n",
+    "    const tbvh_query defaults = {0, TBVH_CULL_NONE, 0, {0, 0, 0, 0}};\n",
+    "    const tbvh_query query = given ? *given : defaults;\n",
+    "    const tbvh_hit miss = {ray->tmax, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE};\n",
+    "    *hit = miss;\n",
+    "    tbvhi_level level;\n",
+    "    if (!tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, goal)) return false;\n",
+    "\n",
+    "    uint2 stack[(1 + TBVH_INSTANCES) * TBVHI_STACK_SIZE];\n",
+    "    tbvhi_top top = (tbvhi_top)stack;\n",
+    "    tbvhi_cursor cursor = tbvhi_begin(&top, goal), outside = cursor;\n",
+    "    for (;;) {\n",
+    "#pragma unroll\n",
+    "        for (int step = 0; step < TBVH_NODE_STEPS; step++)\n",
+    "            if (tbvhi_at_node(&cursor))\n",
+    "                tbvhi_visit_node(&cursor, &top, level.header + TBVHI_HEADER_WORDS, &level.probe, goal);\n",
+    "#pragma unroll\n",
+    "        for (int step = 0; step < TBVH_PRIM_STEPS; step++) {\n",
+    "            if (!tbvhi_at_slot(&cursor)) continue;\n",
+    "            const uint slot = tbvhi_slot(&cursor);\n",
+    "            if (TBVH_INSTANCES && level.kind == TBVHI_INSTANCES) {\n",
+    "                const tbvhi_words instance = bvh + (level.slots + slot * TBVHI_INSTANCE_WORDS);\n",
+    "                const uint4 ids = tbvhi_load(instance + 3);\n",
+    "                tbvhi_next_slot(&cursor, &top, &level.probe, goal);\n",
+    "                if (ids.y & (query.mask ? query.mask : ~0u)) {\n",
+    "                    outside = cursor;\n",
+    "                    cursor = tbvhi_enter(&level, bvh, instance, ids, ray, hit->t, goal) ? tbvhi_begin(&top, goal)\n",
+    "                                                                                        : tbvhi_done();\n",
+    "                }\n",
+    "            } else {\n",
+    "                const bool found = tbvhi_test_slot(&level, bvh, slot, ray, &query, goal, hit, position);\n",
+    "                tbvhi_next_slot(&cursor, &top, &level.probe, goal);\n",
+    "                if (found && goal == TBVHI_ANY_HIT) cursor = outside = tbvhi_done();\n",
+    "            }\n",
+    "        }\n",
+    "        if (tbvhi_is_done(&cursor)) {\n",
+    "            if (!TBVH_INSTANCES || level.instance == TBVH_NONE || tbvhi_is_done(&outside)) break;\n",
+    "            cursor = outside;\n",
+    "            (void)tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, goal);\n",
+    "        }\n",
+    "    }\n",
+    "    return hit->prim != TBVH_NONE;\n",
+    "}\n",
+    "\n",
+    "static inline bool tbvh_intersect(__global const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,\n",
+    "                                  const tbvh_query *query) {\n",
+    "    return tbvhi_walk(bvh, ray, query, TBVHI_CLOSEST_HIT, hit, 0);\n",
+    "}\n",
+    "\n",
+    "static inline bool tbvh_occluded(__global const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_query *query) {\n",
+    "    tbvh_hit hit;\n",
+    "    return tbvhi_walk(bvh, ray, query, TBVHI_ANY_HIT, &hit, 0);\n",
+    "}\n",
+    "\n",
+    "static inline bool tbvh_closest_point(__global const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,\n",
+    "                                      const tbvh_query *query) {\n",
+    "    float3 position = tbvhi_vector(sphere->center);\n",
+    "    const tbvh_ray around = tbvh_make_ray(position, (float3)(0.0f), 0.0f, sphere->radius);\n",
+    "    tbvh_hit hit;\n",
+    "    const bool found = tbvhi_walk(bvh, &around, query, TBVHI_CLOSEST_POINT, &hit, &position);\n",
+    "    const tbvh_point result = {{position.x, position.y, position.z}, hit.t, hit.u, hit.v, hit.prim, hit.instance};\n",
+    "    *point = result;\n",
+    "    return found;\n",
+    "}\n",
+    "\n",
+    "/* ---- A safe origin for secondary rays: as in tiny_bvh.h, with room for the rounding of these floats too ---- */\n",
+    "\n",
+    "static inline float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,\n",
+    "                                      float3 dir) {\n",
+    "    float3 first = v1 - v0, second = v2 - v0;\n",
+    "    float3 point = v0 + fma((float3)(hit->u), first, hit->v * second);\n",
+    "    const float size = tbvhi_largest(fmax(fabs(first), fabs(second)));\n",
+    "    float3 error = 0.5f * fabs(point) + size;\n",
+    "    if (transform) {\n",
+    "        const float4 rows[3] = {vload4(0, transform), vload4(1, transform), vload4(2, transform)};\n",
+    "        const float4 sizes[3] = {fabs(rows[0]), fabs(rows[1]), fabs(rows[2])};\n",
+    "        const float reach = tbvhi_largest(fabs(v0)) + size;\n",
+    "        error = fabs(tbvhi_transform(rows, point, 0.0f)) + tbvhi_transform(sizes, (float3)(size + 0.5f * reach), 0.0f);\n",
+    "        point = tbvhi_transform(rows, point, 1.0f);\n",
+    "        error += 0.5f * fabs(point);\n",
+    "        first = tbvhi_transform(rows, first, 0.0f);\n",
+    "        second = tbvhi_transform(rows, second, 0.0f);\n",
+    "    }\n",
+    "    const float rescale = tbvhi_normalizer(tbvhi_largest(fmax(fabs(first), fabs(second))));\n",
+    "    float3 normal = tbvhi_cross(first * rescale, second * rescale);\n",
+    "    normal *= tbvhi_normalizer(tbvhi_largest(fabs(normal)));\n",
+    "    const float along = TBVHI_PAD * tbvhi_dot(fabs(normal), error) / fmax(tbvhi_dot(normal, normal), FLT_MIN);\n",
+    "    return fma((float3)(tbvhi_dot(normal, dir) < 0.0f ? -along : along), normal, point);\n",
+    "}\n",
+    "\n",
+    "/* ---- The batch kernels ---- */\n",
+    "\n",
+    "#if !defined(TBVH_NO_BATCH_KERNELS) || !TBVH_NO_BATCH_KERNELS\n",
+    "\n",
+    "#define TBVHI_BATCH_KERNEL(name, result_type)                                                                          \\\n",
+    "    __kernel __attribute__((reqd_work_group_size(TBVH_GROUP_SIZE, 1, 1))) void name(                                   \\\n",
+    "        __global const tbvh_bvh *restrict bvh, __global const uint4 *restrict inputs,                                  \\\n",
+    "        __global result_type *restrict results, uint count, uint first_index, uint mask, uint cull,                    \\\n",
+    "        __global const void *buffer0, __global const void *buffer1, __global const void *buffer2,                      \\\n",
+    "        __global const void *buffer3)\n",
+    "\n",
+    "#define TBVHI_BATCH_QUERY                                                                                              \\\n",
+    "    {                                                                                                                  \\\n",
+    "        mask, cull, first_index, { buffer0, buffer1, buffer2, buffer3 }                                                \\\n",
+    "    }\n",
+    "\n",
+    "TBVHI_INLINE tbvh_ray tbvhi_load_ray(tbvhi_words rays, uint index) {\n",
+    "    const float4 origin = as_float4(tbvhi_load(rays + (size_t)index * 2)),\n",
+    "                 dir = as_float4(tbvhi_load(rays + (size_t)index * 2 + 1));\n",
+    "    return tbvh_make_ray(origin.xyz, dir.xyz, origin.w, dir.w);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_store_hit(__global tbvh_hit *to, const tbvh_hit *hit) {\n",
+    "#if USE_VLOAD_VSTORE\n",
+    "    vstore3((float3)(hit->t, hit->u, hit->v), 0, &to->t);\n",
+    "    vstore2((uint2)(hit->prim, hit->instance), 0, &to->prim);\n",
+    "#else\n",
+    "    *to = *hit;\n",
+    "#endif\n",
+    "}\n",
+    "\n",
+    "/* One of `hits` and `occluded` is used, by the goal. */\n",
+    "TBVHI_INLINE void tbvhi_trace_entry(tbvhi_words bvh, tbvhi_words rays, uint count, tbvh_query query, const int goal,\n",
+    "                                    __global tbvh_hit *hits, __global uchar *occluded) {\n",
+    "    const uint index = (uint)get_global_id(0);\n",
+    "    if (index >= count) return;\n",
+    "    const tbvh_ray ray = tbvhi_load_ray(rays, index);\n",
+    "    tbvh_hit hit;\n",
+    "    query.index += index;\n",
+    "    const bool found = tbvhi_walk(bvh, &ray, &query, goal, &hit, 0);\n",
+    "    if (goal == TBVHI_ANY_HIT)\n",
+    "        occluded[index] = found;\n",
+    "    else\n",
+    "        tbvhi_store_hit(&hits[index], &hit);\n",
+    "}\n",
+    "\n",
+    "TBVHI_BATCH_KERNEL(tbvh_intersect_batch, tbvh_hit) {\n",
+    "    const tbvh_query query = TBVHI_BATCH_QUERY;\n",
+    "    tbvhi_trace_entry(bvh, inputs, count, query, TBVHI_CLOSEST_HIT, results, 0);\n",
+    "}\n",
+    "\n",
+    "TBVHI_BATCH_KERNEL(tbvh_occluded_batch, uchar) {\n",
+    "    const tbvh_query query = TBVHI_BATCH_QUERY;\n",
+    "    tbvhi_trace_entry(bvh, inputs, count, query, TBVHI_ANY_HIT, 0, results);\n",
+    "}\n",
+    "\n",
+    "TBVHI_BATCH_KERNEL(tbvh_closest_point_batch, tbvh_point) {\n",
+    "    const uint index = (uint)get_global_id(0);\n",
+    "    if (index >= count) return;\n",
+    "    tbvh_query query = TBVHI_BATCH_QUERY;\n",
+    "    query.index += index;\n",
+    "    const float4 given = as_float4(tbvhi_load(inputs + index));\n",
+    "    const tbvh_sphere sphere = {{given.x, given.y, given.z}, given.w};\n",
+    "    tbvh_point point;\n",
+    "    (void)tbvh_closest_point(bvh, &sphere, &point, &query);\n",
+    "    results[index] = point;\n",
+    "}\n",
+    "\n",
+    "#endif\n",
+    "\n",
+    "#pragma OPENCL FP_CONTRACT DEFAULT\n",
+    "#endif\n",
+};
+
+/* FNV-1a. A tuning holds only for the kernels that it measured. */
+static uint32_t tocli_traverse_hash(void) {
+    uint32_t hash = 2166136261u;
+    for (size_t i = 0; i < TOCLI_COUNT(tocli_traverse_lines); i++)
+        for (const char *c = tocli_traverse_lines[i]; *c; c++) hash = (hash ^ (unsigned char)*c) * 16777619u;
+    return hash;
+}
+
+static void tocli_define(tocli_text *source, const char *name, int value) {
+    tocli_appendf(source, "#define %s %d\n", name, value);
+}
+
+static void tocli_append_line_directive(tocli_text *source, const char *name) {
+    tocli_append(source, "#line 1 \"");
+    for (; *name; name++) {
+        if (strchr("\"\\?", *name)) tocli_append(source, "\\");
+        tocli_append_bytes(source, tocli_is_control(*name) ? "_" : name, 1);
+    }
+    tocli_append(source, "\"\n");
+}
+
+/* Makes any use of `function` an error whose message holds the `remedy`. */
+static void tocli_forbid(tocli_text *source, const char *function, const char *remedy) {
+    tocli_appendf(source, "typedef int %s_needs_%s;\n#define %s %s_needs_%s\n", function, remedy, function, function,
+                  remedy);
+}
+
+/* Without this, a forgotten field of tocl_source would compile, and then skip a filter or find nothing. */
+static void tocli_forbid_undeclared(tocli_text *source, const tocl_program *program) {
+    static const char *const queries[] = {"tbvh_intersect", "tbvh_occluded", "tbvh_closest_point"};
+    if (!program->filter) tocli_forbid(source, "tbvh_filter", "tocl_source_filter");
+    if (!program->shapes) tocli_forbid(source, "tbvh_shape_intersect", "tocl_source_shapes");
+    if (!program->shape_points) tocli_forbid(source, "tbvh_shape_closest_point", "tocl_source_shape_points");
+    for (size_t i = 0; !program->has_layout && i < TOCLI_COUNT(queries); i++)
+        tocli_forbid(source, queries[i], "tocl_source_scene_or_layout");
+}
+
+/* Returns the number of lines before the user's first. The settings are in the text, not in the compiler's options,
+ * where the user's could silently replace them. */
+static int tocli_compose(tocli_text *source, const tocl_program *program, const tocli_variant *variant) {
+    const tocli_config *config = &variant->config;
+    tocli_define(source, tocli_vendor_macros[config->vendor], 1);
+    tocli_define(source, "TBVH_LAYOUT", config->layout);
+    tocli_define(source, "TBVH_INSTANCES", config->instances);
+    tocli_define(source, "TBVH_NO_BATCH_KERNELS", !config->batch_kernels);
+    tocli_define(source, "TBVH_FILTER", program->filter);
+    tocli_define(source, "TBVH_SHAPES", program->shapes);
+    tocli_define(source, "TBVH_SHAPE_POINTS", program->shape_points);
+    for (size_t i = 0; i < TOCLI_SWITCHES; i++) {
+        const int value = i == TOCLI_GROUP_SIZE ? (int)variant->group_size : config->values[i];
+        if (value != TOCLI_UNSET) tocli_define(source, tocli_switches[i].name, value);
+    }
+    tocli_append_line_directive(source, "traverse.cl");
+    for (size_t i = 0; i < TOCLI_COUNT(tocli_traverse_lines); i++) tocli_append(source, tocli_traverse_lines[i]);
+    if (program->text.length > 0) {
+        tocli_forbid_undeclared(source, program);
+        tocli_append_line_directive(source, tocli_string(&program->name));
+    }
+
+    int lines = 0;
+    for (const char *c = tocli_string(source); *c; c++) lines += *c == '\n';
+    tocli_append(source, tocli_string(&program->text));
+    tocli_append(source, "\n");
+    return lines;
+}
+
+/* Compilers that ignore #line count from the top of all the text, under a name of their own: NVIDIA's or Oclgrind's.
+ * Places in the user's part get the user's name and numbers back. */
+static void tocli_append_log(tocli_text *out, const char *log, const char *name, int lines_before) {
+    while (*log) {
+        if (tocli_starts_any_case(log, "<kernel>:") || tocli_starts_any_case(log, "input.cl:")) {
+            const char *rest = log + strcspn(log, ":") + 1;
+            const int line = tocli_read_number(&rest);
+            if (line > lines_before) {
+                tocli_appendf(out, "%s:%d", name, line - lines_before);
+                log = rest;
+            }
+        }
+        size_t length = strcspn(log, "\n");
+        if (log[length]) length++;
+        tocli_append_bytes(out, log, length);
+        log += length;
+    }
+}
+
+/* ---- The environment and the file system. Paths are UTF-8. ---- */
+
+#ifdef _WIN32
+
+#include <windows.h>
+#include <share.h>
+
+#define TOCLI_MAX_PATH 1024
+
+/* A path that is too long becomes "", which every call refuses. */
+static const wchar_t *tocli_widen(const char *text, wchar_t wide[TOCLI_MAX_PATH]) {
+    if (MultiByteToWideChar(CP_UTF8, 0, text, -1, wide, TOCLI_MAX_PATH) == 0) wide[0] = 0;
+    return wide;
+}
+
+static bool tocli_append_variable(tocli_text *text, const char *name) {
+    wchar_t wide_name[TOCLI_MAX_PATH], wide[TOCLI_MAX_PATH];
+    char value[3 * TOCLI_MAX_PATH];
+    if (GetEnvironmentVariableW(tocli_widen(name, wide_name), NULL, 0) == 0) return false;
+    const DWORD length = GetEnvironmentVariableW(wide_name, wide, TOCLI_MAX_PATH);
+    if (length > 0 && length < TOCLI_MAX_PATH &&
+        WideCharToMultiByte(CP_UTF8, 0, wide, -1, value, (int)sizeof value, NULL, NULL) > 0)
+        tocli_append(text, value);
+    return true;
+}
+
+static void tocli_append_cache_folder(tocli_text *path) { tocli_append_variable(path, "LOCALAPPDATA"); }
+static bool tocli_is_separator(char c) { return c == '/' || c == '\\'; }
+static unsigned long tocli_process_id(void) { return GetCurrentProcessId(); }
+static void tocli_pause(unsigned milliseconds) { Sleep(milliseconds); }
+
+static bool tocli_is_special_file(const char *path) {
+    wchar_t wide[TOCLI_MAX_PATH];
+    const DWORD attributes = GetFileAttributesW(tocli_widen(path, wide));
+    return attributes != INVALID_FILE_ATTRIBUTES && (attributes & (FILE_ATTRIBUTE_DIRECTORY | FILE_ATTRIBUTE_DEVICE));
+}
+
+static FILE *tocli_open_file(const char *path, bool create) {
+    wchar_t wide[TOCLI_MAX_PATH];
+    return _wfsopen(tocli_widen(path, wide), create ? L"wb" : L"rb", _SH_DENYNO);
+}
+
+static void tocli_make_folder(const char *path) {
+    wchar_t wide[TOCLI_MAX_PATH];
+    CreateDirectoryW(tocli_widen(path, wide), NULL);
+}
+
+static void tocli_remove_file(const char *path) {
+    wchar_t wide[TOCLI_MAX_PATH];
+    DeleteFileW(tocli_widen(path, wide));
+}
+
+/* Windows cannot replace a file while another process reads it. */
+static bool tocli_rename_file(const char *from, const char *to) {
+    wchar_t wide_from[TOCLI_MAX_PATH], wide_to[TOCLI_MAX_PATH];
+    for (int attempt = 0; attempt < 10; attempt++) {
+        if (MoveFileExW(tocli_widen(from, wide_from), tocli_widen(to, wide_to), MOVEFILE_REPLACE_EXISTING)) return true;
+        tocli_pause(10);
+    }
+    return false;
+}
+
+typedef HANDLE tocli_lock;
+
+/* False while another process holds the lock. A lock that cannot be had at all counts as taken. */
+static bool tocli_try_lock(const char *path, tocli_lock *lock) {
+    wchar_t wide[TOCLI_MAX_PATH];
+    *lock = CreateFileW(tocli_widen(path, wide), GENERIC_WRITE, 0, NULL, OPEN_ALWAYS, FILE_ATTRIBUTE_NORMAL, NULL);
+    return *lock != INVALID_HANDLE_VALUE || GetLastError() != ERROR_SHARING_VIOLATION;
+}
+
+static void tocli_unlock(tocli_lock lock) {
+    if (lock != INVALID_HANDLE_VALUE) CloseHandle(lock);
+}
+
+#else /* Only what POSIX headers declare without a feature macro, since the user's file may have included them first.  \
+       */
+
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool tocli_append_variable(tocli_text *text, const char *name) {
+    const char *value = getenv(name);
+    if (value) tocli_append(text, value);
+    return value != NULL;
+}
+
+static void tocli_append_cache_folder(tocli_text *path) {
+#ifdef __APPLE__
+    const char *below_home = "/Library/Caches";
+#else
+    const char *below_home = "/.cache";
+#endif
+    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    if (cache && cache[0] == '/') /* the XDG specification says to ignore a relative path */
+        tocli_append(path, cache);
+    else if (home && home[0])
+        tocli_appendf(path, "%s%s", home, below_home);
+}
+
+static bool tocli_is_separator(char c) { return c == '/'; }
+static unsigned long tocli_process_id(void) { return (unsigned long)getpid(); }
+static void tocli_pause(unsigned milliseconds) { poll(NULL, 0, (int)milliseconds); }
+
+static bool tocli_is_special_file(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && !S_ISREG(status.st_mode);
+}
+
+static FILE *tocli_open_file(const char *path, bool create) { return fopen(path, create ? "wbx" : "rb"); }
+static void tocli_make_folder(const char *path) { mkdir(path, 0700); }
+static void tocli_remove_file(const char *path) { remove(path); }
+static bool tocli_rename_file(const char *from, const char *to) { return rename(from, to) == 0; }
+
+typedef int tocli_lock;
+
+/* False while another process holds the lock. A lock that cannot be had at all counts as taken. */
+static bool tocli_try_lock(const char *path, tocli_lock *lock) {
+    struct flock whole_file;
+    memset(&whole_file, 0, sizeof whole_file);
+    whole_file.l_type = F_WRLCK;
+    whole_file.l_whence = SEEK_SET;
+    *lock = open(path, O_WRONLY | O_CREAT | O_NONBLOCK, 0666);
+    if (*lock < 0 || fcntl(*lock, F_SETLK, &whole_file) == 0 || (errno != EACCES && errno != EAGAIN)) return true;
+    close(*lock);
+    *lock = -1;
+    return false;
+}
+
+static void tocli_unlock(tocli_lock lock) {
+    if (lock >= 0) close(lock);
+}
+
+#endif
+
+/* Appends a plain file of at most `limit` bytes, and nothing for any other: reading a pipe could block. */
+static void tocli_read_file(const char *path, size_t limit, tocli_text *text) {
+    FILE *file = tocli_is_special_file(path) ? NULL : tocli_open_file(path, false);
+    if (!file) return;
+    char block[4096];
+    size_t size = sizeof block;
+    while (size == sizeof block && !text->failed && text->length <= limit) {
+        size = fread(block, 1, sizeof block, file);
+        tocli_append_bytes(text, block, size);
+    }
+    if (text->length > limit) tocli_clear(text);
+    fclose(file);
+}
+
+static void tocli_make_parent_folders(tocli_text *path) {
+    for (size_t i = 1; i < path->length; i++) {
+        const char separator = path->data[i];
+        if (!tocli_is_separator(separator)) continue;
+        path->data[i] = 0;
+        tocli_make_folder(path->data);
+        path->data[i] = separator;
+    }
+}
+
+/* Gives up after two seconds: the holder may be stopped, and going on can lose an entry but not damage the file. */
+static tocli_lock tocli_take_lock(const char *path) {
+    tocli_lock lock;
+    for (int attempt = 0; !tocli_try_lock(path, &lock) && attempt < 200; attempt++) tocli_pause(10);
+    return lock;
+}
+
+/* Readers see the old file or the new one, whole. */
+static bool tocli_replace_file(const char *path, const tocli_text *text) {
+    tocli_text name = tocli_new_text(text->allocator);
+    tocli_appendf(&name, "%s.%lu-%p.new", path, tocli_process_id(), (const void *)text); /* unique to this thread */
+    FILE *file = name.failed ? NULL : tocli_open_file(name.data, true);
+    bool written = false;
+    if (file) {
+        written = fwrite(text->data, 1, text->length, file) == text->length;
+        written = fclose(file) == 0 && written && tocli_rename_file(name.data, path);
+        if (!written) tocli_remove_file(name.data);
+    }
+    tocli_clear(&name);
+    return written;
+}
+
+/* ---- The tuning file, which docs/tuning.md describes. Each line stands alone, so damage stays in its line. ---- */
+
+#define TOCLI_STORE_HEADER "tiny_bvh tuning "
+#define TOCLI_STORE_VERSION 1
+#define TOCLI_STORE_KEPT ((size_t)1 << 18)  /* bytes of earlier entries that a write keeps, the latest first */
+#define TOCLI_STORE_LIMIT ((size_t)1 << 20) /* a larger file is not ours */
+#define TOCLI_KEY_SIZE 640
+#define TOCLI_LINE_SIZE 1024
+#define TOCLI_BEST TOCLI_SWITCHES /* in place of a switch: the entry names the best layout */
+
+typedef struct tocli_entry {
+    size_t kind, layout, which;
+    int value;
+} tocli_entry;
+
+/* The fields that start each line about this device, each with its tab. */
+static void tocli_make_key(char key[TOCLI_KEY_SIZE], const tocl_device *device, tocl_vendor vendor) {
+    snprintf(key, TOCLI_KEY_SIZE, "%s\t%s\t%s\t%08lx\t%s\t", device->platform, device->name, device->driver,
+             (unsigned long)tocli_traverse_hash(), tocli_vendor_macros[vendor]);
+}
+
+/* Copies the next line without its end. Lines that cannot be ours are skipped, and so is a last one cut short. */
+static bool tocli_next_line(const tocli_text *file, size_t *offset, char line[TOCLI_LINE_SIZE]) {
+    while (*offset < file->length) {
+        const char *start = file->data + *offset;
+        const char *end = (const char *)memchr(start, '\n', file->length - *offset);
+        if (!end) break;
+        size_t length = (size_t)(end - start), plain = 0;
+        *offset += length + 1;
+        if (length > 0 && start[length - 1] == '\r') length--;
+        while (plain < length && (start[plain] == '\t' || !tocli_is_control(start[plain]))) plain++;
+        if (length == 0 || plain < length || length >= TOCLI_LINE_SIZE) continue;
+        memcpy(line, start, length);
+        line[length] = 0;
+        return true;
+    }
+    return false;
+}
+
+/* Moves the cursor past `word` and the character `after`, if they are next. */
+static bool tocli_skip(const char **cursor, const char *word, char after) {
+    const size_t length = strlen(word);
+    if (strncmp(*cursor, word, length) != 0 || (*cursor)[length] != after) return false;
+    *cursor += length + 1;
+    return true;
+}
+
+/* Reads the first line. -1 if it is not a header. */
+static int tocli_read_version(const tocli_text *file, size_t *offset) {
+    char line[TOCLI_LINE_SIZE];
+    const size_t length = sizeof TOCLI_STORE_HEADER - 1;
+    if (!tocli_next_line(file, offset, line) || strncmp(line, TOCLI_STORE_HEADER, length) != 0) return -1;
+    const char *cursor = line + length;
+    return tocli_read_number(&cursor);
+}
+
+/* False for a line about another device, or one that this version does not understand. */
+static bool tocli_parse_entry(const char *line, const char *key, tocli_entry *entry) {
+    if (strncmp(line, key, strlen(key)) != 0) return false;
+    line += strlen(key);
+    entry->kind = entry->which = 0;
+    entry->layout = TBVH_LAYOUT_BVH2;
+    while (!tocli_skip(&line, tocli_kind_names[entry->kind], '\t'))
+        if (++entry->kind == TOCLI_TUNED_KINDS) return false;
+    while (!tocli_skip(&line, tocli_layout_names[entry->layout], '\t'))
+        if (++entry->layout == TOCLI_LAYOUTS) return false;
+    while (entry->which < TOCLI_SWITCHES && !tocli_skip(&line, tocli_switches[entry->which].name, '=')) entry->which++;
+    if (entry->which == TOCLI_BEST) {
+        entry->value = (int)entry->layout;
+        return strcmp(line, "best") == 0;
+    }
+    entry->value = tocli_read_number(&line);
+    return entry->value >= 0 && !*line;
+}
+
+static int *tocli_place_of(tocli_tuned *tuned, const tocli_entry *entry) {
+    if (entry->which == TOCLI_BEST) return &tuned->best_layout[entry->kind];
+    return &tuned->values[entry->kind][entry->layout][entry->which];
+}
+
+static void tocli_parse_store(const tocli_text *file, const char *key, const tocl_device *device, tocli_tuned *tuned) {
+    char line[TOCLI_LINE_SIZE];
+    size_t offset = 0;
+    tocli_entry entry;
+    tocli_forget(tuned);
+    if (tocli_read_version(file, &offset) != TOCLI_STORE_VERSION) return;
+    while (tocli_next_line(file, &offset, line))
+        if (tocli_parse_entry(line, key, &entry) &&
+            (entry.which == TOCLI_BEST || tocli_allows(device, entry.which, entry.value)))
+            *tocli_place_of(tuned, &entry) = entry.value;
+}
+
+static void tocli_append_entries(tocli_text *out, const char *key, const tocli_tuned *tuned) {
+    for (size_t kind = 0; kind < TOCLI_TUNED_KINDS; kind++)
+        for (int layout = TBVH_LAYOUT_BVH2; layout < TOCLI_LAYOUTS; layout++) {
+            const char *kind_name = tocli_kind_names[kind], *layout_name = tocli_layout_names[layout];
+            for (size_t i = 0; i < TOCLI_SWITCHES; i++)
+                if (tuned->values[kind][layout][i] != TOCLI_UNSET)
+                    tocli_appendf(out, "%s%s\t%s\t%s=%d\n", key, kind_name, layout_name, tocli_switches[i].name,
+                                  tuned->values[kind][layout][i]);
+            if (tuned->best_layout[kind] == layout) tocli_appendf(out, "%s%s\t%s\tbest\n", key, kind_name, layout_name);
+        }
+}
+
+/* The old file's lines that `fresh` does not replace, then its own. False for a file from a later version, which is
+ * not ours to overwrite. */
+static bool tocli_merge_store(const tocli_text *old, const char *key, tocli_tuned fresh, tocli_text *out) {
+    char line[TOCLI_LINE_SIZE];
+    size_t offset = 0;
+    tocli_entry entry;
+    const int version = tocli_read_version(old, &offset);
+    if (version > TOCLI_STORE_VERSION) return false;
+    tocli_appendf(out, "%s%d\n", TOCLI_STORE_HEADER, TOCLI_STORE_VERSION);
+    while (version == TOCLI_STORE_VERSION && tocli_next_line(old, &offset, line)) {
+        const bool replaced = tocli_parse_entry(line, key, &entry) && *tocli_place_of(&fresh, &entry) != TOCLI_UNSET;
+        if (!replaced && old->length - offset < TOCLI_STORE_KEPT) tocli_appendf(out, "%s\n", line);
+    }
+    tocli_append_entries(out, key, &fresh);
+    return !out->failed;
+}
+
+/* Merges under a lock, so that two processes that tune at once both leave their entries. */
+static bool tocli_write_store(const tocli_text *path, const char *key, const tocli_tuned *fresh) {
+    if (path->length == 0 || tocli_is_special_file(path->data)) return false;
+    tocli_text lock_name = tocli_new_text(path->allocator), old = lock_name, merged = lock_name;
+    bool written = false;
+    tocli_appendf(&lock_name, "%s.lock", path->data);
+    if (!lock_name.failed) {
+        tocli_make_parent_folders(&lock_name);
+        tocli_lock lock = tocli_take_lock(lock_name.data);
+        tocli_read_file(path->data, TOCLI_STORE_LIMIT, &old);
+        written =
+            !old.failed && tocli_merge_store(&old, key, *fresh, &merged) && tocli_replace_file(path->data, &merged);
+        tocli_unlock(lock);
+    }
+    tocli_clear(&lock_name);
+    tocli_clear(&old);
+    tocli_clear(&merged);
+    return written;
+}
+
+static void tocli_find_store(tocli_text *path, const char *option) {
+    if (option) {
+        tocli_append(path, option);
+    } else if (!tocli_append_variable(path, "TINY_OCL_TUNING_FILE")) {
+        tocli_append_cache_folder(path);
+        if (path->length > 0) tocli_append(path, "/tiny_bvh/tuning.txt");
+    }
+}
+
+/* ---- Settings: the caller's override, then a tuning, then the vendor's default ---- */
+
+static tocl_vendor tocli_vendor_in_force(const tocl_context *context, int vendor_override) {
+    return vendor_override == TOCLI_UNSET ? context->info.device.defines_for : (tocl_vendor)vendor_override;
+}
+
+static tocl_vendor tocli_vendor_of(const tocl_context *context) {
+    return tocli_vendor_in_force(context, context->vendor_override);
+}
+
+/* Sets the vendor, and reads the tuning that was stored under it. */
+static tocl_status tocli_load_tuning(tocl_context *context, int vendor_override) {
+    tocli_text file = tocli_new_text(&context->allocator);
+    if (context->tuning_file.length > 0) tocli_read_file(context->tuning_file.data, TOCLI_STORE_LIMIT, &file);
+    const bool failed = file.failed;
+    if (!failed) {
+        char key[TOCLI_KEY_SIZE];
+        context->vendor_override = vendor_override;
+        tocli_make_key(key, &context->info.device, tocli_vendor_of(context));
+        tocli_parse_store(&file, key, &context->info.device, &context->tuned);
+    }
+    tocli_clear(&file);
+    return failed ? TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY) : TOCL_OK;
+}
+
+static tocl_setting tocli_resolve(const tocl_context *context, size_t which, tbvh_layout layout, tocl_query_kind kind,
+                                  bool use_tuning) {
+    tocl_setting setting = {tocli_switches[which].name, context->overrides[which], TOCL_ORIGIN_OVERRIDE};
+    if (setting.value == TOCLI_UNSET && use_tuning) {
+        setting.value = context->tuned.values[tocli_tuned_kind(kind)][layout][which];
+        setting.origin = TOCL_ORIGIN_TUNING;
+    }
+    if (setting.value == TOCLI_UNSET) {
+        setting.value = tocli_default_value(&context->info.device, tocli_vendor_of(context), which, kind);
+        setting.origin = TOCL_ORIGIN_DEFAULT;
+    }
+    return setting;
+}
+
+/* For the batch kernels. */
+static tocli_config tocli_configure(const tocl_context *context, tbvh_layout layout, bool instances,
+                                    tocl_query_kind kind, bool use_tuning) {
+    tocli_config config = {(int)tocli_vendor_of(context), (int)layout, instances, 1, {0}};
+    for (size_t i = 0; i < TOCLI_SWITCHES; i++)
+        config.values[i] =
+            tocli_applies(i, layout, kind) ? tocli_resolve(context, i, layout, kind, use_tuning).value : TOCLI_UNSET;
+    return config;
+}
+
+TOCL_API bool tocl_get_setting(const tocl_context *context, tbvh_layout layout, tocl_query_kind kind, size_t index,
+                               tocl_setting *setting) {
+    if (!context || !setting || !tocli_is_device_layout(layout) || !tocli_is_kind(kind)) return false;
+    if (index == 0) {
+        setting->name = tocli_vendor_macros[tocli_vendor_of(context)];
+        setting->value = 1;
+        setting->origin = context->vendor_override == TOCLI_UNSET ? TOCL_ORIGIN_DEFAULT : TOCL_ORIGIN_OVERRIDE;
+        return true;
+    }
+    for (size_t i = 0; i < TOCLI_SWITCHES; i++) {
+        if (!tocli_applies(i, layout, kind) || --index > 0) continue;
+        *setting = tocli_resolve(context, i, layout, kind, true);
+        return true;
+    }
+    return false;
+}
+
+/* Turning off the vendor in force leaves ISOTHER; turning off any other changes nothing. */
+static tocl_status tocli_override_vendor(tocl_context *context, int vendor, int value) {
+    int next = context->vendor_override;
+    if (value == 1)
+        next = vendor;
+    else if (value == TOCL_NO_OVERRIDE)
+        next = next == vendor || vendor == (int)context->info.device.defines_for ? TOCLI_UNSET : next;
+    else if (value != 0 || (vendor == TOCL_VENDOR_OTHER && tocli_vendor_of(context) == TOCL_VENDOR_OTHER))
+        return TOCLI_REFUSE(context, "%s cannot be %d: set one vendor's macro to 1", tocli_vendor_macros[vendor],
+                            value);
+    else if (vendor == (int)tocli_vendor_of(context))
+        next = TOCL_VENDOR_OTHER;
+    if (tocli_vendor_in_force(context, next) != tocli_vendor_of(context)) return tocli_load_tuning(context, next);
+    context->vendor_override = next;
+    return TOCL_OK;
+}
+
+static tocl_status tocli_override_switch(tocl_context *context, size_t which, int value) {
+    const tocli_switch *option = &tocli_switches[which];
+    if (value == TOCL_NO_OVERRIDE || tocli_allows(&context->info.device, which, value)) {
+        context->overrides[which] = value;
+        return TOCL_OK;
+    }
+    tocli_set_error(context, "%s cannot be %d on this device", option->name, value);
+    tocli_appendf(&context->long_error, "%s; the choices are", context->error);
+    for (int i = 0; i < option->value_count; i++)
+        if (tocli_allows(&context->info.device, which, option->values[i]))
+            tocli_appendf(&context->long_error, " %d", option->values[i]);
+    return TOCL_ERROR_ARGUMENT;
+}
+
+TOCL_API tocl_status tocl_override(tocl_context *context, const char *name, int value) {
+    if (!context) return TOCL_ERROR_ARGUMENT;
+    if (!name) return TOCLI_REFUSE(context, "the setting's name is NULL");
+    for (size_t i = 0; i < TOCLI_SWITCHES; i++)
+        if (strcmp(name, tocli_switches[i].name) == 0) return tocli_override_switch(context, i, value);
+    for (int i = 0; i < TOCLI_VENDORS; i++)
+        if (strcmp(name, tocli_vendor_macros[i]) == 0) return tocli_override_vendor(context, i, value);
+
+    tocli_set_error(context, "there is no setting \"%.100s\"", name);
+    tocli_appendf(&context->long_error, "%s; the choices are", context->error);
+    for (size_t i = 0; i < TOCLI_SWITCHES; i++) tocli_appendf(&context->long_error, " %s", tocli_switches[i].name);
+    for (size_t i = 0; i < TOCLI_VENDORS; i++) tocli_appendf(&context->long_error, " %s", tocli_vendor_macros[i]);
+    return TOCL_ERROR_ARGUMENT;
+}
+
+TOCL_API tbvh_layout tocl_best_layout(const tocl_context *context, tocl_query_kind kind, tocl_origin *origin) {
+    const int tuned = context ? context->tuned.best_layout[tocli_tuned_kind(kind)] : TOCLI_UNSET;
+    if (origin) *origin = tuned == TOCLI_UNSET ? TOCL_ORIGIN_DEFAULT : TOCL_ORIGIN_TUNING;
+    return tuned == TOCLI_UNSET ? tocli_default_layouts[tocli_tuned_kind(kind)] : (tbvh_layout)tuned;
+}
+
+/* ---- The profile. Events are kept until they are complete, so timing never makes the host wait. ---- */
+
+static cl_int tocli_event_times(cl_event event, cl_ulong *start, cl_ulong *end) {
+    cl_int code = clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof *start, start, NULL);
+    if (code == CL_SUCCESS) code = clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof *end, end, NULL);
+    if (code == CL_SUCCESS && *end < *start) *end = *start;
+    return code;
+}
+
+static void tocli_count_launch(tocli_profiler *profiler, tocl_kernel_times *times, cl_ulong start, cl_ulong end) {
+    const double ms = (double)(end - start) * 1e-6;
+    if (times->launches++ == 0 || ms < times->min_ms) times->min_ms = ms;
+    if (ms > times->max_ms) times->max_ms = ms;
+    times->total_ms += ms;
+
+    if (profiler->launches++ == 0) profiler->first_start = profiler->last_end = start;
+    if (start < profiler->first_start) profiler->first_start = start;
+    if (start > profiler->last_end) profiler->idle += start - profiler->last_end;
+    if (end > profiler->last_end) profiler->last_end = end;
+}
+
+static bool tocli_is_under_way(cl_event event) {
+    cl_int state = CL_COMPLETE;
+    return clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL) == CL_SUCCESS &&
+           state > CL_COMPLETE;
+}
+
+/* Counts launches from the oldest on: all of them, or up to the first that is still under way. */
+static void tocli_collect(tocli_profiler *profiler, bool wait) {
+    size_t done = 0;
+    for (; done < profiler->pending_count; done++) {
+        const tocli_launch_record *record = &profiler->pending[done];
+        if (!wait && tocli_is_under_way(record->event)) break;
+        cl_ulong start = 0, end = 0;
+        cl_int code = wait ? clWaitForEvents(1, &record->event) : CL_SUCCESS;
+        if (code == CL_SUCCESS) code = tocli_event_times(record->event, &start, &end);
+        if (code == CL_SUCCESS)
+            tocli_count_launch(profiler, &profiler->kernels[record->kernel], start, end);
+        else
+            profiler->error = code;
+        clReleaseEvent(record->event);
+    }
+    if (done == 0) return;
+    profiler->pending_count -= done;
+    memmove(profiler->pending, profiler->pending + done, profiler->pending_count * sizeof *profiler->pending);
+}
+
+static tocl_status tocli_find_times(tocl_context *context, const char *name, size_t *index) {
+    tocli_profiler *profiler = &context->profiler;
+    char line[sizeof profiler->kernels->name];
+    tocli_copy_line(line, sizeof line, name);
+    for (*index = 0; *index < profiler->kernel_count; ++*index)
+        if (strcmp(profiler->kernels[*index].name, line) == 0) return TOCL_OK;
+    void *grown = tocli_grow(&context->allocator, profiler->kernels, *index, *index + 1, sizeof *profiler->kernels);
+    if (!grown) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+    profiler->kernels = (tocl_kernel_times *)grown;
+    memcpy(profiler->kernels[profiler->kernel_count++].name, line, strlen(line));
+    return TOCL_OK;
+}
+
+/* All that can fail, done before the launch. tocli_record_launch then adds its event. */
+static tocl_status tocli_reserve_record(tocl_context *context, const char *name) {
+    tocli_profiler *profiler = &context->profiler;
+    if (profiler->pending_count == profiler->pending_capacity) {
+        tocli_collect(profiler, false);
+        if (profiler->pending_count >= profiler->pending_capacity / 2) {
+            const size_t capacity = 2 * profiler->pending_capacity + 256;
+            void *grown = tocli_grow(&context->allocator, profiler->pending, profiler->pending_count, capacity,
+                                     sizeof *profiler->pending);
+            if (!grown) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+            profiler->pending = (tocli_launch_record *)grown;
+            profiler->pending_capacity = capacity;
+        }
+    }
+    return tocli_find_times(context, name, &profiler->pending[profiler->pending_count].kernel);
+}
+
+/* Takes over one reference to the event. */
+static void tocli_record_launch(tocli_profiler *profiler, cl_event event) {
+    profiler->pending[profiler->pending_count++].event = event;
+}
+
+static void tocli_reset_profiler(tocl_context *context) {
+    tocli_profiler *profiler = &context->profiler;
+    for (size_t i = 0; i < profiler->pending_count; i++) clReleaseEvent(profiler->pending[i].event);
+    tocli_release(&context->allocator, profiler->pending);
+    tocli_release(&context->allocator, profiler->kernels);
+    tocli_clear(&profiler->table);
+    memset(profiler, 0, sizeof *profiler);
+    profiler->table = tocli_new_text(&context->allocator);
+}
+
+TOCL_API tocl_status tocl_start_profile(tocl_context *context) {
+    if (!context) return TOCL_ERROR_ARGUMENT;
+    if (!(context->queue_properties & CL_QUEUE_PROFILING_ENABLE))
+        return TOCLI_REFUSE(context, "the queue keeps no times: set tocl_options.profiling, or adopt a queue that has "
+                                     "CL_QUEUE_PROFILING_ENABLE");
+    tocli_reset_profiler(context);
+    context->profiler.running = true;
+    return TOCL_OK;
+}
+
+TOCL_API tocl_status tocl_profile_event(tocl_context *context, const char *name, cl_event event) {
+    if (!context) return TOCL_ERROR_ARGUMENT;
+    if (!context->profiler.running) return TOCL_OK;
+    if (!name || !event) return TOCLI_REFUSE(context, "the name or the event is NULL");
+    TOCLI_TRY(tocli_reserve_record(context, name));
+    TOCLI_TRY(TOCLI_CALL(context, clRetainEvent, event));
+    tocli_record_launch(&context->profiler, event);
+    return TOCL_OK;
+}
+
+/* Largest total first, without the names whose launches all failed. */
+static void tocli_sort_times(tocli_profiler *profiler) {
+    size_t count = 0;
+    for (size_t i = 0; i < profiler->kernel_count; i++) {
+        const tocl_kernel_times times = profiler->kernels[i];
+        if (times.launches == 0) continue;
+        size_t place = count++;
+        for (; place > 0 && profiler->kernels[place - 1].total_ms < times.total_ms; place--)
+            profiler->kernels[place] = profiler->kernels[place - 1];
+        profiler->kernels[place] = times;
+    }
+    profiler->kernel_count = count;
+}
+
+static void tocli_append_share(tocli_text *table, double ms, double span_ms) {
+    tocli_append_cell(table, ms, 10, 3);
+    tocli_append_cell(table, span_ms > 0 ? 100 * ms / span_ms : 0, 7, 1);
+}
+
+static void tocli_tabulate_profile(tocli_text *table, const tocl_profile *profile) {
+    tocli_append(
+        table, "| Kernel                   | Launches |   Total ms | Share % |   Mean ms |    Min ms |    Max ms |\n"
+               "|--------------------------|---------:|-----------:|--------:|----------:|----------:|----------:|\n");
+    for (size_t i = 0; i < profile->kernel_count; i++) {
+        const tocl_kernel_times *times = &profile->kernels[i];
+        tocli_appendf(table, "| %-24s | %8.0f |", times->name, (double)times->launches);
+        tocli_append_share(table, times->total_ms, profile->span_ms);
+        tocli_append_cell(table, times->total_ms / (double)times->launches, 9, 4);
+        tocli_append_cell(table, times->min_ms, 9, 4);
+        tocli_append_cell(table, times->max_ms, 9, 4);
+        tocli_append(table, "\n");
+    }
+    tocli_appendf(table, "| %-24s | %8s |", "(device idle)", "");
+    tocli_append_share(table, profile->idle_ms, profile->span_ms);
+    tocli_append(table, "           |           |           |\n");
+}
+
+TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *profile) {
+    if (!context) return TOCL_ERROR_ARGUMENT;
+    tocli_profiler *profiler = &context->profiler;
+    if (!profile) return TOCLI_REFUSE(context, "the profile is NULL");
+    memset(profile, 0, sizeof *profile);
+    profile->table = "";
+    if (!profiler->running) return TOCLI_REFUSE(context, "no profile is running: call tocl_start_profile first");
+    profiler->running = false;
+    tocli_collect(profiler, true);
+    TOCLI_TRY(tocli_check(context, "timing a kernel", profiler->error));
+
+    tocli_sort_times(profiler);
+    profile->kernels = profiler->kernels;
+    profile->kernel_count = profiler->kernel_count;
+    profile->span_ms = (double)(profiler->last_end - profiler->first_start) * 1e-6;
+    profile->idle_ms = (double)profiler->idle * 1e-6;
+    tocli_tabulate_profile(&profiler->table, profile);
+    profile->table = tocli_string(&profiler->table);
+    return profiler->table.failed ? TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY) : TOCL_OK;
+}
+
+/* ---- Compiling a program's variants, and finding their kernels ---- */
+
+static const char *const tocli_batch_names[] = {"tbvh_intersect_batch", "tbvh_occluded_batch",
+                                                "tbvh_closest_point_batch"};
+
+static tocl_status tocli_report_log(const tocl_program *program, cl_program handle, int lines_before) {
+    tocl_context *context = program->context;
+    cl_device_id device = context->info.device.id;
+    const char *name = program->text.length > 0 ? tocli_string(&program->name) : "traverse.cl";
+    tocli_set_error(context, "%.200s did not compile, and the compiler left no log", name);
+    tocli_text log = tocli_new_text(&context->allocator);
+    size_t size = 0;
+    if (clGetProgramBuildInfo(handle, device, CL_PROGRAM_BUILD_LOG, 0, NULL, &size) == CL_SUCCESS &&
+        tocli_extend(&log, size) &&
+        clGetProgramBuildInfo(handle, device, CL_PROGRAM_BUILD_LOG, size, log.data, NULL) == CL_SUCCESS)
+        tocli_append_log(&context->long_error, log.data, name, lines_before);
+    tocli_clear(&log);
+    return TOCL_ERROR_BUILD;
+}
+
+static tocl_status tocli_compile(const tocl_program *program, tocli_variant *variant) {
+    tocl_context *context = program->context;
+    tocli_text source = tocli_new_text(&context->allocator);
+    const int lines_before = tocli_compose(&source, program, variant);
+    const char *text = tocli_string(&source);
+    const bool composed = !source.failed;
+    cl_int code = CL_SUCCESS;
+    if (composed) variant->handle = clCreateProgramWithSource(context->info.context, 1, &text, NULL, &code);
+    tocli_clear(&source);
+    if (!composed) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+    TOCLI_TRY(tocli_check(context, "clCreateProgramWithSource", code));
+
+    const char *options = program->options.length > 0 ? program->options.data : "-cl-std=CL1.2";
+    code = clBuildProgram(variant->handle, 1, &context->info.device.id, options, NULL, NULL);
+    if (code == CL_INVALID_BUILD_OPTIONS)
+        return TOCLI_FAIL(context, TOCL_ERROR_BUILD, "the compiler does not take the options \"%.400s\"", options);
+    /* NVIDIA gives the second when its assembler fails, as for a function that is called but not defined. */
+    if (code == CL_BUILD_PROGRAM_FAILURE || code == CL_INVALID_BINARY)
+        return tocli_report_log(program, variant->handle, lines_before);
+    return tocli_check(context, "clBuildProgram", code);
+}
+
+static tocl_status tocli_read_kernel_limits(tocl_context *context, tocli_kernel *kernel) {
+    const tocl_device *device = &context->info.device;
+    size_t required[3] = {0, 0, 0};
+    cl_ulong local_memory = 0;
+    TOCLI_TRY(TOCLI_CALL(context, clGetKernelInfo, kernel->handle, CL_KERNEL_NUM_ARGS, sizeof kernel->arg_count,
+                         &kernel->arg_count, NULL));
+    TOCLI_TRY(TOCLI_CALL(context, clGetKernelWorkGroupInfo, kernel->handle, device->id, CL_KERNEL_WORK_GROUP_SIZE,
+                         sizeof kernel->max_group, &kernel->max_group, NULL));
+    TOCLI_TRY(TOCLI_CALL(context, clGetKernelWorkGroupInfo, kernel->handle, device->id,
+                         CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof required, required, NULL));
+    TOCLI_TRY(TOCLI_CALL(context, clGetKernelWorkGroupInfo, kernel->handle, device->id, CL_KERNEL_LOCAL_MEM_SIZE,
+                         sizeof local_memory, &local_memory, NULL));
+    kernel->local_memory = local_memory;
+    kernel->required_group = required[0];
+    kernel->max_group = local_memory > context->local_memory ? 0 : tocli_min(kernel->max_group, device->max_group_size);
+    return TOCL_OK;
+}
+
+static void tocli_free_kernel(tocl_context *context, tocli_kernel *kernel) {
+    if (kernel->handle) clReleaseKernel(kernel->handle);
+    tocli_release(&context->allocator, kernel);
+}
+
+static tocl_status tocli_find_kernel(tocl_context *context, tocli_variant *variant, const char *name,
+                                     tocli_kernel **out) {
+    for (*out = variant->kernels; *out; *out = (*out)->next)
+        if (strcmp((*out)->name, name) == 0) return TOCL_OK;
+
+    const size_t name_size = strlen(name) + 1;
+    tocli_kernel *kernel = (tocli_kernel *)tocli_allocate(&context->allocator, 1, sizeof *kernel + name_size);
+    if (!kernel) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+    kernel->name = (char *)memcpy(kernel + 1, name, name_size);
+    cl_int code = CL_SUCCESS;
+    kernel->handle = clCreateKernel(variant->handle, name, &code);
+    tocl_status status = tocli_check(context, "clCreateKernel", code);
+    if (code == CL_INVALID_KERNEL_NAME) status = TOCLI_REFUSE(context, "the program has no kernel \"%.200s\"", name);
+    if (status == TOCL_OK) status = tocli_read_kernel_limits(context, kernel);
+    if (status != TOCL_OK) {
+        tocli_free_kernel(context, kernel);
+        return status;
+    }
+    kernel->next = variant->kernels;
+    *out = variant->kernels = kernel;
+    return TOCL_OK;
+}
+
+static void tocli_free_variants(tocl_context *context, tocli_variant *variant) {
+    while (variant) {
+        tocli_variant *next = variant->next;
+        while (variant->kernels) {
+            tocli_kernel *kernel = variant->kernels;
+            variant->kernels = kernel->next;
+            tocli_free_kernel(context, kernel);
+        }
+        if (variant->handle) clReleaseProgram(variant->handle);
+        tocli_release(&context->allocator, variant);
+        variant = next;
+    }
+}
+
+static tocl_status tocli_new_variant(const tocl_program *program, const tocli_config *config, size_t group_size,
+                                     tocli_variant **out) {
+    tocli_variant *variant = TOCLI_NEW(&program->context->allocator, tocli_variant, 1);
+    if (!variant) return TOCLI_FAIL_PLAIN(program->context, TOCL_ERROR_MEMORY);
+    variant->config = *config;
+    variant->group_size = group_size;
+    const tocl_status status = tocli_compile(program, variant);
+    if (status == TOCL_OK)
+        *out = variant;
+    else
+        tocli_free_variants(program->context, variant);
+    return status;
+}
+
+static tocl_status tocli_find_variant(tocl_program *program, const tocli_config *config, size_t group_size,
+                                      tocli_variant **out) {
+    for (*out = program->variants; *out; *out = (*out)->next)
+        if ((*out)->group_size == group_size && memcmp(&(*out)->config, config, sizeof *config) == 0) return TOCL_OK;
+    TOCLI_TRY(tocli_new_variant(program, config, group_size, out));
+    (*out)->next = program->variants;
+    program->variants = *out;
+    return TOCL_OK;
+}
+
+/* A batch kernel, and the shape of its launch. */
+typedef struct tocli_batch {
+    tocli_kernel *kernel;
+    size_t group_size;
+} tocli_batch;
+
+/* What group a kernel can run with is known only once it is compiled, and the group size is compiled into it. */
+static tocl_status tocli_find_batch(tocl_program *program, const tocli_config *config, tocl_query_kind kind,
+                                    tocli_batch *batch) {
+    for (batch->group_size = (size_t)config->values[TOCLI_GROUP_SIZE]; batch->group_size > 0; batch->group_size /= 2) {
+        tocli_variant *variant = NULL;
+        TOCLI_TRY(tocli_find_variant(program, config, batch->group_size, &variant));
+        TOCLI_TRY(tocli_find_kernel(program->context, variant, tocli_batch_names[kind], &batch->kernel));
+        if (batch->group_size <= batch->kernel->max_group) return TOCL_OK;
+    }
+    return TOCLI_FAIL(program->context, TOCL_ERROR_BUILD, "%s needs more local memory than the device has",
+                      tocli_batch_names[kind]);
+}
+
+/* ---- Device buffers and pinned memory ---- */
+
+static size_t tocli_max_allocation(const tocl_context *context) {
+    const uint64_t limit = context->info.device.max_allocation;
+    return limit < SIZE_MAX / 2 ? (size_t)limit : SIZE_MAX / 2;
+}
+
+/* OpenCL keeps the memory until the commands that use it are done. */
+static void tocli_free_buffer(tocli_buffer *buffer) {
+    if (buffer->handle) clReleaseMemObject(buffer->handle);
+    buffer->handle = NULL;
+    buffer->size = 0;
+}
+
+/* Makes room for `size` bytes, dropping the contents if it has to grow. A buffer that grows once will grow again, so
+ * then it gets a quarter more. */
+static tocl_status tocli_reserve_buffer(tocl_context *context, tocli_buffer *buffer, size_t size, cl_mem_flags flags) {
+    if (size <= buffer->size) return TOCL_OK;
+    const size_t limit = tocli_max_allocation(context);
+    if (size > limit)
+        return TOCLI_FAIL(context, TOCL_ERROR_DEVICE_MEMORY,
+                          "%.0f bytes are needed in one buffer, and the device allows %.0f: use less data, or for a "
+                          "tree the CWBVH layout",
+                          (double)size, (double)limit);
+    if (buffer->handle) size = tocli_min(size + size / 4, limit);
+    tocli_free_buffer(buffer);
+    cl_int code = CL_SUCCESS;
+    buffer->handle = clCreateBuffer(context->info.context, flags, size, NULL, &code);
+    if (code == CL_SUCCESS) buffer->size = size;
+    return tocli_check(context, "clCreateBuffer", code);
+}
+
+static void tocli_unpin(tocl_context *context, tocli_pinned *pinned) {
+    if (pinned->memory)
+        clEnqueueUnmapMemObject(context->info.queue, pinned->buffer.handle, pinned->memory, 0, NULL, NULL);
+    pinned->memory = NULL;
+    tocli_free_buffer(&pinned->buffer);
+}
+
+/* OpenCL 1.2 has no call for pinned memory, but drivers pin a mapped CL_MEM_ALLOC_HOST_PTR buffer, and transfer from
+ * and to its addresses directly. */
+static tocl_status tocli_pin(tocl_context *context, tocli_pinned *pinned, size_t size) {
+    if (pinned->memory && size <= pinned->buffer.size) return TOCL_OK;
+    tocli_unpin(context, pinned);
+    TOCLI_TRY(tocli_reserve_buffer(context, &pinned->buffer, size, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR));
+    cl_int code = CL_SUCCESS;
+    pinned->memory = (char *)clEnqueueMapBuffer(context->info.queue, pinned->buffer.handle, CL_TRUE,
+                                                CL_MAP_READ | CL_MAP_WRITE, 0, size, 0, NULL, NULL, &code);
+    if (code != CL_SUCCESS) tocli_unpin(context, pinned);
+    return tocli_check(context, "clEnqueueMapBuffer", code);
+}
+
+static bool tocli_is_pinned(const tocl_context *context, const void *memory) {
+    for (const tocli_pinned *pinned = context->pinned; pinned; pinned = pinned->next)
+        if ((uintptr_t)memory - (uintptr_t)pinned->memory < pinned->buffer.size) return true;
+    return false;
+}
+
+TOCL_API tocl_status tocl_allocate_pinned(tocl_context *context, size_t size, void **out) {
+    if (out) *out = NULL;
+    if (!context) return TOCL_ERROR_ARGUMENT;
+    if (!out) return TOCLI_REFUSE(context, "the place for the result is NULL");
+    tocli_pinned *pinned = TOCLI_NEW(&context->allocator, tocli_pinned, 1);
+    if (!pinned) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+    const tocl_status status = tocli_pin(context, pinned, size > 0 ? size : 1);
+    if (status != TOCL_OK) {
+        tocli_release(&context->allocator, pinned);
+        return status;
+    }
+    pinned->next = context->pinned;
+    context->pinned = pinned;
+    *out = pinned->memory;
+    return TOCL_OK;
+}
+
+TOCL_API void tocl_free_pinned(tocl_context *context, void *memory) {
+    if (!context) return;
+    for (tocli_pinned **link = &context->pinned; *link; link = &(*link)->next) {
+        tocli_pinned *pinned = *link;
+        if (pinned->memory != memory) continue;
+        *link = pinned->next;
+        tocli_unpin(context, pinned);
+        tocli_release(&context->allocator, pinned);
+        return;
+    }
+}
+
+/* Puts what is enqueued next after all earlier work, which an out-of-order queue does not do by itself. */
+static tocl_status tocli_order_queue(tocl_context *context) {
+    if (!(context->queue_properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)) return TOCL_OK;
+    return TOCLI_CALL(context, clEnqueueBarrierWithWaitList, context->info.queue, 0, NULL, NULL);
+}
+
+/* ---- Opening and closing ---- */
+
+#define TOCLI_DEFAULT_CHUNK ((size_t)1 << 18)
+
+/* OpenCL 2.0 headers, if the user included them first, deprecate the only call that OpenCL 1.2 has for this. */
+#ifdef __GNUC__
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#elif defined(_MSC_VER)
+#pragma warning(push)
+#pragma warning(disable : 4996)
+#endif
+static tocl_status tocli_new_queue(tocl_context *context, cl_command_queue_properties properties,
+                                   cl_command_queue *queue) {
+    cl_int code = CL_SUCCESS;
+    *queue = clCreateCommandQueue(context->info.context, context->info.device.id, properties, &code);
+    return tocli_check(context, "clCreateCommandQueue", code);
+}
+#ifdef __GNUC__
+#pragma GCC diagnostic pop
+#elif defined(_MSC_VER)
+#pragma warning(pop)
+#endif
+
+static tocl_status tocli_adopt_context(tocl_context *context, cl_context handle) {
+    TOCLI_TRY(TOCLI_CALL(context, clRetainContext, handle));
+    context->info.context = handle;
+    return TOCL_OK;
+}
+
+static tocl_status tocli_adopt_queue(tocl_context *context, const tocl_options *options) {
+    cl_command_queue queue = options->queue;
+    cl_context handle = NULL;
+    cl_device_id id = NULL;
+    TOCLI_TRY(TOCLI_CALL(context, clGetCommandQueueInfo, queue, CL_QUEUE_CONTEXT, sizeof(cl_context), &handle, NULL));
+    TOCLI_TRY(TOCLI_CALL(context, clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE, sizeof(cl_device_id), &id, NULL));
+    TOCLI_TRY(TOCLI_CALL(context, clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES, sizeof context->queue_properties,
+                         &context->queue_properties, NULL));
+    if (options->context && options->context != handle) return TOCL_ERROR_ARGUMENT;
+    if (!tocli_describe(id, &context->info.device)) return TOCL_ERROR_NO_DEVICE;
+    TOCLI_TRY(tocli_adopt_context(context, handle));
+    TOCLI_TRY(TOCLI_CALL(context, clRetainCommandQueue, queue));
+    context->info.queue = queue;
+    return TOCL_OK;
+}
+
+static tocl_status tocli_new_context(tocl_context *context) {
+    cl_platform_id platform = NULL;
+    if (!tocli_platform_of(context->info.device.id, &platform)) return TOCL_ERROR_OPENCL;
+    const cl_context_properties properties[] = {CL_CONTEXT_PLATFORM, (cl_context_properties)platform, 0};
+    cl_int code = CL_SUCCESS;
+    context->info.context = clCreateContext(properties, 1, &context->info.device.id, NULL, NULL, &code);
+    return tocli_check(context, "clCreateContext", code);
+}
+
+static tocl_status tocli_open_device(tocl_context *context, const tocl_options *options) {
+    tocli_text wanted = tocli_new_text(&context->allocator);
+    if (options->device && *options->device)
+        tocli_append(&wanted, options->device);
+    else if (!options->context)
+        tocli_append_variable(&wanted, "TINY_OCL_DEVICE");
+    const tocl_status status =
+        wanted.failed ? TOCL_ERROR_MEMORY
+                      : tocli_choose_device(options->context, tocli_string(&wanted), &context->info.device);
+    tocli_clear(&wanted);
+    TOCLI_TRY(status);
+    TOCLI_TRY(options->context ? tocli_adopt_context(context, options->context) : tocli_new_context(context));
+    context->queue_properties = options->profiling ? CL_QUEUE_PROFILING_ENABLE : 0;
+    return tocli_new_queue(context, context->queue_properties, &context->info.queue);
+}
+
+static tocl_status tocli_start_context(tocl_context *context, const tocl_options *options) {
+    context->owners = 1;
+    context->allocator = options->allocator;
+    context->tasks = options->tasks;
+    context->chunk_size = options->chunk_size ? options->chunk_size : TOCLI_DEFAULT_CHUNK;
+    context->long_error = context->tuning_file = context->tuning_table = context->profiler.table =
+        tocli_new_text(&context->allocator);
+    context->plain.context = context;
+    for (size_t i = 0; i < TOCLI_SWITCHES; i++) context->overrides[i] = TOCLI_UNSET;
+
+    TOCLI_TRY(options->queue ? tocli_adopt_queue(context, options) : tocli_open_device(context, options));
+    TOCLI_TRY(TOCLI_CALL(context, clGetDeviceInfo, context->info.device.id, CL_DEVICE_LOCAL_MEM_SIZE,
+                         sizeof context->local_memory, &context->local_memory, NULL));
+    tocli_find_store(&context->tuning_file, options->tuning_file);
+    context->info.tuning_file = tocli_string(&context->tuning_file);
+    return context->tuning_file.failed ? TOCL_ERROR_MEMORY : tocli_load_tuning(context, TOCLI_UNSET);
+}
+
+static void tocli_close_queue(cl_command_queue queue) {
+    if (!queue) return;
+    clFinish(queue);
+    clReleaseCommandQueue(queue);
+}
+
+/* Gives up one owner's share. */
+static void tocli_leave_context(tocl_context *context) {
+    if (--context->owners > 0) return;
+    for (size_t i = 0; i < TOCLI_SLOTS; i++) {
+        tocli_free_buffer(&context->slots[i].inputs);
+        tocli_free_buffer(&context->slots[i].results);
+        tocli_unpin(context, &context->slots[i].staged_inputs);
+        tocli_unpin(context, &context->slots[i].staged_results);
+    }
+    while (context->pinned) tocl_free_pinned(context, context->pinned->memory);
+    tocli_close_queue(context->upload_queue);
+    tocli_close_queue(context->download_queue);
+    tocli_close_queue(context->info.queue);
+    tocli_reset_profiler(context);
+    tocli_free_variants(context, context->plain.variants);
+    if (context->info.context) clReleaseContext(context->info.context);
+    tocli_clear(&context->long_error);
+    tocli_clear(&context->tuning_file);
+    tocli_clear(&context->tuning_table);
+    const tbvh_allocator allocator = context->allocator;
+    tocli_release(&allocator, context);
+}
+
+TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out) {
+    tocl_options defaults;
+    memset(&defaults, 0, sizeof defaults);
+    if (!options) options = &defaults;
+    if (out) *out = NULL;
+    if (!out || !options->allocator.allocate != !options->allocator.release) return TOCL_ERROR_ARGUMENT;
+    tocl_context *context = TOCLI_NEW(&options->allocator, tocl_context, 1);
+    if (!context) return TOCL_ERROR_MEMORY;
+    const tocl_status status = tocli_start_context(context, options);
+    if (status == TOCL_OK)
+        *out = context;
+    else
+        tocli_leave_context(context);
+    return status;
+}
+
+TOCL_API void tocl_close(tocl_context *context) {
+    if (!context) return;
+    if (context->owners > 1) clFinish(context->info.queue);
+    tocli_leave_context(context);
+}
+
+TOCL_API const tocl_info *tocl_get_info(const tocl_context *context) { return context ? &context->info : NULL; }
+
+/* ---- The device's copy of a tree ---- */
+
+static bool tocli_same_segment(const tbvh_segment *a, const tbvh_segment *b) {
+    return a->revision == b->revision && a->offset == b->offset && a->size == b->size && a->bytes == b->bytes;
+}
+
+/* Fills `segments`, and enqueues a copy of those that the buffer does not hold yet. The first is always copied: it is
+ * the one that an update changes, and revisions cannot tell one tree from its replacement. */
+static tocl_status tocli_write_segments(tocl_scene *scene, const tbvh_bvh *bvh, tbvh_segment *segments, size_t count) {
+    tocl_context *context = scene->context;
+    const size_t size = tbvh_device_size(bvh);
+    const size_t held = size <= scene->buffer.size ? scene->segment_count : 0;
+    TOCLI_TRY(tocli_reserve_buffer(context, &scene->buffer, size, CL_MEM_READ_ONLY));
+    TOCLI_TRY(tocli_order_queue(context));
+    for (size_t i = 0; i < count && tbvh_get_segment(bvh, i, &segments[i]); i++) {
+        const tbvh_segment *segment = &segments[i];
+        if (segment->size == 0 || (i > 0 && i < held && tocli_same_segment(segment, &scene->segments[i]))) continue;
+        TOCLI_TRY(TOCLI_CALL(context, clEnqueueWriteBuffer, context->info.queue, scene->buffer.handle, CL_FALSE,
+                             segment->offset, segment->size, segment->bytes, 0, NULL, NULL));
+    }
+    return TOCLI_CALL(context, clFinish, context->info.queue);
+}
+
+TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh) {
+    if (!scene) return TOCL_ERROR_ARGUMENT;
+    tocl_context *context = scene->context;
+    if (!bvh) return TOCLI_REFUSE(context, "the tree is NULL");
+    tbvh_stats stats;
+    tbvh_get_stats(bvh, &stats);
+    if (!tocli_is_device_layout(stats.layout)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_LAYOUT);
+    const size_t count = tbvh_segment_count(bvh);
+    tbvh_segment *segments = TOCLI_NEW(&context->allocator, tbvh_segment, count);
+    if (!segments) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+
+    const tocl_status status = tocli_write_segments(scene, bvh, segments, count);
+    if (status != TOCL_OK) {
+        clFinish(context->info.queue); /* no copy may go on reading a tree that the caller is free to release */
+        tocli_release(&context->allocator, segments);
+        segments = NULL;
+    }
+    tocli_release(&context->allocator, scene->segments);
+    scene->segments = segments;
+    scene->segment_count = segments ? count : 0;
+    scene->layout = stats.layout;
+    scene->instances = stats.kind == TBVH_KIND_INSTANCES;
+    scene->shapes = tbvh_has_shapes(bvh);
+    return status;
+}
+
+TOCL_API void tocl_free_scene(tocl_scene *scene) {
+    if (!scene) return;
+    tocl_context *context = scene->context;
+    tocli_free_buffer(&scene->buffer);
+    tocli_release(&context->allocator, scene->segments);
+    tocli_release(&context->allocator, scene);
+    tocli_leave_context(context);
+}
+
+TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out) {
+    if (out) *out = NULL;
+    if (!context) return TOCL_ERROR_ARGUMENT;
+    if (!out) return TOCLI_REFUSE(context, "the place for the result is NULL");
+    tocl_scene *scene = TOCLI_NEW(&context->allocator, tocl_scene, 1);
+    if (!scene) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+    scene->context = context;
+    context->owners++;
+    const tocl_status status = tocl_update(scene, bvh);
+    if (status == TOCL_OK)
+        *out = scene;
+    else
+        tocl_free_scene(scene);
+    return status;
+}
+
+TOCL_API cl_mem tocl_scene_buffer(const tocl_scene *scene) {
+    return scene && scene->segments ? scene->buffer.handle : NULL;
+}
+
+/* ---- The caller's programs, and launching kernels ---- */
+
+static tocl_status tocli_check_source(tocl_context *context, const tocl_source *source) {
+    static const char *const leaky[] = {"-cl-fast-relaxed-math", "-cl-unsafe-math-optimizations",
+                                        "-cl-finite-math-only"};
+    if (!source || !source->text) return TOCLI_REFUSE(context, "the source or its text is NULL");
+    if ((unsigned)source->layout >= TOCLI_LAYOUTS || !tocli_is_kind(source->kind))
+        return TOCLI_REFUSE(context, "the source has an unknown layout or kind of query");
+    for (size_t i = 0; source->options && i < TOCLI_COUNT(leaky); i++)
+        if (strstr(source->options, leaky[i]))
+            return TOCLI_REFUSE(context, "%s would let rays leak: use native_ functions in your own code", leaky[i]);
+    return TOCL_OK;
+}
+
+static tocl_status tocli_start_program(tocl_program *program, const tocl_source *source) {
+    tocl_context *context = program->context;
+    const bool byte_order_mark = strncmp(source->text, "\xef\xbb\xbf", 3) == 0; /* legal only at the very start */
+    program->text = program->name = program->options = tocli_new_text(&context->allocator);
+    tocli_append(&program->text, source->text + (byte_order_mark ? 3 : 0));
+    tocli_append(&program->name, source->name ? source->name : "source.cl");
+    if (source->options)
+        tocli_appendf(&program->options, "%s%s", strstr(source->options, "-cl-std=") ? "" : "-cl-std=CL1.2 ",
+                      source->options);
+    if (program->text.failed || program->name.failed || program->options.failed)
+        return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+    program->filter = source->filter;
+    program->shapes = source->shapes;
+    program->shape_points = source->shape_points;
+
+    tbvh_layout layout = source->scene ? source->scene->layout : source->layout;
+    program->has_layout = layout != TBVH_LAYOUT_CPU;
+    if (!program->has_layout) layout = TBVH_LAYOUT_BVH2; /* any will do */
+    const bool instances = source->scene ? source->scene->instances : source->instances;
+    tocli_config config = tocli_configure(context, layout, instances, source->kind, true);
+    config.batch_kernels = 0;
+    return tocli_new_variant(program, &config, (size_t)config.values[TOCLI_GROUP_SIZE], &program->own);
+}
+
+TOCL_API void tocl_free_program(tocl_program *program) {
+    if (!program) return;
+    tocl_context *context = program->context;
+    tocli_free_variants(context, program->own);
+    tocli_free_variants(context, program->variants);
+    tocli_clear(&program->text);
+    tocli_clear(&program->name);
+    tocli_clear(&program->options);
+    tocli_release(&context->allocator, program);
+    tocli_leave_context(context);
+}
+
+TOCL_API tocl_status tocl_build(tocl_context *context, const tocl_source *source, tocl_program **out) {
+    if (out) *out = NULL;
+    if (!context) return TOCL_ERROR_ARGUMENT;
+    if (!out) return TOCLI_REFUSE(context, "the place for the result is NULL");
+    TOCLI_TRY(tocli_check_source(context, source));
+    tocl_program *program = TOCLI_NEW(&context->allocator, tocl_program, 1);
+    if (!program) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+    program->context = context;
+    context->owners++;
+    const tocl_status status = tocli_start_program(program, source);
+    if (status == TOCL_OK)
+        *out = program;
+    else
+        tocl_free_program(program);
+    return status;
+}
+
+TOCL_API cl_program tocl_program_handle(const tocl_program *program) { return program ? program->own->handle : NULL; }
+
+static tocl_status tocli_set_args(tocl_context *context, const tocli_kernel *kernel, const tocl_arg *args,
+                                  size_t count) {
+    if (count != kernel->arg_count || (count > 0 && !args))
+        return TOCLI_REFUSE(context, "%.200s takes %u arguments, not %.0f", kernel->name, (unsigned)kernel->arg_count,
+                            args ? (double)count : 0);
+    for (cl_uint i = 0; i < count; i++) {
+        const cl_int code = clSetKernelArg(kernel->handle, i, args[i].size, args[i].value);
+        if (code == CL_INVALID_ARG_SIZE || code == CL_INVALID_ARG_VALUE || code == CL_INVALID_MEM_OBJECT)
+            return TOCLI_REFUSE(context, "argument %u of %.200s, counting from 0, does not fit its type (%s)",
+                                (unsigned)i, kernel->name, tocli_code_name(code));
+        TOCLI_TRY(tocli_check(context, "clSetKernelArg", code));
+    }
+    return TOCL_OK;
+}
+
+/* OpenCL 1.2 has no empty launch, but the caller's events must still form their chain. */
+static tocl_status tocli_enqueue_nothing(tocl_context *context, const tocl_events *events) {
+    if (!events || (!events->done && events->wait_count == 0)) return TOCL_OK;
+    cl_event done = NULL;
+    TOCLI_TRY(TOCLI_CALL(context, clEnqueueMarkerWithWaitList, context->info.queue, events->wait_count,
+                         events->wait_count ? events->wait_list : NULL, &done));
+    if (events->done)
+        *events->done = done;
+    else
+        clReleaseEvent(done);
+    return TOCL_OK;
+}
+
+/* Every kernel is launched here. The tuner's, on a queue of its own, stay out of the profile. */
+static tocl_status tocli_enqueue_kernel(tocl_context *context, cl_command_queue queue, const tocli_kernel *kernel,
+                                        size_t items, size_t group_size, const tocl_events *events) {
+    const size_t global_size = (items + group_size - 1) / group_size * group_size;
+    const cl_uint wait_count = events ? events->wait_count : 0;
+    const bool timed = context->profiler.running && queue == context->info.queue;
+    const bool wanted = events && events->done;
+    cl_event done = NULL;
+    if (timed) TOCLI_TRY(tocli_reserve_record(context, kernel->name));
+    TOCLI_TRY(TOCLI_CALL(context, clEnqueueNDRangeKernel, queue, kernel->handle, 1, NULL, &global_size, &group_size,
+                         wait_count, wait_count ? events->wait_list : NULL, timed || wanted ? &done : NULL));
+    if (wanted) *events->done = done;
+    if (!timed) return TOCL_OK;
+    const cl_int code = wanted ? clRetainEvent(done) : CL_SUCCESS;
+    if (code == CL_SUCCESS)
+        tocli_record_launch(&context->profiler, done);
+    else
+        context->profiler.error = code;
+    return TOCL_OK;
+}
+
+/* The kernel's own local memory and that of its __local arguments, which have a size and no value. So has a null
+ * buffer, which takes none. */
+static bool tocli_fits_local_memory(const tocl_context *context, const tocli_kernel *kernel, const tocl_arg *args,
+                                    size_t count) {
+    if (kernel->max_group == 0) return false;
+    cl_ulong room = context->local_memory - kernel->local_memory;
+    for (size_t i = 0; args && i < count; i++) {
+        if (args[i].value || args[i].size == sizeof(cl_mem)) continue;
+        if (args[i].size > room) return false;
+        room -= args[i].size;
+    }
+    return true;
+}
+
+TOCL_API tocl_status tocl_launch(tocl_program *program, const char *kernel, size_t count, size_t group_size,
+                                 const tocl_arg *args, size_t arg_count, const tocl_events *events) {
+    if (events && events->done) *events->done = NULL;
+    if (!program) return TOCL_ERROR_ARGUMENT;
+    tocl_context *context = program->context;
+    if (!kernel) return TOCLI_REFUSE(context, "the kernel's name is NULL");
+    tocli_kernel *found = NULL;
+    TOCLI_TRY(tocli_find_kernel(context, program->own, kernel, &found));
+    if (!tocli_fits_local_memory(context, found, args, arg_count))
+        return TOCLI_REFUSE(context, "%.200s needs more local memory than the device has", kernel);
+    if (group_size == 0) group_size = found->required_group;
+    if (group_size == 0) /* it stays a power of two, so that a count that is a multiple of the setting fits exactly */
+        for (group_size = program->own->group_size; group_size > found->max_group;) group_size /= 2;
+    if (found->required_group && group_size != found->required_group)
+        return TOCLI_REFUSE(context, "%.200s requires groups of %.0f", kernel, (double)found->required_group);
+    /* For a kernel that names its size the launch decides, since drivers report cautious limits. */
+    if (!found->required_group && group_size > found->max_group)
+        return TOCLI_REFUSE(context, "%.200s allows groups of at most %.0f on this device", kernel,
+                            (double)found->max_group);
+    if (count > SIZE_MAX - group_size) return TOCLI_REFUSE(context, "%.0f work-items are too many", (double)count);
+    TOCLI_TRY(tocli_set_args(context, found, args, arg_count));
+    if (count == 0) return tocli_enqueue_nothing(context, events);
+    return tocli_enqueue_kernel(context, context->info.queue, found, count, group_size, events);
+}
+
+/* ---- Queries on device buffers ---- */
+
+#define TOCLI_MAX_LAUNCH ((size_t)1 << 31)
+
+/* Bytes an entry, by kind of query. */
+static const size_t tocli_input_sizes[] = {sizeof(tbvh_ray), sizeof(tbvh_ray), sizeof(tbvh_sphere)};
+static const size_t tocli_result_sizes[] = {sizeof(tbvh_hit), sizeof(uint8_t), sizeof(tbvh_point)};
+
+/* What stays the same over the launches of one query. */
+typedef struct tocli_job {
+    tocl_scene *scene;
+    cl_command_queue queue;
+    tocl_query query;
+    tocli_batch batch;
+} tocli_job;
+
+/* Checks a query and fills in all of the job but its kernel. */
+static tocl_status tocli_start_job(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, tocli_job *job) {
+    if (!scene) return TOCL_ERROR_ARGUMENT;
+    tocl_context *context = scene->context;
+    memset(job, 0, sizeof *job);
+    job->scene = scene;
+    job->queue = context->info.queue;
+    if (query) job->query = *query;
+    if (!job->query.program) job->query.program = &context->plain;
+    if (!scene->segments) return TOCLI_REFUSE(context, "the scene's last update failed: call tocl_update again");
+    if (!tocli_is_kind(kind) || (unsigned)job->query.cull > TBVH_CULL_FRONT)
+        return TOCLI_REFUSE(context, "the kind of query or its cull is unknown");
+    if (job->query.program->context != context)
+        return TOCLI_REFUSE(context, "the program and the scene belong to different contexts");
+    if (scene->shapes && kind != TOCL_QUERY_CLOSEST_POINT && !job->query.program->shapes)
+        return TOCLI_REFUSE(context, "the scene has custom shapes: give the query a program that defines "
+                                     "tbvh_shape_intersect, built with tocl_source.shapes");
+    return TOCL_OK;
+}
+
+static tocl_status tocli_choose_kernel(tocli_job *job, tocl_query_kind kind) {
+    const tocl_scene *scene = job->scene;
+    const tocli_config config = tocli_configure(scene->context, scene->layout, scene->instances, kind, true);
+    return tocli_find_batch(job->query.program, &config, kind, &job->batch);
+}
+
+static tocl_status tocli_launch_job(const tocli_job *job, cl_mem inputs, cl_mem results, size_t first, size_t count,
+                                    const tocl_events *events) {
+    const cl_uint numbers[] = {(cl_uint)count, (cl_uint)first, job->query.mask, (cl_uint)job->query.cull};
+    const cl_mem *buffers = job->query.buffers;
+    const size_t mem = sizeof(cl_mem), number = sizeof(cl_uint);
+    const tocl_arg args[] = {{mem, &job->scene->buffer.handle},
+                             {mem, &inputs},
+                             {mem, &results},
+                             {number, &numbers[0]},
+                             {number, &numbers[1]},
+                             {number, &numbers[2]},
+                             {number, &numbers[3]},
+                             {mem, &buffers[0]},
+                             {mem, &buffers[1]},
+                             {mem, &buffers[2]},
+                             {mem, &buffers[3]}};
+    const tocli_batch *batch = &job->batch;
+
+    TOCLI_TRY(tocli_set_args(job->scene->context, batch->kernel, args, TOCLI_COUNT(args)));
+    return tocli_enqueue_kernel(job->scene->context, job->queue, batch->kernel, count, batch->group_size, events);
+}
+
+/* A kernel that runs past a buffer can take the driver down with it, and this check costs nanoseconds. */
+static tocl_status tocli_check_buffer(tocl_context *context, const char *role, cl_mem buffer, size_t count,
+                                      size_t entry_size) {
+    size_t size = 0;
+    if (!buffer) return TOCLI_REFUSE(context, "the buffer of %s is NULL", role);
+    TOCLI_TRY(TOCLI_CALL(context, clGetMemObjectInfo, buffer, CL_MEM_SIZE, sizeof size, &size, NULL));
+    const size_t room = size / entry_size;
+    if (count <= room) return TOCL_OK;
+    return TOCLI_REFUSE(context, "the buffer of %s has room for %.0f, not %.0f", role, (double)room, (double)count);
+}
+
+static tocl_status tocli_enqueue_query(tocl_scene *scene, tocl_query_kind kind, cl_mem inputs, size_t count,
+                                       cl_mem results, const tocl_query *query, const tocl_events *events) {
+    if (events && events->done) *events->done = NULL;
+    tocli_job job;
+    TOCLI_TRY(tocli_start_job(scene, kind, query, &job));
+    tocl_context *context = scene->context;
+    if (count == 0) return tocli_enqueue_nothing(context, events);
+    if (count > TOCLI_MAX_LAUNCH) return TOCLI_REFUSE(context, "one launch takes at most 2^31 entries");
+    TOCLI_TRY(tocli_check_buffer(context, "inputs", inputs, count, tocli_input_sizes[kind]));
+    TOCLI_TRY(tocli_check_buffer(context, "results", results, count, tocli_result_sizes[kind]));
+    if (inputs == results) return TOCLI_REFUSE(context, "the inputs and the results are the same buffer");
+    TOCLI_TRY(tocli_choose_kernel(&job, kind));
+    return tocli_launch_job(&job, inputs, results, 0, count, events);
+}
+
+TOCL_API tocl_status tocl_enqueue_intersect(tocl_scene *scene, cl_mem rays, size_t count, cl_mem hits,
+                                            const tocl_query *query, const tocl_events *events) {
+    return tocli_enqueue_query(scene, TOCL_QUERY_INTERSECT, rays, count, hits, query, events);
+}
+
+TOCL_API tocl_status tocl_enqueue_occluded(tocl_scene *scene, cl_mem rays, size_t count, cl_mem occluded,
+                                           const tocl_query *query, const tocl_events *events) {
+    return tocli_enqueue_query(scene, TOCL_QUERY_OCCLUDED, rays, count, occluded, query, events);
+}
+
+TOCL_API tocl_status tocl_enqueue_closest_point(tocl_scene *scene, cl_mem spheres, size_t count, cl_mem points,
+                                                const tocl_query *query, const tocl_events *events) {
+    return tocli_enqueue_query(scene, TOCL_QUERY_CLOSEST_POINT, spheres, count, points, query, events);
+}
+
+TOCL_API tocl_status tocl_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel) {
+    if (kernel) *kernel = NULL;
+    tocli_job job;
+    TOCLI_TRY(tocli_start_job(scene, kind, query, &job));
+    TOCLI_TRY(tocli_choose_kernel(&job, kind));
+    if (kernel) *kernel = job.batch.kernel->handle;
+    return TOCL_OK;
+}
+
+/* ---- Queries on host arrays: a pipeline of chunks over three queues ---- */
+
+#define TOCLI_COPY_BLOCK ((size_t)1 << 19) /* bytes that are worth a task */
+
+typedef struct tocli_copy {
+    char *to;
+    const char *from;
+    size_t size;
+} tocli_copy;
+
+static void tocli_copy_block(void *job, unsigned index) {
+    const tocli_copy *copy = (const tocli_copy *)job;
+    const size_t offset = index * TOCLI_COPY_BLOCK;
+    memcpy(copy->to + offset, copy->from + offset, tocli_min(TOCLI_COPY_BLOCK, copy->size - offset));
+}
+
+static void tocli_copy_bytes(const tbvh_tasks *tasks, char *to, const char *from, size_t size) {
+    tocli_copy copy = {to, from, size};
+    if (tasks->run && size > TOCLI_COPY_BLOCK)
+        tasks->run(tasks->user, tocli_copy_block, &copy, (unsigned)((size - 1) / TOCLI_COPY_BLOCK + 1));
+    else
+        memcpy(to, from, size);
+}
+
+typedef struct tocli_stream {
+    tocli_job job;
+    cl_command_queue upload_queue, download_queue;
+    const char *inputs;
+    char *results;
+    size_t input_size, result_size;
+    bool stage_inputs, stage_results;
+} tocli_stream;
+
+/* A slot grows in powers of two, so that batches of rising size do not allocate each time. */
+static tocl_status tocli_reserve_slot(tocl_context *context, const tocli_stream *stream, tocli_slot *slot,
+                                      size_t chunk) {
+    size_t room = 1;
+    while (room < slot->count) room *= 2;
+    room = tocli_min(room, chunk);
+    TOCLI_TRY(tocli_reserve_buffer(context, &slot->inputs, room * stream->input_size, CL_MEM_READ_ONLY));
+    TOCLI_TRY(tocli_reserve_buffer(context, &slot->results, room * stream->result_size, CL_MEM_READ_WRITE));
+    if (stream->stage_inputs) TOCLI_TRY(tocli_pin(context, &slot->staged_inputs, room * stream->input_size));
+    if (stream->stage_results) TOCLI_TRY(tocli_pin(context, &slot->staged_results, room * stream->result_size));
+    return TOCL_OK;
+}
+
+/* A queue has to be flushed before another can wait for one of its events. */
+static tocl_status tocli_enqueue_chunk(tocl_context *context, const tocli_stream *stream, tocli_slot *slot,
+                                       cl_event *uploaded, cl_event *traced) {
+    const size_t input_bytes = slot->count * stream->input_size, result_bytes = slot->count * stream->result_size;
+    const char *from = stream->inputs + slot->first * stream->input_size;
+    char *to =
+        stream->stage_results ? slot->staged_results.memory : stream->results + slot->first * stream->result_size;
+    if (stream->stage_inputs) {
+        tocli_copy_bytes(&context->tasks, slot->staged_inputs.memory, from, input_bytes);
+        from = slot->staged_inputs.memory;
+    }
+    TOCLI_TRY(TOCLI_CALL(context, clEnqueueWriteBuffer, stream->upload_queue, slot->inputs.handle, CL_FALSE, 0,
+                         input_bytes, from, 0, NULL, uploaded));
+    TOCLI_TRY(TOCLI_CALL(context, clFlush, stream->upload_queue));
+    const tocl_events events = {1, uploaded, traced};
+    TOCLI_TRY(
+        tocli_launch_job(&stream->job, slot->inputs.handle, slot->results.handle, slot->first, slot->count, &events));
+    TOCLI_TRY(TOCLI_CALL(context, clFlush, stream->job.queue));
+    TOCLI_TRY(TOCLI_CALL(context, clEnqueueReadBuffer, stream->download_queue, slot->results.handle, CL_FALSE, 0,
+                         result_bytes, to, 1, traced, &slot->downloaded));
+    return TOCLI_CALL(context, clFlush, stream->download_queue);
+}
+
+static void tocli_drop_event(cl_event *event) {
+    if (*event) clReleaseEvent(*event);
+    *event = NULL;
+}
+
+static tocl_status tocli_send_chunk(tocl_context *context, const tocli_stream *stream, tocli_slot *slot) {
+    cl_event uploaded = NULL, traced = NULL;
+    const tocl_status status = tocli_enqueue_chunk(context, stream, slot, &uploaded, &traced);
+    tocli_drop_event(&uploaded);
+    tocli_drop_event(&traced);
+    return status;
+}
+
+/* Waits for the slot's chunk, if it has one, and so frees the slot. */
+static tocl_status tocli_receive_chunk(tocl_context *context, const tocli_stream *stream, tocli_slot *slot) {
+    if (!slot->downloaded) return TOCL_OK;
+    TOCLI_TRY(TOCLI_CALL(context, clWaitForEvents, 1, &slot->downloaded));
+    tocli_drop_event(&slot->downloaded);
+    if (stream->stage_results)
+        tocli_copy_bytes(&context->tasks, stream->results + slot->first * stream->result_size,
+                         slot->staged_results.memory, slot->count * stream->result_size);
+    return TOCL_OK;
+}
+
+static tocl_status tocli_run_stream(tocl_context *context, tocli_stream *stream, size_t count) {
+    /* A ray is as large as any entry. */
+    const size_t fitting = tocli_min(tocli_max_allocation(context) / sizeof(tbvh_ray), TOCLI_MAX_LAUNCH);
+    const size_t chunk = tocli_min(context->chunk_size, fitting > 0 ? fitting : 1);
+    stream->upload_queue = stream->download_queue = context->info.queue;
+    if (count > chunk) { /* one chunk has nothing to overlap with, and is back sooner from one queue */
+        if (!context->upload_queue) TOCLI_TRY(tocli_new_queue(context, 0, &context->upload_queue));
+        if (!context->download_queue) TOCLI_TRY(tocli_new_queue(context, 0, &context->download_queue));
+        stream->upload_queue = context->upload_queue;
+        stream->download_queue = context->download_queue;
+    }
+    TOCLI_TRY(tocli_order_queue(context)); /* the caller may be filling the query's buffers */
+
+    size_t turn = 0;
+    for (size_t first = 0; first < count; turn++) {
+        tocli_slot *slot = &context->slots[turn % TOCLI_SLOTS];
+        TOCLI_TRY(tocli_receive_chunk(context, stream, slot));
+        slot->first = first;
+        slot->count = tocli_min(chunk, count - first);
+        first += slot->count;
+        TOCLI_TRY(tocli_reserve_slot(context, stream, slot, chunk));
+        TOCLI_TRY(tocli_send_chunk(context, stream, slot));
+    }
+    for (size_t i = 0; i < TOCLI_SLOTS; i++)
+        TOCLI_TRY(tocli_receive_chunk(context, stream, &context->slots[(turn + i) % TOCLI_SLOTS]));
+    return TOCL_OK;
+}
+
+/* After a failure, no transfer may go on using the caller's arrays. */
+static void tocli_abandon_stream(tocl_context *context) {
+    if (context->upload_queue) clFinish(context->upload_queue);
+    clFinish(context->info.queue);
+    if (context->download_queue) clFinish(context->download_queue);
+    for (size_t i = 0; i < TOCLI_SLOTS; i++) tocli_drop_event(&context->slots[i].downloaded);
+}
+
+static tocl_status tocli_query_arrays(tocl_scene *scene, tocl_query_kind kind, const void *inputs, size_t count,
+                                      void *results, const tocl_query *query) {
+    tocli_stream stream;
+    TOCLI_TRY(tocli_start_job(scene, kind, query, &stream.job));
+    tocl_context *context = scene->context;
+    if (count == 0) return TOCL_OK;
+    if (!inputs || !results) return TOCLI_REFUSE(context, "the array of inputs or of results is NULL");
+    if (count > SIZE_MAX / sizeof(tbvh_ray)) return TOCLI_REFUSE(context, "no array has %.0f entries", (double)count);
+    TOCLI_TRY(tocli_choose_kernel(&stream.job, kind));
+    stream.inputs = (const char *)inputs;
+    stream.results = (char *)results;
+    stream.input_size = tocli_input_sizes[kind];
+    stream.result_size = tocli_result_sizes[kind];
+    /* Drivers make a transfer with pageable memory wait, which would stop the overlap. */
+    stream.stage_inputs = !context->info.device.shared_memory && !tocli_is_pinned(context, inputs);
+    stream.stage_results = !context->info.device.shared_memory && !tocli_is_pinned(context, results);
+    const tocl_status status = tocli_run_stream(context, &stream, count);
+    if (status != TOCL_OK) tocli_abandon_stream(context);
+    return status;
+}
+
+TOCL_API tocl_status tocl_intersect(tocl_scene *scene, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
+                                    const tocl_query *query) {
+    return tocli_query_arrays(scene, TOCL_QUERY_INTERSECT, rays, count, hits, query);
+}
+
+TOCL_API tocl_status tocl_occluded(tocl_scene *scene, const tbvh_ray *rays, size_t count, uint8_t *occluded,
+                                   const tocl_query *query) {
+    return tocli_query_arrays(scene, TOCL_QUERY_OCCLUDED, rays, count, occluded, query);
+}
+
+TOCL_API tocl_status tocl_closest_point(tocl_scene *scene, const tbvh_sphere *spheres, size_t count, tbvh_point *points,
+                                        const tocl_query *query) {
+    return tocli_query_arrays(scene, TOCL_QUERY_CLOSEST_POINT, spheres, count, points, query);
+}
+
+/* ---- The tuner's measurements: one variant of a kernel, checked and then timed ---- */
+
+#define TOCLI_RUNS 5
+#define TOCLI_WINDOWS 16 /* the checked rays lie in this many runs, from the first ray to the last */
+#define TOCLI_WINDOW_SIZE 1024
+
+/* A ray set on the device. Results of either kind are held as hits. */
+typedef struct tocli_test_set {
+    const tocl_ray_set *given;
+    tocli_buffer rays;
+    size_t count, window_size;
+    tbvh_hit *cpu, *accepted, *latest; /* the checked rays' results; `accepted` from the first variant that passed */
+} tocli_test_set;
+
+typedef struct tocli_bench {
+    tocl_context *context;
+    cl_command_queue queue; /* its own, because the context's need not keep times */
+    tocli_test_set *sets;
+    size_t set_count;
+    tocli_buffer results;
+    tocl_scene *scene;
+    tocl_query_kind kind;
+    bool has_accepted;
+} tocli_bench;
+
+typedef struct tocli_trial {
+    tocli_config config;
+    size_t changed;       /* the switch that differs from the defaults, if just one does */
+    const char *rejected; /* why, or NULL */
+    double speed, noise;  /* MRay/s, and the spread of the runs as a share of that */
+} tocli_trial;
+
+static size_t tocli_window_start(const tocli_test_set *set, size_t window) {
+    return (size_t)((uint64_t)(set->count - set->window_size) * window / (TOCLI_WINDOWS - 1));
+}
+
+static tbvh_hit tocli_occlusion_as_hit(unsigned occluded) {
+    const tbvh_hit hit = {(float)occluded, 0, 0, occluded ? 0 : TBVH_NONE, TBVH_NONE};
+    return hit;
+}
+
+static void tocli_trace_on_cpu(tocli_test_set *set, const tbvh_bvh *bvh) {
+    tbvh_hit *hit = set->cpu;
+    for (size_t window = 0; window < TOCLI_WINDOWS; window++)
+        for (size_t i = 0; i < set->window_size; i++, hit++) {
+            const tbvh_ray *ray = &set->given->rays[tocli_window_start(set, window) + i];
+            if (set->given->kind == TOCL_QUERY_OCCLUDED)
+                *hit = tocli_occlusion_as_hit(tbvh_occluded(bvh, ray));
+            else
+                tbvh_intersect(bvh, ray, hit);
+        }
+}
+
+static tocl_status tocli_load_set(tocli_bench *bench, tocli_test_set *set) {
+    tocl_context *context = bench->context;
+    set->count =
+        tocli_min(set->given->count, tocli_min(tocli_max_allocation(context) / sizeof(tbvh_ray), TOCLI_MAX_LAUNCH));
+    set->window_size = tocli_min((set->count + TOCLI_WINDOWS - 2) / (TOCLI_WINDOWS - 1), TOCLI_WINDOW_SIZE);
+    const size_t checked = TOCLI_WINDOWS * set->window_size, size = set->count * sizeof(tbvh_ray);
+    set->cpu = TOCLI_NEW(&context->allocator, tbvh_hit, 3 * checked);
+    if (!set->cpu) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+    set->accepted = set->cpu + checked;
+    set->latest = set->accepted + checked;
+    TOCLI_TRY(tocli_reserve_buffer(context, &bench->results, set->count * sizeof(tbvh_hit), CL_MEM_READ_WRITE));
+    TOCLI_TRY(tocli_reserve_buffer(context, &set->rays, size, CL_MEM_READ_ONLY));
+    return TOCLI_CALL(context, clEnqueueWriteBuffer, bench->queue, set->rays.handle, CL_TRUE, 0, size, set->given->rays,
+                      0, NULL, NULL);
+}
+
+static tocl_status tocli_open_bench(tocli_bench *bench, const tocl_workload *workload) {
+    TOCLI_TRY(tocli_new_queue(bench->context, CL_QUEUE_PROFILING_ENABLE, &bench->queue));
+    bench->sets = TOCLI_NEW(&bench->context->allocator, tocli_test_set, workload->set_count);
+    if (!bench->sets) return TOCLI_FAIL_PLAIN(bench->context, TOCL_ERROR_MEMORY);
+    bench->set_count = workload->set_count;
+    for (size_t i = 0; i < bench->set_count; i++) {
+        bench->sets[i].given = &workload->sets[i];
+        TOCLI_TRY(tocli_load_set(bench, &bench->sets[i]));
+    }
+    return TOCL_OK;
+}
+
+static void tocli_close_bench(tocli_bench *bench) {
+    tocli_close_queue(bench->queue);
+    for (size_t i = 0; i < bench->set_count; i++) {
+        tocli_free_buffer(&bench->sets[i].rays);
+        tocli_release(&bench->context->allocator, bench->sets[i].cpu);
+    }
+    tocli_release(&bench->context->allocator, bench->sets);
+    tocli_free_buffer(&bench->results);
+}
+
+/* Traces the set over spoiled results, so that a kernel that writes nothing cannot pass with its forerunner's. */
+static tocl_status tocli_fetch_results(tocli_bench *bench, const tocli_job *job, tocli_test_set *set) {
+    tocl_context *context = bench->context;
+    const size_t size = tocli_result_sizes[bench->kind];
+    const cl_uchar spoiled = 0x55;
+    TOCLI_TRY(TOCLI_CALL(context, clEnqueueFillBuffer, bench->queue, bench->results.handle, &spoiled, 1, 0,
+                         set->count * size, 0, NULL, NULL));
+    TOCLI_TRY(tocli_launch_job(job, set->rays.handle, bench->results.handle, 0, set->count, NULL));
+    for (size_t window = 0; window < TOCLI_WINDOWS; window++) {
+        tbvh_hit *hits = set->latest + window * set->window_size;
+        uint8_t occluded[TOCLI_WINDOW_SIZE];
+        void *to = bench->kind == TOCL_QUERY_OCCLUDED ? (void *)occluded : (void *)hits;
+        TOCLI_TRY(TOCLI_CALL(context, clEnqueueReadBuffer, bench->queue, bench->results.handle, CL_TRUE,
+                             tocli_window_start(set, window) * size, set->window_size * size, to, 0, NULL, NULL));
+        for (size_t i = 0; to == occluded && i < set->window_size; i++) hits[i] = tocli_occlusion_as_hit(occluded[i]);
+    }
+    return TOCL_OK;
+}
+
+/* Overlapping triangles may win by rounding, so another triangle at the same distance is the same surface. */
+static bool tocli_same_surface(const tbvh_hit *a, const tbvh_hit *b) {
+    if (a->prim == TBVH_NONE || b->prim == TBVH_NONE) return a->prim == b->prim;
+    return fabsf(a->t - b->t) <= 1e-3f * fabsf(b->t);
+}
+
+static bool tocli_same_point(const tbvh_hit *a, const tbvh_hit *b) {
+    return a->prim == b->prim && a->instance == b->instance && fabsf(a->u - b->u) + fabsf(a->v - b->v) <= 0.01f;
+}
+
+/* The CPU rounds differently, which shows on rays that graze or start on a surface. So the first variant to pass may
+ * differ from it on 1% of the rays; after that, each ray must agree with one of the two. */
+static bool tocli_results_agree(const tocli_test_set *set, bool has_accepted) {
+    const size_t checked = TOCLI_WINDOWS * set->window_size;
+    const tbvh_hit *accepted = has_accepted ? set->accepted : set->cpu;
+    size_t other_surface = 0, other_point = 0;
+    for (size_t i = 0; i < checked; i++) {
+        const tbvh_hit *hit = &set->latest[i];
+        other_surface += !tocli_same_surface(hit, &set->cpu[i]) && !tocli_same_surface(hit, &accepted[i]);
+        other_point += !tocli_same_point(hit, &set->cpu[i]) && !tocli_same_point(hit, &accepted[i]);
+    }
+    return other_surface <= (has_accepted ? 0 : checked / 100) && other_point <= checked / (has_accepted ? 100 : 10);
+}
+
+static tocl_status tocli_time_run(tocli_bench *bench, const tocli_job *job, const tocli_test_set *set, double *ns) {
+    cl_event done = NULL;
+    const tocl_events events = {0, NULL, &done};
+    TOCLI_TRY(tocli_launch_job(job, set->rays.handle, bench->results.handle, 0, set->count, &events));
+    cl_ulong start = 0, end = 0;
+    cl_int code = clWaitForEvents(1, &done);
+    if (code == CL_SUCCESS) code = tocli_event_times(done, &start, &end);
+    clReleaseEvent(done);
+    *ns = end > start ? (double)(end - start) : 1;
+    return tocli_check(bench->context, "timing a kernel", code);
+}
+
+/* The median run, and the spread without the fastest and the slowest. */
+static tocl_status tocli_time_set(tocli_bench *bench, const tocli_job *job, const tocli_test_set *set, double *speed,
+                                  double *noise) {
+    double sorted[TOCLI_RUNS];
+    for (size_t run = 0; run < TOCLI_RUNS; run++) {
+        double ns = 0;
+        TOCLI_TRY(tocli_time_run(bench, job, set, &ns));
+        size_t place = run;
+        for (; place > 0 && sorted[place - 1] > ns; place--) sorted[place] = sorted[place - 1];
+        sorted[place] = ns;
+    }
+    *speed = 1e3 * (double)set->count / sorted[TOCLI_RUNS / 2];
+    *noise = (sorted[TOCLI_RUNS - 2] - sorted[1]) / sorted[TOCLI_RUNS / 2];
+    return TOCL_OK;
+}
+
+static tocl_status tocli_trial_job(tocli_bench *bench, const tocli_trial *trial, tocli_job *job) {
+    TOCLI_TRY(tocli_start_job(bench->scene, bench->kind, NULL, job));
+    job->queue = bench->queue;
+    return tocli_find_batch(job->query.program, &trial->config, bench->kind, &job->batch);
+}
+
+static tocl_status tocli_measure(tocli_bench *bench, tocli_trial *trial) {
+    tocli_job job;
+    TOCLI_TRY(tocli_trial_job(bench, trial, &job));
+    if (trial->changed == TOCLI_GROUP_SIZE && job.batch.group_size != (size_t)trial->config.values[TOCLI_GROUP_SIZE]) {
+        trial->rejected = "too large for the kernel";
+        return TOCL_OK;
+    }
+    double log_speed = 0, noise_sum = 0, sets = 0;
+    for (size_t i = 0; i < bench->set_count; i++) {
+        tocli_test_set *set = &bench->sets[i];
+        if (set->given->kind != bench->kind) continue;
+        double speed = 0, noise = 0;
+        TOCLI_TRY(tocli_fetch_results(bench, &job, set)); /* this is also the warm-up */
+        if (!tocli_results_agree(set, bench->has_accepted))
+            return TOCLI_FAIL_PLAIN(bench->context, TOCL_ERROR_WRONG_HITS);
+        if (!bench->has_accepted)
+            memcpy(set->accepted, set->latest, TOCLI_WINDOWS * set->window_size * sizeof(tbvh_hit));
+        TOCLI_TRY(tocli_time_set(bench, &job, set, &speed, &noise));
+        log_speed += log(speed);
+        noise_sum += noise;
+        sets++;
+    }
+    bench->has_accepted = true;
+    trial->speed = exp(log_speed / sets);
+    trial->noise = noise_sum / sets;
+    return TOCL_OK;
+}
+
+/* ---- The tuner's search ----
+ * Compiling takes far longer than measuring. So each switch is changed alone, from the defaults, which lets both kinds
+ * of query share the compiled variants; then the changes that gained are tried together. */
+
+#define TOCLI_MIN_GAIN 0.02
+#define TOCLI_MAX_TRIALS (TOCLI_SWITCHES * TOCLI_MAX_VALUES + 1)
+#define TOCLI_NO_SWITCH TOCLI_SWITCHES
+
+typedef struct tocli_tuner {
+    tocli_bench bench;
+    const tocl_workload *workload;
+    const tbvh_bvh *trees[TOCLI_LAYOUTS]; /* the caller's */
+    bool has_layout[TOCLI_LAYOUTS], has_kind[TOCLI_TUNED_KINDS];
+    tocli_trial winners[TOCLI_TUNED_KINDS][TOCLI_LAYOUTS]; /* speed 0 where nothing passed */
+    tocl_status rejection;                                 /* the latest reason for one */
+    unsigned steps_done, steps;
+} tocli_tuner;
+
+static void tocli_step(tocli_tuner *tuner) {
+    const tocl_workload *workload = tuner->workload;
+    if (workload->progress) workload->progress(workload->user, ++tuner->steps_done, tuner->steps);
+}
+
+/* The defaults under the caller's overrides, then each single change to them. Returns how many there are. */
+static size_t tocli_plan(const tocl_context *context, tbvh_layout layout, bool instances, tocl_query_kind kind,
+                         tocli_trial trials[TOCLI_MAX_TRIALS]) {
+    const tocli_trial defaults = {tocli_configure(context, layout, instances, kind, false), TOCLI_NO_SWITCH, NULL, 0,
+                                  0};
+    size_t count = 0;
+    trials[count++] = defaults;
+    for (size_t which = 0; which < TOCLI_SWITCHES; which++) {
+        if (!tocli_applies(which, layout, kind) || context->overrides[which] != TOCLI_UNSET) continue;
+        for (int i = 0; i < tocli_switches[which].value_count; i++) {
+            const int value = tocli_switches[which].values[i];
+            if (value == defaults.config.values[which] || !tocli_allows(&context->info.device, which, value)) continue;
+            trials[count] = defaults;
+            trials[count].config.values[which] = value;
+            trials[count++].changed = which;
+        }
+    }
+    return count;
+}
+
+static bool tocli_beats(const tocli_trial *trial, const tocli_trial *rival) {
+    if (trial->speed <= 0) return false;
+    return trial->speed > rival->speed * (1 + fmax(TOCLI_MIN_GAIN, trial->noise + rival->noise));
+}
+
+static void tocli_append_changes(tocli_text *table, const tocli_config *config, const tocli_config *defaults) {
+    size_t changes = 0;
+    for (size_t i = 0; i < TOCLI_SWITCHES; i++)
+        if (config->values[i] != defaults->values[i])
+            tocli_appendf(table, "%s%s=%d", changes++ ? " " : "", tocli_switches[i].name, config->values[i]);
+    if (changes == 0) tocli_append(table, "defaults");
+}
+
+static void tocli_append_trial(const tocli_bench *bench, const tocli_trial *trial, const tocli_trial *defaults,
+                               const char *label) {
+    tocli_text *table = &bench->context->tuning_table;
+    tocli_appendf(table, "| %-6s | %-9s |", tocli_layout_names[trial->config.layout], tocli_kind_names[bench->kind]);
+    if (trial->rejected) {
+        tocli_append(table, "          |       |         |");
+    } else {
+        tocli_append_cell(table, trial->speed, 8, 1);
+        tocli_append_cell(table, defaults->speed > 0 ? trial->speed / defaults->speed : 1, 5, 3);
+        tocli_append_cell(table, 100 * trial->noise, 7, 1);
+    }
+    tocli_appendf(table, " %s", label);
+    tocli_append_changes(table, &trial->config, &defaults->config);
+    if (trial->rejected) tocli_appendf(table, " (rejected: %s)", trial->rejected);
+    tocli_append(table, " |\n");
+}
+
+/* A variant's own failure only rejects it. A lack of memory ends the tuning. */
+static tocl_status tocli_run_trial(tocli_tuner *tuner, tocli_trial *trial, const tocli_trial *defaults,
+                                   const char *label) {
+    trial->speed = trial->noise = 0;
+    const tocl_status status = tocli_measure(&tuner->bench, trial);
+    switch (status) {
+    case TOCL_OK: break;
+    case TOCL_ERROR_BUILD: trial->rejected = "does not compile"; break;
+    case TOCL_ERROR_WRONG_HITS: trial->rejected = "wrong hits"; break;
+    case TOCL_ERROR_OPENCL: trial->rejected = "does not run"; break;
+    default: return status;
+    }
+    if (status != TOCL_OK) tuner->rejection = status;
+    tocli_append_trial(&tuner->bench, trial, defaults, label);
+    return TOCL_OK;
+}
+
+/* The fastest single change that beats the defaults, or all such changes together if that is faster still. */
+static tocl_status tocli_combine(tocli_tuner *tuner, const tocli_trial *trials, size_t count, tocli_trial *winner) {
+    double gains[TOCLI_SWITCHES] = {0};
+    tocli_trial together = trials[0];
+    *winner = trials[0];
+    for (size_t i = 1; i < count; i++) {
+        const tocli_trial *trial = &trials[i];
+        if (!tocli_beats(trial, &trials[0]) || trial->speed <= gains[trial->changed]) continue;
+        gains[trial->changed] = trial->speed;
+        together.config.values[trial->changed] = trial->config.values[trial->changed];
+        if (trial->speed > winner->speed) *winner = *trial;
+    }
+    if (trials[0].rejected || memcmp(&together.config, &winner->config, sizeof together.config) == 0) return TOCL_OK;
+    TOCLI_TRY(tocli_run_trial(tuner, &together, &trials[0], ""));
+    if (together.speed > winner->speed) *winner = together;
+    return TOCL_OK;
+}
+
+static tocl_status tocli_search(tocli_tuner *tuner, tocli_trial *winner) {
+    tocli_bench *bench = &tuner->bench;
+    tocli_trial trials[TOCLI_MAX_TRIALS];
+    const size_t count = tocli_plan(bench->context, bench->scene->layout, bench->scene->instances, bench->kind, trials);
+    /* Compile first, since a GPU that waits between measurements lowers its clock. Failures come up again below. */
+    for (size_t i = 0; i < count; i++) {
+        tocli_job job;
+        tocli_trial_job(bench, &trials[i], &job);
+        tocli_step(tuner);
+    }
+    bench->has_accepted = false;
+    for (size_t i = 0; i < count; i++) {
+        TOCLI_TRY(tocli_run_trial(tuner, &trials[i], &trials[0], ""));
+        tocli_step(tuner);
+    }
+    TOCLI_TRY(tocli_combine(tuner, trials, count, winner));
+    if (trials[0].rejected || memcmp(&winner->config, &trials[0].config, sizeof winner->config) == 0) return TOCL_OK;
+
+    /* The best of many may just have been lucky, so it has to win a second time. */
+    TOCLI_TRY(tocli_run_trial(tuner, &trials[0], &trials[0], "again: "));
+    TOCLI_TRY(tocli_run_trial(tuner, winner, &trials[0], "again: "));
+    if (!tocli_beats(winner, &trials[0])) *winner = trials[0];
+    return TOCL_OK;
+}
+
+static tocl_status tocli_build_tree(tocl_context *context, const tocl_workload *workload, tbvh_layout layout,
+                                    tbvh_bvh **out) {
+    tbvh_options options;
+    memset(&options, 0, sizeof options);
+    options.layout = layout;
+    options.quality = workload->quality;
+    options.allocator = context->allocator;
+    options.tasks = context->tasks;
+    const tbvh_status status = tbvh_build(workload->mesh, &options, out);
+    if (status == TBVH_OK) return TOCL_OK;
+    return TOCLI_FAIL(context, status == TBVH_ERROR_MEMORY ? TOCL_ERROR_MEMORY : TOCL_ERROR_ARGUMENT,
+                      "the mesh did not build: %s", tbvh_status_text(status));
+}
+
+static tocl_status tocli_tune_layout(tocli_tuner *tuner, tbvh_layout layout) {
+    tocli_bench *bench = &tuner->bench;
+    tbvh_bvh *built = NULL;
+    if (tuner->workload->mesh) TOCLI_TRY(tocli_build_tree(bench->context, tuner->workload, layout, &built));
+    const tbvh_bvh *bvh = built ? built : tuner->trees[layout];
+    tocl_status status = tocl_upload(bench->context, bvh, &bench->scene);
+    for (size_t i = 0; status == TOCL_OK && i < bench->set_count; i++) tocli_trace_on_cpu(&bench->sets[i], bvh);
+    tbvh_free(built);
+    for (size_t kind = 0; status == TOCL_OK && kind < TOCLI_TUNED_KINDS; kind++) {
+        bench->kind = (tocl_query_kind)kind;
+        if (tuner->has_kind[kind]) status = tocli_search(tuner, &tuner->winners[kind][layout]);
+    }
+    clFinish(bench->queue);
+    tocl_free_scene(bench->scene);
+    return status;
+}
+
+static tocl_status tocli_read_workload(tocli_tuner *tuner) {
+    tocl_context *context = tuner->bench.context;
+    const tocl_workload *workload = tuner->workload;
+    if (!workload || !workload->sets || workload->set_count == 0)
+        return TOCLI_REFUSE(context, "there are no rays to tune on");
+    for (size_t i = 0; i < workload->set_count; i++) {
+        const tocl_ray_set *set = &workload->sets[i];
+        if (!set->rays || set->count == 0 || (unsigned)set->kind >= TOCLI_TUNED_KINDS)
+            return TOCLI_REFUSE(context, "ray set %u is empty, or for neither closest hit nor occlusion", (unsigned)i);
+        tuner->has_kind[set->kind] = true;
+    }
+    bool has_trees = false;
+    for (size_t i = 0; i < TOCLI_COUNT(workload->trees); i++) {
+        if (!workload->trees[i]) continue;
+        tbvh_stats stats;
+        tbvh_get_stats(workload->trees[i], &stats);
+        if (!tocli_is_device_layout(stats.layout)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_LAYOUT);
+        if (tuner->trees[stats.layout] || tbvh_has_shapes(workload->trees[i]))
+            return TOCLI_REFUSE(context, "tree %u repeats a layout, or has custom shapes", (unsigned)i);
+        tuner->trees[stats.layout] = workload->trees[i];
+        has_trees = true;
+    }
+    if (has_trees == (workload->mesh != NULL)) return TOCLI_REFUSE(context, "tune on either a mesh or trees");
+
+    for (int layout = TBVH_LAYOUT_BVH2; layout < TOCLI_LAYOUTS; layout++) {
+        tocli_trial trials[TOCLI_MAX_TRIALS];
+        tuner->has_layout[layout] = workload->mesh || tuner->trees[layout];
+        for (int kind = 0; kind < TOCLI_TUNED_KINDS; kind++)
+            if (tuner->has_layout[layout] && tuner->has_kind[kind])
+                tuner->steps +=
+                    2 * (unsigned)tocli_plan(context, (tbvh_layout)layout, false, (tocl_query_kind)kind, trials);
+    }
+    return TOCL_OK;
+}
+
+/* Puts the winners for one kind of query into `tuned`, and returns their best layout or TOCLI_UNSET. The default layout
+ * stays unless the fastest beats it. */
+static int tocli_keep_winners(const tocli_tuner *tuner, size_t kind, tocli_tuned *tuned) {
+    const tocli_trial *winners = tuner->winners[kind];
+    int fastest = TOCLI_UNSET, layouts = 0;
+    for (int layout = TBVH_LAYOUT_BVH2; layout < TOCLI_LAYOUTS; layout++) {
+        layouts += tuner->has_layout[layout];
+        if (winners[layout].speed <= 0) continue;
+        if (fastest == TOCLI_UNSET || winners[layout].speed > winners[fastest].speed) fastest = layout;
+        for (size_t i = 0; i < TOCLI_SWITCHES; i++)
+            if (tuner->bench.context->overrides[i] == TOCLI_UNSET)
+                tuned->values[kind][layout][i] = winners[layout].config.values[i];
+    }
+    if (fastest == TOCLI_UNSET) return TOCLI_UNSET;
+    const int usual = (int)tocli_default_layouts[kind];
+    const int best = tocli_beats(&winners[fastest], &winners[usual]) ? fastest : usual;
+    if (layouts > 1) tuned->best_layout[kind] = best;
+    return best;
+}
+
+static void tocli_append_choices(const tocli_tuner *tuner, size_t kind, const tocli_tuned *fresh) {
+    tocli_text *table = &tuner->bench.context->tuning_table;
+    for (int layout = TBVH_LAYOUT_BVH2; layout < TOCLI_LAYOUTS; layout++) {
+        const tocli_trial *winner = &tuner->winners[kind][layout];
+        if (winner->speed <= 0) continue;
+        tocli_appendf(table, "| %-6s | %-9s |", tocli_layout_names[layout], tocli_kind_names[kind]);
+        tocli_append_cell(table, winner->speed, 8, 1);
+        tocli_appendf(table, " %-4s |", fresh->best_layout[kind] == layout ? "yes" : "");
+        for (size_t i = 0; i < TOCLI_SWITCHES; i++)
+            if (winner->config.values[i] != TOCLI_UNSET)
+                tocli_appendf(table, " %s=%d", tocli_switches[i].name, winner->config.values[i]);
+        tocli_append(table, " |\n");
+    }
+}
+
+/* Measures everything, and changes nothing in the context but its table. */
+static tocl_status tocli_run_tuner(tocli_tuner *tuner, tocli_tuned *fresh) {
+    tocl_context *context = tuner->bench.context;
+    const tocl_device *device = &context->info.device;
+    tocli_text *table = &context->tuning_table;
+    TOCLI_TRY(tocli_read_workload(tuner));
+    TOCLI_TRY(tocli_open_bench(&tuner->bench, tuner->workload));
+    tocli_appendf(table, "%s (%s, driver %s), %s\n\n", device->name, device->platform, device->driver,
+                  tocli_vendor_macros[tocli_vendor_of(context)]);
+    tocli_append(table, "| Layout | Query     |   MRay/s | Ratio | Noise % | Trial |\n"
+                        "|--------|-----------|---------:|------:|--------:|-------|\n");
+    for (int layout = TBVH_LAYOUT_BVH2; layout < TOCLI_LAYOUTS; layout++)
+        if (tuner->has_layout[layout]) TOCLI_TRY(tocli_tune_layout(tuner, (tbvh_layout)layout));
+
+    tocli_append(table, "\n| Layout | Query     |   MRay/s | Best | Chosen settings |\n"
+                        "|--------|-----------|---------:|------|-----------------|\n");
+    tocli_forget(fresh);
+    for (size_t kind = 0; kind < TOCLI_TUNED_KINDS; kind++) {
+        if (tuner->has_kind[kind] && tocli_keep_winners(tuner, kind, fresh) == TOCLI_UNSET) return tuner->rejection;
+        tocli_append_choices(tuner, kind, fresh);
+    }
+    return table->failed ? TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY) : TOCL_OK;
+}
+
+TOCL_API tocl_status tocl_tune(tocl_context *context, const tocl_workload *workload, tocl_tuning *tuning) {
+    tocl_tuning unwanted;
+    if (!tuning) tuning = &unwanted;
+    tuning->table = "";
+    tuning->stored = false;
+    if (!context) return TOCL_ERROR_ARGUMENT;
+    tocli_tuner tuner;
+    tocli_tuned fresh;
+    memset(&tuner, 0, sizeof tuner);
+    tuner.bench.context = context;
+    tuner.workload = workload;
+    tocli_clear(&context->tuning_table);
+    const tocl_status status = tocli_run_tuner(&tuner, &fresh);
+    tocli_close_bench(&tuner.bench);
+    tuning->table = tocli_string(&context->tuning_table);
+    TOCLI_TRY(status);
+
+    char key[TOCLI_KEY_SIZE];
+    for (size_t kind = 0; kind < TOCLI_TUNED_KINDS; kind++) tocli_keep_winners(&tuner, kind, &context->tuned);
+    tocli_make_key(key, &context->info.device, tocli_vendor_of(context));
+    tuning->stored = tocli_write_store(&context->tuning_file, key, &fresh);
+    return TOCL_OK;
+}
+#endif
