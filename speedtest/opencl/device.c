@@ -1,0 +1,176 @@
+/* Finds and opens the device, and runs the parts that need it. */
+#include "device.h"
+#include "support/system.h"
+#include <stdlib.h>
+#include <string.h>
+
+enum { WARM_UPS = 2, TIMED_RUNS = 7 };
+
+void must_tocl(const device *d, tocl_status status, const char *action) {
+    if (status == TOCL_OK) return;
+    const char *particulars = tocl_last_error(d ? d->context : NULL);
+    fail("cannot %s: %s", action, *particulars ? particulars : tocl_status_text(status));
+}
+
+void must_cl(cl_int error, const char *action) {
+    if (error != CL_SUCCESS) fail("cannot %s: OpenCL error %d", action, (int)error);
+}
+
+cl_mem device_buffer(const device *d, size_t size) {
+    cl_int error;
+    cl_mem buffer = clCreateBuffer(d->info->context, CL_MEM_READ_WRITE, size, NULL, &error);
+    must_cl(error, "make a buffer on the device (--quick needs smaller ones)");
+    return buffer;
+}
+
+tocl_scene *device_upload(const device *d, const tbvh_bvh *tree) {
+    tocl_scene *copy;
+    must_tocl(d, tocl_upload(d->context, tree, &copy), "upload a tree");
+    return copy;
+}
+
+double device_write(const device *d, cl_mem to, const void *from, size_t size) {
+    double start = seconds_now();
+    must_cl(clEnqueueWriteBuffer(d->info->queue, to, CL_TRUE, 0, size, from, 0, NULL, NULL), "write to the device");
+    must_cl(clFinish(d->info->queue), "write to the device");
+    return seconds_now() - start;
+}
+
+double device_read(const device *d, cl_mem from, void *to, size_t size) {
+    double start = seconds_now();
+    must_cl(clEnqueueReadBuffer(d->info->queue, from, CL_TRUE, 0, size, to, 0, NULL, NULL), "read from the device");
+    return seconds_now() - start;
+}
+
+static cl_ulong event_time(cl_event event, cl_profiling_info which) {
+    cl_ulong nanoseconds = 0;
+    must_cl(clGetEventProfilingInfo(event, which, sizeof nanoseconds, &nanoseconds, NULL), "read an event's time");
+    return nanoseconds;
+}
+
+double device_time(const device *d, void (*enqueue)(void *job, const tocl_events *events), void *job) {
+    size_t runs = d->b->opts.quick ? WARM_UPS + 1 : WARM_UPS + TIMED_RUNS;
+    cl_event done[WARM_UPS + TIMED_RUNS];
+    double seconds[WARM_UPS + TIMED_RUNS];
+    for (size_t i = 0; i < runs; i++) {
+        tocl_events events = {0, NULL, &done[i]};
+        enqueue(job, &events);
+    }
+    must_cl(clWaitForEvents((cl_uint)runs, done), "run a kernel");
+    for (size_t i = 0; i < runs; i++) {
+        cl_ulong start = event_time(done[i], CL_PROFILING_COMMAND_START);
+        seconds[i] = 1e-9 * (double)(event_time(done[i], CL_PROFILING_COMMAND_END) - start);
+        clReleaseEvent(done[i]);
+    }
+    return median(seconds + WARM_UPS, runs - WARM_UPS);
+}
+
+static const char *type_name(const tocl_device *about) {
+    if (about->type & CL_DEVICE_TYPE_GPU) return "GPU";
+    return about->type & CL_DEVICE_TYPE_CPU ? "CPU" : "other";
+}
+
+void device_list(void) {
+    tocl_device found[64];
+    size_t count = 0;
+    must_tocl(NULL, tocl_list_devices(found, LENGTH(found), &count), "list the OpenCL devices");
+    table_begin("devices", "OpenCL devices, best first");
+    for (size_t i = 0; i < count && i < LENGTH(found); i++) {
+        table_row();
+        cell_count("number", "--device", i);
+        cell_text("name", "name", found[i].name);
+        cell_text("type", "type", type_name(&found[i]));
+        cell_text("vendor", "vendor", tocl_vendor_text(found[i].vendor));
+        cell_text("platform", "platform", found[i].platform);
+        cell_text("driver", "driver", found[i].driver);
+        cell_count("compute_units", "units", found[i].compute_units);
+        cell_number("gigabytes", "GB", 1, 1e-9 * (double)found[i].memory);
+    }
+    table_end();
+}
+
+typedef struct task_list {
+    void (*work)(void *job, unsigned index);
+    void *job;
+} task_list;
+
+static void run_task(void *argument, size_t begin, size_t end, unsigned worker) {
+    const task_list *tasks = (const task_list *)argument;
+    (void)end, (void)worker;
+    tasks->work(tasks->job, (unsigned)begin);
+}
+
+static void run_tasks(void *user, void (*work)(void *job, unsigned index), void *job, unsigned count) {
+    task_list tasks = {work, job};
+    parallel_for(((const bench *)user)->opts.threads, count, 1, run_task, &tasks);
+}
+
+static bool is_wanted(const options *o) {
+    bool has_work = o->parts & ~(1u << PART_BUILD | 1u << PART_CPU) && o->layouts & DEVICE_LAYOUTS;
+    return has_work || options_insist_on_device(o);
+}
+
+static void report_device(const tocl_device *about) {
+    report_fact("device_name", "Device", "%s", about->name);
+    report_fact("device_type", NULL, "%s", type_name(about));
+    if (about->type & CL_DEVICE_TYPE_CPU)
+        report_fact("device_note", "", "This OpenCL device is a CPU: its figures say nothing about any GPU.");
+    report_fact("platform", "Platform", "%s, driver %s", about->platform, about->driver);
+    report_fact("vendor", "Vendor", "%s", tocl_vendor_text(about->vendor));
+}
+
+device *device_open(bench *b) {
+    const options *o = &b->opts;
+    if (!is_wanted(o)) return NULL;
+    if (!(o->layouts & DEVICE_LAYOUTS)) fail("--layout: a device needs bvh2, bvh4 or cwbvh");
+    tocl_options settings;
+    memset(&settings, 0, sizeof settings);
+    settings.device = o->device;
+    settings.profiling = true;
+    settings.tasks.run = run_tasks;
+    settings.tasks.user = b;
+    tocl_context *context;
+    progress("Opening the OpenCL device");
+    tocl_status status = tocl_open(&settings, &context);
+    if (status == TOCL_ERROR_NO_MATCH)
+        fail("no OpenCL device matches '%s'; see --list-devices", o->device ? o->device : "TINY_OCL_DEVICE");
+    if (status != TOCL_OK && !options_insist_on_device(o)) {
+        report_fact("no_device", "Device", "none: %s", tocl_status_text(status));
+        return NULL;
+    }
+    must_tocl(NULL, status, "open an OpenCL device");
+
+    device *d = (device *)allocate(1, sizeof(device));
+    d->b = b;
+    d->context = context;
+    d->info = tocl_get_info(context);
+    d->size = d->info->device.type & CL_DEVICE_TYPE_GPU ? SIZE_GPU : SIZE_SMALL;
+    d->layouts = o->layouts & DEVICE_LAYOUTS;
+    for (size_t i = 0; i < o->define_count; i++)
+        must_tocl(d, tocl_override(context, o->defines[i].name, o->defines[i].value), "apply --define");
+    report_device(&d->info->device);
+    return d;
+}
+
+void device_measure(device *d) {
+    static void (*const on_device[PARTS])(const device *) = {
+        NULL, NULL, measure_device_queries, measure_device_instances, measure_device_refit, measure_device_points};
+    const options *o = &d->b->opts;
+    if (o->tune) tune_device(d);
+    report_settings(d);
+    if (o->overhead) measure_overhead(d); /* outside the profile, which only one side of it would pay for */
+    if (o->stats) must_tocl(d, tocl_start_profile(d->context), "start the profile");
+    FOR_EACH(part, o->parts) {
+        if (on_device[part]) on_device[part](d);
+    }
+    if (o->loads) measure_loads(d);
+    if (!o->stats) return;
+    tocl_profile profile;
+    must_tocl(d, tocl_stop_profile(d->context, &profile), "stop the profile");
+    report_block("profile", "Profile: the idle time includes the host's builds and checks", profile.table);
+}
+
+void device_close(device *d) {
+    tocl_close(d->context);
+    free(d);
+}

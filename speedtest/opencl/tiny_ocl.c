@@ -1,0 +1,3 @@
+#include "tiny_bvh.h"
+#define TINY_OCL_IMPLEMENTATION
+#include "tiny_ocl.h"

@@ -1,0 +1,68 @@
+# `make speedtest` builds $(BUILD)/speedtest.
+#   EMBREE=prefix   add Embree 4 as a peer
+#   OPENCL=0        measure the CPU alone
+#   ASSIMP=0        read .bin scenes alone
+#   STB=folder      compile stb_image_write.h from there, rather than link libstb
+
+.PHONY: speedtest speedtest-always
+
+OPENCL ?= 1
+ASSIMP ?= 1
+STB ?=
+
+SPEEDTEST = $(BUILD)/speedtest$(if $(findstring mingw,$(CC)),.exe)
+SPEEDTEST_DIR = $(BUILD)/speedtest-objects
+SPEEDTEST_SOURCES = $(wildcard support/*.c) $(filter-out speedtest/no_opencl.c,$(wildcard speedtest/*.c))
+SPEEDTEST_FLAGS = -std=c99 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread -I. -DSPEEDTEST_CFLAGS='"$(CFLAGS)"'
+SPEEDTEST_LIBS = $(LDFLAGS)
+
+# Before Assimp, so that the C++ library that gets loaded is the prefix's, which may be newer than the system's.
+ifneq ($(EMBREE),)
+SPEEDTEST_FLAGS += -DSPEEDTEST_EMBREE -isystem $(EMBREE)/include
+SPEEDTEST_LIBS += -L$(EMBREE)/lib -Wl,-rpath,$(abspath $(EMBREE)/lib) -lembree4
+endif
+
+ifeq ($(OPENCL),0)
+SPEEDTEST_SOURCES += speedtest/no_opencl.c
+else
+SPEEDTEST_SOURCES += $(wildcard speedtest/opencl/*.c)
+SPEEDTEST_LIBS += $(if $(filter Darwin,$(shell uname)),-framework OpenCL,-lOpenCL)
+endif
+
+ifeq ($(ASSIMP),0)
+SPEEDTEST_FLAGS += -DSUPPORT_NO_ASSIMP
+else
+SPEEDTEST_LIBS += -lassimp
+endif
+
+ifeq ($(STB),)
+SPEEDTEST_LIBS += -lstb
+else
+SPEEDTEST_FLAGS += -DSUPPORT_COMPILE_STB -isystem $(STB)
+endif
+
+SPEEDTEST_LIBS += $(LDLIBS) -lm -pthread
+SPEEDTEST_OBJECTS = $(SPEEDTEST_SOURCES:%.c=$(SPEEDTEST_DIR)/%.o)
+
+speedtest: $(SPEEDTEST)
+
+$(SPEEDTEST): $(SPEEDTEST_OBJECTS)
+	$(CC) $(CFLAGS) $^ $(SPEEDTEST_LIBS) -o $@
+
+# The speedtest with faults put into the library's answers, for tests/speedtest_test.sh.
+$(SPEEDTEST)-faulty: $(SPEEDTEST_OBJECTS) $(SPEEDTEST_DIR)/tests/speedtest_faults.o
+	$(CC) $(CFLAGS) $^ $(SPEEDTEST_LIBS) -o $@ \
+	    -Wl,--wrap=tbvh_intersect,--wrap=tbvh_intersect_batch,--wrap=tbvh_occluded_batch,--wrap=tbvh_closest_point
+
+$(SPEEDTEST_DIR)/%.o: %.c $(SPEEDTEST_DIR)/command
+	@mkdir -p $(@D)
+	@echo "compile $<"
+	@$(CC) $(SPEEDTEST_FLAGS) -MMD -MP -c $< -o $@
+
+# Its date changes only when the command does.
+$(SPEEDTEST_DIR)/command: export SPEEDTEST_COMMAND = $(CC) $(SPEEDTEST_FLAGS) $(SPEEDTEST_LIBS)
+$(SPEEDTEST_DIR)/command: speedtest-always
+	@mkdir -p $(@D)
+	@printf '%s\n' "$$SPEEDTEST_COMMAND" | cmp -s - $@ || printf '%s\n' "$$SPEEDTEST_COMMAND" > $@
+
+-include $(SPEEDTEST_OBJECTS:.o=.d)

@@ -1,0 +1,66 @@
+#!/bin/sh
+# Installs what is missing on Debian or Ubuntu, then builds and runs:
+#   tools/setup.sh speedtest [ARGUMENTS]   the speedtest, with its own arguments
+#   tools/setup.sh test [ARGUMENTS]        the tests, with arguments for make
+#   tools/setup.sh portable [ARGUMENTS]    the tests for other systems, under emulators, with arguments for make
+#   tools/setup.sh install PACKAGE...      nothing more than those of the packages that are missing
+set -eu
+root=$(cd "$(dirname "$0")/.." && pwd)
+build=${BUILD:-build}
+
+install() {
+    if ! command -v dpkg-query >/dev/null; then
+        echo "This is not Debian or Ubuntu, so nothing is installed. Their names for what is needed: $*" >&2
+        return
+    fi
+    missing=
+    for package in "$@"; do
+        dpkg-query -W -f '${Status}\n' "$package" 2>/dev/null | grep -q 'ok installed' || missing="$missing $package"
+    done
+    [ -n "$missing" ] || return 0
+    as_root=
+    [ "$(id -u)" -eq 0 ] || as_root=sudo
+    echo "Installing$missing" >&2
+    $as_root apt-get update -qq >&2
+    $as_root env DEBIAN_FRONTEND=noninteractive apt-get install -y -qq --no-install-recommends $missing >&2
+}
+
+# PoCL runs OpenCL on the CPU, for machines where no driver offers a device.
+install_basics() {
+    install gcc libc6-dev make ocl-icd-opencl-dev opencl-c-headers clinfo libassimp-dev libstb-dev "$@"
+    clinfo -l 2>/dev/null | grep -q Device || install pocl-opencl-icd
+}
+
+# Older releases ship the sanitizers' runtime with clang itself.
+install_clang_runtime() {
+    [ -e "$(clang -print-libgcc-file-name --rtlib=compiler-rt)" ] || install libclang-rt-dev
+}
+
+action=${1:-}
+[ $# -eq 0 ] || shift
+case $action in
+speedtest)
+    install_basics
+    make -s -C "$root" -j "$(nproc)" BUILD="$build" speedtest >&2
+    exec "$(cd "$root" && cd "$build" && pwd)/speedtest" "$@"
+    ;;
+test)
+    install_basics g++ clang python3
+    install_clang_runtime
+    exec make --no-print-directory -C "$root" -j "$(nproc)" JOBS="$(nproc)" BUILD="$build" test "$@"
+    ;;
+portable)
+    install make opencl-c-headers gcc-mingw-w64-x86-64-win32 g++-mingw-w64-x86-64-win32 wine wine64 \
+        gcc-aarch64-linux-gnu libc6-dev-arm64-cross qemu-user gcc-i686-linux-gnu libc6-dev-i386-cross \
+        clang lld llvm wasi-libc libclang-rt-dev-wasm32
+    command -v node >/dev/null || install nodejs
+    exec make --no-print-directory -C "$root" -k JOBS="$(nproc)" BUILD="$build" test-portable "$@"
+    ;;
+install)
+    install "$@"
+    ;;
+*)
+    sed -n '2,6s/^# //p' "$0" >&2
+    exit 2
+    ;;
+esac
