@@ -1,0 +1,93 @@
+/* A slice through a mesh's signed distance field. The closest point gives the distance, and the number of surfaces that
+ * a ray crosses gives the sign, which is right for any closed mesh however its triangles are wound. */
+#include "cli.h"
+#include "grid.h"
+#include <stdio.h>
+#include <stdlib.h>
+
+static vec3 lobed_ring(float s, float t, float time) {
+    (void)time;
+    const float around = grid_angle(s), across = grid_angle(t), thickness = 0.26f + 0.12f * cosf(5 * around);
+    const float radius = 1 + 0.15f * cosf(5 * around) + thickness * cosf(across);
+    return v3(radius * sinf(around), radius * cosf(around), thickness * sinf(across));
+}
+
+/* The tree keeps its own copy of the triangles, so the mesh can go at once. */
+static tbvh_bvh *build_tree(const char *path) {
+    scene world = ZERO;
+    grid *ring = NEW(grid, 1);
+    if (path) load_scene(path, &world);
+    const tbvh_mesh mesh = path ? scene_mesh(&world) : grid_sample(ring, lobed_ring, 0);
+    tbvh_bvh *bvh = NULL;
+    check_bvh(tbvh_build(&mesh, NULL, &bvh));
+    scene_free(&world);
+    free(ring);
+    return bvh;
+}
+
+/* Any direction will do: a ray through an edge or a vertex still counts each crossing once. */
+static bool is_inside(const tbvh_bvh *bvh, const float point[3]) {
+    const tbvh_ray ray = make_ray(v3_load(point), v3(1, 0, 0), INFINITY);
+    size_t crossings = 0;
+    check_bvh(tbvh_intersect_all(bvh, &ray, NULL, 0, &crossings, NULL));
+    return crossings % 2 == 1;
+}
+
+/* Blue inside and orange outside, with contours, and white at the surface. `distance` is in widths of the picture. */
+static vec3 paint(float distance) {
+    const vec3 hue = distance < 0 ? v3(0.1f, 0.35f, 0.9f) : v3(0.9f, 0.4f, 0.1f);
+    const float contours = 0.75f + 0.25f * cosf(2 * PI * 50 * distance);
+    return v3_mix(v3(1, 1, 1), v3_scale(hue, contours * expf(-4 * fabsf(distance))),
+                  fminf(fabsf(distance) / 0.004f, 1));
+}
+
+int main(int argc, char **argv) {
+    const char *path = NULL, *output = "slice.png";
+    unsigned size = 512, depth = 50;
+    const flag flags[] = {{"--output", "the PNG file to write", NULL, 0, 0, &output},
+                          {"--size", "width and height in pixels", &size, 1, MAX_SIDE, NULL},
+                          {"--depth", "where to cut, in percent of the mesh's extent in z", &depth, 0, 100, NULL}};
+    parse_flags(argc, argv, "Draws the signed distance to a closed mesh, or to a built-in ring.", flags, COUNT(flags),
+                &path);
+
+    tbvh_bvh *bvh = build_tree(path);
+    tbvh_stats stats;
+    tbvh_get_stats(bvh, &stats);
+    const vec3 lo = v3_load(stats.bounds.lo), hi = v3_load(stats.bounds.hi), middle = v3_mix(lo, hi, 0.5f);
+    const float extent = 1.5f * fmaxf(hi.x - lo.x, hi.y - lo.y), step = extent / (float)size;
+    const float left = middle.x - (extent - step) / 2, top = middle.y + (extent - step) / 2;
+    const float z = lo.z + (hi.z - lo.z) * (float)depth / 100;
+
+    const size_t count = (size_t)size * size;
+    tbvh_sphere *spheres = NEW(tbvh_sphere, count);
+    for (size_t i = 0; i < count; i++) {
+        const size_t column = i % size, row = i / size;
+        v3_store(spheres[i].center, v3(left + step * (float)column, top - step * (float)row, z));
+        spheres[i].radius = INFINITY;
+    }
+    tbvh_point *points = NEW(tbvh_point, count);
+    tbvh_query query = ZERO;
+    query.threads = TBVH_ALL_THREADS;
+    check_bvh(tbvh_closest_point_batch(bvh, spheres, count, points, &query));
+
+    vec3 *pixels = NEW(vec3, count);
+    size_t inside = 0;
+    float least = INFINITY, most = -INFINITY;
+    for (size_t i = 0; i < count; i++) {
+        if (points[i].prim == TBVH_NONE) die("the mesh has no triangle with an area");
+        const float distance = is_inside(bvh, spheres[i].center) ? -points[i].distance : points[i].distance;
+        pixels[i] = paint(distance / extent);
+        inside += distance < 0;
+        least = fminf(least, distance);
+        most = fmaxf(most, distance);
+    }
+    save_png(output, pixels, size, size);
+    printf("%s: distances from %.4g to %.4g, and an area of %.4g inside\n", output, least, most,
+           (double)inside * step * step);
+
+    free(pixels);
+    free(points);
+    free(spheres);
+    tbvh_free(bvh);
+    return 0;
+}

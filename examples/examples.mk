@@ -1,0 +1,39 @@
+# `make examples` builds the programs of this folder in $(BUILD), and `make build/wavefront` just that one. They are
+# compiled and linked as the speedtest is, share its objects, and take its switches: see speedtest/speedtest.mk.
+
+.PHONY: examples
+
+EXAMPLE_OBJECTS = $(BUILD)/speedtest-objects
+EXAMPLE_SHARED = $(patsubst %.c,$(EXAMPLE_OBJECTS)/%.o,examples/cli.c $(wildcard support/*.c) speedtest/tiny_bvh.c)
+EXAMPLES = $(addprefix $(BUILD)/,path_tracer wavefront animation distance_slice spheres)
+MINIMAL_EXAMPLES = $(BUILD)/minimal $(BUILD)/minimal_gpu
+OPENCL_EXAMPLES = $(BUILD)/wavefront $(BUILD)/minimal_gpu
+
+examples: $(filter-out $(if $(filter 0,$(OPENCL)),$(OPENCL_EXAMPLES)),$(MINIMAL_EXAMPLES) $(EXAMPLES))
+
+$(EXAMPLES): $(BUILD)/%: $(EXAMPLE_OBJECTS)/examples/%.o $(EXAMPLE_SHARED)
+	$(CC) $(CFLAGS) $(filter %.o,$^) $(SPEEDTEST_LIBS) -o $@
+
+$(BUILD)/path_tracer $(BUILD)/wavefront: $(EXAMPLE_OBJECTS)/examples/shot.o
+$(BUILD)/wavefront: $(EXAMPLE_OBJECTS)/speedtest/opencl/tiny_ocl.o $(BUILD)/wavefront.cl
+
+$(BUILD)/wavefront.cl: examples/wavefront.cl
+	@mkdir -p $(@D)
+	cp $< $@
+
+# These need nothing but the headers.
+$(MINIMAL_EXAMPLES): $(BUILD)/%: examples/%.c tiny_bvh.h
+	@mkdir -p $(@D)
+	$(CC) -std=c99 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -I. $< $(LDFLAGS) $(MINIMAL_LIBS) -lm -pthread -o $@
+
+$(BUILD)/minimal_gpu: tiny_ocl.h
+$(BUILD)/minimal_gpu: MINIMAL_LIBS = $(if $(filter Darwin,$(shell uname)),-framework OpenCL,-lOpenCL)
+
+# Joins the scripts that `make test` runs and counts (tests/tests.mk), unless ONLY picks some tests.
+ifeq ($(origin ONLY),undefined)
+test: examples
+test: EXAMPLES_SCRIPT = 'tests/examples_test.sh $(BUILD)'
+suite: SCRIPTS += $(EXAMPLES_SCRIPT)
+endif
+
+-include $(wildcard $(EXAMPLE_OBJECTS)/examples/*.d)
