@@ -1,0 +1,54 @@
+/* The .bin reader, on any bytes: a message, or a scene that holds just what the bytes do. */
+#include "support/scene.c"      /* NOLINT(bugprone-suspicious-include): alone, it needs neither Assimp nor stb */
+#include "support/truncation.c" /* NOLINT(bugprone-suspicious-include) */
+
+/* Only scene_load calls these. */
+bool scene_import(const char *path, const char *bytes, size_t size, scene *s) {
+    (void)bytes, (void)size;
+    return scene_fail(s, "%s is not a .bin scene", path);
+}
+bool scene_make_hall(scene *s) { return scene_fail(s, "there is no built-in scene"); }
+
+static void check_scene(const uint8_t *bytes, size_t size) {
+    scene s;
+    if (!scene_parse_bin(bytes, size, &s)) {
+        if (!s.error[0] || s.vertices || s.triangle_count) abort();
+        return;
+    }
+    if (size != 4 + 48 * s.triangle_count || !v3_finite(s.lo) || !v3_finite(s.hi)) abort();
+    for (size_t i = 0; i < 3 * s.triangle_count; i++) {
+        uint32_t words[3];
+        if (s.indices[i] >= s.vertex_count || s.triangle_materials[i / 3] >= s.material_count) abort();
+        memcpy(words, &s.vertices[s.indices[i]], sizeof words);
+        for (size_t k = 0; k < 3; k++)
+            if (words[k] != little_endian_word(bytes + 4 + 16 * i + 4 * k)) abort();
+    }
+    scene_free(&s);
+}
+
+/* The checks for truncated PLY and STL see the same untrusted bytes. */
+static void check_counting(const uint8_t *bytes, size_t size) {
+    char *text = (char *)calloc(size + 1, 1);
+    if (!text) return;
+    if (size) memcpy(text, bytes, size);
+    scene s;
+    scene_check_ply(text, size, &s);
+    scene_check_stl(text, size, &s);
+    free(text);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
+    check_scene(bytes, size);
+    check_counting(bytes, size);
+    if (size < 4) return 0;
+
+    /* Again with a count that fits, which chance would seldom give. */
+    size_t count = (size - 4) / 48;
+    uint8_t *mended = (uint8_t *)malloc(4 + 48 * count);
+    if (!mended) return 0;
+    memcpy(mended, bytes, 4 + 48 * count);
+    for (size_t i = 0; i < 4; i++) mended[i] = (uint8_t)(count >> 8 * i);
+    check_scene(mended, 4 + 48 * count);
+    free(mended);
+    return 0;
+}

@@ -1,0 +1,40 @@
+/* The OpenCL side of a tracer. It names no OpenCL type, so that no_device.c can stand in where there is no OpenCL. */
+#ifndef DEVICE_H
+#define DEVICE_H
+
+#include "world.h"
+
+struct tocl_context;
+struct tocl_scene;
+
+/* Opens the best device on first use and prints its name. Only a build without OpenCL gives NULL. */
+struct tocl_context *device_context(void);
+
+struct tocl_scene *device_upload(const tbvh_bvh *bvh);
+void device_update(struct tocl_scene *scene, const tbvh_bvh *bvh);
+void device_free(struct tocl_scene *scene);
+const void *device_storage(const struct tocl_scene *scene); /* its cl_mem, to compare */
+
+/* What a query's filter and shapes read. `origins` has three floats for each input, and is needed with a filter. */
+typedef struct query_data {
+    const world *geometry;
+    view visible;
+    const float *origins;
+} query_data;
+
+/* `occluded` may be NULL. */
+void device_trace(struct tocl_scene *scene, query_data data, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
+                  uint8_t *occluded);
+void device_find_points(struct tocl_scene *scene, query_data data, const tbvh_sphere *spheres, size_t count,
+                        tbvh_point *points);
+
+/* The arguments and the result of tbvh_safe_origin; safe_origin.cl has the same struct. */
+typedef struct departure {
+    float corners[9], transform[12], dir[3], origin[3];
+    uint32_t instanced;
+    tbvh_hit hit;
+} departure;
+
+void device_safe_origins(departure *departures, size_t count);
+
+#endif

@@ -1,0 +1,191 @@
+#include "oracle.h"
+
+#include "../check.h"
+
+#include <stdlib.h>
+
+/* A ray in an object's space, as an orthonormal frame whose z runs along it. */
+typedef struct frame {
+    vec origin, x, y, z;
+    double speed;        /* distance for each unit of t */
+    double origin_error; /* what bringing the ray into this space in floats can do to it */
+    double angle_error;
+} frame;
+
+static vec magnitudes(vec a) { return xyz(fabs(a.x), fabs(a.y), fabs(a.z)); }
+static vec times(const vec rows[3], vec a) { return xyz(dot(rows[0], a), dot(rows[1], a), dot(rows[2], a)); }
+
+static frame frame_of(const tbvh_ray *ray, const affine *transform, bool instanced) {
+    vec inverse[3], bound[3];
+    for (int i = 0; i < 3; i++) {
+        const vec row = cross(column(transform, (i + 1) % 3), column(transform, (i + 2) % 3));
+        inverse[i] = mul(row, 1 / dot(row, column(transform, i)));
+        bound[i] = mul(magnitudes(inverse[i]), instanced ? ROUNDING : 0);
+    }
+    const vec origin = load(ray->origin), dir = load(ray->dir), offset = column(transform, 3);
+    frame f;
+    f.origin = times(inverse, sub(origin, offset));
+    f.speed = length(times(inverse, dir));
+    f.z = unit(times(inverse, dir));
+    f.x = perpendicular(f.z);
+    f.y = cross(f.z, f.x);
+    f.origin_error = length(times(bound, add(magnitudes(origin), magnitudes(offset))));
+    f.angle_error = length(times(bound, magnitudes(dir))) / f.speed;
+    return f;
+}
+
+static vec into(const frame *f, vec p) {
+    const vec d = sub(p, f->origin);
+    return xyz(dot(d, f->x), dot(d, f->y), dot(d, f->z));
+}
+
+static double blur_at(const frame *f, double distance) {
+    return f->origin_error + (ROUNDING + f->angle_error) * distance;
+}
+
+static bool all_beyond(double a, double b, double c, double limit) {
+    return (a > limit && b > limit && c > limit) || (a < -limit && b < -limit && c < -limit);
+}
+
+/* Seen along the ray, rounding blurs each vertex. The ray may hit if it passes within the blur of the triangle, and
+ * must if it is further than that inside each edge. A thin outline magnifies the blur in u, v and t. */
+static bool cross_triangle(const frame *f, const vec corners[3], tbvh_cull cull, crossing *c) {
+    const vec p[3] = {into(f, corners[0]), into(f, corners[1]), into(f, corners[2])};
+    const double blur = blur_at(f, sqrt(fmax(dot(p[0], p[0]), fmax(dot(p[1], p[1]), dot(p[2], p[2])))));
+    if (!isfinite(p[0].z + p[1].z + p[2].z)) return false;
+    if (all_beyond(p[0].x, p[1].x, p[2].x, blur) || all_beyond(p[0].y, p[1].y, p[2].y, blur)) return false;
+    if (length(cross(sub(corners[1], corners[0]), sub(corners[2], corners[0]))) == 0) return false;
+
+    double weight[3], inside[3], outline = 0, nearest_edge = INFINITY;
+    for (int i = 0; i < 3; i++) {
+        const vec a = xyz(p[(i + 1) % 3].x, p[(i + 1) % 3].y, 0), b = xyz(p[(i + 2) % 3].x, p[(i + 2) % 3].y, 0);
+        const vec edge = sub(b, a);
+        const double size = fmax(length(edge), 1e-150);
+        weight[i] = cross(a, edge).z;
+        inside[i] = weight[i] / size;
+        outline += size;
+        nearest_edge = fmin(nearest_edge, length(along(a, edge, fmax(0, fmin(1, -dot(a, edge) / size / size)))));
+    }
+    if (nearest_edge > blur && !all_beyond(inside[0], inside[1], inside[2], 0)) return false;
+
+    const double area = weight[0] + weight[1] + weight[2];
+    const bool edge_on = fabs(area) <= blur * outline;
+    const bool culled = cull == (area < 0 ? TBVH_CULL_FRONT : TBVH_CULL_BACK);
+    if (culled && !edge_on) return false;
+    const double depth = fmax(p[0].z, fmax(p[1].z, p[2].z)) - fmin(p[0].z, fmin(p[1].z, p[2].z));
+    c->certain = !culled && all_beyond(inside[0], inside[1], inside[2], blur);
+    c->u = edge_on ? 0 : weight[1] / area;
+    c->v = edge_on ? 0 : weight[2] / area;
+    c->uv_slack = ROUNDING + (edge_on ? 1 : blur * outline / fabs(area));
+    c->t = barycentric(p, c->u, c->v).z / f->speed;
+    c->t_slack = (blur + c->uv_slack * depth) / f->speed;
+    return true;
+}
+
+static bool cross_sphere(const frame *f, const tbvh_sphere *sphere, bool entry, crossing *c) {
+    const vec p = into(f, load(sphere->center));
+    const double r = sphere->radius, blur = 2 * blur_at(f, length(p) + r), beside = hypot(p.x, p.y);
+    if (beside > r + blur) return false;
+    const double most = sqrt((r + blur) * (r + blur) - beside * beside);
+    const double least = sqrt(fmax(0, (r - blur) * (r - blur) - beside * beside));
+    c->certain = beside < r - blur;
+    c->u = entry ? 1 : 0;
+    c->v = 0.5;
+    c->uv_slack = 0;
+    c->t = (p.z + (entry ? -0.5 : 0.5) * (most + least)) / f->speed;
+    c->t_slack = (blur + most - least) / f->speed;
+    return true;
+}
+
+static void record(ray_oracle *oracle, const float *alphas, crossing c) {
+    const tbvh_ray *ray = &oracle->rays[oracle->count];
+    const double alpha = alphas ? alphas[alpha_slot(c.prim, c.instance)] : INFINITY;
+    if (c.t + c.t_slack < ray->tmin || c.t - c.t_slack > ray->tmax || c.u - c.uv_slack > alpha) return;
+    c.certain = c.certain && c.t - c.t_slack > ray->tmin && c.t + c.t_slack < fminf(ray->tmax, FLT_MAX) &&
+                c.u + c.uv_slack < alpha;
+    size_t *end = &oracle->first[oracle->count + 1];
+    if (*end == oracle->capacity) {
+        oracle->capacity *= 2;
+        crossing *grown = (crossing *)realloc(oracle->crossings, oracle->capacity * sizeof c);
+        REQUIRE(grown);
+        oracle->crossings = grown;
+    }
+    oracle->crossings[(*end)++] = c;
+}
+
+static void solve_placement(ray_oracle *oracle, const world *w, size_t i, view v) {
+    const frame f = frame_of(&oracle->rays[oracle->count], &w->placements[i].transform, w->instanced);
+    const object *o = placed_object(w, i);
+    crossing c = {0, 0, 0, 0, 0, 0, instance_number(w, i), false};
+    for (c.prim = 0; c.prim < o->triangles.count; c.prim++) {
+        vec corners[3];
+        mesh_corners(&o->triangles, c.prim, corners);
+        if (cross_triangle(&f, corners, v.cull, &c)) record(oracle, v.alphas, c);
+    }
+    for (uint32_t k = 0; k < 2 * o->sphere_count; k++) {
+        c.prim = k / 2;
+        if (cross_sphere(&f, &w->spheres[o->first_sphere + c.prim], k % 2 == 0, &c)) record(oracle, v.alphas, c);
+    }
+}
+
+ray_oracle ray_oracle_solve(const world *w, const tbvh_ray *rays, size_t count, view v) {
+    ray_oracle oracle = {rays, NEW(crossing, 64), NEW(size_t, count + 1), 0, 64, 0};
+    for (; oracle.count < count; oracle.count++) {
+        size_t *range = &oracle.first[oracle.count];
+        range[1] = range[0];
+        for (size_t i = 0; i < w->placement_count; i++)
+            if (mask_sees(w->placements[i].mask, v.mask)) solve_placement(&oracle, w, i, v);
+        bool certain = false;
+        for (size_t k = range[0]; k < range[1]; k++) certain |= oracle.crossings[k].certain;
+        oracle.certain_hits += certain;
+    }
+    return oracle;
+}
+
+void ray_oracle_free(ray_oracle *oracle) {
+    free(oracle->crossings);
+    free(oracle->first);
+}
+
+bool is_miss(const tbvh_ray *ray, const tbvh_hit *hit) {
+    const bool same_t = hit->t == ray->tmax || (isnan(hit->t) && isnan(ray->tmax));
+    return same_t && hit->u == 0 && hit->v == 0 && hit->prim == TBVH_NONE && hit->instance == TBVH_NONE;
+}
+
+static bool matches(const crossing *c, const tbvh_hit *hit) {
+    return c->prim == hit->prim && c->instance == hit->instance && fabs(c->t - hit->t) <= c->t_slack &&
+           fabs(c->u - hit->u) <= c->uv_slack && fabs(c->v - hit->v) <= c->uv_slack;
+}
+
+static void check_possible(const ray_oracle *oracle, size_t ray, const tbvh_hit *hit) {
+    bool possible = false;
+    for (size_t k = oracle->first[ray]; k < oracle->first[ray + 1]; k++)
+        possible |= matches(&oracle->crossings[k], hit);
+    CHECKF(possible && hit->t > oracle->rays[ray].tmin && hit->t < oracle->rays[ray].tmax,
+           "ray %zu cannot hit prim %d, instance %d at t = %.9g, u = %g, v = %g", ray, (int)hit->prim,
+           (int)hit->instance, hit->t, hit->u, hit->v);
+}
+
+void ray_oracle_check_closest(const ray_oracle *oracle, size_t ray, const tbvh_hit *hit) {
+    if (!is_miss(&oracle->rays[ray], hit)) check_possible(oracle, ray, hit);
+    for (size_t k = oracle->first[ray]; k < oracle->first[ray + 1]; k++) {
+        const crossing *c = &oracle->crossings[k];
+        CHECKF(!c->certain || c->t + c->t_slack >= hit->t,
+               "ray %zu passed prim %u, instance %d at t = %.9g for t = %.9g", ray, c->prim, (int)c->instance, c->t,
+               hit->t);
+    }
+}
+
+void ray_oracle_check_all(const ray_oracle *oracle, size_t ray, const tbvh_hit *hits, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        check_possible(oracle, ray, &hits[i]);
+        CHECKF(i == 0 || hits[i - 1].t <= hits[i].t, "ray %zu: hit %zu is out of order", ray, i);
+    }
+    for (size_t k = oracle->first[ray]; k < oracle->first[ray + 1]; k++) {
+        const crossing *c = &oracle->crossings[k];
+        size_t times_found = 0;
+        for (size_t i = 0; i < count; i++) times_found += matches(c, &hits[i]);
+        CHECKF(times_found <= 1 && times_found >= c->certain, "ray %zu found prim %u, instance %d %zu times", ray,
+               c->prim, (int)c->instance, times_found);
+    }
+}

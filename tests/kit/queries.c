@@ -1,0 +1,129 @@
+/* A tracer's answers, asked for in each way that the API offers. */
+#include "tracers.h"
+
+#include <stdlib.h>
+#include <string.h>
+
+enum { SENTINEL = 0xa5, GUARD = 64, TILE = 64, MOST_TILES = 24, THREADED_FROM = 1000 };
+
+static bool cut_out(void *user, const tbvh_ray *ray, size_t index, const tbvh_hit *candidate) {
+    const query_data *data = (const query_data *)user;
+    const float alpha = data->visible.alphas[alpha_slot(candidate->prim, candidate->instance)];
+    return cut_out_accepts(alpha, data->origins + 3 * index, ray, candidate);
+}
+
+tbvh_query query_for(query_data *data) {
+    const tbvh_query query = {0, data->visible.mask, data->visible.cull, data->visible.alphas ? cut_out : NULL, data};
+    return query;
+}
+
+static const tbvh_query *unless_default(const tbvh_query *query) {
+    return query->threads || query->mask || query->cull || query->filter ? query : NULL;
+}
+
+/* Rays and spheres both begin with a point. */
+static float *origins_of(const void *inputs, size_t count, size_t size) {
+    float *origins = NEW(float, 3 * count);
+    for (size_t i = 0; i < count; i++) memcpy(origins + 3 * i, (const char *)inputs + i * size, 3 * sizeof(float));
+    return origins;
+}
+
+/* Room for results between two guards, for builds without AddressSanitizer and for drivers that it cannot see into. */
+static void *guarded(size_t size) {
+    unsigned char *memory = NEW(unsigned char, GUARD + size + GUARD);
+    memset(memory, SENTINEL, GUARD + size + GUARD);
+    return memory + GUARD;
+}
+
+static void release_guarded(void *results, size_t size) {
+    unsigned char *memory = (unsigned char *)results - GUARD;
+    for (size_t i = 0; i < GUARD; i++) CHECK(memory[i] == SENTINEL && memory[GUARD + size + i] == SENTINEL);
+    free(memory);
+}
+
+static void trace_batch(const tracer *t, const tbvh_ray *rays, size_t count, view v, unsigned threads, tbvh_hit *hits) {
+    float *origins = origins_of(rays, count, sizeof *rays);
+    query_data data = {t->geometry, v, origins};
+    tbvh_hit *found = (tbvh_hit *)guarded(count * sizeof *hits);
+    uint8_t *occluded = (uint8_t *)guarded(count);
+    if (t->scene) {
+        device_trace(t->scene, data, rays, count, found, occluded);
+    } else {
+        tbvh_query query = query_for(&data);
+        query.threads = threads;
+        CHECK(tbvh_intersect_batch(t->trees.root, rays, count, found, unless_default(&query)) == TBVH_OK);
+        CHECK(tbvh_occluded_batch(t->trees.root, rays, count, occluded, unless_default(&query)) == TBVH_OK);
+    }
+    for (size_t i = 0; i < count; i++) {
+        hits[i] = found[i];
+        CHECKF(occluded[i] == (found[i].prim != TBVH_NONE), "ray %zu: occluded is %d, prim %d", i, occluded[i],
+               (int)found[i].prim);
+    }
+    release_guarded(found, count * sizeof *hits);
+    release_guarded(occluded, count);
+    free(origins);
+}
+
+static void check_singly(const tracer *t, const tbvh_ray *ray, view v, const tbvh_hit *batched, const char *batch) {
+    query_data data = {t->geometry, v, ray->origin};
+    const tbvh_query query = query_for(&data);
+    const tbvh_bvh *bvh = t->trees.root;
+    const bool plain = !unless_default(&query);
+    tbvh_hit hit;
+    memset(&hit, SENTINEL, sizeof hit);
+    const bool found = plain ? tbvh_intersect(bvh, ray, &hit) : tbvh_intersect_with(bvh, ray, &hit, &query);
+    CHECK(found == (hit.prim != TBVH_NONE));
+    CHECK(found == (plain ? tbvh_occluded(bvh, ray) : tbvh_occluded_with(bvh, ray, &query)));
+    CHECKF(same_bytes(&hit, batched, sizeof hit), "alone, a ray hits prim %d at t = %.9g; in a %s, prim %d at t = %.9g",
+           (int)hit.prim, hit.t, batch, (int)batched->prim, batched->t);
+}
+
+/* Makes the ray the corner of an 8x8 tile, so that hard cases take the packet path too. By turns the tile is 64 times
+ * the same ray, narrow, wide, and made of parallel rays. */
+static void check_as_packet(const tracer *t, const tbvh_ray *ray, view v, size_t turn) {
+    const double spreads[4] = {0, 1e-7, 2e-3, 1e-3};
+    const vec dir = load(ray->dir), across = perpendicular(dir), up = unit(cross(dir, across));
+    tbvh_ray tile[TILE];
+    tbvh_hit hits[TILE];
+    for (int i = 0; i < TILE; i++) {
+        tile[i] = *ray;
+        const int x = i % 8, y = i / 8;
+        const vec step = mul(along(mul(across, x), up, y), spreads[turn % 4]);
+        if (i && turn % 4 == 3)
+            store(tile[i].origin, add(load(ray->origin), step));
+        else if (i && turn % 4)
+            store(tile[i].dir, along(dir, step, length(dir)));
+    }
+    trace_batch(t, tile, TILE, v, 0, hits);
+    for (int i = 0; i < TILE; i += 9) check_singly(t, &tile[i], v, &hits[i], "packet");
+}
+
+void trace(const tracer *t, const tbvh_ray *rays, size_t count, view v, tbvh_hit *hits) {
+    trace_batch(t, rays, count, v, count < THREADED_FROM ? 0 : 3, hits);
+    if (t->scene) return;
+    for (size_t i = 0; i < count; i++) check_singly(t, &rays[i], v, &hits[i], "batch");
+    if (t->options.layout != TBVH_LAYOUT_CPU) return;
+    const size_t tiles = count < MOST_TILES / 4 ? 4 * count : (size_t)MOST_TILES;
+    for (size_t i = 0; i < tiles && !t->skip_packets; i++) check_as_packet(t, &rays[i * count / tiles], v, i);
+}
+
+void find_points(const tracer *t, const tbvh_sphere *spheres, size_t count, view v, tbvh_point *points) {
+    float *origins = origins_of(spheres, count, sizeof *spheres);
+    query_data data = {t->geometry, v, origins};
+    tbvh_query query = query_for(&data);
+    query.threads = count < THREADED_FROM ? 0 : 3;
+    tbvh_point *found = (tbvh_point *)guarded(count * sizeof *points);
+    if (t->scene)
+        device_find_points(t->scene, data, spheres, count, found);
+    else
+        CHECK(tbvh_closest_point_batch(t->trees.root, spheres, count, found, unless_default(&query)) == TBVH_OK);
+    for (size_t i = 0; i < count; i++) {
+        points[i] = found[i];
+        if (t->scene) continue;
+        data.origins = spheres[i].center;
+        const bool any = tbvh_closest_point(t->trees.root, &spheres[i], &points[i], unless_default(&query));
+        CHECK(any == (points[i].prim != TBVH_NONE) && same_bytes(&points[i], &found[i], sizeof *points));
+    }
+    release_guarded(found, count * sizeof *points);
+    free(origins);
+}

@@ -1,0 +1,2 @@
+#define TINY_BVH_IMPLEMENTATION
+#include "tiny_bvh.h"

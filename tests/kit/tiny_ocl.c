@@ -1,0 +1,2 @@
+#define TINY_OCL_IMPLEMENTATION
+#include "tiny_ocl.h"

@@ -1,0 +1,129 @@
+#include "untrusted.h"
+
+#include "expect.h"
+
+#include <stdio.h>
+
+/* A fuzzer keeps the input only if the program aborts. */
+#define INSIST(condition)                                                                                              \
+    ((condition) ? (void)0 : (fprintf(stderr, "%s:%d: %s\n", __FILE__, __LINE__, #condition), abort()))
+
+static uint64_t stir(uint64_t state, uint64_t word) {
+    state = (state ^ word) * 0x9e3779b97f4a7c15u;
+    return state << 31 | state >> 33;
+}
+
+void seal(bytes file) {
+    if (file.size < FILE_HEADER_SIZE) return;
+    const size_t words = file.size / 32 * 4, piece_words = 32768;
+    uint64_t word = file.size, sum = 0;
+    memcpy(file.data + FILE_SIZE_AT, &word, sizeof word);
+    memset(file.data + FILE_CHECKSUM_AT, 0, sizeof word);
+    for (size_t piece = 0; 8 * piece * piece_words < file.size; piece++) {
+        uint64_t lanes[4] = {1, 2, 3, 4};
+        for (size_t i = piece * piece_words; i < words && i < (piece + 1) * piece_words; i++) {
+            memcpy(&word, file.data + 8 * i, sizeof word);
+            lanes[i % 4] = stir(lanes[i % 4], word);
+        }
+        sum += (2 * piece + 1) * stir(stir(stir(lanes[0], lanes[1]), lanes[2]), lanes[3]);
+    }
+    memcpy(file.data + FILE_CHECKSUM_AT, &sum, sizeof sum);
+}
+
+static bool intersect_any_shape(void *user, uint32_t tag, uint32_t prim, const tbvh_ray *ray, tbvh_hit *hit) {
+    (void)user;
+    return sphere_intersect(sphere_at(xyz(prim % 4, tag % 4, 0), 2), ray, hit);
+}
+
+static bool closest_on_any_shape(void *user, uint32_t tag, uint32_t prim, const float from[3], tbvh_point *point) {
+    (void)user;
+    return sphere_closest_point(sphere_at(xyz(prim % 4, tag % 4, 0), 2), from, point);
+}
+
+tbvh_options untrusting_options(unsigned isa) {
+    tbvh_options options = options_for(0, 0);
+    options.isa = (tbvh_isa)(isa % (TBVH_ISA_AVX512 + 1));
+    if (!tbvh_isa_available(options.isa)) options.isa = TBVH_ISA_AUTO;
+    options.shapes.intersect = intersect_any_shape;
+    options.shapes.closest_point = closest_on_any_shape;
+    return options;
+}
+
+/* Callers index their own arrays with these numbers. */
+static bool is_in_range(const tbvh_bvh *bvh, uint32_t prim, uint32_t instance) {
+    tbvh_instance placed;
+    if (prim == TBVH_NONE) return instance == TBVH_NONE;
+    if (stats_of(bvh).kind != TBVH_KIND_INSTANCES) return instance == TBVH_NONE && prim < stats_of(bvh).prims;
+    return tbvh_get_instance(bvh, instance, &placed) && prim < stats_of(placed.bvh).prims;
+}
+
+static void query_around(const tbvh_bvh *bvh, const tbvh_ray *ray) {
+    const tbvh_sphere sphere = sphere_at(load(ray->origin), ray->tmax);
+    const tbvh_box box = box_around(load(ray->origin), load(ray->dir));
+    tbvh_hit hit;
+    tbvh_point point;
+    tbvh_overlap overlap;
+    tbvh_cost cost;
+    size_t count;
+    if (tbvh_intersect(bvh, ray, &hit)) INSIST(hit.t > ray->tmin && hit.t < ray->tmax);
+    INSIST(is_in_range(bvh, hit.prim, hit.instance));
+    INSIST(tbvh_intersect_all(bvh, ray, &hit, 1, &count, NULL) == TBVH_OK);
+    INSIST(!count || is_in_range(bvh, hit.prim, hit.instance));
+    tbvh_closest_point(bvh, &sphere, &point, NULL);
+    INSIST(is_in_range(bvh, point.prim, point.instance));
+    INSIST(tbvh_overlap_box(bvh, &box, &overlap, 1, &count, NULL) == TBVH_OK);
+    INSIST(!count || is_in_range(bvh, overlap.prim, overlap.instance));
+    INSIST(tbvh_overlap_sphere(bvh, &sphere, &overlap, 1, &count, NULL) == TBVH_OK);
+    INSIST(!count || is_in_range(bvh, overlap.prim, overlap.instance));
+    tbvh_trace_cost(bvh, ray, &cost);
+}
+
+void query_in_every_way(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count) {
+    tbvh_ray batch[128]; /* a packet, then all the rays */
+    tbvh_hit hits[128];
+    uint8_t occluded[128];
+    INSIST(count > 0 && count <= 64 && stats_of(bvh).depth <= TBVH_MAX_DEPTH);
+    for (size_t i = 0; i < 64 + count; i++) batch[i] = rays[i < 64 ? 0 : i - 64];
+    INSIST(tbvh_intersect_batch(bvh, batch, 64 + count, hits, NULL) == TBVH_OK);
+    INSIST(tbvh_occluded_batch(bvh, batch, 64 + count, occluded, NULL) == TBVH_OK);
+    for (size_t i = 63; i < 64 + count; i++)
+        INSIST(is_in_range(bvh, hits[i].prim, hits[i].instance) && occluded[i] <= 1);
+    for (size_t i = 0; i < count; i++) query_around(bvh, &rays[i]);
+}
+
+static void refit_to_anything(tbvh_bvh *bvh) {
+    const tbvh_stats stats = stats_of(bvh);
+    mesh m = mesh_stack(stats.prims);
+    const tbvh_mesh triangles = mesh_view(&m);
+    const tbvh_shapes shapes = {(const tbvh_box *)(const void *)m.floats, stats.prims, 0};
+    tbvh_instance *instances = NEW(tbvh_instance, stats.prims);
+    if (stats.kind == TBVH_KIND_TRIANGLES) INSIST(tbvh_refit(bvh, &triangles) == TBVH_OK);
+    if (stats.kind == TBVH_KIND_SHAPES) INSIST(tbvh_refit_shapes(bvh, &shapes) == TBVH_OK);
+    if (stats.kind == TBVH_KIND_INSTANCES) {
+        for (size_t i = 0; i < stats.prims; i++) INSIST(tbvh_get_instance(bvh, i, &instances[i]));
+        if (stats.prims) refit_to_anything(instances[0].bvh);
+        const tbvh_status status = tbvh_update_instances(bvh, instances, stats.prims);
+        INSIST(status == TBVH_OK || status == TBVH_ERROR_TRANSFORM);
+    }
+    free(instances);
+    mesh_free(&m);
+}
+
+tbvh_status load_and_use(bytes file) {
+    const tbvh_options options = untrusting_options(file.size ? file.data[file.size / 2] : 0);
+    tbvh_bvh *bvh, *again;
+    const tbvh_status status = tbvh_load(file.data, file.size, &options, &bvh);
+    INSIST(!bvh == (status != TBVH_OK));
+    if (!bvh) return status;
+    const tbvh_ray rays[] = {
+        ray_along(xyz(-9, -8, -7), xyz(1, 1, 1)), stack_ray(), {{1, 2, 3}, -INFINITY, {3, -2, 1}, 9}};
+    query_in_every_way(bvh, rays, COUNT(rays));
+    refit_to_anything(bvh);
+    query_in_every_way(bvh, rays, COUNT(rays));
+    const bytes resaved = saved(bvh);
+    INSIST(tbvh_load(resaved.data, resaved.size, &options, &again) == TBVH_OK);
+    free(resaved.data);
+    tbvh_free(again);
+    tbvh_free(bvh);
+    return status;
+}

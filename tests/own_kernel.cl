@@ -1,0 +1,19 @@
+/* A kernel as a user would write it, on traverse.cl's functions. */
+__kernel void own_kernel(__global const tbvh_bvh *bvh, __global const float *rays, __global tbvh_hit *hits,
+                         __global uchar *occluded, __global const tbvh_sphere *spheres, __global tbvh_point *points,
+                         uint count, uint mask) {
+    const size_t i = get_global_id(0);
+    if (i >= count) return;
+    const float8 r = vload8(i, rays);
+    const tbvh_ray ray = tbvh_make_ray(r.s012, r.s456, r.s3, r.s7);
+    const tbvh_sphere sphere = spheres[i];
+    const tbvh_query masked = {mask, TBVH_CULL_NONE, 0, {0, 0, 0, 0}};
+    const tbvh_query *query = mask ? &masked : 0;
+    tbvh_hit hit;
+    tbvh_point point;
+    const bool any_hit = tbvh_intersect(bvh, &ray, &hit, query);
+    const bool any_point = tbvh_closest_point(bvh, &sphere, &point, query);
+    hits[i] = hit;
+    points[i] = point;
+    occluded[i] = (uchar)(tbvh_occluded(bvh, &ray, query) | any_hit << 1 | any_point << 2);
+}

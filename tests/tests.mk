@@ -1,0 +1,124 @@
+# Each tests/NAME_test.c is a program, linked with tests/kit/. ONLY='a b' runs just a_test and b_test, and JOBS=N runs
+# N programs at a time.
+#   make test           under AddressSanitizer and UndefinedBehaviorSanitizer, and then the scripts tests/*_test.sh
+#   make test-plain     the programs without sanitizers, for a GPU machine with just a C compiler and OpenCL
+#   make test-races     under ThreadSanitizer
+#   make test-oclgrind  the small cases on a simulated device that reports stray accesses
+#   make test-neon      the CPU tests for AArch64, under qemu
+#   make test-long      what is too slow for every run: 5,000 threaded builds, and every switch of the kernels
+#   make fast-math      checks at more length, with gcc and clang, that -ffast-math loses no ray
+#   make fuzz           each tests/fuzz_NAME.c, or those in FUZZERS, for FUZZ_SECONDS
+#   make no-ray-lost    RAYS rays at the seams of closed meshes. EMBREE=prefix counts Embree's losses too.
+#   make size           time and memory of large builds, up to MILLIONS million triangles
+#   make fixtures       rewrites tests/fixtures/, which only a new version of the file format should need
+
+.PHONY: test test-plain test-races test-oclgrind test-neon test-long fast-math fuzz no-ray-lost size fixtures
+.PHONY: suite fuzz-each program always
+
+# A configuration is a compiler and its flags. Each has a folder, in which the library is compiled once.
+CONFIG = asan
+OUT = $(BUILD)/$(CONFIG)
+SANITIZE = -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -fno-omit-frame-pointer
+COMPILE_asan = $(CC) -std=c99 -O1 -g1 $(SANITIZE)
+COMPILE_plain = $(CC) -std=c99 $(CFLAGS)
+COMPILE_tsan = clang -std=c99 -O1 -g1 -fsanitize=thread
+COMPILE_fuzz = clang -std=c99 -O1 -g1 $(SANITIZE) -fsanitize=fuzzer-no-link
+COMPILE_neon = aarch64-linux-gnu-gcc -std=gnu99 -O2 -static
+COMPILE = $(COMPILE_$(CONFIG))
+IN = $(MAKE) --no-print-directory CONFIG=
+
+# Where the three generated files are.
+HEADERS = .
+TEST_OPENCL = $(if $(filter tsan neon,$(CONFIG)),,-lOpenCL)
+TEST_LIBS = $(TEST_OPENCL) -lm -pthread -ldl
+
+ALL_TESTS = $(patsubst tests/%_test.c,%,$(wildcard tests/*_test.c))
+ONLY = $(ALL_TESTS)
+WITHOUT = $(if $(TEST_OPENCL),no_device,device tiny_ocl)
+KIT = $(patsubst tests/%.c,$(OUT)/%.o,$(filter-out $(WITHOUT:%=tests/kit/%.c),$(wildcard tests/kit/*.c)))
+
+$(OUT)/%.o: tests/%.c
+	@mkdir -p $(@D)
+	@echo "compile $< ($(CONFIG))"
+	@$(COMPILE) $(WARNINGS) -I$(HEADERS) -I. $(TEST_FLAGS) -MMD -MP -c $< -o $@
+
+# Brute force is most of the tests' time, and touches none of the library's memory.
+$(OUT)/kit/oracle_%.o $(OUT)/kit/meshes.o: TEST_FLAGS += -O2 -fno-sanitize=all
+
+# An archive, so that a test that compiles an implementation itself does not get a second one.
+$(OUT)/kit.a: $(KIT)
+	@rm -f $@
+	@$(AR) rcs $@ $^
+
+PROGRAMS = $(ALL_TESTS:%=$(OUT)/%_test) $(OUT)/no_ray_lost $(OUT)/size
+FUZZERS = $(patsubst tests/fuzz_%.c,%,$(wildcard tests/fuzz_*.c))
+
+$(PROGRAMS) $(FUZZERS:%=$(OUT)/fuzz_%): %: %.o $(OUT)/kit.a
+	@$(COMPILE) $^ $(TEST_LIBS) -o $@
+
+$(OUT)/memory_test: TEST_LIBS += -Wl,--wrap=malloc
+$(OUT)/threads_test: TEST_LIBS += -Wl,--wrap=pthread_create,--wrap=pthread_join
+$(OUT)/fuzz_%: TEST_LIBS += -fsanitize=fuzzer
+
+-include $(wildcard $(OUT)/*.d $(OUT)/kit/*.d)
+
+export JOBS
+
+suite: $(ONLY:%=$(OUT)/%_test)
+	@tests/run.sh $(ONLY:%='$(RUNNER) $(OUT)/%_test') $(SCRIPTS)
+
+ifeq ($(origin ONLY),file)
+test: SCRIPTS = 'tests/compilers_test.sh $(BUILD)' tests/kernel_variants_test.sh 'tests/speedtest_test.sh $(BUILD)/speedtest'
+test: SCRIPTS += 'tests/compilers_test.sh $(BUILD) fast-math'
+test: $(BUILD)/speedtest $(BUILD)/speedtest-faulty
+endif
+test: suite
+
+test-plain:
+	+@$(IN)plain suite
+
+test-races:
+	+@$(IN)tsan suite ONLY=races
+
+test-neon:
+	+@$(IN)neon suite RUNNER=qemu-aarch64 ONLY='$(filter-out ocl_% kernels,$(ONLY))'
+
+test-long:
+	+@BUILDS=5000 ALL_SWITCHES=1 $(IN)plain suite ONLY='threads kernels'
+
+test-oclgrind:
+	+@$(IN)$(OCLGRIND_CONFIG) suite ONLY=small RUNNER=tests/oclgrind.sh
+OCLGRIND_CONFIG = plain
+
+fast-math:
+	@tests/compilers_test.sh $(BUILD) fast-math all
+
+fixtures:
+	+@WRITE_FIXTURES=1 TEST=version_1 $(IN)$(CONFIG) suite ONLY=files
+
+FUZZ_SECONDS = 10
+FUZZ_FLAGS = -seed=1 -timeout=20 -max_total_time=$(FUZZ_SECONDS)
+SEEDS_load = tests/fixtures
+
+fuzz:
+	+@$(IN)fuzz fuzz-each
+
+# What a run finds stays in the build folder, for the next run to go on from.
+fuzz-each: $(FUZZERS:%=$(OUT)/fuzz_%)
+	@mkdir -p $(FUZZERS:%=$(OUT)/corpus_%)
+	@tests/run.sh $(foreach name,$(FUZZERS),\
+	    '$(OUT)/fuzz_$(name) $(FUZZ_FLAGS) -verbosity=0 -print_final_stats=1 -artifact_prefix=$(OUT)/ $(OUT)/corpus_$(name) $(SEEDS_$(name))')
+
+no-ray-lost size:
+	+@$(IN)$(PROGRAM_CONFIG) program PROGRAM=$(subst -,_,$@)
+PROGRAM_CONFIG = plain
+
+program: $(OUT)/$(PROGRAM)
+	@RAYS=$(RAYS) MILLIONS=$(MILLIONS) $<
+
+# Compiled each time, as EMBREE may have changed.
+$(OUT)/no_ray_lost.o: always
+ifneq ($(EMBREE),)
+$(OUT)/no_ray_lost.o: TEST_FLAGS += -DWITH_EMBREE -isystem $(EMBREE)/include
+$(OUT)/no_ray_lost: TEST_LIBS += -L$(EMBREE)/lib -Wl,-rpath,$(abspath $(EMBREE)/lib) -lembree4
+endif

@@ -1,0 +1,79 @@
+"""Reads the JSON files of `speedtest --json`, for summary.py and chart.py."""
+
+import argparse
+import csv
+import json
+import statistics
+import sys
+from pathlib import Path, PureWindowsPath
+
+GPU_PEERS = Path(__file__).resolve().parent.parent / "docs" / "data" / "gpu-peers.tsv"
+
+
+def read_run(path):
+    try:
+        run = json.loads(Path(path).read_bytes())
+    except OSError as error:
+        sys.exit(f"{path}: {error.strerror}")
+    except ValueError:
+        run = None
+    if not isinstance(run, dict) or run.get("format") != 1:
+        sys.exit(f"{path}: not the JSON of speedtest --json")
+    if run.get("wrong") != 0:
+        sys.exit(f"{path}: that run did not end well: {run.get('error', 'it has no validated results')}")
+    if "quick" in run or "warning" in run:
+        print(f"{path}: a quick or unoptimised run, whose figures should not be published", file=sys.stderr)
+    return run
+
+
+def runs_from_arguments(description):
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("files", nargs="+", metavar="RUN.json", help="the output of speedtest --json")
+    return [read_run(path) for path in parser.parse_args().files]
+
+
+def by_machine(runs, describe):
+    """Groups the runs by describe(run), and leaves out those for which it is None."""
+    groups = {}
+    for run in runs:
+        groups.setdefault(describe(run), []).append(run)
+    groups.pop(None, None)
+    return groups
+
+
+def processor_of(run):
+    return f"{run['processor']}, {run['isa']}, {run['threads']} threads"
+
+
+def gpu_of(run):
+    return run["device_name"] if run.get("device_type") == "GPU" else None
+
+
+def figures(runs, table, column, **wanted):
+    """{(scene, set): the column's median over the runs}, from the rows with the wanted values, each one or a tuple."""
+    choices = {key: value if isinstance(value, tuple) else (value,) for key, value in wanted.items()}
+    found = {}
+    for run in runs:
+        scene = PureWindowsPath(run["scene"]).stem  # it knows both kinds of separator
+        for row in run.get(table, []):
+            if column in row and all(row.get(key) in values for key, values in choices.items()):
+                found.setdefault((scene, row.get("set", "")), []).append(row[column])
+    return {key: statistics.median(values) for key, values in found.items()}
+
+
+def chosen_gpu_speeds(runs):
+    """Of the layout that the tuner chose, or without a tuning the default one, and which of the two that was."""
+    for chooser in ("tuner", "default"):
+        speeds = figures(runs, "device", "speed", quality="high", chosen=chooser)
+        if speeds:
+            break
+    return speeds, chooser
+
+
+def gpu_peers():
+    """{(scene, set): {peer: MRay/s}}"""
+    lines = [line for line in GPU_PEERS.read_text(encoding="utf-8").splitlines() if not line.startswith("#")]
+    return {
+        (row.pop("scene"), row.pop("set")): {peer: float(speed) for peer, speed in row.items()}
+        for row in csv.DictReader(lines, delimiter="\t")
+    }
