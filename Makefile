@@ -8,6 +8,8 @@ BUILD ?= build
 CFLAGS ?= -O2
 WARNINGS ?= -Wall -Wextra -Wconversion -Werror
 EMBREE ?=
+SYSTEM := $(if $(findstring mingw,$(CC)),Windows,$(shell uname))
+OPENCL_LIBS = $(if $(filter Darwin,$(SYSTEM)),-framework OpenCL,-lOpenCL)
 
 .PHONY: all generate check-generated clean
 .DELETE_ON_ERROR:

@@ -27,7 +27,7 @@ $(MINIMAL_EXAMPLES): $(BUILD)/%: examples/%.c tiny_bvh.h
 	$(CC) -std=c99 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -I. $< $(LDFLAGS) $(MINIMAL_LIBS) -lm -pthread -o $@
 
 $(BUILD)/minimal_gpu: tiny_ocl.h
-$(BUILD)/minimal_gpu: MINIMAL_LIBS = $(if $(filter Darwin,$(shell uname)),-framework OpenCL,-lOpenCL)
+$(BUILD)/minimal_gpu: MINIMAL_LIBS = $(OPENCL_LIBS)
 
 # Joins the scripts that `make test` runs and counts (tests/tests.mk), unless ONLY picks some tests.
 ifeq ($(origin ONLY),undefined)

@@ -10,7 +10,7 @@ OPENCL ?= 1
 ASSIMP ?= 1
 STB ?=
 
-SPEEDTEST = $(BUILD)/speedtest$(if $(findstring mingw,$(CC)),.exe)
+SPEEDTEST = $(BUILD)/speedtest$(if $(filter Windows,$(SYSTEM)),.exe)
 SPEEDTEST_DIR = $(BUILD)/speedtest-objects
 SPEEDTEST_SOURCES = $(wildcard support/*.c) $(filter-out speedtest/no_opencl.c,$(wildcard speedtest/*.c))
 SPEEDTEST_FLAGS = -std=c99 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread -I. -DSPEEDTEST_CFLAGS='"$(CFLAGS)"'
@@ -26,7 +26,7 @@ ifeq ($(OPENCL),0)
 SPEEDTEST_SOURCES += speedtest/no_opencl.c
 else
 SPEEDTEST_SOURCES += $(wildcard speedtest/opencl/*.c)
-SPEEDTEST_LIBS += $(if $(filter Darwin,$(shell uname)),-framework OpenCL,-lOpenCL)
+SPEEDTEST_LIBS += $(OPENCL_LIBS)
 endif
 
 ifeq ($(ASSIMP),0)

@@ -12,9 +12,6 @@ PREFIX ?= /usr/local
 version_part = $(shell awk '$$2 == "TBVH_VERSION_$(1)" { print $$3 + 0; exit }' tiny_bvh.h)
 VERSION = $(call version_part,MAJOR).$(call version_part,MINOR).$(call version_part,PATCH)
 
-SYSTEM := $(if $(findstring mingw,$(CC)),Windows,$(shell uname))
-OPENCL_LIBS = $(if $(filter Darwin,$(SYSTEM)),-framework OpenCL,-lOpenCL)
-
 # CMakeLists.txt installs the same files. None of them holds the prefix, so the installed tree can be moved.
 INSTALL_ROOT = $(DESTDIR)$(PREFIX)
 FILL_IN = sed -e 's/@VERSION@/$(VERSION)/' -e 's/@OPENCL_LIBS@/$(OPENCL_LIBS)/'
