@@ -527,7 +527,7 @@ typedef struct tocli_switch {
     unsigned layouts, kinds; /* where it applies, a bit for each; elsewhere its macro is not defined */
     bool needs_ptx;          /* for any value but 0 */
     int value_count, values[TOCLI_MAX_VALUES];
-    int defaults[TOCLI_TUNED_KINDS][TOCLI_VENDORS]; /* closest hit and occlusion: other, NVIDIA, AMD, Intel, Apple */
+    int defaults[TOCLI_VENDORS]; /* other, NVIDIA, AMD, Intel, Apple */
 } tocli_switch;
 
 /* The host needs this one to size a launch, so it comes first. */
@@ -535,19 +535,18 @@ typedef struct tocli_switch {
 
 /* clang-format off */
 static const tocli_switch tocli_switches[] = {
-    {"TBVH_GROUP_SIZE",  TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 4, {32, 64, 128, 256},
-     {{64, 64, 64, 64, 64}, {64, 64, 64, 64, 64}}},
-    {"TBVH_NODE_STEPS",  TOCLI_LINK_LAYOUTS, TOCLI_RAY_KINDS, false, 3, {1, 2, 3}, {{2, 2, 2, 2, 2}, {2, 2, 2, 2, 2}}},
-    {"TBVH_PRIM_STEPS",  TOCLI_CWBVH_LAYOUT, TOCLI_RAY_KINDS, false, 3, {1, 2, 3}, {{2, 2, 2, 2, 2}, {2, 2, 2, 2, 2}}},
-    {"SIMD_AABBTEST",    TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 2, {0, 1},    {{1, 0, 0, 1, 1}, {1, 0, 0, 1, 1}}},
-    {"USE_VLOAD_VSTORE", TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 2, {0, 1},    {{0, 1, 1, 0, 0}, {0, 1, 1, 0, 0}}},
-    {"TBVH_USE_PTX",     TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, true,  2, {0, 1},    {{0, 1, 0, 0, 0}, {0, 1, 0, 0, 0}}},
+    {"TBVH_GROUP_SIZE",  TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 4, {32, 64, 128, 256}, {64, 64, 64, 64, 64}},
+    {"TBVH_NODE_STEPS",  TOCLI_LINK_LAYOUTS, TOCLI_RAY_KINDS, false, 3, {1, 2, 3}, {2, 2, 2, 2, 2}},
+    {"TBVH_PRIM_STEPS",  TOCLI_CWBVH_LAYOUT, TOCLI_RAY_KINDS, false, 3, {1, 2, 3}, {2, 2, 2, 2, 2}},
+    {"SIMD_AABBTEST",    TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 2, {0, 1},    {1, 0, 0, 1, 1}},
+    {"USE_VLOAD_VSTORE", TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 2, {0, 1},    {0, 1, 1, 0, 0}},
+    {"TBVH_USE_PTX",     TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, true,  2, {0, 1},    {0, 1, 0, 0, 0}},
 };
 /* clang-format on */
 
 #define TOCLI_SWITCHES TOCLI_COUNT(tocli_switches)
 
-static const tbvh_layout tocli_default_layouts[TOCLI_TUNED_KINDS] = {TBVH_LAYOUT_BVH2, TBVH_LAYOUT_BVH2};
+#define TOCLI_DEFAULT_LAYOUT TBVH_LAYOUT_BVH2
 
 static const char *const tocli_vendor_macros[TOCLI_VENDORS] = {"ISOTHER", "ISNVIDIA", "ISAMD", "ISINTEL", "ISAPPLE"};
 static const char *const tocli_layout_names[TOCLI_LAYOUTS] = {"CPU", "BVH2", "BVH4", "CWBVH"};
@@ -581,8 +580,8 @@ static bool tocli_allows(const tocl_device *device, size_t which, int value) {
     return false;
 }
 
-static int tocli_default_value(const tocl_device *device, tocl_vendor vendor, size_t which, tocl_query_kind kind) {
-    int value = tocli_switches[which].defaults[tocli_tuned_kind(kind)][vendor];
+static int tocli_default_value(const tocl_device *device, tocl_vendor vendor, size_t which) {
+    int value = tocli_switches[which].defaults[vendor];
     if (tocli_switches[which].needs_ptx && !device->inline_ptx) return 0;
     while (which == TOCLI_GROUP_SIZE && value > 1 && (size_t)value > device->max_group_size) value /= 2;
     return value;
@@ -2564,7 +2563,7 @@ static tocl_setting tocli_resolve(const tocl_context *context, size_t which, tbv
         setting.origin = TOCL_ORIGIN_TUNING;
     }
     if (setting.value == TOCLI_UNSET) {
-        setting.value = tocli_default_value(&context->info.device, tocli_vendor_of(context), which, kind);
+        setting.value = tocli_default_value(&context->info.device, tocli_vendor_of(context), which);
         setting.origin = TOCL_ORIGIN_DEFAULT;
     }
     return setting;
@@ -2646,7 +2645,7 @@ TOCL_API tocl_status tocl_override(tocl_context *context, const char *name, int 
 TOCL_API tbvh_layout tocl_best_layout(const tocl_context *context, tocl_query_kind kind, tocl_origin *origin) {
     const int tuned = context ? context->tuned.best_layout[tocli_tuned_kind(kind)] : TOCLI_UNSET;
     if (origin) *origin = tuned == TOCLI_UNSET ? TOCL_ORIGIN_DEFAULT : TOCL_ORIGIN_TUNING;
-    return tuned == TOCLI_UNSET ? tocli_default_layouts[tocli_tuned_kind(kind)] : (tbvh_layout)tuned;
+    return tuned == TOCLI_UNSET ? TOCLI_DEFAULT_LAYOUT : (tbvh_layout)tuned;
 }
 
 /* ---- The profile. Events are kept until they are complete, so timing never makes the host wait. ---- */
@@ -4122,7 +4121,7 @@ static int tocli_keep_winners(const tocli_tuner *tuner, size_t kind, tocli_tuned
                 tuned->values[kind][layout][i] = winners[layout].config.values[i];
     }
     if (fastest == TOCLI_UNSET) return TOCLI_UNSET;
-    const int usual = (int)tocli_default_layouts[kind];
+    const int usual = TOCLI_DEFAULT_LAYOUT;
     const int best = tocli_beats(&winners[fastest], &winners[usual]) ? fastest : usual;
     if (layouts > 1) tuned->best_layout[kind] = best;
     return best;

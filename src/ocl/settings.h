@@ -31,7 +31,7 @@ static tocl_setting tocli_resolve(const tocl_context *context, size_t which, tbv
         setting.origin = TOCL_ORIGIN_TUNING;
     }
     if (setting.value == TOCLI_UNSET) {
-        setting.value = tocli_default_value(&context->info.device, tocli_vendor_of(context), which, kind);
+        setting.value = tocli_default_value(&context->info.device, tocli_vendor_of(context), which);
         setting.origin = TOCL_ORIGIN_DEFAULT;
     }
     return setting;
@@ -113,5 +113,5 @@ TOCL_API tocl_status tocl_override(tocl_context *context, const char *name, int 
 TOCL_API tbvh_layout tocl_best_layout(const tocl_context *context, tocl_query_kind kind, tocl_origin *origin) {
     const int tuned = context ? context->tuned.best_layout[tocli_tuned_kind(kind)] : TOCLI_UNSET;
     if (origin) *origin = tuned == TOCLI_UNSET ? TOCL_ORIGIN_DEFAULT : TOCL_ORIGIN_TUNING;
-    return tuned == TOCLI_UNSET ? tocli_default_layouts[tocli_tuned_kind(kind)] : (tbvh_layout)tuned;
+    return tuned == TOCLI_UNSET ? TOCLI_DEFAULT_LAYOUT : (tbvh_layout)tuned;
 }

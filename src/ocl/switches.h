@@ -17,7 +17,7 @@ typedef struct tocli_switch {
     unsigned layouts, kinds; /* where it applies, a bit for each; elsewhere its macro is not defined */
     bool needs_ptx;          /* for any value but 0 */
     int value_count, values[TOCLI_MAX_VALUES];
-    int defaults[TOCLI_TUNED_KINDS][TOCLI_VENDORS]; /* closest hit and occlusion: other, NVIDIA, AMD, Intel, Apple */
+    int defaults[TOCLI_VENDORS]; /* other, NVIDIA, AMD, Intel, Apple */
 } tocli_switch;
 
 /* The host needs this one to size a launch, so it comes first. */
@@ -25,19 +25,18 @@ typedef struct tocli_switch {
 
 /* clang-format off */
 static const tocli_switch tocli_switches[] = {
-    {"TBVH_GROUP_SIZE",  TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 4, {32, 64, 128, 256},
-     {{64, 64, 64, 64, 64}, {64, 64, 64, 64, 64}}},
-    {"TBVH_NODE_STEPS",  TOCLI_LINK_LAYOUTS, TOCLI_RAY_KINDS, false, 3, {1, 2, 3}, {{2, 2, 2, 2, 2}, {2, 2, 2, 2, 2}}},
-    {"TBVH_PRIM_STEPS",  TOCLI_CWBVH_LAYOUT, TOCLI_RAY_KINDS, false, 3, {1, 2, 3}, {{2, 2, 2, 2, 2}, {2, 2, 2, 2, 2}}},
-    {"SIMD_AABBTEST",    TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 2, {0, 1},    {{1, 0, 0, 1, 1}, {1, 0, 0, 1, 1}}},
-    {"USE_VLOAD_VSTORE", TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 2, {0, 1},    {{0, 1, 1, 0, 0}, {0, 1, 1, 0, 0}}},
-    {"TBVH_USE_PTX",     TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, true,  2, {0, 1},    {{0, 1, 0, 0, 0}, {0, 1, 0, 0, 0}}},
+    {"TBVH_GROUP_SIZE",  TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 4, {32, 64, 128, 256}, {64, 64, 64, 64, 64}},
+    {"TBVH_NODE_STEPS",  TOCLI_LINK_LAYOUTS, TOCLI_RAY_KINDS, false, 3, {1, 2, 3}, {2, 2, 2, 2, 2}},
+    {"TBVH_PRIM_STEPS",  TOCLI_CWBVH_LAYOUT, TOCLI_RAY_KINDS, false, 3, {1, 2, 3}, {2, 2, 2, 2, 2}},
+    {"SIMD_AABBTEST",    TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 2, {0, 1},    {1, 0, 0, 1, 1}},
+    {"USE_VLOAD_VSTORE", TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 2, {0, 1},    {0, 1, 1, 0, 0}},
+    {"TBVH_USE_PTX",     TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, true,  2, {0, 1},    {0, 1, 0, 0, 0}},
 };
 /* clang-format on */
 
 #define TOCLI_SWITCHES TOCLI_COUNT(tocli_switches)
 
-static const tbvh_layout tocli_default_layouts[TOCLI_TUNED_KINDS] = {TBVH_LAYOUT_BVH2, TBVH_LAYOUT_BVH2};
+#define TOCLI_DEFAULT_LAYOUT TBVH_LAYOUT_BVH2
 
 static const char *const tocli_vendor_macros[TOCLI_VENDORS] = {"ISOTHER", "ISNVIDIA", "ISAMD", "ISINTEL", "ISAPPLE"};
 static const char *const tocli_layout_names[TOCLI_LAYOUTS] = {"CPU", "BVH2", "BVH4", "CWBVH"};
@@ -71,8 +70,8 @@ static bool tocli_allows(const tocl_device *device, size_t which, int value) {
     return false;
 }
 
-static int tocli_default_value(const tocl_device *device, tocl_vendor vendor, size_t which, tocl_query_kind kind) {
-    int value = tocli_switches[which].defaults[tocli_tuned_kind(kind)][vendor];
+static int tocli_default_value(const tocl_device *device, tocl_vendor vendor, size_t which) {
+    int value = tocli_switches[which].defaults[vendor];
     if (tocli_switches[which].needs_ptx && !device->inline_ptx) return 0;
     while (which == TOCLI_GROUP_SIZE && value > 1 && (size_t)value > device->max_group_size) value /= 2;
     return value;

@@ -211,7 +211,7 @@ static int tocli_keep_winners(const tocli_tuner *tuner, size_t kind, tocli_tuned
                 tuned->values[kind][layout][i] = winners[layout].config.values[i];
     }
     if (fastest == TOCLI_UNSET) return TOCLI_UNSET;
-    const int usual = (int)tocli_default_layouts[kind];
+    const int usual = TOCLI_DEFAULT_LAYOUT;
     const int best = tocli_beats(&winners[fastest], &winners[usual]) ? fastest : usual;
     if (layouts > 1) tuned->best_layout[kind] = best;
     return best;
