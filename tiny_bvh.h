@@ -1,4 +1,5 @@
-/* Generated from src/bvh/tiny_bvh.h by `make generate`. Make changes there. */
+/* DO NOT EDIT. -*- buffer-read-only: t -*- vim: set readonly:
+ * @generated from src/bvh/tiny_bvh.h by `make generate`. Make changes there. */
 /* tiny_bvh.h: bounding volume hierarchies for ray tracing, in C99 or C++11. MIT licence.
  *
  * Include it anywhere. In one file, define TINY_BVH_IMPLEMENTATION first. It needs libc, libm and the system's threads
@@ -363,6 +364,7 @@ TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options
 #ifdef __cplusplus
 }
 #endif
+
 #endif
 
 #if defined(TINY_BVH_IMPLEMENTATION) && !defined(TBVHI_IMPLEMENTED)
@@ -1289,6 +1291,7 @@ static void tbvhi_radix_sort(tbvhi_pool *pool, uint64_t *unsorted, uint64_t *sor
         tbvhi_parallel_for(pool, count, block_length, tbvhi_move_by_digit, &pass);
     }
 }
+
 /* The finished tree */
 
 /* ---- The finished tree: one block of bytes with a header, nodes and primitive slots, and no pointers ----
@@ -2151,6 +2154,7 @@ TBVHI_INLINE void tbvhi_read_leaf_prims(const tbvh_bvh *bvh, uint32_t link, uint
         for (uint32_t i = 0; i < count; i++) prims[i] = triangles[i].axis[0].prim;
     }
 }
+
 /* Boxes -> binary tree -> collapse -> encode */
 
 /* ---- What the builders share: references to primitives going in, and a binary tree coming out ---- */
@@ -3844,6 +3848,7 @@ static tbvh_status tbvhi_encode(const tbvhi_builder *builder, const tbvhi_collap
     tbvhi_release(builder->allocator, encoder.tasks);
     return status;
 }
+
 /* Traversal */
 
 /* ---- The traversal loop and its stack, which every query shares ---- */
@@ -5224,6 +5229,7 @@ static const tbvhi_isa *tbvhi_find_isa(tbvh_isa isa) {
     default: return &tbvhi_isa_portable;
     }
 }
+
 /* The public functions */
 
 /* ---- Building and freeing ---- */
@@ -6970,4 +6976,5 @@ TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options
     tbvhi_pool_close(&reader.pool);
     return status;
 }
+
 #endif

@@ -1,4 +1,5 @@
-/* Generated from src/ocl/tiny_ocl.h by `make generate`. Make changes there. */
+/* DO NOT EDIT. -*- buffer-read-only: t -*- vim: set readonly:
+ * @generated from src/ocl/tiny_ocl.h by `make generate`. Make changes there. */
 /* tiny_ocl.h: traces the trees of tiny_bvh.h on an OpenCL 1.2 device. MIT licence.
  *
  * Keep tiny_bvh.h beside it, define TINY_OCL_IMPLEMENTATION before including it in one file, and link with -lOpenCL
@@ -351,6 +352,7 @@ TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *prof
 #ifdef __cplusplus
 }
 #endif
+
 #endif
 
 #if defined(TINY_OCL_IMPLEMENTATION) && !defined(TOCLI_IMPLEMENTED)
@@ -1032,7 +1034,8 @@ static tocl_status tocli_choose_device(cl_context context, const char *wanted, t
 /* ---- The text that the compiler gets ---- */
 
 static const char *const tocli_traverse_lines[] = {
-    "/* Generated from src/kernels/traverse.cl by `make generate`. Make changes there. */\n",
+    "/* DO NOT EDIT. -*- buffer-read-only: t -*- vim: set readonly:\n",
+    " * @generated from src/kernels/traverse.cl by `make generate`. Make changes there. */\n",
     "/* traverse.cl: ray tracing on any OpenCL device, for the trees of tiny_bvh.h. OpenCL C 1.2, MIT licence.\n",
     " *\n",
     " * Put it before your own kernels, or let tiny_ocl.h do that, and call it from them:\n",
@@ -4189,4 +4192,5 @@ TOCL_API tocl_status tocl_tune(tocl_context *context, const tocl_workload *workl
     tuning->stored = tocli_write_store(&context->tuning_file, key, &fresh);
     return TOCL_OK;
 }
+
 #endif

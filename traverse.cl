@@ -1,4 +1,5 @@
-/* Generated from src/kernels/traverse.cl by `make generate`. Make changes there. */
+/* DO NOT EDIT. -*- buffer-read-only: t -*- vim: set readonly:
+ * @generated from src/kernels/traverse.cl by `make generate`. Make changes there. */
 /* traverse.cl: ray tracing on any OpenCL device, for the trees of tiny_bvh.h. OpenCL C 1.2, MIT licence.
  *
  * Put it before your own kernels, or let tiny_ocl.h do that, and call it from them:

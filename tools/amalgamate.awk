@@ -1,51 +1,93 @@
-# Joins a source file and the files it includes with quotes into one text, on standard output.
+# Joins a source file and the files that it includes with quotes into one text, on standard output.
 #   awk -f tools/amalgamate.awk src/bvh/tiny_bvh.h
-# An include that names no file beside its includer stays as it is. A line "/* @embed FILE */" becomes FILE's lines as
-# string literals, each with a comma: compilers limit the length of one literal.
+# Each file comes once, where it is first included, so the include guards are left out. An include of a file outside
+# src/, which is a generated one, stays an include. A line with "/* @embed FILE */" becomes FILE's lines as string
+# literals, each with a comma: compilers limit the length of one literal.
 
-function readable(path,    line, status) {
-    status = (getline line < path)
-    close(path)
-    return status >= 0
-}
-
-function embed(path,    line, text, i, c) {
-    if (!readable(path)) {
+function must_read(path,    line) {
+    if ((getline line < path) < 0) {
         print "cannot read " path > "/dev/stderr"
         exit 1
     }
+    close(path)
+}
+
+# Never two blank lines in a row.
+function emit(line) {
+    if (line != "" || previous != "") print line
+    previous = line
+}
+
+# The path of the file that `includer` calls `name`, with no ".." left in it.
+function resolve(includer, name,    path) {
+    path = includer
+    sub(/[^\/]*$/, "", path)
+    path = path name
+    while (sub(/[^\/.]+\/\.\.\//, "", path)) continue
+    return path
+}
+
+function embed(path,    line, text, i, c) {
+    must_read(path)
     while ((getline line < path) > 0) {
         text = ""
         for (i = 1; i <= length(line); i++) {
             c = substr(line, i, 1)
             text = text ((c == "\\" || c == "\"") ? "\\" : "") c
         }
-        print "    \"" text "\\n\","
+        emit("    \"" text "\\n\",")
     }
     close(path)
 }
 
-function expand(path,    line, folder, field) {
-    folder = path
-    sub(/[^\/]*$/, "", folder)
-    while ((getline line < path) > 0) {
-        if (line ~ /^#include "/ && split(line, field, "\"") && readable(folder field[2])) {
-            print ""
-            expand(folder field[2])
-        } else if (line ~ /^ *\/\* @embed [^ ]+ \*\/$/ && split(line, field, " ")) {
+function include(includer, name,    path) {
+    path = resolve(includer, name)
+    if (path !~ /^src\//) {
+        sub(/.*\//, "", path)
+        emit("#include \"" path "\"")
+    } else if (!(path in included)) {
+        emit("")
+        expand(path)
+        emit("")
+    }
+}
+
+# A guard is an #ifndef and a #define of a private name that ends in _H, with the #endif on the file's last line. What
+# stands before it, which is the file's title, is held back until the files that it includes have been written.
+function expand(path,    lines, count, i, field, title) {
+    included[path] = 1
+    must_read(path)
+    while ((getline lines[count + 1] < path) > 0) count++
+    close(path)
+    i = 1
+    while (i <= count && lines[i] !~ /^#ifndef (TBVHI|TOCLI)_[A-Z0-9_]+_H$/) i++
+    if (i > count) {
+        i = 1
+    } else {
+        title = i - 1
+        count--
+        for (i += 2; lines[i] == "" || lines[i] ~ /^#include "/; i++)
+            if (split(lines[i], field, "\"")) include(path, field[2])
+        emit_lines(lines, title)
+        emit("")
+    }
+    for (; i <= count; i++) {
+        if (lines[i] ~ /^#include "/ && split(lines[i], field, "\"")) {
+            include(path, field[2])
+        } else if (match(lines[i], /\/\* @embed [^ ]+ \*\/$/) && split(substr(lines[i], RSTART), field, " ")) {
             embed(field[3])
         } else {
-            print line
+            emit(lines[i])
         }
     }
-    close(path)
+}
+
+function emit_lines(lines, count,    i) {
+    for (i = 1; i <= count; i++) emit(lines[i])
 }
 
 BEGIN {
-    if (!readable(ARGV[1])) {
-        print "cannot read " ARGV[1] > "/dev/stderr"
-        exit 1
-    }
-    print "/* Generated from " ARGV[1] " by `make generate`. Make changes there. */"
+    emit("/* DO NOT EDIT. -*- buffer-read-only: t -*- vim: set readonly:")
+    emit(" * @generated from " ARGV[1] " by `make generate`. Make changes there. */")
     expand(ARGV[1])
 }

@@ -29,7 +29,7 @@
 #ifndef TINY_OCL_H
 #define TINY_OCL_H
 #ifndef TINY_BVH_H
-#include "tiny_bvh.h"
+#include "../../tiny_bvh.h"
 #endif
 #include "api.h"
 #endif
