@@ -32,7 +32,7 @@ $(BUILD)/minimal_gpu: MINIMAL_LIBS = $(OPENCL_LIBS)
 # Joins the scripts that `make test` runs and counts (tests/tests.mk), unless ONLY picks some tests.
 ifeq ($(origin ONLY),undefined)
 test: examples
-test: EXAMPLES_SCRIPT = 'tests/examples_test.sh $(BUILD)'
+test: EXAMPLES_SCRIPT = 'tests/programs/examples_test.sh $(BUILD)'
 suite: SCRIPTS += $(EXAMPLES_SCRIPT)
 endif
 

@@ -49,8 +49,8 @@ speedtest: $(SPEEDTEST)
 $(SPEEDTEST): $(SPEEDTEST_OBJECTS)
 	$(CC) $(CFLAGS) $^ $(SPEEDTEST_LIBS) -o $@
 
-# The speedtest with faults put into the library's answers, for tests/speedtest_test.sh.
-$(SPEEDTEST)-faulty: $(SPEEDTEST_OBJECTS) $(SPEEDTEST_DIR)/tests/speedtest_faults.o
+# The speedtest with faults put into the library's answers, for tests/programs/speedtest_test.sh.
+$(SPEEDTEST)-faulty: $(SPEEDTEST_OBJECTS) $(SPEEDTEST_DIR)/tests/programs/speedtest_faults.o
 	$(CC) $(CFLAGS) $^ $(SPEEDTEST_LIBS) -o $@ \
 	    -Wl,--wrap=tbvh_intersect,--wrap=tbvh_intersect_batch,--wrap=tbvh_occluded_batch,--wrap=tbvh_closest_point
 

@@ -1,13 +1,13 @@
-# Each tests/NAME_test.c is a program, linked with tests/kit/. ONLY='a b' runs just a_test and b_test, and JOBS=N runs
-# N programs at a time.
-#   make test           under AddressSanitizer and UndefinedBehaviorSanitizer, and then the scripts tests/*_test.sh
+# Each NAME_test.c in a folder of tests/ is a program, linked with tests/kit/. ONLY='a b' runs just a_test and b_test,
+# and JOBS=N runs N programs at a time.
+#   make test           under AddressSanitizer and UndefinedBehaviorSanitizer, and then the scripts
 #   make test-plain     the programs without sanitizers, for a GPU machine with just a C compiler and OpenCL
 #   make test-races     under ThreadSanitizer
 #   make test-oclgrind  the small cases on a simulated device that reports stray accesses
 #   make test-neon      the CPU tests for AArch64, under qemu
 #   make test-long      what is too slow for every run: 5,000 threaded builds, and every switch of the kernels
 #   make fast-math      checks at more length, with gcc and clang, that -ffast-math loses no ray
-#   make fuzz           each tests/fuzz_NAME.c, or those in FUZZERS, for FUZZ_SECONDS
+#   make fuzz           each tests/fuzz/fuzz_NAME.c, or those in FUZZERS, for FUZZ_SECONDS
 #   make no-ray-lost    RAYS rays at the seams of closed meshes. EMBREE=prefix counts Embree's losses too.
 #   make size           time and memory of large builds, up to MILLIONS million triangles
 #   make fixtures       rewrites tests/fixtures/, which only a new version of the file format should need
@@ -32,7 +32,8 @@ HEADERS = .
 TEST_OPENCL = $(if $(filter tsan neon,$(CONFIG)),,-lOpenCL)
 TEST_LIBS = $(TEST_OPENCL) -lm -pthread -ldl
 
-ALL_TESTS = $(patsubst tests/%_test.c,%,$(wildcard tests/*_test.c))
+TEST_SOURCES = $(wildcard tests/cpu/*_test.c tests/ocl/*_test.c)
+ALL_TESTS = $(sort $(patsubst %_test.c,%,$(notdir $(TEST_SOURCES))))
 ONLY = $(ALL_TESTS)
 WITHOUT = $(if $(TEST_OPENCL),no_device,device tiny_ocl)
 KIT = $(patsubst tests/%.c,$(OUT)/%.o,$(filter-out $(WITHOUT:%=tests/kit/%.c),$(wildcard tests/kit/*.c)))
@@ -50,17 +51,20 @@ $(OUT)/kit.a: $(KIT)
 	@rm -f $@
 	@$(AR) rcs $@ $^
 
-PROGRAMS = $(ALL_TESTS:%=$(OUT)/%_test) $(OUT)/no_ray_lost $(OUT)/size
-FUZZERS = $(patsubst tests/fuzz_%.c,%,$(wildcard tests/fuzz_*.c))
+FUZZERS = $(patsubst tests/fuzz/fuzz_%.c,%,$(wildcard tests/fuzz/fuzz_*.c))
 
-$(PROGRAMS) $(FUZZERS:%=$(OUT)/fuzz_%): %: %.o $(OUT)/kit.a
-	@$(COMPILE) $^ $(TEST_LIBS) -o $@
+# tests/FOLDER/NAME.c becomes the program $(OUT)/NAME.
+define test_program
+$(OUT)/$(basename $(notdir $(1))): $(1:tests/%.c=$(OUT)/%.o) $(OUT)/kit.a
+	@$$(COMPILE) $$^ $$(TEST_LIBS) -o $$@
+endef
+$(foreach source,$(TEST_SOURCES) $(wildcard tests/long/*.c tests/fuzz/fuzz_*.c),$(eval $(call test_program,$(source))))
 
 $(OUT)/memory_test: TEST_LIBS += -Wl,--wrap=malloc
 $(OUT)/threads_test: TEST_LIBS += -Wl,--wrap=pthread_create,--wrap=pthread_join
 $(OUT)/fuzz_%: TEST_LIBS += -fsanitize=fuzzer
 
--include $(wildcard $(OUT)/*.d $(OUT)/kit/*.d)
+-include $(wildcard $(OUT)/*/*.d)
 
 export JOBS
 
@@ -68,8 +72,8 @@ suite: $(ONLY:%=$(OUT)/%_test)
 	@tests/run.sh $(ONLY:%='$(RUNNER) $(OUT)/%_test') $(SCRIPTS)
 
 ifeq ($(origin ONLY),file)
-test: SCRIPTS = 'tests/compilers_test.sh $(BUILD)' tests/kernel_variants_test.sh 'tests/speedtest_test.sh $(BUILD)/speedtest'
-test: SCRIPTS += 'tests/compilers_test.sh $(BUILD) fast-math'
+test: SCRIPTS = 'tests/cpu/compilers_test.sh $(BUILD)' tests/ocl/kernel_variants_test.sh 'tests/programs/speedtest_test.sh $(BUILD)/speedtest'
+test: SCRIPTS += 'tests/cpu/compilers_test.sh $(BUILD) fast-math'
 test: $(BUILD)/speedtest $(BUILD)/speedtest-faulty
 endif
 test: suite
@@ -87,11 +91,11 @@ test-long:
 	+@BUILDS=5000 ALL_SWITCHES=1 $(IN)plain suite ONLY='threads kernels'
 
 test-oclgrind:
-	+@$(IN)$(OCLGRIND_CONFIG) suite ONLY=small RUNNER=tests/oclgrind.sh
+	+@$(IN)$(OCLGRIND_CONFIG) suite ONLY=small RUNNER=tests/runners/oclgrind.sh
 OCLGRIND_CONFIG = plain
 
 fast-math:
-	@tests/compilers_test.sh $(BUILD) fast-math all
+	@tests/cpu/compilers_test.sh $(BUILD) fast-math all
 
 fixtures:
 	+@WRITE_FIXTURES=1 TEST=version_1 $(IN)$(CONFIG) suite ONLY=files
@@ -117,8 +121,8 @@ program: $(OUT)/$(PROGRAM)
 	@RAYS=$(RAYS) MILLIONS=$(MILLIONS) $<
 
 # Compiled each time, as EMBREE may have changed.
-$(OUT)/no_ray_lost.o: always
+$(OUT)/long/no_ray_lost.o: always
 ifneq ($(EMBREE),)
-$(OUT)/no_ray_lost.o: TEST_FLAGS += -DWITH_EMBREE -isystem $(EMBREE)/include
+$(OUT)/long/no_ray_lost.o: TEST_FLAGS += -DWITH_EMBREE -isystem $(EMBREE)/include
 $(OUT)/no_ray_lost: TEST_LIBS += -L$(EMBREE)/lib -Wl,-rpath,$(abspath $(EMBREE)/lib) -lembree4
 endif

@@ -35,12 +35,12 @@ test-portable: test-windows test-neon test-x87 test-sse2 test-wasm
 # Wine is started alone first, as two at once cannot both make its folder.
 test-windows:
 	@WINEDEBUG=-all wine cmd /c exit
-	+@$(call cpu_suite,windows,threads) RUNNER=tests/wine.sh
-	@FLAGS='-DWITH_OPENCL -idirafter /usr/include' LIBS='-static $(WINE_OPENCL)' RUNNER=tests/wine.sh \
-	    tests/headers_test.sh $(MINGW)-gcc $(MINGW)-g++
+	+@$(call cpu_suite,windows,threads) RUNNER=tests/runners/wine.sh
+	@FLAGS='-DWITH_OPENCL -idirafter /usr/include' LIBS='-static $(WINE_OPENCL)' RUNNER=tests/runners/wine.sh \
+	    tests/package/headers_test.sh $(MINGW)-gcc $(MINGW)-g++
 
 test-x87 test-sse2:
 	+@$(call cpu_suite,$(@:test-%=%))
 
 test-wasm:
-	+@$(call cpu_suite,wasm,threads races) RUNNER='node --no-warnings tests/wasi.js'
+	+@$(call cpu_suite,wasm,threads races) RUNNER='node --no-warnings tests/runners/wasi.js'

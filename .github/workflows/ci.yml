@@ -59,7 +59,7 @@ jobs:
     steps:
       - uses: actions/checkout@v4
       - run: make test-plain TEST_OPENCL= ONLY='all_hits errors features files instances overlap races random small watertight'
-      - run: LIBS='-framework OpenCL' tests/headers_test.sh clang clang++
+      - run: LIBS='-framework OpenCL' tests/package/headers_test.sh clang clang++
       - run: make shared shared-ocl && python3 tests/package/binding.py build/libtiny_bvh.dylib
       - name: Install, and build a user's project
         run: |

@@ -1,6 +1,6 @@
 #include "opencl.h"
 
-#include "../check.h"
+#include "check.h"
 #include "files.h"
 
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "files.h"
 
-#include "../check.h"
+#include "check.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 #include "meshes.h"
 
-#include "../check.h"
+#include "check.h"
 
 #include <stdlib.h>
 #include <string.h>

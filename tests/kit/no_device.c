@@ -1,7 +1,7 @@
 /* Stands in for device.c in configurations without OpenCL. With no context, no tracer is on a device. */
 #include "device.h"
 
-#include "../check.h"
+#include "check.h"
 
 #define UNREACHABLE() check_abort(__FILE__, __LINE__, "OpenCL")
 

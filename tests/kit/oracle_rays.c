@@ -1,6 +1,6 @@
 #include "oracle.h"
 
-#include "../check.h"
+#include "check.h"
 
 #include <stdlib.h>
 

@@ -7,7 +7,7 @@
 #ifndef TRACERS_H
 #define TRACERS_H
 
-#include "../check.h"
+#include "check.h"
 #include "device.h"
 #include "forest.h"
 #include "oracle.h"

@@ -1,6 +1,6 @@
 #include "world.h"
 
-#include "../check.h"
+#include "check.h"
 
 #include <stdlib.h>
 

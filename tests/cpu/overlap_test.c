@@ -1,0 +1,111 @@
+/* Box and sphere queries against brute force. */
+#include "tests/kit/expect.h"
+
+enum { MOST_FOUND = 4096 };
+
+static tbvh_status overlap(const tbvh_bvh *bvh, region r, uint32_t mask, tbvh_overlap *found, size_t capacity,
+                           size_t *count) {
+    const tbvh_query query = {0, mask, TBVH_CULL_NONE, NULL, NULL};
+    return r.box ? tbvh_overlap_box(bvh, r.box, found, capacity, count, &query)
+                 : tbvh_overlap_sphere(bvh, r.sphere, found, capacity, count, &query);
+}
+
+/* As `whole` is sorted and has no repeats, so then is `part`. */
+static bool is_subsequence(const tbvh_overlap *part, size_t part_count, const tbvh_overlap *whole, size_t whole_count) {
+    size_t matched = 0;
+    for (size_t i = 0; i < whole_count && matched < part_count; i++)
+        matched += whole[i].prim == part[matched].prim && whole[i].instance == part[matched].instance;
+    return matched == part_count;
+}
+
+static void check_regions(const world *w, size_t region_count, const world *built_from) {
+    forest trees[LAYOUTS * QUALITIES];
+    for (int i = 0; i < LAYOUTS * QUALITIES; i++) {
+        REQUIRE(forest_build(&trees[i], built_from, options_for(i % LAYOUTS, i / LAYOUTS)) == TBVH_OK);
+        if (built_from != w) REQUIRE(forest_refit(&trees[i], w) == TBVH_OK);
+    }
+    static tbvh_overlap must[MOST_FOUND], may[MOST_FOUND], found[MOST_FOUND];
+    size_t certain = 0;
+    rng r = 1;
+    for (size_t i = 0; i < region_count; i++) {
+        const double size = log_uniform(&r, 0.01, i % 50 ? 1.5 : 20);
+        const vec target = world_random_point(w, &r), center = add(target, random_point(&r, size));
+        const tbvh_box box = box_around(center, add(xyz(size, size, size), random_point(&r, size)));
+        const tbvh_sphere sphere = sphere_at(center, size);
+        const region shape = {i % 2 ? &box : NULL, i % 2 ? NULL : &sphere};
+        const uint32_t mask = i % 3 ? 0 : 2;
+        const size_t least = oracle_overlap(w, shape, mask, -1, must), most = oracle_overlap(w, shape, mask, 1, may);
+        certain += least > 0;
+        for (int k = 0; k < LAYOUTS * QUALITIES; k++) {
+            size_t count = 0;
+            CHECK(overlap(trees[k].root, shape, mask, found, MOST_FOUND, &count) == TBVH_OK);
+            CHECKF(count <= most && is_subsequence(must, least, found, count) &&
+                       is_subsequence(found, count, may, most),
+                   "region %zu, tree %d: found %zu, expected %zu to %zu", i, k, count, least, most);
+        }
+    }
+    CHECK(certain > region_count / 4);
+    for (int i = 0; i < LAYOUTS * QUALITIES; i++) forest_free(&trees[i]);
+}
+
+static void regions_on_a_grid(void) {
+    world *w = world_of(mesh_grid(8));
+    check_regions(w, 10000, w);
+    world_free(w);
+}
+
+static void regions_on_split_slivers(void) {
+    world *w = world_of(mesh_to_split());
+    check_regions(w, 300, w);
+    world_free(w);
+}
+
+static void regions_in_each_kind_of_world(void) {
+    for (int kind = 0; kind < SAMPLE_KINDS; kind++) {
+        check_context("sample %d", kind);
+        world *w = world_sample(kind, 300, 1), *other = world_sample(kind, 300, 2);
+        check_regions(w, 300, w);
+        check_regions(w, 100, other);
+        world_free(w);
+        world_free(other);
+    }
+}
+
+static void touching_endless_and_bad_regions(void) {
+    const float inf = INFINITY;
+    const struct {
+        tbvh_box box;
+        size_t count;
+    } boxes[] = {{{{4, 4, 1}, {4, 4, 1}}, 6},
+                 {{{-1, -1, 0}, {0, 0, 1}}, 2},
+                 {{{-inf, -inf, -inf}, {inf, inf, inf}}, 128},
+                 {{{5, 5, 2}, {3, 3, 0}}, 0},
+                 {{{0, NAN, 0}, {8, 8, 8}}, 0}};
+    const struct {
+        tbvh_sphere sphere;
+        size_t count;
+    } spheres[] = {{{{4, 4, 1}, 0}, 6}, {{{0, 0, 0}, inf}, 128}, {{{4, 4, 1}, -1}, 0}, {{{4, 4, 1}, NAN}, 0}};
+    world *w = world_of(mesh_grid(8));
+    for (tracer t = tracers(w, EACH_LAYOUT); tracer_next(&t);) {
+        tbvh_overlap found[3];
+        size_t count = 0;
+        for (size_t i = 0; i < COUNT(boxes); i++) {
+            CHECK(tbvh_overlap_box(t.trees.root, &boxes[i].box, found, 3, &count, NULL) == TBVH_OK);
+            CHECKF(count == boxes[i].count, "box %zu: %zu", i, count);
+            if (count == 128) CHECK(found[0].prim == 0 && found[1].prim == 1 && found[2].prim == 2);
+        }
+        for (size_t i = 0; i < COUNT(spheres); i++) {
+            CHECK(tbvh_overlap_sphere(t.trees.root, &spheres[i].sphere, NULL, 0, &count, NULL) == TBVH_OK);
+            CHECKF(count == spheres[i].count, "sphere %zu: %zu", i, count);
+        }
+    }
+    world_free(w);
+}
+
+int main(void) {
+    RUN(regions_on_a_grid);
+    RUN(regions_on_split_slivers);
+    RUN(regions_in_each_kind_of_world);
+    RUN(touching_endless_and_bad_regions);
+    return check_summary();
+}

@@ -1,0 +1,109 @@
+/* Work from several threads at once, for ThreadSanitizer to watch: `make test-races`. */
+#include "tests/kit/expect.h"
+
+#include <pthread.h>
+
+enum { THREADS = 4, RAYS = 1024 };
+
+typedef struct worker {
+    const tracer *shared;
+    const tbvh_ray *rays;
+    tbvh_hit hits[RAYS];
+    size_t sum; /* of all the other answers */
+} worker;
+
+static void *query_everything(void *argument) {
+    worker *me = (worker *)argument;
+    const tbvh_bvh *bvh = me->shared->trees.root;
+    const tbvh_query query = {2, 0, TBVH_CULL_NONE, NULL, NULL};
+    me->sum = tbvh_intersect_batch(bvh, me->rays, RAYS, me->hits, &query);
+    for (size_t i = 0; i < RAYS; i += 16) {
+        const tbvh_sphere sphere = sphere_at(load(me->rays[i].origin), 3);
+        tbvh_point point;
+        size_t crossed = 0, touched = 0;
+        tbvh_intersect_all(bvh, &me->rays[i], NULL, 0, &crossed, NULL);
+        tbvh_overlap_sphere(bvh, &sphere, NULL, 0, &touched, NULL);
+        me->sum +=
+            crossed + touched + tbvh_occluded(bvh, &me->rays[i]) + tbvh_closest_point(bvh, &sphere, &point, NULL);
+    }
+    const size_t size = tbvh_save(bvh, NULL, 0);
+    void *file = NEW(char, size);
+    me->sum += tbvh_save(bvh, file, size) + stats_of(bvh).nodes;
+    free(file);
+    return NULL;
+}
+
+/* Each scene takes and gives up a share of the same trees. */
+static void *build_scenes(void *argument) {
+    worker *me = (worker *)argument;
+    tbvh_instance instances[8];
+    for (size_t i = 0; i < COUNT(instances); i++) tbvh_get_instance(me->shared->trees.root, i, &instances[i]);
+    me->sum = 0;
+    for (int round = 0; round < 20; round++) {
+        tbvh_bvh *scene;
+        if (tbvh_build_instances(instances, COUNT(instances), &me->shared->options, &scene) != TBVH_OK) break;
+        me->sum += tbvh_update_instances(scene, instances, 3) == TBVH_OK;
+        tbvh_intersect_batch(scene, me->rays, 64, me->hits, NULL);
+        tbvh_free(scene);
+    }
+    return NULL;
+}
+
+static void expect_the_same_from_each_thread(int kind, void *(*job)(void *)) {
+    world *w = world_sample(kind, 200, 1);
+    const ray_list list = mixed_rays(w, RAYS, 8, 1);
+    worker *workers = NEW(worker, THREADS + 1), *alone = &workers[THREADS];
+    for (tracer t = tracers(w, ON_THE_CPU); tracer_next(&t);) {
+        pthread_t threads[THREADS];
+        for (int i = 0; i <= THREADS; i++) {
+            workers[i].shared = &t;
+            workers[i].rays = list.rays;
+            if (i < THREADS) REQUIRE(pthread_create(&threads[i], NULL, job, &workers[i]) == 0);
+        }
+        for (int i = 0; i < THREADS; i++) pthread_join(threads[i], NULL);
+        job(alone);
+        for (int i = 0; i < THREADS; i++)
+            CHECK(alone->sum > 0 && workers[i].sum == alone->sum &&
+                  same_bytes(workers[i].hits, alone->hits, sizeof alone->hits));
+    }
+    free(workers);
+    free(list.rays);
+    world_free(w);
+}
+
+static void queries_share_a_mesh(void) { expect_the_same_from_each_thread(SAMPLE_MESH, query_everything); }
+static void queries_share_a_scene(void) { expect_the_same_from_each_thread(SAMPLE_MIXED, query_everything); }
+static void scenes_share_their_trees(void) { expect_the_same_from_each_thread(SAMPLE_INSTANCES, build_scenes); }
+
+static void threaded_builds_refits_and_loads(void) {
+    world *worlds[] = {world_of(mesh_ball(70, 0.3)), world_instanced()};
+    mesh_absorb(&worlds[0]->objects[0].triangles, mesh_slivers(100, 1));
+    world_add_mesh(worlds[1], mesh_cube(1));
+    rng r = 1;
+    for (int i = 0; i < THREADED_SIZE; i++)
+        world_place(worlds[1], 0, stretched(xyz(1, 1, 1), i ? random_point(&r, 500) : xyz(0, 0, 0)), 0);
+    const tbvh_ray ray = ray_along(xyz(0, 0, 0), xyz(1, 2, 3));
+    for (int i = 0; i < 2 * LAYOUTS; i++) {
+        const world *w = worlds[i / LAYOUTS];
+        tbvh_options options = options_for(i % LAYOUTS, i % QUALITIES);
+        options.threads = THREADS;
+        forest built, loaded;
+        REQUIRE(forest_build(&built, w, options) == TBVH_OK);
+        CHECK(forest_refit(&built, w) == TBVH_OK);
+        const bytes file = saved(built.root);
+        CHECK(forest_load(&loaded, file, w, options) == TBVH_OK && tbvh_occluded(loaded.root, &ray));
+        free(file.data);
+        forest_free(&built);
+        forest_free(&loaded);
+    }
+    world_free(worlds[0]);
+    world_free(worlds[1]);
+}
+
+int main(void) {
+    RUN(queries_share_a_mesh);
+    RUN(queries_share_a_scene);
+    RUN(scenes_share_their_trees);
+    RUN(threaded_builds_refits_and_loads);
+    return check_summary();
+}

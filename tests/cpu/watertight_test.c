@@ -1,0 +1,144 @@
+/* No ray passes between the triangles of a closed mesh, and none hits a triangle that it passes beside. */
+#include "tests/kit/expect.h"
+
+static const vec INSIDE = {0.1, 0.2, 0.3};
+
+static void expect_no_cracks(mesh m, affine place) {
+    const affine identity = scaled(1);
+    world *w = world_of(mesh_under(m, place));
+    const ray_list list = seam_rays(&m, &identity, apply(&place, INSIDE));
+    for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) expect_all_to_hit(&t, list);
+    free(list.rays);
+    world_free(w);
+}
+
+static void cube_has_no_cracks(void) { expect_no_cracks(mesh_cube(8), scaled(1)); }
+
+static void curved_mesh_has_no_cracks(void) {
+    rng r = 1;
+    expect_no_cracks(mesh_ball(6, 0.3), random_turn(&r, xyz(1, 0.01, 30), xyz(3, -7, 11)));
+}
+
+static void no_cracks_at_any_scale_or_place(void) {
+    const affine places[] = {scaled(1e-9), scaled(1e9), moved(1e5, 1e5, 1e5), moved(0, -1e5, 0)};
+    for (size_t i = 0; i < COUNT(places); i++) {
+        check_context("place %zu", i);
+        expect_no_cracks(mesh_cube(i < 3 ? 8 : 3), places[i]);
+    }
+}
+
+/* From the centre and from lattice points, the edge functions are exactly zero and rays run inside box planes. */
+static void no_cracks_for_exact_rays(void) {
+    const affine identity = scaled(1);
+    const vec origins[] = {{0, 0, 0}, {2, -2, 0}};
+    world *w = world_of(mesh_cube(4));
+    for (size_t i = 0; i < COUNT(origins); i++) {
+        const ray_list list = seam_rays(&w->objects[0].triangles, &identity, origins[i]);
+        for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) expect_all_to_hit(&t, list);
+        free(list.rays);
+    }
+    world_free(w);
+}
+
+/* Far from the origin of the ray, its rounding is much larger than that of the boxes. */
+static void no_cracks_from_far_away(void) {
+    world *w = world_of(mesh_grid(16));
+    ray_list list = NO_RAYS;
+    rng r = 1;
+    for (int i = 0; i < 2000; i++) {
+        const double x = 4 + (double)random_below(&r, 9), y = i % 2 ? uniform(&r, 4, 12) : 8;
+        const vec dir = add(xyz(0, 0, i % 3 ? 1 : -1), random_point(&r, 0.7));
+        add_ray(&list, ray_at(along(xyz(x, y, 1), dir, log_uniform(&r, 1, 1e5)), xyz(x, y, 1)));
+    }
+    for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) expect_all_to_hit(&t, list);
+    free(list.rays);
+    world_free(w);
+}
+
+static void no_cracks_under_instances(void) {
+    rng r = 2;
+    const affine places[] = {moved(1e4, 0, -1e4), random_turn(&r, xyz(-1e-3, 2e-3, 1e-4), xyz(0.1, 0, 0)),
+                             random_turn(&r, xyz(1e6, 1e5, 1e6), xyz(0, 1e9, 0))};
+    world *w = world_instanced();
+    world_add_mesh(w, mesh_cube(4));
+    ray_list lists[COUNT(places)];
+    for (size_t i = 0; i < COUNT(places); i++) {
+        world_place(w, 0, places[i], 0);
+        lists[i] = seam_rays(&w->objects[0].triangles, &places[i], apply(&places[i], INSIDE));
+        for (size_t k = 0; k < lists[i].count; k++) lists[i].rays[k].tmax = 1.01f;
+    }
+    for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);)
+        for (size_t i = 0; i < COUNT(places); i++) expect_all_to_hit(&t, lists[i]);
+    for (size_t i = 0; i < COUNT(places); i++) free(lists[i].rays);
+    world_free(w);
+}
+
+static void no_cracks_after_a_refit(void) {
+    const affine identity = scaled(1), place = stretched(xyz(100, 1, 7), xyz(1e4, 0, 50));
+    world *ball = world_of(mesh_ball(5, 0.3)), *cube = world_of(mesh_under(mesh_cube(5), place));
+    const ray_list list = seam_rays(&cube->objects[0].triangles, &identity, apply(&place, INSIDE));
+    for (tracer t = tracers(ball, EVERYWHERE); tracer_next(&t);) {
+        tracer_refit(&t, cube);
+        expect_all_to_hit(&t, list);
+    }
+    free(list.rays);
+    world_free(ball);
+    world_free(cube);
+}
+
+static void innermost_layer_is_hit(void) {
+    for (int distant = 0; distant < 2; distant++) {
+        mesh m = mesh_empty();
+        for (int scale = 3; scale >= 1; scale--) mesh_absorb(&m, mesh_under(mesh_cube(8), scaled(scale)));
+        if (distant) mesh_absorb(&m, mesh_under(mesh_stack(3), moved(1e7, -1e6, 0)));
+        world *w = world_of(m);
+        tbvh_ray rays[27];
+        tbvh_hit hits[27];
+        for (int i = 0; i < 27; i++) {
+            const int x = i % 3 - 1, y = i / 3 % 3 - 1, z = i == 13 ? 1 : i / 9 - 1;
+            rays[i] = ray_at(xyz(0, 0, 0), mul(xyz(x, y, z), 4));
+        }
+        for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) {
+            trace(&t, rays, 27, EVERYTHING, hits);
+            for (int i = 0; i < 27; i++) CHECK(fabs(hits[i].t - 1.0) <= ROUNDING && hits[i].prim / 768 == 2);
+        }
+        world_free(w);
+    }
+}
+
+/* The rays cross the plane at half a degree, or lie in it, beside the triangle but inside its box. */
+static void grazing_rays_beside_a_triangle_miss(void) {
+    rng r = 3;
+    for (int turn = 0; turn < 4; turn++) {
+        const affine place = turn ? random_turn(&r, xyz(1, 1, 1), xyz(0, 0, 0)) : scaled(1);
+        mesh m = mesh_empty();
+        mesh_add(&m, xyz(0, 500, 0), xyz(11, 500, 0), xyz(0, 501, 0));
+        world *w = world_of(mesh_under(m, place));
+        tbvh_ray rays[256];
+        tbvh_hit hits[256];
+        for (size_t i = 0; i < COUNT(rays); i++) {
+            const double x = uniform(&r, 2, 11);
+            const vec target = xyz(x, 501 - x / 11 + uniform(&r, 0.05, 0.15), 0);
+            const vec back = i % 4 ? xyz(uniform(&r, -50, 50), -500, 4.36) : xyz(-495, 45, 0);
+            rays[i] = ray_at(apply(&place, add(target, back)), apply(&place, target));
+        }
+        for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) {
+            trace(&t, rays, COUNT(rays), EVERYTHING, hits);
+            for (size_t i = 0; i < COUNT(rays); i++) CHECKF(is_miss(&rays[i], &hits[i]), "ray %zu, turn %d", i, turn);
+        }
+        world_free(w);
+    }
+}
+
+int main(void) {
+    RUN(cube_has_no_cracks);
+    RUN(curved_mesh_has_no_cracks);
+    RUN(no_cracks_at_any_scale_or_place);
+    RUN(no_cracks_for_exact_rays);
+    RUN(no_cracks_from_far_away);
+    RUN(no_cracks_under_instances);
+    RUN(no_cracks_after_a_refit);
+    RUN(innermost_layer_is_hit);
+    RUN(grazing_rays_beside_a_triangle_miss);
+    return check_summary();
+}

@@ -1,0 +1,40 @@
+#!/bin/sh
+# Compiles traverse.cl as strict OpenCL C 1.2, for every vendor with every setting of the two defines in every layout,
+# and for every mixture of the features. kernels_test.c checks that the variants give the same hits.
+. tests/kit/check.sh
+clang='clang -x cl -cl-std=CL1.2 -pedantic-errors -Wall -Wextra -Wundef -Werror -Wno-unused-function'
+
+compiles() { $clang -fsyntax-only "$@" traverse.cl; }
+
+for layout in 1 2 3; do
+    for vendor in ISNVIDIA ISAMD ISINTEL ISAPPLE ISOTHER; do
+        check compiles -target spir64 -DTBVH_LAYOUT=$layout -D$vendor
+        for bits in 0 1 2 3; do
+            check compiles -target spir64 -DTBVH_LAYOUT=$layout -D$vendor -DSIMD_AABBTEST=$((bits & 1)) \
+                -DUSE_VLOAD_VSTORE=$((bits >> 1)) -DTBVH_NODE_STEPS=$((bits % 3 + 1)) -DTBVH_INSTANCES=$((bits % 2))
+        done
+    done
+    for bits in $(seq 0 15); do
+        check compiles -target spir -DTBVH_LAYOUT=$layout -DTBVH_INSTANCES=$((bits & 1)) \
+            -DTBVH_FILTER=$((bits >> 1 & 1)) -DTBVH_SHAPES=$((bits >> 2 & 1)) -DTBVH_SHAPE_POINTS=$((bits >> 3))
+    done
+    check compiles -target spir64 -DTBVH_LAYOUT=$layout -DTBVH_NO_BATCH_KERNELS=1
+    for bits in 0 1 2 3; do
+        check compiles -target nvptx64-nvidia-nvcl -DTBVH_LAYOUT=$layout -DISNVIDIA -DTBVH_USE_PTX=1 \
+            -DSIMD_AABBTEST=$((bits & 1)) -DUSE_VLOAD_VSTORE=$((bits >> 1))
+    done
+done
+
+# A misspelt vendor in a defined() would compile.
+vendors_are_spelt_right() { ! grep -owE 'IS_?[A-Z]{2,}' traverse.cl | grep -vxE 'IS(NVIDIA|AMD|INTEL|APPLE|OTHER)'; }
+check vendors_are_spelt_right
+
+# Each define must select other code in each layout.
+text() { $clang -target spir64 -E -P "$@" traverse.cl | cksum; }
+selects_code() { [ "$(text -DTBVH_LAYOUT="$1" -D"$2"=0)" != "$(text -DTBVH_LAYOUT="$1" -D"$2"=1)" ]; }
+for layout in 1 2 3; do
+    check selects_code $layout SIMD_AABBTEST
+    check selects_code $layout USE_VLOAD_VSTORE
+done
+
+check_summary

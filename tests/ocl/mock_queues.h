@@ -1,0 +1,190 @@
+/* A mock OpenCL driver, part three: commands. Each runs as late as the specification allows, only when something waits
+ * for it, so that a missing dependency or a buffer reused too early gives wrong results. */
+#ifndef OCL_MOCK_QUEUES_H
+#define OCL_MOCK_QUEUES_H
+
+#include "mock_objects.h"
+
+/* NOLINTBEGIN(misc-unused-parameters) */
+
+#define MOCK_GAP_NS 500 /* between two kernels */
+
+static inline void mock_run_batch(const mock_object *command) {
+    const mock_object *kernel = command->kernel;
+    const mock_object *inputs = command->args[1].buffer, *results = command->args[2].buffer;
+    const bool occlusion = strstr(kernel->bytes, "occluded"), points = strstr(kernel->bytes, "point");
+    for (size_t i = 0; i < command->args[3].number && !kernel->variant.idle; i++) {
+        tbvh_ray ray = ((const tbvh_ray *)inputs->bytes)[points ? 0 : i];
+        if (kernel->variant.wrong && i % 500 == 0) ray.tmax = 0;
+        if (points)
+            tbvh_closest_point(mock.tree, (const tbvh_sphere *)inputs->bytes + i, (tbvh_point *)results->bytes + i,
+                               NULL);
+        else if (occlusion)
+            results->bytes[i] = (char)tbvh_occluded(mock.tree, &ray);
+        else
+            tbvh_intersect(mock.tree, &ray, (tbvh_hit *)results->bytes + i);
+    }
+}
+
+static inline void mock_run(mock_object *command) {
+    if (!command || command->complete) return;
+    mock_run(command->after[0]);
+    mock_run(command->after[1]);
+    if (command->flags)
+        for (mock_object *earlier = command->previous; earlier; earlier = earlier->previous) mock_run(earlier);
+    if (command->to && command->from) memcpy(command->to, command->from, command->size);
+    if (command->to && !command->from) memset(command->to, (int)command->args[0].number, command->size);
+    if (command->kernel) {
+        const mock_variant *variant = &command->kernel->variant;
+        const double jitter = 1 + variant->jitter * (double)(mock.launches++ % 3);
+        if (mock_is_batch(command->kernel)) mock_run_batch(command);
+        command->start = mock.clock + MOCK_GAP_NS;
+        command->end = mock.clock = command->start + (cl_ulong)((double)command->size * variant->ns_per_input * jitter);
+    }
+    command->complete = command->flushed = true;
+}
+
+static inline size_t mock_transfers_under_way(void) {
+    size_t count = 0;
+    for (const mock_object *object = mock.objects; object; object = object->next)
+        count += object->to && !object->complete;
+    return count;
+}
+
+/* NULL if the call is to fail. */
+static inline mock_object *mock_enqueue(cl_command_queue handle, cl_uint wait_count, const cl_event *waits,
+                                        cl_event *done) {
+    cl_int code = CL_SUCCESS;
+    mock_object *queue = mock_live(handle), *command = mock_new(queue, &code);
+    if (!command) return NULL;
+    REQUIRE(wait_count <= 1 && (wait_count == 0) == (waits == NULL));
+    command->previous = queue->last;
+    command->after[0] = queue->flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE ? queue->barrier : queue->last;
+    command->after[1] = waits ? mock_live(waits[0]) : NULL;
+    if (waits) CHECK(command->after[1]->parent == queue || command->after[1]->flushed);
+    command->references = done ? 1 : 0;
+    if (done) *done = (cl_event)command;
+    return queue->last = command;
+}
+
+static inline bool mock_is_pinned(const void *memory) {
+    for (const mock_object *object = mock.objects; object; object = object->next)
+        if (object->references > 0 && object->flags & CL_MEM_ALLOC_HOST_PTR &&
+            (uintptr_t)memory - (uintptr_t)object->bytes < object->size)
+            return true;
+    return false;
+}
+
+static inline cl_int mock_transfer(mock_object *command, void *to, const void *from, size_t size, cl_bool blocking) {
+    if (!command) return CL_OUT_OF_RESOURCES;
+    command->to = to;
+    command->from = from;
+    command->size = size;
+    mock.transfers_from_pageable += !mock_is_pinned(to) && !mock_is_pinned(from);
+    if (blocking) mock_run(command);
+    return CL_SUCCESS;
+}
+
+static inline char *mock_range(cl_mem buffer, size_t offset, size_t size) {
+    REQUIRE(size > 0 && offset + size <= mock_live(buffer)->size);
+    return mock_live(buffer)->bytes + offset;
+}
+
+cl_int clEnqueueWriteBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, size_t offset, size_t size,
+                            const void *from, cl_uint wait_count, const cl_event *waits, cl_event *done) {
+    mock.bytes_written += size;
+    return mock_transfer(mock_enqueue(queue, wait_count, waits, done), mock_range(buffer, offset, size), from, size,
+                         blocking);
+}
+
+cl_int clEnqueueReadBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, size_t offset, size_t size,
+                           void *to, cl_uint wait_count, const cl_event *waits, cl_event *done) {
+    return mock_transfer(mock_enqueue(queue, wait_count, waits, done), to, mock_range(buffer, offset, size), size,
+                         blocking);
+}
+
+cl_int clEnqueueFillBuffer(cl_command_queue queue, cl_mem buffer, const void *pattern, size_t pattern_size,
+                           size_t offset, size_t size, cl_uint wait_count, const cl_event *waits, cl_event *done) {
+    mock_object *command = mock_enqueue(queue, wait_count, waits, done);
+    if (command) command->args[0].number = *(const cl_uchar *)pattern;
+    return mock_transfer(command, mock_range(buffer, offset, size), NULL, size, CL_FALSE);
+}
+
+/* A mapping holds a reference, so that one that is never undone counts as a leak. */
+void *clEnqueueMapBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, cl_map_flags flags, size_t offset,
+                         size_t size, cl_uint wait_count, const cl_event *waits, cl_event *done, cl_int *code) {
+    *code = mock_retain(buffer);
+    return *code == CL_SUCCESS ? mock_range(buffer, offset, size) : NULL;
+}
+
+cl_int clEnqueueUnmapMemObject(cl_command_queue queue, cl_mem buffer, void *memory, cl_uint wait_count,
+                               const cl_event *waits, cl_event *done) {
+    return mock_release(buffer);
+}
+
+cl_int clEnqueueMarkerWithWaitList(cl_command_queue queue, cl_uint wait_count, const cl_event *waits, cl_event *done) {
+    return mock_enqueue(queue, wait_count, waits, done) ? CL_SUCCESS : CL_OUT_OF_RESOURCES;
+}
+
+cl_int clEnqueueBarrierWithWaitList(cl_command_queue queue, cl_uint wait_count, const cl_event *waits, cl_event *done) {
+    mock_object *command = mock_enqueue(queue, wait_count, waits, done);
+    if (!command) return CL_OUT_OF_RESOURCES;
+    command->flags = 1; /* follows all earlier commands */
+    command->parent->barrier = command;
+    return CL_SUCCESS;
+}
+
+cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_uint dimensions, const size_t *offset,
+                              const size_t *global, const size_t *group, cl_uint wait_count, const cl_event *waits,
+                              cl_event *done) {
+    mock_object *kernel = mock_live(handle), *command = mock_enqueue(queue, wait_count, waits, done);
+    if (!command) return CL_OUT_OF_RESOURCES;
+    REQUIRE(*global > 0 && *global % *group == 0 && *group <= kernel->variant.max_group);
+    REQUIRE(kernel->variant.local_memory <= MOCK_LOCAL_MEMORY);
+    command->kernel = kernel;
+    command->size = *global;
+    memcpy(command->args, kernel->args, sizeof kernel->args);
+    mock.last_group = *group;
+    if (!mock_is_batch(kernel)) return CL_SUCCESS;
+
+    command->size = command->args[3].number;
+    CHECK((int)*group == mock_define(kernel->parent->bytes, "TBVH_GROUP_SIZE"));
+    CHECK(*global / *group == (command->size + *group - 1) / *group);
+    return CL_SUCCESS;
+}
+
+cl_int clFlush(cl_command_queue queue) {
+    MOCK_MAY_FAIL();
+    for (mock_object *command = mock_live(queue)->last; command; command = command->previous) command->flushed = true;
+    return CL_SUCCESS;
+}
+
+cl_int clFinish(cl_command_queue queue) {
+    MOCK_MAY_FAIL();
+    mock.waits++;
+    for (mock_object *command = mock_live(queue)->last; command; command = command->previous) mock_run(command);
+    return CL_SUCCESS;
+}
+
+cl_int clWaitForEvents(cl_uint count, const cl_event *events) {
+    MOCK_MAY_FAIL();
+    mock.waits++;
+    if (mock_transfers_under_way() > mock.most_under_way) mock.most_under_way = mock_transfers_under_way();
+    for (cl_uint i = 0; i < count; i++) mock_run(mock_live(events[i]));
+    return CL_SUCCESS;
+}
+
+cl_int clGetEventInfo(cl_event event, cl_event_info what, size_t room, void *out, size_t *size_out) {
+    REQUIRE(what == CL_EVENT_COMMAND_EXECUTION_STATUS);
+    MOCK_ANSWER(cl_int, mock_live(event)->complete ? CL_COMPLETE : CL_QUEUED);
+}
+
+cl_int clGetEventProfilingInfo(cl_event event, cl_profiling_info what, size_t room, void *out, size_t *size_out) {
+    const mock_object *command = mock_live(event);
+    if (!command->complete || !(command->parent->flags & CL_QUEUE_PROFILING_ENABLE))
+        return CL_PROFILING_INFO_NOT_AVAILABLE;
+    MOCK_ANSWER(cl_ulong, what == CL_PROFILING_COMMAND_START ? command->start : command->end);
+}
+
+/* NOLINTEND(misc-unused-parameters) */
+#endif

@@ -1,0 +1,197 @@
+/* Fails each allocation and each OpenCL call in turn. A call that reports the failure must work when it is made again,
+ * the results must be right either way, and nothing may leak. */
+#define _POSIX_C_SOURCE 200809L
+#include "mock.h"
+
+#include <unistd.h>
+
+#define BATCH 5 /* three chunks */
+
+static char tuning_file[] = "/tmp/tiny_ocl_XXXXXX";
+static size_t allocations, failing_allocation, bytes_held;
+
+/* Misaligned, as an allocator may be. */
+static void *allocate(void *user, size_t size) {
+    (void)user;
+    if (++allocations == failing_allocation) return NULL;
+    bytes_held += size;
+    return NEW(char, size + 1) + 1;
+}
+
+static void release(void *user, void *memory, size_t size) {
+    (void)user;
+    bytes_held -= size;
+    free((char *)memory - 1);
+}
+
+static void note_failure(const tocl_context *context, tocl_status status) {
+    CHECK(failing_allocation ? status == TOCL_ERROR_MEMORY : mock.failing_call != 0);
+    CHECK(!context || *tocl_last_error(context));
+    CHECKF(mock_transfers_under_way() == 0, "a transfer outlives the call that failed");
+}
+
+#define INSIST(context, call)                                                                                          \
+    do {                                                                                                               \
+        const tocl_status status = (call);                                                                             \
+        if (status == TOCL_OK) break;                                                                                  \
+        note_failure(context, status);                                                                                 \
+        REQUIRE((call) == TOCL_OK);                                                                                    \
+    } while (0)
+
+/* For the test's own calls of OpenCL. */
+#define SAFELY(statement)                                                                                              \
+    do {                                                                                                               \
+        const size_t calls = mock.calls, failing_call = mock.failing_call;                                             \
+        mock.failing_call = 0;                                                                                         \
+        statement;                                                                                                     \
+        mock.calls = calls;                                                                                            \
+        mock.failing_call = failing_call;                                                                              \
+    } while (0)
+
+static tocl_context *open_insistently(tocl_options options) {
+    tocl_context *context = NULL;
+    options.allocator.allocate = allocate;
+    options.allocator.release = release;
+    options.chunk_size = 2;
+    options.profiling = true;
+    INSIST(NULL, tocl_open(&options, &context));
+    return context;
+}
+
+static void open_and_adopt(void) {
+    tocl_device device;
+    size_t count = 0;
+    INSIST(NULL, tocl_list_devices(&device, 1, &count));
+    CHECK(count == 1 && strcmp(device.name, "Mock 9000") == 0);
+    tocl_options options = test_options();
+    options.device = "mock";
+    tocl_context *owner = open_insistently(options);
+    options.context = tocl_get_info(owner)->context;
+    tocl_close(open_insistently(options));
+    options.queue = tocl_get_info(owner)->queue;
+    tocl_close(open_insistently(options));
+    tocl_close(owner);
+}
+
+static void upload_and_trace(void) {
+    tocl_context *context = open_insistently(test_options());
+    tocl_scene *scene = NULL;
+    void *hits = NULL;
+    uint8_t occluded[BATCH];
+    const tbvh_sphere sphere = sphere_at(xyz(0, 0, 9), INFINITY);
+    tbvh_point point, expected;
+    INSIST(context, tocl_upload(context, fixture.tree, &scene));
+    INSIST(context, tocl_update(scene, fixture.tree));
+    INSIST(context, tocl_allocate_pinned(context, BATCH * sizeof(tbvh_hit), &hits));
+    INSIST(context, tocl_intersect(scene, fixture.rays, BATCH, (tbvh_hit *)hits, NULL));
+    INSIST(context, tocl_occluded(scene, fixture.rays, BATCH, occluded, NULL));
+    INSIST(context, tocl_closest_point(scene, &sphere, 1, &point, NULL));
+    CHECK(hits_are_right((tbvh_hit *)hits, BATCH) && occlusions_are_right(occluded, BATCH));
+    CHECK(tbvh_closest_point(fixture.tree, &sphere, &expected, NULL) && point.prim == expected.prim);
+    tocl_free_scene(scene);
+    tocl_close(context);
+}
+
+static void launch_and_profile(void) {
+    tocl_context *context = open_insistently(test_options());
+    tocl_scene *scene = NULL;
+    cl_mem rays = NULL, hits = NULL;
+    cl_event done = NULL;
+    const tocl_events events = {0, NULL, &done};
+    tocl_source source = source_of("__kernel void shade(void) {}");
+    ZEROED(tocl_query, query);
+    source.options = "-DX";
+    SAFELY(rays = new_buffer(context, fixture.rays, sizeof fixture.rays));
+    SAFELY(hits = new_buffer(context, NULL, sizeof fixture.hits));
+    INSIST(context, tocl_upload(context, fixture.tree, &scene));
+    INSIST(context, tocl_build(context, &source, &query.program));
+    INSIST(context, tocl_start_profile(context));
+    INSIST(context, tocl_launch(query.program, "shade", 0, 0, NULL, 0, &events));
+    clReleaseEvent(done);
+    INSIST(context, tocl_launch(query.program, "shade", 1, 0, NULL, 0, NULL));
+    INSIST(context, tocl_enqueue_intersect(scene, rays, BATCH, hits, &query, &events));
+    INSIST(context, tocl_profile_event(context, "again", done));
+    tocl_profile profile;
+    const tocl_status status = tocl_stop_profile(context, &profile);
+    if (status == TOCL_OK)
+        CHECK(profile.kernel_count == 3 && strstr(profile.table, "shade"));
+    else
+        note_failure(context, status);
+    SAFELY(clWaitForEvents(1, &done));
+    CHECK(hits_are_right((const tbvh_hit *)mock_live(hits)->bytes, BATCH));
+    clReleaseEvent(done);
+    clReleaseMemObject(rays);
+    clReleaseMemObject(hits);
+    tocl_free_program(query.program);
+    tocl_free_scene(scene);
+    tocl_close(context);
+}
+
+static void refuses_all(mock_variant *variant) { variant->log = "line 1: no"; }
+
+static void report_errors(void) {
+    mock.shape_variant = refuses_all;
+    tocl_context *context = open_insistently(test_options());
+    const tocl_source source = source_of("wrong");
+    tocl_program *program = NULL;
+    CHECK(tocl_build(context, &source, &program) != TOCL_OK && !program && *tocl_last_error(context));
+    CHECK_REFUSED(context, tocl_override(context, "NONESUCH", 1), "NONESUCH");
+    tocl_close(context);
+}
+
+static void tune_and_store(void) {
+    const tocl_ray_set set = {TOCL_QUERY_INTERSECT, fixture.rays, 1};
+    tocl_options options = test_options();
+    tocl_workload workload = fixture_workload();
+    tocl_tuning tuning;
+    options.tuning_file = tuning_file;
+    workload.sets = &set;
+    workload.set_count = 1;
+    tocl_context *context = open_insistently(options);
+    tocl_setting setting;
+    INSIST(context, tocl_override(context, "ISAMD", 1));
+    /* One switch is enough, and every call of the tuner's is failed. */
+    for (size_t i = 1; tocl_get_setting(context, TBVH_LAYOUT_BVH2, TOCL_QUERY_INTERSECT, i, &setting); i++)
+        if (strcmp(setting.name, "SIMD_AABBTEST") != 0) tocl_override(context, setting.name, setting.value);
+    INSIST(context, tocl_tune(context, &workload, &tuning));
+    CHECK(tuning.stored || failing_allocation);
+    CHECK(setting_of(context, TBVH_LAYOUT_BVH2, TOCL_QUERY_INTERSECT, "SIMD_AABBTEST").origin == TOCL_ORIGIN_TUNING);
+    tocl_close(context);
+}
+
+static void fail_each_in_turn(void (*scenario)(void)) {
+    for (int in_driver = 0; in_driver < 2; in_driver++)
+        for (size_t turn = 1, made = 1; turn <= made + 1; turn++) {
+            check_context("failing %s %u", in_driver ? "OpenCL call" : "allocation", (unsigned)turn);
+            allocations = 0;
+            failing_allocation = in_driver ? 0 : turn;
+            mock.failing_call = in_driver ? turn : 0;
+            scenario();
+            made = in_driver ? mock.calls : allocations;
+            CHECK(bytes_held == 0 && made > 0);
+            mock_restart();
+        }
+}
+
+static void opening_survives_faults(void) { fail_each_in_turn(open_and_adopt); }
+static void tracing_survives_faults(void) { fail_each_in_turn(upload_and_trace); }
+static void launching_survives_faults(void) { fail_each_in_turn(launch_and_profile); }
+static void reporting_survives_faults(void) { fail_each_in_turn(report_errors); }
+
+static void tuning_survives_faults(void) {
+    char lock[sizeof tuning_file + 5];
+    REQUIRE(close(mkstemp(tuning_file)) == 0);
+    fail_each_in_turn(tune_and_store);
+    snprintf(lock, sizeof lock, "%s.lock", tuning_file);
+    CHECK(remove(tuning_file) == 0 && remove(lock) == 0);
+}
+
+int main(void) {
+    start_mock();
+    RUN(opening_survives_faults);
+    RUN(tracing_survives_faults);
+    RUN(launching_survives_faults);
+    RUN(reporting_survives_faults);
+    RUN(tuning_survives_faults);
+    return finish_fixture();
+}

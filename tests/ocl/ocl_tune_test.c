@@ -1,0 +1,156 @@
+/* The tuner's decisions, on a mock driver whose kernels take the time that each test gives them. */
+#define _POSIX_C_SOURCE 200809L
+#include "mock.h"
+
+#include <locale.h>
+
+static bool is(const mock_variant *variant, const char *name, int value) {
+    return mock_define(variant->source, name) == value;
+}
+
+static const char *tune(tocl_context *context, tocl_workload workload) {
+    tocl_tuning tuning;
+    CHECKF(tocl_tune(context, &workload, &tuning) == TOCL_OK, "%s", tocl_last_error(context));
+    CHECK(!tuning.stored);
+    return tuning.table;
+}
+
+static void varied_speeds(mock_variant *variant) {
+    const bool occlusion = strstr(variant->kernel, "occluded");
+    variant->ns_per_input = 100;
+    if (is(variant, "TBVH_GROUP_SIZE", 128)) variant->ns_per_input *= 0.8;
+    if (is(variant, "TBVH_GROUP_SIZE", 256)) variant->ns_per_input *= 0.9;
+    if (is(variant, "SIMD_AABBTEST", 1)) variant->ns_per_input *= occlusion ? 1.1 : 0.9;
+    if (is(variant, "USE_VLOAD_VSTORE", 0)) variant->ns_per_input *= 0.99;
+    if (is(variant, "TBVH_LAYOUT", TBVH_LAYOUT_CWBVH)) variant->ns_per_input *= occlusion ? 0.5 : 0.995;
+}
+
+static void count_steps(void *user, unsigned done, unsigned total) {
+    unsigned *steps = (unsigned *)user;
+    CHECK(done == ++steps[0] && done <= total);
+    steps[1] = total;
+}
+
+static void gains_are_combined_for_each_layout_and_kind(void) {
+    unsigned steps[2] = {0, 0};
+    mock.shape_variant = varied_speeds;
+    tocl_context *context = open_with(test_options());
+    tocl_workload workload = fixture_workload();
+    workload.trees[0] = NULL;
+    workload.mesh = &fixture.view;
+    workload.progress = count_steps;
+    workload.user = steps;
+    const char *table = tune(context, workload);
+    CHECKF(strstr(table, "| BVH4   | intersect |     13.9 | 1.389 |     0.0 | TBVH_GROUP_SIZE=128 SIMD_AABBTEST=1 |"),
+           "%s", table);
+    CHECK(steps[0] > 0 && steps[0] == steps[1]);
+    CHECKF(mock.compiles <= 40, "%u compiles would take too long on a GPU", (unsigned)mock.compiles);
+
+    CHECK(setting_is(context, "TBVH_GROUP_SIZE", 128, TOCL_ORIGIN_TUNING));
+    CHECK(setting_is(context, "SIMD_AABBTEST", 1, TOCL_ORIGIN_TUNING));
+    CHECK(setting_is(context, "USE_VLOAD_VSTORE", 1, TOCL_ORIGIN_TUNING));
+    CHECK(setting_of(context, TBVH_LAYOUT_BVH2, TOCL_QUERY_OCCLUDED, "SIMD_AABBTEST").value == 0);
+    tocl_origin origin = TOCL_ORIGIN_DEFAULT;
+    CHECK(tocl_best_layout(context, TOCL_QUERY_OCCLUDED, &origin) == TBVH_LAYOUT_CWBVH && origin == TOCL_ORIGIN_TUNING);
+    CHECK(tocl_best_layout(context, TOCL_QUERY_INTERSECT, NULL) == TBVH_LAYOUT_BVH2);
+
+    tbvh_hit hit;
+    tocl_scene *scene = upload(context, fixture.tree);
+    CHECK(tocl_intersect(scene, fixture.rays, 1, &hit, NULL) == TOCL_OK && mock.last_group == 128);
+    CHECK(tocl_override(context, "TBVH_GROUP_SIZE", 32) == TOCL_OK);
+    CHECK(tocl_intersect(scene, fixture.rays, 1, &hit, NULL) == TOCL_OK && mock.last_group == 32);
+    tocl_free_scene(scene);
+    close_mock(context);
+}
+
+static void noisy_speeds(mock_variant *variant) {
+    varied_speeds(variant);
+    variant->jitter = 0.5;
+}
+
+static void a_gain_within_the_noise_keeps_the_default(void) {
+    mock.shape_variant = noisy_speeds;
+    tocl_context *context = open_with(test_options());
+    tune(context, fixture_workload());
+    CHECK(setting_is(context, "TBVH_GROUP_SIZE", 64, TOCL_ORIGIN_TUNING));
+    tocl_origin origin = TOCL_ORIGIN_TUNING;
+    tocl_best_layout(context, TOCL_QUERY_INTERSECT, &origin);
+    CHECK(origin == TOCL_ORIGIN_DEFAULT); /* one layout is no comparison */
+    close_mock(context);
+}
+
+static void fast_but_broken(mock_variant *variant) {
+    variant->wrong = is(variant, "SIMD_AABBTEST", 1);
+    variant->idle = is(variant, "USE_VLOAD_VSTORE", 0);
+    variant->log = is(variant, "TBVH_GROUP_SIZE", 32) ? "no" : NULL;
+    variant->max_group = 128;
+    variant->ns_per_input = variant->wrong || variant->idle ? 1 : 100;
+}
+
+static void broken_variants_are_rejected(void) {
+    mock.shape_variant = fast_but_broken;
+    tocl_context *context = open_with(test_options());
+    const char *table = tune(context, fixture_workload());
+    CHECK(strstr(table, "SIMD_AABBTEST=1 (rejected: wrong hits)"));
+    CHECK(strstr(table, "USE_VLOAD_VSTORE=0 (rejected: wrong hits)"));
+    CHECK(strstr(table, "TBVH_GROUP_SIZE=32 (rejected: does not compile)"));
+    CHECK(strstr(table, "TBVH_GROUP_SIZE=256 (rejected: too large for the kernel)"));
+    for (int kind = 0; kind < 2; kind++) {
+        CHECK(setting_of(context, TBVH_LAYOUT_BVH2, (tocl_query_kind)kind, "SIMD_AABBTEST").value == 0);
+        CHECK(setting_of(context, TBVH_LAYOUT_BVH2, (tocl_query_kind)kind, "USE_VLOAD_VSTORE").value == 1);
+    }
+    close_mock(context);
+}
+
+static void broken_ptx(mock_variant *variant) { variant->idle = is(variant, "TBVH_USE_PTX", 1); }
+
+static void a_broken_default_is_replaced_unless_it_is_forced(void) {
+    mock.shape_variant = broken_ptx;
+    tocl_context *context = open_with(test_options());
+    const tocl_workload workload = fixture_workload();
+    CHECK(tocl_override(context, "TBVH_USE_PTX", 1) == TOCL_OK);
+    CHECK_ERROR(context, tocl_tune(context, &workload, NULL), TOCL_ERROR_WRONG_HITS, "wrong hits");
+    CHECK(setting_is(context, "SIMD_AABBTEST", 0, TOCL_ORIGIN_DEFAULT));
+    CHECK(tocl_override(context, "TBVH_USE_PTX", TOCL_NO_OVERRIDE) == TOCL_OK);
+    tune(context, workload);
+    CHECK(setting_is(context, "TBVH_USE_PTX", 0, TOCL_ORIGIN_TUNING));
+    close_mock(context);
+}
+
+static void overridden_switches_are_not_tuned(void) {
+    mock.shape_variant = varied_speeds;
+    tocl_context *context = open_with(test_options());
+    CHECK(tocl_override(context, "TBVH_GROUP_SIZE", 32) == TOCL_OK);
+    CHECK(!strstr(tune(context, fixture_workload()), "TBVH_GROUP_SIZE=128"));
+    CHECK(tocl_override(context, "TBVH_GROUP_SIZE", TOCL_NO_OVERRIDE) == TOCL_OK);
+    CHECK(setting_is(context, "TBVH_GROUP_SIZE", 64, TOCL_ORIGIN_DEFAULT));
+    close_mock(context);
+}
+
+static void bad_workloads_are_explained(void) {
+    tocl_context *context = open_with(test_options());
+    tocl_workload workload = fixture_workload();
+    CHECK_REFUSED(context, tocl_tune(context, NULL, NULL), "no rays");
+    workload.mesh = &fixture.view;
+    CHECK_REFUSED(context, tocl_tune(context, &workload, NULL), "either");
+    workload.mesh = NULL;
+    workload.trees[2] = fixture.tree;
+    CHECK_REFUSED(context, tocl_tune(context, &workload, NULL), "repeats a layout");
+    const tocl_ray_set points = {TOCL_QUERY_CLOSEST_POINT, fixture.rays, 1};
+    workload.sets = &points;
+    workload.set_count = 1;
+    CHECK_REFUSED(context, tocl_tune(context, &workload, NULL), "ray set 0");
+    close_mock(context);
+}
+
+int main(void) {
+    setlocale(LC_NUMERIC, "de_DE.UTF-8"); /* a decimal comma, where that locale is installed */
+    start_mock();
+    RUN(gains_are_combined_for_each_layout_and_kind);
+    RUN(a_gain_within_the_noise_keeps_the_default);
+    RUN(broken_variants_are_rejected);
+    RUN(a_broken_default_is_replaced_unless_it_is_forced);
+    RUN(overridden_switches_are_not_tuned);
+    RUN(bad_workloads_are_explained);
+    return finish_fixture();
+}

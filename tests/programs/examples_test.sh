@@ -1,0 +1,135 @@
+#!/bin/sh
+# Runs the examples as their users do, and checks their pictures. Usage, after `make examples`:
+#   tests/programs/examples_test.sh build
+set -u
+here=$(cd "$(dirname "$0")" && pwd)
+programs=$(cd "$1" && pwd) || exit 1
+. "$here/../kit/check.sh"
+work=$(mktemp -d) && cd "$work" || exit 1
+trap 'rm -rf "$work"' EXIT
+export TINY_OCL_TUNING_FILE=
+
+# ends STATUS PATTERN PROGRAM ARGUMENT...: it exits with that status, and prints a line that matches.
+ends() {
+    status=$1 pattern=$2 program=$3
+    shift 3
+    "$programs/$program" "$@" >out 2>&1
+    [ $? = "$status" ] && grep -Eq -- "$pattern" out || { cat out && false; }
+}
+
+# draw NAME PROGRAM ARGUMENT...: it writes NAME.png.
+draw() {
+    name=$1
+    shift
+    check ends 0 "^$name.png: " "$@" --output "$name.png"
+}
+
+# Differences between pictures are in levels of 0 to 255.
+holds() { check python3 "$here/pictures.py" "$1"; }
+
+# The cube is wound inconsistently, as real meshes are.
+for z in -1 1; do for y in -1 1; do for x in -1 1; do echo "v $x $y $z"; done; done; done >box.obj
+printf 'f %s\n' '1 2 4 3' '5 7 8 6' '1 3 7 5' '2 4 8 6' '1 5 6 2' >>box.obj
+{ cat box.obj && echo 'f 3 4 8 7'; } >cube.obj
+
+check ends 0 '^triangle 1 at t = 2, u = 0.25, v = 0.5$' minimal
+check ends 0 '^ray 0: triangle 0 at t = 2$' minimal_gpu
+check grep -qx 'ray 1: triangle 1 at t = 1' out
+check grep -qx 'ray 2: miss' out
+
+# ---- The path tracers ----
+
+# They converge to one picture: 16 times the samples leave about a quarter of the difference, and no bias.
+hall='--width 32 --height 18'
+for tracer in path_tracer wavefront; do
+    draw $tracer-rough $tracer $hall --samples 64
+    draw $tracer-fine $tracer $hall --samples 1024
+done
+holds 'rms("path_tracer-fine.png", "wavefront-fine.png") < 0.3 * rms("path_tracer-rough.png", "wavefront-rough.png")'
+holds 'bias("path_tracer-fine.png", "wavefront-fine.png") < 0.5'
+holds 'share("wavefront-fine.png", lambda r, g, b: r > b + 20) > 0.3 and pixel("wavefront-fine.png", 15, 1)[2] > 220'
+
+# Threads and the sort change nothing. Nor do smaller waves, with a short last one, beyond the rounding of the sums.
+draw threads path_tracer $hall --samples 64 --threads 3
+check cmp threads.png path_tracer-rough.png
+for sort in 0 1; do draw sort$sort wavefront $hall --samples 64 --paths 6000 --sort $sort --stats; done
+check grep -Eq '^\| sort +\| +49 \|' out
+check grep -q 'device idle' out
+check cmp sort0.png sort1.png
+holds 'rms("sort0.png", "wavefront-rough.png") < 0.1'
+
+# Nor does a device that allows only small groups, which PoCL can pretend to be.
+export POCL_MAX_WORK_GROUP_SIZE=16
+draw narrow wavefront $hall --samples 64 --paths 6000 --sort 1
+unset POCL_MAX_WORK_GROUP_SIZE
+holds 'rms("narrow.png", "sort1.png") < 0.1'
+
+for tracer in path_tracer wavefront; do
+    # A box without a lid vanishes in a white furnace. So does the hall, but for the few paths that stray into crevices.
+    draw furnace $tracer box.obj --width 16 --height 16 --furnace --bounces 200 --camera 0.3,3,0.2,0,0,0,0,0,1,70
+    holds 'worst("furnace.png", 0.5, 0.5, 0.5) < 1'
+    draw furnace $tracer $hall --samples 4 --furnace --bounces 1000
+    holds 'share("furnace.png", lambda *rgb: rgb == (168, 168, 168)) > 0.98'
+
+    # An open floor has a closed form, from the light in examples/shot.c, and at no scale does it shadow itself.
+    for e in e-6 e0 e6; do
+        printf 'v %s\n' "-91$e 3.3$e -87$e" "93$e 3.3$e -89$e" "7$e 3.3$e 97$e" >floor.obj
+        echo 'f 1 2 3' >>floor.obj
+        draw floor $tracer floor.obj --width 4 --height 4 --samples 1024 --camera "1$e,9$e,2$e,0,3$e,0,0,1,0,40"
+        holds 'worst("floor.png", *(0.7 * (sun * 0.8 + horizon / 3 + zenith * 2 / 3) for sun, horizon, zenith in
+                                    ((2.7, 0.85, 0.3), (2.3, 1.1, 0.6), (1.75, 1.5, 1.4)))) < 1'
+    done
+
+    check ends 1 'cannot load missing.obj: No such file' $tracer missing.obj
+    check ends 1 'a camera is ten numbers' $tracer --camera 1,2,3
+    check ends 1 'cannot write missing/a.png' $tracer floor.obj --width 1 --height 1 --output missing/a.png
+done
+if command -v oclgrind >/dev/null; then # no race and no stray access
+    check "$here/../runners/oclgrind.sh" "$programs/wavefront" box.obj --camera 3,4,6,0,0,0,0,1,0,50 --width 16 --height 12 \
+        --samples 2 --bounces 2 --sort 1
+fi
+check ends 1 'device' wavefront floor.obj --device no-such-device
+
+# ---- The animation ----
+
+# Frames depend on their time alone, however many refits came before. The filter opens the cloth, and its shadows.
+flags='--width 157 --height 90'
+check ends 0 '^two001.png' animation $flags --frames 2 --output two
+check ends 0 '^six005.png' animation $flags --frames 6 --output six
+check ends 0 '^uncut000.png' animation $flags --frames 1 --output uncut --uncut
+check cmp two001.png six003.png
+holds 'rms("six000.png", "six001.png") > 10'
+holds '0.01 < share("six000.png", lambda r, g, b: r > 2 * g) < 0.85 * share("uncut000.png", lambda r, g, b: r > 2 * g)'
+shadow='lambda r, g, b: (r, g, b) == (113, 110, 99)'
+holds "0.003 < share('six000.png', $shadow) < 0.85 * share('uncut000.png', $shadow)"
+
+# ---- The distance slice ----
+
+# The picture is 3 wide, and the rays of its middle row run through the diagonals of the cube's faces.
+check ends 0 'from -1 to 0.6861, and an area of 3.961 inside' distance_slice cube.obj --size 101
+check ends 0 'from -0.5 to 0.6861, and an area of 3.961 inside' distance_slice cube.obj --size 101 --depth 25
+draw ring distance_slice --size 64
+holds 'pixel("ring.png", 32, 16)[2] > pixel("ring.png", 32, 16)[0]' # blue in a lobe
+holds 'pixel("ring.png", 32, 32)[0] > pixel("ring.png", 32, 32)[2]' # orange in the hole
+
+# ---- The spheres ----
+
+# One sphere alone covers a disc of known size, and never shadows itself.
+draw one spheres --size 100 --samples 1 --count 0
+holds 'abs(share("one.png", lambda r, g, b: r < 255) - math.pi / 24 / 4 / math.tan(math.radians(14)) ** 2) < 0.005'
+holds 'share("one.png", lambda r, g, b: r == 0) == 0'
+draw many spheres --size 100 --samples 1
+holds 'share("many.png", lambda r, g, b: r == 0) > 0.05 and share("many.png", lambda r, g, b: r > b + 50) > 0.1'
+
+# ---- The command line ----
+
+for program in path_tracer wavefront animation distance_slice spheres; do
+    check ends 0 '^  --output .*default' $program --help
+    check ends 1 "unexpected argument '--colour'" $program --colour
+done
+check ends 1 '--size needs a value' spheres --size
+for bad in 0 -1 12x '' 99999999999999999999; do
+    check ends 1 '--size takes a whole number from 1 to 8192' spheres --size "$bad"
+done
+
+check_summary

@@ -1,0 +1,79 @@
+/* Linked into a copy of the speedtest with --wrap. It spoils the library's answers in the way that the environment
+ * variable FAULT names, so that tests/programs/speedtest_test.sh can see the speedtest notice. */
+#include "tiny_bvh.h"
+#include <stdlib.h>
+#include <string.h>
+
+bool __real_tbvh_intersect(const tbvh_bvh *, const tbvh_ray *, tbvh_hit *);
+bool __real_tbvh_closest_point(const tbvh_bvh *, const tbvh_sphere *, tbvh_point *, const tbvh_query *);
+tbvh_status __real_tbvh_intersect_batch(const tbvh_bvh *, const tbvh_ray *, size_t, tbvh_hit *, const tbvh_query *);
+tbvh_status __real_tbvh_occluded_batch(const tbvh_bvh *, const tbvh_ray *, size_t, uint8_t *, const tbvh_query *);
+
+static bool fault_is(const char *name) {
+    const char *fault = getenv("FAULT");
+    return fault && strcmp(fault, name) == 0;
+}
+
+static void lose(const tbvh_ray *ray, tbvh_hit *hit) {
+    tbvh_hit miss = {ray->tmax, 0, 0, TBVH_NONE, TBVH_NONE};
+    *hit = miss;
+}
+
+static void pass_through(const tbvh_bvh *bvh, tbvh_ray ray, tbvh_hit *hit) {
+    ray.tmin = hit->t * 1.001f;
+    __real_tbvh_intersect(bvh, &ray, hit);
+}
+
+static bool refuse_prim(void *user, const tbvh_ray *ray, size_t index, const tbvh_hit *candidate) {
+    (void)ray, (void)index;
+    return candidate->prim != *(const uint32_t *)user;
+}
+
+static void spoil(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit) {
+    uint32_t first = hit->prim;
+    tbvh_query twin = {0, 0, TBVH_CULL_NONE, refuse_prim, &first};
+    if (fault_is("miss")) lose(ray, hit);
+    if (fault_is("farther")) pass_through(bvh, *ray, hit);
+    if (fault_is("distance")) hit->t *= 1.0001f;
+    if (fault_is("u")) hit->u += 0.001f;
+    if (fault_is("prim")) hit->prim ^= 1;
+    if (fault_is("instance")) hit->instance ^= 1;
+    if (fault_is("twin")) tbvh_intersect_with(bvh, ray, hit, &twin); /* right, if it has one */
+}
+
+/* Spoils one hit in a batch, or for "crack", every hit on the edge from a triangle's first vertex to its last. */
+tbvh_status __wrap_tbvh_intersect_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
+                                        const tbvh_query *query) {
+    tbvh_status status = __real_tbvh_intersect_batch(bvh, rays, count - fault_is("unwritten"), hits, query);
+    size_t victim = count / 2;
+    while (victim < count && hits[victim].prim == TBVH_NONE) victim++;
+    if (victim < count) spoil(bvh, &rays[victim], &hits[victim]);
+    if (fault_is("crack"))
+        for (size_t i = 0; i < count; i++)
+            if (hits[i].u < 1e-7f) lose(&rays[i], &hits[i]);
+    return status;
+}
+
+tbvh_status __wrap_tbvh_occluded_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, uint8_t *occluded,
+                                       const tbvh_query *query) {
+    tbvh_status status = __real_tbvh_occluded_batch(bvh, rays, count, occluded, query);
+    uint8_t *victim = (uint8_t *)memchr(occluded, fault_is("light"), count);
+    if (victim && (fault_is("light") || fault_is("shadow"))) *victim ^= 1;
+    return status;
+}
+
+/* The speedtest takes its own answers from this function, so only brute force can show them wrong. */
+bool __wrap_tbvh_intersect(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit) {
+    if (__real_tbvh_intersect(bvh, ray, hit) && fault_is("reference")) pass_through(bvh, *ray, hit);
+    return hit->prim != TBVH_NONE;
+}
+
+bool __wrap_tbvh_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
+                               const tbvh_query *query) {
+    __real_tbvh_closest_point(bvh, sphere, point, query);
+    uint32_t nearest = point->prim;
+    tbvh_query others = {0, 0, TBVH_CULL_NONE, refuse_prim, &nearest};
+    if (fault_is("second-point")) __real_tbvh_closest_point(bvh, sphere, point, &others);
+    if (fault_is("position")) point->position[0] += 0.001f;
+    return point->prim != TBVH_NONE;
+}

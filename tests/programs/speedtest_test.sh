@@ -1,0 +1,187 @@
+#!/bin/sh
+# Tests the speedtest as its users run it. Usage: tests/programs/speedtest_test.sh build/speedtest
+# It also needs build/speedtest-faulty, which `make build/speedtest-faulty` builds, and python3.
+set -u
+speedtest=$1
+tools=$(dirname "$0")/../../tools
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+export TINY_OCL_TUNING_FILE="$work/tuning.txt"
+passed=0
+failed=0
+
+verdict() {
+    if [ "$1" = 0 ]; then
+        passed=$((passed + 1))
+    else
+        failed=$((failed + 1))
+        echo "FAILED: $2"
+        tail -n 12 "$work/err"
+    fi
+}
+
+# expect STATUS PATTERN COMMAND...: the command exits with that status, and one of its outputs matches.
+expect() {
+    status=$1 pattern=$2
+    shift 2
+    timeout 300 "$@" >"$work/out" 2>"$work/err"
+    [ $? = "$status" ] && cat "$work/out" "$work/err" | grep -Eq -- "$pattern"
+    verdict $? "$* should exit with $status and print '$pattern'"
+}
+
+# json EXPRESSION: holds for r, the JSON that the last command printed.
+json() {
+    python3 -c 'import json, sys; r = json.load(open(sys.argv[1], encoding="utf-8")); assert eval(sys.argv[2])' \
+        "$work/out" "$1" 2>"$work/err"
+    verdict $? "$1"
+}
+
+# A closed room with a screen in it, in every format. The diagonals of the screen and of the wall behind it run through
+# pixel centres of the camera below, so those rays graze shared edges.
+python3 - "$work" <<'EOF'
+import os, struct, sys
+os.chdir(sys.argv[1])
+points = [(x, y, z) for z in (-4, 4) for y in (-4, 4) for x in (-4, 4)] + [(-1, -1, 0), (1, -1, 0), (1, 1, 0), (-1, 1, 0)]
+quads = [(0, 1, 3, 2), (4, 6, 7, 5), (0, 2, 6, 4), (1, 5, 7, 3), (0, 4, 5, 1), (2, 3, 7, 6), (8, 9, 10, 11)]
+faces = [face for a, b, c, d in quads for face in ((a, b, c), (a, c, d))]
+def write(name, data): open(name, "wb").write(data.encode() if isinstance(data, str) else data)
+def raw(faces, move=0): return struct.pack("<I", len(faces)) + b"".join(
+    struct.pack("<4f", *(x + move for x in points[i]), 0) for face in faces for i in face)
+write("room.bin", raw(faces))
+write("twins.bin", raw(faces * 2))
+write("far.bin", raw(faces, 1e5))
+write("none.bin", raw([]))
+write("nan.bin", raw(faces, float("nan")))
+write("huge.bin", b"\xff" * 52)
+write("room.obj", "".join("v %d %d %d\n" % p for p in points) + "".join("f %d %d %d %d\n" % tuple(i + 1 for i in q) for q in quads))
+write("wide.obj", open("room.obj").read().encode("utf-16"))
+write("lines.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nl 1 2 3\n")
+write("index.obj", "v 0 0 0\nv 1 0 0\nv 0 1 0\nf 1 2 9\n")
+ply = ("ply\nformat %s 1.0\nelement vertex 12\nproperty float x\nproperty float y\nproperty float z\n"
+       "element face 14\nproperty list uchar int vertex_indices\nend_header\n")
+write("room.ply", ply % "ascii" + "".join("%d %d %d\n" % p for p in points) + "".join("3 %d %d %d\n" % f for f in faces))
+for name, order in (("little", "<"), ("big", ">")):
+    write(name + ".ply", (ply % ("binary_%s_endian" % name)).encode() + b"".join(
+        [struct.pack(order + "3f", *p) for p in points] + [struct.pack(order + "B3i", 3, *f) for f in faces]))
+write("room.stl", "solid room\n" + "".join("facet normal 0 0 0\nouter loop\n" + "".join(
+    "vertex %d %d %d\n" % points[i] for i in face) + "endloop\nendfacet\n" for face in faces) + "endsolid room\n")
+write("binary.stl", struct.pack("<80sI", b"solid", len(faces)) + b"".join(
+    struct.pack("<12x9f2x", *(x for i in face for x in points[i])) for face in faces))
+EOF
+room=$work/room.bin
+view=--camera=0,0,3,0,0,0,0,1,0,90
+cheap='--quick --only build --layout cpu'
+
+# ---- Flags
+expect 0 '^Usage: speedtest' "$speedtest" --help
+expect 0 '^\| +0 \|' "$speedtest" --list-devices
+expect 2 "unknown option '--fast'" "$speedtest" --fast
+expect 2 'needs a value' "$speedtest" --png
+expect 2 'one scene at a time' "$speedtest" a.obj b.obj
+expect 2 "'bvh3' is not one of cpu, bvh2" "$speedtest" --layout cpu,bvh3
+expect 2 'not a whole number' "$speedtest" --threads -1
+expect 2 'ten numbers' "$speedtest" --camera 1,2,3
+expect 2 'along its view' "$speedtest" --camera 0,0,0,0,1,0,0,1,0,60
+expect 2 'not NAME=VALUE' "$speedtest" --define SIMD_AABBTEST
+expect 2 'USE_VLOAD_VSTORE' "$speedtest" "$room" --quick --define NO_SUCH=1
+expect 2 "matches 'no such device'" "$speedtest" "$room" --quick --device 'no such device'
+expect 2 'needs --png' "$speedtest" --heat-map
+expect 2 'cannot write .*/no/x.png: No such file' "$speedtest" "$room" $cheap --png "$work/no/x.png"
+
+# ---- Files
+for name in room.bin room.obj room.ply little.ply big.ply room.stl binary.stl; do
+    expect 0 '^Triangles +14$' "$speedtest" "$work/$name" $cheap
+    upper="$work/Café scene.$(echo "${name#*.}" | tr '[:lower:]' '[:upper:]')"
+    cp "$work/$name" "$upper"
+    expect 0 '^Triangles +14$' "$speedtest" "$upper" $cheap
+    [ $name = room.obj ] && continue # nothing in an OBJ file says how long it is
+    for percent in 20 60 95; do
+        head -c $(($(wc -c <"$work/$name") * percent / 100)) "$work/$name" >"$work/cut-$name"
+        expect 2 "cut-$name: it is truncated" "$speedtest" "$work/cut-$name" $cheap
+    done
+done
+for name in room.obj room.ply room.stl; do
+    sed 's/$/\r/' "$work/$name" >"$work/crlf-$name"
+    expect 0 '^Triangles +14$' "$speedtest" "$work/crlf-$name" $cheap
+    { printf '\357\273\277' && cat "$work/$name"; } >"$work/bom-$name"
+    expect 0 '^Triangles +14$' "$speedtest" "$work/bom-$name" $cheap
+done
+# A lost vertex would shift the others, which the camera and the tree's cost would show.
+awk '{ print (NR % 2 ? " \t" : "") $0 } NR == 12 { print "v 9 9 9" }' "$work/room.obj" >"$work/indented.obj"
+awk 'NR > 12 { printf "%s %s\\\r\n  %s %s %s\r\n", $1, $2, $3, $4, $5; next } 1' "$work/room.obj" >"$work/continued.obj"
+{ echo && tr '[:lower:]' '[:upper:]' <"$work/room.stl"; } >"$work/capitals.stl"
+expect 0 '"triangles": *14' "$speedtest" "$room" $cheap --json
+plain=$(python3 -c 'import json, sys; r = json.load(sys.stdin); print([r["camera"], r["build"][0]["sah_cost"]])' <"$work/out")
+for name in indented.obj continued.obj capitals.stl; do
+    expect 0 '"triangles": *14' "$speedtest" "$work/$name" $cheap --json
+    json "[r['camera'], r['build'][0]['sah_cost']] == $plain"
+done
+: >"$work/empty.obj"
+expect 2 'missing.obj: No such file' "$speedtest" "$work/missing.obj"
+expect 2 'empty.obj: it is empty' "$speedtest" "$work/empty.obj"
+expect 2 'it is a folder' "$speedtest" "$work"
+expect 2 'none.bin: it holds no triangles' "$speedtest" "$work/none.bin"
+expect 2 'lines.obj: it holds no triangles' "$speedtest" "$work/lines.obj"
+expect 2 'index.obj: .*index out of range' "$speedtest" "$work/index.obj"
+expect 2 'wide.obj: it is UTF-16' "$speedtest" "$work/wide.obj"
+expect 2 'nan.bin: .*finite' "$speedtest" "$work/nan.bin"
+expect 2 'huge.bin: .*4294967295 triangles' "$speedtest" "$work/huge.bin"
+
+# ---- Measuring
+odd=$(printf '%s/a "b"\\\t\351.bin' "$work")
+cp "$room" "$odd"
+expect 0 '^Wrong +0$' "$speedtest" "$odd" "$view" --quick --json --stats --define SIMD_AABBTEST=0
+json 'r["scene"].endswith("/a \"b\"\\\t\ufffd.bin") and r["triangles"] == 14'
+json 'all(r[t] for t in "build cpu instances refit points device device_instances device_moves device_refit device_points".split())'
+json 'len(r["device"]) == 9 and all(row["speed"] > 0 and row["wrong"] == 0 for row in r["device"])'
+json '{row["hit_percent"] for row in r["cpu"] if row["set"] == "primary"} == {100}'
+json 'all(row["by_define"] == "SIMD_AABBTEST=0" for row in r["settings"]) and "tbvh_occluded_batch" in r["profile"]'
+json '(r["device_type"] == "CPU") == ("device_note" in r)'
+expect 2 'No such file' "$speedtest" "$work/missing.obj" --json
+json '"missing.obj" in r["error"]'
+expect 0 '^Triangles +2[456][0-9]{4}$' "$speedtest" --quick --only cpu --layout cpu
+expect 0 '^Wrong +0$' "$speedtest" "$work/far.bin" --quick --only cpu,instances,refit,points --layout cpu
+expect 0 '^Instructions +portable' "$speedtest" "$room" $cheap --isa portable
+expect 0 'no primary ray hits' "$speedtest" "$room" --quick --layout cpu --camera 0,0,9,0,0,10,0,1,0,60
+expect 0 '^Device +none: ' env OCL_ICD_VENDORS="$work" "$speedtest" "$room" --quick --only cpu,device
+expect 2 'cannot open an OpenCL device' env OCL_ICD_VENDORS="$work" "$speedtest" "$room" --quick --only device
+expect 0 '^Wrong +0$' "$speedtest" "$room" --quick --layout bvh2 --tune --loads --overhead --json \
+    --define SIMD_AABBTEST=0 --define TBVH_GROUP_SIZE=64 --define TBVH_NODE_STEPS=3
+json 'len(r["loads"]) == 18 and len(r["launches"]) == 2 and len(r["host_arrays"]) == 4 and "|" in r["tuning"]'
+json 'open(r["tuning_file"]).read()'
+expect 0 '^Picture' "$speedtest" "$room" $cheap --png "$work/plain.png"
+expect 0 '^Heat map .* nodes' "$speedtest" "$room" $cheap --png "$work/heat.png" --heat-map
+head -c 4 "$work/heat.png" | grep -q PNG && ! cmp -s "$work/plain.png" "$work/heat.png"
+verdict $? 'the heat map is another PNG than the plain picture'
+
+# ---- Validation: each fault is caught, and answers that differ but are right are not
+faulty() { expect "$1" "$2" env FAULT="$3" "$speedtest-faulty" "$work/$4" "$view" --quick --layout cpu --only "$5"; }
+for fault in miss farther distance u prim instance unwritten crack light shadow reference; do
+    faulty 1 'WRONG RESULT' $fault room.bin cpu
+done
+faulty 1 'WRONG RESULT' instance room.bin instances
+faulty 1 'WRONG RESULT' second-point room.bin points
+faulty 1 'WRONG RESULT' position room.bin points
+faulty 0 '^Wrong +0$' none room.bin cpu
+faulty 0 'batch .*\| +1 \| +0 \|$' twin twins.bin cpu
+faulty 0 '^Wrong +0$' second-point twins.bin points
+
+# ---- The scripts, on made-up speeds: 2 and 8 times the peers', whose geometric mean is 4
+cat >"$work/sponza.json" <<'EOF'
+{"format": 1, "scene": "a/sponza.ply", "wrong": 0, "processor": "A <CPU> & co", "threads": 2, "isa": "avx2",
+ "device_name": "A GPU", "device_type": "GPU",
+ "cpu": [{"layout": "cpu", "quality": "default", "set": "primary", "calls": "single", "speedup": 2},
+         {"layout": "cpu", "quality": "default", "set": "diffuse", "calls": "single", "speedup": 8}],
+ "device": [{"layout": "bvh2", "quality": "high", "set": "primary", "speed": 10180, "chosen": "tuner"},
+            {"layout": "bvh2", "quality": "high", "set": "diffuse", "speed": 14240, "chosen": "tuner"},
+            {"layout": "bvh4", "quality": "high", "set": "diffuse", "speed": 99999}]}
+EOF
+expect 0 'Single rays, default.*\| 4.00 \| 2.00 \| sponza primary' python3 "$tools/summary.py" "$work/sponza.json"
+expect 0 'chosen layout.*\| 4.00 \| 2.00 \| sponza primary' python3 "$tools/summary.py" "$work/sponza.json"
+expect 0 '>14240<' python3 "$tools/chart.py" "$work/sponza.json"
+python3 -c 'import sys, xml.dom.minidom as x; x.parse(sys.argv[1])' "$work/out" 2>"$work/err"
+verdict $? 'the chart is well-formed XML'
+expect 1 'room.obj: not the JSON' python3 "$tools/summary.py" "$work/room.obj"
+
+echo "$passed passed, $failed failed"
+[ "$failed" = 0 ]
