@@ -14,14 +14,14 @@
 #define TBVHI_TRAVERSE_CL
 #include "api.cl"
 #include "settings.cl"
-#include "boxes.cl"
-#include "layout_links.cl"
-#include "layout_cwbvh.cl"
-#include "rays.cl"
-#include "points.cl"
-#include "walk.cl"
-#include "safe_origin.cl"
-#include "batch.cl"
+#include "core/boxes.cl"
+#include "core/layout_links.cl"
+#include "core/layout_cwbvh.cl"
+#include "core/rays.cl"
+#include "core/points.cl"
+#include "core/walk.cl"
+#include "core/safe_origin.cl"
+#include "entry/batch.cl"
 
 #pragma OPENCL FP_CONTRACT DEFAULT
 #endif
