@@ -754,15 +754,15 @@ TBVHI_INLINE tbvhi_bounds tbvhi_bounds_empty(void) {
 
 TBVHI_INLINE bool tbvhi_bounds_is_empty(tbvhi_bounds a) { return (tbvhi_f4_less(a.hi, a.lo) & 7u) != 0; }
 
-TBVHI_INLINE tbvhi_bounds tbvhi_bounds_join(tbvhi_bounds a, tbvhi_bounds b) {
+TBVHI_INLINE tbvhi_bounds tbvhi_bounds_union(tbvhi_bounds a, tbvhi_bounds b) {
     return tbvhi_bounds_make(tbvhi_f4_min(a.lo, b.lo), tbvhi_f4_max(a.hi, b.hi));
 }
 
 TBVHI_INLINE tbvhi_bounds tbvhi_bounds_grow(tbvhi_bounds a, tbvhi_f4 point) {
-    return tbvhi_bounds_join(a, tbvhi_bounds_make(point, point));
+    return tbvhi_bounds_union(a, tbvhi_bounds_make(point, point));
 }
 
-TBVHI_INLINE tbvhi_bounds tbvhi_bounds_common(tbvhi_bounds a, tbvhi_bounds b) {
+TBVHI_INLINE tbvhi_bounds tbvhi_bounds_intersection(tbvhi_bounds a, tbvhi_bounds b) {
     return tbvhi_bounds_make(tbvhi_f4_max(a.lo, b.lo), tbvhi_f4_min(a.hi, b.hi));
 }
 
@@ -784,7 +784,7 @@ TBVHI_INLINE float tbvhi_sum_faces(tbvhi_f4 faces) {
 TBVHI_INLINE float tbvhi_bounds_area(tbvhi_bounds a) { return tbvhi_sum_faces(tbvhi_bounds_faces(a)); }
 
 /* The same at any scale, for the statistics. */
-TBVHI_INLINE double tbvhi_bounds_wide_area(tbvhi_bounds a) {
+TBVHI_INLINE double tbvhi_bounds_double_area(tbvhi_bounds a) {
     float size[4];
     tbvhi_f4_store(size, tbvhi_bounds_size(a));
     return ((double)size[0] + size[1]) * size[2] + (double)size[0] * size[1];
@@ -1063,13 +1063,13 @@ typedef void tbvhi_loop_body(void *context, uint32_t begin, uint32_t end);
 typedef struct tbvhi_pool {
     tbvh_tasks tasks;
     unsigned threads;
-    /* The loop in progress. Workers claim blocks of it, so any number of them can finish it. */
+    /* The loop in progress. Workers claim chunks of it, so any number of them can finish it. */
     tbvhi_loop_body *body;
     void *context;
-    uint32_t count, block;
+    uint32_t count, chunk;
     tbvhi_atomic next;
 #ifdef TBVHI_THREADS
-    bool started[TBVHI_MAX_THREADS]; /* by place. The caller has place 0, and starts the worker in place 1. */
+    bool started[TBVHI_MAX_THREADS]; /* by worker. The caller has worker 0, and starts the worker in worker 1. */
     tbvhi_thread handles[TBVHI_MAX_THREADS];
     tbvhi_signal signal;
     tbvhi_atomic workers; /* places taken, the caller's included */
@@ -1081,8 +1081,8 @@ typedef struct tbvhi_pool {
 static void tbvhi_pool_work(void *argument, unsigned worker) {
     tbvhi_pool *pool = (tbvhi_pool *)argument;
     (void)worker;
-    for (uint32_t begin; (begin = tbvhi_atomic_add(&pool->next, pool->block)) < pool->count;)
-        pool->body(pool->context, begin, tbvhi_minu(begin + pool->block, pool->count));
+    for (uint32_t begin; (begin = tbvhi_atomic_add(&pool->next, pool->chunk)) < pool->count;)
+        pool->body(pool->context, begin, tbvhi_minu(begin + pool->chunk, pool->count));
 }
 
 #ifdef TBVHI_THREADS
@@ -1094,9 +1094,9 @@ static void tbvhi_pool_work(void *argument, unsigned worker) {
 static TBVHI_THREAD_RESULT tbvhi_pool_worker(void *argument);
 
 static bool tbvhi_add_worker(tbvhi_pool *pool) {
-    const uint32_t place = tbvhi_atomic_add(&pool->workers, 1);
-    if (place >= pool->threads) return false;
-    return pool->started[place] = tbvhi_thread_start(&pool->handles[place], tbvhi_pool_worker, pool);
+    const uint32_t worker = tbvhi_atomic_add(&pool->workers, 1);
+    if (worker >= pool->threads) return false;
+    return pool->started[worker] = tbvhi_thread_start(&pool->handles[worker], tbvhi_pool_worker, pool);
 }
 
 /* Each worker starts up to two more, so that starting them all takes a logarithmic time, and not the caller's. */
@@ -1148,28 +1148,28 @@ static void tbvhi_pool_close(tbvhi_pool *pool) {
     tbvhi_atomic_set(&pool->round, TBVHI_POOL_CLOSED);
     tbvhi_signal_wake(&pool->signal);
     /* In this order, each worker is joined after the one that started it. */
-    for (unsigned place = 1; place < pool->threads; place++)
-        if (pool->started[place]) tbvhi_thread_join(pool->handles[place]);
+    for (unsigned worker = 1; worker < pool->threads; worker++)
+        if (pool->started[worker]) tbvhi_thread_join(pool->handles[worker]);
     tbvhi_signal_close(&pool->signal);
 #else
     (void)pool;
 #endif
 }
 
-/* Calls `body` for each block of `count` items, and returns when all are done. `count` is below 2^31. With no pool, the
+/* Calls `body` for each chunk of `count` items, and returns when all are done. `count` is below 2^31. With no pool, the
  * calling thread does it all. */
-static void tbvhi_parallel_for(tbvhi_pool *pool, uint32_t count, uint32_t block, tbvhi_loop_body *body, void *context) {
-    if (!pool || pool->threads == 1 || count <= block) {
-        for (uint32_t begin = 0; begin < count; begin += block) body(context, begin, tbvhi_minu(begin + block, count));
+static void tbvhi_parallel_for(tbvhi_pool *pool, uint32_t count, uint32_t chunk, tbvhi_loop_body *body, void *context) {
+    if (!pool || pool->threads == 1 || count <= chunk) {
+        for (uint32_t begin = 0; begin < count; begin += chunk) body(context, begin, tbvhi_minu(begin + chunk, count));
         return;
     }
     pool->body = body;
     pool->context = context;
     pool->count = count;
-    pool->block = block;
+    pool->chunk = chunk;
     tbvhi_atomic_set(&pool->next, 0);
     if (pool->tasks.run) {
-        pool->tasks.run(pool->tasks.user, tbvhi_pool_work, pool, tbvhi_minu(pool->threads, tbvhi_div_up(count, block)));
+        pool->tasks.run(pool->tasks.user, tbvhi_pool_work, pool, tbvhi_minu(pool->threads, tbvhi_div_up(count, chunk)));
         return;
     }
 #ifdef TBVHI_THREADS
@@ -1217,8 +1217,8 @@ static void tbvhi_touch_pages(tbvhi_pool *pool, tbvhi_fresh_arrays arrays) {
 typedef int tbvhi_compare(const void *a, const void *b);
 
 /* Sinks `item` from the hole at `at` into the heap of `count` items. */
-TBVHI_INLINE void tbvhi_sink(char *items, size_t at, size_t count, const void *item, size_t size,
-                             tbvhi_compare *compare) {
+TBVHI_INLINE void tbvhi_sift_down(char *items, size_t at, size_t count, const void *item, size_t size,
+                                  tbvhi_compare *compare) {
     for (size_t child; (child = 2 * at + 1) < count; at = child) {
         if (child + 1 < count && compare(items + child * size, items + (child + 1) * size) < 0) child++;
         if (compare(item, items + child * size) >= 0) break;
@@ -1233,12 +1233,12 @@ TBVHI_INLINE void tbvhi_sort(void *array, size_t count, size_t size, tbvhi_compa
     tbvhi_f4 item[TBVHI_MAX_SORTED_SIZE / sizeof(tbvhi_f4)];
     for (size_t at = count / 2; at-- > 0;) {
         memcpy(item, items + at * size, size);
-        tbvhi_sink(items, at, count, item, size, compare);
+        tbvhi_sift_down(items, at, count, item, size, compare);
     }
     while (count-- > 1) {
         memcpy(item, items + count * size, size);
         memcpy(items + count * size, items, size);
-        tbvhi_sink(items, 0, count, item, size, compare);
+        tbvhi_sift_down(items, 0, count, item, size, compare);
     }
 }
 
@@ -1249,46 +1249,46 @@ TBVHI_INLINE void tbvhi_sort(void *array, size_t count, size_t size, tbvhi_compa
 typedef struct tbvhi_radix_pass {
     const uint64_t *from;
     uint64_t *to;
-    uint32_t *places; /* `radix` for each block */
-    uint32_t block_length, radix;
+    uint32_t *offsets; /* `radix` for each chunk */
+    uint32_t chunk_length, radix;
     unsigned shift;
 } tbvhi_radix_pass;
 
 static void tbvhi_count_digits(void *context, uint32_t begin, uint32_t end) {
     const tbvhi_radix_pass pass = *(const tbvhi_radix_pass *)context;
-    uint32_t *counts = pass.places + (size_t)(begin / pass.block_length) * pass.radix;
+    uint32_t *counts = pass.offsets + (size_t)(begin / pass.chunk_length) * pass.radix;
     memset(counts, 0, pass.radix * sizeof *counts);
     for (uint32_t i = begin; i < end; i++) counts[pass.from[i] >> pass.shift & (pass.radix - 1)]++;
 }
 
 static void tbvhi_move_by_digit(void *context, uint32_t begin, uint32_t end) {
     const tbvhi_radix_pass pass = *(const tbvhi_radix_pass *)context;
-    uint32_t *places = pass.places + (size_t)(begin / pass.block_length) * pass.radix;
+    uint32_t *offsets = pass.offsets + (size_t)(begin / pass.chunk_length) * pass.radix;
     for (uint32_t i = begin; i < end; i++)
-        pass.to[places[pass.from[i] >> pass.shift & (pass.radix - 1)]++] = pass.from[i];
+        pass.to[offsets[pass.from[i] >> pass.shift & (pass.radix - 1)]++] = pass.from[i];
 }
 
-/* The keys start in `unsorted`, which is overwritten, and end in `sorted`. `places` has TBVHI_RADIX entries for each of
- * the pool's threads, or for one if there is no pool. */
+/* The keys start in `unsorted`, which is overwritten, and end in `sorted`. `offsets` has TBVHI_RADIX entries for each
+ * of the pool's threads, or for one if there is no pool. */
 static void tbvhi_radix_sort(tbvhi_pool *pool, uint64_t *unsorted, uint64_t *sorted, uint32_t count, unsigned bits,
-                             uint32_t *places) {
-    const uint32_t block_length = tbvhi_maxu(tbvhi_div_up(count, pool ? pool->threads : 1), 4096);
+                             uint32_t *offsets) {
+    const uint32_t chunk_length = tbvhi_maxu(tbvhi_div_up(count, pool ? pool->threads : 1), 4096);
     const uint32_t radix = 1u << tbvhi_minu(bits, TBVHI_RADIX_BITS);
-    const size_t place_count = (size_t)tbvhi_div_up(count, block_length) * radix;
+    const size_t offset_count = (size_t)tbvhi_div_up(count, chunk_length) * radix;
     for (unsigned digit = 0; digit * TBVHI_RADIX_BITS < bits; digit++) {
         tbvhi_radix_pass pass = {
-            digit == 1 ? sorted : unsorted, digit == 1 ? unsorted : sorted, places, block_length, radix,
+            digit == 1 ? sorted : unsorted, digit == 1 ? unsorted : sorted, offsets, chunk_length, radix,
             32 + digit * TBVHI_RADIX_BITS};
-        tbvhi_parallel_for(pool, count, block_length, tbvhi_count_digits, &pass);
+        tbvhi_parallel_for(pool, count, chunk_length, tbvhi_count_digits, &pass);
         uint32_t next = 0;
         for (size_t value = 0; value < radix; value++) {
-            for (size_t i = value; i < place_count; i += radix) {
-                const uint32_t found = places[i];
-                places[i] = next;
+            for (size_t i = value; i < offset_count; i += radix) {
+                const uint32_t found = offsets[i];
+                offsets[i] = next;
                 next += found;
             }
         }
-        tbvhi_parallel_for(pool, count, block_length, tbvhi_move_by_digit, &pass);
+        tbvhi_parallel_for(pool, count, chunk_length, tbvhi_move_by_digit, &pass);
     }
 }
 
@@ -1354,9 +1354,9 @@ typedef struct tbvhi_instance_slot {
     uint32_t instance;
     uint32_t mask;   /* 0 only in slot 0 */
     uint32_t offset; /* of the tree in the device's buffer, in units of 16 bytes */
-    uint32_t part;
+    uint32_t blas;
     float transform[12];
-    float shrink; /* no length in the world is less than this times its length in the object */
+    float min_scale; /* no length in the world is less than this times its length in the object */
     uint32_t given_mask;
     uint32_t zero[2];
 } tbvhi_instance_slot;
@@ -1368,11 +1368,11 @@ typedef struct tbvhi_block {
 } tbvhi_block;
 
 /* The distinct trees of an instanced scene, each of which it holds a share of. */
-typedef struct tbvhi_parts {
+typedef struct tbvhi_blas_list {
     tbvh_bvh **trees;
     size_t *offsets; /* in the device's buffer; one more than there are trees, for its end */
     uint32_t count;
-} tbvhi_parts;
+} tbvhi_blas_list;
 
 typedef struct tbvhi_rules tbvhi_rules;
 typedef struct tbvhi_layout tbvhi_layout;
@@ -1391,8 +1391,8 @@ struct tbvh_bvh {
     tbvhi_atomic owners;
     uint32_t revision;
     /* Instanced scenes only */
-    tbvhi_parts parts;
-    uint32_t parts_revision;
+    tbvhi_blas_list blases;
+    uint32_t blases_revision;
     uint32_t *slot_of_instance;
 };
 
@@ -1696,27 +1696,27 @@ static void tbvhi_cwbvh_read(const void *bytes, tbvhi_node *node) {
 }
 
 /* A kernel reads the meta bytes where the CPU reads the mask, so a loaded node must have them agree. */
-static bool tbvhi_cwbvh_is_sound(const void *bytes) {
+static bool tbvhi_cwbvh_is_valid(const void *bytes) {
     const tbvhi_cwbvh_node *node = (const tbvhi_cwbvh_node *)bytes;
-    bool sound = node->first_node < TBVHI_MAX_SLOTS && node->first_slot < TBVHI_MAX_SLOTS - 32;
+    bool valid = node->first_node < TBVHI_MAX_SLOTS && node->first_slot < TBVHI_MAX_SLOTS - 32;
     uint32_t slots = 0;
     for (unsigned child = 0; child < 8; child++) {
         const uint32_t meta = node->meta[child], unary = meta >> 5;
         if (node->inner_mask >> child & 1u) {
-            sound &= meta == (1u << 5 | (TBVHI_CWBVH_INNER + child));
+            valid &= meta == (1u << 5 | (TBVHI_CWBVH_INNER + child));
         } else if (meta) {
-            sound &= (unary == 1 || unary == 3 || unary == 7) && (meta & 31u) == slots && node->first_slot != 0;
+            valid &= (unary == 1 || unary == 3 || unary == 7) && (meta & 31u) == slots && node->first_slot != 0;
             slots += unary == 7 ? 3 : unary == 3 ? 2 : 1;
         }
     }
-    return sound;
+    return valid;
 }
 
 /* A ray visits the places in the order of place XOR octant, so place 0 should hold the child that lies farthest towards
  * -x, -y, -z, and so on. Children choose greedily, the one with the most to gain first. */
-static void tbvhi_cwbvh_place(const tbvhi_bounds *boxes, unsigned count, unsigned *places) {
+static void tbvhi_cwbvh_arrange(const tbvhi_bounds *boxes, unsigned count, unsigned *places) {
     tbvhi_bounds all = tbvhi_bounds_empty();
-    for (unsigned child = 0; child < count; child++) all = tbvhi_bounds_join(all, boxes[child]);
+    for (unsigned child = 0; child < count; child++) all = tbvhi_bounds_union(all, boxes[child]);
     const tbvhi_f4 middle = tbvhi_bounds_centroid(all);
     float gains[TBVHI_MAX_WIDTH][8];
     for (unsigned child = 0; child < count; child++) {
@@ -1748,11 +1748,11 @@ static void tbvhi_cwbvh_place(const tbvhi_bounds *boxes, unsigned count, unsigne
 
 /* What the builders and the collapse aim for. Costs are in units of a visit to a node. */
 typedef struct tbvhi_costs {
-    unsigned width;    /* children of a node */
-    unsigned max_leaf; /* the most primitives in a leaf */
-    float fill;        /* see tbvhi_is_leaf_range */
-    float leaf, prim;  /* a leaf of n primitives costs leaf + n * prim */
-    float wide_cut;    /* see tbvhi_choose_space_plane */
+    unsigned width;          /* children of a node */
+    unsigned max_leaf;       /* the most primitives in a leaf */
+    float fill;              /* see tbvhi_is_leaf_range */
+    float leaf, prim;        /* a leaf of n primitives costs leaf + n * prim */
+    float top_spatial_ratio; /* see tbvhi_choose_spatial_plane */
 } tbvhi_costs;
 
 struct tbvhi_layout {
@@ -1761,7 +1761,7 @@ struct tbvhi_layout {
     void (*read)(const void *bytes,
                  tbvhi_node *node); /* NULL if the bytes are a tbvhi_node; boxes may come out larger */
     void (*place)(const tbvhi_bounds *boxes, unsigned count, unsigned *places); /* NULL if any order will do */
-    bool (*is_sound)(const void *bytes); /* NULL if `read` sees all that a kernel does */
+    bool (*is_valid)(const void *bytes); /* NULL if `read` sees all that a kernel does */
     tbvhi_costs costs;                   /* for triangles */
 };
 
@@ -1774,8 +1774,8 @@ static const tbvhi_layout tbvhi_layouts[4] = {
     {sizeof(tbvhi_cwbvh_node),
      tbvhi_cwbvh_write,
      tbvhi_cwbvh_read,
-     tbvhi_cwbvh_place,
-     tbvhi_cwbvh_is_sound,
+     tbvhi_cwbvh_arrange,
+     tbvhi_cwbvh_is_valid,
      {8, 3, 100.0f, 0.0f, 0.4f, 0.85f}},
 };
 
@@ -1796,10 +1796,10 @@ TBVHI_INLINE const tbvhi_node *tbvhi_read_node(const tbvh_bvh *bvh, uint32_t ind
     return buffer;
 }
 
-TBVHI_INLINE uint64_t tbvhi_whole_lines(uint64_t size) { return (size + 127) / 128 * 128; }
+TBVHI_INLINE uint64_t tbvhi_align_section(uint64_t size) { return (size + 127) / 128 * 128; }
 
 static uint64_t tbvhi_slots_start(tbvh_layout layout, uint32_t node_count) {
-    return tbvhi_whole_lines(sizeof(tbvhi_header) + (uint64_t)node_count * tbvhi_layouts[layout].node_size);
+    return tbvhi_align_section(sizeof(tbvhi_header) + (uint64_t)node_count * tbvhi_layouts[layout].node_size);
 }
 
 /* Fetches a node, or most of a leaf. */
@@ -1813,8 +1813,8 @@ TBVHI_INLINE void tbvhi_prefetch_lines(const char *start) {
 
 /* Includes room for vector loads and prefetches to run past the last leaf. */
 static uint64_t tbvhi_block_size(tbvh_layout layout, tbvh_kind kind, uint32_t node_count, uint32_t slot_count) {
-    return tbvhi_whole_lines(tbvhi_slots_start(layout, node_count) +
-                             (uint64_t)slot_count * tbvhi_slot_size(layout, kind) + TBVHI_PREFETCH_BYTES);
+    return tbvhi_align_section(tbvhi_slots_start(layout, node_count) +
+                               (uint64_t)slot_count * tbvhi_slot_size(layout, kind) + TBVHI_PREFETCH_BYTES);
 }
 
 /* Kernels count in 32 bits of 16-byte units. */
@@ -1848,7 +1848,7 @@ static tbvh_status tbvhi_block_create(const tbvh_allocator *allocator, tbvhi_poo
 
 /* `cost` sums the area of each child times the nodes or primitives tested on entering it. */
 static void tbvhi_set_root(tbvhi_header *header, tbvhi_bounds bounds, double cost) {
-    const double area = tbvhi_bounds_wide_area(bounds);
+    const double area = tbvhi_bounds_double_area(bounds);
     header->bounds = tbvhi_bounds_to_box(bounds);
     header->magnitude = tbvhi_bounds_is_empty(bounds) ? 0.0f : tbvhi_f4_lane(tbvhi_bounds_magnitude(bounds), 0);
     header->sah_cost = area > 0 ? (float)(1 + cost / area) : 1.0f;
@@ -1867,7 +1867,7 @@ static double tbvhi_write_node(const tbvhi_block *block, uint32_t index, const t
     double cost = 0;
     for (unsigned child = 0; child < layout->costs.width; child++)
         cost +=
-            tbvhi_bounds_wide_area(boxes[child]) * (tbvhi_is_leaf(links[child]) ? tbvhi_leaf_count(links[child]) : 1);
+            tbvhi_bounds_double_area(boxes[child]) * (tbvhi_is_leaf(links[child]) ? tbvhi_leaf_count(links[child]) : 1);
     return cost;
 }
 
@@ -2045,14 +2045,14 @@ typedef struct tbvhi_children {
     tbvhi_bounds boxes[TBVHI_MAX_WIDTH];
     uint32_t links[TBVHI_MAX_WIDTH];
     uint32_t prims[(TBVHI_MAX_WIDTH + 1) * TBVHI_MAX_LEAF];
-    uint8_t places[(TBVHI_MAX_WIDTH + 1) * TBVHI_MAX_LEAF]; /* of each primitive's leaf */
+    uint8_t leaf_of[(TBVHI_MAX_WIDTH + 1) * TBVHI_MAX_LEAF]; /* of each primitive's leaf */
     uint32_t prim_count;
 } tbvhi_children;
 
-/* Takes in the primitives just written at the end of the run, as the leaf in `place`. */
-TBVHI_INLINE void tbvhi_add_leaf(tbvhi_children *children, unsigned place, uint32_t link) {
-    children->links[place] = link;
-    memset(children->places + children->prim_count, (int)place, TBVHI_MAX_LEAF);
+/* Takes in the primitives just written at the end of the run, as the leaf in `child`. */
+TBVHI_INLINE void tbvhi_add_leaf(tbvhi_children *children, unsigned child, uint32_t link) {
+    children->links[child] = link;
+    memset(children->leaf_of + children->prim_count, (int)child, TBVHI_MAX_LEAF);
     children->prim_count += tbvhi_leaf_count(link);
 }
 
@@ -2084,21 +2084,21 @@ TBVHI_INLINE uint32_t tbvhi_write_triangles(const tbvhi_block *block, tbvh_mesh 
     uint32_t indices[TBVHI_MAX_WIDTH * TBVHI_MAX_LEAF][3], left_out = 0;
     for (uint32_t i = 0; i < count; i++) tbvhi_triangle_indices(&mesh, children->prims[i], indices[i]);
     for (uint32_t i = 0; i < count; i++) {
-        const unsigned place = children->places[i];
+        const unsigned child = children->leaf_of[i];
         tbvhi_f4 vertices[3] = {tbvhi_load_vertex(&mesh, indices[i][0]), tbvhi_load_vertex(&mesh, indices[i][1]),
                                 tbvhi_load_vertex(&mesh, indices[i][2])};
         const bool finite = tbvhi_triangle_is_finite(vertices);
         if (fit_boxes && finite)
-            children->boxes[place] =
-                tbvhi_bounds_join(children->boxes[place], tbvhi_bounds_padded(tbvhi_triangle_bounds(vertices)));
+            children->boxes[child] =
+                tbvhi_bounds_union(children->boxes[child], tbvhi_bounds_padded(tbvhi_triangle_bounds(vertices)));
         if (TBVHI_RARELY(!finite || !tbvhi_has_area(vertices))) {
             vertices[0] = vertices[1] = vertices[2] = tbvhi_f4_splat(0.0f);
             left_out += !finite;
         }
-        const size_t slot = (size_t)first_slot + i, leaf = tbvhi_leaf_first(children->links[place]);
+        const size_t slot = (size_t)first_slot + i, leaf = tbvhi_leaf_first(children->links[child]);
         if (for_cpu)
             tbvhi_store_cpu_triangle((float *)slots + leaf * TBVHI_CPU_TRIANGLE_WORDS + (slot - leaf),
-                                     tbvhi_leaf_count(children->links[place]), vertices, children->prims[i]);
+                                     tbvhi_leaf_count(children->links[child]), vertices, children->prims[i]);
         else
             tbvhi_store_device_triangle((tbvhi_device_triangle *)slots + slot, vertices, children->prims[i]);
     }
@@ -2115,7 +2115,7 @@ static uint32_t tbvhi_write_shapes(const tbvh_box *boxes, tbvhi_children *childr
         left_out += !slots[i].live;
         if (!slots[i].live) continue;
         slots[i].box = *box;
-        children->boxes[children->places[i]] = tbvhi_bounds_padded(tbvhi_bounds_from_box(box));
+        children->boxes[children->leaf_of[i]] = tbvhi_bounds_padded(tbvhi_bounds_from_box(box));
     }
     return left_out;
 }
@@ -2125,7 +2125,7 @@ static uint32_t tbvhi_write_shapes(const tbvh_box *boxes, tbvhi_children *childr
 TBVHI_INLINE uint32_t tbvhi_write_leaves(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
                                          bool fit_boxes) {
     if (children->prim_count == 0) return 0;
-    const uint32_t first = tbvhi_leaf_first(children->links[children->places[0]]);
+    const uint32_t first = tbvhi_leaf_first(children->links[children->leaf_of[0]]);
     void *slots = block->slots;
     if (source->kind == TBVH_KIND_TRIANGLES)
         return tbvhi_write_triangles(block, source->mesh, children, first, fit_boxes);
@@ -2259,11 +2259,11 @@ TBVHI_INLINE tbvhi_bounds tbvhi_centroid_bounds(const tbvhi_ref *refs, uint32_t 
     return centroids;
 }
 
-/* Loops whose blocks each give a result are cut into at most this many. */
-#define TBVHI_MAX_BLOCKS 128u
+/* Loops whose chunks each give a result are cut into at most this many. */
+#define TBVHI_MAX_CHUNKS 128u
 
-TBVHI_INLINE uint32_t tbvhi_block_length(uint32_t count) {
-    return tbvhi_maxu(tbvhi_div_up(count, TBVHI_MAX_BLOCKS), 4096);
+TBVHI_INLINE uint32_t tbvhi_chunk_length(uint32_t count) {
+    return tbvhi_maxu(tbvhi_div_up(count, TBVHI_MAX_CHUNKS), 4096);
 }
 
 typedef struct tbvhi_ref_pass {
@@ -2272,10 +2272,10 @@ typedef struct tbvhi_ref_pass {
         tbvhi_bounds bounds, centroids;
         uint64_t area_bits;
         uint32_t left_out;
-    } blocks[TBVHI_MAX_BLOCKS];
+    } chunks[TBVHI_MAX_CHUNKS];
 } tbvhi_ref_pass;
 
-static void tbvhi_make_ref_block(void *context, uint32_t begin, uint32_t end) {
+static void tbvhi_make_ref_chunk(void *context, uint32_t begin, uint32_t end) {
     tbvhi_ref_pass *pass = (tbvhi_ref_pass *)context;
     const tbvhi_source source = *pass->builder->source;
     tbvhi_ref *refs = pass->builder->refs;
@@ -2294,28 +2294,28 @@ static void tbvhi_make_ref_block(void *context, uint32_t begin, uint32_t end) {
         }
         tbvhi_set_ref(&refs[prim], bounds, prim | TBVHI_ID_TAG, padding);
         area_bits += tbvhi_bits(tbvhi_bounds_area(bounds));
-        all = tbvhi_bounds_join(all, bounds);
+        all = tbvhi_bounds_union(all, bounds);
         centroids = tbvhi_bounds_grow(centroids, tbvhi_bounds_centroid(bounds));
     }
-    const uint32_t block = begin / tbvhi_block_length(source.count);
-    pass->blocks[block].bounds = all;
-    pass->blocks[block].centroids = centroids;
-    pass->blocks[block].area_bits = area_bits;
-    pass->blocks[block].left_out = left_out;
+    const uint32_t chunk = begin / tbvhi_chunk_length(source.count);
+    pass->chunks[chunk].bounds = all;
+    pass->chunks[chunk].centroids = centroids;
+    pass->chunks[chunk].area_bits = area_bits;
+    pass->chunks[chunk].left_out = left_out;
 }
 
 static void tbvhi_make_refs(tbvhi_builder *builder) {
-    const uint32_t count = builder->source->count, length = tbvhi_block_length(count);
+    const uint32_t count = builder->source->count, length = tbvhi_chunk_length(count);
     tbvhi_ref_pass pass;
     pass.builder = builder;
-    tbvhi_parallel_for(builder->pool, count, length, tbvhi_make_ref_block, &pass);
+    tbvhi_parallel_for(builder->pool, count, length, tbvhi_make_ref_chunk, &pass);
     builder->bounds = builder->centroids = tbvhi_bounds_empty();
     uint64_t area_bits = 0;
-    for (uint32_t block = 0; block < tbvhi_div_up(count, length); block++) {
-        builder->bounds = tbvhi_bounds_join(builder->bounds, pass.blocks[block].bounds);
-        builder->centroids = tbvhi_bounds_join(builder->centroids, pass.blocks[block].centroids);
-        builder->left_out += pass.blocks[block].left_out;
-        area_bits += pass.blocks[block].area_bits;
+    for (uint32_t chunk = 0; chunk < tbvhi_div_up(count, length); chunk++) {
+        builder->bounds = tbvhi_bounds_union(builder->bounds, pass.chunks[chunk].bounds);
+        builder->centroids = tbvhi_bounds_union(builder->centroids, pass.chunks[chunk].centroids);
+        builder->left_out += pass.chunks[chunk].left_out;
+        area_bits += pass.chunks[chunk].area_bits;
     }
     builder->typical_area = tbvhi_float((uint32_t)(area_bits / tbvhi_maxu(count - builder->left_out, 1)));
 }
@@ -2380,7 +2380,7 @@ TBVHI_INLINE void tbvhi_clear_bins(tbvhi_bins *bins, unsigned count) {
 static void tbvhi_merge_bins(tbvhi_bins *into, const tbvhi_bins *from, unsigned count) {
     for (unsigned bin = 0; bin < count; bin++) {
         for (unsigned axis = 0; axis < 3; axis++) {
-            into->boxes[bin][axis] = tbvhi_bounds_join(into->boxes[bin][axis], from->boxes[bin][axis]);
+            into->boxes[bin][axis] = tbvhi_bounds_union(into->boxes[bin][axis], from->boxes[bin][axis]);
             into->enters[bin][axis] += from->enters[bin][axis];
             into->exits[bin][axis] += from->exits[bin][axis];
         }
@@ -2388,7 +2388,7 @@ static void tbvhi_merge_bins(tbvhi_bins *into, const tbvhi_bins *from, unsigned 
 }
 
 TBVHI_INLINE void tbvhi_add_to_bin(tbvhi_bins *bins, uint32_t bin, unsigned axis, tbvhi_bounds box) {
-    bins->boxes[bin][axis] = tbvhi_bounds_join(box, bins->boxes[bin][axis]);
+    bins->boxes[bin][axis] = tbvhi_bounds_union(box, bins->boxes[bin][axis]);
     bins->enters[bin][axis]++;
 }
 
@@ -2402,13 +2402,13 @@ TBVHI_INLINE void tbvhi_bin_centroids(tbvhi_bins *bins, tbvhi_binning binning, c
     for (uint32_t done = 0; done < count; done += TBVHI_RUN) {
         const tbvhi_ref *run = refs + done;
         const uint32_t length = tbvhi_minu(TBVHI_RUN, count - done);
-        uint32_t places[TBVHI_RUN][4];
+        uint32_t targets[TBVHI_RUN][4];
         for (uint32_t i = 0; i < length; i++)
             tbvhi_f4_truncate(tbvhi_bin_position(&binning, tbvhi_bounds_centroid(tbvhi_ref_bounds(&run[i]))),
-                              places[i]);
+                              targets[i]);
         for (uint32_t i = 0; i < length; i++) {
             const tbvhi_bounds box = tbvhi_ref_bounds(&run[i]);
-            const uint32_t x = places[i][0], y = places[i][1], z = places[i][2];
+            const uint32_t x = targets[i][0], y = targets[i][1], z = targets[i][2];
             tbvhi_add_to_bin(bins, x, 0, box);
             tbvhi_add_to_bin(bins, y, 1, box);
             tbvhi_add_to_bin(bins, z, 2, box);
@@ -2429,9 +2429,9 @@ TBVHI_INLINE tbvhi_sweep tbvhi_sweep_start(void) {
 
 /* Takes in one more bin, and returns area times count for each axis. Sizes are capped so that this stays finite. */
 TBVHI_INLINE tbvhi_f4 tbvhi_sweep_bin(tbvhi_sweep *sweep, const tbvhi_bounds boxes[3], const uint32_t counts[4]) {
-    sweep->boxes[0] = tbvhi_bounds_join(sweep->boxes[0], boxes[0]);
-    sweep->boxes[1] = tbvhi_bounds_join(sweep->boxes[1], boxes[1]);
-    sweep->boxes[2] = tbvhi_bounds_join(sweep->boxes[2], boxes[2]);
+    sweep->boxes[0] = tbvhi_bounds_union(sweep->boxes[0], boxes[0]);
+    sweep->boxes[1] = tbvhi_bounds_union(sweep->boxes[1], boxes[1]);
+    sweep->boxes[2] = tbvhi_bounds_union(sweep->boxes[2], boxes[2]);
     tbvhi_add_integers(sweep->counts, counts);
     tbvhi_f4 sizes[4] = {tbvhi_f4_sub(sweep->boxes[0].hi, sweep->boxes[0].lo),
                          tbvhi_f4_sub(sweep->boxes[1].hi, sweep->boxes[1].lo),
@@ -2504,9 +2504,9 @@ TBVHI_INLINE void tbvhi_partition(tbvhi_binning binning, const tbvhi_plane *plan
                 (tbvhi_f4_less(tbvhi_bin_position(&binning, centroid), threshold) & axis_bit) != 0;
             const tbvhi_f4 not_left = tbvhi_f4_load(penalties[goes_left]),
                            not_right = tbvhi_f4_load(penalties[goes_left + 1]);
-            left = tbvhi_bounds_join(
+            left = tbvhi_bounds_union(
                 left, tbvhi_bounds_make(tbvhi_f4_add(centroid, not_left), tbvhi_f4_sub(centroid, not_left)));
-            right = tbvhi_bounds_join(
+            right = tbvhi_bounds_union(
                 right, tbvhi_bounds_make(tbvhi_f4_add(centroid, not_right), tbvhi_f4_sub(centroid, not_right)));
             lefts = 2 * lefts + goes_left;
         }
@@ -2521,7 +2521,7 @@ TBVHI_INLINE void tbvhi_partition(tbvhi_binning binning, const tbvhi_plane *plan
     centroids[1] = right;
 }
 
-/* ---- Spatial splits with unsplitting (Stich, Friedrich and Dietrich 2009): the only part of a build that sees
+/* ---- Spatial splits with unsplitting (Stich, Friedrich and Dietrich 2009): the only step of a build that sees
  * triangles ---- */
 
 #define TBVHI_SPATIAL_BINS 16u
@@ -2572,8 +2572,8 @@ TBVHI_INLINE tbvhi_bounds tbvhi_slice(const tbvhi_slicer *slicer, tbvhi_bounds f
                                       float to_at) {
     const bool has_middle = (from_at <= slicer->at[1]) & (slicer->at[1] <= to_at);
     const tbvhi_f4 corners[2] = {from.lo, slicer->vertices[1]};
-    const tbvhi_bounds piece = tbvhi_bounds_grow(tbvhi_bounds_join(from, to), corners[has_middle]);
-    return tbvhi_bounds_common(
+    const tbvhi_bounds piece = tbvhi_bounds_grow(tbvhi_bounds_union(from, to), corners[has_middle]);
+    return tbvhi_bounds_intersection(
         tbvhi_bounds_make(tbvhi_f4_sub(piece.lo, slicer->padding), tbvhi_f4_add(piece.hi, slicer->padding)),
         slicer->limit);
 }
@@ -2600,11 +2600,11 @@ TBVHI_INLINE void tbvhi_bin_slices(tbvhi_bins *bins, const tbvhi_slicer *slicer,
     for (uint32_t bin = first; bin < last; bin++) {
         const tbvhi_bounds to = tbvhi_section(slicer, planes[bin + 1]);
         bins->boxes[bin][axis] =
-            tbvhi_bounds_join(bins->boxes[bin][axis], tbvhi_slice(slicer, from, from_at, to, planes[bin + 1]));
+            tbvhi_bounds_union(bins->boxes[bin][axis], tbvhi_slice(slicer, from, from_at, to, planes[bin + 1]));
         from = to;
         from_at = planes[bin + 1];
     }
-    bins->boxes[last][axis] = tbvhi_bounds_join(
+    bins->boxes[last][axis] = tbvhi_bounds_union(
         bins->boxes[last][axis], tbvhi_slice(slicer, from, from_at, tbvhi_end_section(slicer, 2), FLT_MAX));
 }
 
@@ -2622,7 +2622,7 @@ static void tbvhi_bin_pieces(tbvhi_bins *bins, tbvhi_binning binning, const tbvh
             bins->exits[last[axis]][axis]++;
             if (first[axis] == last[axis]) {
                 bins->boxes[first[axis]][axis] =
-                    tbvhi_bounds_join(bins->boxes[first[axis]][axis], tbvhi_ref_bounds(ref));
+                    tbvhi_bounds_union(bins->boxes[first[axis]][axis], tbvhi_ref_bounds(ref));
                 continue;
             }
             tbvhi_f4 vertices[3];
@@ -2647,7 +2647,7 @@ TBVHI_INLINE unsigned tbvhi_cut_ref(const tbvhi_binning *binning, const tbvhi_pl
     float areas[2], extra_cost[2];
     for (unsigned side = 0; side < 2; side++) areas[side] = tbvhi_bounds_area(plane->boxes[side]);
     for (unsigned side = 0; side < 2; side++) {
-        const float growth = tbvhi_bounds_area(tbvhi_bounds_join(plane->boxes[side], whole)) - areas[side];
+        const float growth = tbvhi_bounds_area(tbvhi_bounds_union(plane->boxes[side], whole)) - areas[side];
         extra_cost[side] = growth * (float)plane->counts[side] - areas[1 - side];
     }
     if (tbvhi_minf(extra_cost[0], extra_cost[1]) < 0.0f) return extra_cost[0] <= extra_cost[1] ? 1 : 2;
@@ -2678,7 +2678,7 @@ TBVHI_NOINLINE void tbvhi_cut_refs(tbvhi_binning binning, const tbvhi_plane *pla
         for (unsigned sides = tbvhi_cut_ref(&binning, plane, mesh, ref, pieces); sides; sides &= sides - 1) {
             const unsigned side = ~sides & 1u;
             if (to) tbvhi_set_ref(&to[side][counts[side]], pieces[side], ref->id, ref->padding);
-            boxes[side] = tbvhi_bounds_join(boxes[side], pieces[side]);
+            boxes[side] = tbvhi_bounds_union(boxes[side], pieces[side]);
             counts[side]++;
         }
     }
@@ -2700,10 +2700,10 @@ typedef struct tbvhi_range {
 typedef struct tbvhi_splitter {
     tbvhi_ref *buffers[2];
     const tbvh_mesh *mesh; /* NULL = no spatial splits */
-    float wide_cut;
+    float top_spatial_ratio;
 } tbvhi_splitter;
 
-typedef enum { TBVHI_SPLIT_HALVES, TBVHI_SPLIT_OBJECTS, TBVHI_SPLIT_SPACE } tbvhi_split_method;
+typedef enum { TBVHI_SPLIT_HALVES, TBVHI_SPLIT_OBJECT, TBVHI_SPLIT_SPATIAL } tbvhi_split_method;
 
 typedef struct tbvhi_split tbvhi_split;
 
@@ -2720,10 +2720,10 @@ typedef struct tbvhi_chunk {
 
 struct tbvhi_split {
     tbvhi_range range, children[2];
-    tbvhi_binning object_binning, space_binning;
-    tbvhi_plane object_plane, space_plane;
+    tbvhi_binning object_binning, spatial_binning;
+    tbvhi_plane object_plane, spatial_plane;
     tbvhi_split_method method;
-    bool try_space;
+    bool try_spatial;
     const tbvhi_splitter *splitter;
     tbvhi_chunk *chunks;
     uint32_t chunk_count;
@@ -2756,11 +2756,11 @@ TBVHI_STEP void tbvhi_bin_objects(tbvhi_chunk *chunk) {
 /* Spatial binning is slow, and can win only where the object plane leaves its sides overlapping. The overlap is
  * measured against the range and not the root, or a very large ground plane would turn splits off in all that stands on
  * it. */
-TBVHI_INLINE bool tbvhi_space_may_win(const tbvhi_split *split) {
+TBVHI_INLINE bool tbvhi_spatial_split_may_win(const tbvhi_split *split) {
     const tbvhi_range *range = &split->range;
     if (!split->splitter->mesh || range->begin + range->count == range->limit) return false;
     const float area = tbvhi_bounds_area(range->bounds);
-    const tbvhi_bounds overlap = tbvhi_bounds_common(split->object_plane.boxes[0], split->object_plane.boxes[1]);
+    const tbvhi_bounds overlap = tbvhi_bounds_intersection(split->object_plane.boxes[0], split->object_plane.boxes[1]);
     return area < TBVHI_MAX_AREA && !tbvhi_bounds_is_empty(overlap) && tbvhi_bounds_area(overlap) > 0.05f * area;
 }
 
@@ -2786,47 +2786,47 @@ TBVHI_STEP void tbvhi_choose_object_plane(tbvhi_split *split) {
     const unsigned bin_count = split->object_binning.count;
     if (split->chunk_count > 1) tbvhi_merge_chunks(split, bin_count);
     split->method = TBVHI_SPLIT_HALVES;
-    split->try_space = false;
+    split->try_spatial = false;
     if (tbvhi_must_halve(split->range.depth, split->range.count) ||
         !tbvhi_cheapest_plane(&chunks[0].bins, (const uint32_t *)(const void *)chunks[0].bins.enters, bin_count, plane))
         return;
-    split->method = TBVHI_SPLIT_OBJECTS;
+    split->method = TBVHI_SPLIT_OBJECT;
     chunks[0].object_left = plane->counts[0];
     if (split->chunk_count > 1) tbvhi_count_chunks_left(split);
-    split->try_space = tbvhi_space_may_win(split);
-    if (split->try_space)
-        split->space_binning =
+    split->try_spatial = tbvhi_spatial_split_may_win(split);
+    if (split->try_spatial)
+        split->spatial_binning =
             tbvhi_binning_over(split->range.bounds, tbvhi_bins_for(&split->range, TBVHI_SPATIAL_BINS));
 }
 
-TBVHI_STEP void tbvhi_bin_space(tbvhi_chunk *chunk) {
+TBVHI_STEP void tbvhi_bin_spatially(tbvhi_chunk *chunk) {
     const tbvhi_split *split = chunk->split;
-    if (split->try_space)
-        tbvhi_bin_pieces(&chunk->bins, split->space_binning, split->splitter->mesh, chunk->refs, chunk->count);
+    if (split->try_spatial)
+        tbvhi_bin_pieces(&chunk->bins, split->spatial_binning, split->splitter->mesh, chunk->refs, chunk->count);
 }
 
 /* A spatial split must cost less than a share of the object split. Near the root it cuts whole objects in two, and each
  * half then grows nodes of its own, which the estimate does not see and 8-way nodes pay most for. */
-TBVHI_STEP void tbvhi_choose_space_plane(tbvhi_split *split) {
-    if (!split->try_space) return;
+TBVHI_STEP void tbvhi_choose_spatial_plane(tbvhi_split *split) {
+    if (!split->try_spatial) return;
     tbvhi_bins *bins = &split->chunks[0].bins;
-    const unsigned bin_count = split->space_binning.count;
+    const unsigned bin_count = split->spatial_binning.count;
     if (split->chunk_count > 1) tbvhi_merge_chunks(split, bin_count);
-    const float share = split->range.count > 4096 ? split->splitter->wide_cut : 0.98f;
-    split->try_space =
-        tbvhi_cheapest_plane(bins, (const uint32_t *)(const void *)bins->exits, bin_count, &split->space_plane) &&
-        split->space_plane.cost < share * split->object_plane.cost;
+    const float share = split->range.count > 4096 ? split->splitter->top_spatial_ratio : 0.98f;
+    split->try_spatial =
+        tbvhi_cheapest_plane(bins, (const uint32_t *)(const void *)bins->exits, bin_count, &split->spatial_plane) &&
+        split->spatial_plane.cost < share * split->object_plane.cost;
 }
 
-TBVHI_STEP void tbvhi_count_space(tbvhi_chunk *chunk) {
+TBVHI_STEP void tbvhi_count_spatial_sides(tbvhi_chunk *chunk) {
     const tbvhi_split *split = chunk->split;
-    if (split->try_space)
-        tbvhi_cut_refs(split->space_binning, &split->space_plane, split->splitter->mesh, chunk->refs, chunk->count,
+    if (split->try_spatial)
+        tbvhi_cut_refs(split->spatial_binning, &split->spatial_plane, split->splitter->mesh, chunk->refs, chunk->count,
                        NULL, chunk->counts, chunk->boxes);
 }
 
 /* Whether the spatial split, as counted, fits the budget and makes both sides smaller. */
-TBVHI_INLINE bool tbvhi_space_fits(const tbvhi_split *split) {
+TBVHI_INLINE bool tbvhi_spatial_split_fits(const tbvhi_split *split) {
     uint32_t counts[2] = {0, 0};
     for (uint32_t i = 0; i < split->chunk_count; i++) {
         counts[0] += split->chunks[i].counts[0];
@@ -2837,15 +2837,15 @@ TBVHI_INLINE bool tbvhi_space_fits(const tbvhi_split *split) {
 }
 
 /* Settles the method, lays out the children, and tells each chunk where its references go. */
-TBVHI_STEP void tbvhi_place_children(tbvhi_split *split) {
+TBVHI_STEP void tbvhi_lay_out_children(tbvhi_split *split) {
     const tbvhi_range *range = &split->range;
     tbvhi_range *left = &split->children[0], *right = &split->children[1];
-    if (split->try_space && tbvhi_space_fits(split)) split->method = TBVHI_SPLIT_SPACE;
+    if (split->try_spatial && tbvhi_spatial_split_fits(split)) split->method = TBVHI_SPLIT_SPATIAL;
     left->count = right->count = 0;
     for (uint32_t i = 0; i < split->chunk_count; i++) {
         tbvhi_chunk *chunk = &split->chunks[i];
-        if (split->method != TBVHI_SPLIT_SPACE) {
-            chunk->counts[0] = split->method == TBVHI_SPLIT_OBJECTS
+        if (split->method != TBVHI_SPLIT_SPATIAL) {
+            chunk->counts[0] = split->method == TBVHI_SPLIT_OBJECT
                                    ? chunk->object_left
                                    : tbvhi_minu(chunk->count, range->count / 2 - left->count);
             chunk->counts[1] = chunk->count - chunk->counts[0];
@@ -2876,22 +2876,22 @@ static void tbvhi_copy_halves(tbvhi_chunk *chunk) {
         chunk->boxes[side] = tbvhi_bounds_empty();
         for (uint32_t i = 0; i < chunk->counts[side]; i++, from++) {
             chunk->to[side][i] = *from;
-            chunk->boxes[side] = tbvhi_bounds_join(chunk->boxes[side], tbvhi_ref_bounds(from));
+            chunk->boxes[side] = tbvhi_bounds_union(chunk->boxes[side], tbvhi_ref_bounds(from));
         }
     }
 }
 
 TBVHI_STEP void tbvhi_move_refs(tbvhi_chunk *chunk) {
     const tbvhi_split *split = chunk->split;
-    if (split->method == TBVHI_SPLIT_OBJECTS) {
+    if (split->method == TBVHI_SPLIT_OBJECT) {
         tbvhi_partition(split->object_binning, &split->object_plane, chunk->refs, chunk->count, chunk->to,
                         chunk->centroids);
         chunk->boxes[0] = split->object_plane.boxes[0];
         chunk->boxes[1] = split->object_plane.boxes[1];
         return;
     }
-    if (split->method == TBVHI_SPLIT_SPACE) {
-        tbvhi_cut_refs(split->space_binning, &split->space_plane, split->splitter->mesh, chunk->refs, chunk->count,
+    if (split->method == TBVHI_SPLIT_SPATIAL) {
+        tbvhi_cut_refs(split->spatial_binning, &split->spatial_plane, split->splitter->mesh, chunk->refs, chunk->count,
                        chunk->to, chunk->counts, chunk->boxes);
     } else {
         tbvhi_copy_halves(chunk);
@@ -2906,8 +2906,8 @@ TBVHI_STEP void tbvhi_bound_children(tbvhi_split *split) {
         child->bounds = split->chunks[0].boxes[side];
         child->centroids = split->chunks[0].centroids[side];
         for (uint32_t i = 1; i < split->chunk_count; i++) {
-            child->bounds = tbvhi_bounds_join(child->bounds, split->chunks[i].boxes[side]);
-            child->centroids = tbvhi_bounds_join(child->centroids, split->chunks[i].centroids[side]);
+            child->bounds = tbvhi_bounds_union(child->bounds, split->chunks[i].boxes[side]);
+            child->centroids = tbvhi_bounds_union(child->centroids, split->chunks[i].centroids[side]);
         }
     }
 }
@@ -2919,8 +2919,8 @@ typedef void tbvhi_split_step(tbvhi_split *split);
 TBVHI_INLINE void tbvhi_run_split_steps(void *splits, bool spatial,
                                         void (*run)(void *, tbvhi_chunk_step *, tbvhi_split_step *)) {
     run(splits, tbvhi_bin_objects, tbvhi_choose_object_plane);
-    if (spatial) run(splits, tbvhi_bin_space, tbvhi_choose_space_plane);
-    run(splits, spatial ? tbvhi_count_space : NULL, tbvhi_place_children);
+    if (spatial) run(splits, tbvhi_bin_spatially, tbvhi_choose_spatial_plane);
+    run(splits, spatial ? tbvhi_count_spatial_sides : NULL, tbvhi_lay_out_children);
     run(splits, tbvhi_move_refs, tbvhi_bound_children);
 }
 
@@ -2929,16 +2929,16 @@ TBVHI_INLINE void tbvhi_run_split_steps(void *splits, bool spatial,
 #define TBVHI_MAX_CLUSTER 8u
 
 /* Pairs of places as 8 a + b with a < b, so ordered that those among the first n places come first. */
-static const uint8_t tbvhi_place_pairs[TBVHI_MAX_CLUSTER * (TBVHI_MAX_CLUSTER - 1) / 2] = {
+static const uint8_t tbvhi_cluster_pairs[TBVHI_MAX_CLUSTER * (TBVHI_MAX_CLUSTER - 1) / 2] = {
     001, 002, 012, 003, 013, 023, 004, 014, 024, 034, 005, 015, 025, 035,
     045, 006, 016, 026, 036, 046, 056, 007, 017, 027, 037, 047, 057, 067};
 
-/* The entry of tbvhi_place_pairs whose two boxes join into the smallest. */
+/* The entry of tbvhi_cluster_pairs whose two boxes join into the smallest. */
 TBVHI_INLINE unsigned tbvhi_closest_pair(const tbvhi_bounds *boxes, uint32_t count) {
     uint32_t best = UINT32_MAX;
     for (uint32_t i = 0; i < count * (count - 1) / 2; i++) {
-        const unsigned pair = tbvhi_place_pairs[i];
-        const float area = tbvhi_bounds_area(tbvhi_bounds_join(boxes[pair / 8], boxes[pair % 8]));
+        const unsigned pair = tbvhi_cluster_pairs[i];
+        const float area = tbvhi_bounds_area(tbvhi_bounds_union(boxes[pair / 8], boxes[pair % 8]));
         best = tbvhi_minu(best, (tbvhi_bits(area) & ~63u) | pair);
     }
     return best & 63u;
@@ -2960,7 +2960,7 @@ TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_
         const uint32_t pair = tbvhi_claim_pair(tree, run);
         tbvhi_set_binary(&tree->nodes[pair], boxes[a], links[a], counts[a]);
         tbvhi_set_binary(&tree->nodes[pair + 1], boxes[b], links[b], counts[b]);
-        boxes[a] = tbvhi_bounds_join(boxes[a], boxes[b]);
+        boxes[a] = tbvhi_bounds_union(boxes[a], boxes[b]);
         links[a] = pair;
         counts[a] += counts[b];
         count--;
@@ -3135,7 +3135,7 @@ static tbvh_status tbvhi_build_sah(tbvhi_builder *builder) {
     memset(&sah, 0, sizeof sah);
     sah.builder = builder;
     sah.splitter.mesh = root.limit > root.count ? &builder->source->mesh : NULL;
-    sah.splitter.wide_cut = builder->costs.wide_cut;
+    sah.splitter.top_spatial_ratio = builder->costs.top_spatial_ratio;
     sah.splitter.buffers[0] = builder->refs;
     sah.splitter.buffers[1] = (tbvhi_ref *)builder->scratch;
     if (builder->pool->threads > 1) return tbvhi_build_threaded(&sah, &root);
@@ -3156,7 +3156,7 @@ typedef struct tbvhi_morton_task {
 typedef struct tbvhi_morton {
     tbvhi_builder *builder;
     uint64_t *keys, *unsorted; /* the code above the primitive */
-    uint32_t *places;
+    uint32_t *radix_offsets;
     tbvhi_morton_task *tasks;
     uint32_t task_count;
     uint32_t spread[TBVHI_MORTON_CELLS]; /* a number with two zeros before each of its bits */
@@ -3169,21 +3169,21 @@ typedef struct tbvhi_coding {
     bool is_first_pass; /* the keys are not yet there, and the primitives are in order */
 } tbvhi_coding;
 
-TBVHI_INLINE const tbvhi_ref *tbvhi_ref_of_key(const tbvhi_morton *morton, uint32_t place) {
-    return &morton->builder->refs[(uint32_t)morton->keys[place]];
+TBVHI_INLINE const tbvhi_ref *tbvhi_ref_of_key(const tbvhi_morton *morton, uint32_t index) {
+    return &morton->builder->refs[(uint32_t)morton->keys[index]];
 }
 
-static void tbvhi_code_block(void *context, uint32_t begin, uint32_t end) {
+static void tbvhi_code_chunk(void *context, uint32_t begin, uint32_t end) {
     const tbvhi_coding coding = *(const tbvhi_coding *)context;
     const tbvhi_ref *refs = coding.morton->builder->refs;
     const uint32_t *spread = coding.morton->spread;
     const uint64_t *keys = coding.morton->keys;
     uint64_t *unsorted = coding.morton->unsorted;
-    for (uint32_t place = coding.first + begin; place < coding.first + end; place++) {
-        const uint32_t prim = coding.is_first_pass ? place : (uint32_t)keys[place];
+    for (uint32_t index = coding.first + begin; index < coding.first + end; index++) {
+        const uint32_t prim = coding.is_first_pass ? index : (uint32_t)keys[index];
         uint32_t cell[4];
         tbvhi_f4_truncate(tbvhi_bin_position(&coding.grid, tbvhi_bounds_centroid(tbvhi_ref_bounds(&refs[prim]))), cell);
-        unsorted[place] = (uint64_t)(spread[cell[0]] << 2 | spread[cell[1]] << 1 | spread[cell[2]]) << 32 | prim;
+        unsorted[index] = (uint64_t)(spread[cell[0]] << 2 | spread[cell[1]] << 1 | spread[cell[2]]) << 32 | prim;
     }
 }
 
@@ -3191,27 +3191,27 @@ static void tbvhi_code_block(void *context, uint32_t begin, uint32_t end) {
  * sorts in one pass. */
 static void tbvhi_sort_by_code(const tbvhi_morton *morton, tbvhi_pool *pool, uint32_t begin, uint32_t end,
                                tbvhi_bounds centroids, bool is_first_pass) {
-    uint32_t own_places[TBVHI_RADIX];
+    uint32_t own_offsets[TBVHI_RADIX];
     const unsigned axis_bits = end - begin > 2048 ? 10 : end - begin > 128 ? 3 : 2;
     const unsigned cells = 1u << axis_bits;
     tbvhi_coding coding = {morton, tbvhi_binning_over(centroids, cells), begin, is_first_pass};
     const float side = tbvhi_f4_lane(tbvhi_f4_largest(tbvhi_bounds_size(centroids)), 0);
     coding.grid.scale = tbvhi_f4_xyz0(tbvhi_f4_splat(0.9999f * (float)cells / tbvhi_maxf(side, 1e-34f)));
-    tbvhi_parallel_for(pool, end - begin, 4096, tbvhi_code_block, &coding);
+    tbvhi_parallel_for(pool, end - begin, 4096, tbvhi_code_chunk, &coding);
     tbvhi_radix_sort(pool, morton->unsorted + begin, morton->keys + begin, end - begin, 3 * axis_bits,
-                     pool ? morton->places : own_places);
+                     pool ? morton->radix_offsets : own_offsets);
 }
 
-/* The first place of the right side. */
+/* The first index of the right side. */
 TBVHI_INLINE uint32_t tbvhi_morton_middle(const tbvhi_morton *morton, tbvhi_pool *pool, uint32_t begin, uint32_t end,
                                           uint32_t depth) {
     const uint64_t *keys = morton->keys;
     if (TBVHI_RARELY(tbvhi_must_halve(depth, end - begin))) return begin + (end - begin) / 2;
     if ((keys[begin] ^ keys[end - 1]) >> 32 == 0) {
         tbvhi_bounds centroids = tbvhi_bounds_empty();
-        for (uint32_t place = begin; place < end; place++)
+        for (uint32_t index = begin; index < end; index++)
             centroids =
-                tbvhi_bounds_grow(centroids, tbvhi_bounds_centroid(tbvhi_ref_bounds(tbvhi_ref_of_key(morton, place))));
+                tbvhi_bounds_grow(centroids, tbvhi_bounds_centroid(tbvhi_ref_bounds(tbvhi_ref_of_key(morton, index))));
         if (tbvhi_f4_less(centroids.lo, centroids.hi) & 7u)
             tbvhi_sort_by_code(morton, pool, begin, end, centroids, false);
     }
@@ -3224,29 +3224,29 @@ TBVHI_INLINE uint32_t tbvhi_morton_middle(const tbvhi_morton *morton, tbvhi_pool
     return last_left + 1;
 }
 
-typedef struct tbvhi_morton_walk {
+typedef struct tbvhi_morton_progress {
     tbvhi_node_run run;
     uint32_t end, depth;
-} tbvhi_morton_walk;
+} tbvhi_morton_progress;
 
 static tbvhi_bounds tbvhi_morton_subtree(const tbvhi_morton *morton, uint32_t begin, uint32_t end, uint32_t node,
-                                         uint32_t depth, tbvhi_morton_walk *task) {
+                                         uint32_t depth, tbvhi_morton_progress *task) {
     tbvhi_binary *tree = &morton->builder->tree;
     tbvhi_bounds bounds = tbvhi_bounds_empty();
     uint32_t link = TBVHI_LEAF | begin;
     if (end - begin <= morton->builder->costs.max_leaf) {
-        for (uint32_t place = begin; place < end; place++) {
-            tbvhi_prefetch(&morton->keys[tbvhi_minu(place + 512, task->end - 1)]);
-            tbvhi_prefetch(tbvhi_ref_of_key(morton, tbvhi_minu(place + 48, task->end - 1)));
-            bounds = tbvhi_bounds_join(bounds, tbvhi_ref_bounds(tbvhi_ref_of_key(morton, place)));
-            tree->prims[place] = (uint32_t)morton->keys[place];
+        for (uint32_t index = begin; index < end; index++) {
+            tbvhi_prefetch(&morton->keys[tbvhi_minu(index + 512, task->end - 1)]);
+            tbvhi_prefetch(tbvhi_ref_of_key(morton, tbvhi_minu(index + 48, task->end - 1)));
+            bounds = tbvhi_bounds_union(bounds, tbvhi_ref_bounds(tbvhi_ref_of_key(morton, index)));
+            tree->prims[index] = (uint32_t)morton->keys[index];
         }
         task->depth = tbvhi_maxu(task->depth, depth);
     } else {
         const uint32_t middle = tbvhi_morton_middle(morton, NULL, begin, end, depth);
         link = tbvhi_claim_pair(tree, &task->run);
         bounds = tbvhi_morton_subtree(morton, begin, middle, link, depth + 1, task);
-        bounds = tbvhi_bounds_join(bounds, tbvhi_morton_subtree(morton, middle, end, link + 1, depth + 1, task));
+        bounds = tbvhi_bounds_union(bounds, tbvhi_morton_subtree(morton, middle, end, link + 1, depth + 1, task));
     }
     tbvhi_set_binary(&tree->nodes[node], bounds, link, end - begin);
     return bounds;
@@ -3254,7 +3254,7 @@ static tbvhi_bounds tbvhi_morton_subtree(const tbvhi_morton *morton, uint32_t be
 
 /* Returns the depth of its deepest leaf. */
 static uint32_t tbvhi_run_morton_task(const tbvhi_morton *morton, tbvhi_morton_task task) {
-    tbvhi_morton_walk walk = {{0, 0, task.end - task.begin - 1}, task.end, 0};
+    tbvhi_morton_progress walk = {{0, 0, task.end - task.begin - 1}, task.end, 0};
     (void)tbvhi_morton_subtree(morton, task.begin, task.end, task.node, task.depth, &walk);
     return walk.depth;
 }
@@ -3288,7 +3288,7 @@ static tbvhi_bounds tbvhi_fit_morton_top(tbvhi_binary_node *nodes, uint32_t inde
     tbvhi_binary_node *node = &nodes[index];
     if (node->count <= tbvhi_task_size(nodes[0].count)) return tbvhi_binary_bounds(node);
     const tbvhi_bounds bounds =
-        tbvhi_bounds_join(tbvhi_fit_morton_top(nodes, node->link), tbvhi_fit_morton_top(nodes, node->link + 1));
+        tbvhi_bounds_union(tbvhi_fit_morton_top(nodes, node->link), tbvhi_fit_morton_top(nodes, node->link + 1));
     tbvhi_set_binary(node, bounds, node->link, node->count);
     return bounds;
 }
@@ -3298,9 +3298,9 @@ static tbvh_status tbvhi_build_morton(tbvhi_builder *builder) {
     tbvhi_morton morton = {builder, NULL, NULL, NULL, NULL, 0, {0}};
     for (uint32_t i = 1; i < TBVHI_MORTON_CELLS; i++) morton.spread[i] = morton.spread[i / 2] << 3 | i % 2;
     morton.keys = (uint64_t *)builder->scratch;
-    morton.places = TBVHI_NEW(builder->allocator, uint32_t, (size_t)builder->pool->threads * TBVHI_RADIX);
+    morton.radix_offsets = TBVHI_NEW(builder->allocator, uint32_t, (size_t)builder->pool->threads * TBVHI_RADIX);
     morton.tasks = TBVHI_NEW(builder->allocator, tbvhi_morton_task, tbvhi_task_limit(count));
-    const bool allocated = morton.places && morton.tasks;
+    const bool allocated = morton.radix_offsets && morton.tasks;
     if (allocated) {
         const tbvhi_morton_task root = {0, count, 0, 0};
         morton.unsorted = morton.keys + count;
@@ -3311,7 +3311,7 @@ static tbvh_status tbvhi_build_morton(tbvhi_builder *builder) {
             builder->tree.depth = tbvhi_maxu(builder->tree.depth, morton.tasks[i].depth);
         (void)tbvhi_fit_morton_top(builder->tree.nodes, 0);
     }
-    tbvhi_release(builder->allocator, morton.places);
+    tbvhi_release(builder->allocator, morton.radix_offsets);
     tbvhi_release(builder->allocator, morton.tasks);
     return allocated ? TBVH_OK : TBVH_ERROR_MEMORY;
 }
@@ -3414,7 +3414,7 @@ TBVHI_INLINE void tbvhi_search_below(const tbvhi_binary_node *nodes, tbvhi_searc
         search->steps_left--;
         const uint32_t index = stack[size].node, link = nodes[index].link;
         const tbvhi_bounds box = tbvhi_binary_bounds(&nodes[index]);
-        const float gain_here = stack[size].gain - tbvhi_bounds_area(tbvhi_bounds_join(box, search->box));
+        const float gain_here = stack[size].gain - tbvhi_bounds_area(tbvhi_bounds_union(box, search->box));
         if (gain_here > search->best->gain) {
             search->best->gain = gain_here;
             search->best->to = index;
@@ -3440,7 +3440,7 @@ static void tbvhi_find_move(const tbvhi_reinsertion *work, tbvhi_move *move) {
     move->gain = gain * 1e-3f;
     for (uint32_t at = move->from; at != 0;) {
         tbvhi_search_below(nodes, &search, at ^ 1u, gain);
-        shrunk = tbvhi_bounds_join(shrunk, tbvhi_binary_bounds(&nodes[at ^ 1u]));
+        shrunk = tbvhi_bounds_union(shrunk, tbvhi_binary_bounds(&nodes[at ^ 1u]));
         at = work->parents[at / 2];
         if (at != parent) gain += tbvhi_bounds_area(tbvhi_binary_bounds(&nodes[at])) - tbvhi_bounds_area(shrunk);
     }
@@ -3474,7 +3474,7 @@ static void tbvhi_refit_upward(const tbvhi_reinsertion *work, uint32_t index) {
         tbvhi_binary_node *node = &work->nodes[index];
         const tbvhi_binary_node *pair = &work->nodes[node->link];
         const tbvhi_bounds before = tbvhi_binary_bounds(node);
-        const tbvhi_bounds after = tbvhi_bounds_join(tbvhi_binary_bounds(pair), tbvhi_binary_bounds(pair + 1));
+        const tbvhi_bounds after = tbvhi_bounds_union(tbvhi_binary_bounds(pair), tbvhi_binary_bounds(pair + 1));
         const uint32_t height = 1 + tbvhi_maxu(work->heights[node->link], work->heights[node->link + 1]);
         const bool same = height == work->heights[index] &&
                           !(tbvhi_f4_less(before.lo, after.lo) | tbvhi_f4_less(after.lo, before.lo) |
@@ -3727,15 +3727,15 @@ TBVHI_INLINE uint32_t tbvhi_gather_prims(const tbvhi_binary *tree, uint32_t inde
  * Nodes and slots are in depth-first order, but a node's inner children are consecutive, and so are its leaves. The
  * plans tell how many each subtree takes, so threads can write subtrees side by side. */
 
-typedef struct tbvhi_cursor {
+typedef struct tbvhi_encode_cursor {
     uint32_t node, slot; /* the next free ones */
     uint32_t depth;
     double cost;
-} tbvhi_cursor;
+} tbvhi_encode_cursor;
 
 typedef struct tbvhi_encode_task {
     uint32_t binary, node, depth;
-    tbvhi_cursor cursor;
+    tbvhi_encode_cursor cursor;
 } tbvhi_encode_task;
 
 typedef struct tbvhi_encoder {
@@ -3748,8 +3748,8 @@ typedef struct tbvhi_encoder {
 } tbvhi_encoder;
 
 /* Gives the binary node in each place of a wide node, or TBVH_NONE, and their boxes. */
-TBVHI_INLINE void tbvhi_place_wide_children(const tbvhi_encoder *encoder, uint32_t binary, uint32_t *placed,
-                                            tbvhi_bounds *boxes) {
+TBVHI_INLINE void tbvhi_arrange_children(const tbvhi_encoder *encoder, uint32_t binary, uint32_t *placed,
+                                         tbvhi_bounds *boxes) {
     const tbvhi_binary_node *nodes = encoder->collapse->tree->nodes;
     uint32_t children[TBVHI_MAX_WIDTH];
     unsigned places[TBVHI_MAX_WIDTH] = {0, 1, 2, 3, 4, 5, 6, 7};
@@ -3773,7 +3773,7 @@ TBVHI_NOINLINE double tbvhi_encode_node(const tbvhi_encoder *encoder, uint32_t i
 
 /* Leaves a subtree to the threads if it has a task's size, and moves the cursor past it. */
 static bool tbvhi_defer_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32_t index, uint32_t depth,
-                                tbvhi_cursor *cursor) {
+                                tbvhi_encode_cursor *cursor) {
     const uint32_t total = encoder->collapse->total;
     const tbvhi_plan plan = tbvhi_plan_of(encoder->collapse, binary);
     if (!tbvhi_is_task_sized(plan.prims, total) || encoder->task_count == tbvhi_task_limit(total)) return false;
@@ -3786,12 +3786,12 @@ static bool tbvhi_defer_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32_
 
 /* `at_top` is set above the tasks. */
 static void tbvhi_encode_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32_t index, uint32_t depth,
-                                 tbvhi_cursor *cursor, bool at_top) {
+                                 tbvhi_encode_cursor *cursor, bool at_top) {
     const tbvhi_collapse *collapse = encoder->collapse;
     if (at_top && tbvhi_defer_subtree(encoder, binary, index, depth, cursor)) return;
     uint32_t placed[TBVHI_MAX_WIDTH], inner_places = 0;
     tbvhi_children children;
-    tbvhi_place_wide_children(encoder, binary, placed, children.boxes);
+    tbvhi_arrange_children(encoder, binary, placed, children.boxes);
     children.prim_count = 0;
     for (unsigned place = 0; place < TBVHI_MAX_WIDTH; place++) children.links[place] = TBVHI_NO_CHILD;
     for (unsigned place = 0; place < collapse->costs.width; place++) {
@@ -3817,7 +3817,7 @@ static void tbvhi_encode_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32
 static void tbvhi_encode_loop(void *context, uint32_t begin, uint32_t end) {
     tbvhi_encoder *encoder = (tbvhi_encoder *)context;
     for (tbvhi_encode_task *task = encoder->tasks + begin; task < encoder->tasks + end; task++) {
-        tbvhi_cursor cursor = task->cursor;
+        tbvhi_encode_cursor cursor = task->cursor;
         tbvhi_encode_subtree(encoder, task->binary, task->node, task->depth, &cursor, false);
         task->cursor = cursor;
     }
@@ -3834,7 +3834,7 @@ static tbvh_status tbvhi_encode(const tbvhi_builder *builder, const tbvhi_collap
     const tbvh_status status =
         encoder.tasks ? tbvhi_block_create(builder->allocator, builder->pool, header, block) : TBVH_ERROR_MEMORY;
     if (status == TBVH_OK) {
-        tbvhi_cursor top = {1, 1, 0, 0};
+        tbvhi_encode_cursor top = {1, 1, 0, 0};
         tbvhi_encode_subtree(&encoder, 0, 0, 1, &top, true);
         tbvhi_parallel_for(builder->pool, encoder.task_count, 1, tbvhi_encode_loop, &encoder);
         for (uint32_t i = 0; i < encoder.task_count; i++) {
@@ -3860,7 +3860,7 @@ static tbvh_status tbvhi_encode(const tbvhi_builder *builder, const tbvhi_collap
 #define TBVHI_STACK_SIZE ((TBVHI_MAX_WIDTH - 1) * TBVH_MAX_DEPTH + 2 * TBVHI_MAX_WIDTH)
 
 /* Links, and TBVHI_STACK_SIZE entries later their keys. A key is the bits of a distance that is not negative, so keys
- * order as integers; its lowest three bits mean nothing. A walker keeps a pointer to the first free link. */
+ * order as integers; its lowest three bits mean nothing. A walk keeps a pointer to the first free link. */
 typedef struct tbvhi_stack {
     uint32_t entries[2 * TBVHI_STACK_SIZE];
 } tbvhi_stack;
@@ -3919,11 +3919,11 @@ TBVHI_STEP uint32_t tbvhi_order_by_insertion(const uint32_t *links, const uint32
 }
 
 /* Visits a node or a leaf, and returns the next link to visit. */
-typedef uint32_t tbvhi_visit(void *walker, uint32_t link);
+typedef uint32_t tbvhi_visit(void *state, uint32_t link);
 
-TBVHI_INLINE void tbvhi_walk(void *walker, tbvhi_visit *visit_node, tbvhi_visit *visit_leaf) {
-    for (uint32_t link = 0;; link = visit_leaf(walker, link)) {
-        while (!tbvhi_is_leaf(link)) link = visit_node(walker, link);
+TBVHI_INLINE void tbvhi_walk(void *state, tbvhi_visit *visit_node, tbvhi_visit *visit_leaf) {
+    for (uint32_t link = 0;; link = visit_leaf(state, link)) {
+        while (!tbvhi_is_leaf(link)) link = visit_node(state, link);
         if (link == TBVHI_DONE) return;
     }
 }
@@ -3988,16 +3988,16 @@ TBVHI_INLINE void tbvhi_shorten(tbvhi_slabs *slabs, float t) {
 }
 
 /* For rays that start behind their origin or very far out. Returns the largest component of the direction in the box
- * test's parameter, and adds to `reach` what the shift adds to the rounding errors. */
-TBVHI_INLINE float tbvhi_rescale_slabs(tbvhi_slabs *slabs, const tbvh_ray *ray, float magnitude, float *reach) {
-    const bool far_out = *reach > TBVHI_FAR_ORIGIN || magnitude > TBVHI_FAR_ORIGIN;
+ * test's parameter, and adds to `origin_size` what the shift adds to the rounding errors. */
+TBVHI_INLINE float tbvhi_rescale_slabs(tbvhi_slabs *slabs, const tbvh_ray *ray, float magnitude, float *origin_size) {
+    const bool far_out = *origin_size > TBVHI_FAR_ORIGIN || magnitude > TBVHI_FAR_ORIGIN;
     const double rescale = far_out ? 1.0 / 4294967296.0 : 1.0;
     const double behind =
-        ray->tmin < 0.0f ? fmin(-(double)ray->tmin * slabs->unit, 1.001 * ((double)*reach + magnitude)) : 0.0;
+        ray->tmin < 0.0f ? fmin(-(double)ray->tmin * slabs->unit, 1.001 * ((double)*origin_size + magnitude)) : 0.0;
     slabs->unit = (float)(slabs->unit * rescale);
     slabs->shift = (float)(-behind * rescale);
     slabs->from = 0.0f;
-    *reach = (float)fmin(*reach + behind, FLT_MAX);
+    *origin_size = (float)fmin(*origin_size + behind, FLT_MAX);
     return (float)rescale;
 }
 
@@ -4005,8 +4005,8 @@ TBVHI_INLINE float tbvhi_rescale_slabs(tbvhi_slabs *slabs, const tbvh_ray *ray, 
 TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, float magnitude, tbvhi_slabs *slabs,
                                     tbvhi_shear *shear) {
     const uint32_t length_bits = tbvhi_largest_magnitude_bits(ray->dir),
-                   reach_bits = tbvhi_largest_magnitude_bits(ray->origin);
-    if (TBVHI_RARELY(length_bits == 0 || tbvhi_maxu(length_bits, reach_bits) >= TBVHI_INFINITY_BITS ||
+                   origin_bits = tbvhi_largest_magnitude_bits(ray->origin);
+    if (TBVHI_RARELY(length_bits == 0 || tbvhi_maxu(length_bits, origin_bits) >= TBVHI_INFINITY_BITS ||
                      tbvhi_is_nan(ray->tmin) || tbvhi_is_nan(t) || !(ray->tmin < t)))
         return false;
 
@@ -4026,17 +4026,17 @@ TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, float magnitud
                    dir = tbvhi_f4_load((const char *)ray + offsetof(tbvh_ray, dir));
     tbvhi_f4 scale = tbvhi_f4_xyz0(tbvhi_f4_div(tbvhi_f4_splat(length), dir));
     scale = tbvhi_f4_clamp(scale, -1.0f / TBVHI_LEAST_SLOPE, 1.0f / TBVHI_LEAST_SLOPE);
-    float reach = tbvhi_float(reach_bits);
+    float origin_size = tbvhi_float(origin_bits);
     slabs->unit = length;
     slabs->shift = 0.0f;
     slabs->from = fabsf(ray->tmin * length);
-    if (TBVHI_RARELY(ray->tmin < 0.0f || reach > TBVHI_FAR_ORIGIN))
-        scale = tbvhi_f4_scale(scale, tbvhi_rescale_slabs(slabs, ray, magnitude, &reach));
+    if (TBVHI_RARELY(ray->tmin < 0.0f || origin_size > TBVHI_FAR_ORIGIN))
+        scale = tbvhi_f4_scale(scale, tbvhi_rescale_slabs(slabs, ray, magnitude, &origin_size));
     tbvhi_shorten(slabs, t);
 
     /* The near planes are measured from an origin moved forward, and the far ones from one moved back. */
     const tbvhi_f4 offset = tbvhi_f4_sub(tbvhi_f4_splat(-slabs->shift), tbvhi_f4_mul(origin, scale));
-    const tbvhi_f4 slack = tbvhi_f4_scale(tbvhi_f4_abs(scale), reach * TBVHI_PAD);
+    const tbvhi_f4 slack = tbvhi_f4_scale(tbvhi_f4_abs(scale), origin_size * TBVHI_PAD);
     tbvhi_f4_store(slabs->scale, scale);
     tbvhi_f4_store(slabs->near_offset, tbvhi_f4_sub(offset, slack));
     tbvhi_f4_store(slabs->far_offset, tbvhi_f4_add(offset, slack));
@@ -4095,13 +4095,13 @@ TBVHI_INLINE void tbvhi_set_miss(tbvh_hit *hit, const tbvh_ray *ray) {
     hit->prim = hit->instance = TBVH_NONE;
 }
 
-TBVHI_INLINE uint64_t tbvhi_identity(uint32_t instance, uint32_t prim) { return (uint64_t)instance << 32 | prim; }
+TBVHI_INLINE uint64_t tbvhi_tie_rank(uint32_t instance, uint32_t prim) { return (uint64_t)instance << 32 | prim; }
 
 /* Ties go to the lower numbers, so that the order of the visits does not show. */
 TBVHI_INLINE bool tbvhi_beats(const tbvh_hit *candidate, const tbvh_hit *best) {
     if (TBVHI_RARELY(candidate->t == best->t))
         return best->prim != TBVH_NONE &&
-               tbvhi_identity(candidate->instance, candidate->prim) < tbvhi_identity(best->instance, best->prim);
+               tbvhi_tie_rank(candidate->instance, candidate->prim) < tbvhi_tie_rank(best->instance, best->prim);
     return candidate->t < best->t;
 }
 
@@ -4117,7 +4117,7 @@ typedef struct tbvhi_lanes {
     float x[3][8], y[3][8], z[3][8];
 } tbvhi_lanes;
 
-#define TBVHI_OPEN_SHIFT 8u
+#define TBVHI_UNDECIDED_SHIFT 8u
 
 /* Moves the ray by (e, e * e) for a vanishing e, and tells whether it is then inside the edges that it was exactly on.
  */
@@ -4156,8 +4156,8 @@ TBVHI_NOINLINE bool tbvhi_meets_rules(const tbvhi_rules *rules, tbvh_hit candida
 /* Makes a triangle the hit, if it beats *hit and meets the rules. `bit` is one of those that the test returned. */
 TBVHI_INLINE bool tbvhi_offer_triangle(tbvhi_lanes *lanes, unsigned bit, uint32_t prim, float dir_z, float tmin,
                                        const tbvhi_rules *rules, tbvh_hit *hit) {
-    const unsigned lane = bit % TBVHI_OPEN_SHIFT;
-    if (TBVHI_RARELY(bit >= TBVHI_OPEN_SHIFT) &&
+    const unsigned lane = bit % TBVHI_UNDECIDED_SHIFT;
+    if (TBVHI_RARELY(bit >= TBVHI_UNDECIDED_SHIFT) &&
         !(tbvhi_settle(lanes, lane, dir_z, rules && rules->edges_once) && lanes->t[lane] > tmin))
         return false;
     const tbvh_hit candidate = {lanes->t[lane], lanes->u[lane], lanes->v[lane], prim,
@@ -4182,13 +4182,13 @@ typedef unsigned tbvhi_leaf_test(tbvhi_triangles leaf, const tbvhi_shear *shear,
 
 /* Kept in memory: a load puts a float in every lane at no cost, where a shuffle from a register would compete with the
  * work. */
-typedef struct tbvhi_probe {
+typedef struct tbvhi_prepared_ray {
     tbvhi_slabs slabs;
     tbvhi_shear shear;
-} tbvhi_probe;
+} tbvhi_prepared_ray;
 
-typedef struct tbvhi_tracer {
-    tbvhi_probe *probe;
+typedef struct tbvhi_ray_walk {
+    tbvhi_prepared_ray *prepared;
     bool found;
     uint32_t *top;
     tbvhi_stack *stack;
@@ -4196,21 +4196,21 @@ typedef struct tbvhi_tracer {
     const tbvh_ray *ray;
     const tbvhi_rules *rules;
     tbvh_hit *hit;
-} tbvhi_tracer;
+} tbvhi_ray_walk;
 
 /* False if the ray can hit nothing. */
-TBVHI_INLINE bool tbvhi_tracer_start(tbvhi_tracer *tracer, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
-                                     const tbvhi_rules *rules, tbvhi_probe *probe, tbvhi_stack *stack) {
-    tracer->probe = probe;
-    TBVHI_FORGET(tracer->probe);
-    tracer->found = false;
-    tracer->top = tbvhi_stack_start(stack);
-    tracer->stack = stack;
-    tracer->bvh = bvh;
-    tracer->ray = ray;
-    tracer->rules = rules;
-    tracer->hit = hit;
-    return tbvhi_prepare_ray(ray, hit->t, bvh->block.header->magnitude, &probe->slabs, &probe->shear);
+TBVHI_INLINE bool tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
+                                       const tbvhi_rules *rules, tbvhi_prepared_ray *prepared, tbvhi_stack *stack) {
+    walk->prepared = prepared;
+    TBVHI_FORGET(walk->prepared);
+    walk->found = false;
+    walk->top = tbvhi_stack_start(stack);
+    walk->stack = stack;
+    walk->bvh = bvh;
+    walk->ray = ray;
+    walk->rules = rules;
+    walk->hit = hit;
+    return tbvhi_prepare_ray(ray, hit->t, bvh->block.header->magnitude, &prepared->slabs, &prepared->shear);
 }
 
 TBVHI_NOINLINE bool tbvhi_trace_shape(const tbvh_bvh *bvh, uint32_t slot, const tbvh_ray *ray, tbvh_hit *hit,
@@ -4240,11 +4240,11 @@ TBVHI_INLINE bool tbvhi_trace_instance(const tbvh_bvh *scene, uint32_t slot, con
     const tbvhi_instance_slot *instance = tbvhi_instance_at(scene, slot);
     tbvhi_rules inner = rules ? *rules : tbvhi_rules_for(NULL, ray, 0);
     if (!(instance->mask & inner.query.mask)) return false;
-    const tbvh_bvh *part = scene->parts.trees[instance->part];
+    const tbvh_bvh *blas = scene->blases.trees[instance->blas];
     tbvh_ray local;
     tbvhi_to_object(instance, ray, &local);
     inner.instance = instance->instance;
-    return (inner.cost ? tbvhi_counting_trace(part) : part->trace[any_hit])(part, &local, hit, &inner);
+    return (inner.cost ? tbvhi_counting_trace(blas) : blas->trace[any_hit])(blas, &local, hit, &inner);
 }
 
 /* Without a branch. */
@@ -4267,63 +4267,62 @@ TBVHI_INLINE unsigned tbvhi_test_children(const tbvhi_slabs *slabs, const tbvhi_
 
 /* In these two, `general` is false for triangles in TBVH_LAYOUT_CPU, and true for code that takes any tree. */
 
-TBVHI_INLINE uint32_t tbvhi_trace_node(tbvhi_tracer *tracer, uint32_t link, bool general, bool any_hit,
+TBVHI_INLINE uint32_t tbvhi_trace_node(tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
                                        tbvhi_node_test *test, tbvhi_order_step *order) {
     tbvhi_node buffer;
     uint32_t keys[TBVHI_MAX_WIDTH];
-    const tbvhi_node *node = general ? tbvhi_read_node(tracer->bvh, link, &buffer) : tbvhi_cpu_node(tracer->bvh, link);
-    if (general && tracer->rules && tracer->rules->cost) tracer->rules->cost->nodes++;
-    return order(node->links, keys, tbvhi_test_children(&tracer->probe->slabs, node, any_hit, test, keys),
-                 &tracer->top);
+    const tbvhi_node *node = general ? tbvhi_read_node(walk->bvh, link, &buffer) : tbvhi_cpu_node(walk->bvh, link);
+    if (general && walk->rules && walk->rules->cost) walk->rules->cost->nodes++;
+    return order(node->links, keys, tbvhi_test_children(&walk->prepared->slabs, node, any_hit, test, keys), &walk->top);
 }
 
-TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_tracer *tracer, uint32_t link, bool general, bool any_hit,
+TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
                                        tbvhi_leaf_test *test) {
-    const tbvh_bvh *bvh = tracer->bvh;
+    const tbvh_bvh *bvh = walk->bvh;
     bool closer = false;
-    if (general && tracer->rules && tracer->rules->cost) tracer->rules->cost->prims += tbvhi_leaf_count(link);
+    if (general && walk->rules && walk->rules->cost) walk->rules->cost->prims += tbvhi_leaf_count(link);
     if (general && bvh->kind == TBVH_KIND_INSTANCES) {
-        closer = tbvhi_trace_instance(bvh, tbvhi_leaf_first(link), tracer->ray, tracer->hit, tracer->rules, any_hit);
+        closer = tbvhi_trace_instance(bvh, tbvhi_leaf_first(link), walk->ray, walk->hit, walk->rules, any_hit);
     } else if (general && bvh->kind == TBVH_KIND_SHAPES) {
-        closer = tbvhi_trace_shape(bvh, tbvhi_leaf_first(link), tracer->ray, tracer->hit, tracer->rules);
+        closer = tbvhi_trace_shape(bvh, tbvhi_leaf_first(link), walk->ray, walk->hit, walk->rules);
     } else {
         tbvhi_triangle_buffer buffer;
         tbvhi_lanes lanes;
         const tbvhi_triangles leaf =
             general ? tbvhi_read_triangles(bvh, link, &buffer) : tbvhi_cpu_triangles(bvh->block.slots, link);
-        const tbvhi_shear *shear = &tracer->probe->shear;
+        const tbvhi_shear *shear = &walk->prepared->shear;
         for (unsigned bits = test(leaf, shear, &lanes); bits && !(any_hit && closer); bits &= bits - 1) {
             const unsigned bit = tbvhi_lowest_bit(bits);
-            closer |= tbvhi_offer_triangle(&lanes, bit, tbvhi_triangle_prim(leaf, bit % TBVHI_OPEN_SHIFT), shear->dir_z,
-                                           shear->tmin, tracer->rules, tracer->hit);
+            closer |= tbvhi_offer_triangle(&lanes, bit, tbvhi_triangle_prim(leaf, bit % TBVHI_UNDECIDED_SHIFT),
+                                           shear->dir_z, shear->tmin, walk->rules, walk->hit);
         }
     }
     if (closer) {
-        tracer->found = true;
+        walk->found = true;
         if (any_hit) return TBVHI_DONE;
-        tracer->probe->shear.t = tracer->hit->t;
-        tbvhi_shorten(&tracer->probe->slabs, tracer->hit->t);
-        tbvhi_cull_stack(tracer->stack, &tracer->top, tracer->probe->slabs.to);
+        walk->prepared->shear.t = walk->hit->t;
+        tbvhi_shorten(&walk->prepared->slabs, walk->hit->t);
+        tbvhi_cull_stack(walk->stack, &walk->top, walk->prepared->slabs.to);
     }
-    return tbvhi_pop(&tracer->top);
+    return tbvhi_pop(&walk->top);
 }
 
 /* Defines the tbvhi_trace_function `name`, compiled for `target`. */
 #define TBVHI_DEFINE_TRACE(name, target, general, any_hit, test_node, order, test_leaf)                                \
-    target TBVHI_STEP uint32_t name##_node(void *tracer, uint32_t link) {                                              \
-        return tbvhi_trace_node((tbvhi_tracer *)tracer, link, general, any_hit, test_node, order);                     \
+    target TBVHI_STEP uint32_t name##_node(void *walk, uint32_t link) {                                                \
+        return tbvhi_trace_node((tbvhi_ray_walk *)walk, link, general, any_hit, test_node, order);                     \
     }                                                                                                                  \
-    target TBVHI_STEP uint32_t name##_leaf(void *tracer, uint32_t link) {                                              \
-        return tbvhi_trace_leaf((tbvhi_tracer *)tracer, link, general, any_hit, test_leaf);                            \
+    target TBVHI_STEP uint32_t name##_leaf(void *walk, uint32_t link) {                                                \
+        return tbvhi_trace_leaf((tbvhi_ray_walk *)walk, link, general, any_hit, test_leaf);                            \
     }                                                                                                                  \
     target TBVHI_FLATTEN static bool name(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,                     \
                                           const tbvhi_rules *rules) {                                                  \
         tbvhi_stack stack;                                                                                             \
-        tbvhi_probe probe;                                                                                             \
-        tbvhi_tracer tracer;                                                                                           \
-        if (tbvhi_tracer_start(&tracer, bvh, ray, hit, rules, &probe, &stack))                                         \
-            tbvhi_walk(&tracer, name##_node, name##_leaf);                                                             \
-        return tracer.found;                                                                                           \
+        tbvhi_prepared_ray prepared;                                                                                   \
+        tbvhi_ray_walk walk;                                                                                           \
+        if (tbvhi_start_ray_walk(&walk, bvh, ray, hit, rules, &prepared, &stack))                                      \
+            tbvhi_walk(&walk, name##_node, name##_leaf);                                                               \
+        return walk.found;                                                                                             \
     }
 
 /* Part of a batch. One of `hits` and `occluded` is NULL. */
@@ -4335,7 +4334,7 @@ typedef struct tbvhi_batch {
     const tbvh_query *query; /* NULL if it has no rules */
 } tbvhi_batch;
 
-TBVHI_INLINE void tbvhi_report(const tbvhi_batch *batch, size_t index, const tbvh_hit *hit, bool any_hit) {
+TBVHI_INLINE void tbvhi_store_result(const tbvhi_batch *batch, size_t index, const tbvh_hit *hit, bool any_hit) {
     if (any_hit)
         batch->occluded[index] = hit->prim != TBVH_NONE;
     else
@@ -4376,8 +4375,8 @@ static tbvhi_trace_function *tbvhi_counting_trace(const tbvh_bvh *bvh) { return 
 #define TBVHI_STREAM_WIDTH 24u
 
 typedef struct tbvhi_stream_ray {
-    tbvhi_probe probe;
-    tbvhi_tracer tracer;
+    tbvhi_prepared_ray prepared;
+    tbvhi_ray_walk walk;
     size_t index;
     uint32_t link;
     tbvh_hit hit;
@@ -4393,7 +4392,8 @@ typedef struct tbvhi_stream_lists {
 /* Moves rays to the lists for their next links, in a loop of its own: a store to an address that depends on a visit
  * would hold up the loads of the next visit. A list may be rewritten in place, as it is never written ahead of where it
  * is read. */
-TBVHI_INLINE void tbvhi_enlist(tbvhi_stream_lists *lists, tbvhi_stream_ray *const *rays, tbvhi_stream_ray *const *end) {
+TBVHI_INLINE void tbvhi_move_to_lists(tbvhi_stream_lists *lists, tbvhi_stream_ray *const *rays,
+                                      tbvhi_stream_ray *const *end) {
     uint32_t leaves = 0, finished = 0;
     for (tbvhi_stream_ray *const *ray = end; ray > rays; ray--) {
         leaves = 2 * leaves + (ray[-1]->link >> 31);
@@ -4415,10 +4415,10 @@ TBVHI_INLINE bool tbvhi_stream_refill(tbvhi_stream_ray *ray, const tbvhi_batch *
         tbvhi_set_miss(&ray->hit, given);
         if (batch->query) ray->rules = tbvhi_rules_for(batch->query, given, ray->index);
         ray->link = 0;
-        if (tbvhi_tracer_start(&ray->tracer, batch->bvh, given, &ray->hit, batch->query ? &ray->rules : NULL,
-                               &ray->probe, &ray->stack))
+        if (tbvhi_start_ray_walk(&ray->walk, batch->bvh, given, &ray->hit, batch->query ? &ray->rules : NULL,
+                                 &ray->prepared, &ray->stack))
             return true;
-        tbvhi_report(batch, ray->index, &ray->hit, any_hit);
+        tbvhi_store_result(batch, ray->index, &ray->hit, any_hit);
     }
     return false;
 }
@@ -4436,22 +4436,22 @@ TBVHI_INLINE void tbvhi_stream(const tbvhi_batch *batch, size_t next, size_t end
     while (lists.at_node > at_node || lists.at_leaf > at_leaf) {
         tbvhi_stream_ray **const nodes_end = lists.at_node;
         for (tbvhi_stream_ray **ray = at_node; ray < nodes_end; ray++)
-            (void)tbvhi_trace_node(&(*ray)->tracer, (*ray)->link, false, any_hit, test_node, order);
+            (void)tbvhi_trace_node(&(*ray)->walk, (*ray)->link, false, any_hit, test_node, order);
         for (tbvhi_stream_ray **ray = at_node; ray < nodes_end; ray++)
-            tbvhi_prefetch_link(&block, (*ray)->link = *(*ray)->tracer.top);
+            tbvhi_prefetch_link(&block, (*ray)->link = *(*ray)->walk.top);
         lists.at_node = at_node;
-        tbvhi_enlist(&lists, at_node, nodes_end);
+        tbvhi_move_to_lists(&lists, at_node, nodes_end);
 
         tbvhi_stream_ray **const leaves_end = lists.at_leaf;
         for (tbvhi_stream_ray **ray = at_leaf; ray < leaves_end; ray++)
             tbvhi_prefetch_link(&block, (*ray)->link =
-                                            tbvhi_trace_leaf(&(*ray)->tracer, (*ray)->link, false, any_hit, test_leaf));
+                                            tbvhi_trace_leaf(&(*ray)->walk, (*ray)->link, false, any_hit, test_leaf));
         lists.at_leaf = at_leaf;
-        tbvhi_enlist(&lists, at_leaf, leaves_end);
+        tbvhi_move_to_lists(&lists, at_leaf, leaves_end);
 
         while (lists.done > done) {
             tbvhi_stream_ray *ray = *--lists.done;
-            tbvhi_report(batch, ray->index, &ray->hit, any_hit);
+            tbvhi_store_result(batch, ray->index, &ray->hit, any_hit);
             if (tbvhi_stream_refill(ray, batch, &next, end, any_hit)) *lists.at_node++ = ray;
         }
     }
@@ -4507,7 +4507,7 @@ TBVHI_STEP unsigned tbvhi_portable_test_leaf(tbvhi_triangles leaf, const tbvhi_s
             below |= plus < minus;
             above |= plus > minus;
         }
-        mask |= (below && above ? 0u : 1u) << (TBVHI_OPEN_SHIFT + lane);
+        mask |= (below && above ? 0u : 1u) << (TBVHI_UNDECIDED_SHIFT + lane);
     }
     return mask;
 }
@@ -4528,7 +4528,7 @@ static const tbvhi_isa tbvhi_isa_portable = {TBVH_ISA_PORTABLE,
 #if defined(TBVHI_SSE2) || defined(TBVHI_NEON)
 #define TBVHI_SIMD128
 
-TBVHI_INLINE tbvhi_f4 tbvhi_simd128_reach(const float *planes, float scale, float offset) {
+TBVHI_INLINE tbvhi_f4 tbvhi_simd128_plane_distances(const float *planes, float scale, float offset) {
     return tbvhi_f4_add(tbvhi_f4_scale(tbvhi_f4_load(planes), scale), tbvhi_f4_splat(offset));
 }
 
@@ -4537,11 +4537,11 @@ TBVHI_INLINE unsigned tbvhi_simd128_test_half(const tbvhi_node *node, const tbvh
     tbvhi_f4 enter = tbvhi_f4_splat(slabs->from), leave = tbvhi_f4_splat(slabs->to);
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
-        enter = tbvhi_f4_max(tbvhi_simd128_reach(tbvhi_row(node, slabs->near_row[axis]) + first, slabs->scale[axis],
-                                                 slabs->near_offset[axis]),
+        enter = tbvhi_f4_max(tbvhi_simd128_plane_distances(tbvhi_row(node, slabs->near_row[axis]) + first,
+                                                           slabs->scale[axis], slabs->near_offset[axis]),
                              enter);
-        leave = tbvhi_f4_min(tbvhi_simd128_reach(tbvhi_row(node, slabs->far_row[axis]) + first, far_scale[axis],
-                                                 slabs->far_offset[axis]),
+        leave = tbvhi_f4_min(tbvhi_simd128_plane_distances(tbvhi_row(node, slabs->far_row[axis]) + first,
+                                                           far_scale[axis], slabs->far_offset[axis]),
                              leave);
     }
     tbvhi_f4_store(keys + first, enter);
@@ -4587,7 +4587,7 @@ TBVHI_STEP unsigned tbvhi_simd128_test_leaf(tbvhi_triangles leaf, const tbvhi_sh
         }
         mask |= ((below & above) ^ 15u) << first;
     }
-    return (mask & ((1u << leaf.count) - 1)) << TBVHI_OPEN_SHIFT;
+    return (mask & ((1u << leaf.count) - 1)) << TBVHI_UNDECIDED_SHIFT;
 }
 
 TBVHI_DEFINE_TRACES(tbvhi_simd128, TBVHI_ANY_TARGET, tbvhi_simd128_test_node, tbvhi_order_by_insertion,
@@ -4622,7 +4622,7 @@ TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_rounded(__m256 value) {
     return value;
 }
 
-TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_reach(const float *planes, float scale, float offset) {
+TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_plane_distances(const float *planes, float scale, float offset) {
     return _mm256_castps_si256(_mm256_fmadd_ps(_mm256_loadu_ps(planes), _mm256_set1_ps(scale), _mm256_set1_ps(offset)));
 }
 
@@ -4632,10 +4632,10 @@ TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_clip(const tbvhi_node *node, const tbvhi
     __m256i enters[3], leaves[3];
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
-        enters[axis] =
-            tbvhi_avx2_reach(tbvhi_row(node, slabs->near_row[axis]), slabs->scale[axis], slabs->near_offset[axis]);
+        enters[axis] = tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->near_row[axis]), slabs->scale[axis],
+                                                  slabs->near_offset[axis]);
         leaves[axis] =
-            tbvhi_avx2_reach(tbvhi_row(node, slabs->far_row[axis]), far_scale[axis], slabs->far_offset[axis]);
+            tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->far_row[axis]), far_scale[axis], slabs->far_offset[axis]);
     }
     const __m256i from = _mm256_castps_si256(_mm256_set1_ps(slabs->from)),
                   to = _mm256_castps_si256(_mm256_set1_ps(slabs->to));
@@ -4749,7 +4749,7 @@ TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_edge(__m256 ax, __m256 ay, __m256 bx, 
 }
 
 /* Eight triangles against a ray, or a triangle against eight rays, in the lanes of `mask`. `vertices` is by axis, in
- * the shear's order. A lane is left open if the ray is on an edge, or if products leave the range of floats. */
+ * the shear's order. A lane is left undecided if the ray is on an edge, or if products leave the range of floats. */
 TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_test_triangles(__m256 vertices[3][3], const tbvhi_avx2_shear *ray,
                                                            unsigned mask, tbvhi_lanes *lanes) {
     const __m256 zero = _mm256_setzero_ps();
@@ -4776,18 +4776,18 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_test_triangles(__m256 vertices[3][3]
     _mm256_storeu_ps(lanes->v, v);
     _mm256_storeu_ps(lanes->facing, _mm256_xor_ps(sum, ray->dir_z));
     const __m256 smallest = _mm256_max_ps(least, _mm256_sub_ps(zero, most));
-    const unsigned open =
+    const unsigned undecided =
         mask & ~tbvhi_avx2_both(_mm256_cmp_ps(smallest, _mm256_set1_ps(1e-30f), _CMP_GT_OQ),
                                 _mm256_cmp_ps(tbvhi_avx2_abs(sum), _mm256_set1_ps(1e30f), _CMP_LT_OQ));
     mask &= tbvhi_avx2_both(_mm256_cmp_ps(t, ray->tmin, _CMP_GT_OQ), _mm256_cmp_ps(t, ray->t, _CMP_LE_OQ));
-    if (!TBVHI_RARELY(open)) return mask;
+    if (!TBVHI_RARELY(undecided)) return mask;
     TBVHI_UNROLL
     for (unsigned i = 0; i < 3; i++) {
         _mm256_storeu_ps(lanes->x[i], x[i]);
         _mm256_storeu_ps(lanes->y[i], y[i]);
         _mm256_storeu_ps(lanes->z[i], z[i]);
     }
-    return (mask & ~open) | open << TBVHI_OPEN_SHIFT;
+    return (mask & ~undecided) | undecided << TBVHI_UNDECIDED_SHIFT;
 }
 
 TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_leaf(tbvhi_triangles leaf, const tbvhi_shear *shear,
@@ -4894,27 +4894,29 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_prepare_group(tbvhi_ray_group *group, const t
     tbvhi_load_ray_rows(rays, 0, origin);
     tbvhi_load_ray_rows(rays, offsetof(tbvh_ray, dir), dir);
     const __m256 length = tbvhi_avx2_abs(dir[axes[2]]), limit = _mm256_set1_ps(1.0f / TBVHI_LEAST_SLOPE);
-    const __m256 reach =
+    const __m256 origin_size =
         _mm256_max_ps(_mm256_max_ps(tbvhi_avx2_abs(origin[0]), tbvhi_avx2_abs(origin[1])), tbvhi_avx2_abs(origin[2]));
     const __m256i far_out = _mm256_castps_si256(_mm256_set1_ps(TBVHI_FAR_ORIGIN)),
                   length_bits = _mm256_castps_si256(length);
 
-    __m256i odd =
+    __m256i unfit =
         _mm256_or_si256(tbvhi_avx2_exceeds(length, far_out), _mm256_cmpeq_epi32(length_bits, _mm256_setzero_si256()));
-    odd = _mm256_or_si256(odd, _mm256_or_si256(_mm256_castps_si256(origin[3]), tbvhi_avx2_exceeds(origin[3], far_out)));
-    odd = _mm256_or_si256(odd, tbvhi_avx2_exceeds(dir[3], _mm256_set1_epi32((int)TBVHI_INFINITY_BITS)));
+    unfit =
+        _mm256_or_si256(unfit, _mm256_or_si256(_mm256_castps_si256(origin[3]), tbvhi_avx2_exceeds(origin[3], far_out)));
+    unfit = _mm256_or_si256(unfit, tbvhi_avx2_exceeds(dir[3], _mm256_set1_epi32((int)TBVHI_INFINITY_BITS)));
     TBVHI_UNROLL
     for (unsigned i = 0; i < 3; i++) {
         const __m256 o = group->shear.origin[i] = origin[axes[i]], d = dir[axes[i]];
-        odd = _mm256_or_si256(odd, _mm256_castps_si256(_mm256_xor_ps(d, _mm256_set1_ps(leader->dir[axes[i]]))));
-        odd = _mm256_or_si256(odd, tbvhi_avx2_exceeds(o, far_out));
+        unfit = _mm256_or_si256(unfit, _mm256_castps_si256(_mm256_xor_ps(d, _mm256_set1_ps(leader->dir[axes[i]]))));
+        unfit = _mm256_or_si256(unfit, tbvhi_avx2_exceeds(o, far_out));
         if (i < 2) {
-            odd = _mm256_or_si256(odd, tbvhi_avx2_exceeds(d, _mm256_sub_epi32(length_bits, _mm256_set1_epi32(1))));
+            unfit = _mm256_or_si256(unfit, tbvhi_avx2_exceeds(d, _mm256_sub_epi32(length_bits, _mm256_set1_epi32(1))));
             group->shear.slope[i] = tbvhi_avx2_div(d, dir[axes[2]]);
         }
         const __m256 scale =
             _mm256_max_ps(_mm256_min_ps(tbvhi_avx2_div(length, d), limit), _mm256_sub_ps(_mm256_setzero_ps(), limit));
-        const __m256 slack = _mm256_mul_ps(tbvhi_avx2_abs(scale), _mm256_mul_ps(reach, _mm256_set1_ps(TBVHI_PAD)));
+        const __m256 slack =
+            _mm256_mul_ps(tbvhi_avx2_abs(scale), _mm256_mul_ps(origin_size, _mm256_set1_ps(TBVHI_PAD)));
         group->scale[i] = scale;
         group->near_offset[i] = _mm256_fnmsub_ps(o, scale, slack);
         group->far_offset[i] = _mm256_fnmadd_ps(o, scale, slack);
@@ -4926,7 +4928,7 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_prepare_group(tbvhi_ray_group *group, const t
     group->to = _mm256_fmadd_ps(dir[3], length, _mm256_set1_ps(FLT_MIN));
     group->u = group->v = _mm256_setzero_ps();
     group->prim = _mm256_set1_epi32(-1);
-    return !tbvhi_avx2_signs(odd);
+    return !tbvhi_avx2_signs(unfit);
 }
 
 /* Ends the thick ray where the last of its rays ends. False if all have finished. */
@@ -4942,18 +4944,19 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_shorten_packet(tbvhi_packet *packet) {
  * than the slowest would from the hindmost. The scales are per distance, so the slowest has the largest. */
 TBVHI_AVX2 TBVHI_INLINE bool tbvhi_bound_packet(tbvhi_packet *packet, const tbvh_ray *leader) {
     tbvhi_interval origins[3], scales[3], starts;
-    for (unsigned g = 0; g < TBVHI_PACKET_GROUPS; g++) {
+    for (unsigned group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++) {
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++) {
-            tbvhi_interval_add(&origins[i], packet->groups[g].shear.origin[i], g == 0);
-            tbvhi_interval_add(&scales[i], tbvhi_avx2_abs(packet->groups[g].scale[i]), g == 0);
+            tbvhi_interval_add(&origins[i], packet->groups[group_index].shear.origin[i], group_index == 0);
+            tbvhi_interval_add(&scales[i], tbvhi_avx2_abs(packet->groups[group_index].scale[i]), group_index == 0);
         }
-        tbvhi_interval_add(&starts, packet->groups[g].from, g == 0);
+        tbvhi_interval_add(&starts, packet->groups[group_index].from, group_index == 0);
     }
-    __m256 reach = _mm256_setzero_ps();
+    __m256 origin_size = _mm256_setzero_ps();
     for (unsigned i = 0; i < 3; i++)
-        reach = _mm256_max_ps(reach, _mm256_max_ps(tbvhi_avx2_abs(origins[i].lo), tbvhi_avx2_abs(origins[i].hi)));
-    const float pad = tbvhi_avx2_highest(reach) * TBVHI_PAD;
+        origin_size =
+            _mm256_max_ps(origin_size, _mm256_max_ps(tbvhi_avx2_abs(origins[i].lo), tbvhi_avx2_abs(origins[i].hi)));
+    const float pad = tbvhi_avx2_highest(origin_size) * TBVHI_PAD;
 
     tbvhi_slabs *slabs = &packet->slabs;
     for (unsigned i = 0; i < 3; i++) {
@@ -4973,7 +4976,7 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_bound_packet(tbvhi_packet *packet, const tbvh
 }
 
 /* A glance at two rays, which turns nearly all incoherent runs away before any work is done. */
-TBVHI_INLINE bool tbvhi_point_alike(const tbvh_ray *a, const tbvh_ray *b) {
+TBVHI_INLINE bool tbvhi_directions_agree(const tbvh_ray *a, const tbvh_ray *b) {
     const tbvhi_f4 first = tbvhi_f4_load3(a->dir), second = tbvhi_f4_load3(b->dir);
     const tbvhi_f4 first_length = tbvhi_f4_largest(tbvhi_f4_abs(first)),
                    second_length = tbvhi_f4_largest(tbvhi_f4_abs(second));
@@ -4983,15 +4986,15 @@ TBVHI_INLINE bool tbvhi_point_alike(const tbvh_ray *a, const tbvh_ray *b) {
 }
 
 /* A leaf is pushed as its parent and its place there, since its box is needed too. */
-TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_node(void *walker, uint32_t link) {
-    tbvhi_packet *packet = (tbvhi_packet *)walker;
+TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_node(void *state, uint32_t link) {
+    tbvhi_packet *packet = (tbvhi_packet *)state;
     if (++packet->visits > TBVHI_PACKET_VISITS) return TBVHI_DONE;
     const tbvhi_node *node = tbvhi_cpu_node(packet->batch->bvh, link);
     uint32_t keys[TBVHI_MAX_WIDTH], links[TBVHI_MAX_WIDTH];
     const __m256 children = _mm256_castsi256_ps(tbvhi_avx2_load(node->links));
-    const __m256i places =
+    const __m256i by_parent =
         _mm256_or_si256(_mm256_set1_epi32((int)(TBVHI_LEAF | link << 3)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-    tbvhi_avx2_store(links, _mm256_castps_si256(_mm256_blendv_ps(children, _mm256_castsi256_ps(places), children)));
+    tbvhi_avx2_store(links, _mm256_castps_si256(_mm256_blendv_ps(children, _mm256_castsi256_ps(by_parent), children)));
     return tbvhi_avx2_order(links, keys, tbvhi_avx2_test_node(node, &packet->slabs, packet->far_scale, keys),
                             &packet->top);
 }
@@ -5007,15 +5010,15 @@ TBVHI_AVX2 TBVHI_INLINE uint64_t tbvhi_packet_test_box(const tbvhi_packet *packe
     }
     uint64_t rays = 0;
     TBVHI_UNROLL
-    for (unsigned g = 0; g < TBVHI_PACKET_GROUPS; g++) {
-        const tbvhi_ray_group *group = &packet->groups[g];
+    for (unsigned group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++) {
+        const tbvhi_ray_group *group = &packet->groups[group_index];
         __m256 enter = group->from, leave = group->to;
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++) {
             enter = _mm256_max_ps(enter, _mm256_fmadd_ps(near_planes[i], group->scale[i], group->near_offset[i]));
             leave = _mm256_min_ps(leave, _mm256_fmadd_ps(far_planes[i], group->scale[i], group->far_offset[i]));
         }
-        rays |= (uint64_t)(unsigned)_mm256_movemask_ps(_mm256_cmp_ps(enter, leave, _CMP_LE_OQ)) << 8 * g;
+        rays |= (uint64_t)(unsigned)_mm256_movemask_ps(_mm256_cmp_ps(enter, leave, _CMP_LE_OQ)) << 8 * group_index;
     }
     return rays;
 }
@@ -5048,16 +5051,16 @@ TBVHI_INLINE void tbvhi_read_group_hit(const tbvhi_ray_group *group, size_t lane
 
 /* Goes through the test's bits one by one, for rules and for lanes left open. Returns the lanes that have a better hit.
  */
-TBVHI_NOINLINE unsigned tbvhi_sift_lanes(const tbvhi_packet *packet, size_t g, tbvhi_lanes *lanes, unsigned bits,
-                                         uint32_t prim) {
+TBVHI_NOINLINE unsigned tbvhi_offer_lanes(const tbvhi_packet *packet, size_t group_index, tbvhi_lanes *lanes,
+                                          unsigned bits, uint32_t prim) {
     unsigned mask = 0;
     for (; bits; bits &= bits - 1) {
-        const unsigned bit = tbvhi_lowest_bit(bits), lane = bit % TBVHI_OPEN_SHIFT;
-        const size_t index = packet->first + 8 * g + lane;
+        const unsigned bit = tbvhi_lowest_bit(bits), lane = bit % TBVHI_UNDECIDED_SHIFT;
+        const size_t index = packet->first + 8 * group_index + lane;
         const tbvh_ray *ray = &packet->batch->rays[index];
         const tbvhi_rules rules = tbvhi_rules_for(packet->batch->query, ray, index);
         tbvh_hit hit;
-        tbvhi_read_group_hit(&packet->groups[g], lane, &hit);
+        tbvhi_read_group_hit(&packet->groups[group_index], lane, &hit);
         if (tbvhi_offer_triangle(lanes, bit, prim, ray->dir[packet->axes[2]], ray->tmin, &rules, &hit))
             mask |= 1u << lane;
     }
@@ -5066,9 +5069,9 @@ TBVHI_NOINLINE unsigned tbvhi_sift_lanes(const tbvhi_packet *packet, size_t g, t
 
 /* Tests a leaf against the rays of a group that are in `mask`, and returns those that got a better hit. */
 TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_packet_test_leaf(tbvhi_packet *packet, tbvhi_triangles leaf,
-                                                        const float *const rows[3], unsigned g, unsigned mask,
+                                                        const float *const rows[3], unsigned group_index, unsigned mask,
                                                         bool any_hit) {
-    tbvhi_ray_group *group = &packet->groups[g];
+    tbvhi_ray_group *group = &packet->groups[group_index];
     unsigned closer = 0;
     for (size_t triangle = 0; triangle < leaf.count; triangle++) {
         __m256 vertices[3][3];
@@ -5081,15 +5084,15 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_packet_test_leaf(tbvhi_packet *packet, tb
         unsigned bits = tbvhi_avx2_test_triangles(vertices, &group->shear, any_hit ? mask & ~closer : mask, &lanes);
         if (!bits) continue;
         const uint32_t prim = tbvhi_triangle_prim(leaf, triangle);
-        if (TBVHI_RARELY(bits >> TBVHI_OPEN_SHIFT || packet->batch->query))
-            bits = tbvhi_sift_lanes(packet, g, &lanes, bits, prim);
+        if (TBVHI_RARELY(bits >> TBVHI_UNDECIDED_SHIFT || packet->batch->query))
+            bits = tbvhi_offer_lanes(packet, group_index, &lanes, bits, prim);
         closer |= tbvhi_take_hits(group, &lanes, bits, prim, any_hit);
     }
     return closer;
 }
 
-TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_leaf(void *walker, uint32_t link) {
-    tbvhi_packet *packet = (tbvhi_packet *)walker;
+TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_leaf(void *state, uint32_t link) {
+    tbvhi_packet *packet = (tbvhi_packet *)state;
     const tbvh_bvh *bvh = packet->batch->bvh;
     const tbvhi_node *parent = tbvhi_cpu_node(bvh, tbvhi_leaf_first(link));
     const tbvhi_triangles leaf = tbvhi_cpu_triangles(bvh->block.slots, parent->links[link & 7u]);
@@ -5100,10 +5103,10 @@ TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_leaf(void *walker, uint32_t link) {
     tbvhi_prefetch_lines((const char *)leaf.rows);
     packet->visits++;
     for (uint64_t rays = tbvhi_packet_test_box(packet, parent, link & 7u); rays;) {
-        const unsigned g = (unsigned)_tzcnt_u64(rays) / 8;
-        closer |= tbvhi_packet_test_leaf(packet, leaf, rows, g, (unsigned)(rays >> 8 * g) & 255u,
+        const unsigned group_index = (unsigned)_tzcnt_u64(rays) / 8;
+        closer |= tbvhi_packet_test_leaf(packet, leaf, rows, group_index, (unsigned)(rays >> 8 * group_index) & 255u,
                                          packet->batch->occluded != NULL);
-        rays &= ~((uint64_t)255 << 8 * g);
+        rays &= ~((uint64_t)255 << 8 * group_index);
     }
     if (closer) {
         if (!tbvhi_shorten_packet(packet)) return TBVHI_DONE;
@@ -5114,11 +5117,11 @@ TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_leaf(void *walker, uint32_t link) {
 
 TBVHI_AVX2 TBVHI_FLATTEN static bool tbvhi_trace_packet(const tbvhi_batch *batch, size_t first) {
     const tbvh_ray *rays = batch->rays + first;
-    if (!tbvhi_point_alike(&rays[0], &rays[TBVHI_PACKET_SIZE - 1])) return false;
+    if (!tbvhi_directions_agree(&rays[0], &rays[TBVHI_PACKET_SIZE - 1])) return false;
     tbvhi_packet packet;
     tbvhi_set_axes(packet.axes, tbvhi_main_axis(rays->dir));
-    for (size_t g = 0; g < TBVHI_PACKET_GROUPS; g++)
-        if (!tbvhi_prepare_group(&packet.groups[g], rays + 8 * g, rays, packet.axes)) return false;
+    for (size_t group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++)
+        if (!tbvhi_prepare_group(&packet.groups[group_index], rays + 8 * group_index, rays, packet.axes)) return false;
     if (!tbvhi_bound_packet(&packet, rays)) return false;
 
     packet.visits = 0;
@@ -5127,16 +5130,16 @@ TBVHI_AVX2 TBVHI_FLATTEN static bool tbvhi_trace_packet(const tbvhi_batch *batch
     packet.first = first;
     tbvhi_walk(&packet, tbvhi_packet_node, tbvhi_packet_leaf);
     if (packet.visits > TBVHI_PACKET_VISITS) return false;
-    for (size_t g = 0; g < TBVHI_PACKET_GROUPS; g++) {
-        const unsigned missed = tbvhi_avx2_signs(packet.groups[g].prim);
+    for (size_t group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++) {
+        const unsigned missed = tbvhi_avx2_signs(packet.groups[group_index].prim);
         if (batch->occluded) {
             for (size_t lane = 0; lane < 8; lane++)
-                batch->occluded[first + 8 * g + lane] = (uint8_t)(~missed >> lane & 1u);
+                batch->occluded[first + 8 * group_index + lane] = (uint8_t)(~missed >> lane & 1u);
             continue;
         }
-        tbvh_hit *hits = &batch->hits[first + 8 * g];
+        tbvh_hit *hits = &batch->hits[first + 8 * group_index];
         TBVHI_UNROLL
-        for (size_t lane = 0; lane < 8; lane++) tbvhi_read_group_hit(&packet.groups[g], lane, &hits[lane]);
+        for (size_t lane = 0; lane < 8; lane++) tbvhi_read_group_hit(&packet.groups[group_index], lane, &hits[lane]);
     }
     return true;
 }
@@ -5263,23 +5266,23 @@ static tbvh_bvh *tbvhi_create(const tbvh_options *options, tbvh_kind kind) {
     return bvh;
 }
 
-static void tbvhi_release_parts(const tbvh_allocator *allocator, tbvhi_parts *parts) {
-    for (uint32_t i = 0; i < parts->count; i++) tbvh_free(parts->trees[i]);
-    tbvhi_release(allocator, parts->trees);
-    tbvhi_release(allocator, parts->offsets);
+static void tbvhi_release_blases(const tbvh_allocator *allocator, tbvhi_blas_list *blases) {
+    for (uint32_t i = 0; i < blases->count; i++) tbvh_free(blases->trees[i]);
+    tbvhi_release(allocator, blases->trees);
+    tbvhi_release(allocator, blases->offsets);
 }
 
 TBVH_API void tbvh_free(tbvh_bvh *bvh) {
     if (!bvh || tbvhi_atomic_add(&bvh->owners, TBVHI_MINUS_ONE) != 1) return;
     const tbvh_allocator allocator = bvh->options.allocator;
-    tbvhi_release_parts(&allocator, &bvh->parts);
+    tbvhi_release_blases(&allocator, &bvh->blases);
     tbvhi_release(&allocator, bvh->slot_of_instance);
     tbvhi_release(&allocator, bvh->block.header);
     tbvhi_release(&allocator, bvh);
 }
 
 /* Hands a new tree to the caller, or frees it if making it failed. */
-static tbvh_status tbvhi_deliver(tbvh_bvh *bvh, tbvh_status status, tbvh_bvh **out) {
+static tbvh_status tbvhi_return_or_free(tbvh_bvh *bvh, tbvh_status status, tbvh_bvh **out) {
     if (status == TBVH_OK)
         *out = bvh;
     else
@@ -5373,7 +5376,7 @@ static tbvh_status tbvhi_build(const tbvhi_source *source, tbvh_status status, c
     tbvhi_open_pool_for(&pool, &options, source->count);
     status = tbvhi_build_block(&options, &pool, source, &bvh->block);
     tbvhi_pool_close(&pool);
-    return tbvhi_deliver(bvh, status, out);
+    return tbvhi_return_or_free(bvh, status, out);
 }
 
 TBVH_API tbvh_status tbvh_build(const tbvh_mesh *mesh, const tbvh_options *options, tbvh_bvh **out) {
@@ -5420,12 +5423,12 @@ typedef struct tbvhi_refitter {
 TBVHI_NOINLINE uint32_t tbvhi_refit_leaves(const tbvhi_refitter *refitter, const uint32_t *links,
                                            tbvhi_children *children) {
     children->prim_count = 0;
-    for (unsigned place = 0; place < TBVHI_MAX_WIDTH; place++) {
-        children->boxes[place] = tbvhi_bounds_empty();
-        children->links[place] = links[place];
-        if (links[place] <= TBVHI_NO_CHILD) continue;
-        tbvhi_read_leaf_prims(refitter->bvh, links[place], children->prims + children->prim_count);
-        tbvhi_add_leaf(children, place, links[place]);
+    for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
+        children->boxes[child] = tbvhi_bounds_empty();
+        children->links[child] = links[child];
+        if (links[child] <= TBVHI_NO_CHILD) continue;
+        tbvhi_read_leaf_prims(refitter->bvh, links[child], children->prims + children->prim_count);
+        tbvhi_add_leaf(children, child, links[child]);
     }
     return tbvhi_write_leaves(&refitter->bvh->block, refitter->source, children, true);
 }
@@ -5437,16 +5440,16 @@ static void tbvhi_refit_node(const tbvhi_refitter *refitter, uint32_t index, con
     tbvhi_children children;
     tbvhi_bounds bounds = tbvhi_bounds_empty();
     fit->left_out += tbvhi_refit_leaves(refitter, tbvhi_read_node(refitter->bvh, index, &buffer)->links, &children);
-    for (unsigned place = 0; place < refitter->bvh->layout->costs.width; place++) {
-        if (!tbvhi_is_leaf(children.links[place]) && fitted) {
+    for (unsigned child = 0; child < refitter->bvh->layout->costs.width; child++) {
+        if (!tbvhi_is_leaf(children.links[child]) && fitted) {
             fit->cost += fitted->cost;
             fit->left_out += fitted->left_out;
-            children.boxes[place] = fitted++->bounds;
-        } else if (!tbvhi_is_leaf(children.links[place])) {
-            tbvhi_refit_node(refitter, children.links[place], NULL, fit);
-            children.boxes[place] = fit->bounds;
+            children.boxes[child] = fitted++->bounds;
+        } else if (!tbvhi_is_leaf(children.links[child])) {
+            tbvhi_refit_node(refitter, children.links[child], NULL, fit);
+            children.boxes[child] = fit->bounds;
         }
-        bounds = tbvhi_bounds_join(bounds, children.boxes[place]);
+        bounds = tbvhi_bounds_union(bounds, children.boxes[child]);
     }
     fit->bounds = bounds;
     fit->cost += tbvhi_write_node(&refitter->bvh->block, index, children.boxes, children.links);
@@ -5577,7 +5580,7 @@ static unsigned tbvhi_cut_tree(const tbvh_bvh *tree, tbvhi_bounds boxes[TBVHI_OU
         links[largest] = links[count];
         areas[largest] = areas[count];
         for (unsigned child = 0; child < tree->layout->costs.width; child++) {
-            boxes[count] = tbvhi_bounds_common(tbvhi_child_bounds(node, child), parent);
+            boxes[count] = tbvhi_bounds_intersection(tbvhi_child_bounds(node, child), parent);
             links[count] = node->links[child];
             areas[count] = tbvhi_is_leaf(links[count]) ? -1.0f : tbvhi_bounds_area(boxes[count]);
             count += links[count] != TBVHI_NO_CHILD && !tbvhi_bounds_is_empty(boxes[count]);
@@ -5636,7 +5639,8 @@ static tbvh_box tbvhi_instance_box(const tbvh_instance *instance, const tbvhi_ou
  * the limit, a transform is as good as singular. */
 #define TBVHI_WORST_CONDITION 1e7
 
-/* Fills in the matrices and the shrink factor, and gives the condition number. False if the transform is singular. */
+/* Fills in the matrices and the min_scale factor, and gives the condition number. False if the transform is singular.
+ */
 static bool tbvhi_invert(const float transform[12], tbvhi_instance_slot *slot, double *condition) {
     if (!tbvhi_all_finite(transform, 12)) return false;
     double rows[3][3], columns[3][3], inverse[3][3];
@@ -5664,7 +5668,7 @@ static bool tbvhi_invert(const float transform[12], tbvhi_instance_slot *slot, d
         stretch = gram > stretch ? gram : stretch;
         *condition = error > *condition ? error : *condition;
     }
-    slot->shrink = (float)(0.99999 / sqrt(stretch));
+    slot->min_scale = (float)(0.99999 / sqrt(stretch));
     memcpy(slot->transform, transform, sizeof slot->transform);
     return *condition < TBVHI_WORST_CONDITION;
 }
@@ -5689,23 +5693,23 @@ TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t
     return TBVH_OK;
 }
 
-/* Room for the parts of a scene, with none in it yet. */
-static bool tbvhi_create_parts(const tbvh_allocator *allocator, uint32_t capacity, tbvhi_parts *parts) {
-    parts->count = 0;
-    parts->trees = TBVHI_NEW(allocator, tbvh_bvh *, capacity);
-    parts->offsets = TBVHI_NEW(allocator, size_t, (size_t)capacity + 1);
-    return parts->trees && parts->offsets;
+/* Room for the BLASes of a scene, with none in it yet. */
+static bool tbvhi_create_blas_list(const tbvh_allocator *allocator, uint32_t capacity, tbvhi_blas_list *blases) {
+    blases->count = 0;
+    blases->trees = TBVHI_NEW(allocator, tbvh_bvh *, capacity);
+    blases->offsets = TBVHI_NEW(allocator, size_t, (size_t)capacity + 1);
+    return blases->trees && blases->offsets;
 }
 
-/* The parts follow the largest top level that so many instances can need, so that moving them moves no part. */
-static tbvh_status tbvhi_place_parts(tbvhi_parts *parts, tbvh_layout layout, uint32_t instance_count) {
+/* The BLASes follow the largest top level that so many instances can need, so that moving them moves no BLAS. */
+static tbvh_status tbvhi_set_blas_offsets(tbvhi_blas_list *blases, tbvh_layout layout, uint32_t instance_count) {
     const bool on_device = layout != TBVH_LAYOUT_CPU;
     uint64_t offset =
         on_device ? tbvhi_block_size(layout, TBVH_KIND_INSTANCES, instance_count + 1, instance_count + 1) : 0;
-    for (uint32_t i = 0; i <= parts->count; i++) {
+    for (uint32_t i = 0; i <= blases->count; i++) {
         if (!tbvhi_is_addressable(offset)) return TBVH_ERROR_TOO_LARGE;
-        parts->offsets[i] = (size_t)offset;
-        if (on_device && i < parts->count) offset += parts->trees[i]->block.size;
+        blases->offsets[i] = (size_t)offset;
+        if (on_device && i < blases->count) offset += blases->trees[i]->block.size;
     }
     return TBVH_OK;
 }
@@ -5716,67 +5720,67 @@ typedef struct tbvhi_top_level {
     uint32_t count;
     tbvhi_instance_slot *slots;
     tbvh_box *boxes;
-    tbvhi_parts parts;
-    tbvhi_outline *outlines; /* of the parts */
+    tbvhi_blas_list blases;
+    tbvhi_outline *outlines; /* of the BLASes */
     tbvhi_atomic singular;
 } tbvhi_top_level;
 
-/* Where `tree` is in an open hash table of part numbers, or where it would go. */
-static uint32_t *tbvhi_part_entry(uint32_t *table, uint32_t mask, const tbvhi_parts *parts, const tbvh_bvh *tree) {
+/* Where `tree` is in an open hash table of BLAS numbers, or where it would go. */
+static uint32_t *tbvhi_blas_entry(uint32_t *table, uint32_t mask, const tbvhi_blas_list *blases, const tbvh_bvh *tree) {
     uint32_t at = (uint32_t)((uint64_t)(uintptr_t)tree * 0x9e3779b97f4a7c15u >> 32) & mask;
-    while (table[at] != TBVH_NONE && parts->trees[table[at]] != tree) at = (at + 1) & mask;
+    while (table[at] != TBVH_NONE && blases->trees[table[at]] != tree) at = (at + 1) & mask;
     return &table[at];
 }
 
-static void tbvhi_add_part(tbvhi_parts *parts, uint32_t *entry, tbvh_bvh *tree) {
+static void tbvhi_add_blas(tbvhi_blas_list *blases, uint32_t *entry, tbvh_bvh *tree) {
     tbvhi_atomic_add(&tree->owners, 1);
-    *entry = parts->count;
-    parts->trees[parts->count++] = tree;
+    *entry = blases->count;
+    blases->trees[blases->count++] = tree;
 }
 
 /* Numbers the distinct trees. Those that the scene already has come first, in their old order, so that they keep their
  * places on a device. `table` has mask + 1 entries, and `used` room for a tree an instance. */
-static bool tbvhi_number_parts(tbvhi_top_level *top, const tbvh_bvh *scene, uint32_t *table, uint32_t mask,
-                               tbvhi_parts *used) {
+static bool tbvhi_number_blases(tbvhi_top_level *top, const tbvh_bvh *scene, uint32_t *table, uint32_t mask,
+                                tbvhi_blas_list *used) {
     memset(table, 0xff, ((size_t)mask + 1) * sizeof *table);
     for (uint32_t i = 0; i < top->count; i++) {
-        uint32_t *entry = tbvhi_part_entry(table, mask, used, top->instances[i].bvh);
+        uint32_t *entry = tbvhi_blas_entry(table, mask, used, top->instances[i].bvh);
         if (*entry == TBVH_NONE) used->trees[ *entry = used->count++] = top->instances[i].bvh;
-        top->slots[i].part = *entry;
+        top->slots[i].blas = *entry;
     }
     uint32_t *numbers = TBVHI_NEW(&scene->options.allocator, uint32_t, used->count);
-    const bool allocated = tbvhi_create_parts(&scene->options.allocator, used->count, &top->parts) && numbers;
+    const bool allocated = tbvhi_create_blas_list(&scene->options.allocator, used->count, &top->blases) && numbers;
     if (allocated) {
         memset(numbers, 0xff, used->count * sizeof *numbers);
-        for (uint32_t i = 0; i < scene->parts.count; i++) {
-            const uint32_t found = *tbvhi_part_entry(table, mask, used, scene->parts.trees[i]);
-            if (found != TBVH_NONE) tbvhi_add_part(&top->parts, &numbers[found], used->trees[found]);
+        for (uint32_t i = 0; i < scene->blases.count; i++) {
+            const uint32_t found = *tbvhi_blas_entry(table, mask, used, scene->blases.trees[i]);
+            if (found != TBVH_NONE) tbvhi_add_blas(&top->blases, &numbers[found], used->trees[found]);
         }
         for (uint32_t i = 0; i < used->count; i++)
-            if (numbers[i] == TBVH_NONE) tbvhi_add_part(&top->parts, &numbers[i], used->trees[i]);
-        for (uint32_t i = 0; i < top->count; i++) top->slots[i].part = numbers[top->slots[i].part];
+            if (numbers[i] == TBVH_NONE) tbvhi_add_blas(&top->blases, &numbers[i], used->trees[i]);
+        for (uint32_t i = 0; i < top->count; i++) top->slots[i].blas = numbers[top->slots[i].blas];
     }
     tbvhi_release(&scene->options.allocator, numbers);
     return allocated;
 }
 
-static tbvh_status tbvhi_collect_parts(tbvhi_top_level *top, const tbvh_bvh *scene) {
+static tbvh_status tbvhi_collect_blases(tbvhi_top_level *top, const tbvh_bvh *scene) {
     const tbvh_allocator *allocator = &scene->options.allocator;
     const uint32_t mask = (4u << tbvhi_highest_bit(top->count | 1u)) - 1;
     uint32_t *table = TBVHI_NEW(allocator, uint32_t, (size_t)mask + 1);
-    tbvhi_parts used = {TBVHI_NEW(allocator, tbvh_bvh *, top->count), NULL, 0};
-    const bool allocated = table && used.trees && tbvhi_number_parts(top, scene, table, mask, &used);
+    tbvhi_blas_list used = {TBVHI_NEW(allocator, tbvh_bvh *, top->count), NULL, 0};
+    const bool allocated = table && used.trees && tbvhi_number_blases(top, scene, table, mask, &used);
     tbvhi_release(allocator, table);
     tbvhi_release(allocator, used.trees);
-    return allocated ? tbvhi_place_parts(&top->parts, scene->options.layout, top->count) : TBVH_ERROR_MEMORY;
+    return allocated ? tbvhi_set_blas_offsets(&top->blases, scene->options.layout, top->count) : TBVH_ERROR_MEMORY;
 }
 
-static void tbvhi_outline_parts(void *context, uint32_t begin, uint32_t end) {
+static void tbvhi_outline_blases(void *context, uint32_t begin, uint32_t end) {
     const tbvhi_top_level *top = (const tbvhi_top_level *)context;
-    for (uint32_t i = begin; i < end; i++) tbvhi_make_outline(top->parts.trees[i], &top->outlines[i]);
+    for (uint32_t i = begin; i < end; i++) tbvhi_make_outline(top->blases.trees[i], &top->outlines[i]);
 }
 
-static void tbvhi_place_instances(void *context, uint32_t begin, uint32_t end) {
+static void tbvhi_prepare_instances(void *context, uint32_t begin, uint32_t end) {
     tbvhi_top_level *top = (tbvhi_top_level *)context;
     for (uint32_t i = begin; i < end; i++) {
         const tbvh_instance *instance = &top->instances[i];
@@ -5789,16 +5793,16 @@ static void tbvhi_place_instances(void *context, uint32_t begin, uint32_t end) {
         slot->instance = i;
         slot->given_mask = instance->mask;
         slot->mask = instance->mask ? instance->mask : ~0u;
-        slot->offset = (uint32_t)(top->parts.offsets[slot->part] / 16);
+        slot->offset = (uint32_t)(top->blases.offsets[slot->blas] / 16);
         slot->zero[0] = slot->zero[1] = 0;
-        top->boxes[i] = tbvhi_instance_box(instance, &top->outlines[slot->part], condition * (TBVHI_PAD / 4));
+        top->boxes[i] = tbvhi_instance_box(instance, &top->outlines[slot->blas], condition * (TBVHI_PAD / 4));
     }
 }
 
 static tbvh_status tbvhi_build_top_level(tbvhi_top_level *top, const tbvh_bvh *scene, tbvhi_block *block) {
-    tbvh_status status = tbvhi_collect_parts(top, scene);
+    tbvh_status status = tbvhi_collect_blases(top, scene);
     if (status != TBVH_OK) return status;
-    top->outlines = TBVHI_NEW(&scene->options.allocator, tbvhi_outline, top->parts.count);
+    top->outlines = TBVHI_NEW(&scene->options.allocator, tbvhi_outline, top->blases.count);
     if (!top->outlines) return TBVH_ERROR_MEMORY;
     tbvhi_source source;
     memset(&source, 0, sizeof source);
@@ -5808,8 +5812,8 @@ static tbvh_status tbvhi_build_top_level(tbvhi_top_level *top, const tbvh_bvh *s
     source.instances = top->slots;
     tbvhi_pool pool;
     tbvhi_open_pool_for(&pool, &scene->options, top->count);
-    tbvhi_parallel_for(&pool, top->parts.count, 256, tbvhi_outline_parts, top);
-    tbvhi_parallel_for(&pool, top->count, 1024, tbvhi_place_instances, top);
+    tbvhi_parallel_for(&pool, top->blases.count, 256, tbvhi_outline_blases, top);
+    tbvhi_parallel_for(&pool, top->count, 1024, tbvhi_prepare_instances, top);
     tbvhi_release(&scene->options.allocator, top->outlines);
     status = tbvhi_atomic_get(&top->singular) ? TBVH_ERROR_TRANSFORM
                                               : tbvhi_build_block(&scene->options, &pool, &source, block);
@@ -5822,7 +5826,7 @@ static void tbvhi_index_instances(tbvh_bvh *scene) {
         scene->slot_of_instance[tbvhi_instance_at(scene, slot)->instance] = slot;
 }
 
-static bool tbvhi_same_parts(const tbvhi_parts *a, const tbvhi_parts *b) {
+static bool tbvhi_same_blases(const tbvhi_blas_list *a, const tbvhi_blas_list *b) {
     return a->trees && a->count == b->count && a->offsets[0] == b->offsets[0] &&
            memcmp(a->trees, b->trees, a->count * sizeof(tbvh_bvh *)) == 0;
 }
@@ -5846,17 +5850,17 @@ TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance 
     tbvhi_release(allocator, top.slots);
     tbvhi_release(allocator, top.boxes);
     if (status != TBVH_OK) {
-        tbvhi_release_parts(allocator, &top.parts);
+        tbvhi_release_blases(allocator, &top.blases);
         tbvhi_release(allocator, slot_of_instance);
         return status;
     }
 
     scene->revision++;
-    scene->parts_revision += !tbvhi_same_parts(&scene->parts, &top.parts);
-    tbvhi_release_parts(allocator, &scene->parts);
+    scene->blases_revision += !tbvhi_same_blases(&scene->blases, &top.blases);
+    tbvhi_release_blases(allocator, &scene->blases);
     tbvhi_release(allocator, scene->slot_of_instance);
     tbvhi_release(allocator, scene->block.header);
-    scene->parts = top.parts;
+    scene->blases = top.blases;
     scene->slot_of_instance = slot_of_instance;
     scene->block = block;
     tbvhi_index_instances(scene);
@@ -5872,13 +5876,13 @@ TBVH_API tbvh_status tbvh_build_instances(const tbvh_instance *instances, size_t
         count > TBVH_MAX_PRIMS ? TBVH_ERROR_TOO_LARGE : tbvhi_resolve_options(options, &resolved);
     if (status != TBVH_OK) return status;
     tbvh_bvh *scene = tbvhi_create(&resolved, TBVH_KIND_INSTANCES);
-    return tbvhi_deliver(scene, scene ? tbvh_update_instances(scene, instances, count) : TBVH_ERROR_MEMORY, out);
+    return tbvhi_return_or_free(scene, scene ? tbvh_update_instances(scene, instances, count) : TBVH_ERROR_MEMORY, out);
 }
 
 TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instance *instance) {
     if (scene->kind != TBVH_KIND_INSTANCES || index >= scene->block.header->prim_count) return false;
     const tbvhi_instance_slot *slot = tbvhi_instance_at(scene, scene->slot_of_instance[index]);
-    instance->bvh = scene->parts.trees[slot->part];
+    instance->bvh = scene->blases.trees[slot->blas];
     memcpy(instance->transform, slot->transform, sizeof instance->transform);
     instance->mask = slot->given_mask;
     return true;
@@ -5912,8 +5916,8 @@ TBVH_API bool tbvh_occluded_with(const tbvh_bvh *bvh, const tbvh_ray *ray, const
     return tbvhi_trace_one(bvh, ray, &hit, query, 0, true);
 }
 
-/* Threads take a batch in blocks of this many; a whole number of packets. */
-#define TBVHI_BATCH_BLOCK 2048u
+/* Threads take a batch in chunks of this many; a whole number of packets. */
+#define TBVHI_BATCH_CHUNK 2048u
 
 typedef struct tbvhi_batch_job {
     void (*run)(const void *batch, size_t begin, size_t end);
@@ -5923,20 +5927,20 @@ typedef struct tbvhi_batch_job {
 
 static void tbvhi_batch_loop(void *context, uint32_t begin, uint32_t end) {
     const tbvhi_batch_job *job = (const tbvhi_batch_job *)context;
-    const size_t stop = (size_t)end * TBVHI_BATCH_BLOCK;
-    job->run(job->batch, (size_t)begin * TBVHI_BATCH_BLOCK, stop < job->count ? stop : job->count);
+    const size_t stop = (size_t)end * TBVHI_BATCH_CHUNK;
+    job->run(job->batch, (size_t)begin * TBVHI_BATCH_CHUNK, stop < job->count ? stop : job->count);
 }
 
 static tbvh_status tbvhi_run_batch(const tbvh_bvh *bvh, const void *inputs, const void *results,
                                    const tbvh_query *query, tbvhi_batch_job job) {
     if (!bvh || (job.count > 0 && (!inputs || !results)) || (query && (unsigned)query->cull > TBVH_CULL_FRONT))
         return TBVH_ERROR_ARGUMENT;
-    const size_t whole_blocks = job.count / TBVHI_BATCH_BLOCK;
-    if (whole_blocks >= INT32_MAX) return TBVH_ERROR_TOO_LARGE;
+    const size_t whole_chunks = job.count / TBVHI_BATCH_CHUNK;
+    if (whole_chunks >= INT32_MAX) return TBVH_ERROR_TOO_LARGE;
     const unsigned threads = query && query->threads ? query->threads : 1;
     tbvhi_pool pool;
-    tbvhi_pool_open(&pool, &bvh->options.tasks, threads == TBVH_ALL_THREADS ? 0 : threads, whole_blocks);
-    tbvhi_parallel_for(&pool, (uint32_t)whole_blocks + 1, 1, tbvhi_batch_loop, &job);
+    tbvhi_pool_open(&pool, &bvh->options.tasks, threads == TBVH_ALL_THREADS ? 0 : threads, whole_chunks);
+    tbvhi_parallel_for(&pool, (uint32_t)whole_chunks + 1, 1, tbvhi_batch_loop, &job);
     tbvhi_pool_close(&pool);
     return TBVH_OK;
 }
@@ -5945,12 +5949,12 @@ static void tbvhi_trace_singly(const tbvhi_batch *batch, size_t begin, size_t en
     for (size_t i = begin; i < end; i++) {
         tbvh_hit hit;
         (void)tbvhi_trace_one(batch->bvh, &batch->rays[i], &hit, batch->query, i, batch->occluded != NULL);
-        tbvhi_report(batch, i, &hit, batch->occluded != NULL);
+        tbvhi_store_result(batch, i, &hit, batch->occluded != NULL);
     }
 }
 
 /* Runs that make no packet are gathered, to be traced as one stream. */
-static void tbvhi_trace_range(const void *context, size_t begin, size_t end) {
+static void tbvhi_trace_chunk(const void *context, size_t begin, size_t end) {
     const tbvhi_batch *batch = (const tbvhi_batch *)context;
     const tbvhi_isa *isa = batch->bvh->isa;
     tbvhi_stream_function *stream = isa->stream[batch->occluded != NULL];
@@ -5970,14 +5974,14 @@ static void tbvhi_trace_range(const void *context, size_t begin, size_t end) {
 TBVH_API tbvh_status tbvh_intersect_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
                                           const tbvh_query *query) {
     const tbvhi_batch batch = {bvh, rays, hits, NULL, tbvhi_has_rules(query) ? query : NULL};
-    const tbvhi_batch_job job = {tbvhi_trace_range, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_trace_chunk, &batch, count};
     return tbvhi_run_batch(bvh, rays, hits, query, job);
 }
 
 TBVH_API tbvh_status tbvh_occluded_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, uint8_t *occluded,
                                          const tbvh_query *query) {
     const tbvhi_batch batch = {bvh, rays, NULL, occluded, tbvhi_has_rules(query) ? query : NULL};
-    const tbvhi_batch_job job = {tbvhi_trace_range, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_trace_chunk, &batch, count};
     return tbvhi_run_batch(bvh, rays, occluded, query, job);
 }
 
@@ -6043,20 +6047,20 @@ typedef struct tbvhi_nearest {
     tbvhi_rules rules;
 } tbvhi_nearest;
 
-typedef struct tbvhi_seeker {
+typedef struct tbvhi_point_walk {
     tbvhi_nearest *nearest;
     const tbvh_bvh *bvh;
     const float *transform;
     float center[3], slack; /* in the tree's space */
-    float shrink;
+    float min_scale;
     float limit; /* the squared distance in that space beyond which nothing can win */
     uint32_t *top;
     tbvhi_stack stack;
-} tbvhi_seeker;
+} tbvhi_point_walk;
 
-static void tbvhi_update_limit(tbvhi_seeker *seeker) {
-    const float reach = (seeker->nearest->point->distance / seeker->shrink + 2.0f * seeker->slack) * (1.0f + TBVHI_PAD);
-    seeker->limit = reach * reach + FLT_MIN;
+static void tbvhi_update_limit(tbvhi_point_walk *walk) {
+    const float reach = (walk->nearest->point->distance / walk->min_scale + 2.0f * walk->slack) * (1.0f + TBVHI_PAD);
+    walk->limit = reach * reach + FLT_MIN;
 }
 
 TBVHI_INLINE tbvhi_f4 tbvhi_add_squared_gap(tbvhi_f4 sum, tbvhi_f4 lo, tbvhi_f4 hi, float center) {
@@ -6081,24 +6085,24 @@ TBVHI_INLINE unsigned tbvhi_boxes_within(const tbvhi_node *node, const float cen
     return beyond ^ 255u;
 }
 
-TBVHI_STEP uint32_t tbvhi_seek_node(void *walker, uint32_t link) {
-    tbvhi_seeker *seeker = (tbvhi_seeker *)walker;
+TBVHI_STEP uint32_t tbvhi_nearest_node(void *state, uint32_t link) {
+    tbvhi_point_walk *walk = (tbvhi_point_walk *)state;
     tbvhi_node buffer;
     uint32_t keys[TBVHI_MAX_WIDTH];
-    const tbvhi_node *node = tbvhi_read_node(seeker->bvh, link, &buffer);
-    return tbvhi_order_by_insertion(node->links, keys, tbvhi_boxes_within(node, seeker->center, seeker->limit, keys),
-                                    &seeker->top);
+    const tbvhi_node *node = tbvhi_read_node(walk->bvh, link, &buffer);
+    return tbvhi_order_by_insertion(node->links, keys, tbvhi_boxes_within(node, walk->center, walk->limit, keys),
+                                    &walk->top);
 }
 
 /* Takes a candidate whose u, v and prim are set, if it is the nearest so far and the filter agrees. */
-static void tbvhi_offer_point(tbvhi_seeker *seeker, tbvh_point candidate, const double position[3], double squared) {
-    tbvhi_nearest *nearest = seeker->nearest;
+static void tbvhi_offer_point(tbvhi_point_walk *walk, tbvh_point candidate, const double position[3], double squared) {
+    tbvhi_nearest *nearest = walk->nearest;
     tbvh_point *best = nearest->point;
     candidate.distance = (float)sqrt(squared);
     candidate.instance = nearest->rules.instance;
     if (!(candidate.distance <= best->distance) ||
         (candidate.distance == best->distance &&
-         tbvhi_identity(candidate.instance, candidate.prim) >= tbvhi_identity(best->instance, best->prim)))
+         tbvhi_tie_rank(candidate.instance, candidate.prim) >= tbvhi_tie_rank(best->instance, best->prim)))
         return;
     tbvh_ray ray = {{0.0f, 0.0f, 0.0f}, 0.0f, {0.0f, 0.0f, 0.0f}, FLT_MAX};
     for (unsigned axis = 0; axis < 3; axis++) {
@@ -6111,7 +6115,7 @@ static void tbvhi_offer_point(tbvhi_seeker *seeker, tbvh_point candidate, const 
     rules.world_ray = &ray;
     if (!tbvhi_passes_filter(&rules, &shown)) return;
     *best = candidate;
-    tbvhi_update_limit(seeker);
+    tbvhi_update_limit(walk);
 }
 
 /* The squared distances to the boxes of a leaf's triangles. */
@@ -6131,80 +6135,79 @@ TBVHI_INLINE void tbvhi_triangle_gaps(tbvhi_triangles leaf, const float center[3
 }
 
 /* Triangles are measured in the order of their boxes' distances, so that the first rules out most of the others. */
-static void tbvhi_seek_triangles(tbvhi_seeker *seeker, uint32_t link) {
+static void tbvhi_measure_triangles(tbvhi_point_walk *walk, uint32_t link) {
     tbvhi_triangle_buffer buffer;
     float gaps[TBVHI_MAX_LEAF];
-    const tbvhi_triangles leaf = tbvhi_read_triangles(seeker->bvh, link, &buffer);
-    tbvhi_triangle_gaps(leaf, seeker->center, gaps);
+    const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, &buffer);
+    tbvhi_triangle_gaps(leaf, walk->center, gaps);
     for (uint32_t waiting = (1u << leaf.count) - 1; waiting;) {
         uint32_t key = UINT32_MAX;
         for (uint32_t lanes = waiting; lanes; lanes &= lanes - 1)
             key =
                 tbvhi_minu(key, (tbvhi_magnitude_bits(gaps[tbvhi_lowest_bit(lanes)]) & ~7u) | tbvhi_lowest_bit(lanes));
-        if (tbvhi_float(key & ~7u) > seeker->limit) return;
+        if (tbvhi_float(key & ~7u) > walk->limit) return;
         const uint32_t lane = key & 7u;
         waiting &= ~(1u << lane);
         double vertices[3][3], position[3], u, v;
-        if (!tbvhi_world_triangle(leaf, lane, seeker->transform, vertices)) continue;
-        const double squared = tbvhi_nearest_on_triangle(vertices, seeker->nearest->center, &u, &v);
-        const double reach = seeker->nearest->point->distance * (1.0 + TBVHI_PAD);
+        if (!tbvhi_world_triangle(leaf, lane, walk->transform, vertices)) continue;
+        const double squared = tbvhi_nearest_on_triangle(vertices, walk->nearest->center, &u, &v);
+        const double reach = walk->nearest->point->distance * (1.0 + TBVHI_PAD);
         if (squared > reach * reach) continue;
         for (unsigned axis = 0; axis < 3; axis++)
             position[axis] = vertices[0][axis] + u * (vertices[1][axis] - vertices[0][axis]) +
                              v * (vertices[2][axis] - vertices[0][axis]);
         const tbvh_point candidate = {{0.0f, 0.0f, 0.0f}, 0.0f, (float)u, (float)v, tbvhi_triangle_prim(leaf, lane), 0};
-        tbvhi_offer_point(seeker, candidate, position, squared);
+        tbvhi_offer_point(walk, candidate, position, squared);
     }
 }
 
-static void tbvhi_seek_shape(tbvhi_seeker *seeker, const tbvhi_shape_slot *shape) {
-    const tbvh_shape_callbacks *callbacks = &seeker->bvh->options.shapes;
+static void tbvhi_measure_shape(tbvhi_point_walk *walk, const tbvhi_shape_slot *shape) {
+    const tbvh_shape_callbacks *callbacks = &walk->bvh->options.shapes;
     tbvh_point candidate;
     memset(&candidate, 0, sizeof candidate);
     if (!shape->live || !callbacks->closest_point ||
-        !callbacks->closest_point(callbacks->user, seeker->bvh->block.header->tag, shape->prim, seeker->center,
-                                  &candidate))
+        !callbacks->closest_point(callbacks->user, walk->bvh->block.header->tag, shape->prim, walk->center, &candidate))
         return;
     double position[3], apart[3];
-    tbvhi_to_world(seeker->transform, candidate.position, position);
-    tbvhi_subtract(position, seeker->nearest->center, apart);
+    tbvhi_to_world(walk->transform, candidate.position, position);
+    tbvhi_subtract(position, walk->nearest->center, apart);
     candidate.prim = shape->prim;
-    tbvhi_offer_point(seeker, candidate, position, tbvhi_dot(apart, apart));
+    tbvhi_offer_point(walk, candidate, position, tbvhi_dot(apart, apart));
 }
 
-static void tbvhi_seek(tbvhi_nearest *nearest, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
+static void tbvhi_find_nearest(tbvhi_nearest *nearest, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
 
-TBVHI_STEP uint32_t tbvhi_seek_leaf(void *walker, uint32_t link) {
-    tbvhi_seeker *seeker = (tbvhi_seeker *)walker;
-    const tbvh_bvh *bvh = seeker->bvh;
-    const float limit = seeker->limit;
+TBVHI_STEP uint32_t tbvhi_nearest_leaf(void *state, uint32_t link) {
+    tbvhi_point_walk *walk = (tbvhi_point_walk *)state;
+    const tbvh_bvh *bvh = walk->bvh;
+    const float limit = walk->limit;
     if (bvh->kind == TBVH_KIND_TRIANGLES) {
-        tbvhi_seek_triangles(seeker, link);
+        tbvhi_measure_triangles(walk, link);
     } else if (bvh->kind == TBVH_KIND_SHAPES) {
-        tbvhi_seek_shape(seeker, tbvhi_shape_at(bvh, tbvhi_leaf_first(link)));
+        tbvhi_measure_shape(walk, tbvhi_shape_at(bvh, tbvhi_leaf_first(link)));
     } else {
         const tbvhi_instance_slot *instance = tbvhi_instance_at(bvh, tbvhi_leaf_first(link));
-        if (instance->mask & seeker->nearest->rules.query.mask)
-            tbvhi_seek(seeker->nearest, bvh->parts.trees[instance->part], instance);
-        tbvhi_update_limit(seeker);
+        if (instance->mask & walk->nearest->rules.query.mask)
+            tbvhi_find_nearest(walk->nearest, bvh->blases.trees[instance->blas], instance);
+        tbvhi_update_limit(walk);
     }
-    if (seeker->limit < limit) tbvhi_cull_stack(&seeker->stack, &seeker->top, seeker->limit);
-    return tbvhi_pop(&seeker->top);
+    if (walk->limit < limit) tbvhi_cull_stack(&walk->stack, &walk->top, walk->limit);
+    return tbvhi_pop(&walk->top);
 }
 
 /* `instance` is where the tree is placed, or NULL. */
-static void tbvhi_seek(tbvhi_nearest *nearest, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
-    tbvhi_seeker seeker;
-    seeker.nearest = nearest;
-    seeker.bvh = bvh;
-    seeker.transform = instance ? instance->transform : NULL;
-    seeker.shrink = instance ? instance->shrink : 1.0f;
-    for (unsigned axis = 0; axis < 3; axis++) seeker.center[axis] = (float)nearest->center[axis];
-    seeker.slack = instance ? tbvhi_point_to_object(instance, nearest->center, seeker.center) : 0.0f;
-    seeker.top = tbvhi_stack_start(&seeker.stack);
+static void tbvhi_find_nearest(tbvhi_nearest *nearest, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
+    tbvhi_point_walk walk;
+    walk.nearest = nearest;
+    walk.bvh = bvh;
+    walk.transform = instance ? instance->transform : NULL;
+    walk.min_scale = instance ? instance->min_scale : 1.0f;
+    for (unsigned axis = 0; axis < 3; axis++) walk.center[axis] = (float)nearest->center[axis];
+    walk.slack = instance ? tbvhi_point_to_object(instance, nearest->center, walk.center) : 0.0f;
+    walk.top = tbvhi_stack_start(&walk.stack);
     nearest->rules.instance = instance ? instance->instance : TBVH_NONE;
-    tbvhi_update_limit(&seeker);
-    tbvhi_walk(&seeker, tbvhi_seek_node, tbvhi_seek_leaf);
+    tbvhi_update_limit(&walk);
+    tbvhi_walk(&walk, tbvhi_nearest_node, tbvhi_nearest_leaf);
 }
 
 static bool tbvhi_sphere_is_usable(const tbvh_sphere *sphere) {
@@ -6220,7 +6223,7 @@ static bool tbvhi_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, 
     if (!tbvhi_sphere_is_usable(&within)) return false;
     tbvhi_nearest nearest = {
         {within.center[0], within.center[1], within.center[2]}, point, tbvhi_rules_for(query, NULL, index)};
-    tbvhi_seek(&nearest, bvh, NULL);
+    tbvhi_find_nearest(&nearest, bvh, NULL);
     return point->prim != TBVH_NONE;
 }
 
@@ -6236,7 +6239,7 @@ typedef struct tbvhi_point_batch {
     const tbvh_query *query;
 } tbvhi_point_batch;
 
-static void tbvhi_seek_range(const void *context, size_t begin, size_t end) {
+static void tbvhi_closest_point_chunk(const void *context, size_t begin, size_t end) {
     const tbvhi_point_batch *batch = (const tbvhi_point_batch *)context;
     for (size_t i = begin; i < end; i++)
         (void)tbvhi_closest_point(batch->bvh, &batch->spheres[i], &batch->points[i], batch->query, i);
@@ -6245,7 +6248,7 @@ static void tbvhi_seek_range(const void *context, size_t begin, size_t end) {
 TBVH_API tbvh_status tbvh_closest_point_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
                                               tbvh_point *points, const tbvh_query *query) {
     const tbvhi_point_batch batch = {bvh, spheres, points, query};
-    const tbvhi_batch_job job = {tbvhi_seek_range, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_closest_point_chunk, &batch, count};
     return tbvhi_run_batch(bvh, spheres, points, query, job);
 }
 
@@ -6347,14 +6350,14 @@ typedef struct tbvhi_region {
     tbvhi_results results;
 } tbvhi_region;
 
-typedef struct tbvhi_overlapper {
+typedef struct tbvhi_overlap_walk {
     tbvhi_region *region;
     const tbvh_bvh *bvh;
     const tbvhi_instance_slot *instance; /* where the tree is placed, or NULL */
     tbvh_box box;                        /* holds the region, in the tree's space */
     uint32_t *top;
     tbvhi_stack stack;
-} tbvhi_overlapper;
+} tbvhi_overlap_walk;
 
 /* Whether the triangle and the box project on `axis` without touching. */
 static bool tbvhi_separates(const double axis[3], double vertices[3][3], const tbvhi_region *region) {
@@ -6398,62 +6401,59 @@ static bool tbvhi_box_touches(const tbvh_box *box, const tbvhi_region *region) {
     return tbvhi_dot(gaps, gaps) <= region->radius * region->radius;
 }
 
-TBVHI_STEP uint32_t tbvhi_overlap_node(void *walker, uint32_t link) {
-    tbvhi_overlapper *overlapper = (tbvhi_overlapper *)walker;
+TBVHI_STEP uint32_t tbvhi_overlap_node(void *state, uint32_t link) {
+    tbvhi_overlap_walk *walk = (tbvhi_overlap_walk *)state;
     tbvhi_node buffer;
-    const tbvhi_node *node = tbvhi_read_node(overlapper->bvh, link, &buffer);
+    const tbvhi_node *node = tbvhi_read_node(walk->bvh, link, &buffer);
     const uint32_t keys[TBVHI_MAX_WIDTH] = {0};
     unsigned apart = 0;
     for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4)
         for (size_t axis = 0; axis < 3; axis++)
-            apart |= (tbvhi_f4_less(tbvhi_f4_splat(overlapper->box.hi[axis]),
-                                    tbvhi_f4_load(&node->planes[2 * axis][first])) |
-                      tbvhi_f4_less(tbvhi_f4_load(&node->planes[2 * axis + 1][first]),
-                                    tbvhi_f4_splat(overlapper->box.lo[axis])))
-                     << first;
-    return tbvhi_order_as_stored(node->links, keys, apart ^ 255u, &overlapper->top);
+            apart |=
+                (tbvhi_f4_less(tbvhi_f4_splat(walk->box.hi[axis]), tbvhi_f4_load(&node->planes[2 * axis][first])) |
+                 tbvhi_f4_less(tbvhi_f4_load(&node->planes[2 * axis + 1][first]), tbvhi_f4_splat(walk->box.lo[axis])))
+                << first;
+    return tbvhi_order_as_stored(node->links, keys, apart ^ 255u, &walk->top);
 }
 
-static void tbvhi_note_overlap(const tbvhi_overlapper *overlapper, uint32_t prim) {
-    const tbvh_hit found = {0.0f, 0.0f, 0.0f, prim, overlapper->instance ? overlapper->instance->instance : TBVH_NONE};
-    tbvhi_results_add(&overlapper->region->results, &found);
+static void tbvhi_note_overlap(const tbvhi_overlap_walk *walk, uint32_t prim) {
+    const tbvh_hit found = {0.0f, 0.0f, 0.0f, prim, walk->instance ? walk->instance->instance : TBVH_NONE};
+    tbvhi_results_add(&walk->region->results, &found);
 }
 
 static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
 
-TBVHI_STEP uint32_t tbvhi_overlap_leaf(void *walker, uint32_t link) {
-    tbvhi_overlapper *overlapper = (tbvhi_overlapper *)walker;
-    const tbvh_bvh *bvh = overlapper->bvh;
-    const float *transform = overlapper->instance ? overlapper->instance->transform : NULL;
+TBVHI_STEP uint32_t tbvhi_overlap_leaf(void *state, uint32_t link) {
+    tbvhi_overlap_walk *walk = (tbvhi_overlap_walk *)state;
+    const tbvh_bvh *bvh = walk->bvh;
+    const float *transform = walk->instance ? walk->instance->transform : NULL;
     if (bvh->kind == TBVH_KIND_INSTANCES) {
         const tbvhi_instance_slot *instance = tbvhi_instance_at(bvh, tbvhi_leaf_first(link));
-        if (instance->mask & overlapper->region->mask)
-            tbvhi_overlap_tree(overlapper->region, bvh->parts.trees[instance->part], instance);
+        if (instance->mask & walk->region->mask)
+            tbvhi_overlap_tree(walk->region, bvh->blases.trees[instance->blas], instance);
     } else if (bvh->kind == TBVH_KIND_SHAPES) {
         const tbvhi_shape_slot *shape = tbvhi_shape_at(bvh, tbvhi_leaf_first(link));
         const tbvh_box box = transform ? tbvhi_world_box(&shape->box, transform, 0) : shape->box;
         const bool meets_here = !tbvhi_bounds_is_empty(
-            tbvhi_bounds_common(tbvhi_bounds_from_box(&shape->box), tbvhi_bounds_from_box(&overlapper->box)));
-        if (shape->live && meets_here && tbvhi_box_touches(&box, overlapper->region))
-            tbvhi_note_overlap(overlapper, shape->prim);
+            tbvhi_bounds_intersection(tbvhi_bounds_from_box(&shape->box), tbvhi_bounds_from_box(&walk->box)));
+        if (shape->live && meets_here && tbvhi_box_touches(&box, walk->region)) tbvhi_note_overlap(walk, shape->prim);
     } else {
         tbvhi_triangle_buffer buffer;
         const tbvhi_triangles leaf = tbvhi_read_triangles(bvh, link, &buffer);
         double vertices[3][3];
         for (size_t lane = 0; lane < leaf.count; lane++)
-            if (tbvhi_world_triangle(leaf, lane, transform, vertices) &&
-                tbvhi_triangle_touches(vertices, overlapper->region))
-                tbvhi_note_overlap(overlapper, tbvhi_triangle_prim(leaf, lane));
+            if (tbvhi_world_triangle(leaf, lane, transform, vertices) && tbvhi_triangle_touches(vertices, walk->region))
+                tbvhi_note_overlap(walk, tbvhi_triangle_prim(leaf, lane));
     }
-    return tbvhi_pop(&overlapper->top);
+    return tbvhi_pop(&walk->top);
 }
 
 static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
-    tbvhi_overlapper overlapper;
-    overlapper.region = region;
-    overlapper.bvh = bvh;
-    overlapper.instance = instance;
-    overlapper.top = tbvhi_stack_start(&overlapper.stack);
+    tbvhi_overlap_walk walk;
+    walk.region = region;
+    walk.bvh = bvh;
+    walk.instance = instance;
+    walk.top = tbvhi_stack_start(&walk.stack);
     for (unsigned axis = 0; axis < 3; axis++) {
         double lo = 0, hi = 0, reach = 0;
         for (unsigned i = 0; i < 3; i++) {
@@ -6466,10 +6466,10 @@ static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const 
             hi += fmax(a, b);
             reach += fmax(fabs(a), fabs(b));
         }
-        overlapper.box.lo[axis] = tbvhi_saturate(lo - reach * TBVHI_PAD);
-        overlapper.box.hi[axis] = tbvhi_saturate(hi + reach * TBVHI_PAD);
+        walk.box.lo[axis] = tbvhi_saturate(lo - reach * TBVHI_PAD);
+        walk.box.hi[axis] = tbvhi_saturate(hi + reach * TBVHI_PAD);
     }
-    tbvhi_walk(&overlapper, tbvhi_overlap_node, tbvhi_overlap_leaf);
+    tbvhi_walk(&walk, tbvhi_overlap_node, tbvhi_overlap_leaf);
 }
 
 /* `box` is NULL for a region that holds nothing, and `radius` is negative for a box. */
@@ -6611,26 +6611,26 @@ TBVH_API void tbvh_trace_cost(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_cos
 
 TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh) {
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return 0;
-    return bvh->kind == TBVH_KIND_INSTANCES ? bvh->parts.offsets[bvh->parts.count] : bvh->block.size;
+    return bvh->kind == TBVH_KIND_INSTANCES ? bvh->blases.offsets[bvh->blases.count] : bvh->block.size;
 }
 
 TBVH_API size_t tbvh_segment_count(const tbvh_bvh *bvh) {
-    return bvh->options.layout == TBVH_LAYOUT_CPU ? 0 : (size_t)bvh->parts.count + 1;
+    return bvh->options.layout == TBVH_LAYOUT_CPU ? 0 : (size_t)bvh->blases.count + 1;
 }
 
 TBVH_API bool tbvh_get_segment(const tbvh_bvh *bvh, size_t index, tbvh_segment *segment) {
     if (index >= tbvh_segment_count(bvh)) return false;
-    const tbvh_bvh *tree = index == 0 ? bvh : bvh->parts.trees[index - 1];
+    const tbvh_bvh *tree = index == 0 ? bvh : bvh->blases.trees[index - 1];
     segment->bytes = tree->block.header;
     segment->size = tree->block.size;
-    segment->offset = index == 0 ? 0 : bvh->parts.offsets[index - 1];
-    segment->revision = (uint64_t)bvh->parts_revision << 32 | tree->revision;
+    segment->offset = index == 0 ? 0 : bvh->blases.offsets[index - 1];
+    segment->revision = (uint64_t)bvh->blases_revision << 32 | tree->revision;
     return true;
 }
 
 TBVH_API bool tbvh_has_shapes(const tbvh_bvh *bvh) {
-    for (uint32_t i = 0; i < bvh->parts.count; i++)
-        if (bvh->parts.trees[i]->kind == TBVH_KIND_SHAPES) return true;
+    for (uint32_t i = 0; i < bvh->blases.count; i++)
+        if (bvh->blases.trees[i]->kind == TBVH_KIND_SHAPES) return true;
     return bvh->kind == TBVH_KIND_SHAPES;
 }
 
@@ -6639,7 +6639,7 @@ TBVH_API bool tbvh_has_shapes(const tbvh_bvh *bvh) {
  * Queries are safe with any floats, so only the structure is checked: that the links form one tree of bounded depth,
  * and that every number that indexes something is in range. */
 
-static bool tbvhi_header_is_sound(const tbvhi_header *header) {
+static bool tbvhi_header_is_valid(const tbvhi_header *header) {
     if (header->layout > TBVH_LAYOUT_CWBVH || header->kind > TBVH_KIND_INSTANCES || header->quality > TBVH_QUALITY_HIGH)
         return false;
     if (header->prim_count > TBVH_MAX_PRIMS || header->slot_count > TBVHI_MAX_SLOTS ||
@@ -6651,36 +6651,36 @@ static bool tbvhi_header_is_sound(const tbvhi_header *header) {
            header->slot_offset == tbvhi_slots_start((tbvh_layout)header->layout, header->node_count) / 16;
 }
 
-static bool tbvhi_leaf_is_sound(const tbvh_bvh *bvh, uint32_t link) {
+static bool tbvhi_leaf_is_valid(const tbvh_bvh *bvh, uint32_t link) {
     const tbvhi_header *header = bvh->block.header;
     const uint32_t first = tbvhi_leaf_first(link), count = tbvhi_leaf_count(link);
     if (first + count > header->slot_count || (bvh->kind != TBVH_KIND_TRIANGLES && count > 1)) return false;
     uint32_t prims[TBVHI_MAX_LEAF];
     tbvhi_read_leaf_prims(bvh, link, prims);
-    bool sound = true;
-    for (uint32_t i = 0; i < count; i++) sound &= prims[i] < header->prim_count;
+    bool valid = true;
+    for (uint32_t i = 0; i < count; i++) valid &= prims[i] < header->prim_count;
     if (bvh->kind == TBVH_KIND_INSTANCES) {
         const tbvhi_instance_slot *slot = tbvhi_instance_at(bvh, first);
-        sound &= slot->part < bvh->parts.count && slot->offset == bvh->parts.offsets[slot->part] / 16;
+        valid &= slot->blas < bvh->blases.count && slot->offset == bvh->blases.offsets[slot->blas] / 16;
     } else if (bvh->kind == TBVH_KIND_TRIANGLES && bvh->options.layout != TBVH_LAYOUT_CPU) {
         /* A kernel takes the id from any row. */
         const tbvhi_device_triangle *triangles = (const tbvhi_device_triangle *)(const void *)bvh->block.slots + first;
         for (uint32_t i = 0; i < count; i++)
-            sound &= triangles[i].axis[1].prim == prims[i] && triangles[i].axis[2].prim == prims[i];
+            valid &= triangles[i].axis[1].prim == prims[i] && triangles[i].axis[2].prim == prims[i];
     }
-    return sound;
+    return valid;
 }
 
 /* The nodes and the slots that one node links to. */
 typedef struct tbvhi_claim {
     uint32_t first_node, first_slot;
     uint8_t nodes, slots;
-    bool is_sound;
+    bool is_valid;
 } tbvhi_claim;
 
 /* Its links are in range and lead to later nodes, and siblings are consecutive. `claim` starts as 0. */
-static bool tbvhi_node_is_sound(const tbvh_bvh *bvh, uint32_t index, tbvhi_claim *claim) {
-    if (bvh->layout->is_sound && !bvh->layout->is_sound(bvh->block.nodes + index * bvh->layout->node_size))
+static bool tbvhi_node_is_valid(const tbvh_bvh *bvh, uint32_t index, tbvhi_claim *claim) {
+    if (bvh->layout->is_valid && !bvh->layout->is_valid(bvh->block.nodes + index * bvh->layout->node_size))
         return false;
     tbvhi_node buffer;
     const uint32_t *links = tbvhi_read_node(bvh, index, &buffer)->links;
@@ -6689,7 +6689,7 @@ static bool tbvhi_node_is_sound(const tbvh_bvh *bvh, uint32_t index, tbvhi_claim
         if (link == TBVHI_NO_CHILD) continue;
         if (tbvhi_is_leaf(link)) {
             if (claim->slots == 0) claim->first_slot = first;
-            if (first == 0 || first != claim->first_slot + claim->slots || !tbvhi_leaf_is_sound(bvh, link))
+            if (first == 0 || first != claim->first_slot + claim->slots || !tbvhi_leaf_is_valid(bvh, link))
                 return false;
             claim->slots = (uint8_t)(claim->slots + tbvhi_leaf_count(link));
         } else {
@@ -6711,7 +6711,7 @@ static void tbvhi_check_nodes(void *context, uint32_t begin, uint32_t end) {
     const tbvhi_checker *checker = (const tbvhi_checker *)context;
     for (uint32_t index = begin; index < end; index++) {
         tbvhi_claim claim = {0, 0, 0, 0, false};
-        claim.is_sound = tbvhi_node_is_sound(checker->bvh, index, &claim);
+        claim.is_valid = tbvhi_node_is_valid(checker->bvh, index, &claim);
         checker->claims[index] = claim;
     }
 }
@@ -6728,13 +6728,13 @@ TBVHI_INLINE bool tbvhi_take_bits(uint64_t *words, uint32_t first, unsigned coun
 }
 
 /* Each node and each slot has one link to it. Both arrays start as 0. */
-static bool tbvhi_claims_are_sound(const tbvhi_header *header, const tbvhi_claim *claims, uint8_t *depths,
+static bool tbvhi_claims_are_valid(const tbvhi_header *header, const tbvhi_claim *claims, uint8_t *depths,
                                    uint64_t *slots_taken) {
     uint32_t slots = 1;
     depths[0] = 1;
     for (uint32_t index = 0; index < header->node_count; index++) {
         const tbvhi_claim claim = claims[index];
-        if (!claim.is_sound || depths[index] == 0 || depths[index] > header->depth ||
+        if (!claim.is_valid || depths[index] == 0 || depths[index] > header->depth ||
             !tbvhi_take_bits(slots_taken, claim.first_slot, claim.slots))
             return false;
         slots += claim.slots;
@@ -6752,7 +6752,7 @@ static bool tbvhi_is_zero(const char *bytes, size_t size) {
     return true;
 }
 
-/* A scene's parts must be in place. */
+/* A scene's BLASes must be in place. */
 static tbvh_status tbvhi_check_block(tbvhi_pool *pool, const tbvh_bvh *bvh) {
     const tbvhi_header *header = bvh->block.header;
     const tbvh_allocator *allocator = &bvh->options.allocator;
@@ -6764,21 +6764,21 @@ static tbvh_status tbvhi_check_block(tbvhi_pool *pool, const tbvh_bvh *bvh) {
     if (marks && checker.claims) {
         memset(marks, 0, mark_words * sizeof *marks);
         tbvhi_parallel_for(pool, header->node_count, 128, tbvhi_check_nodes, &checker);
-        const bool sound = tbvhi_claims_are_sound(header, checker.claims, (uint8_t *)(marks + slot_words), marks);
-        status = sound ? TBVH_OK : TBVH_ERROR_DAMAGED;
+        const bool valid = tbvhi_claims_are_valid(header, checker.claims, (uint8_t *)(marks + slot_words), marks);
+        status = valid ? TBVH_OK : TBVH_ERROR_DAMAGED;
     }
     tbvhi_release(allocator, marks);
     tbvhi_release(allocator, checker.claims);
     return status;
 }
 
-/* ---- Saving and loading: a file header, the blocks of a scene's parts, and then the tree's own block ---- */
+/* ---- Saving and loading: a file header, the blocks of a scene's BLASes, and then the tree's own block ---- */
 
 #define TBVHI_FILE_VERSION 1u
 
 typedef struct tbvhi_file_header {
     char magic[8];
-    uint32_t version, part_count;
+    uint32_t version, blas_count;
     uint64_t size;
     uint64_t checksum; /* see tbvhi_checksum */
 } tbvhi_file_header;
@@ -6791,17 +6791,17 @@ TBVHI_INLINE uint64_t tbvhi_stir(uint64_t state, uint64_t word) {
     return state << 31 | state >> 33;
 }
 
-/* Threads sum and copy a file in pieces of this size, which is part of the format. */
-#define TBVHI_PIECE ((size_t)1 << 18)
+/* Threads sum and copy a file in chunks of this size, which is BLAS of the format. */
+#define TBVHI_FILE_CHUNK ((size_t)1 << 18)
 
-TBVHI_INLINE uint32_t tbvhi_piece_count(size_t size) {
-    return (uint32_t)(size / TBVHI_PIECE + (size % TBVHI_PIECE != 0));
+TBVHI_INLINE uint32_t tbvhi_file_chunks(size_t size) {
+    return (uint32_t)(size / TBVHI_FILE_CHUNK + (size % TBVHI_FILE_CHUNK != 0));
 }
 
 /* Four lanes keep up with memory, and as each step can be undone, no change to one word goes unseen. The file's
  * checksum field counts as 0. */
-static uint64_t tbvhi_hash_piece(const char *file, size_t size, size_t start) {
-    const size_t end = size - start < TBVHI_PIECE ? size : start + TBVHI_PIECE;
+static uint64_t tbvhi_hash_chunk(const char *file, size_t size, size_t start) {
+    const size_t end = size - start < TBVHI_FILE_CHUNK ? size : start + TBVHI_FILE_CHUNK;
     uint64_t lanes[4] = {1, 2, 3, 4}, words[4];
     for (size_t at = start; at + sizeof words <= end; at += sizeof words) {
         memcpy(words, file + at, sizeof words);
@@ -6816,40 +6816,40 @@ static uint64_t tbvhi_hash_piece(const char *file, size_t size, size_t start) {
 typedef struct tbvhi_summing {
     const char *file;
     size_t size;
-    uint32_t block_length;
-    uint64_t sums[TBVHI_MAX_BLOCKS];
+    uint32_t chunk_length;
+    uint64_t sums[TBVHI_MAX_CHUNKS];
 } tbvhi_summing;
 
-static void tbvhi_sum_pieces(void *context, uint32_t begin, uint32_t end) {
+static void tbvhi_sum_chunks(void *context, uint32_t begin, uint32_t end) {
     tbvhi_summing *summing = (tbvhi_summing *)context;
     uint64_t sum = 0;
-    for (uint32_t piece = begin; piece < end; piece++)
-        sum += (2 * (uint64_t)piece + 1) * tbvhi_hash_piece(summing->file, summing->size, piece * TBVHI_PIECE);
-    summing->sums[begin / summing->block_length] = sum;
+    for (uint32_t chunk = begin; chunk < end; chunk++)
+        sum += (2 * (uint64_t)chunk + 1) * tbvhi_hash_chunk(summing->file, summing->size, chunk * TBVHI_FILE_CHUNK);
+    summing->sums[begin / summing->chunk_length] = sum;
 }
 
 /* Of a whole file whose size is a multiple of 32. */
 static uint64_t tbvhi_checksum(tbvhi_pool *pool, const void *file, size_t size) {
-    const uint32_t pieces = tbvhi_piece_count(size);
-    tbvhi_summing summing = {(const char *)file, size, pieces / TBVHI_MAX_BLOCKS + 1, {0}};
-    tbvhi_parallel_for(pool, pieces, summing.block_length, tbvhi_sum_pieces, &summing);
+    const uint32_t chunks = tbvhi_file_chunks(size);
+    tbvhi_summing summing = {(const char *)file, size, chunks / TBVHI_MAX_CHUNKS + 1, {0}};
+    tbvhi_parallel_for(pool, chunks, summing.chunk_length, tbvhi_sum_chunks, &summing);
     uint64_t sum = 0;
-    for (unsigned i = 0; i < TBVHI_MAX_BLOCKS; i++) sum += summing.sums[i];
+    for (unsigned i = 0; i < TBVHI_MAX_CHUNKS; i++) sum += summing.sums[i];
     return sum;
 }
 
 TBVH_API size_t tbvh_save(const tbvh_bvh *bvh, void *buffer, size_t capacity) {
     if (!bvh) return 0;
     size_t size = sizeof(tbvhi_file_header) + bvh->block.size;
-    for (uint32_t i = 0; i < bvh->parts.count; i++) size += bvh->parts.trees[i]->block.size;
+    for (uint32_t i = 0; i < bvh->blases.count; i++) size += bvh->blases.trees[i]->block.size;
     if (!buffer || capacity < size) return size;
 
-    tbvhi_file_header header = {{0}, TBVHI_FILE_VERSION, bvh->parts.count, size, 0};
+    tbvhi_file_header header = {{0}, TBVHI_FILE_VERSION, bvh->blases.count, size, 0};
     memcpy(header.magic, tbvhi_magic, sizeof header.magic);
     memcpy(buffer, &header, sizeof header);
     char *at = (char *)buffer + sizeof header;
-    for (uint32_t i = 0; i <= bvh->parts.count; i++) {
-        const tbvhi_block *block = i < bvh->parts.count ? &bvh->parts.trees[i]->block : &bvh->block;
+    for (uint32_t i = 0; i <= bvh->blases.count; i++) {
+        const tbvhi_block *block = i < bvh->blases.count ? &bvh->blases.trees[i]->block : &bvh->block;
         memcpy(at, block->header, block->size);
         at += block->size;
     }
@@ -6865,9 +6865,9 @@ static tbvh_status tbvhi_read_file_header(const void *data, size_t size, tbvhi_f
     memcpy(header, data, sizeof *header);
     if (header->version > TBVHI_FILE_VERSION) return TBVH_ERROR_NEWER;
     if (header->size > size) return TBVH_ERROR_TRUNCATED;
-    const bool sound = header->version > 0 && header->size >= sizeof *header &&
-                       header->part_count <= header->size / sizeof(tbvhi_header);
-    return sound ? TBVH_OK : TBVH_ERROR_DAMAGED;
+    const bool valid = header->version > 0 && header->size >= sizeof *header &&
+                       header->blas_count <= header->size / sizeof(tbvhi_header);
+    return valid ? TBVH_OK : TBVH_ERROR_DAMAGED;
 }
 
 typedef struct tbvhi_reader {
@@ -6882,9 +6882,9 @@ typedef struct tbvhi_copying {
     size_t size;
 } tbvhi_copying;
 
-static void tbvhi_copy_pieces(void *context, uint32_t begin, uint32_t end) {
+static void tbvhi_copy_chunks(void *context, uint32_t begin, uint32_t end) {
     const tbvhi_copying *copying = (const tbvhi_copying *)context;
-    const size_t start = begin * TBVHI_PIECE, stop = end * TBVHI_PIECE;
+    const size_t start = begin * TBVHI_FILE_CHUNK, stop = end * TBVHI_FILE_CHUNK;
     memcpy(copying->to + start, copying->from + start, (stop < copying->size ? stop : copying->size) - start);
 }
 
@@ -6894,7 +6894,7 @@ static tbvh_status tbvhi_read_block(tbvhi_reader *reader, tbvh_bvh **out) {
     *out = NULL;
     if ((size_t)(reader->end - reader->at) < sizeof header) return TBVH_ERROR_DAMAGED;
     memcpy(&header, reader->at, sizeof header);
-    if (!tbvhi_header_is_sound(&header)) return TBVH_ERROR_DAMAGED;
+    if (!tbvhi_header_is_valid(&header)) return TBVH_ERROR_DAMAGED;
     const tbvh_kind kind = (tbvh_kind)header.kind;
     reader->options.layout = (tbvh_layout)header.layout;
     reader->options.quality = (tbvh_quality)header.quality;
@@ -6908,31 +6908,32 @@ static tbvh_status tbvhi_read_block(tbvhi_reader *reader, tbvh_bvh **out) {
         bvh ? tbvhi_block_create(&reader->options.allocator, &reader->pool, &header, &bvh->block) : TBVH_ERROR_MEMORY;
     if (status != TBVH_OK) return status;
     tbvhi_copying copying = {bvh->block.nodes, reader->at + sizeof header, bvh->block.size - sizeof header};
-    tbvhi_parallel_for(&reader->pool, tbvhi_piece_count(copying.size), 1, tbvhi_copy_pieces, &copying);
+    tbvhi_parallel_for(&reader->pool, tbvhi_file_chunks(copying.size), 1, tbvhi_copy_chunks, &copying);
     reader->at += bvh->block.size;
     return TBVH_OK;
 }
 
-static tbvh_status tbvhi_read_parts(tbvhi_reader *reader, uint32_t count, tbvhi_parts *parts) {
-    tbvh_status status = tbvhi_create_parts(&reader->options.allocator, count, parts) ? TBVH_OK : TBVH_ERROR_MEMORY;
-    while (status == TBVH_OK && parts->count < count) {
-        tbvh_bvh **part = &parts->trees[parts->count++];
-        status = tbvhi_read_block(reader, part);
+static tbvh_status tbvhi_read_blases(tbvhi_reader *reader, uint32_t count, tbvhi_blas_list *blases) {
+    tbvh_status status =
+        tbvhi_create_blas_list(&reader->options.allocator, count, blases) ? TBVH_OK : TBVH_ERROR_MEMORY;
+    while (status == TBVH_OK && blases->count < count) {
+        tbvh_bvh **blas = &blases->trees[blases->count++];
+        status = tbvhi_read_block(reader, blas);
         if (status == TBVH_OK)
             status =
-                (*part)->kind == TBVH_KIND_INSTANCES ? TBVH_ERROR_DAMAGED : tbvhi_check_block(&reader->pool, *part);
+                (*blas)->kind == TBVH_KIND_INSTANCES ? TBVH_ERROR_DAMAGED : tbvhi_check_block(&reader->pool, *blas);
     }
     return status;
 }
 
-/* Checks a tree whose parts are in place. */
+/* Checks a tree whose BLASes are in place. */
 static tbvh_status tbvhi_check_loaded(tbvhi_pool *pool, tbvh_bvh *bvh) {
     if (bvh->kind != TBVH_KIND_INSTANCES)
-        return bvh->parts.count == 0 ? tbvhi_check_block(pool, bvh) : TBVH_ERROR_DAMAGED;
+        return bvh->blases.count == 0 ? tbvhi_check_block(pool, bvh) : TBVH_ERROR_DAMAGED;
     const uint32_t count = bvh->block.header->prim_count;
-    for (uint32_t i = 0; i < bvh->parts.count; i++)
-        if (!tbvhi_can_be_instanced(bvh->parts.trees[i], bvh->options.layout)) return TBVH_ERROR_DAMAGED;
-    tbvh_status status = tbvhi_place_parts(&bvh->parts, bvh->options.layout, count);
+    for (uint32_t i = 0; i < bvh->blases.count; i++)
+        if (!tbvhi_can_be_instanced(bvh->blases.trees[i], bvh->options.layout)) return TBVH_ERROR_DAMAGED;
+    tbvh_status status = tbvhi_set_blas_offsets(&bvh->blases, bvh->options.layout, count);
     if (status == TBVH_OK) status = tbvhi_check_block(pool, bvh);
     if (status != TBVH_OK) return status;
     bvh->slot_of_instance = TBVHI_NEW(&bvh->options.allocator, uint32_t, count);
@@ -6944,18 +6945,18 @@ static tbvh_status tbvhi_check_loaded(tbvhi_pool *pool, tbvh_bvh *bvh) {
     return TBVH_OK;
 }
 
-static tbvh_status tbvhi_read_trees(tbvhi_reader *reader, uint32_t part_count, tbvh_bvh **out) {
-    tbvhi_parts parts;
+static tbvh_status tbvhi_read_trees(tbvhi_reader *reader, uint32_t blas_count, tbvh_bvh **out) {
+    tbvhi_blas_list blases;
     tbvh_bvh *bvh = NULL;
-    tbvh_status status = tbvhi_read_parts(reader, part_count, &parts);
+    tbvh_status status = tbvhi_read_blases(reader, blas_count, &blases);
     if (status == TBVH_OK) status = tbvhi_read_block(reader, &bvh);
     if (bvh)
-        bvh->parts = parts;
+        bvh->blases = blases;
     else
-        tbvhi_release_parts(&reader->options.allocator, &parts);
+        tbvhi_release_blases(&reader->options.allocator, &blases);
     if (status == TBVH_OK)
         status = reader->at == reader->end ? tbvhi_check_loaded(&reader->pool, bvh) : TBVH_ERROR_DAMAGED;
-    return tbvhi_deliver(bvh, status, out);
+    return tbvhi_return_or_free(bvh, status, out);
 }
 
 TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out) {
@@ -6969,9 +6970,9 @@ TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options
     size = (size_t)header.size;
     reader.at = (const char *)data + sizeof header;
     reader.end = (const char *)data + size;
-    tbvhi_pool_open(&reader.pool, &reader.options.tasks, reader.options.threads, size / (2 * TBVHI_PIECE));
+    tbvhi_pool_open(&reader.pool, &reader.options.tasks, reader.options.threads, size / (2 * TBVHI_FILE_CHUNK));
     status = header.checksum == tbvhi_checksum(&reader.pool, data, size)
-                 ? tbvhi_read_trees(&reader, header.part_count, out)
+                 ? tbvhi_read_trees(&reader, header.blas_count, out)
                  : TBVH_ERROR_DAMAGED;
     tbvhi_pool_close(&reader.pool);
     return status;

@@ -28,15 +28,15 @@ TBVHI_INLINE tbvhi_bounds tbvhi_bounds_empty(void) {
 
 TBVHI_INLINE bool tbvhi_bounds_is_empty(tbvhi_bounds a) { return (tbvhi_f4_less(a.hi, a.lo) & 7u) != 0; }
 
-TBVHI_INLINE tbvhi_bounds tbvhi_bounds_join(tbvhi_bounds a, tbvhi_bounds b) {
+TBVHI_INLINE tbvhi_bounds tbvhi_bounds_union(tbvhi_bounds a, tbvhi_bounds b) {
     return tbvhi_bounds_make(tbvhi_f4_min(a.lo, b.lo), tbvhi_f4_max(a.hi, b.hi));
 }
 
 TBVHI_INLINE tbvhi_bounds tbvhi_bounds_grow(tbvhi_bounds a, tbvhi_f4 point) {
-    return tbvhi_bounds_join(a, tbvhi_bounds_make(point, point));
+    return tbvhi_bounds_union(a, tbvhi_bounds_make(point, point));
 }
 
-TBVHI_INLINE tbvhi_bounds tbvhi_bounds_common(tbvhi_bounds a, tbvhi_bounds b) {
+TBVHI_INLINE tbvhi_bounds tbvhi_bounds_intersection(tbvhi_bounds a, tbvhi_bounds b) {
     return tbvhi_bounds_make(tbvhi_f4_max(a.lo, b.lo), tbvhi_f4_min(a.hi, b.hi));
 }
 
@@ -58,7 +58,7 @@ TBVHI_INLINE float tbvhi_sum_faces(tbvhi_f4 faces) {
 TBVHI_INLINE float tbvhi_bounds_area(tbvhi_bounds a) { return tbvhi_sum_faces(tbvhi_bounds_faces(a)); }
 
 /* The same at any scale, for the statistics. */
-TBVHI_INLINE double tbvhi_bounds_wide_area(tbvhi_bounds a) {
+TBVHI_INLINE double tbvhi_bounds_double_area(tbvhi_bounds a) {
     float size[4];
     tbvhi_f4_store(size, tbvhi_bounds_size(a));
     return ((double)size[0] + size[1]) * size[2] + (double)size[0] * size[1];

@@ -8,13 +8,13 @@ typedef void tbvhi_loop_body(void *context, uint32_t begin, uint32_t end);
 typedef struct tbvhi_pool {
     tbvh_tasks tasks;
     unsigned threads;
-    /* The loop in progress. Workers claim blocks of it, so any number of them can finish it. */
+    /* The loop in progress. Workers claim chunks of it, so any number of them can finish it. */
     tbvhi_loop_body *body;
     void *context;
-    uint32_t count, block;
+    uint32_t count, chunk;
     tbvhi_atomic next;
 #ifdef TBVHI_THREADS
-    bool started[TBVHI_MAX_THREADS]; /* by place. The caller has place 0, and starts the worker in place 1. */
+    bool started[TBVHI_MAX_THREADS]; /* by worker. The caller has worker 0, and starts the worker in worker 1. */
     tbvhi_thread handles[TBVHI_MAX_THREADS];
     tbvhi_signal signal;
     tbvhi_atomic workers; /* places taken, the caller's included */
@@ -26,8 +26,8 @@ typedef struct tbvhi_pool {
 static void tbvhi_pool_work(void *argument, unsigned worker) {
     tbvhi_pool *pool = (tbvhi_pool *)argument;
     (void)worker;
-    for (uint32_t begin; (begin = tbvhi_atomic_add(&pool->next, pool->block)) < pool->count;)
-        pool->body(pool->context, begin, tbvhi_minu(begin + pool->block, pool->count));
+    for (uint32_t begin; (begin = tbvhi_atomic_add(&pool->next, pool->chunk)) < pool->count;)
+        pool->body(pool->context, begin, tbvhi_minu(begin + pool->chunk, pool->count));
 }
 
 #ifdef TBVHI_THREADS
@@ -39,9 +39,9 @@ static void tbvhi_pool_work(void *argument, unsigned worker) {
 static TBVHI_THREAD_RESULT tbvhi_pool_worker(void *argument);
 
 static bool tbvhi_add_worker(tbvhi_pool *pool) {
-    const uint32_t place = tbvhi_atomic_add(&pool->workers, 1);
-    if (place >= pool->threads) return false;
-    return pool->started[place] = tbvhi_thread_start(&pool->handles[place], tbvhi_pool_worker, pool);
+    const uint32_t worker = tbvhi_atomic_add(&pool->workers, 1);
+    if (worker >= pool->threads) return false;
+    return pool->started[worker] = tbvhi_thread_start(&pool->handles[worker], tbvhi_pool_worker, pool);
 }
 
 /* Each worker starts up to two more, so that starting them all takes a logarithmic time, and not the caller's. */
@@ -93,28 +93,28 @@ static void tbvhi_pool_close(tbvhi_pool *pool) {
     tbvhi_atomic_set(&pool->round, TBVHI_POOL_CLOSED);
     tbvhi_signal_wake(&pool->signal);
     /* In this order, each worker is joined after the one that started it. */
-    for (unsigned place = 1; place < pool->threads; place++)
-        if (pool->started[place]) tbvhi_thread_join(pool->handles[place]);
+    for (unsigned worker = 1; worker < pool->threads; worker++)
+        if (pool->started[worker]) tbvhi_thread_join(pool->handles[worker]);
     tbvhi_signal_close(&pool->signal);
 #else
     (void)pool;
 #endif
 }
 
-/* Calls `body` for each block of `count` items, and returns when all are done. `count` is below 2^31. With no pool, the
+/* Calls `body` for each chunk of `count` items, and returns when all are done. `count` is below 2^31. With no pool, the
  * calling thread does it all. */
-static void tbvhi_parallel_for(tbvhi_pool *pool, uint32_t count, uint32_t block, tbvhi_loop_body *body, void *context) {
-    if (!pool || pool->threads == 1 || count <= block) {
-        for (uint32_t begin = 0; begin < count; begin += block) body(context, begin, tbvhi_minu(begin + block, count));
+static void tbvhi_parallel_for(tbvhi_pool *pool, uint32_t count, uint32_t chunk, tbvhi_loop_body *body, void *context) {
+    if (!pool || pool->threads == 1 || count <= chunk) {
+        for (uint32_t begin = 0; begin < count; begin += chunk) body(context, begin, tbvhi_minu(begin + chunk, count));
         return;
     }
     pool->body = body;
     pool->context = context;
     pool->count = count;
-    pool->block = block;
+    pool->chunk = chunk;
     tbvhi_atomic_set(&pool->next, 0);
     if (pool->tasks.run) {
-        pool->tasks.run(pool->tasks.user, tbvhi_pool_work, pool, tbvhi_minu(pool->threads, tbvhi_div_up(count, block)));
+        pool->tasks.run(pool->tasks.user, tbvhi_pool_work, pool, tbvhi_minu(pool->threads, tbvhi_div_up(count, chunk)));
         return;
     }
 #ifdef TBVHI_THREADS

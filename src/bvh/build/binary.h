@@ -100,11 +100,11 @@ TBVHI_INLINE tbvhi_bounds tbvhi_centroid_bounds(const tbvhi_ref *refs, uint32_t 
     return centroids;
 }
 
-/* Loops whose blocks each give a result are cut into at most this many. */
-#define TBVHI_MAX_BLOCKS 128u
+/* Loops whose chunks each give a result are cut into at most this many. */
+#define TBVHI_MAX_CHUNKS 128u
 
-TBVHI_INLINE uint32_t tbvhi_block_length(uint32_t count) {
-    return tbvhi_maxu(tbvhi_div_up(count, TBVHI_MAX_BLOCKS), 4096);
+TBVHI_INLINE uint32_t tbvhi_chunk_length(uint32_t count) {
+    return tbvhi_maxu(tbvhi_div_up(count, TBVHI_MAX_CHUNKS), 4096);
 }
 
 typedef struct tbvhi_ref_pass {
@@ -113,10 +113,10 @@ typedef struct tbvhi_ref_pass {
         tbvhi_bounds bounds, centroids;
         uint64_t area_bits;
         uint32_t left_out;
-    } blocks[TBVHI_MAX_BLOCKS];
+    } chunks[TBVHI_MAX_CHUNKS];
 } tbvhi_ref_pass;
 
-static void tbvhi_make_ref_block(void *context, uint32_t begin, uint32_t end) {
+static void tbvhi_make_ref_chunk(void *context, uint32_t begin, uint32_t end) {
     tbvhi_ref_pass *pass = (tbvhi_ref_pass *)context;
     const tbvhi_source source = *pass->builder->source;
     tbvhi_ref *refs = pass->builder->refs;
@@ -135,28 +135,28 @@ static void tbvhi_make_ref_block(void *context, uint32_t begin, uint32_t end) {
         }
         tbvhi_set_ref(&refs[prim], bounds, prim | TBVHI_ID_TAG, padding);
         area_bits += tbvhi_bits(tbvhi_bounds_area(bounds));
-        all = tbvhi_bounds_join(all, bounds);
+        all = tbvhi_bounds_union(all, bounds);
         centroids = tbvhi_bounds_grow(centroids, tbvhi_bounds_centroid(bounds));
     }
-    const uint32_t block = begin / tbvhi_block_length(source.count);
-    pass->blocks[block].bounds = all;
-    pass->blocks[block].centroids = centroids;
-    pass->blocks[block].area_bits = area_bits;
-    pass->blocks[block].left_out = left_out;
+    const uint32_t chunk = begin / tbvhi_chunk_length(source.count);
+    pass->chunks[chunk].bounds = all;
+    pass->chunks[chunk].centroids = centroids;
+    pass->chunks[chunk].area_bits = area_bits;
+    pass->chunks[chunk].left_out = left_out;
 }
 
 static void tbvhi_make_refs(tbvhi_builder *builder) {
-    const uint32_t count = builder->source->count, length = tbvhi_block_length(count);
+    const uint32_t count = builder->source->count, length = tbvhi_chunk_length(count);
     tbvhi_ref_pass pass;
     pass.builder = builder;
-    tbvhi_parallel_for(builder->pool, count, length, tbvhi_make_ref_block, &pass);
+    tbvhi_parallel_for(builder->pool, count, length, tbvhi_make_ref_chunk, &pass);
     builder->bounds = builder->centroids = tbvhi_bounds_empty();
     uint64_t area_bits = 0;
-    for (uint32_t block = 0; block < tbvhi_div_up(count, length); block++) {
-        builder->bounds = tbvhi_bounds_join(builder->bounds, pass.blocks[block].bounds);
-        builder->centroids = tbvhi_bounds_join(builder->centroids, pass.blocks[block].centroids);
-        builder->left_out += pass.blocks[block].left_out;
-        area_bits += pass.blocks[block].area_bits;
+    for (uint32_t chunk = 0; chunk < tbvhi_div_up(count, length); chunk++) {
+        builder->bounds = tbvhi_bounds_union(builder->bounds, pass.chunks[chunk].bounds);
+        builder->centroids = tbvhi_bounds_union(builder->centroids, pass.chunks[chunk].centroids);
+        builder->left_out += pass.chunks[chunk].left_out;
+        area_bits += pass.chunks[chunk].area_bits;
     }
     builder->typical_area = tbvhi_float((uint32_t)(area_bits / tbvhi_maxu(count - builder->left_out, 1)));
 }

@@ -47,7 +47,7 @@ TBVHI_INLINE void tbvhi_clear_bins(tbvhi_bins *bins, unsigned count) {
 static void tbvhi_merge_bins(tbvhi_bins *into, const tbvhi_bins *from, unsigned count) {
     for (unsigned bin = 0; bin < count; bin++) {
         for (unsigned axis = 0; axis < 3; axis++) {
-            into->boxes[bin][axis] = tbvhi_bounds_join(into->boxes[bin][axis], from->boxes[bin][axis]);
+            into->boxes[bin][axis] = tbvhi_bounds_union(into->boxes[bin][axis], from->boxes[bin][axis]);
             into->enters[bin][axis] += from->enters[bin][axis];
             into->exits[bin][axis] += from->exits[bin][axis];
         }
@@ -55,7 +55,7 @@ static void tbvhi_merge_bins(tbvhi_bins *into, const tbvhi_bins *from, unsigned 
 }
 
 TBVHI_INLINE void tbvhi_add_to_bin(tbvhi_bins *bins, uint32_t bin, unsigned axis, tbvhi_bounds box) {
-    bins->boxes[bin][axis] = tbvhi_bounds_join(box, bins->boxes[bin][axis]);
+    bins->boxes[bin][axis] = tbvhi_bounds_union(box, bins->boxes[bin][axis]);
     bins->enters[bin][axis]++;
 }
 
@@ -69,13 +69,13 @@ TBVHI_INLINE void tbvhi_bin_centroids(tbvhi_bins *bins, tbvhi_binning binning, c
     for (uint32_t done = 0; done < count; done += TBVHI_RUN) {
         const tbvhi_ref *run = refs + done;
         const uint32_t length = tbvhi_minu(TBVHI_RUN, count - done);
-        uint32_t places[TBVHI_RUN][4];
+        uint32_t targets[TBVHI_RUN][4];
         for (uint32_t i = 0; i < length; i++)
             tbvhi_f4_truncate(tbvhi_bin_position(&binning, tbvhi_bounds_centroid(tbvhi_ref_bounds(&run[i]))),
-                              places[i]);
+                              targets[i]);
         for (uint32_t i = 0; i < length; i++) {
             const tbvhi_bounds box = tbvhi_ref_bounds(&run[i]);
-            const uint32_t x = places[i][0], y = places[i][1], z = places[i][2];
+            const uint32_t x = targets[i][0], y = targets[i][1], z = targets[i][2];
             tbvhi_add_to_bin(bins, x, 0, box);
             tbvhi_add_to_bin(bins, y, 1, box);
             tbvhi_add_to_bin(bins, z, 2, box);
@@ -96,9 +96,9 @@ TBVHI_INLINE tbvhi_sweep tbvhi_sweep_start(void) {
 
 /* Takes in one more bin, and returns area times count for each axis. Sizes are capped so that this stays finite. */
 TBVHI_INLINE tbvhi_f4 tbvhi_sweep_bin(tbvhi_sweep *sweep, const tbvhi_bounds boxes[3], const uint32_t counts[4]) {
-    sweep->boxes[0] = tbvhi_bounds_join(sweep->boxes[0], boxes[0]);
-    sweep->boxes[1] = tbvhi_bounds_join(sweep->boxes[1], boxes[1]);
-    sweep->boxes[2] = tbvhi_bounds_join(sweep->boxes[2], boxes[2]);
+    sweep->boxes[0] = tbvhi_bounds_union(sweep->boxes[0], boxes[0]);
+    sweep->boxes[1] = tbvhi_bounds_union(sweep->boxes[1], boxes[1]);
+    sweep->boxes[2] = tbvhi_bounds_union(sweep->boxes[2], boxes[2]);
     tbvhi_add_integers(sweep->counts, counts);
     tbvhi_f4 sizes[4] = {tbvhi_f4_sub(sweep->boxes[0].hi, sweep->boxes[0].lo),
                          tbvhi_f4_sub(sweep->boxes[1].hi, sweep->boxes[1].lo),
@@ -171,9 +171,9 @@ TBVHI_INLINE void tbvhi_partition(tbvhi_binning binning, const tbvhi_plane *plan
                 (tbvhi_f4_less(tbvhi_bin_position(&binning, centroid), threshold) & axis_bit) != 0;
             const tbvhi_f4 not_left = tbvhi_f4_load(penalties[goes_left]),
                            not_right = tbvhi_f4_load(penalties[goes_left + 1]);
-            left = tbvhi_bounds_join(
+            left = tbvhi_bounds_union(
                 left, tbvhi_bounds_make(tbvhi_f4_add(centroid, not_left), tbvhi_f4_sub(centroid, not_left)));
-            right = tbvhi_bounds_join(
+            right = tbvhi_bounds_union(
                 right, tbvhi_bounds_make(tbvhi_f4_add(centroid, not_right), tbvhi_f4_sub(centroid, not_right)));
             lefts = 2 * lefts + goes_left;
         }

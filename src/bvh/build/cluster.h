@@ -3,16 +3,16 @@
 #define TBVHI_MAX_CLUSTER 8u
 
 /* Pairs of places as 8 a + b with a < b, so ordered that those among the first n places come first. */
-static const uint8_t tbvhi_place_pairs[TBVHI_MAX_CLUSTER * (TBVHI_MAX_CLUSTER - 1) / 2] = {
+static const uint8_t tbvhi_cluster_pairs[TBVHI_MAX_CLUSTER * (TBVHI_MAX_CLUSTER - 1) / 2] = {
     001, 002, 012, 003, 013, 023, 004, 014, 024, 034, 005, 015, 025, 035,
     045, 006, 016, 026, 036, 046, 056, 007, 017, 027, 037, 047, 057, 067};
 
-/* The entry of tbvhi_place_pairs whose two boxes join into the smallest. */
+/* The entry of tbvhi_cluster_pairs whose two boxes join into the smallest. */
 TBVHI_INLINE unsigned tbvhi_closest_pair(const tbvhi_bounds *boxes, uint32_t count) {
     uint32_t best = UINT32_MAX;
     for (uint32_t i = 0; i < count * (count - 1) / 2; i++) {
-        const unsigned pair = tbvhi_place_pairs[i];
-        const float area = tbvhi_bounds_area(tbvhi_bounds_join(boxes[pair / 8], boxes[pair % 8]));
+        const unsigned pair = tbvhi_cluster_pairs[i];
+        const float area = tbvhi_bounds_area(tbvhi_bounds_union(boxes[pair / 8], boxes[pair % 8]));
         best = tbvhi_minu(best, (tbvhi_bits(area) & ~63u) | pair);
     }
     return best & 63u;
@@ -34,7 +34,7 @@ TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_
         const uint32_t pair = tbvhi_claim_pair(tree, run);
         tbvhi_set_binary(&tree->nodes[pair], boxes[a], links[a], counts[a]);
         tbvhi_set_binary(&tree->nodes[pair + 1], boxes[b], links[b], counts[b]);
-        boxes[a] = tbvhi_bounds_join(boxes[a], boxes[b]);
+        boxes[a] = tbvhi_bounds_union(boxes[a], boxes[b]);
         links[a] = pair;
         counts[a] += counts[b];
         count--;

@@ -3,15 +3,15 @@
  * Nodes and slots are in depth-first order, but a node's inner children are consecutive, and so are its leaves. The
  * plans tell how many each subtree takes, so threads can write subtrees side by side. */
 
-typedef struct tbvhi_cursor {
+typedef struct tbvhi_encode_cursor {
     uint32_t node, slot; /* the next free ones */
     uint32_t depth;
     double cost;
-} tbvhi_cursor;
+} tbvhi_encode_cursor;
 
 typedef struct tbvhi_encode_task {
     uint32_t binary, node, depth;
-    tbvhi_cursor cursor;
+    tbvhi_encode_cursor cursor;
 } tbvhi_encode_task;
 
 typedef struct tbvhi_encoder {
@@ -24,8 +24,8 @@ typedef struct tbvhi_encoder {
 } tbvhi_encoder;
 
 /* Gives the binary node in each place of a wide node, or TBVH_NONE, and their boxes. */
-TBVHI_INLINE void tbvhi_place_wide_children(const tbvhi_encoder *encoder, uint32_t binary, uint32_t *placed,
-                                            tbvhi_bounds *boxes) {
+TBVHI_INLINE void tbvhi_arrange_children(const tbvhi_encoder *encoder, uint32_t binary, uint32_t *placed,
+                                         tbvhi_bounds *boxes) {
     const tbvhi_binary_node *nodes = encoder->collapse->tree->nodes;
     uint32_t children[TBVHI_MAX_WIDTH];
     unsigned places[TBVHI_MAX_WIDTH] = {0, 1, 2, 3, 4, 5, 6, 7};
@@ -49,7 +49,7 @@ TBVHI_NOINLINE double tbvhi_encode_node(const tbvhi_encoder *encoder, uint32_t i
 
 /* Leaves a subtree to the threads if it has a task's size, and moves the cursor past it. */
 static bool tbvhi_defer_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32_t index, uint32_t depth,
-                                tbvhi_cursor *cursor) {
+                                tbvhi_encode_cursor *cursor) {
     const uint32_t total = encoder->collapse->total;
     const tbvhi_plan plan = tbvhi_plan_of(encoder->collapse, binary);
     if (!tbvhi_is_task_sized(plan.prims, total) || encoder->task_count == tbvhi_task_limit(total)) return false;
@@ -62,12 +62,12 @@ static bool tbvhi_defer_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32_
 
 /* `at_top` is set above the tasks. */
 static void tbvhi_encode_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32_t index, uint32_t depth,
-                                 tbvhi_cursor *cursor, bool at_top) {
+                                 tbvhi_encode_cursor *cursor, bool at_top) {
     const tbvhi_collapse *collapse = encoder->collapse;
     if (at_top && tbvhi_defer_subtree(encoder, binary, index, depth, cursor)) return;
     uint32_t placed[TBVHI_MAX_WIDTH], inner_places = 0;
     tbvhi_children children;
-    tbvhi_place_wide_children(encoder, binary, placed, children.boxes);
+    tbvhi_arrange_children(encoder, binary, placed, children.boxes);
     children.prim_count = 0;
     for (unsigned place = 0; place < TBVHI_MAX_WIDTH; place++) children.links[place] = TBVHI_NO_CHILD;
     for (unsigned place = 0; place < collapse->costs.width; place++) {
@@ -93,7 +93,7 @@ static void tbvhi_encode_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32
 static void tbvhi_encode_loop(void *context, uint32_t begin, uint32_t end) {
     tbvhi_encoder *encoder = (tbvhi_encoder *)context;
     for (tbvhi_encode_task *task = encoder->tasks + begin; task < encoder->tasks + end; task++) {
-        tbvhi_cursor cursor = task->cursor;
+        tbvhi_encode_cursor cursor = task->cursor;
         tbvhi_encode_subtree(encoder, task->binary, task->node, task->depth, &cursor, false);
         task->cursor = cursor;
     }
@@ -110,7 +110,7 @@ static tbvh_status tbvhi_encode(const tbvhi_builder *builder, const tbvhi_collap
     const tbvh_status status =
         encoder.tasks ? tbvhi_block_create(builder->allocator, builder->pool, header, block) : TBVH_ERROR_MEMORY;
     if (status == TBVH_OK) {
-        tbvhi_cursor top = {1, 1, 0, 0};
+        tbvhi_encode_cursor top = {1, 1, 0, 0};
         tbvhi_encode_subtree(&encoder, 0, 0, 1, &top, true);
         tbvhi_parallel_for(builder->pool, encoder.task_count, 1, tbvhi_encode_loop, &encoder);
         for (uint32_t i = 0; i < encoder.task_count; i++) {

@@ -11,7 +11,7 @@ typedef struct tbvhi_morton_task {
 typedef struct tbvhi_morton {
     tbvhi_builder *builder;
     uint64_t *keys, *unsorted; /* the code above the primitive */
-    uint32_t *places;
+    uint32_t *radix_offsets;
     tbvhi_morton_task *tasks;
     uint32_t task_count;
     uint32_t spread[TBVHI_MORTON_CELLS]; /* a number with two zeros before each of its bits */
@@ -24,21 +24,21 @@ typedef struct tbvhi_coding {
     bool is_first_pass; /* the keys are not yet there, and the primitives are in order */
 } tbvhi_coding;
 
-TBVHI_INLINE const tbvhi_ref *tbvhi_ref_of_key(const tbvhi_morton *morton, uint32_t place) {
-    return &morton->builder->refs[(uint32_t)morton->keys[place]];
+TBVHI_INLINE const tbvhi_ref *tbvhi_ref_of_key(const tbvhi_morton *morton, uint32_t index) {
+    return &morton->builder->refs[(uint32_t)morton->keys[index]];
 }
 
-static void tbvhi_code_block(void *context, uint32_t begin, uint32_t end) {
+static void tbvhi_code_chunk(void *context, uint32_t begin, uint32_t end) {
     const tbvhi_coding coding = *(const tbvhi_coding *)context;
     const tbvhi_ref *refs = coding.morton->builder->refs;
     const uint32_t *spread = coding.morton->spread;
     const uint64_t *keys = coding.morton->keys;
     uint64_t *unsorted = coding.morton->unsorted;
-    for (uint32_t place = coding.first + begin; place < coding.first + end; place++) {
-        const uint32_t prim = coding.is_first_pass ? place : (uint32_t)keys[place];
+    for (uint32_t index = coding.first + begin; index < coding.first + end; index++) {
+        const uint32_t prim = coding.is_first_pass ? index : (uint32_t)keys[index];
         uint32_t cell[4];
         tbvhi_f4_truncate(tbvhi_bin_position(&coding.grid, tbvhi_bounds_centroid(tbvhi_ref_bounds(&refs[prim]))), cell);
-        unsorted[place] = (uint64_t)(spread[cell[0]] << 2 | spread[cell[1]] << 1 | spread[cell[2]]) << 32 | prim;
+        unsorted[index] = (uint64_t)(spread[cell[0]] << 2 | spread[cell[1]] << 1 | spread[cell[2]]) << 32 | prim;
     }
 }
 
@@ -46,27 +46,27 @@ static void tbvhi_code_block(void *context, uint32_t begin, uint32_t end) {
  * sorts in one pass. */
 static void tbvhi_sort_by_code(const tbvhi_morton *morton, tbvhi_pool *pool, uint32_t begin, uint32_t end,
                                tbvhi_bounds centroids, bool is_first_pass) {
-    uint32_t own_places[TBVHI_RADIX];
+    uint32_t own_offsets[TBVHI_RADIX];
     const unsigned axis_bits = end - begin > 2048 ? 10 : end - begin > 128 ? 3 : 2;
     const unsigned cells = 1u << axis_bits;
     tbvhi_coding coding = {morton, tbvhi_binning_over(centroids, cells), begin, is_first_pass};
     const float side = tbvhi_f4_lane(tbvhi_f4_largest(tbvhi_bounds_size(centroids)), 0);
     coding.grid.scale = tbvhi_f4_xyz0(tbvhi_f4_splat(0.9999f * (float)cells / tbvhi_maxf(side, 1e-34f)));
-    tbvhi_parallel_for(pool, end - begin, 4096, tbvhi_code_block, &coding);
+    tbvhi_parallel_for(pool, end - begin, 4096, tbvhi_code_chunk, &coding);
     tbvhi_radix_sort(pool, morton->unsorted + begin, morton->keys + begin, end - begin, 3 * axis_bits,
-                     pool ? morton->places : own_places);
+                     pool ? morton->radix_offsets : own_offsets);
 }
 
-/* The first place of the right side. */
+/* The first index of the right side. */
 TBVHI_INLINE uint32_t tbvhi_morton_middle(const tbvhi_morton *morton, tbvhi_pool *pool, uint32_t begin, uint32_t end,
                                           uint32_t depth) {
     const uint64_t *keys = morton->keys;
     if (TBVHI_RARELY(tbvhi_must_halve(depth, end - begin))) return begin + (end - begin) / 2;
     if ((keys[begin] ^ keys[end - 1]) >> 32 == 0) {
         tbvhi_bounds centroids = tbvhi_bounds_empty();
-        for (uint32_t place = begin; place < end; place++)
+        for (uint32_t index = begin; index < end; index++)
             centroids =
-                tbvhi_bounds_grow(centroids, tbvhi_bounds_centroid(tbvhi_ref_bounds(tbvhi_ref_of_key(morton, place))));
+                tbvhi_bounds_grow(centroids, tbvhi_bounds_centroid(tbvhi_ref_bounds(tbvhi_ref_of_key(morton, index))));
         if (tbvhi_f4_less(centroids.lo, centroids.hi) & 7u)
             tbvhi_sort_by_code(morton, pool, begin, end, centroids, false);
     }
@@ -79,29 +79,29 @@ TBVHI_INLINE uint32_t tbvhi_morton_middle(const tbvhi_morton *morton, tbvhi_pool
     return last_left + 1;
 }
 
-typedef struct tbvhi_morton_walk {
+typedef struct tbvhi_morton_progress {
     tbvhi_node_run run;
     uint32_t end, depth;
-} tbvhi_morton_walk;
+} tbvhi_morton_progress;
 
 static tbvhi_bounds tbvhi_morton_subtree(const tbvhi_morton *morton, uint32_t begin, uint32_t end, uint32_t node,
-                                         uint32_t depth, tbvhi_morton_walk *task) {
+                                         uint32_t depth, tbvhi_morton_progress *task) {
     tbvhi_binary *tree = &morton->builder->tree;
     tbvhi_bounds bounds = tbvhi_bounds_empty();
     uint32_t link = TBVHI_LEAF | begin;
     if (end - begin <= morton->builder->costs.max_leaf) {
-        for (uint32_t place = begin; place < end; place++) {
-            tbvhi_prefetch(&morton->keys[tbvhi_minu(place + 512, task->end - 1)]);
-            tbvhi_prefetch(tbvhi_ref_of_key(morton, tbvhi_minu(place + 48, task->end - 1)));
-            bounds = tbvhi_bounds_join(bounds, tbvhi_ref_bounds(tbvhi_ref_of_key(morton, place)));
-            tree->prims[place] = (uint32_t)morton->keys[place];
+        for (uint32_t index = begin; index < end; index++) {
+            tbvhi_prefetch(&morton->keys[tbvhi_minu(index + 512, task->end - 1)]);
+            tbvhi_prefetch(tbvhi_ref_of_key(morton, tbvhi_minu(index + 48, task->end - 1)));
+            bounds = tbvhi_bounds_union(bounds, tbvhi_ref_bounds(tbvhi_ref_of_key(morton, index)));
+            tree->prims[index] = (uint32_t)morton->keys[index];
         }
         task->depth = tbvhi_maxu(task->depth, depth);
     } else {
         const uint32_t middle = tbvhi_morton_middle(morton, NULL, begin, end, depth);
         link = tbvhi_claim_pair(tree, &task->run);
         bounds = tbvhi_morton_subtree(morton, begin, middle, link, depth + 1, task);
-        bounds = tbvhi_bounds_join(bounds, tbvhi_morton_subtree(morton, middle, end, link + 1, depth + 1, task));
+        bounds = tbvhi_bounds_union(bounds, tbvhi_morton_subtree(morton, middle, end, link + 1, depth + 1, task));
     }
     tbvhi_set_binary(&tree->nodes[node], bounds, link, end - begin);
     return bounds;
@@ -109,7 +109,7 @@ static tbvhi_bounds tbvhi_morton_subtree(const tbvhi_morton *morton, uint32_t be
 
 /* Returns the depth of its deepest leaf. */
 static uint32_t tbvhi_run_morton_task(const tbvhi_morton *morton, tbvhi_morton_task task) {
-    tbvhi_morton_walk walk = {{0, 0, task.end - task.begin - 1}, task.end, 0};
+    tbvhi_morton_progress walk = {{0, 0, task.end - task.begin - 1}, task.end, 0};
     (void)tbvhi_morton_subtree(morton, task.begin, task.end, task.node, task.depth, &walk);
     return walk.depth;
 }
@@ -143,7 +143,7 @@ static tbvhi_bounds tbvhi_fit_morton_top(tbvhi_binary_node *nodes, uint32_t inde
     tbvhi_binary_node *node = &nodes[index];
     if (node->count <= tbvhi_task_size(nodes[0].count)) return tbvhi_binary_bounds(node);
     const tbvhi_bounds bounds =
-        tbvhi_bounds_join(tbvhi_fit_morton_top(nodes, node->link), tbvhi_fit_morton_top(nodes, node->link + 1));
+        tbvhi_bounds_union(tbvhi_fit_morton_top(nodes, node->link), tbvhi_fit_morton_top(nodes, node->link + 1));
     tbvhi_set_binary(node, bounds, node->link, node->count);
     return bounds;
 }
@@ -153,9 +153,9 @@ static tbvh_status tbvhi_build_morton(tbvhi_builder *builder) {
     tbvhi_morton morton = {builder, NULL, NULL, NULL, NULL, 0, {0}};
     for (uint32_t i = 1; i < TBVHI_MORTON_CELLS; i++) morton.spread[i] = morton.spread[i / 2] << 3 | i % 2;
     morton.keys = (uint64_t *)builder->scratch;
-    morton.places = TBVHI_NEW(builder->allocator, uint32_t, (size_t)builder->pool->threads * TBVHI_RADIX);
+    morton.radix_offsets = TBVHI_NEW(builder->allocator, uint32_t, (size_t)builder->pool->threads * TBVHI_RADIX);
     morton.tasks = TBVHI_NEW(builder->allocator, tbvhi_morton_task, tbvhi_task_limit(count));
-    const bool allocated = morton.places && morton.tasks;
+    const bool allocated = morton.radix_offsets && morton.tasks;
     if (allocated) {
         const tbvhi_morton_task root = {0, count, 0, 0};
         morton.unsorted = morton.keys + count;
@@ -166,7 +166,7 @@ static tbvh_status tbvhi_build_morton(tbvhi_builder *builder) {
             builder->tree.depth = tbvhi_maxu(builder->tree.depth, morton.tasks[i].depth);
         (void)tbvhi_fit_morton_top(builder->tree.nodes, 0);
     }
-    tbvhi_release(builder->allocator, morton.places);
+    tbvhi_release(builder->allocator, morton.radix_offsets);
     tbvhi_release(builder->allocator, morton.tasks);
     return allocated ? TBVH_OK : TBVH_ERROR_MEMORY;
 }

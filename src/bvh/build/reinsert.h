@@ -96,7 +96,7 @@ TBVHI_INLINE void tbvhi_search_below(const tbvhi_binary_node *nodes, tbvhi_searc
         search->steps_left--;
         const uint32_t index = stack[size].node, link = nodes[index].link;
         const tbvhi_bounds box = tbvhi_binary_bounds(&nodes[index]);
-        const float gain_here = stack[size].gain - tbvhi_bounds_area(tbvhi_bounds_join(box, search->box));
+        const float gain_here = stack[size].gain - tbvhi_bounds_area(tbvhi_bounds_union(box, search->box));
         if (gain_here > search->best->gain) {
             search->best->gain = gain_here;
             search->best->to = index;
@@ -122,7 +122,7 @@ static void tbvhi_find_move(const tbvhi_reinsertion *work, tbvhi_move *move) {
     move->gain = gain * 1e-3f;
     for (uint32_t at = move->from; at != 0;) {
         tbvhi_search_below(nodes, &search, at ^ 1u, gain);
-        shrunk = tbvhi_bounds_join(shrunk, tbvhi_binary_bounds(&nodes[at ^ 1u]));
+        shrunk = tbvhi_bounds_union(shrunk, tbvhi_binary_bounds(&nodes[at ^ 1u]));
         at = work->parents[at / 2];
         if (at != parent) gain += tbvhi_bounds_area(tbvhi_binary_bounds(&nodes[at])) - tbvhi_bounds_area(shrunk);
     }
@@ -156,7 +156,7 @@ static void tbvhi_refit_upward(const tbvhi_reinsertion *work, uint32_t index) {
         tbvhi_binary_node *node = &work->nodes[index];
         const tbvhi_binary_node *pair = &work->nodes[node->link];
         const tbvhi_bounds before = tbvhi_binary_bounds(node);
-        const tbvhi_bounds after = tbvhi_bounds_join(tbvhi_binary_bounds(pair), tbvhi_binary_bounds(pair + 1));
+        const tbvhi_bounds after = tbvhi_bounds_union(tbvhi_binary_bounds(pair), tbvhi_binary_bounds(pair + 1));
         const uint32_t height = 1 + tbvhi_maxu(work->heights[node->link], work->heights[node->link + 1]);
         const bool same = height == work->heights[index] &&
                           !(tbvhi_f4_less(before.lo, after.lo) | tbvhi_f4_less(after.lo, before.lo) |

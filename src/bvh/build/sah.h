@@ -162,7 +162,7 @@ static tbvh_status tbvhi_build_sah(tbvhi_builder *builder) {
     memset(&sah, 0, sizeof sah);
     sah.builder = builder;
     sah.splitter.mesh = root.limit > root.count ? &builder->source->mesh : NULL;
-    sah.splitter.wide_cut = builder->costs.wide_cut;
+    sah.splitter.top_spatial_ratio = builder->costs.top_spatial_ratio;
     sah.splitter.buffers[0] = builder->refs;
     sah.splitter.buffers[1] = (tbvhi_ref *)builder->scratch;
     if (builder->pool->threads > 1) return tbvhi_build_threaded(&sah, &root);

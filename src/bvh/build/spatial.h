@@ -1,4 +1,4 @@
-/* ---- Spatial splits with unsplitting (Stich, Friedrich and Dietrich 2009): the only part of a build that sees
+/* ---- Spatial splits with unsplitting (Stich, Friedrich and Dietrich 2009): the only step of a build that sees
  * triangles ---- */
 
 #define TBVHI_SPATIAL_BINS 16u
@@ -49,8 +49,8 @@ TBVHI_INLINE tbvhi_bounds tbvhi_slice(const tbvhi_slicer *slicer, tbvhi_bounds f
                                       float to_at) {
     const bool has_middle = (from_at <= slicer->at[1]) & (slicer->at[1] <= to_at);
     const tbvhi_f4 corners[2] = {from.lo, slicer->vertices[1]};
-    const tbvhi_bounds piece = tbvhi_bounds_grow(tbvhi_bounds_join(from, to), corners[has_middle]);
-    return tbvhi_bounds_common(
+    const tbvhi_bounds piece = tbvhi_bounds_grow(tbvhi_bounds_union(from, to), corners[has_middle]);
+    return tbvhi_bounds_intersection(
         tbvhi_bounds_make(tbvhi_f4_sub(piece.lo, slicer->padding), tbvhi_f4_add(piece.hi, slicer->padding)),
         slicer->limit);
 }
@@ -77,11 +77,11 @@ TBVHI_INLINE void tbvhi_bin_slices(tbvhi_bins *bins, const tbvhi_slicer *slicer,
     for (uint32_t bin = first; bin < last; bin++) {
         const tbvhi_bounds to = tbvhi_section(slicer, planes[bin + 1]);
         bins->boxes[bin][axis] =
-            tbvhi_bounds_join(bins->boxes[bin][axis], tbvhi_slice(slicer, from, from_at, to, planes[bin + 1]));
+            tbvhi_bounds_union(bins->boxes[bin][axis], tbvhi_slice(slicer, from, from_at, to, planes[bin + 1]));
         from = to;
         from_at = planes[bin + 1];
     }
-    bins->boxes[last][axis] = tbvhi_bounds_join(
+    bins->boxes[last][axis] = tbvhi_bounds_union(
         bins->boxes[last][axis], tbvhi_slice(slicer, from, from_at, tbvhi_end_section(slicer, 2), FLT_MAX));
 }
 
@@ -99,7 +99,7 @@ static void tbvhi_bin_pieces(tbvhi_bins *bins, tbvhi_binning binning, const tbvh
             bins->exits[last[axis]][axis]++;
             if (first[axis] == last[axis]) {
                 bins->boxes[first[axis]][axis] =
-                    tbvhi_bounds_join(bins->boxes[first[axis]][axis], tbvhi_ref_bounds(ref));
+                    tbvhi_bounds_union(bins->boxes[first[axis]][axis], tbvhi_ref_bounds(ref));
                 continue;
             }
             tbvhi_f4 vertices[3];
@@ -124,7 +124,7 @@ TBVHI_INLINE unsigned tbvhi_cut_ref(const tbvhi_binning *binning, const tbvhi_pl
     float areas[2], extra_cost[2];
     for (unsigned side = 0; side < 2; side++) areas[side] = tbvhi_bounds_area(plane->boxes[side]);
     for (unsigned side = 0; side < 2; side++) {
-        const float growth = tbvhi_bounds_area(tbvhi_bounds_join(plane->boxes[side], whole)) - areas[side];
+        const float growth = tbvhi_bounds_area(tbvhi_bounds_union(plane->boxes[side], whole)) - areas[side];
         extra_cost[side] = growth * (float)plane->counts[side] - areas[1 - side];
     }
     if (tbvhi_minf(extra_cost[0], extra_cost[1]) < 0.0f) return extra_cost[0] <= extra_cost[1] ? 1 : 2;
@@ -155,7 +155,7 @@ TBVHI_NOINLINE void tbvhi_cut_refs(tbvhi_binning binning, const tbvhi_plane *pla
         for (unsigned sides = tbvhi_cut_ref(&binning, plane, mesh, ref, pieces); sides; sides &= sides - 1) {
             const unsigned side = ~sides & 1u;
             if (to) tbvhi_set_ref(&to[side][counts[side]], pieces[side], ref->id, ref->padding);
-            boxes[side] = tbvhi_bounds_join(boxes[side], pieces[side]);
+            boxes[side] = tbvhi_bounds_union(boxes[side], pieces[side]);
             counts[side]++;
         }
     }

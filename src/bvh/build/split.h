@@ -14,10 +14,10 @@ typedef struct tbvhi_range {
 typedef struct tbvhi_splitter {
     tbvhi_ref *buffers[2];
     const tbvh_mesh *mesh; /* NULL = no spatial splits */
-    float wide_cut;
+    float top_spatial_ratio;
 } tbvhi_splitter;
 
-typedef enum { TBVHI_SPLIT_HALVES, TBVHI_SPLIT_OBJECTS, TBVHI_SPLIT_SPACE } tbvhi_split_method;
+typedef enum { TBVHI_SPLIT_HALVES, TBVHI_SPLIT_OBJECT, TBVHI_SPLIT_SPATIAL } tbvhi_split_method;
 
 typedef struct tbvhi_split tbvhi_split;
 
@@ -34,10 +34,10 @@ typedef struct tbvhi_chunk {
 
 struct tbvhi_split {
     tbvhi_range range, children[2];
-    tbvhi_binning object_binning, space_binning;
-    tbvhi_plane object_plane, space_plane;
+    tbvhi_binning object_binning, spatial_binning;
+    tbvhi_plane object_plane, spatial_plane;
     tbvhi_split_method method;
-    bool try_space;
+    bool try_spatial;
     const tbvhi_splitter *splitter;
     tbvhi_chunk *chunks;
     uint32_t chunk_count;
@@ -70,11 +70,11 @@ TBVHI_STEP void tbvhi_bin_objects(tbvhi_chunk *chunk) {
 /* Spatial binning is slow, and can win only where the object plane leaves its sides overlapping. The overlap is
  * measured against the range and not the root, or a very large ground plane would turn splits off in all that stands on
  * it. */
-TBVHI_INLINE bool tbvhi_space_may_win(const tbvhi_split *split) {
+TBVHI_INLINE bool tbvhi_spatial_split_may_win(const tbvhi_split *split) {
     const tbvhi_range *range = &split->range;
     if (!split->splitter->mesh || range->begin + range->count == range->limit) return false;
     const float area = tbvhi_bounds_area(range->bounds);
-    const tbvhi_bounds overlap = tbvhi_bounds_common(split->object_plane.boxes[0], split->object_plane.boxes[1]);
+    const tbvhi_bounds overlap = tbvhi_bounds_intersection(split->object_plane.boxes[0], split->object_plane.boxes[1]);
     return area < TBVHI_MAX_AREA && !tbvhi_bounds_is_empty(overlap) && tbvhi_bounds_area(overlap) > 0.05f * area;
 }
 
@@ -100,47 +100,47 @@ TBVHI_STEP void tbvhi_choose_object_plane(tbvhi_split *split) {
     const unsigned bin_count = split->object_binning.count;
     if (split->chunk_count > 1) tbvhi_merge_chunks(split, bin_count);
     split->method = TBVHI_SPLIT_HALVES;
-    split->try_space = false;
+    split->try_spatial = false;
     if (tbvhi_must_halve(split->range.depth, split->range.count) ||
         !tbvhi_cheapest_plane(&chunks[0].bins, (const uint32_t *)(const void *)chunks[0].bins.enters, bin_count, plane))
         return;
-    split->method = TBVHI_SPLIT_OBJECTS;
+    split->method = TBVHI_SPLIT_OBJECT;
     chunks[0].object_left = plane->counts[0];
     if (split->chunk_count > 1) tbvhi_count_chunks_left(split);
-    split->try_space = tbvhi_space_may_win(split);
-    if (split->try_space)
-        split->space_binning =
+    split->try_spatial = tbvhi_spatial_split_may_win(split);
+    if (split->try_spatial)
+        split->spatial_binning =
             tbvhi_binning_over(split->range.bounds, tbvhi_bins_for(&split->range, TBVHI_SPATIAL_BINS));
 }
 
-TBVHI_STEP void tbvhi_bin_space(tbvhi_chunk *chunk) {
+TBVHI_STEP void tbvhi_bin_spatially(tbvhi_chunk *chunk) {
     const tbvhi_split *split = chunk->split;
-    if (split->try_space)
-        tbvhi_bin_pieces(&chunk->bins, split->space_binning, split->splitter->mesh, chunk->refs, chunk->count);
+    if (split->try_spatial)
+        tbvhi_bin_pieces(&chunk->bins, split->spatial_binning, split->splitter->mesh, chunk->refs, chunk->count);
 }
 
 /* A spatial split must cost less than a share of the object split. Near the root it cuts whole objects in two, and each
  * half then grows nodes of its own, which the estimate does not see and 8-way nodes pay most for. */
-TBVHI_STEP void tbvhi_choose_space_plane(tbvhi_split *split) {
-    if (!split->try_space) return;
+TBVHI_STEP void tbvhi_choose_spatial_plane(tbvhi_split *split) {
+    if (!split->try_spatial) return;
     tbvhi_bins *bins = &split->chunks[0].bins;
-    const unsigned bin_count = split->space_binning.count;
+    const unsigned bin_count = split->spatial_binning.count;
     if (split->chunk_count > 1) tbvhi_merge_chunks(split, bin_count);
-    const float share = split->range.count > 4096 ? split->splitter->wide_cut : 0.98f;
-    split->try_space =
-        tbvhi_cheapest_plane(bins, (const uint32_t *)(const void *)bins->exits, bin_count, &split->space_plane) &&
-        split->space_plane.cost < share * split->object_plane.cost;
+    const float share = split->range.count > 4096 ? split->splitter->top_spatial_ratio : 0.98f;
+    split->try_spatial =
+        tbvhi_cheapest_plane(bins, (const uint32_t *)(const void *)bins->exits, bin_count, &split->spatial_plane) &&
+        split->spatial_plane.cost < share * split->object_plane.cost;
 }
 
-TBVHI_STEP void tbvhi_count_space(tbvhi_chunk *chunk) {
+TBVHI_STEP void tbvhi_count_spatial_sides(tbvhi_chunk *chunk) {
     const tbvhi_split *split = chunk->split;
-    if (split->try_space)
-        tbvhi_cut_refs(split->space_binning, &split->space_plane, split->splitter->mesh, chunk->refs, chunk->count,
+    if (split->try_spatial)
+        tbvhi_cut_refs(split->spatial_binning, &split->spatial_plane, split->splitter->mesh, chunk->refs, chunk->count,
                        NULL, chunk->counts, chunk->boxes);
 }
 
 /* Whether the spatial split, as counted, fits the budget and makes both sides smaller. */
-TBVHI_INLINE bool tbvhi_space_fits(const tbvhi_split *split) {
+TBVHI_INLINE bool tbvhi_spatial_split_fits(const tbvhi_split *split) {
     uint32_t counts[2] = {0, 0};
     for (uint32_t i = 0; i < split->chunk_count; i++) {
         counts[0] += split->chunks[i].counts[0];
@@ -151,15 +151,15 @@ TBVHI_INLINE bool tbvhi_space_fits(const tbvhi_split *split) {
 }
 
 /* Settles the method, lays out the children, and tells each chunk where its references go. */
-TBVHI_STEP void tbvhi_place_children(tbvhi_split *split) {
+TBVHI_STEP void tbvhi_lay_out_children(tbvhi_split *split) {
     const tbvhi_range *range = &split->range;
     tbvhi_range *left = &split->children[0], *right = &split->children[1];
-    if (split->try_space && tbvhi_space_fits(split)) split->method = TBVHI_SPLIT_SPACE;
+    if (split->try_spatial && tbvhi_spatial_split_fits(split)) split->method = TBVHI_SPLIT_SPATIAL;
     left->count = right->count = 0;
     for (uint32_t i = 0; i < split->chunk_count; i++) {
         tbvhi_chunk *chunk = &split->chunks[i];
-        if (split->method != TBVHI_SPLIT_SPACE) {
-            chunk->counts[0] = split->method == TBVHI_SPLIT_OBJECTS
+        if (split->method != TBVHI_SPLIT_SPATIAL) {
+            chunk->counts[0] = split->method == TBVHI_SPLIT_OBJECT
                                    ? chunk->object_left
                                    : tbvhi_minu(chunk->count, range->count / 2 - left->count);
             chunk->counts[1] = chunk->count - chunk->counts[0];
@@ -190,22 +190,22 @@ static void tbvhi_copy_halves(tbvhi_chunk *chunk) {
         chunk->boxes[side] = tbvhi_bounds_empty();
         for (uint32_t i = 0; i < chunk->counts[side]; i++, from++) {
             chunk->to[side][i] = *from;
-            chunk->boxes[side] = tbvhi_bounds_join(chunk->boxes[side], tbvhi_ref_bounds(from));
+            chunk->boxes[side] = tbvhi_bounds_union(chunk->boxes[side], tbvhi_ref_bounds(from));
         }
     }
 }
 
 TBVHI_STEP void tbvhi_move_refs(tbvhi_chunk *chunk) {
     const tbvhi_split *split = chunk->split;
-    if (split->method == TBVHI_SPLIT_OBJECTS) {
+    if (split->method == TBVHI_SPLIT_OBJECT) {
         tbvhi_partition(split->object_binning, &split->object_plane, chunk->refs, chunk->count, chunk->to,
                         chunk->centroids);
         chunk->boxes[0] = split->object_plane.boxes[0];
         chunk->boxes[1] = split->object_plane.boxes[1];
         return;
     }
-    if (split->method == TBVHI_SPLIT_SPACE) {
-        tbvhi_cut_refs(split->space_binning, &split->space_plane, split->splitter->mesh, chunk->refs, chunk->count,
+    if (split->method == TBVHI_SPLIT_SPATIAL) {
+        tbvhi_cut_refs(split->spatial_binning, &split->spatial_plane, split->splitter->mesh, chunk->refs, chunk->count,
                        chunk->to, chunk->counts, chunk->boxes);
     } else {
         tbvhi_copy_halves(chunk);
@@ -220,8 +220,8 @@ TBVHI_STEP void tbvhi_bound_children(tbvhi_split *split) {
         child->bounds = split->chunks[0].boxes[side];
         child->centroids = split->chunks[0].centroids[side];
         for (uint32_t i = 1; i < split->chunk_count; i++) {
-            child->bounds = tbvhi_bounds_join(child->bounds, split->chunks[i].boxes[side]);
-            child->centroids = tbvhi_bounds_join(child->centroids, split->chunks[i].centroids[side]);
+            child->bounds = tbvhi_bounds_union(child->bounds, split->chunks[i].boxes[side]);
+            child->centroids = tbvhi_bounds_union(child->centroids, split->chunks[i].centroids[side]);
         }
     }
 }
@@ -233,7 +233,7 @@ typedef void tbvhi_split_step(tbvhi_split *split);
 TBVHI_INLINE void tbvhi_run_split_steps(void *splits, bool spatial,
                                         void (*run)(void *, tbvhi_chunk_step *, tbvhi_split_step *)) {
     run(splits, tbvhi_bin_objects, tbvhi_choose_object_plane);
-    if (spatial) run(splits, tbvhi_bin_space, tbvhi_choose_space_plane);
-    run(splits, spatial ? tbvhi_count_space : NULL, tbvhi_place_children);
+    if (spatial) run(splits, tbvhi_bin_spatially, tbvhi_choose_spatial_plane);
+    run(splits, spatial ? tbvhi_count_spatial_sides : NULL, tbvhi_lay_out_children);
     run(splits, tbvhi_move_refs, tbvhi_bound_children);
 }

@@ -3,7 +3,7 @@
  * Queries are safe with any floats, so only the structure is checked: that the links form one tree of bounded depth,
  * and that every number that indexes something is in range. */
 
-static bool tbvhi_header_is_sound(const tbvhi_header *header) {
+static bool tbvhi_header_is_valid(const tbvhi_header *header) {
     if (header->layout > TBVH_LAYOUT_CWBVH || header->kind > TBVH_KIND_INSTANCES || header->quality > TBVH_QUALITY_HIGH)
         return false;
     if (header->prim_count > TBVH_MAX_PRIMS || header->slot_count > TBVHI_MAX_SLOTS ||
@@ -15,36 +15,36 @@ static bool tbvhi_header_is_sound(const tbvhi_header *header) {
            header->slot_offset == tbvhi_slots_start((tbvh_layout)header->layout, header->node_count) / 16;
 }
 
-static bool tbvhi_leaf_is_sound(const tbvh_bvh *bvh, uint32_t link) {
+static bool tbvhi_leaf_is_valid(const tbvh_bvh *bvh, uint32_t link) {
     const tbvhi_header *header = bvh->block.header;
     const uint32_t first = tbvhi_leaf_first(link), count = tbvhi_leaf_count(link);
     if (first + count > header->slot_count || (bvh->kind != TBVH_KIND_TRIANGLES && count > 1)) return false;
     uint32_t prims[TBVHI_MAX_LEAF];
     tbvhi_read_leaf_prims(bvh, link, prims);
-    bool sound = true;
-    for (uint32_t i = 0; i < count; i++) sound &= prims[i] < header->prim_count;
+    bool valid = true;
+    for (uint32_t i = 0; i < count; i++) valid &= prims[i] < header->prim_count;
     if (bvh->kind == TBVH_KIND_INSTANCES) {
         const tbvhi_instance_slot *slot = tbvhi_instance_at(bvh, first);
-        sound &= slot->part < bvh->parts.count && slot->offset == bvh->parts.offsets[slot->part] / 16;
+        valid &= slot->blas < bvh->blases.count && slot->offset == bvh->blases.offsets[slot->blas] / 16;
     } else if (bvh->kind == TBVH_KIND_TRIANGLES && bvh->options.layout != TBVH_LAYOUT_CPU) {
         /* A kernel takes the id from any row. */
         const tbvhi_device_triangle *triangles = (const tbvhi_device_triangle *)(const void *)bvh->block.slots + first;
         for (uint32_t i = 0; i < count; i++)
-            sound &= triangles[i].axis[1].prim == prims[i] && triangles[i].axis[2].prim == prims[i];
+            valid &= triangles[i].axis[1].prim == prims[i] && triangles[i].axis[2].prim == prims[i];
     }
-    return sound;
+    return valid;
 }
 
 /* The nodes and the slots that one node links to. */
 typedef struct tbvhi_claim {
     uint32_t first_node, first_slot;
     uint8_t nodes, slots;
-    bool is_sound;
+    bool is_valid;
 } tbvhi_claim;
 
 /* Its links are in range and lead to later nodes, and siblings are consecutive. `claim` starts as 0. */
-static bool tbvhi_node_is_sound(const tbvh_bvh *bvh, uint32_t index, tbvhi_claim *claim) {
-    if (bvh->layout->is_sound && !bvh->layout->is_sound(bvh->block.nodes + index * bvh->layout->node_size))
+static bool tbvhi_node_is_valid(const tbvh_bvh *bvh, uint32_t index, tbvhi_claim *claim) {
+    if (bvh->layout->is_valid && !bvh->layout->is_valid(bvh->block.nodes + index * bvh->layout->node_size))
         return false;
     tbvhi_node buffer;
     const uint32_t *links = tbvhi_read_node(bvh, index, &buffer)->links;
@@ -53,7 +53,7 @@ static bool tbvhi_node_is_sound(const tbvh_bvh *bvh, uint32_t index, tbvhi_claim
         if (link == TBVHI_NO_CHILD) continue;
         if (tbvhi_is_leaf(link)) {
             if (claim->slots == 0) claim->first_slot = first;
-            if (first == 0 || first != claim->first_slot + claim->slots || !tbvhi_leaf_is_sound(bvh, link))
+            if (first == 0 || first != claim->first_slot + claim->slots || !tbvhi_leaf_is_valid(bvh, link))
                 return false;
             claim->slots = (uint8_t)(claim->slots + tbvhi_leaf_count(link));
         } else {
@@ -75,7 +75,7 @@ static void tbvhi_check_nodes(void *context, uint32_t begin, uint32_t end) {
     const tbvhi_checker *checker = (const tbvhi_checker *)context;
     for (uint32_t index = begin; index < end; index++) {
         tbvhi_claim claim = {0, 0, 0, 0, false};
-        claim.is_sound = tbvhi_node_is_sound(checker->bvh, index, &claim);
+        claim.is_valid = tbvhi_node_is_valid(checker->bvh, index, &claim);
         checker->claims[index] = claim;
     }
 }
@@ -92,13 +92,13 @@ TBVHI_INLINE bool tbvhi_take_bits(uint64_t *words, uint32_t first, unsigned coun
 }
 
 /* Each node and each slot has one link to it. Both arrays start as 0. */
-static bool tbvhi_claims_are_sound(const tbvhi_header *header, const tbvhi_claim *claims, uint8_t *depths,
+static bool tbvhi_claims_are_valid(const tbvhi_header *header, const tbvhi_claim *claims, uint8_t *depths,
                                    uint64_t *slots_taken) {
     uint32_t slots = 1;
     depths[0] = 1;
     for (uint32_t index = 0; index < header->node_count; index++) {
         const tbvhi_claim claim = claims[index];
-        if (!claim.is_sound || depths[index] == 0 || depths[index] > header->depth ||
+        if (!claim.is_valid || depths[index] == 0 || depths[index] > header->depth ||
             !tbvhi_take_bits(slots_taken, claim.first_slot, claim.slots))
             return false;
         slots += claim.slots;
@@ -116,7 +116,7 @@ static bool tbvhi_is_zero(const char *bytes, size_t size) {
     return true;
 }
 
-/* A scene's parts must be in place. */
+/* A scene's BLASes must be in place. */
 static tbvh_status tbvhi_check_block(tbvhi_pool *pool, const tbvh_bvh *bvh) {
     const tbvhi_header *header = bvh->block.header;
     const tbvh_allocator *allocator = &bvh->options.allocator;
@@ -128,8 +128,8 @@ static tbvh_status tbvhi_check_block(tbvhi_pool *pool, const tbvh_bvh *bvh) {
     if (marks && checker.claims) {
         memset(marks, 0, mark_words * sizeof *marks);
         tbvhi_parallel_for(pool, header->node_count, 128, tbvhi_check_nodes, &checker);
-        const bool sound = tbvhi_claims_are_sound(header, checker.claims, (uint8_t *)(marks + slot_words), marks);
-        status = sound ? TBVH_OK : TBVH_ERROR_DAMAGED;
+        const bool valid = tbvhi_claims_are_valid(header, checker.claims, (uint8_t *)(marks + slot_words), marks);
+        status = valid ? TBVH_OK : TBVH_ERROR_DAMAGED;
     }
     tbvhi_release(allocator, marks);
     tbvhi_release(allocator, checker.claims);

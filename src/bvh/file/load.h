@@ -1,10 +1,10 @@
-/* ---- Saving and loading: a file header, the blocks of a scene's parts, and then the tree's own block ---- */
+/* ---- Saving and loading: a file header, the blocks of a scene's BLASes, and then the tree's own block ---- */
 
 #define TBVHI_FILE_VERSION 1u
 
 typedef struct tbvhi_file_header {
     char magic[8];
-    uint32_t version, part_count;
+    uint32_t version, blas_count;
     uint64_t size;
     uint64_t checksum; /* see tbvhi_checksum */
 } tbvhi_file_header;
@@ -17,17 +17,17 @@ TBVHI_INLINE uint64_t tbvhi_stir(uint64_t state, uint64_t word) {
     return state << 31 | state >> 33;
 }
 
-/* Threads sum and copy a file in pieces of this size, which is part of the format. */
-#define TBVHI_PIECE ((size_t)1 << 18)
+/* Threads sum and copy a file in chunks of this size, which is BLAS of the format. */
+#define TBVHI_FILE_CHUNK ((size_t)1 << 18)
 
-TBVHI_INLINE uint32_t tbvhi_piece_count(size_t size) {
-    return (uint32_t)(size / TBVHI_PIECE + (size % TBVHI_PIECE != 0));
+TBVHI_INLINE uint32_t tbvhi_file_chunks(size_t size) {
+    return (uint32_t)(size / TBVHI_FILE_CHUNK + (size % TBVHI_FILE_CHUNK != 0));
 }
 
 /* Four lanes keep up with memory, and as each step can be undone, no change to one word goes unseen. The file's
  * checksum field counts as 0. */
-static uint64_t tbvhi_hash_piece(const char *file, size_t size, size_t start) {
-    const size_t end = size - start < TBVHI_PIECE ? size : start + TBVHI_PIECE;
+static uint64_t tbvhi_hash_chunk(const char *file, size_t size, size_t start) {
+    const size_t end = size - start < TBVHI_FILE_CHUNK ? size : start + TBVHI_FILE_CHUNK;
     uint64_t lanes[4] = {1, 2, 3, 4}, words[4];
     for (size_t at = start; at + sizeof words <= end; at += sizeof words) {
         memcpy(words, file + at, sizeof words);
@@ -42,40 +42,40 @@ static uint64_t tbvhi_hash_piece(const char *file, size_t size, size_t start) {
 typedef struct tbvhi_summing {
     const char *file;
     size_t size;
-    uint32_t block_length;
-    uint64_t sums[TBVHI_MAX_BLOCKS];
+    uint32_t chunk_length;
+    uint64_t sums[TBVHI_MAX_CHUNKS];
 } tbvhi_summing;
 
-static void tbvhi_sum_pieces(void *context, uint32_t begin, uint32_t end) {
+static void tbvhi_sum_chunks(void *context, uint32_t begin, uint32_t end) {
     tbvhi_summing *summing = (tbvhi_summing *)context;
     uint64_t sum = 0;
-    for (uint32_t piece = begin; piece < end; piece++)
-        sum += (2 * (uint64_t)piece + 1) * tbvhi_hash_piece(summing->file, summing->size, piece * TBVHI_PIECE);
-    summing->sums[begin / summing->block_length] = sum;
+    for (uint32_t chunk = begin; chunk < end; chunk++)
+        sum += (2 * (uint64_t)chunk + 1) * tbvhi_hash_chunk(summing->file, summing->size, chunk * TBVHI_FILE_CHUNK);
+    summing->sums[begin / summing->chunk_length] = sum;
 }
 
 /* Of a whole file whose size is a multiple of 32. */
 static uint64_t tbvhi_checksum(tbvhi_pool *pool, const void *file, size_t size) {
-    const uint32_t pieces = tbvhi_piece_count(size);
-    tbvhi_summing summing = {(const char *)file, size, pieces / TBVHI_MAX_BLOCKS + 1, {0}};
-    tbvhi_parallel_for(pool, pieces, summing.block_length, tbvhi_sum_pieces, &summing);
+    const uint32_t chunks = tbvhi_file_chunks(size);
+    tbvhi_summing summing = {(const char *)file, size, chunks / TBVHI_MAX_CHUNKS + 1, {0}};
+    tbvhi_parallel_for(pool, chunks, summing.chunk_length, tbvhi_sum_chunks, &summing);
     uint64_t sum = 0;
-    for (unsigned i = 0; i < TBVHI_MAX_BLOCKS; i++) sum += summing.sums[i];
+    for (unsigned i = 0; i < TBVHI_MAX_CHUNKS; i++) sum += summing.sums[i];
     return sum;
 }
 
 TBVH_API size_t tbvh_save(const tbvh_bvh *bvh, void *buffer, size_t capacity) {
     if (!bvh) return 0;
     size_t size = sizeof(tbvhi_file_header) + bvh->block.size;
-    for (uint32_t i = 0; i < bvh->parts.count; i++) size += bvh->parts.trees[i]->block.size;
+    for (uint32_t i = 0; i < bvh->blases.count; i++) size += bvh->blases.trees[i]->block.size;
     if (!buffer || capacity < size) return size;
 
-    tbvhi_file_header header = {{0}, TBVHI_FILE_VERSION, bvh->parts.count, size, 0};
+    tbvhi_file_header header = {{0}, TBVHI_FILE_VERSION, bvh->blases.count, size, 0};
     memcpy(header.magic, tbvhi_magic, sizeof header.magic);
     memcpy(buffer, &header, sizeof header);
     char *at = (char *)buffer + sizeof header;
-    for (uint32_t i = 0; i <= bvh->parts.count; i++) {
-        const tbvhi_block *block = i < bvh->parts.count ? &bvh->parts.trees[i]->block : &bvh->block;
+    for (uint32_t i = 0; i <= bvh->blases.count; i++) {
+        const tbvhi_block *block = i < bvh->blases.count ? &bvh->blases.trees[i]->block : &bvh->block;
         memcpy(at, block->header, block->size);
         at += block->size;
     }
@@ -91,9 +91,9 @@ static tbvh_status tbvhi_read_file_header(const void *data, size_t size, tbvhi_f
     memcpy(header, data, sizeof *header);
     if (header->version > TBVHI_FILE_VERSION) return TBVH_ERROR_NEWER;
     if (header->size > size) return TBVH_ERROR_TRUNCATED;
-    const bool sound = header->version > 0 && header->size >= sizeof *header &&
-                       header->part_count <= header->size / sizeof(tbvhi_header);
-    return sound ? TBVH_OK : TBVH_ERROR_DAMAGED;
+    const bool valid = header->version > 0 && header->size >= sizeof *header &&
+                       header->blas_count <= header->size / sizeof(tbvhi_header);
+    return valid ? TBVH_OK : TBVH_ERROR_DAMAGED;
 }
 
 typedef struct tbvhi_reader {
@@ -108,9 +108,9 @@ typedef struct tbvhi_copying {
     size_t size;
 } tbvhi_copying;
 
-static void tbvhi_copy_pieces(void *context, uint32_t begin, uint32_t end) {
+static void tbvhi_copy_chunks(void *context, uint32_t begin, uint32_t end) {
     const tbvhi_copying *copying = (const tbvhi_copying *)context;
-    const size_t start = begin * TBVHI_PIECE, stop = end * TBVHI_PIECE;
+    const size_t start = begin * TBVHI_FILE_CHUNK, stop = end * TBVHI_FILE_CHUNK;
     memcpy(copying->to + start, copying->from + start, (stop < copying->size ? stop : copying->size) - start);
 }
 
@@ -120,7 +120,7 @@ static tbvh_status tbvhi_read_block(tbvhi_reader *reader, tbvh_bvh **out) {
     *out = NULL;
     if ((size_t)(reader->end - reader->at) < sizeof header) return TBVH_ERROR_DAMAGED;
     memcpy(&header, reader->at, sizeof header);
-    if (!tbvhi_header_is_sound(&header)) return TBVH_ERROR_DAMAGED;
+    if (!tbvhi_header_is_valid(&header)) return TBVH_ERROR_DAMAGED;
     const tbvh_kind kind = (tbvh_kind)header.kind;
     reader->options.layout = (tbvh_layout)header.layout;
     reader->options.quality = (tbvh_quality)header.quality;
@@ -134,31 +134,32 @@ static tbvh_status tbvhi_read_block(tbvhi_reader *reader, tbvh_bvh **out) {
         bvh ? tbvhi_block_create(&reader->options.allocator, &reader->pool, &header, &bvh->block) : TBVH_ERROR_MEMORY;
     if (status != TBVH_OK) return status;
     tbvhi_copying copying = {bvh->block.nodes, reader->at + sizeof header, bvh->block.size - sizeof header};
-    tbvhi_parallel_for(&reader->pool, tbvhi_piece_count(copying.size), 1, tbvhi_copy_pieces, &copying);
+    tbvhi_parallel_for(&reader->pool, tbvhi_file_chunks(copying.size), 1, tbvhi_copy_chunks, &copying);
     reader->at += bvh->block.size;
     return TBVH_OK;
 }
 
-static tbvh_status tbvhi_read_parts(tbvhi_reader *reader, uint32_t count, tbvhi_parts *parts) {
-    tbvh_status status = tbvhi_create_parts(&reader->options.allocator, count, parts) ? TBVH_OK : TBVH_ERROR_MEMORY;
-    while (status == TBVH_OK && parts->count < count) {
-        tbvh_bvh **part = &parts->trees[parts->count++];
-        status = tbvhi_read_block(reader, part);
+static tbvh_status tbvhi_read_blases(tbvhi_reader *reader, uint32_t count, tbvhi_blas_list *blases) {
+    tbvh_status status =
+        tbvhi_create_blas_list(&reader->options.allocator, count, blases) ? TBVH_OK : TBVH_ERROR_MEMORY;
+    while (status == TBVH_OK && blases->count < count) {
+        tbvh_bvh **blas = &blases->trees[blases->count++];
+        status = tbvhi_read_block(reader, blas);
         if (status == TBVH_OK)
             status =
-                (*part)->kind == TBVH_KIND_INSTANCES ? TBVH_ERROR_DAMAGED : tbvhi_check_block(&reader->pool, *part);
+                (*blas)->kind == TBVH_KIND_INSTANCES ? TBVH_ERROR_DAMAGED : tbvhi_check_block(&reader->pool, *blas);
     }
     return status;
 }
 
-/* Checks a tree whose parts are in place. */
+/* Checks a tree whose BLASes are in place. */
 static tbvh_status tbvhi_check_loaded(tbvhi_pool *pool, tbvh_bvh *bvh) {
     if (bvh->kind != TBVH_KIND_INSTANCES)
-        return bvh->parts.count == 0 ? tbvhi_check_block(pool, bvh) : TBVH_ERROR_DAMAGED;
+        return bvh->blases.count == 0 ? tbvhi_check_block(pool, bvh) : TBVH_ERROR_DAMAGED;
     const uint32_t count = bvh->block.header->prim_count;
-    for (uint32_t i = 0; i < bvh->parts.count; i++)
-        if (!tbvhi_can_be_instanced(bvh->parts.trees[i], bvh->options.layout)) return TBVH_ERROR_DAMAGED;
-    tbvh_status status = tbvhi_place_parts(&bvh->parts, bvh->options.layout, count);
+    for (uint32_t i = 0; i < bvh->blases.count; i++)
+        if (!tbvhi_can_be_instanced(bvh->blases.trees[i], bvh->options.layout)) return TBVH_ERROR_DAMAGED;
+    tbvh_status status = tbvhi_set_blas_offsets(&bvh->blases, bvh->options.layout, count);
     if (status == TBVH_OK) status = tbvhi_check_block(pool, bvh);
     if (status != TBVH_OK) return status;
     bvh->slot_of_instance = TBVHI_NEW(&bvh->options.allocator, uint32_t, count);
@@ -170,18 +171,18 @@ static tbvh_status tbvhi_check_loaded(tbvhi_pool *pool, tbvh_bvh *bvh) {
     return TBVH_OK;
 }
 
-static tbvh_status tbvhi_read_trees(tbvhi_reader *reader, uint32_t part_count, tbvh_bvh **out) {
-    tbvhi_parts parts;
+static tbvh_status tbvhi_read_trees(tbvhi_reader *reader, uint32_t blas_count, tbvh_bvh **out) {
+    tbvhi_blas_list blases;
     tbvh_bvh *bvh = NULL;
-    tbvh_status status = tbvhi_read_parts(reader, part_count, &parts);
+    tbvh_status status = tbvhi_read_blases(reader, blas_count, &blases);
     if (status == TBVH_OK) status = tbvhi_read_block(reader, &bvh);
     if (bvh)
-        bvh->parts = parts;
+        bvh->blases = blases;
     else
-        tbvhi_release_parts(&reader->options.allocator, &parts);
+        tbvhi_release_blases(&reader->options.allocator, &blases);
     if (status == TBVH_OK)
         status = reader->at == reader->end ? tbvhi_check_loaded(&reader->pool, bvh) : TBVH_ERROR_DAMAGED;
-    return tbvhi_deliver(bvh, status, out);
+    return tbvhi_return_or_free(bvh, status, out);
 }
 
 TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out) {
@@ -195,9 +196,9 @@ TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options
     size = (size_t)header.size;
     reader.at = (const char *)data + sizeof header;
     reader.end = (const char *)data + size;
-    tbvhi_pool_open(&reader.pool, &reader.options.tasks, reader.options.threads, size / (2 * TBVHI_PIECE));
+    tbvhi_pool_open(&reader.pool, &reader.options.tasks, reader.options.threads, size / (2 * TBVHI_FILE_CHUNK));
     status = header.checksum == tbvhi_checksum(&reader.pool, data, size)
-                 ? tbvhi_read_trees(&reader, header.part_count, out)
+                 ? tbvhi_read_trees(&reader, header.blas_count, out)
                  : TBVH_ERROR_DAMAGED;
     tbvhi_pool_close(&reader.pool);
     return status;

@@ -60,20 +60,20 @@ typedef struct tbvhi_nearest {
     tbvhi_rules rules;
 } tbvhi_nearest;
 
-typedef struct tbvhi_seeker {
+typedef struct tbvhi_point_walk {
     tbvhi_nearest *nearest;
     const tbvh_bvh *bvh;
     const float *transform;
     float center[3], slack; /* in the tree's space */
-    float shrink;
+    float min_scale;
     float limit; /* the squared distance in that space beyond which nothing can win */
     uint32_t *top;
     tbvhi_stack stack;
-} tbvhi_seeker;
+} tbvhi_point_walk;
 
-static void tbvhi_update_limit(tbvhi_seeker *seeker) {
-    const float reach = (seeker->nearest->point->distance / seeker->shrink + 2.0f * seeker->slack) * (1.0f + TBVHI_PAD);
-    seeker->limit = reach * reach + FLT_MIN;
+static void tbvhi_update_limit(tbvhi_point_walk *walk) {
+    const float reach = (walk->nearest->point->distance / walk->min_scale + 2.0f * walk->slack) * (1.0f + TBVHI_PAD);
+    walk->limit = reach * reach + FLT_MIN;
 }
 
 TBVHI_INLINE tbvhi_f4 tbvhi_add_squared_gap(tbvhi_f4 sum, tbvhi_f4 lo, tbvhi_f4 hi, float center) {
@@ -98,24 +98,24 @@ TBVHI_INLINE unsigned tbvhi_boxes_within(const tbvhi_node *node, const float cen
     return beyond ^ 255u;
 }
 
-TBVHI_STEP uint32_t tbvhi_seek_node(void *walker, uint32_t link) {
-    tbvhi_seeker *seeker = (tbvhi_seeker *)walker;
+TBVHI_STEP uint32_t tbvhi_nearest_node(void *state, uint32_t link) {
+    tbvhi_point_walk *walk = (tbvhi_point_walk *)state;
     tbvhi_node buffer;
     uint32_t keys[TBVHI_MAX_WIDTH];
-    const tbvhi_node *node = tbvhi_read_node(seeker->bvh, link, &buffer);
-    return tbvhi_order_by_insertion(node->links, keys, tbvhi_boxes_within(node, seeker->center, seeker->limit, keys),
-                                    &seeker->top);
+    const tbvhi_node *node = tbvhi_read_node(walk->bvh, link, &buffer);
+    return tbvhi_order_by_insertion(node->links, keys, tbvhi_boxes_within(node, walk->center, walk->limit, keys),
+                                    &walk->top);
 }
 
 /* Takes a candidate whose u, v and prim are set, if it is the nearest so far and the filter agrees. */
-static void tbvhi_offer_point(tbvhi_seeker *seeker, tbvh_point candidate, const double position[3], double squared) {
-    tbvhi_nearest *nearest = seeker->nearest;
+static void tbvhi_offer_point(tbvhi_point_walk *walk, tbvh_point candidate, const double position[3], double squared) {
+    tbvhi_nearest *nearest = walk->nearest;
     tbvh_point *best = nearest->point;
     candidate.distance = (float)sqrt(squared);
     candidate.instance = nearest->rules.instance;
     if (!(candidate.distance <= best->distance) ||
         (candidate.distance == best->distance &&
-         tbvhi_identity(candidate.instance, candidate.prim) >= tbvhi_identity(best->instance, best->prim)))
+         tbvhi_tie_rank(candidate.instance, candidate.prim) >= tbvhi_tie_rank(best->instance, best->prim)))
         return;
     tbvh_ray ray = {{0.0f, 0.0f, 0.0f}, 0.0f, {0.0f, 0.0f, 0.0f}, FLT_MAX};
     for (unsigned axis = 0; axis < 3; axis++) {
@@ -128,7 +128,7 @@ static void tbvhi_offer_point(tbvhi_seeker *seeker, tbvh_point candidate, const 
     rules.world_ray = &ray;
     if (!tbvhi_passes_filter(&rules, &shown)) return;
     *best = candidate;
-    tbvhi_update_limit(seeker);
+    tbvhi_update_limit(walk);
 }
 
 /* The squared distances to the boxes of a leaf's triangles. */
@@ -148,80 +148,79 @@ TBVHI_INLINE void tbvhi_triangle_gaps(tbvhi_triangles leaf, const float center[3
 }
 
 /* Triangles are measured in the order of their boxes' distances, so that the first rules out most of the others. */
-static void tbvhi_seek_triangles(tbvhi_seeker *seeker, uint32_t link) {
+static void tbvhi_measure_triangles(tbvhi_point_walk *walk, uint32_t link) {
     tbvhi_triangle_buffer buffer;
     float gaps[TBVHI_MAX_LEAF];
-    const tbvhi_triangles leaf = tbvhi_read_triangles(seeker->bvh, link, &buffer);
-    tbvhi_triangle_gaps(leaf, seeker->center, gaps);
+    const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, &buffer);
+    tbvhi_triangle_gaps(leaf, walk->center, gaps);
     for (uint32_t waiting = (1u << leaf.count) - 1; waiting;) {
         uint32_t key = UINT32_MAX;
         for (uint32_t lanes = waiting; lanes; lanes &= lanes - 1)
             key =
                 tbvhi_minu(key, (tbvhi_magnitude_bits(gaps[tbvhi_lowest_bit(lanes)]) & ~7u) | tbvhi_lowest_bit(lanes));
-        if (tbvhi_float(key & ~7u) > seeker->limit) return;
+        if (tbvhi_float(key & ~7u) > walk->limit) return;
         const uint32_t lane = key & 7u;
         waiting &= ~(1u << lane);
         double vertices[3][3], position[3], u, v;
-        if (!tbvhi_world_triangle(leaf, lane, seeker->transform, vertices)) continue;
-        const double squared = tbvhi_nearest_on_triangle(vertices, seeker->nearest->center, &u, &v);
-        const double reach = seeker->nearest->point->distance * (1.0 + TBVHI_PAD);
+        if (!tbvhi_world_triangle(leaf, lane, walk->transform, vertices)) continue;
+        const double squared = tbvhi_nearest_on_triangle(vertices, walk->nearest->center, &u, &v);
+        const double reach = walk->nearest->point->distance * (1.0 + TBVHI_PAD);
         if (squared > reach * reach) continue;
         for (unsigned axis = 0; axis < 3; axis++)
             position[axis] = vertices[0][axis] + u * (vertices[1][axis] - vertices[0][axis]) +
                              v * (vertices[2][axis] - vertices[0][axis]);
         const tbvh_point candidate = {{0.0f, 0.0f, 0.0f}, 0.0f, (float)u, (float)v, tbvhi_triangle_prim(leaf, lane), 0};
-        tbvhi_offer_point(seeker, candidate, position, squared);
+        tbvhi_offer_point(walk, candidate, position, squared);
     }
 }
 
-static void tbvhi_seek_shape(tbvhi_seeker *seeker, const tbvhi_shape_slot *shape) {
-    const tbvh_shape_callbacks *callbacks = &seeker->bvh->options.shapes;
+static void tbvhi_measure_shape(tbvhi_point_walk *walk, const tbvhi_shape_slot *shape) {
+    const tbvh_shape_callbacks *callbacks = &walk->bvh->options.shapes;
     tbvh_point candidate;
     memset(&candidate, 0, sizeof candidate);
     if (!shape->live || !callbacks->closest_point ||
-        !callbacks->closest_point(callbacks->user, seeker->bvh->block.header->tag, shape->prim, seeker->center,
-                                  &candidate))
+        !callbacks->closest_point(callbacks->user, walk->bvh->block.header->tag, shape->prim, walk->center, &candidate))
         return;
     double position[3], apart[3];
-    tbvhi_to_world(seeker->transform, candidate.position, position);
-    tbvhi_subtract(position, seeker->nearest->center, apart);
+    tbvhi_to_world(walk->transform, candidate.position, position);
+    tbvhi_subtract(position, walk->nearest->center, apart);
     candidate.prim = shape->prim;
-    tbvhi_offer_point(seeker, candidate, position, tbvhi_dot(apart, apart));
+    tbvhi_offer_point(walk, candidate, position, tbvhi_dot(apart, apart));
 }
 
-static void tbvhi_seek(tbvhi_nearest *nearest, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
+static void tbvhi_find_nearest(tbvhi_nearest *nearest, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
 
-TBVHI_STEP uint32_t tbvhi_seek_leaf(void *walker, uint32_t link) {
-    tbvhi_seeker *seeker = (tbvhi_seeker *)walker;
-    const tbvh_bvh *bvh = seeker->bvh;
-    const float limit = seeker->limit;
+TBVHI_STEP uint32_t tbvhi_nearest_leaf(void *state, uint32_t link) {
+    tbvhi_point_walk *walk = (tbvhi_point_walk *)state;
+    const tbvh_bvh *bvh = walk->bvh;
+    const float limit = walk->limit;
     if (bvh->kind == TBVH_KIND_TRIANGLES) {
-        tbvhi_seek_triangles(seeker, link);
+        tbvhi_measure_triangles(walk, link);
     } else if (bvh->kind == TBVH_KIND_SHAPES) {
-        tbvhi_seek_shape(seeker, tbvhi_shape_at(bvh, tbvhi_leaf_first(link)));
+        tbvhi_measure_shape(walk, tbvhi_shape_at(bvh, tbvhi_leaf_first(link)));
     } else {
         const tbvhi_instance_slot *instance = tbvhi_instance_at(bvh, tbvhi_leaf_first(link));
-        if (instance->mask & seeker->nearest->rules.query.mask)
-            tbvhi_seek(seeker->nearest, bvh->parts.trees[instance->part], instance);
-        tbvhi_update_limit(seeker);
+        if (instance->mask & walk->nearest->rules.query.mask)
+            tbvhi_find_nearest(walk->nearest, bvh->blases.trees[instance->blas], instance);
+        tbvhi_update_limit(walk);
     }
-    if (seeker->limit < limit) tbvhi_cull_stack(&seeker->stack, &seeker->top, seeker->limit);
-    return tbvhi_pop(&seeker->top);
+    if (walk->limit < limit) tbvhi_cull_stack(&walk->stack, &walk->top, walk->limit);
+    return tbvhi_pop(&walk->top);
 }
 
 /* `instance` is where the tree is placed, or NULL. */
-static void tbvhi_seek(tbvhi_nearest *nearest, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
-    tbvhi_seeker seeker;
-    seeker.nearest = nearest;
-    seeker.bvh = bvh;
-    seeker.transform = instance ? instance->transform : NULL;
-    seeker.shrink = instance ? instance->shrink : 1.0f;
-    for (unsigned axis = 0; axis < 3; axis++) seeker.center[axis] = (float)nearest->center[axis];
-    seeker.slack = instance ? tbvhi_point_to_object(instance, nearest->center, seeker.center) : 0.0f;
-    seeker.top = tbvhi_stack_start(&seeker.stack);
+static void tbvhi_find_nearest(tbvhi_nearest *nearest, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
+    tbvhi_point_walk walk;
+    walk.nearest = nearest;
+    walk.bvh = bvh;
+    walk.transform = instance ? instance->transform : NULL;
+    walk.min_scale = instance ? instance->min_scale : 1.0f;
+    for (unsigned axis = 0; axis < 3; axis++) walk.center[axis] = (float)nearest->center[axis];
+    walk.slack = instance ? tbvhi_point_to_object(instance, nearest->center, walk.center) : 0.0f;
+    walk.top = tbvhi_stack_start(&walk.stack);
     nearest->rules.instance = instance ? instance->instance : TBVH_NONE;
-    tbvhi_update_limit(&seeker);
-    tbvhi_walk(&seeker, tbvhi_seek_node, tbvhi_seek_leaf);
+    tbvhi_update_limit(&walk);
+    tbvhi_walk(&walk, tbvhi_nearest_node, tbvhi_nearest_leaf);
 }
 
 static bool tbvhi_sphere_is_usable(const tbvh_sphere *sphere) {
@@ -237,7 +236,7 @@ static bool tbvhi_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, 
     if (!tbvhi_sphere_is_usable(&within)) return false;
     tbvhi_nearest nearest = {
         {within.center[0], within.center[1], within.center[2]}, point, tbvhi_rules_for(query, NULL, index)};
-    tbvhi_seek(&nearest, bvh, NULL);
+    tbvhi_find_nearest(&nearest, bvh, NULL);
     return point->prim != TBVH_NONE;
 }
 
@@ -253,7 +252,7 @@ typedef struct tbvhi_point_batch {
     const tbvh_query *query;
 } tbvhi_point_batch;
 
-static void tbvhi_seek_range(const void *context, size_t begin, size_t end) {
+static void tbvhi_closest_point_chunk(const void *context, size_t begin, size_t end) {
     const tbvhi_point_batch *batch = (const tbvhi_point_batch *)context;
     for (size_t i = begin; i < end; i++)
         (void)tbvhi_closest_point(batch->bvh, &batch->spheres[i], &batch->points[i], batch->query, i);
@@ -262,6 +261,6 @@ static void tbvhi_seek_range(const void *context, size_t begin, size_t end) {
 TBVH_API tbvh_status tbvh_closest_point_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
                                               tbvh_point *points, const tbvh_query *query) {
     const tbvhi_point_batch batch = {bvh, spheres, points, query};
-    const tbvhi_batch_job job = {tbvhi_seek_range, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_closest_point_chunk, &batch, count};
     return tbvhi_run_batch(bvh, spheres, points, query, job);
 }

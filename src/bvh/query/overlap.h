@@ -8,14 +8,14 @@ typedef struct tbvhi_region {
     tbvhi_results results;
 } tbvhi_region;
 
-typedef struct tbvhi_overlapper {
+typedef struct tbvhi_overlap_walk {
     tbvhi_region *region;
     const tbvh_bvh *bvh;
     const tbvhi_instance_slot *instance; /* where the tree is placed, or NULL */
     tbvh_box box;                        /* holds the region, in the tree's space */
     uint32_t *top;
     tbvhi_stack stack;
-} tbvhi_overlapper;
+} tbvhi_overlap_walk;
 
 /* Whether the triangle and the box project on `axis` without touching. */
 static bool tbvhi_separates(const double axis[3], double vertices[3][3], const tbvhi_region *region) {
@@ -59,62 +59,59 @@ static bool tbvhi_box_touches(const tbvh_box *box, const tbvhi_region *region) {
     return tbvhi_dot(gaps, gaps) <= region->radius * region->radius;
 }
 
-TBVHI_STEP uint32_t tbvhi_overlap_node(void *walker, uint32_t link) {
-    tbvhi_overlapper *overlapper = (tbvhi_overlapper *)walker;
+TBVHI_STEP uint32_t tbvhi_overlap_node(void *state, uint32_t link) {
+    tbvhi_overlap_walk *walk = (tbvhi_overlap_walk *)state;
     tbvhi_node buffer;
-    const tbvhi_node *node = tbvhi_read_node(overlapper->bvh, link, &buffer);
+    const tbvhi_node *node = tbvhi_read_node(walk->bvh, link, &buffer);
     const uint32_t keys[TBVHI_MAX_WIDTH] = {0};
     unsigned apart = 0;
     for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4)
         for (size_t axis = 0; axis < 3; axis++)
-            apart |= (tbvhi_f4_less(tbvhi_f4_splat(overlapper->box.hi[axis]),
-                                    tbvhi_f4_load(&node->planes[2 * axis][first])) |
-                      tbvhi_f4_less(tbvhi_f4_load(&node->planes[2 * axis + 1][first]),
-                                    tbvhi_f4_splat(overlapper->box.lo[axis])))
-                     << first;
-    return tbvhi_order_as_stored(node->links, keys, apart ^ 255u, &overlapper->top);
+            apart |=
+                (tbvhi_f4_less(tbvhi_f4_splat(walk->box.hi[axis]), tbvhi_f4_load(&node->planes[2 * axis][first])) |
+                 tbvhi_f4_less(tbvhi_f4_load(&node->planes[2 * axis + 1][first]), tbvhi_f4_splat(walk->box.lo[axis])))
+                << first;
+    return tbvhi_order_as_stored(node->links, keys, apart ^ 255u, &walk->top);
 }
 
-static void tbvhi_note_overlap(const tbvhi_overlapper *overlapper, uint32_t prim) {
-    const tbvh_hit found = {0.0f, 0.0f, 0.0f, prim, overlapper->instance ? overlapper->instance->instance : TBVH_NONE};
-    tbvhi_results_add(&overlapper->region->results, &found);
+static void tbvhi_note_overlap(const tbvhi_overlap_walk *walk, uint32_t prim) {
+    const tbvh_hit found = {0.0f, 0.0f, 0.0f, prim, walk->instance ? walk->instance->instance : TBVH_NONE};
+    tbvhi_results_add(&walk->region->results, &found);
 }
 
 static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
 
-TBVHI_STEP uint32_t tbvhi_overlap_leaf(void *walker, uint32_t link) {
-    tbvhi_overlapper *overlapper = (tbvhi_overlapper *)walker;
-    const tbvh_bvh *bvh = overlapper->bvh;
-    const float *transform = overlapper->instance ? overlapper->instance->transform : NULL;
+TBVHI_STEP uint32_t tbvhi_overlap_leaf(void *state, uint32_t link) {
+    tbvhi_overlap_walk *walk = (tbvhi_overlap_walk *)state;
+    const tbvh_bvh *bvh = walk->bvh;
+    const float *transform = walk->instance ? walk->instance->transform : NULL;
     if (bvh->kind == TBVH_KIND_INSTANCES) {
         const tbvhi_instance_slot *instance = tbvhi_instance_at(bvh, tbvhi_leaf_first(link));
-        if (instance->mask & overlapper->region->mask)
-            tbvhi_overlap_tree(overlapper->region, bvh->parts.trees[instance->part], instance);
+        if (instance->mask & walk->region->mask)
+            tbvhi_overlap_tree(walk->region, bvh->blases.trees[instance->blas], instance);
     } else if (bvh->kind == TBVH_KIND_SHAPES) {
         const tbvhi_shape_slot *shape = tbvhi_shape_at(bvh, tbvhi_leaf_first(link));
         const tbvh_box box = transform ? tbvhi_world_box(&shape->box, transform, 0) : shape->box;
         const bool meets_here = !tbvhi_bounds_is_empty(
-            tbvhi_bounds_common(tbvhi_bounds_from_box(&shape->box), tbvhi_bounds_from_box(&overlapper->box)));
-        if (shape->live && meets_here && tbvhi_box_touches(&box, overlapper->region))
-            tbvhi_note_overlap(overlapper, shape->prim);
+            tbvhi_bounds_intersection(tbvhi_bounds_from_box(&shape->box), tbvhi_bounds_from_box(&walk->box)));
+        if (shape->live && meets_here && tbvhi_box_touches(&box, walk->region)) tbvhi_note_overlap(walk, shape->prim);
     } else {
         tbvhi_triangle_buffer buffer;
         const tbvhi_triangles leaf = tbvhi_read_triangles(bvh, link, &buffer);
         double vertices[3][3];
         for (size_t lane = 0; lane < leaf.count; lane++)
-            if (tbvhi_world_triangle(leaf, lane, transform, vertices) &&
-                tbvhi_triangle_touches(vertices, overlapper->region))
-                tbvhi_note_overlap(overlapper, tbvhi_triangle_prim(leaf, lane));
+            if (tbvhi_world_triangle(leaf, lane, transform, vertices) && tbvhi_triangle_touches(vertices, walk->region))
+                tbvhi_note_overlap(walk, tbvhi_triangle_prim(leaf, lane));
     }
-    return tbvhi_pop(&overlapper->top);
+    return tbvhi_pop(&walk->top);
 }
 
 static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
-    tbvhi_overlapper overlapper;
-    overlapper.region = region;
-    overlapper.bvh = bvh;
-    overlapper.instance = instance;
-    overlapper.top = tbvhi_stack_start(&overlapper.stack);
+    tbvhi_overlap_walk walk;
+    walk.region = region;
+    walk.bvh = bvh;
+    walk.instance = instance;
+    walk.top = tbvhi_stack_start(&walk.stack);
     for (unsigned axis = 0; axis < 3; axis++) {
         double lo = 0, hi = 0, reach = 0;
         for (unsigned i = 0; i < 3; i++) {
@@ -127,10 +124,10 @@ static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const 
             hi += fmax(a, b);
             reach += fmax(fabs(a), fabs(b));
         }
-        overlapper.box.lo[axis] = tbvhi_saturate(lo - reach * TBVHI_PAD);
-        overlapper.box.hi[axis] = tbvhi_saturate(hi + reach * TBVHI_PAD);
+        walk.box.lo[axis] = tbvhi_saturate(lo - reach * TBVHI_PAD);
+        walk.box.hi[axis] = tbvhi_saturate(hi + reach * TBVHI_PAD);
     }
-    tbvhi_walk(&overlapper, tbvhi_overlap_node, tbvhi_overlap_leaf);
+    tbvhi_walk(&walk, tbvhi_overlap_node, tbvhi_overlap_leaf);
 }
 
 /* `box` is NULL for a region that holds nothing, and `radius` is negative for a box. */

@@ -29,23 +29,23 @@ static tbvh_bvh *tbvhi_create(const tbvh_options *options, tbvh_kind kind) {
     return bvh;
 }
 
-static void tbvhi_release_parts(const tbvh_allocator *allocator, tbvhi_parts *parts) {
-    for (uint32_t i = 0; i < parts->count; i++) tbvh_free(parts->trees[i]);
-    tbvhi_release(allocator, parts->trees);
-    tbvhi_release(allocator, parts->offsets);
+static void tbvhi_release_blases(const tbvh_allocator *allocator, tbvhi_blas_list *blases) {
+    for (uint32_t i = 0; i < blases->count; i++) tbvh_free(blases->trees[i]);
+    tbvhi_release(allocator, blases->trees);
+    tbvhi_release(allocator, blases->offsets);
 }
 
 TBVH_API void tbvh_free(tbvh_bvh *bvh) {
     if (!bvh || tbvhi_atomic_add(&bvh->owners, TBVHI_MINUS_ONE) != 1) return;
     const tbvh_allocator allocator = bvh->options.allocator;
-    tbvhi_release_parts(&allocator, &bvh->parts);
+    tbvhi_release_blases(&allocator, &bvh->blases);
     tbvhi_release(&allocator, bvh->slot_of_instance);
     tbvhi_release(&allocator, bvh->block.header);
     tbvhi_release(&allocator, bvh);
 }
 
 /* Hands a new tree to the caller, or frees it if making it failed. */
-static tbvh_status tbvhi_deliver(tbvh_bvh *bvh, tbvh_status status, tbvh_bvh **out) {
+static tbvh_status tbvhi_return_or_free(tbvh_bvh *bvh, tbvh_status status, tbvh_bvh **out) {
     if (status == TBVH_OK)
         *out = bvh;
     else
@@ -139,7 +139,7 @@ static tbvh_status tbvhi_build(const tbvhi_source *source, tbvh_status status, c
     tbvhi_open_pool_for(&pool, &options, source->count);
     status = tbvhi_build_block(&options, &pool, source, &bvh->block);
     tbvhi_pool_close(&pool);
-    return tbvhi_deliver(bvh, status, out);
+    return tbvhi_return_or_free(bvh, status, out);
 }
 
 TBVH_API tbvh_status tbvh_build(const tbvh_mesh *mesh, const tbvh_options *options, tbvh_bvh **out) {

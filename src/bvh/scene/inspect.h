@@ -53,25 +53,25 @@ TBVH_API void tbvh_trace_cost(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_cos
 
 TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh) {
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return 0;
-    return bvh->kind == TBVH_KIND_INSTANCES ? bvh->parts.offsets[bvh->parts.count] : bvh->block.size;
+    return bvh->kind == TBVH_KIND_INSTANCES ? bvh->blases.offsets[bvh->blases.count] : bvh->block.size;
 }
 
 TBVH_API size_t tbvh_segment_count(const tbvh_bvh *bvh) {
-    return bvh->options.layout == TBVH_LAYOUT_CPU ? 0 : (size_t)bvh->parts.count + 1;
+    return bvh->options.layout == TBVH_LAYOUT_CPU ? 0 : (size_t)bvh->blases.count + 1;
 }
 
 TBVH_API bool tbvh_get_segment(const tbvh_bvh *bvh, size_t index, tbvh_segment *segment) {
     if (index >= tbvh_segment_count(bvh)) return false;
-    const tbvh_bvh *tree = index == 0 ? bvh : bvh->parts.trees[index - 1];
+    const tbvh_bvh *tree = index == 0 ? bvh : bvh->blases.trees[index - 1];
     segment->bytes = tree->block.header;
     segment->size = tree->block.size;
-    segment->offset = index == 0 ? 0 : bvh->parts.offsets[index - 1];
-    segment->revision = (uint64_t)bvh->parts_revision << 32 | tree->revision;
+    segment->offset = index == 0 ? 0 : bvh->blases.offsets[index - 1];
+    segment->revision = (uint64_t)bvh->blases_revision << 32 | tree->revision;
     return true;
 }
 
 TBVH_API bool tbvh_has_shapes(const tbvh_bvh *bvh) {
-    for (uint32_t i = 0; i < bvh->parts.count; i++)
-        if (bvh->parts.trees[i]->kind == TBVH_KIND_SHAPES) return true;
+    for (uint32_t i = 0; i < bvh->blases.count; i++)
+        if (bvh->blases.trees[i]->kind == TBVH_KIND_SHAPES) return true;
     return bvh->kind == TBVH_KIND_SHAPES;
 }

@@ -4,7 +4,8 @@
  * the limit, a transform is as good as singular. */
 #define TBVHI_WORST_CONDITION 1e7
 
-/* Fills in the matrices and the shrink factor, and gives the condition number. False if the transform is singular. */
+/* Fills in the matrices and the min_scale factor, and gives the condition number. False if the transform is singular.
+ */
 static bool tbvhi_invert(const float transform[12], tbvhi_instance_slot *slot, double *condition) {
     if (!tbvhi_all_finite(transform, 12)) return false;
     double rows[3][3], columns[3][3], inverse[3][3];
@@ -32,7 +33,7 @@ static bool tbvhi_invert(const float transform[12], tbvhi_instance_slot *slot, d
         stretch = gram > stretch ? gram : stretch;
         *condition = error > *condition ? error : *condition;
     }
-    slot->shrink = (float)(0.99999 / sqrt(stretch));
+    slot->min_scale = (float)(0.99999 / sqrt(stretch));
     memcpy(slot->transform, transform, sizeof slot->transform);
     return *condition < TBVHI_WORST_CONDITION;
 }
@@ -57,23 +58,23 @@ TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t
     return TBVH_OK;
 }
 
-/* Room for the parts of a scene, with none in it yet. */
-static bool tbvhi_create_parts(const tbvh_allocator *allocator, uint32_t capacity, tbvhi_parts *parts) {
-    parts->count = 0;
-    parts->trees = TBVHI_NEW(allocator, tbvh_bvh *, capacity);
-    parts->offsets = TBVHI_NEW(allocator, size_t, (size_t)capacity + 1);
-    return parts->trees && parts->offsets;
+/* Room for the BLASes of a scene, with none in it yet. */
+static bool tbvhi_create_blas_list(const tbvh_allocator *allocator, uint32_t capacity, tbvhi_blas_list *blases) {
+    blases->count = 0;
+    blases->trees = TBVHI_NEW(allocator, tbvh_bvh *, capacity);
+    blases->offsets = TBVHI_NEW(allocator, size_t, (size_t)capacity + 1);
+    return blases->trees && blases->offsets;
 }
 
-/* The parts follow the largest top level that so many instances can need, so that moving them moves no part. */
-static tbvh_status tbvhi_place_parts(tbvhi_parts *parts, tbvh_layout layout, uint32_t instance_count) {
+/* The BLASes follow the largest top level that so many instances can need, so that moving them moves no BLAS. */
+static tbvh_status tbvhi_set_blas_offsets(tbvhi_blas_list *blases, tbvh_layout layout, uint32_t instance_count) {
     const bool on_device = layout != TBVH_LAYOUT_CPU;
     uint64_t offset =
         on_device ? tbvhi_block_size(layout, TBVH_KIND_INSTANCES, instance_count + 1, instance_count + 1) : 0;
-    for (uint32_t i = 0; i <= parts->count; i++) {
+    for (uint32_t i = 0; i <= blases->count; i++) {
         if (!tbvhi_is_addressable(offset)) return TBVH_ERROR_TOO_LARGE;
-        parts->offsets[i] = (size_t)offset;
-        if (on_device && i < parts->count) offset += parts->trees[i]->block.size;
+        blases->offsets[i] = (size_t)offset;
+        if (on_device && i < blases->count) offset += blases->trees[i]->block.size;
     }
     return TBVH_OK;
 }
@@ -84,67 +85,67 @@ typedef struct tbvhi_top_level {
     uint32_t count;
     tbvhi_instance_slot *slots;
     tbvh_box *boxes;
-    tbvhi_parts parts;
-    tbvhi_outline *outlines; /* of the parts */
+    tbvhi_blas_list blases;
+    tbvhi_outline *outlines; /* of the BLASes */
     tbvhi_atomic singular;
 } tbvhi_top_level;
 
-/* Where `tree` is in an open hash table of part numbers, or where it would go. */
-static uint32_t *tbvhi_part_entry(uint32_t *table, uint32_t mask, const tbvhi_parts *parts, const tbvh_bvh *tree) {
+/* Where `tree` is in an open hash table of BLAS numbers, or where it would go. */
+static uint32_t *tbvhi_blas_entry(uint32_t *table, uint32_t mask, const tbvhi_blas_list *blases, const tbvh_bvh *tree) {
     uint32_t at = (uint32_t)((uint64_t)(uintptr_t)tree * 0x9e3779b97f4a7c15u >> 32) & mask;
-    while (table[at] != TBVH_NONE && parts->trees[table[at]] != tree) at = (at + 1) & mask;
+    while (table[at] != TBVH_NONE && blases->trees[table[at]] != tree) at = (at + 1) & mask;
     return &table[at];
 }
 
-static void tbvhi_add_part(tbvhi_parts *parts, uint32_t *entry, tbvh_bvh *tree) {
+static void tbvhi_add_blas(tbvhi_blas_list *blases, uint32_t *entry, tbvh_bvh *tree) {
     tbvhi_atomic_add(&tree->owners, 1);
-    *entry = parts->count;
-    parts->trees[parts->count++] = tree;
+    *entry = blases->count;
+    blases->trees[blases->count++] = tree;
 }
 
 /* Numbers the distinct trees. Those that the scene already has come first, in their old order, so that they keep their
  * places on a device. `table` has mask + 1 entries, and `used` room for a tree an instance. */
-static bool tbvhi_number_parts(tbvhi_top_level *top, const tbvh_bvh *scene, uint32_t *table, uint32_t mask,
-                               tbvhi_parts *used) {
+static bool tbvhi_number_blases(tbvhi_top_level *top, const tbvh_bvh *scene, uint32_t *table, uint32_t mask,
+                                tbvhi_blas_list *used) {
     memset(table, 0xff, ((size_t)mask + 1) * sizeof *table);
     for (uint32_t i = 0; i < top->count; i++) {
-        uint32_t *entry = tbvhi_part_entry(table, mask, used, top->instances[i].bvh);
+        uint32_t *entry = tbvhi_blas_entry(table, mask, used, top->instances[i].bvh);
         if (*entry == TBVH_NONE) used->trees[ *entry = used->count++] = top->instances[i].bvh;
-        top->slots[i].part = *entry;
+        top->slots[i].blas = *entry;
     }
     uint32_t *numbers = TBVHI_NEW(&scene->options.allocator, uint32_t, used->count);
-    const bool allocated = tbvhi_create_parts(&scene->options.allocator, used->count, &top->parts) && numbers;
+    const bool allocated = tbvhi_create_blas_list(&scene->options.allocator, used->count, &top->blases) && numbers;
     if (allocated) {
         memset(numbers, 0xff, used->count * sizeof *numbers);
-        for (uint32_t i = 0; i < scene->parts.count; i++) {
-            const uint32_t found = *tbvhi_part_entry(table, mask, used, scene->parts.trees[i]);
-            if (found != TBVH_NONE) tbvhi_add_part(&top->parts, &numbers[found], used->trees[found]);
+        for (uint32_t i = 0; i < scene->blases.count; i++) {
+            const uint32_t found = *tbvhi_blas_entry(table, mask, used, scene->blases.trees[i]);
+            if (found != TBVH_NONE) tbvhi_add_blas(&top->blases, &numbers[found], used->trees[found]);
         }
         for (uint32_t i = 0; i < used->count; i++)
-            if (numbers[i] == TBVH_NONE) tbvhi_add_part(&top->parts, &numbers[i], used->trees[i]);
-        for (uint32_t i = 0; i < top->count; i++) top->slots[i].part = numbers[top->slots[i].part];
+            if (numbers[i] == TBVH_NONE) tbvhi_add_blas(&top->blases, &numbers[i], used->trees[i]);
+        for (uint32_t i = 0; i < top->count; i++) top->slots[i].blas = numbers[top->slots[i].blas];
     }
     tbvhi_release(&scene->options.allocator, numbers);
     return allocated;
 }
 
-static tbvh_status tbvhi_collect_parts(tbvhi_top_level *top, const tbvh_bvh *scene) {
+static tbvh_status tbvhi_collect_blases(tbvhi_top_level *top, const tbvh_bvh *scene) {
     const tbvh_allocator *allocator = &scene->options.allocator;
     const uint32_t mask = (4u << tbvhi_highest_bit(top->count | 1u)) - 1;
     uint32_t *table = TBVHI_NEW(allocator, uint32_t, (size_t)mask + 1);
-    tbvhi_parts used = {TBVHI_NEW(allocator, tbvh_bvh *, top->count), NULL, 0};
-    const bool allocated = table && used.trees && tbvhi_number_parts(top, scene, table, mask, &used);
+    tbvhi_blas_list used = {TBVHI_NEW(allocator, tbvh_bvh *, top->count), NULL, 0};
+    const bool allocated = table && used.trees && tbvhi_number_blases(top, scene, table, mask, &used);
     tbvhi_release(allocator, table);
     tbvhi_release(allocator, used.trees);
-    return allocated ? tbvhi_place_parts(&top->parts, scene->options.layout, top->count) : TBVH_ERROR_MEMORY;
+    return allocated ? tbvhi_set_blas_offsets(&top->blases, scene->options.layout, top->count) : TBVH_ERROR_MEMORY;
 }
 
-static void tbvhi_outline_parts(void *context, uint32_t begin, uint32_t end) {
+static void tbvhi_outline_blases(void *context, uint32_t begin, uint32_t end) {
     const tbvhi_top_level *top = (const tbvhi_top_level *)context;
-    for (uint32_t i = begin; i < end; i++) tbvhi_make_outline(top->parts.trees[i], &top->outlines[i]);
+    for (uint32_t i = begin; i < end; i++) tbvhi_make_outline(top->blases.trees[i], &top->outlines[i]);
 }
 
-static void tbvhi_place_instances(void *context, uint32_t begin, uint32_t end) {
+static void tbvhi_prepare_instances(void *context, uint32_t begin, uint32_t end) {
     tbvhi_top_level *top = (tbvhi_top_level *)context;
     for (uint32_t i = begin; i < end; i++) {
         const tbvh_instance *instance = &top->instances[i];
@@ -157,16 +158,16 @@ static void tbvhi_place_instances(void *context, uint32_t begin, uint32_t end) {
         slot->instance = i;
         slot->given_mask = instance->mask;
         slot->mask = instance->mask ? instance->mask : ~0u;
-        slot->offset = (uint32_t)(top->parts.offsets[slot->part] / 16);
+        slot->offset = (uint32_t)(top->blases.offsets[slot->blas] / 16);
         slot->zero[0] = slot->zero[1] = 0;
-        top->boxes[i] = tbvhi_instance_box(instance, &top->outlines[slot->part], condition * (TBVHI_PAD / 4));
+        top->boxes[i] = tbvhi_instance_box(instance, &top->outlines[slot->blas], condition * (TBVHI_PAD / 4));
     }
 }
 
 static tbvh_status tbvhi_build_top_level(tbvhi_top_level *top, const tbvh_bvh *scene, tbvhi_block *block) {
-    tbvh_status status = tbvhi_collect_parts(top, scene);
+    tbvh_status status = tbvhi_collect_blases(top, scene);
     if (status != TBVH_OK) return status;
-    top->outlines = TBVHI_NEW(&scene->options.allocator, tbvhi_outline, top->parts.count);
+    top->outlines = TBVHI_NEW(&scene->options.allocator, tbvhi_outline, top->blases.count);
     if (!top->outlines) return TBVH_ERROR_MEMORY;
     tbvhi_source source;
     memset(&source, 0, sizeof source);
@@ -176,8 +177,8 @@ static tbvh_status tbvhi_build_top_level(tbvhi_top_level *top, const tbvh_bvh *s
     source.instances = top->slots;
     tbvhi_pool pool;
     tbvhi_open_pool_for(&pool, &scene->options, top->count);
-    tbvhi_parallel_for(&pool, top->parts.count, 256, tbvhi_outline_parts, top);
-    tbvhi_parallel_for(&pool, top->count, 1024, tbvhi_place_instances, top);
+    tbvhi_parallel_for(&pool, top->blases.count, 256, tbvhi_outline_blases, top);
+    tbvhi_parallel_for(&pool, top->count, 1024, tbvhi_prepare_instances, top);
     tbvhi_release(&scene->options.allocator, top->outlines);
     status = tbvhi_atomic_get(&top->singular) ? TBVH_ERROR_TRANSFORM
                                               : tbvhi_build_block(&scene->options, &pool, &source, block);
@@ -190,7 +191,7 @@ static void tbvhi_index_instances(tbvh_bvh *scene) {
         scene->slot_of_instance[tbvhi_instance_at(scene, slot)->instance] = slot;
 }
 
-static bool tbvhi_same_parts(const tbvhi_parts *a, const tbvhi_parts *b) {
+static bool tbvhi_same_blases(const tbvhi_blas_list *a, const tbvhi_blas_list *b) {
     return a->trees && a->count == b->count && a->offsets[0] == b->offsets[0] &&
            memcmp(a->trees, b->trees, a->count * sizeof(tbvh_bvh *)) == 0;
 }
@@ -214,17 +215,17 @@ TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance 
     tbvhi_release(allocator, top.slots);
     tbvhi_release(allocator, top.boxes);
     if (status != TBVH_OK) {
-        tbvhi_release_parts(allocator, &top.parts);
+        tbvhi_release_blases(allocator, &top.blases);
         tbvhi_release(allocator, slot_of_instance);
         return status;
     }
 
     scene->revision++;
-    scene->parts_revision += !tbvhi_same_parts(&scene->parts, &top.parts);
-    tbvhi_release_parts(allocator, &scene->parts);
+    scene->blases_revision += !tbvhi_same_blases(&scene->blases, &top.blases);
+    tbvhi_release_blases(allocator, &scene->blases);
     tbvhi_release(allocator, scene->slot_of_instance);
     tbvhi_release(allocator, scene->block.header);
-    scene->parts = top.parts;
+    scene->blases = top.blases;
     scene->slot_of_instance = slot_of_instance;
     scene->block = block;
     tbvhi_index_instances(scene);
@@ -240,13 +241,13 @@ TBVH_API tbvh_status tbvh_build_instances(const tbvh_instance *instances, size_t
         count > TBVH_MAX_PRIMS ? TBVH_ERROR_TOO_LARGE : tbvhi_resolve_options(options, &resolved);
     if (status != TBVH_OK) return status;
     tbvh_bvh *scene = tbvhi_create(&resolved, TBVH_KIND_INSTANCES);
-    return tbvhi_deliver(scene, scene ? tbvh_update_instances(scene, instances, count) : TBVH_ERROR_MEMORY, out);
+    return tbvhi_return_or_free(scene, scene ? tbvh_update_instances(scene, instances, count) : TBVH_ERROR_MEMORY, out);
 }
 
 TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instance *instance) {
     if (scene->kind != TBVH_KIND_INSTANCES || index >= scene->block.header->prim_count) return false;
     const tbvhi_instance_slot *slot = tbvhi_instance_at(scene, scene->slot_of_instance[index]);
-    instance->bvh = scene->parts.trees[slot->part];
+    instance->bvh = scene->blases.trees[slot->blas];
     memcpy(instance->transform, slot->transform, sizeof instance->transform);
     instance->mask = slot->given_mask;
     return true;

@@ -51,7 +51,7 @@ static unsigned tbvhi_cut_tree(const tbvh_bvh *tree, tbvhi_bounds boxes[TBVHI_OU
         links[largest] = links[count];
         areas[largest] = areas[count];
         for (unsigned child = 0; child < tree->layout->costs.width; child++) {
-            boxes[count] = tbvhi_bounds_common(tbvhi_child_bounds(node, child), parent);
+            boxes[count] = tbvhi_bounds_intersection(tbvhi_child_bounds(node, child), parent);
             links[count] = node->links[child];
             areas[count] = tbvhi_is_leaf(links[count]) ? -1.0f : tbvhi_bounds_area(boxes[count]);
             count += links[count] != TBVHI_NO_CHILD && !tbvhi_bounds_is_empty(boxes[count]);

@@ -22,12 +22,12 @@ typedef struct tbvhi_refitter {
 TBVHI_NOINLINE uint32_t tbvhi_refit_leaves(const tbvhi_refitter *refitter, const uint32_t *links,
                                            tbvhi_children *children) {
     children->prim_count = 0;
-    for (unsigned place = 0; place < TBVHI_MAX_WIDTH; place++) {
-        children->boxes[place] = tbvhi_bounds_empty();
-        children->links[place] = links[place];
-        if (links[place] <= TBVHI_NO_CHILD) continue;
-        tbvhi_read_leaf_prims(refitter->bvh, links[place], children->prims + children->prim_count);
-        tbvhi_add_leaf(children, place, links[place]);
+    for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
+        children->boxes[child] = tbvhi_bounds_empty();
+        children->links[child] = links[child];
+        if (links[child] <= TBVHI_NO_CHILD) continue;
+        tbvhi_read_leaf_prims(refitter->bvh, links[child], children->prims + children->prim_count);
+        tbvhi_add_leaf(children, child, links[child]);
     }
     return tbvhi_write_leaves(&refitter->bvh->block, refitter->source, children, true);
 }
@@ -39,16 +39,16 @@ static void tbvhi_refit_node(const tbvhi_refitter *refitter, uint32_t index, con
     tbvhi_children children;
     tbvhi_bounds bounds = tbvhi_bounds_empty();
     fit->left_out += tbvhi_refit_leaves(refitter, tbvhi_read_node(refitter->bvh, index, &buffer)->links, &children);
-    for (unsigned place = 0; place < refitter->bvh->layout->costs.width; place++) {
-        if (!tbvhi_is_leaf(children.links[place]) && fitted) {
+    for (unsigned child = 0; child < refitter->bvh->layout->costs.width; child++) {
+        if (!tbvhi_is_leaf(children.links[child]) && fitted) {
             fit->cost += fitted->cost;
             fit->left_out += fitted->left_out;
-            children.boxes[place] = fitted++->bounds;
-        } else if (!tbvhi_is_leaf(children.links[place])) {
-            tbvhi_refit_node(refitter, children.links[place], NULL, fit);
-            children.boxes[place] = fit->bounds;
+            children.boxes[child] = fitted++->bounds;
+        } else if (!tbvhi_is_leaf(children.links[child])) {
+            tbvhi_refit_node(refitter, children.links[child], NULL, fit);
+            children.boxes[child] = fit->bounds;
         }
-        bounds = tbvhi_bounds_join(bounds, children.boxes[place]);
+        bounds = tbvhi_bounds_union(bounds, children.boxes[child]);
     }
     fit->bounds = bounds;
     fit->cost += tbvhi_write_node(&refitter->bvh->block, index, children.boxes, children.links);

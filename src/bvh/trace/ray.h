@@ -58,16 +58,16 @@ TBVHI_INLINE void tbvhi_shorten(tbvhi_slabs *slabs, float t) {
 }
 
 /* For rays that start behind their origin or very far out. Returns the largest component of the direction in the box
- * test's parameter, and adds to `reach` what the shift adds to the rounding errors. */
-TBVHI_INLINE float tbvhi_rescale_slabs(tbvhi_slabs *slabs, const tbvh_ray *ray, float magnitude, float *reach) {
-    const bool far_out = *reach > TBVHI_FAR_ORIGIN || magnitude > TBVHI_FAR_ORIGIN;
+ * test's parameter, and adds to `origin_size` what the shift adds to the rounding errors. */
+TBVHI_INLINE float tbvhi_rescale_slabs(tbvhi_slabs *slabs, const tbvh_ray *ray, float magnitude, float *origin_size) {
+    const bool far_out = *origin_size > TBVHI_FAR_ORIGIN || magnitude > TBVHI_FAR_ORIGIN;
     const double rescale = far_out ? 1.0 / 4294967296.0 : 1.0;
     const double behind =
-        ray->tmin < 0.0f ? fmin(-(double)ray->tmin * slabs->unit, 1.001 * ((double)*reach + magnitude)) : 0.0;
+        ray->tmin < 0.0f ? fmin(-(double)ray->tmin * slabs->unit, 1.001 * ((double)*origin_size + magnitude)) : 0.0;
     slabs->unit = (float)(slabs->unit * rescale);
     slabs->shift = (float)(-behind * rescale);
     slabs->from = 0.0f;
-    *reach = (float)fmin(*reach + behind, FLT_MAX);
+    *origin_size = (float)fmin(*origin_size + behind, FLT_MAX);
     return (float)rescale;
 }
 
@@ -75,8 +75,8 @@ TBVHI_INLINE float tbvhi_rescale_slabs(tbvhi_slabs *slabs, const tbvh_ray *ray, 
 TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, float magnitude, tbvhi_slabs *slabs,
                                     tbvhi_shear *shear) {
     const uint32_t length_bits = tbvhi_largest_magnitude_bits(ray->dir),
-                   reach_bits = tbvhi_largest_magnitude_bits(ray->origin);
-    if (TBVHI_RARELY(length_bits == 0 || tbvhi_maxu(length_bits, reach_bits) >= TBVHI_INFINITY_BITS ||
+                   origin_bits = tbvhi_largest_magnitude_bits(ray->origin);
+    if (TBVHI_RARELY(length_bits == 0 || tbvhi_maxu(length_bits, origin_bits) >= TBVHI_INFINITY_BITS ||
                      tbvhi_is_nan(ray->tmin) || tbvhi_is_nan(t) || !(ray->tmin < t)))
         return false;
 
@@ -96,17 +96,17 @@ TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, float magnitud
                    dir = tbvhi_f4_load((const char *)ray + offsetof(tbvh_ray, dir));
     tbvhi_f4 scale = tbvhi_f4_xyz0(tbvhi_f4_div(tbvhi_f4_splat(length), dir));
     scale = tbvhi_f4_clamp(scale, -1.0f / TBVHI_LEAST_SLOPE, 1.0f / TBVHI_LEAST_SLOPE);
-    float reach = tbvhi_float(reach_bits);
+    float origin_size = tbvhi_float(origin_bits);
     slabs->unit = length;
     slabs->shift = 0.0f;
     slabs->from = fabsf(ray->tmin * length);
-    if (TBVHI_RARELY(ray->tmin < 0.0f || reach > TBVHI_FAR_ORIGIN))
-        scale = tbvhi_f4_scale(scale, tbvhi_rescale_slabs(slabs, ray, magnitude, &reach));
+    if (TBVHI_RARELY(ray->tmin < 0.0f || origin_size > TBVHI_FAR_ORIGIN))
+        scale = tbvhi_f4_scale(scale, tbvhi_rescale_slabs(slabs, ray, magnitude, &origin_size));
     tbvhi_shorten(slabs, t);
 
     /* The near planes are measured from an origin moved forward, and the far ones from one moved back. */
     const tbvhi_f4 offset = tbvhi_f4_sub(tbvhi_f4_splat(-slabs->shift), tbvhi_f4_mul(origin, scale));
-    const tbvhi_f4 slack = tbvhi_f4_scale(tbvhi_f4_abs(scale), reach * TBVHI_PAD);
+    const tbvhi_f4 slack = tbvhi_f4_scale(tbvhi_f4_abs(scale), origin_size * TBVHI_PAD);
     tbvhi_f4_store(slabs->scale, scale);
     tbvhi_f4_store(slabs->near_offset, tbvhi_f4_sub(offset, slack));
     tbvhi_f4_store(slabs->far_offset, tbvhi_f4_add(offset, slack));

@@ -10,13 +10,13 @@ typedef unsigned tbvhi_leaf_test(tbvhi_triangles leaf, const tbvhi_shear *shear,
 
 /* Kept in memory: a load puts a float in every lane at no cost, where a shuffle from a register would compete with the
  * work. */
-typedef struct tbvhi_probe {
+typedef struct tbvhi_prepared_ray {
     tbvhi_slabs slabs;
     tbvhi_shear shear;
-} tbvhi_probe;
+} tbvhi_prepared_ray;
 
-typedef struct tbvhi_tracer {
-    tbvhi_probe *probe;
+typedef struct tbvhi_ray_walk {
+    tbvhi_prepared_ray *prepared;
     bool found;
     uint32_t *top;
     tbvhi_stack *stack;
@@ -24,21 +24,21 @@ typedef struct tbvhi_tracer {
     const tbvh_ray *ray;
     const tbvhi_rules *rules;
     tbvh_hit *hit;
-} tbvhi_tracer;
+} tbvhi_ray_walk;
 
 /* False if the ray can hit nothing. */
-TBVHI_INLINE bool tbvhi_tracer_start(tbvhi_tracer *tracer, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
-                                     const tbvhi_rules *rules, tbvhi_probe *probe, tbvhi_stack *stack) {
-    tracer->probe = probe;
-    TBVHI_FORGET(tracer->probe);
-    tracer->found = false;
-    tracer->top = tbvhi_stack_start(stack);
-    tracer->stack = stack;
-    tracer->bvh = bvh;
-    tracer->ray = ray;
-    tracer->rules = rules;
-    tracer->hit = hit;
-    return tbvhi_prepare_ray(ray, hit->t, bvh->block.header->magnitude, &probe->slabs, &probe->shear);
+TBVHI_INLINE bool tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
+                                       const tbvhi_rules *rules, tbvhi_prepared_ray *prepared, tbvhi_stack *stack) {
+    walk->prepared = prepared;
+    TBVHI_FORGET(walk->prepared);
+    walk->found = false;
+    walk->top = tbvhi_stack_start(stack);
+    walk->stack = stack;
+    walk->bvh = bvh;
+    walk->ray = ray;
+    walk->rules = rules;
+    walk->hit = hit;
+    return tbvhi_prepare_ray(ray, hit->t, bvh->block.header->magnitude, &prepared->slabs, &prepared->shear);
 }
 
 TBVHI_NOINLINE bool tbvhi_trace_shape(const tbvh_bvh *bvh, uint32_t slot, const tbvh_ray *ray, tbvh_hit *hit,
@@ -68,11 +68,11 @@ TBVHI_INLINE bool tbvhi_trace_instance(const tbvh_bvh *scene, uint32_t slot, con
     const tbvhi_instance_slot *instance = tbvhi_instance_at(scene, slot);
     tbvhi_rules inner = rules ? *rules : tbvhi_rules_for(NULL, ray, 0);
     if (!(instance->mask & inner.query.mask)) return false;
-    const tbvh_bvh *part = scene->parts.trees[instance->part];
+    const tbvh_bvh *blas = scene->blases.trees[instance->blas];
     tbvh_ray local;
     tbvhi_to_object(instance, ray, &local);
     inner.instance = instance->instance;
-    return (inner.cost ? tbvhi_counting_trace(part) : part->trace[any_hit])(part, &local, hit, &inner);
+    return (inner.cost ? tbvhi_counting_trace(blas) : blas->trace[any_hit])(blas, &local, hit, &inner);
 }
 
 /* Without a branch. */
@@ -95,63 +95,62 @@ TBVHI_INLINE unsigned tbvhi_test_children(const tbvhi_slabs *slabs, const tbvhi_
 
 /* In these two, `general` is false for triangles in TBVH_LAYOUT_CPU, and true for code that takes any tree. */
 
-TBVHI_INLINE uint32_t tbvhi_trace_node(tbvhi_tracer *tracer, uint32_t link, bool general, bool any_hit,
+TBVHI_INLINE uint32_t tbvhi_trace_node(tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
                                        tbvhi_node_test *test, tbvhi_order_step *order) {
     tbvhi_node buffer;
     uint32_t keys[TBVHI_MAX_WIDTH];
-    const tbvhi_node *node = general ? tbvhi_read_node(tracer->bvh, link, &buffer) : tbvhi_cpu_node(tracer->bvh, link);
-    if (general && tracer->rules && tracer->rules->cost) tracer->rules->cost->nodes++;
-    return order(node->links, keys, tbvhi_test_children(&tracer->probe->slabs, node, any_hit, test, keys),
-                 &tracer->top);
+    const tbvhi_node *node = general ? tbvhi_read_node(walk->bvh, link, &buffer) : tbvhi_cpu_node(walk->bvh, link);
+    if (general && walk->rules && walk->rules->cost) walk->rules->cost->nodes++;
+    return order(node->links, keys, tbvhi_test_children(&walk->prepared->slabs, node, any_hit, test, keys), &walk->top);
 }
 
-TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_tracer *tracer, uint32_t link, bool general, bool any_hit,
+TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
                                        tbvhi_leaf_test *test) {
-    const tbvh_bvh *bvh = tracer->bvh;
+    const tbvh_bvh *bvh = walk->bvh;
     bool closer = false;
-    if (general && tracer->rules && tracer->rules->cost) tracer->rules->cost->prims += tbvhi_leaf_count(link);
+    if (general && walk->rules && walk->rules->cost) walk->rules->cost->prims += tbvhi_leaf_count(link);
     if (general && bvh->kind == TBVH_KIND_INSTANCES) {
-        closer = tbvhi_trace_instance(bvh, tbvhi_leaf_first(link), tracer->ray, tracer->hit, tracer->rules, any_hit);
+        closer = tbvhi_trace_instance(bvh, tbvhi_leaf_first(link), walk->ray, walk->hit, walk->rules, any_hit);
     } else if (general && bvh->kind == TBVH_KIND_SHAPES) {
-        closer = tbvhi_trace_shape(bvh, tbvhi_leaf_first(link), tracer->ray, tracer->hit, tracer->rules);
+        closer = tbvhi_trace_shape(bvh, tbvhi_leaf_first(link), walk->ray, walk->hit, walk->rules);
     } else {
         tbvhi_triangle_buffer buffer;
         tbvhi_lanes lanes;
         const tbvhi_triangles leaf =
             general ? tbvhi_read_triangles(bvh, link, &buffer) : tbvhi_cpu_triangles(bvh->block.slots, link);
-        const tbvhi_shear *shear = &tracer->probe->shear;
+        const tbvhi_shear *shear = &walk->prepared->shear;
         for (unsigned bits = test(leaf, shear, &lanes); bits && !(any_hit && closer); bits &= bits - 1) {
             const unsigned bit = tbvhi_lowest_bit(bits);
-            closer |= tbvhi_offer_triangle(&lanes, bit, tbvhi_triangle_prim(leaf, bit % TBVHI_OPEN_SHIFT), shear->dir_z,
-                                           shear->tmin, tracer->rules, tracer->hit);
+            closer |= tbvhi_offer_triangle(&lanes, bit, tbvhi_triangle_prim(leaf, bit % TBVHI_UNDECIDED_SHIFT),
+                                           shear->dir_z, shear->tmin, walk->rules, walk->hit);
         }
     }
     if (closer) {
-        tracer->found = true;
+        walk->found = true;
         if (any_hit) return TBVHI_DONE;
-        tracer->probe->shear.t = tracer->hit->t;
-        tbvhi_shorten(&tracer->probe->slabs, tracer->hit->t);
-        tbvhi_cull_stack(tracer->stack, &tracer->top, tracer->probe->slabs.to);
+        walk->prepared->shear.t = walk->hit->t;
+        tbvhi_shorten(&walk->prepared->slabs, walk->hit->t);
+        tbvhi_cull_stack(walk->stack, &walk->top, walk->prepared->slabs.to);
     }
-    return tbvhi_pop(&tracer->top);
+    return tbvhi_pop(&walk->top);
 }
 
 /* Defines the tbvhi_trace_function `name`, compiled for `target`. */
 #define TBVHI_DEFINE_TRACE(name, target, general, any_hit, test_node, order, test_leaf)                                \
-    target TBVHI_STEP uint32_t name##_node(void *tracer, uint32_t link) {                                              \
-        return tbvhi_trace_node((tbvhi_tracer *)tracer, link, general, any_hit, test_node, order);                     \
+    target TBVHI_STEP uint32_t name##_node(void *walk, uint32_t link) {                                                \
+        return tbvhi_trace_node((tbvhi_ray_walk *)walk, link, general, any_hit, test_node, order);                     \
     }                                                                                                                  \
-    target TBVHI_STEP uint32_t name##_leaf(void *tracer, uint32_t link) {                                              \
-        return tbvhi_trace_leaf((tbvhi_tracer *)tracer, link, general, any_hit, test_leaf);                            \
+    target TBVHI_STEP uint32_t name##_leaf(void *walk, uint32_t link) {                                                \
+        return tbvhi_trace_leaf((tbvhi_ray_walk *)walk, link, general, any_hit, test_leaf);                            \
     }                                                                                                                  \
     target TBVHI_FLATTEN static bool name(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,                     \
                                           const tbvhi_rules *rules) {                                                  \
         tbvhi_stack stack;                                                                                             \
-        tbvhi_probe probe;                                                                                             \
-        tbvhi_tracer tracer;                                                                                           \
-        if (tbvhi_tracer_start(&tracer, bvh, ray, hit, rules, &probe, &stack))                                         \
-            tbvhi_walk(&tracer, name##_node, name##_leaf);                                                             \
-        return tracer.found;                                                                                           \
+        tbvhi_prepared_ray prepared;                                                                                   \
+        tbvhi_ray_walk walk;                                                                                           \
+        if (tbvhi_start_ray_walk(&walk, bvh, ray, hit, rules, &prepared, &stack))                                      \
+            tbvhi_walk(&walk, name##_node, name##_leaf);                                                               \
+        return walk.found;                                                                                             \
     }
 
 /* Part of a batch. One of `hits` and `occluded` is NULL. */
@@ -163,7 +162,7 @@ typedef struct tbvhi_batch {
     const tbvh_query *query; /* NULL if it has no rules */
 } tbvhi_batch;
 
-TBVHI_INLINE void tbvhi_report(const tbvhi_batch *batch, size_t index, const tbvh_hit *hit, bool any_hit) {
+TBVHI_INLINE void tbvhi_store_result(const tbvhi_batch *batch, size_t index, const tbvh_hit *hit, bool any_hit) {
     if (any_hit)
         batch->occluded[index] = hit->prim != TBVH_NONE;
     else

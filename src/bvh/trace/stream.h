@@ -7,8 +7,8 @@
 #define TBVHI_STREAM_WIDTH 24u
 
 typedef struct tbvhi_stream_ray {
-    tbvhi_probe probe;
-    tbvhi_tracer tracer;
+    tbvhi_prepared_ray prepared;
+    tbvhi_ray_walk walk;
     size_t index;
     uint32_t link;
     tbvh_hit hit;
@@ -24,7 +24,8 @@ typedef struct tbvhi_stream_lists {
 /* Moves rays to the lists for their next links, in a loop of its own: a store to an address that depends on a visit
  * would hold up the loads of the next visit. A list may be rewritten in place, as it is never written ahead of where it
  * is read. */
-TBVHI_INLINE void tbvhi_enlist(tbvhi_stream_lists *lists, tbvhi_stream_ray *const *rays, tbvhi_stream_ray *const *end) {
+TBVHI_INLINE void tbvhi_move_to_lists(tbvhi_stream_lists *lists, tbvhi_stream_ray *const *rays,
+                                      tbvhi_stream_ray *const *end) {
     uint32_t leaves = 0, finished = 0;
     for (tbvhi_stream_ray *const *ray = end; ray > rays; ray--) {
         leaves = 2 * leaves + (ray[-1]->link >> 31);
@@ -46,10 +47,10 @@ TBVHI_INLINE bool tbvhi_stream_refill(tbvhi_stream_ray *ray, const tbvhi_batch *
         tbvhi_set_miss(&ray->hit, given);
         if (batch->query) ray->rules = tbvhi_rules_for(batch->query, given, ray->index);
         ray->link = 0;
-        if (tbvhi_tracer_start(&ray->tracer, batch->bvh, given, &ray->hit, batch->query ? &ray->rules : NULL,
-                               &ray->probe, &ray->stack))
+        if (tbvhi_start_ray_walk(&ray->walk, batch->bvh, given, &ray->hit, batch->query ? &ray->rules : NULL,
+                                 &ray->prepared, &ray->stack))
             return true;
-        tbvhi_report(batch, ray->index, &ray->hit, any_hit);
+        tbvhi_store_result(batch, ray->index, &ray->hit, any_hit);
     }
     return false;
 }
@@ -67,22 +68,22 @@ TBVHI_INLINE void tbvhi_stream(const tbvhi_batch *batch, size_t next, size_t end
     while (lists.at_node > at_node || lists.at_leaf > at_leaf) {
         tbvhi_stream_ray **const nodes_end = lists.at_node;
         for (tbvhi_stream_ray **ray = at_node; ray < nodes_end; ray++)
-            (void)tbvhi_trace_node(&(*ray)->tracer, (*ray)->link, false, any_hit, test_node, order);
+            (void)tbvhi_trace_node(&(*ray)->walk, (*ray)->link, false, any_hit, test_node, order);
         for (tbvhi_stream_ray **ray = at_node; ray < nodes_end; ray++)
-            tbvhi_prefetch_link(&block, (*ray)->link = *(*ray)->tracer.top);
+            tbvhi_prefetch_link(&block, (*ray)->link = *(*ray)->walk.top);
         lists.at_node = at_node;
-        tbvhi_enlist(&lists, at_node, nodes_end);
+        tbvhi_move_to_lists(&lists, at_node, nodes_end);
 
         tbvhi_stream_ray **const leaves_end = lists.at_leaf;
         for (tbvhi_stream_ray **ray = at_leaf; ray < leaves_end; ray++)
             tbvhi_prefetch_link(&block, (*ray)->link =
-                                            tbvhi_trace_leaf(&(*ray)->tracer, (*ray)->link, false, any_hit, test_leaf));
+                                            tbvhi_trace_leaf(&(*ray)->walk, (*ray)->link, false, any_hit, test_leaf));
         lists.at_leaf = at_leaf;
-        tbvhi_enlist(&lists, at_leaf, leaves_end);
+        tbvhi_move_to_lists(&lists, at_leaf, leaves_end);
 
         while (lists.done > done) {
             tbvhi_stream_ray *ray = *--lists.done;
-            tbvhi_report(batch, ray->index, &ray->hit, any_hit);
+            tbvhi_store_result(batch, ray->index, &ray->hit, any_hit);
             if (tbvhi_stream_refill(ray, batch, &next, end, any_hit)) *lists.at_node++ = ray;
         }
     }

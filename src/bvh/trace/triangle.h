@@ -32,13 +32,13 @@ TBVHI_INLINE void tbvhi_set_miss(tbvh_hit *hit, const tbvh_ray *ray) {
     hit->prim = hit->instance = TBVH_NONE;
 }
 
-TBVHI_INLINE uint64_t tbvhi_identity(uint32_t instance, uint32_t prim) { return (uint64_t)instance << 32 | prim; }
+TBVHI_INLINE uint64_t tbvhi_tie_rank(uint32_t instance, uint32_t prim) { return (uint64_t)instance << 32 | prim; }
 
 /* Ties go to the lower numbers, so that the order of the visits does not show. */
 TBVHI_INLINE bool tbvhi_beats(const tbvh_hit *candidate, const tbvh_hit *best) {
     if (TBVHI_RARELY(candidate->t == best->t))
         return best->prim != TBVH_NONE &&
-               tbvhi_identity(candidate->instance, candidate->prim) < tbvhi_identity(best->instance, best->prim);
+               tbvhi_tie_rank(candidate->instance, candidate->prim) < tbvhi_tie_rank(best->instance, best->prim);
     return candidate->t < best->t;
 }
 
@@ -54,7 +54,7 @@ typedef struct tbvhi_lanes {
     float x[3][8], y[3][8], z[3][8];
 } tbvhi_lanes;
 
-#define TBVHI_OPEN_SHIFT 8u
+#define TBVHI_UNDECIDED_SHIFT 8u
 
 /* Moves the ray by (e, e * e) for a vanishing e, and tells whether it is then inside the edges that it was exactly on.
  */
@@ -93,8 +93,8 @@ TBVHI_NOINLINE bool tbvhi_meets_rules(const tbvhi_rules *rules, tbvh_hit candida
 /* Makes a triangle the hit, if it beats *hit and meets the rules. `bit` is one of those that the test returned. */
 TBVHI_INLINE bool tbvhi_offer_triangle(tbvhi_lanes *lanes, unsigned bit, uint32_t prim, float dir_z, float tmin,
                                        const tbvhi_rules *rules, tbvh_hit *hit) {
-    const unsigned lane = bit % TBVHI_OPEN_SHIFT;
-    if (TBVHI_RARELY(bit >= TBVHI_OPEN_SHIFT) &&
+    const unsigned lane = bit % TBVHI_UNDECIDED_SHIFT;
+    if (TBVHI_RARELY(bit >= TBVHI_UNDECIDED_SHIFT) &&
         !(tbvhi_settle(lanes, lane, dir_z, rules && rules->edges_once) && lanes->t[lane] > tmin))
         return false;
     const tbvh_hit candidate = {lanes->t[lane], lanes->u[lane], lanes->v[lane], prim,

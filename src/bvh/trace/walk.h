@@ -7,7 +7,7 @@
 #define TBVHI_STACK_SIZE ((TBVHI_MAX_WIDTH - 1) * TBVH_MAX_DEPTH + 2 * TBVHI_MAX_WIDTH)
 
 /* Links, and TBVHI_STACK_SIZE entries later their keys. A key is the bits of a distance that is not negative, so keys
- * order as integers; its lowest three bits mean nothing. A walker keeps a pointer to the first free link. */
+ * order as integers; its lowest three bits mean nothing. A walk keeps a pointer to the first free link. */
 typedef struct tbvhi_stack {
     uint32_t entries[2 * TBVHI_STACK_SIZE];
 } tbvhi_stack;
@@ -66,11 +66,11 @@ TBVHI_STEP uint32_t tbvhi_order_by_insertion(const uint32_t *links, const uint32
 }
 
 /* Visits a node or a leaf, and returns the next link to visit. */
-typedef uint32_t tbvhi_visit(void *walker, uint32_t link);
+typedef uint32_t tbvhi_visit(void *state, uint32_t link);
 
-TBVHI_INLINE void tbvhi_walk(void *walker, tbvhi_visit *visit_node, tbvhi_visit *visit_leaf) {
-    for (uint32_t link = 0;; link = visit_leaf(walker, link)) {
-        while (!tbvhi_is_leaf(link)) link = visit_node(walker, link);
+TBVHI_INLINE void tbvhi_walk(void *state, tbvhi_visit *visit_node, tbvhi_visit *visit_leaf) {
+    for (uint32_t link = 0;; link = visit_leaf(state, link)) {
+        while (!tbvhi_is_leaf(link)) link = visit_node(state, link);
         if (link == TBVHI_DONE) return;
     }
 }

@@ -109,27 +109,27 @@ static void tbvhi_cwbvh_read(const void *bytes, tbvhi_node *node) {
 }
 
 /* A kernel reads the meta bytes where the CPU reads the mask, so a loaded node must have them agree. */
-static bool tbvhi_cwbvh_is_sound(const void *bytes) {
+static bool tbvhi_cwbvh_is_valid(const void *bytes) {
     const tbvhi_cwbvh_node *node = (const tbvhi_cwbvh_node *)bytes;
-    bool sound = node->first_node < TBVHI_MAX_SLOTS && node->first_slot < TBVHI_MAX_SLOTS - 32;
+    bool valid = node->first_node < TBVHI_MAX_SLOTS && node->first_slot < TBVHI_MAX_SLOTS - 32;
     uint32_t slots = 0;
     for (unsigned child = 0; child < 8; child++) {
         const uint32_t meta = node->meta[child], unary = meta >> 5;
         if (node->inner_mask >> child & 1u) {
-            sound &= meta == (1u << 5 | (TBVHI_CWBVH_INNER + child));
+            valid &= meta == (1u << 5 | (TBVHI_CWBVH_INNER + child));
         } else if (meta) {
-            sound &= (unary == 1 || unary == 3 || unary == 7) && (meta & 31u) == slots && node->first_slot != 0;
+            valid &= (unary == 1 || unary == 3 || unary == 7) && (meta & 31u) == slots && node->first_slot != 0;
             slots += unary == 7 ? 3 : unary == 3 ? 2 : 1;
         }
     }
-    return sound;
+    return valid;
 }
 
 /* A ray visits the places in the order of place XOR octant, so place 0 should hold the child that lies farthest towards
  * -x, -y, -z, and so on. Children choose greedily, the one with the most to gain first. */
-static void tbvhi_cwbvh_place(const tbvhi_bounds *boxes, unsigned count, unsigned *places) {
+static void tbvhi_cwbvh_arrange(const tbvhi_bounds *boxes, unsigned count, unsigned *places) {
     tbvhi_bounds all = tbvhi_bounds_empty();
-    for (unsigned child = 0; child < count; child++) all = tbvhi_bounds_join(all, boxes[child]);
+    for (unsigned child = 0; child < count; child++) all = tbvhi_bounds_union(all, boxes[child]);
     const tbvhi_f4 middle = tbvhi_bounds_centroid(all);
     float gains[TBVHI_MAX_WIDTH][8];
     for (unsigned child = 0; child < count; child++) {

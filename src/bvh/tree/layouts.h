@@ -2,11 +2,11 @@
 
 /* What the builders and the collapse aim for. Costs are in units of a visit to a node. */
 typedef struct tbvhi_costs {
-    unsigned width;    /* children of a node */
-    unsigned max_leaf; /* the most primitives in a leaf */
-    float fill;        /* see tbvhi_is_leaf_range */
-    float leaf, prim;  /* a leaf of n primitives costs leaf + n * prim */
-    float wide_cut;    /* see tbvhi_choose_space_plane */
+    unsigned width;          /* children of a node */
+    unsigned max_leaf;       /* the most primitives in a leaf */
+    float fill;              /* see tbvhi_is_leaf_range */
+    float leaf, prim;        /* a leaf of n primitives costs leaf + n * prim */
+    float top_spatial_ratio; /* see tbvhi_choose_spatial_plane */
 } tbvhi_costs;
 
 struct tbvhi_layout {
@@ -15,7 +15,7 @@ struct tbvhi_layout {
     void (*read)(const void *bytes,
                  tbvhi_node *node); /* NULL if the bytes are a tbvhi_node; boxes may come out larger */
     void (*place)(const tbvhi_bounds *boxes, unsigned count, unsigned *places); /* NULL if any order will do */
-    bool (*is_sound)(const void *bytes); /* NULL if `read` sees all that a kernel does */
+    bool (*is_valid)(const void *bytes); /* NULL if `read` sees all that a kernel does */
     tbvhi_costs costs;                   /* for triangles */
 };
 
@@ -28,8 +28,8 @@ static const tbvhi_layout tbvhi_layouts[4] = {
     {sizeof(tbvhi_cwbvh_node),
      tbvhi_cwbvh_write,
      tbvhi_cwbvh_read,
-     tbvhi_cwbvh_place,
-     tbvhi_cwbvh_is_sound,
+     tbvhi_cwbvh_arrange,
+     tbvhi_cwbvh_is_valid,
      {8, 3, 100.0f, 0.0f, 0.4f, 0.85f}},
 };
 
@@ -50,10 +50,10 @@ TBVHI_INLINE const tbvhi_node *tbvhi_read_node(const tbvh_bvh *bvh, uint32_t ind
     return buffer;
 }
 
-TBVHI_INLINE uint64_t tbvhi_whole_lines(uint64_t size) { return (size + 127) / 128 * 128; }
+TBVHI_INLINE uint64_t tbvhi_align_section(uint64_t size) { return (size + 127) / 128 * 128; }
 
 static uint64_t tbvhi_slots_start(tbvh_layout layout, uint32_t node_count) {
-    return tbvhi_whole_lines(sizeof(tbvhi_header) + (uint64_t)node_count * tbvhi_layouts[layout].node_size);
+    return tbvhi_align_section(sizeof(tbvhi_header) + (uint64_t)node_count * tbvhi_layouts[layout].node_size);
 }
 
 /* Fetches a node, or most of a leaf. */
@@ -67,8 +67,8 @@ TBVHI_INLINE void tbvhi_prefetch_lines(const char *start) {
 
 /* Includes room for vector loads and prefetches to run past the last leaf. */
 static uint64_t tbvhi_block_size(tbvh_layout layout, tbvh_kind kind, uint32_t node_count, uint32_t slot_count) {
-    return tbvhi_whole_lines(tbvhi_slots_start(layout, node_count) +
-                             (uint64_t)slot_count * tbvhi_slot_size(layout, kind) + TBVHI_PREFETCH_BYTES);
+    return tbvhi_align_section(tbvhi_slots_start(layout, node_count) +
+                               (uint64_t)slot_count * tbvhi_slot_size(layout, kind) + TBVHI_PREFETCH_BYTES);
 }
 
 /* Kernels count in 32 bits of 16-byte units. */
@@ -102,7 +102,7 @@ static tbvh_status tbvhi_block_create(const tbvh_allocator *allocator, tbvhi_poo
 
 /* `cost` sums the area of each child times the nodes or primitives tested on entering it. */
 static void tbvhi_set_root(tbvhi_header *header, tbvhi_bounds bounds, double cost) {
-    const double area = tbvhi_bounds_wide_area(bounds);
+    const double area = tbvhi_bounds_double_area(bounds);
     header->bounds = tbvhi_bounds_to_box(bounds);
     header->magnitude = tbvhi_bounds_is_empty(bounds) ? 0.0f : tbvhi_f4_lane(tbvhi_bounds_magnitude(bounds), 0);
     header->sah_cost = area > 0 ? (float)(1 + cost / area) : 1.0f;
@@ -121,6 +121,6 @@ static double tbvhi_write_node(const tbvhi_block *block, uint32_t index, const t
     double cost = 0;
     for (unsigned child = 0; child < layout->costs.width; child++)
         cost +=
-            tbvhi_bounds_wide_area(boxes[child]) * (tbvhi_is_leaf(links[child]) ? tbvhi_leaf_count(links[child]) : 1);
+            tbvhi_bounds_double_area(boxes[child]) * (tbvhi_is_leaf(links[child]) ? tbvhi_leaf_count(links[child]) : 1);
     return cost;
 }

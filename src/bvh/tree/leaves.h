@@ -6,14 +6,14 @@ typedef struct tbvhi_children {
     tbvhi_bounds boxes[TBVHI_MAX_WIDTH];
     uint32_t links[TBVHI_MAX_WIDTH];
     uint32_t prims[(TBVHI_MAX_WIDTH + 1) * TBVHI_MAX_LEAF];
-    uint8_t places[(TBVHI_MAX_WIDTH + 1) * TBVHI_MAX_LEAF]; /* of each primitive's leaf */
+    uint8_t leaf_of[(TBVHI_MAX_WIDTH + 1) * TBVHI_MAX_LEAF]; /* of each primitive's leaf */
     uint32_t prim_count;
 } tbvhi_children;
 
-/* Takes in the primitives just written at the end of the run, as the leaf in `place`. */
-TBVHI_INLINE void tbvhi_add_leaf(tbvhi_children *children, unsigned place, uint32_t link) {
-    children->links[place] = link;
-    memset(children->places + children->prim_count, (int)place, TBVHI_MAX_LEAF);
+/* Takes in the primitives just written at the end of the run, as the leaf in `child`. */
+TBVHI_INLINE void tbvhi_add_leaf(tbvhi_children *children, unsigned child, uint32_t link) {
+    children->links[child] = link;
+    memset(children->leaf_of + children->prim_count, (int)child, TBVHI_MAX_LEAF);
     children->prim_count += tbvhi_leaf_count(link);
 }
 
@@ -45,21 +45,21 @@ TBVHI_INLINE uint32_t tbvhi_write_triangles(const tbvhi_block *block, tbvh_mesh 
     uint32_t indices[TBVHI_MAX_WIDTH * TBVHI_MAX_LEAF][3], left_out = 0;
     for (uint32_t i = 0; i < count; i++) tbvhi_triangle_indices(&mesh, children->prims[i], indices[i]);
     for (uint32_t i = 0; i < count; i++) {
-        const unsigned place = children->places[i];
+        const unsigned child = children->leaf_of[i];
         tbvhi_f4 vertices[3] = {tbvhi_load_vertex(&mesh, indices[i][0]), tbvhi_load_vertex(&mesh, indices[i][1]),
                                 tbvhi_load_vertex(&mesh, indices[i][2])};
         const bool finite = tbvhi_triangle_is_finite(vertices);
         if (fit_boxes && finite)
-            children->boxes[place] =
-                tbvhi_bounds_join(children->boxes[place], tbvhi_bounds_padded(tbvhi_triangle_bounds(vertices)));
+            children->boxes[child] =
+                tbvhi_bounds_union(children->boxes[child], tbvhi_bounds_padded(tbvhi_triangle_bounds(vertices)));
         if (TBVHI_RARELY(!finite || !tbvhi_has_area(vertices))) {
             vertices[0] = vertices[1] = vertices[2] = tbvhi_f4_splat(0.0f);
             left_out += !finite;
         }
-        const size_t slot = (size_t)first_slot + i, leaf = tbvhi_leaf_first(children->links[place]);
+        const size_t slot = (size_t)first_slot + i, leaf = tbvhi_leaf_first(children->links[child]);
         if (for_cpu)
             tbvhi_store_cpu_triangle((float *)slots + leaf * TBVHI_CPU_TRIANGLE_WORDS + (slot - leaf),
-                                     tbvhi_leaf_count(children->links[place]), vertices, children->prims[i]);
+                                     tbvhi_leaf_count(children->links[child]), vertices, children->prims[i]);
         else
             tbvhi_store_device_triangle((tbvhi_device_triangle *)slots + slot, vertices, children->prims[i]);
     }
@@ -76,7 +76,7 @@ static uint32_t tbvhi_write_shapes(const tbvh_box *boxes, tbvhi_children *childr
         left_out += !slots[i].live;
         if (!slots[i].live) continue;
         slots[i].box = *box;
-        children->boxes[children->places[i]] = tbvhi_bounds_padded(tbvhi_bounds_from_box(box));
+        children->boxes[children->leaf_of[i]] = tbvhi_bounds_padded(tbvhi_bounds_from_box(box));
     }
     return left_out;
 }
@@ -86,7 +86,7 @@ static uint32_t tbvhi_write_shapes(const tbvh_box *boxes, tbvhi_children *childr
 TBVHI_INLINE uint32_t tbvhi_write_leaves(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
                                          bool fit_boxes) {
     if (children->prim_count == 0) return 0;
-    const uint32_t first = tbvhi_leaf_first(children->links[children->places[0]]);
+    const uint32_t first = tbvhi_leaf_first(children->links[children->leaf_of[0]]);
     void *slots = block->slots;
     if (source->kind == TBVH_KIND_TRIANGLES)
         return tbvhi_write_triangles(block, source->mesh, children, first, fit_boxes);

@@ -58,9 +58,9 @@ typedef struct tbvhi_instance_slot {
     uint32_t instance;
     uint32_t mask;   /* 0 only in slot 0 */
     uint32_t offset; /* of the tree in the device's buffer, in units of 16 bytes */
-    uint32_t part;
+    uint32_t blas;
     float transform[12];
-    float shrink; /* no length in the world is less than this times its length in the object */
+    float min_scale; /* no length in the world is less than this times its length in the object */
     uint32_t given_mask;
     uint32_t zero[2];
 } tbvhi_instance_slot;
@@ -72,11 +72,11 @@ typedef struct tbvhi_block {
 } tbvhi_block;
 
 /* The distinct trees of an instanced scene, each of which it holds a share of. */
-typedef struct tbvhi_parts {
+typedef struct tbvhi_blas_list {
     tbvh_bvh **trees;
     size_t *offsets; /* in the device's buffer; one more than there are trees, for its end */
     uint32_t count;
-} tbvhi_parts;
+} tbvhi_blas_list;
 
 typedef struct tbvhi_rules tbvhi_rules;
 typedef struct tbvhi_layout tbvhi_layout;
@@ -95,8 +95,8 @@ struct tbvh_bvh {
     tbvhi_atomic owners;
     uint32_t revision;
     /* Instanced scenes only */
-    tbvhi_parts parts;
-    uint32_t parts_revision;
+    tbvhi_blas_list blases;
+    uint32_t blases_revision;
     uint32_t *slot_of_instance;
 };
 

@@ -78,27 +78,29 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_prepare_group(tbvhi_ray_group *group, const t
     tbvhi_load_ray_rows(rays, 0, origin);
     tbvhi_load_ray_rows(rays, offsetof(tbvh_ray, dir), dir);
     const __m256 length = tbvhi_avx2_abs(dir[axes[2]]), limit = _mm256_set1_ps(1.0f / TBVHI_LEAST_SLOPE);
-    const __m256 reach =
+    const __m256 origin_size =
         _mm256_max_ps(_mm256_max_ps(tbvhi_avx2_abs(origin[0]), tbvhi_avx2_abs(origin[1])), tbvhi_avx2_abs(origin[2]));
     const __m256i far_out = _mm256_castps_si256(_mm256_set1_ps(TBVHI_FAR_ORIGIN)),
                   length_bits = _mm256_castps_si256(length);
 
-    __m256i odd =
+    __m256i unfit =
         _mm256_or_si256(tbvhi_avx2_exceeds(length, far_out), _mm256_cmpeq_epi32(length_bits, _mm256_setzero_si256()));
-    odd = _mm256_or_si256(odd, _mm256_or_si256(_mm256_castps_si256(origin[3]), tbvhi_avx2_exceeds(origin[3], far_out)));
-    odd = _mm256_or_si256(odd, tbvhi_avx2_exceeds(dir[3], _mm256_set1_epi32((int)TBVHI_INFINITY_BITS)));
+    unfit =
+        _mm256_or_si256(unfit, _mm256_or_si256(_mm256_castps_si256(origin[3]), tbvhi_avx2_exceeds(origin[3], far_out)));
+    unfit = _mm256_or_si256(unfit, tbvhi_avx2_exceeds(dir[3], _mm256_set1_epi32((int)TBVHI_INFINITY_BITS)));
     TBVHI_UNROLL
     for (unsigned i = 0; i < 3; i++) {
         const __m256 o = group->shear.origin[i] = origin[axes[i]], d = dir[axes[i]];
-        odd = _mm256_or_si256(odd, _mm256_castps_si256(_mm256_xor_ps(d, _mm256_set1_ps(leader->dir[axes[i]]))));
-        odd = _mm256_or_si256(odd, tbvhi_avx2_exceeds(o, far_out));
+        unfit = _mm256_or_si256(unfit, _mm256_castps_si256(_mm256_xor_ps(d, _mm256_set1_ps(leader->dir[axes[i]]))));
+        unfit = _mm256_or_si256(unfit, tbvhi_avx2_exceeds(o, far_out));
         if (i < 2) {
-            odd = _mm256_or_si256(odd, tbvhi_avx2_exceeds(d, _mm256_sub_epi32(length_bits, _mm256_set1_epi32(1))));
+            unfit = _mm256_or_si256(unfit, tbvhi_avx2_exceeds(d, _mm256_sub_epi32(length_bits, _mm256_set1_epi32(1))));
             group->shear.slope[i] = tbvhi_avx2_div(d, dir[axes[2]]);
         }
         const __m256 scale =
             _mm256_max_ps(_mm256_min_ps(tbvhi_avx2_div(length, d), limit), _mm256_sub_ps(_mm256_setzero_ps(), limit));
-        const __m256 slack = _mm256_mul_ps(tbvhi_avx2_abs(scale), _mm256_mul_ps(reach, _mm256_set1_ps(TBVHI_PAD)));
+        const __m256 slack =
+            _mm256_mul_ps(tbvhi_avx2_abs(scale), _mm256_mul_ps(origin_size, _mm256_set1_ps(TBVHI_PAD)));
         group->scale[i] = scale;
         group->near_offset[i] = _mm256_fnmsub_ps(o, scale, slack);
         group->far_offset[i] = _mm256_fnmadd_ps(o, scale, slack);
@@ -110,7 +112,7 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_prepare_group(tbvhi_ray_group *group, const t
     group->to = _mm256_fmadd_ps(dir[3], length, _mm256_set1_ps(FLT_MIN));
     group->u = group->v = _mm256_setzero_ps();
     group->prim = _mm256_set1_epi32(-1);
-    return !tbvhi_avx2_signs(odd);
+    return !tbvhi_avx2_signs(unfit);
 }
 
 /* Ends the thick ray where the last of its rays ends. False if all have finished. */
@@ -126,18 +128,19 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_shorten_packet(tbvhi_packet *packet) {
  * than the slowest would from the hindmost. The scales are per distance, so the slowest has the largest. */
 TBVHI_AVX2 TBVHI_INLINE bool tbvhi_bound_packet(tbvhi_packet *packet, const tbvh_ray *leader) {
     tbvhi_interval origins[3], scales[3], starts;
-    for (unsigned g = 0; g < TBVHI_PACKET_GROUPS; g++) {
+    for (unsigned group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++) {
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++) {
-            tbvhi_interval_add(&origins[i], packet->groups[g].shear.origin[i], g == 0);
-            tbvhi_interval_add(&scales[i], tbvhi_avx2_abs(packet->groups[g].scale[i]), g == 0);
+            tbvhi_interval_add(&origins[i], packet->groups[group_index].shear.origin[i], group_index == 0);
+            tbvhi_interval_add(&scales[i], tbvhi_avx2_abs(packet->groups[group_index].scale[i]), group_index == 0);
         }
-        tbvhi_interval_add(&starts, packet->groups[g].from, g == 0);
+        tbvhi_interval_add(&starts, packet->groups[group_index].from, group_index == 0);
     }
-    __m256 reach = _mm256_setzero_ps();
+    __m256 origin_size = _mm256_setzero_ps();
     for (unsigned i = 0; i < 3; i++)
-        reach = _mm256_max_ps(reach, _mm256_max_ps(tbvhi_avx2_abs(origins[i].lo), tbvhi_avx2_abs(origins[i].hi)));
-    const float pad = tbvhi_avx2_highest(reach) * TBVHI_PAD;
+        origin_size =
+            _mm256_max_ps(origin_size, _mm256_max_ps(tbvhi_avx2_abs(origins[i].lo), tbvhi_avx2_abs(origins[i].hi)));
+    const float pad = tbvhi_avx2_highest(origin_size) * TBVHI_PAD;
 
     tbvhi_slabs *slabs = &packet->slabs;
     for (unsigned i = 0; i < 3; i++) {
@@ -157,7 +160,7 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_bound_packet(tbvhi_packet *packet, const tbvh
 }
 
 /* A glance at two rays, which turns nearly all incoherent runs away before any work is done. */
-TBVHI_INLINE bool tbvhi_point_alike(const tbvh_ray *a, const tbvh_ray *b) {
+TBVHI_INLINE bool tbvhi_directions_agree(const tbvh_ray *a, const tbvh_ray *b) {
     const tbvhi_f4 first = tbvhi_f4_load3(a->dir), second = tbvhi_f4_load3(b->dir);
     const tbvhi_f4 first_length = tbvhi_f4_largest(tbvhi_f4_abs(first)),
                    second_length = tbvhi_f4_largest(tbvhi_f4_abs(second));
@@ -167,15 +170,15 @@ TBVHI_INLINE bool tbvhi_point_alike(const tbvh_ray *a, const tbvh_ray *b) {
 }
 
 /* A leaf is pushed as its parent and its place there, since its box is needed too. */
-TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_node(void *walker, uint32_t link) {
-    tbvhi_packet *packet = (tbvhi_packet *)walker;
+TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_node(void *state, uint32_t link) {
+    tbvhi_packet *packet = (tbvhi_packet *)state;
     if (++packet->visits > TBVHI_PACKET_VISITS) return TBVHI_DONE;
     const tbvhi_node *node = tbvhi_cpu_node(packet->batch->bvh, link);
     uint32_t keys[TBVHI_MAX_WIDTH], links[TBVHI_MAX_WIDTH];
     const __m256 children = _mm256_castsi256_ps(tbvhi_avx2_load(node->links));
-    const __m256i places =
+    const __m256i by_parent =
         _mm256_or_si256(_mm256_set1_epi32((int)(TBVHI_LEAF | link << 3)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
-    tbvhi_avx2_store(links, _mm256_castps_si256(_mm256_blendv_ps(children, _mm256_castsi256_ps(places), children)));
+    tbvhi_avx2_store(links, _mm256_castps_si256(_mm256_blendv_ps(children, _mm256_castsi256_ps(by_parent), children)));
     return tbvhi_avx2_order(links, keys, tbvhi_avx2_test_node(node, &packet->slabs, packet->far_scale, keys),
                             &packet->top);
 }
@@ -191,15 +194,15 @@ TBVHI_AVX2 TBVHI_INLINE uint64_t tbvhi_packet_test_box(const tbvhi_packet *packe
     }
     uint64_t rays = 0;
     TBVHI_UNROLL
-    for (unsigned g = 0; g < TBVHI_PACKET_GROUPS; g++) {
-        const tbvhi_ray_group *group = &packet->groups[g];
+    for (unsigned group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++) {
+        const tbvhi_ray_group *group = &packet->groups[group_index];
         __m256 enter = group->from, leave = group->to;
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++) {
             enter = _mm256_max_ps(enter, _mm256_fmadd_ps(near_planes[i], group->scale[i], group->near_offset[i]));
             leave = _mm256_min_ps(leave, _mm256_fmadd_ps(far_planes[i], group->scale[i], group->far_offset[i]));
         }
-        rays |= (uint64_t)(unsigned)_mm256_movemask_ps(_mm256_cmp_ps(enter, leave, _CMP_LE_OQ)) << 8 * g;
+        rays |= (uint64_t)(unsigned)_mm256_movemask_ps(_mm256_cmp_ps(enter, leave, _CMP_LE_OQ)) << 8 * group_index;
     }
     return rays;
 }
@@ -232,16 +235,16 @@ TBVHI_INLINE void tbvhi_read_group_hit(const tbvhi_ray_group *group, size_t lane
 
 /* Goes through the test's bits one by one, for rules and for lanes left open. Returns the lanes that have a better hit.
  */
-TBVHI_NOINLINE unsigned tbvhi_sift_lanes(const tbvhi_packet *packet, size_t g, tbvhi_lanes *lanes, unsigned bits,
-                                         uint32_t prim) {
+TBVHI_NOINLINE unsigned tbvhi_offer_lanes(const tbvhi_packet *packet, size_t group_index, tbvhi_lanes *lanes,
+                                          unsigned bits, uint32_t prim) {
     unsigned mask = 0;
     for (; bits; bits &= bits - 1) {
-        const unsigned bit = tbvhi_lowest_bit(bits), lane = bit % TBVHI_OPEN_SHIFT;
-        const size_t index = packet->first + 8 * g + lane;
+        const unsigned bit = tbvhi_lowest_bit(bits), lane = bit % TBVHI_UNDECIDED_SHIFT;
+        const size_t index = packet->first + 8 * group_index + lane;
         const tbvh_ray *ray = &packet->batch->rays[index];
         const tbvhi_rules rules = tbvhi_rules_for(packet->batch->query, ray, index);
         tbvh_hit hit;
-        tbvhi_read_group_hit(&packet->groups[g], lane, &hit);
+        tbvhi_read_group_hit(&packet->groups[group_index], lane, &hit);
         if (tbvhi_offer_triangle(lanes, bit, prim, ray->dir[packet->axes[2]], ray->tmin, &rules, &hit))
             mask |= 1u << lane;
     }
@@ -250,9 +253,9 @@ TBVHI_NOINLINE unsigned tbvhi_sift_lanes(const tbvhi_packet *packet, size_t g, t
 
 /* Tests a leaf against the rays of a group that are in `mask`, and returns those that got a better hit. */
 TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_packet_test_leaf(tbvhi_packet *packet, tbvhi_triangles leaf,
-                                                        const float *const rows[3], unsigned g, unsigned mask,
+                                                        const float *const rows[3], unsigned group_index, unsigned mask,
                                                         bool any_hit) {
-    tbvhi_ray_group *group = &packet->groups[g];
+    tbvhi_ray_group *group = &packet->groups[group_index];
     unsigned closer = 0;
     for (size_t triangle = 0; triangle < leaf.count; triangle++) {
         __m256 vertices[3][3];
@@ -265,15 +268,15 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_packet_test_leaf(tbvhi_packet *packet, tb
         unsigned bits = tbvhi_avx2_test_triangles(vertices, &group->shear, any_hit ? mask & ~closer : mask, &lanes);
         if (!bits) continue;
         const uint32_t prim = tbvhi_triangle_prim(leaf, triangle);
-        if (TBVHI_RARELY(bits >> TBVHI_OPEN_SHIFT || packet->batch->query))
-            bits = tbvhi_sift_lanes(packet, g, &lanes, bits, prim);
+        if (TBVHI_RARELY(bits >> TBVHI_UNDECIDED_SHIFT || packet->batch->query))
+            bits = tbvhi_offer_lanes(packet, group_index, &lanes, bits, prim);
         closer |= tbvhi_take_hits(group, &lanes, bits, prim, any_hit);
     }
     return closer;
 }
 
-TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_leaf(void *walker, uint32_t link) {
-    tbvhi_packet *packet = (tbvhi_packet *)walker;
+TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_leaf(void *state, uint32_t link) {
+    tbvhi_packet *packet = (tbvhi_packet *)state;
     const tbvh_bvh *bvh = packet->batch->bvh;
     const tbvhi_node *parent = tbvhi_cpu_node(bvh, tbvhi_leaf_first(link));
     const tbvhi_triangles leaf = tbvhi_cpu_triangles(bvh->block.slots, parent->links[link & 7u]);
@@ -284,10 +287,10 @@ TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_leaf(void *walker, uint32_t link) {
     tbvhi_prefetch_lines((const char *)leaf.rows);
     packet->visits++;
     for (uint64_t rays = tbvhi_packet_test_box(packet, parent, link & 7u); rays;) {
-        const unsigned g = (unsigned)_tzcnt_u64(rays) / 8;
-        closer |= tbvhi_packet_test_leaf(packet, leaf, rows, g, (unsigned)(rays >> 8 * g) & 255u,
+        const unsigned group_index = (unsigned)_tzcnt_u64(rays) / 8;
+        closer |= tbvhi_packet_test_leaf(packet, leaf, rows, group_index, (unsigned)(rays >> 8 * group_index) & 255u,
                                          packet->batch->occluded != NULL);
-        rays &= ~((uint64_t)255 << 8 * g);
+        rays &= ~((uint64_t)255 << 8 * group_index);
     }
     if (closer) {
         if (!tbvhi_shorten_packet(packet)) return TBVHI_DONE;
@@ -298,11 +301,11 @@ TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_leaf(void *walker, uint32_t link) {
 
 TBVHI_AVX2 TBVHI_FLATTEN static bool tbvhi_trace_packet(const tbvhi_batch *batch, size_t first) {
     const tbvh_ray *rays = batch->rays + first;
-    if (!tbvhi_point_alike(&rays[0], &rays[TBVHI_PACKET_SIZE - 1])) return false;
+    if (!tbvhi_directions_agree(&rays[0], &rays[TBVHI_PACKET_SIZE - 1])) return false;
     tbvhi_packet packet;
     tbvhi_set_axes(packet.axes, tbvhi_main_axis(rays->dir));
-    for (size_t g = 0; g < TBVHI_PACKET_GROUPS; g++)
-        if (!tbvhi_prepare_group(&packet.groups[g], rays + 8 * g, rays, packet.axes)) return false;
+    for (size_t group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++)
+        if (!tbvhi_prepare_group(&packet.groups[group_index], rays + 8 * group_index, rays, packet.axes)) return false;
     if (!tbvhi_bound_packet(&packet, rays)) return false;
 
     packet.visits = 0;
@@ -311,16 +314,16 @@ TBVHI_AVX2 TBVHI_FLATTEN static bool tbvhi_trace_packet(const tbvhi_batch *batch
     packet.first = first;
     tbvhi_walk(&packet, tbvhi_packet_node, tbvhi_packet_leaf);
     if (packet.visits > TBVHI_PACKET_VISITS) return false;
-    for (size_t g = 0; g < TBVHI_PACKET_GROUPS; g++) {
-        const unsigned missed = tbvhi_avx2_signs(packet.groups[g].prim);
+    for (size_t group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++) {
+        const unsigned missed = tbvhi_avx2_signs(packet.groups[group_index].prim);
         if (batch->occluded) {
             for (size_t lane = 0; lane < 8; lane++)
-                batch->occluded[first + 8 * g + lane] = (uint8_t)(~missed >> lane & 1u);
+                batch->occluded[first + 8 * group_index + lane] = (uint8_t)(~missed >> lane & 1u);
             continue;
         }
-        tbvh_hit *hits = &batch->hits[first + 8 * g];
+        tbvh_hit *hits = &batch->hits[first + 8 * group_index];
         TBVHI_UNROLL
-        for (size_t lane = 0; lane < 8; lane++) tbvhi_read_group_hit(&packet.groups[g], lane, &hits[lane]);
+        for (size_t lane = 0; lane < 8; lane++) tbvhi_read_group_hit(&packet.groups[group_index], lane, &hits[lane]);
     }
     return true;
 }

@@ -19,7 +19,7 @@ TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_rounded(__m256 value) {
     return value;
 }
 
-TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_reach(const float *planes, float scale, float offset) {
+TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_plane_distances(const float *planes, float scale, float offset) {
     return _mm256_castps_si256(_mm256_fmadd_ps(_mm256_loadu_ps(planes), _mm256_set1_ps(scale), _mm256_set1_ps(offset)));
 }
 
@@ -29,10 +29,10 @@ TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_clip(const tbvhi_node *node, const tbvhi
     __m256i enters[3], leaves[3];
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
-        enters[axis] =
-            tbvhi_avx2_reach(tbvhi_row(node, slabs->near_row[axis]), slabs->scale[axis], slabs->near_offset[axis]);
+        enters[axis] = tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->near_row[axis]), slabs->scale[axis],
+                                                  slabs->near_offset[axis]);
         leaves[axis] =
-            tbvhi_avx2_reach(tbvhi_row(node, slabs->far_row[axis]), far_scale[axis], slabs->far_offset[axis]);
+            tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->far_row[axis]), far_scale[axis], slabs->far_offset[axis]);
     }
     const __m256i from = _mm256_castps_si256(_mm256_set1_ps(slabs->from)),
                   to = _mm256_castps_si256(_mm256_set1_ps(slabs->to));
@@ -146,7 +146,7 @@ TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_edge(__m256 ax, __m256 ay, __m256 bx, 
 }
 
 /* Eight triangles against a ray, or a triangle against eight rays, in the lanes of `mask`. `vertices` is by axis, in
- * the shear's order. A lane is left open if the ray is on an edge, or if products leave the range of floats. */
+ * the shear's order. A lane is left undecided if the ray is on an edge, or if products leave the range of floats. */
 TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_test_triangles(__m256 vertices[3][3], const tbvhi_avx2_shear *ray,
                                                            unsigned mask, tbvhi_lanes *lanes) {
     const __m256 zero = _mm256_setzero_ps();
@@ -173,18 +173,18 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_test_triangles(__m256 vertices[3][3]
     _mm256_storeu_ps(lanes->v, v);
     _mm256_storeu_ps(lanes->facing, _mm256_xor_ps(sum, ray->dir_z));
     const __m256 smallest = _mm256_max_ps(least, _mm256_sub_ps(zero, most));
-    const unsigned open =
+    const unsigned undecided =
         mask & ~tbvhi_avx2_both(_mm256_cmp_ps(smallest, _mm256_set1_ps(1e-30f), _CMP_GT_OQ),
                                 _mm256_cmp_ps(tbvhi_avx2_abs(sum), _mm256_set1_ps(1e30f), _CMP_LT_OQ));
     mask &= tbvhi_avx2_both(_mm256_cmp_ps(t, ray->tmin, _CMP_GT_OQ), _mm256_cmp_ps(t, ray->t, _CMP_LE_OQ));
-    if (!TBVHI_RARELY(open)) return mask;
+    if (!TBVHI_RARELY(undecided)) return mask;
     TBVHI_UNROLL
     for (unsigned i = 0; i < 3; i++) {
         _mm256_storeu_ps(lanes->x[i], x[i]);
         _mm256_storeu_ps(lanes->y[i], y[i]);
         _mm256_storeu_ps(lanes->z[i], z[i]);
     }
-    return (mask & ~open) | open << TBVHI_OPEN_SHIFT;
+    return (mask & ~undecided) | undecided << TBVHI_UNDECIDED_SHIFT;
 }
 
 TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_leaf(tbvhi_triangles leaf, const tbvhi_shear *shear,

@@ -39,7 +39,7 @@ TBVHI_STEP unsigned tbvhi_portable_test_leaf(tbvhi_triangles leaf, const tbvhi_s
             below |= plus < minus;
             above |= plus > minus;
         }
-        mask |= (below && above ? 0u : 1u) << (TBVHI_OPEN_SHIFT + lane);
+        mask |= (below && above ? 0u : 1u) << (TBVHI_UNDECIDED_SHIFT + lane);
     }
     return mask;
 }

@@ -3,7 +3,7 @@
 #if defined(TBVHI_SSE2) || defined(TBVHI_NEON)
 #define TBVHI_SIMD128
 
-TBVHI_INLINE tbvhi_f4 tbvhi_simd128_reach(const float *planes, float scale, float offset) {
+TBVHI_INLINE tbvhi_f4 tbvhi_simd128_plane_distances(const float *planes, float scale, float offset) {
     return tbvhi_f4_add(tbvhi_f4_scale(tbvhi_f4_load(planes), scale), tbvhi_f4_splat(offset));
 }
 
@@ -12,11 +12,11 @@ TBVHI_INLINE unsigned tbvhi_simd128_test_half(const tbvhi_node *node, const tbvh
     tbvhi_f4 enter = tbvhi_f4_splat(slabs->from), leave = tbvhi_f4_splat(slabs->to);
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
-        enter = tbvhi_f4_max(tbvhi_simd128_reach(tbvhi_row(node, slabs->near_row[axis]) + first, slabs->scale[axis],
-                                                 slabs->near_offset[axis]),
+        enter = tbvhi_f4_max(tbvhi_simd128_plane_distances(tbvhi_row(node, slabs->near_row[axis]) + first,
+                                                           slabs->scale[axis], slabs->near_offset[axis]),
                              enter);
-        leave = tbvhi_f4_min(tbvhi_simd128_reach(tbvhi_row(node, slabs->far_row[axis]) + first, far_scale[axis],
-                                                 slabs->far_offset[axis]),
+        leave = tbvhi_f4_min(tbvhi_simd128_plane_distances(tbvhi_row(node, slabs->far_row[axis]) + first,
+                                                           far_scale[axis], slabs->far_offset[axis]),
                              leave);
     }
     tbvhi_f4_store(keys + first, enter);
@@ -62,7 +62,7 @@ TBVHI_STEP unsigned tbvhi_simd128_test_leaf(tbvhi_triangles leaf, const tbvhi_sh
         }
         mask |= ((below & above) ^ 15u) << first;
     }
-    return (mask & ((1u << leaf.count) - 1)) << TBVHI_OPEN_SHIFT;
+    return (mask & ((1u << leaf.count) - 1)) << TBVHI_UNDECIDED_SHIFT;
 }
 
 TBVHI_DEFINE_TRACES(tbvhi_simd128, TBVHI_ANY_TARGET, tbvhi_simd128_test_node, tbvhi_order_by_insertion,
