@@ -36,6 +36,8 @@
 #define TBVH_VERSION_MAJOR 1
 #define TBVH_VERSION_MINOR 0
 #define TBVH_VERSION_PATCH 0
+/* The three as one number, for comparisons: 1.2.3 is 10203. */
+#define TBVH_VERSION (TBVH_VERSION_MAJOR * 10000 + TBVH_VERSION_MINOR * 100 + TBVH_VERSION_PATCH)
 
 #ifndef TBVH_API
 #if defined(TINY_BVH_STATIC) && defined(__GNUC__)
@@ -52,6 +54,10 @@ extern "C" {
 #endif
 
 /* ---- Basics ----------------------------------------------------------------------------------------------------- */
+
+/* The TBVH_VERSION that the implementation was compiled with. Under a shared library or a binding, it may differ from
+ * that of the header that the caller saw. */
+TBVH_API uint32_t tbvh_version(void);
 
 #define TBVH_NONE 0xffffffffu     /* no primitive, or no instance */
 #define TBVH_MAX_PRIMS 250000000u /* the most triangles, shapes or instances in one tree */
@@ -6557,6 +6563,8 @@ TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float
 }
 
 /* ---- Statuses, statistics and the bytes for a device ---- */
+
+TBVH_API uint32_t tbvh_version(void) { return TBVH_VERSION; }
 
 TBVH_API const char *tbvh_status_text(tbvh_status status) {
     switch (status) {

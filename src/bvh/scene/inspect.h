@@ -1,5 +1,7 @@
 /* ---- Statuses, statistics and the bytes for a device ---- */
 
+TBVH_API uint32_t tbvh_version(void) { return TBVH_VERSION; }
+
 TBVH_API const char *tbvh_status_text(tbvh_status status) {
     switch (status) {
     case TBVH_OK: return "No error.";
