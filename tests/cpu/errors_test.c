@@ -1,6 +1,6 @@
 /* Wrong arguments get the documented status, at once, and change nothing. */
 #include "tests/kit/expect.h"
-#include "tests/kit/ledger.h"
+#include "tests/kit/counted_heap.h"
 
 static const float VERTICES[12] = {0, 0, 1, 1, 0, 1, 0, 1, 1, 1, 1, 1};
 static const tbvh_mesh TRIANGLE = {VERTICES, 3, 0, NULL, 0, 1};

@@ -1,6 +1,6 @@
 /* The caller's allocator sees every allocation, and any one of them may fail. Linked with --wrap=malloc. */
 #include "tests/kit/expect.h"
-#include "tests/kit/ledger.h"
+#include "tests/kit/counted_heap.h"
 
 /* The tests themselves use calloc and realloc only, and compilers_test.sh checks that the library does not. */
 static size_t malloc_calls;

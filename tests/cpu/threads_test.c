@@ -1,6 +1,6 @@
 /* Threads change nothing but the time taken, and none is left behind. Linked with --wrap for the two calls below. */
 #include "tests/kit/expect.h"
-#include "tests/kit/ledger.h"
+#include "tests/kit/counted_heap.h"
 
 #include <errno.h>
 #include <pthread.h>

@@ -2,7 +2,7 @@
 #ifndef DEVICE_H
 #define DEVICE_H
 
-#include "world.h"
+#include "geometry.h"
 
 struct tocl_context;
 struct tocl_scene;

@@ -2,7 +2,7 @@
 #ifndef EXPECT_H
 #define EXPECT_H
 
-#include "tracers.h"
+#include "backends.h"
 
 #include <stdlib.h>
 #include <string.h>

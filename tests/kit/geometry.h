@@ -1,122 +1,65 @@
-/* Double-precision vectors, seeded random numbers, and the library's small types made from them. */
-#ifndef GEOMETRY_H
-#define GEOMETRY_H
+/* A description of geometry, from which both the library's trees and the right answers are made. */
+#ifndef WORLD_H
+#define WORLD_H
 
-#include "tiny_bvh.h"
+#include "meshes.h"
 
-#include <math.h>
+#define FLOAT_SQRT sqrtf
+#include "callbacks.h"
 
-typedef struct vec {
-    double x, y, z;
-} vec;
+enum { MAX_OBJECTS = 6, MAX_SPHERES = 128 };
 
-static inline vec xyz(double x, double y, double z) {
-    vec v = {x, y, z};
-    return v;
-}
+/* A mesh, or custom shapes: a run of the world's spheres, whose start is their tag. */
+typedef struct object {
+    mesh triangles;
+    uint32_t first_sphere, sphere_count;
+} object;
 
-static inline vec load(const float *p) { return xyz(p[0], p[1], p[2]); }
-static inline vec add(vec a, vec b) { return xyz(a.x + b.x, a.y + b.y, a.z + b.z); }
-static inline vec sub(vec a, vec b) { return xyz(a.x - b.x, a.y - b.y, a.z - b.z); }
-static inline vec mul(vec a, double s) { return xyz(a.x * s, a.y * s, a.z * s); }
-static inline vec along(vec a, vec b, double t) { return add(a, mul(b, t)); }
-static inline vec mix(vec a, vec b, double t) { return along(a, sub(b, a), t); }
-static inline double dot(vec a, vec b) { return a.x * b.x + a.y * b.y + a.z * b.z; }
-static inline vec cross(vec a, vec b) {
-    return xyz(a.y * b.z - a.z * b.y, a.z * b.x - a.x * b.z, a.x * b.y - a.y * b.x);
-}
-static inline double length(vec a) { return sqrt(dot(a, a)); }
-static inline vec unit(vec a) { return mul(a, 1 / length(a)); }
-static inline double component(vec a, int axis) { return axis == 0 ? a.x : axis == 1 ? a.y : a.z; }
-static inline vec perpendicular(vec a) { return unit(fabs(a.x) > fabs(a.z) ? xyz(-a.y, a.x, 0) : xyz(0, -a.z, a.y)); }
+typedef struct placement {
+    unsigned object;
+    affine transform;
+    uint32_t mask;
+} placement;
 
-static inline vec barycentric(const vec corners[3], double u, double v) {
-    return along(along(mul(corners[0], 1 - u - v), corners[1], u), corners[2], v);
-}
+/* Unless it is instanced, a world is its first object, placed once where it stands. */
+typedef struct world {
+    object objects[MAX_OBJECTS];
+    tbvh_sphere spheres[MAX_SPHERES];
+    placement *placements;
+    unsigned object_count, sphere_count;
+    size_t placement_count;
+    bool instanced;
+} world;
 
-static inline void store(float *p, vec a) {
-    p[0] = (float)a.x;
-    p[1] = (float)a.y;
-    p[2] = (float)a.z;
-}
+/* A world takes over the meshes that it is given. */
+world *world_of(mesh m);
+world *world_of_spheres(unsigned count, rng seed);
+world *world_instanced(void);
+unsigned world_add_mesh(world *w, mesh m);
+unsigned world_add_spheres(world *w, unsigned count, rng seed);
+void world_place(world *w, unsigned object, affine transform, uint32_t mask);
+void world_free(world *w);
 
-/* As tbvh_instance.transform. */
-typedef struct affine {
-    float m[12];
-} affine;
+/* One world of each kind, in [-8,8]^3 or so, for tests that cross a feature with all of them. The instances are turned,
+ * mirrored and masked, and those of meshes unevenly scaled. Any two seeds give worlds that can be refitted to each
+ * other. */
+typedef enum { SAMPLE_MESH, SAMPLE_INSTANCES, SAMPLE_SHAPES, SAMPLE_MIXED, SAMPLE_KINDS } sample_kind;
+world *world_sample(int kind, size_t prims, rng seed);
 
-static inline affine affine_of(vec x_axis, vec y_axis, vec z_axis, vec offset) {
-    const vec columns[4] = {x_axis, y_axis, z_axis, offset};
-    affine a;
-    for (int i = 0; i < 12; i++) a.m[i] = (float)component(columns[i % 4], i / 4);
-    return a;
-}
+static inline const object *placed_object(const world *w, size_t i) { return &w->objects[w->placements[i].object]; }
+static inline size_t object_prims(const object *o) { return o->triangles.count + o->sphere_count; }
+static inline uint32_t instance_number(const world *w, size_t i) { return w->instanced ? (uint32_t)i : TBVH_NONE; }
 
-static inline affine stretched(vec scale, vec offset) {
-    return affine_of(xyz(scale.x, 0, 0), xyz(0, scale.y, 0), xyz(0, 0, scale.z), offset);
-}
+/* A point on a random triangle, or in a random sphere, in world space. */
+vec world_random_point(const world *w, rng *r);
 
-static inline affine scaled(double scale) { return stretched(xyz(scale, scale, scale), xyz(0, 0, 0)); }
-static inline affine moved(double x, double y, double z) { return stretched(xyz(1, 1, 1), xyz(x, y, z)); }
-static inline vec column(const affine *a, int i) { return xyz(a->m[i], a->m[4 + i], a->m[8 + i]); }
+/* Which primitives a query sees. */
+typedef struct view {
+    uint32_t mask;
+    tbvh_cull cull;
+    const float *alphas; /* ALPHA_COUNT entries for the cut-out filter, or NULL for no filter */
+} view;
 
-static inline vec apply(const affine *a, vec p) {
-    return along(along(along(column(a, 3), column(a, 0), p.x), column(a, 1), p.y), column(a, 2), p.z);
-}
-
-static inline tbvh_ray ray_along(vec origin, vec dir) {
-    tbvh_ray ray = {{0, 0, 0}, 0, {0, 0, 0}, INFINITY};
-    store(ray.origin, origin);
-    store(ray.dir, dir);
-    return ray;
-}
-
-/* Reaches the target at t = 1, as nearly as it can from the rounded origin. */
-static inline tbvh_ray ray_at(vec origin, vec target) {
-    tbvh_ray ray = ray_along(origin, target);
-    store(ray.dir, sub(target, load(ray.origin)));
-    return ray;
-}
-
-static inline tbvh_sphere sphere_at(vec center, double radius) {
-    tbvh_sphere sphere = {{0, 0, 0}, (float)radius};
-    store(sphere.center, center);
-    return sphere;
-}
-
-static inline tbvh_box box_around(vec center, vec reach) {
-    tbvh_box box;
-    store(box.lo, sub(center, reach));
-    store(box.hi, add(center, reach));
-    return box;
-}
-
-/* The high half of a 64-bit linear congruential generator, with Knuth's constants. The state is the seed. */
-typedef uint64_t rng;
-
-static inline uint32_t random_bits(rng *r) {
-    *r = *r * 6364136223846793005u + 1442695040888963407u;
-    return (uint32_t)(*r >> 32);
-}
-
-static inline size_t random_below(rng *r, size_t limit) { return (size_t)(random_bits(r) * (uint64_t)limit >> 32); }
-static inline double uniform(rng *r, double lo, double hi) { return lo + (hi - lo) * random_bits(r) / 4294967296.0; }
-static inline double log_uniform(rng *r, double lo, double hi) { return lo * pow(hi / lo, uniform(r, 0, 1)); }
-
-static inline vec random_point(rng *r, double reach) {
-    vec p;
-    p.x = uniform(r, -reach, reach);
-    p.y = uniform(r, -reach, reach);
-    p.z = uniform(r, -reach, reach);
-    return p;
-}
-
-static inline vec random_direction(rng *r) { return unit(random_point(r, 1)); }
-
-/* A rotation after a scaling along the axes, then a move. */
-static inline affine random_turn(rng *r, vec scale, vec offset) {
-    const vec x = random_direction(r), y = unit(cross(x, random_direction(r)));
-    return affine_of(mul(x, scale.x), mul(y, scale.y), mul(cross(x, y), scale.z), offset);
-}
+static const view EVERYTHING = {0, TBVH_CULL_NONE, NULL};
 
 #endif

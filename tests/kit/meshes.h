@@ -2,7 +2,7 @@
 #ifndef MESHES_H
 #define MESHES_H
 
-#include "geometry.h"
+#include "vectors.h"
 
 typedef struct mesh {
     float *floats; /* nine a triangle */

@@ -3,7 +3,7 @@
 #ifndef ORACLE_H
 #define ORACLE_H
 
-#include "world.h"
+#include "geometry.h"
 
 #include <float.h>
 

@@ -1,5 +1,5 @@
 /* A tracer's answers, asked for in each way that the API offers. */
-#include "tracers.h"
+#include "backends.h"
 
 #include <stdlib.h>
 #include <string.h>

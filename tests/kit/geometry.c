@@ -1,4 +1,4 @@
-#include "world.h"
+#include "geometry.h"
 
 #include "check.h"
 

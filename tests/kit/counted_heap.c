@@ -1,4 +1,4 @@
-#include "ledger.h"
+#include "counted_heap.h"
 
 #include "check.h"
 

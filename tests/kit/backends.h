@@ -9,7 +9,7 @@
 
 #include "check.h"
 #include "device.h"
-#include "forest.h"
+#include "tree_set.h"
 #include "oracle.h"
 
 enum { LAYOUTS = 4, QUALITIES = 3 };

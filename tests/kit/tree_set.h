@@ -3,7 +3,7 @@
 #define FOREST_H
 
 #include "files.h"
-#include "world.h"
+#include "geometry.h"
 
 typedef struct forest {
     tbvh_bvh *root, *objects[MAX_OBJECTS]; /* `objects` is used in instanced worlds only */

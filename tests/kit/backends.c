@@ -1,4 +1,4 @@
-#include "tracers.h"
+#include "backends.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,4 +1,4 @@
-#include "forest.h"
+#include "tree_set.h"
 
 #include "check.h"
 
