@@ -1,4 +1,7 @@
-"""binding.py LIBRARY traces a ray through the shared library, as a binding for another language would."""
+"""binding.py LIBRARY uses the shared library as a binding for another language would.
+
+It checks the library's version, traces a ray, and prints the version.
+"""
 import sys
 from ctypes import CDLL, Structure, byref, c_bool, c_float, c_size_t, c_uint32, c_void_p, cast
 
@@ -13,7 +16,13 @@ class Hit(Structure):
 
 
 library = CDLL(sys.argv[1])
+library.tbvh_version.restype = c_uint32
 library.tbvh_intersect.restype = c_bool
+
+# A binding cannot see the header's macros, so it asks the library whether its structs are the right ones.
+version = library.tbvh_version()
+major, minor, patch = version // 10000, version // 100 % 100, version % 100
+assert major == 1, version
 
 triangle = (c_float * 9)(0, 0, 2, 1, 0, 2, 0, 1, 2)
 mesh = Mesh(vertices=cast(triangle, c_void_p), vertex_count=3, triangle_count=1)
@@ -26,3 +35,4 @@ hit = Hit()
 found = library.tbvh_intersect(bvh, ray, byref(hit))
 library.tbvh_free(bvh)
 assert found and (hit.t, hit.u, hit.v, hit.prim) == (2, 0.25, 0.5, 0)
+print(f"{major}.{minor}.{patch}")

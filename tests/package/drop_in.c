@@ -98,9 +98,13 @@ static bool tasks_get_jobs(void) {
     return built && most_jobs > 1;
 }
 
+#if TBVH_VERSION != TBVH_VERSION_MAJOR * 10000 + TBVH_VERSION_MINOR * 100 + TBVH_VERSION_PATCH
+#error "TBVH_VERSION must work in #if, and agree with its parts"
+#endif
+
 static bool works(void) {
     make_grid();
-    bool ok = tasks_get_jobs();
+    bool ok = tbvh_version() == TBVH_VERSION && tasks_get_jobs();
     for (int isa = TBVH_ISA_PORTABLE; isa <= TBVH_ISA_AVX512; isa++)
         if (tbvh_isa_available((tbvh_isa)isa)) ok &= every_ray_hits(TBVH_LAYOUT_CPU, isa);
     for (int layout = TBVH_LAYOUT_BVH2; layout <= TBVH_LAYOUT_CWBVH; layout++)

@@ -24,7 +24,7 @@ export PKG_CONFIG_PATH="$prefix/share/pkgconfig"
 
 unpacks() { quietly make -C repository dist && tar -xzf "repository/build/tiny_bvh-$version.tar.gz"; }
 
-# Through a staging folder, as distributions do, and then to another place than the one that was named.
+# Installs into a staging folder, as distributions do, and then moves the files away from the prefix that was named.
 installs() {
     quietly make -C "$release" install DESTDIR="$out/staging area" PREFIX="$out/named" &&
         [ ! -e "$out/named" ] && mv "$out/staging area$out/named" "$prefix"
@@ -63,6 +63,10 @@ exports_the_api() {
         nm -D --defined-only "$release/build/lib$1.so" | awk '{ print $3 }' | sort | diff declared -
 }
 
+binding_gives_the_version() {
+    found=$(python3 user/binding.py "$release/build/libtiny_bvh.so") && [ "$found" = "$version" ]
+}
+
 links_to_shared_libraries() {
     grep -v _IMPLEMENTATION "$release/examples/minimal_gpu.c" >linked.c &&
         cc -I"$release" linked.c -L"$release/build" -Wl,-rpath,"$release/build" -ltiny_ocl -ltiny_bvh -o linked &&
@@ -93,7 +97,7 @@ check traces built/minimal_gpu
 check quietly make -C "$release" shared-ocl CFLAGS=-O0
 check exports_the_api tiny_bvh
 check exports_the_api tiny_ocl
-check python3 user/binding.py "$release/build/libtiny_bvh.so"
+check binding_gives_the_version
 check links_to_shared_libraries
 
 check_summary

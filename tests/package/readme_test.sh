@@ -17,7 +17,7 @@ runs() {
         (cd "$out" && ./program >output)
 }
 
-# With no block, the pattern stays as it is, and fails.
+# If the README has no C, the shell leaves this pattern unexpanded, and the check fails as it should.
 for source in "$out"/line_*.c; do
     check runs "$source"
 done
