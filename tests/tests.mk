@@ -1,11 +1,11 @@
-# Each NAME_test.c in a folder of tests/ is a program, linked with tests/kit/. ONLY='a b' runs just a_test and b_test,
+# Each NAME_test.c in tests/cpu/ and tests/ocl/ is a program, linked with tests/kit/. ONLY='a b' runs just a_test and b_test,
 # and JOBS=N runs N programs at a time.
 #   make test           under AddressSanitizer and UndefinedBehaviorSanitizer, and then the scripts
 #   make test-plain     the programs without sanitizers, for a GPU machine with just a C compiler and OpenCL
 #   make test-races     under ThreadSanitizer
 #   make test-oclgrind  the small cases on a simulated device that reports stray accesses
 #   make test-neon      the CPU tests for AArch64, under qemu
-#   make test-long      what is too slow for every run: 5,000 threaded builds, and every switch of the kernels
+#   make test-long      what is too slow for every run: 5,000 threaded builds, and every variant of the kernels
 #   make fast-math      checks at more length, with gcc and clang, that -ffast-math loses no ray
 #   make fuzz           each tests/fuzz/fuzz_NAME.c, or those in FUZZERS, for FUZZ_SECONDS
 #   make no-ray-lost    RAYS rays at the seams of closed meshes. EMBREE=prefix counts Embree's losses too.
@@ -15,14 +15,16 @@
 .PHONY: test test-plain test-races test-oclgrind test-neon test-long fast-math fuzz no-ray-lost size fixtures
 .PHONY: suite fuzz-each program always
 
-# A configuration is a compiler and its flags. Each has a folder, in which the library is compiled once.
+# A configuration is a compiler and its flags. Each has a folder, in which the library is compiled once. Those
+# with a sanitizer also turn on the library's assertions, while `plain` compiles it as users do.
 CONFIG = asan
 OUT = $(BUILD)/$(CONFIG)
 SANITIZE = -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -fno-omit-frame-pointer
-COMPILE_asan = $(CC) -std=c99 -O1 -g1 $(SANITIZE)
+ASSERTIONS = -DTBVHI_ASSERTIONS
+COMPILE_asan = $(CC) -std=c99 -O1 -g1 $(ASSERTIONS) $(SANITIZE)
 COMPILE_plain = $(CC) -std=c99 $(CFLAGS)
-COMPILE_tsan = clang -std=c99 -O1 -g1 -fsanitize=thread
-COMPILE_fuzz = clang -std=c99 -O1 -g1 $(SANITIZE) -fsanitize=fuzzer-no-link
+COMPILE_tsan = clang -std=c99 -O1 -g1 $(ASSERTIONS) -fsanitize=thread
+COMPILE_fuzz = clang -std=c99 -O1 -g1 $(ASSERTIONS) $(SANITIZE) -fsanitize=fuzzer-no-link
 COMPILE_neon = aarch64-linux-gnu-gcc -std=gnu99 -O2 -static
 COMPILE = $(COMPILE_$(CONFIG))
 IN = $(MAKE) --no-print-directory CONFIG=
@@ -43,10 +45,10 @@ $(OUT)/%.o: tests/%.c
 	@echo "compile $< ($(CONFIG))"
 	@$(COMPILE) $(WARNINGS) -I$(HEADERS) -I. $(TEST_FLAGS) -MMD -MP -c $< -o $@
 
-# Brute force is most of the tests' time, and touches none of the library's memory.
+# Brute force takes most of the tests' time and touches none of the library's memory, so it is not sanitized.
 $(OUT)/kit/oracle_%.o $(OUT)/kit/meshes.o: TEST_FLAGS += -O2 -fno-sanitize=all
 
-# An archive, so that a test that compiles an implementation itself does not get a second one.
+# The kit is an archive, so that a test that compiles an implementation itself does not get a second one.
 $(OUT)/kit.a: $(KIT)
 	@rm -f $@
 	@$(AR) rcs $@ $^
@@ -72,8 +74,8 @@ suite: $(ONLY:%=$(OUT)/%_test)
 	@tests/run.sh $(ONLY:%='$(RUNNER) $(OUT)/%_test') $(SCRIPTS)
 
 ifeq ($(origin ONLY),file)
-test: SCRIPTS = 'tests/cpu/compilers_test.sh $(BUILD)' tests/ocl/kernel_variants_test.sh 'tests/programs/speedtest_test.sh $(BUILD)/speedtest'
-test: SCRIPTS += 'tests/cpu/compilers_test.sh $(BUILD) fast-math'
+test: SCRIPTS = 'tests/cpu/compilers_test.sh $(BUILD)' 'tests/cpu/compilers_test.sh $(BUILD) fast-math'
+test: SCRIPTS += tests/ocl/kernel_variants_test.sh 'tests/programs/speedtest_test.sh $(BUILD)/speedtest'
 test: $(BUILD)/speedtest $(BUILD)/speedtest-faulty
 endif
 test: suite
