@@ -1,8 +1,18 @@
-/* Meshes that make builders deep, large or slow. Each tracer's build also checks the depth and the split budget. */
+/* Meshes that make builders deep, large or slow. Each backend's build also checks the depth and the split budget. */
+#include "tests/kit/backends.h"
+#include "tests/kit/check.h"
 #include "tests/kit/expect.h"
+#include "tests/kit/geometry.h"
+#include "tests/kit/meshes.h"
+#include "tests/kit/queries.h"
+#include "tests/kit/vectors.h"
+#include "tiny_bvh.h"
+
+#include <math.h>
+#include <stdlib.h>
 
 static void vertical_rays_visit_few_nodes(void) {
-    world *w = world_of(mesh_hills(256));
+    geometry *g = geometry_of(mesh_hills(256));
     ray_list list = NO_RAYS;
     rng r = 1;
     for (int i = 0; i < 48; i++) {
@@ -10,47 +20,47 @@ static void vertical_rays_visit_few_nodes(void) {
         const vec origin = xyz(i % 2 ? round(p.x) : p.x, i % 3 ? p.y : round(p.y), i % 4 < 2 ? 20 : -20);
         add_ray(&list, ray_along(origin, xyz(i % 5 ? 0 : -0.0, 0, -origin.z)));
     }
-    exam e = exam_of_rays(w, list, EVERYTHING);
-    for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) {
-        sit_exam(&t, &e);
-        expect_all_to_hit(&t, list);
+    query_set q = query_set_of_rays(g, list, EVERYTHING);
+    for (backend b = backends(g, EVERYWHERE); backend_next(&b);) {
+        check_answers(&b, &q);
+        expect_all_to_hit(&b, list);
         for (size_t i = 0; i < list.count; i++) {
             tbvh_cost cost;
-            tbvh_trace_cost(t.trees.root, &list.rays[i], &cost);
-            /* Four paths of 17 levels can meet at a vertex. A slab test that fails on 0 x infinity visits a whole row.
-             */
+            tbvh_trace_cost(b.trees.root, &list.rays[i], &cost);
+            /* A ray at a vertex follows up to four paths of 17 levels. A slab test that gets 0 x infinity wrong would
+             * visit a whole row of the grid. */
             CHECKF(cost.nodes > 0 && cost.nodes <= 100 && cost.prims > 0 && cost.prims <= 100, "%u nodes, %u prims",
                    cost.nodes, cost.prims);
         }
     }
-    exam_free(&e);
-    world_free(w);
+    query_set_free(&q);
+    geometry_free(g);
 }
 
 static void identical_triangles(void) {
     for (size_t count = 100; count <= 100000; count *= 1000) {
-        world *w = world_of(mesh_identical(count));
+        geometry *g = geometry_of(mesh_identical(count));
         tbvh_hit *hits = NEW(tbvh_hit, count);
         const tbvh_ray ray = stack_ray();
-        for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) {
-            t.skip_packets = count > 100;
-            expect_hit(&t, ray, EVERYTHING, 1, 0, TBVH_NONE);
-            if (t.scene) continue;
+        for (backend b = backends(g, EVERYWHERE); backend_next(&b);) {
+            b.skip_packets = count > 100;
+            expect_hit(&b, ray, EVERYTHING, 1, 0, TBVH_NONE);
+            if (b.scene) continue;
             size_t found = 0;
-            CHECK(tbvh_intersect_all(t.trees.root, &ray, hits, count, &found, NULL) == TBVH_OK && found == count);
+            CHECK(tbvh_intersect_all(b.trees.root, &ray, hits, count, &found, NULL) == TBVH_OK && found == count);
             bool *seen = NEW(bool, count);
             for (size_t i = 0; i < found && i < count; i++)
                 if (CHECK(hits[i].t == 1 && hits[i].prim < count && !seen[hits[i].prim])) seen[hits[i].prim] = true;
             free(seen);
         }
         free(hits);
-        world_free(w);
+        geometry_free(g);
     }
 }
 
 /* The last ray runs through every box, which fills the traversal's stack as far as it can be filled. */
 static void expect_each_of_spiral(mesh m) {
-    world *w = world_of(m);
+    geometry *g = geometry_of(m);
     ray_list list = NO_RAYS;
     for (size_t i = 0; i < m.count; i++) {
         vec corners[3];
@@ -60,8 +70,8 @@ static void expect_each_of_spiral(mesh m) {
     }
     add_ray(&list, ray_along(xyz(0, 0, 0), xyz(6.8, 0.8, 1)));
     tbvh_hit *hits = NEW(tbvh_hit, list.count);
-    for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) {
-        trace(&t, list.rays, list.count, EVERYTHING, hits);
+    for (backend b = backends(g, EVERYWHERE); backend_next(&b);) {
+        trace(&b, list.rays, list.count, EVERYTHING, hits);
         for (size_t i = 0; i < m.count; i++)
             CHECKF(hits[i].prim == i && fabs(hits[i].t - 1.0) < 1e-4, "ray %zu: prim %d at %g", i, (int)hits[i].prim,
                    hits[i].t);
@@ -69,7 +79,7 @@ static void expect_each_of_spiral(mesh m) {
     }
     free(hits);
     free(list.rays);
-    world_free(w);
+    geometry_free(g);
 }
 
 static void growing_triangles_in_both_orders(void) {
@@ -86,36 +96,36 @@ static void growing_triangles_in_both_orders(void) {
 static void slivers_across_a_tiny_cluster(void) {
     mesh m = mesh_to_split();
     mesh_absorb(&m, mesh_under(mesh_soup(100, 2), scaled(1e-7)));
-    world *w = world_of(m), *cluster = world_of(mesh_under(mesh_soup(100, 2), scaled(1e-7)));
-    exam exams[2] = {exam_of_sample(w, EVERYTHING, 600, 100),
-                     exam_of_rays(w, mixed_rays(cluster, 300, 1e-6, 3), EVERYTHING)};
-    for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) {
-        const tbvh_stats stats = stats_of(t.trees.root);
-        CHECK((stats.references > stats.prims) == (t.options.quality == TBVH_QUALITY_HIGH));
+    geometry *g = geometry_of(m), *cluster = geometry_of(mesh_under(mesh_soup(100, 2), scaled(1e-7)));
+    query_set sets[2] = {query_set_of_sample(g, EVERYTHING, 600, 100),
+                         query_set_of_rays(g, mixed_rays(cluster, 300, 1e-6, 3), EVERYTHING)};
+    for (backend b = backends(g, EVERYWHERE); backend_next(&b);) {
+        const tbvh_stats stats = stats_of(b.trees.root);
+        CHECK((stats.references > stats.prims) == (b.options.quality == TBVH_QUALITY_HIGH));
         for (int i = 0; i < 2; i++) {
-            sit_exam(&t, &exams[i]);
-            sit_exam_of_all_hits(&t, &exams[i]);
+            check_answers(&b, &sets[i]);
+            check_all_hits(&b, &sets[i]);
         }
-        tracer_refit(&t, w);
-        sit_exam(&t, &exams[0]);
+        backend_refit(&b, g);
+        check_answers(&b, &sets[0]);
     }
-    for (int i = 0; i < 2; i++) exam_free(&exams[i]);
-    world_free(w);
-    world_free(cluster);
+    for (int i = 0; i < 2; i++) query_set_free(&sets[i]);
+    geometry_free(g);
+    geometry_free(cluster);
 }
 
 static void many_nested_triangles_and_slivers(void) {
     const mesh meshes[] = {mesh_nested(2000), mesh_slivers(2000, 4)};
     for (size_t i = 0; i < COUNT(meshes); i++) {
         check_context("mesh %zu", i);
-        world *w = world_of(meshes[i]);
-        exam e = exam_of_sample(w, EVERYTHING, 40, 10);
-        for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) {
-            t.skip_packets = true;
-            sit_exam(&t, &e);
+        geometry *g = geometry_of(meshes[i]);
+        query_set q = query_set_of_sample(g, EVERYTHING, 40, 10);
+        for (backend b = backends(g, EVERYWHERE); backend_next(&b);) {
+            b.skip_packets = true;
+            check_answers(&b, &q);
         }
-        exam_free(&e);
-        world_free(w);
+        query_set_free(&q);
+        geometry_free(g);
     }
 }
 

@@ -1,14 +1,25 @@
 /* Wrong arguments get the documented status, at once, and change nothing. */
-#include "tests/kit/expect.h"
+#include "tests/kit/backends.h"
+#include "tests/kit/check.h"
 #include "tests/kit/counted_heap.h"
+#include "tests/kit/files.h"
+#include "tests/kit/geometry.h"
+#include "tests/kit/meshes.h"
+#include "tests/kit/tree_set.h"
+#include "tests/kit/vectors.h"
+#include "tiny_bvh.h"
+
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
 
 static const float VERTICES[12] = {0, 0, 1, 1, 0, 1, 0, 1, 1, 1, 1, 1};
 static const tbvh_mesh TRIANGLE = {VERTICES, 3, 0, NULL, 0, 1};
 
 /* What *out holds before a call that must clear it. */
 static tbvh_bvh *stale(void) {
-    static char place;
-    return (tbvh_bvh *)(void *)&place;
+    static char byte;
+    return (tbvh_bvh *)(void *)&byte;
 }
 
 static void expect_build(const tbvh_mesh *m, const tbvh_options *options, tbvh_status expected) {
@@ -59,12 +70,12 @@ static void meshes_that_cannot_be(void) {
 }
 
 static void options_that_cannot_be(void) {
-    ledger l;
+    counted_heap heap;
     tbvh_options wrong[] = {options_for(4, 0), options_for(0, 3), options_for(0, 0), options_for(0, 0),
                             options_for(0, 0)};
     wrong[2].isa = (tbvh_isa)(TBVH_ISA_AVX512 + 1);
-    wrong[3].allocator.allocate = ledger_open(&l).allocate;
-    wrong[4].allocator.release = ledger_open(&l).release;
+    wrong[3].allocator.allocate = counted_heap_open(&heap).allocate;
+    wrong[4].allocator.release = counted_heap_open(&heap).release;
     for (size_t i = 0; i < COUNT(wrong); i++) {
         check_context("options %zu", i);
         expect_build(&TRIANGLE, &wrong[i], TBVH_ERROR_ARGUMENT);
@@ -86,33 +97,33 @@ static void a_bad_index_names_its_triangle(void) {
     const uint16_t narrow[9] = {0, 1, 2, 1, 2, 3, 0xffff, 0, 0};
     const tbvh_mesh wrong[] = {
         {VERTICES, 2, 0, NULL, 0, 3}, {VERTICES, 4, 0, wide, 0, 3}, {VERTICES, 4, 0, narrow, 2, 3}};
-    world *w = world_of(mesh_stack(3));
-    for (tracer t = tracers(w, EACH_LAYOUT); tracer_next(&t);) {
-        const bytes before = saved(t.trees.root);
+    geometry *g = geometry_of(mesh_stack(3));
+    for (backend b = backends(g, EACH_LAYOUT); backend_next(&b);) {
+        const bytes before = saved(b.trees.root);
         for (size_t i = 0; i < COUNT(wrong); i++) {
             size_t triangle = 99;
-            expect_build(&wrong[i], &t.options, TBVH_ERROR_INDEX);
+            expect_build(&wrong[i], &b.options, TBVH_ERROR_INDEX);
             CHECK(tbvh_check_mesh(&wrong[i], &triangle) == TBVH_ERROR_INDEX && triangle == i);
-            CHECK(tbvh_refit(t.trees.root, &wrong[i]) == TBVH_ERROR_INDEX && saves_as(t.trees.root, before));
+            CHECK(tbvh_refit(b.trees.root, &wrong[i]) == TBVH_ERROR_INDEX && saves_as(b.trees.root, before));
         }
         free(before.data);
     }
     size_t triangle = 0;
     CHECK(tbvh_check_mesh(&TRIANGLE, &triangle) == TBVH_OK && triangle == SIZE_MAX);
-    world_free(w);
+    geometry_free(g);
 }
 
 /* The arrays are far shorter than they claim, so reading them before refusing would be seen. */
 static void too_many_are_refused_at_once(void) {
     const size_t counts[] = {(size_t)TBVH_MAX_PRIMS + 1, UINT32_MAX, SIZE_MAX / 3 + 2, SIZE_MAX / 2 + 2, SIZE_MAX};
-    world *w = world_of_spheres(1, 1);
+    geometry *g = geometry_of_spheres(1, 1);
     tbvh_bvh *bvh, *triangle = triangle_in(0);
     const tbvh_instance instance = instance_of(triangle, scaled(1));
     const tbvh_box box = {{0, 0, 0}, {1, 1, 1}};
-    ledger l;
-    forest f;
-    tbvh_options options = forest_begin(&f, w, options_for(0, 0));
-    options.allocator = ledger_open(&l);
+    counted_heap heap;
+    tree_set set;
+    tbvh_options options = tree_set_begin(&set, g, options_for(0, 0));
+    options.allocator = counted_heap_open(&heap);
     for (size_t i = 0; i < COUNT(counts); i++) {
         const tbvh_mesh m = {VERTICES, 3, 0, VERTICES, 0, counts[i]};
         const tbvh_shapes shapes = {&box, counts[i], 0};
@@ -121,9 +132,9 @@ static void too_many_are_refused_at_once(void) {
         CHECK(tbvh_build_shapes(&shapes, &options, &bvh) == TBVH_ERROR_TOO_LARGE);
         CHECK(tbvh_build_instances(&instance, counts[i], &options, &bvh) == TBVH_ERROR_TOO_LARGE);
     }
-    CHECK(l.calls == 0);
+    CHECK(heap.calls == 0);
     tbvh_free(triangle);
-    world_free(w);
+    geometry_free(g);
 }
 
 static void a_bad_instance_is_named(void) {
@@ -164,13 +175,13 @@ static void refits_need_the_same_kind_and_number(void) {
     const tbvh_box box = {{0, 0, 0}, {1, 1, 1}};
     const tbvh_shapes shapes = {&box, 1, 0};
     for (int kind = 0; kind < SAMPLE_KINDS; kind++) {
-        world *w = world_sample(kind, 2, 1);
-        for (tracer t = tracers(w, EACH_LAYOUT); tracer_next(&t);) {
-            CHECK(tbvh_refit(t.trees.root, &TRIANGLE) == TBVH_ERROR_MISMATCH);
-            CHECK(tbvh_refit_shapes(t.trees.root, &shapes) == TBVH_ERROR_MISMATCH);
-            CHECK(tbvh_update_instances(t.trees.root, NULL, 0) == (w->instanced ? TBVH_OK : TBVH_ERROR_MISMATCH));
+        geometry *g = geometry_sample(kind, 2, 1);
+        for (backend b = backends(g, EACH_LAYOUT); backend_next(&b);) {
+            CHECK(tbvh_refit(b.trees.root, &TRIANGLE) == TBVH_ERROR_MISMATCH);
+            CHECK(tbvh_refit_shapes(b.trees.root, &shapes) == TBVH_ERROR_MISMATCH);
+            CHECK(tbvh_update_instances(b.trees.root, NULL, 0) == (g->instanced ? TBVH_OK : TBVH_ERROR_MISMATCH));
         }
-        world_free(w);
+        geometry_free(g);
     }
     tbvh_bvh *triangle = triangle_in(0);
     CHECK(tbvh_refit_shapes(triangle, &shapes) == TBVH_ERROR_MISMATCH);

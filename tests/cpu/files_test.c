@@ -1,10 +1,22 @@
 /* Saved trees that are short, damaged, newer or old. features_test.c traces those that are sound. */
+#include "tests/kit/backends.h"
+#include "tests/kit/check.h"
+#include "tests/kit/device.h"
 #include "tests/kit/expect.h"
+#include "tests/kit/files.h"
+#include "tests/kit/geometry.h"
+#include "tests/kit/meshes.h"
+#include "tests/kit/tree_set.h"
 #include "tests/kit/untrusted.h"
+#include "tests/kit/vectors.h"
+#include "tiny_bvh.h"
 
+#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
-/* The copy is misaligned and ends with its allocation. */
+/* The copy is misaligned, and ends where its allocation does, so that AddressSanitizer sees any read past it. */
 static tbvh_status load_copy(bytes file, size_t size) {
     unsigned char *memory = NEW(unsigned char, size + 1);
     const bytes copy = {memory + 1, size};
@@ -17,16 +29,16 @@ static tbvh_status load_copy(bytes file, size_t size) {
 static void for_each_file(void (*check)(bytes file)) {
     for (int i = 0; i < SAMPLE_KINDS * LAYOUTS; i++) {
         check_context("sample %d, layout %d", i / LAYOUTS, i % LAYOUTS);
-        world *w = world_sample(i / LAYOUTS, 20, 1);
-        if (w->instanced) w->placement_count = 5;
-        forest f;
-        REQUIRE(forest_build(&f, w, options_for(i % LAYOUTS, i % QUALITIES)) == TBVH_OK);
-        const bytes file = saved(f.root);
+        geometry *g = geometry_sample(i / LAYOUTS, 20, 1);
+        if (g->instanced) g->instance_count = 5;
+        tree_set set;
+        REQUIRE(tree_set_build(&set, g, options_for(i % LAYOUTS, i % QUALITIES)) == TBVH_OK);
+        const bytes file = saved(set.root);
         CHECK(load_copy(file, file.size) == TBVH_OK);
         check(file);
         free(file.data);
-        forest_free(&f);
-        world_free(w);
+        tree_set_free(&set);
+        geometry_free(g);
     }
 }
 
@@ -67,14 +79,14 @@ static tbvh_status load_on_threads(bytes file, unsigned threads) {
     return status;
 }
 
-/* seal() follows the documented checksum, so this holds the format of files that have many pieces. */
+/* Large files are summed in pieces. seal() follows the documentation, so this checks that the library does too. */
 static void large_files_are_checked_in_pieces(void) {
-    world *w = world_of(mesh_grid(160));
+    geometry *g = geometry_of(mesh_grid(160));
     for (int layout = 0; layout < LAYOUTS; layout++) {
         check_context("layout %d", layout);
-        forest f;
-        REQUIRE(forest_build(&f, w, options_for(layout, TBVH_QUALITY_FAST)) == TBVH_OK);
-        const bytes file = saved(f.root);
+        tree_set set;
+        REQUIRE(tree_set_build(&set, g, options_for(layout, TBVH_QUALITY_FAST)) == TBVH_OK);
+        const bytes file = saved(set.root);
         CHECK(load_on_threads(file, 1) == TBVH_OK);
         seal(file);
         CHECK(file.size > 2000000 && load_on_threads(file, 4) == TBVH_OK);
@@ -87,9 +99,9 @@ static void large_files_are_checked_in_pieces(void) {
         seal(file);
         CHECK(load_on_threads(file, 4) == TBVH_ERROR_DAMAGED);
         free(file.data);
-        forest_free(&f);
+        tree_set_free(&set);
     }
-    world_free(w);
+    geometry_free(g);
 }
 
 static void raise_version(bytes file) {
@@ -124,14 +136,14 @@ static void forged_floats_are_safe_on_the_device(void) {
     const uint32_t negative_nan = 0xffc00000u;
     const tbvh_ray ray = ray_along(xyz(-9, -8, -7), xyz(1, 1, 1));
     const tbvh_sphere sphere = sphere_at(xyz(0, 0, 0), INFINITY);
-    world *w = world_instanced();
-    world_place(w, world_add_mesh(w, mesh_stack(3)), scaled(2), 0);
-    const query_data data = {w, EVERYTHING, NULL};
-    for (tracer t = tracers_of_quality(w, TBVH_QUALITY_DEFAULT); tracer_next(&t);) {
-        if (!t.scene) continue;
+    geometry *g = geometry_instanced();
+    geometry_add_instance(g, geometry_add_mesh(g, mesh_stack(3)), scaled(2), 0);
+    const query_data data = {g, EVERYTHING, NULL};
+    for (backend b = backends_of_quality(g, TBVH_QUALITY_DEFAULT); backend_next(&b);) {
+        if (!b.scene) continue;
         size_t loaded = 0;
-        for (size_t at = FILE_HEADER_SIZE, size = tbvh_save(t.trees.root, NULL, 0); at < size; at += 4) {
-            const bytes file = saved(t.trees.root);
+        for (size_t at = FILE_HEADER_SIZE, size = tbvh_save(b.trees.root, NULL, 0); at < size; at += 4) {
+            const bytes file = saved(b.trees.root);
             memcpy(file.data + at, &negative_nan, sizeof negative_nan);
             seal(file);
             tbvh_bvh *bvh;
@@ -139,10 +151,10 @@ static void forged_floats_are_safe_on_the_device(void) {
                 tbvh_hit hit;
                 uint8_t occluded;
                 tbvh_point point;
-                device_free(t.scene);
-                t.scene = device_upload(bvh);
-                device_trace(t.scene, data, &ray, 1, &hit, &occluded);
-                device_find_points(t.scene, data, &sphere, 1, &point);
+                device_free(b.scene);
+                b.scene = device_upload(bvh);
+                device_trace(b.scene, data, &ray, 1, &hit, &occluded);
+                device_find_points(b.scene, data, &sphere, 1, &point);
                 CHECKF(hit.prim + 1 <= 3 && point.prim + 1 <= 3, "word at %zu", at);
                 loaded++;
             }
@@ -151,42 +163,42 @@ static void forged_floats_are_safe_on_the_device(void) {
         }
         CHECK(loaded > 0);
     }
-    world_free(w);
+    geometry_free(g);
 }
 
 static void saving_and_loading_need_room_and_callbacks(void) {
-    world *w = world_sample(SAMPLE_MIXED, 20, 1);
-    for (tracer t = tracers(w, EACH_LAYOUT); tracer_next(&t);) {
-        const bytes file = saved(t.trees.root);
+    geometry *g = geometry_sample(SAMPLE_MIXED, 20, 1);
+    for (backend b = backends(g, EACH_LAYOUT); backend_next(&b);) {
+        const bytes file = saved(b.trees.root);
         tbvh_bvh *bvh;
         CHECK(tbvh_load(file.data, file.size, NULL, &bvh) == TBVH_ERROR_CALLBACK && !bvh);
         memset(file.data, 7, file.size);
-        CHECK(tbvh_save(t.trees.root, file.data, file.size - 1) == file.size);
+        CHECK(tbvh_save(b.trees.root, file.data, file.size - 1) == file.size);
         CHECK(file.data[0] == 7 && same_bytes(file.data, file.data + 1, file.size - 1));
         free(file.data);
     }
-    world_free(w);
+    geometry_free(g);
 }
 
-/* They need not be the bytes that today's builders make, but they must give the right answers for good. */
+/* The fixtures need not be what today's builders make, but they must always load and give the right answers. */
 static void version_1_files_still_load(void) {
     const char *const layouts[LAYOUTS] = {"cpu", "bvh2", "bvh4", "cwbvh"};
     for (int kind = SAMPLE_MESH; kind <= SAMPLE_MIXED; kind += SAMPLE_MIXED) {
-        world *w = world_sample(kind, 24, 1);
-        exam e = exam_of_sample(w, EVERYTHING, 200, 20);
-        for (tracer t = tracers_of_quality(w, TBVH_QUALITY_HIGH); tracer_next(&t);) {
+        geometry *g = geometry_sample(kind, 24, 1);
+        query_set q = query_set_of_sample(g, EVERYTHING, 200, 20);
+        for (backend b = backends_of_quality(g, TBVH_QUALITY_HIGH); backend_next(&b);) {
             char path[64];
             snprintf(path, sizeof path, "tests/fixtures/v1_%s_%s.bvh", kind ? "scene" : "mesh",
-                     layouts[t.options.layout]);
-            const bytes file = check_setting("WRITE_FIXTURES", 0) ? saved(t.trees.root) : read_file(path);
-            if (check_setting("WRITE_FIXTURES", 0)) write_file(path, file);
+                     layouts[b.options.layout]);
+            const bytes file = number_from_environment("WRITE_FIXTURES", 0) ? saved(b.trees.root) : read_file(path);
+            if (number_from_environment("WRITE_FIXTURES", 0)) write_file(path, file);
             CHECK(file.size > FILE_HEADER_SIZE && file.data[FILE_VERSION_AT] == 1);
-            tracer_load(&t, file);
-            sit_exam(&t, &e);
+            backend_load(&b, file);
+            check_answers(&b, &q);
             free(file.data);
         }
-        exam_free(&e);
-        world_free(w);
+        query_set_free(&q);
+        geometry_free(g);
     }
 }
 

@@ -1,5 +1,14 @@
 /* Box and sphere queries against brute force. */
-#include "tests/kit/expect.h"
+#include "tests/kit/backends.h"
+#include "tests/kit/check.h"
+#include "tests/kit/geometry.h"
+#include "tests/kit/meshes.h"
+#include "tests/kit/oracle.h"
+#include "tests/kit/tree_set.h"
+#include "tests/kit/vectors.h"
+#include "tiny_bvh.h"
+
+#include <math.h>
 
 enum { MOST_FOUND = 4096 };
 
@@ -10,7 +19,7 @@ static tbvh_status overlap(const tbvh_bvh *bvh, region r, uint32_t mask, tbvh_ov
                  : tbvh_overlap_sphere(bvh, r.sphere, found, capacity, count, &query);
 }
 
-/* As `whole` is sorted and has no repeats, so then is `part`. */
+/* The oracle's lists are sorted and have no repeats, so being a subsequence of one proves the same of `part`. */
 static bool is_subsequence(const tbvh_overlap *part, size_t part_count, const tbvh_overlap *whole, size_t whole_count) {
     size_t matched = 0;
     for (size_t i = 0; i < whole_count && matched < part_count; i++)
@@ -18,23 +27,23 @@ static bool is_subsequence(const tbvh_overlap *part, size_t part_count, const tb
     return matched == part_count;
 }
 
-static void check_regions(const world *w, size_t region_count, const world *built_from) {
-    forest trees[LAYOUTS * QUALITIES];
+static void check_regions(const geometry *g, size_t region_count, const geometry *built_from) {
+    tree_set trees[LAYOUTS * QUALITIES];
     for (int i = 0; i < LAYOUTS * QUALITIES; i++) {
-        REQUIRE(forest_build(&trees[i], built_from, options_for(i % LAYOUTS, i / LAYOUTS)) == TBVH_OK);
-        if (built_from != w) REQUIRE(forest_refit(&trees[i], w) == TBVH_OK);
+        REQUIRE(tree_set_build(&trees[i], built_from, options_for(i % LAYOUTS, i / LAYOUTS)) == TBVH_OK);
+        if (built_from != g) REQUIRE(tree_set_refit(&trees[i], g) == TBVH_OK);
     }
     static tbvh_overlap must[MOST_FOUND], may[MOST_FOUND], found[MOST_FOUND];
     size_t certain = 0;
     rng r = 1;
     for (size_t i = 0; i < region_count; i++) {
         const double size = log_uniform(&r, 0.01, i % 50 ? 1.5 : 20);
-        const vec target = world_random_point(w, &r), center = add(target, random_point(&r, size));
+        const vec target = geometry_random_point(g, &r), center = add(target, random_point(&r, size));
         const tbvh_box box = box_around(center, add(xyz(size, size, size), random_point(&r, size)));
         const tbvh_sphere sphere = sphere_at(center, size);
         const region shape = {i % 2 ? &box : NULL, i % 2 ? NULL : &sphere};
         const uint32_t mask = i % 3 ? 0 : 2;
-        const size_t least = oracle_overlap(w, shape, mask, -1, must), most = oracle_overlap(w, shape, mask, 1, may);
+        const size_t least = oracle_overlap(g, shape, mask, -1, must), most = oracle_overlap(g, shape, mask, 1, may);
         certain += least > 0;
         for (int k = 0; k < LAYOUTS * QUALITIES; k++) {
             size_t count = 0;
@@ -45,29 +54,29 @@ static void check_regions(const world *w, size_t region_count, const world *buil
         }
     }
     CHECK(certain > region_count / 4);
-    for (int i = 0; i < LAYOUTS * QUALITIES; i++) forest_free(&trees[i]);
+    for (int i = 0; i < LAYOUTS * QUALITIES; i++) tree_set_free(&trees[i]);
 }
 
 static void regions_on_a_grid(void) {
-    world *w = world_of(mesh_grid(8));
-    check_regions(w, 10000, w);
-    world_free(w);
+    geometry *g = geometry_of(mesh_grid(8));
+    check_regions(g, 10000, g);
+    geometry_free(g);
 }
 
 static void regions_on_split_slivers(void) {
-    world *w = world_of(mesh_to_split());
-    check_regions(w, 300, w);
-    world_free(w);
+    geometry *g = geometry_of(mesh_to_split());
+    check_regions(g, 300, g);
+    geometry_free(g);
 }
 
-static void regions_in_each_kind_of_world(void) {
+static void regions_in_each_sample(void) {
     for (int kind = 0; kind < SAMPLE_KINDS; kind++) {
         check_context("sample %d", kind);
-        world *w = world_sample(kind, 300, 1), *other = world_sample(kind, 300, 2);
-        check_regions(w, 300, w);
-        check_regions(w, 100, other);
-        world_free(w);
-        world_free(other);
+        geometry *g = geometry_sample(kind, 300, 1), *other = geometry_sample(kind, 300, 2);
+        check_regions(g, 300, g);
+        check_regions(g, 100, other);
+        geometry_free(g);
+        geometry_free(other);
     }
 }
 
@@ -85,27 +94,27 @@ static void touching_endless_and_bad_regions(void) {
         tbvh_sphere sphere;
         size_t count;
     } spheres[] = {{{{4, 4, 1}, 0}, 6}, {{{0, 0, 0}, inf}, 128}, {{{4, 4, 1}, -1}, 0}, {{{4, 4, 1}, NAN}, 0}};
-    world *w = world_of(mesh_grid(8));
-    for (tracer t = tracers(w, EACH_LAYOUT); tracer_next(&t);) {
+    geometry *g = geometry_of(mesh_grid(8));
+    for (backend b = backends(g, EACH_LAYOUT); backend_next(&b);) {
         tbvh_overlap found[3];
         size_t count = 0;
         for (size_t i = 0; i < COUNT(boxes); i++) {
-            CHECK(tbvh_overlap_box(t.trees.root, &boxes[i].box, found, 3, &count, NULL) == TBVH_OK);
+            CHECK(tbvh_overlap_box(b.trees.root, &boxes[i].box, found, 3, &count, NULL) == TBVH_OK);
             CHECKF(count == boxes[i].count, "box %zu: %zu", i, count);
             if (count == 128) CHECK(found[0].prim == 0 && found[1].prim == 1 && found[2].prim == 2);
         }
         for (size_t i = 0; i < COUNT(spheres); i++) {
-            CHECK(tbvh_overlap_sphere(t.trees.root, &spheres[i].sphere, NULL, 0, &count, NULL) == TBVH_OK);
+            CHECK(tbvh_overlap_sphere(b.trees.root, &spheres[i].sphere, NULL, 0, &count, NULL) == TBVH_OK);
             CHECKF(count == spheres[i].count, "sphere %zu: %zu", i, count);
         }
     }
-    world_free(w);
+    geometry_free(g);
 }
 
 int main(void) {
     RUN(regions_on_a_grid);
     RUN(regions_on_split_slivers);
-    RUN(regions_in_each_kind_of_world);
+    RUN(regions_in_each_sample);
     RUN(touching_endless_and_bad_regions);
     return check_summary();
 }

@@ -1,12 +1,21 @@
 /* Work from several threads at once, for ThreadSanitizer to watch: `make test-races`. */
+#include "tests/kit/backends.h"
+#include "tests/kit/check.h"
 #include "tests/kit/expect.h"
+#include "tests/kit/files.h"
+#include "tests/kit/geometry.h"
+#include "tests/kit/meshes.h"
+#include "tests/kit/tree_set.h"
+#include "tests/kit/vectors.h"
+#include "tiny_bvh.h"
 
 #include <pthread.h>
+#include <stdlib.h>
 
 enum { THREADS = 4, RAYS = 1024 };
 
 typedef struct worker {
-    const tracer *shared;
+    const backend *shared;
     const tbvh_ray *rays;
     tbvh_hit hits[RAYS];
     size_t sum; /* of all the other answers */
@@ -50,13 +59,13 @@ static void *build_scenes(void *argument) {
 }
 
 static void expect_the_same_from_each_thread(int kind, void *(*job)(void *)) {
-    world *w = world_sample(kind, 200, 1);
-    const ray_list list = mixed_rays(w, RAYS, 8, 1);
+    geometry *g = geometry_sample(kind, 200, 1);
+    const ray_list list = mixed_rays(g, RAYS, 8, 1);
     worker *workers = NEW(worker, THREADS + 1), *alone = &workers[THREADS];
-    for (tracer t = tracers(w, ON_THE_CPU); tracer_next(&t);) {
+    for (backend b = backends(g, ON_THE_CPU); backend_next(&b);) {
         pthread_t threads[THREADS];
         for (int i = 0; i <= THREADS; i++) {
-            workers[i].shared = &t;
+            workers[i].shared = &b;
             workers[i].rays = list.rays;
             if (i < THREADS) REQUIRE(pthread_create(&threads[i], NULL, job, &workers[i]) == 0);
         }
@@ -68,7 +77,7 @@ static void expect_the_same_from_each_thread(int kind, void *(*job)(void *)) {
     }
     free(workers);
     free(list.rays);
-    world_free(w);
+    geometry_free(g);
 }
 
 static void queries_share_a_mesh(void) { expect_the_same_from_each_thread(SAMPLE_MESH, query_everything); }
@@ -76,28 +85,28 @@ static void queries_share_a_scene(void) { expect_the_same_from_each_thread(SAMPL
 static void scenes_share_their_trees(void) { expect_the_same_from_each_thread(SAMPLE_INSTANCES, build_scenes); }
 
 static void threaded_builds_refits_and_loads(void) {
-    world *worlds[] = {world_of(mesh_ball(70, 0.3)), world_instanced()};
-    mesh_absorb(&worlds[0]->objects[0].triangles, mesh_slivers(100, 1));
-    world_add_mesh(worlds[1], mesh_cube(1));
+    geometry *geoms[] = {geometry_of(mesh_ball(70, 0.3)), geometry_instanced()};
+    mesh_absorb(&geoms[0]->objects[0].triangles, mesh_slivers(100, 1));
+    geometry_add_mesh(geoms[1], mesh_cube(1));
     rng r = 1;
     for (int i = 0; i < THREADED_SIZE; i++)
-        world_place(worlds[1], 0, stretched(xyz(1, 1, 1), i ? random_point(&r, 500) : xyz(0, 0, 0)), 0);
+        geometry_add_instance(geoms[1], 0, stretched(xyz(1, 1, 1), i ? random_point(&r, 500) : xyz(0, 0, 0)), 0);
     const tbvh_ray ray = ray_along(xyz(0, 0, 0), xyz(1, 2, 3));
     for (int i = 0; i < 2 * LAYOUTS; i++) {
-        const world *w = worlds[i / LAYOUTS];
+        const geometry *g = geoms[i / LAYOUTS];
         tbvh_options options = options_for(i % LAYOUTS, i % QUALITIES);
         options.threads = THREADS;
-        forest built, loaded;
-        REQUIRE(forest_build(&built, w, options) == TBVH_OK);
-        CHECK(forest_refit(&built, w) == TBVH_OK);
+        tree_set built, loaded;
+        REQUIRE(tree_set_build(&built, g, options) == TBVH_OK);
+        CHECK(tree_set_refit(&built, g) == TBVH_OK);
         const bytes file = saved(built.root);
-        CHECK(forest_load(&loaded, file, w, options) == TBVH_OK && tbvh_occluded(loaded.root, &ray));
+        CHECK(tree_set_load(&loaded, file, g, options) == TBVH_OK && tbvh_occluded(loaded.root, &ray));
         free(file.data);
-        forest_free(&built);
-        forest_free(&loaded);
+        tree_set_free(&built);
+        tree_set_free(&loaded);
     }
-    world_free(worlds[0]);
-    world_free(worlds[1]);
+    geometry_free(geoms[0]);
+    geometry_free(geoms[1]);
 }
 
 int main(void) {

@@ -1,28 +1,39 @@
 /* A ray that leaves a safe origin neither hits the surface that it leaves nor starts far from it. */
-#include "tests/kit/expect.h"
+#include "tests/kit/backends.h"
+#include "tests/kit/check.h"
+#include "tests/kit/device.h"
+#include "tests/kit/geometry.h"
+#include "tests/kit/meshes.h"
+#include "tests/kit/oracle.h"
+#include "tests/kit/queries.h"
+#include "tests/kit/vectors.h"
+#include "tiny_bvh.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 enum { RAYS = 400 };
 
 /* The solid is convex, so a ray that leaves its outside hits nothing, and one that goes in hits it from behind. */
-static void check_departures(const tracer *t, const affine *place, double size, rng *r) {
-    const world *w = t->geometry;
-    const mesh *solid = &w->objects[0].triangles;
-    const affine *transform = &w->placements[0].transform;
+static void check_safe_origins(const backend *b, const affine *to_world, double size, rng *r) {
+    const geometry *g = b->geom;
+    const mesh *solid = &g->objects[0].triangles;
+    const affine *transform = &g->instances[0].transform;
     tbvh_ray rays[RAYS];
     tbvh_hit hits[RAYS];
-    departure *departures = NEW(departure, RAYS);
+    safe_origin_call *calls = NEW(safe_origin_call, RAYS);
     for (int i = 0; i < RAYS; i++) {
         vec corners[3];
         mesh_corners(solid, random_below(r, solid->count), corners);
         for (int k = 0; k < 3; k++) corners[k] = apply(transform, corners[k]);
         const double u = uniform(r, 0.1, 0.8);
-        rays[i] = ray_at(column(place, 3), barycentric(corners, u, uniform(r, 0.1, 0.9 - u)));
+        rays[i] = ray_at(column(to_world, 3), barycentric(corners, u, uniform(r, 0.1, 0.9 - u)));
     }
-    trace(t, rays, RAYS, EVERYTHING, hits);
+    trace(b, rays, RAYS, EVERYTHING, hits);
 
     vec points[RAYS];
     for (int i = 0; i < RAYS; i++) {
-        departure *d = &departures[i];
+        safe_origin_call *d = &calls[i];
         REQUIRE(hits[i].prim < solid->count);
         vec corners[3];
         mesh_corners(solid, hits[i].prim, corners);
@@ -34,23 +45,23 @@ static void check_departures(const tracer *t, const affine *place, double size, 
         store(d->dir, mul(along(tangent, outward, log_uniform(r, 1e-3, 10) * (i % 2 ? -1 : 1)), size));
         memcpy(d->corners, solid->floats + 9 * (size_t)hits[i].prim, sizeof d->corners);
         memcpy(d->transform, transform->m, sizeof d->transform);
-        d->instanced = w->instanced;
+        d->instanced = g->instanced;
         d->hit = hits[i];
-        if (!t->scene)
+        if (!b->scene)
             tbvh_safe_origin(d->corners, d->corners + 3, d->corners + 6, d->instanced ? d->transform : NULL, &d->hit,
                              d->dir, d->origin);
     }
-    if (t->scene) device_safe_origins(departures, RAYS);
+    if (b->scene) device_safe_origins(calls, RAYS);
 
-    for (int i = 0; i < RAYS; i++) rays[i] = ray_along(load(departures[i].origin), load(departures[i].dir));
-    trace(t, rays, RAYS, EVERYTHING, hits);
+    for (int i = 0; i < RAYS; i++) rays[i] = ray_along(load(calls[i].origin), load(calls[i].dir));
+    trace(b, rays, RAYS, EVERYTHING, hits);
     for (int i = 0; i < RAYS; i++) {
-        const double gap = length(sub(load(departures[i].origin), points[i]));
-        CHECKF(gap <= 16 * ROUNDING * (length(column(place, 3)) + 4 * size), "the origin moved by %g", gap);
-        CHECKF(hits[i].prim != departures[i].hit.prim, "ray %d hit the triangle it left, at t = %g", i, hits[i].t);
+        const double gap = length(sub(load(calls[i].origin), points[i]));
+        CHECKF(gap <= 16 * ROUNDING * (length(column(to_world, 3)) + 4 * size), "the origin moved by %g", gap);
+        CHECKF(hits[i].prim != calls[i].hit.prim, "ray %d hit the triangle it left, at t = %g", i, hits[i].t);
         CHECKF((hits[i].prim != TBVH_NONE) == (i % 2), "ray %d started on the wrong side", i);
     }
-    free(departures);
+    free(calls);
 }
 
 /* Its faces meet at angles that rounding cannot turn into hollows. */
@@ -68,12 +79,12 @@ static void check_at_many_scales(bool instanced) {
         const double size = cases[i / 2].size, distance = cases[i / 2].distance;
         check_context("size %g at %g, %s", size, distance, i % 2 ? "turned" : "straight");
         const vec scale = mul(xyz(i % 4 == 1 ? -1 : 1, 0.5, 0.2), size), offset = mul(xyz(0.6, -0.8, 0.01), distance);
-        const affine place = i % 2 ? random_turn(&r, scale, offset) : stretched(scale, offset);
-        world *w = instanced ? world_instanced() : world_of(mesh_under(octahedron(), place));
-        if (instanced) world_place(w, world_add_mesh(w, octahedron()), place, 0);
-        for (tracer t = tracers_of_quality(w, (tbvh_quality)(i % QUALITIES)); tracer_next(&t);)
-            check_departures(&t, &place, size, &r);
-        world_free(w);
+        const affine to_world = i % 2 ? random_rotation(&r, scale, offset) : stretched(scale, offset);
+        geometry *g = instanced ? geometry_instanced() : geometry_of(mesh_under(octahedron(), to_world));
+        if (instanced) geometry_add_instance(g, geometry_add_mesh(g, octahedron()), to_world, 0);
+        for (backend b = backends_of_quality(g, (tbvh_quality)(i % QUALITIES)); backend_next(&b);)
+            check_safe_origins(&b, &to_world, size, &r);
+        geometry_free(g);
     }
 }
 

@@ -1,8 +1,21 @@
 /* Hard cases on a few triangles, where the right answer is plain. They are small enough for Oclgrind. */
+#include "tests/kit/backends.h"
+#include "tests/kit/check.h"
 #include "tests/kit/expect.h"
+#include "tests/kit/geometry.h"
+#include "tests/kit/meshes.h"
+#include "tests/kit/oracle.h"
+#include "tests/kit/queries.h"
+#include "tests/kit/vectors.h"
+#include "tiny_bvh.h"
 
-static void expect_stack_hit(const tracer *t, tbvh_ray ray, double distance, uint32_t prim) {
-    expect_hit(t, ray, EVERYTHING, distance, prim, TBVH_NONE);
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+static void expect_stack_hit(const backend *b, tbvh_ray ray, double distance, uint32_t prim) {
+    expect_hit(b, ray, EVERYTHING, distance, prim, TBVH_NONE);
 }
 
 static tbvh_ray stack_ray_between(float tmin, float tmax) {
@@ -15,86 +28,87 @@ static tbvh_ray stack_ray_between(float tmin, float tmax) {
 static void tiny_scenes_build_refit_and_load(void) {
     for (size_t count = 0; count <= 9; count++) {
         check_context("%zu triangles", count);
-        world *w = world_of(mesh_stack(count)), *further = world_of(mesh_under(mesh_stack(count), moved(0, 0, 1)));
-        for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) {
+        geometry *g = geometry_of(mesh_stack(count)),
+                 *further = geometry_of(mesh_under(mesh_stack(count), moved(0, 0, 1)));
+        for (backend b = backends(g, EVERYWHERE); backend_next(&b);) {
             for (int step = 0; step < 3; step++) {
-                if (step == 1) tracer_refit(&t, further);
-                if (step == 2) tracer_reload(&t);
+                if (step == 1) backend_refit(&b, further);
+                if (step == 2) backend_reload(&b);
                 if (count)
-                    expect_stack_hit(&t, stack_ray(), step ? 2 : 1, 0);
+                    expect_stack_hit(&b, stack_ray(), step ? 2 : 1, 0);
                 else
-                    expect_miss(&t, stack_ray(), EVERYTHING);
+                    expect_miss(&b, stack_ray(), EVERYTHING);
             }
         }
-        world_free(w);
-        world_free(further);
+        geometry_free(g);
+        geometry_free(further);
     }
 }
 
 static void hit_has_the_right_barycentrics(void) {
-    world *w = world_of(mesh_stack(1));
+    geometry *g = geometry_of(mesh_stack(1));
     const tbvh_ray rays[2] = {ray_along(xyz(0.125, 0.5, 0), xyz(0, 0, 1)),
                               ray_along(xyz(0.125, 0.5, 2), xyz(0, 0, -1))};
     tbvh_hit hits[2];
-    for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) {
-        trace(&t, rays, 2, EVERYTHING, hits);
+    for (backend b = backends(g, EVERYWHERE); backend_next(&b);) {
+        trace(&b, rays, 2, EVERYTHING, hits);
         for (int i = 0; i < 2; i++) CHECK(fabs(hits[i].u - 0.125) <= ROUNDING && fabs(hits[i].v - 0.5) <= ROUNDING);
     }
-    world_free(w);
+    geometry_free(g);
 }
 
 static void interval_is_open(void) {
-    world *w = world_of(mesh_stack(16));
-    for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) {
-        expect_miss(&t, stack_ray_between(0, 1), EVERYTHING);
-        expect_miss(&t, stack_ray_between(1, 4), EVERYTHING);
-        expect_miss(&t, stack_ray_between(4, 4), EVERYTHING);
-        expect_miss(&t, stack_ray_between(5, 0), EVERYTHING);
-        expect_miss(&t, stack_ray_between(INFINITY, INFINITY), EVERYTHING);
-        expect_miss(&t, stack_ray_between(-INFINITY, -INFINITY), EVERYTHING);
-        expect_stack_hit(&t, stack_ray_between(1, FLT_MAX), 4, 1);
-        expect_stack_hit(&t, stack_ray_between(nextafterf(4, 0), nextafterf(4, 5)), 4, 1);
+    geometry *g = geometry_of(mesh_stack(16));
+    for (backend b = backends(g, EVERYWHERE); backend_next(&b);) {
+        expect_miss(&b, stack_ray_between(0, 1), EVERYTHING);
+        expect_miss(&b, stack_ray_between(1, 4), EVERYTHING);
+        expect_miss(&b, stack_ray_between(4, 4), EVERYTHING);
+        expect_miss(&b, stack_ray_between(5, 0), EVERYTHING);
+        expect_miss(&b, stack_ray_between(INFINITY, INFINITY), EVERYTHING);
+        expect_miss(&b, stack_ray_between(-INFINITY, -INFINITY), EVERYTHING);
+        expect_stack_hit(&b, stack_ray_between(1, FLT_MAX), 4, 1);
+        expect_stack_hit(&b, stack_ray_between(nextafterf(4, 0), nextafterf(4, 5)), 4, 1);
         tbvh_ray ray = stack_ray_between(-5, INFINITY);
         ray.origin[2] = 10;
-        expect_stack_hit(&t, ray, -3, 2);
+        expect_stack_hit(&b, ray, -3, 2);
         ray.tmin = -INFINITY;
-        expect_stack_hit(&t, ray, -9, 0);
+        expect_stack_hit(&b, ray, -9, 0);
         ray.tmin = -0.0f;
-        expect_stack_hit(&t, ray, 3, 4);
+        expect_stack_hit(&b, ray, 3, 4);
     }
-    world_free(w);
+    geometry_free(g);
 }
 
 static void zeros_of_either_sign_in_the_direction(void) {
     const float zeros[] = {0, -0.0f, 1e-16f, -1e-16f, 1e-42f, -FLT_MIN};
     for (int axis = 0; axis < 3; axis++) {
         const vec axes[3] = {{1, 0, 0}, {0, 1, 0}, {0, 0, 1}};
-        const affine place = affine_of(axes[(axis + 1) % 3], axes[(axis + 2) % 3], axes[axis], xyz(0, 0, 0));
-        world *w = world_of(mesh_under(mesh_stack(16), place));
+        const affine to_world = affine_of(axes[(axis + 1) % 3], axes[(axis + 2) % 3], axes[axis], xyz(0, 0, 0));
+        geometry *g = geometry_of(mesh_under(mesh_stack(16), to_world));
         tbvh_ray rays[COUNT(zeros) * COUNT(zeros)];
         tbvh_hit hits[COUNT(rays)];
         for (size_t i = 0; i < COUNT(rays); i++) {
-            rays[i] = ray_along(apply(&place, xyz(0.25, 0.25, 0)), axes[axis]);
+            rays[i] = ray_along(apply(&to_world, xyz(0.25, 0.25, 0)), axes[axis]);
             rays[i].dir[(axis + 1) % 3] = zeros[i % COUNT(zeros)];
             rays[i].dir[(axis + 2) % 3] = zeros[i / COUNT(zeros)];
         }
-        for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) {
-            trace(&t, rays, COUNT(rays), EVERYTHING, hits);
+        for (backend b = backends(g, EVERYWHERE); backend_next(&b);) {
+            trace(&b, rays, COUNT(rays), EVERYTHING, hits);
             for (size_t i = 0; i < COUNT(rays); i++) CHECK(hits[i].prim == 0 && fabs(hits[i].t - 1.0) <= ROUNDING);
         }
-        world_free(w);
+        geometry_free(g);
     }
 }
 
 static void small_triangle_is_hit(void) {
     for (int digits = 4; digits <= 12; digits += 4) {
         const double leg = pow(10, -digits);
-        world *w = world_of(mesh_under(mesh_stack(1), stretched(xyz(leg, leg, 1), xyz(0, 0, 0))));
-        for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) {
-            expect_stack_hit(&t, ray_along(xyz(leg / 4, leg / 4, 0), xyz(0, 0, 1)), 1, 0);
-            expect_miss(&t, ray_along(xyz(leg * 0.6, leg * 0.6, 0), xyz(0, 0, 1)), EVERYTHING);
+        geometry *g = geometry_of(mesh_under(mesh_stack(1), stretched(xyz(leg, leg, 1), xyz(0, 0, 0))));
+        for (backend b = backends(g, EVERYWHERE); backend_next(&b);) {
+            expect_stack_hit(&b, ray_along(xyz(leg / 4, leg / 4, 0), xyz(0, 0, 1)), 1, 0);
+            expect_miss(&b, ray_along(xyz(leg * 0.6, leg * 0.6, 0), xyz(0, 0, 1)), EVERYTHING);
         }
-        world_free(w);
+        geometry_free(g);
     }
 }
 
@@ -104,21 +118,21 @@ static void flat_scenes(void) {
     const mesh meshes[] = {mesh_grid(8), fan, mesh_nested(40)};
     for (size_t i = 0; i < COUNT(meshes); i++) {
         check_context("mesh %zu", i);
-        world *w = world_of(meshes[i]);
-        examine_all(exam_of_sample(w, EVERYTHING, 64, 16));
-        world_free(w);
+        geometry *g = geometry_of(meshes[i]);
+        check_each_backend(query_set_of_sample(g, EVERYTHING, 64, 16));
+        geometry_free(g);
     }
 }
 
 static void ties_go_to_the_lowest_prim(void) {
     mesh m = mesh_under(mesh_stack(7), moved(0, 0, 1));
     mesh_absorb(&m, mesh_identical(100));
-    world *w = world_of(m);
-    for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) expect_stack_hit(&t, stack_ray(), 1, 7);
-    world_free(w);
+    geometry *g = geometry_of(m);
+    for (backend b = backends(g, EVERYWHERE); backend_next(&b);) expect_stack_hit(&b, stack_ray(), 1, 7);
+    geometry_free(g);
 }
 
-/* The vertices end with their allocation, and the floats between them are NaN. */
+/* The vertices end where their allocation does, and the floats between them are NaN, so that a stray read shows. */
 static void expect_quad_from(size_t stride, size_t index_size, size_t misalignment) {
     check_context("stride %zu, index size %zu", stride, index_size);
     const float corners[4][3] = {{0, 0, 1}, {1, 0, 1}, {1, 1, 1}, {0, 1, 1}};
@@ -131,13 +145,13 @@ static void expect_quad_from(size_t stride, size_t index_size, size_t misalignme
     const void *indices = index_size == 2 ? (const void *)narrow : index_size ? wide : NULL;
     const tbvh_mesh input = {
         memory + misalignment, count, stride, indices, index_size == 4 && !stride ? 0 : index_size, 2};
-    world *w = world_of(mesh_grid(1));
-    for (tracer t = tracers_of_input(w, &input); tracer_next(&t);) {
-        CHECK(tbvh_refit(t.trees.root, &input) == TBVH_OK);
-        expect_stack_hit(&t, ray_along(xyz(0.75, 0.25, 0), xyz(0, 0, 1)), 1, 0);
-        expect_stack_hit(&t, ray_along(xyz(0.25, 0.75, 0), xyz(0, 0, 1)), 1, 1);
+    geometry *g = geometry_of(mesh_grid(1));
+    for (backend b = backends_of_input(g, &input); backend_next(&b);) {
+        CHECK(tbvh_refit(b.trees.root, &input) == TBVH_OK);
+        expect_stack_hit(&b, ray_along(xyz(0.75, 0.25, 0), xyz(0, 0, 1)), 1, 0);
+        expect_stack_hit(&b, ray_along(xyz(0.25, 0.75, 0), xyz(0, 0, 1)), 1, 1);
     }
-    world_free(w);
+    geometry_free(g);
     free(memory);
 }
 
@@ -148,7 +162,7 @@ static void input_in_any_arrangement(void) {
 }
 
 static void bad_rays_miss(void) {
-    world *w = world_of(mesh_cube(2));
+    geometry *g = geometry_of(mesh_cube(2));
     const float bad[] = {NAN, -NAN, INFINITY, -INFINITY};
     const tbvh_ray good = ray_along(xyz(0.1, 0.2, 0.3), xyz(1, 2, 3));
     ray_list list = NO_RAYS;
@@ -163,59 +177,59 @@ static void bad_rays_miss(void) {
     }
     add_ray(&list, ray_along(xyz(0, 0, 0), xyz(0, -0.0, 0)));
     tbvh_hit *hits = NEW(tbvh_hit, list.count);
-    for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) {
-        trace(&t, list.rays, list.count, EVERYTHING, hits);
+    for (backend b = backends(g, EVERYWHERE); backend_next(&b);) {
+        trace(&b, list.rays, list.count, EVERYTHING, hits);
         for (size_t i = 0; i < list.count; i++) CHECKF(is_miss(&list.rays[i], &hits[i]) == (i % 2 == 0), "ray %zu", i);
     }
     free(hits);
     free(list.rays);
-    world_free(w);
+    geometry_free(g);
 }
 
 static void bad_triangles_are_left_out_until_a_refit(void) {
     const float bad[] = {NAN, INFINITY, -INFINITY};
     for (size_t spoilt = 9; spoilt <= 16; spoilt += 7) {
-        world *w = world_of(mesh_stack(16)), *whole = world_of(mesh_stack(16));
-        for (size_t i = 0; i < spoilt; i++) w->objects[0].triangles.floats[9 * i + i % 9] = bad[i % 3];
-        for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) {
+        geometry *g = geometry_of(mesh_stack(16)), *whole = geometry_of(mesh_stack(16));
+        for (size_t i = 0; i < spoilt; i++) g->objects[0].triangles.floats[9 * i + i % 9] = bad[i % 3];
+        for (backend b = backends(g, EVERYWHERE); backend_next(&b);) {
             for (int round = 0; round < 2; round++) {
-                CHECK(stats_of(t.trees.root).left_out == spoilt);
+                CHECK(stats_of(b.trees.root).left_out == spoilt);
                 if (spoilt < 16)
-                    expect_stack_hit(&t, stack_ray(), 28, 9);
+                    expect_stack_hit(&b, stack_ray(), 28, 9);
                 else
-                    expect_miss(&t, stack_ray(), EVERYTHING);
-                tracer_refit(&t, whole);
-                CHECK(stats_of(t.trees.root).left_out == 0);
-                expect_stack_hit(&t, stack_ray(), 1, 0);
-                tracer_refit(&t, w);
+                    expect_miss(&b, stack_ray(), EVERYTHING);
+                backend_refit(&b, whole);
+                CHECK(stats_of(b.trees.root).left_out == 0);
+                expect_stack_hit(&b, stack_ray(), 1, 0);
+                backend_refit(&b, g);
             }
         }
-        world_free(w);
-        world_free(whole);
+        geometry_free(g);
+        geometry_free(whole);
     }
 }
 
 static void triangles_of_no_area_are_never_found(void) {
-    const vec a = {1, 2, 3}, b = {4, 7, 10}, c = {7, 12, 17};
+    const vec a = {1, 2, 3}, middle = {4, 7, 10}, c = {7, 12, 17};
     mesh m = mesh_empty();
     mesh_add(&m, a, a, a);
     mesh_add(&m, a, a, c);
     mesh_add(&m, a, c, c);
-    mesh_add(&m, a, b, c);
-    world *w = world_of(m);
+    mesh_add(&m, a, middle, c);
+    geometry *g = geometry_of(m);
     tbvh_ray rays[128];
     tbvh_hit hits[128];
     rng r = 1;
     for (size_t i = 0; i < COUNT(rays); i++) rays[i] = ray_at(random_point(&r, 20), mix(a, c, (double)(i % 9) / 8));
-    for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) {
-        trace(&t, rays, COUNT(rays), EVERYTHING, hits);
+    for (backend b = backends(g, EVERYWHERE); backend_next(&b);) {
+        trace(&b, rays, COUNT(rays), EVERYTHING, hits);
         for (size_t i = 0; i < COUNT(rays); i++) CHECK(is_miss(&rays[i], &hits[i]));
-        const tbvh_sphere sphere = sphere_at(b, INFINITY);
+        const tbvh_sphere sphere = sphere_at(middle, INFINITY);
         tbvh_point point;
-        find_points(&t, &sphere, 1, EVERYTHING, &point);
+        find_points(&b, &sphere, 1, EVERYTHING, &point);
         CHECK(point.prim == TBVH_NONE);
     }
-    world_free(w);
+    geometry_free(g);
 }
 
 static void huge_coordinates_do_not_hide_the_rest(void) {
@@ -224,25 +238,25 @@ static void huge_coordinates_do_not_hide_the_rest(void) {
     mesh_add(&m, xyz(big, big, big), xyz(big, big * 0.9, big), xyz(big * 0.9, big, big));
     mesh_add(&m, xyz(-big, -big, -big), xyz(-big, -big * 0.9, -big), xyz(-big * 0.9, -big, -big));
     mesh_add(&m, xyz(-big, 5, 0), xyz(big, 5, 0), xyz(0, big, 0));
-    world *w = world_of(m);
-    for (tracer t = tracers(w, EVERYWHERE); tracer_next(&t);) {
-        expect_stack_hit(&t, stack_ray(), 1, 0);
-        expect_stack_hit(&t, stack_ray_between(44, 100), 46, 15);
-        expect_miss(&t, ray_along(xyz(big, -big, big), xyz(big, -big, 0)), EVERYTHING);
-        tracer_refit(&t, w);
-        tracer_reload(&t);
-        expect_stack_hit(&t, stack_ray(), 1, 0);
+    geometry *g = geometry_of(m);
+    for (backend b = backends(g, EVERYWHERE); backend_next(&b);) {
+        expect_stack_hit(&b, stack_ray(), 1, 0);
+        expect_stack_hit(&b, stack_ray_between(44, 100), 46, 15);
+        expect_miss(&b, ray_along(xyz(big, -big, big), xyz(big, -big, 0)), EVERYTHING);
+        backend_refit(&b, g);
+        backend_reload(&b);
+        expect_stack_hit(&b, stack_ray(), 1, 0);
     }
-    world_free(w);
+    geometry_free(g);
 }
 
-static void each_kind_of_world_with_every_feature(void) {
-    const view v = {0x80000001u, TBVH_CULL_BACK, WHOLE_CUT_OUT};
+static void each_sample_with_every_feature(void) {
+    const visibility v = {0x80000001u, TBVH_CULL_BACK, WHOLE_CUT_OUT};
     for (int kind = 0; kind < SAMPLE_KINDS; kind++) {
         check_context("sample %d", kind);
-        world *w = world_sample(kind, 60, 1);
-        examine_all(exam_of_sample(w, v, 65, 17));
-        world_free(w);
+        geometry *g = geometry_sample(kind, 60, 1);
+        check_each_backend(query_set_of_sample(g, v, 65, 17));
+        geometry_free(g);
     }
 }
 
@@ -259,6 +273,6 @@ int main(void) {
     RUN(bad_triangles_are_left_out_until_a_refit);
     RUN(triangles_of_no_area_are_never_found);
     RUN(huge_coordinates_do_not_hide_the_rest);
-    RUN(each_kind_of_world_with_every_feature);
+    RUN(each_sample_with_every_feature);
     return check_summary();
 }

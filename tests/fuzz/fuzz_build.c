@@ -1,6 +1,14 @@
 /* libFuzzer target: building, refitting, instancing and querying with arbitrary floats. */
-#include "tests/kit/expect.h"
+#include "tests/kit/backends.h"
+#include "tests/kit/check.h"
+#include "tests/kit/files.h"
 #include "tests/kit/untrusted.h"
+#include "tests/kit/vectors.h"
+#include "tiny_bvh.h"
+
+#include <stddef.h>
+#include <stdlib.h>
+#include <string.h>
 
 typedef struct input {
     uint8_t layout, quality, isa, as_shapes;

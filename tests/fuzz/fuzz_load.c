@@ -1,5 +1,7 @@
 /* libFuzzer target: tbvh_load, on the data as it is and with its checksum mended. */
+#include "tests/kit/files.h"
 #include "tests/kit/untrusted.h"
+#include "tiny_bvh.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,5 +1,12 @@
 #include "backends.h"
 
+#include "check.h"
+#include "device.h"
+#include "files.h"
+#include "geometry.h"
+#include "tree_set.h"
+#include "tiny_bvh.h"
+
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -11,7 +18,7 @@ typedef struct row {
     bool on_device;
 } row;
 
-/* A device follows the CPU in the same layout, and takes over its trees. */
+/* Each device row comes right after the host row of its layout, so that it can reuse that row's trees. */
 static const row ROWS[] = {
     {"CPU layout, portable", TBVH_LAYOUT_CPU, TBVH_ISA_PORTABLE, false},
     {"CPU layout, SIMD128", TBVH_LAYOUT_CPU, TBVH_ISA_SIMD128, false},
@@ -27,97 +34,99 @@ static const row ROWS[] = {
 
 const char *const QUALITY_NAMES[QUALITIES] = {"DEFAULT", "FAST", "HIGH"};
 
-tracer tracers(const world *w, tracer_scope scope) {
-    tracer t;
-    memset(&t, 0, sizeof t);
-    t.original = w;
-    t.scope = scope;
-    t.end = QUALITIES * COUNT(ROWS);
-    return t;
+backend backends(const geometry *g, backend_scope scope) {
+    backend b;
+    memset(&b, 0, sizeof b);
+    b.original = g;
+    b.scope = scope;
+    b.end = QUALITIES * COUNT(ROWS);
+    return b;
 }
 
-tracer tracers_of_quality(const world *w, tbvh_quality quality) {
-    tracer t = tracers(w, EVERYWHERE);
-    t.position = (size_t)quality * COUNT(ROWS);
-    t.end = t.position + COUNT(ROWS);
-    return t;
+backend backends_of_quality(const geometry *g, tbvh_quality quality) {
+    backend b = backends(g, EVERYWHERE);
+    b.position = (size_t)quality * COUNT(ROWS);
+    b.end = b.position + COUNT(ROWS);
+    return b;
 }
 
-tracer tracers_of_input(const world *w, const tbvh_mesh *input) {
-    tracer t = tracers(w, EVERYWHERE);
-    t.input = input;
-    return t;
+backend backends_of_input(const geometry *g, const tbvh_mesh *input) {
+    backend b = backends(g, EVERYWHERE);
+    b.input = input;
+    return b;
 }
 
-static bool is_wanted(const tracer *t, const row *r) {
+static bool is_wanted(const backend *b, const row *r) {
     const char *only = getenv("TRACERS");
-    if (only && !strstr(t->name, only)) return false;
-    if (r->on_device) return t->scope == EVERYWHERE && device_context();
+    if (only && !strstr(b->name, only)) return false;
+    if (r->on_device) return b->scope == EVERYWHERE && device_context();
     return r->isa == TBVH_ISA_AUTO ||
-           (t->scope == EACH_LAYOUT ? r->isa == TBVH_ISA_PORTABLE : tbvh_isa_available(r->isa));
+           (b->scope == EACH_LAYOUT ? r->isa == TBVH_ISA_PORTABLE : tbvh_isa_available(r->isa));
 }
 
-static void build(tracer *t, const row *r, int quality) {
-    forest_free(&t->trees);
-    t->geometry = t->original;
-    t->changed = false;
-    t->options = options_for((int)r->layout, quality);
-    t->options.isa = t->scope == EACH_LAYOUT ? TBVH_ISA_AUTO : r->isa;
-    const tbvh_status status =
-        t->input ? tbvh_build(t->input, &t->options, &t->trees.root) : forest_build(&t->trees, t->original, t->options);
+static void build(backend *b, const row *r, int quality) {
+    tree_set_free(&b->trees);
+    b->geom = b->original;
+    b->changed = false;
+    b->options = options_for((int)r->layout, quality);
+    b->options.isa = b->scope == EACH_LAYOUT ? TBVH_ISA_AUTO : r->isa;
+    const tbvh_status status = b->input ? tbvh_build(b->input, &b->options, &b->trees.root)
+                                        : tree_set_build(&b->trees, b->original, b->options);
     REQUIRE(CHECKF(status == TBVH_OK, "%s", tbvh_status_text(status)));
-    const tbvh_stats stats = stats_of(t->trees.root);
+    const tbvh_stats stats = stats_of(b->trees.root);
     CHECK(stats.depth <= TBVH_MAX_DEPTH);
     CHECK(stats.references <= 2 * stats.prims);
-    CHECK(stats.layout == r->layout && (t->options.isa == TBVH_ISA_AUTO || stats.isa == r->isa));
+    CHECK(stats.layout == r->layout && (b->options.isa == TBVH_ISA_AUTO || stats.isa == r->isa));
 }
 
-bool tracer_next(tracer *t) {
-    if (t->scene) device_free(t->scene);
-    t->scene = NULL;
-    while (t->position < t->end) {
-        const row *r = &ROWS[t->position % COUNT(ROWS)];
-        const int quality = (int)(t->position++ / COUNT(ROWS));
-        snprintf(t->name, sizeof t->name, "%s, %s", r->name, QUALITY_NAMES[quality]);
-        if (!is_wanted(t, r)) continue;
-        check_variant(t->name);
-        t->way = r->name;
-        const bool built = t->trees.root && t->options.layout == r->layout && (int)t->options.quality == quality;
-        if (!r->on_device || !built || t->changed) build(t, r, quality);
-        if (r->on_device) t->scene = device_upload(t->trees.root);
+bool backend_next(backend *b) {
+    if (b->scene) device_free(b->scene);
+    b->scene = NULL;
+    while (b->position < b->end) {
+        const row *r = &ROWS[b->position % COUNT(ROWS)];
+        const int quality = (int)(b->position++ / COUNT(ROWS));
+        snprintf(b->name, sizeof b->name, "%s, %s", r->name, QUALITY_NAMES[quality]);
+        if (!is_wanted(b, r)) continue;
+        check_backend_name(b->name);
+        b->base_name = r->name;
+        const bool built = b->trees.root && b->options.layout == r->layout && (int)b->options.quality == quality;
+        if (!r->on_device || !built || b->changed) build(b, r, quality);
+        if (r->on_device) b->scene = device_upload(b->trees.root);
         return true;
     }
-    check_variant("");
-    forest_free(&t->trees);
+    check_backend_name("");
+    tree_set_free(&b->trees);
     return false;
 }
 
-static void changed_to(tracer *t, const world *w, tbvh_status status) {
+static void changed_to(backend *b, const geometry *g, tbvh_status status) {
     REQUIRE(CHECKF(status == TBVH_OK, "%s", tbvh_status_text(status)));
-    t->geometry = w;
-    t->changed = true;
-    if (t->scene) device_update(t->scene, t->trees.root);
+    b->geom = g;
+    b->changed = true;
+    if (b->scene) device_update(b->scene, b->trees.root);
 }
 
-void tracer_refit(tracer *t, const world *deformed) { changed_to(t, deformed, forest_refit(&t->trees, deformed)); }
-void tracer_update(tracer *t, const world *rearranged) {
-    changed_to(t, rearranged, forest_update(&t->trees, rearranged));
+void backend_refit(backend *b, const geometry *deformed) {
+    changed_to(b, deformed, tree_set_refit(&b->trees, deformed));
+}
+void backend_update(backend *b, const geometry *rearranged) {
+    changed_to(b, rearranged, tree_set_update(&b->trees, rearranged));
 }
 
-void tracer_load(tracer *t, bytes content) {
-    forest_free(&t->trees);
-    const tbvh_status status = forest_load(&t->trees, content, t->geometry, t->options);
+void backend_load(backend *b, bytes content) {
+    tree_set_free(&b->trees);
+    const tbvh_status status = tree_set_load(&b->trees, content, b->geom, b->options);
     REQUIRE(CHECKF(status == TBVH_OK, "%s", tbvh_status_text(status)));
-    t->changed = true;
-    if (!t->scene) return;
-    device_free(t->scene);
-    t->scene = device_upload(t->trees.root);
+    b->changed = true;
+    if (!b->scene) return;
+    device_free(b->scene);
+    b->scene = device_upload(b->trees.root);
 }
 
-void tracer_reload(tracer *t) {
-    const bytes content = saved(t->trees.root);
-    tracer_load(t, content);
-    CHECK(saves_as(t->trees.root, content));
+void backend_reload(backend *b) {
+    const bytes content = saved(b->trees.root);
+    backend_load(b, content);
+    CHECK(saves_as(b->trees.root, content));
     free(content.data);
 }
 

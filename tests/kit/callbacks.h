@@ -1,13 +1,23 @@
-/* The tests' filter and custom shape, in what C and OpenCL C have in common: both processors run this text. */
+/* The tests' filter and custom shape. The CPU and the device both run this text, so it is valid C and OpenCL C. */
 #ifndef CALLBACKS_H
 #define CALLBACKS_H
+
+#ifdef __OPENCL_C_VERSION__
+#define FLOAT_SQRT sqrt
+#else
+#include "tiny_bvh.h"
+
+#include <math.h>
+#define FLOAT_SQRT sqrtf
+#endif
 
 #define ALPHA_COUNT 16
 
 /* A cut-out: each primitive is solid only where u is below its entry in a table. */
-static inline unsigned alpha_slot(unsigned prim, unsigned instance) { return (prim + 5 * instance) % ALPHA_COUNT; }
+static inline unsigned alpha_index(unsigned prim, unsigned instance) { return (prim + 5 * instance) % ALPHA_COUNT; }
 
-/* `origin` is where the input with the filter's index starts, so a wrong index or an object-space ray loses hits. */
+/* The caller looks up `origin` by the index that the library gave the filter. So if the library passes a wrong index,
+ * or a ray in object space, the origins differ and the test loses its hits. */
 static inline bool cut_out_accepts(float alpha, const float origin[3], const tbvh_ray *ray, const tbvh_hit *hit) {
     return hit->u < alpha && ray->origin[0] == origin[0] && ray->origin[1] == origin[1] && ray->origin[2] == origin[2];
 }
@@ -23,7 +33,7 @@ static inline bool sphere_intersect(tbvh_sphere sphere, const tbvh_ray *ray, tbv
     const float reach2 = (sphere.radius * sphere.radius - dot3(gap, gap)) / speed2;
     if (!(reach2 > 0)) return false;
     const float reach = FLOAT_SQRT(reach2);
-    /* Stored, so that x87 compares the float that comes back as tmin, and not a longer number. */
+    /* `volatile` makes x87 round to a float, so that this equals the tmin with which the library asks again. */
     const volatile float entry = middle - reach;
     const bool enters = entry > ray->tmin;
     hit->t = enters ? entry : middle + reach;

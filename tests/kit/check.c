@@ -10,7 +10,7 @@ enum { SHOWN_PER_CONTEXT = 2, SHOWN_PER_TEST = 24 };
 
 static unsigned passed, failed;
 static unsigned long test_failures, context_failures, shown;
-static char context[256], variant[64];
+static char context[256], backend_name[64];
 
 void check_context(const char *format, ...) {
     va_list arguments;
@@ -20,19 +20,19 @@ void check_context(const char *format, ...) {
     context_failures = 0;
 }
 
-void check_variant(const char *name) {
-    snprintf(variant, sizeof variant, "%s", name);
+void check_backend_name(const char *name) {
+    snprintf(backend_name, sizeof backend_name, "%s", name);
     context_failures = 0;
 }
 
-static void print_place(const char *file, int line) {
-    printf("%s:%d: %s%s%s%s", file, line, context, context[0] ? ": " : "", variant, variant[0] ? ": " : "");
+static void print_location(const char *file, int line) {
+    printf("%s:%d: %s%s%s%s", file, line, context, context[0] ? ": " : "", backend_name, backend_name[0] ? ": " : "");
 }
 
 void check_fail(const char *file, int line, const char *format, ...) {
     test_failures++;
-    if (((context[0] || variant[0]) && ++context_failures > SHOWN_PER_CONTEXT) || ++shown > SHOWN_PER_TEST) return;
-    print_place(file, line);
+    if (((context[0] || backend_name[0]) && ++context_failures > SHOWN_PER_CONTEXT) || ++shown > SHOWN_PER_TEST) return;
+    print_location(file, line);
     va_list arguments;
     va_start(arguments, format);
     vprintf(format, arguments);
@@ -42,7 +42,7 @@ void check_fail(const char *file, int line, const char *format, ...) {
 }
 
 void check_abort(const char *file, int line, const char *condition) {
-    print_place(file, line);
+    print_location(file, line);
     printf("cannot go on without %s\n", condition);
     failed++;
     _Exit(check_summary());
@@ -52,7 +52,7 @@ void check_run(const char *name, void (*test)(void)) {
     const char *only = getenv("TEST");
     if (only && !strstr(name, only)) return;
     test_failures = shown = 0;
-    context[0] = variant[0] = '\0';
+    context[0] = backend_name[0] = '\0';
     test();
     if (test_failures) printf("FAILED %s: %lu checks\n", name, test_failures);
     ++*(test_failures ? &failed : &passed);
@@ -71,7 +71,7 @@ void *check_allocate(size_t count, size_t size) {
     return memory;
 }
 
-size_t check_setting(const char *name, size_t otherwise) {
+size_t number_from_environment(const char *name, size_t otherwise) {
     const char *text = getenv(name);
     return text && text[0] ? (size_t)strtod(text, NULL) : otherwise;
 }

@@ -25,14 +25,14 @@
 /* Names what is being tried, for the failures that follow in this test. */
 void check_context(const char *format, ...) __attribute__((format(printf, 1, 2)));
 
-/* Names, after the context, which of several ways it is being tried in. */
-void check_variant(const char *name);
+/* Names the backend that is being tried, which failures print after the context. */
+void check_backend_name(const char *name);
 
 /* Prints "N passed, N failed" and returns the exit status. */
 int check_summary(void);
 
 /* A number from the environment, such as 5000 or 1e8. */
-size_t check_setting(const char *name, size_t otherwise);
+size_t number_from_environment(const char *name, size_t otherwise);
 
 /* Zeroed memory for free(); never NULL. */
 #define NEW(type, count) ((type *)check_allocate(count, sizeof(type)))

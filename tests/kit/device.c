@@ -1,7 +1,11 @@
-#include "opencl.h"
+#include "device.h"
 
+#include "callbacks.h"
 #include "check.h"
 #include "files.h"
+#include "opencl.h"
+#include "tiny_bvh.h"
+#include "tiny_ocl.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -78,18 +82,17 @@ static tocl_program *callbacks(void) {
     static tocl_program *program;
     tocl_source source = plain_source();
     source.filter = source.shapes = source.shape_points = true;
-    source.options = "-DFLOAT_SQRT=sqrt";
     if (!program) program = device_program("tests/kit/callbacks.cl", source);
     return program;
 }
 
 static tocl_query begin_query(query_data data, size_t count) {
     tocl_query query = {data.visible.mask, data.visible.cull, NULL, {NULL, NULL, NULL, NULL}};
-    if (!data.visible.alphas && !data.geometry->sphere_count) return query;
+    if (!data.visible.alphas && !data.geom->sphere_count) return query;
     query.program = callbacks();
     query.buffers[0] = device_buffer(data.visible.alphas, ALPHA_COUNT * sizeof(float));
     query.buffers[1] = device_buffer(data.origins, count * 3 * sizeof(float));
-    query.buffers[2] = device_buffer(data.geometry->spheres, data.geometry->sphere_count * sizeof(tbvh_sphere));
+    query.buffers[2] = device_buffer(data.geom->spheres, data.geom->sphere_count * sizeof(tbvh_sphere));
     return query;
 }
 
@@ -117,12 +120,12 @@ void device_find_points(tocl_scene *scene, query_data data, const tbvh_sphere *s
     end_query(&query);
 }
 
-void device_safe_origins(departure *departures, size_t count) {
+void device_safe_origins(safe_origin_call *calls, size_t count) {
     static tocl_program *program;
     if (!program) program = device_program("tests/kit/safe_origin.cl", plain_source());
-    cl_mem buffer = device_buffer(departures, count * sizeof *departures);
+    cl_mem buffer = device_buffer(calls, count * sizeof *calls);
     const cl_uint limit = (cl_uint)count;
     const tocl_arg args[] = {{sizeof(cl_mem), &buffer}, TOCL_ARG(limit)};
-    CHECK_TOCL(tocl_launch(program, "depart", count, 0, args, COUNT(args), NULL));
-    device_collect(buffer, departures, count * sizeof *departures);
+    CHECK_TOCL(tocl_launch(program, "find_safe_origins", count, 0, args, COUNT(args), NULL));
+    device_collect(buffer, calls, count * sizeof *calls);
 }

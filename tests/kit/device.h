@@ -1,8 +1,9 @@
-/* The OpenCL side of a tracer. It names no OpenCL type, so that no_device.c can stand in where there is no OpenCL. */
+/* The OpenCL side of a backend. It names no OpenCL type, so that no_device.c can stand in where there is no OpenCL. */
 #ifndef DEVICE_H
 #define DEVICE_H
 
 #include "geometry.h"
+#include "tiny_bvh.h"
 
 struct tocl_context;
 struct tocl_scene;
@@ -17,8 +18,8 @@ const void *device_storage(const struct tocl_scene *scene); /* its cl_mem, to co
 
 /* What a query's filter and shapes read. `origins` has three floats for each input, and is needed with a filter. */
 typedef struct query_data {
-    const world *geometry;
-    view visible;
+    const geometry *geom;
+    visibility visible;
     const float *origins;
 } query_data;
 
@@ -29,12 +30,12 @@ void device_find_points(struct tocl_scene *scene, query_data data, const tbvh_sp
                         tbvh_point *points);
 
 /* The arguments and the result of tbvh_safe_origin; safe_origin.cl has the same struct. */
-typedef struct departure {
+typedef struct safe_origin_call {
     float corners[9], transform[12], dir[3], origin[3];
     uint32_t instanced;
     tbvh_hit hit;
-} departure;
+} safe_origin_call;
 
-void device_safe_origins(departure *departures, size_t count);
+void device_safe_origins(safe_origin_call *calls, size_t count);
 
 #endif

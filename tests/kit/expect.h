@@ -1,11 +1,14 @@
-/* What tests expect of a tracer's answers. */
+/* What tests expect of a backend's answers. */
 #ifndef EXPECT_H
 #define EXPECT_H
 
 #include "backends.h"
-
-#include <stdlib.h>
-#include <string.h>
+#include "callbacks.h"
+#include "geometry.h"
+#include "meshes.h"
+#include "oracle.h"
+#include "vectors.h"
+#include "tiny_bvh.h"
 
 typedef struct ray_list {
     tbvh_ray *rays; /* for free() */
@@ -17,44 +20,48 @@ void add_ray(ray_list *list, tbvh_ray ray);
 
 /* One 8x8 camera tile for each 256 rays, then rays of every sort through the geometry. They start within `reach` of
  * their targets, except for a few that come from a thousand times as far. */
-ray_list mixed_rays(const world *w, size_t count, double reach, rng seed);
+ray_list mixed_rays(const geometry *g, size_t count, double reach, rng seed);
 
 /* Rays from `origin` at each corner, and at a point on each edge, of each triangle of a mesh under `transform`. */
 ray_list seam_rays(const mesh *m, const affine *transform, vec origin);
 
 /* The ray hits this primitive at t, to within rounding. */
-void expect_hit(const tracer *t, tbvh_ray ray, view v, double distance, uint32_t prim, uint32_t instance);
-void expect_miss(const tracer *t, tbvh_ray ray, view v);
-void expect_all_to_hit(const tracer *t, ray_list list);
+void expect_hit(const backend *b, tbvh_ray ray, visibility v, double distance, uint32_t prim, uint32_t instance);
+void expect_miss(const backend *b, tbvh_ray ray, visibility v);
+void expect_all_to_hit(const backend *b, ray_list list);
 
-/* Queries with their brute-force answers, worked out once for all tracers. */
-typedef struct exam {
-    const world *geometry;
-    view visible;
+/* Queries with their brute-force answers, worked out once for all backends. */
+typedef struct query_set {
+    const geometry *geom;
+    visibility visible;
     ray_list list;
     ray_oracle oracle;
     tbvh_sphere *spheres;
     double *distances;
     size_t sphere_count;
-} exam;
+} query_set;
 
-/* Takes over the rays, of which a tenth must be certain to hit. */
-exam exam_of_rays(const world *w, ray_list list, view v);
+/* Takes ownership of the rays. At least a tenth of them must be certain to hit, or the test would prove little. */
+query_set query_set_of_rays(const geometry *g, ray_list list, visibility v);
 
 /* Adds closest-point queries on, near and far from the geometry, with and without a radius. */
-void exam_add_points(exam *e, size_t count, double reach, rng seed);
+void query_set_add_points(query_set *q, size_t count, double reach, rng seed);
 
-/* Mixed rays and points for a world of the samples' size. */
-exam exam_of_sample(const world *w, view v, size_t ray_count, size_t point_count);
+/* Mixed rays and points for geometry of the samples' size. */
+query_set query_set_of_sample(const geometry *g, visibility v, size_t ray_count, size_t point_count);
 
-void sit_exam(const tracer *t, const exam *e);
-void sit_exam_of_all_hits(const tracer *t, const exam *e); /* does nothing on a device */
-void exam_free(exam *e);
+/* Compares the backend's closest hits and closest points with the oracle's. */
+void check_answers(const backend *b, const query_set *q);
 
-/* Every tracer sits the exam, which is then freed. */
-void examine_all(exam e);
+/* The same for tbvh_intersect_all. It does nothing on a device, which lacks that query. */
+void check_all_hits(const backend *b, const query_set *q);
 
-/* Tables for view.alphas: one that cuts triangles partly away, and one that keeps or drops them whole. */
+void query_set_free(query_set *q);
+
+/* Calls check_answers for every backend, and frees the set. */
+void check_each_backend(query_set q);
+
+/* Tables for visibility.alphas: one that cuts triangles partly away, and one that keeps or drops them whole. */
 extern const float PARTIAL_CUT_OUT[ALPHA_COUNT], WHOLE_CUT_OUT[ALPHA_COUNT];
 
 #endif

@@ -1,6 +1,7 @@
 #include "files.h"
 
 #include "check.h"
+#include "tiny_bvh.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -18,10 +19,10 @@ void bytes_append(bytes *to, bytes more) {
 bytes read_file(const char *path) {
     FILE *file = fopen(path, "rb");
     if (!file) check_abort(__FILE__, __LINE__, path);
-    unsigned char block[4096];
-    bytes content = {NULL, 0}, piece = {block, sizeof block};
-    while (piece.size == sizeof block) {
-        piece.size = fread(block, 1, sizeof block, file);
+    unsigned char buffer[4096];
+    bytes content = {NULL, 0}, piece = {buffer, sizeof buffer};
+    while (piece.size == sizeof buffer) {
+        piece.size = fread(buffer, 1, sizeof buffer, file);
         bytes_append(&content, piece);
     }
     fclose(file);

@@ -1,4 +1,4 @@
-/* Runs of bytes: files, and saved trees. Paths are from the project's root, where the tests run. */
+/* Byte buffers, for files and saved trees. Paths are from the project's root, where the tests run. */
 #ifndef FILES_H
 #define FILES_H
 

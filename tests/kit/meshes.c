@@ -1,7 +1,10 @@
 #include "meshes.h"
 
 #include "check.h"
+#include "vectors.h"
+#include "tiny_bvh.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 

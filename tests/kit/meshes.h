@@ -3,6 +3,7 @@
 #define MESHES_H
 
 #include "vectors.h"
+#include "tiny_bvh.h"
 
 typedef struct mesh {
     float *floats; /* nine a triangle */
@@ -16,7 +17,7 @@ void mesh_absorb(mesh *m, mesh other); /* appends `other` and frees it */
 void mesh_corners(const mesh *m, size_t triangle, vec corners[3]);
 tbvh_mesh mesh_view(const mesh *m);
 
-/* Both change the mesh in place and return it. */
+/* Both change the mesh in place and return it: one transforms it, and the other reverses the order of its triangles. */
 mesh mesh_under(mesh m, affine transform);
 mesh mesh_reversed(mesh m);
 
@@ -28,19 +29,19 @@ static inline mesh mesh_identical(size_t count) { return mesh_layers(count, 0); 
 /* A ray through all the layers, from z = 0. */
 static inline tbvh_ray stack_ray(void) { return ray_along(xyz(0.25, 0.25, 0), xyz(0, 0, 1)); }
 
-/* Unit quads from (0,0) to (side,side): in the plane z = 1, or on hills between z = 1 and z = 9. */
+/* Unit squares from (0,0) to (side,side): in the plane z = 1, or on hills between z = 1 and z = 9. */
 mesh mesh_grid(unsigned side);
 mesh mesh_hills(unsigned side);
 
-/* Closed, with their fronts outside and side x side quads a face. The cube is [-4,4]^3. The ball has radius 4, give or
- * take `bumps` of that, and is convex without them. */
+/* Closed, with their fronts outside and side x side squares a face. The cube is [-4,4]^3. The ball has radius 4, give
+ * or take `bumps` of that, and is convex without them. */
 mesh mesh_cube(unsigned side);
 mesh mesh_ball(unsigned side, double bumps);
 
 /* Triangles of very uneven size around [-4,4]^3, a quarter of them in axis-aligned planes. */
 mesh mesh_soup(size_t count, rng seed);
 
-/* Meshes that builders dislike. Each triangle of a spiral is `growth` times as large and as far as the one before. */
+/* Hard cases for the builders. Each triangle of a spiral is `growth` times as large and as far as the one before. */
 mesh mesh_spiral(size_t count, double first_size, double growth);
 mesh mesh_nested(size_t count);
 mesh mesh_slivers(size_t count, rng seed);

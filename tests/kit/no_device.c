@@ -1,7 +1,8 @@
-/* Stands in for device.c in configurations without OpenCL. With no context, no tracer is on a device. */
+/* Stands in for device.c in configurations without OpenCL. With no context, no backend is on a device. */
 #include "device.h"
 
 #include "check.h"
+#include "tiny_bvh.h"
 
 #define UNREACHABLE() check_abort(__FILE__, __LINE__, "OpenCL")
 
@@ -17,7 +18,7 @@ struct tocl_scene *device_upload(const tbvh_bvh *bvh) {
 void device_update(struct tocl_scene *scene, const tbvh_bvh *bvh) { UNREACHABLE(); }
 void device_free(struct tocl_scene *scene) { UNREACHABLE(); }
 const void *device_storage(const struct tocl_scene *scene) { UNREACHABLE(); }
-void device_safe_origins(departure *departures, size_t count) { UNREACHABLE(); }
+void device_safe_origins(safe_origin_call *calls, size_t count) { UNREACHABLE(); }
 
 void device_trace(struct tocl_scene *scene, query_data data, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
                   uint8_t *occluded) {

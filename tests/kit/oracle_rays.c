@@ -1,7 +1,14 @@
 #include "oracle.h"
 
+#include "callbacks.h"
 #include "check.h"
+#include "geometry.h"
+#include "meshes.h"
+#include "vectors.h"
+#include "tiny_bvh.h"
 
+#include <float.h>
+#include <math.h>
 #include <stdlib.h>
 
 /* A ray in an object's space, as an orthonormal frame whose z runs along it. */
@@ -39,7 +46,8 @@ static vec into(const frame *f, vec p) {
     return xyz(dot(d, f->x), dot(d, f->y), dot(d, f->z));
 }
 
-static double blur_at(const frame *f, double distance) {
+/* How far rounding can move a point at this distance along the ray. */
+static double margin_at(const frame *f, double distance) {
     return f->origin_error + (ROUNDING + f->angle_error) * distance;
 }
 
@@ -47,13 +55,14 @@ static bool all_beyond(double a, double b, double c, double limit) {
     return (a > limit && b > limit && c > limit) || (a < -limit && b < -limit && c < -limit);
 }
 
-/* Seen along the ray, rounding blurs each vertex. The ray may hit if it passes within the blur of the triangle, and
- * must if it is further than that inside each edge. A thin outline magnifies the blur in u, v and t. */
+/* Projects the triangle along the ray. Rounding can move each vertex by a margin, so the ray may hit if it passes
+ * within that margin of the triangle, and must hit if it is further than that inside each edge. The thinner the
+ * projection, the larger the error that the margin causes in u, v and t. */
 static bool cross_triangle(const frame *f, const vec corners[3], tbvh_cull cull, crossing *c) {
     const vec p[3] = {into(f, corners[0]), into(f, corners[1]), into(f, corners[2])};
-    const double blur = blur_at(f, sqrt(fmax(dot(p[0], p[0]), fmax(dot(p[1], p[1]), dot(p[2], p[2])))));
+    const double margin = margin_at(f, sqrt(fmax(dot(p[0], p[0]), fmax(dot(p[1], p[1]), dot(p[2], p[2])))));
     if (!isfinite(p[0].z + p[1].z + p[2].z)) return false;
-    if (all_beyond(p[0].x, p[1].x, p[2].x, blur) || all_beyond(p[0].y, p[1].y, p[2].y, blur)) return false;
+    if (all_beyond(p[0].x, p[1].x, p[2].x, margin) || all_beyond(p[0].y, p[1].y, p[2].y, margin)) return false;
     if (length(cross(sub(corners[1], corners[0]), sub(corners[2], corners[0]))) == 0) return false;
 
     double weight[3], inside[3], outline = 0, nearest_edge = INFINITY;
@@ -66,40 +75,40 @@ static bool cross_triangle(const frame *f, const vec corners[3], tbvh_cull cull,
         outline += size;
         nearest_edge = fmin(nearest_edge, length(along(a, edge, fmax(0, fmin(1, -dot(a, edge) / size / size)))));
     }
-    if (nearest_edge > blur && !all_beyond(inside[0], inside[1], inside[2], 0)) return false;
+    if (nearest_edge > margin && !all_beyond(inside[0], inside[1], inside[2], 0)) return false;
 
     const double area = weight[0] + weight[1] + weight[2];
-    const bool edge_on = fabs(area) <= blur * outline;
+    const bool edge_on = fabs(area) <= margin * outline;
     const bool culled = cull == (area < 0 ? TBVH_CULL_FRONT : TBVH_CULL_BACK);
     if (culled && !edge_on) return false;
     const double depth = fmax(p[0].z, fmax(p[1].z, p[2].z)) - fmin(p[0].z, fmin(p[1].z, p[2].z));
-    c->certain = !culled && all_beyond(inside[0], inside[1], inside[2], blur);
+    c->certain = !culled && all_beyond(inside[0], inside[1], inside[2], margin);
     c->u = edge_on ? 0 : weight[1] / area;
     c->v = edge_on ? 0 : weight[2] / area;
-    c->uv_slack = ROUNDING + (edge_on ? 1 : blur * outline / fabs(area));
+    c->uv_slack = ROUNDING + (edge_on ? 1 : margin * outline / fabs(area));
     c->t = barycentric(p, c->u, c->v).z / f->speed;
-    c->t_slack = (blur + c->uv_slack * depth) / f->speed;
+    c->t_slack = (margin + c->uv_slack * depth) / f->speed;
     return true;
 }
 
 static bool cross_sphere(const frame *f, const tbvh_sphere *sphere, bool entry, crossing *c) {
     const vec p = into(f, load(sphere->center));
-    const double r = sphere->radius, blur = 2 * blur_at(f, length(p) + r), beside = hypot(p.x, p.y);
-    if (beside > r + blur) return false;
-    const double most = sqrt((r + blur) * (r + blur) - beside * beside);
-    const double least = sqrt(fmax(0, (r - blur) * (r - blur) - beside * beside));
-    c->certain = beside < r - blur;
+    const double r = sphere->radius, margin = 2 * margin_at(f, length(p) + r), beside = hypot(p.x, p.y);
+    if (beside > r + margin) return false;
+    const double most = sqrt((r + margin) * (r + margin) - beside * beside);
+    const double least = sqrt(fmax(0, (r - margin) * (r - margin) - beside * beside));
+    c->certain = beside < r - margin;
     c->u = entry ? 1 : 0;
     c->v = 0.5;
     c->uv_slack = 0;
     c->t = (p.z + (entry ? -0.5 : 0.5) * (most + least)) / f->speed;
-    c->t_slack = (blur + most - least) / f->speed;
+    c->t_slack = (margin + most - least) / f->speed;
     return true;
 }
 
 static void record(ray_oracle *oracle, const float *alphas, crossing c) {
     const tbvh_ray *ray = &oracle->rays[oracle->count];
-    const double alpha = alphas ? alphas[alpha_slot(c.prim, c.instance)] : INFINITY;
+    const double alpha = alphas ? alphas[alpha_index(c.prim, c.instance)] : INFINITY;
     if (c.t + c.t_slack < ray->tmin || c.t - c.t_slack > ray->tmax || c.u - c.uv_slack > alpha) return;
     c.certain = c.certain && c.t - c.t_slack > ray->tmin && c.t + c.t_slack < fminf(ray->tmax, FLT_MAX) &&
                 c.u + c.uv_slack < alpha;
@@ -113,10 +122,10 @@ static void record(ray_oracle *oracle, const float *alphas, crossing c) {
     oracle->crossings[(*end)++] = c;
 }
 
-static void solve_placement(ray_oracle *oracle, const world *w, size_t i, view v) {
-    const frame f = frame_of(&oracle->rays[oracle->count], &w->placements[i].transform, w->instanced);
-    const object *o = placed_object(w, i);
-    crossing c = {0, 0, 0, 0, 0, 0, instance_number(w, i), false};
+static void solve_instance(ray_oracle *oracle, const geometry *g, size_t i, visibility v) {
+    const frame f = frame_of(&oracle->rays[oracle->count], &g->instances[i].transform, g->instanced);
+    const object *o = object_of_instance(g, i);
+    crossing c = {0, 0, 0, 0, 0, 0, instance_number(g, i), false};
     for (c.prim = 0; c.prim < o->triangles.count; c.prim++) {
         vec corners[3];
         mesh_corners(&o->triangles, c.prim, corners);
@@ -124,17 +133,17 @@ static void solve_placement(ray_oracle *oracle, const world *w, size_t i, view v
     }
     for (uint32_t k = 0; k < 2 * o->sphere_count; k++) {
         c.prim = k / 2;
-        if (cross_sphere(&f, &w->spheres[o->first_sphere + c.prim], k % 2 == 0, &c)) record(oracle, v.alphas, c);
+        if (cross_sphere(&f, &g->spheres[o->first_sphere + c.prim], k % 2 == 0, &c)) record(oracle, v.alphas, c);
     }
 }
 
-ray_oracle ray_oracle_solve(const world *w, const tbvh_ray *rays, size_t count, view v) {
+ray_oracle ray_oracle_solve(const geometry *g, const tbvh_ray *rays, size_t count, visibility v) {
     ray_oracle oracle = {rays, NEW(crossing, 64), NEW(size_t, count + 1), 0, 64, 0};
     for (; oracle.count < count; oracle.count++) {
         size_t *range = &oracle.first[oracle.count];
         range[1] = range[0];
-        for (size_t i = 0; i < w->placement_count; i++)
-            if (mask_sees(w->placements[i].mask, v.mask)) solve_placement(&oracle, w, i, v);
+        for (size_t i = 0; i < g->instance_count; i++)
+            if (mask_sees(g->instances[i].mask, v.mask)) solve_instance(&oracle, g, i, v);
         bool certain = false;
         for (size_t k = range[0]; k < range[1]; k++) certain |= oracle.crossings[k].certain;
         oracle.certain_hits += certain;

@@ -1,12 +1,18 @@
 #include "oracle.h"
 
+#include "callbacks.h"
 #include "check.h"
+#include "geometry.h"
+#include "meshes.h"
+#include "vectors.h"
+#include "tiny_bvh.h"
 
+#include <math.h>
 #include <string.h>
 
-static void world_corners(const world *w, size_t i, size_t prim, vec corners[3]) {
-    mesh_corners(&placed_object(w, i)->triangles, prim, corners);
-    for (int k = 0; k < 3; k++) corners[k] = apply(&w->placements[i].transform, corners[k]);
+static void corners_in_world_space(const geometry *g, size_t i, size_t prim, vec corners[3]) {
+    mesh_corners(&object_of_instance(g, i)->triangles, prim, corners);
+    for (int k = 0; k < 3; k++) corners[k] = apply(&g->instances[i].transform, corners[k]);
 }
 
 static vec normal_of(const vec c[3]) { return cross(sub(c[1], c[0]), sub(c[2], c[0])); }
@@ -33,31 +39,31 @@ static double triangle_distance(const vec c[3], vec p) {
 }
 
 /* The tests scale spheres evenly, so that they stay spheres. */
-static double prim_distance(const world *w, size_t i, uint32_t prim, vec p) {
-    const object *o = placed_object(w, i);
-    const affine *transform = &w->placements[i].transform;
+static double prim_distance(const geometry *g, size_t i, uint32_t prim, vec p) {
+    const object *o = object_of_instance(g, i);
+    const affine *transform = &g->instances[i].transform;
     if (o->sphere_count) {
-        const tbvh_sphere *sphere = &w->spheres[o->first_sphere + prim];
+        const tbvh_sphere *sphere = &g->spheres[o->first_sphere + prim];
         return fabs(length(sub(p, apply(transform, load(sphere->center)))) -
                     sphere->radius * length(column(transform, 0)));
     }
     vec corners[3];
-    world_corners(w, i, prim, corners);
+    corners_in_world_space(g, i, prim, corners);
     return has_area(o, prim) ? triangle_distance(corners, p) : INFINITY;
 }
 
-static bool sees(const world *w, size_t i, uint32_t prim, view v) {
-    return mask_sees(w->placements[i].mask, v.mask) &&
-           (!v.alphas || v.alphas[alpha_slot(prim, instance_number(w, i))] > 0);
+static bool sees(const geometry *g, size_t i, uint32_t prim, visibility v) {
+    return mask_sees(g->instances[i].mask, v.mask) &&
+           (!v.alphas || v.alphas[alpha_index(prim, instance_number(g, i))] > 0);
 }
 
 /* How far rounding can move a point of this primitive, seen from `from`. */
-static double prim_blur(const world *w, size_t i, uint32_t prim, vec from) {
-    const object *o = placed_object(w, i);
-    const affine *transform = &w->placements[i].transform;
+static double prim_margin(const geometry *g, size_t i, uint32_t prim, vec from) {
+    const object *o = object_of_instance(g, i);
+    const affine *transform = &g->instances[i].transform;
     double reach = 0;
     if (o->sphere_count) {
-        reach = length(load(w->spheres[o->first_sphere + prim].center)) + w->spheres[o->first_sphere + prim].radius;
+        reach = length(load(g->spheres[o->first_sphere + prim].center)) + g->spheres[o->first_sphere + prim].radius;
     } else {
         vec corners[3];
         mesh_corners(&o->triangles, prim, corners);
@@ -67,15 +73,16 @@ static double prim_blur(const world *w, size_t i, uint32_t prim, vec from) {
     return ROUNDING * (length(from) + length(column(transform, 3)) + stretch * reach);
 }
 
-double oracle_distance(const world *w, vec from, view v) {
+double oracle_distance(const geometry *g, vec from, visibility v) {
     double nearest = INFINITY;
-    for (size_t i = 0; i < w->placement_count; i++)
-        for (uint32_t prim = 0; prim < object_prims(placed_object(w, i)); prim++)
-            if (sees(w, i, prim, v)) nearest = fmin(nearest, prim_distance(w, i, prim, from));
+    for (size_t i = 0; i < g->instance_count; i++)
+        for (uint32_t prim = 0; prim < object_prims(object_of_instance(g, i)); prim++)
+            if (sees(g, i, prim, v)) nearest = fmin(nearest, prim_distance(g, i, prim, from));
     return nearest;
 }
 
-void oracle_check_point(const world *w, const tbvh_sphere *query, view v, double distance, const tbvh_point *point) {
+void oracle_check_point(const geometry *g, const tbvh_sphere *query, visibility v, double distance,
+                        const tbvh_point *point) {
     const vec from = load(query->center), position = load(point->position);
     if (point->prim == TBVH_NONE) {
         CHECKF(isinf(distance) || distance > query->radius - 8 * ROUNDING * (length(from) + distance),
@@ -83,23 +90,23 @@ void oracle_check_point(const world *w, const tbvh_sphere *query, view v, double
         CHECK(point->instance == TBVH_NONE && point->distance == query->radius && length(sub(position, from)) == 0);
         return;
     }
-    const size_t i = w->instanced ? point->instance : 0;
-    if (!CHECK(i < w->placement_count && point->instance == instance_number(w, i) &&
-               point->prim < object_prims(placed_object(w, i)) && sees(w, i, point->prim, v)))
+    const size_t i = g->instanced ? point->instance : 0;
+    if (!CHECK(i < g->instance_count && point->instance == instance_number(g, i) &&
+               point->prim < object_prims(object_of_instance(g, i)) && sees(g, i, point->prim, v)))
         return;
-    const double blur = prim_blur(w, i, point->prim, from);
-    CHECKF(fabs(point->distance - distance) <= blur, "distance %.9g, not %.9g", point->distance, distance);
+    const double margin = prim_margin(g, i, point->prim, from);
+    CHECKF(fabs(point->distance - distance) <= margin, "distance %.9g, not %.9g", point->distance, distance);
     CHECK(point->distance <= query->radius);
-    CHECK(fabs(length(sub(position, from)) - point->distance) <= blur);
-    if (placed_object(w, i)->sphere_count) {
-        CHECK(prim_distance(w, i, point->prim, position) <= blur && point->u == 0 && point->v == 0.5f);
+    CHECK(fabs(length(sub(position, from)) - point->distance) <= margin);
+    if (object_of_instance(g, i)->sphere_count) {
+        CHECK(prim_distance(g, i, point->prim, position) <= margin && point->u == 0 && point->v == 0.5f);
         return;
     }
     vec corners[3];
-    world_corners(w, i, point->prim, corners);
-    CHECK(has_area(placed_object(w, i), point->prim));
+    corners_in_world_space(g, i, point->prim, corners);
+    CHECK(has_area(object_of_instance(g, i), point->prim));
     CHECK(point->u >= 0 && point->v >= 0 && point->u + point->v <= 1 + ROUNDING);
-    CHECK(length(sub(barycentric(corners, point->u, point->v), position)) <= blur);
+    CHECK(length(sub(barycentric(corners, point->u, point->v), position)) <= margin);
 }
 
 /* Clips the triangle to each side of the box in turn: another method than the library's separating axes. */
@@ -124,11 +131,11 @@ static bool triangle_in_box(const vec corners[3], const tbvh_box *box, double gr
     return count > 0;
 }
 
-/* A shape counts by its box, which the library may pad and turn. So the sphere itself must be found where it touches,
- * and nothing may be beyond the cube around the ball around its box. */
-static bool shape_touches(const world *w, size_t i, uint32_t prim, region r, double grow) {
-    const tbvh_sphere *sphere = &w->spheres[placed_object(w, i)->first_sphere + prim];
-    const affine *transform = &w->placements[i].transform;
+/* The library tests a shape's box, which it may pad, rotate and bound again. So it must find a sphere that touches the
+ * region, and may find one within three radii: bounding the sphere and then its rotated box each add sqrt(3). */
+static bool shape_touches(const geometry *g, size_t i, uint32_t prim, region r, double grow) {
+    const tbvh_sphere *sphere = &g->spheres[object_of_instance(g, i)->first_sphere + prim];
+    const affine *transform = &g->instances[i].transform;
     const vec center = apply(transform, load(sphere->center));
     const double reach = sphere->radius * length(column(transform, 0)) * (grow > 0 ? 3 : 1) + grow;
     if (r.sphere) return length(sub(center, load(r.sphere->center))) <= r.sphere->radius + reach;
@@ -140,23 +147,23 @@ static bool shape_touches(const world *w, size_t i, uint32_t prim, region r, dou
     return sqrt(gap2) <= reach;
 }
 
-static bool touches(const world *w, size_t i, uint32_t prim, region r, double sign) {
+static bool touches(const geometry *g, size_t i, uint32_t prim, region r, double sign) {
     const vec far = r.sphere ? load(r.sphere->center) : xyz(length(load(r.box->lo)), length(load(r.box->hi)), 0);
-    const double grow = sign * prim_blur(w, i, prim, far);
-    if (placed_object(w, i)->sphere_count) return shape_touches(w, i, prim, r, grow);
-    if (r.sphere) return prim_distance(w, i, prim, load(r.sphere->center)) <= r.sphere->radius + grow;
+    const double grow = sign * prim_margin(g, i, prim, far);
+    if (object_of_instance(g, i)->sphere_count) return shape_touches(g, i, prim, r, grow);
+    if (r.sphere) return prim_distance(g, i, prim, load(r.sphere->center)) <= r.sphere->radius + grow;
     vec corners[3];
-    world_corners(w, i, prim, corners);
-    return has_area(placed_object(w, i), prim) && triangle_in_box(corners, r.box, grow);
+    corners_in_world_space(g, i, prim, corners);
+    return has_area(object_of_instance(g, i), prim) && triangle_in_box(corners, r.box, grow);
 }
 
-size_t oracle_overlap(const world *w, region r, uint32_t mask, double sign, tbvh_overlap *found) {
+size_t oracle_overlap(const geometry *g, region r, uint32_t mask, double sign, tbvh_overlap *found) {
     size_t count = 0;
-    for (size_t i = 0; i < w->placement_count; i++) {
-        if (!mask_sees(w->placements[i].mask, mask)) continue;
-        for (uint32_t prim = 0; prim < object_prims(placed_object(w, i)); prim++) {
-            const tbvh_overlap overlap = {prim, instance_number(w, i)};
-            if (touches(w, i, prim, r, sign)) found[count++] = overlap;
+    for (size_t i = 0; i < g->instance_count; i++) {
+        if (!mask_sees(g->instances[i].mask, mask)) continue;
+        for (uint32_t prim = 0; prim < object_prims(object_of_instance(g, i)); prim++) {
+            const tbvh_overlap overlap = {prim, instance_number(g, i)};
+            if (touches(g, i, prim, r, sign)) found[count++] = overlap;
         }
     }
     return count;

@@ -1,5 +1,13 @@
-/* A tracer's answers, asked for in each way that the API offers. */
+#include "queries.h"
+
 #include "backends.h"
+#include "callbacks.h"
+#include "check.h"
+#include "device.h"
+#include "files.h"
+#include "geometry.h"
+#include "vectors.h"
+#include "tiny_bvh.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -8,7 +16,7 @@ enum { SENTINEL = 0xa5, GUARD = 64, TILE = 64, MOST_TILES = 24, THREADED_FROM = 
 
 static bool cut_out(void *user, const tbvh_ray *ray, size_t index, const tbvh_hit *candidate) {
     const query_data *data = (const query_data *)user;
-    const float alpha = data->visible.alphas[alpha_slot(candidate->prim, candidate->instance)];
+    const float alpha = data->visible.alphas[alpha_index(candidate->prim, candidate->instance)];
     return cut_out_accepts(alpha, data->origins + 3 * index, ray, candidate);
 }
 
@@ -21,14 +29,15 @@ static const tbvh_query *unless_default(const tbvh_query *query) {
     return query->threads || query->mask || query->cull || query->filter ? query : NULL;
 }
 
-/* Rays and spheres both begin with a point. */
+/* Copies the first three floats of each input, which are a ray's origin or a sphere's centre. */
 static float *origins_of(const void *inputs, size_t count, size_t size) {
     float *origins = NEW(float, 3 * count);
     for (size_t i = 0; i < count; i++) memcpy(origins + 3 * i, (const char *)inputs + i * size, 3 * sizeof(float));
     return origins;
 }
 
-/* Room for results between two guards, for builds without AddressSanitizer and for drivers that it cannot see into. */
+/* Allocates results with a known byte on both sides. That catches stray writes where AddressSanitizer is off, and those
+ * of a driver, which it cannot see. */
 static void *guarded(size_t size) {
     unsigned char *memory = NEW(unsigned char, GUARD + size + GUARD);
     memset(memory, SENTINEL, GUARD + size + GUARD);
@@ -41,18 +50,19 @@ static void release_guarded(void *results, size_t size) {
     free(memory);
 }
 
-static void trace_batch(const tracer *t, const tbvh_ray *rays, size_t count, view v, unsigned threads, tbvh_hit *hits) {
+static void trace_batch(const backend *b, const tbvh_ray *rays, size_t count, visibility v, unsigned threads,
+                        tbvh_hit *hits) {
     float *origins = origins_of(rays, count, sizeof *rays);
-    query_data data = {t->geometry, v, origins};
+    query_data data = {b->geom, v, origins};
     tbvh_hit *found = (tbvh_hit *)guarded(count * sizeof *hits);
     uint8_t *occluded = (uint8_t *)guarded(count);
-    if (t->scene) {
-        device_trace(t->scene, data, rays, count, found, occluded);
+    if (b->scene) {
+        device_trace(b->scene, data, rays, count, found, occluded);
     } else {
         tbvh_query query = query_for(&data);
         query.threads = threads;
-        CHECK(tbvh_intersect_batch(t->trees.root, rays, count, found, unless_default(&query)) == TBVH_OK);
-        CHECK(tbvh_occluded_batch(t->trees.root, rays, count, occluded, unless_default(&query)) == TBVH_OK);
+        CHECK(tbvh_intersect_batch(b->trees.root, rays, count, found, unless_default(&query)) == TBVH_OK);
+        CHECK(tbvh_occluded_batch(b->trees.root, rays, count, occluded, unless_default(&query)) == TBVH_OK);
     }
     for (size_t i = 0; i < count; i++) {
         hits[i] = found[i];
@@ -64,10 +74,11 @@ static void trace_batch(const tracer *t, const tbvh_ray *rays, size_t count, vie
     free(origins);
 }
 
-static void check_singly(const tracer *t, const tbvh_ray *ray, view v, const tbvh_hit *batched, const char *batch) {
-    query_data data = {t->geometry, v, ray->origin};
+static void check_singly(const backend *b, const tbvh_ray *ray, visibility v, const tbvh_hit *batched,
+                         const char *batch) {
+    query_data data = {b->geom, v, ray->origin};
     const tbvh_query query = query_for(&data);
-    const tbvh_bvh *bvh = t->trees.root;
+    const tbvh_bvh *bvh = b->trees.root;
     const bool plain = !unless_default(&query);
     tbvh_hit hit;
     memset(&hit, SENTINEL, sizeof hit);
@@ -80,7 +91,7 @@ static void check_singly(const tracer *t, const tbvh_ray *ray, view v, const tbv
 
 /* Makes the ray the corner of an 8x8 tile, so that hard cases take the packet path too. By turns the tile is 64 times
  * the same ray, narrow, wide, and made of parallel rays. */
-static void check_as_packet(const tracer *t, const tbvh_ray *ray, view v, size_t turn) {
+static void check_as_packet(const backend *b, const tbvh_ray *ray, visibility v, size_t turn) {
     const double spreads[4] = {0, 1e-7, 2e-3, 1e-3};
     const vec dir = load(ray->dir), across = perpendicular(dir), up = unit(cross(dir, across));
     tbvh_ray tile[TILE];
@@ -94,34 +105,34 @@ static void check_as_packet(const tracer *t, const tbvh_ray *ray, view v, size_t
         else if (i && turn % 4)
             store(tile[i].dir, along(dir, step, length(dir)));
     }
-    trace_batch(t, tile, TILE, v, 0, hits);
-    for (int i = 0; i < TILE; i += 9) check_singly(t, &tile[i], v, &hits[i], "packet");
+    trace_batch(b, tile, TILE, v, 0, hits);
+    for (int i = 0; i < TILE; i += 9) check_singly(b, &tile[i], v, &hits[i], "packet");
 }
 
-void trace(const tracer *t, const tbvh_ray *rays, size_t count, view v, tbvh_hit *hits) {
-    trace_batch(t, rays, count, v, count < THREADED_FROM ? 0 : 3, hits);
-    if (t->scene) return;
-    for (size_t i = 0; i < count; i++) check_singly(t, &rays[i], v, &hits[i], "batch");
-    if (t->options.layout != TBVH_LAYOUT_CPU) return;
+void trace(const backend *b, const tbvh_ray *rays, size_t count, visibility v, tbvh_hit *hits) {
+    trace_batch(b, rays, count, v, count < THREADED_FROM ? 0 : 3, hits);
+    if (b->scene) return;
+    for (size_t i = 0; i < count; i++) check_singly(b, &rays[i], v, &hits[i], "batch");
+    if (b->options.layout != TBVH_LAYOUT_CPU) return;
     const size_t tiles = count < MOST_TILES / 4 ? 4 * count : (size_t)MOST_TILES;
-    for (size_t i = 0; i < tiles && !t->skip_packets; i++) check_as_packet(t, &rays[i * count / tiles], v, i);
+    for (size_t i = 0; i < tiles && !b->skip_packets; i++) check_as_packet(b, &rays[i * count / tiles], v, i);
 }
 
-void find_points(const tracer *t, const tbvh_sphere *spheres, size_t count, view v, tbvh_point *points) {
+void find_points(const backend *b, const tbvh_sphere *spheres, size_t count, visibility v, tbvh_point *points) {
     float *origins = origins_of(spheres, count, sizeof *spheres);
-    query_data data = {t->geometry, v, origins};
+    query_data data = {b->geom, v, origins};
     tbvh_query query = query_for(&data);
     query.threads = count < THREADED_FROM ? 0 : 3;
     tbvh_point *found = (tbvh_point *)guarded(count * sizeof *points);
-    if (t->scene)
-        device_find_points(t->scene, data, spheres, count, found);
+    if (b->scene)
+        device_find_points(b->scene, data, spheres, count, found);
     else
-        CHECK(tbvh_closest_point_batch(t->trees.root, spheres, count, found, unless_default(&query)) == TBVH_OK);
+        CHECK(tbvh_closest_point_batch(b->trees.root, spheres, count, found, unless_default(&query)) == TBVH_OK);
     for (size_t i = 0; i < count; i++) {
         points[i] = found[i];
-        if (t->scene) continue;
+        if (b->scene) continue;
         data.origins = spheres[i].center;
-        const bool any = tbvh_closest_point(t->trees.root, &spheres[i], &points[i], unless_default(&query));
+        const bool any = tbvh_closest_point(b->trees.root, &spheres[i], &points[i], unless_default(&query));
         CHECK(any == (points[i].prim != TBVH_NONE) && same_bytes(&points[i], &found[i], sizeof *points));
     }
     release_guarded(found, count * sizeof *points);

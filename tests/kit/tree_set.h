@@ -1,29 +1,30 @@
-/* The library's trees for a world. */
-#ifndef FOREST_H
-#define FOREST_H
+/* The library's trees for a geometry: one tree, or a top level with a tree for each object. */
+#ifndef TREE_SET_H
+#define TREE_SET_H
 
 #include "files.h"
 #include "geometry.h"
+#include "tiny_bvh.h"
 
-typedef struct forest {
-    tbvh_bvh *root, *objects[MAX_OBJECTS]; /* `objects` is used in instanced worlds only */
-    const world *shapes;                   /* whose spheres the callbacks read, so a forest must not move */
-    bool lent;                             /* whether `objects` belong to the root */
-} forest;
+typedef struct tree_set {
+    tbvh_bvh *root, *objects[MAX_OBJECTS]; /* `objects` is used for instanced geometry only */
+    const geometry *shapes;                /* the callbacks find their spheres here, so a set must not move */
+    bool root_owns_objects;                /* as after a load; `objects` are then not to be freed */
+} tree_set;
 
 /* A build of this many triangles uses threads, as threads_test.c checks. */
 enum { THREADED_SIZE = 12500 };
 
 tbvh_options options_for(int layout, int quality);
 
-/* Empties the forest, and adds to the options the callbacks for its spheres, if the world has any. */
-tbvh_options forest_begin(forest *f, const world *w, tbvh_options options);
+/* Empties the set, and adds to the options the callbacks for its spheres, if the geometry has any. */
+tbvh_options tree_set_begin(tree_set *set, const geometry *g, tbvh_options options);
 
-/* A failed build or load leaves nothing to free. The latest world must outlive the trees if it has spheres. */
-tbvh_status forest_build(forest *f, const world *w, tbvh_options options);
-tbvh_status forest_load(forest *f, bytes content, const world *w, tbvh_options options);
-tbvh_status forest_refit(forest *f, const world *w);  /* every object, then the top level */
-tbvh_status forest_update(forest *f, const world *w); /* the top level alone */
-void forest_free(forest *f);
+/* A failed build or load leaves nothing to free. The latest geometry must outlive the trees if it has spheres. */
+tbvh_status tree_set_build(tree_set *set, const geometry *g, tbvh_options options);
+tbvh_status tree_set_load(tree_set *set, bytes content, const geometry *g, tbvh_options options);
+tbvh_status tree_set_refit(tree_set *set, const geometry *g);  /* every object, then the top level */
+tbvh_status tree_set_update(tree_set *set, const geometry *g); /* the top level alone */
+void tree_set_free(tree_set *set);
 
 #endif

@@ -1,8 +1,18 @@
 #include "untrusted.h"
 
-#include "expect.h"
+#include "backends.h"
+#include "callbacks.h"
+#include "check.h"
+#include "files.h"
+#include "meshes.h"
+#include "tree_set.h"
+#include "vectors.h"
+#include "tiny_bvh.h"
 
+#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 /* A fuzzer keeps the input only if the program aborts. */
 #define INSIST(condition)                                                                                              \
@@ -13,6 +23,7 @@ static uint64_t stir(uint64_t state, uint64_t word) {
     return state << 31 | state >> 33;
 }
 
+/* A second implementation of the checksum, written from docs/formats.md. */
 void seal(bytes file) {
     if (file.size < FILE_HEADER_SIZE) return;
     const size_t words = file.size / 32 * 4, piece_words = 32768;
@@ -51,10 +62,10 @@ tbvh_options untrusting_options(unsigned isa) {
 
 /* Callers index their own arrays with these numbers. */
 static bool is_in_range(const tbvh_bvh *bvh, uint32_t prim, uint32_t instance) {
-    tbvh_instance placed;
+    tbvh_instance given;
     if (prim == TBVH_NONE) return instance == TBVH_NONE;
     if (stats_of(bvh).kind != TBVH_KIND_INSTANCES) return instance == TBVH_NONE && prim < stats_of(bvh).prims;
-    return tbvh_get_instance(bvh, instance, &placed) && prim < stats_of(placed.bvh).prims;
+    return tbvh_get_instance(bvh, instance, &given) && prim < stats_of(given.bvh).prims;
 }
 
 static void query_around(const tbvh_bvh *bvh, const tbvh_ray *ray) {

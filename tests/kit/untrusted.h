@@ -1,8 +1,9 @@
-/* For trees and files that may hold anything, where the only promise is that nothing goes astray. */
+/* For trees and files that may hold anything, where the only promise is that no query reads or writes out of bounds. */
 #ifndef UNTRUSTED_H
 #define UNTRUSTED_H
 
 #include "files.h"
+#include "tiny_bvh.h"
 
 /* Where the file header keeps its fields; see docs/formats.md. */
 enum { FILE_VERSION_AT = 8, FILE_SIZE_AT = 16, FILE_CHECKSUM_AT = 24, FILE_HEADER_SIZE = 32 };

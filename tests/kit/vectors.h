@@ -1,6 +1,6 @@
 /* Double-precision vectors, seeded random numbers, and the library's small types made from them. */
-#ifndef GEOMETRY_H
-#define GEOMETRY_H
+#ifndef VECTORS_H
+#define VECTORS_H
 
 #include "tiny_bvh.h"
 
@@ -40,7 +40,7 @@ static inline void store(float *p, vec a) {
     p[2] = (float)a.z;
 }
 
-/* As tbvh_instance.transform. */
+/* Three rows of four, as in tbvh_instance.transform. */
 typedef struct affine {
     float m[12];
 } affine;
@@ -114,7 +114,7 @@ static inline vec random_point(rng *r, double reach) {
 static inline vec random_direction(rng *r) { return unit(random_point(r, 1)); }
 
 /* A rotation after a scaling along the axes, then a move. */
-static inline affine random_turn(rng *r, vec scale, vec offset) {
+static inline affine random_rotation(rng *r, vec scale, vec offset) {
     const vec x = random_direction(r), y = unit(cross(x, random_direction(r)));
     return affine_of(mul(x, scale.x), mul(y, scale.y), mul(cross(x, y), scale.z), offset);
 }

@@ -1,11 +1,15 @@
-/* How many rays Embree 4 lets out of a world of one mesh, for no_ray_lost.c. */
-#ifndef EMBREE_LOSSES_H
+/* How many rays Embree 4 lets out of a geometry with one mesh, for no_ray_lost.c. It is empty without Embree. */
+#if defined(WITH_EMBREE) && !defined(EMBREE_LOSSES_H)
 #define EMBREE_LOSSES_H
 
-#include "tests/kit/expect.h"
+#include "tests/kit/check.h"
+#include "tests/kit/geometry.h"
+#include "tests/kit/meshes.h"
+#include "tiny_bvh.h"
 
 #include <embree4/rtcore.h>
 #include <pthread.h>
+#include <string.h>
 
 typedef struct embree_share {
     RTCScene scene;
@@ -29,18 +33,18 @@ static void *embree_trace(void *argument) {
     return NULL;
 }
 
-static RTCScene embree_scene_of(RTCDevice device, RTCGeometry geometry, bool robust) {
+static RTCScene embree_scene_of(RTCDevice device, RTCGeometry geom, bool robust) {
     RTCScene scene = rtcNewScene(device);
     rtcSetSceneFlags(scene, robust ? RTC_SCENE_FLAG_ROBUST : RTC_SCENE_FLAG_NONE);
-    rtcCommitGeometry(geometry);
-    rtcAttachGeometry(scene, geometry);
-    rtcReleaseGeometry(geometry);
+    rtcCommitGeometry(geom);
+    rtcAttachGeometry(scene, geom);
+    rtcReleaseGeometry(geom);
     rtcCommitScene(scene);
     return scene;
 }
 
-static RTCScene embree_scene(RTCDevice device, const world *w, bool robust) {
-    const mesh *m = &w->objects[0].triangles;
+static RTCScene embree_scene(RTCDevice device, const geometry *g, bool robust) {
+    const mesh *m = &g->objects[0].triangles;
     RTCGeometry triangles = rtcNewGeometry(device, RTC_GEOMETRY_TYPE_TRIANGLE);
     void *vertices = rtcSetNewGeometryBuffer(triangles, RTC_BUFFER_TYPE_VERTEX, 0, RTC_FORMAT_FLOAT3, 12, 3 * m->count);
     unsigned *indices =
@@ -49,19 +53,19 @@ static RTCScene embree_scene(RTCDevice device, const world *w, bool robust) {
     memcpy(vertices, m->floats, 9 * sizeof(float) * m->count);
     for (unsigned i = 0; i < 3 * m->count; i++) indices[i] = i;
     RTCScene part = embree_scene_of(device, triangles, robust);
-    if (!w->instanced) return part;
+    if (!g->instanced) return part;
     RTCGeometry instance = rtcNewGeometry(device, RTC_GEOMETRY_TYPE_INSTANCE);
     rtcSetGeometryInstancedScene(instance, part);
-    rtcSetGeometryTransform(instance, 0, RTC_FORMAT_FLOAT3X4_ROW_MAJOR, w->placements[0].transform.m);
+    rtcSetGeometryTransform(instance, 0, RTC_FORMAT_FLOAT3X4_ROW_MAJOR, g->instances[0].transform.m);
     rtcReleaseScene(part);
     return embree_scene_of(device, instance, robust);
 }
 
-static size_t embree_losses(const world *w, bool robust, const tbvh_ray *rays, size_t count) {
+static size_t embree_losses(const geometry *g, bool robust, const tbvh_ray *rays, size_t count) {
     enum { THREADS = 16 };
     static RTCDevice device;
     if (!device) device = rtcNewDevice(NULL);
-    RTCScene scene = embree_scene(device, w, robust);
+    RTCScene scene = embree_scene(device, g, robust);
     REQUIRE(rtcGetDeviceError(device) == RTC_ERROR_NONE);
     embree_share shares[THREADS];
     pthread_t threads[THREADS];

@@ -2,12 +2,20 @@
  * a failed build, a lost ray or a broken limit fails it. */
 #define _POSIX_C_SOURCE 200809L
 
-#include "tests/kit/expect.h"
+#include "tests/kit/backends.h"
+#include "tests/kit/check.h"
+#include "tests/kit/geometry.h"
+#include "tests/kit/meshes.h"
+#include "tests/kit/tree_set.h"
+#include "tests/kit/vectors.h"
+#include "tiny_bvh.h"
 
+#include <math.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <time.h>
 
-/* Lighter than a ledger, which would add the time to fill the memory. */
+/* Counts bytes as a counted_heap does, but does not fill the memory, which would add to the times. */
 typedef struct usage {
     size_t bytes, peak;
 } usage;
@@ -32,13 +40,13 @@ static double seconds(void) {
 
 /* A closed mesh gets rays from inside at its seams. In the others every ray is slow, so they get a few. */
 static void measure(const char *name, mesh m, bool closed) {
-    world *w = world_of(m);
+    geometry *g = geometry_of(m);
     const size_t count = closed ? 1000000 : 16;
     tbvh_ray *rays = NEW(tbvh_ray, count);
     tbvh_hit *hits = NEW(tbvh_hit, count);
     rng r = 1;
     for (size_t i = 0; i < count; i++) {
-        const vec target = closed ? mesh_seam_point(&m, random_below(&r, m.count), &r) : world_random_point(w, &r);
+        const vec target = closed ? mesh_seam_point(&m, random_below(&r, m.count), &r) : geometry_random_point(g, &r);
         rays[i] = ray_at(random_point(&r, 1), target);
     }
     for (int quality = 0; quality < QUALITIES; quality++) {
@@ -46,15 +54,15 @@ static void measure(const char *name, mesh m, bool closed) {
         usage memory = {0, 0};
         const tbvh_allocator allocator = {allocate, release, &memory};
         const tbvh_query query = {TBVH_ALL_THREADS, 0, TBVH_CULL_NONE, NULL, NULL};
-        tbvh_options options = options_for((int)check_setting("LAYOUT", TBVH_LAYOUT_CPU), quality);
+        tbvh_options options = options_for((int)number_from_environment("LAYOUT", TBVH_LAYOUT_CPU), quality);
         options.allocator = allocator;
-        forest f;
+        tree_set set;
         const double start = seconds();
-        if (!CHECK(forest_build(&f, w, options) == TBVH_OK)) continue;
+        if (!CHECK(tree_set_build(&set, g, options) == TBVH_OK)) continue;
         const double built = seconds();
-        CHECK(tbvh_intersect_batch(f.root, rays, count, hits, &query) == TBVH_OK);
+        CHECK(tbvh_intersect_batch(set.root, rays, count, hits, &query) == TBVH_OK);
         const double traced = seconds(), triangles = (double)m.count;
-        const tbvh_stats stats = stats_of(f.root);
+        const tbvh_stats stats = stats_of(set.root);
         for (size_t i = 0; i < count && closed; i++) CHECK(hits[i].prim < m.count);
         CHECK(stats.depth <= TBVH_MAX_DEPTH && stats.references <= 2 * m.count);
         printf("| %s | %zu | %s | %.2f | %.0f | %.1f | %.1f | %.2f | %u | %.3g |\n", name, m.count,
@@ -62,15 +70,15 @@ static void measure(const char *name, mesh m, bool closed) {
                (double)stats.bytes / triangles, (double)memory.peak / triangles, (double)stats.references / triangles,
                stats.depth, 1e-6 * (double)count / (traced - built));
         fflush(stdout);
-        forest_free(&f);
+        tree_set_free(&set);
     }
     free(rays);
     free(hits);
-    world_free(w);
+    geometry_free(g);
 }
 
 static void large_meshes_build_and_trace(void) {
-    const double millions[] = {1.5, 15, 50}, most = (double)check_setting("MILLIONS", 50);
+    const double millions[] = {1.5, 15, 50}, most = (double)number_from_environment("MILLIONS", 50);
     printf(
         "| Mesh | Triangles | Quality | Build, s | ns a triangle | Bytes a triangle | At the peak | References | Depth "
         "| MRay/s |\n|---|---|---|---|---|---|---|---|---|---|\n");

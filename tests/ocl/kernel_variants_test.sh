@@ -1,6 +1,6 @@
 #!/bin/sh
-# Compiles traverse.cl as strict OpenCL C 1.2, for every vendor with every setting of the two defines in every layout,
-# and for every mixture of the features. kernels_test.c checks that the variants give the same hits.
+# Compiles traverse.cl as strict OpenCL C 1.2, for every vendor and layout with each value of SIMD_AABBTEST and
+# USE_VLOAD_VSTORE, and for every mixture of the features. kernels_test.c checks that the variants give the same hits.
 . tests/kit/check.sh
 clang='clang -x cl -cl-std=CL1.2 -pedantic-errors -Wall -Wextra -Wundef -Werror -Wno-unused-function'
 
@@ -25,7 +25,7 @@ for layout in 1 2 3; do
     done
 done
 
-# A misspelt vendor in a defined() would compile.
+# A misspelt vendor in a defined() would still compile, so the names are checked as text.
 vendors_are_spelt_right() { ! grep -owE 'IS_?[A-Z]{2,}' traverse.cl | grep -vxE 'IS(NVIDIA|AMD|INTEL|APPLE|OTHER)'; }
 check vendors_are_spelt_right
 

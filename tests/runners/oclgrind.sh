@@ -1,5 +1,5 @@
 #!/bin/sh
-# Runs a test's device tracers on Oclgrind, which logs stray accesses and races but does not fail for them.
+# Runs a test's device backends on Oclgrind, which logs stray accesses and races but does not fail for them.
 log=$(mktemp) || exit 1
 trap 'rm -f "$log"' EXIT
 TRACERS=device TINY_OCL_DEVICE=oclgrind oclgrind --data-races --log "$log" "$@" || exit 1
