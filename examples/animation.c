@@ -1,19 +1,28 @@
-/* Flags on a roundabout, traced in batches. One cloth is refitted for each frame and placed many times, the top level
- * is rebuilt round it, and a filter cuts a pattern out of the cloth and out of its shadows. */
+/* Banners on a roundabout, traced in batches. One cloth is refitted for each frame and instanced many times, the top
+ * level is rebuilt, and a filter cuts a pattern out of the cloth and out of its shadows. */
 #include "cli.h"
 #include "grid.h"
+#include "support/camera.h"
+#include "support/flags.h"
+#include "support/macros.h"
+#include "support/vec3.h"
+#include "tiny_bvh.h"
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 
 enum { GROUND, POLE, CLOTH, MODELS };
-enum { FLAGS = 12, INSTANCES = 1 + 2 * FLAGS }; /* the ground, then each flag's pole and cloth */
+enum { BANNERS = 12, INSTANCES = 1 + 2 * BANNERS }; /* the ground, then each banner's pole and cloth */
 enum { TILE = 8, SAMPLES = 4 };
+enum { MAX_FRAMES = 1000 }; /* the files' names have three digits */
 
-typedef struct stage {
+typedef struct animated_scene {
     grid grids[MODELS];
     tbvh_bvh *trees[MODELS], *top;
     tbvh_instance instances[INSTANCES];
-} stage;
+} animated_scene;
 
 /* ---- The scene. Time runs from 0 to 1, and then the animation repeats. ---- */
 
@@ -34,40 +43,40 @@ static vec3 cloth(float s, float t, float time) {
 
 static unsigned model_of(uint32_t instance) { return instance == 0 ? GROUND : instance % 2 ? POLE : CLOTH; }
 
-static void place_instances(stage *s, float time) {
+static void set_instances(animated_scene *s, float time) {
     for (uint32_t i = 0; i < INSTANCES; i++) {
         const uint32_t number = (i + 1) / 2;
-        const float angle = i == 0 ? 0 : grid_angle(((float)number + 3 * time) / (float)FLAGS),
+        const float angle = i == 0 ? 0 : grid_angle(((float)number + 3 * time) / (float)BANNERS),
                     radius = i == 0 ? 0 : 3.6f;
         const float x = cosf(angle), z = sinf(angle);
-        const tbvh_instance placed = {
+        const tbvh_instance instance = {
             s->trees[model_of(i)], {z, 0, x, radius * x, 0, 1, 0, 0, -x, 0, z, radius * z}, 0};
-        s->instances[i] = placed;
+        s->instances[i] = instance;
     }
 }
 
-static void build_stage(stage *s) {
+static void build_scene(animated_scene *s) {
     surface_function *const surfaces[MODELS] = {ground, pole, cloth};
     for (unsigned i = 0; i < MODELS; i++) {
         const tbvh_mesh mesh = grid_sample(&s->grids[i], surfaces[i], 0);
         check_bvh(tbvh_build(&mesh, NULL, &s->trees[i]));
     }
-    place_instances(s, 0);
+    set_instances(s, 0);
     check_bvh(tbvh_build_instances(s->instances, INSTANCES, NULL, &s->top));
     /* The top level is now an owner too. The trees stay usable for as long as it holds them, and go with it. */
     for (unsigned i = 0; i < MODELS; i++) tbvh_free(s->trees[i]);
 }
 
-static void move_stage(stage *s, float time) {
+static void move_scene(animated_scene *s, float time) {
     const tbvh_mesh mesh = grid_sample(&s->grids[CLOTH], cloth, time);
     check_bvh(tbvh_refit(s->trees[CLOTH], &mesh));
-    place_instances(s, time);
+    set_instances(s, time);
     check_bvh(tbvh_update_instances(s->top, s->instances, INSTANCES));
 }
 
 /* ---- Surfaces ---- */
 
-static const vertex *corner(const stage *s, const tbvh_hit *hit, unsigned k) {
+static const vertex *corner(const animated_scene *s, const tbvh_hit *hit, unsigned k) {
     const grid *g = &s->grids[model_of(hit->instance)];
     return &g->vertices[g->triangles[hit->prim][k]];
 }
@@ -77,7 +86,7 @@ static bool is_solid(void *user, const tbvh_ray *ray, size_t index, const tbvh_h
     (void)ray;
     (void)index;
     if (model_of(hit->instance) != CLOTH) return true;
-    const stage *s = (const stage *)user;
+    const animated_scene *s = (const animated_scene *)user;
     const vertex *a = corner(s, hit, 0), *b = corner(s, hit, 1), *c = corner(s, hit, 2);
     const float w = 1 - hit->u - hit->v;
     const float x = 1.5f * (w * a->s + hit->u * b->s + hit->v * c->s) - 0.55f;
@@ -87,8 +96,8 @@ static bool is_solid(void *user, const tbvh_ray *ray, size_t index, const tbvh_h
 
 static vec3 color_of(uint32_t instance) {
     static const vec3 models[2] = {{0.55f, 0.52f, 0.42f}, {0.12f, 0.1f, 0.08f}};
-    static const vec3 dyes[3] = {{0.8f, 0.06f, 0.05f}, {0.9f, 0.55f, 0.04f}, {0.05f, 0.25f, 0.75f}};
-    return model_of(instance) == CLOTH ? dyes[instance / 2 % 3] : models[model_of(instance)];
+    static const vec3 cloth_colors[3] = {{0.8f, 0.06f, 0.05f}, {0.9f, 0.55f, 0.04f}, {0.05f, 0.25f, 0.75f}};
+    return model_of(instance) == CLOTH ? cloth_colors[instance / 2 % 3] : models[model_of(instance)];
 }
 
 static vec3 world_edge(const float transform[12], const float from[3], const float to[3]) {
@@ -97,8 +106,8 @@ static vec3 world_edge(const float transform[12], const float from[3], const flo
               v3_dot(v3_load(transform + 8), edge));
 }
 
-/* Turns a camera ray that hit into a ray to the sun, and returns how squarely the sun shines on the side in view. */
-static float aim_at_sun(const stage *s, const tbvh_hit *hit, tbvh_ray *ray) {
+/* Turns a camera ray that hit into a ray to the sun, and returns the cosine of the sunlight on the visible side. */
+static float aim_at_sun(const animated_scene *s, const tbvh_hit *hit, tbvh_ray *ray) {
     const float *transform = s->instances[hit->instance].transform;
     const float *a = corner(s, hit, 0)->position, *b = corner(s, hit, 1)->position, *c = corner(s, hit, 2)->position;
     const vec3 sun = v3_unit(v3(-0.5f, 0.65f, 0.6f));
@@ -147,8 +156,8 @@ static void free_film(film *f) {
     for (size_t i = 0; i < COUNT(arrays); i++) free(arrays[i]);
 }
 
-/* (dx, dy) is the sample's place in each pixel. */
-static void add_sample(const stage *s, const tbvh_query *query, float dx, float dy, film *f) {
+/* (dx, dy) is the sample's position within each pixel. */
+static void add_sample(const animated_scene *s, const tbvh_query *query, float dx, float dy, film *f) {
     const camera view = {{0, 5.2f, 9.5f}, {0, 0.6f, 0.4f}, {0, 1, 0}, 36};
     const lens optics = camera_lens(&view, f->width, f->height);
     for (size_t i = 0; i < f->count; i++) {
@@ -159,7 +168,7 @@ static void add_sample(const stage *s, const tbvh_query *query, float dx, float 
 
     for (size_t i = 0; i < f->count; i++) {
         f->sunlight[i] = f->hits[i].prim == TBVH_NONE ? 0 : aim_at_sun(s, &f->hits[i], &f->rays[i]);
-        if (f->sunlight[i] == 0) f->rays[i].tmax = 0; /* an empty ray keeps its place in the batch */
+        if (f->sunlight[i] == 0) f->rays[i].tmax = 0; /* an empty ray is skipped, so the batch needs no compacting */
     }
     check_bvh(tbvh_occluded_batch(s->top, f->rays, f->count, f->occluded, query));
 
@@ -173,16 +182,17 @@ static void add_sample(const stage *s, const tbvh_query *query, float dx, float 
 
 int main(int argc, char **argv) {
     const char *prefix = "frame";
-    unsigned width = 640, height = 360, frames = 48, uncut = 0;
-    const flag flags[] = {{"--output", "what the frames' names start with, before 000.png", NULL, 0, 0, &prefix},
-                          {"--width", "in pixels", &width, 1, MAX_SIDE, NULL},
-                          {"--height", "in pixels", &height, 1, MAX_SIDE, NULL},
-                          {"--frames", "in one loop of the animation", &frames, 1, 1000, NULL},
-                          {"--uncut", "trace without the filter", &uncut, 1, 1, NULL}};
+    unsigned width = 640, height = 360, frames = 48;
+    bool uncut = false;
+    const flag flags[] = {flag_text("--output", "PREFIX", "what the frames' names start with, before 000.png", &prefix),
+                          flag_number("--width", "in pixels", &width, 1, MAX_SIDE),
+                          flag_number("--height", "in pixels", &height, 1, MAX_SIDE),
+                          flag_number("--frames", "in one loop of the animation", &frames, 1, MAX_FRAMES),
+                          flag_switch("--uncut", "trace without the filter", &uncut)};
     parse_flags(argc, argv, "Renders the frames of an animated, instanced scene.", flags, COUNT(flags), NULL);
 
-    stage *s = NEW(stage, 1);
-    build_stage(s);
+    animated_scene *s = NEW(animated_scene, 1);
+    build_scene(s);
     tbvh_query query = ZERO;
     query.threads = TBVH_ALL_THREADS;
     query.filter = uncut ? NULL : is_solid;
@@ -192,10 +202,10 @@ int main(int argc, char **argv) {
     for (unsigned frame = 0; frame < frames; frame++) {
         static const float offsets[SAMPLES][2] = {
             {0.375f, 0.125f}, {0.875f, 0.375f}, {0.625f, 0.875f}, {0.125f, 0.625f}};
-        move_stage(s, (float)frame / (float)frames);
+        move_scene(s, (float)frame / (float)frames);
         for (size_t i = 0; i < f.count; i++) f.pixels[i] = v3(0, 0, 0);
         for (unsigned i = 0; i < SAMPLES; i++) add_sample(s, &query, offsets[i][0], offsets[i][1], &f);
-        char path[4096];
+        char path[PATH_SIZE];
         snprintf(path, sizeof path, "%s%03u.png", prefix, frame);
         save_png(path, f.pixels, width, height);
 

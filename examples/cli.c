@@ -1,7 +1,13 @@
 #include "cli.h"
+#include "support/flags.h"
 #include "support/image.h"
+#include "support/load/load.h"
+#include "support/scene.h"
 #include "support/system.h"
+#include "support/vec3.h"
+#include "tiny_bvh.h"
 #include <errno.h>
+#include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -17,48 +23,21 @@ void die(const char *format, ...) {
     exit(1);
 }
 
-static bool is_switch(const flag *f) { return f->number && f->least == f->most; }
-
-static void print_help(const char *program, const char *about, const flag *flags, size_t count, bool takes_file) {
-    printf("Usage: %s%s [FLAGS]\n%s\n\n", program, takes_file ? " [SCENE]" : "", about);
-    for (const flag *f = flags; f < flags + count; f++) {
-        printf("  %-9s %-4s  %s", f->name, f->text ? "TEXT" : is_switch(f) ? "" : "N", f->help);
-        if (f->number && !is_switch(f)) printf(" (default %u)", *f->number);
-        if (f->text && *f->text) printf(" (default %s)", *f->text);
-        putchar('\n');
-    }
-}
-
-static unsigned parse_number(const flag *f, const char *text) {
-    char *end = NULL;
-    const long long number = strtoll(text, &end, 10);
-    if (end == text || *end || number < f->least || number > f->most)
-        die("%s takes a whole number from %u to %u, not '%s'", f->name, f->least, f->most, text);
-    return (unsigned)number;
-}
-
 void parse_flags(int argc, char **argv, const char *about, const flag *flags, size_t count, const char **file) {
-    for (int i = 1; i < argc; i++) {
-        if (strcmp(argv[i], "--help") != 0) continue;
-        print_help(argv[0], about, flags, count, file != NULL);
+    const flag_set set = {flags, count, file, false};
+    const flags_result result = flags_parse(&set, argc, argv);
+    const flag *f = result.failed;
+    switch (result.status) {
+    case FLAGS_OK: return;
+    case FLAGS_HELP:
+        printf("Usage: %s%s [FLAGS]\n%s\n\n", argv[0], file ? " [SCENE]" : "", about);
+        flags_print_help(&set);
         exit(0);
-    }
-    for (int i = 1; i < argc; i++) {
-        if (argv[i][0] != '-' && file && !*file) {
-            *file = argv[i];
-            continue;
-        }
-        const flag *f = flags;
-        while (f < flags + count && strcmp(argv[i], f->name) != 0) f++;
-        if (f == flags + count) die("unexpected argument '%s': see --help", argv[i]);
-        if (is_switch(f))
-            *f->number = f->most;
-        else if (++i == argc)
-            die("%s needs a value", f->name);
-        else if (f->number)
-            *f->number = parse_number(f, argv[i]);
-        else
-            *f->text = argv[i];
+    case FLAGS_UNKNOWN:
+    case FLAGS_EXTRA_FILE: die("unexpected argument '%s': see --help", result.argument);
+    case FLAGS_NO_VALUE: die("%s needs a value", f->name);
+    case FLAGS_BAD_NUMBER:
+        die("%s takes a whole number from %u to %u, not '%s'", f->name, f->least, f->most, result.argument);
     }
 }
 

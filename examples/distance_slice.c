@@ -2,8 +2,21 @@
  * a ray crosses gives the sign, which is right for any closed mesh however its triangles are wound. */
 #include "cli.h"
 #include "grid.h"
+#include "support/camera.h"
+#include "support/flags.h"
+#include "support/macros.h"
+#include "support/scene.h"
+#include "support/vec3.h"
+#include "tiny_bvh.h"
+#include <math.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+/* These are for a distance in widths of the picture. */
+#define CONTOURS_PER_WIDTH 50.0f
+#define FADE_PER_WIDTH 4.0f
+#define OUTLINE_WIDTH 0.004f
 
 static vec3 lobed_ring(float s, float t, float time) {
     (void)time;
@@ -34,19 +47,19 @@ static bool is_inside(const tbvh_bvh *bvh, const float point[3]) {
 }
 
 /* Blue inside and orange outside, with contours, and white at the surface. `distance` is in widths of the picture. */
-static vec3 paint(float distance) {
+static vec3 distance_color(float distance) {
     const vec3 hue = distance < 0 ? v3(0.1f, 0.35f, 0.9f) : v3(0.9f, 0.4f, 0.1f);
-    const float contours = 0.75f + 0.25f * cosf(2 * PI * 50 * distance);
-    return v3_mix(v3(1, 1, 1), v3_scale(hue, contours * expf(-4 * fabsf(distance))),
-                  fminf(fabsf(distance) / 0.004f, 1));
+    const float contours = 0.75f + 0.25f * cosf(2 * PI * CONTOURS_PER_WIDTH * distance);
+    return v3_mix(v3(1, 1, 1), v3_scale(hue, contours * expf(-FADE_PER_WIDTH * fabsf(distance))),
+                  fminf(fabsf(distance) / OUTLINE_WIDTH, 1));
 }
 
 int main(int argc, char **argv) {
     const char *path = NULL, *output = "slice.png";
     unsigned size = 512, depth = 50;
-    const flag flags[] = {{"--output", "the PNG file to write", NULL, 0, 0, &output},
-                          {"--size", "width and height in pixels", &size, 1, MAX_SIDE, NULL},
-                          {"--depth", "where to cut, in percent of the mesh's extent in z", &depth, 0, 100, NULL}};
+    const flag flags[] = {flag_text("--output", "FILE", "the PNG file to write", &output),
+                          flag_number("--size", "width and height in pixels", &size, 1, MAX_SIDE),
+                          flag_number("--depth", "where to cut, in percent of the mesh's extent in z", &depth, 0, 100)};
     parse_flags(argc, argv, "Draws the signed distance to a closed mesh, or to a built-in ring.", flags, COUNT(flags),
                 &path);
 
@@ -76,7 +89,7 @@ int main(int argc, char **argv) {
     for (size_t i = 0; i < count; i++) {
         if (points[i].prim == TBVH_NONE) die("the mesh has no triangle with an area");
         const float distance = is_inside(bvh, spheres[i].center) ? -points[i].distance : points[i].distance;
-        pixels[i] = paint(distance / extent);
+        pixels[i] = distance_color(distance / extent);
         inside += distance < 0;
         least = fminf(least, distance);
         most = fmaxf(most, distance);

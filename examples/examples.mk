@@ -4,7 +4,8 @@
 .PHONY: examples
 
 EXAMPLE_OBJECTS = $(BUILD)/speedtest-objects
-EXAMPLE_SHARED = $(patsubst %.c,$(EXAMPLE_OBJECTS)/%.o,examples/cli.c $(wildcard support/*.c) speedtest/tiny_bvh.c)
+EXAMPLE_SOURCES = examples/cli.c $(filter-out support/tiny_ocl.c,$(wildcard support/*.c support/load/*.c))
+EXAMPLE_SHARED = $(EXAMPLE_SOURCES:%.c=$(EXAMPLE_OBJECTS)/%.o)
 EXAMPLES = $(addprefix $(BUILD)/,path_tracer wavefront animation distance_slice spheres)
 MINIMAL_EXAMPLES = $(BUILD)/minimal $(BUILD)/minimal_gpu
 OPENCL_EXAMPLES = $(BUILD)/wavefront $(BUILD)/minimal_gpu
@@ -14,8 +15,8 @@ examples: $(filter-out $(if $(filter 0,$(OPENCL)),$(OPENCL_EXAMPLES)),$(MINIMAL_
 $(EXAMPLES): $(BUILD)/%: $(EXAMPLE_OBJECTS)/examples/%.o $(EXAMPLE_SHARED)
 	$(CC) $(CFLAGS) $(filter %.o,$^) $(SPEEDTEST_LIBS) -o $@
 
-$(BUILD)/path_tracer $(BUILD)/wavefront: $(EXAMPLE_OBJECTS)/examples/shot.o
-$(BUILD)/wavefront: $(EXAMPLE_OBJECTS)/speedtest/opencl/tiny_ocl.o $(BUILD)/wavefront.cl
+$(BUILD)/path_tracer $(BUILD)/wavefront: $(EXAMPLE_OBJECTS)/examples/render_setup.o
+$(BUILD)/wavefront: $(EXAMPLE_OBJECTS)/support/tiny_ocl.o $(BUILD)/wavefront.cl
 
 $(BUILD)/wavefront.cl: examples/wavefront.cl
 	@mkdir -p $(@D)

@@ -4,6 +4,9 @@
 
 #include "support/vec3.h"
 #include "tiny_bvh.h"
+#include <math.h>
+#include <stddef.h>
+#include <stdint.h>
 
 enum { GRID_CELLS = 64, GRID_SIDE = GRID_CELLS + 1, GRID_TRIANGLES = 2 * GRID_CELLS * GRID_CELLS };
 
@@ -39,7 +42,7 @@ static inline tbvh_mesh grid_sample(grid *g, surface_function *surface, float ti
     return mesh;
 }
 
-/* Once round as `turns` goes from 0 to 1. Both ends give the very same angle, so that the seam of a mesh is closed. */
+/* Converts turns to radians. 0 and 1 give exactly the same angle, so that the seam of a mesh is closed. */
 static inline float grid_angle(float turns) { return 2 * PI * (turns - floorf(turns)); }
 
 #endif

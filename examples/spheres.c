@@ -1,10 +1,22 @@
 /* Exact spheres as custom shapes, with ambient occlusion. The tree knows only their boxes, and calls back for the rest.
  */
 #include "cli.h"
+#include "support/camera.h"
+#include "support/flags.h"
+#include "support/macros.h"
 #include "support/random.h"
 #include "support/system.h"
+#include "support/vec3.h"
+#include "tiny_bvh.h"
+#include <math.h>
+#include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
+
+#define GOLDEN_ANGLE_IN_TURNS 0.381966011250105
+
+enum { MAX_BALLS = 10000000 };
 
 typedef struct ball {
     vec3 center, color;
@@ -19,12 +31,12 @@ typedef struct renderer {
     vec3 *pixels;
 } renderer;
 
-/* Like the seeds of a sunflower, but over a globe. The first is the globe itself. */
+/* Ball 0 is a globe of radius 1. The others lie on it in a Fibonacci spiral, which spreads them evenly. */
 static ball make_ball(unsigned i, unsigned count) {
     ball b = {{0, 0, 0}, {0.8f, 0.8f, 0.8f}, 1};
     if (i == 0) return b;
     const float y = 1 - (float)(2 * i - 1) / (float)count, ring = sqrtf(1 - y * y);
-    const float angle = 2 * PI * (float)fmod(0.381966011250105 * i, 1);
+    const float angle = 2 * PI * (float)fmod(GOLDEN_ANGLE_IN_TURNS * i, 1);
     const float swirl = 0.5f + 0.5f * sinf(3 * angle + 5 * y);
     b.radius = (0.7f + 1.1f * swirl) / sqrtf((float)count + 8);
     b.center = v3_scale(v3(ring * cosf(angle), y, ring * sinf(angle)), 1 + b.radius);
@@ -103,10 +115,10 @@ static void render_rows(void *job, size_t begin, size_t end, unsigned worker) {
 int main(int argc, char **argv) {
     const char *output = "spheres.png";
     unsigned size = 512, samples = 32, count = 1500;
-    const flag flags[] = {{"--output", "the PNG file to write", NULL, 0, 0, &output},
-                          {"--size", "width and height in pixels", &size, 1, MAX_SIDE, NULL},
-                          {"--samples", "for each pixel", &samples, 1, 1u << 16, NULL},
-                          {"--count", "small spheres on the large one", &count, 0, 10000000, NULL}};
+    const flag flags[] = {flag_text("--output", "FILE", "the PNG file to write", &output),
+                          flag_number("--size", "width and height in pixels", &size, 1, MAX_SIDE),
+                          flag_number("--samples", "for each pixel", &samples, 1, MAX_SAMPLES),
+                          flag_number("--count", "small spheres on the large one", &count, 0, MAX_BALLS)};
     parse_flags(argc, argv, "Renders spheres as custom shapes.", flags, COUNT(flags), NULL);
 
     ball *balls = NEW(ball, count + 1);

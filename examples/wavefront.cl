@@ -3,10 +3,10 @@
  *   generate -> [ trace -> sort -> shade -> shadow ] for each bounce -> ... more waves ... -> resolve
  *
  * The host never learns how long a queue is: each launch covers the whole capacity, and the work-items past the end
- * return at once. Each path adds its light to a slot of the film that is its own, so sums need no atomics, and the
+ * return at once. Each path adds its light to an entry of the film that is its own, so sums need no atomics, and the
  * picture does not depend on the order of the queues. */
 
-#define SURE_BOUNCES 2
+#define BOUNCES_BEFORE_ROULETTE 2
 #define MATERIAL_DIFFUSE 0
 #define MATERIAL_MIRROR 1
 #define MATERIAL_EMISSIVE 2
@@ -29,7 +29,7 @@ typedef struct daylight {
 /* An entry of a queue. `weight` is a path's throughput, or the light that a shadow ray brings if nothing stops it. */
 typedef struct __attribute__((aligned(16))) queued_ray {
     float origin[3];
-    uint slot;
+    uint film_index;
     float dir[3];
     uint seed;
     float3 weight;
@@ -42,8 +42,8 @@ typedef struct queue_lengths {
 
 #define FLOAT3(array) ((float3)((array)[0], (array)[1], (array)[2]))
 
-static inline queued_ray queue_entry(float3 origin, float3 dir, float3 weight, uint slot, uint seed) {
-    const queued_ray entry = {{origin.x, origin.y, origin.z}, slot, {dir.x, dir.y, dir.z}, seed, weight};
+static inline queued_ray queue_entry(float3 origin, float3 dir, float3 weight, uint film_index, uint seed) {
+    const queued_ray entry = {{origin.x, origin.y, origin.z}, film_index, {dir.x, dir.y, dir.z}, seed, weight};
     return entry;
 }
 
@@ -72,10 +72,10 @@ static inline float3 random_around(uint *seed, float3 axis, float height) {
 
 /* ---- Generating and tracing ---- */
 
-/* Starts `samples` paths for each pixel, which has `slots` slots in the film. Those of one pixel are neighbours in the
- * queue, so that they take the same way through the tree. */
+/* Starts `samples` paths for each pixel, which has `wave_samples` entries in the film. Those of one pixel are
+ * neighbours in the queue, so that they take the same way through the tree. */
 __kernel void generate(__global queued_ray *paths, __global queue_lengths *lengths, lens optics, uint width,
-                       uint height, uint slots, uint first_sample, uint samples) {
+                       uint height, uint wave_samples, uint first_sample, uint samples) {
     const uint i = (uint)get_global_id(0), count = width * height * samples;
     if (i == 0) {
         for (uint bounce = 0; bounce <= BOUNCES; bounce++) lengths[bounce].paths = lengths[bounce].shadows = 0;
@@ -86,7 +86,7 @@ __kernel void generate(__global queued_ray *paths, __global queue_lengths *lengt
     uint seed = hash(hash(pixel) + first_sample + sample);
     const float x = (float)(pixel % width) + random_float(&seed), y = (float)(pixel / width) + random_float(&seed);
     const float3 dir = normalize(FLOAT3(optics.corner) + x * FLOAT3(optics.right) + y * FLOAT3(optics.down));
-    paths[i] = queue_entry(FLOAT3(optics.eye), dir, (float3)(1.0f), pixel * slots + sample, seed);
+    paths[i] = queue_entry(FLOAT3(optics.eye), dir, (float3)(1.0f), pixel * wave_samples + sample, seed);
 }
 
 __kernel void trace(__global const tbvh_bvh *bvh, __global const queued_ray *paths, __global tbvh_hit *hits,
@@ -104,30 +104,30 @@ __kernel void shadow(__global const tbvh_bvh *bvh, __global const queued_ray *sh
     const uint i = (uint)get_global_id(0);
     if (i >= lengths[bounce].shadows) return;
     const tbvh_ray ray = ray_of(shadows[i]);
-    if (!tbvh_occluded(bvh, &ray, 0)) film[shadows[i].slot] += shadows[i].weight;
+    if (!tbvh_occluded(bvh, &ray, 0)) film[shadows[i].film_index] += shadows[i].weight;
 }
 
 /* ---- Sorting ---- */
 
-/* Orders each block of SORT_BLOCK hits by the kind of material, so that neighbours in `shade` take the same branch.
+/* Orders each chunk of SORT_CHUNK hits by the kind of material, so that neighbours in `shade` take the same branch.
  * The counting sort is stable, which keeps coherent rays together. Its four counters are the 16-bit fields of one
  * ulong, so one prefix sum serves them all. */
 __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 sort(__global const tbvh_hit *hits, __global uint *order, __global const uchar *triangle_materials,
      __global const material *materials, __global const queue_lengths *lengths, uint bounce) {
-    __local uchar shifts[SORT_BLOCK]; /* of each hit's field */
-    __local ushort sorted[SORT_BLOCK];
+    __local uchar shifts[SORT_CHUNK]; /* where each hit's counter starts in the ulong */
+    __local ushort sorted[SORT_CHUNK];
     __local ulong sums[GROUP];
-    const uint lane = (uint)get_local_id(0), first = (uint)get_group_id(0) * SORT_BLOCK;
+    const uint lane = (uint)get_local_id(0), first = (uint)get_group_id(0) * SORT_CHUNK;
     if (first >= lengths[bounce].paths) return;
-    const uint count = min(lengths[bounce].paths - first, (uint)SORT_BLOCK);
+    const uint count = min(lengths[bounce].paths - first, (uint)SORT_CHUNK);
     for (uint i = lane; i < count; i += GROUP) {
         const uint prim = hits[first + i].prim;
         shifts[i] = (uchar)(16 * (prim == TBVH_NONE ? MISSED : materials[triangle_materials[prim]].kind));
     }
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    const uint begin = lane * (SORT_BLOCK / GROUP), end = min(begin + SORT_BLOCK / GROUP, count);
+    const uint begin = lane * (SORT_CHUNK / GROUP), end = min(begin + SORT_CHUNK / GROUP, count);
     ulong own = 0;
     for (uint i = begin; i < end; i++) own += 1ul << shifts[i];
     sums[lane] = own;
@@ -139,7 +139,8 @@ sort(__global const tbvh_hit *hits, __global uint *order, __global const uchar *
         barrier(CLK_LOCAL_MEM_FENCE);
     }
 
-    /* A kind starts after all the hits of lower kinds, and this lane after the earlier lanes. */
+    /* A material's hits start after all those of lower materials: shifting the totals up by one, two and three fields
+     * adds each count to every field above it. Within a material, this lane's hits follow those of earlier lanes. */
     const ulong totals = sums[GROUP - 1];
     ulong next = (totals << 16) + (totals << 32) + (totals << 48) + sums[lane] - own;
     for (uint i = begin; i < end; i++) {
@@ -168,12 +169,12 @@ static inline void scatter(const surfaces *world, const daylight *light, queued_
                            __global float3 *film, outcome *out) {
     float3 dir = FLOAT3(path.dir);
     if (hit.prim == TBVH_NONE) {
-        film[path.slot] += path.weight * mix(FLOAT3(light->horizon), FLOAT3(light->zenith), fabs(dir.y));
+        film[path.film_index] += path.weight * mix(FLOAT3(light->horizon), FLOAT3(light->zenith), fabs(dir.y));
         return;
     }
     const material surface = world->materials[world->triangle_materials[hit.prim]];
     const float3 throughput = path.weight * FLOAT3(surface.color);
-    if (surface.kind == MATERIAL_EMISSIVE) film[path.slot] += throughput;
+    if (surface.kind == MATERIAL_EMISSIVE) film[path.film_index] += throughput;
     if (surface.kind == MATERIAL_EMISSIVE || bounce == BOUNCES) return;
 
     const uint3 corners = vload3(hit.prim, world->indices);
@@ -190,25 +191,25 @@ static inline void scatter(const surfaces *world, const daylight *light, queued_
         const float3 to_sun = random_around(&seed, FLOAT3(light->sun_dir), height);
         const float cosine = dot(normal, to_sun);
         out->faces_sun = cosine > 0.0f;
-        out->to_sun = queue_entry(origin, to_sun, throughput * FLOAT3(light->sun) * cosine, path.slot, 0);
+        out->to_sun = queue_entry(origin, to_sun, throughput * FLOAT3(light->sun) * cosine, path.film_index, 0);
         dir = random_around(&seed, normal, sqrt(1.0f - random_float(&seed)));
     }
 
     /* Russian roulette: dim paths end early, and those that go on count for them too. */
     const float brightest = fmax(throughput.x, fmax(throughput.y, throughput.z));
-    const float survival = bounce < SURE_BOUNCES ? 1.0f : fmin(brightest, 1.0f);
+    const float survival = bounce < BOUNCES_BEFORE_ROULETTE ? 1.0f : fmin(brightest, 1.0f);
     out->goes_on = random_float(&seed) < survival;
-    out->next = queue_entry(origin, dir, throughput / survival, path.slot, seed);
+    out->next = queue_entry(origin, dir, throughput / survival, path.film_index, seed);
 }
 
-/* Fills the queue of the next bounce and that of the shadow rays. A group claims its places in each with one global
+/* Fills the queue of the next bounce and that of the shadow rays. A group reserves its entries in each with one global
  * atomic, which keeps its rays together and spares the counter. */
 __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 shade(__global const queued_ray *paths, __global const tbvh_hit *hits, __global const uint *order,
       __global queued_ray *next_paths, __global queued_ray *shadows, __global float3 *film,
       __global const float *vertices, __global const uint *indices, __global const uchar *triangle_materials,
       __global const material *materials, daylight light, __global queue_lengths *lengths, uint bounce) {
-    __local uint next_count, shadow_count, next_place, shadow_place;
+    __local uint next_count, shadow_count, next_start, shadow_start;
     const uint i = (uint)get_global_id(0), count = lengths[bounce].paths;
     const bool leader = get_local_id(0) == 0;
     if (get_group_id(0) * GROUP >= count) return;
@@ -226,18 +227,18 @@ shade(__global const queued_ray *paths, __global const tbvh_hit *hits, __global 
     const uint shadow_rank = out.faces_sun ? atomic_inc(&shadow_count) : 0;
     barrier(CLK_LOCAL_MEM_FENCE);
 
-    if (leader && next_count > 0) next_place = atomic_add(&lengths[bounce + 1].paths, next_count);
-    if (leader && shadow_count > 0) shadow_place = atomic_add(&lengths[bounce].shadows, shadow_count);
+    if (leader && next_count > 0) next_start = atomic_add(&lengths[bounce + 1].paths, next_count);
+    if (leader && shadow_count > 0) shadow_start = atomic_add(&lengths[bounce].shadows, shadow_count);
     barrier(CLK_LOCAL_MEM_FENCE);
-    if (out.goes_on) next_paths[next_place + next_rank] = out.next;
-    if (out.faces_sun) shadows[shadow_place + shadow_rank] = out.to_sun;
+    if (out.goes_on) next_paths[next_start + next_rank] = out.next;
+    if (out.faces_sun) shadows[shadow_start + shadow_rank] = out.to_sun;
 }
 
-/* Adds up each pixel's slots. */
-__kernel void resolve(__global const float3 *film, __global float *sums, uint pixels, uint slots) {
+/* Adds up each pixel's entries of the film. */
+__kernel void resolve(__global const float3 *film, __global float *sums, uint pixels, uint wave_samples) {
     const uint pixel = (uint)get_global_id(0);
     if (pixel >= pixels) return;
     float3 sum = (float3)(0.0f);
-    for (uint i = 0; i < slots; i++) sum += film[pixel * slots + i];
+    for (uint i = 0; i < wave_samples; i++) sum += film[pixel * wave_samples + i];
     vstore3(sum, pixel, sums);
 }

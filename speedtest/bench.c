@@ -1,4 +1,6 @@
 #include "bench.h"
+#include "support/load/load.h"
+#include "support/view.h"
 #include <stdlib.h>
 
 void bench_open(bench *b) {

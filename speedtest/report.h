@@ -2,10 +2,10 @@
 #ifndef SPEEDTEST_REPORT_H
 #define SPEEDTEST_REPORT_H
 
+#include "support/macros.h"
 #include "tiny_bvh.h"
 
 #define LENGTH(array) (sizeof(array) / sizeof((array)[0]))
-#define PRINTF_LIKE(place) __attribute__((format(printf, place, (place) + 1)))
 
 enum { EXIT_WRONG_RESULTS = 1, EXIT_TROUBLE = 2 };
 

@@ -12,7 +12,8 @@ STB ?=
 
 SPEEDTEST = $(BUILD)/speedtest$(if $(filter Windows,$(SYSTEM)),.exe)
 SPEEDTEST_DIR = $(BUILD)/speedtest-objects
-SPEEDTEST_SOURCES = $(wildcard support/*.c) $(filter-out speedtest/no_opencl.c,$(wildcard speedtest/*.c))
+SPEEDTEST_SOURCES = $(filter-out support/tiny_ocl.c,$(wildcard support/*.c support/load/*.c))
+SPEEDTEST_SOURCES += $(filter-out speedtest/no_opencl.c,$(wildcard speedtest/*.c))
 SPEEDTEST_FLAGS = -std=c99 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread -I. -DSPEEDTEST_CFLAGS='"$(CFLAGS)"'
 SPEEDTEST_LIBS = $(LDFLAGS)
 
@@ -25,7 +26,7 @@ endif
 ifeq ($(OPENCL),0)
 SPEEDTEST_SOURCES += speedtest/no_opencl.c
 else
-SPEEDTEST_SOURCES += $(wildcard speedtest/opencl/*.c)
+SPEEDTEST_SOURCES += support/tiny_ocl.c $(wildcard speedtest/opencl/*.c)
 SPEEDTEST_LIBS += $(OPENCL_LIBS)
 endif
 

@@ -1,12 +1,20 @@
 #include "camera.h"
+#include "tiny_bvh.h"
+#include "vec3.h"
+#include <math.h>
 #include <stdlib.h>
 
+enum { CAMERA_NUMBERS = 10 };
+
+/* The sine of the smallest angle between the view and `up` that still gives a direction to the right. */
+#define MIN_UP_SINE 1e-6f
+
 const char *camera_parse(const char *text, camera *view) {
-    float numbers[10];
-    for (int i = 0; i < 10; i++) {
+    float numbers[CAMERA_NUMBERS];
+    for (int i = 0; i < CAMERA_NUMBERS; i++) {
         char *end = NULL;
         numbers[i] = strtof(text, &end);
-        if (end == text || !isfinite(numbers[i]) || *end != (i < 9 ? ',' : '\0'))
+        if (end == text || !isfinite(numbers[i]) || *end != (i < CAMERA_NUMBERS - 1 ? ',' : '\0'))
             return "a camera is ten numbers with commas between them: eye x,y,z, target x,y,z, up x,y,z, field of view";
         text = end + 1;
     }
@@ -16,7 +24,8 @@ const char *camera_parse(const char *text, camera *view) {
     view->fov = numbers[9];
     vec3 forward = v3_unit(v3_sub(view->target, view->eye));
     if (!(v3_length(forward) > 0)) return "the camera's eye and target are the same point";
-    if (!(v3_length(v3_cross(forward, v3_unit(view->up))) > 1e-6f)) return "the camera's up is zero or along its view";
+    if (!(v3_length(v3_cross(forward, v3_unit(view->up))) > MIN_UP_SINE))
+        return "the camera's up is zero or along its view";
     if (view->fov <= 0 || view->fov >= 180) return "the camera's field of view must be between 0 and 180 degrees";
     return NULL;
 }

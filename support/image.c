@@ -1,4 +1,7 @@
 #include "image.h"
+#include "vec3.h"
+#include <math.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -10,6 +13,7 @@
 #include <stb/stb_image_write.h>
 #endif
 
+/* The transfer function of the sRGB standard. */
 static uint8_t to_srgb(float linear) {
     float clipped = fminf(fmaxf(linear, 0), 1);
     float encoded = clipped < 0.0031308f ? 12.92f * clipped : 1.055f * powf(clipped, 1 / 2.4f) - 0.055f;

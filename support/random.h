@@ -3,6 +3,7 @@
 #define SUPPORT_RANDOM_H
 
 #include "vec3.h"
+#include <math.h>
 #include <stdint.h>
 
 /* SplitMix64 (Steele, Lea and Flood, 2014). */
@@ -13,7 +14,7 @@ static inline uint64_t random_bits(uint64_t *state) {
     return bits ^ (bits >> 31);
 }
 
-/* In [0, 1). */
+/* In [0, 1): the top 24 bits, which a float holds exactly, over 2^24. */
 static inline float random_float(uint64_t *state) { return (float)(random_bits(state) >> 40) / 16777216.0f; }
 
 static inline float random_between(uint64_t *state, float lo, float hi) { return lo + (hi - lo) * random_float(state); }

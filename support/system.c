@@ -4,6 +4,8 @@
 #include "system.h"
 #include <pthread.h>
 #include <sched.h>
+#include <stdbool.h>
+#include <stddef.h>
 #include <time.h>
 #include <unistd.h>
 
@@ -32,7 +34,7 @@ bool stderr_is_terminal(void) { return isatty(STDERR_FILENO) != 0; }
 typedef struct loop {
     range_function *work;
     void *job;
-    size_t next, count, block;
+    size_t next, count, chunk;
     pthread_mutex_t lock;
 } loop;
 
@@ -42,13 +44,13 @@ typedef struct loop_worker {
     pthread_t thread;
 } loop_worker;
 
-static void *claim_blocks(void *argument) {
+static void *claim_chunks(void *argument) {
     const loop_worker *self = (const loop_worker *)argument;
     loop *shared = self->shared;
     for (;;) {
         pthread_mutex_lock(&shared->lock);
         size_t begin = shared->next;
-        size_t end = shared->count - begin > shared->block ? begin + shared->block : shared->count;
+        size_t end = shared->count - begin > shared->chunk ? begin + shared->chunk : shared->count;
         shared->next = end;
         pthread_mutex_unlock(&shared->lock);
         if (begin == end) return NULL;
@@ -56,8 +58,8 @@ static void *claim_blocks(void *argument) {
     }
 }
 
-void parallel_for(unsigned threads, size_t count, size_t block, range_function *work, void *job) {
-    loop shared = {work, job, 0, count, block, PTHREAD_MUTEX_INITIALIZER};
+void parallel_for(unsigned threads, size_t count, size_t chunk, range_function *work, void *job) {
+    loop shared = {work, job, 0, count, chunk, PTHREAD_MUTEX_INITIALIZER};
     loop_worker workers[MAX_THREADS];
     for (unsigned i = 0; i < MAX_THREADS; i++) {
         workers[i].shared = &shared;
@@ -65,10 +67,10 @@ void parallel_for(unsigned threads, size_t count, size_t block, range_function *
     }
     /* If a thread cannot be started, the others do its share. */
     unsigned started = 1;
-    while (started < threads && started < MAX_THREADS && started * block < count &&
-           pthread_create(&workers[started].thread, NULL, claim_blocks, &workers[started]) == 0)
+    while (started < threads && started < MAX_THREADS && started * chunk < count &&
+           pthread_create(&workers[started].thread, NULL, claim_chunks, &workers[started]) == 0)
         started++;
-    claim_blocks(&workers[0]);
+    claim_chunks(&workers[0]);
     for (unsigned i = 1; i < started; i++) pthread_join(workers[i].thread, NULL);
     pthread_mutex_destroy(&shared.lock);
 }

@@ -1,17 +1,15 @@
 /* The .bin reader, on any bytes: a message, or a scene that holds just what the bytes do. */
-#include "support/scene.c"      /* NOLINT(bugprone-suspicious-include): alone, it needs neither Assimp nor stb */
-#include "support/truncation.c" /* NOLINT(bugprone-suspicious-include) */
-
-/* Only scene_load calls these. */
-bool scene_import(const char *path, const char *bytes, size_t size, scene *s) {
-    (void)bytes, (void)size;
-    return scene_fail(s, "%s is not a .bin scene", path);
-}
-bool scene_make_hall(scene *s) { return scene_fail(s, "there is no built-in scene"); }
+/* NOLINTBEGIN(bugprone-suspicious-include): these files alone need neither Assimp nor stb */
+#include "support/load/bin.c"
+#include "support/load/fill.c"
+#include "support/load/truncation.c"
+#include "support/scene.c"
+/* NOLINTEND(bugprone-suspicious-include) */
 
 static void check_scene(const uint8_t *bytes, size_t size) {
     scene s;
-    if (!scene_parse_bin(bytes, size, &s)) {
+    memset(&s, 0, sizeof s);
+    if (!scene_finish(&s, scene_decode_bin(bytes, size, &s))) {
         if (!s.error[0] || s.vertices || s.triangle_count) abort();
         return;
     }

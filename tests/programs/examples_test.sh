@@ -41,9 +41,9 @@ check grep -qx 'ray 2: miss' out
 
 # They converge to one picture: 16 times the samples leave about a quarter of the difference, and no bias.
 hall='--width 32 --height 18'
-for tracer in path_tracer wavefront; do
-    draw $tracer-rough $tracer $hall --samples 64
-    draw $tracer-fine $tracer $hall --samples 1024
+for program in path_tracer wavefront; do
+    draw $program-rough $program $hall --samples 64
+    draw $program-fine $program $hall --samples 1024
 done
 holds 'rms("path_tracer-fine.png", "wavefront-fine.png") < 0.3 * rms("path_tracer-rough.png", "wavefront-rough.png")'
 holds 'bias("path_tracer-fine.png", "wavefront-fine.png") < 0.5'
@@ -64,25 +64,25 @@ draw narrow wavefront $hall --samples 64 --paths 6000 --sort 1
 unset POCL_MAX_WORK_GROUP_SIZE
 holds 'rms("narrow.png", "sort1.png") < 0.1'
 
-for tracer in path_tracer wavefront; do
+for program in path_tracer wavefront; do
     # A box without a lid vanishes in a white furnace. So does the hall, but for the few paths that stray into crevices.
-    draw furnace $tracer box.obj --width 16 --height 16 --furnace --bounces 200 --camera 0.3,3,0.2,0,0,0,0,0,1,70
+    draw furnace $program box.obj --width 16 --height 16 --furnace --bounces 200 --camera 0.3,3,0.2,0,0,0,0,0,1,70
     holds 'worst("furnace.png", 0.5, 0.5, 0.5) < 1'
-    draw furnace $tracer $hall --samples 4 --furnace --bounces 1000
+    draw furnace $program $hall --samples 4 --furnace --bounces 1000
     holds 'share("furnace.png", lambda *rgb: rgb == (168, 168, 168)) > 0.98'
 
-    # An open floor has a closed form, from the light in examples/shot.c, and at no scale does it shadow itself.
+    # An open floor has a closed form, from the light in examples/render_setup.c, and at no scale does it shadow itself.
     for e in e-6 e0 e6; do
         printf 'v %s\n' "-91$e 3.3$e -87$e" "93$e 3.3$e -89$e" "7$e 3.3$e 97$e" >floor.obj
         echo 'f 1 2 3' >>floor.obj
-        draw floor $tracer floor.obj --width 4 --height 4 --samples 1024 --camera "1$e,9$e,2$e,0,3$e,0,0,1,0,40"
+        draw floor $program floor.obj --width 4 --height 4 --samples 1024 --camera "1$e,9$e,2$e,0,3$e,0,0,1,0,40"
         holds 'worst("floor.png", *(0.7 * (sun * 0.8 + horizon / 3 + zenith * 2 / 3) for sun, horizon, zenith in
                                     ((2.7, 0.85, 0.3), (2.3, 1.1, 0.6), (1.75, 1.5, 1.4)))) < 1'
     done
 
-    check ends 1 'cannot load missing.obj: No such file' $tracer missing.obj
-    check ends 1 'a camera is ten numbers' $tracer --camera 1,2,3
-    check ends 1 'cannot write missing/a.png' $tracer floor.obj --width 1 --height 1 --output missing/a.png
+    check ends 1 'cannot load missing.obj: No such file' $program missing.obj
+    check ends 1 'a camera is ten numbers' $program --camera 1,2,3
+    check ends 1 'cannot write missing/a.png' $program floor.obj --width 1 --height 1 --output missing/a.png
 done
 if command -v oclgrind >/dev/null; then # no race and no stray access
     check "$here/../runners/oclgrind.sh" "$programs/wavefront" box.obj --camera 3,4,6,0,0,0,0,1,0,50 --width 16 --height 12 \
@@ -127,6 +127,12 @@ for program in path_tracer wavefront animation distance_slice spheres; do
     check ends 0 '^  --output .*default' $program --help
     check ends 1 "unexpected argument '--colour'" $program --colour
 done
+check ends 1 "unexpected argument 'b.obj'" distance_slice a.obj b.obj
+check ends 1 "unexpected argument 'a.obj'" spheres a.obj
+check ends 1 "unexpected argument '--uncut=1'" animation --uncut=1
+check ends 0 '^  --size N .*default 512' spheres --size 7 --colour -h
+check ends 0 '^a=b.png: 3 x 3' spheres --size=3 --samples 1 --output=a=b.png
+check ends 0 '^000.png' animation --width 8 --height 8 --frames 1 --output ''
 check ends 1 '--size needs a value' spheres --size
 for bad in 0 -1 12x '' 99999999999999999999; do
     check ends 1 '--size takes a whole number from 1 to 8192' spheres --size "$bad"

@@ -1,11 +1,16 @@
-/* Assimp hangs on some PLY files that end early, and reads others, and text STL, as if they were whole. These checks
- * only count: the reading stays with Assimp. The bytes are followed by a zero. */
-#include "loader.h"
+#include "truncation.h"
+#include "fill.h"
+#include "support/scene.h"
+#include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
-enum { MAX_PROPERTIES = 256 };
+enum { MAX_PROPERTIES = 256, PLY_LINE_SIZE = 128 };
+
+/* Binary STL is 80 bytes of comment, a 32-bit count, and 50 bytes for each triangle. */
+enum { STL_COUNT_OFFSET = 80, STL_HEADER_BYTES = 84, STL_TRIANGLE_BYTES = 50 };
 
 typedef struct ply_reader {
     const char *at, *end;
@@ -17,10 +22,10 @@ typedef struct ply_property {
 } ply_property;
 
 /* Copies the start of the next line, or returns false if there is no whole line. */
-static bool next_line(const char **at, char line[128]) {
+static bool next_line(const char **at, char line[PLY_LINE_SIZE]) {
     size_t length = strcspn(*at, "\r\n");
     if (!(*at)[length]) return false;
-    snprintf(line, 128, "%.*s", length < 127 ? (int)length : 127, *at);
+    snprintf(line, PLY_LINE_SIZE, "%.*s", length < PLY_LINE_SIZE ? (int)length : PLY_LINE_SIZE - 1, *at);
     *at += length + 1;
     return true;
 }
@@ -31,7 +36,7 @@ static size_t type_size(const char *type) {
     return strstr(type, "double") || strstr(type, "64") ? 8 : 4;
 }
 
-/* Passes over one value, whose worth as a whole number goes to `number` if that is not NULL. */
+/* Skips one value. If `number` is not NULL, it receives the value as a whole number. */
 static bool skip_value(ply_reader *r, size_t size, uint64_t *number) {
     if (r->text) {
         r->at += strspn(r->at, " \t\r\n");
@@ -59,7 +64,7 @@ static bool skip_record(ply_reader *r, const ply_property *properties, size_t co
 static bool skip_element(ply_reader *r, const char *header, const char *name, unsigned long records, scene *s) {
     ply_property properties[MAX_PROPERTIES];
     size_t count = 0;
-    char line[128], word[16], first[16], second[16];
+    char line[PLY_LINE_SIZE], word[16], first[16], second[16];
     while (next_line(&header, line) && count < MAX_PROPERTIES) {
         if (sscanf(line, "%15s", word) == 1 && (!strcmp(word, "element") || !strcmp(word, "end_header"))) break;
         bool list = sscanf(line, " property list %15s %15s", first, second) == 2;
@@ -77,7 +82,7 @@ bool scene_check_ply(const char *bytes, size_t size, scene *s) {
     const char *header_end = strstr(bytes, "end_header");
     if (!header_end) return scene_fail(s, "it is truncated, or not PLY: it has no end_header");
     ply_reader r = {header_end, bytes + size, false, false};
-    char line[128], name[32], number[32];
+    char line[PLY_LINE_SIZE], name[32], number[32];
     if (!next_line(&r.at, line)) return scene_fail(s, "it is truncated: it ends with its header");
     if (r.at[-1] == '\r' && r.at[0] == '\n') r.at++;
     for (const char *header = bytes; header < header_end && next_line(&header, line);) {
@@ -99,7 +104,8 @@ bool scene_check_stl(const char *bytes, size_t size, scene *s) {
         for (const char *at = bytes; (at = strstr(at, "endsolid")) != NULL; at++) last = at;
         return (last && !strstr(last, "endloop")) || scene_fail(s, "it is truncated: it does not end with endsolid");
     }
-    uint64_t needed = 84 + (size < 84 ? 0 : 50 * (uint64_t)little_endian_word((const uint8_t *)bytes + 80));
+    uint64_t triangles = size < STL_HEADER_BYTES ? 0 : little_endian_word((const uint8_t *)bytes + STL_COUNT_OFFSET);
+    uint64_t needed = STL_HEADER_BYTES + STL_TRIANGLE_BYTES * triangles;
     return size >= needed ||
            scene_fail(s, "it is truncated, or not STL: as binary STL it needs %.0f bytes, and it has %.0f",
                       (double)needed, (double)size);

@@ -1,6 +1,11 @@
 #include "shapes.h"
+#include "fill.h"
+#include "support/vec3.h"
+#include <math.h>
+#include <stdbool.h>
+#include <stddef.h>
 
-static bool make_room(modeller *m, size_t vertices, size_t triangles) {
+static bool make_room(mesh_builder *m, size_t vertices, size_t triangles) {
     vertices += m->out->vertex_count;
     triangles += m->out->triangle_count;
     if (!m->failed && (vertices > m->capacity || triangles > m->capacity)) {
@@ -10,20 +15,20 @@ static bool make_room(modeller *m, size_t vertices, size_t triangles) {
     return !m->failed;
 }
 
-vec3 *add_grid(modeller *m, unsigned columns, unsigned rows) {
+vec3 *add_grid(mesh_builder *m, unsigned columns, unsigned rows) {
     size_t across = (size_t)columns + 1, first = m->out->vertex_count;
     if (!make_room(m, across * (rows + 1), (size_t)2 * columns * rows)) return NULL;
     m->out->vertex_count += across * (rows + 1);
     for (size_t row = 0; row < rows; row++) {
         for (size_t at = first + row * across, end = at + columns; at < end; at++) {
-            scene_add_triangle(m->out, at, at + across, at + across + 1, m->paint);
-            scene_add_triangle(m->out, at, at + across + 1, at + 1, m->paint);
+            scene_add_triangle(m->out, at, at + across, at + across + 1, m->material_index);
+            scene_add_triangle(m->out, at, at + across + 1, at + 1, m->material_index);
         }
     }
     return m->out->vertices + first;
 }
 
-void add_quad(modeller *m, vec3 a, vec3 b, vec3 c, vec3 d) {
+void add_quad(mesh_builder *m, vec3 a, vec3 b, vec3 c, vec3 d) {
     vec3 *v = add_grid(m, 1, 1);
     if (!v) return;
     v[0] = a;
@@ -32,18 +37,18 @@ void add_quad(modeller *m, vec3 a, vec3 b, vec3 c, vec3 d) {
     v[3] = c;
 }
 
-void add_box(modeller *m, vec3 lo, vec3 hi) {
+void add_box(mesh_builder *m, vec3 lo, vec3 hi) {
     static const int faces[6][4] = {{0, 4, 6, 2}, {1, 3, 7, 5}, {0, 1, 5, 4}, {2, 6, 7, 3}, {0, 2, 3, 1}, {4, 5, 7, 6}};
     vec3 c[8];
     for (int i = 0; i < 8; i++) c[i] = v3(i & 1 ? hi.x : lo.x, i & 2 ? hi.y : lo.y, i & 4 ? hi.z : lo.z);
     for (int f = 0; f < 6; f++) add_quad(m, c[faces[f][0]], c[faces[f][1]], c[faces[f][2]], c[faces[f][3]]);
 }
 
-void add_block(modeller *m, vec3 base, float width, float height, float depth) {
+void add_standing_box(mesh_builder *m, vec3 base, float width, float height, float depth) {
     add_box(m, v3_sub(base, v3(width / 2, 0, depth / 2)), v3_add(base, v3(width / 2, height, depth / 2)));
 }
 
-/* The last of a ring's vertices gets the very angle of the first, so that the seam is closed. */
+/* The last of a ring's vertices gets exactly the angle of the first, so that the seam is closed. */
 static float ring_angle(unsigned side, unsigned sides) {
     return 2 * PI * (side < sides ? (float)side / (float)sides : 0);
 }
@@ -60,7 +65,7 @@ static float outline_at(const lathe *shape, unsigned row, int which) {
     return p[1] + 0.5f * t * (p[2] - p[0] + t * (square + t * cubic));
 }
 
-void add_lathe(modeller *m, const lathe *shape, vec3 base, float scale) {
+void add_lathe(mesh_builder *m, const lathe *shape, vec3 base, float scale) {
     unsigned rows = (shape->points - 1) * shape->smoothing;
     vec3 *v = add_grid(m, shape->sides, rows);
     for (unsigned row = 0; v && row <= rows; row++) {
@@ -74,7 +79,7 @@ void add_lathe(modeller *m, const lathe *shape, vec3 base, float scale) {
     }
 }
 
-void add_ball(modeller *m, vec3 center, float radius, unsigned sides) {
+void add_sphere(mesh_builder *m, vec3 center, float radius, unsigned sides) {
     unsigned rows = sides / 2;
     vec3 *v = add_grid(m, sides, rows);
     for (unsigned row = 0; v && row <= rows; row++) {
@@ -86,12 +91,12 @@ void add_ball(modeller *m, vec3 center, float radius, unsigned sides) {
     }
 }
 
-void add_tube(modeller *m, const vec3 *path, unsigned points, float radius, unsigned sides) {
+void add_tube(mesh_builder *m, const vec3 *path, unsigned points, float radius, unsigned sides) {
     vec3 *v = add_grid(m, sides, points - 1);
     vec3 normal = v3_perpendicular(v3_unit(v3_sub(path[1], path[0])));
     for (unsigned i = 0; v && i < points; i++) {
         vec3 along = v3_unit(v3_sub(path[i + 1 < points ? i + 1 : i], path[i ? i - 1 : 0]));
-        /* Carried on from the last ring, so that the tube does not twist. */
+        /* Projecting the previous ring's normal keeps the tube from twisting. */
         normal = v3_unit(v3_step(normal, along, -v3_dot(normal, along)));
         for (unsigned side = 0; side <= sides; side++) {
             float angle = ring_angle(side, sides);
@@ -101,7 +106,7 @@ void add_tube(modeller *m, const vec3 *path, unsigned points, float radius, unsi
     }
 }
 
-void add_leaf(modeller *m, vec3 root, vec3 dir, float width, float droop, unsigned segments) {
+void add_leaf(mesh_builder *m, vec3 root, vec3 dir, float width, float droop, unsigned segments) {
     vec3 *v = add_grid(m, 2, segments), sideways = v3_unit(v3_cross(dir, v3(0.01f, 1, 0)));
     for (unsigned i = 0; v && i <= segments; i++) {
         float t = (float)i / (float)segments, half = 0.5f * width * (0.05f + sinf(PI * t));

@@ -1,5 +1,8 @@
-/* Mesh files, through Assimp. Define SUPPORT_NO_ASSIMP to build without it. */
-#include "loader.h"
+#include "import.h"
+#include "fill.h"
+#include "support/scene.h"
+#include "support/vec3.h"
+#include <stddef.h>
 
 #ifdef SUPPORT_NO_ASSIMP
 
