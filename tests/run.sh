@@ -3,6 +3,9 @@
 # command without that line counts as one test, and so does a failure after it, such as a leak.
 here=$(cd "$(dirname "$0")" && pwd)
 export LSAN_OPTIONS="suppressions=$here/leaks.supp:print_suppressions=0:${LSAN_OPTIONS:-}"
+# gcc 12's AddressSanitizer guesses the size of a loaded library's thread-local storage from its address. When
+# that lies 16 bytes into a page it guesses wrong, and the leak check crashes. PoCL has such storage.
+export ASAN_OPTIONS="intercept_tls_get_addr=0:${ASAN_OPTIONS:-}"
 export UBSAN_OPTIONS="print_stacktrace=1:${UBSAN_OPTIONS:-}"
 
 # With --one FOLDER COMMAND, runs the command and adds its two counts to FOLDER/counts.
