@@ -6,6 +6,7 @@
 #   make test-oclgrind  the small cases on a simulated device that reports stray accesses
 #   make test-neon      the CPU tests for AArch64, under qemu
 #   make test-long      what is too slow for every run: 5,000 threaded builds, and every variant of the kernels
+#   make test-release   the releases' programs, saved trees and kernels: see tests/release/release.mk
 #   make fast-math      checks at more length, with gcc and clang, that -ffast-math loses no ray
 #   make fuzz           each tests/fuzz/fuzz_NAME.c, or those in FUZZERS, for FUZZ_SECONDS
 #   make no-ray-lost    RAYS rays at the seams of closed meshes. EMBREE=prefix counts Embree's losses too.
@@ -76,6 +77,7 @@ suite: $(ONLY:%=$(OUT)/%_test)
 ifeq ($(origin ONLY),file)
 test: SCRIPTS = 'tests/cpu/compilers_test.sh $(BUILD)' 'tests/cpu/compilers_test.sh $(BUILD) fast-math'
 test: SCRIPTS += tests/ocl/kernel_variants_test.sh 'tests/programs/speedtest_test.sh $(BUILD)/speedtest'
+test: SCRIPTS += tests/tools/check_includes_test.sh
 test: $(BUILD)/speedtest $(BUILD)/speedtest-faulty
 endif
 test: suite
@@ -128,3 +130,5 @@ ifneq ($(EMBREE),)
 $(OUT)/long/no_ray_lost.o: TEST_FLAGS += -DWITH_EMBREE -isystem $(EMBREE)/include
 $(OUT)/no_ray_lost: TEST_LIBS += -L$(EMBREE)/lib -Wl,-rpath,$(abspath $(EMBREE)/lib) -lembree4
 endif
+
+include tests/release/release.mk

@@ -13,7 +13,12 @@ jobs:
     runs-on: ubuntu-latest
     container: debian:12 # what clang-format and clang-tidy accept depends on their version
     steps:
+      # The release test takes old commits from git. Without git in the container, checkout would unpack an archive.
+      - run: apt-get update && apt-get install -y --no-install-recommends git ca-certificates
       - uses: actions/checkout@v4
+        with:
+          fetch-depth: 0
+      - run: git config --global --add safe.directory "$GITHUB_WORKSPACE" # the container's user does not own it
       - run: .ci/run
 
   portable:

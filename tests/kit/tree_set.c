@@ -40,10 +40,7 @@ static tbvh_status fit_object(const geometry *g, const object *o, const tbvh_opt
     const tbvh_mesh triangles = mesh_view(&o->triangles);
     if (!o->sphere_count) return options ? tbvh_build(&triangles, options, tree) : tbvh_refit(*tree, &triangles);
     tbvh_box boxes[MAX_SPHERES];
-    for (uint32_t i = 0; i < o->sphere_count; i++) {
-        const tbvh_sphere *sphere = &g->spheres[o->first_sphere + i];
-        boxes[i] = box_around(load(sphere->center), mul(xyz(1, 1, 1), sphere->radius));
-    }
+    for (uint32_t i = 0; i < o->sphere_count; i++) boxes[i] = box_of_sphere(&g->spheres[o->first_sphere + i]);
     const tbvh_shapes shapes = {boxes, o->sphere_count, o->first_sphere};
     return options ? tbvh_build_shapes(&shapes, options, tree) : tbvh_refit_shapes(*tree, &shapes);
 }

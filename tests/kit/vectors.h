@@ -91,6 +91,10 @@ static inline tbvh_box box_around(vec center, vec reach) {
     return box;
 }
 
+static inline tbvh_box box_of_sphere(const tbvh_sphere *sphere) {
+    return box_around(load(sphere->center), mul(xyz(1, 1, 1), sphere->radius));
+}
+
 /* The high half of a 64-bit linear congruential generator, with Knuth's constants. The state is the seed. */
 typedef uint64_t rng;
 
