@@ -1,28 +1,58 @@
-# `make lint` checks the format, runs clang-tidy, and compiles with gcc and clang as C99 and as C++11.
-# `make format` mends the format. Both take FILES='a.c b.h' to look at just those.
+# `make lint` runs all of these, and `make format` mends the format. Both take FILES='a.c b.h' to look at just those.
+#   lint-format     clang-format
+#   lint-includes   the direction of includes, circles and missing includes: see check_includes.py
+#   lint-python     flake8, and mypy on tools/
+#   each .c file    compiles with gcc and clang as C99 and as C++11, and passes clang-tidy
+#   each .h file    compiles alone, as an editor reads it
+#   each .cl file   in src/ compiles alone, with no defines
 
-.PHONY: lint lint-format format
+.PHONY: lint lint-format lint-includes lint-python format
 
-FILES = $(shell find $(wildcard src tests speedtest support examples) -name '*.[ch]' -o -name '*.cl')
-LINT_FLAGS = -I. -Isupport $(if $(EMBREE),-isystem $(EMBREE)/include)
-LINT_UNITS = $(patsubst %,lint/%,$(filter %.c,$(FILES)))
+LINTED_FOLDERS = $(wildcard src tests speedtest support examples tools)
+FILES = $(sort $(shell find $(LINTED_FOLDERS) -name '*.[ch]' -o -name '*.cl' -o -name '*.py'))
+C_FILES = $(filter %.c %.h %.cl,$(FILES))
+PYTHON_FILES = $(filter %.py,$(FILES))
+TYPED_FILES = $(filter tools/%,$(PYTHON_FILES))
+LINT_FLAGS = -I. $(if $(EMBREE),-isystem $(EMBREE)/include)
 
-lint: lint-format $(LINT_UNITS)
+# The quick checks come first, so that they fail early.
+lint: $(if $(C_FILES),lint-format lint-includes) $(if $(PYTHON_FILES),lint-python)
+lint: $(patsubst %,lint-header/%,$(filter %.h,$(FILES))) $(patsubst %,lint-kernel/%,$(filter src/%.cl,$(FILES)))
+lint: $(patsubst %,lint/%,$(filter %.c,$(FILES)))
 
 lint-format:
-	@clang-format --dry-run --Werror $(FILES)
+	@clang-format --dry-run --Werror $(C_FILES)
 
 format:
-	clang-format -i $(FILES)
+	$(if $(C_FILES),clang-format -i $(C_FILES))
+
+lint-includes:
+	@python3 tools/check_includes.py $(C_FILES)
+
+lint-python:
+	@flake8 $(PYTHON_FILES)
+	@$(if $(TYPED_FILES),mypy --strict --no-error-summary --cache-dir=$(BUILD)/mypy $(TYPED_FILES))
+
+# A file that is compiled alone does not use all that it defines, nor define all that it declares.
+ALONE = -fsyntax-only $(WARNINGS) -Wno-unused-function -Wno-unused-const-variable -Wno-undefined-internal
+
+lint-header/%:
+	@clang -x c-header -std=c99 $(ALONE) $(LINT_FLAGS) $*
+
+lint-kernel/%:
+	@clang -x cl -cl-std=CL1.2 -target spir64 $(ALONE) $*
 
 # The analyser would otherwise spend a minute on the paths through the tests' nested loops.
 lint/tests/%_test.c: TIDY_FLAGS = -Xclang -analyzer-config -Xclang max-nodes=40000
 
-# The library is linted through tests/kit/tiny_bvh.c and tiny_ocl.c. Finding tiny_bvh.h in src/ first makes the
-# messages name the source and not the generated file.
+# The library goes through clang-tidy as part of tests/kit/tiny_bvh.c and tiny_ocl.c. Finding its headers in src/ first
+# makes the messages name the source files and not the generated ones.
+TIDY_INCLUDES = -Isrc/bvh -Isrc/ocl
+
 lint/%:
 	@echo "lint $*"
 	@set -e; for compiler in 'gcc -std=c99' 'clang -std=c99' 'g++ -x c++ -std=c++11' 'clang++ -x c++ -std=c++11'; do \
 	    $$compiler -pedantic $(WARNINGS) $(LINT_FLAGS) -fsyntax-only $*; \
 	done
-	@report=$$(clang-tidy --quiet $* -- -std=c99 -Isrc/bvh $(LINT_FLAGS) $(TIDY_FLAGS) 2>&1) || { echo "$$report"; exit 1; }
+	@report=$$(clang-tidy --quiet $* -- -std=c99 $(TIDY_INCLUDES) $(LINT_FLAGS) $(TIDY_FLAGS) 2>&1) || \
+	    { echo "$$report"; exit 1; }
