@@ -2,6 +2,11 @@
 #ifndef OCL_MOCK_H
 #define OCL_MOCK_H
 
+/* For unsetenv. This header must come before the C library's. */
+#ifndef _POSIX_C_SOURCE
+#define _POSIX_C_SOURCE 200809L
+#endif
+
 #include "fixture.h"
 #include "mock_queues.h"
 
