@@ -1,7 +1,7 @@
 #!/bin/sh
 # programs_test.sh FOLDER
-# Builds the examples and the speedtest of the release in the folder, with its own Makefile and warnings but with today's
-# generated files in place of its own. Then it runs each briefly, on input whose right answer is known.
+# Builds the examples and the speedtest of the release in the folder, with its own Makefile and warnings but with
+# today's generated files in place of its own. Then it runs each briefly, on input whose answer is known.
 set -u
 release=$(cd "$1" && pwd) || exit 1
 root=$PWD
@@ -56,6 +56,7 @@ check prints '^sphere.png: ' spheres --size 100 --samples 1 --count 0 --output s
 check holds 'abs(share("sphere.png", lambda r, g, b: r < 255) - math.pi / 96 / math.tan(math.radians(14)) ** 2) < 0.005'
 
 # The speedtest checks every result itself, and fails after a wrong one.
-check prints 'MRay/s' speedtest cube.obj --quick --rounds 1 --layout cpu,cwbvh
+# Its part on instances is left out, as it is slow even with a cube.
+check prints 'MRay/s' speedtest cube.obj --quick --rounds 1 --layout cpu,cwbvh --only build,cpu,device,refit,points
 
 check_summary

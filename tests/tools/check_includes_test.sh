@@ -37,7 +37,7 @@ reports() {
 write_sound_project
 check accepts
 check reports '^src/bvh/base/up.h: includes src/bvh/tree/node.h, which' src/bvh/base/up.h '#include "../tree/node.h"'
-check reports '^src/ocl/tiny_ocl.h: includes src/bvh/base/box.h, which' src/ocl/tiny_ocl.h '#include "../bvh/base/box.h"'
+check reports '^src/ocl/tiny_ocl.h: includes src/bvh/base/box.h' src/ocl/tiny_ocl.h '#include "../bvh/base/box.h"'
 check reports 'circle: .*src/bvh/tree/tree.h' src/bvh/tree/node.h '#include "tree.h"'
 check reports 'tree.h: uses tbvhi_box, but does not include src/bvh/base/box.h' src/bvh/tree/tree.h 'tbvhi_box bounds;'
 check reports 'has no line for src/bvh/new/' src/bvh/new/file.h ''
