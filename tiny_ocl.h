@@ -30,6 +30,9 @@
  * The comments below are the reference; docs/opencl.md and docs/tuning.md are the manual. */
 #ifndef TINY_OCL_H
 #define TINY_OCL_H
+
+/* ---- The public interface ---- */
+
 #ifndef TINY_BVH_H
 #include "tiny_bvh.h"
 #endif
@@ -66,7 +69,7 @@ extern "C" {
 /* ---- Basics ----------------------------------------------------------------------------------------------------- */
 
 /* A context, with its scenes and programs, serves one thread at a time. For more threads, open a context for each; they
- * can adopt the same cl_context. Handles may be given up in any order, and a failed call sets *out to NULL. */
+ * can adopt the same cl_context. Handles may be freed in any order, and a failed call sets *out to NULL. */
 typedef struct tocl_context tocl_context; /* one device and its queue */
 typedef struct tocl_scene tocl_scene;     /* the device's copy of a tree */
 typedef struct tocl_program tocl_program; /* the caller's source, compiled after traverse.cl */
@@ -130,8 +133,8 @@ TOCL_API tocl_status tocl_list_devices(tocl_device *devices, size_t capacity, si
 
 /* Zero means the default, and NULL all defaults. The strings need not outlive tocl_open. */
 typedef struct tocl_options {
-    /* A place in tocl_list_devices ("0", "1", ...), "gpu", "cpu", or a part of the name of a device, its vendor or its
-     * platform, in any case. NULL or "" = the environment variable TINY_OCL_DEVICE, or else the best device. */
+    /* An index into tocl_list_devices ("0", "1", ...), "gpu", "cpu", or a part of the name of a device, its vendor or
+     * its platform, in any case. NULL or "" = the environment variable TINY_OCL_DEVICE, or else the best device. */
     const char *device;
     /* Adopts and retains the caller's objects. A queue decides the context and the device; a context alone limits the
      * choice to its devices, and TINY_OCL_DEVICE is then ignored. An out-of-order queue is allowed. */
@@ -141,7 +144,7 @@ typedef struct tocl_options {
     /* Where tunings are stored, in UTF-8; "" = nowhere. NULL = the environment variable TINY_OCL_TUNING_FILE if it is
      * set, or else tiny_bvh/tuning.txt in the user's cache folder. */
     const char *tuning_file;
-    size_t chunk_size;        /* the most entries of a host array that cross to the device in one piece; 0 = 2^18 */
+    size_t chunk_size;        /* the most elements of a host array that cross to the device in one piece; 0 = 2^18 */
     tbvh_allocator allocator; /* for all the host memory that this header takes; it must outlive every handle */
     tbvh_tasks tasks;         /* shares out the copies between host arrays and pinned memory; none = this thread */
 } tocl_options;
@@ -151,6 +154,7 @@ TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out);
 /* Waits for the queue. NULL is allowed. */
 TOCL_API void tocl_close(tocl_context *context);
 
+/* Here and below, you must not release a handle that is "lent". Retain it if you need it for longer. */
 typedef struct tocl_info {
     tocl_device device;
     cl_context context;      /* lent */
@@ -168,7 +172,7 @@ TOCL_API const tocl_info *tocl_get_info(const tocl_context *context);
 TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out);
 
 /* Brings the copy up to date after a refit or tbvh_update_instances, once the work on the queue is done, and blocks. Of
- * an instanced scene it copies the top level and the trees that changed, so that must be the very scene that was
+ * an instanced scene it copies the top level and the trees that changed, so `bvh` must be the scene that was
  * uploaded; a single tree may be replaced with any other. After a failed copy, the scene refuses queries until an
  * update succeeds. */
 TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh);
@@ -193,7 +197,7 @@ typedef struct tocl_query {
 } tocl_query;
 
 /* Host arrays of any length. These block, give the results of their namesakes in tiny_bvh.h, and write exactly `count`
- * entries. The arrays cross in chunks, so that transfers in both directions overlap the kernels. */
+ * results. The arrays cross in chunks, so that transfers in both directions overlap the kernels. */
 TOCL_API tocl_status tocl_intersect(tocl_scene *scene, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
                                     const tocl_query *query);
 TOCL_API tocl_status tocl_occluded(tocl_scene *scene, const tbvh_ray *rays, size_t count, uint8_t *occluded,
@@ -201,8 +205,8 @@ TOCL_API tocl_status tocl_occluded(tocl_scene *scene, const tbvh_ray *rays, size
 TOCL_API tocl_status tocl_closest_point(tocl_scene *scene, const tbvh_sphere *spheres, size_t count, tbvh_point *points,
                                         const tocl_query *query);
 
-/* Pinned host memory. Arrays inside it cross at the speed of the link; others are first copied by the host, which is
- * slower than a fast link. Free it before tocl_close, or leave it to tocl_close. NULL may be freed. */
+/* Pinned host memory. Arrays inside it cross at the speed of the bus; others are first copied by the host, which is
+ * slower than a fast bus. Free it before tocl_close, or leave it to tocl_close. NULL may be freed. */
 TOCL_API tocl_status tocl_allocate_pinned(tocl_context *context, size_t size, void **out);
 TOCL_API void tocl_free_pinned(tocl_context *context, void *memory);
 
@@ -213,7 +217,7 @@ typedef struct tocl_events {
     cl_event *done;
 } tocl_events;
 
-/* The same queries on up to 2^31 entries at the start of device buffers, as one kernel launch. They do not block,
+/* The same queries on up to 2^31 elements at the start of device buffers, as one kernel launch. They do not block,
  * allocate, copy or flush, except that the first use of a kernel compiles it. Inputs and results must not overlap, and
  * memory of yours behind a buffer (CL_MEM_USE_HOST_PTR) must be aligned to 16 bytes. */
 TOCL_API tocl_status tocl_enqueue_intersect(tocl_scene *scene, cl_mem rays, size_t count, cl_mem hits,
@@ -282,13 +286,13 @@ typedef struct tocl_setting {
 } tocl_setting;
 
 /* The macros that kernels for a layout and a kind of query are compiled with. The first is the vendor's: ISNVIDIA,
- * ISAMD, ISINTEL, ISAPPLE or ISOTHER. False if there is no such setting, or no such layout or kind on a device. */
+ * ISAMD, ISINTEL, ISAPPLE or ISOTHER. False if there is no such setting, or no such layout or query on a device. */
 TOCL_API bool tocl_get_setting(const tocl_context *context, tbvh_layout layout, tocl_query_kind kind, size_t index,
                                tocl_setting *setting);
 
 #define TOCL_NO_OVERRIDE (-1)
 
-/* Fixes a setting for all layouts and kinds, in later queries and builds; TOCL_NO_OVERRIDE undoes that. Setting a
+/* Fixes a setting for all layouts and queries, in later queries and builds; TOCL_NO_OVERRIDE undoes that. Setting a
  * vendor's macro to 1 brings that vendor's defaults. An unknown name, or a value that the setting cannot have on this
  * device, is an error that lists the choices. */
 TOCL_API tocl_status tocl_override(tocl_context *context, const char *name, int value);
@@ -306,7 +310,7 @@ typedef struct tocl_workload {
     const tbvh_mesh *mesh; /* built in each device layout, at `quality`; or NULL, and then: */
     tbvh_quality quality;
     const tbvh_bvh *trees[3]; /* the same triangles or instances in up to three layouts, the rest NULL */
-    const tocl_ray_set *sets; /* those of one kind are tuned together, on the geometric mean of their speeds */
+    const tocl_ray_set *sets; /* those for one query are tuned together, on the geometric mean of their speeds */
     size_t set_count;
     void (*progress)(void *user, unsigned done, unsigned total); /* may be NULL; must not use the context */
     void *user;
@@ -358,7 +362,7 @@ TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *prof
 #if defined(TINY_OCL_IMPLEMENTATION) && !defined(TOCLI_IMPLEMENTED)
 #define TOCLI_IMPLEMENTED
 
-/* ---- Memory and text ---- */
+/* ---- The C library, assertions and small macros ---- */
 
 #include <math.h>
 #include <stdarg.h>
@@ -366,36 +370,53 @@ TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *prof
 #include <stdlib.h>
 #include <string.h>
 
+/* States an invariant of this header, never a demand on its caller. Only the tests' builds evaluate it. */
+#ifdef TBVHI_ASSERTIONS
+#include <assert.h>
+#define TOCLI_ASSERT(condition) assert(condition)
+#else
+#define TOCLI_ASSERT(condition) ((void)0)
+#endif
+
+/* C99 has no static_assert, but it refuses an array of negative size. The error message shows the `name`. */
+#define TOCLI_STATIC_ASSERT(name, condition) typedef char tocli_assert_##name[(condition) ? 1 : -1]
+
 #define TOCLI_COUNT(array) (sizeof(array) / sizeof((array)[0]))
 
-/* Formats use "%.0f" for sizes: every C library has it, and no locale changes it. */
-#ifdef __GNUC__
-#define TOCLI_FORMAT(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
-#else
-#define TOCLI_FORMAT(format_index)
-#endif
+/* Returns from the enclosing function if the call fails, so it suits only functions that have nothing to release. */
+#define TOCLI_TRY(call)                                                                                                \
+    do {                                                                                                               \
+        const tocl_status tocli_tried = (call);                                                                        \
+        if (tocli_tried != TOCL_OK) return tocli_tried;                                                                \
+    } while (0)
 
 static size_t tocli_min(size_t a, size_t b) { return a < b ? a : b; }
 
-/* Stored just before each allocation, because the caller's allocator need not align and wants the size back. */
-typedef struct tocli_block {
-    void *start;
-    size_t size;
-} tocli_block;
+/* ---- Host memory, from the caller's allocator or from malloc ---- */
 
 #define TOCLI_ALIGNMENT 16
 
-/* Zeroed memory, or NULL. */
+/* The caller's allocator need not align, and wants its own pointer and size back. So those are kept just before the
+ * aligned memory:
+ *
+ *     start                        what tocli_allocate returns
+ *     | padding | tocli_allocation | count * size bytes | padding | */
+typedef struct tocli_allocation {
+    void *start;
+    size_t size;
+} tocli_allocation;
+
+/* Returns zeroed memory, or NULL. */
 static void *tocli_allocate(const tbvh_allocator *allocator, size_t count, size_t size) {
-    const size_t extra = sizeof(tocli_block) + TOCLI_ALIGNMENT - 1;
+    const size_t extra = sizeof(tocli_allocation) + TOCLI_ALIGNMENT - 1;
     if (count > (SIZE_MAX - extra) / size) return NULL;
-    tocli_block block;
-    block.size = count * size + extra;
-    block.start = allocator->allocate ? allocator->allocate(allocator->user, block.size) : malloc(block.size);
-    if (!block.start) return NULL;
-    char *memory = (char *)block.start + extra - ((uintptr_t)block.start + extra) % TOCLI_ALIGNMENT;
-    memset(block.start, 0, block.size);
-    memcpy(memory - sizeof block, &block, sizeof block);
+    tocli_allocation whole;
+    whole.size = count * size + extra;
+    whole.start = allocator->allocate ? allocator->allocate(allocator->user, whole.size) : malloc(whole.size);
+    if (!whole.start) return NULL;
+    char *memory = (char *)whole.start + extra - ((uintptr_t)whole.start + extra) % TOCLI_ALIGNMENT;
+    memset(whole.start, 0, whole.size);
+    memcpy(memory - sizeof whole, &whole, sizeof whole);
     return memory; /* NOLINT(clang-analyzer-unix.Malloc): tocli_release finds the start again */
 }
 
@@ -403,16 +424,17 @@ static void *tocli_allocate(const tbvh_allocator *allocator, size_t count, size_
 
 static void tocli_release(const tbvh_allocator *allocator, void *memory) {
     if (!memory) return;
-    tocli_block block;
-    memcpy(&block, (char *)memory - sizeof block, sizeof block);
+    tocli_allocation whole;
+    memcpy(&whole, (char *)memory - sizeof whole, sizeof whole);
     if (allocator->release)
-        allocator->release(allocator->user, block.start, block.size);
+        allocator->release(allocator->user, whole.start, whole.size);
     else
-        free(block.start);
+        free(whole.start);
 }
 
-/* Moves `used` elements into an array of `capacity`. If that fails it returns NULL, and the old array stays. */
+/* Moves `used` elements into a new array of `capacity`. If that fails it returns NULL, and the old array stays. */
 static void *tocli_grow(const tbvh_allocator *allocator, void *array, size_t used, size_t capacity, size_t size) {
+    TOCLI_ASSERT(used <= capacity);
     void *grown = tocli_allocate(allocator, capacity, size);
     if (!grown) return NULL;
     if (array) memcpy(grown, array, used * size);
@@ -420,7 +442,20 @@ static void *tocli_grow(const tbvh_allocator *allocator, void *array, size_t use
     return grown;
 }
 
-/* A growing string. After an allocation has failed it ignores appends, so that one check at the end is enough. */
+/* ---- Strings that grow ---- */
+
+/* Lets the compiler check a printf format. The formats in this header print a size as a double, with "%.0f", because
+ * some C libraries lack "%zu". */
+#ifdef __GNUC__
+#define TOCLI_FORMAT(format_index) __attribute__((format(printf, format_index, (format_index) + 1)))
+#else
+#define TOCLI_FORMAT(format_index)
+#endif
+
+#define TOCLI_MIN_TEXT_CAPACITY 64
+#define TOCLI_MAX_TEXT_LENGTH (SIZE_MAX / 4) /* so that doubling a length cannot overflow */
+
+/* After an allocation has failed, a text ignores what is appended, so that one check at the end is enough. */
 typedef struct tocli_text {
     const tbvh_allocator *allocator;
     char *data;
@@ -441,11 +476,11 @@ static void tocli_clear(tocli_text *text) {
 
 static const char *tocli_string(const tocli_text *text) { return text->data && !text->failed ? text->data : ""; }
 
-/* Lengthens the text by `length` zero bytes, and returns them, or NULL. */
+/* Lengthens the text by `length` zero bytes, and returns them, or NULL on failure. */
 static char *tocli_extend(tocli_text *text, size_t length) {
-    if (length > SIZE_MAX / 4 - text->length) text->failed = true;
+    if (length > TOCLI_MAX_TEXT_LENGTH - text->length) text->failed = true;
     if (!text->failed && text->length + length >= text->capacity) {
-        const size_t capacity = 2 * (text->length + length) + 64;
+        const size_t capacity = 2 * (text->length + length) + TOCLI_MIN_TEXT_CAPACITY;
         char *grown = (char *)tocli_grow(text->allocator, text->data, text->length, capacity, 1);
         if (grown) {
             text->data = grown;
@@ -455,6 +490,7 @@ static char *tocli_extend(tocli_text *text, size_t length) {
     }
     if (text->failed || !text->data) return NULL;
     text->length += length;
+    TOCLI_ASSERT(text->length < text->capacity && text->data[text->length] == 0);
     return text->data + text->length - length;
 }
 
@@ -478,22 +514,28 @@ TOCLI_FORMAT(2) static void tocli_appendf(tocli_text *text, const char *format, 
     va_end(args);
 }
 
-/* A right-aligned table cell for a number that is not negative, with a decimal point whatever the locale. */
+/* Appends a Markdown table's cell with a number that is not negative: 3.14159 at width 6 with 2 decimals gives
+ * "   3.14 |". The two parts are printed separately, because "%f" would use the locale's decimal mark. */
 static void tocli_append_cell(tocli_text *text, double value, int width, int decimals) {
     const double scale = pow(10, decimals), units = floor(value * scale + 0.5);
     tocli_appendf(text, " %*.0f.%0*.0f |", width - decimals - 1, floor(units / scale), decimals, fmod(units, scale));
 }
 
-/* Character classes of our own, since those of <ctype.h> follow the locale. */
+/* ---- Reading and comparing ASCII, without <ctype.h>, whose answers depend on the locale ---- */
+
 static int tocli_lower(char c) { return c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; }
 static bool tocli_is_letter(char c) { return tocli_lower(c) >= 'a' && tocli_lower(c) <= 'z'; }
 static bool tocli_is_digit(char c) { return c >= '0' && c <= '9'; }
-static bool tocli_is_control(char c) { return (unsigned char)c < ' ' || c == 127; }
+static bool tocli_is_control(char c) { return (unsigned char)c < ' ' || c == '\x7f'; }
 
 static bool tocli_starts_any_case(const char *string, const char *start) {
     for (; *start; string++, start++)
         if (tocli_lower(*string) != tocli_lower(*start)) return false;
     return true;
+}
+
+static bool tocli_equals_any_case(const char *a, const char *b) {
+    return strlen(a) == strlen(b) && tocli_starts_any_case(a, b);
 }
 
 static bool tocli_contains_any_case(const char *string, const char *part) {
@@ -502,202 +544,31 @@ static bool tocli_contains_any_case(const char *string, const char *part) {
     return false;
 }
 
-/* Reads up to nine digits at *cursor and moves past them. -1 if there are none. */
+#define TOCLI_MAX_DIGITS 9 /* so that the number fits an int */
+
+/* Reads the digits at *cursor and moves past them. Returns -1 if there are none. */
 static int tocli_read_number(const char **cursor) {
     if (!tocli_is_digit(**cursor)) return -1;
     int number = 0;
-    for (int digits = 0; digits < 9 && tocli_is_digit(**cursor); digits++) number = number * 10 + (*(*cursor)++ - '0');
+    for (int digits = 0; digits < TOCLI_MAX_DIGITS && tocli_is_digit(**cursor); digits++)
+        number = number * 10 + (*(*cursor)++ - '0');
     return number;
 }
 
-/* ---- The switches of traverse.cl. Defaults, overrides, the tuner and its file all follow this one table. ---- */
-
-#define TOCLI_VENDORS 5
-#define TOCLI_LAYOUTS 4     /* arrays are indexed by tbvh_layout, and leave the CPU's entry unused */
-#define TOCLI_TUNED_KINDS 2 /* closest point takes the settings of closest hit */
-#define TOCLI_MAX_VALUES 4
-#define TOCLI_UNSET TOCL_NO_OVERRIDE
-
-#define TOCLI_LINK_LAYOUTS (1u << TBVH_LAYOUT_BVH2 | 1u << TBVH_LAYOUT_BVH4)
-#define TOCLI_CWBVH_LAYOUT (1u << TBVH_LAYOUT_CWBVH)
-#define TOCLI_ALL_LAYOUTS (TOCLI_LINK_LAYOUTS | TOCLI_CWBVH_LAYOUT)
-#define TOCLI_RAY_KINDS (1u << TOCL_QUERY_INTERSECT | 1u << TOCL_QUERY_OCCLUDED)
-#define TOCLI_ALL_KINDS (TOCLI_RAY_KINDS | 1u << TOCL_QUERY_CLOSEST_POINT)
-
-typedef struct tocli_switch {
-    const char *name;
-    unsigned layouts, kinds; /* where it applies, a bit for each; elsewhere its macro is not defined */
-    bool needs_ptx;          /* for any value but 0 */
-    int value_count, values[TOCLI_MAX_VALUES];
-    int defaults[TOCLI_VENDORS]; /* other, NVIDIA, AMD, Intel, Apple */
-} tocli_switch;
-
-/* The host needs this one to size a launch, so it comes first. */
-#define TOCLI_GROUP_SIZE 0
-
-/* clang-format off */
-static const tocli_switch tocli_switches[] = {
-    {"TBVH_GROUP_SIZE",  TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 4, {32, 64, 128, 256}, {64, 64, 64, 64, 64}},
-    {"TBVH_NODE_STEPS",  TOCLI_LINK_LAYOUTS, TOCLI_RAY_KINDS, false, 3, {1, 2, 3}, {2, 2, 2, 2, 2}},
-    {"TBVH_PRIM_STEPS",  TOCLI_CWBVH_LAYOUT, TOCLI_RAY_KINDS, false, 3, {1, 2, 3}, {2, 2, 2, 2, 2}},
-    {"SIMD_AABBTEST",    TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 2, {0, 1},    {1, 0, 0, 1, 1}},
-    {"USE_VLOAD_VSTORE", TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, false, 2, {0, 1},    {0, 1, 1, 0, 0}},
-    {"TBVH_USE_PTX",     TOCLI_ALL_LAYOUTS, TOCLI_ALL_KINDS, true,  2, {0, 1},    {0, 1, 0, 0, 0}},
-};
-/* clang-format on */
-
-#define TOCLI_SWITCHES TOCLI_COUNT(tocli_switches)
-
-#define TOCLI_DEFAULT_LAYOUT TBVH_LAYOUT_BVH2
-
-static const char *const tocli_vendor_macros[TOCLI_VENDORS] = {"ISOTHER", "ISNVIDIA", "ISAMD", "ISINTEL", "ISAPPLE"};
-static const char *const tocli_layout_names[TOCLI_LAYOUTS] = {"CPU", "BVH2", "BVH4", "CWBVH"};
-static const char *const tocli_kind_names[TOCLI_TUNED_KINDS] = {"intersect", "occluded"};
-
-/* What a tuning has decided: TOCLI_UNSET where it has not. */
-typedef struct tocli_tuned {
-    int values[TOCLI_TUNED_KINDS][TOCLI_LAYOUTS][TOCLI_SWITCHES];
-    int best_layout[TOCLI_TUNED_KINDS];
-} tocli_tuned;
-
-static void tocli_forget(tocli_tuned *tuned) { memset(tuned, 0xff, sizeof *tuned); }
-
-static bool tocli_is_device_layout(tbvh_layout layout) {
-    return layout != TBVH_LAYOUT_CPU && (unsigned)layout < TOCLI_LAYOUTS;
+/* Copies a name so that it can stand in a table or in the tuning file: it is trimmed and cut to fit, and its tabs and
+ * line ends become spaces. */
+static void tocli_copy_line(char *line, size_t capacity, const char *text) {
+    size_t length = 0;
+    while (*text == ' ') text++;
+    for (; text[length] && length + 1 < capacity; length++) {
+        line[length] = text[length];
+        if (tocli_is_control(line[length])) line[length] = ' ';
+    }
+    while (length > 0 && line[length - 1] == ' ') length--;
+    line[length] = 0;
 }
 
-static bool tocli_is_kind(tocl_query_kind kind) { return (unsigned)kind <= TOCL_QUERY_CLOSEST_POINT; }
-static size_t tocli_tuned_kind(tocl_query_kind kind) { return kind == TOCL_QUERY_OCCLUDED ? 1 : 0; }
-
-static bool tocli_applies(size_t which, tbvh_layout layout, tocl_query_kind kind) {
-    return (tocli_switches[which].layouts >> layout & 1) && (tocli_switches[which].kinds >> kind & 1);
-}
-
-static bool tocli_allows(const tocl_device *device, size_t which, int value) {
-    const tocli_switch *option = &tocli_switches[which];
-    if (option->needs_ptx && value != 0 && !device->inline_ptx) return false;
-    if (which == TOCLI_GROUP_SIZE && (size_t)value > device->max_group_size) return false;
-    for (int i = 0; i < option->value_count; i++)
-        if (option->values[i] == value) return true;
-    return false;
-}
-
-static int tocli_default_value(const tocl_device *device, tocl_vendor vendor, size_t which) {
-    int value = tocli_switches[which].defaults[vendor];
-    if (tocli_switches[which].needs_ptx && !device->inline_ptx) return 0;
-    while (which == TOCLI_GROUP_SIZE && value > 1 && (size_t)value > device->max_group_size) value /= 2;
-    return value;
-}
-
-/* ---- What the handles hold ---- */
-
-/* All that tells one compilation of a program's text from another. Only ints, so that memcmp can compare two. */
-typedef struct tocli_config {
-    int vendor, layout, instances, batch_kernels;
-    int values[TOCLI_SWITCHES]; /* TOCLI_UNSET where a switch does not apply */
-} tocli_config;
-
-typedef struct tocli_kernel {
-    struct tocli_kernel *next;
-    cl_kernel handle;
-    char *name; /* in the same allocation */
-    cl_uint arg_count;
-    cl_ulong local_memory; /* without that of its arguments */
-    size_t required_group; /* 0 = any */
-    size_t max_group;      /* 0 if it wants more local memory than there is */
-} tocli_kernel;
-
-typedef struct tocli_variant {
-    struct tocli_variant *next;
-    tocli_config config;
-    size_t group_size; /* that of `config`, or less if the kernels could not run with it */
-    cl_program handle;
-    tocli_kernel *kernels; /* those used so far */
-} tocli_variant;
-
-struct tocl_program {
-    tocl_context *context;
-    tocli_text text, name, options;
-    bool filter, shapes, shape_points;
-    bool has_layout;         /* whether the caller said what the text's own kernels trace */
-    tocli_variant *own;      /* for the text's own kernels */
-    tocli_variant *variants; /* with the batch kernels, compiled when a query first needs them */
-};
-
-typedef struct tocli_buffer {
-    cl_mem handle;
-    size_t size;
-} tocli_buffer;
-
-/* A buffer in host memory, mapped for as long as it lives. */
-typedef struct tocli_pinned {
-    struct tocli_pinned *next;
-    tocli_buffer buffer;
-    char *memory;
-} tocli_pinned;
-
-struct tocl_scene {
-    tocl_context *context;
-    tocli_buffer buffer;
-    tbvh_segment *segments; /* as last copied, only to be compared; NULL while the copy is incomplete */
-    size_t segment_count;
-    tbvh_layout layout;
-    bool instances, shapes;
-};
-
-/* What one chunk of a host array passes through. There is a slot for each stage: the host's copies, the upload, the
- * kernel and the download. */
-#define TOCLI_SLOTS 4
-typedef struct tocli_slot {
-    tocli_buffer inputs, results;
-    tocli_pinned staged_inputs, staged_results;
-    cl_event downloaded; /* NULL while the slot is free */
-    size_t first, count;
-} tocli_slot;
-
-typedef struct tocli_launch_record {
-    cl_event event;
-    size_t kernel;
-} tocli_launch_record;
-
-typedef struct tocli_profiler {
-    bool running;
-    cl_int error; /* why an event gave no times */
-    tocli_launch_record *pending;
-    size_t pending_count, pending_capacity;
-    tocl_kernel_times *kernels;
-    size_t kernel_count;
-    uint64_t launches;
-    cl_ulong first_start, last_end, idle; /* nanoseconds */
-    tocli_text table;
-} tocli_profiler;
-
-struct tocl_context {
-    tocl_info info;
-    tbvh_allocator allocator;
-    tbvh_tasks tasks;
-    size_t owners; /* the caller's handle, and each scene and program */
-    cl_command_queue_properties queue_properties;
-    cl_ulong local_memory;
-
-    char error[512];
-    tocli_text long_error; /* stands in for `error` unless it is empty */
-
-    int vendor_override, overrides[TOCLI_SWITCHES];
-    tocli_tuned tuned;
-    tocli_text tuning_file, tuning_table;
-
-    tocl_program plain; /* traverse.cl alone */
-
-    size_t chunk_size;
-    cl_command_queue upload_queue, download_queue; /* made by the first batch of several chunks */
-    tocli_slot slots[TOCLI_SLOTS];
-    tocli_pinned *pinned; /* the caller's arrays */
-
-    tocli_profiler profiler;
-};
-
-/* ---- Statuses and messages ---- */
+/* ---- Statuses, and OpenCL's error codes ---- */
 
 TOCL_API const char *tocl_status_text(tocl_status status) {
     switch (status) {
@@ -726,33 +597,7 @@ TOCL_API const char *tocl_status_text(tocl_status status) {
     return "unknown status";
 }
 
-TOCL_API const char *tocl_last_error(const tocl_context *context) {
-    if (!context) return "";
-    const char *long_error = tocli_string(&context->long_error);
-    return *long_error ? long_error : context->error;
-}
-
-/* Needs no memory, so that it can report the lack of it. NOLINTNEXTLINE(cert-dcl50-cpp) */
-TOCLI_FORMAT(2) static void tocli_set_error(tocl_context *context, const char *format, ...) {
-    va_list args;
-    va_start(args, format);
-    vsnprintf(context->error, sizeof context->error, format, args);
-    va_end(args);
-    tocli_clear(&context->long_error);
-}
-
-#define TOCLI_FAIL(context, status, ...) (tocli_set_error(context, __VA_ARGS__), status)
-#define TOCLI_REFUSE(context, ...) TOCLI_FAIL(context, TOCL_ERROR_ARGUMENT, __VA_ARGS__)
-#define TOCLI_FAIL_PLAIN(context, status) TOCLI_FAIL(context, status, "%s", tocl_status_text(status))
-
-/* For functions that hold nothing to give back. */
-#define TOCLI_TRY(call)                                                                                                \
-    do {                                                                                                               \
-        const tocl_status tocli_tried = (call);                                                                        \
-        if (tocli_tried != TOCL_OK) return tocli_tried;                                                                \
-    } while (0)
-
-/* The codes that the calls made here can give for causes outside this header. */
+/* Names the error codes that the driver or the caller's arguments can cause. */
 static const char *tocli_code_name(cl_int code) {
 #define TOCLI_CODE(name)                                                                                               \
     case name: return #name
@@ -782,257 +627,239 @@ static const char *tocli_code_name(cl_int code) {
 #undef TOCLI_CODE
 }
 
-static tocl_status tocli_check(tocl_context *context, const char *call, cl_int code) {
-    if (code == CL_SUCCESS) return TOCL_OK;
-    tocl_status status = TOCL_ERROR_OPENCL;
-    if (code == CL_OUT_OF_HOST_MEMORY) status = TOCL_ERROR_MEMORY;
-    if (code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_INVALID_BUFFER_SIZE) status = TOCL_ERROR_DEVICE_MEMORY;
-    return TOCLI_FAIL(context, status, "%s gave %s (%d); %s", call, tocli_code_name(code), (int)code,
-                      tocl_status_text(status));
+static tocl_status tocli_status_of_error(cl_int code) {
+    if (code == CL_OUT_OF_HOST_MEMORY) return TOCL_ERROR_MEMORY;
+    if (code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_INVALID_BUFFER_SIZE) return TOCL_ERROR_DEVICE_MEMORY;
+    return TOCL_ERROR_OPENCL;
 }
 
-#define TOCLI_CALL(context, function, ...) tocli_check(context, #function, function(__VA_ARGS__))
+/* ---- A large memcpy, shared among the caller's tasks ---- */
 
-/* ---- Vendors. Their numeric IDs mislead, so the strings decide. ---- */
+#define TOCLI_BYTES_PER_TASK ((size_t)1 << 19)
 
-/* Whether `word` stands in the string with no letter beside it, so that "arc" is not found in "aarch64". */
-static bool tocli_has_word(const char *string, const char *word, bool digit_follows) {
-    for (const char *at = string; *at; at++) {
-        if ((at > string && tocli_is_letter(at[-1])) || !tocli_starts_any_case(at, word)) continue;
-        const char next = at[strlen(word)];
-        if (digit_follows ? tocli_is_digit(next) : !tocli_is_letter(next)) return true;
+typedef struct tocli_copy {
+    char *to;
+    const char *from;
+    size_t size;
+} tocli_copy;
+
+static void tocli_copy_task(void *job, unsigned index) {
+    const tocli_copy *copy = (const tocli_copy *)job;
+    const size_t offset = index * TOCLI_BYTES_PER_TASK;
+    memcpy(copy->to + offset, copy->from + offset, tocli_min(TOCLI_BYTES_PER_TASK, copy->size - offset));
+}
+
+static void tocli_copy_bytes(const tbvh_tasks *tasks, char *to, const char *from, size_t size) {
+    tocli_copy copy = {to, from, size};
+    if (tasks->run && size > TOCLI_BYTES_PER_TASK)
+        tasks->run(tasks->user, tocli_copy_task, &copy, (unsigned)((size - 1) / TOCLI_BYTES_PER_TASK + 1));
+    else
+        memcpy(to, from, size);
+}
+
+/* ---- What differs between Windows and POSIX ----
+ * Each function has a version for either system. Paths and variables are UTF-8.
+ *   tocli_append_variable  returns whether the environment variable is set, even if it is empty.
+ *   tocli_is_special_file  is true for what exists but is no plain file: a folder, a pipe or a device.
+ *   tocli_try_lock         returns false only while another process holds the lock. Where the file cannot be locked at
+ *                          all, waiting would not help, so it returns true. */
+
+#define TOCLI_PAUSE_MS 10
+
+#ifdef _WIN32
+
+#include <windows.h>
+#include <share.h>
+
+#define TOCLI_MAX_PATH 1024       /* in UTF-16 units */
+#define TOCLI_MAX_UTF8_PER_UNIT 3 /* bytes */
+#define TOCLI_RENAME_ATTEMPTS 10
+
+/* Converts to UTF-16. A path that is too long becomes "", which every call refuses. */
+static const wchar_t *tocli_widen(const char *text, wchar_t wide[TOCLI_MAX_PATH]) {
+    if (MultiByteToWideChar(CP_UTF8, 0, text, -1, wide, TOCLI_MAX_PATH) == 0) wide[0] = 0;
+    return wide;
+}
+
+static bool tocli_append_variable(tocli_text *text, const char *name) {
+    wchar_t wide_name[TOCLI_MAX_PATH], wide[TOCLI_MAX_PATH];
+    char value[TOCLI_MAX_UTF8_PER_UNIT * TOCLI_MAX_PATH];
+    if (GetEnvironmentVariableW(tocli_widen(name, wide_name), NULL, 0) == 0) return false;
+    const DWORD length = GetEnvironmentVariableW(wide_name, wide, TOCLI_MAX_PATH);
+    if (length > 0 && length < TOCLI_MAX_PATH &&
+        WideCharToMultiByte(CP_UTF8, 0, wide, -1, value, (int)sizeof value, NULL, NULL) > 0)
+        tocli_append(text, value);
+    return true;
+}
+
+static void tocli_append_cache_folder(tocli_text *path) { tocli_append_variable(path, "LOCALAPPDATA"); }
+static bool tocli_is_separator(char c) { return c == '/' || c == '\\'; }
+static unsigned long tocli_process_id(void) { return GetCurrentProcessId(); }
+static void tocli_pause(void) { Sleep(TOCLI_PAUSE_MS); }
+
+static bool tocli_is_special_file(const char *path) {
+    wchar_t wide[TOCLI_MAX_PATH];
+    const DWORD attributes = GetFileAttributesW(tocli_widen(path, wide));
+    return attributes != INVALID_FILE_ATTRIBUTES && (attributes & (FILE_ATTRIBUTE_DIRECTORY | FILE_ATTRIBUTE_DEVICE));
+}
+
+static FILE *tocli_open_file(const char *path, bool create) {
+    wchar_t wide[TOCLI_MAX_PATH];
+    return _wfsopen(tocli_widen(path, wide), create ? L"wb" : L"rb", _SH_DENYNO);
+}
+
+static void tocli_make_folder(const char *path) {
+    wchar_t wide[TOCLI_MAX_PATH];
+    CreateDirectoryW(tocli_widen(path, wide), NULL);
+}
+
+static void tocli_remove_file(const char *path) {
+    wchar_t wide[TOCLI_MAX_PATH];
+    DeleteFileW(tocli_widen(path, wide));
+}
+
+/* Windows cannot replace a file while another process reads it, so this tries several times. */
+static bool tocli_rename_file(const char *from, const char *to) {
+    wchar_t wide_from[TOCLI_MAX_PATH], wide_to[TOCLI_MAX_PATH];
+    for (int attempt = 0; attempt < TOCLI_RENAME_ATTEMPTS; attempt++) {
+        if (MoveFileExW(tocli_widen(from, wide_from), tocli_widen(to, wide_to), MOVEFILE_REPLACE_EXISTING)) return true;
+        tocli_pause();
     }
     return false;
 }
 
-static tocl_vendor tocli_vendor_in(const char *string) {
-    static const struct {
-        tocl_vendor vendor;
-        const char *words[10];
-    } makers[] = {
-        {TOCL_VENDOR_NVIDIA, {"nvidia", "geforce", "quadro", "tesla", "titan", "rtx", "gtx"}},
-        {TOCL_VENDOR_AMD,
-         {"amd", "advanced micro devices", "authenticamd", "ati", "radeon", "firepro", "instinct", "ryzen", "epyc"}},
-        {TOCL_VENDOR_INTEL, {"intel", "genuineintel", "arc", "iris", "hd graphics", "uhd graphics", "xeon"}},
-        {TOCL_VENDOR_APPLE, {"apple"}},
-    };
-    if (!string) return TOCL_VENDOR_OTHER;
-    for (size_t i = 0; i < TOCLI_COUNT(makers); i++)
-        for (const char *const *word = makers[i].words; *word; word++)
-            if (tocli_has_word(string, *word, false)) return makers[i].vendor;
-    return tocli_has_word(string, "gfx", true) ? TOCL_VENDOR_AMD : TOCL_VENDOR_OTHER;
+typedef HANDLE tocli_lock;
+
+static bool tocli_try_lock(const char *path, tocli_lock *lock) {
+    wchar_t wide[TOCLI_MAX_PATH];
+    *lock = CreateFileW(tocli_widen(path, wide), GENERIC_WRITE, 0, NULL, OPEN_ALWAYS, FILE_ATTRIBUTE_NORMAL, NULL);
+    return *lock != INVALID_HANDLE_VALUE || GetLastError() != ERROR_SHARING_VIOLATION;
 }
 
-TOCL_API tocl_vendor tocl_detect_vendor(const char *device_name, const char *device_vendor) {
-    const tocl_vendor vendor = tocli_vendor_in(device_vendor);
-    return vendor != TOCL_VENDOR_OTHER ? vendor : tocli_vendor_in(device_name);
+static void tocli_unlock(tocli_lock lock) {
+    if (lock != INVALID_HANDLE_VALUE) CloseHandle(lock);
 }
 
-TOCL_API const char *tocl_vendor_text(tocl_vendor vendor) {
-    static const char *const names[TOCLI_VENDORS] = {"other", "NVIDIA", "AMD", "Intel", "Apple"};
-    return names[(unsigned)vendor < TOCLI_VENDORS ? vendor : TOCL_VENDOR_OTHER];
+#else
+
+/* This uses only what POSIX headers declare without a feature macro, because the user may have included them first. */
+#include <errno.h>
+#include <fcntl.h>
+#include <poll.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+static bool tocli_append_variable(tocli_text *text, const char *name) {
+    const char *value = getenv(name);
+    if (value) tocli_append(text, value);
+    return value != NULL;
 }
 
-/* Simulators claim every type at once. */
-static bool tocli_is_gpu(const tocl_device *device) {
-    return (device->type & CL_DEVICE_TYPE_GPU) && !(device->type & CL_DEVICE_TYPE_CPU);
+static void tocli_append_cache_folder(tocli_text *path) {
+#ifdef __APPLE__
+    const char *below_home = "/Library/Caches";
+#else
+    const char *below_home = "/.cache";
+#endif
+    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
+    if (cache && cache[0] == '/') /* the XDG specification says to ignore a relative path */
+        tocli_append(path, cache);
+    else if (home && home[0])
+        tocli_appendf(path, "%s%s", home, below_home);
 }
 
-static void tocli_classify(tocl_device *device) {
-    device->vendor = tocl_detect_vendor(device->name, device->vendor_name);
-    device->defines_for = tocli_is_gpu(device) ? device->vendor : TOCL_VENDOR_OTHER;
-    /* The platform decides the compiler: PoCL, Mesa and OpenCLOn12 drive NVIDIA's cards too. */
-    device->inline_ptx = tocli_is_gpu(device) && strcmp(device->platform, "NVIDIA CUDA") == 0;
+static bool tocli_is_separator(char c) { return c == '/'; }
+static unsigned long tocli_process_id(void) { return (unsigned long)getpid(); }
+static void tocli_pause(void) { poll(NULL, 0, TOCLI_PAUSE_MS); }
+
+static bool tocli_is_special_file(const char *path) {
+    struct stat status;
+    return stat(path, &status) == 0 && !S_ISREG(status.st_mode);
 }
 
-/* ---- Listing and choosing devices ---- */
+static FILE *tocli_open_file(const char *path, bool create) { return fopen(path, create ? "wbx" : "rb"); }
+static void tocli_make_folder(const char *path) { mkdir(path, 0700); }
+static void tocli_remove_file(const char *path) { remove(path); }
+static bool tocli_rename_file(const char *from, const char *to) { return rename(from, to) == 0; }
 
-#define TOCLI_MAX_PLATFORMS 32
-#define TOCLI_MAX_DEVICES 128
+typedef int tocli_lock;
 
-/* The usable devices, best first. */
-typedef struct tocli_ranking {
-    cl_device_id ids[TOCLI_MAX_DEVICES];
-    uint64_t scores[TOCLI_MAX_DEVICES];
-    size_t count;
-} tocli_ranking;
+static bool tocli_try_lock(const char *path, tocli_lock *lock) {
+    struct flock whole_file;
+    memset(&whole_file, 0, sizeof whole_file);
+    whole_file.l_type = F_WRLCK;
+    whole_file.l_whence = SEEK_SET;
+    *lock = open(path, O_WRONLY | O_CREAT | O_NONBLOCK, 0666);
+    if (*lock < 0 || fcntl(*lock, F_SETLK, &whole_file) == 0 || (errno != EACCES && errno != EAGAIN)) return true;
+    close(*lock);
+    *lock = -1;
+    return false;
+}
 
-/* A driver's text as one line without padding, cut to fit: it goes into tables and the tuning file's key. */
-static void tocli_copy_line(char *line, size_t capacity, const char *text) {
-    size_t length = 0;
-    while (*text == ' ') text++;
-    for (; text[length] && length + 1 < capacity; length++) {
-        line[length] = text[length];
-        if (tocli_is_control(line[length])) line[length] = ' ';
+static void tocli_unlock(tocli_lock lock) {
+    if (lock >= 0) close(lock);
+}
+
+#endif
+
+/* ---- Reading, locking and replacing whole files ---- */
+
+#define TOCLI_READ_SIZE 4096
+#define TOCLI_LOCK_TIMEOUT_MS 2000
+
+/* Appends a plain file of at most `limit` bytes to an empty text. Other files are not read: a pipe could hang. */
+static void tocli_read_file(const char *path, size_t limit, tocli_text *text) {
+    TOCLI_ASSERT(text->length == 0);
+    FILE *file = tocli_is_special_file(path) ? NULL : tocli_open_file(path, false);
+    if (!file) return;
+    char bytes[TOCLI_READ_SIZE];
+    size_t size = sizeof bytes;
+    while (size == sizeof bytes && !text->failed && text->length <= limit) {
+        size = fread(bytes, 1, sizeof bytes, file);
+        tocli_append_bytes(text, bytes, size);
     }
-    while (length > 0 && line[length - 1] == ' ') length--;
-    line[length] = 0;
+    if (text->length > limit) tocli_clear(text);
+    fclose(file);
 }
 
-static bool tocli_device_value(cl_device_id id, cl_device_info what, void *value, size_t size) {
-    return clGetDeviceInfo(id, what, size, value, NULL) == CL_SUCCESS;
-}
-
-static bool tocli_device_line(cl_device_id id, cl_device_info what, char *line, size_t capacity) {
-    char text[1024] = "";
-    if (!tocli_device_value(id, what, text, sizeof text - 1)) return false;
-    tocli_copy_line(line, capacity, text);
-    return true;
-}
-
-static bool tocli_platform_of(cl_device_id id, cl_platform_id *platform) {
-    return tocli_device_value(id, CL_DEVICE_PLATFORM, platform, sizeof(cl_platform_id));
-}
-
-static bool tocli_read_names(tocl_device *device) {
-    cl_platform_id platform = NULL;
-    char text[1024] = "";
-    if (!tocli_platform_of(device->id, &platform) ||
-        clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof text - 1, text, NULL) != CL_SUCCESS)
-        return false;
-    tocli_copy_line(device->platform, sizeof device->platform, text);
-    return tocli_device_line(device->id, CL_DEVICE_NAME, device->name, sizeof device->name) &&
-           tocli_device_line(device->id, CL_DEVICE_VENDOR, device->vendor_name, sizeof device->vendor_name) &&
-           tocli_device_line(device->id, CL_DRIVER_VERSION, device->driver, sizeof device->driver);
-}
-
-static bool tocli_read_limits(tocl_device *device) {
-    cl_device_id id = device->id;
-    cl_uint units = 0;
-    cl_bool shared = CL_FALSE;
-    size_t item_sizes[16] = {0};
-    if (!tocli_device_value(id, CL_DEVICE_TYPE, &device->type, sizeof device->type) ||
-        !tocli_device_value(id, CL_DEVICE_MAX_COMPUTE_UNITS, &units, sizeof units) ||
-        !tocli_device_value(id, CL_DEVICE_MAX_WORK_GROUP_SIZE, &device->max_group_size, sizeof(size_t)) ||
-        !tocli_device_value(id, CL_DEVICE_MAX_WORK_ITEM_SIZES, item_sizes, sizeof item_sizes) ||
-        !tocli_device_value(id, CL_DEVICE_GLOBAL_MEM_SIZE, &device->memory, sizeof(cl_ulong)) ||
-        !tocli_device_value(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, &device->max_allocation, sizeof(cl_ulong)))
-        return false;
-    /* Deprecated since OpenCL 2.0, so a driver may decline to answer. */
-    device->shared_memory = tocli_device_value(id, CL_DEVICE_HOST_UNIFIED_MEMORY, &shared, sizeof shared) && shared;
-    device->compute_units = units;
-    device->max_group_size = tocli_min(device->max_group_size, item_sizes[0]);
-    return true;
-}
-
-/* Trees and rays cross as bytes, and the kernels rely on float arithmetic that an embedded profile may lack. */
-static bool tocli_shares_our_numbers(cl_device_id id) {
-    const cl_device_fp_config needed = CL_FP_INF_NAN | CL_FP_ROUND_TO_NEAREST;
-    const uint16_t one = 1;
-    cl_device_fp_config floats = 0;
-    cl_bool little_endian = CL_FALSE;
-    return tocli_device_value(id, CL_DEVICE_SINGLE_FP_CONFIG, &floats, sizeof floats) && (floats & needed) == needed &&
-           tocli_device_value(id, CL_DEVICE_ENDIAN_LITTLE, &little_endian, sizeof little_endian) &&
-           !little_endian == !*(const unsigned char *)&one;
-}
-
-/* The kernels' PTX has dp4a, which came with compute capability 6.1. The queries are those of
- * cl_nv_device_attribute_query; a driver that does not answer them is trusted. */
-static bool tocli_is_too_old_for_ptx(cl_device_id id) {
-    cl_uint major = 0, minor = 0;
-    return tocli_device_value(id, 0x4000, &major, sizeof major) &&
-           tocli_device_value(id, 0x4001, &minor, sizeof minor) && (major < 6 || (major == 6 && minor == 0));
-}
-
-static bool tocli_is_usable(cl_device_id id) {
-    cl_bool available = CL_FALSE, compiler = CL_FALSE;
-    char version[16];
-    return tocli_device_value(id, CL_DEVICE_AVAILABLE, &available, sizeof available) && available &&
-           tocli_device_value(id, CL_DEVICE_COMPILER_AVAILABLE, &compiler, sizeof compiler) && compiler &&
-           tocli_device_line(id, CL_DEVICE_VERSION, version, sizeof version) &&
-           !tocli_starts_any_case(version, "OpenCL 1.0") && !tocli_starts_any_case(version, "OpenCL 1.1") &&
-           tocli_shares_our_numbers(id);
-}
-
-/* False for a device that cannot be used, or will not answer: one broken driver must not hide the others. */
-static bool tocli_describe(cl_device_id id, tocl_device *device) {
-    memset(device, 0, sizeof *device);
-    device->id = id;
-    if (!tocli_is_usable(id) || !tocli_read_names(device) || !tocli_read_limits(device)) return false;
-    tocli_classify(device);
-    if (device->inline_ptx && tocli_is_too_old_for_ptx(id)) device->inline_ptx = false;
-    return true;
-}
-
-/* Of two platforms that drive the same card, the one that takes PTX comes first. */
-static uint64_t tocli_score(const tocl_device *device) {
-    uint64_t type = device->type & CL_DEVICE_TYPE_CPU ? 1 : 0;
-    if (tocli_is_gpu(device)) type = device->shared_memory ? 2 : 3;
-    return type << 40 | (uint64_t)device->compute_units << 1 | (device->inline_ptx ? 1u : 0u);
-}
-
-static void tocli_rank(tocli_ranking *ranking, const cl_device_id *ids, size_t count) {
-    for (size_t i = 0; i < tocli_min(count, TOCLI_MAX_DEVICES) && ranking->count < TOCLI_MAX_DEVICES; i++) {
-        tocl_device device;
-        if (!tocli_describe(ids[i], &device)) continue;
-        const uint64_t score = tocli_score(&device);
-        size_t place = ranking->count++;
-        for (; place > 0 && ranking->scores[place - 1] < score; place--) {
-            ranking->ids[place] = ranking->ids[place - 1];
-            ranking->scores[place] = ranking->scores[place - 1];
-        }
-        ranking->ids[place] = ids[i];
-        ranking->scores[place] = score;
+static void tocli_make_parent_folders(tocli_text *path) {
+    for (size_t i = 1; i < path->length; i++) {
+        const char separator = path->data[i];
+        if (!tocli_is_separator(separator)) continue;
+        path->data[i] = 0;
+        tocli_make_folder(path->data);
+        path->data[i] = separator;
     }
 }
 
-/* Ranks the devices of a context, or with NULL those of all platforms. */
-static tocl_status tocli_rank_devices(cl_context context, tocli_ranking *ranking) {
-    cl_device_id ids[TOCLI_MAX_DEVICES];
-    ranking->count = 0;
-    if (context) {
-        size_t size = 0;
-        if (clGetContextInfo(context, CL_CONTEXT_DEVICES, sizeof ids, ids, &size) != CL_SUCCESS)
-            return TOCL_ERROR_OPENCL;
-        tocli_rank(ranking, ids, size / sizeof(cl_device_id));
-    } else {
-        cl_platform_id platforms[TOCLI_MAX_PLATFORMS];
-        cl_uint platform_count = 0, count = 0;
-        const cl_int code = clGetPlatformIDs(TOCLI_MAX_PLATFORMS, platforms, &platform_count);
-        if (code == CL_OUT_OF_HOST_MEMORY) return TOCL_ERROR_MEMORY;
-        if (code != CL_SUCCESS || platform_count == 0) return TOCL_ERROR_NO_PLATFORM;
-        for (size_t i = 0; i < tocli_min(platform_count, TOCLI_MAX_PLATFORMS); i++)
-            if (clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, TOCLI_MAX_DEVICES, ids, &count) == CL_SUCCESS)
-                tocli_rank(ranking, ids, count);
+/* After the timeout this goes on without the lock, because its holder may have been suspended. One of the two writers
+ * can then lose its changes, but tocli_replace_file keeps the file whole. */
+static tocli_lock tocli_take_lock(const char *path) {
+    tocli_lock lock;
+    for (int waited = 0; !tocli_try_lock(path, &lock) && waited < TOCLI_LOCK_TIMEOUT_MS; waited += TOCLI_PAUSE_MS)
+        tocli_pause();
+    return lock;
+}
+
+/* Writes a temporary file and renames it, so that a reader sees either the old file or all of the new one. The
+ * temporary name has the process ID and the text's address, which no other thread can be using. */
+static bool tocli_replace_file(const char *path, const tocli_text *text) {
+    tocli_text name = tocli_new_text(text->allocator);
+    tocli_appendf(&name, "%s.%lu-%p.new", path, tocli_process_id(), (const void *)text);
+    FILE *file = name.failed ? NULL : tocli_open_file(name.data, true);
+    bool written = false;
+    if (file) {
+        written = fwrite(text->data, 1, text->length, file) == text->length;
+        written = fclose(file) == 0 && written && tocli_rename_file(name.data, path);
+        if (!written) tocli_remove_file(name.data);
     }
-    return ranking->count > 0 ? TOCL_OK : TOCL_ERROR_NO_DEVICE;
+    tocli_clear(&name);
+    return written;
 }
 
-TOCL_API tocl_status tocl_list_devices(tocl_device *devices, size_t capacity, size_t *count) {
-    if (count) *count = 0;
-    if (!count || (!devices && capacity > 0)) return TOCL_ERROR_ARGUMENT;
-    tocli_ranking ranking;
-    TOCLI_TRY(tocli_rank_devices(NULL, &ranking));
-    for (size_t i = 0; i < tocli_min(ranking.count, capacity); i++)
-        if (!tocli_describe(ranking.ids[i], &devices[i])) return TOCL_ERROR_OPENCL;
-    *count = ranking.count;
-    return TOCL_OK;
-}
+/* ---- The text of traverse.cl, and its hash ---- */
 
-static bool tocli_device_matches(const tocl_device *device, size_t place, const char *wanted) {
-    const size_t length = strlen(wanted);
-    const char *end = wanted;
-    const int number = tocli_read_number(&end);
-    if (length == 0) return true;
-    if (length <= 2 && !*end) return (size_t)number == place; /* longer numbers are models, such as 4090 */
-    if (length == 3 && tocli_starts_any_case(wanted, "gpu")) return tocli_is_gpu(device);
-    if (length == 3 && tocli_starts_any_case(wanted, "cpu")) return (device->type & CL_DEVICE_TYPE_CPU) != 0;
-    return tocli_contains_any_case(device->name, wanted) || tocli_contains_any_case(device->vendor_name, wanted) ||
-           tocli_contains_any_case(device->platform, wanted);
-}
-
-static tocl_status tocli_choose_device(cl_context context, const char *wanted, tocl_device *device) {
-    tocli_ranking ranking;
-    TOCLI_TRY(tocli_rank_devices(context, &ranking));
-    for (size_t i = 0; i < ranking.count; i++) {
-        if (!tocli_describe(ranking.ids[i], device)) return TOCL_ERROR_OPENCL;
-        if (tocli_device_matches(device, i, wanted)) return TOCL_OK;
-    }
-    return TOCL_ERROR_NO_MATCH;
-}
-
-/* ---- The text that the compiler gets ---- */
-
+/* Each line is a string of its own, because compilers limit the length of one. */
 static const char *const tocli_traverse_lines[] = {
     "/* DO NOT EDIT. -*- buffer-read-only: t -*- vim: set readonly:\n",
     " * @generated from src/kernels/traverse.cl by `make generate`. Make changes there. */\n",
@@ -2114,545 +1941,347 @@ static const char *const tocli_traverse_lines[] = {
     "#endif\n",
 };
 
-/* FNV-1a. A tuning holds only for the kernels that it measured. */
+#define TOCLI_FNV_OFFSET_BASIS 2166136261u
+#define TOCLI_FNV_PRIME 16777619u
+
+/* The 32-bit FNV-1a hash of the text, by which the tuning file says which kernels were measured. */
 static uint32_t tocli_traverse_hash(void) {
-    uint32_t hash = 2166136261u;
+    uint32_t hash = TOCLI_FNV_OFFSET_BASIS;
     for (size_t i = 0; i < TOCLI_COUNT(tocli_traverse_lines); i++)
-        for (const char *c = tocli_traverse_lines[i]; *c; c++) hash = (hash ^ (unsigned char)*c) * 16777619u;
+        for (const char *c = tocli_traverse_lines[i]; *c; c++) hash = (hash ^ (unsigned char)*c) * TOCLI_FNV_PRIME;
     return hash;
 }
 
-static void tocli_define(tocli_text *source, const char *name, int value) {
-    tocli_appendf(source, "#define %s %d\n", name, value);
+/* The hash of each release's traverse.cl, oldest first. Even a new comment changes the hash, so without this list every
+ * update would discard the user's tunings. */
+static const uint32_t tocli_released_hashes[] = {
+    0x3a62586fu, /* 1.0.0 */
+};
+
+/* ---- The queries and layouts of traverse.cl ---- */
+
+/* These structs cross to the device as bytes, so they must have the sizes of their namesakes in traverse.cl. */
+TOCLI_STATIC_ASSERT(ray_size, sizeof(tbvh_ray) == 32);
+TOCLI_STATIC_ASSERT(hit_size, sizeof(tbvh_hit) == 20);
+TOCLI_STATIC_ASSERT(sphere_size, sizeof(tbvh_sphere) == 16);
+TOCLI_STATIC_ASSERT(point_size, sizeof(tbvh_point) == 32);
+
+typedef struct tocli_query_spec {
+    const char *name;               /* in the tuner's table and in the tuning file */
+    const char *function, *kernel;  /* in traverse.cl: for one input, and for a batch */
+    size_t input_size, result_size; /* bytes */
+} tocli_query_spec;
+
+/* In the order of tocl_query_kind. */
+static const tocli_query_spec tocli_queries[] = {
+    {"intersect", "tbvh_intersect", "tbvh_intersect_batch", sizeof(tbvh_ray), sizeof(tbvh_hit)},
+    {"occluded", "tbvh_occluded", "tbvh_occluded_batch", sizeof(tbvh_ray), sizeof(uint8_t)},
+    {"closest_point", "tbvh_closest_point", "tbvh_closest_point_batch", sizeof(tbvh_sphere), sizeof(tbvh_point)},
+};
+
+#define TOCLI_QUERIES TOCLI_COUNT(tocli_queries)
+TOCLI_STATIC_ASSERT(every_query_has_a_row, TOCLI_QUERIES == TOCL_QUERY_CLOSEST_POINT + 1);
+
+#define TOCLI_LARGEST_ELEMENT sizeof(tbvh_ray) /* no input or result is larger */
+#define TOCLI_MAX_BATCH ((size_t)1 << 31)      /* so that a kernel's 32-bit index cannot wrap in the last group */
+
+static bool tocli_is_query_kind(tocl_query_kind query_kind) { return (unsigned)query_kind < TOCLI_QUERIES; }
+
+/* Arrays are indexed by tbvh_layout. Their first element, which is the CPU's layout, is not used. */
+#define TOCLI_LAYOUTS (TBVH_LAYOUT_CWBVH + 1)
+#define TOCLI_FIRST_DEVICE_LAYOUT TBVH_LAYOUT_BVH2
+
+static const char *const tocli_layout_names[TOCLI_LAYOUTS] = {"CPU", "BVH2", "BVH4", "CWBVH"};
+
+static bool tocli_is_device_layout(tbvh_layout layout) {
+    return layout != TBVH_LAYOUT_CPU && (unsigned)layout < TOCLI_LAYOUTS;
 }
 
-static void tocli_append_line_directive(tocli_text *source, const char *name) {
-    tocli_append(source, "#line 1 \"");
-    for (; *name; name++) {
-        if (strchr("\"\\?", *name)) tocli_append(source, "\\");
-        tocli_append_bytes(source, tocli_is_control(*name) ? "_" : name, 1);
+/* ---- Vendors ----
+ * A device's names decide its vendor, because drivers do not agree on the numeric vendor IDs. */
+
+#define TOCLI_MAX_KEYWORDS 9
+
+typedef struct tocli_vendor_spec {
+    const char *name;
+    const char *macro;                            /* what traverse.cl tests */
+    const char *keywords[TOCLI_MAX_KEYWORDS + 1]; /* up to the first NULL */
+} tocli_vendor_spec;
+
+/* In the order of tocl_vendor. */
+static const tocli_vendor_spec tocli_vendors[] = {
+    {"other", "ISOTHER", {NULL}},
+    {"NVIDIA", "ISNVIDIA", {"nvidia", "geforce", "quadro", "tesla", "titan", "rtx", "gtx"}},
+    {"AMD",
+     "ISAMD",
+     {"amd", "advanced micro devices", "authenticamd", "ati", "radeon", "firepro", "instinct", "ryzen", "epyc"}},
+    {"Intel", "ISINTEL", {"intel", "genuineintel", "arc", "iris", "hd graphics", "uhd graphics", "xeon"}},
+    {"Apple", "ISAPPLE", {"apple"}},
+};
+
+#define TOCLI_VENDORS TOCLI_COUNT(tocli_vendors)
+TOCLI_STATIC_ASSERT(every_vendor_has_a_row, TOCLI_VENDORS == TOCL_VENDOR_APPLE + 1);
+
+/* Whether the string has the keyword with no letter on either side, so that "arc" is not found in "aarch64". */
+static bool tocli_has_keyword(const char *string, const char *keyword, bool digit_must_follow) {
+    for (const char *at = string; *at; at++) {
+        if ((at > string && tocli_is_letter(at[-1])) || !tocli_starts_any_case(at, keyword)) continue;
+        const char next = at[strlen(keyword)];
+        if (digit_must_follow ? tocli_is_digit(next) : !tocli_is_letter(next)) return true;
     }
-    tocli_append(source, "\"\n");
+    return false;
 }
 
-/* Makes any use of `function` an error whose message holds the `remedy`. */
-static void tocli_forbid(tocli_text *source, const char *function, const char *remedy) {
-    tocli_appendf(source, "typedef int %s_needs_%s;\n#define %s %s_needs_%s\n", function, remedy, function, function,
-                  remedy);
+static tocl_vendor tocli_vendor_in(const char *string) {
+    if (!string) return TOCL_VENDOR_OTHER;
+    for (size_t vendor = 0; vendor < TOCLI_VENDORS; vendor++)
+        for (const char *const *keyword = tocli_vendors[vendor].keywords; *keyword; keyword++)
+            if (tocli_has_keyword(string, *keyword, false)) return (tocl_vendor)vendor;
+    /* AMD's drivers name a GPU by its instruction set, such as "gfx1100". */
+    return tocli_has_keyword(string, "gfx", true) ? TOCL_VENDOR_AMD : TOCL_VENDOR_OTHER;
 }
 
-/* Without this, a forgotten field of tocl_source would compile, and then skip a filter or find nothing. */
-static void tocli_forbid_undeclared(tocli_text *source, const tocl_program *program) {
-    static const char *const queries[] = {"tbvh_intersect", "tbvh_occluded", "tbvh_closest_point"};
-    if (!program->filter) tocli_forbid(source, "tbvh_filter", "tocl_source_filter");
-    if (!program->shapes) tocli_forbid(source, "tbvh_shape_intersect", "tocl_source_shapes");
-    if (!program->shape_points) tocli_forbid(source, "tbvh_shape_closest_point", "tocl_source_shape_points");
-    for (size_t i = 0; !program->has_layout && i < TOCLI_COUNT(queries); i++)
-        tocli_forbid(source, queries[i], "tocl_source_scene_or_layout");
+TOCL_API tocl_vendor tocl_detect_vendor(const char *device_name, const char *device_vendor) {
+    const tocl_vendor vendor = tocli_vendor_in(device_vendor);
+    return vendor != TOCL_VENDOR_OTHER ? vendor : tocli_vendor_in(device_name);
 }
 
-/* Returns the number of lines before the user's first. The settings are in the text, not in the compiler's options,
- * where the user's could silently replace them. */
-static int tocli_compose(tocli_text *source, const tocl_program *program, const tocli_variant *variant) {
-    const tocli_config *config = &variant->config;
-    tocli_define(source, tocli_vendor_macros[config->vendor], 1);
-    tocli_define(source, "TBVH_LAYOUT", config->layout);
-    tocli_define(source, "TBVH_INSTANCES", config->instances);
-    tocli_define(source, "TBVH_NO_BATCH_KERNELS", !config->batch_kernels);
-    tocli_define(source, "TBVH_FILTER", program->filter);
-    tocli_define(source, "TBVH_SHAPES", program->shapes);
-    tocli_define(source, "TBVH_SHAPE_POINTS", program->shape_points);
-    for (size_t i = 0; i < TOCLI_SWITCHES; i++) {
-        const int value = i == TOCLI_GROUP_SIZE ? (int)variant->group_size : config->values[i];
-        if (value != TOCLI_UNSET) tocli_define(source, tocli_switches[i].name, value);
-    }
-    tocli_append_line_directive(source, "traverse.cl");
-    for (size_t i = 0; i < TOCLI_COUNT(tocli_traverse_lines); i++) tocli_append(source, tocli_traverse_lines[i]);
-    if (program->text.length > 0) {
-        tocli_forbid_undeclared(source, program);
-        tocli_append_line_directive(source, tocli_string(&program->name));
-    }
-
-    int lines = 0;
-    for (const char *c = tocli_string(source); *c; c++) lines += *c == '\n';
-    tocli_append(source, tocli_string(&program->text));
-    tocli_append(source, "\n");
-    return lines;
+TOCL_API const char *tocl_vendor_text(tocl_vendor vendor) {
+    return tocli_vendors[(unsigned)vendor < TOCLI_VENDORS ? vendor : TOCL_VENDOR_OTHER].name;
 }
 
-/* Compilers that ignore #line count from the top of all the text, under a name of their own: NVIDIA's or Oclgrind's.
- * Places in the user's part get the user's name and numbers back. */
-static void tocli_append_log(tocli_text *out, const char *log, const char *name, int lines_before) {
-    while (*log) {
-        if (tocli_starts_any_case(log, "<kernel>:") || tocli_starts_any_case(log, "input.cl:")) {
-            const char *rest = log + strcspn(log, ":") + 1;
-            const int line = tocli_read_number(&rest);
-            if (line > lines_before) {
-                tocli_appendf(out, "%s:%d", name, line - lines_before);
-                log = rest;
-            }
-        }
-        size_t length = strcspn(log, "\n");
-        if (log[length]) length++;
-        tocli_append_bytes(out, log, length);
-        log += length;
-    }
+/* ---- Asking the driver about one device ---- */
+
+#define TOCLI_MAX_INFO_TEXT 1024 /* bytes in a driver's answer */
+#define TOCLI_MAX_DIMENSIONS 16  /* of a launch; devices have 3 */
+
+static bool tocli_device_value(cl_device_id id, cl_device_info what, void *value, size_t size) {
+    return clGetDeviceInfo(id, what, size, value, NULL) == CL_SUCCESS;
 }
 
-/* ---- The environment and the file system. Paths are UTF-8. ---- */
-
-#ifdef _WIN32
-
-#include <windows.h>
-#include <share.h>
-
-#define TOCLI_MAX_PATH 1024
-
-/* A path that is too long becomes "", which every call refuses. */
-static const wchar_t *tocli_widen(const char *text, wchar_t wide[TOCLI_MAX_PATH]) {
-    if (MultiByteToWideChar(CP_UTF8, 0, text, -1, wide, TOCLI_MAX_PATH) == 0) wide[0] = 0;
-    return wide;
-}
-
-static bool tocli_append_variable(tocli_text *text, const char *name) {
-    wchar_t wide_name[TOCLI_MAX_PATH], wide[TOCLI_MAX_PATH];
-    char value[3 * TOCLI_MAX_PATH];
-    if (GetEnvironmentVariableW(tocli_widen(name, wide_name), NULL, 0) == 0) return false;
-    const DWORD length = GetEnvironmentVariableW(wide_name, wide, TOCLI_MAX_PATH);
-    if (length > 0 && length < TOCLI_MAX_PATH &&
-        WideCharToMultiByte(CP_UTF8, 0, wide, -1, value, (int)sizeof value, NULL, NULL) > 0)
-        tocli_append(text, value);
+static bool tocli_device_line(cl_device_id id, cl_device_info what, char *line, size_t capacity) {
+    char text[TOCLI_MAX_INFO_TEXT] = "";
+    if (!tocli_device_value(id, what, text, sizeof text - 1)) return false;
+    tocli_copy_line(line, capacity, text);
     return true;
 }
 
-static void tocli_append_cache_folder(tocli_text *path) { tocli_append_variable(path, "LOCALAPPDATA"); }
-static bool tocli_is_separator(char c) { return c == '/' || c == '\\'; }
-static unsigned long tocli_process_id(void) { return GetCurrentProcessId(); }
-static void tocli_pause(unsigned milliseconds) { Sleep(milliseconds); }
-
-static bool tocli_is_special_file(const char *path) {
-    wchar_t wide[TOCLI_MAX_PATH];
-    const DWORD attributes = GetFileAttributesW(tocli_widen(path, wide));
-    return attributes != INVALID_FILE_ATTRIBUTES && (attributes & (FILE_ATTRIBUTE_DIRECTORY | FILE_ATTRIBUTE_DEVICE));
+static bool tocli_platform_of(cl_device_id id, cl_platform_id *platform) {
+    return tocli_device_value(id, CL_DEVICE_PLATFORM, platform, sizeof(cl_platform_id));
 }
 
-static FILE *tocli_open_file(const char *path, bool create) {
-    wchar_t wide[TOCLI_MAX_PATH];
-    return _wfsopen(tocli_widen(path, wide), create ? L"wb" : L"rb", _SH_DENYNO);
+static bool tocli_read_names(tocl_device *device) {
+    cl_platform_id platform = NULL;
+    char text[TOCLI_MAX_INFO_TEXT] = "";
+    if (!tocli_platform_of(device->id, &platform) ||
+        clGetPlatformInfo(platform, CL_PLATFORM_NAME, sizeof text - 1, text, NULL) != CL_SUCCESS)
+        return false;
+    tocli_copy_line(device->platform, sizeof device->platform, text);
+    return tocli_device_line(device->id, CL_DEVICE_NAME, device->name, sizeof device->name) &&
+           tocli_device_line(device->id, CL_DEVICE_VENDOR, device->vendor_name, sizeof device->vendor_name) &&
+           tocli_device_line(device->id, CL_DRIVER_VERSION, device->driver, sizeof device->driver);
 }
 
-static void tocli_make_folder(const char *path) {
-    wchar_t wide[TOCLI_MAX_PATH];
-    CreateDirectoryW(tocli_widen(path, wide), NULL);
-}
-
-static void tocli_remove_file(const char *path) {
-    wchar_t wide[TOCLI_MAX_PATH];
-    DeleteFileW(tocli_widen(path, wide));
-}
-
-/* Windows cannot replace a file while another process reads it. */
-static bool tocli_rename_file(const char *from, const char *to) {
-    wchar_t wide_from[TOCLI_MAX_PATH], wide_to[TOCLI_MAX_PATH];
-    for (int attempt = 0; attempt < 10; attempt++) {
-        if (MoveFileExW(tocli_widen(from, wide_from), tocli_widen(to, wide_to), MOVEFILE_REPLACE_EXISTING)) return true;
-        tocli_pause(10);
-    }
-    return false;
-}
-
-typedef HANDLE tocli_lock;
-
-/* False while another process holds the lock. A lock that cannot be had at all counts as taken. */
-static bool tocli_try_lock(const char *path, tocli_lock *lock) {
-    wchar_t wide[TOCLI_MAX_PATH];
-    *lock = CreateFileW(tocli_widen(path, wide), GENERIC_WRITE, 0, NULL, OPEN_ALWAYS, FILE_ATTRIBUTE_NORMAL, NULL);
-    return *lock != INVALID_HANDLE_VALUE || GetLastError() != ERROR_SHARING_VIOLATION;
-}
-
-static void tocli_unlock(tocli_lock lock) {
-    if (lock != INVALID_HANDLE_VALUE) CloseHandle(lock);
-}
-
-#else /* Only what POSIX headers declare without a feature macro, since the user's file may have included them first.  \
-       */
-
-#include <errno.h>
-#include <fcntl.h>
-#include <poll.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
-static bool tocli_append_variable(tocli_text *text, const char *name) {
-    const char *value = getenv(name);
-    if (value) tocli_append(text, value);
-    return value != NULL;
-}
-
-static void tocli_append_cache_folder(tocli_text *path) {
-#ifdef __APPLE__
-    const char *below_home = "/Library/Caches";
-#else
-    const char *below_home = "/.cache";
-#endif
-    const char *cache = getenv("XDG_CACHE_HOME"), *home = getenv("HOME");
-    if (cache && cache[0] == '/') /* the XDG specification says to ignore a relative path */
-        tocli_append(path, cache);
-    else if (home && home[0])
-        tocli_appendf(path, "%s%s", home, below_home);
-}
-
-static bool tocli_is_separator(char c) { return c == '/'; }
-static unsigned long tocli_process_id(void) { return (unsigned long)getpid(); }
-static void tocli_pause(unsigned milliseconds) { poll(NULL, 0, (int)milliseconds); }
-
-static bool tocli_is_special_file(const char *path) {
-    struct stat status;
-    return stat(path, &status) == 0 && !S_ISREG(status.st_mode);
-}
-
-static FILE *tocli_open_file(const char *path, bool create) { return fopen(path, create ? "wbx" : "rb"); }
-static void tocli_make_folder(const char *path) { mkdir(path, 0700); }
-static void tocli_remove_file(const char *path) { remove(path); }
-static bool tocli_rename_file(const char *from, const char *to) { return rename(from, to) == 0; }
-
-typedef int tocli_lock;
-
-/* False while another process holds the lock. A lock that cannot be had at all counts as taken. */
-static bool tocli_try_lock(const char *path, tocli_lock *lock) {
-    struct flock whole_file;
-    memset(&whole_file, 0, sizeof whole_file);
-    whole_file.l_type = F_WRLCK;
-    whole_file.l_whence = SEEK_SET;
-    *lock = open(path, O_WRONLY | O_CREAT | O_NONBLOCK, 0666);
-    if (*lock < 0 || fcntl(*lock, F_SETLK, &whole_file) == 0 || (errno != EACCES && errno != EAGAIN)) return true;
-    close(*lock);
-    *lock = -1;
-    return false;
-}
-
-static void tocli_unlock(tocli_lock lock) {
-    if (lock >= 0) close(lock);
-}
-
-#endif
-
-/* Appends a plain file of at most `limit` bytes, and nothing for any other: reading a pipe could block. */
-static void tocli_read_file(const char *path, size_t limit, tocli_text *text) {
-    FILE *file = tocli_is_special_file(path) ? NULL : tocli_open_file(path, false);
-    if (!file) return;
-    char block[4096];
-    size_t size = sizeof block;
-    while (size == sizeof block && !text->failed && text->length <= limit) {
-        size = fread(block, 1, sizeof block, file);
-        tocli_append_bytes(text, block, size);
-    }
-    if (text->length > limit) tocli_clear(text);
-    fclose(file);
-}
-
-static void tocli_make_parent_folders(tocli_text *path) {
-    for (size_t i = 1; i < path->length; i++) {
-        const char separator = path->data[i];
-        if (!tocli_is_separator(separator)) continue;
-        path->data[i] = 0;
-        tocli_make_folder(path->data);
-        path->data[i] = separator;
-    }
-}
-
-/* Gives up after two seconds: the holder may be stopped, and going on can lose an entry but not damage the file. */
-static tocli_lock tocli_take_lock(const char *path) {
-    tocli_lock lock;
-    for (int attempt = 0; !tocli_try_lock(path, &lock) && attempt < 200; attempt++) tocli_pause(10);
-    return lock;
-}
-
-/* Readers see the old file or the new one, whole. */
-static bool tocli_replace_file(const char *path, const tocli_text *text) {
-    tocli_text name = tocli_new_text(text->allocator);
-    tocli_appendf(&name, "%s.%lu-%p.new", path, tocli_process_id(), (const void *)text); /* unique to this thread */
-    FILE *file = name.failed ? NULL : tocli_open_file(name.data, true);
-    bool written = false;
-    if (file) {
-        written = fwrite(text->data, 1, text->length, file) == text->length;
-        written = fclose(file) == 0 && written && tocli_rename_file(name.data, path);
-        if (!written) tocli_remove_file(name.data);
-    }
-    tocli_clear(&name);
-    return written;
-}
-
-/* ---- The tuning file, which docs/tuning.md describes. Each line stands alone, so damage stays in its line. ---- */
-
-#define TOCLI_STORE_HEADER "tiny_bvh tuning "
-#define TOCLI_STORE_VERSION 1
-#define TOCLI_STORE_KEPT ((size_t)1 << 18)  /* bytes of earlier entries that a write keeps, the latest first */
-#define TOCLI_STORE_LIMIT ((size_t)1 << 20) /* a larger file is not ours */
-#define TOCLI_KEY_SIZE 640
-#define TOCLI_LINE_SIZE 1024
-#define TOCLI_BEST TOCLI_SWITCHES /* in place of a switch: the entry names the best layout */
-
-typedef struct tocli_entry {
-    size_t kind, layout, which;
-    int value;
-} tocli_entry;
-
-/* The fields that start each line about this device, each with its tab. */
-static void tocli_make_key(char key[TOCLI_KEY_SIZE], const tocl_device *device, tocl_vendor vendor) {
-    snprintf(key, TOCLI_KEY_SIZE, "%s\t%s\t%s\t%08lx\t%s\t", device->platform, device->name, device->driver,
-             (unsigned long)tocli_traverse_hash(), tocli_vendor_macros[vendor]);
-}
-
-/* Copies the next line without its end. Lines that cannot be ours are skipped, and so is a last one cut short. */
-static bool tocli_next_line(const tocli_text *file, size_t *offset, char line[TOCLI_LINE_SIZE]) {
-    while (*offset < file->length) {
-        const char *start = file->data + *offset;
-        const char *end = (const char *)memchr(start, '\n', file->length - *offset);
-        if (!end) break;
-        size_t length = (size_t)(end - start), plain = 0;
-        *offset += length + 1;
-        if (length > 0 && start[length - 1] == '\r') length--;
-        while (plain < length && (start[plain] == '\t' || !tocli_is_control(start[plain]))) plain++;
-        if (length == 0 || plain < length || length >= TOCLI_LINE_SIZE) continue;
-        memcpy(line, start, length);
-        line[length] = 0;
-        return true;
-    }
-    return false;
-}
-
-/* Moves the cursor past `word` and the character `after`, if they are next. */
-static bool tocli_skip(const char **cursor, const char *word, char after) {
-    const size_t length = strlen(word);
-    if (strncmp(*cursor, word, length) != 0 || (*cursor)[length] != after) return false;
-    *cursor += length + 1;
+static bool tocli_read_limits(tocl_device *device) {
+    cl_device_id id = device->id;
+    cl_uint units = 0;
+    cl_bool shared = CL_FALSE;
+    size_t item_sizes[TOCLI_MAX_DIMENSIONS] = {0};
+    if (!tocli_device_value(id, CL_DEVICE_TYPE, &device->type, sizeof device->type) ||
+        !tocli_device_value(id, CL_DEVICE_MAX_COMPUTE_UNITS, &units, sizeof units) ||
+        !tocli_device_value(id, CL_DEVICE_MAX_WORK_GROUP_SIZE, &device->max_group_size, sizeof(size_t)) ||
+        !tocli_device_value(id, CL_DEVICE_MAX_WORK_ITEM_SIZES, item_sizes, sizeof item_sizes) ||
+        !tocli_device_value(id, CL_DEVICE_GLOBAL_MEM_SIZE, &device->memory, sizeof(cl_ulong)) ||
+        !tocli_device_value(id, CL_DEVICE_MAX_MEM_ALLOC_SIZE, &device->max_allocation, sizeof(cl_ulong)))
+        return false;
+    /* This query is deprecated since OpenCL 2.0, so a driver may decline to answer. */
+    device->shared_memory = tocli_device_value(id, CL_DEVICE_HOST_UNIFIED_MEMORY, &shared, sizeof shared) && shared;
+    device->compute_units = units;
+    device->max_group_size = tocli_min(device->max_group_size, item_sizes[0]);
     return true;
 }
 
-/* Reads the first line. -1 if it is not a header. */
-static int tocli_read_version(const tocli_text *file, size_t *offset) {
-    char line[TOCLI_LINE_SIZE];
-    const size_t length = sizeof TOCLI_STORE_HEADER - 1;
-    if (!tocli_next_line(file, offset, line) || strncmp(line, TOCLI_STORE_HEADER, length) != 0) return -1;
-    const char *cursor = line + length;
-    return tocli_read_number(&cursor);
+/* Trees and rays cross as bytes, so the device needs the host's byte order. The kernels also rely on infinities and on
+ * rounding to nearest, which OpenCL's embedded profile does not promise. */
+static bool tocli_shares_our_numbers(cl_device_id id) {
+    const cl_device_fp_config needed = CL_FP_INF_NAN | CL_FP_ROUND_TO_NEAREST;
+    const uint16_t one = 1;
+    const bool host_is_little_endian = *(const unsigned char *)&one == 1;
+    cl_device_fp_config floats = 0;
+    cl_bool little_endian = CL_FALSE;
+    return tocli_device_value(id, CL_DEVICE_SINGLE_FP_CONFIG, &floats, sizeof floats) && (floats & needed) == needed &&
+           tocli_device_value(id, CL_DEVICE_ENDIAN_LITTLE, &little_endian, sizeof little_endian) &&
+           (little_endian != CL_FALSE) == host_is_little_endian;
 }
 
-/* False for a line about another device, or one that this version does not understand. */
-static bool tocli_parse_entry(const char *line, const char *key, tocli_entry *entry) {
-    if (strncmp(line, key, strlen(key)) != 0) return false;
-    line += strlen(key);
-    entry->kind = entry->which = 0;
-    entry->layout = TBVH_LAYOUT_BVH2;
-    while (!tocli_skip(&line, tocli_kind_names[entry->kind], '\t'))
-        if (++entry->kind == TOCLI_TUNED_KINDS) return false;
-    while (!tocli_skip(&line, tocli_layout_names[entry->layout], '\t'))
-        if (++entry->layout == TOCLI_LAYOUTS) return false;
-    while (entry->which < TOCLI_SWITCHES && !tocli_skip(&line, tocli_switches[entry->which].name, '=')) entry->which++;
-    if (entry->which == TOCLI_BEST) {
-        entry->value = (int)entry->layout;
-        return strcmp(line, "best") == 0;
-    }
-    entry->value = tocli_read_number(&line);
-    return entry->value >= 0 && !*line;
+static bool tocli_is_usable(cl_device_id id) {
+    cl_bool available = CL_FALSE, compiler = CL_FALSE;
+    char version[sizeof "OpenCL 1.2"];
+    return tocli_device_value(id, CL_DEVICE_AVAILABLE, &available, sizeof available) && available &&
+           tocli_device_value(id, CL_DEVICE_COMPILER_AVAILABLE, &compiler, sizeof compiler) && compiler &&
+           tocli_device_line(id, CL_DEVICE_VERSION, version, sizeof version) &&
+           !tocli_starts_any_case(version, "OpenCL 1.0") && !tocli_starts_any_case(version, "OpenCL 1.1") &&
+           tocli_shares_our_numbers(id);
 }
 
-static int *tocli_place_of(tocli_tuned *tuned, const tocli_entry *entry) {
-    if (entry->which == TOCLI_BEST) return &tuned->best_layout[entry->kind];
-    return &tuned->values[entry->kind][entry->layout][entry->which];
+/* A simulator such as Oclgrind claims every type at once, and does not count as a GPU. */
+static bool tocli_is_gpu(const tocl_device *device) {
+    return (device->type & CL_DEVICE_TYPE_GPU) && !(device->type & CL_DEVICE_TYPE_CPU);
 }
 
-static void tocli_parse_store(const tocli_text *file, const char *key, const tocl_device *device, tocli_tuned *tuned) {
-    char line[TOCLI_LINE_SIZE];
-    size_t offset = 0;
-    tocli_entry entry;
-    tocli_forget(tuned);
-    if (tocli_read_version(file, &offset) != TOCLI_STORE_VERSION) return;
-    while (tocli_next_line(file, &offset, line))
-        if (tocli_parse_entry(line, key, &entry) &&
-            (entry.which == TOCLI_BEST || tocli_allows(device, entry.which, entry.value)))
-            *tocli_place_of(tuned, &entry) = entry.value;
+/* From the extension cl_nv_device_attribute_query. */
+#define TOCLI_COMPUTE_CAPABILITY_MAJOR_NV 0x4000
+#define TOCLI_COMPUTE_CAPABILITY_MINOR_NV 0x4001
+
+/* Only NVIDIA's own compiler takes inline PTX, though PoCL, Mesa and OpenCLOn12 drive its cards too. The kernels' PTX
+ * uses dp4a, which came with compute capability 6.1. A card whose driver does not tell is taken to be new enough. */
+static bool tocli_takes_ptx(const tocl_device *device) {
+    if (!tocli_is_gpu(device) || strcmp(device->platform, "NVIDIA CUDA") != 0) return false;
+    cl_uint major = 0, minor = 0;
+    const bool known = tocli_device_value(device->id, TOCLI_COMPUTE_CAPABILITY_MAJOR_NV, &major, sizeof major) &&
+                       tocli_device_value(device->id, TOCLI_COMPUTE_CAPABILITY_MINOR_NV, &minor, sizeof minor);
+    return !known || major > 6 || (major == 6 && minor >= 1);
 }
 
-static void tocli_append_entries(tocli_text *out, const char *key, const tocli_tuned *tuned) {
-    for (size_t kind = 0; kind < TOCLI_TUNED_KINDS; kind++)
-        for (int layout = TBVH_LAYOUT_BVH2; layout < TOCLI_LAYOUTS; layout++) {
-            const char *kind_name = tocli_kind_names[kind], *layout_name = tocli_layout_names[layout];
-            for (size_t i = 0; i < TOCLI_SWITCHES; i++)
-                if (tuned->values[kind][layout][i] != TOCLI_UNSET)
-                    tocli_appendf(out, "%s%s\t%s\t%s=%d\n", key, kind_name, layout_name, tocli_switches[i].name,
-                                  tuned->values[kind][layout][i]);
-            if (tuned->best_layout[kind] == layout) tocli_appendf(out, "%s%s\t%s\tbest\n", key, kind_name, layout_name);
-        }
+/* Returns false for a device that cannot be used or does not answer. That is not an error, because one broken driver
+ * must not hide the others. */
+static bool tocli_describe(cl_device_id id, tocl_device *device) {
+    memset(device, 0, sizeof *device);
+    device->id = id;
+    if (!tocli_is_usable(id) || !tocli_read_names(device) || !tocli_read_limits(device)) return false;
+    device->vendor = tocl_detect_vendor(device->name, device->vendor_name);
+    device->defines_for = tocli_is_gpu(device) ? device->vendor : TOCL_VENDOR_OTHER;
+    device->inline_ptx = tocli_takes_ptx(device);
+    return true;
 }
 
-/* The old file's lines that `fresh` does not replace, then its own. False for a file from a later version, which is
- * not ours to overwrite. */
-static bool tocli_merge_store(const tocli_text *old, const char *key, tocli_tuned fresh, tocli_text *out) {
-    char line[TOCLI_LINE_SIZE];
-    size_t offset = 0;
-    tocli_entry entry;
-    const int version = tocli_read_version(old, &offset);
-    if (version > TOCLI_STORE_VERSION) return false;
-    tocli_appendf(out, "%s%d\n", TOCLI_STORE_HEADER, TOCLI_STORE_VERSION);
-    while (version == TOCLI_STORE_VERSION && tocli_next_line(old, &offset, line)) {
-        const bool replaced = tocli_parse_entry(line, key, &entry) && *tocli_place_of(&fresh, &entry) != TOCLI_UNSET;
-        if (!replaced && old->length - offset < TOCLI_STORE_KEPT) tocli_appendf(out, "%s\n", line);
-    }
-    tocli_append_entries(out, key, &fresh);
-    return !out->failed;
+/* ---- Listing the devices, and choosing one ---- */
+
+#define TOCLI_MAX_PLATFORMS 32
+#define TOCLI_MAX_DEVICES 128
+
+typedef enum { TOCLI_OTHER_DEVICE, TOCLI_CPU, TOCLI_INTEGRATED_GPU, TOCLI_DISCRETE_GPU } tocli_device_class;
+
+/* What devices are ranked by, the weightiest first. PTX decides between two platforms that drive the same card. */
+typedef struct tocli_candidate {
+    tocli_device_class device_class;
+    unsigned compute_units;
+    bool inline_ptx;
+    cl_device_id id;
+} tocli_candidate;
+
+/* The usable devices, best first. */
+typedef struct tocli_ranking {
+    tocli_candidate devices[TOCLI_MAX_DEVICES];
+    size_t count;
+} tocli_ranking;
+
+static tocli_device_class tocli_class_of(const tocl_device *device) {
+    if (tocli_is_gpu(device)) return device->shared_memory ? TOCLI_INTEGRATED_GPU : TOCLI_DISCRETE_GPU;
+    return device->type & CL_DEVICE_TYPE_CPU ? TOCLI_CPU : TOCLI_OTHER_DEVICE;
 }
 
-/* Merges under a lock, so that two processes that tune at once both leave their entries. */
-static bool tocli_write_store(const tocli_text *path, const char *key, const tocli_tuned *fresh) {
-    if (path->length == 0 || tocli_is_special_file(path->data)) return false;
-    tocli_text lock_name = tocli_new_text(path->allocator), old = lock_name, merged = lock_name;
-    bool written = false;
-    tocli_appendf(&lock_name, "%s.lock", path->data);
-    if (!lock_name.failed) {
-        tocli_make_parent_folders(&lock_name);
-        tocli_lock lock = tocli_take_lock(lock_name.data);
-        tocli_read_file(path->data, TOCLI_STORE_LIMIT, &old);
-        written =
-            !old.failed && tocli_merge_store(&old, key, *fresh, &merged) && tocli_replace_file(path->data, &merged);
-        tocli_unlock(lock);
-    }
-    tocli_clear(&lock_name);
-    tocli_clear(&old);
-    tocli_clear(&merged);
-    return written;
+static bool tocli_ranks_above(const tocli_candidate *a, const tocli_candidate *b) {
+    if (a->device_class != b->device_class) return a->device_class > b->device_class;
+    if (a->compute_units != b->compute_units) return a->compute_units > b->compute_units;
+    return a->inline_ptx && !b->inline_ptx;
 }
 
-static void tocli_find_store(tocli_text *path, const char *option) {
-    if (option) {
-        tocli_append(path, option);
-    } else if (!tocli_append_variable(path, "TINY_OCL_TUNING_FILE")) {
-        tocli_append_cache_folder(path);
-        if (path->length > 0) tocli_append(path, "/tiny_bvh/tuning.txt");
+/* Inserts the usable ones among `ids`. Devices of equal rank keep the drivers' order. */
+static void tocli_rank(tocli_ranking *ranking, const cl_device_id *ids, size_t count) {
+    for (size_t i = 0; i < tocli_min(count, TOCLI_MAX_DEVICES) && ranking->count < TOCLI_MAX_DEVICES; i++) {
+        tocl_device device;
+        if (!tocli_describe(ids[i], &device)) continue;
+        const tocli_candidate candidate = {tocli_class_of(&device), device.compute_units, device.inline_ptx, ids[i]};
+        size_t index = ranking->count++;
+        for (; index > 0 && tocli_ranks_above(&candidate, &ranking->devices[index - 1]); index--)
+            ranking->devices[index] = ranking->devices[index - 1];
+        ranking->devices[index] = candidate;
     }
 }
 
-/* ---- Settings: the caller's override, then a tuning, then the vendor's default ---- */
-
-static tocl_vendor tocli_vendor_in_force(const tocl_context *context, int vendor_override) {
-    return vendor_override == TOCLI_UNSET ? context->info.device.defines_for : (tocl_vendor)vendor_override;
-}
-
-static tocl_vendor tocli_vendor_of(const tocl_context *context) {
-    return tocli_vendor_in_force(context, context->vendor_override);
-}
-
-/* Sets the vendor, and reads the tuning that was stored under it. */
-static tocl_status tocli_load_tuning(tocl_context *context, int vendor_override) {
-    tocli_text file = tocli_new_text(&context->allocator);
-    if (context->tuning_file.length > 0) tocli_read_file(context->tuning_file.data, TOCLI_STORE_LIMIT, &file);
-    const bool failed = file.failed;
-    if (!failed) {
-        char key[TOCLI_KEY_SIZE];
-        context->vendor_override = vendor_override;
-        tocli_make_key(key, &context->info.device, tocli_vendor_of(context));
-        tocli_parse_store(&file, key, &context->info.device, &context->tuned);
+/* Ranks the devices of a context, or with NULL those of all platforms. */
+static tocl_status tocli_rank_devices(cl_context context, tocli_ranking *ranking) {
+    cl_device_id ids[TOCLI_MAX_DEVICES];
+    ranking->count = 0;
+    if (context) {
+        size_t size = 0;
+        if (clGetContextInfo(context, CL_CONTEXT_DEVICES, sizeof ids, ids, &size) != CL_SUCCESS)
+            return TOCL_ERROR_OPENCL;
+        tocli_rank(ranking, ids, size / sizeof(cl_device_id));
+    } else {
+        cl_platform_id platforms[TOCLI_MAX_PLATFORMS];
+        cl_uint platform_count = 0, count = 0;
+        const cl_int code = clGetPlatformIDs(TOCLI_MAX_PLATFORMS, platforms, &platform_count);
+        if (code == CL_OUT_OF_HOST_MEMORY) return TOCL_ERROR_MEMORY;
+        if (code != CL_SUCCESS || platform_count == 0) return TOCL_ERROR_NO_PLATFORM;
+        for (size_t i = 0; i < tocli_min(platform_count, TOCLI_MAX_PLATFORMS); i++)
+            if (clGetDeviceIDs(platforms[i], CL_DEVICE_TYPE_ALL, TOCLI_MAX_DEVICES, ids, &count) == CL_SUCCESS)
+                tocli_rank(ranking, ids, count);
     }
-    tocli_clear(&file);
-    return failed ? TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY) : TOCL_OK;
+    return ranking->count > 0 ? TOCL_OK : TOCL_ERROR_NO_DEVICE;
 }
 
-static tocl_setting tocli_resolve(const tocl_context *context, size_t which, tbvh_layout layout, tocl_query_kind kind,
-                                  bool use_tuning) {
-    tocl_setting setting = {tocli_switches[which].name, context->overrides[which], TOCL_ORIGIN_OVERRIDE};
-    if (setting.value == TOCLI_UNSET && use_tuning) {
-        setting.value = context->tuned.values[tocli_tuned_kind(kind)][layout][which];
-        setting.origin = TOCL_ORIGIN_TUNING;
-    }
-    if (setting.value == TOCLI_UNSET) {
-        setting.value = tocli_default_value(&context->info.device, tocli_vendor_of(context), which);
-        setting.origin = TOCL_ORIGIN_DEFAULT;
-    }
-    return setting;
-}
-
-/* For the batch kernels. */
-static tocli_config tocli_configure(const tocl_context *context, tbvh_layout layout, bool instances,
-                                    tocl_query_kind kind, bool use_tuning) {
-    tocli_config config = {(int)tocli_vendor_of(context), (int)layout, instances, 1, {0}};
-    for (size_t i = 0; i < TOCLI_SWITCHES; i++)
-        config.values[i] =
-            tocli_applies(i, layout, kind) ? tocli_resolve(context, i, layout, kind, use_tuning).value : TOCLI_UNSET;
-    return config;
-}
-
-TOCL_API bool tocl_get_setting(const tocl_context *context, tbvh_layout layout, tocl_query_kind kind, size_t index,
-                               tocl_setting *setting) {
-    if (!context || !setting || !tocli_is_device_layout(layout) || !tocli_is_kind(kind)) return false;
-    if (index == 0) {
-        setting->name = tocli_vendor_macros[tocli_vendor_of(context)];
-        setting->value = 1;
-        setting->origin = context->vendor_override == TOCLI_UNSET ? TOCL_ORIGIN_DEFAULT : TOCL_ORIGIN_OVERRIDE;
-        return true;
-    }
-    for (size_t i = 0; i < TOCLI_SWITCHES; i++) {
-        if (!tocli_applies(i, layout, kind) || --index > 0) continue;
-        *setting = tocli_resolve(context, i, layout, kind, true);
-        return true;
-    }
-    return false;
-}
-
-/* Turning off the vendor in force leaves ISOTHER; turning off any other changes nothing. */
-static tocl_status tocli_override_vendor(tocl_context *context, int vendor, int value) {
-    int next = context->vendor_override;
-    if (value == 1)
-        next = vendor;
-    else if (value == TOCL_NO_OVERRIDE)
-        next = next == vendor || vendor == (int)context->info.device.defines_for ? TOCLI_UNSET : next;
-    else if (value != 0 || (vendor == TOCL_VENDOR_OTHER && tocli_vendor_of(context) == TOCL_VENDOR_OTHER))
-        return TOCLI_REFUSE(context, "%s cannot be %d: set one vendor's macro to 1", tocli_vendor_macros[vendor],
-                            value);
-    else if (vendor == (int)tocli_vendor_of(context))
-        next = TOCL_VENDOR_OTHER;
-    if (tocli_vendor_in_force(context, next) != tocli_vendor_of(context)) return tocli_load_tuning(context, next);
-    context->vendor_override = next;
+TOCL_API tocl_status tocl_list_devices(tocl_device *devices, size_t capacity, size_t *count) {
+    if (count) *count = 0;
+    if (!count || (!devices && capacity > 0)) return TOCL_ERROR_ARGUMENT;
+    tocli_ranking ranking;
+    TOCLI_TRY(tocli_rank_devices(NULL, &ranking));
+    for (size_t i = 0; i < tocli_min(ranking.count, capacity); i++)
+        if (!tocli_describe(ranking.devices[i].id, &devices[i])) return TOCL_ERROR_OPENCL;
+    *count = ranking.count;
     return TOCL_OK;
 }
 
-static tocl_status tocli_override_switch(tocl_context *context, size_t which, int value) {
-    const tocli_switch *option = &tocli_switches[which];
-    if (value == TOCL_NO_OVERRIDE || tocli_allows(&context->info.device, which, value)) {
-        context->overrides[which] = value;
-        return TOCL_OK;
+#define TOCLI_MAX_INDEX_DIGITS 2 /* a longer number is part of a name, such as 4090 */
+
+/* `wanted` is as tocl_options.device describes it, and `index` is the device's position in the ranking. */
+static bool tocli_device_matches(const tocl_device *device, size_t index, const char *wanted) {
+    if (!*wanted) return true;
+    const char *end = wanted;
+    const int number = tocli_read_number(&end);
+    if (!*end && end - wanted <= TOCLI_MAX_INDEX_DIGITS) return (size_t)number == index;
+    if (tocli_equals_any_case(wanted, "gpu")) return tocli_is_gpu(device);
+    if (tocli_equals_any_case(wanted, "cpu")) return (device->type & CL_DEVICE_TYPE_CPU) != 0;
+    return tocli_contains_any_case(device->name, wanted) || tocli_contains_any_case(device->vendor_name, wanted) ||
+           tocli_contains_any_case(device->platform, wanted);
+}
+
+static tocl_status tocli_choose_device(cl_context context, const char *wanted, tocl_device *device) {
+    tocli_ranking ranking;
+    TOCLI_TRY(tocli_rank_devices(context, &ranking));
+    for (size_t i = 0; i < ranking.count; i++) {
+        if (!tocli_describe(ranking.devices[i].id, device)) return TOCL_ERROR_OPENCL;
+        if (tocli_device_matches(device, i, wanted)) return TOCL_OK;
     }
-    tocli_set_error(context, "%s cannot be %d on this device", option->name, value);
-    tocli_appendf(&context->long_error, "%s; the choices are", context->error);
-    for (int i = 0; i < option->value_count; i++)
-        if (tocli_allows(&context->info.device, which, option->values[i]))
-            tocli_appendf(&context->long_error, " %d", option->values[i]);
-    return TOCL_ERROR_ARGUMENT;
+    return TOCL_ERROR_NO_MATCH;
 }
 
-TOCL_API tocl_status tocl_override(tocl_context *context, const char *name, int value) {
-    if (!context) return TOCL_ERROR_ARGUMENT;
-    if (!name) return TOCLI_REFUSE(context, "the setting's name is NULL");
-    for (size_t i = 0; i < TOCLI_SWITCHES; i++)
-        if (strcmp(name, tocli_switches[i].name) == 0) return tocli_override_switch(context, i, value);
-    for (int i = 0; i < TOCLI_VENDORS; i++)
-        if (strcmp(name, tocli_vendor_macros[i]) == 0) return tocli_override_vendor(context, i, value);
+/* ---- Adding up the times of kernel launches ----
+ * A launch's event is kept until it is complete, so that timing never makes the host wait. */
 
-    tocli_set_error(context, "there is no setting \"%.100s\"", name);
-    tocli_appendf(&context->long_error, "%s; the choices are", context->error);
-    for (size_t i = 0; i < TOCLI_SWITCHES; i++) tocli_appendf(&context->long_error, " %s", tocli_switches[i].name);
-    for (size_t i = 0; i < TOCLI_VENDORS; i++) tocli_appendf(&context->long_error, " %s", tocli_vendor_macros[i]);
-    return TOCL_ERROR_ARGUMENT;
-}
+#define TOCLI_MS_PER_NS 1e-6
+#define TOCLI_MIN_PENDING_CAPACITY 256
 
-TOCL_API tbvh_layout tocl_best_layout(const tocl_context *context, tocl_query_kind kind, tocl_origin *origin) {
-    const int tuned = context ? context->tuned.best_layout[tocli_tuned_kind(kind)] : TOCLI_UNSET;
-    if (origin) *origin = tuned == TOCLI_UNSET ? TOCL_ORIGIN_DEFAULT : TOCL_ORIGIN_TUNING;
-    return tuned == TOCLI_UNSET ? TOCLI_DEFAULT_LAYOUT : (tbvh_layout)tuned;
-}
+/* A launch whose times have not been read yet. */
+typedef struct tocli_pending_launch {
+    cl_event event;
+    size_t kernel; /* an index into tocli_profiler.kernels */
+} tocli_pending_launch;
 
-/* ---- The profile. Events are kept until they are complete, so timing never makes the host wait. ---- */
+typedef struct tocli_profiler {
+    const tbvh_allocator *allocator;
+    bool running;
+    cl_int error;                  /* why an event gave no times */
+    tocli_pending_launch *pending; /* oldest first */
+    size_t pending_count, pending_capacity;
+    tocl_kernel_times *kernels; /* one for each name */
+    size_t kernel_count;
+    uint64_t launches;
+    cl_ulong first_start, last_end, idle; /* nanoseconds */
+} tocli_profiler;
 
+/* Gives the start and the end of a complete command, in nanoseconds. The end is never before the start. */
 static cl_int tocli_event_times(cl_event event, cl_ulong *start, cl_ulong *end) {
     cl_int code = clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof *start, start, NULL);
     if (code == CL_SUCCESS) code = clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof *end, end, NULL);
@@ -2661,7 +2290,7 @@ static cl_int tocli_event_times(cl_event event, cl_ulong *start, cl_ulong *end) 
 }
 
 static void tocli_count_launch(tocli_profiler *profiler, tocl_kernel_times *times, cl_ulong start, cl_ulong end) {
-    const double ms = (double)(end - start) * 1e-6;
+    const double ms = (double)(end - start) * TOCLI_MS_PER_NS;
     if (times->launches++ == 0 || ms < times->min_ms) times->min_ms = ms;
     if (ms > times->max_ms) times->max_ms = ms;
     times->total_ms += ms;
@@ -2672,83 +2301,705 @@ static void tocli_count_launch(tocli_profiler *profiler, tocl_kernel_times *time
     if (end > profiler->last_end) profiler->last_end = end;
 }
 
+/* OpenCL's states count down to CL_COMPLETE, and those below it are errors. */
 static bool tocli_is_under_way(cl_event event) {
     cl_int state = CL_COMPLETE;
     return clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL) == CL_SUCCESS &&
            state > CL_COMPLETE;
 }
 
-/* Counts launches from the oldest on: all of them, or up to the first that is still under way. */
-static void tocli_collect(tocli_profiler *profiler, bool wait) {
+/* Counts the pending launches, oldest first. Without `wait` it stops at the first that is still under way. */
+static void tocli_collect_launches(tocli_profiler *profiler, bool wait) {
     size_t done = 0;
     for (; done < profiler->pending_count; done++) {
-        const tocli_launch_record *record = &profiler->pending[done];
-        if (!wait && tocli_is_under_way(record->event)) break;
+        const tocli_pending_launch *launch = &profiler->pending[done];
+        TOCLI_ASSERT(launch->kernel < profiler->kernel_count);
+        if (!wait && tocli_is_under_way(launch->event)) break;
         cl_ulong start = 0, end = 0;
-        cl_int code = wait ? clWaitForEvents(1, &record->event) : CL_SUCCESS;
-        if (code == CL_SUCCESS) code = tocli_event_times(record->event, &start, &end);
+        cl_int code = wait ? clWaitForEvents(1, &launch->event) : CL_SUCCESS;
+        if (code == CL_SUCCESS) code = tocli_event_times(launch->event, &start, &end);
         if (code == CL_SUCCESS)
-            tocli_count_launch(profiler, &profiler->kernels[record->kernel], start, end);
+            tocli_count_launch(profiler, &profiler->kernels[launch->kernel], start, end);
         else
             profiler->error = code;
-        clReleaseEvent(record->event);
+        clReleaseEvent(launch->event);
     }
     if (done == 0) return;
     profiler->pending_count -= done;
     memmove(profiler->pending, profiler->pending + done, profiler->pending_count * sizeof *profiler->pending);
 }
 
-static tocl_status tocli_find_times(tocl_context *context, const char *name, size_t *index) {
-    tocli_profiler *profiler = &context->profiler;
+/* Finds the times that go under `name`, and adds them if the name is new. Returns false if memory ran out. */
+static bool tocli_find_times(tocli_profiler *profiler, const char *name, size_t *index) {
     char line[sizeof profiler->kernels->name];
     tocli_copy_line(line, sizeof line, name);
     for (*index = 0; *index < profiler->kernel_count; ++*index)
-        if (strcmp(profiler->kernels[*index].name, line) == 0) return TOCL_OK;
-    void *grown = tocli_grow(&context->allocator, profiler->kernels, *index, *index + 1, sizeof *profiler->kernels);
-    if (!grown) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+        if (strcmp(profiler->kernels[*index].name, line) == 0) return true;
+    void *grown = tocli_grow(profiler->allocator, profiler->kernels, *index, *index + 1, sizeof *profiler->kernels);
+    if (!grown) return false;
     profiler->kernels = (tocl_kernel_times *)grown;
     memcpy(profiler->kernels[profiler->kernel_count++].name, line, strlen(line));
-    return TOCL_OK;
+    return true;
 }
 
-/* All that can fail, done before the launch. tocli_record_launch then adds its event. */
-static tocl_status tocli_reserve_record(tocl_context *context, const char *name) {
-    tocli_profiler *profiler = &context->profiler;
+/* Makes room for one launch before it is enqueued, so that tocli_record_launch cannot fail afterwards. A full array is
+ * first relieved of the complete launches, and grows if half of it is still in use. Returns false if memory ran out. */
+static bool tocli_reserve_launch(tocli_profiler *profiler, const char *name) {
     if (profiler->pending_count == profiler->pending_capacity) {
-        tocli_collect(profiler, false);
+        tocli_collect_launches(profiler, false);
         if (profiler->pending_count >= profiler->pending_capacity / 2) {
-            const size_t capacity = 2 * profiler->pending_capacity + 256;
-            void *grown = tocli_grow(&context->allocator, profiler->pending, profiler->pending_count, capacity,
+            const size_t capacity = 2 * profiler->pending_capacity + TOCLI_MIN_PENDING_CAPACITY;
+            void *grown = tocli_grow(profiler->allocator, profiler->pending, profiler->pending_count, capacity,
                                      sizeof *profiler->pending);
-            if (!grown) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
-            profiler->pending = (tocli_launch_record *)grown;
+            if (!grown) return false;
+            profiler->pending = (tocli_pending_launch *)grown;
             profiler->pending_capacity = capacity;
         }
     }
-    return tocli_find_times(context, name, &profiler->pending[profiler->pending_count].kernel);
+    return tocli_find_times(profiler, name, &profiler->pending[profiler->pending_count].kernel);
 }
 
-/* Takes over one reference to the event. */
+/* Completes the launch that was just reserved. The profiler will release the event once. */
 static void tocli_record_launch(tocli_profiler *profiler, cl_event event) {
+    TOCLI_ASSERT(profiler->running && profiler->pending_count < profiler->pending_capacity);
     profiler->pending[profiler->pending_count++].event = event;
 }
 
-static void tocli_reset_profiler(tocl_context *context) {
-    tocli_profiler *profiler = &context->profiler;
-    for (size_t i = 0; i < profiler->pending_count; i++) clReleaseEvent(profiler->pending[i].event);
-    tocli_release(&context->allocator, profiler->pending);
-    tocli_release(&context->allocator, profiler->kernels);
-    tocli_clear(&profiler->table);
-    memset(profiler, 0, sizeof *profiler);
-    profiler->table = tocli_new_text(&context->allocator);
+/* Puts the largest total first, and drops the names under which no launch was counted. */
+static void tocli_sort_times(tocli_profiler *profiler) {
+    TOCLI_ASSERT(profiler->pending_count == 0); /* a pending launch would lose its kernel's index */
+    size_t count = 0;
+    for (size_t i = 0; i < profiler->kernel_count; i++) {
+        const tocl_kernel_times times = profiler->kernels[i];
+        if (times.launches == 0) continue;
+        size_t index = count++;
+        for (; index > 0 && profiler->kernels[index - 1].total_ms < times.total_ms; index--)
+            profiler->kernels[index] = profiler->kernels[index - 1];
+        profiler->kernels[index] = times;
+    }
+    profiler->kernel_count = count;
 }
+
+/* Frees the memory and the events. The profiler can be used again. */
+static void tocli_reset_profiler(tocli_profiler *profiler) {
+    const tbvh_allocator *allocator = profiler->allocator;
+    for (size_t i = 0; i < profiler->pending_count; i++) clReleaseEvent(profiler->pending[i].event);
+    tocli_release(allocator, profiler->pending);
+    tocli_release(allocator, profiler->kernels);
+    memset(profiler, 0, sizeof *profiler);
+    profiler->allocator = allocator;
+}
+
+/* ---- The defaults of the settings, which traverse.cl and tiny_ocl.h share ---- */
+
+#define TBVHI_DEFAULT_GROUP_SIZE 64
+
+/* How many nodes a walk may visit, and then how many primitives it may test, in one turn of its loop. */
+#define TBVHI_DEFAULT_NODE_STEPS(is_cwbvh) ((is_cwbvh) ? 1 : 2)
+#define TBVHI_DEFAULT_PRIM_STEPS(is_cwbvh) ((is_cwbvh) ? 2 : 1)
+
+/* Whether a vendor's GPUs load words with vload4 (USE_VLOAD_VSTORE). */
+#define TBVHI_VLOAD_ON_NVIDIA 1
+#define TBVHI_VLOAD_ON_AMD 1
+#define TBVHI_VLOAD_ON_INTEL 0
+#define TBVHI_VLOAD_ON_APPLE 0
+#define TBVHI_VLOAD_ON_OTHER 0
+
+/* Whether they test boxes with vector types (SIMD_AABBTEST). */
+#define TBVHI_VECTOR_BOXES_ON_NVIDIA 0
+#define TBVHI_VECTOR_BOXES_ON_AMD 0
+#define TBVHI_VECTOR_BOXES_ON_INTEL 1
+#define TBVHI_VECTOR_BOXES_ON_APPLE 1
+#define TBVHI_VECTOR_BOXES_ON_OTHER 1
+
+/* ---- The settings: the macros of traverse.cl that change its speed but not its results ----
+ * Overrides, the tuner and the tuning file all follow this table, so a new setting needs just a row. Elsewhere, a
+ * variable named `setting` is the index of a row. */
+
+#define TOCLI_MAX_CHOICES 4
+
+/* Stands where there is no value: nothing is overridden, nothing was tuned, or the setting does not apply. */
+#define TOCLI_UNSET TOCL_NO_OVERRIDE
+
+typedef struct tocli_setting_spec {
+    const char *name;
+    unsigned layouts,
+        queries;    /* where it applies, with a bit for each value of the enum; elsewhere it is not defined */
+    bool needs_ptx; /* whether a value other than 0 needs tocl_device.inline_ptx */
+    int choice_count, choices[TOCLI_MAX_CHOICES];
+    int defaults[TOCLI_VENDORS];
+} tocli_setting_spec;
+
+#define TOCLI_BVH2_AND_BVH4 (1u << TBVH_LAYOUT_BVH2 | 1u << TBVH_LAYOUT_BVH4)
+#define TOCLI_CWBVH_ONLY (1u << TBVH_LAYOUT_CWBVH)
+#define TOCLI_ALL_LAYOUTS (TOCLI_BVH2_AND_BVH4 | TOCLI_CWBVH_ONLY)
+#define TOCLI_RAY_QUERIES (1u << TOCL_QUERY_INTERSECT | 1u << TOCL_QUERY_OCCLUDED)
+#define TOCLI_ALL_QUERIES (TOCLI_RAY_QUERIES | 1u << TOCL_QUERY_CLOSEST_POINT)
+
+/* clang-format off */
+
+/* A row's defaults, in the order of tocl_vendor. */
+#define TOCLI_ON_EVERY_VENDOR(value) {value, value, value, value, value}
+#define TOCLI_BY_VENDOR(prefix) {prefix##_OTHER, prefix##_NVIDIA, prefix##_AMD, prefix##_INTEL, prefix##_APPLE}
+#define TOCLI_ON_NVIDIA_ONLY {0, 1, 0, 0, 0}
+
+static const tocli_setting_spec tocli_settings[] = {
+    {"TBVH_GROUP_SIZE",  TOCLI_ALL_LAYOUTS,   TOCLI_ALL_QUERIES, false, 4, {32, 64, 128, 256},
+     TOCLI_ON_EVERY_VENDOR(TBVHI_DEFAULT_GROUP_SIZE)},
+    {"TBVH_NODE_STEPS",  TOCLI_BVH2_AND_BVH4, TOCLI_RAY_QUERIES, false, 3, {1, 2, 3},
+     TOCLI_ON_EVERY_VENDOR(TBVHI_DEFAULT_NODE_STEPS(false))},
+    {"TBVH_PRIM_STEPS",  TOCLI_CWBVH_ONLY,    TOCLI_RAY_QUERIES, false, 3, {1, 2, 3},
+     TOCLI_ON_EVERY_VENDOR(TBVHI_DEFAULT_PRIM_STEPS(true))},
+    {"SIMD_AABBTEST",    TOCLI_ALL_LAYOUTS,   TOCLI_ALL_QUERIES, false, 2, {0, 1},
+     TOCLI_BY_VENDOR(TBVHI_VECTOR_BOXES_ON)},
+    {"USE_VLOAD_VSTORE", TOCLI_ALL_LAYOUTS,   TOCLI_ALL_QUERIES, false, 2, {0, 1},
+     TOCLI_BY_VENDOR(TBVHI_VLOAD_ON)},
+    /* This default is not shared: traverse.cl leaves PTX off, because only the host knows which compiler it has. */
+    {"TBVH_USE_PTX",     TOCLI_ALL_LAYOUTS,   TOCLI_ALL_QUERIES, true,  2, {0, 1},
+     TOCLI_ON_NVIDIA_ONLY},
+};
+/* clang-format on */
+
+#define TOCLI_SETTINGS TOCLI_COUNT(tocli_settings)
+#define TOCLI_NO_SETTING TOCLI_SETTINGS
+#define TOCLI_GROUP_SIZE_SETTING 0 /* the one setting that the host needs too, to size a launch */
+
+#define TOCLI_DEFAULT_LAYOUT TBVH_LAYOUT_BVH2
+
+static bool tocli_applies(size_t setting, tbvh_layout layout, tocl_query_kind query_kind) {
+    TOCLI_ASSERT(setting < TOCLI_SETTINGS && tocli_is_device_layout(layout) && tocli_is_query_kind(query_kind));
+    return (tocli_settings[setting].layouts >> layout & 1) && (tocli_settings[setting].queries >> query_kind & 1);
+}
+
+/* Whether the value is one of the setting's choices, and the device can run it. */
+static bool tocli_allows(const tocl_device *device, size_t setting, int value) {
+    TOCLI_ASSERT(setting < TOCLI_SETTINGS);
+    const tocli_setting_spec *spec = &tocli_settings[setting];
+    if (spec->needs_ptx && value != 0 && !device->inline_ptx) return false;
+    if (setting == TOCLI_GROUP_SIZE_SETTING && (size_t)value > device->max_group_size) return false;
+    for (int i = 0; i < spec->choice_count; i++)
+        if (spec->choices[i] == value) return true;
+    return false;
+}
+
+/* The vendor's default, lowered to what the device can run. */
+static int tocli_default_value(const tocl_device *device, tocl_vendor vendor, size_t setting) {
+    int value = tocli_settings[setting].defaults[vendor];
+    if (tocli_settings[setting].needs_ptx && !device->inline_ptx) return 0;
+    while (setting == TOCLI_GROUP_SIZE_SETTING && value > 1 && (size_t)value > device->max_group_size) value /= 2;
+    return value;
+}
+
+/* ---- Variants: the choices with which traverse.cl is compiled ---- */
+
+typedef struct tocli_variant {
+    int vendor, layout;           /* a tocl_vendor and a tbvh_layout */
+    int instances, batch_kernels; /* whether to compile these in */
+    int values[TOCLI_SETTINGS];   /* TOCLI_UNSET where a setting does not apply */
+} tocli_variant;
+
+/* The fields are all ints, so there is no padding to upset memcmp. */
+static bool tocli_same_variant(const tocli_variant *a, const tocli_variant *b) { return memcmp(a, b, sizeof *a) == 0; }
+
+static size_t tocli_group_size_of(const tocli_variant *variant) {
+    TOCLI_ASSERT(variant->values[TOCLI_GROUP_SIZE_SETTING] > 0);
+    return (size_t)variant->values[TOCLI_GROUP_SIZE_SETTING];
+}
+
+/* ---- What a tuning has decided ---- */
+
+/* The first two values of tocl_query_kind are tuned: closest hit and occlusion. */
+#define TOCLI_TUNED_QUERIES (TOCL_QUERY_OCCLUDED + 1)
+
+/* An element is TOCLI_UNSET where nothing has been decided. */
+typedef struct tocli_tuned {
+    int values[TOCLI_TUNED_QUERIES][TOCLI_LAYOUTS][TOCLI_SETTINGS];
+    int best_layout[TOCLI_TUNED_QUERIES];
+} tocli_tuned;
+
+/* The query whose tuning serves this one. Closest point borrows that of closest hit. */
+static size_t tocli_tuned_query(tocl_query_kind query_kind) {
+    return query_kind == TOCL_QUERY_OCCLUDED ? TOCL_QUERY_OCCLUDED : TOCL_QUERY_INTERSECT;
+}
+
+TOCLI_STATIC_ASSERT(unset_has_every_bit_set, TOCLI_UNSET == ~0);
+static void tocli_unset_all(tocli_tuned *tuned) { memset(tuned, 0xff, sizeof *tuned); }
+
+/* ---- The text of the tuning file, which docs/tuning.md describes ----
+ * After a header, each line is one entry, so that damage stays in its line. Tabs separate the fields:
+ *
+ *     NVIDIA CUDA  GeForce GTX 1650  580.1  3a62586f  ISNVIDIA  intersect  BVH2   TBVH_GROUP_SIZE=128
+ *     NVIDIA CUDA  GeForce GTX 1650  580.1  3a62586f  ISNVIDIA  occluded   CWBVH  best
+ *
+ * The first five fields are the key: the platform, the device, the driver, the hash of traverse.cl and the vendor. Then
+ * come the query, the layout, and either a setting or "best". */
+
+#define TOCLI_TUNING_HEADER "tiny_bvh tuning "
+#define TOCLI_TUNING_VERSION 1
+#define TOCLI_BEST_LAYOUT_FIELD "best"
+#define TOCLI_KEPT_TUNING_BYTES ((size_t)1 << 18) /* a write keeps this much of the end of the old file */
+#define TOCLI_LINE_SIZE 1024
+#define TOCLI_KEY_SIZE 640
+
+typedef struct tocli_entry {
+    size_t query, layout;
+    size_t setting; /* TOCLI_NO_SETTING if the entry says that its layout is the best; `value` is then that layout */
+    int value;
+} tocli_entry;
+
+/* Writes the fields of a key, each followed by its tab. `hash` is that of traverse.cl. */
+static void tocli_make_key(char key[TOCLI_KEY_SIZE], const tocl_device *device, uint32_t hash, tocl_vendor vendor) {
+    snprintf(key, TOCLI_KEY_SIZE, "%s\t%s\t%s\t%08lx\t%s\t", device->platform, device->name, device->driver,
+             (unsigned long)hash, tocli_vendors[vendor].macro);
+    TOCLI_ASSERT(strlen(key) + 1 < TOCLI_KEY_SIZE); /* nothing was cut off */
+}
+
+/* Copies the next line, without its line end, and returns false if there is none. It skips lines that are empty, too
+ * long or hold control characters, and a last line that has no end, since that may have been cut short. */
+static bool tocli_next_line(const tocli_text *file, size_t *offset, char line[TOCLI_LINE_SIZE]) {
+    while (*offset < file->length) {
+        const char *start = file->data + *offset;
+        const char *end = (const char *)memchr(start, '\n', file->length - *offset);
+        if (!end) break;
+        size_t length = (size_t)(end - start), printable = 0;
+        *offset += length + 1;
+        if (length > 0 && start[length - 1] == '\r') length--;
+        while (printable < length && (start[printable] == '\t' || !tocli_is_control(start[printable]))) printable++;
+        if (length == 0 || printable < length || length >= TOCLI_LINE_SIZE) continue;
+        memcpy(line, start, length);
+        line[length] = 0;
+        return true;
+    }
+    return false;
+}
+
+/* Moves the cursor past `field` and the `separator`, if they come next. */
+static bool tocli_skip_field(const char **cursor, const char *field, char separator) {
+    const size_t length = strlen(field);
+    if (strncmp(*cursor, field, length) != 0 || (*cursor)[length] != separator) return false;
+    *cursor += length + 1;
+    return true;
+}
+
+/* Reads the first line. Returns -1 if it is not a header. */
+static int tocli_read_version(const tocli_text *file, size_t *offset) {
+    char line[TOCLI_LINE_SIZE];
+    const size_t length = sizeof TOCLI_TUNING_HEADER - 1;
+    if (!tocli_next_line(file, offset, line) || strncmp(line, TOCLI_TUNING_HEADER, length) != 0) return -1;
+    const char *cursor = line + length;
+    return tocli_read_number(&cursor);
+}
+
+/* Returns false for a line that has another key, or that this version does not understand. */
+static bool tocli_parse_entry(const char *line, const char *key, tocli_entry *entry) {
+    if (strncmp(line, key, strlen(key)) != 0) return false;
+    line += strlen(key);
+    entry->query = entry->setting = 0;
+    entry->layout = TOCLI_FIRST_DEVICE_LAYOUT;
+    while (!tocli_skip_field(&line, tocli_queries[entry->query].name, '\t'))
+        if (++entry->query == TOCLI_TUNED_QUERIES) return false;
+    while (!tocli_skip_field(&line, tocli_layout_names[entry->layout], '\t'))
+        if (++entry->layout == TOCLI_LAYOUTS) return false;
+    while (entry->setting < TOCLI_SETTINGS && !tocli_skip_field(&line, tocli_settings[entry->setting].name, '='))
+        entry->setting++;
+    if (entry->setting == TOCLI_NO_SETTING) {
+        entry->value = (int)entry->layout;
+        return strcmp(line, TOCLI_BEST_LAYOUT_FIELD) == 0;
+    }
+    entry->value = tocli_read_number(&line);
+    return entry->value >= 0 && !*line;
+}
+
+/* The element of `tuned` that the entry is about. */
+static int *tocli_tuned_element(tocli_tuned *tuned, const tocli_entry *entry) {
+    TOCLI_ASSERT(entry->query < TOCLI_TUNED_QUERIES && entry->layout < TOCLI_LAYOUTS);
+    if (entry->setting == TOCLI_NO_SETTING) return &tuned->best_layout[entry->query];
+    return &tuned->values[entry->query][entry->layout][entry->setting];
+}
+
+/* Writes into `tuned` the entries that were measured with the kernels of `hash`, if the device allows their values. */
+static void tocli_apply_entries(const tocli_text *file, const tocl_device *device, uint32_t hash, tocl_vendor vendor,
+                                tocli_tuned *tuned) {
+    char key[TOCLI_KEY_SIZE], line[TOCLI_LINE_SIZE];
+    size_t offset = 0;
+    tocli_entry entry;
+    if (tocli_read_version(file, &offset) != TOCLI_TUNING_VERSION) return;
+    tocli_make_key(key, device, hash, vendor);
+    while (tocli_next_line(file, &offset, line))
+        if (tocli_parse_entry(line, key, &entry) &&
+            (entry.setting == TOCLI_NO_SETTING || tocli_allows(device, entry.setting, entry.value)))
+            *tocli_tuned_element(tuned, &entry) = entry.value;
+}
+
+/* Newer kernels are applied after older ones, so a release's entry holds until today's kernels have one of their own.
+ * A user who tunes closest hit again thus keeps the release's results for occlusion. */
+static void tocli_parse_tuning(const tocli_text *file, const tocl_device *device, uint32_t todays_hash,
+                               tocl_vendor vendor, tocli_tuned *tuned) {
+    tocli_unset_all(tuned);
+    for (size_t i = 0; i < TOCLI_COUNT(tocli_released_hashes); i++)
+        tocli_apply_entries(file, device, tocli_released_hashes[i], vendor, tuned);
+    tocli_apply_entries(file, device, todays_hash, vendor, tuned);
+}
+
+static void tocli_append_entries(tocli_text *out, const char *key, const tocli_tuned *tuned) {
+    for (size_t query = 0; query < TOCLI_TUNED_QUERIES; query++)
+        for (int layout = TOCLI_FIRST_DEVICE_LAYOUT; layout < TOCLI_LAYOUTS; layout++) {
+            const char *query_name = tocli_queries[query].name, *layout_name = tocli_layout_names[layout];
+            for (size_t setting = 0; setting < TOCLI_SETTINGS; setting++)
+                if (tuned->values[query][layout][setting] != TOCLI_UNSET)
+                    tocli_appendf(out, "%s%s\t%s\t%s=%d\n", key, query_name, layout_name, tocli_settings[setting].name,
+                                  tuned->values[query][layout][setting]);
+            if (tuned->best_layout[query] == layout)
+                tocli_appendf(out, "%s%s\t%s\t" TOCLI_BEST_LAYOUT_FIELD "\n", key, query_name, layout_name);
+        }
+}
+
+/* Writes the lines of `old` that `fresh` does not replace, and then the entries of `fresh`. Those of other kernels are
+ * never replaced, since a program built with them may share the file. Returns false if memory ran out, or if `old` is
+ * of a later version and so must not be overwritten. */
+static bool tocli_merge_tuning(const tocli_text *old, const tocl_device *device, uint32_t todays_hash,
+                               tocl_vendor vendor, tocli_tuned fresh, tocli_text *out) {
+    char key[TOCLI_KEY_SIZE], line[TOCLI_LINE_SIZE];
+    size_t offset = 0;
+    tocli_entry entry;
+    const int version = tocli_read_version(old, &offset);
+    if (version > TOCLI_TUNING_VERSION) return false;
+    tocli_make_key(key, device, todays_hash, vendor);
+    tocli_appendf(out, "%s%d\n", TOCLI_TUNING_HEADER, TOCLI_TUNING_VERSION);
+    while (version == TOCLI_TUNING_VERSION && tocli_next_line(old, &offset, line)) {
+        const bool replaced =
+            tocli_parse_entry(line, key, &entry) && *tocli_tuned_element(&fresh, &entry) != TOCLI_UNSET;
+        if (!replaced && old->length - offset < TOCLI_KEPT_TUNING_BYTES) tocli_appendf(out, "%s\n", line);
+    }
+    tocli_append_entries(out, key, &fresh);
+    return !out->failed;
+}
+
+/* ---- Finding, reading and writing the tuning file ---- */
+
+/* No write comes near this size, so a larger file is taken to be something else, and is not read. */
+#define TOCLI_MAX_TUNING_BYTES (4 * TOCLI_KEPT_TUNING_BYTES)
+
+/* Follows the rules of tocl_options.tuning_file. The path stays empty if there is to be no file. */
+static void tocli_find_tuning_file(tocli_text *path, const char *option) {
+    if (option) {
+        tocli_append(path, option);
+    } else if (!tocli_append_variable(path, "TINY_OCL_TUNING_FILE")) {
+        tocli_append_cache_folder(path);
+        if (path->length > 0) tocli_append(path, "/tiny_bvh/tuning.txt");
+    }
+}
+
+/* A missing or damaged file counts as an empty one. Returns false, and leaves `tuned` alone, if memory ran out. */
+static bool tocli_read_tuning_file(const tocli_text *path, const tocl_device *device, tocl_vendor vendor,
+                                   tocli_tuned *tuned) {
+    tocli_text file = tocli_new_text(path->allocator);
+    if (path->length > 0) tocli_read_file(path->data, TOCLI_MAX_TUNING_BYTES, &file);
+    const bool complete = !file.failed;
+    if (complete) tocli_parse_tuning(&file, device, tocli_traverse_hash(), vendor, tuned);
+    tocli_clear(&file);
+    return complete;
+}
+
+/* Merges `fresh` into the file, and returns whether that worked. It holds a lock from the read to the write, so that
+ * two processes that finish tuning at once both leave their entries. */
+static bool tocli_write_tuning_file(const tocli_text *path, const tocl_device *device, tocl_vendor vendor,
+                                    const tocli_tuned *fresh) {
+    if (path->length == 0 || tocli_is_special_file(path->data)) return false;
+    tocli_text lock_name = tocli_new_text(path->allocator), old = lock_name, merged = lock_name;
+    bool written = false;
+    tocli_appendf(&lock_name, "%s.lock", path->data);
+    if (!lock_name.failed) {
+        tocli_make_parent_folders(&lock_name);
+        tocli_lock lock = tocli_take_lock(lock_name.data);
+        tocli_read_file(path->data, TOCLI_MAX_TUNING_BYTES, &old);
+        written = !old.failed && tocli_merge_tuning(&old, device, tocli_traverse_hash(), vendor, *fresh, &merged) &&
+                  tocli_replace_file(path->data, &merged);
+        tocli_unlock(lock);
+    }
+    tocli_clear(&lock_name);
+    tocli_clear(&old);
+    tocli_clear(&merged);
+    return written;
+}
+
+/* ---- What a context and its programs keep of each compilation ----
+ * A program is a text. It is compiled once for each variant that is used, which gives an executable with kernels. */
+
+typedef struct tocli_kernel {
+    struct tocli_kernel *next;
+    cl_kernel handle;
+    char *name; /* stored just after the struct, in the same allocation */
+    cl_uint arg_count;
+    cl_ulong local_memory; /* bytes, not counting its __local arguments */
+    size_t required_group; /* its reqd_work_group_size, or 0 */
+    size_t max_group;      /* 0 if it needs more local memory than the device has */
+} tocli_kernel;
+
+typedef struct tocli_executable {
+    struct tocli_executable *next;
+    tocli_variant variant;
+    size_t group_size; /* the variant's, or less if a kernel could not run with that */
+    cl_program handle;
+    tocli_kernel *kernels; /* a list of those used so far */
+} tocli_executable;
+
+struct tocl_program {
+    tocl_context *context;
+    tocli_text text, name, options;
+    bool filter, shapes, shape_points;
+    bool has_layout;         /* whether the caller said what the text's own kernels trace */
+    tocli_executable *own;   /* for the text's own kernels */
+    tocli_executable *batch; /* a list, for the batch kernels; each is compiled when a query first needs it */
+};
+
+static void tocli_free_kernel(const tbvh_allocator *allocator, tocli_kernel *kernel) {
+    if (kernel->handle) clReleaseKernel(kernel->handle);
+    tocli_release(allocator, kernel);
+}
+
+/* Frees a whole list. */
+static void tocli_free_executables(const tbvh_allocator *allocator, tocli_executable *executable) {
+    while (executable) {
+        tocli_executable *next = executable->next;
+        while (executable->kernels) {
+            tocli_kernel *kernel = executable->kernels;
+            executable->kernels = kernel->next;
+            tocli_free_kernel(allocator, kernel);
+        }
+        if (executable->handle) clReleaseProgram(executable->handle);
+        tocli_release(allocator, executable);
+        executable = next;
+    }
+}
+
+/* ---- What a context holds ---- */
+
+typedef struct tocli_buffer {
+    cl_mem handle;
+    size_t size; /* bytes; 0 while there is no handle */
+} tocli_buffer;
+
+/* A buffer in host memory, mapped for as long as it lives. */
+typedef struct tocli_pinned {
+    struct tocli_pinned *next;
+    tocli_buffer buffer;
+    char *memory;
+} tocli_pinned;
+
+/* A piece of a host array on its way through the device, and the buffers that it uses. Later chunks reuse them. */
+typedef struct tocli_chunk {
+    size_t first, count; /* its elements */
+    tocli_buffer inputs, results;
+    tocli_pinned staged_inputs, staged_results;
+    cl_event downloaded; /* NULL while the buffers are free */
+} tocli_chunk;
+
+/* One for each stage that can run at the same time: the host's copies, the upload, the kernel and the download. */
+#define TOCLI_CHUNKS_IN_FLIGHT 4
+
+#define TOCLI_ERROR_SIZE 512
+
+struct tocl_context {
+    tocl_info info;
+    tbvh_allocator allocator;
+    tbvh_tasks tasks;
+    size_t owners; /* counts the caller's handle, and each scene and program */
+    cl_command_queue_properties queue_properties;
+    cl_ulong local_memory; /* bytes that a group may use */
+
+    char error[TOCLI_ERROR_SIZE];
+    tocli_text long_error; /* if it is not empty, it is shown instead of `error` */
+
+    int vendor_override, overrides[TOCLI_SETTINGS]; /* TOCLI_UNSET where there is none */
+    tocli_tuned tuned;
+    tocli_text tuning_file, tuning_table;
+
+    tocl_program plain; /* traverse.cl alone, for queries that name no program */
+
+    size_t chunk_size;
+    cl_command_queue upload_queue, download_queue; /* made by the first batch that has several chunks */
+    tocli_chunk chunks[TOCLI_CHUNKS_IN_FLIGHT];
+    tocli_pinned *pinned; /* a list of what tocl_allocate_pinned gave out */
+
+    tocli_profiler profiler;
+    tocli_text profile_table;
+};
+
+/* ---- The message behind tocl_last_error ----
+ * A format such as "%.200s" cuts a name that the caller gave, so that the rest of the message still fits. */
+
+TOCL_API const char *tocl_last_error(const tocl_context *context) {
+    if (!context) return "";
+    const char *long_error = tocli_string(&context->long_error);
+    return *long_error ? long_error : context->error;
+}
+
+/* This allocates nothing, so that it can report a lack of memory. NOLINTNEXTLINE(cert-dcl50-cpp) */
+TOCLI_FORMAT(2) static void tocli_set_error(tocl_context *context, const char *format, ...) {
+    va_list args;
+    va_start(args, format);
+    vsnprintf(context->error, sizeof context->error, format, args);
+    va_end(args);
+    tocli_clear(&context->long_error);
+}
+
+/* Each of these sets the message and gives the status, as in `return TOCLI_REFUSE(context, "the tree is NULL");`. */
+#define TOCLI_FAIL(context, status, ...) (tocli_set_error(context, __VA_ARGS__), status)
+#define TOCLI_FAIL_PLAIN(context, status) TOCLI_FAIL(context, status, "%s", tocl_status_text(status))
+#define TOCLI_OUT_OF_MEMORY(context) TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY)
+#define TOCLI_REFUSE(context, ...) TOCLI_FAIL(context, TOCL_ERROR_ARGUMENT, __VA_ARGS__)
+#define TOCLI_REFUSE_NULL_OUT(context) TOCLI_REFUSE(context, "the place for the result is NULL")
+
+/* Turns the code that an OpenCL call gave into a status, and on failure sets a message that names the call. */
+static tocl_status tocli_check(tocl_context *context, const char *call, cl_int code) {
+    if (code == CL_SUCCESS) return TOCL_OK;
+    const tocl_status status = tocli_status_of_error(code);
+    return TOCLI_FAIL(context, status, "%s gave %s (%d); %s", call, tocli_code_name(code), (int)code,
+                      tocl_status_text(status));
+}
+
+/* Calls an OpenCL function and checks it. */
+#define TOCLI_CALL(context, function, ...) tocli_check(context, #function, function(__VA_ARGS__))
+
+/* ---- Command queues ---- */
+
+/* If the user included OpenCL 2.0 headers first, they deprecate the only call that makes a queue in OpenCL 1.2. */
+#ifdef __GNUC__
+#pragma GCC diagnostic push
+#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
+#elif defined(_MSC_VER)
+#pragma warning(push)
+#pragma warning(disable : 4996)
+#endif
+static tocl_status tocli_new_queue(tocl_context *context, cl_command_queue_properties properties,
+                                   cl_command_queue *queue) {
+    cl_int code = CL_SUCCESS;
+    *queue = clCreateCommandQueue(context->info.context, context->info.device.id, properties, &code);
+    return tocli_check(context, "clCreateCommandQueue", code);
+}
+#ifdef __GNUC__
+#pragma GCC diagnostic pop
+#elif defined(_MSC_VER)
+#pragma warning(pop)
+#endif
+
+static void tocli_close_queue(cl_command_queue queue) {
+    if (!queue) return;
+    clFinish(queue);
+    clReleaseCommandQueue(queue);
+}
+
+/* Makes later commands wait for all earlier ones, which an out-of-order queue does not do by itself. */
+static tocl_status tocli_order_queue(tocl_context *context) {
+    if (!(context->queue_properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)) return TOCL_OK;
+    return TOCLI_CALL(context, clEnqueueBarrierWithWaitList, context->info.queue, 0, NULL, NULL);
+}
+
+/* ---- Device buffers and pinned memory ---- */
+
+/* The most bytes in one buffer. It is capped so that adding to a size cannot overflow on a 32-bit host. */
+static size_t tocli_max_allocation(const tocl_context *context) {
+    const uint64_t limit = context->info.device.max_allocation;
+    return limit < SIZE_MAX / 2 ? (size_t)limit : SIZE_MAX / 2;
+}
+
+/* The most inputs that one launch can take: they and their results must each fit one buffer. */
+static size_t tocli_max_launch(const tocl_context *context) {
+    return tocli_min(tocli_max_allocation(context) / TOCLI_LARGEST_ELEMENT, TOCLI_MAX_BATCH);
+}
+
+/* This is safe while commands use the buffer: OpenCL keeps the memory until they are done. */
+static void tocli_free_buffer(tocli_buffer *buffer) {
+    if (buffer->handle) clReleaseMemObject(buffer->handle);
+    buffer->handle = NULL;
+    buffer->size = 0;
+}
+
+/* Makes room for `size` bytes, dropping the contents if it has to grow. A buffer that has had to grow is likely to grow
+ * again, so it gets a quarter more than was asked for. */
+static tocl_status tocli_reserve_buffer(tocl_context *context, tocli_buffer *buffer, size_t size, cl_mem_flags flags) {
+    TOCLI_ASSERT(buffer->handle || buffer->size == 0);
+    if (size <= buffer->size) return TOCL_OK;
+    const size_t limit = tocli_max_allocation(context);
+    if (size > limit)
+        return TOCLI_FAIL(context, TOCL_ERROR_DEVICE_MEMORY,
+                          "%.0f bytes are needed in one buffer, and the device allows %.0f: use less data, or for a "
+                          "tree the CWBVH layout",
+                          (double)size, (double)limit);
+    if (buffer->handle) size = tocli_min(size + size / 4, limit);
+    tocli_free_buffer(buffer);
+    cl_int code = CL_SUCCESS;
+    buffer->handle = clCreateBuffer(context->info.context, flags, size, NULL, &code);
+    if (code == CL_SUCCESS) buffer->size = size;
+    return tocli_check(context, "clCreateBuffer", code);
+}
+
+static void tocli_unpin(tocl_context *context, tocli_pinned *pinned) {
+    if (pinned->memory)
+        clEnqueueUnmapMemObject(context->info.queue, pinned->buffer.handle, pinned->memory, 0, NULL, NULL);
+    pinned->memory = NULL;
+    tocli_free_buffer(&pinned->buffer);
+}
+
+/* OpenCL 1.2 has no call for pinned memory, but drivers pin a mapped CL_MEM_ALLOC_HOST_PTR buffer, and transfer
+ * directly to and from its addresses. Memory that is large enough already is kept. */
+static tocl_status tocli_pin(tocl_context *context, tocli_pinned *pinned, size_t size) {
+    if (pinned->memory && size <= pinned->buffer.size) return TOCL_OK;
+    tocli_unpin(context, pinned);
+    TOCLI_TRY(tocli_reserve_buffer(context, &pinned->buffer, size, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR));
+    cl_int code = CL_SUCCESS;
+    pinned->memory = (char *)clEnqueueMapBuffer(context->info.queue, pinned->buffer.handle, CL_TRUE,
+                                                CL_MAP_READ | CL_MAP_WRITE, 0, size, 0, NULL, NULL, &code);
+    if (code != CL_SUCCESS) tocli_unpin(context, pinned);
+    return tocli_check(context, "clEnqueueMapBuffer", code);
+}
+
+/* An address below the start of a buffer wraps to a huge offset, so one comparison checks both ends. */
+static bool tocli_is_pinned(const tocl_context *context, const void *memory) {
+    for (const tocli_pinned *pinned = context->pinned; pinned; pinned = pinned->next)
+        if ((uintptr_t)memory - (uintptr_t)pinned->memory < pinned->buffer.size) return true;
+    return false;
+}
+
+TOCL_API tocl_status tocl_allocate_pinned(tocl_context *context, size_t size, void **out) {
+    if (out) *out = NULL;
+    if (!context) return TOCL_ERROR_ARGUMENT;
+    if (!out) return TOCLI_REFUSE_NULL_OUT(context);
+    tocli_pinned *pinned = TOCLI_NEW(&context->allocator, tocli_pinned, 1);
+    if (!pinned) return TOCLI_OUT_OF_MEMORY(context);
+    const tocl_status status = tocli_pin(context, pinned, size > 0 ? size : 1);
+    if (status != TOCL_OK) {
+        tocli_release(&context->allocator, pinned);
+        return status;
+    }
+    pinned->next = context->pinned;
+    context->pinned = pinned;
+    *out = pinned->memory;
+    return TOCL_OK;
+}
+
+TOCL_API void tocl_free_pinned(tocl_context *context, void *memory) {
+    if (!context) return;
+    for (tocli_pinned **cursor = &context->pinned; *cursor; cursor = &(*cursor)->next) {
+        tocli_pinned *pinned = *cursor;
+        if (pinned->memory != memory) continue;
+        *cursor = pinned->next;
+        tocli_unpin(context, pinned);
+        tocli_release(&context->allocator, pinned);
+        return;
+    }
+}
+
+/* ---- Starting and stopping a profile, and its table ---- */
 
 TOCL_API tocl_status tocl_start_profile(tocl_context *context) {
     if (!context) return TOCL_ERROR_ARGUMENT;
     if (!(context->queue_properties & CL_QUEUE_PROFILING_ENABLE))
         return TOCLI_REFUSE(context, "the queue keeps no times: set tocl_options.profiling, or adopt a queue that has "
                                      "CL_QUEUE_PROFILING_ENABLE");
-    tocli_reset_profiler(context);
+    tocli_reset_profiler(&context->profiler);
+    tocli_clear(&context->profile_table);
     context->profiler.running = true;
     return TOCL_OK;
 }
@@ -2757,26 +3008,13 @@ TOCL_API tocl_status tocl_profile_event(tocl_context *context, const char *name,
     if (!context) return TOCL_ERROR_ARGUMENT;
     if (!context->profiler.running) return TOCL_OK;
     if (!name || !event) return TOCLI_REFUSE(context, "the name or the event is NULL");
-    TOCLI_TRY(tocli_reserve_record(context, name));
+    if (!tocli_reserve_launch(&context->profiler, name)) return TOCLI_OUT_OF_MEMORY(context);
     TOCLI_TRY(TOCLI_CALL(context, clRetainEvent, event));
     tocli_record_launch(&context->profiler, event);
     return TOCL_OK;
 }
 
-/* Largest total first, without the names whose launches all failed. */
-static void tocli_sort_times(tocli_profiler *profiler) {
-    size_t count = 0;
-    for (size_t i = 0; i < profiler->kernel_count; i++) {
-        const tocl_kernel_times times = profiler->kernels[i];
-        if (times.launches == 0) continue;
-        size_t place = count++;
-        for (; place > 0 && profiler->kernels[place - 1].total_ms < times.total_ms; place--)
-            profiler->kernels[place] = profiler->kernels[place - 1];
-        profiler->kernels[place] = times;
-    }
-    profiler->kernel_count = count;
-}
-
+/* Appends two cells: a time, and its percentage of the span. */
 static void tocli_append_share(tocli_text *table, double ms, double span_ms) {
     tocli_append_cell(table, ms, 10, 3);
     tocli_append_cell(table, span_ms > 0 ? 100 * ms / span_ms : 0, 7, 1);
@@ -2808,280 +3046,191 @@ TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *prof
     profile->table = "";
     if (!profiler->running) return TOCLI_REFUSE(context, "no profile is running: call tocl_start_profile first");
     profiler->running = false;
-    tocli_collect(profiler, true);
+    tocli_collect_launches(profiler, true);
     TOCLI_TRY(tocli_check(context, "timing a kernel", profiler->error));
 
     tocli_sort_times(profiler);
     profile->kernels = profiler->kernels;
     profile->kernel_count = profiler->kernel_count;
-    profile->span_ms = (double)(profiler->last_end - profiler->first_start) * 1e-6;
-    profile->idle_ms = (double)profiler->idle * 1e-6;
-    tocli_tabulate_profile(&profiler->table, profile);
-    profile->table = tocli_string(&profiler->table);
-    return profiler->table.failed ? TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY) : TOCL_OK;
+    profile->span_ms = (double)(profiler->last_end - profiler->first_start) * TOCLI_MS_PER_NS;
+    profile->idle_ms = (double)profiler->idle * TOCLI_MS_PER_NS;
+    tocli_tabulate_profile(&context->profile_table, profile);
+    profile->table = tocli_string(&context->profile_table);
+    return context->profile_table.failed ? TOCLI_OUT_OF_MEMORY(context) : TOCL_OK;
 }
 
-/* ---- Compiling a program's variants, and finding their kernels ---- */
+/* ---- Which value a setting has: the caller's override, or else a tuning's, or else the vendor's default ---- */
 
-static const char *const tocli_batch_names[] = {"tbvh_intersect_batch", "tbvh_occluded_batch",
-                                                "tbvh_closest_point_batch"};
-
-static tocl_status tocli_report_log(const tocl_program *program, cl_program handle, int lines_before) {
-    tocl_context *context = program->context;
-    cl_device_id device = context->info.device.id;
-    const char *name = program->text.length > 0 ? tocli_string(&program->name) : "traverse.cl";
-    tocli_set_error(context, "%.200s did not compile, and the compiler left no log", name);
-    tocli_text log = tocli_new_text(&context->allocator);
-    size_t size = 0;
-    if (clGetProgramBuildInfo(handle, device, CL_PROGRAM_BUILD_LOG, 0, NULL, &size) == CL_SUCCESS &&
-        tocli_extend(&log, size) &&
-        clGetProgramBuildInfo(handle, device, CL_PROGRAM_BUILD_LOG, size, log.data, NULL) == CL_SUCCESS)
-        tocli_append_log(&context->long_error, log.data, name, lines_before);
-    tocli_clear(&log);
-    return TOCL_ERROR_BUILD;
+static tocl_vendor tocli_vendor_under(const tocl_context *context, int vendor_override) {
+    return vendor_override == TOCLI_UNSET ? context->info.device.defines_for : (tocl_vendor)vendor_override;
 }
 
-static tocl_status tocli_compile(const tocl_program *program, tocli_variant *variant) {
-    tocl_context *context = program->context;
-    tocli_text source = tocli_new_text(&context->allocator);
-    const int lines_before = tocli_compose(&source, program, variant);
-    const char *text = tocli_string(&source);
-    const bool composed = !source.failed;
-    cl_int code = CL_SUCCESS;
-    if (composed) variant->handle = clCreateProgramWithSource(context->info.context, 1, &text, NULL, &code);
-    tocli_clear(&source);
-    if (!composed) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
-    TOCLI_TRY(tocli_check(context, "clCreateProgramWithSource", code));
-
-    const char *options = program->options.length > 0 ? program->options.data : "-cl-std=CL1.2";
-    code = clBuildProgram(variant->handle, 1, &context->info.device.id, options, NULL, NULL);
-    if (code == CL_INVALID_BUILD_OPTIONS)
-        return TOCLI_FAIL(context, TOCL_ERROR_BUILD, "the compiler does not take the options \"%.400s\"", options);
-    /* NVIDIA gives the second when its assembler fails, as for a function that is called but not defined. */
-    if (code == CL_BUILD_PROGRAM_FAILURE || code == CL_INVALID_BINARY)
-        return tocli_report_log(program, variant->handle, lines_before);
-    return tocli_check(context, "clBuildProgram", code);
+/* The vendor whose macro and defaults the kernels get. */
+static tocl_vendor tocli_vendor_in_force(const tocl_context *context) {
+    return tocli_vendor_under(context, context->vendor_override);
 }
 
-static tocl_status tocli_read_kernel_limits(tocl_context *context, tocli_kernel *kernel) {
-    const tocl_device *device = &context->info.device;
-    size_t required[3] = {0, 0, 0};
-    cl_ulong local_memory = 0;
-    TOCLI_TRY(TOCLI_CALL(context, clGetKernelInfo, kernel->handle, CL_KERNEL_NUM_ARGS, sizeof kernel->arg_count,
-                         &kernel->arg_count, NULL));
-    TOCLI_TRY(TOCLI_CALL(context, clGetKernelWorkGroupInfo, kernel->handle, device->id, CL_KERNEL_WORK_GROUP_SIZE,
-                         sizeof kernel->max_group, &kernel->max_group, NULL));
-    TOCLI_TRY(TOCLI_CALL(context, clGetKernelWorkGroupInfo, kernel->handle, device->id,
-                         CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof required, required, NULL));
-    TOCLI_TRY(TOCLI_CALL(context, clGetKernelWorkGroupInfo, kernel->handle, device->id, CL_KERNEL_LOCAL_MEM_SIZE,
-                         sizeof local_memory, &local_memory, NULL));
-    kernel->local_memory = local_memory;
-    kernel->required_group = required[0];
-    kernel->max_group = local_memory > context->local_memory ? 0 : tocli_min(kernel->max_group, device->max_group_size);
+/* Sets the vendor's override, and reads the tuning that was stored for that vendor. A failure changes neither. */
+static tocl_status tocli_load_tuning(tocl_context *context, int vendor_override) {
+    const tocl_vendor vendor = tocli_vendor_under(context, vendor_override);
+    if (!tocli_read_tuning_file(&context->tuning_file, &context->info.device, vendor, &context->tuned))
+        return TOCLI_OUT_OF_MEMORY(context);
+    context->vendor_override = vendor_override;
     return TOCL_OK;
 }
 
-static void tocli_free_kernel(tocl_context *context, tocli_kernel *kernel) {
-    if (kernel->handle) clReleaseKernel(kernel->handle);
-    tocli_release(&context->allocator, kernel);
-}
+/* The tuner starts from the defaults, whatever an earlier tuning decided. */
+typedef enum { TOCLI_WITHOUT_TUNING, TOCLI_WITH_TUNING } tocli_tuning_use;
 
-static tocl_status tocli_find_kernel(tocl_context *context, tocli_variant *variant, const char *name,
-                                     tocli_kernel **out) {
-    for (*out = variant->kernels; *out; *out = (*out)->next)
-        if (strcmp((*out)->name, name) == 0) return TOCL_OK;
-
-    const size_t name_size = strlen(name) + 1;
-    tocli_kernel *kernel = (tocli_kernel *)tocli_allocate(&context->allocator, 1, sizeof *kernel + name_size);
-    if (!kernel) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
-    kernel->name = (char *)memcpy(kernel + 1, name, name_size);
-    cl_int code = CL_SUCCESS;
-    kernel->handle = clCreateKernel(variant->handle, name, &code);
-    tocl_status status = tocli_check(context, "clCreateKernel", code);
-    if (code == CL_INVALID_KERNEL_NAME) status = TOCLI_REFUSE(context, "the program has no kernel \"%.200s\"", name);
-    if (status == TOCL_OK) status = tocli_read_kernel_limits(context, kernel);
-    if (status != TOCL_OK) {
-        tocli_free_kernel(context, kernel);
-        return status;
+static tocl_setting tocli_resolve(const tocl_context *context, size_t setting, tbvh_layout layout,
+                                  tocl_query_kind query_kind, tocli_tuning_use use) {
+    TOCLI_ASSERT(tocli_applies(setting, layout, query_kind));
+    tocl_setting resolved = {tocli_settings[setting].name, context->overrides[setting], TOCL_ORIGIN_OVERRIDE};
+    if (resolved.value == TOCLI_UNSET && use == TOCLI_WITH_TUNING) {
+        resolved.value = context->tuned.values[tocli_tuned_query(query_kind)][layout][setting];
+        resolved.origin = TOCL_ORIGIN_TUNING;
     }
-    kernel->next = variant->kernels;
-    *out = variant->kernels = kernel;
-    return TOCL_OK;
-}
-
-static void tocli_free_variants(tocl_context *context, tocli_variant *variant) {
-    while (variant) {
-        tocli_variant *next = variant->next;
-        while (variant->kernels) {
-            tocli_kernel *kernel = variant->kernels;
-            variant->kernels = kernel->next;
-            tocli_free_kernel(context, kernel);
-        }
-        if (variant->handle) clReleaseProgram(variant->handle);
-        tocli_release(&context->allocator, variant);
-        variant = next;
+    if (resolved.value == TOCLI_UNSET) {
+        resolved.value = tocli_default_value(&context->info.device, tocli_vendor_in_force(context), setting);
+        resolved.origin = TOCL_ORIGIN_DEFAULT;
     }
+    return resolved;
 }
 
-static tocl_status tocli_new_variant(const tocl_program *program, const tocli_config *config, size_t group_size,
-                                     tocli_variant **out) {
-    tocli_variant *variant = TOCLI_NEW(&program->context->allocator, tocli_variant, 1);
-    if (!variant) return TOCLI_FAIL_PLAIN(program->context, TOCL_ERROR_MEMORY);
-    variant->config = *config;
-    variant->group_size = group_size;
-    const tocl_status status = tocli_compile(program, variant);
-    if (status == TOCL_OK)
-        *out = variant;
-    else
-        tocli_free_variants(program->context, variant);
-    return status;
+/* The variant with the batch kernels, and with every setting resolved. */
+static tocli_variant tocli_resolve_variant(const tocl_context *context, tbvh_layout layout, bool instances,
+                                           tocl_query_kind query_kind, tocli_tuning_use use) {
+    tocli_variant variant = {(int)tocli_vendor_in_force(context), (int)layout, instances, true, {0}};
+    for (size_t setting = 0; setting < TOCLI_SETTINGS; setting++)
+        variant.values[setting] = tocli_applies(setting, layout, query_kind)
+                                      ? tocli_resolve(context, setting, layout, query_kind, use).value
+                                      : TOCLI_UNSET;
+    return variant;
 }
 
-static tocl_status tocli_find_variant(tocl_program *program, const tocli_config *config, size_t group_size,
-                                      tocli_variant **out) {
-    for (*out = program->variants; *out; *out = (*out)->next)
-        if ((*out)->group_size == group_size && memcmp(&(*out)->config, config, sizeof *config) == 0) return TOCL_OK;
-    TOCLI_TRY(tocli_new_variant(program, config, group_size, out));
-    (*out)->next = program->variants;
-    program->variants = *out;
-    return TOCL_OK;
-}
-
-/* A batch kernel, and the shape of its launch. */
-typedef struct tocli_batch {
-    tocli_kernel *kernel;
-    size_t group_size;
-} tocli_batch;
-
-/* What group a kernel can run with is known only once it is compiled, and the group size is compiled into it. */
-static tocl_status tocli_find_batch(tocl_program *program, const tocli_config *config, tocl_query_kind kind,
-                                    tocli_batch *batch) {
-    for (batch->group_size = (size_t)config->values[TOCLI_GROUP_SIZE]; batch->group_size > 0; batch->group_size /= 2) {
-        tocli_variant *variant = NULL;
-        TOCLI_TRY(tocli_find_variant(program, config, batch->group_size, &variant));
-        TOCLI_TRY(tocli_find_kernel(program->context, variant, tocli_batch_names[kind], &batch->kernel));
-        if (batch->group_size <= batch->kernel->max_group) return TOCL_OK;
+/* Index 0 is the vendor's macro. The settings that apply follow from index 1, in the order of their table. */
+TOCL_API bool tocl_get_setting(const tocl_context *context, tbvh_layout layout, tocl_query_kind kind, size_t index,
+                               tocl_setting *setting) {
+    if (!context || !setting || !tocli_is_device_layout(layout) || !tocli_is_query_kind(kind)) return false;
+    if (index == 0) {
+        setting->name = tocli_vendors[tocli_vendor_in_force(context)].macro;
+        setting->value = 1;
+        setting->origin = context->vendor_override == TOCLI_UNSET ? TOCL_ORIGIN_DEFAULT : TOCL_ORIGIN_OVERRIDE;
+        return true;
     }
-    return TOCLI_FAIL(program->context, TOCL_ERROR_BUILD, "%s needs more local memory than the device has",
-                      tocli_batch_names[kind]);
-}
-
-/* ---- Device buffers and pinned memory ---- */
-
-static size_t tocli_max_allocation(const tocl_context *context) {
-    const uint64_t limit = context->info.device.max_allocation;
-    return limit < SIZE_MAX / 2 ? (size_t)limit : SIZE_MAX / 2;
-}
-
-/* OpenCL keeps the memory until the commands that use it are done. */
-static void tocli_free_buffer(tocli_buffer *buffer) {
-    if (buffer->handle) clReleaseMemObject(buffer->handle);
-    buffer->handle = NULL;
-    buffer->size = 0;
-}
-
-/* Makes room for `size` bytes, dropping the contents if it has to grow. A buffer that grows once will grow again, so
- * then it gets a quarter more. */
-static tocl_status tocli_reserve_buffer(tocl_context *context, tocli_buffer *buffer, size_t size, cl_mem_flags flags) {
-    if (size <= buffer->size) return TOCL_OK;
-    const size_t limit = tocli_max_allocation(context);
-    if (size > limit)
-        return TOCLI_FAIL(context, TOCL_ERROR_DEVICE_MEMORY,
-                          "%.0f bytes are needed in one buffer, and the device allows %.0f: use less data, or for a "
-                          "tree the CWBVH layout",
-                          (double)size, (double)limit);
-    if (buffer->handle) size = tocli_min(size + size / 4, limit);
-    tocli_free_buffer(buffer);
-    cl_int code = CL_SUCCESS;
-    buffer->handle = clCreateBuffer(context->info.context, flags, size, NULL, &code);
-    if (code == CL_SUCCESS) buffer->size = size;
-    return tocli_check(context, "clCreateBuffer", code);
-}
-
-static void tocli_unpin(tocl_context *context, tocli_pinned *pinned) {
-    if (pinned->memory)
-        clEnqueueUnmapMemObject(context->info.queue, pinned->buffer.handle, pinned->memory, 0, NULL, NULL);
-    pinned->memory = NULL;
-    tocli_free_buffer(&pinned->buffer);
-}
-
-/* OpenCL 1.2 has no call for pinned memory, but drivers pin a mapped CL_MEM_ALLOC_HOST_PTR buffer, and transfer from
- * and to its addresses directly. */
-static tocl_status tocli_pin(tocl_context *context, tocli_pinned *pinned, size_t size) {
-    if (pinned->memory && size <= pinned->buffer.size) return TOCL_OK;
-    tocli_unpin(context, pinned);
-    TOCLI_TRY(tocli_reserve_buffer(context, &pinned->buffer, size, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR));
-    cl_int code = CL_SUCCESS;
-    pinned->memory = (char *)clEnqueueMapBuffer(context->info.queue, pinned->buffer.handle, CL_TRUE,
-                                                CL_MAP_READ | CL_MAP_WRITE, 0, size, 0, NULL, NULL, &code);
-    if (code != CL_SUCCESS) tocli_unpin(context, pinned);
-    return tocli_check(context, "clEnqueueMapBuffer", code);
-}
-
-static bool tocli_is_pinned(const tocl_context *context, const void *memory) {
-    for (const tocli_pinned *pinned = context->pinned; pinned; pinned = pinned->next)
-        if ((uintptr_t)memory - (uintptr_t)pinned->memory < pinned->buffer.size) return true;
+    for (size_t row = 0; row < TOCLI_SETTINGS; row++) {
+        if (!tocli_applies(row, layout, kind) || --index > 0) continue;
+        *setting = tocli_resolve(context, row, layout, kind, TOCLI_WITH_TUNING);
+        return true;
+    }
     return false;
 }
 
-TOCL_API tocl_status tocl_allocate_pinned(tocl_context *context, size_t size, void **out) {
-    if (out) *out = NULL;
-    if (!context) return TOCL_ERROR_ARGUMENT;
-    if (!out) return TOCLI_REFUSE(context, "the place for the result is NULL");
-    tocli_pinned *pinned = TOCLI_NEW(&context->allocator, tocli_pinned, 1);
-    if (!pinned) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
-    const tocl_status status = tocli_pin(context, pinned, size > 0 ? size : 1);
-    if (status != TOCL_OK) {
-        tocli_release(&context->allocator, pinned);
-        return status;
+TOCL_API tbvh_layout tocl_best_layout(const tocl_context *context, tocl_query_kind kind, tocl_origin *origin) {
+    const int tuned = context ? context->tuned.best_layout[tocli_tuned_query(kind)] : TOCLI_UNSET;
+    if (origin) *origin = tuned == TOCLI_UNSET ? TOCL_ORIGIN_DEFAULT : TOCL_ORIGIN_TUNING;
+    return tuned == TOCLI_UNSET ? TOCLI_DEFAULT_LAYOUT : (tbvh_layout)tuned;
+}
+
+/* ---- The caller's overrides ---- */
+
+/* Exactly one vendor's macro is 1 at any time. For example, on an NVIDIA GPU on which ISAMD has been set to 1:
+ *     ISINTEL = 1                           gives ISINTEL
+ *     ISAMD = 0                             gives ISOTHER, which cannot itself be turned off
+ *     ISAMD or ISNVIDIA = TOCL_NO_OVERRIDE  gives the device's own ISNVIDIA back
+ *     ISINTEL = 0 or TOCL_NO_OVERRIDE       changes nothing */
+static tocl_status tocli_override_vendor(tocl_context *context, tocl_vendor vendor, int value) {
+    const tocl_vendor in_force = tocli_vendor_in_force(context);
+    int next = context->vendor_override;
+    if (value == 1) {
+        next = (int)vendor;
+    } else if (value == TOCL_NO_OVERRIDE) {
+        if (vendor == in_force || vendor == context->info.device.defines_for) next = TOCLI_UNSET;
+    } else if (value != 0 || (vendor == in_force && vendor == TOCL_VENDOR_OTHER)) {
+        return TOCLI_REFUSE(context, "%s cannot be %d: set one vendor's macro to 1", tocli_vendors[vendor].macro,
+                            value);
+    } else if (vendor == in_force) {
+        next = TOCL_VENDOR_OTHER;
     }
-    pinned->next = context->pinned;
-    context->pinned = pinned;
-    *out = pinned->memory;
+    if (tocli_vendor_under(context, next) != in_force) return tocli_load_tuning(context, next);
+    context->vendor_override = next;
     return TOCL_OK;
 }
 
-TOCL_API void tocl_free_pinned(tocl_context *context, void *memory) {
-    if (!context) return;
-    for (tocli_pinned **link = &context->pinned; *link; link = &(*link)->next) {
-        tocli_pinned *pinned = *link;
-        if (pinned->memory != memory) continue;
-        *link = pinned->next;
-        tocli_unpin(context, pinned);
-        tocli_release(&context->allocator, pinned);
-        return;
+/* Continues the error message with a list, which the caller appends to the text that this returns. */
+static tocli_text *tocli_list_choices(tocl_context *context) {
+    tocli_appendf(&context->long_error, "%s; the choices are", context->error);
+    return &context->long_error;
+}
+
+static tocl_status tocli_override_setting(tocl_context *context, size_t setting, int value) {
+    const tocli_setting_spec *spec = &tocli_settings[setting];
+    if (value == TOCL_NO_OVERRIDE || tocli_allows(&context->info.device, setting, value)) {
+        context->overrides[setting] = value;
+        return TOCL_OK;
     }
+    tocli_set_error(context, "%s cannot be %d on this device", spec->name, value);
+    tocli_text *list = tocli_list_choices(context);
+    for (int i = 0; i < spec->choice_count; i++)
+        if (tocli_allows(&context->info.device, setting, spec->choices[i]))
+            tocli_appendf(list, " %d", spec->choices[i]);
+    return TOCL_ERROR_ARGUMENT;
 }
 
-/* Puts what is enqueued next after all earlier work, which an out-of-order queue does not do by itself. */
-static tocl_status tocli_order_queue(tocl_context *context) {
-    if (!(context->queue_properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)) return TOCL_OK;
-    return TOCLI_CALL(context, clEnqueueBarrierWithWaitList, context->info.queue, 0, NULL, NULL);
+TOCL_API tocl_status tocl_override(tocl_context *context, const char *name, int value) {
+    if (!context) return TOCL_ERROR_ARGUMENT;
+    if (!name) return TOCLI_REFUSE(context, "the setting's name is NULL");
+    for (size_t i = 0; i < TOCLI_SETTINGS; i++)
+        if (strcmp(name, tocli_settings[i].name) == 0) return tocli_override_setting(context, i, value);
+    for (size_t i = 0; i < TOCLI_VENDORS; i++)
+        if (strcmp(name, tocli_vendors[i].macro) == 0) return tocli_override_vendor(context, (tocl_vendor)i, value);
+
+    tocli_set_error(context, "there is no setting \"%.100s\"", name);
+    tocli_text *list = tocli_list_choices(context);
+    for (size_t i = 0; i < TOCLI_SETTINGS; i++) tocli_appendf(list, " %s", tocli_settings[i].name);
+    for (size_t i = 0; i < TOCLI_VENDORS; i++) tocli_appendf(list, " %s", tocli_vendors[i].macro);
+    return TOCL_ERROR_ARGUMENT;
 }
 
-/* ---- Opening and closing ---- */
+/* ---- Closing a context ----
+ * Scenes and programs own a share of their context, so that the caller may free them all in any order. */
 
-#define TOCLI_DEFAULT_CHUNK ((size_t)1 << 18)
-
-/* OpenCL 2.0 headers, if the user included them first, deprecate the only call that OpenCL 1.2 has for this. */
-#ifdef __GNUC__
-#pragma GCC diagnostic push
-#pragma GCC diagnostic ignored "-Wdeprecated-declarations"
-#elif defined(_MSC_VER)
-#pragma warning(push)
-#pragma warning(disable : 4996)
-#endif
-static tocl_status tocli_new_queue(tocl_context *context, cl_command_queue_properties properties,
-                                   cl_command_queue *queue) {
-    cl_int code = CL_SUCCESS;
-    *queue = clCreateCommandQueue(context->info.context, context->info.device.id, properties, &code);
-    return tocli_check(context, "clCreateCommandQueue", code);
+/* Gives up one owner's share. The last frees the context, which may be one that failed to open. */
+static void tocli_release_context(tocl_context *context) {
+    TOCLI_ASSERT(context->owners > 0);
+    if (--context->owners > 0) return;
+    for (size_t i = 0; i < TOCLI_CHUNKS_IN_FLIGHT; i++) {
+        tocli_chunk *chunk = &context->chunks[i];
+        TOCLI_ASSERT(!chunk->downloaded);
+        tocli_free_buffer(&chunk->inputs);
+        tocli_free_buffer(&chunk->results);
+        tocli_unpin(context, &chunk->staged_inputs);
+        tocli_unpin(context, &chunk->staged_results);
+    }
+    while (context->pinned) tocl_free_pinned(context, context->pinned->memory);
+    tocli_close_queue(context->upload_queue);
+    tocli_close_queue(context->download_queue);
+    tocli_close_queue(context->info.queue);
+    tocli_reset_profiler(&context->profiler);
+    tocli_free_executables(&context->allocator, context->plain.batch);
+    if (context->info.context) clReleaseContext(context->info.context);
+    tocli_clear(&context->long_error);
+    tocli_clear(&context->tuning_file);
+    tocli_clear(&context->tuning_table);
+    tocli_clear(&context->profile_table);
+    const tbvh_allocator allocator = context->allocator; /* a copy, because the original is about to be freed */
+    tocli_release(&allocator, context);
 }
-#ifdef __GNUC__
-#pragma GCC diagnostic pop
-#elif defined(_MSC_VER)
-#pragma warning(pop)
-#endif
+
+TOCL_API void tocl_close(tocl_context *context) {
+    if (!context) return;
+    if (context->owners > 1) clFinish(context->info.queue); /* otherwise, closing the queue waits for it */
+    tocli_release_context(context);
+}
+
+/* ---- Opening a context ---- */
+
+#define TOCLI_DEFAULT_CHUNK_SIZE ((size_t)1 << 18)
 
 static tocl_status tocli_adopt_context(tocl_context *context, cl_context handle) {
     TOCLI_TRY(TOCLI_CALL(context, clRetainContext, handle));
@@ -3114,6 +3263,7 @@ static tocl_status tocli_new_context(tocl_context *context) {
     return tocli_check(context, "clCreateContext", code);
 }
 
+/* Chooses a device, and makes a queue on it. */
 static tocl_status tocli_open_device(tocl_context *context, const tocl_options *options) {
     tocli_text wanted = tocli_new_text(&context->allocator);
     if (options->device && *options->device)
@@ -3130,51 +3280,24 @@ static tocl_status tocli_open_device(tocl_context *context, const tocl_options *
     return tocli_new_queue(context, context->queue_properties, &context->info.queue);
 }
 
+/* Fills in a zeroed context. All that tocli_release_context needs is set before the first step that can fail. */
 static tocl_status tocli_start_context(tocl_context *context, const tocl_options *options) {
     context->owners = 1;
     context->allocator = options->allocator;
     context->tasks = options->tasks;
-    context->chunk_size = options->chunk_size ? options->chunk_size : TOCLI_DEFAULT_CHUNK;
-    context->long_error = context->tuning_file = context->tuning_table = context->profiler.table =
+    context->chunk_size = options->chunk_size ? options->chunk_size : TOCLI_DEFAULT_CHUNK_SIZE;
+    context->long_error = context->tuning_file = context->tuning_table = context->profile_table =
         tocli_new_text(&context->allocator);
+    context->profiler.allocator = &context->allocator;
     context->plain.context = context;
-    for (size_t i = 0; i < TOCLI_SWITCHES; i++) context->overrides[i] = TOCLI_UNSET;
+    for (size_t i = 0; i < TOCLI_SETTINGS; i++) context->overrides[i] = TOCLI_UNSET;
 
     TOCLI_TRY(options->queue ? tocli_adopt_queue(context, options) : tocli_open_device(context, options));
     TOCLI_TRY(TOCLI_CALL(context, clGetDeviceInfo, context->info.device.id, CL_DEVICE_LOCAL_MEM_SIZE,
                          sizeof context->local_memory, &context->local_memory, NULL));
-    tocli_find_store(&context->tuning_file, options->tuning_file);
+    tocli_find_tuning_file(&context->tuning_file, options->tuning_file);
     context->info.tuning_file = tocli_string(&context->tuning_file);
     return context->tuning_file.failed ? TOCL_ERROR_MEMORY : tocli_load_tuning(context, TOCLI_UNSET);
-}
-
-static void tocli_close_queue(cl_command_queue queue) {
-    if (!queue) return;
-    clFinish(queue);
-    clReleaseCommandQueue(queue);
-}
-
-/* Gives up one owner's share. */
-static void tocli_leave_context(tocl_context *context) {
-    if (--context->owners > 0) return;
-    for (size_t i = 0; i < TOCLI_SLOTS; i++) {
-        tocli_free_buffer(&context->slots[i].inputs);
-        tocli_free_buffer(&context->slots[i].results);
-        tocli_unpin(context, &context->slots[i].staged_inputs);
-        tocli_unpin(context, &context->slots[i].staged_results);
-    }
-    while (context->pinned) tocl_free_pinned(context, context->pinned->memory);
-    tocli_close_queue(context->upload_queue);
-    tocli_close_queue(context->download_queue);
-    tocli_close_queue(context->info.queue);
-    tocli_reset_profiler(context);
-    tocli_free_variants(context, context->plain.variants);
-    if (context->info.context) clReleaseContext(context->info.context);
-    tocli_clear(&context->long_error);
-    tocli_clear(&context->tuning_file);
-    tocli_clear(&context->tuning_table);
-    const tbvh_allocator allocator = context->allocator;
-    tocli_release(&allocator, context);
 }
 
 TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out) {
@@ -3182,42 +3305,50 @@ TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out) 
     memset(&defaults, 0, sizeof defaults);
     if (!options) options = &defaults;
     if (out) *out = NULL;
-    if (!out || !options->allocator.allocate != !options->allocator.release) return TOCL_ERROR_ARGUMENT;
+    const bool half_an_allocator = !options->allocator.allocate != !options->allocator.release;
+    if (!out || half_an_allocator) return TOCL_ERROR_ARGUMENT;
     tocl_context *context = TOCLI_NEW(&options->allocator, tocl_context, 1);
     if (!context) return TOCL_ERROR_MEMORY;
     const tocl_status status = tocli_start_context(context, options);
     if (status == TOCL_OK)
         *out = context;
     else
-        tocli_leave_context(context);
+        tocli_release_context(context);
     return status;
-}
-
-TOCL_API void tocl_close(tocl_context *context) {
-    if (!context) return;
-    if (context->owners > 1) clFinish(context->info.queue);
-    tocli_leave_context(context);
 }
 
 TOCL_API const tocl_info *tocl_get_info(const tocl_context *context) { return context ? &context->info : NULL; }
 
 /* ---- The device's copy of a tree ---- */
 
+struct tocl_scene {
+    tocl_context *context;
+    tocli_buffer buffer;
+    /* What the buffer holds, or NULL after a failed copy. These are only compared with the next update's: their `bytes`
+     * may have been freed. */
+    tbvh_segment *segments;
+    size_t segment_count;
+    tbvh_layout layout;
+    bool instances, shapes;
+};
+
 static bool tocli_same_segment(const tbvh_segment *a, const tbvh_segment *b) {
     return a->revision == b->revision && a->offset == b->offset && a->size == b->size && a->bytes == b->bytes;
 }
 
-/* Fills `segments`, and enqueues a copy of those that the buffer does not hold yet. The first is always copied: it is
- * the one that an update changes, and revisions cannot tell one tree from its replacement. */
+/* Fills `segments`, copies those that the buffer does not hold yet, and waits. The first segment, which is the top
+ * level or the only tree, is always copied: it may be another tree that happens to have the same revision. */
 static tocl_status tocli_write_segments(tocl_scene *scene, const tbvh_bvh *bvh, tbvh_segment *segments, size_t count) {
     tocl_context *context = scene->context;
     const size_t size = tbvh_device_size(bvh);
-    const size_t held = size <= scene->buffer.size ? scene->segment_count : 0;
+    const size_t held = size <= scene->buffer.size ? scene->segment_count : 0; /* a buffer that grows is empty */
     TOCLI_TRY(tocli_reserve_buffer(context, &scene->buffer, size, CL_MEM_READ_ONLY));
     TOCLI_TRY(tocli_order_queue(context));
     for (size_t i = 0; i < count && tbvh_get_segment(bvh, i, &segments[i]); i++) {
         const tbvh_segment *segment = &segments[i];
-        if (segment->size == 0 || (i > 0 && i < held && tocli_same_segment(segment, &scene->segments[i]))) continue;
+        TOCLI_ASSERT(segment->offset + segment->size <= scene->buffer.size);
+        const bool unchanged = i > 0 && i < held && tocli_same_segment(segment, &scene->segments[i]);
+        if (segment->size == 0 || unchanged) continue;
         TOCLI_TRY(TOCLI_CALL(context, clEnqueueWriteBuffer, context->info.queue, scene->buffer.handle, CL_FALSE,
                              segment->offset, segment->size, segment->bytes, 0, NULL, NULL));
     }
@@ -3233,11 +3364,11 @@ TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh) {
     if (!tocli_is_device_layout(stats.layout)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_LAYOUT);
     const size_t count = tbvh_segment_count(bvh);
     tbvh_segment *segments = TOCLI_NEW(&context->allocator, tbvh_segment, count);
-    if (!segments) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+    if (!segments) return TOCLI_OUT_OF_MEMORY(context);
 
     const tocl_status status = tocli_write_segments(scene, bvh, segments, count);
     if (status != TOCL_OK) {
-        clFinish(context->info.queue); /* no copy may go on reading a tree that the caller is free to release */
+        clFinish(context->info.queue); /* the caller may free the tree next, so no copy may still be reading it */
         tocli_release(&context->allocator, segments);
         segments = NULL;
     }
@@ -3256,15 +3387,15 @@ TOCL_API void tocl_free_scene(tocl_scene *scene) {
     tocli_free_buffer(&scene->buffer);
     tocli_release(&context->allocator, scene->segments);
     tocli_release(&context->allocator, scene);
-    tocli_leave_context(context);
+    tocli_release_context(context);
 }
 
 TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out) {
     if (out) *out = NULL;
     if (!context) return TOCL_ERROR_ARGUMENT;
-    if (!out) return TOCLI_REFUSE(context, "the place for the result is NULL");
+    if (!out) return TOCLI_REFUSE_NULL_OUT(context);
     tocl_scene *scene = TOCLI_NEW(&context->allocator, tocl_scene, 1);
-    if (!scene) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+    if (!scene) return TOCLI_OUT_OF_MEMORY(context);
     scene->context = context;
     context->owners++;
     const tocl_status status = tocl_update(scene, bvh);
@@ -3279,74 +3410,227 @@ TOCL_API cl_mem tocl_scene_buffer(const tocl_scene *scene) {
     return scene && scene->segments ? scene->buffer.handle : NULL;
 }
 
-/* ---- The caller's programs, and launching kernels ---- */
+/* ---- The text that the compiler gets: the variant's macros, then traverse.cl, then the user's text ---- */
 
-static tocl_status tocli_check_source(tocl_context *context, const tocl_source *source) {
-    static const char *const leaky[] = {"-cl-fast-relaxed-math", "-cl-unsafe-math-optimizations",
-                                        "-cl-finite-math-only"};
-    if (!source || !source->text) return TOCLI_REFUSE(context, "the source or its text is NULL");
-    if ((unsigned)source->layout >= TOCLI_LAYOUTS || !tocli_is_kind(source->kind))
-        return TOCLI_REFUSE(context, "the source has an unknown layout or kind of query");
-    for (size_t i = 0; source->options && i < TOCLI_COUNT(leaky); i++)
-        if (strstr(source->options, leaky[i]))
-            return TOCLI_REFUSE(context, "%s would let rays leak: use native_ functions in your own code", leaky[i]);
-    return TOCL_OK;
+#define TOCLI_TRAVERSE_NAME "traverse.cl"
+
+static void tocli_define(tocli_text *source, const char *name, int value) {
+    tocli_appendf(source, "#define %s %d\n", name, value);
 }
 
-static tocl_status tocli_start_program(tocl_program *program, const tocl_source *source) {
+/* Makes the compiler call the next line "name:1". A question mark is escaped because it could start a trigraph. */
+static void tocli_append_line_directive(tocli_text *source, const char *name) {
+    tocli_append(source, "#line 1 \"");
+    for (; *name; name++) {
+        if (strchr("\"\\?", *name)) tocli_append(source, "\\");
+        tocli_append_bytes(source, tocli_is_control(*name) ? "_" : name, 1);
+    }
+    tocli_append(source, "\"\n");
+}
+
+/* Turns the function's name into that of a type, so that defining or calling it is an error which shows the remedy:
+ *     typedef int tbvh_filter_needs_tocl_source_filter;
+ *     #define tbvh_filter tbvh_filter_needs_tocl_source_filter */
+static void tocli_forbid(tocli_text *source, const char *function, const char *remedy) {
+    tocli_appendf(source, "typedef int %s_needs_%s;\n#define %s %s_needs_%s\n", function, remedy, function, function,
+                  remedy);
+}
+
+/* A user who forgot a field of tocl_source would otherwise get kernels that skip their filter, or find nothing. */
+static void tocli_forbid_undeclared(tocli_text *source, const tocl_program *program) {
+    if (!program->filter) tocli_forbid(source, "tbvh_filter", "tocl_source_filter");
+    if (!program->shapes) tocli_forbid(source, "tbvh_shape_intersect", "tocl_source_shapes");
+    if (!program->shape_points) tocli_forbid(source, "tbvh_shape_closest_point", "tocl_source_shape_points");
+    for (size_t i = 0; !program->has_layout && i < TOCLI_QUERIES; i++)
+        tocli_forbid(source, tocli_queries[i].function, "tocl_source_scene_or_layout");
+}
+
+/* Writes the whole text, and returns the number of lines before the user's first. The macros go into the text because,
+ * among the compiler's options, a -D of the user's could silently replace them. */
+static int tocli_compose(tocli_text *source, const tocl_program *program, const tocli_executable *executable) {
+    const tocli_variant *variant = &executable->variant;
+    tocli_define(source, tocli_vendors[variant->vendor].macro, 1);
+    tocli_define(source, "TBVH_LAYOUT", variant->layout);
+    tocli_define(source, "TBVH_INSTANCES", variant->instances);
+    tocli_define(source, "TBVH_NO_BATCH_KERNELS", !variant->batch_kernels);
+    tocli_define(source, "TBVH_FILTER", program->filter);
+    tocli_define(source, "TBVH_SHAPES", program->shapes);
+    tocli_define(source, "TBVH_SHAPE_POINTS", program->shape_points);
+    for (size_t setting = 0; setting < TOCLI_SETTINGS; setting++) {
+        const int value = setting == TOCLI_GROUP_SIZE_SETTING ? (int)executable->group_size : variant->values[setting];
+        if (value != TOCLI_UNSET) tocli_define(source, tocli_settings[setting].name, value);
+    }
+    tocli_append_line_directive(source, TOCLI_TRAVERSE_NAME);
+    for (size_t i = 0; i < TOCLI_COUNT(tocli_traverse_lines); i++) tocli_append(source, tocli_traverse_lines[i]);
+    if (program->text.length > 0) {
+        tocli_forbid_undeclared(source, program);
+        tocli_append_line_directive(source, tocli_string(&program->name));
+    }
+
+    int lines = 0;
+    for (const char *c = tocli_string(source); *c; c++) lines += *c == '\n';
+    tocli_append(source, tocli_string(&program->text));
+    tocli_append(source, "\n");
+    return lines;
+}
+
+/* ---- The compiler's log ---- */
+
+/* Copies a log. Some compilers ignore #line, and count from the top of the whole text under a name of their own:
+ * "<kernel>" is NVIDIA's, and "input.cl" is Oclgrind's. Lines of the user's text get their own name and number back.
+ * With 900 lines before the user's, "<kernel>:907:5: error" becomes "paths.cl:7:5: error". */
+static void tocli_append_log(tocli_text *out, const char *log, const char *name, int lines_before) {
+    while (*log) {
+        if (tocli_starts_any_case(log, "<kernel>:") || tocli_starts_any_case(log, "input.cl:")) {
+            const char *rest = log + strcspn(log, ":") + 1;
+            const int line = tocli_read_number(&rest);
+            if (line > lines_before) {
+                tocli_appendf(out, "%s:%d", name, line - lines_before);
+                log = rest;
+            }
+        }
+        size_t length = strcspn(log, "\n");
+        if (log[length]) length++;
+        tocli_append_bytes(out, log, length);
+        log += length;
+    }
+}
+
+/* Makes the log of a failed build the context's error message. */
+static tocl_status tocli_report_log(const tocl_program *program, cl_program handle, int lines_before) {
     tocl_context *context = program->context;
-    const bool byte_order_mark = strncmp(source->text, "\xef\xbb\xbf", 3) == 0; /* legal only at the very start */
-    program->text = program->name = program->options = tocli_new_text(&context->allocator);
-    tocli_append(&program->text, source->text + (byte_order_mark ? 3 : 0));
-    tocli_append(&program->name, source->name ? source->name : "source.cl");
-    if (source->options)
-        tocli_appendf(&program->options, "%s%s", strstr(source->options, "-cl-std=") ? "" : "-cl-std=CL1.2 ",
-                      source->options);
-    if (program->text.failed || program->name.failed || program->options.failed)
-        return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
-    program->filter = source->filter;
-    program->shapes = source->shapes;
-    program->shape_points = source->shape_points;
-
-    tbvh_layout layout = source->scene ? source->scene->layout : source->layout;
-    program->has_layout = layout != TBVH_LAYOUT_CPU;
-    if (!program->has_layout) layout = TBVH_LAYOUT_BVH2; /* any will do */
-    const bool instances = source->scene ? source->scene->instances : source->instances;
-    tocli_config config = tocli_configure(context, layout, instances, source->kind, true);
-    config.batch_kernels = 0;
-    return tocli_new_variant(program, &config, (size_t)config.values[TOCLI_GROUP_SIZE], &program->own);
+    cl_device_id device = context->info.device.id;
+    const char *name = program->text.length > 0 ? tocli_string(&program->name) : TOCLI_TRAVERSE_NAME;
+    tocli_set_error(context, "%.200s did not compile, and the compiler left no log", name);
+    tocli_text log = tocli_new_text(&context->allocator);
+    size_t size = 0;
+    if (clGetProgramBuildInfo(handle, device, CL_PROGRAM_BUILD_LOG, 0, NULL, &size) == CL_SUCCESS &&
+        tocli_extend(&log, size) &&
+        clGetProgramBuildInfo(handle, device, CL_PROGRAM_BUILD_LOG, size, log.data, NULL) == CL_SUCCESS)
+        tocli_append_log(&context->long_error, log.data, name, lines_before);
+    tocli_clear(&log);
+    return TOCL_ERROR_BUILD;
 }
 
-TOCL_API void tocl_free_program(tocl_program *program) {
-    if (!program) return;
+/* ---- Compiling a program, once for each variant ---- */
+
+#define TOCLI_LANGUAGE_OPTION "-cl-std="
+#define TOCLI_DEFAULT_OPTIONS TOCLI_LANGUAGE_OPTION "CL1.2"
+
+static tocl_status tocli_compile(const tocl_program *program, tocli_executable *executable) {
     tocl_context *context = program->context;
-    tocli_free_variants(context, program->own);
-    tocli_free_variants(context, program->variants);
-    tocli_clear(&program->text);
-    tocli_clear(&program->name);
-    tocli_clear(&program->options);
-    tocli_release(&context->allocator, program);
-    tocli_leave_context(context);
+    tocli_text source = tocli_new_text(&context->allocator);
+    const int lines_before = tocli_compose(&source, program, executable);
+    const char *text = tocli_string(&source);
+    const bool composed = !source.failed;
+    cl_int code = CL_SUCCESS;
+    if (composed) executable->handle = clCreateProgramWithSource(context->info.context, 1, &text, NULL, &code);
+    tocli_clear(&source);
+    if (!composed) return TOCLI_OUT_OF_MEMORY(context);
+    TOCLI_TRY(tocli_check(context, "clCreateProgramWithSource", code));
+
+    const char *options = program->options.length > 0 ? program->options.data : TOCLI_DEFAULT_OPTIONS;
+    code = clBuildProgram(executable->handle, 1, &context->info.device.id, options, NULL, NULL);
+    if (code == CL_INVALID_BUILD_OPTIONS)
+        return TOCLI_FAIL(context, TOCL_ERROR_BUILD, "the compiler does not take the options \"%.400s\"", options);
+    /* NVIDIA gives CL_INVALID_BINARY when its assembler fails, as for a function that is called but not defined. */
+    if (code == CL_BUILD_PROGRAM_FAILURE || code == CL_INVALID_BINARY)
+        return tocli_report_log(program, executable->handle, lines_before);
+    return tocli_check(context, "clBuildProgram", code);
 }
 
-TOCL_API tocl_status tocl_build(tocl_context *context, const tocl_source *source, tocl_program **out) {
-    if (out) *out = NULL;
-    if (!context) return TOCL_ERROR_ARGUMENT;
-    if (!out) return TOCLI_REFUSE(context, "the place for the result is NULL");
-    TOCLI_TRY(tocli_check_source(context, source));
-    tocl_program *program = TOCLI_NEW(&context->allocator, tocl_program, 1);
-    if (!program) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
-    program->context = context;
-    context->owners++;
-    const tocl_status status = tocli_start_program(program, source);
+static tocl_status tocli_new_executable(const tocl_program *program, const tocli_variant *variant, size_t group_size,
+                                        tocli_executable **out) {
+    TOCLI_ASSERT(group_size > 0 && group_size <= tocli_group_size_of(variant));
+    tocl_context *context = program->context;
+    tocli_executable *executable = TOCLI_NEW(&context->allocator, tocli_executable, 1);
+    if (!executable) return TOCLI_OUT_OF_MEMORY(context);
+    executable->variant = *variant;
+    executable->group_size = group_size;
+    const tocl_status status = tocli_compile(program, executable);
     if (status == TOCL_OK)
-        *out = program;
+        *out = executable;
     else
-        tocl_free_program(program);
+        tocli_free_executables(&context->allocator, executable);
     return status;
 }
 
-TOCL_API cl_program tocl_program_handle(const tocl_program *program) { return program ? program->own->handle : NULL; }
+/* Finds the executable among the program's, or compiles and adds it. Nothing compiled outlives its program. */
+static tocl_status tocli_find_executable(tocl_program *program, const tocli_variant *variant, size_t group_size,
+                                         tocli_executable **out) {
+    TOCLI_ASSERT(variant->batch_kernels);
+    for (*out = program->batch; *out; *out = (*out)->next)
+        if ((*out)->group_size == group_size && tocli_same_variant(&(*out)->variant, variant)) return TOCL_OK;
+    TOCLI_TRY(tocli_new_executable(program, variant, group_size, out));
+    (*out)->next = program->batch;
+    program->batch = *out;
+    return TOCL_OK;
+}
+
+/* ---- Finding a program's kernels, and their limits ---- */
+
+static tocl_status tocli_read_kernel_limits(tocl_context *context, tocli_kernel *kernel) {
+    const tocl_device *device = &context->info.device;
+    size_t required[3] = {0, 0, 0};
+    cl_ulong local_memory = 0;
+    TOCLI_TRY(TOCLI_CALL(context, clGetKernelInfo, kernel->handle, CL_KERNEL_NUM_ARGS, sizeof kernel->arg_count,
+                         &kernel->arg_count, NULL));
+    TOCLI_TRY(TOCLI_CALL(context, clGetKernelWorkGroupInfo, kernel->handle, device->id, CL_KERNEL_WORK_GROUP_SIZE,
+                         sizeof kernel->max_group, &kernel->max_group, NULL));
+    TOCLI_TRY(TOCLI_CALL(context, clGetKernelWorkGroupInfo, kernel->handle, device->id,
+                         CL_KERNEL_COMPILE_WORK_GROUP_SIZE, sizeof required, required, NULL));
+    TOCLI_TRY(TOCLI_CALL(context, clGetKernelWorkGroupInfo, kernel->handle, device->id, CL_KERNEL_LOCAL_MEM_SIZE,
+                         sizeof local_memory, &local_memory, NULL));
+    kernel->local_memory = local_memory;
+    kernel->required_group = required[0];
+    kernel->max_group = local_memory > context->local_memory ? 0 : tocli_min(kernel->max_group, device->max_group_size);
+    return TOCL_OK;
+}
+
+/* Finds the kernel among those already used, or creates and adds it. */
+static tocl_status tocli_find_kernel(tocl_context *context, tocli_executable *executable, const char *name,
+                                     tocli_kernel **out) {
+    for (*out = executable->kernels; *out; *out = (*out)->next)
+        if (strcmp((*out)->name, name) == 0) return TOCL_OK;
+
+    const size_t name_size = strlen(name) + 1;
+    tocli_kernel *kernel = (tocli_kernel *)tocli_allocate(&context->allocator, 1, sizeof *kernel + name_size);
+    if (!kernel) return TOCLI_OUT_OF_MEMORY(context);
+    kernel->name = (char *)memcpy(kernel + 1, name, name_size);
+    cl_int code = CL_SUCCESS;
+    kernel->handle = clCreateKernel(executable->handle, name, &code);
+    tocl_status status = tocli_check(context, "clCreateKernel", code);
+    if (code == CL_INVALID_KERNEL_NAME) status = TOCLI_REFUSE(context, "the program has no kernel \"%.200s\"", name);
+    if (status == TOCL_OK) status = tocli_read_kernel_limits(context, kernel);
+    if (status != TOCL_OK) {
+        tocli_free_kernel(&context->allocator, kernel);
+        return status;
+    }
+    kernel->next = executable->kernels;
+    *out = executable->kernels = kernel;
+    return TOCL_OK;
+}
+
+typedef struct tocli_batch_kernel {
+    tocli_kernel *kernel;
+    size_t group_size; /* what it was compiled for, and must be launched with */
+} tocli_batch_kernel;
+
+/* The group size is compiled into a batch kernel, but only a compiled kernel can say how large a group it allows. So
+ * this halves the size and compiles again until the kernel can run. */
+static tocl_status tocli_find_batch_kernel(tocl_program *program, const tocli_variant *variant,
+                                           tocl_query_kind query_kind, tocli_batch_kernel *out) {
+    const char *name = tocli_queries[query_kind].kernel;
+    for (out->group_size = tocli_group_size_of(variant); out->group_size > 0; out->group_size /= 2) {
+        tocli_executable *executable = NULL;
+        TOCLI_TRY(tocli_find_executable(program, variant, out->group_size, &executable));
+        TOCLI_TRY(tocli_find_kernel(program->context, executable, name, &out->kernel));
+        if (out->group_size <= out->kernel->max_group) return TOCL_OK;
+    }
+    return TOCLI_FAIL(program->context, TOCL_ERROR_BUILD, "%s needs more local memory than the device has", name);
+}
+
+/* ---- Launching kernels ---- */
 
 static tocl_status tocli_set_args(tocl_context *context, const tocli_kernel *kernel, const tocl_arg *args,
                                   size_t count) {
@@ -3363,7 +3647,8 @@ static tocl_status tocli_set_args(tocl_context *context, const tocli_kernel *ker
     return TOCL_OK;
 }
 
-/* OpenCL 1.2 has no empty launch, but the caller's events must still form their chain. */
+/* OpenCL 1.2 refuses a launch of no work-items. A marker stands in for it, so that the caller's `done` event still
+ * follows those in the wait list. */
 static tocl_status tocli_enqueue_nothing(tocl_context *context, const tocl_events *events) {
     if (!events || (!events->done && events->wait_count == 0)) return TOCL_OK;
     cl_event done = NULL;
@@ -3376,20 +3661,23 @@ static tocl_status tocli_enqueue_nothing(tocl_context *context, const tocl_event
     return TOCL_OK;
 }
 
-/* Every kernel is launched here. The tuner's, on a queue of its own, stay out of the profile. */
+/* Every kernel is launched here. Only launches on the context's queue are profiled, which leaves out the tuner's. */
 static tocl_status tocli_enqueue_kernel(tocl_context *context, cl_command_queue queue, const tocli_kernel *kernel,
                                         size_t items, size_t group_size, const tocl_events *events) {
+    TOCLI_ASSERT(items > 0 && group_size > 0);
     const size_t global_size = (items + group_size - 1) / group_size * group_size;
     const cl_uint wait_count = events ? events->wait_count : 0;
-    const bool timed = context->profiler.running && queue == context->info.queue;
-    const bool wanted = events && events->done;
+    const bool profiled = context->profiler.running && queue == context->info.queue;
+    const bool event_wanted = events && events->done;
     cl_event done = NULL;
-    if (timed) TOCLI_TRY(tocli_reserve_record(context, kernel->name));
+    if (profiled && !tocli_reserve_launch(&context->profiler, kernel->name)) return TOCLI_OUT_OF_MEMORY(context);
     TOCLI_TRY(TOCLI_CALL(context, clEnqueueNDRangeKernel, queue, kernel->handle, 1, NULL, &global_size, &group_size,
-                         wait_count, wait_count ? events->wait_list : NULL, timed || wanted ? &done : NULL));
-    if (wanted) *events->done = done;
-    if (!timed) return TOCL_OK;
-    const cl_int code = wanted ? clRetainEvent(done) : CL_SUCCESS;
+                         wait_count, wait_count ? events->wait_list : NULL, profiled || event_wanted ? &done : NULL));
+    if (event_wanted) *events->done = done;
+    if (!profiled) return TOCL_OK;
+    /* The caller and the profiler will each release the event. The kernel is on its way, so a failure here is left for
+     * tocl_stop_profile to report. */
+    const cl_int code = event_wanted ? clRetainEvent(done) : CL_SUCCESS;
     if (code == CL_SUCCESS)
         tocli_record_launch(&context->profiler, done);
     else
@@ -3397,18 +3685,31 @@ static tocl_status tocli_enqueue_kernel(tocl_context *context, cl_command_queue 
     return TOCL_OK;
 }
 
-/* The kernel's own local memory and that of its __local arguments, which have a size and no value. So has a null
- * buffer, which takes none. */
+/* A __local argument has a size and no value. A null buffer may be passed in the same way, with the size of a cl_mem,
+ * so arguments of that size are not counted. */
+static bool tocli_is_local_arg(const tocl_arg *arg) { return !arg->value && arg->size != sizeof(cl_mem); }
+
+/* Whether the kernel's own local memory and that of its arguments fit the device together. */
 static bool tocli_fits_local_memory(const tocl_context *context, const tocli_kernel *kernel, const tocl_arg *args,
                                     size_t count) {
     if (kernel->max_group == 0) return false;
+    TOCLI_ASSERT(kernel->local_memory <= context->local_memory);
     cl_ulong room = context->local_memory - kernel->local_memory;
     for (size_t i = 0; args && i < count; i++) {
-        if (args[i].value || args[i].size == sizeof(cl_mem)) continue;
+        if (!tocli_is_local_arg(&args[i])) continue;
         if (args[i].size > room) return false;
         room -= args[i].size;
     }
     return true;
+}
+
+/* Halving, rather than taking the kernel's limit, keeps the size a divisor of TBVH_GROUP_SIZE. A count that is a
+ * multiple of that setting is then never rounded up. */
+static size_t tocli_default_group_size(const tocl_program *program, const tocli_kernel *kernel) {
+    if (kernel->required_group) return kernel->required_group;
+    size_t size = program->own->group_size;
+    while (size > kernel->max_group) size /= 2;
+    return size;
 }
 
 TOCL_API tocl_status tocl_launch(tocl_program *program, const char *kernel, size_t count, size_t group_size,
@@ -3421,12 +3722,11 @@ TOCL_API tocl_status tocl_launch(tocl_program *program, const char *kernel, size
     TOCLI_TRY(tocli_find_kernel(context, program->own, kernel, &found));
     if (!tocli_fits_local_memory(context, found, args, arg_count))
         return TOCLI_REFUSE(context, "%.200s needs more local memory than the device has", kernel);
-    if (group_size == 0) group_size = found->required_group;
-    if (group_size == 0) /* it stays a power of two, so that a count that is a multiple of the setting fits exactly */
-        for (group_size = program->own->group_size; group_size > found->max_group;) group_size /= 2;
+    if (group_size == 0) group_size = tocli_default_group_size(program, found);
     if (found->required_group && group_size != found->required_group)
         return TOCLI_REFUSE(context, "%.200s requires groups of %.0f", kernel, (double)found->required_group);
-    /* For a kernel that names its size the launch decides, since drivers report cautious limits. */
+    /* A size that the kernel requires is left for the driver to accept or refuse, since its reported limit is cautious.
+     */
     if (!found->required_group && group_size > found->max_group)
         return TOCLI_REFUSE(context, "%.200s allows groups of at most %.0f on this device", kernel,
                             (double)found->max_group);
@@ -3436,94 +3736,187 @@ TOCL_API tocl_status tocl_launch(tocl_program *program, const char *kernel, size
     return tocli_enqueue_kernel(context, context->info.queue, found, count, group_size, events);
 }
 
-/* ---- Queries on device buffers ---- */
+/* ---- Building and freeing the caller's programs ---- */
 
-#define TOCLI_MAX_LAUNCH ((size_t)1 << 31)
+/* These options let the compiler reorder or drop float operations on which the watertight triangle test depends. */
+static const char *const tocli_leaky_options[] = {"-cl-fast-relaxed-math", "-cl-unsafe-math-optimizations",
+                                                  "-cl-finite-math-only"};
 
-/* Bytes an entry, by kind of query. */
-static const size_t tocli_input_sizes[] = {sizeof(tbvh_ray), sizeof(tbvh_ray), sizeof(tbvh_sphere)};
-static const size_t tocli_result_sizes[] = {sizeof(tbvh_hit), sizeof(uint8_t), sizeof(tbvh_point)};
+static tocl_status tocli_check_source(tocl_context *context, const tocl_source *source) {
+    if (!source || !source->text) return TOCLI_REFUSE(context, "the source or its text is NULL");
+    if ((unsigned)source->layout >= TOCLI_LAYOUTS || !tocli_is_query_kind(source->kind))
+        return TOCLI_REFUSE(context, "the source has an unknown layout or kind of query");
+    for (size_t i = 0; source->options && i < TOCLI_COUNT(tocli_leaky_options); i++)
+        if (strstr(source->options, tocli_leaky_options[i]))
+            return TOCLI_REFUSE(context, "%s would let rays leak: use native_ functions in your own code",
+                                tocli_leaky_options[i]);
+    return TOCL_OK;
+}
 
-/* What stays the same over the launches of one query. */
-typedef struct tocli_job {
+/* A UTF-8 byte order mark is legal only at the start of a file, and the user's text will follow traverse.cl. */
+static const char *tocli_skip_byte_order_mark(const char *text) {
+    const char *mark = "\xef\xbb\xbf";
+    return strncmp(text, mark, strlen(mark)) == 0 ? text + strlen(mark) : text;
+}
+
+/* Copies the source into a zeroed program, and compiles the text's own kernels. */
+static tocl_status tocli_start_program(tocl_program *program, const tocl_source *source) {
+    tocl_context *context = program->context;
+    program->text = program->name = program->options = tocli_new_text(&context->allocator);
+    tocli_append(&program->text, tocli_skip_byte_order_mark(source->text));
+    tocli_append(&program->name, source->name ? source->name : "source.cl");
+    if (source->options) {
+        const bool names_language = strstr(source->options, TOCLI_LANGUAGE_OPTION) != NULL;
+        tocli_appendf(&program->options, "%s%s", names_language ? "" : TOCLI_DEFAULT_OPTIONS " ", source->options);
+    }
+    if (program->text.failed || program->name.failed || program->options.failed) return TOCLI_OUT_OF_MEMORY(context);
+    program->filter = source->filter;
+    program->shapes = source->shapes;
+    program->shape_points = source->shape_points;
+
+    tbvh_layout layout = source->scene ? source->scene->layout : source->layout;
+    program->has_layout = layout != TBVH_LAYOUT_CPU;
+    if (!program->has_layout) layout = TOCLI_DEFAULT_LAYOUT; /* traverse.cl needs one, though nothing will trace it */
+    const bool instances = source->scene ? source->scene->instances : source->instances;
+    tocli_variant variant = tocli_resolve_variant(context, layout, instances, source->kind, TOCLI_WITH_TUNING);
+    variant.batch_kernels = false;
+    return tocli_new_executable(program, &variant, tocli_group_size_of(&variant), &program->own);
+}
+
+TOCL_API void tocl_free_program(tocl_program *program) {
+    if (!program) return;
+    tocl_context *context = program->context;
+    tocli_free_executables(&context->allocator, program->own);
+    tocli_free_executables(&context->allocator, program->batch);
+    tocli_clear(&program->text);
+    tocli_clear(&program->name);
+    tocli_clear(&program->options);
+    tocli_release(&context->allocator, program);
+    tocli_release_context(context);
+}
+
+TOCL_API tocl_status tocl_build(tocl_context *context, const tocl_source *source, tocl_program **out) {
+    if (out) *out = NULL;
+    if (!context) return TOCL_ERROR_ARGUMENT;
+    if (!out) return TOCLI_REFUSE_NULL_OUT(context);
+    TOCLI_TRY(tocli_check_source(context, source));
+    tocl_program *program = TOCLI_NEW(&context->allocator, tocl_program, 1);
+    if (!program) return TOCLI_OUT_OF_MEMORY(context);
+    program->context = context;
+    context->owners++;
+    const tocl_status status = tocli_start_program(program, source);
+    if (status == TOCL_OK)
+        *out = program;
+    else
+        tocl_free_program(program);
+    return status;
+}
+
+TOCL_API cl_program tocl_program_handle(const tocl_program *program) { return program ? program->own->handle : NULL; }
+
+/* ---- Checking a query and launching its batch kernel ---- */
+
+/* What stays the same over all the launches of one query. */
+typedef struct tocli_dispatch {
     tocl_scene *scene;
     cl_command_queue queue;
-    tocl_query query;
-    tocli_batch batch;
-} tocli_job;
+    tocl_query_kind query_kind;
+    tocl_query query; /* its program is never NULL */
+    tocli_batch_kernel batch;
+} tocli_dispatch;
 
-/* Checks a query and fills in all of the job but its kernel. */
-static tocl_status tocli_start_job(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, tocli_job *job) {
+/* Checks a query, and fills in all of the dispatch but its kernel. That can take a compilation, so it is left until the
+ * other arguments have been checked too. */
+static tocl_status tocli_start_dispatch(tocl_scene *scene, tocl_query_kind query_kind, const tocl_query *query,
+                                        tocli_dispatch *dispatch) {
     if (!scene) return TOCL_ERROR_ARGUMENT;
     tocl_context *context = scene->context;
-    memset(job, 0, sizeof *job);
-    job->scene = scene;
-    job->queue = context->info.queue;
-    if (query) job->query = *query;
-    if (!job->query.program) job->query.program = &context->plain;
+    memset(dispatch, 0, sizeof *dispatch);
+    dispatch->scene = scene;
+    dispatch->queue = context->info.queue;
+    dispatch->query_kind = query_kind;
+    if (query) dispatch->query = *query;
+    if (!dispatch->query.program) dispatch->query.program = &context->plain;
     if (!scene->segments) return TOCLI_REFUSE(context, "the scene's last update failed: call tocl_update again");
-    if (!tocli_is_kind(kind) || (unsigned)job->query.cull > TBVH_CULL_FRONT)
+    if (!tocli_is_query_kind(query_kind) || (unsigned)dispatch->query.cull > TBVH_CULL_FRONT)
         return TOCLI_REFUSE(context, "the kind of query or its cull is unknown");
-    if (job->query.program->context != context)
+    if (dispatch->query.program->context != context)
         return TOCLI_REFUSE(context, "the program and the scene belong to different contexts");
-    if (scene->shapes && kind != TOCL_QUERY_CLOSEST_POINT && !job->query.program->shapes)
+    if (scene->shapes && query_kind != TOCL_QUERY_CLOSEST_POINT && !dispatch->query.program->shapes)
         return TOCLI_REFUSE(context, "the scene has custom shapes: give the query a program that defines "
                                      "tbvh_shape_intersect, built with tocl_source.shapes");
     return TOCL_OK;
 }
 
-static tocl_status tocli_choose_kernel(tocli_job *job, tocl_query_kind kind) {
-    const tocl_scene *scene = job->scene;
-    const tocli_config config = tocli_configure(scene->context, scene->layout, scene->instances, kind, true);
-    return tocli_find_batch(job->query.program, &config, kind, &job->batch);
+/* Finds the kernel that has the settings in force. */
+static tocl_status tocli_choose_kernel(tocli_dispatch *dispatch) {
+    const tocl_scene *scene = dispatch->scene;
+    const tocli_variant variant =
+        tocli_resolve_variant(scene->context, scene->layout, scene->instances, dispatch->query_kind, TOCLI_WITH_TUNING);
+    return tocli_find_batch_kernel(dispatch->query.program, &variant, dispatch->query_kind, &dispatch->batch);
 }
 
-static tocl_status tocli_launch_job(const tocli_job *job, cl_mem inputs, cl_mem results, size_t first, size_t count,
-                                    const tocl_events *events) {
-    const cl_uint numbers[] = {(cl_uint)count, (cl_uint)first, job->query.mask, (cl_uint)job->query.cull};
-    const cl_mem *buffers = job->query.buffers;
-    const size_t mem = sizeof(cl_mem), number = sizeof(cl_uint);
-    const tocl_arg args[] = {{mem, &job->scene->buffer.handle},
-                             {mem, &inputs},
-                             {mem, &results},
-                             {number, &numbers[0]},
-                             {number, &numbers[1]},
-                             {number, &numbers[2]},
-                             {number, &numbers[3]},
-                             {mem, &buffers[0]},
-                             {mem, &buffers[1]},
-                             {mem, &buffers[2]},
-                             {mem, &buffers[3]}};
-    const tocli_batch *batch = &job->batch;
-
-    TOCLI_TRY(tocli_set_args(job->scene->context, batch->kernel, args, TOCLI_COUNT(args)));
-    return tocli_enqueue_kernel(job->scene->context, job->queue, batch->kernel, count, batch->group_size, events);
+/* Launches the kernel on the first `count` elements of the buffers. `first` is their index in the whole batch, which
+ * the user's functions see in tbvh_query.index. */
+static tocl_status tocli_launch_batch(const tocli_dispatch *dispatch, cl_mem inputs, cl_mem results, size_t first,
+                                      size_t count, const tocl_events *events) {
+    TOCLI_ASSERT(dispatch->batch.kernel && count <= TOCLI_MAX_BATCH);
+    tocl_context *context = dispatch->scene->context;
+    const tocl_query *query = &dispatch->query;
+    const cl_uint count_arg = (cl_uint)count, first_arg = (cl_uint)first;
+    const cl_uint mask = query->mask, cull = (cl_uint)query->cull;
+    /* All batch kernels take these arguments, as traverse.cl describes. */
+    const tocl_arg args[] = {TOCL_ARG(dispatch->scene->buffer.handle),
+                             TOCL_ARG(inputs),
+                             TOCL_ARG(results),
+                             TOCL_ARG(count_arg),
+                             TOCL_ARG(first_arg),
+                             TOCL_ARG(mask),
+                             TOCL_ARG(cull),
+                             TOCL_ARG(query->buffers[0]),
+                             TOCL_ARG(query->buffers[1]),
+                             TOCL_ARG(query->buffers[2]),
+                             TOCL_ARG(query->buffers[3])};
+    const tocli_batch_kernel *batch = &dispatch->batch;
+    TOCLI_TRY(tocli_set_args(context, batch->kernel, args, TOCLI_COUNT(args)));
+    return tocli_enqueue_kernel(context, dispatch->queue, batch->kernel, count, batch->group_size, events);
 }
 
-/* A kernel that runs past a buffer can take the driver down with it, and this check costs nanoseconds. */
+TOCL_API tocl_status tocl_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel) {
+    if (kernel) *kernel = NULL;
+    tocli_dispatch dispatch;
+    TOCLI_TRY(tocli_start_dispatch(scene, kind, query, &dispatch));
+    TOCLI_TRY(tocli_choose_kernel(&dispatch));
+    if (kernel) *kernel = dispatch.batch.kernel->handle;
+    return TOCL_OK;
+}
+
+/* ---- Queries on device buffers ---- */
+
+/* Every launch checks its buffers, because a kernel that runs past the end of one can crash the driver. */
 static tocl_status tocli_check_buffer(tocl_context *context, const char *role, cl_mem buffer, size_t count,
-                                      size_t entry_size) {
+                                      size_t element_size) {
     size_t size = 0;
     if (!buffer) return TOCLI_REFUSE(context, "the buffer of %s is NULL", role);
     TOCLI_TRY(TOCLI_CALL(context, clGetMemObjectInfo, buffer, CL_MEM_SIZE, sizeof size, &size, NULL));
-    const size_t room = size / entry_size;
+    const size_t room = size / element_size;
     if (count <= room) return TOCL_OK;
     return TOCLI_REFUSE(context, "the buffer of %s has room for %.0f, not %.0f", role, (double)room, (double)count);
 }
 
-static tocl_status tocli_enqueue_query(tocl_scene *scene, tocl_query_kind kind, cl_mem inputs, size_t count,
+static tocl_status tocli_enqueue_query(tocl_scene *scene, tocl_query_kind query_kind, cl_mem inputs, size_t count,
                                        cl_mem results, const tocl_query *query, const tocl_events *events) {
     if (events && events->done) *events->done = NULL;
-    tocli_job job;
-    TOCLI_TRY(tocli_start_job(scene, kind, query, &job));
+    tocli_dispatch dispatch;
+    TOCLI_TRY(tocli_start_dispatch(scene, query_kind, query, &dispatch));
     tocl_context *context = scene->context;
     if (count == 0) return tocli_enqueue_nothing(context, events);
-    if (count > TOCLI_MAX_LAUNCH) return TOCLI_REFUSE(context, "one launch takes at most 2^31 entries");
-    TOCLI_TRY(tocli_check_buffer(context, "inputs", inputs, count, tocli_input_sizes[kind]));
-    TOCLI_TRY(tocli_check_buffer(context, "results", results, count, tocli_result_sizes[kind]));
+    if (count > TOCLI_MAX_BATCH) return TOCLI_REFUSE(context, "one launch takes at most 2^31 entries");
+    TOCLI_TRY(tocli_check_buffer(context, "inputs", inputs, count, tocli_queries[query_kind].input_size));
+    TOCLI_TRY(tocli_check_buffer(context, "results", results, count, tocli_queries[query_kind].result_size));
     if (inputs == results) return TOCLI_REFUSE(context, "the inputs and the results are the same buffer");
-    TOCLI_TRY(tocli_choose_kernel(&job, kind));
-    return tocli_launch_job(&job, inputs, results, 0, count, events);
+    TOCLI_TRY(tocli_choose_kernel(&dispatch));
+    return tocli_launch_batch(&dispatch, inputs, results, 0, count, events);
 }
 
 TOCL_API tocl_status tocl_enqueue_intersect(tocl_scene *scene, cl_mem rays, size_t count, cl_mem hits,
@@ -3541,82 +3934,59 @@ TOCL_API tocl_status tocl_enqueue_closest_point(tocl_scene *scene, cl_mem sphere
     return tocli_enqueue_query(scene, TOCL_QUERY_CLOSEST_POINT, spheres, count, points, query, events);
 }
 
-TOCL_API tocl_status tocl_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel) {
-    if (kernel) *kernel = NULL;
-    tocli_job job;
-    TOCLI_TRY(tocli_start_job(scene, kind, query, &job));
-    TOCLI_TRY(tocli_choose_kernel(&job, kind));
-    if (kernel) *kernel = job.batch.kernel->handle;
-    return TOCL_OK;
-}
+/* ---- Queries on host arrays ----
+ * The arrays cross in chunks over three queues, so that different chunks are in different stages at the same time:
+ *
+ *     upload queue     | 0 | 1 | 2 | 3 |
+ *     kernel queue         | 0 | 1 | 2 | 3 |
+ *     download queue           | 0 | 1 | 2 | 3 |     time -> */
 
-/* ---- Queries on host arrays: a pipeline of chunks over three queues ---- */
-
-#define TOCLI_COPY_BLOCK ((size_t)1 << 19) /* bytes that are worth a task */
-
-typedef struct tocli_copy {
-    char *to;
-    const char *from;
-    size_t size;
-} tocli_copy;
-
-static void tocli_copy_block(void *job, unsigned index) {
-    const tocli_copy *copy = (const tocli_copy *)job;
-    const size_t offset = index * TOCLI_COPY_BLOCK;
-    memcpy(copy->to + offset, copy->from + offset, tocli_min(TOCLI_COPY_BLOCK, copy->size - offset));
-}
-
-static void tocli_copy_bytes(const tbvh_tasks *tasks, char *to, const char *from, size_t size) {
-    tocli_copy copy = {to, from, size};
-    if (tasks->run && size > TOCLI_COPY_BLOCK)
-        tasks->run(tasks->user, tocli_copy_block, &copy, (unsigned)((size - 1) / TOCLI_COPY_BLOCK + 1));
-    else
-        memcpy(to, from, size);
-}
-
-typedef struct tocli_stream {
-    tocli_job job;
+typedef struct tocli_pipeline {
+    tocli_dispatch dispatch; /* has the kernels' queue */
     cl_command_queue upload_queue, download_queue;
     const char *inputs;
     char *results;
-    size_t input_size, result_size;
-    bool stage_inputs, stage_results;
-} tocli_stream;
+    size_t input_size, result_size;   /* bytes an element */
+    bool stage_inputs, stage_results; /* whether the host copies them through pinned memory */
+} tocli_pipeline;
 
-/* A slot grows in powers of two, so that batches of rising size do not allocate each time. */
-static tocl_status tocli_reserve_slot(tocl_context *context, const tocli_stream *stream, tocli_slot *slot,
-                                      size_t chunk) {
+/* A chunk's buffers grow in powers of two, up to `max_count` elements, so that batches of rising size seldom allocate.
+ */
+static tocl_status tocli_reserve_chunk(tocl_context *context, const tocli_pipeline *pipeline, tocli_chunk *chunk,
+                                       size_t max_count) {
+    TOCLI_ASSERT(!chunk->downloaded && chunk->count > 0 && chunk->count <= max_count);
     size_t room = 1;
-    while (room < slot->count) room *= 2;
-    room = tocli_min(room, chunk);
-    TOCLI_TRY(tocli_reserve_buffer(context, &slot->inputs, room * stream->input_size, CL_MEM_READ_ONLY));
-    TOCLI_TRY(tocli_reserve_buffer(context, &slot->results, room * stream->result_size, CL_MEM_READ_WRITE));
-    if (stream->stage_inputs) TOCLI_TRY(tocli_pin(context, &slot->staged_inputs, room * stream->input_size));
-    if (stream->stage_results) TOCLI_TRY(tocli_pin(context, &slot->staged_results, room * stream->result_size));
+    while (room < chunk->count) room *= 2;
+    room = tocli_min(room, max_count);
+    TOCLI_TRY(tocli_reserve_buffer(context, &chunk->inputs, room * pipeline->input_size, CL_MEM_READ_ONLY));
+    TOCLI_TRY(tocli_reserve_buffer(context, &chunk->results, room * pipeline->result_size, CL_MEM_READ_WRITE));
+    if (pipeline->stage_inputs) TOCLI_TRY(tocli_pin(context, &chunk->staged_inputs, room * pipeline->input_size));
+    if (pipeline->stage_results) TOCLI_TRY(tocli_pin(context, &chunk->staged_results, room * pipeline->result_size));
     return TOCL_OK;
 }
 
-/* A queue has to be flushed before another can wait for one of its events. */
-static tocl_status tocli_enqueue_chunk(tocl_context *context, const tocli_stream *stream, tocli_slot *slot,
+/* Enqueues the upload, the kernel and the download, each waiting for the one before. Every queue is flushed, because
+ * OpenCL lets a command wait for another queue's event only after that. */
+static tocl_status tocli_enqueue_chunk(tocl_context *context, const tocli_pipeline *pipeline, tocli_chunk *chunk,
                                        cl_event *uploaded, cl_event *traced) {
-    const size_t input_bytes = slot->count * stream->input_size, result_bytes = slot->count * stream->result_size;
-    const char *from = stream->inputs + slot->first * stream->input_size;
-    char *to =
-        stream->stage_results ? slot->staged_results.memory : stream->results + slot->first * stream->result_size;
-    if (stream->stage_inputs) {
-        tocli_copy_bytes(&context->tasks, slot->staged_inputs.memory, from, input_bytes);
-        from = slot->staged_inputs.memory;
+    const size_t input_bytes = chunk->count * pipeline->input_size, result_bytes = chunk->count * pipeline->result_size;
+    const char *from = pipeline->inputs + chunk->first * pipeline->input_size;
+    char *to = pipeline->stage_results ? chunk->staged_results.memory
+                                       : pipeline->results + chunk->first * pipeline->result_size;
+    if (pipeline->stage_inputs) {
+        tocli_copy_bytes(&context->tasks, chunk->staged_inputs.memory, from, input_bytes);
+        from = chunk->staged_inputs.memory;
     }
-    TOCLI_TRY(TOCLI_CALL(context, clEnqueueWriteBuffer, stream->upload_queue, slot->inputs.handle, CL_FALSE, 0,
+    TOCLI_TRY(TOCLI_CALL(context, clEnqueueWriteBuffer, pipeline->upload_queue, chunk->inputs.handle, CL_FALSE, 0,
                          input_bytes, from, 0, NULL, uploaded));
-    TOCLI_TRY(TOCLI_CALL(context, clFlush, stream->upload_queue));
+    TOCLI_TRY(TOCLI_CALL(context, clFlush, pipeline->upload_queue));
     const tocl_events events = {1, uploaded, traced};
-    TOCLI_TRY(
-        tocli_launch_job(&stream->job, slot->inputs.handle, slot->results.handle, slot->first, slot->count, &events));
-    TOCLI_TRY(TOCLI_CALL(context, clFlush, stream->job.queue));
-    TOCLI_TRY(TOCLI_CALL(context, clEnqueueReadBuffer, stream->download_queue, slot->results.handle, CL_FALSE, 0,
-                         result_bytes, to, 1, traced, &slot->downloaded));
-    return TOCLI_CALL(context, clFlush, stream->download_queue);
+    TOCLI_TRY(tocli_launch_batch(&pipeline->dispatch, chunk->inputs.handle, chunk->results.handle, chunk->first,
+                                 chunk->count, &events));
+    TOCLI_TRY(TOCLI_CALL(context, clFlush, pipeline->dispatch.queue));
+    TOCLI_TRY(TOCLI_CALL(context, clEnqueueReadBuffer, pipeline->download_queue, chunk->results.handle, CL_FALSE, 0,
+                         result_bytes, to, 1, traced, &chunk->downloaded));
+    return TOCLI_CALL(context, clFlush, pipeline->download_queue);
 }
 
 static void tocli_drop_event(cl_event *event) {
@@ -3624,79 +3994,82 @@ static void tocli_drop_event(cl_event *event) {
     *event = NULL;
 }
 
-static tocl_status tocli_send_chunk(tocl_context *context, const tocli_stream *stream, tocli_slot *slot) {
+static tocl_status tocli_send_chunk(tocl_context *context, const tocli_pipeline *pipeline, tocli_chunk *chunk) {
     cl_event uploaded = NULL, traced = NULL;
-    const tocl_status status = tocli_enqueue_chunk(context, stream, slot, &uploaded, &traced);
+    const tocl_status status = tocli_enqueue_chunk(context, pipeline, chunk, &uploaded, &traced);
     tocli_drop_event(&uploaded);
     tocli_drop_event(&traced);
     return status;
 }
 
-/* Waits for the slot's chunk, if it has one, and so frees the slot. */
-static tocl_status tocli_receive_chunk(tocl_context *context, const tocli_stream *stream, tocli_slot *slot) {
-    if (!slot->downloaded) return TOCL_OK;
-    TOCLI_TRY(TOCLI_CALL(context, clWaitForEvents, 1, &slot->downloaded));
-    tocli_drop_event(&slot->downloaded);
-    if (stream->stage_results)
-        tocli_copy_bytes(&context->tasks, stream->results + slot->first * stream->result_size,
-                         slot->staged_results.memory, slot->count * stream->result_size);
+/* If the chunk is in flight, this waits for its results and hands them over, which frees its buffers. */
+static tocl_status tocli_receive_chunk(tocl_context *context, const tocli_pipeline *pipeline, tocli_chunk *chunk) {
+    if (!chunk->downloaded) return TOCL_OK;
+    TOCLI_TRY(TOCLI_CALL(context, clWaitForEvents, 1, &chunk->downloaded));
+    tocli_drop_event(&chunk->downloaded);
+    if (pipeline->stage_results)
+        tocli_copy_bytes(&context->tasks, pipeline->results + chunk->first * pipeline->result_size,
+                         chunk->staged_results.memory, chunk->count * pipeline->result_size);
     return TOCL_OK;
 }
 
-static tocl_status tocli_run_stream(tocl_context *context, tocli_stream *stream, size_t count) {
-    /* A ray is as large as any entry. */
-    const size_t fitting = tocli_min(tocli_max_allocation(context) / sizeof(tbvh_ray), TOCLI_MAX_LAUNCH);
-    const size_t chunk = tocli_min(context->chunk_size, fitting > 0 ? fitting : 1);
-    stream->upload_queue = stream->download_queue = context->info.queue;
-    if (count > chunk) { /* one chunk has nothing to overlap with, and is back sooner from one queue */
+static tocl_status tocli_run_pipeline(tocl_context *context, tocli_pipeline *pipeline, size_t count) {
+    const size_t max_launch = tocli_max_launch(context);
+    const size_t chunk_size = tocli_min(context->chunk_size, max_launch > 0 ? max_launch : 1);
+    /* A single chunk has nothing to overlap with, and comes back sooner if it stays on one queue. */
+    pipeline->upload_queue = pipeline->download_queue = context->info.queue;
+    if (count > chunk_size) {
         if (!context->upload_queue) TOCLI_TRY(tocli_new_queue(context, 0, &context->upload_queue));
         if (!context->download_queue) TOCLI_TRY(tocli_new_queue(context, 0, &context->download_queue));
-        stream->upload_queue = context->upload_queue;
-        stream->download_queue = context->download_queue;
+        pipeline->upload_queue = context->upload_queue;
+        pipeline->download_queue = context->download_queue;
     }
-    TOCLI_TRY(tocli_order_queue(context)); /* the caller may be filling the query's buffers */
+    TOCLI_TRY(tocli_order_queue(context)); /* the caller's earlier commands may be filling tocl_query.buffers */
 
-    size_t turn = 0;
-    for (size_t first = 0; first < count; turn++) {
-        tocli_slot *slot = &context->slots[turn % TOCLI_SLOTS];
-        TOCLI_TRY(tocli_receive_chunk(context, stream, slot));
-        slot->first = first;
-        slot->count = tocli_min(chunk, count - first);
-        first += slot->count;
-        TOCLI_TRY(tocli_reserve_slot(context, stream, slot, chunk));
-        TOCLI_TRY(tocli_send_chunk(context, stream, slot));
+    /* The chunks form a ring. Sending one first receives the oldest, whose buffers it takes over. */
+    size_t sent = 0;
+    for (size_t first = 0; first < count; sent++) {
+        tocli_chunk *chunk = &context->chunks[sent % TOCLI_CHUNKS_IN_FLIGHT];
+        TOCLI_TRY(tocli_receive_chunk(context, pipeline, chunk));
+        chunk->first = first;
+        chunk->count = tocli_min(chunk_size, count - first);
+        first += chunk->count;
+        TOCLI_TRY(tocli_reserve_chunk(context, pipeline, chunk, chunk_size));
+        TOCLI_TRY(tocli_send_chunk(context, pipeline, chunk));
     }
-    for (size_t i = 0; i < TOCLI_SLOTS; i++)
-        TOCLI_TRY(tocli_receive_chunk(context, stream, &context->slots[(turn + i) % TOCLI_SLOTS]));
+    for (size_t i = 0; i < TOCLI_CHUNKS_IN_FLIGHT; i++)
+        TOCLI_TRY(tocli_receive_chunk(context, pipeline, &context->chunks[(sent + i) % TOCLI_CHUNKS_IN_FLIGHT]));
     return TOCL_OK;
 }
 
-/* After a failure, no transfer may go on using the caller's arrays. */
-static void tocli_abandon_stream(tocl_context *context) {
+/* After a failure this waits for all that is in flight, because the caller may free the arrays next. */
+static void tocli_drain_pipeline(tocl_context *context) {
     if (context->upload_queue) clFinish(context->upload_queue);
     clFinish(context->info.queue);
     if (context->download_queue) clFinish(context->download_queue);
-    for (size_t i = 0; i < TOCLI_SLOTS; i++) tocli_drop_event(&context->slots[i].downloaded);
+    for (size_t i = 0; i < TOCLI_CHUNKS_IN_FLIGHT; i++) tocli_drop_event(&context->chunks[i].downloaded);
 }
 
-static tocl_status tocli_query_arrays(tocl_scene *scene, tocl_query_kind kind, const void *inputs, size_t count,
+static tocl_status tocli_query_arrays(tocl_scene *scene, tocl_query_kind query_kind, const void *inputs, size_t count,
                                       void *results, const tocl_query *query) {
-    tocli_stream stream;
-    TOCLI_TRY(tocli_start_job(scene, kind, query, &stream.job));
+    tocli_pipeline pipeline;
+    TOCLI_TRY(tocli_start_dispatch(scene, query_kind, query, &pipeline.dispatch));
     tocl_context *context = scene->context;
     if (count == 0) return TOCL_OK;
     if (!inputs || !results) return TOCLI_REFUSE(context, "the array of inputs or of results is NULL");
-    if (count > SIZE_MAX / sizeof(tbvh_ray)) return TOCLI_REFUSE(context, "no array has %.0f entries", (double)count);
-    TOCLI_TRY(tocli_choose_kernel(&stream.job, kind));
-    stream.inputs = (const char *)inputs;
-    stream.results = (char *)results;
-    stream.input_size = tocli_input_sizes[kind];
-    stream.result_size = tocli_result_sizes[kind];
-    /* Drivers make a transfer with pageable memory wait, which would stop the overlap. */
-    stream.stage_inputs = !context->info.device.shared_memory && !tocli_is_pinned(context, inputs);
-    stream.stage_results = !context->info.device.shared_memory && !tocli_is_pinned(context, results);
-    const tocl_status status = tocli_run_stream(context, &stream, count);
-    if (status != TOCL_OK) tocli_abandon_stream(context);
+    if (count > SIZE_MAX / TOCLI_LARGEST_ELEMENT)
+        return TOCLI_REFUSE(context, "no array has %.0f entries", (double)count);
+    TOCLI_TRY(tocli_choose_kernel(&pipeline.dispatch));
+    pipeline.inputs = (const char *)inputs;
+    pipeline.results = (char *)results;
+    pipeline.input_size = tocli_queries[query_kind].input_size;
+    pipeline.result_size = tocli_queries[query_kind].result_size;
+    TOCLI_ASSERT(pipeline.input_size <= TOCLI_LARGEST_ELEMENT && pipeline.result_size <= TOCLI_LARGEST_ELEMENT);
+    /* Drivers make the host wait for a transfer whose memory is not pinned, and then the stages could not overlap. */
+    pipeline.stage_inputs = !context->info.device.shared_memory && !tocli_is_pinned(context, inputs);
+    pipeline.stage_results = !context->info.device.shared_memory && !tocli_is_pinned(context, results);
+    const tocl_status status = tocli_run_pipeline(context, &pipeline, count);
+    if (status != TOCL_OK) tocli_drain_pipeline(context);
     return status;
 }
 
@@ -3715,262 +4088,304 @@ TOCL_API tocl_status tocl_closest_point(tocl_scene *scene, const tbvh_sphere *sp
     return tocli_query_arrays(scene, TOCL_QUERY_CLOSEST_POINT, spheres, count, points, query);
 }
 
-/* ---- The tuner's measurements: one variant of a kernel, checked and then timed ---- */
+/* ---- The sample of rays on which the tuner checks a variant's results ----
+ * It is made of evenly spaced spans of neighbouring rays, so that it takes few reads from the device:
+ *
+ *     rays   |####......####......####......####|     the first span starts the set, and the last one ends it */
 
-#define TOCLI_RUNS 5
-#define TOCLI_WINDOWS 16 /* the checked rays lie in this many runs, from the first ray to the last */
-#define TOCLI_WINDOW_SIZE 1024
+#define TOCLI_SPANS 16
+#define TOCLI_MAX_SPAN_SIZE 1024
 
-/* A ray set on the device. Results of either kind are held as hits. */
-typedef struct tocli_test_set {
-    const tocl_ray_set *given;
-    tocli_buffer rays;
-    size_t count, window_size;
-    tbvh_hit *cpu, *accepted, *latest; /* the checked rays' results; `accepted` from the first variant that passed */
-} tocli_test_set;
+/* Occlusion results are held as hits too, so that one comparison serves both queries. */
+typedef struct tocli_sample {
+    size_t ray_count;   /* in the set that it is taken from */
+    size_t span_size;   /* in a small set the spans overlap, and cover every ray */
+    tbvh_hit *cpu;      /* what the CPU finds; the other two arrays share this allocation */
+    tbvh_hit *accepted; /* what the first variant to pass found */
+    tbvh_hit *latest;   /* what the variant on trial found */
+} tocli_sample;
 
-typedef struct tocli_bench {
-    tocl_context *context;
-    cl_command_queue queue; /* its own, because the context's need not keep times */
-    tocli_test_set *sets;
-    size_t set_count;
-    tocli_buffer results;
-    tocl_scene *scene;
-    tocl_query_kind kind;
-    bool has_accepted;
-} tocli_bench;
+static size_t tocli_sample_size(const tocli_sample *sample) { return TOCLI_SPANS * sample->span_size; }
 
-typedef struct tocli_trial {
-    tocli_config config;
-    size_t changed;       /* the switch that differs from the defaults, if just one does */
-    const char *rejected; /* why, or NULL */
-    double speed, noise;  /* MRay/s, and the spread of the runs as a share of that */
-} tocli_trial;
-
-static size_t tocli_window_start(const tocli_test_set *set, size_t window) {
-    return (size_t)((uint64_t)(set->count - set->window_size) * window / (TOCLI_WINDOWS - 1));
+/* Returns false if memory ran out. */
+static bool tocli_new_sample(const tbvh_allocator *allocator, size_t ray_count, tocli_sample *sample) {
+    const size_t gaps = TOCLI_SPANS - 1;
+    sample->ray_count = ray_count;
+    sample->span_size = tocli_min((ray_count + gaps - 1) / gaps, TOCLI_MAX_SPAN_SIZE);
+    const size_t size = tocli_sample_size(sample);
+    sample->cpu = TOCLI_NEW(allocator, tbvh_hit, 3 * size);
+    if (!sample->cpu) return false;
+    sample->accepted = sample->cpu + size;
+    sample->latest = sample->accepted + size;
+    return true;
 }
 
+static void tocli_free_sample(const tbvh_allocator *allocator, tocli_sample *sample) {
+    tocli_release(allocator, sample->cpu);
+}
+
+/* The index in the set of a span's first ray. */
+static size_t tocli_span_start(const tocli_sample *sample, size_t span) {
+    TOCLI_ASSERT(span < TOCLI_SPANS && sample->span_size <= sample->ray_count);
+    return (size_t)((uint64_t)(sample->ray_count - sample->span_size) * span / (TOCLI_SPANS - 1));
+}
+
+/* The byte goes into `t`, so that a byte that is neither 0 nor 1 does not pass for a hit. */
 static tbvh_hit tocli_occlusion_as_hit(unsigned occluded) {
     const tbvh_hit hit = {(float)occluded, 0, 0, occluded ? 0 : TBVH_NONE, TBVH_NONE};
     return hit;
 }
 
-static void tocli_trace_on_cpu(tocli_test_set *set, const tbvh_bvh *bvh) {
-    tbvh_hit *hit = set->cpu;
-    for (size_t window = 0; window < TOCLI_WINDOWS; window++)
-        for (size_t i = 0; i < set->window_size; i++, hit++) {
-            const tbvh_ray *ray = &set->given->rays[tocli_window_start(set, window) + i];
-            if (set->given->kind == TOCL_QUERY_OCCLUDED)
+static void tocli_trace_on_cpu(tocli_sample *sample, const tocl_ray_set *set, const tbvh_bvh *bvh) {
+    tbvh_hit *hit = sample->cpu;
+    for (size_t span = 0; span < TOCLI_SPANS; span++)
+        for (size_t i = 0; i < sample->span_size; i++, hit++) {
+            const tbvh_ray *ray = &set->rays[tocli_span_start(sample, span) + i];
+            if (set->kind == TOCL_QUERY_OCCLUDED)
                 *hit = tocli_occlusion_as_hit(tbvh_occluded(bvh, ray));
             else
                 tbvh_intersect(bvh, ray, hit);
         }
 }
 
-static tocl_status tocli_load_set(tocli_bench *bench, tocli_test_set *set) {
-    tocl_context *context = bench->context;
-    set->count =
-        tocli_min(set->given->count, tocli_min(tocli_max_allocation(context) / sizeof(tbvh_ray), TOCLI_MAX_LAUNCH));
-    set->window_size = tocli_min((set->count + TOCLI_WINDOWS - 2) / (TOCLI_WINDOWS - 1), TOCLI_WINDOW_SIZE);
-    const size_t checked = TOCLI_WINDOWS * set->window_size, size = set->count * sizeof(tbvh_ray);
-    set->cpu = TOCLI_NEW(&context->allocator, tbvh_hit, 3 * checked);
-    if (!set->cpu) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
-    set->accepted = set->cpu + checked;
-    set->latest = set->accepted + checked;
-    TOCLI_TRY(tocli_reserve_buffer(context, &bench->results, set->count * sizeof(tbvh_hit), CL_MEM_READ_WRITE));
-    TOCLI_TRY(tocli_reserve_buffer(context, &set->rays, size, CL_MEM_READ_ONLY));
-    return TOCLI_CALL(context, clEnqueueWriteBuffer, bench->queue, set->rays.handle, CL_TRUE, 0, size, set->given->rays,
-                      0, NULL, NULL);
-}
+#define TOCLI_DISTANCE_TOLERANCE 1e-3f /* as a share of the distance */
+#define TOCLI_BARYCENTRIC_TOLERANCE 0.01f
 
-static tocl_status tocli_open_bench(tocli_bench *bench, const tocl_workload *workload) {
-    TOCLI_TRY(tocli_new_queue(bench->context, CL_QUEUE_PROFILING_ENABLE, &bench->queue));
-    bench->sets = TOCLI_NEW(&bench->context->allocator, tocli_test_set, workload->set_count);
-    if (!bench->sets) return TOCLI_FAIL_PLAIN(bench->context, TOCL_ERROR_MEMORY);
-    bench->set_count = workload->set_count;
-    for (size_t i = 0; i < bench->set_count; i++) {
-        bench->sets[i].given = &workload->sets[i];
-        TOCLI_TRY(tocli_load_set(bench, &bench->sets[i]));
-    }
-    return TOCL_OK;
-}
-
-static void tocli_close_bench(tocli_bench *bench) {
-    tocli_close_queue(bench->queue);
-    for (size_t i = 0; i < bench->set_count; i++) {
-        tocli_free_buffer(&bench->sets[i].rays);
-        tocli_release(&bench->context->allocator, bench->sets[i].cpu);
-    }
-    tocli_release(&bench->context->allocator, bench->sets);
-    tocli_free_buffer(&bench->results);
-}
-
-/* Traces the set over spoiled results, so that a kernel that writes nothing cannot pass with its forerunner's. */
-static tocl_status tocli_fetch_results(tocli_bench *bench, const tocli_job *job, tocli_test_set *set) {
-    tocl_context *context = bench->context;
-    const size_t size = tocli_result_sizes[bench->kind];
-    const cl_uchar spoiled = 0x55;
-    TOCLI_TRY(TOCLI_CALL(context, clEnqueueFillBuffer, bench->queue, bench->results.handle, &spoiled, 1, 0,
-                         set->count * size, 0, NULL, NULL));
-    TOCLI_TRY(tocli_launch_job(job, set->rays.handle, bench->results.handle, 0, set->count, NULL));
-    for (size_t window = 0; window < TOCLI_WINDOWS; window++) {
-        tbvh_hit *hits = set->latest + window * set->window_size;
-        uint8_t occluded[TOCLI_WINDOW_SIZE];
-        void *to = bench->kind == TOCL_QUERY_OCCLUDED ? (void *)occluded : (void *)hits;
-        TOCLI_TRY(TOCLI_CALL(context, clEnqueueReadBuffer, bench->queue, bench->results.handle, CL_TRUE,
-                             tocli_window_start(set, window) * size, set->window_size * size, to, 0, NULL, NULL));
-        for (size_t i = 0; to == occluded && i < set->window_size; i++) hits[i] = tocli_occlusion_as_hit(occluded[i]);
-    }
-    return TOCL_OK;
-}
-
-/* Overlapping triangles may win by rounding, so another triangle at the same distance is the same surface. */
+/* Where triangles overlap, rounding decides which is hit. So any hit at the same distance is on the same surface. */
 static bool tocli_same_surface(const tbvh_hit *a, const tbvh_hit *b) {
     if (a->prim == TBVH_NONE || b->prim == TBVH_NONE) return a->prim == b->prim;
-    return fabsf(a->t - b->t) <= 1e-3f * fabsf(b->t);
+    return fabsf(a->t - b->t) <= TOCLI_DISTANCE_TOLERANCE * fabsf(b->t);
 }
 
 static bool tocli_same_point(const tbvh_hit *a, const tbvh_hit *b) {
-    return a->prim == b->prim && a->instance == b->instance && fabsf(a->u - b->u) + fabsf(a->v - b->v) <= 0.01f;
+    return a->prim == b->prim && a->instance == b->instance &&
+           fabsf(a->u - b->u) + fabsf(a->v - b->v) <= TOCLI_BARYCENTRIC_TOLERANCE;
 }
 
-/* The CPU rounds differently, which shows on rays that graze or start on a surface. So the first variant to pass may
- * differ from it on 1% of the rays; after that, each ray must agree with one of the two. */
-static bool tocli_results_agree(const tocli_test_set *set, bool has_accepted) {
-    const size_t checked = TOCLI_WINDOWS * set->window_size;
-    const tbvh_hit *accepted = has_accepted ? set->accepted : set->cpu;
+/* The percentages of the sample that may hit another surface, and another point. */
+typedef struct tocli_allowance {
+    size_t other_surface, other_point;
+} tocli_allowance;
+
+/* The CPU rounds differently from the device, which shows on rays that graze a surface or start on one. So the first
+ * variant is allowed some differences. Later ones may agree with either that variant or the CPU, and are allowed less.
+ */
+static const tocli_allowance tocli_first_allowance = {1, 10}, tocli_later_allowance = {0, 1};
+
+static bool tocli_latest_is_right(const tocli_sample *sample, bool has_accepted) {
+    const size_t size = tocli_sample_size(sample);
+    const tocli_allowance allowed = has_accepted ? tocli_later_allowance : tocli_first_allowance;
+    const tbvh_hit *accepted = has_accepted ? sample->accepted : sample->cpu;
     size_t other_surface = 0, other_point = 0;
-    for (size_t i = 0; i < checked; i++) {
-        const tbvh_hit *hit = &set->latest[i];
-        other_surface += !tocli_same_surface(hit, &set->cpu[i]) && !tocli_same_surface(hit, &accepted[i]);
-        other_point += !tocli_same_point(hit, &set->cpu[i]) && !tocli_same_point(hit, &accepted[i]);
+    for (size_t i = 0; i < size; i++) {
+        const tbvh_hit *hit = &sample->latest[i];
+        other_surface += !tocli_same_surface(hit, &sample->cpu[i]) && !tocli_same_surface(hit, &accepted[i]);
+        other_point += !tocli_same_point(hit, &sample->cpu[i]) && !tocli_same_point(hit, &accepted[i]);
     }
-    return other_surface <= (has_accepted ? 0 : checked / 100) && other_point <= checked / (has_accepted ? 100 : 10);
+    return 100 * other_surface <= allowed.other_surface * size && 100 * other_point <= allowed.other_point * size;
 }
 
-static tocl_status tocli_time_run(tocli_bench *bench, const tocli_job *job, const tocli_test_set *set, double *ns) {
+static void tocli_accept_latest(tocli_sample *sample) {
+    memcpy(sample->accepted, sample->latest, tocli_sample_size(sample) * sizeof(tbvh_hit));
+}
+
+/* ---- The tuner's rays on the device: tracing them for their results, and for their time ---- */
+
+/* A ray set that has been uploaded. */
+typedef struct tocli_device_set {
+    const tocl_ray_set *given;
+    size_t count; /* the given rays, or as many of them as one launch can take */
+    tocli_buffer rays;
+    tocli_sample sample;
+} tocli_device_set;
+
+typedef struct tocli_benchmark {
+    tocl_context *context;
+    cl_command_queue queue; /* its own, because the context's queue may not have profiling enabled */
+    tocli_device_set *sets;
+    size_t set_count;
+    tocli_buffer results; /* large enough for any set */
+
+    tocl_scene *scene; /* the layout being tuned */
+    tocl_query_kind query_kind;
+    bool has_accepted; /* whether a variant has passed the check for this layout and query */
+} tocli_benchmark;
+
+static tocl_status tocli_upload_set(tocli_benchmark *benchmark, tocli_device_set *set) {
+    tocl_context *context = benchmark->context;
+    set->count = tocli_min(set->given->count, tocli_max_launch(context));
+    if (!tocli_new_sample(&context->allocator, set->count, &set->sample)) return TOCLI_OUT_OF_MEMORY(context);
+    const size_t size = set->count * sizeof(tbvh_ray);
+    TOCLI_TRY(tocli_reserve_buffer(context, &benchmark->results, set->count * sizeof(tbvh_hit), CL_MEM_READ_WRITE));
+    TOCLI_TRY(tocli_reserve_buffer(context, &set->rays, size, CL_MEM_READ_ONLY));
+    return TOCLI_CALL(context, clEnqueueWriteBuffer, benchmark->queue, set->rays.handle, CL_TRUE, 0, size,
+                      set->given->rays, 0, NULL, NULL);
+}
+
+static tocl_status tocli_open_benchmark(tocli_benchmark *benchmark, const tocl_workload *workload) {
+    tocl_context *context = benchmark->context;
+    TOCLI_TRY(tocli_new_queue(context, CL_QUEUE_PROFILING_ENABLE, &benchmark->queue));
+    benchmark->sets = TOCLI_NEW(&context->allocator, tocli_device_set, workload->set_count);
+    if (!benchmark->sets) return TOCLI_OUT_OF_MEMORY(context);
+    benchmark->set_count = workload->set_count;
+    for (size_t i = 0; i < benchmark->set_count; i++) {
+        benchmark->sets[i].given = &workload->sets[i];
+        TOCLI_TRY(tocli_upload_set(benchmark, &benchmark->sets[i]));
+    }
+    return TOCL_OK;
+}
+
+/* The benchmark may be one that failed to open. */
+static void tocli_close_benchmark(tocli_benchmark *benchmark) {
+    const tbvh_allocator *allocator = &benchmark->context->allocator;
+    tocli_close_queue(benchmark->queue);
+    for (size_t i = 0; i < benchmark->set_count; i++) {
+        tocli_free_buffer(&benchmark->sets[i].rays);
+        tocli_free_sample(allocator, &benchmark->sets[i].sample);
+    }
+    tocli_release(allocator, benchmark->sets);
+    tocli_free_buffer(&benchmark->results);
+}
+
+/* Traces the set, and reads the sample's results into `latest`. The buffer is first filled with rubbish, or a kernel
+ * that writes nothing would pass with the results of the one before it. */
+static tocl_status tocli_trace_on_device(tocli_benchmark *benchmark, const tocli_dispatch *dispatch,
+                                         tocli_device_set *set) {
+    tocl_context *context = benchmark->context;
+    tocli_sample *sample = &set->sample;
+    cl_mem results = benchmark->results.handle;
+    const size_t size = tocli_queries[benchmark->query_kind].result_size;
+    const bool occlusion = benchmark->query_kind == TOCL_QUERY_OCCLUDED;
+    const cl_uchar rubbish = 0x55;
+    TOCLI_ASSERT(set->given->kind == dispatch->query_kind && set->count * size <= benchmark->results.size);
+    TOCLI_TRY(TOCLI_CALL(context, clEnqueueFillBuffer, benchmark->queue, results, &rubbish, sizeof rubbish, 0,
+                         set->count * size, 0, NULL, NULL));
+    TOCLI_TRY(tocli_launch_batch(dispatch, set->rays.handle, results, 0, set->count, NULL));
+    for (size_t span = 0; span < TOCLI_SPANS; span++) {
+        tbvh_hit *hits = sample->latest + span * sample->span_size;
+        uint8_t occluded[TOCLI_MAX_SPAN_SIZE];
+        void *to = occlusion ? (void *)occluded : (void *)hits;
+        TOCLI_TRY(TOCLI_CALL(context, clEnqueueReadBuffer, benchmark->queue, results, CL_TRUE,
+                             tocli_span_start(sample, span) * size, sample->span_size * size, to, 0, NULL, NULL));
+        for (size_t i = 0; occlusion && i < sample->span_size; i++) hits[i] = tocli_occlusion_as_hit(occluded[i]);
+    }
+    return TOCL_OK;
+}
+
+/* Gives at least 1 ns, since the time will be divided by. */
+static tocl_status tocli_time_run(tocli_benchmark *benchmark, const tocli_dispatch *dispatch,
+                                  const tocli_device_set *set, double *ns) {
     cl_event done = NULL;
     const tocl_events events = {0, NULL, &done};
-    TOCLI_TRY(tocli_launch_job(job, set->rays.handle, bench->results.handle, 0, set->count, &events));
+    TOCLI_TRY(tocli_launch_batch(dispatch, set->rays.handle, benchmark->results.handle, 0, set->count, &events));
     cl_ulong start = 0, end = 0;
     cl_int code = clWaitForEvents(1, &done);
     if (code == CL_SUCCESS) code = tocli_event_times(done, &start, &end);
     clReleaseEvent(done);
     *ns = end > start ? (double)(end - start) : 1;
-    return tocli_check(bench->context, "timing a kernel", code);
+    return tocli_check(benchmark->context, "timing a kernel", code);
 }
 
-/* The median run, and the spread without the fastest and the slowest. */
-static tocl_status tocli_time_set(tocli_bench *bench, const tocli_job *job, const tocli_test_set *set, double *speed,
-                                  double *noise) {
+#define TOCLI_RUNS 5
+#define TOCLI_NS_PER_US 1e3 /* a ray a microsecond is one MRay/s */
+
+/* The speed is that of the median run, in MRay/s. The noise is the spread of the runs without the fastest and the
+ * slowest, as a share of the median: runs of 95, 99, 100, 102 and 140 have a noise of (102 - 99) / 100. */
+static tocl_status tocli_time_set(tocli_benchmark *benchmark, const tocli_dispatch *dispatch,
+                                  const tocli_device_set *set, double *speed, double *noise) {
     double sorted[TOCLI_RUNS];
     for (size_t run = 0; run < TOCLI_RUNS; run++) {
         double ns = 0;
-        TOCLI_TRY(tocli_time_run(bench, job, set, &ns));
-        size_t place = run;
-        for (; place > 0 && sorted[place - 1] > ns; place--) sorted[place] = sorted[place - 1];
-        sorted[place] = ns;
+        TOCLI_TRY(tocli_time_run(benchmark, dispatch, set, &ns));
+        size_t index = run;
+        for (; index > 0 && sorted[index - 1] > ns; index--) sorted[index] = sorted[index - 1];
+        sorted[index] = ns;
     }
-    *speed = 1e3 * (double)set->count / sorted[TOCLI_RUNS / 2];
-    *noise = (sorted[TOCLI_RUNS - 2] - sorted[1]) / sorted[TOCLI_RUNS / 2];
+    const double median = sorted[TOCLI_RUNS / 2];
+    *speed = TOCLI_NS_PER_US * (double)set->count / median;
+    *noise = (sorted[TOCLI_RUNS - 2] - sorted[1]) / median;
     return TOCL_OK;
 }
 
-static tocl_status tocli_trial_job(tocli_bench *bench, const tocli_trial *trial, tocli_job *job) {
-    TOCLI_TRY(tocli_start_job(bench->scene, bench->kind, NULL, job));
-    job->queue = bench->queue;
-    return tocli_find_batch(job->query.program, &trial->config, bench->kind, &job->batch);
-}
+/* ---- A trial: one variant, checked and then timed ---- */
 
-static tocl_status tocli_measure(tocli_bench *bench, tocli_trial *trial) {
-    tocli_job job;
-    TOCLI_TRY(tocli_trial_job(bench, trial, &job));
-    if (trial->changed == TOCLI_GROUP_SIZE && job.batch.group_size != (size_t)trial->config.values[TOCLI_GROUP_SIZE]) {
-        trial->rejected = "too large for the kernel";
-        return TOCL_OK;
-    }
-    double log_speed = 0, noise_sum = 0, sets = 0;
-    for (size_t i = 0; i < bench->set_count; i++) {
-        tocli_test_set *set = &bench->sets[i];
-        if (set->given->kind != bench->kind) continue;
-        double speed = 0, noise = 0;
-        TOCLI_TRY(tocli_fetch_results(bench, &job, set)); /* this is also the warm-up */
-        if (!tocli_results_agree(set, bench->has_accepted))
-            return TOCLI_FAIL_PLAIN(bench->context, TOCL_ERROR_WRONG_HITS);
-        if (!bench->has_accepted)
-            memcpy(set->accepted, set->latest, TOCLI_WINDOWS * set->window_size * sizeof(tbvh_hit));
-        TOCLI_TRY(tocli_time_set(bench, &job, set, &speed, &noise));
-        log_speed += log(speed);
-        noise_sum += noise;
-        sets++;
-    }
-    bench->has_accepted = true;
-    trial->speed = exp(log_speed / sets);
-    trial->noise = noise_sum / sets;
-    return TOCL_OK;
-}
-
-/* ---- The tuner's search ----
- * Compiling takes far longer than measuring. So each switch is changed alone, from the defaults, which lets both kinds
- * of query share the compiled variants; then the changes that gained are tried together. */
+typedef struct tocli_trial {
+    tocli_variant variant;
+    size_t changed;       /* the one setting that differs from the defaults, or TOCLI_NO_SETTING */
+    const char *rejected; /* why, or NULL */
+    double speed;         /* MRay/s, as the geometric mean over the ray sets; 0 if it was rejected or has not run */
+    double noise;         /* the mean over the ray sets */
+} tocli_trial;
 
 #define TOCLI_MIN_GAIN 0.02
-#define TOCLI_MAX_TRIALS (TOCLI_SWITCHES * TOCLI_MAX_VALUES + 1)
-#define TOCLI_NO_SWITCH TOCLI_SWITCHES
 
-typedef struct tocli_tuner {
-    tocli_bench bench;
-    const tocl_workload *workload;
-    const tbvh_bvh *trees[TOCLI_LAYOUTS]; /* the caller's */
-    bool has_layout[TOCLI_LAYOUTS], has_kind[TOCLI_TUNED_KINDS];
-    tocli_trial winners[TOCLI_TUNED_KINDS][TOCLI_LAYOUTS]; /* speed 0 where nothing passed */
-    tocl_status rejection;                                 /* the latest reason for one */
-    unsigned steps_done, steps;
-} tocli_tuner;
-
-static void tocli_step(tocli_tuner *tuner) {
-    const tocl_workload *workload = tuner->workload;
-    if (workload->progress) workload->progress(workload->user, ++tuner->steps_done, tuner->steps);
-}
-
-/* The defaults under the caller's overrides, then each single change to them. Returns how many there are. */
-static size_t tocli_plan(const tocl_context *context, tbvh_layout layout, bool instances, tocl_query_kind kind,
-                         tocli_trial trials[TOCLI_MAX_TRIALS]) {
-    const tocli_trial defaults = {tocli_configure(context, layout, instances, kind, false), TOCLI_NO_SWITCH, NULL, 0,
-                                  0};
-    size_t count = 0;
-    trials[count++] = defaults;
-    for (size_t which = 0; which < TOCLI_SWITCHES; which++) {
-        if (!tocli_applies(which, layout, kind) || context->overrides[which] != TOCLI_UNSET) continue;
-        for (int i = 0; i < tocli_switches[which].value_count; i++) {
-            const int value = tocli_switches[which].values[i];
-            if (value == defaults.config.values[which] || !tocli_allows(&context->info.device, which, value)) continue;
-            trials[count] = defaults;
-            trials[count].config.values[which] = value;
-            trials[count++].changed = which;
-        }
-    }
-    return count;
-}
-
+/* A gain counts only if it is above both the minimum and the noise of the two measurements. */
 static bool tocli_beats(const tocli_trial *trial, const tocli_trial *rival) {
     if (trial->speed <= 0) return false;
     return trial->speed > rival->speed * (1 + fmax(TOCLI_MIN_GAIN, trial->noise + rival->noise));
 }
 
-static void tocli_append_changes(tocli_text *table, const tocli_config *config, const tocli_config *defaults) {
+/* Compiles the trial's variant, unless that has been done. */
+static tocl_status tocli_prepare_trial(tocli_benchmark *benchmark, const tocli_trial *trial, tocli_dispatch *dispatch) {
+    TOCLI_TRY(tocli_start_dispatch(benchmark->scene, benchmark->query_kind, NULL, dispatch));
+    dispatch->queue = benchmark->queue;
+    return tocli_find_batch_kernel(dispatch->query.program, &trial->variant, benchmark->query_kind, &dispatch->batch);
+}
+
+static tocl_status tocli_measure(tocli_benchmark *benchmark, tocli_trial *trial) {
+    tocli_dispatch dispatch;
+    TOCLI_TRY(tocli_prepare_trial(benchmark, trial, &dispatch));
+    const bool group_was_halved = dispatch.batch.group_size != tocli_group_size_of(&trial->variant);
+    if (trial->changed == TOCLI_GROUP_SIZE_SETTING && group_was_halved) {
+        trial->rejected = "too large for the kernel";
+        return TOCL_OK;
+    }
+    double log_speed_sum = 0, noise_sum = 0, sets = 0;
+    for (size_t i = 0; i < benchmark->set_count; i++) {
+        tocli_device_set *set = &benchmark->sets[i];
+        if (set->given->kind != benchmark->query_kind) continue;
+        double speed = 0, noise = 0;
+        TOCLI_TRY(tocli_trace_on_device(benchmark, &dispatch, set)); /* this also warms the device up */
+        if (!tocli_latest_is_right(&set->sample, benchmark->has_accepted))
+            return TOCLI_FAIL_PLAIN(benchmark->context, TOCL_ERROR_WRONG_HITS);
+        if (!benchmark->has_accepted) tocli_accept_latest(&set->sample);
+        TOCLI_TRY(tocli_time_set(benchmark, &dispatch, set, &speed, &noise));
+        log_speed_sum += log(speed);
+        noise_sum += noise;
+        sets++;
+    }
+    TOCLI_ASSERT(sets > 0);
+    benchmark->has_accepted = true;
+    trial->speed = exp(log_speed_sum / sets);
+    trial->noise = noise_sum / sets;
+    return TOCL_OK;
+}
+
+/* ---- The tuner's two Markdown tables: every trial, and then the choices ---- */
+
+/* Both tables start with these two columns. */
+static void tocli_start_row(tocli_text *table, const tocli_trial *trial, size_t query) {
+    tocli_appendf(table, "| %-6s | %-9s |", tocli_layout_names[trial->variant.layout], tocli_queries[query].name);
+}
+
+static void tocli_start_trials_table(tocli_text *table, const tocl_device *device, tocl_vendor vendor) {
+    tocli_appendf(table, "%s (%s, driver %s), %s\n\n", device->name, device->platform, device->driver,
+                  tocli_vendors[vendor].macro);
+    tocli_append(table, "| Layout | Query     |   MRay/s | Ratio | Noise % | Trial |\n"
+                        "|--------|-----------|---------:|------:|--------:|-------|\n");
+}
+
+static void tocli_append_changes(tocli_text *table, const tocli_variant *variant, const tocli_variant *defaults) {
     size_t changes = 0;
-    for (size_t i = 0; i < TOCLI_SWITCHES; i++)
-        if (config->values[i] != defaults->values[i])
-            tocli_appendf(table, "%s%s=%d", changes++ ? " " : "", tocli_switches[i].name, config->values[i]);
+    for (size_t i = 0; i < TOCLI_SETTINGS; i++)
+        if (variant->values[i] != defaults->values[i])
+            tocli_appendf(table, "%s%s=%d", changes++ ? " " : "", tocli_settings[i].name, variant->values[i]);
     if (changes == 0) tocli_append(table, "defaults");
 }
 
-static void tocli_append_trial(const tocli_bench *bench, const tocli_trial *trial, const tocli_trial *defaults,
+static void tocli_append_trial(tocli_text *table, size_t query, const tocli_trial *trial, const tocli_trial *defaults,
                                const char *label) {
-    tocli_text *table = &bench->context->tuning_table;
-    tocli_appendf(table, "| %-6s | %-9s |", tocli_layout_names[trial->config.layout], tocli_kind_names[bench->kind]);
+    tocli_start_row(table, trial, query);
     if (trial->rejected) {
         tocli_append(table, "          |       |         |");
     } else {
@@ -3979,16 +4394,77 @@ static void tocli_append_trial(const tocli_bench *bench, const tocli_trial *tria
         tocli_append_cell(table, 100 * trial->noise, 7, 1);
     }
     tocli_appendf(table, " %s", label);
-    tocli_append_changes(table, &trial->config, &defaults->config);
+    tocli_append_changes(table, &trial->variant, &defaults->variant);
     if (trial->rejected) tocli_appendf(table, " (rejected: %s)", trial->rejected);
     tocli_append(table, " |\n");
 }
 
-/* A variant's own failure only rejects it. A lack of memory ends the tuning. */
-static tocl_status tocli_run_trial(tocli_tuner *tuner, tocli_trial *trial, const tocli_trial *defaults,
+static void tocli_start_choices_table(tocli_text *table) {
+    tocli_append(table, "\n| Layout | Query     |   MRay/s | Best | Chosen settings |\n"
+                        "|--------|-----------|---------:|------|-----------------|\n");
+}
+
+static void tocli_append_choice(tocli_text *table, size_t query, const tocli_trial *winner, bool is_best_layout) {
+    tocli_start_row(table, winner, query);
+    tocli_append_cell(table, winner->speed, 8, 1);
+    tocli_appendf(table, " %-4s |", is_best_layout ? "yes" : "");
+    for (size_t i = 0; i < TOCLI_SETTINGS; i++)
+        if (winner->variant.values[i] != TOCLI_UNSET)
+            tocli_appendf(table, " %s=%d", tocli_settings[i].name, winner->variant.values[i]);
+    tocli_append(table, " |\n");
+}
+
+/* ---- The search for the fastest variant, for one layout and one query ----
+ * Compiling takes far longer than measuring, so few variants are tried. Each setting is changed alone, starting from
+ * the defaults, which also lets both queries use the same executables. The changes that gain are then tried together.
+ */
+
+#define TOCLI_MAX_TRIALS (1 + TOCLI_SETTINGS * TOCLI_MAX_CHOICES)
+#define TOCLI_STEPS_PER_TRIAL 2 /* progress is reported once for compiling, and once for measuring */
+
+/* What lasts from one search to the next. */
+typedef struct tocli_search {
+    tocli_benchmark benchmark;
+    const tocl_workload *workload;
+    unsigned steps_done, steps;
+    tocl_status rejection; /* why a variant was last rejected, to be returned if none passes */
+} tocli_search;
+
+static void tocli_report_step(tocli_search *search) {
+    const tocl_workload *workload = search->workload;
+    TOCLI_ASSERT(search->steps_done < search->steps);
+    if (workload->progress) workload->progress(workload->user, ++search->steps_done, search->steps);
+}
+
+/* Lists the defaults, with the caller's overrides, and then each single change to them. Returns the number of trials.
+ */
+static size_t tocli_plan_trials(const tocl_context *context, tbvh_layout layout, bool instances,
+                                tocl_query_kind query_kind, tocli_trial trials[TOCLI_MAX_TRIALS]) {
+    const tocli_variant variant = tocli_resolve_variant(context, layout, instances, query_kind, TOCLI_WITHOUT_TUNING);
+    const tocli_trial defaults = {variant, TOCLI_NO_SETTING, NULL, 0, 0};
+    size_t count = 0;
+    trials[count++] = defaults;
+    for (size_t setting = 0; setting < TOCLI_SETTINGS; setting++) {
+        if (!tocli_applies(setting, layout, query_kind) || context->overrides[setting] != TOCLI_UNSET) continue;
+        for (int i = 0; i < tocli_settings[setting].choice_count; i++) {
+            const int value = tocli_settings[setting].choices[i];
+            if (value == variant.values[setting] || !tocli_allows(&context->info.device, setting, value)) continue;
+            TOCLI_ASSERT(count < TOCLI_MAX_TRIALS);
+            trials[count] = defaults;
+            trials[count].variant.values[setting] = value;
+            trials[count++].changed = setting;
+        }
+    }
+    return count;
+}
+
+/* Measures a trial and adds its row to the table. A failure that may be the variant's own just rejects it, while a lack
+ * of memory ends the tuning. */
+static tocl_status tocli_run_trial(tocli_search *search, tocli_trial *trial, const tocli_trial *defaults,
                                    const char *label) {
+    tocli_benchmark *benchmark = &search->benchmark;
     trial->speed = trial->noise = 0;
-    const tocl_status status = tocli_measure(&tuner->bench, trial);
+    const tocl_status status = tocli_measure(benchmark, trial);
     switch (status) {
     case TOCL_OK: break;
     case TOCL_ERROR_BUILD: trial->rejected = "does not compile"; break;
@@ -3996,52 +4472,109 @@ static tocl_status tocli_run_trial(tocli_tuner *tuner, tocli_trial *trial, const
     case TOCL_ERROR_OPENCL: trial->rejected = "does not run"; break;
     default: return status;
     }
-    if (status != TOCL_OK) tuner->rejection = status;
-    tocli_append_trial(&tuner->bench, trial, defaults, label);
+    if (status != TOCL_OK) search->rejection = status;
+    tocli_append_trial(&benchmark->context->tuning_table, (size_t)benchmark->query_kind, trial, defaults, label);
     return TOCL_OK;
 }
 
-/* The fastest single change that beats the defaults, or all such changes together if that is faster still. */
-static tocl_status tocli_combine(tocli_tuner *tuner, const tocli_trial *trials, size_t count, tocli_trial *winner) {
-    double gains[TOCLI_SWITCHES] = {0};
-    tocli_trial together = trials[0];
-    *winner = trials[0];
+/* The winner is the fastest single change that beats the defaults, or the best such change of every setting together,
+ * if that is faster still. Without such a change it is the defaults. */
+static tocl_status tocli_combine(tocli_search *search, const tocli_trial *trials, size_t count, tocli_trial *winner) {
+    const tocli_trial *defaults = &trials[0];
+    double best_speeds[TOCLI_SETTINGS] = {0};
+    tocli_trial together = *defaults;
+    *winner = *defaults;
     for (size_t i = 1; i < count; i++) {
         const tocli_trial *trial = &trials[i];
-        if (!tocli_beats(trial, &trials[0]) || trial->speed <= gains[trial->changed]) continue;
-        gains[trial->changed] = trial->speed;
-        together.config.values[trial->changed] = trial->config.values[trial->changed];
+        TOCLI_ASSERT(trial->changed != TOCLI_NO_SETTING);
+        if (!tocli_beats(trial, defaults) || trial->speed <= best_speeds[trial->changed]) continue;
+        best_speeds[trial->changed] = trial->speed;
+        together.variant.values[trial->changed] = trial->variant.values[trial->changed];
         if (trial->speed > winner->speed) *winner = *trial;
     }
-    if (trials[0].rejected || memcmp(&together.config, &winner->config, sizeof together.config) == 0) return TOCL_OK;
-    TOCLI_TRY(tocli_run_trial(tuner, &together, &trials[0], ""));
+    if (defaults->rejected || tocli_same_variant(&together.variant, &winner->variant)) return TOCL_OK;
+    TOCLI_TRY(tocli_run_trial(search, &together, defaults, ""));
     if (together.speed > winner->speed) *winner = together;
     return TOCL_OK;
 }
 
-static tocl_status tocli_search(tocli_tuner *tuner, tocli_trial *winner) {
-    tocli_bench *bench = &tuner->bench;
-    tocli_trial trials[TOCLI_MAX_TRIALS];
-    const size_t count = tocli_plan(bench->context, bench->scene->layout, bench->scene->instances, bench->kind, trials);
-    /* Compile first, since a GPU that waits between measurements lowers its clock. Failures come up again below. */
+/* Searches on the benchmark's scene and query. The winner has a speed of 0 if every variant was rejected. */
+static tocl_status tocli_find_winner(tocli_search *search, tocli_trial *winner) {
+    tocli_benchmark *benchmark = &search->benchmark;
+    const tocl_scene *scene = benchmark->scene;
+    tocli_trial trials[TOCLI_MAX_TRIALS], *defaults = &trials[0];
+    const size_t count =
+        tocli_plan_trials(benchmark->context, scene->layout, scene->instances, benchmark->query_kind, trials);
+    /* All are compiled first, because a GPU that idles between measurements lowers its clock. A failure can be ignored
+     * here, since it will happen again when the trial runs. */
     for (size_t i = 0; i < count; i++) {
-        tocli_job job;
-        tocli_trial_job(bench, &trials[i], &job);
-        tocli_step(tuner);
+        tocli_dispatch dispatch;
+        tocli_prepare_trial(benchmark, &trials[i], &dispatch);
+        tocli_report_step(search);
     }
-    bench->has_accepted = false;
+    benchmark->has_accepted = false;
     for (size_t i = 0; i < count; i++) {
-        TOCLI_TRY(tocli_run_trial(tuner, &trials[i], &trials[0], ""));
-        tocli_step(tuner);
+        TOCLI_TRY(tocli_run_trial(search, &trials[i], defaults, ""));
+        tocli_report_step(search);
     }
-    TOCLI_TRY(tocli_combine(tuner, trials, count, winner));
-    if (trials[0].rejected || memcmp(&winner->config, &trials[0].config, sizeof winner->config) == 0) return TOCL_OK;
+    TOCLI_TRY(tocli_combine(search, trials, count, winner));
+    if (defaults->rejected || tocli_same_variant(&winner->variant, &defaults->variant)) return TOCL_OK;
 
-    /* The best of many may just have been lucky, so it has to win a second time. */
-    TOCLI_TRY(tocli_run_trial(tuner, &trials[0], &trials[0], "again: "));
-    TOCLI_TRY(tocli_run_trial(tuner, winner, &trials[0], "again: "));
-    if (!tocli_beats(winner, &trials[0])) *winner = trials[0];
+    /* The best of many may just have been lucky, so it has to beat the defaults a second time. */
+    TOCLI_TRY(tocli_run_trial(search, defaults, defaults, "again: "));
+    TOCLI_TRY(tocli_run_trial(search, winner, defaults, "again: "));
+    if (!tocli_beats(winner, defaults)) *winner = *defaults;
     return TOCL_OK;
+}
+
+/* ---- Tuning a workload: a search for each layout and query, and then the choice of a layout ---- */
+
+typedef struct tocli_tuner {
+    tocl_context *context;
+    tocli_search search;
+    const tbvh_bvh *trees[TOCLI_LAYOUTS]; /* the workload's, if it has no mesh */
+    bool has_layout[TOCLI_LAYOUTS], has_query[TOCLI_TUNED_QUERIES];
+    tocli_trial winners[TOCLI_TUNED_QUERIES][TOCLI_LAYOUTS]; /* the speed is 0 where nothing was tuned or passed */
+} tocli_tuner;
+
+/* Checks the workload, and notes which layouts and queries it has. */
+static tocl_status tocli_read_workload(tocli_tuner *tuner) {
+    tocl_context *context = tuner->context;
+    const tocl_workload *workload = tuner->search.workload;
+    if (!workload || !workload->sets || workload->set_count == 0)
+        return TOCLI_REFUSE(context, "there are no rays to tune on");
+    for (size_t i = 0; i < workload->set_count; i++) {
+        const tocl_ray_set *set = &workload->sets[i];
+        if (!set->rays || set->count == 0 || (unsigned)set->kind >= TOCLI_TUNED_QUERIES)
+            return TOCLI_REFUSE(context, "ray set %u is empty, or for neither closest hit nor occlusion", (unsigned)i);
+        tuner->has_query[set->kind] = true;
+    }
+    bool has_trees = false;
+    for (size_t i = 0; i < TOCLI_COUNT(workload->trees); i++) {
+        if (!workload->trees[i]) continue;
+        tbvh_stats stats;
+        tbvh_get_stats(workload->trees[i], &stats);
+        if (!tocli_is_device_layout(stats.layout)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_LAYOUT);
+        if (tuner->trees[stats.layout] || tbvh_has_shapes(workload->trees[i]))
+            return TOCLI_REFUSE(context, "tree %u repeats a layout, or has custom shapes", (unsigned)i);
+        tuner->trees[stats.layout] = workload->trees[i];
+        has_trees = true;
+    }
+    if (has_trees == (workload->mesh != NULL)) return TOCLI_REFUSE(context, "tune on either a mesh or trees");
+    for (int layout = TOCLI_FIRST_DEVICE_LAYOUT; layout < TOCLI_LAYOUTS; layout++)
+        tuner->has_layout[layout] = workload->mesh || tuner->trees[layout];
+    return TOCL_OK;
+}
+
+/* The total for tocl_workload.progress. Whether a scene has instances does not change the number of trials. */
+static unsigned tocli_count_steps(const tocli_tuner *tuner) {
+    tocli_trial trials[TOCLI_MAX_TRIALS];
+    size_t count = 0;
+    for (int layout = TOCLI_FIRST_DEVICE_LAYOUT; layout < TOCLI_LAYOUTS; layout++)
+        for (int query = 0; query < TOCLI_TUNED_QUERIES; query++)
+            if (tuner->has_layout[layout] && tuner->has_query[query])
+                count += tocli_plan_trials(tuner->context, (tbvh_layout)layout, false, (tocl_query_kind)query, trials);
+    return (unsigned)count * TOCLI_STEPS_PER_TRIAL;
 }
 
 static tocl_status tocli_build_tree(tocl_context *context, const tocl_workload *workload, tbvh_layout layout,
@@ -4058,115 +4591,68 @@ static tocl_status tocli_build_tree(tocl_context *context, const tocl_workload *
                       "the mesh did not build: %s", tbvh_status_text(status));
 }
 
+/* Uploads the tree in one layout, and finds the winner for each query. */
 static tocl_status tocli_tune_layout(tocli_tuner *tuner, tbvh_layout layout) {
-    tocli_bench *bench = &tuner->bench;
+    tocli_benchmark *benchmark = &tuner->search.benchmark;
+    const tocl_workload *workload = tuner->search.workload;
     tbvh_bvh *built = NULL;
-    if (tuner->workload->mesh) TOCLI_TRY(tocli_build_tree(bench->context, tuner->workload, layout, &built));
+    if (workload->mesh) TOCLI_TRY(tocli_build_tree(tuner->context, workload, layout, &built));
     const tbvh_bvh *bvh = built ? built : tuner->trees[layout];
-    tocl_status status = tocl_upload(bench->context, bvh, &bench->scene);
-    for (size_t i = 0; status == TOCL_OK && i < bench->set_count; i++) tocli_trace_on_cpu(&bench->sets[i], bvh);
+    tocl_status status = tocl_upload(tuner->context, bvh, &benchmark->scene);
+    for (size_t i = 0; status == TOCL_OK && i < benchmark->set_count; i++)
+        tocli_trace_on_cpu(&benchmark->sets[i].sample, benchmark->sets[i].given, bvh);
     tbvh_free(built);
-    for (size_t kind = 0; status == TOCL_OK && kind < TOCLI_TUNED_KINDS; kind++) {
-        bench->kind = (tocl_query_kind)kind;
-        if (tuner->has_kind[kind]) status = tocli_search(tuner, &tuner->winners[kind][layout]);
+    for (size_t query = 0; status == TOCL_OK && query < TOCLI_TUNED_QUERIES; query++) {
+        benchmark->query_kind = (tocl_query_kind)query;
+        if (tuner->has_query[query]) status = tocli_find_winner(&tuner->search, &tuner->winners[query][layout]);
     }
-    clFinish(bench->queue);
-    tocl_free_scene(bench->scene);
+    clFinish(benchmark->queue);
+    tocl_free_scene(benchmark->scene);
     return status;
 }
 
-static tocl_status tocli_read_workload(tocli_tuner *tuner) {
-    tocl_context *context = tuner->bench.context;
-    const tocl_workload *workload = tuner->workload;
-    if (!workload || !workload->sets || workload->set_count == 0)
-        return TOCLI_REFUSE(context, "there are no rays to tune on");
-    for (size_t i = 0; i < workload->set_count; i++) {
-        const tocl_ray_set *set = &workload->sets[i];
-        if (!set->rays || set->count == 0 || (unsigned)set->kind >= TOCLI_TUNED_KINDS)
-            return TOCLI_REFUSE(context, "ray set %u is empty, or for neither closest hit nor occlusion", (unsigned)i);
-        tuner->has_kind[set->kind] = true;
-    }
-    bool has_trees = false;
-    for (size_t i = 0; i < TOCLI_COUNT(workload->trees); i++) {
-        if (!workload->trees[i]) continue;
-        tbvh_stats stats;
-        tbvh_get_stats(workload->trees[i], &stats);
-        if (!tocli_is_device_layout(stats.layout)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_LAYOUT);
-        if (tuner->trees[stats.layout] || tbvh_has_shapes(workload->trees[i]))
-            return TOCLI_REFUSE(context, "tree %u repeats a layout, or has custom shapes", (unsigned)i);
-        tuner->trees[stats.layout] = workload->trees[i];
-        has_trees = true;
-    }
-    if (has_trees == (workload->mesh != NULL)) return TOCLI_REFUSE(context, "tune on either a mesh or trees");
-
-    for (int layout = TBVH_LAYOUT_BVH2; layout < TOCLI_LAYOUTS; layout++) {
-        tocli_trial trials[TOCLI_MAX_TRIALS];
-        tuner->has_layout[layout] = workload->mesh || tuner->trees[layout];
-        for (int kind = 0; kind < TOCLI_TUNED_KINDS; kind++)
-            if (tuner->has_layout[layout] && tuner->has_kind[kind])
-                tuner->steps +=
-                    2 * (unsigned)tocli_plan(context, (tbvh_layout)layout, false, (tocl_query_kind)kind, trials);
-    }
-    return TOCL_OK;
-}
-
-/* Puts the winners for one kind of query into `tuned`, and returns their best layout or TOCLI_UNSET. The default layout
- * stays unless the fastest beats it. */
-static int tocli_keep_winners(const tocli_tuner *tuner, size_t kind, tocli_tuned *tuned) {
-    const tocli_trial *winners = tuner->winners[kind];
+/* Writes the winners for one query into `tuned`, and returns false if there are none. Overridden settings were not
+ * measured, so they are left out. The best layout is written only if there were several to compare, and it stays the
+ * default unless the fastest beats that. */
+static bool tocli_keep_winners(const tocli_tuner *tuner, size_t query, tocli_tuned *tuned) {
+    const tocli_trial *winners = tuner->winners[query];
     int fastest = TOCLI_UNSET, layouts = 0;
-    for (int layout = TBVH_LAYOUT_BVH2; layout < TOCLI_LAYOUTS; layout++) {
+    for (int layout = TOCLI_FIRST_DEVICE_LAYOUT; layout < TOCLI_LAYOUTS; layout++) {
         layouts += tuner->has_layout[layout];
         if (winners[layout].speed <= 0) continue;
+        TOCLI_ASSERT(winners[layout].variant.layout == layout);
         if (fastest == TOCLI_UNSET || winners[layout].speed > winners[fastest].speed) fastest = layout;
-        for (size_t i = 0; i < TOCLI_SWITCHES; i++)
-            if (tuner->bench.context->overrides[i] == TOCLI_UNSET)
-                tuned->values[kind][layout][i] = winners[layout].config.values[i];
+        for (size_t setting = 0; setting < TOCLI_SETTINGS; setting++)
+            if (tuner->context->overrides[setting] == TOCLI_UNSET)
+                tuned->values[query][layout][setting] = winners[layout].variant.values[setting];
     }
-    if (fastest == TOCLI_UNSET) return TOCLI_UNSET;
+    if (fastest == TOCLI_UNSET) return false;
     const int usual = TOCLI_DEFAULT_LAYOUT;
-    const int best = tocli_beats(&winners[fastest], &winners[usual]) ? fastest : usual;
-    if (layouts > 1) tuned->best_layout[kind] = best;
-    return best;
+    if (layouts > 1) tuned->best_layout[query] = tocli_beats(&winners[fastest], &winners[usual]) ? fastest : usual;
+    return true;
 }
 
-static void tocli_append_choices(const tocli_tuner *tuner, size_t kind, const tocli_tuned *fresh) {
-    tocli_text *table = &tuner->bench.context->tuning_table;
-    for (int layout = TBVH_LAYOUT_BVH2; layout < TOCLI_LAYOUTS; layout++) {
-        const tocli_trial *winner = &tuner->winners[kind][layout];
-        if (winner->speed <= 0) continue;
-        tocli_appendf(table, "| %-6s | %-9s |", tocli_layout_names[layout], tocli_kind_names[kind]);
-        tocli_append_cell(table, winner->speed, 8, 1);
-        tocli_appendf(table, " %-4s |", fresh->best_layout[kind] == layout ? "yes" : "");
-        for (size_t i = 0; i < TOCLI_SWITCHES; i++)
-            if (winner->config.values[i] != TOCLI_UNSET)
-                tocli_appendf(table, " %s=%d", tocli_switches[i].name, winner->config.values[i]);
-        tocli_append(table, " |\n");
-    }
-}
-
-/* Measures everything, and changes nothing in the context but its table. */
+/* Measures everything, and puts the choices into `fresh`. The context's settings stay as they are, in case it fails. */
 static tocl_status tocli_run_tuner(tocli_tuner *tuner, tocli_tuned *fresh) {
-    tocl_context *context = tuner->bench.context;
-    const tocl_device *device = &context->info.device;
+    tocl_context *context = tuner->context;
     tocli_text *table = &context->tuning_table;
     TOCLI_TRY(tocli_read_workload(tuner));
-    TOCLI_TRY(tocli_open_bench(&tuner->bench, tuner->workload));
-    tocli_appendf(table, "%s (%s, driver %s), %s\n\n", device->name, device->platform, device->driver,
-                  tocli_vendor_macros[tocli_vendor_of(context)]);
-    tocli_append(table, "| Layout | Query     |   MRay/s | Ratio | Noise % | Trial |\n"
-                        "|--------|-----------|---------:|------:|--------:|-------|\n");
-    for (int layout = TBVH_LAYOUT_BVH2; layout < TOCLI_LAYOUTS; layout++)
+    tuner->search.steps = tocli_count_steps(tuner);
+    TOCLI_TRY(tocli_open_benchmark(&tuner->search.benchmark, tuner->search.workload));
+    tocli_start_trials_table(table, &context->info.device, tocli_vendor_in_force(context));
+    for (int layout = TOCLI_FIRST_DEVICE_LAYOUT; layout < TOCLI_LAYOUTS; layout++)
         if (tuner->has_layout[layout]) TOCLI_TRY(tocli_tune_layout(tuner, (tbvh_layout)layout));
 
-    tocli_append(table, "\n| Layout | Query     |   MRay/s | Best | Chosen settings |\n"
-                        "|--------|-----------|---------:|------|-----------------|\n");
-    tocli_forget(fresh);
-    for (size_t kind = 0; kind < TOCLI_TUNED_KINDS; kind++) {
-        if (tuner->has_kind[kind] && tocli_keep_winners(tuner, kind, fresh) == TOCLI_UNSET) return tuner->rejection;
-        tocli_append_choices(tuner, kind, fresh);
+    tocli_start_choices_table(table);
+    tocli_unset_all(fresh);
+    for (size_t query = 0; query < TOCLI_TUNED_QUERIES; query++) {
+        if (tuner->has_query[query] && !tocli_keep_winners(tuner, query, fresh)) return tuner->search.rejection;
+        for (int layout = TOCLI_FIRST_DEVICE_LAYOUT; layout < TOCLI_LAYOUTS; layout++) {
+            const tocli_trial *winner = &tuner->winners[query][layout];
+            if (winner->speed > 0) tocli_append_choice(table, query, winner, fresh->best_layout[query] == layout);
+        }
     }
-    return table->failed ? TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY) : TOCL_OK;
+    return table->failed ? TOCLI_OUT_OF_MEMORY(context) : TOCL_OK;
 }
 
 TOCL_API tocl_status tocl_tune(tocl_context *context, const tocl_workload *workload, tocl_tuning *tuning) {
@@ -4178,18 +4664,18 @@ TOCL_API tocl_status tocl_tune(tocl_context *context, const tocl_workload *workl
     tocli_tuner tuner;
     tocli_tuned fresh;
     memset(&tuner, 0, sizeof tuner);
-    tuner.bench.context = context;
-    tuner.workload = workload;
+    tuner.context = tuner.search.benchmark.context = context;
+    tuner.search.workload = workload;
     tocli_clear(&context->tuning_table);
     const tocl_status status = tocli_run_tuner(&tuner, &fresh);
-    tocli_close_bench(&tuner.bench);
+    tocli_close_benchmark(&tuner.search.benchmark);
     tuning->table = tocli_string(&context->tuning_table);
     TOCLI_TRY(status);
 
-    char key[TOCLI_KEY_SIZE];
-    for (size_t kind = 0; kind < TOCLI_TUNED_KINDS; kind++) tocli_keep_winners(&tuner, kind, &context->tuned);
-    tocli_make_key(key, &context->info.device, tocli_vendor_of(context));
-    tuning->stored = tocli_write_store(&context->tuning_file, key, &fresh);
+    /* Both the context and the file keep what they had for the layouts and queries that were not measured. */
+    for (size_t query = 0; query < TOCLI_TUNED_QUERIES; query++) tocli_keep_winners(&tuner, query, &context->tuned);
+    tuning->stored =
+        tocli_write_tuning_file(&context->tuning_file, &context->info.device, tocli_vendor_in_force(context), &fresh);
     return TOCL_OK;
 }
 

@@ -1,3 +1,11 @@
+/* ---- The public interface ---- */
+#ifndef TOCLI_API_H
+#define TOCLI_API_H
+
+#ifndef TINY_BVH_H
+#include "../../tiny_bvh.h"
+#endif
+
 #ifndef CL_TARGET_OPENCL_VERSION
 #define CL_TARGET_OPENCL_VERSION 120
 #endif
@@ -30,7 +38,7 @@ extern "C" {
 /* ---- Basics ----------------------------------------------------------------------------------------------------- */
 
 /* A context, with its scenes and programs, serves one thread at a time. For more threads, open a context for each; they
- * can adopt the same cl_context. Handles may be given up in any order, and a failed call sets *out to NULL. */
+ * can adopt the same cl_context. Handles may be freed in any order, and a failed call sets *out to NULL. */
 typedef struct tocl_context tocl_context; /* one device and its queue */
 typedef struct tocl_scene tocl_scene;     /* the device's copy of a tree */
 typedef struct tocl_program tocl_program; /* the caller's source, compiled after traverse.cl */
@@ -94,8 +102,8 @@ TOCL_API tocl_status tocl_list_devices(tocl_device *devices, size_t capacity, si
 
 /* Zero means the default, and NULL all defaults. The strings need not outlive tocl_open. */
 typedef struct tocl_options {
-    /* A place in tocl_list_devices ("0", "1", ...), "gpu", "cpu", or a part of the name of a device, its vendor or its
-     * platform, in any case. NULL or "" = the environment variable TINY_OCL_DEVICE, or else the best device. */
+    /* An index into tocl_list_devices ("0", "1", ...), "gpu", "cpu", or a part of the name of a device, its vendor or
+     * its platform, in any case. NULL or "" = the environment variable TINY_OCL_DEVICE, or else the best device. */
     const char *device;
     /* Adopts and retains the caller's objects. A queue decides the context and the device; a context alone limits the
      * choice to its devices, and TINY_OCL_DEVICE is then ignored. An out-of-order queue is allowed. */
@@ -105,7 +113,7 @@ typedef struct tocl_options {
     /* Where tunings are stored, in UTF-8; "" = nowhere. NULL = the environment variable TINY_OCL_TUNING_FILE if it is
      * set, or else tiny_bvh/tuning.txt in the user's cache folder. */
     const char *tuning_file;
-    size_t chunk_size;        /* the most entries of a host array that cross to the device in one piece; 0 = 2^18 */
+    size_t chunk_size;        /* the most elements of a host array that cross to the device in one piece; 0 = 2^18 */
     tbvh_allocator allocator; /* for all the host memory that this header takes; it must outlive every handle */
     tbvh_tasks tasks;         /* shares out the copies between host arrays and pinned memory; none = this thread */
 } tocl_options;
@@ -115,6 +123,7 @@ TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out);
 /* Waits for the queue. NULL is allowed. */
 TOCL_API void tocl_close(tocl_context *context);
 
+/* Here and below, you must not release a handle that is "lent". Retain it if you need it for longer. */
 typedef struct tocl_info {
     tocl_device device;
     cl_context context;      /* lent */
@@ -132,7 +141,7 @@ TOCL_API const tocl_info *tocl_get_info(const tocl_context *context);
 TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out);
 
 /* Brings the copy up to date after a refit or tbvh_update_instances, once the work on the queue is done, and blocks. Of
- * an instanced scene it copies the top level and the trees that changed, so that must be the very scene that was
+ * an instanced scene it copies the top level and the trees that changed, so `bvh` must be the scene that was
  * uploaded; a single tree may be replaced with any other. After a failed copy, the scene refuses queries until an
  * update succeeds. */
 TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh);
@@ -157,7 +166,7 @@ typedef struct tocl_query {
 } tocl_query;
 
 /* Host arrays of any length. These block, give the results of their namesakes in tiny_bvh.h, and write exactly `count`
- * entries. The arrays cross in chunks, so that transfers in both directions overlap the kernels. */
+ * results. The arrays cross in chunks, so that transfers in both directions overlap the kernels. */
 TOCL_API tocl_status tocl_intersect(tocl_scene *scene, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
                                     const tocl_query *query);
 TOCL_API tocl_status tocl_occluded(tocl_scene *scene, const tbvh_ray *rays, size_t count, uint8_t *occluded,
@@ -165,8 +174,8 @@ TOCL_API tocl_status tocl_occluded(tocl_scene *scene, const tbvh_ray *rays, size
 TOCL_API tocl_status tocl_closest_point(tocl_scene *scene, const tbvh_sphere *spheres, size_t count, tbvh_point *points,
                                         const tocl_query *query);
 
-/* Pinned host memory. Arrays inside it cross at the speed of the link; others are first copied by the host, which is
- * slower than a fast link. Free it before tocl_close, or leave it to tocl_close. NULL may be freed. */
+/* Pinned host memory. Arrays inside it cross at the speed of the bus; others are first copied by the host, which is
+ * slower than a fast bus. Free it before tocl_close, or leave it to tocl_close. NULL may be freed. */
 TOCL_API tocl_status tocl_allocate_pinned(tocl_context *context, size_t size, void **out);
 TOCL_API void tocl_free_pinned(tocl_context *context, void *memory);
 
@@ -177,7 +186,7 @@ typedef struct tocl_events {
     cl_event *done;
 } tocl_events;
 
-/* The same queries on up to 2^31 entries at the start of device buffers, as one kernel launch. They do not block,
+/* The same queries on up to 2^31 elements at the start of device buffers, as one kernel launch. They do not block,
  * allocate, copy or flush, except that the first use of a kernel compiles it. Inputs and results must not overlap, and
  * memory of yours behind a buffer (CL_MEM_USE_HOST_PTR) must be aligned to 16 bytes. */
 TOCL_API tocl_status tocl_enqueue_intersect(tocl_scene *scene, cl_mem rays, size_t count, cl_mem hits,
@@ -246,13 +255,13 @@ typedef struct tocl_setting {
 } tocl_setting;
 
 /* The macros that kernels for a layout and a kind of query are compiled with. The first is the vendor's: ISNVIDIA,
- * ISAMD, ISINTEL, ISAPPLE or ISOTHER. False if there is no such setting, or no such layout or kind on a device. */
+ * ISAMD, ISINTEL, ISAPPLE or ISOTHER. False if there is no such setting, or no such layout or query on a device. */
 TOCL_API bool tocl_get_setting(const tocl_context *context, tbvh_layout layout, tocl_query_kind kind, size_t index,
                                tocl_setting *setting);
 
 #define TOCL_NO_OVERRIDE (-1)
 
-/* Fixes a setting for all layouts and kinds, in later queries and builds; TOCL_NO_OVERRIDE undoes that. Setting a
+/* Fixes a setting for all layouts and queries, in later queries and builds; TOCL_NO_OVERRIDE undoes that. Setting a
  * vendor's macro to 1 brings that vendor's defaults. An unknown name, or a value that the setting cannot have on this
  * device, is an error that lists the choices. */
 TOCL_API tocl_status tocl_override(tocl_context *context, const char *name, int value);
@@ -270,7 +279,7 @@ typedef struct tocl_workload {
     const tbvh_mesh *mesh; /* built in each device layout, at `quality`; or NULL, and then: */
     tbvh_quality quality;
     const tbvh_bvh *trees[3]; /* the same triangles or instances in up to three layouts, the rest NULL */
-    const tocl_ray_set *sets; /* those of one kind are tuned together, on the geometric mean of their speeds */
+    const tocl_ray_set *sets; /* those for one query are tuned together, on the geometric mean of their speeds */
     size_t set_count;
     void (*progress)(void *user, unsigned done, unsigned total); /* may be NULL; must not use the context */
     void *user;
@@ -315,4 +324,6 @@ TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *prof
 
 #ifdef __cplusplus
 }
+#endif
+
 #endif

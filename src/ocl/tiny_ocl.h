@@ -28,32 +28,64 @@
  * The comments below are the reference; docs/opencl.md and docs/tuning.md are the manual. */
 #ifndef TINY_OCL_H
 #define TINY_OCL_H
-#ifndef TINY_BVH_H
-#include "../../tiny_bvh.h"
-#endif
 #include "api.h"
 #endif
 
 #if defined(TINY_OCL_IMPLEMENTATION) && !defined(TOCLI_IMPLEMENTED)
 #define TOCLI_IMPLEMENTED
+
+#include "base/basics.h"
+#include "base/memory.h"
 #include "base/text.h"
-#include "settings/table.h"
-#include "context/context.h"
-#include "context/errors.h"
+#include "base/ascii.h"
+#include "base/status.h"
+#include "base/copy.h"
+#include "base/system.h"
+#include "base/files.h"
+
+#include "traverse/text.h"
+#include "traverse/queries.h"
+
 #include "device/vendor.h"
 #include "device/describe.h"
-#include "program/source.h"
-#include "base/system.h"
-#include "settings/entries.h"
-#include "context/resolve.h"
+#include "device/choose.h"
 #include "device/profiler.h"
-#include "program/compile.h"
+
+#include "settings/table.h"
+#include "settings/variant.h"
+#include "settings/tuned.h"
+#include "settings/entries.h"
+#include "settings/file.h"
+
+#include "context/executables.h"
+#include "context/context.h"
+#include "context/errors.h"
+#include "context/queues.h"
 #include "context/buffers.h"
+#include "context/profile.h"
+#include "context/resolve.h"
+#include "context/override.h"
+#include "context/close.h"
 #include "context/open.h"
+
 #include "scene/scene.h"
+
+#include "program/source.h"
+#include "program/log.h"
+#include "program/compile.h"
+#include "program/kernels.h"
+#include "program/launch.h"
 #include "program/program.h"
+
+#include "query/dispatch.h"
 #include "query/enqueue.h"
 #include "query/transfer.h"
+
+#include "tune/sample.h"
+#include "tune/benchmark.h"
 #include "tune/trial.h"
+#include "tune/report.h"
+#include "tune/search.h"
 #include "tune/tune.h"
+
 #endif

@@ -1,13 +1,27 @@
-/* ---- The environment and the file system. Paths are UTF-8. ---- */
+/* ---- What differs between Windows and POSIX ----
+ * Each function has a version for either system. Paths and variables are UTF-8.
+ *   tocli_append_variable  returns whether the environment variable is set, even if it is empty.
+ *   tocli_is_special_file  is true for what exists but is no plain file: a folder, a pipe or a device.
+ *   tocli_try_lock         returns false only while another process holds the lock. Where the file cannot be locked at
+ *                          all, waiting would not help, so it returns true. */
+#ifndef TOCLI_BASE_SYSTEM_H
+#define TOCLI_BASE_SYSTEM_H
+
+#include "basics.h"
+#include "text.h"
+
+#define TOCLI_PAUSE_MS 10
 
 #ifdef _WIN32
 
 #include <windows.h>
 #include <share.h>
 
-#define TOCLI_MAX_PATH 1024
+#define TOCLI_MAX_PATH 1024       /* in UTF-16 units */
+#define TOCLI_MAX_UTF8_PER_UNIT 3 /* bytes */
+#define TOCLI_RENAME_ATTEMPTS 10
 
-/* A path that is too long becomes "", which every call refuses. */
+/* Converts to UTF-16. A path that is too long becomes "", which every call refuses. */
 static const wchar_t *tocli_widen(const char *text, wchar_t wide[TOCLI_MAX_PATH]) {
     if (MultiByteToWideChar(CP_UTF8, 0, text, -1, wide, TOCLI_MAX_PATH) == 0) wide[0] = 0;
     return wide;
@@ -15,7 +29,7 @@ static const wchar_t *tocli_widen(const char *text, wchar_t wide[TOCLI_MAX_PATH]
 
 static bool tocli_append_variable(tocli_text *text, const char *name) {
     wchar_t wide_name[TOCLI_MAX_PATH], wide[TOCLI_MAX_PATH];
-    char value[3 * TOCLI_MAX_PATH];
+    char value[TOCLI_MAX_UTF8_PER_UNIT * TOCLI_MAX_PATH];
     if (GetEnvironmentVariableW(tocli_widen(name, wide_name), NULL, 0) == 0) return false;
     const DWORD length = GetEnvironmentVariableW(wide_name, wide, TOCLI_MAX_PATH);
     if (length > 0 && length < TOCLI_MAX_PATH &&
@@ -27,7 +41,7 @@ static bool tocli_append_variable(tocli_text *text, const char *name) {
 static void tocli_append_cache_folder(tocli_text *path) { tocli_append_variable(path, "LOCALAPPDATA"); }
 static bool tocli_is_separator(char c) { return c == '/' || c == '\\'; }
 static unsigned long tocli_process_id(void) { return GetCurrentProcessId(); }
-static void tocli_pause(unsigned milliseconds) { Sleep(milliseconds); }
+static void tocli_pause(void) { Sleep(TOCLI_PAUSE_MS); }
 
 static bool tocli_is_special_file(const char *path) {
     wchar_t wide[TOCLI_MAX_PATH];
@@ -50,19 +64,18 @@ static void tocli_remove_file(const char *path) {
     DeleteFileW(tocli_widen(path, wide));
 }
 
-/* Windows cannot replace a file while another process reads it. */
+/* Windows cannot replace a file while another process reads it, so this tries several times. */
 static bool tocli_rename_file(const char *from, const char *to) {
     wchar_t wide_from[TOCLI_MAX_PATH], wide_to[TOCLI_MAX_PATH];
-    for (int attempt = 0; attempt < 10; attempt++) {
+    for (int attempt = 0; attempt < TOCLI_RENAME_ATTEMPTS; attempt++) {
         if (MoveFileExW(tocli_widen(from, wide_from), tocli_widen(to, wide_to), MOVEFILE_REPLACE_EXISTING)) return true;
-        tocli_pause(10);
+        tocli_pause();
     }
     return false;
 }
 
 typedef HANDLE tocli_lock;
 
-/* False while another process holds the lock. A lock that cannot be had at all counts as taken. */
 static bool tocli_try_lock(const char *path, tocli_lock *lock) {
     wchar_t wide[TOCLI_MAX_PATH];
     *lock = CreateFileW(tocli_widen(path, wide), GENERIC_WRITE, 0, NULL, OPEN_ALWAYS, FILE_ATTRIBUTE_NORMAL, NULL);
@@ -73,9 +86,9 @@ static void tocli_unlock(tocli_lock lock) {
     if (lock != INVALID_HANDLE_VALUE) CloseHandle(lock);
 }
 
-#else /* Only what POSIX headers declare without a feature macro, since the user's file may have included them first.  \
-       */
+#else
 
+/* This uses only what POSIX headers declare without a feature macro, because the user may have included them first. */
 #include <errno.h>
 #include <fcntl.h>
 #include <poll.h>
@@ -103,7 +116,7 @@ static void tocli_append_cache_folder(tocli_text *path) {
 
 static bool tocli_is_separator(char c) { return c == '/'; }
 static unsigned long tocli_process_id(void) { return (unsigned long)getpid(); }
-static void tocli_pause(unsigned milliseconds) { poll(NULL, 0, (int)milliseconds); }
+static void tocli_pause(void) { poll(NULL, 0, TOCLI_PAUSE_MS); }
 
 static bool tocli_is_special_file(const char *path) {
     struct stat status;
@@ -117,7 +130,6 @@ static bool tocli_rename_file(const char *from, const char *to) { return rename(
 
 typedef int tocli_lock;
 
-/* False while another process holds the lock. A lock that cannot be had at all counts as taken. */
 static bool tocli_try_lock(const char *path, tocli_lock *lock) {
     struct flock whole_file;
     memset(&whole_file, 0, sizeof whole_file);
@@ -136,48 +148,4 @@ static void tocli_unlock(tocli_lock lock) {
 
 #endif
 
-/* Appends a plain file of at most `limit` bytes, and nothing for any other: reading a pipe could block. */
-static void tocli_read_file(const char *path, size_t limit, tocli_text *text) {
-    FILE *file = tocli_is_special_file(path) ? NULL : tocli_open_file(path, false);
-    if (!file) return;
-    char block[4096];
-    size_t size = sizeof block;
-    while (size == sizeof block && !text->failed && text->length <= limit) {
-        size = fread(block, 1, sizeof block, file);
-        tocli_append_bytes(text, block, size);
-    }
-    if (text->length > limit) tocli_clear(text);
-    fclose(file);
-}
-
-static void tocli_make_parent_folders(tocli_text *path) {
-    for (size_t i = 1; i < path->length; i++) {
-        const char separator = path->data[i];
-        if (!tocli_is_separator(separator)) continue;
-        path->data[i] = 0;
-        tocli_make_folder(path->data);
-        path->data[i] = separator;
-    }
-}
-
-/* Gives up after two seconds: the holder may be stopped, and going on can lose an entry but not damage the file. */
-static tocli_lock tocli_take_lock(const char *path) {
-    tocli_lock lock;
-    for (int attempt = 0; !tocli_try_lock(path, &lock) && attempt < 200; attempt++) tocli_pause(10);
-    return lock;
-}
-
-/* Readers see the old file or the new one, whole. */
-static bool tocli_replace_file(const char *path, const tocli_text *text) {
-    tocli_text name = tocli_new_text(text->allocator);
-    tocli_appendf(&name, "%s.%lu-%p.new", path, tocli_process_id(), (const void *)text); /* unique to this thread */
-    FILE *file = name.failed ? NULL : tocli_open_file(name.data, true);
-    bool written = false;
-    if (file) {
-        written = fwrite(text->data, 1, text->length, file) == text->length;
-        written = fclose(file) == 0 && written && tocli_rename_file(name.data, path);
-        if (!written) tocli_remove_file(name.data);
-    }
-    tocli_clear(&name);
-    return written;
-}
+#endif

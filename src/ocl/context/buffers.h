@@ -1,20 +1,36 @@
 /* ---- Device buffers and pinned memory ---- */
+#ifndef TOCLI_CONTEXT_BUFFERS_H
+#define TOCLI_CONTEXT_BUFFERS_H
 
+#include "../api.h"
+#include "../base/basics.h"
+#include "../base/memory.h"
+#include "../traverse/queries.h"
+#include "context.h"
+#include "errors.h"
+
+/* The most bytes in one buffer. It is capped so that adding to a size cannot overflow on a 32-bit host. */
 static size_t tocli_max_allocation(const tocl_context *context) {
     const uint64_t limit = context->info.device.max_allocation;
     return limit < SIZE_MAX / 2 ? (size_t)limit : SIZE_MAX / 2;
 }
 
-/* OpenCL keeps the memory until the commands that use it are done. */
+/* The most inputs that one launch can take: they and their results must each fit one buffer. */
+static size_t tocli_max_launch(const tocl_context *context) {
+    return tocli_min(tocli_max_allocation(context) / TOCLI_LARGEST_ELEMENT, TOCLI_MAX_BATCH);
+}
+
+/* This is safe while commands use the buffer: OpenCL keeps the memory until they are done. */
 static void tocli_free_buffer(tocli_buffer *buffer) {
     if (buffer->handle) clReleaseMemObject(buffer->handle);
     buffer->handle = NULL;
     buffer->size = 0;
 }
 
-/* Makes room for `size` bytes, dropping the contents if it has to grow. A buffer that grows once will grow again, so
- * then it gets a quarter more. */
+/* Makes room for `size` bytes, dropping the contents if it has to grow. A buffer that has had to grow is likely to grow
+ * again, so it gets a quarter more than was asked for. */
 static tocl_status tocli_reserve_buffer(tocl_context *context, tocli_buffer *buffer, size_t size, cl_mem_flags flags) {
+    TOCLI_ASSERT(buffer->handle || buffer->size == 0);
     if (size <= buffer->size) return TOCL_OK;
     const size_t limit = tocli_max_allocation(context);
     if (size > limit)
@@ -37,8 +53,8 @@ static void tocli_unpin(tocl_context *context, tocli_pinned *pinned) {
     tocli_free_buffer(&pinned->buffer);
 }
 
-/* OpenCL 1.2 has no call for pinned memory, but drivers pin a mapped CL_MEM_ALLOC_HOST_PTR buffer, and transfer from
- * and to its addresses directly. */
+/* OpenCL 1.2 has no call for pinned memory, but drivers pin a mapped CL_MEM_ALLOC_HOST_PTR buffer, and transfer
+ * directly to and from its addresses. Memory that is large enough already is kept. */
 static tocl_status tocli_pin(tocl_context *context, tocli_pinned *pinned, size_t size) {
     if (pinned->memory && size <= pinned->buffer.size) return TOCL_OK;
     tocli_unpin(context, pinned);
@@ -50,6 +66,7 @@ static tocl_status tocli_pin(tocl_context *context, tocli_pinned *pinned, size_t
     return tocli_check(context, "clEnqueueMapBuffer", code);
 }
 
+/* An address below the start of a buffer wraps to a huge offset, so one comparison checks both ends. */
 static bool tocli_is_pinned(const tocl_context *context, const void *memory) {
     for (const tocli_pinned *pinned = context->pinned; pinned; pinned = pinned->next)
         if ((uintptr_t)memory - (uintptr_t)pinned->memory < pinned->buffer.size) return true;
@@ -59,9 +76,9 @@ static bool tocli_is_pinned(const tocl_context *context, const void *memory) {
 TOCL_API tocl_status tocl_allocate_pinned(tocl_context *context, size_t size, void **out) {
     if (out) *out = NULL;
     if (!context) return TOCL_ERROR_ARGUMENT;
-    if (!out) return TOCLI_REFUSE(context, "the place for the result is NULL");
+    if (!out) return TOCLI_REFUSE_NULL_OUT(context);
     tocli_pinned *pinned = TOCLI_NEW(&context->allocator, tocli_pinned, 1);
-    if (!pinned) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+    if (!pinned) return TOCLI_OUT_OF_MEMORY(context);
     const tocl_status status = tocli_pin(context, pinned, size > 0 ? size : 1);
     if (status != TOCL_OK) {
         tocli_release(&context->allocator, pinned);
@@ -75,18 +92,14 @@ TOCL_API tocl_status tocl_allocate_pinned(tocl_context *context, size_t size, vo
 
 TOCL_API void tocl_free_pinned(tocl_context *context, void *memory) {
     if (!context) return;
-    for (tocli_pinned **link = &context->pinned; *link; link = &(*link)->next) {
-        tocli_pinned *pinned = *link;
+    for (tocli_pinned **cursor = &context->pinned; *cursor; cursor = &(*cursor)->next) {
+        tocli_pinned *pinned = *cursor;
         if (pinned->memory != memory) continue;
-        *link = pinned->next;
+        *cursor = pinned->next;
         tocli_unpin(context, pinned);
         tocli_release(&context->allocator, pinned);
         return;
     }
 }
 
-/* Puts what is enqueued next after all earlier work, which an out-of-order queue does not do by itself. */
-static tocl_status tocli_order_queue(tocl_context *context) {
-    if (!(context->queue_properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)) return TOCL_OK;
-    return TOCLI_CALL(context, clEnqueueBarrierWithWaitList, context->info.queue, 0, NULL, NULL);
-}
+#endif

@@ -1,31 +1,13 @@
-/* ---- Statuses and messages ---- */
+/* ---- The message behind tocl_last_error ----
+ * A format such as "%.200s" cuts a name that the caller gave, so that the rest of the message still fits. */
+#ifndef TOCLI_CONTEXT_ERRORS_H
+#define TOCLI_CONTEXT_ERRORS_H
 
-TOCL_API const char *tocl_status_text(tocl_status status) {
-    switch (status) {
-    case TOCL_OK: return "no error";
-    case TOCL_ERROR_ARGUMENT: return "an argument is NULL or has a value that it cannot have";
-    case TOCL_ERROR_MEMORY: return "the host is out of memory: close other programs, or use a smaller scene";
-    case TOCL_ERROR_DEVICE_MEMORY:
-        return "the device is out of memory: close other programs that use it, or use a smaller scene or the CWBVH "
-               "layout";
-    case TOCL_ERROR_NO_PLATFORM:
-        return "no OpenCL platform was found: install your GPU's OpenCL driver, or PoCL to run on the CPU (Debian and "
-               "Ubuntu: pocl-opencl-icd)";
-    case TOCL_ERROR_NO_DEVICE:
-        return "no device with OpenCL 1.2 and a compiler was found: check that the GPU's driver is loaded and that you "
-               "may use it (on Linux, the groups render and video), or install PoCL to run on the CPU";
-    case TOCL_ERROR_NO_MATCH:
-        return "no OpenCL device matches the one asked for (by option, or in TINY_OCL_DEVICE): give its number in the "
-               "list of devices, gpu, cpu, or a part of its name";
-    case TOCL_ERROR_LAYOUT:
-        return "a device cannot trace TBVH_LAYOUT_CPU: build the tree with the layout that tocl_best_layout gives";
-    case TOCL_ERROR_BUILD: return "an OpenCL program did not compile: tocl_last_error has the compiler's log";
-    case TOCL_ERROR_WRONG_HITS: return "the device gives wrong hits with every setting: try a newer driver";
-    case TOCL_ERROR_OPENCL:
-        return "an OpenCL call failed: check that the driver works and that no other program has the device to itself";
-    }
-    return "unknown status";
-}
+#include "../api.h"
+#include "../base/basics.h"
+#include "../base/status.h"
+#include "../base/text.h"
+#include "context.h"
 
 TOCL_API const char *tocl_last_error(const tocl_context *context) {
     if (!context) return "";
@@ -33,7 +15,7 @@ TOCL_API const char *tocl_last_error(const tocl_context *context) {
     return *long_error ? long_error : context->error;
 }
 
-/* Needs no memory, so that it can report the lack of it. NOLINTNEXTLINE(cert-dcl50-cpp) */
+/* This allocates nothing, so that it can report a lack of memory. NOLINTNEXTLINE(cert-dcl50-cpp) */
 TOCLI_FORMAT(2) static void tocli_set_error(tocl_context *context, const char *format, ...) {
     va_list args;
     va_start(args, format);
@@ -42,54 +24,22 @@ TOCLI_FORMAT(2) static void tocli_set_error(tocl_context *context, const char *f
     tocli_clear(&context->long_error);
 }
 
+/* Each of these sets the message and gives the status, as in `return TOCLI_REFUSE(context, "the tree is NULL");`. */
 #define TOCLI_FAIL(context, status, ...) (tocli_set_error(context, __VA_ARGS__), status)
-#define TOCLI_REFUSE(context, ...) TOCLI_FAIL(context, TOCL_ERROR_ARGUMENT, __VA_ARGS__)
 #define TOCLI_FAIL_PLAIN(context, status) TOCLI_FAIL(context, status, "%s", tocl_status_text(status))
+#define TOCLI_OUT_OF_MEMORY(context) TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY)
+#define TOCLI_REFUSE(context, ...) TOCLI_FAIL(context, TOCL_ERROR_ARGUMENT, __VA_ARGS__)
+#define TOCLI_REFUSE_NULL_OUT(context) TOCLI_REFUSE(context, "the place for the result is NULL")
 
-/* For functions that hold nothing to give back. */
-#define TOCLI_TRY(call)                                                                                                \
-    do {                                                                                                               \
-        const tocl_status tocli_tried = (call);                                                                        \
-        if (tocli_tried != TOCL_OK) return tocli_tried;                                                                \
-    } while (0)
-
-/* The codes that the calls made here can give for causes outside this header. */
-static const char *tocli_code_name(cl_int code) {
-#define TOCLI_CODE(name)                                                                                               \
-    case name: return #name
-    switch (code) {
-        TOCLI_CODE(CL_DEVICE_NOT_AVAILABLE);
-        TOCLI_CODE(CL_COMPILER_NOT_AVAILABLE);
-        TOCLI_CODE(CL_MEM_OBJECT_ALLOCATION_FAILURE);
-        TOCLI_CODE(CL_OUT_OF_RESOURCES);
-        TOCLI_CODE(CL_OUT_OF_HOST_MEMORY);
-        TOCLI_CODE(CL_PROFILING_INFO_NOT_AVAILABLE);
-        TOCLI_CODE(CL_MAP_FAILURE);
-        TOCLI_CODE(CL_EXEC_STATUS_ERROR_FOR_EVENTS_IN_WAIT_LIST);
-        TOCLI_CODE(CL_INVALID_VALUE);
-        TOCLI_CODE(CL_INVALID_CONTEXT);
-        TOCLI_CODE(CL_INVALID_COMMAND_QUEUE);
-        TOCLI_CODE(CL_INVALID_MEM_OBJECT);
-        TOCLI_CODE(CL_INVALID_ARG_VALUE);
-        TOCLI_CODE(CL_INVALID_ARG_SIZE);
-        TOCLI_CODE(CL_INVALID_WORK_GROUP_SIZE);
-        TOCLI_CODE(CL_INVALID_GLOBAL_WORK_SIZE);
-        TOCLI_CODE(CL_INVALID_EVENT_WAIT_LIST);
-        TOCLI_CODE(CL_INVALID_EVENT);
-        TOCLI_CODE(CL_INVALID_OPERATION);
-        TOCLI_CODE(CL_INVALID_BUFFER_SIZE);
-    default: return "an error";
-    }
-#undef TOCLI_CODE
-}
-
+/* Turns the code that an OpenCL call gave into a status, and on failure sets a message that names the call. */
 static tocl_status tocli_check(tocl_context *context, const char *call, cl_int code) {
     if (code == CL_SUCCESS) return TOCL_OK;
-    tocl_status status = TOCL_ERROR_OPENCL;
-    if (code == CL_OUT_OF_HOST_MEMORY) status = TOCL_ERROR_MEMORY;
-    if (code == CL_MEM_OBJECT_ALLOCATION_FAILURE || code == CL_INVALID_BUFFER_SIZE) status = TOCL_ERROR_DEVICE_MEMORY;
+    const tocl_status status = tocli_status_of_error(code);
     return TOCLI_FAIL(context, status, "%s gave %s (%d); %s", call, tocli_code_name(code), (int)code,
                       tocl_status_text(status));
 }
 
+/* Calls an OpenCL function and checks it. */
 #define TOCLI_CALL(context, function, ...) tocli_check(context, #function, function(__VA_ARGS__))
+
+#endif

@@ -1,5 +1,35 @@
-/* ---- The profile. Events are kept until they are complete, so timing never makes the host wait. ---- */
+/* ---- Adding up the times of kernel launches ----
+ * A launch's event is kept until it is complete, so that timing never makes the host wait. */
+#ifndef TOCLI_DEVICE_PROFILER_H
+#define TOCLI_DEVICE_PROFILER_H
 
+#include "../api.h"
+#include "../base/ascii.h"
+#include "../base/basics.h"
+#include "../base/memory.h"
+
+#define TOCLI_MS_PER_NS 1e-6
+#define TOCLI_MIN_PENDING_CAPACITY 256
+
+/* A launch whose times have not been read yet. */
+typedef struct tocli_pending_launch {
+    cl_event event;
+    size_t kernel; /* an index into tocli_profiler.kernels */
+} tocli_pending_launch;
+
+typedef struct tocli_profiler {
+    const tbvh_allocator *allocator;
+    bool running;
+    cl_int error;                  /* why an event gave no times */
+    tocli_pending_launch *pending; /* oldest first */
+    size_t pending_count, pending_capacity;
+    tocl_kernel_times *kernels; /* one for each name */
+    size_t kernel_count;
+    uint64_t launches;
+    cl_ulong first_start, last_end, idle; /* nanoseconds */
+} tocli_profiler;
+
+/* Gives the start and the end of a complete command, in nanoseconds. The end is never before the start. */
 static cl_int tocli_event_times(cl_event event, cl_ulong *start, cl_ulong *end) {
     cl_int code = clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof *start, start, NULL);
     if (code == CL_SUCCESS) code = clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof *end, end, NULL);
@@ -8,7 +38,7 @@ static cl_int tocli_event_times(cl_event event, cl_ulong *start, cl_ulong *end) 
 }
 
 static void tocli_count_launch(tocli_profiler *profiler, tocl_kernel_times *times, cl_ulong start, cl_ulong end) {
-    const double ms = (double)(end - start) * 1e-6;
+    const double ms = (double)(end - start) * TOCLI_MS_PER_NS;
     if (times->launches++ == 0 || ms < times->min_ms) times->min_ms = ms;
     if (ms > times->max_ms) times->max_ms = ms;
     times->total_ms += ms;
@@ -19,151 +49,93 @@ static void tocli_count_launch(tocli_profiler *profiler, tocl_kernel_times *time
     if (end > profiler->last_end) profiler->last_end = end;
 }
 
+/* OpenCL's states count down to CL_COMPLETE, and those below it are errors. */
 static bool tocli_is_under_way(cl_event event) {
     cl_int state = CL_COMPLETE;
     return clGetEventInfo(event, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state, &state, NULL) == CL_SUCCESS &&
            state > CL_COMPLETE;
 }
 
-/* Counts launches from the oldest on: all of them, or up to the first that is still under way. */
-static void tocli_collect(tocli_profiler *profiler, bool wait) {
+/* Counts the pending launches, oldest first. Without `wait` it stops at the first that is still under way. */
+static void tocli_collect_launches(tocli_profiler *profiler, bool wait) {
     size_t done = 0;
     for (; done < profiler->pending_count; done++) {
-        const tocli_launch_record *record = &profiler->pending[done];
-        if (!wait && tocli_is_under_way(record->event)) break;
+        const tocli_pending_launch *launch = &profiler->pending[done];
+        TOCLI_ASSERT(launch->kernel < profiler->kernel_count);
+        if (!wait && tocli_is_under_way(launch->event)) break;
         cl_ulong start = 0, end = 0;
-        cl_int code = wait ? clWaitForEvents(1, &record->event) : CL_SUCCESS;
-        if (code == CL_SUCCESS) code = tocli_event_times(record->event, &start, &end);
+        cl_int code = wait ? clWaitForEvents(1, &launch->event) : CL_SUCCESS;
+        if (code == CL_SUCCESS) code = tocli_event_times(launch->event, &start, &end);
         if (code == CL_SUCCESS)
-            tocli_count_launch(profiler, &profiler->kernels[record->kernel], start, end);
+            tocli_count_launch(profiler, &profiler->kernels[launch->kernel], start, end);
         else
             profiler->error = code;
-        clReleaseEvent(record->event);
+        clReleaseEvent(launch->event);
     }
     if (done == 0) return;
     profiler->pending_count -= done;
     memmove(profiler->pending, profiler->pending + done, profiler->pending_count * sizeof *profiler->pending);
 }
 
-static tocl_status tocli_find_times(tocl_context *context, const char *name, size_t *index) {
-    tocli_profiler *profiler = &context->profiler;
+/* Finds the times that go under `name`, and adds them if the name is new. Returns false if memory ran out. */
+static bool tocli_find_times(tocli_profiler *profiler, const char *name, size_t *index) {
     char line[sizeof profiler->kernels->name];
     tocli_copy_line(line, sizeof line, name);
     for (*index = 0; *index < profiler->kernel_count; ++*index)
-        if (strcmp(profiler->kernels[*index].name, line) == 0) return TOCL_OK;
-    void *grown = tocli_grow(&context->allocator, profiler->kernels, *index, *index + 1, sizeof *profiler->kernels);
-    if (!grown) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+        if (strcmp(profiler->kernels[*index].name, line) == 0) return true;
+    void *grown = tocli_grow(profiler->allocator, profiler->kernels, *index, *index + 1, sizeof *profiler->kernels);
+    if (!grown) return false;
     profiler->kernels = (tocl_kernel_times *)grown;
     memcpy(profiler->kernels[profiler->kernel_count++].name, line, strlen(line));
-    return TOCL_OK;
+    return true;
 }
 
-/* All that can fail, done before the launch. tocli_record_launch then adds its event. */
-static tocl_status tocli_reserve_record(tocl_context *context, const char *name) {
-    tocli_profiler *profiler = &context->profiler;
+/* Makes room for one launch before it is enqueued, so that tocli_record_launch cannot fail afterwards. A full array is
+ * first relieved of the complete launches, and grows if half of it is still in use. Returns false if memory ran out. */
+static bool tocli_reserve_launch(tocli_profiler *profiler, const char *name) {
     if (profiler->pending_count == profiler->pending_capacity) {
-        tocli_collect(profiler, false);
+        tocli_collect_launches(profiler, false);
         if (profiler->pending_count >= profiler->pending_capacity / 2) {
-            const size_t capacity = 2 * profiler->pending_capacity + 256;
-            void *grown = tocli_grow(&context->allocator, profiler->pending, profiler->pending_count, capacity,
+            const size_t capacity = 2 * profiler->pending_capacity + TOCLI_MIN_PENDING_CAPACITY;
+            void *grown = tocli_grow(profiler->allocator, profiler->pending, profiler->pending_count, capacity,
                                      sizeof *profiler->pending);
-            if (!grown) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
-            profiler->pending = (tocli_launch_record *)grown;
+            if (!grown) return false;
+            profiler->pending = (tocli_pending_launch *)grown;
             profiler->pending_capacity = capacity;
         }
     }
-    return tocli_find_times(context, name, &profiler->pending[profiler->pending_count].kernel);
+    return tocli_find_times(profiler, name, &profiler->pending[profiler->pending_count].kernel);
 }
 
-/* Takes over one reference to the event. */
+/* Completes the launch that was just reserved. The profiler will release the event once. */
 static void tocli_record_launch(tocli_profiler *profiler, cl_event event) {
+    TOCLI_ASSERT(profiler->running && profiler->pending_count < profiler->pending_capacity);
     profiler->pending[profiler->pending_count++].event = event;
 }
 
-static void tocli_reset_profiler(tocl_context *context) {
-    tocli_profiler *profiler = &context->profiler;
-    for (size_t i = 0; i < profiler->pending_count; i++) clReleaseEvent(profiler->pending[i].event);
-    tocli_release(&context->allocator, profiler->pending);
-    tocli_release(&context->allocator, profiler->kernels);
-    tocli_clear(&profiler->table);
-    memset(profiler, 0, sizeof *profiler);
-    profiler->table = tocli_new_text(&context->allocator);
-}
-
-TOCL_API tocl_status tocl_start_profile(tocl_context *context) {
-    if (!context) return TOCL_ERROR_ARGUMENT;
-    if (!(context->queue_properties & CL_QUEUE_PROFILING_ENABLE))
-        return TOCLI_REFUSE(context, "the queue keeps no times: set tocl_options.profiling, or adopt a queue that has "
-                                     "CL_QUEUE_PROFILING_ENABLE");
-    tocli_reset_profiler(context);
-    context->profiler.running = true;
-    return TOCL_OK;
-}
-
-TOCL_API tocl_status tocl_profile_event(tocl_context *context, const char *name, cl_event event) {
-    if (!context) return TOCL_ERROR_ARGUMENT;
-    if (!context->profiler.running) return TOCL_OK;
-    if (!name || !event) return TOCLI_REFUSE(context, "the name or the event is NULL");
-    TOCLI_TRY(tocli_reserve_record(context, name));
-    TOCLI_TRY(TOCLI_CALL(context, clRetainEvent, event));
-    tocli_record_launch(&context->profiler, event);
-    return TOCL_OK;
-}
-
-/* Largest total first, without the names whose launches all failed. */
+/* Puts the largest total first, and drops the names under which no launch was counted. */
 static void tocli_sort_times(tocli_profiler *profiler) {
+    TOCLI_ASSERT(profiler->pending_count == 0); /* a pending launch would lose its kernel's index */
     size_t count = 0;
     for (size_t i = 0; i < profiler->kernel_count; i++) {
         const tocl_kernel_times times = profiler->kernels[i];
         if (times.launches == 0) continue;
-        size_t place = count++;
-        for (; place > 0 && profiler->kernels[place - 1].total_ms < times.total_ms; place--)
-            profiler->kernels[place] = profiler->kernels[place - 1];
-        profiler->kernels[place] = times;
+        size_t index = count++;
+        for (; index > 0 && profiler->kernels[index - 1].total_ms < times.total_ms; index--)
+            profiler->kernels[index] = profiler->kernels[index - 1];
+        profiler->kernels[index] = times;
     }
     profiler->kernel_count = count;
 }
 
-static void tocli_append_share(tocli_text *table, double ms, double span_ms) {
-    tocli_append_cell(table, ms, 10, 3);
-    tocli_append_cell(table, span_ms > 0 ? 100 * ms / span_ms : 0, 7, 1);
+/* Frees the memory and the events. The profiler can be used again. */
+static void tocli_reset_profiler(tocli_profiler *profiler) {
+    const tbvh_allocator *allocator = profiler->allocator;
+    for (size_t i = 0; i < profiler->pending_count; i++) clReleaseEvent(profiler->pending[i].event);
+    tocli_release(allocator, profiler->pending);
+    tocli_release(allocator, profiler->kernels);
+    memset(profiler, 0, sizeof *profiler);
+    profiler->allocator = allocator;
 }
 
-static void tocli_tabulate_profile(tocli_text *table, const tocl_profile *profile) {
-    tocli_append(
-        table, "| Kernel                   | Launches |   Total ms | Share % |   Mean ms |    Min ms |    Max ms |\n"
-               "|--------------------------|---------:|-----------:|--------:|----------:|----------:|----------:|\n");
-    for (size_t i = 0; i < profile->kernel_count; i++) {
-        const tocl_kernel_times *times = &profile->kernels[i];
-        tocli_appendf(table, "| %-24s | %8.0f |", times->name, (double)times->launches);
-        tocli_append_share(table, times->total_ms, profile->span_ms);
-        tocli_append_cell(table, times->total_ms / (double)times->launches, 9, 4);
-        tocli_append_cell(table, times->min_ms, 9, 4);
-        tocli_append_cell(table, times->max_ms, 9, 4);
-        tocli_append(table, "\n");
-    }
-    tocli_appendf(table, "| %-24s | %8s |", "(device idle)", "");
-    tocli_append_share(table, profile->idle_ms, profile->span_ms);
-    tocli_append(table, "           |           |           |\n");
-}
-
-TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *profile) {
-    if (!context) return TOCL_ERROR_ARGUMENT;
-    tocli_profiler *profiler = &context->profiler;
-    if (!profile) return TOCLI_REFUSE(context, "the profile is NULL");
-    memset(profile, 0, sizeof *profile);
-    profile->table = "";
-    if (!profiler->running) return TOCLI_REFUSE(context, "no profile is running: call tocl_start_profile first");
-    profiler->running = false;
-    tocli_collect(profiler, true);
-    TOCLI_TRY(tocli_check(context, "timing a kernel", profiler->error));
-
-    tocli_sort_times(profiler);
-    profile->kernels = profiler->kernels;
-    profile->kernel_count = profiler->kernel_count;
-    profile->span_ms = (double)(profiler->last_end - profiler->first_start) * 1e-6;
-    profile->idle_ms = (double)profiler->idle * 1e-6;
-    tocli_tabulate_profile(&profiler->table, profile);
-    profile->table = tocli_string(&profiler->table);
-    return profiler->table.failed ? TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY) : TOCL_OK;
-}
+#endif

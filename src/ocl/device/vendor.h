@@ -1,31 +1,51 @@
-/* ---- Vendors. Their numeric IDs mislead, so the strings decide. ---- */
+/* ---- Vendors ----
+ * A device's names decide its vendor, because drivers do not agree on the numeric vendor IDs. */
+#ifndef TOCLI_DEVICE_VENDOR_H
+#define TOCLI_DEVICE_VENDOR_H
 
-/* Whether `word` stands in the string with no letter beside it, so that "arc" is not found in "aarch64". */
-static bool tocli_has_word(const char *string, const char *word, bool digit_follows) {
+#include "../api.h"
+#include "../base/ascii.h"
+#include "../base/basics.h"
+
+#define TOCLI_MAX_KEYWORDS 9
+
+typedef struct tocli_vendor_spec {
+    const char *name;
+    const char *macro;                            /* what traverse.cl tests */
+    const char *keywords[TOCLI_MAX_KEYWORDS + 1]; /* up to the first NULL */
+} tocli_vendor_spec;
+
+/* In the order of tocl_vendor. */
+static const tocli_vendor_spec tocli_vendors[] = {
+    {"other", "ISOTHER", {NULL}},
+    {"NVIDIA", "ISNVIDIA", {"nvidia", "geforce", "quadro", "tesla", "titan", "rtx", "gtx"}},
+    {"AMD",
+     "ISAMD",
+     {"amd", "advanced micro devices", "authenticamd", "ati", "radeon", "firepro", "instinct", "ryzen", "epyc"}},
+    {"Intel", "ISINTEL", {"intel", "genuineintel", "arc", "iris", "hd graphics", "uhd graphics", "xeon"}},
+    {"Apple", "ISAPPLE", {"apple"}},
+};
+
+#define TOCLI_VENDORS TOCLI_COUNT(tocli_vendors)
+TOCLI_STATIC_ASSERT(every_vendor_has_a_row, TOCLI_VENDORS == TOCL_VENDOR_APPLE + 1);
+
+/* Whether the string has the keyword with no letter on either side, so that "arc" is not found in "aarch64". */
+static bool tocli_has_keyword(const char *string, const char *keyword, bool digit_must_follow) {
     for (const char *at = string; *at; at++) {
-        if ((at > string && tocli_is_letter(at[-1])) || !tocli_starts_any_case(at, word)) continue;
-        const char next = at[strlen(word)];
-        if (digit_follows ? tocli_is_digit(next) : !tocli_is_letter(next)) return true;
+        if ((at > string && tocli_is_letter(at[-1])) || !tocli_starts_any_case(at, keyword)) continue;
+        const char next = at[strlen(keyword)];
+        if (digit_must_follow ? tocli_is_digit(next) : !tocli_is_letter(next)) return true;
     }
     return false;
 }
 
 static tocl_vendor tocli_vendor_in(const char *string) {
-    static const struct {
-        tocl_vendor vendor;
-        const char *words[10];
-    } makers[] = {
-        {TOCL_VENDOR_NVIDIA, {"nvidia", "geforce", "quadro", "tesla", "titan", "rtx", "gtx"}},
-        {TOCL_VENDOR_AMD,
-         {"amd", "advanced micro devices", "authenticamd", "ati", "radeon", "firepro", "instinct", "ryzen", "epyc"}},
-        {TOCL_VENDOR_INTEL, {"intel", "genuineintel", "arc", "iris", "hd graphics", "uhd graphics", "xeon"}},
-        {TOCL_VENDOR_APPLE, {"apple"}},
-    };
     if (!string) return TOCL_VENDOR_OTHER;
-    for (size_t i = 0; i < TOCLI_COUNT(makers); i++)
-        for (const char *const *word = makers[i].words; *word; word++)
-            if (tocli_has_word(string, *word, false)) return makers[i].vendor;
-    return tocli_has_word(string, "gfx", true) ? TOCL_VENDOR_AMD : TOCL_VENDOR_OTHER;
+    for (size_t vendor = 0; vendor < TOCLI_VENDORS; vendor++)
+        for (const char *const *keyword = tocli_vendors[vendor].keywords; *keyword; keyword++)
+            if (tocli_has_keyword(string, *keyword, false)) return (tocl_vendor)vendor;
+    /* AMD's drivers name a GPU by its instruction set, such as "gfx1100". */
+    return tocli_has_keyword(string, "gfx", true) ? TOCL_VENDOR_AMD : TOCL_VENDOR_OTHER;
 }
 
 TOCL_API tocl_vendor tocl_detect_vendor(const char *device_name, const char *device_vendor) {
@@ -34,18 +54,7 @@ TOCL_API tocl_vendor tocl_detect_vendor(const char *device_name, const char *dev
 }
 
 TOCL_API const char *tocl_vendor_text(tocl_vendor vendor) {
-    static const char *const names[TOCLI_VENDORS] = {"other", "NVIDIA", "AMD", "Intel", "Apple"};
-    return names[(unsigned)vendor < TOCLI_VENDORS ? vendor : TOCL_VENDOR_OTHER];
+    return tocli_vendors[(unsigned)vendor < TOCLI_VENDORS ? vendor : TOCL_VENDOR_OTHER].name;
 }
 
-/* Simulators claim every type at once. */
-static bool tocli_is_gpu(const tocl_device *device) {
-    return (device->type & CL_DEVICE_TYPE_GPU) && !(device->type & CL_DEVICE_TYPE_CPU);
-}
-
-static void tocli_classify(tocl_device *device) {
-    device->vendor = tocl_detect_vendor(device->name, device->vendor_name);
-    device->defines_for = tocli_is_gpu(device) ? device->vendor : TOCL_VENDOR_OTHER;
-    /* The platform decides the compiler: PoCL, Mesa and OpenCLOn12 drive NVIDIA's cards too. */
-    device->inline_ptx = tocli_is_gpu(device) && strcmp(device->platform, "NVIDIA CUDA") == 0;
-}
+#endif

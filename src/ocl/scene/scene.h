@@ -1,20 +1,45 @@
 /* ---- The device's copy of a tree ---- */
+#ifndef TOCLI_SCENE_SCENE_H
+#define TOCLI_SCENE_SCENE_H
+
+#include "../api.h"
+#include "../base/basics.h"
+#include "../base/memory.h"
+#include "../context/buffers.h"
+#include "../context/close.h"
+#include "../context/context.h"
+#include "../context/errors.h"
+#include "../context/queues.h"
+#include "../traverse/queries.h"
+
+struct tocl_scene {
+    tocl_context *context;
+    tocli_buffer buffer;
+    /* What the buffer holds, or NULL after a failed copy. These are only compared with the next update's: their `bytes`
+     * may have been freed. */
+    tbvh_segment *segments;
+    size_t segment_count;
+    tbvh_layout layout;
+    bool instances, shapes;
+};
 
 static bool tocli_same_segment(const tbvh_segment *a, const tbvh_segment *b) {
     return a->revision == b->revision && a->offset == b->offset && a->size == b->size && a->bytes == b->bytes;
 }
 
-/* Fills `segments`, and enqueues a copy of those that the buffer does not hold yet. The first is always copied: it is
- * the one that an update changes, and revisions cannot tell one tree from its replacement. */
+/* Fills `segments`, copies those that the buffer does not hold yet, and waits. The first segment, which is the top
+ * level or the only tree, is always copied: it may be another tree that happens to have the same revision. */
 static tocl_status tocli_write_segments(tocl_scene *scene, const tbvh_bvh *bvh, tbvh_segment *segments, size_t count) {
     tocl_context *context = scene->context;
     const size_t size = tbvh_device_size(bvh);
-    const size_t held = size <= scene->buffer.size ? scene->segment_count : 0;
+    const size_t held = size <= scene->buffer.size ? scene->segment_count : 0; /* a buffer that grows is empty */
     TOCLI_TRY(tocli_reserve_buffer(context, &scene->buffer, size, CL_MEM_READ_ONLY));
     TOCLI_TRY(tocli_order_queue(context));
     for (size_t i = 0; i < count && tbvh_get_segment(bvh, i, &segments[i]); i++) {
         const tbvh_segment *segment = &segments[i];
-        if (segment->size == 0 || (i > 0 && i < held && tocli_same_segment(segment, &scene->segments[i]))) continue;
+        TOCLI_ASSERT(segment->offset + segment->size <= scene->buffer.size);
+        const bool unchanged = i > 0 && i < held && tocli_same_segment(segment, &scene->segments[i]);
+        if (segment->size == 0 || unchanged) continue;
         TOCLI_TRY(TOCLI_CALL(context, clEnqueueWriteBuffer, context->info.queue, scene->buffer.handle, CL_FALSE,
                              segment->offset, segment->size, segment->bytes, 0, NULL, NULL));
     }
@@ -30,11 +55,11 @@ TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh) {
     if (!tocli_is_device_layout(stats.layout)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_LAYOUT);
     const size_t count = tbvh_segment_count(bvh);
     tbvh_segment *segments = TOCLI_NEW(&context->allocator, tbvh_segment, count);
-    if (!segments) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+    if (!segments) return TOCLI_OUT_OF_MEMORY(context);
 
     const tocl_status status = tocli_write_segments(scene, bvh, segments, count);
     if (status != TOCL_OK) {
-        clFinish(context->info.queue); /* no copy may go on reading a tree that the caller is free to release */
+        clFinish(context->info.queue); /* the caller may free the tree next, so no copy may still be reading it */
         tocli_release(&context->allocator, segments);
         segments = NULL;
     }
@@ -53,15 +78,15 @@ TOCL_API void tocl_free_scene(tocl_scene *scene) {
     tocli_free_buffer(&scene->buffer);
     tocli_release(&context->allocator, scene->segments);
     tocli_release(&context->allocator, scene);
-    tocli_leave_context(context);
+    tocli_release_context(context);
 }
 
 TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out) {
     if (out) *out = NULL;
     if (!context) return TOCL_ERROR_ARGUMENT;
-    if (!out) return TOCLI_REFUSE(context, "the place for the result is NULL");
+    if (!out) return TOCLI_REFUSE_NULL_OUT(context);
     tocl_scene *scene = TOCLI_NEW(&context->allocator, tocl_scene, 1);
-    if (!scene) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+    if (!scene) return TOCLI_OUT_OF_MEMORY(context);
     scene->context = context;
     context->owners++;
     const tocl_status status = tocl_update(scene, bvh);
@@ -75,3 +100,5 @@ TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, toc
 TOCL_API cl_mem tocl_scene_buffer(const tocl_scene *scene) {
     return scene && scene->segments ? scene->buffer.handle : NULL;
 }
+
+#endif
