@@ -3,11 +3,12 @@
 #define OCL_FIXTURE_H
 
 #include "tests/kit/check.h"
-#include "tests/kit/files.h"
 #include "tests/kit/meshes.h"
+#include "tests/kit/vectors.h"
+#include "tiny_bvh.h"
 #include "tiny_ocl.h"
 
-#include <stdlib.h>
+#include <math.h>
 #include <string.h>
 
 #define ZEROED(type, name)                                                                                             \
@@ -51,9 +52,9 @@ static inline void make_fixture(void) {
         if (i % 3 == 1) fixture.rays[i].tmax = 0.5f;
         REQUIRE(tbvh_intersect(fixture.tree, &fixture.rays[i], &fixture.hits[i]) == (i % 3 != 1));
     }
-    for (int kind = 0; kind < 2; kind++) {
-        const tocl_ray_set set = {(tocl_query_kind)kind, fixture.rays, RAY_COUNT};
-        fixture.sets[kind] = set;
+    for (int query = 0; query < 2; query++) {
+        const tocl_ray_set set = {(tocl_query_kind)query, fixture.rays, RAY_COUNT};
+        fixture.sets[query] = set;
     }
 }
 
@@ -63,7 +64,7 @@ static inline int finish_fixture(void) {
     return check_summary();
 }
 
-/* Both kinds of query on the fixture's tree alone. */
+/* Closest hit and occlusion, on the fixture's tree alone. */
 static inline tocl_workload fixture_workload(void) {
     ZEROED(tocl_workload, workload);
     workload.trees[0] = fixture.tree;
@@ -126,23 +127,24 @@ static inline cl_mem new_buffer(tocl_context *context, const void *data, size_t 
 }
 
 /* Has the value -1 if there is no such setting. */
-static inline tocl_setting setting_of(const tocl_context *context, tbvh_layout layout, tocl_query_kind kind,
+static inline tocl_setting setting_of(const tocl_context *context, tbvh_layout layout, tocl_query_kind query_kind,
                                       const char *name) {
     tocl_setting setting;
-    for (size_t i = 0; tocl_get_setting(context, layout, kind, i, &setting); i++)
+    for (size_t i = 0; tocl_get_setting(context, layout, query_kind, i, &setting); i++)
         if (strcmp(setting.name, name) == 0) return setting;
     const tocl_setting none = {name, -1, TOCL_ORIGIN_DEFAULT};
     return none;
 }
 
-/* For closest hits in BVH2. */
+/* Looks at the setting for closest hit in BVH2. */
 static inline bool setting_is(const tocl_context *context, const char *name, int value, tocl_origin origin) {
     const tocl_setting setting = setting_of(context, TBVH_LAYOUT_BVH2, TOCL_QUERY_INTERSECT, name);
     return setting.value == value && setting.origin == origin;
 }
 
-#define CHECK_ERROR(context, call, status, words)                                                                      \
-    CHECKF((call) == (status) && strstr(tocl_last_error(context), words), "%s: %s", #call, tocl_last_error(context))
-#define CHECK_REFUSED(context, call, words) CHECK_ERROR(context, call, TOCL_ERROR_ARGUMENT, words)
+/* Checks the status of a call, and that the context's message contains the text. */
+#define CHECK_ERROR(context, call, status, text)                                                                       \
+    CHECKF((call) == (status) && strstr(tocl_last_error(context), text), "%s: %s", #call, tocl_last_error(context))
+#define CHECK_REFUSED(context, call, text) CHECK_ERROR(context, call, TOCL_ERROR_ARGUMENT, text)
 
 #endif

@@ -2,13 +2,15 @@
 #ifndef OCL_MOCK_H
 #define OCL_MOCK_H
 
-/* For unsetenv. This header must come before the C library's. */
 #ifndef _POSIX_C_SOURCE
-#define _POSIX_C_SOURCE 200809L
+#define _POSIX_C_SOURCE 200809L /* for unsetenv */
 #endif
 
 #include "fixture.h"
+#include "mock_devices.h"
+#include "mock_objects.h"
 #include "mock_queues.h"
+#include "tiny_ocl.h"
 
 #include <stdlib.h>
 

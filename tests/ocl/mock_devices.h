@@ -4,16 +4,16 @@
 #define OCL_MOCK_DEVICES_H
 
 #include "tests/kit/check.h"
+#include "tiny_bvh.h"
 #include "tiny_ocl.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 /* The functions have OpenCL's parameters, under shorter names, whether the mock needs them or not. */
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 /* NOLINTBEGIN(misc-unused-parameters) */
 
-/* Each is the only device of its platform. Without a name, the platform has none. */
+/* Each is the only device of its platform. A NULL `name` makes a platform without a device. */
 typedef struct mock_device {
     const char *platform;
     cl_device_type type;
@@ -21,7 +21,7 @@ typedef struct mock_device {
     cl_bool shared_memory;
     size_t max_group;
     cl_ulong max_allocation;
-    cl_uint capability; /* NVIDIA's, times 10; 0 = no answer */
+    cl_uint capability; /* NVIDIA's compute capability, such as 61 for 6.1; 0 = no answer */
     bool rounds_to_zero, big_endian;
 } mock_device;
 
@@ -32,16 +32,23 @@ typedef struct mock_variant {
     double ns_per_input, jitter;
     size_t max_group;
     cl_ulong local_memory;
-    bool wrong, idle; /* one result in 500 is wrong; nothing is written */
+    bool wrong; /* one result in MOCK_WRONG_EVERY is wrong */
+    bool idle;  /* no result is written */
 } mock_variant;
 
 #define MOCK_LOCAL_MEMORY 32768
+#define MOCK_WRONG_EVERY 500
+
+/* From the extensions cl_khr_icd and cl_nv_device_attribute_query. */
+#define MOCK_PLATFORM_NOT_FOUND (-1001)
+#define MOCK_CAPABILITY_MAJOR 0x4000
+#define MOCK_CAPABILITY_MINOR 0x4001
 
 static struct mock_state {
     mock_device devices[8];
     cl_uint device_count;
-    const tbvh_bvh *tree; /* what the batch kernels trace, on the CPU */
-    void (*shape_variant)(mock_variant *variant);
+    const tbvh_bvh *tree;                          /* what the batch kernels trace, on the CPU */
+    void (*adjust_variant)(mock_variant *variant); /* lets a test decide how each new program and kernel behaves */
 
     size_t calls, failing_call; /* counting from 1; 0 = none fails */
     size_t compiles, buffers_made, launches, waits, bytes_written, transfers_from_pageable;
@@ -89,7 +96,7 @@ static inline cl_int mock_answer(const void *value, size_t size, size_t room, vo
 
 cl_int clGetPlatformIDs(cl_uint room, cl_platform_id *platforms, cl_uint *count) {
     MOCK_MAY_FAIL();
-    if (mock.device_count == 0) return -1001; /* the loader's CL_PLATFORM_NOT_FOUND_KHR */
+    if (mock.device_count == 0) return MOCK_PLATFORM_NOT_FOUND;
     for (cl_uint i = 0; i < mock.device_count && i < room; i++) platforms[i] = (cl_platform_id)&mock.devices[i];
     *count = mock.device_count;
     return CL_SUCCESS;
@@ -130,10 +137,10 @@ cl_int clGetDeviceInfo(cl_device_id id, cl_device_info what, size_t room, void *
     case CL_DEVICE_SINGLE_FP_CONFIG:
         MOCK_ANSWER(cl_device_fp_config,
                     CL_FP_INF_NAN | (device->rounds_to_zero ? CL_FP_ROUND_TO_ZERO : CL_FP_ROUND_TO_NEAREST));
-    case 0x4000: /* CL_DEVICE_COMPUTE_CAPABILITY_MAJOR_NV, and then MINOR */
-    case 0x4001:
+    case MOCK_CAPABILITY_MAJOR:
+    case MOCK_CAPABILITY_MINOR:
         if (!device->capability) return CL_INVALID_VALUE;
-        MOCK_ANSWER(cl_uint, what == 0x4000 ? device->capability / 10 : device->capability % 10);
+        MOCK_ANSWER(cl_uint, what == MOCK_CAPABILITY_MAJOR ? device->capability / 10 : device->capability % 10);
     default: return CL_INVALID_VALUE;
     }
 }

@@ -3,8 +3,12 @@
 #define OCL_MOCK_OBJECTS_H
 
 #include "mock_devices.h"
+#include "tests/kit/check.h"
+#include "tiny_ocl.h"
 
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 /* NOLINTBEGIN(misc-unused-parameters) */
 
@@ -13,7 +17,8 @@ typedef union mock_arg {
     cl_uint number;
 } mock_arg;
 
-#define MOCK_BATCH_ARGS 11
+/* The arguments of a batch kernel. Those from the count to the cull are numbers, and the others are buffers. */
+enum { MOCK_INPUTS_ARG = 1, MOCK_RESULTS_ARG = 2, MOCK_COUNT_ARG = 3, MOCK_CULL_ARG = 6, MOCK_BATCH_ARGS = 11 };
 
 /* Every handle is one of these. They stay allocated until mock_reset, so that a use after release is seen. */
 typedef struct mock_object {
@@ -27,10 +32,15 @@ typedef struct mock_object {
     mock_arg args[MOCK_BATCH_ARGS];
 
     struct mock_object *last, *barrier; /* a queue's latest command, and the latest that later ones must follow */
-    struct mock_object *previous, *after[2], *kernel;
-    const void *from;
+
+    /* The rest is for a command, which is also its own event. */
+    struct mock_object *previous; /* on its queue */
+    struct mock_object *after[2]; /* what it waits for: because of its queue, and because of its wait list */
+    struct mock_object *kernel;
+    const void *from; /* NULL for a fill */
     void *to;
-    bool flushed, complete;
+    cl_uchar fill_byte;
+    bool is_barrier, flushed, complete;
     cl_ulong start, end;
 } mock_object;
 
@@ -135,18 +145,18 @@ static inline int mock_define(const char *source, const char *name) {
     return at && at < strstr(source, "#line") ? (int)strtol(at + strlen(start), NULL, 10) : -1;
 }
 
-static inline void mock_shape(mock_object *object, const char *text, const char *source, const char *kernel) {
+static inline void mock_start_variant(mock_object *object, const char *text, const char *source, const char *kernel) {
     const mock_variant plain = {source, kernel, NULL, 1, 0, object->device->max_group, 0, false, false};
     object->bytes = (char *)memcpy(NEW(char, strlen(text) + 1), text, strlen(text));
     object->variant = plain;
-    if (mock.shape_variant) mock.shape_variant(&object->variant);
+    if (mock.adjust_variant) mock.adjust_variant(&object->variant);
 }
 
 cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const char **texts, const size_t *lengths,
                                      cl_int *code) {
     mock_object *program = mock_new(context, code);
     if (!program) return NULL;
-    mock_shape(program, texts[0], texts[0], "");
+    mock_start_variant(program, texts[0], texts[0], "");
     mock.last_source = program->bytes;
     return (cl_program)program;
 }
@@ -165,11 +175,11 @@ cl_int clGetProgramBuildInfo(cl_program program, cl_device_id id, cl_program_bui
 
 cl_kernel clCreateKernel(cl_program program, const char *name, cl_int *code) {
     mock_object *kernel = mock_new(program, code);
-    if (kernel) mock_shape(kernel, name, kernel->parent->bytes, name);
+    if (kernel) mock_start_variant(kernel, name, kernel->parent->bytes, name);
     return (cl_kernel)kernel;
 }
 
-/* Any other kernel takes no arguments and does nothing. */
+/* A kernel that is not a batch kernel takes no arguments and does nothing. */
 static inline bool mock_is_batch(const mock_object *kernel) { return strncmp(kernel->bytes, "tbvh_", 5) == 0; }
 
 cl_int clGetKernelInfo(cl_kernel kernel, cl_kernel_info what, size_t room, void *out, size_t *size_out) {
@@ -187,7 +197,8 @@ cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id id, cl_kernel_wor
 
 cl_int clSetKernelArg(cl_kernel kernel, cl_uint index, size_t size, const void *value) {
     MOCK_MAY_FAIL();
-    REQUIRE(index < MOCK_BATCH_ARGS && size == (index >= 3 && index <= 6 ? sizeof(cl_uint) : sizeof(cl_mem)));
+    const bool is_number = index >= MOCK_COUNT_ARG && index <= MOCK_CULL_ARG;
+    REQUIRE(index < MOCK_BATCH_ARGS && size == (is_number ? sizeof(cl_uint) : sizeof(cl_mem)));
     memcpy(&mock_live(kernel)->args[index], value, size);
     return CL_SUCCESS;
 }

@@ -3,7 +3,13 @@
 #ifndef OCL_MOCK_QUEUES_H
 #define OCL_MOCK_QUEUES_H
 
+#include "mock_devices.h"
 #include "mock_objects.h"
+#include "tests/kit/check.h"
+#include "tiny_bvh.h"
+#include "tiny_ocl.h"
+
+#include <string.h>
 
 /* NOLINTBEGIN(misc-unused-parameters) */
 
@@ -11,11 +17,12 @@
 
 static inline void mock_run_batch(const mock_object *command) {
     const mock_object *kernel = command->kernel;
-    const mock_object *inputs = command->args[1].buffer, *results = command->args[2].buffer;
+    const mock_object *inputs = command->args[MOCK_INPUTS_ARG].buffer,
+                      *results = command->args[MOCK_RESULTS_ARG].buffer;
     const bool occlusion = strstr(kernel->bytes, "occluded"), points = strstr(kernel->bytes, "point");
-    for (size_t i = 0; i < command->args[3].number && !kernel->variant.idle; i++) {
+    for (size_t i = 0; i < command->args[MOCK_COUNT_ARG].number && !kernel->variant.idle; i++) {
         tbvh_ray ray = ((const tbvh_ray *)inputs->bytes)[points ? 0 : i];
-        if (kernel->variant.wrong && i % 500 == 0) ray.tmax = 0;
+        if (kernel->variant.wrong && i % MOCK_WRONG_EVERY == 0) ray.tmax = 0;
         if (points)
             tbvh_closest_point(mock.tree, (const tbvh_sphere *)inputs->bytes + i, (tbvh_point *)results->bytes + i,
                                NULL);
@@ -30,10 +37,10 @@ static inline void mock_run(mock_object *command) {
     if (!command || command->complete) return;
     mock_run(command->after[0]);
     mock_run(command->after[1]);
-    if (command->flags)
+    if (command->is_barrier)
         for (mock_object *earlier = command->previous; earlier; earlier = earlier->previous) mock_run(earlier);
     if (command->to && command->from) memcpy(command->to, command->from, command->size);
-    if (command->to && !command->from) memset(command->to, (int)command->args[0].number, command->size);
+    if (command->to && !command->from) memset(command->to, command->fill_byte, command->size);
     if (command->kernel) {
         const mock_variant *variant = &command->kernel->variant;
         const double jitter = 1 + variant->jitter * (double)(mock.launches++ % 3);
@@ -106,11 +113,11 @@ cl_int clEnqueueReadBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocki
 cl_int clEnqueueFillBuffer(cl_command_queue queue, cl_mem buffer, const void *pattern, size_t pattern_size,
                            size_t offset, size_t size, cl_uint wait_count, const cl_event *waits, cl_event *done) {
     mock_object *command = mock_enqueue(queue, wait_count, waits, done);
-    if (command) command->args[0].number = *(const cl_uchar *)pattern;
+    if (command) command->fill_byte = *(const cl_uchar *)pattern;
     return mock_transfer(command, mock_range(buffer, offset, size), NULL, size, CL_FALSE);
 }
 
-/* A mapping holds a reference, so that one that is never undone counts as a leak. */
+/* A mapping retains its buffer, so that a mapping that is never undone counts as a leak. */
 void *clEnqueueMapBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, cl_map_flags flags, size_t offset,
                          size_t size, cl_uint wait_count, const cl_event *waits, cl_event *done, cl_int *code) {
     *code = mock_retain(buffer);
@@ -129,7 +136,7 @@ cl_int clEnqueueMarkerWithWaitList(cl_command_queue queue, cl_uint wait_count, c
 cl_int clEnqueueBarrierWithWaitList(cl_command_queue queue, cl_uint wait_count, const cl_event *waits, cl_event *done) {
     mock_object *command = mock_enqueue(queue, wait_count, waits, done);
     if (!command) return CL_OUT_OF_RESOURCES;
-    command->flags = 1; /* follows all earlier commands */
+    command->is_barrier = true;
     command->parent->barrier = command;
     return CL_SUCCESS;
 }
@@ -147,7 +154,7 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_uint 
     mock.last_group = *group;
     if (!mock_is_batch(kernel)) return CL_SUCCESS;
 
-    command->size = command->args[3].number;
+    command->size = command->args[MOCK_COUNT_ARG].number;
     CHECK((int)*group == mock_define(kernel->parent->bytes, "TBVH_GROUP_SIZE"));
     CHECK(*global / *group == (command->size + *group - 1) / *group);
     return CL_SUCCESS;

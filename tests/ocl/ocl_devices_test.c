@@ -1,6 +1,14 @@
 /* Vendors, the choice of a device, and settings, on the mock driver. */
 #define _POSIX_C_SOURCE 200809L
+#include "fixture.h"
 #include "mock.h"
+#include "mock_devices.h"
+#include "mock_objects.h"
+#include "tests/kit/check.h"
+#include "tiny_ocl.h"
+
+#include <stdlib.h>
+#include <string.h>
 
 #define GPU CL_DEVICE_TYPE_GPU
 #define CPU CL_DEVICE_TYPE_CPU

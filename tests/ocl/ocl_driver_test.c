@@ -1,5 +1,10 @@
 /* tiny_ocl.h on a real driver, with few compiles. */
 #include "fixture.h"
+#include "tests/kit/check.h"
+#include "tiny_bvh.h"
+#include "tiny_ocl.h"
+
+#include <string.h>
 
 static tocl_context *context;
 static tocl_scene *scene;

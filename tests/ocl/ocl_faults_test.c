@@ -1,8 +1,20 @@
 /* Fails each allocation and each OpenCL call in turn. A call that reports the failure must work when it is made again,
  * the results must be right either way, and nothing may leak. */
 #define _POSIX_C_SOURCE 200809L
+#include "fixture.h"
 #include "mock.h"
+#include "mock_devices.h"
+#include "mock_objects.h"
+#include "mock_queues.h"
+#include "tests/kit/check.h"
+#include "tests/kit/vectors.h"
+#include "tiny_bvh.h"
+#include "tiny_ocl.h"
 
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 #include <unistd.h>
 
 #define BATCH 5 /* three chunks */
@@ -30,7 +42,7 @@ static void note_failure(const tocl_context *context, tocl_status status) {
     CHECKF(mock_transfers_under_way() == 0, "a transfer outlives the call that failed");
 }
 
-#define INSIST(context, call)                                                                                          \
+#define RETRY(context, call)                                                                                           \
     do {                                                                                                               \
         const tocl_status status = (call);                                                                             \
         if (status == TOCL_OK) break;                                                                                  \
@@ -39,7 +51,7 @@ static void note_failure(const tocl_context *context, tocl_status status) {
     } while (0)
 
 /* For the test's own calls of OpenCL. */
-#define SAFELY(statement)                                                                                              \
+#define WITHOUT_FAULTS(statement)                                                                                      \
     do {                                                                                                               \
         const size_t calls = mock.calls, failing_call = mock.failing_call;                                             \
         mock.failing_call = 0;                                                                                         \
@@ -48,44 +60,44 @@ static void note_failure(const tocl_context *context, tocl_status status) {
         mock.failing_call = failing_call;                                                                              \
     } while (0)
 
-static tocl_context *open_insistently(tocl_options options) {
+static tocl_context *open_retrying(tocl_options options) {
     tocl_context *context = NULL;
     options.allocator.allocate = allocate;
     options.allocator.release = release;
     options.chunk_size = 2;
     options.profiling = true;
-    INSIST(NULL, tocl_open(&options, &context));
+    RETRY(NULL, tocl_open(&options, &context));
     return context;
 }
 
 static void open_and_adopt(void) {
     tocl_device device;
     size_t count = 0;
-    INSIST(NULL, tocl_list_devices(&device, 1, &count));
+    RETRY(NULL, tocl_list_devices(&device, 1, &count));
     CHECK(count == 1 && strcmp(device.name, "Mock 9000") == 0);
     tocl_options options = test_options();
     options.device = "mock";
-    tocl_context *owner = open_insistently(options);
+    tocl_context *owner = open_retrying(options);
     options.context = tocl_get_info(owner)->context;
-    tocl_close(open_insistently(options));
+    tocl_close(open_retrying(options));
     options.queue = tocl_get_info(owner)->queue;
-    tocl_close(open_insistently(options));
+    tocl_close(open_retrying(options));
     tocl_close(owner);
 }
 
 static void upload_and_trace(void) {
-    tocl_context *context = open_insistently(test_options());
+    tocl_context *context = open_retrying(test_options());
     tocl_scene *scene = NULL;
     void *hits = NULL;
     uint8_t occluded[BATCH];
     const tbvh_sphere sphere = sphere_at(xyz(0, 0, 9), INFINITY);
     tbvh_point point, expected;
-    INSIST(context, tocl_upload(context, fixture.tree, &scene));
-    INSIST(context, tocl_update(scene, fixture.tree));
-    INSIST(context, tocl_allocate_pinned(context, BATCH * sizeof(tbvh_hit), &hits));
-    INSIST(context, tocl_intersect(scene, fixture.rays, BATCH, (tbvh_hit *)hits, NULL));
-    INSIST(context, tocl_occluded(scene, fixture.rays, BATCH, occluded, NULL));
-    INSIST(context, tocl_closest_point(scene, &sphere, 1, &point, NULL));
+    RETRY(context, tocl_upload(context, fixture.tree, &scene));
+    RETRY(context, tocl_update(scene, fixture.tree));
+    RETRY(context, tocl_allocate_pinned(context, BATCH * sizeof(tbvh_hit), &hits));
+    RETRY(context, tocl_intersect(scene, fixture.rays, BATCH, (tbvh_hit *)hits, NULL));
+    RETRY(context, tocl_occluded(scene, fixture.rays, BATCH, occluded, NULL));
+    RETRY(context, tocl_closest_point(scene, &sphere, 1, &point, NULL));
     CHECK(hits_are_right((tbvh_hit *)hits, BATCH) && occlusions_are_right(occluded, BATCH));
     CHECK(tbvh_closest_point(fixture.tree, &sphere, &expected, NULL) && point.prim == expected.prim);
     tocl_free_scene(scene);
@@ -93,7 +105,7 @@ static void upload_and_trace(void) {
 }
 
 static void launch_and_profile(void) {
-    tocl_context *context = open_insistently(test_options());
+    tocl_context *context = open_retrying(test_options());
     tocl_scene *scene = NULL;
     cl_mem rays = NULL, hits = NULL;
     cl_event done = NULL;
@@ -101,23 +113,23 @@ static void launch_and_profile(void) {
     tocl_source source = source_of("__kernel void shade(void) {}");
     ZEROED(tocl_query, query);
     source.options = "-DX";
-    SAFELY(rays = new_buffer(context, fixture.rays, sizeof fixture.rays));
-    SAFELY(hits = new_buffer(context, NULL, sizeof fixture.hits));
-    INSIST(context, tocl_upload(context, fixture.tree, &scene));
-    INSIST(context, tocl_build(context, &source, &query.program));
-    INSIST(context, tocl_start_profile(context));
-    INSIST(context, tocl_launch(query.program, "shade", 0, 0, NULL, 0, &events));
+    WITHOUT_FAULTS(rays = new_buffer(context, fixture.rays, sizeof fixture.rays));
+    WITHOUT_FAULTS(hits = new_buffer(context, NULL, sizeof fixture.hits));
+    RETRY(context, tocl_upload(context, fixture.tree, &scene));
+    RETRY(context, tocl_build(context, &source, &query.program));
+    RETRY(context, tocl_start_profile(context));
+    RETRY(context, tocl_launch(query.program, "shade", 0, 0, NULL, 0, &events));
     clReleaseEvent(done);
-    INSIST(context, tocl_launch(query.program, "shade", 1, 0, NULL, 0, NULL));
-    INSIST(context, tocl_enqueue_intersect(scene, rays, BATCH, hits, &query, &events));
-    INSIST(context, tocl_profile_event(context, "again", done));
+    RETRY(context, tocl_launch(query.program, "shade", 1, 0, NULL, 0, NULL));
+    RETRY(context, tocl_enqueue_intersect(scene, rays, BATCH, hits, &query, &events));
+    RETRY(context, tocl_profile_event(context, "again", done));
     tocl_profile profile;
     const tocl_status status = tocl_stop_profile(context, &profile);
     if (status == TOCL_OK)
         CHECK(profile.kernel_count == 3 && strstr(profile.table, "shade"));
     else
         note_failure(context, status);
-    SAFELY(clWaitForEvents(1, &done));
+    WITHOUT_FAULTS(clWaitForEvents(1, &done));
     CHECK(hits_are_right((const tbvh_hit *)mock_live(hits)->bytes, BATCH));
     clReleaseEvent(done);
     clReleaseMemObject(rays);
@@ -130,8 +142,8 @@ static void launch_and_profile(void) {
 static void refuses_all(mock_variant *variant) { variant->log = "line 1: no"; }
 
 static void report_errors(void) {
-    mock.shape_variant = refuses_all;
-    tocl_context *context = open_insistently(test_options());
+    mock.adjust_variant = refuses_all;
+    tocl_context *context = open_retrying(test_options());
     const tocl_source source = source_of("wrong");
     tocl_program *program = NULL;
     CHECK(tocl_build(context, &source, &program) != TOCL_OK && !program && *tocl_last_error(context));
@@ -147,13 +159,13 @@ static void tune_and_store(void) {
     options.tuning_file = tuning_file;
     workload.sets = &set;
     workload.set_count = 1;
-    tocl_context *context = open_insistently(options);
+    tocl_context *context = open_retrying(options);
     tocl_setting setting;
-    INSIST(context, tocl_override(context, "ISAMD", 1));
-    /* One switch is enough, and every call of the tuner's is failed. */
+    RETRY(context, tocl_override(context, "ISAMD", 1));
+    /* Every call that the tuner makes is failed in turn, so it is left just one setting to try. */
     for (size_t i = 1; tocl_get_setting(context, TBVH_LAYOUT_BVH2, TOCL_QUERY_INTERSECT, i, &setting); i++)
         if (strcmp(setting.name, "SIMD_AABBTEST") != 0) tocl_override(context, setting.name, setting.value);
-    INSIST(context, tocl_tune(context, &workload, &tuning));
+    RETRY(context, tocl_tune(context, &workload, &tuning));
     CHECK(tuning.stored || failing_allocation);
     CHECK(setting_of(context, TBVH_LAYOUT_BVH2, TOCL_QUERY_INTERSECT, "SIMD_AABBTEST").origin == TOCL_ORIGIN_TUNING);
     tocl_close(context);

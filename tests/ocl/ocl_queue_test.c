@@ -1,6 +1,21 @@
 /* What tiny_ocl.h asks of the driver for transfers, updates, launches and the profile, on the mock driver. */
 #define _POSIX_C_SOURCE 200809L
+#include "fixture.h"
 #include "mock.h"
+#include "mock_devices.h"
+#include "mock_objects.h"
+#include "mock_queues.h"
+#include "tests/kit/check.h"
+#include "tests/kit/files.h"
+#include "tests/kit/meshes.h"
+#include "tests/kit/vectors.h"
+#include "tiny_bvh.h"
+#include "tiny_ocl.h"
+
+#include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 static tocl_context *open_chunked(size_t chunk_size) {
     tocl_options options = test_options();
@@ -148,7 +163,7 @@ static void updates_copy_only_what_changed(void) {
 
     REQUIRE(tbvh_update_instances(top, instances, COUNT(instances)) == TBVH_OK);
     check_update(scene, top);
-    REQUIRE(tbvh_update_instances(top, instances + 1, 2) == TBVH_OK); /* the trees change places */
+    REQUIRE(tbvh_update_instances(top, instances + 1, 2) == TBVH_OK); /* the trees swap their order */
     check_update(scene, top);
     check_update(scene, fixture.tree);
     check_update(scene, bending);
@@ -195,7 +210,7 @@ static void tight_kernels(mock_variant *variant) {
 }
 
 static void groups_shrink_to_what_the_kernel_allows(void) {
-    mock.shape_variant = tight_kernels;
+    mock.adjust_variant = tight_kernels;
     tocl_context *context = open_chunked(0);
     tocl_scene *scene = upload(context, fixture.tree);
     check_batches(scene, 100);
@@ -219,7 +234,7 @@ static void counts_from_the_top(mock_variant *variant) {
 }
 
 static void logs_have_the_users_lines_on_any_compiler(void) {
-    mock.shape_variant = counts_from_the_top;
+    mock.adjust_variant = counts_from_the_top;
     tocl_context *context = open_chunked(0);
     tocl_source source = source_of("\n\nmistake here\n");
     tocl_program *program = NULL;

@@ -1,8 +1,15 @@
 /* The tuner's decisions, on a mock driver whose kernels take the time that each test gives them. */
 #define _POSIX_C_SOURCE 200809L
+#include "fixture.h"
 #include "mock.h"
+#include "mock_devices.h"
+#include "mock_objects.h"
+#include "tests/kit/check.h"
+#include "tiny_bvh.h"
+#include "tiny_ocl.h"
 
 #include <locale.h>
+#include <string.h>
 
 static bool is(const mock_variant *variant, const char *name, int value) {
     return mock_define(variant->source, name) == value;
@@ -31,9 +38,9 @@ static void count_steps(void *user, unsigned done, unsigned total) {
     steps[1] = total;
 }
 
-static void gains_are_combined_for_each_layout_and_kind(void) {
+static void gains_are_combined_for_each_layout_and_query(void) {
     unsigned steps[2] = {0, 0};
-    mock.shape_variant = varied_speeds;
+    mock.adjust_variant = varied_speeds;
     tocl_context *context = open_with(test_options());
     tocl_workload workload = fixture_workload();
     workload.trees[0] = NULL;
@@ -69,7 +76,7 @@ static void noisy_speeds(mock_variant *variant) {
 }
 
 static void a_gain_within_the_noise_keeps_the_default(void) {
-    mock.shape_variant = noisy_speeds;
+    mock.adjust_variant = noisy_speeds;
     tocl_context *context = open_with(test_options());
     tune(context, fixture_workload());
     CHECK(setting_is(context, "TBVH_GROUP_SIZE", 64, TOCL_ORIGIN_TUNING));
@@ -88,16 +95,16 @@ static void fast_but_broken(mock_variant *variant) {
 }
 
 static void broken_variants_are_rejected(void) {
-    mock.shape_variant = fast_but_broken;
+    mock.adjust_variant = fast_but_broken;
     tocl_context *context = open_with(test_options());
     const char *table = tune(context, fixture_workload());
     CHECK(strstr(table, "SIMD_AABBTEST=1 (rejected: wrong hits)"));
     CHECK(strstr(table, "USE_VLOAD_VSTORE=0 (rejected: wrong hits)"));
     CHECK(strstr(table, "TBVH_GROUP_SIZE=32 (rejected: does not compile)"));
     CHECK(strstr(table, "TBVH_GROUP_SIZE=256 (rejected: too large for the kernel)"));
-    for (int kind = 0; kind < 2; kind++) {
-        CHECK(setting_of(context, TBVH_LAYOUT_BVH2, (tocl_query_kind)kind, "SIMD_AABBTEST").value == 0);
-        CHECK(setting_of(context, TBVH_LAYOUT_BVH2, (tocl_query_kind)kind, "USE_VLOAD_VSTORE").value == 1);
+    for (int query_kind = 0; query_kind < 2; query_kind++) {
+        CHECK(setting_of(context, TBVH_LAYOUT_BVH2, (tocl_query_kind)query_kind, "SIMD_AABBTEST").value == 0);
+        CHECK(setting_of(context, TBVH_LAYOUT_BVH2, (tocl_query_kind)query_kind, "USE_VLOAD_VSTORE").value == 1);
     }
     close_mock(context);
 }
@@ -105,7 +112,7 @@ static void broken_variants_are_rejected(void) {
 static void broken_ptx(mock_variant *variant) { variant->idle = is(variant, "TBVH_USE_PTX", 1); }
 
 static void a_broken_default_is_replaced_unless_it_is_forced(void) {
-    mock.shape_variant = broken_ptx;
+    mock.adjust_variant = broken_ptx;
     tocl_context *context = open_with(test_options());
     const tocl_workload workload = fixture_workload();
     CHECK(tocl_override(context, "TBVH_USE_PTX", 1) == TOCL_OK);
@@ -117,8 +124,8 @@ static void a_broken_default_is_replaced_unless_it_is_forced(void) {
     close_mock(context);
 }
 
-static void overridden_switches_are_not_tuned(void) {
-    mock.shape_variant = varied_speeds;
+static void overridden_settings_are_not_tuned(void) {
+    mock.adjust_variant = varied_speeds;
     tocl_context *context = open_with(test_options());
     CHECK(tocl_override(context, "TBVH_GROUP_SIZE", 32) == TOCL_OK);
     CHECK(!strstr(tune(context, fixture_workload()), "TBVH_GROUP_SIZE=128"));
@@ -146,11 +153,11 @@ static void bad_workloads_are_explained(void) {
 int main(void) {
     setlocale(LC_NUMERIC, "de_DE.UTF-8"); /* a decimal comma, where that locale is installed */
     start_mock();
-    RUN(gains_are_combined_for_each_layout_and_kind);
+    RUN(gains_are_combined_for_each_layout_and_query);
     RUN(a_gain_within_the_noise_keeps_the_default);
     RUN(broken_variants_are_rejected);
     RUN(a_broken_default_is_replaced_unless_it_is_forced);
-    RUN(overridden_switches_are_not_tuned);
+    RUN(overridden_settings_are_not_tuned);
     RUN(bad_workloads_are_explained);
     return finish_fixture();
 }
