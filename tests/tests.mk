@@ -1,5 +1,5 @@
-# Each NAME_test.c in tests/cpu/ and tests/ocl/ is a program, linked with tests/kit/. ONLY='a b' runs just a_test and b_test,
-# and JOBS=N runs N programs at a time.
+# Each NAME_test.c in tests/cpu/ and tests/ocl/ is a program, linked with tests/kit/. ONLY='a b' runs just a_test and
+# b_test, and JOBS=N runs N programs at a time.
 #   make test           under AddressSanitizer and UndefinedBehaviorSanitizer, and then the scripts
 #   make test-plain     the programs without sanitizers, for a GPU machine with just a C compiler and OpenCL
 #   make test-races     under ThreadSanitizer

@@ -1,8 +1,8 @@
 #!/bin/sh
 # compilers_test.sh BUILD [fast-math [all]]
 # Runs watertight_test.c on the CPU with the library compiled by gcc and clang, as C and C++, at -O0 and at
-# -O3 -march=native. The GNU dialects let gcc fuse multiplies and adds. With "fast-math" it runs no_ray_lost.c under that
-# flag instead, since batches then round differently from single rays, which watertight_test.c does not allow.
+# -O3 -march=native. The GNU dialects let gcc fuse multiplies and adds. With "fast-math" it runs no_ray_lost.c under
+# that flag instead, since batches then round differently from single rays, which watertight_test.c does not allow.
 out=$1/compilers${2:+-$2}
 program=tests/cpu/watertight_test.c
 [ "${2:-}" = fast-math ] && program=tests/long/no_ray_lost.c
