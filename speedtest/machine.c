@@ -1,15 +1,21 @@
-/* What ran the test, and how it was compiled: a wrong flag can cost most of the speed. */
-#include "bench.h"
-#include <stdio.h>
+#include "machine.h"
+#include "bench/bench.h"
+#include "bench/options.h"
+#include "output/report.h"
+#include "tiny_bvh.h"
 #include <string.h>
 
 #if defined(__x86_64__) || defined(__i386__)
 #include <cpuid.h>
 
+/* CPUID gives the processor's name in three leaves of four words. */
+#define FIRST_BRAND_LEAF 0x80000002u
+enum { BRAND_LEAVES = 3 };
+
 static void report_processor(void) {
-    unsigned words[13] = {0};
-    for (unsigned leaf = 0, *w = words; leaf < 3; leaf++, w += 4)
-        __get_cpuid(0x80000002u + leaf, w, w + 1, w + 2, w + 3);
+    unsigned words[4 * BRAND_LEAVES + 1] = {0};
+    for (unsigned leaf = 0, *w = words; leaf < BRAND_LEAVES; leaf++, w += 4)
+        __get_cpuid(FIRST_BRAND_LEAF + leaf, w, w + 1, w + 2, w + 3);
     char name[sizeof words];
     memcpy(name, words, sizeof name);
     for (size_t end = strlen(name); end > 0 && name[end - 1] == ' '; end--) name[end - 1] = '\0';
@@ -39,10 +45,10 @@ static void report_processor(void) {
 #endif
 
 #if !defined(__OPTIMIZE__)
-#define HANDICAP "without optimisation"
+#define SLOW_BUILD "without optimisation"
 #elif defined(__SANITIZE_ADDRESS__) || defined(__SANITIZE_THREAD__) || __has_feature(address_sanitizer) ||             \
     __has_feature(thread_sanitizer)
-#define HANDICAP "with a sanitizer"
+#define SLOW_BUILD "with a sanitizer"
 #endif
 
 static tbvh_isa isa_in_use(const bench *b) {
@@ -59,12 +65,12 @@ static tbvh_isa isa_in_use(const bench *b) {
 void report_machine(const bench *b) {
     report_fact("version", "tiny_bvh", "%d.%d.%d", TBVH_VERSION_MAJOR, TBVH_VERSION_MINOR, TBVH_VERSION_PATCH);
     report_fact("compiler", "Compiled by", "%s, %d-bit, %s", COMPILER, (int)sizeof(void *) * 8, SPEEDTEST_CFLAGS);
-#ifdef HANDICAP
-    report_fact("warning", "WARNING", "compiled %s: the CPU's figures are far too low", HANDICAP);
+#ifdef SLOW_BUILD
+    report_fact("warning", "WARNING", "compiled %s: the CPU's figures are far too low", SLOW_BUILD);
 #endif
     if (b->opts.quick) report_fact("quick", "Quick", "few rays and rounds, so the figures are rough");
     report_processor();
     report_fact("isa", "Instructions", "%s", isa_names[isa_in_use(b)]);
     report_count("threads", "Threads", b->opts.threads);
-    if (b->rival) report_fact("peer", "Peer", "%s", b->rival->description);
+    if (b->peer) report_fact("peer", "Peer", "%s", b->peer->description);
 }

@@ -13,7 +13,7 @@ STB ?=
 SPEEDTEST = $(BUILD)/speedtest$(if $(filter Windows,$(SYSTEM)),.exe)
 SPEEDTEST_DIR = $(BUILD)/speedtest-objects
 SPEEDTEST_SOURCES = $(filter-out support/tiny_ocl.c,$(wildcard support/*.c support/load/*.c))
-SPEEDTEST_SOURCES += $(filter-out speedtest/no_opencl.c,$(wildcard speedtest/*.c))
+SPEEDTEST_SOURCES += $(filter-out speedtest/opencl/%,$(wildcard speedtest/*.c speedtest/*/*.c))
 SPEEDTEST_FLAGS = -std=c99 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread -I. -DSPEEDTEST_CFLAGS='"$(CFLAGS)"'
 SPEEDTEST_LIBS = $(LDFLAGS)
 
@@ -24,7 +24,7 @@ SPEEDTEST_LIBS += -L$(EMBREE)/lib -Wl,-rpath,$(abspath $(EMBREE)/lib) -lembree4
 endif
 
 ifeq ($(OPENCL),0)
-SPEEDTEST_SOURCES += speedtest/no_opencl.c
+SPEEDTEST_FLAGS += -DSPEEDTEST_NO_OPENCL
 else
 SPEEDTEST_SOURCES += support/tiny_ocl.c $(wildcard speedtest/opencl/*.c)
 SPEEDTEST_LIBS += $(OPENCL_LIBS)
@@ -53,7 +53,16 @@ $(SPEEDTEST): $(SPEEDTEST_OBJECTS)
 # The speedtest with faults put into the library's answers, for tests/programs/speedtest_test.sh.
 $(SPEEDTEST)-faulty: $(SPEEDTEST_OBJECTS) $(SPEEDTEST_DIR)/tests/programs/speedtest_faults.o
 	$(CC) $(CFLAGS) $^ $(SPEEDTEST_LIBS) -o $@ \
-	    -Wl,--wrap=tbvh_intersect,--wrap=tbvh_intersect_batch,--wrap=tbvh_occluded_batch,--wrap=tbvh_closest_point
+	    -Wl,--wrap=tbvh_intersect,--wrap=tbvh_intersect_batch,--wrap=tbvh_occluded_batch,--wrap=tbvh_closest_point \
+	    -Wl,--wrap=tocl_get_info,--wrap=tocl_list_devices
+
+# What OPENCL=0 builds, for the same test. Only two files differ, so it shares the objects of the others.
+SPEEDTEST_SWITCHED = speedtest/parts speedtest/device_parts
+SPEEDTEST_WITH_OPENCL = $(patsubst %,$(SPEEDTEST_DIR)/%.o,$(SPEEDTEST_SWITCHED) speedtest/opencl/% support/tiny_ocl)
+$(SPEEDTEST)-no-opencl: $(SPEEDTEST_OBJECTS)
+	@echo "link $@"
+	@$(CC) $(SPEEDTEST_FLAGS) -DSPEEDTEST_NO_OPENCL $(SPEEDTEST_SWITCHED:=.c) $(filter-out $(SPEEDTEST_WITH_OPENCL),$^) \
+	    $(filter-out $(OPENCL_LIBS),$(SPEEDTEST_LIBS)) -o $@
 
 $(SPEEDTEST_DIR)/%.o: %.c $(SPEEDTEST_DIR)/command
 	@mkdir -p $(@D)

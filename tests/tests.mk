@@ -78,7 +78,7 @@ ifeq ($(origin ONLY),file)
 test: SCRIPTS = 'tests/cpu/compilers_test.sh $(BUILD)' 'tests/cpu/compilers_test.sh $(BUILD) fast-math'
 test: SCRIPTS += tests/ocl/kernel_variants_test.sh 'tests/programs/speedtest_test.sh $(BUILD)/speedtest'
 test: SCRIPTS += tests/tools/check_includes_test.sh
-test: $(BUILD)/speedtest $(BUILD)/speedtest-faulty
+test: $(BUILD)/speedtest $(BUILD)/speedtest-faulty $(BUILD)/speedtest-no-opencl
 endif
 test: suite
 

@@ -1,15 +1,23 @@
-/* Finds and opens the device, and runs the parts that need it. */
 #include "device.h"
+#include "speedtest/bench/bench.h"
+#include "speedtest/bench/options.h"
+#include "speedtest/bench/timing.h"
+#include "speedtest/output/report.h"
+#include "speedtest/output/results.h"
+#include "support/macros.h"
 #include "support/system.h"
+#include "tiny_bvh.h"
+#include "tiny_ocl.h"
 #include <stdlib.h>
 #include <string.h>
 
 enum { WARM_UPS = 2, TIMED_RUNS = 7 };
+enum { MAX_LISTED_DEVICES = 64 };
 
 void must_tocl(const device *d, tocl_status status, const char *action) {
     if (status == TOCL_OK) return;
-    const char *particulars = tocl_last_error(d ? d->context : NULL);
-    fail("cannot %s: %s", action, *particulars ? particulars : tocl_status_text(status));
+    const char *details = tocl_last_error(d ? d->context : NULL);
+    fail("cannot %s: %s", action, *details ? details : tocl_status_text(status));
 }
 
 void must_cl(cl_int error, const char *action) {
@@ -71,22 +79,22 @@ static const char *type_name(const tocl_device *about) {
 }
 
 void device_list(void) {
-    tocl_device found[64];
+    tocl_device found[MAX_LISTED_DEVICES];
     size_t count = 0;
-    must_tocl(NULL, tocl_list_devices(found, LENGTH(found), &count), "list the OpenCL devices");
-    table_begin("devices", "OpenCL devices, best first");
-    for (size_t i = 0; i < count && i < LENGTH(found); i++) {
-        table_row();
-        cell_count("number", "--device", i);
+    must_tocl(NULL, tocl_list_devices(found, COUNT(found), &count), "list the OpenCL devices");
+    results_begin("devices", "OpenCL devices, best first");
+    for (size_t i = 0; i < count && i < COUNT(found); i++) {
+        results_row();
+        cell_number("number", "--device", 0, (double)i);
         cell_text("name", "name", found[i].name);
         cell_text("type", "type", type_name(&found[i]));
         cell_text("vendor", "vendor", tocl_vendor_text(found[i].vendor));
         cell_text("platform", "platform", found[i].platform);
         cell_text("driver", "driver", found[i].driver);
-        cell_count("compute_units", "units", found[i].compute_units);
+        cell_number("compute_units", "units", 0, found[i].compute_units);
         cell_number("gigabytes", "GB", 1, 1e-9 * (double)found[i].memory);
     }
-    table_end();
+    results_end();
 }
 
 typedef struct task_list {
@@ -105,11 +113,6 @@ static void run_tasks(void *user, void (*work)(void *job, unsigned index), void 
     parallel_for(((const bench *)user)->opts.threads, count, 1, run_task, &tasks);
 }
 
-static bool is_wanted(const options *o) {
-    bool has_work = o->parts & ~(1u << PART_BUILD | 1u << PART_CPU) && o->layouts & DEVICE_LAYOUTS;
-    return has_work || options_insist_on_device(o);
-}
-
 static void report_device(const tocl_device *about) {
     report_fact("device_name", "Device", "%s", about->name);
     report_fact("device_type", NULL, "%s", type_name(about));
@@ -121,7 +124,7 @@ static void report_device(const tocl_device *about) {
 
 device *device_open(bench *b) {
     const options *o = &b->opts;
-    if (!is_wanted(o)) return NULL;
+    if (o->need == DEVICE_UNUSED) return NULL;
     if (!(o->layouts & DEVICE_LAYOUTS)) fail("--layout: a device needs bvh2, bvh4 or cwbvh");
     tocl_options settings;
     memset(&settings, 0, sizeof settings);
@@ -134,7 +137,7 @@ device *device_open(bench *b) {
     tocl_status status = tocl_open(&settings, &context);
     if (status == TOCL_ERROR_NO_MATCH)
         fail("no OpenCL device matches '%s'; see --list-devices", o->device ? o->device : "TINY_OCL_DEVICE");
-    if (status != TOCL_OK && !options_insist_on_device(o)) {
+    if (status != TOCL_OK && o->need == DEVICE_OPTIONAL) {
         report_fact("no_device", "Device", "none: %s", tocl_status_text(status));
         return NULL;
     }
@@ -152,25 +155,17 @@ device *device_open(bench *b) {
     return d;
 }
 
-void device_measure(device *d) {
-    static void (*const on_device[PARTS])(const device *) = {
-        NULL, NULL, measure_device_queries, measure_device_instances, measure_device_refit, measure_device_points};
-    const options *o = &d->b->opts;
-    if (o->tune) tune_device(d);
-    report_settings(d);
-    if (o->overhead) measure_overhead(d); /* outside the profile, which only one side of it would pay for */
-    if (o->stats) must_tocl(d, tocl_start_profile(d->context), "start the profile");
-    FOR_EACH(part, o->parts) {
-        if (on_device[part]) on_device[part](d);
-    }
-    if (o->loads) measure_loads(d);
-    if (!o->stats) return;
-    tocl_profile profile;
-    must_tocl(d, tocl_stop_profile(d->context, &profile), "stop the profile");
-    report_block("profile", "Profile: the idle time includes the host's builds and checks", profile.table);
-}
-
 void device_close(device *d) {
     tocl_close(d->context);
     free(d);
+}
+
+unsigned device_layouts_for(const device *d, tocl_query_kind kind) {
+    return d->b->opts.layouts_given ? d->layouts : 1u << tocl_best_layout(d->context, kind, NULL);
+}
+
+const char *device_chooser(const device *d, unsigned layout, tocl_query_kind kind) {
+    tocl_origin origin;
+    if (tocl_best_layout(d->context, kind, &origin) != (tbvh_layout)layout) return "";
+    return origin == TOCL_ORIGIN_TUNING ? "tuner" : "default";
 }

@@ -1,17 +1,32 @@
-/* What the measurements on the OpenCL device share. */
-#ifndef SPEEDTEST_DEVICE_H
-#define SPEEDTEST_DEVICE_H
+/* The OpenCL device, and the calls on it that the measurements share. */
+#ifndef SPEEDTEST_OPENCL_DEVICE_H
+#define SPEEDTEST_OPENCL_DEVICE_H
 
-#include "speedtest/bench.h"
+#include "speedtest/bench/bench.h"
+#include "tiny_bvh.h"
 #include "tiny_ocl.h"
+#include <stddef.h>
 
-struct device {
+typedef struct device {
     bench *b;
     tocl_context *context;
     const tocl_info *info;
     batch_size size;
     unsigned layouts; /* those of the options that a device can trace */
-};
+} device;
+
+/* Reports all the devices as a table. */
+void device_list(void);
+
+/* NULL if the run uses no device, or if it can do without one and there is none. */
+device *device_open(bench *b);
+void device_close(device *d);
+
+/* The layouts of --layout, or if that was not given, only the best for the query: each layout costs a compilation. */
+unsigned device_layouts_for(const device *d, tocl_query_kind kind);
+
+/* "tuner" or "default" if that chose the layout as the best for the query, and otherwise "". */
+const char *device_chooser(const device *d, unsigned layout, tocl_query_kind kind);
 
 /* These fail if need be. */
 void must_tocl(const device *d, tocl_status status, const char *action);
@@ -25,29 +40,5 @@ double device_read(const device *d, cl_mem from, void *to, size_t size);
 
 /* The device's own time for the one command that `enqueue` launches: the median of seven after two warm-ups. */
 double device_time(const device *d, void (*enqueue)(void *job, const tocl_events *events), void *job);
-
-/* A batch in the device's memory, with room for its results. */
-typedef struct resident {
-    const device *d;
-    tocl_scene *tree;
-    const batch *set;
-    cl_mem inputs, outputs;
-    void *results; /* on the host */
-    double upload_seconds;
-} resident;
-
-resident resident_open(const device *d, tocl_scene *tree, const batch *set);
-void resident_enqueue(void *job, const tocl_events *events);
-double resident_download(const resident *r);
-void resident_close(const resident *r);
-
-void measure_device_queries(const device *d);
-void measure_device_instances(const device *d);
-void measure_device_points(const device *d);
-void measure_device_refit(const device *d);
-void measure_loads(const device *d);
-void measure_overhead(const device *d);
-void tune_device(const device *d);
-void report_settings(const device *d);
 
 #endif

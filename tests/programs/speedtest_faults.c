@@ -1,6 +1,9 @@
 /* Linked into a copy of the speedtest with --wrap. It spoils the library's answers in the way that the environment
- * variable FAULT names, so that tests/programs/speedtest_test.sh can see the speedtest notice. */
+ * variable FAULT names, so that tests/programs/speedtest_test.sh can see the speedtest notice. The fault "long-names"
+ * spoils nothing, but gives the device the longest names that it can have. */
 #include "tiny_bvh.h"
+#include <stdbool.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -77,3 +80,35 @@ bool __wrap_tbvh_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, t
     if (fault_is("position")) point->position[0] += 0.001f;
     return point->prim != TBVH_NONE;
 }
+
+#ifndef SPEEDTEST_NO_OPENCL
+#include "tiny_ocl.h"
+
+const tocl_info *__real_tocl_get_info(const tocl_context *);
+tocl_status __real_tocl_list_devices(tocl_device *, size_t, size_t *);
+
+static void lengthen(char *name, size_t size) {
+    memset(name, 'x', size - 1);
+    name[size - 1] = '\0';
+}
+
+static void lengthen_names(tocl_device *device) {
+    if (!fault_is("long-names")) return;
+    lengthen(device->name, sizeof device->name);
+    lengthen(device->platform, sizeof device->platform);
+    lengthen(device->driver, sizeof device->driver);
+}
+
+/* It changes the context's own copy, so that the tuner's table has the long names too. */
+const tocl_info *__wrap_tocl_get_info(const tocl_context *context) {
+    tocl_info *info = (tocl_info *)__real_tocl_get_info(context);
+    lengthen_names(&info->device);
+    return info;
+}
+
+tocl_status __wrap_tocl_list_devices(tocl_device *devices, size_t capacity, size_t *count) {
+    tocl_status status = __real_tocl_list_devices(devices, capacity, count);
+    for (size_t i = 0; status == TOCL_OK && i < *count && i < capacity; i++) lengthen_names(&devices[i]);
+    return status;
+}
+#endif

@@ -1,9 +1,10 @@
 #!/bin/sh
 # Tests the speedtest as its users run it. Usage: tests/programs/speedtest_test.sh build/speedtest
-# It also needs build/speedtest-faulty, which `make build/speedtest-faulty` builds, and python3.
+# It also needs python3, and build/speedtest-faulty and build/speedtest-no-opencl, which are targets of make.
 set -u
 speedtest=$1
-tools=$(dirname "$0")/../../tools
+here=$(dirname "$0")
+tools=$here/../../tools
 work=$(mktemp -d)
 trap 'rm -rf "$work"' EXIT
 export TINY_OCL_TUNING_FILE="$work/tuning.txt"
@@ -20,13 +21,17 @@ verdict() {
     fi
 }
 
-# expect STATUS PATTERN COMMAND...: the command exits with that status, and one of its outputs matches.
+# expect STATUS PATTERN COMMAND...: the command exits with that status, and one of its outputs matches. Every run
+# of the speedtest that does not end in an error also has its width, its tables and its Summary checked.
 expect() {
     status=$1 pattern=$2
     shift 2
     timeout 300 "$@" >"$work/out" 2>"$work/err"
     [ $? = "$status" ] && cat "$work/out" "$work/err" | grep -Eq -- "$pattern"
     verdict $? "$* should exit with $status and print '$pattern'"
+    [ "$status" = 2 ] || [ "$1" = python3 ] && return
+    python3 "$here/speedtest_output.py" "$work/out" "$work/err" "$work/fields" 2>"$work/complaint"
+    verdict $? "the output of $*: $(tail -n 4 "$work/complaint")"
 }
 
 # json EXPRESSION: holds for r, the JSON that the last command printed.
@@ -50,6 +55,7 @@ def raw(faces, move=0): return struct.pack("<I", len(faces)) + b"".join(
 write("room.bin", raw(faces))
 write("twins.bin", raw(faces * 2))
 write("far.bin", raw(faces, 1e5))
+write("holed.bin", raw(faces)[:-16] + struct.pack("<4f", *[float("nan")] * 4))
 write("none.bin", raw([]))
 write("nan.bin", raw(faces, float("nan")))
 write("huge.bin", b"\xff" * 52)
@@ -74,9 +80,20 @@ cheap='--quick --only build --layout cpu'
 
 # ---- Flags
 expect 0 '^Usage: speedtest' "$speedtest" --help
-expect 0 '^\| +0 \|' "$speedtest" --list-devices
+for flag in only layout quality camera quick threads isa rounds list-devices device define tune loads overhead stats \
+    json png heat-map help; do # those of release 1.0.0
+    grep -q -- "^  --$flag " "$work/out"
+    verdict $? "--help lists --$flag"
+done
+expect 0 '^  loads .*opt-in' "$speedtest" -h
+expect 0 '^\| +0 \|' "$speedtest" --list-devices --json
 expect 2 "unknown option '--fast'" "$speedtest" --fast
 expect 2 'needs a value' "$speedtest" --png
+expect 2 '--png needs a value' "$speedtest" --png=
+expect 2 "unknown option '--quick=1'" "$speedtest" --quick=1
+expect 2 "'walls' is not one of build, cpu, device" "$speedtest" --only all,walls
+expect 2 "--rounds: '0' is not a whole number from 1 to 99" "$speedtest" --rounds 0
+expect 2 "--define: 'x' is not a whole number" "$speedtest" --define=SIMD_AABBTEST=x
 expect 2 'one scene at a time' "$speedtest" a.obj b.obj
 expect 2 "'bvh3' is not one of cpu, bvh2" "$speedtest" --layout cpu,bvh3
 expect 2 'not a whole number' "$speedtest" --threads -1
@@ -136,26 +153,90 @@ json 'all(r[t] for t in "build cpu instances refit points device device_instance
 json 'len(r["device"]) == 9 and all(row["speed"] > 0 and row["wrong"] == 0 for row in r["device"])'
 json '{row["hit_percent"] for row in r["cpu"] if row["set"] == "primary"} == {100}'
 json 'all(row["by_define"] == "SIMD_AABBTEST=0" for row in r["settings"]) and "tbvh_occluded_batch" in r["profile"]'
+json '"loads" not in r and "launches" not in r'
+json 'all(abs(row["time_over_cpu_layout"] - 1 / row["speed_over_cpu_layout"]) < 0.01 + 0.01 / row["speed_over_cpu_layout"] ** 2
+          for row in r["build"][1:] if row["speed_over_cpu_layout"] > 0.01)'
 json '(r["device_type"] == "CPU") == ("device_note" in r)'
 expect 2 'No such file' "$speedtest" "$work/missing.obj" --json
 json '"missing.obj" in r["error"]'
-expect 0 '^Triangles +2[456][0-9]{4}$' "$speedtest" --quick --only cpu --layout cpu
+expect 0 '^Triangles +2[456][0-9]{4}$' "$speedtest" --quick --only build,cpu --layout cpu --json
+json 'abs(r["build"][0]["peak_over_tree"] - r["build"][0]["peak_megabytes"] / r["build"][0]["megabytes"]) < 0.02'
+expect 0 'not finite=1' "$speedtest" "$work/holed.bin" $cheap --json
 expect 0 '^Wrong +0$' "$speedtest" "$work/far.bin" --quick --only cpu,instances,refit,points --layout cpu
 expect 0 '^Instructions +portable' "$speedtest" "$room" $cheap --isa portable
 expect 0 'no primary ray hits' "$speedtest" "$room" --quick --layout cpu --camera 0,0,9,0,0,10,0,1,0,60
-expect 0 '^Device +none: ' env OCL_ICD_VENDORS="$work" "$speedtest" "$room" --quick --only cpu,device
+expect 0 '^Device +none: ' env OCL_ICD_VENDORS="$work" "$speedtest" "$room" --quick --only cpu,device --json
 expect 2 'cannot open an OpenCL device' env OCL_ICD_VENDORS="$work" "$speedtest" "$room" --quick --only device
 expect 0 '^Wrong +0$' "$speedtest" "$room" --quick --layout bvh2 --tune --loads --overhead --json \
     --define SIMD_AABBTEST=0 --define TBVH_GROUP_SIZE=64 --define TBVH_NODE_STEPS=3
 json 'len(r["loads"]) == 18 and len(r["launches"]) == 2 and len(r["host_arrays"]) == 4 and "|" in r["tuning"]'
 json 'open(r["tuning_file"]).read()'
+mv "$TINY_OCL_TUNING_FILE" "$work/tuned.txt"
 expect 0 '^Picture' "$speedtest" "$room" $cheap --png "$work/plain.png"
-expect 0 '^Heat map .* nodes' "$speedtest" "$room" $cheap --png "$work/heat.png" --heat-map
+expect 0 '^Heat map .* nodes' "$speedtest" "$room" $cheap --png "$work/heat.png" --heat-map --json
 head -c 4 "$work/heat.png" | grep -q PNG && ! cmp -s "$work/plain.png" "$work/heat.png"
 verdict $? 'the heat map is another PNG than the plain picture'
 
+# ---- The Summary. `expect` compares it with the JSON.
+quick() { pattern=$1 && shift && expect 0 "$pattern" "$@" "$room" "$view" --quick --json; }
+quick '^  MRay/s +instanced: ' "$speedtest" --only instances
+quick '^  MPoint/s +near ' "$speedtest" --only points --threads 1
+quick '^Build +[0-9.]+ ms at default quality \(refit ' "$speedtest" --only refit
+quick '\(batches, 1 thread\)' "$speedtest" --only cpu --threads 1 --rounds 2
+quick '^Scene .* fast quality' "$speedtest" --only build,cpu,device --layout bvh4,cwbvh --quality fast,high
+quick 'bvh4 on the device \(not compared' "$speedtest" --only device --layout bvh4 --device 0
+quick 'the fastest in this run' "$speedtest" --quality all
+quick '^Device +none: .*without OpenCL' "$speedtest-no-opencl"
+for flag in --tune --loads --overhead --stats --list-devices --only=device; do
+    expect 2 'built without OpenCL' "$speedtest-no-opencl" "$room" --quick $flag
+done
+
+# The longest Summary: a tuning by which occlusion has another layout and other values of the settings.
+awk -F '\t' 'NR == 1; NR == 2 {
+    n = split("intersect BVH4 best  occluded CWBVH best  occluded CWBVH TBVH_GROUP_SIZE=128 " \
+              "intersect BVH4 SIMD_AABBTEST=0  occluded CWBVH SIMD_AABBTEST=1  occluded CWBVH TBVH_PRIM_STEPS=3 " \
+              "intersect BVH4 USE_VLOAD_VSTORE=0  occluded CWBVH USE_VLOAD_VSTORE=1", w, " ")
+    for (i = 1; i < n; i += 3) print $1 FS $2 FS $3 FS $4 FS $5 FS w[i] FS w[i + 1] FS w[i + 2]
+}' "$work/tuned.txt" >"$work/split.txt"
+quick "bvh4 on the device but cwbvh for occlusion \(the tuner's" env TINY_OCL_TUNING_FILE="$work/split.txt" "$speedtest"
+
+# Long names and paths are wrapped, and in the Summary shortened, but stay whole in the JSON.
+long=$work/$(printf 'é%.0s' $(seq 110))
+mkdir "$long" && cp "$room" "$long/${long##*/}.bin"
+expect 0 '^Device +x+\.\.\.' env FAULT=long-names TINY_OCL_TUNING_FILE="$long/tuning.txt" "$speedtest-faulty" \
+    "$long/${long##*/}.bin" --quick --json --layout bvh2 --tune --png "$long/view.png" \
+    --camera=-1.234567e-11,-1.234567e-11,3.123456,-1.234567e-11,-1.234567e-11,-1.234567e-11,-1.234567e-11,1,0,89.12345 \
+    --define SIMD_AABBTEST=0 --define TBVH_GROUP_SIZE=64 --define TBVH_NODE_STEPS=3
+python3 -c 'import sys; open(sys.argv[1], encoding="utf-8").read()' "$work/err"
+verdict $? 'no character is split between two lines'
+json 'r["device_name"] == "x" * 255 and r["scene"].count("\u00e9") == 220'
+expect 0 '^\| +0 \| xxx' env FAULT=long-names "$speedtest-faulty" --list-devices
+
+# ---- Opt-in parts
+quick '^Loads from' "$speedtest" --only loads
+json '"loads" in r and "launches" not in r and "cpu" not in r'
+quick '^Summary' "$speedtest" --only all --layout bvh2
+json '"points" in r and "loads" not in r and "launches" not in r'
+quick '^Summary' "$speedtest" --only all,overhead --layout bvh2
+json '"points" in r and "loads" not in r and "launches" in r'
+expect 2 'cannot open an OpenCL device' env OCL_ICD_VENDORS="$work" "$speedtest" "$room" --quick --only cpu,loads
+
+# ---- The JSON of all those runs has had every field of the release
+awk 'NR == FNR { seen[$0]; next }
+     /^#/ || $3 == "embree" && !("peer string" in seen) { next }
+     { for (i = $3 == "embree" ? 4 : 3; i <= NF; i++) if (!((($1 == "-" ? "" : $1 ".") $i " " $2) in seen)) print $1, $i }' \
+    "$work/fields" "$here/release_fields.txt" >"$work/err" && [ -s "$work/fields" ] && [ ! -s "$work/err" ]
+verdict $? 'no field of the release is missing'
+
+# ---- No file calls one that calls it back
+(cd "$here/../.." && find speedtest support -name '*.c') | sed "s|^\(.*\)c$|$speedtest-objects/\1o|" |
+    xargs python3 "$here/link_order.py" 2>"$work/err"
+verdict $? 'the objects have an order'
+
 # ---- Validation: each fault is caught, and answers that differ but are right are not
-faulty() { expect "$1" "$2" env FAULT="$3" "$speedtest-faulty" "$work/$4" "$view" --quick --layout cpu --only "$5"; }
+faulty() {
+    expect "$1" "$2" env FAULT="$3" "$speedtest-faulty" "$work/$4" "$view" --quick --layout cpu --only "$5" --json
+}
 for fault in miss farther distance u prim instance unwritten crack light shadow reference; do
     faulty 1 'WRONG RESULT' $fault room.bin cpu
 done
@@ -163,7 +244,9 @@ faulty 1 'WRONG RESULT' instance room.bin instances
 faulty 1 'WRONG RESULT' second-point room.bin points
 faulty 1 'WRONG RESULT' position room.bin points
 faulty 0 '^Wrong +0$' none room.bin cpu
-faulty 0 'batch .*\| +1 \| +0 \|$' twin twins.bin cpu
+faulty 0 'batch .*\| +1 \|$' twin twins.bin cpu
+json 'max(row["differing"] for row in r["cpu"]) == 1 and r["wrong"] == 0'
+expect 1 '^Results +WRONG' env FAULT=miss "$speedtest-faulty" "$room" "$view" --quick --layout cpu
 faulty 0 '^Wrong +0$' second-point twins.bin points
 
 # ---- The scripts, on made-up speeds: 2 and 8 times the peers', whose geometric mean is 4

@@ -1,0 +1,66 @@
+/* What the parts of the speedtest share. Trees and rays are made when first asked for, and kept. */
+#ifndef SPEEDTEST_BENCH_BENCH_H
+#define SPEEDTEST_BENCH_BENCH_H
+
+#include "batch.h"
+#include "options.h"
+#include "oracle.h"
+#include "peer.h"
+#include "support/camera.h"
+#include "support/scene.h"
+#include "support/vec3.h"
+#include "timing.h"
+#include "tiny_bvh.h"
+#include "validate.h"
+#include <stddef.h>
+
+/* How many rays a processor needs to show its speed. */
+typedef enum { SIZE_SMALL, SIZE_CPU, SIZE_GPU, SIZES } batch_size;
+
+/* Geometry with its camera, trees and queries: the scene itself, or the grid of its instances. */
+typedef struct workload {
+    geometry world;
+    camera view;
+    float diagonal;
+    tbvh_bvh *trees[LAYOUTS][QUALITIES];
+    peer_tree *peer_trees[QUALITIES];
+    batch rays[SIZES][RAY_SETS], points[SIZES][POINT_SETS];
+} workload;
+
+typedef struct bench {
+    options opts;
+    scene mesh;
+    workload plain, instanced;
+    tbvh_instance *instances; /* those of `instanced` */
+    const peer_library *peer; /* may be NULL */
+    validator checks;
+} bench;
+
+/* Loads the scene and picks its camera, once `opts` is set. */
+void bench_open(bench *b);
+void bench_close(bench *b);
+
+tbvh_options bench_options(const bench *b, unsigned layout, unsigned quality);
+tbvh_bvh *bench_tree(bench *b, workload *work, unsigned layout, unsigned quality);
+peer_tree *bench_peer_tree(bench *b, workload *work, unsigned quality); /* NULL without a peer */
+
+/* These return RAY_SETS and POINT_SETS batches, whose own answers have been validated. */
+const batch *bench_rays(bench *b, workload *work, batch_size size);
+const batch *bench_points(bench *b, batch_size size);
+
+/* The scene's vertices under a gentle wave. The caller frees them. */
+vec3 *bench_bend_vertices(const bench *b);
+
+/* The schedule for work that is timed as a whole, such as a build. */
+schedule bench_schedule(const bench *b);
+
+/* Starts a row that says which tree it is about. */
+void bench_tree_row(unsigned layout, unsigned quality);
+
+/* Validates the results, and adds the cells that tell how that went. */
+void bench_validate(bench *b, const batch *set, const void *results, const char *source);
+
+/* Adds a line to the table with the size of each set, and the share of its rays that hit. */
+void bench_note_sets(const char *heading, const batch *sets, size_t count);
+
+#endif

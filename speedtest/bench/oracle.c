@@ -1,0 +1,289 @@
+#include "oracle.h"
+#include "support/scene.h"
+#include "support/vec3.h"
+#include "tiny_bvh.h"
+#include <float.h>
+#include <math.h>
+#include <stdbool.h>
+#include <string.h>
+
+/* How far single precision may move a vertex, as a share of the largest coordinate in the calculation: a handful of
+ * roundings of half an epsilon each, with room to spare. */
+#define ROUNDING (8.0 * FLT_EPSILON)
+
+/* The radius of a sphere that holds a box, in diagonals of the box: a half, and a little more against rounding. */
+#define BOUNDING_RADIUS 0.51
+
+enum { MAX_GRAZED_EDGES = 64 };
+
+typedef struct triangle {
+    double v[3][3];
+} triangle;
+
+/* Unlike fmax and fmin, these are inlined. */
+static double larger(double a, double b) { return a > b ? a : b; }
+static double smaller(double a, double b) { return a < b ? a : b; }
+static double largest(const double p[3]) { return larger(p[0], larger(p[1], p[2])); }
+static double smallest(const double p[3]) { return smaller(p[0], smaller(p[1], p[2])); }
+static double magnitude(const double p[3]) { return larger(largest(p), -smallest(p)); }
+static double dot(const double a[3], const double b[3]) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
+
+static void subtract(const double a[3], const double b[3], double out[3]) {
+    for (int k = 0; k < 3; k++) out[k] = a[k] - b[k];
+}
+
+static void cross(const double a[3], const double b[3], double out[3]) {
+    for (int k = 0; k < 3; k++) out[k] = a[(k + 1) % 3] * b[(k + 2) % 3] - a[(k + 2) % 3] * b[(k + 1) % 3];
+}
+
+/* `transform` may be NULL. */
+static inline void transform_point(vec3 p, const float *transform, double out[3]) {
+    double given[3] = {p.x, p.y, p.z};
+    for (size_t k = 0; k < 3; k++) {
+        const float *row = transform ? transform + 4 * k : NULL;
+        out[k] = row ? row[0] * given[0] + row[1] * given[1] + row[2] * given[2] + row[3] : given[k];
+    }
+}
+
+/* False for a triangle that is not finite, which no query may find. */
+static inline bool transform_triangle(const scene *mesh, size_t prim, const float *transform, triangle *out) {
+    double sum = 0;
+    for (size_t i = 0; i < 3; i++) {
+        transform_point(scene_vertex(mesh, prim, i), transform, out->v[i]);
+        sum += out->v[i][0] + out->v[i][1] + out->v[i][2];
+    }
+    return fabs(sum) <= DBL_MAX;
+}
+
+/* ---- Rays ---- */
+
+/* The shear that takes the ray to the z axis and its t to z, as in Woop, Benthin and Wald (2013). */
+typedef struct ray_frame {
+    double origin[3], tmin, tmax, shear_x, shear_y, scale_z;
+    double offset; /* the size of the coordinates that are rounded when the ray enters an instance; 0 without one */
+    int x, y, z;
+} ray_frame;
+
+static ray_frame make_frame(const geometry *world, const tbvh_ray *ray) {
+    ray_frame f;
+    transform_point(v3_load(ray->origin), NULL, f.origin);
+    f.z = 0;
+    for (int k = 1; k < 3; k++)
+        if (fabsf(ray->dir[k]) > fabsf(ray->dir[f.z])) f.z = k;
+    f.x = (f.z + 1) % 3;
+    f.y = (f.z + 2) % 3;
+    f.scale_z = 1.0 / ray->dir[f.z];
+    f.shear_x = ray->dir[f.x] * f.scale_z;
+    f.shear_y = ray->dir[f.y] * f.scale_z;
+    f.tmin = ray->tmin;
+    f.tmax = ray->tmax;
+    f.offset = 0;
+    if (world->instance_count) {
+        double lo[3], hi[3];
+        transform_point(world->mesh->lo, NULL, lo);
+        transform_point(world->mesh->hi, NULL, hi);
+        f.offset = magnitude(f.origin) + larger(magnitude(lo), magnitude(hi));
+    }
+    return f;
+}
+
+/* Where single precision may find that a ray crosses a triangle. */
+typedef struct crossing {
+    double earliest, latest; /* the range of t */
+    double u, v, uv_error;
+    int facing;      /* the sign of the triangle's area as the ray sees it; 0 if it is edge-on */
+    unsigned grazed; /* bit i: the ray is within rounding of the edge opposite vertex i */
+} crossing;
+
+/* False if the ray surely misses. */
+static inline bool cross_triangle(const ray_frame *f, const triangle *tri, crossing *c) {
+    double x[3], y[3], z[3], reach = 0;
+    for (int i = 0; i < 3; i++) {
+        double p[3];
+        subtract(tri->v[i], f->origin, p);
+        x[i] = p[f->x] - f->shear_x * p[f->z];
+        y[i] = p[f->y] - f->shear_y * p[f->z];
+        z[i] = f->scale_z * p[f->z];
+        reach = larger(reach, magnitude(p));
+    }
+    double shift = ROUNDING * (reach + f->offset);
+    if (larger(larger(smallest(x), -largest(x)), larger(smallest(y), -largest(y))) > shift) return false;
+
+    double weight[3], error[3], area = 0, area_error = 0, weighted_z = 0;
+    bool above = false, below = false;
+    c->grazed = 0;
+    for (int i = 0; i < 3; i++) {
+        int j = (i + 1) % 3, k = (i + 2) % 3;
+        weight[i] = x[j] * y[k] - y[j] * x[k];
+        error[i] = shift * (fabs(x[j]) + fabs(y[j]) + fabs(x[k]) + fabs(y[k]) + 2 * shift);
+        above = above || weight[i] > error[i];
+        below = below || weight[i] < -error[i];
+        if (fabs(weight[i]) <= error[i]) c->grazed |= 1u << i;
+        area += weight[i];
+        area_error += error[i];
+        weighted_z += weight[i] * z[i];
+    }
+    if (above && below) return false;
+
+    c->earliest = smallest(z);
+    c->latest = largest(z);
+    c->u = c->v = c->facing = 0;
+    c->uv_error = 1 + ROUNDING;
+    double sure_area = fabs(area) - area_error;
+    if (sure_area > 0) {
+        double t = weighted_z / area, t_error = 0;
+        for (int i = 0; i < 3; i++) t_error += error[i] * fabs(z[i] - t) / sure_area;
+        c->earliest = larger(c->earliest, t - t_error);
+        c->latest = smaller(c->latest, t + t_error);
+        c->u = weight[1] / area;
+        c->v = weight[2] / area;
+        c->uv_error = 2 * area_error / sure_area + ROUNDING;
+        c->facing = area > 0 ? 1 : -1;
+    }
+    c->earliest -= shift * fabs(f->scale_z);
+    c->latest += shift * fabs(f->scale_z);
+    return c->latest > f->tmin && c->earliest < f->tmax;
+}
+
+bool oracle_allows_hit(const geometry *world, const tbvh_ray *ray, const tbvh_hit *hit, double *latest) {
+    *latest = ray->tmax;
+    if (hit->prim == TBVH_NONE) return hit->instance == TBVH_NONE && hit->t == ray->tmax && hit->u == 0 && hit->v == 0;
+    if (hit->prim >= world->mesh->triangle_count) return false;
+    if (world->instance_count ? hit->instance >= world->instance_count : hit->instance != TBVH_NONE) return false;
+    const float *transform = world->instance_count ? world->instances[hit->instance].transform : NULL;
+    ray_frame frame = make_frame(world, ray);
+    triangle tri;
+    crossing c;
+    if (!transform_triangle(world->mesh, hit->prim, transform, &tri) || !cross_triangle(&frame, &tri, &c)) return false;
+    *latest = c.latest;
+    return hit->t > ray->tmin && hit->t < ray->tmax && hit->t >= c.earliest && hit->t <= c.latest &&
+           fabs(hit->u - c.u) <= c.uv_error && fabs(hit->v - c.v) <= c.uv_error;
+}
+
+typedef struct grazed_edge {
+    double from[3], to[3], latest; /* directed so that the ray sees its triangle on the left */
+} grazed_edge;
+
+static bool same_point(const double a[3], const double b[3]) { return a[0] == b[0] && a[1] == b[1] && a[2] == b[2]; }
+
+/* Appends the edge opposite `corner`, and returns the t by which the ray must hit if a triangle is now known on either
+ * side of it, or else INFINITY. */
+static double graze_edge(grazed_edge *edges, size_t count, const triangle *tri, const crossing *c, int corner) {
+    grazed_edge *edge = &edges[count];
+    memcpy(edge->from, tri->v[(corner + 3 + c->facing) % 3], sizeof edge->from);
+    memcpy(edge->to, tri->v[(corner + 3 - c->facing) % 3], sizeof edge->to);
+    edge->latest = c->latest;
+    for (size_t i = 0; i < count; i++)
+        if (same_point(edges[i].from, edge->to) && same_point(edges[i].to, edge->from))
+            return larger(edges[i].latest, edge->latest);
+    return INFINITY;
+}
+
+static void trace_mesh(const scene *mesh, const float *transform, const ray_frame *frame, ray_truth *truth) {
+    grazed_edge edges[MAX_GRAZED_EDGES];
+    size_t edge_count = 0;
+    for (size_t prim = 0; prim < mesh->triangle_count; prim++) {
+        triangle tri;
+        crossing c;
+        if (!transform_triangle(mesh, prim, transform, &tri) || !cross_triangle(frame, &tri, &c)) continue;
+        truth->may_hit = true;
+        if (!c.facing || c.earliest <= frame->tmin || c.latest >= frame->tmax) continue;
+        if (!c.grazed) truth->must_hit_by = smaller(truth->must_hit_by, c.latest);
+        for (int corner = 0; corner < 3; corner++)
+            if (c.grazed == 1u << corner && edge_count < MAX_GRAZED_EDGES)
+                truth->must_hit_by = smaller(truth->must_hit_by, graze_edge(edges, edge_count++, &tri, &c, corner));
+    }
+}
+
+/* Whether the ray's line comes near a generous sphere around the instance. */
+static bool passes_near(const scene *mesh, const float *transform, const tbvh_ray *ray, const ray_frame *frame) {
+    double lo[3], hi[3], dir[3], diagonal[3], center[3], moment[3];
+    transform_point(mesh->lo, transform, lo);
+    transform_point(mesh->hi, transform, hi);
+    transform_point(v3_load(ray->dir), NULL, dir);
+    subtract(hi, lo, diagonal);
+    for (int k = 0; k < 3; k++) center[k] = (lo[k] + hi[k]) / 2 - frame->origin[k];
+    cross(center, dir, moment);
+    double radius =
+        BOUNDING_RADIUS * sqrt(dot(diagonal, diagonal)) + 4 * ROUNDING * (frame->offset + magnitude(center));
+    return dot(moment, moment) <= radius * radius * dot(dir, dir);
+}
+
+ray_truth oracle_trace(const geometry *world, const tbvh_ray *ray) {
+    ray_truth truth = {false, INFINITY};
+    ray_frame frame = make_frame(world, ray);
+    if (!world->instance_count) trace_mesh(world->mesh, NULL, &frame, &truth);
+    for (size_t i = 0; i < world->instance_count; i++) {
+        const float *transform = world->instances[i].transform;
+        if (passes_near(world->mesh, transform, ray, &frame)) trace_mesh(world->mesh, transform, &frame, &truth);
+    }
+    return truth;
+}
+
+/* ---- Points ---- */
+
+static double point_slack(const triangle *tri, const double p[3]) {
+    double sizes[3] = {magnitude(tri->v[0]), magnitude(tri->v[1]), magnitude(tri->v[2])};
+    return 2 * ROUNDING * larger(largest(sizes), magnitude(p));
+}
+
+static double distance_between(const double a[3], const double b[3]) {
+    double gap[3];
+    subtract(a, b, gap);
+    return sqrt(dot(gap, gap));
+}
+
+/* The distance to the plane if the point lies over the triangle, or else to the nearest edge. It is INFINITY for a
+ * triangle without area. */
+static double distance_to_triangle(const triangle *tri, const double p[3]) {
+    double edges[3][3], normal[3], offset[3], inward[3], nearest = INFINITY;
+    for (int i = 0; i < 3; i++) subtract(tri->v[(i + 1) % 3], tri->v[i], edges[i]);
+    cross(edges[0], edges[1], normal);
+    if (dot(normal, normal) == 0) return INFINITY;
+    bool over = true;
+    for (int i = 0; i < 3; i++) {
+        subtract(p, tri->v[i], offset);
+        cross(normal, edges[i], inward);
+        over = over && dot(inward, offset) > 0;
+        double along = smaller(larger(dot(offset, edges[i]) / dot(edges[i], edges[i]), 0), 1);
+        double foot[3] = {along * edges[i][0], along * edges[i][1], along * edges[i][2]};
+        nearest = smaller(nearest, distance_between(offset, foot));
+    }
+    return over ? fabs(dot(offset, normal)) / sqrt(dot(normal, normal)) : nearest;
+}
+
+bool oracle_allows_point(const scene *mesh, const tbvh_sphere *sphere, const tbvh_point *point, double *slack) {
+    double center[3], position[3], blended[3], u = point->u, v = point->v;
+    transform_point(v3_load(sphere->center), NULL, center);
+    transform_point(v3_load(point->position), NULL, position);
+    *slack = 0;
+    if (point->instance != TBVH_NONE) return false;
+    if (point->prim == TBVH_NONE) return point->distance == sphere->radius && same_point(center, position);
+    triangle tri;
+    if (point->prim >= mesh->triangle_count || !transform_triangle(mesh, point->prim, NULL, &tri)) return false;
+    for (int k = 0; k < 3; k++) blended[k] = (1 - u - v) * tri.v[0][k] + u * tri.v[1][k] + v * tri.v[2][k];
+    *slack = point_slack(&tri, center);
+    return u >= -ROUNDING && v >= -ROUNDING && u + v <= 1 + ROUNDING && distance_between(position, blended) <= *slack &&
+           fabs(distance_between(position, center) - point->distance) <= *slack;
+}
+
+static bool box_is_beyond(const triangle *tri, const double p[3], double distance) {
+    double squared = 0;
+    for (int k = 0; k < 3; k++) {
+        double spread[3] = {tri->v[0][k], tri->v[1][k], tri->v[2][k]};
+        double gap = larger(larger(smallest(spread) - p[k], p[k] - largest(spread)), 0);
+        squared += gap * gap;
+    }
+    return squared > distance * distance;
+}
+
+double oracle_distance(const scene *mesh, const tbvh_sphere *sphere) {
+    double center[3], nearest = sphere->radius;
+    transform_point(v3_load(sphere->center), NULL, center);
+    for (size_t prim = 0; prim < mesh->triangle_count; prim++) {
+        triangle tri;
+        if (transform_triangle(mesh, prim, NULL, &tri) && !box_is_beyond(&tri, center, nearest))
+            nearest = smaller(nearest, distance_to_triangle(&tri, center) + point_slack(&tri, center));
+    }
+    return nearest;
+}

@@ -1,0 +1,9 @@
+/* The two quicker ways to a tree than a build: refitting and loading. */
+#ifndef SPEEDTEST_CPU_REFIT_H
+#define SPEEDTEST_CPU_REFIT_H
+
+#include "speedtest/bench/bench.h"
+
+void measure_refit(bench *b);
+
+#endif
