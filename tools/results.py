@@ -1,16 +1,22 @@
 """Reads the JSON files of `speedtest --json`, for summary.py and chart.py."""
 
+from __future__ import annotations
+
 import argparse
 import csv
 import json
 import statistics
 import sys
 from pathlib import Path, PureWindowsPath
+from typing import Any, Callable, Dict, Tuple
+
+Run = Dict[str, Any]
+Figures = Dict[Tuple[str, str], float]  # by scene and set
 
 GPU_PEERS = Path(__file__).resolve().parent.parent / "docs" / "data" / "gpu-peers.tsv"
 
 
-def read_run(path):
+def read_run(path: str) -> Run:
     try:
         run = json.loads(Path(path).read_bytes())
     except OSError as error:
@@ -26,33 +32,34 @@ def read_run(path):
     return run
 
 
-def runs_from_arguments(description):
+def runs_from_arguments(description: str | None) -> list[Run]:
     parser = argparse.ArgumentParser(description=description)
     parser.add_argument("files", nargs="+", metavar="RUN.json", help="the output of speedtest --json")
     return [read_run(path) for path in parser.parse_args().files]
 
 
-def by_machine(runs, describe):
+def by_machine(runs: list[Run], describe: Callable[[Run], str | None]) -> dict[str, list[Run]]:
     """Groups the runs by describe(run), and leaves out those for which it is None."""
-    groups = {}
+    groups: dict[str, list[Run]] = {}
     for run in runs:
-        groups.setdefault(describe(run), []).append(run)
-    groups.pop(None, None)
+        machine = describe(run)
+        if machine is not None:
+            groups.setdefault(machine, []).append(run)
     return groups
 
 
-def processor_of(run):
+def processor_of(run: Run) -> str:
     return f"{run['processor']}, {run['isa']}, {run['threads']} threads"
 
 
-def gpu_of(run):
-    return run["device_name"] if run.get("device_type") == "GPU" else None
+def gpu_of(run: Run) -> str | None:
+    return str(run["device_name"]) if run.get("device_type") == "GPU" else None
 
 
-def figures(runs, table, column, **wanted):
-    """{(scene, set): the column's median over the runs}, from the rows with the wanted values, each one or a tuple."""
+def figures(runs: list[Run], table: str, column: str, **wanted: str | tuple[str, ...]) -> Figures:
+    """The column's median over the runs, from the rows that have the wanted values. A tuple allows any member."""
     choices = {key: value if isinstance(value, tuple) else (value,) for key, value in wanted.items()}
-    found = {}
+    found: dict[tuple[str, str], list[float]] = {}
     for run in runs:
         scene = PureWindowsPath(run["scene"]).stem  # it knows both kinds of separator
         for row in run.get(table, []):
@@ -61,8 +68,8 @@ def figures(runs, table, column, **wanted):
     return {key: statistics.median(values) for key, values in found.items()}
 
 
-def chosen_gpu_speeds(runs):
-    """Of the layout that the tuner chose, or without a tuning the default one, and which of the two that was."""
+def chosen_gpu_speeds(runs: list[Run]) -> tuple[Figures, str]:
+    """The speeds of the layout that the tuner chose, or else of the default one, and "tuner" or "default"."""
     for chooser in ("tuner", "default"):
         speeds = figures(runs, "device", "speed", quality="high", chosen=chooser)
         if speeds:
@@ -70,7 +77,7 @@ def chosen_gpu_speeds(runs):
     return speeds, chooser
 
 
-def gpu_peers():
+def gpu_peers() -> dict[tuple[str, str], dict[str, float]]:
     """{(scene, set): {peer: MRay/s}}"""
     lines = [line for line in GPU_PEERS.read_text(encoding="utf-8").splitlines() if not line.startswith("#")]
     return {

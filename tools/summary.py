@@ -1,67 +1,82 @@
 #!/usr/bin/env python3
-"""Prints Markdown tables that compare the speedtest's results with the peers': the geometric mean and the worst row."""
+"""Prints Markdown tables that compare the speedtest's results with the peers': geometric means and worst rows."""
+
+from __future__ import annotations
 
 import sys
 from statistics import geometric_mean
+from typing import Iterator, NamedTuple
 
 sys.dont_write_bytecode = True
-from results import by_machine, chosen_gpu_speeds, figures, gpu_of, gpu_peers, processor_of, runs_from_arguments
+from results import Figures, Run, by_machine, chosen_gpu_speeds, figures  # noqa: E402
+from results import gpu_of, gpu_peers, processor_of, runs_from_arguments  # noqa: E402
 
 DEVICE_LAYOUTS = ("bvh2", "bvh4", "cwbvh")
 INCOHERENT = ("diffuse", "occlusion")
 EMBREE_QUALITIES = {"default": "MEDIUM", "high": "HIGH", "fast": "LOW"}
 
 
-def cpu_lines(runs):
-    """Yields a label, its figures, and the function that picks the worst of them."""
+class Line(NamedTuple):
+    label: str
+    values: Figures
+    higher_is_better: bool = True  # False for sizes
 
-    def ours(table, column="speedup", **wanted):
+
+def cpu_lines(runs: list[Run]) -> Iterator[Line]:
+    def ours(table: str, column: str = "speedup", **wanted: str | tuple[str, ...]) -> Figures:
         return figures(runs, table, column, layout="cpu", **wanted)
 
     for quality, theirs in EMBREE_QUALITIES.items():
         pair = f"{quality} over Embree's {theirs}"
-        yield f"Single rays, {pair}", ours("cpu", quality=quality, calls="single"), min
-        yield f"Batches, diffuse and occlusion, {pair} single rays", ours(
-            "cpu", quality=quality, calls="batch", set=INCOHERENT
-        ), min
-        yield f"Batches, primary, {pair} packets", ours("cpu", quality=quality, calls="batch", set="primary"), min
-        yield f"Build speed, {pair}", ours("build", quality=quality), min
-        yield f"Single rays through instances, {pair}", ours("instances", quality=quality, calls="single"), min
-        yield f"Closest points, {pair}", ours("points", quality=quality, calls="single"), min
-    yield "Bytes a triangle, default", ours("build", "bytes_per_triangle", quality="default"), max
-    yield "Bytes a triangle, Embree's MEDIUM", ours("build", "embree_bytes_per_triangle", quality="default"), max
-    yield "Peak memory of a build over its tree, default", ours("build", "peak_over_tree", quality="default"), max
+        yield Line(f"Single rays, {pair}", ours("cpu", quality=quality, calls="single"))
+        incoherent = ours("cpu", quality=quality, calls="batch", set=INCOHERENT)
+        yield Line(f"Batches, diffuse and occlusion, {pair} single rays", incoherent)
+        yield Line(f"Batches, primary, {pair} packets", ours("cpu", quality=quality, calls="batch", set="primary"))
+        yield Line(f"Build speed, {pair}", ours("build", quality=quality))
+        yield Line(f"Single rays through instances, {pair}", ours("instances", quality=quality, calls="single"))
+        yield Line(f"Closest points, {pair}", ours("points", quality=quality, calls="single"))
+    for label, column in (
+        ("Bytes a triangle, default", "bytes_per_triangle"),
+        ("Bytes a triangle, Embree's MEDIUM", "embree_bytes_per_triangle"),
+        ("Peak memory of a build in sizes of its tree, default", "peak_over_tree"),
+    ):
+        yield Line(label, ours("build", column, quality="default"), higher_is_better=False)
     for operation in ("refit", "load"):
-        yield f"Speed of a {operation} over a default build", ours("refit", quality="default", operation=operation), min
+        speedups = ours("refit", quality="default", operation=operation)
+        yield Line(f"Speed of a {operation} over a default build", speedups)
     for layout in DEVICE_LAYOUTS:
-        for label, column in (("Bytes a triangle", "bytes_per_triangle"), ("Build time over cpu's", "time_over_cpu_layout")):
-            yield f"{label}, {layout}, default", figures(runs, "build", column, layout=layout, quality="default"), max
+        sizes = figures(runs, "build", "bytes_per_triangle", layout=layout, quality="default")
+        yield Line(f"Bytes a triangle, {layout}, default", sizes, higher_is_better=False)
+        times = figures(runs, "build", "time_over_cpu_layout", layout=layout, quality="default")
+        yield Line(f"Build speed over cpu's, {layout}, default", {key: 1 / time for key, time in times.items() if time})
 
 
-def gpu_lines(runs):
+def gpu_lines(runs: list[Run]) -> Iterator[Line]:
     peers = gpu_peers()
     speeds, chooser = chosen_gpu_speeds(runs)
     over_best = {key: speed / max(peers[key].values()) for key, speed in speeds.items() if key in peers}
-    yield f"The chosen layout ({chooser}) over the best peer", over_best, min
+    yield Line(f"The chosen layout ({chooser}) over the best peer", over_best)
     for layout in DEVICE_LAYOUTS:
         speeds = figures(runs, "device", "speed", quality="high", layout=layout)
         over_same = {key: speed / peers[key][layout] for key, speed in speeds.items() if key in peers}
-        yield f"{layout} over tinybvh's {layout}", over_same, min
+        yield Line(f"{layout} over tinybvh's {layout}", over_same)
 
 
-def print_table(title, lines):
-    lines = [line for line in lines if line[1]]
+def print_table(title: str, all_lines: Iterator[Line]) -> int:
+    """Prints the lines that have figures, and returns their number."""
+    lines = [line for line in all_lines if line.values]
     if lines:
-        print(f"### {title}\n\n| | Geometric mean | Worst | Worst row | Rows |\n|---|--:|--:|---|--:|")
-        for label, values, pick_worst in lines:
-            worst = pick_worst(values, key=values.get)
+        print(f"### {title}\n\nFor a ratio of speeds, higher is better.\n")
+        print("| | Geometric mean | Worst | Worst row | Rows |\n|---|--:|--:|---|--:|")
+        for label, values, higher_is_better in lines:
+            worst = (min if higher_is_better else max)(values, key=values.__getitem__)
             row = " ".join(worst).strip().replace("|", "\\|")
             print(f"| {label} | {geometric_mean(values.values()):.2f} | {values[worst]:.2f} | {row} | {len(values)} |")
         print()
     return len(lines)
 
 
-def main():
+def main() -> None:
     runs = runs_from_arguments(__doc__)
     count = sum(print_table(name, cpu_lines(group)) for name, group in by_machine(runs, processor_of).items())
     for name, group in by_machine(runs, gpu_of).items():
