@@ -93,7 +93,7 @@ typedef struct tbvh_ray {
     float origin[3], tmin, dir[3], tmax;
 } tbvh_ray;
 
-/* The point (1-u-v) v0 + u v1 + v v2 of the caller's triangle number `prim`. `instance` is the place in the caller's
+/* The point (1-u-v) v0 + u v1 + v v2 of the caller's triangle number `prim`. `instance` is the index in the caller's
  * array of instances, or TBVH_NONE outside an instanced scene. A miss has t = tmax, u = v = 0 and both numbers
  * TBVH_NONE. Of several hits at exactly the same t, the lowest instance and then the lowest prim is the closest. The
  * same bytes on the device. */
@@ -252,7 +252,7 @@ typedef struct tbvh_query {
     unsigned threads; /* the most that a batch uses; 0 = the calling thread alone, or TBVH_ALL_THREADS */
     uint32_t mask;    /* see tbvh_instance.mask; 0 = all bits. Ignored outside an instanced scene. */
     tbvh_cull cull;   /* rays only */
-    /* Returns whether a candidate counts. `ray` is in world space, and `index` is its place in the batch, or 0.
+    /* Returns whether a candidate counts. `ray` is in world space, and `index` is its position in the batch, or 0.
      * Candidates come in no order, and some more than once. A closest-point query passes a ray from its centre that
      * reaches the candidate at t = 1. Overlap queries do not call it. */
     bool (*filter)(void *user, const tbvh_ray *ray, size_t index, const tbvh_hit *candidate);
@@ -375,9 +375,130 @@ TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options
 
 #if defined(TINY_BVH_IMPLEMENTATION) && !defined(TBVHI_IMPLEMENTED)
 #define TBVHI_IMPLEMENTED
-/* Foundations */
+/* Each of these brings in the files below it. docs/architecture.md has the picture. */
 
-/* ---- What differs between compilers and processors ---- */
+/* ---- The version, and the texts of the statuses ---- */
+
+TBVH_API uint32_t tbvh_version(void) { return TBVH_VERSION; }
+
+TBVH_API const char *tbvh_status_text(tbvh_status status) {
+    switch (status) {
+    case TBVH_OK: return "No error.";
+    case TBVH_ERROR_ARGUMENT:
+        return "A pointer is NULL or misaligned, or an option, stride or index size has no meaning.";
+    case TBVH_ERROR_MEMORY: return "Out of memory.";
+    case TBVH_ERROR_TOO_LARGE: return "More than 250,000,000 primitives, or more bytes than can be addressed.";
+    case TBVH_ERROR_INDEX: return "A triangle names a vertex past vertex_count; tbvh_check_mesh tells which.";
+    case TBVH_ERROR_TRANSFORM:
+        return "An instance's transform is singular or not finite; tbvh_check_instances tells which.";
+    case TBVH_ERROR_INSTANCE:
+        return "An instance's tree is NULL, instanced or in another layout than the scene; tbvh_check_instances tells "
+               "which.";
+    case TBVH_ERROR_MISMATCH: return "The tree holds another kind or number of primitives; build a new one.";
+    case TBVH_ERROR_ISA: return "This processor or build lacks the instruction set in the options.";
+    case TBVH_ERROR_CALLBACK: return "Custom shapes need options.shapes.intersect.";
+    case TBVH_ERROR_NOT_A_TREE: return "The data is not a saved tiny_bvh tree.";
+    case TBVH_ERROR_TRUNCATED: return "The saved tree is truncated.";
+    case TBVH_ERROR_DAMAGED: return "The saved tree is damaged: its checksum or its structure is wrong.";
+    case TBVH_ERROR_NEWER: return "The tree was saved by a newer version of tiny_bvh.";
+    default: return "Unknown status.";
+    }
+}
+
+/* ---- Assertions ---- */
+
+/* States an invariant of the library's own, which no input can break. Only the tests define TBVHI_ASSERTIONS, so a
+ * user's program never aborts here and pays nothing. */
+#ifdef TBVHI_ASSERTIONS
+#include <assert.h>
+#define TBVHI_ASSERT(condition) assert(condition)
+#else
+#define TBVHI_ASSERT(condition) ((void)0)
+#endif
+
+/* Stops the compiler if the condition is false. C99 has no static_assert, so this declares an array of negative size,
+ * and the error message shows `claim`. */
+#define TBVHI_STATIC_ASSERT(claim, condition) typedef char tbvhi_assert_##claim[(condition) ? 1 : -1]
+
+/* ---- The constants that tiny_bvh.h and traverse.cl share ----
+ *
+ * docs/formats.md describes a tree's bytes. A word is 32 bits, and a quad is four words. A device loads a quad at a
+ * time, so sizes and offsets count quads. The C source asserts that its structs and its public values agree with the
+ * numbers here.
+ */
+
+#define TBVHI_NONE 0xffffffffu
+#define TBVHI_MAX_DEPTH 64
+
+#define TBVHI_LAYOUT_BVH2 1
+#define TBVHI_LAYOUT_BVH4 2
+#define TBVHI_LAYOUT_CWBVH 3
+
+#define TBVHI_KIND_TRIANGLES 0u
+#define TBVHI_KIND_SHAPES 1u
+#define TBVHI_KIND_INSTANCES 2u
+
+#define TBVHI_CULL_NONE 0u
+#define TBVHI_CULL_BACK 1u
+#define TBVHI_CULL_FRONT 2u
+
+/* The sizes of the header, the nodes and the slots. */
+#define TBVHI_QUAD_BYTES 16u
+#define TBVHI_HEADER_QUADS 8u
+#define TBVHI_PAIR_QUADS 3u
+#define TBVHI_CWBVH_QUADS 5u
+#define TBVHI_TRIANGLE_QUADS 3u
+#define TBVHI_SHAPE_QUADS 2u
+#define TBVHI_INSTANCE_QUADS 8u
+
+/* The quads in which a kernel finds the fields that do not come first. */
+#define TBVHI_HEADER_TAG_QUAD 1u
+#define TBVHI_SHAPE_IDS_QUAD 1u
+#define TBVHI_INSTANCE_IDS_QUAD 3u
+#define TBVHI_INSTANCE_TRANSFORM_QUAD 4u
+#define TBVHI_INSTANCE_SCALE_QUAD 7u
+
+/* A link leads to a child. To a node, it is the node's index. To a leaf, it has three fields:
+ *
+ *      31   30                           3   2       0
+ *     [ 1 ][          first slot          ][ count - 1 ]      0x8000002a leads to slots 5, 6 and 7.
+ *
+ * Slot 0 holds a primitive that nothing finds, and an unused child links to it. So whatever a ray makes of the boxes,
+ * every link is safe to follow. No leaf has the link TBVHI_DONE, which marks the bottom of a walk's stack. */
+#define TBVHI_LEAF 0x80000000u
+#define TBVHI_LEAF_COUNT_BITS 3
+#define TBVHI_LEAF_COUNT_MASK ((1u << TBVHI_LEAF_COUNT_BITS) - 1)
+#define TBVHI_NO_CHILD TBVHI_LEAF
+#define TBVHI_DONE 0xffffffffu
+
+/* A node has up to eight children, so three bits number them. */
+#define TBVHI_CHILD_BITS 3
+#define TBVHI_CHILD_MASK ((1u << TBVHI_CHILD_BITS) - 1)
+
+/* In BVH2 and BVH4, the half sizes of two children share a word. The first has its low bits. */
+#define TBVHI_HALF_SIZE_BITS 16
+
+/* A CWBVH child has a meta byte, with a count in unary above a position of five bits:
+ *
+ *     111 00100   a leaf of three slots, which start 4 after the node's first slot
+ *     001 11010   child 2 as an inner node: its position is TBVHI_CWBVH_INNER + 2
+ *     000 00000   no child
+ *
+ * Shifting the count left by the position gives the child's bits in a word that has 24 for slots and 8 for nodes. */
+#define TBVHI_CWBVH_POSITION_BITS 5
+#define TBVHI_CWBVH_INNER 24u
+
+/* The fields of a float. */
+#define TBVHI_SIGN_SHIFT 31
+#define TBVHI_MAGNITUDE_MASK 0x7fffffffu
+#define TBVHI_EXPONENT_MASK 0x7f800000u
+#define TBVHI_MANTISSA_BITS 23
+
+/* The share of its largest coordinate by which a box is padded: 2^-20, which is 16 roundings. src/bvh/base/bounds.h
+ * derives it. */
+#define TBVHI_PAD 9.5367431640625e-7f
+
+/* ---- What differs between compilers and processors, and the parts of the C library that all files use ---- */
 
 #include <float.h>
 #include <math.h>
@@ -456,13 +577,13 @@ __asm__(".ifndef .Ltbvhi_respelled\n.set .Ltbvhi_respelled, 1\n" /* link-time op
 #define TBVHI_OPAQUE(value) (void)(value)
 #endif
 
-/* With -ffast-math, x86 compilers divide vectors by an estimate and a Newton step, which gives NaN for a divisor of 0.
- */
+/* With -ffast-math, x86 compilers divide vectors by an estimate and a Newton step, which turns x / 0 into NaN. */
 #if defined(TBVHI_GNU) && defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
 #define TBVHI_ESTIMATES_DIVISION
 #endif
 
-/* Makes the compiler forget where a pointer came from, and so read through it instead of juggling what it points to. */
+/* Hides from the compiler where a pointer came from. It then loads through the pointer at each use, and does not tie up
+ * registers with the values or the addresses behind it. */
 #ifdef TBVHI_GNU
 #define TBVHI_FORGET(pointer) __asm__("" : "+r"(pointer))
 #else
@@ -486,7 +607,7 @@ TBVHI_INLINE void tbvhi_prefetch(const void *address) {
 #endif
 }
 
-/* Neither takes 0. */
+/* The index of the lowest and of the highest bit that is set. `bits` must not be 0. */
 #ifdef TBVHI_GNU
 TBVHI_INLINE unsigned tbvhi_lowest_bit(uint32_t bits) { return (unsigned)__builtin_ctz(bits); }
 TBVHI_INLINE unsigned tbvhi_highest_bit(uint32_t bits) { return 31u - (unsigned)__builtin_clz(bits); }
@@ -503,7 +624,9 @@ TBVHI_INLINE unsigned tbvhi_highest_bit(uint32_t bits) {
 }
 #endif
 
-/* See TBVHI_OPAQUE. */
+/* ---- Single floats and integers ---- */
+
+/* The value rounded to a float, so that it is not fused with what follows. */
 TBVHI_INLINE float tbvhi_rounded(float value) {
     TBVHI_OPAQUE(value);
     return value;
@@ -522,8 +645,9 @@ TBVHI_INLINE float tbvhi_float(uint32_t bits) {
 }
 
 /* These look at the bits, so that they still work under -ffast-math. */
-#define TBVHI_INFINITY_BITS 0x7f800000u
-TBVHI_INLINE uint32_t tbvhi_magnitude_bits(float value) { return tbvhi_bits(value) & 0x7fffffffu; }
+#define TBVHI_INFINITY_BITS TBVHI_EXPONENT_MASK
+TBVHI_INLINE uint32_t tbvhi_sign_bit(float value) { return tbvhi_bits(value) >> TBVHI_SIGN_SHIFT; }
+TBVHI_INLINE uint32_t tbvhi_magnitude_bits(float value) { return tbvhi_bits(value) & TBVHI_MAGNITUDE_MASK; }
 TBVHI_INLINE bool tbvhi_is_finite(float value) { return tbvhi_magnitude_bits(value) < TBVHI_INFINITY_BITS; }
 TBVHI_INLINE bool tbvhi_is_nan(float value) { return tbvhi_magnitude_bits(value) > TBVHI_INFINITY_BITS; }
 
@@ -540,32 +664,341 @@ TBVHI_INLINE uint32_t tbvhi_minu(uint32_t a, uint32_t b) { return a < b ? a : b;
 TBVHI_INLINE uint32_t tbvhi_maxu(uint32_t a, uint32_t b) { return a > b ? a : b; }
 TBVHI_INLINE uint32_t tbvhi_div_up(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
 
-TBVHI_INLINE double tbvhi_dot(const double a[3], const double b[3]) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
-
-TBVHI_INLINE void tbvhi_cross(const double a[3], const double b[3], double out[3]) {
-    out[0] = a[1] * b[2] - a[2] * b[1];
-    out[1] = a[2] * b[0] - a[0] * b[2];
-    out[2] = a[0] * b[1] - a[1] * b[0];
+/* The nearest finite float. */
+TBVHI_INLINE float tbvhi_saturate(double value) {
+    return value > FLT_MAX ? FLT_MAX : value < -FLT_MAX ? -FLT_MAX : (float)value;
 }
 
-TBVHI_INLINE void tbvhi_subtract(const double a[3], const double b[3], double out[3]) {
-    for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] - b[axis];
+/* 2^64 over the golden ratio. Multiplying by it spreads the bits of a number, for a hash. */
+#define TBVHI_GOLDEN_RATIO 0x9e3779b97f4a7c15u
+
+/* ---- Atomic counters. All operations are sequentially consistent. ---- */
+
+/* tbvhi_atomic_add and tbvhi_atomic_decrement return the value that the counter had before. */
+#ifdef TBVHI_GNU
+typedef struct tbvhi_atomic {
+    uint32_t value;
+} tbvhi_atomic;
+TBVHI_INLINE uint32_t tbvhi_atomic_add(tbvhi_atomic *a, uint32_t n) {
+    return __atomic_fetch_add(&a->value, n, __ATOMIC_SEQ_CST);
+}
+TBVHI_INLINE uint32_t tbvhi_atomic_get(tbvhi_atomic *a) { return __atomic_load_n(&a->value, __ATOMIC_SEQ_CST); }
+TBVHI_INLINE void tbvhi_atomic_set(tbvhi_atomic *a, uint32_t n) { __atomic_store_n(&a->value, n, __ATOMIC_SEQ_CST); }
+#else
+typedef struct tbvhi_atomic {
+    volatile long value;
+} tbvhi_atomic;
+TBVHI_INLINE uint32_t tbvhi_atomic_add(tbvhi_atomic *a, uint32_t n) {
+    return (uint32_t)_InterlockedExchangeAdd(&a->value, (long)n);
+}
+TBVHI_INLINE uint32_t tbvhi_atomic_get(tbvhi_atomic *a) { return (uint32_t)_InterlockedOr(&a->value, 0); }
+TBVHI_INLINE void tbvhi_atomic_set(tbvhi_atomic *a, uint32_t n) { _InterlockedExchange(&a->value, (long)n); }
+#endif
+
+TBVHI_INLINE uint32_t tbvhi_atomic_decrement(tbvhi_atomic *a) { return tbvhi_atomic_add(a, UINT32_MAX); }
+
+/* ---- The system's threads: none, those of Windows, or POSIX threads ----
+ *
+ * A tbvhi_signal lets threads sleep until a counter moves: change the counter, then call tbvhi_signal_wake. */
+
+#if defined(TINY_BVH_NO_THREADS) || (defined(__wasm__) && !defined(__EMSCRIPTEN_PTHREADS__))
+
+/* Without threads, the count only decides how many jobs the caller's task system is offered. */
+#define TBVHI_ASSUMED_PROCESSORS 64u
+static unsigned tbvhi_processor_count(void) { return TBVHI_ASSUMED_PROCESSORS; }
+
+#elif defined(_WIN32)
+#define TBVHI_THREADS
+
+#ifndef NOMINMAX
+#define NOMINMAX
+#define TBVHI_NOMINMAX
+#endif
+#include <process.h>
+#include <windows.h>
+#ifdef TBVHI_NOMINMAX
+#undef NOMINMAX
+#endif
+
+typedef HANDLE tbvhi_thread;
+#define TBVHI_THREAD_RESULT unsigned __stdcall
+
+static bool tbvhi_thread_start(tbvhi_thread *thread, unsigned(__stdcall *run)(void *), void *argument) {
+    *thread = (HANDLE)_beginthreadex(NULL, 0, run, argument, 0, NULL);
+    return *thread != NULL;
 }
 
-/* `transform` is as in tbvh_instance, or NULL for the identity. */
-TBVHI_INLINE void tbvhi_to_world(const float *transform, const float point[3], double out[3]) {
-    for (size_t axis = 0; axis < 3; axis++) {
-        out[axis] = point[axis];
-        if (!transform) continue;
-        const float *row = transform + 4 * axis;
-        out[axis] = (double)row[0] * point[0] + (double)row[1] * point[1] + (double)row[2] * point[2] + row[3];
+static void tbvhi_thread_join(tbvhi_thread thread) {
+    WaitForSingleObject(thread, INFINITE);
+    CloseHandle(thread);
+}
+
+static void tbvhi_thread_yield(void) { SwitchToThread(); }
+
+static unsigned tbvhi_processor_count(void) {
+    SYSTEM_INFO info;
+    GetSystemInfo(&info);
+    return (unsigned)info.dwNumberOfProcessors;
+}
+
+typedef struct tbvhi_signal {
+    SRWLOCK lock;
+    CONDITION_VARIABLE changed;
+} tbvhi_signal;
+
+static bool tbvhi_signal_open(tbvhi_signal *signal) {
+    InitializeSRWLock(&signal->lock);
+    InitializeConditionVariable(&signal->changed);
+    return true;
+}
+
+static void tbvhi_signal_close(tbvhi_signal *signal) { (void)signal; }
+
+static void tbvhi_signal_sleep(tbvhi_signal *signal, tbvhi_atomic *counter, uint32_t seen) {
+    AcquireSRWLockExclusive(&signal->lock);
+    while (tbvhi_atomic_get(counter) == seen) SleepConditionVariableSRW(&signal->changed, &signal->lock, INFINITE, 0);
+    ReleaseSRWLockExclusive(&signal->lock);
+}
+
+static void tbvhi_signal_wake(tbvhi_signal *signal) {
+    AcquireSRWLockExclusive(&signal->lock);
+    ReleaseSRWLockExclusive(&signal->lock);
+    WakeAllConditionVariable(&signal->changed);
+}
+
+#else
+#define TBVHI_THREADS
+
+#include <pthread.h>
+#include <sched.h>
+#include <unistd.h>
+
+typedef pthread_t tbvhi_thread;
+#define TBVHI_THREAD_RESULT void *
+
+/* This is the size of a stack on Windows. musl's default is too small for a batch. glibc's is so large that it keeps
+ * only a few stacks for reuse, and maps the others again at each call. */
+#define TBVHI_THREAD_STACK_BYTES ((size_t)1 << 20)
+
+static bool tbvhi_thread_start(tbvhi_thread *thread, void *(*run)(void *), void *argument) {
+    pthread_attr_t attributes;
+    if (pthread_attr_init(&attributes) != 0) return false;
+    (void)pthread_attr_setstacksize(&attributes, TBVHI_THREAD_STACK_BYTES);
+    const bool started = pthread_create(thread, &attributes, run, argument) == 0;
+    pthread_attr_destroy(&attributes);
+    return started;
+}
+
+static void tbvhi_thread_join(tbvhi_thread thread) { pthread_join(thread, NULL); }
+static void tbvhi_thread_yield(void) { sched_yield(); }
+
+#if defined(__linux__) && !defined(CPU_COUNT)
+/* Declared only under _GNU_SOURCE, which a header cannot ask for. */
+extern int sched_getaffinity(pid_t, size_t, void *);
+typedef struct tbvhi_cpu_set {
+    unsigned long bits[1024 / (8 * sizeof(unsigned long))];
+} tbvhi_cpu_set;
+#elif defined(__linux__)
+typedef cpu_set_t tbvhi_cpu_set;
+#endif
+
+/* Counts the processors that this process may use: in a container, often far fewer than the machine has. */
+static unsigned tbvhi_processor_count(void) {
+#ifdef __linux__
+    tbvhi_cpu_set allowed;
+    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
+        unsigned count = 0;
+        for (size_t i = 0; i < sizeof allowed; i++)
+            count += (unsigned)__builtin_popcount(((const unsigned char *)&allowed)[i]);
+        return count;
     }
+#endif
+#if defined(__APPLE__) && !defined(_SC_NPROCESSORS_ONLN)
+    const long online = sysconf(58); /* _SC_NPROCESSORS_ONLN, whose name _POSIX_C_SOURCE hides */
+#else
+    const long online = sysconf(_SC_NPROCESSORS_ONLN);
+#endif
+    return online > 0 ? (unsigned)online : 1u;
+}
+
+typedef struct tbvhi_signal {
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+} tbvhi_signal;
+
+static bool tbvhi_signal_open(tbvhi_signal *signal) {
+    if (pthread_mutex_init(&signal->lock, NULL) != 0) return false;
+    if (pthread_cond_init(&signal->changed, NULL) == 0) return true;
+    pthread_mutex_destroy(&signal->lock);
+    return false;
+}
+
+static void tbvhi_signal_close(tbvhi_signal *signal) {
+    pthread_cond_destroy(&signal->changed);
+    pthread_mutex_destroy(&signal->lock);
+}
+
+static void tbvhi_signal_sleep(tbvhi_signal *signal, tbvhi_atomic *counter, uint32_t seen) {
+    pthread_mutex_lock(&signal->lock);
+    while (tbvhi_atomic_get(counter) == seen) pthread_cond_wait(&signal->changed, &signal->lock);
+    pthread_mutex_unlock(&signal->lock);
+}
+
+static void tbvhi_signal_wake(tbvhi_signal *signal) {
+    pthread_mutex_lock(&signal->lock);
+    pthread_cond_broadcast(&signal->changed);
+    pthread_mutex_unlock(&signal->lock);
+}
+
+#endif
+
+/* ---- Parallel loops, on threads that live for one public call or on the caller's task system ---- */
+
+#define TBVHI_MAX_THREADS 256u
+
+/* A loop whose chunks each give a result is cut into at most this many, so that the results fit on the stack. */
+#define TBVHI_MAX_CHUNKS 128u
+
+/* Handles the items from `begin` up to `end`. */
+typedef void tbvhi_loop_body(void *context, uint32_t begin, uint32_t end);
+
+typedef struct tbvhi_pool {
+    tbvh_tasks tasks;
+    unsigned threads;
+    /* The loop in progress. Workers claim chunks of it, so any number of them can finish it. */
+    tbvhi_loop_body *body;
+    void *context;
+    uint32_t count, chunk;
+    tbvhi_atomic next;
+#ifdef TBVHI_THREADS
+    bool started[TBVHI_MAX_THREADS]; /* by worker; worker 0 is the calling thread, which starts worker 1 */
+    tbvhi_thread handles[TBVHI_MAX_THREADS];
+    tbvhi_signal signal;
+    tbvhi_atomic workers; /* how many have been given a number, the calling thread included */
+    tbvhi_atomic round;   /* odd while a loop is open; TBVHI_POOL_CLOSED at the end */
+    tbvhi_atomic inside;  /* workers that may be reading the loop */
+#endif
+} tbvhi_pool;
+
+static void tbvhi_pool_work(void *argument, unsigned worker) {
+    tbvhi_pool *pool = (tbvhi_pool *)argument;
+    (void)worker;
+    for (uint32_t begin; (begin = tbvhi_atomic_add(&pool->next, pool->chunk)) < pool->count;)
+        pool->body(pool->context, begin, tbvhi_minu(begin + pool->chunk, pool->count));
+}
+
+#ifdef TBVHI_THREADS
+#define TBVHI_POOL_CLOSED 0xfffffffeu
+
+/* Loops follow each other within microseconds, and waking a sleeper takes longer than that. */
+#define TBVHI_YIELDS_BEFORE_SLEEP 2000u
+
+static TBVHI_THREAD_RESULT tbvhi_pool_worker(void *argument);
+
+static bool tbvhi_add_worker(tbvhi_pool *pool) {
+    const uint32_t worker = tbvhi_atomic_add(&pool->workers, 1);
+    if (worker >= pool->threads) return false;
+    return pool->started[worker] = tbvhi_thread_start(&pool->handles[worker], tbvhi_pool_worker, pool);
+}
+
+/* Each worker starts up to two more, so that they are all running after a logarithmic time, while the caller already
+ * works. A worker counts itself as inside before it looks at the round again, so the caller cannot close a loop and
+ * begin to describe the next while the worker reads it. */
+static TBVHI_THREAD_RESULT tbvhi_pool_worker(void *argument) {
+    tbvhi_pool *pool = (tbvhi_pool *)argument;
+    if (tbvhi_add_worker(pool)) (void)tbvhi_add_worker(pool);
+    for (uint32_t round; (round = tbvhi_atomic_get(&pool->round)) != TBVHI_POOL_CLOSED;) {
+        if (round & 1u) {
+            tbvhi_atomic_add(&pool->inside, 1);
+            if (tbvhi_atomic_get(&pool->round) == round) tbvhi_pool_work(pool, 0);
+            tbvhi_atomic_decrement(&pool->inside);
+        }
+        for (unsigned yields = 0; tbvhi_atomic_get(&pool->round) == round; yields++) {
+            if (yields < TBVHI_YIELDS_BEFORE_SLEEP)
+                tbvhi_thread_yield();
+            else
+                tbvhi_signal_sleep(&pool->signal, &pool->round, round);
+        }
+    }
+    return 0;
+}
+
+static void tbvhi_pool_start(tbvhi_pool *pool) {
+    if (!tbvhi_signal_open(&pool->signal)) return;
+    tbvhi_atomic_set(&pool->workers, 1);
+    if (!tbvhi_add_worker(pool)) tbvhi_signal_close(&pool->signal);
+}
+#endif
+
+/* `useful` is how many threads the work could keep busy, and `wanted` the caller's limit, or 0. */
+static void tbvhi_pool_open(tbvhi_pool *pool, const tbvh_tasks *tasks, unsigned wanted, size_t useful) {
+    memset(pool, 0, sizeof *pool);
+    pool->tasks = *tasks;
+    pool->threads = 1;
+#ifndef TBVHI_THREADS
+    if (!tasks->run) return;
+#endif
+    if (useful < 2) return;
+    pool->threads = tbvhi_minu(wanted ? wanted : tbvhi_processor_count(),
+                               useful < TBVHI_MAX_THREADS ? (uint32_t)useful : TBVHI_MAX_THREADS);
+#ifdef TBVHI_THREADS
+    if (pool->threads > 1 && !tasks->run) tbvhi_pool_start(pool);
+#endif
+}
+
+static void tbvhi_pool_close(tbvhi_pool *pool) {
+#ifdef TBVHI_THREADS
+    if (!pool->started[1]) return;
+    tbvhi_atomic_set(&pool->round, TBVHI_POOL_CLOSED);
+    tbvhi_signal_wake(&pool->signal);
+    /* In this order, each worker is joined after the one that started it. */
+    for (unsigned worker = 1; worker < pool->threads; worker++)
+        if (pool->started[worker]) tbvhi_thread_join(pool->handles[worker]);
+    tbvhi_signal_close(&pool->signal);
+#else
+    (void)pool;
+#endif
+}
+
+/* Calls `body` for each chunk of `count` items, and returns when all are done. With no pool, the calling thread does it
+ * all. */
+static void tbvhi_parallel_for(tbvhi_pool *pool, uint32_t count, uint32_t chunk, tbvhi_loop_body *body, void *context) {
+    TBVHI_ASSERT(chunk > 0 && count <= INT32_MAX); /* Workers claim past the end, which must not wrap round. */
+    if (!pool || pool->threads == 1 || count <= chunk) {
+        for (uint32_t begin = 0; begin < count; begin += chunk) body(context, begin, tbvhi_minu(begin + chunk, count));
+        return;
+    }
+    pool->body = body;
+    pool->context = context;
+    pool->count = count;
+    pool->chunk = chunk;
+    tbvhi_atomic_set(&pool->next, 0);
+    if (pool->tasks.run) {
+        pool->tasks.run(pool->tasks.user, tbvhi_pool_work, pool, tbvhi_minu(pool->threads, tbvhi_div_up(count, chunk)));
+        return;
+    }
+#ifdef TBVHI_THREADS
+    if (pool->started[1]) {
+        tbvhi_atomic_add(&pool->round, 1);
+        tbvhi_signal_wake(&pool->signal);
+        tbvhi_pool_work(pool, 0);
+        tbvhi_atomic_add(&pool->round, 1);
+        while (tbvhi_atomic_get(&pool->inside) != 0) tbvhi_thread_yield();
+        return;
+    }
+#endif
+    tbvhi_pool_work(pool, 0);
 }
 
 /* ---- Four floats: SSE2, NEON or plain C, chosen at compile time ----
  *
- * min and max return one of their operands; which, given a NaN, differs. Comparisons return one bit a lane. Conversions
- * take values that fit an int32_t. */
+ * min and max return one of their operands; given a NaN, which one differs between processors. A comparison returns one
+ * bit for each lane, with x lowest. Conversions take values that fit an int32_t. A function named like xyz0 or yzxw
+ * returns those lanes. */
+
+/* What a comparison returns when it holds in the first three lanes, and in all four. */
+#define TBVHI_LANES_XYZ 0x7u
+#define TBVHI_LANES_XYZW 0xfu
 
 #if defined(TBVHI_SSE2)
 
@@ -584,7 +1017,9 @@ TBVHI_INLINE tbvhi_f4 tbvhi_f4_div(tbvhi_f4 a, tbvhi_f4 b) {
 }
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_min(tbvhi_f4 a, tbvhi_f4 b) { return _mm_min_ps(a, b); }
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_max(tbvhi_f4 a, tbvhi_f4 b) { return _mm_max_ps(a, b); }
-TBVHI_INLINE tbvhi_f4 tbvhi_f4_abs(tbvhi_f4 a) { return _mm_and_ps(a, _mm_castsi128_ps(_mm_set1_epi32(0x7fffffff))); }
+TBVHI_INLINE tbvhi_f4 tbvhi_f4_abs(tbvhi_f4 a) {
+    return _mm_and_ps(a, _mm_castsi128_ps(_mm_set1_epi32((int)TBVHI_MAGNITUDE_MASK)));
+}
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_xyz0(tbvhi_f4 a) {
     return _mm_and_ps(a, _mm_castsi128_ps(_mm_set_epi32(0, -1, -1, -1)));
 }
@@ -720,7 +1155,7 @@ TBVHI_INLINE tbvhi_f4 tbvhi_f4_largest(tbvhi_f4 a) {
     return tbvhi_f4_max(tbvhi_f4_max(a, turned), tbvhi_f4_yzxw(turned));
 }
 
-/* See TBVHI_OPAQUE. */
+/* As tbvhi_rounded. */
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_rounded(tbvhi_f4 a) {
     TBVHI_OPAQUE(a);
     return a;
@@ -736,15 +1171,15 @@ typedef struct tbvhi_bounds {
     tbvhi_f4 lo, hi;
 } tbvhi_bounds;
 
-/* A primitive's box is padded by this share of its largest coordinate V, and a ray's origin is moved outward by this
- * share of its own, O. Then no slab test rejects a box around a triangle that the triangle test accepts.
+/* Why TBVHI_PAD is enough. A primitive's box is padded by that share of its largest coordinate V, and a ray's origin is
+ * moved outward by that share of its own largest coordinate O. Then no slab test rejects a box around a triangle that
+ * the triangle test accepts.
  *
  * With u = 2^-24, and D <= V + O the way that the ray has come along one axis: the triangle test accepts the ray only
  * if it is within 4uD + 6uV of the triangle on that axis (one rounding in taking the origin off a vertex, three in the
  * shear term, one in their difference). The slab test is off by at most 3uD (the inverse, the product, the sum), 2uO
  * (the moved origin and its product) and uV (the padded plane). Raising a direction's tiny components adds (V + O)u/4.
  * The total is below 15uV + 10uO, so 16u covers it. traverse.cl covers the terms in D with a share of t instead. */
-#define TBVHI_PAD 9.5367431640625e-7f
 
 /* Areas are capped, so that sums of them stay finite. */
 #define TBVHI_MAX_AREA 1e28f
@@ -758,7 +1193,7 @@ TBVHI_INLINE tbvhi_bounds tbvhi_bounds_empty(void) {
     return tbvhi_bounds_make(tbvhi_f4_splat(FLT_MAX), tbvhi_f4_splat(-FLT_MAX));
 }
 
-TBVHI_INLINE bool tbvhi_bounds_is_empty(tbvhi_bounds a) { return (tbvhi_f4_less(a.hi, a.lo) & 7u) != 0; }
+TBVHI_INLINE bool tbvhi_bounds_is_empty(tbvhi_bounds a) { return (tbvhi_f4_less(a.hi, a.lo) & TBVHI_LANES_XYZ) != 0; }
 
 TBVHI_INLINE tbvhi_bounds tbvhi_bounds_union(tbvhi_bounds a, tbvhi_bounds b) {
     return tbvhi_bounds_make(tbvhi_f4_min(a.lo, b.lo), tbvhi_f4_max(a.hi, b.hi));
@@ -766,6 +1201,10 @@ TBVHI_INLINE tbvhi_bounds tbvhi_bounds_union(tbvhi_bounds a, tbvhi_bounds b) {
 
 TBVHI_INLINE tbvhi_bounds tbvhi_bounds_grow(tbvhi_bounds a, tbvhi_f4 point) {
     return tbvhi_bounds_union(a, tbvhi_bounds_make(point, point));
+}
+
+TBVHI_INLINE tbvhi_bounds tbvhi_triangle_bounds(const tbvhi_f4 vertices[3]) {
+    return tbvhi_bounds_grow(tbvhi_bounds_grow(tbvhi_bounds_make(vertices[0], vertices[0]), vertices[1]), vertices[2]);
 }
 
 TBVHI_INLINE tbvhi_bounds tbvhi_bounds_intersection(tbvhi_bounds a, tbvhi_bounds b) {
@@ -776,7 +1215,7 @@ TBVHI_INLINE tbvhi_f4 tbvhi_bounds_size(tbvhi_bounds a) {
     return tbvhi_f4_clamp(tbvhi_f4_sub(a.hi, a.lo), 0.0f, FLT_MAX);
 }
 
-/* The areas of three faces. */
+/* The areas of the three faces that meet at a corner. */
 TBVHI_INLINE tbvhi_f4 tbvhi_bounds_faces(tbvhi_bounds a) {
     const tbvhi_f4 size = tbvhi_f4_xyz0(tbvhi_bounds_size(a));
     return tbvhi_f4_mul(size, tbvhi_f4_yzxw(size));
@@ -789,23 +1228,26 @@ TBVHI_INLINE float tbvhi_sum_faces(tbvhi_f4 faces) {
 /* Half the surface area. */
 TBVHI_INLINE float tbvhi_bounds_area(tbvhi_bounds a) { return tbvhi_sum_faces(tbvhi_bounds_faces(a)); }
 
-/* The same at any scale, for the statistics. */
+/* Half the surface area in double precision, which needs no cap. The statistics use it. */
 TBVHI_INLINE double tbvhi_bounds_double_area(tbvhi_bounds a) {
     float size[4];
     tbvhi_f4_store(size, tbvhi_bounds_size(a));
     return ((double)size[0] + size[1]) * size[2] + (double)size[0] * size[1];
 }
 
-/* Half the centre, so that the difference of two cannot overflow. An empty box has it at 0. */
+/* The builders' centroid is the centre divided by two, so that the difference of two centroids cannot overflow. An
+ * empty box has its centroid at 0. */
 TBVHI_INLINE tbvhi_f4 tbvhi_bounds_centroid(tbvhi_bounds a) {
     return tbvhi_f4_rounded(tbvhi_f4_add(tbvhi_f4_rounded(tbvhi_f4_scale(a.lo, 0.25f)), tbvhi_f4_scale(a.hi, 0.25f)));
 }
 
+/* The largest coordinate without its sign, in the x, y and z lanes. */
 TBVHI_INLINE tbvhi_f4 tbvhi_bounds_magnitude(tbvhi_bounds a) {
     return tbvhi_f4_largest(tbvhi_f4_max(tbvhi_f4_abs(a.lo), tbvhi_f4_abs(a.hi)));
 }
 
-/* Never 0, so no plane is -0 and the order in which boxes are joined leaves no trace in the bytes. */
+/* The padding is never 0, so no plane is -0. A minimum of 0 and -0 would depend on the order of its operands, and so on
+ * how threads shared the work. */
 TBVHI_INLINE tbvhi_f4 tbvhi_bounds_padding(tbvhi_bounds a) {
     return tbvhi_f4_max(tbvhi_f4_scale(tbvhi_bounds_magnitude(a), TBVHI_PAD), tbvhi_f4_splat(FLT_MIN));
 }
@@ -828,593 +1270,39 @@ TBVHI_INLINE tbvh_box tbvhi_bounds_to_box(tbvhi_bounds a) {
     return box;
 }
 
-/* ---- Aligned arrays from the caller's allocator ---- */
-
-#ifdef __linux__
-#include <sys/mman.h>
-#ifndef MADV_HUGEPAGE
-/* Strict C99 hides the declaration. */
-extern int madvise(void *, size_t, int);
-#endif
-#define TBVHI_MADV_HUGEPAGE 14
-#endif
-
-#define TBVHI_CACHE_LINE ((size_t)64)
-#define TBVHI_HUGE_PAGE ((size_t)2 << 20)
-
-/* Lies just before each array. */
-typedef struct tbvhi_allocation {
-    void *start;
-    size_t size;
-} tbvhi_allocation;
-
-/* Aligned to a cache line. Large arrays from malloc ask for huge pages, which spare a build most of its page faults and
- * a traversal most of its TLB misses. */
-static void *tbvhi_allocate(const tbvh_allocator *allocator, size_t count, size_t item_size) {
-    if (count > SIZE_MAX / 2 / item_size) return NULL;
-    size_t size = count * item_size, alignment = TBVHI_CACHE_LINE;
-#ifdef TBVHI_MADV_HUGEPAGE
-    if (!allocator->allocate && size >= TBVHI_HUGE_PAGE / 2) {
-        alignment = TBVHI_HUGE_PAGE;
-        size = (size + alignment / 2) / alignment * alignment > size ? (size / alignment + 1) * alignment : size;
-    }
-#endif
-    tbvhi_allocation allocation;
-    allocation.size = size + sizeof allocation + alignment;
-    allocation.start =
-        allocator->allocate ? allocator->allocate(allocator->user, allocation.size) : malloc(allocation.size);
-    if (!allocation.start) return NULL;
-    char *array = (char *)allocation.start + sizeof allocation;
-    array += (alignment - (uintptr_t)array % alignment) % alignment;
-    memcpy(array - sizeof allocation, &allocation, sizeof allocation);
-#ifdef TBVHI_MADV_HUGEPAGE
-    if (alignment == TBVHI_HUGE_PAGE) (void)madvise(array, size, TBVHI_MADV_HUGEPAGE);
-#endif
-    return array;
+/* Whether a box from the caller is finite and not inverted. */
+static bool tbvhi_box_is_usable(const tbvh_box *box) {
+    return tbvhi_all_finite(box->lo, 3) && tbvhi_all_finite(box->hi, 3) &&
+           !tbvhi_bounds_is_empty(tbvhi_bounds_from_box(box));
 }
 
-#define TBVHI_NEW(allocator, type, count) ((type *)tbvhi_allocate(allocator, count, sizeof(type)))
+/* ---- Links, and the node that every layout is encoded from and decoded to ---- */
 
-static void tbvhi_release(const tbvh_allocator *allocator, void *array) {
-    if (!array) return;
-    tbvhi_allocation allocation;
-    memcpy(&allocation, (char *)array - sizeof allocation, sizeof allocation);
-    if (allocator->release)
-        allocator->release(allocator->user, allocation.start, allocation.size);
-    else
-        free(allocation.start);
-}
+#define TBVHI_MAX_WIDTH (1u << TBVHI_CHILD_BITS)
+#define TBVHI_ALL_CHILDREN ((1u << TBVHI_MAX_WIDTH) - 1)
+#define TBVHI_MAX_LEAF (1u << TBVHI_LEAF_COUNT_BITS)
 
-/* ---- The system's threads, and atomic counters ---- */
-
-/* All sequentially consistent. tbvhi_atomic_add returns the value before. */
-#ifdef TBVHI_GNU
-typedef struct tbvhi_atomic {
-    uint32_t value;
-} tbvhi_atomic;
-TBVHI_INLINE uint32_t tbvhi_atomic_add(tbvhi_atomic *a, uint32_t n) {
-    return __atomic_fetch_add(&a->value, n, __ATOMIC_SEQ_CST);
-}
-TBVHI_INLINE uint32_t tbvhi_atomic_get(tbvhi_atomic *a) { return __atomic_load_n(&a->value, __ATOMIC_SEQ_CST); }
-TBVHI_INLINE void tbvhi_atomic_set(tbvhi_atomic *a, uint32_t n) { __atomic_store_n(&a->value, n, __ATOMIC_SEQ_CST); }
-#else
-typedef struct tbvhi_atomic {
-    volatile long value;
-} tbvhi_atomic;
-TBVHI_INLINE uint32_t tbvhi_atomic_add(tbvhi_atomic *a, uint32_t n) {
-    return (uint32_t)_InterlockedExchangeAdd(&a->value, (long)n);
-}
-TBVHI_INLINE uint32_t tbvhi_atomic_get(tbvhi_atomic *a) { return (uint32_t)_InterlockedOr(&a->value, 0); }
-TBVHI_INLINE void tbvhi_atomic_set(tbvhi_atomic *a, uint32_t n) { _InterlockedExchange(&a->value, (long)n); }
-#endif
-#define TBVHI_MINUS_ONE 0xffffffffu
-
-/* A tbvhi_signal lets threads sleep until a counter moves: change the counter, then call tbvhi_signal_wake. */
-
-#if defined(TINY_BVH_NO_THREADS) || (defined(__wasm__) && !defined(__EMSCRIPTEN_PTHREADS__))
-
-/* It only decides how many jobs the caller's task system is offered. */
-static unsigned tbvhi_processor_count(void) { return 64; }
-
-#elif defined(_WIN32)
-#define TBVHI_THREADS
-
-#ifndef NOMINMAX
-#define NOMINMAX
-#define TBVHI_NOMINMAX
-#endif
-#include <process.h>
-#include <windows.h>
-#ifdef TBVHI_NOMINMAX
-#undef NOMINMAX
-#endif
-
-typedef HANDLE tbvhi_thread;
-#define TBVHI_THREAD_RESULT unsigned __stdcall
-
-static bool tbvhi_thread_start(tbvhi_thread *thread, unsigned(__stdcall *run)(void *), void *argument) {
-    *thread = (HANDLE)_beginthreadex(NULL, 0, run, argument, 0, NULL);
-    return *thread != NULL;
-}
-
-static void tbvhi_thread_join(tbvhi_thread thread) {
-    WaitForSingleObject(thread, INFINITE);
-    CloseHandle(thread);
-}
-
-static void tbvhi_thread_yield(void) { SwitchToThread(); }
-
-static unsigned tbvhi_processor_count(void) {
-    SYSTEM_INFO info;
-    GetSystemInfo(&info);
-    return (unsigned)info.dwNumberOfProcessors;
-}
-
-typedef struct tbvhi_signal {
-    SRWLOCK lock;
-    CONDITION_VARIABLE changed;
-} tbvhi_signal;
-
-static bool tbvhi_signal_open(tbvhi_signal *signal) {
-    InitializeSRWLock(&signal->lock);
-    InitializeConditionVariable(&signal->changed);
-    return true;
-}
-
-static void tbvhi_signal_close(tbvhi_signal *signal) { (void)signal; }
-
-static void tbvhi_signal_sleep(tbvhi_signal *signal, tbvhi_atomic *counter, uint32_t seen) {
-    AcquireSRWLockExclusive(&signal->lock);
-    while (tbvhi_atomic_get(counter) == seen) SleepConditionVariableSRW(&signal->changed, &signal->lock, INFINITE, 0);
-    ReleaseSRWLockExclusive(&signal->lock);
-}
-
-static void tbvhi_signal_wake(tbvhi_signal *signal) {
-    AcquireSRWLockExclusive(&signal->lock);
-    ReleaseSRWLockExclusive(&signal->lock);
-    WakeAllConditionVariable(&signal->changed);
-}
-
-#else
-#define TBVHI_THREADS
-
-#include <pthread.h>
-#include <sched.h>
-#include <unistd.h>
-
-typedef pthread_t tbvhi_thread;
-#define TBVHI_THREAD_RESULT void *
-
-/* The stack is as on Windows. musl's default is too small for a batch, and glibc's so large that it keeps only a few
- * for the next call. */
-static bool tbvhi_thread_start(tbvhi_thread *thread, void *(*run)(void *), void *argument) {
-    pthread_attr_t attributes;
-    if (pthread_attr_init(&attributes) != 0) return false;
-    (void)pthread_attr_setstacksize(&attributes, (size_t)1 << 20);
-    const bool started = pthread_create(thread, &attributes, run, argument) == 0;
-    pthread_attr_destroy(&attributes);
-    return started;
-}
-
-static void tbvhi_thread_join(tbvhi_thread thread) { pthread_join(thread, NULL); }
-static void tbvhi_thread_yield(void) { sched_yield(); }
-
-#if defined(__linux__) && !defined(CPU_COUNT)
-/* Declared only under _GNU_SOURCE, which a header cannot ask for. */
-extern int sched_getaffinity(pid_t, size_t, void *);
-typedef struct tbvhi_cpu_set {
-    unsigned long bits[1024 / (8 * sizeof(unsigned long))];
-} tbvhi_cpu_set;
-#elif defined(__linux__)
-typedef cpu_set_t tbvhi_cpu_set;
-#endif
-
-/* Those that this process may use: in a container, often far fewer than the machine has. */
-static unsigned tbvhi_processor_count(void) {
-#ifdef __linux__
-    tbvhi_cpu_set allowed;
-    if (sched_getaffinity(0, sizeof allowed, &allowed) == 0) {
-        unsigned count = 0;
-        for (size_t i = 0; i < sizeof allowed; i++)
-            count += (unsigned)__builtin_popcount(((const unsigned char *)&allowed)[i]);
-        return count;
-    }
-#endif
-#if defined(__APPLE__) && !defined(_SC_NPROCESSORS_ONLN)
-    const long online = sysconf(58); /* its value: _POSIX_C_SOURCE hides the name */
-#else
-    const long online = sysconf(_SC_NPROCESSORS_ONLN);
-#endif
-    return online > 0 ? (unsigned)online : 1u;
-}
-
-typedef struct tbvhi_signal {
-    pthread_mutex_t lock;
-    pthread_cond_t changed;
-} tbvhi_signal;
-
-static bool tbvhi_signal_open(tbvhi_signal *signal) {
-    if (pthread_mutex_init(&signal->lock, NULL) != 0) return false;
-    if (pthread_cond_init(&signal->changed, NULL) == 0) return true;
-    pthread_mutex_destroy(&signal->lock);
-    return false;
-}
-
-static void tbvhi_signal_close(tbvhi_signal *signal) {
-    pthread_cond_destroy(&signal->changed);
-    pthread_mutex_destroy(&signal->lock);
-}
-
-static void tbvhi_signal_sleep(tbvhi_signal *signal, tbvhi_atomic *counter, uint32_t seen) {
-    pthread_mutex_lock(&signal->lock);
-    while (tbvhi_atomic_get(counter) == seen) pthread_cond_wait(&signal->changed, &signal->lock);
-    pthread_mutex_unlock(&signal->lock);
-}
-
-static void tbvhi_signal_wake(tbvhi_signal *signal) {
-    pthread_mutex_lock(&signal->lock);
-    pthread_cond_broadcast(&signal->changed);
-    pthread_mutex_unlock(&signal->lock);
-}
-
-#endif
-
-/* ---- Parallel loops, on threads that live for one public call or on the caller's task system ---- */
-
-#define TBVHI_MAX_THREADS 256u
-
-/* Handles the items from `begin` up to `end`. */
-typedef void tbvhi_loop_body(void *context, uint32_t begin, uint32_t end);
-
-typedef struct tbvhi_pool {
-    tbvh_tasks tasks;
-    unsigned threads;
-    /* The loop in progress. Workers claim chunks of it, so any number of them can finish it. */
-    tbvhi_loop_body *body;
-    void *context;
-    uint32_t count, chunk;
-    tbvhi_atomic next;
-#ifdef TBVHI_THREADS
-    bool started[TBVHI_MAX_THREADS]; /* by worker. The caller has worker 0, and starts the worker in worker 1. */
-    tbvhi_thread handles[TBVHI_MAX_THREADS];
-    tbvhi_signal signal;
-    tbvhi_atomic workers; /* places taken, the caller's included */
-    tbvhi_atomic round;   /* odd while a loop is open; TBVHI_POOL_CLOSED at the end */
-    tbvhi_atomic inside;  /* workers that may be reading the loop */
-#endif
-} tbvhi_pool;
-
-static void tbvhi_pool_work(void *argument, unsigned worker) {
-    tbvhi_pool *pool = (tbvhi_pool *)argument;
-    (void)worker;
-    for (uint32_t begin; (begin = tbvhi_atomic_add(&pool->next, pool->chunk)) < pool->count;)
-        pool->body(pool->context, begin, tbvhi_minu(begin + pool->chunk, pool->count));
-}
-
-#ifdef TBVHI_THREADS
-#define TBVHI_POOL_CLOSED 0xfffffffeu
-
-/* Loops follow each other within microseconds, and waking a sleeper takes longer than that. */
-#define TBVHI_YIELDS_BEFORE_SLEEP 2000u
-
-static TBVHI_THREAD_RESULT tbvhi_pool_worker(void *argument);
-
-static bool tbvhi_add_worker(tbvhi_pool *pool) {
-    const uint32_t worker = tbvhi_atomic_add(&pool->workers, 1);
-    if (worker >= pool->threads) return false;
-    return pool->started[worker] = tbvhi_thread_start(&pool->handles[worker], tbvhi_pool_worker, pool);
-}
-
-/* Each worker starts up to two more, so that starting them all takes a logarithmic time, and not the caller's. */
-static TBVHI_THREAD_RESULT tbvhi_pool_worker(void *argument) {
-    tbvhi_pool *pool = (tbvhi_pool *)argument;
-    if (tbvhi_add_worker(pool)) (void)tbvhi_add_worker(pool);
-    for (uint32_t round; (round = tbvhi_atomic_get(&pool->round)) != TBVHI_POOL_CLOSED;) {
-        if (round & 1u) {
-            tbvhi_atomic_add(&pool->inside, 1);
-            if (tbvhi_atomic_get(&pool->round) == round) tbvhi_pool_work(pool, 0);
-            tbvhi_atomic_add(&pool->inside, TBVHI_MINUS_ONE);
-        }
-        for (unsigned yields = 0; tbvhi_atomic_get(&pool->round) == round; yields++) {
-            if (yields < TBVHI_YIELDS_BEFORE_SLEEP)
-                tbvhi_thread_yield();
-            else
-                tbvhi_signal_sleep(&pool->signal, &pool->round, round);
-        }
-    }
-    return 0;
-}
-
-static void tbvhi_pool_start(tbvhi_pool *pool) {
-    if (!tbvhi_signal_open(&pool->signal)) return;
-    tbvhi_atomic_set(&pool->workers, 1);
-    if (!tbvhi_add_worker(pool)) tbvhi_signal_close(&pool->signal);
-}
-#endif
-
-/* `useful` is how many threads the work could keep busy, and `wanted` the caller's limit, or 0. */
-static void tbvhi_pool_open(tbvhi_pool *pool, const tbvh_tasks *tasks, unsigned wanted, size_t useful) {
-    memset(pool, 0, sizeof *pool);
-    pool->tasks = *tasks;
-    pool->threads = 1;
-#ifndef TBVHI_THREADS
-    if (!tasks->run) return;
-#endif
-    if (useful < 2) return;
-    pool->threads = tbvhi_minu(wanted ? wanted : tbvhi_processor_count(),
-                               useful < TBVHI_MAX_THREADS ? (uint32_t)useful : TBVHI_MAX_THREADS);
-#ifdef TBVHI_THREADS
-    if (pool->threads > 1 && !tasks->run) tbvhi_pool_start(pool);
-#endif
-}
-
-static void tbvhi_pool_close(tbvhi_pool *pool) {
-#ifdef TBVHI_THREADS
-    if (!pool->started[1]) return;
-    tbvhi_atomic_set(&pool->round, TBVHI_POOL_CLOSED);
-    tbvhi_signal_wake(&pool->signal);
-    /* In this order, each worker is joined after the one that started it. */
-    for (unsigned worker = 1; worker < pool->threads; worker++)
-        if (pool->started[worker]) tbvhi_thread_join(pool->handles[worker]);
-    tbvhi_signal_close(&pool->signal);
-#else
-    (void)pool;
-#endif
-}
-
-/* Calls `body` for each chunk of `count` items, and returns when all are done. `count` is below 2^31. With no pool, the
- * calling thread does it all. */
-static void tbvhi_parallel_for(tbvhi_pool *pool, uint32_t count, uint32_t chunk, tbvhi_loop_body *body, void *context) {
-    if (!pool || pool->threads == 1 || count <= chunk) {
-        for (uint32_t begin = 0; begin < count; begin += chunk) body(context, begin, tbvhi_minu(begin + chunk, count));
-        return;
-    }
-    pool->body = body;
-    pool->context = context;
-    pool->count = count;
-    pool->chunk = chunk;
-    tbvhi_atomic_set(&pool->next, 0);
-    if (pool->tasks.run) {
-        pool->tasks.run(pool->tasks.user, tbvhi_pool_work, pool, tbvhi_minu(pool->threads, tbvhi_div_up(count, chunk)));
-        return;
-    }
-#ifdef TBVHI_THREADS
-    if (pool->started[1]) {
-        tbvhi_atomic_add(&pool->round, 1);
-        tbvhi_signal_wake(&pool->signal);
-        tbvhi_pool_work(pool, 0);
-        tbvhi_atomic_add(&pool->round, 1);
-        while (tbvhi_atomic_get(&pool->inside) != 0) tbvhi_thread_yield();
-        return;
-    }
-#endif
-    tbvhi_pool_work(pool, 0);
-}
-
-/* The first write to a huge page can take half a millisecond. Threads that fill an array side by side would all wait
- * for one page after another, so they first take a page each. */
-typedef struct tbvhi_fresh_arrays {
-    void *starts[4];
-    size_t sizes[4];
-} tbvhi_fresh_arrays;
-
-TBVHI_INLINE uint32_t tbvhi_huge_pages(size_t size) {
-    return (uint32_t)((size + TBVHI_HUGE_PAGE / 4 * 3) / TBVHI_HUGE_PAGE);
-}
-
-static void tbvhi_touch_page(void *context, uint32_t page, uint32_t end) {
-    const tbvhi_fresh_arrays *arrays = (const tbvhi_fresh_arrays *)context;
-    unsigned i = 0;
-    (void)end;
-    while (page >= tbvhi_huge_pages(arrays->sizes[i])) page -= tbvhi_huge_pages(arrays->sizes[i++]);
-    ((char *)arrays->starts[i])[page * TBVHI_HUGE_PAGE] = 0;
-}
-
-static void tbvhi_touch_pages(tbvhi_pool *pool, tbvhi_fresh_arrays arrays) {
-    uint32_t pages = 0;
-    for (unsigned i = 0; i < 4; i++) pages += tbvhi_huge_pages(arrays.sizes[i]);
-    if (pool->threads > 1) tbvhi_parallel_for(pool, pages, 1, tbvhi_touch_page, &arrays);
-}
-
-/* ---- Sorting. qsort may call malloc, behind the back of the caller's allocator. ---- */
-
-#define TBVHI_MAX_SORTED_SIZE 96u
-
-typedef int tbvhi_compare(const void *a, const void *b);
-
-/* Sinks `item` from the hole at `at` into the heap of `count` items. */
-TBVHI_INLINE void tbvhi_sift_down(char *items, size_t at, size_t count, const void *item, size_t size,
-                                  tbvhi_compare *compare) {
-    for (size_t child; (child = 2 * at + 1) < count; at = child) {
-        if (child + 1 < count && compare(items + child * size, items + (child + 1) * size) < 0) child++;
-        if (compare(item, items + child * size) >= 0) break;
-        memcpy(items + at * size, items + child * size, size);
-    }
-    memcpy(items + at * size, item, size);
-}
-
-/* A heapsort, for items of up to TBVHI_MAX_SORTED_SIZE bytes. */
-TBVHI_INLINE void tbvhi_sort(void *array, size_t count, size_t size, tbvhi_compare *compare) {
-    char *items = (char *)array;
-    tbvhi_f4 item[TBVHI_MAX_SORTED_SIZE / sizeof(tbvhi_f4)];
-    for (size_t at = count / 2; at-- > 0;) {
-        memcpy(item, items + at * size, size);
-        tbvhi_sift_down(items, at, count, item, size, compare);
-    }
-    while (count-- > 1) {
-        memcpy(item, items + count * size, size);
-        memcpy(items + count * size, items, size);
-        tbvhi_sift_down(items, 0, count, item, size, compare);
-    }
-}
-
-/* A stable radix sort of 64-bit keys by their bits from 32 up: by 30 in three passes, or by up to 10 in one. */
-#define TBVHI_RADIX_BITS 10u
-#define TBVHI_RADIX (1u << TBVHI_RADIX_BITS)
-
-typedef struct tbvhi_radix_pass {
-    const uint64_t *from;
-    uint64_t *to;
-    uint32_t *offsets; /* `radix` for each chunk */
-    uint32_t chunk_length, radix;
-    unsigned shift;
-} tbvhi_radix_pass;
-
-static void tbvhi_count_digits(void *context, uint32_t begin, uint32_t end) {
-    const tbvhi_radix_pass pass = *(const tbvhi_radix_pass *)context;
-    uint32_t *counts = pass.offsets + (size_t)(begin / pass.chunk_length) * pass.radix;
-    memset(counts, 0, pass.radix * sizeof *counts);
-    for (uint32_t i = begin; i < end; i++) counts[pass.from[i] >> pass.shift & (pass.radix - 1)]++;
-}
-
-static void tbvhi_move_by_digit(void *context, uint32_t begin, uint32_t end) {
-    const tbvhi_radix_pass pass = *(const tbvhi_radix_pass *)context;
-    uint32_t *offsets = pass.offsets + (size_t)(begin / pass.chunk_length) * pass.radix;
-    for (uint32_t i = begin; i < end; i++)
-        pass.to[offsets[pass.from[i] >> pass.shift & (pass.radix - 1)]++] = pass.from[i];
-}
-
-/* The keys start in `unsorted`, which is overwritten, and end in `sorted`. `offsets` has TBVHI_RADIX entries for each
- * of the pool's threads, or for one if there is no pool. */
-static void tbvhi_radix_sort(tbvhi_pool *pool, uint64_t *unsorted, uint64_t *sorted, uint32_t count, unsigned bits,
-                             uint32_t *offsets) {
-    const uint32_t chunk_length = tbvhi_maxu(tbvhi_div_up(count, pool ? pool->threads : 1), 4096);
-    const uint32_t radix = 1u << tbvhi_minu(bits, TBVHI_RADIX_BITS);
-    const size_t offset_count = (size_t)tbvhi_div_up(count, chunk_length) * radix;
-    for (unsigned digit = 0; digit * TBVHI_RADIX_BITS < bits; digit++) {
-        tbvhi_radix_pass pass = {
-            digit == 1 ? sorted : unsorted, digit == 1 ? unsorted : sorted, offsets, chunk_length, radix,
-            32 + digit * TBVHI_RADIX_BITS};
-        tbvhi_parallel_for(pool, count, chunk_length, tbvhi_count_digits, &pass);
-        uint32_t next = 0;
-        for (size_t value = 0; value < radix; value++) {
-            for (size_t i = value; i < offset_count; i += radix) {
-                const uint32_t found = offsets[i];
-                offsets[i] = next;
-                next += found;
-            }
-        }
-        tbvhi_parallel_for(pool, count, chunk_length, tbvhi_move_by_digit, &pass);
-    }
-}
-
-/* The finished tree */
-
-/* ---- The finished tree: one block of bytes with a header, nodes and primitive slots, and no pointers ----
- *
- * docs/formats.md describes every byte. Saved files and devices both get the block as it is. */
-
-/* A link names a child: a node by its index, or a leaf by TBVHI_LEAF, its first slot and its number of slots. The root
- * is node 0, and a node's children come after it. Slot 0 holds a primitive that nothing finds, and unused children link
- * to it, so whatever a ray does with the boxes, every link is safe to follow. */
-#define TBVHI_LEAF 0x80000000u
-#define TBVHI_NO_CHILD TBVHI_LEAF
+/* A link has 28 bits for a slot. The last few slots are left out, so that no leaf has the link TBVHI_DONE. */
 #define TBVHI_MAX_SLOTS 0x0ffffff0u
-#define TBVHI_MAX_LEAF 8u
-#define TBVHI_MAX_WIDTH 8u
 
-TBVHI_INLINE uint32_t tbvhi_leaf_link(uint32_t first, uint32_t count) { return TBVHI_LEAF | first << 3 | (count - 1); }
+/* src/format.h draws a leaf's link. */
 TBVHI_INLINE bool tbvhi_is_leaf(uint32_t link) { return link >= TBVHI_LEAF; }
-TBVHI_INLINE uint32_t tbvhi_leaf_first(uint32_t link) { return (link & ~TBVHI_LEAF) >> 3; }
-TBVHI_INLINE uint32_t tbvhi_leaf_count(uint32_t link) { return (link & 7u) + 1; }
+TBVHI_INLINE uint32_t tbvhi_leaf_first(uint32_t link) { return (link & ~TBVHI_LEAF) >> TBVHI_LEAF_COUNT_BITS; }
+TBVHI_INLINE uint32_t tbvhi_leaf_count(uint32_t link) { return (link & TBVHI_LEAF_COUNT_MASK) + 1; }
 
-typedef struct tbvhi_header {
-    uint32_t layout, kind;
-    uint32_t slot_offset; /* from the header, in units of 16 bytes */
-    float magnitude;      /* the largest coordinate of the bounds */
-    uint32_t tag;
-    uint32_t node_count, slot_count, prim_count;
-    tbvh_box bounds;
-    uint32_t quality, left_out, depth;
-    float sah_cost, built_sah_cost;
-    uint32_t zero[13];
-} tbvhi_header;
+TBVHI_INLINE uint32_t tbvhi_leaf_link(uint32_t first, uint32_t count) {
+    TBVHI_ASSERT(count >= 1 && count <= TBVHI_MAX_LEAF && first + count <= TBVHI_MAX_SLOTS);
+    return TBVHI_LEAF | first << TBVHI_LEAF_COUNT_BITS | (count - 1);
+}
 
-/* The node of TBVH_LAYOUT_CPU, and the form in which the other layouts' nodes are handed to and from their encoders.
- * planes[2 * axis] are the children's low planes, and the next row their high ones. */
+/* TBVH_LAYOUT_CPU stores this node as it is. Each row has one plane of all the children: low x, high x, low y, high y,
+ * low z and high z. An unused child has an empty box and the link TBVHI_NO_CHILD. */
 typedef struct tbvhi_node {
     float planes[6][TBVHI_MAX_WIDTH];
     uint32_t links[TBVHI_MAX_WIDTH];
 } tbvhi_node;
 
-/* A leaf of n triangles in TBVH_LAYOUT_CPU is ten rows of n words: x of v0, v1 and v2, then y, then z, then the ids. In
- * the device layouts each triangle stands alone, also by axis, with its id in each row. A triangle that nothing may
- * find has all its coordinates 0. */
-#define TBVHI_CPU_TRIANGLE_WORDS 10u
-
-typedef struct tbvhi_device_triangle {
-    struct {
-        float vertex[3];
-        uint32_t prim;
-    } axis[3];
-} tbvhi_device_triangle;
-
-typedef struct tbvhi_shape_slot {
-    tbvh_box box;
-    uint32_t prim;
-    uint32_t live;
-} tbvhi_shape_slot;
-
-typedef struct tbvhi_instance_slot {
-    float inverse[3][4]; /* object = inverse * (world - translation), with the translation last in each row */
-    uint32_t instance;
-    uint32_t mask;   /* 0 only in slot 0 */
-    uint32_t offset; /* of the tree in the device's buffer, in units of 16 bytes */
-    uint32_t blas;
-    float transform[12];
-    float min_scale; /* no length in the world is less than this times its length in the object */
-    uint32_t given_mask;
-    uint32_t zero[2];
-} tbvhi_instance_slot;
-
-typedef struct tbvhi_block {
-    tbvhi_header *header;
-    char *nodes, *slots;
-    size_t size;
-} tbvhi_block;
-
-/* The distinct trees of an instanced scene, each of which it holds a share of. */
-typedef struct tbvhi_blas_list {
-    tbvh_bvh **trees;
-    size_t *offsets; /* in the device's buffer; one more than there are trees, for its end */
-    uint32_t count;
-} tbvhi_blas_list;
-
-typedef struct tbvhi_rules tbvhi_rules;
-typedef struct tbvhi_layout tbvhi_layout;
-typedef struct tbvhi_isa tbvhi_isa;
-
-/* Looks for a hit that beats *hit, and returns whether it found one. */
-typedef bool tbvhi_trace_function(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvhi_rules *rules);
-
-struct tbvh_bvh {
-    tbvhi_block block;
-    tbvhi_trace_function *trace[2]; /* closest hit, any hit */
-    const tbvhi_layout *layout;
-    const tbvhi_isa *isa;
-    tbvh_kind kind;
-    tbvh_options options;
-    tbvhi_atomic owners;
-    uint32_t revision;
-    /* Instanced scenes only */
-    tbvhi_blas_list blases;
-    uint32_t blases_revision;
-    uint32_t *slot_of_instance;
-};
-
-TBVHI_INLINE size_t tbvhi_slot_size(tbvh_layout layout, tbvh_kind kind) {
-    if (kind == TBVH_KIND_INSTANCES) return sizeof(tbvhi_instance_slot);
-    if (kind == TBVH_KIND_SHAPES) return sizeof(tbvhi_shape_slot);
-    return layout == TBVH_LAYOUT_CPU ? TBVHI_CPU_TRIANGLE_WORDS * sizeof(float) : sizeof(tbvhi_device_triangle);
-}
-
-TBVHI_INLINE const tbvhi_shape_slot *tbvhi_shape_at(const tbvh_bvh *bvh, uint32_t slot) {
-    return (const tbvhi_shape_slot *)(const void *)bvh->block.slots + slot;
-}
-
-TBVHI_INLINE const tbvhi_instance_slot *tbvhi_instance_at(const tbvh_bvh *bvh, uint32_t slot) {
-    return (const tbvhi_instance_slot *)(const void *)bvh->block.slots + slot;
-}
+TBVHI_STATIC_ASSERT(node_size, sizeof(tbvhi_node) == 224);
 
 TBVHI_INLINE tbvhi_bounds tbvhi_child_bounds(const tbvhi_node *node, unsigned child) {
     return tbvhi_bounds_make(
@@ -1445,69 +1333,11 @@ static void tbvhi_clear_node(tbvhi_node *node) {
     for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) node->links[child] = TBVHI_NO_CHILD;
 }
 
-/* A leaf's triangles in the form of TBVH_LAYOUT_CPU. Eight words can be read from the start of any row. */
-typedef struct tbvhi_triangles {
-    const float *rows;
-    size_t count;
-} tbvhi_triangles;
-
-typedef struct tbvhi_triangle_buffer {
-    float rows[(TBVHI_CPU_TRIANGLE_WORDS + 1) * TBVHI_MAX_LEAF];
-} tbvhi_triangle_buffer;
-
-/* Set in the ids of those rows: vector loads run over into them, and a small integer would be a slow denormal. */
-#define TBVHI_ID_TAG 0x40000000u
-
-TBVHI_INLINE const float *tbvhi_triangle_row(tbvhi_triangles leaf, size_t axis, size_t vertex) {
-    return leaf.rows + (3 * axis + vertex) * leaf.count;
-}
-
-TBVHI_INLINE uint32_t tbvhi_triangle_prim(tbvhi_triangles leaf, size_t lane) {
-    return tbvhi_bits(leaf.rows[9 * leaf.count + lane]) & ~TBVHI_ID_TAG;
-}
-
-TBVHI_INLINE tbvhi_triangles tbvhi_cpu_triangles(const char *slots, uint32_t link) {
-    const tbvhi_triangles leaf = {(const float *)(const void *)slots +
-                                      (size_t)tbvhi_leaf_first(link) * TBVHI_CPU_TRIANGLE_WORDS,
-                                  tbvhi_leaf_count(link)};
-    return leaf;
-}
-
-static tbvhi_triangles tbvhi_read_triangles(const tbvh_bvh *bvh, uint32_t link, tbvhi_triangle_buffer *buffer) {
-    if (bvh->options.layout == TBVH_LAYOUT_CPU) return tbvhi_cpu_triangles(bvh->block.slots, link);
-    const tbvhi_device_triangle *from =
-        (const tbvhi_device_triangle *)(const void *)bvh->block.slots + tbvhi_leaf_first(link);
-    const size_t count = tbvhi_leaf_count(link);
-    memset(buffer->rows + 9 * count, 0, TBVHI_MAX_LEAF * sizeof(float));
-    for (size_t lane = 0; lane < count; lane++) {
-        for (size_t axis = 0; axis < 3; axis++)
-            for (size_t vertex = 0; vertex < 3; vertex++)
-                buffer->rows[(3 * axis + vertex) * count + lane] = from[lane].axis[axis].vertex[vertex];
-        buffer->rows[9 * count + lane] = tbvhi_float(from[lane].axis[0].prim | TBVHI_ID_TAG);
-    }
-    const tbvhi_triangles leaf = {buffer->rows, count};
-    return leaf;
-}
-
-/* The vertices of one triangle under `transform`, which may be NULL. False if nothing may find it. */
-static bool tbvhi_world_triangle(tbvhi_triangles leaf, size_t lane, const float *transform, double vertices[3][3]) {
-    uint32_t any_bits = 0;
-    for (size_t vertex = 0; vertex < 3; vertex++) {
-        float point[3];
-        for (size_t axis = 0; axis < 3; axis++) {
-            point[axis] = tbvhi_triangle_row(leaf, axis, vertex)[lane];
-            any_bits |= tbvhi_bits(point[axis]);
-        }
-        tbvhi_to_world(transform, point, vertices[vertex]);
-    }
-    return any_bits != 0;
-}
-
 /* ---- The 2-way and 4-way layouts: the children's boxes in their parent, as centres and half sizes ----
  *
- * That form needs no minimum or maximum to tell the near plane from the far one, which are the slow instructions of a
- * GPU. Centres are floats. Half sizes are rounded up to the top 16 bits of a float, which costs under 1% of a box's
- * size and keeps a flat box flat. */
+ * In that form a slab test needs no minimum or maximum to tell the near plane from the far one, and those are slow
+ * instructions on a GPU. Centres are floats. Half sizes are rounded up to the top 16 bits of a float, which costs under
+ * 1% of a box's size and keeps a flat box flat. */
 
 /* A 2-way node is one pair, and a 4-way node two. */
 typedef struct tbvhi_pair {
@@ -1519,27 +1349,38 @@ typedef struct tbvhi_pair {
     uint32_t zero;
 } tbvhi_pair;
 
+TBVHI_STATIC_ASSERT(pair_size, sizeof(tbvhi_pair) == (size_t)TBVHI_PAIR_QUADS * TBVHI_QUAD_BYTES);
+
+/* These are the top bits of FLT_MAX and of -FLT_MAX. */
 #define TBVHI_LARGEST_HALF_SIZE 0x7f7fu
 #define TBVHI_EMPTY_HALF_SIZE 0xff7fu
+#define TBVHI_EMPTY_HALF_SIZES (TBVHI_EMPTY_HALF_SIZE << TBVHI_HALF_SIZE_BITS | TBVHI_EMPTY_HALF_SIZE)
+
+/* A box is widened by this share of half its largest coordinate: 12 roundings, for those in finding its centre and half
+ * size, and those of a decoder that adds them up again. */
+#define TBVHI_PAIR_MARGIN (12.0f / 16.0f * TBVHI_PAD)
 
 /* The top 16 bits of the smallest float that is at least `size` and has `low_bits` below them. */
 TBVHI_INLINE uint32_t tbvhi_round_half_size(float size, uint32_t low_bits) {
     if (size < 0.0f) return TBVHI_EMPTY_HALF_SIZE;
-    return tbvhi_minu((tbvhi_bits(size) + 0xffffu - low_bits) >> 16, TBVHI_LARGEST_HALF_SIZE);
+    const uint32_t round_up = (1u << TBVHI_HALF_SIZE_BITS) - 1;
+    return tbvhi_minu((tbvhi_bits(size) + round_up - low_bits) >> TBVHI_HALF_SIZE_BITS, TBVHI_LARGEST_HALF_SIZE);
 }
 
-/* The first is the word shifted left by 16. The second is the whole word, as it is. */
+/* A decoder shifts the word left to get the first size, and takes the whole word as the second, which saves it a mask.
+ * So the first size's bits are also the low bits of the second:
+ *
+ *     1.0 (0x3f800000) and 3.0 (0x40400000) are packed as 0x40403f80, and decoded as 1.0 and 3.004. */
 TBVHI_INLINE uint32_t tbvhi_pack_half_sizes(float first, float second) {
     const uint32_t low = tbvhi_round_half_size(first, 0);
-    return tbvhi_round_half_size(second, low) << 16 | low;
+    return tbvhi_round_half_size(second, low) << TBVHI_HALF_SIZE_BITS | low;
 }
 
-/* The margin covers the rounding here, and that of a decoder's centre +- half size. An empty box gets a negative size.
- */
+/* An empty box gets a negative size. */
 TBVHI_INLINE void tbvhi_center_child(const tbvhi_node *node, unsigned child, float center[3], float half_size[4]) {
     const tbvhi_bounds box = tbvhi_child_bounds(node, child);
     const tbvhi_f4 lo = tbvhi_f4_scale(box.lo, 0.5f), hi = tbvhi_f4_scale(box.hi, 0.5f), middle = tbvhi_f4_add(lo, hi);
-    const tbvhi_f4 margin = tbvhi_f4_scale(tbvhi_f4_max(tbvhi_f4_abs(lo), tbvhi_f4_abs(hi)), 12.0f / 16.0f * TBVHI_PAD);
+    const tbvhi_f4 margin = tbvhi_f4_scale(tbvhi_f4_max(tbvhi_f4_abs(lo), tbvhi_f4_abs(hi)), TBVHI_PAIR_MARGIN);
     memcpy(center, &middle, 3 * sizeof(float));
     tbvhi_f4_store(half_size, tbvhi_f4_add(tbvhi_f4_sub(hi, lo), margin));
 }
@@ -1555,10 +1396,12 @@ static void tbvhi_write_pair(tbvhi_pair *pair, const tbvhi_node *node, unsigned 
     pair->zero = 0;
 }
 
-/* Whole rows are written at once, since they are read back so. `second` is NULL in a 2-way node. */
+/* `second` is NULL in a 2-way node. The rows are stored as whole vectors, because a vector load would stall on values
+ * that were just stored one by one. */
 TBVHI_INLINE void tbvhi_read_pairs(const tbvhi_pair *first, const tbvhi_pair *second, tbvhi_node *node) {
-    static const tbvhi_pair empty = {
-        {{{0, 0, 0}, TBVHI_NO_CHILD}, {{0, 0, 0}, TBVHI_NO_CHILD}}, {0xff7fff7fu, 0xff7fff7fu, 0xff7fff7fu}, 0};
+    static const tbvhi_pair empty = {{{{0, 0, 0}, TBVHI_NO_CHILD}, {{0, 0, 0}, TBVHI_NO_CHILD}},
+                                     {TBVHI_EMPTY_HALF_SIZES, TBVHI_EMPTY_HALF_SIZES, TBVHI_EMPTY_HALF_SIZES},
+                                     0};
     if (!second) second = &empty;
     tbvhi_f4 centers[4] = {tbvhi_f4_load(&first->child[0]), tbvhi_f4_load(&first->child[1]),
                            tbvhi_f4_load(&second->child[0]), tbvhi_f4_load(&second->child[1])};
@@ -1567,8 +1410,8 @@ TBVHI_INLINE void tbvhi_read_pairs(const tbvhi_pair *first, const tbvhi_pair *se
     TBVHI_UNROLL
     for (size_t axis = 0; axis < 3; axis++) {
         const uint32_t a = first->half_sizes[axis], b = second->half_sizes[axis];
-        const tbvhi_f4 half_sizes =
-            tbvhi_f4_set(tbvhi_float(a << 16), tbvhi_float(a), tbvhi_float(b << 16), tbvhi_float(b));
+        const tbvhi_f4 half_sizes = tbvhi_f4_set(tbvhi_float(a << TBVHI_HALF_SIZE_BITS), tbvhi_float(a),
+                                                 tbvhi_float(b << TBVHI_HALF_SIZE_BITS), tbvhi_float(b));
         tbvhi_f4_store(node->planes[2 * axis], tbvhi_f4_sub(centers[axis], half_sizes));
         tbvhi_f4_store(node->planes[2 * axis + 1], tbvhi_f4_add(centers[axis], half_sizes));
     }
@@ -1598,11 +1441,25 @@ typedef struct tbvhi_cwbvh_node {
     float origin[3];
     uint8_t exponents[3], inner_mask;
     uint32_t first_node, first_slot;
-    uint8_t meta[8];
+    uint8_t meta[8]; /* src/format.h has examples */
     uint8_t lo[3][8], hi[3][8];
 } tbvhi_cwbvh_node;
 
-#define TBVHI_CWBVH_INNER 24u /* the low five bits of an inner child's meta byte are this plus its place */
+TBVHI_STATIC_ASSERT(cwbvh_node_size, sizeof(tbvhi_cwbvh_node) == (size_t)TBVHI_CWBVH_QUADS * TBVHI_QUAD_BYTES);
+
+#define TBVHI_CWBVH_MAX_LEAF 3u
+#define TBVHI_CWBVH_POSITIONS (1u << TBVHI_CWBVH_POSITION_BITS)
+
+TBVHI_INLINE uint32_t tbvhi_cwbvh_meta(uint32_t count, uint32_t position) {
+    TBVHI_ASSERT(count <= TBVHI_CWBVH_MAX_LEAF && position < TBVHI_CWBVH_POSITIONS);
+    return ((1u << count) - 1) << TBVHI_CWBVH_POSITION_BITS | position;
+}
+
+TBVHI_INLINE uint32_t tbvhi_meta_unary(uint32_t meta) { return meta >> TBVHI_CWBVH_POSITION_BITS; }
+TBVHI_INLINE uint32_t tbvhi_meta_position(uint32_t meta) { return meta % TBVHI_CWBVH_POSITIONS; }
+
+/* A plane is origin + byte * cell, and the cell is a power of two. */
+#define TBVHI_GRID_CELLS 255.0f
 
 typedef struct tbvhi_grid {
     float origin, cell;
@@ -1610,7 +1467,8 @@ typedef struct tbvhi_grid {
 } tbvhi_grid;
 
 /* The margin keeps every plane outside its box as the kernels decode it. It covers a few roundings of the coordinates,
- * and 2^-8 of a cell, which is lost where a byte becomes a float as 65536 + byte. */
+ * and 2^-8 of a cell, which a kernel loses when it turns a byte into a float as 65536 + byte. A cell is less than size
+ * / 127, so size / 8192 covers that about four times over. */
 TBVHI_INLINE tbvhi_grid tbvhi_fit_grid(const tbvhi_node *node, size_t axis) {
     const float *lows = node->planes[2 * axis], *highs = node->planes[2 * axis + 1];
     float low[4], high[4];
@@ -1623,8 +1481,9 @@ TBVHI_INLINE tbvhi_grid tbvhi_fit_grid(const tbvhi_node *node, size_t axis) {
     tbvhi_grid grid;
     grid.margin = (float)(size / 8192 + tbvhi_maxf(fabsf(lo), fabsf(hi)) * (TBVHI_PAD / 2));
     grid.origin = tbvhi_maxf(lo - grid.margin, -FLT_MAX);
-    grid.cell = tbvhi_maxf((float)((size + 2.5 * grid.margin) / 255), FLT_MIN);
-    grid.cell = tbvhi_float((tbvhi_bits(grid.cell) + 0x7fffffu) & TBVHI_INFINITY_BITS);
+    grid.cell = tbvhi_maxf((float)((size + 2.5 * grid.margin) / TBVHI_GRID_CELLS), FLT_MIN);
+    /* Round it up to a power of two. */
+    grid.cell = tbvhi_float((tbvhi_bits(grid.cell) + (1u << TBVHI_MANTISSA_BITS) - 1) & TBVHI_EXPONENT_MASK);
     return grid;
 }
 
@@ -1635,31 +1494,32 @@ TBVHI_INLINE void tbvhi_quantize(const tbvhi_grid *grid, const float *lows, cons
     const tbvhi_f4 down = tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_load(lows), per_cell), tbvhi_f4_splat(origin + margin));
     const tbvhi_f4 up = tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_load(highs), per_cell), tbvhi_f4_splat(origin - margin));
     uint32_t floors[4], ceilings[4];
-    tbvhi_f4_truncate(tbvhi_f4_clamp(down, 0.0f, 255.0f), floors);
-    tbvhi_f4_truncate(tbvhi_f4_clamp(tbvhi_f4_add(up, tbvhi_f4_splat(1.0f)), 0.0f, 255.0f), ceilings);
+    tbvhi_f4_truncate(tbvhi_f4_clamp(down, 0.0f, TBVHI_GRID_CELLS), floors);
+    tbvhi_f4_truncate(tbvhi_f4_clamp(tbvhi_f4_add(up, tbvhi_f4_splat(1.0f)), 0.0f, TBVHI_GRID_CELLS), ceilings);
     for (unsigned i = 0; i < 4; i++) {
         lo[i] = (uint8_t)floors[i];
         hi[i] = (uint8_t)ceilings[i];
     }
 }
 
-/* In halves, because the grid of a box that spans all the floats is wider than the largest float. */
+/* Decodes four planes. It finds half of each and doubles that, because the grid of a box that spans all the floats is
+ * wider than the largest float. */
 TBVHI_INLINE void tbvhi_dequantize(float origin, float cell, const uint8_t *bytes, float *planes) {
     const tbvhi_f4 steps = tbvhi_f4_set(bytes[0], bytes[1], bytes[2], bytes[3]);
     const tbvhi_f4 half = tbvhi_f4_add(tbvhi_f4_scale(steps, 0.5f * cell), tbvhi_f4_splat(0.5f * origin));
     tbvhi_f4_store(planes, tbvhi_f4_add(half, half));
 }
 
-/* The inner children are consecutive nodes and the leaves consecutive slots, in the order of their places. */
+/* The inner children are consecutive nodes and the leaves consecutive slots, in the order of the children. */
 static void tbvhi_cwbvh_write(void *bytes, const tbvhi_node *node) {
     tbvhi_cwbvh_node *to = (tbvhi_cwbvh_node *)bytes;
     for (size_t axis = 0; axis < 3; axis++) {
         const tbvhi_grid grid = tbvhi_fit_grid(node, axis);
         to->origin[axis] = grid.origin;
-        to->exponents[axis] = (uint8_t)(tbvhi_bits(grid.cell) >> 23);
-        for (size_t half = 0; half < 8; half += 4)
-            tbvhi_quantize(&grid, node->planes[2 * axis] + half, node->planes[2 * axis + 1] + half, to->lo[axis] + half,
-                           to->hi[axis] + half);
+        to->exponents[axis] = (uint8_t)(tbvhi_bits(grid.cell) >> TBVHI_MANTISSA_BITS);
+        for (size_t first = 0; first < 8; first += 4)
+            tbvhi_quantize(&grid, node->planes[2 * axis] + first, node->planes[2 * axis + 1] + first,
+                           to->lo[axis] + first, to->hi[axis] + first);
     }
     uint32_t inner_mask = 0, first_node = 0, first_slot = 0;
     for (unsigned child = 0; child < 8; child++) {
@@ -1668,10 +1528,11 @@ static void tbvhi_cwbvh_write(void *bytes, const tbvhi_node *node) {
         if (!tbvhi_is_leaf(link)) {
             if (!inner_mask) first_node = link;
             inner_mask |= 1u << child;
-            meta = 1u << 5 | (TBVHI_CWBVH_INNER + child);
+            meta = tbvhi_cwbvh_meta(1, TBVHI_CWBVH_INNER + child);
         } else if (link != TBVHI_NO_CHILD) {
             if (!first_slot) first_slot = tbvhi_leaf_first(link);
-            meta = ((1u << tbvhi_leaf_count(link)) - 1) << 5 | (tbvhi_leaf_first(link) - first_slot);
+            TBVHI_ASSERT(tbvhi_leaf_first(link) + tbvhi_leaf_count(link) <= first_slot + TBVHI_CWBVH_INNER);
+            meta = tbvhi_cwbvh_meta(tbvhi_leaf_count(link), tbvhi_leaf_first(link) - first_slot);
         }
         to->meta[child] = (uint8_t)meta;
     }
@@ -1683,10 +1544,10 @@ static void tbvhi_cwbvh_write(void *bytes, const tbvhi_node *node) {
 static void tbvhi_cwbvh_read(const void *bytes, tbvhi_node *node) {
     const tbvhi_cwbvh_node *from = (const tbvhi_cwbvh_node *)bytes;
     for (size_t axis = 0; axis < 3; axis++) {
-        const float cell = tbvhi_float((uint32_t)from->exponents[axis] << 23);
-        for (size_t half = 0; half < 8; half += 4) {
-            tbvhi_dequantize(from->origin[axis], cell, from->lo[axis] + half, node->planes[2 * axis] + half);
-            tbvhi_dequantize(from->origin[axis], cell, from->hi[axis] + half, node->planes[2 * axis + 1] + half);
+        const float cell = tbvhi_float((uint32_t)from->exponents[axis] << TBVHI_MANTISSA_BITS);
+        for (size_t first = 0; first < 8; first += 4) {
+            tbvhi_dequantize(from->origin[axis], cell, from->lo[axis] + first, node->planes[2 * axis] + first);
+            tbvhi_dequantize(from->origin[axis], cell, from->hi[axis] + first, node->planes[2 * axis + 1] + first);
         }
     }
     uint32_t next_node = from->first_node;
@@ -1694,8 +1555,9 @@ static void tbvhi_cwbvh_read(const void *bytes, tbvhi_node *node) {
         const uint32_t meta = from->meta[child];
         if (from->inner_mask >> child & 1u)
             node->links[child] = next_node++;
-        else if (meta >> 5)
-            node->links[child] = tbvhi_leaf_link(from->first_slot + (meta & 31u), tbvhi_highest_bit(meta >> 5) + 1);
+        else if (tbvhi_meta_unary(meta))
+            node->links[child] = tbvhi_leaf_link(from->first_slot + tbvhi_meta_position(meta),
+                                                 tbvhi_highest_bit(tbvhi_meta_unary(meta)) + 1);
         else
             node->links[child] = TBVHI_NO_CHILD;
     }
@@ -1704,221 +1566,263 @@ static void tbvhi_cwbvh_read(const void *bytes, tbvhi_node *node) {
 /* A kernel reads the meta bytes where the CPU reads the mask, so a loaded node must have them agree. */
 static bool tbvhi_cwbvh_is_valid(const void *bytes) {
     const tbvhi_cwbvh_node *node = (const tbvhi_cwbvh_node *)bytes;
-    bool valid = node->first_node < TBVHI_MAX_SLOTS && node->first_slot < TBVHI_MAX_SLOTS - 32;
+    bool valid = node->first_node < TBVHI_MAX_SLOTS && node->first_slot < TBVHI_MAX_SLOTS - TBVHI_CWBVH_POSITIONS;
     uint32_t slots = 0;
     for (unsigned child = 0; child < 8; child++) {
-        const uint32_t meta = node->meta[child], unary = meta >> 5;
+        const uint32_t meta = node->meta[child], unary = tbvhi_meta_unary(meta);
         if (node->inner_mask >> child & 1u) {
-            valid &= meta == (1u << 5 | (TBVHI_CWBVH_INNER + child));
+            valid &= meta == tbvhi_cwbvh_meta(1, TBVHI_CWBVH_INNER + child);
         } else if (meta) {
-            valid &= (unary == 1 || unary == 3 || unary == 7) && (meta & 31u) == slots && node->first_slot != 0;
+            valid &=
+                (unary == 1 || unary == 3 || unary == 7) && tbvhi_meta_position(meta) == slots && node->first_slot != 0;
             slots += unary == 7 ? 3 : unary == 3 ? 2 : 1;
         }
     }
     return valid;
 }
 
-/* A ray visits the places in the order of place XOR octant, so place 0 should hold the child that lies farthest towards
- * -x, -y, -z, and so on. Children choose greedily, the one with the most to gain first. */
-static void tbvhi_cwbvh_arrange(const tbvhi_bounds *boxes, unsigned count, unsigned *places) {
+/* A kernel does not sort the children. It visits them in the order of child XOR octant, where the octant has a bit for
+ * each axis along which the ray runs backward. That is near to far if child 0 lies towards -x, -y, -z, child 1 towards
+ * +x, -y, -z, and so on. A box's gain in a corner is how far it lies in that direction. The boxes choose greedily, the
+ * one with the most to gain first. */
+static void tbvhi_cwbvh_arrange(const tbvhi_bounds *boxes, unsigned count, unsigned *children) {
     tbvhi_bounds all = tbvhi_bounds_empty();
-    for (unsigned child = 0; child < count; child++) all = tbvhi_bounds_union(all, boxes[child]);
+    for (unsigned box = 0; box < count; box++) all = tbvhi_bounds_union(all, boxes[box]);
     const tbvhi_f4 middle = tbvhi_bounds_centroid(all);
     float gains[TBVHI_MAX_WIDTH][8];
-    for (unsigned child = 0; child < count; child++) {
+    for (unsigned box = 0; box < count; box++) {
         float offset[4];
-        tbvhi_f4_store(offset, tbvhi_f4_scale(tbvhi_f4_sub(tbvhi_bounds_centroid(boxes[child]), middle), 0.25f));
+        tbvhi_f4_store(offset, tbvhi_f4_scale(tbvhi_f4_sub(tbvhi_bounds_centroid(boxes[box]), middle), 0.25f));
         const tbvhi_f4 xy = tbvhi_f4_add(tbvhi_f4_scale(tbvhi_f4_set(-1, 1, -1, 1), offset[0]),
                                          tbvhi_f4_scale(tbvhi_f4_set(-1, -1, 1, 1), offset[1]));
-        tbvhi_f4_store(gains[child], tbvhi_f4_sub(xy, tbvhi_f4_splat(offset[2])));
-        tbvhi_f4_store(gains[child] + 4, tbvhi_f4_add(xy, tbvhi_f4_splat(offset[2])));
+        tbvhi_f4_store(gains[box], tbvhi_f4_sub(xy, tbvhi_f4_splat(offset[2])));
+        tbvhi_f4_store(gains[box] + 4, tbvhi_f4_add(xy, tbvhi_f4_splat(offset[2])));
     }
-    uint32_t free_places = 0xffu;
+    uint32_t free_corners = TBVHI_ALL_CHILDREN;
     for (uint32_t waiting = (1u << count) - 1; waiting;) {
-        unsigned best = 8 * tbvhi_lowest_bit(waiting) + tbvhi_lowest_bit(free_places);
+        /* The best pairing so far, as 8 * box + corner. */
+        unsigned best = 8 * tbvhi_lowest_bit(waiting) + tbvhi_lowest_bit(free_corners);
         float best_gain = -FLT_MAX;
-        for (uint32_t children = waiting; children; children &= children - 1) {
-            for (uint32_t open = free_places; open; open &= open - 1) {
-                const unsigned child = tbvhi_lowest_bit(children), place = tbvhi_lowest_bit(open);
-                best = gains[child][place] > best_gain ? 8 * child + place : best;
-                best_gain = tbvhi_maxf(gains[child][place], best_gain);
+        for (uint32_t rest = waiting; rest; rest &= rest - 1) {
+            for (uint32_t open = free_corners; open; open &= open - 1) {
+                const unsigned box = tbvhi_lowest_bit(rest), corner = tbvhi_lowest_bit(open);
+                best = gains[box][corner] > best_gain ? 8 * box + corner : best;
+                best_gain = tbvhi_maxf(gains[box][corner], best_gain);
             }
         }
-        places[best / 8] = best % 8;
+        children[best / 8] = best % 8;
         waiting &= ~(1u << best / 8);
-        free_places &= ~(1u << best % 8);
+        free_corners &= ~(1u << best % 8);
     }
 }
 
-/* ---- The table of layouts, and the size of a block in each ---- */
+/* ---- The table of layouts ---- */
 
-/* What the builders and the collapse aim for. Costs are in units of a visit to a node. */
-typedef struct tbvhi_costs {
-    unsigned width;          /* children of a node */
-    unsigned max_leaf;       /* the most primitives in a leaf */
-    float fill;              /* see tbvhi_is_leaf_range */
-    float leaf, prim;        /* a leaf of n primitives costs leaf + n * prim */
-    float top_spatial_ratio; /* see tbvhi_choose_spatial_plane */
-} tbvhi_costs;
-
-struct tbvhi_layout {
+typedef struct tbvhi_layout {
     size_t node_size;
+    unsigned width;    /* the most children of a node */
+    unsigned max_leaf; /* the most primitives in a leaf */
+    /* Encodes a node. */
     void (*write)(void *bytes, const tbvhi_node *node);
-    void (*read)(const void *bytes,
-                 tbvhi_node *node); /* NULL if the bytes are a tbvhi_node; boxes may come out larger */
-    void (*place)(const tbvhi_bounds *boxes, unsigned count, unsigned *places); /* NULL if any order will do */
-    bool (*is_valid)(const void *bytes); /* NULL if `read` sees all that a kernel does */
-    tbvhi_costs costs;                   /* for triangles */
-};
+    /* Decodes a node, whose boxes may come out larger than they went in. NULL if the bytes are a tbvhi_node. */
+    void (*read)(const void *bytes, tbvhi_node *node);
+    /* Says which child of the node each box becomes. NULL if any order will do. */
+    void (*arrange)(const tbvhi_bounds *boxes, unsigned count, unsigned *children);
+    /* Checks the fields of a loaded node that a kernel reads and `read` does not. NULL if there are none. */
+    bool (*is_valid)(const void *bytes);
+} tbvhi_layout;
 
 static void tbvhi_cpu_write(void *bytes, const tbvhi_node *node) { memcpy(bytes, node, sizeof *node); }
 
-static const tbvhi_layout tbvhi_layouts[4] = {
-    {sizeof(tbvhi_node), tbvhi_cpu_write, NULL, NULL, NULL, {8, 8, 1.2f, 0.8f, 0.1f, 0.85f}},
-    {sizeof(tbvhi_pair), tbvhi_bvh2_write, tbvhi_bvh2_read, NULL, NULL, {2, 8, 100.0f, 0.0f, 2.0f, 0.98f}},
-    {2 * sizeof(tbvhi_pair), tbvhi_bvh4_write, tbvhi_bvh4_read, NULL, NULL, {4, 8, 100.0f, 0.0f, 1.0f, 0.98f}},
-    {sizeof(tbvhi_cwbvh_node),
-     tbvhi_cwbvh_write,
-     tbvhi_cwbvh_read,
-     tbvhi_cwbvh_arrange,
-     tbvhi_cwbvh_is_valid,
-     {8, 3, 100.0f, 0.0f, 0.4f, 0.85f}},
+#define TBVHI_LAYOUT_COUNT (TBVH_LAYOUT_CWBVH + 1u)
+
+/* The rows are in the order of tbvh_layout. */
+static const tbvhi_layout tbvhi_layouts[TBVHI_LAYOUT_COUNT] = {
+    {sizeof(tbvhi_node), 8, TBVHI_MAX_LEAF, tbvhi_cpu_write, NULL, NULL, NULL},
+    {sizeof(tbvhi_pair), 2, TBVHI_MAX_LEAF, tbvhi_bvh2_write, tbvhi_bvh2_read, NULL, NULL},
+    {2 * sizeof(tbvhi_pair), 4, TBVHI_MAX_LEAF, tbvhi_bvh4_write, tbvhi_bvh4_read, NULL, NULL},
+    {sizeof(tbvhi_cwbvh_node), 8, TBVHI_CWBVH_MAX_LEAF, tbvhi_cwbvh_write, tbvhi_cwbvh_read, tbvhi_cwbvh_arrange,
+     tbvhi_cwbvh_is_valid},
 };
 
-/* A shape or an instance costs far more than a node, so each gets a leaf and a box of its own. */
-static tbvhi_costs tbvhi_costs_for(tbvh_layout layout, tbvh_kind kind) {
-    tbvhi_costs costs = tbvhi_layouts[layout].costs;
-    if (kind != TBVH_KIND_TRIANGLES) costs.max_leaf = 1;
-    return costs;
+/* ---- Aligned arrays from the caller's allocator ---- */
+
+#ifdef __linux__
+#include <sys/mman.h>
+#ifndef MADV_HUGEPAGE
+/* Strict C99 hides the declaration. */
+extern int madvise(void *, size_t, int);
+#endif
+#define TBVHI_MADV_HUGEPAGE 14
+#endif
+
+#define TBVHI_CACHE_LINE ((size_t)64)
+#define TBVHI_HUGE_PAGE ((size_t)2 << 20)
+
+/* What the allocator returned. This record lies just before each array. */
+typedef struct tbvhi_allocation {
+    void *start;
+    size_t size;
+} tbvhi_allocation;
+
+/* Returns an array that is aligned to a cache line, or NULL. Large arrays from malloc ask for huge pages, which spare a
+ * build most of its page faults and a traversal most of its TLB misses. */
+static void *tbvhi_allocate(const tbvh_allocator *allocator, size_t count, size_t item_size) {
+    if (count > SIZE_MAX / 2 / item_size) return NULL;
+    size_t size = count * item_size, alignment = TBVHI_CACHE_LINE;
+#ifdef TBVHI_MADV_HUGEPAGE
+    if (!allocator->allocate && size >= TBVHI_HUGE_PAGE / 2) {
+        alignment = TBVHI_HUGE_PAGE;
+        /* A last page that is at least half full is rounded up to a whole one. */
+        size = (size + alignment / 2) / alignment * alignment > size ? (size / alignment + 1) * alignment : size;
+    }
+#endif
+    tbvhi_allocation allocation;
+    allocation.size = size + sizeof allocation + alignment;
+    allocation.start =
+        allocator->allocate ? allocator->allocate(allocator->user, allocation.size) : malloc(allocation.size);
+    if (!allocation.start) return NULL;
+    char *array = (char *)allocation.start + sizeof allocation;
+    array += (alignment - (uintptr_t)array % alignment) % alignment;
+    memcpy(array - sizeof allocation, &allocation, sizeof allocation);
+#ifdef TBVHI_MADV_HUGEPAGE
+    if (alignment == TBVHI_HUGE_PAGE) (void)madvise(array, size, TBVHI_MADV_HUGEPAGE);
+#endif
+    return array;
 }
 
-TBVHI_INLINE const tbvhi_node *tbvhi_cpu_node(const tbvh_bvh *bvh, uint32_t index) {
-    return (const tbvhi_node *)(const void *)bvh->block.nodes + index;
+#define TBVHI_NEW(allocator, type, count) ((type *)tbvhi_allocate(allocator, count, sizeof(type)))
+
+static void tbvhi_release(const tbvh_allocator *allocator, void *array) {
+    if (!array) return;
+    tbvhi_allocation allocation;
+    memcpy(&allocation, (char *)array - sizeof allocation, sizeof allocation);
+    if (allocator->release)
+        allocator->release(allocator->user, allocation.start, allocation.size);
+    else
+        free(allocation.start);
 }
 
-TBVHI_INLINE const tbvhi_node *tbvhi_read_node(const tbvh_bvh *bvh, uint32_t index, tbvhi_node *buffer) {
-    if (!bvh->layout->read) return tbvhi_cpu_node(bvh, index);
-    bvh->layout->read(bvh->block.nodes + index * bvh->layout->node_size, buffer);
-    return buffer;
-}
+/* ---- The block: a tree as one run of bytes, with no pointers ----
+ *
+ *     | header | nodes ... | gap | slot 0 | slots ... | gap |
+ *
+ * The root is node 0, and a node's children come after it. docs/formats.md describes every byte. Saved files and
+ * devices both get the block as it is. */
 
-TBVHI_INLINE uint64_t tbvhi_align_section(uint64_t size) { return (size + 127) / 128 * 128; }
+typedef struct tbvhi_header {
+    uint32_t layout, kind;
+    uint32_t slot_offset; /* from the header, in quads */
+    float magnitude;      /* the largest coordinate of the bounds */
+    uint32_t tag;
+    uint32_t node_count, slot_count, prim_count;
+    tbvh_box bounds;
+    uint32_t quality, left_out, depth;
+    float sah_cost, built_sah_cost;
+    uint32_t zero[13];
+} tbvhi_header;
+
+#define TBVHI_QUAD_OF(type, field) (offsetof(type, field) / TBVHI_QUAD_BYTES)
+
+TBVHI_STATIC_ASSERT(header_size, sizeof(tbvhi_header) == (size_t)TBVHI_HEADER_QUADS * TBVHI_QUAD_BYTES);
+TBVHI_STATIC_ASSERT(header_tag, TBVHI_QUAD_OF(tbvhi_header, tag) == TBVHI_HEADER_TAG_QUAD);
+
+/* The public header spells out its values and types for its readers. They must be those that the kernels have. */
+TBVHI_STATIC_ASSERT(same_none, TBVH_NONE == TBVHI_NONE);            /* NOLINT(misc-redundant-expression) */
+TBVHI_STATIC_ASSERT(same_depth, TBVH_MAX_DEPTH == TBVHI_MAX_DEPTH); /* NOLINT(misc-redundant-expression) */
+TBVHI_STATIC_ASSERT(same_layouts, TBVH_LAYOUT_BVH2 == TBVHI_LAYOUT_BVH2 && TBVH_LAYOUT_BVH4 == TBVHI_LAYOUT_BVH4 &&
+                                      TBVH_LAYOUT_CWBVH == TBVHI_LAYOUT_CWBVH);
+TBVHI_STATIC_ASSERT(same_kinds, TBVH_KIND_TRIANGLES == TBVHI_KIND_TRIANGLES && TBVH_KIND_SHAPES == TBVHI_KIND_SHAPES &&
+                                    TBVH_KIND_INSTANCES == TBVHI_KIND_INSTANCES);
+TBVHI_STATIC_ASSERT(same_culls, TBVH_CULL_NONE == TBVHI_CULL_NONE && TBVH_CULL_BACK == TBVHI_CULL_BACK &&
+                                    TBVH_CULL_FRONT == TBVHI_CULL_FRONT);
+TBVHI_STATIC_ASSERT(ray_and_hit_size, sizeof(tbvh_ray) == 32 && sizeof(tbvh_hit) == 20);
+TBVHI_STATIC_ASSERT(sphere_and_point_size, sizeof(tbvh_sphere) == 16 && sizeof(tbvh_point) == 32);
+
+typedef struct tbvhi_block {
+    tbvhi_header *header; /* also the start of the allocation */
+    char *nodes, *slots;
+    size_t size;
+} tbvhi_block;
+
+/* The nodes and the slots each start at a multiple of this many bytes, and so does the next block. */
+#define TBVHI_SECTION_ALIGNMENT 128u
+
+TBVHI_INLINE uint64_t tbvhi_align_section(uint64_t size) {
+    return (size + TBVHI_SECTION_ALIGNMENT - 1) / TBVHI_SECTION_ALIGNMENT * TBVHI_SECTION_ALIGNMENT;
+}
 
 static uint64_t tbvhi_slots_start(tbvh_layout layout, uint32_t node_count) {
     return tbvhi_align_section(sizeof(tbvhi_header) + (uint64_t)node_count * tbvhi_layouts[layout].node_size);
 }
 
+/* The last gap is at least this long, so that vector loads and prefetches may run past the last slot. */
+#define TBVHI_BLOCK_TAIL_BYTES 256u
+
 /* Fetches a node, or most of a leaf. */
-#define TBVHI_PREFETCH_BYTES 256u
 TBVHI_INLINE void tbvhi_prefetch_lines(const char *start) {
     tbvhi_prefetch(start);
-    tbvhi_prefetch(start + 64);
-    tbvhi_prefetch(start + 128);
-    tbvhi_prefetch(start + 192);
+    tbvhi_prefetch(start + TBVHI_CACHE_LINE);
+    tbvhi_prefetch(start + 2 * TBVHI_CACHE_LINE);
+    tbvhi_prefetch(start + 3 * TBVHI_CACHE_LINE);
 }
 
-/* Includes room for vector loads and prefetches to run past the last leaf. */
-static uint64_t tbvhi_block_size(tbvh_layout layout, tbvh_kind kind, uint32_t node_count, uint32_t slot_count) {
-    return tbvhi_align_section(tbvhi_slots_start(layout, node_count) +
-                               (uint64_t)slot_count * tbvhi_slot_size(layout, kind) + TBVHI_PREFETCH_BYTES);
+/* A kernel's offsets are 32-bit numbers of quads. */
+static bool tbvhi_is_addressable(uint64_t size) {
+    return size <= SIZE_MAX / 2 && size / TBVHI_QUAD_BYTES <= UINT32_MAX;
 }
 
-/* Kernels count in 32 bits of 16-byte units. */
-static bool tbvhi_is_addressable(uint64_t size) { return size <= SIZE_MAX / 2 && size / 16 <= UINT32_MAX; }
+/* ---- A tree as the library holds it: its block, its options and the functions that trace it ---- */
 
-/* Allocates the block that `header` describes, with that header, and with zeros in slot 0 and in the gaps. */
-static tbvh_status tbvhi_block_create(const tbvh_allocator *allocator, tbvhi_pool *pool, const tbvhi_header *header,
-                                      tbvhi_block *block) {
-    const tbvh_layout layout = (tbvh_layout)header->layout;
-    const tbvh_kind kind = (tbvh_kind)header->kind;
-    const uint64_t size = tbvhi_block_size(layout, kind, header->node_count, header->slot_count);
-    if (!tbvhi_is_addressable(size)) return TBVH_ERROR_TOO_LARGE;
-    char *bytes = TBVHI_NEW(allocator, char, (size_t)size);
-    if (!bytes) return TBVH_ERROR_MEMORY;
-    const tbvhi_fresh_arrays fresh = {{bytes}, {(size_t)size}};
-    tbvhi_touch_pages(pool, fresh);
-    const size_t slots_start = (size_t)tbvhi_slots_start(layout, header->node_count),
-                 slot_size = tbvhi_slot_size(layout, kind);
-    block->header = (tbvhi_header *)(void *)bytes;
-    block->nodes = bytes + sizeof *header;
-    block->slots = bytes + slots_start;
-    block->size = (size_t)size;
-    *block->header = *header;
-    block->header->slot_offset = (uint32_t)(slots_start / 16);
-    char *nodes_end = block->nodes + header->node_count * tbvhi_layouts[layout].node_size;
-    char *slots_end = block->slots + header->slot_count * slot_size;
-    memset(nodes_end, 0, (size_t)(block->slots - nodes_end) + slot_size);
-    memset(slots_end, 0, (size_t)(bytes + block->size - slots_end));
-    return TBVH_OK;
-}
-
-/* `cost` sums the area of each child times the nodes or primitives tested on entering it. */
-static void tbvhi_set_root(tbvhi_header *header, tbvhi_bounds bounds, double cost) {
-    const double area = tbvhi_bounds_double_area(bounds);
-    header->bounds = tbvhi_bounds_to_box(bounds);
-    header->magnitude = tbvhi_bounds_is_empty(bounds) ? 0.0f : tbvhi_f4_lane(tbvhi_bounds_magnitude(bounds), 0);
-    header->sah_cost = area > 0 ? (float)(1 + cost / area) : 1.0f;
-}
-
-/* Encodes node `index` from a box and a link for each of its TBVHI_MAX_WIDTH places, and returns its share of that sum.
- */
-static double tbvhi_write_node(const tbvhi_block *block, uint32_t index, const tbvhi_bounds *boxes,
-                               const uint32_t *links) {
-    const tbvhi_layout *layout = &tbvhi_layouts[block->header->layout];
-    tbvhi_node node;
-    tbvhi_set_child_bounds(&node, 0, boxes);
-    tbvhi_set_child_bounds(&node, 4, boxes + 4);
-    memcpy(node.links, links, sizeof node.links);
-    layout->write(block->nodes + index * layout->node_size, &node);
-    double cost = 0;
-    for (unsigned child = 0; child < layout->costs.width; child++)
-        cost +=
-            tbvhi_bounds_double_area(boxes[child]) * (tbvhi_is_leaf(links[child]) ? tbvhi_leaf_count(links[child]) : 1);
-    return cost;
-}
-
-/* ---- The caller's primitives: checking them, reading them and bounding them ---- */
-
-typedef struct tbvhi_source {
-    tbvh_kind kind;
+/* The distinct trees that a scene's instances use. The scene is one of the owners of each. */
+typedef struct tbvhi_blas_list {
+    tbvh_bvh **trees;
+    size_t *offsets; /* in the device's buffer; one more than there are trees, for its end */
     uint32_t count;
-    tbvh_mesh mesh;                       /* triangles; the stride and the index size are never 0 */
-    const tbvh_box *boxes;                /* shapes and instances */
-    const tbvhi_instance_slot *instances; /* instances */
-    uint32_t tag;
-} tbvhi_source;
+} tbvhi_blas_list;
 
-static tbvh_status tbvhi_mesh_source(const tbvh_mesh *mesh, tbvhi_source *source) {
-    memset(source, 0, sizeof *source);
-    if (!mesh) return TBVH_ERROR_ARGUMENT;
-    if (mesh->triangle_count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
-    source->kind = TBVH_KIND_TRIANGLES;
-    source->count = (uint32_t)mesh->triangle_count;
-    source->mesh = *mesh;
-    const size_t stride = source->mesh.vertex_stride = mesh->vertex_stride ? mesh->vertex_stride : 3 * sizeof(float);
-    const size_t index_size = source->mesh.index_size = mesh->index_size ? mesh->index_size : sizeof(uint32_t);
-    if (stride < 3 * sizeof(float) || stride % 4 != 0 || (index_size != 2 && index_size != 4))
-        return TBVH_ERROR_ARGUMENT;
-    if (source->count > 0 && (!mesh->vertices || (uintptr_t)mesh->vertices % 4 != 0)) return TBVH_ERROR_ARGUMENT;
-    return mesh->vertex_count > SIZE_MAX / stride ? TBVH_ERROR_TOO_LARGE : TBVH_OK;
+/* These two are defined in trace/. */
+typedef struct tbvhi_rules tbvhi_rules;
+typedef struct tbvhi_isa tbvhi_isa;
+
+/* Looks for a hit that beats *hit, and returns whether it found one. */
+typedef bool tbvhi_trace_function(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvhi_rules *rules);
+
+struct tbvh_bvh {
+    tbvhi_block block;
+    tbvhi_trace_function *trace[2]; /* for the closest hit, and for any hit */
+    const tbvhi_layout *layout;
+    const tbvhi_isa *isa;
+    tbvh_kind kind;
+    tbvh_options options;
+    tbvhi_atomic owners; /* the caller's handle, and the scenes that use the tree */
+    uint32_t revision;   /* counts the changes to the block */
+    /* The rest is for instanced scenes. */
+    tbvhi_blas_list blases;
+    uint32_t blases_revision; /* counts the changes to that list */
+    uint32_t *slot_of_instance;
+};
+
+TBVHI_INLINE const tbvhi_node *tbvhi_cpu_node(const tbvh_bvh *bvh, uint32_t index) {
+    TBVHI_ASSERT(index < bvh->block.header->node_count);
+    return (const tbvhi_node *)(const void *)bvh->block.nodes + index;
 }
 
-static tbvh_status tbvhi_shape_source(const tbvh_shapes *shapes, tbvhi_source *source) {
-    memset(source, 0, sizeof *source);
-    if (!shapes) return TBVH_ERROR_ARGUMENT;
-    if (shapes->count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
-    source->kind = TBVH_KIND_SHAPES;
-    source->count = (uint32_t)shapes->count;
-    source->boxes = shapes->boxes;
-    source->tag = shapes->tag;
-    return shapes->count > 0 && !shapes->boxes ? TBVH_ERROR_ARGUMENT : TBVH_OK;
+/* Gives a node of any layout. One that must be decoded is put in `buffer`. */
+TBVHI_INLINE const tbvhi_node *tbvhi_read_node(const tbvh_bvh *bvh, uint32_t index, tbvhi_node *buffer) {
+    if (!bvh->layout->read) return tbvhi_cpu_node(bvh, index);
+    TBVHI_ASSERT(index < bvh->block.header->node_count);
+    bvh->layout->read(bvh->block.nodes + index * bvh->layout->node_size, buffer);
+    return buffer;
 }
+
+/* ---- Reading the caller's mesh, whose stride and index size are no longer 0 ---- */
 
 TBVHI_INLINE void tbvhi_triangle_indices(const tbvh_mesh *mesh, uint32_t prim, uint32_t indices[3]) {
     if (!mesh->indices) {
         for (uint32_t i = 0; i < 3; i++) indices[i] = 3 * prim + i;
     } else if (mesh->index_size == sizeof(uint32_t)) {
-        memcpy(indices, (const char *)mesh->indices + (size_t)prim * 12, 12);
+        memcpy(indices, (const char *)mesh->indices + (size_t)prim * 3 * sizeof *indices, 3 * sizeof *indices);
     } else {
         uint16_t narrow[3];
         memcpy(narrow, (const char *)mesh->indices + (size_t)prim * sizeof narrow, sizeof narrow);
@@ -1936,25 +1840,8 @@ static uint32_t tbvhi_first_bad_triangle(const tbvh_mesh *mesh, uint32_t begin, 
     return TBVH_NONE;
 }
 
-typedef struct tbvhi_index_check {
-    const tbvh_mesh *mesh;
-    tbvhi_atomic failed;
-} tbvhi_index_check;
-
-static void tbvhi_check_index_range(void *context, uint32_t begin, uint32_t end) {
-    tbvhi_index_check *check = (tbvhi_index_check *)context;
-    if (tbvhi_first_bad_triangle(check->mesh, begin, end) != TBVH_NONE) tbvhi_atomic_set(&check->failed, 1);
-}
-
-/* Everything below relies on this check. */
-static tbvh_status tbvhi_check_indices(tbvhi_pool *pool, const tbvhi_source *source) {
-    tbvhi_index_check check = {&source->mesh, {0}};
-    if (source->kind == TBVH_KIND_TRIANGLES)
-        tbvhi_parallel_for(pool, source->count, 16384, tbvhi_check_index_range, &check);
-    return tbvhi_atomic_get(&check.failed) ? TBVH_ERROR_INDEX : TBVH_OK;
-}
-
 TBVHI_INLINE tbvhi_f4 tbvhi_load_vertex(const tbvh_mesh *mesh, uint32_t index) {
+    TBVHI_ASSERT(index < mesh->vertex_count);
     return tbvhi_f4_load3((const float *)(const void *)((const char *)mesh->vertices + index * mesh->vertex_stride));
 }
 
@@ -1968,9 +1855,9 @@ TBVHI_INLINE void tbvhi_load_triangle(const tbvh_mesh *mesh, uint32_t prim, tbvh
 
 TBVHI_INLINE bool tbvhi_triangle_is_finite(const tbvhi_f4 vertices[3]) {
 #ifndef __FAST_MATH__
-    /* The sum is finite for nearly every triangle that is. */
+    /* A finite sum proves it quickly. The sum of finite vertices may overflow, so otherwise each is looked at. */
     const tbvhi_f4 sum = tbvhi_f4_add(tbvhi_f4_add(vertices[0], vertices[1]), vertices[2]);
-    if (tbvhi_f4_less(tbvhi_f4_abs(sum), tbvhi_f4_splat(FLT_MAX)) == 15) return true;
+    if (tbvhi_f4_less(tbvhi_f4_abs(sum), tbvhi_f4_splat(FLT_MAX)) == TBVHI_LANES_XYZW) return true;
 #endif
     float values[12];
     tbvhi_f4_store(values, vertices[0]);
@@ -1979,9 +1866,25 @@ TBVHI_INLINE bool tbvhi_triangle_is_finite(const tbvhi_f4 vertices[3]) {
     return tbvhi_all_finite(values, 12);
 }
 
-TBVHI_INLINE tbvhi_bounds tbvhi_triangle_bounds(const tbvhi_f4 vertices[3]) {
-    return tbvhi_bounds_grow(tbvhi_bounds_grow(tbvhi_bounds_make(vertices[0], vertices[0]), vertices[1]), vertices[2]);
+/* ---- The primitives that a build or a refit is given, whatever their kind ---- */
+
+typedef struct tbvhi_source {
+    tbvh_kind kind;
+    uint32_t count;
+    tbvh_mesh mesh;        /* of triangles; the stride and the index size are never 0 */
+    const tbvh_box *boxes; /* of shapes and instances */
+    const void *slots;     /* of instances, ready to be copied into the block */
+    uint32_t tag;
+} tbvhi_source;
+
+/* Bounds the primitives of a kind that comes with boxes. */
+static void tbvhi_bound_boxes(const tbvhi_source *source, uint32_t first, uint32_t count, tbvhi_bounds *bounds) {
+    const tbvh_box *boxes = source->boxes + first;
+    for (uint32_t i = 0; i < count; i++)
+        bounds[i] = tbvhi_box_is_usable(&boxes[i]) ? tbvhi_bounds_from_box(&boxes[i]) : tbvhi_bounds_empty();
 }
+
+/* ---- Exact arithmetic, for decisions that rounding must not change ---- */
 
 /* Adds a term to a sum held exactly as `count` doubles that do not overlap (Shewchuk 1997). */
 static void tbvhi_add_exactly(double *sum, unsigned count, double term) {
@@ -1997,7 +1900,8 @@ static void tbvhi_add_exactly(double *sum, unsigned count, double term) {
     sum[count] = term;
 }
 
-/* Exact: each component of the cross product is a sum of six products of floats. */
+/* Whether three points, of four floats each, lie on one line. Each component of their cross product is a sum of six
+ * products of floats, and such a product is exact as a double. */
 TBVHI_NOINLINE bool tbvhi_is_collinear(const float *xyzw) {
     for (unsigned x = 0; x < 3; x++) {
         const unsigned y = (x + 1) % 3;
@@ -2013,6 +1917,7 @@ TBVHI_NOINLINE bool tbvhi_is_collinear(const float *xyzw) {
     return true;
 }
 
+/* Nearly every triangle has a normal that is clearly larger than its rounding error. The rest are decided exactly. */
 TBVHI_INLINE bool tbvhi_has_area(const tbvhi_f4 vertices[3]) {
     const tbvhi_f4 a = tbvhi_f4_sub(vertices[1], vertices[0]), b = tbvhi_f4_sub(vertices[2], vertices[0]);
     const tbvhi_f4 plus = tbvhi_f4_mul(a, tbvhi_f4_yzxw(b)), minus = tbvhi_f4_mul(b, tbvhi_f4_yzxw(a));
@@ -2026,45 +1931,152 @@ TBVHI_INLINE bool tbvhi_has_area(const tbvhi_f4 vertices[3]) {
     return !tbvhi_is_collinear(values);
 }
 
-static bool tbvhi_box_is_usable(const tbvh_box *box) {
-    return tbvhi_all_finite(box->lo, 3) && tbvhi_all_finite(box->hi, 3) &&
-           !tbvhi_bounds_is_empty(tbvhi_bounds_from_box(box));
-}
+/* ---- A node's children on their way into a block, in a build or a refit ---- */
 
-/* Unpadded. False for a primitive that is left out: it gets an empty box, and keeps a slot for a refit to fill. */
-TBVHI_INLINE bool tbvhi_prim_bounds(const tbvhi_source *source, uint32_t prim, tbvhi_bounds *bounds) {
-    if (source->kind != TBVH_KIND_TRIANGLES) {
-        *bounds = tbvhi_bounds_from_box(&source->boxes[prim]);
-        return tbvhi_box_is_usable(&source->boxes[prim]);
-    }
-    tbvhi_f4 vertices[3];
-    tbvhi_load_triangle(&source->mesh, prim, vertices);
-    *bounds = tbvhi_triangle_bounds(vertices);
-    return tbvhi_triangle_is_finite(vertices);
-}
-
-/* ---- Filling the leaves of a node, for a build and a refit alike ---- */
-
-/* A node's children on their way into a block. Its leaves have consecutive slots, and their primitives are listed in
- * one run, so that one loop serves them all and its cache misses overlap. */
+/* The leaves of a node have consecutive slots. Their primitives are listed in one run, so that one loop serves them all
+ * and its cache misses overlap. The run has room for one leaf more, because leaves are copied in at their greatest
+ * length. */
 typedef struct tbvhi_children {
     tbvhi_bounds boxes[TBVHI_MAX_WIDTH];
     uint32_t links[TBVHI_MAX_WIDTH];
     uint32_t prims[(TBVHI_MAX_WIDTH + 1) * TBVHI_MAX_LEAF];
-    uint8_t leaf_of[(TBVHI_MAX_WIDTH + 1) * TBVHI_MAX_LEAF]; /* of each primitive's leaf */
+    uint8_t leaf_of[(TBVHI_MAX_WIDTH + 1) * TBVHI_MAX_LEAF]; /* the child that each primitive is in */
     uint32_t prim_count;
 } tbvhi_children;
 
-/* Takes in the primitives just written at the end of the run, as the leaf in `child`. */
+/* The slot of the run's first primitive. */
+TBVHI_INLINE uint32_t tbvhi_first_slot(const tbvhi_children *children) {
+    return tbvhi_leaf_first(children->links[children->leaf_of[0]]);
+}
+
+/* Makes a child a leaf. The caller has just written its primitives at the end of the run. */
 TBVHI_INLINE void tbvhi_add_leaf(tbvhi_children *children, unsigned child, uint32_t link) {
+    TBVHI_ASSERT(children->prim_count == 0 ||
+                 tbvhi_leaf_first(link) == tbvhi_first_slot(children) + children->prim_count);
     children->links[child] = link;
     memset(children->leaf_of + children->prim_count, (int)child, TBVHI_MAX_LEAF);
     children->prim_count += tbvhi_leaf_count(link);
 }
 
+/* ---- Points and boxes under a transform, which is three rows of four as in tbvh_instance ---- */
+
+/* `transform` may be NULL, for the identity. */
+TBVHI_INLINE void tbvhi_to_world(const float *transform, const float point[3], double out[3]) {
+    for (size_t axis = 0; axis < 3; axis++) {
+        out[axis] = point[axis];
+        if (!transform) continue;
+        const float *row = transform + 4 * axis;
+        out[axis] = (double)row[0] * point[0] + (double)row[1] * point[1] + (double)row[2] * point[2] + row[3];
+    }
+}
+
+/* The box in the world around a box in the object. It is widened all round by `slack` times its coordinates. */
+static tbvh_box tbvhi_world_box(const tbvh_box *box, const float transform[12], double slack) {
+    if (box->lo[0] > box->hi[0]) return *box;
+    tbvh_box world;
+    for (size_t axis = 0; axis < 3; axis++) {
+        const float *row = transform + 4 * axis;
+        double center = row[3], radius = 0;
+        for (unsigned i = 0; i < 3; i++) {
+            center += row[i] * 0.5 * ((double)box->lo[i] + box->hi[i]);
+            radius += fabsf(row[i]) * 0.5 * ((double)box->hi[i] - box->lo[i]);
+        }
+        radius += slack * (fabs(center) + radius + fabsf(row[3]));
+        world.lo[axis] = tbvhi_saturate(center - radius);
+        world.hi[axis] = tbvhi_saturate(center + radius);
+    }
+    return world;
+}
+
+/* ---- How triangles are stored ----
+ *
+ * Both forms keep the coordinates by axis, so that a ray can pick the axes in its own order. A device's triangle stands
+ * alone, as three quads. The CPU's leaf is ten rows with a word for each of its triangles, here a and b:
+ *
+ *     device   [ x0 x1 x2 id ][ y0 y1 y2 id ][ z0 z1 z2 id ]
+ *     CPU      [ ax0 bx0 ][ ax1 bx1 ][ ax2 bx2 ][ ay0 by0 ] ... [ az2 bz2 ][ a's id, b's id ]
+ *
+ * A triangle that nothing may find has all its coordinates 0. */
+
+#define TBVHI_COORDINATE_ROWS 9u
+#define TBVHI_CPU_TRIANGLE_WORDS (TBVHI_COORDINATE_ROWS + 1)
+
+typedef struct tbvhi_device_triangle {
+    struct {
+        float vertex[3];
+        uint32_t prim;
+    } axis[3];
+} tbvhi_device_triangle;
+
+TBVHI_STATIC_ASSERT(triangle_size, sizeof(tbvhi_device_triangle) == (size_t)TBVHI_TRIANGLE_QUADS * TBVHI_QUAD_BYTES);
+
+TBVHI_INLINE const tbvhi_device_triangle *tbvhi_device_triangles(const tbvh_bvh *bvh, uint32_t link) {
+    return (const tbvhi_device_triangle *)(const void *)bvh->block.slots + tbvhi_leaf_first(link);
+}
+
+/* A leaf's triangles in the form of TBVH_LAYOUT_CPU. Eight words can be read from the start of any row. */
+typedef struct tbvhi_triangles {
+    const float *rows;
+    size_t count;
+} tbvhi_triangles;
+
+typedef struct tbvhi_triangle_buffer {
+    float rows[(TBVHI_CPU_TRIANGLE_WORDS + 1) * TBVHI_MAX_LEAF];
+} tbvhi_triangle_buffer;
+
+/* This bit is set in an id that lies among floats. Vector loads take the id in with them, and as a float a small
+ * integer would be a denormal, which slows arithmetic down. */
+#define TBVHI_ID_TAG 0x40000000u
+
+TBVHI_INLINE const float *tbvhi_triangle_row(tbvhi_triangles leaf, size_t axis, size_t vertex) {
+    return leaf.rows + (3 * axis + vertex) * leaf.count;
+}
+
+TBVHI_INLINE uint32_t tbvhi_triangle_prim(tbvhi_triangles leaf, size_t lane) {
+    return tbvhi_bits(leaf.rows[TBVHI_COORDINATE_ROWS * leaf.count + lane]) & ~TBVHI_ID_TAG;
+}
+
+TBVHI_INLINE tbvhi_triangles tbvhi_cpu_triangles(const char *slots, uint32_t link) {
+    const tbvhi_triangles leaf = {(const float *)(const void *)slots +
+                                      (size_t)tbvhi_leaf_first(link) * TBVHI_CPU_TRIANGLE_WORDS,
+                                  tbvhi_leaf_count(link)};
+    return leaf;
+}
+
+/* Gives a leaf of any layout. A device's leaf is converted into `buffer`. */
+static tbvhi_triangles tbvhi_read_triangles(const tbvh_bvh *bvh, uint32_t link, tbvhi_triangle_buffer *buffer) {
+    if (bvh->options.layout == TBVH_LAYOUT_CPU) return tbvhi_cpu_triangles(bvh->block.slots, link);
+    const tbvhi_device_triangle *from = tbvhi_device_triangles(bvh, link);
+    const size_t count = tbvhi_leaf_count(link);
+    memset(buffer->rows + TBVHI_COORDINATE_ROWS * count, 0, TBVHI_MAX_LEAF * sizeof(float));
+    for (size_t lane = 0; lane < count; lane++) {
+        for (size_t axis = 0; axis < 3; axis++)
+            for (size_t vertex = 0; vertex < 3; vertex++)
+                buffer->rows[(3 * axis + vertex) * count + lane] = from[lane].axis[axis].vertex[vertex];
+        buffer->rows[TBVHI_COORDINATE_ROWS * count + lane] = tbvhi_float(from[lane].axis[0].prim | TBVHI_ID_TAG);
+    }
+    const tbvhi_triangles leaf = {buffer->rows, count};
+    return leaf;
+}
+
+/* The vertices of one triangle under `transform`, which may be NULL. False if nothing may find it. */
+static bool tbvhi_world_triangle(tbvhi_triangles leaf, size_t lane, const float *transform, double vertices[3][3]) {
+    uint32_t any_bits = 0;
+    for (size_t vertex = 0; vertex < 3; vertex++) {
+        float point[3];
+        for (size_t axis = 0; axis < 3; axis++) {
+            point[axis] = tbvhi_triangle_row(leaf, axis, vertex)[lane];
+            any_bits |= tbvhi_bits(point[axis]);
+        }
+        tbvhi_to_world(transform, point, vertices[vertex]);
+    }
+    return any_bits != 0;
+}
+
+/* `to` is the triangle's word in the first row, and `stride` the number of triangles in its leaf. */
 TBVHI_INLINE void tbvhi_store_cpu_triangle(float *to, size_t stride, const tbvhi_f4 vertices[3], uint32_t prim) {
     TBVHI_UNROLL
-    for (unsigned row = 0; row < 9; row++) {
+    for (unsigned row = 0; row < TBVHI_COORDINATE_ROWS; row++) {
         *to = tbvhi_f4_lane(vertices[row % 3], row / 3);
         to += stride;
         TBVHI_FORGET(to);
@@ -2082,10 +2094,55 @@ TBVHI_INLINE void tbvhi_store_device_triangle(tbvhi_device_triangle *to, const t
     }
 }
 
-TBVHI_INLINE uint32_t tbvhi_write_triangles(const tbvhi_block *block, tbvh_mesh mesh, tbvhi_children *children,
-                                            uint32_t first_slot, bool fit_boxes) {
+/* ---- Triangles as a kind of primitive. kinds.h describes these functions. ---- */
+
+static tbvh_status tbvhi_mesh_source(const tbvh_mesh *mesh, tbvhi_source *source) {
+    memset(source, 0, sizeof *source);
+    if (!mesh) return TBVH_ERROR_ARGUMENT;
+    if (mesh->triangle_count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
+    source->kind = TBVH_KIND_TRIANGLES;
+    source->count = (uint32_t)mesh->triangle_count;
+    source->mesh = *mesh;
+    const size_t stride = source->mesh.vertex_stride = mesh->vertex_stride ? mesh->vertex_stride : 3 * sizeof(float);
+    const size_t index_size = source->mesh.index_size = mesh->index_size ? mesh->index_size : sizeof(uint32_t);
+    if (stride < 3 * sizeof(float) || stride % 4 != 0 || (index_size != 2 && index_size != 4))
+        return TBVH_ERROR_ARGUMENT;
+    if (source->count > 0 && (!mesh->vertices || (uintptr_t)mesh->vertices % 4 != 0)) return TBVH_ERROR_ARGUMENT;
+    return mesh->vertex_count > SIZE_MAX / stride ? TBVH_ERROR_TOO_LARGE : TBVH_OK;
+}
+
+#define TBVHI_INDEX_CHECK_CHUNK 16384u
+
+typedef struct tbvhi_index_check {
+    const tbvh_mesh *mesh;
+    tbvhi_atomic failed;
+} tbvhi_index_check;
+
+static void tbvhi_check_index_range(void *context, uint32_t begin, uint32_t end) {
+    tbvhi_index_check *check = (tbvhi_index_check *)context;
+    if (tbvhi_first_bad_triangle(check->mesh, begin, end) != TBVH_NONE) tbvhi_atomic_set(&check->failed, 1);
+}
+
+static tbvh_status tbvhi_check_indices(tbvhi_pool *pool, const tbvhi_source *source) {
+    tbvhi_index_check check = {&source->mesh, {0}};
+    tbvhi_parallel_for(pool, source->count, TBVHI_INDEX_CHECK_CHUNK, tbvhi_check_index_range, &check);
+    return tbvhi_atomic_get(&check.failed) ? TBVH_ERROR_INDEX : TBVH_OK;
+}
+
+static void tbvhi_bound_triangles(const tbvhi_source *source, uint32_t first, uint32_t count, tbvhi_bounds *bounds) {
+    const tbvh_mesh mesh = source->mesh;
+    for (uint32_t i = 0; i < count; i++) {
+        tbvhi_f4 vertices[3];
+        tbvhi_load_triangle(&mesh, first + i, vertices);
+        bounds[i] = tbvhi_triangle_is_finite(vertices) ? tbvhi_triangle_bounds(vertices) : tbvhi_bounds_empty();
+    }
+}
+
+/* All the indices are read before any vertex, so that the cache misses of each overlap. */
+TBVHI_INLINE uint32_t tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh, tbvhi_children *children,
+                                            bool fit_boxes) {
     const bool for_cpu = block->header->layout == TBVH_LAYOUT_CPU;
-    const uint32_t count = children->prim_count;
+    const uint32_t first_slot = tbvhi_first_slot(children), count = children->prim_count;
     void *slots = block->slots;
     uint32_t indices[TBVHI_MAX_WIDTH * TBVHI_MAX_LEAF][3], left_out = 0;
     for (uint32_t i = 0; i < count; i++) tbvhi_triangle_indices(&mesh, children->prims[i], indices[i]);
@@ -2111,124 +2168,356 @@ TBVHI_INLINE uint32_t tbvhi_write_triangles(const tbvhi_block *block, tbvh_mesh 
     return left_out;
 }
 
-static uint32_t tbvhi_write_shapes(const tbvh_box *boxes, tbvhi_children *children, tbvhi_shape_slot *slots) {
+/* A build and a refit each get a loop of their own. */
+static uint32_t tbvhi_write_triangles(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                                      bool fit_boxes) {
+    if (fit_boxes) return tbvhi_store_triangles(block, source->mesh, children, true);
+    return tbvhi_store_triangles(block, source->mesh, children, false);
+}
+
+static void tbvhi_read_triangle_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims) {
+    const uint32_t count = tbvhi_leaf_count(link);
+    if (bvh->options.layout != TBVH_LAYOUT_CPU) {
+        const tbvhi_device_triangle *triangles = tbvhi_device_triangles(bvh, link);
+        for (uint32_t i = 0; i < count; i++) prims[i] = triangles[i].axis[0].prim;
+        return;
+    }
+    /* A loop of fixed length spares a mispredicted branch. It repeats the last id and does not read on, because another
+     * thread may be writing the next leaf. */
+    const tbvhi_triangles leaf = tbvhi_cpu_triangles(bvh->block.slots, link);
+    TBVHI_UNROLL
+    for (uint32_t i = 0; i < TBVHI_MAX_LEAF; i++) prims[i] = tbvhi_triangle_prim(leaf, tbvhi_minu(i, count - 1));
+}
+
+/* A kernel takes a triangle's id from any of its quads, so the three must agree. */
+static bool tbvhi_triangles_are_valid(const tbvh_bvh *bvh, uint32_t link) {
+    if (bvh->options.layout == TBVH_LAYOUT_CPU) return true;
+    const tbvhi_device_triangle *triangles = tbvhi_device_triangles(bvh, link);
+    bool valid = true;
+    for (uint32_t i = 0; i < tbvhi_leaf_count(link); i++)
+        valid &= triangles[i].axis[1].prim == triangles[i].axis[0].prim &&
+                 triangles[i].axis[2].prim == triangles[i].axis[0].prim;
+    return valid;
+}
+
+/* ---- Custom shapes as a kind of primitive. kinds.h describes these functions. ---- */
+
+typedef struct tbvhi_shape_slot {
+    tbvh_box box;
+    uint32_t prim;
+    uint32_t live; /* 0 if the shape is left out */
+} tbvhi_shape_slot;
+
+TBVHI_STATIC_ASSERT(shape_size, sizeof(tbvhi_shape_slot) == (size_t)TBVHI_SHAPE_QUADS * TBVHI_QUAD_BYTES);
+TBVHI_STATIC_ASSERT(shape_ids, TBVHI_QUAD_OF(tbvhi_shape_slot, prim) == TBVHI_SHAPE_IDS_QUAD);
+
+TBVHI_INLINE const tbvhi_shape_slot *tbvhi_shape_at(const tbvh_bvh *bvh, uint32_t slot) {
+    TBVHI_ASSERT(bvh->kind == TBVH_KIND_SHAPES && slot < bvh->block.header->slot_count);
+    return (const tbvhi_shape_slot *)(const void *)bvh->block.slots + slot;
+}
+
+static tbvh_status tbvhi_shape_source(const tbvh_shapes *shapes, tbvhi_source *source) {
+    memset(source, 0, sizeof *source);
+    if (!shapes) return TBVH_ERROR_ARGUMENT;
+    if (shapes->count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
+    source->kind = TBVH_KIND_SHAPES;
+    source->count = (uint32_t)shapes->count;
+    source->boxes = shapes->boxes;
+    source->tag = shapes->tag;
+    return shapes->count > 0 && !shapes->boxes ? TBVH_ERROR_ARGUMENT : TBVH_OK;
+}
+
+static uint32_t tbvhi_write_shapes(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                                   bool fit_boxes) {
+    tbvhi_shape_slot *slots = (tbvhi_shape_slot *)(void *)block->slots + tbvhi_first_slot(children);
     uint32_t left_out = 0;
     memset(slots, 0, children->prim_count * sizeof *slots);
     for (uint32_t i = 0; i < children->prim_count; i++) {
-        const tbvh_box *box = &boxes[children->prims[i]];
+        const tbvh_box *box = &source->boxes[children->prims[i]];
         slots[i].prim = children->prims[i];
         slots[i].live = tbvhi_box_is_usable(box);
         left_out += !slots[i].live;
         if (!slots[i].live) continue;
         slots[i].box = *box;
-        children->boxes[children->leaf_of[i]] = tbvhi_bounds_padded(tbvhi_bounds_from_box(box));
+        if (fit_boxes) children->boxes[children->leaf_of[i]] = tbvhi_bounds_padded(tbvhi_bounds_from_box(box));
     }
     return left_out;
 }
 
-/* Fills the slots of the leaves, and returns how many primitives are left out. With `fit_boxes`, it also grows the
- * leaves' boxes around them. */
-TBVHI_INLINE uint32_t tbvhi_write_leaves(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
-                                         bool fit_boxes) {
-    if (children->prim_count == 0) return 0;
-    const uint32_t first = tbvhi_leaf_first(children->links[children->leaf_of[0]]);
-    void *slots = block->slots;
-    if (source->kind == TBVH_KIND_TRIANGLES)
-        return tbvhi_write_triangles(block, source->mesh, children, first, fit_boxes);
-    if (source->kind == TBVH_KIND_SHAPES)
-        return tbvhi_write_shapes(source->boxes, children, (tbvhi_shape_slot *)slots + first);
-    for (uint32_t i = 0; i < children->prim_count; i++)
-        ((tbvhi_instance_slot *)slots)[first + i] = source->instances[children->prims[i]];
+static void tbvhi_read_shape_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims) {
+    prims[0] = tbvhi_shape_at(bvh, tbvhi_leaf_first(link))->prim;
+}
+
+/* ---- Instances as a kind of primitive. kinds.h describes these functions. ---- */
+
+typedef struct tbvhi_instance_slot {
+    float inverse[3][4]; /* object = inverse * (world - translation), with the translation last in each row */
+    uint32_t instance;
+    uint32_t mask;   /* 0 only in slot 0 */
+    uint32_t offset; /* of the BLAS in the device's buffer, in quads */
+    uint32_t blas;   /* its index in the scene's list */
+    float transform[12];
+    float min_scale; /* no length in the world is less than this times its length in the object */
+    uint32_t given_mask;
+    uint32_t zero[2];
+} tbvhi_instance_slot;
+
+TBVHI_STATIC_ASSERT(instance_size, sizeof(tbvhi_instance_slot) == (size_t)TBVHI_INSTANCE_QUADS * TBVHI_QUAD_BYTES);
+TBVHI_STATIC_ASSERT(instance_ids, TBVHI_QUAD_OF(tbvhi_instance_slot, instance) == TBVHI_INSTANCE_IDS_QUAD);
+TBVHI_STATIC_ASSERT(instance_rows, TBVHI_QUAD_OF(tbvhi_instance_slot, transform) == TBVHI_INSTANCE_TRANSFORM_QUAD);
+TBVHI_STATIC_ASSERT(instance_scale, TBVHI_QUAD_OF(tbvhi_instance_slot, min_scale) == TBVHI_INSTANCE_SCALE_QUAD);
+
+TBVHI_INLINE const tbvhi_instance_slot *tbvhi_instance_at(const tbvh_bvh *scene, uint32_t slot) {
+    TBVHI_ASSERT(scene->kind == TBVH_KIND_INSTANCES && slot < scene->block.header->slot_count);
+    return (const tbvhi_instance_slot *)(const void *)scene->block.slots + slot;
+}
+
+TBVHI_INLINE const tbvh_bvh *tbvhi_blas_of(const tbvh_bvh *scene, const tbvhi_instance_slot *instance) {
+    TBVHI_ASSERT(instance->blas < scene->blases.count);
+    return scene->blases.trees[instance->blas];
+}
+
+/* A top level is always rebuilt, never refitted. */
+static uint32_t tbvhi_write_instances(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                                      bool fit_boxes) {
+    TBVHI_ASSERT(!fit_boxes);
+    (void)fit_boxes;
+    const tbvhi_instance_slot *given = (const tbvhi_instance_slot *)source->slots;
+    tbvhi_instance_slot *slots = (tbvhi_instance_slot *)(void *)block->slots + tbvhi_first_slot(children);
+    for (uint32_t i = 0; i < children->prim_count; i++) slots[i] = given[children->prims[i]];
     return 0;
 }
 
-/* The caller's numbers of the primitives in a leaf. `prims` has room for TBVHI_MAX_LEAF. */
-TBVHI_INLINE void tbvhi_read_leaf_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims) {
-    const uint32_t first = tbvhi_leaf_first(link), count = tbvhi_leaf_count(link);
-    if (bvh->kind == TBVH_KIND_INSTANCES) {
-        prims[0] = tbvhi_instance_at(bvh, first)->instance;
-    } else if (bvh->kind == TBVH_KIND_SHAPES) {
-        prims[0] = tbvhi_shape_at(bvh, first)->prim;
-    } else if (bvh->options.layout == TBVH_LAYOUT_CPU) {
-        /* A fixed length spares a mispredicted branch. It repeats the last id: the next leaf may be another thread's.
-         */
-        const tbvhi_triangles leaf = tbvhi_cpu_triangles(bvh->block.slots, link);
-        TBVHI_UNROLL
-        for (uint32_t i = 0; i < TBVHI_MAX_LEAF; i++) prims[i] = tbvhi_triangle_prim(leaf, tbvhi_minu(i, count - 1));
-    } else {
-        const tbvhi_device_triangle *triangles = (const tbvhi_device_triangle *)(const void *)bvh->block.slots + first;
-        for (uint32_t i = 0; i < count; i++) prims[i] = triangles[i].axis[0].prim;
-    }
+static void tbvhi_read_instance_prims(const tbvh_bvh *scene, uint32_t link, uint32_t *prims) {
+    prims[0] = tbvhi_instance_at(scene, tbvhi_leaf_first(link))->instance;
 }
 
-/* Boxes -> binary tree -> collapse -> encode */
+/* The CPU finds the BLAS by its index, and a kernel by its offset, so the two must agree. */
+static bool tbvhi_instance_is_valid(const tbvh_bvh *scene, uint32_t link) {
+    const tbvhi_instance_slot *slot = tbvhi_instance_at(scene, tbvhi_leaf_first(link));
+    return slot->blas < scene->blases.count && slot->offset == scene->blases.offsets[slot->blas] / TBVHI_QUAD_BYTES;
+}
 
-/* ---- What the builders share: references to primitives going in, and a binary tree coming out ---- */
+/* ---- The table of primitive kinds ----
+ *
+ * Building, refitting, saving and loading know a kind only through its row here. A query tests a leaf in its inner
+ * loop, where a call through the table would cost too much. So each query has one switch on the kind, with no default,
+ * and the compiler points out those that lack a new kind. */
+
+typedef struct tbvhi_kind {
+    size_t cpu_slot_size, device_slot_size;
+    /* The most primitives in a leaf. One that costs far more than a node gets a leaf and a box of its own.
+     */
+    unsigned max_leaf;
+    /* Whether spatial splits can cut a primitive, which then has several slots. */
+    bool is_splittable;
+    /* Whether queries need tbvh_options.shapes. */
+    bool needs_callbacks;
+    /* Whether the primitives refer to BLASes. Such a tree cannot be a BLAS itself. */
+    bool has_blases;
+    /* Looks through all of the caller's data for what would make the other functions unsafe. NULL if nothing can. */
+    tbvh_status (*check_source)(tbvhi_pool *pool, const tbvhi_source *source);
+    /* Gives the boxes of a run of primitives, without padding. One that is left out gets an empty box; it still gets a
+     * slot, for a refit to fill. */
+    void (*bound)(const tbvhi_source *source, uint32_t first, uint32_t count, tbvhi_bounds *bounds);
+    /* Does the work of tbvhi_write_leaves. */
+    uint32_t (*write_slots)(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                            bool fit_boxes);
+    /* Gives the caller's numbers of the primitives in a leaf. `prims` has room for TBVHI_MAX_LEAF. */
+    void (*read_prims)(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims);
+    /* Checks whatever else a query follows in a loaded leaf. NULL if there is nothing. */
+    bool (*leaf_is_valid)(const tbvh_bvh *bvh, uint32_t link);
+} tbvhi_kind;
+
+#define TBVHI_KIND_COUNT (TBVH_KIND_INSTANCES + 1u)
+
+/* The rows are in the order of tbvh_kind. */
+static const tbvhi_kind tbvhi_kinds[TBVHI_KIND_COUNT] = {
+    {TBVHI_CPU_TRIANGLE_WORDS * sizeof(float), sizeof(tbvhi_device_triangle), /*max_leaf=*/TBVHI_MAX_LEAF,
+     /*is_splittable=*/true, /*needs_callbacks=*/false, /*has_blases=*/false, tbvhi_check_indices,
+     tbvhi_bound_triangles, tbvhi_write_triangles, tbvhi_read_triangle_prims, tbvhi_triangles_are_valid},
+    {sizeof(tbvhi_shape_slot), sizeof(tbvhi_shape_slot), /*max_leaf=*/1, /*is_splittable=*/false,
+     /*needs_callbacks=*/true, /*has_blases=*/false, NULL, tbvhi_bound_boxes, tbvhi_write_shapes,
+     tbvhi_read_shape_prims, NULL},
+    {sizeof(tbvhi_instance_slot), sizeof(tbvhi_instance_slot), /*max_leaf=*/1, /*is_splittable=*/false,
+     /*needs_callbacks=*/false, /*has_blases=*/true, NULL, tbvhi_bound_boxes, tbvhi_write_instances,
+     tbvhi_read_instance_prims, tbvhi_instance_is_valid},
+};
+
+TBVHI_INLINE size_t tbvhi_slot_size(tbvh_layout layout, tbvh_kind kind) {
+    return layout == TBVH_LAYOUT_CPU ? tbvhi_kinds[kind].cpu_slot_size : tbvhi_kinds[kind].device_slot_size;
+}
+
+static tbvh_status tbvhi_check_source(tbvhi_pool *pool, const tbvhi_source *source) {
+    const tbvhi_kind *kind = &tbvhi_kinds[source->kind];
+    return kind->check_source ? kind->check_source(pool, source) : TBVH_OK;
+}
+
+static bool tbvhi_lacks_callbacks(tbvh_kind kind, const tbvh_options *options) {
+    return tbvhi_kinds[kind].needs_callbacks && !options->shapes.intersect;
+}
+
+#define TBVHI_BOUND_RUN 64u
+
+/* For a loop that takes each `prim` from `begin` up to `end` in order: gives its box. The kind is asked for a run of
+ * boxes at a time, which `run` keeps. */
+TBVHI_INLINE tbvhi_bounds tbvhi_next_bounds(const tbvhi_source *source, uint32_t prim, uint32_t begin, uint32_t end,
+                                            tbvhi_bounds run[TBVHI_BOUND_RUN]) {
+    const uint32_t index = (prim - begin) % TBVHI_BOUND_RUN;
+    if (index == 0) tbvhi_kinds[source->kind].bound(source, prim, tbvhi_minu(end - prim, TBVHI_BOUND_RUN), run);
+    return run[index];
+}
+
+/* ---- Touching the pages of new arrays ----
+ *
+ * The first write to a huge page can take half a millisecond. Threads that fill an array side by side would all wait
+ * for one page after another, so they first take a page each. */
+
+#define TBVHI_MAX_FRESH_ARRAYS 4u
+
+/* Unused entries have the size 0. */
+typedef struct tbvhi_fresh_arrays {
+    void *starts[TBVHI_MAX_FRESH_ARRAYS];
+    size_t sizes[TBVHI_MAX_FRESH_ARRAYS];
+} tbvhi_fresh_arrays;
+
+/* A last page counts if the array takes at least a quarter of it. */
+TBVHI_INLINE uint32_t tbvhi_huge_pages(size_t size) {
+    return (uint32_t)((size + TBVHI_HUGE_PAGE / 4 * 3) / TBVHI_HUGE_PAGE);
+}
+
+static void tbvhi_touch_page(void *context, uint32_t page, uint32_t end) {
+    const tbvhi_fresh_arrays *arrays = (const tbvhi_fresh_arrays *)context;
+    unsigned i = 0;
+    (void)end;
+    while (page >= tbvhi_huge_pages(arrays->sizes[i])) page -= tbvhi_huge_pages(arrays->sizes[i++]);
+    ((char *)arrays->starts[i])[page * TBVHI_HUGE_PAGE] = 0;
+}
+
+static void tbvhi_touch_pages(tbvhi_pool *pool, tbvhi_fresh_arrays arrays) {
+    uint32_t pages = 0;
+    for (unsigned i = 0; i < TBVHI_MAX_FRESH_ARRAYS; i++) pages += tbvhi_huge_pages(arrays.sizes[i]);
+    if (pool->threads > 1) tbvhi_parallel_for(pool, pages, 1, tbvhi_touch_page, &arrays);
+}
+
+/* ---- The numbers that shape a tree ----
+ *
+ * A change to any of these changes the bytes that a build gives, though never what a query finds. Numbers that only
+ * share out work among threads stand beside their loops. */
+
+/* What a layout's tests cost, in units of a visit to a node, and what the builders make of that. */
+typedef struct tbvhi_layout_preset {
+    /* A leaf of n primitives costs leaf_cost + n * prim_cost. */
+    float leaf_cost, prim_cost;
+    /* The SAH builder stops at a few boxes whose areas add up to this many times the area of the box around them. The
+     * collapse would undo a split there. */
+    float leaf_fill;
+    /* Takes the place of TBVHI_SPATIAL_RATIO in ranges of more than TBVHI_TOP_RANGE references. */
+    float top_spatial_ratio;
+} tbvhi_layout_preset;
+
+/* No leaf's boxes reach this fill. */
+#define TBVHI_NEVER_FULL 100.0f
+
+/* The CPU tests eight triangles at once, and a device one at a time. */
+/* clang-format off */
+static const tbvhi_layout_preset tbvhi_layout_presets[TBVHI_LAYOUT_COUNT] = {
+    /*          leaf_cost  prim_cost  leaf_fill         top_spatial_ratio */
+    /* CPU   */ {0.8f,     0.1f,      1.2f,             0.85f},
+    /* BVH2  */ {0.0f,     2.0f,      TBVHI_NEVER_FULL, 0.98f},
+    /* BVH4  */ {0.0f,     1.0f,      TBVHI_NEVER_FULL, 0.98f},
+    /* CWBVH */ {0.0f,     0.4f,      TBVHI_NEVER_FULL, 0.85f},
+};
+/* clang-format on */
+
+typedef enum { TBVHI_BUILDER_SAH, TBVHI_BUILDER_MORTON } tbvhi_builder_name;
+
+typedef struct tbvhi_quality_preset {
+    tbvhi_builder_name builder;
+    /* The most references for each primitive. More than 1 allows spatial splits. */
+    uint32_t split_budget;
+    /* A tree with fewer primitives than this has no nodes reinserted. */
+    uint32_t reinsert_from;
+    /* Reinsertion takes one node for so many primitives, and some extra nodes. */
+    uint32_t prims_per_node, extra_nodes;
+    /* The rounds in which all of those nodes may move. */
+    unsigned full_rounds;
+} tbvhi_quality_preset;
+
+#define TBVHI_QUALITY_COUNT (TBVH_QUALITY_HIGH + 1u)
+
+/* clang-format off */
+static const tbvhi_quality_preset tbvhi_quality_presets[TBVHI_QUALITY_COUNT] = {
+    /*            builder                split_budget  reinsert_from  prims_per_node  extra_nodes  full_rounds */
+    /* DEFAULT */ {TBVHI_BUILDER_SAH,    1,            4096,          128,            0,           1},
+    /* FAST    */ {TBVHI_BUILDER_MORTON, 1,            4096,          1024,           0,           1},
+    /* HIGH    */ {TBVHI_BUILDER_SAH,    2,            0,             16,             256,         2},
+};
+/* clang-format on */
+
+/* A range gets the fewest bins plus one for every few references, up to the most for its kind of split. With more, a
+ * short range would spend longer on sweeping the bins than on filling them. */
+#define TBVHI_MIN_BINS 4u
+#define TBVHI_REFS_PER_BIN 8u
+#define TBVHI_MAX_BINS 32u
+#define TBVHI_SPATIAL_BINS 16u
+
+/* A range is large if it has this many times the area of a typical primitive. Large boxes meet most of the rays, so
+ * they share a leaf only as a pair that nearly coincides, with at least this fill. */
+#define TBVHI_LARGE_AREA_RATIO 16.0f
+#define TBVHI_LARGE_PAIR_FILL 1.9f
+
+/* A spatial split is tried only where the two sides of the object split overlap by this share of the range's area. */
+#define TBVHI_SPATIAL_MIN_OVERLAP 0.05f
+
+/* A spatial split must cost less than this share of the object split. Near the root it cuts whole objects in two, and
+ * each half then grows nodes of its own. The estimate does not see that, and 8-way nodes pay most for it, so there the
+ * layout gives the share. */
+#define TBVHI_SPATIAL_RATIO 0.98f
+#define TBVHI_TOP_RANGE 4096u
+
+/* The bits for each axis of a Morton grid. A short run of references gets a coarse grid, which sorts in one pass. */
+#define TBVHI_MORTON_FINE_BITS 10u
+#define TBVHI_MORTON_FINE_ABOVE 2048u
+#define TBVHI_MORTON_MEDIUM_BITS 3u
+#define TBVHI_MORTON_MEDIUM_ABOVE 128u
+#define TBVHI_MORTON_COARSE_BITS 2u
+
+/* The nodes in the first round of reinsertion. */
+#define TBVHI_FIRST_ROUND_NODES 64u
+/* A node moves only if that saves this share of its parent's area. */
+#define TBVHI_LEAST_MOVE_GAIN 1e-3f
+/* The most nodes that the search for one move visits. Where boxes all overlap, nothing else would end it. */
+#define TBVHI_SEARCH_STEPS 256u
+
+/* The collapse divides a leaf among spare children only if they cost less than this share of it. */
+#define TBVHI_LEAF_DIVISION_RATIO 0.9999f
+
+/* What one build aims for, given its layout and its kind of primitive. */
+typedef struct tbvhi_costs {
+    unsigned width;    /* the most children of a node */
+    unsigned max_leaf; /* the most primitives in a leaf */
+    tbvhi_layout_preset preset;
+} tbvhi_costs;
+
+static tbvhi_costs tbvhi_costs_for(tbvh_layout layout, tbvh_kind kind) {
+    const tbvhi_costs costs = {tbvhi_layouts[layout].width,
+                               tbvhi_minu(tbvhi_layouts[layout].max_leaf, tbvhi_kinds[kind].max_leaf),
+                               tbvhi_layout_presets[layout]};
+    return costs;
+}
+
+/* ---- References: the boxes that the builders sort ---- */
 
 /* A primitive's padded box, or after spatial splits a piece of it. */
 typedef struct tbvhi_ref {
     float lo[3];
-    uint32_t id; /* with TBVHI_ID_TAG */
+    uint32_t id; /* the primitive's number, with TBVHI_ID_TAG */
     float hi[3];
-    float padding;
+    float padding; /* by how much each plane was moved outward */
 } tbvhi_ref;
 
-typedef struct tbvhi_binary_node {
-    float lo[3];
-    uint32_t link; /* the first of two adjacent children, or TBVHI_LEAF and the first of `count` entries in `prims` */
-    float hi[3];
-    uint32_t count; /* in an inner node only an estimate, for sharing out work */
-} tbvhi_binary_node;
-
-/* The root is node 0. Which other numbers the nodes get depends on timing, so nothing may depend on their order. */
-typedef struct tbvhi_binary {
-    tbvhi_binary_node *nodes;
-    uint32_t *prims;   /* with TBVHI_MAX_LEAF to spare */
-    uint32_t capacity; /* places for references */
-    tbvhi_atomic claimed;
-    uint32_t depth; /* for reinsertion: the builder left no leaf deeper, with the root at 0 */
-} tbvhi_binary;
-
-/* A subtree's nodes lie roughly in the order of a walk, which therefore prefetches this far on. The array has room for
- * that. */
-#define TBVHI_NODES_AHEAD 64u
-
-/* Subtrees claim nodes in runs, so that only the memory that the tree needs is touched. */
-typedef struct tbvhi_node_run {
-    uint32_t next, end, spare;
-} tbvhi_node_run;
-
-/* `run->spare` starts as the most pairs that the subtree can need, one less than its references. None claims more, so
- * the tree stays within two nodes a reference. */
-TBVHI_INLINE uint32_t tbvhi_claim_pair(tbvhi_binary *tree, tbvhi_node_run *run) {
-    if (run->next == run->end) {
-        const uint32_t pairs = tbvhi_minu(run->spare, 256);
-        run->spare -= pairs;
-        run->next = 2 + tbvhi_atomic_add(&tree->claimed, 2 * pairs);
-        run->end = run->next + 2 * pairs;
-    }
-    run->next += 2;
-    return run->next - 2;
-}
-
-TBVHI_INLINE uint32_t tbvhi_claim_one_pair(tbvhi_binary *tree) { return 2 + tbvhi_atomic_add(&tree->claimed, 2); }
-
-/* Once the tree is built. */
-TBVHI_INLINE size_t tbvhi_binary_size(const tbvhi_binary *tree) { return (size_t)tree->claimed.value + 2; }
-
-/* One build. */
-typedef struct tbvhi_builder {
-    const tbvh_allocator *allocator;
-    tbvhi_pool *pool;
-    const tbvhi_source *source;
-    tbvhi_costs costs;
-    tbvhi_ref *refs;
-    void *scratch; /* room for as many references again, or at FAST for two 64-bit keys each */
-    tbvhi_bounds bounds, centroids;
-    float typical_area; /* about the geometric mean of the primitives' boxes */
-    uint32_t left_out;
-    tbvhi_binary tree;
-} tbvhi_builder;
+TBVHI_INLINE uint32_t tbvhi_ref_prim(const tbvhi_ref *ref) { return ref->id & ~TBVHI_ID_TAG; }
 
 TBVHI_INLINE tbvhi_bounds tbvhi_ref_bounds(const tbvhi_ref *ref) {
     return tbvhi_bounds_make(tbvhi_f4_load(ref), tbvhi_f4_load((const char *)ref + offsetof(tbvhi_ref, hi)));
@@ -2239,6 +2528,73 @@ TBVHI_INLINE void tbvhi_set_ref(tbvhi_ref *ref, tbvhi_bounds bounds, uint32_t id
     tbvhi_f4_store((char *)ref + offsetof(tbvhi_ref, hi), bounds.hi);
     ref->id = id;
     ref->padding = padding;
+}
+
+TBVHI_INLINE tbvhi_bounds tbvhi_centroid_bounds(const tbvhi_ref *refs, uint32_t count) {
+    tbvhi_bounds centroids = tbvhi_bounds_empty();
+    for (uint32_t i = 0; i < count; i++)
+        centroids = tbvhi_bounds_grow(centroids, tbvhi_bounds_centroid(tbvhi_ref_bounds(&refs[i])));
+    return centroids;
+}
+
+/* ---- The binary tree, which every builder makes and the collapse takes ----
+ *
+ * Siblings are a pair of adjacent nodes, the first at an even index. The root is node 0 and has no sibling, so node 1
+ * is unused. Which indices the pairs get depends on timing, so nothing may depend on their order. */
+
+#define TBVHI_FIRST_PAIR 2u
+
+typedef struct tbvhi_binary_node {
+    float lo[3];
+    uint32_t link; /* the first of two adjacent children, or TBVHI_LEAF and the first of `count` entries in `prims` */
+    float hi[3];
+    uint32_t count; /* in an inner node only an estimate, for sharing out work */
+} tbvhi_binary_node;
+
+typedef struct tbvhi_binary {
+    tbvhi_binary_node *nodes;
+    uint32_t *prims;      /* by reference, with TBVHI_MAX_LEAF entries to spare */
+    uint32_t capacity;    /* the most references */
+    tbvhi_atomic claimed; /* nodes, from the first pair on */
+    uint32_t depth;       /* no leaf is deeper than this, with the root at 0 */
+} tbvhi_binary;
+
+/* A subtree's nodes lie roughly in the order in which a pass reads them, so a pass prefetches this many nodes ahead.
+ * The array has room for that. */
+#define TBVHI_NODES_AHEAD 64u
+
+/* A thread claims up to this many pairs at a time. That is seldom enough not to contend, and only the memory that the
+ * tree needs is touched. */
+#define TBVHI_PAIRS_PER_CLAIM 256u
+
+/* The nodes that a subtree has claimed and not yet used. */
+typedef struct tbvhi_node_run {
+    uint32_t next, end;
+    uint32_t spare; /* the pairs that it may still claim */
+} tbvhi_node_run;
+
+/* Returns the first node of a new pair. `run->spare` starts as the most pairs that the subtree can need, which is one
+ * less than its references. No subtree claims more, so the tree stays within two nodes for each reference. */
+TBVHI_INLINE uint32_t tbvhi_claim_pair(tbvhi_binary *tree, tbvhi_node_run *run) {
+    if (run->next == run->end) {
+        TBVHI_ASSERT(run->spare > 0);
+        const uint32_t pairs = tbvhi_minu(run->spare, TBVHI_PAIRS_PER_CLAIM);
+        run->spare -= pairs;
+        run->next = TBVHI_FIRST_PAIR + tbvhi_atomic_add(&tree->claimed, 2 * pairs);
+        run->end = run->next + 2 * pairs;
+        TBVHI_ASSERT(run->end <= TBVHI_FIRST_PAIR + 2 * tree->capacity);
+    }
+    run->next += 2;
+    return run->next - 2;
+}
+
+TBVHI_INLINE uint32_t tbvhi_claim_one_pair(tbvhi_binary *tree) {
+    return TBVHI_FIRST_PAIR + tbvhi_atomic_add(&tree->claimed, 2);
+}
+
+/* The number of nodes, once the tree is built. */
+TBVHI_INLINE size_t tbvhi_binary_size(const tbvhi_binary *tree) {
+    return (size_t)tree->claimed.value + TBVHI_FIRST_PAIR;
 }
 
 TBVHI_INLINE tbvhi_bounds tbvhi_binary_bounds(const tbvhi_binary_node *node) {
@@ -2253,25 +2609,36 @@ TBVHI_INLINE void tbvhi_set_binary(tbvhi_binary_node *node, tbvhi_bounds bounds,
     node->count = count;
 }
 
-/* Whether a node this deep must be halved by number, for its leaves to stay within TBVH_MAX_DEPTH. */
+/* Whether a range at this depth must be split into equal halves. A worse split could leave too few levels below
+ * TBVH_MAX_DEPTH to halve it down to single references. */
 TBVHI_INLINE bool tbvhi_must_halve(uint32_t depth, uint32_t count) {
     return depth + tbvhi_highest_bit(count) + 2 > TBVH_MAX_DEPTH;
 }
 
-TBVHI_INLINE tbvhi_bounds tbvhi_centroid_bounds(const tbvhi_ref *refs, uint32_t count) {
-    tbvhi_bounds centroids = tbvhi_bounds_empty();
-    for (uint32_t i = 0; i < count; i++)
-        centroids = tbvhi_bounds_grow(centroids, tbvhi_bounds_centroid(tbvhi_ref_bounds(&refs[i])));
-    return centroids;
+/* ---- The state of one build, and its first step: a reference for each primitive ---- */
+
+typedef struct tbvhi_builder {
+    const tbvh_allocator *allocator;
+    tbvhi_pool *pool;
+    const tbvhi_source *source;
+    const tbvhi_quality_preset *quality;
+    tbvhi_costs costs;
+    tbvhi_ref *refs;
+    void *scratch; /* room for as many references again, or for two Morton keys each */
+    tbvhi_bounds bounds, centroids;
+    float typical_area; /* about the geometric mean of the primitives' boxes */
+    uint32_t left_out;
+    tbvhi_binary tree;
+} tbvhi_builder;
+
+#define TBVHI_MIN_REF_CHUNK 4096u
+
+TBVHI_INLINE uint32_t tbvhi_ref_chunk_length(uint32_t count) {
+    return tbvhi_maxu(tbvhi_div_up(count, TBVHI_MAX_CHUNKS), TBVHI_MIN_REF_CHUNK);
 }
 
-/* Loops whose chunks each give a result are cut into at most this many. */
-#define TBVHI_MAX_CHUNKS 128u
-
-TBVHI_INLINE uint32_t tbvhi_chunk_length(uint32_t count) {
-    return tbvhi_maxu(tbvhi_div_up(count, TBVHI_MAX_CHUNKS), 4096);
-}
-
+/* The bits of a float grow about as its logarithm, so the mean of `area_bits` is about the geometric mean of the areas.
+ * As a sum of integers, it does not depend on how the work was shared. */
 typedef struct tbvhi_ref_pass {
     const tbvhi_builder *builder;
     struct {
@@ -2288,14 +2655,14 @@ static void tbvhi_make_ref_chunk(void *context, uint32_t begin, uint32_t end) {
     tbvhi_bounds all = tbvhi_bounds_empty(), centroids = all;
     uint64_t area_bits = 0;
     uint32_t left_out = 0;
+    tbvhi_bounds run[TBVHI_BOUND_RUN];
     for (uint32_t prim = begin; prim < end; prim++) {
-        tbvhi_bounds bounds;
+        tbvhi_bounds bounds = tbvhi_next_bounds(&source, prim, begin, end, run);
         float padding = 0.0f;
-        if (tbvhi_prim_bounds(&source, prim, &bounds)) {
+        if (!tbvhi_bounds_is_empty(bounds)) {
             padding = tbvhi_f4_lane(tbvhi_bounds_padding(bounds), 0);
             bounds = tbvhi_bounds_widen(bounds, tbvhi_f4_splat(padding));
         } else {
-            bounds = tbvhi_bounds_empty();
             left_out++;
         }
         tbvhi_set_ref(&refs[prim], bounds, prim | TBVHI_ID_TAG, padding);
@@ -2303,7 +2670,7 @@ static void tbvhi_make_ref_chunk(void *context, uint32_t begin, uint32_t end) {
         all = tbvhi_bounds_union(all, bounds);
         centroids = tbvhi_bounds_grow(centroids, tbvhi_bounds_centroid(bounds));
     }
-    const uint32_t chunk = begin / tbvhi_chunk_length(source.count);
+    const uint32_t chunk = begin / tbvhi_ref_chunk_length(source.count);
     pass->chunks[chunk].bounds = all;
     pass->chunks[chunk].centroids = centroids;
     pass->chunks[chunk].area_bits = area_bits;
@@ -2311,7 +2678,7 @@ static void tbvhi_make_ref_chunk(void *context, uint32_t begin, uint32_t end) {
 }
 
 static void tbvhi_make_refs(tbvhi_builder *builder) {
-    const uint32_t count = builder->source->count, length = tbvhi_chunk_length(count);
+    const uint32_t count = builder->source->count, length = tbvhi_ref_chunk_length(count);
     tbvhi_ref_pass pass;
     pass.builder = builder;
     tbvhi_parallel_for(builder->pool, count, length, tbvhi_make_ref_chunk, &pass);
@@ -2326,23 +2693,127 @@ static void tbvhi_make_refs(tbvhi_builder *builder) {
     builder->typical_area = tbvhi_float((uint32_t)(area_bits / tbvhi_maxu(count - builder->left_out, 1)));
 }
 
-/* The passes over a finished tree hand its subtrees of a middling size to threads, and do the rest on the calling one.
- * The choice depends on the tree alone, so that the number of threads leaves no trace. */
-#define TBVHI_MAX_TASKS 1024u
+/* ---- Keys: a value and an index in one integer ----
+ *
+ * Floats that are not negative have the same order as their bits. So an index can take the lowest bits of a cost or a
+ * distance, and one integer minimum then finds both the least value and whose it is. With three index bits:
+ *
+ *     2.5 is 0x40200000, and with the index 6 its key is 0x40200006
+ *     2.0 is 0x40000000, and with the index 7 its key is 0x40000007, which is the smaller
+ *
+ * The value loses those bits, so values that differ only there are ordered by their indices. */
 
-TBVHI_INLINE uint32_t tbvhi_task_size(uint32_t total) { return tbvhi_maxu(total / 128, 2048); }
-TBVHI_INLINE uint32_t tbvhi_task_limit(uint32_t total) { return tbvhi_minu(total / 64, TBVHI_MAX_TASKS); }
+TBVHI_INLINE uint32_t tbvhi_key_index(uint32_t key, unsigned index_bits) { return key & ((1u << index_bits) - 1); }
+TBVHI_INLINE float tbvhi_key_value(uint32_t key, unsigned index_bits) {
+    return tbvhi_float(key >> index_bits << index_bits);
+}
 
-TBVHI_INLINE bool tbvhi_is_task_sized(uint32_t count, uint32_t total) {
-    return count <= tbvhi_task_size(total) && count >= tbvhi_task_size(total) / 32 && count < total;
+TBVHI_INLINE uint32_t tbvhi_key(float value, uint32_t index, unsigned index_bits) {
+    TBVHI_ASSERT(index >> index_bits == 0);
+    return tbvhi_bits(value) >> index_bits << index_bits | index;
+}
+
+/* A long key has a whole word for the value, above a whole word for the index. */
+#define TBVHI_LONG_KEY_SHIFT 32u
+TBVHI_INLINE uint64_t tbvhi_long_key(uint32_t value, uint32_t index) {
+    return (uint64_t)value << TBVHI_LONG_KEY_SHIFT | index;
+}
+TBVHI_INLINE uint32_t tbvhi_long_key_value(uint64_t key) { return (uint32_t)(key >> TBVHI_LONG_KEY_SHIFT); }
+TBVHI_INLINE uint32_t tbvhi_long_key_index(uint64_t key) { return (uint32_t)key; }
+
+/* ---- Sorting. The C library's qsort will not do, as it may call malloc and so bypass the caller's allocator. ---- */
+
+#define TBVHI_MAX_SORTED_SIZE 96u
+
+typedef int tbvhi_compare(const void *a, const void *b);
+
+/* Sinks `item` from the hole at `at` into the heap of `count` items. */
+TBVHI_INLINE void tbvhi_sift_down(char *items, size_t at, size_t count, const void *item, size_t size,
+                                  tbvhi_compare *compare) {
+    for (size_t child; (child = 2 * at + 1) < count; at = child) {
+        if (child + 1 < count && compare(items + child * size, items + (child + 1) * size) < 0) child++;
+        if (compare(item, items + child * size) >= 0) break;
+        memcpy(items + at * size, items + child * size, size);
+    }
+    memcpy(items + at * size, item, size);
+}
+
+/* A heapsort, for items of up to TBVHI_MAX_SORTED_SIZE bytes. */
+TBVHI_INLINE void tbvhi_sort(void *array, size_t count, size_t size, tbvhi_compare *compare) {
+    char *items = (char *)array;
+    TBVHI_ASSERT(size <= TBVHI_MAX_SORTED_SIZE);
+    tbvhi_f4 item[TBVHI_MAX_SORTED_SIZE / sizeof(tbvhi_f4)];
+    for (size_t at = count / 2; at-- > 0;) {
+        memcpy(item, items + at * size, size);
+        tbvhi_sift_down(items, at, count, item, size, compare);
+    }
+    while (count-- > 1) {
+        memcpy(item, items + count * size, size);
+        memcpy(items + count * size, items, size);
+        tbvhi_sift_down(items, 0, count, item, size, compare);
+    }
+}
+
+/* A stable radix sort of long keys, by their values. Each pass takes a digit of up to this many bits. */
+#define TBVHI_RADIX_BITS 10u
+#define TBVHI_RADIX (1u << TBVHI_RADIX_BITS)
+#define TBVHI_RADIX_MIN_CHUNK 4096u
+
+typedef struct tbvhi_radix_pass {
+    const uint64_t *from;
+    uint64_t *to;
+    uint32_t *offsets; /* `radix` for each chunk */
+    uint32_t chunk_length, radix;
+    unsigned shift;
+} tbvhi_radix_pass;
+
+static void tbvhi_count_digits(void *context, uint32_t begin, uint32_t end) {
+    const tbvhi_radix_pass pass = *(const tbvhi_radix_pass *)context;
+    uint32_t *counts = pass.offsets + (size_t)(begin / pass.chunk_length) * pass.radix;
+    memset(counts, 0, pass.radix * sizeof *counts);
+    for (uint32_t i = begin; i < end; i++) counts[pass.from[i] >> pass.shift & (pass.radix - 1)]++;
+}
+
+static void tbvhi_move_by_digit(void *context, uint32_t begin, uint32_t end) {
+    const tbvhi_radix_pass pass = *(const tbvhi_radix_pass *)context;
+    uint32_t *offsets = pass.offsets + (size_t)(begin / pass.chunk_length) * pass.radix;
+    for (uint32_t i = begin; i < end; i++)
+        pass.to[offsets[pass.from[i] >> pass.shift & (pass.radix - 1)]++] = pass.from[i];
+}
+
+/* Sorts by the lowest `bits` bits of the values. The keys start in `unsorted`, which is overwritten, and move to the
+ * other array in each pass; so there must be one pass or three, for them to end in `sorted`. `offsets` has TBVHI_RADIX
+ * entries for each of the pool's threads, or for one if there is no pool. */
+static void tbvhi_radix_sort(tbvhi_pool *pool, uint64_t *unsorted, uint64_t *sorted, uint32_t count, unsigned bits,
+                             uint32_t *offsets) {
+    TBVHI_ASSERT(bits <= TBVHI_RADIX_BITS || bits == 3 * TBVHI_RADIX_BITS);
+    const uint32_t chunk_length = tbvhi_maxu(tbvhi_div_up(count, pool ? pool->threads : 1), TBVHI_RADIX_MIN_CHUNK);
+    const uint32_t radix = 1u << tbvhi_minu(bits, TBVHI_RADIX_BITS);
+    const size_t offset_count = (size_t)tbvhi_div_up(count, chunk_length) * radix;
+    for (unsigned digit = 0; digit * TBVHI_RADIX_BITS < bits; digit++) {
+        tbvhi_radix_pass pass = {digit == 1 ? sorted : unsorted,
+                                 digit == 1 ? unsorted : sorted,
+                                 offsets,
+                                 chunk_length,
+                                 radix,
+                                 TBVHI_LONG_KEY_SHIFT + digit * TBVHI_RADIX_BITS};
+        tbvhi_parallel_for(pool, count, chunk_length, tbvhi_count_digits, &pass);
+        uint32_t next = 0;
+        for (size_t value = 0; value < radix; value++) {
+            for (size_t i = value; i < offset_count; i += radix) {
+                const uint32_t found = offsets[i];
+                offsets[i] = next;
+                next += found;
+            }
+        }
+        tbvhi_parallel_for(pool, count, chunk_length, tbvhi_move_by_digit, &pass);
+    }
 }
 
 /* ---- Binned SAH (Wald 2007): bins on all three axes at once, and the cheapest plane between them ---- */
 
-#define TBVHI_MAX_BINS 32u
-
-/* A reference is counted where it enters and where it exits. Binned by its centroid, it does both in one bin, and only
- * `enters` is kept. */
+/* The arrays are by bin and then by axis. A reference is counted in the bin where it enters and in the one where it
+ * exits. When it is binned by its centroid those are the same, and only `enters` is filled. */
 typedef struct tbvhi_bins {
     tbvhi_bounds boxes[TBVHI_MAX_BINS][3];
     uint32_t enters[TBVHI_MAX_BINS][4], exits[TBVHI_MAX_BINS][4];
@@ -2353,7 +2824,7 @@ typedef struct tbvhi_binning {
     unsigned count;
 } tbvhi_binning;
 
-/* Bins from `bin` on are on the right. */
+/* A plane between bins, with the box and the count of its left and right side. `bin` is the first on the right. */
 typedef struct tbvhi_plane {
     tbvhi_bounds boxes[2];
     uint32_t counts[2];
@@ -2361,16 +2832,20 @@ typedef struct tbvhi_plane {
     float cost;
 } tbvhi_plane;
 
-/* The scale is just short, so that the far end of `domain` falls in the last bin, and finite even if the domain is
- * flat. */
+/* The scale falls just short, so that the far end of the domain is in the last bin and not past it. A flat domain
+ * counts as having the least size, so that the scale is finite. */
+#define TBVHI_BIN_SHORTFALL 0.9999f
+#define TBVHI_LEAST_DOMAIN_SIZE 1e-34f
+
 TBVHI_INLINE tbvhi_binning tbvhi_binning_over(tbvhi_bounds domain, unsigned count) {
-    const tbvhi_f4 size = tbvhi_f4_max(tbvhi_f4_sub(domain.hi, domain.lo), tbvhi_f4_splat(1e-34f));
-    const tbvhi_binning binning = {domain.lo, tbvhi_f4_xyz0(tbvhi_f4_div(tbvhi_f4_splat((float)count * 0.9999f), size)),
-                                   count};
+    const tbvhi_f4 size = tbvhi_f4_max(tbvhi_f4_sub(domain.hi, domain.lo), tbvhi_f4_splat(TBVHI_LEAST_DOMAIN_SIZE));
+    const tbvhi_binning binning = {
+        domain.lo, tbvhi_f4_xyz0(tbvhi_f4_div(tbvhi_f4_splat((float)count * TBVHI_BIN_SHORTFALL), size)), count};
     return binning;
 }
 
-/* Counting and partitioning must agree on it to the bit. */
+/* The whole part of the result is the point's bin. Counting and partitioning must agree on it to the bit, so the
+ * compiler may not fuse its steps in one and not in the other. */
 TBVHI_INLINE tbvhi_f4 tbvhi_bin_position(const tbvhi_binning *binning, tbvhi_f4 point) {
     return tbvhi_f4_rounded(tbvhi_f4_mul(tbvhi_f4_rounded(tbvhi_f4_sub(point, binning->origin)), binning->scale));
 }
@@ -2400,15 +2875,15 @@ TBVHI_INLINE void tbvhi_add_to_bin(tbvhi_bins *bins, uint32_t bin, unsigned axis
 
 /* Binning and partitioning first work out where a run of references goes, and then store them. In one loop, each load
  * would wait until the address of the store before it had come out of a long calculation. */
-#define TBVHI_RUN 64u
+#define TBVHI_BIN_RUN 64u
 
 /* The binning's domain must hold all the centroids. */
 TBVHI_INLINE void tbvhi_bin_centroids(tbvhi_bins *bins, tbvhi_binning binning, const tbvhi_ref *refs, uint32_t count) {
     tbvhi_clear_bins(bins, binning.count);
-    for (uint32_t done = 0; done < count; done += TBVHI_RUN) {
+    for (uint32_t done = 0; done < count; done += TBVHI_BIN_RUN) {
         const tbvhi_ref *run = refs + done;
-        const uint32_t length = tbvhi_minu(TBVHI_RUN, count - done);
-        uint32_t targets[TBVHI_RUN][4];
+        const uint32_t length = tbvhi_minu(TBVHI_BIN_RUN, count - done);
+        uint32_t targets[TBVHI_BIN_RUN][4];
         for (uint32_t i = 0; i < length; i++)
             tbvhi_f4_truncate(tbvhi_bin_position(&binning, tbvhi_bounds_centroid(tbvhi_ref_bounds(&run[i]))),
                               targets[i]);
@@ -2422,7 +2897,7 @@ TBVHI_INLINE void tbvhi_bin_centroids(tbvhi_bins *bins, tbvhi_binning binning, c
     }
 }
 
-/* One side of the three planes that a sweep has reached. */
+/* A sweep moves a plane along each of the three axes at once. This is what lies behind each plane. */
 typedef struct tbvhi_sweep {
     tbvhi_bounds boxes[3];
     uint32_t counts[4];
@@ -2433,7 +2908,10 @@ TBVHI_INLINE tbvhi_sweep tbvhi_sweep_start(void) {
     return sweep;
 }
 
-/* Takes in one more bin, and returns area times count for each axis. Sizes are capped so that this stays finite. */
+/* Sizes are capped at this, so that an area times a count stays finite. */
+#define TBVHI_MAX_SWEPT_SIZE 3e14f
+
+/* Takes in one more bin, and returns the SAH cost of what lies behind each plane: its area times its count. */
 TBVHI_INLINE tbvhi_f4 tbvhi_sweep_bin(tbvhi_sweep *sweep, const tbvhi_bounds boxes[3], const uint32_t counts[4]) {
     sweep->boxes[0] = tbvhi_bounds_union(sweep->boxes[0], boxes[0]);
     sweep->boxes[1] = tbvhi_bounds_union(sweep->boxes[1], boxes[1]);
@@ -2443,9 +2921,10 @@ TBVHI_INLINE tbvhi_f4 tbvhi_sweep_bin(tbvhi_sweep *sweep, const tbvhi_bounds box
                          tbvhi_f4_sub(sweep->boxes[1].hi, sweep->boxes[1].lo),
                          tbvhi_f4_sub(sweep->boxes[2].hi, sweep->boxes[2].lo), tbvhi_f4_splat(0.0f)};
     tbvhi_f4_transpose(sizes);
-    const float cap = 3e14f;
-    const tbvhi_f4 x = tbvhi_f4_clamp(sizes[0], 0.0f, cap), y = tbvhi_f4_clamp(sizes[1], 0.0f, cap),
-                   z = tbvhi_f4_clamp(sizes[2], 0.0f, cap);
+
+    const tbvhi_f4 x = tbvhi_f4_clamp(sizes[0], 0.0f, TBVHI_MAX_SWEPT_SIZE),
+                   y = tbvhi_f4_clamp(sizes[1], 0.0f, TBVHI_MAX_SWEPT_SIZE),
+                   z = tbvhi_f4_clamp(sizes[2], 0.0f, TBVHI_MAX_SWEPT_SIZE);
     return tbvhi_f4_mul(tbvhi_f4_add(tbvhi_f4_mul(tbvhi_f4_add(x, y), z), tbvhi_f4_mul(x, y)),
                         tbvhi_f4_from_integers(sweep->counts));
 }
@@ -2461,7 +2940,7 @@ TBVHI_INLINE bool tbvhi_cheapest_plane(const tbvhi_bins *bins, const uint32_t *e
         rights[bin] = sweep;
     }
 
-    /* Costs are not negative, so they order as integers, and the low bits can carry the plane. */
+    /* Each key has a cost and the number of a plane, 4 * bin + axis. A plane with an empty side costs FLT_MAX. */
     uint64_t best = UINT64_MAX;
     sweep = tbvhi_sweep_start();
     for (unsigned bin = 1; bin < count; bin++) {
@@ -2475,13 +2954,13 @@ TBVHI_INLINE bool tbvhi_cheapest_plane(const tbvhi_bins *bins, const uint32_t *e
         tbvhi_f4_store(costs, tbvhi_f4_max(cost, tbvhi_f4_scale(one_sided, FLT_MAX)));
         TBVHI_UNROLL
         for (unsigned axis = 0; axis < 3; axis++) {
-            const uint64_t key = (uint64_t)(costs[axis] & 0x7fffffffu) << 32 | bin << 2 | axis;
+            const uint64_t key = tbvhi_long_key(costs[axis] & TBVHI_MAGNITUDE_MASK, 4 * bin + axis);
             best = key < best ? key : best;
         }
     }
-    plane->cost = tbvhi_float((uint32_t)(best >> 32));
-    plane->axis = (unsigned)best & 3u;
-    plane->bin = (unsigned)best >> 2;
+    plane->cost = tbvhi_float(tbvhi_long_key_value(best));
+    plane->axis = tbvhi_long_key_index(best) % 4;
+    plane->bin = tbvhi_long_key_index(best) / 4;
 
     const tbvhi_sweep *sides[2] = {&lefts[plane->bin], &rights[plane->bin]};
     for (unsigned side = 0; side < 2; side++) plane->boxes[side] = sides[side]->boxes[plane->axis];
@@ -2490,20 +2969,26 @@ TBVHI_INLINE bool tbvhi_cheapest_plane(const tbvhi_bins *bins, const uint32_t *e
     return plane->counts[0] > 0 && plane->counts[1] > 0;
 }
 
+/* Gives `if_one` or `if_zero` by a bit, without a branch. */
+TBVHI_INLINE size_t tbvhi_select(size_t bit, size_t if_one, size_t if_zero) {
+    return if_zero ^ ((if_one ^ if_zero) & (0 - bit));
+}
+
 /* Copies references to their sides, keeping their order, and bounds each side's centroids, all without a branch. */
 TBVHI_INLINE void tbvhi_partition(tbvhi_binning binning, const tbvhi_plane *plane, const tbvhi_ref *refs,
                                   uint32_t count, tbvhi_ref *const to[2], tbvhi_bounds centroids[2]) {
-    /* Pushes a centroid out of the running for the side that it is not on. */
+    /* Each centroid is added to both sides' boxes. For the side that it is not on, a penalty of FLT_MAX first turns it
+     * into an inverted box, which changes nothing. */
     static const float penalties[3][4] = {{FLT_MAX, FLT_MAX, FLT_MAX, 0}, {0, 0, 0, 0}, {FLT_MAX, FLT_MAX, FLT_MAX, 0}};
     const tbvhi_f4 threshold = tbvhi_f4_splat((float)plane->bin);
     const unsigned axis_bit = 1u << plane->axis;
     tbvhi_bounds left = tbvhi_bounds_empty(), right = left;
     char *const base = (char *)to[0];
     size_t next_left = 0, next_right = (size_t)((char *)to[1] - base);
-    for (uint32_t done = 0; done < count; done += TBVHI_RUN) {
+    for (uint32_t done = 0; done < count; done += TBVHI_BIN_RUN) {
         const tbvhi_ref *run = refs + done;
-        const uint32_t length = tbvhi_minu(TBVHI_RUN, count - done);
-        uint64_t lefts = 0;
+        const uint32_t length = tbvhi_minu(TBVHI_BIN_RUN, count - done);
+        uint64_t lefts = 0; /* a bit for each reference of the run that goes left */
         for (uint32_t i = length; i-- > 0;) {
             const tbvhi_f4 centroid = tbvhi_bounds_centroid(tbvhi_ref_bounds(&run[i]));
             const unsigned goes_left =
@@ -2518,7 +3003,7 @@ TBVHI_INLINE void tbvhi_partition(tbvhi_binning binning, const tbvhi_plane *plan
         }
         for (uint32_t i = 0; i < length; i++, lefts >>= 1) {
             const size_t goes_left = (size_t)(lefts & 1u);
-            memcpy(base + (next_right ^ ((next_left ^ next_right) & (0 - goes_left))), &run[i], sizeof *run);
+            memcpy(base + tbvhi_select(goes_left, next_left, next_right), &run[i], sizeof *run);
             next_left += goes_left * sizeof *run;
             next_right += sizeof *run - goes_left * sizeof *run;
         }
@@ -2527,22 +3012,30 @@ TBVHI_INLINE void tbvhi_partition(tbvhi_binning binning, const tbvhi_plane *plan
     centroids[1] = right;
 }
 
-/* ---- Spatial splits with unsplitting (Stich, Friedrich and Dietrich 2009): the only step of a build that sees
- * triangles ---- */
-
-#define TBVHI_SPATIAL_BINS 16u
+/* ---- Spatial splits with unsplitting (Stich, Friedrich and Dietrich 2009) ----
+ *
+ * This is the only step of a builder that sees triangles. A plane meets a triangle in a segment, called a section here.
+ * The slice between two planes is bounded by their sections, and by the middle vertex if that lies between them:
+ *
+ *               |     1     |
+ *               |   /   \   |
+ *               | /       \ |
+ *              /|           |\
+ *           0 --+-----------+-- 2
+ *              from         to */
 
 /* A triangle with its vertices in order along one axis. */
 typedef struct tbvhi_slicer {
     tbvhi_f4 vertices[3];
-    float at[3];
-    tbvhi_f4 padding; /* twice the usual, to cover the rounding of the cuts too */
-    tbvhi_bounds limit;
+    float at[3];        /* their coordinates on that axis */
+    tbvhi_f4 padding;   /* twice the usual, to cover the rounding of the cuts too */
+    tbvhi_bounds limit; /* the reference's box, which earlier splits may have cut */
 } tbvhi_slicer;
 
 TBVHI_INLINE tbvhi_slicer tbvhi_slicer_for(const tbvhi_ref *ref, const tbvhi_f4 vertices[3], unsigned axis) {
     const float at[3] = {tbvhi_f4_lane(vertices[0], axis), tbvhi_f4_lane(vertices[1], axis),
                          tbvhi_f4_lane(vertices[2], axis)};
+    /* A vertex's rank is the number of vertices before it. after10 is 1 if vertex 1 comes after vertex 0. */
     const unsigned after10 = at[1] >= at[0], after20 = at[2] >= at[0], after21 = at[2] >= at[1];
     const unsigned ranks[3] = {2 - after10 - after20, 1 + after10 - after21, after20 + after21};
     tbvhi_slicer slicer;
@@ -2584,7 +3077,8 @@ TBVHI_INLINE tbvhi_bounds tbvhi_slice(const tbvhi_slicer *slicer, tbvhi_bounds f
         slicer->limit);
 }
 
-/* The bins that a reference spans, not counting its padding: walls that end on a plane must not be cut there. */
+/* The first and the last bin that a reference spans on each axis. Its padding is taken off first, three times over
+ * since a slice has it twice: a wall that ends on a plane must not be cut there. */
 TBVHI_INLINE void tbvhi_bin_span(const tbvhi_binning *binning, const tbvhi_ref *ref, uint32_t first[4],
                                  uint32_t last[4]) {
     const tbvhi_bounds box = tbvhi_ref_bounds(ref);
@@ -2632,23 +3126,27 @@ static void tbvhi_bin_pieces(tbvhi_bins *bins, tbvhi_binning binning, const tbvh
                 continue;
             }
             tbvhi_f4 vertices[3];
-            tbvhi_load_triangle(mesh, ref->id & ~TBVHI_ID_TAG, vertices);
+            tbvhi_load_triangle(mesh, tbvhi_ref_prim(ref), vertices);
             const tbvhi_slicer slicer = tbvhi_slicer_for(ref, vertices, axis);
             tbvhi_bin_slices(bins, &slicer, axis, planes[axis], first[axis], last[axis]);
         }
     }
 }
 
-/* Where a reference goes: bit 0 for the left, bit 1 for the right, with its box on each. One that crosses the plane
- * stays whole if that is cheaper. Each is judged against the plane's boxes as binned, so they can be judged in any
- * order. */
+#define TBVHI_GOES_LEFT 1u
+#define TBVHI_GOES_RIGHT 2u
+
+/* Returns the sides that a reference goes to, and gives its box on each. One that crosses the plane stays whole, on one
+ * side, if that is cheaper. Each is judged against the plane's boxes as they were binned, so references can be judged
+ * in any order.
+ */
 TBVHI_INLINE unsigned tbvhi_cut_ref(const tbvhi_binning *binning, const tbvhi_plane *plane, const tbvh_mesh *mesh,
                                     const tbvhi_ref *ref, tbvhi_bounds pieces[2]) {
     uint32_t first[4], last[4];
     tbvhi_bin_span(binning, ref, first, last);
     const tbvhi_bounds whole = pieces[0] = pieces[1] = tbvhi_ref_bounds(ref);
-    if (last[plane->axis] < plane->bin) return 1;
-    if (first[plane->axis] >= plane->bin) return 2;
+    if (last[plane->axis] < plane->bin) return TBVHI_GOES_LEFT;
+    if (first[plane->axis] >= plane->bin) return TBVHI_GOES_RIGHT;
 
     float areas[2], extra_cost[2];
     for (unsigned side = 0; side < 2; side++) areas[side] = tbvhi_bounds_area(plane->boxes[side]);
@@ -2656,24 +3154,25 @@ TBVHI_INLINE unsigned tbvhi_cut_ref(const tbvhi_binning *binning, const tbvhi_pl
         const float growth = tbvhi_bounds_area(tbvhi_bounds_union(plane->boxes[side], whole)) - areas[side];
         extra_cost[side] = growth * (float)plane->counts[side] - areas[1 - side];
     }
-    if (tbvhi_minf(extra_cost[0], extra_cost[1]) < 0.0f) return extra_cost[0] <= extra_cost[1] ? 1 : 2;
+    if (tbvhi_minf(extra_cost[0], extra_cost[1]) < 0.0f)
+        return extra_cost[0] <= extra_cost[1] ? TBVHI_GOES_LEFT : TBVHI_GOES_RIGHT;
 
     tbvhi_f4 vertices[3];
-    tbvhi_load_triangle(mesh, ref->id & ~TBVHI_ID_TAG, vertices);
+    tbvhi_load_triangle(mesh, tbvhi_ref_prim(ref), vertices);
     const tbvhi_slicer slicer = tbvhi_slicer_for(ref, vertices, plane->axis);
     const float position = tbvhi_bin_plane(binning, plane->axis, plane->bin);
     const tbvhi_bounds section = tbvhi_section(&slicer, position);
     const tbvhi_bounds left = tbvhi_slice(&slicer, tbvhi_end_section(&slicer, 0), -FLT_MAX, section, position);
     const tbvhi_bounds right = tbvhi_slice(&slicer, section, position, tbvhi_end_section(&slicer, 2), FLT_MAX);
-    if (tbvhi_bounds_is_empty(left)) return 2;
-    if (tbvhi_bounds_is_empty(right)) return 1;
+    if (tbvhi_bounds_is_empty(left)) return TBVHI_GOES_RIGHT;
+    if (tbvhi_bounds_is_empty(right)) return TBVHI_GOES_LEFT;
     pieces[0] = left;
     pieces[1] = right;
-    return 3;
+    return TBVHI_GOES_LEFT | TBVHI_GOES_RIGHT;
 }
 
-/* Counts the references of each side and joins their boxes, and copies them if `to` is given. Both passes run this one
- * piece of machine code, so they cannot disagree. */
+/* Counts and bounds the references of each side, and copies them there if `to` is given. It is never inlined, so the
+ * pass that counts and the pass that copies run the same machine code and cannot round differently. */
 TBVHI_NOINLINE void tbvhi_cut_refs(tbvhi_binning binning, const tbvhi_plane *plane, const tbvh_mesh *mesh,
                                    const tbvhi_ref *refs, uint32_t count, tbvhi_ref *const *to, uint32_t counts[2],
                                    tbvhi_bounds boxes[2]) {
@@ -2682,7 +3181,7 @@ TBVHI_NOINLINE void tbvhi_cut_refs(tbvhi_binning binning, const tbvhi_plane *pla
     for (const tbvhi_ref *ref = refs; ref < refs + count; ref++) {
         tbvhi_bounds pieces[2];
         for (unsigned sides = tbvhi_cut_ref(&binning, plane, mesh, ref, pieces); sides; sides &= sides - 1) {
-            const unsigned side = ~sides & 1u;
+            const unsigned side = sides & TBVHI_GOES_LEFT ? 0 : 1;
             if (to) tbvhi_set_ref(&to[side][counts[side]], pieces[side], ref->id, ref->padding);
             boxes[side] = tbvhi_bounds_union(boxes[side], pieces[side]);
             counts[side]++;
@@ -2698,21 +3197,24 @@ TBVHI_NOINLINE void tbvhi_cut_refs(tbvhi_binning binning, const tbvhi_plane *pla
 typedef struct tbvhi_range {
     tbvhi_bounds bounds, centroids;
     uint32_t begin, count;
-    uint32_t limit; /* the places up to here are its own; those past the references are its split budget */
+    uint32_t limit; /* it owns the entries up to here; those past its references are its split budget */
     uint32_t node, depth;
-    uint32_t buffer; /* references move between two buffers */
+    uint32_t buffer; /* which of the two holds its references; a split moves them to the other */
 } tbvhi_range;
 
+/* What all the splits of a build share. */
 typedef struct tbvhi_splitter {
     tbvhi_ref *buffers[2];
     const tbvh_mesh *mesh; /* NULL = no spatial splits */
     float top_spatial_ratio;
 } tbvhi_splitter;
 
+/* HALVES cuts the list of references in the middle, for when no plane separates them or depth runs out. */
 typedef enum { TBVHI_SPLIT_HALVES, TBVHI_SPLIT_OBJECT, TBVHI_SPLIT_SPATIAL } tbvhi_split_method;
 
 typedef struct tbvhi_split tbvhi_split;
 
+/* The arrays of two are for the left side and the right. */
 typedef struct tbvhi_chunk {
     tbvhi_bins bins;
     tbvhi_bounds boxes[2], centroids[2];
@@ -2735,9 +3237,8 @@ struct tbvhi_split {
     uint32_t chunk_count;
 };
 
-/* A short range would spend more on sweeping bins than on filling them. */
 TBVHI_INLINE unsigned tbvhi_bins_for(const tbvhi_range *range, unsigned most) {
-    return tbvhi_minu(most, 4 + range->count / 8);
+    return tbvhi_minu(most, TBVHI_MIN_BINS + range->count / TBVHI_REFS_PER_BIN);
 }
 
 TBVHI_INLINE void tbvhi_split_begin(tbvhi_split *split, const tbvhi_splitter *splitter, tbvhi_chunk *chunks,
@@ -2767,16 +3268,18 @@ TBVHI_INLINE bool tbvhi_spatial_split_may_win(const tbvhi_split *split) {
     if (!split->splitter->mesh || range->begin + range->count == range->limit) return false;
     const float area = tbvhi_bounds_area(range->bounds);
     const tbvhi_bounds overlap = tbvhi_bounds_intersection(split->object_plane.boxes[0], split->object_plane.boxes[1]);
-    return area < TBVHI_MAX_AREA && !tbvhi_bounds_is_empty(overlap) && tbvhi_bounds_area(overlap) > 0.05f * area;
+    return area < TBVHI_MAX_AREA && !tbvhi_bounds_is_empty(overlap) &&
+           tbvhi_bounds_area(overlap) > TBVHI_SPATIAL_MIN_OVERLAP * area;
 }
 
-/* Into the first chunk. */
+/* Adds the bins of all the chunks to those of the first. */
 TBVHI_NOINLINE void tbvhi_merge_chunks(const tbvhi_split *split, unsigned bin_count) {
     for (uint32_t i = 1; i < split->chunk_count; i++)
         tbvhi_merge_bins(&split->chunks[0].bins, &split->chunks[i].bins, bin_count);
 }
 
-/* The first chunk starts with the count of them all. */
+/* Counts each chunk's references left of the object plane. The first chunk's bins hold the merged counts by now, so it
+ * starts with the total and the others are taken off. */
 TBVHI_NOINLINE void tbvhi_count_chunks_left(const tbvhi_split *split) {
     const tbvhi_plane *plane = &split->object_plane;
     for (tbvhi_chunk *chunk = split->chunks + 1; chunk < split->chunks + split->chunk_count; chunk++) {
@@ -2811,14 +3314,12 @@ TBVHI_STEP void tbvhi_bin_spatially(tbvhi_chunk *chunk) {
         tbvhi_bin_pieces(&chunk->bins, split->spatial_binning, split->splitter->mesh, chunk->refs, chunk->count);
 }
 
-/* A spatial split must cost less than a share of the object split. Near the root it cuts whole objects in two, and each
- * half then grows nodes of its own, which the estimate does not see and 8-way nodes pay most for. */
 TBVHI_STEP void tbvhi_choose_spatial_plane(tbvhi_split *split) {
     if (!split->try_spatial) return;
     tbvhi_bins *bins = &split->chunks[0].bins;
     const unsigned bin_count = split->spatial_binning.count;
     if (split->chunk_count > 1) tbvhi_merge_chunks(split, bin_count);
-    const float share = split->range.count > 4096 ? split->splitter->top_spatial_ratio : 0.98f;
+    const float share = split->range.count > TBVHI_TOP_RANGE ? split->splitter->top_spatial_ratio : TBVHI_SPATIAL_RATIO;
     split->try_spatial =
         tbvhi_cheapest_plane(bins, (const uint32_t *)(const void *)bins->exits, bin_count, &split->spatial_plane) &&
         split->spatial_plane.cost < share * split->object_plane.cost;
@@ -2831,7 +3332,7 @@ TBVHI_STEP void tbvhi_count_spatial_sides(tbvhi_chunk *chunk) {
                        NULL, chunk->counts, chunk->boxes);
 }
 
-/* Whether the spatial split, as counted, fits the budget and makes both sides smaller. */
+/* Whether the spatial split, as counted, fits the budget, leaves no side empty and does not double every reference. */
 TBVHI_INLINE bool tbvhi_spatial_split_fits(const tbvhi_split *split) {
     uint32_t counts[2] = {0, 0};
     for (uint32_t i = 0; i < split->chunk_count; i++) {
@@ -2842,7 +3343,11 @@ TBVHI_INLINE bool tbvhi_spatial_split_fits(const tbvhi_split *split) {
            counts[0] + counts[1] < 2 * split->range.count;
 }
 
-/* Settles the method, lays out the children, and tells each chunk where its references go. */
+/* Decides on the method, lays out the children, and tells each chunk where its references go. The children share what
+ * is left of the split budget in proportion to their counts:
+ *
+ *     | left references | left budget | right references | right budget |
+ *     begin                                                             limit */
 TBVHI_STEP void tbvhi_lay_out_children(tbvhi_split *split) {
     const tbvhi_range *range = &split->range;
     tbvhi_range *left = &split->children[0], *right = &split->children[1];
@@ -2859,6 +3364,7 @@ TBVHI_STEP void tbvhi_lay_out_children(tbvhi_split *split) {
         left->count += chunk->counts[0];
         right->count += chunk->counts[1];
     }
+    TBVHI_ASSERT(left->count > 0 && right->count > 0 && left->count + right->count <= range->limit - range->begin);
     const uint32_t spare = range->limit - range->begin - left->count - right->count;
     left->begin = range->begin;
     right->begin = left->limit = range->begin + left->count +
@@ -2921,7 +3427,8 @@ TBVHI_STEP void tbvhi_bound_children(tbvhi_split *split) {
 typedef void tbvhi_chunk_step(tbvhi_chunk *chunk);
 typedef void tbvhi_split_step(tbvhi_split *split);
 
-/* `run` applies the first step to all chunks, then the second to all splits. */
+/* The series of steps. `run` applies its first step, unless that is NULL, to all chunks, and then its second to all
+ * splits. */
 TBVHI_INLINE void tbvhi_run_split_steps(void *splits, bool spatial,
                                         void (*run)(void *, tbvhi_chunk_step *, tbvhi_split_step *)) {
     run(splits, tbvhi_bin_objects, tbvhi_choose_object_plane);
@@ -2930,11 +3437,14 @@ TBVHI_INLINE void tbvhi_run_split_steps(void *splits, bool spatial,
     run(splits, tbvhi_move_refs, tbvhi_bound_children);
 }
 
-/* ---- The last few levels of a tree, from the bottom up: for so few references, bins cost more and find less ---- */
+/* ---- Clustering: the last few levels of a tree are built from the bottom up ----
+ *
+ * For so few references, bins cost more and find less than joining the closest two again and again. */
 
 #define TBVHI_MAX_CLUSTER 8u
+#define TBVHI_CLUSTER_PAIR_BITS 6u
 
-/* Pairs of places as 8 a + b with a < b, so ordered that those among the first n places come first. */
+/* Every pair of indices a < b, as the octal digits of 8 a + b. The pairs among the first n indices come first. */
 static const uint8_t tbvhi_cluster_pairs[TBVHI_MAX_CLUSTER * (TBVHI_MAX_CLUSTER - 1) / 2] = {
     001, 002, 012, 003, 013, 023, 004, 014, 024, 034, 005, 015, 025, 035,
     045, 006, 016, 026, 036, 046, 056, 007, 017, 027, 037, 047, 057, 067};
@@ -2945,12 +3455,12 @@ TBVHI_INLINE unsigned tbvhi_closest_pair(const tbvhi_bounds *boxes, uint32_t cou
     for (uint32_t i = 0; i < count * (count - 1) / 2; i++) {
         const unsigned pair = tbvhi_cluster_pairs[i];
         const float area = tbvhi_bounds_area(tbvhi_bounds_union(boxes[pair / 8], boxes[pair % 8]));
-        best = tbvhi_minu(best, (tbvhi_bits(area) & ~63u) | pair);
+        best = tbvhi_minu(best, tbvhi_key(area, pair, TBVHI_CLUSTER_PAIR_BITS));
     }
-    return best & 63u;
+    return tbvhi_key_index(best, TBVHI_CLUSTER_PAIR_BITS);
 }
 
-/* Makes node `root` a subtree with a leaf for each reference. Their places in tree->prims start at `first`. */
+/* Makes node `root` a subtree with a leaf for each reference. Their entries in tree->prims start at `first`. */
 TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_t root, const tbvhi_ref *refs,
                                 uint32_t first, uint32_t count) {
     tbvhi_bounds boxes[TBVHI_MAX_CLUSTER];
@@ -2959,7 +3469,7 @@ TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_
         boxes[i] = tbvhi_ref_bounds(&refs[i]);
         links[i] = TBVHI_LEAF | (first + i);
         counts[i] = 1;
-        tree->prims[first + i] = refs[i].id & ~TBVHI_ID_TAG;
+        tree->prims[first + i] = tbvhi_ref_prim(&refs[i]);
     }
     while (count > 1) {
         const unsigned closest = tbvhi_closest_pair(boxes, count), a = closest / 8, b = closest % 8;
@@ -2983,6 +3493,13 @@ TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_
  * it are then built one to a thread, the largest first. Partitions keep the order, so the tree is the same wherever
  * that border lies. */
 
+/* The top ends at about this many subtrees for each thread. If splits are uneven, more ranges wait, up to a limit. */
+#define TBVHI_SUBTREES_PER_THREAD 4u
+#define TBVHI_RANGES_PER_THREAD 32u
+/* The references in a subtree or in a chunk. */
+#define TBVHI_MIN_SUBTREE 1024u
+#define TBVHI_MAX_SPLIT_CHUNK 16384u
+
 typedef struct tbvhi_sah {
     tbvhi_builder *builder;
     tbvhi_splitter splitter;
@@ -3004,25 +3521,26 @@ TBVHI_INLINE void tbvhi_link_children(tbvhi_binary *tree, tbvhi_split *split, ui
     split->children[1].node = pair + 1;
 }
 
+/* Runs a pair of steps for one split with one chunk. tbvhi_run_level does it for a whole level. */
 TBVHI_STEP void tbvhi_run_alone(void *context, tbvhi_chunk_step *chunk_step, tbvhi_split_step *split_step) {
     tbvhi_split *split = (tbvhi_split *)context;
     if (chunk_step) chunk_step(split->chunks);
     split_step(split);
 }
 
-/* Stops early where the collapse would undo a split: at a few boxes whose areas add up to `fill` times that of their
- * range. Large boxes meet most of the rays, so of those only a pair that nearly coincides stays together. */
+/* Whether a range's boxes overlap so much that splitting it would not pay. */
 TBVHI_INLINE bool tbvhi_is_leaf_range(const tbvhi_builder *builder, const tbvhi_range *range, const tbvhi_ref *refs) {
     if (range->count > builder->costs.max_leaf || range->count < 2) return range->count < 2;
     tbvhi_f4 faces = tbvhi_f4_splat(0.0f);
     for (uint32_t i = 0; i < range->count; i++)
         faces = tbvhi_f4_add(faces, tbvhi_bounds_faces(tbvhi_ref_bounds(&refs[i])));
     const float area = tbvhi_bounds_area(range->bounds);
-    if (area < 16.0f * builder->typical_area) return tbvhi_sum_faces(faces) >= builder->costs.fill * area;
-    return range->count == 2 && tbvhi_sum_faces(faces) >= 1.9f * area;
+    if (area < TBVHI_LARGE_AREA_RATIO * builder->typical_area)
+        return tbvhi_sum_faces(faces) >= builder->costs.preset.leaf_fill * area;
+    return range->count == 2 && tbvhi_sum_faces(faces) >= TBVHI_LARGE_PAIR_FILL * area;
 }
 
-/* Returns a depth that none of its leaves exceeds. */
+/* Builds a subtree on this thread, and returns a depth that none of its leaves exceeds. */
 TBVHI_FLATTEN static uint32_t tbvhi_build_subtree(const tbvhi_sah *sah, const tbvhi_range *root) {
     tbvhi_binary *tree = &sah->builder->tree;
     tbvhi_node_run run = {0, 0, root->limit - root->begin - 1};
@@ -3035,7 +3553,7 @@ TBVHI_FLATTEN static uint32_t tbvhi_build_subtree(const tbvhi_sah *sah, const tb
         const tbvhi_range *range = &split.range;
         const tbvhi_ref *refs = sah->splitter.buffers[range->buffer] + range->begin;
         if (tbvhi_is_leaf_range(sah->builder, range, refs)) {
-            for (uint32_t i = 0; i < range->count; i++) tree->prims[range->begin + i] = refs[i].id & ~TBVHI_ID_TAG;
+            for (uint32_t i = 0; i < range->count; i++) tree->prims[range->begin + i] = tbvhi_ref_prim(&refs[i]);
             tbvhi_set_binary(&tree->nodes[range->node], range->bounds, TBVHI_LEAF | range->begin, range->count);
             depth = tbvhi_maxu(depth, range->depth);
         } else if (range->count <= TBVHI_MAX_CLUSTER && range->depth + range->count <= TBVH_MAX_DEPTH) {
@@ -3045,6 +3563,7 @@ TBVHI_FLATTEN static uint32_t tbvhi_build_subtree(const tbvhi_sah *sah, const tb
             tbvhi_split_begin(&split, &sah->splitter, &chunk, range->count);
             tbvhi_run_split_steps(&split, sah->splitter.mesh != NULL, tbvhi_run_alone);
             tbvhi_link_children(tree, &split, tbvhi_claim_pair(tree, &run));
+            TBVHI_ASSERT(split.children[1].depth <= TBVH_MAX_DEPTH && waiting_count < TBVH_MAX_DEPTH);
             waiting[waiting_count++] = split.children[1];
             split.range = split.children[0];
             continue;
@@ -3110,9 +3629,9 @@ static int tbvhi_larger_range_first(const void *a, const void *b) {
 static tbvh_status tbvhi_build_threaded(tbvhi_sah *sah, const tbvhi_range *root) {
     tbvhi_builder *builder = sah->builder;
     const uint32_t threads = builder->pool->threads, capacity = builder->tree.capacity;
-    sah->subtree_size = tbvhi_maxu(root->count / (4 * threads), 1024);
-    sah->chunk_length = tbvhi_maxu(tbvhi_minu(sah->subtree_size, 16384), 1024);
-    sah->range_limit = 32 * threads;
+    sah->subtree_size = tbvhi_maxu(root->count / (TBVHI_SUBTREES_PER_THREAD * threads), TBVHI_MIN_SUBTREE);
+    sah->chunk_length = tbvhi_minu(sah->subtree_size, TBVHI_MAX_SPLIT_CHUNK);
+    sah->range_limit = TBVHI_RANGES_PER_THREAD * threads;
     const uint32_t most_splits = capacity / sah->subtree_size;
     sah->ranges = TBVHI_NEW(builder->allocator, tbvhi_range, sah->range_limit);
     sah->splits = TBVHI_NEW(builder->allocator, tbvhi_split, most_splits);
@@ -3133,7 +3652,7 @@ static tbvh_status tbvhi_build_threaded(tbvhi_sah *sah, const tbvhi_range *root)
     return allocated ? TBVH_OK : TBVH_ERROR_MEMORY;
 }
 
-/* Spatial splits are made if the tree has more places than there are primitives. */
+/* Spatial splits are made if the tree has room for more references than there are primitives. */
 static tbvh_status tbvhi_build_sah(tbvhi_builder *builder) {
     const tbvhi_range root = {
         builder->bounds, builder->centroids, 0, builder->source->count, builder->tree.capacity, 0, 0, 0};
@@ -3141,7 +3660,7 @@ static tbvh_status tbvhi_build_sah(tbvhi_builder *builder) {
     memset(&sah, 0, sizeof sah);
     sah.builder = builder;
     sah.splitter.mesh = root.limit > root.count ? &builder->source->mesh : NULL;
-    sah.splitter.top_spatial_ratio = builder->costs.top_spatial_ratio;
+    sah.splitter.top_spatial_ratio = builder->costs.preset.top_spatial_ratio;
     sah.splitter.buffers[0] = builder->refs;
     sah.splitter.buffers[1] = (tbvhi_ref *)builder->scratch;
     if (builder->pool->threads > 1) return tbvhi_build_threaded(&sah, &root);
@@ -3149,11 +3668,43 @@ static tbvh_status tbvhi_build_sah(tbvhi_builder *builder) {
     return TBVH_OK;
 }
 
+/* ---- Sharing a pass over a tree among threads ----
+ *
+ * Subtrees of a middling size become tasks, and the calling thread does what lies above them. The choice depends on the
+ * tree alone, so that the number of threads leaves no trace in the result. Sizes count primitives, of which the tree
+ * has `total`. */
+
+/* A tree is cut into about this many tasks, unless they would be smaller than the minimum. */
+#define TBVHI_TASKS_WANTED 128u
+#define TBVHI_MIN_TASK_SIZE 2048u
+/* A subtree that is this many times smaller than a task is not worth handing over. */
+#define TBVHI_TASK_SIZE_RANGE 32u
+#define TBVHI_MAX_TASKS 1024u
+
+TBVHI_INLINE uint32_t tbvhi_task_size(uint32_t total) {
+    return tbvhi_maxu(total / TBVHI_TASKS_WANTED, TBVHI_MIN_TASK_SIZE);
+}
+
+/* The length of a list of tasks. What does not fit is left to the calling thread. */
+TBVHI_INLINE uint32_t tbvhi_task_limit(uint32_t total) {
+    return tbvhi_minu(total / (TBVHI_MIN_TASK_SIZE / TBVHI_TASK_SIZE_RANGE), TBVHI_MAX_TASKS);
+}
+
+TBVHI_INLINE bool tbvhi_is_task_sized(uint32_t count, uint32_t total) {
+    return count <= tbvhi_task_size(total) && count >= tbvhi_task_size(total) / TBVHI_TASK_SIZE_RANGE && count < total;
+}
+
 /* ---- The FAST builder: sort along a Morton curve, and split where the codes differ (Lauterbach et al. 2009) ----
  *
  * A run of equal codes is coded again on a grid of its own, so detail survives on a very large ground plane. */
 
-#define TBVHI_MORTON_CELLS 1024u
+#define TBVHI_MORTON_CELLS (1u << TBVHI_MORTON_FINE_BITS)
+#define TBVHI_MORTON_CHUNK 4096u
+
+/* The leaves read the references in sorted order, which is random order in memory. So they prefetch a reference this
+ * far ahead, and the keys that lead to it farther still. */
+#define TBVHI_REFS_AHEAD 48u
+#define TBVHI_KEYS_AHEAD 512u
 
 typedef struct tbvhi_morton_task {
     uint32_t begin, end, node, depth;
@@ -3161,11 +3712,11 @@ typedef struct tbvhi_morton_task {
 
 typedef struct tbvhi_morton {
     tbvhi_builder *builder;
-    uint64_t *keys, *unsorted; /* the code above the primitive */
+    uint64_t *keys, *unsorted; /* long keys of a code and a primitive */
     uint32_t *radix_offsets;
     tbvhi_morton_task *tasks;
     uint32_t task_count;
-    uint32_t spread[TBVHI_MORTON_CELLS]; /* a number with two zeros before each of its bits */
+    uint32_t spread[TBVHI_MORTON_CELLS]; /* puts two zeros before each bit: 111 becomes 001001001 */
 } tbvhi_morton;
 
 typedef struct tbvhi_coding {
@@ -3176,7 +3727,7 @@ typedef struct tbvhi_coding {
 } tbvhi_coding;
 
 TBVHI_INLINE const tbvhi_ref *tbvhi_ref_of_key(const tbvhi_morton *morton, uint32_t index) {
-    return &morton->builder->refs[(uint32_t)morton->keys[index]];
+    return &morton->builder->refs[tbvhi_long_key_index(morton->keys[index])];
 }
 
 static void tbvhi_code_chunk(void *context, uint32_t begin, uint32_t end) {
@@ -3186,73 +3737,82 @@ static void tbvhi_code_chunk(void *context, uint32_t begin, uint32_t end) {
     const uint64_t *keys = coding.morton->keys;
     uint64_t *unsorted = coding.morton->unsorted;
     for (uint32_t index = coding.first + begin; index < coding.first + end; index++) {
-        const uint32_t prim = coding.is_first_pass ? index : (uint32_t)keys[index];
+        const uint32_t prim = coding.is_first_pass ? index : tbvhi_long_key_index(keys[index]);
         uint32_t cell[4];
         tbvhi_f4_truncate(tbvhi_bin_position(&coding.grid, tbvhi_bounds_centroid(tbvhi_ref_bounds(&refs[prim]))), cell);
-        unsorted[index] = (uint64_t)(spread[cell[0]] << 2 | spread[cell[1]] << 1 | spread[cell[2]]) << 32 | prim;
+        unsorted[index] = tbvhi_long_key(spread[cell[0]] << 2 | spread[cell[1]] << 1 | spread[cell[2]], prim);
     }
 }
 
-/* The cells are cubes, so that a long scene is cut across before it is cut along. A short run gets a coarse grid, which
- * sorts in one pass. */
+TBVHI_INLINE unsigned tbvhi_morton_axis_bits(uint32_t count) {
+    if (count > TBVHI_MORTON_FINE_ABOVE) return TBVHI_MORTON_FINE_BITS;
+    return count > TBVHI_MORTON_MEDIUM_ABOVE ? TBVHI_MORTON_MEDIUM_BITS : TBVHI_MORTON_COARSE_BITS;
+}
+
+/* The cells are cubes, so that a long scene is cut across before it is cut along. */
 static void tbvhi_sort_by_code(const tbvhi_morton *morton, tbvhi_pool *pool, uint32_t begin, uint32_t end,
                                tbvhi_bounds centroids, bool is_first_pass) {
     uint32_t own_offsets[TBVHI_RADIX];
-    const unsigned axis_bits = end - begin > 2048 ? 10 : end - begin > 128 ? 3 : 2;
+    const unsigned axis_bits = tbvhi_morton_axis_bits(end - begin);
     const unsigned cells = 1u << axis_bits;
     tbvhi_coding coding = {morton, tbvhi_binning_over(centroids, cells), begin, is_first_pass};
     const float side = tbvhi_f4_lane(tbvhi_f4_largest(tbvhi_bounds_size(centroids)), 0);
-    coding.grid.scale = tbvhi_f4_xyz0(tbvhi_f4_splat(0.9999f * (float)cells / tbvhi_maxf(side, 1e-34f)));
-    tbvhi_parallel_for(pool, end - begin, 4096, tbvhi_code_chunk, &coding);
+    coding.grid.scale =
+        tbvhi_f4_xyz0(tbvhi_f4_splat(TBVHI_BIN_SHORTFALL * (float)cells / tbvhi_maxf(side, TBVHI_LEAST_DOMAIN_SIZE)));
+    tbvhi_parallel_for(pool, end - begin, TBVHI_MORTON_CHUNK, tbvhi_code_chunk, &coding);
     tbvhi_radix_sort(pool, morton->unsorted + begin, morton->keys + begin, end - begin, 3 * axis_bits,
                      pool ? morton->radix_offsets : own_offsets);
 }
 
-/* The first index of the right side. */
+/* Splits a sorted range at the highest bit in which its codes differ, and returns the first index of the right side. */
 TBVHI_INLINE uint32_t tbvhi_morton_middle(const tbvhi_morton *morton, tbvhi_pool *pool, uint32_t begin, uint32_t end,
                                           uint32_t depth) {
     const uint64_t *keys = morton->keys;
     if (TBVHI_RARELY(tbvhi_must_halve(depth, end - begin))) return begin + (end - begin) / 2;
-    if ((keys[begin] ^ keys[end - 1]) >> 32 == 0) {
+    if (tbvhi_long_key_value(keys[begin] ^ keys[end - 1]) == 0) {
         tbvhi_bounds centroids = tbvhi_bounds_empty();
         for (uint32_t index = begin; index < end; index++)
             centroids =
                 tbvhi_bounds_grow(centroids, tbvhi_bounds_centroid(tbvhi_ref_bounds(tbvhi_ref_of_key(morton, index))));
-        if (tbvhi_f4_less(centroids.lo, centroids.hi) & 7u)
+        if (tbvhi_f4_less(centroids.lo, centroids.hi) & TBVHI_LANES_XYZ)
             tbvhi_sort_by_code(morton, pool, begin, end, centroids, false);
     }
-    const uint32_t difference = (uint32_t)((keys[begin] ^ keys[end - 1]) >> 32);
+    const uint32_t difference = tbvhi_long_key_value(keys[begin] ^ keys[end - 1]);
     if (difference == 0) return begin + (end - begin) / 2;
-    const uint64_t bit = (uint64_t)1 << (32 + tbvhi_highest_bit(difference));
+    const uint64_t bit = tbvhi_long_key(1u << tbvhi_highest_bit(difference), 0);
+    /* A binary search, without a branch, for the last key in which that bit is clear. */
     uint32_t last_left = begin;
     for (uint32_t span = end - begin; span > 1; span -= span / 2)
         last_left += keys[last_left + span / 2] & bit ? 0 : span / 2;
     return last_left + 1;
 }
 
+/* What a task keeps while it builds its subtree. */
 typedef struct tbvhi_morton_progress {
     tbvhi_node_run run;
-    uint32_t end, depth;
+    uint32_t end;   /* of its keys */
+    uint32_t depth; /* of its deepest leaf so far */
 } tbvhi_morton_progress;
 
 static tbvhi_bounds tbvhi_morton_subtree(const tbvhi_morton *morton, uint32_t begin, uint32_t end, uint32_t node,
-                                         uint32_t depth, tbvhi_morton_progress *task) {
+                                         uint32_t depth, tbvhi_morton_progress *progress) {
     tbvhi_binary *tree = &morton->builder->tree;
+    TBVHI_ASSERT(depth <= TBVH_MAX_DEPTH);
     tbvhi_bounds bounds = tbvhi_bounds_empty();
     uint32_t link = TBVHI_LEAF | begin;
     if (end - begin <= morton->builder->costs.max_leaf) {
         for (uint32_t index = begin; index < end; index++) {
-            tbvhi_prefetch(&morton->keys[tbvhi_minu(index + 512, task->end - 1)]);
-            tbvhi_prefetch(tbvhi_ref_of_key(morton, tbvhi_minu(index + 48, task->end - 1)));
+            tbvhi_prefetch(&morton->keys[tbvhi_minu(index + TBVHI_KEYS_AHEAD, progress->end - 1)]);
+            tbvhi_prefetch(tbvhi_ref_of_key(morton, tbvhi_minu(index + TBVHI_REFS_AHEAD, progress->end - 1)));
             bounds = tbvhi_bounds_union(bounds, tbvhi_ref_bounds(tbvhi_ref_of_key(morton, index)));
-            tree->prims[index] = (uint32_t)morton->keys[index];
+            tree->prims[index] = tbvhi_long_key_index(morton->keys[index]);
         }
-        task->depth = tbvhi_maxu(task->depth, depth);
+        progress->depth = tbvhi_maxu(progress->depth, depth);
     } else {
         const uint32_t middle = tbvhi_morton_middle(morton, NULL, begin, end, depth);
-        link = tbvhi_claim_pair(tree, &task->run);
-        bounds = tbvhi_morton_subtree(morton, begin, middle, link, depth + 1, task);
-        bounds = tbvhi_bounds_union(bounds, tbvhi_morton_subtree(morton, middle, end, link + 1, depth + 1, task));
+        link = tbvhi_claim_pair(tree, &progress->run);
+        bounds = tbvhi_morton_subtree(morton, begin, middle, link, depth + 1, progress);
+        bounds = tbvhi_bounds_union(bounds, tbvhi_morton_subtree(morton, middle, end, link + 1, depth + 1, progress));
     }
     tbvhi_set_binary(&tree->nodes[node], bounds, link, end - begin);
     return bounds;
@@ -3260,9 +3820,9 @@ static tbvhi_bounds tbvhi_morton_subtree(const tbvhi_morton *morton, uint32_t be
 
 /* Returns the depth of its deepest leaf. */
 static uint32_t tbvhi_run_morton_task(const tbvhi_morton *morton, tbvhi_morton_task task) {
-    tbvhi_morton_progress walk = {{0, 0, task.end - task.begin - 1}, task.end, 0};
-    (void)tbvhi_morton_subtree(morton, task.begin, task.end, task.node, task.depth, &walk);
-    return walk.depth;
+    tbvhi_morton_progress progress = {{0, 0, task.end - task.begin - 1}, task.end, 0};
+    (void)tbvhi_morton_subtree(morton, task.begin, task.end, task.node, task.depth, &progress);
+    return progress.depth;
 }
 
 static void tbvhi_morton_loop(void *context, uint32_t begin, uint32_t end) {
@@ -3325,33 +3885,38 @@ static tbvh_status tbvhi_build_morton(tbvhi_builder *builder) {
 /* ---- Parallel reinsertion (Meister and Bittner 2018) ----
  *
  * It works on a copy of the tree's largest nodes, where nearly all the gain is. In each round they look, all at once,
- * for the place where they would shrink the tree's area the most. The moves are then made one by one, the best first,
- * leaving out those that an earlier one has disturbed. */
+ * for the position at which they would shrink the tree's area the most. The moves are then made one by one, the best
+ * first, leaving out those that an earlier one has disturbed. */
 
+/* Makes node `from` the sibling of node `to`, which is 0 if no move pays. */
 typedef struct tbvhi_move {
     uint32_t from, to;
-    float gain;
+    float gain; /* the area saved */
 } tbvhi_move;
 
-/* A node of the copy whose children were not copied is a leaf, whose link is TBVHI_LEAF and a place in `cut_links`. */
+/* The copy. A node whose children were not copied counts as a leaf, and its link is TBVHI_LEAF with an index into
+ * `cut_links`. */
 typedef struct tbvhi_reinsertion {
     tbvhi_binary_node *nodes;
-    uint32_t *cut_links;
-    uint32_t *parents, *homes; /* by node / 2; a pair's home is its link in the tree */
-    uint8_t *heights;          /* upper bounds */
-    uint8_t *moved_in;         /* the last round that changed each node */
+    uint32_t *cut_links; /* the links that such nodes have in the tree */
+    uint32_t *parents;   /* by pair, which is node / 2 */
+    uint32_t *homes;     /* by pair: where it came from in the tree, and so where it goes back to */
+    uint8_t *heights;    /* by node: no leaf is more levels below it */
+    uint8_t *moved_in;   /* by node: the last round that changed it */
     tbvhi_move *moves;
-    uint64_t *keys;
+    uint64_t *keys; /* for sorting the moves, and before that for the queue */
     uint32_t count;
 } tbvhi_reinsertion;
 
-/* Nodes wait to be opened in lists, by the top bits of their areas. */
-#define TBVHI_AREA_CLASSES 1024u
+/* To copy the largest nodes first, a rough order is enough. Nodes wait in linked lists, one for each class of area. The
+ * class is the top bits of the float: its exponent, and two more. */
+#define TBVHI_AREA_CLASS_SHIFT (TBVHI_MANTISSA_BITS - 2)
+#define TBVHI_AREA_CLASSES ((TBVHI_MAGNITUDE_MASK >> TBVHI_AREA_CLASS_SHIFT) + 1)
 
 typedef struct tbvhi_area_queue {
     uint32_t firsts[TBVHI_AREA_CLASSES];
-    uint64_t *nexts;
-    uint32_t largest;
+    uint64_t *nexts;  /* by node */
+    uint32_t largest; /* no class above this has a node */
 } tbvhi_area_queue;
 
 static void tbvhi_copy_in(tbvhi_reinsertion *work, tbvhi_area_queue *queue, uint32_t index,
@@ -3362,8 +3927,8 @@ static void tbvhi_copy_in(tbvhi_reinsertion *work, tbvhi_area_queue *queue, uint
     work->heights[index] = (uint8_t)(tbvhi_is_leaf(node->link) ? 0 : height);
     work->moved_in[index] = 0;
     if (tbvhi_is_leaf(node->link)) return;
-    const uint32_t area_class =
-        tbvhi_minu(tbvhi_magnitude_bits(tbvhi_bounds_area(tbvhi_binary_bounds(node))) >> 21, queue->largest);
+    const uint32_t area_class = tbvhi_minu(
+        tbvhi_magnitude_bits(tbvhi_bounds_area(tbvhi_binary_bounds(node))) >> TBVHI_AREA_CLASS_SHIFT, queue->largest);
     queue->nexts[index] = queue->firsts[area_class];
     queue->firsts[area_class] = index;
 }
@@ -3375,7 +3940,7 @@ static void tbvhi_copy_largest(tbvhi_reinsertion *work, const tbvhi_binary *tree
     queue.nexts = work->keys;
     queue.largest = TBVHI_AREA_CLASSES - 1;
     tbvhi_copy_in(work, &queue, 0, &tree->nodes[0], tree->depth);
-    for (work->count = 2; work->count < limit; work->count += 2) {
+    for (work->count = TBVHI_FIRST_PAIR; work->count < limit; work->count += 2) {
         while (queue.largest > 0 && queue.firsts[queue.largest] == TBVH_NONE) queue.largest--;
         const uint32_t parent = queue.firsts[queue.largest], pair = work->count;
         if (parent == TBVH_NONE) return;
@@ -3389,16 +3954,14 @@ static void tbvhi_copy_largest(tbvhi_reinsertion *work, const tbvhi_binary *tree
 }
 
 static void tbvhi_copy_back(const tbvhi_reinsertion *work, tbvhi_binary *tree) {
-    for (uint32_t i = 0; i < work->count; i += i ? 1 : 2) {
+    for (uint32_t i = 0; i < work->count; i += i ? 1 : TBVHI_FIRST_PAIR) {
         tbvhi_binary_node node = work->nodes[i];
         node.link = tbvhi_is_leaf(node.link) ? work->cut_links[node.link & ~TBVHI_LEAF] : work->homes[node.link / 2];
         tree->nodes[i ? work->homes[i / 2] + i % 2 : 0] = node;
     }
 }
 
-/* Where boxes all overlap, nothing can be pruned; this keeps a search from visiting the whole tree. */
-#define TBVHI_SEARCH_STEPS 256u
-
+/* The search for the best move of one node, which has this box and area. */
 typedef struct tbvhi_search {
     tbvhi_bounds box;
     float area;
@@ -3406,7 +3969,8 @@ typedef struct tbvhi_search {
     tbvhi_move *best;
 } tbvhi_search;
 
-/* Branch and bound below one node. `gain` is what the tree has saved so far by losing the box. */
+/* Tries each position in a subtree, by branch and bound. `gain` is the area saved by taking the node out, less what the
+ * nodes above this subtree would grow by taking it in. */
 TBVHI_INLINE void tbvhi_search_below(const tbvhi_binary_node *nodes, tbvhi_search *search, uint32_t root, float gain) {
     struct {
         uint32_t node;
@@ -3427,12 +3991,15 @@ TBVHI_INLINE void tbvhi_search_below(const tbvhi_binary_node *nodes, tbvhi_searc
         }
         const float gain_below = gain_here + tbvhi_bounds_area(box);
         if (tbvhi_is_leaf(link) || gain_below - search->area <= search->best->gain) continue;
+        TBVHI_ASSERT(size <= TBVH_MAX_DEPTH);
         for (uint32_t child = link; child < link + 2; child++) {
             stack[size].node = child;
             stack[size++].gain = gain_below;
         }
     }
 }
+
+TBVHI_INLINE uint32_t tbvhi_sibling(uint32_t node) { return node ^ 1u; }
 
 /* Climbs from the node, shrinking each ancestor as if the node were gone, and searches the subtree beside each. */
 static void tbvhi_find_move(const tbvhi_reinsertion *work, tbvhi_move *move) {
@@ -3443,10 +4010,10 @@ static void tbvhi_find_move(const tbvhi_reinsertion *work, tbvhi_move *move) {
     float gain = tbvhi_bounds_area(tbvhi_binary_bounds(&nodes[parent]));
     tbvhi_bounds shrunk = tbvhi_bounds_empty();
     move->to = 0;
-    move->gain = gain * 1e-3f;
+    move->gain = gain * TBVHI_LEAST_MOVE_GAIN;
     for (uint32_t at = move->from; at != 0;) {
-        tbvhi_search_below(nodes, &search, at ^ 1u, gain);
-        shrunk = tbvhi_bounds_union(shrunk, tbvhi_binary_bounds(&nodes[at ^ 1u]));
+        tbvhi_search_below(nodes, &search, tbvhi_sibling(at), gain);
+        shrunk = tbvhi_bounds_union(shrunk, tbvhi_binary_bounds(&nodes[tbvhi_sibling(at)]));
         at = work->parents[at / 2];
         if (at != parent) gain += tbvhi_bounds_area(tbvhi_binary_bounds(&nodes[at])) - tbvhi_bounds_area(shrunk);
     }
@@ -3455,7 +4022,7 @@ static void tbvhi_find_move(const tbvhi_reinsertion *work, tbvhi_move *move) {
 static void tbvhi_find_moves(void *context, uint32_t begin, uint32_t end) {
     const tbvhi_reinsertion *work = (const tbvhi_reinsertion *)context;
     for (uint32_t i = begin; i < end; i++) {
-        work->moves[i].from = i + 2;
+        work->moves[i].from = TBVHI_FIRST_PAIR + i;
         tbvhi_find_move(work, &work->moves[i]);
     }
 }
@@ -3491,9 +4058,18 @@ static void tbvhi_refit_upward(const tbvhi_reinsertion *work, uint32_t index) {
     }
 }
 
-/* The sibling takes the parent's place, and the target the sibling's, under a new parent in the target's place. */
+/* Moves node F to be beside node T. F itself stays where it is stored, and the others are copied round it: its sibling
+ * S replaces their parent P, T goes where S was, and where T was there is now the parent of F and T.
+ *
+ *          A          B                  A          B
+ *         / \        / \                / \        / \
+ *        P   .      T   .      =>      S   .     new  .
+ *       / \                                      / \
+ *      F   S                                    F   T
+ *
+ * Nothing is done if an earlier move of this round touched F, S, P, T or B. */
 static void tbvhi_make_move(const tbvhi_reinsertion *work, const tbvhi_move *move, uint8_t round) {
-    const uint32_t sibling = move->from ^ 1u, parent = work->parents[move->from / 2];
+    const uint32_t sibling = tbvhi_sibling(move->from), parent = work->parents[move->from / 2];
     const uint32_t touched[5] = {move->from, sibling, parent, move->to, work->parents[move->to / 2]};
     for (unsigned i = 0; i < 5; i++)
         if (work->moved_in[touched[i]] == round) return;
@@ -3507,22 +4083,27 @@ static void tbvhi_make_move(const tbvhi_reinsertion *work, const tbvhi_move *mov
     if (parent != 0) tbvhi_refit_upward(work, work->parents[parent / 2]);
 }
 
-/* Tries to move the first `count` nodes after the root. */
+#define TBVHI_SEARCHES_PER_CHUNK 8u
+
+/* Tries to move the first `count` nodes after the root. The gains are sorted by the top 30 of their 31 bits. */
 static void tbvhi_reinsertion_round(tbvhi_reinsertion *work, tbvhi_pool *pool, uint32_t count, uint8_t round) {
-    tbvhi_parallel_for(pool, count, 8, tbvhi_find_moves, work);
+    tbvhi_parallel_for(pool, count, TBVHI_SEARCHES_PER_CHUNK, tbvhi_find_moves, work);
     uint64_t *unsorted = work->keys, *sorted = work->keys + count;
-    uint32_t useful = 0, places[TBVHI_RADIX];
+    uint32_t useful = 0, offsets[TBVHI_RADIX];
     for (uint32_t i = 0; i < count; i++)
         if (work->moves[i].to != 0)
-            unsorted[useful++] = (uint64_t)(tbvhi_magnitude_bits(work->moves[i].gain) >> 1) << 32 | i;
-    tbvhi_radix_sort(NULL, unsorted, sorted, useful, 3 * TBVHI_RADIX_BITS, places);
-    while (useful > 0) tbvhi_make_move(work, &work->moves[(uint32_t)sorted[--useful]], round);
+            unsorted[useful++] = tbvhi_long_key(tbvhi_magnitude_bits(work->moves[i].gain) >> 1, i);
+    tbvhi_radix_sort(NULL, unsorted, sorted, useful, 3 * TBVHI_RADIX_BITS, offsets);
+    while (useful > 0) tbvhi_make_move(work, &work->moves[tbvhi_long_key_index(sorted[--useful])], round);
 }
 
-/* Moves near the root disturb each other the most, so the first rounds take few nodes and each takes more, up to
- * `limit`. Then `full_rounds` take that many. */
-static tbvh_status tbvhi_reinsert(tbvhi_builder *builder, uint32_t limit, unsigned full_rounds) {
+/* Moves near the root disturb each other the most, so the first rounds take few nodes and each takes half as many
+ * again, until the full rounds take the whole copy. */
+static tbvh_status tbvhi_reinsert(tbvhi_builder *builder) {
+    const tbvhi_quality_preset *quality = builder->quality;
+    if (builder->source->count < quality->reinsert_from) return TBVH_OK;
     const tbvh_allocator *allocator = builder->allocator;
+    uint32_t limit = builder->source->count / quality->prims_per_node + quality->extra_nodes;
     limit += limit % 2;
     tbvhi_reinsertion work;
     work.nodes = TBVHI_NEW(allocator, tbvhi_binary_node, limit);
@@ -3537,9 +4118,10 @@ static tbvh_status tbvhi_reinsert(tbvhi_builder *builder, uint32_t limit, unsign
         work.moved_in = work.heights + limit;
         tbvhi_copy_largest(&work, &builder->tree, limit);
         uint8_t round = 1;
-        for (uint32_t count = 64; count < work.count - 2; count += count / 2)
+        for (uint32_t count = TBVHI_FIRST_ROUND_NODES; count < work.count - TBVHI_FIRST_PAIR; count += count / 2)
             tbvhi_reinsertion_round(&work, builder->pool, count, round++);
-        while (full_rounds-- > 0) tbvhi_reinsertion_round(&work, builder->pool, work.count - 2, round++);
+        for (unsigned i = 0; i < quality->full_rounds; i++)
+            tbvhi_reinsertion_round(&work, builder->pool, work.count - TBVHI_FIRST_PAIR, round++);
         tbvhi_copy_back(&work, &builder->tree);
     }
     tbvhi_release(allocator, work.nodes);
@@ -3550,10 +4132,24 @@ static tbvh_status tbvhi_reinsert(tbvhi_builder *builder, uint32_t limit, unsign
     return allocated ? TBVH_OK : TBVH_ERROR_MEMORY;
 }
 
-/* ---- The cheapest collapse of a binary tree to any width, by dynamic programming (Ylitie, Karras and Laine 2017) ----
- */
+/* ---- Collapsing a binary tree to any width (Ylitie, Karras and Laine 2017) ----
+ *
+ * A wide node is the top of a binary subtree, cut where it has enough children. Here a 4-way node gives three children
+ * to the left side of R and one to the right side:
+ *
+ *            R
+ *          /   \                   R
+ *         .     d      =>      / |   | \
+ *        / \                  a  b   c  d
+ *       .   c
+ *      / \
+ *     a   b
+ *
+ * Dynamic programming finds the cheapest cuts. From the leaves up, each node learns its least cost as one child of a
+ * wide node, as two, and so on, and notes in its plan how that divides between its sides. */
 
-/* cost[i] is the least cost of a subtree as at most i + 1 children of one wide node. Past `most`, more do not help. */
+/* What a subtree costs as a forest: cost[i] is its least cost as at most i + 1 children of one wide node. It cannot use
+ * more than `most` children. */
 typedef struct tbvhi_forest {
     float cost[TBVHI_MAX_WIDTH];
     uint32_t nodes[TBVHI_MAX_WIDTH]; /* the wide nodes that this takes */
@@ -3565,64 +4161,79 @@ typedef struct tbvhi_collapse_task {
     uint32_t node;
 } tbvhi_collapse_task;
 
-/* `choices` has four bits for each number of children that an inner node may become. For one, they say whether that is
- * a leaf. For more, they give the left side's share, or 0 to stay one child. The entry for the full width is how the
- * node divides when it is a wide node itself. */
+/* `choices` has a hexadecimal digit for each number of children that an inner node may become, the lowest for one
+ * child. That digit is 1 if the child is a leaf. The others say how many go to the left side, or are 0 if the node does
+ * best as one child. The digit for the full width is for when the node is a wide node itself: R above would have 0x3210
+ * or the like. */
 typedef struct tbvhi_plan {
     uint32_t choices;
-    uint32_t nodes, prims; /* below it, as one child */
+    uint32_t nodes, prims; /* the wide nodes and the primitives that it takes as one child */
 } tbvhi_plan;
+
+#define TBVHI_CHOICE_BITS 4u
+#define TBVHI_CHOOSE_LEAF 1u
+
+TBVHI_INLINE uint32_t tbvhi_choice(uint32_t children, uint32_t left_share) {
+    return left_share << TBVHI_CHOICE_BITS * (children - 1);
+}
+TBVHI_INLINE uint32_t tbvhi_left_share(uint32_t choices, uint32_t children) {
+    return choices >> TBVHI_CHOICE_BITS * (children - 1) & TBVHI_CHILD_MASK;
+}
 
 typedef struct tbvhi_collapse {
     const tbvhi_binary *tree;
     tbvhi_costs costs;
-    tbvhi_plan *plans; /* by the link / 2 */
+    tbvhi_plan *plans; /* of the inner nodes, by their link / 2 */
     tbvhi_collapse_task *tasks;
     uint32_t task_count, total;
 } tbvhi_collapse;
 
 TBVHI_INLINE float tbvhi_leaf_cost(const tbvhi_costs *costs, float area, uint32_t count) {
-    return area * (costs->leaf + costs->prim * (float)count);
+    return area * (costs->preset.leaf_cost + costs->preset.prim_cost * (float)count);
 }
 
+/* Makes an inner node's forest from those of its two sides, and returns its plan. */
 TBVHI_INLINE tbvhi_plan tbvhi_plan_node(const tbvhi_costs *costs, float area, const tbvhi_forest *left,
                                         const tbvhi_forest *right, tbvhi_forest *forest) {
-    /* Costs order as integers, so their lowest bits can carry the left side's share. */
+    /* divided[i] is the cheapest division into i + 1 children, as a key of its cost and the left side's share. */
     uint32_t divided[2 * TBVHI_MAX_WIDTH];
     memset(divided, 0xff, sizeof divided);
     for (uint32_t i = 0; i < left->most; i++)
         for (uint32_t j = 0; j < right->most; j++)
             divided[i + j + 1] =
-                tbvhi_minu(divided[i + j + 1], (tbvhi_bits(left->cost[i] + right->cost[j]) & ~7u) | (i + 1));
+                tbvhi_minu(divided[i + j + 1], tbvhi_key(left->cost[i] + right->cost[j], i + 1, TBVHI_CHILD_BITS));
     const uint32_t most = tbvhi_minu(left->most + right->most, costs->width);
     const uint32_t widest = divided[most - 1];
 
     forest->prim_count = left->prim_count + right->prim_count;
     forest->most = tbvhi_minu(most, costs->width - 1);
-    const float as_node = area + tbvhi_float(widest & ~7u), as_leaf = tbvhi_leaf_cost(costs, area, forest->prim_count);
+    const float as_node = area + tbvhi_key_value(widest, TBVHI_CHILD_BITS),
+                as_leaf = tbvhi_leaf_cost(costs, area, forest->prim_count);
     const bool is_leaf = forest->prim_count <= costs->max_leaf && as_leaf <= as_node;
     const float as_one = forest->cost[0] = is_leaf ? as_leaf : as_node;
-    const uint32_t widest_share = widest & 7u;
+    const uint32_t widest_share = tbvhi_key_index(widest, TBVHI_CHILD_BITS);
     forest->nodes[0] = is_leaf ? 0 : 1 + left->nodes[widest_share - 1] + right->nodes[most - widest_share - 1];
-    tbvhi_plan plan = {(is_leaf ? 1u : 0u) | widest_share << 4 * (costs->width - 1), forest->nodes[0],
+    tbvhi_plan plan = {(is_leaf ? TBVHI_CHOOSE_LEAF : 0u) | tbvhi_choice(costs->width, widest_share), forest->nodes[0],
                        forest->prim_count};
     /* At equal cost, a leaf stays whole and a node is dissolved. */
-    const float threshold = is_leaf ? as_one * 0.9999f : tbvhi_float(tbvhi_bits(as_one) + 1);
+    const float threshold = is_leaf ? as_one * TBVHI_LEAF_DIVISION_RATIO : tbvhi_float(tbvhi_bits(as_one) + 1);
     for (uint32_t i = 1; i < forest->most; i++) {
-        const float cost = tbvhi_float(divided[i] & ~7u);
-        const uint32_t share = divided[i] & 7u, nodes = left->nodes[share - 1] + right->nodes[i - share];
-        const uint32_t divide = cost < threshold ? ~0u : 0u;
+        const float cost = tbvhi_key_value(divided[i], TBVHI_CHILD_BITS);
+        const uint32_t share = tbvhi_key_index(divided[i], TBVHI_CHILD_BITS),
+                       nodes = left->nodes[share - 1] + right->nodes[i - share];
+        const uint32_t divide = cost < threshold ? ~0u : 0u; /* a mask, as a branch here is hard to predict */
         forest->cost[i] = tbvhi_minf(cost, as_one);
         forest->nodes[i] = (nodes & divide) | (plan.nodes & ~divide);
-        plan.choices |= (share & divide) << 4 * i;
+        plan.choices |= tbvhi_choice(i + 1, share & divide);
     }
     /* With more children to spare than it can use, the right side gets those left over. */
-    const uint32_t last_share = forest->most > 1 ? plan.choices >> 4 * (forest->most - 1) & 7u : 0u;
-    for (uint32_t i = forest->most; i + 1 < costs->width; i++) plan.choices |= last_share << 4 * i;
+    const uint32_t last_share = forest->most > 1 ? tbvhi_left_share(plan.choices, forest->most) : 0u;
+    for (uint32_t i = forest->most; i + 1 < costs->width; i++) plan.choices |= tbvhi_choice(i + 1, last_share);
     return plan;
 }
 
-/* `next_task` is NULL inside a task. Above them, it follows the tasks, which are listed in the order of this walk. */
+/* Plans a subtree from the leaves up. Inside a task, `next_task` is NULL. Above the tasks it counts those that this
+ * pass has met, and it meets them in the order in which they are listed. */
 static void tbvhi_plan_subtree(const tbvhi_collapse *collapse, uint32_t index, uint32_t *next_task,
                                tbvhi_forest *forest) {
     if (next_task && *next_task < collapse->task_count && collapse->tasks[*next_task].node == index) {
@@ -3674,7 +4285,8 @@ static tbvh_status tbvhi_plan_collapse(const tbvhi_builder *builder, tbvhi_colla
     if (allocated) {
         tbvhi_forest root;
         uint32_t next_task = 0;
-        memset(collapse->plans, 0, sizeof *collapse->plans); /* no link leads to it; it is read in place of a branch */
+        /* No link leads to the first plan. tbvhi_wide_children reads it for a leaf, to spare a branch. */
+        memset(collapse->plans, 0, sizeof *collapse->plans);
         tbvhi_list_collapse_tasks(collapse, 0);
         tbvhi_parallel_for(builder->pool, collapse->task_count, 1, tbvhi_collapse_loop, collapse);
         tbvhi_plan_subtree(collapse, 0, &next_task, &root);
@@ -3686,7 +4298,7 @@ static tbvh_status tbvhi_plan_collapse(const tbvhi_builder *builder, tbvhi_colla
 /* A leaf of the binary tree has the plan of a node that becomes one. */
 TBVHI_INLINE tbvhi_plan tbvhi_plan_of(const tbvhi_collapse *collapse, uint32_t index) {
     const tbvhi_binary_node *node = &collapse->tree->nodes[index];
-    const tbvhi_plan leaf = {1, 0, node->count};
+    const tbvhi_plan leaf = {TBVHI_CHOOSE_LEAF, 0, node->count};
     return tbvhi_is_leaf(node->link) ? leaf : collapse->plans[node->link / 2];
 }
 
@@ -3695,15 +4307,18 @@ TBVHI_INLINE unsigned tbvhi_wide_children(const tbvhi_collapse *collapse, uint32
     const tbvhi_binary_node *nodes = collapse->tree->nodes;
     if (nodes[index].count == 0) return 0;
     children[0] = index;
-    if (tbvhi_plan_of(collapse, index).nodes == 0) return 1; /* a root alone */
-    /* Breadth first and without a branch, so that the cache misses overlap. */
+    if (tbvhi_plan_of(collapse, index).nodes == 0) return 1; /* The whole tree is one leaf. */
+    /* Each waiting node has a share of the children, and either becomes one or divides its share between its sides. The
+     * loop is breadth first and has no branch, so that the cache misses overlap. */
     uint32_t waiting[2 * TBVHI_MAX_WIDTH + 1] = {index}, shares[2 * TBVHI_MAX_WIDTH + 1] = {collapse->costs.width};
     unsigned count = 0;
     for (unsigned next = 0, end = 1; next < end; next++) {
         const uint32_t link = nodes[waiting[next]].link, share = shares[next];
         const uint32_t may_divide = 0u - (uint32_t)((share > 1) & !tbvhi_is_leaf(link));
-        const uint32_t left_share = collapse->plans[link / 2 & may_divide].choices >> 4 * (share - 1) & 7u & may_divide;
+        const uint32_t left_share =
+            tbvhi_left_share(collapse->plans[link / 2 & may_divide].choices, share) & may_divide;
         tbvhi_prefetch(&nodes[waiting[next] + TBVHI_NODES_AHEAD]);
+        TBVHI_ASSERT(count < collapse->costs.width && left_share < share);
         children[count] = waiting[next];
         waiting[end] = link;
         waiting[end + 1] = link + 1;
@@ -3715,8 +4330,7 @@ TBVHI_INLINE unsigned tbvhi_wide_children(const tbvhi_collapse *collapse, uint32
     return count;
 }
 
-/* Counts and lists the primitives below a node that becomes a leaf. It may write
- * TBVHI_MAX_LEAF entries past the last. */
+/* Counts and lists the primitives of a subtree that becomes a leaf. It may write TBVHI_MAX_LEAF entries too many. */
 TBVHI_INLINE uint32_t tbvhi_gather_prims(const tbvhi_binary *tree, uint32_t index, uint32_t *prims) {
     uint32_t waiting[TBVHI_MAX_LEAF], waiting_count = 0, count = 0;
     for (;; index = waiting[--waiting_count]) {
@@ -3724,8 +4338,78 @@ TBVHI_INLINE uint32_t tbvhi_gather_prims(const tbvhi_binary *tree, uint32_t inde
             waiting[waiting_count++] = tree->nodes[index].link + 1;
         memcpy(prims + count, tree->prims + (tree->nodes[index].link & ~TBVHI_LEAF), TBVHI_MAX_LEAF * sizeof *prims);
         count += tree->nodes[index].count;
+        TBVHI_ASSERT(count <= TBVHI_MAX_LEAF);
         if (waiting_count == 0) return count;
     }
+}
+
+/* ---- Making a block and writing into it, for a build, a refit and a load ---- */
+
+static uint64_t tbvhi_block_size(tbvh_layout layout, tbvh_kind kind, uint32_t node_count, uint32_t slot_count) {
+    return tbvhi_align_section(tbvhi_slots_start(layout, node_count) +
+                               (uint64_t)slot_count * tbvhi_slot_size(layout, kind) + TBVHI_BLOCK_TAIL_BYTES);
+}
+
+/* Allocates the block that `header` describes, with that header, and with zeros in slot 0 and in the gaps. */
+static tbvh_status tbvhi_block_create(const tbvh_allocator *allocator, tbvhi_pool *pool, const tbvhi_header *header,
+                                      tbvhi_block *block) {
+    const tbvh_layout layout = (tbvh_layout)header->layout;
+    const tbvh_kind kind = (tbvh_kind)header->kind;
+    const uint64_t size = tbvhi_block_size(layout, kind, header->node_count, header->slot_count);
+    if (!tbvhi_is_addressable(size)) return TBVH_ERROR_TOO_LARGE;
+    char *bytes = TBVHI_NEW(allocator, char, (size_t)size);
+    if (!bytes) return TBVH_ERROR_MEMORY;
+    const tbvhi_fresh_arrays fresh = {{bytes}, {(size_t)size}};
+    tbvhi_touch_pages(pool, fresh);
+    const size_t slots_start = (size_t)tbvhi_slots_start(layout, header->node_count),
+                 slot_size = tbvhi_slot_size(layout, kind);
+    block->header = (tbvhi_header *)(void *)bytes;
+    block->nodes = bytes + sizeof *header;
+    block->slots = bytes + slots_start;
+    block->size = (size_t)size;
+    *block->header = *header;
+    block->header->slot_offset = (uint32_t)(slots_start / TBVHI_QUAD_BYTES);
+    char *nodes_end = block->nodes + header->node_count * tbvhi_layouts[layout].node_size;
+    char *slots_end = block->slots + header->slot_count * slot_size;
+    memset(nodes_end, 0, (size_t)(block->slots - nodes_end) + slot_size);
+    memset(slots_end, 0, (size_t)(bytes + block->size - slots_end));
+    return TBVH_OK;
+}
+
+/* Stores the bounds and the SAH cost of the whole tree. `cost` is the sum of what tbvhi_write_node returned. */
+static void tbvhi_set_root(tbvhi_header *header, tbvhi_bounds bounds, double cost) {
+    const double area = tbvhi_bounds_double_area(bounds);
+    header->bounds = tbvhi_bounds_to_box(bounds);
+    header->magnitude = tbvhi_bounds_is_empty(bounds) ? 0.0f : tbvhi_f4_lane(tbvhi_bounds_magnitude(bounds), 0);
+    header->sah_cost = area > 0 ? (float)(1 + cost / area) : 1.0f;
+}
+
+/* Encodes node `index` from TBVHI_MAX_WIDTH boxes and links. Returns the node's share of the SAH cost: the area of each
+ * child, times the nodes or primitives that a ray tests on entering it. */
+static double tbvhi_write_node(const tbvhi_block *block, uint32_t index, const tbvhi_bounds *boxes,
+                               const uint32_t *links) {
+    const tbvhi_layout *layout = &tbvhi_layouts[block->header->layout];
+    TBVHI_ASSERT(index < block->header->node_count);
+    tbvhi_node node;
+    tbvhi_set_child_bounds(&node, 0, boxes);
+    tbvhi_set_child_bounds(&node, 4, boxes + 4);
+    memcpy(node.links, links, sizeof node.links);
+    layout->write(block->nodes + index * layout->node_size, &node);
+    double cost = 0;
+    for (unsigned child = 0; child < layout->width; child++)
+        cost +=
+            tbvhi_bounds_double_area(boxes[child]) * (tbvhi_is_leaf(links[child]) ? tbvhi_leaf_count(links[child]) : 1);
+    return cost;
+}
+
+/* Fills the slots of a node's leaves, and returns how many primitives are left out. With `fit_boxes`, it also grows the
+ * leaves' boxes around them. */
+TBVHI_INLINE uint32_t tbvhi_write_leaves(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                                         bool fit_boxes) {
+    if (children->prim_count == 0) return 0;
+    TBVHI_ASSERT(tbvhi_first_slot(children) > 0 &&
+                 tbvhi_first_slot(children) + children->prim_count <= block->header->slot_count);
+    return tbvhi_kinds[source->kind].write_slots(block, source, children, fit_boxes);
 }
 
 /* ---- Writing the collapsed tree in its layout ----
@@ -3753,25 +4437,25 @@ typedef struct tbvhi_encoder {
     uint32_t task_count;
 } tbvhi_encoder;
 
-/* Gives the binary node in each place of a wide node, or TBVH_NONE, and their boxes. */
-TBVHI_INLINE void tbvhi_arrange_children(const tbvhi_encoder *encoder, uint32_t binary, uint32_t *placed,
+/* Gives the binary node that becomes each child of a wide node, or TBVH_NONE, and their boxes. */
+TBVHI_INLINE void tbvhi_arrange_children(const tbvhi_encoder *encoder, uint32_t binary, uint32_t *binaries,
                                          tbvhi_bounds *boxes) {
     const tbvhi_binary_node *nodes = encoder->collapse->tree->nodes;
     uint32_t children[TBVHI_MAX_WIDTH];
-    unsigned places[TBVHI_MAX_WIDTH] = {0, 1, 2, 3, 4, 5, 6, 7};
+    unsigned order[TBVHI_MAX_WIDTH] = {0, 1, 2, 3, 4, 5, 6, 7};
     const unsigned count = tbvhi_wide_children(encoder->collapse, binary, children);
-    if (encoder->layout->place) {
+    if (encoder->layout->arrange) {
         for (unsigned i = 0; i < count; i++) boxes[i] = tbvhi_binary_bounds(&nodes[children[i]]);
-        encoder->layout->place(boxes, count, places);
+        encoder->layout->arrange(boxes, count, order);
     }
-    memset(placed, 0xff, TBVHI_MAX_WIDTH * sizeof *placed);
-    for (unsigned i = 0; i < count; i++) placed[places[i]] = children[i];
+    memset(binaries, 0xff, TBVHI_MAX_WIDTH * sizeof *binaries);
+    for (unsigned i = 0; i < count; i++) binaries[order[i]] = children[i];
 
-    for (unsigned place = 0; place < TBVHI_MAX_WIDTH; place++) boxes[place] = tbvhi_bounds_empty();
-    for (unsigned i = 0; i < count; i++) boxes[places[i]] = tbvhi_binary_bounds(&nodes[children[i]]);
+    for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) boxes[child] = tbvhi_bounds_empty();
+    for (unsigned i = 0; i < count; i++) boxes[order[i]] = tbvhi_binary_bounds(&nodes[children[i]]);
 }
 
-/* Apart, so that its buffers are not on the stack of the recursion. */
+/* This is not inlined, so that its buffers are not on the stack at each level of the recursion. */
 TBVHI_NOINLINE double tbvhi_encode_node(const tbvhi_encoder *encoder, uint32_t index, tbvhi_children *children) {
     (void)tbvhi_write_leaves(encoder->block, encoder->source, children, false);
     return tbvhi_write_node(encoder->block, index, children->boxes, children->links);
@@ -3790,33 +4474,35 @@ static bool tbvhi_defer_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32_
     return true;
 }
 
-/* `at_top` is set above the tasks. */
+/* Writes the subtree of node `binary` of the binary tree, with its root as node `index` of the block. `at_top` is set
+ * above the tasks. */
 static void tbvhi_encode_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32_t index, uint32_t depth,
                                  tbvhi_encode_cursor *cursor, bool at_top) {
     const tbvhi_collapse *collapse = encoder->collapse;
+    TBVHI_ASSERT(depth <= TBVH_MAX_DEPTH);
     if (at_top && tbvhi_defer_subtree(encoder, binary, index, depth, cursor)) return;
-    uint32_t placed[TBVHI_MAX_WIDTH], inner_places = 0;
+    uint32_t binaries[TBVHI_MAX_WIDTH], inner_children = 0;
     tbvhi_children children;
-    tbvhi_arrange_children(encoder, binary, placed, children.boxes);
+    tbvhi_arrange_children(encoder, binary, binaries, children.boxes);
     children.prim_count = 0;
-    for (unsigned place = 0; place < TBVHI_MAX_WIDTH; place++) children.links[place] = TBVHI_NO_CHILD;
-    for (unsigned place = 0; place < collapse->costs.width; place++) {
-        if (placed[place] == TBVH_NONE) continue;
-        if (tbvhi_plan_of(collapse, placed[place]).nodes == 0) {
+    for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) children.links[child] = TBVHI_NO_CHILD;
+    for (unsigned child = 0; child < collapse->costs.width; child++) {
+        if (binaries[child] == TBVH_NONE) continue;
+        if (tbvhi_plan_of(collapse, binaries[child]).nodes == 0) {
             const uint32_t count =
-                tbvhi_gather_prims(collapse->tree, placed[place], children.prims + children.prim_count);
-            tbvhi_add_leaf(&children, place, tbvhi_leaf_link(cursor->slot, count));
+                tbvhi_gather_prims(collapse->tree, binaries[child], children.prims + children.prim_count);
+            tbvhi_add_leaf(&children, child, tbvhi_leaf_link(cursor->slot, count));
             cursor->slot += count;
         } else {
-            children.links[place] = cursor->node++;
-            inner_places |= 1u << place;
+            children.links[child] = cursor->node++;
+            inner_children |= 1u << child;
         }
     }
     cursor->cost += tbvhi_encode_node(encoder, index, &children);
     cursor->depth = tbvhi_maxu(cursor->depth, depth);
-    for (; inner_places; inner_places &= inner_places - 1) {
-        const unsigned place = tbvhi_lowest_bit(inner_places);
-        tbvhi_encode_subtree(encoder, placed[place], children.links[place], depth + 1, cursor, at_top);
+    for (; inner_children; inner_children &= inner_children - 1) {
+        const unsigned child = tbvhi_lowest_bit(inner_children);
+        tbvhi_encode_subtree(encoder, binaries[child], children.links[child], depth + 1, cursor, at_top);
     }
 }
 
@@ -3840,8 +4526,9 @@ static tbvh_status tbvhi_encode(const tbvhi_builder *builder, const tbvhi_collap
     const tbvh_status status =
         encoder.tasks ? tbvhi_block_create(builder->allocator, builder->pool, header, block) : TBVH_ERROR_MEMORY;
     if (status == TBVH_OK) {
-        tbvhi_encode_cursor top = {1, 1, 0, 0};
+        tbvhi_encode_cursor top = {1, 1, 0, 0}; /* after the root, and after slot 0 */
         tbvhi_encode_subtree(&encoder, 0, 0, 1, &top, true);
+        TBVHI_ASSERT(top.node == header->node_count && top.slot == header->slot_count);
         tbvhi_parallel_for(builder->pool, encoder.task_count, 1, tbvhi_encode_loop, &encoder);
         for (uint32_t i = 0; i < encoder.task_count; i++) {
             top.cost += encoder.tasks[i].cursor.cost;
@@ -3855,18 +4542,135 @@ static tbvh_status tbvhi_encode(const tbvhi_builder *builder, const tbvhi_collap
     return status;
 }
 
-/* Traversal */
+/* ---- A build from end to end: boxes -> binary tree -> reinsertion -> collapse -> encode ---- */
+
+/* The references stop this far short of the most that links can name. */
+#define TBVHI_SPARE_SLOTS 64u
+TBVHI_STATIC_ASSERT(every_prim_has_a_slot, TBVH_MAX_PRIMS <= TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS);
+
+/* How many nodes of the binary tree are likely to be written. A builder that stops before single primitives leaves its
+ * leaves about two fifths full, which makes five nodes for each leaf's worth of primitives. */
+static size_t tbvhi_likely_binary_nodes(const tbvhi_builder *builder) {
+    const tbvhi_costs *costs = &builder->costs;
+    const bool stops_early =
+        builder->quality->builder == TBVHI_BUILDER_MORTON || costs->preset.leaf_fill < (float)costs->max_leaf;
+    const size_t count = builder->source->count;
+    return stops_early && costs->max_leaf > 2 ? count / costs->max_leaf * 5 : 2 * count;
+}
+
+/* The caller releases builder->tree, whatever the status. */
+static tbvh_status tbvhi_build_binary(tbvhi_builder *builder) {
+    const bool is_morton = builder->quality->builder == TBVHI_BUILDER_MORTON;
+    const uint32_t budget = tbvhi_kinds[builder->source->kind].is_splittable ? builder->quality->split_budget : 1;
+    tbvhi_binary *tree = &builder->tree;
+    tree->capacity = tbvhi_minu(budget * builder->source->count, TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS);
+    tree->nodes = TBVHI_NEW(builder->allocator, tbvhi_binary_node,
+                            TBVHI_FIRST_PAIR + 2 * (size_t)tree->capacity + TBVHI_NODES_AHEAD);
+    tree->prims = TBVHI_NEW(builder->allocator, uint32_t, (size_t)tree->capacity + TBVHI_MAX_LEAF);
+    builder->refs = TBVHI_NEW(builder->allocator, tbvhi_ref, tree->capacity);
+    const size_t scratch_each = is_morton ? 2 * sizeof(uint64_t) : sizeof(tbvhi_ref);
+    builder->scratch = tbvhi_allocate(builder->allocator, tree->capacity, scratch_each);
+    tbvh_status status = TBVH_ERROR_MEMORY;
+    if (tree->nodes && tree->prims && builder->refs && builder->scratch) {
+        const tbvhi_fresh_arrays fresh = {{builder->refs, builder->scratch, tree->prims, tree->nodes},
+                                          {tree->capacity * sizeof(tbvhi_ref), tree->capacity * scratch_each,
+                                           tree->capacity * sizeof(uint32_t),
+                                           tbvhi_likely_binary_nodes(builder) * sizeof(tbvhi_binary_node)}};
+        tbvhi_touch_pages(builder->pool, fresh);
+        tbvhi_make_refs(builder);
+        status = is_morton ? tbvhi_build_morton(builder) : tbvhi_build_sah(builder);
+    }
+    tbvhi_release(builder->allocator, builder->refs);
+    tbvhi_release(builder->allocator, builder->scratch);
+    return status;
+}
+
+static tbvh_status tbvhi_build_block(const tbvh_options *options, tbvhi_pool *pool, const tbvhi_source *source,
+                                     tbvhi_block *block) {
+    tbvhi_builder builder;
+    memset(&builder, 0, sizeof builder);
+    builder.allocator = &options->allocator;
+    builder.pool = pool;
+    builder.source = source;
+    builder.quality = &tbvhi_quality_presets[options->quality];
+    builder.costs = tbvhi_costs_for(options->layout, source->kind);
+    tbvhi_collapse collapse;
+    collapse.plans = NULL;
+
+    tbvh_status status = tbvhi_check_source(pool, source);
+    if (status == TBVH_OK) status = tbvhi_build_binary(&builder);
+    if (status == TBVH_OK) status = tbvhi_reinsert(&builder);
+    if (status == TBVH_OK) status = tbvhi_plan_collapse(&builder, &collapse);
+    if (status == TBVH_OK) {
+        tbvhi_header header;
+        memset(&header, 0, sizeof header);
+        header.layout = (uint32_t)options->layout;
+        header.kind = (uint32_t)source->kind;
+        header.tag = source->tag;
+        header.prim_count = source->count;
+        header.quality = (uint32_t)options->quality;
+        header.left_out = builder.left_out;
+        status = tbvhi_encode(&builder, &collapse, &header, block);
+    }
+    tbvhi_release(builder.allocator, collapse.plans);
+    tbvhi_release(builder.allocator, builder.tree.nodes);
+    tbvhi_release(builder.allocator, builder.tree.prims);
+    return status;
+}
+
+/* ---- What an instruction set offers the queries: functions for one ray, for a stream and for a packet ---- */
+
+/* A batch of rays. One of `hits` and `occluded` is NULL. */
+typedef struct tbvhi_batch {
+    const tbvh_bvh *bvh;
+    const tbvh_ray *rays;
+    tbvh_hit *hits;
+    uint8_t *occluded;
+    const tbvh_query *query; /* NULL if it has no rules */
+} tbvhi_batch;
+
+TBVHI_INLINE void tbvhi_store_result(const tbvhi_batch *batch, size_t index, const tbvh_hit *hit, bool any_hit) {
+    if (any_hit)
+        batch->occluded[index] = hit->prim != TBVH_NONE;
+    else
+        batch->hits[index] = *hit;
+}
+
+#define TBVHI_PACKET_SIZE 64u
+
+/* Traces any rays of a batch. */
+typedef void tbvhi_stream_function(const tbvhi_batch *batch, size_t begin, size_t end);
+/* Traces TBVHI_PACKET_SIZE rays, or returns false if they do not belong together. */
+typedef bool tbvhi_packet_function(const tbvhi_batch *batch, size_t begin);
+
+/* Each array has the function for the closest hit, and then that for any hit. A plain tree is one of triangles in
+ * TBVH_LAYOUT_CPU. */
+struct tbvhi_isa {
+    tbvh_isa name;
+    tbvhi_trace_function *plain[2], *general[2];
+    tbvhi_stream_function *stream[2]; /* for plain trees, or NULL */
+    tbvhi_packet_function *packet;    /* likewise */
+};
+
+TBVHI_INLINE bool tbvhi_is_plain(const tbvh_bvh *bvh) {
+    return bvh->options.layout == TBVH_LAYOUT_CPU && bvh->kind == TBVH_KIND_TRIANGLES;
+}
+
+/* Only the general functions count their tests in tbvhi_rules.cost. */
+static tbvhi_trace_function *tbvhi_counting_trace(const tbvh_bvh *bvh) { return bvh->isa->general[0]; }
 
 /* ---- The traversal loop and its stack, which every query shares ---- */
-
-/* The link at the bottom of the stack. No leaf has it: slots end before it. */
-#define TBVHI_DONE 0xffffffffu
 
 /* Seven siblings may wait at each level; a vector store may write eight entries from the top. */
 #define TBVHI_STACK_SIZE ((TBVHI_MAX_WIDTH - 1) * TBVH_MAX_DEPTH + 2 * TBVHI_MAX_WIDTH)
 
-/* Links, and TBVHI_STACK_SIZE entries later their keys. A key is the bits of a distance that is not negative, so keys
- * order as integers; its lowest three bits mean nothing. A walk keeps a pointer to the first free link. */
+/* Each entry is a link and a key, kept in two rows so that a vector store can push eight of either. A walk has one
+ * pointer, `top`, for both:
+ *
+ *     links   | TBVHI_DONE | farthest | ... | nearest | top[0] ...
+ *     keys    |            |          | ... |         | top[TBVHI_STACK_SIZE] ...
+ *
+ * A key is the bits of a child's distance. Its lowest bits may hold the child's index, as keys.h describes. */
 typedef struct tbvhi_stack {
     uint32_t entries[2 * TBVHI_STACK_SIZE];
 } tbvhi_stack;
@@ -3878,14 +4682,20 @@ TBVHI_INLINE uint32_t *tbvhi_stack_start(tbvhi_stack *stack) {
 
 TBVHI_INLINE uint32_t tbvhi_pop(uint32_t **top) { return *--*top; }
 
+/* Whether a visit to a node can push all its children. The limit on depth sees to that. */
+TBVHI_INLINE bool tbvhi_has_room(const tbvhi_stack *stack, const uint32_t *top) {
+    return top > stack->entries && top + TBVHI_MAX_WIDTH <= stack->entries + TBVHI_STACK_SIZE;
+}
+
 TBVHI_INLINE void tbvhi_push(uint32_t **top, uint32_t link, uint32_t key) {
     (*top)[TBVHI_STACK_SIZE] = key;
     *(*top)++ = link;
 }
 
-/* Drops the entries beyond `distance`. Done when a hit comes closer, so that a pop needs no test. */
+/* Drops the entries beyond `distance`. A walk does this whenever it finds something closer, so that a pop needs no
+ * test. */
 TBVHI_INLINE void tbvhi_cull_stack(tbvhi_stack *stack, uint32_t **top, float distance) {
-    const uint32_t limit = tbvhi_magnitude_bits(distance) | 7u, *end = *top;
+    const uint32_t limit = tbvhi_magnitude_bits(distance) | TBVHI_CHILD_MASK, *end = *top;
     uint32_t *kept = stack->entries + 1;
     for (const uint32_t *entry = kept; entry < end; entry++) {
         const uint32_t key = entry[TBVHI_STACK_SIZE];
@@ -3909,6 +4719,7 @@ TBVHI_STEP uint32_t tbvhi_order_as_stored(const uint32_t *links, const uint32_t 
     return links[child];
 }
 
+/* Visits the child with the lowest key first, by an insertion sort on the stack. */
 TBVHI_STEP uint32_t tbvhi_order_by_insertion(const uint32_t *links, const uint32_t *keys, unsigned mask,
                                              uint32_t **top) {
     if (mask && !(mask & (mask - 1))) return links[tbvhi_lowest_bit(mask)];
@@ -3927,6 +4738,7 @@ TBVHI_STEP uint32_t tbvhi_order_by_insertion(const uint32_t *links, const uint32
 /* Visits a node or a leaf, and returns the next link to visit. */
 typedef uint32_t tbvhi_visit(void *state, uint32_t link);
 
+/* The visits are constants at each call, so each query gets a loop of its own with them inlined. */
 TBVHI_INLINE void tbvhi_walk(void *state, tbvhi_visit *visit_node, tbvhi_visit *visit_leaf) {
     for (uint32_t link = 0;; link = visit_leaf(state, link)) {
         while (!tbvhi_is_leaf(link)) link = visit_node(state, link);
@@ -3936,13 +4748,13 @@ TBVHI_INLINE void tbvhi_walk(void *state, tbvhi_visit *visit_node, tbvhi_visit *
 
 /* ---- A ray, prepared for the box test and the triangle test ---- */
 
-/* Boxes are tested in a parameter of their own, t * unit - shift, in which the direction's largest component is 1 and
- * the ray does not start below 0. So no length of direction overflows, and distances compare as integers. A plane is
- * reached at plane * scale + offset. */
+/* The box test measures along the ray by s = t * unit - shift, and not by t. `unit` is the direction's largest
+ * component, so that no length of direction overflows. `shift` is 0 unless the ray starts behind its origin; it keeps s
+ * from being negative, so that distances compare as integers. The ray meets a plane at s = plane * scale + offset. */
 typedef struct tbvhi_slabs {
     float scale[4], near_offset[4], far_offset[4];
-    uint32_t near_row[3], far_row[3]; /* the byte offsets of each axis's planes in a node */
-    float from, to;
+    uint32_t near_row[3], far_row[3]; /* by axis: the byte offsets of the rows of planes in a node */
+    float from, to;                   /* the ends of the ray, in s */
     float unit, shift;
 } tbvhi_slabs;
 
@@ -3950,37 +4762,48 @@ typedef struct tbvhi_slabs {
  * z. `axes` are the world's axes that become x, y and z; `origin` is in that order. */
 typedef struct tbvhi_shear {
     float origin[3], slope[2], dir_z;
-    float tmin, t;
+    float tmin, t; /* the ends of the ray; t shrinks with each hit */
     uint32_t axes[3];
 } tbvhi_shear;
 
-/* No component of a direction counts as less than this share of the largest in the box test. */
+/* No component of a direction counts as less than this share of the largest in the box test. It is 2^-26. */
 #define TBVHI_LEAST_SLOPE 1.4901161e-8f
 /* Origins beyond this would overflow when multiplied by 1 / TBVHI_LEAST_SLOPE. */
 #define TBVHI_FAR_ORIGIN 1e30f
+/* For those, s is scaled down by 2^-32. */
+#define TBVHI_FAR_RESCALE (1.0 / 4294967296.0)
 
 TBVHI_INLINE uint32_t tbvhi_largest_magnitude_bits(const float v[3]) {
     return tbvhi_maxu(tbvhi_maxu(tbvhi_magnitude_bits(v[0]), tbvhi_magnitude_bits(v[1])), tbvhi_magnitude_bits(v[2]));
 }
 
+/* The first axis on which the direction has its largest component. */
 TBVHI_INLINE uint32_t tbvhi_main_axis(const float dir[3]) {
     const uint32_t largest = tbvhi_largest_magnitude_bits(dir);
     const uint32_t not_x = tbvhi_magnitude_bits(dir[0]) != largest, not_y = tbvhi_magnitude_bits(dir[1]) != largest;
     return not_x + (not_x & not_y);
 }
 
+/* The main axis becomes z, and the two after it x and y. Each constant is a table of three answers, at two bits each,
+ * which is quicker than a remainder. */
+#define TBVHI_NEXT_AXIS (1u | 2u << 2 | 0u << 4)
+#define TBVHI_PREVIOUS_AXIS (2u | 0u << 2 | 1u << 4)
+
 TBVHI_INLINE void tbvhi_set_axes(uint32_t axes[3], uint32_t main_axis) {
-    axes[0] = 0x09u >> 2 * main_axis & 3u; /* 1, 2, 0 */
-    axes[1] = 0x12u >> 2 * main_axis & 3u; /* 2, 0, 1 */
+    axes[0] = TBVHI_NEXT_AXIS >> 2 * main_axis & 3u;
+    axes[1] = TBVHI_PREVIOUS_AXIS >> 2 * main_axis & 3u;
     axes[2] = main_axis;
 }
 
+#define TBVHI_ROW_BYTES (TBVHI_MAX_WIDTH * (uint32_t)sizeof(float))
+
+/* A ray that runs backward along an axis meets the high planes first. */
 TBVHI_INLINE void tbvhi_set_rows(tbvhi_slabs *slabs, const float dir[3]) {
     TBVHI_UNROLL
     for (uint32_t axis = 0; axis < 3; axis++) {
-        const uint32_t row = 64 * axis + (tbvhi_bits(dir[axis]) >> 31) * 32;
+        const uint32_t row = (2 * axis + tbvhi_sign_bit(dir[axis])) * TBVHI_ROW_BYTES;
         slabs->near_row[axis] = row;
-        slabs->far_row[axis] = row ^ 32u;
+        slabs->far_row[axis] = row ^ TBVHI_ROW_BYTES;
     }
 }
 
@@ -3993,11 +4816,12 @@ TBVHI_INLINE void tbvhi_shorten(tbvhi_slabs *slabs, float t) {
     slabs->to = fabsf(t * slabs->unit - slabs->shift) + FLT_MIN;
 }
 
-/* For rays that start behind their origin or very far out. Returns the largest component of the direction in the box
- * test's parameter, and adds to `origin_size` what the shift adds to the rounding errors. */
+/* Sets `unit` and `shift` for a ray that starts behind its origin or very far out. The shift need go back no farther
+ * than just past the tree, however low tmin is. Returns the factor by which s was scaled, and adds the shift to
+ * `origin_size`, since it is rounded as the origin is. */
 TBVHI_INLINE float tbvhi_rescale_slabs(tbvhi_slabs *slabs, const tbvh_ray *ray, float magnitude, float *origin_size) {
     const bool far_out = *origin_size > TBVHI_FAR_ORIGIN || magnitude > TBVHI_FAR_ORIGIN;
-    const double rescale = far_out ? 1.0 / 4294967296.0 : 1.0;
+    const double rescale = far_out ? TBVHI_FAR_RESCALE : 1.0;
     const double behind =
         ray->tmin < 0.0f ? fmin(-(double)ray->tmin * slabs->unit, 1.001 * ((double)*origin_size + magnitude)) : 0.0;
     slabs->unit = (float)(slabs->unit * rescale);
@@ -4007,7 +4831,7 @@ TBVHI_INLINE float tbvhi_rescale_slabs(tbvhi_slabs *slabs, const tbvh_ray *ray, 
     return (float)rescale;
 }
 
-/* False if the ray can hit nothing. `t` is where it ends, and `magnitude` the tree's. */
+/* False if the ray can hit nothing. `t` is where it ends, and `magnitude` the tree's largest coordinate. */
 TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, float magnitude, tbvhi_slabs *slabs,
                                     tbvhi_shear *shear) {
     const uint32_t length_bits = tbvhi_largest_magnitude_bits(ray->dir),
@@ -4062,26 +4886,22 @@ TBVHI_INLINE void tbvhi_to_object(const tbvhi_instance_slot *instance, const tbv
     const tbvhi_f4 dir =
         tbvhi_f4_add(tbvhi_f4_add(tbvhi_f4_scale(columns[0], ray->dir[0]), tbvhi_f4_scale(columns[1], ray->dir[1])),
                      tbvhi_f4_scale(columns[2], ray->dir[2]));
-    /* Whole vectors, since they are read back as such. */
+    /* Whole vectors are stored, because tbvhi_prepare_ray would stall on loading single floats as vectors. */
     tbvhi_f4_store(local, tbvhi_f4_with_w(origin, ray->tmin));
     tbvhi_f4_store((char *)local + offsetof(tbvh_ray, dir), tbvhi_f4_with_w(dir, ray->tmax));
 }
 
-/* ---- Deciding a hit ----
- *
- * The test is that of Woop, Benthin and Wald (2013). An instruction set shears a leaf's vertices, each the same way in
- * every triangle that shares it, and decides what it can from edge functions whose signs are certain. What it leaves
- * open is decided here in double precision, where the edge functions of floats have exact signs and cannot overflow. So
- * no ray slips through an edge, and none hits beside a sliver. */
+/* ---- Which candidates a query accepts, and which of them wins ---- */
 
-/* What a query asks beyond the nearest triangle. Where there is nothing, a NULL pointer stands for it. */
+/* What a query asks for beyond the nearest primitive. Code that traces rays takes a NULL pointer for no rules at all,
+ * which is faster. */
 struct tbvhi_rules {
-    tbvh_query query; /* the mask is never 0 */
-    const tbvh_ray *world_ray;
-    size_t index;
-    uint32_t instance;
-    bool edges_once; /* a ray on a shared edge hits only one of its triangles */
-    tbvh_cost *cost;
+    tbvh_query query;          /* the mask is never 0 */
+    const tbvh_ray *world_ray; /* for the filter */
+    size_t index;              /* in the batch, for the filter */
+    uint32_t instance;         /* the one that the walk is in, or TBVH_NONE */
+    bool edges_once;           /* a ray on a shared edge hits only one of its triangles */
+    tbvh_cost *cost;           /* counts the tests, unless NULL */
 };
 
 TBVHI_INLINE tbvhi_rules tbvhi_rules_for(const tbvh_query *query, const tbvh_ray *ray, size_t index) {
@@ -4095,15 +4915,19 @@ TBVHI_INLINE bool tbvhi_has_rules(const tbvh_query *query) {
     return query && (query->mask || query->cull != TBVH_CULL_NONE || query->filter);
 }
 
+TBVHI_INLINE bool tbvhi_query_is_valid(const tbvh_query *query) {
+    return !query || (unsigned)query->cull <= TBVH_CULL_FRONT;
+}
+
 TBVHI_INLINE void tbvhi_set_miss(tbvh_hit *hit, const tbvh_ray *ray) {
     hit->t = ray->tmax;
     hit->u = hit->v = 0.0f;
     hit->prim = hit->instance = TBVH_NONE;
 }
 
-TBVHI_INLINE uint64_t tbvhi_tie_rank(uint32_t instance, uint32_t prim) { return (uint64_t)instance << 32 | prim; }
+TBVHI_INLINE uint64_t tbvhi_tie_rank(uint32_t instance, uint32_t prim) { return tbvhi_long_key(instance, prim); }
 
-/* Ties go to the lower numbers, so that the order of the visits does not show. */
+/* Ties go to the lower numbers, so that the order of the visits does not show. A miss wins a tie, which is at tmax. */
 TBVHI_INLINE bool tbvhi_beats(const tbvh_hit *candidate, const tbvh_hit *best) {
     if (TBVHI_RARELY(candidate->t == best->t))
         return best->prim != TBVH_NONE &&
@@ -4115,18 +4939,29 @@ TBVHI_INLINE bool tbvhi_passes_filter(const tbvhi_rules *rules, const tbvh_hit *
     return !rules->query.filter || rules->query.filter(rules->query.user, rules->world_ray, rules->index, candidate);
 }
 
-/* The outcome for eight triangles, or eight rays. A test returns a bit for each lane that is hit between the ray's
- * ends, with t, u, v and `facing`, which is negative from the front. Eight bits higher, it marks those left open, with
- * their sheared vertices. */
+/* ---- Deciding a hit ----
+ *
+ * The test is that of Woop, Benthin and Wald (2013). An instruction set shears a leaf's vertices, each the same way in
+ * every triangle that shares it, and decides what it can from edge functions whose signs are certain. What it leaves
+ * undecided is decided here in double precision, where the edge functions of floats have exact signs and cannot
+ * overflow. So no ray slips through an edge, and none hits beside a sliver. */
+
+/* The outcome of testing eight triangles against a ray, or a triangle against eight rays. The test returns two bytes,
+ * each with a bit for each lane:
+ *
+ *     bits 0 to 7    The lane is hit between the ray's ends. Its t, u, v and `facing` are filled in.
+ *     bits 8 to 15   The lane is undecided. Its x, y and z are filled in, for tbvhi_settle. */
 typedef struct tbvhi_lanes {
-    float t[8], u[8], v[8], facing[8];
-    float x[3][8], y[3][8], z[3][8];
+    float t[8], u[8], v[8];
+    float facing[8];                 /* negative if the ray meets the front */
+    float x[3][8], y[3][8], z[3][8]; /* the sheared vertices */
 } tbvhi_lanes;
 
 #define TBVHI_UNDECIDED_SHIFT 8u
 
-/* Moves the ray by (e, e * e) for a vanishing e, and tells whether it is then inside the edges that it was exactly on.
- */
+/* Gives a ray that is exactly on an edge to just one of the triangles there. It imagines the ray moved by (e, e * e)
+ * for a vanishingly small e, and tells whether the ray is then on the inner side of each edge that it was on.
+ * `positive` is the sign of the edge functions inside the triangle. */
 static bool tbvhi_owns_edges(const tbvhi_lanes *lanes, unsigned lane, const double edges[3], bool positive) {
     for (unsigned edge = 0; edge < 3; edge++) {
         const unsigned a = (edge + 1) % 3, b = (edge + 2) % 3;
@@ -4136,7 +4971,7 @@ static bool tbvhi_owns_edges(const tbvhi_lanes *lanes, unsigned lane, const doub
     return true;
 }
 
-/* Decides a lane that was left open, and fills in its outcome if the ray's line hits. */
+/* Decides an undecided lane, and fills in its outcome if the ray's line hits. */
 TBVHI_NOINLINE bool tbvhi_settle(tbvhi_lanes *lanes, unsigned lane, float dir_z, bool edges_once) {
     const double x0 = lanes->x[0][lane], x1 = lanes->x[1][lane], x2 = lanes->x[2][lane];
     const double y0 = lanes->y[0][lane], y1 = lanes->y[1][lane], y2 = lanes->y[2][lane];
@@ -4155,7 +4990,7 @@ TBVHI_NOINLINE bool tbvhi_settle(tbvhi_lanes *lanes, unsigned lane, float dir_z,
 }
 
 TBVHI_NOINLINE bool tbvhi_meets_rules(const tbvhi_rules *rules, tbvh_hit candidate, float facing) {
-    return rules->query.cull != (tbvhi_bits(facing) >> 31 ? TBVH_CULL_FRONT : TBVH_CULL_BACK) &&
+    return rules->query.cull != (tbvhi_sign_bit(facing) ? TBVH_CULL_FRONT : TBVH_CULL_BACK) &&
            tbvhi_passes_filter(rules, &candidate);
 }
 
@@ -4176,18 +5011,21 @@ TBVHI_INLINE bool tbvhi_offer_triangle(tbvhi_lanes *lanes, unsigned bit, uint32_
     return true;
 }
 
-/* ---- One ray's visits to nodes and leaves, built from an instruction set's three operations ---- */
+/* ---- One ray's visits to nodes and leaves ----
+ *
+ * An instruction set supplies three operations: a tbvhi_node_test, a tbvhi_order_step and a tbvhi_leaf_test.
+ * TBVHI_DEFINE_TRACES puts them together with the code here. */
 
 /* Returns a bit for each child that the ray enters, and every child's key. The far planes have a scale of their own, so
- * that the slabs can stand for a bundle of rays. */
+ * that the slabs can stand for a whole packet. */
 typedef unsigned tbvhi_node_test(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
                                  uint32_t *keys);
 
-/* See tbvhi_lanes. */
+/* Tests all the triangles of a leaf. tbvhi_lanes describes the result. */
 typedef unsigned tbvhi_leaf_test(tbvhi_triangles leaf, const tbvhi_shear *shear, tbvhi_lanes *lanes);
 
-/* Kept in memory: a load puts a float in every lane at no cost, where a shuffle from a register would compete with the
- * work. */
+/* The walk reaches this through a pointer that the compiler has been made to forget, so that it stays in memory. A load
+ * copies a float to every lane at no cost, while a shuffle from a register would compete with the arithmetic. */
 typedef struct tbvhi_prepared_ray {
     tbvhi_slabs slabs;
     tbvhi_shear shear;
@@ -4219,6 +5057,7 @@ TBVHI_INLINE bool tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh
     return tbvhi_prepare_ray(ray, hit->t, bvh->block.header->magnitude, &prepared->slabs, &prepared->shear);
 }
 
+/* Asks the caller's function for the shape's hits, nearest first, until the filter accepts one. */
 TBVHI_NOINLINE bool tbvhi_trace_shape(const tbvh_bvh *bvh, uint32_t slot, const tbvh_ray *ray, tbvh_hit *hit,
                                       const tbvhi_rules *rules) {
     const tbvhi_shape_slot *shape = tbvhi_shape_at(bvh, slot);
@@ -4239,69 +5078,70 @@ TBVHI_NOINLINE bool tbvhi_trace_shape(const tbvh_bvh *bvh, uint32_t slot, const 
     return false;
 }
 
-static tbvhi_trace_function *tbvhi_counting_trace(const tbvh_bvh *bvh);
-
 TBVHI_INLINE bool tbvhi_trace_instance(const tbvh_bvh *scene, uint32_t slot, const tbvh_ray *ray, tbvh_hit *hit,
                                        const tbvhi_rules *rules, bool any_hit) {
     const tbvhi_instance_slot *instance = tbvhi_instance_at(scene, slot);
     tbvhi_rules inner = rules ? *rules : tbvhi_rules_for(NULL, ray, 0);
     if (!(instance->mask & inner.query.mask)) return false;
-    const tbvh_bvh *blas = scene->blases.trees[instance->blas];
+    const tbvh_bvh *blas = tbvhi_blas_of(scene, instance);
     tbvh_ray local;
     tbvhi_to_object(instance, ray, &local);
     inner.instance = instance->instance;
     return (inner.cost ? tbvhi_counting_trace(blas) : blas->trace[any_hit])(blas, &local, hit, &inner);
 }
 
-/* Without a branch. */
-TBVHI_INLINE void tbvhi_prefetch_link(const tbvhi_block *block, uint32_t link) {
-    const size_t is_leaf = link >> 31, is_done = link == TBVHI_DONE, node = (size_t)link * sizeof(tbvhi_node);
-    const size_t leaf = (size_t)(block->slots - block->nodes) +
-                        (size_t)tbvhi_leaf_first(link) * TBVHI_CPU_TRIANGLE_WORDS * sizeof(float);
-    tbvhi_prefetch_lines(block->nodes + ((node & (is_leaf - 1)) | (leaf & (is_done - is_leaf))));
-}
-
-/* A ray that needs any hit visits the farthest child first: near its origin it mostly meets the boxes of the surface
- * that it leaves. Its keys are inverted to that end, and never compared with a distance. */
+/* A ray that needs any hit visits the farthest child first, because near its origin it mostly meets the boxes of the
+ * surface that it leaves. Its keys are inverted to that end. Its first hit ends the walk, so they are never compared
+ * with a distance. */
 TBVHI_INLINE unsigned tbvhi_test_children(const tbvhi_slabs *slabs, const tbvhi_node *node, bool any_hit,
                                           tbvhi_node_test *test, uint32_t *keys) {
     const unsigned mask = test(node, slabs, slabs->scale, keys);
     if (any_hit)
-        for (unsigned i = 0; i < 8; i++) keys[i] ^= 0x7fffffffu;
+        for (unsigned i = 0; i < TBVHI_MAX_WIDTH; i++) keys[i] ^= TBVHI_MAGNITUDE_MASK;
     return mask;
 }
 
-/* In these two, `general` is false for triangles in TBVH_LAYOUT_CPU, and true for code that takes any tree. */
+/* From here on, `general` is a constant. It is false in the code for plain trees, and true in the code for any tree. */
 
 TBVHI_INLINE uint32_t tbvhi_trace_node(tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
                                        tbvhi_node_test *test, tbvhi_order_step *order) {
     tbvhi_node buffer;
     uint32_t keys[TBVHI_MAX_WIDTH];
     const tbvhi_node *node = general ? tbvhi_read_node(walk->bvh, link, &buffer) : tbvhi_cpu_node(walk->bvh, link);
+    TBVHI_ASSERT(tbvhi_has_room(walk->stack, walk->top));
     if (general && walk->rules && walk->rules->cost) walk->rules->cost->nodes++;
     return order(node->links, keys, tbvhi_test_children(&walk->prepared->slabs, node, any_hit, test, keys), &walk->top);
+}
+
+TBVHI_INLINE bool tbvhi_trace_triangles(const tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
+                                        tbvhi_leaf_test *test) {
+    tbvhi_triangle_buffer buffer;
+    tbvhi_lanes lanes;
+    const tbvhi_triangles leaf =
+        general ? tbvhi_read_triangles(walk->bvh, link, &buffer) : tbvhi_cpu_triangles(walk->bvh->block.slots, link);
+    const tbvhi_shear *shear = &walk->prepared->shear;
+    bool closer = false;
+    for (unsigned bits = test(leaf, shear, &lanes); bits && !(any_hit && closer); bits &= bits - 1) {
+        const unsigned bit = tbvhi_lowest_bit(bits);
+        closer |= tbvhi_offer_triangle(&lanes, bit, tbvhi_triangle_prim(leaf, bit % TBVHI_UNDECIDED_SHIFT),
+                                       shear->dir_z, shear->tmin, walk->rules, walk->hit);
+    }
+    return closer;
 }
 
 TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
                                        tbvhi_leaf_test *test) {
     const tbvh_bvh *bvh = walk->bvh;
-    bool closer = false;
+    const uint32_t slot = tbvhi_leaf_first(link);
+    TBVHI_ASSERT(slot + tbvhi_leaf_count(link) <= bvh->block.header->slot_count);
     if (general && walk->rules && walk->rules->cost) walk->rules->cost->prims += tbvhi_leaf_count(link);
-    if (general && bvh->kind == TBVH_KIND_INSTANCES) {
-        closer = tbvhi_trace_instance(bvh, tbvhi_leaf_first(link), walk->ray, walk->hit, walk->rules, any_hit);
-    } else if (general && bvh->kind == TBVH_KIND_SHAPES) {
-        closer = tbvhi_trace_shape(bvh, tbvhi_leaf_first(link), walk->ray, walk->hit, walk->rules);
-    } else {
-        tbvhi_triangle_buffer buffer;
-        tbvhi_lanes lanes;
-        const tbvhi_triangles leaf =
-            general ? tbvhi_read_triangles(bvh, link, &buffer) : tbvhi_cpu_triangles(bvh->block.slots, link);
-        const tbvhi_shear *shear = &walk->prepared->shear;
-        for (unsigned bits = test(leaf, shear, &lanes); bits && !(any_hit && closer); bits &= bits - 1) {
-            const unsigned bit = tbvhi_lowest_bit(bits);
-            closer |= tbvhi_offer_triangle(&lanes, bit, tbvhi_triangle_prim(leaf, bit % TBVHI_UNDECIDED_SHIFT),
-                                           shear->dir_z, shear->tmin, walk->rules, walk->hit);
-        }
+    bool closer = false;
+    switch (general ? bvh->kind : TBVH_KIND_TRIANGLES) {
+    case TBVH_KIND_TRIANGLES: closer = tbvhi_trace_triangles(walk, link, general, any_hit, test); break;
+    case TBVH_KIND_SHAPES: closer = tbvhi_trace_shape(bvh, slot, walk->ray, walk->hit, walk->rules); break;
+    case TBVH_KIND_INSTANCES:
+        closer = tbvhi_trace_instance(bvh, slot, walk->ray, walk->hit, walk->rules, any_hit);
+        break;
     }
     if (closer) {
         walk->found = true;
@@ -4331,38 +5171,6 @@ TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool
         return walk.found;                                                                                             \
     }
 
-/* Part of a batch. One of `hits` and `occluded` is NULL. */
-typedef struct tbvhi_batch {
-    const tbvh_bvh *bvh;
-    const tbvh_ray *rays;
-    tbvh_hit *hits;
-    uint8_t *occluded;
-    const tbvh_query *query; /* NULL if it has no rules */
-} tbvhi_batch;
-
-TBVHI_INLINE void tbvhi_store_result(const tbvhi_batch *batch, size_t index, const tbvh_hit *hit, bool any_hit) {
-    if (any_hit)
-        batch->occluded[index] = hit->prim != TBVH_NONE;
-    else
-        batch->hits[index] = *hit;
-}
-
-#define TBVHI_PACKET_SIZE 64u
-
-typedef void tbvhi_stream_function(const tbvhi_batch *batch, size_t begin, size_t end);
-/* Traces TBVHI_PACKET_SIZE rays, or returns false if they do not belong together. */
-typedef bool tbvhi_packet_function(const tbvhi_batch *batch, size_t begin);
-
-/* Each pair is for the closest hit and for any hit. Streams and packets are optional. */
-struct tbvhi_isa {
-    tbvh_isa name;
-    tbvhi_trace_function *triangles[2], *general[2];
-    tbvhi_stream_function *stream[2];
-    tbvhi_packet_function *packet;
-};
-
-static tbvhi_trace_function *tbvhi_counting_trace(const tbvh_bvh *bvh) { return bvh->isa->general[0]; }
-
 /* Defines `isa`_closest, _any, _general_closest and _general_any. */
 #define TBVHI_DEFINE_TRACES(isa, target, test_node, order, test_leaf)                                                  \
     TBVHI_DEFINE_TRACE(isa##_closest, target, false, false, test_node, order, test_leaf)                               \
@@ -4370,107 +5178,8 @@ static tbvhi_trace_function *tbvhi_counting_trace(const tbvh_bvh *bvh) { return 
     TBVHI_DEFINE_TRACE(isa##_general_closest, target, true, false, test_node, order, test_leaf)                        \
     TBVHI_DEFINE_TRACE(isa##_general_any, target, true, true, test_node, order, test_leaf)
 
+/* The `target` of code that needs no more than the compiler's default instructions. */
 #define TBVHI_ANY_TARGET
-
-/* ---- Several rays in flight ----
- *
- * A single ray waits for each node to arrive from memory, and for each mispredicted branch. Here rays take turns, one
- * visit at a time: what a ray needs next is fetched while the others work, and since they wait in lists by what that
- * is, no branch depends on it. */
-
-#define TBVHI_STREAM_WIDTH 24u
-
-typedef struct tbvhi_stream_ray {
-    tbvhi_prepared_ray prepared;
-    tbvhi_ray_walk walk;
-    size_t index;
-    uint32_t link;
-    tbvh_hit hit;
-    tbvhi_rules rules;
-    tbvhi_stack stack;
-} tbvhi_stream_ray;
-
-/* The ends of the three lists. */
-typedef struct tbvhi_stream_lists {
-    tbvhi_stream_ray **at_node, **at_leaf, **done;
-} tbvhi_stream_lists;
-
-/* Moves rays to the lists for their next links, in a loop of its own: a store to an address that depends on a visit
- * would hold up the loads of the next visit. A list may be rewritten in place, as it is never written ahead of where it
- * is read. */
-TBVHI_INLINE void tbvhi_move_to_lists(tbvhi_stream_lists *lists, tbvhi_stream_ray *const *rays,
-                                      tbvhi_stream_ray *const *end) {
-    uint32_t leaves = 0, finished = 0;
-    for (tbvhi_stream_ray *const *ray = end; ray > rays; ray--) {
-        leaves = 2 * leaves + (ray[-1]->link >> 31);
-        finished = 2 * finished + (ray[-1]->link == TBVHI_DONE);
-    }
-    for (; rays < end; rays++, leaves >>= 1, finished >>= 1) {
-        *lists->at_node = *lists->at_leaf = *lists->done = *rays;
-        lists->at_node += ~leaves & 1u;
-        lists->at_leaf += (leaves ^ finished) & 1u;
-        lists->done += finished & 1u;
-    }
-}
-
-/* Gives a place to the next ray that can hit something. False if none is left. */
-TBVHI_INLINE bool tbvhi_stream_refill(tbvhi_stream_ray *ray, const tbvhi_batch *batch, size_t *next, size_t end,
-                                      bool any_hit) {
-    while (*next < end) {
-        const tbvh_ray *given = &batch->rays[ray->index = (*next)++];
-        tbvhi_set_miss(&ray->hit, given);
-        if (batch->query) ray->rules = tbvhi_rules_for(batch->query, given, ray->index);
-        ray->link = 0;
-        if (tbvhi_start_ray_walk(&ray->walk, batch->bvh, given, &ray->hit, batch->query ? &ray->rules : NULL,
-                                 &ray->prepared, &ray->stack))
-            return true;
-        tbvhi_store_result(batch, ray->index, &ray->hit, any_hit);
-    }
-    return false;
-}
-
-/* `order` should have no branches, and must end in a pop: the next link is read from the stack. */
-TBVHI_INLINE void tbvhi_stream(const tbvhi_batch *batch, size_t next, size_t end, bool any_hit,
-                               tbvhi_node_test *test_node, tbvhi_order_step *order, tbvhi_leaf_test *test_leaf) {
-    const tbvhi_block block = batch->bvh->block;
-    tbvhi_stream_ray rays[TBVHI_STREAM_WIDTH];
-    tbvhi_stream_ray *at_node[TBVHI_STREAM_WIDTH + 1], *at_leaf[TBVHI_STREAM_WIDTH + 1], *done[TBVHI_STREAM_WIDTH + 1];
-    tbvhi_stream_lists lists = {at_node, at_leaf, done};
-    for (unsigned i = 0; i < TBVHI_STREAM_WIDTH && tbvhi_stream_refill(&rays[i], batch, &next, end, any_hit); i++)
-        *lists.at_node++ = &rays[i];
-
-    while (lists.at_node > at_node || lists.at_leaf > at_leaf) {
-        tbvhi_stream_ray **const nodes_end = lists.at_node;
-        for (tbvhi_stream_ray **ray = at_node; ray < nodes_end; ray++)
-            (void)tbvhi_trace_node(&(*ray)->walk, (*ray)->link, false, any_hit, test_node, order);
-        for (tbvhi_stream_ray **ray = at_node; ray < nodes_end; ray++)
-            tbvhi_prefetch_link(&block, (*ray)->link = *(*ray)->walk.top);
-        lists.at_node = at_node;
-        tbvhi_move_to_lists(&lists, at_node, nodes_end);
-
-        tbvhi_stream_ray **const leaves_end = lists.at_leaf;
-        for (tbvhi_stream_ray **ray = at_leaf; ray < leaves_end; ray++)
-            tbvhi_prefetch_link(&block, (*ray)->link =
-                                            tbvhi_trace_leaf(&(*ray)->walk, (*ray)->link, false, any_hit, test_leaf));
-        lists.at_leaf = at_leaf;
-        tbvhi_move_to_lists(&lists, at_leaf, leaves_end);
-
-        while (lists.done > done) {
-            tbvhi_stream_ray *ray = *--lists.done;
-            tbvhi_store_result(batch, ray->index, &ray->hit, any_hit);
-            if (tbvhi_stream_refill(ray, batch, &next, end, any_hit)) *lists.at_node++ = ray;
-        }
-    }
-}
-
-/* Defines the tbvhi_stream_functions `isa`_stream_closest and _stream_any. */
-#define TBVHI_DEFINE_STREAMS(isa, target, test_node, order, test_leaf)                                                 \
-    target TBVHI_FLATTEN static void isa##_stream_closest(const tbvhi_batch *batch, size_t begin, size_t end) {        \
-        tbvhi_stream(batch, begin, end, false, test_node, order, test_leaf);                                           \
-    }                                                                                                                  \
-    target TBVHI_FLATTEN static void isa##_stream_any(const tbvhi_batch *batch, size_t begin, size_t end) {            \
-        tbvhi_stream(batch, begin, end, true, test_node, order, test_leaf);                                            \
-    }
 
 /* ---- The three operations in plain C ---- */
 
@@ -4491,6 +5200,8 @@ TBVHI_STEP unsigned tbvhi_portable_test_node(const tbvhi_node *node, const tbvhi
     return mask;
 }
 
+/* Rounding can make an edge's two products equal, but cannot swap their order. So a triangle with edges of both signs
+ * is certainly missed. Every other is left undecided. */
 TBVHI_STEP unsigned tbvhi_portable_test_leaf(tbvhi_triangles leaf, const tbvhi_shear *shear, tbvhi_lanes *lanes) {
     unsigned mask = 0;
     for (unsigned lane = 0; lane < leaf.count; lane++) {
@@ -4551,7 +5262,7 @@ TBVHI_INLINE unsigned tbvhi_simd128_test_half(const tbvhi_node *node, const tbvh
                              leave);
     }
     tbvhi_f4_store(keys + first, enter);
-    return (tbvhi_f4_less(leave, enter) ^ 15u) << first;
+    return (tbvhi_f4_less(leave, enter) ^ TBVHI_LANES_XYZW) << first;
 }
 
 TBVHI_STEP unsigned tbvhi_simd128_test_node(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
@@ -4570,6 +5281,7 @@ TBVHI_INLINE tbvhi_f4 tbvhi_simd128_shear(tbvhi_f4 across, tbvhi_f4 along, float
     return tbvhi_f4_rounded(tbvhi_f4_sub(across, tbvhi_f4_rounded(tbvhi_f4_scale(along, slope))));
 }
 
+/* As tbvhi_portable_test_leaf, for four triangles at a time. */
 TBVHI_STEP unsigned tbvhi_simd128_test_leaf(tbvhi_triangles leaf, const tbvhi_shear *shear, tbvhi_lanes *lanes) {
     unsigned mask = 0;
     for (unsigned first = 0; first < leaf.count; first += 4) {
@@ -4591,7 +5303,7 @@ TBVHI_STEP unsigned tbvhi_simd128_test_leaf(tbvhi_triangles leaf, const tbvhi_sh
             below |= tbvhi_f4_less(plus, minus);
             above |= tbvhi_f4_less(minus, plus);
         }
-        mask |= ((below & above) ^ 15u) << first;
+        mask |= ((below & above) ^ TBVHI_LANES_XYZW) << first;
     }
     return (mask & ((1u << leaf.count) - 1)) << TBVHI_UNDECIDED_SHIFT;
 }
@@ -4607,7 +5319,117 @@ static const tbvhi_isa tbvhi_isa_simd128 = {TBVH_ISA_SIMD128,
 
 #endif
 
-/* ---- The three operations on eight lanes: AVX2 with FMA ---- */
+/* ---- Streams: several rays in flight ----
+ *
+ * A single ray waits for each node to arrive from memory, and for each mispredicted branch. Here rays take turns, one
+ * visit at a time, and what a ray needs next is fetched while the others work. The rays wait in three lists: at a node,
+ * at a leaf, or done. Each list has its own loop, so no branch depends on what a ray needs next. */
+
+/* The rays in flight. A word must have a bit for each. */
+#define TBVHI_STREAM_WIDTH 24u
+TBVHI_STATIC_ASSERT(stream_width, TBVHI_STREAM_WIDTH <= 32);
+
+typedef struct tbvhi_stream_ray {
+    tbvhi_prepared_ray prepared;
+    tbvhi_ray_walk walk;
+    size_t index;
+    uint32_t link;
+    tbvh_hit hit;
+    tbvhi_rules rules;
+    tbvhi_stack stack;
+} tbvhi_stream_ray;
+
+/* The ends of the three lists. */
+typedef struct tbvhi_stream_lists {
+    tbvhi_stream_ray **at_node, **at_leaf, **done;
+} tbvhi_stream_lists;
+
+/* Moves rays to the lists for their next links, in a loop of its own: a store to an address that depends on a visit
+ * would hold up the loads of the next visit. A list may be rewritten in place, as it is never written ahead of where it
+ * is read. Each ray is stored in all three lists, and only its own list moves on. */
+TBVHI_INLINE void tbvhi_move_to_lists(tbvhi_stream_lists *lists, tbvhi_stream_ray *const *rays,
+                                      tbvhi_stream_ray *const *end) {
+    uint32_t leaves = 0, finished = 0;
+    for (tbvhi_stream_ray *const *ray = end; ray > rays; ray--) {
+        leaves = 2 * leaves + tbvhi_is_leaf(ray[-1]->link);
+        finished = 2 * finished + (ray[-1]->link == TBVHI_DONE);
+    }
+    for (; rays < end; rays++, leaves >>= 1, finished >>= 1) {
+        *lists->at_node = *lists->at_leaf = *lists->done = *rays;
+        lists->at_node += ~leaves & 1u;
+        lists->at_leaf += (leaves ^ finished) & 1u;
+        lists->done += finished & 1u;
+    }
+}
+
+/* Fetches what a link leads to, or the root for TBVHI_DONE. Masks choose the offset, so there is no branch. */
+TBVHI_INLINE void tbvhi_prefetch_link(const tbvhi_block *block, uint32_t link) {
+    const size_t is_leaf = tbvhi_is_leaf(link), is_done = link == TBVHI_DONE, node = (size_t)link * sizeof(tbvhi_node);
+    const size_t leaf = (size_t)(block->slots - block->nodes) +
+                        (size_t)tbvhi_leaf_first(link) * TBVHI_CPU_TRIANGLE_WORDS * sizeof(float);
+    tbvhi_prefetch_lines(block->nodes + ((node & (is_leaf - 1)) | (leaf & (is_done - is_leaf))));
+}
+
+/* Starts the batch's next ray that can hit something. False if none is left. */
+TBVHI_INLINE bool tbvhi_stream_refill(tbvhi_stream_ray *ray, const tbvhi_batch *batch, size_t *next, size_t end,
+                                      bool any_hit) {
+    while (*next < end) {
+        const tbvh_ray *given = &batch->rays[ray->index = (*next)++];
+        tbvhi_set_miss(&ray->hit, given);
+        if (batch->query) ray->rules = tbvhi_rules_for(batch->query, given, ray->index);
+        ray->link = 0;
+        if (tbvhi_start_ray_walk(&ray->walk, batch->bvh, given, &ray->hit, batch->query ? &ray->rules : NULL,
+                                 &ray->prepared, &ray->stack))
+            return true;
+        tbvhi_store_result(batch, ray->index, &ray->hit, any_hit);
+    }
+    return false;
+}
+
+/* `order` should have no branches, and must end in a pop: the next link is read from the stack. */
+TBVHI_INLINE void tbvhi_stream(const tbvhi_batch *batch, size_t next, size_t end, bool any_hit,
+                               tbvhi_node_test *test_node, tbvhi_order_step *order, tbvhi_leaf_test *test_leaf) {
+    const tbvhi_block block = batch->bvh->block;
+    tbvhi_stream_ray rays[TBVHI_STREAM_WIDTH];
+    tbvhi_stream_ray *at_node[TBVHI_STREAM_WIDTH + 1], *at_leaf[TBVHI_STREAM_WIDTH + 1], *done[TBVHI_STREAM_WIDTH + 1];
+    tbvhi_stream_lists lists = {at_node, at_leaf, done};
+    for (unsigned i = 0; i < TBVHI_STREAM_WIDTH && tbvhi_stream_refill(&rays[i], batch, &next, end, any_hit); i++)
+        *lists.at_node++ = &rays[i];
+
+    while (lists.at_node > at_node || lists.at_leaf > at_leaf) {
+        tbvhi_stream_ray **const nodes_end = lists.at_node;
+        for (tbvhi_stream_ray **ray = at_node; ray < nodes_end; ray++)
+            (void)tbvhi_trace_node(&(*ray)->walk, (*ray)->link, false, any_hit, test_node, order);
+        for (tbvhi_stream_ray **ray = at_node; ray < nodes_end; ray++)
+            tbvhi_prefetch_link(&block, (*ray)->link = *(*ray)->walk.top);
+        lists.at_node = at_node;
+        tbvhi_move_to_lists(&lists, at_node, nodes_end);
+
+        tbvhi_stream_ray **const leaves_end = lists.at_leaf;
+        for (tbvhi_stream_ray **ray = at_leaf; ray < leaves_end; ray++)
+            tbvhi_prefetch_link(&block, (*ray)->link =
+                                            tbvhi_trace_leaf(&(*ray)->walk, (*ray)->link, false, any_hit, test_leaf));
+        lists.at_leaf = at_leaf;
+        tbvhi_move_to_lists(&lists, at_leaf, leaves_end);
+
+        while (lists.done > done) {
+            tbvhi_stream_ray *ray = *--lists.done;
+            tbvhi_store_result(batch, ray->index, &ray->hit, any_hit);
+            if (tbvhi_stream_refill(ray, batch, &next, end, any_hit)) *lists.at_node++ = ray;
+        }
+    }
+}
+
+/* Defines the tbvhi_stream_functions `isa`_stream_closest and _stream_any. */
+#define TBVHI_DEFINE_STREAMS(isa, target, test_node, order, test_leaf)                                                 \
+    target TBVHI_FLATTEN static void isa##_stream_closest(const tbvhi_batch *batch, size_t begin, size_t end) {        \
+        tbvhi_stream(batch, begin, end, false, test_node, order, test_leaf);                                           \
+    }                                                                                                                  \
+    target TBVHI_FLATTEN static void isa##_stream_any(const tbvhi_batch *batch, size_t begin, size_t end) {            \
+        tbvhi_stream(batch, begin, end, true, test_node, order, test_leaf);                                            \
+    }
+
+/* ---- Eight lanes: small helpers over AVX2 ---- */
 
 #ifdef TBVHI_AVX
 #define TBVHI_AVX2 TBVHI_TARGET("avx2,fma,bmi,bmi2,popcnt")
@@ -4618,21 +5440,66 @@ TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_load(const uint32_t *from) {
 TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_store(uint32_t *to, __m256i value) {
     _mm256_storeu_si256((__m256i *)(void *)to, value);
 }
+
+/* The top bit of each lane. */
 TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_signs(__m256i value) {
     return (unsigned)_mm256_movemask_ps(_mm256_castsi256_ps(value));
 }
 
-/* See TBVHI_OPAQUE. */
+/* As tbvhi_rounded. */
 TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_rounded(__m256 value) {
     TBVHI_OPAQUE(value);
     return value;
 }
 
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_div(__m256 a, __m256 b) {
+#ifdef TBVHI_ESTIMATES_DIVISION
+    __asm__("vdivps {%1, %0, %0|%0, %0, %1}" : "+x"(a) : "x"(b));
+    return a;
+#else
+    return _mm256_div_ps(a, b);
+#endif
+}
+
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_abs(__m256 values) {
+    return _mm256_and_ps(values, _mm256_castsi256_ps(_mm256_set1_epi32((int)TBVHI_MAGNITUDE_MASK)));
+}
+
+/* A bit for each lane in which two comparisons both held. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_both(__m256 a, __m256 b) {
+    return (unsigned)_mm256_movemask_ps(_mm256_and_ps(a, b));
+}
+
+TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_lane_indices(void) { return _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7); }
+
+TBVHI_AVX2 TBVHI_INLINE float tbvhi_avx2_highest(__m256 values) {
+    __m128 half = _mm_max_ps(_mm256_castps256_ps128(values), _mm256_extractf128_ps(values, 1));
+    half = _mm_max_ps(half, _mm_movehl_ps(half, half));
+    return _mm_cvtss_f32(_mm_max_ss(half, _mm_movehdup_ps(half)));
+}
+
+TBVHI_AVX2 TBVHI_INLINE float tbvhi_avx2_lowest(__m256 values) {
+    return -tbvhi_avx2_highest(_mm256_sub_ps(_mm256_setzero_ps(), values));
+}
+
+/* All ones where the magnitude is above the float with these bits, or is a NaN. */
+TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_exceeds(__m256 values, __m256i bits) {
+    return _mm256_cmpgt_epi32(_mm256_castps_si256(tbvhi_avx2_abs(values)), bits);
+}
+
+#endif
+
+/* ---- The three operations on eight lanes: AVX2 with FMA ---- */
+
+#ifdef TBVHI_AVX
+
 TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_plane_distances(const float *planes, float scale, float offset) {
     return _mm256_castps_si256(_mm256_fmadd_ps(_mm256_loadu_ps(planes), _mm256_set1_ps(scale), _mm256_set1_ps(offset)));
 }
 
-/* Minima and maxima of integers are quicker, and wrong only among negative distances, which lose either way. */
+/* Gives where the ray enters and leaves each child. Minima and maxima are quicker on the floats' bits as integers. That
+ * order is wrong only among negative distances, and it does no harm: `from` outweighs any negative entry, and any
+ * negative exit is a miss. */
 TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_clip(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
                                              __m256i *enter, __m256i *leave) {
     __m256i enters[3], leaves[3];
@@ -4649,29 +5516,36 @@ TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_clip(const tbvhi_node *node, const tbvhi
     *leave = _mm256_min_epi32(_mm256_min_epi32(leaves[0], to), _mm256_min_epi32(leaves[1], leaves[2]));
 }
 
-/* A child that is missed gets the key -1. */
+/* A child that is missed gets a key of all ones, which sorts as -1 below the others. */
 TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_node(const tbvhi_node *node, const tbvhi_slabs *slabs,
                                                     const float *far_scale, uint32_t *keys) {
     __m256i enter, leave;
     tbvhi_avx2_clip(node, slabs, far_scale, &enter, &leave);
     const __m256i missed = _mm256_cmpgt_epi32(enter, leave);
     tbvhi_avx2_store(keys, _mm256_or_si256(enter, missed));
-    return tbvhi_avx2_signs(missed) ^ 255u;
+    return tbvhi_avx2_signs(missed) ^ TBVHI_ALL_CHILDREN;
 }
 
+/* Puts each child's index in its key, as tbvhi_key does. A sorted key then tells a permutation which link to take. */
 TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_number_keys(const uint32_t *keys) {
-    return _mm256_or_si256(_mm256_and_si256(tbvhi_avx2_load(keys), _mm256_set1_epi32(~7)),
-                           _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    return _mm256_or_si256(_mm256_and_si256(tbvhi_avx2_load(keys), _mm256_set1_epi32(~(int)TBVHI_CHILD_MASK)),
+                           tbvhi_avx2_lane_indices());
 }
 
-/* A bitonic network that sorts `keys` downward. In each exchange, the lanes in the mask take the smaller key. */
+/* Shuffles of each four lanes, abcd. */
+#define TBVHI_BADC 0xb1
+#define TBVHI_CDAB 0x4e
+#define TBVHI_DCBA 0x1b
+
+/* A bitonic network that sorts `keys` downward. Each exchange pairs the lanes off by a shuffle, and of each pair the
+ * lane in the mask takes the smaller key. */
 #define TBVHI_SORT_EIGHT(keys, exchange)                                                                               \
-    exchange(keys, _mm256_shuffle_epi32(keys, 0xb1), 0xaa);                                                            \
-    exchange(keys, _mm256_shuffle_epi32(keys, 0x1b), 0x3c);                                                            \
-    exchange(keys, _mm256_shuffle_epi32(keys, 0xb1), 0x5a);                                                            \
+    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_BADC), 0xaa);                                                      \
+    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_DCBA), 0x3c);                                                      \
+    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_BADC), 0x5a);                                                      \
     exchange(keys, _mm256_permute2x128_si256(keys, keys, 1), 0xf0);                                                    \
-    exchange(keys, _mm256_shuffle_epi32(keys, 0x4e), 0xcc);                                                            \
-    exchange(keys, _mm256_shuffle_epi32(keys, 0xb1), 0xaa)
+    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_CDAB), 0xcc);                                                      \
+    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_BADC), 0xaa)
 
 #define TBVHI_AVX2_EXCHANGE(keys, other, mask)                                                                         \
     ((keys) = _mm256_blend_epi32(_mm256_max_epi32(keys, other), _mm256_min_epi32(keys, other), mask))
@@ -4685,7 +5559,7 @@ TBVHI_AVX2 TBVHI_INLINE uint32_t tbvhi_avx2_push_sorted(const uint32_t *links, _
     return tbvhi_pop(top);
 }
 
-/* Without a branch. */
+/* Sorts and pushes all eight children, and keeps those that were hit. It has no branch, which suits a stream. */
 TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_avx2_order_all(const uint32_t *links, const uint32_t *keys, unsigned mask,
                                                     uint32_t **top) {
     __m256i sorted = tbvhi_avx2_number_keys(keys);
@@ -4703,10 +5577,10 @@ TBVHI_AVX2 TBVHI_INLINE uint32_t tbvhi_order_few(const uint32_t *links, const ui
         /* The nearest is found apart, so that the next visit need not wait for the sort. */
         __m256i least = tbvhi_avx2_number_keys(keys);
         least = _mm256_min_epu32(least, _mm256_permute2x128_si256(least, least, 1));
-        least = _mm256_min_epu32(least, _mm256_shuffle_epi32(least, 0x4e));
-        least = _mm256_min_epu32(least, _mm256_shuffle_epi32(least, 0xb1));
+        least = _mm256_min_epu32(least, _mm256_shuffle_epi32(least, TBVHI_CDAB));
+        least = _mm256_min_epu32(least, _mm256_shuffle_epi32(least, TBVHI_BADC));
         (void)order_all(links, keys, mask, top);
-        return links[_mm_cvtsi128_si32(_mm256_castsi256_si128(least)) & 7];
+        return links[_mm_cvtsi128_si32(_mm256_castsi256_si128(least)) & (int)TBVHI_CHILD_MASK];
     }
     const unsigned second = tbvhi_lowest_bit(others);
     const uint32_t first_key = keys[first], second_key = keys[second], first_link = links[first],
@@ -4731,31 +5605,21 @@ typedef struct tbvhi_avx2_shear {
     __m256 dir_z, tmin, t;
 } tbvhi_avx2_shear;
 
-TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_div(__m256 a, __m256 b) {
-#ifdef TBVHI_ESTIMATES_DIVISION
-    __asm__("vdivps {%1, %0, %0|%0, %0, %1}" : "+x"(a) : "x"(b));
-    return a;
-#else
-    return _mm256_div_ps(a, b);
-#endif
-}
-
-TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_abs(__m256 values) {
-    return _mm256_and_ps(values, _mm256_castsi256_ps(_mm256_set1_epi32(0x7fffffff)));
-}
-TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_both(__m256 a, __m256 b) {
-    return (unsigned)_mm256_movemask_ps(_mm256_and_ps(a, b));
-}
-
-/* ax * by - ay * bx with the right sign, by Kahan's method. */
+/* ax * by - ay * bx with the right sign, by Kahan's method: the second fused operation recovers exactly what rounding
+ * took from ay * bx. */
 TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_edge(__m256 ax, __m256 ay, __m256 bx, __m256 by) {
     const __m256 product = tbvhi_avx2_rounded(_mm256_mul_ps(ay, bx));
     return _mm256_add_ps(tbvhi_avx2_rounded(_mm256_fmsub_ps(ax, by, product)),
                          tbvhi_avx2_rounded(_mm256_fnmadd_ps(ay, bx, product)));
 }
 
-/* Eight triangles against a ray, or a triangle against eight rays, in the lanes of `mask`. `vertices` is by axis, in
- * the shear's order. A lane is left undecided if the ray is on an edge, or if products leave the range of floats. */
+/* Edge functions are trusted between these. Outside, the ray is on an edge, or the products may have left the range of
+ * floats, and the lane is left undecided. */
+#define TBVHI_LEAST_SURE_EDGE 1e-30f
+#define TBVHI_LARGEST_SURE_EDGE 1e30f
+
+/* Tests eight triangles against a ray, or a triangle against eight rays, in the lanes of `mask`. `vertices` is by axis,
+ * in the shear's order. tbvhi_lanes describes the result. */
 TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_test_triangles(__m256 vertices[3][3], const tbvhi_avx2_shear *ray,
                                                            unsigned mask, tbvhi_lanes *lanes) {
     const __m256 zero = _mm256_setzero_ps();
@@ -4783,8 +5647,9 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_test_triangles(__m256 vertices[3][3]
     _mm256_storeu_ps(lanes->facing, _mm256_xor_ps(sum, ray->dir_z));
     const __m256 smallest = _mm256_max_ps(least, _mm256_sub_ps(zero, most));
     const unsigned undecided =
-        mask & ~tbvhi_avx2_both(_mm256_cmp_ps(smallest, _mm256_set1_ps(1e-30f), _CMP_GT_OQ),
-                                _mm256_cmp_ps(tbvhi_avx2_abs(sum), _mm256_set1_ps(1e30f), _CMP_LT_OQ));
+        mask &
+        ~tbvhi_avx2_both(_mm256_cmp_ps(smallest, _mm256_set1_ps(TBVHI_LEAST_SURE_EDGE), _CMP_GT_OQ),
+                         _mm256_cmp_ps(tbvhi_avx2_abs(sum), _mm256_set1_ps(TBVHI_LARGEST_SURE_EDGE), _CMP_LT_OQ));
     mask &= tbvhi_avx2_both(_mm256_cmp_ps(t, ray->tmin, _CMP_GT_OQ), _mm256_cmp_ps(t, ray->t, _CMP_LE_OQ));
     if (!TBVHI_RARELY(undecided)) return mask;
     TBVHI_UNROLL
@@ -4815,9 +5680,6 @@ TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_leaf(tbvhi_triangles leaf, const 
     return tbvhi_avx2_test_triangles(vertices, &ray, (1u << leaf.count) - 1, lanes);
 }
 
-TBVHI_DEFINE_TRACES(tbvhi_avx2, TBVHI_AVX2, tbvhi_avx2_test_node, tbvhi_avx2_order, tbvhi_avx2_test_leaf)
-TBVHI_DEFINE_STREAMS(tbvhi_avx2, TBVHI_AVX2, tbvhi_avx2_test_node, tbvhi_avx2_order_all, tbvhi_avx2_test_leaf)
-
 #endif
 
 /* ---- Packets of coherent rays, on AVX2 ----
@@ -4827,7 +5689,9 @@ TBVHI_DEFINE_STREAMS(tbvhi_avx2, TBVHI_AVX2, tbvhi_avx2_test_node, tbvhi_avx2_or
 
 #ifdef TBVHI_AVX
 
-#define TBVHI_PACKET_GROUPS (TBVHI_PACKET_SIZE / 8)
+#define TBVHI_GROUP_RAYS 8u
+#define TBVHI_WHOLE_GROUP ((1u << TBVHI_GROUP_RAYS) - 1)
+#define TBVHI_PACKET_GROUPS (TBVHI_PACKET_SIZE / TBVHI_GROUP_RAYS)
 /* The most that the rays' slopes may differ. */
 #define TBVHI_PACKET_SPREAD 0.06f
 /* A packet that visits more nodes and leaves than this is wide for the geometry, and its rays are better off alone. */
@@ -4844,13 +5708,13 @@ typedef struct tbvhi_ray_group {
 
 typedef struct tbvhi_packet {
     tbvhi_ray_group groups[TBVHI_PACKET_GROUPS];
-    tbvhi_slabs slabs;
+    tbvhi_slabs slabs; /* of the thick ray */
     float far_scale[3];
     uint32_t axes[3];
     uint32_t visits;
     uint32_t *top;
     const tbvhi_batch *batch;
-    size_t first;
+    size_t first; /* the index of its first ray in the batch */
     tbvhi_stack stack;
 } tbvhi_packet;
 
@@ -4861,21 +5725,6 @@ typedef struct tbvhi_interval {
 TBVHI_AVX2 TBVHI_INLINE void tbvhi_interval_add(tbvhi_interval *interval, __m256 values, bool first) {
     interval->lo = first ? values : _mm256_min_ps(interval->lo, values);
     interval->hi = first ? values : _mm256_max_ps(interval->hi, values);
-}
-
-TBVHI_AVX2 TBVHI_INLINE float tbvhi_avx2_highest(__m256 values) {
-    __m128 half = _mm_max_ps(_mm256_castps256_ps128(values), _mm256_extractf128_ps(values, 1));
-    half = _mm_max_ps(half, _mm_movehl_ps(half, half));
-    return _mm_cvtss_f32(_mm_max_ss(half, _mm_movehdup_ps(half)));
-}
-
-TBVHI_AVX2 TBVHI_INLINE float tbvhi_avx2_lowest(__m256 values) {
-    return -tbvhi_avx2_highest(_mm256_sub_ps(_mm256_setzero_ps(), values));
-}
-
-/* All ones where the magnitude is above the float with these bits, or is a NaN. */
-TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_exceeds(__m256 values, __m256i bits) {
-    return _mm256_cmpgt_epi32(_mm256_castps_si256(tbvhi_avx2_abs(values)), bits);
 }
 
 /* Four floats from each of eight rays, as four rows. */
@@ -4905,6 +5754,8 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_prepare_group(tbvhi_ray_group *group, const t
     const __m256i far_out = _mm256_castps_si256(_mm256_set1_ps(TBVHI_FAR_ORIGIN)),
                   length_bits = _mm256_castps_si256(length);
 
+    /* A lane's top bit is set if its ray needs tbvhi_prepare_ray's special cases, or does not go with the leader. The
+     * fourth rows are tmin and tmax. */
     __m256i unfit =
         _mm256_or_si256(tbvhi_avx2_exceeds(length, far_out), _mm256_cmpeq_epi32(length_bits, _mm256_setzero_si256()));
     unfit =
@@ -4946,8 +5797,9 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_shorten_packet(tbvhi_packet *packet) {
     return packet->slabs.to > 0.0f;
 }
 
-/* No ray reaches a near plane sooner than the fastest would from the foremost origin, and none leaves a far plane later
- * than the slowest would from the hindmost. The scales are per distance, so the slowest has the largest. */
+/* Makes the thick ray, or returns false if the rays spread too far. No ray reaches a near plane sooner than the fastest
+ * would from the foremost origin, and none leaves a far plane later than the slowest would from the hindmost. A scale
+ * is the inverse of a speed along its axis, so the slowest ray has the largest. */
 TBVHI_AVX2 TBVHI_INLINE bool tbvhi_bound_packet(tbvhi_packet *packet, const tbvh_ray *leader) {
     tbvhi_interval origins[3], scales[3], starts;
     for (unsigned group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++) {
@@ -4970,7 +5822,7 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_bound_packet(tbvhi_packet *packet, const tbvh
         const float least = tbvhi_avx2_lowest(scales[i].lo), most = tbvhi_avx2_highest(scales[i].hi);
         if (1.0f / least - 1.0f / most > TBVHI_PACKET_SPREAD) return false;
         const float lo = tbvhi_avx2_lowest(origins[i].lo) - pad, hi = tbvhi_avx2_highest(origins[i].hi) + pad;
-        const bool backward = tbvhi_bits(leader->dir[axis]) >> 31;
+        const bool backward = tbvhi_sign_bit(leader->dir[axis]);
         slabs->scale[axis] = backward ? -least : least;
         packet->far_scale[axis] = backward ? -most : most;
         slabs->near_offset[axis] = -(backward ? lo : hi) * slabs->scale[axis];
@@ -4981,25 +5833,28 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_bound_packet(tbvhi_packet *packet, const tbvh
     return tbvhi_shorten_packet(packet);
 }
 
-/* A glance at two rays, which turns nearly all incoherent runs away before any work is done. */
+/* A quick look at the first ray and the last, which turns nearly all incoherent runs away before any work is done. */
 TBVHI_INLINE bool tbvhi_directions_agree(const tbvh_ray *a, const tbvh_ray *b) {
     const tbvhi_f4 first = tbvhi_f4_load3(a->dir), second = tbvhi_f4_load3(b->dir);
     const tbvhi_f4 first_length = tbvhi_f4_largest(tbvhi_f4_abs(first)),
                    second_length = tbvhi_f4_largest(tbvhi_f4_abs(second));
     const tbvhi_f4 apart =
         tbvhi_f4_abs(tbvhi_f4_sub(tbvhi_f4_mul(first, second_length), tbvhi_f4_mul(second, first_length)));
-    return tbvhi_f4_less(apart, tbvhi_f4_scale(tbvhi_f4_mul(first_length, second_length), TBVHI_PACKET_SPREAD)) == 7u;
+    return tbvhi_f4_less(apart, tbvhi_f4_scale(tbvhi_f4_mul(first_length, second_length), TBVHI_PACKET_SPREAD)) ==
+           TBVHI_LANES_XYZ;
 }
 
-/* A leaf is pushed as its parent and its place there, since its box is needed too. */
+/* The groups test a leaf's box, which is stored in its parent. So a leaf goes on the stack with a link of another form:
+ * TBVHI_LEAF, the parent's index, and which child it is. */
 TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_node(void *state, uint32_t link) {
     tbvhi_packet *packet = (tbvhi_packet *)state;
     if (++packet->visits > TBVHI_PACKET_VISITS) return TBVHI_DONE;
+    TBVHI_ASSERT(tbvhi_has_room(&packet->stack, packet->top));
     const tbvhi_node *node = tbvhi_cpu_node(packet->batch->bvh, link);
     uint32_t keys[TBVHI_MAX_WIDTH], links[TBVHI_MAX_WIDTH];
     const __m256 children = _mm256_castsi256_ps(tbvhi_avx2_load(node->links));
     const __m256i by_parent =
-        _mm256_or_si256(_mm256_set1_epi32((int)(TBVHI_LEAF | link << 3)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+        _mm256_or_si256(_mm256_set1_epi32((int)(TBVHI_LEAF | link << TBVHI_CHILD_BITS)), tbvhi_avx2_lane_indices());
     tbvhi_avx2_store(links, _mm256_castps_si256(_mm256_blendv_ps(children, _mm256_castsi256_ps(by_parent), children)));
     return tbvhi_avx2_order(links, keys, tbvhi_avx2_test_node(node, &packet->slabs, packet->far_scale, keys),
                             &packet->top);
@@ -5024,7 +5879,8 @@ TBVHI_AVX2 TBVHI_INLINE uint64_t tbvhi_packet_test_box(const tbvhi_packet *packe
             enter = _mm256_max_ps(enter, _mm256_fmadd_ps(near_planes[i], group->scale[i], group->near_offset[i]));
             leave = _mm256_min_ps(leave, _mm256_fmadd_ps(far_planes[i], group->scale[i], group->far_offset[i]));
         }
-        rays |= (uint64_t)(unsigned)_mm256_movemask_ps(_mm256_cmp_ps(enter, leave, _CMP_LE_OQ)) << 8 * group_index;
+        rays |= (uint64_t)(unsigned)_mm256_movemask_ps(_mm256_cmp_ps(enter, leave, _CMP_LE_OQ))
+                << TBVHI_GROUP_RAYS * group_index;
     }
     return rays;
 }
@@ -5034,6 +5890,7 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_take_hits(tbvhi_ray_group *group, const t
                                                  uint32_t prim, bool any_hit) {
     const __m256 t = _mm256_loadu_ps(lanes->t), prims = _mm256_castsi256_ps(_mm256_set1_epi32((int)prim));
     const __m256 lower_prim = _mm256_castsi256_ps(_mm256_cmpgt_epi32(group->prim, _mm256_castps_si256(prims)));
+    /* Each lane gets its bit of the mask as its top bit, which is all that a blend looks at. */
     const __m256 offered = _mm256_castsi256_ps(
         _mm256_sllv_epi32(_mm256_set1_epi32((int)mask), _mm256_setr_epi32(31, 30, 29, 28, 27, 26, 25, 24)));
     const __m256 taken = _mm256_and_ps(offered, _mm256_or_ps(_mm256_cmp_ps(t, group->shear.t, _CMP_LT_OQ), lower_prim));
@@ -5048,21 +5905,21 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_take_hits(tbvhi_ray_group *group, const t
 }
 
 TBVHI_INLINE void tbvhi_read_group_hit(const tbvhi_ray_group *group, size_t lane, tbvh_hit *hit) {
-    memcpy(&hit->t, (const char *)&group->shear.t + 4 * lane, 4);
-    memcpy(&hit->u, (const char *)&group->u + 4 * lane, 4);
-    memcpy(&hit->v, (const char *)&group->v + 4 * lane, 4);
-    memcpy(&hit->prim, (const char *)&group->prim + 4 * lane, 4);
+    memcpy(&hit->t, (const char *)&group->shear.t + lane * sizeof(float), sizeof(float));
+    memcpy(&hit->u, (const char *)&group->u + lane * sizeof(float), sizeof(float));
+    memcpy(&hit->v, (const char *)&group->v + lane * sizeof(float), sizeof(float));
+    memcpy(&hit->prim, (const char *)&group->prim + lane * sizeof(uint32_t), sizeof(uint32_t));
     hit->instance = TBVH_NONE;
 }
 
-/* Goes through the test's bits one by one, for rules and for lanes left open. Returns the lanes that have a better hit.
- */
+/* Goes through the test's bits one by one, for a query with rules or for undecided lanes. Returns the lanes that have a
+ * better hit. */
 TBVHI_NOINLINE unsigned tbvhi_offer_lanes(const tbvhi_packet *packet, size_t group_index, tbvhi_lanes *lanes,
                                           unsigned bits, uint32_t prim) {
     unsigned mask = 0;
     for (; bits; bits &= bits - 1) {
         const unsigned bit = tbvhi_lowest_bit(bits), lane = bit % TBVHI_UNDECIDED_SHIFT;
-        const size_t index = packet->first + 8 * group_index + lane;
+        const size_t index = packet->first + TBVHI_GROUP_RAYS * group_index + lane;
         const tbvh_ray *ray = &packet->batch->rays[index];
         const tbvhi_rules rules = tbvhi_rules_for(packet->batch->query, ray, index);
         tbvh_hit hit;
@@ -5100,19 +5957,21 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_packet_test_leaf(tbvhi_packet *packet, tb
 TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_leaf(void *state, uint32_t link) {
     tbvhi_packet *packet = (tbvhi_packet *)state;
     const tbvh_bvh *bvh = packet->batch->bvh;
-    const tbvhi_node *parent = tbvhi_cpu_node(bvh, tbvhi_leaf_first(link));
-    const tbvhi_triangles leaf = tbvhi_cpu_triangles(bvh->block.slots, parent->links[link & 7u]);
+    const tbvhi_node *parent = tbvhi_cpu_node(bvh, (link & ~TBVHI_LEAF) >> TBVHI_CHILD_BITS);
+    const unsigned child = link & TBVHI_CHILD_MASK;
+    const tbvhi_triangles leaf = tbvhi_cpu_triangles(bvh->block.slots, parent->links[child]);
     const float *const rows[3] = {tbvhi_triangle_row(leaf, packet->axes[0], 0),
                                   tbvhi_triangle_row(leaf, packet->axes[1], 0),
                                   tbvhi_triangle_row(leaf, packet->axes[2], 0)};
     unsigned closer = 0;
     tbvhi_prefetch_lines((const char *)leaf.rows);
     packet->visits++;
-    for (uint64_t rays = tbvhi_packet_test_box(packet, parent, link & 7u); rays;) {
-        const unsigned group_index = (unsigned)_tzcnt_u64(rays) / 8;
-        closer |= tbvhi_packet_test_leaf(packet, leaf, rows, group_index, (unsigned)(rays >> 8 * group_index) & 255u,
+    for (uint64_t rays = tbvhi_packet_test_box(packet, parent, child); rays;) {
+        const unsigned group_index = (unsigned)_tzcnt_u64(rays) / TBVHI_GROUP_RAYS;
+        closer |= tbvhi_packet_test_leaf(packet, leaf, rows, group_index,
+                                         (unsigned)(rays >> TBVHI_GROUP_RAYS * group_index) & TBVHI_WHOLE_GROUP,
                                          packet->batch->occluded != NULL);
-        rays &= ~((uint64_t)255 << 8 * group_index);
+        rays &= ~((uint64_t)TBVHI_WHOLE_GROUP << TBVHI_GROUP_RAYS * group_index);
     }
     if (closer) {
         if (!tbvhi_shorten_packet(packet)) return TBVHI_DONE;
@@ -5127,7 +5986,8 @@ TBVHI_AVX2 TBVHI_FLATTEN static bool tbvhi_trace_packet(const tbvhi_batch *batch
     tbvhi_packet packet;
     tbvhi_set_axes(packet.axes, tbvhi_main_axis(rays->dir));
     for (size_t group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++)
-        if (!tbvhi_prepare_group(&packet.groups[group_index], rays + 8 * group_index, rays, packet.axes)) return false;
+        if (!tbvhi_prepare_group(&packet.groups[group_index], rays + TBVHI_GROUP_RAYS * group_index, rays, packet.axes))
+            return false;
     if (!tbvhi_bound_packet(&packet, rays)) return false;
 
     packet.visits = 0;
@@ -5137,18 +5997,29 @@ TBVHI_AVX2 TBVHI_FLATTEN static bool tbvhi_trace_packet(const tbvhi_batch *batch
     tbvhi_walk(&packet, tbvhi_packet_node, tbvhi_packet_leaf);
     if (packet.visits > TBVHI_PACKET_VISITS) return false;
     for (size_t group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++) {
+        /* Only TBVH_NONE has its top bit set. */
         const unsigned missed = tbvhi_avx2_signs(packet.groups[group_index].prim);
         if (batch->occluded) {
-            for (size_t lane = 0; lane < 8; lane++)
-                batch->occluded[first + 8 * group_index + lane] = (uint8_t)(~missed >> lane & 1u);
+            for (size_t lane = 0; lane < TBVHI_GROUP_RAYS; lane++)
+                batch->occluded[first + TBVHI_GROUP_RAYS * group_index + lane] = (uint8_t)(~missed >> lane & 1u);
             continue;
         }
-        tbvh_hit *hits = &batch->hits[first + 8 * group_index];
+        tbvh_hit *hits = &batch->hits[first + TBVHI_GROUP_RAYS * group_index];
         TBVHI_UNROLL
-        for (size_t lane = 0; lane < 8; lane++) tbvhi_read_group_hit(&packet.groups[group_index], lane, &hits[lane]);
+        for (size_t lane = 0; lane < TBVHI_GROUP_RAYS; lane++)
+            tbvhi_read_group_hit(&packet.groups[group_index], lane, &hits[lane]);
     }
     return true;
 }
+
+#endif
+
+/* ---- AVX2 with FMA: the functions for rays, streams and packets ---- */
+
+#ifdef TBVHI_AVX
+
+TBVHI_DEFINE_TRACES(tbvhi_avx2, TBVHI_AVX2, tbvhi_avx2_test_node, tbvhi_avx2_order, tbvhi_avx2_test_leaf)
+TBVHI_DEFINE_STREAMS(tbvhi_avx2, TBVHI_AVX2, tbvhi_avx2_test_node, tbvhi_avx2_order_all, tbvhi_avx2_test_leaf)
 
 static const tbvhi_isa tbvhi_isa_avx2 = {TBVH_ISA_AVX2,
                                          {tbvhi_avx2_closest, tbvhi_avx2_any},
@@ -5239,25 +6110,20 @@ static const tbvhi_isa *tbvhi_find_isa(tbvh_isa isa) {
     }
 }
 
-/* The public functions */
-
-/* ---- Building and freeing ---- */
-
-/* A thread is worth starting for this many primitives of a build or a refit. */
-#define TBVHI_PRIMS_PER_THREAD 4096u
+/* ---- A tree's life: its options, its creation and its owners ---- */
 
 static tbvh_status tbvhi_resolve_options(const tbvh_options *given, tbvh_options *options) {
     if (given)
         *options = *given;
     else
         memset(options, 0, sizeof *options);
-    if ((unsigned)options->layout > TBVH_LAYOUT_CWBVH || (unsigned)options->quality > TBVH_QUALITY_HIGH ||
+    if ((unsigned)options->layout >= TBVHI_LAYOUT_COUNT || (unsigned)options->quality >= TBVHI_QUALITY_COUNT ||
         (unsigned)options->isa > TBVH_ISA_AVX512 || !options->allocator.allocate != !options->allocator.release)
         return TBVH_ERROR_ARGUMENT;
     return tbvh_isa_available(options->isa) ? TBVH_OK : TBVH_ERROR_ISA;
 }
 
-/* A tree without a block yet, or NULL. */
+/* Returns a tree that has no block yet, or NULL if memory ran out. */
 static tbvh_bvh *tbvhi_create(const tbvh_options *options, tbvh_kind kind) {
     tbvh_bvh *bvh = TBVHI_NEW(&options->allocator, tbvh_bvh, 1);
     if (!bvh) return NULL;
@@ -5266,8 +6132,7 @@ static tbvh_bvh *tbvhi_create(const tbvh_options *options, tbvh_kind kind) {
     bvh->kind = kind;
     bvh->layout = &tbvhi_layouts[options->layout];
     bvh->isa = tbvhi_find_isa(options->isa);
-    const bool is_plain = options->layout == TBVH_LAYOUT_CPU && kind == TBVH_KIND_TRIANGLES;
-    memcpy(bvh->trace, is_plain ? bvh->isa->triangles : bvh->isa->general, sizeof bvh->trace);
+    memcpy(bvh->trace, tbvhi_is_plain(bvh) ? bvh->isa->plain : bvh->isa->general, sizeof bvh->trace);
     tbvhi_atomic_set(&bvh->owners, 1);
     return bvh;
 }
@@ -5279,7 +6144,7 @@ static void tbvhi_release_blases(const tbvh_allocator *allocator, tbvhi_blas_lis
 }
 
 TBVH_API void tbvh_free(tbvh_bvh *bvh) {
-    if (!bvh || tbvhi_atomic_add(&bvh->owners, TBVHI_MINUS_ONE) != 1) return;
+    if (!bvh || tbvhi_atomic_decrement(&bvh->owners) != 1) return;
     const tbvh_allocator allocator = bvh->options.allocator;
     tbvhi_release_blases(&allocator, &bvh->blases);
     tbvhi_release(&allocator, bvh->slot_of_instance);
@@ -5296,76 +6161,14 @@ static tbvh_status tbvhi_return_or_free(tbvh_bvh *bvh, tbvh_status status, tbvh_
     return status;
 }
 
-/* A leaf is typically two fifths full, unless the builder goes on to single primitives. */
-static size_t tbvhi_likely_binary_nodes(const tbvhi_builder *builder, tbvh_quality quality) {
-    const tbvhi_costs *costs = &builder->costs;
-    const bool stops_early = quality == TBVH_QUALITY_FAST || costs->fill < (float)costs->max_leaf;
-    const size_t count = builder->source->count;
-    return stops_early && costs->max_leaf > 2 ? count / costs->max_leaf * 5 : 2 * count;
-}
-
-/* The caller releases builder->tree, whatever the status. */
-static tbvh_status tbvhi_build_binary(tbvhi_builder *builder, tbvh_quality quality) {
-    const uint32_t count = builder->source->count;
-    const bool split_space = quality == TBVH_QUALITY_HIGH && builder->source->kind == TBVH_KIND_TRIANGLES;
-    tbvhi_binary *tree = &builder->tree;
-    tree->capacity = split_space ? tbvhi_minu(2 * count, TBVHI_MAX_SLOTS - 64) : count;
-    tree->nodes = TBVHI_NEW(builder->allocator, tbvhi_binary_node, 2 * (size_t)tree->capacity + 2 + TBVHI_NODES_AHEAD);
-    tree->prims = TBVHI_NEW(builder->allocator, uint32_t, (size_t)tree->capacity + TBVHI_MAX_LEAF);
-    builder->refs = TBVHI_NEW(builder->allocator, tbvhi_ref, tree->capacity);
-    const size_t scratch_each = quality == TBVH_QUALITY_FAST ? 2 * sizeof(uint64_t) : sizeof(tbvhi_ref);
-    builder->scratch = tbvhi_allocate(builder->allocator, tree->capacity, scratch_each);
-    tbvh_status status = TBVH_ERROR_MEMORY;
-    if (tree->nodes && tree->prims && builder->refs && builder->scratch) {
-        const tbvhi_fresh_arrays fresh = {{builder->refs, builder->scratch, tree->prims, tree->nodes},
-                                          {tree->capacity * sizeof(tbvhi_ref), tree->capacity * scratch_each,
-                                           tree->capacity * sizeof(uint32_t),
-                                           tbvhi_likely_binary_nodes(builder, quality) * sizeof(tbvhi_binary_node)}};
-        tbvhi_touch_pages(builder->pool, fresh);
-        tbvhi_make_refs(builder);
-        status = quality == TBVH_QUALITY_FAST ? tbvhi_build_morton(builder) : tbvhi_build_sah(builder);
-    }
-    tbvhi_release(builder->allocator, builder->refs);
-    tbvhi_release(builder->allocator, builder->scratch);
-    if (status != TBVH_OK) return status;
-    if (quality == TBVH_QUALITY_HIGH) return tbvhi_reinsert(builder, count / 16 + 256, 2);
-    return count < 4096 ? TBVH_OK : tbvhi_reinsert(builder, count / (quality == TBVH_QUALITY_FAST ? 1024 : 128), 1);
-}
+/* A thread is worth starting for this many primitives of a build. */
+#define TBVHI_PRIMS_PER_THREAD 4096u
 
 static void tbvhi_open_pool_for(tbvhi_pool *pool, const tbvh_options *options, uint32_t prim_count) {
     tbvhi_pool_open(pool, &options->tasks, options->threads, prim_count / TBVHI_PRIMS_PER_THREAD);
 }
 
-static tbvh_status tbvhi_build_block(const tbvh_options *options, tbvhi_pool *pool, const tbvhi_source *source,
-                                     tbvhi_block *block) {
-    tbvhi_builder builder;
-    memset(&builder, 0, sizeof builder);
-    builder.allocator = &options->allocator;
-    builder.pool = pool;
-    builder.source = source;
-    builder.costs = tbvhi_costs_for(options->layout, source->kind);
-    tbvhi_collapse collapse;
-    collapse.plans = NULL;
-
-    tbvh_status status = tbvhi_check_indices(pool, source);
-    if (status == TBVH_OK) status = tbvhi_build_binary(&builder, options->quality);
-    if (status == TBVH_OK) status = tbvhi_plan_collapse(&builder, &collapse);
-    if (status == TBVH_OK) {
-        tbvhi_header header;
-        memset(&header, 0, sizeof header);
-        header.layout = (uint32_t)options->layout;
-        header.kind = (uint32_t)source->kind;
-        header.tag = source->tag;
-        header.prim_count = source->count;
-        header.quality = (uint32_t)options->quality;
-        header.left_out = builder.left_out;
-        status = tbvhi_encode(&builder, &collapse, &header, block);
-    }
-    tbvhi_release(builder.allocator, collapse.plans);
-    tbvhi_release(builder.allocator, builder.tree.nodes);
-    tbvhi_release(builder.allocator, builder.tree.prims);
-    return status;
-}
+/* ---- Building a tree over a mesh or over custom shapes ---- */
 
 /* `status` is that of making `source`. */
 static tbvh_status tbvhi_build(const tbvhi_source *source, tbvh_status status, const tbvh_options *given,
@@ -5375,7 +6178,7 @@ static tbvh_status tbvhi_build(const tbvhi_source *source, tbvh_status status, c
     tbvh_options options;
     if (status == TBVH_OK) status = tbvhi_resolve_options(given, &options);
     if (status != TBVH_OK) return status;
-    if (source->kind == TBVH_KIND_SHAPES && !options.shapes.intersect) return TBVH_ERROR_CALLBACK;
+    if (tbvhi_lacks_callbacks(source->kind, &options)) return TBVH_ERROR_CALLBACK;
     tbvh_bvh *bvh = tbvhi_create(&options, source->kind);
     if (!bvh) return TBVH_ERROR_MEMORY;
     tbvhi_pool pool;
@@ -5408,7 +6211,12 @@ TBVH_API tbvh_status tbvh_check_mesh(const tbvh_mesh *mesh, size_t *triangle) {
 /* ---- Refitting: new vertices in the same slots, and new boxes from the leaves up ---- */
 
 #define TBVHI_MAX_REFIT_TASKS 256u
+#define TBVHI_PRIMS_PER_REFIT_TASK 512u
 
+/* A refit does less for each primitive than a build, so it needs this many times as many to be worth a thread. */
+#define TBVHI_REFIT_THREAD_FACTOR 4u
+
+/* What a subtree adds up to. */
 typedef struct tbvhi_fit {
     tbvhi_bounds bounds;
     double cost;
@@ -5428,12 +6236,13 @@ typedef struct tbvhi_refitter {
 /* Fits the node's leaves, and returns how many primitives are left out. */
 TBVHI_NOINLINE uint32_t tbvhi_refit_leaves(const tbvhi_refitter *refitter, const uint32_t *links,
                                            tbvhi_children *children) {
+    const tbvhi_kind *kind = &tbvhi_kinds[refitter->bvh->kind];
     children->prim_count = 0;
     for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
         children->boxes[child] = tbvhi_bounds_empty();
         children->links[child] = links[child];
-        if (links[child] <= TBVHI_NO_CHILD) continue;
-        tbvhi_read_leaf_prims(refitter->bvh, links[child], children->prims + children->prim_count);
+        if (!tbvhi_is_leaf(links[child]) || links[child] == TBVHI_NO_CHILD) continue;
+        kind->read_prims(refitter->bvh, links[child], children->prims + children->prim_count);
         tbvhi_add_leaf(children, child, links[child]);
     }
     return tbvhi_write_leaves(&refitter->bvh->block, refitter->source, children, true);
@@ -5446,7 +6255,7 @@ static void tbvhi_refit_node(const tbvhi_refitter *refitter, uint32_t index, con
     tbvhi_children children;
     tbvhi_bounds bounds = tbvhi_bounds_empty();
     fit->left_out += tbvhi_refit_leaves(refitter, tbvhi_read_node(refitter->bvh, index, &buffer)->links, &children);
-    for (unsigned child = 0; child < refitter->bvh->layout->costs.width; child++) {
+    for (unsigned child = 0; child < refitter->bvh->layout->width; child++) {
         if (!tbvhi_is_leaf(children.links[child]) && fitted) {
             fit->cost += fitted->cost;
             fit->left_out += fitted->left_out;
@@ -5468,8 +6277,10 @@ static void tbvhi_refit_listed(tbvhi_refitter *refitter, uint32_t i) {
     refitter->fits[i] = fit;
 }
 
+/* Lists the top of the tree, until there are enough tasks. */
 static void tbvhi_open_top(tbvhi_refitter *refitter) {
-    const uint32_t wanted = tbvhi_minu(refitter->source->count / 512, TBVHI_MAX_REFIT_TASKS - TBVHI_MAX_WIDTH);
+    const uint32_t wanted =
+        tbvhi_minu(refitter->source->count / TBVHI_PRIMS_PER_REFIT_TASK, TBVHI_MAX_REFIT_TASKS - TBVHI_MAX_WIDTH);
     refitter->nodes[0] = 0;
     refitter->count = 1;
     for (refitter->opened = 0; refitter->opened < refitter->count && refitter->count < wanted; refitter->opened++) {
@@ -5486,11 +6297,12 @@ static void tbvhi_refit_loop(void *context, uint32_t begin, uint32_t end) {
     for (uint32_t i = refitter->opened + begin; i < refitter->opened + end; i++) tbvhi_refit_listed(refitter, i);
 }
 
-/* The leaves count a primitive once for each of its spatial splits. */
+/* After spatial splits the leaves would count a primitive once for each of its slots, so it is counted here. */
 static uint32_t tbvhi_count_left_out(const tbvhi_source *source) {
     uint32_t left_out = 0;
-    tbvhi_bounds bounds;
-    for (uint32_t prim = 0; prim < source->count; prim++) left_out += !tbvhi_prim_bounds(source, prim, &bounds);
+    tbvhi_bounds run[TBVHI_BOUND_RUN];
+    for (uint32_t prim = 0; prim < source->count; prim++)
+        left_out += tbvhi_bounds_is_empty(tbvhi_next_bounds(source, prim, 0, source->count, run));
     return left_out;
 }
 
@@ -5501,8 +6313,8 @@ static tbvh_status tbvhi_refit(tbvh_bvh *bvh, const tbvhi_source *source, tbvh_s
     tbvhi_header *header = bvh->block.header;
     if (source->kind != bvh->kind || source->count != header->prim_count) return TBVH_ERROR_MISMATCH;
     tbvhi_pool pool;
-    tbvhi_open_pool_for(&pool, &bvh->options, source->count / 4);
-    status = tbvhi_check_indices(&pool, source);
+    tbvhi_open_pool_for(&pool, &bvh->options, source->count / TBVHI_REFIT_THREAD_FACTOR);
+    status = tbvhi_check_source(&pool, source);
     if (status == TBVH_OK) {
         tbvhi_refitter refitter;
         refitter.bvh = bvh;
@@ -5535,46 +6347,26 @@ TBVH_API tbvh_status tbvh_refit_shapes(tbvh_bvh *bvh, const tbvh_shapes *shapes)
 
 /* ---- The box of a tree under a transform ----
  *
- * The box around a rotated box is mostly empty. The one around the rotated boxes of a tree's largest nodes is much less
- * so, and fewer rays enter it for nothing. */
-
-TBVHI_INLINE float tbvhi_saturate(double value) {
-    return value > FLT_MAX ? FLT_MAX : value < -FLT_MAX ? -FLT_MAX : (float)value;
-}
-
-/* The box of an object's box under a transform, with `slack` times its coordinates added all round. */
-static tbvh_box tbvhi_world_box(const tbvh_box *box, const float transform[12], double slack) {
-    if (box->lo[0] > box->hi[0]) return *box;
-    tbvh_box world;
-    for (size_t axis = 0; axis < 3; axis++) {
-        const float *row = transform + 4 * axis;
-        double center = row[3], radius = 0;
-        for (unsigned i = 0; i < 3; i++) {
-            center += row[i] * 0.5 * ((double)box->lo[i] + box->hi[i]);
-            radius += fabsf(row[i]) * 0.5 * ((double)box->hi[i] - box->lo[i]);
-        }
-        radius += slack * (fabs(center) + radius + fabsf(row[3]));
-        world.lo[axis] = tbvhi_saturate(center - radius);
-        world.hi[axis] = tbvhi_saturate(center + radius);
-    }
-    return world;
-}
+ * The box around a rotated box is mostly empty. The box around the tree's largest nodes, each rotated, is much tighter,
+ * so fewer rays enter it for nothing. Those nodes' boxes are the tree's outline. */
 
 #define TBVHI_OUTLINE_BOXES 32u
 
-/* Boxes that between them hold all of a tree, in rows as in a tbvhi_node. The first fills up the last four. */
+/* Boxes that between them hold all of a tree, in rows as in a tbvhi_node. They are read four at a time, so copies of
+ * the first box round `count` up to a multiple of four. */
 typedef struct tbvhi_outline {
     float planes[6][TBVHI_OUTLINE_BOXES];
     unsigned count;
 } tbvhi_outline;
 
-/* Opens the largest node for as long as there is room for its children, and returns the number of boxes. */
+/* Starts with the root's box, and replaces the largest by those of its children for as long as there is room. Returns
+ * the number of boxes. */
 static unsigned tbvhi_cut_tree(const tbvh_bvh *tree, tbvhi_bounds boxes[TBVHI_OUTLINE_BOXES]) {
     uint32_t links[TBVHI_OUTLINE_BOXES] = {0};
     float areas[TBVHI_OUTLINE_BOXES] = {0.0f}; /* below 0 for leaves */
     unsigned count = 1;
     boxes[0] = tbvhi_bounds_from_box(&tree->block.header->bounds);
-    while (count > 0 && count - 1 + tree->layout->costs.width <= TBVHI_OUTLINE_BOXES) {
+    while (count > 0 && count - 1 + tree->layout->width <= TBVHI_OUTLINE_BOXES) {
         unsigned largest = 0;
         for (unsigned i = 1; i < count; i++) largest = areas[i] > areas[largest] ? i : largest;
         if (tbvhi_is_leaf(links[largest])) break;
@@ -5585,7 +6377,7 @@ static unsigned tbvhi_cut_tree(const tbvh_bvh *tree, tbvhi_bounds boxes[TBVHI_OU
         boxes[largest] = boxes[count];
         links[largest] = links[count];
         areas[largest] = areas[count];
-        for (unsigned child = 0; child < tree->layout->costs.width; child++) {
+        for (unsigned child = 0; child < tree->layout->width; child++) {
             boxes[count] = tbvhi_bounds_intersection(tbvhi_child_bounds(node, child), parent);
             links[count] = node->links[child];
             areas[count] = tbvhi_is_leaf(links[count]) ? -1.0f : tbvhi_bounds_area(boxes[count]);
@@ -5621,8 +6413,10 @@ TBVHI_INLINE float tbvhi_outline_extent(const tbvhi_outline *outline, float x, f
                       tbvhi_maxf(tbvhi_f4_lane(most, 2), tbvhi_f4_lane(most, 3)));
 }
 
-/* tbvhi_world_box of the tree's bounds, drawn in to the outline. The margin there is no less than that function's, plus
- * the rounding of the dot products. */
+/* The instance's box in the world: that of tbvhi_world_box, shrunk to the outline. The outline's margin is at least
+ * what `slack` adds there, plus the rounding of the dot products. On an axis where those products could overflow, the
+ * box is not shrunk at all.
+ */
 static tbvh_box tbvhi_instance_box(const tbvh_instance *instance, const tbvhi_outline *outline, double slack) {
     const tbvhi_header *header = instance->bvh->block.header;
     tbvh_box box = tbvhi_world_box(&header->bounds, instance->transform, slack);
@@ -5639,14 +6433,31 @@ static tbvh_box tbvhi_instance_box(const tbvh_instance *instance, const tbvhi_ou
     return box;
 }
 
-/* ---- Instanced scenes: a tree over the boxes of other trees ---- */
+/* ---- Vectors of three doubles ---- */
 
-/* Rounding a ray into an instance's space moves it by a few units in the last place, times this condition number. At
- * the limit, a transform is as good as singular. */
+TBVHI_INLINE double tbvhi_dot(const double a[3], const double b[3]) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
+
+TBVHI_INLINE void tbvhi_cross(const double a[3], const double b[3], double out[3]) {
+    out[0] = a[1] * b[2] - a[2] * b[1];
+    out[1] = a[2] * b[0] - a[0] * b[2];
+    out[2] = a[0] * b[1] - a[1] * b[0];
+}
+
+TBVHI_INLINE void tbvhi_subtract(const double a[3], const double b[3], double out[3]) {
+    for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] - b[axis];
+}
+
+/* ---- Inverting an instance's transform ---- */
+
+/* Taking a ray into an instance's space moves it by a few roundings, times the transform's condition number. With a
+ * number this high, a transform is as good as singular. */
 #define TBVHI_WORST_CONDITION 1e7
 
-/* Fills in the matrices and the min_scale factor, and gives the condition number. False if the transform is singular.
- */
+/* Keeps `min_scale` a lower bound, although the inverse and the bound itself are rounded to floats. */
+#define TBVHI_MIN_SCALE_MARGIN 0.99999
+
+/* Fills in the slot's two matrices and `min_scale`, and gives the condition number. False if the transform is singular
+ * or not finite. */
 static bool tbvhi_invert(const float transform[12], tbvhi_instance_slot *slot, double *condition) {
     if (!tbvhi_all_finite(transform, 12)) return false;
     double rows[3][3], columns[3][3], inverse[3][3];
@@ -5674,14 +6485,118 @@ static bool tbvhi_invert(const float transform[12], tbvhi_instance_slot *slot, d
         stretch = gram > stretch ? gram : stretch;
         *condition = error > *condition ? error : *condition;
     }
-    slot->min_scale = (float)(0.99999 / sqrt(stretch));
+    slot->min_scale = (float)(TBVHI_MIN_SCALE_MARGIN / sqrt(stretch));
     memcpy(slot->transform, transform, sizeof slot->transform);
     return *condition < TBVHI_WORST_CONDITION;
 }
 
+/* ---- A scene's list of BLASes: the distinct trees that its instances use ---- */
+
 static bool tbvhi_can_be_instanced(const tbvh_bvh *bvh, tbvh_layout layout) {
-    return bvh && bvh->kind != TBVH_KIND_INSTANCES && bvh->options.layout == layout;
+    return bvh && !tbvhi_kinds[bvh->kind].has_blases && bvh->options.layout == layout;
 }
+
+/* Makes an empty list with room for `capacity` trees. The caller releases it, even if this fails. */
+static bool tbvhi_create_blas_list(const tbvh_allocator *allocator, uint32_t capacity, tbvhi_blas_list *blases) {
+    blases->count = 0;
+    blases->trees = TBVHI_NEW(allocator, tbvh_bvh *, capacity);
+    blases->offsets = TBVHI_NEW(allocator, size_t, (size_t)capacity + 1);
+    return blases->trees && blases->offsets;
+}
+
+/* Lays the BLASes out in a device's buffer. They start after the largest top level that so many instances can need, so
+ * that no BLAS has to be copied again when the instances move. */
+static tbvh_status tbvhi_set_blas_offsets(tbvhi_blas_list *blases, tbvh_layout layout, uint32_t instance_count) {
+    const bool on_device = layout != TBVH_LAYOUT_CPU;
+    uint64_t offset =
+        on_device ? tbvhi_block_size(layout, TBVH_KIND_INSTANCES, instance_count + 1, instance_count + 1) : 0;
+    for (uint32_t i = 0; i <= blases->count; i++) {
+        if (!tbvhi_is_addressable(offset)) return TBVH_ERROR_TOO_LARGE;
+        blases->offsets[i] = (size_t)offset;
+        if (on_device && i < blases->count) offset += blases->trees[i]->block.size;
+    }
+    return TBVH_OK;
+}
+
+static bool tbvhi_same_blases(const tbvhi_blas_list *a, const tbvhi_blas_list *b) {
+    return a->trees && a->count == b->count && a->offsets[0] == b->offsets[0] &&
+           memcmp(a->trees, b->trees, a->count * sizeof(tbvh_bvh *)) == 0;
+}
+
+/* A set of trees: their list, and a hash table of indices into it, with linear probing. */
+typedef struct tbvhi_tree_set {
+    tbvh_bvh **trees;
+    uint32_t count;
+    uint32_t *table, mask; /* the table has mask + 1 entries, at least twice as many as there can be trees */
+} tbvhi_tree_set;
+
+/* The entry that holds the tree's index, or the empty one where it would go. */
+static uint32_t *tbvhi_tree_entry(const tbvhi_tree_set *set, const tbvh_bvh *tree) {
+    uint32_t at = (uint32_t)((uint64_t)(uintptr_t)tree * TBVHI_GOLDEN_RATIO >> 32) & set->mask;
+    while (set->table[at] != TBVH_NONE && set->trees[set->table[at]] != tree) at = (at + 1) & set->mask;
+    return &set->table[at];
+}
+
+/* Adds a tree if it is new, and returns its index. */
+static uint32_t tbvhi_add_to_set(tbvhi_tree_set *set, tbvh_bvh *tree) {
+    uint32_t *entry = tbvhi_tree_entry(set, tree);
+    if (*entry == TBVH_NONE) {
+        *entry = set->count;
+        set->trees[set->count++] = tree;
+    }
+    return *entry;
+}
+
+/* Makes the list an owner of the tree, and returns its index there. */
+static uint32_t tbvhi_add_blas(tbvhi_blas_list *blases, tbvh_bvh *tree) {
+    tbvhi_atomic_add(&tree->owners, 1);
+    blases->trees[blases->count] = tree;
+    return blases->count++;
+}
+
+/* Makes `blases` a list of the trees in `used`, and turns each slot's `blas` from an index of the set into one of the
+ * list. The trees that the scene already has come first in the list, in their old order, so that they keep their
+ * offsets on a device.
+ */
+static bool tbvhi_order_blases(const tbvh_bvh *scene, const tbvhi_tree_set *used, tbvhi_instance_slot *slots,
+                               uint32_t count, tbvhi_blas_list *blases) {
+    const tbvh_allocator *allocator = &scene->options.allocator;
+    uint32_t *indices = TBVHI_NEW(allocator, uint32_t, used->count);
+    const bool allocated = tbvhi_create_blas_list(allocator, used->count, blases) && indices;
+    if (allocated) {
+        memset(indices, 0xff, used->count * sizeof *indices);
+        for (uint32_t i = 0; i < scene->blases.count; i++) {
+            const uint32_t found = *tbvhi_tree_entry(used, scene->blases.trees[i]);
+            if (found != TBVH_NONE) indices[found] = tbvhi_add_blas(blases, used->trees[found]);
+        }
+        for (uint32_t i = 0; i < used->count; i++)
+            if (indices[i] == TBVH_NONE) indices[i] = tbvhi_add_blas(blases, used->trees[i]);
+        for (uint32_t i = 0; i < count; i++) slots[i].blas = indices[slots[i].blas];
+    }
+    tbvhi_release(allocator, indices);
+    return allocated;
+}
+
+/* Makes the list for a scene's new instances, and sets `blas` in their slots. The caller releases the list, whatever
+ * the status. */
+static tbvh_status tbvhi_collect_blases(const tbvh_bvh *scene, const tbvh_instance *instances,
+                                        tbvhi_instance_slot *slots, uint32_t count, tbvhi_blas_list *blases) {
+    const tbvh_allocator *allocator = &scene->options.allocator;
+    tbvhi_tree_set used = {NULL, 0, NULL, (4u << tbvhi_highest_bit(count | 1u)) - 1};
+    used.table = TBVHI_NEW(allocator, uint32_t, (size_t)used.mask + 1);
+    used.trees = TBVHI_NEW(allocator, tbvh_bvh *, count);
+    bool allocated = used.table && used.trees;
+    if (allocated) {
+        memset(used.table, 0xff, ((size_t)used.mask + 1) * sizeof *used.table);
+        for (uint32_t i = 0; i < count; i++) slots[i].blas = tbvhi_add_to_set(&used, instances[i].bvh);
+        allocated = tbvhi_order_blases(scene, &used, slots, count, blases);
+    }
+    tbvhi_release(allocator, used.table);
+    tbvhi_release(allocator, used.trees);
+    return allocated ? tbvhi_set_blas_offsets(blases, scene->options.layout, count) : TBVH_ERROR_MEMORY;
+}
+
+/* ---- Instanced scenes: a tree over the boxes of other trees ---- */
 
 TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t count, tbvh_layout layout,
                                           size_t *instance) {
@@ -5699,28 +6614,10 @@ TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t
     return TBVH_OK;
 }
 
-/* Room for the BLASes of a scene, with none in it yet. */
-static bool tbvhi_create_blas_list(const tbvh_allocator *allocator, uint32_t capacity, tbvhi_blas_list *blases) {
-    blases->count = 0;
-    blases->trees = TBVHI_NEW(allocator, tbvh_bvh *, capacity);
-    blases->offsets = TBVHI_NEW(allocator, size_t, (size_t)capacity + 1);
-    return blases->trees && blases->offsets;
-}
+#define TBVHI_OUTLINES_PER_CHUNK 256u
+#define TBVHI_INSTANCES_PER_CHUNK 1024u
 
-/* The BLASes follow the largest top level that so many instances can need, so that moving them moves no BLAS. */
-static tbvh_status tbvhi_set_blas_offsets(tbvhi_blas_list *blases, tbvh_layout layout, uint32_t instance_count) {
-    const bool on_device = layout != TBVH_LAYOUT_CPU;
-    uint64_t offset =
-        on_device ? tbvhi_block_size(layout, TBVH_KIND_INSTANCES, instance_count + 1, instance_count + 1) : 0;
-    for (uint32_t i = 0; i <= blases->count; i++) {
-        if (!tbvhi_is_addressable(offset)) return TBVH_ERROR_TOO_LARGE;
-        blases->offsets[i] = (size_t)offset;
-        if (on_device && i < blases->count) offset += blases->trees[i]->block.size;
-    }
-    return TBVH_OK;
-}
-
-/* A new top level, apart from the scene until it is whole. */
+/* A new top level is made beside the scene, which stays as it was if that fails. */
 typedef struct tbvhi_top_level {
     const tbvh_instance *instances;
     uint32_t count;
@@ -5730,56 +6627,6 @@ typedef struct tbvhi_top_level {
     tbvhi_outline *outlines; /* of the BLASes */
     tbvhi_atomic singular;
 } tbvhi_top_level;
-
-/* Where `tree` is in an open hash table of BLAS numbers, or where it would go. */
-static uint32_t *tbvhi_blas_entry(uint32_t *table, uint32_t mask, const tbvhi_blas_list *blases, const tbvh_bvh *tree) {
-    uint32_t at = (uint32_t)((uint64_t)(uintptr_t)tree * 0x9e3779b97f4a7c15u >> 32) & mask;
-    while (table[at] != TBVH_NONE && blases->trees[table[at]] != tree) at = (at + 1) & mask;
-    return &table[at];
-}
-
-static void tbvhi_add_blas(tbvhi_blas_list *blases, uint32_t *entry, tbvh_bvh *tree) {
-    tbvhi_atomic_add(&tree->owners, 1);
-    *entry = blases->count;
-    blases->trees[blases->count++] = tree;
-}
-
-/* Numbers the distinct trees. Those that the scene already has come first, in their old order, so that they keep their
- * places on a device. `table` has mask + 1 entries, and `used` room for a tree an instance. */
-static bool tbvhi_number_blases(tbvhi_top_level *top, const tbvh_bvh *scene, uint32_t *table, uint32_t mask,
-                                tbvhi_blas_list *used) {
-    memset(table, 0xff, ((size_t)mask + 1) * sizeof *table);
-    for (uint32_t i = 0; i < top->count; i++) {
-        uint32_t *entry = tbvhi_blas_entry(table, mask, used, top->instances[i].bvh);
-        if (*entry == TBVH_NONE) used->trees[ *entry = used->count++] = top->instances[i].bvh;
-        top->slots[i].blas = *entry;
-    }
-    uint32_t *numbers = TBVHI_NEW(&scene->options.allocator, uint32_t, used->count);
-    const bool allocated = tbvhi_create_blas_list(&scene->options.allocator, used->count, &top->blases) && numbers;
-    if (allocated) {
-        memset(numbers, 0xff, used->count * sizeof *numbers);
-        for (uint32_t i = 0; i < scene->blases.count; i++) {
-            const uint32_t found = *tbvhi_blas_entry(table, mask, used, scene->blases.trees[i]);
-            if (found != TBVH_NONE) tbvhi_add_blas(&top->blases, &numbers[found], used->trees[found]);
-        }
-        for (uint32_t i = 0; i < used->count; i++)
-            if (numbers[i] == TBVH_NONE) tbvhi_add_blas(&top->blases, &numbers[i], used->trees[i]);
-        for (uint32_t i = 0; i < top->count; i++) top->slots[i].blas = numbers[top->slots[i].blas];
-    }
-    tbvhi_release(&scene->options.allocator, numbers);
-    return allocated;
-}
-
-static tbvh_status tbvhi_collect_blases(tbvhi_top_level *top, const tbvh_bvh *scene) {
-    const tbvh_allocator *allocator = &scene->options.allocator;
-    const uint32_t mask = (4u << tbvhi_highest_bit(top->count | 1u)) - 1;
-    uint32_t *table = TBVHI_NEW(allocator, uint32_t, (size_t)mask + 1);
-    tbvhi_blas_list used = {TBVHI_NEW(allocator, tbvh_bvh *, top->count), NULL, 0};
-    const bool allocated = table && used.trees && tbvhi_number_blases(top, scene, table, mask, &used);
-    tbvhi_release(allocator, table);
-    tbvhi_release(allocator, used.trees);
-    return allocated ? tbvhi_set_blas_offsets(&top->blases, scene->options.layout, top->count) : TBVH_ERROR_MEMORY;
-}
 
 static void tbvhi_outline_blases(void *context, uint32_t begin, uint32_t end) {
     const tbvhi_top_level *top = (const tbvhi_top_level *)context;
@@ -5799,14 +6646,14 @@ static void tbvhi_prepare_instances(void *context, uint32_t begin, uint32_t end)
         slot->instance = i;
         slot->given_mask = instance->mask;
         slot->mask = instance->mask ? instance->mask : ~0u;
-        slot->offset = (uint32_t)(top->blases.offsets[slot->blas] / 16);
+        slot->offset = (uint32_t)(top->blases.offsets[slot->blas] / TBVHI_QUAD_BYTES);
         slot->zero[0] = slot->zero[1] = 0;
         top->boxes[i] = tbvhi_instance_box(instance, &top->outlines[slot->blas], condition * (TBVHI_PAD / 4));
     }
 }
 
 static tbvh_status tbvhi_build_top_level(tbvhi_top_level *top, const tbvh_bvh *scene, tbvhi_block *block) {
-    tbvh_status status = tbvhi_collect_blases(top, scene);
+    tbvh_status status = tbvhi_collect_blases(scene, top->instances, top->slots, top->count, &top->blases);
     if (status != TBVH_OK) return status;
     top->outlines = TBVHI_NEW(&scene->options.allocator, tbvhi_outline, top->blases.count);
     if (!top->outlines) return TBVH_ERROR_MEMORY;
@@ -5815,11 +6662,11 @@ static tbvh_status tbvhi_build_top_level(tbvhi_top_level *top, const tbvh_bvh *s
     source.kind = TBVH_KIND_INSTANCES;
     source.count = top->count;
     source.boxes = top->boxes;
-    source.instances = top->slots;
+    source.slots = top->slots;
     tbvhi_pool pool;
     tbvhi_open_pool_for(&pool, &scene->options, top->count);
-    tbvhi_parallel_for(&pool, top->blases.count, 256, tbvhi_outline_blases, top);
-    tbvhi_parallel_for(&pool, top->count, 1024, tbvhi_prepare_instances, top);
+    tbvhi_parallel_for(&pool, top->blases.count, TBVHI_OUTLINES_PER_CHUNK, tbvhi_outline_blases, top);
+    tbvhi_parallel_for(&pool, top->count, TBVHI_INSTANCES_PER_CHUNK, tbvhi_prepare_instances, top);
     tbvhi_release(&scene->options.allocator, top->outlines);
     status = tbvhi_atomic_get(&top->singular) ? TBVH_ERROR_TRANSFORM
                                               : tbvhi_build_block(&scene->options, &pool, &source, block);
@@ -5830,11 +6677,6 @@ static tbvh_status tbvhi_build_top_level(tbvhi_top_level *top, const tbvh_bvh *s
 static void tbvhi_index_instances(tbvh_bvh *scene) {
     for (uint32_t slot = 1; slot < scene->block.header->slot_count; slot++)
         scene->slot_of_instance[tbvhi_instance_at(scene, slot)->instance] = slot;
-}
-
-static bool tbvhi_same_blases(const tbvhi_blas_list *a, const tbvhi_blas_list *b) {
-    return a->trees && a->count == b->count && a->offsets[0] == b->offsets[0] &&
-           memcmp(a->trees, b->trees, a->count * sizeof(tbvh_bvh *)) == 0;
 }
 
 TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance *instances, size_t count) {
@@ -5894,6 +6736,83 @@ TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instan
     return true;
 }
 
+/* ---- A tree's statistics, and its bytes for a device ---- */
+
+TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats) {
+    const tbvhi_header *header = bvh->block.header;
+    memset(stats, 0, sizeof *stats);
+    stats->kind = bvh->kind;
+    stats->layout = bvh->options.layout;
+    stats->quality = bvh->options.quality;
+    stats->isa = bvh->isa->name;
+    stats->prims = header->prim_count;
+    stats->left_out = header->left_out;
+    stats->references = header->slot_count - 1;
+    stats->nodes = header->node_count;
+    stats->bytes = bvh->block.size;
+    stats->depth = header->depth;
+    stats->sah_cost = header->sah_cost;
+    stats->built_sah_cost = header->built_sah_cost;
+    stats->bounds = header->bounds;
+}
+
+TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh) {
+    if (bvh->options.layout == TBVH_LAYOUT_CPU) return 0;
+    return tbvhi_kinds[bvh->kind].has_blases ? bvh->blases.offsets[bvh->blases.count] : bvh->block.size;
+}
+
+TBVH_API size_t tbvh_segment_count(const tbvh_bvh *bvh) {
+    return bvh->options.layout == TBVH_LAYOUT_CPU ? 0 : (size_t)bvh->blases.count + 1;
+}
+
+TBVH_API bool tbvh_get_segment(const tbvh_bvh *bvh, size_t index, tbvh_segment *segment) {
+    if (index >= tbvh_segment_count(bvh)) return false;
+    const tbvh_bvh *tree = index == 0 ? bvh : bvh->blases.trees[index - 1];
+    segment->bytes = tree->block.header;
+    segment->size = tree->block.size;
+    segment->offset = index == 0 ? 0 : bvh->blases.offsets[index - 1];
+    segment->revision = (uint64_t)bvh->blases_revision << 32 | tree->revision;
+    return true;
+}
+
+TBVH_API bool tbvh_has_shapes(const tbvh_bvh *bvh) {
+    for (uint32_t i = 0; i < bvh->blases.count; i++)
+        if (tbvhi_kinds[bvh->blases.trees[i]->kind].needs_callbacks) return true;
+    return tbvhi_kinds[bvh->kind].needs_callbacks;
+}
+
+/* ---- Sharing a batch of any queries among threads ---- */
+
+/* Threads take a batch in chunks of this many. */
+#define TBVHI_BATCH_CHUNK 2048u
+TBVHI_STATIC_ASSERT(chunks_hold_whole_packets, TBVHI_BATCH_CHUNK % TBVHI_PACKET_SIZE == 0);
+
+typedef struct tbvhi_batch_job {
+    void (*run)(const void *batch, size_t begin, size_t end);
+    const void *batch;
+    size_t count;
+} tbvhi_batch_job;
+
+static void tbvhi_batch_loop(void *context, uint32_t begin, uint32_t end) {
+    const tbvhi_batch_job *job = (const tbvhi_batch_job *)context;
+    const size_t stop = (size_t)end * TBVHI_BATCH_CHUNK;
+    job->run(job->batch, (size_t)begin * TBVHI_BATCH_CHUNK, stop < job->count ? stop : job->count);
+}
+
+/* Checks the caller's arguments, and calls job.run for each chunk. */
+static tbvh_status tbvhi_run_batch(const tbvh_bvh *bvh, const void *inputs, const void *results,
+                                   const tbvh_query *query, tbvhi_batch_job job) {
+    if (!bvh || (job.count > 0 && (!inputs || !results)) || !tbvhi_query_is_valid(query)) return TBVH_ERROR_ARGUMENT;
+    const size_t whole_chunks = job.count / TBVHI_BATCH_CHUNK;
+    if (whole_chunks >= INT32_MAX) return TBVH_ERROR_TOO_LARGE;
+    const unsigned threads = query && query->threads ? query->threads : 1;
+    tbvhi_pool pool;
+    tbvhi_pool_open(&pool, &bvh->options.tasks, threads == TBVH_ALL_THREADS ? 0 : threads, whole_chunks);
+    tbvhi_parallel_for(&pool, (uint32_t)whole_chunks + 1, 1, tbvhi_batch_loop, &job);
+    tbvhi_pool_close(&pool);
+    return TBVH_OK;
+}
+
 /* ---- Ray queries, single and in batches ---- */
 
 TBVHI_INLINE bool tbvhi_trace_one(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvh_query *query,
@@ -5922,33 +6841,13 @@ TBVH_API bool tbvh_occluded_with(const tbvh_bvh *bvh, const tbvh_ray *ray, const
     return tbvhi_trace_one(bvh, ray, &hit, query, 0, true);
 }
 
-/* Threads take a batch in chunks of this many; a whole number of packets. */
-#define TBVHI_BATCH_CHUNK 2048u
-
-typedef struct tbvhi_batch_job {
-    void (*run)(const void *batch, size_t begin, size_t end);
-    const void *batch;
-    size_t count;
-} tbvhi_batch_job;
-
-static void tbvhi_batch_loop(void *context, uint32_t begin, uint32_t end) {
-    const tbvhi_batch_job *job = (const tbvhi_batch_job *)context;
-    const size_t stop = (size_t)end * TBVHI_BATCH_CHUNK;
-    job->run(job->batch, (size_t)begin * TBVHI_BATCH_CHUNK, stop < job->count ? stop : job->count);
-}
-
-static tbvh_status tbvhi_run_batch(const tbvh_bvh *bvh, const void *inputs, const void *results,
-                                   const tbvh_query *query, tbvhi_batch_job job) {
-    if (!bvh || (job.count > 0 && (!inputs || !results)) || (query && (unsigned)query->cull > TBVH_CULL_FRONT))
-        return TBVH_ERROR_ARGUMENT;
-    const size_t whole_chunks = job.count / TBVHI_BATCH_CHUNK;
-    if (whole_chunks >= INT32_MAX) return TBVH_ERROR_TOO_LARGE;
-    const unsigned threads = query && query->threads ? query->threads : 1;
-    tbvhi_pool pool;
-    tbvhi_pool_open(&pool, &bvh->options.tasks, threads == TBVH_ALL_THREADS ? 0 : threads, whole_chunks);
-    tbvhi_parallel_for(&pool, (uint32_t)whole_chunks + 1, 1, tbvhi_batch_loop, &job);
-    tbvhi_pool_close(&pool);
-    return TBVH_OK;
+TBVH_API void tbvh_trace_cost(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_cost *cost) {
+    tbvhi_rules rules = tbvhi_rules_for(NULL, ray, 0);
+    tbvh_hit hit;
+    cost->nodes = cost->prims = 0;
+    rules.cost = cost;
+    tbvhi_set_miss(&hit, ray);
+    (void)tbvhi_counting_trace(bvh)(bvh, ray, &hit, &rules);
 }
 
 static void tbvhi_trace_singly(const tbvhi_batch *batch, size_t begin, size_t end) {
@@ -5959,12 +6858,12 @@ static void tbvhi_trace_singly(const tbvhi_batch *batch, size_t begin, size_t en
     }
 }
 
-/* Runs that make no packet are gathered, to be traced as one stream. */
+/* Each run of rays is tried as a packet. Consecutive runs that make none are traced together, as one stream. */
 static void tbvhi_trace_chunk(const void *context, size_t begin, size_t end) {
     const tbvhi_batch *batch = (const tbvhi_batch *)context;
     const tbvhi_isa *isa = batch->bvh->isa;
     tbvhi_stream_function *stream = isa->stream[batch->occluded != NULL];
-    if (!stream || batch->bvh->trace[0] != isa->triangles[0]) {
+    if (!stream || !tbvhi_is_plain(batch->bvh)) {
         tbvhi_trace_singly(batch, begin, end);
         return;
     }
@@ -5991,275 +6890,9 @@ TBVH_API tbvh_status tbvh_occluded_batch(const tbvh_bvh *bvh, const tbvh_ray *ra
     return tbvhi_run_batch(bvh, rays, occluded, query, job);
 }
 
-/* ---- The closest point ----
- *
- * Boxes are measured in the tree's own space and in floats, as lower bounds. Triangles are measured in the world and in
- * doubles, so that an unevenly scaled instance gives the true nearest point. */
-
-/* The point of a triangle nearest to `from`, as u and v; returns the squared distance. The edges are tried whenever the
- * foot of the perpendicular is not certainly inside, which also serves for slivers. */
-static double tbvhi_nearest_on_triangle(double vertices[3][3], const double from[3], double *u, double *v) {
-    double edges[3][3], to_point[3][3], normal[3], weights[3], across[3];
-    for (unsigned i = 0; i < 3; i++) {
-        tbvhi_subtract(vertices[(i + 1) % 3], vertices[i], edges[i]);
-        tbvhi_subtract(from, vertices[i], to_point[i]);
-    }
-    tbvhi_cross(edges[0], edges[1], normal);
-    for (unsigned i = 0; i < 3; i++) {
-        tbvhi_cross(edges[i], to_point[i], across);
-        weights[i] = tbvhi_dot(across, normal); /* of the vertex opposite edge i */
-    }
-    if (weights[0] > 0 && weights[1] > 0 && weights[2] > 0) {
-        const double height = tbvhi_dot(to_point[0], normal), sum = weights[0] + weights[1] + weights[2];
-        *u = weights[2] / sum;
-        *v = weights[0] / sum;
-        return height * height / tbvhi_dot(normal, normal);
-    }
-    double best = DBL_MAX;
-    *u = *v = 0;
-    for (unsigned i = 0; i < 3; i++) {
-        if (weights[i] > 0) continue;
-        const double along = tbvhi_dot(to_point[i], edges[i]), length = tbvhi_dot(edges[i], edges[i]);
-        const double share = along <= 0 ? 0 : along >= length ? 1 : along / length;
-        for (unsigned axis = 0; axis < 3; axis++) across[axis] = to_point[i][axis] - share * edges[i][axis];
-        const double squared = tbvhi_dot(across, across);
-        if (!(squared < best)) continue;
-        best = squared;
-        *u = i == 0 ? share : i == 1 ? 1 - share : 0;
-        *v = i == 0 ? 0 : i == 1 ? share : 1 - share;
-    }
-    return best;
-}
-
-/* A world point in an instance's space, and how far rounding may have moved it there on any axis. */
-static float tbvhi_point_to_object(const tbvhi_instance_slot *instance, const double world[3], float local[3]) {
-    double error = 0;
-    for (unsigned axis = 0; axis < 3; axis++) {
-        double sum = 0;
-        for (unsigned i = 0; i < 3; i++) {
-            const double term = instance->inverse[axis][i] * (world[i] - instance->inverse[i][3]);
-            sum += term;
-            error += fabs(term);
-        }
-        local[axis] = tbvhi_saturate(sum);
-    }
-    return tbvhi_saturate(error * (TBVHI_PAD / 4));
-}
-
-/* What one query keeps from tree to tree. */
-typedef struct tbvhi_nearest {
-    double center[3];
-    tbvh_point *point;
-    tbvhi_rules rules;
-} tbvhi_nearest;
-
-typedef struct tbvhi_point_walk {
-    tbvhi_nearest *nearest;
-    const tbvh_bvh *bvh;
-    const float *transform;
-    float center[3], slack; /* in the tree's space */
-    float min_scale;
-    float limit; /* the squared distance in that space beyond which nothing can win */
-    uint32_t *top;
-    tbvhi_stack stack;
-} tbvhi_point_walk;
-
-static void tbvhi_update_limit(tbvhi_point_walk *walk) {
-    const float reach = (walk->nearest->point->distance / walk->min_scale + 2.0f * walk->slack) * (1.0f + TBVHI_PAD);
-    walk->limit = reach * reach + FLT_MIN;
-}
-
-TBVHI_INLINE tbvhi_f4 tbvhi_add_squared_gap(tbvhi_f4 sum, tbvhi_f4 lo, tbvhi_f4 hi, float center) {
-    const tbvhi_f4 at = tbvhi_f4_splat(center);
-    const tbvhi_f4 gap = tbvhi_f4_max(tbvhi_f4_max(tbvhi_f4_sub(lo, at), tbvhi_f4_sub(at, hi)), tbvhi_f4_splat(0.0f));
-    return tbvhi_f4_add(sum, tbvhi_f4_mul(gap, gap));
-}
-
-/* A bit for each child whose box is within the limit, and their squared distances. */
-TBVHI_INLINE unsigned tbvhi_boxes_within(const tbvhi_node *node, const float center[3], float limit, uint32_t *keys) {
-    unsigned beyond = 0;
-    TBVHI_UNROLL
-    for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4) {
-        tbvhi_f4 squared = tbvhi_f4_splat(0.0f);
-        TBVHI_UNROLL
-        for (size_t axis = 0; axis < 3; axis++)
-            squared = tbvhi_add_squared_gap(squared, tbvhi_f4_load(&node->planes[2 * axis][first]),
-                                            tbvhi_f4_load(&node->planes[2 * axis + 1][first]), center[axis]);
-        tbvhi_f4_store(keys + first, squared);
-        beyond |= tbvhi_f4_less(tbvhi_f4_splat(limit), squared) << first;
-    }
-    return beyond ^ 255u;
-}
-
-TBVHI_STEP uint32_t tbvhi_nearest_node(void *state, uint32_t link) {
-    tbvhi_point_walk *walk = (tbvhi_point_walk *)state;
-    tbvhi_node buffer;
-    uint32_t keys[TBVHI_MAX_WIDTH];
-    const tbvhi_node *node = tbvhi_read_node(walk->bvh, link, &buffer);
-    return tbvhi_order_by_insertion(node->links, keys, tbvhi_boxes_within(node, walk->center, walk->limit, keys),
-                                    &walk->top);
-}
-
-/* Takes a candidate whose u, v and prim are set, if it is the nearest so far and the filter agrees. */
-static void tbvhi_offer_point(tbvhi_point_walk *walk, tbvh_point candidate, const double position[3], double squared) {
-    tbvhi_nearest *nearest = walk->nearest;
-    tbvh_point *best = nearest->point;
-    candidate.distance = (float)sqrt(squared);
-    candidate.instance = nearest->rules.instance;
-    if (!(candidate.distance <= best->distance) ||
-        (candidate.distance == best->distance &&
-         tbvhi_tie_rank(candidate.instance, candidate.prim) >= tbvhi_tie_rank(best->instance, best->prim)))
-        return;
-    tbvh_ray ray = {{0.0f, 0.0f, 0.0f}, 0.0f, {0.0f, 0.0f, 0.0f}, FLT_MAX};
-    for (unsigned axis = 0; axis < 3; axis++) {
-        candidate.position[axis] = (float)position[axis];
-        ray.origin[axis] = (float)nearest->center[axis];
-        ray.dir[axis] = (float)(position[axis] - nearest->center[axis]);
-    }
-    const tbvh_hit shown = {1.0f, candidate.u, candidate.v, candidate.prim, candidate.instance};
-    tbvhi_rules rules = nearest->rules;
-    rules.world_ray = &ray;
-    if (!tbvhi_passes_filter(&rules, &shown)) return;
-    *best = candidate;
-    tbvhi_update_limit(walk);
-}
-
-/* The squared distances to the boxes of a leaf's triangles. */
-TBVHI_INLINE void tbvhi_triangle_gaps(tbvhi_triangles leaf, const float center[3], float *gaps) {
-    for (unsigned first = 0; first < leaf.count; first += 4) {
-        tbvhi_f4 squared = tbvhi_f4_splat(0.0f);
-        TBVHI_UNROLL
-        for (unsigned axis = 0; axis < 3; axis++) {
-            const tbvhi_f4 corners[3] = {tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 0) + first),
-                                         tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 1) + first),
-                                         tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 2) + first)};
-            const tbvhi_bounds span = tbvhi_triangle_bounds(corners);
-            squared = tbvhi_add_squared_gap(squared, span.lo, span.hi, center[axis]);
-        }
-        tbvhi_f4_store(gaps + first, squared);
-    }
-}
-
-/* Triangles are measured in the order of their boxes' distances, so that the first rules out most of the others. */
-static void tbvhi_measure_triangles(tbvhi_point_walk *walk, uint32_t link) {
-    tbvhi_triangle_buffer buffer;
-    float gaps[TBVHI_MAX_LEAF];
-    const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, &buffer);
-    tbvhi_triangle_gaps(leaf, walk->center, gaps);
-    for (uint32_t waiting = (1u << leaf.count) - 1; waiting;) {
-        uint32_t key = UINT32_MAX;
-        for (uint32_t lanes = waiting; lanes; lanes &= lanes - 1)
-            key =
-                tbvhi_minu(key, (tbvhi_magnitude_bits(gaps[tbvhi_lowest_bit(lanes)]) & ~7u) | tbvhi_lowest_bit(lanes));
-        if (tbvhi_float(key & ~7u) > walk->limit) return;
-        const uint32_t lane = key & 7u;
-        waiting &= ~(1u << lane);
-        double vertices[3][3], position[3], u, v;
-        if (!tbvhi_world_triangle(leaf, lane, walk->transform, vertices)) continue;
-        const double squared = tbvhi_nearest_on_triangle(vertices, walk->nearest->center, &u, &v);
-        const double reach = walk->nearest->point->distance * (1.0 + TBVHI_PAD);
-        if (squared > reach * reach) continue;
-        for (unsigned axis = 0; axis < 3; axis++)
-            position[axis] = vertices[0][axis] + u * (vertices[1][axis] - vertices[0][axis]) +
-                             v * (vertices[2][axis] - vertices[0][axis]);
-        const tbvh_point candidate = {{0.0f, 0.0f, 0.0f}, 0.0f, (float)u, (float)v, tbvhi_triangle_prim(leaf, lane), 0};
-        tbvhi_offer_point(walk, candidate, position, squared);
-    }
-}
-
-static void tbvhi_measure_shape(tbvhi_point_walk *walk, const tbvhi_shape_slot *shape) {
-    const tbvh_shape_callbacks *callbacks = &walk->bvh->options.shapes;
-    tbvh_point candidate;
-    memset(&candidate, 0, sizeof candidate);
-    if (!shape->live || !callbacks->closest_point ||
-        !callbacks->closest_point(callbacks->user, walk->bvh->block.header->tag, shape->prim, walk->center, &candidate))
-        return;
-    double position[3], apart[3];
-    tbvhi_to_world(walk->transform, candidate.position, position);
-    tbvhi_subtract(position, walk->nearest->center, apart);
-    candidate.prim = shape->prim;
-    tbvhi_offer_point(walk, candidate, position, tbvhi_dot(apart, apart));
-}
-
-static void tbvhi_find_nearest(tbvhi_nearest *nearest, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
-
-TBVHI_STEP uint32_t tbvhi_nearest_leaf(void *state, uint32_t link) {
-    tbvhi_point_walk *walk = (tbvhi_point_walk *)state;
-    const tbvh_bvh *bvh = walk->bvh;
-    const float limit = walk->limit;
-    if (bvh->kind == TBVH_KIND_TRIANGLES) {
-        tbvhi_measure_triangles(walk, link);
-    } else if (bvh->kind == TBVH_KIND_SHAPES) {
-        tbvhi_measure_shape(walk, tbvhi_shape_at(bvh, tbvhi_leaf_first(link)));
-    } else {
-        const tbvhi_instance_slot *instance = tbvhi_instance_at(bvh, tbvhi_leaf_first(link));
-        if (instance->mask & walk->nearest->rules.query.mask)
-            tbvhi_find_nearest(walk->nearest, bvh->blases.trees[instance->blas], instance);
-        tbvhi_update_limit(walk);
-    }
-    if (walk->limit < limit) tbvhi_cull_stack(&walk->stack, &walk->top, walk->limit);
-    return tbvhi_pop(&walk->top);
-}
-
-/* `instance` is where the tree is placed, or NULL. */
-static void tbvhi_find_nearest(tbvhi_nearest *nearest, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
-    tbvhi_point_walk walk;
-    walk.nearest = nearest;
-    walk.bvh = bvh;
-    walk.transform = instance ? instance->transform : NULL;
-    walk.min_scale = instance ? instance->min_scale : 1.0f;
-    for (unsigned axis = 0; axis < 3; axis++) walk.center[axis] = (float)nearest->center[axis];
-    walk.slack = instance ? tbvhi_point_to_object(instance, nearest->center, walk.center) : 0.0f;
-    walk.top = tbvhi_stack_start(&walk.stack);
-    nearest->rules.instance = instance ? instance->instance : TBVH_NONE;
-    tbvhi_update_limit(&walk);
-    tbvhi_walk(&walk, tbvhi_nearest_node, tbvhi_nearest_leaf);
-}
-
-static bool tbvhi_sphere_is_usable(const tbvh_sphere *sphere) {
-    return tbvhi_all_finite(sphere->center, 3) && !tbvhi_is_nan(sphere->radius) && sphere->radius >= 0.0f;
-}
-
-static bool tbvhi_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
-                                const tbvh_query *query, size_t index) {
-    const tbvh_sphere within = *sphere;
-    const tbvh_point none = {
-        {within.center[0], within.center[1], within.center[2]}, within.radius, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE};
-    *point = none;
-    if (!tbvhi_sphere_is_usable(&within)) return false;
-    tbvhi_nearest nearest = {
-        {within.center[0], within.center[1], within.center[2]}, point, tbvhi_rules_for(query, NULL, index)};
-    tbvhi_find_nearest(&nearest, bvh, NULL);
-    return point->prim != TBVH_NONE;
-}
-
-TBVH_API bool tbvh_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
-                                 const tbvh_query *query) {
-    return tbvhi_closest_point(bvh, sphere, point, query, 0);
-}
-
-typedef struct tbvhi_point_batch {
-    const tbvh_bvh *bvh;
-    const tbvh_sphere *spheres;
-    tbvh_point *points;
-    const tbvh_query *query;
-} tbvhi_point_batch;
-
-static void tbvhi_closest_point_chunk(const void *context, size_t begin, size_t end) {
-    const tbvhi_point_batch *batch = (const tbvhi_point_batch *)context;
-    for (size_t i = begin; i < end; i++)
-        (void)tbvhi_closest_point(batch->bvh, &batch->spheres[i], &batch->points[i], batch->query, i);
-}
-
-TBVH_API tbvh_status tbvh_closest_point_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
-                                              tbvh_point *points, const tbvh_query *query) {
-    const tbvhi_point_batch batch = {bvh, spheres, points, query};
-    const tbvhi_batch_job job = {tbvhi_closest_point_chunk, &batch, count};
-    return tbvhi_run_batch(bvh, spheres, points, query, job);
-}
-
 /* ---- A list of results that grows, and drops the repeats that spatial splits cause ---- */
 
+/* This many fit without an allocation. */
 #define TBVHI_FIRST_RESULTS 128u
 
 typedef struct tbvhi_results {
@@ -6329,8 +6962,7 @@ static bool tbvhi_collect_hit(void *user, const tbvh_ray *ray, size_t index, con
 
 TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hits, size_t capacity,
                                         size_t *count, const tbvh_query *query) {
-    if (!bvh || !ray || !count || (capacity > 0 && !hits) || (query && (unsigned)query->cull > TBVH_CULL_FRONT))
-        return TBVH_ERROR_ARGUMENT;
+    if (!bvh || !ray || !count || (capacity > 0 && !hits) || !tbvhi_query_is_valid(query)) return TBVH_ERROR_ARGUMENT;
     tbvhi_hit_collector collector;
     tbvhi_rules rules = collector.given = tbvhi_rules_for(query, ray, 0);
     rules.query.filter = tbvhi_collect_hit;
@@ -6346,6 +6978,280 @@ TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray
     return status;
 }
 
+/* ---- Distances from a point, for closest points and for spheres ---- */
+
+static bool tbvhi_sphere_is_usable(const tbvh_sphere *sphere) {
+    return tbvhi_all_finite(sphere->center, 3) && !tbvhi_is_nan(sphere->radius) && sphere->radius >= 0.0f;
+}
+
+/* The point of a triangle nearest to `from`, as u and v; returns the squared distance. The edges are tried whenever the
+ * foot of the perpendicular is not certainly inside, which also serves for slivers. */
+static double tbvhi_nearest_on_triangle(double vertices[3][3], const double from[3], double *u, double *v) {
+    double edges[3][3], to_point[3][3], normal[3], weights[3], across[3];
+    for (unsigned i = 0; i < 3; i++) {
+        tbvhi_subtract(vertices[(i + 1) % 3], vertices[i], edges[i]);
+        tbvhi_subtract(from, vertices[i], to_point[i]);
+    }
+    tbvhi_cross(edges[0], edges[1], normal);
+    for (unsigned i = 0; i < 3; i++) {
+        tbvhi_cross(edges[i], to_point[i], across);
+        weights[i] = tbvhi_dot(across, normal); /* of the vertex opposite edge i */
+    }
+    if (weights[0] > 0 && weights[1] > 0 && weights[2] > 0) {
+        const double height = tbvhi_dot(to_point[0], normal), sum = weights[0] + weights[1] + weights[2];
+        *u = weights[2] / sum;
+        *v = weights[0] / sum;
+        return height * height / tbvhi_dot(normal, normal);
+    }
+    double best = DBL_MAX;
+    *u = *v = 0;
+    for (unsigned i = 0; i < 3; i++) {
+        if (weights[i] > 0) continue;
+        const double along = tbvhi_dot(to_point[i], edges[i]), length = tbvhi_dot(edges[i], edges[i]);
+        const double share = along <= 0 ? 0 : along >= length ? 1 : along / length;
+        for (unsigned axis = 0; axis < 3; axis++) across[axis] = to_point[i][axis] - share * edges[i][axis];
+        const double squared = tbvhi_dot(across, across);
+        if (!(squared < best)) continue;
+        best = squared;
+        *u = i == 0 ? share : i == 1 ? 1 - share : 0;
+        *v = i == 0 ? 0 : i == 1 ? share : 1 - share;
+    }
+    return best;
+}
+
+/* Adds one axis to the squared distances from a point to four boxes. */
+TBVHI_INLINE tbvhi_f4 tbvhi_add_squared_gap(tbvhi_f4 sum, tbvhi_f4 lo, tbvhi_f4 hi, float center) {
+    const tbvhi_f4 at = tbvhi_f4_splat(center);
+    const tbvhi_f4 gap = tbvhi_f4_max(tbvhi_f4_max(tbvhi_f4_sub(lo, at), tbvhi_f4_sub(at, hi)), tbvhi_f4_splat(0.0f));
+    return tbvhi_f4_add(sum, tbvhi_f4_mul(gap, gap));
+}
+
+/* Returns a bit for each child whose squared distance is within `limit`. Those distances become the keys. */
+TBVHI_INLINE unsigned tbvhi_boxes_within(const tbvhi_node *node, const float center[3], float limit, uint32_t *keys) {
+    unsigned beyond = 0;
+    TBVHI_UNROLL
+    for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4) {
+        tbvhi_f4 squared = tbvhi_f4_splat(0.0f);
+        TBVHI_UNROLL
+        for (size_t axis = 0; axis < 3; axis++)
+            squared = tbvhi_add_squared_gap(squared, tbvhi_f4_load(&node->planes[2 * axis][first]),
+                                            tbvhi_f4_load(&node->planes[2 * axis + 1][first]), center[axis]);
+        tbvhi_f4_store(keys + first, squared);
+        beyond |= tbvhi_f4_less(tbvhi_f4_splat(limit), squared) << first;
+    }
+    return beyond ^ TBVHI_ALL_CHILDREN;
+}
+
+/* The squared distances to the boxes of a leaf's triangles. */
+TBVHI_INLINE void tbvhi_triangle_gaps(tbvhi_triangles leaf, const float center[3], float *gaps) {
+    for (unsigned first = 0; first < leaf.count; first += 4) {
+        tbvhi_f4 squared = tbvhi_f4_splat(0.0f);
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++) {
+            const tbvhi_f4 corners[3] = {tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 0) + first),
+                                         tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 1) + first),
+                                         tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 2) + first)};
+            const tbvhi_bounds span = tbvhi_triangle_bounds(corners);
+            squared = tbvhi_add_squared_gap(squared, span.lo, span.hi, center[axis]);
+        }
+        tbvhi_f4_store(gaps + first, squared);
+    }
+}
+
+/* ---- The closest point ----
+ *
+ * Boxes are measured in the tree's own space and in floats, as lower bounds. Triangles are measured in the world and in
+ * doubles, so that an unevenly scaled instance gives the true nearest point. */
+
+/* A world point in an instance's space, and how far rounding may have moved it there on any axis. */
+static float tbvhi_point_to_object(const tbvhi_instance_slot *instance, const double world[3], float local[3]) {
+    double error = 0;
+    for (unsigned axis = 0; axis < 3; axis++) {
+        double sum = 0;
+        for (unsigned i = 0; i < 3; i++) {
+            const double term = instance->inverse[axis][i] * (world[i] - instance->inverse[i][3]);
+            sum += term;
+            error += fabs(term);
+        }
+        local[axis] = tbvhi_saturate(sum);
+    }
+    return tbvhi_saturate(error * (TBVHI_PAD / 4));
+}
+
+/* What one query keeps from tree to tree. */
+typedef struct tbvhi_nearest {
+    double center[3];
+    tbvh_point *point;
+    tbvhi_rules rules;
+} tbvhi_nearest;
+
+typedef struct tbvhi_point_walk {
+    tbvhi_nearest *nearest;
+    const tbvh_bvh *bvh;
+    const float *transform;
+    float center[3]; /* in the tree's space */
+    float slack;     /* how far rounding may have moved it there */
+    float min_scale; /* the instance's, or 1 */
+    float limit;     /* the squared distance in that space beyond which nothing can win */
+    uint32_t *top;
+    tbvhi_stack stack;
+} tbvhi_point_walk;
+
+static void tbvhi_update_limit(tbvhi_point_walk *walk) {
+    const float reach = (walk->nearest->point->distance / walk->min_scale + 2.0f * walk->slack) * (1.0f + TBVHI_PAD);
+    walk->limit = reach * reach + FLT_MIN;
+}
+
+TBVHI_STEP uint32_t tbvhi_nearest_node(void *state, uint32_t link) {
+    tbvhi_point_walk *walk = (tbvhi_point_walk *)state;
+    tbvhi_node buffer;
+    uint32_t keys[TBVHI_MAX_WIDTH];
+    TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
+    const tbvhi_node *node = tbvhi_read_node(walk->bvh, link, &buffer);
+    return tbvhi_order_by_insertion(node->links, keys, tbvhi_boxes_within(node, walk->center, walk->limit, keys),
+                                    &walk->top);
+}
+
+/* Takes a candidate whose u, v and prim are set, if it is the nearest so far and the filter agrees. */
+static void tbvhi_offer_point(tbvhi_point_walk *walk, tbvh_point candidate, const double position[3], double squared) {
+    tbvhi_nearest *nearest = walk->nearest;
+    tbvh_point *best = nearest->point;
+    candidate.distance = (float)sqrt(squared);
+    candidate.instance = nearest->rules.instance;
+    if (!(candidate.distance <= best->distance) ||
+        (candidate.distance == best->distance &&
+         tbvhi_tie_rank(candidate.instance, candidate.prim) >= tbvhi_tie_rank(best->instance, best->prim)))
+        return;
+    tbvh_ray ray = {{0.0f, 0.0f, 0.0f}, 0.0f, {0.0f, 0.0f, 0.0f}, FLT_MAX};
+    for (unsigned axis = 0; axis < 3; axis++) {
+        candidate.position[axis] = (float)position[axis];
+        ray.origin[axis] = (float)nearest->center[axis];
+        ray.dir[axis] = (float)(position[axis] - nearest->center[axis]);
+    }
+    const tbvh_hit shown = {1.0f, candidate.u, candidate.v, candidate.prim, candidate.instance};
+    tbvhi_rules rules = nearest->rules;
+    rules.world_ray = &ray;
+    if (!tbvhi_passes_filter(&rules, &shown)) return;
+    *best = candidate;
+    tbvhi_update_limit(walk);
+}
+
+/* Triangles are measured in the order of their boxes' distances, so that the first rules out most of the others. */
+static void tbvhi_measure_triangles(tbvhi_point_walk *walk, uint32_t link) {
+    tbvhi_triangle_buffer buffer;
+    float gaps[TBVHI_MAX_LEAF];
+    const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, &buffer);
+    tbvhi_triangle_gaps(leaf, walk->center, gaps);
+    for (uint32_t waiting = (1u << leaf.count) - 1; waiting;) {
+        uint32_t key = UINT32_MAX;
+        for (uint32_t lanes = waiting; lanes; lanes &= lanes - 1) {
+            const unsigned candidate = tbvhi_lowest_bit(lanes);
+            key = tbvhi_minu(key, tbvhi_key(fabsf(gaps[candidate]), candidate, TBVHI_LEAF_COUNT_BITS));
+        }
+        if (tbvhi_key_value(key, TBVHI_LEAF_COUNT_BITS) > walk->limit) return;
+        const uint32_t lane = tbvhi_key_index(key, TBVHI_LEAF_COUNT_BITS);
+        waiting &= ~(1u << lane);
+        double vertices[3][3], position[3], u, v;
+        if (!tbvhi_world_triangle(leaf, lane, walk->transform, vertices)) continue;
+        const double squared = tbvhi_nearest_on_triangle(vertices, walk->nearest->center, &u, &v);
+        const double reach = walk->nearest->point->distance * (1.0 + TBVHI_PAD);
+        if (squared > reach * reach) continue;
+        for (unsigned axis = 0; axis < 3; axis++)
+            position[axis] = vertices[0][axis] + u * (vertices[1][axis] - vertices[0][axis]) +
+                             v * (vertices[2][axis] - vertices[0][axis]);
+        const tbvh_point candidate = {{0.0f, 0.0f, 0.0f}, 0.0f, (float)u, (float)v, tbvhi_triangle_prim(leaf, lane), 0};
+        tbvhi_offer_point(walk, candidate, position, squared);
+    }
+}
+
+static void tbvhi_measure_shape(tbvhi_point_walk *walk, const tbvhi_shape_slot *shape) {
+    const tbvh_shape_callbacks *callbacks = &walk->bvh->options.shapes;
+    tbvh_point candidate;
+    memset(&candidate, 0, sizeof candidate);
+    if (!shape->live || !callbacks->closest_point ||
+        !callbacks->closest_point(callbacks->user, walk->bvh->block.header->tag, shape->prim, walk->center, &candidate))
+        return;
+    double position[3], apart[3];
+    tbvhi_to_world(walk->transform, candidate.position, position);
+    tbvhi_subtract(position, walk->nearest->center, apart);
+    candidate.prim = shape->prim;
+    tbvhi_offer_point(walk, candidate, position, tbvhi_dot(apart, apart));
+}
+
+static void tbvhi_find_nearest(tbvhi_nearest *nearest, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
+
+static void tbvhi_measure_instance(tbvhi_point_walk *walk, const tbvhi_instance_slot *instance) {
+    if (instance->mask & walk->nearest->rules.query.mask)
+        tbvhi_find_nearest(walk->nearest, tbvhi_blas_of(walk->bvh, instance), instance);
+    tbvhi_update_limit(walk);
+}
+
+TBVHI_STEP uint32_t tbvhi_nearest_leaf(void *state, uint32_t link) {
+    tbvhi_point_walk *walk = (tbvhi_point_walk *)state;
+    const tbvh_bvh *bvh = walk->bvh;
+    const float limit = walk->limit;
+    switch (bvh->kind) {
+    case TBVH_KIND_TRIANGLES: tbvhi_measure_triangles(walk, link); break;
+    case TBVH_KIND_SHAPES: tbvhi_measure_shape(walk, tbvhi_shape_at(bvh, tbvhi_leaf_first(link))); break;
+    case TBVH_KIND_INSTANCES: tbvhi_measure_instance(walk, tbvhi_instance_at(bvh, tbvhi_leaf_first(link))); break;
+    }
+    if (walk->limit < limit) tbvhi_cull_stack(&walk->stack, &walk->top, walk->limit);
+    return tbvhi_pop(&walk->top);
+}
+
+/* Searches one tree. `instance` is the one that it is seen through, or NULL. */
+static void tbvhi_find_nearest(tbvhi_nearest *nearest, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
+    tbvhi_point_walk walk;
+    walk.nearest = nearest;
+    walk.bvh = bvh;
+    walk.transform = instance ? instance->transform : NULL;
+    walk.min_scale = instance ? instance->min_scale : 1.0f;
+    for (unsigned axis = 0; axis < 3; axis++) walk.center[axis] = (float)nearest->center[axis];
+    walk.slack = instance ? tbvhi_point_to_object(instance, nearest->center, walk.center) : 0.0f;
+    walk.top = tbvhi_stack_start(&walk.stack);
+    nearest->rules.instance = instance ? instance->instance : TBVH_NONE;
+    tbvhi_update_limit(&walk);
+    tbvhi_walk(&walk, tbvhi_nearest_node, tbvhi_nearest_leaf);
+}
+
+static bool tbvhi_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
+                                const tbvh_query *query, size_t index) {
+    const tbvh_sphere within = *sphere;
+    const tbvh_point none = {
+        {within.center[0], within.center[1], within.center[2]}, within.radius, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE};
+    *point = none;
+    if (!tbvhi_sphere_is_usable(&within)) return false;
+    tbvhi_nearest nearest = {
+        {within.center[0], within.center[1], within.center[2]}, point, tbvhi_rules_for(query, NULL, index)};
+    tbvhi_find_nearest(&nearest, bvh, NULL);
+    return point->prim != TBVH_NONE;
+}
+
+TBVH_API bool tbvh_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
+                                 const tbvh_query *query) {
+    return tbvhi_closest_point(bvh, sphere, point, query, 0);
+}
+
+typedef struct tbvhi_point_batch {
+    const tbvh_bvh *bvh;
+    const tbvh_sphere *spheres;
+    tbvh_point *points;
+    const tbvh_query *query;
+} tbvhi_point_batch;
+
+static void tbvhi_closest_point_chunk(const void *context, size_t begin, size_t end) {
+    const tbvhi_point_batch *batch = (const tbvhi_point_batch *)context;
+    for (size_t i = begin; i < end; i++)
+        (void)tbvhi_closest_point(batch->bvh, &batch->spheres[i], &batch->points[i], batch->query, i);
+}
+
+TBVH_API tbvh_status tbvh_closest_point_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
+                                              tbvh_point *points, const tbvh_query *query) {
+    const tbvhi_point_batch batch = {bvh, spheres, points, query};
+    const tbvhi_batch_job job = {tbvhi_closest_point_chunk, &batch, count};
+    return tbvhi_run_batch(bvh, spheres, points, query, job);
+}
+
 /* ---- The primitives that touch a box or a sphere. They are judged in the world, in doubles. ---- */
 
 /* The points within `radius` of a box: a sphere if the box is a point. */
@@ -6359,7 +7265,7 @@ typedef struct tbvhi_region {
 typedef struct tbvhi_overlap_walk {
     tbvhi_region *region;
     const tbvh_bvh *bvh;
-    const tbvhi_instance_slot *instance; /* where the tree is placed, or NULL */
+    const tbvhi_instance_slot *instance; /* the one that the tree is seen through, or NULL */
     tbvh_box box;                        /* holds the region, in the tree's space */
     uint32_t *top;
     tbvhi_stack stack;
@@ -6382,7 +7288,7 @@ static bool tbvhi_separates(const double axis[3], double vertices[3][3], const t
     return all_below || all_above;
 }
 
-/* For a box, the thirteen separating axes of Akenine-Moeller (2001). */
+/* A box is tested on the thirteen separating axes of Akenine-Moeller (2001). */
 static bool tbvhi_triangle_touches(double vertices[3][3], const tbvhi_region *region) {
     double edges[3][3], axis[3], u, v;
     if (region->is_sphere)
@@ -6410,6 +7316,7 @@ static bool tbvhi_box_touches(const tbvh_box *box, const tbvhi_region *region) {
 TBVHI_STEP uint32_t tbvhi_overlap_node(void *state, uint32_t link) {
     tbvhi_overlap_walk *walk = (tbvhi_overlap_walk *)state;
     tbvhi_node buffer;
+    TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
     const tbvhi_node *node = tbvhi_read_node(walk->bvh, link, &buffer);
     const uint32_t keys[TBVHI_MAX_WIDTH] = {0};
     unsigned apart = 0;
@@ -6419,7 +7326,7 @@ TBVHI_STEP uint32_t tbvhi_overlap_node(void *state, uint32_t link) {
                 (tbvhi_f4_less(tbvhi_f4_splat(walk->box.hi[axis]), tbvhi_f4_load(&node->planes[2 * axis][first])) |
                  tbvhi_f4_less(tbvhi_f4_load(&node->planes[2 * axis + 1][first]), tbvhi_f4_splat(walk->box.lo[axis])))
                 << first;
-    return tbvhi_order_as_stored(node->links, keys, apart ^ 255u, &walk->top);
+    return tbvhi_order_as_stored(node->links, keys, apart ^ TBVHI_ALL_CHILDREN, &walk->top);
 }
 
 static void tbvhi_note_overlap(const tbvhi_overlap_walk *walk, uint32_t prim) {
@@ -6427,33 +7334,44 @@ static void tbvhi_note_overlap(const tbvhi_overlap_walk *walk, uint32_t prim) {
     tbvhi_results_add(&walk->region->results, &found);
 }
 
+static void tbvhi_overlap_triangles(const tbvhi_overlap_walk *walk, uint32_t link) {
+    const float *transform = walk->instance ? walk->instance->transform : NULL;
+    tbvhi_triangle_buffer buffer;
+    const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, &buffer);
+    double vertices[3][3];
+    for (size_t lane = 0; lane < leaf.count; lane++)
+        if (tbvhi_world_triangle(leaf, lane, transform, vertices) && tbvhi_triangle_touches(vertices, walk->region))
+            tbvhi_note_overlap(walk, tbvhi_triangle_prim(leaf, lane));
+}
+
+/* Under a rotation, either space alone has one of the two boxes too large. So the shape's box must meet the region in
+ * both. */
+static void tbvhi_overlap_shape(const tbvhi_overlap_walk *walk, const tbvhi_shape_slot *shape) {
+    const tbvh_box box = walk->instance ? tbvhi_world_box(&shape->box, walk->instance->transform, 0) : shape->box;
+    const bool meets_here = !tbvhi_bounds_is_empty(
+        tbvhi_bounds_intersection(tbvhi_bounds_from_box(&shape->box), tbvhi_bounds_from_box(&walk->box)));
+    if (shape->live && meets_here && tbvhi_box_touches(&box, walk->region)) tbvhi_note_overlap(walk, shape->prim);
+}
+
 static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
+
+static void tbvhi_overlap_instance(const tbvhi_overlap_walk *walk, const tbvhi_instance_slot *instance) {
+    if (instance->mask & walk->region->mask)
+        tbvhi_overlap_tree(walk->region, tbvhi_blas_of(walk->bvh, instance), instance);
+}
 
 TBVHI_STEP uint32_t tbvhi_overlap_leaf(void *state, uint32_t link) {
     tbvhi_overlap_walk *walk = (tbvhi_overlap_walk *)state;
     const tbvh_bvh *bvh = walk->bvh;
-    const float *transform = walk->instance ? walk->instance->transform : NULL;
-    if (bvh->kind == TBVH_KIND_INSTANCES) {
-        const tbvhi_instance_slot *instance = tbvhi_instance_at(bvh, tbvhi_leaf_first(link));
-        if (instance->mask & walk->region->mask)
-            tbvhi_overlap_tree(walk->region, bvh->blases.trees[instance->blas], instance);
-    } else if (bvh->kind == TBVH_KIND_SHAPES) {
-        const tbvhi_shape_slot *shape = tbvhi_shape_at(bvh, tbvhi_leaf_first(link));
-        const tbvh_box box = transform ? tbvhi_world_box(&shape->box, transform, 0) : shape->box;
-        const bool meets_here = !tbvhi_bounds_is_empty(
-            tbvhi_bounds_intersection(tbvhi_bounds_from_box(&shape->box), tbvhi_bounds_from_box(&walk->box)));
-        if (shape->live && meets_here && tbvhi_box_touches(&box, walk->region)) tbvhi_note_overlap(walk, shape->prim);
-    } else {
-        tbvhi_triangle_buffer buffer;
-        const tbvhi_triangles leaf = tbvhi_read_triangles(bvh, link, &buffer);
-        double vertices[3][3];
-        for (size_t lane = 0; lane < leaf.count; lane++)
-            if (tbvhi_world_triangle(leaf, lane, transform, vertices) && tbvhi_triangle_touches(vertices, walk->region))
-                tbvhi_note_overlap(walk, tbvhi_triangle_prim(leaf, lane));
+    switch (bvh->kind) {
+    case TBVH_KIND_TRIANGLES: tbvhi_overlap_triangles(walk, link); break;
+    case TBVH_KIND_SHAPES: tbvhi_overlap_shape(walk, tbvhi_shape_at(bvh, tbvhi_leaf_first(link))); break;
+    case TBVH_KIND_INSTANCES: tbvhi_overlap_instance(walk, tbvhi_instance_at(bvh, tbvhi_leaf_first(link))); break;
     }
     return tbvhi_pop(&walk->top);
 }
 
+/* Searches one tree, with the box around the region in that tree's space. */
 static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
     tbvhi_overlap_walk walk;
     walk.region = region;
@@ -6490,6 +7408,7 @@ static tbvh_status tbvhi_overlap(const tbvh_bvh *bvh, const tbvh_box *box, float
         region.hi[axis] = tbvhi_saturate(box->hi[axis]);
     }
     region.is_sphere = radius >= 0.0f;
+    /* No two finite points are farther apart than this, and an infinite radius would give NaNs. */
     region.radius = region.is_sphere ? fmin(radius, 4.0 * FLT_MAX) : 0;
     region.mask = tbvhi_rules_for(query, NULL, 0).query.mask;
     tbvhi_results_open(&region.results, bvh);
@@ -6524,9 +7443,10 @@ TBVH_API tbvh_status tbvh_overlap_sphere(const tbvh_bvh *bvh, const tbvh_sphere 
 
 /* ---- A safe origin for secondary rays ---- */
 
-/* The triangle test sees each vertex moved, on each axis, by a few roundings of its distance from the ray's origin, and
- * in the shear by a few of the triangle's longest side. The origin itself is rounded, and an instance rounds it again
- * in its own space. The offset is the sum of those along the normal, with room to spare. */
+/* The origin must clear the triangle as the next ray's test will see it. That test moves each vertex, on each axis, by
+ * a few roundings of its distance from the origin, and its shear adds a few roundings of the triangle's longest side.
+ * The origin itself is rounded, and an instance rounds it again in its own space. `error` sums the sizes that are
+ * rounded on each axis, and the offset is TBVHI_PAD times their share along the normal. */
 TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float v2[3], const float *transform,
                                const tbvh_hit *hit, const float dir[3], float origin[3]) {
     const double towards[3] = {dir[0], dir[1], dir[2]};
@@ -6562,84 +7482,100 @@ TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float
     for (unsigned axis = 0; axis < 3; axis++) origin[axis] = (float)(point[axis] + step * normal[axis]);
 }
 
-/* ---- Statuses, statistics and the bytes for a device ---- */
+/* ---- A saved file: this header, the blocks of a scene's BLASes, and then the tree's own block ---- */
 
-TBVH_API uint32_t tbvh_version(void) { return TBVH_VERSION; }
+#define TBVHI_FILE_VERSION 1u
 
-TBVH_API const char *tbvh_status_text(tbvh_status status) {
-    switch (status) {
-    case TBVH_OK: return "No error.";
-    case TBVH_ERROR_ARGUMENT:
-        return "A pointer is NULL or misaligned, or an option, stride or index size has no meaning.";
-    case TBVH_ERROR_MEMORY: return "Out of memory.";
-    case TBVH_ERROR_TOO_LARGE: return "More than 250,000,000 primitives, or more bytes than can be addressed.";
-    case TBVH_ERROR_INDEX: return "A triangle names a vertex past vertex_count; tbvh_check_mesh tells which.";
-    case TBVH_ERROR_TRANSFORM:
-        return "An instance's transform is singular or not finite; tbvh_check_instances tells which.";
-    case TBVH_ERROR_INSTANCE:
-        return "An instance's tree is NULL, instanced or in another layout than the scene; tbvh_check_instances tells "
-               "which.";
-    case TBVH_ERROR_MISMATCH: return "The tree holds another kind or number of primitives; build a new one.";
-    case TBVH_ERROR_ISA: return "This processor or build lacks the instruction set in the options.";
-    case TBVH_ERROR_CALLBACK: return "Custom shapes need options.shapes.intersect.";
-    case TBVH_ERROR_NOT_A_TREE: return "The data is not a saved tiny_bvh tree.";
-    case TBVH_ERROR_TRUNCATED: return "The saved tree is truncated.";
-    case TBVH_ERROR_DAMAGED: return "The saved tree is damaged: its checksum or its structure is wrong.";
-    case TBVH_ERROR_NEWER: return "The tree was saved by a newer version of tiny_bvh.";
-    default: return "Unknown status.";
+typedef struct tbvhi_file_header {
+    char magic[8];
+    uint32_t version, blas_count;
+    uint64_t size;
+    uint64_t checksum;
+} tbvhi_file_header;
+
+TBVHI_STATIC_ASSERT(file_header_size, sizeof(tbvhi_file_header) == 32 && offsetof(tbvhi_file_header, checksum) == 24);
+
+/* As in PNG, the first byte and the line ends are there to be damaged by a transfer in text mode, so that it is
+ * noticed. */
+static const char tbvhi_magic[8] = {'\x89', 'B', 'V', 'H', '\r', '\n', '\x1a', '\n'};
+
+/* ---- The checksum of a saved file, which docs/formats.md defines ---- */
+
+#define TBVHI_STIR_ROTATION 31
+
+TBVHI_INLINE uint64_t tbvhi_stir(uint64_t state, uint64_t word) {
+    state = (state ^ word) * TBVHI_GOLDEN_RATIO;
+    return state << TBVHI_STIR_ROTATION | state >> (64 - TBVHI_STIR_ROTATION);
+}
+
+/* The file is hashed in pieces of this size, so that threads can share the work. The size is part of the format. */
+#define TBVHI_FILE_PIECE ((size_t)1 << 18)
+
+TBVHI_INLINE uint32_t tbvhi_file_pieces(size_t size) {
+    return (uint32_t)(size / TBVHI_FILE_PIECE + (size % TBVHI_FILE_PIECE != 0));
+}
+
+/* Four independent lanes keep up with memory. Each step can be undone, so no change to a single 64-bit word goes
+ * unseen. The file's own checksum, which is its fourth such word, counts as 0. */
+static uint64_t tbvhi_hash_piece(const char *file, size_t size, size_t start) {
+    const size_t end = size - start < TBVHI_FILE_PIECE ? size : start + TBVHI_FILE_PIECE;
+    uint64_t lanes[4] = {1, 2, 3, 4}, words[4];
+    for (size_t at = start; at + sizeof words <= end; at += sizeof words) {
+        memcpy(words, file + at, sizeof words);
+        lanes[0] = tbvhi_stir(lanes[0], words[0]);
+        lanes[1] = tbvhi_stir(lanes[1], words[1]);
+        lanes[2] = tbvhi_stir(lanes[2], words[2]);
+        lanes[3] = tbvhi_stir(lanes[3], at ? words[3] : 0);
     }
+    return tbvhi_stir(tbvhi_stir(tbvhi_stir(lanes[0], lanes[1]), lanes[2]), lanes[3]);
 }
 
-TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats) {
-    const tbvhi_header *header = bvh->block.header;
-    memset(stats, 0, sizeof *stats);
-    stats->kind = bvh->kind;
-    stats->layout = bvh->options.layout;
-    stats->quality = bvh->options.quality;
-    stats->isa = bvh->isa->name;
-    stats->prims = header->prim_count;
-    stats->left_out = header->left_out;
-    stats->references = header->slot_count - 1;
-    stats->nodes = header->node_count;
-    stats->bytes = bvh->block.size;
-    stats->depth = header->depth;
-    stats->sah_cost = header->sah_cost;
-    stats->built_sah_cost = header->built_sah_cost;
-    stats->bounds = header->bounds;
+typedef struct tbvhi_summing {
+    const char *file;
+    size_t size;
+    uint32_t chunk_length;
+    uint64_t sums[TBVHI_MAX_CHUNKS];
+} tbvhi_summing;
+
+static void tbvhi_sum_pieces(void *context, uint32_t begin, uint32_t end) {
+    tbvhi_summing *summing = (tbvhi_summing *)context;
+    uint64_t sum = 0;
+    for (uint32_t piece = begin; piece < end; piece++)
+        sum += (2 * (uint64_t)piece + 1) * tbvhi_hash_piece(summing->file, summing->size, piece * TBVHI_FILE_PIECE);
+    summing->sums[begin / summing->chunk_length] = sum;
 }
 
-TBVH_API void tbvh_trace_cost(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_cost *cost) {
-    tbvhi_rules rules = tbvhi_rules_for(NULL, ray, 0);
-    tbvh_hit hit;
-    cost->nodes = cost->prims = 0;
-    rules.cost = cost;
-    tbvhi_set_miss(&hit, ray);
-    (void)tbvhi_counting_trace(bvh)(bvh, ray, &hit, &rules);
+/* The file's size is a multiple of 32. The pieces' hashes are multiplied by the odd numbers, so that their order
+ * counts. */
+static uint64_t tbvhi_checksum(tbvhi_pool *pool, const void *file, size_t size) {
+    const uint32_t pieces = tbvhi_file_pieces(size);
+    tbvhi_summing summing = {(const char *)file, size, pieces / TBVHI_MAX_CHUNKS + 1, {0}};
+    tbvhi_parallel_for(pool, pieces, summing.chunk_length, tbvhi_sum_pieces, &summing);
+    uint64_t sum = 0;
+    for (unsigned i = 0; i < TBVHI_MAX_CHUNKS; i++) sum += summing.sums[i];
+    return sum;
 }
 
-TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh) {
-    if (bvh->options.layout == TBVH_LAYOUT_CPU) return 0;
-    return bvh->kind == TBVH_KIND_INSTANCES ? bvh->blases.offsets[bvh->blases.count] : bvh->block.size;
-}
+/* ---- Saving ---- */
 
-TBVH_API size_t tbvh_segment_count(const tbvh_bvh *bvh) {
-    return bvh->options.layout == TBVH_LAYOUT_CPU ? 0 : (size_t)bvh->blases.count + 1;
-}
+TBVH_API size_t tbvh_save(const tbvh_bvh *bvh, void *buffer, size_t capacity) {
+    if (!bvh) return 0;
+    size_t size = sizeof(tbvhi_file_header) + bvh->block.size;
+    for (uint32_t i = 0; i < bvh->blases.count; i++) size += bvh->blases.trees[i]->block.size;
+    if (!buffer || capacity < size) return size;
 
-TBVH_API bool tbvh_get_segment(const tbvh_bvh *bvh, size_t index, tbvh_segment *segment) {
-    if (index >= tbvh_segment_count(bvh)) return false;
-    const tbvh_bvh *tree = index == 0 ? bvh : bvh->blases.trees[index - 1];
-    segment->bytes = tree->block.header;
-    segment->size = tree->block.size;
-    segment->offset = index == 0 ? 0 : bvh->blases.offsets[index - 1];
-    segment->revision = (uint64_t)bvh->blases_revision << 32 | tree->revision;
-    return true;
-}
-
-TBVH_API bool tbvh_has_shapes(const tbvh_bvh *bvh) {
-    for (uint32_t i = 0; i < bvh->blases.count; i++)
-        if (bvh->blases.trees[i]->kind == TBVH_KIND_SHAPES) return true;
-    return bvh->kind == TBVH_KIND_SHAPES;
+    tbvhi_file_header header = {{0}, TBVHI_FILE_VERSION, bvh->blases.count, size, 0};
+    memcpy(header.magic, tbvhi_magic, sizeof header.magic);
+    memcpy(buffer, &header, sizeof header);
+    char *at = (char *)buffer + sizeof header;
+    for (uint32_t i = 0; i <= bvh->blases.count; i++) {
+        const tbvhi_block *block = i < bvh->blases.count ? &bvh->blases.trees[i]->block : &bvh->block;
+        memcpy(at, block->header, block->size);
+        at += block->size;
+    }
+    header.checksum = tbvhi_checksum(NULL, buffer, size);
+    memcpy(buffer, &header, sizeof header);
+    return size;
 }
 
 /* ---- Checking a block that came from outside ----
@@ -6648,51 +7584,45 @@ TBVH_API bool tbvh_has_shapes(const tbvh_bvh *bvh) {
  * and that every number that indexes something is in range. */
 
 static bool tbvhi_header_is_valid(const tbvhi_header *header) {
-    if (header->layout > TBVH_LAYOUT_CWBVH || header->kind > TBVH_KIND_INSTANCES || header->quality > TBVH_QUALITY_HIGH)
+    if (header->layout >= TBVHI_LAYOUT_COUNT || header->kind >= TBVHI_KIND_COUNT ||
+        header->quality >= TBVHI_QUALITY_COUNT)
         return false;
     if (header->prim_count > TBVH_MAX_PRIMS || header->slot_count > TBVHI_MAX_SLOTS ||
         header->slot_count <= header->prim_count)
         return false;
-    if (header->kind != TBVH_KIND_TRIANGLES && header->slot_count != header->prim_count + 1) return false;
+    if (!tbvhi_kinds[header->kind].is_splittable && header->slot_count != header->prim_count + 1) return false;
     return header->node_count > 0 && header->node_count <= header->slot_count && header->depth <= TBVH_MAX_DEPTH &&
            header->left_out <= header->prim_count &&
-           header->slot_offset == tbvhi_slots_start((tbvh_layout)header->layout, header->node_count) / 16;
+           header->slot_offset == tbvhi_slots_start((tbvh_layout)header->layout, header->node_count) / TBVHI_QUAD_BYTES;
 }
 
 static bool tbvhi_leaf_is_valid(const tbvh_bvh *bvh, uint32_t link) {
     const tbvhi_header *header = bvh->block.header;
-    const uint32_t first = tbvhi_leaf_first(link), count = tbvhi_leaf_count(link);
-    if (first + count > header->slot_count || (bvh->kind != TBVH_KIND_TRIANGLES && count > 1)) return false;
+    const tbvhi_kind *kind = &tbvhi_kinds[bvh->kind];
+    const uint32_t count = tbvhi_leaf_count(link);
+    if (tbvhi_leaf_first(link) + count > header->slot_count || count > kind->max_leaf) return false;
     uint32_t prims[TBVHI_MAX_LEAF];
-    tbvhi_read_leaf_prims(bvh, link, prims);
+    kind->read_prims(bvh, link, prims);
     bool valid = true;
     for (uint32_t i = 0; i < count; i++) valid &= prims[i] < header->prim_count;
-    if (bvh->kind == TBVH_KIND_INSTANCES) {
-        const tbvhi_instance_slot *slot = tbvhi_instance_at(bvh, first);
-        valid &= slot->blas < bvh->blases.count && slot->offset == bvh->blases.offsets[slot->blas] / 16;
-    } else if (bvh->kind == TBVH_KIND_TRIANGLES && bvh->options.layout != TBVH_LAYOUT_CPU) {
-        /* A kernel takes the id from any row. */
-        const tbvhi_device_triangle *triangles = (const tbvhi_device_triangle *)(const void *)bvh->block.slots + first;
-        for (uint32_t i = 0; i < count; i++)
-            valid &= triangles[i].axis[1].prim == prims[i] && triangles[i].axis[2].prim == prims[i];
-    }
-    return valid;
+    return valid && (!kind->leaf_is_valid || kind->leaf_is_valid(bvh, link));
 }
 
-/* The nodes and the slots that one node links to. */
+/* The nodes and the slots that one node links to. Threads check the nodes one by one and note their claims, and one
+ * thread then checks that the claims fit together. */
 typedef struct tbvhi_claim {
     uint32_t first_node, first_slot;
     uint8_t nodes, slots;
     bool is_valid;
 } tbvhi_claim;
 
-/* Its links are in range and lead to later nodes, and siblings are consecutive. `claim` starts as 0. */
+/* Whether a node's links are in range and lead to later nodes, with siblings consecutive. `claim` starts as 0. */
 static bool tbvhi_node_is_valid(const tbvh_bvh *bvh, uint32_t index, tbvhi_claim *claim) {
     if (bvh->layout->is_valid && !bvh->layout->is_valid(bvh->block.nodes + index * bvh->layout->node_size))
         return false;
     tbvhi_node buffer;
     const uint32_t *links = tbvhi_read_node(bvh, index, &buffer)->links;
-    for (unsigned child = 0; child < bvh->layout->costs.width; child++) {
+    for (unsigned child = 0; child < bvh->layout->width; child++) {
         const uint32_t link = links[child], first = tbvhi_leaf_first(link);
         if (link == TBVHI_NO_CHILD) continue;
         if (tbvhi_is_leaf(link)) {
@@ -6710,6 +7640,8 @@ static bool tbvhi_node_is_valid(const tbvh_bvh *bvh, uint32_t index, tbvhi_claim
     return true;
 }
 
+#define TBVHI_CHECKS_PER_CHUNK 128u
+
 typedef struct tbvhi_checker {
     const tbvh_bvh *bvh;
     tbvhi_claim *claims;
@@ -6724,18 +7656,19 @@ static void tbvhi_check_nodes(void *context, uint32_t begin, uint32_t end) {
     }
 }
 
-/* Sets up to 64 bits from `first` on, and returns whether they were all clear. There is a word to spare at the end. */
-TBVHI_INLINE bool tbvhi_take_bits(uint64_t *words, uint32_t first, unsigned count) {
+/* Sets up to 64 bits from `first` on, and returns whether they were all clear. The array has an entry to spare at its
+ * end. */
+TBVHI_INLINE bool tbvhi_take_bits(uint64_t *bits, uint32_t first, unsigned count) {
     const uint64_t run = count < 64 ? ((uint64_t)1 << count) - 1 : ~(uint64_t)0;
     const uint64_t low = run << first % 64, high = run >> 1 >> (63 - first % 64);
-    uint64_t *at = words + first / 64;
+    uint64_t *at = bits + first / 64;
     const bool were_clear = !((at[0] & low) | (at[1] & high));
     at[0] |= low;
     at[1] |= high;
     return were_clear;
 }
 
-/* Each node and each slot has one link to it. Both arrays start as 0. */
+/* Whether exactly one link leads to each node and each slot, within the stated depth. Both arrays start as 0. */
 static bool tbvhi_claims_are_valid(const tbvhi_header *header, const tbvhi_claim *claims, uint8_t *depths,
                                    uint64_t *slots_taken) {
     uint32_t slots = 1;
@@ -6760,19 +7693,20 @@ static bool tbvhi_is_zero(const char *bytes, size_t size) {
     return true;
 }
 
-/* A scene's BLASes must be in place. */
+/* A scene must have its BLASes and their offsets by now. */
 static tbvh_status tbvhi_check_block(tbvhi_pool *pool, const tbvh_bvh *bvh) {
     const tbvhi_header *header = bvh->block.header;
     const tbvh_allocator *allocator = &bvh->options.allocator;
     if (!tbvhi_is_zero(bvh->block.slots, tbvhi_slot_size(bvh->options.layout, bvh->kind))) return TBVH_ERROR_DAMAGED;
-    const size_t slot_words = header->slot_count / 64 + 2, mark_words = slot_words + header->node_count / 8 + 1;
-    uint64_t *marks = TBVHI_NEW(allocator, uint64_t, mark_words);
+    /* One array holds a bit for each slot, and then a byte of depth for each node. */
+    const size_t slot_entries = header->slot_count / 64 + 2, mark_entries = slot_entries + header->node_count / 8 + 1;
+    uint64_t *marks = TBVHI_NEW(allocator, uint64_t, mark_entries);
     tbvhi_checker checker = {bvh, TBVHI_NEW(allocator, tbvhi_claim, header->node_count)};
     tbvh_status status = TBVH_ERROR_MEMORY;
     if (marks && checker.claims) {
-        memset(marks, 0, mark_words * sizeof *marks);
-        tbvhi_parallel_for(pool, header->node_count, 128, tbvhi_check_nodes, &checker);
-        const bool valid = tbvhi_claims_are_valid(header, checker.claims, (uint8_t *)(marks + slot_words), marks);
+        memset(marks, 0, mark_entries * sizeof *marks);
+        tbvhi_parallel_for(pool, header->node_count, TBVHI_CHECKS_PER_CHUNK, tbvhi_check_nodes, &checker);
+        const bool valid = tbvhi_claims_are_valid(header, checker.claims, (uint8_t *)(marks + slot_entries), marks);
         status = valid ? TBVH_OK : TBVH_ERROR_DAMAGED;
     }
     tbvhi_release(allocator, marks);
@@ -6780,91 +7714,7 @@ static tbvh_status tbvhi_check_block(tbvhi_pool *pool, const tbvh_bvh *bvh) {
     return status;
 }
 
-/* ---- Saving and loading: a file header, the blocks of a scene's BLASes, and then the tree's own block ---- */
-
-#define TBVHI_FILE_VERSION 1u
-
-typedef struct tbvhi_file_header {
-    char magic[8];
-    uint32_t version, blas_count;
-    uint64_t size;
-    uint64_t checksum; /* see tbvhi_checksum */
-} tbvhi_file_header;
-
-/* As in PNG, the bytes at both ends show up a transfer in text mode. */
-static const char tbvhi_magic[8] = {'\x89', 'B', 'V', 'H', '\r', '\n', '\x1a', '\n'};
-
-TBVHI_INLINE uint64_t tbvhi_stir(uint64_t state, uint64_t word) {
-    state = (state ^ word) * 0x9e3779b97f4a7c15u;
-    return state << 31 | state >> 33;
-}
-
-/* Threads sum and copy a file in chunks of this size, which is BLAS of the format. */
-#define TBVHI_FILE_CHUNK ((size_t)1 << 18)
-
-TBVHI_INLINE uint32_t tbvhi_file_chunks(size_t size) {
-    return (uint32_t)(size / TBVHI_FILE_CHUNK + (size % TBVHI_FILE_CHUNK != 0));
-}
-
-/* Four lanes keep up with memory, and as each step can be undone, no change to one word goes unseen. The file's
- * checksum field counts as 0. */
-static uint64_t tbvhi_hash_chunk(const char *file, size_t size, size_t start) {
-    const size_t end = size - start < TBVHI_FILE_CHUNK ? size : start + TBVHI_FILE_CHUNK;
-    uint64_t lanes[4] = {1, 2, 3, 4}, words[4];
-    for (size_t at = start; at + sizeof words <= end; at += sizeof words) {
-        memcpy(words, file + at, sizeof words);
-        lanes[0] = tbvhi_stir(lanes[0], words[0]);
-        lanes[1] = tbvhi_stir(lanes[1], words[1]);
-        lanes[2] = tbvhi_stir(lanes[2], words[2]);
-        lanes[3] = tbvhi_stir(lanes[3], at ? words[3] : 0);
-    }
-    return tbvhi_stir(tbvhi_stir(tbvhi_stir(lanes[0], lanes[1]), lanes[2]), lanes[3]);
-}
-
-typedef struct tbvhi_summing {
-    const char *file;
-    size_t size;
-    uint32_t chunk_length;
-    uint64_t sums[TBVHI_MAX_CHUNKS];
-} tbvhi_summing;
-
-static void tbvhi_sum_chunks(void *context, uint32_t begin, uint32_t end) {
-    tbvhi_summing *summing = (tbvhi_summing *)context;
-    uint64_t sum = 0;
-    for (uint32_t chunk = begin; chunk < end; chunk++)
-        sum += (2 * (uint64_t)chunk + 1) * tbvhi_hash_chunk(summing->file, summing->size, chunk * TBVHI_FILE_CHUNK);
-    summing->sums[begin / summing->chunk_length] = sum;
-}
-
-/* Of a whole file whose size is a multiple of 32. */
-static uint64_t tbvhi_checksum(tbvhi_pool *pool, const void *file, size_t size) {
-    const uint32_t chunks = tbvhi_file_chunks(size);
-    tbvhi_summing summing = {(const char *)file, size, chunks / TBVHI_MAX_CHUNKS + 1, {0}};
-    tbvhi_parallel_for(pool, chunks, summing.chunk_length, tbvhi_sum_chunks, &summing);
-    uint64_t sum = 0;
-    for (unsigned i = 0; i < TBVHI_MAX_CHUNKS; i++) sum += summing.sums[i];
-    return sum;
-}
-
-TBVH_API size_t tbvh_save(const tbvh_bvh *bvh, void *buffer, size_t capacity) {
-    if (!bvh) return 0;
-    size_t size = sizeof(tbvhi_file_header) + bvh->block.size;
-    for (uint32_t i = 0; i < bvh->blases.count; i++) size += bvh->blases.trees[i]->block.size;
-    if (!buffer || capacity < size) return size;
-
-    tbvhi_file_header header = {{0}, TBVHI_FILE_VERSION, bvh->blases.count, size, 0};
-    memcpy(header.magic, tbvhi_magic, sizeof header.magic);
-    memcpy(buffer, &header, sizeof header);
-    char *at = (char *)buffer + sizeof header;
-    for (uint32_t i = 0; i <= bvh->blases.count; i++) {
-        const tbvhi_block *block = i < bvh->blases.count ? &bvh->blases.trees[i]->block : &bvh->block;
-        memcpy(at, block->header, block->size);
-        at += block->size;
-    }
-    header.checksum = tbvhi_checksum(NULL, buffer, size);
-    memcpy(buffer, &header, sizeof header);
-    return size;
-}
+/* ---- Loading: the blocks are copied, and then checked before anything follows their links ---- */
 
 static tbvh_status tbvhi_read_file_header(const void *data, size_t size, tbvhi_file_header *header) {
     if (size > 0 && memcmp(data, tbvhi_magic, size < sizeof tbvhi_magic ? size : sizeof tbvhi_magic) != 0)
@@ -6890,9 +7740,9 @@ typedef struct tbvhi_copying {
     size_t size;
 } tbvhi_copying;
 
-static void tbvhi_copy_chunks(void *context, uint32_t begin, uint32_t end) {
+static void tbvhi_copy_pieces(void *context, uint32_t begin, uint32_t end) {
     const tbvhi_copying *copying = (const tbvhi_copying *)context;
-    const size_t start = begin * TBVHI_FILE_CHUNK, stop = end * TBVHI_FILE_CHUNK;
+    const size_t start = begin * TBVHI_FILE_PIECE, stop = end * TBVHI_FILE_PIECE;
     memcpy(copying->to + start, copying->from + start, (stop < copying->size ? stop : copying->size) - start);
 }
 
@@ -6909,14 +7759,14 @@ static tbvh_status tbvhi_read_block(tbvhi_reader *reader, tbvh_bvh **out) {
     if (tbvhi_block_size(reader->options.layout, kind, header.node_count, header.slot_count) >
         (size_t)(reader->end - reader->at))
         return TBVH_ERROR_DAMAGED;
-    if (kind == TBVH_KIND_SHAPES && !reader->options.shapes.intersect) return TBVH_ERROR_CALLBACK;
+    if (tbvhi_lacks_callbacks(kind, &reader->options)) return TBVH_ERROR_CALLBACK;
 
     tbvh_bvh *bvh = *out = tbvhi_create(&reader->options, kind);
     const tbvh_status status =
         bvh ? tbvhi_block_create(&reader->options.allocator, &reader->pool, &header, &bvh->block) : TBVH_ERROR_MEMORY;
     if (status != TBVH_OK) return status;
     tbvhi_copying copying = {bvh->block.nodes, reader->at + sizeof header, bvh->block.size - sizeof header};
-    tbvhi_parallel_for(&reader->pool, tbvhi_file_chunks(copying.size), 1, tbvhi_copy_chunks, &copying);
+    tbvhi_parallel_for(&reader->pool, tbvhi_file_pieces(copying.size), 1, tbvhi_copy_pieces, &copying);
     reader->at += bvh->block.size;
     return TBVH_OK;
 }
@@ -6929,14 +7779,15 @@ static tbvh_status tbvhi_read_blases(tbvhi_reader *reader, uint32_t count, tbvhi
         status = tbvhi_read_block(reader, blas);
         if (status == TBVH_OK)
             status =
-                (*blas)->kind == TBVH_KIND_INSTANCES ? TBVH_ERROR_DAMAGED : tbvhi_check_block(&reader->pool, *blas);
+                tbvhi_kinds[(*blas)->kind].has_blases ? TBVH_ERROR_DAMAGED : tbvhi_check_block(&reader->pool, *blas);
     }
     return status;
 }
 
-/* Checks a tree whose BLASes are in place. */
+/* Checks the file's last tree, which has been given the BLASes before it. A scene must hold each instance once.
+ */
 static tbvh_status tbvhi_check_loaded(tbvhi_pool *pool, tbvh_bvh *bvh) {
-    if (bvh->kind != TBVH_KIND_INSTANCES)
+    if (!tbvhi_kinds[bvh->kind].has_blases)
         return bvh->blases.count == 0 ? tbvhi_check_block(pool, bvh) : TBVH_ERROR_DAMAGED;
     const uint32_t count = bvh->block.header->prim_count;
     for (uint32_t i = 0; i < bvh->blases.count; i++)
@@ -6978,7 +7829,8 @@ TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options
     size = (size_t)header.size;
     reader.at = (const char *)data + sizeof header;
     reader.end = (const char *)data + size;
-    tbvhi_pool_open(&reader.pool, &reader.options.tasks, reader.options.threads, size / (2 * TBVHI_FILE_CHUNK));
+    /* A thread is worth starting for two pieces of the file. */
+    tbvhi_pool_open(&reader.pool, &reader.options.tasks, reader.options.threads, size / (2 * TBVHI_FILE_PIECE));
     status = header.checksum == tbvhi_checksum(&reader.pool, data, size)
                  ? tbvhi_read_trees(&reader, header.blas_count, out)
                  : TBVH_ERROR_DAMAGED;

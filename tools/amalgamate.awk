@@ -52,16 +52,17 @@ function include(includer, name,    path) {
     }
 }
 
-# A guard is an #ifndef and a #define of a private name that ends in _H, with the #endif on the file's last line. What
-# stands before it, which is the file's title, is held back until the files that it includes have been written.
+# A guard is an #ifndef and a #define of a private name that ends in _H or _CL, with the #endif on the file's last line.
+# What stands before it, which is the file's title, is held back until the files that it includes have been written.
+# The first file keeps its guard, which is that of the result.
 function expand(path,    lines, count, i, field, title) {
     included[path] = 1
     must_read(path)
     while ((getline lines[count + 1] < path) > 0) count++
     close(path)
     i = 1
-    while (i <= count && lines[i] !~ /^#ifndef (TBVHI|TOCLI)_[A-Z0-9_]+_H$/) i++
-    if (i > count) {
+    while (i <= count && lines[i] !~ /^#ifndef (TBVHI|TOCLI)_[A-Z0-9_]+_(H|CL)$/) i++
+    if (i > count || path == ARGV[1]) {
         i = 1
     } else {
         title = i - 1

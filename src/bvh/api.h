@@ -1,3 +1,6 @@
+#ifndef TBVHI_API_H
+#define TBVHI_API_H
+
 #include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
@@ -62,7 +65,7 @@ typedef struct tbvh_ray {
     float origin[3], tmin, dir[3], tmax;
 } tbvh_ray;
 
-/* The point (1-u-v) v0 + u v1 + v v2 of the caller's triangle number `prim`. `instance` is the place in the caller's
+/* The point (1-u-v) v0 + u v1 + v v2 of the caller's triangle number `prim`. `instance` is the index in the caller's
  * array of instances, or TBVH_NONE outside an instanced scene. A miss has t = tmax, u = v = 0 and both numbers
  * TBVH_NONE. Of several hits at exactly the same t, the lowest instance and then the lowest prim is the closest. The
  * same bytes on the device. */
@@ -221,7 +224,7 @@ typedef struct tbvh_query {
     unsigned threads; /* the most that a batch uses; 0 = the calling thread alone, or TBVH_ALL_THREADS */
     uint32_t mask;    /* see tbvh_instance.mask; 0 = all bits. Ignored outside an instanced scene. */
     tbvh_cull cull;   /* rays only */
-    /* Returns whether a candidate counts. `ray` is in world space, and `index` is its place in the batch, or 0.
+    /* Returns whether a candidate counts. `ray` is in world space, and `index` is its position in the batch, or 0.
      * Candidates come in no order, and some more than once. A closest-point query passes a ray from its centre that
      * reaches the candidate at t = 1. Overlap queries do not call it. */
     bool (*filter)(void *user, const tbvh_ray *ray, size_t index, const tbvh_hit *candidate);
@@ -338,4 +341,6 @@ TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options
 
 #ifdef __cplusplus
 }
+#endif
+
 #endif

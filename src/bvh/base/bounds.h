@@ -1,18 +1,26 @@
 /* ---- Axis-aligned boxes. Their w lanes mean nothing. ---- */
+#ifndef TBVHI_BASE_BOUNDS_H
+#define TBVHI_BASE_BOUNDS_H
+
+#include "../api.h"
+#include "../../format.h"
+#include "platform.h"
+#include "scalar.h"
+#include "simd4.h"
 
 typedef struct tbvhi_bounds {
     tbvhi_f4 lo, hi;
 } tbvhi_bounds;
 
-/* A primitive's box is padded by this share of its largest coordinate V, and a ray's origin is moved outward by this
- * share of its own, O. Then no slab test rejects a box around a triangle that the triangle test accepts.
+/* Why TBVHI_PAD is enough. A primitive's box is padded by that share of its largest coordinate V, and a ray's origin is
+ * moved outward by that share of its own largest coordinate O. Then no slab test rejects a box around a triangle that
+ * the triangle test accepts.
  *
  * With u = 2^-24, and D <= V + O the way that the ray has come along one axis: the triangle test accepts the ray only
  * if it is within 4uD + 6uV of the triangle on that axis (one rounding in taking the origin off a vertex, three in the
  * shear term, one in their difference). The slab test is off by at most 3uD (the inverse, the product, the sum), 2uO
  * (the moved origin and its product) and uV (the padded plane). Raising a direction's tiny components adds (V + O)u/4.
  * The total is below 15uV + 10uO, so 16u covers it. traverse.cl covers the terms in D with a share of t instead. */
-#define TBVHI_PAD 9.5367431640625e-7f
 
 /* Areas are capped, so that sums of them stay finite. */
 #define TBVHI_MAX_AREA 1e28f
@@ -26,7 +34,7 @@ TBVHI_INLINE tbvhi_bounds tbvhi_bounds_empty(void) {
     return tbvhi_bounds_make(tbvhi_f4_splat(FLT_MAX), tbvhi_f4_splat(-FLT_MAX));
 }
 
-TBVHI_INLINE bool tbvhi_bounds_is_empty(tbvhi_bounds a) { return (tbvhi_f4_less(a.hi, a.lo) & 7u) != 0; }
+TBVHI_INLINE bool tbvhi_bounds_is_empty(tbvhi_bounds a) { return (tbvhi_f4_less(a.hi, a.lo) & TBVHI_LANES_XYZ) != 0; }
 
 TBVHI_INLINE tbvhi_bounds tbvhi_bounds_union(tbvhi_bounds a, tbvhi_bounds b) {
     return tbvhi_bounds_make(tbvhi_f4_min(a.lo, b.lo), tbvhi_f4_max(a.hi, b.hi));
@@ -34,6 +42,10 @@ TBVHI_INLINE tbvhi_bounds tbvhi_bounds_union(tbvhi_bounds a, tbvhi_bounds b) {
 
 TBVHI_INLINE tbvhi_bounds tbvhi_bounds_grow(tbvhi_bounds a, tbvhi_f4 point) {
     return tbvhi_bounds_union(a, tbvhi_bounds_make(point, point));
+}
+
+TBVHI_INLINE tbvhi_bounds tbvhi_triangle_bounds(const tbvhi_f4 vertices[3]) {
+    return tbvhi_bounds_grow(tbvhi_bounds_grow(tbvhi_bounds_make(vertices[0], vertices[0]), vertices[1]), vertices[2]);
 }
 
 TBVHI_INLINE tbvhi_bounds tbvhi_bounds_intersection(tbvhi_bounds a, tbvhi_bounds b) {
@@ -44,7 +56,7 @@ TBVHI_INLINE tbvhi_f4 tbvhi_bounds_size(tbvhi_bounds a) {
     return tbvhi_f4_clamp(tbvhi_f4_sub(a.hi, a.lo), 0.0f, FLT_MAX);
 }
 
-/* The areas of three faces. */
+/* The areas of the three faces that meet at a corner. */
 TBVHI_INLINE tbvhi_f4 tbvhi_bounds_faces(tbvhi_bounds a) {
     const tbvhi_f4 size = tbvhi_f4_xyz0(tbvhi_bounds_size(a));
     return tbvhi_f4_mul(size, tbvhi_f4_yzxw(size));
@@ -57,23 +69,26 @@ TBVHI_INLINE float tbvhi_sum_faces(tbvhi_f4 faces) {
 /* Half the surface area. */
 TBVHI_INLINE float tbvhi_bounds_area(tbvhi_bounds a) { return tbvhi_sum_faces(tbvhi_bounds_faces(a)); }
 
-/* The same at any scale, for the statistics. */
+/* Half the surface area in double precision, which needs no cap. The statistics use it. */
 TBVHI_INLINE double tbvhi_bounds_double_area(tbvhi_bounds a) {
     float size[4];
     tbvhi_f4_store(size, tbvhi_bounds_size(a));
     return ((double)size[0] + size[1]) * size[2] + (double)size[0] * size[1];
 }
 
-/* Half the centre, so that the difference of two cannot overflow. An empty box has it at 0. */
+/* The builders' centroid is the centre divided by two, so that the difference of two centroids cannot overflow. An
+ * empty box has its centroid at 0. */
 TBVHI_INLINE tbvhi_f4 tbvhi_bounds_centroid(tbvhi_bounds a) {
     return tbvhi_f4_rounded(tbvhi_f4_add(tbvhi_f4_rounded(tbvhi_f4_scale(a.lo, 0.25f)), tbvhi_f4_scale(a.hi, 0.25f)));
 }
 
+/* The largest coordinate without its sign, in the x, y and z lanes. */
 TBVHI_INLINE tbvhi_f4 tbvhi_bounds_magnitude(tbvhi_bounds a) {
     return tbvhi_f4_largest(tbvhi_f4_max(tbvhi_f4_abs(a.lo), tbvhi_f4_abs(a.hi)));
 }
 
-/* Never 0, so no plane is -0 and the order in which boxes are joined leaves no trace in the bytes. */
+/* The padding is never 0, so no plane is -0. A minimum of 0 and -0 would depend on the order of its operands, and so on
+ * how threads shared the work. */
 TBVHI_INLINE tbvhi_f4 tbvhi_bounds_padding(tbvhi_bounds a) {
     return tbvhi_f4_max(tbvhi_f4_scale(tbvhi_bounds_magnitude(a), TBVHI_PAD), tbvhi_f4_splat(FLT_MIN));
 }
@@ -95,3 +110,11 @@ TBVHI_INLINE tbvh_box tbvhi_bounds_to_box(tbvhi_bounds a) {
     memcpy(box.hi, &a.hi, sizeof box.hi);
     return box;
 }
+
+/* Whether a box from the caller is finite and not inverted. */
+static bool tbvhi_box_is_usable(const tbvh_box *box) {
+    return tbvhi_all_finite(box->lo, 3) && tbvhi_all_finite(box->hi, 3) &&
+           !tbvhi_bounds_is_empty(tbvhi_bounds_from_box(box));
+}
+
+#endif

@@ -1,4 +1,9 @@
 /* ---- Aligned arrays from the caller's allocator ---- */
+#ifndef TBVHI_BASE_MEMORY_H
+#define TBVHI_BASE_MEMORY_H
+
+#include "../api.h"
+#include "platform.h"
 
 #ifdef __linux__
 #include <sys/mman.h>
@@ -12,20 +17,21 @@ extern int madvise(void *, size_t, int);
 #define TBVHI_CACHE_LINE ((size_t)64)
 #define TBVHI_HUGE_PAGE ((size_t)2 << 20)
 
-/* Lies just before each array. */
+/* What the allocator returned. This record lies just before each array. */
 typedef struct tbvhi_allocation {
     void *start;
     size_t size;
 } tbvhi_allocation;
 
-/* Aligned to a cache line. Large arrays from malloc ask for huge pages, which spare a build most of its page faults and
- * a traversal most of its TLB misses. */
+/* Returns an array that is aligned to a cache line, or NULL. Large arrays from malloc ask for huge pages, which spare a
+ * build most of its page faults and a traversal most of its TLB misses. */
 static void *tbvhi_allocate(const tbvh_allocator *allocator, size_t count, size_t item_size) {
     if (count > SIZE_MAX / 2 / item_size) return NULL;
     size_t size = count * item_size, alignment = TBVHI_CACHE_LINE;
 #ifdef TBVHI_MADV_HUGEPAGE
     if (!allocator->allocate && size >= TBVHI_HUGE_PAGE / 2) {
         alignment = TBVHI_HUGE_PAGE;
+        /* A last page that is at least half full is rounded up to a whole one. */
         size = (size + alignment / 2) / alignment * alignment > size ? (size / alignment + 1) * alignment : size;
     }
 #endif
@@ -54,3 +60,5 @@ static void tbvhi_release(const tbvh_allocator *allocator, void *array) {
     else
         free(allocation.start);
 }
+
+#endif

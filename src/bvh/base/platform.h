@@ -1,4 +1,8 @@
-/* ---- What differs between compilers and processors ---- */
+/* ---- What differs between compilers and processors, and the parts of the C library that all files use ---- */
+#ifndef TBVHI_BASE_PLATFORM_H
+#define TBVHI_BASE_PLATFORM_H
+
+#include "../api.h"
 
 #include <float.h>
 #include <math.h>
@@ -77,13 +81,13 @@ __asm__(".ifndef .Ltbvhi_respelled\n.set .Ltbvhi_respelled, 1\n" /* link-time op
 #define TBVHI_OPAQUE(value) (void)(value)
 #endif
 
-/* With -ffast-math, x86 compilers divide vectors by an estimate and a Newton step, which gives NaN for a divisor of 0.
- */
+/* With -ffast-math, x86 compilers divide vectors by an estimate and a Newton step, which turns x / 0 into NaN. */
 #if defined(TBVHI_GNU) && defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
 #define TBVHI_ESTIMATES_DIVISION
 #endif
 
-/* Makes the compiler forget where a pointer came from, and so read through it instead of juggling what it points to. */
+/* Hides from the compiler where a pointer came from. It then loads through the pointer at each use, and does not tie up
+ * registers with the values or the addresses behind it. */
 #ifdef TBVHI_GNU
 #define TBVHI_FORGET(pointer) __asm__("" : "+r"(pointer))
 #else
@@ -107,7 +111,7 @@ TBVHI_INLINE void tbvhi_prefetch(const void *address) {
 #endif
 }
 
-/* Neither takes 0. */
+/* The index of the lowest and of the highest bit that is set. `bits` must not be 0. */
 #ifdef TBVHI_GNU
 TBVHI_INLINE unsigned tbvhi_lowest_bit(uint32_t bits) { return (unsigned)__builtin_ctz(bits); }
 TBVHI_INLINE unsigned tbvhi_highest_bit(uint32_t bits) { return 31u - (unsigned)__builtin_clz(bits); }
@@ -124,61 +128,4 @@ TBVHI_INLINE unsigned tbvhi_highest_bit(uint32_t bits) {
 }
 #endif
 
-/* See TBVHI_OPAQUE. */
-TBVHI_INLINE float tbvhi_rounded(float value) {
-    TBVHI_OPAQUE(value);
-    return value;
-}
-
-TBVHI_INLINE uint32_t tbvhi_bits(float value) {
-    uint32_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    return bits;
-}
-
-TBVHI_INLINE float tbvhi_float(uint32_t bits) {
-    float value;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-/* These look at the bits, so that they still work under -ffast-math. */
-#define TBVHI_INFINITY_BITS 0x7f800000u
-TBVHI_INLINE uint32_t tbvhi_magnitude_bits(float value) { return tbvhi_bits(value) & 0x7fffffffu; }
-TBVHI_INLINE bool tbvhi_is_finite(float value) { return tbvhi_magnitude_bits(value) < TBVHI_INFINITY_BITS; }
-TBVHI_INLINE bool tbvhi_is_nan(float value) { return tbvhi_magnitude_bits(value) > TBVHI_INFINITY_BITS; }
-
-TBVHI_INLINE bool tbvhi_all_finite(const float *values, unsigned count) {
-    bool finite = true;
-    for (unsigned i = 0; i < count; i++) finite &= tbvhi_is_finite(values[i]);
-    return finite;
-}
-
-/* With a NaN, the result is b. */
-TBVHI_INLINE float tbvhi_minf(float a, float b) { return a < b ? a : b; }
-TBVHI_INLINE float tbvhi_maxf(float a, float b) { return a > b ? a : b; }
-TBVHI_INLINE uint32_t tbvhi_minu(uint32_t a, uint32_t b) { return a < b ? a : b; }
-TBVHI_INLINE uint32_t tbvhi_maxu(uint32_t a, uint32_t b) { return a > b ? a : b; }
-TBVHI_INLINE uint32_t tbvhi_div_up(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
-
-TBVHI_INLINE double tbvhi_dot(const double a[3], const double b[3]) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
-
-TBVHI_INLINE void tbvhi_cross(const double a[3], const double b[3], double out[3]) {
-    out[0] = a[1] * b[2] - a[2] * b[1];
-    out[1] = a[2] * b[0] - a[0] * b[2];
-    out[2] = a[0] * b[1] - a[1] * b[0];
-}
-
-TBVHI_INLINE void tbvhi_subtract(const double a[3], const double b[3], double out[3]) {
-    for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] - b[axis];
-}
-
-/* `transform` is as in tbvh_instance, or NULL for the identity. */
-TBVHI_INLINE void tbvhi_to_world(const float *transform, const float point[3], double out[3]) {
-    for (size_t axis = 0; axis < 3; axis++) {
-        out[axis] = point[axis];
-        if (!transform) continue;
-        const float *row = transform + 4 * axis;
-        out[axis] = (double)row[0] * point[0] + (double)row[1] * point[1] + (double)row[2] * point[2] + row[3];
-    }
-}
+#endif

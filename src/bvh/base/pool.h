@@ -1,6 +1,17 @@
 /* ---- Parallel loops, on threads that live for one public call or on the caller's task system ---- */
+#ifndef TBVHI_BASE_POOL_H
+#define TBVHI_BASE_POOL_H
+
+#include "../api.h"
+#include "assertions.h"
+#include "scalar.h"
+#include "atomic.h"
+#include "threads.h"
 
 #define TBVHI_MAX_THREADS 256u
+
+/* A loop whose chunks each give a result is cut into at most this many, so that the results fit on the stack. */
+#define TBVHI_MAX_CHUNKS 128u
 
 /* Handles the items from `begin` up to `end`. */
 typedef void tbvhi_loop_body(void *context, uint32_t begin, uint32_t end);
@@ -14,10 +25,10 @@ typedef struct tbvhi_pool {
     uint32_t count, chunk;
     tbvhi_atomic next;
 #ifdef TBVHI_THREADS
-    bool started[TBVHI_MAX_THREADS]; /* by worker. The caller has worker 0, and starts the worker in worker 1. */
+    bool started[TBVHI_MAX_THREADS]; /* by worker; worker 0 is the calling thread, which starts worker 1 */
     tbvhi_thread handles[TBVHI_MAX_THREADS];
     tbvhi_signal signal;
-    tbvhi_atomic workers; /* places taken, the caller's included */
+    tbvhi_atomic workers; /* how many have been given a number, the calling thread included */
     tbvhi_atomic round;   /* odd while a loop is open; TBVHI_POOL_CLOSED at the end */
     tbvhi_atomic inside;  /* workers that may be reading the loop */
 #endif
@@ -44,7 +55,9 @@ static bool tbvhi_add_worker(tbvhi_pool *pool) {
     return pool->started[worker] = tbvhi_thread_start(&pool->handles[worker], tbvhi_pool_worker, pool);
 }
 
-/* Each worker starts up to two more, so that starting them all takes a logarithmic time, and not the caller's. */
+/* Each worker starts up to two more, so that they are all running after a logarithmic time, while the caller already
+ * works. A worker counts itself as inside before it looks at the round again, so the caller cannot close a loop and
+ * begin to describe the next while the worker reads it. */
 static TBVHI_THREAD_RESULT tbvhi_pool_worker(void *argument) {
     tbvhi_pool *pool = (tbvhi_pool *)argument;
     if (tbvhi_add_worker(pool)) (void)tbvhi_add_worker(pool);
@@ -52,7 +65,7 @@ static TBVHI_THREAD_RESULT tbvhi_pool_worker(void *argument) {
         if (round & 1u) {
             tbvhi_atomic_add(&pool->inside, 1);
             if (tbvhi_atomic_get(&pool->round) == round) tbvhi_pool_work(pool, 0);
-            tbvhi_atomic_add(&pool->inside, TBVHI_MINUS_ONE);
+            tbvhi_atomic_decrement(&pool->inside);
         }
         for (unsigned yields = 0; tbvhi_atomic_get(&pool->round) == round; yields++) {
             if (yields < TBVHI_YIELDS_BEFORE_SLEEP)
@@ -101,9 +114,10 @@ static void tbvhi_pool_close(tbvhi_pool *pool) {
 #endif
 }
 
-/* Calls `body` for each chunk of `count` items, and returns when all are done. `count` is below 2^31. With no pool, the
- * calling thread does it all. */
+/* Calls `body` for each chunk of `count` items, and returns when all are done. With no pool, the calling thread does it
+ * all. */
 static void tbvhi_parallel_for(tbvhi_pool *pool, uint32_t count, uint32_t chunk, tbvhi_loop_body *body, void *context) {
+    TBVHI_ASSERT(chunk > 0 && count <= INT32_MAX); /* Workers claim past the end, which must not wrap round. */
     if (!pool || pool->threads == 1 || count <= chunk) {
         for (uint32_t begin = 0; begin < count; begin += chunk) body(context, begin, tbvhi_minu(begin + chunk, count));
         return;
@@ -130,27 +144,4 @@ static void tbvhi_parallel_for(tbvhi_pool *pool, uint32_t count, uint32_t chunk,
     tbvhi_pool_work(pool, 0);
 }
 
-/* The first write to a huge page can take half a millisecond. Threads that fill an array side by side would all wait
- * for one page after another, so they first take a page each. */
-typedef struct tbvhi_fresh_arrays {
-    void *starts[4];
-    size_t sizes[4];
-} tbvhi_fresh_arrays;
-
-TBVHI_INLINE uint32_t tbvhi_huge_pages(size_t size) {
-    return (uint32_t)((size + TBVHI_HUGE_PAGE / 4 * 3) / TBVHI_HUGE_PAGE);
-}
-
-static void tbvhi_touch_page(void *context, uint32_t page, uint32_t end) {
-    const tbvhi_fresh_arrays *arrays = (const tbvhi_fresh_arrays *)context;
-    unsigned i = 0;
-    (void)end;
-    while (page >= tbvhi_huge_pages(arrays->sizes[i])) page -= tbvhi_huge_pages(arrays->sizes[i++]);
-    ((char *)arrays->starts[i])[page * TBVHI_HUGE_PAGE] = 0;
-}
-
-static void tbvhi_touch_pages(tbvhi_pool *pool, tbvhi_fresh_arrays arrays) {
-    uint32_t pages = 0;
-    for (unsigned i = 0; i < 4; i++) pages += tbvhi_huge_pages(arrays.sizes[i]);
-    if (pool->threads > 1) tbvhi_parallel_for(pool, pages, 1, tbvhi_touch_page, &arrays);
-}
+#endif

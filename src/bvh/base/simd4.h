@@ -1,7 +1,18 @@
 /* ---- Four floats: SSE2, NEON or plain C, chosen at compile time ----
  *
- * min and max return one of their operands; which, given a NaN, differs. Comparisons return one bit a lane. Conversions
- * take values that fit an int32_t. */
+ * min and max return one of their operands; given a NaN, which one differs between processors. A comparison returns one
+ * bit for each lane, with x lowest. Conversions take values that fit an int32_t. A function named like xyz0 or yzxw
+ * returns those lanes. */
+#ifndef TBVHI_BASE_SIMD4_H
+#define TBVHI_BASE_SIMD4_H
+
+#include "../../format.h"
+#include "platform.h"
+#include "scalar.h"
+
+/* What a comparison returns when it holds in the first three lanes, and in all four. */
+#define TBVHI_LANES_XYZ 0x7u
+#define TBVHI_LANES_XYZW 0xfu
 
 #if defined(TBVHI_SSE2)
 
@@ -20,7 +31,9 @@ TBVHI_INLINE tbvhi_f4 tbvhi_f4_div(tbvhi_f4 a, tbvhi_f4 b) {
 }
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_min(tbvhi_f4 a, tbvhi_f4 b) { return _mm_min_ps(a, b); }
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_max(tbvhi_f4 a, tbvhi_f4 b) { return _mm_max_ps(a, b); }
-TBVHI_INLINE tbvhi_f4 tbvhi_f4_abs(tbvhi_f4 a) { return _mm_and_ps(a, _mm_castsi128_ps(_mm_set1_epi32(0x7fffffff))); }
+TBVHI_INLINE tbvhi_f4 tbvhi_f4_abs(tbvhi_f4 a) {
+    return _mm_and_ps(a, _mm_castsi128_ps(_mm_set1_epi32((int)TBVHI_MAGNITUDE_MASK)));
+}
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_xyz0(tbvhi_f4 a) {
     return _mm_and_ps(a, _mm_castsi128_ps(_mm_set_epi32(0, -1, -1, -1)));
 }
@@ -156,7 +169,7 @@ TBVHI_INLINE tbvhi_f4 tbvhi_f4_largest(tbvhi_f4 a) {
     return tbvhi_f4_max(tbvhi_f4_max(a, turned), tbvhi_f4_yzxw(turned));
 }
 
-/* See TBVHI_OPAQUE. */
+/* As tbvhi_rounded. */
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_rounded(tbvhi_f4 a) {
     TBVHI_OPAQUE(a);
     return a;
@@ -165,3 +178,5 @@ TBVHI_INLINE tbvhi_f4 tbvhi_f4_rounded(tbvhi_f4 a) {
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_with_w(tbvhi_f4 a, float w) {
     return tbvhi_f4_add(tbvhi_f4_xyz0(a), tbvhi_f4_set(0.0f, 0.0f, 0.0f, w));
 }
+
+#endif

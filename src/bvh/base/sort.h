@@ -1,4 +1,13 @@
-/* ---- Sorting. qsort may call malloc, behind the back of the caller's allocator. ---- */
+/* ---- Sorting. The C library's qsort will not do, as it may call malloc and so bypass the caller's allocator. ---- */
+#ifndef TBVHI_BASE_SORT_H
+#define TBVHI_BASE_SORT_H
+
+#include "platform.h"
+#include "assertions.h"
+#include "scalar.h"
+#include "keys.h"
+#include "simd4.h"
+#include "pool.h"
 
 #define TBVHI_MAX_SORTED_SIZE 96u
 
@@ -18,6 +27,7 @@ TBVHI_INLINE void tbvhi_sift_down(char *items, size_t at, size_t count, const vo
 /* A heapsort, for items of up to TBVHI_MAX_SORTED_SIZE bytes. */
 TBVHI_INLINE void tbvhi_sort(void *array, size_t count, size_t size, tbvhi_compare *compare) {
     char *items = (char *)array;
+    TBVHI_ASSERT(size <= TBVHI_MAX_SORTED_SIZE);
     tbvhi_f4 item[TBVHI_MAX_SORTED_SIZE / sizeof(tbvhi_f4)];
     for (size_t at = count / 2; at-- > 0;) {
         memcpy(item, items + at * size, size);
@@ -30,9 +40,10 @@ TBVHI_INLINE void tbvhi_sort(void *array, size_t count, size_t size, tbvhi_compa
     }
 }
 
-/* A stable radix sort of 64-bit keys by their bits from 32 up: by 30 in three passes, or by up to 10 in one. */
+/* A stable radix sort of long keys, by their values. Each pass takes a digit of up to this many bits. */
 #define TBVHI_RADIX_BITS 10u
 #define TBVHI_RADIX (1u << TBVHI_RADIX_BITS)
+#define TBVHI_RADIX_MIN_CHUNK 4096u
 
 typedef struct tbvhi_radix_pass {
     const uint64_t *from;
@@ -56,17 +67,22 @@ static void tbvhi_move_by_digit(void *context, uint32_t begin, uint32_t end) {
         pass.to[offsets[pass.from[i] >> pass.shift & (pass.radix - 1)]++] = pass.from[i];
 }
 
-/* The keys start in `unsorted`, which is overwritten, and end in `sorted`. `offsets` has TBVHI_RADIX entries for each
- * of the pool's threads, or for one if there is no pool. */
+/* Sorts by the lowest `bits` bits of the values. The keys start in `unsorted`, which is overwritten, and move to the
+ * other array in each pass; so there must be one pass or three, for them to end in `sorted`. `offsets` has TBVHI_RADIX
+ * entries for each of the pool's threads, or for one if there is no pool. */
 static void tbvhi_radix_sort(tbvhi_pool *pool, uint64_t *unsorted, uint64_t *sorted, uint32_t count, unsigned bits,
                              uint32_t *offsets) {
-    const uint32_t chunk_length = tbvhi_maxu(tbvhi_div_up(count, pool ? pool->threads : 1), 4096);
+    TBVHI_ASSERT(bits <= TBVHI_RADIX_BITS || bits == 3 * TBVHI_RADIX_BITS);
+    const uint32_t chunk_length = tbvhi_maxu(tbvhi_div_up(count, pool ? pool->threads : 1), TBVHI_RADIX_MIN_CHUNK);
     const uint32_t radix = 1u << tbvhi_minu(bits, TBVHI_RADIX_BITS);
     const size_t offset_count = (size_t)tbvhi_div_up(count, chunk_length) * radix;
     for (unsigned digit = 0; digit * TBVHI_RADIX_BITS < bits; digit++) {
-        tbvhi_radix_pass pass = {
-            digit == 1 ? sorted : unsorted, digit == 1 ? unsorted : sorted, offsets, chunk_length, radix,
-            32 + digit * TBVHI_RADIX_BITS};
+        tbvhi_radix_pass pass = {digit == 1 ? sorted : unsorted,
+                                 digit == 1 ? unsorted : sorted,
+                                 offsets,
+                                 chunk_length,
+                                 radix,
+                                 TBVHI_LONG_KEY_SHIFT + digit * TBVHI_RADIX_BITS};
         tbvhi_parallel_for(pool, count, chunk_length, tbvhi_count_digits, &pass);
         uint32_t next = 0;
         for (size_t value = 0; value < radix; value++) {
@@ -79,3 +95,5 @@ static void tbvhi_radix_sort(tbvhi_pool *pool, uint64_t *unsorted, uint64_t *sor
         tbvhi_parallel_for(pool, count, chunk_length, tbvhi_move_by_digit, &pass);
     }
 }
+
+#endif

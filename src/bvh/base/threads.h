@@ -1,33 +1,16 @@
-/* ---- The system's threads, and atomic counters ---- */
+/* ---- The system's threads: none, those of Windows, or POSIX threads ----
+ *
+ * A tbvhi_signal lets threads sleep until a counter moves: change the counter, then call tbvhi_signal_wake. */
+#ifndef TBVHI_BASE_THREADS_H
+#define TBVHI_BASE_THREADS_H
 
-/* All sequentially consistent. tbvhi_atomic_add returns the value before. */
-#ifdef TBVHI_GNU
-typedef struct tbvhi_atomic {
-    uint32_t value;
-} tbvhi_atomic;
-TBVHI_INLINE uint32_t tbvhi_atomic_add(tbvhi_atomic *a, uint32_t n) {
-    return __atomic_fetch_add(&a->value, n, __ATOMIC_SEQ_CST);
-}
-TBVHI_INLINE uint32_t tbvhi_atomic_get(tbvhi_atomic *a) { return __atomic_load_n(&a->value, __ATOMIC_SEQ_CST); }
-TBVHI_INLINE void tbvhi_atomic_set(tbvhi_atomic *a, uint32_t n) { __atomic_store_n(&a->value, n, __ATOMIC_SEQ_CST); }
-#else
-typedef struct tbvhi_atomic {
-    volatile long value;
-} tbvhi_atomic;
-TBVHI_INLINE uint32_t tbvhi_atomic_add(tbvhi_atomic *a, uint32_t n) {
-    return (uint32_t)_InterlockedExchangeAdd(&a->value, (long)n);
-}
-TBVHI_INLINE uint32_t tbvhi_atomic_get(tbvhi_atomic *a) { return (uint32_t)_InterlockedOr(&a->value, 0); }
-TBVHI_INLINE void tbvhi_atomic_set(tbvhi_atomic *a, uint32_t n) { _InterlockedExchange(&a->value, (long)n); }
-#endif
-#define TBVHI_MINUS_ONE 0xffffffffu
-
-/* A tbvhi_signal lets threads sleep until a counter moves: change the counter, then call tbvhi_signal_wake. */
+#include "atomic.h"
 
 #if defined(TINY_BVH_NO_THREADS) || (defined(__wasm__) && !defined(__EMSCRIPTEN_PTHREADS__))
 
-/* It only decides how many jobs the caller's task system is offered. */
-static unsigned tbvhi_processor_count(void) { return 64; }
+/* Without threads, the count only decides how many jobs the caller's task system is offered. */
+#define TBVHI_ASSUMED_PROCESSORS 64u
+static unsigned tbvhi_processor_count(void) { return TBVHI_ASSUMED_PROCESSORS; }
 
 #elif defined(_WIN32)
 #define TBVHI_THREADS
@@ -98,12 +81,14 @@ static void tbvhi_signal_wake(tbvhi_signal *signal) {
 typedef pthread_t tbvhi_thread;
 #define TBVHI_THREAD_RESULT void *
 
-/* The stack is as on Windows. musl's default is too small for a batch, and glibc's so large that it keeps only a few
- * for the next call. */
+/* This is the size of a stack on Windows. musl's default is too small for a batch. glibc's is so large that it keeps
+ * only a few stacks for reuse, and maps the others again at each call. */
+#define TBVHI_THREAD_STACK_BYTES ((size_t)1 << 20)
+
 static bool tbvhi_thread_start(tbvhi_thread *thread, void *(*run)(void *), void *argument) {
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0) return false;
-    (void)pthread_attr_setstacksize(&attributes, (size_t)1 << 20);
+    (void)pthread_attr_setstacksize(&attributes, TBVHI_THREAD_STACK_BYTES);
     const bool started = pthread_create(thread, &attributes, run, argument) == 0;
     pthread_attr_destroy(&attributes);
     return started;
@@ -122,7 +107,7 @@ typedef struct tbvhi_cpu_set {
 typedef cpu_set_t tbvhi_cpu_set;
 #endif
 
-/* Those that this process may use: in a container, often far fewer than the machine has. */
+/* Counts the processors that this process may use: in a container, often far fewer than the machine has. */
 static unsigned tbvhi_processor_count(void) {
 #ifdef __linux__
     tbvhi_cpu_set allowed;
@@ -134,7 +119,7 @@ static unsigned tbvhi_processor_count(void) {
     }
 #endif
 #if defined(__APPLE__) && !defined(_SC_NPROCESSORS_ONLN)
-    const long online = sysconf(58); /* its value: _POSIX_C_SOURCE hides the name */
+    const long online = sysconf(58); /* _SC_NPROCESSORS_ONLN, whose name _POSIX_C_SOURCE hides */
 #else
     const long online = sysconf(_SC_NPROCESSORS_ONLN);
 #endif
@@ -169,5 +154,7 @@ static void tbvhi_signal_wake(tbvhi_signal *signal) {
     pthread_cond_broadcast(&signal->changed);
     pthread_mutex_unlock(&signal->lock);
 }
+
+#endif
 
 #endif

@@ -1,9 +1,18 @@
 /* ---- Binned SAH (Wald 2007): bins on all three axes at once, and the cheapest plane between them ---- */
+#ifndef TBVHI_BUILD_BINS_H
+#define TBVHI_BUILD_BINS_H
 
-#define TBVHI_MAX_BINS 32u
+#include "../../format.h"
+#include "../base/platform.h"
+#include "../base/scalar.h"
+#include "../base/keys.h"
+#include "../base/simd4.h"
+#include "../base/bounds.h"
+#include "presets.h"
+#include "refs.h"
 
-/* A reference is counted where it enters and where it exits. Binned by its centroid, it does both in one bin, and only
- * `enters` is kept. */
+/* The arrays are by bin and then by axis. A reference is counted in the bin where it enters and in the one where it
+ * exits. When it is binned by its centroid those are the same, and only `enters` is filled. */
 typedef struct tbvhi_bins {
     tbvhi_bounds boxes[TBVHI_MAX_BINS][3];
     uint32_t enters[TBVHI_MAX_BINS][4], exits[TBVHI_MAX_BINS][4];
@@ -14,7 +23,7 @@ typedef struct tbvhi_binning {
     unsigned count;
 } tbvhi_binning;
 
-/* Bins from `bin` on are on the right. */
+/* A plane between bins, with the box and the count of its left and right side. `bin` is the first on the right. */
 typedef struct tbvhi_plane {
     tbvhi_bounds boxes[2];
     uint32_t counts[2];
@@ -22,16 +31,20 @@ typedef struct tbvhi_plane {
     float cost;
 } tbvhi_plane;
 
-/* The scale is just short, so that the far end of `domain` falls in the last bin, and finite even if the domain is
- * flat. */
+/* The scale falls just short, so that the far end of the domain is in the last bin and not past it. A flat domain
+ * counts as having the least size, so that the scale is finite. */
+#define TBVHI_BIN_SHORTFALL 0.9999f
+#define TBVHI_LEAST_DOMAIN_SIZE 1e-34f
+
 TBVHI_INLINE tbvhi_binning tbvhi_binning_over(tbvhi_bounds domain, unsigned count) {
-    const tbvhi_f4 size = tbvhi_f4_max(tbvhi_f4_sub(domain.hi, domain.lo), tbvhi_f4_splat(1e-34f));
-    const tbvhi_binning binning = {domain.lo, tbvhi_f4_xyz0(tbvhi_f4_div(tbvhi_f4_splat((float)count * 0.9999f), size)),
-                                   count};
+    const tbvhi_f4 size = tbvhi_f4_max(tbvhi_f4_sub(domain.hi, domain.lo), tbvhi_f4_splat(TBVHI_LEAST_DOMAIN_SIZE));
+    const tbvhi_binning binning = {
+        domain.lo, tbvhi_f4_xyz0(tbvhi_f4_div(tbvhi_f4_splat((float)count * TBVHI_BIN_SHORTFALL), size)), count};
     return binning;
 }
 
-/* Counting and partitioning must agree on it to the bit. */
+/* The whole part of the result is the point's bin. Counting and partitioning must agree on it to the bit, so the
+ * compiler may not fuse its steps in one and not in the other. */
 TBVHI_INLINE tbvhi_f4 tbvhi_bin_position(const tbvhi_binning *binning, tbvhi_f4 point) {
     return tbvhi_f4_rounded(tbvhi_f4_mul(tbvhi_f4_rounded(tbvhi_f4_sub(point, binning->origin)), binning->scale));
 }
@@ -61,15 +74,15 @@ TBVHI_INLINE void tbvhi_add_to_bin(tbvhi_bins *bins, uint32_t bin, unsigned axis
 
 /* Binning and partitioning first work out where a run of references goes, and then store them. In one loop, each load
  * would wait until the address of the store before it had come out of a long calculation. */
-#define TBVHI_RUN 64u
+#define TBVHI_BIN_RUN 64u
 
 /* The binning's domain must hold all the centroids. */
 TBVHI_INLINE void tbvhi_bin_centroids(tbvhi_bins *bins, tbvhi_binning binning, const tbvhi_ref *refs, uint32_t count) {
     tbvhi_clear_bins(bins, binning.count);
-    for (uint32_t done = 0; done < count; done += TBVHI_RUN) {
+    for (uint32_t done = 0; done < count; done += TBVHI_BIN_RUN) {
         const tbvhi_ref *run = refs + done;
-        const uint32_t length = tbvhi_minu(TBVHI_RUN, count - done);
-        uint32_t targets[TBVHI_RUN][4];
+        const uint32_t length = tbvhi_minu(TBVHI_BIN_RUN, count - done);
+        uint32_t targets[TBVHI_BIN_RUN][4];
         for (uint32_t i = 0; i < length; i++)
             tbvhi_f4_truncate(tbvhi_bin_position(&binning, tbvhi_bounds_centroid(tbvhi_ref_bounds(&run[i]))),
                               targets[i]);
@@ -83,7 +96,7 @@ TBVHI_INLINE void tbvhi_bin_centroids(tbvhi_bins *bins, tbvhi_binning binning, c
     }
 }
 
-/* One side of the three planes that a sweep has reached. */
+/* A sweep moves a plane along each of the three axes at once. This is what lies behind each plane. */
 typedef struct tbvhi_sweep {
     tbvhi_bounds boxes[3];
     uint32_t counts[4];
@@ -94,7 +107,10 @@ TBVHI_INLINE tbvhi_sweep tbvhi_sweep_start(void) {
     return sweep;
 }
 
-/* Takes in one more bin, and returns area times count for each axis. Sizes are capped so that this stays finite. */
+/* Sizes are capped at this, so that an area times a count stays finite. */
+#define TBVHI_MAX_SWEPT_SIZE 3e14f
+
+/* Takes in one more bin, and returns the SAH cost of what lies behind each plane: its area times its count. */
 TBVHI_INLINE tbvhi_f4 tbvhi_sweep_bin(tbvhi_sweep *sweep, const tbvhi_bounds boxes[3], const uint32_t counts[4]) {
     sweep->boxes[0] = tbvhi_bounds_union(sweep->boxes[0], boxes[0]);
     sweep->boxes[1] = tbvhi_bounds_union(sweep->boxes[1], boxes[1]);
@@ -104,9 +120,10 @@ TBVHI_INLINE tbvhi_f4 tbvhi_sweep_bin(tbvhi_sweep *sweep, const tbvhi_bounds box
                          tbvhi_f4_sub(sweep->boxes[1].hi, sweep->boxes[1].lo),
                          tbvhi_f4_sub(sweep->boxes[2].hi, sweep->boxes[2].lo), tbvhi_f4_splat(0.0f)};
     tbvhi_f4_transpose(sizes);
-    const float cap = 3e14f;
-    const tbvhi_f4 x = tbvhi_f4_clamp(sizes[0], 0.0f, cap), y = tbvhi_f4_clamp(sizes[1], 0.0f, cap),
-                   z = tbvhi_f4_clamp(sizes[2], 0.0f, cap);
+
+    const tbvhi_f4 x = tbvhi_f4_clamp(sizes[0], 0.0f, TBVHI_MAX_SWEPT_SIZE),
+                   y = tbvhi_f4_clamp(sizes[1], 0.0f, TBVHI_MAX_SWEPT_SIZE),
+                   z = tbvhi_f4_clamp(sizes[2], 0.0f, TBVHI_MAX_SWEPT_SIZE);
     return tbvhi_f4_mul(tbvhi_f4_add(tbvhi_f4_mul(tbvhi_f4_add(x, y), z), tbvhi_f4_mul(x, y)),
                         tbvhi_f4_from_integers(sweep->counts));
 }
@@ -122,7 +139,7 @@ TBVHI_INLINE bool tbvhi_cheapest_plane(const tbvhi_bins *bins, const uint32_t *e
         rights[bin] = sweep;
     }
 
-    /* Costs are not negative, so they order as integers, and the low bits can carry the plane. */
+    /* Each key has a cost and the number of a plane, 4 * bin + axis. A plane with an empty side costs FLT_MAX. */
     uint64_t best = UINT64_MAX;
     sweep = tbvhi_sweep_start();
     for (unsigned bin = 1; bin < count; bin++) {
@@ -136,13 +153,13 @@ TBVHI_INLINE bool tbvhi_cheapest_plane(const tbvhi_bins *bins, const uint32_t *e
         tbvhi_f4_store(costs, tbvhi_f4_max(cost, tbvhi_f4_scale(one_sided, FLT_MAX)));
         TBVHI_UNROLL
         for (unsigned axis = 0; axis < 3; axis++) {
-            const uint64_t key = (uint64_t)(costs[axis] & 0x7fffffffu) << 32 | bin << 2 | axis;
+            const uint64_t key = tbvhi_long_key(costs[axis] & TBVHI_MAGNITUDE_MASK, 4 * bin + axis);
             best = key < best ? key : best;
         }
     }
-    plane->cost = tbvhi_float((uint32_t)(best >> 32));
-    plane->axis = (unsigned)best & 3u;
-    plane->bin = (unsigned)best >> 2;
+    plane->cost = tbvhi_float(tbvhi_long_key_value(best));
+    plane->axis = tbvhi_long_key_index(best) % 4;
+    plane->bin = tbvhi_long_key_index(best) / 4;
 
     const tbvhi_sweep *sides[2] = {&lefts[plane->bin], &rights[plane->bin]};
     for (unsigned side = 0; side < 2; side++) plane->boxes[side] = sides[side]->boxes[plane->axis];
@@ -151,20 +168,26 @@ TBVHI_INLINE bool tbvhi_cheapest_plane(const tbvhi_bins *bins, const uint32_t *e
     return plane->counts[0] > 0 && plane->counts[1] > 0;
 }
 
+/* Gives `if_one` or `if_zero` by a bit, without a branch. */
+TBVHI_INLINE size_t tbvhi_select(size_t bit, size_t if_one, size_t if_zero) {
+    return if_zero ^ ((if_one ^ if_zero) & (0 - bit));
+}
+
 /* Copies references to their sides, keeping their order, and bounds each side's centroids, all without a branch. */
 TBVHI_INLINE void tbvhi_partition(tbvhi_binning binning, const tbvhi_plane *plane, const tbvhi_ref *refs,
                                   uint32_t count, tbvhi_ref *const to[2], tbvhi_bounds centroids[2]) {
-    /* Pushes a centroid out of the running for the side that it is not on. */
+    /* Each centroid is added to both sides' boxes. For the side that it is not on, a penalty of FLT_MAX first turns it
+     * into an inverted box, which changes nothing. */
     static const float penalties[3][4] = {{FLT_MAX, FLT_MAX, FLT_MAX, 0}, {0, 0, 0, 0}, {FLT_MAX, FLT_MAX, FLT_MAX, 0}};
     const tbvhi_f4 threshold = tbvhi_f4_splat((float)plane->bin);
     const unsigned axis_bit = 1u << plane->axis;
     tbvhi_bounds left = tbvhi_bounds_empty(), right = left;
     char *const base = (char *)to[0];
     size_t next_left = 0, next_right = (size_t)((char *)to[1] - base);
-    for (uint32_t done = 0; done < count; done += TBVHI_RUN) {
+    for (uint32_t done = 0; done < count; done += TBVHI_BIN_RUN) {
         const tbvhi_ref *run = refs + done;
-        const uint32_t length = tbvhi_minu(TBVHI_RUN, count - done);
-        uint64_t lefts = 0;
+        const uint32_t length = tbvhi_minu(TBVHI_BIN_RUN, count - done);
+        uint64_t lefts = 0; /* a bit for each reference of the run that goes left */
         for (uint32_t i = length; i-- > 0;) {
             const tbvhi_f4 centroid = tbvhi_bounds_centroid(tbvhi_ref_bounds(&run[i]));
             const unsigned goes_left =
@@ -179,7 +202,7 @@ TBVHI_INLINE void tbvhi_partition(tbvhi_binning binning, const tbvhi_plane *plan
         }
         for (uint32_t i = 0; i < length; i++, lefts >>= 1) {
             const size_t goes_left = (size_t)(lefts & 1u);
-            memcpy(base + (next_right ^ ((next_left ^ next_right) & (0 - goes_left))), &run[i], sizeof *run);
+            memcpy(base + tbvhi_select(goes_left, next_left, next_right), &run[i], sizeof *run);
             next_left += goes_left * sizeof *run;
             next_right += sizeof *run - goes_left * sizeof *run;
         }
@@ -187,3 +210,5 @@ TBVHI_INLINE void tbvhi_partition(tbvhi_binning binning, const tbvhi_plane *plan
     centroids[0] = left;
     centroids[1] = right;
 }
+
+#endif

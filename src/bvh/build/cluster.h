@@ -1,8 +1,21 @@
-/* ---- The last few levels of a tree, from the bottom up: for so few references, bins cost more and find less ---- */
+/* ---- Clustering: the last few levels of a tree are built from the bottom up ----
+ *
+ * For so few references, bins cost more and find less than joining the closest two again and again. */
+#ifndef TBVHI_BUILD_CLUSTER_H
+#define TBVHI_BUILD_CLUSTER_H
+
+#include "../../format.h"
+#include "../base/platform.h"
+#include "../base/scalar.h"
+#include "../base/keys.h"
+#include "../base/bounds.h"
+#include "refs.h"
+#include "binary.h"
 
 #define TBVHI_MAX_CLUSTER 8u
+#define TBVHI_CLUSTER_PAIR_BITS 6u
 
-/* Pairs of places as 8 a + b with a < b, so ordered that those among the first n places come first. */
+/* Every pair of indices a < b, as the octal digits of 8 a + b. The pairs among the first n indices come first. */
 static const uint8_t tbvhi_cluster_pairs[TBVHI_MAX_CLUSTER * (TBVHI_MAX_CLUSTER - 1) / 2] = {
     001, 002, 012, 003, 013, 023, 004, 014, 024, 034, 005, 015, 025, 035,
     045, 006, 016, 026, 036, 046, 056, 007, 017, 027, 037, 047, 057, 067};
@@ -13,12 +26,12 @@ TBVHI_INLINE unsigned tbvhi_closest_pair(const tbvhi_bounds *boxes, uint32_t cou
     for (uint32_t i = 0; i < count * (count - 1) / 2; i++) {
         const unsigned pair = tbvhi_cluster_pairs[i];
         const float area = tbvhi_bounds_area(tbvhi_bounds_union(boxes[pair / 8], boxes[pair % 8]));
-        best = tbvhi_minu(best, (tbvhi_bits(area) & ~63u) | pair);
+        best = tbvhi_minu(best, tbvhi_key(area, pair, TBVHI_CLUSTER_PAIR_BITS));
     }
-    return best & 63u;
+    return tbvhi_key_index(best, TBVHI_CLUSTER_PAIR_BITS);
 }
 
-/* Makes node `root` a subtree with a leaf for each reference. Their places in tree->prims start at `first`. */
+/* Makes node `root` a subtree with a leaf for each reference. Their entries in tree->prims start at `first`. */
 TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_t root, const tbvhi_ref *refs,
                                 uint32_t first, uint32_t count) {
     tbvhi_bounds boxes[TBVHI_MAX_CLUSTER];
@@ -27,7 +40,7 @@ TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_
         boxes[i] = tbvhi_ref_bounds(&refs[i]);
         links[i] = TBVHI_LEAF | (first + i);
         counts[i] = 1;
-        tree->prims[first + i] = refs[i].id & ~TBVHI_ID_TAG;
+        tree->prims[first + i] = tbvhi_ref_prim(&refs[i]);
     }
     while (count > 1) {
         const unsigned closest = tbvhi_closest_pair(boxes, count), a = closest / 8, b = closest % 8;
@@ -44,3 +57,5 @@ TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_
     }
     tbvhi_set_binary(&tree->nodes[root], boxes[0], links[0], counts[0]);
 }
+
+#endif

@@ -2,6 +2,27 @@
  *
  * Nodes and slots are in depth-first order, but a node's inner children are consecutive, and so are its leaves. The
  * plans tell how many each subtree takes, so threads can write subtrees side by side. */
+#ifndef TBVHI_BUILD_ENCODE_H
+#define TBVHI_BUILD_ENCODE_H
+
+#include "../api.h"
+#include "../../format.h"
+#include "../base/platform.h"
+#include "../base/assertions.h"
+#include "../base/scalar.h"
+#include "../base/bounds.h"
+#include "../base/memory.h"
+#include "../base/pool.h"
+#include "../tree/node.h"
+#include "../tree/layouts.h"
+#include "../tree/block.h"
+#include "../tree/source.h"
+#include "../tree/children.h"
+#include "../tree/write.h"
+#include "binary.h"
+#include "builder.h"
+#include "tasks.h"
+#include "collapse.h"
 
 typedef struct tbvhi_encode_cursor {
     uint32_t node, slot; /* the next free ones */
@@ -23,25 +44,25 @@ typedef struct tbvhi_encoder {
     uint32_t task_count;
 } tbvhi_encoder;
 
-/* Gives the binary node in each place of a wide node, or TBVH_NONE, and their boxes. */
-TBVHI_INLINE void tbvhi_arrange_children(const tbvhi_encoder *encoder, uint32_t binary, uint32_t *placed,
+/* Gives the binary node that becomes each child of a wide node, or TBVH_NONE, and their boxes. */
+TBVHI_INLINE void tbvhi_arrange_children(const tbvhi_encoder *encoder, uint32_t binary, uint32_t *binaries,
                                          tbvhi_bounds *boxes) {
     const tbvhi_binary_node *nodes = encoder->collapse->tree->nodes;
     uint32_t children[TBVHI_MAX_WIDTH];
-    unsigned places[TBVHI_MAX_WIDTH] = {0, 1, 2, 3, 4, 5, 6, 7};
+    unsigned order[TBVHI_MAX_WIDTH] = {0, 1, 2, 3, 4, 5, 6, 7};
     const unsigned count = tbvhi_wide_children(encoder->collapse, binary, children);
-    if (encoder->layout->place) {
+    if (encoder->layout->arrange) {
         for (unsigned i = 0; i < count; i++) boxes[i] = tbvhi_binary_bounds(&nodes[children[i]]);
-        encoder->layout->place(boxes, count, places);
+        encoder->layout->arrange(boxes, count, order);
     }
-    memset(placed, 0xff, TBVHI_MAX_WIDTH * sizeof *placed);
-    for (unsigned i = 0; i < count; i++) placed[places[i]] = children[i];
+    memset(binaries, 0xff, TBVHI_MAX_WIDTH * sizeof *binaries);
+    for (unsigned i = 0; i < count; i++) binaries[order[i]] = children[i];
 
-    for (unsigned place = 0; place < TBVHI_MAX_WIDTH; place++) boxes[place] = tbvhi_bounds_empty();
-    for (unsigned i = 0; i < count; i++) boxes[places[i]] = tbvhi_binary_bounds(&nodes[children[i]]);
+    for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) boxes[child] = tbvhi_bounds_empty();
+    for (unsigned i = 0; i < count; i++) boxes[order[i]] = tbvhi_binary_bounds(&nodes[children[i]]);
 }
 
-/* Apart, so that its buffers are not on the stack of the recursion. */
+/* This is not inlined, so that its buffers are not on the stack at each level of the recursion. */
 TBVHI_NOINLINE double tbvhi_encode_node(const tbvhi_encoder *encoder, uint32_t index, tbvhi_children *children) {
     (void)tbvhi_write_leaves(encoder->block, encoder->source, children, false);
     return tbvhi_write_node(encoder->block, index, children->boxes, children->links);
@@ -60,33 +81,35 @@ static bool tbvhi_defer_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32_
     return true;
 }
 
-/* `at_top` is set above the tasks. */
+/* Writes the subtree of node `binary` of the binary tree, with its root as node `index` of the block. `at_top` is set
+ * above the tasks. */
 static void tbvhi_encode_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32_t index, uint32_t depth,
                                  tbvhi_encode_cursor *cursor, bool at_top) {
     const tbvhi_collapse *collapse = encoder->collapse;
+    TBVHI_ASSERT(depth <= TBVH_MAX_DEPTH);
     if (at_top && tbvhi_defer_subtree(encoder, binary, index, depth, cursor)) return;
-    uint32_t placed[TBVHI_MAX_WIDTH], inner_places = 0;
+    uint32_t binaries[TBVHI_MAX_WIDTH], inner_children = 0;
     tbvhi_children children;
-    tbvhi_arrange_children(encoder, binary, placed, children.boxes);
+    tbvhi_arrange_children(encoder, binary, binaries, children.boxes);
     children.prim_count = 0;
-    for (unsigned place = 0; place < TBVHI_MAX_WIDTH; place++) children.links[place] = TBVHI_NO_CHILD;
-    for (unsigned place = 0; place < collapse->costs.width; place++) {
-        if (placed[place] == TBVH_NONE) continue;
-        if (tbvhi_plan_of(collapse, placed[place]).nodes == 0) {
+    for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) children.links[child] = TBVHI_NO_CHILD;
+    for (unsigned child = 0; child < collapse->costs.width; child++) {
+        if (binaries[child] == TBVH_NONE) continue;
+        if (tbvhi_plan_of(collapse, binaries[child]).nodes == 0) {
             const uint32_t count =
-                tbvhi_gather_prims(collapse->tree, placed[place], children.prims + children.prim_count);
-            tbvhi_add_leaf(&children, place, tbvhi_leaf_link(cursor->slot, count));
+                tbvhi_gather_prims(collapse->tree, binaries[child], children.prims + children.prim_count);
+            tbvhi_add_leaf(&children, child, tbvhi_leaf_link(cursor->slot, count));
             cursor->slot += count;
         } else {
-            children.links[place] = cursor->node++;
-            inner_places |= 1u << place;
+            children.links[child] = cursor->node++;
+            inner_children |= 1u << child;
         }
     }
     cursor->cost += tbvhi_encode_node(encoder, index, &children);
     cursor->depth = tbvhi_maxu(cursor->depth, depth);
-    for (; inner_places; inner_places &= inner_places - 1) {
-        const unsigned place = tbvhi_lowest_bit(inner_places);
-        tbvhi_encode_subtree(encoder, placed[place], children.links[place], depth + 1, cursor, at_top);
+    for (; inner_children; inner_children &= inner_children - 1) {
+        const unsigned child = tbvhi_lowest_bit(inner_children);
+        tbvhi_encode_subtree(encoder, binaries[child], children.links[child], depth + 1, cursor, at_top);
     }
 }
 
@@ -110,8 +133,9 @@ static tbvh_status tbvhi_encode(const tbvhi_builder *builder, const tbvhi_collap
     const tbvh_status status =
         encoder.tasks ? tbvhi_block_create(builder->allocator, builder->pool, header, block) : TBVH_ERROR_MEMORY;
     if (status == TBVH_OK) {
-        tbvhi_encode_cursor top = {1, 1, 0, 0};
+        tbvhi_encode_cursor top = {1, 1, 0, 0}; /* after the root, and after slot 0 */
         tbvhi_encode_subtree(&encoder, 0, 0, 1, &top, true);
+        TBVHI_ASSERT(top.node == header->node_count && top.slot == header->slot_count);
         tbvhi_parallel_for(builder->pool, encoder.task_count, 1, tbvhi_encode_loop, &encoder);
         for (uint32_t i = 0; i < encoder.task_count; i++) {
             top.cost += encoder.tasks[i].cursor.cost;
@@ -124,3 +148,5 @@ static tbvh_status tbvhi_encode(const tbvhi_builder *builder, const tbvhi_collap
     tbvhi_release(builder->allocator, encoder.tasks);
     return status;
 }
+
+#endif

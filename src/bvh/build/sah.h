@@ -3,6 +3,32 @@
  * The top of the tree is split a level at a time, with all threads sharing the chunks of that level. The subtrees below
  * it are then built one to a thread, the largest first. Partitions keep the order, so the tree is the same wherever
  * that border lies. */
+#ifndef TBVHI_BUILD_SAH_H
+#define TBVHI_BUILD_SAH_H
+
+#include "../api.h"
+#include "../../format.h"
+#include "../base/platform.h"
+#include "../base/assertions.h"
+#include "../base/scalar.h"
+#include "../base/simd4.h"
+#include "../base/bounds.h"
+#include "../base/memory.h"
+#include "../base/pool.h"
+#include "../base/sort.h"
+#include "presets.h"
+#include "refs.h"
+#include "binary.h"
+#include "builder.h"
+#include "split.h"
+#include "cluster.h"
+
+/* The top ends at about this many subtrees for each thread. If splits are uneven, more ranges wait, up to a limit. */
+#define TBVHI_SUBTREES_PER_THREAD 4u
+#define TBVHI_RANGES_PER_THREAD 32u
+/* The references in a subtree or in a chunk. */
+#define TBVHI_MIN_SUBTREE 1024u
+#define TBVHI_MAX_SPLIT_CHUNK 16384u
 
 typedef struct tbvhi_sah {
     tbvhi_builder *builder;
@@ -25,25 +51,26 @@ TBVHI_INLINE void tbvhi_link_children(tbvhi_binary *tree, tbvhi_split *split, ui
     split->children[1].node = pair + 1;
 }
 
+/* Runs a pair of steps for one split with one chunk. tbvhi_run_level does it for a whole level. */
 TBVHI_STEP void tbvhi_run_alone(void *context, tbvhi_chunk_step *chunk_step, tbvhi_split_step *split_step) {
     tbvhi_split *split = (tbvhi_split *)context;
     if (chunk_step) chunk_step(split->chunks);
     split_step(split);
 }
 
-/* Stops early where the collapse would undo a split: at a few boxes whose areas add up to `fill` times that of their
- * range. Large boxes meet most of the rays, so of those only a pair that nearly coincides stays together. */
+/* Whether a range's boxes overlap so much that splitting it would not pay. */
 TBVHI_INLINE bool tbvhi_is_leaf_range(const tbvhi_builder *builder, const tbvhi_range *range, const tbvhi_ref *refs) {
     if (range->count > builder->costs.max_leaf || range->count < 2) return range->count < 2;
     tbvhi_f4 faces = tbvhi_f4_splat(0.0f);
     for (uint32_t i = 0; i < range->count; i++)
         faces = tbvhi_f4_add(faces, tbvhi_bounds_faces(tbvhi_ref_bounds(&refs[i])));
     const float area = tbvhi_bounds_area(range->bounds);
-    if (area < 16.0f * builder->typical_area) return tbvhi_sum_faces(faces) >= builder->costs.fill * area;
-    return range->count == 2 && tbvhi_sum_faces(faces) >= 1.9f * area;
+    if (area < TBVHI_LARGE_AREA_RATIO * builder->typical_area)
+        return tbvhi_sum_faces(faces) >= builder->costs.preset.leaf_fill * area;
+    return range->count == 2 && tbvhi_sum_faces(faces) >= TBVHI_LARGE_PAIR_FILL * area;
 }
 
-/* Returns a depth that none of its leaves exceeds. */
+/* Builds a subtree on this thread, and returns a depth that none of its leaves exceeds. */
 TBVHI_FLATTEN static uint32_t tbvhi_build_subtree(const tbvhi_sah *sah, const tbvhi_range *root) {
     tbvhi_binary *tree = &sah->builder->tree;
     tbvhi_node_run run = {0, 0, root->limit - root->begin - 1};
@@ -56,7 +83,7 @@ TBVHI_FLATTEN static uint32_t tbvhi_build_subtree(const tbvhi_sah *sah, const tb
         const tbvhi_range *range = &split.range;
         const tbvhi_ref *refs = sah->splitter.buffers[range->buffer] + range->begin;
         if (tbvhi_is_leaf_range(sah->builder, range, refs)) {
-            for (uint32_t i = 0; i < range->count; i++) tree->prims[range->begin + i] = refs[i].id & ~TBVHI_ID_TAG;
+            for (uint32_t i = 0; i < range->count; i++) tree->prims[range->begin + i] = tbvhi_ref_prim(&refs[i]);
             tbvhi_set_binary(&tree->nodes[range->node], range->bounds, TBVHI_LEAF | range->begin, range->count);
             depth = tbvhi_maxu(depth, range->depth);
         } else if (range->count <= TBVHI_MAX_CLUSTER && range->depth + range->count <= TBVH_MAX_DEPTH) {
@@ -66,6 +93,7 @@ TBVHI_FLATTEN static uint32_t tbvhi_build_subtree(const tbvhi_sah *sah, const tb
             tbvhi_split_begin(&split, &sah->splitter, &chunk, range->count);
             tbvhi_run_split_steps(&split, sah->splitter.mesh != NULL, tbvhi_run_alone);
             tbvhi_link_children(tree, &split, tbvhi_claim_pair(tree, &run));
+            TBVHI_ASSERT(split.children[1].depth <= TBVH_MAX_DEPTH && waiting_count < TBVH_MAX_DEPTH);
             waiting[waiting_count++] = split.children[1];
             split.range = split.children[0];
             continue;
@@ -131,9 +159,9 @@ static int tbvhi_larger_range_first(const void *a, const void *b) {
 static tbvh_status tbvhi_build_threaded(tbvhi_sah *sah, const tbvhi_range *root) {
     tbvhi_builder *builder = sah->builder;
     const uint32_t threads = builder->pool->threads, capacity = builder->tree.capacity;
-    sah->subtree_size = tbvhi_maxu(root->count / (4 * threads), 1024);
-    sah->chunk_length = tbvhi_maxu(tbvhi_minu(sah->subtree_size, 16384), 1024);
-    sah->range_limit = 32 * threads;
+    sah->subtree_size = tbvhi_maxu(root->count / (TBVHI_SUBTREES_PER_THREAD * threads), TBVHI_MIN_SUBTREE);
+    sah->chunk_length = tbvhi_minu(sah->subtree_size, TBVHI_MAX_SPLIT_CHUNK);
+    sah->range_limit = TBVHI_RANGES_PER_THREAD * threads;
     const uint32_t most_splits = capacity / sah->subtree_size;
     sah->ranges = TBVHI_NEW(builder->allocator, tbvhi_range, sah->range_limit);
     sah->splits = TBVHI_NEW(builder->allocator, tbvhi_split, most_splits);
@@ -154,7 +182,7 @@ static tbvh_status tbvhi_build_threaded(tbvhi_sah *sah, const tbvhi_range *root)
     return allocated ? TBVH_OK : TBVH_ERROR_MEMORY;
 }
 
-/* Spatial splits are made if the tree has more places than there are primitives. */
+/* Spatial splits are made if the tree has room for more references than there are primitives. */
 static tbvh_status tbvhi_build_sah(tbvhi_builder *builder) {
     const tbvhi_range root = {
         builder->bounds, builder->centroids, 0, builder->source->count, builder->tree.capacity, 0, 0, 0};
@@ -162,10 +190,12 @@ static tbvh_status tbvhi_build_sah(tbvhi_builder *builder) {
     memset(&sah, 0, sizeof sah);
     sah.builder = builder;
     sah.splitter.mesh = root.limit > root.count ? &builder->source->mesh : NULL;
-    sah.splitter.top_spatial_ratio = builder->costs.top_spatial_ratio;
+    sah.splitter.top_spatial_ratio = builder->costs.preset.top_spatial_ratio;
     sah.splitter.buffers[0] = builder->refs;
     sah.splitter.buffers[1] = (tbvhi_ref *)builder->scratch;
     if (builder->pool->threads > 1) return tbvhi_build_threaded(&sah, &root);
     builder->tree.depth = tbvhi_build_subtree(&sah, &root);
     return TBVH_OK;
 }
+
+#endif

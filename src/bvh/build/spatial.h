@@ -1,19 +1,39 @@
-/* ---- Spatial splits with unsplitting (Stich, Friedrich and Dietrich 2009): the only step of a build that sees
- * triangles ---- */
+/* ---- Spatial splits with unsplitting (Stich, Friedrich and Dietrich 2009) ----
+ *
+ * This is the only step of a builder that sees triangles. A plane meets a triangle in a segment, called a section here.
+ * The slice between two planes is bounded by their sections, and by the middle vertex if that lies between them:
+ *
+ *               |     1     |
+ *               |   /   \   |
+ *               | /       \ |
+ *              /|           |\
+ *           0 --+-----------+-- 2
+ *              from         to */
+#ifndef TBVHI_BUILD_SPATIAL_H
+#define TBVHI_BUILD_SPATIAL_H
 
-#define TBVHI_SPATIAL_BINS 16u
+#include "../api.h"
+#include "../base/platform.h"
+#include "../base/scalar.h"
+#include "../base/simd4.h"
+#include "../base/bounds.h"
+#include "../tree/mesh.h"
+#include "presets.h"
+#include "refs.h"
+#include "bins.h"
 
 /* A triangle with its vertices in order along one axis. */
 typedef struct tbvhi_slicer {
     tbvhi_f4 vertices[3];
-    float at[3];
-    tbvhi_f4 padding; /* twice the usual, to cover the rounding of the cuts too */
-    tbvhi_bounds limit;
+    float at[3];        /* their coordinates on that axis */
+    tbvhi_f4 padding;   /* twice the usual, to cover the rounding of the cuts too */
+    tbvhi_bounds limit; /* the reference's box, which earlier splits may have cut */
 } tbvhi_slicer;
 
 TBVHI_INLINE tbvhi_slicer tbvhi_slicer_for(const tbvhi_ref *ref, const tbvhi_f4 vertices[3], unsigned axis) {
     const float at[3] = {tbvhi_f4_lane(vertices[0], axis), tbvhi_f4_lane(vertices[1], axis),
                          tbvhi_f4_lane(vertices[2], axis)};
+    /* A vertex's rank is the number of vertices before it. after10 is 1 if vertex 1 comes after vertex 0. */
     const unsigned after10 = at[1] >= at[0], after20 = at[2] >= at[0], after21 = at[2] >= at[1];
     const unsigned ranks[3] = {2 - after10 - after20, 1 + after10 - after21, after20 + after21};
     tbvhi_slicer slicer;
@@ -55,7 +75,8 @@ TBVHI_INLINE tbvhi_bounds tbvhi_slice(const tbvhi_slicer *slicer, tbvhi_bounds f
         slicer->limit);
 }
 
-/* The bins that a reference spans, not counting its padding: walls that end on a plane must not be cut there. */
+/* The first and the last bin that a reference spans on each axis. Its padding is taken off first, three times over
+ * since a slice has it twice: a wall that ends on a plane must not be cut there. */
 TBVHI_INLINE void tbvhi_bin_span(const tbvhi_binning *binning, const tbvhi_ref *ref, uint32_t first[4],
                                  uint32_t last[4]) {
     const tbvhi_bounds box = tbvhi_ref_bounds(ref);
@@ -103,23 +124,27 @@ static void tbvhi_bin_pieces(tbvhi_bins *bins, tbvhi_binning binning, const tbvh
                 continue;
             }
             tbvhi_f4 vertices[3];
-            tbvhi_load_triangle(mesh, ref->id & ~TBVHI_ID_TAG, vertices);
+            tbvhi_load_triangle(mesh, tbvhi_ref_prim(ref), vertices);
             const tbvhi_slicer slicer = tbvhi_slicer_for(ref, vertices, axis);
             tbvhi_bin_slices(bins, &slicer, axis, planes[axis], first[axis], last[axis]);
         }
     }
 }
 
-/* Where a reference goes: bit 0 for the left, bit 1 for the right, with its box on each. One that crosses the plane
- * stays whole if that is cheaper. Each is judged against the plane's boxes as binned, so they can be judged in any
- * order. */
+#define TBVHI_GOES_LEFT 1u
+#define TBVHI_GOES_RIGHT 2u
+
+/* Returns the sides that a reference goes to, and gives its box on each. One that crosses the plane stays whole, on one
+ * side, if that is cheaper. Each is judged against the plane's boxes as they were binned, so references can be judged
+ * in any order.
+ */
 TBVHI_INLINE unsigned tbvhi_cut_ref(const tbvhi_binning *binning, const tbvhi_plane *plane, const tbvh_mesh *mesh,
                                     const tbvhi_ref *ref, tbvhi_bounds pieces[2]) {
     uint32_t first[4], last[4];
     tbvhi_bin_span(binning, ref, first, last);
     const tbvhi_bounds whole = pieces[0] = pieces[1] = tbvhi_ref_bounds(ref);
-    if (last[plane->axis] < plane->bin) return 1;
-    if (first[plane->axis] >= plane->bin) return 2;
+    if (last[plane->axis] < plane->bin) return TBVHI_GOES_LEFT;
+    if (first[plane->axis] >= plane->bin) return TBVHI_GOES_RIGHT;
 
     float areas[2], extra_cost[2];
     for (unsigned side = 0; side < 2; side++) areas[side] = tbvhi_bounds_area(plane->boxes[side]);
@@ -127,24 +152,25 @@ TBVHI_INLINE unsigned tbvhi_cut_ref(const tbvhi_binning *binning, const tbvhi_pl
         const float growth = tbvhi_bounds_area(tbvhi_bounds_union(plane->boxes[side], whole)) - areas[side];
         extra_cost[side] = growth * (float)plane->counts[side] - areas[1 - side];
     }
-    if (tbvhi_minf(extra_cost[0], extra_cost[1]) < 0.0f) return extra_cost[0] <= extra_cost[1] ? 1 : 2;
+    if (tbvhi_minf(extra_cost[0], extra_cost[1]) < 0.0f)
+        return extra_cost[0] <= extra_cost[1] ? TBVHI_GOES_LEFT : TBVHI_GOES_RIGHT;
 
     tbvhi_f4 vertices[3];
-    tbvhi_load_triangle(mesh, ref->id & ~TBVHI_ID_TAG, vertices);
+    tbvhi_load_triangle(mesh, tbvhi_ref_prim(ref), vertices);
     const tbvhi_slicer slicer = tbvhi_slicer_for(ref, vertices, plane->axis);
     const float position = tbvhi_bin_plane(binning, plane->axis, plane->bin);
     const tbvhi_bounds section = tbvhi_section(&slicer, position);
     const tbvhi_bounds left = tbvhi_slice(&slicer, tbvhi_end_section(&slicer, 0), -FLT_MAX, section, position);
     const tbvhi_bounds right = tbvhi_slice(&slicer, section, position, tbvhi_end_section(&slicer, 2), FLT_MAX);
-    if (tbvhi_bounds_is_empty(left)) return 2;
-    if (tbvhi_bounds_is_empty(right)) return 1;
+    if (tbvhi_bounds_is_empty(left)) return TBVHI_GOES_RIGHT;
+    if (tbvhi_bounds_is_empty(right)) return TBVHI_GOES_LEFT;
     pieces[0] = left;
     pieces[1] = right;
-    return 3;
+    return TBVHI_GOES_LEFT | TBVHI_GOES_RIGHT;
 }
 
-/* Counts the references of each side and joins their boxes, and copies them if `to` is given. Both passes run this one
- * piece of machine code, so they cannot disagree. */
+/* Counts and bounds the references of each side, and copies them there if `to` is given. It is never inlined, so the
+ * pass that counts and the pass that copies run the same machine code and cannot round differently. */
 TBVHI_NOINLINE void tbvhi_cut_refs(tbvhi_binning binning, const tbvhi_plane *plane, const tbvh_mesh *mesh,
                                    const tbvhi_ref *refs, uint32_t count, tbvhi_ref *const *to, uint32_t counts[2],
                                    tbvhi_bounds boxes[2]) {
@@ -153,10 +179,12 @@ TBVHI_NOINLINE void tbvhi_cut_refs(tbvhi_binning binning, const tbvhi_plane *pla
     for (const tbvhi_ref *ref = refs; ref < refs + count; ref++) {
         tbvhi_bounds pieces[2];
         for (unsigned sides = tbvhi_cut_ref(&binning, plane, mesh, ref, pieces); sides; sides &= sides - 1) {
-            const unsigned side = ~sides & 1u;
+            const unsigned side = sides & TBVHI_GOES_LEFT ? 0 : 1;
             if (to) tbvhi_set_ref(&to[side][counts[side]], pieces[side], ref->id, ref->padding);
             boxes[side] = tbvhi_bounds_union(boxes[side], pieces[side]);
             counts[side]++;
         }
     }
 }
+
+#endif

@@ -2,25 +2,41 @@
  *
  * The work is a fixed series of steps. Some take a chunk of the range, and the others combine its chunks. A large range
  * has many chunks, for threads to share, and a small one has one; the result is the same. */
+#ifndef TBVHI_BUILD_SPLIT_H
+#define TBVHI_BUILD_SPLIT_H
+
+#include "../api.h"
+#include "../base/platform.h"
+#include "../base/assertions.h"
+#include "../base/scalar.h"
+#include "../base/bounds.h"
+#include "presets.h"
+#include "refs.h"
+#include "binary.h"
+#include "bins.h"
+#include "spatial.h"
 
 typedef struct tbvhi_range {
     tbvhi_bounds bounds, centroids;
     uint32_t begin, count;
-    uint32_t limit; /* the places up to here are its own; those past the references are its split budget */
+    uint32_t limit; /* it owns the entries up to here; those past its references are its split budget */
     uint32_t node, depth;
-    uint32_t buffer; /* references move between two buffers */
+    uint32_t buffer; /* which of the two holds its references; a split moves them to the other */
 } tbvhi_range;
 
+/* What all the splits of a build share. */
 typedef struct tbvhi_splitter {
     tbvhi_ref *buffers[2];
     const tbvh_mesh *mesh; /* NULL = no spatial splits */
     float top_spatial_ratio;
 } tbvhi_splitter;
 
+/* HALVES cuts the list of references in the middle, for when no plane separates them or depth runs out. */
 typedef enum { TBVHI_SPLIT_HALVES, TBVHI_SPLIT_OBJECT, TBVHI_SPLIT_SPATIAL } tbvhi_split_method;
 
 typedef struct tbvhi_split tbvhi_split;
 
+/* The arrays of two are for the left side and the right. */
 typedef struct tbvhi_chunk {
     tbvhi_bins bins;
     tbvhi_bounds boxes[2], centroids[2];
@@ -43,9 +59,8 @@ struct tbvhi_split {
     uint32_t chunk_count;
 };
 
-/* A short range would spend more on sweeping bins than on filling them. */
 TBVHI_INLINE unsigned tbvhi_bins_for(const tbvhi_range *range, unsigned most) {
-    return tbvhi_minu(most, 4 + range->count / 8);
+    return tbvhi_minu(most, TBVHI_MIN_BINS + range->count / TBVHI_REFS_PER_BIN);
 }
 
 TBVHI_INLINE void tbvhi_split_begin(tbvhi_split *split, const tbvhi_splitter *splitter, tbvhi_chunk *chunks,
@@ -75,16 +90,18 @@ TBVHI_INLINE bool tbvhi_spatial_split_may_win(const tbvhi_split *split) {
     if (!split->splitter->mesh || range->begin + range->count == range->limit) return false;
     const float area = tbvhi_bounds_area(range->bounds);
     const tbvhi_bounds overlap = tbvhi_bounds_intersection(split->object_plane.boxes[0], split->object_plane.boxes[1]);
-    return area < TBVHI_MAX_AREA && !tbvhi_bounds_is_empty(overlap) && tbvhi_bounds_area(overlap) > 0.05f * area;
+    return area < TBVHI_MAX_AREA && !tbvhi_bounds_is_empty(overlap) &&
+           tbvhi_bounds_area(overlap) > TBVHI_SPATIAL_MIN_OVERLAP * area;
 }
 
-/* Into the first chunk. */
+/* Adds the bins of all the chunks to those of the first. */
 TBVHI_NOINLINE void tbvhi_merge_chunks(const tbvhi_split *split, unsigned bin_count) {
     for (uint32_t i = 1; i < split->chunk_count; i++)
         tbvhi_merge_bins(&split->chunks[0].bins, &split->chunks[i].bins, bin_count);
 }
 
-/* The first chunk starts with the count of them all. */
+/* Counts each chunk's references left of the object plane. The first chunk's bins hold the merged counts by now, so it
+ * starts with the total and the others are taken off. */
 TBVHI_NOINLINE void tbvhi_count_chunks_left(const tbvhi_split *split) {
     const tbvhi_plane *plane = &split->object_plane;
     for (tbvhi_chunk *chunk = split->chunks + 1; chunk < split->chunks + split->chunk_count; chunk++) {
@@ -119,14 +136,12 @@ TBVHI_STEP void tbvhi_bin_spatially(tbvhi_chunk *chunk) {
         tbvhi_bin_pieces(&chunk->bins, split->spatial_binning, split->splitter->mesh, chunk->refs, chunk->count);
 }
 
-/* A spatial split must cost less than a share of the object split. Near the root it cuts whole objects in two, and each
- * half then grows nodes of its own, which the estimate does not see and 8-way nodes pay most for. */
 TBVHI_STEP void tbvhi_choose_spatial_plane(tbvhi_split *split) {
     if (!split->try_spatial) return;
     tbvhi_bins *bins = &split->chunks[0].bins;
     const unsigned bin_count = split->spatial_binning.count;
     if (split->chunk_count > 1) tbvhi_merge_chunks(split, bin_count);
-    const float share = split->range.count > 4096 ? split->splitter->top_spatial_ratio : 0.98f;
+    const float share = split->range.count > TBVHI_TOP_RANGE ? split->splitter->top_spatial_ratio : TBVHI_SPATIAL_RATIO;
     split->try_spatial =
         tbvhi_cheapest_plane(bins, (const uint32_t *)(const void *)bins->exits, bin_count, &split->spatial_plane) &&
         split->spatial_plane.cost < share * split->object_plane.cost;
@@ -139,7 +154,7 @@ TBVHI_STEP void tbvhi_count_spatial_sides(tbvhi_chunk *chunk) {
                        NULL, chunk->counts, chunk->boxes);
 }
 
-/* Whether the spatial split, as counted, fits the budget and makes both sides smaller. */
+/* Whether the spatial split, as counted, fits the budget, leaves no side empty and does not double every reference. */
 TBVHI_INLINE bool tbvhi_spatial_split_fits(const tbvhi_split *split) {
     uint32_t counts[2] = {0, 0};
     for (uint32_t i = 0; i < split->chunk_count; i++) {
@@ -150,7 +165,11 @@ TBVHI_INLINE bool tbvhi_spatial_split_fits(const tbvhi_split *split) {
            counts[0] + counts[1] < 2 * split->range.count;
 }
 
-/* Settles the method, lays out the children, and tells each chunk where its references go. */
+/* Decides on the method, lays out the children, and tells each chunk where its references go. The children share what
+ * is left of the split budget in proportion to their counts:
+ *
+ *     | left references | left budget | right references | right budget |
+ *     begin                                                             limit */
 TBVHI_STEP void tbvhi_lay_out_children(tbvhi_split *split) {
     const tbvhi_range *range = &split->range;
     tbvhi_range *left = &split->children[0], *right = &split->children[1];
@@ -167,6 +186,7 @@ TBVHI_STEP void tbvhi_lay_out_children(tbvhi_split *split) {
         left->count += chunk->counts[0];
         right->count += chunk->counts[1];
     }
+    TBVHI_ASSERT(left->count > 0 && right->count > 0 && left->count + right->count <= range->limit - range->begin);
     const uint32_t spare = range->limit - range->begin - left->count - right->count;
     left->begin = range->begin;
     right->begin = left->limit = range->begin + left->count +
@@ -229,7 +249,8 @@ TBVHI_STEP void tbvhi_bound_children(tbvhi_split *split) {
 typedef void tbvhi_chunk_step(tbvhi_chunk *chunk);
 typedef void tbvhi_split_step(tbvhi_split *split);
 
-/* `run` applies the first step to all chunks, then the second to all splits. */
+/* The series of steps. `run` applies its first step, unless that is NULL, to all chunks, and then its second to all
+ * splits. */
 TBVHI_INLINE void tbvhi_run_split_steps(void *splits, bool spatial,
                                         void (*run)(void *, tbvhi_chunk_step *, tbvhi_split_step *)) {
     run(splits, tbvhi_bin_objects, tbvhi_choose_object_plane);
@@ -237,3 +258,5 @@ TBVHI_INLINE void tbvhi_run_split_steps(void *splits, bool spatial,
     run(splits, spatial ? tbvhi_count_spatial_sides : NULL, tbvhi_lay_out_children);
     run(splits, tbvhi_move_refs, tbvhi_bound_children);
 }
+
+#endif

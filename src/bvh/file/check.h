@@ -2,53 +2,61 @@
  *
  * Queries are safe with any floats, so only the structure is checked: that the links form one tree of bounded depth,
  * and that every number that indexes something is in range. */
+#ifndef TBVHI_FILE_CHECK_H
+#define TBVHI_FILE_CHECK_H
+
+#include "../api.h"
+#include "../../format.h"
+#include "../base/platform.h"
+#include "../base/memory.h"
+#include "../base/pool.h"
+#include "../tree/node.h"
+#include "../tree/layouts.h"
+#include "../tree/block.h"
+#include "../tree/tree.h"
+#include "../tree/kinds.h"
+#include "../build/presets.h"
 
 static bool tbvhi_header_is_valid(const tbvhi_header *header) {
-    if (header->layout > TBVH_LAYOUT_CWBVH || header->kind > TBVH_KIND_INSTANCES || header->quality > TBVH_QUALITY_HIGH)
+    if (header->layout >= TBVHI_LAYOUT_COUNT || header->kind >= TBVHI_KIND_COUNT ||
+        header->quality >= TBVHI_QUALITY_COUNT)
         return false;
     if (header->prim_count > TBVH_MAX_PRIMS || header->slot_count > TBVHI_MAX_SLOTS ||
         header->slot_count <= header->prim_count)
         return false;
-    if (header->kind != TBVH_KIND_TRIANGLES && header->slot_count != header->prim_count + 1) return false;
+    if (!tbvhi_kinds[header->kind].is_splittable && header->slot_count != header->prim_count + 1) return false;
     return header->node_count > 0 && header->node_count <= header->slot_count && header->depth <= TBVH_MAX_DEPTH &&
            header->left_out <= header->prim_count &&
-           header->slot_offset == tbvhi_slots_start((tbvh_layout)header->layout, header->node_count) / 16;
+           header->slot_offset == tbvhi_slots_start((tbvh_layout)header->layout, header->node_count) / TBVHI_QUAD_BYTES;
 }
 
 static bool tbvhi_leaf_is_valid(const tbvh_bvh *bvh, uint32_t link) {
     const tbvhi_header *header = bvh->block.header;
-    const uint32_t first = tbvhi_leaf_first(link), count = tbvhi_leaf_count(link);
-    if (first + count > header->slot_count || (bvh->kind != TBVH_KIND_TRIANGLES && count > 1)) return false;
+    const tbvhi_kind *kind = &tbvhi_kinds[bvh->kind];
+    const uint32_t count = tbvhi_leaf_count(link);
+    if (tbvhi_leaf_first(link) + count > header->slot_count || count > kind->max_leaf) return false;
     uint32_t prims[TBVHI_MAX_LEAF];
-    tbvhi_read_leaf_prims(bvh, link, prims);
+    kind->read_prims(bvh, link, prims);
     bool valid = true;
     for (uint32_t i = 0; i < count; i++) valid &= prims[i] < header->prim_count;
-    if (bvh->kind == TBVH_KIND_INSTANCES) {
-        const tbvhi_instance_slot *slot = tbvhi_instance_at(bvh, first);
-        valid &= slot->blas < bvh->blases.count && slot->offset == bvh->blases.offsets[slot->blas] / 16;
-    } else if (bvh->kind == TBVH_KIND_TRIANGLES && bvh->options.layout != TBVH_LAYOUT_CPU) {
-        /* A kernel takes the id from any row. */
-        const tbvhi_device_triangle *triangles = (const tbvhi_device_triangle *)(const void *)bvh->block.slots + first;
-        for (uint32_t i = 0; i < count; i++)
-            valid &= triangles[i].axis[1].prim == prims[i] && triangles[i].axis[2].prim == prims[i];
-    }
-    return valid;
+    return valid && (!kind->leaf_is_valid || kind->leaf_is_valid(bvh, link));
 }
 
-/* The nodes and the slots that one node links to. */
+/* The nodes and the slots that one node links to. Threads check the nodes one by one and note their claims, and one
+ * thread then checks that the claims fit together. */
 typedef struct tbvhi_claim {
     uint32_t first_node, first_slot;
     uint8_t nodes, slots;
     bool is_valid;
 } tbvhi_claim;
 
-/* Its links are in range and lead to later nodes, and siblings are consecutive. `claim` starts as 0. */
+/* Whether a node's links are in range and lead to later nodes, with siblings consecutive. `claim` starts as 0. */
 static bool tbvhi_node_is_valid(const tbvh_bvh *bvh, uint32_t index, tbvhi_claim *claim) {
     if (bvh->layout->is_valid && !bvh->layout->is_valid(bvh->block.nodes + index * bvh->layout->node_size))
         return false;
     tbvhi_node buffer;
     const uint32_t *links = tbvhi_read_node(bvh, index, &buffer)->links;
-    for (unsigned child = 0; child < bvh->layout->costs.width; child++) {
+    for (unsigned child = 0; child < bvh->layout->width; child++) {
         const uint32_t link = links[child], first = tbvhi_leaf_first(link);
         if (link == TBVHI_NO_CHILD) continue;
         if (tbvhi_is_leaf(link)) {
@@ -66,6 +74,8 @@ static bool tbvhi_node_is_valid(const tbvh_bvh *bvh, uint32_t index, tbvhi_claim
     return true;
 }
 
+#define TBVHI_CHECKS_PER_CHUNK 128u
+
 typedef struct tbvhi_checker {
     const tbvh_bvh *bvh;
     tbvhi_claim *claims;
@@ -80,18 +90,19 @@ static void tbvhi_check_nodes(void *context, uint32_t begin, uint32_t end) {
     }
 }
 
-/* Sets up to 64 bits from `first` on, and returns whether they were all clear. There is a word to spare at the end. */
-TBVHI_INLINE bool tbvhi_take_bits(uint64_t *words, uint32_t first, unsigned count) {
+/* Sets up to 64 bits from `first` on, and returns whether they were all clear. The array has an entry to spare at its
+ * end. */
+TBVHI_INLINE bool tbvhi_take_bits(uint64_t *bits, uint32_t first, unsigned count) {
     const uint64_t run = count < 64 ? ((uint64_t)1 << count) - 1 : ~(uint64_t)0;
     const uint64_t low = run << first % 64, high = run >> 1 >> (63 - first % 64);
-    uint64_t *at = words + first / 64;
+    uint64_t *at = bits + first / 64;
     const bool were_clear = !((at[0] & low) | (at[1] & high));
     at[0] |= low;
     at[1] |= high;
     return were_clear;
 }
 
-/* Each node and each slot has one link to it. Both arrays start as 0. */
+/* Whether exactly one link leads to each node and each slot, within the stated depth. Both arrays start as 0. */
 static bool tbvhi_claims_are_valid(const tbvhi_header *header, const tbvhi_claim *claims, uint8_t *depths,
                                    uint64_t *slots_taken) {
     uint32_t slots = 1;
@@ -116,22 +127,25 @@ static bool tbvhi_is_zero(const char *bytes, size_t size) {
     return true;
 }
 
-/* A scene's BLASes must be in place. */
+/* A scene must have its BLASes and their offsets by now. */
 static tbvh_status tbvhi_check_block(tbvhi_pool *pool, const tbvh_bvh *bvh) {
     const tbvhi_header *header = bvh->block.header;
     const tbvh_allocator *allocator = &bvh->options.allocator;
     if (!tbvhi_is_zero(bvh->block.slots, tbvhi_slot_size(bvh->options.layout, bvh->kind))) return TBVH_ERROR_DAMAGED;
-    const size_t slot_words = header->slot_count / 64 + 2, mark_words = slot_words + header->node_count / 8 + 1;
-    uint64_t *marks = TBVHI_NEW(allocator, uint64_t, mark_words);
+    /* One array holds a bit for each slot, and then a byte of depth for each node. */
+    const size_t slot_entries = header->slot_count / 64 + 2, mark_entries = slot_entries + header->node_count / 8 + 1;
+    uint64_t *marks = TBVHI_NEW(allocator, uint64_t, mark_entries);
     tbvhi_checker checker = {bvh, TBVHI_NEW(allocator, tbvhi_claim, header->node_count)};
     tbvh_status status = TBVH_ERROR_MEMORY;
     if (marks && checker.claims) {
-        memset(marks, 0, mark_words * sizeof *marks);
-        tbvhi_parallel_for(pool, header->node_count, 128, tbvhi_check_nodes, &checker);
-        const bool valid = tbvhi_claims_are_valid(header, checker.claims, (uint8_t *)(marks + slot_words), marks);
+        memset(marks, 0, mark_entries * sizeof *marks);
+        tbvhi_parallel_for(pool, header->node_count, TBVHI_CHECKS_PER_CHUNK, tbvhi_check_nodes, &checker);
+        const bool valid = tbvhi_claims_are_valid(header, checker.claims, (uint8_t *)(marks + slot_entries), marks);
         status = valid ? TBVH_OK : TBVH_ERROR_DAMAGED;
     }
     tbvhi_release(allocator, marks);
     tbvhi_release(allocator, checker.claims);
     return status;
 }
+
+#endif

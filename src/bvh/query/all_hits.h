@@ -1,4 +1,11 @@
 /* ---- All hits: a search for the closest, under a filter that notes each candidate and rejects it ---- */
+#ifndef TBVHI_QUERY_ALL_HITS_H
+#define TBVHI_QUERY_ALL_HITS_H
+
+#include "../api.h"
+#include "../tree/tree.h"
+#include "../trace/rules.h"
+#include "results.h"
 
 typedef struct tbvhi_hit_collector {
     tbvhi_rules given;
@@ -15,8 +22,7 @@ static bool tbvhi_collect_hit(void *user, const tbvh_ray *ray, size_t index, con
 
 TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hits, size_t capacity,
                                         size_t *count, const tbvh_query *query) {
-    if (!bvh || !ray || !count || (capacity > 0 && !hits) || (query && (unsigned)query->cull > TBVH_CULL_FRONT))
-        return TBVH_ERROR_ARGUMENT;
+    if (!bvh || !ray || !count || (capacity > 0 && !hits) || !tbvhi_query_is_valid(query)) return TBVH_ERROR_ARGUMENT;
     tbvhi_hit_collector collector;
     tbvhi_rules rules = collector.given = tbvhi_rules_for(query, ray, 0);
     rules.query.filter = tbvhi_collect_hit;
@@ -31,3 +37,5 @@ TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray
     tbvhi_results_close(&collector.results);
     return status;
 }
+
+#endif

@@ -1,4 +1,25 @@
 /* ---- The primitives that touch a box or a sphere. They are judged in the world, in doubles. ---- */
+#ifndef TBVHI_QUERY_OVERLAP_H
+#define TBVHI_QUERY_OVERLAP_H
+
+#include "../api.h"
+#include "../../format.h"
+#include "../base/platform.h"
+#include "../base/assertions.h"
+#include "../base/scalar.h"
+#include "../base/vector3.h"
+#include "../base/simd4.h"
+#include "../base/bounds.h"
+#include "../base/transform.h"
+#include "../tree/node.h"
+#include "../tree/tree.h"
+#include "../tree/triangle_slots.h"
+#include "../tree/kind_shapes.h"
+#include "../tree/kind_instances.h"
+#include "../trace/walk.h"
+#include "../trace/rules.h"
+#include "results.h"
+#include "distance.h"
 
 /* The points within `radius` of a box: a sphere if the box is a point. */
 typedef struct tbvhi_region {
@@ -11,7 +32,7 @@ typedef struct tbvhi_region {
 typedef struct tbvhi_overlap_walk {
     tbvhi_region *region;
     const tbvh_bvh *bvh;
-    const tbvhi_instance_slot *instance; /* where the tree is placed, or NULL */
+    const tbvhi_instance_slot *instance; /* the one that the tree is seen through, or NULL */
     tbvh_box box;                        /* holds the region, in the tree's space */
     uint32_t *top;
     tbvhi_stack stack;
@@ -34,7 +55,7 @@ static bool tbvhi_separates(const double axis[3], double vertices[3][3], const t
     return all_below || all_above;
 }
 
-/* For a box, the thirteen separating axes of Akenine-Moeller (2001). */
+/* A box is tested on the thirteen separating axes of Akenine-Moeller (2001). */
 static bool tbvhi_triangle_touches(double vertices[3][3], const tbvhi_region *region) {
     double edges[3][3], axis[3], u, v;
     if (region->is_sphere)
@@ -62,6 +83,7 @@ static bool tbvhi_box_touches(const tbvh_box *box, const tbvhi_region *region) {
 TBVHI_STEP uint32_t tbvhi_overlap_node(void *state, uint32_t link) {
     tbvhi_overlap_walk *walk = (tbvhi_overlap_walk *)state;
     tbvhi_node buffer;
+    TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
     const tbvhi_node *node = tbvhi_read_node(walk->bvh, link, &buffer);
     const uint32_t keys[TBVHI_MAX_WIDTH] = {0};
     unsigned apart = 0;
@@ -71,7 +93,7 @@ TBVHI_STEP uint32_t tbvhi_overlap_node(void *state, uint32_t link) {
                 (tbvhi_f4_less(tbvhi_f4_splat(walk->box.hi[axis]), tbvhi_f4_load(&node->planes[2 * axis][first])) |
                  tbvhi_f4_less(tbvhi_f4_load(&node->planes[2 * axis + 1][first]), tbvhi_f4_splat(walk->box.lo[axis])))
                 << first;
-    return tbvhi_order_as_stored(node->links, keys, apart ^ 255u, &walk->top);
+    return tbvhi_order_as_stored(node->links, keys, apart ^ TBVHI_ALL_CHILDREN, &walk->top);
 }
 
 static void tbvhi_note_overlap(const tbvhi_overlap_walk *walk, uint32_t prim) {
@@ -79,33 +101,44 @@ static void tbvhi_note_overlap(const tbvhi_overlap_walk *walk, uint32_t prim) {
     tbvhi_results_add(&walk->region->results, &found);
 }
 
+static void tbvhi_overlap_triangles(const tbvhi_overlap_walk *walk, uint32_t link) {
+    const float *transform = walk->instance ? walk->instance->transform : NULL;
+    tbvhi_triangle_buffer buffer;
+    const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, &buffer);
+    double vertices[3][3];
+    for (size_t lane = 0; lane < leaf.count; lane++)
+        if (tbvhi_world_triangle(leaf, lane, transform, vertices) && tbvhi_triangle_touches(vertices, walk->region))
+            tbvhi_note_overlap(walk, tbvhi_triangle_prim(leaf, lane));
+}
+
+/* Under a rotation, either space alone has one of the two boxes too large. So the shape's box must meet the region in
+ * both. */
+static void tbvhi_overlap_shape(const tbvhi_overlap_walk *walk, const tbvhi_shape_slot *shape) {
+    const tbvh_box box = walk->instance ? tbvhi_world_box(&shape->box, walk->instance->transform, 0) : shape->box;
+    const bool meets_here = !tbvhi_bounds_is_empty(
+        tbvhi_bounds_intersection(tbvhi_bounds_from_box(&shape->box), tbvhi_bounds_from_box(&walk->box)));
+    if (shape->live && meets_here && tbvhi_box_touches(&box, walk->region)) tbvhi_note_overlap(walk, shape->prim);
+}
+
 static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
+
+static void tbvhi_overlap_instance(const tbvhi_overlap_walk *walk, const tbvhi_instance_slot *instance) {
+    if (instance->mask & walk->region->mask)
+        tbvhi_overlap_tree(walk->region, tbvhi_blas_of(walk->bvh, instance), instance);
+}
 
 TBVHI_STEP uint32_t tbvhi_overlap_leaf(void *state, uint32_t link) {
     tbvhi_overlap_walk *walk = (tbvhi_overlap_walk *)state;
     const tbvh_bvh *bvh = walk->bvh;
-    const float *transform = walk->instance ? walk->instance->transform : NULL;
-    if (bvh->kind == TBVH_KIND_INSTANCES) {
-        const tbvhi_instance_slot *instance = tbvhi_instance_at(bvh, tbvhi_leaf_first(link));
-        if (instance->mask & walk->region->mask)
-            tbvhi_overlap_tree(walk->region, bvh->blases.trees[instance->blas], instance);
-    } else if (bvh->kind == TBVH_KIND_SHAPES) {
-        const tbvhi_shape_slot *shape = tbvhi_shape_at(bvh, tbvhi_leaf_first(link));
-        const tbvh_box box = transform ? tbvhi_world_box(&shape->box, transform, 0) : shape->box;
-        const bool meets_here = !tbvhi_bounds_is_empty(
-            tbvhi_bounds_intersection(tbvhi_bounds_from_box(&shape->box), tbvhi_bounds_from_box(&walk->box)));
-        if (shape->live && meets_here && tbvhi_box_touches(&box, walk->region)) tbvhi_note_overlap(walk, shape->prim);
-    } else {
-        tbvhi_triangle_buffer buffer;
-        const tbvhi_triangles leaf = tbvhi_read_triangles(bvh, link, &buffer);
-        double vertices[3][3];
-        for (size_t lane = 0; lane < leaf.count; lane++)
-            if (tbvhi_world_triangle(leaf, lane, transform, vertices) && tbvhi_triangle_touches(vertices, walk->region))
-                tbvhi_note_overlap(walk, tbvhi_triangle_prim(leaf, lane));
+    switch (bvh->kind) {
+    case TBVH_KIND_TRIANGLES: tbvhi_overlap_triangles(walk, link); break;
+    case TBVH_KIND_SHAPES: tbvhi_overlap_shape(walk, tbvhi_shape_at(bvh, tbvhi_leaf_first(link))); break;
+    case TBVH_KIND_INSTANCES: tbvhi_overlap_instance(walk, tbvhi_instance_at(bvh, tbvhi_leaf_first(link))); break;
     }
     return tbvhi_pop(&walk->top);
 }
 
+/* Searches one tree, with the box around the region in that tree's space. */
 static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
     tbvhi_overlap_walk walk;
     walk.region = region;
@@ -142,6 +175,7 @@ static tbvh_status tbvhi_overlap(const tbvh_bvh *bvh, const tbvh_box *box, float
         region.hi[axis] = tbvhi_saturate(box->hi[axis]);
     }
     region.is_sphere = radius >= 0.0f;
+    /* No two finite points are farther apart than this, and an infinite radius would give NaNs. */
     region.radius = region.is_sphere ? fmin(radius, 4.0 * FLT_MAX) : 0;
     region.mask = tbvhi_rules_for(query, NULL, 0).query.mask;
     tbvhi_results_open(&region.results, bvh);
@@ -173,3 +207,5 @@ TBVH_API tbvh_status tbvh_overlap_sphere(const tbvh_bvh *bvh, const tbvh_sphere 
     return tbvhi_overlap(bvh, tbvhi_sphere_is_usable(sphere) ? &center : NULL, sphere->radius, found, capacity, count,
                          query);
 }
+
+#endif

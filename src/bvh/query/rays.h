@@ -1,4 +1,13 @@
 /* ---- Ray queries, single and in batches ---- */
+#ifndef TBVHI_QUERY_RAYS_H
+#define TBVHI_QUERY_RAYS_H
+
+#include "../api.h"
+#include "../base/platform.h"
+#include "../tree/tree.h"
+#include "../trace/rules.h"
+#include "../trace/dispatch.h"
+#include "batch.h"
 
 TBVHI_INLINE bool tbvhi_trace_one(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvh_query *query,
                                   size_t index, bool any_hit) {
@@ -26,33 +35,13 @@ TBVH_API bool tbvh_occluded_with(const tbvh_bvh *bvh, const tbvh_ray *ray, const
     return tbvhi_trace_one(bvh, ray, &hit, query, 0, true);
 }
 
-/* Threads take a batch in chunks of this many; a whole number of packets. */
-#define TBVHI_BATCH_CHUNK 2048u
-
-typedef struct tbvhi_batch_job {
-    void (*run)(const void *batch, size_t begin, size_t end);
-    const void *batch;
-    size_t count;
-} tbvhi_batch_job;
-
-static void tbvhi_batch_loop(void *context, uint32_t begin, uint32_t end) {
-    const tbvhi_batch_job *job = (const tbvhi_batch_job *)context;
-    const size_t stop = (size_t)end * TBVHI_BATCH_CHUNK;
-    job->run(job->batch, (size_t)begin * TBVHI_BATCH_CHUNK, stop < job->count ? stop : job->count);
-}
-
-static tbvh_status tbvhi_run_batch(const tbvh_bvh *bvh, const void *inputs, const void *results,
-                                   const tbvh_query *query, tbvhi_batch_job job) {
-    if (!bvh || (job.count > 0 && (!inputs || !results)) || (query && (unsigned)query->cull > TBVH_CULL_FRONT))
-        return TBVH_ERROR_ARGUMENT;
-    const size_t whole_chunks = job.count / TBVHI_BATCH_CHUNK;
-    if (whole_chunks >= INT32_MAX) return TBVH_ERROR_TOO_LARGE;
-    const unsigned threads = query && query->threads ? query->threads : 1;
-    tbvhi_pool pool;
-    tbvhi_pool_open(&pool, &bvh->options.tasks, threads == TBVH_ALL_THREADS ? 0 : threads, whole_chunks);
-    tbvhi_parallel_for(&pool, (uint32_t)whole_chunks + 1, 1, tbvhi_batch_loop, &job);
-    tbvhi_pool_close(&pool);
-    return TBVH_OK;
+TBVH_API void tbvh_trace_cost(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_cost *cost) {
+    tbvhi_rules rules = tbvhi_rules_for(NULL, ray, 0);
+    tbvh_hit hit;
+    cost->nodes = cost->prims = 0;
+    rules.cost = cost;
+    tbvhi_set_miss(&hit, ray);
+    (void)tbvhi_counting_trace(bvh)(bvh, ray, &hit, &rules);
 }
 
 static void tbvhi_trace_singly(const tbvhi_batch *batch, size_t begin, size_t end) {
@@ -63,12 +52,12 @@ static void tbvhi_trace_singly(const tbvhi_batch *batch, size_t begin, size_t en
     }
 }
 
-/* Runs that make no packet are gathered, to be traced as one stream. */
+/* Each run of rays is tried as a packet. Consecutive runs that make none are traced together, as one stream. */
 static void tbvhi_trace_chunk(const void *context, size_t begin, size_t end) {
     const tbvhi_batch *batch = (const tbvhi_batch *)context;
     const tbvhi_isa *isa = batch->bvh->isa;
     tbvhi_stream_function *stream = isa->stream[batch->occluded != NULL];
-    if (!stream || batch->bvh->trace[0] != isa->triangles[0]) {
+    if (!stream || !tbvhi_is_plain(batch->bvh)) {
         tbvhi_trace_singly(batch, begin, end);
         return;
     }
@@ -94,3 +83,5 @@ TBVH_API tbvh_status tbvh_occluded_batch(const tbvh_bvh *bvh, const tbvh_ray *ra
     const tbvhi_batch_job job = {tbvhi_trace_chunk, &batch, count};
     return tbvhi_run_batch(bvh, rays, occluded, query, job);
 }
+
+#endif

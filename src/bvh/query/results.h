@@ -1,5 +1,14 @@
 /* ---- A list of results that grows, and drops the repeats that spatial splits cause ---- */
+#ifndef TBVHI_QUERY_RESULTS_H
+#define TBVHI_QUERY_RESULTS_H
 
+#include "../api.h"
+#include "../base/memory.h"
+#include "../base/sort.h"
+#include "../tree/tree.h"
+#include "../trace/rules.h"
+
+/* This many fit without an allocation. */
 #define TBVHI_FIRST_RESULTS 128u
 
 typedef struct tbvhi_results {
@@ -51,3 +60,5 @@ static tbvh_status tbvhi_results_finish(tbvhi_results *results, size_t *count) {
         if (*count == 0 || tbvhi_beats(&hits[*count - 1], &hits[i])) hits[(*count)++] = hits[i];
     return TBVH_OK;
 }
+
+#endif

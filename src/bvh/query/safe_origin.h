@@ -1,8 +1,16 @@
 /* ---- A safe origin for secondary rays ---- */
+#ifndef TBVHI_QUERY_SAFE_ORIGIN_H
+#define TBVHI_QUERY_SAFE_ORIGIN_H
 
-/* The triangle test sees each vertex moved, on each axis, by a few roundings of its distance from the ray's origin, and
- * in the shear by a few of the triangle's longest side. The origin itself is rounded, and an instance rounds it again
- * in its own space. The offset is the sum of those along the normal, with room to spare. */
+#include "../api.h"
+#include "../../format.h"
+#include "../base/vector3.h"
+#include "../base/transform.h"
+
+/* The origin must clear the triangle as the next ray's test will see it. That test moves each vertex, on each axis, by
+ * a few roundings of its distance from the origin, and its shear adds a few roundings of the triangle's longest side.
+ * The origin itself is rounded, and an instance rounds it again in its own space. `error` sums the sizes that are
+ * rounded on each axis, and the offset is TBVHI_PAD times their share along the normal. */
 TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float v2[3], const float *transform,
                                const tbvh_hit *hit, const float dir[3], float origin[3]) {
     const double towards[3] = {dir[0], dir[1], dir[2]};
@@ -37,3 +45,5 @@ TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float
     const double step = squared > 0 ? (tbvhi_dot(normal, towards) < 0 ? -along : along) / squared : 0;
     for (unsigned axis = 0; axis < 3; axis++) origin[axis] = (float)(point[axis] + step * normal[axis]);
 }
+
+#endif

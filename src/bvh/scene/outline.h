@@ -1,45 +1,38 @@
 /* ---- The box of a tree under a transform ----
  *
- * The box around a rotated box is mostly empty. The one around the rotated boxes of a tree's largest nodes is much less
- * so, and fewer rays enter it for nothing. */
+ * The box around a rotated box is mostly empty. The box around the tree's largest nodes, each rotated, is much tighter,
+ * so fewer rays enter it for nothing. Those nodes' boxes are the tree's outline. */
+#ifndef TBVHI_SCENE_OUTLINE_H
+#define TBVHI_SCENE_OUTLINE_H
 
-TBVHI_INLINE float tbvhi_saturate(double value) {
-    return value > FLT_MAX ? FLT_MAX : value < -FLT_MAX ? -FLT_MAX : (float)value;
-}
-
-/* The box of an object's box under a transform, with `slack` times its coordinates added all round. */
-static tbvh_box tbvhi_world_box(const tbvh_box *box, const float transform[12], double slack) {
-    if (box->lo[0] > box->hi[0]) return *box;
-    tbvh_box world;
-    for (size_t axis = 0; axis < 3; axis++) {
-        const float *row = transform + 4 * axis;
-        double center = row[3], radius = 0;
-        for (unsigned i = 0; i < 3; i++) {
-            center += row[i] * 0.5 * ((double)box->lo[i] + box->hi[i]);
-            radius += fabsf(row[i]) * 0.5 * ((double)box->hi[i] - box->lo[i]);
-        }
-        radius += slack * (fabs(center) + radius + fabsf(row[3]));
-        world.lo[axis] = tbvhi_saturate(center - radius);
-        world.hi[axis] = tbvhi_saturate(center + radius);
-    }
-    return world;
-}
+#include "../api.h"
+#include "../../format.h"
+#include "../base/platform.h"
+#include "../base/scalar.h"
+#include "../base/simd4.h"
+#include "../base/bounds.h"
+#include "../base/transform.h"
+#include "../tree/node.h"
+#include "../tree/block.h"
+#include "../tree/tree.h"
 
 #define TBVHI_OUTLINE_BOXES 32u
 
-/* Boxes that between them hold all of a tree, in rows as in a tbvhi_node. The first fills up the last four. */
+/* Boxes that between them hold all of a tree, in rows as in a tbvhi_node. They are read four at a time, so copies of
+ * the first box round `count` up to a multiple of four. */
 typedef struct tbvhi_outline {
     float planes[6][TBVHI_OUTLINE_BOXES];
     unsigned count;
 } tbvhi_outline;
 
-/* Opens the largest node for as long as there is room for its children, and returns the number of boxes. */
+/* Starts with the root's box, and replaces the largest by those of its children for as long as there is room. Returns
+ * the number of boxes. */
 static unsigned tbvhi_cut_tree(const tbvh_bvh *tree, tbvhi_bounds boxes[TBVHI_OUTLINE_BOXES]) {
     uint32_t links[TBVHI_OUTLINE_BOXES] = {0};
     float areas[TBVHI_OUTLINE_BOXES] = {0.0f}; /* below 0 for leaves */
     unsigned count = 1;
     boxes[0] = tbvhi_bounds_from_box(&tree->block.header->bounds);
-    while (count > 0 && count - 1 + tree->layout->costs.width <= TBVHI_OUTLINE_BOXES) {
+    while (count > 0 && count - 1 + tree->layout->width <= TBVHI_OUTLINE_BOXES) {
         unsigned largest = 0;
         for (unsigned i = 1; i < count; i++) largest = areas[i] > areas[largest] ? i : largest;
         if (tbvhi_is_leaf(links[largest])) break;
@@ -50,7 +43,7 @@ static unsigned tbvhi_cut_tree(const tbvh_bvh *tree, tbvhi_bounds boxes[TBVHI_OU
         boxes[largest] = boxes[count];
         links[largest] = links[count];
         areas[largest] = areas[count];
-        for (unsigned child = 0; child < tree->layout->costs.width; child++) {
+        for (unsigned child = 0; child < tree->layout->width; child++) {
             boxes[count] = tbvhi_bounds_intersection(tbvhi_child_bounds(node, child), parent);
             links[count] = node->links[child];
             areas[count] = tbvhi_is_leaf(links[count]) ? -1.0f : tbvhi_bounds_area(boxes[count]);
@@ -86,8 +79,10 @@ TBVHI_INLINE float tbvhi_outline_extent(const tbvhi_outline *outline, float x, f
                       tbvhi_maxf(tbvhi_f4_lane(most, 2), tbvhi_f4_lane(most, 3)));
 }
 
-/* tbvhi_world_box of the tree's bounds, drawn in to the outline. The margin there is no less than that function's, plus
- * the rounding of the dot products. */
+/* The instance's box in the world: that of tbvhi_world_box, shrunk to the outline. The outline's margin is at least
+ * what `slack` adds there, plus the rounding of the dot products. On an axis where those products could overflow, the
+ * box is not shrunk at all.
+ */
 static tbvh_box tbvhi_instance_box(const tbvh_instance *instance, const tbvhi_outline *outline, double slack) {
     const tbvhi_header *header = instance->bvh->block.header;
     tbvh_box box = tbvhi_world_box(&header->bounds, instance->transform, slack);
@@ -103,3 +98,5 @@ static tbvh_box tbvhi_instance_box(const tbvh_instance *instance, const tbvhi_ou
     }
     return box;
 }
+
+#endif

@@ -1,7 +1,31 @@
 /* ---- Refitting: new vertices in the same slots, and new boxes from the leaves up ---- */
+#ifndef TBVHI_SCENE_REFIT_H
+#define TBVHI_SCENE_REFIT_H
+
+#include "../api.h"
+#include "../../format.h"
+#include "../base/platform.h"
+#include "../base/scalar.h"
+#include "../base/bounds.h"
+#include "../base/pool.h"
+#include "../tree/node.h"
+#include "../tree/block.h"
+#include "../tree/tree.h"
+#include "../tree/source.h"
+#include "../tree/children.h"
+#include "../tree/kind_triangles.h"
+#include "../tree/kind_shapes.h"
+#include "../tree/kinds.h"
+#include "../tree/write.h"
+#include "handle.h"
 
 #define TBVHI_MAX_REFIT_TASKS 256u
+#define TBVHI_PRIMS_PER_REFIT_TASK 512u
 
+/* A refit does less for each primitive than a build, so it needs this many times as many to be worth a thread. */
+#define TBVHI_REFIT_THREAD_FACTOR 4u
+
+/* What a subtree adds up to. */
 typedef struct tbvhi_fit {
     tbvhi_bounds bounds;
     double cost;
@@ -21,12 +45,13 @@ typedef struct tbvhi_refitter {
 /* Fits the node's leaves, and returns how many primitives are left out. */
 TBVHI_NOINLINE uint32_t tbvhi_refit_leaves(const tbvhi_refitter *refitter, const uint32_t *links,
                                            tbvhi_children *children) {
+    const tbvhi_kind *kind = &tbvhi_kinds[refitter->bvh->kind];
     children->prim_count = 0;
     for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
         children->boxes[child] = tbvhi_bounds_empty();
         children->links[child] = links[child];
-        if (links[child] <= TBVHI_NO_CHILD) continue;
-        tbvhi_read_leaf_prims(refitter->bvh, links[child], children->prims + children->prim_count);
+        if (!tbvhi_is_leaf(links[child]) || links[child] == TBVHI_NO_CHILD) continue;
+        kind->read_prims(refitter->bvh, links[child], children->prims + children->prim_count);
         tbvhi_add_leaf(children, child, links[child]);
     }
     return tbvhi_write_leaves(&refitter->bvh->block, refitter->source, children, true);
@@ -39,7 +64,7 @@ static void tbvhi_refit_node(const tbvhi_refitter *refitter, uint32_t index, con
     tbvhi_children children;
     tbvhi_bounds bounds = tbvhi_bounds_empty();
     fit->left_out += tbvhi_refit_leaves(refitter, tbvhi_read_node(refitter->bvh, index, &buffer)->links, &children);
-    for (unsigned child = 0; child < refitter->bvh->layout->costs.width; child++) {
+    for (unsigned child = 0; child < refitter->bvh->layout->width; child++) {
         if (!tbvhi_is_leaf(children.links[child]) && fitted) {
             fit->cost += fitted->cost;
             fit->left_out += fitted->left_out;
@@ -61,8 +86,10 @@ static void tbvhi_refit_listed(tbvhi_refitter *refitter, uint32_t i) {
     refitter->fits[i] = fit;
 }
 
+/* Lists the top of the tree, until there are enough tasks. */
 static void tbvhi_open_top(tbvhi_refitter *refitter) {
-    const uint32_t wanted = tbvhi_minu(refitter->source->count / 512, TBVHI_MAX_REFIT_TASKS - TBVHI_MAX_WIDTH);
+    const uint32_t wanted =
+        tbvhi_minu(refitter->source->count / TBVHI_PRIMS_PER_REFIT_TASK, TBVHI_MAX_REFIT_TASKS - TBVHI_MAX_WIDTH);
     refitter->nodes[0] = 0;
     refitter->count = 1;
     for (refitter->opened = 0; refitter->opened < refitter->count && refitter->count < wanted; refitter->opened++) {
@@ -79,11 +106,12 @@ static void tbvhi_refit_loop(void *context, uint32_t begin, uint32_t end) {
     for (uint32_t i = refitter->opened + begin; i < refitter->opened + end; i++) tbvhi_refit_listed(refitter, i);
 }
 
-/* The leaves count a primitive once for each of its spatial splits. */
+/* After spatial splits the leaves would count a primitive once for each of its slots, so it is counted here. */
 static uint32_t tbvhi_count_left_out(const tbvhi_source *source) {
     uint32_t left_out = 0;
-    tbvhi_bounds bounds;
-    for (uint32_t prim = 0; prim < source->count; prim++) left_out += !tbvhi_prim_bounds(source, prim, &bounds);
+    tbvhi_bounds run[TBVHI_BOUND_RUN];
+    for (uint32_t prim = 0; prim < source->count; prim++)
+        left_out += tbvhi_bounds_is_empty(tbvhi_next_bounds(source, prim, 0, source->count, run));
     return left_out;
 }
 
@@ -94,8 +122,8 @@ static tbvh_status tbvhi_refit(tbvh_bvh *bvh, const tbvhi_source *source, tbvh_s
     tbvhi_header *header = bvh->block.header;
     if (source->kind != bvh->kind || source->count != header->prim_count) return TBVH_ERROR_MISMATCH;
     tbvhi_pool pool;
-    tbvhi_open_pool_for(&pool, &bvh->options, source->count / 4);
-    status = tbvhi_check_indices(&pool, source);
+    tbvhi_open_pool_for(&pool, &bvh->options, source->count / TBVHI_REFIT_THREAD_FACTOR);
+    status = tbvhi_check_source(&pool, source);
     if (status == TBVH_OK) {
         tbvhi_refitter refitter;
         refitter.bvh = bvh;
@@ -125,3 +153,5 @@ TBVH_API tbvh_status tbvh_refit_shapes(tbvh_bvh *bvh, const tbvh_shapes *shapes)
     const tbvh_status status = tbvhi_shape_source(shapes, &source);
     return tbvhi_refit(bvh, &source, status);
 }
+
+#endif

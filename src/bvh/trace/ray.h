@@ -1,12 +1,22 @@
 /* ---- A ray, prepared for the box test and the triangle test ---- */
+#ifndef TBVHI_TRACE_RAY_H
+#define TBVHI_TRACE_RAY_H
 
-/* Boxes are tested in a parameter of their own, t * unit - shift, in which the direction's largest component is 1 and
- * the ray does not start below 0. So no length of direction overflows, and distances compare as integers. A plane is
- * reached at plane * scale + offset. */
+#include "../api.h"
+#include "../../format.h"
+#include "../base/platform.h"
+#include "../base/scalar.h"
+#include "../base/simd4.h"
+#include "../tree/node.h"
+#include "../tree/kind_instances.h"
+
+/* The box test measures along the ray by s = t * unit - shift, and not by t. `unit` is the direction's largest
+ * component, so that no length of direction overflows. `shift` is 0 unless the ray starts behind its origin; it keeps s
+ * from being negative, so that distances compare as integers. The ray meets a plane at s = plane * scale + offset. */
 typedef struct tbvhi_slabs {
     float scale[4], near_offset[4], far_offset[4];
-    uint32_t near_row[3], far_row[3]; /* the byte offsets of each axis's planes in a node */
-    float from, to;
+    uint32_t near_row[3], far_row[3]; /* by axis: the byte offsets of the rows of planes in a node */
+    float from, to;                   /* the ends of the ray, in s */
     float unit, shift;
 } tbvhi_slabs;
 
@@ -14,37 +24,48 @@ typedef struct tbvhi_slabs {
  * z. `axes` are the world's axes that become x, y and z; `origin` is in that order. */
 typedef struct tbvhi_shear {
     float origin[3], slope[2], dir_z;
-    float tmin, t;
+    float tmin, t; /* the ends of the ray; t shrinks with each hit */
     uint32_t axes[3];
 } tbvhi_shear;
 
-/* No component of a direction counts as less than this share of the largest in the box test. */
+/* No component of a direction counts as less than this share of the largest in the box test. It is 2^-26. */
 #define TBVHI_LEAST_SLOPE 1.4901161e-8f
 /* Origins beyond this would overflow when multiplied by 1 / TBVHI_LEAST_SLOPE. */
 #define TBVHI_FAR_ORIGIN 1e30f
+/* For those, s is scaled down by 2^-32. */
+#define TBVHI_FAR_RESCALE (1.0 / 4294967296.0)
 
 TBVHI_INLINE uint32_t tbvhi_largest_magnitude_bits(const float v[3]) {
     return tbvhi_maxu(tbvhi_maxu(tbvhi_magnitude_bits(v[0]), tbvhi_magnitude_bits(v[1])), tbvhi_magnitude_bits(v[2]));
 }
 
+/* The first axis on which the direction has its largest component. */
 TBVHI_INLINE uint32_t tbvhi_main_axis(const float dir[3]) {
     const uint32_t largest = tbvhi_largest_magnitude_bits(dir);
     const uint32_t not_x = tbvhi_magnitude_bits(dir[0]) != largest, not_y = tbvhi_magnitude_bits(dir[1]) != largest;
     return not_x + (not_x & not_y);
 }
 
+/* The main axis becomes z, and the two after it x and y. Each constant is a table of three answers, at two bits each,
+ * which is quicker than a remainder. */
+#define TBVHI_NEXT_AXIS (1u | 2u << 2 | 0u << 4)
+#define TBVHI_PREVIOUS_AXIS (2u | 0u << 2 | 1u << 4)
+
 TBVHI_INLINE void tbvhi_set_axes(uint32_t axes[3], uint32_t main_axis) {
-    axes[0] = 0x09u >> 2 * main_axis & 3u; /* 1, 2, 0 */
-    axes[1] = 0x12u >> 2 * main_axis & 3u; /* 2, 0, 1 */
+    axes[0] = TBVHI_NEXT_AXIS >> 2 * main_axis & 3u;
+    axes[1] = TBVHI_PREVIOUS_AXIS >> 2 * main_axis & 3u;
     axes[2] = main_axis;
 }
 
+#define TBVHI_ROW_BYTES (TBVHI_MAX_WIDTH * (uint32_t)sizeof(float))
+
+/* A ray that runs backward along an axis meets the high planes first. */
 TBVHI_INLINE void tbvhi_set_rows(tbvhi_slabs *slabs, const float dir[3]) {
     TBVHI_UNROLL
     for (uint32_t axis = 0; axis < 3; axis++) {
-        const uint32_t row = 64 * axis + (tbvhi_bits(dir[axis]) >> 31) * 32;
+        const uint32_t row = (2 * axis + tbvhi_sign_bit(dir[axis])) * TBVHI_ROW_BYTES;
         slabs->near_row[axis] = row;
-        slabs->far_row[axis] = row ^ 32u;
+        slabs->far_row[axis] = row ^ TBVHI_ROW_BYTES;
     }
 }
 
@@ -57,11 +78,12 @@ TBVHI_INLINE void tbvhi_shorten(tbvhi_slabs *slabs, float t) {
     slabs->to = fabsf(t * slabs->unit - slabs->shift) + FLT_MIN;
 }
 
-/* For rays that start behind their origin or very far out. Returns the largest component of the direction in the box
- * test's parameter, and adds to `origin_size` what the shift adds to the rounding errors. */
+/* Sets `unit` and `shift` for a ray that starts behind its origin or very far out. The shift need go back no farther
+ * than just past the tree, however low tmin is. Returns the factor by which s was scaled, and adds the shift to
+ * `origin_size`, since it is rounded as the origin is. */
 TBVHI_INLINE float tbvhi_rescale_slabs(tbvhi_slabs *slabs, const tbvh_ray *ray, float magnitude, float *origin_size) {
     const bool far_out = *origin_size > TBVHI_FAR_ORIGIN || magnitude > TBVHI_FAR_ORIGIN;
-    const double rescale = far_out ? 1.0 / 4294967296.0 : 1.0;
+    const double rescale = far_out ? TBVHI_FAR_RESCALE : 1.0;
     const double behind =
         ray->tmin < 0.0f ? fmin(-(double)ray->tmin * slabs->unit, 1.001 * ((double)*origin_size + magnitude)) : 0.0;
     slabs->unit = (float)(slabs->unit * rescale);
@@ -71,7 +93,7 @@ TBVHI_INLINE float tbvhi_rescale_slabs(tbvhi_slabs *slabs, const tbvh_ray *ray, 
     return (float)rescale;
 }
 
-/* False if the ray can hit nothing. `t` is where it ends, and `magnitude` the tree's. */
+/* False if the ray can hit nothing. `t` is where it ends, and `magnitude` the tree's largest coordinate. */
 TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, float magnitude, tbvhi_slabs *slabs,
                                     tbvhi_shear *shear) {
     const uint32_t length_bits = tbvhi_largest_magnitude_bits(ray->dir),
@@ -126,7 +148,9 @@ TBVHI_INLINE void tbvhi_to_object(const tbvhi_instance_slot *instance, const tbv
     const tbvhi_f4 dir =
         tbvhi_f4_add(tbvhi_f4_add(tbvhi_f4_scale(columns[0], ray->dir[0]), tbvhi_f4_scale(columns[1], ray->dir[1])),
                      tbvhi_f4_scale(columns[2], ray->dir[2]));
-    /* Whole vectors, since they are read back as such. */
+    /* Whole vectors are stored, because tbvhi_prepare_ray would stall on loading single floats as vectors. */
     tbvhi_f4_store(local, tbvhi_f4_with_w(origin, ray->tmin));
     tbvhi_f4_store((char *)local + offsetof(tbvh_ray, dir), tbvhi_f4_with_w(dir, ray->tmax));
 }
+
+#endif

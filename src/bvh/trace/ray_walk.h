@@ -1,15 +1,35 @@
-/* ---- One ray's visits to nodes and leaves, built from an instruction set's three operations ---- */
+/* ---- One ray's visits to nodes and leaves ----
+ *
+ * An instruction set supplies three operations: a tbvhi_node_test, a tbvhi_order_step and a tbvhi_leaf_test.
+ * TBVHI_DEFINE_TRACES puts them together with the code here. */
+#ifndef TBVHI_TRACE_RAY_WALK_H
+#define TBVHI_TRACE_RAY_WALK_H
+
+#include "../api.h"
+#include "../../format.h"
+#include "../base/platform.h"
+#include "../base/assertions.h"
+#include "../tree/node.h"
+#include "../tree/tree.h"
+#include "../tree/triangle_slots.h"
+#include "../tree/kind_shapes.h"
+#include "../tree/kind_instances.h"
+#include "walk.h"
+#include "rules.h"
+#include "dispatch.h"
+#include "ray.h"
+#include "triangle.h"
 
 /* Returns a bit for each child that the ray enters, and every child's key. The far planes have a scale of their own, so
- * that the slabs can stand for a bundle of rays. */
+ * that the slabs can stand for a whole packet. */
 typedef unsigned tbvhi_node_test(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
                                  uint32_t *keys);
 
-/* See tbvhi_lanes. */
+/* Tests all the triangles of a leaf. tbvhi_lanes describes the result. */
 typedef unsigned tbvhi_leaf_test(tbvhi_triangles leaf, const tbvhi_shear *shear, tbvhi_lanes *lanes);
 
-/* Kept in memory: a load puts a float in every lane at no cost, where a shuffle from a register would compete with the
- * work. */
+/* The walk reaches this through a pointer that the compiler has been made to forget, so that it stays in memory. A load
+ * copies a float to every lane at no cost, while a shuffle from a register would compete with the arithmetic. */
 typedef struct tbvhi_prepared_ray {
     tbvhi_slabs slabs;
     tbvhi_shear shear;
@@ -41,6 +61,7 @@ TBVHI_INLINE bool tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh
     return tbvhi_prepare_ray(ray, hit->t, bvh->block.header->magnitude, &prepared->slabs, &prepared->shear);
 }
 
+/* Asks the caller's function for the shape's hits, nearest first, until the filter accepts one. */
 TBVHI_NOINLINE bool tbvhi_trace_shape(const tbvh_bvh *bvh, uint32_t slot, const tbvh_ray *ray, tbvh_hit *hit,
                                       const tbvhi_rules *rules) {
     const tbvhi_shape_slot *shape = tbvhi_shape_at(bvh, slot);
@@ -61,69 +82,70 @@ TBVHI_NOINLINE bool tbvhi_trace_shape(const tbvh_bvh *bvh, uint32_t slot, const 
     return false;
 }
 
-static tbvhi_trace_function *tbvhi_counting_trace(const tbvh_bvh *bvh);
-
 TBVHI_INLINE bool tbvhi_trace_instance(const tbvh_bvh *scene, uint32_t slot, const tbvh_ray *ray, tbvh_hit *hit,
                                        const tbvhi_rules *rules, bool any_hit) {
     const tbvhi_instance_slot *instance = tbvhi_instance_at(scene, slot);
     tbvhi_rules inner = rules ? *rules : tbvhi_rules_for(NULL, ray, 0);
     if (!(instance->mask & inner.query.mask)) return false;
-    const tbvh_bvh *blas = scene->blases.trees[instance->blas];
+    const tbvh_bvh *blas = tbvhi_blas_of(scene, instance);
     tbvh_ray local;
     tbvhi_to_object(instance, ray, &local);
     inner.instance = instance->instance;
     return (inner.cost ? tbvhi_counting_trace(blas) : blas->trace[any_hit])(blas, &local, hit, &inner);
 }
 
-/* Without a branch. */
-TBVHI_INLINE void tbvhi_prefetch_link(const tbvhi_block *block, uint32_t link) {
-    const size_t is_leaf = link >> 31, is_done = link == TBVHI_DONE, node = (size_t)link * sizeof(tbvhi_node);
-    const size_t leaf = (size_t)(block->slots - block->nodes) +
-                        (size_t)tbvhi_leaf_first(link) * TBVHI_CPU_TRIANGLE_WORDS * sizeof(float);
-    tbvhi_prefetch_lines(block->nodes + ((node & (is_leaf - 1)) | (leaf & (is_done - is_leaf))));
-}
-
-/* A ray that needs any hit visits the farthest child first: near its origin it mostly meets the boxes of the surface
- * that it leaves. Its keys are inverted to that end, and never compared with a distance. */
+/* A ray that needs any hit visits the farthest child first, because near its origin it mostly meets the boxes of the
+ * surface that it leaves. Its keys are inverted to that end. Its first hit ends the walk, so they are never compared
+ * with a distance. */
 TBVHI_INLINE unsigned tbvhi_test_children(const tbvhi_slabs *slabs, const tbvhi_node *node, bool any_hit,
                                           tbvhi_node_test *test, uint32_t *keys) {
     const unsigned mask = test(node, slabs, slabs->scale, keys);
     if (any_hit)
-        for (unsigned i = 0; i < 8; i++) keys[i] ^= 0x7fffffffu;
+        for (unsigned i = 0; i < TBVHI_MAX_WIDTH; i++) keys[i] ^= TBVHI_MAGNITUDE_MASK;
     return mask;
 }
 
-/* In these two, `general` is false for triangles in TBVH_LAYOUT_CPU, and true for code that takes any tree. */
+/* From here on, `general` is a constant. It is false in the code for plain trees, and true in the code for any tree. */
 
 TBVHI_INLINE uint32_t tbvhi_trace_node(tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
                                        tbvhi_node_test *test, tbvhi_order_step *order) {
     tbvhi_node buffer;
     uint32_t keys[TBVHI_MAX_WIDTH];
     const tbvhi_node *node = general ? tbvhi_read_node(walk->bvh, link, &buffer) : tbvhi_cpu_node(walk->bvh, link);
+    TBVHI_ASSERT(tbvhi_has_room(walk->stack, walk->top));
     if (general && walk->rules && walk->rules->cost) walk->rules->cost->nodes++;
     return order(node->links, keys, tbvhi_test_children(&walk->prepared->slabs, node, any_hit, test, keys), &walk->top);
+}
+
+TBVHI_INLINE bool tbvhi_trace_triangles(const tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
+                                        tbvhi_leaf_test *test) {
+    tbvhi_triangle_buffer buffer;
+    tbvhi_lanes lanes;
+    const tbvhi_triangles leaf =
+        general ? tbvhi_read_triangles(walk->bvh, link, &buffer) : tbvhi_cpu_triangles(walk->bvh->block.slots, link);
+    const tbvhi_shear *shear = &walk->prepared->shear;
+    bool closer = false;
+    for (unsigned bits = test(leaf, shear, &lanes); bits && !(any_hit && closer); bits &= bits - 1) {
+        const unsigned bit = tbvhi_lowest_bit(bits);
+        closer |= tbvhi_offer_triangle(&lanes, bit, tbvhi_triangle_prim(leaf, bit % TBVHI_UNDECIDED_SHIFT),
+                                       shear->dir_z, shear->tmin, walk->rules, walk->hit);
+    }
+    return closer;
 }
 
 TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
                                        tbvhi_leaf_test *test) {
     const tbvh_bvh *bvh = walk->bvh;
-    bool closer = false;
+    const uint32_t slot = tbvhi_leaf_first(link);
+    TBVHI_ASSERT(slot + tbvhi_leaf_count(link) <= bvh->block.header->slot_count);
     if (general && walk->rules && walk->rules->cost) walk->rules->cost->prims += tbvhi_leaf_count(link);
-    if (general && bvh->kind == TBVH_KIND_INSTANCES) {
-        closer = tbvhi_trace_instance(bvh, tbvhi_leaf_first(link), walk->ray, walk->hit, walk->rules, any_hit);
-    } else if (general && bvh->kind == TBVH_KIND_SHAPES) {
-        closer = tbvhi_trace_shape(bvh, tbvhi_leaf_first(link), walk->ray, walk->hit, walk->rules);
-    } else {
-        tbvhi_triangle_buffer buffer;
-        tbvhi_lanes lanes;
-        const tbvhi_triangles leaf =
-            general ? tbvhi_read_triangles(bvh, link, &buffer) : tbvhi_cpu_triangles(bvh->block.slots, link);
-        const tbvhi_shear *shear = &walk->prepared->shear;
-        for (unsigned bits = test(leaf, shear, &lanes); bits && !(any_hit && closer); bits &= bits - 1) {
-            const unsigned bit = tbvhi_lowest_bit(bits);
-            closer |= tbvhi_offer_triangle(&lanes, bit, tbvhi_triangle_prim(leaf, bit % TBVHI_UNDECIDED_SHIFT),
-                                           shear->dir_z, shear->tmin, walk->rules, walk->hit);
-        }
+    bool closer = false;
+    switch (general ? bvh->kind : TBVH_KIND_TRIANGLES) {
+    case TBVH_KIND_TRIANGLES: closer = tbvhi_trace_triangles(walk, link, general, any_hit, test); break;
+    case TBVH_KIND_SHAPES: closer = tbvhi_trace_shape(bvh, slot, walk->ray, walk->hit, walk->rules); break;
+    case TBVH_KIND_INSTANCES:
+        closer = tbvhi_trace_instance(bvh, slot, walk->ray, walk->hit, walk->rules, any_hit);
+        break;
     }
     if (closer) {
         walk->found = true;
@@ -153,38 +175,6 @@ TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool
         return walk.found;                                                                                             \
     }
 
-/* Part of a batch. One of `hits` and `occluded` is NULL. */
-typedef struct tbvhi_batch {
-    const tbvh_bvh *bvh;
-    const tbvh_ray *rays;
-    tbvh_hit *hits;
-    uint8_t *occluded;
-    const tbvh_query *query; /* NULL if it has no rules */
-} tbvhi_batch;
-
-TBVHI_INLINE void tbvhi_store_result(const tbvhi_batch *batch, size_t index, const tbvh_hit *hit, bool any_hit) {
-    if (any_hit)
-        batch->occluded[index] = hit->prim != TBVH_NONE;
-    else
-        batch->hits[index] = *hit;
-}
-
-#define TBVHI_PACKET_SIZE 64u
-
-typedef void tbvhi_stream_function(const tbvhi_batch *batch, size_t begin, size_t end);
-/* Traces TBVHI_PACKET_SIZE rays, or returns false if they do not belong together. */
-typedef bool tbvhi_packet_function(const tbvhi_batch *batch, size_t begin);
-
-/* Each pair is for the closest hit and for any hit. Streams and packets are optional. */
-struct tbvhi_isa {
-    tbvh_isa name;
-    tbvhi_trace_function *triangles[2], *general[2];
-    tbvhi_stream_function *stream[2];
-    tbvhi_packet_function *packet;
-};
-
-static tbvhi_trace_function *tbvhi_counting_trace(const tbvh_bvh *bvh) { return bvh->isa->general[0]; }
-
 /* Defines `isa`_closest, _any, _general_closest and _general_any. */
 #define TBVHI_DEFINE_TRACES(isa, target, test_node, order, test_leaf)                                                  \
     TBVHI_DEFINE_TRACE(isa##_closest, target, false, false, test_node, order, test_leaf)                               \
@@ -192,4 +182,7 @@ static tbvhi_trace_function *tbvhi_counting_trace(const tbvh_bvh *bvh) { return 
     TBVHI_DEFINE_TRACE(isa##_general_closest, target, true, false, test_node, order, test_leaf)                        \
     TBVHI_DEFINE_TRACE(isa##_general_any, target, true, true, test_node, order, test_leaf)
 
+/* The `target` of code that needs no more than the compiler's default instructions. */
 #define TBVHI_ANY_TARGET
+
+#endif

@@ -1,10 +1,27 @@
-/* ---- Several rays in flight ----
+/* ---- Streams: several rays in flight ----
  *
  * A single ray waits for each node to arrive from memory, and for each mispredicted branch. Here rays take turns, one
- * visit at a time: what a ray needs next is fetched while the others work, and since they wait in lists by what that
- * is, no branch depends on it. */
+ * visit at a time, and what a ray needs next is fetched while the others work. The rays wait in three lists: at a node,
+ * at a leaf, or done. Each list has its own loop, so no branch depends on what a ray needs next. */
+#ifndef TBVHI_TRACE_STREAM_H
+#define TBVHI_TRACE_STREAM_H
 
+#include "../api.h"
+#include "../../format.h"
+#include "../base/platform.h"
+#include "../base/assertions.h"
+#include "../tree/node.h"
+#include "../tree/block.h"
+#include "../tree/tree.h"
+#include "../tree/triangle_slots.h"
+#include "walk.h"
+#include "rules.h"
+#include "dispatch.h"
+#include "ray_walk.h"
+
+/* The rays in flight. A word must have a bit for each. */
 #define TBVHI_STREAM_WIDTH 24u
+TBVHI_STATIC_ASSERT(stream_width, TBVHI_STREAM_WIDTH <= 32);
 
 typedef struct tbvhi_stream_ray {
     tbvhi_prepared_ray prepared;
@@ -23,12 +40,12 @@ typedef struct tbvhi_stream_lists {
 
 /* Moves rays to the lists for their next links, in a loop of its own: a store to an address that depends on a visit
  * would hold up the loads of the next visit. A list may be rewritten in place, as it is never written ahead of where it
- * is read. */
+ * is read. Each ray is stored in all three lists, and only its own list moves on. */
 TBVHI_INLINE void tbvhi_move_to_lists(tbvhi_stream_lists *lists, tbvhi_stream_ray *const *rays,
                                       tbvhi_stream_ray *const *end) {
     uint32_t leaves = 0, finished = 0;
     for (tbvhi_stream_ray *const *ray = end; ray > rays; ray--) {
-        leaves = 2 * leaves + (ray[-1]->link >> 31);
+        leaves = 2 * leaves + tbvhi_is_leaf(ray[-1]->link);
         finished = 2 * finished + (ray[-1]->link == TBVHI_DONE);
     }
     for (; rays < end; rays++, leaves >>= 1, finished >>= 1) {
@@ -39,7 +56,15 @@ TBVHI_INLINE void tbvhi_move_to_lists(tbvhi_stream_lists *lists, tbvhi_stream_ra
     }
 }
 
-/* Gives a place to the next ray that can hit something. False if none is left. */
+/* Fetches what a link leads to, or the root for TBVHI_DONE. Masks choose the offset, so there is no branch. */
+TBVHI_INLINE void tbvhi_prefetch_link(const tbvhi_block *block, uint32_t link) {
+    const size_t is_leaf = tbvhi_is_leaf(link), is_done = link == TBVHI_DONE, node = (size_t)link * sizeof(tbvhi_node);
+    const size_t leaf = (size_t)(block->slots - block->nodes) +
+                        (size_t)tbvhi_leaf_first(link) * TBVHI_CPU_TRIANGLE_WORDS * sizeof(float);
+    tbvhi_prefetch_lines(block->nodes + ((node & (is_leaf - 1)) | (leaf & (is_done - is_leaf))));
+}
+
+/* Starts the batch's next ray that can hit something. False if none is left. */
 TBVHI_INLINE bool tbvhi_stream_refill(tbvhi_stream_ray *ray, const tbvhi_batch *batch, size_t *next, size_t end,
                                       bool any_hit) {
     while (*next < end) {
@@ -97,3 +122,5 @@ TBVHI_INLINE void tbvhi_stream(const tbvhi_batch *batch, size_t next, size_t end
     target TBVHI_FLATTEN static void isa##_stream_any(const tbvhi_batch *batch, size_t begin, size_t end) {            \
         tbvhi_stream(batch, begin, end, true, test_node, order, test_leaf);                                            \
     }
+
+#endif

@@ -1,13 +1,23 @@
 /* ---- The traversal loop and its stack, which every query shares ---- */
+#ifndef TBVHI_TRACE_WALK_H
+#define TBVHI_TRACE_WALK_H
 
-/* The link at the bottom of the stack. No leaf has it: slots end before it. */
-#define TBVHI_DONE 0xffffffffu
+#include "../api.h"
+#include "../../format.h"
+#include "../base/platform.h"
+#include "../base/scalar.h"
+#include "../tree/node.h"
 
 /* Seven siblings may wait at each level; a vector store may write eight entries from the top. */
 #define TBVHI_STACK_SIZE ((TBVHI_MAX_WIDTH - 1) * TBVH_MAX_DEPTH + 2 * TBVHI_MAX_WIDTH)
 
-/* Links, and TBVHI_STACK_SIZE entries later their keys. A key is the bits of a distance that is not negative, so keys
- * order as integers; its lowest three bits mean nothing. A walk keeps a pointer to the first free link. */
+/* Each entry is a link and a key, kept in two rows so that a vector store can push eight of either. A walk has one
+ * pointer, `top`, for both:
+ *
+ *     links   | TBVHI_DONE | farthest | ... | nearest | top[0] ...
+ *     keys    |            |          | ... |         | top[TBVHI_STACK_SIZE] ...
+ *
+ * A key is the bits of a child's distance. Its lowest bits may hold the child's index, as keys.h describes. */
 typedef struct tbvhi_stack {
     uint32_t entries[2 * TBVHI_STACK_SIZE];
 } tbvhi_stack;
@@ -19,14 +29,20 @@ TBVHI_INLINE uint32_t *tbvhi_stack_start(tbvhi_stack *stack) {
 
 TBVHI_INLINE uint32_t tbvhi_pop(uint32_t **top) { return *--*top; }
 
+/* Whether a visit to a node can push all its children. The limit on depth sees to that. */
+TBVHI_INLINE bool tbvhi_has_room(const tbvhi_stack *stack, const uint32_t *top) {
+    return top > stack->entries && top + TBVHI_MAX_WIDTH <= stack->entries + TBVHI_STACK_SIZE;
+}
+
 TBVHI_INLINE void tbvhi_push(uint32_t **top, uint32_t link, uint32_t key) {
     (*top)[TBVHI_STACK_SIZE] = key;
     *(*top)++ = link;
 }
 
-/* Drops the entries beyond `distance`. Done when a hit comes closer, so that a pop needs no test. */
+/* Drops the entries beyond `distance`. A walk does this whenever it finds something closer, so that a pop needs no
+ * test. */
 TBVHI_INLINE void tbvhi_cull_stack(tbvhi_stack *stack, uint32_t **top, float distance) {
-    const uint32_t limit = tbvhi_magnitude_bits(distance) | 7u, *end = *top;
+    const uint32_t limit = tbvhi_magnitude_bits(distance) | TBVHI_CHILD_MASK, *end = *top;
     uint32_t *kept = stack->entries + 1;
     for (const uint32_t *entry = kept; entry < end; entry++) {
         const uint32_t key = entry[TBVHI_STACK_SIZE];
@@ -50,6 +66,7 @@ TBVHI_STEP uint32_t tbvhi_order_as_stored(const uint32_t *links, const uint32_t 
     return links[child];
 }
 
+/* Visits the child with the lowest key first, by an insertion sort on the stack. */
 TBVHI_STEP uint32_t tbvhi_order_by_insertion(const uint32_t *links, const uint32_t *keys, unsigned mask,
                                              uint32_t **top) {
     if (mask && !(mask & (mask - 1))) return links[tbvhi_lowest_bit(mask)];
@@ -68,9 +85,12 @@ TBVHI_STEP uint32_t tbvhi_order_by_insertion(const uint32_t *links, const uint32
 /* Visits a node or a leaf, and returns the next link to visit. */
 typedef uint32_t tbvhi_visit(void *state, uint32_t link);
 
+/* The visits are constants at each call, so each query gets a loop of its own with them inlined. */
 TBVHI_INLINE void tbvhi_walk(void *state, tbvhi_visit *visit_node, tbvhi_visit *visit_leaf) {
     for (uint32_t link = 0;; link = visit_leaf(state, link)) {
         while (!tbvhi_is_leaf(link)) link = visit_node(state, link);
         if (link == TBVHI_DONE) return;
     }
 }
+
+#endif

@@ -1,8 +1,18 @@
 /* ---- The 2-way and 4-way layouts: the children's boxes in their parent, as centres and half sizes ----
  *
- * That form needs no minimum or maximum to tell the near plane from the far one, which are the slow instructions of a
- * GPU. Centres are floats. Half sizes are rounded up to the top 16 bits of a float, which costs under 1% of a box's
- * size and keeps a flat box flat. */
+ * In that form a slab test needs no minimum or maximum to tell the near plane from the far one, and those are slow
+ * instructions on a GPU. Centres are floats. Half sizes are rounded up to the top 16 bits of a float, which costs under
+ * 1% of a box's size and keeps a flat box flat. */
+#ifndef TBVHI_TREE_LAYOUT_PAIRS_H
+#define TBVHI_TREE_LAYOUT_PAIRS_H
+
+#include "../../format.h"
+#include "../base/platform.h"
+#include "../base/assertions.h"
+#include "../base/scalar.h"
+#include "../base/simd4.h"
+#include "../base/bounds.h"
+#include "node.h"
 
 /* A 2-way node is one pair, and a 4-way node two. */
 typedef struct tbvhi_pair {
@@ -14,27 +24,38 @@ typedef struct tbvhi_pair {
     uint32_t zero;
 } tbvhi_pair;
 
+TBVHI_STATIC_ASSERT(pair_size, sizeof(tbvhi_pair) == (size_t)TBVHI_PAIR_QUADS * TBVHI_QUAD_BYTES);
+
+/* These are the top bits of FLT_MAX and of -FLT_MAX. */
 #define TBVHI_LARGEST_HALF_SIZE 0x7f7fu
 #define TBVHI_EMPTY_HALF_SIZE 0xff7fu
+#define TBVHI_EMPTY_HALF_SIZES (TBVHI_EMPTY_HALF_SIZE << TBVHI_HALF_SIZE_BITS | TBVHI_EMPTY_HALF_SIZE)
+
+/* A box is widened by this share of half its largest coordinate: 12 roundings, for those in finding its centre and half
+ * size, and those of a decoder that adds them up again. */
+#define TBVHI_PAIR_MARGIN (12.0f / 16.0f * TBVHI_PAD)
 
 /* The top 16 bits of the smallest float that is at least `size` and has `low_bits` below them. */
 TBVHI_INLINE uint32_t tbvhi_round_half_size(float size, uint32_t low_bits) {
     if (size < 0.0f) return TBVHI_EMPTY_HALF_SIZE;
-    return tbvhi_minu((tbvhi_bits(size) + 0xffffu - low_bits) >> 16, TBVHI_LARGEST_HALF_SIZE);
+    const uint32_t round_up = (1u << TBVHI_HALF_SIZE_BITS) - 1;
+    return tbvhi_minu((tbvhi_bits(size) + round_up - low_bits) >> TBVHI_HALF_SIZE_BITS, TBVHI_LARGEST_HALF_SIZE);
 }
 
-/* The first is the word shifted left by 16. The second is the whole word, as it is. */
+/* A decoder shifts the word left to get the first size, and takes the whole word as the second, which saves it a mask.
+ * So the first size's bits are also the low bits of the second:
+ *
+ *     1.0 (0x3f800000) and 3.0 (0x40400000) are packed as 0x40403f80, and decoded as 1.0 and 3.004. */
 TBVHI_INLINE uint32_t tbvhi_pack_half_sizes(float first, float second) {
     const uint32_t low = tbvhi_round_half_size(first, 0);
-    return tbvhi_round_half_size(second, low) << 16 | low;
+    return tbvhi_round_half_size(second, low) << TBVHI_HALF_SIZE_BITS | low;
 }
 
-/* The margin covers the rounding here, and that of a decoder's centre +- half size. An empty box gets a negative size.
- */
+/* An empty box gets a negative size. */
 TBVHI_INLINE void tbvhi_center_child(const tbvhi_node *node, unsigned child, float center[3], float half_size[4]) {
     const tbvhi_bounds box = tbvhi_child_bounds(node, child);
     const tbvhi_f4 lo = tbvhi_f4_scale(box.lo, 0.5f), hi = tbvhi_f4_scale(box.hi, 0.5f), middle = tbvhi_f4_add(lo, hi);
-    const tbvhi_f4 margin = tbvhi_f4_scale(tbvhi_f4_max(tbvhi_f4_abs(lo), tbvhi_f4_abs(hi)), 12.0f / 16.0f * TBVHI_PAD);
+    const tbvhi_f4 margin = tbvhi_f4_scale(tbvhi_f4_max(tbvhi_f4_abs(lo), tbvhi_f4_abs(hi)), TBVHI_PAIR_MARGIN);
     memcpy(center, &middle, 3 * sizeof(float));
     tbvhi_f4_store(half_size, tbvhi_f4_add(tbvhi_f4_sub(hi, lo), margin));
 }
@@ -50,10 +71,12 @@ static void tbvhi_write_pair(tbvhi_pair *pair, const tbvhi_node *node, unsigned 
     pair->zero = 0;
 }
 
-/* Whole rows are written at once, since they are read back so. `second` is NULL in a 2-way node. */
+/* `second` is NULL in a 2-way node. The rows are stored as whole vectors, because a vector load would stall on values
+ * that were just stored one by one. */
 TBVHI_INLINE void tbvhi_read_pairs(const tbvhi_pair *first, const tbvhi_pair *second, tbvhi_node *node) {
-    static const tbvhi_pair empty = {
-        {{{0, 0, 0}, TBVHI_NO_CHILD}, {{0, 0, 0}, TBVHI_NO_CHILD}}, {0xff7fff7fu, 0xff7fff7fu, 0xff7fff7fu}, 0};
+    static const tbvhi_pair empty = {{{{0, 0, 0}, TBVHI_NO_CHILD}, {{0, 0, 0}, TBVHI_NO_CHILD}},
+                                     {TBVHI_EMPTY_HALF_SIZES, TBVHI_EMPTY_HALF_SIZES, TBVHI_EMPTY_HALF_SIZES},
+                                     0};
     if (!second) second = &empty;
     tbvhi_f4 centers[4] = {tbvhi_f4_load(&first->child[0]), tbvhi_f4_load(&first->child[1]),
                            tbvhi_f4_load(&second->child[0]), tbvhi_f4_load(&second->child[1])};
@@ -62,8 +85,8 @@ TBVHI_INLINE void tbvhi_read_pairs(const tbvhi_pair *first, const tbvhi_pair *se
     TBVHI_UNROLL
     for (size_t axis = 0; axis < 3; axis++) {
         const uint32_t a = first->half_sizes[axis], b = second->half_sizes[axis];
-        const tbvhi_f4 half_sizes =
-            tbvhi_f4_set(tbvhi_float(a << 16), tbvhi_float(a), tbvhi_float(b << 16), tbvhi_float(b));
+        const tbvhi_f4 half_sizes = tbvhi_f4_set(tbvhi_float(a << TBVHI_HALF_SIZE_BITS), tbvhi_float(a),
+                                                 tbvhi_float(b << TBVHI_HALF_SIZE_BITS), tbvhi_float(b));
         tbvhi_f4_store(node->planes[2 * axis], tbvhi_f4_sub(centers[axis], half_sizes));
         tbvhi_f4_store(node->planes[2 * axis + 1], tbvhi_f4_add(centers[axis], half_sizes));
     }
@@ -85,3 +108,5 @@ static void tbvhi_bvh4_write(void *bytes, const tbvhi_node *node) {
 static void tbvhi_bvh4_read(const void *bytes, tbvhi_node *node) {
     tbvhi_read_pairs((const tbvhi_pair *)bytes, (const tbvhi_pair *)bytes + 1, node);
 }
+
+#endif

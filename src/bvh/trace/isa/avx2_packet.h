@@ -2,10 +2,32 @@
  *
  * The packet walks the tree as one thick ray, whose slabs bound those of all its rays. At a leaf, each group of eight
  * rays tests the leaf's box, and then its triangles. */
+#ifndef TBVHI_TRACE_ISA_AVX2_PACKET_H
+#define TBVHI_TRACE_ISA_AVX2_PACKET_H
+
+#include "../../api.h"
+#include "../../../format.h"
+#include "../../base/platform.h"
+#include "../../base/assertions.h"
+#include "../../base/scalar.h"
+#include "../../base/simd4.h"
+#include "../../tree/node.h"
+#include "../../tree/block.h"
+#include "../../tree/tree.h"
+#include "../../tree/triangle_slots.h"
+#include "../walk.h"
+#include "../rules.h"
+#include "../dispatch.h"
+#include "../ray.h"
+#include "../triangle.h"
+#include "simd8.h"
+#include "avx2_steps.h"
 
 #ifdef TBVHI_AVX
 
-#define TBVHI_PACKET_GROUPS (TBVHI_PACKET_SIZE / 8)
+#define TBVHI_GROUP_RAYS 8u
+#define TBVHI_WHOLE_GROUP ((1u << TBVHI_GROUP_RAYS) - 1)
+#define TBVHI_PACKET_GROUPS (TBVHI_PACKET_SIZE / TBVHI_GROUP_RAYS)
 /* The most that the rays' slopes may differ. */
 #define TBVHI_PACKET_SPREAD 0.06f
 /* A packet that visits more nodes and leaves than this is wide for the geometry, and its rays are better off alone. */
@@ -22,13 +44,13 @@ typedef struct tbvhi_ray_group {
 
 typedef struct tbvhi_packet {
     tbvhi_ray_group groups[TBVHI_PACKET_GROUPS];
-    tbvhi_slabs slabs;
+    tbvhi_slabs slabs; /* of the thick ray */
     float far_scale[3];
     uint32_t axes[3];
     uint32_t visits;
     uint32_t *top;
     const tbvhi_batch *batch;
-    size_t first;
+    size_t first; /* the index of its first ray in the batch */
     tbvhi_stack stack;
 } tbvhi_packet;
 
@@ -39,21 +61,6 @@ typedef struct tbvhi_interval {
 TBVHI_AVX2 TBVHI_INLINE void tbvhi_interval_add(tbvhi_interval *interval, __m256 values, bool first) {
     interval->lo = first ? values : _mm256_min_ps(interval->lo, values);
     interval->hi = first ? values : _mm256_max_ps(interval->hi, values);
-}
-
-TBVHI_AVX2 TBVHI_INLINE float tbvhi_avx2_highest(__m256 values) {
-    __m128 half = _mm_max_ps(_mm256_castps256_ps128(values), _mm256_extractf128_ps(values, 1));
-    half = _mm_max_ps(half, _mm_movehl_ps(half, half));
-    return _mm_cvtss_f32(_mm_max_ss(half, _mm_movehdup_ps(half)));
-}
-
-TBVHI_AVX2 TBVHI_INLINE float tbvhi_avx2_lowest(__m256 values) {
-    return -tbvhi_avx2_highest(_mm256_sub_ps(_mm256_setzero_ps(), values));
-}
-
-/* All ones where the magnitude is above the float with these bits, or is a NaN. */
-TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_exceeds(__m256 values, __m256i bits) {
-    return _mm256_cmpgt_epi32(_mm256_castps_si256(tbvhi_avx2_abs(values)), bits);
 }
 
 /* Four floats from each of eight rays, as four rows. */
@@ -83,6 +90,8 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_prepare_group(tbvhi_ray_group *group, const t
     const __m256i far_out = _mm256_castps_si256(_mm256_set1_ps(TBVHI_FAR_ORIGIN)),
                   length_bits = _mm256_castps_si256(length);
 
+    /* A lane's top bit is set if its ray needs tbvhi_prepare_ray's special cases, or does not go with the leader. The
+     * fourth rows are tmin and tmax. */
     __m256i unfit =
         _mm256_or_si256(tbvhi_avx2_exceeds(length, far_out), _mm256_cmpeq_epi32(length_bits, _mm256_setzero_si256()));
     unfit =
@@ -124,8 +133,9 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_shorten_packet(tbvhi_packet *packet) {
     return packet->slabs.to > 0.0f;
 }
 
-/* No ray reaches a near plane sooner than the fastest would from the foremost origin, and none leaves a far plane later
- * than the slowest would from the hindmost. The scales are per distance, so the slowest has the largest. */
+/* Makes the thick ray, or returns false if the rays spread too far. No ray reaches a near plane sooner than the fastest
+ * would from the foremost origin, and none leaves a far plane later than the slowest would from the hindmost. A scale
+ * is the inverse of a speed along its axis, so the slowest ray has the largest. */
 TBVHI_AVX2 TBVHI_INLINE bool tbvhi_bound_packet(tbvhi_packet *packet, const tbvh_ray *leader) {
     tbvhi_interval origins[3], scales[3], starts;
     for (unsigned group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++) {
@@ -148,7 +158,7 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_bound_packet(tbvhi_packet *packet, const tbvh
         const float least = tbvhi_avx2_lowest(scales[i].lo), most = tbvhi_avx2_highest(scales[i].hi);
         if (1.0f / least - 1.0f / most > TBVHI_PACKET_SPREAD) return false;
         const float lo = tbvhi_avx2_lowest(origins[i].lo) - pad, hi = tbvhi_avx2_highest(origins[i].hi) + pad;
-        const bool backward = tbvhi_bits(leader->dir[axis]) >> 31;
+        const bool backward = tbvhi_sign_bit(leader->dir[axis]);
         slabs->scale[axis] = backward ? -least : least;
         packet->far_scale[axis] = backward ? -most : most;
         slabs->near_offset[axis] = -(backward ? lo : hi) * slabs->scale[axis];
@@ -159,25 +169,28 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_bound_packet(tbvhi_packet *packet, const tbvh
     return tbvhi_shorten_packet(packet);
 }
 
-/* A glance at two rays, which turns nearly all incoherent runs away before any work is done. */
+/* A quick look at the first ray and the last, which turns nearly all incoherent runs away before any work is done. */
 TBVHI_INLINE bool tbvhi_directions_agree(const tbvh_ray *a, const tbvh_ray *b) {
     const tbvhi_f4 first = tbvhi_f4_load3(a->dir), second = tbvhi_f4_load3(b->dir);
     const tbvhi_f4 first_length = tbvhi_f4_largest(tbvhi_f4_abs(first)),
                    second_length = tbvhi_f4_largest(tbvhi_f4_abs(second));
     const tbvhi_f4 apart =
         tbvhi_f4_abs(tbvhi_f4_sub(tbvhi_f4_mul(first, second_length), tbvhi_f4_mul(second, first_length)));
-    return tbvhi_f4_less(apart, tbvhi_f4_scale(tbvhi_f4_mul(first_length, second_length), TBVHI_PACKET_SPREAD)) == 7u;
+    return tbvhi_f4_less(apart, tbvhi_f4_scale(tbvhi_f4_mul(first_length, second_length), TBVHI_PACKET_SPREAD)) ==
+           TBVHI_LANES_XYZ;
 }
 
-/* A leaf is pushed as its parent and its place there, since its box is needed too. */
+/* The groups test a leaf's box, which is stored in its parent. So a leaf goes on the stack with a link of another form:
+ * TBVHI_LEAF, the parent's index, and which child it is. */
 TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_node(void *state, uint32_t link) {
     tbvhi_packet *packet = (tbvhi_packet *)state;
     if (++packet->visits > TBVHI_PACKET_VISITS) return TBVHI_DONE;
+    TBVHI_ASSERT(tbvhi_has_room(&packet->stack, packet->top));
     const tbvhi_node *node = tbvhi_cpu_node(packet->batch->bvh, link);
     uint32_t keys[TBVHI_MAX_WIDTH], links[TBVHI_MAX_WIDTH];
     const __m256 children = _mm256_castsi256_ps(tbvhi_avx2_load(node->links));
     const __m256i by_parent =
-        _mm256_or_si256(_mm256_set1_epi32((int)(TBVHI_LEAF | link << 3)), _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+        _mm256_or_si256(_mm256_set1_epi32((int)(TBVHI_LEAF | link << TBVHI_CHILD_BITS)), tbvhi_avx2_lane_indices());
     tbvhi_avx2_store(links, _mm256_castps_si256(_mm256_blendv_ps(children, _mm256_castsi256_ps(by_parent), children)));
     return tbvhi_avx2_order(links, keys, tbvhi_avx2_test_node(node, &packet->slabs, packet->far_scale, keys),
                             &packet->top);
@@ -202,7 +215,8 @@ TBVHI_AVX2 TBVHI_INLINE uint64_t tbvhi_packet_test_box(const tbvhi_packet *packe
             enter = _mm256_max_ps(enter, _mm256_fmadd_ps(near_planes[i], group->scale[i], group->near_offset[i]));
             leave = _mm256_min_ps(leave, _mm256_fmadd_ps(far_planes[i], group->scale[i], group->far_offset[i]));
         }
-        rays |= (uint64_t)(unsigned)_mm256_movemask_ps(_mm256_cmp_ps(enter, leave, _CMP_LE_OQ)) << 8 * group_index;
+        rays |= (uint64_t)(unsigned)_mm256_movemask_ps(_mm256_cmp_ps(enter, leave, _CMP_LE_OQ))
+                << TBVHI_GROUP_RAYS * group_index;
     }
     return rays;
 }
@@ -212,6 +226,7 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_take_hits(tbvhi_ray_group *group, const t
                                                  uint32_t prim, bool any_hit) {
     const __m256 t = _mm256_loadu_ps(lanes->t), prims = _mm256_castsi256_ps(_mm256_set1_epi32((int)prim));
     const __m256 lower_prim = _mm256_castsi256_ps(_mm256_cmpgt_epi32(group->prim, _mm256_castps_si256(prims)));
+    /* Each lane gets its bit of the mask as its top bit, which is all that a blend looks at. */
     const __m256 offered = _mm256_castsi256_ps(
         _mm256_sllv_epi32(_mm256_set1_epi32((int)mask), _mm256_setr_epi32(31, 30, 29, 28, 27, 26, 25, 24)));
     const __m256 taken = _mm256_and_ps(offered, _mm256_or_ps(_mm256_cmp_ps(t, group->shear.t, _CMP_LT_OQ), lower_prim));
@@ -226,21 +241,21 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_take_hits(tbvhi_ray_group *group, const t
 }
 
 TBVHI_INLINE void tbvhi_read_group_hit(const tbvhi_ray_group *group, size_t lane, tbvh_hit *hit) {
-    memcpy(&hit->t, (const char *)&group->shear.t + 4 * lane, 4);
-    memcpy(&hit->u, (const char *)&group->u + 4 * lane, 4);
-    memcpy(&hit->v, (const char *)&group->v + 4 * lane, 4);
-    memcpy(&hit->prim, (const char *)&group->prim + 4 * lane, 4);
+    memcpy(&hit->t, (const char *)&group->shear.t + lane * sizeof(float), sizeof(float));
+    memcpy(&hit->u, (const char *)&group->u + lane * sizeof(float), sizeof(float));
+    memcpy(&hit->v, (const char *)&group->v + lane * sizeof(float), sizeof(float));
+    memcpy(&hit->prim, (const char *)&group->prim + lane * sizeof(uint32_t), sizeof(uint32_t));
     hit->instance = TBVH_NONE;
 }
 
-/* Goes through the test's bits one by one, for rules and for lanes left open. Returns the lanes that have a better hit.
- */
+/* Goes through the test's bits one by one, for a query with rules or for undecided lanes. Returns the lanes that have a
+ * better hit. */
 TBVHI_NOINLINE unsigned tbvhi_offer_lanes(const tbvhi_packet *packet, size_t group_index, tbvhi_lanes *lanes,
                                           unsigned bits, uint32_t prim) {
     unsigned mask = 0;
     for (; bits; bits &= bits - 1) {
         const unsigned bit = tbvhi_lowest_bit(bits), lane = bit % TBVHI_UNDECIDED_SHIFT;
-        const size_t index = packet->first + 8 * group_index + lane;
+        const size_t index = packet->first + TBVHI_GROUP_RAYS * group_index + lane;
         const tbvh_ray *ray = &packet->batch->rays[index];
         const tbvhi_rules rules = tbvhi_rules_for(packet->batch->query, ray, index);
         tbvh_hit hit;
@@ -278,19 +293,21 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_packet_test_leaf(tbvhi_packet *packet, tb
 TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_leaf(void *state, uint32_t link) {
     tbvhi_packet *packet = (tbvhi_packet *)state;
     const tbvh_bvh *bvh = packet->batch->bvh;
-    const tbvhi_node *parent = tbvhi_cpu_node(bvh, tbvhi_leaf_first(link));
-    const tbvhi_triangles leaf = tbvhi_cpu_triangles(bvh->block.slots, parent->links[link & 7u]);
+    const tbvhi_node *parent = tbvhi_cpu_node(bvh, (link & ~TBVHI_LEAF) >> TBVHI_CHILD_BITS);
+    const unsigned child = link & TBVHI_CHILD_MASK;
+    const tbvhi_triangles leaf = tbvhi_cpu_triangles(bvh->block.slots, parent->links[child]);
     const float *const rows[3] = {tbvhi_triangle_row(leaf, packet->axes[0], 0),
                                   tbvhi_triangle_row(leaf, packet->axes[1], 0),
                                   tbvhi_triangle_row(leaf, packet->axes[2], 0)};
     unsigned closer = 0;
     tbvhi_prefetch_lines((const char *)leaf.rows);
     packet->visits++;
-    for (uint64_t rays = tbvhi_packet_test_box(packet, parent, link & 7u); rays;) {
-        const unsigned group_index = (unsigned)_tzcnt_u64(rays) / 8;
-        closer |= tbvhi_packet_test_leaf(packet, leaf, rows, group_index, (unsigned)(rays >> 8 * group_index) & 255u,
+    for (uint64_t rays = tbvhi_packet_test_box(packet, parent, child); rays;) {
+        const unsigned group_index = (unsigned)_tzcnt_u64(rays) / TBVHI_GROUP_RAYS;
+        closer |= tbvhi_packet_test_leaf(packet, leaf, rows, group_index,
+                                         (unsigned)(rays >> TBVHI_GROUP_RAYS * group_index) & TBVHI_WHOLE_GROUP,
                                          packet->batch->occluded != NULL);
-        rays &= ~((uint64_t)255 << 8 * group_index);
+        rays &= ~((uint64_t)TBVHI_WHOLE_GROUP << TBVHI_GROUP_RAYS * group_index);
     }
     if (closer) {
         if (!tbvhi_shorten_packet(packet)) return TBVHI_DONE;
@@ -305,7 +322,8 @@ TBVHI_AVX2 TBVHI_FLATTEN static bool tbvhi_trace_packet(const tbvhi_batch *batch
     tbvhi_packet packet;
     tbvhi_set_axes(packet.axes, tbvhi_main_axis(rays->dir));
     for (size_t group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++)
-        if (!tbvhi_prepare_group(&packet.groups[group_index], rays + 8 * group_index, rays, packet.axes)) return false;
+        if (!tbvhi_prepare_group(&packet.groups[group_index], rays + TBVHI_GROUP_RAYS * group_index, rays, packet.axes))
+            return false;
     if (!tbvhi_bound_packet(&packet, rays)) return false;
 
     packet.visits = 0;
@@ -315,23 +333,21 @@ TBVHI_AVX2 TBVHI_FLATTEN static bool tbvhi_trace_packet(const tbvhi_batch *batch
     tbvhi_walk(&packet, tbvhi_packet_node, tbvhi_packet_leaf);
     if (packet.visits > TBVHI_PACKET_VISITS) return false;
     for (size_t group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++) {
+        /* Only TBVH_NONE has its top bit set. */
         const unsigned missed = tbvhi_avx2_signs(packet.groups[group_index].prim);
         if (batch->occluded) {
-            for (size_t lane = 0; lane < 8; lane++)
-                batch->occluded[first + 8 * group_index + lane] = (uint8_t)(~missed >> lane & 1u);
+            for (size_t lane = 0; lane < TBVHI_GROUP_RAYS; lane++)
+                batch->occluded[first + TBVHI_GROUP_RAYS * group_index + lane] = (uint8_t)(~missed >> lane & 1u);
             continue;
         }
-        tbvh_hit *hits = &batch->hits[first + 8 * group_index];
+        tbvh_hit *hits = &batch->hits[first + TBVHI_GROUP_RAYS * group_index];
         TBVHI_UNROLL
-        for (size_t lane = 0; lane < 8; lane++) tbvhi_read_group_hit(&packet.groups[group_index], lane, &hits[lane]);
+        for (size_t lane = 0; lane < TBVHI_GROUP_RAYS; lane++)
+            tbvhi_read_group_hit(&packet.groups[group_index], lane, &hits[lane]);
     }
     return true;
 }
 
-static const tbvhi_isa tbvhi_isa_avx2 = {TBVH_ISA_AVX2,
-                                         {tbvhi_avx2_closest, tbvhi_avx2_any},
-                                         {tbvhi_avx2_general_closest, tbvhi_avx2_general_any},
-                                         {tbvhi_avx2_stream_closest, tbvhi_avx2_stream_any},
-                                         tbvhi_trace_packet};
+#endif
 
 #endif

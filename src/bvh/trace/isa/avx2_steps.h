@@ -1,29 +1,25 @@
 /* ---- The three operations on eight lanes: AVX2 with FMA ---- */
+#ifndef TBVHI_TRACE_ISA_AVX2_STEPS_H
+#define TBVHI_TRACE_ISA_AVX2_STEPS_H
+
+#include "../../../format.h"
+#include "../../base/platform.h"
+#include "../../tree/node.h"
+#include "../../tree/triangle_slots.h"
+#include "../walk.h"
+#include "../ray.h"
+#include "../triangle.h"
+#include "simd8.h"
 
 #ifdef TBVHI_AVX
-#define TBVHI_AVX2 TBVHI_TARGET("avx2,fma,bmi,bmi2,popcnt")
-
-TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_load(const uint32_t *from) {
-    return _mm256_loadu_si256((const __m256i *)(const void *)from);
-}
-TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_store(uint32_t *to, __m256i value) {
-    _mm256_storeu_si256((__m256i *)(void *)to, value);
-}
-TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_signs(__m256i value) {
-    return (unsigned)_mm256_movemask_ps(_mm256_castsi256_ps(value));
-}
-
-/* See TBVHI_OPAQUE. */
-TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_rounded(__m256 value) {
-    TBVHI_OPAQUE(value);
-    return value;
-}
 
 TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_plane_distances(const float *planes, float scale, float offset) {
     return _mm256_castps_si256(_mm256_fmadd_ps(_mm256_loadu_ps(planes), _mm256_set1_ps(scale), _mm256_set1_ps(offset)));
 }
 
-/* Minima and maxima of integers are quicker, and wrong only among negative distances, which lose either way. */
+/* Gives where the ray enters and leaves each child. Minima and maxima are quicker on the floats' bits as integers. That
+ * order is wrong only among negative distances, and it does no harm: `from` outweighs any negative entry, and any
+ * negative exit is a miss. */
 TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_clip(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
                                              __m256i *enter, __m256i *leave) {
     __m256i enters[3], leaves[3];
@@ -40,29 +36,36 @@ TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_clip(const tbvhi_node *node, const tbvhi
     *leave = _mm256_min_epi32(_mm256_min_epi32(leaves[0], to), _mm256_min_epi32(leaves[1], leaves[2]));
 }
 
-/* A child that is missed gets the key -1. */
+/* A child that is missed gets a key of all ones, which sorts as -1 below the others. */
 TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_node(const tbvhi_node *node, const tbvhi_slabs *slabs,
                                                     const float *far_scale, uint32_t *keys) {
     __m256i enter, leave;
     tbvhi_avx2_clip(node, slabs, far_scale, &enter, &leave);
     const __m256i missed = _mm256_cmpgt_epi32(enter, leave);
     tbvhi_avx2_store(keys, _mm256_or_si256(enter, missed));
-    return tbvhi_avx2_signs(missed) ^ 255u;
+    return tbvhi_avx2_signs(missed) ^ TBVHI_ALL_CHILDREN;
 }
 
+/* Puts each child's index in its key, as tbvhi_key does. A sorted key then tells a permutation which link to take. */
 TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_number_keys(const uint32_t *keys) {
-    return _mm256_or_si256(_mm256_and_si256(tbvhi_avx2_load(keys), _mm256_set1_epi32(~7)),
-                           _mm256_setr_epi32(0, 1, 2, 3, 4, 5, 6, 7));
+    return _mm256_or_si256(_mm256_and_si256(tbvhi_avx2_load(keys), _mm256_set1_epi32(~(int)TBVHI_CHILD_MASK)),
+                           tbvhi_avx2_lane_indices());
 }
 
-/* A bitonic network that sorts `keys` downward. In each exchange, the lanes in the mask take the smaller key. */
+/* Shuffles of each four lanes, abcd. */
+#define TBVHI_BADC 0xb1
+#define TBVHI_CDAB 0x4e
+#define TBVHI_DCBA 0x1b
+
+/* A bitonic network that sorts `keys` downward. Each exchange pairs the lanes off by a shuffle, and of each pair the
+ * lane in the mask takes the smaller key. */
 #define TBVHI_SORT_EIGHT(keys, exchange)                                                                               \
-    exchange(keys, _mm256_shuffle_epi32(keys, 0xb1), 0xaa);                                                            \
-    exchange(keys, _mm256_shuffle_epi32(keys, 0x1b), 0x3c);                                                            \
-    exchange(keys, _mm256_shuffle_epi32(keys, 0xb1), 0x5a);                                                            \
+    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_BADC), 0xaa);                                                      \
+    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_DCBA), 0x3c);                                                      \
+    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_BADC), 0x5a);                                                      \
     exchange(keys, _mm256_permute2x128_si256(keys, keys, 1), 0xf0);                                                    \
-    exchange(keys, _mm256_shuffle_epi32(keys, 0x4e), 0xcc);                                                            \
-    exchange(keys, _mm256_shuffle_epi32(keys, 0xb1), 0xaa)
+    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_CDAB), 0xcc);                                                      \
+    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_BADC), 0xaa)
 
 #define TBVHI_AVX2_EXCHANGE(keys, other, mask)                                                                         \
     ((keys) = _mm256_blend_epi32(_mm256_max_epi32(keys, other), _mm256_min_epi32(keys, other), mask))
@@ -76,7 +79,7 @@ TBVHI_AVX2 TBVHI_INLINE uint32_t tbvhi_avx2_push_sorted(const uint32_t *links, _
     return tbvhi_pop(top);
 }
 
-/* Without a branch. */
+/* Sorts and pushes all eight children, and keeps those that were hit. It has no branch, which suits a stream. */
 TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_avx2_order_all(const uint32_t *links, const uint32_t *keys, unsigned mask,
                                                     uint32_t **top) {
     __m256i sorted = tbvhi_avx2_number_keys(keys);
@@ -94,10 +97,10 @@ TBVHI_AVX2 TBVHI_INLINE uint32_t tbvhi_order_few(const uint32_t *links, const ui
         /* The nearest is found apart, so that the next visit need not wait for the sort. */
         __m256i least = tbvhi_avx2_number_keys(keys);
         least = _mm256_min_epu32(least, _mm256_permute2x128_si256(least, least, 1));
-        least = _mm256_min_epu32(least, _mm256_shuffle_epi32(least, 0x4e));
-        least = _mm256_min_epu32(least, _mm256_shuffle_epi32(least, 0xb1));
+        least = _mm256_min_epu32(least, _mm256_shuffle_epi32(least, TBVHI_CDAB));
+        least = _mm256_min_epu32(least, _mm256_shuffle_epi32(least, TBVHI_BADC));
         (void)order_all(links, keys, mask, top);
-        return links[_mm_cvtsi128_si32(_mm256_castsi256_si128(least)) & 7];
+        return links[_mm_cvtsi128_si32(_mm256_castsi256_si128(least)) & (int)TBVHI_CHILD_MASK];
     }
     const unsigned second = tbvhi_lowest_bit(others);
     const uint32_t first_key = keys[first], second_key = keys[second], first_link = links[first],
@@ -122,31 +125,21 @@ typedef struct tbvhi_avx2_shear {
     __m256 dir_z, tmin, t;
 } tbvhi_avx2_shear;
 
-TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_div(__m256 a, __m256 b) {
-#ifdef TBVHI_ESTIMATES_DIVISION
-    __asm__("vdivps {%1, %0, %0|%0, %0, %1}" : "+x"(a) : "x"(b));
-    return a;
-#else
-    return _mm256_div_ps(a, b);
-#endif
-}
-
-TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_abs(__m256 values) {
-    return _mm256_and_ps(values, _mm256_castsi256_ps(_mm256_set1_epi32(0x7fffffff)));
-}
-TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_both(__m256 a, __m256 b) {
-    return (unsigned)_mm256_movemask_ps(_mm256_and_ps(a, b));
-}
-
-/* ax * by - ay * bx with the right sign, by Kahan's method. */
+/* ax * by - ay * bx with the right sign, by Kahan's method: the second fused operation recovers exactly what rounding
+ * took from ay * bx. */
 TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_edge(__m256 ax, __m256 ay, __m256 bx, __m256 by) {
     const __m256 product = tbvhi_avx2_rounded(_mm256_mul_ps(ay, bx));
     return _mm256_add_ps(tbvhi_avx2_rounded(_mm256_fmsub_ps(ax, by, product)),
                          tbvhi_avx2_rounded(_mm256_fnmadd_ps(ay, bx, product)));
 }
 
-/* Eight triangles against a ray, or a triangle against eight rays, in the lanes of `mask`. `vertices` is by axis, in
- * the shear's order. A lane is left undecided if the ray is on an edge, or if products leave the range of floats. */
+/* Edge functions are trusted between these. Outside, the ray is on an edge, or the products may have left the range of
+ * floats, and the lane is left undecided. */
+#define TBVHI_LEAST_SURE_EDGE 1e-30f
+#define TBVHI_LARGEST_SURE_EDGE 1e30f
+
+/* Tests eight triangles against a ray, or a triangle against eight rays, in the lanes of `mask`. `vertices` is by axis,
+ * in the shear's order. tbvhi_lanes describes the result. */
 TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_test_triangles(__m256 vertices[3][3], const tbvhi_avx2_shear *ray,
                                                            unsigned mask, tbvhi_lanes *lanes) {
     const __m256 zero = _mm256_setzero_ps();
@@ -174,8 +167,9 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_test_triangles(__m256 vertices[3][3]
     _mm256_storeu_ps(lanes->facing, _mm256_xor_ps(sum, ray->dir_z));
     const __m256 smallest = _mm256_max_ps(least, _mm256_sub_ps(zero, most));
     const unsigned undecided =
-        mask & ~tbvhi_avx2_both(_mm256_cmp_ps(smallest, _mm256_set1_ps(1e-30f), _CMP_GT_OQ),
-                                _mm256_cmp_ps(tbvhi_avx2_abs(sum), _mm256_set1_ps(1e30f), _CMP_LT_OQ));
+        mask &
+        ~tbvhi_avx2_both(_mm256_cmp_ps(smallest, _mm256_set1_ps(TBVHI_LEAST_SURE_EDGE), _CMP_GT_OQ),
+                         _mm256_cmp_ps(tbvhi_avx2_abs(sum), _mm256_set1_ps(TBVHI_LARGEST_SURE_EDGE), _CMP_LT_OQ));
     mask &= tbvhi_avx2_both(_mm256_cmp_ps(t, ray->tmin, _CMP_GT_OQ), _mm256_cmp_ps(t, ray->t, _CMP_LE_OQ));
     if (!TBVHI_RARELY(undecided)) return mask;
     TBVHI_UNROLL
@@ -206,7 +200,6 @@ TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_leaf(tbvhi_triangles leaf, const 
     return tbvhi_avx2_test_triangles(vertices, &ray, (1u << leaf.count) - 1, lanes);
 }
 
-TBVHI_DEFINE_TRACES(tbvhi_avx2, TBVHI_AVX2, tbvhi_avx2_test_node, tbvhi_avx2_order, tbvhi_avx2_test_leaf)
-TBVHI_DEFINE_STREAMS(tbvhi_avx2, TBVHI_AVX2, tbvhi_avx2_test_node, tbvhi_avx2_order_all, tbvhi_avx2_test_leaf)
+#endif
 
 #endif

@@ -1,4 +1,15 @@
 /* ---- AVX-512, still on eight lanes: masks shorten the sort, and twice the registers hold the whole ray ---- */
+#ifndef TBVHI_TRACE_ISA_AVX512_H
+#define TBVHI_TRACE_ISA_AVX512_H
+
+#include "../../api.h"
+#include "../../base/platform.h"
+#include "../../tree/tree.h"
+#include "../dispatch.h"
+#include "../ray_walk.h"
+#include "../stream.h"
+#include "avx2_steps.h"
+#include "avx2_packet.h"
 
 #ifdef TBVHI_AVX
 #define TBVHI_AVX512 TBVHI_TARGET("avx2,fma,bmi,bmi2,popcnt,avx512f,avx512vl,avx512dq")
@@ -26,5 +37,7 @@ static const tbvhi_isa tbvhi_isa_avx512 = {TBVH_ISA_AVX512,
                                            {tbvhi_avx512_general_closest, tbvhi_avx512_general_any},
                                            {tbvhi_avx512_stream_closest, tbvhi_avx512_stream_any},
                                            tbvhi_trace_packet};
+
+#endif
 
 #endif

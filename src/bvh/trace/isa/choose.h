@@ -1,4 +1,15 @@
 /* ---- Choosing the instruction set at run time ---- */
+#ifndef TBVHI_TRACE_ISA_CHOOSE_H
+#define TBVHI_TRACE_ISA_CHOOSE_H
+
+#include "../../api.h"
+#include "../../base/platform.h"
+#include "../../tree/tree.h"
+#include "../dispatch.h"
+#include "portable.h"
+#include "simd128.h"
+#include "avx2.h"
+#include "avx512.h"
 
 #ifdef TBVHI_AVX
 #ifndef _MSC_VER
@@ -47,3 +58,5 @@ static const tbvhi_isa *tbvhi_find_isa(tbvh_isa isa) {
     default: return &tbvhi_isa_portable;
     }
 }
+
+#endif

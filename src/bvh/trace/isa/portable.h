@@ -1,4 +1,18 @@
 /* ---- The three operations in plain C ---- */
+#ifndef TBVHI_TRACE_ISA_PORTABLE_H
+#define TBVHI_TRACE_ISA_PORTABLE_H
+
+#include "../../api.h"
+#include "../../base/platform.h"
+#include "../../base/scalar.h"
+#include "../../tree/node.h"
+#include "../../tree/tree.h"
+#include "../../tree/triangle_slots.h"
+#include "../walk.h"
+#include "../dispatch.h"
+#include "../ray.h"
+#include "../triangle.h"
+#include "../ray_walk.h"
 
 TBVHI_STEP unsigned tbvhi_portable_test_node(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
                                              uint32_t *keys) {
@@ -17,6 +31,8 @@ TBVHI_STEP unsigned tbvhi_portable_test_node(const tbvhi_node *node, const tbvhi
     return mask;
 }
 
+/* Rounding can make an edge's two products equal, but cannot swap their order. So a triangle with edges of both signs
+ * is certainly missed. Every other is left undecided. */
 TBVHI_STEP unsigned tbvhi_portable_test_leaf(tbvhi_triangles leaf, const tbvhi_shear *shear, tbvhi_lanes *lanes) {
     unsigned mask = 0;
     for (unsigned lane = 0; lane < leaf.count; lane++) {
@@ -54,3 +70,5 @@ static const tbvhi_isa tbvhi_isa_portable = {TBVH_ISA_PORTABLE,
                                              {tbvhi_portable_closest, tbvhi_portable_any},
                                              {NULL, NULL},
                                              NULL};
+
+#endif

@@ -1,4 +1,18 @@
 /* ---- The three operations on four lanes: SSE2 and NEON ---- */
+#ifndef TBVHI_TRACE_ISA_SIMD128_H
+#define TBVHI_TRACE_ISA_SIMD128_H
+
+#include "../../api.h"
+#include "../../base/platform.h"
+#include "../../base/simd4.h"
+#include "../../tree/node.h"
+#include "../../tree/tree.h"
+#include "../../tree/triangle_slots.h"
+#include "../walk.h"
+#include "../dispatch.h"
+#include "../ray.h"
+#include "../triangle.h"
+#include "../ray_walk.h"
 
 #if defined(TBVHI_SSE2) || defined(TBVHI_NEON)
 #define TBVHI_SIMD128
@@ -20,7 +34,7 @@ TBVHI_INLINE unsigned tbvhi_simd128_test_half(const tbvhi_node *node, const tbvh
                              leave);
     }
     tbvhi_f4_store(keys + first, enter);
-    return (tbvhi_f4_less(leave, enter) ^ 15u) << first;
+    return (tbvhi_f4_less(leave, enter) ^ TBVHI_LANES_XYZW) << first;
 }
 
 TBVHI_STEP unsigned tbvhi_simd128_test_node(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
@@ -39,6 +53,7 @@ TBVHI_INLINE tbvhi_f4 tbvhi_simd128_shear(tbvhi_f4 across, tbvhi_f4 along, float
     return tbvhi_f4_rounded(tbvhi_f4_sub(across, tbvhi_f4_rounded(tbvhi_f4_scale(along, slope))));
 }
 
+/* As tbvhi_portable_test_leaf, for four triangles at a time. */
 TBVHI_STEP unsigned tbvhi_simd128_test_leaf(tbvhi_triangles leaf, const tbvhi_shear *shear, tbvhi_lanes *lanes) {
     unsigned mask = 0;
     for (unsigned first = 0; first < leaf.count; first += 4) {
@@ -60,7 +75,7 @@ TBVHI_STEP unsigned tbvhi_simd128_test_leaf(tbvhi_triangles leaf, const tbvhi_sh
             below |= tbvhi_f4_less(plus, minus);
             above |= tbvhi_f4_less(minus, plus);
         }
-        mask |= ((below & above) ^ 15u) << first;
+        mask |= ((below & above) ^ TBVHI_LANES_XYZW) << first;
     }
     return (mask & ((1u << leaf.count) - 1)) << TBVHI_UNDECIDED_SHIFT;
 }
@@ -73,5 +88,7 @@ static const tbvhi_isa tbvhi_isa_simd128 = {TBVH_ISA_SIMD128,
                                             {tbvhi_simd128_general_closest, tbvhi_simd128_general_any},
                                             {NULL, NULL},
                                             NULL};
+
+#endif
 
 #endif

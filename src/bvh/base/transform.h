@@ -1,0 +1,37 @@
+/* ---- Points and boxes under a transform, which is three rows of four as in tbvh_instance ---- */
+#ifndef TBVHI_BASE_TRANSFORM_H
+#define TBVHI_BASE_TRANSFORM_H
+
+#include "../api.h"
+#include "platform.h"
+#include "scalar.h"
+
+/* `transform` may be NULL, for the identity. */
+TBVHI_INLINE void tbvhi_to_world(const float *transform, const float point[3], double out[3]) {
+    for (size_t axis = 0; axis < 3; axis++) {
+        out[axis] = point[axis];
+        if (!transform) continue;
+        const float *row = transform + 4 * axis;
+        out[axis] = (double)row[0] * point[0] + (double)row[1] * point[1] + (double)row[2] * point[2] + row[3];
+    }
+}
+
+/* The box in the world around a box in the object. It is widened all round by `slack` times its coordinates. */
+static tbvh_box tbvhi_world_box(const tbvh_box *box, const float transform[12], double slack) {
+    if (box->lo[0] > box->hi[0]) return *box;
+    tbvh_box world;
+    for (size_t axis = 0; axis < 3; axis++) {
+        const float *row = transform + 4 * axis;
+        double center = row[3], radius = 0;
+        for (unsigned i = 0; i < 3; i++) {
+            center += row[i] * 0.5 * ((double)box->lo[i] + box->hi[i]);
+            radius += fabsf(row[i]) * 0.5 * ((double)box->hi[i] - box->lo[i]);
+        }
+        radius += slack * (fabs(center) + radius + fabsf(row[3]));
+        world.lo[axis] = tbvhi_saturate(center - radius);
+        world.hi[axis] = tbvhi_saturate(center + radius);
+    }
+    return world;
+}
+
+#endif

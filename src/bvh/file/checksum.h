@@ -1,0 +1,64 @@
+/* ---- The checksum of a saved file, which docs/formats.md defines ---- */
+#ifndef TBVHI_FILE_CHECKSUM_H
+#define TBVHI_FILE_CHECKSUM_H
+
+#include "../base/platform.h"
+#include "../base/scalar.h"
+#include "../base/pool.h"
+
+#define TBVHI_STIR_ROTATION 31
+
+TBVHI_INLINE uint64_t tbvhi_stir(uint64_t state, uint64_t word) {
+    state = (state ^ word) * TBVHI_GOLDEN_RATIO;
+    return state << TBVHI_STIR_ROTATION | state >> (64 - TBVHI_STIR_ROTATION);
+}
+
+/* The file is hashed in pieces of this size, so that threads can share the work. The size is part of the format. */
+#define TBVHI_FILE_PIECE ((size_t)1 << 18)
+
+TBVHI_INLINE uint32_t tbvhi_file_pieces(size_t size) {
+    return (uint32_t)(size / TBVHI_FILE_PIECE + (size % TBVHI_FILE_PIECE != 0));
+}
+
+/* Four independent lanes keep up with memory. Each step can be undone, so no change to a single 64-bit word goes
+ * unseen. The file's own checksum, which is its fourth such word, counts as 0. */
+static uint64_t tbvhi_hash_piece(const char *file, size_t size, size_t start) {
+    const size_t end = size - start < TBVHI_FILE_PIECE ? size : start + TBVHI_FILE_PIECE;
+    uint64_t lanes[4] = {1, 2, 3, 4}, words[4];
+    for (size_t at = start; at + sizeof words <= end; at += sizeof words) {
+        memcpy(words, file + at, sizeof words);
+        lanes[0] = tbvhi_stir(lanes[0], words[0]);
+        lanes[1] = tbvhi_stir(lanes[1], words[1]);
+        lanes[2] = tbvhi_stir(lanes[2], words[2]);
+        lanes[3] = tbvhi_stir(lanes[3], at ? words[3] : 0);
+    }
+    return tbvhi_stir(tbvhi_stir(tbvhi_stir(lanes[0], lanes[1]), lanes[2]), lanes[3]);
+}
+
+typedef struct tbvhi_summing {
+    const char *file;
+    size_t size;
+    uint32_t chunk_length;
+    uint64_t sums[TBVHI_MAX_CHUNKS];
+} tbvhi_summing;
+
+static void tbvhi_sum_pieces(void *context, uint32_t begin, uint32_t end) {
+    tbvhi_summing *summing = (tbvhi_summing *)context;
+    uint64_t sum = 0;
+    for (uint32_t piece = begin; piece < end; piece++)
+        sum += (2 * (uint64_t)piece + 1) * tbvhi_hash_piece(summing->file, summing->size, piece * TBVHI_FILE_PIECE);
+    summing->sums[begin / summing->chunk_length] = sum;
+}
+
+/* The file's size is a multiple of 32. The pieces' hashes are multiplied by the odd numbers, so that their order
+ * counts. */
+static uint64_t tbvhi_checksum(tbvhi_pool *pool, const void *file, size_t size) {
+    const uint32_t pieces = tbvhi_file_pieces(size);
+    tbvhi_summing summing = {(const char *)file, size, pieces / TBVHI_MAX_CHUNKS + 1, {0}};
+    tbvhi_parallel_for(pool, pieces, summing.chunk_length, tbvhi_sum_pieces, &summing);
+    uint64_t sum = 0;
+    for (unsigned i = 0; i < TBVHI_MAX_CHUNKS; i++) sum += summing.sums[i];
+    return sum;
+}
+
+#endif

@@ -1,0 +1,28 @@
+/* ---- AVX2 with FMA: the functions for rays, streams and packets ---- */
+#ifndef TBVHI_TRACE_ISA_AVX2_H
+#define TBVHI_TRACE_ISA_AVX2_H
+
+#include "../../api.h"
+#include "../../base/platform.h"
+#include "../../tree/tree.h"
+#include "../dispatch.h"
+#include "../ray_walk.h"
+#include "../stream.h"
+#include "simd8.h"
+#include "avx2_steps.h"
+#include "avx2_packet.h"
+
+#ifdef TBVHI_AVX
+
+TBVHI_DEFINE_TRACES(tbvhi_avx2, TBVHI_AVX2, tbvhi_avx2_test_node, tbvhi_avx2_order, tbvhi_avx2_test_leaf)
+TBVHI_DEFINE_STREAMS(tbvhi_avx2, TBVHI_AVX2, tbvhi_avx2_test_node, tbvhi_avx2_order_all, tbvhi_avx2_test_leaf)
+
+static const tbvhi_isa tbvhi_isa_avx2 = {TBVH_ISA_AVX2,
+                                         {tbvhi_avx2_closest, tbvhi_avx2_any},
+                                         {tbvhi_avx2_general_closest, tbvhi_avx2_general_any},
+                                         {tbvhi_avx2_stream_closest, tbvhi_avx2_stream_any},
+                                         tbvhi_trace_packet};
+
+#endif
+
+#endif

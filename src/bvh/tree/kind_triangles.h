@@ -1,0 +1,125 @@
+/* ---- Triangles as a kind of primitive. kinds.h describes these functions. ---- */
+#ifndef TBVHI_TREE_KIND_TRIANGLES_H
+#define TBVHI_TREE_KIND_TRIANGLES_H
+
+#include "../api.h"
+#include "../base/platform.h"
+#include "../base/scalar.h"
+#include "../base/simd4.h"
+#include "../base/bounds.h"
+#include "../base/exact.h"
+#include "../base/atomic.h"
+#include "../base/pool.h"
+#include "node.h"
+#include "block.h"
+#include "tree.h"
+#include "mesh.h"
+#include "source.h"
+#include "children.h"
+#include "triangle_slots.h"
+
+static tbvh_status tbvhi_mesh_source(const tbvh_mesh *mesh, tbvhi_source *source) {
+    memset(source, 0, sizeof *source);
+    if (!mesh) return TBVH_ERROR_ARGUMENT;
+    if (mesh->triangle_count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
+    source->kind = TBVH_KIND_TRIANGLES;
+    source->count = (uint32_t)mesh->triangle_count;
+    source->mesh = *mesh;
+    const size_t stride = source->mesh.vertex_stride = mesh->vertex_stride ? mesh->vertex_stride : 3 * sizeof(float);
+    const size_t index_size = source->mesh.index_size = mesh->index_size ? mesh->index_size : sizeof(uint32_t);
+    if (stride < 3 * sizeof(float) || stride % 4 != 0 || (index_size != 2 && index_size != 4))
+        return TBVH_ERROR_ARGUMENT;
+    if (source->count > 0 && (!mesh->vertices || (uintptr_t)mesh->vertices % 4 != 0)) return TBVH_ERROR_ARGUMENT;
+    return mesh->vertex_count > SIZE_MAX / stride ? TBVH_ERROR_TOO_LARGE : TBVH_OK;
+}
+
+#define TBVHI_INDEX_CHECK_CHUNK 16384u
+
+typedef struct tbvhi_index_check {
+    const tbvh_mesh *mesh;
+    tbvhi_atomic failed;
+} tbvhi_index_check;
+
+static void tbvhi_check_index_range(void *context, uint32_t begin, uint32_t end) {
+    tbvhi_index_check *check = (tbvhi_index_check *)context;
+    if (tbvhi_first_bad_triangle(check->mesh, begin, end) != TBVH_NONE) tbvhi_atomic_set(&check->failed, 1);
+}
+
+static tbvh_status tbvhi_check_indices(tbvhi_pool *pool, const tbvhi_source *source) {
+    tbvhi_index_check check = {&source->mesh, {0}};
+    tbvhi_parallel_for(pool, source->count, TBVHI_INDEX_CHECK_CHUNK, tbvhi_check_index_range, &check);
+    return tbvhi_atomic_get(&check.failed) ? TBVH_ERROR_INDEX : TBVH_OK;
+}
+
+static void tbvhi_bound_triangles(const tbvhi_source *source, uint32_t first, uint32_t count, tbvhi_bounds *bounds) {
+    const tbvh_mesh mesh = source->mesh;
+    for (uint32_t i = 0; i < count; i++) {
+        tbvhi_f4 vertices[3];
+        tbvhi_load_triangle(&mesh, first + i, vertices);
+        bounds[i] = tbvhi_triangle_is_finite(vertices) ? tbvhi_triangle_bounds(vertices) : tbvhi_bounds_empty();
+    }
+}
+
+/* All the indices are read before any vertex, so that the cache misses of each overlap. */
+TBVHI_INLINE uint32_t tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh, tbvhi_children *children,
+                                            bool fit_boxes) {
+    const bool for_cpu = block->header->layout == TBVH_LAYOUT_CPU;
+    const uint32_t first_slot = tbvhi_first_slot(children), count = children->prim_count;
+    void *slots = block->slots;
+    uint32_t indices[TBVHI_MAX_WIDTH * TBVHI_MAX_LEAF][3], left_out = 0;
+    for (uint32_t i = 0; i < count; i++) tbvhi_triangle_indices(&mesh, children->prims[i], indices[i]);
+    for (uint32_t i = 0; i < count; i++) {
+        const unsigned child = children->leaf_of[i];
+        tbvhi_f4 vertices[3] = {tbvhi_load_vertex(&mesh, indices[i][0]), tbvhi_load_vertex(&mesh, indices[i][1]),
+                                tbvhi_load_vertex(&mesh, indices[i][2])};
+        const bool finite = tbvhi_triangle_is_finite(vertices);
+        if (fit_boxes && finite)
+            children->boxes[child] =
+                tbvhi_bounds_union(children->boxes[child], tbvhi_bounds_padded(tbvhi_triangle_bounds(vertices)));
+        if (TBVHI_RARELY(!finite || !tbvhi_has_area(vertices))) {
+            vertices[0] = vertices[1] = vertices[2] = tbvhi_f4_splat(0.0f);
+            left_out += !finite;
+        }
+        const size_t slot = (size_t)first_slot + i, leaf = tbvhi_leaf_first(children->links[child]);
+        if (for_cpu)
+            tbvhi_store_cpu_triangle((float *)slots + leaf * TBVHI_CPU_TRIANGLE_WORDS + (slot - leaf),
+                                     tbvhi_leaf_count(children->links[child]), vertices, children->prims[i]);
+        else
+            tbvhi_store_device_triangle((tbvhi_device_triangle *)slots + slot, vertices, children->prims[i]);
+    }
+    return left_out;
+}
+
+/* A build and a refit each get a loop of their own. */
+static uint32_t tbvhi_write_triangles(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                                      bool fit_boxes) {
+    if (fit_boxes) return tbvhi_store_triangles(block, source->mesh, children, true);
+    return tbvhi_store_triangles(block, source->mesh, children, false);
+}
+
+static void tbvhi_read_triangle_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims) {
+    const uint32_t count = tbvhi_leaf_count(link);
+    if (bvh->options.layout != TBVH_LAYOUT_CPU) {
+        const tbvhi_device_triangle *triangles = tbvhi_device_triangles(bvh, link);
+        for (uint32_t i = 0; i < count; i++) prims[i] = triangles[i].axis[0].prim;
+        return;
+    }
+    /* A loop of fixed length spares a mispredicted branch. It repeats the last id and does not read on, because another
+     * thread may be writing the next leaf. */
+    const tbvhi_triangles leaf = tbvhi_cpu_triangles(bvh->block.slots, link);
+    TBVHI_UNROLL
+    for (uint32_t i = 0; i < TBVHI_MAX_LEAF; i++) prims[i] = tbvhi_triangle_prim(leaf, tbvhi_minu(i, count - 1));
+}
+
+/* A kernel takes a triangle's id from any of its quads, so the three must agree. */
+static bool tbvhi_triangles_are_valid(const tbvh_bvh *bvh, uint32_t link) {
+    if (bvh->options.layout == TBVH_LAYOUT_CPU) return true;
+    const tbvhi_device_triangle *triangles = tbvhi_device_triangles(bvh, link);
+    bool valid = true;
+    for (uint32_t i = 0; i < tbvhi_leaf_count(link); i++)
+        valid &= triangles[i].axis[1].prim == triangles[i].axis[0].prim &&
+                 triangles[i].axis[2].prim == triangles[i].axis[0].prim;
+    return valid;
+}
+
+#endif

@@ -1,0 +1,87 @@
+/* ---- The table of primitive kinds ----
+ *
+ * Building, refitting, saving and loading know a kind only through its row here. A query tests a leaf in its inner
+ * loop, where a call through the table would cost too much. So each query has one switch on the kind, with no default,
+ * and the compiler points out those that lack a new kind. */
+#ifndef TBVHI_TREE_KINDS_H
+#define TBVHI_TREE_KINDS_H
+
+#include "../api.h"
+#include "../base/platform.h"
+#include "../base/scalar.h"
+#include "../base/bounds.h"
+#include "../base/pool.h"
+#include "node.h"
+#include "block.h"
+#include "source.h"
+#include "children.h"
+#include "triangle_slots.h"
+#include "kind_triangles.h"
+#include "kind_shapes.h"
+#include "kind_instances.h"
+
+typedef struct tbvhi_kind {
+    size_t cpu_slot_size, device_slot_size;
+    /* The most primitives in a leaf. One that costs far more than a node gets a leaf and a box of its own.
+     */
+    unsigned max_leaf;
+    /* Whether spatial splits can cut a primitive, which then has several slots. */
+    bool is_splittable;
+    /* Whether queries need tbvh_options.shapes. */
+    bool needs_callbacks;
+    /* Whether the primitives refer to BLASes. Such a tree cannot be a BLAS itself. */
+    bool has_blases;
+    /* Looks through all of the caller's data for what would make the other functions unsafe. NULL if nothing can. */
+    tbvh_status (*check_source)(tbvhi_pool *pool, const tbvhi_source *source);
+    /* Gives the boxes of a run of primitives, without padding. One that is left out gets an empty box; it still gets a
+     * slot, for a refit to fill. */
+    void (*bound)(const tbvhi_source *source, uint32_t first, uint32_t count, tbvhi_bounds *bounds);
+    /* Does the work of tbvhi_write_leaves. */
+    uint32_t (*write_slots)(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                            bool fit_boxes);
+    /* Gives the caller's numbers of the primitives in a leaf. `prims` has room for TBVHI_MAX_LEAF. */
+    void (*read_prims)(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims);
+    /* Checks whatever else a query follows in a loaded leaf. NULL if there is nothing. */
+    bool (*leaf_is_valid)(const tbvh_bvh *bvh, uint32_t link);
+} tbvhi_kind;
+
+#define TBVHI_KIND_COUNT (TBVH_KIND_INSTANCES + 1u)
+
+/* The rows are in the order of tbvh_kind. */
+static const tbvhi_kind tbvhi_kinds[TBVHI_KIND_COUNT] = {
+    {TBVHI_CPU_TRIANGLE_WORDS * sizeof(float), sizeof(tbvhi_device_triangle), /*max_leaf=*/TBVHI_MAX_LEAF,
+     /*is_splittable=*/true, /*needs_callbacks=*/false, /*has_blases=*/false, tbvhi_check_indices,
+     tbvhi_bound_triangles, tbvhi_write_triangles, tbvhi_read_triangle_prims, tbvhi_triangles_are_valid},
+    {sizeof(tbvhi_shape_slot), sizeof(tbvhi_shape_slot), /*max_leaf=*/1, /*is_splittable=*/false,
+     /*needs_callbacks=*/true, /*has_blases=*/false, NULL, tbvhi_bound_boxes, tbvhi_write_shapes,
+     tbvhi_read_shape_prims, NULL},
+    {sizeof(tbvhi_instance_slot), sizeof(tbvhi_instance_slot), /*max_leaf=*/1, /*is_splittable=*/false,
+     /*needs_callbacks=*/false, /*has_blases=*/true, NULL, tbvhi_bound_boxes, tbvhi_write_instances,
+     tbvhi_read_instance_prims, tbvhi_instance_is_valid},
+};
+
+TBVHI_INLINE size_t tbvhi_slot_size(tbvh_layout layout, tbvh_kind kind) {
+    return layout == TBVH_LAYOUT_CPU ? tbvhi_kinds[kind].cpu_slot_size : tbvhi_kinds[kind].device_slot_size;
+}
+
+static tbvh_status tbvhi_check_source(tbvhi_pool *pool, const tbvhi_source *source) {
+    const tbvhi_kind *kind = &tbvhi_kinds[source->kind];
+    return kind->check_source ? kind->check_source(pool, source) : TBVH_OK;
+}
+
+static bool tbvhi_lacks_callbacks(tbvh_kind kind, const tbvh_options *options) {
+    return tbvhi_kinds[kind].needs_callbacks && !options->shapes.intersect;
+}
+
+#define TBVHI_BOUND_RUN 64u
+
+/* For a loop that takes each `prim` from `begin` up to `end` in order: gives its box. The kind is asked for a run of
+ * boxes at a time, which `run` keeps. */
+TBVHI_INLINE tbvhi_bounds tbvhi_next_bounds(const tbvhi_source *source, uint32_t prim, uint32_t begin, uint32_t end,
+                                            tbvhi_bounds run[TBVHI_BOUND_RUN]) {
+    const uint32_t index = (prim - begin) % TBVHI_BOUND_RUN;
+    if (index == 0) tbvhi_kinds[source->kind].bound(source, prim, tbvhi_minu(end - prim, TBVHI_BOUND_RUN), run);
+    return run[index];
+}
+
+#endif

@@ -1,0 +1,88 @@
+/* ---- Making a block and writing into it, for a build, a refit and a load ---- */
+#ifndef TBVHI_TREE_WRITE_H
+#define TBVHI_TREE_WRITE_H
+
+#include "../api.h"
+#include "../../format.h"
+#include "../base/platform.h"
+#include "../base/assertions.h"
+#include "../base/simd4.h"
+#include "../base/bounds.h"
+#include "../base/memory.h"
+#include "../base/pool.h"
+#include "../base/pages.h"
+#include "node.h"
+#include "layouts.h"
+#include "block.h"
+#include "source.h"
+#include "children.h"
+#include "kinds.h"
+
+static uint64_t tbvhi_block_size(tbvh_layout layout, tbvh_kind kind, uint32_t node_count, uint32_t slot_count) {
+    return tbvhi_align_section(tbvhi_slots_start(layout, node_count) +
+                               (uint64_t)slot_count * tbvhi_slot_size(layout, kind) + TBVHI_BLOCK_TAIL_BYTES);
+}
+
+/* Allocates the block that `header` describes, with that header, and with zeros in slot 0 and in the gaps. */
+static tbvh_status tbvhi_block_create(const tbvh_allocator *allocator, tbvhi_pool *pool, const tbvhi_header *header,
+                                      tbvhi_block *block) {
+    const tbvh_layout layout = (tbvh_layout)header->layout;
+    const tbvh_kind kind = (tbvh_kind)header->kind;
+    const uint64_t size = tbvhi_block_size(layout, kind, header->node_count, header->slot_count);
+    if (!tbvhi_is_addressable(size)) return TBVH_ERROR_TOO_LARGE;
+    char *bytes = TBVHI_NEW(allocator, char, (size_t)size);
+    if (!bytes) return TBVH_ERROR_MEMORY;
+    const tbvhi_fresh_arrays fresh = {{bytes}, {(size_t)size}};
+    tbvhi_touch_pages(pool, fresh);
+    const size_t slots_start = (size_t)tbvhi_slots_start(layout, header->node_count),
+                 slot_size = tbvhi_slot_size(layout, kind);
+    block->header = (tbvhi_header *)(void *)bytes;
+    block->nodes = bytes + sizeof *header;
+    block->slots = bytes + slots_start;
+    block->size = (size_t)size;
+    *block->header = *header;
+    block->header->slot_offset = (uint32_t)(slots_start / TBVHI_QUAD_BYTES);
+    char *nodes_end = block->nodes + header->node_count * tbvhi_layouts[layout].node_size;
+    char *slots_end = block->slots + header->slot_count * slot_size;
+    memset(nodes_end, 0, (size_t)(block->slots - nodes_end) + slot_size);
+    memset(slots_end, 0, (size_t)(bytes + block->size - slots_end));
+    return TBVH_OK;
+}
+
+/* Stores the bounds and the SAH cost of the whole tree. `cost` is the sum of what tbvhi_write_node returned. */
+static void tbvhi_set_root(tbvhi_header *header, tbvhi_bounds bounds, double cost) {
+    const double area = tbvhi_bounds_double_area(bounds);
+    header->bounds = tbvhi_bounds_to_box(bounds);
+    header->magnitude = tbvhi_bounds_is_empty(bounds) ? 0.0f : tbvhi_f4_lane(tbvhi_bounds_magnitude(bounds), 0);
+    header->sah_cost = area > 0 ? (float)(1 + cost / area) : 1.0f;
+}
+
+/* Encodes node `index` from TBVHI_MAX_WIDTH boxes and links. Returns the node's share of the SAH cost: the area of each
+ * child, times the nodes or primitives that a ray tests on entering it. */
+static double tbvhi_write_node(const tbvhi_block *block, uint32_t index, const tbvhi_bounds *boxes,
+                               const uint32_t *links) {
+    const tbvhi_layout *layout = &tbvhi_layouts[block->header->layout];
+    TBVHI_ASSERT(index < block->header->node_count);
+    tbvhi_node node;
+    tbvhi_set_child_bounds(&node, 0, boxes);
+    tbvhi_set_child_bounds(&node, 4, boxes + 4);
+    memcpy(node.links, links, sizeof node.links);
+    layout->write(block->nodes + index * layout->node_size, &node);
+    double cost = 0;
+    for (unsigned child = 0; child < layout->width; child++)
+        cost +=
+            tbvhi_bounds_double_area(boxes[child]) * (tbvhi_is_leaf(links[child]) ? tbvhi_leaf_count(links[child]) : 1);
+    return cost;
+}
+
+/* Fills the slots of a node's leaves, and returns how many primitives are left out. With `fit_boxes`, it also grows the
+ * leaves' boxes around them. */
+TBVHI_INLINE uint32_t tbvhi_write_leaves(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                                         bool fit_boxes) {
+    if (children->prim_count == 0) return 0;
+    TBVHI_ASSERT(tbvhi_first_slot(children) > 0 &&
+                 tbvhi_first_slot(children) + children->prim_count <= block->header->slot_count);
+    return tbvhi_kinds[source->kind].write_slots(block, source, children, fit_boxes);
+}
+
+#endif

@@ -1,0 +1,81 @@
+/* ---- The constants that tiny_bvh.h and traverse.cl share ----
+ *
+ * docs/formats.md describes a tree's bytes. A word is 32 bits, and a quad is four words. A device loads a quad at a
+ * time, so sizes and offsets count quads. The C source asserts that its structs and its public values agree with the
+ * numbers here.
+ */
+#ifndef TBVHI_FORMAT_H
+#define TBVHI_FORMAT_H
+
+#define TBVHI_NONE 0xffffffffu
+#define TBVHI_MAX_DEPTH 64
+
+#define TBVHI_LAYOUT_BVH2 1
+#define TBVHI_LAYOUT_BVH4 2
+#define TBVHI_LAYOUT_CWBVH 3
+
+#define TBVHI_KIND_TRIANGLES 0u
+#define TBVHI_KIND_SHAPES 1u
+#define TBVHI_KIND_INSTANCES 2u
+
+#define TBVHI_CULL_NONE 0u
+#define TBVHI_CULL_BACK 1u
+#define TBVHI_CULL_FRONT 2u
+
+/* The sizes of the header, the nodes and the slots. */
+#define TBVHI_QUAD_BYTES 16u
+#define TBVHI_HEADER_QUADS 8u
+#define TBVHI_PAIR_QUADS 3u
+#define TBVHI_CWBVH_QUADS 5u
+#define TBVHI_TRIANGLE_QUADS 3u
+#define TBVHI_SHAPE_QUADS 2u
+#define TBVHI_INSTANCE_QUADS 8u
+
+/* The quads in which a kernel finds the fields that do not come first. */
+#define TBVHI_HEADER_TAG_QUAD 1u
+#define TBVHI_SHAPE_IDS_QUAD 1u
+#define TBVHI_INSTANCE_IDS_QUAD 3u
+#define TBVHI_INSTANCE_TRANSFORM_QUAD 4u
+#define TBVHI_INSTANCE_SCALE_QUAD 7u
+
+/* A link leads to a child. To a node, it is the node's index. To a leaf, it has three fields:
+ *
+ *      31   30                           3   2       0
+ *     [ 1 ][          first slot          ][ count - 1 ]      0x8000002a leads to slots 5, 6 and 7.
+ *
+ * Slot 0 holds a primitive that nothing finds, and an unused child links to it. So whatever a ray makes of the boxes,
+ * every link is safe to follow. No leaf has the link TBVHI_DONE, which marks the bottom of a walk's stack. */
+#define TBVHI_LEAF 0x80000000u
+#define TBVHI_LEAF_COUNT_BITS 3
+#define TBVHI_LEAF_COUNT_MASK ((1u << TBVHI_LEAF_COUNT_BITS) - 1)
+#define TBVHI_NO_CHILD TBVHI_LEAF
+#define TBVHI_DONE 0xffffffffu
+
+/* A node has up to eight children, so three bits number them. */
+#define TBVHI_CHILD_BITS 3
+#define TBVHI_CHILD_MASK ((1u << TBVHI_CHILD_BITS) - 1)
+
+/* In BVH2 and BVH4, the half sizes of two children share a word. The first has its low bits. */
+#define TBVHI_HALF_SIZE_BITS 16
+
+/* A CWBVH child has a meta byte, with a count in unary above a position of five bits:
+ *
+ *     111 00100   a leaf of three slots, which start 4 after the node's first slot
+ *     001 11010   child 2 as an inner node: its position is TBVHI_CWBVH_INNER + 2
+ *     000 00000   no child
+ *
+ * Shifting the count left by the position gives the child's bits in a word that has 24 for slots and 8 for nodes. */
+#define TBVHI_CWBVH_POSITION_BITS 5
+#define TBVHI_CWBVH_INNER 24u
+
+/* The fields of a float. */
+#define TBVHI_SIGN_SHIFT 31
+#define TBVHI_MAGNITUDE_MASK 0x7fffffffu
+#define TBVHI_EXPONENT_MASK 0x7f800000u
+#define TBVHI_MANTISSA_BITS 23
+
+/* The share of its largest coordinate by which a box is padded: 2^-20, which is 16 roundings. src/bvh/base/bounds.h
+ * derives it. */
+#define TBVHI_PAD 9.5367431640625e-7f
+
+#endif
