@@ -36,15 +36,16 @@
  *
  * Do not build with -cl-fast-relaxed-math, -cl-unsafe-math-optimizations or -cl-finite-math-only: rays would leak. */
 
-#define TBVH_LAYOUT_BVH2 1
-#define TBVH_LAYOUT_BVH4 2
-#define TBVH_LAYOUT_CWBVH 3
+/* These have the values that they have in tiny_bvh.h. */
+#define TBVH_LAYOUT_BVH2 TBVHI_LAYOUT_BVH2
+#define TBVH_LAYOUT_BVH4 TBVHI_LAYOUT_BVH4
+#define TBVH_LAYOUT_CWBVH TBVHI_LAYOUT_CWBVH
 
-#define TBVH_NONE 0xffffffffu
+#define TBVH_NONE TBVHI_NONE
 
-#define TBVH_CULL_NONE 0u
-#define TBVH_CULL_BACK 1u
-#define TBVH_CULL_FRONT 2u
+#define TBVH_CULL_NONE TBVHI_CULL_NONE
+#define TBVH_CULL_BACK TBVHI_CULL_BACK
+#define TBVH_CULL_FRONT TBVHI_CULL_FRONT
 
 /* ---- Types: the first four have the bytes and the meaning that they have in tiny_bvh.h. ------------------------- */
 
@@ -73,7 +74,7 @@ typedef uint4 tbvh_bvh;
 typedef struct tbvh_query {
     uint mask;  /* 0 = all bits */
     uint cull;  /* TBVH_CULL_NONE, TBVH_CULL_BACK or TBVH_CULL_FRONT */
-    uint index; /* for the program's own functions; the batch kernels give the ray's place in the batch */
+    uint index; /* for the program's own functions; the batch kernels give the ray's position in the batch */
     __global const void *buffers[4]; /* for the program's own functions */
 } tbvh_query;
 
@@ -107,10 +108,107 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
  * dimension, with enough whole groups of TBVH_GROUP_SIZE work-items to give one to each input. These arguments
  * will not change: a query that needs more will get a kernel of another name. */
 
-/* ---- Defaults, memory access, and the few instructions that differ by vendor ---- */
+/* ---- The constants that tiny_bvh.h and traverse.cl share ----
+ *
+ * docs/formats.md describes a tree's bytes. A word is 32 bits, and a quad is four words. A device loads a quad at a
+ * time, so sizes and offsets count quads. The C source asserts that its structs and its public values agree with the
+ * numbers here.
+ */
 
-/* The triangle test depends on each rounding; fused operations are written out as fma. */
-#pragma OPENCL FP_CONTRACT OFF
+#define TBVHI_NONE 0xffffffffu
+#define TBVHI_MAX_DEPTH 64
+
+#define TBVHI_LAYOUT_BVH2 1
+#define TBVHI_LAYOUT_BVH4 2
+#define TBVHI_LAYOUT_CWBVH 3
+
+#define TBVHI_KIND_TRIANGLES 0u
+#define TBVHI_KIND_SHAPES 1u
+#define TBVHI_KIND_INSTANCES 2u
+
+#define TBVHI_CULL_NONE 0u
+#define TBVHI_CULL_BACK 1u
+#define TBVHI_CULL_FRONT 2u
+
+/* The sizes of the header, the nodes and the slots. */
+#define TBVHI_QUAD_BYTES 16u
+#define TBVHI_HEADER_QUADS 8u
+#define TBVHI_PAIR_QUADS 3u
+#define TBVHI_CWBVH_QUADS 5u
+#define TBVHI_TRIANGLE_QUADS 3u
+#define TBVHI_SHAPE_QUADS 2u
+#define TBVHI_INSTANCE_QUADS 8u
+
+/* The quads in which a kernel finds the fields that do not come first. */
+#define TBVHI_HEADER_TAG_QUAD 1u
+#define TBVHI_SHAPE_IDS_QUAD 1u
+#define TBVHI_INSTANCE_IDS_QUAD 3u
+#define TBVHI_INSTANCE_TRANSFORM_QUAD 4u
+#define TBVHI_INSTANCE_SCALE_QUAD 7u
+
+/* A link leads to a child. To a node, it is the node's index. To a leaf, it has three fields:
+ *
+ *      31   30                           3   2       0
+ *     [ 1 ][          first slot          ][ count - 1 ]      0x8000002a leads to slots 5, 6 and 7.
+ *
+ * Slot 0 holds a primitive that nothing finds, and an unused child links to it. So whatever a ray makes of the boxes,
+ * every link is safe to follow. No leaf has the link TBVHI_DONE, which marks the bottom of a walk's stack. */
+#define TBVHI_LEAF 0x80000000u
+#define TBVHI_LEAF_COUNT_BITS 3
+#define TBVHI_LEAF_COUNT_MASK ((1u << TBVHI_LEAF_COUNT_BITS) - 1)
+#define TBVHI_NO_CHILD TBVHI_LEAF
+#define TBVHI_DONE 0xffffffffu
+
+/* A node has up to eight children, so three bits number them. */
+#define TBVHI_CHILD_BITS 3
+#define TBVHI_CHILD_MASK ((1u << TBVHI_CHILD_BITS) - 1)
+
+/* In BVH2 and BVH4, the half sizes of two children share a word. The first has its low bits. */
+#define TBVHI_HALF_SIZE_BITS 16
+
+/* A CWBVH child has a meta byte, with a count in unary above a position of five bits:
+ *
+ *     111 00100   a leaf of three slots, which start 4 after the node's first slot
+ *     001 11010   child 2 as an inner node: its position is TBVHI_CWBVH_INNER + 2
+ *     000 00000   no child
+ *
+ * Shifting the count left by the position gives the child's bits in a word that has 24 for slots and 8 for nodes. */
+#define TBVHI_CWBVH_POSITION_BITS 5
+#define TBVHI_CWBVH_INNER 24u
+
+/* The fields of a float. */
+#define TBVHI_SIGN_SHIFT 31
+#define TBVHI_MAGNITUDE_MASK 0x7fffffffu
+#define TBVHI_EXPONENT_MASK 0x7f800000u
+#define TBVHI_MANTISSA_BITS 23
+
+/* The share of its largest coordinate by which a box is padded: 2^-20, which is 16 roundings. src/bvh/base/bounds.h
+ * derives it. */
+#define TBVHI_PAD 9.5367431640625e-7f
+
+/* ---- The defaults of the settings, which traverse.cl and tiny_ocl.h share ---- */
+
+#define TBVHI_DEFAULT_GROUP_SIZE 64
+
+/* How many nodes a walk may visit, and then how many primitives it may test, in one turn of its loop. */
+#define TBVHI_DEFAULT_NODE_STEPS(is_cwbvh) ((is_cwbvh) ? 1 : 2)
+#define TBVHI_DEFAULT_PRIM_STEPS(is_cwbvh) ((is_cwbvh) ? 2 : 1)
+
+/* Whether a vendor's GPUs load words with vload4 (USE_VLOAD_VSTORE). */
+#define TBVHI_VLOAD_ON_NVIDIA 1
+#define TBVHI_VLOAD_ON_AMD 1
+#define TBVHI_VLOAD_ON_INTEL 0
+#define TBVHI_VLOAD_ON_APPLE 0
+#define TBVHI_VLOAD_ON_OTHER 0
+
+/* Whether they test boxes with vector types (SIMD_AABBTEST). */
+#define TBVHI_VECTOR_BOXES_ON_NVIDIA 0
+#define TBVHI_VECTOR_BOXES_ON_AMD 0
+#define TBVHI_VECTOR_BOXES_ON_INTEL 1
+#define TBVHI_VECTOR_BOXES_ON_APPLE 1
+#define TBVHI_VECTOR_BOXES_ON_OTHER 1
+
+/* ---- The settings that the program left undefined ---- */
 
 #ifndef TBVH_LAYOUT
 #define TBVH_LAYOUT TBVH_LAYOUT_BVH2
@@ -119,16 +217,28 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
 #error "TBVH_LAYOUT must be TBVH_LAYOUT_BVH2, TBVH_LAYOUT_BVH4 or TBVH_LAYOUT_CWBVH"
 #endif
 
-#if defined(ISNVIDIA) || defined(ISAMD)
-#define TBVHI_PREFERS_VLOAD 1
+#if defined(ISNVIDIA)
+#define TBVHI_DEFAULT_VLOAD TBVHI_VLOAD_ON_NVIDIA
+#define TBVHI_DEFAULT_VECTOR_BOXES TBVHI_VECTOR_BOXES_ON_NVIDIA
+#elif defined(ISAMD)
+#define TBVHI_DEFAULT_VLOAD TBVHI_VLOAD_ON_AMD
+#define TBVHI_DEFAULT_VECTOR_BOXES TBVHI_VECTOR_BOXES_ON_AMD
+#elif defined(ISINTEL)
+#define TBVHI_DEFAULT_VLOAD TBVHI_VLOAD_ON_INTEL
+#define TBVHI_DEFAULT_VECTOR_BOXES TBVHI_VECTOR_BOXES_ON_INTEL
+#elif defined(ISAPPLE)
+#define TBVHI_DEFAULT_VLOAD TBVHI_VLOAD_ON_APPLE
+#define TBVHI_DEFAULT_VECTOR_BOXES TBVHI_VECTOR_BOXES_ON_APPLE
 #else
-#define TBVHI_PREFERS_VLOAD 0
+#define TBVHI_DEFAULT_VLOAD TBVHI_VLOAD_ON_OTHER
+#define TBVHI_DEFAULT_VECTOR_BOXES TBVHI_VECTOR_BOXES_ON_OTHER
 #endif
+
 #ifndef USE_VLOAD_VSTORE
-#define USE_VLOAD_VSTORE TBVHI_PREFERS_VLOAD
+#define USE_VLOAD_VSTORE TBVHI_DEFAULT_VLOAD
 #endif
 #ifndef SIMD_AABBTEST
-#define SIMD_AABBTEST (!TBVHI_PREFERS_VLOAD)
+#define SIMD_AABBTEST TBVHI_DEFAULT_VECTOR_BOXES
 #endif
 #ifndef TBVH_INSTANCES
 #define TBVH_INSTANCES 0
@@ -146,87 +256,35 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
 #define TBVH_USE_PTX 0
 #endif
 #ifndef TBVH_GROUP_SIZE
-#define TBVH_GROUP_SIZE 64
+#define TBVH_GROUP_SIZE TBVHI_DEFAULT_GROUP_SIZE
 #endif
 #ifndef TBVH_NODE_STEPS
-#define TBVH_NODE_STEPS (TBVH_LAYOUT == TBVH_LAYOUT_CWBVH ? 1 : 2)
+#define TBVH_NODE_STEPS TBVHI_DEFAULT_NODE_STEPS(TBVH_LAYOUT == TBVH_LAYOUT_CWBVH)
 #endif
 #ifndef TBVH_PRIM_STEPS
-#define TBVH_PRIM_STEPS (TBVH_LAYOUT == TBVH_LAYOUT_CWBVH ? 2 : 1)
+#define TBVH_PRIM_STEPS TBVHI_DEFAULT_PRIM_STEPS(TBVH_LAYOUT == TBVH_LAYOUT_CWBVH)
 #endif
+
+/* ---- What the core needs from OpenCL C: rounding, inlining and memory ---- */
+
+/* The triangle test depends on each rounding, so fused operations are written out as fma. */
+#pragma OPENCL FP_CONTRACT OFF
 
 #define TBVHI_INLINE static inline __attribute__((always_inline))
 
-/* As in tiny_bvh.h and docs/formats.md. Offsets and sizes count 16-byte words. */
-#define TBVHI_MAX_DEPTH 64
-#define TBVHI_HEADER_WORDS 8u
-#define TBVHI_TRIANGLES 0u
-#define TBVHI_SHAPES 1u
-#define TBVHI_INSTANCES 2u
-#define TBVHI_TRIANGLE_WORDS 3u
-#define TBVHI_SHAPE_WORDS 2u
-#define TBVHI_INSTANCE_WORDS 8u
-#define TBVHI_PAD 0x1p-20f
+typedef __global const uint4 *tbvhi_quads;
 
-/* What a walk looks for. Always a constant, so that each query gets a loop of its own. */
-#define TBVHI_CLOSEST_HIT 0
-#define TBVHI_ANY_HIT 1
-#define TBVHI_CLOSEST_POINT 2
-
-typedef __global const uint4 *tbvhi_words;
-
-/* Words are loaded as integers, since a device may flush a small integer that passes through a float. The pointer's
- * type tells the compiler that a vload is aligned. */
-TBVHI_INLINE uint4 tbvhi_load(tbvhi_words word) {
+/* A quad is loaded as integers, since a device may flush to zero a small integer that passes through a float. The
+ * pointer's type tells the compiler that a vload is aligned. */
+TBVHI_INLINE uint4 tbvhi_load(tbvhi_quads quad) {
 #if USE_VLOAD_VSTORE
-    return vload4(0, (__global const uint *)word);
+    return vload4(0, (__global const uint *)quad);
 #else
-    return *word;
+    return *quad;
 #endif
 }
 
-#if TBVH_USE_PTX
-
-/* For x and 1 / x both normal, which spares the range checks of a division. */
-TBVHI_INLINE float tbvhi_reciprocal(float x) {
-    float result;
-    __asm__("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-    return result;
-}
-
-/* Byte `which` of a word, plus a bias. Placing a byte in a mantissa is faster than converting it, and there are two
- * ways to, on two pipelines: near planes take one, and far planes the other. */
-#define TBVHI_NEAR_BIAS 32768.0f
-TBVHI_INLINE float tbvhi_near_byte(uint bytes, const uint which) {
-    uint bits;
-    __asm__("prmt.b32 %0, %1, %2, %3;" : "=r"(bits) : "r"(bytes), "r"(0x47000000u), "r"(0x7404u | which << 4));
-    return as_float(bits);
-}
-
-#define TBVHI_FAR_BIAS 65536.0f
-TBVHI_INLINE float tbvhi_far_byte(uint bytes, const uint which) {
-    uint bits;
-    __asm__("dp4a.u32.u32 %0, %1, %2, %3;" : "=r"(bits) : "r"(bytes), "r"(128u << 8 * which), "r"(0x47800000u));
-    return as_float(bits);
-}
-
-/* By the low five bits of `by`. */
-TBVHI_INLINE uint tbvhi_shift_left(uint bits, uint by) {
-    uint result;
-    __asm__("shf.l.wrap.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(0u), "r"(bits), "r"(by));
-    return result;
-}
-
-#else
-
-#define TBVHI_NEAR_BIAS 0.0f
-#define TBVHI_FAR_BIAS 0.0f
-TBVHI_INLINE float tbvhi_reciprocal(float x) { return 1.0f / x; }
-TBVHI_INLINE float tbvhi_near_byte(uint bytes, const uint which) { return (float)(bytes >> 8 * which & 255u); }
-TBVHI_INLINE float tbvhi_far_byte(uint bytes, const uint which) { return tbvhi_near_byte(bytes, which); }
-TBVHI_INLINE uint tbvhi_shift_left(uint bits, uint by) { return bits << by; }
-
-#endif
+/* ---- Vectors and transforms ---- */
 
 TBVHI_INLINE float tbvhi_largest(float3 v) { return fmax(fmax(v.x, v.y), v.z); }
 TBVHI_INLINE float tbvhi_dot(float3 a, float3 b) { return fma(a.x, b.x, fma(a.y, b.y, a.z * b.z)); }
@@ -238,10 +296,10 @@ TBVHI_INLINE float3 tbvhi_transform(const float4 *rows, float3 v, float w) {
                     fma(rows[2].w, w, tbvhi_dot(rows[2].xyz, v)));
 }
 
-TBVHI_INLINE void tbvhi_load_rows(tbvhi_words words, float4 *rows) {
-    rows[0] = as_float4(tbvhi_load(words));
-    rows[1] = as_float4(tbvhi_load(words + 1));
-    rows[2] = as_float4(tbvhi_load(words + 2));
+TBVHI_INLINE void tbvhi_load_rows(tbvhi_quads quads, float4 *rows) {
+    rows[0] = as_float4(tbvhi_load(quads));
+    rows[1] = as_float4(tbvhi_load(quads + 1));
+    rows[2] = as_float4(tbvhi_load(quads + 2));
 }
 
 /* A world vector or point in the space of the instance with these inverse rows. */
@@ -250,410 +308,34 @@ TBVHI_INLINE float3 tbvhi_to_object(const float4 *inverse, float3 v, const bool 
     return (float3)(tbvhi_dot(inverse[0].xyz, v), tbvhi_dot(inverse[1].xyz, v), tbvhi_dot(inverse[2].xyz, v));
 }
 
-/* ---- Box tests ----
- *
- * A test gives a key, and the child with the lowest is visited first. It is the bits of the box's distance. For any hit
- * it is their negative: most such rays start on a surface, whose boxes are the nearest and the least likely to block
- * them. */
-
-#define TBVHI_MISSED 0x7fffffff
-
-/* Rounding errors that grow along the ray are covered by ending each slab this much later; the boxes' padding covers
- * the rest. See TBVHI_PAD in tiny_bvh.h. */
-#define TBVHI_SLACK 0x1p-18f
-
-/* More than a plane can move when a product underflows, even the size of a grid's cell, which counts 255 times. */
-#define TBVHI_UNDERFLOW 0x1p-115f
-
-/* For a ray: a plane is reached at plane * scale + offset, in a parameter that is 0 at tmin. `slack` covers the errors
- * up to there. For a point: `offset` is the point, and `limit` a squared distance. */
-typedef struct tbvhi_probe {
-    float3 scale, offset;
-    float slack;
-    int limit;
-} tbvhi_probe;
-
-/* Integer minima and maxima take three operands on recent GPUs. They err only among negative distances, and towards a
- * hit. */
-TBVHI_INLINE bool tbvhi_clip(const tbvhi_probe *probe, float3 enters, float3 leaves, const int goal, int *key) {
-    const int enter = max(max(max(as_int(enters.x), as_int(enters.y)), as_int(enters.z)), 0);
-    const float last = as_float(min(min(as_int(leaves.x), as_int(leaves.y)), as_int(leaves.z)));
-    const int leave = min(as_int(fma(last, 1.0f + TBVHI_SLACK, probe->slack)), probe->limit);
-    *key = goal == TBVHI_ANY_HIT ? -enter : enter;
-    return enter <= leave;
-}
-
-TBVHI_INLINE bool tbvhi_gap_within(const tbvhi_probe *probe, float3 gap, int *key) {
-    gap = fmax(gap, 0.0f);
-    *key = as_int(tbvhi_dot(gap, gap)) & TBVHI_MISSED;
-    return *key <= probe->limit;
-}
-
-TBVHI_INLINE bool tbvhi_test_centered(const tbvhi_probe *probe, float3 center, float3 half_size, const int goal,
-                                      int *key) {
-    if (goal == TBVHI_CLOSEST_POINT)
-        return tbvhi_gap_within(probe, fabs(center - probe->offset) - half_size, key) && half_size.x >= 0.0f;
-#if SIMD_AABBTEST
-    const float3 middle = fma(center, probe->scale, probe->offset), rate = fabs(probe->scale);
-    return tbvhi_clip(probe, fma(-half_size, rate, middle), fma(half_size, rate, middle), goal, key);
-#else
-    const float x = fma(center.x, probe->scale.x, probe->offset.x), x_rate = fabs(probe->scale.x);
-    const float y = fma(center.y, probe->scale.y, probe->offset.y), y_rate = fabs(probe->scale.y);
-    const float z = fma(center.z, probe->scale.z, probe->offset.z), z_rate = fabs(probe->scale.z);
-    return tbvhi_clip(
-        probe, (float3)(fma(-half_size.x, x_rate, x), fma(-half_size.y, y_rate, y), fma(-half_size.z, z_rate, z)),
-        (float3)(fma(half_size.x, x_rate, x), fma(half_size.y, y_rate, y), fma(half_size.z, z_rate, z)), goal, key);
-#endif
-}
-
-/* A quantised node's grid, as the probe sees it: biased byte * step + base is a ray's parameter, or a point's offset.
- */
-typedef struct tbvhi_grid {
-    float3 step, near_base, far_base;
-} tbvhi_grid;
-
-TBVHI_INLINE tbvhi_grid tbvhi_enter_grid(const tbvhi_probe *probe, float3 origin, float3 cell, const int goal) {
-    tbvhi_grid grid;
-    if (goal == TBVHI_CLOSEST_POINT) {
-        grid.step = cell;
-        grid.near_base = grid.far_base = origin - probe->offset;
-        return grid;
-    }
-    const float3 base = fma(origin, probe->scale, probe->offset);
-    grid.step = cell * probe->scale;
-    grid.near_base = fma(grid.step, (float3)(-TBVHI_NEAR_BIAS), base);
-    grid.far_base = fma(grid.step, (float3)(-TBVHI_FAR_BIAS), base);
-    return grid;
-}
-
-/* Four children's planes, a byte each. For a point, the low ones are the near ones. */
-typedef struct tbvhi_planes {
-    uint3 near_bytes, far_bytes;
-} tbvhi_planes;
-
-TBVHI_INLINE tbvhi_planes tbvhi_face_planes(const tbvhi_probe *probe, uint3 lo, uint3 hi, const int goal) {
-    const int3 backward = goal == TBVHI_CLOSEST_POINT ? (int3)(0) : as_int3(probe->scale);
-    const tbvhi_planes planes = {select(lo, hi, backward), select(hi, lo, backward)};
-    return planes;
-}
-
-TBVHI_INLINE bool tbvhi_test_quantized(const tbvhi_probe *probe, const tbvhi_grid *grid, const tbvhi_planes *planes,
-                                       const uint child, const int goal, int *key) {
-    const float3 first =
-        (float3)(tbvhi_near_byte(planes->near_bytes.x, child), tbvhi_near_byte(planes->near_bytes.y, child),
-                 tbvhi_near_byte(planes->near_bytes.z, child));
-    const float3 last = (float3)(tbvhi_far_byte(planes->far_bytes.x, child), tbvhi_far_byte(planes->far_bytes.y, child),
-                                 tbvhi_far_byte(planes->far_bytes.z, child));
-    if (goal == TBVHI_CLOSEST_POINT)
-        return tbvhi_gap_within(probe,
-                                fmax(fma(first - TBVHI_NEAR_BIAS, grid->step, grid->near_base),
-                                     -fma(last - TBVHI_FAR_BIAS, grid->step, grid->far_base)),
-                                key);
-#if SIMD_AABBTEST
-    return tbvhi_clip(probe, fma(first, grid->step, grid->near_base), fma(last, grid->step, grid->far_base), goal, key);
-#else
-    return tbvhi_clip(probe,
-                      (float3)(fma(first.x, grid->step.x, grid->near_base.x),
-                               fma(first.y, grid->step.y, grid->near_base.y),
-                               fma(first.z, grid->step.z, grid->near_base.z)),
-                      (float3)(fma(last.x, grid->step.x, grid->far_base.x), fma(last.y, grid->step.y, grid->far_base.y),
-                               fma(last.z, grid->step.z, grid->far_base.z)),
-                      goal, key);
-#endif
-}
-
-/* ---- The 2-way and 4-way layouts, whose nodes hold a link to each child ----
- *
- * A layout gives the walk a cursor and the top of a stack, with the functions from tbvhi_begin to tbvhi_next_slot, and
- * tbvhi_visit_node. */
-
-#if TBVH_LAYOUT != TBVH_LAYOUT_CWBVH
-
-#define TBVHI_DONE 0xffffffffu
-
-typedef uint tbvhi_cursor;
-
-typedef uint *tbvhi_top;
-
-#if TBVH_LAYOUT == TBVH_LAYOUT_BVH2
-#define TBVHI_STACK_SIZE (TBVHI_MAX_DEPTH + 1)
-#else
-#define TBVHI_STACK_SIZE (3 * TBVHI_MAX_DEPTH + 1)
-#endif
-
-/* With keys on the stack, a pop skips entries that a hit has since put out of reach. For rays in the 2-way layout, the
- * traffic costs as much as that saves. */
-TBVHI_INLINE bool tbvhi_keeps_keys(const int goal) {
-    return goal == TBVHI_CLOSEST_POINT || ((goal == TBVHI_CLOSEST_HIT) & (TBVH_LAYOUT == TBVH_LAYOUT_BVH4));
-}
-
-TBVHI_INLINE void tbvhi_push(tbvhi_top *top, uint link, int key, const int goal) {
-    if (tbvhi_keeps_keys(goal))
-        *(uint2 *)*top = (uint2)(link, (uint)key);
-    else
-        **top = link;
-    *top += tbvhi_keeps_keys(goal) ? 2 : 1;
-}
-
-TBVHI_INLINE uint tbvhi_pop(tbvhi_top *top, const tbvhi_probe *probe, const int goal) {
-    if (!tbvhi_keeps_keys(goal)) return *--*top;
-    uint2 entry;
-    do entry = *(const uint2 *)(*top -= 2);
-    while ((int)entry.y > probe->limit);
-    return entry.x;
-}
-
-TBVHI_INLINE tbvhi_cursor tbvhi_begin(tbvhi_top *top, const int goal) {
-    tbvhi_push(top, TBVHI_DONE, 0, goal);
-    return 0;
-}
-
-TBVHI_INLINE tbvhi_cursor tbvhi_done(void) { return TBVHI_DONE; }
-TBVHI_INLINE bool tbvhi_at_node(const tbvhi_cursor *cursor) { return (int)*cursor >= 0; }
-TBVHI_INLINE bool tbvhi_at_slot(const tbvhi_cursor *cursor) { return (int)*cursor < -1; }
-TBVHI_INLINE bool tbvhi_is_done(const tbvhi_cursor *cursor) { return *cursor == TBVHI_DONE; }
-TBVHI_INLINE uint tbvhi_slot(const tbvhi_cursor *cursor) { return *cursor << 1 >> 4; }
-
-/* One slot on and one fewer to go is 8 - 1. */
-TBVHI_INLINE void tbvhi_next_slot(tbvhi_cursor *cursor, tbvhi_top *top, const tbvhi_probe *probe, const int goal) {
-    if (*cursor & 7u)
-        *cursor += 7;
-    else
-        *cursor = tbvhi_pop(top, probe, goal);
-}
-
-typedef struct tbvhi_child {
-    uint link;
-    int key;
-    bool hit;
-} tbvhi_child;
-
-/* Three words hold two children: a centre and a link for each, and their half sizes, 16 bits each. */
-TBVHI_INLINE void tbvhi_test_pair(tbvhi_words pair, const tbvhi_probe *probe, const int goal, tbvhi_child *a,
-                                  tbvhi_child *b) {
-    const uint4 first = tbvhi_load(pair), second = tbvhi_load(pair + 1), half_sizes = tbvhi_load(pair + 2);
-    a->hit = tbvhi_test_centered(probe, as_float3(first.xyz), as_float3(half_sizes.xyz << 16), goal, &a->key);
-    b->hit = tbvhi_test_centered(probe, as_float3(second.xyz), as_float3(half_sizes.xyz), goal, &b->key);
-    a->link = first.w;
-    b->link = second.w;
-}
-
-#if TBVH_LAYOUT == TBVH_LAYOUT_BVH2
-
-TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_words nodes, const tbvhi_probe *probe,
-                                   const int goal) {
-    tbvhi_child a, b;
-    tbvhi_test_pair(nodes + (size_t)*cursor * 3, probe, goal, &a, &b);
-    const bool b_first = !a.hit | (b.hit & (b.key < a.key));
-    *cursor = b_first ? b.link : a.link;
-    if (a.hit & b.hit) tbvhi_push(top, b_first ? a.link : b.link, max(a.key, b.key), goal);
-    if (!(a.hit | b.hit)) *cursor = tbvhi_pop(top, probe, goal);
-}
-
-#else
-
-TBVHI_INLINE void tbvhi_order_pair(tbvhi_child *a, tbvhi_child *b) {
-    const tbvhi_child first = *a, second = *b;
-    const bool swap = second.key < first.key;
-    a->key = min(first.key, second.key);
-    b->key = max(first.key, second.key);
-    a->link = swap ? second.link : first.link;
-    b->link = swap ? first.link : second.link;
-}
-
-TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_words nodes, const tbvhi_probe *probe,
-                                   const int goal) {
-    tbvhi_child children[4];
-    const tbvhi_words node = nodes + (size_t)*cursor * 6;
-    tbvhi_test_pair(node, probe, goal, &children[0], &children[1]);
-    tbvhi_test_pair(node + 3, probe, goal, &children[2], &children[3]);
-#pragma unroll
-    for (int i = 0; i < 4; i++) children[i].key = children[i].hit ? children[i].key : TBVHI_MISSED;
-
-    tbvhi_order_pair(&children[0], &children[1]);
-    tbvhi_order_pair(&children[2], &children[3]);
-    tbvhi_order_pair(&children[0], &children[2]);
-    tbvhi_order_pair(&children[1], &children[3]);
-    tbvhi_order_pair(&children[1], &children[2]);
-
-#pragma unroll
-    for (int i = 3; i > 0; i--)
-        if (children[i].key != TBVHI_MISSED) tbvhi_push(top, children[i].link, children[i].key, goal);
-    *cursor = children[0].link;
-    if (children[0].key == TBVHI_MISSED) *cursor = tbvhi_pop(top, probe, goal);
-}
-
-#endif
-#endif
-
-/* ---- CWBVH (Ylitie, Karras and Laine 2017): siblings wait as one group, in the order of the ray's octant ---- */
-
-#if TBVH_LAYOUT == TBVH_LAYOUT_CWBVH
-
-/* A group of nodes is the first inner child, and a word with a bit for each one left to visit in its top byte, the
- * order in bits 8 to 10 and the node's inner mask in its low byte. A group of slots is the first slot, and a bit for
- * each to test. */
-typedef struct tbvhi_cursor {
-    uint2 nodes, slots;
-} tbvhi_cursor;
-
-typedef uint2 *tbvhi_top;
-#define TBVHI_STACK_SIZE (TBVHI_MAX_DEPTH + 1)
-
-TBVHI_INLINE bool tbvhi_has_nodes(uint2 group) { return group.y > 0x00ffffffu; }
-
-TBVHI_INLINE tbvhi_cursor tbvhi_begin(tbvhi_top *top, const int goal) {
-    (void)goal;
-    const tbvhi_cursor root = {(uint2)(0, 0x80000000u), (uint2)(0)};
-    *(*top)++ = (uint2)(0);
-    return root;
-}
-
-TBVHI_INLINE tbvhi_cursor tbvhi_done(void) {
-    const tbvhi_cursor done = {(uint2)(0), (uint2)(0)};
-    return done;
-}
-
-TBVHI_INLINE bool tbvhi_at_slot(const tbvhi_cursor *cursor) { return cursor->slots.y != 0; }
-TBVHI_INLINE bool tbvhi_at_node(const tbvhi_cursor *cursor) {
-    return !tbvhi_at_slot(cursor) && tbvhi_has_nodes(cursor->nodes);
-}
-TBVHI_INLINE bool tbvhi_is_done(const tbvhi_cursor *cursor) { return (cursor->nodes.y | cursor->slots.y) == 0; }
-TBVHI_INLINE uint tbvhi_slot(const tbvhi_cursor *cursor) { return cursor->slots.x + 31 - clz(cursor->slots.y); }
-
-TBVHI_INLINE void tbvhi_next_slot(tbvhi_cursor *cursor, tbvhi_top *top, const tbvhi_probe *probe, const int goal) {
-    (void)top, (void)probe, (void)goal;
-    cursor->slots.y ^= 1u << (31 - clz(cursor->slots.y));
-}
-
-/* Tests four children, and returns their bits: a leaf's in the low 24, an inner child's at 24 + its place. A point also
- * keeps the nearest, as its key with its place in the low bits. */
-TBVHI_INLINE uint tbvhi_test_four(const tbvhi_probe *probe, const tbvhi_grid *grid, uint3 lo, uint3 hi, uint meta,
-                                  uint order, const uint first, const int goal, int *nearest) {
-    const tbvhi_planes planes = tbvhi_face_planes(probe, lo, hi, goal);
-    const uint positions = meta ^ (meta >> 3 & meta >> 4 & 0x01010101u) * order, unary = meta >> 5 & 0x07070707u;
-    uint bits = 0;
-#pragma unroll
-    for (uint child = 0; child < 4; child++) {
-        int key;
-        const bool hit = tbvhi_test_quantized(probe, grid, &planes, child, goal, &key);
-        if (hit) bits |= tbvhi_shift_left(unary >> 8 * child & 255u, positions >> 8 * child);
-        if (goal == TBVHI_CLOSEST_POINT) *nearest = min(*nearest, (key & ~7) | (int)(first + child));
-    }
-    return bits;
-}
-
-/* Moves each bit of the top byte from its place to that place XOR `order`. */
-TBVHI_INLINE uint tbvhi_reorder(uint bits, uint order) {
-    if (order & 1u) bits = (bits & 0x55000000u) << 1 | (bits >> 1 & 0x55000000u);
-    if (order & 2u) bits = (bits & 0x33000000u) << 2 | (bits >> 2 & 0x33000000u);
-    if (order & 4u) bits = (bits & 0x0f000000u) << 4 | (bits >> 4 & 0x0f000000u);
-    return bits;
-}
-
-TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_words nodes, const tbvhi_probe *probe,
-                                   const int goal) {
-    const uint3 signs = as_uint3(probe->scale) >> 31;
-    uint order = goal == TBVHI_CLOSEST_POINT
-                     ? cursor->nodes.y >> 8 & 7u
-                     : (signs.x | signs.y << 1 | signs.z << 2) ^ (goal == TBVHI_ANY_HIT ? 0u : 7u);
-    const uint bit = 31 - clz(cursor->nodes.y), place = (bit - 24) ^ order;
-    const tbvhi_words node =
-        nodes + (size_t)(cursor->nodes.x + popcount(cursor->nodes.y & ~(0xffffffffu << place))) * 5;
-    const uint4 word0 = tbvhi_load(node), word1 = tbvhi_load(node + 1), word2 = tbvhi_load(node + 2),
-                word3 = tbvhi_load(node + 3), word4 = tbvhi_load(node + 4);
-    cursor->nodes.y ^= 1u << bit;
-
-    const float3 cell = as_float3((uint3)(word0.w << 23, word0.w << 15, word0.w << 7) & 0x7f800000u);
-    const tbvhi_grid grid = tbvhi_enter_grid(probe, as_float3(word0.xyz), cell, goal);
-    int nearest = TBVHI_MISSED;
-    if (goal == TBVHI_CLOSEST_POINT) order = 0;
-    const uint bits = tbvhi_test_four(probe, &grid, (uint3)(word2.xz, word3.x), (uint3)(word3.z, word4.xz), word1.z,
-                                      order, 0, goal, &nearest) |
-                      tbvhi_test_four(probe, &grid, (uint3)(word2.yw, word3.y), (uint3)(word3.w, word4.yw), word1.w,
-                                      order, 4, goal, &nearest);
-    uint children = bits & 0xff000000u;
-    if (goal == TBVHI_CLOSEST_POINT && children) {
-        order = ((uint)nearest & 7u) ^ 7u;
-        children = tbvhi_reorder(children, order) | order << 8;
-    }
-
-    cursor->slots = (uint2)(word1.y, bits & 0x00ffffffu);
-    if (children) {
-        if (tbvhi_has_nodes(cursor->nodes)) *(*top)++ = cursor->nodes;
-        cursor->nodes = (uint2)(word1.x, children | word0.w >> 24);
-    } else if (!tbvhi_has_nodes(cursor->nodes)) {
-        cursor->nodes = *--*top;
-    }
-}
-
-#endif
-
-/* ---- Rays: preparing one, and testing it against a triangle or a shape ---- */
-
-/* The ray in the space of the tree that it is in. `origin`, `slope` and `t_per_z` are in the sheared space of Woop,
- * Benthin and Wald (2013), whose x, y and z are a triangle's words number `rows`. */
-typedef struct tbvhi_tracer {
-    float3 origin;
-    float2 slope;
-    float t_per_z;
-    uint3 rows;
-    float unit, start; /* the probe's limit is t * unit - start */
-} tbvhi_tracer;
-
-static inline tbvh_ray tbvh_make_ray(float3 origin, float3 dir, float tmin, float tmax) {
-    const tbvh_ray ray = {{origin.x, origin.y, origin.z}, tmin, {dir.x, dir.y, dir.z}, tmax};
-    return ray;
-}
-
-TBVHI_INLINE void tbvhi_shorten(tbvhi_probe *probe, const tbvhi_tracer *tracer, float t) {
-    probe->limit = as_int(fmax(fma(t, tracer->unit, -tracer->start), FLT_MIN));
-}
-
-/* False if the ray can hit nothing. `t` is where it ends, and `magnitude` the tree's largest coordinate. */
-TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, float magnitude, tbvhi_probe *probe,
-                                    tbvhi_tracer *tracer) {
-    const float3 origin = tbvhi_vector(ray->origin), dir = tbvhi_vector(ray->dir);
-    const float length = tbvhi_largest(fabs(dir)), reach = fmax(tbvhi_largest(fabs(origin)), magnitude);
-    const float per_length = 1.0f / length;
-    const float3 unit_dir = dir * per_length;
-    const bool along_x = fabs(dir.x) == length, along_y = !along_x && fabs(dir.y) == length;
-    tracer->rows = along_x ? (uint3)(1, 2, 0) : along_y ? (uint3)(2, 0, 1) : (uint3)(0, 1, 2);
-    tracer->origin = along_x ? origin.yzx : along_y ? origin.zxy : origin;
-    tracer->t_per_z = copysign(per_length, along_x ? dir.x : along_y ? dir.y : dir.z);
-    tracer->slope = (along_x ? dir.yz : along_y ? dir.zx : dir.xy) * tracer->t_per_z;
-
-    /* No component counts as less than 2^-80 of the largest, and vast scenes are scaled down, so that nothing
-     * overflows. */
-    const float rescale = reach > 0x1p35f ? 0x1p-93f : 1.0f;
-    const float start = fmax(ray->tmin * length * rescale, -2.5f * rescale * reach);
-    const float3 steps = copysign(fmax(fabs(unit_dir), 0x1p-80f), dir);
-    probe->scale = rescale * (float3)(tbvhi_reciprocal(steps.x), tbvhi_reciprocal(steps.y), tbvhi_reciprocal(steps.z));
-    probe->offset = fma(-origin, probe->scale, (float3)(-start));
-    probe->slack = fma(2.0f * TBVHI_SLACK, fabs(start), TBVHI_UNDERFLOW);
-    tracer->unit = length * rescale * (1.0f + TBVHI_SLACK);
-    tracer->start = start - probe->slack;
-    tbvhi_shorten(probe, tracer, t);
-    /* The sum is a NaN if the direction is zero, or if it or the origin is not finite. */
-    return tbvhi_dot(origin * 0.0f, unit_dir) == 0.0f && ray->tmin < t;
-}
-
-/* a.x * b.y - a.y * b.x with the right sign, by Kahan's method. */
+/* a.x * b.y - a.y * b.x with the right sign, by Kahan's method: the second fma recovers exactly what rounding took from
+ * a.y * b.x. */
 TBVHI_INLINE float tbvhi_edge(float2 a, float2 b) {
     const float product = a.y * b.x;
     return fma(a.x, b.y, -product) + fma(-a.y, b.x, product);
 }
 
-TBVHI_INLINE float3 tbvhi_edges(float3 x, float3 y) {
-    const float2 a = (float2)(x.x, y.x), b = (float2)(x.y, y.y), c = (float2)(x.z, y.z);
-    return (float3)(tbvhi_edge(b, c), tbvhi_edge(c, a), tbvhi_edge(a, b));
+/* Each component is accurate to its last bits, which the normal of a sliver needs. */
+TBVHI_INLINE float3 tbvhi_cross(float3 a, float3 b) {
+    return (float3)(tbvhi_edge(a.yz, b.yz), tbvhi_edge(a.zx, b.zx), tbvhi_edge(a.xy, b.xy));
 }
 
-TBVHI_INLINE bool tbvhi_signs_differ(float3 v) {
-    return (fmin(fmin(v.x, v.y), v.z) < 0.0f) & (tbvhi_largest(v) > 0.0f);
+/* The power of two that brings `size` to between 1 and 4, so that fourth powers stay in range. Taking a float's
+ * exponent from that of 2^127 negates it. The largest exponent is passed over, since its inverse would be a denormal.
+ */
+TBVHI_INLINE float tbvhi_normalizer(float size) {
+    return as_float(as_uint(0x1p127f) - min(as_uint(size) & TBVHI_EXPONENT_MASK, as_uint(0x1p126f)));
 }
 
-/* Ties go to the lower numbers, so that the order of the visits does not show. A miss wins a tie at tmax. */
+/* ---- What a query looks for, which candidates it accepts, and which of them wins ---- */
+
+/* The goal of a walk. It is always a constant, so that each query gets a loop of its own. */
+#define TBVHI_CLOSEST_HIT 0
+#define TBVHI_ANY_HIT 1
+#define TBVHI_CLOSEST_POINT 2
+
+/* Ties go to the lower numbers, so that the order of the visits does not show. As an int, TBVH_NONE is the lowest of
+ * all, so a miss wins a tie at tmax. */
 TBVHI_INLINE bool tbvhi_wins_tie(uint instance, uint prim, uint best_instance, uint best_prim) {
     return TBVH_INSTANCES && instance != best_instance ? (int)instance < (int)best_instance
                                                        : (int)prim < (int)best_prim;
@@ -674,30 +356,555 @@ TBVHI_INLINE bool tbvhi_passes_filter(const tbvh_query *query, const tbvh_ray *r
 #endif
 }
 
+/* ---- The few instructions that differ by vendor, each with a portable twin ---- */
+
+#if TBVH_USE_PTX
+
+/* Both x and 1 / x must be normal floats, which spares the range checks of a division. */
+TBVHI_INLINE float tbvhi_reciprocal(float x) {
+    float result;
+    __asm__("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+    return result;
+}
+
+/* These two give byte `which` of a word as a float, plus a bias. Putting the byte into the mantissa of the bias is
+ * faster than converting it. There are two ways to, on two pipelines, so near planes take one and far planes the other.
+ * With the byte 0x2a, which is 42:
+ *
+ *     near   prmt makes it the second byte of 0x47000000   0x47002a00 = 32768 + 42
+ *     far    dp4a adds 128 times it to 0x47800000          0x47801500 = 65536 + 42 */
+#define TBVHI_NEAR_BIAS 32768.0f
+TBVHI_INLINE float tbvhi_near_byte(uint bytes, const uint which) {
+    uint bits;
+    __asm__("prmt.b32 %0, %1, %2, %3;" : "=r"(bits) : "r"(bytes), "r"(0x47000000u), "r"(0x7404u | which << 4));
+    return as_float(bits);
+}
+
+#define TBVHI_FAR_BIAS 65536.0f
+TBVHI_INLINE float tbvhi_far_byte(uint bytes, const uint which) {
+    uint bits;
+    __asm__("dp4a.u32.u32 %0, %1, %2, %3;" : "=r"(bits) : "r"(bytes), "r"(128u << 8 * which), "r"(0x47800000u));
+    return as_float(bits);
+}
+
+/* Only the low five bits of `by` count, as in OpenCL C. This instruction ignores the others without a mask. */
+TBVHI_INLINE uint tbvhi_shift_left(uint bits, uint by) {
+    uint result;
+    __asm__("shf.l.wrap.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(0u), "r"(bits), "r"(by));
+    return result;
+}
+
+#else
+
+#define TBVHI_NEAR_BIAS 0.0f
+#define TBVHI_FAR_BIAS 0.0f
+TBVHI_INLINE float tbvhi_reciprocal(float x) { return 1.0f / x; }
+TBVHI_INLINE float tbvhi_near_byte(uint bytes, const uint which) { return (float)(bytes >> 8 * which & 255u); }
+TBVHI_INLINE float tbvhi_far_byte(uint bytes, const uint which) { return tbvhi_near_byte(bytes, which); }
+TBVHI_INLINE uint tbvhi_shift_left(uint bits, uint by) { return bits << by; }
+
+#endif
+
+/* ---- Box tests ----
+ *
+ * A test gives each child a key, and the child with the lowest is visited first. The key is the bits of the box's
+ * distance. For any hit it is negated, so that the farthest comes first: most such rays start on a surface, whose own
+ * boxes are the nearest and the least likely to block them. */
+
+/* The key that comes after all others. */
+#define TBVHI_MISSED INT_MAX
+
+/* Each slab ends later by this share of its distance, which covers the rounding errors that grow along the ray. The
+ * boxes' padding, TBVHI_PAD, covers the rest. */
+#define TBVHI_SLACK 0x1p-18f
+
+/* Each slab also ends later by this, which is more than a plane can move when a product underflows. That holds even for
+ * the size of a grid's cell, whose error counts up to 255 times. */
+#define TBVHI_UNDERFLOW 0x1p-115f
+
+/* A ray or a point, prepared for the box test. `limit` is the key beyond which nothing can win.
+ *
+ * A ray meets a plane at plane * scale + offset, in a parameter that is 0 at tmin. `slack` covers the rounding errors
+ * up to tmin. For a point, `offset` is its position, and keys are squared distances. */
+typedef struct tbvhi_box_test {
+    float3 scale, offset;
+    float slack;
+    int limit;
+} tbvhi_box_test;
+
+/* Whether a ray is inside all three slabs at once. It compares the floats' bits as integers, whose minima and maxima
+ * take three operands on recent GPUs. That order is wrong only among negative distances, where it errs towards a hit.
+ */
+TBVHI_INLINE bool tbvhi_clip(const tbvhi_box_test *box_test, float3 enters, float3 leaves, const int goal, int *key) {
+    const int enter = max(max(max(as_int(enters.x), as_int(enters.y)), as_int(enters.z)), 0);
+    const float last = as_float(min(min(as_int(leaves.x), as_int(leaves.y)), as_int(leaves.z)));
+    const int leave = min(as_int(fma(last, 1.0f + TBVHI_SLACK, box_test->slack)), box_test->limit);
+    *key = goal == TBVHI_ANY_HIT ? -enter : enter;
+    return enter <= leave;
+}
+
+TBVHI_INLINE bool tbvhi_gap_within(const tbvhi_box_test *box_test, float3 gap, int *key) {
+    gap = fmax(gap, 0.0f);
+    *key = as_int(tbvhi_dot(gap, gap)) & (int)TBVHI_MAGNITUDE_MASK;
+    return *key <= box_test->limit;
+}
+
+/* Tests a box of BVH2 or BVH4. An empty one has negative half sizes. */
+TBVHI_INLINE bool tbvhi_test_centered(const tbvhi_box_test *box_test, float3 center, float3 half_size, const int goal,
+                                      int *key) {
+    if (goal == TBVHI_CLOSEST_POINT)
+        return tbvhi_gap_within(box_test, fabs(center - box_test->offset) - half_size, key) && half_size.x >= 0.0f;
+#if SIMD_AABBTEST
+    const float3 middle = fma(center, box_test->scale, box_test->offset), rate = fabs(box_test->scale);
+    return tbvhi_clip(box_test, fma(-half_size, rate, middle), fma(half_size, rate, middle), goal, key);
+#else
+    const float x = fma(center.x, box_test->scale.x, box_test->offset.x), x_rate = fabs(box_test->scale.x);
+    const float y = fma(center.y, box_test->scale.y, box_test->offset.y), y_rate = fabs(box_test->scale.y);
+    const float z = fma(center.z, box_test->scale.z, box_test->offset.z), z_rate = fabs(box_test->scale.z);
+    return tbvhi_clip(
+        box_test, (float3)(fma(-half_size.x, x_rate, x), fma(-half_size.y, y_rate, y), fma(-half_size.z, z_rate, z)),
+        (float3)(fma(half_size.x, x_rate, x), fma(half_size.y, y_rate, y), fma(half_size.z, z_rate, z)), goal, key);
+#endif
+}
+
+/* A CWBVH node's grid. With a plane's biased byte, byte * step + base is where a ray meets that plane, or how far it
+ * lies from a point. */
+typedef struct tbvhi_grid {
+    float3 step, near_base, far_base;
+} tbvhi_grid;
+
+TBVHI_INLINE tbvhi_grid tbvhi_enter_grid(const tbvhi_box_test *box_test, float3 origin, float3 cell, const int goal) {
+    tbvhi_grid grid;
+    if (goal == TBVHI_CLOSEST_POINT) {
+        grid.step = cell;
+        grid.near_base = grid.far_base = origin - box_test->offset;
+        return grid;
+    }
+    const float3 base = fma(origin, box_test->scale, box_test->offset);
+    grid.step = cell * box_test->scale;
+    grid.near_base = fma(grid.step, (float3)(-TBVHI_NEAR_BIAS), base);
+    grid.far_base = fma(grid.step, (float3)(-TBVHI_FAR_BIAS), base);
+    return grid;
+}
+
+/* Four children's planes, a byte each. For a point, the low ones are the near ones. */
+typedef struct tbvhi_planes {
+    uint3 near_bytes, far_bytes;
+} tbvhi_planes;
+
+TBVHI_INLINE tbvhi_planes tbvhi_face_planes(const tbvhi_box_test *box_test, uint3 lo, uint3 hi, const int goal) {
+    const int3 backward = goal == TBVHI_CLOSEST_POINT ? (int3)(0) : as_int3(box_test->scale);
+    const tbvhi_planes planes = {select(lo, hi, backward), select(hi, lo, backward)};
+    return planes;
+}
+
+/* Tests the box of one of those four children. */
+TBVHI_INLINE bool tbvhi_test_quantized(const tbvhi_box_test *box_test, const tbvhi_grid *grid,
+                                       const tbvhi_planes *planes, const uint child, const int goal, int *key) {
+    const float3 first =
+        (float3)(tbvhi_near_byte(planes->near_bytes.x, child), tbvhi_near_byte(planes->near_bytes.y, child),
+                 tbvhi_near_byte(planes->near_bytes.z, child));
+    const float3 last = (float3)(tbvhi_far_byte(planes->far_bytes.x, child), tbvhi_far_byte(planes->far_bytes.y, child),
+                                 tbvhi_far_byte(planes->far_bytes.z, child));
+    if (goal == TBVHI_CLOSEST_POINT)
+        return tbvhi_gap_within(box_test,
+                                fmax(fma(first - TBVHI_NEAR_BIAS, grid->step, grid->near_base),
+                                     -fma(last - TBVHI_FAR_BIAS, grid->step, grid->far_base)),
+                                key);
+#if SIMD_AABBTEST
+    return tbvhi_clip(box_test, fma(first, grid->step, grid->near_base), fma(last, grid->step, grid->far_base), goal,
+                      key);
+#else
+    return tbvhi_clip(box_test,
+                      (float3)(fma(first.x, grid->step.x, grid->near_base.x),
+                               fma(first.y, grid->step.y, grid->near_base.y),
+                               fma(first.z, grid->step.z, grid->near_base.z)),
+                      (float3)(fma(last.x, grid->step.x, grid->far_base.x), fma(last.y, grid->step.y, grid->far_base.y),
+                               fma(last.z, grid->step.z, grid->far_base.z)),
+                      goal, key);
+#endif
+}
+
+/* ---- The 2-way and 4-way layouts, whose nodes hold a link to each child ----
+ *
+ * The walk knows a layout through these names alone:
+ *
+ *     tbvhi_cursor, tbvhi_top       what to visit next, and the top of a stack of TBVHI_STACK_SIZE entries
+ *     tbvhi_begin, tbvhi_done       a cursor at the root, and one at the end
+ *     tbvhi_at_node, tbvhi_at_slot, tbvhi_is_done   where a cursor is
+ *     tbvhi_visit_node              tests the node's children, and moves on
+ *     tbvhi_slot, tbvhi_next_slot   the slot to test, and moving on from it
+ *
+ * Here the cursor is a link. */
+
+#if TBVH_LAYOUT != TBVH_LAYOUT_CWBVH
+
+typedef uint tbvhi_cursor;
+
+typedef uint *tbvhi_top;
+
+/* All children but one may wait at each level, above TBVHI_DONE. */
+#if TBVH_LAYOUT == TBVH_LAYOUT_BVH2
+#define TBVHI_STACK_SIZE (TBVHI_MAX_DEPTH + 1)
+#else
+#define TBVHI_STACK_SIZE (3 * TBVHI_MAX_DEPTH + 1)
+#endif
+
+/* With keys on the stack, a pop skips entries that a hit has since put out of reach. For rays in the 2-way layout,
+ * storing the keys costs as much as that saves. */
+TBVHI_INLINE bool tbvhi_keeps_keys(const int goal) {
+    return goal == TBVHI_CLOSEST_POINT || ((goal == TBVHI_CLOSEST_HIT) & (TBVH_LAYOUT == TBVH_LAYOUT_BVH4));
+}
+
+TBVHI_INLINE void tbvhi_push(tbvhi_top *top, uint link, int key, const int goal) {
+    if (tbvhi_keeps_keys(goal))
+        *(uint2 *)*top = (uint2)(link, (uint)key);
+    else
+        **top = link;
+    *top += tbvhi_keeps_keys(goal) ? 2 : 1;
+}
+
+TBVHI_INLINE uint tbvhi_pop(tbvhi_top *top, const tbvhi_box_test *box_test, const int goal) {
+    if (!tbvhi_keeps_keys(goal)) return *--*top;
+    uint2 entry;
+    do entry = *(const uint2 *)(*top -= 2);
+    while ((int)entry.y > box_test->limit);
+    return entry.x;
+}
+
+TBVHI_INLINE tbvhi_cursor tbvhi_begin(tbvhi_top *top, const int goal) {
+    tbvhi_push(top, TBVHI_DONE, 0, goal);
+    return 0;
+}
+
+TBVHI_INLINE tbvhi_cursor tbvhi_done(void) { return TBVHI_DONE; }
+
+/* As an int, a link to a leaf is negative, and TBVHI_DONE is -1. */
+TBVHI_INLINE bool tbvhi_at_node(const tbvhi_cursor *cursor) { return (int)*cursor >= 0; }
+TBVHI_INLINE bool tbvhi_at_slot(const tbvhi_cursor *cursor) { return (int)*cursor < -1; }
+TBVHI_INLINE bool tbvhi_is_done(const tbvhi_cursor *cursor) { return *cursor == TBVHI_DONE; }
+TBVHI_INLINE uint tbvhi_slot(const tbvhi_cursor *cursor) { return *cursor << 1 >> (1 + TBVHI_LEAF_COUNT_BITS); }
+
+/* One addition moves a leaf's link on by a slot and takes one off its count: 0x8000002a, for slots 5 to 7, becomes
+ * 0x80000031, for slots 6 and 7. */
+TBVHI_INLINE void tbvhi_next_slot(tbvhi_cursor *cursor, tbvhi_top *top, const tbvhi_box_test *box_test,
+                                  const int goal) {
+    if (*cursor & TBVHI_LEAF_COUNT_MASK)
+        *cursor += (1u << TBVHI_LEAF_COUNT_BITS) - 1;
+    else
+        *cursor = tbvhi_pop(top, box_test, goal);
+}
+
+typedef struct tbvhi_child {
+    uint link;
+    int key;
+    bool hit;
+} tbvhi_child;
+
+/* A pair is three quads: a centre and a link for each child, and then the half sizes of both. */
+TBVHI_INLINE void tbvhi_test_pair(tbvhi_quads pair, const tbvhi_box_test *box_test, const int goal, tbvhi_child *a,
+                                  tbvhi_child *b) {
+    const uint4 first = tbvhi_load(pair), second = tbvhi_load(pair + 1), half_sizes = tbvhi_load(pair + 2);
+    a->hit = tbvhi_test_centered(box_test, as_float3(first.xyz), as_float3(half_sizes.xyz << TBVHI_HALF_SIZE_BITS),
+                                 goal, &a->key);
+    b->hit = tbvhi_test_centered(box_test, as_float3(second.xyz), as_float3(half_sizes.xyz), goal, &b->key);
+    a->link = first.w;
+    b->link = second.w;
+}
+
+#if TBVH_LAYOUT == TBVH_LAYOUT_BVH2
+
+TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_quads nodes,
+                                   const tbvhi_box_test *box_test, const int goal) {
+    tbvhi_child a, b;
+    tbvhi_test_pair(nodes + (size_t)*cursor * TBVHI_PAIR_QUADS, box_test, goal, &a, &b);
+    const bool b_first = !a.hit | (b.hit & (b.key < a.key));
+    *cursor = b_first ? b.link : a.link;
+    if (a.hit & b.hit) tbvhi_push(top, b_first ? a.link : b.link, max(a.key, b.key), goal);
+    if (!(a.hit | b.hit)) *cursor = tbvhi_pop(top, box_test, goal);
+}
+
+#else
+
+TBVHI_INLINE void tbvhi_order_pair(tbvhi_child *a, tbvhi_child *b) {
+    const tbvhi_child first = *a, second = *b;
+    const bool swap = second.key < first.key;
+    a->key = min(first.key, second.key);
+    b->key = max(first.key, second.key);
+    a->link = swap ? second.link : first.link;
+    b->link = swap ? first.link : second.link;
+}
+
+TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_quads nodes,
+                                   const tbvhi_box_test *box_test, const int goal) {
+    tbvhi_child children[4];
+    const tbvhi_quads node = nodes + (size_t)*cursor * (2 * TBVHI_PAIR_QUADS);
+    tbvhi_test_pair(node, box_test, goal, &children[0], &children[1]);
+    tbvhi_test_pair(node + TBVHI_PAIR_QUADS, box_test, goal, &children[2], &children[3]);
+#pragma unroll
+    for (int i = 0; i < 4; i++) children[i].key = children[i].hit ? children[i].key : TBVHI_MISSED;
+
+    /* A sorting network puts the lowest key first. */
+    tbvhi_order_pair(&children[0], &children[1]);
+    tbvhi_order_pair(&children[2], &children[3]);
+    tbvhi_order_pair(&children[0], &children[2]);
+    tbvhi_order_pair(&children[1], &children[3]);
+    tbvhi_order_pair(&children[1], &children[2]);
+
+#pragma unroll
+    for (int i = 3; i > 0; i--)
+        if (children[i].key != TBVHI_MISSED) tbvhi_push(top, children[i].link, children[i].key, goal);
+    *cursor = children[0].link;
+    if (children[0].key == TBVHI_MISSED) *cursor = tbvhi_pop(top, box_test, goal);
+}
+
+#endif
+#endif
+
+/* ---- CWBVH (Ylitie, Karras and Laine 2017) ----
+ *
+ * Siblings are not sorted, and wait on the stack as one group. They are visited in the order of the ray's octant.
+ * layout_links.cl describes what the walk needs from a layout. */
+
+#if TBVH_LAYOUT == TBVH_LAYOUT_CWBVH
+
+/* A group of slots is a node's first slot, and a bit for each slot still to test. A group of nodes is a node's first
+ * inner child, and this word:
+ *
+ *      31        24             10     8  7          0
+ *     [  to visit  ]    ...    [ order  ][ inner mask ]
+ *
+ * The highest bit is visited first, and bit 24 + i stands for child i XOR order. A ray has one order for all nodes,
+ * from its octant. A point chooses an order at each node, which starts with the nearest child, and keeps it in the
+ * word. */
+typedef struct tbvhi_cursor {
+    uint2 nodes, slots;
+} tbvhi_cursor;
+
+typedef uint2 *tbvhi_top;
+#define TBVHI_STACK_SIZE (TBVHI_MAX_DEPTH + 1)
+
+#define TBVHI_SLOT_BITS ((1u << TBVHI_CWBVH_INNER) - 1)
+#define TBVHI_ORDER_SHIFT 8
+
+TBVHI_INLINE uint tbvhi_highest_bit(uint bits) { return 31 - clz(bits); }
+TBVHI_INLINE bool tbvhi_has_nodes(uint2 group) { return group.y > TBVHI_SLOT_BITS; }
+
+/* The root is node 0 of a group with an empty inner mask, in any order. An empty group marks the bottom of the stack.
+ */
+TBVHI_INLINE tbvhi_cursor tbvhi_begin(tbvhi_top *top, const int goal) {
+    (void)goal;
+    const tbvhi_cursor root = {(uint2)(0, 1u << 31), (uint2)(0)};
+    *(*top)++ = (uint2)(0);
+    return root;
+}
+
+TBVHI_INLINE tbvhi_cursor tbvhi_done(void) {
+    const tbvhi_cursor done = {(uint2)(0), (uint2)(0)};
+    return done;
+}
+
+TBVHI_INLINE bool tbvhi_at_slot(const tbvhi_cursor *cursor) { return cursor->slots.y != 0; }
+TBVHI_INLINE bool tbvhi_at_node(const tbvhi_cursor *cursor) {
+    return !tbvhi_at_slot(cursor) && tbvhi_has_nodes(cursor->nodes);
+}
+TBVHI_INLINE bool tbvhi_is_done(const tbvhi_cursor *cursor) { return (cursor->nodes.y | cursor->slots.y) == 0; }
+TBVHI_INLINE uint tbvhi_slot(const tbvhi_cursor *cursor) {
+    return cursor->slots.x + tbvhi_highest_bit(cursor->slots.y);
+}
+
+TBVHI_INLINE void tbvhi_next_slot(tbvhi_cursor *cursor, tbvhi_top *top, const tbvhi_box_test *box_test,
+                                  const int goal) {
+    (void)top, (void)box_test, (void)goal;
+    cursor->slots.y ^= 1u << tbvhi_highest_bit(cursor->slots.y);
+}
+
+/* Multiplying a byte by this puts it in all four bytes of a word. */
+#define TBVHI_EACH_BYTE 0x01010101u
+
+/* Tests four children, and returns the bits of those that are hit: a leaf's slots in the low 24, and an inner child at
+ * its position XOR `order`. For a point it also keeps the key of the nearest child, with that child's index in its low
+ * bits. */
+TBVHI_INLINE uint tbvhi_test_four(const tbvhi_box_test *box_test, const tbvhi_grid *grid, uint3 lo, uint3 hi, uint meta,
+                                  uint order, const uint first, const int goal, int *nearest) {
+    const tbvhi_planes planes = tbvhi_face_planes(box_test, lo, hi, goal);
+    /* The four meta bytes are decoded at once. Only the position of an inner child, 24 or more, has both bits 3 and 4.
+     */
+    const uint is_inner = meta >> 3 & meta >> 4 & TBVHI_EACH_BYTE;
+    const uint positions = meta ^ is_inner * order;
+    const uint unary = meta >> TBVHI_CWBVH_POSITION_BITS & (255u >> TBVHI_CWBVH_POSITION_BITS) * TBVHI_EACH_BYTE;
+    uint bits = 0;
+#pragma unroll
+    for (uint child = 0; child < 4; child++) {
+        int key;
+        const bool hit = tbvhi_test_quantized(box_test, grid, &planes, child, goal, &key);
+        if (hit) bits |= tbvhi_shift_left(unary >> 8 * child & 255u, positions >> 8 * child);
+        if (goal == TBVHI_CLOSEST_POINT)
+            *nearest = min(*nearest, (key & ~(int)TBVHI_CHILD_MASK) | (int)(first + child));
+    }
+    return bits;
+}
+
+/* Moves bit 24 + i to bit 24 + (i XOR order), by swapping neighbouring bits, then pairs, then fours. */
+TBVHI_INLINE uint tbvhi_reorder(uint bits, uint order) {
+    if (order & 1u) bits = (bits & 0x55000000u) << 1 | (bits >> 1 & 0x55000000u);
+    if (order & 2u) bits = (bits & 0x33000000u) << 2 | (bits >> 2 & 0x33000000u);
+    if (order & 4u) bits = (bits & 0x0f000000u) << 4 | (bits >> 4 & 0x0f000000u);
+    return bits;
+}
+
+TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_quads nodes,
+                                   const tbvhi_box_test *box_test, const int goal) {
+    const uint3 signs = as_uint3(box_test->scale) >> TBVHI_SIGN_SHIFT;
+    uint order = goal == TBVHI_CLOSEST_POINT
+                     ? cursor->nodes.y >> TBVHI_ORDER_SHIFT & TBVHI_CHILD_MASK
+                     : (signs.x | signs.y << 1 | signs.z << 2) ^ (goal == TBVHI_ANY_HIT ? 0u : TBVHI_CHILD_MASK);
+    const uint bit = tbvhi_highest_bit(cursor->nodes.y), child = (bit - TBVHI_CWBVH_INNER) ^ order;
+    const uint inner_before = popcount(cursor->nodes.y & ~(UINT_MAX << child));
+    const tbvhi_quads node = nodes + (size_t)(cursor->nodes.x + inner_before) * TBVHI_CWBVH_QUADS;
+    /* The quads hold the fields below, with two words, of four children each, for each row of planes.
+     *
+     *     quad0   origin x     origin y     origin z     exponents, inner mask
+     *     quad1   first node   first slot   meta bytes   meta bytes
+     *     quad2   low x        low x        low y        low y
+     *     quad3   low z        low z        high x       high x
+     *     quad4   high y       high y       high z       high z */
+    const uint4 quad0 = tbvhi_load(node), quad1 = tbvhi_load(node + 1), quad2 = tbvhi_load(node + 2),
+                quad3 = tbvhi_load(node + 3), quad4 = tbvhi_load(node + 4);
+    cursor->nodes.y ^= 1u << bit;
+
+    const uint3 exponents = (uint3)(quad0.w << TBVHI_MANTISSA_BITS, quad0.w << (TBVHI_MANTISSA_BITS - 8),
+                                    quad0.w << (TBVHI_MANTISSA_BITS - 16));
+    const float3 cell = as_float3(exponents & TBVHI_EXPONENT_MASK);
+    const tbvhi_grid grid = tbvhi_enter_grid(box_test, as_float3(quad0.xyz), cell, goal);
+    int nearest = TBVHI_MISSED;
+    if (goal == TBVHI_CLOSEST_POINT) order = 0;
+    const uint bits = tbvhi_test_four(box_test, &grid, (uint3)(quad2.xz, quad3.x), (uint3)(quad3.z, quad4.xz), quad1.z,
+                                      order, 0, goal, &nearest) |
+                      tbvhi_test_four(box_test, &grid, (uint3)(quad2.yw, quad3.y), (uint3)(quad3.w, quad4.yw), quad1.w,
+                                      order, 4, goal, &nearest);
+    uint children = bits & ~TBVHI_SLOT_BITS;
+    if (goal == TBVHI_CLOSEST_POINT && children) {
+        order = ((uint)nearest & TBVHI_CHILD_MASK) ^ TBVHI_CHILD_MASK;
+        children = tbvhi_reorder(children, order) | order << TBVHI_ORDER_SHIFT;
+    }
+
+    cursor->slots = (uint2)(quad1.y, bits & TBVHI_SLOT_BITS);
+    if (children) {
+        if (tbvhi_has_nodes(cursor->nodes)) *(*top)++ = cursor->nodes;
+        const uint inner_mask = quad0.w >> 24;
+        cursor->nodes = (uint2)(quad1.x, children | inner_mask);
+    } else if (!tbvhi_has_nodes(cursor->nodes)) {
+        cursor->nodes = *--*top;
+    }
+}
+
+#endif
+
+/* ---- Rays: preparing one, and testing it against a triangle or a shape ---- */
+
+/* A ray prepared for the triangle test, in the sheared space of Woop, Benthin and Wald (2013), where it runs from 0
+ * along z. `rows` says which of a triangle's three quads become x, y and z. */
+typedef struct tbvhi_shear {
+    float3 origin;
+    float2 slope;
+    float t_per_z;
+    uint3 rows;
+    float unit, start; /* to shorten the box test: its parameter is t * unit - start */
+} tbvhi_shear;
+
+static inline tbvh_ray tbvh_make_ray(float3 origin, float3 dir, float tmin, float tmax) {
+    const tbvh_ray ray = {{origin.x, origin.y, origin.z}, tmin, {dir.x, dir.y, dir.z}, tmax};
+    return ray;
+}
+
+TBVHI_INLINE void tbvhi_shorten(tbvhi_box_test *box_test, const tbvhi_shear *shear, float t) {
+    box_test->limit = as_int(fmax(fma(t, shear->unit, -shear->start), FLT_MIN));
+}
+
+/* No component of a direction counts as less than this share of the largest in the box test. */
+#define TBVHI_LEAST_SLOPE 0x1p-80f
+
+/* A coordinate beyond this could overflow when it is divided by that slope, so the box test's parameter is scaled down.
+ */
+#define TBVHI_FAR_COORDINATE 0x1p35f
+#define TBVHI_FAR_RESCALE 0x1p-93f
+
+/* However low tmin is, the box test starts at most this many times the largest coordinate behind the origin. Nothing in
+ * the tree is farther back than twice that coordinate. */
+#define TBVHI_FARTHEST_BEHIND 2.5f
+
+/* False if the ray can hit nothing. `t` is where it ends, and `magnitude` the tree's largest coordinate. */
+TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, float magnitude, tbvhi_box_test *box_test,
+                                    tbvhi_shear *shear) {
+    const float3 origin = tbvhi_vector(ray->origin), dir = tbvhi_vector(ray->dir);
+    const float length = tbvhi_largest(fabs(dir)), reach = fmax(tbvhi_largest(fabs(origin)), magnitude);
+    const float per_length = 1.0f / length;
+    const float3 unit_dir = dir * per_length;
+    const bool along_x = fabs(dir.x) == length, along_y = !along_x && fabs(dir.y) == length;
+    shear->rows = along_x ? (uint3)(1, 2, 0) : along_y ? (uint3)(2, 0, 1) : (uint3)(0, 1, 2);
+    shear->origin = along_x ? origin.yzx : along_y ? origin.zxy : origin;
+    shear->t_per_z = copysign(per_length, along_x ? dir.x : along_y ? dir.y : dir.z);
+    shear->slope = (along_x ? dir.yz : along_y ? dir.zx : dir.xy) * shear->t_per_z;
+
+    const float rescale = reach > TBVHI_FAR_COORDINATE ? TBVHI_FAR_RESCALE : 1.0f;
+    const float start = fmax(ray->tmin * length * rescale, -TBVHI_FARTHEST_BEHIND * rescale * reach);
+    const float3 steps = copysign(fmax(fabs(unit_dir), TBVHI_LEAST_SLOPE), dir);
+    box_test->scale =
+        rescale * (float3)(tbvhi_reciprocal(steps.x), tbvhi_reciprocal(steps.y), tbvhi_reciprocal(steps.z));
+    box_test->offset = fma(-origin, box_test->scale, (float3)(-start));
+    box_test->slack = fma(2.0f * TBVHI_SLACK, fabs(start), TBVHI_UNDERFLOW);
+    shear->unit = length * rescale * (1.0f + TBVHI_SLACK);
+    shear->start = start - box_test->slack;
+    tbvhi_shorten(box_test, shear, t);
+    /* The sum is a NaN if the direction is zero, or if it or the origin is not finite. */
+    return tbvhi_dot(origin * 0.0f, unit_dir) == 0.0f && ray->tmin < t;
+}
+
+/* The three edge functions of a sheared triangle, each opposite its vertex. They are that vertex's weight. */
+TBVHI_INLINE float3 tbvhi_edges(float3 x, float3 y) {
+    const float2 a = (float2)(x.x, y.x), b = (float2)(x.y, y.y), c = (float2)(x.z, y.z);
+    return (float3)(tbvhi_edge(b, c), tbvhi_edge(c, a), tbvhi_edge(a, b));
+}
+
+TBVHI_INLINE bool tbvhi_signs_differ(float3 v) {
+    return (fmin(fmin(v.x, v.y), v.z) < 0.0f) & (tbvhi_largest(v) > 0.0f);
+}
+
+/* Edge functions are trusted if their sum is between these. Outside, their products may have left the range of floats.
+ */
+#define TBVHI_LEAST_SURE_SUM 0x1p-90f
+#define TBVHI_LARGEST_SURE_SUM 0x1p120f
+
+/* The power of two that brings the products of very large or very small coordinates back in range. It changes no sign.
+ */
+TBVHI_INLINE float tbvhi_edge_rescale(float largest) {
+    const float large = 0x1p50f, scale_down = 0x1p-70f, small = 0x1p-20f, scale_up = 0x1p75f;
+    return largest > large ? scale_down : largest < small ? scale_up : 1.0f;
+}
+
 /* Makes the triangle the hit, if it is hit, beats *hit and meets the query. `ray` is in the world. */
-TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_words bvh, uint triangle, const tbvhi_tracer *tracer, const tbvh_ray *ray,
+TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint triangle, const tbvhi_shear *shear, const tbvh_ray *ray,
                                        uint instance, const tbvh_query *query, const int goal, tbvh_hit *hit) {
-    const uint4 x_row = tbvhi_load(bvh + (triangle + tracer->rows.x)),
-                y_row = tbvhi_load(bvh + (triangle + tracer->rows.y)),
-                z_row = tbvhi_load(bvh + (triangle + tracer->rows.z));
-    const float3 z = as_float3(z_row.xyz) - tracer->origin.z;
-    const float3 x = fma((float3)(-tracer->slope.x), z, as_float3(x_row.xyz) - tracer->origin.x);
-    const float3 y = fma((float3)(-tracer->slope.y), z, as_float3(y_row.xyz) - tracer->origin.y);
+    const uint4 x_row = tbvhi_load(bvh + (triangle + shear->rows.x)),
+                y_row = tbvhi_load(bvh + (triangle + shear->rows.y)),
+                z_row = tbvhi_load(bvh + (triangle + shear->rows.z));
+    const float3 z = as_float3(z_row.xyz) - shear->origin.z;
+    const float3 x = fma((float3)(-shear->slope.x), z, as_float3(x_row.xyz) - shear->origin.x);
+    const float3 y = fma((float3)(-shear->slope.y), z, as_float3(y_row.xyz) - shear->origin.y);
     float3 weights = tbvhi_edges(x, y);
     if (tbvhi_signs_differ(weights)) return false;
     float sum = weights.x + weights.y + weights.z;
 
-    if (!(fabs(sum) > 0x1p-90f && fabs(sum) < 0x1p120f)) {
-        /* The products left the range of floats. A power of two brings them back, and changes no sign. */
-        const float largest = fmax(tbvhi_largest(fabs(x)), tbvhi_largest(fabs(y)));
-        const float rescale = largest > 0x1p50f ? 0x1p-70f : largest < 0x1p-20f ? 0x1p75f : 1.0f;
+    if (!(fabs(sum) > TBVHI_LEAST_SURE_SUM && fabs(sum) < TBVHI_LARGEST_SURE_SUM)) {
+        const float rescale = tbvhi_edge_rescale(fmax(tbvhi_largest(fabs(x)), tbvhi_largest(fabs(y))));
         weights = tbvhi_edges(x * rescale, y * rescale);
         sum = weights.x + weights.y + weights.z;
         if (tbvhi_signs_differ(weights) || !(fabs(sum) >= FLT_MIN)) return false;
     }
     const float per_sum = tbvhi_reciprocal(sum), u = weights.y * per_sum, v = weights.z * per_sum;
-    const tbvh_hit candidate = {fma(u, z.y - z.x, fma(v, z.z - z.x, z.x)) * tracer->t_per_z, u, v, z_row.w, instance};
-    const uint side = (as_uint(sum) ^ as_uint(tracer->t_per_z)) >> 31 ? TBVH_CULL_FRONT : TBVH_CULL_BACK;
+    const tbvh_hit candidate = {fma(u, z.y - z.x, fma(v, z.z - z.x, z.x)) * shear->t_per_z, u, v, z_row.w, instance};
+    const uint side = (as_uint(sum) ^ as_uint(shear->t_per_z)) >> TBVHI_SIGN_SHIFT ? TBVH_CULL_FRONT : TBVH_CULL_BACK;
     if (!((candidate.t > ray->tmin) & tbvhi_beats(&candidate, hit, goal) & (side != query->cull)) ||
         !tbvhi_passes_filter(query, ray, &candidate))
         return false;
@@ -705,15 +912,17 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_words bvh, uint triangle, const tbv
     return true;
 }
 
-/* `local_ray` is `ray` in the shape's space. */
-TBVHI_INLINE bool tbvhi_trace_shape(tbvhi_words shape, uint tag, tbvh_ray local_ray, const tbvh_ray *ray, uint instance,
+/* Asks the program's function for the shape's hits, nearest first, until the filter accepts one. `local_ray` is `ray`
+ * in the shape's space. */
+TBVHI_INLINE bool tbvhi_trace_shape(tbvhi_quads shape, uint tag, tbvh_ray local_ray, const tbvh_ray *ray, uint instance,
                                     const tbvh_query *query, const int goal, tbvh_hit *hit) {
 #if TBVH_SHAPES
-    const uint4 ids = tbvhi_load(shape + 1);
+    const uint4 ids = tbvhi_load(shape + TBVHI_SHAPE_IDS_QUAD);
+    const uint prim = ids.z, live = ids.w;
     local_ray.tmax = hit->prim == TBVH_NONE ? hit->t : nextafter(hit->t, FLT_MAX); /* lets a tie through */
-    for (tbvh_hit candidate = {0.0f, 0.0f, 0.0f, 0, 0}; ids.w; local_ray.tmin = candidate.t) {
-        if (!tbvh_shape_intersect(query, tag, ids.z, &local_ray, &candidate)) break;
-        candidate.prim = ids.z;
+    for (tbvh_hit candidate = {0.0f, 0.0f, 0.0f, 0, 0}; live; local_ray.tmin = candidate.t) {
+        if (!tbvh_shape_intersect(query, tag, prim, &local_ray, &candidate)) break;
+        candidate.prim = prim;
         candidate.instance = instance;
         if (!(candidate.t > local_ray.tmin) || !tbvhi_beats(&candidate, hit, goal)) break;
         if (!tbvhi_passes_filter(query, ray, &candidate)) continue;
@@ -726,38 +935,40 @@ TBVHI_INLINE bool tbvhi_trace_shape(tbvhi_words shape, uint tag, tbvh_ray local_
     return false;
 }
 
-/* ---- Closest points. Boxes are measured in the tree's own space, as lower bounds, and primitives in the world. ----
- */
+/* ---- Closest points ----
+ *
+ * Boxes are measured in the tree's own space, as lower bounds. Primitives are measured in the world, so that an
+ * unevenly scaled instance gives the true nearest point. */
 
-typedef struct tbvhi_seeker {
+/* How the space of the tree that a walk is in relates to the world. */
+typedef struct tbvhi_point_space {
     float4 transform[3];
-    float shrink; /* no length in the world is less than this times its length in the tree */
-    float slack;  /* how far rounding may have moved the centre in the tree's space */
-} tbvhi_seeker;
+    float min_scale; /* no length in the world is less than this times its length in the tree */
+    float slack;     /* how far rounding may have moved the centre in the tree's space */
+} tbvhi_point_space;
 
-TBVHI_INLINE void tbvhi_narrow(tbvhi_probe *probe, const tbvhi_seeker *seeker, float distance) {
-    const float reach = (distance / seeker->shrink + seeker->slack) * (1.0f + TBVHI_SLACK);
-    probe->limit =
-        as_int(fmin(fma(reach, reach, FLT_MIN), INFINITY)); /* a NaN could be negative, and pop the whole stack */
+TBVHI_INLINE void tbvhi_narrow(tbvhi_box_test *box_test, const tbvhi_point_space *space, float distance) {
+    const float reach = (distance / space->min_scale + space->slack) * (1.0f + TBVHI_SLACK);
+    /* fmin turns a NaN into infinity. A NaN could have a negative key, and a pop would then run off the stack. */
+    box_test->limit = as_int(fmin(fma(reach, reach, FLT_MIN), INFINITY));
 }
 
-/* `instance` is the slot that places the tree, or null. */
-TBVHI_INLINE void tbvhi_prepare_point(float3 center, float distance, tbvhi_words instance, tbvhi_probe *probe,
-                                      tbvhi_seeker *seeker) {
-    probe->offset = center;
-    seeker->shrink = 1.0f;
-    seeker->slack = 0.0f;
+/* `instance` is the slot of the instance that the tree is seen through, or null. */
+TBVHI_INLINE void tbvhi_prepare_point(float3 center, float distance, tbvhi_quads instance, tbvhi_box_test *box_test,
+                                      tbvhi_point_space *space) {
+    box_test->offset = center;
+    space->min_scale = 1.0f;
+    space->slack = 0.0f;
     if (instance) {
         float4 inverse[3];
         tbvhi_load_rows(instance, inverse);
-        tbvhi_load_rows(instance + 4, seeker->transform);
+        tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, space->transform);
         const float3 apart = fabs(center - (float3)(inverse[0].w, inverse[1].w, inverse[2].w));
-        probe->offset = tbvhi_to_object(inverse, center, true);
-        seeker->shrink = as_float(tbvhi_load(instance + 7).x);
-        seeker->slack =
-            TBVHI_PAD * tbvhi_dot(fabs(inverse[0].xyz) + fabs(inverse[1].xyz) + fabs(inverse[2].xyz), apart);
+        box_test->offset = tbvhi_to_object(inverse, center, true);
+        space->min_scale = as_float(tbvhi_load(instance + TBVHI_INSTANCE_SCALE_QUAD).x);
+        space->slack = TBVHI_PAD * tbvhi_dot(fabs(inverse[0].xyz) + fabs(inverse[1].xyz) + fabs(inverse[2].xyz), apart);
     }
-    tbvhi_narrow(probe, seeker, distance);
+    tbvhi_narrow(box_test, space, distance);
 }
 
 /* Keeps the point of the edge from a to b if it is nearer to 0 than `best`, which holds u, v and a squared distance. */
@@ -769,17 +980,7 @@ TBVHI_INLINE float3 tbvhi_try_edge(float3 best, float3 a, float3 b, float2 a_uv,
     return squared < best.z ? (float3)(a_uv + share * (b_uv - a_uv), squared) : best;
 }
 
-/* Accurate to the last bits in each component, which the normal of a sliver needs. */
-TBVHI_INLINE float3 tbvhi_cross(float3 a, float3 b) {
-    return (float3)(tbvhi_edge(a.yz, b.yz), tbvhi_edge(a.zx, b.zx), tbvhi_edge(a.xy, b.xy));
-}
-
-/* The power of two that brings `size` to between 1 and 4, so that fourth powers stay in range. */
-TBVHI_INLINE float tbvhi_normalizer(float size) {
-    return as_float(0x7f000000u - min(as_uint(size) & 0x7f800000u, 0x7e800000u));
-}
-
-/* u and v of the triangle's point nearest to 0, and its distance. */
+/* Returns u and v of the triangle's point nearest to 0, and its distance. */
 TBVHI_INLINE float3 tbvhi_nearest_on_triangle(float3 a, float3 b, float3 c) {
     const float rescale = tbvhi_normalizer(tbvhi_largest(fmax(fmax(fabs(a), fabs(b)), fabs(c))));
     a *= rescale;
@@ -815,36 +1016,38 @@ TBVHI_INLINE bool tbvhi_offer_point(const tbvh_hit *candidate, float3 position, 
     return true;
 }
 
-TBVHI_INLINE float3 tbvhi_seen_in_world(const tbvhi_seeker *seeker, uint instance, float3 point) {
-    return TBVH_INSTANCES && instance != TBVH_NONE ? tbvhi_transform(seeker->transform, point, 1.0f) : point;
+TBVHI_INLINE float3 tbvhi_to_world(const tbvhi_point_space *space, uint instance, float3 point) {
+    return TBVH_INSTANCES && instance != TBVH_NONE ? tbvhi_transform(space->transform, point, 1.0f) : point;
 }
 
-TBVHI_INLINE bool tbvhi_seek_triangle(tbvhi_words triangle, const tbvhi_seeker *seeker, float3 center, uint instance,
-                                      const tbvh_query *query, tbvh_hit *best, float3 *best_position) {
+TBVHI_INLINE bool tbvhi_measure_triangle(tbvhi_quads triangle, const tbvhi_point_space *space, float3 center,
+                                         uint instance, const tbvh_query *query, tbvh_hit *best,
+                                         float3 *best_position) {
     const uint4 x = tbvhi_load(triangle), y = tbvhi_load(triangle + 1), z = tbvhi_load(triangle + 2);
     const uint3 any_bits = x.xyz | y.xyz | z.xyz;
     if (!(any_bits.x | any_bits.y | any_bits.z)) return false;
-    const float3 a = tbvhi_seen_in_world(seeker, instance, as_float3((uint3)(x.x, y.x, z.x)));
-    const float3 b = tbvhi_seen_in_world(seeker, instance, as_float3((uint3)(x.y, y.y, z.y)));
-    const float3 c = tbvhi_seen_in_world(seeker, instance, as_float3((uint3)(x.z, y.z, z.z)));
+    const float3 a = tbvhi_to_world(space, instance, as_float3((uint3)(x.x, y.x, z.x)));
+    const float3 b = tbvhi_to_world(space, instance, as_float3((uint3)(x.y, y.y, z.y)));
+    const float3 c = tbvhi_to_world(space, instance, as_float3((uint3)(x.z, y.z, z.z)));
     const float3 nearest = tbvhi_nearest_on_triangle(a - center, b - center, c - center);
     const tbvh_hit candidate = {nearest.z, nearest.x, nearest.y, x.w, instance};
     return tbvhi_offer_point(&candidate, fma((float3)(nearest.x), b - a, fma((float3)(nearest.y), c - a, a)), center,
                              query, best, best_position);
 }
 
-TBVHI_INLINE bool tbvhi_seek_shape(tbvhi_words shape, uint tag, const tbvhi_seeker *seeker, float3 center,
-                                   float3 local_center, uint instance, const tbvh_query *query, tbvh_hit *best,
-                                   float3 *best_position) {
+TBVHI_INLINE bool tbvhi_measure_shape(tbvhi_quads shape, uint tag, const tbvhi_point_space *space, float3 center,
+                                      float3 local_center, uint instance, const tbvh_query *query, tbvh_hit *best,
+                                      float3 *best_position) {
 #if TBVH_SHAPE_POINTS
-    const uint4 ids = tbvhi_load(shape + 1);
+    const uint4 ids = tbvhi_load(shape + TBVHI_SHAPE_IDS_QUAD);
+    const uint prim = ids.z, live = ids.w;
     tbvh_point point = {{0.0f, 0.0f, 0.0f}, 0.0f, 0.0f, 0.0f, 0, 0};
-    if (!ids.w || !tbvh_shape_closest_point(query, tag, ids.z, local_center, &point)) return false;
-    const float3 position = tbvhi_seen_in_world(seeker, instance, tbvhi_vector(point.position));
-    const tbvh_hit candidate = {distance(position, center), point.u, point.v, ids.z, instance};
+    if (!live || !tbvh_shape_closest_point(query, tag, prim, local_center, &point)) return false;
+    const float3 position = tbvhi_to_world(space, instance, tbvhi_vector(point.position));
+    const tbvh_hit candidate = {distance(position, center), point.u, point.v, prim, instance};
     return tbvhi_offer_point(&candidate, position, center, query, best, best_position);
 #else
-    (void)shape, (void)tag, (void)seeker, (void)center, (void)local_center, (void)instance, (void)query, (void)best,
+    (void)shape, (void)tag, (void)space, (void)center, (void)local_center, (void)instance, (void)query, (void)best,
         (void)best_position;
     return false;
 #endif
@@ -854,30 +1057,31 @@ TBVHI_INLINE bool tbvhi_seek_shape(tbvhi_words shape, uint tag, const tbvhi_seek
 
 /* Where a walk is: in the top level or a lone tree, or in the tree of an instance. */
 typedef struct tbvhi_level {
-    tbvhi_words header;
-    uint slots; /* from the start of the buffer */
+    tbvhi_quads header;
+    uint slots; /* in quads from the start of the buffer */
     uint kind, instance;
     tbvh_ray ray; /* in this tree's space; for a point, only the origin counts */
-    tbvhi_probe probe;
-    tbvhi_tracer tracer;
-    tbvhi_seeker seeker;
+    tbvhi_box_test box_test;
+    tbvhi_shear shear;
+    tbvhi_point_space space;
 } tbvhi_level;
 
-/* Enters the tree that the slot `instance` places, or with null the root. False if nothing can be found there. */
-TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_words bvh, tbvhi_words instance, uint4 ids, const tbvh_ray *ray,
+/* Enters the tree of the instance in a slot, or the root if `instance` is null. `ids` is the slot's quad of numbers:
+ * the instance's own, its mask, and the offset of its tree. False if nothing can be found in the tree. */
+TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads instance, uint4 ids, const tbvh_ray *ray,
                               float t, const int goal) {
     level->header = instance ? bvh + ids.z : bvh;
-    const uint4 header = tbvhi_load(level->header);
+    const uint4 header = tbvhi_load(level->header); /* layout, kind, offset of the slots, largest coordinate */
     level->slots = (instance ? ids.z : 0) + header.z;
     level->kind = header.y;
     level->instance = instance ? ids.x : TBVH_NONE;
     level->ray = *ray;
     const bool has_shapes = goal == TBVHI_CLOSEST_POINT ? TBVH_SHAPE_POINTS : TBVH_SHAPES;
-    const bool known = header.x == TBVH_LAYOUT &&
-                       (header.y == TBVHI_TRIANGLES || (header.y == TBVHI_SHAPES ? has_shapes : TBVH_INSTANCES));
+    const bool known = header.x == TBVH_LAYOUT && (header.y == TBVHI_KIND_TRIANGLES ||
+                                                   (header.y == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES));
     if (goal == TBVHI_CLOSEST_POINT) {
         const float3 center = tbvhi_vector(ray->origin);
-        tbvhi_prepare_point(center, t, instance, &level->probe, &level->seeker);
+        tbvhi_prepare_point(center, t, instance, &level->box_test, &level->space);
         return known && all(isfinite(center)) && t >= 0.0f;
     }
     if (instance) {
@@ -886,34 +1090,35 @@ TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_words bvh, tbvhi_words i
         level->ray = tbvh_make_ray(tbvhi_to_object(inverse, tbvhi_vector(ray->origin), true),
                                    tbvhi_to_object(inverse, tbvhi_vector(ray->dir), false), ray->tmin, ray->tmax);
     }
-    return tbvhi_prepare_ray(&level->ray, t, as_float(header.w), &level->probe, &level->tracer) & known;
+    return tbvhi_prepare_ray(&level->ray, t, as_float(header.w), &level->box_test, &level->shear) & known;
 }
 
 /* Tests one triangle or shape, and narrows the search if it is the best so far. */
-TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_words bvh, uint slot, const tbvh_ray *ray,
+TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
                                   const tbvh_query *query, const int goal, tbvh_hit *hit, float3 *position) {
-    const bool is_shape = (TBVH_SHAPES || TBVH_SHAPE_POINTS) && level->kind == TBVHI_SHAPES;
-    const uint word = level->slots + slot * (is_shape ? TBVHI_SHAPE_WORDS : TBVHI_TRIANGLE_WORDS);
-    const uint tag = is_shape ? tbvhi_load(level->header + 1).x : 0;
+    const bool is_shape = (TBVH_SHAPES || TBVH_SHAPE_POINTS) && level->kind == TBVHI_KIND_SHAPES;
+    const uint offset = level->slots + slot * (is_shape ? TBVHI_SHAPE_QUADS : TBVHI_TRIANGLE_QUADS);
+    const uint tag = is_shape ? tbvhi_load(level->header + TBVHI_HEADER_TAG_QUAD).x : 0;
     if (goal == TBVHI_CLOSEST_POINT) {
         const float3 center = tbvhi_vector(ray->origin);
-        if (is_shape ? !tbvhi_seek_shape(bvh + word, tag, &level->seeker, center, level->probe.offset, level->instance,
-                                         query, hit, position)
-                     : !tbvhi_seek_triangle(bvh + word, &level->seeker, center, level->instance, query, hit, position))
+        if (is_shape
+                ? !tbvhi_measure_shape(bvh + offset, tag, &level->space, center, level->box_test.offset,
+                                       level->instance, query, hit, position)
+                : !tbvhi_measure_triangle(bvh + offset, &level->space, center, level->instance, query, hit, position))
             return false;
-        tbvhi_narrow(&level->probe, &level->seeker, hit->t);
+        tbvhi_narrow(&level->box_test, &level->space, hit->t);
         return true;
     }
-    if (is_shape ? !tbvhi_trace_shape(bvh + word, tag, level->ray, ray, level->instance, query, goal, hit)
-                 : !tbvhi_trace_triangle(bvh, word, &level->tracer, ray, level->instance, query, goal, hit))
+    if (is_shape ? !tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit)
+                 : !tbvhi_trace_triangle(bvh, offset, &level->shear, ray, level->instance, query, goal, hit))
         return false;
-    tbvhi_shorten(&level->probe, &level->tracer, hit->t);
+    tbvhi_shorten(&level->box_test, &level->shear, hit->t);
     return true;
 }
 
 /* Work-items that run in step pay for a primitive test whenever one of them needs it, so each turn of the loop visits
  * up to TBVH_NODE_STEPS nodes and then up to TBVH_PRIM_STEPS primitives. */
-TBVHI_INLINE bool tbvhi_walk(tbvhi_words bvh, const tbvh_ray *ray, const tbvh_query *given, const int goal,
+TBVHI_INLINE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_query *given, const int goal,
                              tbvh_hit *hit, float3 *position) {
     const tbvh_query defaults = {0, TBVH_CULL_NONE, 0, {0, 0, 0, 0}};
     const tbvh_query query = given ? *given : defaults;
@@ -922,6 +1127,8 @@ TBVHI_INLINE bool tbvhi_walk(tbvhi_words bvh, const tbvh_ray *ray, const tbvh_qu
     tbvhi_level level;
     if (!tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, goal)) return false;
 
+    /* An instance's entries go on the same stack, above the top level's. Meanwhile `outside` keeps the top level's
+     * cursor. */
     uint2 stack[(1 + TBVH_INSTANCES) * TBVHI_STACK_SIZE];
     tbvhi_top top = (tbvhi_top)stack;
     tbvhi_cursor cursor = tbvhi_begin(&top, goal), outside = cursor;
@@ -929,15 +1136,15 @@ TBVHI_INLINE bool tbvhi_walk(tbvhi_words bvh, const tbvh_ray *ray, const tbvh_qu
 #pragma unroll
         for (int step = 0; step < TBVH_NODE_STEPS; step++)
             if (tbvhi_at_node(&cursor))
-                tbvhi_visit_node(&cursor, &top, level.header + TBVHI_HEADER_WORDS, &level.probe, goal);
+                tbvhi_visit_node(&cursor, &top, level.header + TBVHI_HEADER_QUADS, &level.box_test, goal);
 #pragma unroll
         for (int step = 0; step < TBVH_PRIM_STEPS; step++) {
             if (!tbvhi_at_slot(&cursor)) continue;
             const uint slot = tbvhi_slot(&cursor);
-            if (TBVH_INSTANCES && level.kind == TBVHI_INSTANCES) {
-                const tbvhi_words instance = bvh + (level.slots + slot * TBVHI_INSTANCE_WORDS);
-                const uint4 ids = tbvhi_load(instance + 3);
-                tbvhi_next_slot(&cursor, &top, &level.probe, goal);
+            if (TBVH_INSTANCES && level.kind == TBVHI_KIND_INSTANCES) {
+                const tbvhi_quads instance = bvh + (level.slots + slot * TBVHI_INSTANCE_QUADS);
+                const uint4 ids = tbvhi_load(instance + TBVHI_INSTANCE_IDS_QUAD);
+                tbvhi_next_slot(&cursor, &top, &level.box_test, goal);
                 if (ids.y & (query.mask ? query.mask : ~0u)) {
                     outside = cursor;
                     cursor = tbvhi_enter(&level, bvh, instance, ids, ray, hit->t, goal) ? tbvhi_begin(&top, goal)
@@ -945,7 +1152,7 @@ TBVHI_INLINE bool tbvhi_walk(tbvhi_words bvh, const tbvh_ray *ray, const tbvh_qu
                 }
             } else {
                 const bool found = tbvhi_test_slot(&level, bvh, slot, ray, &query, goal, hit, position);
-                tbvhi_next_slot(&cursor, &top, &level.probe, goal);
+                tbvhi_next_slot(&cursor, &top, &level.box_test, goal);
                 if (found && goal == TBVHI_ANY_HIT) cursor = outside = tbvhi_done();
             }
         }
@@ -957,6 +1164,8 @@ TBVHI_INLINE bool tbvhi_walk(tbvhi_words bvh, const tbvh_ray *ray, const tbvh_qu
     }
     return hit->prim != TBVH_NONE;
 }
+
+/* ---- The queries that a program's own kernels call ---- */
 
 static inline bool tbvh_intersect(__global const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
                                   const tbvh_query *query) {
@@ -979,7 +1188,10 @@ static inline bool tbvh_closest_point(__global const tbvh_bvh *bvh, const tbvh_s
     return found;
 }
 
-/* ---- A safe origin for secondary rays: as in tiny_bvh.h, with room for the rounding of these floats too ---- */
+/* ---- A safe origin for secondary rays ----
+ *
+ * The offset is that of tbvh_safe_origin in tiny_bvh.h. That works in doubles, so this adds room for its own rounding.
+ */
 
 static inline float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
                                       float3 dir) {
@@ -1020,7 +1232,7 @@ static inline float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const flo
         mask, cull, first_index, { buffer0, buffer1, buffer2, buffer3 }                                                \
     }
 
-TBVHI_INLINE tbvh_ray tbvhi_load_ray(tbvhi_words rays, uint index) {
+TBVHI_INLINE tbvh_ray tbvhi_load_ray(tbvhi_quads rays, uint index) {
     const float4 origin = as_float4(tbvhi_load(rays + (size_t)index * 2)),
                  dir = as_float4(tbvhi_load(rays + (size_t)index * 2 + 1));
     return tbvh_make_ray(origin.xyz, dir.xyz, origin.w, dir.w);
@@ -1036,7 +1248,7 @@ TBVHI_INLINE void tbvhi_store_hit(__global tbvh_hit *to, const tbvh_hit *hit) {
 }
 
 /* One of `hits` and `occluded` is used, by the goal. */
-TBVHI_INLINE void tbvhi_trace_entry(tbvhi_words bvh, tbvhi_words rays, uint count, tbvh_query query, const int goal,
+TBVHI_INLINE void tbvhi_trace_entry(tbvhi_quads bvh, tbvhi_quads rays, uint count, tbvh_query query, const int goal,
                                     __global tbvh_hit *hits, __global uchar *occluded) {
     const uint index = (uint)get_global_id(0);
     if (index >= count) return;

@@ -19,15 +19,19 @@
  *
  * Do not build with -cl-fast-relaxed-math, -cl-unsafe-math-optimizations or -cl-finite-math-only: rays would leak. */
 
-#define TBVH_LAYOUT_BVH2 1
-#define TBVH_LAYOUT_BVH4 2
-#define TBVH_LAYOUT_CWBVH 3
+#ifndef TBVHI_API_CL
+#define TBVHI_API_CL
 
-#define TBVH_NONE 0xffffffffu
+/* These have the values that they have in tiny_bvh.h. */
+#define TBVH_LAYOUT_BVH2 TBVHI_LAYOUT_BVH2
+#define TBVH_LAYOUT_BVH4 TBVHI_LAYOUT_BVH4
+#define TBVH_LAYOUT_CWBVH TBVHI_LAYOUT_CWBVH
 
-#define TBVH_CULL_NONE 0u
-#define TBVH_CULL_BACK 1u
-#define TBVH_CULL_FRONT 2u
+#define TBVH_NONE TBVHI_NONE
+
+#define TBVH_CULL_NONE TBVHI_CULL_NONE
+#define TBVH_CULL_BACK TBVHI_CULL_BACK
+#define TBVH_CULL_FRONT TBVHI_CULL_FRONT
 
 /* ---- Types: the first four have the bytes and the meaning that they have in tiny_bvh.h. ------------------------- */
 
@@ -56,7 +60,7 @@ typedef uint4 tbvh_bvh;
 typedef struct tbvh_query {
     uint mask;  /* 0 = all bits */
     uint cull;  /* TBVH_CULL_NONE, TBVH_CULL_BACK or TBVH_CULL_FRONT */
-    uint index; /* for the program's own functions; the batch kernels give the ray's place in the batch */
+    uint index; /* for the program's own functions; the batch kernels give the ray's position in the batch */
     __global const void *buffers[4]; /* for the program's own functions */
 } tbvh_query;
 
@@ -89,3 +93,7 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
  * buffers may be null and input i gets query.index = first_index + i. `count` is at most 2^31. Launch them in one
  * dimension, with enough whole groups of TBVH_GROUP_SIZE work-items to give one to each input. These arguments
  * will not change: a query that needs more will get a kernel of another name. */
+
+#include "../format.h"
+
+#endif

@@ -13,13 +13,7 @@
 #ifndef TBVHI_TRAVERSE_CL
 #define TBVHI_TRAVERSE_CL
 #include "api.cl"
-#include "settings.cl"
-#include "core/boxes.cl"
-#include "core/layout_links.cl"
-#include "core/layout_cwbvh.cl"
-#include "core/rays.cl"
-#include "core/points.cl"
-#include "core/walk.cl"
+#include "entry/queries.cl"
 #include "core/safe_origin.cl"
 #include "entry/batch.cl"
 

@@ -1,24 +1,39 @@
 /* ---- The 2-way and 4-way layouts, whose nodes hold a link to each child ----
  *
- * A layout gives the walk a cursor and the top of a stack, with the functions from tbvhi_begin to tbvhi_next_slot, and
- * tbvhi_visit_node. */
+ * The walk knows a layout through these names alone:
+ *
+ *     tbvhi_cursor, tbvhi_top       what to visit next, and the top of a stack of TBVHI_STACK_SIZE entries
+ *     tbvhi_begin, tbvhi_done       a cursor at the root, and one at the end
+ *     tbvhi_at_node, tbvhi_at_slot, tbvhi_is_done   where a cursor is
+ *     tbvhi_visit_node              tests the node's children, and moves on
+ *     tbvhi_slot, tbvhi_next_slot   the slot to test, and moving on from it
+ *
+ * Here the cursor is a link. */
+#ifndef TBVHI_CORE_LAYOUT_LINKS_CL
+#define TBVHI_CORE_LAYOUT_LINKS_CL
+
+#include "../../format.h"
+#include "../api.cl"
+#include "../settings.cl"
+#include "../dialect/opencl.cl"
+#include "rules.cl"
+#include "boxes.cl"
 
 #if TBVH_LAYOUT != TBVH_LAYOUT_CWBVH
-
-#define TBVHI_DONE 0xffffffffu
 
 typedef uint tbvhi_cursor;
 
 typedef uint *tbvhi_top;
 
+/* All children but one may wait at each level, above TBVHI_DONE. */
 #if TBVH_LAYOUT == TBVH_LAYOUT_BVH2
 #define TBVHI_STACK_SIZE (TBVHI_MAX_DEPTH + 1)
 #else
 #define TBVHI_STACK_SIZE (3 * TBVHI_MAX_DEPTH + 1)
 #endif
 
-/* With keys on the stack, a pop skips entries that a hit has since put out of reach. For rays in the 2-way layout, the
- * traffic costs as much as that saves. */
+/* With keys on the stack, a pop skips entries that a hit has since put out of reach. For rays in the 2-way layout,
+ * storing the keys costs as much as that saves. */
 TBVHI_INLINE bool tbvhi_keeps_keys(const int goal) {
     return goal == TBVHI_CLOSEST_POINT || ((goal == TBVHI_CLOSEST_HIT) & (TBVH_LAYOUT == TBVH_LAYOUT_BVH4));
 }
@@ -31,11 +46,11 @@ TBVHI_INLINE void tbvhi_push(tbvhi_top *top, uint link, int key, const int goal)
     *top += tbvhi_keeps_keys(goal) ? 2 : 1;
 }
 
-TBVHI_INLINE uint tbvhi_pop(tbvhi_top *top, const tbvhi_probe *probe, const int goal) {
+TBVHI_INLINE uint tbvhi_pop(tbvhi_top *top, const tbvhi_box_test *box_test, const int goal) {
     if (!tbvhi_keeps_keys(goal)) return *--*top;
     uint2 entry;
     do entry = *(const uint2 *)(*top -= 2);
-    while ((int)entry.y > probe->limit);
+    while ((int)entry.y > box_test->limit);
     return entry.x;
 }
 
@@ -45,17 +60,21 @@ TBVHI_INLINE tbvhi_cursor tbvhi_begin(tbvhi_top *top, const int goal) {
 }
 
 TBVHI_INLINE tbvhi_cursor tbvhi_done(void) { return TBVHI_DONE; }
+
+/* As an int, a link to a leaf is negative, and TBVHI_DONE is -1. */
 TBVHI_INLINE bool tbvhi_at_node(const tbvhi_cursor *cursor) { return (int)*cursor >= 0; }
 TBVHI_INLINE bool tbvhi_at_slot(const tbvhi_cursor *cursor) { return (int)*cursor < -1; }
 TBVHI_INLINE bool tbvhi_is_done(const tbvhi_cursor *cursor) { return *cursor == TBVHI_DONE; }
-TBVHI_INLINE uint tbvhi_slot(const tbvhi_cursor *cursor) { return *cursor << 1 >> 4; }
+TBVHI_INLINE uint tbvhi_slot(const tbvhi_cursor *cursor) { return *cursor << 1 >> (1 + TBVHI_LEAF_COUNT_BITS); }
 
-/* One slot on and one fewer to go is 8 - 1. */
-TBVHI_INLINE void tbvhi_next_slot(tbvhi_cursor *cursor, tbvhi_top *top, const tbvhi_probe *probe, const int goal) {
-    if (*cursor & 7u)
-        *cursor += 7;
+/* One addition moves a leaf's link on by a slot and takes one off its count: 0x8000002a, for slots 5 to 7, becomes
+ * 0x80000031, for slots 6 and 7. */
+TBVHI_INLINE void tbvhi_next_slot(tbvhi_cursor *cursor, tbvhi_top *top, const tbvhi_box_test *box_test,
+                                  const int goal) {
+    if (*cursor & TBVHI_LEAF_COUNT_MASK)
+        *cursor += (1u << TBVHI_LEAF_COUNT_BITS) - 1;
     else
-        *cursor = tbvhi_pop(top, probe, goal);
+        *cursor = tbvhi_pop(top, box_test, goal);
 }
 
 typedef struct tbvhi_child {
@@ -64,26 +83,27 @@ typedef struct tbvhi_child {
     bool hit;
 } tbvhi_child;
 
-/* Three words hold two children: a centre and a link for each, and their half sizes, 16 bits each. */
-TBVHI_INLINE void tbvhi_test_pair(tbvhi_words pair, const tbvhi_probe *probe, const int goal, tbvhi_child *a,
+/* A pair is three quads: a centre and a link for each child, and then the half sizes of both. */
+TBVHI_INLINE void tbvhi_test_pair(tbvhi_quads pair, const tbvhi_box_test *box_test, const int goal, tbvhi_child *a,
                                   tbvhi_child *b) {
     const uint4 first = tbvhi_load(pair), second = tbvhi_load(pair + 1), half_sizes = tbvhi_load(pair + 2);
-    a->hit = tbvhi_test_centered(probe, as_float3(first.xyz), as_float3(half_sizes.xyz << 16), goal, &a->key);
-    b->hit = tbvhi_test_centered(probe, as_float3(second.xyz), as_float3(half_sizes.xyz), goal, &b->key);
+    a->hit = tbvhi_test_centered(box_test, as_float3(first.xyz), as_float3(half_sizes.xyz << TBVHI_HALF_SIZE_BITS),
+                                 goal, &a->key);
+    b->hit = tbvhi_test_centered(box_test, as_float3(second.xyz), as_float3(half_sizes.xyz), goal, &b->key);
     a->link = first.w;
     b->link = second.w;
 }
 
 #if TBVH_LAYOUT == TBVH_LAYOUT_BVH2
 
-TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_words nodes, const tbvhi_probe *probe,
-                                   const int goal) {
+TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_quads nodes,
+                                   const tbvhi_box_test *box_test, const int goal) {
     tbvhi_child a, b;
-    tbvhi_test_pair(nodes + (size_t)*cursor * 3, probe, goal, &a, &b);
+    tbvhi_test_pair(nodes + (size_t)*cursor * TBVHI_PAIR_QUADS, box_test, goal, &a, &b);
     const bool b_first = !a.hit | (b.hit & (b.key < a.key));
     *cursor = b_first ? b.link : a.link;
     if (a.hit & b.hit) tbvhi_push(top, b_first ? a.link : b.link, max(a.key, b.key), goal);
-    if (!(a.hit | b.hit)) *cursor = tbvhi_pop(top, probe, goal);
+    if (!(a.hit | b.hit)) *cursor = tbvhi_pop(top, box_test, goal);
 }
 
 #else
@@ -97,15 +117,16 @@ TBVHI_INLINE void tbvhi_order_pair(tbvhi_child *a, tbvhi_child *b) {
     b->link = swap ? first.link : second.link;
 }
 
-TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_words nodes, const tbvhi_probe *probe,
-                                   const int goal) {
+TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_quads nodes,
+                                   const tbvhi_box_test *box_test, const int goal) {
     tbvhi_child children[4];
-    const tbvhi_words node = nodes + (size_t)*cursor * 6;
-    tbvhi_test_pair(node, probe, goal, &children[0], &children[1]);
-    tbvhi_test_pair(node + 3, probe, goal, &children[2], &children[3]);
+    const tbvhi_quads node = nodes + (size_t)*cursor * (2 * TBVHI_PAIR_QUADS);
+    tbvhi_test_pair(node, box_test, goal, &children[0], &children[1]);
+    tbvhi_test_pair(node + TBVHI_PAIR_QUADS, box_test, goal, &children[2], &children[3]);
 #pragma unroll
     for (int i = 0; i < 4; i++) children[i].key = children[i].hit ? children[i].key : TBVHI_MISSED;
 
+    /* A sorting network puts the lowest key first. */
     tbvhi_order_pair(&children[0], &children[1]);
     tbvhi_order_pair(&children[2], &children[3]);
     tbvhi_order_pair(&children[0], &children[2]);
@@ -116,8 +137,10 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_w
     for (int i = 3; i > 0; i--)
         if (children[i].key != TBVHI_MISSED) tbvhi_push(top, children[i].link, children[i].key, goal);
     *cursor = children[0].link;
-    if (children[0].key == TBVHI_MISSED) *cursor = tbvhi_pop(top, probe, goal);
+    if (children[0].key == TBVHI_MISSED) *cursor = tbvhi_pop(top, box_test, goal);
 }
 
 #endif
+#endif
+
 #endif

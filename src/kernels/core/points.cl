@@ -1,35 +1,47 @@
-/* ---- Closest points. Boxes are measured in the tree's own space, as lower bounds, and primitives in the world. ----
- */
+/* ---- Closest points ----
+ *
+ * Boxes are measured in the tree's own space, as lower bounds. Primitives are measured in the world, so that an
+ * unevenly scaled instance gives the true nearest point. */
+#ifndef TBVHI_CORE_POINTS_CL
+#define TBVHI_CORE_POINTS_CL
 
-typedef struct tbvhi_seeker {
+#include "../../format.h"
+#include "../api.cl"
+#include "../settings.cl"
+#include "../dialect/opencl.cl"
+#include "vectors.cl"
+#include "rules.cl"
+#include "boxes.cl"
+
+/* How the space of the tree that a walk is in relates to the world. */
+typedef struct tbvhi_point_space {
     float4 transform[3];
-    float shrink; /* no length in the world is less than this times its length in the tree */
-    float slack;  /* how far rounding may have moved the centre in the tree's space */
-} tbvhi_seeker;
+    float min_scale; /* no length in the world is less than this times its length in the tree */
+    float slack;     /* how far rounding may have moved the centre in the tree's space */
+} tbvhi_point_space;
 
-TBVHI_INLINE void tbvhi_narrow(tbvhi_probe *probe, const tbvhi_seeker *seeker, float distance) {
-    const float reach = (distance / seeker->shrink + seeker->slack) * (1.0f + TBVHI_SLACK);
-    probe->limit =
-        as_int(fmin(fma(reach, reach, FLT_MIN), INFINITY)); /* a NaN could be negative, and pop the whole stack */
+TBVHI_INLINE void tbvhi_narrow(tbvhi_box_test *box_test, const tbvhi_point_space *space, float distance) {
+    const float reach = (distance / space->min_scale + space->slack) * (1.0f + TBVHI_SLACK);
+    /* fmin turns a NaN into infinity. A NaN could have a negative key, and a pop would then run off the stack. */
+    box_test->limit = as_int(fmin(fma(reach, reach, FLT_MIN), INFINITY));
 }
 
-/* `instance` is the slot that places the tree, or null. */
-TBVHI_INLINE void tbvhi_prepare_point(float3 center, float distance, tbvhi_words instance, tbvhi_probe *probe,
-                                      tbvhi_seeker *seeker) {
-    probe->offset = center;
-    seeker->shrink = 1.0f;
-    seeker->slack = 0.0f;
+/* `instance` is the slot of the instance that the tree is seen through, or null. */
+TBVHI_INLINE void tbvhi_prepare_point(float3 center, float distance, tbvhi_quads instance, tbvhi_box_test *box_test,
+                                      tbvhi_point_space *space) {
+    box_test->offset = center;
+    space->min_scale = 1.0f;
+    space->slack = 0.0f;
     if (instance) {
         float4 inverse[3];
         tbvhi_load_rows(instance, inverse);
-        tbvhi_load_rows(instance + 4, seeker->transform);
+        tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, space->transform);
         const float3 apart = fabs(center - (float3)(inverse[0].w, inverse[1].w, inverse[2].w));
-        probe->offset = tbvhi_to_object(inverse, center, true);
-        seeker->shrink = as_float(tbvhi_load(instance + 7).x);
-        seeker->slack =
-            TBVHI_PAD * tbvhi_dot(fabs(inverse[0].xyz) + fabs(inverse[1].xyz) + fabs(inverse[2].xyz), apart);
+        box_test->offset = tbvhi_to_object(inverse, center, true);
+        space->min_scale = as_float(tbvhi_load(instance + TBVHI_INSTANCE_SCALE_QUAD).x);
+        space->slack = TBVHI_PAD * tbvhi_dot(fabs(inverse[0].xyz) + fabs(inverse[1].xyz) + fabs(inverse[2].xyz), apart);
     }
-    tbvhi_narrow(probe, seeker, distance);
+    tbvhi_narrow(box_test, space, distance);
 }
 
 /* Keeps the point of the edge from a to b if it is nearer to 0 than `best`, which holds u, v and a squared distance. */
@@ -41,17 +53,7 @@ TBVHI_INLINE float3 tbvhi_try_edge(float3 best, float3 a, float3 b, float2 a_uv,
     return squared < best.z ? (float3)(a_uv + share * (b_uv - a_uv), squared) : best;
 }
 
-/* Accurate to the last bits in each component, which the normal of a sliver needs. */
-TBVHI_INLINE float3 tbvhi_cross(float3 a, float3 b) {
-    return (float3)(tbvhi_edge(a.yz, b.yz), tbvhi_edge(a.zx, b.zx), tbvhi_edge(a.xy, b.xy));
-}
-
-/* The power of two that brings `size` to between 1 and 4, so that fourth powers stay in range. */
-TBVHI_INLINE float tbvhi_normalizer(float size) {
-    return as_float(0x7f000000u - min(as_uint(size) & 0x7f800000u, 0x7e800000u));
-}
-
-/* u and v of the triangle's point nearest to 0, and its distance. */
+/* Returns u and v of the triangle's point nearest to 0, and its distance. */
 TBVHI_INLINE float3 tbvhi_nearest_on_triangle(float3 a, float3 b, float3 c) {
     const float rescale = tbvhi_normalizer(tbvhi_largest(fmax(fmax(fabs(a), fabs(b)), fabs(c))));
     a *= rescale;
@@ -87,37 +89,41 @@ TBVHI_INLINE bool tbvhi_offer_point(const tbvh_hit *candidate, float3 position, 
     return true;
 }
 
-TBVHI_INLINE float3 tbvhi_seen_in_world(const tbvhi_seeker *seeker, uint instance, float3 point) {
-    return TBVH_INSTANCES && instance != TBVH_NONE ? tbvhi_transform(seeker->transform, point, 1.0f) : point;
+TBVHI_INLINE float3 tbvhi_to_world(const tbvhi_point_space *space, uint instance, float3 point) {
+    return TBVH_INSTANCES && instance != TBVH_NONE ? tbvhi_transform(space->transform, point, 1.0f) : point;
 }
 
-TBVHI_INLINE bool tbvhi_seek_triangle(tbvhi_words triangle, const tbvhi_seeker *seeker, float3 center, uint instance,
-                                      const tbvh_query *query, tbvh_hit *best, float3 *best_position) {
+TBVHI_INLINE bool tbvhi_measure_triangle(tbvhi_quads triangle, const tbvhi_point_space *space, float3 center,
+                                         uint instance, const tbvh_query *query, tbvh_hit *best,
+                                         float3 *best_position) {
     const uint4 x = tbvhi_load(triangle), y = tbvhi_load(triangle + 1), z = tbvhi_load(triangle + 2);
     const uint3 any_bits = x.xyz | y.xyz | z.xyz;
     if (!(any_bits.x | any_bits.y | any_bits.z)) return false;
-    const float3 a = tbvhi_seen_in_world(seeker, instance, as_float3((uint3)(x.x, y.x, z.x)));
-    const float3 b = tbvhi_seen_in_world(seeker, instance, as_float3((uint3)(x.y, y.y, z.y)));
-    const float3 c = tbvhi_seen_in_world(seeker, instance, as_float3((uint3)(x.z, y.z, z.z)));
+    const float3 a = tbvhi_to_world(space, instance, as_float3((uint3)(x.x, y.x, z.x)));
+    const float3 b = tbvhi_to_world(space, instance, as_float3((uint3)(x.y, y.y, z.y)));
+    const float3 c = tbvhi_to_world(space, instance, as_float3((uint3)(x.z, y.z, z.z)));
     const float3 nearest = tbvhi_nearest_on_triangle(a - center, b - center, c - center);
     const tbvh_hit candidate = {nearest.z, nearest.x, nearest.y, x.w, instance};
     return tbvhi_offer_point(&candidate, fma((float3)(nearest.x), b - a, fma((float3)(nearest.y), c - a, a)), center,
                              query, best, best_position);
 }
 
-TBVHI_INLINE bool tbvhi_seek_shape(tbvhi_words shape, uint tag, const tbvhi_seeker *seeker, float3 center,
-                                   float3 local_center, uint instance, const tbvh_query *query, tbvh_hit *best,
-                                   float3 *best_position) {
+TBVHI_INLINE bool tbvhi_measure_shape(tbvhi_quads shape, uint tag, const tbvhi_point_space *space, float3 center,
+                                      float3 local_center, uint instance, const tbvh_query *query, tbvh_hit *best,
+                                      float3 *best_position) {
 #if TBVH_SHAPE_POINTS
-    const uint4 ids = tbvhi_load(shape + 1);
+    const uint4 ids = tbvhi_load(shape + TBVHI_SHAPE_IDS_QUAD);
+    const uint prim = ids.z, live = ids.w;
     tbvh_point point = {{0.0f, 0.0f, 0.0f}, 0.0f, 0.0f, 0.0f, 0, 0};
-    if (!ids.w || !tbvh_shape_closest_point(query, tag, ids.z, local_center, &point)) return false;
-    const float3 position = tbvhi_seen_in_world(seeker, instance, tbvhi_vector(point.position));
-    const tbvh_hit candidate = {distance(position, center), point.u, point.v, ids.z, instance};
+    if (!live || !tbvh_shape_closest_point(query, tag, prim, local_center, &point)) return false;
+    const float3 position = tbvhi_to_world(space, instance, tbvhi_vector(point.position));
+    const tbvh_hit candidate = {distance(position, center), point.u, point.v, prim, instance};
     return tbvhi_offer_point(&candidate, position, center, query, best, best_position);
 #else
-    (void)shape, (void)tag, (void)seeker, (void)center, (void)local_center, (void)instance, (void)query, (void)best,
+    (void)shape, (void)tag, (void)space, (void)center, (void)local_center, (void)instance, (void)query, (void)best,
         (void)best_position;
     return false;
 #endif
 }
+
+#endif

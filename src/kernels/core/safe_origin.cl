@@ -1,4 +1,13 @@
-/* ---- A safe origin for secondary rays: as in tiny_bvh.h, with room for the rounding of these floats too ---- */
+/* ---- A safe origin for secondary rays ----
+ *
+ * The offset is that of tbvh_safe_origin in tiny_bvh.h. That works in doubles, so this adds room for its own rounding.
+ */
+#ifndef TBVHI_CORE_SAFE_ORIGIN_CL
+#define TBVHI_CORE_SAFE_ORIGIN_CL
+
+#include "../../format.h"
+#include "../api.cl"
+#include "vectors.cl"
 
 static inline float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
                                       float3 dir) {
@@ -22,3 +31,5 @@ static inline float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const flo
     const float along = TBVHI_PAD * tbvhi_dot(fabs(normal), error) / fmax(tbvhi_dot(normal, normal), FLT_MIN);
     return fma((float3)(tbvhi_dot(normal, dir) < 0.0f ? -along : along), normal, point);
 }
+
+#endif

@@ -1,4 +1,12 @@
 /* ---- The batch kernels ---- */
+#ifndef TBVHI_ENTRY_BATCH_CL
+#define TBVHI_ENTRY_BATCH_CL
+
+#include "../api.cl"
+#include "../settings.cl"
+#include "../dialect/opencl.cl"
+#include "../core/rules.cl"
+#include "../core/walk.cl"
 
 #if !defined(TBVH_NO_BATCH_KERNELS) || !TBVH_NO_BATCH_KERNELS
 
@@ -14,7 +22,7 @@
         mask, cull, first_index, { buffer0, buffer1, buffer2, buffer3 }                                                \
     }
 
-TBVHI_INLINE tbvh_ray tbvhi_load_ray(tbvhi_words rays, uint index) {
+TBVHI_INLINE tbvh_ray tbvhi_load_ray(tbvhi_quads rays, uint index) {
     const float4 origin = as_float4(tbvhi_load(rays + (size_t)index * 2)),
                  dir = as_float4(tbvhi_load(rays + (size_t)index * 2 + 1));
     return tbvh_make_ray(origin.xyz, dir.xyz, origin.w, dir.w);
@@ -30,7 +38,7 @@ TBVHI_INLINE void tbvhi_store_hit(__global tbvh_hit *to, const tbvh_hit *hit) {
 }
 
 /* One of `hits` and `occluded` is used, by the goal. */
-TBVHI_INLINE void tbvhi_trace_entry(tbvhi_words bvh, tbvhi_words rays, uint count, tbvh_query query, const int goal,
+TBVHI_INLINE void tbvhi_trace_entry(tbvhi_quads bvh, tbvhi_quads rays, uint count, tbvh_query query, const int goal,
                                     __global tbvh_hit *hits, __global uchar *occluded) {
     const uint index = (uint)get_global_id(0);
     if (index >= count) return;
@@ -65,5 +73,7 @@ TBVHI_BATCH_KERNEL(tbvh_closest_point_batch, tbvh_point) {
     (void)tbvh_closest_point(bvh, &sphere, &point, &query);
     results[index] = point;
 }
+
+#endif
 
 #endif

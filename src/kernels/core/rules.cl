@@ -1,0 +1,36 @@
+/* ---- What a query looks for, which candidates it accepts, and which of them wins ---- */
+#ifndef TBVHI_CORE_RULES_CL
+#define TBVHI_CORE_RULES_CL
+
+#include "../api.cl"
+#include "../settings.cl"
+#include "../dialect/opencl.cl"
+
+/* The goal of a walk. It is always a constant, so that each query gets a loop of its own. */
+#define TBVHI_CLOSEST_HIT 0
+#define TBVHI_ANY_HIT 1
+#define TBVHI_CLOSEST_POINT 2
+
+/* Ties go to the lower numbers, so that the order of the visits does not show. As an int, TBVH_NONE is the lowest of
+ * all, so a miss wins a tie at tmax. */
+TBVHI_INLINE bool tbvhi_wins_tie(uint instance, uint prim, uint best_instance, uint best_prim) {
+    return TBVH_INSTANCES && instance != best_instance ? (int)instance < (int)best_instance
+                                                       : (int)prim < (int)best_prim;
+}
+
+TBVHI_INLINE bool tbvhi_beats(const tbvh_hit *candidate, const tbvh_hit *best, const int goal) {
+    return (candidate->t < best->t) |
+           (goal != TBVHI_ANY_HIT && candidate->t == best->t &&
+            tbvhi_wins_tie(candidate->instance, candidate->prim, best->instance, best->prim));
+}
+
+TBVHI_INLINE bool tbvhi_passes_filter(const tbvh_query *query, const tbvh_ray *ray, const tbvh_hit *candidate) {
+#if TBVH_FILTER
+    return tbvh_filter(query, ray, candidate);
+#else
+    (void)query, (void)ray, (void)candidate;
+    return true;
+#endif
+}
+
+#endif
