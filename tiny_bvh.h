@@ -232,7 +232,7 @@ TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance 
 TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t count, tbvh_layout layout,
                                           size_t *instance);
 
-/* Instance `index` as it was given or loaded, or false if there is none. Its tree is lent: refit it or place it in a
+/* Instance `index` as it was given or loaded, or false if there is none. Its tree is lent: refit it or use it in a
  * scene while this scene holds it, but do not free it. */
 TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instance *instance);
 
@@ -423,9 +423,7 @@ TBVH_API const char *tbvh_status_text(tbvh_status status) {
 /* ---- The constants that tiny_bvh.h and traverse.cl share ----
  *
  * docs/formats.md describes a tree's bytes. A word is 32 bits, and a quad is four words. A device loads a quad at a
- * time, so sizes and offsets count quads. The C source asserts that its structs and its public values agree with the
- * numbers here.
- */
+ * time, so sizes and offsets count quads. The C source asserts that its structs and public values agree. */
 
 #define TBVHI_NONE 0xffffffffu
 #define TBVHI_MAX_DEPTH 64
@@ -475,7 +473,7 @@ TBVH_API const char *tbvh_status_text(tbvh_status status) {
 #define TBVHI_CHILD_BITS 3
 #define TBVHI_CHILD_MASK ((1u << TBVHI_CHILD_BITS) - 1)
 
-/* In BVH2 and BVH4, the half sizes of two children share a word. The first has its low bits. */
+/* In BVH2 and BVH4, the half sizes of two children share a word, with the first child's in the low bits. */
 #define TBVHI_HALF_SIZE_BITS 16
 
 /* A CWBVH child has a meta byte, with a count in unary above a position of five bits:
@@ -1728,8 +1726,8 @@ TBVHI_STATIC_ASSERT(header_size, sizeof(tbvhi_header) == (size_t)TBVHI_HEADER_QU
 TBVHI_STATIC_ASSERT(header_tag, TBVHI_QUAD_OF(tbvhi_header, tag) == TBVHI_HEADER_TAG_QUAD);
 
 /* The public header spells out its values and types for its readers. They must be those that the kernels have. */
-TBVHI_STATIC_ASSERT(same_none, TBVH_NONE == TBVHI_NONE);            /* NOLINT(misc-redundant-expression) */
-TBVHI_STATIC_ASSERT(same_depth, TBVH_MAX_DEPTH == TBVHI_MAX_DEPTH); /* NOLINT(misc-redundant-expression) */
+TBVHI_STATIC_ASSERT(same_none, TBVH_NONE == TBVHI_NONE);
+TBVHI_STATIC_ASSERT(same_depth, TBVH_MAX_DEPTH == TBVHI_MAX_DEPTH);
 TBVHI_STATIC_ASSERT(same_layouts, TBVH_LAYOUT_BVH2 == TBVHI_LAYOUT_BVH2 && TBVH_LAYOUT_BVH4 == TBVHI_LAYOUT_BVH4 &&
                                       TBVH_LAYOUT_CWBVH == TBVHI_LAYOUT_CWBVH);
 TBVHI_STATIC_ASSERT(same_kinds, TBVH_KIND_TRIANGLES == TBVHI_KIND_TRIANGLES && TBVH_KIND_SHAPES == TBVHI_KIND_SHAPES &&
@@ -2306,8 +2304,7 @@ static bool tbvhi_instance_is_valid(const tbvh_bvh *scene, uint32_t link) {
 
 typedef struct tbvhi_kind {
     size_t cpu_slot_size, device_slot_size;
-    /* The most primitives in a leaf. One that costs far more than a node gets a leaf and a box of its own.
-     */
+    /* The most primitives in a leaf. One that costs far more than a node should have a box to itself. */
     unsigned max_leaf;
     /* Whether spatial splits can cut a primitive, which then has several slots. */
     bool is_splittable;
@@ -2333,15 +2330,48 @@ typedef struct tbvhi_kind {
 
 /* The rows are in the order of tbvh_kind. */
 static const tbvhi_kind tbvhi_kinds[TBVHI_KIND_COUNT] = {
-    {TBVHI_CPU_TRIANGLE_WORDS * sizeof(float), sizeof(tbvhi_device_triangle), /*max_leaf=*/TBVHI_MAX_LEAF,
-     /*is_splittable=*/true, /*needs_callbacks=*/false, /*has_blases=*/false, tbvhi_check_indices,
-     tbvhi_bound_triangles, tbvhi_write_triangles, tbvhi_read_triangle_prims, tbvhi_triangles_are_valid},
-    {sizeof(tbvhi_shape_slot), sizeof(tbvhi_shape_slot), /*max_leaf=*/1, /*is_splittable=*/false,
-     /*needs_callbacks=*/true, /*has_blases=*/false, NULL, tbvhi_bound_boxes, tbvhi_write_shapes,
-     tbvhi_read_shape_prims, NULL},
-    {sizeof(tbvhi_instance_slot), sizeof(tbvhi_instance_slot), /*max_leaf=*/1, /*is_splittable=*/false,
-     /*needs_callbacks=*/false, /*has_blases=*/true, NULL, tbvhi_bound_boxes, tbvhi_write_instances,
-     tbvhi_read_instance_prims, tbvhi_instance_is_valid},
+    /* Triangles */
+    {
+        TBVHI_CPU_TRIANGLE_WORDS * sizeof(float), /* cpu_slot_size */
+        sizeof(tbvhi_device_triangle),            /* device_slot_size */
+        TBVHI_MAX_LEAF,                           /* max_leaf */
+        true,                                     /* is_splittable */
+        false,                                    /* needs_callbacks */
+        false,                                    /* has_blases */
+        tbvhi_check_indices,                      /* check_source */
+        tbvhi_bound_triangles,                    /* bound */
+        tbvhi_write_triangles,                    /* write_slots */
+        tbvhi_read_triangle_prims,                /* read_prims */
+        tbvhi_triangles_are_valid,                /* leaf_is_valid */
+    },
+    /* Shapes */
+    {
+        sizeof(tbvhi_shape_slot), /* cpu_slot_size */
+        sizeof(tbvhi_shape_slot), /* device_slot_size */
+        1,                        /* max_leaf */
+        false,                    /* is_splittable */
+        true,                     /* needs_callbacks */
+        false,                    /* has_blases */
+        NULL,                     /* check_source */
+        tbvhi_bound_boxes,        /* bound */
+        tbvhi_write_shapes,       /* write_slots */
+        tbvhi_read_shape_prims,   /* read_prims */
+        NULL,                     /* leaf_is_valid */
+    },
+    /* Instances */
+    {
+        sizeof(tbvhi_instance_slot), /* cpu_slot_size */
+        sizeof(tbvhi_instance_slot), /* device_slot_size */
+        1,                           /* max_leaf */
+        false,                       /* is_splittable */
+        false,                       /* needs_callbacks */
+        true,                        /* has_blases */
+        NULL,                        /* check_source */
+        tbvhi_bound_boxes,           /* bound */
+        tbvhi_write_instances,       /* write_slots */
+        tbvhi_read_instance_prims,   /* read_prims */
+        tbvhi_instance_is_valid,     /* leaf_is_valid */
+    },
 };
 
 TBVHI_INLINE size_t tbvhi_slot_size(tbvh_layout layout, tbvh_kind kind) {
@@ -2359,8 +2389,8 @@ static bool tbvhi_lacks_callbacks(tbvh_kind kind, const tbvh_options *options) {
 
 #define TBVHI_BOUND_RUN 64u
 
-/* For a loop that takes each `prim` from `begin` up to `end` in order: gives its box. The kind is asked for a run of
- * boxes at a time, which `run` keeps. */
+/* Gives a primitive's box to a loop that takes each `prim` from `begin` up to `end` in order. To spare calls, the kind
+ * is asked for a run of boxes at a time, which `run` keeps. */
 TBVHI_INLINE tbvhi_bounds tbvhi_next_bounds(const tbvhi_source *source, uint32_t prim, uint32_t begin, uint32_t end,
                                             tbvhi_bounds run[TBVHI_BOUND_RUN]) {
     const uint32_t index = (prim - begin) % TBVHI_BOUND_RUN;
@@ -2402,7 +2432,7 @@ static void tbvhi_touch_pages(tbvhi_pool *pool, tbvhi_fresh_arrays arrays) {
 
 /* ---- The numbers that shape a tree ----
  *
- * A change to any of these changes the bytes that a build gives, though never what a query finds. Numbers that only
+ * A change to any of these changes the bytes that a build gives, but not what the tree holds. Numbers that only
  * share out work among threads stand beside their loops. */
 
 /* What a layout's tests cost, in units of a visit to a node, and what the builders make of that. */
@@ -2412,7 +2442,7 @@ typedef struct tbvhi_layout_preset {
     /* The SAH builder stops at a few boxes whose areas add up to this many times the area of the box around them. The
      * collapse would undo a split there. */
     float leaf_fill;
-    /* Takes the place of TBVHI_SPATIAL_RATIO in ranges of more than TBVHI_TOP_RANGE references. */
+    /* Replaces TBVHI_SPATIAL_RATIO in ranges of more than TBVHI_TOP_RANGE references. */
     float top_spatial_ratio;
 } tbvhi_layout_preset;
 
@@ -2455,8 +2485,8 @@ static const tbvhi_quality_preset tbvhi_quality_presets[TBVHI_QUALITY_COUNT] = {
 };
 /* clang-format on */
 
-/* A range gets the fewest bins plus one for every few references, up to the most for its kind of split. With more, a
- * short range would spend longer on sweeping the bins than on filling them. */
+/* A range gets the fewest bins plus one for every few references, up to the most for an object split or for a spatial
+ * one. With more, a short range would spend longer on sweeping the bins than on filling them. */
 #define TBVHI_MIN_BINS 4u
 #define TBVHI_REFS_PER_BIN 8u
 #define TBVHI_MAX_BINS 32u
@@ -3017,12 +3047,12 @@ TBVHI_INLINE void tbvhi_partition(tbvhi_binning binning, const tbvhi_plane *plan
  * This is the only step of a builder that sees triangles. A plane meets a triangle in a segment, called a section here.
  * The slice between two planes is bounded by their sections, and by the middle vertex if that lies between them:
  *
- *               |     1     |
- *               |   /   \   |
- *               | /       \ |
- *              /|           |\
- *           0 --+-----------+-- 2
- *              from         to */
+ *            |   1   |
+ *            | /   \ |
+ *            +       +
+ *          / | slice | \
+ *        0 --+-------+-- 2
+ *          from      to */
 
 /* A triangle with its vertices in order along one axis. */
 typedef struct tbvhi_slicer {
@@ -3138,8 +3168,7 @@ static void tbvhi_bin_pieces(tbvhi_bins *bins, tbvhi_binning binning, const tbvh
 
 /* Returns the sides that a reference goes to, and gives its box on each. One that crosses the plane stays whole, on one
  * side, if that is cheaper. Each is judged against the plane's boxes as they were binned, so references can be judged
- * in any order.
- */
+ * in any order and on any thread. */
 TBVHI_INLINE unsigned tbvhi_cut_ref(const tbvhi_binning *binning, const tbvhi_plane *plane, const tbvh_mesh *mesh,
                                     const tbvhi_ref *ref, tbvhi_bounds pieces[2]) {
     uint32_t first[4], last[4];
@@ -4163,8 +4192,8 @@ typedef struct tbvhi_collapse_task {
 
 /* `choices` has a hexadecimal digit for each number of children that an inner node may become, the lowest for one
  * child. That digit is 1 if the child is a leaf. The others say how many go to the left side, or are 0 if the node does
- * best as one child. The digit for the full width is for when the node is a wide node itself: R above would have 0x3210
- * or the like. */
+ * best as one child. The digit for the full width is for when the node is a wide node itself: in the drawing above, the
+ * fourth digit of R is 3. */
 typedef struct tbvhi_plan {
     uint32_t choices;
     uint32_t nodes, prims; /* the wide nodes and the primitives that it takes as one child */
@@ -6413,10 +6442,8 @@ TBVHI_INLINE float tbvhi_outline_extent(const tbvhi_outline *outline, float x, f
                       tbvhi_maxf(tbvhi_f4_lane(most, 2), tbvhi_f4_lane(most, 3)));
 }
 
-/* The instance's box in the world: that of tbvhi_world_box, shrunk to the outline. The outline's margin is at least
- * what `slack` adds there, plus the rounding of the dot products. On an axis where those products could overflow, the
- * box is not shrunk at all.
- */
+/* The instance's box in the world: that of tbvhi_world_box, shrunk to the outline on each axis where the dot products
+ * cannot overflow. The outline's margin is at least what `slack` adds there, plus the rounding of those products. */
 static tbvh_box tbvhi_instance_box(const tbvh_instance *instance, const tbvhi_outline *outline, double slack) {
     const tbvhi_header *header = instance->bvh->block.header;
     tbvh_box box = tbvhi_world_box(&header->bounds, instance->transform, slack);
@@ -6556,8 +6583,7 @@ static uint32_t tbvhi_add_blas(tbvhi_blas_list *blases, tbvh_bvh *tree) {
 
 /* Makes `blases` a list of the trees in `used`, and turns each slot's `blas` from an index of the set into one of the
  * list. The trees that the scene already has come first in the list, in their old order, so that they keep their
- * offsets on a device.
- */
+ * offsets in the buffer of a device. */
 static bool tbvhi_order_blases(const tbvh_bvh *scene, const tbvhi_tree_set *used, tbvhi_instance_slot *slots,
                                uint32_t count, tbvhi_blas_list *blases) {
     const tbvh_allocator *allocator = &scene->options.allocator;
@@ -7784,8 +7810,7 @@ static tbvh_status tbvhi_read_blases(tbvhi_reader *reader, uint32_t count, tbvhi
     return status;
 }
 
-/* Checks the file's last tree, which has been given the BLASes before it. A scene must hold each instance once.
- */
+/* Checks the file's last tree, whose BLASes are the trees before it. A scene must hold each instance once. */
 static tbvh_status tbvhi_check_loaded(tbvhi_pool *pool, tbvh_bvh *bvh) {
     if (!tbvhi_kinds[bvh->kind].has_blases)
         return bvh->blases.count == 0 ? tbvhi_check_block(pool, bvh) : TBVH_ERROR_DAMAGED;

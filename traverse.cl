@@ -111,9 +111,7 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
 /* ---- The constants that tiny_bvh.h and traverse.cl share ----
  *
  * docs/formats.md describes a tree's bytes. A word is 32 bits, and a quad is four words. A device loads a quad at a
- * time, so sizes and offsets count quads. The C source asserts that its structs and its public values agree with the
- * numbers here.
- */
+ * time, so sizes and offsets count quads. The C source asserts that its structs and public values agree. */
 
 #define TBVHI_NONE 0xffffffffu
 #define TBVHI_MAX_DEPTH 64
@@ -163,7 +161,7 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
 #define TBVHI_CHILD_BITS 3
 #define TBVHI_CHILD_MASK ((1u << TBVHI_CHILD_BITS) - 1)
 
-/* In BVH2 and BVH4, the half sizes of two children share a word. The first has its low bits. */
+/* In BVH2 and BVH4, the half sizes of two children share a word, with the first child's in the low bits. */
 #define TBVHI_HALF_SIZE_BITS 16
 
 /* A CWBVH child has a meta byte, with a count in unary above a position of five bits:
@@ -321,8 +319,8 @@ TBVHI_INLINE float3 tbvhi_cross(float3 a, float3 b) {
 }
 
 /* The power of two that brings `size` to between 1 and 4, so that fourth powers stay in range. Taking a float's
- * exponent from that of 2^127 negates it. The largest exponent is passed over, since its inverse would be a denormal.
- */
+ * exponent from that of 2^127 negates it. The largest exponent is passed over, since its inverse would be a denormal,
+ * which a device may flush to zero. */
 TBVHI_INLINE float tbvhi_normalizer(float size) {
     return as_float(as_uint(0x1p127f) - min(as_uint(size) & TBVHI_EXPONENT_MASK, as_uint(0x1p126f)));
 }
@@ -433,8 +431,8 @@ typedef struct tbvhi_box_test {
 } tbvhi_box_test;
 
 /* Whether a ray is inside all three slabs at once. It compares the floats' bits as integers, whose minima and maxima
- * take three operands on recent GPUs. That order is wrong only among negative distances, where it errs towards a hit.
- */
+ * take three operands on recent GPUs. That order is wrong only among negative distances, where it errs towards a hit
+ * and so loses no ray. */
 TBVHI_INLINE bool tbvhi_clip(const tbvhi_box_test *box_test, float3 enters, float3 leaves, const int goal, int *key) {
     const int enter = max(max(max(as_int(enters.x), as_int(enters.y)), as_int(enters.z)), 0);
     const float last = as_float(min(min(as_int(leaves.x), as_int(leaves.y)), as_int(leaves.z)));
@@ -690,8 +688,8 @@ typedef uint2 *tbvhi_top;
 TBVHI_INLINE uint tbvhi_highest_bit(uint bits) { return 31 - clz(bits); }
 TBVHI_INLINE bool tbvhi_has_nodes(uint2 group) { return group.y > TBVHI_SLOT_BITS; }
 
-/* The root is node 0 of a group with an empty inner mask, in any order. An empty group marks the bottom of the stack.
- */
+/* A group with no inner mask leads to its first node in any order, here the root. An empty group marks the bottom of
+ * the stack. */
 TBVHI_INLINE tbvhi_cursor tbvhi_begin(tbvhi_top *top, const int goal) {
     (void)goal;
     const tbvhi_cursor root = {(uint2)(0, 1u << 31), (uint2)(0)};
@@ -728,8 +726,7 @@ TBVHI_INLINE void tbvhi_next_slot(tbvhi_cursor *cursor, tbvhi_top *top, const tb
 TBVHI_INLINE uint tbvhi_test_four(const tbvhi_box_test *box_test, const tbvhi_grid *grid, uint3 lo, uint3 hi, uint meta,
                                   uint order, const uint first, const int goal, int *nearest) {
     const tbvhi_planes planes = tbvhi_face_planes(box_test, lo, hi, goal);
-    /* The four meta bytes are decoded at once. Only the position of an inner child, 24 or more, has both bits 3 and 4.
-     */
+    /* Four meta bytes are decoded at once. Only an inner child's position, 24 or more, has both bits 3 and 4. */
     const uint is_inner = meta >> 3 & meta >> 4 & TBVHI_EACH_BYTE;
     const uint positions = meta ^ is_inner * order;
     const uint unary = meta >> TBVHI_CWBVH_POSITION_BITS & (255u >> TBVHI_CWBVH_POSITION_BITS) * TBVHI_EACH_BYTE;
@@ -825,8 +822,7 @@ TBVHI_INLINE void tbvhi_shorten(tbvhi_box_test *box_test, const tbvhi_shear *she
 /* No component of a direction counts as less than this share of the largest in the box test. */
 #define TBVHI_LEAST_SLOPE 0x1p-80f
 
-/* A coordinate beyond this could overflow when it is divided by that slope, so the box test's parameter is scaled down.
- */
+/* A coordinate beyond this could overflow when divided by that slope, so the box test is scaled down. */
 #define TBVHI_FAR_COORDINATE 0x1p35f
 #define TBVHI_FAR_RESCALE 0x1p-93f
 
@@ -871,13 +867,11 @@ TBVHI_INLINE bool tbvhi_signs_differ(float3 v) {
     return (fmin(fmin(v.x, v.y), v.z) < 0.0f) & (tbvhi_largest(v) > 0.0f);
 }
 
-/* Edge functions are trusted if their sum is between these. Outside, their products may have left the range of floats.
- */
+/* Edge functions are trusted if their sum is between these. Outside, a product may have left the floats' range. */
 #define TBVHI_LEAST_SURE_SUM 0x1p-90f
 #define TBVHI_LARGEST_SURE_SUM 0x1p120f
 
-/* The power of two that brings the products of very large or very small coordinates back in range. It changes no sign.
- */
+/* A power of two that brings the products of extreme coordinates back in range. It changes no sign. */
 TBVHI_INLINE float tbvhi_edge_rescale(float largest) {
     const float large = 0x1p50f, scale_down = 0x1p-70f, small = 0x1p-20f, scale_up = 0x1p75f;
     return largest > large ? scale_down : largest < small ? scale_up : 1.0f;
@@ -1190,8 +1184,7 @@ static inline bool tbvh_closest_point(__global const tbvh_bvh *bvh, const tbvh_s
 
 /* ---- A safe origin for secondary rays ----
  *
- * The offset is that of tbvh_safe_origin in tiny_bvh.h. That works in doubles, so this adds room for its own rounding.
- */
+ * The offset is that of tiny_bvh.h, which works in doubles, with room for the rounding of these floats. */
 
 static inline float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
                                       float3 dir) {

@@ -1,9 +1,7 @@
 /* ---- The constants that tiny_bvh.h and traverse.cl share ----
  *
  * docs/formats.md describes a tree's bytes. A word is 32 bits, and a quad is four words. A device loads a quad at a
- * time, so sizes and offsets count quads. The C source asserts that its structs and its public values agree with the
- * numbers here.
- */
+ * time, so sizes and offsets count quads. The C source asserts that its structs and public values agree. */
 #ifndef TBVHI_FORMAT_H
 #define TBVHI_FORMAT_H
 
@@ -55,7 +53,7 @@
 #define TBVHI_CHILD_BITS 3
 #define TBVHI_CHILD_MASK ((1u << TBVHI_CHILD_BITS) - 1)
 
-/* In BVH2 and BVH4, the half sizes of two children share a word. The first has its low bits. */
+/* In BVH2 and BVH4, the half sizes of two children share a word, with the first child's in the low bits. */
 #define TBVHI_HALF_SIZE_BITS 16
 
 /* A CWBVH child has a meta byte, with a count in unary above a position of five bits:

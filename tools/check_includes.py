@@ -3,6 +3,7 @@
 
 Includes must follow tools/layers.txt and form no circle. A file in src/ must itself include the home of each name of
 the library that it uses. A name's home is the first file to mention it, in the order in which they are generated.
+A file may also define a name again, as each of the kernels' layouts defines the same functions.
 """
 
 import os
@@ -17,6 +18,7 @@ ROOTS = ("src/bvh/tiny_bvh.h", "src/kernels/traverse.cl", "src/ocl/tiny_ocl.h")
 INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 COMMENT_OR_STRING = re.compile(r'/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 LIBRARY_NAME = re.compile(r"\b(?:tbvhi?|TBVHI?|tocli?|TOCLI?)_\w+")
+DEFINED_NAME = re.compile(r"^(?:#define |} |typedef \w+ \*?|TBVHI_INLINE \w+ )(\w+)", re.MULTILINE)
 
 
 def read_layers() -> dict[str, set[str]]:
@@ -46,8 +48,8 @@ def includes_of(path: str) -> list[str]:
     return [near if os.path.exists(near) else name for near, name in zip(beside, names)]
 
 
-def names_in(path: str) -> set[str]:
-    return set(LIBRARY_NAME.findall(COMMENT_OR_STRING.sub(" ", Path(path).read_text())))
+def names_in(path: str, pattern: re.Pattern[str]) -> set[str]:
+    return set(pattern.findall(COMMENT_OR_STRING.sub(" ", Path(path).read_text())))
 
 
 def wrong_directions(graph: dict[str, list[str]]) -> Iterator[str]:
@@ -82,9 +84,10 @@ def missing_includes(root: str) -> Iterator[str]:
     homes: dict[str, str] = {}
     for path in generated_order(root, set()):
         reached = {path, *includes_of(path)}
-        for name in sorted(names_in(path)):
+        defined = names_in(path, DEFINED_NAME)
+        for name in sorted(names_in(path, LIBRARY_NAME)):
             home = homes.setdefault(name, path)
-            if home not in reached:
+            if home not in reached and name not in defined:
                 reached.add(home)
                 yield f"{path}: uses {name}, but does not include {home}"
 

@@ -204,7 +204,7 @@ TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance 
 TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t count, tbvh_layout layout,
                                           size_t *instance);
 
-/* Instance `index` as it was given or loaded, or false if there is none. Its tree is lent: refit it or place it in a
+/* Instance `index` as it was given or loaded, or false if there is none. Its tree is lent: refit it or use it in a
  * scene while this scene holds it, but do not free it. */
 TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instance *instance);
 

@@ -46,8 +46,8 @@ typedef struct tbvhi_collapse_task {
 
 /* `choices` has a hexadecimal digit for each number of children that an inner node may become, the lowest for one
  * child. That digit is 1 if the child is a leaf. The others say how many go to the left side, or are 0 if the node does
- * best as one child. The digit for the full width is for when the node is a wide node itself: R above would have 0x3210
- * or the like. */
+ * best as one child. The digit for the full width is for when the node is a wide node itself: in the drawing above, the
+ * fourth digit of R is 3. */
 typedef struct tbvhi_plan {
     uint32_t choices;
     uint32_t nodes, prims; /* the wide nodes and the primitives that it takes as one child */

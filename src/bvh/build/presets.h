@@ -1,6 +1,6 @@
 /* ---- The numbers that shape a tree ----
  *
- * A change to any of these changes the bytes that a build gives, though never what a query finds. Numbers that only
+ * A change to any of these changes the bytes that a build gives, but not what the tree holds. Numbers that only
  * share out work among threads stand beside their loops. */
 #ifndef TBVHI_BUILD_PRESETS_H
 #define TBVHI_BUILD_PRESETS_H
@@ -17,7 +17,7 @@ typedef struct tbvhi_layout_preset {
     /* The SAH builder stops at a few boxes whose areas add up to this many times the area of the box around them. The
      * collapse would undo a split there. */
     float leaf_fill;
-    /* Takes the place of TBVHI_SPATIAL_RATIO in ranges of more than TBVHI_TOP_RANGE references. */
+    /* Replaces TBVHI_SPATIAL_RATIO in ranges of more than TBVHI_TOP_RANGE references. */
     float top_spatial_ratio;
 } tbvhi_layout_preset;
 
@@ -60,8 +60,8 @@ static const tbvhi_quality_preset tbvhi_quality_presets[TBVHI_QUALITY_COUNT] = {
 };
 /* clang-format on */
 
-/* A range gets the fewest bins plus one for every few references, up to the most for its kind of split. With more, a
- * short range would spend longer on sweeping the bins than on filling them. */
+/* A range gets the fewest bins plus one for every few references, up to the most for an object split or for a spatial
+ * one. With more, a short range would spend longer on sweeping the bins than on filling them. */
 #define TBVHI_MIN_BINS 4u
 #define TBVHI_REFS_PER_BIN 8u
 #define TBVHI_MAX_BINS 32u

@@ -3,12 +3,12 @@
  * This is the only step of a builder that sees triangles. A plane meets a triangle in a segment, called a section here.
  * The slice between two planes is bounded by their sections, and by the middle vertex if that lies between them:
  *
- *               |     1     |
- *               |   /   \   |
- *               | /       \ |
- *              /|           |\
- *           0 --+-----------+-- 2
- *              from         to */
+ *            |   1   |
+ *            | /   \ |
+ *            +       +
+ *          / | slice | \
+ *        0 --+-------+-- 2
+ *          from      to */
 #ifndef TBVHI_BUILD_SPATIAL_H
 #define TBVHI_BUILD_SPATIAL_H
 
@@ -136,8 +136,7 @@ static void tbvhi_bin_pieces(tbvhi_bins *bins, tbvhi_binning binning, const tbvh
 
 /* Returns the sides that a reference goes to, and gives its box on each. One that crosses the plane stays whole, on one
  * side, if that is cheaper. Each is judged against the plane's boxes as they were binned, so references can be judged
- * in any order.
- */
+ * in any order and on any thread. */
 TBVHI_INLINE unsigned tbvhi_cut_ref(const tbvhi_binning *binning, const tbvhi_plane *plane, const tbvh_mesh *mesh,
                                     const tbvhi_ref *ref, tbvhi_bounds pieces[2]) {
     uint32_t first[4], last[4];

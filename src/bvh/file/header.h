@@ -2,6 +2,7 @@
 #ifndef TBVHI_FILE_HEADER_H
 #define TBVHI_FILE_HEADER_H
 
+#include "../api.h"
 #include "../base/assertions.h"
 
 #define TBVHI_FILE_VERSION 1u

@@ -84,8 +84,7 @@ static tbvh_status tbvhi_read_blases(tbvhi_reader *reader, uint32_t count, tbvhi
     return status;
 }
 
-/* Checks the file's last tree, which has been given the BLASes before it. A scene must hold each instance once.
- */
+/* Checks the file's last tree, whose BLASes are the trees before it. A scene must hold each instance once. */
 static tbvh_status tbvhi_check_loaded(tbvhi_pool *pool, tbvh_bvh *bvh) {
     if (!tbvhi_kinds[bvh->kind].has_blases)
         return bvh->blases.count == 0 ? tbvhi_check_block(pool, bvh) : TBVH_ERROR_DAMAGED;

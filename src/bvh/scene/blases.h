@@ -77,8 +77,7 @@ static uint32_t tbvhi_add_blas(tbvhi_blas_list *blases, tbvh_bvh *tree) {
 
 /* Makes `blases` a list of the trees in `used`, and turns each slot's `blas` from an index of the set into one of the
  * list. The trees that the scene already has come first in the list, in their old order, so that they keep their
- * offsets on a device.
- */
+ * offsets in the buffer of a device. */
 static bool tbvhi_order_blases(const tbvh_bvh *scene, const tbvhi_tree_set *used, tbvhi_instance_slot *slots,
                                uint32_t count, tbvhi_blas_list *blases) {
     const tbvh_allocator *allocator = &scene->options.allocator;

@@ -79,10 +79,8 @@ TBVHI_INLINE float tbvhi_outline_extent(const tbvhi_outline *outline, float x, f
                       tbvhi_maxf(tbvhi_f4_lane(most, 2), tbvhi_f4_lane(most, 3)));
 }
 
-/* The instance's box in the world: that of tbvhi_world_box, shrunk to the outline. The outline's margin is at least
- * what `slack` adds there, plus the rounding of the dot products. On an axis where those products could overflow, the
- * box is not shrunk at all.
- */
+/* The instance's box in the world: that of tbvhi_world_box, shrunk to the outline on each axis where the dot products
+ * cannot overflow. The outline's margin is at least what `slack` adds there, plus the rounding of those products. */
 static tbvh_box tbvhi_instance_box(const tbvh_instance *instance, const tbvhi_outline *outline, double slack) {
     const tbvhi_header *header = instance->bvh->block.header;
     tbvh_box box = tbvhi_world_box(&header->bounds, instance->transform, slack);

@@ -32,8 +32,8 @@ TBVHI_STATIC_ASSERT(header_size, sizeof(tbvhi_header) == (size_t)TBVHI_HEADER_QU
 TBVHI_STATIC_ASSERT(header_tag, TBVHI_QUAD_OF(tbvhi_header, tag) == TBVHI_HEADER_TAG_QUAD);
 
 /* The public header spells out its values and types for its readers. They must be those that the kernels have. */
-TBVHI_STATIC_ASSERT(same_none, TBVH_NONE == TBVHI_NONE);            /* NOLINT(misc-redundant-expression) */
-TBVHI_STATIC_ASSERT(same_depth, TBVH_MAX_DEPTH == TBVHI_MAX_DEPTH); /* NOLINT(misc-redundant-expression) */
+TBVHI_STATIC_ASSERT(same_none, TBVH_NONE == TBVHI_NONE);
+TBVHI_STATIC_ASSERT(same_depth, TBVH_MAX_DEPTH == TBVHI_MAX_DEPTH);
 TBVHI_STATIC_ASSERT(same_layouts, TBVH_LAYOUT_BVH2 == TBVHI_LAYOUT_BVH2 && TBVH_LAYOUT_BVH4 == TBVHI_LAYOUT_BVH4 &&
                                       TBVH_LAYOUT_CWBVH == TBVHI_LAYOUT_CWBVH);
 TBVHI_STATIC_ASSERT(same_kinds, TBVH_KIND_TRIANGLES == TBVHI_KIND_TRIANGLES && TBVH_KIND_SHAPES == TBVHI_KIND_SHAPES &&

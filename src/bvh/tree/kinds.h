@@ -22,8 +22,7 @@
 
 typedef struct tbvhi_kind {
     size_t cpu_slot_size, device_slot_size;
-    /* The most primitives in a leaf. One that costs far more than a node gets a leaf and a box of its own.
-     */
+    /* The most primitives in a leaf. One that costs far more than a node should have a box to itself. */
     unsigned max_leaf;
     /* Whether spatial splits can cut a primitive, which then has several slots. */
     bool is_splittable;
@@ -49,15 +48,48 @@ typedef struct tbvhi_kind {
 
 /* The rows are in the order of tbvh_kind. */
 static const tbvhi_kind tbvhi_kinds[TBVHI_KIND_COUNT] = {
-    {TBVHI_CPU_TRIANGLE_WORDS * sizeof(float), sizeof(tbvhi_device_triangle), /*max_leaf=*/TBVHI_MAX_LEAF,
-     /*is_splittable=*/true, /*needs_callbacks=*/false, /*has_blases=*/false, tbvhi_check_indices,
-     tbvhi_bound_triangles, tbvhi_write_triangles, tbvhi_read_triangle_prims, tbvhi_triangles_are_valid},
-    {sizeof(tbvhi_shape_slot), sizeof(tbvhi_shape_slot), /*max_leaf=*/1, /*is_splittable=*/false,
-     /*needs_callbacks=*/true, /*has_blases=*/false, NULL, tbvhi_bound_boxes, tbvhi_write_shapes,
-     tbvhi_read_shape_prims, NULL},
-    {sizeof(tbvhi_instance_slot), sizeof(tbvhi_instance_slot), /*max_leaf=*/1, /*is_splittable=*/false,
-     /*needs_callbacks=*/false, /*has_blases=*/true, NULL, tbvhi_bound_boxes, tbvhi_write_instances,
-     tbvhi_read_instance_prims, tbvhi_instance_is_valid},
+    /* Triangles */
+    {
+        TBVHI_CPU_TRIANGLE_WORDS * sizeof(float), /* cpu_slot_size */
+        sizeof(tbvhi_device_triangle),            /* device_slot_size */
+        TBVHI_MAX_LEAF,                           /* max_leaf */
+        true,                                     /* is_splittable */
+        false,                                    /* needs_callbacks */
+        false,                                    /* has_blases */
+        tbvhi_check_indices,                      /* check_source */
+        tbvhi_bound_triangles,                    /* bound */
+        tbvhi_write_triangles,                    /* write_slots */
+        tbvhi_read_triangle_prims,                /* read_prims */
+        tbvhi_triangles_are_valid,                /* leaf_is_valid */
+    },
+    /* Shapes */
+    {
+        sizeof(tbvhi_shape_slot), /* cpu_slot_size */
+        sizeof(tbvhi_shape_slot), /* device_slot_size */
+        1,                        /* max_leaf */
+        false,                    /* is_splittable */
+        true,                     /* needs_callbacks */
+        false,                    /* has_blases */
+        NULL,                     /* check_source */
+        tbvhi_bound_boxes,        /* bound */
+        tbvhi_write_shapes,       /* write_slots */
+        tbvhi_read_shape_prims,   /* read_prims */
+        NULL,                     /* leaf_is_valid */
+    },
+    /* Instances */
+    {
+        sizeof(tbvhi_instance_slot), /* cpu_slot_size */
+        sizeof(tbvhi_instance_slot), /* device_slot_size */
+        1,                           /* max_leaf */
+        false,                       /* is_splittable */
+        false,                       /* needs_callbacks */
+        true,                        /* has_blases */
+        NULL,                        /* check_source */
+        tbvhi_bound_boxes,           /* bound */
+        tbvhi_write_instances,       /* write_slots */
+        tbvhi_read_instance_prims,   /* read_prims */
+        tbvhi_instance_is_valid,     /* leaf_is_valid */
+    },
 };
 
 TBVHI_INLINE size_t tbvhi_slot_size(tbvh_layout layout, tbvh_kind kind) {
@@ -75,8 +107,8 @@ static bool tbvhi_lacks_callbacks(tbvh_kind kind, const tbvh_options *options) {
 
 #define TBVHI_BOUND_RUN 64u
 
-/* For a loop that takes each `prim` from `begin` up to `end` in order: gives its box. The kind is asked for a run of
- * boxes at a time, which `run` keeps. */
+/* Gives a primitive's box to a loop that takes each `prim` from `begin` up to `end` in order. To spare calls, the kind
+ * is asked for a run of boxes at a time, which `run` keeps. */
 TBVHI_INLINE tbvhi_bounds tbvhi_next_bounds(const tbvhi_source *source, uint32_t prim, uint32_t begin, uint32_t end,
                                             tbvhi_bounds run[TBVHI_BOUND_RUN]) {
     const uint32_t index = (prim - begin) % TBVHI_BOUND_RUN;

@@ -37,8 +37,8 @@ typedef uint2 *tbvhi_top;
 TBVHI_INLINE uint tbvhi_highest_bit(uint bits) { return 31 - clz(bits); }
 TBVHI_INLINE bool tbvhi_has_nodes(uint2 group) { return group.y > TBVHI_SLOT_BITS; }
 
-/* The root is node 0 of a group with an empty inner mask, in any order. An empty group marks the bottom of the stack.
- */
+/* A group with no inner mask leads to its first node in any order, here the root. An empty group marks the bottom of
+ * the stack. */
 TBVHI_INLINE tbvhi_cursor tbvhi_begin(tbvhi_top *top, const int goal) {
     (void)goal;
     const tbvhi_cursor root = {(uint2)(0, 1u << 31), (uint2)(0)};
@@ -75,8 +75,7 @@ TBVHI_INLINE void tbvhi_next_slot(tbvhi_cursor *cursor, tbvhi_top *top, const tb
 TBVHI_INLINE uint tbvhi_test_four(const tbvhi_box_test *box_test, const tbvhi_grid *grid, uint3 lo, uint3 hi, uint meta,
                                   uint order, const uint first, const int goal, int *nearest) {
     const tbvhi_planes planes = tbvhi_face_planes(box_test, lo, hi, goal);
-    /* The four meta bytes are decoded at once. Only the position of an inner child, 24 or more, has both bits 3 and 4.
-     */
+    /* Four meta bytes are decoded at once. Only an inner child's position, 24 or more, has both bits 3 and 4. */
     const uint is_inner = meta >> 3 & meta >> 4 & TBVHI_EACH_BYTE;
     const uint positions = meta ^ is_inner * order;
     const uint unary = meta >> TBVHI_CWBVH_POSITION_BITS & (255u >> TBVHI_CWBVH_POSITION_BITS) * TBVHI_EACH_BYTE;

@@ -33,8 +33,7 @@ TBVHI_INLINE void tbvhi_shorten(tbvhi_box_test *box_test, const tbvhi_shear *she
 /* No component of a direction counts as less than this share of the largest in the box test. */
 #define TBVHI_LEAST_SLOPE 0x1p-80f
 
-/* A coordinate beyond this could overflow when it is divided by that slope, so the box test's parameter is scaled down.
- */
+/* A coordinate beyond this could overflow when divided by that slope, so the box test is scaled down. */
 #define TBVHI_FAR_COORDINATE 0x1p35f
 #define TBVHI_FAR_RESCALE 0x1p-93f
 
@@ -79,13 +78,11 @@ TBVHI_INLINE bool tbvhi_signs_differ(float3 v) {
     return (fmin(fmin(v.x, v.y), v.z) < 0.0f) & (tbvhi_largest(v) > 0.0f);
 }
 
-/* Edge functions are trusted if their sum is between these. Outside, their products may have left the range of floats.
- */
+/* Edge functions are trusted if their sum is between these. Outside, a product may have left the floats' range. */
 #define TBVHI_LEAST_SURE_SUM 0x1p-90f
 #define TBVHI_LARGEST_SURE_SUM 0x1p120f
 
-/* The power of two that brings the products of very large or very small coordinates back in range. It changes no sign.
- */
+/* A power of two that brings the products of extreme coordinates back in range. It changes no sign. */
 TBVHI_INLINE float tbvhi_edge_rescale(float largest) {
     const float large = 0x1p50f, scale_down = 0x1p-70f, small = 0x1p-20f, scale_up = 0x1p75f;
     return largest > large ? scale_down : largest < small ? scale_up : 1.0f;

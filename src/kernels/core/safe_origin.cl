@@ -1,7 +1,6 @@
 /* ---- A safe origin for secondary rays ----
  *
- * The offset is that of tbvh_safe_origin in tiny_bvh.h. That works in doubles, so this adds room for its own rounding.
- */
+ * The offset is that of tiny_bvh.h, which works in doubles, with room for the rounding of these floats. */
 #ifndef TBVHI_CORE_SAFE_ORIGIN_CL
 #define TBVHI_CORE_SAFE_ORIGIN_CL
 

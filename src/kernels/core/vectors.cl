@@ -40,8 +40,8 @@ TBVHI_INLINE float3 tbvhi_cross(float3 a, float3 b) {
 }
 
 /* The power of two that brings `size` to between 1 and 4, so that fourth powers stay in range. Taking a float's
- * exponent from that of 2^127 negates it. The largest exponent is passed over, since its inverse would be a denormal.
- */
+ * exponent from that of 2^127 negates it. The largest exponent is passed over, since its inverse would be a denormal,
+ * which a device may flush to zero. */
 TBVHI_INLINE float tbvhi_normalizer(float size) {
     return as_float(as_uint(0x1p127f) - min(as_uint(size) & TBVHI_EXPONENT_MASK, as_uint(0x1p126f)));
 }
