@@ -1725,7 +1725,7 @@ typedef struct tbvhi_header {
 TBVHI_STATIC_ASSERT(header_size, sizeof(tbvhi_header) == (size_t)TBVHI_HEADER_QUADS * TBVHI_QUAD_BYTES);
 TBVHI_STATIC_ASSERT(header_tag, TBVHI_QUAD_OF(tbvhi_header, tag) == TBVHI_HEADER_TAG_QUAD);
 
-/* The public header spells out its values and types for its readers. They must be those that the kernels have. */
+/* The public header spells out its values for its readers. They must be those that the kernels have. */
 TBVHI_STATIC_ASSERT(same_none, TBVH_NONE == TBVHI_NONE);
 TBVHI_STATIC_ASSERT(same_depth, TBVH_MAX_DEPTH == TBVHI_MAX_DEPTH);
 TBVHI_STATIC_ASSERT(same_layouts, TBVH_LAYOUT_BVH2 == TBVHI_LAYOUT_BVH2 && TBVH_LAYOUT_BVH4 == TBVHI_LAYOUT_BVH4 &&
@@ -1734,6 +1734,8 @@ TBVHI_STATIC_ASSERT(same_kinds, TBVH_KIND_TRIANGLES == TBVHI_KIND_TRIANGLES && T
                                     TBVH_KIND_INSTANCES == TBVHI_KIND_INSTANCES);
 TBVHI_STATIC_ASSERT(same_culls, TBVH_CULL_NONE == TBVHI_CULL_NONE && TBVH_CULL_BACK == TBVHI_CULL_BACK &&
                                     TBVH_CULL_FRONT == TBVHI_CULL_FRONT);
+
+/* These cross to a device as bytes. */
 TBVHI_STATIC_ASSERT(ray_and_hit_size, sizeof(tbvh_ray) == 32 && sizeof(tbvh_hit) == 20);
 TBVHI_STATIC_ASSERT(sphere_and_point_size, sizeof(tbvh_sphere) == 16 && sizeof(tbvh_point) == 32);
 

@@ -2165,12 +2165,6 @@ static const uint32_t tocli_released_hashes[] = {
 
 /* ---- The queries and layouts of traverse.cl ---- */
 
-/* These structs cross to the device as bytes, so they must have the sizes of their namesakes in traverse.cl. */
-TOCLI_STATIC_ASSERT(ray_size, sizeof(tbvh_ray) == 32);
-TOCLI_STATIC_ASSERT(hit_size, sizeof(tbvh_hit) == 20);
-TOCLI_STATIC_ASSERT(sphere_size, sizeof(tbvh_sphere) == 16);
-TOCLI_STATIC_ASSERT(point_size, sizeof(tbvh_point) == 32);
-
 typedef struct tocli_query_spec {
     const char *name;               /* in the tuner's table and in the tuning file */
     const char *function, *kernel;  /* in traverse.cl: for one input, and for a batch */
