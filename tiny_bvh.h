@@ -2175,7 +2175,7 @@ static uint32_t tbvhi_write_triangles(const tbvhi_block *block, const tbvhi_sour
     return tbvhi_store_triangles(block, source->mesh, children, false);
 }
 
-static void tbvhi_read_triangle_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims) {
+static inline void tbvhi_read_triangle_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims) {
     const uint32_t count = tbvhi_leaf_count(link);
     if (bvh->options.layout != TBVH_LAYOUT_CPU) {
         const tbvhi_device_triangle *triangles = tbvhi_device_triangles(bvh, link);
@@ -2189,14 +2189,17 @@ static void tbvhi_read_triangle_prims(const tbvh_bvh *bvh, uint32_t link, uint32
     for (uint32_t i = 0; i < TBVHI_MAX_LEAF; i++) prims[i] = tbvhi_triangle_prim(leaf, tbvhi_minu(i, count - 1));
 }
 
-/* A kernel takes a triangle's id from any of its quads, so the three must agree. */
 static bool tbvhi_triangles_are_valid(const tbvh_bvh *bvh, uint32_t link) {
-    if (bvh->options.layout == TBVH_LAYOUT_CPU) return true;
-    const tbvhi_device_triangle *triangles = tbvhi_device_triangles(bvh, link);
+    const uint32_t count = tbvhi_leaf_count(link);
+    uint32_t prims[TBVHI_MAX_LEAF];
+    tbvhi_read_triangle_prims(bvh, link, prims);
     bool valid = true;
-    for (uint32_t i = 0; i < tbvhi_leaf_count(link); i++)
-        valid &= triangles[i].axis[1].prim == triangles[i].axis[0].prim &&
-                 triangles[i].axis[2].prim == triangles[i].axis[0].prim;
+    for (uint32_t i = 0; i < count; i++) valid &= prims[i] < bvh->block.header->prim_count;
+    if (bvh->options.layout == TBVH_LAYOUT_CPU) return valid;
+    /* A kernel takes a triangle's id from any of its quads, so the three must agree. */
+    const tbvhi_device_triangle *triangles = tbvhi_device_triangles(bvh, link);
+    for (uint32_t i = 0; i < count; i++)
+        valid &= triangles[i].axis[1].prim == prims[i] && triangles[i].axis[2].prim == prims[i];
     return valid;
 }
 
@@ -2248,6 +2251,10 @@ static void tbvhi_read_shape_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t 
     prims[0] = tbvhi_shape_at(bvh, tbvhi_leaf_first(link))->prim;
 }
 
+static bool tbvhi_shape_is_valid(const tbvh_bvh *bvh, uint32_t link) {
+    return tbvhi_shape_at(bvh, tbvhi_leaf_first(link))->prim < bvh->block.header->prim_count;
+}
+
 /* ---- Instances as a kind of primitive. kinds.h describes these functions. ---- */
 
 typedef struct tbvhi_instance_slot {
@@ -2288,14 +2295,11 @@ static uint32_t tbvhi_write_instances(const tbvhi_block *block, const tbvhi_sour
     return 0;
 }
 
-static void tbvhi_read_instance_prims(const tbvh_bvh *scene, uint32_t link, uint32_t *prims) {
-    prims[0] = tbvhi_instance_at(scene, tbvhi_leaf_first(link))->instance;
-}
-
 /* The CPU finds the BLAS by its index, and a kernel by its offset, so the two must agree. */
 static bool tbvhi_instance_is_valid(const tbvh_bvh *scene, uint32_t link) {
     const tbvhi_instance_slot *slot = tbvhi_instance_at(scene, tbvhi_leaf_first(link));
-    return slot->blas < scene->blases.count && slot->offset == scene->blases.offsets[slot->blas] / TBVHI_QUAD_BYTES;
+    return slot->instance < scene->block.header->prim_count && slot->blas < scene->blases.count &&
+           slot->offset == scene->blases.offsets[slot->blas] / TBVHI_QUAD_BYTES;
 }
 
 /* ---- The table of primitive kinds ----
@@ -2322,9 +2326,10 @@ typedef struct tbvhi_kind {
     /* Does the work of tbvhi_write_leaves. */
     uint32_t (*write_slots)(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
                             bool fit_boxes);
-    /* Gives the caller's numbers of the primitives in a leaf. `prims` has room for TBVHI_MAX_LEAF. */
+    /* Gives a refit the caller's numbers of the primitives in a leaf. `prims` has room for TBVHI_MAX_LEAF. NULL for a
+     * kind that is never refitted. */
     void (*read_prims)(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims);
-    /* Checks whatever else a query follows in a loaded leaf. NULL if there is nothing. */
+    /* Whether every number that a query or a refit follows in a loaded leaf is in range. */
     bool (*leaf_is_valid)(const tbvh_bvh *bvh, uint32_t link);
 } tbvhi_kind;
 
@@ -2358,7 +2363,7 @@ static const tbvhi_kind tbvhi_kinds[TBVHI_KIND_COUNT] = {
         tbvhi_bound_boxes,        /* bound */
         tbvhi_write_shapes,       /* write_slots */
         tbvhi_read_shape_prims,   /* read_prims */
-        NULL,                     /* leaf_is_valid */
+        tbvhi_shape_is_valid,     /* leaf_is_valid */
     },
     /* Instances */
     {
@@ -2371,7 +2376,7 @@ static const tbvhi_kind tbvhi_kinds[TBVHI_KIND_COUNT] = {
         NULL,                        /* check_source */
         tbvhi_bound_boxes,           /* bound */
         tbvhi_write_instances,       /* write_slots */
-        tbvhi_read_instance_prims,   /* read_prims */
+        NULL,                        /* read_prims */
         tbvhi_instance_is_valid,     /* leaf_is_valid */
     },
 };
@@ -7625,15 +7630,10 @@ static bool tbvhi_header_is_valid(const tbvhi_header *header) {
 }
 
 static bool tbvhi_leaf_is_valid(const tbvh_bvh *bvh, uint32_t link) {
-    const tbvhi_header *header = bvh->block.header;
     const tbvhi_kind *kind = &tbvhi_kinds[bvh->kind];
     const uint32_t count = tbvhi_leaf_count(link);
-    if (tbvhi_leaf_first(link) + count > header->slot_count || count > kind->max_leaf) return false;
-    uint32_t prims[TBVHI_MAX_LEAF];
-    kind->read_prims(bvh, link, prims);
-    bool valid = true;
-    for (uint32_t i = 0; i < count; i++) valid &= prims[i] < header->prim_count;
-    return valid && (!kind->leaf_is_valid || kind->leaf_is_valid(bvh, link));
+    return tbvhi_leaf_first(link) + count <= bvh->block.header->slot_count && count <= kind->max_leaf &&
+           kind->leaf_is_valid(bvh, link);
 }
 
 /* The nodes and the slots that one node links to. Threads check the nodes one by one and note their claims, and one

@@ -31,15 +31,10 @@ static bool tbvhi_header_is_valid(const tbvhi_header *header) {
 }
 
 static bool tbvhi_leaf_is_valid(const tbvh_bvh *bvh, uint32_t link) {
-    const tbvhi_header *header = bvh->block.header;
     const tbvhi_kind *kind = &tbvhi_kinds[bvh->kind];
     const uint32_t count = tbvhi_leaf_count(link);
-    if (tbvhi_leaf_first(link) + count > header->slot_count || count > kind->max_leaf) return false;
-    uint32_t prims[TBVHI_MAX_LEAF];
-    kind->read_prims(bvh, link, prims);
-    bool valid = true;
-    for (uint32_t i = 0; i < count; i++) valid &= prims[i] < header->prim_count;
-    return valid && (!kind->leaf_is_valid || kind->leaf_is_valid(bvh, link));
+    return tbvhi_leaf_first(link) + count <= bvh->block.header->slot_count && count <= kind->max_leaf &&
+           kind->leaf_is_valid(bvh, link);
 }
 
 /* The nodes and the slots that one node links to. Threads check the nodes one by one and note their claims, and one

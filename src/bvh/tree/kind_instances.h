@@ -50,14 +50,11 @@ static uint32_t tbvhi_write_instances(const tbvhi_block *block, const tbvhi_sour
     return 0;
 }
 
-static void tbvhi_read_instance_prims(const tbvh_bvh *scene, uint32_t link, uint32_t *prims) {
-    prims[0] = tbvhi_instance_at(scene, tbvhi_leaf_first(link))->instance;
-}
-
 /* The CPU finds the BLAS by its index, and a kernel by its offset, so the two must agree. */
 static bool tbvhi_instance_is_valid(const tbvh_bvh *scene, uint32_t link) {
     const tbvhi_instance_slot *slot = tbvhi_instance_at(scene, tbvhi_leaf_first(link));
-    return slot->blas < scene->blases.count && slot->offset == scene->blases.offsets[slot->blas] / TBVHI_QUAD_BYTES;
+    return slot->instance < scene->block.header->prim_count && slot->blas < scene->blases.count &&
+           slot->offset == scene->blases.offsets[slot->blas] / TBVHI_QUAD_BYTES;
 }
 
 #endif

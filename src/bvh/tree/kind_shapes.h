@@ -59,4 +59,8 @@ static void tbvhi_read_shape_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t 
     prims[0] = tbvhi_shape_at(bvh, tbvhi_leaf_first(link))->prim;
 }
 
+static bool tbvhi_shape_is_valid(const tbvh_bvh *bvh, uint32_t link) {
+    return tbvhi_shape_at(bvh, tbvhi_leaf_first(link))->prim < bvh->block.header->prim_count;
+}
+
 #endif

@@ -97,7 +97,7 @@ static uint32_t tbvhi_write_triangles(const tbvhi_block *block, const tbvhi_sour
     return tbvhi_store_triangles(block, source->mesh, children, false);
 }
 
-static void tbvhi_read_triangle_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims) {
+static inline void tbvhi_read_triangle_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims) {
     const uint32_t count = tbvhi_leaf_count(link);
     if (bvh->options.layout != TBVH_LAYOUT_CPU) {
         const tbvhi_device_triangle *triangles = tbvhi_device_triangles(bvh, link);
@@ -111,14 +111,17 @@ static void tbvhi_read_triangle_prims(const tbvh_bvh *bvh, uint32_t link, uint32
     for (uint32_t i = 0; i < TBVHI_MAX_LEAF; i++) prims[i] = tbvhi_triangle_prim(leaf, tbvhi_minu(i, count - 1));
 }
 
-/* A kernel takes a triangle's id from any of its quads, so the three must agree. */
 static bool tbvhi_triangles_are_valid(const tbvh_bvh *bvh, uint32_t link) {
-    if (bvh->options.layout == TBVH_LAYOUT_CPU) return true;
-    const tbvhi_device_triangle *triangles = tbvhi_device_triangles(bvh, link);
+    const uint32_t count = tbvhi_leaf_count(link);
+    uint32_t prims[TBVHI_MAX_LEAF];
+    tbvhi_read_triangle_prims(bvh, link, prims);
     bool valid = true;
-    for (uint32_t i = 0; i < tbvhi_leaf_count(link); i++)
-        valid &= triangles[i].axis[1].prim == triangles[i].axis[0].prim &&
-                 triangles[i].axis[2].prim == triangles[i].axis[0].prim;
+    for (uint32_t i = 0; i < count; i++) valid &= prims[i] < bvh->block.header->prim_count;
+    if (bvh->options.layout == TBVH_LAYOUT_CPU) return valid;
+    /* A kernel takes a triangle's id from any of its quads, so the three must agree. */
+    const tbvhi_device_triangle *triangles = tbvhi_device_triangles(bvh, link);
+    for (uint32_t i = 0; i < count; i++)
+        valid &= triangles[i].axis[1].prim == prims[i] && triangles[i].axis[2].prim == prims[i];
     return valid;
 }
 

@@ -38,9 +38,10 @@ typedef struct tbvhi_kind {
     /* Does the work of tbvhi_write_leaves. */
     uint32_t (*write_slots)(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
                             bool fit_boxes);
-    /* Gives the caller's numbers of the primitives in a leaf. `prims` has room for TBVHI_MAX_LEAF. */
+    /* Gives a refit the caller's numbers of the primitives in a leaf. `prims` has room for TBVHI_MAX_LEAF. NULL for a
+     * kind that is never refitted. */
     void (*read_prims)(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims);
-    /* Checks whatever else a query follows in a loaded leaf. NULL if there is nothing. */
+    /* Whether every number that a query or a refit follows in a loaded leaf is in range. */
     bool (*leaf_is_valid)(const tbvh_bvh *bvh, uint32_t link);
 } tbvhi_kind;
 
@@ -74,7 +75,7 @@ static const tbvhi_kind tbvhi_kinds[TBVHI_KIND_COUNT] = {
         tbvhi_bound_boxes,        /* bound */
         tbvhi_write_shapes,       /* write_slots */
         tbvhi_read_shape_prims,   /* read_prims */
-        NULL,                     /* leaf_is_valid */
+        tbvhi_shape_is_valid,     /* leaf_is_valid */
     },
     /* Instances */
     {
@@ -87,7 +88,7 @@ static const tbvhi_kind tbvhi_kinds[TBVHI_KIND_COUNT] = {
         NULL,                        /* check_source */
         tbvhi_bound_boxes,           /* bound */
         tbvhi_write_instances,       /* write_slots */
-        tbvhi_read_instance_prims,   /* read_prims */
+        NULL,                        /* read_prims */
         tbvhi_instance_is_valid,     /* leaf_is_valid */
     },
 };
