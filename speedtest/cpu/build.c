@@ -85,9 +85,10 @@ static void cells_against_peer(const bench *b, timed_work ours, tbvh_quality qua
 static void cells_against_cpu_layout(const bench *b, timed_work ours) {
     timing time = time_against_default_build(b, ours, TBVH_LAYOUT_CPU);
     cell_of_time(time.seconds);
+    cell_number("cpu_layout_ms", "cpu ms", 2, 1e3 * time.other_seconds);
     cell_number("speed_over_cpu_layout", "speed/cpu's", 2, time.speedup);
     cell_number("time_over_cpu_layout", NULL, 2, 1 / time.speedup);
-    results_note("speed/cpu's: the speed of the build over that of the cpu layout's; higher is better.");
+    results_note("speed/cpu's: the cpu layout's time, taken in turns with this one, over its own; higher is better.");
 }
 
 static void measure_build(bench *b, unsigned layout, unsigned quality) {

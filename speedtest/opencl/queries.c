@@ -27,6 +27,7 @@ static void measure_batches(const device *d, workload *work, unsigned layouts, c
     bench_note_sets("Sets", sets, set_count);
     results_note_once(
         "The speed is that of the kernel alone. The inputs take 'up ms' to copy, and the results 'down ms'.");
+    results_note_once("chosen by: marks the layout that tocl_best_layout gives, by default or from the tuner.");
     FOR_EACH(quality, d->b->opts.qualities) FOR_EACH(layout, layouts) {
         tocl_scene *tree = device_upload(d, bench_tree(d->b, work, layout, quality));
         for (const batch *set = sets; set < sets + set_count && set->count; set++) {
