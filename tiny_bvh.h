@@ -670,6 +670,8 @@ TBVHI_INLINE float tbvhi_saturate(double value) {
 /* 2^64 over the golden ratio. Multiplying by it spreads the bits of a number, for a hash. */
 #define TBVHI_GOLDEN_RATIO 0x9e3779b97f4a7c15u
 
+#define TBVHI_COUNT(array) (sizeof(array) / sizeof *(array))
+
 /* ---- Atomic counters. All operations are sequentially consistent. ---- */
 
 /* tbvhi_atomic_add and tbvhi_atomic_decrement return the value that the counter had before. */
@@ -1179,6 +1181,9 @@ typedef struct tbvhi_bounds {
  * (the moved origin and its product) and uV (the padded plane). Raising a direction's tiny components adds (V + O)u/4.
  * The total is below 15uV + 10uO, so 16u covers it. traverse.cl covers the terms in D with a share of t instead. */
 
+/* The relative error of four roundings: that of a float transform applied to a point. */
+#define TBVHI_TRANSFORM_ERROR (TBVHI_PAD / 4)
+
 /* Areas are capped, so that sums of them stay finite. */
 #define TBVHI_MAX_AREA 1e28f
 
@@ -1465,8 +1470,13 @@ typedef struct tbvhi_grid {
 } tbvhi_grid;
 
 /* The margin keeps every plane outside its box as the kernels decode it. It covers a few roundings of the coordinates,
- * and 2^-8 of a cell, which a kernel loses when it turns a byte into a float as 65536 + byte. A cell is less than size
- * / 127, so size / 8192 covers that about four times over. */
+ * and 2^-8 of a cell, which a kernel loses when it turns a byte into a float as 65536 + byte. A cell is less than 1/127
+ * of the node's size, so this share of the size covers that about four times over. */
+#define TBVHI_GRID_MARGIN_SHARE (1.0 / 8192)
+
+/* The grid spans the node, a margin on each side, and half a margin for its own rounding. */
+#define TBVHI_GRID_MARGINS 2.5
+
 TBVHI_INLINE tbvhi_grid tbvhi_fit_grid(const tbvhi_node *node, size_t axis) {
     const float *lows = node->planes[2 * axis], *highs = node->planes[2 * axis + 1];
     float low[4], high[4];
@@ -1477,9 +1487,9 @@ TBVHI_INLINE tbvhi_grid tbvhi_fit_grid(const tbvhi_node *node, size_t axis) {
     if (lo > hi) lo = hi = 0.0f;
     const double size = (double)hi - lo;
     tbvhi_grid grid;
-    grid.margin = (float)(size / 8192 + tbvhi_maxf(fabsf(lo), fabsf(hi)) * (TBVHI_PAD / 2));
+    grid.margin = (float)(size * TBVHI_GRID_MARGIN_SHARE + tbvhi_maxf(fabsf(lo), fabsf(hi)) * (TBVHI_PAD / 2));
     grid.origin = tbvhi_maxf(lo - grid.margin, -FLT_MAX);
-    grid.cell = tbvhi_maxf((float)((size + 2.5 * grid.margin) / TBVHI_GRID_CELLS), FLT_MIN);
+    grid.cell = tbvhi_maxf((float)((size + TBVHI_GRID_MARGINS * grid.margin) / TBVHI_GRID_CELLS), FLT_MIN);
     /* Round it up to a power of two. */
     grid.cell = tbvhi_float((tbvhi_bits(grid.cell) + (1u << TBVHI_MANTISSA_BITS) - 1) & TBVHI_EXPONENT_MASK);
     return grid;
@@ -1589,7 +1599,7 @@ static void tbvhi_cwbvh_arrange(const tbvhi_bounds *boxes, unsigned count, unsig
     const tbvhi_f4 middle = tbvhi_bounds_centroid(all);
     float gains[TBVHI_MAX_WIDTH][8];
     for (unsigned box = 0; box < count; box++) {
-        float offset[4];
+        float offset[4]; /* scaled down, so that three add up without overflow */
         tbvhi_f4_store(offset, tbvhi_f4_scale(tbvhi_f4_sub(tbvhi_bounds_centroid(boxes[box]), middle), 0.25f));
         const tbvhi_f4 xy = tbvhi_f4_add(tbvhi_f4_scale(tbvhi_f4_set(-1, 1, -1, 1), offset[0]),
                                          tbvhi_f4_scale(tbvhi_f4_set(-1, -1, 1, 1), offset[1]));
@@ -1622,7 +1632,8 @@ typedef struct tbvhi_layout {
     unsigned max_leaf; /* the most primitives in a leaf */
     /* Encodes a node. */
     void (*write)(void *bytes, const tbvhi_node *node);
-    /* Decodes a node, whose boxes may come out larger than they went in. NULL if the bytes are a tbvhi_node. */
+    /* Decodes a node, whose boxes may come out larger than they went in. It fills all eight children, so a narrower
+     * layout starts with tbvhi_clear_node. NULL if the bytes are a tbvhi_node. */
     void (*read)(const void *bytes, tbvhi_node *node);
     /* Says which child of the node each box becomes. NULL if any order will do. */
     void (*arrange)(const tbvhi_bounds *boxes, unsigned count, unsigned *children);
@@ -1632,10 +1643,8 @@ typedef struct tbvhi_layout {
 
 static void tbvhi_cpu_write(void *bytes, const tbvhi_node *node) { memcpy(bytes, node, sizeof *node); }
 
-#define TBVHI_LAYOUT_COUNT (TBVH_LAYOUT_CWBVH + 1u)
-
 /* The rows are in the order of tbvh_layout. */
-static const tbvhi_layout tbvhi_layouts[TBVHI_LAYOUT_COUNT] = {
+static const tbvhi_layout tbvhi_layouts[] = {
     {sizeof(tbvhi_node), 8, TBVHI_MAX_LEAF, tbvhi_cpu_write, NULL, NULL, NULL},
     {sizeof(tbvhi_pair), 2, TBVHI_MAX_LEAF, tbvhi_bvh2_write, tbvhi_bvh2_read, NULL, NULL},
     {2 * sizeof(tbvhi_pair), 4, TBVHI_MAX_LEAF, tbvhi_bvh4_write, tbvhi_bvh4_read, NULL, NULL},
@@ -2306,17 +2315,20 @@ static bool tbvhi_instance_is_valid(const tbvh_bvh *scene, uint32_t link) {
  *
  * Building, refitting, saving and loading know a kind only through its row here. A query tests a leaf in its inner
  * loop, where a call through the table would cost too much. So each query has one switch on the kind, with no default,
- * and the compiler points out those that lack a new kind. */
+ * and the compiler points out those that lack a new kind.
+ *
+ * No query may find a slot of all zeros, because unused children link to slot 0. */
 
 typedef struct tbvhi_kind {
     size_t cpu_slot_size, device_slot_size;
     /* The most primitives in a leaf. One that costs far more than a node should have a box to itself. */
     unsigned max_leaf;
-    /* Whether spatial splits can cut a primitive, which then has several slots. */
+    /* Whether spatial splits can cut a primitive, which then has several slots. They cut the triangles of
+     * tbvhi_source.mesh. */
     bool is_splittable;
     /* Whether queries need tbvh_options.shapes. */
     bool needs_callbacks;
-    /* Whether the primitives refer to BLASes. Such a tree cannot be a BLAS itself. */
+    /* Whether the slots are tbvhi_instance_slots, which refer to BLASes. Such a tree cannot be a BLAS itself. */
     bool has_blases;
     /* Looks through all of the caller's data for what would make the other functions unsafe. NULL if nothing can. */
     tbvh_status (*check_source)(tbvhi_pool *pool, const tbvhi_source *source);
@@ -2333,10 +2345,8 @@ typedef struct tbvhi_kind {
     bool (*leaf_is_valid)(const tbvh_bvh *bvh, uint32_t link);
 } tbvhi_kind;
 
-#define TBVHI_KIND_COUNT (TBVH_KIND_INSTANCES + 1u)
-
 /* The rows are in the order of tbvh_kind. */
-static const tbvhi_kind tbvhi_kinds[TBVHI_KIND_COUNT] = {
+static const tbvhi_kind tbvhi_kinds[] = {
     /* Triangles */
     {
         TBVHI_CPU_TRIANGLE_WORDS * sizeof(float), /* cpu_slot_size */
@@ -2458,7 +2468,7 @@ typedef struct tbvhi_layout_preset {
 
 /* The CPU tests eight triangles at once, and a device one at a time. */
 /* clang-format off */
-static const tbvhi_layout_preset tbvhi_layout_presets[TBVHI_LAYOUT_COUNT] = {
+static const tbvhi_layout_preset tbvhi_layout_presets[] = {
     /*          leaf_cost  prim_cost  leaf_fill         top_spatial_ratio */
     /* CPU   */ {0.8f,     0.1f,      1.2f,             0.85f},
     /* BVH2  */ {0.0f,     2.0f,      TBVHI_NEVER_FULL, 0.98f},
@@ -2467,12 +2477,14 @@ static const tbvhi_layout_preset tbvhi_layout_presets[TBVHI_LAYOUT_COUNT] = {
 };
 /* clang-format on */
 
+TBVHI_STATIC_ASSERT(each_layout_has_a_preset, TBVHI_COUNT(tbvhi_layout_presets) == TBVHI_COUNT(tbvhi_layouts));
+
 typedef enum { TBVHI_BUILDER_SAH, TBVHI_BUILDER_MORTON } tbvhi_builder_name;
 
 typedef struct tbvhi_quality_preset {
     tbvhi_builder_name builder;
     /* The most references for each primitive. More than 1 allows spatial splits. */
-    uint32_t split_budget;
+    uint32_t refs_per_prim;
     /* A tree with fewer primitives than this has no nodes reinserted. */
     uint32_t reinsert_from;
     /* Reinsertion takes one node for so many primitives, and some extra nodes. */
@@ -2481,11 +2493,9 @@ typedef struct tbvhi_quality_preset {
     unsigned full_rounds;
 } tbvhi_quality_preset;
 
-#define TBVHI_QUALITY_COUNT (TBVH_QUALITY_HIGH + 1u)
-
 /* clang-format off */
-static const tbvhi_quality_preset tbvhi_quality_presets[TBVHI_QUALITY_COUNT] = {
-    /*            builder                split_budget  reinsert_from  prims_per_node  extra_nodes  full_rounds */
+static const tbvhi_quality_preset tbvhi_quality_presets[] = {
+    /*            builder                refs_per_prim reinsert_from  prims_per_node  extra_nodes  full_rounds */
     /* DEFAULT */ {TBVHI_BUILDER_SAH,    1,            4096,          128,            0,           1},
     /* FAST    */ {TBVHI_BUILDER_MORTON, 1,            4096,          1024,           0,           1},
     /* HIGH    */ {TBVHI_BUILDER_SAH,    2,            0,             16,             256,         2},
@@ -2498,6 +2508,7 @@ static const tbvhi_quality_preset tbvhi_quality_presets[TBVHI_QUALITY_COUNT] = {
 #define TBVHI_REFS_PER_BIN 8u
 #define TBVHI_MAX_BINS 32u
 #define TBVHI_SPATIAL_BINS 16u
+TBVHI_STATIC_ASSERT(spatial_bins_fit, TBVHI_SPATIAL_BINS <= TBVHI_MAX_BINS);
 
 /* A range is large if it has this many times the area of a typical primitive. Large boxes meet most of the rays, so
  * they share a leaf only as a pair that nearly coincides, with at least this fill. */
@@ -2513,7 +2524,8 @@ static const tbvhi_quality_preset tbvhi_quality_presets[TBVHI_QUALITY_COUNT] = {
 #define TBVHI_SPATIAL_RATIO 0.98f
 #define TBVHI_TOP_RANGE 4096u
 
-/* The bits for each axis of a Morton grid. A short run of references gets a coarse grid, which sorts in one pass. */
+/* The bits for each axis of a Morton grid. A short run of references gets a coarse grid, which sorts in one pass.
+ * morton.h asserts that the radix sort can take these. */
 #define TBVHI_MORTON_FINE_BITS 10u
 #define TBVHI_MORTON_FINE_ABOVE 2048u
 #define TBVHI_MORTON_MEDIUM_BITS 3u
@@ -3114,8 +3126,8 @@ TBVHI_INLINE tbvhi_bounds tbvhi_slice(const tbvhi_slicer *slicer, tbvhi_bounds f
         slicer->limit);
 }
 
-/* The first and the last bin that a reference spans on each axis. Its padding is taken off first, three times over
- * since a slice has it twice: a wall that ends on a plane must not be cut there. */
+/* The first and the last bin that a reference spans on each axis. Its box is first shrunk by three paddings, one more
+ * than a slice carries, so that a wall that ends on a plane is not cut there. */
 TBVHI_INLINE void tbvhi_bin_span(const tbvhi_binning *binning, const tbvhi_ref *ref, uint32_t first[4],
                                  uint32_t last[4]) {
     const tbvhi_bounds box = tbvhi_ref_bounds(ref);
@@ -3737,6 +3749,11 @@ TBVHI_INLINE bool tbvhi_is_task_sized(uint32_t count, uint32_t total) {
 #define TBVHI_MORTON_CELLS (1u << TBVHI_MORTON_FINE_BITS)
 #define TBVHI_MORTON_CHUNK 4096u
 
+/* The radix sort makes three whole passes or one. */
+TBVHI_STATIC_ASSERT(fine_codes_take_three_passes, TBVHI_MORTON_FINE_BITS == TBVHI_RADIX_BITS);
+TBVHI_STATIC_ASSERT(other_codes_take_one, 3 * TBVHI_MORTON_MEDIUM_BITS <= TBVHI_RADIX_BITS &&
+                                              TBVHI_MORTON_COARSE_BITS <= TBVHI_MORTON_MEDIUM_BITS);
+
 /* The leaves read the references in sorted order, which is random order in memory. So they prefetch a reference this
  * far ahead, and the keys that lead to it farther still. */
 #define TBVHI_REFS_AHEAD 48u
@@ -4197,10 +4214,12 @@ typedef struct tbvhi_collapse_task {
     uint32_t node;
 } tbvhi_collapse_task;
 
-/* `choices` has a hexadecimal digit for each number of children that an inner node may become, the lowest for one
- * child. That digit is 1 if the child is a leaf. The others say how many go to the left side, or are 0 if the node does
- * best as one child. The digit for the full width is for when the node is a wide node itself: in the drawing above, the
- * fourth digit of R is 3. */
+/* How an inner node is collapsed. `choices` has a hexadecimal digit for each number of children that it may become,
+ * counting from 1 at the low end:
+ *
+ *     digit 1       TBVHI_CHOOSE_LEAF if as one child it is a leaf
+ *     digit n       the left side's share of n children, or 0 if it does best as one child
+ *     digit width   the same, for when it is a wide node itself: R above has 3 there */
 typedef struct tbvhi_plan {
     uint32_t choices;
     uint32_t nodes, prims; /* the wide nodes and the primitives that it takes as one child */
@@ -4251,7 +4270,8 @@ TBVHI_INLINE tbvhi_plan tbvhi_plan_node(const tbvhi_costs *costs, float area, co
     forest->nodes[0] = is_leaf ? 0 : 1 + left->nodes[widest_share - 1] + right->nodes[most - widest_share - 1];
     tbvhi_plan plan = {(is_leaf ? TBVHI_CHOOSE_LEAF : 0u) | tbvhi_choice(costs->width, widest_share), forest->nodes[0],
                        forest->prim_count};
-    /* At equal cost, a leaf stays whole and a node is dissolved. */
+    /* At equal cost, a leaf stays whole and a node is dissolved: comparing with the next float up lets a tie through.
+     */
     const float threshold = is_leaf ? as_one * TBVHI_LEAF_DIVISION_RATIO : tbvhi_float(tbvhi_bits(as_one) + 1);
     for (uint32_t i = 1; i < forest->most; i++) {
         const float cost = tbvhi_key_value(divided[i], TBVHI_CHILD_BITS);
@@ -4331,7 +4351,7 @@ static tbvh_status tbvhi_plan_collapse(const tbvhi_builder *builder, tbvhi_colla
     return allocated ? TBVH_OK : TBVH_ERROR_MEMORY;
 }
 
-/* A leaf of the binary tree has the plan of a node that becomes one. */
+/* A leaf of the binary tree has no stored plan, so it gets that of a node that becomes a leaf. */
 TBVHI_INLINE tbvhi_plan tbvhi_plan_of(const tbvhi_collapse *collapse, uint32_t index) {
     const tbvhi_binary_node *node = &collapse->tree->nodes[index];
     const tbvhi_plan leaf = {TBVHI_CHOOSE_LEAF, 0, node->count};
@@ -4597,9 +4617,10 @@ static size_t tbvhi_likely_binary_nodes(const tbvhi_builder *builder) {
 /* The caller releases builder->tree, whatever the status. */
 static tbvh_status tbvhi_build_binary(tbvhi_builder *builder) {
     const bool is_morton = builder->quality->builder == TBVHI_BUILDER_MORTON;
-    const uint32_t budget = tbvhi_kinds[builder->source->kind].is_splittable ? builder->quality->split_budget : 1;
+    const uint32_t refs_per_prim =
+        tbvhi_kinds[builder->source->kind].is_splittable ? builder->quality->refs_per_prim : 1;
     tbvhi_binary *tree = &builder->tree;
-    tree->capacity = tbvhi_minu(budget * builder->source->count, TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS);
+    tree->capacity = tbvhi_minu(refs_per_prim * builder->source->count, TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS);
     tree->nodes = TBVHI_NEW(builder->allocator, tbvhi_binary_node,
                             TBVHI_FIRST_PAIR + 2 * (size_t)tree->capacity + TBVHI_NODES_AHEAD);
     tree->prims = TBVHI_NEW(builder->allocator, uint32_t, (size_t)tree->capacity + TBVHI_MAX_LEAF);
@@ -4808,6 +4829,8 @@ typedef struct tbvhi_shear {
 #define TBVHI_FAR_ORIGIN 1e30f
 /* For those, s is scaled down by 2^-32. */
 #define TBVHI_FAR_RESCALE (1.0 / 4294967296.0)
+/* Nothing in the tree is farther behind an origin than the sum of their largest coordinates. This goes just past. */
+#define TBVHI_JUST_PAST 1.001
 
 TBVHI_INLINE uint32_t tbvhi_largest_magnitude_bits(const float v[3]) {
     return tbvhi_maxu(tbvhi_maxu(tbvhi_magnitude_bits(v[0]), tbvhi_magnitude_bits(v[1])), tbvhi_magnitude_bits(v[2]));
@@ -4859,7 +4882,8 @@ TBVHI_INLINE float tbvhi_rescale_slabs(tbvhi_slabs *slabs, const tbvh_ray *ray, 
     const bool far_out = *origin_size > TBVHI_FAR_ORIGIN || magnitude > TBVHI_FAR_ORIGIN;
     const double rescale = far_out ? TBVHI_FAR_RESCALE : 1.0;
     const double behind =
-        ray->tmin < 0.0f ? fmin(-(double)ray->tmin * slabs->unit, 1.001 * ((double)*origin_size + magnitude)) : 0.0;
+        ray->tmin < 0.0f ? fmin(-(double)ray->tmin * slabs->unit, TBVHI_JUST_PAST * ((double)*origin_size + magnitude))
+                         : 0.0;
     slabs->unit = (float)(slabs->unit * rescale);
     slabs->shift = (float)(-behind * rescale);
     slabs->from = 0.0f;
@@ -5171,8 +5195,9 @@ TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool
     const uint32_t slot = tbvhi_leaf_first(link);
     TBVHI_ASSERT(slot + tbvhi_leaf_count(link) <= bvh->block.header->slot_count);
     if (general && walk->rules && walk->rules->cost) walk->rules->cost->prims += tbvhi_leaf_count(link);
+    const tbvh_kind kind = general ? bvh->kind : TBVH_KIND_TRIANGLES;
     bool closer = false;
-    switch (general ? bvh->kind : TBVH_KIND_TRIANGLES) {
+    switch (kind) {
     case TBVH_KIND_TRIANGLES: closer = tbvhi_trace_triangles(walk, link, general, any_hit, test); break;
     case TBVH_KIND_SHAPES: closer = tbvhi_trace_shape(bvh, slot, walk->ray, walk->hit, walk->rules); break;
     case TBVH_KIND_INSTANCES:
@@ -5538,18 +5563,18 @@ TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_plane_distances(const float *planes, 
  * negative exit is a miss. */
 TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_clip(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
                                              __m256i *enter, __m256i *leave) {
-    __m256i enters[3], leaves[3];
+    __m256i enters[3], exits[3];
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
         enters[axis] = tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->near_row[axis]), slabs->scale[axis],
                                                   slabs->near_offset[axis]);
-        leaves[axis] =
+        exits[axis] =
             tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->far_row[axis]), far_scale[axis], slabs->far_offset[axis]);
     }
     const __m256i from = _mm256_castps_si256(_mm256_set1_ps(slabs->from)),
                   to = _mm256_castps_si256(_mm256_set1_ps(slabs->to));
     *enter = _mm256_max_epi32(_mm256_max_epi32(enters[0], from), _mm256_max_epi32(enters[1], enters[2]));
-    *leave = _mm256_min_epi32(_mm256_min_epi32(leaves[0], to), _mm256_min_epi32(leaves[1], leaves[2]));
+    *leave = _mm256_min_epi32(_mm256_min_epi32(exits[0], to), _mm256_min_epi32(exits[1], exits[2]));
 }
 
 /* A child that is missed gets a key of all ones, which sorts as -1 below the others. */
@@ -6153,8 +6178,9 @@ static tbvh_status tbvhi_resolve_options(const tbvh_options *given, tbvh_options
         *options = *given;
     else
         memset(options, 0, sizeof *options);
-    if ((unsigned)options->layout >= TBVHI_LAYOUT_COUNT || (unsigned)options->quality >= TBVHI_QUALITY_COUNT ||
-        (unsigned)options->isa > TBVH_ISA_AVX512 || !options->allocator.allocate != !options->allocator.release)
+    if ((unsigned)options->layout >= TBVHI_COUNT(tbvhi_layouts) ||
+        (unsigned)options->quality >= TBVHI_COUNT(tbvhi_quality_presets) || (unsigned)options->isa > TBVH_ISA_AVX512 ||
+        !options->allocator.allocate != !options->allocator.release)
         return TBVH_ERROR_ARGUMENT;
     return tbvh_isa_available(options->isa) ? TBVH_OK : TBVH_ERROR_ISA;
 }
@@ -6458,7 +6484,8 @@ static tbvh_box tbvhi_instance_box(const tbvh_instance *instance, const tbvhi_ou
         const float *row = instance->transform + 4 * axis;
         const double reach = ((double)fabsf(row[0]) + fabsf(row[1]) + fabsf(row[2])) * header->magnitude;
         if (reach > FLT_MAX / 2) continue;
-        const double margin = (slack + TBVHI_PAD / 4) * reach + 2 * slack * fabsf(row[3]) + 4 * FLT_MIN;
+        /* The translation counts twice in tbvhi_world_box, and the last term covers products that underflow. */
+        const double margin = (slack + TBVHI_TRANSFORM_ERROR) * reach + 2 * slack * fabsf(row[3]) + 4 * FLT_MIN;
         const double below = tbvhi_outline_extent(outline, -row[0], -row[1], -row[2]) + margin;
         const double above = tbvhi_outline_extent(outline, row[0], row[1], row[2]) + margin;
         box.lo[axis] = tbvhi_maxf(box.lo[axis], tbvhi_saturate(row[3] - below));
@@ -6681,7 +6708,7 @@ static void tbvhi_prepare_instances(void *context, uint32_t begin, uint32_t end)
         slot->mask = instance->mask ? instance->mask : ~0u;
         slot->offset = (uint32_t)(top->blases.offsets[slot->blas] / TBVHI_QUAD_BYTES);
         slot->zero[0] = slot->zero[1] = 0;
-        top->boxes[i] = tbvhi_instance_box(instance, &top->outlines[slot->blas], condition * (TBVHI_PAD / 4));
+        top->boxes[i] = tbvhi_instance_box(instance, &top->outlines[slot->blas], condition * TBVHI_TRANSFORM_ERROR);
     }
 }
 
@@ -7108,7 +7135,7 @@ static float tbvhi_point_to_object(const tbvhi_instance_slot *instance, const do
         }
         local[axis] = tbvhi_saturate(sum);
     }
-    return tbvhi_saturate(error * (TBVHI_PAD / 4));
+    return tbvhi_saturate(error * TBVHI_TRANSFORM_ERROR);
 }
 
 /* What one query keeps from tree to tree. */
@@ -7536,8 +7563,8 @@ static const char tbvhi_magic[8] = {'\x89', 'B', 'V', 'H', '\r', '\n', '\x1a', '
 
 #define TBVHI_STIR_ROTATION 31
 
-TBVHI_INLINE uint64_t tbvhi_stir(uint64_t state, uint64_t word) {
-    state = (state ^ word) * TBVHI_GOLDEN_RATIO;
+TBVHI_INLINE uint64_t tbvhi_stir(uint64_t state, uint64_t value) {
+    state = (state ^ value) * TBVHI_GOLDEN_RATIO;
     return state << TBVHI_STIR_ROTATION | state >> (64 - TBVHI_STIR_ROTATION);
 }
 
@@ -7548,19 +7575,19 @@ TBVHI_INLINE uint32_t tbvhi_file_pieces(size_t size) {
     return (uint32_t)(size / TBVHI_FILE_PIECE + (size % TBVHI_FILE_PIECE != 0));
 }
 
-/* Four independent lanes keep up with memory. Each step can be undone, so no change to a single 64-bit word goes
- * unseen. The file's own checksum, which is its fourth such word, counts as 0. */
+/* Four independent states keep up with memory. Each step can be undone, so no change to a single 64-bit value goes
+ * unseen. The file's own checksum, which is its fourth such value, counts as 0. */
 static uint64_t tbvhi_hash_piece(const char *file, size_t size, size_t start) {
     const size_t end = size - start < TBVHI_FILE_PIECE ? size : start + TBVHI_FILE_PIECE;
-    uint64_t lanes[4] = {1, 2, 3, 4}, words[4];
-    for (size_t at = start; at + sizeof words <= end; at += sizeof words) {
-        memcpy(words, file + at, sizeof words);
-        lanes[0] = tbvhi_stir(lanes[0], words[0]);
-        lanes[1] = tbvhi_stir(lanes[1], words[1]);
-        lanes[2] = tbvhi_stir(lanes[2], words[2]);
-        lanes[3] = tbvhi_stir(lanes[3], at ? words[3] : 0);
+    uint64_t states[4] = {1, 2, 3, 4}, values[4];
+    for (size_t at = start; at + sizeof values <= end; at += sizeof values) {
+        memcpy(values, file + at, sizeof values);
+        states[0] = tbvhi_stir(states[0], values[0]);
+        states[1] = tbvhi_stir(states[1], values[1]);
+        states[2] = tbvhi_stir(states[2], values[2]);
+        states[3] = tbvhi_stir(states[3], at ? values[3] : 0);
     }
-    return tbvhi_stir(tbvhi_stir(tbvhi_stir(lanes[0], lanes[1]), lanes[2]), lanes[3]);
+    return tbvhi_stir(tbvhi_stir(tbvhi_stir(states[0], states[1]), states[2]), states[3]);
 }
 
 typedef struct tbvhi_summing {
@@ -7617,8 +7644,8 @@ TBVH_API size_t tbvh_save(const tbvh_bvh *bvh, void *buffer, size_t capacity) {
  * and that every number that indexes something is in range. */
 
 static bool tbvhi_header_is_valid(const tbvhi_header *header) {
-    if (header->layout >= TBVHI_LAYOUT_COUNT || header->kind >= TBVHI_KIND_COUNT ||
-        header->quality >= TBVHI_QUALITY_COUNT)
+    if (header->layout >= TBVHI_COUNT(tbvhi_layouts) || header->kind >= TBVHI_COUNT(tbvhi_kinds) ||
+        header->quality >= TBVHI_COUNT(tbvhi_quality_presets))
         return false;
     if (header->prim_count > TBVH_MAX_PRIMS || header->slot_count > TBVHI_MAX_SLOTS ||
         header->slot_count <= header->prim_count)

@@ -1055,7 +1055,7 @@ static const char *const tocli_traverse_lines[] = {
     "#define TBVHI_DEFAULT_NODE_STEPS(is_cwbvh) ((is_cwbvh) ? 1 : 2)\n",
     "#define TBVHI_DEFAULT_PRIM_STEPS(is_cwbvh) ((is_cwbvh) ? 2 : 1)\n",
     "\n",
-    "/* Whether a vendor's GPUs load words with vload4 (USE_VLOAD_VSTORE). */\n",
+    "/* Whether a vendor's GPUs load quads with vload4 (USE_VLOAD_VSTORE). */\n",
     "#define TBVHI_VLOAD_ON_NVIDIA 1\n",
     "#define TBVHI_VLOAD_ON_AMD 1\n",
     "#define TBVHI_VLOAD_ON_INTEL 0\n",
@@ -1126,7 +1126,7 @@ static const char *const tocli_traverse_lines[] = {
     "#define TBVH_PRIM_STEPS TBVHI_DEFAULT_PRIM_STEPS(TBVH_LAYOUT == TBVH_LAYOUT_CWBVH)\n",
     "#endif\n",
     "\n",
-    "/* ---- What the core needs from OpenCL C: rounding, inlining and memory ---- */\n",
+    "/* ---- Rounding, inlining and loads in OpenCL C ---- */\n",
     "\n",
     "/* The triangle test depends on each rounding, so fused operations are written out as fma. */\n",
     "#pragma OPENCL FP_CONTRACT OFF\n",
@@ -1296,9 +1296,9 @@ static const char *const tocli_traverse_lines[] = {
     "/* Whether a ray is inside all three slabs at once. It compares the floats' bits as integers, whose minima and maxima\n",
     " * take three operands on recent GPUs. That order is wrong only among negative distances, where it errs towards a hit\n",
     " * and so loses no ray. */\n",
-    "TBVHI_INLINE bool tbvhi_clip(const tbvhi_box_test *box_test, float3 enters, float3 leaves, const int goal, int *key) {\n",
+    "TBVHI_INLINE bool tbvhi_clip(const tbvhi_box_test *box_test, float3 enters, float3 exits, const int goal, int *key) {\n",
     "    const int enter = max(max(max(as_int(enters.x), as_int(enters.y)), as_int(enters.z)), 0);\n",
-    "    const float last = as_float(min(min(as_int(leaves.x), as_int(leaves.y)), as_int(leaves.z)));\n",
+    "    const float last = as_float(min(min(as_int(exits.x), as_int(exits.y)), as_int(exits.z)));\n",
     "    const int leave = min(as_int(fma(last, 1.0f + TBVHI_SLACK, box_test->slack)), box_test->limit);\n",
     "    *key = goal == TBVHI_ANY_HIT ? -enter : enter;\n",
     "    return enter <= leave;\n",
@@ -1398,7 +1398,7 @@ static const char *const tocli_traverse_lines[] = {
     " *\n",
     " * Here the cursor is a link. */\n",
     "\n",
-    "#if TBVH_LAYOUT != TBVH_LAYOUT_CWBVH\n",
+    "#if TBVH_LAYOUT == TBVH_LAYOUT_BVH2 || TBVH_LAYOUT == TBVH_LAYOUT_BVH4\n",
     "\n",
     "typedef uint tbvhi_cursor;\n",
     "\n",
@@ -2597,7 +2597,7 @@ static void tocli_reset_profiler(tocli_profiler *profiler) {
 #define TBVHI_DEFAULT_NODE_STEPS(is_cwbvh) ((is_cwbvh) ? 1 : 2)
 #define TBVHI_DEFAULT_PRIM_STEPS(is_cwbvh) ((is_cwbvh) ? 2 : 1)
 
-/* Whether a vendor's GPUs load words with vload4 (USE_VLOAD_VSTORE). */
+/* Whether a vendor's GPUs load quads with vload4 (USE_VLOAD_VSTORE). */
 #define TBVHI_VLOAD_ON_NVIDIA 1
 #define TBVHI_VLOAD_ON_AMD 1
 #define TBVHI_VLOAD_ON_INTEL 0
@@ -2622,8 +2622,8 @@ static void tocli_reset_profiler(tocli_profiler *profiler) {
 
 typedef struct tocli_setting_spec {
     const char *name;
-    unsigned layouts,
-        queries;    /* where it applies, with a bit for each value of the enum; elsewhere it is not defined */
+    /* Where it applies, with a bit for each value of the enum. Elsewhere it is not defined. */
+    unsigned layouts, queries;
     bool needs_ptx; /* whether a value other than 0 needs tocl_device.inline_ptx */
     int choice_count, choices[TOCLI_MAX_CHOICES];
     int defaults[TOCLI_VENDORS];

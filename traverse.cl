@@ -192,7 +192,7 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
 #define TBVHI_DEFAULT_NODE_STEPS(is_cwbvh) ((is_cwbvh) ? 1 : 2)
 #define TBVHI_DEFAULT_PRIM_STEPS(is_cwbvh) ((is_cwbvh) ? 2 : 1)
 
-/* Whether a vendor's GPUs load words with vload4 (USE_VLOAD_VSTORE). */
+/* Whether a vendor's GPUs load quads with vload4 (USE_VLOAD_VSTORE). */
 #define TBVHI_VLOAD_ON_NVIDIA 1
 #define TBVHI_VLOAD_ON_AMD 1
 #define TBVHI_VLOAD_ON_INTEL 0
@@ -263,7 +263,7 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
 #define TBVH_PRIM_STEPS TBVHI_DEFAULT_PRIM_STEPS(TBVH_LAYOUT == TBVH_LAYOUT_CWBVH)
 #endif
 
-/* ---- What the core needs from OpenCL C: rounding, inlining and memory ---- */
+/* ---- Rounding, inlining and loads in OpenCL C ---- */
 
 /* The triangle test depends on each rounding, so fused operations are written out as fma. */
 #pragma OPENCL FP_CONTRACT OFF
@@ -433,9 +433,9 @@ typedef struct tbvhi_box_test {
 /* Whether a ray is inside all three slabs at once. It compares the floats' bits as integers, whose minima and maxima
  * take three operands on recent GPUs. That order is wrong only among negative distances, where it errs towards a hit
  * and so loses no ray. */
-TBVHI_INLINE bool tbvhi_clip(const tbvhi_box_test *box_test, float3 enters, float3 leaves, const int goal, int *key) {
+TBVHI_INLINE bool tbvhi_clip(const tbvhi_box_test *box_test, float3 enters, float3 exits, const int goal, int *key) {
     const int enter = max(max(max(as_int(enters.x), as_int(enters.y)), as_int(enters.z)), 0);
-    const float last = as_float(min(min(as_int(leaves.x), as_int(leaves.y)), as_int(leaves.z)));
+    const float last = as_float(min(min(as_int(exits.x), as_int(exits.y)), as_int(exits.z)));
     const int leave = min(as_int(fma(last, 1.0f + TBVHI_SLACK, box_test->slack)), box_test->limit);
     *key = goal == TBVHI_ANY_HIT ? -enter : enter;
     return enter <= leave;
@@ -535,7 +535,7 @@ TBVHI_INLINE bool tbvhi_test_quantized(const tbvhi_box_test *box_test, const tbv
  *
  * Here the cursor is a link. */
 
-#if TBVH_LAYOUT != TBVH_LAYOUT_CWBVH
+#if TBVH_LAYOUT == TBVH_LAYOUT_BVH2 || TBVH_LAYOUT == TBVH_LAYOUT_BVH4
 
 typedef uint tbvhi_cursor;
 

@@ -8,7 +8,7 @@
 #define TBVHI_DEFAULT_NODE_STEPS(is_cwbvh) ((is_cwbvh) ? 1 : 2)
 #define TBVHI_DEFAULT_PRIM_STEPS(is_cwbvh) ((is_cwbvh) ? 2 : 1)
 
-/* Whether a vendor's GPUs load words with vload4 (USE_VLOAD_VSTORE). */
+/* Whether a vendor's GPUs load quads with vload4 (USE_VLOAD_VSTORE). */
 #define TBVHI_VLOAD_ON_NVIDIA 1
 #define TBVHI_VLOAD_ON_AMD 1
 #define TBVHI_VLOAD_ON_INTEL 0

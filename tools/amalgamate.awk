@@ -4,11 +4,13 @@
 # src/, which is a generated one, stays an include. A line with "/* @embed FILE */" becomes FILE's lines as string
 # literals, each with a comma: compilers limit the length of one literal.
 
+function fail(message) {
+    print message > "/dev/stderr"
+    exit 1
+}
+
 function must_read(path,    line) {
-    if ((getline line < path) < 0) {
-        print "cannot read " path > "/dev/stderr"
-        exit 1
-    }
+    if ((getline line < path) < 0) fail("cannot read " path)
     close(path)
 }
 
@@ -66,7 +68,7 @@ function expand(path,    lines, count, i, field, title) {
         i = 1
     } else {
         title = i - 1
-        count--
+        if (lines[count--] !~ /^#endif/) fail(path " must end with its guard's #endif")
         for (i += 2; lines[i] == "" || lines[i] ~ /^#include "/; i++)
             if (split(lines[i], field, "\"")) include(path, field[2])
         emit_lines(lines, title)

@@ -22,6 +22,9 @@ typedef struct tbvhi_bounds {
  * (the moved origin and its product) and uV (the padded plane). Raising a direction's tiny components adds (V + O)u/4.
  * The total is below 15uV + 10uO, so 16u covers it. traverse.cl covers the terms in D with a share of t instead. */
 
+/* The relative error of four roundings: that of a float transform applied to a point. */
+#define TBVHI_TRANSFORM_ERROR (TBVHI_PAD / 4)
+
 /* Areas are capped, so that sums of them stay finite. */
 #define TBVHI_MAX_AREA 1e28f
 

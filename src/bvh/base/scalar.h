@@ -51,4 +51,6 @@ TBVHI_INLINE float tbvhi_saturate(double value) {
 /* 2^64 over the golden ratio. Multiplying by it spreads the bits of a number, for a hash. */
 #define TBVHI_GOLDEN_RATIO 0x9e3779b97f4a7c15u
 
+#define TBVHI_COUNT(array) (sizeof(array) / sizeof *(array))
+
 #endif

@@ -44,10 +44,12 @@ typedef struct tbvhi_collapse_task {
     uint32_t node;
 } tbvhi_collapse_task;
 
-/* `choices` has a hexadecimal digit for each number of children that an inner node may become, the lowest for one
- * child. That digit is 1 if the child is a leaf. The others say how many go to the left side, or are 0 if the node does
- * best as one child. The digit for the full width is for when the node is a wide node itself: in the drawing above, the
- * fourth digit of R is 3. */
+/* How an inner node is collapsed. `choices` has a hexadecimal digit for each number of children that it may become,
+ * counting from 1 at the low end:
+ *
+ *     digit 1       TBVHI_CHOOSE_LEAF if as one child it is a leaf
+ *     digit n       the left side's share of n children, or 0 if it does best as one child
+ *     digit width   the same, for when it is a wide node itself: R above has 3 there */
 typedef struct tbvhi_plan {
     uint32_t choices;
     uint32_t nodes, prims; /* the wide nodes and the primitives that it takes as one child */
@@ -98,7 +100,8 @@ TBVHI_INLINE tbvhi_plan tbvhi_plan_node(const tbvhi_costs *costs, float area, co
     forest->nodes[0] = is_leaf ? 0 : 1 + left->nodes[widest_share - 1] + right->nodes[most - widest_share - 1];
     tbvhi_plan plan = {(is_leaf ? TBVHI_CHOOSE_LEAF : 0u) | tbvhi_choice(costs->width, widest_share), forest->nodes[0],
                        forest->prim_count};
-    /* At equal cost, a leaf stays whole and a node is dissolved. */
+    /* At equal cost, a leaf stays whole and a node is dissolved: comparing with the next float up lets a tie through.
+     */
     const float threshold = is_leaf ? as_one * TBVHI_LEAF_DIVISION_RATIO : tbvhi_float(tbvhi_bits(as_one) + 1);
     for (uint32_t i = 1; i < forest->most; i++) {
         const float cost = tbvhi_key_value(divided[i], TBVHI_CHILD_BITS);
@@ -178,7 +181,7 @@ static tbvh_status tbvhi_plan_collapse(const tbvhi_builder *builder, tbvhi_colla
     return allocated ? TBVH_OK : TBVH_ERROR_MEMORY;
 }
 
-/* A leaf of the binary tree has the plan of a node that becomes one. */
+/* A leaf of the binary tree has no stored plan, so it gets that of a node that becomes a leaf. */
 TBVHI_INLINE tbvhi_plan tbvhi_plan_of(const tbvhi_collapse *collapse, uint32_t index) {
     const tbvhi_binary_node *node = &collapse->tree->nodes[index];
     const tbvhi_plan leaf = {TBVHI_CHOOSE_LEAF, 0, node->count};

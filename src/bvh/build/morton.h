@@ -25,6 +25,11 @@
 #define TBVHI_MORTON_CELLS (1u << TBVHI_MORTON_FINE_BITS)
 #define TBVHI_MORTON_CHUNK 4096u
 
+/* The radix sort makes three whole passes or one. */
+TBVHI_STATIC_ASSERT(fine_codes_take_three_passes, TBVHI_MORTON_FINE_BITS == TBVHI_RADIX_BITS);
+TBVHI_STATIC_ASSERT(other_codes_take_one, 3 * TBVHI_MORTON_MEDIUM_BITS <= TBVHI_RADIX_BITS &&
+                                              TBVHI_MORTON_COARSE_BITS <= TBVHI_MORTON_MEDIUM_BITS);
+
 /* The leaves read the references in sorted order, which is random order in memory. So they prefetch a reference this
  * far ahead, and the keys that lead to it farther still. */
 #define TBVHI_REFS_AHEAD 48u

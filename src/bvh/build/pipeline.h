@@ -39,9 +39,10 @@ static size_t tbvhi_likely_binary_nodes(const tbvhi_builder *builder) {
 /* The caller releases builder->tree, whatever the status. */
 static tbvh_status tbvhi_build_binary(tbvhi_builder *builder) {
     const bool is_morton = builder->quality->builder == TBVHI_BUILDER_MORTON;
-    const uint32_t budget = tbvhi_kinds[builder->source->kind].is_splittable ? builder->quality->split_budget : 1;
+    const uint32_t refs_per_prim =
+        tbvhi_kinds[builder->source->kind].is_splittable ? builder->quality->refs_per_prim : 1;
     tbvhi_binary *tree = &builder->tree;
-    tree->capacity = tbvhi_minu(budget * builder->source->count, TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS);
+    tree->capacity = tbvhi_minu(refs_per_prim * builder->source->count, TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS);
     tree->nodes = TBVHI_NEW(builder->allocator, tbvhi_binary_node,
                             TBVHI_FIRST_PAIR + 2 * (size_t)tree->capacity + TBVHI_NODES_AHEAD);
     tree->prims = TBVHI_NEW(builder->allocator, uint32_t, (size_t)tree->capacity + TBVHI_MAX_LEAF);

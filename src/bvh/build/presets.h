@@ -6,6 +6,7 @@
 #define TBVHI_BUILD_PRESETS_H
 
 #include "../api.h"
+#include "../base/assertions.h"
 #include "../base/scalar.h"
 #include "../tree/layouts.h"
 #include "../tree/kinds.h"
@@ -26,7 +27,7 @@ typedef struct tbvhi_layout_preset {
 
 /* The CPU tests eight triangles at once, and a device one at a time. */
 /* clang-format off */
-static const tbvhi_layout_preset tbvhi_layout_presets[TBVHI_LAYOUT_COUNT] = {
+static const tbvhi_layout_preset tbvhi_layout_presets[] = {
     /*          leaf_cost  prim_cost  leaf_fill         top_spatial_ratio */
     /* CPU   */ {0.8f,     0.1f,      1.2f,             0.85f},
     /* BVH2  */ {0.0f,     2.0f,      TBVHI_NEVER_FULL, 0.98f},
@@ -35,12 +36,14 @@ static const tbvhi_layout_preset tbvhi_layout_presets[TBVHI_LAYOUT_COUNT] = {
 };
 /* clang-format on */
 
+TBVHI_STATIC_ASSERT(each_layout_has_a_preset, TBVHI_COUNT(tbvhi_layout_presets) == TBVHI_COUNT(tbvhi_layouts));
+
 typedef enum { TBVHI_BUILDER_SAH, TBVHI_BUILDER_MORTON } tbvhi_builder_name;
 
 typedef struct tbvhi_quality_preset {
     tbvhi_builder_name builder;
     /* The most references for each primitive. More than 1 allows spatial splits. */
-    uint32_t split_budget;
+    uint32_t refs_per_prim;
     /* A tree with fewer primitives than this has no nodes reinserted. */
     uint32_t reinsert_from;
     /* Reinsertion takes one node for so many primitives, and some extra nodes. */
@@ -49,11 +52,9 @@ typedef struct tbvhi_quality_preset {
     unsigned full_rounds;
 } tbvhi_quality_preset;
 
-#define TBVHI_QUALITY_COUNT (TBVH_QUALITY_HIGH + 1u)
-
 /* clang-format off */
-static const tbvhi_quality_preset tbvhi_quality_presets[TBVHI_QUALITY_COUNT] = {
-    /*            builder                split_budget  reinsert_from  prims_per_node  extra_nodes  full_rounds */
+static const tbvhi_quality_preset tbvhi_quality_presets[] = {
+    /*            builder                refs_per_prim reinsert_from  prims_per_node  extra_nodes  full_rounds */
     /* DEFAULT */ {TBVHI_BUILDER_SAH,    1,            4096,          128,            0,           1},
     /* FAST    */ {TBVHI_BUILDER_MORTON, 1,            4096,          1024,           0,           1},
     /* HIGH    */ {TBVHI_BUILDER_SAH,    2,            0,             16,             256,         2},
@@ -66,6 +67,7 @@ static const tbvhi_quality_preset tbvhi_quality_presets[TBVHI_QUALITY_COUNT] = {
 #define TBVHI_REFS_PER_BIN 8u
 #define TBVHI_MAX_BINS 32u
 #define TBVHI_SPATIAL_BINS 16u
+TBVHI_STATIC_ASSERT(spatial_bins_fit, TBVHI_SPATIAL_BINS <= TBVHI_MAX_BINS);
 
 /* A range is large if it has this many times the area of a typical primitive. Large boxes meet most of the rays, so
  * they share a leaf only as a pair that nearly coincides, with at least this fill. */
@@ -81,7 +83,8 @@ static const tbvhi_quality_preset tbvhi_quality_presets[TBVHI_QUALITY_COUNT] = {
 #define TBVHI_SPATIAL_RATIO 0.98f
 #define TBVHI_TOP_RANGE 4096u
 
-/* The bits for each axis of a Morton grid. A short run of references gets a coarse grid, which sorts in one pass. */
+/* The bits for each axis of a Morton grid. A short run of references gets a coarse grid, which sorts in one pass.
+ * morton.h asserts that the radix sort can take these. */
 #define TBVHI_MORTON_FINE_BITS 10u
 #define TBVHI_MORTON_FINE_ABOVE 2048u
 #define TBVHI_MORTON_MEDIUM_BITS 3u

@@ -75,8 +75,8 @@ TBVHI_INLINE tbvhi_bounds tbvhi_slice(const tbvhi_slicer *slicer, tbvhi_bounds f
         slicer->limit);
 }
 
-/* The first and the last bin that a reference spans on each axis. Its padding is taken off first, three times over
- * since a slice has it twice: a wall that ends on a plane must not be cut there. */
+/* The first and the last bin that a reference spans on each axis. Its box is first shrunk by three paddings, one more
+ * than a slice carries, so that a wall that ends on a plane is not cut there. */
 TBVHI_INLINE void tbvhi_bin_span(const tbvhi_binning *binning, const tbvhi_ref *ref, uint32_t first[4],
                                  uint32_t last[4]) {
     const tbvhi_bounds box = tbvhi_ref_bounds(ref);

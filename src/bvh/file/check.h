@@ -8,6 +8,7 @@
 #include "../api.h"
 #include "../../format.h"
 #include "../base/platform.h"
+#include "../base/scalar.h"
 #include "../base/memory.h"
 #include "../base/pool.h"
 #include "../tree/node.h"
@@ -18,8 +19,8 @@
 #include "../build/presets.h"
 
 static bool tbvhi_header_is_valid(const tbvhi_header *header) {
-    if (header->layout >= TBVHI_LAYOUT_COUNT || header->kind >= TBVHI_KIND_COUNT ||
-        header->quality >= TBVHI_QUALITY_COUNT)
+    if (header->layout >= TBVHI_COUNT(tbvhi_layouts) || header->kind >= TBVHI_COUNT(tbvhi_kinds) ||
+        header->quality >= TBVHI_COUNT(tbvhi_quality_presets))
         return false;
     if (header->prim_count > TBVH_MAX_PRIMS || header->slot_count > TBVHI_MAX_SLOTS ||
         header->slot_count <= header->prim_count)

@@ -8,8 +8,8 @@
 
 #define TBVHI_STIR_ROTATION 31
 
-TBVHI_INLINE uint64_t tbvhi_stir(uint64_t state, uint64_t word) {
-    state = (state ^ word) * TBVHI_GOLDEN_RATIO;
+TBVHI_INLINE uint64_t tbvhi_stir(uint64_t state, uint64_t value) {
+    state = (state ^ value) * TBVHI_GOLDEN_RATIO;
     return state << TBVHI_STIR_ROTATION | state >> (64 - TBVHI_STIR_ROTATION);
 }
 
@@ -20,19 +20,19 @@ TBVHI_INLINE uint32_t tbvhi_file_pieces(size_t size) {
     return (uint32_t)(size / TBVHI_FILE_PIECE + (size % TBVHI_FILE_PIECE != 0));
 }
 
-/* Four independent lanes keep up with memory. Each step can be undone, so no change to a single 64-bit word goes
- * unseen. The file's own checksum, which is its fourth such word, counts as 0. */
+/* Four independent states keep up with memory. Each step can be undone, so no change to a single 64-bit value goes
+ * unseen. The file's own checksum, which is its fourth such value, counts as 0. */
 static uint64_t tbvhi_hash_piece(const char *file, size_t size, size_t start) {
     const size_t end = size - start < TBVHI_FILE_PIECE ? size : start + TBVHI_FILE_PIECE;
-    uint64_t lanes[4] = {1, 2, 3, 4}, words[4];
-    for (size_t at = start; at + sizeof words <= end; at += sizeof words) {
-        memcpy(words, file + at, sizeof words);
-        lanes[0] = tbvhi_stir(lanes[0], words[0]);
-        lanes[1] = tbvhi_stir(lanes[1], words[1]);
-        lanes[2] = tbvhi_stir(lanes[2], words[2]);
-        lanes[3] = tbvhi_stir(lanes[3], at ? words[3] : 0);
+    uint64_t states[4] = {1, 2, 3, 4}, values[4];
+    for (size_t at = start; at + sizeof values <= end; at += sizeof values) {
+        memcpy(values, file + at, sizeof values);
+        states[0] = tbvhi_stir(states[0], values[0]);
+        states[1] = tbvhi_stir(states[1], values[1]);
+        states[2] = tbvhi_stir(states[2], values[2]);
+        states[3] = tbvhi_stir(states[3], at ? values[3] : 0);
     }
-    return tbvhi_stir(tbvhi_stir(tbvhi_stir(lanes[0], lanes[1]), lanes[2]), lanes[3]);
+    return tbvhi_stir(tbvhi_stir(tbvhi_stir(states[0], states[1]), states[2]), states[3]);
 }
 
 typedef struct tbvhi_summing {

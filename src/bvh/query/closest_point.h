@@ -12,6 +12,7 @@
 #include "../base/scalar.h"
 #include "../base/keys.h"
 #include "../base/vector3.h"
+#include "../base/bounds.h"
 #include "../base/transform.h"
 #include "../tree/node.h"
 #include "../tree/tree.h"
@@ -35,7 +36,7 @@ static float tbvhi_point_to_object(const tbvhi_instance_slot *instance, const do
         }
         local[axis] = tbvhi_saturate(sum);
     }
-    return tbvhi_saturate(error * (TBVHI_PAD / 4));
+    return tbvhi_saturate(error * TBVHI_TRANSFORM_ERROR);
 }
 
 /* What one query keeps from tree to tree. */

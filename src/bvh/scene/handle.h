@@ -3,6 +3,7 @@
 #define TBVHI_SCENE_HANDLE_H
 
 #include "../api.h"
+#include "../base/scalar.h"
 #include "../base/memory.h"
 #include "../base/atomic.h"
 #include "../base/pool.h"
@@ -17,8 +18,9 @@ static tbvh_status tbvhi_resolve_options(const tbvh_options *given, tbvh_options
         *options = *given;
     else
         memset(options, 0, sizeof *options);
-    if ((unsigned)options->layout >= TBVHI_LAYOUT_COUNT || (unsigned)options->quality >= TBVHI_QUALITY_COUNT ||
-        (unsigned)options->isa > TBVH_ISA_AVX512 || !options->allocator.allocate != !options->allocator.release)
+    if ((unsigned)options->layout >= TBVHI_COUNT(tbvhi_layouts) ||
+        (unsigned)options->quality >= TBVHI_COUNT(tbvhi_quality_presets) || (unsigned)options->isa > TBVH_ISA_AVX512 ||
+        !options->allocator.allocate != !options->allocator.release)
         return TBVH_ERROR_ARGUMENT;
     return tbvh_isa_available(options->isa) ? TBVH_OK : TBVH_ERROR_ISA;
 }

@@ -4,6 +4,7 @@
 
 #include "../api.h"
 #include "../../format.h"
+#include "../base/bounds.h"
 #include "../base/memory.h"
 #include "../base/atomic.h"
 #include "../base/pool.h"
@@ -67,7 +68,7 @@ static void tbvhi_prepare_instances(void *context, uint32_t begin, uint32_t end)
         slot->mask = instance->mask ? instance->mask : ~0u;
         slot->offset = (uint32_t)(top->blases.offsets[slot->blas] / TBVHI_QUAD_BYTES);
         slot->zero[0] = slot->zero[1] = 0;
-        top->boxes[i] = tbvhi_instance_box(instance, &top->outlines[slot->blas], condition * (TBVHI_PAD / 4));
+        top->boxes[i] = tbvhi_instance_box(instance, &top->outlines[slot->blas], condition * TBVHI_TRANSFORM_ERROR);
     }
 }
 

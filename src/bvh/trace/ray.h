@@ -34,6 +34,8 @@ typedef struct tbvhi_shear {
 #define TBVHI_FAR_ORIGIN 1e30f
 /* For those, s is scaled down by 2^-32. */
 #define TBVHI_FAR_RESCALE (1.0 / 4294967296.0)
+/* Nothing in the tree is farther behind an origin than the sum of their largest coordinates. This goes just past. */
+#define TBVHI_JUST_PAST 1.001
 
 TBVHI_INLINE uint32_t tbvhi_largest_magnitude_bits(const float v[3]) {
     return tbvhi_maxu(tbvhi_maxu(tbvhi_magnitude_bits(v[0]), tbvhi_magnitude_bits(v[1])), tbvhi_magnitude_bits(v[2]));
@@ -85,7 +87,8 @@ TBVHI_INLINE float tbvhi_rescale_slabs(tbvhi_slabs *slabs, const tbvh_ray *ray, 
     const bool far_out = *origin_size > TBVHI_FAR_ORIGIN || magnitude > TBVHI_FAR_ORIGIN;
     const double rescale = far_out ? TBVHI_FAR_RESCALE : 1.0;
     const double behind =
-        ray->tmin < 0.0f ? fmin(-(double)ray->tmin * slabs->unit, 1.001 * ((double)*origin_size + magnitude)) : 0.0;
+        ray->tmin < 0.0f ? fmin(-(double)ray->tmin * slabs->unit, TBVHI_JUST_PAST * ((double)*origin_size + magnitude))
+                         : 0.0;
     slabs->unit = (float)(slabs->unit * rescale);
     slabs->shift = (float)(-behind * rescale);
     slabs->from = 0.0f;

@@ -139,8 +139,9 @@ TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool
     const uint32_t slot = tbvhi_leaf_first(link);
     TBVHI_ASSERT(slot + tbvhi_leaf_count(link) <= bvh->block.header->slot_count);
     if (general && walk->rules && walk->rules->cost) walk->rules->cost->prims += tbvhi_leaf_count(link);
+    const tbvh_kind kind = general ? bvh->kind : TBVH_KIND_TRIANGLES;
     bool closer = false;
-    switch (general ? bvh->kind : TBVH_KIND_TRIANGLES) {
+    switch (kind) {
     case TBVH_KIND_TRIANGLES: closer = tbvhi_trace_triangles(walk, link, general, any_hit, test); break;
     case TBVH_KIND_SHAPES: closer = tbvhi_trace_shape(bvh, slot, walk->ray, walk->hit, walk->rules); break;
     case TBVH_KIND_INSTANCES:

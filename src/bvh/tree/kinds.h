@@ -2,7 +2,9 @@
  *
  * Building, refitting, saving and loading know a kind only through its row here. A query tests a leaf in its inner
  * loop, where a call through the table would cost too much. So each query has one switch on the kind, with no default,
- * and the compiler points out those that lack a new kind. */
+ * and the compiler points out those that lack a new kind.
+ *
+ * No query may find a slot of all zeros, because unused children link to slot 0. */
 #ifndef TBVHI_TREE_KINDS_H
 #define TBVHI_TREE_KINDS_H
 
@@ -24,11 +26,12 @@ typedef struct tbvhi_kind {
     size_t cpu_slot_size, device_slot_size;
     /* The most primitives in a leaf. One that costs far more than a node should have a box to itself. */
     unsigned max_leaf;
-    /* Whether spatial splits can cut a primitive, which then has several slots. */
+    /* Whether spatial splits can cut a primitive, which then has several slots. They cut the triangles of
+     * tbvhi_source.mesh. */
     bool is_splittable;
     /* Whether queries need tbvh_options.shapes. */
     bool needs_callbacks;
-    /* Whether the primitives refer to BLASes. Such a tree cannot be a BLAS itself. */
+    /* Whether the slots are tbvhi_instance_slots, which refer to BLASes. Such a tree cannot be a BLAS itself. */
     bool has_blases;
     /* Looks through all of the caller's data for what would make the other functions unsafe. NULL if nothing can. */
     tbvh_status (*check_source)(tbvhi_pool *pool, const tbvhi_source *source);
@@ -45,10 +48,8 @@ typedef struct tbvhi_kind {
     bool (*leaf_is_valid)(const tbvh_bvh *bvh, uint32_t link);
 } tbvhi_kind;
 
-#define TBVHI_KIND_COUNT (TBVH_KIND_INSTANCES + 1u)
-
 /* The rows are in the order of tbvh_kind. */
-static const tbvhi_kind tbvhi_kinds[TBVHI_KIND_COUNT] = {
+static const tbvhi_kind tbvhi_kinds[] = {
     /* Triangles */
     {
         TBVHI_CPU_TRIANGLE_WORDS * sizeof(float), /* cpu_slot_size */

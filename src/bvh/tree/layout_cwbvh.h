@@ -41,8 +41,13 @@ typedef struct tbvhi_grid {
 } tbvhi_grid;
 
 /* The margin keeps every plane outside its box as the kernels decode it. It covers a few roundings of the coordinates,
- * and 2^-8 of a cell, which a kernel loses when it turns a byte into a float as 65536 + byte. A cell is less than size
- * / 127, so size / 8192 covers that about four times over. */
+ * and 2^-8 of a cell, which a kernel loses when it turns a byte into a float as 65536 + byte. A cell is less than 1/127
+ * of the node's size, so this share of the size covers that about four times over. */
+#define TBVHI_GRID_MARGIN_SHARE (1.0 / 8192)
+
+/* The grid spans the node, a margin on each side, and half a margin for its own rounding. */
+#define TBVHI_GRID_MARGINS 2.5
+
 TBVHI_INLINE tbvhi_grid tbvhi_fit_grid(const tbvhi_node *node, size_t axis) {
     const float *lows = node->planes[2 * axis], *highs = node->planes[2 * axis + 1];
     float low[4], high[4];
@@ -53,9 +58,9 @@ TBVHI_INLINE tbvhi_grid tbvhi_fit_grid(const tbvhi_node *node, size_t axis) {
     if (lo > hi) lo = hi = 0.0f;
     const double size = (double)hi - lo;
     tbvhi_grid grid;
-    grid.margin = (float)(size / 8192 + tbvhi_maxf(fabsf(lo), fabsf(hi)) * (TBVHI_PAD / 2));
+    grid.margin = (float)(size * TBVHI_GRID_MARGIN_SHARE + tbvhi_maxf(fabsf(lo), fabsf(hi)) * (TBVHI_PAD / 2));
     grid.origin = tbvhi_maxf(lo - grid.margin, -FLT_MAX);
-    grid.cell = tbvhi_maxf((float)((size + 2.5 * grid.margin) / TBVHI_GRID_CELLS), FLT_MIN);
+    grid.cell = tbvhi_maxf((float)((size + TBVHI_GRID_MARGINS * grid.margin) / TBVHI_GRID_CELLS), FLT_MIN);
     /* Round it up to a power of two. */
     grid.cell = tbvhi_float((tbvhi_bits(grid.cell) + (1u << TBVHI_MANTISSA_BITS) - 1) & TBVHI_EXPONENT_MASK);
     return grid;
@@ -165,7 +170,7 @@ static void tbvhi_cwbvh_arrange(const tbvhi_bounds *boxes, unsigned count, unsig
     const tbvhi_f4 middle = tbvhi_bounds_centroid(all);
     float gains[TBVHI_MAX_WIDTH][8];
     for (unsigned box = 0; box < count; box++) {
-        float offset[4];
+        float offset[4]; /* scaled down, so that three add up without overflow */
         tbvhi_f4_store(offset, tbvhi_f4_scale(tbvhi_f4_sub(tbvhi_bounds_centroid(boxes[box]), middle), 0.25f));
         const tbvhi_f4 xy = tbvhi_f4_add(tbvhi_f4_scale(tbvhi_f4_set(-1, 1, -1, 1), offset[0]),
                                          tbvhi_f4_scale(tbvhi_f4_set(-1, -1, 1, 1), offset[1]));

@@ -2,7 +2,6 @@
 #ifndef TBVHI_TREE_LAYOUTS_H
 #define TBVHI_TREE_LAYOUTS_H
 
-#include "../api.h"
 #include "../base/bounds.h"
 #include "node.h"
 #include "layout_pairs.h"
@@ -14,7 +13,8 @@ typedef struct tbvhi_layout {
     unsigned max_leaf; /* the most primitives in a leaf */
     /* Encodes a node. */
     void (*write)(void *bytes, const tbvhi_node *node);
-    /* Decodes a node, whose boxes may come out larger than they went in. NULL if the bytes are a tbvhi_node. */
+    /* Decodes a node, whose boxes may come out larger than they went in. It fills all eight children, so a narrower
+     * layout starts with tbvhi_clear_node. NULL if the bytes are a tbvhi_node. */
     void (*read)(const void *bytes, tbvhi_node *node);
     /* Says which child of the node each box becomes. NULL if any order will do. */
     void (*arrange)(const tbvhi_bounds *boxes, unsigned count, unsigned *children);
@@ -24,10 +24,8 @@ typedef struct tbvhi_layout {
 
 static void tbvhi_cpu_write(void *bytes, const tbvhi_node *node) { memcpy(bytes, node, sizeof *node); }
 
-#define TBVHI_LAYOUT_COUNT (TBVH_LAYOUT_CWBVH + 1u)
-
 /* The rows are in the order of tbvh_layout. */
-static const tbvhi_layout tbvhi_layouts[TBVHI_LAYOUT_COUNT] = {
+static const tbvhi_layout tbvhi_layouts[] = {
     {sizeof(tbvhi_node), 8, TBVHI_MAX_LEAF, tbvhi_cpu_write, NULL, NULL, NULL},
     {sizeof(tbvhi_pair), 2, TBVHI_MAX_LEAF, tbvhi_bvh2_write, tbvhi_bvh2_read, NULL, NULL},
     {2 * sizeof(tbvhi_pair), 4, TBVHI_MAX_LEAF, tbvhi_bvh4_write, tbvhi_bvh4_read, NULL, NULL},

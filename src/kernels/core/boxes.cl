@@ -36,9 +36,9 @@ typedef struct tbvhi_box_test {
 /* Whether a ray is inside all three slabs at once. It compares the floats' bits as integers, whose minima and maxima
  * take three operands on recent GPUs. That order is wrong only among negative distances, where it errs towards a hit
  * and so loses no ray. */
-TBVHI_INLINE bool tbvhi_clip(const tbvhi_box_test *box_test, float3 enters, float3 leaves, const int goal, int *key) {
+TBVHI_INLINE bool tbvhi_clip(const tbvhi_box_test *box_test, float3 enters, float3 exits, const int goal, int *key) {
     const int enter = max(max(max(as_int(enters.x), as_int(enters.y)), as_int(enters.z)), 0);
-    const float last = as_float(min(min(as_int(leaves.x), as_int(leaves.y)), as_int(leaves.z)));
+    const float last = as_float(min(min(as_int(exits.x), as_int(exits.y)), as_int(exits.z)));
     const int leave = min(as_int(fma(last, 1.0f + TBVHI_SLACK, box_test->slack)), box_test->limit);
     *key = goal == TBVHI_ANY_HIT ? -enter : enter;
     return enter <= leave;

@@ -19,7 +19,7 @@
 #include "rules.cl"
 #include "boxes.cl"
 
-#if TBVH_LAYOUT != TBVH_LAYOUT_CWBVH
+#if TBVH_LAYOUT == TBVH_LAYOUT_BVH2 || TBVH_LAYOUT == TBVH_LAYOUT_BVH4
 
 typedef uint tbvhi_cursor;
 

@@ -1,4 +1,4 @@
-/* ---- What the core needs from OpenCL C: rounding, inlining and memory ---- */
+/* ---- Rounding, inlining and loads in OpenCL C ---- */
 #ifndef TBVHI_DIALECT_OPENCL_CL
 #define TBVHI_DIALECT_OPENCL_CL
 

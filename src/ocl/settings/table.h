@@ -17,8 +17,8 @@
 
 typedef struct tocli_setting_spec {
     const char *name;
-    unsigned layouts,
-        queries;    /* where it applies, with a bit for each value of the enum; elsewhere it is not defined */
+    /* Where it applies, with a bit for each value of the enum. Elsewhere it is not defined. */
+    unsigned layouts, queries;
     bool needs_ptx; /* whether a value other than 0 needs tocl_device.inline_ptx */
     int choice_count, choices[TOCLI_MAX_CHOICES];
     int defaults[TOCLI_VENDORS];

@@ -22,18 +22,18 @@ TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_plane_distances(const float *planes, 
  * negative exit is a miss. */
 TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_clip(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
                                              __m256i *enter, __m256i *leave) {
-    __m256i enters[3], leaves[3];
+    __m256i enters[3], exits[3];
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
         enters[axis] = tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->near_row[axis]), slabs->scale[axis],
                                                   slabs->near_offset[axis]);
-        leaves[axis] =
+        exits[axis] =
             tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->far_row[axis]), far_scale[axis], slabs->far_offset[axis]);
     }
     const __m256i from = _mm256_castps_si256(_mm256_set1_ps(slabs->from)),
                   to = _mm256_castps_si256(_mm256_set1_ps(slabs->to));
     *enter = _mm256_max_epi32(_mm256_max_epi32(enters[0], from), _mm256_max_epi32(enters[1], enters[2]));
-    *leave = _mm256_min_epi32(_mm256_min_epi32(leaves[0], to), _mm256_min_epi32(leaves[1], leaves[2]));
+    *leave = _mm256_min_epi32(_mm256_min_epi32(exits[0], to), _mm256_min_epi32(exits[1], exits[2]));
 }
 
 /* A child that is missed gets a key of all ones, which sorts as -1 below the others. */
