@@ -26,6 +26,17 @@ prints() {
 # holds CLAIM: see pictures.py.
 holds() { python3 "$root/tests/programs/pictures.py" "$1"; }
 
+# Users' tunings carry the FNV-1a hash of the release's kernels, and are lost unless today's helper knows it.
+knows_kernels() {
+    hash=$(python3 -c 'import sys
+state = 2166136261
+for byte in sys.stdin.buffer.read():
+    state = (state ^ byte) * 16777619 % 2**32
+print(f"0x{state:08x}u")' <"$release/traverse.cl") || return 1
+    grep -q "^    $hash," tiny_ocl.h || { echo "add $hash to src/ocl/traverse/text.h" && false; }
+}
+check knows_kernels
+
 for z in -1 1; do for y in -1 1; do for x in -1 1; do echo "v $x $y $z"; done; done; done >cube.obj
 printf 'f %s\n' '1 2 4 3' '5 7 8 6' '1 3 7 5' '2 4 8 6' '1 5 6 2' '3 4 8 7' >>cube.obj
 

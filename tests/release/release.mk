@@ -3,7 +3,8 @@
 
 .PHONY: test-release
 
-# A new release is one more entry in this list, as VERSION:COMMIT.
+# A new release is one more entry in this list, as VERSION:COMMIT. The test then asks for the hash of its kernels in
+# src/ocl/traverse/text.h.
 RELEASES = 1.0.0:4cfea695e9b323d8f75d2ff88c5463a8f6243403
 
 RELEASED_VERSIONS = $(foreach release,$(RELEASES),$(firstword $(subst :, ,$(release))))
