@@ -21,9 +21,9 @@ static void measure(bench *b) {
         if (parts[i].on_cpu) parts[i].on_cpu(b);
     }
     if (d) run_device_parts(d);
-    report_count("checked", "Checked", b->checks.total.checked);
-    report_count("searched", "Brute force", b->checks.total.searched);
-    report_count("wrong", "Wrong", b->checks.total.wrong);
+    report_count("checked", NULL, b->checks.total.checked);
+    report_count("searched", NULL, b->checks.total.searched);
+    report_count("wrong", NULL, b->checks.total.wrong);
     report_summary(&b->opts);
     bench_close(b);
 }

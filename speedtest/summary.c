@@ -6,6 +6,7 @@
 #include "output/text.h"
 #include "support/macros.h"
 #include "tiny_bvh.h"
+#include <ctype.h>
 #include <math.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -120,7 +121,7 @@ static void choose_device_layout(summary *s) {
         s->layout_reason = "the tuner's choice";
     } else {
         const unsigned measured = choose_fastest(s);
-        s->layout_reason = measured > 1 ? "the fastest in this run" : "not compared with the others";
+        s->layout_reason = measured > 1 ? "the fastest in this run; --tune makes sure" : "not compared with the others";
     }
     if (!s->device_layout) s->device_layout = chosen_layout("intersect", "default");
     if (!s->device_layout) s->device_layout = chosen_layout("intersect", NULL);
@@ -259,10 +260,12 @@ static void add_layout(summary *s) {
     text_append(text, " ", "(%s)", s->layout_reason);
 }
 
-/* Writes the settings as "NAME=VALUE NAME=VALUE". */
+/* Writes the layout and the settings as "NAME=VALUE NAME=VALUE". */
 static void list_defines(const char *layout, const char *query, char *list) {
     static const char *const origins[] = {"by_default", "by_tuner", "by_define"};
     const row_filter filter = {layout, NULL, "query", query};
+    text_append(list, "", "TBVH_LAYOUT=TBVH_LAYOUT_");
+    for (const char *c = layout; *c; c++) text_append(list, "", "%c", toupper((unsigned char)*c));
     for (size_t i = 0; i < COUNT(origins); i++) {
         const char *defines = first_value(results_table("settings"), filter, origins[i]);
         if (*defines) text_append(list, " ", "%s", defines);
@@ -300,7 +303,10 @@ static void add_verdict(summary *s) {
         text_append(text, "", "every result was right (%s checked)", checked);
     else
         text_append(text, "", "this run had none to check");
-    if (s->opts->quick) text_append(text, "; ", "--quick makes the speeds rough");
+    if (reported_fact("tuning_warning"))
+        text_append(text, ", ", "but %s", reported_fact("tuning_warning"));
+    else if (s->opts->quick)
+        text_append(text, "; ", "--quick makes the speeds rough");
 }
 
 /* Each entry has one line, and the lines that are left go to the first entries that need more. */

@@ -148,8 +148,8 @@ const batch *bench_points(bench *b, batch_size size) {
     if (sets->name) return sets;
     batch_source source = source_of(b, &b->plain);
     size_t width = image_width(b, size);
-    batch_make_points(&source, width * width / 16,
-                      sets); /* a twelfth of the pixels, as a point takes longer than a ray */
+    /* A point takes longer than a ray, so there are a twelfth as many as the image has pixels. */
+    batch_make_points(&source, width * width / 16, sets);
     for (unsigned i = 0; i < POINT_SETS; i++) validate_batch(&b->checks, &sets[i]);
     return sets;
 }
@@ -179,8 +179,7 @@ void bench_validate(bench *b, const batch *set, const void *results, const char 
     tally found = validate_results(&b->checks, set, results, source);
     cell_count("differing", "differ", found.differing);
     cell_count("wrong", "wrong", found.wrong);
-    results_note_once(
-        "differ: unlike the CPU's first answer, as a tie may be; wrong: proved false in double precision.");
+    results_note_once("differ: not the reference's answer, which a tie allows; wrong: false in double precision.");
 }
 
 void bench_note_sets(const char *heading, const batch *sets, size_t count) {

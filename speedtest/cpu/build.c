@@ -79,16 +79,16 @@ static void cells_against_peer(const bench *b, timed_work ours, tbvh_quality qua
     cell_of_time(time.seconds);
     cell_number("embree_ms", "Embree ms", 2, 1e3 * time.other_seconds);
     cell_number("speedup", "speedup", 3, time.speedup);
-    results_note("speedup: Embree's time over ours; higher is better.");
+    results_note_ratio("speedup: Embree's time over ours");
 }
 
 static void cells_against_cpu_layout(const bench *b, timed_work ours) {
     timing time = time_against_default_build(b, ours, TBVH_LAYOUT_CPU);
     cell_of_time(time.seconds);
     cell_number("cpu_layout_ms", "cpu ms", 2, 1e3 * time.other_seconds);
-    cell_number("speed_over_cpu_layout", "speed/cpu's", 2, time.speedup);
+    cell_number("speed_over_cpu_layout", "vs cpu", 2, time.speedup);
     cell_number("time_over_cpu_layout", NULL, 2, 1 / time.speedup);
-    results_note("speed/cpu's: the cpu layout's time, taken in turns with this one, over its own; higher is better.");
+    results_note_ratio("vs cpu: 'cpu ms', a build of the cpu layout timed in turns, over 'ms'");
 }
 
 static void measure_build(bench *b, unsigned layout, unsigned quality) {

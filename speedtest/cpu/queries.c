@@ -108,7 +108,7 @@ static void measure_case(bench *b, const query_case *c) {
         cell_number("speedup", "speedup", 3, time.speedup);
         cell_count("embree_differing", "Embree differs",
                    validate_with_peer(&b->checks, set, theirs.results, "Embree").differing);
-        results_note("speedup: our speed over Embree's; higher is better.");
+        results_note_ratio("speedup: our speed over Embree's");
         results_note_once("Embree differs: results on which Embree, which is not watertight, disagrees, ties aside.");
     }
     bench_validate(b, set, job.results, layout_names[c->layout]);
@@ -124,7 +124,8 @@ static const batch *sets_of(bench *b, workload *work, bool points, batch_size si
 static void measure_queries(bench *b, workload *work, bool points, unsigned layouts) {
     size_t set_count = points ? (size_t)POINT_SETS : (size_t)RAY_SETS;
     if (has(layouts, TBVH_LAYOUT_CPU)) bench_note_sets("Sets", sets_of(b, work, points, SIZE_CPU), set_count);
-    if (layouts & DEVICE_LAYOUTS) bench_note_sets("Device layouts", sets_of(b, work, points, SIZE_SMALL), set_count);
+    if (layouts & DEVICE_LAYOUTS)
+        bench_note_sets("Sets for the other layouts", sets_of(b, work, points, SIZE_SMALL), set_count);
     FOR_EACH(quality, b->opts.qualities) FOR_EACH(layout, layouts) {
         bool cpu_layout = layout == TBVH_LAYOUT_CPU;
         const batch *sets = sets_of(b, work, points, cpu_layout ? SIZE_CPU : SIZE_SMALL);

@@ -74,7 +74,7 @@ static void measure_refit_and_load(bench *b, unsigned layout, unsigned quality, 
 void measure_refit(bench *b) {
     vec3 *bent = bench_bend_vertices(b);
     results_begin("refit", "Refitting and loading");
-    results_note("speedup: a default build's time over the operation's; higher is better.");
+    results_note_ratio("speedup: a default build's time over the operation's");
     FOR_EACH(quality, b->opts.qualities)
     FOR_EACH(layout, b->opts.layouts) measure_refit_and_load(b, layout, quality, bent);
     results_end();

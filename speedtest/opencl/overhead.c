@@ -169,7 +169,7 @@ void measure_overhead(const device *d) {
     few.count = SMALL_BATCH;
     progress("Timing launches and transfers");
     results_begin("launches", "A launch through tiny_ocl.h and through raw OpenCL calls, by the host's clock");
-    results_note("speedup: the raw calls' time over that of tiny_ocl.h; higher is better.");
+    results_note_ratio("speedup: the raw calls' time over that of tiny_ocl.h");
     measure_launches(d, tree, &sets[SET_PRIMARY], 1);
     measure_launches(d, tree, &few, SMALL_LAUNCHES);
     results_end();

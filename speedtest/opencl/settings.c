@@ -19,7 +19,7 @@ static void cells_of_settings(const device *d, unsigned layout, unsigned kind) {
     for (size_t i = 0; tocl_get_setting(d->context, (tbvh_layout)layout, (tocl_query_kind)kind, i, &setting); i++) {
         char value[TEXT_WIDTH];
         snprintf(value, sizeof value, "%d%s", setting.value, remarks[setting.origin]);
-        cell_detail(NULL, setting.name, value);
+        cell_text(NULL, setting.name, value);
         text_append(lists[setting.origin], " ", "%s=%d", setting.name, setting.value);
     }
     for (size_t origin = 0; origin < COUNT(keys); origin++) cell_text(keys[origin], NULL, lists[origin]);

@@ -55,6 +55,8 @@ void tune_device(const device *d) {
     must_tocl(d, status, "tune");
     report_markdown("tuning", "Tuning", "Ratio: the speed of a trial over that of the defaults; higher is better.",
                     tuning.table);
+    if (strstr(tuning.table, "(rejected: wrong hits)"))
+        report_fact("tuning_warning", NULL, "the tuner rejected wrong hits");
     report_choices(d);
     if (tuning.stored)
         report_fact("tuning_file", "Stored in", "%s", d->info->tuning_file);

@@ -61,10 +61,6 @@ void cell_number(const char *key, const char *label, int decimals, double value)
     set_number(key, label, COLUMN_VALUE, decimals, value);
 }
 
-void cell_detail(const char *key, const char *label, const char *text) {
-    set_cell(key, label, COLUMN_DETAIL, false, text);
-}
-
 void cell_count(const char *key, const char *label, size_t count) {
     set_number(key, label, COLUMN_DETAIL, 0, (double)count);
 }
@@ -89,6 +85,11 @@ void results_note_once(const char *line) {
     for (const result_table *r = current; r; r = r->previous)
         if (r->contents.row_count && has_note(r, line)) return;
     results_note("%s", line);
+}
+
+void results_note_ratio(const char *meaning) {
+    results_note("%s; higher is better.", meaning);
+    results_note_once("A ratio is the median of the rounds' ratios, so it may differ from that of the columns.");
 }
 
 static void write_json(const char *key, const table *t) {

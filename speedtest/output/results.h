@@ -17,8 +17,7 @@ void cell_id(const char *key, const char *label, const char *text);
 void cell_id_number(const char *key, const char *label, size_t number);
 void cell_text(const char *key, const char *label, const char *text);
 void cell_number(const char *key, const char *label, int decimals, double value); /* empty unless it is finite */
-void cell_detail(const char *key, const char *label, const char *text);
-void cell_count(const char *key, const char *label, size_t count); /* a detail too */
+void cell_count(const char *key, const char *label, size_t count);                /* a detail */
 
 /* If the table is too wide for one piece, the next cell's column is where to split it. */
 void cell_starts_group(void);
@@ -28,6 +27,9 @@ void results_note(const char *format, ...) PRINTF_LIKE(1);
 
 /* The same for a line that only the first of the run's tables to ask for it gets. */
 void results_note_once(const char *line);
+
+/* The note for a column of ratios: `meaning` starts with its label. */
+void results_note_ratio(const char *meaning);
 
 /* The table that was written under `key`, or an empty one. */
 const table *results_table(const char *key);

@@ -87,6 +87,14 @@ bool __wrap_tbvh_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, t
 const tocl_info *__real_tocl_get_info(const tocl_context *);
 tocl_status __real_tocl_list_devices(tocl_device *, size_t, size_t *);
 
+tocl_status __real_tocl_tune(tocl_context *, const tocl_workload *, tocl_tuning *);
+
+tocl_status __wrap_tocl_tune(tocl_context *context, const tocl_workload *workload, tocl_tuning *tuning) {
+    const tocl_status status = __real_tocl_tune(context, workload, tuning);
+    if (fault_is("rejected")) tuning->table = "| Trial |\n|---|\n| SIMD_AABBTEST=1 (rejected: wrong hits) |\n";
+    return status;
+}
+
 static void lengthen(char *name, size_t size) {
     memset(name, 'x', size - 1);
     name[size - 1] = '\0';

@@ -10,7 +10,7 @@ import re
 import sys
 from pathlib import Path
 
-RATIOS = {"speedup", "speed/cpu's", "vload/typed", "% of limit", "Ratio"}
+RATIOS = {"speedup", "vs cpu", "vload/typed", "% of limit", "Ratio"}
 
 
 def check_tables(text):
@@ -93,7 +93,8 @@ def check_cpu(run, entries, tree):
 
 def defines_of(run, layout, query):
     row = rows_of(run, "settings", layout=layout, query=query)[0]
-    return set(" ".join(value for key, value in row.items() if key.startswith("by_")).split())
+    settings = " ".join(value for key, value in row.items() if key.startswith("by_")).split()
+    return {f"TBVH_LAYOUT=TBVH_LAYOUT_{layout.upper()}", *settings}
 
 
 def check_device(run, entries, quality):

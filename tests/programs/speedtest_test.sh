@@ -147,7 +147,7 @@ expect 2 'huge.bin: .*4294967295 triangles' "$speedtest" "$work/huge.bin"
 # ---- Measuring
 odd=$(printf '%s/a "b"\\\t\351.bin' "$work")
 cp "$room" "$odd"
-expect 0 '^Wrong +0$' "$speedtest" "$odd" "$view" --quick --json --stats --define SIMD_AABBTEST=0
+expect 0 '^Results +every result was right' "$speedtest" "$odd" "$view" --quick --json --stats --define SIMD_AABBTEST=0
 json 'r["scene"].endswith("/a \"b\"\\\t\ufffd.bin") and r["triangles"] == 14'
 json 'all(r[t] for t in "build cpu instances refit points device device_instances device_moves device_refit device_points".split())'
 json 'len(r["device"]) == 9 and all(row["speed"] > 0 and row["wrong"] == 0 for row in r["device"])'
@@ -162,12 +162,12 @@ json '"missing.obj" in r["error"]'
 expect 0 '^Triangles +2[456][0-9]{4}$' "$speedtest" --quick --only build,cpu --layout cpu --json
 json 'abs(r["build"][0]["peak_over_tree"] - r["build"][0]["peak_megabytes"] / r["build"][0]["megabytes"]) < 0.02'
 expect 0 'not finite=1' "$speedtest" "$work/holed.bin" $cheap --json
-expect 0 '^Wrong +0$' "$speedtest" "$work/far.bin" --quick --only cpu,instances,refit,points --layout cpu
+expect 0 '^Results +every result was right' "$speedtest" "$work/far.bin" --quick --only cpu,instances,refit,points --layout cpu
 expect 0 '^Instructions +portable' "$speedtest" "$room" $cheap --isa portable
 expect 0 'no primary ray hits' "$speedtest" "$room" --quick --layout cpu --camera 0,0,9,0,0,10,0,1,0,60
 expect 0 '^Device +none: ' env OCL_ICD_VENDORS="$work" "$speedtest" "$room" --quick --only cpu,device --json
 expect 2 'cannot open an OpenCL device' env OCL_ICD_VENDORS="$work" "$speedtest" "$room" --quick --only device
-expect 0 '^Wrong +0$' "$speedtest" "$room" --quick --layout bvh2 --tune --loads --overhead --json \
+expect 0 '^Results +every result was right' "$speedtest" "$room" --quick --layout bvh2 --tune --loads --overhead --json \
     --define SIMD_AABBTEST=0 --define TBVH_GROUP_SIZE=64 --define TBVH_NODE_STEPS=3
 json 'len(r["loads"]) == 18 and len(r["launches"]) == 2 and len(r["host_arrays"]) == 4 and "|" in r["tuning"]'
 json 'open(r["tuning_file"]).read()'
@@ -212,6 +212,13 @@ verdict $? 'no character is split between two lines'
 json 'r["device_name"] == "x" * 255 and r["scene"].count("\u00e9") == 220'
 expect 0 '^\| +0 \| xxx' env FAULT=long-names "$speedtest-faulty" --list-devices
 
+# ---- The Summary does not hide settings that the tuner found wrong
+expect 0 '^Results .*, but the tuner rejected' env FAULT=rejected TINY_OCL_TUNING_FILE= "$speedtest-faulty" "$room" \
+    --quick --layout bvh2 --tune --define SIMD_AABBTEST=0 --define TBVH_GROUP_SIZE=64 --define TBVH_NODE_STEPS=3
+
+# ---- A setting that only some layouts have is not given as that of all
+expect 0 '^\| layout .*TBVH_NODE_STEPS.*TBVH_PRIM_STEPS' "$speedtest" "$room" --quick --only device
+
 # ---- Opt-in parts
 quick '^Loads from' "$speedtest" --only loads
 json '"loads" in r and "launches" not in r and "cpu" not in r'
@@ -243,11 +250,11 @@ done
 faulty 1 'WRONG RESULT' instance room.bin instances
 faulty 1 'WRONG RESULT' second-point room.bin points
 faulty 1 'WRONG RESULT' position room.bin points
-faulty 0 '^Wrong +0$' none room.bin cpu
+faulty 0 '^Results +every result was right' none room.bin cpu
 faulty 0 'batch .*\| +1 \|$' twin twins.bin cpu
 json 'max(row["differing"] for row in r["cpu"]) == 1 and r["wrong"] == 0'
 expect 1 '^Results +WRONG' env FAULT=miss "$speedtest-faulty" "$room" "$view" --quick --layout cpu
-faulty 0 '^Wrong +0$' second-point twins.bin points
+faulty 0 '^Results +every result was right' second-point twins.bin points
 
 # ---- The scripts, on made-up speeds: 2 and 8 times the peers', whose geometric mean is 4
 cat >"$work/sponza.json" <<'EOF'
