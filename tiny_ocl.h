@@ -3924,7 +3924,7 @@ TOCL_API tocl_status tocl_launch(tocl_program *program, const char *kernel, size
     if (group_size == 0) group_size = tocli_default_group_size(program, found);
     if (found->required_group && group_size != found->required_group)
         return TOCLI_REFUSE(context, "%.200s requires groups of %.0f", kernel, (double)found->required_group);
-    /* A size that the kernel requires is left for the driver to accept or refuse, since its reported limit is cautious.
+    /* A size that the kernel requires is left for the driver to accept or refuse, as the limit it reports is low.
      */
     if (!found->required_group && group_size > found->max_group)
         return TOCLI_REFUSE(context, "%.200s allows groups of at most %.0f on this device", kernel,
@@ -4149,7 +4149,7 @@ typedef struct tocli_pipeline {
     bool stage_inputs, stage_results; /* whether the host copies them through pinned memory */
 } tocli_pipeline;
 
-/* A chunk's buffers grow in powers of two, up to `max_count` elements, so that batches of rising size seldom allocate.
+/* A chunk's buffers grow in powers of two, up to `max_count` elements, so that growing batches seldom allocate.
  */
 static tocl_status tocli_reserve_chunk(tocl_context *context, const tocli_pipeline *pipeline, tocli_chunk *chunk,
                                        size_t max_count) {
@@ -4367,7 +4367,8 @@ typedef struct tocli_allowance {
 } tocli_allowance;
 
 /* The CPU rounds differently from the device, which shows on rays that graze a surface or start on one. So the first
- * variant is allowed some differences. Later ones may agree with either that variant or the CPU, and are allowed less.
+ * variant is allowed some differences. Later ones may agree with either that variant or the CPU, and are allowed fewer
+ * differences.
  */
 static const tocli_allowance tocli_first_allowance = {1, 10}, tocli_later_allowance = {0, 1};
 
@@ -4615,7 +4616,8 @@ static void tocli_append_choice(tocli_text *table, size_t query, const tocli_tri
 
 /* ---- The search for the fastest variant, for one layout and one query ----
  * Compiling takes far longer than measuring, so few variants are tried. Each setting is changed alone, starting from
- * the defaults, which also lets both queries use the same executables. The changes that gain are then tried together.
+ * the defaults, which also lets both queries use the same executables. The changes that gain speed alone are then tried
+ * together.
  */
 
 #define TOCLI_MAX_TRIALS (1 + TOCLI_SETTINGS * TOCLI_MAX_CHOICES)
@@ -4635,7 +4637,7 @@ static void tocli_report_step(tocli_search *search) {
     if (workload->progress) workload->progress(workload->user, ++search->steps_done, search->steps);
 }
 
-/* Lists the defaults, with the caller's overrides, and then each single change to them. Returns the number of trials.
+/* Lists the defaults, with the caller's overrides, and then each single change to them. Returns their number.
  */
 static size_t tocli_plan_trials(const tocl_context *context, tbvh_layout layout, bool instances,
                                 tocl_query_kind query_kind, tocli_trial trials[TOCLI_MAX_TRIALS]) {

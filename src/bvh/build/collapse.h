@@ -100,7 +100,7 @@ TBVHI_INLINE tbvhi_plan tbvhi_plan_node(const tbvhi_costs *costs, float area, co
     forest->nodes[0] = is_leaf ? 0 : 1 + left->nodes[widest_share - 1] + right->nodes[most - widest_share - 1];
     tbvhi_plan plan = {(is_leaf ? TBVHI_CHOOSE_LEAF : 0u) | tbvhi_choice(costs->width, widest_share), forest->nodes[0],
                        forest->prim_count};
-    /* At equal cost, a leaf stays whole and a node is dissolved: comparing with the next float up lets a tie through.
+    /* At equal cost, a leaf stays whole and a node is dissolved. The next float up lets such a tie through.
      */
     const float threshold = is_leaf ? as_one * TBVHI_LEAF_DIVISION_RATIO : tbvhi_float(tbvhi_bits(as_one) + 1);
     for (uint32_t i = 1; i < forest->most; i++) {

@@ -104,7 +104,7 @@ TOCL_API tocl_status tocl_launch(tocl_program *program, const char *kernel, size
     if (group_size == 0) group_size = tocli_default_group_size(program, found);
     if (found->required_group && group_size != found->required_group)
         return TOCLI_REFUSE(context, "%.200s requires groups of %.0f", kernel, (double)found->required_group);
-    /* A size that the kernel requires is left for the driver to accept or refuse, since its reported limit is cautious.
+    /* A size that the kernel requires is left for the driver to accept or refuse, as the limit it reports is low.
      */
     if (!found->required_group && group_size > found->max_group)
         return TOCLI_REFUSE(context, "%.200s allows groups of at most %.0f on this device", kernel,

@@ -27,7 +27,7 @@ typedef struct tocli_pipeline {
     bool stage_inputs, stage_results; /* whether the host copies them through pinned memory */
 } tocli_pipeline;
 
-/* A chunk's buffers grow in powers of two, up to `max_count` elements, so that batches of rising size seldom allocate.
+/* A chunk's buffers grow in powers of two, up to `max_count` elements, so that growing batches seldom allocate.
  */
 static tocl_status tocli_reserve_chunk(tocl_context *context, const tocli_pipeline *pipeline, tocli_chunk *chunk,
                                        size_t max_count) {

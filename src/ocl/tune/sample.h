@@ -84,7 +84,8 @@ typedef struct tocli_allowance {
 } tocli_allowance;
 
 /* The CPU rounds differently from the device, which shows on rays that graze a surface or start on one. So the first
- * variant is allowed some differences. Later ones may agree with either that variant or the CPU, and are allowed less.
+ * variant is allowed some differences. Later ones may agree with either that variant or the CPU, and are allowed fewer
+ * differences.
  */
 static const tocli_allowance tocli_first_allowance = {1, 10}, tocli_later_allowance = {0, 1};
 

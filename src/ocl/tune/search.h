@@ -1,6 +1,7 @@
 /* ---- The search for the fastest variant, for one layout and one query ----
  * Compiling takes far longer than measuring, so few variants are tried. Each setting is changed alone, starting from
- * the defaults, which also lets both queries use the same executables. The changes that gain are then tried together.
+ * the defaults, which also lets both queries use the same executables. The changes that gain speed alone are then tried
+ * together.
  */
 #ifndef TOCLI_TUNE_SEARCH_H
 #define TOCLI_TUNE_SEARCH_H
@@ -34,7 +35,7 @@ static void tocli_report_step(tocli_search *search) {
     if (workload->progress) workload->progress(workload->user, ++search->steps_done, search->steps);
 }
 
-/* Lists the defaults, with the caller's overrides, and then each single change to them. Returns the number of trials.
+/* Lists the defaults, with the caller's overrides, and then each single change to them. Returns their number.
  */
 static size_t tocli_plan_trials(const tocl_context *context, tbvh_layout layout, bool instances,
                                 tocl_query_kind query_kind, tocli_trial trials[TOCLI_MAX_TRIALS]) {
