@@ -198,7 +198,7 @@ TBVH_API tbvh_status tbvh_build(const tbvh_mesh *mesh, const tbvh_options *optio
 TBVH_API tbvh_status tbvh_check_mesh(const tbvh_mesh *mesh, size_t *triangle);
 
 /* Fits the tree to a mesh with the same number of triangles, keeping its structure and size. Tracing slows as the mesh
- * departs from the one built: see tbvh_stats.sah_cost. A HIGH tree traces several times slower after any refit, as its
+ * departs from the one built: see tbvh_stats.slowdown. A HIGH tree traces several times slower after any refit, as its
  * split boxes become whole. Follow it with tbvh_update_instances on each scene that holds the tree. */
 TBVH_API tbvh_status tbvh_refit(tbvh_bvh *bvh, const tbvh_mesh *mesh);
 
@@ -323,11 +323,14 @@ typedef struct tbvh_stats {
     size_t nodes;
     size_t bytes; /* nodes and primitives */
     unsigned depth;
-    /* Nodes plus primitives that a random line through the bounds is expected to meet: now, and after the build. Time
-     * per ray grows about as their ratio, so a rebuild pays once that ratio less 1, times the time spent tracing until
-     * the next refit, exceeds the time of a build. */
+    /* Nodes plus primitives that a random line through the bounds is expected to meet: now, and after the build. One
+     * huge primitive, such as a floor, hides all the others from these. */
     float sah_cost, built_sah_cost;
     tbvh_box bounds; /* slightly padded; lo > hi if there is nothing to hit */
+    /* Estimates how many times as long rays at the primitives take since refits moved them, counting small primitives
+     * as much as large ones. It is 1 after a build. A rebuild pays once this less 1, times the time that a new tree
+     * would be traced until the next refit, exceeds the time of a build. */
+    float slowdown;
 } tbvh_stats;
 
 TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats);
@@ -1630,7 +1633,7 @@ typedef struct tbvhi_layout {
     size_t node_size;
     unsigned width;    /* the most children of a node */
     unsigned max_leaf; /* the most primitives in a leaf */
-    /* Encodes a node. */
+    /* Encodes a node, and reads only its first `width` children. */
     void (*write)(void *bytes, const tbvhi_node *node);
     /* Decodes a node, whose boxes may come out larger than they went in. It fills all eight children, so a narrower
      * layout starts with tbvhi_clear_node. NULL if the bytes are a tbvhi_node. */
@@ -1726,7 +1729,8 @@ typedef struct tbvhi_header {
     tbvh_box bounds;
     uint32_t quality, left_out, depth;
     float sah_cost, built_sah_cost;
-    uint32_t zero[13];
+    float local_cost, built_local_cost; /* 0 until the first refit; see scene/slowdown.h */
+    uint32_t zero[11];
 } tbvhi_header;
 
 #define TBVHI_QUAD_OF(type, field) (offsetof(type, field) / TBVHI_QUAD_BYTES)
@@ -4432,30 +4436,40 @@ static tbvh_status tbvhi_block_create(const tbvh_allocator *allocator, tbvhi_poo
     return TBVH_OK;
 }
 
-/* Stores the bounds and the SAH cost of the whole tree. `cost` is the sum of what tbvhi_write_node returned. */
-static void tbvhi_set_root(tbvhi_header *header, tbvhi_bounds bounds, double cost) {
-    const double area = tbvhi_bounds_double_area(bounds);
-    header->bounds = tbvhi_bounds_to_box(bounds);
-    header->magnitude = tbvhi_bounds_is_empty(bounds) ? 0.0f : tbvhi_f4_lane(tbvhi_bounds_magnitude(bounds), 0);
-    header->sah_cost = area > 0 ? (float)(1 + cost / area) : 1.0f;
+/* A node's share of the SAH cost: the area of each child, times the nodes or primitives that a ray tests on entering
+ * it. */
+TBVHI_INLINE double tbvhi_node_cost(const tbvhi_bounds *boxes, const uint32_t *links, unsigned width) {
+    double cost = 0;
+    for (unsigned child = 0; child < width; child++)
+        cost +=
+            tbvhi_bounds_double_area(boxes[child]) * (tbvhi_is_leaf(links[child]) ? tbvhi_leaf_count(links[child]) : 1);
+    return cost;
 }
 
-/* Encodes node `index` from TBVHI_MAX_WIDTH boxes and links. Returns the node's share of the SAH cost: the area of each
- * child, times the nodes or primitives that a ray tests on entering it. */
+/* The SAH cost of a tree or a subtree. `cost` is the sum of its nodes' shares. */
+TBVHI_INLINE double tbvhi_sah_cost(tbvhi_bounds bounds, double cost) {
+    const double area = tbvhi_bounds_double_area(bounds);
+    return area > 0 ? 1 + cost / area : 1;
+}
+
+/* Stores the bounds and the SAH cost of the whole tree. */
+static void tbvhi_set_root(tbvhi_header *header, tbvhi_bounds bounds, double cost) {
+    header->bounds = tbvhi_bounds_to_box(bounds);
+    header->magnitude = tbvhi_bounds_is_empty(bounds) ? 0.0f : tbvhi_f4_lane(tbvhi_bounds_magnitude(bounds), 0);
+    header->sah_cost = (float)tbvhi_sah_cost(bounds, cost);
+}
+
+/* Encodes node `index` from TBVHI_MAX_WIDTH boxes and links, and returns its share of the SAH cost. */
 static double tbvhi_write_node(const tbvhi_block *block, uint32_t index, const tbvhi_bounds *boxes,
                                const uint32_t *links) {
     const tbvhi_layout *layout = &tbvhi_layouts[block->header->layout];
     TBVHI_ASSERT(index < block->header->node_count);
     tbvhi_node node;
     tbvhi_set_child_bounds(&node, 0, boxes);
-    tbvhi_set_child_bounds(&node, 4, boxes + 4);
+    if (layout->width > 4) tbvhi_set_child_bounds(&node, 4, boxes + 4);
     memcpy(node.links, links, sizeof node.links);
     layout->write(block->nodes + index * layout->node_size, &node);
-    double cost = 0;
-    for (unsigned child = 0; child < layout->width; child++)
-        cost +=
-            tbvhi_bounds_double_area(boxes[child]) * (tbvhi_is_leaf(links[child]) ? tbvhi_leaf_count(links[child]) : 1);
-    return cost;
+    return tbvhi_node_cost(boxes, links, layout->width);
 }
 
 /* Fills the slots of a node's leaves, and returns how many primitives are left out. With `fit_boxes`, it also grows the
@@ -6270,6 +6284,65 @@ TBVH_API tbvh_status tbvh_check_mesh(const tbvh_mesh *mesh, size_t *triangle) {
     return bad == TBVH_NONE ? status : TBVH_ERROR_INDEX;
 }
 
+/* ---- Estimating how much refits have slowed a tree ----
+ *
+ * The SAH cost is that of a random line through the whole tree's bounds. If a few huge or distant primitives set those
+ * bounds, the line misses the rest, and the cost says nothing about it. But every subtree has an SAH cost of its own,
+ * for lines through its own bounds. A subtree's local cost is the greater of that cost and the mean of its children's
+ * local costs, weighted by their primitives. The slowdown is the root's local cost now over that after the build.
+ *
+ * A build measures none of this. The first refit measures the boxes that it is about to replace. */
+
+/* These are sums, so that subtrees can be added. */
+typedef struct tbvhi_subtree_cost {
+    double areas; /* of tbvhi_node_cost */
+    double local; /* the local cost, times the number of slots */
+} tbvhi_subtree_cost;
+
+TBVHI_INLINE void tbvhi_add_subtree_cost(tbvhi_subtree_cost *sum, tbvhi_subtree_cost child) {
+    sum->areas += child.areas;
+    sum->local += child.local;
+}
+
+/* Turns the sum over a node's inner children into the cost of the node's subtree, which has `slots` in all. */
+TBVHI_INLINE void tbvhi_add_node_cost(tbvhi_subtree_cost *cost, double node_cost, tbvhi_bounds bounds, uint32_t slots) {
+    cost->areas += node_cost;
+    const double own = tbvhi_sah_cost(bounds, cost->areas) * slots;
+    cost->local = own > cost->local ? own : cost->local;
+}
+
+/* The same for a node as it was stored. */
+TBVHI_NOINLINE tbvhi_subtree_cost tbvhi_stored_cost(tbvhi_subtree_cost cost, const tbvhi_node *node, unsigned width,
+                                                    uint32_t slots) {
+    tbvhi_bounds boxes[TBVHI_MAX_WIDTH], bounds = tbvhi_bounds_empty();
+    for (unsigned child = 0; child < width; child++) {
+        boxes[child] = tbvhi_child_bounds(node, child);
+        if (!tbvhi_bounds_is_empty(boxes[child])) bounds = tbvhi_bounds_union(bounds, boxes[child]);
+    }
+    tbvhi_add_node_cost(&cost, tbvhi_node_cost(boxes, node->links, width), bounds, slots);
+    return cost;
+}
+
+TBVHI_INLINE bool tbvhi_knows_local_cost(const tbvhi_header *header) { return header->built_local_cost > 0; }
+
+/* Stores the root's local cost, while the header still has its old bounds. `stored` counts only in the first refit.
+ * Stored boxes may be rounded outward, and release 1.0.0 may have refitted them. The SAH cost tells by how much they
+ * differ from those of the build. */
+static void tbvhi_set_local_cost(tbvhi_header *header, tbvhi_subtree_cost fitted, tbvhi_subtree_cost stored) {
+    const uint32_t slots = header->slot_count - 1;
+    if (slots == 0) return;
+    header->local_cost = tbvhi_saturate(fitted.local / slots);
+    if (tbvhi_knows_local_cost(header)) return;
+    const double stored_sah_cost = tbvhi_sah_cost(tbvhi_bounds_from_box(&header->bounds), stored.areas);
+    header->built_local_cost = tbvhi_saturate(stored.local / slots * header->built_sah_cost / stored_sah_cost);
+}
+
+/* Until the first refit, the SAH costs stand in. They are equal, unless release 1.0.0 refitted the tree. */
+static float tbvhi_slowdown(const tbvhi_header *header) {
+    if (tbvhi_knows_local_cost(header)) return header->local_cost / header->built_local_cost;
+    return header->built_sah_cost > 0 ? header->sah_cost / header->built_sah_cost : 1.0f;
+}
+
 /* ---- Refitting: new vertices in the same slots, and new boxes from the leaves up ---- */
 
 #define TBVHI_MAX_REFIT_TASKS 256u
@@ -6281,8 +6354,8 @@ TBVH_API tbvh_status tbvh_check_mesh(const tbvh_mesh *mesh, size_t *triangle) {
 /* What a subtree adds up to. */
 typedef struct tbvhi_fit {
     tbvhi_bounds bounds;
-    double cost;
-    uint32_t left_out;
+    tbvhi_subtree_cost cost, stored_cost; /* with the new boxes, and in the first refit with the old ones */
+    uint32_t slots, left_out;
 } tbvhi_fit;
 
 /* The nodes at the top of the tree, breadth first. The first `opened` have their inner children in the list; the rest
@@ -6293,6 +6366,7 @@ typedef struct tbvhi_refitter {
     uint32_t nodes[TBVHI_MAX_REFIT_TASKS], first_child[TBVHI_MAX_REFIT_TASKS];
     tbvhi_fit fits[TBVHI_MAX_REFIT_TASKS];
     uint32_t count, opened;
+    bool is_first; /* whether the tree's local cost is yet to be measured */
 } tbvhi_refitter;
 
 /* Fits the node's leaves, and returns how many primitives are left out. */
@@ -6300,9 +6374,10 @@ TBVHI_NOINLINE uint32_t tbvhi_refit_leaves(const tbvhi_refitter *refitter, const
                                            tbvhi_children *children) {
     const tbvhi_kind *kind = &tbvhi_kinds[refitter->bvh->kind];
     children->prim_count = 0;
-    for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
-        children->boxes[child] = tbvhi_bounds_empty();
-        children->links[child] = links[child];
+    memcpy(children->links, links, sizeof children->links);
+    TBVHI_UNROLL
+    for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) children->boxes[child] = tbvhi_bounds_empty();
+    for (unsigned child = 0; child < refitter->bvh->layout->width; child++) {
         if (!tbvhi_is_leaf(links[child]) || links[child] == TBVHI_NO_CHILD) continue;
         kind->read_prims(refitter->bvh, links[child], children->prims + children->prim_count);
         tbvhi_add_leaf(children, child, links[child]);
@@ -6310,33 +6385,41 @@ TBVHI_NOINLINE uint32_t tbvhi_refit_leaves(const tbvhi_refitter *refitter, const
     return tbvhi_write_leaves(&refitter->bvh->block, refitter->source, children, true);
 }
 
-/* Adds the subtree's sums to *fit, and gives it its box. `fitted` holds the inner children's fits, or is NULL to have
- * them refitted first. */
-static void tbvhi_refit_node(const tbvhi_refitter *refitter, uint32_t index, const tbvhi_fit *fitted, tbvhi_fit *fit) {
+TBVHI_INLINE void tbvhi_add_fit(tbvhi_fit *sum, const tbvhi_fit *child) {
+    tbvhi_add_subtree_cost(&sum->cost, child->cost);
+    tbvhi_add_subtree_cost(&sum->stored_cost, child->stored_cost);
+    sum->slots += child->slots;
+    sum->left_out += child->left_out;
+}
+
+/* `fitted` holds the inner children's fits, or is NULL to have them refitted first. */
+static void tbvhi_refit_node(const tbvhi_refitter *refitter, uint32_t index, const tbvhi_fit *fitted, tbvhi_fit *out) {
+    const tbvh_bvh *bvh = refitter->bvh;
     tbvhi_node buffer;
+    const tbvhi_node *node = tbvhi_read_node(bvh, index, &buffer);
     tbvhi_children children;
-    tbvhi_bounds bounds = tbvhi_bounds_empty();
-    fit->left_out += tbvhi_refit_leaves(refitter, tbvhi_read_node(refitter->bvh, index, &buffer)->links, &children);
-    for (unsigned child = 0; child < refitter->bvh->layout->width; child++) {
-        if (!tbvhi_is_leaf(children.links[child]) && fitted) {
-            fit->cost += fitted->cost;
-            fit->left_out += fitted->left_out;
-            children.boxes[child] = fitted++->bounds;
-        } else if (!tbvhi_is_leaf(children.links[child])) {
-            tbvhi_refit_node(refitter, children.links[child], NULL, fit);
-            children.boxes[child] = fit->bounds;
+    tbvhi_fit fit = {tbvhi_bounds_empty(), {0, 0}, {0, 0}, 0, 0};
+    fit.left_out = tbvhi_refit_leaves(refitter, node->links, &children);
+    fit.slots = children.prim_count;
+    for (unsigned child = 0; child < bvh->layout->width; child++) {
+        if (!tbvhi_is_leaf(children.links[child])) {
+            tbvhi_fit fresh;
+            if (!fitted) tbvhi_refit_node(refitter, children.links[child], NULL, &fresh);
+            const tbvhi_fit *inner = fitted ? fitted++ : &fresh;
+            tbvhi_add_fit(&fit, inner);
+            children.boxes[child] = inner->bounds;
         }
-        bounds = tbvhi_bounds_union(bounds, children.boxes[child]);
+        fit.bounds = tbvhi_bounds_union(fit.bounds, children.boxes[child]);
     }
-    fit->bounds = bounds;
-    fit->cost += tbvhi_write_node(&refitter->bvh->block, index, children.boxes, children.links);
+    if (refitter->is_first) fit.stored_cost = tbvhi_stored_cost(fit.stored_cost, node, bvh->layout->width, fit.slots);
+    const double node_cost = tbvhi_write_node(&bvh->block, index, children.boxes, children.links);
+    tbvhi_add_node_cost(&fit.cost, node_cost, fit.bounds, fit.slots);
+    *out = fit;
 }
 
 static void tbvhi_refit_listed(tbvhi_refitter *refitter, uint32_t i) {
-    tbvhi_fit fit = {tbvhi_bounds_empty(), 0, 0};
     tbvhi_refit_node(refitter, refitter->nodes[i],
-                     i < refitter->opened ? refitter->fits + refitter->first_child[i] : NULL, &fit);
-    refitter->fits[i] = fit;
+                     i < refitter->opened ? refitter->fits + refitter->first_child[i] : NULL, &refitter->fits[i]);
 }
 
 /* Lists the top of the tree, until there are enough tasks. */
@@ -6381,11 +6464,13 @@ static tbvh_status tbvhi_refit(tbvh_bvh *bvh, const tbvhi_source *source, tbvh_s
         tbvhi_refitter refitter;
         refitter.bvh = bvh;
         refitter.source = source;
+        refitter.is_first = !tbvhi_knows_local_cost(header);
         tbvhi_open_top(&refitter);
         tbvhi_parallel_for(&pool, refitter.count - refitter.opened, 1, tbvhi_refit_loop, &refitter);
         for (uint32_t i = refitter.opened; i-- > 0;) tbvhi_refit_listed(&refitter, i);
         const tbvhi_fit *root = &refitter.fits[0];
-        tbvhi_set_root(header, root->bounds, root->cost);
+        tbvhi_set_local_cost(header, root->cost, root->stored_cost);
+        tbvhi_set_root(header, root->bounds, root->cost.areas);
         header->left_out =
             root->left_out && header->slot_count - 1 > source->count ? tbvhi_count_left_out(source) : root->left_out;
         header->tag = source->tag;
@@ -6814,6 +6899,7 @@ TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats) {
     stats->sah_cost = header->sah_cost;
     stats->built_sah_cost = header->built_sah_cost;
     stats->bounds = header->bounds;
+    stats->slowdown = tbvhi_slowdown(header);
 }
 
 TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh) {

@@ -209,11 +209,10 @@ int main(int argc, char **argv) {
         snprintf(path, sizeof path, "%s%03u.png", prefix, frame);
         save_png(path, f.pixels, width, height);
 
-        /* A ratio that kept rising would call for a new build. */
+        /* A slowdown that kept rising would call for a new build. */
         tbvh_stats stats;
         tbvh_get_stats(s->trees[CLOTH], &stats);
-        printf("%s: the refitted cloth costs %.2f times as much as when it was built\n", path,
-               stats.sah_cost / stats.built_sah_cost);
+        printf("%s: the refitted cloth costs %.2f times as much as when it was built\n", path, stats.slowdown);
     }
 
     free_film(&f);

@@ -170,7 +170,7 @@ TBVH_API tbvh_status tbvh_build(const tbvh_mesh *mesh, const tbvh_options *optio
 TBVH_API tbvh_status tbvh_check_mesh(const tbvh_mesh *mesh, size_t *triangle);
 
 /* Fits the tree to a mesh with the same number of triangles, keeping its structure and size. Tracing slows as the mesh
- * departs from the one built: see tbvh_stats.sah_cost. A HIGH tree traces several times slower after any refit, as its
+ * departs from the one built: see tbvh_stats.slowdown. A HIGH tree traces several times slower after any refit, as its
  * split boxes become whole. Follow it with tbvh_update_instances on each scene that holds the tree. */
 TBVH_API tbvh_status tbvh_refit(tbvh_bvh *bvh, const tbvh_mesh *mesh);
 
@@ -295,11 +295,14 @@ typedef struct tbvh_stats {
     size_t nodes;
     size_t bytes; /* nodes and primitives */
     unsigned depth;
-    /* Nodes plus primitives that a random line through the bounds is expected to meet: now, and after the build. Time
-     * per ray grows about as their ratio, so a rebuild pays once that ratio less 1, times the time spent tracing until
-     * the next refit, exceeds the time of a build. */
+    /* Nodes plus primitives that a random line through the bounds is expected to meet: now, and after the build. One
+     * huge primitive, such as a floor, hides all the others from these. */
     float sah_cost, built_sah_cost;
     tbvh_box bounds; /* slightly padded; lo > hi if there is nothing to hit */
+    /* Estimates how many times as long rays at the primitives take since refits moved them, counting small primitives
+     * as much as large ones. It is 1 after a build. A rebuild pays once this less 1, times the time that a new tree
+     * would be traced until the next refit, exceeds the time of a build. */
+    float slowdown;
 } tbvh_stats;
 
 TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats);

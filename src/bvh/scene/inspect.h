@@ -7,6 +7,7 @@
 #include "../tree/tree.h"
 #include "../tree/kinds.h"
 #include "../trace/dispatch.h"
+#include "slowdown.h"
 
 TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats) {
     const tbvhi_header *header = bvh->block.header;
@@ -24,6 +25,7 @@ TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats) {
     stats->sah_cost = header->sah_cost;
     stats->built_sah_cost = header->built_sah_cost;
     stats->bounds = header->bounds;
+    stats->slowdown = tbvhi_slowdown(header);
 }
 
 TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh) {

@@ -18,6 +18,7 @@
 #include "../tree/kinds.h"
 #include "../tree/write.h"
 #include "handle.h"
+#include "slowdown.h"
 
 #define TBVHI_MAX_REFIT_TASKS 256u
 #define TBVHI_PRIMS_PER_REFIT_TASK 512u
@@ -28,8 +29,8 @@
 /* What a subtree adds up to. */
 typedef struct tbvhi_fit {
     tbvhi_bounds bounds;
-    double cost;
-    uint32_t left_out;
+    tbvhi_subtree_cost cost, stored_cost; /* with the new boxes, and in the first refit with the old ones */
+    uint32_t slots, left_out;
 } tbvhi_fit;
 
 /* The nodes at the top of the tree, breadth first. The first `opened` have their inner children in the list; the rest
@@ -40,6 +41,7 @@ typedef struct tbvhi_refitter {
     uint32_t nodes[TBVHI_MAX_REFIT_TASKS], first_child[TBVHI_MAX_REFIT_TASKS];
     tbvhi_fit fits[TBVHI_MAX_REFIT_TASKS];
     uint32_t count, opened;
+    bool is_first; /* whether the tree's local cost is yet to be measured */
 } tbvhi_refitter;
 
 /* Fits the node's leaves, and returns how many primitives are left out. */
@@ -47,9 +49,10 @@ TBVHI_NOINLINE uint32_t tbvhi_refit_leaves(const tbvhi_refitter *refitter, const
                                            tbvhi_children *children) {
     const tbvhi_kind *kind = &tbvhi_kinds[refitter->bvh->kind];
     children->prim_count = 0;
-    for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
-        children->boxes[child] = tbvhi_bounds_empty();
-        children->links[child] = links[child];
+    memcpy(children->links, links, sizeof children->links);
+    TBVHI_UNROLL
+    for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) children->boxes[child] = tbvhi_bounds_empty();
+    for (unsigned child = 0; child < refitter->bvh->layout->width; child++) {
         if (!tbvhi_is_leaf(links[child]) || links[child] == TBVHI_NO_CHILD) continue;
         kind->read_prims(refitter->bvh, links[child], children->prims + children->prim_count);
         tbvhi_add_leaf(children, child, links[child]);
@@ -57,33 +60,41 @@ TBVHI_NOINLINE uint32_t tbvhi_refit_leaves(const tbvhi_refitter *refitter, const
     return tbvhi_write_leaves(&refitter->bvh->block, refitter->source, children, true);
 }
 
-/* Adds the subtree's sums to *fit, and gives it its box. `fitted` holds the inner children's fits, or is NULL to have
- * them refitted first. */
-static void tbvhi_refit_node(const tbvhi_refitter *refitter, uint32_t index, const tbvhi_fit *fitted, tbvhi_fit *fit) {
+TBVHI_INLINE void tbvhi_add_fit(tbvhi_fit *sum, const tbvhi_fit *child) {
+    tbvhi_add_subtree_cost(&sum->cost, child->cost);
+    tbvhi_add_subtree_cost(&sum->stored_cost, child->stored_cost);
+    sum->slots += child->slots;
+    sum->left_out += child->left_out;
+}
+
+/* `fitted` holds the inner children's fits, or is NULL to have them refitted first. */
+static void tbvhi_refit_node(const tbvhi_refitter *refitter, uint32_t index, const tbvhi_fit *fitted, tbvhi_fit *out) {
+    const tbvh_bvh *bvh = refitter->bvh;
     tbvhi_node buffer;
+    const tbvhi_node *node = tbvhi_read_node(bvh, index, &buffer);
     tbvhi_children children;
-    tbvhi_bounds bounds = tbvhi_bounds_empty();
-    fit->left_out += tbvhi_refit_leaves(refitter, tbvhi_read_node(refitter->bvh, index, &buffer)->links, &children);
-    for (unsigned child = 0; child < refitter->bvh->layout->width; child++) {
-        if (!tbvhi_is_leaf(children.links[child]) && fitted) {
-            fit->cost += fitted->cost;
-            fit->left_out += fitted->left_out;
-            children.boxes[child] = fitted++->bounds;
-        } else if (!tbvhi_is_leaf(children.links[child])) {
-            tbvhi_refit_node(refitter, children.links[child], NULL, fit);
-            children.boxes[child] = fit->bounds;
+    tbvhi_fit fit = {tbvhi_bounds_empty(), {0, 0}, {0, 0}, 0, 0};
+    fit.left_out = tbvhi_refit_leaves(refitter, node->links, &children);
+    fit.slots = children.prim_count;
+    for (unsigned child = 0; child < bvh->layout->width; child++) {
+        if (!tbvhi_is_leaf(children.links[child])) {
+            tbvhi_fit fresh;
+            if (!fitted) tbvhi_refit_node(refitter, children.links[child], NULL, &fresh);
+            const tbvhi_fit *inner = fitted ? fitted++ : &fresh;
+            tbvhi_add_fit(&fit, inner);
+            children.boxes[child] = inner->bounds;
         }
-        bounds = tbvhi_bounds_union(bounds, children.boxes[child]);
+        fit.bounds = tbvhi_bounds_union(fit.bounds, children.boxes[child]);
     }
-    fit->bounds = bounds;
-    fit->cost += tbvhi_write_node(&refitter->bvh->block, index, children.boxes, children.links);
+    if (refitter->is_first) fit.stored_cost = tbvhi_stored_cost(fit.stored_cost, node, bvh->layout->width, fit.slots);
+    const double node_cost = tbvhi_write_node(&bvh->block, index, children.boxes, children.links);
+    tbvhi_add_node_cost(&fit.cost, node_cost, fit.bounds, fit.slots);
+    *out = fit;
 }
 
 static void tbvhi_refit_listed(tbvhi_refitter *refitter, uint32_t i) {
-    tbvhi_fit fit = {tbvhi_bounds_empty(), 0, 0};
     tbvhi_refit_node(refitter, refitter->nodes[i],
-                     i < refitter->opened ? refitter->fits + refitter->first_child[i] : NULL, &fit);
-    refitter->fits[i] = fit;
+                     i < refitter->opened ? refitter->fits + refitter->first_child[i] : NULL, &refitter->fits[i]);
 }
 
 /* Lists the top of the tree, until there are enough tasks. */
@@ -128,11 +139,13 @@ static tbvh_status tbvhi_refit(tbvh_bvh *bvh, const tbvhi_source *source, tbvh_s
         tbvhi_refitter refitter;
         refitter.bvh = bvh;
         refitter.source = source;
+        refitter.is_first = !tbvhi_knows_local_cost(header);
         tbvhi_open_top(&refitter);
         tbvhi_parallel_for(&pool, refitter.count - refitter.opened, 1, tbvhi_refit_loop, &refitter);
         for (uint32_t i = refitter.opened; i-- > 0;) tbvhi_refit_listed(&refitter, i);
         const tbvhi_fit *root = &refitter.fits[0];
-        tbvhi_set_root(header, root->bounds, root->cost);
+        tbvhi_set_local_cost(header, root->cost, root->stored_cost);
+        tbvhi_set_root(header, root->bounds, root->cost.areas);
         header->left_out =
             root->left_out && header->slot_count - 1 > source->count ? tbvhi_count_left_out(source) : root->left_out;
         header->tag = source->tag;

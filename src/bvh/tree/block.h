@@ -23,7 +23,8 @@ typedef struct tbvhi_header {
     tbvh_box bounds;
     uint32_t quality, left_out, depth;
     float sah_cost, built_sah_cost;
-    uint32_t zero[13];
+    float local_cost, built_local_cost; /* 0 until the first refit; see scene/slowdown.h */
+    uint32_t zero[11];
 } tbvhi_header;
 
 #define TBVHI_QUAD_OF(type, field) (offsetof(type, field) / TBVHI_QUAD_BYTES)

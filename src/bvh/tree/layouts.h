@@ -11,7 +11,7 @@ typedef struct tbvhi_layout {
     size_t node_size;
     unsigned width;    /* the most children of a node */
     unsigned max_leaf; /* the most primitives in a leaf */
-    /* Encodes a node. */
+    /* Encodes a node, and reads only its first `width` children. */
     void (*write)(void *bytes, const tbvhi_node *node);
     /* Decodes a node, whose boxes may come out larger than they went in. It fills all eight children, so a narrower
      * layout starts with tbvhi_clear_node. NULL if the bytes are a tbvhi_node. */

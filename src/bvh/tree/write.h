@@ -49,30 +49,40 @@ static tbvh_status tbvhi_block_create(const tbvh_allocator *allocator, tbvhi_poo
     return TBVH_OK;
 }
 
-/* Stores the bounds and the SAH cost of the whole tree. `cost` is the sum of what tbvhi_write_node returned. */
-static void tbvhi_set_root(tbvhi_header *header, tbvhi_bounds bounds, double cost) {
-    const double area = tbvhi_bounds_double_area(bounds);
-    header->bounds = tbvhi_bounds_to_box(bounds);
-    header->magnitude = tbvhi_bounds_is_empty(bounds) ? 0.0f : tbvhi_f4_lane(tbvhi_bounds_magnitude(bounds), 0);
-    header->sah_cost = area > 0 ? (float)(1 + cost / area) : 1.0f;
+/* A node's share of the SAH cost: the area of each child, times the nodes or primitives that a ray tests on entering
+ * it. */
+TBVHI_INLINE double tbvhi_node_cost(const tbvhi_bounds *boxes, const uint32_t *links, unsigned width) {
+    double cost = 0;
+    for (unsigned child = 0; child < width; child++)
+        cost +=
+            tbvhi_bounds_double_area(boxes[child]) * (tbvhi_is_leaf(links[child]) ? tbvhi_leaf_count(links[child]) : 1);
+    return cost;
 }
 
-/* Encodes node `index` from TBVHI_MAX_WIDTH boxes and links. Returns the node's share of the SAH cost: the area of each
- * child, times the nodes or primitives that a ray tests on entering it. */
+/* The SAH cost of a tree or a subtree. `cost` is the sum of its nodes' shares. */
+TBVHI_INLINE double tbvhi_sah_cost(tbvhi_bounds bounds, double cost) {
+    const double area = tbvhi_bounds_double_area(bounds);
+    return area > 0 ? 1 + cost / area : 1;
+}
+
+/* Stores the bounds and the SAH cost of the whole tree. */
+static void tbvhi_set_root(tbvhi_header *header, tbvhi_bounds bounds, double cost) {
+    header->bounds = tbvhi_bounds_to_box(bounds);
+    header->magnitude = tbvhi_bounds_is_empty(bounds) ? 0.0f : tbvhi_f4_lane(tbvhi_bounds_magnitude(bounds), 0);
+    header->sah_cost = (float)tbvhi_sah_cost(bounds, cost);
+}
+
+/* Encodes node `index` from TBVHI_MAX_WIDTH boxes and links, and returns its share of the SAH cost. */
 static double tbvhi_write_node(const tbvhi_block *block, uint32_t index, const tbvhi_bounds *boxes,
                                const uint32_t *links) {
     const tbvhi_layout *layout = &tbvhi_layouts[block->header->layout];
     TBVHI_ASSERT(index < block->header->node_count);
     tbvhi_node node;
     tbvhi_set_child_bounds(&node, 0, boxes);
-    tbvhi_set_child_bounds(&node, 4, boxes + 4);
+    if (layout->width > 4) tbvhi_set_child_bounds(&node, 4, boxes + 4);
     memcpy(node.links, links, sizeof node.links);
     layout->write(block->nodes + index * layout->node_size, &node);
-    double cost = 0;
-    for (unsigned child = 0; child < layout->width; child++)
-        cost +=
-            tbvhi_bounds_double_area(boxes[child]) * (tbvhi_is_leaf(links[child]) ? tbvhi_leaf_count(links[child]) : 1);
-    return cost;
+    return tbvhi_node_cost(boxes, links, layout->width);
 }
 
 /* Fills the slots of a node's leaves, and returns how many primitives are left out. With `fit_boxes`, it also grows the
