@@ -1,4 +1,5 @@
 /* The caller's allocator sees every allocation, and any one of them may fail. Linked with --wrap=malloc. */
+#define _DEFAULT_SOURCE
 #include "tests/kit/backends.h"
 #include "tests/kit/check.h"
 #include "tests/kit/counted_heap.h"
@@ -11,14 +12,29 @@
 #include "tiny_bvh.h"
 
 #include <stdlib.h>
+#include <string.h>
+
+#ifdef __linux__
+#include <sys/mman.h>
+#include <unistd.h>
+#endif
 
 /* The tests themselves use calloc and realloc only, and compilers_test.sh checks that the library does not. */
 static size_t malloc_calls;
 void *__real_malloc(size_t size);
 
+/* While `watching`, new memory is resident, as it is when malloc hands it out again, and the latest is noted. */
+static bool watching;
+static bytes latest;
+
 void *__wrap_malloc(size_t size) {
     __atomic_fetch_add(&malloc_calls, 1, __ATOMIC_RELAXED);
-    return __real_malloc(size);
+    void *memory = __real_malloc(size);
+    if (watching && memory) {
+        latest.data = (unsigned char *)memset(memory, 1, size);
+        latest.size = size;
+    }
+    return memory;
 }
 
 typedef struct fixture {
@@ -180,6 +196,38 @@ static void building_takes_under_three_times_the_tree(void) {
     geometry_free(g);
 }
 
+#ifdef __linux__
+static size_t resident_bytes(bytes range) {
+    const size_t page = (size_t)sysconf(_SC_PAGESIZE), before = (uintptr_t)range.data % page;
+    const size_t pages = (before + range.size + page - 1) / page;
+    unsigned char *flags = NEW(unsigned char, pages);
+    REQUIRE(mincore(range.data - before, pages * page, flags) == 0);
+    size_t resident = 0;
+    for (size_t i = 0; i < pages; i++) resident += (flags[i] & 1u) * page;
+    free(flags);
+    return resident;
+}
+
+/* The trees take about 1, 3 and 9 MB, and each is the last thing that its build allocates. */
+static void huge_pages_add_little_to_a_tree(void) {
+    const unsigned sides[] = {110, 180, 310};
+    for (size_t i = 0; i < COUNT(sides); i++) {
+        mesh m = mesh_hills(sides[i]);
+        const tbvh_mesh view = mesh_view(&m);
+        tbvh_options options = options_for(TBVH_LAYOUT_CPU, TBVH_QUALITY_FAST);
+        options.threads = 1;
+        tbvh_bvh *bvh;
+        watching = true;
+        REQUIRE(tbvh_build(&view, &options, &bvh) == TBVH_OK);
+        watching = false;
+        const size_t size = stats_of(bvh).bytes, resident = resident_bytes(latest);
+        CHECKF(resident >= size && resident < size + size / 8, "%zu bytes are resident, %zu reported", resident, size);
+        tbvh_free(bvh);
+        mesh_free(&m);
+    }
+}
+#endif
+
 int main(void) {
     RUN(builds_survive_each_failure);
     RUN(loads_survive_each_failure);
@@ -188,5 +236,8 @@ int main(void) {
     RUN(long_lists_survive_each_failure);
     RUN(short_queries_and_batches_allocate_nothing);
     RUN(building_takes_under_three_times_the_tree);
+#ifdef __linux__
+    RUN(huge_pages_add_little_to_a_tree);
+#endif
     return check_summary();
 }

@@ -30,7 +30,7 @@ static tbvh_status tbvhi_block_create(const tbvh_allocator *allocator, tbvhi_poo
     const tbvh_kind kind = (tbvh_kind)header->kind;
     const uint64_t size = tbvhi_block_size(layout, kind, header->node_count, header->slot_count);
     if (!tbvhi_is_addressable(size)) return TBVH_ERROR_TOO_LARGE;
-    char *bytes = TBVHI_NEW(allocator, char, (size_t)size);
+    char *bytes = tbvhi_allocate_lasting(allocator, (size_t)size);
     if (!bytes) return TBVH_ERROR_MEMORY;
     const tbvhi_fresh_arrays fresh = {{bytes}, {(size_t)size}};
     tbvhi_touch_pages(pool, fresh);
