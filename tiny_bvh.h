@@ -700,6 +700,63 @@ TBVHI_INLINE void tbvhi_atomic_set(tbvhi_atomic *a, uint32_t n) { _InterlockedEx
 
 TBVHI_INLINE uint32_t tbvhi_atomic_decrement(tbvhi_atomic *a) { return tbvhi_atomic_add(a, UINT32_MAX); }
 
+/* ---- How much of a new thread's stack goes to the program's thread-local variables ----
+ *
+ * glibc puts them inside the size that is asked for, and has no public call that gives their size. So this adds up the
+ * TLS segments of all loaded modules. Other C libraries keep them beside the stack. */
+
+#if defined(__GLIBC__) && defined(TBVHI_GNU) && !defined(TINY_BVH_NO_THREADS)
+
+/* <link.h> needs _GNU_SOURCE, and would bring thousands of macros into the user's file. These stand for its
+ * ElfW(Phdr), the start of its dl_phdr_info, and its dl_iterate_phdr. */
+typedef struct tbvhi_elf_segment {
+    uint32_t type;
+    uintptr_t offset, address, physical_address, file_size, memory_size;
+#if UINTPTR_MAX == UINT32_MAX
+    uint32_t flags; /* with 64 bits, they are in the gap after `type` */
+#endif
+    uintptr_t alignment;
+} tbvhi_elf_segment;
+
+typedef struct tbvhi_elf_module {
+    uintptr_t address;
+    const char *name;
+    const tbvhi_elf_segment *segments;
+    uint16_t segment_count;
+} tbvhi_elf_module;
+
+extern int tbvhi_for_each_module(int (*visit)(tbvhi_elf_module *, size_t, void *), void *) __asm__("dl_iterate_phdr");
+
+#define TBVHI_ELF_TLS_SEGMENT 7u
+
+/* The segment, the whole of the data, the size of the stack and its top are each rounded to the alignment. */
+#define TBVHI_TLS_ROUNDINGS 4u
+
+/* glibc's own record of the thread, and its reserve for modules that are loaded later. */
+#define TBVHI_TLS_RESERVE ((size_t)16 << 10)
+
+static int tbvhi_add_thread_locals(tbvhi_elf_module *module, size_t module_size, void *total) {
+    (void)module_size;
+    for (unsigned i = 0; i < module->segment_count; i++) {
+        const tbvhi_elf_segment *segment = &module->segments[i];
+        if (segment->type == TBVHI_ELF_TLS_SEGMENT)
+            *(size_t *)total += segment->memory_size + TBVHI_TLS_ROUNDINGS * segment->alignment;
+    }
+    return 0;
+}
+
+static inline size_t tbvhi_thread_local_bytes(void) {
+    size_t total = TBVHI_TLS_RESERVE;
+    tbvhi_for_each_module(tbvhi_add_thread_locals, &total);
+    return total;
+}
+
+#else
+
+static inline size_t tbvhi_thread_local_bytes(void) { return 0; }
+
+#endif
+
 /* ---- The system's threads: none, those of Windows, or POSIX threads ----
  *
  * A tbvhi_signal lets threads sleep until a counter moves: change the counter, then call tbvhi_signal_wake. */
@@ -726,8 +783,12 @@ static unsigned tbvhi_processor_count(void) { return TBVHI_ASSUMED_PROCESSORS; }
 typedef HANDLE tbvhi_thread;
 #define TBVHI_THREAD_RESULT unsigned __stdcall
 
-static bool tbvhi_thread_start(tbvhi_thread *thread, unsigned(__stdcall *run)(void *), void *argument) {
-    *thread = (HANDLE)_beginthreadex(NULL, 0, run, argument, 0, NULL);
+/* 0 stands for the size that the program was linked with. */
+static size_t tbvhi_thread_stack_size(void) { return 0; }
+
+static bool tbvhi_thread_start(tbvhi_thread *thread, size_t stack_size, unsigned(__stdcall *run)(void *),
+                               void *argument) {
+    *thread = (HANDLE)_beginthreadex(NULL, (unsigned)stack_size, run, argument, 0, NULL);
     return *thread != NULL;
 }
 
@@ -783,10 +844,12 @@ typedef pthread_t tbvhi_thread;
  * only a few stacks for reuse, and maps the others again at each call. */
 #define TBVHI_THREAD_STACK_BYTES ((size_t)1 << 20)
 
-static bool tbvhi_thread_start(tbvhi_thread *thread, void *(*run)(void *), void *argument) {
+static size_t tbvhi_thread_stack_size(void) { return TBVHI_THREAD_STACK_BYTES + tbvhi_thread_local_bytes(); }
+
+static bool tbvhi_thread_start(tbvhi_thread *thread, size_t stack_size, void *(*run)(void *), void *argument) {
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0) return false;
-    (void)pthread_attr_setstacksize(&attributes, TBVHI_THREAD_STACK_BYTES);
+    (void)pthread_attr_setstacksize(&attributes, stack_size);
     const bool started = pthread_create(thread, &attributes, run, argument) == 0;
     pthread_attr_destroy(&attributes);
     return started;
@@ -876,6 +939,7 @@ typedef struct tbvhi_pool {
 #ifdef TBVHI_THREADS
     bool started[TBVHI_MAX_THREADS]; /* by worker; worker 0 is the calling thread, which starts worker 1 */
     tbvhi_thread handles[TBVHI_MAX_THREADS];
+    size_t stack_size;
     tbvhi_signal signal;
     tbvhi_atomic workers; /* how many have been given a number, the calling thread included */
     tbvhi_atomic round;   /* odd while a loop is open; TBVHI_POOL_CLOSED at the end */
@@ -901,7 +965,8 @@ static TBVHI_THREAD_RESULT tbvhi_pool_worker(void *argument);
 static bool tbvhi_add_worker(tbvhi_pool *pool) {
     const uint32_t worker = tbvhi_atomic_add(&pool->workers, 1);
     if (worker >= pool->threads) return false;
-    return pool->started[worker] = tbvhi_thread_start(&pool->handles[worker], tbvhi_pool_worker, pool);
+    return pool->started[worker] =
+               tbvhi_thread_start(&pool->handles[worker], pool->stack_size, tbvhi_pool_worker, pool);
 }
 
 /* Each worker starts up to two more, so that they are all running after a logarithmic time, while the caller already
@@ -928,6 +993,7 @@ static TBVHI_THREAD_RESULT tbvhi_pool_worker(void *argument) {
 
 static void tbvhi_pool_start(tbvhi_pool *pool) {
     if (!tbvhi_signal_open(&pool->signal)) return;
+    pool->stack_size = tbvhi_thread_stack_size();
     tbvhi_atomic_set(&pool->workers, 1);
     if (!tbvhi_add_worker(pool)) tbvhi_signal_close(&pool->signal);
 }

@@ -13,9 +13,10 @@
 #include <errno.h>
 #include <math.h>
 #include <pthread.h>
+#include <sched.h>
 #include <stdlib.h>
 
-static unsigned attempts, started, joined, failing_attempt;
+static unsigned attempts, started, refused, joined, failing_attempt;
 static const unsigned EVERY_ATTEMPT = ~0u;
 
 int __real_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument);
@@ -24,8 +25,9 @@ int __real_pthread_join(pthread_t thread, void **result);
 int __wrap_pthread_create(pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument) {
     if (__atomic_add_fetch(&attempts, 1, __ATOMIC_RELAXED) == failing_attempt || failing_attempt == EVERY_ATTEMPT)
         return EAGAIN;
-    __atomic_fetch_add(&started, 1, __ATOMIC_RELAXED);
-    return __real_pthread_create(thread, attributes, run, argument);
+    const int error = __real_pthread_create(thread, attributes, run, argument);
+    __atomic_fetch_add(error ? &refused : &started, 1, __ATOMIC_RELAXED);
+    return error;
 }
 
 int __wrap_pthread_join(pthread_t thread, void **result) {
@@ -34,7 +36,7 @@ int __wrap_pthread_join(pthread_t thread, void **result) {
 }
 
 static void reset_counts(unsigned failing) {
-    attempts = started = joined = 0;
+    attempts = started = refused = joined = 0;
     failing_attempt = failing;
 }
 
@@ -175,11 +177,55 @@ static void many_threaded_builds_leave_nothing(void) {
     geometry_free(g);
 }
 
+enum { WORKERS = 4, RAYS_FOR_WORKERS = 20000, THREAD_LOCAL_BYTES = 2 << 20, DEEP_STACK_BYTES = 850 << 10, PAGE = 4096 };
+
+/* glibc takes this from each thread's stack. Its first byte says whether the thread has been in the filter. */
+static __thread volatile char thread_local_data[THREAD_LOCAL_BYTES];
+
+static __attribute__((noinline)) char use_deep_stack(void) {
+    volatile char stack[DEEP_STACK_BYTES];
+    for (size_t at = DEEP_STACK_BYTES; at > 0; at -= PAGE / 2) stack[at - 1] = 1;
+    return stack[DEEP_STACK_BYTES - 1];
+}
+
+/* Holds each thread until all have come, so that none can do the others' work. */
+static bool meet_in_filter(void *user, const tbvh_ray *ray, size_t index, const tbvh_hit *candidate) {
+    unsigned *arrived = (unsigned *)user;
+    (void)ray;
+    (void)index;
+    (void)candidate;
+    if (thread_local_data[0]) return true;
+    thread_local_data[0] = use_deep_stack();
+    __atomic_fetch_add(arrived, 1, __ATOMIC_RELAXED);
+    while (__atomic_load_n(arrived, __ATOMIC_RELAXED) < WORKERS && !__atomic_load_n(&refused, __ATOMIC_RELAXED))
+        sched_yield();
+    return true;
+}
+
+static void thread_local_data_leaves_the_stack_whole(void) {
+    geometry *g = geometry_of(mesh_stack(1));
+    tree_set set;
+    REQUIRE(tree_set_build(&set, g, options_for(0, 0)) == TBVH_OK);
+    tbvh_ray *rays = NEW(tbvh_ray, RAYS_FOR_WORKERS);
+    uint8_t *occluded = NEW(uint8_t, RAYS_FOR_WORKERS);
+    for (size_t i = 0; i < RAYS_FOR_WORKERS; i++) rays[i] = stack_ray();
+    unsigned arrived = 0;
+    const tbvh_query query = {WORKERS, 0, TBVH_CULL_NONE, meet_in_filter, &arrived};
+    reset_counts(0);
+    CHECK(tbvh_occluded_batch(set.root, rays, RAYS_FOR_WORKERS, occluded, &query) == TBVH_OK);
+    CHECK(arrived == WORKERS && refused == 0);
+    free(rays);
+    free(occluded);
+    tree_set_free(&set);
+    geometry_free(g);
+}
+
 int main(void) {
     RUN(same_bytes_from_any_threads);
     RUN(same_scene_from_any_threads);
     RUN(threads_that_cannot_start_are_not_missed);
     RUN(small_builds_start_no_thread);
     RUN(many_threaded_builds_leave_nothing);
+    RUN(thread_local_data_leaves_the_stack_whole);
     return check_summary();
 }

@@ -27,6 +27,7 @@ typedef struct tbvhi_pool {
 #ifdef TBVHI_THREADS
     bool started[TBVHI_MAX_THREADS]; /* by worker; worker 0 is the calling thread, which starts worker 1 */
     tbvhi_thread handles[TBVHI_MAX_THREADS];
+    size_t stack_size;
     tbvhi_signal signal;
     tbvhi_atomic workers; /* how many have been given a number, the calling thread included */
     tbvhi_atomic round;   /* odd while a loop is open; TBVHI_POOL_CLOSED at the end */
@@ -52,7 +53,8 @@ static TBVHI_THREAD_RESULT tbvhi_pool_worker(void *argument);
 static bool tbvhi_add_worker(tbvhi_pool *pool) {
     const uint32_t worker = tbvhi_atomic_add(&pool->workers, 1);
     if (worker >= pool->threads) return false;
-    return pool->started[worker] = tbvhi_thread_start(&pool->handles[worker], tbvhi_pool_worker, pool);
+    return pool->started[worker] =
+               tbvhi_thread_start(&pool->handles[worker], pool->stack_size, tbvhi_pool_worker, pool);
 }
 
 /* Each worker starts up to two more, so that they are all running after a logarithmic time, while the caller already
@@ -79,6 +81,7 @@ static TBVHI_THREAD_RESULT tbvhi_pool_worker(void *argument) {
 
 static void tbvhi_pool_start(tbvhi_pool *pool) {
     if (!tbvhi_signal_open(&pool->signal)) return;
+    pool->stack_size = tbvhi_thread_stack_size();
     tbvhi_atomic_set(&pool->workers, 1);
     if (!tbvhi_add_worker(pool)) tbvhi_signal_close(&pool->signal);
 }

@@ -5,6 +5,7 @@
 #define TBVHI_BASE_THREADS_H
 
 #include "atomic.h"
+#include "thread_locals.h"
 
 #if defined(TINY_BVH_NO_THREADS) || (defined(__wasm__) && !defined(__EMSCRIPTEN_PTHREADS__))
 
@@ -28,8 +29,12 @@ static unsigned tbvhi_processor_count(void) { return TBVHI_ASSUMED_PROCESSORS; }
 typedef HANDLE tbvhi_thread;
 #define TBVHI_THREAD_RESULT unsigned __stdcall
 
-static bool tbvhi_thread_start(tbvhi_thread *thread, unsigned(__stdcall *run)(void *), void *argument) {
-    *thread = (HANDLE)_beginthreadex(NULL, 0, run, argument, 0, NULL);
+/* 0 stands for the size that the program was linked with. */
+static size_t tbvhi_thread_stack_size(void) { return 0; }
+
+static bool tbvhi_thread_start(tbvhi_thread *thread, size_t stack_size, unsigned(__stdcall *run)(void *),
+                               void *argument) {
+    *thread = (HANDLE)_beginthreadex(NULL, (unsigned)stack_size, run, argument, 0, NULL);
     return *thread != NULL;
 }
 
@@ -85,10 +90,12 @@ typedef pthread_t tbvhi_thread;
  * only a few stacks for reuse, and maps the others again at each call. */
 #define TBVHI_THREAD_STACK_BYTES ((size_t)1 << 20)
 
-static bool tbvhi_thread_start(tbvhi_thread *thread, void *(*run)(void *), void *argument) {
+static size_t tbvhi_thread_stack_size(void) { return TBVHI_THREAD_STACK_BYTES + tbvhi_thread_local_bytes(); }
+
+static bool tbvhi_thread_start(tbvhi_thread *thread, size_t stack_size, void *(*run)(void *), void *argument) {
     pthread_attr_t attributes;
     if (pthread_attr_init(&attributes) != 0) return false;
-    (void)pthread_attr_setstacksize(&attributes, TBVHI_THREAD_STACK_BYTES);
+    (void)pthread_attr_setstacksize(&attributes, stack_size);
     const bool started = pthread_create(thread, &attributes, run, argument) == 0;
     pthread_attr_destroy(&attributes);
     return started;
