@@ -147,7 +147,7 @@ typedef struct tbvh_allocator {
  * and returns when all have returned. No call of `work` waits for another. Without it, a function that has enough to do
  * starts threads and joins them before it returns; if they cannot be started it does the work itself.
  * A build, a batch and each `work` take about 100 KiB of stack, and up to 160 KiB if compiled without optimisation. The
- * library's own threads have 1 MiB. */
+ * library's own threads have 1 MiB, besides the program's thread-local data. */
 typedef struct tbvh_tasks {
     void (*run)(void *user, void (*work)(void *job, unsigned index), void *job, unsigned count);
     void *user;
@@ -347,7 +347,10 @@ TBVH_API void tbvh_trace_cost(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_cos
 typedef struct tbvh_segment {
     const void *bytes; /* valid until the tree is refitted, updated or freed */
     size_t size, offset;
-    uint64_t revision; /* changes whenever this segment of this tree has to be copied again */
+    /* Equal revisions mean the same bytes at the same offset, even in different trees and after one is freed. So a
+     * buffer needs only the segments whose revisions it did not get in its last copy. They have no order, and differ
+     * between runs. */
+    uint64_t revision;
 } tbvh_segment;
 
 /* Both are 0 for TBVH_LAYOUT_CPU. The size stays the same over refits, and over updates that keep the number of
@@ -672,6 +675,14 @@ TBVHI_INLINE float tbvhi_saturate(double value) {
 
 /* 2^64 over the golden ratio. Multiplying by it spreads the bits of a number, for a hash. */
 #define TBVHI_GOLDEN_RATIO 0x9e3779b97f4a7c15u
+
+#define TBVHI_STIR_ROTATION 31
+
+/* One step of a hash. The checksum of saved files depends on it. */
+TBVHI_INLINE uint64_t tbvhi_stir(uint64_t state, uint64_t value) {
+    state = (state ^ value) * TBVHI_GOLDEN_RATIO;
+    return state << TBVHI_STIR_ROTATION | state >> (64 - TBVHI_STIR_ROTATION);
+}
 
 #define TBVHI_COUNT(array) (sizeof(array) / sizeof *(array))
 
@@ -1948,7 +1959,7 @@ struct tbvh_bvh {
     tbvh_kind kind;
     tbvh_options options;
     tbvhi_atomic owners; /* the caller's handle, and the scenes that use the tree */
-    uint32_t revision;   /* counts the changes to the block */
+    uint64_t revision;   /* of the block; see scene/revision.h */
     /* The rest is for instanced scenes. */
     tbvhi_blas_list blases;
     uint32_t blases_revision; /* counts the changes to that list */
@@ -6383,6 +6394,43 @@ static void tbvhi_open_pool_for(tbvhi_pool *pool, const tbvh_options *options, u
     tbvhi_pool_open(pool, &options->tasks, options->threads, prim_count / TBVHI_PRIMS_PER_THREAD);
 }
 
+/* ---- Revisions: numbers that tell a block's contents from those of any other block, past or present ----
+ *
+ * Counting a tree's changes is not enough, because a new tree can have the address and the count of a freed one. With
+ * no global counter, the processor's clock tells those two apart, and their addresses tell living trees apart. */
+
+/* Making a tree takes many ticks of these clocks. Where there is none, as in WebAssembly, the block is hashed. */
+static uint64_t tbvhi_stamp(const tbvhi_block *block) {
+    uint64_t stamp = 0;
+    (void)block;
+#if defined(TBVHI_GNU) && (defined(__x86_64__) || defined(__i386__))
+    stamp = __builtin_ia32_rdtsc();
+#elif defined(TBVHI_GNU) && defined(__aarch64__)
+    __asm__ volatile("mrs %0, cntvct_el0" : "=r"(stamp));
+#elif defined(_MSC_VER) && defined(TBVHI_SSE2)
+    stamp = __rdtsc();
+#else
+    for (size_t at = 0; at < block->size; at += sizeof stamp) {
+        uint64_t word;
+        memcpy(&word, (const char *)block->header + at, sizeof word);
+        stamp = tbvhi_stir(stamp, word);
+    }
+#endif
+    return stamp;
+}
+
+/* Called whenever a tree's block has been made or changed. Only the device layouts have segments. */
+static void tbvhi_revise(tbvh_bvh *bvh) {
+    if (bvh->options.layout == TBVH_LAYOUT_CPU) return;
+    bvh->revision = tbvhi_stir(tbvhi_stir(bvh->revision, (uintptr_t)bvh), tbvhi_stamp(&bvh->block));
+}
+
+/* The revision of `tree` at an offset in the buffer of `root`. A change to a scene's list of trees may resize the
+ * buffer, so it changes the revisions of them all. */
+static uint64_t tbvhi_segment_revision(const tbvh_bvh *root, const tbvh_bvh *tree, size_t offset) {
+    return tbvhi_stir(tbvhi_stir(tree->revision, root->blases_revision), offset);
+}
+
 /* ---- Building a tree over a mesh or over custom shapes ---- */
 
 /* `status` is that of making `source`. */
@@ -6400,6 +6448,7 @@ static tbvh_status tbvhi_build(const tbvhi_source *source, tbvh_status status, c
     tbvhi_open_pool_for(&pool, &options, source->count);
     status = tbvhi_build_block(&options, &pool, source, &bvh->block);
     tbvhi_pool_close(&pool);
+    if (status == TBVH_OK) tbvhi_revise(bvh);
     return tbvhi_return_or_free(bvh, status, out);
 }
 
@@ -6613,7 +6662,7 @@ static tbvh_status tbvhi_refit(tbvh_bvh *bvh, const tbvhi_source *source, tbvh_s
         header->left_out =
             root->left_out && header->slot_count - 1 > source->count ? tbvhi_count_left_out(source) : root->left_out;
         header->tag = source->tag;
-        bvh->revision++;
+        tbvhi_revise(bvh);
     }
     tbvhi_pool_close(&pool);
     return status;
@@ -6987,7 +7036,6 @@ TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance 
         return status;
     }
 
-    scene->revision++;
     scene->blases_revision += !tbvhi_same_blases(&scene->blases, &top.blases);
     tbvhi_release_blases(allocator, &scene->blases);
     tbvhi_release(allocator, scene->slot_of_instance);
@@ -6996,6 +7044,7 @@ TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance 
     scene->slot_of_instance = slot_of_instance;
     scene->block = block;
     tbvhi_index_instances(scene);
+    tbvhi_revise(scene);
     return TBVH_OK;
 }
 
@@ -7056,7 +7105,7 @@ TBVH_API bool tbvh_get_segment(const tbvh_bvh *bvh, size_t index, tbvh_segment *
     segment->bytes = tree->block.header;
     segment->size = tree->block.size;
     segment->offset = index == 0 ? 0 : bvh->blases.offsets[index - 1];
-    segment->revision = (uint64_t)bvh->blases_revision << 32 | tree->revision;
+    segment->revision = tbvhi_segment_revision(bvh, tree, segment->offset);
     return true;
 }
 
@@ -7786,13 +7835,6 @@ static const char tbvhi_magic[8] = {'\x89', 'B', 'V', 'H', '\r', '\n', '\x1a', '
 
 /* ---- The checksum of a saved file, which docs/formats.md defines ---- */
 
-#define TBVHI_STIR_ROTATION 31
-
-TBVHI_INLINE uint64_t tbvhi_stir(uint64_t state, uint64_t value) {
-    state = (state ^ value) * TBVHI_GOLDEN_RATIO;
-    return state << TBVHI_STIR_ROTATION | state >> (64 - TBVHI_STIR_ROTATION);
-}
-
 /* The file is hashed in pieces of this size, so that threads can share the work. The size is part of the format. */
 #define TBVHI_FILE_PIECE ((size_t)1 << 18)
 
@@ -8048,6 +8090,7 @@ static tbvh_status tbvhi_read_block(tbvhi_reader *reader, tbvh_bvh **out) {
     tbvhi_copying copying = {bvh->block.nodes, reader->at + sizeof header, bvh->block.size - sizeof header};
     tbvhi_parallel_for(&reader->pool, tbvhi_file_pieces(copying.size), 1, tbvhi_copy_pieces, &copying);
     reader->at += bvh->block.size;
+    tbvhi_revise(bvh);
     return TBVH_OK;
 }
 

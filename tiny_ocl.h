@@ -172,9 +172,8 @@ TOCL_API const tocl_info *tocl_get_info(const tocl_context *context);
 TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out);
 
 /* Brings the copy up to date after a refit or tbvh_update_instances, once the work on the queue is done, and blocks. Of
- * an instanced scene it copies the top level and the trees that changed, so `bvh` must be the scene that was
- * uploaded; a single tree may be replaced with any other. After a failed copy, the scene refuses queries until an
- * update succeeds. */
+ * an instanced scene it copies the top level and the trees that changed. `bvh` may also be any other tree or scene.
+ * After a failed copy, the scene refuses queries until an update succeeds. */
 TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh);
 
 /* The `__global const tbvh_bvh *` argument of your kernels. It is lent, and an update that needs room replaces it.
@@ -3531,12 +3530,8 @@ struct tocl_scene {
     bool instances, shapes;
 };
 
-static bool tocli_same_segment(const tbvh_segment *a, const tbvh_segment *b) {
-    return a->revision == b->revision && a->offset == b->offset && a->size == b->size && a->bytes == b->bytes;
-}
-
 /* Fills `segments`, copies those that the buffer does not hold yet, and waits. The first segment, which is the top
- * level or the only tree, is always copied: it may be another tree that happens to have the same revision. */
+ * level or the only tree, is always copied. */
 static tocl_status tocli_write_segments(tocl_scene *scene, const tbvh_bvh *bvh, tbvh_segment *segments, size_t count) {
     tocl_context *context = scene->context;
     const size_t size = tbvh_device_size(bvh);
@@ -3546,7 +3541,7 @@ static tocl_status tocli_write_segments(tocl_scene *scene, const tbvh_bvh *bvh, 
     for (size_t i = 0; i < count && tbvh_get_segment(bvh, i, &segments[i]); i++) {
         const tbvh_segment *segment = &segments[i];
         TOCLI_ASSERT(segment->offset + segment->size <= scene->buffer.size);
-        const bool unchanged = i > 0 && i < held && tocli_same_segment(segment, &scene->segments[i]);
+        const bool unchanged = i > 0 && i < held && segment->revision == scene->segments[i].revision;
         if (segment->size == 0 || unchanged) continue;
         TOCLI_TRY(TOCLI_CALL(context, clEnqueueWriteBuffer, context->info.queue, scene->buffer.handle, CL_FALSE,
                              segment->offset, segment->size, segment->bytes, 0, NULL, NULL));

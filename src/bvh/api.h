@@ -119,7 +119,7 @@ typedef struct tbvh_allocator {
  * and returns when all have returned. No call of `work` waits for another. Without it, a function that has enough to do
  * starts threads and joins them before it returns; if they cannot be started it does the work itself.
  * A build, a batch and each `work` take about 100 KiB of stack, and up to 160 KiB if compiled without optimisation. The
- * library's own threads have 1 MiB. */
+ * library's own threads have 1 MiB, besides the program's thread-local data. */
 typedef struct tbvh_tasks {
     void (*run)(void *user, void (*work)(void *job, unsigned index), void *job, unsigned count);
     void *user;
@@ -319,7 +319,10 @@ TBVH_API void tbvh_trace_cost(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_cos
 typedef struct tbvh_segment {
     const void *bytes; /* valid until the tree is refitted, updated or freed */
     size_t size, offset;
-    uint64_t revision; /* changes whenever this segment of this tree has to be copied again */
+    /* Equal revisions mean the same bytes at the same offset, even in different trees and after one is freed. So a
+     * buffer needs only the segments whose revisions it did not get in its last copy. They have no order, and differ
+     * between runs. */
+    uint64_t revision;
 } tbvh_segment;
 
 /* Both are 0 for TBVH_LAYOUT_CPU. The size stays the same over refits, and over updates that keep the number of

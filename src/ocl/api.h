@@ -141,9 +141,8 @@ TOCL_API const tocl_info *tocl_get_info(const tocl_context *context);
 TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out);
 
 /* Brings the copy up to date after a refit or tbvh_update_instances, once the work on the queue is done, and blocks. Of
- * an instanced scene it copies the top level and the trees that changed, so `bvh` must be the scene that was
- * uploaded; a single tree may be replaced with any other. After a failed copy, the scene refuses queries until an
- * update succeeds. */
+ * an instanced scene it copies the top level and the trees that changed. `bvh` may also be any other tree or scene.
+ * After a failed copy, the scene refuses queries until an update succeeds. */
 TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh);
 
 /* The `__global const tbvh_bvh *` argument of your kernels. It is lent, and an update that needs room replaces it.

@@ -174,6 +174,69 @@ static void updates_copy_only_what_changed(void) {
     close_mock(context);
 }
 
+/* An allocator whose addresses recur, once `used` is set back. */
+static struct frame_arena {
+    char bytes[1 << 20];
+    size_t used;
+} arena;
+
+static void *take_from_arena(void *user, size_t size) {
+    (void)user;
+    REQUIRE(size <= sizeof arena.bytes - arena.used);
+    arena.used += size;
+    return arena.bytes + arena.used - size;
+}
+
+static void leave_in_arena(void *user, void *memory, size_t size) {
+    (void)user;
+    (void)memory;
+    (void)size;
+}
+
+typedef enum { BUILT, REFITTED, LOADED, WAYS } way_to_make;
+
+/* The cubes of all frames have the same size in bytes. */
+static tbvh_bvh *cube_of_frame(int frame, way_to_make way, const tbvh_options *options) {
+    mesh rest = mesh_cube(1), posed = mesh_under(mesh_cube(1), scaled(1 << frame));
+    const tbvh_mesh at_rest = mesh_view(&rest), in_pose = mesh_view(&posed);
+    tbvh_bvh *bvh = NULL;
+    REQUIRE(tbvh_build(way == REFITTED ? &at_rest : &in_pose, options, &bvh) == TBVH_OK);
+    if (way == REFITTED) REQUIRE(tbvh_refit(bvh, &in_pose) == TBVH_OK);
+    if (way == LOADED) {
+        char file[4096];
+        const size_t size = tbvh_save(bvh, file, sizeof file);
+        tbvh_free(bvh);
+        REQUIRE(size <= sizeof file && tbvh_load(file, size, options, &bvh) == TBVH_OK);
+    }
+    mesh_free(&rest);
+    mesh_free(&posed);
+    return bvh;
+}
+
+/* Each frame has a new top level, over the fixture's tree and a new cube. */
+static void a_new_tree_at_an_old_address_is_copied(void) {
+    tbvh_options options = options_for(TBVH_LAYOUT_BVH2);
+    options.allocator.allocate = take_from_arena;
+    options.allocator.release = leave_in_arena;
+    tocl_context *context = open_chunked(0);
+    tocl_scene *scene = upload(context, fixture.tree);
+    for (int frame = 0; frame < 3 * WAYS; frame++) {
+        check_context("frame %d", frame);
+        arena.used = 0;
+        tbvh_bvh *cube = cube_of_frame(frame, (way_to_make)(frame / 3), &options), *top = NULL;
+        const tbvh_instance instances[] = {{fixture.tree, {1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0}, 0},
+                                           {cube, {1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0}, 0}};
+        tbvh_segment top_level;
+        REQUIRE(tbvh_build_instances(instances, 2, &options, &top) == TBVH_OK && tbvh_get_segment(top, 0, &top_level));
+        const size_t copied = check_update(scene, top);
+        CHECK(frame == 0 || copied == top_level.size + tbvh_device_size(cube));
+        tbvh_free(top);
+        tbvh_free(cube);
+    }
+    tocl_free_scene(scene);
+    close_mock(context);
+}
+
 static void buffer_queries_only_launch(void) {
     tocl_context *context = open_chunked(0);
     tocl_scene *scene = upload(context, fixture.tree);
@@ -303,6 +366,7 @@ int main(void) {
     RUN(the_callers_tasks_share_the_copies);
     RUN(out_of_order_queues_keep_blocking_calls_in_order);
     RUN(updates_copy_only_what_changed);
+    RUN(a_new_tree_at_an_old_address_is_copied);
     RUN(buffer_queries_only_launch);
     RUN(groups_shrink_to_what_the_kernel_allows);
     RUN(logs_have_the_users_lines_on_any_compiler);

@@ -51,6 +51,14 @@ TBVHI_INLINE float tbvhi_saturate(double value) {
 /* 2^64 over the golden ratio. Multiplying by it spreads the bits of a number, for a hash. */
 #define TBVHI_GOLDEN_RATIO 0x9e3779b97f4a7c15u
 
+#define TBVHI_STIR_ROTATION 31
+
+/* One step of a hash. The checksum of saved files depends on it. */
+TBVHI_INLINE uint64_t tbvhi_stir(uint64_t state, uint64_t value) {
+    state = (state ^ value) * TBVHI_GOLDEN_RATIO;
+    return state << TBVHI_STIR_ROTATION | state >> (64 - TBVHI_STIR_ROTATION);
+}
+
 #define TBVHI_COUNT(array) (sizeof(array) / sizeof *(array))
 
 #endif

@@ -6,13 +6,6 @@
 #include "../base/scalar.h"
 #include "../base/pool.h"
 
-#define TBVHI_STIR_ROTATION 31
-
-TBVHI_INLINE uint64_t tbvhi_stir(uint64_t state, uint64_t value) {
-    state = (state ^ value) * TBVHI_GOLDEN_RATIO;
-    return state << TBVHI_STIR_ROTATION | state >> (64 - TBVHI_STIR_ROTATION);
-}
-
 /* The file is hashed in pieces of this size, so that threads can share the work. The size is part of the format. */
 #define TBVHI_FILE_PIECE ((size_t)1 << 18)
 

@@ -10,6 +10,7 @@
 #include "../tree/kinds.h"
 #include "../tree/write.h"
 #include "../scene/handle.h"
+#include "../scene/revision.h"
 #include "../scene/blases.h"
 #include "../scene/instances.h"
 #include "header.h"
@@ -68,6 +69,7 @@ static tbvh_status tbvhi_read_block(tbvhi_reader *reader, tbvh_bvh **out) {
     tbvhi_copying copying = {bvh->block.nodes, reader->at + sizeof header, bvh->block.size - sizeof header};
     tbvhi_parallel_for(&reader->pool, tbvhi_file_pieces(copying.size), 1, tbvhi_copy_pieces, &copying);
     reader->at += bvh->block.size;
+    tbvhi_revise(bvh);
     return TBVH_OK;
 }
 

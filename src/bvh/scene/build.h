@@ -12,6 +12,7 @@
 #include "../tree/kinds.h"
 #include "../build/pipeline.h"
 #include "handle.h"
+#include "revision.h"
 
 /* `status` is that of making `source`. */
 static tbvh_status tbvhi_build(const tbvhi_source *source, tbvh_status status, const tbvh_options *given,
@@ -28,6 +29,7 @@ static tbvh_status tbvhi_build(const tbvhi_source *source, tbvh_status status, c
     tbvhi_open_pool_for(&pool, &options, source->count);
     status = tbvhi_build_block(&options, &pool, source, &bvh->block);
     tbvhi_pool_close(&pool);
+    if (status == TBVH_OK) tbvhi_revise(bvh);
     return tbvhi_return_or_free(bvh, status, out);
 }
 

@@ -7,6 +7,7 @@
 #include "../tree/tree.h"
 #include "../tree/kinds.h"
 #include "../trace/dispatch.h"
+#include "revision.h"
 #include "slowdown.h"
 
 TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats) {
@@ -43,7 +44,7 @@ TBVH_API bool tbvh_get_segment(const tbvh_bvh *bvh, size_t index, tbvh_segment *
     segment->bytes = tree->block.header;
     segment->size = tree->block.size;
     segment->offset = index == 0 ? 0 : bvh->blases.offsets[index - 1];
-    segment->revision = (uint64_t)bvh->blases_revision << 32 | tree->revision;
+    segment->revision = tbvhi_segment_revision(bvh, tree, segment->offset);
     return true;
 }
 

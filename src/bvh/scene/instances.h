@@ -14,6 +14,7 @@
 #include "../tree/kind_instances.h"
 #include "../build/pipeline.h"
 #include "handle.h"
+#include "revision.h"
 #include "outline.h"
 #include "invert.h"
 #include "blases.h"
@@ -123,7 +124,6 @@ TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance 
         return status;
     }
 
-    scene->revision++;
     scene->blases_revision += !tbvhi_same_blases(&scene->blases, &top.blases);
     tbvhi_release_blases(allocator, &scene->blases);
     tbvhi_release(allocator, scene->slot_of_instance);
@@ -132,6 +132,7 @@ TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance 
     scene->slot_of_instance = slot_of_instance;
     scene->block = block;
     tbvhi_index_instances(scene);
+    tbvhi_revise(scene);
     return TBVH_OK;
 }
 

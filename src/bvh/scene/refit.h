@@ -18,6 +18,7 @@
 #include "../tree/kinds.h"
 #include "../tree/write.h"
 #include "handle.h"
+#include "revision.h"
 #include "slowdown.h"
 
 #define TBVHI_MAX_REFIT_TASKS 256u
@@ -149,7 +150,7 @@ static tbvh_status tbvhi_refit(tbvh_bvh *bvh, const tbvhi_source *source, tbvh_s
         header->left_out =
             root->left_out && header->slot_count - 1 > source->count ? tbvhi_count_left_out(source) : root->left_out;
         header->tag = source->tag;
-        bvh->revision++;
+        tbvhi_revise(bvh);
     }
     tbvhi_pool_close(&pool);
     return status;

@@ -32,7 +32,7 @@ struct tbvh_bvh {
     tbvh_kind kind;
     tbvh_options options;
     tbvhi_atomic owners; /* the caller's handle, and the scenes that use the tree */
-    uint32_t revision;   /* counts the changes to the block */
+    uint64_t revision;   /* of the block; see scene/revision.h */
     /* The rest is for instanced scenes. */
     tbvhi_blas_list blases;
     uint32_t blases_revision; /* counts the changes to that list */
