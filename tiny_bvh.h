@@ -21,6 +21,9 @@
  * no mutable globals. Names that start with tbvhi_ or TBVHI_ are private. Later versions may add fields at the end of
  * descriptors and statistics, so zero a descriptor before you fill it, and recompile when you update this file.
  *
+ * On x86 and AArch64, floating-point exceptions that you trap are masked during each call, and so in the callbacks that
+ * it makes, on any thread. The call then puts your mode and flags back. If you trap none, it may raise any flag.
+ *
  * Macros that you may define first:
  *     TINY_BVH_STATIC       makes every function static
  *     TBVH_API              replaces `extern` on every function, to export them from a shared library
@@ -410,6 +413,102 @@ TBVH_API const char *tbvh_status_text(tbvh_status status) {
     default: return "Unknown status.";
     }
 }
+
+/* ---- Masking the floating-point exceptions that the caller traps ----
+ *
+ * Slab tests divide by zero, empty boxes overflow, and OpenCL drivers do the like. So a public call that computes masks
+ * all traps, and afterwards puts the caller's mode and flags back. If none is on, it only reads the control register.
+ *
+ * Both tiny_bvh.h and tiny_ocl.h hold this text, so it has a second guard that the generator keeps. */
+
+#ifndef TBVHI_TRAPS_DEFINED
+#define TBVHI_TRAPS_DEFINED
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#if defined(_MSC_VER) && (defined(_M_X64) || (defined(_M_IX86_FP) && _M_IX86_FP >= 1))
+#define TBVHI_HAS_MXCSR
+#include <intrin.h>
+#elif defined(__SSE__) && !defined(__wasm__)
+#define TBVHI_HAS_MXCSR
+#include <xmmintrin.h>
+#endif
+#if defined(__GNUC__) && defined(__i386__)
+#define TBVHI_HAS_X87
+#elif defined(__GNUC__) && defined(__aarch64__)
+#define TBVHI_HAS_FPCR
+#endif
+
+/* The bits of the six exceptions. On x86 a set bit masks one, and on AArch64 it enables the trap. */
+#define TBVHI_MXCSR_MASKS 0x1f80u
+#define TBVHI_X87_MASKS 0x3fu
+#define TBVHI_FPCR_TRAPS 0x9f00u
+
+/* False on other processors. */
+static inline bool tbvhi_traps_are_on(void) {
+    bool on = false;
+#ifdef TBVHI_HAS_MXCSR
+    on |= (~_mm_getcsr() & TBVHI_MXCSR_MASKS) != 0;
+#endif
+#ifdef TBVHI_HAS_X87
+    uint16_t control;
+    __asm__ volatile("fnstcw %0" : "=m"(control));
+    on |= (control & TBVHI_X87_MASKS) != TBVHI_X87_MASKS;
+#endif
+#ifdef TBVHI_HAS_FPCR
+    uint64_t control;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
+    on |= (control & TBVHI_FPCR_TRAPS) != 0;
+#endif
+    return on;
+}
+
+#if defined(TBVHI_HAS_MXCSR) || defined(TBVHI_HAS_X87) || defined(TBVHI_HAS_FPCR)
+#include <fenv.h>
+
+typedef struct tbvhi_traps {
+    bool were_on;
+    fenv_t environment;
+    unsigned mxcsr; /* MinGW's feholdexcept leaves this register alone */
+} tbvhi_traps;
+
+static inline void tbvhi_mask_traps(tbvhi_traps *traps) {
+    traps->were_on = tbvhi_traps_are_on();
+    if (!traps->were_on) return;
+#ifdef TBVHI_HAS_MXCSR
+    traps->mxcsr = _mm_getcsr();
+    _mm_setcsr(traps->mxcsr | TBVHI_MXCSR_MASKS);
+#endif
+    feholdexcept(&traps->environment);
+}
+
+static inline void tbvhi_restore_traps(const tbvhi_traps *traps) {
+    if (!traps->were_on) return;
+    fesetenv(&traps->environment);
+#ifdef TBVHI_HAS_MXCSR
+    _mm_setcsr(traps->mxcsr);
+#endif
+}
+
+#else
+
+typedef bool tbvhi_traps;
+static inline void tbvhi_mask_traps(tbvhi_traps *traps) { *traps = false; }
+static inline void tbvhi_restore_traps(const tbvhi_traps *traps) { (void)traps; }
+
+#endif
+
+/* Runs a statement, which must not return, with all traps masked. */
+#define TBVHI_WITHOUT_TRAPS(statement)                                                                                 \
+    do {                                                                                                               \
+        tbvhi_traps tbvhi_callers_traps;                                                                               \
+        tbvhi_mask_traps(&tbvhi_callers_traps);                                                                        \
+        statement;                                                                                                     \
+        tbvhi_restore_traps(&tbvhi_callers_traps);                                                                     \
+    } while (0)
+
+#endif
 
 /* ---- Assertions ---- */
 
@@ -929,7 +1028,9 @@ static void tbvhi_signal_wake(tbvhi_signal *signal) {
 
 #endif
 
-/* ---- Parallel loops, on threads that live for one public call or on the caller's task system ---- */
+/* ---- Parallel loops, on threads that live for one public call or on the caller's task system ----
+ *
+ * An open pool also masks floating-point traps, on the calling thread and wherever its loops run. */
 
 #define TBVHI_MAX_THREADS 256u
 
@@ -942,6 +1043,7 @@ typedef void tbvhi_loop_body(void *context, uint32_t begin, uint32_t end);
 typedef struct tbvhi_pool {
     tbvh_tasks tasks;
     unsigned threads;
+    tbvhi_traps traps; /* of the calling thread */
     /* The loop in progress. Workers claim chunks of it, so any number of them can finish it. */
     tbvhi_loop_body *body;
     void *context;
@@ -958,11 +1060,15 @@ typedef struct tbvhi_pool {
 #endif
 } tbvhi_pool;
 
-static void tbvhi_pool_work(void *argument, unsigned worker) {
-    tbvhi_pool *pool = (tbvhi_pool *)argument;
-    (void)worker;
+static void tbvhi_pool_work(tbvhi_pool *pool) {
     for (uint32_t begin; (begin = tbvhi_atomic_add(&pool->next, pool->chunk)) < pool->count;)
         pool->body(pool->context, begin, tbvhi_minu(begin + pool->chunk, pool->count));
+}
+
+/* The caller's threads have a mode of their own. Ours start with that of the thread that made them, or the default. */
+static void tbvhi_pool_task(void *pool, unsigned index) {
+    (void)index;
+    TBVHI_WITHOUT_TRAPS(tbvhi_pool_work((tbvhi_pool *)pool));
 }
 
 #ifdef TBVHI_THREADS
@@ -989,7 +1095,7 @@ static TBVHI_THREAD_RESULT tbvhi_pool_worker(void *argument) {
     for (uint32_t round; (round = tbvhi_atomic_get(&pool->round)) != TBVHI_POOL_CLOSED;) {
         if (round & 1u) {
             tbvhi_atomic_add(&pool->inside, 1);
-            if (tbvhi_atomic_get(&pool->round) == round) tbvhi_pool_work(pool, 0);
+            if (tbvhi_atomic_get(&pool->round) == round) tbvhi_pool_work(pool);
             tbvhi_atomic_decrement(&pool->inside);
         }
         for (unsigned yields = 0; tbvhi_atomic_get(&pool->round) == round; yields++) {
@@ -1013,6 +1119,7 @@ static void tbvhi_pool_start(tbvhi_pool *pool) {
 /* `useful` is how many threads the work could keep busy, and `wanted` the caller's limit, or 0. */
 static void tbvhi_pool_open(tbvhi_pool *pool, const tbvh_tasks *tasks, unsigned wanted, size_t useful) {
     memset(pool, 0, sizeof *pool);
+    tbvhi_mask_traps(&pool->traps);
     pool->tasks = *tasks;
     pool->threads = 1;
 #ifndef TBVHI_THREADS
@@ -1027,6 +1134,7 @@ static void tbvhi_pool_open(tbvhi_pool *pool, const tbvh_tasks *tasks, unsigned 
 }
 
 static void tbvhi_pool_close(tbvhi_pool *pool) {
+    tbvhi_restore_traps(&pool->traps);
 #ifdef TBVHI_THREADS
     if (!pool->started[1]) return;
     tbvhi_atomic_set(&pool->round, TBVHI_POOL_CLOSED);
@@ -1035,8 +1143,6 @@ static void tbvhi_pool_close(tbvhi_pool *pool) {
     for (unsigned worker = 1; worker < pool->threads; worker++)
         if (pool->started[worker]) tbvhi_thread_join(pool->handles[worker]);
     tbvhi_signal_close(&pool->signal);
-#else
-    (void)pool;
 #endif
 }
 
@@ -1054,20 +1160,20 @@ static void tbvhi_parallel_for(tbvhi_pool *pool, uint32_t count, uint32_t chunk,
     pool->chunk = chunk;
     tbvhi_atomic_set(&pool->next, 0);
     if (pool->tasks.run) {
-        pool->tasks.run(pool->tasks.user, tbvhi_pool_work, pool, tbvhi_minu(pool->threads, tbvhi_div_up(count, chunk)));
+        pool->tasks.run(pool->tasks.user, tbvhi_pool_task, pool, tbvhi_minu(pool->threads, tbvhi_div_up(count, chunk)));
         return;
     }
 #ifdef TBVHI_THREADS
     if (pool->started[1]) {
         tbvhi_atomic_add(&pool->round, 1);
         tbvhi_signal_wake(&pool->signal);
-        tbvhi_pool_work(pool, 0);
+        tbvhi_pool_work(pool);
         tbvhi_atomic_add(&pool->round, 1);
         while (tbvhi_atomic_get(&pool->inside) != 0) tbvhi_thread_yield();
         return;
     }
 #endif
-    tbvhi_pool_work(pool, 0);
+    tbvhi_pool_work(pool);
 }
 
 /* ---- Four floats: SSE2, NEON or plain C, chosen at compile time ----
@@ -6931,16 +7037,22 @@ static tbvh_status tbvhi_collect_blases(const tbvh_bvh *scene, const tbvh_instan
 
 /* ---- Instanced scenes: a tree over the boxes of other trees ---- */
 
+static bool tbvhi_is_invertible(const float transform[12]) {
+    tbvhi_instance_slot slot;
+    double condition;
+    bool invertible;
+    TBVHI_WITHOUT_TRAPS(invertible = tbvhi_invert(transform, &slot, &condition));
+    return invertible;
+}
+
 TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t count, tbvh_layout layout,
                                           size_t *instance) {
     if (instance) *instance = SIZE_MAX;
     if (count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
     if (count > 0 && !instances) return TBVH_ERROR_ARGUMENT;
     for (size_t i = 0; i < count; i++) {
-        tbvhi_instance_slot slot;
-        double condition;
         const bool has_tree = tbvhi_can_be_instanced(instances[i].bvh, layout);
-        if (has_tree && tbvhi_invert(instances[i].transform, &slot, &condition)) continue;
+        if (has_tree && tbvhi_is_invertible(instances[i].transform)) continue;
         if (instance) *instance = i;
         return has_tree ? TBVH_ERROR_TRANSFORM : TBVH_ERROR_INSTANCE;
     }
@@ -7087,7 +7199,7 @@ TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats) {
     stats->sah_cost = header->sah_cost;
     stats->built_sah_cost = header->built_sah_cost;
     stats->bounds = header->bounds;
-    stats->slowdown = tbvhi_slowdown(header);
+    TBVHI_WITHOUT_TRAPS(stats->slowdown = tbvhi_slowdown(header));
 }
 
 TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh) {
@@ -7157,22 +7269,36 @@ TBVHI_INLINE bool tbvhi_trace_one(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh
     return bvh->trace[any_hit](bvh, ray, hit, &rules);
 }
 
+TBVHI_NOINLINE bool tbvhi_trace_without_traps(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
+                                              const tbvh_query *query, bool any_hit) {
+    bool found;
+    TBVHI_WITHOUT_TRAPS(found = tbvhi_trace_one(bvh, ray, hit, query, 0, any_hit));
+    return found;
+}
+
+/* The usual case has nothing to restore, so it stays a tail call. */
+TBVHI_INLINE bool tbvhi_trace_single(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvh_query *query,
+                                     bool any_hit) {
+    if (TBVHI_RARELY(tbvhi_traps_are_on())) return tbvhi_trace_without_traps(bvh, ray, hit, query, any_hit);
+    return tbvhi_trace_one(bvh, ray, hit, query, 0, any_hit);
+}
+
 TBVH_API bool tbvh_intersect(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit) {
-    return tbvhi_trace_one(bvh, ray, hit, NULL, 0, false);
+    return tbvhi_trace_single(bvh, ray, hit, NULL, false);
 }
 
 TBVH_API bool tbvh_intersect_with(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvh_query *query) {
-    return tbvhi_trace_one(bvh, ray, hit, query, 0, false);
+    return tbvhi_trace_single(bvh, ray, hit, query, false);
 }
 
 TBVH_API bool tbvh_occluded(const tbvh_bvh *bvh, const tbvh_ray *ray) {
     tbvh_hit hit;
-    return tbvhi_trace_one(bvh, ray, &hit, NULL, 0, true);
+    return tbvhi_trace_single(bvh, ray, &hit, NULL, true);
 }
 
 TBVH_API bool tbvh_occluded_with(const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_query *query) {
     tbvh_hit hit;
-    return tbvhi_trace_one(bvh, ray, &hit, query, 0, true);
+    return tbvhi_trace_single(bvh, ray, &hit, query, true);
 }
 
 TBVH_API void tbvh_trace_cost(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_cost *cost) {
@@ -7181,7 +7307,7 @@ TBVH_API void tbvh_trace_cost(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_cos
     cost->nodes = cost->prims = 0;
     rules.cost = cost;
     tbvhi_set_miss(&hit, ray);
-    (void)tbvhi_counting_trace(bvh)(bvh, ray, &hit, &rules);
+    TBVHI_WITHOUT_TRAPS((void)tbvhi_counting_trace(bvh)(bvh, ray, &hit, &rules));
 }
 
 static void tbvhi_trace_singly(const tbvhi_batch *batch, size_t begin, size_t end) {
@@ -7297,6 +7423,8 @@ static bool tbvhi_collect_hit(void *user, const tbvh_ray *ray, size_t index, con
 TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hits, size_t capacity,
                                         size_t *count, const tbvh_query *query) {
     if (!bvh || !ray || !count || (capacity > 0 && !hits) || !tbvhi_query_is_valid(query)) return TBVH_ERROR_ARGUMENT;
+    tbvhi_traps traps;
+    tbvhi_mask_traps(&traps);
     tbvhi_hit_collector collector;
     tbvhi_rules rules = collector.given = tbvhi_rules_for(query, ray, 0);
     rules.query.filter = tbvhi_collect_hit;
@@ -7309,6 +7437,7 @@ TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray
     const tbvh_status status = tbvhi_results_finish(&collector.results, count);
     for (size_t i = 0; i < *count && i < capacity; i++) hits[i] = collector.results.hits[i];
     tbvhi_results_close(&collector.results);
+    tbvhi_restore_traps(&traps);
     return status;
 }
 
@@ -7563,7 +7692,9 @@ static bool tbvhi_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, 
 
 TBVH_API bool tbvh_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
                                  const tbvh_query *query) {
-    return tbvhi_closest_point(bvh, sphere, point, query, 0);
+    bool found;
+    TBVHI_WITHOUT_TRAPS(found = tbvhi_closest_point(bvh, sphere, point, query, 0));
+    return found;
 }
 
 typedef struct tbvhi_point_batch {
@@ -7756,13 +7887,20 @@ static tbvh_status tbvhi_overlap(const tbvh_bvh *bvh, const tbvh_box *box, float
     return status;
 }
 
-TBVH_API tbvh_status tbvh_overlap_box(const tbvh_bvh *bvh, const tbvh_box *box, tbvh_overlap *found, size_t capacity,
-                                      size_t *count, const tbvh_query *query) {
-    if (!box) return TBVH_ERROR_ARGUMENT;
+static bool tbvhi_is_region(const tbvh_box *box) {
     bool usable = true;
     for (unsigned axis = 0; axis < 3; axis++)
         usable &= !tbvhi_is_nan(box->lo[axis]) && !tbvhi_is_nan(box->hi[axis]) && box->lo[axis] <= box->hi[axis];
-    return tbvhi_overlap(bvh, usable ? box : NULL, -1.0f, found, capacity, count, query);
+    return usable;
+}
+
+TBVH_API tbvh_status tbvh_overlap_box(const tbvh_bvh *bvh, const tbvh_box *box, tbvh_overlap *found, size_t capacity,
+                                      size_t *count, const tbvh_query *query) {
+    if (!box) return TBVH_ERROR_ARGUMENT;
+    tbvh_status status;
+    TBVHI_WITHOUT_TRAPS(
+        status = tbvhi_overlap(bvh, tbvhi_is_region(box) ? box : NULL, -1.0f, found, capacity, count, query));
+    return status;
 }
 
 TBVH_API tbvh_status tbvh_overlap_sphere(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_overlap *found,
@@ -7771,8 +7909,10 @@ TBVH_API tbvh_status tbvh_overlap_sphere(const tbvh_bvh *bvh, const tbvh_sphere 
     tbvh_box center;
     memcpy(center.lo, sphere->center, sizeof center.lo);
     memcpy(center.hi, sphere->center, sizeof center.hi);
-    return tbvhi_overlap(bvh, tbvhi_sphere_is_usable(sphere) ? &center : NULL, sphere->radius, found, capacity, count,
-                         query);
+    tbvh_status status;
+    TBVHI_WITHOUT_TRAPS(status = tbvhi_overlap(bvh, tbvhi_sphere_is_usable(sphere) ? &center : NULL, sphere->radius,
+                                               found, capacity, count, query));
+    return status;
 }
 
 /* ---- A safe origin for secondary rays ---- */
@@ -7781,8 +7921,8 @@ TBVH_API tbvh_status tbvh_overlap_sphere(const tbvh_bvh *bvh, const tbvh_sphere 
  * a few roundings of its distance from the origin, and its shear adds a few roundings of the triangle's longest side.
  * The origin itself is rounded, and an instance rounds it again in its own space. `error` sums the sizes that are
  * rounded on each axis, and the offset is TBVHI_PAD times their share along the normal. */
-TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float v2[3], const float *transform,
-                               const tbvh_hit *hit, const float dir[3], float origin[3]) {
+static void tbvhi_safe_origin(const float v0[3], const float v1[3], const float v2[3], const float *transform,
+                              const tbvh_hit *hit, const float dir[3], float origin[3]) {
     const double towards[3] = {dir[0], dir[1], dir[2]};
     double corners[3][3], first[3], second[3], normal[3], point[3], error[3];
     tbvhi_to_world(transform, v0, corners[0]);
@@ -7814,6 +7954,11 @@ TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float
         TBVHI_PAD * (fabs(normal[0]) * error[0] + fabs(normal[1]) * error[1] + fabs(normal[2]) * error[2]);
     const double step = squared > 0 ? (tbvhi_dot(normal, towards) < 0 ? -along : along) / squared : 0;
     for (unsigned axis = 0; axis < 3; axis++) origin[axis] = (float)(point[axis] + step * normal[axis]);
+}
+
+TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float v2[3], const float *transform,
+                               const tbvh_hit *hit, const float dir[3], float origin[3]) {
+    TBVHI_WITHOUT_TRAPS(tbvhi_safe_origin(v0, v1, v2, transform, hit, dir, origin));
 }
 
 /* ---- A saved file: this header, the blocks of a scene's BLASes, and then the tree's own block ---- */

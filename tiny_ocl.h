@@ -20,6 +20,9 @@
  *     tocl_free_scene(scene);
  *     tocl_close(context);
  *
+ * As in tiny_bvh.h, floating-point traps are masked during each call, in its callbacks too. A driver that runs kernels
+ * on the CPU needs that when it starts its threads, so mask them yourself around OpenCL calls of your own.
+ *
  * Macros that you may define first:
  *     TINY_OCL_STATIC   makes every function static
  *     TOCL_API          replaces `extern` on every function, to export them from a shared library
@@ -361,6 +364,102 @@ TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *prof
 #if defined(TINY_OCL_IMPLEMENTATION) && !defined(TOCLI_IMPLEMENTED)
 #define TOCLI_IMPLEMENTED
 
+/* ---- Masking the floating-point exceptions that the caller traps ----
+ *
+ * Slab tests divide by zero, empty boxes overflow, and OpenCL drivers do the like. So a public call that computes masks
+ * all traps, and afterwards puts the caller's mode and flags back. If none is on, it only reads the control register.
+ *
+ * Both tiny_bvh.h and tiny_ocl.h hold this text, so it has a second guard that the generator keeps. */
+
+#ifndef TBVHI_TRAPS_DEFINED
+#define TBVHI_TRAPS_DEFINED
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#if defined(_MSC_VER) && (defined(_M_X64) || (defined(_M_IX86_FP) && _M_IX86_FP >= 1))
+#define TBVHI_HAS_MXCSR
+#include <intrin.h>
+#elif defined(__SSE__) && !defined(__wasm__)
+#define TBVHI_HAS_MXCSR
+#include <xmmintrin.h>
+#endif
+#if defined(__GNUC__) && defined(__i386__)
+#define TBVHI_HAS_X87
+#elif defined(__GNUC__) && defined(__aarch64__)
+#define TBVHI_HAS_FPCR
+#endif
+
+/* The bits of the six exceptions. On x86 a set bit masks one, and on AArch64 it enables the trap. */
+#define TBVHI_MXCSR_MASKS 0x1f80u
+#define TBVHI_X87_MASKS 0x3fu
+#define TBVHI_FPCR_TRAPS 0x9f00u
+
+/* False on other processors. */
+static inline bool tbvhi_traps_are_on(void) {
+    bool on = false;
+#ifdef TBVHI_HAS_MXCSR
+    on |= (~_mm_getcsr() & TBVHI_MXCSR_MASKS) != 0;
+#endif
+#ifdef TBVHI_HAS_X87
+    uint16_t control;
+    __asm__ volatile("fnstcw %0" : "=m"(control));
+    on |= (control & TBVHI_X87_MASKS) != TBVHI_X87_MASKS;
+#endif
+#ifdef TBVHI_HAS_FPCR
+    uint64_t control;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
+    on |= (control & TBVHI_FPCR_TRAPS) != 0;
+#endif
+    return on;
+}
+
+#if defined(TBVHI_HAS_MXCSR) || defined(TBVHI_HAS_X87) || defined(TBVHI_HAS_FPCR)
+#include <fenv.h>
+
+typedef struct tbvhi_traps {
+    bool were_on;
+    fenv_t environment;
+    unsigned mxcsr; /* MinGW's feholdexcept leaves this register alone */
+} tbvhi_traps;
+
+static inline void tbvhi_mask_traps(tbvhi_traps *traps) {
+    traps->were_on = tbvhi_traps_are_on();
+    if (!traps->were_on) return;
+#ifdef TBVHI_HAS_MXCSR
+    traps->mxcsr = _mm_getcsr();
+    _mm_setcsr(traps->mxcsr | TBVHI_MXCSR_MASKS);
+#endif
+    feholdexcept(&traps->environment);
+}
+
+static inline void tbvhi_restore_traps(const tbvhi_traps *traps) {
+    if (!traps->were_on) return;
+    fesetenv(&traps->environment);
+#ifdef TBVHI_HAS_MXCSR
+    _mm_setcsr(traps->mxcsr);
+#endif
+}
+
+#else
+
+typedef bool tbvhi_traps;
+static inline void tbvhi_mask_traps(tbvhi_traps *traps) { *traps = false; }
+static inline void tbvhi_restore_traps(const tbvhi_traps *traps) { (void)traps; }
+
+#endif
+
+/* Runs a statement, which must not return, with all traps masked. */
+#define TBVHI_WITHOUT_TRAPS(statement)                                                                                 \
+    do {                                                                                                               \
+        tbvhi_traps tbvhi_callers_traps;                                                                               \
+        tbvhi_mask_traps(&tbvhi_callers_traps);                                                                        \
+        statement;                                                                                                     \
+        tbvhi_restore_traps(&tbvhi_callers_traps);                                                                     \
+    } while (0)
+
+#endif
+
 /* ---- The C library, assertions and small macros ---- */
 
 #include <math.h>
@@ -387,6 +486,15 @@ TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *prof
     do {                                                                                                               \
         const tocl_status tocli_tried = (call);                                                                        \
         if (tocli_tried != TOCL_OK) return tocli_tried;                                                                \
+    } while (0)
+
+/* Returns the status of a call that runs with floating-point traps masked. Every public function that reaches the
+ * driver masks them, and the threads that the driver starts inherit that. */
+#define TOCLI_RETURN_WITHOUT_TRAPS(call)                                                                               \
+    do {                                                                                                               \
+        tocl_status tocli_returned;                                                                                    \
+        TBVHI_WITHOUT_TRAPS(tocli_returned = (call));                                                                  \
+        return tocli_returned;                                                                                         \
     } while (0)
 
 static size_t tocli_min(size_t a, size_t b) { return a < b ? a : b; }
@@ -2420,7 +2528,7 @@ static tocl_status tocli_rank_devices(cl_context context, tocli_ranking *ranking
     return ranking->count > 0 ? TOCL_OK : TOCL_ERROR_NO_DEVICE;
 }
 
-TOCL_API tocl_status tocl_list_devices(tocl_device *devices, size_t capacity, size_t *count) {
+static tocl_status tocli_list_devices(tocl_device *devices, size_t capacity, size_t *count) {
     if (count) *count = 0;
     if (!count || (!devices && capacity > 0)) return TOCL_ERROR_ARGUMENT;
     tocli_ranking ranking;
@@ -2429,6 +2537,10 @@ TOCL_API tocl_status tocl_list_devices(tocl_device *devices, size_t capacity, si
         if (!tocli_describe(ranking.devices[i].id, &devices[i])) return TOCL_ERROR_OPENCL;
     *count = ranking.count;
     return TOCL_OK;
+}
+
+TOCL_API tocl_status tocl_list_devices(tocl_device *devices, size_t capacity, size_t *count) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_list_devices(devices, capacity, count));
 }
 
 #define TOCLI_MAX_INDEX_DIGITS 2 /* a longer number is part of a name, such as 4090 */
@@ -3160,7 +3272,7 @@ static bool tocli_is_pinned(const tocl_context *context, const void *memory) {
     return false;
 }
 
-TOCL_API tocl_status tocl_allocate_pinned(tocl_context *context, size_t size, void **out) {
+static tocl_status tocli_allocate_pinned(tocl_context *context, size_t size, void **out) {
     if (out) *out = NULL;
     if (!context) return TOCL_ERROR_ARGUMENT;
     if (!out) return TOCLI_REFUSE_NULL_OUT(context);
@@ -3177,13 +3289,17 @@ TOCL_API tocl_status tocl_allocate_pinned(tocl_context *context, size_t size, vo
     return TOCL_OK;
 }
 
+TOCL_API tocl_status tocl_allocate_pinned(tocl_context *context, size_t size, void **out) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_allocate_pinned(context, size, out));
+}
+
 TOCL_API void tocl_free_pinned(tocl_context *context, void *memory) {
     if (!context) return;
     for (tocli_pinned **cursor = &context->pinned; *cursor; cursor = &(*cursor)->next) {
         tocli_pinned *pinned = *cursor;
         if (pinned->memory != memory) continue;
         *cursor = pinned->next;
-        tocli_unpin(context, pinned);
+        TBVHI_WITHOUT_TRAPS(tocli_unpin(context, pinned));
         tocli_release(&context->allocator, pinned);
         return;
     }
@@ -3196,13 +3312,13 @@ TOCL_API tocl_status tocl_start_profile(tocl_context *context) {
     if (!(context->queue_properties & CL_QUEUE_PROFILING_ENABLE))
         return TOCLI_REFUSE(context, "the queue keeps no times: set tocl_options.profiling, or adopt a queue that has "
                                      "CL_QUEUE_PROFILING_ENABLE");
-    tocli_reset_profiler(&context->profiler);
+    TBVHI_WITHOUT_TRAPS(tocli_reset_profiler(&context->profiler));
     tocli_clear(&context->profile_table);
     context->profiler.running = true;
     return TOCL_OK;
 }
 
-TOCL_API tocl_status tocl_profile_event(tocl_context *context, const char *name, cl_event event) {
+static tocl_status tocli_profile_event(tocl_context *context, const char *name, cl_event event) {
     if (!context) return TOCL_ERROR_ARGUMENT;
     if (!context->profiler.running) return TOCL_OK;
     if (!name || !event) return TOCLI_REFUSE(context, "the name or the event is NULL");
@@ -3210,6 +3326,10 @@ TOCL_API tocl_status tocl_profile_event(tocl_context *context, const char *name,
     TOCLI_TRY(TOCLI_CALL(context, clRetainEvent, event));
     tocli_record_launch(&context->profiler, event);
     return TOCL_OK;
+}
+
+TOCL_API tocl_status tocl_profile_event(tocl_context *context, const char *name, cl_event event) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_profile_event(context, name, event));
 }
 
 /* Appends two cells: a time, and its percentage of the span. */
@@ -3236,7 +3356,7 @@ static void tocli_tabulate_profile(tocli_text *table, const tocl_profile *profil
     tocli_append(table, "           |           |           |\n");
 }
 
-TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *profile) {
+static tocl_status tocli_stop_profile(tocl_context *context, tocl_profile *profile) {
     if (!context) return TOCL_ERROR_ARGUMENT;
     tocli_profiler *profiler = &context->profiler;
     if (!profile) return TOCLI_REFUSE(context, "the profile is NULL");
@@ -3255,6 +3375,10 @@ TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *prof
     tocli_tabulate_profile(&context->profile_table, profile);
     profile->table = tocli_string(&context->profile_table);
     return context->profile_table.failed ? TOCLI_OUT_OF_MEMORY(context) : TOCL_OK;
+}
+
+TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *profile) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_stop_profile(context, profile));
 }
 
 /* ---- Which value a setting has: the caller's override, or else a tuning's, or else the vendor's default ---- */
@@ -3422,8 +3546,11 @@ static void tocli_release_context(tocl_context *context) {
 
 TOCL_API void tocl_close(tocl_context *context) {
     if (!context) return;
+    tbvhi_traps traps;
+    tbvhi_mask_traps(&traps);
     if (context->owners > 1) clFinish(context->info.queue); /* otherwise, closing the queue waits for it */
     tocli_release_context(context);
+    tbvhi_restore_traps(&traps);
 }
 
 /* ---- Opening a context ---- */
@@ -3498,7 +3625,7 @@ static tocl_status tocli_start_context(tocl_context *context, const tocl_options
     return context->tuning_file.failed ? TOCL_ERROR_MEMORY : tocli_load_tuning(context, TOCLI_UNSET);
 }
 
-TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out) {
+static tocl_status tocli_open(const tocl_options *options, tocl_context **out) {
     tocl_options defaults;
     memset(&defaults, 0, sizeof defaults);
     if (!options) options = &defaults;
@@ -3513,6 +3640,10 @@ TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out) 
     else
         tocli_release_context(context);
     return status;
+}
+
+TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_open(options, out));
 }
 
 TOCL_API const tocl_info *tocl_get_info(const tocl_context *context) { return context ? &context->info : NULL; }
@@ -3549,7 +3680,7 @@ static tocl_status tocli_write_segments(tocl_scene *scene, const tbvh_bvh *bvh, 
     return TOCLI_CALL(context, clFinish, context->info.queue);
 }
 
-TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh) {
+static tocl_status tocli_update(tocl_scene *scene, const tbvh_bvh *bvh) {
     if (!scene) return TOCL_ERROR_ARGUMENT;
     tocl_context *context = scene->context;
     if (!bvh) return TOCLI_REFUSE(context, "the tree is NULL");
@@ -3575,13 +3706,20 @@ TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh) {
     return status;
 }
 
+TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_update(scene, bvh));
+}
+
 TOCL_API void tocl_free_scene(tocl_scene *scene) {
     if (!scene) return;
     tocl_context *context = scene->context;
+    tbvhi_traps traps;
+    tbvhi_mask_traps(&traps);
     tocli_free_buffer(&scene->buffer);
     tocli_release(&context->allocator, scene->segments);
     tocli_release(&context->allocator, scene);
     tocli_release_context(context);
+    tbvhi_restore_traps(&traps);
 }
 
 TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out) {
@@ -3906,8 +4044,8 @@ static size_t tocli_default_group_size(const tocl_program *program, const tocli_
     return size;
 }
 
-TOCL_API tocl_status tocl_launch(tocl_program *program, const char *kernel, size_t count, size_t group_size,
-                                 const tocl_arg *args, size_t arg_count, const tocl_events *events) {
+static tocl_status tocli_launch_by_name(tocl_program *program, const char *kernel, size_t count, size_t group_size,
+                                        const tocl_arg *args, size_t arg_count, const tocl_events *events) {
     if (events && events->done) *events->done = NULL;
     if (!program) return TOCL_ERROR_ARGUMENT;
     tocl_context *context = program->context;
@@ -3928,6 +4066,11 @@ TOCL_API tocl_status tocl_launch(tocl_program *program, const char *kernel, size
     TOCLI_TRY(tocli_set_args(context, found, args, arg_count));
     if (count == 0) return tocli_enqueue_nothing(context, events);
     return tocli_enqueue_kernel(context, context->info.queue, found, count, group_size, events);
+}
+
+TOCL_API tocl_status tocl_launch(tocl_program *program, const char *kernel, size_t count, size_t group_size,
+                                 const tocl_arg *args, size_t arg_count, const tocl_events *events) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_launch_by_name(program, kernel, count, group_size, args, arg_count, events));
 }
 
 /* ---- Building and freeing the caller's programs ---- */
@@ -3980,6 +4123,8 @@ static tocl_status tocli_start_program(tocl_program *program, const tocl_source 
 TOCL_API void tocl_free_program(tocl_program *program) {
     if (!program) return;
     tocl_context *context = program->context;
+    tbvhi_traps traps;
+    tbvhi_mask_traps(&traps);
     tocli_free_executables(&context->allocator, program->own);
     tocli_free_executables(&context->allocator, program->batch);
     tocli_clear(&program->text);
@@ -3987,9 +4132,10 @@ TOCL_API void tocl_free_program(tocl_program *program) {
     tocli_clear(&program->options);
     tocli_release(&context->allocator, program);
     tocli_release_context(context);
+    tbvhi_restore_traps(&traps);
 }
 
-TOCL_API tocl_status tocl_build(tocl_context *context, const tocl_source *source, tocl_program **out) {
+static tocl_status tocli_build(tocl_context *context, const tocl_source *source, tocl_program **out) {
     if (out) *out = NULL;
     if (!context) return TOCL_ERROR_ARGUMENT;
     if (!out) return TOCLI_REFUSE_NULL_OUT(context);
@@ -4004,6 +4150,10 @@ TOCL_API tocl_status tocl_build(tocl_context *context, const tocl_source *source
     else
         tocl_free_program(program);
     return status;
+}
+
+TOCL_API tocl_status tocl_build(tocl_context *context, const tocl_source *source, tocl_program **out) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_build(context, source, out));
 }
 
 TOCL_API cl_program tocl_program_handle(const tocl_program *program) { return program ? program->own->handle : NULL; }
@@ -4076,13 +4226,17 @@ static tocl_status tocli_launch_batch(const tocli_dispatch *dispatch, cl_mem inp
     return tocli_enqueue_kernel(context, dispatch->queue, batch->kernel, count, batch->group_size, events);
 }
 
-TOCL_API tocl_status tocl_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel) {
+static tocl_status tocli_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel) {
     if (kernel) *kernel = NULL;
     tocli_dispatch dispatch;
     TOCLI_TRY(tocli_start_dispatch(scene, kind, query, &dispatch));
     TOCLI_TRY(tocli_choose_kernel(&dispatch));
     if (kernel) *kernel = dispatch.batch.kernel->handle;
     return TOCL_OK;
+}
+
+TOCL_API tocl_status tocl_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_prepare(scene, kind, query, kernel));
 }
 
 /* ---- Queries on device buffers ---- */
@@ -4115,17 +4269,18 @@ static tocl_status tocli_enqueue_query(tocl_scene *scene, tocl_query_kind query_
 
 TOCL_API tocl_status tocl_enqueue_intersect(tocl_scene *scene, cl_mem rays, size_t count, cl_mem hits,
                                             const tocl_query *query, const tocl_events *events) {
-    return tocli_enqueue_query(scene, TOCL_QUERY_INTERSECT, rays, count, hits, query, events);
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_enqueue_query(scene, TOCL_QUERY_INTERSECT, rays, count, hits, query, events));
 }
 
 TOCL_API tocl_status tocl_enqueue_occluded(tocl_scene *scene, cl_mem rays, size_t count, cl_mem occluded,
                                            const tocl_query *query, const tocl_events *events) {
-    return tocli_enqueue_query(scene, TOCL_QUERY_OCCLUDED, rays, count, occluded, query, events);
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_enqueue_query(scene, TOCL_QUERY_OCCLUDED, rays, count, occluded, query, events));
 }
 
 TOCL_API tocl_status tocl_enqueue_closest_point(tocl_scene *scene, cl_mem spheres, size_t count, cl_mem points,
                                                 const tocl_query *query, const tocl_events *events) {
-    return tocli_enqueue_query(scene, TOCL_QUERY_CLOSEST_POINT, spheres, count, points, query, events);
+    TOCLI_RETURN_WITHOUT_TRAPS(
+        tocli_enqueue_query(scene, TOCL_QUERY_CLOSEST_POINT, spheres, count, points, query, events));
 }
 
 /* ---- Queries on host arrays ----
@@ -4269,17 +4424,17 @@ static tocl_status tocli_query_arrays(tocl_scene *scene, tocl_query_kind query_k
 
 TOCL_API tocl_status tocl_intersect(tocl_scene *scene, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
                                     const tocl_query *query) {
-    return tocli_query_arrays(scene, TOCL_QUERY_INTERSECT, rays, count, hits, query);
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_query_arrays(scene, TOCL_QUERY_INTERSECT, rays, count, hits, query));
 }
 
 TOCL_API tocl_status tocl_occluded(tocl_scene *scene, const tbvh_ray *rays, size_t count, uint8_t *occluded,
                                    const tocl_query *query) {
-    return tocli_query_arrays(scene, TOCL_QUERY_OCCLUDED, rays, count, occluded, query);
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_query_arrays(scene, TOCL_QUERY_OCCLUDED, rays, count, occluded, query));
 }
 
 TOCL_API tocl_status tocl_closest_point(tocl_scene *scene, const tbvh_sphere *spheres, size_t count, tbvh_point *points,
                                         const tocl_query *query) {
-    return tocli_query_arrays(scene, TOCL_QUERY_CLOSEST_POINT, spheres, count, points, query);
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_query_arrays(scene, TOCL_QUERY_CLOSEST_POINT, spheres, count, points, query));
 }
 
 /* ---- The sample of rays on which the tuner checks a variant's results ----
@@ -4851,7 +5006,7 @@ static tocl_status tocli_run_tuner(tocli_tuner *tuner, tocli_tuned *fresh) {
     return table->failed ? TOCLI_OUT_OF_MEMORY(context) : TOCL_OK;
 }
 
-TOCL_API tocl_status tocl_tune(tocl_context *context, const tocl_workload *workload, tocl_tuning *tuning) {
+static tocl_status tocli_tune(tocl_context *context, const tocl_workload *workload, tocl_tuning *tuning) {
     tocl_tuning unwanted;
     if (!tuning) tuning = &unwanted;
     tuning->table = "";
@@ -4873,6 +5028,10 @@ TOCL_API tocl_status tocl_tune(tocl_context *context, const tocl_workload *workl
     tuning->stored =
         tocli_write_tuning_file(&context->tuning_file, &context->info.device, tocli_vendor_in_force(context), &fresh);
     return TOCL_OK;
+}
+
+TOCL_API tocl_status tocl_tune(tocl_context *context, const tocl_workload *workload, tocl_tuning *tuning) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_tune(context, workload, tuning));
 }
 
 #endif

@@ -19,6 +19,9 @@
  * no mutable globals. Names that start with tbvhi_ or TBVHI_ are private. Later versions may add fields at the end of
  * descriptors and statistics, so zero a descriptor before you fill it, and recompile when you update this file.
  *
+ * On x86 and AArch64, floating-point exceptions that you trap are masked during each call, and so in the callbacks that
+ * it makes, on any thread. The call then puts your mode and flags back. If you trap none, it may raise any flag.
+ *
  * Macros that you may define first:
  *     TINY_BVH_STATIC       makes every function static
  *     TBVH_API              replaces `extern` on every function, to export them from a shared library

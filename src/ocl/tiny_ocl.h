@@ -18,6 +18,9 @@
  *     tocl_free_scene(scene);
  *     tocl_close(context);
  *
+ * As in tiny_bvh.h, floating-point traps are masked during each call, in its callbacks too. A driver that runs kernels
+ * on the CPU needs that when it starts its threads, so mask them yourself around OpenCL calls of your own.
+ *
  * Macros that you may define first:
  *     TINY_OCL_STATIC   makes every function static
  *     TOCL_API          replaces `extern` on every function, to export them from a shared library

@@ -1,10 +1,11 @@
 /* The tuner's decisions, on a mock driver whose kernels take the time that each test gives them. */
-#define _POSIX_C_SOURCE 200809L
+#define _GNU_SOURCE 1
 #include "fixture.h"
 #include "mock.h"
 #include "mock_devices.h"
 #include "mock_objects.h"
 #include "tests/kit/check.h"
+#include "tests/kit/trapping.h"
 #include "tiny_bvh.h"
 #include "tiny_ocl.h"
 
@@ -17,8 +18,9 @@ static bool is(const mock_variant *variant, const char *name, int value) {
 
 static const char *tune(tocl_context *context, tocl_workload workload) {
     tocl_tuning tuning;
-    CHECKF(tocl_tune(context, &workload, &tuning) == TOCL_OK, "%s", tocl_last_error(context));
-    CHECK(!tuning.stored);
+    tocl_status status;
+    CHECK_TRAPPING((status = tocl_tune(context, &workload, &tuning), !tuning.stored));
+    CHECKF(status == TOCL_OK, "%s", tocl_last_error(context));
     return tuning.table;
 }
 

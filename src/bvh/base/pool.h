@@ -1,8 +1,11 @@
-/* ---- Parallel loops, on threads that live for one public call or on the caller's task system ---- */
+/* ---- Parallel loops, on threads that live for one public call or on the caller's task system ----
+ *
+ * An open pool also masks floating-point traps, on the calling thread and wherever its loops run. */
 #ifndef TBVHI_BASE_POOL_H
 #define TBVHI_BASE_POOL_H
 
 #include "../api.h"
+#include "../../traps.h"
 #include "assertions.h"
 #include "scalar.h"
 #include "atomic.h"
@@ -19,6 +22,7 @@ typedef void tbvhi_loop_body(void *context, uint32_t begin, uint32_t end);
 typedef struct tbvhi_pool {
     tbvh_tasks tasks;
     unsigned threads;
+    tbvhi_traps traps; /* of the calling thread */
     /* The loop in progress. Workers claim chunks of it, so any number of them can finish it. */
     tbvhi_loop_body *body;
     void *context;
@@ -35,11 +39,15 @@ typedef struct tbvhi_pool {
 #endif
 } tbvhi_pool;
 
-static void tbvhi_pool_work(void *argument, unsigned worker) {
-    tbvhi_pool *pool = (tbvhi_pool *)argument;
-    (void)worker;
+static void tbvhi_pool_work(tbvhi_pool *pool) {
     for (uint32_t begin; (begin = tbvhi_atomic_add(&pool->next, pool->chunk)) < pool->count;)
         pool->body(pool->context, begin, tbvhi_minu(begin + pool->chunk, pool->count));
+}
+
+/* The caller's threads have a mode of their own. Ours start with that of the thread that made them, or the default. */
+static void tbvhi_pool_task(void *pool, unsigned index) {
+    (void)index;
+    TBVHI_WITHOUT_TRAPS(tbvhi_pool_work((tbvhi_pool *)pool));
 }
 
 #ifdef TBVHI_THREADS
@@ -66,7 +74,7 @@ static TBVHI_THREAD_RESULT tbvhi_pool_worker(void *argument) {
     for (uint32_t round; (round = tbvhi_atomic_get(&pool->round)) != TBVHI_POOL_CLOSED;) {
         if (round & 1u) {
             tbvhi_atomic_add(&pool->inside, 1);
-            if (tbvhi_atomic_get(&pool->round) == round) tbvhi_pool_work(pool, 0);
+            if (tbvhi_atomic_get(&pool->round) == round) tbvhi_pool_work(pool);
             tbvhi_atomic_decrement(&pool->inside);
         }
         for (unsigned yields = 0; tbvhi_atomic_get(&pool->round) == round; yields++) {
@@ -90,6 +98,7 @@ static void tbvhi_pool_start(tbvhi_pool *pool) {
 /* `useful` is how many threads the work could keep busy, and `wanted` the caller's limit, or 0. */
 static void tbvhi_pool_open(tbvhi_pool *pool, const tbvh_tasks *tasks, unsigned wanted, size_t useful) {
     memset(pool, 0, sizeof *pool);
+    tbvhi_mask_traps(&pool->traps);
     pool->tasks = *tasks;
     pool->threads = 1;
 #ifndef TBVHI_THREADS
@@ -104,6 +113,7 @@ static void tbvhi_pool_open(tbvhi_pool *pool, const tbvh_tasks *tasks, unsigned 
 }
 
 static void tbvhi_pool_close(tbvhi_pool *pool) {
+    tbvhi_restore_traps(&pool->traps);
 #ifdef TBVHI_THREADS
     if (!pool->started[1]) return;
     tbvhi_atomic_set(&pool->round, TBVHI_POOL_CLOSED);
@@ -112,8 +122,6 @@ static void tbvhi_pool_close(tbvhi_pool *pool) {
     for (unsigned worker = 1; worker < pool->threads; worker++)
         if (pool->started[worker]) tbvhi_thread_join(pool->handles[worker]);
     tbvhi_signal_close(&pool->signal);
-#else
-    (void)pool;
 #endif
 }
 
@@ -131,20 +139,20 @@ static void tbvhi_parallel_for(tbvhi_pool *pool, uint32_t count, uint32_t chunk,
     pool->chunk = chunk;
     tbvhi_atomic_set(&pool->next, 0);
     if (pool->tasks.run) {
-        pool->tasks.run(pool->tasks.user, tbvhi_pool_work, pool, tbvhi_minu(pool->threads, tbvhi_div_up(count, chunk)));
+        pool->tasks.run(pool->tasks.user, tbvhi_pool_task, pool, tbvhi_minu(pool->threads, tbvhi_div_up(count, chunk)));
         return;
     }
 #ifdef TBVHI_THREADS
     if (pool->started[1]) {
         tbvhi_atomic_add(&pool->round, 1);
         tbvhi_signal_wake(&pool->signal);
-        tbvhi_pool_work(pool, 0);
+        tbvhi_pool_work(pool);
         tbvhi_atomic_add(&pool->round, 1);
         while (tbvhi_atomic_get(&pool->inside) != 0) tbvhi_thread_yield();
         return;
     }
 #endif
-    tbvhi_pool_work(pool, 0);
+    tbvhi_pool_work(pool);
 }
 
 #endif

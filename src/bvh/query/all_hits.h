@@ -3,6 +3,7 @@
 #define TBVHI_QUERY_ALL_HITS_H
 
 #include "../api.h"
+#include "../../traps.h"
 #include "../tree/tree.h"
 #include "../trace/rules.h"
 #include "results.h"
@@ -23,6 +24,8 @@ static bool tbvhi_collect_hit(void *user, const tbvh_ray *ray, size_t index, con
 TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hits, size_t capacity,
                                         size_t *count, const tbvh_query *query) {
     if (!bvh || !ray || !count || (capacity > 0 && !hits) || !tbvhi_query_is_valid(query)) return TBVH_ERROR_ARGUMENT;
+    tbvhi_traps traps;
+    tbvhi_mask_traps(&traps);
     tbvhi_hit_collector collector;
     tbvhi_rules rules = collector.given = tbvhi_rules_for(query, ray, 0);
     rules.query.filter = tbvhi_collect_hit;
@@ -35,6 +38,7 @@ TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray
     const tbvh_status status = tbvhi_results_finish(&collector.results, count);
     for (size_t i = 0; i < *count && i < capacity; i++) hits[i] = collector.results.hits[i];
     tbvhi_results_close(&collector.results);
+    tbvhi_restore_traps(&traps);
     return status;
 }
 

@@ -7,6 +7,7 @@
 
 #include "../api.h"
 #include "../../format.h"
+#include "../../traps.h"
 #include "../base/platform.h"
 #include "../base/assertions.h"
 #include "../base/scalar.h"
@@ -190,7 +191,9 @@ static bool tbvhi_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, 
 
 TBVH_API bool tbvh_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
                                  const tbvh_query *query) {
-    return tbvhi_closest_point(bvh, sphere, point, query, 0);
+    bool found;
+    TBVHI_WITHOUT_TRAPS(found = tbvhi_closest_point(bvh, sphere, point, query, 0));
+    return found;
 }
 
 typedef struct tbvhi_point_batch {

@@ -4,6 +4,7 @@
 
 #include "../api.h"
 #include "../../format.h"
+#include "../../traps.h"
 #include "../base/platform.h"
 #include "../base/assertions.h"
 #include "../base/scalar.h"
@@ -189,13 +190,20 @@ static tbvh_status tbvhi_overlap(const tbvh_bvh *bvh, const tbvh_box *box, float
     return status;
 }
 
-TBVH_API tbvh_status tbvh_overlap_box(const tbvh_bvh *bvh, const tbvh_box *box, tbvh_overlap *found, size_t capacity,
-                                      size_t *count, const tbvh_query *query) {
-    if (!box) return TBVH_ERROR_ARGUMENT;
+static bool tbvhi_is_region(const tbvh_box *box) {
     bool usable = true;
     for (unsigned axis = 0; axis < 3; axis++)
         usable &= !tbvhi_is_nan(box->lo[axis]) && !tbvhi_is_nan(box->hi[axis]) && box->lo[axis] <= box->hi[axis];
-    return tbvhi_overlap(bvh, usable ? box : NULL, -1.0f, found, capacity, count, query);
+    return usable;
+}
+
+TBVH_API tbvh_status tbvh_overlap_box(const tbvh_bvh *bvh, const tbvh_box *box, tbvh_overlap *found, size_t capacity,
+                                      size_t *count, const tbvh_query *query) {
+    if (!box) return TBVH_ERROR_ARGUMENT;
+    tbvh_status status;
+    TBVHI_WITHOUT_TRAPS(
+        status = tbvhi_overlap(bvh, tbvhi_is_region(box) ? box : NULL, -1.0f, found, capacity, count, query));
+    return status;
 }
 
 TBVH_API tbvh_status tbvh_overlap_sphere(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_overlap *found,
@@ -204,8 +212,10 @@ TBVH_API tbvh_status tbvh_overlap_sphere(const tbvh_bvh *bvh, const tbvh_sphere 
     tbvh_box center;
     memcpy(center.lo, sphere->center, sizeof center.lo);
     memcpy(center.hi, sphere->center, sizeof center.hi);
-    return tbvhi_overlap(bvh, tbvhi_sphere_is_usable(sphere) ? &center : NULL, sphere->radius, found, capacity, count,
-                         query);
+    tbvh_status status;
+    TBVHI_WITHOUT_TRAPS(status = tbvhi_overlap(bvh, tbvhi_sphere_is_usable(sphere) ? &center : NULL, sphere->radius,
+                                               found, capacity, count, query));
+    return status;
 }
 
 #endif

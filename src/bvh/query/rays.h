@@ -3,6 +3,7 @@
 #define TBVHI_QUERY_RAYS_H
 
 #include "../api.h"
+#include "../../traps.h"
 #include "../base/platform.h"
 #include "../tree/tree.h"
 #include "../trace/rules.h"
@@ -17,22 +18,36 @@ TBVHI_INLINE bool tbvhi_trace_one(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh
     return bvh->trace[any_hit](bvh, ray, hit, &rules);
 }
 
+TBVHI_NOINLINE bool tbvhi_trace_without_traps(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
+                                              const tbvh_query *query, bool any_hit) {
+    bool found;
+    TBVHI_WITHOUT_TRAPS(found = tbvhi_trace_one(bvh, ray, hit, query, 0, any_hit));
+    return found;
+}
+
+/* The usual case has nothing to restore, so it stays a tail call. */
+TBVHI_INLINE bool tbvhi_trace_single(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvh_query *query,
+                                     bool any_hit) {
+    if (TBVHI_RARELY(tbvhi_traps_are_on())) return tbvhi_trace_without_traps(bvh, ray, hit, query, any_hit);
+    return tbvhi_trace_one(bvh, ray, hit, query, 0, any_hit);
+}
+
 TBVH_API bool tbvh_intersect(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit) {
-    return tbvhi_trace_one(bvh, ray, hit, NULL, 0, false);
+    return tbvhi_trace_single(bvh, ray, hit, NULL, false);
 }
 
 TBVH_API bool tbvh_intersect_with(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvh_query *query) {
-    return tbvhi_trace_one(bvh, ray, hit, query, 0, false);
+    return tbvhi_trace_single(bvh, ray, hit, query, false);
 }
 
 TBVH_API bool tbvh_occluded(const tbvh_bvh *bvh, const tbvh_ray *ray) {
     tbvh_hit hit;
-    return tbvhi_trace_one(bvh, ray, &hit, NULL, 0, true);
+    return tbvhi_trace_single(bvh, ray, &hit, NULL, true);
 }
 
 TBVH_API bool tbvh_occluded_with(const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_query *query) {
     tbvh_hit hit;
-    return tbvhi_trace_one(bvh, ray, &hit, query, 0, true);
+    return tbvhi_trace_single(bvh, ray, &hit, query, true);
 }
 
 TBVH_API void tbvh_trace_cost(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_cost *cost) {
@@ -41,7 +56,7 @@ TBVH_API void tbvh_trace_cost(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_cos
     cost->nodes = cost->prims = 0;
     rules.cost = cost;
     tbvhi_set_miss(&hit, ray);
-    (void)tbvhi_counting_trace(bvh)(bvh, ray, &hit, &rules);
+    TBVHI_WITHOUT_TRAPS((void)tbvhi_counting_trace(bvh)(bvh, ray, &hit, &rules));
 }
 
 static void tbvhi_trace_singly(const tbvhi_batch *batch, size_t begin, size_t end) {

@@ -4,6 +4,7 @@
 
 #include "../api.h"
 #include "../../format.h"
+#include "../../traps.h"
 #include "../base/vector3.h"
 #include "../base/transform.h"
 
@@ -11,8 +12,8 @@
  * a few roundings of its distance from the origin, and its shear adds a few roundings of the triangle's longest side.
  * The origin itself is rounded, and an instance rounds it again in its own space. `error` sums the sizes that are
  * rounded on each axis, and the offset is TBVHI_PAD times their share along the normal. */
-TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float v2[3], const float *transform,
-                               const tbvh_hit *hit, const float dir[3], float origin[3]) {
+static void tbvhi_safe_origin(const float v0[3], const float v1[3], const float v2[3], const float *transform,
+                              const tbvh_hit *hit, const float dir[3], float origin[3]) {
     const double towards[3] = {dir[0], dir[1], dir[2]};
     double corners[3][3], first[3], second[3], normal[3], point[3], error[3];
     tbvhi_to_world(transform, v0, corners[0]);
@@ -44,6 +45,11 @@ TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float
         TBVHI_PAD * (fabs(normal[0]) * error[0] + fabs(normal[1]) * error[1] + fabs(normal[2]) * error[2]);
     const double step = squared > 0 ? (tbvhi_dot(normal, towards) < 0 ? -along : along) / squared : 0;
     for (unsigned axis = 0; axis < 3; axis++) origin[axis] = (float)(point[axis] + step * normal[axis]);
+}
+
+TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float v2[3], const float *transform,
+                               const tbvh_hit *hit, const float dir[3], float origin[3]) {
+    TBVHI_WITHOUT_TRAPS(tbvhi_safe_origin(v0, v1, v2, transform, hit, dir, origin));
 }
 
 #endif

@@ -3,6 +3,7 @@
 #define TBVHI_SCENE_INSPECT_H
 
 #include "../api.h"
+#include "../../traps.h"
 #include "../tree/block.h"
 #include "../tree/tree.h"
 #include "../tree/kinds.h"
@@ -26,7 +27,7 @@ TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats) {
     stats->sah_cost = header->sah_cost;
     stats->built_sah_cost = header->built_sah_cost;
     stats->bounds = header->bounds;
-    stats->slowdown = tbvhi_slowdown(header);
+    TBVHI_WITHOUT_TRAPS(stats->slowdown = tbvhi_slowdown(header));
 }
 
 TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh) {

@@ -4,6 +4,7 @@
 
 #include "../api.h"
 #include "../../format.h"
+#include "../../traps.h"
 #include "../base/bounds.h"
 #include "../base/memory.h"
 #include "../base/atomic.h"
@@ -19,16 +20,22 @@
 #include "invert.h"
 #include "blases.h"
 
+static bool tbvhi_is_invertible(const float transform[12]) {
+    tbvhi_instance_slot slot;
+    double condition;
+    bool invertible;
+    TBVHI_WITHOUT_TRAPS(invertible = tbvhi_invert(transform, &slot, &condition));
+    return invertible;
+}
+
 TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t count, tbvh_layout layout,
                                           size_t *instance) {
     if (instance) *instance = SIZE_MAX;
     if (count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
     if (count > 0 && !instances) return TBVH_ERROR_ARGUMENT;
     for (size_t i = 0; i < count; i++) {
-        tbvhi_instance_slot slot;
-        double condition;
         const bool has_tree = tbvhi_can_be_instanced(instances[i].bvh, layout);
-        if (has_tree && tbvhi_invert(instances[i].transform, &slot, &condition)) continue;
+        if (has_tree && tbvhi_is_invertible(instances[i].transform)) continue;
         if (instance) *instance = i;
         return has_tree ? TBVH_ERROR_TRANSFORM : TBVH_ERROR_INSTANCE;
     }

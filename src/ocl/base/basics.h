@@ -3,6 +3,7 @@
 #define TOCLI_BASE_BASICS_H
 
 #include "../api.h"
+#include "../../traps.h"
 
 #include <math.h>
 #include <stdarg.h>
@@ -28,6 +29,15 @@
     do {                                                                                                               \
         const tocl_status tocli_tried = (call);                                                                        \
         if (tocli_tried != TOCL_OK) return tocli_tried;                                                                \
+    } while (0)
+
+/* Returns the status of a call that runs with floating-point traps masked. Every public function that reaches the
+ * driver masks them, and the threads that the driver starts inherit that. */
+#define TOCLI_RETURN_WITHOUT_TRAPS(call)                                                                               \
+    do {                                                                                                               \
+        tocl_status tocli_returned;                                                                                    \
+        TBVHI_WITHOUT_TRAPS(tocli_returned = (call));                                                                  \
+        return tocli_returned;                                                                                         \
     } while (0)
 
 static size_t tocli_min(size_t a, size_t b) { return a < b ? a : b; }

@@ -3,6 +3,7 @@
 #define TOCLI_CONTEXT_BUFFERS_H
 
 #include "../api.h"
+#include "../../traps.h"
 #include "../base/basics.h"
 #include "../base/memory.h"
 #include "../traverse/queries.h"
@@ -73,7 +74,7 @@ static bool tocli_is_pinned(const tocl_context *context, const void *memory) {
     return false;
 }
 
-TOCL_API tocl_status tocl_allocate_pinned(tocl_context *context, size_t size, void **out) {
+static tocl_status tocli_allocate_pinned(tocl_context *context, size_t size, void **out) {
     if (out) *out = NULL;
     if (!context) return TOCL_ERROR_ARGUMENT;
     if (!out) return TOCLI_REFUSE_NULL_OUT(context);
@@ -90,13 +91,17 @@ TOCL_API tocl_status tocl_allocate_pinned(tocl_context *context, size_t size, vo
     return TOCL_OK;
 }
 
+TOCL_API tocl_status tocl_allocate_pinned(tocl_context *context, size_t size, void **out) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_allocate_pinned(context, size, out));
+}
+
 TOCL_API void tocl_free_pinned(tocl_context *context, void *memory) {
     if (!context) return;
     for (tocli_pinned **cursor = &context->pinned; *cursor; cursor = &(*cursor)->next) {
         tocli_pinned *pinned = *cursor;
         if (pinned->memory != memory) continue;
         *cursor = pinned->next;
-        tocli_unpin(context, pinned);
+        TBVHI_WITHOUT_TRAPS(tocli_unpin(context, pinned));
         tocli_release(&context->allocator, pinned);
         return;
     }

@@ -4,6 +4,7 @@
 #define TOCLI_CONTEXT_CLOSE_H
 
 #include "../api.h"
+#include "../../traps.h"
 #include "../base/basics.h"
 #include "../base/memory.h"
 #include "../base/text.h"
@@ -42,8 +43,11 @@ static void tocli_release_context(tocl_context *context) {
 
 TOCL_API void tocl_close(tocl_context *context) {
     if (!context) return;
+    tbvhi_traps traps;
+    tbvhi_mask_traps(&traps);
     if (context->owners > 1) clFinish(context->info.queue); /* otherwise, closing the queue waits for it */
     tocli_release_context(context);
+    tbvhi_restore_traps(&traps);
 }
 
 #endif

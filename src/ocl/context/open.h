@@ -87,7 +87,7 @@ static tocl_status tocli_start_context(tocl_context *context, const tocl_options
     return context->tuning_file.failed ? TOCL_ERROR_MEMORY : tocli_load_tuning(context, TOCLI_UNSET);
 }
 
-TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out) {
+static tocl_status tocli_open(const tocl_options *options, tocl_context **out) {
     tocl_options defaults;
     memset(&defaults, 0, sizeof defaults);
     if (!options) options = &defaults;
@@ -102,6 +102,10 @@ TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out) 
     else
         tocli_release_context(context);
     return status;
+}
+
+TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_open(options, out));
 }
 
 TOCL_API const tocl_info *tocl_get_info(const tocl_context *context) { return context ? &context->info : NULL; }

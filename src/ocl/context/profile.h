@@ -3,6 +3,7 @@
 #define TOCLI_CONTEXT_PROFILE_H
 
 #include "../api.h"
+#include "../../traps.h"
 #include "../base/basics.h"
 #include "../base/text.h"
 #include "../device/profiler.h"
@@ -14,13 +15,13 @@ TOCL_API tocl_status tocl_start_profile(tocl_context *context) {
     if (!(context->queue_properties & CL_QUEUE_PROFILING_ENABLE))
         return TOCLI_REFUSE(context, "the queue keeps no times: set tocl_options.profiling, or adopt a queue that has "
                                      "CL_QUEUE_PROFILING_ENABLE");
-    tocli_reset_profiler(&context->profiler);
+    TBVHI_WITHOUT_TRAPS(tocli_reset_profiler(&context->profiler));
     tocli_clear(&context->profile_table);
     context->profiler.running = true;
     return TOCL_OK;
 }
 
-TOCL_API tocl_status tocl_profile_event(tocl_context *context, const char *name, cl_event event) {
+static tocl_status tocli_profile_event(tocl_context *context, const char *name, cl_event event) {
     if (!context) return TOCL_ERROR_ARGUMENT;
     if (!context->profiler.running) return TOCL_OK;
     if (!name || !event) return TOCLI_REFUSE(context, "the name or the event is NULL");
@@ -28,6 +29,10 @@ TOCL_API tocl_status tocl_profile_event(tocl_context *context, const char *name,
     TOCLI_TRY(TOCLI_CALL(context, clRetainEvent, event));
     tocli_record_launch(&context->profiler, event);
     return TOCL_OK;
+}
+
+TOCL_API tocl_status tocl_profile_event(tocl_context *context, const char *name, cl_event event) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_profile_event(context, name, event));
 }
 
 /* Appends two cells: a time, and its percentage of the span. */
@@ -54,7 +59,7 @@ static void tocli_tabulate_profile(tocli_text *table, const tocl_profile *profil
     tocli_append(table, "           |           |           |\n");
 }
 
-TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *profile) {
+static tocl_status tocli_stop_profile(tocl_context *context, tocl_profile *profile) {
     if (!context) return TOCL_ERROR_ARGUMENT;
     tocli_profiler *profiler = &context->profiler;
     if (!profile) return TOCLI_REFUSE(context, "the profile is NULL");
@@ -73,6 +78,10 @@ TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *prof
     tocli_tabulate_profile(&context->profile_table, profile);
     profile->table = tocli_string(&context->profile_table);
     return context->profile_table.failed ? TOCLI_OUT_OF_MEMORY(context) : TOCL_OK;
+}
+
+TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *profile) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_stop_profile(context, profile));
 }
 
 #endif

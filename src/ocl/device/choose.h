@@ -72,7 +72,7 @@ static tocl_status tocli_rank_devices(cl_context context, tocli_ranking *ranking
     return ranking->count > 0 ? TOCL_OK : TOCL_ERROR_NO_DEVICE;
 }
 
-TOCL_API tocl_status tocl_list_devices(tocl_device *devices, size_t capacity, size_t *count) {
+static tocl_status tocli_list_devices(tocl_device *devices, size_t capacity, size_t *count) {
     if (count) *count = 0;
     if (!count || (!devices && capacity > 0)) return TOCL_ERROR_ARGUMENT;
     tocli_ranking ranking;
@@ -81,6 +81,10 @@ TOCL_API tocl_status tocl_list_devices(tocl_device *devices, size_t capacity, si
         if (!tocli_describe(ranking.devices[i].id, &devices[i])) return TOCL_ERROR_OPENCL;
     *count = ranking.count;
     return TOCL_OK;
+}
+
+TOCL_API tocl_status tocl_list_devices(tocl_device *devices, size_t capacity, size_t *count) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_list_devices(devices, capacity, count));
 }
 
 #define TOCLI_MAX_INDEX_DIGITS 2 /* a longer number is part of a name, such as 4090 */

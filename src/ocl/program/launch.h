@@ -91,8 +91,8 @@ static size_t tocli_default_group_size(const tocl_program *program, const tocli_
     return size;
 }
 
-TOCL_API tocl_status tocl_launch(tocl_program *program, const char *kernel, size_t count, size_t group_size,
-                                 const tocl_arg *args, size_t arg_count, const tocl_events *events) {
+static tocl_status tocli_launch_by_name(tocl_program *program, const char *kernel, size_t count, size_t group_size,
+                                        const tocl_arg *args, size_t arg_count, const tocl_events *events) {
     if (events && events->done) *events->done = NULL;
     if (!program) return TOCL_ERROR_ARGUMENT;
     tocl_context *context = program->context;
@@ -113,6 +113,11 @@ TOCL_API tocl_status tocl_launch(tocl_program *program, const char *kernel, size
     TOCLI_TRY(tocli_set_args(context, found, args, arg_count));
     if (count == 0) return tocli_enqueue_nothing(context, events);
     return tocli_enqueue_kernel(context, context->info.queue, found, count, group_size, events);
+}
+
+TOCL_API tocl_status tocl_launch(tocl_program *program, const char *kernel, size_t count, size_t group_size,
+                                 const tocl_arg *args, size_t arg_count, const tocl_events *events) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_launch_by_name(program, kernel, count, group_size, args, arg_count, events));
 }
 
 #endif

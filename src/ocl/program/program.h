@@ -3,6 +3,7 @@
 #define TOCLI_PROGRAM_PROGRAM_H
 
 #include "../api.h"
+#include "../../traps.h"
 #include "../base/basics.h"
 #include "../base/memory.h"
 #include "../base/text.h"
@@ -65,6 +66,8 @@ static tocl_status tocli_start_program(tocl_program *program, const tocl_source 
 TOCL_API void tocl_free_program(tocl_program *program) {
     if (!program) return;
     tocl_context *context = program->context;
+    tbvhi_traps traps;
+    tbvhi_mask_traps(&traps);
     tocli_free_executables(&context->allocator, program->own);
     tocli_free_executables(&context->allocator, program->batch);
     tocli_clear(&program->text);
@@ -72,9 +75,10 @@ TOCL_API void tocl_free_program(tocl_program *program) {
     tocli_clear(&program->options);
     tocli_release(&context->allocator, program);
     tocli_release_context(context);
+    tbvhi_restore_traps(&traps);
 }
 
-TOCL_API tocl_status tocl_build(tocl_context *context, const tocl_source *source, tocl_program **out) {
+static tocl_status tocli_build(tocl_context *context, const tocl_source *source, tocl_program **out) {
     if (out) *out = NULL;
     if (!context) return TOCL_ERROR_ARGUMENT;
     if (!out) return TOCLI_REFUSE_NULL_OUT(context);
@@ -89,6 +93,10 @@ TOCL_API tocl_status tocl_build(tocl_context *context, const tocl_source *source
     else
         tocl_free_program(program);
     return status;
+}
+
+TOCL_API tocl_status tocl_build(tocl_context *context, const tocl_source *source, tocl_program **out) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_build(context, source, out));
 }
 
 TOCL_API cl_program tocl_program_handle(const tocl_program *program) { return program ? program->own->handle : NULL; }

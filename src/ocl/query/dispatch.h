@@ -80,13 +80,17 @@ static tocl_status tocli_launch_batch(const tocli_dispatch *dispatch, cl_mem inp
     return tocli_enqueue_kernel(context, dispatch->queue, batch->kernel, count, batch->group_size, events);
 }
 
-TOCL_API tocl_status tocl_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel) {
+static tocl_status tocli_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel) {
     if (kernel) *kernel = NULL;
     tocli_dispatch dispatch;
     TOCLI_TRY(tocli_start_dispatch(scene, kind, query, &dispatch));
     TOCLI_TRY(tocli_choose_kernel(&dispatch));
     if (kernel) *kernel = dispatch.batch.kernel->handle;
     return TOCL_OK;
+}
+
+TOCL_API tocl_status tocl_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_prepare(scene, kind, query, kernel));
 }
 
 #endif

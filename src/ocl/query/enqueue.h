@@ -39,17 +39,18 @@ static tocl_status tocli_enqueue_query(tocl_scene *scene, tocl_query_kind query_
 
 TOCL_API tocl_status tocl_enqueue_intersect(tocl_scene *scene, cl_mem rays, size_t count, cl_mem hits,
                                             const tocl_query *query, const tocl_events *events) {
-    return tocli_enqueue_query(scene, TOCL_QUERY_INTERSECT, rays, count, hits, query, events);
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_enqueue_query(scene, TOCL_QUERY_INTERSECT, rays, count, hits, query, events));
 }
 
 TOCL_API tocl_status tocl_enqueue_occluded(tocl_scene *scene, cl_mem rays, size_t count, cl_mem occluded,
                                            const tocl_query *query, const tocl_events *events) {
-    return tocli_enqueue_query(scene, TOCL_QUERY_OCCLUDED, rays, count, occluded, query, events);
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_enqueue_query(scene, TOCL_QUERY_OCCLUDED, rays, count, occluded, query, events));
 }
 
 TOCL_API tocl_status tocl_enqueue_closest_point(tocl_scene *scene, cl_mem spheres, size_t count, cl_mem points,
                                                 const tocl_query *query, const tocl_events *events) {
-    return tocli_enqueue_query(scene, TOCL_QUERY_CLOSEST_POINT, spheres, count, points, query, events);
+    TOCLI_RETURN_WITHOUT_TRAPS(
+        tocli_enqueue_query(scene, TOCL_QUERY_CLOSEST_POINT, spheres, count, points, query, events));
 }
 
 #endif

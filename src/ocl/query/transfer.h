@@ -152,17 +152,17 @@ static tocl_status tocli_query_arrays(tocl_scene *scene, tocl_query_kind query_k
 
 TOCL_API tocl_status tocl_intersect(tocl_scene *scene, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
                                     const tocl_query *query) {
-    return tocli_query_arrays(scene, TOCL_QUERY_INTERSECT, rays, count, hits, query);
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_query_arrays(scene, TOCL_QUERY_INTERSECT, rays, count, hits, query));
 }
 
 TOCL_API tocl_status tocl_occluded(tocl_scene *scene, const tbvh_ray *rays, size_t count, uint8_t *occluded,
                                    const tocl_query *query) {
-    return tocli_query_arrays(scene, TOCL_QUERY_OCCLUDED, rays, count, occluded, query);
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_query_arrays(scene, TOCL_QUERY_OCCLUDED, rays, count, occluded, query));
 }
 
 TOCL_API tocl_status tocl_closest_point(tocl_scene *scene, const tbvh_sphere *spheres, size_t count, tbvh_point *points,
                                         const tocl_query *query) {
-    return tocli_query_arrays(scene, TOCL_QUERY_CLOSEST_POINT, spheres, count, points, query);
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_query_arrays(scene, TOCL_QUERY_CLOSEST_POINT, spheres, count, points, query));
 }
 
 #endif

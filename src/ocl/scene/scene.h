@@ -3,6 +3,7 @@
 #define TOCLI_SCENE_SCENE_H
 
 #include "../api.h"
+#include "../../traps.h"
 #include "../base/basics.h"
 #include "../base/memory.h"
 #include "../context/buffers.h"
@@ -42,7 +43,7 @@ static tocl_status tocli_write_segments(tocl_scene *scene, const tbvh_bvh *bvh, 
     return TOCLI_CALL(context, clFinish, context->info.queue);
 }
 
-TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh) {
+static tocl_status tocli_update(tocl_scene *scene, const tbvh_bvh *bvh) {
     if (!scene) return TOCL_ERROR_ARGUMENT;
     tocl_context *context = scene->context;
     if (!bvh) return TOCLI_REFUSE(context, "the tree is NULL");
@@ -68,13 +69,20 @@ TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh) {
     return status;
 }
 
+TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_update(scene, bvh));
+}
+
 TOCL_API void tocl_free_scene(tocl_scene *scene) {
     if (!scene) return;
     tocl_context *context = scene->context;
+    tbvhi_traps traps;
+    tbvhi_mask_traps(&traps);
     tocli_free_buffer(&scene->buffer);
     tocli_release(&context->allocator, scene->segments);
     tocli_release(&context->allocator, scene);
     tocli_release_context(context);
+    tbvhi_restore_traps(&traps);
 }
 
 TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out) {

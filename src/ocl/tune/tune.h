@@ -145,7 +145,7 @@ static tocl_status tocli_run_tuner(tocli_tuner *tuner, tocli_tuned *fresh) {
     return table->failed ? TOCLI_OUT_OF_MEMORY(context) : TOCL_OK;
 }
 
-TOCL_API tocl_status tocl_tune(tocl_context *context, const tocl_workload *workload, tocl_tuning *tuning) {
+static tocl_status tocli_tune(tocl_context *context, const tocl_workload *workload, tocl_tuning *tuning) {
     tocl_tuning unwanted;
     if (!tuning) tuning = &unwanted;
     tuning->table = "";
@@ -167,6 +167,10 @@ TOCL_API tocl_status tocl_tune(tocl_context *context, const tocl_workload *workl
     tuning->stored =
         tocli_write_tuning_file(&context->tuning_file, &context->info.device, tocli_vendor_in_force(context), &fresh);
     return TOCL_OK;
+}
+
+TOCL_API tocl_status tocl_tune(tocl_context *context, const tocl_workload *workload, tocl_tuning *tuning) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_tune(context, workload, tuning));
 }
 
 #endif
