@@ -1,7 +1,7 @@
 # `make speedtest` builds $(BUILD)/speedtest.
 #   EMBREE=prefix   add Embree 4 as a peer
 #   OPENCL=0        measure the CPU alone
-#   ASSIMP=0        read .bin scenes alone
+#   ASSIMP=0        read OBJ, PLY and .bin scenes alone
 #   STB=folder      compile stb_image_write.h from there, rather than link libstb
 
 .PHONY: speedtest speedtest-always
@@ -64,6 +64,21 @@ $(SPEEDTEST)-no-opencl: $(SPEEDTEST_OBJECTS)
 	@$(CC) $(SPEEDTEST_FLAGS) -DSPEEDTEST_NO_OPENCL $(SPEEDTEST_SWITCHED:=.c) $(filter-out $(SPEEDTEST_WITH_OPENCL),$^) \
 	    $(filter-out $(OPENCL_LIBS),$(SPEEDTEST_LIBS)) -o $@
 
+# Prints the triangles of a file, for tests/programs/mesh_files_test.py. That reads no format of Assimp's, and starts
+# the program hundreds of times, which is much quicker without the library.
+PRINT_SCENE_SOURCES = tests/programs/print_scene.c support/scene.c support/camera.c
+PRINT_SCENE_SOURCES += $(filter-out support/load/import.c,$(wildcard support/load/*.c))
+$(BUILD)/print_scene: support/load/import.c $(PRINT_SCENE_SOURCES:%.c=$(SPEEDTEST_DIR)/%.o)
+	@echo "link $@"
+	@$(CC) $(SPEEDTEST_FLAGS) -DSUPPORT_NO_ASSIMP $^ $(LDFLAGS) -lm -o $@
+
+# Joins the scripts that `make test` runs and counts (tests/tests.mk), unless ONLY picks some tests.
+ifeq ($(origin ONLY),undefined)
+test: $(BUILD)/print_scene
+test: MESH_FILES_SCRIPT = 'tests/programs/mesh_files_test.py $(BUILD)/print_scene'
+suite: SCRIPTS += $(MESH_FILES_SCRIPT)
+endif
+
 $(SPEEDTEST_DIR)/%.o: %.c $(SPEEDTEST_DIR)/command
 	@mkdir -p $(@D)
 	@echo "compile $<"
@@ -75,4 +90,4 @@ $(SPEEDTEST_DIR)/command: speedtest-always
 	@mkdir -p $(@D)
 	@printf '%s\n' "$$SPEEDTEST_COMMAND" | cmp -s - $@ || printf '%s\n' "$$SPEEDTEST_COMMAND" > $@
 
--include $(SPEEDTEST_OBJECTS:.o=.d)
+-include $(SPEEDTEST_OBJECTS:.o=.d) $(wildcard $(SPEEDTEST_DIR)/tests/programs/*.d)

@@ -8,7 +8,7 @@
 
 bool scene_import(const char *path, const char *bytes, size_t size, scene *s) {
     (void)path, (void)bytes, (void)size;
-    return scene_fail(s, "this program was built without Assimp, and reads only .bin scenes");
+    return scene_fail(s, "this program was built without Assimp, and reads only OBJ, PLY and .bin scenes");
 }
 
 #else

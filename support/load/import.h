@@ -1,4 +1,4 @@
-/* Mesh files, through Assimp. Define SUPPORT_NO_ASSIMP to build without it. */
+/* Mesh files other than OBJ and PLY, through Assimp. Define SUPPORT_NO_ASSIMP to build without it. */
 #ifndef SUPPORT_LOAD_IMPORT_H
 #define SUPPORT_LOAD_IMPORT_H
 

@@ -3,9 +3,11 @@
 #include "fill.h"
 #include "hall.h"
 #include "import.h"
+#include "obj.h"
+#include "ply.h"
+#include "stl.h"
 #include "support/scene.h"
-#include "truncation.h"
-#include <ctype.h>
+#include "words.h"
 #include <errno.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -15,44 +17,22 @@
 
 static bool has_extension(const char *path, const char *extension) {
     const char *dot = strrchr(path, '.');
-    if (!dot || strlen(dot) != strlen(extension)) return false;
-    for (size_t i = 0; extension[i]; i++)
-        if (tolower((unsigned char)dot[i]) != extension[i]) return false;
-    return true;
-}
-
-/* Removes the blanks at the start of each line, and returns the new size. Assimp would drop an indented OBJ line, which
- * shifts every later index, and it recognises text STL only in lower case and from the first byte. A line that
- * continues another after a backslash keeps its blanks, as they separate its first word from the last one. */
-static size_t tidy_text(char *text, size_t size, bool lower_case) {
-    size_t kept = 0;
-    bool at_start = true;
-    for (size_t i = strspn(text, " \t\r\n"); i < size; i++) {
-        char c = text[i];
-        if (at_start && (c == ' ' || c == '\t')) continue;
-        bool ends_line = c == '\r' || c == '\n';
-        if (!ends_line || text[kept - 1] != '\r') at_start = ends_line && text[kept - 1] != '\\';
-        text[kept++] = (char)(lower_case ? tolower((unsigned char)c) : c);
-    }
-    text[kept] = 0;
-    return kept;
+    word ending = {dot, dot ? strlen(dot) : 0};
+    return word_is(ending, extension);
 }
 
 static bool decode_file(const char *path, char *bytes, size_t size, scene *s) {
     if (has_extension(path, ".bin")) return scene_decode_bin((const uint8_t *)bytes, size, s);
-    bool ply = has_extension(path, ".ply"), stl = has_extension(path, ".stl");
-    if (!ply && !stl && !has_extension(path, ".obj")) return scene_import(path, NULL, 0, s);
-    /* Assimp takes a byte-order mark for a part of the first line, and so can lose an OBJ file's first vertex. */
-    size_t mark = strncmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
+    bool obj = has_extension(path, ".obj"), ply = has_extension(path, ".ply");
+    if (!obj && !ply && !has_extension(path, ".stl")) return scene_import(path, NULL, 0, s);
     if (strncmp(bytes, "\xff\xfe", 2) == 0 || strncmp(bytes, "\xfe\xff", 2) == 0)
         return scene_fail(s, "it is UTF-16 text: save it as UTF-8");
+    size_t mark = byte_order_mark_size(bytes);
     bytes += mark;
     size -= mark;
-    bool binary_stl = stl && strlen(bytes) != size; /* text has no zero bytes */
-    if (!ply && !binary_stl) size = tidy_text(bytes, size, stl);
-    if (size == 0) return scene_fail(s, "it is empty");
-    if ((ply && !scene_check_ply(bytes, size, s)) || (stl && !scene_check_stl(bytes, size, s))) return false;
-    return scene_import(path, bytes, size, s);
+    if (obj) return scene_decode_obj(bytes, size, s);
+    if (ply) return scene_decode_ply(bytes, size, s);
+    return scene_prepare_stl(bytes, &size, s) && scene_import(path, bytes, size, s);
 }
 
 static bool read_file(const char *path, scene *s) {
