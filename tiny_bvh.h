@@ -334,6 +334,9 @@ typedef struct tbvh_stats {
      * as much as large ones. It is 1 after a build. A rebuild pays once this less 1, times the time that a new tree
      * would be traced until the next refit, exceeds the time of a build. */
     float slowdown;
+    /* Triangles whose vertices lie on one line, which no query finds. Many of them mean that the mesh is too far from 0
+     * for floats to hold its detail. It is 0 for a tree that release 1.0.0 saved, until a refit. */
+    size_t without_area;
 } tbvh_stats;
 
 TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats);
@@ -556,6 +559,7 @@ static inline void tbvhi_restore_traps(const tbvhi_traps *traps) { (void)traps; 
 
 /* The quads in which a kernel finds the fields that do not come first. */
 #define TBVHI_HEADER_TAG_QUAD 1u
+#define TBVHI_HEADER_BOUNDS_QUAD 2u
 #define TBVHI_SHAPE_IDS_QUAD 1u
 #define TBVHI_INSTANCE_IDS_QUAD 3u
 #define TBVHI_INSTANCE_TRANSFORM_QUAD 4u
@@ -597,9 +601,36 @@ static inline void tbvhi_restore_traps(const tbvhi_traps *traps) { (void)traps; 
 #define TBVHI_EXPONENT_MASK 0x7f800000u
 #define TBVHI_MANTISSA_BITS 23
 
-/* The share of its largest coordinate by which a box is padded: 2^-20, which is 16 roundings. src/bvh/base/bounds.h
- * derives it. */
-#define TBVHI_PAD 9.5367431640625e-7f
+/* Errors are counted in roundings. One is 2^-24 of a float's value, which is the most that rounding to it can change.
+ */
+#define TBVHI_ROUNDING 5.9604644775390625e-8f
+
+/* A margin that is ample for the roundings of a short formula, as a share of its terms. */
+#define TBVHI_PAD (16.0f * TBVHI_ROUNDING)
+
+/* A ray meets a triangle's plane at t = height / (normal . dir), where height = normal . (vertex - origin). The
+ * rounding of the normal moves the height by a few roundings of the volume of the triangle's box, which is 0 for one
+ * that lies along the axes. So t is precise if the height is above the first share of that volume. Above the second,
+ * its sign is right, which is enough to rule out the surface that a ray leaves. */
+#define TBVHI_LEAST_HEIGHT 0.25f
+#define TBVHI_LEAST_SIGNED_HEIGHT (256.0f * TBVHI_ROUNDING)
+
+/* A safe origin clears its triangle's plane by the sum of these errors on each axis, times the normal there:
+ *
+ *     POINT      times the coordinate, for the roundings of the origin itself
+ *     OBJECT     times the terms that an instance's transform and its inverse add up
+ *     SIDE       times the triangle's extent on that axis, for a kernel's arithmetic in two floats
+ *     LONGEST    times its largest extent, so that the origin is never in the plane
+ *
+ * It also keeps away from the edges by CLEARANCE times the largest error, and by WEIGHT in its weights. That clears a
+ * face that meets its own at 25 degrees or more. The move is at most LONGEST_MOVE times that distance. */
+#define TBVHI_SAFE_POINT (3.0f * TBVHI_ROUNDING)
+#define TBVHI_SAFE_OBJECT (10.0f * TBVHI_ROUNDING)
+#define TBVHI_SAFE_SIDE (TBVHI_ROUNDING / 64.0f)
+#define TBVHI_SAFE_LONGEST (TBVHI_ROUNDING / 65536.0f)
+#define TBVHI_SAFE_CLEARANCE 6.0f
+#define TBVHI_SAFE_WEIGHT (8.0f * TBVHI_ROUNDING)
+#define TBVHI_SAFE_LONGEST_MOVE 32.0f
 
 /* ---- What differs between compilers and processors, and the parts of the C library that all files use ---- */
 
@@ -645,7 +676,13 @@ __asm__(".ifndef .Ltbvhi_respelled\n.set .Ltbvhi_respelled, 1\n" /* link-time op
 
 #if defined(__GNUC__) || defined(__clang__)
 #define TBVHI_GNU
+#if defined(__clang__) || __GNUC__ < 8
 #define TBVHI_NOINLINE static __attribute__((noinline))
+#else
+/* When gcc knows which registers a function leaves alone, it calls it from AVX code without a vzeroupper. Each SSE
+ * instruction in the function then pays for the change of state. */
+#define TBVHI_NOINLINE static __attribute__((noipa))
+#endif
 #define TBVHI_TARGET(features) __attribute__((target(features)))
 #define TBVHI_RARELY(condition) __builtin_expect(!!(condition), 0)
 #define TBVHI_UNROLL _Pragma("GCC unroll 8")
@@ -1357,16 +1394,6 @@ typedef struct tbvhi_bounds {
     tbvhi_f4 lo, hi;
 } tbvhi_bounds;
 
-/* Why TBVHI_PAD is enough. A primitive's box is padded by that share of its largest coordinate V, and a ray's origin is
- * moved outward by that share of its own largest coordinate O. Then no slab test rejects a box around a triangle that
- * the triangle test accepts.
- *
- * With u = 2^-24, and D <= V + O the way that the ray has come along one axis: the triangle test accepts the ray only
- * if it is within 4uD + 6uV of the triangle on that axis (one rounding in taking the origin off a vertex, three in the
- * shear term, one in their difference). The slab test is off by at most 3uD (the inverse, the product, the sum), 2uO
- * (the moved origin and its product) and uV (the padded plane). Raising a direction's tiny components adds (V + O)u/4.
- * The total is below 15uV + 10uO, so 16u covers it. traverse.cl covers the terms in D with a share of t instead. */
-
 /* The relative error of four roundings: that of a float transform applied to a point. */
 #define TBVHI_TRANSFORM_ERROR (TBVHI_PAD / 4)
 
@@ -1430,16 +1457,33 @@ TBVHI_INLINE tbvhi_f4 tbvhi_bounds_centroid(tbvhi_bounds a) {
     return tbvhi_f4_rounded(tbvhi_f4_add(tbvhi_f4_rounded(tbvhi_f4_scale(a.lo, 0.25f)), tbvhi_f4_scale(a.hi, 0.25f)));
 }
 
-/* The largest coordinate without its sign, in the x, y and z lanes. */
-TBVHI_INLINE tbvhi_f4 tbvhi_bounds_magnitude(tbvhi_bounds a) {
-    return tbvhi_f4_largest(tbvhi_f4_max(tbvhi_f4_abs(a.lo), tbvhi_f4_abs(a.hi)));
+/* The largest coordinate on each axis, without its sign. */
+TBVHI_INLINE tbvhi_f4 tbvhi_bounds_reach(tbvhi_bounds a) {
+    return tbvhi_f4_max(tbvhi_f4_abs(a.lo), tbvhi_f4_abs(a.hi));
 }
 
-/* The padding is never 0, so no plane is -0. A minimum of 0 and -0 would depend on the order of its operands, and so on
+/* The largest of those, in the x, y and z lanes. */
+TBVHI_INLINE tbvhi_f4 tbvhi_bounds_magnitude(tbvhi_bounds a) { return tbvhi_f4_largest(tbvhi_bounds_reach(a)); }
+
+/* The padding of a box is at most this share of its longest side, however far from 0 the box lies. */
+#define TBVHI_MOST_PADDING (1.0f / 1024.0f)
+
+/* How far each plane of a primitive's box is moved outward, in the x, y and z lanes. The queries here need only a box
+ * that holds its primitive. The padding is for triangle tests that round, as in shaders and earlier versions: they move
+ * a triangle by a few roundings of its longest side. Far from 0, the padding is too small to change a float. What is
+ * lost then is at most one rounding of the plane itself, which the layouts for devices add on that axis alone.
+ *
+ * The padding is never 0, so no plane is -0. A minimum of 0 and -0 would depend on the order of its operands, and so on
  * how threads shared the work. */
 TBVHI_INLINE tbvhi_f4 tbvhi_bounds_padding(tbvhi_bounds a) {
-    return tbvhi_f4_max(tbvhi_f4_scale(tbvhi_bounds_magnitude(a), TBVHI_PAD), tbvhi_f4_splat(FLT_MIN));
+    const tbvhi_f4 by_place = tbvhi_f4_scale(tbvhi_bounds_magnitude(a), TBVHI_PAD);
+    const tbvhi_f4 by_size = tbvhi_f4_scale(tbvhi_f4_largest(tbvhi_f4_sub(a.hi, a.lo)), TBVHI_MOST_PADDING);
+    return tbvhi_f4_max(tbvhi_f4_min(by_place, by_size), tbvhi_f4_splat(FLT_MIN));
 }
+
+/* Those layouts widen a box on each axis by this share of its largest coordinate there. One rounding is for that loss,
+ * and one for a kernel's offset, -origin / dir. */
+#define TBVHI_DEVICE_MARGIN (2.0f * TBVHI_ROUNDING)
 
 TBVHI_INLINE tbvhi_bounds tbvhi_bounds_widen(tbvhi_bounds a, tbvhi_f4 by) {
     return tbvhi_bounds_make(tbvhi_f4_max(tbvhi_f4_sub(a.lo, by), tbvhi_f4_splat(-FLT_MAX)),
@@ -1545,10 +1589,6 @@ TBVHI_STATIC_ASSERT(pair_size, sizeof(tbvhi_pair) == (size_t)TBVHI_PAIR_QUADS * 
 #define TBVHI_EMPTY_HALF_SIZE 0xff7fu
 #define TBVHI_EMPTY_HALF_SIZES (TBVHI_EMPTY_HALF_SIZE << TBVHI_HALF_SIZE_BITS | TBVHI_EMPTY_HALF_SIZE)
 
-/* A box is widened by this share of half its largest coordinate: 12 roundings, for those in finding its centre and half
- * size, and those of a decoder that adds them up again. */
-#define TBVHI_PAIR_MARGIN (12.0f / 16.0f * TBVHI_PAD)
-
 /* The top 16 bits of the smallest float that is at least `size` and has `low_bits` below them. */
 TBVHI_INLINE uint32_t tbvhi_round_half_size(float size, uint32_t low_bits) {
     if (size < 0.0f) return TBVHI_EMPTY_HALF_SIZE;
@@ -1565,13 +1605,15 @@ TBVHI_INLINE uint32_t tbvhi_pack_half_sizes(float first, float second) {
     return tbvhi_round_half_size(second, low) << TBVHI_HALF_SIZE_BITS | low;
 }
 
-/* An empty box gets a negative size. */
+/* The size is measured from the centre as it was rounded, and is itself rounded up. An empty box gets a negative one.
+ */
 TBVHI_INLINE void tbvhi_center_child(const tbvhi_node *node, unsigned child, float center[3], float half_size[4]) {
     const tbvhi_bounds box = tbvhi_child_bounds(node, child);
-    const tbvhi_f4 lo = tbvhi_f4_scale(box.lo, 0.5f), hi = tbvhi_f4_scale(box.hi, 0.5f), middle = tbvhi_f4_add(lo, hi);
-    const tbvhi_f4 margin = tbvhi_f4_scale(tbvhi_f4_max(tbvhi_f4_abs(lo), tbvhi_f4_abs(hi)), TBVHI_PAIR_MARGIN);
+    const tbvhi_f4 middle = tbvhi_f4_rounded(tbvhi_f4_add(tbvhi_f4_scale(box.lo, 0.5f), tbvhi_f4_scale(box.hi, 0.5f)));
+    const tbvhi_f4 half = tbvhi_f4_max(tbvhi_f4_sub(box.hi, middle), tbvhi_f4_sub(middle, box.lo));
+    const tbvhi_f4 margin = tbvhi_f4_scale(tbvhi_bounds_reach(box), TBVHI_DEVICE_MARGIN);
     memcpy(center, &middle, 3 * sizeof(float));
-    tbvhi_f4_store(half_size, tbvhi_f4_add(tbvhi_f4_sub(hi, lo), margin));
+    tbvhi_f4_store(half_size, tbvhi_f4_scale(tbvhi_f4_add(half, margin), 1.0f + TBVHI_PAD));
 }
 
 static void tbvhi_write_pair(tbvhi_pair *pair, const tbvhi_node *node, unsigned first) {
@@ -1655,13 +1697,10 @@ typedef struct tbvhi_grid {
     float margin;
 } tbvhi_grid;
 
-/* The margin keeps every plane outside its box as the kernels decode it. It covers a few roundings of the coordinates,
- * and 2^-8 of a cell, which a kernel loses when it turns a byte into a float as 65536 + byte. A cell is less than 1/127
- * of the node's size, so this share of the size covers that about four times over. */
+/* The margin keeps every plane outside its box as the kernels decode it. Beside TBVHI_DEVICE_MARGIN, it
+ * covers 2^-8 of a cell, which a kernel loses when it turns a byte into a float as 65536 + byte. A cell is less than
+ * 1/127 of the grid's size, so this share of the size covers that about four times over. */
 #define TBVHI_GRID_MARGIN_SHARE (1.0 / 8192)
-
-/* The grid spans the node, a margin on each side, and half a margin for its own rounding. */
-#define TBVHI_GRID_MARGINS 2.5
 
 TBVHI_INLINE tbvhi_grid tbvhi_fit_grid(const tbvhi_node *node, size_t axis) {
     const float *lows = node->planes[2 * axis], *highs = node->planes[2 * axis + 1];
@@ -1671,11 +1710,13 @@ TBVHI_INLINE tbvhi_grid tbvhi_fit_grid(const tbvhi_node *node, size_t axis) {
     float lo = tbvhi_minf(tbvhi_minf(low[0], low[1]), tbvhi_minf(low[2], low[3]));
     float hi = tbvhi_maxf(tbvhi_maxf(high[0], high[1]), tbvhi_maxf(high[2], high[3]));
     if (lo > hi) lo = hi = 0.0f;
-    const double size = (double)hi - lo;
+    const double rounding = tbvhi_maxf(fabsf(lo), fabsf(hi)) * (double)TBVHI_DEVICE_MARGIN;
+    const double margin = ((double)hi - lo + 4 * rounding) * TBVHI_GRID_MARGIN_SHARE + rounding;
     tbvhi_grid grid;
-    grid.margin = (float)(size * TBVHI_GRID_MARGIN_SHARE + tbvhi_maxf(fabsf(lo), fabsf(hi)) * (TBVHI_PAD / 2));
-    grid.origin = tbvhi_maxf(lo - grid.margin, -FLT_MAX);
-    grid.cell = tbvhi_maxf((float)((size + TBVHI_GRID_MARGINS * grid.margin) / TBVHI_GRID_CELLS), FLT_MIN);
+    grid.margin = (float)margin;
+    /* The origin is a float, so it has room for a rounding of its own. */
+    grid.origin = tbvhi_rounded(tbvhi_saturate(lo - margin - rounding / 2));
+    grid.cell = tbvhi_maxf((float)((hi + margin - grid.origin) / TBVHI_GRID_CELLS), FLT_MIN);
     /* Round it up to a power of two. */
     grid.cell = tbvhi_float((tbvhi_bits(grid.cell) + (1u << TBVHI_MANTISSA_BITS) - 1) & TBVHI_EXPONENT_MASK);
     return grid;
@@ -1684,9 +1725,11 @@ TBVHI_INLINE tbvhi_grid tbvhi_fit_grid(const tbvhi_node *node, size_t axis) {
 /* Rounds four children's planes outward. An empty box comes out inverted. */
 TBVHI_INLINE void tbvhi_quantize(const tbvhi_grid *grid, const float *lows, const float *highs, uint8_t *lo,
                                  uint8_t *hi) {
-    const float per_cell = 1.0f / grid->cell, origin = grid->origin * per_cell, margin = grid->margin * per_cell;
-    const tbvhi_f4 down = tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_load(lows), per_cell), tbvhi_f4_splat(origin + margin));
-    const tbvhi_f4 up = tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_load(highs), per_cell), tbvhi_f4_splat(origin - margin));
+    const float per_cell = 1.0f / grid->cell;
+    const tbvhi_f4 origin = tbvhi_f4_splat(grid->origin * per_cell), margin = tbvhi_f4_splat(grid->margin * per_cell);
+    const tbvhi_f4 low = tbvhi_f4_rounded(tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_load(lows), per_cell), origin));
+    const tbvhi_f4 high = tbvhi_f4_rounded(tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_load(highs), per_cell), origin));
+    const tbvhi_f4 down = tbvhi_f4_sub(low, margin), up = tbvhi_f4_add(high, margin);
     uint32_t floors[4], ceilings[4];
     tbvhi_f4_truncate(tbvhi_f4_clamp(down, 0.0f, TBVHI_GRID_CELLS), floors);
     tbvhi_f4_truncate(tbvhi_f4_clamp(tbvhi_f4_add(up, tbvhi_f4_splat(1.0f)), 0.0f, TBVHI_GRID_CELLS), ceilings);
@@ -1986,13 +2029,16 @@ typedef struct tbvhi_header {
     uint32_t quality, left_out, depth;
     float sah_cost, built_sah_cost;
     float local_cost, built_local_cost; /* 0 until the first refit; see scene/slowdown.h */
-    uint32_t zero[11];
+    uint32_t without_area;
+    uint32_t zero[10];
 } tbvhi_header;
 
 #define TBVHI_QUAD_OF(type, field) (offsetof(type, field) / TBVHI_QUAD_BYTES)
 
 TBVHI_STATIC_ASSERT(header_size, sizeof(tbvhi_header) == (size_t)TBVHI_HEADER_QUADS * TBVHI_QUAD_BYTES);
 TBVHI_STATIC_ASSERT(header_tag, TBVHI_QUAD_OF(tbvhi_header, tag) == TBVHI_HEADER_TAG_QUAD);
+TBVHI_STATIC_ASSERT(header_bounds,
+                    offsetof(tbvhi_header, bounds) == (size_t)TBVHI_HEADER_BOUNDS_QUAD * TBVHI_QUAD_BYTES);
 
 /* The public header spells out its values for its readers. They must be those that the kernels have. */
 TBVHI_STATIC_ASSERT(same_none, TBVH_NONE == TBVHI_NONE);
@@ -2060,6 +2106,7 @@ typedef bool tbvhi_trace_function(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh
 struct tbvh_bvh {
     tbvhi_block block;
     tbvhi_trace_function *trace[2]; /* for the closest hit, and for any hit */
+    float near_limit;               /* see scene/near_limit.h */
     const tbvhi_layout *layout;
     const tbvhi_isa *isa;
     tbvh_kind kind;
@@ -2155,34 +2202,95 @@ static void tbvhi_bound_boxes(const tbvhi_source *source, uint32_t first, uint32
 
 /* ---- Exact arithmetic, for decisions that rounding must not change ---- */
 
-/* Adds a term to a sum held exactly as `count` doubles that do not overlap (Shewchuk 1997). */
-static void tbvhi_add_exactly(double *sum, unsigned count, double term) {
-    for (unsigned i = 0; i < count; i++) {
+/* The rounding of a double, as TBVHI_ROUNDING is that of a float. */
+#define TBVHI_DOUBLE_ROUNDING (DBL_EPSILON / 2)
+
+/* A sum held exactly, as doubles that do not overlap, from the smallest up (Shewchuk 1997). There is room for the terms
+ * of a triple product. */
+typedef struct tbvhi_exact_sum {
+    double parts[72];
+    unsigned count;
+} tbvhi_exact_sum;
+
+static void tbvhi_add_exactly(tbvhi_exact_sum *sum, double term) {
+    if (term == 0) return;
+    unsigned kept = 0;
+    for (unsigned i = 0; i < sum->count; i++) {
         /* volatile keeps each rounding, on the x87 and under -ffast-math. */
-        volatile double total = term + sum[i];
-        volatile double from_sum = total - term;
-        volatile double from_term = total - from_sum;
-        volatile double term_error = term - from_term, sum_error = sum[i] - from_sum;
-        sum[i] = term_error + sum_error;
+        volatile double total = term + sum->parts[i];
+        volatile double from_part = total - term;
+        volatile double from_term = total - from_part;
+        volatile double term_error = term - from_term, part_error = sum->parts[i] - from_part;
+        sum->parts[kept] = term_error + part_error;
+        kept += sum->parts[kept] != 0;
         term = total;
     }
-    sum[count] = term;
+    sum->parts[kept] = term;
+    sum->count = kept + (term != 0);
 }
 
-/* Whether three points, of four floats each, lie on one line. Each component of their cross product is a sum of six
- * products of floats, and such a product is exact as a double. */
-TBVHI_NOINLINE bool tbvhi_is_collinear(const float *xyzw) {
+/* The low bits of a double's mantissa, which a float does not have. */
+#define TBVHI_BEYOND_FLOAT ((uint64_t)0x1fffffffu)
+
+/* The product of two floats is exact as a double. So is each half of that product times a third float. */
+static void tbvhi_add_product(tbvhi_exact_sum *sum, float a, float b, float c) {
+    const double product = (double)a * b;
+    uint64_t bits;
+    double high;
+    memcpy(&bits, &product, sizeof bits);
+    bits &= ~TBVHI_BEYOND_FLOAT;
+    memcpy(&high, &bits, sizeof high);
+    tbvhi_add_exactly(sum, high * c);
+    tbvhi_add_exactly(sum, (product - high) * c);
+}
+
+/* As tbvhi_triple_product, with no rounding before the last. */
+TBVHI_NOINLINE double tbvhi_exact_triple_product(const float *const corners[3], const float from[3],
+                                                 const float to[3]) {
+    tbvhi_exact_sum sum;
+    sum.count = 0;
     for (unsigned x = 0; x < 3; x++) {
-        const unsigned y = (x + 1) % 3;
-        double sum[6];
+        const unsigned y = (x + 1) % 3, z = (x + 2) % 3;
         for (unsigned i = 0; i < 3; i++) {
-            const float *a = xyzw + (size_t)4 * i, *b = xyzw + (size_t)4 * ((i + 1) % 3);
-            tbvhi_add_exactly(sum, 2 * i, (double)a[x] * b[y]);
-            tbvhi_add_exactly(sum, 2 * i + 1, -(double)a[y] * b[x]);
+            const float *a = corners[i], *b = corners[(i + 1) % 3];
+            tbvhi_add_product(&sum, a[x], b[y], to[z]);
+            tbvhi_add_product(&sum, a[x], b[y], -from[z]);
+            tbvhi_add_product(&sum, a[y], b[x], -to[z]);
+            tbvhi_add_product(&sum, a[y], b[x], from[z]);
         }
-        for (unsigned i = 0; i < 6; i++)
-            if (sum[i] != 0) return false;
     }
+    double total = 0;
+    for (unsigned i = 0; i < sum.count; i++) total += sum.parts[i];
+    return total;
+}
+
+/* Rounding changes a triple product by at most this share of the sum of its terms' sizes. */
+#define TBVHI_TRIPLE_PRODUCT_ERROR (8 * TBVHI_DOUBLE_ROUNDING)
+
+/* The normal (b - a) x (c - a), dotted with to - from. The sign is exact, and the value is as precise as a float. */
+TBVHI_INLINE double tbvhi_triple_product(const float a[3], const float b[3], const float c[3], const float from[3],
+                                         const float to[3]) {
+    double value = 0, size = 0;
+    TBVHI_UNROLL
+    for (unsigned x = 0; x < 3; x++) {
+        const unsigned y = (x + 1) % 3, z = (x + 2) % 3;
+        const double plus = ((double)b[x] - a[x]) * ((double)c[y] - a[y]),
+                     minus = ((double)b[y] - a[y]) * ((double)c[x] - a[x]), along = (double)to[z] - from[z];
+        value += (plus - minus) * along;
+        size += (fabs(plus) + fabs(minus)) * fabs(along);
+    }
+    if (size * TBVHI_TRIPLE_PRODUCT_ERROR <= fabs(value) * TBVHI_ROUNDING) return value;
+    const float *const corners[3] = {a, b, c};
+    return tbvhi_exact_triple_product(corners, from, to);
+}
+
+static const float tbvhi_zero[3] = {0.0f, 0.0f, 0.0f};
+static const float tbvhi_unit_vectors[3][3] = {{1.0f, 0.0f, 0.0f}, {0.0f, 1.0f, 0.0f}, {0.0f, 0.0f, 1.0f}};
+
+/* Whether three points, of four floats each, lie on one line. */
+TBVHI_NOINLINE bool tbvhi_is_collinear(const float *xyzw) {
+    for (unsigned axis = 0; axis < 3; axis++)
+        if (tbvhi_triple_product(xyzw, xyzw + 4, xyzw + 8, tbvhi_zero, tbvhi_unit_vectors[axis]) != 0) return false;
     return true;
 }
 
@@ -2202,6 +2310,16 @@ TBVHI_INLINE bool tbvhi_has_area(const tbvhi_f4 vertices[3]) {
 
 /* ---- A node's children on their way into a block, in a build or a refit ---- */
 
+/* The primitives that no query finds. */
+typedef struct tbvhi_unfound {
+    uint32_t left_out, without_area;
+} tbvhi_unfound;
+
+TBVHI_INLINE void tbvhi_add_unfound(tbvhi_unfound *sum, tbvhi_unfound more) {
+    sum->left_out += more.left_out;
+    sum->without_area += more.without_area;
+}
+
 /* The leaves of a node have consecutive slots. Their primitives are listed in one run, so that one loop serves them all
  * and its cache misses overlap. The run has room for one leaf more, because leaves are copied in at their greatest
  * length. */
@@ -2211,6 +2329,7 @@ typedef struct tbvhi_children {
     uint32_t prims[(TBVHI_MAX_WIDTH + 1) * TBVHI_MAX_LEAF];
     uint8_t leaf_of[(TBVHI_MAX_WIDTH + 1) * TBVHI_MAX_LEAF]; /* the child that each primitive is in */
     uint32_t prim_count;
+    tbvhi_unfound unfound; /* counted as the slots are written */
 } tbvhi_children;
 
 /* The slot of the run's first primitive. */
@@ -2380,7 +2499,7 @@ static tbvh_status tbvhi_mesh_source(const tbvh_mesh *mesh, tbvhi_source *source
     return mesh->vertex_count > SIZE_MAX / stride ? TBVH_ERROR_TOO_LARGE : TBVH_OK;
 }
 
-#define TBVHI_INDEX_CHECK_CHUNK 16384u
+#define TBVHI_MESH_CHUNK 16384u
 
 typedef struct tbvhi_index_check {
     const tbvh_mesh *mesh;
@@ -2394,7 +2513,7 @@ static void tbvhi_check_index_range(void *context, uint32_t begin, uint32_t end)
 
 static tbvh_status tbvhi_check_indices(tbvhi_pool *pool, const tbvhi_source *source) {
     tbvhi_index_check check = {&source->mesh, {0}};
-    tbvhi_parallel_for(pool, source->count, TBVHI_INDEX_CHECK_CHUNK, tbvhi_check_index_range, &check);
+    tbvhi_parallel_for(pool, source->count, TBVHI_MESH_CHUNK, tbvhi_check_index_range, &check);
     return tbvhi_atomic_get(&check.failed) ? TBVH_ERROR_INDEX : TBVH_OK;
 }
 
@@ -2408,12 +2527,12 @@ static void tbvhi_bound_triangles(const tbvhi_source *source, uint32_t first, ui
 }
 
 /* All the indices are read before any vertex, so that the cache misses of each overlap. */
-TBVHI_INLINE uint32_t tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh, tbvhi_children *children,
-                                            bool fit_boxes) {
+TBVHI_INLINE void tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh, tbvhi_children *children,
+                                        bool fit_boxes) {
     const bool for_cpu = block->header->layout == TBVH_LAYOUT_CPU;
     const uint32_t first_slot = tbvhi_first_slot(children), count = children->prim_count;
     void *slots = block->slots;
-    uint32_t indices[TBVHI_MAX_WIDTH * TBVHI_MAX_LEAF][3], left_out = 0;
+    uint32_t indices[TBVHI_MAX_WIDTH * TBVHI_MAX_LEAF][3];
     for (uint32_t i = 0; i < count; i++) tbvhi_triangle_indices(&mesh, children->prims[i], indices[i]);
     for (uint32_t i = 0; i < count; i++) {
         const unsigned child = children->leaf_of[i];
@@ -2425,7 +2544,8 @@ TBVHI_INLINE uint32_t tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh 
                 tbvhi_bounds_union(children->boxes[child], tbvhi_bounds_padded(tbvhi_triangle_bounds(vertices)));
         if (TBVHI_RARELY(!finite || !tbvhi_has_area(vertices))) {
             vertices[0] = vertices[1] = vertices[2] = tbvhi_f4_splat(0.0f);
-            left_out += !finite;
+            children->unfound.left_out += !finite;
+            children->unfound.without_area += finite;
         }
         const size_t slot = (size_t)first_slot + i, leaf = tbvhi_leaf_first(children->links[child]);
         if (for_cpu)
@@ -2434,14 +2554,44 @@ TBVHI_INLINE uint32_t tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh 
         else
             tbvhi_store_device_triangle((tbvhi_device_triangle *)slots + slot, vertices, children->prims[i]);
     }
-    return left_out;
 }
 
 /* A build and a refit each get a loop of their own. */
-static uint32_t tbvhi_write_triangles(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
-                                      bool fit_boxes) {
-    if (fit_boxes) return tbvhi_store_triangles(block, source->mesh, children, true);
-    return tbvhi_store_triangles(block, source->mesh, children, false);
+static void tbvhi_write_triangles(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                                  bool fit_boxes) {
+    if (fit_boxes)
+        tbvhi_store_triangles(block, source->mesh, children, true);
+    else
+        tbvhi_store_triangles(block, source->mesh, children, false);
+}
+
+typedef struct tbvhi_triangle_census {
+    const tbvh_mesh *mesh;
+    tbvhi_atomic left_out, without_area;
+} tbvhi_triangle_census;
+
+static void tbvhi_count_triangle_range(void *context, uint32_t begin, uint32_t end) {
+    tbvhi_triangle_census *census = (tbvhi_triangle_census *)context;
+    tbvhi_unfound unfound = {0, 0};
+    for (uint32_t prim = begin; prim < end; prim++) {
+        tbvhi_f4 vertices[3];
+        tbvhi_load_triangle(census->mesh, prim, vertices);
+        const bool finite = tbvhi_triangle_is_finite(vertices);
+        unfound.left_out += !finite;
+        unfound.without_area += finite && !tbvhi_has_area(vertices);
+    }
+    tbvhi_atomic_add(&census->left_out, unfound.left_out);
+    tbvhi_atomic_add(&census->without_area, unfound.without_area);
+}
+
+/* Turns a count of slots into one of primitives. They differ after spatial splits, which cut only triangles. */
+static tbvhi_unfound tbvhi_count_once(tbvhi_pool *pool, const tbvhi_header *header, const tbvhi_source *source,
+                                      tbvhi_unfound slots) {
+    if (header->slot_count - 1 == source->count || slots.left_out + slots.without_area == 0) return slots;
+    tbvhi_triangle_census census = {&source->mesh, {0}, {0}};
+    tbvhi_parallel_for(pool, source->count, TBVHI_MESH_CHUNK, tbvhi_count_triangle_range, &census);
+    const tbvhi_unfound unfound = {tbvhi_atomic_get(&census.left_out), tbvhi_atomic_get(&census.without_area)};
+    return unfound;
 }
 
 static inline void tbvhi_read_triangle_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims) {
@@ -2499,21 +2649,19 @@ static tbvh_status tbvhi_shape_source(const tbvh_shapes *shapes, tbvhi_source *s
     return shapes->count > 0 && !shapes->boxes ? TBVH_ERROR_ARGUMENT : TBVH_OK;
 }
 
-static uint32_t tbvhi_write_shapes(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
-                                   bool fit_boxes) {
+static void tbvhi_write_shapes(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                               bool fit_boxes) {
     tbvhi_shape_slot *slots = (tbvhi_shape_slot *)(void *)block->slots + tbvhi_first_slot(children);
-    uint32_t left_out = 0;
     memset(slots, 0, children->prim_count * sizeof *slots);
     for (uint32_t i = 0; i < children->prim_count; i++) {
         const tbvh_box *box = &source->boxes[children->prims[i]];
         slots[i].prim = children->prims[i];
         slots[i].live = tbvhi_box_is_usable(box);
-        left_out += !slots[i].live;
+        children->unfound.left_out += !slots[i].live;
         if (!slots[i].live) continue;
         slots[i].box = *box;
         if (fit_boxes) children->boxes[children->leaf_of[i]] = tbvhi_bounds_padded(tbvhi_bounds_from_box(box));
     }
-    return left_out;
 }
 
 static void tbvhi_read_shape_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims) {
@@ -2554,14 +2702,13 @@ TBVHI_INLINE const tbvh_bvh *tbvhi_blas_of(const tbvh_bvh *scene, const tbvhi_in
 }
 
 /* A top level is always rebuilt, never refitted. */
-static uint32_t tbvhi_write_instances(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
-                                      bool fit_boxes) {
+static void tbvhi_write_instances(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                                  bool fit_boxes) {
     TBVHI_ASSERT(!fit_boxes);
     (void)fit_boxes;
     const tbvhi_instance_slot *given = (const tbvhi_instance_slot *)source->slots;
     tbvhi_instance_slot *slots = (tbvhi_instance_slot *)(void *)block->slots + tbvhi_first_slot(children);
     for (uint32_t i = 0; i < children->prim_count; i++) slots[i] = given[children->prims[i]];
-    return 0;
 }
 
 /* The CPU finds the BLAS by its index, and a kernel by its offset, so the two must agree. */
@@ -2596,8 +2743,7 @@ typedef struct tbvhi_kind {
      * slot, for a refit to fill. */
     void (*bound)(const tbvhi_source *source, uint32_t first, uint32_t count, tbvhi_bounds *bounds);
     /* Does the work of tbvhi_write_leaves. */
-    uint32_t (*write_slots)(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
-                            bool fit_boxes);
+    void (*write_slots)(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children, bool fit_boxes);
     /* Gives a refit the caller's numbers of the primitives in a leaf. `prims` has room for TBVHI_MAX_LEAF. NULL for a
      * kind that is never refitted. */
     void (*read_prims)(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims);
@@ -3336,10 +3482,17 @@ TBVHI_INLINE void tbvhi_partition(tbvhi_binning binning, const tbvhi_plane *plan
 /* A triangle with its vertices in order along one axis. */
 typedef struct tbvhi_slicer {
     tbvhi_f4 vertices[3];
-    float at[3];        /* their coordinates on that axis */
-    tbvhi_f4 padding;   /* twice the usual, to cover the rounding of the cuts too */
+    float at[3]; /* their coordinates on that axis */
+    tbvhi_f4 padding;
     tbvhi_bounds limit; /* the reference's box, which earlier splits may have cut */
 } tbvhi_slicer;
+
+/* A slice has twice the usual padding, for the rounding in finding a cut along its edge. The cut's own coordinates are
+ * rounded too, so each plane also moves by at least one step of a float. */
+TBVHI_INLINE tbvhi_f4 tbvhi_slice_padding(const tbvhi_ref *ref) {
+    return tbvhi_f4_max(tbvhi_f4_splat(2.0f * ref->padding),
+                        tbvhi_f4_scale(tbvhi_bounds_reach(tbvhi_ref_bounds(ref)), 2.0f * TBVHI_ROUNDING));
+}
 
 TBVHI_INLINE tbvhi_slicer tbvhi_slicer_for(const tbvhi_ref *ref, const tbvhi_f4 vertices[3], unsigned axis) {
     const float at[3] = {tbvhi_f4_lane(vertices[0], axis), tbvhi_f4_lane(vertices[1], axis),
@@ -3352,7 +3505,7 @@ TBVHI_INLINE tbvhi_slicer tbvhi_slicer_for(const tbvhi_ref *ref, const tbvhi_f4 
         slicer.vertices[ranks[i]] = vertices[i];
         slicer.at[ranks[i]] = at[i];
     }
-    slicer.padding = tbvhi_f4_splat(2.0f * ref->padding);
+    slicer.padding = tbvhi_slice_padding(ref);
     slicer.limit = tbvhi_ref_bounds(ref);
     return slicer;
 }
@@ -3386,12 +3539,12 @@ TBVHI_INLINE tbvhi_bounds tbvhi_slice(const tbvhi_slicer *slicer, tbvhi_bounds f
         slicer->limit);
 }
 
-/* The first and the last bin that a reference spans on each axis. Its box is first shrunk by three paddings, one more
- * than a slice carries, so that a wall that ends on a plane is not cut there. */
+/* The first and the last bin that a reference spans on each axis. Its box is first shrunk by half as much again as
+ * a slice is padded, so that a wall that ends on a plane is not cut there. */
 TBVHI_INLINE void tbvhi_bin_span(const tbvhi_binning *binning, const tbvhi_ref *ref, uint32_t first[4],
                                  uint32_t last[4]) {
     const tbvhi_bounds box = tbvhi_ref_bounds(ref);
-    const tbvhi_f4 inset = tbvhi_f4_splat(3.0f * ref->padding), lo = tbvhi_f4_add(box.lo, inset);
+    const tbvhi_f4 inset = tbvhi_f4_scale(tbvhi_slice_padding(ref), 1.5f), lo = tbvhi_f4_add(box.lo, inset);
     const tbvhi_f4 hi = tbvhi_f4_max(tbvhi_f4_sub(box.hi, inset), lo);
     const float last_bin = (float)(binning->count - 1);
     tbvhi_f4_truncate(tbvhi_f4_clamp(tbvhi_bin_position(binning, lo), 0.0f, last_bin), first);
@@ -4728,14 +4881,15 @@ static double tbvhi_write_node(const tbvhi_block *block, uint32_t index, const t
     return tbvhi_node_cost(boxes, links, layout->width);
 }
 
-/* Fills the slots of a node's leaves, and returns how many primitives are left out. With `fit_boxes`, it also grows the
+/* Fills the slots of a node's leaves, and counts those that no query finds. With `fit_boxes`, it also grows the
  * leaves' boxes around them. */
-TBVHI_INLINE uint32_t tbvhi_write_leaves(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
-                                         bool fit_boxes) {
-    if (children->prim_count == 0) return 0;
+TBVHI_INLINE void tbvhi_write_leaves(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                                     bool fit_boxes) {
+    children->unfound.left_out = children->unfound.without_area = 0;
+    if (children->prim_count == 0) return;
     TBVHI_ASSERT(tbvhi_first_slot(children) > 0 &&
                  tbvhi_first_slot(children) + children->prim_count <= block->header->slot_count);
-    return tbvhi_kinds[source->kind].write_slots(block, source, children, fit_boxes);
+    tbvhi_kinds[source->kind].write_slots(block, source, children, fit_boxes);
 }
 
 /* ---- Writing the collapsed tree in its layout ----
@@ -4746,6 +4900,7 @@ TBVHI_INLINE uint32_t tbvhi_write_leaves(const tbvhi_block *block, const tbvhi_s
 typedef struct tbvhi_encode_cursor {
     uint32_t node, slot; /* the next free ones */
     uint32_t depth;
+    tbvhi_unfound unfound;
     double cost;
 } tbvhi_encode_cursor;
 
@@ -4783,7 +4938,7 @@ TBVHI_INLINE void tbvhi_arrange_children(const tbvhi_encoder *encoder, uint32_t 
 
 /* This is not inlined, so that its buffers are not on the stack at each level of the recursion. */
 TBVHI_NOINLINE double tbvhi_encode_node(const tbvhi_encoder *encoder, uint32_t index, tbvhi_children *children) {
-    (void)tbvhi_write_leaves(encoder->block, encoder->source, children, false);
+    tbvhi_write_leaves(encoder->block, encoder->source, children, false);
     return tbvhi_write_node(encoder->block, index, children->boxes, children->links);
 }
 
@@ -4793,7 +4948,7 @@ static bool tbvhi_defer_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32_
     const uint32_t total = encoder->collapse->total;
     const tbvhi_plan plan = tbvhi_plan_of(encoder->collapse, binary);
     if (!tbvhi_is_task_sized(plan.prims, total) || encoder->task_count == tbvhi_task_limit(total)) return false;
-    const tbvhi_encode_task task = {binary, index, depth, {cursor->node, cursor->slot, 0, 0}};
+    const tbvhi_encode_task task = {binary, index, depth, {cursor->node, cursor->slot, 0, {0, 0}, 0}};
     encoder->tasks[encoder->task_count++] = task;
     cursor->node += plan.nodes - 1;
     cursor->slot += plan.prims;
@@ -4825,6 +4980,7 @@ static void tbvhi_encode_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32
         }
     }
     cursor->cost += tbvhi_encode_node(encoder, index, &children);
+    tbvhi_add_unfound(&cursor->unfound, children.unfound);
     cursor->depth = tbvhi_maxu(cursor->depth, depth);
     for (; inner_children; inner_children &= inner_children - 1) {
         const unsigned child = tbvhi_lowest_bit(inner_children);
@@ -4852,17 +5008,20 @@ static tbvh_status tbvhi_encode(const tbvhi_builder *builder, const tbvhi_collap
     const tbvh_status status =
         encoder.tasks ? tbvhi_block_create(builder->allocator, builder->pool, header, block) : TBVH_ERROR_MEMORY;
     if (status == TBVH_OK) {
-        tbvhi_encode_cursor top = {1, 1, 0, 0}; /* after the root, and after slot 0 */
+        tbvhi_encode_cursor top = {1, 1, 0, {0, 0}, 0}; /* after the root, and after slot 0 */
         tbvhi_encode_subtree(&encoder, 0, 0, 1, &top, true);
         TBVHI_ASSERT(top.node == header->node_count && top.slot == header->slot_count);
         tbvhi_parallel_for(builder->pool, encoder.task_count, 1, tbvhi_encode_loop, &encoder);
         for (uint32_t i = 0; i < encoder.task_count; i++) {
             top.cost += encoder.tasks[i].cursor.cost;
+            tbvhi_add_unfound(&top.unfound, encoder.tasks[i].cursor.unfound);
             top.depth = tbvhi_maxu(top.depth, encoder.tasks[i].cursor.depth);
         }
         tbvhi_set_root(block->header, builder->bounds, top.cost);
         block->header->built_sah_cost = block->header->sah_cost;
         block->header->depth = top.depth;
+        block->header->without_area =
+            tbvhi_count_once(builder->pool, header, builder->source, top.unfound).without_area;
     }
     tbvhi_release(builder->allocator, encoder.tasks);
     return status;
@@ -5075,15 +5234,35 @@ TBVHI_INLINE void tbvhi_walk(void *state, tbvhi_visit *visit_node, tbvhi_visit *
 
 /* ---- A ray, prepared for the box test and the triangle test ---- */
 
-/* The box test measures along the ray by s = t * unit - shift, and not by t. `unit` is the direction's largest
- * component, so that no length of direction overflows. `shift` is 0 unless the ray starts behind its origin; it keeps s
- * from being negative, so that distances compare as integers. The ray meets a plane at s = plane * scale + offset. */
+/* The box test measures along the ray by s, which is the distance on the direction's main axis, so that no length of
+ * direction overflows. It looks only where s is not negative, so that distances compare as integers.
+ *
+ * The ray meets a plane at s = plane * scale + offset. The offset is -origin * scale, so its rounding moves the origin
+ * on that axis alone. The near and the far offsets allow for that, by TBVHI_ORIGIN_SLACK. The other errors grow with s,
+ * and the test allows for them by leaving each box later, by TBVHI_SLAB_SLACK. anchor.h has another form of the test,
+ * for the rays that this one does not suit. */
 typedef struct tbvhi_slabs {
     float scale[4], near_offset[4], far_offset[4];
     uint32_t near_row[3], far_row[3]; /* by axis: the byte offsets of the rows of planes in a node */
     float from, to;                   /* the ends of the ray, in s */
-    float unit, shift;
+    float unit;                       /* s for each unit of t */
+    bool is_anchored;
+    float anchor[3];
 } tbvhi_slabs;
+
+/* An anchored ray scales all coordinates by this, so that their differences cannot overflow. */
+#define TBVHI_ANCHOR_SCALE 0.125f
+
+/* This covers a rounding in the offset, one in adding the slack, and one in a product that is not fused. */
+#define TBVHI_ORIGIN_SLACK (4.0f * TBVHI_ROUNDING)
+
+/* The entry and the exit each have three roundings. This many steps of a float are at least as many roundings. */
+#define TBVHI_SLAB_SLACK_STEPS 8
+#define TBVHI_SLAB_SLACK (1.0f + TBVHI_SLAB_SLACK_STEPS * TBVHI_ROUNDING)
+
+/* The box test runs past the ends of the ray by this share, which is more than rounding can move a hit out of its box.
+ * So which hit wins does not depend on the order of the visits. */
+#define TBVHI_END_SLACK (256.0f * TBVHI_ROUNDING)
 
 /* The space of Woop, Benthin and Wald, "Watertight ray/triangle intersection", 2013, in which the ray runs from 0 along
  * z. `axes` are the world's axes that become x, y and z; `origin` is in that order. */
@@ -5093,14 +5272,8 @@ typedef struct tbvhi_shear {
     uint32_t axes[3];
 } tbvhi_shear;
 
-/* No component of a direction counts as less than this share of the largest in the box test. It is 2^-26. */
-#define TBVHI_LEAST_SLOPE 1.4901161e-8f
-/* Origins beyond this would overflow when multiplied by 1 / TBVHI_LEAST_SLOPE. */
-#define TBVHI_FAR_ORIGIN 1e30f
-/* For those, s is scaled down by 2^-32. */
-#define TBVHI_FAR_RESCALE (1.0 / 4294967296.0)
-/* Nothing in the tree is farther behind an origin than the sum of their largest coordinates. This goes just past. */
-#define TBVHI_JUST_PAST 1.001
+/* No component of a direction counts as less than 2^-80 of the largest in the box test. */
+#define TBVHI_LARGEST_SCALE 1.2089258e24f
 
 TBVHI_INLINE uint32_t tbvhi_largest_magnitude_bits(const float v[3]) {
     return tbvhi_maxu(tbvhi_maxu(tbvhi_magnitude_bits(v[0]), tbvhi_magnitude_bits(v[1])), tbvhi_magnitude_bits(v[2]));
@@ -5142,34 +5315,25 @@ TBVHI_INLINE const float *tbvhi_row(const tbvhi_node *node, uint32_t byte_offset
 
 /* Ends the box test at `t`. FLT_MIN covers a product that underflows. */
 TBVHI_INLINE void tbvhi_shorten(tbvhi_slabs *slabs, float t) {
-    slabs->to = fabsf(t * slabs->unit - slabs->shift) + FLT_MIN;
+    slabs->to = t * slabs->unit * (1.0f + TBVHI_END_SLACK) + FLT_MIN;
 }
 
-/* Sets `unit` and `shift` for a ray that starts behind its origin or very far out. The shift need go back no farther
- * than just past the tree, however low tmin is. Returns the factor by which s was scaled, and adds the shift to
- * `origin_size`, since it is rounded as the origin is. */
-TBVHI_INLINE float tbvhi_rescale_slabs(tbvhi_slabs *slabs, const tbvh_ray *ray, float magnitude, float *origin_size) {
-    const bool far_out = *origin_size > TBVHI_FAR_ORIGIN || magnitude > TBVHI_FAR_ORIGIN;
-    const double rescale = far_out ? TBVHI_FAR_RESCALE : 1.0;
-    const double behind =
-        ray->tmin < 0.0f ? fmin(-(double)ray->tmin * slabs->unit, TBVHI_JUST_PAST * ((double)*origin_size + magnitude))
-                         : 0.0;
-    slabs->unit = (float)(slabs->unit * rescale);
-    slabs->shift = (float)(-behind * rescale);
-    slabs->from = 0.0f;
-    *origin_size = (float)fmin(*origin_size + behind, FLT_MAX);
-    return (float)rescale;
-}
-
-/* False if the ray can hit nothing. `t` is where it ends, and `magnitude` the tree's largest coordinate. */
-TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, float magnitude, tbvhi_slabs *slabs,
-                                    tbvhi_shear *shear) {
+/* Whether the ray can hit anything before `t`. */
+TBVHI_INLINE bool tbvhi_ray_is_usable(const tbvh_ray *ray, float t) {
     const uint32_t length_bits = tbvhi_largest_magnitude_bits(ray->dir),
                    origin_bits = tbvhi_largest_magnitude_bits(ray->origin);
-    if (TBVHI_RARELY(length_bits == 0 || tbvhi_maxu(length_bits, origin_bits) >= TBVHI_INFINITY_BITS ||
-                     tbvhi_is_nan(ray->tmin) || tbvhi_is_nan(t) || !(ray->tmin < t)))
-        return false;
+    return length_bits != 0 && tbvhi_maxu(length_bits, origin_bits) < TBVHI_INFINITY_BITS && !tbvhi_is_nan(ray->tmin) &&
+           !tbvhi_is_nan(t) && ray->tmin < t;
+}
 
+/* Whether a ray is usable and needs no anchor. `near_limit` is the tree's. */
+TBVHI_INLINE bool tbvhi_ray_is_ordinary(const tbvh_ray *ray, float t, float near_limit) {
+    return tbvhi_ray_is_usable(ray, t) && ray->tmin >= 0.0f &&
+           tbvhi_largest_magnitude_bits(ray->origin) < tbvhi_bits(near_limit);
+}
+
+/* Prepares a usable ray that ends at `t`. The slabs serve only an ordinary one as they are. */
+TBVHI_INLINE void tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_slabs *slabs, tbvhi_shear *shear) {
     const uint32_t main_axis = tbvhi_main_axis(ray->dir);
     tbvhi_set_axes(shear->axes, main_axis);
     shear->origin[0] = ray->origin[shear->axes[0]];
@@ -5181,27 +5345,22 @@ TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, float magnitud
     shear->slope[0] = ray->dir[shear->axes[0]] / shear->dir_z;
     shear->slope[1] = ray->dir[shear->axes[1]] / shear->dir_z;
 
-    const float length = tbvhi_float(length_bits);
+    const float length = tbvhi_float(tbvhi_largest_magnitude_bits(ray->dir));
     const tbvhi_f4 origin = tbvhi_f4_xyz0(tbvhi_f4_load(ray)),
                    dir = tbvhi_f4_load((const char *)ray + offsetof(tbvh_ray, dir));
-    tbvhi_f4 scale = tbvhi_f4_xyz0(tbvhi_f4_div(tbvhi_f4_splat(length), dir));
-    scale = tbvhi_f4_clamp(scale, -1.0f / TBVHI_LEAST_SLOPE, 1.0f / TBVHI_LEAST_SLOPE);
-    float origin_size = tbvhi_float(origin_bits);
+    const tbvhi_f4 scale = tbvhi_f4_clamp(tbvhi_f4_xyz0(tbvhi_f4_div(tbvhi_f4_splat(length), dir)),
+                                          -TBVHI_LARGEST_SCALE, TBVHI_LARGEST_SCALE);
+    slabs->is_anchored = false;
     slabs->unit = length;
-    slabs->shift = 0.0f;
-    slabs->from = fabsf(ray->tmin * length);
-    if (TBVHI_RARELY(ray->tmin < 0.0f || origin_size > TBVHI_FAR_ORIGIN))
-        scale = tbvhi_f4_scale(scale, tbvhi_rescale_slabs(slabs, ray, magnitude, &origin_size));
+    slabs->from = fabsf(ray->tmin * length) * (1.0f - TBVHI_END_SLACK);
     tbvhi_shorten(slabs, t);
 
     /* The near planes are measured from an origin moved forward, and the far ones from one moved back. */
-    const tbvhi_f4 offset = tbvhi_f4_sub(tbvhi_f4_splat(-slabs->shift), tbvhi_f4_mul(origin, scale));
-    const tbvhi_f4 slack = tbvhi_f4_scale(tbvhi_f4_abs(scale), origin_size * TBVHI_PAD);
+    const tbvhi_f4 ahead = tbvhi_f4_mul(origin, scale);
     tbvhi_f4_store(slabs->scale, scale);
-    tbvhi_f4_store(slabs->near_offset, tbvhi_f4_sub(offset, slack));
-    tbvhi_f4_store(slabs->far_offset, tbvhi_f4_add(offset, slack));
+    tbvhi_f4_store(slabs->near_offset, tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_abs(ahead), -TBVHI_ORIGIN_SLACK), ahead));
+    tbvhi_f4_store(slabs->far_offset, tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_abs(ahead), TBVHI_ORIGIN_SLACK), ahead));
     tbvhi_set_rows(slabs, ray->dir);
-    return true;
 }
 
 /* The ray in an instance's own space, with the same t. */
@@ -5269,70 +5428,188 @@ TBVHI_INLINE bool tbvhi_passes_filter(const tbvhi_rules *rules, const tbvh_hit *
     return !rules->query.filter || rules->query.filter(rules->query.user, rules->world_ray, rules->index, candidate);
 }
 
+/* ---- Settling a hit that floats leave in doubt ----
+ *
+ * Doubles settle nearly all of them. What doubles leave in doubt is settled in exact arithmetic. */
+
+/* A ray and a triangle. The axes are in the order of the shear, so the direction is largest in z. */
+typedef struct tbvhi_encounter {
+    float vertices[3][3], origin[3], dir[3];
+} tbvhi_encounter;
+
+typedef struct tbvhi_crossing {
+    double t, u, v;
+    bool front;
+} tbvhi_crossing;
+
+/* The edge function opposite a vertex is that vertex's weight in the hit point. The three have one sign if the ray's
+ * line passes through the triangle. They are scaled by dir[2], and each is off by at most `error`. */
+typedef struct tbvhi_weights {
+    double of[3], error;
+} tbvhi_weights;
+
+TBVHI_INLINE double tbvhi_least_weight(const tbvhi_weights *weights, double sign) {
+    const double a = sign * weights->of[0], b = sign * weights->of[1], c = sign * weights->of[2];
+    const double least = a < b ? a : b;
+    return least < c ? least : c;
+}
+
+#define TBVHI_DOUBLE_EDGE_ERROR (16 * TBVHI_DOUBLE_ROUNDING)
+
+/* The test of the instruction sets once more. Its x and y are scaled by dir[2], which spares a division. */
+TBVHI_INLINE tbvhi_weights tbvhi_weigh_in_doubles(const tbvhi_encounter *encounter, double z[3]) {
+    const float *origin = encounter->origin, *dir = encounter->dir;
+    double x[3], y[3];
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        const float *vertex = encounter->vertices[i];
+        z[i] = (double)vertex[2] - origin[2];
+        x[i] = ((double)vertex[0] - origin[0]) * dir[2] - z[i] * dir[0];
+        y[i] = ((double)vertex[1] - origin[1]) * dir[2] - z[i] * dir[1];
+    }
+    const double across = (fabs(x[0]) + fabs(y[0])) + (fabs(x[1]) + fabs(y[1])) + (fabs(x[2]) + fabs(y[2]));
+    const double along = (fabs(z[0]) + fabs(z[1]) + fabs(z[2])) * fabsf(dir[2]);
+    const tbvhi_weights weights = {{x[1] * y[2] - y[1] * x[2], x[2] * y[0] - y[2] * x[0], x[0] * y[1] - y[0] * x[1]},
+                                   TBVHI_DOUBLE_EDGE_ERROR * across * (across + along)};
+    return weights;
+}
+
+/* Gives a ray that is exactly on the edge from a to b to just one of the triangles there. It imagines the ray moved by
+ * (e, e * e) for a vanishingly small e, and returns the sign that the edge function then has. */
+static double tbvhi_beside_edge(const float a[3], const float b[3], const float dir[3]) {
+    const double moved_in_x = tbvhi_triple_product(tbvhi_zero, tbvhi_unit_vectors[0], dir, a, b);
+    return moved_in_x != 0 ? moved_in_x : tbvhi_triple_product(tbvhi_zero, tbvhi_unit_vectors[1], dir, a, b);
+}
+
+/* False if the ray's line misses, or lies in the triangle's plane. */
+TBVHI_NOINLINE bool tbvhi_weigh_exactly(const tbvhi_encounter *encounter, bool edges_once, tbvhi_weights *weights) {
+    bool above = false, below = false;
+    for (unsigned i = 0; i < 3; i++) {
+        const float *a = encounter->vertices[(i + 1) % 3], *b = encounter->vertices[(i + 2) % 3];
+        const double edge = tbvhi_triple_product(a, b, encounter->origin, tbvhi_zero, encounter->dir);
+        const double side = edge == 0 && edges_once ? tbvhi_beside_edge(a, b, encounter->dir) : edge;
+        above |= side > 0;
+        below |= side < 0;
+        weights->of[i] = edge * encounter->dir[2];
+    }
+    const double sum = weights->of[0] + weights->of[1] + weights->of[2];
+    weights->error = fabs(sum) * TBVHI_ROUNDING;
+    return !(above && below) && sum != 0;
+}
+
+/* Where the ray meets the triangle's plane. The error is two roundings of t, however wide the triangle is. */
+TBVHI_NOINLINE double tbvhi_meet_plane(const tbvhi_encounter *encounter) {
+    const float *a = encounter->vertices[0], *b = encounter->vertices[1], *c = encounter->vertices[2];
+    const double height = tbvhi_triple_product(encounter->origin, a, b, encounter->origin, c);
+    return height == 0 ? 0 : height / tbvhi_triple_product(a, b, c, tbvhi_zero, encounter->dir);
+}
+
+/* Doubles will do for a ray that is clear of the edges if they give u and v to within this. */
+#define TBVHI_COARSEST_WEIGHT (1.0 / 4096)
+
+/* False if the ray's line misses, and perhaps if it hits before tmin. A ray that doubles cannot tell from an edge hits
+ * the triangles on both sides, unless each edge must count once. */
+TBVHI_INLINE bool tbvhi_settle(const tbvhi_encounter *encounter, float tmin, bool edges_once,
+                               tbvhi_crossing *crossing) {
+    double z[3];
+    tbvhi_weights weights = tbvhi_weigh_in_doubles(encounter, z);
+    const double *of = weights.of;
+    const double lowest = tbvhi_least_weight(&weights, 1), highest = -tbvhi_least_weight(&weights, -1);
+    if (lowest < -weights.error && highest > weights.error) return false;
+    const bool on_edge = lowest <= weights.error && highest >= -weights.error;
+    const double tolerance = !on_edge ? TBVHI_COARSEST_WEIGHT : edges_once ? 0 : TBVHI_ROUNDING;
+    if (!(weights.error < tolerance * fabs(of[0] + of[1] + of[2])) &&
+        !tbvhi_weigh_exactly(encounter, edges_once, &weights))
+        return false;
+
+    const double facing = (of[0] + of[1] + of[2]) * encounter->dir[2], per_facing = 1 / facing;
+    crossing->front = facing < 0;
+    crossing->u = fabs(of[1] * per_facing * encounter->dir[2]);
+    crossing->v = fabs(of[2] * per_facing * encounter->dir[2]);
+    crossing->t = (of[0] * z[0] + of[1] * z[1] + of[2] * z[2]) * per_facing;
+
+    /* The weights' error moves the hit along the ray in proportion to the triangle's depth. */
+    const double t_error = 2 * weights.error * (fabs(z[1] - z[0]) + fabs(z[2] - z[0])) * fabs(per_facing);
+    if (t_error <= fabs(crossing->t) * TBVHI_ROUNDING) return true;
+    if (crossing->t + 2 * t_error <= tmin) return false;
+    crossing->t = tbvhi_meet_plane(encounter);
+    return true;
+}
+
 /* ---- Deciding a hit ----
  *
- * The test is that of Woop, Benthin and Wald (2013). An instruction set shears a leaf's vertices, each the same way in
- * every triangle that shares it, and decides what it can from edge functions whose signs are certain. What it leaves
- * undecided is decided here in double precision, where the edge functions of floats have exact signs and cannot
- * overflow. So no ray slips through an edge, and none hits beside a sliver. */
+ * A ray hits the triangles that it hits in exact arithmetic. So it slips through no edge, even where triangles without
+ * area are all that joins the two sides, and it hits none that it passes beside.
+ *
+ * An instruction set tests a leaf in floats, in the sheared space of Woop, Benthin and Wald (2013). It decides only
+ * what its rounding cannot have changed, and leaves the few other triangles to settle.h. */
 
 /* The outcome of testing eight triangles against a ray, or a triangle against eight rays. The test returns two bytes,
  * each with a bit for each lane:
  *
  *     bits 0 to 7    The lane is hit between the ray's ends. Its t, u, v and `facing` are filled in.
- *     bits 8 to 15   The lane is undecided. Its x, y and z are filled in, for tbvhi_settle. */
+ *     bits 8 to 15   The lane is undecided. */
 typedef struct tbvhi_lanes {
     float t[8], u[8], v[8];
-    float facing[8];                 /* negative if the ray meets the front */
-    float x[3][8], y[3][8], z[3][8]; /* the sheared vertices */
+    float facing[8]; /* negative if the ray meets the front */
 } tbvhi_lanes;
 
 #define TBVHI_UNDECIDED_SHIFT 8u
 
-/* Gives a ray that is exactly on an edge to just one of the triangles there. It imagines the ray moved by (e, e * e)
- * for a vanishingly small e, and tells whether the ray is then on the inner side of each edge that it was on.
- * `positive` is the sign of the edge functions inside the triangle. */
-static bool tbvhi_owns_edges(const tbvhi_lanes *lanes, unsigned lane, const double edges[3], bool positive) {
-    for (unsigned edge = 0; edge < 3; edge++) {
-        const unsigned a = (edge + 1) % 3, b = (edge + 2) % 3;
-        const float ay = lanes->y[a][lane], by = lanes->y[b][lane];
-        if (edges[edge] == 0 && (ay != by ? ay > by : lanes->x[b][lane] > lanes->x[a][lane]) != positive) return false;
-    }
-    return true;
-}
-
-/* Decides an undecided lane, and fills in its outcome if the ray's line hits. */
-TBVHI_NOINLINE bool tbvhi_settle(tbvhi_lanes *lanes, unsigned lane, float dir_z, bool edges_once) {
-    const double x0 = lanes->x[0][lane], x1 = lanes->x[1][lane], x2 = lanes->x[2][lane];
-    const double y0 = lanes->y[0][lane], y1 = lanes->y[1][lane], y2 = lanes->y[2][lane];
-    const double edges[3] = {x1 * y2 - y1 * x2, x2 * y0 - y2 * x0, x0 * y1 - y0 * x1};
-    const double sum = edges[0] + edges[1] + edges[2], facing = sum * dir_z;
-    if (edges[0] * sum < 0 || edges[1] * sum < 0 || edges[2] * sum < 0 || !(fabs(facing) > 0)) return false;
-    if (edges_once && !tbvhi_owns_edges(lanes, lane, edges, sum > 0)) return false;
-    const double per_facing = 1 / facing, per_sum = per_facing * dir_z;
-    lanes->t[lane] =
-        (float)((edges[0] * lanes->z[0][lane] + edges[1] * lanes->z[1][lane] + edges[2] * lanes->z[2][lane]) *
-                per_facing);
-    lanes->u[lane] = (float)(edges[1] * per_sum);
-    lanes->v[lane] = (float)(edges[2] * per_sum);
-    lanes->facing[lane] = facing < 0 ? -1.0f : 1.0f;
-    return true;
-}
+/* How far rounding can move an edge function. Let R be the root of the sum of the squares of the sheared x and y of the
+ * three vertices, and Z that of their z. Each x and y is off by at most two roundings of itself and four of its z. That
+ * moves an edge function by less than six roundings of R Z, and three of R^2. The bound needs no root, because
+ * 2 R Z <= k R^2 + Z^2 / k for any k. It is tightest for a triangle that is k times as far away as it is wide. */
+#define TBVHI_TYPICAL_DISTANCE 256.0f
+#define TBVHI_EDGE_ERROR_ACROSS (3.0f * TBVHI_ROUNDING * (TBVHI_TYPICAL_DISTANCE + 2.0f))
+#define TBVHI_EDGE_ERROR_ALONG (3.0f * TBVHI_ROUNDING / TBVHI_TYPICAL_DISTANCE)
+/* This is added, for products that underflow. Those that overflow make the bound infinite. */
+#define TBVHI_LEAST_EDGE_ERROR 1e-30f
 
 TBVHI_NOINLINE bool tbvhi_meets_rules(const tbvhi_rules *rules, tbvh_hit candidate, float facing) {
     return rules->query.cull != (tbvhi_sign_bit(facing) ? TBVH_CULL_FRONT : TBVH_CULL_BACK) &&
            tbvhi_passes_filter(rules, &candidate);
 }
 
+/* A triangle that a ray has been tested against. `axes` are those of the ray's shear. */
+typedef struct tbvhi_tested {
+    tbvhi_triangles leaf;
+    size_t triangle;
+    const tbvh_ray *ray;
+    const uint32_t *axes;
+} tbvhi_tested;
+
+/* Decides an undecided lane, and fills in its outcome if the ray hits beyond tmin. */
+TBVHI_NOINLINE bool tbvhi_settle_lane(const tbvhi_tested *tested, bool edges_once, tbvhi_lanes *lanes, unsigned lane) {
+    tbvhi_encounter encounter;
+    tbvhi_crossing crossing;
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        const uint32_t axis = tested->axes[i];
+        encounter.origin[i] = tested->ray->origin[axis];
+        encounter.dir[i] = tested->ray->dir[axis];
+        TBVHI_UNROLL
+        for (unsigned vertex = 0; vertex < 3; vertex++)
+            encounter.vertices[vertex][i] = tbvhi_triangle_row(tested->leaf, axis, vertex)[tested->triangle];
+    }
+    if (!tbvhi_settle(&encounter, tested->ray->tmin, edges_once, &crossing)) return false;
+    lanes->t[lane] = (float)crossing.t;
+    lanes->u[lane] = (float)crossing.u;
+    lanes->v[lane] = (float)crossing.v;
+    lanes->facing[lane] = crossing.front ? -1.0f : 1.0f;
+    return lanes->t[lane] > tested->ray->tmin;
+}
+
 /* Makes a triangle the hit, if it beats *hit and meets the rules. `bit` is one of those that the test returned. */
-TBVHI_INLINE bool tbvhi_offer_triangle(tbvhi_lanes *lanes, unsigned bit, uint32_t prim, float dir_z, float tmin,
-                                       const tbvhi_rules *rules, tbvh_hit *hit) {
+TBVHI_INLINE bool tbvhi_offer_triangle(tbvhi_lanes *lanes, unsigned bit, tbvhi_tested tested, const tbvhi_rules *rules,
+                                       tbvh_hit *hit) {
     const unsigned lane = bit % TBVHI_UNDECIDED_SHIFT;
-    if (TBVHI_RARELY(bit >= TBVHI_UNDECIDED_SHIFT) &&
-        !(tbvhi_settle(lanes, lane, dir_z, rules && rules->edges_once) && lanes->t[lane] > tmin))
-        return false;
-    const tbvh_hit candidate = {lanes->t[lane], lanes->u[lane], lanes->v[lane], prim,
-                                rules ? rules->instance : TBVH_NONE};
+    if (TBVHI_RARELY(bit >= TBVHI_UNDECIDED_SHIFT)) {
+        const tbvhi_tested copy = tested; /* so that `tested` can stay in registers */
+        if (!tbvhi_settle_lane(&copy, rules && rules->edges_once, lanes, lane)) return false;
+    }
+    const tbvh_hit candidate = {lanes->t[lane], lanes->u[lane], lanes->v[lane],
+                                tbvhi_triangle_prim(tested.leaf, tested.triangle), rules ? rules->instance : TBVH_NONE};
     if (!tbvhi_beats(&candidate, hit)) return false;
     if (rules && (rules->query.cull != TBVH_CULL_NONE || rules->query.filter) &&
         !tbvhi_meets_rules(rules, candidate, lanes->facing[lane]))
@@ -5341,15 +5618,113 @@ TBVHI_INLINE bool tbvhi_offer_triangle(tbvhi_lanes *lanes, unsigned bit, uint32_
     return true;
 }
 
+/* ---- The box test for far rays, and for rays that start behind their origin ----
+ *
+ * Far from 0, one rounding of the origin is as large as the boxes. And from far away, so is one rounding of the
+ * distance. So such a ray measures each plane from an anchor: the point where it starts, or where it comes level with
+ * the tree on its main axis. It meets a plane at
+ *
+ *     s = (plane * TBVHI_ANCHOR_SCALE - anchor + offset) * scale
+ *
+ * where the offset is what rounding took from the anchor, give or take a slack. That takes two more operations a plane.
+ *
+ * A whole line through a wide tree would have its anchor far from the origin, around which the detail is likely to be.
+ * It is anchored at the origin instead, and walks the tree twice: first backward, and then forward. */
+
+/* How t becomes s, which is t * unit - shift. `size` is the longest side of the tree, in the units of s. */
+typedef struct tbvhi_anchored_range {
+    double unit, shift, size;
+} tbvhi_anchored_range;
+
+/* This share of the coordinates, 2^-40, covers the rounding of the offset and of the doubles that it comes from. */
+#define TBVHI_ANCHOR_SLACK (1.0 / 1099511627776.0)
+
+/* No two points are farther apart than this, in the units of s. */
+#define TBVHI_FARTHEST_ANCHORED (4.0 * FLT_MAX * TBVHI_ANCHOR_SCALE)
+
+/* An end of the ray in s, moved by its slack to the given `side`, which is 1 or -1. Most of TBVHI_END_SLACK is for
+ * triangles that are larger than their distance, so a tree that is far away needs less. */
+TBVHI_INLINE float tbvhi_anchored_end(const tbvhi_anchored_range *range, float t, double side) {
+    const double unlimited = t * range->unit;
+    const double along =
+        fabs(unlimited) < TBVHI_FARTHEST_ANCHORED ? unlimited : copysign(TBVHI_FARTHEST_ANCHORED, unlimited);
+    const double nearby = fabs(along) < range->size ? fabs(along) : range->size;
+    return (float)(along - range->shift + side * (fabs(along) * TBVHI_PAD + nearby * TBVHI_END_SLACK + FLT_MIN));
+}
+
+/* Limits the box test to the part of the ray between tmin and t. False if none of that is on this walk. */
+TBVHI_INLINE bool tbvhi_limit_anchored(tbvhi_slabs *slabs, const tbvhi_anchored_range *range, float tmin, float t) {
+    const bool backward = range->unit < 0;
+    slabs->from = tbvhi_maxf(tbvhi_anchored_end(range, backward ? t : tmin, -1), 0.0f);
+    slabs->to = tbvhi_anchored_end(range, backward ? tmin : t, 1);
+    return slabs->from <= slabs->to;
+}
+
+/* The t of the ray's point that is nearest to the one at `t`, of those that are level with the tree on the main axis.
+ */
+TBVHI_INLINE double tbvhi_level_with(const tbvh_box *bounds, const tbvh_ray *ray, double t) {
+    const uint32_t axis = tbvhi_main_axis(ray->dir);
+    const double per_length = 1.0 / ray->dir[axis];
+    const double a = ((double)bounds->lo[axis] - ray->origin[axis]) * per_length,
+                 b = ((double)bounds->hi[axis] - ray->origin[axis]) * per_length;
+    const double first = a < b ? a : b, last = a < b ? b : a;
+    return t < first ? first : t > last ? last : t;
+}
+
+/* The t of a ray's anchor, and the way that it walks from there first: 1 for forward, and -1 for backward. */
+typedef struct tbvhi_route {
+    double anchor;
+    int first_way;
+} tbvhi_route;
+
+TBVHI_INLINE tbvhi_route tbvhi_one_way(double anchor) {
+    const tbvhi_route route = {anchor, 1};
+    return route;
+}
+
+/* The anchor comes before tmin by the slack of the ray's ends. */
+TBVHI_INLINE tbvhi_route tbvhi_plan_route(const tbvh_box *bounds, const tbvh_ray *ray, float near_limit) {
+    const double start =
+        tbvhi_level_with(bounds, ray, ray->tmin * (ray->tmin < 0.0f ? 1.0 + TBVHI_END_SLACK : 1.0 - TBVHI_END_SLACK));
+    if (ray->tmin >= 0.0f) return tbvhi_one_way(start);
+    const tbvhi_route both_ways = {tbvhi_level_with(bounds, ray, 0), -1};
+    const double behind = (both_ways.anchor - start) * tbvhi_float(tbvhi_largest_magnitude_bits(ray->dir));
+    return behind <= near_limit ? tbvhi_one_way(start) : both_ways;
+}
+
+/* Anchors a usable ray at its point with t = `moved`, to walk one way from there. */
+TBVHI_INLINE void tbvhi_anchor_ray(const tbvh_ray *ray, double moved, float way, const tbvh_box *bounds,
+                                   tbvhi_slabs *slabs, tbvhi_anchored_range *range) {
+    const float dir[3] = {way * ray->dir[0], way * ray->dir[1], way * ray->dir[2]};
+    double size = 0;
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const double step = moved * ray->dir[axis], side = (double)bounds->hi[axis] - bounds->lo[axis];
+        const double anchor = (ray->origin[axis] + step) * TBVHI_ANCHOR_SCALE;
+        const double slack =
+            copysign((fabsf(ray->origin[axis]) + fabs(step)) * TBVHI_ANCHOR_SLACK + FLT_MIN, dir[axis]);
+        slabs->anchor[axis] = tbvhi_rounded((float)anchor);
+        slabs->near_offset[axis] = (float)(slabs->anchor[axis] - anchor - slack);
+        slabs->far_offset[axis] = (float)(slabs->anchor[axis] - anchor + slack);
+        slabs->scale[axis] = copysignf(slabs->scale[axis], dir[axis]);
+        size = side > size ? side : size;
+    }
+    tbvhi_set_rows(slabs, dir);
+    slabs->is_anchored = true;
+    range->unit = (double)way * slabs->unit * TBVHI_ANCHOR_SCALE;
+    range->shift = moved * range->unit;
+    range->size = size * TBVHI_ANCHOR_SCALE;
+}
+
 /* ---- One ray's visits to nodes and leaves ----
  *
  * An instruction set supplies three operations: a tbvhi_node_test, a tbvhi_order_step and a tbvhi_leaf_test.
  * TBVHI_DEFINE_TRACES puts them together with the code here. */
 
 /* Returns a bit for each child that the ray enters, and every child's key. The far planes have a scale of their own, so
- * that the slabs can stand for a whole packet. */
+ * that the slabs can stand for a whole packet. `anchored` says which form of the test they are for. */
 typedef unsigned tbvhi_node_test(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
-                                 uint32_t *keys);
+                                 bool anchored, uint32_t *keys);
 
 /* Tests all the triangles of a leaf. tbvhi_lanes describes the result. */
 typedef unsigned tbvhi_leaf_test(tbvhi_triangles leaf, const tbvhi_shear *shear, tbvhi_lanes *lanes);
@@ -5370,10 +5745,11 @@ typedef struct tbvhi_ray_walk {
     const tbvh_ray *ray;
     const tbvhi_rules *rules;
     tbvh_hit *hit;
+    const tbvhi_anchored_range *range; /* set only for an anchored ray */
 } tbvhi_ray_walk;
 
-/* False if the ray can hit nothing. */
-TBVHI_INLINE bool tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
+/* The ray must be usable. */
+TBVHI_INLINE void tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
                                        const tbvhi_rules *rules, tbvhi_prepared_ray *prepared, tbvhi_stack *stack) {
     walk->prepared = prepared;
     TBVHI_FORGET(walk->prepared);
@@ -5384,7 +5760,7 @@ TBVHI_INLINE bool tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh
     walk->ray = ray;
     walk->rules = rules;
     walk->hit = hit;
-    return tbvhi_prepare_ray(ray, hit->t, bvh->block.header->magnitude, &prepared->slabs, &prepared->shear);
+    tbvhi_prepare_ray(ray, hit->t, &prepared->slabs, &prepared->shear);
 }
 
 /* Asks the caller's function for the shape's hits, nearest first, until the filter accepts one. */
@@ -5423,15 +5799,17 @@ TBVHI_INLINE bool tbvhi_trace_instance(const tbvh_bvh *scene, uint32_t slot, con
 /* A ray that needs any hit visits the farthest child first, because near its origin it mostly meets the boxes of the
  * surface that it leaves. Its keys are inverted to that end. Its first hit ends the walk, so they are never compared
  * with a distance. */
-TBVHI_INLINE unsigned tbvhi_test_children(const tbvhi_slabs *slabs, const tbvhi_node *node, bool any_hit,
+TBVHI_INLINE unsigned tbvhi_test_children(const tbvhi_slabs *slabs, const tbvhi_node *node, bool anchored, bool any_hit,
                                           tbvhi_node_test *test, uint32_t *keys) {
-    const unsigned mask = test(node, slabs, slabs->scale, keys);
+    const unsigned mask = TBVHI_RARELY(anchored) ? test(node, slabs, slabs->scale, true, keys)
+                                                 : test(node, slabs, slabs->scale, false, keys);
     if (any_hit)
         for (unsigned i = 0; i < TBVHI_MAX_WIDTH; i++) keys[i] ^= TBVHI_MAGNITUDE_MASK;
     return mask;
 }
 
-/* From here on, `general` is a constant. It is false in the code for plain trees, and true in the code for any tree. */
+/* From here on, `general` is a constant. It is false in the code for ordinary rays through plain trees, and true in the
+ * code for any ray through any tree. */
 
 TBVHI_INLINE uint32_t tbvhi_trace_node(tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
                                        tbvhi_node_test *test, tbvhi_order_step *order) {
@@ -5440,7 +5818,9 @@ TBVHI_INLINE uint32_t tbvhi_trace_node(tbvhi_ray_walk *walk, uint32_t link, bool
     const tbvhi_node *node = general ? tbvhi_read_node(walk->bvh, link, &buffer) : tbvhi_cpu_node(walk->bvh, link);
     TBVHI_ASSERT(tbvhi_has_room(walk->stack, walk->top));
     if (general && walk->rules && walk->rules->cost) walk->rules->cost->nodes++;
-    return order(node->links, keys, tbvhi_test_children(&walk->prepared->slabs, node, any_hit, test, keys), &walk->top);
+    const tbvhi_slabs *slabs = &walk->prepared->slabs;
+    const unsigned mask = tbvhi_test_children(slabs, node, general && slabs->is_anchored, any_hit, test, keys);
+    return order(node->links, keys, mask, &walk->top);
 }
 
 TBVHI_INLINE bool tbvhi_trace_triangles(const tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
@@ -5453,8 +5833,8 @@ TBVHI_INLINE bool tbvhi_trace_triangles(const tbvhi_ray_walk *walk, uint32_t lin
     bool closer = false;
     for (unsigned bits = test(leaf, shear, &lanes); bits && !(any_hit && closer); bits &= bits - 1) {
         const unsigned bit = tbvhi_lowest_bit(bits);
-        closer |= tbvhi_offer_triangle(&lanes, bit, tbvhi_triangle_prim(leaf, bit % TBVHI_UNDECIDED_SHIFT),
-                                       shear->dir_z, shear->tmin, walk->rules, walk->hit);
+        const tbvhi_tested tested = {leaf, bit % TBVHI_UNDECIDED_SHIFT, walk->ray, shear->axes};
+        closer |= tbvhi_offer_triangle(&lanes, bit, tested, walk->rules, walk->hit);
     }
     return closer;
 }
@@ -5478,10 +5858,40 @@ TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool
         walk->found = true;
         if (any_hit) return TBVHI_DONE;
         walk->prepared->shear.t = walk->hit->t;
-        tbvhi_shorten(&walk->prepared->slabs, walk->hit->t);
+        if (general && walk->prepared->slabs.is_anchored)
+            (void)tbvhi_limit_anchored(&walk->prepared->slabs, walk->range, walk->ray->tmin, walk->hit->t);
+        else
+            tbvhi_shorten(&walk->prepared->slabs, walk->hit->t);
         tbvhi_cull_stack(walk->stack, &walk->top, walk->prepared->slabs.to);
     }
     return tbvhi_pop(&walk->top);
+}
+
+/* The body of a tbvhi_trace_function. */
+TBVHI_INLINE bool tbvhi_trace_ray(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvhi_rules *rules,
+                                  bool general, bool any_hit, tbvhi_visit *visit_node, tbvhi_visit *visit_leaf) {
+    const bool ordinary = tbvhi_ray_is_ordinary(ray, hit->t, bvh->near_limit);
+    if (TBVHI_RARELY(!ordinary)) {
+        if (!general) return bvh->isa->general[any_hit](bvh, ray, hit, rules);
+        if (!tbvhi_ray_is_usable(ray, hit->t)) return false;
+    }
+    tbvhi_stack stack;
+    tbvhi_prepared_ray prepared;
+    tbvhi_anchored_range range;
+    tbvhi_ray_walk walk;
+    tbvhi_start_ray_walk(&walk, bvh, ray, hit, rules, &prepared, &stack);
+    const tbvh_box *bounds = &bvh->block.header->bounds;
+    const tbvhi_route route = ordinary ? tbvhi_one_way(0) : tbvhi_plan_route(bounds, ray, bvh->near_limit);
+    walk.range = &range;
+    for (int way = route.first_way; way <= 1 && !(any_hit && walk.found); way += 2) {
+        if (!ordinary) {
+            tbvhi_anchor_ray(ray, route.anchor, (float)way, bounds, &prepared.slabs, &range);
+            if (!tbvhi_limit_anchored(&prepared.slabs, &range, ray->tmin, hit->t)) continue;
+            walk.top = tbvhi_stack_start(&stack);
+        }
+        tbvhi_walk(&walk, visit_node, visit_leaf);
+    }
+    return walk.found;
 }
 
 /* Defines the tbvhi_trace_function `name`, compiled for `target`. */
@@ -5494,12 +5904,7 @@ TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool
     }                                                                                                                  \
     target TBVHI_FLATTEN static bool name(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,                     \
                                           const tbvhi_rules *rules) {                                                  \
-        tbvhi_stack stack;                                                                                             \
-        tbvhi_prepared_ray prepared;                                                                                   \
-        tbvhi_ray_walk walk;                                                                                           \
-        if (tbvhi_start_ray_walk(&walk, bvh, ray, hit, rules, &prepared, &stack))                                      \
-            tbvhi_walk(&walk, name##_node, name##_leaf);                                                               \
-        return walk.found;                                                                                             \
+        return tbvhi_trace_ray(bvh, ray, hit, rules, general, any_hit, name##_node, name##_leaf);                      \
     }
 
 /* Defines `isa`_closest, _any, _general_closest and _general_any. */
@@ -5514,46 +5919,53 @@ TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool
 
 /* ---- The three operations in plain C ---- */
 
+/* `anchor` is NULL for an ordinary ray. */
+TBVHI_INLINE float tbvhi_plane_distance(float plane, const float *anchor, float scale, float offset) {
+    return anchor ? (tbvhi_rounded(plane * TBVHI_ANCHOR_SCALE - *anchor) + offset) * scale : plane * scale + offset;
+}
+
 TBVHI_STEP unsigned tbvhi_portable_test_node(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
-                                             uint32_t *keys) {
+                                             bool anchored, uint32_t *keys) {
     unsigned mask = 0;
     for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
         float enter = slabs->from, leave = slabs->to;
         for (unsigned axis = 0; axis < 3; axis++) {
-            enter = tbvhi_maxf(
-                tbvhi_row(node, slabs->near_row[axis])[child] * slabs->scale[axis] + slabs->near_offset[axis], enter);
-            leave = tbvhi_minf(tbvhi_row(node, slabs->far_row[axis])[child] * far_scale[axis] + slabs->far_offset[axis],
+            const float *anchor = anchored ? &slabs->anchor[axis] : NULL;
+            enter = tbvhi_maxf(tbvhi_plane_distance(tbvhi_row(node, slabs->near_row[axis])[child], anchor,
+                                                    slabs->scale[axis], slabs->near_offset[axis]),
+                               enter);
+            leave = tbvhi_minf(tbvhi_plane_distance(tbvhi_row(node, slabs->far_row[axis])[child], anchor,
+                                                    far_scale[axis], slabs->far_offset[axis]),
                                leave);
         }
         keys[child] = tbvhi_bits(enter);
-        mask |= (enter <= leave ? 1u : 0u) << child;
+        mask |= (enter <= leave * TBVHI_SLAB_SLACK ? 1u : 0u) << child;
     }
     return mask;
 }
 
-/* Rounding can make an edge's two products equal, but cannot swap their order. So a triangle with edges of both signs
- * is certainly missed. Every other is left undecided. */
+/* A triangle with edge functions that certainly have both signs is missed. Every other is left undecided. */
 TBVHI_STEP unsigned tbvhi_portable_test_leaf(tbvhi_triangles leaf, const tbvhi_shear *shear, tbvhi_lanes *lanes) {
     unsigned mask = 0;
+    (void)lanes;
     for (unsigned lane = 0; lane < leaf.count; lane++) {
-        float x[3], y[3];
+        float x[3], y[3], across = 0.0f, along = 0.0f;
         for (unsigned vertex = 0; vertex < 3; vertex++) {
             float relative[3];
             for (unsigned axis = 0; axis < 3; axis++)
                 relative[axis] =
                     tbvhi_rounded(tbvhi_triangle_row(leaf, shear->axes[axis], vertex)[lane] - shear->origin[axis]);
-            lanes->x[vertex][lane] = x[vertex] =
-                tbvhi_rounded(relative[0] - tbvhi_rounded(shear->slope[0] * relative[2]));
-            lanes->y[vertex][lane] = y[vertex] =
-                tbvhi_rounded(relative[1] - tbvhi_rounded(shear->slope[1] * relative[2]));
-            lanes->z[vertex][lane] = relative[2];
+            x[vertex] = relative[0] - shear->slope[0] * relative[2];
+            y[vertex] = relative[1] - shear->slope[1] * relative[2];
+            across += x[vertex] * x[vertex] + y[vertex] * y[vertex];
+            along += relative[2] * relative[2];
         }
+        const float error = across * TBVHI_EDGE_ERROR_ACROSS + along * TBVHI_EDGE_ERROR_ALONG + TBVHI_LEAST_EDGE_ERROR;
         bool below = false, above = false;
         for (unsigned a = 0; a < 3; a++) {
-            const unsigned b = (a + 1) % 3;
-            const float plus = tbvhi_rounded(x[a] * y[b]), minus = tbvhi_rounded(y[a] * x[b]);
-            below |= plus < minus;
-            above |= plus > minus;
+            const float edge = x[a] * y[(a + 1) % 3] - y[a] * x[(a + 1) % 3];
+            below |= edge < -error;
+            above |= edge > error;
         }
         mask |= (below && above ? 0u : 1u) << (TBVHI_UNDECIDED_SHIFT + lane);
     }
@@ -5576,30 +5988,35 @@ static const tbvhi_isa tbvhi_isa_portable = {TBVH_ISA_PORTABLE,
 #if defined(TBVHI_SSE2) || defined(TBVHI_NEON)
 #define TBVHI_SIMD128
 
-TBVHI_INLINE tbvhi_f4 tbvhi_simd128_plane_distances(const float *planes, float scale, float offset) {
-    return tbvhi_f4_add(tbvhi_f4_scale(tbvhi_f4_load(planes), scale), tbvhi_f4_splat(offset));
+/* `anchor` is NULL for an ordinary ray. */
+TBVHI_INLINE tbvhi_f4 tbvhi_simd128_plane_distances(const float *row, const float *anchor, float scale, float offset) {
+    const tbvhi_f4 planes = tbvhi_f4_load(row);
+    if (!anchor) return tbvhi_f4_add(tbvhi_f4_scale(planes, scale), tbvhi_f4_splat(offset));
+    const tbvhi_f4 apart = tbvhi_f4_sub(tbvhi_f4_scale(planes, TBVHI_ANCHOR_SCALE), tbvhi_f4_splat(*anchor));
+    return tbvhi_f4_scale(tbvhi_f4_add(tbvhi_f4_rounded(apart), tbvhi_f4_splat(offset)), scale);
 }
 
 TBVHI_INLINE unsigned tbvhi_simd128_test_half(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
-                                              unsigned first, uint32_t *keys) {
+                                              bool anchored, unsigned first, uint32_t *keys) {
     tbvhi_f4 enter = tbvhi_f4_splat(slabs->from), leave = tbvhi_f4_splat(slabs->to);
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
-        enter = tbvhi_f4_max(tbvhi_simd128_plane_distances(tbvhi_row(node, slabs->near_row[axis]) + first,
+        const float *anchor = anchored ? &slabs->anchor[axis] : NULL;
+        enter = tbvhi_f4_max(tbvhi_simd128_plane_distances(tbvhi_row(node, slabs->near_row[axis]) + first, anchor,
                                                            slabs->scale[axis], slabs->near_offset[axis]),
                              enter);
-        leave = tbvhi_f4_min(tbvhi_simd128_plane_distances(tbvhi_row(node, slabs->far_row[axis]) + first,
+        leave = tbvhi_f4_min(tbvhi_simd128_plane_distances(tbvhi_row(node, slabs->far_row[axis]) + first, anchor,
                                                            far_scale[axis], slabs->far_offset[axis]),
                              leave);
     }
     tbvhi_f4_store(keys + first, enter);
-    return (tbvhi_f4_less(leave, enter) ^ TBVHI_LANES_XYZW) << first;
+    return (tbvhi_f4_less(tbvhi_f4_scale(leave, TBVHI_SLAB_SLACK), enter) ^ TBVHI_LANES_XYZW) << first;
 }
 
 TBVHI_STEP unsigned tbvhi_simd128_test_node(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
-                                            uint32_t *keys) {
-    return tbvhi_simd128_test_half(node, slabs, far_scale, 0, keys) |
-           tbvhi_simd128_test_half(node, slabs, far_scale, 4, keys);
+                                            bool anchored, uint32_t *keys) {
+    return tbvhi_simd128_test_half(node, slabs, far_scale, anchored, 0, keys) |
+           tbvhi_simd128_test_half(node, slabs, far_scale, anchored, 4, keys);
 }
 
 TBVHI_INLINE tbvhi_f4 tbvhi_simd128_relative(tbvhi_triangles leaf, const tbvhi_shear *shear, unsigned axis,
@@ -5608,33 +6025,31 @@ TBVHI_INLINE tbvhi_f4 tbvhi_simd128_relative(tbvhi_triangles leaf, const tbvhi_s
     return tbvhi_f4_rounded(tbvhi_f4_sub(row, tbvhi_f4_splat(shear->origin[axis])));
 }
 
-TBVHI_INLINE tbvhi_f4 tbvhi_simd128_shear(tbvhi_f4 across, tbvhi_f4 along, float slope) {
-    return tbvhi_f4_rounded(tbvhi_f4_sub(across, tbvhi_f4_rounded(tbvhi_f4_scale(along, slope))));
-}
-
 /* As tbvhi_portable_test_leaf, for four triangles at a time. */
 TBVHI_STEP unsigned tbvhi_simd128_test_leaf(tbvhi_triangles leaf, const tbvhi_shear *shear, tbvhi_lanes *lanes) {
     unsigned mask = 0;
+    (void)lanes;
     for (unsigned first = 0; first < leaf.count; first += 4) {
-        tbvhi_f4 x[3], y[3];
+        tbvhi_f4 x[3], y[3], across = tbvhi_f4_splat(0.0f), along = across;
         TBVHI_UNROLL
-        for (unsigned vertex = 0; vertex < 3; vertex++) {
-            const tbvhi_f4 z = tbvhi_simd128_relative(leaf, shear, 2, vertex, first);
-            x[vertex] = tbvhi_simd128_shear(tbvhi_simd128_relative(leaf, shear, 0, vertex, first), z, shear->slope[0]);
-            y[vertex] = tbvhi_simd128_shear(tbvhi_simd128_relative(leaf, shear, 1, vertex, first), z, shear->slope[1]);
-            tbvhi_f4_store(&lanes->x[vertex][first], x[vertex]);
-            tbvhi_f4_store(&lanes->y[vertex][first], y[vertex]);
-            tbvhi_f4_store(&lanes->z[vertex][first], z);
+        for (unsigned i = 0; i < 3; i++) {
+            const tbvhi_f4 z = tbvhi_simd128_relative(leaf, shear, 2, i, first);
+            x[i] = tbvhi_f4_sub(tbvhi_simd128_relative(leaf, shear, 0, i, first), tbvhi_f4_scale(z, shear->slope[0]));
+            y[i] = tbvhi_f4_sub(tbvhi_simd128_relative(leaf, shear, 1, i, first), tbvhi_f4_scale(z, shear->slope[1]));
+            across = tbvhi_f4_add(across, tbvhi_f4_add(tbvhi_f4_mul(x[i], x[i]), tbvhi_f4_mul(y[i], y[i])));
+            along = tbvhi_f4_add(along, tbvhi_f4_mul(z, z));
         }
-        unsigned below = 0, above = 0;
+        const tbvhi_f4 error = tbvhi_f4_add(
+            tbvhi_f4_scale(across, TBVHI_EDGE_ERROR_ACROSS),
+            tbvhi_f4_add(tbvhi_f4_scale(along, TBVHI_EDGE_ERROR_ALONG), tbvhi_f4_splat(TBVHI_LEAST_EDGE_ERROR)));
+        tbvhi_f4 edges[3];
         TBVHI_UNROLL
-        for (unsigned a = 0; a < 3; a++) {
-            const tbvhi_f4 plus = tbvhi_f4_rounded(tbvhi_f4_mul(x[a], y[(a + 1) % 3]));
-            const tbvhi_f4 minus = tbvhi_f4_rounded(tbvhi_f4_mul(y[a], x[(a + 1) % 3]));
-            below |= tbvhi_f4_less(plus, minus);
-            above |= tbvhi_f4_less(minus, plus);
-        }
-        mask |= ((below & above) ^ TBVHI_LANES_XYZW) << first;
+        for (unsigned a = 0; a < 3; a++)
+            edges[a] = tbvhi_f4_sub(tbvhi_f4_mul(x[a], y[(a + 1) % 3]), tbvhi_f4_mul(y[a], x[(a + 1) % 3]));
+        const tbvhi_f4 least = tbvhi_f4_min(tbvhi_f4_min(edges[0], edges[1]), edges[2]),
+                       most = tbvhi_f4_max(tbvhi_f4_max(edges[0], edges[1]), edges[2]);
+        const unsigned missed = tbvhi_f4_less(least, tbvhi_f4_scale(error, -1.0f)) & tbvhi_f4_less(error, most);
+        mask |= (missed ^ TBVHI_LANES_XYZW) << first;
     }
     return (mask & ((1u << leaf.count) - 1)) << TBVHI_UNDECIDED_SHIFT;
 }
@@ -5701,17 +6116,20 @@ TBVHI_INLINE void tbvhi_prefetch_link(const tbvhi_block *block, uint32_t link) {
     tbvhi_prefetch_lines(block->nodes + ((node & (is_leaf - 1)) | (leaf & (is_done - is_leaf))));
 }
 
-/* Starts the batch's next ray that can hit something. False if none is left. */
+/* Starts the batch's next ordinary ray, and traces the others before it one by one. False if none is left. */
 TBVHI_INLINE bool tbvhi_stream_refill(tbvhi_stream_ray *ray, const tbvhi_batch *batch, size_t *next, size_t end,
                                       bool any_hit) {
     while (*next < end) {
         const tbvh_ray *given = &batch->rays[ray->index = (*next)++];
         tbvhi_set_miss(&ray->hit, given);
         if (batch->query) ray->rules = tbvhi_rules_for(batch->query, given, ray->index);
-        ray->link = 0;
-        if (tbvhi_start_ray_walk(&ray->walk, batch->bvh, given, &ray->hit, batch->query ? &ray->rules : NULL,
-                                 &ray->prepared, &ray->stack))
+        const tbvhi_rules *rules = batch->query ? &ray->rules : NULL;
+        if (!TBVHI_RARELY(!tbvhi_ray_is_ordinary(given, given->tmax, batch->bvh->near_limit))) {
+            ray->link = 0;
+            tbvhi_start_ray_walk(&ray->walk, batch->bvh, given, &ray->hit, rules, &ray->prepared, &ray->stack);
             return true;
+        }
+        (void)batch->bvh->isa->general[any_hit](batch->bvh, given, &ray->hit, rules);
         tbvhi_store_result(batch, ray->index, &ray->hit, any_hit);
     }
     return false;
@@ -5796,6 +6214,15 @@ TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_abs(__m256 values) {
     return _mm256_and_ps(values, _mm256_castsi256_ps(_mm256_set1_epi32((int)TBVHI_MAGNITUDE_MASK)));
 }
 
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_negate(__m256 values) {
+    return _mm256_xor_ps(values, _mm256_castsi256_ps(_mm256_set1_epi32(INT32_MIN)));
+}
+
+/* A bit for each lane in which a < b, and neither is a NaN. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_less(__m256 a, __m256 b) {
+    return (unsigned)_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LT_OQ));
+}
+
 /* A bit for each lane in which two comparisons both held. */
 TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_both(__m256 a, __m256 b) {
     return (unsigned)_mm256_movemask_ps(_mm256_and_ps(a, b));
@@ -5820,26 +6247,32 @@ TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_exceeds(__m256 values, __m256i bits) 
 
 #endif
 
-/* ---- The three operations on eight lanes: AVX2 with FMA ---- */
+/* ---- Testing and ordering the children of a node, on AVX2 with FMA ---- */
 
 #ifdef TBVHI_AVX
 
-TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_plane_distances(const float *planes, float scale, float offset) {
-    return _mm256_castps_si256(_mm256_fmadd_ps(_mm256_loadu_ps(planes), _mm256_set1_ps(scale), _mm256_set1_ps(offset)));
+/* `anchor` is NULL for an ordinary ray. */
+TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_plane_distances(const float *row, const float *anchor, float scale,
+                                                           float offset) {
+    const __m256 planes = _mm256_loadu_ps(row), scales = _mm256_set1_ps(scale), offsets = _mm256_set1_ps(offset);
+    if (!anchor) return _mm256_castps_si256(_mm256_fmadd_ps(planes, scales, offsets));
+    const __m256 apart = _mm256_fmsub_ps(planes, _mm256_set1_ps(TBVHI_ANCHOR_SCALE), _mm256_set1_ps(*anchor));
+    return _mm256_castps_si256(_mm256_mul_ps(_mm256_add_ps(tbvhi_avx2_rounded(apart), offsets), scales));
 }
 
 /* Gives where the ray enters and leaves each child. Minima and maxima are quicker on the floats' bits as integers. That
  * order is wrong only among negative distances, and it does no harm: `from` outweighs any negative entry, and any
  * negative exit is a miss. */
 TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_clip(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
-                                             __m256i *enter, __m256i *leave) {
+                                             bool anchored, __m256i *enter, __m256i *leave) {
     __m256i enters[3], exits[3];
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
-        enters[axis] = tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->near_row[axis]), slabs->scale[axis],
+        const float *anchor = anchored ? &slabs->anchor[axis] : NULL;
+        enters[axis] = tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->near_row[axis]), anchor, slabs->scale[axis],
                                                   slabs->near_offset[axis]);
-        exits[axis] =
-            tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->far_row[axis]), far_scale[axis], slabs->far_offset[axis]);
+        exits[axis] = tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->far_row[axis]), anchor, far_scale[axis],
+                                                 slabs->far_offset[axis]);
     }
     const __m256i from = _mm256_castps_si256(_mm256_set1_ps(slabs->from)),
                   to = _mm256_castps_si256(_mm256_set1_ps(slabs->to));
@@ -5849,10 +6282,11 @@ TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_clip(const tbvhi_node *node, const tbvhi
 
 /* A child that is missed gets a key of all ones, which sorts as -1 below the others. */
 TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_node(const tbvhi_node *node, const tbvhi_slabs *slabs,
-                                                    const float *far_scale, uint32_t *keys) {
+                                                    const float *far_scale, bool anchored, uint32_t *keys) {
     __m256i enter, leave;
-    tbvhi_avx2_clip(node, slabs, far_scale, &enter, &leave);
-    const __m256i missed = _mm256_cmpgt_epi32(enter, leave);
+    tbvhi_avx2_clip(node, slabs, far_scale, anchored, &enter, &leave);
+    const __m256i missed =
+        _mm256_cmpgt_epi32(enter, _mm256_add_epi32(leave, _mm256_set1_epi32(TBVHI_SLAB_SLACK_STEPS)));
     tbvhi_avx2_store(keys, _mm256_or_si256(enter, missed));
     return tbvhi_avx2_signs(missed) ^ TBVHI_ALL_CHILDREN;
 }
@@ -5930,66 +6364,137 @@ TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_avx2_order(const uint32_t *links, const uin
     return tbvhi_order_few(links, keys, mask, top, tbvhi_avx2_order_all);
 }
 
+#endif
+
+/* ---- Testing eight triangles against a ray, or a triangle against eight rays, on AVX2 with FMA ----
+ *
+ * The edge functions give the hit, and its u and v. The equation of the triangle's plane gives t. All axes are in the
+ * order of the shear. */
+
+#ifdef TBVHI_AVX
+
 /* The members of tbvhi_shear, for eight rays or one ray eight times. */
 typedef struct tbvhi_avx2_shear {
     __m256 origin[3], slope[2];
     __m256 dir_z, tmin, t;
 } tbvhi_avx2_shear;
 
-/* ax * by - ay * bx with the right sign, by Kahan's method: the second fused operation recovers exactly what rounding
- * took from ay * bx. */
-TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_edge(__m256 ax, __m256 ay, __m256 bx, __m256 by) {
-    const __m256 product = tbvhi_avx2_rounded(_mm256_mul_ps(ay, bx));
-    return _mm256_add_ps(tbvhi_avx2_rounded(_mm256_fmsub_ps(ax, by, product)),
-                         tbvhi_avx2_rounded(_mm256_fnmadd_ps(ay, bx, product)));
+typedef struct tbvhi_avx2_edges {
+    __m256 x[3], y[3]; /* the sheared vertices */
+    __m256 corner[3];  /* the first vertex less the origin, not sheared */
+    __m256 weights[3]; /* the edge function opposite each vertex */
+    __m256 outside;    /* how far the ray is outside the triangle by those, or below 0 how far inside */
+    __m256 error;      /* how far rounding can have moved them; see triangle.h */
+} tbvhi_avx2_edges;
+
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_dot(const __m256 a[3], const __m256 b[3]) {
+    return _mm256_fmadd_ps(a[2], b[2], _mm256_fmadd_ps(a[1], b[1], _mm256_mul_ps(a[0], b[0])));
 }
 
-/* Edge functions are trusted between these. Outside, the ray is on an edge, or the products may have left the range of
- * floats, and the lane is left undecided. */
-#define TBVHI_LEAST_SURE_EDGE 1e-30f
-#define TBVHI_LARGEST_SURE_EDGE 1e30f
-
-/* Tests eight triangles against a ray, or a triangle against eight rays, in the lanes of `mask`. `vertices` is by axis,
- * in the shear's order. tbvhi_lanes describes the result. */
-TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_test_triangles(__m256 vertices[3][3], const tbvhi_avx2_shear *ray,
-                                                           unsigned mask, tbvhi_lanes *lanes) {
-    const __m256 zero = _mm256_setzero_ps();
-    __m256 x[3], y[3], z[3];
+/* `vertices` is by axis. */
+TBVHI_AVX2 TBVHI_INLINE tbvhi_avx2_edges tbvhi_avx2_find_edges(__m256 vertices[3][3], const tbvhi_avx2_shear *ray) {
+    tbvhi_avx2_edges edges;
+    __m256 z[3], *x = edges.x, *y = edges.y, *w = edges.weights;
     TBVHI_UNROLL
     for (unsigned i = 0; i < 3; i++) {
-        z[i] = tbvhi_avx2_rounded(_mm256_sub_ps(vertices[2][i], ray->origin[2]));
-        x[i] = _mm256_fnmadd_ps(ray->slope[0], z[i], tbvhi_avx2_rounded(_mm256_sub_ps(vertices[0][i], ray->origin[0])));
-        y[i] = _mm256_fnmadd_ps(ray->slope[1], z[i], tbvhi_avx2_rounded(_mm256_sub_ps(vertices[1][i], ray->origin[1])));
+        __m256 apart[3];
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++) {
+            apart[axis] = tbvhi_avx2_rounded(_mm256_sub_ps(vertices[axis][i], ray->origin[axis]));
+            if (i == 0) edges.corner[axis] = apart[axis];
+        }
+        x[i] = _mm256_fnmadd_ps(ray->slope[0], apart[2], apart[0]);
+        y[i] = _mm256_fnmadd_ps(ray->slope[1], apart[2], apart[1]);
+        z[i] = apart[2];
     }
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        const unsigned a = (i + 1) % 3, b = (i + 2) % 3;
+        w[i] = _mm256_fmsub_ps(x[a], y[b], _mm256_mul_ps(y[a], x[b]));
+    }
+    edges.outside = _mm256_min_ps(tbvhi_avx2_negate(_mm256_min_ps(_mm256_min_ps(w[0], w[1]), w[2])),
+                                  _mm256_max_ps(_mm256_max_ps(w[0], w[1]), w[2]));
+    edges.error = _mm256_fmadd_ps(_mm256_add_ps(tbvhi_avx2_dot(x, x), tbvhi_avx2_dot(y, y)),
+                                  _mm256_set1_ps(TBVHI_EDGE_ERROR_ACROSS),
+                                  _mm256_fmadd_ps(tbvhi_avx2_dot(z, z), _mm256_set1_ps(TBVHI_EDGE_ERROR_ALONG),
+                                                  _mm256_set1_ps(TBVHI_LEAST_EDGE_ERROR)));
+    return edges;
+}
 
-    const __m256 w0 = tbvhi_avx2_edge(x[1], y[1], x[2], y[2]), w1 = tbvhi_avx2_edge(x[2], y[2], x[0], y[0]),
-                 w2 = tbvhi_avx2_edge(x[0], y[0], x[1], y[1]);
-    const __m256 least = _mm256_min_ps(_mm256_min_ps(w0, w1), w2), most = _mm256_max_ps(_mm256_max_ps(w0, w1), w2);
-    mask &= ~tbvhi_avx2_both(_mm256_cmp_ps(least, zero, _CMP_LT_OQ), _mm256_cmp_ps(most, zero, _CMP_GT_OQ));
-    if (!mask) return 0;
+/* The lanes that the ray certainly misses. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_missed(const tbvhi_avx2_edges *edges) {
+    return tbvhi_avx2_less(edges->error, edges->outside);
+}
 
-    const __m256 sum = _mm256_add_ps(_mm256_add_ps(w0, w1), w2), per_sum = tbvhi_avx2_div(_mm256_set1_ps(1.0f), sum);
-    const __m256 u = _mm256_mul_ps(w1, per_sum), v = _mm256_mul_ps(w2, per_sum);
-    const __m256 t = tbvhi_avx2_div(
-        _mm256_fmadd_ps(u, _mm256_sub_ps(z[1], z[0]), _mm256_fmadd_ps(v, _mm256_sub_ps(z[2], z[0]), z[0])), ray->dir_z);
+/* The lanes whose vertices all lie to one side of the ray. That rules out most triangles that it sees edge on. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_beside(const tbvhi_avx2_edges *edges) {
+    __m256 dots[3];
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++)
+        dots[i] = _mm256_fmadd_ps(edges->x[0], edges->x[i], _mm256_mul_ps(edges->y[0], edges->y[i]));
+    return tbvhi_avx2_less(edges->error, _mm256_min_ps(_mm256_min_ps(dots[0], dots[1]), dots[2]));
+}
+
+/* A triangle's normal, and the volume of the box that its first two edges reach. */
+typedef struct tbvhi_avx2_plane {
+    __m256 normal[3], volume;
+} tbvhi_avx2_plane;
+
+TBVHI_AVX2 TBVHI_INLINE tbvhi_avx2_plane tbvhi_avx2_find_plane(__m256 vertices[3][3]) {
+    __m256 first[3], second[3], reach[3];
+    tbvhi_avx2_plane plane;
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        first[axis] = tbvhi_avx2_rounded(_mm256_sub_ps(vertices[axis][1], vertices[axis][0]));
+        second[axis] = tbvhi_avx2_rounded(_mm256_sub_ps(vertices[axis][2], vertices[axis][0]));
+        reach[axis] = _mm256_max_ps(tbvhi_avx2_abs(first[axis]), tbvhi_avx2_abs(second[axis]));
+    }
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const unsigned a = (axis + 1) % 3, b = (axis + 2) % 3;
+        plane.normal[axis] = _mm256_fmsub_ps(first[a], second[b], _mm256_mul_ps(first[b], second[a]));
+    }
+    plane.volume = _mm256_mul_ps(_mm256_mul_ps(reach[0], reach[1]), reach[2]);
+    return plane;
+}
+
+/* Decides the lanes of `mask`, which are those that were not missed. tbvhi_lanes describes the result. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_meet_planes(const tbvhi_avx2_edges *edges, const tbvhi_avx2_plane *plane,
+                                                        const tbvhi_avx2_shear *ray, unsigned mask,
+                                                        tbvhi_lanes *lanes) {
+    const __m256 *w = edges->weights, *normal = plane->normal;
+    const __m256 height = tbvhi_avx2_dot(normal, edges->corner);
+    const __m256 area = _mm256_fmadd_ps(normal[1], ray->slope[1], _mm256_fmadd_ps(normal[0], ray->slope[0], normal[2]));
+    const __m256 depth = tbvhi_avx2_div(height, area), t = tbvhi_avx2_div(depth, ray->dir_z);
+    const __m256 per_area = tbvhi_avx2_div(_mm256_set1_ps(1.0f), area);
     _mm256_storeu_ps(lanes->t, t);
-    _mm256_storeu_ps(lanes->u, u);
-    _mm256_storeu_ps(lanes->v, v);
-    _mm256_storeu_ps(lanes->facing, _mm256_xor_ps(sum, ray->dir_z));
-    const __m256 smallest = _mm256_max_ps(least, _mm256_sub_ps(zero, most));
-    const unsigned undecided =
-        mask &
-        ~tbvhi_avx2_both(_mm256_cmp_ps(smallest, _mm256_set1_ps(TBVHI_LEAST_SURE_EDGE), _CMP_GT_OQ),
-                         _mm256_cmp_ps(tbvhi_avx2_abs(sum), _mm256_set1_ps(TBVHI_LARGEST_SURE_EDGE), _CMP_LT_OQ));
-    mask &= tbvhi_avx2_both(_mm256_cmp_ps(t, ray->tmin, _CMP_GT_OQ), _mm256_cmp_ps(t, ray->t, _CMP_LE_OQ));
-    if (!TBVHI_RARELY(undecided)) return mask;
+    _mm256_storeu_ps(lanes->u, _mm256_mul_ps(w[1], per_area));
+    _mm256_storeu_ps(lanes->v, _mm256_mul_ps(w[2], per_area));
+    const __m256 facing = _mm256_xor_ps(area, ray->dir_z);
+    _mm256_storeu_ps(lanes->facing, facing);
+
+    const __m256 behind = _mm256_andnot_ps(ray->tmin, _mm256_xor_ps(height, facing));
+    const __m256 share =
+        _mm256_blendv_ps(_mm256_set1_ps(TBVHI_LEAST_HEIGHT), _mm256_set1_ps(TBVHI_LEAST_SIGNED_HEIGHT), behind);
+    const __m256 least_height = _mm256_fmadd_ps(
+        plane->volume, share, _mm256_fmadd_ps(height, _mm256_setzero_ps(), _mm256_set1_ps(TBVHI_LEAST_EDGE_ERROR)));
+    const unsigned sure = tbvhi_avx2_both(_mm256_cmp_ps(edges->error, tbvhi_avx2_negate(edges->outside), _CMP_LT_OQ),
+                                          _mm256_cmp_ps(least_height, tbvhi_avx2_abs(height), _CMP_LT_OQ));
+    const unsigned hits =
+        mask & sure & tbvhi_avx2_both(_mm256_cmp_ps(t, ray->tmin, _CMP_GT_OQ), _mm256_cmp_ps(t, ray->t, _CMP_LE_OQ));
+    mask &= ~sure;
+    if (!TBVHI_RARELY(mask)) return hits;
+    return hits | (mask & ~tbvhi_avx2_beside(edges)) << TBVHI_UNDECIDED_SHIFT;
+}
+
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_load_leaf(tbvhi_triangles leaf, const uint32_t axes[3], __m256 vertices[3][3]) {
     TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++) {
-        _mm256_storeu_ps(lanes->x[i], x[i]);
-        _mm256_storeu_ps(lanes->y[i], y[i]);
-        _mm256_storeu_ps(lanes->z[i], z[i]);
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const float *row = tbvhi_triangle_row(leaf, axes[axis], 0);
+        TBVHI_FORGET(row);
+        TBVHI_UNROLL
+        for (size_t i = 0; i < 3; i++) vertices[axis][i] = _mm256_loadu_ps(row + i * leaf.count);
     }
-    return (mask & ~undecided) | undecided << TBVHI_UNDECIDED_SHIFT;
 }
 
 TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_leaf(tbvhi_triangles leaf, const tbvhi_shear *shear,
@@ -6001,14 +6506,12 @@ TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_leaf(tbvhi_triangles leaf, const 
         _mm256_set1_ps(shear->tmin),
         _mm256_set1_ps(shear->t)};
     __m256 vertices[3][3];
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) {
-        const float *row = tbvhi_triangle_row(leaf, shear->axes[axis], 0);
-        TBVHI_FORGET(row);
-        TBVHI_UNROLL
-        for (size_t i = 0; i < 3; i++) vertices[axis][i] = _mm256_loadu_ps(row + i * leaf.count);
-    }
-    return tbvhi_avx2_test_triangles(vertices, &ray, (1u << leaf.count) - 1, lanes);
+    tbvhi_avx2_load_leaf(leaf, shear->axes, vertices);
+    const tbvhi_avx2_edges edges = tbvhi_avx2_find_edges(vertices, &ray);
+    const unsigned mask = ((1u << leaf.count) - 1) & ~tbvhi_avx2_missed(&edges);
+    if (!mask) return 0;
+    const tbvhi_avx2_plane plane = tbvhi_avx2_find_plane(vertices);
+    return tbvhi_avx2_meet_planes(&edges, &plane, &ray, mask, lanes);
 }
 
 #endif
@@ -6073,24 +6576,31 @@ TBVHI_AVX2 TBVHI_INLINE void tbvhi_load_ray_rows(const tbvh_ray *rays, size_t of
     rows[3] = _mm256_shuffle_ps(zw01, zw23, 0xee);
 }
 
+/* As tbvhi_shorten. */
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_group_end(const tbvhi_ray_group *group, __m256 t) {
+    return _mm256_fmadd_ps(_mm256_mul_ps(t, tbvhi_avx2_abs(group->shear.dir_z)), _mm256_set1_ps(1.0f + TBVHI_END_SLACK),
+                           _mm256_set1_ps(FLT_MIN));
+}
+
+/* A group's offsets are rounded only once. */
+#define TBVHI_FUSED_ORIGIN_SLACK (1.25f * TBVHI_ROUNDING)
+
 /* As tbvhi_prepare_ray. False unless all eight are ordinary rays with the signs and the main axis of `leader`. */
 TBVHI_AVX2 TBVHI_INLINE bool tbvhi_prepare_group(tbvhi_ray_group *group, const tbvh_ray *rays, const tbvh_ray *leader,
-                                                 const uint32_t axes[3]) {
+                                                 const uint32_t axes[3], float near_limit) {
     __m256 origin[4], dir[4];
     tbvhi_load_ray_rows(rays, 0, origin);
     tbvhi_load_ray_rows(rays, offsetof(tbvh_ray, dir), dir);
-    const __m256 length = tbvhi_avx2_abs(dir[axes[2]]), limit = _mm256_set1_ps(1.0f / TBVHI_LEAST_SLOPE);
-    const __m256 origin_size =
-        _mm256_max_ps(_mm256_max_ps(tbvhi_avx2_abs(origin[0]), tbvhi_avx2_abs(origin[1])), tbvhi_avx2_abs(origin[2]));
-    const __m256i far_out = _mm256_castps_si256(_mm256_set1_ps(TBVHI_FAR_ORIGIN)),
-                  length_bits = _mm256_castps_si256(length);
+    const __m256 length = tbvhi_avx2_abs(dir[axes[2]]), limit = _mm256_set1_ps(TBVHI_LARGEST_SCALE);
+    const __m256i largest = _mm256_castps_si256(_mm256_set1_ps(FLT_MAX)), length_bits = _mm256_castps_si256(length);
+    const __m256i far_out = _mm256_set1_epi32((int)tbvhi_bits(near_limit) - 1);
 
-    /* A lane's top bit is set if its ray needs tbvhi_prepare_ray's special cases, or does not go with the leader. The
-     * fourth rows are tmin and tmax. */
+    /* A lane's top bit is set if its ray is not ordinary, or does not go with the leader. The fourth rows are tmin and
+     * tmax. */
     __m256i unfit =
-        _mm256_or_si256(tbvhi_avx2_exceeds(length, far_out), _mm256_cmpeq_epi32(length_bits, _mm256_setzero_si256()));
+        _mm256_or_si256(tbvhi_avx2_exceeds(length, largest), _mm256_cmpeq_epi32(length_bits, _mm256_setzero_si256()));
     unfit =
-        _mm256_or_si256(unfit, _mm256_or_si256(_mm256_castps_si256(origin[3]), tbvhi_avx2_exceeds(origin[3], far_out)));
+        _mm256_or_si256(unfit, _mm256_or_si256(_mm256_castps_si256(origin[3]), tbvhi_avx2_exceeds(origin[3], largest)));
     unfit = _mm256_or_si256(unfit, tbvhi_avx2_exceeds(dir[3], _mm256_set1_epi32((int)TBVHI_INFINITY_BITS)));
     TBVHI_UNROLL
     for (unsigned i = 0; i < 3; i++) {
@@ -6104,7 +6614,7 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_prepare_group(tbvhi_ray_group *group, const t
         const __m256 scale =
             _mm256_max_ps(_mm256_min_ps(tbvhi_avx2_div(length, d), limit), _mm256_sub_ps(_mm256_setzero_ps(), limit));
         const __m256 slack =
-            _mm256_mul_ps(tbvhi_avx2_abs(scale), _mm256_mul_ps(origin_size, _mm256_set1_ps(TBVHI_PAD)));
+            _mm256_mul_ps(tbvhi_avx2_abs(_mm256_mul_ps(o, scale)), _mm256_set1_ps(TBVHI_FUSED_ORIGIN_SLACK));
         group->scale[i] = scale;
         group->near_offset[i] = _mm256_fnmsub_ps(o, scale, slack);
         group->far_offset[i] = _mm256_fnmadd_ps(o, scale, slack);
@@ -6112,8 +6622,8 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_prepare_group(tbvhi_ray_group *group, const t
     group->shear.dir_z = dir[axes[2]];
     group->shear.tmin = origin[3];
     group->shear.t = dir[3];
-    group->from = _mm256_mul_ps(origin[3], length);
-    group->to = _mm256_fmadd_ps(dir[3], length, _mm256_set1_ps(FLT_MIN));
+    group->from = _mm256_mul_ps(_mm256_mul_ps(origin[3], length), _mm256_set1_ps(1.0f - TBVHI_END_SLACK));
+    group->to = tbvhi_group_end(group, dir[3]);
     group->u = group->v = _mm256_setzero_ps();
     group->prim = _mm256_set1_epi32(-1);
     return !tbvhi_avx2_signs(unfit);
@@ -6141,18 +6651,14 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_bound_packet(tbvhi_packet *packet, const tbvh
         }
         tbvhi_interval_add(&starts, packet->groups[group_index].from, group_index == 0);
     }
-    __m256 origin_size = _mm256_setzero_ps();
-    for (unsigned i = 0; i < 3; i++)
-        origin_size =
-            _mm256_max_ps(origin_size, _mm256_max_ps(tbvhi_avx2_abs(origins[i].lo), tbvhi_avx2_abs(origins[i].hi)));
-    const float pad = tbvhi_avx2_highest(origin_size) * TBVHI_PAD;
-
     tbvhi_slabs *slabs = &packet->slabs;
     for (unsigned i = 0; i < 3; i++) {
         const uint32_t axis = packet->axes[i];
         const float least = tbvhi_avx2_lowest(scales[i].lo), most = tbvhi_avx2_highest(scales[i].hi);
         if (1.0f / least - 1.0f / most > TBVHI_PACKET_SPREAD) return false;
-        const float lo = tbvhi_avx2_lowest(origins[i].lo) - pad, hi = tbvhi_avx2_highest(origins[i].hi) + pad;
+        const float lowest = tbvhi_avx2_lowest(origins[i].lo), highest = tbvhi_avx2_highest(origins[i].hi);
+        const float slack = tbvhi_maxf(highest, -lowest) * TBVHI_ORIGIN_SLACK, lo = lowest - slack,
+                    hi = highest + slack;
         const bool backward = tbvhi_sign_bit(leader->dir[axis]);
         slabs->scale[axis] = backward ? -least : least;
         packet->far_scale[axis] = backward ? -most : most;
@@ -6187,7 +6693,7 @@ TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_node(void *state, uint32_t link) {
     const __m256i by_parent =
         _mm256_or_si256(_mm256_set1_epi32((int)(TBVHI_LEAF | link << TBVHI_CHILD_BITS)), tbvhi_avx2_lane_indices());
     tbvhi_avx2_store(links, _mm256_castps_si256(_mm256_blendv_ps(children, _mm256_castsi256_ps(by_parent), children)));
-    return tbvhi_avx2_order(links, keys, tbvhi_avx2_test_node(node, &packet->slabs, packet->far_scale, keys),
+    return tbvhi_avx2_order(links, keys, tbvhi_avx2_test_node(node, &packet->slabs, packet->far_scale, false, keys),
                             &packet->top);
 }
 
@@ -6210,6 +6716,7 @@ TBVHI_AVX2 TBVHI_INLINE uint64_t tbvhi_packet_test_box(const tbvhi_packet *packe
             enter = _mm256_max_ps(enter, _mm256_fmadd_ps(near_planes[i], group->scale[i], group->near_offset[i]));
             leave = _mm256_min_ps(leave, _mm256_fmadd_ps(far_planes[i], group->scale[i], group->far_offset[i]));
         }
+        leave = _mm256_mul_ps(leave, _mm256_set1_ps(TBVHI_SLAB_SLACK));
         rays |= (uint64_t)(unsigned)_mm256_movemask_ps(_mm256_cmp_ps(enter, leave, _CMP_LE_OQ))
                 << TBVHI_GROUP_RAYS * group_index;
     }
@@ -6225,8 +6732,7 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_take_hits(tbvhi_ray_group *group, const t
     const __m256 offered = _mm256_castsi256_ps(
         _mm256_sllv_epi32(_mm256_set1_epi32((int)mask), _mm256_setr_epi32(31, 30, 29, 28, 27, 26, 25, 24)));
     const __m256 taken = _mm256_and_ps(offered, _mm256_or_ps(_mm256_cmp_ps(t, group->shear.t, _CMP_LT_OQ), lower_prim));
-    const __m256 to = any_hit ? _mm256_set1_ps(-1.0f)
-                              : _mm256_fmadd_ps(t, tbvhi_avx2_abs(group->shear.dir_z), _mm256_set1_ps(FLT_MIN));
+    const __m256 to = any_hit ? _mm256_set1_ps(-1.0f) : tbvhi_group_end(group, t);
     group->to = _mm256_blendv_ps(group->to, to, taken);
     group->shear.t = _mm256_blendv_ps(group->shear.t, t, taken);
     group->u = _mm256_blendv_ps(group->u, _mm256_loadu_ps(lanes->u), taken);
@@ -6246,7 +6752,7 @@ TBVHI_INLINE void tbvhi_read_group_hit(const tbvhi_ray_group *group, size_t lane
 /* Goes through the test's bits one by one, for a query with rules or for undecided lanes. Returns the lanes that have a
  * better hit. */
 TBVHI_NOINLINE unsigned tbvhi_offer_lanes(const tbvhi_packet *packet, size_t group_index, tbvhi_lanes *lanes,
-                                          unsigned bits, uint32_t prim) {
+                                          unsigned bits, tbvhi_triangles leaf, size_t triangle) {
     unsigned mask = 0;
     for (; bits; bits &= bits - 1) {
         const unsigned bit = tbvhi_lowest_bit(bits), lane = bit % TBVHI_UNDECIDED_SHIFT;
@@ -6255,32 +6761,59 @@ TBVHI_NOINLINE unsigned tbvhi_offer_lanes(const tbvhi_packet *packet, size_t gro
         const tbvhi_rules rules = tbvhi_rules_for(packet->batch->query, ray, index);
         tbvh_hit hit;
         tbvhi_read_group_hit(&packet->groups[group_index], lane, &hit);
-        if (tbvhi_offer_triangle(lanes, bit, prim, ray->dir[packet->axes[2]], ray->tmin, &rules, &hit))
-            mask |= 1u << lane;
+        const tbvhi_tested tested = {leaf, triangle, ray, packet->axes};
+        if (tbvhi_offer_triangle(lanes, bit, tested, &rules, &hit)) mask |= 1u << lane;
     }
     return mask;
 }
 
+/* A leaf, with what all the groups need of it. */
+typedef struct tbvhi_packet_leaf_data {
+    tbvhi_triangles triangles;
+    const float *rows[3]; /* by axis, in the shear's order */
+    float normals[3][TBVHI_MAX_LEAF], volumes[TBVHI_MAX_LEAF];
+} tbvhi_packet_leaf_data;
+
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_open_packet_leaf(tbvhi_packet_leaf_data *leaf, tbvhi_triangles triangles,
+                                                    const uint32_t axes[3]) {
+    __m256 vertices[3][3];
+    tbvhi_avx2_load_leaf(triangles, axes, vertices);
+    const tbvhi_avx2_plane plane = tbvhi_avx2_find_plane(vertices);
+    leaf->triangles = triangles;
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        leaf->rows[axis] = tbvhi_triangle_row(triangles, axes[axis], 0);
+        _mm256_storeu_ps(leaf->normals[axis], plane.normal[axis]);
+    }
+    _mm256_storeu_ps(leaf->volumes, plane.volume);
+}
+
 /* Tests a leaf against the rays of a group that are in `mask`, and returns those that got a better hit. */
-TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_packet_test_leaf(tbvhi_packet *packet, tbvhi_triangles leaf,
-                                                        const float *const rows[3], unsigned group_index, unsigned mask,
-                                                        bool any_hit) {
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_packet_test_leaf(tbvhi_packet *packet, const tbvhi_packet_leaf_data *leaf,
+                                                        unsigned group_index, unsigned mask, bool any_hit) {
     tbvhi_ray_group *group = &packet->groups[group_index];
+    const size_t count = leaf->triangles.count;
     unsigned closer = 0;
-    for (size_t triangle = 0; triangle < leaf.count; triangle++) {
+    for (size_t triangle = 0; triangle < count; triangle++) {
         __m256 vertices[3][3];
-        tbvhi_lanes lanes;
         TBVHI_UNROLL
         for (unsigned axis = 0; axis < 3; axis++) {
             TBVHI_UNROLL
-            for (size_t i = 0; i < 3; i++) vertices[axis][i] = _mm256_set1_ps(rows[axis][i * leaf.count + triangle]);
+            for (size_t i = 0; i < 3; i++) vertices[axis][i] = _mm256_set1_ps(leaf->rows[axis][i * count + triangle]);
         }
-        unsigned bits = tbvhi_avx2_test_triangles(vertices, &group->shear, any_hit ? mask & ~closer : mask, &lanes);
+        const tbvhi_avx2_edges edges = tbvhi_avx2_find_edges(vertices, &group->shear);
+        unsigned bits = (any_hit ? mask & ~closer : mask) & ~tbvhi_avx2_missed(&edges);
         if (!bits) continue;
-        const uint32_t prim = tbvhi_triangle_prim(leaf, triangle);
+        const tbvhi_avx2_plane plane = {{_mm256_set1_ps(leaf->normals[0][triangle]),
+                                         _mm256_set1_ps(leaf->normals[1][triangle]),
+                                         _mm256_set1_ps(leaf->normals[2][triangle])},
+                                        _mm256_set1_ps(leaf->volumes[triangle])};
+        tbvhi_lanes lanes;
+        bits = tbvhi_avx2_meet_planes(&edges, &plane, &group->shear, bits, &lanes);
+        if (!bits) continue;
         if (TBVHI_RARELY(bits >> TBVHI_UNDECIDED_SHIFT || packet->batch->query))
-            bits = tbvhi_offer_lanes(packet, group_index, &lanes, bits, prim);
-        closer |= tbvhi_take_hits(group, &lanes, bits, prim, any_hit);
+            bits = tbvhi_offer_lanes(packet, group_index, &lanes, bits, leaf->triangles, triangle);
+        closer |= tbvhi_take_hits(group, &lanes, bits, tbvhi_triangle_prim(leaf->triangles, triangle), any_hit);
     }
     return closer;
 }
@@ -6290,16 +6823,17 @@ TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_leaf(void *state, uint32_t link) {
     const tbvh_bvh *bvh = packet->batch->bvh;
     const tbvhi_node *parent = tbvhi_cpu_node(bvh, (link & ~TBVHI_LEAF) >> TBVHI_CHILD_BITS);
     const unsigned child = link & TBVHI_CHILD_MASK;
-    const tbvhi_triangles leaf = tbvhi_cpu_triangles(bvh->block.slots, parent->links[child]);
-    const float *const rows[3] = {tbvhi_triangle_row(leaf, packet->axes[0], 0),
-                                  tbvhi_triangle_row(leaf, packet->axes[1], 0),
-                                  tbvhi_triangle_row(leaf, packet->axes[2], 0)};
-    unsigned closer = 0;
-    tbvhi_prefetch_lines((const char *)leaf.rows);
+    const tbvhi_triangles triangles = tbvhi_cpu_triangles(bvh->block.slots, parent->links[child]);
+    tbvhi_prefetch_lines((const char *)triangles.rows);
     packet->visits++;
-    for (uint64_t rays = tbvhi_packet_test_box(packet, parent, child); rays;) {
+    uint64_t rays = tbvhi_packet_test_box(packet, parent, child);
+    if (!rays) return tbvhi_pop(&packet->top);
+    tbvhi_packet_leaf_data leaf;
+    tbvhi_open_packet_leaf(&leaf, triangles, packet->axes);
+    unsigned closer = 0;
+    while (rays) {
         const unsigned group_index = (unsigned)_tzcnt_u64(rays) / TBVHI_GROUP_RAYS;
-        closer |= tbvhi_packet_test_leaf(packet, leaf, rows, group_index,
+        closer |= tbvhi_packet_test_leaf(packet, &leaf, group_index,
                                          (unsigned)(rays >> TBVHI_GROUP_RAYS * group_index) & TBVHI_WHOLE_GROUP,
                                          packet->batch->occluded != NULL);
         rays &= ~((uint64_t)TBVHI_WHOLE_GROUP << TBVHI_GROUP_RAYS * group_index);
@@ -6317,7 +6851,8 @@ TBVHI_AVX2 TBVHI_FLATTEN static bool tbvhi_trace_packet(const tbvhi_batch *batch
     tbvhi_packet packet;
     tbvhi_set_axes(packet.axes, tbvhi_main_axis(rays->dir));
     for (size_t group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++)
-        if (!tbvhi_prepare_group(&packet.groups[group_index], rays + TBVHI_GROUP_RAYS * group_index, rays, packet.axes))
+        if (!tbvhi_prepare_group(&packet.groups[group_index], rays + TBVHI_GROUP_RAYS * group_index, rays, packet.axes,
+                                 batch->bvh->near_limit))
             return false;
     if (!tbvhi_bound_packet(&packet, rays)) return false;
 
@@ -6500,6 +7035,47 @@ static void tbvhi_open_pool_for(tbvhi_pool *pool, const tbvh_options *options, u
     tbvhi_pool_open(pool, &options->tasks, options->threads, prim_count / TBVHI_PRIMS_PER_THREAD);
 }
 
+/* ---- How far from 0 a ray may start and still take the ordinary box test ----
+ *
+ * That test blurs each box by a few roundings of the ray's origin and of its distance. The blur costs little while it
+ * is small beside the tree's typical box. Beyond the limit, rays take the test of trace/anchor.h. The limit changes no
+ * result. */
+
+#define TBVHI_SAMPLED_NODES 16u
+
+/* The limit, in typical boxes. */
+#define TBVHI_NEAR_BOXES 131072.0f
+
+/* An origin beyond this could overflow when multiplied by TBVHI_LARGEST_SCALE. */
+#define TBVHI_LARGEST_NEAR_LIMIT 1e13f
+
+/* About the geometric mean of the boxes' longest sides, since the bits of a float grow about as its logarithm. Most
+ * nodes are near the leaves, so a few that are evenly spaced will do. */
+static float tbvhi_typical_box(const tbvh_bvh *bvh) {
+    const uint32_t nodes = bvh->block.header->node_count, step = tbvhi_div_up(nodes, TBVHI_SAMPLED_NODES);
+    uint64_t bits = 0;
+    uint32_t boxes = 0;
+    for (uint32_t index = step / 2; index < nodes; index += step) {
+        tbvhi_node buffer;
+        const tbvhi_node *node = tbvhi_read_node(bvh, index, &buffer);
+        for (unsigned child = 0; child < bvh->layout->width; child++) {
+            const float side = tbvhi_f4_lane(tbvhi_f4_largest(tbvhi_bounds_size(tbvhi_child_bounds(node, child))), 0);
+            if (node->links[child] == TBVHI_NO_CHILD || !(side > 0.0f)) continue;
+            bits += tbvhi_bits(side);
+            boxes++;
+        }
+    }
+    return boxes ? tbvhi_float((uint32_t)(bits / boxes)) : FLT_MAX;
+}
+
+/* If the whole tree lies beyond the limit, no ray is near both it and 0, and the limit is 0. */
+static float tbvhi_near_limit(const tbvh_bvh *bvh) {
+    const float limit = tbvhi_minf(tbvhi_typical_box(bvh) * TBVHI_NEAR_BOXES, TBVHI_LARGEST_NEAR_LIMIT);
+    const tbvhi_bounds near_zero = tbvhi_bounds_make(tbvhi_f4_splat(-limit), tbvhi_f4_splat(limit));
+    const tbvhi_bounds bounds = tbvhi_bounds_from_box(&bvh->block.header->bounds);
+    return tbvhi_bounds_is_empty(tbvhi_bounds_intersection(bounds, near_zero)) ? 0.0f : limit;
+}
+
 /* ---- Revisions: numbers that tell a block's contents from those of any other block, past or present ----
  *
  * Counting a tree's changes is not enough, because a new tree can have the address and the count of a freed one. With
@@ -6527,6 +7103,7 @@ static uint64_t tbvhi_stamp(const tbvhi_block *block) {
 
 /* Called whenever a tree's block has been made or changed. Only the device layouts have segments. */
 static void tbvhi_revise(tbvh_bvh *bvh) {
+    bvh->near_limit = tbvhi_near_limit(bvh);
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return;
     bvh->revision = tbvhi_stir(tbvhi_stir(bvh->revision, (uintptr_t)bvh), tbvhi_stamp(&bvh->block));
 }
@@ -6649,7 +7226,8 @@ static float tbvhi_slowdown(const tbvhi_header *header) {
 typedef struct tbvhi_fit {
     tbvhi_bounds bounds;
     tbvhi_subtree_cost cost, stored_cost; /* with the new boxes, and in the first refit with the old ones */
-    uint32_t slots, left_out;
+    uint32_t slots;
+    tbvhi_unfound unfound;
 } tbvhi_fit;
 
 /* The nodes at the top of the tree, breadth first. The first `opened` have their inner children in the list; the rest
@@ -6663,9 +7241,8 @@ typedef struct tbvhi_refitter {
     bool is_first; /* whether the tree's local cost is yet to be measured */
 } tbvhi_refitter;
 
-/* Fits the node's leaves, and returns how many primitives are left out. */
-TBVHI_NOINLINE uint32_t tbvhi_refit_leaves(const tbvhi_refitter *refitter, const uint32_t *links,
-                                           tbvhi_children *children) {
+TBVHI_NOINLINE void tbvhi_refit_leaves(const tbvhi_refitter *refitter, const uint32_t *links,
+                                       tbvhi_children *children) {
     const tbvhi_kind *kind = &tbvhi_kinds[refitter->bvh->kind];
     children->prim_count = 0;
     memcpy(children->links, links, sizeof children->links);
@@ -6676,14 +7253,14 @@ TBVHI_NOINLINE uint32_t tbvhi_refit_leaves(const tbvhi_refitter *refitter, const
         kind->read_prims(refitter->bvh, links[child], children->prims + children->prim_count);
         tbvhi_add_leaf(children, child, links[child]);
     }
-    return tbvhi_write_leaves(&refitter->bvh->block, refitter->source, children, true);
+    tbvhi_write_leaves(&refitter->bvh->block, refitter->source, children, true);
 }
 
 TBVHI_INLINE void tbvhi_add_fit(tbvhi_fit *sum, const tbvhi_fit *child) {
     tbvhi_add_subtree_cost(&sum->cost, child->cost);
     tbvhi_add_subtree_cost(&sum->stored_cost, child->stored_cost);
     sum->slots += child->slots;
-    sum->left_out += child->left_out;
+    tbvhi_add_unfound(&sum->unfound, child->unfound);
 }
 
 /* `fitted` holds the inner children's fits, or is NULL to have them refitted first. */
@@ -6692,9 +7269,8 @@ static void tbvhi_refit_node(const tbvhi_refitter *refitter, uint32_t index, con
     tbvhi_node buffer;
     const tbvhi_node *node = tbvhi_read_node(bvh, index, &buffer);
     tbvhi_children children;
-    tbvhi_fit fit = {tbvhi_bounds_empty(), {0, 0}, {0, 0}, 0, 0};
-    fit.left_out = tbvhi_refit_leaves(refitter, node->links, &children);
-    fit.slots = children.prim_count;
+    tbvhi_refit_leaves(refitter, node->links, &children);
+    tbvhi_fit fit = {tbvhi_bounds_empty(), {0, 0}, {0, 0}, children.prim_count, children.unfound};
     for (unsigned child = 0; child < bvh->layout->width; child++) {
         if (!tbvhi_is_leaf(children.links[child])) {
             tbvhi_fit fresh;
@@ -6736,15 +7312,6 @@ static void tbvhi_refit_loop(void *context, uint32_t begin, uint32_t end) {
     for (uint32_t i = refitter->opened + begin; i < refitter->opened + end; i++) tbvhi_refit_listed(refitter, i);
 }
 
-/* After spatial splits the leaves would count a primitive once for each of its slots, so it is counted here. */
-static uint32_t tbvhi_count_left_out(const tbvhi_source *source) {
-    uint32_t left_out = 0;
-    tbvhi_bounds run[TBVHI_BOUND_RUN];
-    for (uint32_t prim = 0; prim < source->count; prim++)
-        left_out += tbvhi_bounds_is_empty(tbvhi_next_bounds(source, prim, 0, source->count, run));
-    return left_out;
-}
-
 /* `status` is that of making `source`. */
 static tbvh_status tbvhi_refit(tbvh_bvh *bvh, const tbvhi_source *source, tbvh_status status) {
     if (!bvh) return TBVH_ERROR_ARGUMENT;
@@ -6765,8 +7332,9 @@ static tbvh_status tbvhi_refit(tbvh_bvh *bvh, const tbvhi_source *source, tbvh_s
         const tbvhi_fit *root = &refitter.fits[0];
         tbvhi_set_local_cost(header, root->cost, root->stored_cost);
         tbvhi_set_root(header, root->bounds, root->cost.areas);
-        header->left_out =
-            root->left_out && header->slot_count - 1 > source->count ? tbvhi_count_left_out(source) : root->left_out;
+        const tbvhi_unfound unfound = tbvhi_count_once(&pool, header, source, root->unfound);
+        header->left_out = unfound.left_out;
+        header->without_area = unfound.without_area;
         header->tag = source->tag;
         tbvhi_revise(bvh);
     }
@@ -7200,6 +7768,7 @@ TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats) {
     stats->built_sah_cost = header->built_sah_cost;
     stats->bounds = header->bounds;
     TBVHI_WITHOUT_TRAPS(stats->slowdown = tbvhi_slowdown(header));
+    stats->without_area = header->without_area;
 }
 
 TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh) {
@@ -7855,8 +8424,10 @@ static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const 
             hi += fmax(a, b);
             reach += fmax(fabs(a), fabs(b));
         }
-        walk.box.lo[axis] = tbvhi_saturate(lo - reach * TBVHI_PAD);
-        walk.box.hi[axis] = tbvhi_saturate(hi + reach * TBVHI_PAD);
+        /* Rounding to a float passes no plane, so only an instance's inverse needs a margin. */
+        const double margin = instance ? reach * TBVHI_PAD : 0;
+        walk.box.lo[axis] = tbvhi_saturate(lo - margin);
+        walk.box.hi[axis] = tbvhi_saturate(hi + margin);
     }
     tbvhi_walk(&walk, tbvhi_overlap_node, tbvhi_overlap_leaf);
 }

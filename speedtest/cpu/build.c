@@ -55,6 +55,7 @@ static void cells_of_memory(tree_job job) {
     cell_count("depth", "depth", stats.depth);
     cell_number("sah_cost", "SAH", 2, stats.sah_cost);
     if (stats.left_out) cell_count("left_out", "not finite", stats.left_out);
+    if (stats.without_area) cell_count("without_area", "no area", stats.without_area);
     cell_number("megabytes", "MB", 2, 1e-6 * (double)stats.bytes);
     cell_number("bytes_per_triangle", "B/tri", 1, (double)stats.bytes / (double)stats.prims);
     cell_number("peak_megabytes", "peak MB", 2, 1e-6 * (double)bytes.peak);

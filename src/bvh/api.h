@@ -303,6 +303,9 @@ typedef struct tbvh_stats {
      * as much as large ones. It is 1 after a build. A rebuild pays once this less 1, times the time that a new tree
      * would be traced until the next refit, exceeds the time of a build. */
     float slowdown;
+    /* Triangles whose vertices lie on one line, which no query finds. Many of them mean that the mesh is too far from 0
+     * for floats to hold its detail. It is 0 for a tree that release 1.0.0 saved, until a refit. */
+    size_t without_area;
 } tbvh_stats;
 
 TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats);

@@ -12,16 +12,6 @@ typedef struct tbvhi_bounds {
     tbvhi_f4 lo, hi;
 } tbvhi_bounds;
 
-/* Why TBVHI_PAD is enough. A primitive's box is padded by that share of its largest coordinate V, and a ray's origin is
- * moved outward by that share of its own largest coordinate O. Then no slab test rejects a box around a triangle that
- * the triangle test accepts.
- *
- * With u = 2^-24, and D <= V + O the way that the ray has come along one axis: the triangle test accepts the ray only
- * if it is within 4uD + 6uV of the triangle on that axis (one rounding in taking the origin off a vertex, three in the
- * shear term, one in their difference). The slab test is off by at most 3uD (the inverse, the product, the sum), 2uO
- * (the moved origin and its product) and uV (the padded plane). Raising a direction's tiny components adds (V + O)u/4.
- * The total is below 15uV + 10uO, so 16u covers it. traverse.cl covers the terms in D with a share of t instead. */
-
 /* The relative error of four roundings: that of a float transform applied to a point. */
 #define TBVHI_TRANSFORM_ERROR (TBVHI_PAD / 4)
 
@@ -85,16 +75,33 @@ TBVHI_INLINE tbvhi_f4 tbvhi_bounds_centroid(tbvhi_bounds a) {
     return tbvhi_f4_rounded(tbvhi_f4_add(tbvhi_f4_rounded(tbvhi_f4_scale(a.lo, 0.25f)), tbvhi_f4_scale(a.hi, 0.25f)));
 }
 
-/* The largest coordinate without its sign, in the x, y and z lanes. */
-TBVHI_INLINE tbvhi_f4 tbvhi_bounds_magnitude(tbvhi_bounds a) {
-    return tbvhi_f4_largest(tbvhi_f4_max(tbvhi_f4_abs(a.lo), tbvhi_f4_abs(a.hi)));
+/* The largest coordinate on each axis, without its sign. */
+TBVHI_INLINE tbvhi_f4 tbvhi_bounds_reach(tbvhi_bounds a) {
+    return tbvhi_f4_max(tbvhi_f4_abs(a.lo), tbvhi_f4_abs(a.hi));
 }
 
-/* The padding is never 0, so no plane is -0. A minimum of 0 and -0 would depend on the order of its operands, and so on
+/* The largest of those, in the x, y and z lanes. */
+TBVHI_INLINE tbvhi_f4 tbvhi_bounds_magnitude(tbvhi_bounds a) { return tbvhi_f4_largest(tbvhi_bounds_reach(a)); }
+
+/* The padding of a box is at most this share of its longest side, however far from 0 the box lies. */
+#define TBVHI_MOST_PADDING (1.0f / 1024.0f)
+
+/* How far each plane of a primitive's box is moved outward, in the x, y and z lanes. The queries here need only a box
+ * that holds its primitive. The padding is for triangle tests that round, as in shaders and earlier versions: they move
+ * a triangle by a few roundings of its longest side. Far from 0, the padding is too small to change a float. What is
+ * lost then is at most one rounding of the plane itself, which the layouts for devices add on that axis alone.
+ *
+ * The padding is never 0, so no plane is -0. A minimum of 0 and -0 would depend on the order of its operands, and so on
  * how threads shared the work. */
 TBVHI_INLINE tbvhi_f4 tbvhi_bounds_padding(tbvhi_bounds a) {
-    return tbvhi_f4_max(tbvhi_f4_scale(tbvhi_bounds_magnitude(a), TBVHI_PAD), tbvhi_f4_splat(FLT_MIN));
+    const tbvhi_f4 by_place = tbvhi_f4_scale(tbvhi_bounds_magnitude(a), TBVHI_PAD);
+    const tbvhi_f4 by_size = tbvhi_f4_scale(tbvhi_f4_largest(tbvhi_f4_sub(a.hi, a.lo)), TBVHI_MOST_PADDING);
+    return tbvhi_f4_max(tbvhi_f4_min(by_place, by_size), tbvhi_f4_splat(FLT_MIN));
 }
+
+/* Those layouts widen a box on each axis by this share of its largest coordinate there. One rounding is for that loss,
+ * and one for a kernel's offset, -origin / dir. */
+#define TBVHI_DEVICE_MARGIN (2.0f * TBVHI_ROUNDING)
 
 TBVHI_INLINE tbvhi_bounds tbvhi_bounds_widen(tbvhi_bounds a, tbvhi_f4 by) {
     return tbvhi_bounds_make(tbvhi_f4_max(tbvhi_f4_sub(a.lo, by), tbvhi_f4_splat(-FLT_MAX)),

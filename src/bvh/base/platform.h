@@ -46,7 +46,13 @@ __asm__(".ifndef .Ltbvhi_respelled\n.set .Ltbvhi_respelled, 1\n" /* link-time op
 
 #if defined(__GNUC__) || defined(__clang__)
 #define TBVHI_GNU
+#if defined(__clang__) || __GNUC__ < 8
 #define TBVHI_NOINLINE static __attribute__((noinline))
+#else
+/* When gcc knows which registers a function leaves alone, it calls it from AVX code without a vzeroupper. Each SSE
+ * instruction in the function then pays for the change of state. */
+#define TBVHI_NOINLINE static __attribute__((noipa))
+#endif
 #define TBVHI_TARGET(features) __attribute__((target(features)))
 #define TBVHI_RARELY(condition) __builtin_expect(!!(condition), 0)
 #define TBVHI_UNROLL _Pragma("GCC unroll 8")

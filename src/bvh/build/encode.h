@@ -18,6 +18,7 @@
 #include "../tree/block.h"
 #include "../tree/source.h"
 #include "../tree/children.h"
+#include "../tree/kind_triangles.h"
 #include "../tree/write.h"
 #include "binary.h"
 #include "builder.h"
@@ -27,6 +28,7 @@
 typedef struct tbvhi_encode_cursor {
     uint32_t node, slot; /* the next free ones */
     uint32_t depth;
+    tbvhi_unfound unfound;
     double cost;
 } tbvhi_encode_cursor;
 
@@ -64,7 +66,7 @@ TBVHI_INLINE void tbvhi_arrange_children(const tbvhi_encoder *encoder, uint32_t 
 
 /* This is not inlined, so that its buffers are not on the stack at each level of the recursion. */
 TBVHI_NOINLINE double tbvhi_encode_node(const tbvhi_encoder *encoder, uint32_t index, tbvhi_children *children) {
-    (void)tbvhi_write_leaves(encoder->block, encoder->source, children, false);
+    tbvhi_write_leaves(encoder->block, encoder->source, children, false);
     return tbvhi_write_node(encoder->block, index, children->boxes, children->links);
 }
 
@@ -74,7 +76,7 @@ static bool tbvhi_defer_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32_
     const uint32_t total = encoder->collapse->total;
     const tbvhi_plan plan = tbvhi_plan_of(encoder->collapse, binary);
     if (!tbvhi_is_task_sized(plan.prims, total) || encoder->task_count == tbvhi_task_limit(total)) return false;
-    const tbvhi_encode_task task = {binary, index, depth, {cursor->node, cursor->slot, 0, 0}};
+    const tbvhi_encode_task task = {binary, index, depth, {cursor->node, cursor->slot, 0, {0, 0}, 0}};
     encoder->tasks[encoder->task_count++] = task;
     cursor->node += plan.nodes - 1;
     cursor->slot += plan.prims;
@@ -106,6 +108,7 @@ static void tbvhi_encode_subtree(tbvhi_encoder *encoder, uint32_t binary, uint32
         }
     }
     cursor->cost += tbvhi_encode_node(encoder, index, &children);
+    tbvhi_add_unfound(&cursor->unfound, children.unfound);
     cursor->depth = tbvhi_maxu(cursor->depth, depth);
     for (; inner_children; inner_children &= inner_children - 1) {
         const unsigned child = tbvhi_lowest_bit(inner_children);
@@ -133,17 +136,20 @@ static tbvh_status tbvhi_encode(const tbvhi_builder *builder, const tbvhi_collap
     const tbvh_status status =
         encoder.tasks ? tbvhi_block_create(builder->allocator, builder->pool, header, block) : TBVH_ERROR_MEMORY;
     if (status == TBVH_OK) {
-        tbvhi_encode_cursor top = {1, 1, 0, 0}; /* after the root, and after slot 0 */
+        tbvhi_encode_cursor top = {1, 1, 0, {0, 0}, 0}; /* after the root, and after slot 0 */
         tbvhi_encode_subtree(&encoder, 0, 0, 1, &top, true);
         TBVHI_ASSERT(top.node == header->node_count && top.slot == header->slot_count);
         tbvhi_parallel_for(builder->pool, encoder.task_count, 1, tbvhi_encode_loop, &encoder);
         for (uint32_t i = 0; i < encoder.task_count; i++) {
             top.cost += encoder.tasks[i].cursor.cost;
+            tbvhi_add_unfound(&top.unfound, encoder.tasks[i].cursor.unfound);
             top.depth = tbvhi_maxu(top.depth, encoder.tasks[i].cursor.depth);
         }
         tbvhi_set_root(block->header, builder->bounds, top.cost);
         block->header->built_sah_cost = block->header->sah_cost;
         block->header->depth = top.depth;
+        block->header->without_area =
+            tbvhi_count_once(builder->pool, header, builder->source, top.unfound).without_area;
     }
     tbvhi_release(builder->allocator, encoder.tasks);
     return status;

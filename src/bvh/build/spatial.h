@@ -25,10 +25,17 @@
 /* A triangle with its vertices in order along one axis. */
 typedef struct tbvhi_slicer {
     tbvhi_f4 vertices[3];
-    float at[3];        /* their coordinates on that axis */
-    tbvhi_f4 padding;   /* twice the usual, to cover the rounding of the cuts too */
+    float at[3]; /* their coordinates on that axis */
+    tbvhi_f4 padding;
     tbvhi_bounds limit; /* the reference's box, which earlier splits may have cut */
 } tbvhi_slicer;
+
+/* A slice has twice the usual padding, for the rounding in finding a cut along its edge. The cut's own coordinates are
+ * rounded too, so each plane also moves by at least one step of a float. */
+TBVHI_INLINE tbvhi_f4 tbvhi_slice_padding(const tbvhi_ref *ref) {
+    return tbvhi_f4_max(tbvhi_f4_splat(2.0f * ref->padding),
+                        tbvhi_f4_scale(tbvhi_bounds_reach(tbvhi_ref_bounds(ref)), 2.0f * TBVHI_ROUNDING));
+}
 
 TBVHI_INLINE tbvhi_slicer tbvhi_slicer_for(const tbvhi_ref *ref, const tbvhi_f4 vertices[3], unsigned axis) {
     const float at[3] = {tbvhi_f4_lane(vertices[0], axis), tbvhi_f4_lane(vertices[1], axis),
@@ -41,7 +48,7 @@ TBVHI_INLINE tbvhi_slicer tbvhi_slicer_for(const tbvhi_ref *ref, const tbvhi_f4 
         slicer.vertices[ranks[i]] = vertices[i];
         slicer.at[ranks[i]] = at[i];
     }
-    slicer.padding = tbvhi_f4_splat(2.0f * ref->padding);
+    slicer.padding = tbvhi_slice_padding(ref);
     slicer.limit = tbvhi_ref_bounds(ref);
     return slicer;
 }
@@ -75,12 +82,12 @@ TBVHI_INLINE tbvhi_bounds tbvhi_slice(const tbvhi_slicer *slicer, tbvhi_bounds f
         slicer->limit);
 }
 
-/* The first and the last bin that a reference spans on each axis. Its box is first shrunk by three paddings, one more
- * than a slice carries, so that a wall that ends on a plane is not cut there. */
+/* The first and the last bin that a reference spans on each axis. Its box is first shrunk by half as much again as
+ * a slice is padded, so that a wall that ends on a plane is not cut there. */
 TBVHI_INLINE void tbvhi_bin_span(const tbvhi_binning *binning, const tbvhi_ref *ref, uint32_t first[4],
                                  uint32_t last[4]) {
     const tbvhi_bounds box = tbvhi_ref_bounds(ref);
-    const tbvhi_f4 inset = tbvhi_f4_splat(3.0f * ref->padding), lo = tbvhi_f4_add(box.lo, inset);
+    const tbvhi_f4 inset = tbvhi_f4_scale(tbvhi_slice_padding(ref), 1.5f), lo = tbvhi_f4_add(box.lo, inset);
     const tbvhi_f4 hi = tbvhi_f4_max(tbvhi_f4_sub(box.hi, inset), lo);
     const float last_bin = (float)(binning->count - 1);
     tbvhi_f4_truncate(tbvhi_f4_clamp(tbvhi_bin_position(binning, lo), 0.0f, last_bin), first);

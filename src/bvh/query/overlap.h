@@ -158,8 +158,10 @@ static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const 
             hi += fmax(a, b);
             reach += fmax(fabs(a), fabs(b));
         }
-        walk.box.lo[axis] = tbvhi_saturate(lo - reach * TBVHI_PAD);
-        walk.box.hi[axis] = tbvhi_saturate(hi + reach * TBVHI_PAD);
+        /* Rounding to a float passes no plane, so only an instance's inverse needs a margin. */
+        const double margin = instance ? reach * TBVHI_PAD : 0;
+        walk.box.lo[axis] = tbvhi_saturate(lo - margin);
+        walk.box.hi[axis] = tbvhi_saturate(hi + margin);
     }
     tbvhi_walk(&walk, tbvhi_overlap_node, tbvhi_overlap_leaf);
 }

@@ -28,6 +28,7 @@ TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats) {
     stats->built_sah_cost = header->built_sah_cost;
     stats->bounds = header->bounds;
     TBVHI_WITHOUT_TRAPS(stats->slowdown = tbvhi_slowdown(header));
+    stats->without_area = header->without_area;
 }
 
 TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh) {

@@ -31,7 +31,8 @@
 typedef struct tbvhi_fit {
     tbvhi_bounds bounds;
     tbvhi_subtree_cost cost, stored_cost; /* with the new boxes, and in the first refit with the old ones */
-    uint32_t slots, left_out;
+    uint32_t slots;
+    tbvhi_unfound unfound;
 } tbvhi_fit;
 
 /* The nodes at the top of the tree, breadth first. The first `opened` have their inner children in the list; the rest
@@ -45,9 +46,8 @@ typedef struct tbvhi_refitter {
     bool is_first; /* whether the tree's local cost is yet to be measured */
 } tbvhi_refitter;
 
-/* Fits the node's leaves, and returns how many primitives are left out. */
-TBVHI_NOINLINE uint32_t tbvhi_refit_leaves(const tbvhi_refitter *refitter, const uint32_t *links,
-                                           tbvhi_children *children) {
+TBVHI_NOINLINE void tbvhi_refit_leaves(const tbvhi_refitter *refitter, const uint32_t *links,
+                                       tbvhi_children *children) {
     const tbvhi_kind *kind = &tbvhi_kinds[refitter->bvh->kind];
     children->prim_count = 0;
     memcpy(children->links, links, sizeof children->links);
@@ -58,14 +58,14 @@ TBVHI_NOINLINE uint32_t tbvhi_refit_leaves(const tbvhi_refitter *refitter, const
         kind->read_prims(refitter->bvh, links[child], children->prims + children->prim_count);
         tbvhi_add_leaf(children, child, links[child]);
     }
-    return tbvhi_write_leaves(&refitter->bvh->block, refitter->source, children, true);
+    tbvhi_write_leaves(&refitter->bvh->block, refitter->source, children, true);
 }
 
 TBVHI_INLINE void tbvhi_add_fit(tbvhi_fit *sum, const tbvhi_fit *child) {
     tbvhi_add_subtree_cost(&sum->cost, child->cost);
     tbvhi_add_subtree_cost(&sum->stored_cost, child->stored_cost);
     sum->slots += child->slots;
-    sum->left_out += child->left_out;
+    tbvhi_add_unfound(&sum->unfound, child->unfound);
 }
 
 /* `fitted` holds the inner children's fits, or is NULL to have them refitted first. */
@@ -74,9 +74,8 @@ static void tbvhi_refit_node(const tbvhi_refitter *refitter, uint32_t index, con
     tbvhi_node buffer;
     const tbvhi_node *node = tbvhi_read_node(bvh, index, &buffer);
     tbvhi_children children;
-    tbvhi_fit fit = {tbvhi_bounds_empty(), {0, 0}, {0, 0}, 0, 0};
-    fit.left_out = tbvhi_refit_leaves(refitter, node->links, &children);
-    fit.slots = children.prim_count;
+    tbvhi_refit_leaves(refitter, node->links, &children);
+    tbvhi_fit fit = {tbvhi_bounds_empty(), {0, 0}, {0, 0}, children.prim_count, children.unfound};
     for (unsigned child = 0; child < bvh->layout->width; child++) {
         if (!tbvhi_is_leaf(children.links[child])) {
             tbvhi_fit fresh;
@@ -118,15 +117,6 @@ static void tbvhi_refit_loop(void *context, uint32_t begin, uint32_t end) {
     for (uint32_t i = refitter->opened + begin; i < refitter->opened + end; i++) tbvhi_refit_listed(refitter, i);
 }
 
-/* After spatial splits the leaves would count a primitive once for each of its slots, so it is counted here. */
-static uint32_t tbvhi_count_left_out(const tbvhi_source *source) {
-    uint32_t left_out = 0;
-    tbvhi_bounds run[TBVHI_BOUND_RUN];
-    for (uint32_t prim = 0; prim < source->count; prim++)
-        left_out += tbvhi_bounds_is_empty(tbvhi_next_bounds(source, prim, 0, source->count, run));
-    return left_out;
-}
-
 /* `status` is that of making `source`. */
 static tbvh_status tbvhi_refit(tbvh_bvh *bvh, const tbvhi_source *source, tbvh_status status) {
     if (!bvh) return TBVH_ERROR_ARGUMENT;
@@ -147,8 +137,9 @@ static tbvh_status tbvhi_refit(tbvh_bvh *bvh, const tbvhi_source *source, tbvh_s
         const tbvhi_fit *root = &refitter.fits[0];
         tbvhi_set_local_cost(header, root->cost, root->stored_cost);
         tbvhi_set_root(header, root->bounds, root->cost.areas);
-        header->left_out =
-            root->left_out && header->slot_count - 1 > source->count ? tbvhi_count_left_out(source) : root->left_out;
+        const tbvhi_unfound unfound = tbvhi_count_once(&pool, header, source, root->unfound);
+        header->left_out = unfound.left_out;
+        header->without_area = unfound.without_area;
         header->tag = source->tag;
         tbvhi_revise(bvh);
     }

@@ -10,6 +10,7 @@
 #include "../base/scalar.h"
 #include "../tree/block.h"
 #include "../tree/tree.h"
+#include "near_limit.h"
 
 /* Making a tree takes many ticks of these clocks. Where there is none, as in WebAssembly, the block is hashed. */
 static uint64_t tbvhi_stamp(const tbvhi_block *block) {
@@ -33,6 +34,7 @@ static uint64_t tbvhi_stamp(const tbvhi_block *block) {
 
 /* Called whenever a tree's block has been made or changed. Only the device layouts have segments. */
 static void tbvhi_revise(tbvh_bvh *bvh) {
+    bvh->near_limit = tbvhi_near_limit(bvh);
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return;
     bvh->revision = tbvhi_stir(tbvhi_stir(bvh->revision, (uintptr_t)bvh), tbvhi_stamp(&bvh->block));
 }

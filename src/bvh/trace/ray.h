@@ -10,15 +10,35 @@
 #include "../tree/node.h"
 #include "../tree/kind_instances.h"
 
-/* The box test measures along the ray by s = t * unit - shift, and not by t. `unit` is the direction's largest
- * component, so that no length of direction overflows. `shift` is 0 unless the ray starts behind its origin; it keeps s
- * from being negative, so that distances compare as integers. The ray meets a plane at s = plane * scale + offset. */
+/* The box test measures along the ray by s, which is the distance on the direction's main axis, so that no length of
+ * direction overflows. It looks only where s is not negative, so that distances compare as integers.
+ *
+ * The ray meets a plane at s = plane * scale + offset. The offset is -origin * scale, so its rounding moves the origin
+ * on that axis alone. The near and the far offsets allow for that, by TBVHI_ORIGIN_SLACK. The other errors grow with s,
+ * and the test allows for them by leaving each box later, by TBVHI_SLAB_SLACK. anchor.h has another form of the test,
+ * for the rays that this one does not suit. */
 typedef struct tbvhi_slabs {
     float scale[4], near_offset[4], far_offset[4];
     uint32_t near_row[3], far_row[3]; /* by axis: the byte offsets of the rows of planes in a node */
     float from, to;                   /* the ends of the ray, in s */
-    float unit, shift;
+    float unit;                       /* s for each unit of t */
+    bool is_anchored;
+    float anchor[3];
 } tbvhi_slabs;
+
+/* An anchored ray scales all coordinates by this, so that their differences cannot overflow. */
+#define TBVHI_ANCHOR_SCALE 0.125f
+
+/* This covers a rounding in the offset, one in adding the slack, and one in a product that is not fused. */
+#define TBVHI_ORIGIN_SLACK (4.0f * TBVHI_ROUNDING)
+
+/* The entry and the exit each have three roundings. This many steps of a float are at least as many roundings. */
+#define TBVHI_SLAB_SLACK_STEPS 8
+#define TBVHI_SLAB_SLACK (1.0f + TBVHI_SLAB_SLACK_STEPS * TBVHI_ROUNDING)
+
+/* The box test runs past the ends of the ray by this share, which is more than rounding can move a hit out of its box.
+ * So which hit wins does not depend on the order of the visits. */
+#define TBVHI_END_SLACK (256.0f * TBVHI_ROUNDING)
 
 /* The space of Woop, Benthin and Wald, "Watertight ray/triangle intersection", 2013, in which the ray runs from 0 along
  * z. `axes` are the world's axes that become x, y and z; `origin` is in that order. */
@@ -28,14 +48,8 @@ typedef struct tbvhi_shear {
     uint32_t axes[3];
 } tbvhi_shear;
 
-/* No component of a direction counts as less than this share of the largest in the box test. It is 2^-26. */
-#define TBVHI_LEAST_SLOPE 1.4901161e-8f
-/* Origins beyond this would overflow when multiplied by 1 / TBVHI_LEAST_SLOPE. */
-#define TBVHI_FAR_ORIGIN 1e30f
-/* For those, s is scaled down by 2^-32. */
-#define TBVHI_FAR_RESCALE (1.0 / 4294967296.0)
-/* Nothing in the tree is farther behind an origin than the sum of their largest coordinates. This goes just past. */
-#define TBVHI_JUST_PAST 1.001
+/* No component of a direction counts as less than 2^-80 of the largest in the box test. */
+#define TBVHI_LARGEST_SCALE 1.2089258e24f
 
 TBVHI_INLINE uint32_t tbvhi_largest_magnitude_bits(const float v[3]) {
     return tbvhi_maxu(tbvhi_maxu(tbvhi_magnitude_bits(v[0]), tbvhi_magnitude_bits(v[1])), tbvhi_magnitude_bits(v[2]));
@@ -77,34 +91,25 @@ TBVHI_INLINE const float *tbvhi_row(const tbvhi_node *node, uint32_t byte_offset
 
 /* Ends the box test at `t`. FLT_MIN covers a product that underflows. */
 TBVHI_INLINE void tbvhi_shorten(tbvhi_slabs *slabs, float t) {
-    slabs->to = fabsf(t * slabs->unit - slabs->shift) + FLT_MIN;
+    slabs->to = t * slabs->unit * (1.0f + TBVHI_END_SLACK) + FLT_MIN;
 }
 
-/* Sets `unit` and `shift` for a ray that starts behind its origin or very far out. The shift need go back no farther
- * than just past the tree, however low tmin is. Returns the factor by which s was scaled, and adds the shift to
- * `origin_size`, since it is rounded as the origin is. */
-TBVHI_INLINE float tbvhi_rescale_slabs(tbvhi_slabs *slabs, const tbvh_ray *ray, float magnitude, float *origin_size) {
-    const bool far_out = *origin_size > TBVHI_FAR_ORIGIN || magnitude > TBVHI_FAR_ORIGIN;
-    const double rescale = far_out ? TBVHI_FAR_RESCALE : 1.0;
-    const double behind =
-        ray->tmin < 0.0f ? fmin(-(double)ray->tmin * slabs->unit, TBVHI_JUST_PAST * ((double)*origin_size + magnitude))
-                         : 0.0;
-    slabs->unit = (float)(slabs->unit * rescale);
-    slabs->shift = (float)(-behind * rescale);
-    slabs->from = 0.0f;
-    *origin_size = (float)fmin(*origin_size + behind, FLT_MAX);
-    return (float)rescale;
-}
-
-/* False if the ray can hit nothing. `t` is where it ends, and `magnitude` the tree's largest coordinate. */
-TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, float magnitude, tbvhi_slabs *slabs,
-                                    tbvhi_shear *shear) {
+/* Whether the ray can hit anything before `t`. */
+TBVHI_INLINE bool tbvhi_ray_is_usable(const tbvh_ray *ray, float t) {
     const uint32_t length_bits = tbvhi_largest_magnitude_bits(ray->dir),
                    origin_bits = tbvhi_largest_magnitude_bits(ray->origin);
-    if (TBVHI_RARELY(length_bits == 0 || tbvhi_maxu(length_bits, origin_bits) >= TBVHI_INFINITY_BITS ||
-                     tbvhi_is_nan(ray->tmin) || tbvhi_is_nan(t) || !(ray->tmin < t)))
-        return false;
+    return length_bits != 0 && tbvhi_maxu(length_bits, origin_bits) < TBVHI_INFINITY_BITS && !tbvhi_is_nan(ray->tmin) &&
+           !tbvhi_is_nan(t) && ray->tmin < t;
+}
 
+/* Whether a ray is usable and needs no anchor. `near_limit` is the tree's. */
+TBVHI_INLINE bool tbvhi_ray_is_ordinary(const tbvh_ray *ray, float t, float near_limit) {
+    return tbvhi_ray_is_usable(ray, t) && ray->tmin >= 0.0f &&
+           tbvhi_largest_magnitude_bits(ray->origin) < tbvhi_bits(near_limit);
+}
+
+/* Prepares a usable ray that ends at `t`. The slabs serve only an ordinary one as they are. */
+TBVHI_INLINE void tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_slabs *slabs, tbvhi_shear *shear) {
     const uint32_t main_axis = tbvhi_main_axis(ray->dir);
     tbvhi_set_axes(shear->axes, main_axis);
     shear->origin[0] = ray->origin[shear->axes[0]];
@@ -116,27 +121,22 @@ TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, float magnitud
     shear->slope[0] = ray->dir[shear->axes[0]] / shear->dir_z;
     shear->slope[1] = ray->dir[shear->axes[1]] / shear->dir_z;
 
-    const float length = tbvhi_float(length_bits);
+    const float length = tbvhi_float(tbvhi_largest_magnitude_bits(ray->dir));
     const tbvhi_f4 origin = tbvhi_f4_xyz0(tbvhi_f4_load(ray)),
                    dir = tbvhi_f4_load((const char *)ray + offsetof(tbvh_ray, dir));
-    tbvhi_f4 scale = tbvhi_f4_xyz0(tbvhi_f4_div(tbvhi_f4_splat(length), dir));
-    scale = tbvhi_f4_clamp(scale, -1.0f / TBVHI_LEAST_SLOPE, 1.0f / TBVHI_LEAST_SLOPE);
-    float origin_size = tbvhi_float(origin_bits);
+    const tbvhi_f4 scale = tbvhi_f4_clamp(tbvhi_f4_xyz0(tbvhi_f4_div(tbvhi_f4_splat(length), dir)),
+                                          -TBVHI_LARGEST_SCALE, TBVHI_LARGEST_SCALE);
+    slabs->is_anchored = false;
     slabs->unit = length;
-    slabs->shift = 0.0f;
-    slabs->from = fabsf(ray->tmin * length);
-    if (TBVHI_RARELY(ray->tmin < 0.0f || origin_size > TBVHI_FAR_ORIGIN))
-        scale = tbvhi_f4_scale(scale, tbvhi_rescale_slabs(slabs, ray, magnitude, &origin_size));
+    slabs->from = fabsf(ray->tmin * length) * (1.0f - TBVHI_END_SLACK);
     tbvhi_shorten(slabs, t);
 
     /* The near planes are measured from an origin moved forward, and the far ones from one moved back. */
-    const tbvhi_f4 offset = tbvhi_f4_sub(tbvhi_f4_splat(-slabs->shift), tbvhi_f4_mul(origin, scale));
-    const tbvhi_f4 slack = tbvhi_f4_scale(tbvhi_f4_abs(scale), origin_size * TBVHI_PAD);
+    const tbvhi_f4 ahead = tbvhi_f4_mul(origin, scale);
     tbvhi_f4_store(slabs->scale, scale);
-    tbvhi_f4_store(slabs->near_offset, tbvhi_f4_sub(offset, slack));
-    tbvhi_f4_store(slabs->far_offset, tbvhi_f4_add(offset, slack));
+    tbvhi_f4_store(slabs->near_offset, tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_abs(ahead), -TBVHI_ORIGIN_SLACK), ahead));
+    tbvhi_f4_store(slabs->far_offset, tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_abs(ahead), TBVHI_ORIGIN_SLACK), ahead));
     tbvhi_set_rows(slabs, ray->dir);
-    return true;
 }
 
 /* The ray in an instance's own space, with the same t. */

@@ -18,12 +18,13 @@
 #include "rules.h"
 #include "dispatch.h"
 #include "ray.h"
+#include "anchor.h"
 #include "triangle.h"
 
 /* Returns a bit for each child that the ray enters, and every child's key. The far planes have a scale of their own, so
- * that the slabs can stand for a whole packet. */
+ * that the slabs can stand for a whole packet. `anchored` says which form of the test they are for. */
 typedef unsigned tbvhi_node_test(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
-                                 uint32_t *keys);
+                                 bool anchored, uint32_t *keys);
 
 /* Tests all the triangles of a leaf. tbvhi_lanes describes the result. */
 typedef unsigned tbvhi_leaf_test(tbvhi_triangles leaf, const tbvhi_shear *shear, tbvhi_lanes *lanes);
@@ -44,10 +45,11 @@ typedef struct tbvhi_ray_walk {
     const tbvh_ray *ray;
     const tbvhi_rules *rules;
     tbvh_hit *hit;
+    const tbvhi_anchored_range *range; /* set only for an anchored ray */
 } tbvhi_ray_walk;
 
-/* False if the ray can hit nothing. */
-TBVHI_INLINE bool tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
+/* The ray must be usable. */
+TBVHI_INLINE void tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
                                        const tbvhi_rules *rules, tbvhi_prepared_ray *prepared, tbvhi_stack *stack) {
     walk->prepared = prepared;
     TBVHI_FORGET(walk->prepared);
@@ -58,7 +60,7 @@ TBVHI_INLINE bool tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh
     walk->ray = ray;
     walk->rules = rules;
     walk->hit = hit;
-    return tbvhi_prepare_ray(ray, hit->t, bvh->block.header->magnitude, &prepared->slabs, &prepared->shear);
+    tbvhi_prepare_ray(ray, hit->t, &prepared->slabs, &prepared->shear);
 }
 
 /* Asks the caller's function for the shape's hits, nearest first, until the filter accepts one. */
@@ -97,15 +99,17 @@ TBVHI_INLINE bool tbvhi_trace_instance(const tbvh_bvh *scene, uint32_t slot, con
 /* A ray that needs any hit visits the farthest child first, because near its origin it mostly meets the boxes of the
  * surface that it leaves. Its keys are inverted to that end. Its first hit ends the walk, so they are never compared
  * with a distance. */
-TBVHI_INLINE unsigned tbvhi_test_children(const tbvhi_slabs *slabs, const tbvhi_node *node, bool any_hit,
+TBVHI_INLINE unsigned tbvhi_test_children(const tbvhi_slabs *slabs, const tbvhi_node *node, bool anchored, bool any_hit,
                                           tbvhi_node_test *test, uint32_t *keys) {
-    const unsigned mask = test(node, slabs, slabs->scale, keys);
+    const unsigned mask = TBVHI_RARELY(anchored) ? test(node, slabs, slabs->scale, true, keys)
+                                                 : test(node, slabs, slabs->scale, false, keys);
     if (any_hit)
         for (unsigned i = 0; i < TBVHI_MAX_WIDTH; i++) keys[i] ^= TBVHI_MAGNITUDE_MASK;
     return mask;
 }
 
-/* From here on, `general` is a constant. It is false in the code for plain trees, and true in the code for any tree. */
+/* From here on, `general` is a constant. It is false in the code for ordinary rays through plain trees, and true in the
+ * code for any ray through any tree. */
 
 TBVHI_INLINE uint32_t tbvhi_trace_node(tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
                                        tbvhi_node_test *test, tbvhi_order_step *order) {
@@ -114,7 +118,9 @@ TBVHI_INLINE uint32_t tbvhi_trace_node(tbvhi_ray_walk *walk, uint32_t link, bool
     const tbvhi_node *node = general ? tbvhi_read_node(walk->bvh, link, &buffer) : tbvhi_cpu_node(walk->bvh, link);
     TBVHI_ASSERT(tbvhi_has_room(walk->stack, walk->top));
     if (general && walk->rules && walk->rules->cost) walk->rules->cost->nodes++;
-    return order(node->links, keys, tbvhi_test_children(&walk->prepared->slabs, node, any_hit, test, keys), &walk->top);
+    const tbvhi_slabs *slabs = &walk->prepared->slabs;
+    const unsigned mask = tbvhi_test_children(slabs, node, general && slabs->is_anchored, any_hit, test, keys);
+    return order(node->links, keys, mask, &walk->top);
 }
 
 TBVHI_INLINE bool tbvhi_trace_triangles(const tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
@@ -127,8 +133,8 @@ TBVHI_INLINE bool tbvhi_trace_triangles(const tbvhi_ray_walk *walk, uint32_t lin
     bool closer = false;
     for (unsigned bits = test(leaf, shear, &lanes); bits && !(any_hit && closer); bits &= bits - 1) {
         const unsigned bit = tbvhi_lowest_bit(bits);
-        closer |= tbvhi_offer_triangle(&lanes, bit, tbvhi_triangle_prim(leaf, bit % TBVHI_UNDECIDED_SHIFT),
-                                       shear->dir_z, shear->tmin, walk->rules, walk->hit);
+        const tbvhi_tested tested = {leaf, bit % TBVHI_UNDECIDED_SHIFT, walk->ray, shear->axes};
+        closer |= tbvhi_offer_triangle(&lanes, bit, tested, walk->rules, walk->hit);
     }
     return closer;
 }
@@ -152,10 +158,40 @@ TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool
         walk->found = true;
         if (any_hit) return TBVHI_DONE;
         walk->prepared->shear.t = walk->hit->t;
-        tbvhi_shorten(&walk->prepared->slabs, walk->hit->t);
+        if (general && walk->prepared->slabs.is_anchored)
+            (void)tbvhi_limit_anchored(&walk->prepared->slabs, walk->range, walk->ray->tmin, walk->hit->t);
+        else
+            tbvhi_shorten(&walk->prepared->slabs, walk->hit->t);
         tbvhi_cull_stack(walk->stack, &walk->top, walk->prepared->slabs.to);
     }
     return tbvhi_pop(&walk->top);
+}
+
+/* The body of a tbvhi_trace_function. */
+TBVHI_INLINE bool tbvhi_trace_ray(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvhi_rules *rules,
+                                  bool general, bool any_hit, tbvhi_visit *visit_node, tbvhi_visit *visit_leaf) {
+    const bool ordinary = tbvhi_ray_is_ordinary(ray, hit->t, bvh->near_limit);
+    if (TBVHI_RARELY(!ordinary)) {
+        if (!general) return bvh->isa->general[any_hit](bvh, ray, hit, rules);
+        if (!tbvhi_ray_is_usable(ray, hit->t)) return false;
+    }
+    tbvhi_stack stack;
+    tbvhi_prepared_ray prepared;
+    tbvhi_anchored_range range;
+    tbvhi_ray_walk walk;
+    tbvhi_start_ray_walk(&walk, bvh, ray, hit, rules, &prepared, &stack);
+    const tbvh_box *bounds = &bvh->block.header->bounds;
+    const tbvhi_route route = ordinary ? tbvhi_one_way(0) : tbvhi_plan_route(bounds, ray, bvh->near_limit);
+    walk.range = &range;
+    for (int way = route.first_way; way <= 1 && !(any_hit && walk.found); way += 2) {
+        if (!ordinary) {
+            tbvhi_anchor_ray(ray, route.anchor, (float)way, bounds, &prepared.slabs, &range);
+            if (!tbvhi_limit_anchored(&prepared.slabs, &range, ray->tmin, hit->t)) continue;
+            walk.top = tbvhi_stack_start(&stack);
+        }
+        tbvhi_walk(&walk, visit_node, visit_leaf);
+    }
+    return walk.found;
 }
 
 /* Defines the tbvhi_trace_function `name`, compiled for `target`. */
@@ -168,12 +204,7 @@ TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool
     }                                                                                                                  \
     target TBVHI_FLATTEN static bool name(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,                     \
                                           const tbvhi_rules *rules) {                                                  \
-        tbvhi_stack stack;                                                                                             \
-        tbvhi_prepared_ray prepared;                                                                                   \
-        tbvhi_ray_walk walk;                                                                                           \
-        if (tbvhi_start_ray_walk(&walk, bvh, ray, hit, rules, &prepared, &stack))                                      \
-            tbvhi_walk(&walk, name##_node, name##_leaf);                                                               \
-        return walk.found;                                                                                             \
+        return tbvhi_trace_ray(bvh, ray, hit, rules, general, any_hit, name##_node, name##_leaf);                      \
     }
 
 /* Defines `isa`_closest, _any, _general_closest and _general_any. */

@@ -17,6 +17,7 @@
 #include "walk.h"
 #include "rules.h"
 #include "dispatch.h"
+#include "ray.h"
 #include "ray_walk.h"
 
 /* The rays in flight. A word must have a bit for each. */
@@ -64,17 +65,20 @@ TBVHI_INLINE void tbvhi_prefetch_link(const tbvhi_block *block, uint32_t link) {
     tbvhi_prefetch_lines(block->nodes + ((node & (is_leaf - 1)) | (leaf & (is_done - is_leaf))));
 }
 
-/* Starts the batch's next ray that can hit something. False if none is left. */
+/* Starts the batch's next ordinary ray, and traces the others before it one by one. False if none is left. */
 TBVHI_INLINE bool tbvhi_stream_refill(tbvhi_stream_ray *ray, const tbvhi_batch *batch, size_t *next, size_t end,
                                       bool any_hit) {
     while (*next < end) {
         const tbvh_ray *given = &batch->rays[ray->index = (*next)++];
         tbvhi_set_miss(&ray->hit, given);
         if (batch->query) ray->rules = tbvhi_rules_for(batch->query, given, ray->index);
-        ray->link = 0;
-        if (tbvhi_start_ray_walk(&ray->walk, batch->bvh, given, &ray->hit, batch->query ? &ray->rules : NULL,
-                                 &ray->prepared, &ray->stack))
+        const tbvhi_rules *rules = batch->query ? &ray->rules : NULL;
+        if (!TBVHI_RARELY(!tbvhi_ray_is_ordinary(given, given->tmax, batch->bvh->near_limit))) {
+            ray->link = 0;
+            tbvhi_start_ray_walk(&ray->walk, batch->bvh, given, &ray->hit, rules, &ray->prepared, &ray->stack);
             return true;
+        }
+        (void)batch->bvh->isa->general[any_hit](batch->bvh, given, &ray->hit, rules);
         tbvhi_store_result(batch, ray->index, &ray->hit, any_hit);
     }
     return false;

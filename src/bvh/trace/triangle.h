@@ -1,75 +1,88 @@
 /* ---- Deciding a hit ----
  *
- * The test is that of Woop, Benthin and Wald (2013). An instruction set shears a leaf's vertices, each the same way in
- * every triangle that shares it, and decides what it can from edge functions whose signs are certain. What it leaves
- * undecided is decided here in double precision, where the edge functions of floats have exact signs and cannot
- * overflow. So no ray slips through an edge, and none hits beside a sliver. */
+ * A ray hits the triangles that it hits in exact arithmetic. So it slips through no edge, even where triangles without
+ * area are all that joins the two sides, and it hits none that it passes beside.
+ *
+ * An instruction set tests a leaf in floats, in the sheared space of Woop, Benthin and Wald (2013). It decides only
+ * what its rounding cannot have changed, and leaves the few other triangles to settle.h. */
 #ifndef TBVHI_TRACE_TRIANGLE_H
 #define TBVHI_TRACE_TRIANGLE_H
 
 #include "../api.h"
+#include "../../format.h"
 #include "../base/platform.h"
 #include "../base/scalar.h"
 #include "../tree/tree.h"
+#include "../tree/triangle_slots.h"
 #include "rules.h"
+#include "settle.h"
 
 /* The outcome of testing eight triangles against a ray, or a triangle against eight rays. The test returns two bytes,
  * each with a bit for each lane:
  *
  *     bits 0 to 7    The lane is hit between the ray's ends. Its t, u, v and `facing` are filled in.
- *     bits 8 to 15   The lane is undecided. Its x, y and z are filled in, for tbvhi_settle. */
+ *     bits 8 to 15   The lane is undecided. */
 typedef struct tbvhi_lanes {
     float t[8], u[8], v[8];
-    float facing[8];                 /* negative if the ray meets the front */
-    float x[3][8], y[3][8], z[3][8]; /* the sheared vertices */
+    float facing[8]; /* negative if the ray meets the front */
 } tbvhi_lanes;
 
 #define TBVHI_UNDECIDED_SHIFT 8u
 
-/* Gives a ray that is exactly on an edge to just one of the triangles there. It imagines the ray moved by (e, e * e)
- * for a vanishingly small e, and tells whether the ray is then on the inner side of each edge that it was on.
- * `positive` is the sign of the edge functions inside the triangle. */
-static bool tbvhi_owns_edges(const tbvhi_lanes *lanes, unsigned lane, const double edges[3], bool positive) {
-    for (unsigned edge = 0; edge < 3; edge++) {
-        const unsigned a = (edge + 1) % 3, b = (edge + 2) % 3;
-        const float ay = lanes->y[a][lane], by = lanes->y[b][lane];
-        if (edges[edge] == 0 && (ay != by ? ay > by : lanes->x[b][lane] > lanes->x[a][lane]) != positive) return false;
-    }
-    return true;
-}
-
-/* Decides an undecided lane, and fills in its outcome if the ray's line hits. */
-TBVHI_NOINLINE bool tbvhi_settle(tbvhi_lanes *lanes, unsigned lane, float dir_z, bool edges_once) {
-    const double x0 = lanes->x[0][lane], x1 = lanes->x[1][lane], x2 = lanes->x[2][lane];
-    const double y0 = lanes->y[0][lane], y1 = lanes->y[1][lane], y2 = lanes->y[2][lane];
-    const double edges[3] = {x1 * y2 - y1 * x2, x2 * y0 - y2 * x0, x0 * y1 - y0 * x1};
-    const double sum = edges[0] + edges[1] + edges[2], facing = sum * dir_z;
-    if (edges[0] * sum < 0 || edges[1] * sum < 0 || edges[2] * sum < 0 || !(fabs(facing) > 0)) return false;
-    if (edges_once && !tbvhi_owns_edges(lanes, lane, edges, sum > 0)) return false;
-    const double per_facing = 1 / facing, per_sum = per_facing * dir_z;
-    lanes->t[lane] =
-        (float)((edges[0] * lanes->z[0][lane] + edges[1] * lanes->z[1][lane] + edges[2] * lanes->z[2][lane]) *
-                per_facing);
-    lanes->u[lane] = (float)(edges[1] * per_sum);
-    lanes->v[lane] = (float)(edges[2] * per_sum);
-    lanes->facing[lane] = facing < 0 ? -1.0f : 1.0f;
-    return true;
-}
+/* How far rounding can move an edge function. Let R be the root of the sum of the squares of the sheared x and y of the
+ * three vertices, and Z that of their z. Each x and y is off by at most two roundings of itself and four of its z. That
+ * moves an edge function by less than six roundings of R Z, and three of R^2. The bound needs no root, because
+ * 2 R Z <= k R^2 + Z^2 / k for any k. It is tightest for a triangle that is k times as far away as it is wide. */
+#define TBVHI_TYPICAL_DISTANCE 256.0f
+#define TBVHI_EDGE_ERROR_ACROSS (3.0f * TBVHI_ROUNDING * (TBVHI_TYPICAL_DISTANCE + 2.0f))
+#define TBVHI_EDGE_ERROR_ALONG (3.0f * TBVHI_ROUNDING / TBVHI_TYPICAL_DISTANCE)
+/* This is added, for products that underflow. Those that overflow make the bound infinite. */
+#define TBVHI_LEAST_EDGE_ERROR 1e-30f
 
 TBVHI_NOINLINE bool tbvhi_meets_rules(const tbvhi_rules *rules, tbvh_hit candidate, float facing) {
     return rules->query.cull != (tbvhi_sign_bit(facing) ? TBVH_CULL_FRONT : TBVH_CULL_BACK) &&
            tbvhi_passes_filter(rules, &candidate);
 }
 
+/* A triangle that a ray has been tested against. `axes` are those of the ray's shear. */
+typedef struct tbvhi_tested {
+    tbvhi_triangles leaf;
+    size_t triangle;
+    const tbvh_ray *ray;
+    const uint32_t *axes;
+} tbvhi_tested;
+
+/* Decides an undecided lane, and fills in its outcome if the ray hits beyond tmin. */
+TBVHI_NOINLINE bool tbvhi_settle_lane(const tbvhi_tested *tested, bool edges_once, tbvhi_lanes *lanes, unsigned lane) {
+    tbvhi_encounter encounter;
+    tbvhi_crossing crossing;
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        const uint32_t axis = tested->axes[i];
+        encounter.origin[i] = tested->ray->origin[axis];
+        encounter.dir[i] = tested->ray->dir[axis];
+        TBVHI_UNROLL
+        for (unsigned vertex = 0; vertex < 3; vertex++)
+            encounter.vertices[vertex][i] = tbvhi_triangle_row(tested->leaf, axis, vertex)[tested->triangle];
+    }
+    if (!tbvhi_settle(&encounter, tested->ray->tmin, edges_once, &crossing)) return false;
+    lanes->t[lane] = (float)crossing.t;
+    lanes->u[lane] = (float)crossing.u;
+    lanes->v[lane] = (float)crossing.v;
+    lanes->facing[lane] = crossing.front ? -1.0f : 1.0f;
+    return lanes->t[lane] > tested->ray->tmin;
+}
+
 /* Makes a triangle the hit, if it beats *hit and meets the rules. `bit` is one of those that the test returned. */
-TBVHI_INLINE bool tbvhi_offer_triangle(tbvhi_lanes *lanes, unsigned bit, uint32_t prim, float dir_z, float tmin,
-                                       const tbvhi_rules *rules, tbvh_hit *hit) {
+TBVHI_INLINE bool tbvhi_offer_triangle(tbvhi_lanes *lanes, unsigned bit, tbvhi_tested tested, const tbvhi_rules *rules,
+                                       tbvh_hit *hit) {
     const unsigned lane = bit % TBVHI_UNDECIDED_SHIFT;
-    if (TBVHI_RARELY(bit >= TBVHI_UNDECIDED_SHIFT) &&
-        !(tbvhi_settle(lanes, lane, dir_z, rules && rules->edges_once) && lanes->t[lane] > tmin))
-        return false;
-    const tbvh_hit candidate = {lanes->t[lane], lanes->u[lane], lanes->v[lane], prim,
-                                rules ? rules->instance : TBVH_NONE};
+    if (TBVHI_RARELY(bit >= TBVHI_UNDECIDED_SHIFT)) {
+        const tbvhi_tested copy = tested; /* so that `tested` can stay in registers */
+        if (!tbvhi_settle_lane(&copy, rules && rules->edges_once, lanes, lane)) return false;
+    }
+    const tbvh_hit candidate = {lanes->t[lane], lanes->u[lane], lanes->v[lane],
+                                tbvhi_triangle_prim(tested.leaf, tested.triangle), rules ? rules->instance : TBVH_NONE};
     if (!tbvhi_beats(&candidate, hit)) return false;
     if (rules && (rules->query.cull != TBVH_CULL_NONE || rules->query.filter) &&
         !tbvhi_meets_rules(rules, candidate, lanes->facing[lane]))

@@ -24,13 +24,16 @@ typedef struct tbvhi_header {
     uint32_t quality, left_out, depth;
     float sah_cost, built_sah_cost;
     float local_cost, built_local_cost; /* 0 until the first refit; see scene/slowdown.h */
-    uint32_t zero[11];
+    uint32_t without_area;
+    uint32_t zero[10];
 } tbvhi_header;
 
 #define TBVHI_QUAD_OF(type, field) (offsetof(type, field) / TBVHI_QUAD_BYTES)
 
 TBVHI_STATIC_ASSERT(header_size, sizeof(tbvhi_header) == (size_t)TBVHI_HEADER_QUADS * TBVHI_QUAD_BYTES);
 TBVHI_STATIC_ASSERT(header_tag, TBVHI_QUAD_OF(tbvhi_header, tag) == TBVHI_HEADER_TAG_QUAD);
+TBVHI_STATIC_ASSERT(header_bounds,
+                    offsetof(tbvhi_header, bounds) == (size_t)TBVHI_HEADER_BOUNDS_QUAD * TBVHI_QUAD_BYTES);
 
 /* The public header spells out its values for its readers. They must be those that the kernels have. */
 TBVHI_STATIC_ASSERT(same_none, TBVH_NONE == TBVHI_NONE);

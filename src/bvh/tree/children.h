@@ -7,6 +7,16 @@
 #include "../base/bounds.h"
 #include "node.h"
 
+/* The primitives that no query finds. */
+typedef struct tbvhi_unfound {
+    uint32_t left_out, without_area;
+} tbvhi_unfound;
+
+TBVHI_INLINE void tbvhi_add_unfound(tbvhi_unfound *sum, tbvhi_unfound more) {
+    sum->left_out += more.left_out;
+    sum->without_area += more.without_area;
+}
+
 /* The leaves of a node have consecutive slots. Their primitives are listed in one run, so that one loop serves them all
  * and its cache misses overlap. The run has room for one leaf more, because leaves are copied in at their greatest
  * length. */
@@ -16,6 +26,7 @@ typedef struct tbvhi_children {
     uint32_t prims[(TBVHI_MAX_WIDTH + 1) * TBVHI_MAX_LEAF];
     uint8_t leaf_of[(TBVHI_MAX_WIDTH + 1) * TBVHI_MAX_LEAF]; /* the child that each primitive is in */
     uint32_t prim_count;
+    tbvhi_unfound unfound; /* counted as the slots are written */
 } tbvhi_children;
 
 /* The slot of the run's first primitive. */

@@ -40,14 +40,13 @@ TBVHI_INLINE const tbvh_bvh *tbvhi_blas_of(const tbvh_bvh *scene, const tbvhi_in
 }
 
 /* A top level is always rebuilt, never refitted. */
-static uint32_t tbvhi_write_instances(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
-                                      bool fit_boxes) {
+static void tbvhi_write_instances(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                                  bool fit_boxes) {
     TBVHI_ASSERT(!fit_boxes);
     (void)fit_boxes;
     const tbvhi_instance_slot *given = (const tbvhi_instance_slot *)source->slots;
     tbvhi_instance_slot *slots = (tbvhi_instance_slot *)(void *)block->slots + tbvhi_first_slot(children);
     for (uint32_t i = 0; i < children->prim_count; i++) slots[i] = given[children->prims[i]];
-    return 0;
 }
 
 /* The CPU finds the BLAS by its index, and a kernel by its offset, so the two must agree. */

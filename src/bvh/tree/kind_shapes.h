@@ -38,21 +38,19 @@ static tbvh_status tbvhi_shape_source(const tbvh_shapes *shapes, tbvhi_source *s
     return shapes->count > 0 && !shapes->boxes ? TBVH_ERROR_ARGUMENT : TBVH_OK;
 }
 
-static uint32_t tbvhi_write_shapes(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
-                                   bool fit_boxes) {
+static void tbvhi_write_shapes(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                               bool fit_boxes) {
     tbvhi_shape_slot *slots = (tbvhi_shape_slot *)(void *)block->slots + tbvhi_first_slot(children);
-    uint32_t left_out = 0;
     memset(slots, 0, children->prim_count * sizeof *slots);
     for (uint32_t i = 0; i < children->prim_count; i++) {
         const tbvh_box *box = &source->boxes[children->prims[i]];
         slots[i].prim = children->prims[i];
         slots[i].live = tbvhi_box_is_usable(box);
-        left_out += !slots[i].live;
+        children->unfound.left_out += !slots[i].live;
         if (!slots[i].live) continue;
         slots[i].box = *box;
         if (fit_boxes) children->boxes[children->leaf_of[i]] = tbvhi_bounds_padded(tbvhi_bounds_from_box(box));
     }
-    return left_out;
 }
 
 static void tbvhi_read_shape_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims) {

@@ -33,7 +33,7 @@ static tbvh_status tbvhi_mesh_source(const tbvh_mesh *mesh, tbvhi_source *source
     return mesh->vertex_count > SIZE_MAX / stride ? TBVH_ERROR_TOO_LARGE : TBVH_OK;
 }
 
-#define TBVHI_INDEX_CHECK_CHUNK 16384u
+#define TBVHI_MESH_CHUNK 16384u
 
 typedef struct tbvhi_index_check {
     const tbvh_mesh *mesh;
@@ -47,7 +47,7 @@ static void tbvhi_check_index_range(void *context, uint32_t begin, uint32_t end)
 
 static tbvh_status tbvhi_check_indices(tbvhi_pool *pool, const tbvhi_source *source) {
     tbvhi_index_check check = {&source->mesh, {0}};
-    tbvhi_parallel_for(pool, source->count, TBVHI_INDEX_CHECK_CHUNK, tbvhi_check_index_range, &check);
+    tbvhi_parallel_for(pool, source->count, TBVHI_MESH_CHUNK, tbvhi_check_index_range, &check);
     return tbvhi_atomic_get(&check.failed) ? TBVH_ERROR_INDEX : TBVH_OK;
 }
 
@@ -61,12 +61,12 @@ static void tbvhi_bound_triangles(const tbvhi_source *source, uint32_t first, ui
 }
 
 /* All the indices are read before any vertex, so that the cache misses of each overlap. */
-TBVHI_INLINE uint32_t tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh, tbvhi_children *children,
-                                            bool fit_boxes) {
+TBVHI_INLINE void tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh, tbvhi_children *children,
+                                        bool fit_boxes) {
     const bool for_cpu = block->header->layout == TBVH_LAYOUT_CPU;
     const uint32_t first_slot = tbvhi_first_slot(children), count = children->prim_count;
     void *slots = block->slots;
-    uint32_t indices[TBVHI_MAX_WIDTH * TBVHI_MAX_LEAF][3], left_out = 0;
+    uint32_t indices[TBVHI_MAX_WIDTH * TBVHI_MAX_LEAF][3];
     for (uint32_t i = 0; i < count; i++) tbvhi_triangle_indices(&mesh, children->prims[i], indices[i]);
     for (uint32_t i = 0; i < count; i++) {
         const unsigned child = children->leaf_of[i];
@@ -78,7 +78,8 @@ TBVHI_INLINE uint32_t tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh 
                 tbvhi_bounds_union(children->boxes[child], tbvhi_bounds_padded(tbvhi_triangle_bounds(vertices)));
         if (TBVHI_RARELY(!finite || !tbvhi_has_area(vertices))) {
             vertices[0] = vertices[1] = vertices[2] = tbvhi_f4_splat(0.0f);
-            left_out += !finite;
+            children->unfound.left_out += !finite;
+            children->unfound.without_area += finite;
         }
         const size_t slot = (size_t)first_slot + i, leaf = tbvhi_leaf_first(children->links[child]);
         if (for_cpu)
@@ -87,14 +88,44 @@ TBVHI_INLINE uint32_t tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh 
         else
             tbvhi_store_device_triangle((tbvhi_device_triangle *)slots + slot, vertices, children->prims[i]);
     }
-    return left_out;
 }
 
 /* A build and a refit each get a loop of their own. */
-static uint32_t tbvhi_write_triangles(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
-                                      bool fit_boxes) {
-    if (fit_boxes) return tbvhi_store_triangles(block, source->mesh, children, true);
-    return tbvhi_store_triangles(block, source->mesh, children, false);
+static void tbvhi_write_triangles(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                                  bool fit_boxes) {
+    if (fit_boxes)
+        tbvhi_store_triangles(block, source->mesh, children, true);
+    else
+        tbvhi_store_triangles(block, source->mesh, children, false);
+}
+
+typedef struct tbvhi_triangle_census {
+    const tbvh_mesh *mesh;
+    tbvhi_atomic left_out, without_area;
+} tbvhi_triangle_census;
+
+static void tbvhi_count_triangle_range(void *context, uint32_t begin, uint32_t end) {
+    tbvhi_triangle_census *census = (tbvhi_triangle_census *)context;
+    tbvhi_unfound unfound = {0, 0};
+    for (uint32_t prim = begin; prim < end; prim++) {
+        tbvhi_f4 vertices[3];
+        tbvhi_load_triangle(census->mesh, prim, vertices);
+        const bool finite = tbvhi_triangle_is_finite(vertices);
+        unfound.left_out += !finite;
+        unfound.without_area += finite && !tbvhi_has_area(vertices);
+    }
+    tbvhi_atomic_add(&census->left_out, unfound.left_out);
+    tbvhi_atomic_add(&census->without_area, unfound.without_area);
+}
+
+/* Turns a count of slots into one of primitives. They differ after spatial splits, which cut only triangles. */
+static tbvhi_unfound tbvhi_count_once(tbvhi_pool *pool, const tbvhi_header *header, const tbvhi_source *source,
+                                      tbvhi_unfound slots) {
+    if (header->slot_count - 1 == source->count || slots.left_out + slots.without_area == 0) return slots;
+    tbvhi_triangle_census census = {&source->mesh, {0}, {0}};
+    tbvhi_parallel_for(pool, source->count, TBVHI_MESH_CHUNK, tbvhi_count_triangle_range, &census);
+    const tbvhi_unfound unfound = {tbvhi_atomic_get(&census.left_out), tbvhi_atomic_get(&census.without_area)};
+    return unfound;
 }
 
 static inline void tbvhi_read_triangle_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims) {

@@ -39,8 +39,7 @@ typedef struct tbvhi_kind {
      * slot, for a refit to fill. */
     void (*bound)(const tbvhi_source *source, uint32_t first, uint32_t count, tbvhi_bounds *bounds);
     /* Does the work of tbvhi_write_leaves. */
-    uint32_t (*write_slots)(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
-                            bool fit_boxes);
+    void (*write_slots)(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children, bool fit_boxes);
     /* Gives a refit the caller's numbers of the primitives in a leaf. `prims` has room for TBVHI_MAX_LEAF. NULL for a
      * kind that is never refitted. */
     void (*read_prims)(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims);

@@ -40,13 +40,10 @@ typedef struct tbvhi_grid {
     float margin;
 } tbvhi_grid;
 
-/* The margin keeps every plane outside its box as the kernels decode it. It covers a few roundings of the coordinates,
- * and 2^-8 of a cell, which a kernel loses when it turns a byte into a float as 65536 + byte. A cell is less than 1/127
- * of the node's size, so this share of the size covers that about four times over. */
+/* The margin keeps every plane outside its box as the kernels decode it. Beside TBVHI_DEVICE_MARGIN, it
+ * covers 2^-8 of a cell, which a kernel loses when it turns a byte into a float as 65536 + byte. A cell is less than
+ * 1/127 of the grid's size, so this share of the size covers that about four times over. */
 #define TBVHI_GRID_MARGIN_SHARE (1.0 / 8192)
-
-/* The grid spans the node, a margin on each side, and half a margin for its own rounding. */
-#define TBVHI_GRID_MARGINS 2.5
 
 TBVHI_INLINE tbvhi_grid tbvhi_fit_grid(const tbvhi_node *node, size_t axis) {
     const float *lows = node->planes[2 * axis], *highs = node->planes[2 * axis + 1];
@@ -56,11 +53,13 @@ TBVHI_INLINE tbvhi_grid tbvhi_fit_grid(const tbvhi_node *node, size_t axis) {
     float lo = tbvhi_minf(tbvhi_minf(low[0], low[1]), tbvhi_minf(low[2], low[3]));
     float hi = tbvhi_maxf(tbvhi_maxf(high[0], high[1]), tbvhi_maxf(high[2], high[3]));
     if (lo > hi) lo = hi = 0.0f;
-    const double size = (double)hi - lo;
+    const double rounding = tbvhi_maxf(fabsf(lo), fabsf(hi)) * (double)TBVHI_DEVICE_MARGIN;
+    const double margin = ((double)hi - lo + 4 * rounding) * TBVHI_GRID_MARGIN_SHARE + rounding;
     tbvhi_grid grid;
-    grid.margin = (float)(size * TBVHI_GRID_MARGIN_SHARE + tbvhi_maxf(fabsf(lo), fabsf(hi)) * (TBVHI_PAD / 2));
-    grid.origin = tbvhi_maxf(lo - grid.margin, -FLT_MAX);
-    grid.cell = tbvhi_maxf((float)((size + TBVHI_GRID_MARGINS * grid.margin) / TBVHI_GRID_CELLS), FLT_MIN);
+    grid.margin = (float)margin;
+    /* The origin is a float, so it has room for a rounding of its own. */
+    grid.origin = tbvhi_rounded(tbvhi_saturate(lo - margin - rounding / 2));
+    grid.cell = tbvhi_maxf((float)((hi + margin - grid.origin) / TBVHI_GRID_CELLS), FLT_MIN);
     /* Round it up to a power of two. */
     grid.cell = tbvhi_float((tbvhi_bits(grid.cell) + (1u << TBVHI_MANTISSA_BITS) - 1) & TBVHI_EXPONENT_MASK);
     return grid;
@@ -69,9 +68,11 @@ TBVHI_INLINE tbvhi_grid tbvhi_fit_grid(const tbvhi_node *node, size_t axis) {
 /* Rounds four children's planes outward. An empty box comes out inverted. */
 TBVHI_INLINE void tbvhi_quantize(const tbvhi_grid *grid, const float *lows, const float *highs, uint8_t *lo,
                                  uint8_t *hi) {
-    const float per_cell = 1.0f / grid->cell, origin = grid->origin * per_cell, margin = grid->margin * per_cell;
-    const tbvhi_f4 down = tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_load(lows), per_cell), tbvhi_f4_splat(origin + margin));
-    const tbvhi_f4 up = tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_load(highs), per_cell), tbvhi_f4_splat(origin - margin));
+    const float per_cell = 1.0f / grid->cell;
+    const tbvhi_f4 origin = tbvhi_f4_splat(grid->origin * per_cell), margin = tbvhi_f4_splat(grid->margin * per_cell);
+    const tbvhi_f4 low = tbvhi_f4_rounded(tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_load(lows), per_cell), origin));
+    const tbvhi_f4 high = tbvhi_f4_rounded(tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_load(highs), per_cell), origin));
+    const tbvhi_f4 down = tbvhi_f4_sub(low, margin), up = tbvhi_f4_add(high, margin);
     uint32_t floors[4], ceilings[4];
     tbvhi_f4_truncate(tbvhi_f4_clamp(down, 0.0f, TBVHI_GRID_CELLS), floors);
     tbvhi_f4_truncate(tbvhi_f4_clamp(tbvhi_f4_add(up, tbvhi_f4_splat(1.0f)), 0.0f, TBVHI_GRID_CELLS), ceilings);

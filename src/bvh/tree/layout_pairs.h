@@ -31,10 +31,6 @@ TBVHI_STATIC_ASSERT(pair_size, sizeof(tbvhi_pair) == (size_t)TBVHI_PAIR_QUADS * 
 #define TBVHI_EMPTY_HALF_SIZE 0xff7fu
 #define TBVHI_EMPTY_HALF_SIZES (TBVHI_EMPTY_HALF_SIZE << TBVHI_HALF_SIZE_BITS | TBVHI_EMPTY_HALF_SIZE)
 
-/* A box is widened by this share of half its largest coordinate: 12 roundings, for those in finding its centre and half
- * size, and those of a decoder that adds them up again. */
-#define TBVHI_PAIR_MARGIN (12.0f / 16.0f * TBVHI_PAD)
-
 /* The top 16 bits of the smallest float that is at least `size` and has `low_bits` below them. */
 TBVHI_INLINE uint32_t tbvhi_round_half_size(float size, uint32_t low_bits) {
     if (size < 0.0f) return TBVHI_EMPTY_HALF_SIZE;
@@ -51,13 +47,15 @@ TBVHI_INLINE uint32_t tbvhi_pack_half_sizes(float first, float second) {
     return tbvhi_round_half_size(second, low) << TBVHI_HALF_SIZE_BITS | low;
 }
 
-/* An empty box gets a negative size. */
+/* The size is measured from the centre as it was rounded, and is itself rounded up. An empty box gets a negative one.
+ */
 TBVHI_INLINE void tbvhi_center_child(const tbvhi_node *node, unsigned child, float center[3], float half_size[4]) {
     const tbvhi_bounds box = tbvhi_child_bounds(node, child);
-    const tbvhi_f4 lo = tbvhi_f4_scale(box.lo, 0.5f), hi = tbvhi_f4_scale(box.hi, 0.5f), middle = tbvhi_f4_add(lo, hi);
-    const tbvhi_f4 margin = tbvhi_f4_scale(tbvhi_f4_max(tbvhi_f4_abs(lo), tbvhi_f4_abs(hi)), TBVHI_PAIR_MARGIN);
+    const tbvhi_f4 middle = tbvhi_f4_rounded(tbvhi_f4_add(tbvhi_f4_scale(box.lo, 0.5f), tbvhi_f4_scale(box.hi, 0.5f)));
+    const tbvhi_f4 half = tbvhi_f4_max(tbvhi_f4_sub(box.hi, middle), tbvhi_f4_sub(middle, box.lo));
+    const tbvhi_f4 margin = tbvhi_f4_scale(tbvhi_bounds_reach(box), TBVHI_DEVICE_MARGIN);
     memcpy(center, &middle, 3 * sizeof(float));
-    tbvhi_f4_store(half_size, tbvhi_f4_add(tbvhi_f4_sub(hi, lo), margin));
+    tbvhi_f4_store(half_size, tbvhi_f4_scale(tbvhi_f4_add(half, margin), 1.0f + TBVHI_PAD));
 }
 
 static void tbvhi_write_pair(tbvhi_pair *pair, const tbvhi_node *node, unsigned first) {

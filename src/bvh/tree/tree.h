@@ -27,6 +27,7 @@ typedef bool tbvhi_trace_function(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh
 struct tbvh_bvh {
     tbvhi_block block;
     tbvhi_trace_function *trace[2]; /* for the closest hit, and for any hit */
+    float near_limit;               /* see scene/near_limit.h */
     const tbvhi_layout *layout;
     const tbvhi_isa *isa;
     tbvh_kind kind;

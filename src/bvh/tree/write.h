@@ -85,14 +85,15 @@ static double tbvhi_write_node(const tbvhi_block *block, uint32_t index, const t
     return tbvhi_node_cost(boxes, links, layout->width);
 }
 
-/* Fills the slots of a node's leaves, and returns how many primitives are left out. With `fit_boxes`, it also grows the
+/* Fills the slots of a node's leaves, and counts those that no query finds. With `fit_boxes`, it also grows the
  * leaves' boxes around them. */
-TBVHI_INLINE uint32_t tbvhi_write_leaves(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
-                                         bool fit_boxes) {
-    if (children->prim_count == 0) return 0;
+TBVHI_INLINE void tbvhi_write_leaves(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                                     bool fit_boxes) {
+    children->unfound.left_out = children->unfound.without_area = 0;
+    if (children->prim_count == 0) return;
     TBVHI_ASSERT(tbvhi_first_slot(children) > 0 &&
                  tbvhi_first_slot(children) + children->prim_count <= block->header->slot_count);
-    return tbvhi_kinds[source->kind].write_slots(block, source, children, fit_boxes);
+    tbvhi_kinds[source->kind].write_slots(block, source, children, fit_boxes);
 }
 
 #endif

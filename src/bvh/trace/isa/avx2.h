@@ -9,7 +9,8 @@
 #include "../ray_walk.h"
 #include "../stream.h"
 #include "simd8.h"
-#include "avx2_steps.h"
+#include "avx2_nodes.h"
+#include "avx2_triangles.h"
 #include "avx2_packet.h"
 
 #ifdef TBVHI_AVX

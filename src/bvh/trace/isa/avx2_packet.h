@@ -21,7 +21,8 @@
 #include "../ray.h"
 #include "../triangle.h"
 #include "simd8.h"
-#include "avx2_steps.h"
+#include "avx2_nodes.h"
+#include "avx2_triangles.h"
 
 #ifdef TBVHI_AVX
 
@@ -78,24 +79,31 @@ TBVHI_AVX2 TBVHI_INLINE void tbvhi_load_ray_rows(const tbvh_ray *rays, size_t of
     rows[3] = _mm256_shuffle_ps(zw01, zw23, 0xee);
 }
 
+/* As tbvhi_shorten. */
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_group_end(const tbvhi_ray_group *group, __m256 t) {
+    return _mm256_fmadd_ps(_mm256_mul_ps(t, tbvhi_avx2_abs(group->shear.dir_z)), _mm256_set1_ps(1.0f + TBVHI_END_SLACK),
+                           _mm256_set1_ps(FLT_MIN));
+}
+
+/* A group's offsets are rounded only once. */
+#define TBVHI_FUSED_ORIGIN_SLACK (1.25f * TBVHI_ROUNDING)
+
 /* As tbvhi_prepare_ray. False unless all eight are ordinary rays with the signs and the main axis of `leader`. */
 TBVHI_AVX2 TBVHI_INLINE bool tbvhi_prepare_group(tbvhi_ray_group *group, const tbvh_ray *rays, const tbvh_ray *leader,
-                                                 const uint32_t axes[3]) {
+                                                 const uint32_t axes[3], float near_limit) {
     __m256 origin[4], dir[4];
     tbvhi_load_ray_rows(rays, 0, origin);
     tbvhi_load_ray_rows(rays, offsetof(tbvh_ray, dir), dir);
-    const __m256 length = tbvhi_avx2_abs(dir[axes[2]]), limit = _mm256_set1_ps(1.0f / TBVHI_LEAST_SLOPE);
-    const __m256 origin_size =
-        _mm256_max_ps(_mm256_max_ps(tbvhi_avx2_abs(origin[0]), tbvhi_avx2_abs(origin[1])), tbvhi_avx2_abs(origin[2]));
-    const __m256i far_out = _mm256_castps_si256(_mm256_set1_ps(TBVHI_FAR_ORIGIN)),
-                  length_bits = _mm256_castps_si256(length);
+    const __m256 length = tbvhi_avx2_abs(dir[axes[2]]), limit = _mm256_set1_ps(TBVHI_LARGEST_SCALE);
+    const __m256i largest = _mm256_castps_si256(_mm256_set1_ps(FLT_MAX)), length_bits = _mm256_castps_si256(length);
+    const __m256i far_out = _mm256_set1_epi32((int)tbvhi_bits(near_limit) - 1);
 
-    /* A lane's top bit is set if its ray needs tbvhi_prepare_ray's special cases, or does not go with the leader. The
-     * fourth rows are tmin and tmax. */
+    /* A lane's top bit is set if its ray is not ordinary, or does not go with the leader. The fourth rows are tmin and
+     * tmax. */
     __m256i unfit =
-        _mm256_or_si256(tbvhi_avx2_exceeds(length, far_out), _mm256_cmpeq_epi32(length_bits, _mm256_setzero_si256()));
+        _mm256_or_si256(tbvhi_avx2_exceeds(length, largest), _mm256_cmpeq_epi32(length_bits, _mm256_setzero_si256()));
     unfit =
-        _mm256_or_si256(unfit, _mm256_or_si256(_mm256_castps_si256(origin[3]), tbvhi_avx2_exceeds(origin[3], far_out)));
+        _mm256_or_si256(unfit, _mm256_or_si256(_mm256_castps_si256(origin[3]), tbvhi_avx2_exceeds(origin[3], largest)));
     unfit = _mm256_or_si256(unfit, tbvhi_avx2_exceeds(dir[3], _mm256_set1_epi32((int)TBVHI_INFINITY_BITS)));
     TBVHI_UNROLL
     for (unsigned i = 0; i < 3; i++) {
@@ -109,7 +117,7 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_prepare_group(tbvhi_ray_group *group, const t
         const __m256 scale =
             _mm256_max_ps(_mm256_min_ps(tbvhi_avx2_div(length, d), limit), _mm256_sub_ps(_mm256_setzero_ps(), limit));
         const __m256 slack =
-            _mm256_mul_ps(tbvhi_avx2_abs(scale), _mm256_mul_ps(origin_size, _mm256_set1_ps(TBVHI_PAD)));
+            _mm256_mul_ps(tbvhi_avx2_abs(_mm256_mul_ps(o, scale)), _mm256_set1_ps(TBVHI_FUSED_ORIGIN_SLACK));
         group->scale[i] = scale;
         group->near_offset[i] = _mm256_fnmsub_ps(o, scale, slack);
         group->far_offset[i] = _mm256_fnmadd_ps(o, scale, slack);
@@ -117,8 +125,8 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_prepare_group(tbvhi_ray_group *group, const t
     group->shear.dir_z = dir[axes[2]];
     group->shear.tmin = origin[3];
     group->shear.t = dir[3];
-    group->from = _mm256_mul_ps(origin[3], length);
-    group->to = _mm256_fmadd_ps(dir[3], length, _mm256_set1_ps(FLT_MIN));
+    group->from = _mm256_mul_ps(_mm256_mul_ps(origin[3], length), _mm256_set1_ps(1.0f - TBVHI_END_SLACK));
+    group->to = tbvhi_group_end(group, dir[3]);
     group->u = group->v = _mm256_setzero_ps();
     group->prim = _mm256_set1_epi32(-1);
     return !tbvhi_avx2_signs(unfit);
@@ -146,18 +154,14 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_bound_packet(tbvhi_packet *packet, const tbvh
         }
         tbvhi_interval_add(&starts, packet->groups[group_index].from, group_index == 0);
     }
-    __m256 origin_size = _mm256_setzero_ps();
-    for (unsigned i = 0; i < 3; i++)
-        origin_size =
-            _mm256_max_ps(origin_size, _mm256_max_ps(tbvhi_avx2_abs(origins[i].lo), tbvhi_avx2_abs(origins[i].hi)));
-    const float pad = tbvhi_avx2_highest(origin_size) * TBVHI_PAD;
-
     tbvhi_slabs *slabs = &packet->slabs;
     for (unsigned i = 0; i < 3; i++) {
         const uint32_t axis = packet->axes[i];
         const float least = tbvhi_avx2_lowest(scales[i].lo), most = tbvhi_avx2_highest(scales[i].hi);
         if (1.0f / least - 1.0f / most > TBVHI_PACKET_SPREAD) return false;
-        const float lo = tbvhi_avx2_lowest(origins[i].lo) - pad, hi = tbvhi_avx2_highest(origins[i].hi) + pad;
+        const float lowest = tbvhi_avx2_lowest(origins[i].lo), highest = tbvhi_avx2_highest(origins[i].hi);
+        const float slack = tbvhi_maxf(highest, -lowest) * TBVHI_ORIGIN_SLACK, lo = lowest - slack,
+                    hi = highest + slack;
         const bool backward = tbvhi_sign_bit(leader->dir[axis]);
         slabs->scale[axis] = backward ? -least : least;
         packet->far_scale[axis] = backward ? -most : most;
@@ -192,7 +196,7 @@ TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_node(void *state, uint32_t link) {
     const __m256i by_parent =
         _mm256_or_si256(_mm256_set1_epi32((int)(TBVHI_LEAF | link << TBVHI_CHILD_BITS)), tbvhi_avx2_lane_indices());
     tbvhi_avx2_store(links, _mm256_castps_si256(_mm256_blendv_ps(children, _mm256_castsi256_ps(by_parent), children)));
-    return tbvhi_avx2_order(links, keys, tbvhi_avx2_test_node(node, &packet->slabs, packet->far_scale, keys),
+    return tbvhi_avx2_order(links, keys, tbvhi_avx2_test_node(node, &packet->slabs, packet->far_scale, false, keys),
                             &packet->top);
 }
 
@@ -215,6 +219,7 @@ TBVHI_AVX2 TBVHI_INLINE uint64_t tbvhi_packet_test_box(const tbvhi_packet *packe
             enter = _mm256_max_ps(enter, _mm256_fmadd_ps(near_planes[i], group->scale[i], group->near_offset[i]));
             leave = _mm256_min_ps(leave, _mm256_fmadd_ps(far_planes[i], group->scale[i], group->far_offset[i]));
         }
+        leave = _mm256_mul_ps(leave, _mm256_set1_ps(TBVHI_SLAB_SLACK));
         rays |= (uint64_t)(unsigned)_mm256_movemask_ps(_mm256_cmp_ps(enter, leave, _CMP_LE_OQ))
                 << TBVHI_GROUP_RAYS * group_index;
     }
@@ -230,8 +235,7 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_take_hits(tbvhi_ray_group *group, const t
     const __m256 offered = _mm256_castsi256_ps(
         _mm256_sllv_epi32(_mm256_set1_epi32((int)mask), _mm256_setr_epi32(31, 30, 29, 28, 27, 26, 25, 24)));
     const __m256 taken = _mm256_and_ps(offered, _mm256_or_ps(_mm256_cmp_ps(t, group->shear.t, _CMP_LT_OQ), lower_prim));
-    const __m256 to = any_hit ? _mm256_set1_ps(-1.0f)
-                              : _mm256_fmadd_ps(t, tbvhi_avx2_abs(group->shear.dir_z), _mm256_set1_ps(FLT_MIN));
+    const __m256 to = any_hit ? _mm256_set1_ps(-1.0f) : tbvhi_group_end(group, t);
     group->to = _mm256_blendv_ps(group->to, to, taken);
     group->shear.t = _mm256_blendv_ps(group->shear.t, t, taken);
     group->u = _mm256_blendv_ps(group->u, _mm256_loadu_ps(lanes->u), taken);
@@ -251,7 +255,7 @@ TBVHI_INLINE void tbvhi_read_group_hit(const tbvhi_ray_group *group, size_t lane
 /* Goes through the test's bits one by one, for a query with rules or for undecided lanes. Returns the lanes that have a
  * better hit. */
 TBVHI_NOINLINE unsigned tbvhi_offer_lanes(const tbvhi_packet *packet, size_t group_index, tbvhi_lanes *lanes,
-                                          unsigned bits, uint32_t prim) {
+                                          unsigned bits, tbvhi_triangles leaf, size_t triangle) {
     unsigned mask = 0;
     for (; bits; bits &= bits - 1) {
         const unsigned bit = tbvhi_lowest_bit(bits), lane = bit % TBVHI_UNDECIDED_SHIFT;
@@ -260,32 +264,59 @@ TBVHI_NOINLINE unsigned tbvhi_offer_lanes(const tbvhi_packet *packet, size_t gro
         const tbvhi_rules rules = tbvhi_rules_for(packet->batch->query, ray, index);
         tbvh_hit hit;
         tbvhi_read_group_hit(&packet->groups[group_index], lane, &hit);
-        if (tbvhi_offer_triangle(lanes, bit, prim, ray->dir[packet->axes[2]], ray->tmin, &rules, &hit))
-            mask |= 1u << lane;
+        const tbvhi_tested tested = {leaf, triangle, ray, packet->axes};
+        if (tbvhi_offer_triangle(lanes, bit, tested, &rules, &hit)) mask |= 1u << lane;
     }
     return mask;
 }
 
+/* A leaf, with what all the groups need of it. */
+typedef struct tbvhi_packet_leaf_data {
+    tbvhi_triangles triangles;
+    const float *rows[3]; /* by axis, in the shear's order */
+    float normals[3][TBVHI_MAX_LEAF], volumes[TBVHI_MAX_LEAF];
+} tbvhi_packet_leaf_data;
+
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_open_packet_leaf(tbvhi_packet_leaf_data *leaf, tbvhi_triangles triangles,
+                                                    const uint32_t axes[3]) {
+    __m256 vertices[3][3];
+    tbvhi_avx2_load_leaf(triangles, axes, vertices);
+    const tbvhi_avx2_plane plane = tbvhi_avx2_find_plane(vertices);
+    leaf->triangles = triangles;
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        leaf->rows[axis] = tbvhi_triangle_row(triangles, axes[axis], 0);
+        _mm256_storeu_ps(leaf->normals[axis], plane.normal[axis]);
+    }
+    _mm256_storeu_ps(leaf->volumes, plane.volume);
+}
+
 /* Tests a leaf against the rays of a group that are in `mask`, and returns those that got a better hit. */
-TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_packet_test_leaf(tbvhi_packet *packet, tbvhi_triangles leaf,
-                                                        const float *const rows[3], unsigned group_index, unsigned mask,
-                                                        bool any_hit) {
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_packet_test_leaf(tbvhi_packet *packet, const tbvhi_packet_leaf_data *leaf,
+                                                        unsigned group_index, unsigned mask, bool any_hit) {
     tbvhi_ray_group *group = &packet->groups[group_index];
+    const size_t count = leaf->triangles.count;
     unsigned closer = 0;
-    for (size_t triangle = 0; triangle < leaf.count; triangle++) {
+    for (size_t triangle = 0; triangle < count; triangle++) {
         __m256 vertices[3][3];
-        tbvhi_lanes lanes;
         TBVHI_UNROLL
         for (unsigned axis = 0; axis < 3; axis++) {
             TBVHI_UNROLL
-            for (size_t i = 0; i < 3; i++) vertices[axis][i] = _mm256_set1_ps(rows[axis][i * leaf.count + triangle]);
+            for (size_t i = 0; i < 3; i++) vertices[axis][i] = _mm256_set1_ps(leaf->rows[axis][i * count + triangle]);
         }
-        unsigned bits = tbvhi_avx2_test_triangles(vertices, &group->shear, any_hit ? mask & ~closer : mask, &lanes);
+        const tbvhi_avx2_edges edges = tbvhi_avx2_find_edges(vertices, &group->shear);
+        unsigned bits = (any_hit ? mask & ~closer : mask) & ~tbvhi_avx2_missed(&edges);
         if (!bits) continue;
-        const uint32_t prim = tbvhi_triangle_prim(leaf, triangle);
+        const tbvhi_avx2_plane plane = {{_mm256_set1_ps(leaf->normals[0][triangle]),
+                                         _mm256_set1_ps(leaf->normals[1][triangle]),
+                                         _mm256_set1_ps(leaf->normals[2][triangle])},
+                                        _mm256_set1_ps(leaf->volumes[triangle])};
+        tbvhi_lanes lanes;
+        bits = tbvhi_avx2_meet_planes(&edges, &plane, &group->shear, bits, &lanes);
+        if (!bits) continue;
         if (TBVHI_RARELY(bits >> TBVHI_UNDECIDED_SHIFT || packet->batch->query))
-            bits = tbvhi_offer_lanes(packet, group_index, &lanes, bits, prim);
-        closer |= tbvhi_take_hits(group, &lanes, bits, prim, any_hit);
+            bits = tbvhi_offer_lanes(packet, group_index, &lanes, bits, leaf->triangles, triangle);
+        closer |= tbvhi_take_hits(group, &lanes, bits, tbvhi_triangle_prim(leaf->triangles, triangle), any_hit);
     }
     return closer;
 }
@@ -295,16 +326,17 @@ TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_leaf(void *state, uint32_t link) {
     const tbvh_bvh *bvh = packet->batch->bvh;
     const tbvhi_node *parent = tbvhi_cpu_node(bvh, (link & ~TBVHI_LEAF) >> TBVHI_CHILD_BITS);
     const unsigned child = link & TBVHI_CHILD_MASK;
-    const tbvhi_triangles leaf = tbvhi_cpu_triangles(bvh->block.slots, parent->links[child]);
-    const float *const rows[3] = {tbvhi_triangle_row(leaf, packet->axes[0], 0),
-                                  tbvhi_triangle_row(leaf, packet->axes[1], 0),
-                                  tbvhi_triangle_row(leaf, packet->axes[2], 0)};
-    unsigned closer = 0;
-    tbvhi_prefetch_lines((const char *)leaf.rows);
+    const tbvhi_triangles triangles = tbvhi_cpu_triangles(bvh->block.slots, parent->links[child]);
+    tbvhi_prefetch_lines((const char *)triangles.rows);
     packet->visits++;
-    for (uint64_t rays = tbvhi_packet_test_box(packet, parent, child); rays;) {
+    uint64_t rays = tbvhi_packet_test_box(packet, parent, child);
+    if (!rays) return tbvhi_pop(&packet->top);
+    tbvhi_packet_leaf_data leaf;
+    tbvhi_open_packet_leaf(&leaf, triangles, packet->axes);
+    unsigned closer = 0;
+    while (rays) {
         const unsigned group_index = (unsigned)_tzcnt_u64(rays) / TBVHI_GROUP_RAYS;
-        closer |= tbvhi_packet_test_leaf(packet, leaf, rows, group_index,
+        closer |= tbvhi_packet_test_leaf(packet, &leaf, group_index,
                                          (unsigned)(rays >> TBVHI_GROUP_RAYS * group_index) & TBVHI_WHOLE_GROUP,
                                          packet->batch->occluded != NULL);
         rays &= ~((uint64_t)TBVHI_WHOLE_GROUP << TBVHI_GROUP_RAYS * group_index);
@@ -322,7 +354,8 @@ TBVHI_AVX2 TBVHI_FLATTEN static bool tbvhi_trace_packet(const tbvhi_batch *batch
     tbvhi_packet packet;
     tbvhi_set_axes(packet.axes, tbvhi_main_axis(rays->dir));
     for (size_t group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++)
-        if (!tbvhi_prepare_group(&packet.groups[group_index], rays + TBVHI_GROUP_RAYS * group_index, rays, packet.axes))
+        if (!tbvhi_prepare_group(&packet.groups[group_index], rays + TBVHI_GROUP_RAYS * group_index, rays, packet.axes,
+                                 batch->bvh->near_limit))
             return false;
     if (!tbvhi_bound_packet(&packet, rays)) return false;
 

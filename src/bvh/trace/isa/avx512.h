@@ -8,7 +8,8 @@
 #include "../dispatch.h"
 #include "../ray_walk.h"
 #include "../stream.h"
-#include "avx2_steps.h"
+#include "avx2_nodes.h"
+#include "avx2_triangles.h"
 #include "avx2_packet.h"
 
 #ifdef TBVHI_AVX

@@ -17,30 +17,35 @@
 #if defined(TBVHI_SSE2) || defined(TBVHI_NEON)
 #define TBVHI_SIMD128
 
-TBVHI_INLINE tbvhi_f4 tbvhi_simd128_plane_distances(const float *planes, float scale, float offset) {
-    return tbvhi_f4_add(tbvhi_f4_scale(tbvhi_f4_load(planes), scale), tbvhi_f4_splat(offset));
+/* `anchor` is NULL for an ordinary ray. */
+TBVHI_INLINE tbvhi_f4 tbvhi_simd128_plane_distances(const float *row, const float *anchor, float scale, float offset) {
+    const tbvhi_f4 planes = tbvhi_f4_load(row);
+    if (!anchor) return tbvhi_f4_add(tbvhi_f4_scale(planes, scale), tbvhi_f4_splat(offset));
+    const tbvhi_f4 apart = tbvhi_f4_sub(tbvhi_f4_scale(planes, TBVHI_ANCHOR_SCALE), tbvhi_f4_splat(*anchor));
+    return tbvhi_f4_scale(tbvhi_f4_add(tbvhi_f4_rounded(apart), tbvhi_f4_splat(offset)), scale);
 }
 
 TBVHI_INLINE unsigned tbvhi_simd128_test_half(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
-                                              unsigned first, uint32_t *keys) {
+                                              bool anchored, unsigned first, uint32_t *keys) {
     tbvhi_f4 enter = tbvhi_f4_splat(slabs->from), leave = tbvhi_f4_splat(slabs->to);
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
-        enter = tbvhi_f4_max(tbvhi_simd128_plane_distances(tbvhi_row(node, slabs->near_row[axis]) + first,
+        const float *anchor = anchored ? &slabs->anchor[axis] : NULL;
+        enter = tbvhi_f4_max(tbvhi_simd128_plane_distances(tbvhi_row(node, slabs->near_row[axis]) + first, anchor,
                                                            slabs->scale[axis], slabs->near_offset[axis]),
                              enter);
-        leave = tbvhi_f4_min(tbvhi_simd128_plane_distances(tbvhi_row(node, slabs->far_row[axis]) + first,
+        leave = tbvhi_f4_min(tbvhi_simd128_plane_distances(tbvhi_row(node, slabs->far_row[axis]) + first, anchor,
                                                            far_scale[axis], slabs->far_offset[axis]),
                              leave);
     }
     tbvhi_f4_store(keys + first, enter);
-    return (tbvhi_f4_less(leave, enter) ^ TBVHI_LANES_XYZW) << first;
+    return (tbvhi_f4_less(tbvhi_f4_scale(leave, TBVHI_SLAB_SLACK), enter) ^ TBVHI_LANES_XYZW) << first;
 }
 
 TBVHI_STEP unsigned tbvhi_simd128_test_node(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
-                                            uint32_t *keys) {
-    return tbvhi_simd128_test_half(node, slabs, far_scale, 0, keys) |
-           tbvhi_simd128_test_half(node, slabs, far_scale, 4, keys);
+                                            bool anchored, uint32_t *keys) {
+    return tbvhi_simd128_test_half(node, slabs, far_scale, anchored, 0, keys) |
+           tbvhi_simd128_test_half(node, slabs, far_scale, anchored, 4, keys);
 }
 
 TBVHI_INLINE tbvhi_f4 tbvhi_simd128_relative(tbvhi_triangles leaf, const tbvhi_shear *shear, unsigned axis,
@@ -49,33 +54,31 @@ TBVHI_INLINE tbvhi_f4 tbvhi_simd128_relative(tbvhi_triangles leaf, const tbvhi_s
     return tbvhi_f4_rounded(tbvhi_f4_sub(row, tbvhi_f4_splat(shear->origin[axis])));
 }
 
-TBVHI_INLINE tbvhi_f4 tbvhi_simd128_shear(tbvhi_f4 across, tbvhi_f4 along, float slope) {
-    return tbvhi_f4_rounded(tbvhi_f4_sub(across, tbvhi_f4_rounded(tbvhi_f4_scale(along, slope))));
-}
-
 /* As tbvhi_portable_test_leaf, for four triangles at a time. */
 TBVHI_STEP unsigned tbvhi_simd128_test_leaf(tbvhi_triangles leaf, const tbvhi_shear *shear, tbvhi_lanes *lanes) {
     unsigned mask = 0;
+    (void)lanes;
     for (unsigned first = 0; first < leaf.count; first += 4) {
-        tbvhi_f4 x[3], y[3];
+        tbvhi_f4 x[3], y[3], across = tbvhi_f4_splat(0.0f), along = across;
         TBVHI_UNROLL
-        for (unsigned vertex = 0; vertex < 3; vertex++) {
-            const tbvhi_f4 z = tbvhi_simd128_relative(leaf, shear, 2, vertex, first);
-            x[vertex] = tbvhi_simd128_shear(tbvhi_simd128_relative(leaf, shear, 0, vertex, first), z, shear->slope[0]);
-            y[vertex] = tbvhi_simd128_shear(tbvhi_simd128_relative(leaf, shear, 1, vertex, first), z, shear->slope[1]);
-            tbvhi_f4_store(&lanes->x[vertex][first], x[vertex]);
-            tbvhi_f4_store(&lanes->y[vertex][first], y[vertex]);
-            tbvhi_f4_store(&lanes->z[vertex][first], z);
+        for (unsigned i = 0; i < 3; i++) {
+            const tbvhi_f4 z = tbvhi_simd128_relative(leaf, shear, 2, i, first);
+            x[i] = tbvhi_f4_sub(tbvhi_simd128_relative(leaf, shear, 0, i, first), tbvhi_f4_scale(z, shear->slope[0]));
+            y[i] = tbvhi_f4_sub(tbvhi_simd128_relative(leaf, shear, 1, i, first), tbvhi_f4_scale(z, shear->slope[1]));
+            across = tbvhi_f4_add(across, tbvhi_f4_add(tbvhi_f4_mul(x[i], x[i]), tbvhi_f4_mul(y[i], y[i])));
+            along = tbvhi_f4_add(along, tbvhi_f4_mul(z, z));
         }
-        unsigned below = 0, above = 0;
+        const tbvhi_f4 error = tbvhi_f4_add(
+            tbvhi_f4_scale(across, TBVHI_EDGE_ERROR_ACROSS),
+            tbvhi_f4_add(tbvhi_f4_scale(along, TBVHI_EDGE_ERROR_ALONG), tbvhi_f4_splat(TBVHI_LEAST_EDGE_ERROR)));
+        tbvhi_f4 edges[3];
         TBVHI_UNROLL
-        for (unsigned a = 0; a < 3; a++) {
-            const tbvhi_f4 plus = tbvhi_f4_rounded(tbvhi_f4_mul(x[a], y[(a + 1) % 3]));
-            const tbvhi_f4 minus = tbvhi_f4_rounded(tbvhi_f4_mul(y[a], x[(a + 1) % 3]));
-            below |= tbvhi_f4_less(plus, minus);
-            above |= tbvhi_f4_less(minus, plus);
-        }
-        mask |= ((below & above) ^ TBVHI_LANES_XYZW) << first;
+        for (unsigned a = 0; a < 3; a++)
+            edges[a] = tbvhi_f4_sub(tbvhi_f4_mul(x[a], y[(a + 1) % 3]), tbvhi_f4_mul(y[a], x[(a + 1) % 3]));
+        const tbvhi_f4 least = tbvhi_f4_min(tbvhi_f4_min(edges[0], edges[1]), edges[2]),
+                       most = tbvhi_f4_max(tbvhi_f4_max(edges[0], edges[1]), edges[2]);
+        const unsigned missed = tbvhi_f4_less(least, tbvhi_f4_scale(error, -1.0f)) & tbvhi_f4_less(error, most);
+        mask |= (missed ^ TBVHI_LANES_XYZW) << first;
     }
     return (mask & ((1u << leaf.count) - 1)) << TBVHI_UNDECIDED_SHIFT;
 }

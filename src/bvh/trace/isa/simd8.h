@@ -39,6 +39,15 @@ TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_abs(__m256 values) {
     return _mm256_and_ps(values, _mm256_castsi256_ps(_mm256_set1_epi32((int)TBVHI_MAGNITUDE_MASK)));
 }
 
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_negate(__m256 values) {
+    return _mm256_xor_ps(values, _mm256_castsi256_ps(_mm256_set1_epi32(INT32_MIN)));
+}
+
+/* A bit for each lane in which a < b, and neither is a NaN. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_less(__m256 a, __m256 b) {
+    return (unsigned)_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LT_OQ));
+}
+
 /* A bit for each lane in which two comparisons both held. */
 TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_both(__m256 a, __m256 b) {
     return (unsigned)_mm256_movemask_ps(_mm256_and_ps(a, b));

@@ -1,34 +1,38 @@
-/* ---- The three operations on eight lanes: AVX2 with FMA ---- */
-#ifndef TBVHI_TRACE_ISA_AVX2_STEPS_H
-#define TBVHI_TRACE_ISA_AVX2_STEPS_H
+/* ---- Testing and ordering the children of a node, on AVX2 with FMA ---- */
+#ifndef TBVHI_TRACE_ISA_AVX2_NODES_H
+#define TBVHI_TRACE_ISA_AVX2_NODES_H
 
 #include "../../../format.h"
 #include "../../base/platform.h"
 #include "../../tree/node.h"
-#include "../../tree/triangle_slots.h"
 #include "../walk.h"
 #include "../ray.h"
-#include "../triangle.h"
 #include "simd8.h"
 
 #ifdef TBVHI_AVX
 
-TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_plane_distances(const float *planes, float scale, float offset) {
-    return _mm256_castps_si256(_mm256_fmadd_ps(_mm256_loadu_ps(planes), _mm256_set1_ps(scale), _mm256_set1_ps(offset)));
+/* `anchor` is NULL for an ordinary ray. */
+TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_plane_distances(const float *row, const float *anchor, float scale,
+                                                           float offset) {
+    const __m256 planes = _mm256_loadu_ps(row), scales = _mm256_set1_ps(scale), offsets = _mm256_set1_ps(offset);
+    if (!anchor) return _mm256_castps_si256(_mm256_fmadd_ps(planes, scales, offsets));
+    const __m256 apart = _mm256_fmsub_ps(planes, _mm256_set1_ps(TBVHI_ANCHOR_SCALE), _mm256_set1_ps(*anchor));
+    return _mm256_castps_si256(_mm256_mul_ps(_mm256_add_ps(tbvhi_avx2_rounded(apart), offsets), scales));
 }
 
 /* Gives where the ray enters and leaves each child. Minima and maxima are quicker on the floats' bits as integers. That
  * order is wrong only among negative distances, and it does no harm: `from` outweighs any negative entry, and any
  * negative exit is a miss. */
 TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_clip(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
-                                             __m256i *enter, __m256i *leave) {
+                                             bool anchored, __m256i *enter, __m256i *leave) {
     __m256i enters[3], exits[3];
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
-        enters[axis] = tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->near_row[axis]), slabs->scale[axis],
+        const float *anchor = anchored ? &slabs->anchor[axis] : NULL;
+        enters[axis] = tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->near_row[axis]), anchor, slabs->scale[axis],
                                                   slabs->near_offset[axis]);
-        exits[axis] =
-            tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->far_row[axis]), far_scale[axis], slabs->far_offset[axis]);
+        exits[axis] = tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->far_row[axis]), anchor, far_scale[axis],
+                                                 slabs->far_offset[axis]);
     }
     const __m256i from = _mm256_castps_si256(_mm256_set1_ps(slabs->from)),
                   to = _mm256_castps_si256(_mm256_set1_ps(slabs->to));
@@ -38,10 +42,11 @@ TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_clip(const tbvhi_node *node, const tbvhi
 
 /* A child that is missed gets a key of all ones, which sorts as -1 below the others. */
 TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_node(const tbvhi_node *node, const tbvhi_slabs *slabs,
-                                                    const float *far_scale, uint32_t *keys) {
+                                                    const float *far_scale, bool anchored, uint32_t *keys) {
     __m256i enter, leave;
-    tbvhi_avx2_clip(node, slabs, far_scale, &enter, &leave);
-    const __m256i missed = _mm256_cmpgt_epi32(enter, leave);
+    tbvhi_avx2_clip(node, slabs, far_scale, anchored, &enter, &leave);
+    const __m256i missed =
+        _mm256_cmpgt_epi32(enter, _mm256_add_epi32(leave, _mm256_set1_epi32(TBVHI_SLAB_SLACK_STEPS)));
     tbvhi_avx2_store(keys, _mm256_or_si256(enter, missed));
     return tbvhi_avx2_signs(missed) ^ TBVHI_ALL_CHILDREN;
 }
@@ -117,87 +122,6 @@ TBVHI_AVX2 TBVHI_INLINE uint32_t tbvhi_order_few(const uint32_t *links, const ui
 TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_avx2_order(const uint32_t *links, const uint32_t *keys, unsigned mask,
                                                 uint32_t **top) {
     return tbvhi_order_few(links, keys, mask, top, tbvhi_avx2_order_all);
-}
-
-/* The members of tbvhi_shear, for eight rays or one ray eight times. */
-typedef struct tbvhi_avx2_shear {
-    __m256 origin[3], slope[2];
-    __m256 dir_z, tmin, t;
-} tbvhi_avx2_shear;
-
-/* ax * by - ay * bx with the right sign, by Kahan's method: the second fused operation recovers exactly what rounding
- * took from ay * bx. */
-TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_edge(__m256 ax, __m256 ay, __m256 bx, __m256 by) {
-    const __m256 product = tbvhi_avx2_rounded(_mm256_mul_ps(ay, bx));
-    return _mm256_add_ps(tbvhi_avx2_rounded(_mm256_fmsub_ps(ax, by, product)),
-                         tbvhi_avx2_rounded(_mm256_fnmadd_ps(ay, bx, product)));
-}
-
-/* Edge functions are trusted between these. Outside, the ray is on an edge, or the products may have left the range of
- * floats, and the lane is left undecided. */
-#define TBVHI_LEAST_SURE_EDGE 1e-30f
-#define TBVHI_LARGEST_SURE_EDGE 1e30f
-
-/* Tests eight triangles against a ray, or a triangle against eight rays, in the lanes of `mask`. `vertices` is by axis,
- * in the shear's order. tbvhi_lanes describes the result. */
-TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_test_triangles(__m256 vertices[3][3], const tbvhi_avx2_shear *ray,
-                                                           unsigned mask, tbvhi_lanes *lanes) {
-    const __m256 zero = _mm256_setzero_ps();
-    __m256 x[3], y[3], z[3];
-    TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++) {
-        z[i] = tbvhi_avx2_rounded(_mm256_sub_ps(vertices[2][i], ray->origin[2]));
-        x[i] = _mm256_fnmadd_ps(ray->slope[0], z[i], tbvhi_avx2_rounded(_mm256_sub_ps(vertices[0][i], ray->origin[0])));
-        y[i] = _mm256_fnmadd_ps(ray->slope[1], z[i], tbvhi_avx2_rounded(_mm256_sub_ps(vertices[1][i], ray->origin[1])));
-    }
-
-    const __m256 w0 = tbvhi_avx2_edge(x[1], y[1], x[2], y[2]), w1 = tbvhi_avx2_edge(x[2], y[2], x[0], y[0]),
-                 w2 = tbvhi_avx2_edge(x[0], y[0], x[1], y[1]);
-    const __m256 least = _mm256_min_ps(_mm256_min_ps(w0, w1), w2), most = _mm256_max_ps(_mm256_max_ps(w0, w1), w2);
-    mask &= ~tbvhi_avx2_both(_mm256_cmp_ps(least, zero, _CMP_LT_OQ), _mm256_cmp_ps(most, zero, _CMP_GT_OQ));
-    if (!mask) return 0;
-
-    const __m256 sum = _mm256_add_ps(_mm256_add_ps(w0, w1), w2), per_sum = tbvhi_avx2_div(_mm256_set1_ps(1.0f), sum);
-    const __m256 u = _mm256_mul_ps(w1, per_sum), v = _mm256_mul_ps(w2, per_sum);
-    const __m256 t = tbvhi_avx2_div(
-        _mm256_fmadd_ps(u, _mm256_sub_ps(z[1], z[0]), _mm256_fmadd_ps(v, _mm256_sub_ps(z[2], z[0]), z[0])), ray->dir_z);
-    _mm256_storeu_ps(lanes->t, t);
-    _mm256_storeu_ps(lanes->u, u);
-    _mm256_storeu_ps(lanes->v, v);
-    _mm256_storeu_ps(lanes->facing, _mm256_xor_ps(sum, ray->dir_z));
-    const __m256 smallest = _mm256_max_ps(least, _mm256_sub_ps(zero, most));
-    const unsigned undecided =
-        mask &
-        ~tbvhi_avx2_both(_mm256_cmp_ps(smallest, _mm256_set1_ps(TBVHI_LEAST_SURE_EDGE), _CMP_GT_OQ),
-                         _mm256_cmp_ps(tbvhi_avx2_abs(sum), _mm256_set1_ps(TBVHI_LARGEST_SURE_EDGE), _CMP_LT_OQ));
-    mask &= tbvhi_avx2_both(_mm256_cmp_ps(t, ray->tmin, _CMP_GT_OQ), _mm256_cmp_ps(t, ray->t, _CMP_LE_OQ));
-    if (!TBVHI_RARELY(undecided)) return mask;
-    TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++) {
-        _mm256_storeu_ps(lanes->x[i], x[i]);
-        _mm256_storeu_ps(lanes->y[i], y[i]);
-        _mm256_storeu_ps(lanes->z[i], z[i]);
-    }
-    return (mask & ~undecided) | undecided << TBVHI_UNDECIDED_SHIFT;
-}
-
-TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_leaf(tbvhi_triangles leaf, const tbvhi_shear *shear,
-                                                    tbvhi_lanes *lanes) {
-    const tbvhi_avx2_shear ray = {
-        {_mm256_set1_ps(shear->origin[0]), _mm256_set1_ps(shear->origin[1]), _mm256_set1_ps(shear->origin[2])},
-        {_mm256_set1_ps(shear->slope[0]), _mm256_set1_ps(shear->slope[1])},
-        _mm256_set1_ps(shear->dir_z),
-        _mm256_set1_ps(shear->tmin),
-        _mm256_set1_ps(shear->t)};
-    __m256 vertices[3][3];
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) {
-        const float *row = tbvhi_triangle_row(leaf, shear->axes[axis], 0);
-        TBVHI_FORGET(row);
-        TBVHI_UNROLL
-        for (size_t i = 0; i < 3; i++) vertices[axis][i] = _mm256_loadu_ps(row + i * leaf.count);
-    }
-    return tbvhi_avx2_test_triangles(vertices, &ray, (1u << leaf.count) - 1, lanes);
 }
 
 #endif
