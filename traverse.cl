@@ -353,6 +353,13 @@ TBVHI_INLINE float tbvhi_normalizer(float size) {
     return as_float(as_uint(0x1p127f) - min(as_uint(size) & TBVHI_EXPONENT_MASK, as_uint(0x1p126f)));
 }
 
+/* The normal of a triangle with these edges, with a largest component between 1 and 4. */
+TBVHI_INLINE float3 tbvhi_normal(float3 first, float3 second) {
+    const float rescale = tbvhi_normalizer(tbvhi_largest(fmax(fabs(first), fabs(second))));
+    const float3 normal = tbvhi_cross(first * rescale, second * rescale);
+    return normal * tbvhi_normalizer(tbvhi_largest(fabs(normal)));
+}
+
 /* ---- What a query looks for, which candidates it accepts, and which of them wins ---- */
 
 /* The goal of a walk. It is always a constant, so that each query gets a loop of its own. */
@@ -826,84 +833,172 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
 
 #endif
 
-/* ---- Rays: preparing one, and testing it against a triangle or a shape ---- */
+/* ---- Vectors of about twice a float's precision, each the sum of two (Dekker 1971) ---- */
 
-/* A ray prepared for the triangle test, in the sheared space of Woop, Benthin and Wald (2013), where it runs from 0
- * along z. `rows` says which of a triangle's three quads become x, y and z. */
+/* The error of a few operations on them, as a share of the largest operand. */
+#define TBVHI_WIDE_ERROR 0x1p-45f
+
+typedef struct tbvhi_wide {
+    float3 high, low;
+} tbvhi_wide;
+
+TBVHI_INLINE tbvhi_wide tbvhi_make_wide(float3 high, float3 low) {
+    const tbvhi_wide wide = {high, low};
+    return wide;
+}
+
+TBVHI_INLINE tbvhi_wide tbvhi_widen(float3 a) { return tbvhi_make_wide(a, (float3)(0.0f)); }
+
+TBVHI_INLINE tbvhi_wide tbvhi_wide_add(tbvhi_wide a, tbvhi_wide b) {
+    const float3 sum = a.high + b.high, from_b = sum - a.high;
+    return tbvhi_make_wide(sum, ((a.high - (sum - from_b)) + (b.high - from_b)) + (a.low + b.low));
+}
+
+TBVHI_INLINE tbvhi_wide tbvhi_wide_subtract(tbvhi_wide a, tbvhi_wide b) {
+    return tbvhi_wide_add(a, tbvhi_make_wide(-b.high, -b.low));
+}
+
+TBVHI_INLINE tbvhi_wide tbvhi_wide_difference(float3 a, float3 b) {
+    return tbvhi_wide_subtract(tbvhi_widen(a), tbvhi_widen(b));
+}
+
+TBVHI_INLINE tbvhi_wide tbvhi_wide_scale(tbvhi_wide a, float3 factor) {
+    const float3 product = a.high * factor;
+    return tbvhi_make_wide(product, fma(a.low, factor, fma(a.high, factor, -product)));
+}
+
+/* The dot product of a and b, each times `rescale`. That is a power of two, which keeps the products in range. */
+TBVHI_INLINE float tbvhi_wide_dot(tbvhi_wide a, tbvhi_wide b, float rescale) {
+    a = tbvhi_make_wide(a.high * rescale, a.low * rescale);
+    tbvhi_wide terms = tbvhi_wide_scale(a, b.high * rescale);
+    terms.low = fma(a.high + a.low, b.low * rescale, terms.low);
+    const tbvhi_wide two = tbvhi_wide_add(terms, tbvhi_make_wide(terms.high.yzx, terms.low.yzx));
+    return (two.high.x + terms.high.z) + (two.low.x + terms.low.z);
+}
+
+/* A vector or a point of an instance, in the world. `instance` is its slot, or null for none. */
+TBVHI_INLINE tbvhi_wide tbvhi_wide_to_world(tbvhi_quads instance, tbvhi_wide v, const bool is_point) {
+    if (!TBVH_INSTANCES || !instance) return v;
+    float4 rows[3];
+    tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
+    const tbvhi_wide x =
+        tbvhi_wide_scale(tbvhi_make_wide(v.high.xxx, v.low.xxx), (float3)(rows[0].x, rows[1].x, rows[2].x));
+    const tbvhi_wide y =
+        tbvhi_wide_scale(tbvhi_make_wide(v.high.yyy, v.low.yyy), (float3)(rows[0].y, rows[1].y, rows[2].y));
+    const tbvhi_wide z =
+        tbvhi_wide_scale(tbvhi_make_wide(v.high.zzz, v.low.zzz), (float3)(rows[0].z, rows[1].z, rows[2].z));
+    const tbvhi_wide sum = tbvhi_wide_add(tbvhi_wide_add(x, y), z);
+    return is_point ? tbvhi_wide_add(sum, tbvhi_widen((float3)(rows[0].w, rows[1].w, rows[2].w))) : sum;
+}
+
+/* ---- Settling a hit that is in doubt ----
+ *
+ * Each vertex is sheared with the precision of two floats, the same way in every triangle that shares it, and the edge
+ * functions of those have exact signs. So no ray slips through an edge. But a vertex on an edge can be rounded off it,
+ * which would open the seam that a triangle without area closes. So a ray within rounding of an edge hits too. */
+
+/* `depth` is the distance in z, and `area` has the sign of the triangle's area in the sheared space. */
+typedef struct tbvhi_crossing {
+    float depth, u, v, area;
+} tbvhi_crossing;
+
+TBVHI_INLINE float2 tbvhi_sheared(float3 v, float2 slope) { return fma(-slope, v.zz, v.xy); }
+
+/* A sheared vertex has two roundings of its own size, and this share of its distance. */
+#define TBVHI_SHEAR_ERROR (4.0f * TBVHI_ROUNDING * TBVHI_ROUNDING)
+
+/* So an edge function is off by at most this share of its two products. */
+#define TBVHI_SETTLED_EDGE_ERROR (5.0f * TBVHI_ROUNDING)
+
+/* Finds u, v and the area's sign. False if the ray's line misses, or lies in the triangle's plane. */
+TBVHI_INLINE bool tbvhi_settle_edges(const float3 *vertices, float3 origin, float2 slope, tbvhi_crossing *crossing) {
+    float2 at[3];
+    float distance = 0.0f;
+#pragma unroll
+    for (int i = 0; i < 3; i++) {
+        const tbvhi_wide apart = tbvhi_wide_difference(vertices[i], origin);
+        at[i] = tbvhi_sheared(apart.high, slope) + tbvhi_sheared(apart.low, slope);
+        distance = fmax(distance, fabs(apart.high.z));
+    }
+    const float2 low = fmin(fmin(at[0], at[1]), at[2]), high = fmax(fmax(at[0], at[1]), at[2]);
+    const float blur = TBVHI_SHEAR_ERROR * distance;
+    if (fmax(fmax(low.x, low.y), -fmin(high.x, high.y)) > blur) return false;
+
+    /* A power of two keeps the products in range, and changes no sign. */
+    const float rescale = tbvhi_normalizer(fmax(fmax(high.x, high.y), -fmin(low.x, low.y)));
+    const float2 a = at[0] * rescale, b = at[1] * rescale, c = at[2] * rescale;
+    float3 weights = (float3)(tbvhi_edge(b, c), tbvhi_edge(c, a), tbvhi_edge(a, b));
+    crossing->area = weights.x + weights.y + weights.z;
+    weights *= copysign(1.0f, crossing->area);
+    if (tbvhi_largest(-weights) > 0.0f) {
+        const float3 x = fabs((float3)(a.x, b.x, c.x)), y = fabs((float3)(a.y, b.y, c.y)), sizes = x + y;
+        const float3 errors =
+            TBVHI_SETTLED_EDGE_ERROR * fma(x.yzx, y.zxy, y.yzx * x.zxy) + blur * rescale * (sizes.yzx + sizes.zxy);
+        /* A triangle that is seen edge on is thinner than those errors, and seals nothing. */
+        if (!(tbvhi_largest(-weights - errors) <= 0.0f && fabs(crossing->area) > 4.0f * tbvhi_largest(errors)))
+            return false;
+        weights = fmax(weights, 0.0f);
+    }
+    const float sum = weights.x + weights.y + weights.z;
+    crossing->u = weights.y / sum;
+    crossing->v = weights.z / sum;
+    return sum >= FLT_MIN;
+}
+
+/* The point of a triangle at u and v, less `origin`. The weights are first rounded so that they add up to exactly 1.
+ * So the point lies in the triangle's plane to within one rounding of the result, however large the triangle is. */
+TBVHI_INLINE float3 tbvhi_point_less_origin(const float3 *vertices, float u, float v, float3 origin) {
+    u = (u + 1.0f) - 1.0f;
+    v = (v + 1.0f) - 1.0f;
+    tbvhi_wide sum = tbvhi_wide_scale(tbvhi_wide_difference(vertices[0], origin), (float3)(1.0f - u - v));
+    sum = tbvhi_wide_add(sum, tbvhi_wide_scale(tbvhi_wide_difference(vertices[1], origin), (float3)(u)));
+    sum = tbvhi_wide_add(sum, tbvhi_wide_scale(tbvhi_wide_difference(vertices[2], origin), (float3)(v)));
+    return sum.high + sum.low;
+}
+
+/* A plane that the ray meets at a smaller angle than this tells no more than u and v do. */
+#define TBVHI_LEAST_SURE_ANGLE 0x1p-18f
+
+/* An origin counts as lying in a plane if it is nearer to it than this share of the vertices' distance on each axis. */
+#define TBVHI_LEAST_SURE_HEIGHT 0x1p-43f
+
+/* The point at u and v lies in the plane, and within rounding of the hit. Measured from there, the error of the plane's
+ * normal no longer counts, however wide the triangle is. */
+TBVHI_INLINE float tbvhi_settle_depth(const float3 *vertices, float3 origin, float2 slope, float u, float v) {
+    const float3 point = tbvhi_point_less_origin(vertices, u, v, origin), dir = (float3)(slope, 1.0f);
+    const float3 first = vertices[1] - vertices[0], second = vertices[2] - vertices[0];
+    const float3 normal = tbvhi_normal(first, second);
+    const float3 reach = fabs(point) + fmax(fabs(first), fabs(second));
+    const float height = tbvhi_dot(normal, point), area = tbvhi_dot(normal, dir);
+    if (!(fabs(area) > TBVHI_LEAST_SURE_ANGLE * tbvhi_dot(fabs(normal), fabs(dir)))) return point.z;
+    return fabs(height) > TBVHI_LEAST_SURE_HEIGHT * tbvhi_dot(fabs(normal), reach) ? height / area : 0.0f;
+}
+
+TBVHI_INLINE bool tbvhi_settle(const float3 *vertices, float3 origin, float2 slope, tbvhi_crossing *crossing) {
+    if (!tbvhi_settle_edges(vertices, origin, slope, crossing)) return false;
+    crossing->depth = tbvhi_settle_depth(vertices, origin, slope, crossing->u, crossing->v);
+    return true;
+}
+
+/* ---- Testing a ray against a triangle ----
+ *
+ * The test works in the sheared space of Woop, Benthin and Wald (2013), and takes t from the equation of the triangle's
+ * plane. It decides only what its rounding cannot have changed, and leaves the few other triangles to settle.cl. */
+
+/* A ray prepared for the triangle test. `rows` says which of a triangle's three quads become x, y and z, and the ray
+ * runs along (slope.x, slope.y, 1). Its origin may have been moved along it, by `moved` in z. */
 typedef struct tbvhi_shear {
     float3 origin;
     float2 slope;
-    float t_per_z;
+    float moved, t_per_z;
     uint3 rows;
-    float unit, start; /* to shorten the box test: its parameter is t * unit - start */
 } tbvhi_shear;
 
-static inline tbvh_ray tbvh_make_ray(float3 origin, float3 dir, float tmin, float tmax) {
-    const tbvh_ray ray = {{origin.x, origin.y, origin.z}, tmin, {dir.x, dir.y, dir.z}, tmax};
-    return ray;
-}
+/* Rounding moves an edge function by at most this share of the triangle's width times its distance. */
+#define TBVHI_EDGE_ERROR (12.0f * TBVHI_ROUNDING)
 
-TBVHI_INLINE void tbvhi_shorten(tbvhi_box_test *box_test, const tbvhi_shear *shear, float t) {
-    box_test->limit = as_int(fmax(fma(t, shear->unit, -shear->start), FLT_MIN));
-}
-
-/* No component of a direction counts as less than this share of the largest in the box test. */
-#define TBVHI_LEAST_SLOPE 0x1p-80f
-
-/* A coordinate beyond this could overflow when divided by that slope, so the box test is scaled down. */
-#define TBVHI_FAR_COORDINATE 0x1p35f
-#define TBVHI_FAR_RESCALE 0x1p-93f
-
-/* However low tmin is, the box test starts at most this many times the largest coordinate behind the origin. Nothing in
- * the tree is farther back than twice that coordinate. */
-#define TBVHI_FARTHEST_BEHIND 2.5f
-
-/* False if the ray can hit nothing. `t` is where it ends, and `magnitude` the tree's largest coordinate. */
-TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, float magnitude, tbvhi_box_test *box_test,
-                                    tbvhi_shear *shear) {
-    const float3 origin = tbvhi_vector(ray->origin), dir = tbvhi_vector(ray->dir);
-    const float length = tbvhi_largest(fabs(dir)), reach = fmax(tbvhi_largest(fabs(origin)), magnitude);
-    const float per_length = 1.0f / length;
-    const float3 unit_dir = dir * per_length;
-    const bool along_x = fabs(dir.x) == length, along_y = !along_x && fabs(dir.y) == length;
-    shear->rows = along_x ? (uint3)(1, 2, 0) : along_y ? (uint3)(2, 0, 1) : (uint3)(0, 1, 2);
-    shear->origin = along_x ? origin.yzx : along_y ? origin.zxy : origin;
-    shear->t_per_z = copysign(per_length, along_x ? dir.x : along_y ? dir.y : dir.z);
-    shear->slope = (along_x ? dir.yz : along_y ? dir.zx : dir.xy) * shear->t_per_z;
-
-    const float rescale = reach > TBVHI_FAR_COORDINATE ? TBVHI_FAR_RESCALE : 1.0f;
-    const float start = fmax(ray->tmin * length * rescale, -TBVHI_FARTHEST_BEHIND * rescale * reach);
-    const float3 steps = copysign(fmax(fabs(unit_dir), TBVHI_LEAST_SLOPE), dir);
-    box_test->scale =
-        rescale * (float3)(tbvhi_reciprocal(steps.x), tbvhi_reciprocal(steps.y), tbvhi_reciprocal(steps.z));
-    box_test->offset = fma(-origin, box_test->scale, (float3)(-start));
-    box_test->slack = fma(2.0f * TBVHI_SLACK, fabs(start), TBVHI_UNDERFLOW);
-    shear->unit = length * rescale * (1.0f + TBVHI_SLACK);
-    shear->start = start - box_test->slack;
-    tbvhi_shorten(box_test, shear, t);
-    /* The sum is a NaN if the direction is zero, or if it or the origin is not finite. */
-    return tbvhi_dot(origin * 0.0f, unit_dir) == 0.0f && ray->tmin < t;
-}
-
-/* The three edge functions of a sheared triangle, each opposite its vertex. They are that vertex's weight. */
-TBVHI_INLINE float3 tbvhi_edges(float3 x, float3 y) {
-    const float2 a = (float2)(x.x, y.x), b = (float2)(x.y, y.y), c = (float2)(x.z, y.z);
-    return (float3)(tbvhi_edge(b, c), tbvhi_edge(c, a), tbvhi_edge(a, b));
-}
-
-TBVHI_INLINE bool tbvhi_signs_differ(float3 v) {
-    return (fmin(fmin(v.x, v.y), v.z) < 0.0f) & (tbvhi_largest(v) > 0.0f);
-}
-
-/* Edge functions are trusted if their sum is between these. Outside, a product may have left the floats' range. */
-#define TBVHI_LEAST_SURE_SUM 0x1p-90f
-#define TBVHI_LARGEST_SURE_SUM 0x1p120f
-
-/* A power of two that brings the products of extreme coordinates back in range. It changes no sign. */
-TBVHI_INLINE float tbvhi_edge_rescale(float largest) {
-    const float large = 0x1p50f, scale_down = 0x1p-70f, small = 0x1p-20f, scale_up = 0x1p75f;
-    return largest > large ? scale_down : largest < small ? scale_up : 1.0f;
-}
+/* A product that is smaller than this may have lost terms to underflow. */
+#define TBVHI_LEAST_SURE_PRODUCT 0x1p-100f
 
 /* Makes the triangle the hit, if it is hit, beats *hit and meets the query. `ray` is in the world. */
 TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint triangle, const tbvhi_shear *shear, const tbvh_ray *ray,
@@ -911,27 +1006,137 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint triangle, const tbv
     const uint4 x_row = tbvhi_load(bvh + (triangle + shear->rows.x)),
                 y_row = tbvhi_load(bvh + (triangle + shear->rows.y)),
                 z_row = tbvhi_load(bvh + (triangle + shear->rows.z));
-    const float3 z = as_float3(z_row.xyz) - shear->origin.z;
-    const float3 x = fma((float3)(-shear->slope.x), z, as_float3(x_row.xyz) - shear->origin.x);
-    const float3 y = fma((float3)(-shear->slope.y), z, as_float3(y_row.xyz) - shear->origin.y);
-    float3 weights = tbvhi_edges(x, y);
-    if (tbvhi_signs_differ(weights)) return false;
-    float sum = weights.x + weights.y + weights.z;
+    const float3 vertices[3] = {as_float3((uint3)(x_row.x, y_row.x, z_row.x)),
+                                as_float3((uint3)(x_row.y, y_row.y, z_row.y)),
+                                as_float3((uint3)(x_row.z, y_row.z, z_row.z))};
+    const float3 corner = vertices[0] - shear->origin, first = vertices[1] - vertices[0],
+                 second = vertices[2] - vertices[0];
+    const float2 a = tbvhi_sheared(corner, shear->slope), b = tbvhi_sheared(first, shear->slope),
+                 c = tbvhi_sheared(second, shear->slope);
+    const float per_area = tbvhi_reciprocal(fma(b.x, c.y, -b.y * c.x));
+    tbvhi_crossing crossing;
+    crossing.u = fma(a.y, c.x, -a.x * c.y) * per_area;
+    crossing.v = fma(a.x, b.y, -a.y * b.x) * per_area;
+    const float inside = fmin(fmin(crossing.u, crossing.v), 1.0f - crossing.u - crossing.v);
+    const float width = fabs(b.x) + fabs(b.y) + fabs(c.x) + fabs(c.y);
+    const float distance = width + fabs(corner.z) + fabs(first.z) + fabs(second.z);
+    const float error =
+        fma(width, distance, TBVHI_LEAST_SURE_PRODUCT / TBVHI_EDGE_ERROR) * fabs(per_area) * TBVHI_EDGE_ERROR;
+    if (inside < -error) return false;
 
-    if (!(fabs(sum) > TBVHI_LEAST_SURE_SUM && fabs(sum) < TBVHI_LARGEST_SURE_SUM)) {
-        const float rescale = tbvhi_edge_rescale(fmax(tbvhi_largest(fabs(x)), tbvhi_largest(fabs(y))));
-        weights = tbvhi_edges(x * rescale, y * rescale);
-        sum = weights.x + weights.y + weights.z;
-        if (tbvhi_signs_differ(weights) || !(fabs(sum) >= FLT_MIN)) return false;
+    const float3 normal = fma(first.yzx, second.zxy, -first.zxy * second.yzx), reach = fmax(fabs(first), fabs(second));
+    const float height = tbvhi_dot(normal, corner);
+    crossing.area = fma(normal.x, shear->slope.x, fma(normal.y, shear->slope.y, normal.z));
+    crossing.depth = height * tbvhi_reciprocal(crossing.area);
+    float t = (crossing.depth + shear->moved) * shear->t_per_z;
+    const float share = ((t < 0.0f) & (ray->tmin >= 0.0f)) ? TBVHI_LEAST_SIGNED_HEIGHT : TBVHI_LEAST_HEIGHT;
+    const float least_height = fma(reach.x * reach.y * reach.z, share, TBVHI_LEAST_SURE_PRODUCT);
+    if (!((inside > error) & (fabs(height) > least_height) & (fabs(height) < FLT_MAX))) {
+        if (!tbvhi_settle(vertices, shear->origin, shear->slope, &crossing)) return false;
+        t = (crossing.depth + shear->moved) * shear->t_per_z;
     }
-    const float per_sum = tbvhi_reciprocal(sum), u = weights.y * per_sum, v = weights.z * per_sum;
-    const tbvh_hit candidate = {fma(u, z.y - z.x, fma(v, z.z - z.x, z.x)) * shear->t_per_z, u, v, z_row.w, instance};
-    const uint side = (as_uint(sum) ^ as_uint(shear->t_per_z)) >> TBVHI_SIGN_SHIFT ? TBVH_CULL_FRONT : TBVH_CULL_BACK;
+
+    const tbvh_hit candidate = {t, crossing.u, crossing.v, z_row.w, instance};
+    const uint side =
+        (as_uint(crossing.area) ^ as_uint(shear->t_per_z)) >> TBVHI_SIGN_SHIFT ? TBVH_CULL_FRONT : TBVH_CULL_BACK;
     if (!((candidate.t > ray->tmin) & tbvhi_beats(&candidate, hit, goal) & (side != query->cull)) ||
         !tbvhi_passes_filter(query, ray, &candidate))
         return false;
     *hit = candidate;
     return true;
+}
+
+/* ---- Rays: preparing one, and testing it against a shape ---- */
+
+/* How t becomes the parameter of the box test, which is t * unit - start. */
+typedef struct tbvhi_range {
+    float unit, start;
+    bool backward; /* whether the box test still runs backward from the origin, which t does not shorten */
+} tbvhi_range;
+
+static inline tbvh_ray tbvh_make_ray(float3 origin, float3 dir, float tmin, float tmax) {
+    const tbvh_ray ray = {{origin.x, origin.y, origin.z}, tmin, {dir.x, dir.y, dir.z}, tmax};
+    return ray;
+}
+
+TBVHI_INLINE void tbvhi_shorten(tbvhi_box_test *box_test, const tbvhi_range *range, float t) {
+    if (!range->backward) box_test->limit = as_int(fmax(fma(t, range->unit, -range->start), FLT_MIN));
+}
+
+/* Turns the box test round, from the part of the ray behind its origin to the part ahead, or back. */
+TBVHI_INLINE void tbvhi_turn_round(tbvhi_box_test *box_test, tbvhi_range *range, float t) {
+    box_test->scale = -box_test->scale;
+    box_test->offset = -box_test->offset;
+    range->backward = !range->backward;
+    tbvhi_shorten(box_test, range, t);
+}
+
+/* From far away, one rounding of a distance is as large as a tree's boxes. So an origin that is far from the tree is
+ * moved along the ray until it is near. Both distances are shares of the tree's largest coordinate, which also bounds
+ * what rounding does to the moved origin. */
+#define TBVHI_FAR_AWAY 0x1p-3f
+#define TBVHI_NEAR_BY 0x1p-8f
+
+TBVHI_INLINE void tbvhi_approach(tbvhi_shear *shear, tbvhi_quads header, float magnitude) {
+    const __global float *bounds = (const __global float *)(header + TBVHI_HEADER_BOUNDS_QUAD) + shear->rows.z;
+    const float level = fmin(fmax(shear->origin.z, fma(magnitude, -TBVHI_NEAR_BY, bounds[0])),
+                             fma(magnitude, TBVHI_NEAR_BY, bounds[3]));
+    shear->moved = level - shear->origin.z;
+    if (fabs(shear->moved) > magnitude * TBVHI_FAR_AWAY)
+        shear->origin = (float3)(fma(shear->slope, (float2)(shear->moved), shear->origin.xy), level);
+    else
+        shear->moved = 0.0f;
+}
+
+/* No component of a direction counts as less than this share of the largest in the box test. */
+#define TBVHI_LEAST_SLOPE 0x1p-80f
+
+/* A coordinate beyond this could overflow when divided by that slope, so the box test is scaled down to it. */
+#define TBVHI_FAR_COORDINATE 0x1p35f
+
+/* The box test starts at tmin, unless that lies behind the origin by more than this share of its largest coordinate.
+ * The slack for the way from there would blur the boxes, so the test runs from the origin, backward and then forward.
+ */
+#define TBVHI_FARTHEST_BEHIND 0x1p-4f
+
+/* False if the ray can hit nothing. `t` is where it ends, and `magnitude` the largest coordinate of the tree. */
+TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_quads header, float magnitude,
+                                    tbvhi_box_test *box_test, tbvhi_range *range, tbvhi_shear *shear) {
+    const float3 given = tbvhi_vector(ray->origin), dir = tbvhi_vector(ray->dir);
+    const float length = tbvhi_largest(fabs(dir)), per_length = 1.0f / length;
+    const float3 unit_dir = dir * per_length;
+    const bool along_x = fabs(dir.x) == length, along_y = !along_x && fabs(dir.y) == length;
+    const float sign = copysign(1.0f, along_x ? dir.x : along_y ? dir.y : dir.z);
+    shear->rows = along_x ? (uint3)(1, 2, 0) : along_y ? (uint3)(2, 0, 1) : (uint3)(0, 1, 2);
+    shear->origin = along_x ? given.yzx : along_y ? given.zxy : given;
+    shear->t_per_z = sign * per_length;
+    shear->slope = (along_x ? dir.yz : along_y ? dir.zx : dir.xy) * shear->t_per_z;
+    tbvhi_approach(shear, header, magnitude);
+    const float3 origin = along_x ? shear->origin.zxy : along_y ? shear->origin.yzx : shear->origin;
+    const float ahead = shear->moved * sign, origin_size = tbvhi_largest(fabs(origin));
+
+    /* Nothing lies behind an origin that was moved ahead. */
+    const float first = fma(ray->tmin, length, -ahead) - TBVHI_PAD * fabs(ahead);
+    const bool both_ways = first < -TBVHI_FARTHEST_BEHIND * origin_size && !(ahead > 0.0f);
+    const float rescale = fmin(TBVHI_FAR_COORDINATE * tbvhi_normalizer(fmax(origin_size, magnitude)), 1.0f);
+    const float start = both_ways ? 0.0f : (ahead > 0.0f ? fmax(first, 0.0f) : first) * rescale;
+    const float3 steps = copysign(fmax(fabs(unit_dir), TBVHI_LEAST_SLOPE), dir);
+    box_test->scale =
+        rescale * (float3)(tbvhi_reciprocal(steps.x), tbvhi_reciprocal(steps.y), tbvhi_reciprocal(steps.z));
+    box_test->offset = fma(-origin, box_test->scale, (float3)(-start));
+    box_test->slack = fma(2.0f * TBVHI_SLACK, fabs(start), TBVHI_UNDERFLOW);
+    /* A unit that is too large only makes the test end late. One that underflowed would end it at once. */
+    range->unit = fmax(length * rescale * (1.0f + TBVHI_SLACK), FLT_MIN);
+    range->start = fma(fma(fmin(ahead, 0.0f), 2.0f * TBVHI_SLACK, ahead), rescale, start - box_test->slack);
+    range->backward = false;
+    tbvhi_shorten(box_test, range, t);
+    /* The sum is a NaN if the direction is zero, or if it or the origin is not finite. */
+    const bool usable = tbvhi_dot(given * 0.0f, unit_dir) == 0.0f && ray->tmin < t;
+    if (both_ways && usable) {
+        tbvhi_turn_round(box_test, range, t);
+        box_test->limit = as_int(fma(-first, rescale * (1.0f + TBVHI_SLACK), box_test->slack));
+    }
+    return usable;
 }
 
 /* Asks the program's function for the shape's hits, nearest first, until the filter accepts one. `local_ray` is `ray`
@@ -1084,6 +1289,7 @@ typedef struct tbvhi_level {
     uint kind, instance;
     tbvh_ray ray; /* in this tree's space; for a point, only the origin counts */
     tbvhi_box_test box_test;
+    tbvhi_range range;
     tbvhi_shear shear;
     tbvhi_point_space space;
 } tbvhi_level;
@@ -1112,7 +1318,9 @@ TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads i
         level->ray = tbvh_make_ray(tbvhi_to_object(inverse, tbvhi_vector(ray->origin), true),
                                    tbvhi_to_object(inverse, tbvhi_vector(ray->dir), false), ray->tmin, ray->tmax);
     }
-    return tbvhi_prepare_ray(&level->ray, t, as_float(header.w), &level->box_test, &level->shear) & known;
+    return tbvhi_prepare_ray(&level->ray, t, level->header, as_float(header.w), &level->box_test, &level->range,
+                             &level->shear) &
+           known;
 }
 
 /* Tests one triangle or shape, and narrows the search if it is the best so far. */
@@ -1134,7 +1342,7 @@ TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot
     if (is_shape ? !tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit)
                  : !tbvhi_trace_triangle(bvh, offset, &level->shear, ray, level->instance, query, goal, hit))
         return false;
-    tbvhi_shorten(&level->box_test, &level->shear, hit->t);
+    tbvhi_shorten(&level->box_test, &level->range, hit->t);
     return true;
 }
 
@@ -1154,6 +1362,7 @@ TBVHI_INLINE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_qu
     uint2 stack[(1 + TBVH_INSTANCES) * TBVHI_STACK_SIZE];
     tbvhi_top top = (tbvhi_top)stack;
     tbvhi_cursor cursor = tbvhi_begin(&top, goal), outside = cursor;
+    bool outside_backward = false;
     for (;;) {
 #pragma unroll
         for (int step = 0; step < TBVH_NODE_STEPS; step++)
@@ -1169,20 +1378,28 @@ TBVHI_INLINE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_qu
                 tbvhi_next_slot(&cursor, &top, &level.box_test, goal);
                 if (ids.y & (query.mask ? query.mask : ~0u)) {
                     outside = cursor;
+                    outside_backward = goal != TBVHI_CLOSEST_POINT && level.range.backward;
                     cursor = tbvhi_enter(&level, bvh, instance, ids, ray, hit->t, goal) ? tbvhi_begin(&top, goal)
                                                                                         : tbvhi_done();
                 }
             } else {
                 const bool found = tbvhi_test_slot(&level, bvh, slot, ray, &query, goal, hit, position);
                 tbvhi_next_slot(&cursor, &top, &level.box_test, goal);
-                if (found && goal == TBVHI_ANY_HIT) cursor = outside = tbvhi_done();
+                if (found && goal == TBVHI_ANY_HIT) cursor = tbvhi_done();
             }
         }
-        if (tbvhi_is_done(&cursor)) {
-            if (!TBVH_INSTANCES || level.instance == TBVH_NONE || tbvhi_is_done(&outside)) break;
-            cursor = outside;
-            (void)tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, goal);
+        if (!tbvhi_is_done(&cursor)) continue;
+        if (goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE) break;
+        if (goal != TBVHI_CLOSEST_POINT && level.range.backward) {
+            tbvhi_turn_round(&level.box_test, &level.range, hit->t);
+            cursor = tbvhi_begin(&top, goal);
+            continue;
         }
+        if (!TBVH_INSTANCES || level.instance == TBVH_NONE || (tbvhi_is_done(&outside) && !outside_backward)) break;
+        cursor = outside;
+        (void)tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, goal);
+        if (goal != TBVHI_CLOSEST_POINT && level.range.backward && !outside_backward)
+            tbvhi_turn_round(&level.box_test, &level.range, hit->t);
     }
     return hit->prim != TBVH_NONE;
 }

@@ -1,4 +1,4 @@
-/* ---- Rays: preparing one, and testing it against a triangle or a shape ---- */
+/* ---- Rays: preparing one, and testing it against a shape ---- */
 #ifndef TBVHI_CORE_RAYS_CL
 #define TBVHI_CORE_RAYS_CL
 
@@ -10,111 +10,97 @@
 #include "vectors.cl"
 #include "rules.cl"
 #include "boxes.cl"
+#include "triangles.cl"
 
-/* A ray prepared for the triangle test, in the sheared space of Woop, Benthin and Wald (2013), where it runs from 0
- * along z. `rows` says which of a triangle's three quads become x, y and z. */
-typedef struct tbvhi_shear {
-    float3 origin;
-    float2 slope;
-    float t_per_z;
-    uint3 rows;
-    float unit, start; /* to shorten the box test: its parameter is t * unit - start */
-} tbvhi_shear;
+/* How t becomes the parameter of the box test, which is t * unit - start. */
+typedef struct tbvhi_range {
+    float unit, start;
+    bool backward; /* whether the box test still runs backward from the origin, which t does not shorten */
+} tbvhi_range;
 
 static inline tbvh_ray tbvh_make_ray(float3 origin, float3 dir, float tmin, float tmax) {
     const tbvh_ray ray = {{origin.x, origin.y, origin.z}, tmin, {dir.x, dir.y, dir.z}, tmax};
     return ray;
 }
 
-TBVHI_INLINE void tbvhi_shorten(tbvhi_box_test *box_test, const tbvhi_shear *shear, float t) {
-    box_test->limit = as_int(fmax(fma(t, shear->unit, -shear->start), FLT_MIN));
+TBVHI_INLINE void tbvhi_shorten(tbvhi_box_test *box_test, const tbvhi_range *range, float t) {
+    if (!range->backward) box_test->limit = as_int(fmax(fma(t, range->unit, -range->start), FLT_MIN));
+}
+
+/* Turns the box test round, from the part of the ray behind its origin to the part ahead, or back. */
+TBVHI_INLINE void tbvhi_turn_round(tbvhi_box_test *box_test, tbvhi_range *range, float t) {
+    box_test->scale = -box_test->scale;
+    box_test->offset = -box_test->offset;
+    range->backward = !range->backward;
+    tbvhi_shorten(box_test, range, t);
+}
+
+/* From far away, one rounding of a distance is as large as a tree's boxes. So an origin that is far from the tree is
+ * moved along the ray until it is near. Both distances are shares of the tree's largest coordinate, which also bounds
+ * what rounding does to the moved origin. */
+#define TBVHI_FAR_AWAY 0x1p-3f
+#define TBVHI_NEAR_BY 0x1p-8f
+
+TBVHI_INLINE void tbvhi_approach(tbvhi_shear *shear, tbvhi_quads header, float magnitude) {
+    const __global float *bounds = (const __global float *)(header + TBVHI_HEADER_BOUNDS_QUAD) + shear->rows.z;
+    const float level = fmin(fmax(shear->origin.z, fma(magnitude, -TBVHI_NEAR_BY, bounds[0])),
+                             fma(magnitude, TBVHI_NEAR_BY, bounds[3]));
+    shear->moved = level - shear->origin.z;
+    if (fabs(shear->moved) > magnitude * TBVHI_FAR_AWAY)
+        shear->origin = (float3)(fma(shear->slope, (float2)(shear->moved), shear->origin.xy), level);
+    else
+        shear->moved = 0.0f;
 }
 
 /* No component of a direction counts as less than this share of the largest in the box test. */
 #define TBVHI_LEAST_SLOPE 0x1p-80f
 
-/* A coordinate beyond this could overflow when divided by that slope, so the box test is scaled down. */
+/* A coordinate beyond this could overflow when divided by that slope, so the box test is scaled down to it. */
 #define TBVHI_FAR_COORDINATE 0x1p35f
-#define TBVHI_FAR_RESCALE 0x1p-93f
 
-/* However low tmin is, the box test starts at most this many times the largest coordinate behind the origin. Nothing in
- * the tree is farther back than twice that coordinate. */
-#define TBVHI_FARTHEST_BEHIND 2.5f
+/* The box test starts at tmin, unless that lies behind the origin by more than this share of its largest coordinate.
+ * The slack for the way from there would blur the boxes, so the test runs from the origin, backward and then forward.
+ */
+#define TBVHI_FARTHEST_BEHIND 0x1p-4f
 
-/* False if the ray can hit nothing. `t` is where it ends, and `magnitude` the tree's largest coordinate. */
-TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, float magnitude, tbvhi_box_test *box_test,
-                                    tbvhi_shear *shear) {
-    const float3 origin = tbvhi_vector(ray->origin), dir = tbvhi_vector(ray->dir);
-    const float length = tbvhi_largest(fabs(dir)), reach = fmax(tbvhi_largest(fabs(origin)), magnitude);
-    const float per_length = 1.0f / length;
+/* False if the ray can hit nothing. `t` is where it ends, and `magnitude` the largest coordinate of the tree. */
+TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_quads header, float magnitude,
+                                    tbvhi_box_test *box_test, tbvhi_range *range, tbvhi_shear *shear) {
+    const float3 given = tbvhi_vector(ray->origin), dir = tbvhi_vector(ray->dir);
+    const float length = tbvhi_largest(fabs(dir)), per_length = 1.0f / length;
     const float3 unit_dir = dir * per_length;
     const bool along_x = fabs(dir.x) == length, along_y = !along_x && fabs(dir.y) == length;
+    const float sign = copysign(1.0f, along_x ? dir.x : along_y ? dir.y : dir.z);
     shear->rows = along_x ? (uint3)(1, 2, 0) : along_y ? (uint3)(2, 0, 1) : (uint3)(0, 1, 2);
-    shear->origin = along_x ? origin.yzx : along_y ? origin.zxy : origin;
-    shear->t_per_z = copysign(per_length, along_x ? dir.x : along_y ? dir.y : dir.z);
+    shear->origin = along_x ? given.yzx : along_y ? given.zxy : given;
+    shear->t_per_z = sign * per_length;
     shear->slope = (along_x ? dir.yz : along_y ? dir.zx : dir.xy) * shear->t_per_z;
+    tbvhi_approach(shear, header, magnitude);
+    const float3 origin = along_x ? shear->origin.zxy : along_y ? shear->origin.yzx : shear->origin;
+    const float ahead = shear->moved * sign, origin_size = tbvhi_largest(fabs(origin));
 
-    const float rescale = reach > TBVHI_FAR_COORDINATE ? TBVHI_FAR_RESCALE : 1.0f;
-    const float start = fmax(ray->tmin * length * rescale, -TBVHI_FARTHEST_BEHIND * rescale * reach);
+    /* Nothing lies behind an origin that was moved ahead. */
+    const float first = fma(ray->tmin, length, -ahead) - TBVHI_PAD * fabs(ahead);
+    const bool both_ways = first < -TBVHI_FARTHEST_BEHIND * origin_size && !(ahead > 0.0f);
+    const float rescale = fmin(TBVHI_FAR_COORDINATE * tbvhi_normalizer(fmax(origin_size, magnitude)), 1.0f);
+    const float start = both_ways ? 0.0f : (ahead > 0.0f ? fmax(first, 0.0f) : first) * rescale;
     const float3 steps = copysign(fmax(fabs(unit_dir), TBVHI_LEAST_SLOPE), dir);
     box_test->scale =
         rescale * (float3)(tbvhi_reciprocal(steps.x), tbvhi_reciprocal(steps.y), tbvhi_reciprocal(steps.z));
     box_test->offset = fma(-origin, box_test->scale, (float3)(-start));
     box_test->slack = fma(2.0f * TBVHI_SLACK, fabs(start), TBVHI_UNDERFLOW);
-    shear->unit = length * rescale * (1.0f + TBVHI_SLACK);
-    shear->start = start - box_test->slack;
-    tbvhi_shorten(box_test, shear, t);
+    /* A unit that is too large only makes the test end late. One that underflowed would end it at once. */
+    range->unit = fmax(length * rescale * (1.0f + TBVHI_SLACK), FLT_MIN);
+    range->start = fma(fma(fmin(ahead, 0.0f), 2.0f * TBVHI_SLACK, ahead), rescale, start - box_test->slack);
+    range->backward = false;
+    tbvhi_shorten(box_test, range, t);
     /* The sum is a NaN if the direction is zero, or if it or the origin is not finite. */
-    return tbvhi_dot(origin * 0.0f, unit_dir) == 0.0f && ray->tmin < t;
-}
-
-/* The three edge functions of a sheared triangle, each opposite its vertex. They are that vertex's weight. */
-TBVHI_INLINE float3 tbvhi_edges(float3 x, float3 y) {
-    const float2 a = (float2)(x.x, y.x), b = (float2)(x.y, y.y), c = (float2)(x.z, y.z);
-    return (float3)(tbvhi_edge(b, c), tbvhi_edge(c, a), tbvhi_edge(a, b));
-}
-
-TBVHI_INLINE bool tbvhi_signs_differ(float3 v) {
-    return (fmin(fmin(v.x, v.y), v.z) < 0.0f) & (tbvhi_largest(v) > 0.0f);
-}
-
-/* Edge functions are trusted if their sum is between these. Outside, a product may have left the floats' range. */
-#define TBVHI_LEAST_SURE_SUM 0x1p-90f
-#define TBVHI_LARGEST_SURE_SUM 0x1p120f
-
-/* A power of two that brings the products of extreme coordinates back in range. It changes no sign. */
-TBVHI_INLINE float tbvhi_edge_rescale(float largest) {
-    const float large = 0x1p50f, scale_down = 0x1p-70f, small = 0x1p-20f, scale_up = 0x1p75f;
-    return largest > large ? scale_down : largest < small ? scale_up : 1.0f;
-}
-
-/* Makes the triangle the hit, if it is hit, beats *hit and meets the query. `ray` is in the world. */
-TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint triangle, const tbvhi_shear *shear, const tbvh_ray *ray,
-                                       uint instance, const tbvh_query *query, const int goal, tbvh_hit *hit) {
-    const uint4 x_row = tbvhi_load(bvh + (triangle + shear->rows.x)),
-                y_row = tbvhi_load(bvh + (triangle + shear->rows.y)),
-                z_row = tbvhi_load(bvh + (triangle + shear->rows.z));
-    const float3 z = as_float3(z_row.xyz) - shear->origin.z;
-    const float3 x = fma((float3)(-shear->slope.x), z, as_float3(x_row.xyz) - shear->origin.x);
-    const float3 y = fma((float3)(-shear->slope.y), z, as_float3(y_row.xyz) - shear->origin.y);
-    float3 weights = tbvhi_edges(x, y);
-    if (tbvhi_signs_differ(weights)) return false;
-    float sum = weights.x + weights.y + weights.z;
-
-    if (!(fabs(sum) > TBVHI_LEAST_SURE_SUM && fabs(sum) < TBVHI_LARGEST_SURE_SUM)) {
-        const float rescale = tbvhi_edge_rescale(fmax(tbvhi_largest(fabs(x)), tbvhi_largest(fabs(y))));
-        weights = tbvhi_edges(x * rescale, y * rescale);
-        sum = weights.x + weights.y + weights.z;
-        if (tbvhi_signs_differ(weights) || !(fabs(sum) >= FLT_MIN)) return false;
+    const bool usable = tbvhi_dot(given * 0.0f, unit_dir) == 0.0f && ray->tmin < t;
+    if (both_ways && usable) {
+        tbvhi_turn_round(box_test, range, t);
+        box_test->limit = as_int(fma(-first, rescale * (1.0f + TBVHI_SLACK), box_test->slack));
     }
-    const float per_sum = tbvhi_reciprocal(sum), u = weights.y * per_sum, v = weights.z * per_sum;
-    const tbvh_hit candidate = {fma(u, z.y - z.x, fma(v, z.z - z.x, z.x)) * shear->t_per_z, u, v, z_row.w, instance};
-    const uint side = (as_uint(sum) ^ as_uint(shear->t_per_z)) >> TBVHI_SIGN_SHIFT ? TBVH_CULL_FRONT : TBVH_CULL_BACK;
-    if (!((candidate.t > ray->tmin) & tbvhi_beats(&candidate, hit, goal) & (side != query->cull)) ||
-        !tbvhi_passes_filter(query, ray, &candidate))
-        return false;
-    *hit = candidate;
-    return true;
+    return usable;
 }
 
 /* Asks the program's function for the shape's hits, nearest first, until the filter accepts one. `local_ray` is `ray`

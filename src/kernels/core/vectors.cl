@@ -46,4 +46,11 @@ TBVHI_INLINE float tbvhi_normalizer(float size) {
     return as_float(as_uint(0x1p127f) - min(as_uint(size) & TBVHI_EXPONENT_MASK, as_uint(0x1p126f)));
 }
 
+/* The normal of a triangle with these edges, with a largest component between 1 and 4. */
+TBVHI_INLINE float3 tbvhi_normal(float3 first, float3 second) {
+    const float rescale = tbvhi_normalizer(tbvhi_largest(fmax(fabs(first), fabs(second))));
+    const float3 normal = tbvhi_cross(first * rescale, second * rescale);
+    return normal * tbvhi_normalizer(tbvhi_largest(fabs(normal)));
+}
+
 #endif

@@ -21,6 +21,7 @@ typedef struct tbvhi_level {
     uint kind, instance;
     tbvh_ray ray; /* in this tree's space; for a point, only the origin counts */
     tbvhi_box_test box_test;
+    tbvhi_range range;
     tbvhi_shear shear;
     tbvhi_point_space space;
 } tbvhi_level;
@@ -49,7 +50,9 @@ TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads i
         level->ray = tbvh_make_ray(tbvhi_to_object(inverse, tbvhi_vector(ray->origin), true),
                                    tbvhi_to_object(inverse, tbvhi_vector(ray->dir), false), ray->tmin, ray->tmax);
     }
-    return tbvhi_prepare_ray(&level->ray, t, as_float(header.w), &level->box_test, &level->shear) & known;
+    return tbvhi_prepare_ray(&level->ray, t, level->header, as_float(header.w), &level->box_test, &level->range,
+                             &level->shear) &
+           known;
 }
 
 /* Tests one triangle or shape, and narrows the search if it is the best so far. */
@@ -71,7 +74,7 @@ TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot
     if (is_shape ? !tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit)
                  : !tbvhi_trace_triangle(bvh, offset, &level->shear, ray, level->instance, query, goal, hit))
         return false;
-    tbvhi_shorten(&level->box_test, &level->shear, hit->t);
+    tbvhi_shorten(&level->box_test, &level->range, hit->t);
     return true;
 }
 
@@ -91,6 +94,7 @@ TBVHI_INLINE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_qu
     uint2 stack[(1 + TBVH_INSTANCES) * TBVHI_STACK_SIZE];
     tbvhi_top top = (tbvhi_top)stack;
     tbvhi_cursor cursor = tbvhi_begin(&top, goal), outside = cursor;
+    bool outside_backward = false;
     for (;;) {
 #pragma unroll
         for (int step = 0; step < TBVH_NODE_STEPS; step++)
@@ -106,20 +110,28 @@ TBVHI_INLINE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_qu
                 tbvhi_next_slot(&cursor, &top, &level.box_test, goal);
                 if (ids.y & (query.mask ? query.mask : ~0u)) {
                     outside = cursor;
+                    outside_backward = goal != TBVHI_CLOSEST_POINT && level.range.backward;
                     cursor = tbvhi_enter(&level, bvh, instance, ids, ray, hit->t, goal) ? tbvhi_begin(&top, goal)
                                                                                         : tbvhi_done();
                 }
             } else {
                 const bool found = tbvhi_test_slot(&level, bvh, slot, ray, &query, goal, hit, position);
                 tbvhi_next_slot(&cursor, &top, &level.box_test, goal);
-                if (found && goal == TBVHI_ANY_HIT) cursor = outside = tbvhi_done();
+                if (found && goal == TBVHI_ANY_HIT) cursor = tbvhi_done();
             }
         }
-        if (tbvhi_is_done(&cursor)) {
-            if (!TBVH_INSTANCES || level.instance == TBVH_NONE || tbvhi_is_done(&outside)) break;
-            cursor = outside;
-            (void)tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, goal);
+        if (!tbvhi_is_done(&cursor)) continue;
+        if (goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE) break;
+        if (goal != TBVHI_CLOSEST_POINT && level.range.backward) {
+            tbvhi_turn_round(&level.box_test, &level.range, hit->t);
+            cursor = tbvhi_begin(&top, goal);
+            continue;
         }
+        if (!TBVH_INSTANCES || level.instance == TBVH_NONE || (tbvhi_is_done(&outside) && !outside_backward)) break;
+        cursor = outside;
+        (void)tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, goal);
+        if (goal != TBVHI_CLOSEST_POINT && level.range.backward && !outside_backward)
+            tbvhi_turn_round(&level.box_test, &level.range, hit->t);
     }
     return hit->prim != TBVH_NONE;
 }
