@@ -1,34 +1,59 @@
-/* ---- A safe origin for secondary rays ----
- *
- * The offset is that of tiny_bvh.h, which works in doubles, with room for the rounding of these floats. */
+/* ---- A safe origin for secondary rays, as in tiny_bvh.h. src/format.h describes its distances. ---- */
 #ifndef TBVHI_CORE_SAFE_ORIGIN_CL
 #define TBVHI_CORE_SAFE_ORIGIN_CL
 
 #include "../../format.h"
 #include "../api.cl"
+#include "../dialect/opencl.cl"
 #include "vectors.cl"
+#include "settle.cl"
+
+/* What it costs to take a world point into an instance's space, and back. `apart` is the point less the translation. */
+TBVHI_INLINE float3 tbvhi_object_error(const float4 *rows, float3 apart) {
+    float3 columns[3] = {(float3)(rows[0].x, rows[1].x, rows[2].x), (float3)(rows[0].y, rows[1].y, rows[2].y),
+                         (float3)(rows[0].z, rows[1].z, rows[2].z)};
+    for (int i = 0; i < 3; i++) columns[i] *= tbvhi_normalizer(tbvhi_largest(fabs(columns[i])));
+    float3 error = (float3)(0.0f);
+    for (int i = 0; i < 3; i++) {
+        const float3 inverse_row = tbvhi_cross(columns[(i + 1) % 3], columns[(i + 2) % 3]);
+        const float determinant = fmax(fabs(tbvhi_dot(inverse_row, columns[i])), FLT_MIN);
+        error += fabs(columns[i]) * (tbvhi_dot(fabs(inverse_row), fabs(apart)) / determinant);
+    }
+    return TBVHI_SAFE_OBJECT * error;
+}
+
+/* The move that takes a point of the triangle away from each edge that it is too near, towards the opposite vertex. In
+ * a triangle that is too narrow for the clearance, the middle half is the aim. The edges must be about 1 long. */
+TBVHI_INLINE float3 tbvhi_clear_edges(float3 first, float3 second, float u, float v, float clearance) {
+    const float3 sides = (float3)(length(second - first), length(second), length(first));
+    const float area = fmax(length(tbvhi_cross(first, second)), FLT_MIN), outline = sides.x + sides.y + sides.z;
+    clearance = fmin(clearance, area / outline / 2.0f);
+    const float3 shortfalls = fmax(clearance / area * sides + TBVHI_SAFE_WEIGHT - (float3)(1.0f - u - v, u, v), 0.0f);
+    const float sum = shortfalls.x + shortfalls.y + shortfalls.z;
+    const float3 move = (shortfalls.y - sum * u) * first + (shortfalls.z - sum * v) * second;
+    return move * fmin((TBVHI_SAFE_LONGEST_MOVE * clearance + TBVHI_SAFE_WEIGHT * outline) / length(move), 1.0f);
+}
 
 static inline float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
                                       float3 dir) {
-    float3 first = v1 - v0, second = v2 - v0;
-    float3 point = v0 + fma((float3)(hit->u), first, hit->v * second);
-    const float size = tbvhi_largest(fmax(fabs(first), fabs(second)));
-    float3 error = 0.5f * fabs(point) + size;
+    const float3 vertices[3] = {v0, v1, v2};
+    float3 first = v1 - v0, second = v2 - v0, error = (float3)(0.0f);
+    float3 point = tbvhi_point_less_origin(vertices, hit->u, hit->v, (float3)(0.0f));
     if (transform) {
         const float4 rows[3] = {vload4(0, transform), vload4(1, transform), vload4(2, transform)};
-        const float4 sizes[3] = {fabs(rows[0]), fabs(rows[1]), fabs(rows[2])};
-        const float reach = tbvhi_largest(fabs(v0)) + size;
-        error = fabs(tbvhi_transform(rows, point, 0.0f)) + tbvhi_transform(sizes, (float3)(size + 0.5f * reach), 0.0f);
+        error = tbvhi_object_error(rows, tbvhi_transform(rows, point, 0.0f));
         point = tbvhi_transform(rows, point, 1.0f);
-        error += 0.5f * fabs(point);
         first = tbvhi_transform(rows, first, 0.0f);
         second = tbvhi_transform(rows, second, 0.0f);
     }
-    const float rescale = tbvhi_normalizer(tbvhi_largest(fmax(fabs(first), fabs(second))));
-    float3 normal = tbvhi_cross(first * rescale, second * rescale);
-    normal *= tbvhi_normalizer(tbvhi_largest(fabs(normal)));
-    const float along = TBVHI_PAD * tbvhi_dot(fabs(normal), error) / fmax(tbvhi_dot(normal, normal), FLT_MIN);
-    return fma((float3)(tbvhi_dot(normal, dir) < 0.0f ? -along : along), normal, point);
+    const float3 extent = fmax(fabs(first), fabs(second)), normal = tbvhi_normal(first, second);
+    error += TBVHI_SAFE_POINT * fabs(point) + TBVHI_SAFE_SIDE * extent;
+    const float longest = tbvhi_largest(extent), rescale = tbvhi_normalizer(longest), size = length(normal);
+    if (!(size > 0.0f)) return point;
+    const float step = (tbvhi_dot(fabs(normal), error) / size + TBVHI_SAFE_LONGEST * longest) / size;
+    const float3 move = tbvhi_clear_edges(first * rescale, second * rescale, hit->u, hit->v,
+                                          TBVHI_SAFE_CLEARANCE * tbvhi_largest(error) * rescale);
+    return point + fma((float3)(tbvhi_dot(normal, dir) < 0.0f ? -step : step), normal, move / rescale);
 }
 
 #endif
