@@ -5,7 +5,8 @@
 
 EXAMPLE_OBJECTS = $(BUILD)/speedtest-objects
 EXAMPLE_SOURCES = examples/cli.c $(filter-out support/tiny_ocl.c,$(wildcard support/*.c support/load/*.c))
-EXAMPLE_SHARED = $(EXAMPLE_SOURCES:%.c=$(EXAMPLE_OBJECTS)/%.o)
+EXAMPLE_OBJ_READER = $(if $(filter 0,$(ASSIMP)),,$(EXAMPLE_OBJECTS)/support/load/import_obj.o)
+EXAMPLE_SHARED = $(EXAMPLE_SOURCES:%.c=$(EXAMPLE_OBJECTS)/%.o) $(EXAMPLE_OBJ_READER)
 EXAMPLES = $(addprefix $(BUILD)/,path_tracer wavefront animation distance_slice spheres)
 MINIMAL_EXAMPLES = $(BUILD)/minimal $(BUILD)/minimal_gpu
 OPENCL_EXAMPLES = $(BUILD)/wavefront $(BUILD)/minimal_gpu

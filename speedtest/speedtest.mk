@@ -1,7 +1,7 @@
 # `make speedtest` builds $(BUILD)/speedtest.
 #   EMBREE=prefix   add Embree 4 as a peer
 #   OPENCL=0        measure the CPU alone
-#   ASSIMP=0        read OBJ, PLY and .bin scenes alone
+#   ASSIMP=0        read .bin scenes alone, with no mesh library and no C++
 #   STB=folder      compile stb_image_write.h from there, rather than link libstb
 
 .PHONY: speedtest speedtest-always
@@ -33,7 +33,8 @@ endif
 ifeq ($(ASSIMP),0)
 SPEEDTEST_FLAGS += -DSUPPORT_NO_ASSIMP
 else
-SPEEDTEST_LIBS += -lassimp
+SPEEDTEST_LIBS += -lassimp -ltinyobjloader -lstdc++
+OBJ_READER = $(SPEEDTEST_DIR)/support/load/import_obj.o
 endif
 
 ifeq ($(STB),)
@@ -43,7 +44,7 @@ SPEEDTEST_FLAGS += -DSUPPORT_COMPILE_STB -isystem $(STB)
 endif
 
 SPEEDTEST_LIBS += $(LDLIBS) -lm -pthread
-SPEEDTEST_OBJECTS = $(SPEEDTEST_SOURCES:%.c=$(SPEEDTEST_DIR)/%.o)
+SPEEDTEST_OBJECTS = $(SPEEDTEST_SOURCES:%.c=$(SPEEDTEST_DIR)/%.o) $(OBJ_READER)
 
 speedtest: $(SPEEDTEST)
 
@@ -64,13 +65,11 @@ $(SPEEDTEST)-no-opencl: $(SPEEDTEST_OBJECTS)
 	@$(CC) $(SPEEDTEST_FLAGS) -DSPEEDTEST_NO_OPENCL $(SPEEDTEST_SWITCHED:=.c) $(filter-out $(SPEEDTEST_WITH_OPENCL),$^) \
 	    $(filter-out $(OPENCL_LIBS),$(SPEEDTEST_LIBS)) -o $@
 
-# Prints the triangles of a file, for tests/programs/mesh_files_test.py. That reads no format of Assimp's, and starts
-# the program hundreds of times, which is much quicker without the library.
-PRINT_SCENE_SOURCES = tests/programs/print_scene.c support/scene.c support/camera.c
-PRINT_SCENE_SOURCES += $(filter-out support/load/import.c,$(wildcard support/load/*.c))
-$(BUILD)/print_scene: support/load/import.c $(PRINT_SCENE_SOURCES:%.c=$(SPEEDTEST_DIR)/%.o)
+# Prints the triangles of a file, for tests/programs/mesh_files_test.py.
+PRINT_SCENE_SOURCES = tests/programs/print_scene.c support/scene.c support/camera.c $(wildcard support/load/*.c)
+$(BUILD)/print_scene: $(PRINT_SCENE_SOURCES:%.c=$(SPEEDTEST_DIR)/%.o) $(OBJ_READER)
 	@echo "link $@"
-	@$(CC) $(SPEEDTEST_FLAGS) -DSUPPORT_NO_ASSIMP $^ $(LDFLAGS) -lm -o $@
+	@$(CC) $(CFLAGS) $^ $(SPEEDTEST_LIBS) -o $@
 
 # Joins the scripts that `make test` runs and counts (tests/tests.mk), unless ONLY picks some tests.
 ifeq ($(origin ONLY),undefined)
@@ -83,6 +82,13 @@ $(SPEEDTEST_DIR)/%.o: %.c $(SPEEDTEST_DIR)/command
 	@mkdir -p $(@D)
 	@echo "compile $<"
 	@$(CC) $(SPEEDTEST_FLAGS) -MMD -MP -c $< -o $@
+
+# The C compiler's driver compiles C++ too, so that CC and CFLAGS hold for the whole program. Without type
+# information, a sanitizer needs none of its C++ runtime, which that driver does not link.
+$(SPEEDTEST_DIR)/%.o: %.cpp $(SPEEDTEST_DIR)/command
+	@mkdir -p $(@D)
+	@echo "compile $<"
+	@$(CC) -std=c++11 -fno-rtti $(filter-out -std=%,$(SPEEDTEST_FLAGS)) -MMD -MP -c $< -o $@
 
 # Its date changes only when the command does.
 $(SPEEDTEST_DIR)/command: export SPEEDTEST_COMMAND = $(CC) $(SPEEDTEST_FLAGS) $(SPEEDTEST_LIBS)

@@ -3,14 +3,15 @@
 #   lint-includes   the direction of includes, circles and missing includes: see check_includes.py
 #   lint-python     flake8, and mypy on tools/
 #   each .c file    compiles with gcc and clang as C99 and as C++11, and passes clang-tidy
+#   each .cpp file  does the same as C++11 alone
 #   each .h file    compiles alone, as an editor reads it
 #   each .cl file   in src/ compiles alone, with no defines
 
 .PHONY: lint lint-format lint-includes lint-python format
 
 LINTED_FOLDERS = $(wildcard src tests speedtest support examples tools)
-FILES = $(sort $(shell find $(LINTED_FOLDERS) -name '*.[ch]' -o -name '*.cl' -o -name '*.py'))
-C_FILES = $(filter %.c %.h %.cl,$(FILES))
+FILES = $(sort $(shell find $(LINTED_FOLDERS) -name '*.[ch]' -o -name '*.cpp' -o -name '*.cl' -o -name '*.py'))
+C_FILES = $(filter %.c %.cpp %.h %.cl,$(FILES))
 PYTHON_FILES = $(filter %.py,$(FILES))
 TYPED_FILES = $(filter tools/%,$(PYTHON_FILES))
 LINT_FLAGS = -I. $(if $(EMBREE),-isystem $(EMBREE)/include)
@@ -18,7 +19,7 @@ LINT_FLAGS = -I. $(if $(EMBREE),-isystem $(EMBREE)/include)
 # The quick checks come first, so that they fail early.
 lint: $(if $(C_FILES),lint-format lint-includes) $(if $(PYTHON_FILES),lint-python)
 lint: $(patsubst %,lint-header/%,$(filter %.h,$(FILES))) $(patsubst %,lint-kernel/%,$(filter src/%.cl,$(FILES)))
-lint: $(patsubst %,lint/%,$(filter %.c,$(FILES)))
+lint: $(patsubst %,lint/%,$(filter %.c,$(FILES))) $(patsubst %,lint-cpp/%,$(filter %.cpp,$(FILES)))
 
 lint-format:
 	@clang-format --dry-run --Werror $(C_FILES)
@@ -56,3 +57,9 @@ lint/%:
 	done
 	@report=$$(clang-tidy --quiet $* -- -std=c99 $(TIDY_INCLUDES) $(LINT_FLAGS) $(TIDY_FLAGS) 2>&1) || \
 	    { echo "$$report"; exit 1; }
+
+# The headers that it includes are C, and are checked as C.
+lint-cpp/%:
+	@echo "lint $*"
+	@set -e; for compiler in g++ clang++; do $$compiler -std=c++11 -pedantic $(WARNINGS) $(LINT_FLAGS) -fsyntax-only $*; done
+	@report=$$(clang-tidy --quiet --header-filter='^$$' $* -- -std=c++11 $(LINT_FLAGS) 2>&1) || { echo "$$report"; exit 1; }

@@ -27,7 +27,8 @@ install() {
 
 # PoCL runs OpenCL on the CPU, for machines where no driver offers a device.
 install_basics() {
-    install gcc libc6-dev make ocl-icd-opencl-dev opencl-c-headers clinfo libassimp-dev libstb-dev "$@"
+    install gcc g++ libc6-dev make ocl-icd-opencl-dev opencl-c-headers clinfo \
+        libassimp-dev libtinyobjloader-dev libstb-dev "$@"
     clinfo -l 2>/dev/null | grep -q Device || install pocl-opencl-icd
 }
 
@@ -45,7 +46,7 @@ speedtest)
     exec "$(cd "$root" && cd "$build" && pwd)/speedtest" "$@"
     ;;
 test)
-    install_basics g++ clang python3
+    install_basics clang python3
     install_clang_runtime
     exec make --no-print-directory -C "$root" -j "$(nproc)" JOBS="$(nproc)" BUILD="$build" test "$@"
     ;;

@@ -8,8 +8,10 @@
 
 bool scene_import(const char *path, const char *bytes, size_t size, scene *s) {
     (void)path, (void)bytes, (void)size;
-    return scene_fail(s, "this program was built without Assimp, and reads only OBJ, PLY and .bin scenes");
+    return scene_fail(s, "this program was built without Assimp, and reads only .bin scenes");
 }
+
+bool scene_import_obj(const char *bytes, scene *s) { return scene_import(NULL, bytes, 0, s); }
 
 #else
 

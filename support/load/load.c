@@ -3,11 +3,9 @@
 #include "fill.h"
 #include "hall.h"
 #include "import.h"
-#include "obj.h"
-#include "ply.h"
-#include "stl.h"
+#include "prepare.h"
 #include "support/scene.h"
-#include "words.h"
+#include <ctype.h>
 #include <errno.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -17,22 +15,28 @@
 
 static bool has_extension(const char *path, const char *extension) {
     const char *dot = strrchr(path, '.');
-    word ending = {dot, dot ? strlen(dot) : 0};
-    return word_is(ending, extension);
+    if (!dot || strlen(dot) != strlen(extension)) return false;
+    for (size_t i = 0; extension[i]; i++)
+        if (tolower((unsigned char)dot[i]) != extension[i]) return false;
+    return true;
 }
 
 static bool decode_file(const char *path, char *bytes, size_t size, scene *s) {
     if (has_extension(path, ".bin")) return scene_decode_bin((const uint8_t *)bytes, size, s);
-    bool obj = has_extension(path, ".obj"), ply = has_extension(path, ".ply");
-    if (!obj && !ply && !has_extension(path, ".stl")) return scene_import(path, NULL, 0, s);
+    bool ply = has_extension(path, ".ply"), stl = has_extension(path, ".stl");
+    if (!ply && !stl && !has_extension(path, ".obj")) return scene_import(path, NULL, 0, s);
+    /* The libraries take a byte-order mark for a part of the first line, and so can lose an OBJ file's first vertex. */
+    size_t mark = strncmp(bytes, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     if (strncmp(bytes, "\xff\xfe", 2) == 0 || strncmp(bytes, "\xfe\xff", 2) == 0)
         return scene_fail(s, "it is UTF-16 text: save it as UTF-8");
-    size_t mark = byte_order_mark_size(bytes);
     bytes += mark;
     size -= mark;
-    if (obj) return scene_decode_obj(bytes, size, s);
-    if (ply) return scene_decode_ply(bytes, size, s);
-    return scene_prepare_stl(bytes, &size, s) && scene_import(path, bytes, size, s);
+    if (stl) return scene_prepare_stl(bytes, &size, s) && scene_import(path, bytes, size, s);
+    if (!ply) return scene_import_obj(bytes, s);
+    char *copy = NULL;
+    bool ok = scene_prepare_ply(bytes, &size, &copy, s) && scene_import(path, copy, size, s);
+    free(copy);
+    return ok;
 }
 
 static bool read_file(const char *path, scene *s) {

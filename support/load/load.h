@@ -5,8 +5,8 @@
 #include "support/scene.h"
 #include <stdbool.h>
 
-/* Reads OBJ, PLY and .bin files itself and any other through Assimp; a NULL path makes the built-in hall. A scene that
- * loads has a finite triangle and no index out of range. One that does not needs no scene_free. */
+/* Reads a .bin file itself and any other through a library; a NULL path makes the built-in hall. A scene that loads has
+ * a finite triangle and no index out of range. One that does not needs no scene_free. */
 bool scene_load(const char *path, scene *out);
 
 #endif

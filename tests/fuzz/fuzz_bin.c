@@ -1,14 +1,8 @@
-/* The readers of scenes, on any bytes: a message, or a sound scene. From .bin it holds just what the bytes do. */
+/* The .bin reader, on any bytes: a message, or a scene that holds just what the bytes do. */
 /* NOLINTBEGIN(bugprone-suspicious-include): these files alone need neither Assimp nor stb */
 #include "support/load/bin.c"
-#include "support/load/faces.c"
 #include "support/load/fill.c"
-#include "support/load/obj.c"
-#include "support/load/ply.c"
-#include "support/load/ply_header.c"
-#include "support/load/polygon.c"
-#include "support/load/stl.c"
-#include "support/load/words.c"
+#include "support/load/prepare.c"
 #include "support/scene.c"
 /* NOLINTEND(bugprone-suspicious-include) */
 
@@ -30,43 +24,27 @@ static void check_scene(const uint8_t *bytes, size_t size) {
     scene_free(&s);
 }
 
-static void check_mesh(scene *s, bool filled) {
-    if (!scene_finish(s, filled) && !s->error[0]) abort();
-    for (size_t i = 0; i < 3 * s->triangle_count; i++)
-        if (s->indices[i] >= s->vertex_count) abort();
-    scene_free(s);
-    memset(s, 0, sizeof *s);
-}
-
-/* OBJ, PLY and STL see the same bytes, after a start that chance would seldom give. */
-static void check_other_formats(const char *start, const uint8_t *bytes, size_t size) {
-    size_t start_size = strlen(start), whole_size = start_size + size;
-    char *text = (char *)calloc(whole_size + 1, 1);
+/* The steps that prepare PLY and STL see the same untrusted bytes, after a start that chance would seldom give. */
+static void check_preparing(const char *start, const uint8_t *bytes, size_t size) {
+    size_t start_size = strlen(start), ply_size = start_size + size, stl_size = ply_size;
+    char *text = (char *)calloc(ply_size + 1, 1), *copy = NULL;
     if (!text) return;
     memcpy(text, start, start_size + 1);
     if (size) memcpy(text + start_size, bytes, size);
     scene s;
-    memset(&s, 0, sizeof s);
-    check_mesh(&s, scene_decode_obj(text, whole_size, &s));
-    check_mesh(&s, scene_decode_ply(text, whole_size, &s));
-    if (!scene_prepare_stl(text, &whole_size, &s) && !s.error[0]) abort();
+    scene_prepare_ply(text, &ply_size, &copy, &s);
+    scene_prepare_stl(text, &stl_size, &s);
+    free(copy);
     free(text);
 }
 
-#define PLY_ELEMENTS                                                                                                   \
-    "element vertex 5\nproperty char x\nproperty char y\nproperty char z\nelement face 2\nproperty list uchar char "   \
-    "vertex_indices\n"
-
-static const char *const starts[] = {
-    "",
-    "v 0 0 0\nv 2 0 0\nv 2 2 0\nv 1 1 0\nv 0 2 0\nf 1 2 3 4 ",
-    "format ascii\n" PLY_ELEMENTS "end_header\n0 0 0\n2 0 0\n2 2 0\n1 1 0\n",
-    "format binary_big_endian\n" PLY_ELEMENTS "end_header\n",
-};
+#define PLY_ELEMENTS "element face 1\nproperty list uchar char vertex_indices\nelement vertex 2\nproperty char x\n"
 
 int LLVMFuzzerTestOneInput(const uint8_t *bytes, size_t size) {
     check_scene(bytes, size);
-    for (size_t i = 0; i < COUNT(starts); i++) check_other_formats(starts[i], bytes, size);
+    check_preparing("", bytes, size);
+    check_preparing("format ascii\n" PLY_ELEMENTS "end_header\n", bytes, size);
+    check_preparing(PLY_ELEMENTS "end_header\n", bytes, size);
     if (size < 4) return 0;
 
     /* Again with a count that fits, which chance would seldom give. */

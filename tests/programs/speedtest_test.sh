@@ -139,7 +139,7 @@ expect 2 'empty.obj: it is empty' "$speedtest" "$work/empty.obj"
 expect 2 'it is a folder' "$speedtest" "$work"
 expect 2 'none.bin: it holds no triangles' "$speedtest" "$work/none.bin"
 expect 2 'lines.obj: it holds no triangles' "$speedtest" "$work/lines.obj"
-expect 2 'index.obj: .*index out of range' "$speedtest" "$work/index.obj"
+expect 2 'index.obj: .*is out of range' "$speedtest" "$work/index.obj"
 expect 2 'wide.obj: it is UTF-16' "$speedtest" "$work/wide.obj"
 expect 2 'nan.bin: .*finite' "$speedtest" "$work/nan.bin"
 expect 2 'huge.bin: .*4294967295 triangles' "$speedtest" "$work/huge.bin"
@@ -236,7 +236,7 @@ awk 'NR == FNR { seen[$0]; next }
 verdict $? 'no field of the release is missing'
 
 # ---- No file calls one that calls it back
-(cd "$here/../.." && find speedtest support -name '*.c') | sed "s|^\(.*\)c$|$speedtest-objects/\1o|" |
+(cd "$here/../.." && find speedtest support -name '*.c' -o -name '*.cpp') | sed "s|^\(.*\.\)[cp]*$|$speedtest-objects/\1o|" |
     xargs python3 "$here/link_order.py" 2>"$work/err"
 verdict $? 'the objects have an order'
 
