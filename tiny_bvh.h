@@ -163,7 +163,8 @@ typedef struct tbvh_shape_callbacks {
      * a hit, and in tbvh_intersect_all, it is asked again with tmin at that hit. */
     bool (*intersect)(void *user, uint32_t tag, uint32_t prim, const tbvh_ray *ray, tbvh_hit *hit);
     /* Sets position, u and v of the shape's point nearest to `from`, or returns false. If NULL, closest-point queries
-     * pass over shapes. Under an unevenly scaled instance, the point is nearest in the shape's own space. */
+     * pass over shapes. A position outside the shape's box is moved into it. Under an unevenly scaled instance, the
+     * point is nearest in the shape's own space. */
     bool (*closest_point)(void *user, uint32_t tag, uint32_t prim, const float from[3], tbvh_point *point);
     void *user;
 } tbvh_shape_callbacks;
@@ -286,7 +287,8 @@ TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray
                                         size_t *count, const tbvh_query *query);
 
 /* The point of the geometry nearest to the sphere's centre, at a distance of at most its radius. *point is written
- * either way. A sphere with a NaN, an infinite centre or a negative radius finds nothing. */
+ * either way. Points are compared before their distances are rounded, and a tie goes to the lowest instance and then
+ * the lowest prim. A sphere with a NaN, an infinite centre or a negative radius finds nothing. */
 TBVH_API bool tbvh_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
                                  const tbvh_query *query);
 TBVH_API tbvh_status tbvh_closest_point_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
@@ -594,6 +596,14 @@ static inline void tbvhi_restore_traps(const tbvhi_traps *traps) { (void)traps; 
  * Shifting the count left by the position gives the child's bits in a word that has 24 for slots and 8 for nodes. */
 #define TBVHI_CWBVH_POSITION_BITS 5
 #define TBVHI_CWBVH_INNER 24u
+
+/* A closest-point query gives each box a key, whose relative error is at most this: 2^-21, which is eight roundings. */
+#define TBVHI_KEY_ERROR 4.76837158203125e-7f
+
+/* That query weighs an instance's axes by their squared scales. It treats the instance as sheared if a weight or its
+ * inverse is above the first number, or if the cosines between the axes add up to the second. */
+#define TBVHI_MAX_WEIGHT 1e18f
+#define TBVHI_MAX_SKEW 1e-4f
 
 /* The fields of a float. */
 #define TBVHI_SIGN_SHIFT 31
@@ -2681,7 +2691,7 @@ typedef struct tbvhi_instance_slot {
     uint32_t offset; /* of the BLAS in the device's buffer, in quads */
     uint32_t blas;   /* its index in the scene's list */
     float transform[12];
-    float min_scale; /* no length in the world is less than this times its length in the object */
+    float min_scale; /* a lower bound on the factor by which a length changes, for the kernels of release 1.0.0 */
     uint32_t given_mask;
     uint32_t zero[2];
 } tbvhi_instance_slot;
@@ -8016,8 +8026,8 @@ static bool tbvhi_sphere_is_usable(const tbvh_sphere *sphere) {
     return tbvhi_all_finite(sphere->center, 3) && !tbvhi_is_nan(sphere->radius) && sphere->radius >= 0.0f;
 }
 
-/* The point of a triangle nearest to `from`, as u and v; returns the squared distance. The edges are tried whenever the
- * foot of the perpendicular is not certainly inside, which also serves for slivers. */
+/* The point of a triangle nearest to `from`, as u and v; returns the squared distance. It is found by the signs of
+ * dot products, and never by comparing distances, which tie from afar. */
 static double tbvhi_nearest_on_triangle(double vertices[3][3], const double from[3], double *u, double *v) {
     double edges[3][3], to_point[3][3], normal[3], weights[3], across[3];
     for (unsigned i = 0; i < 3; i++) {
@@ -8035,103 +8045,294 @@ static double tbvhi_nearest_on_triangle(double vertices[3][3], const double from
         *v = weights[0] / sum;
         return height * height / tbvhi_dot(normal, normal);
     }
-    double best = DBL_MAX;
-    *u = *v = 0;
-    for (unsigned i = 0; i < 3; i++) {
-        if (weights[i] > 0) continue;
-        const double along = tbvhi_dot(to_point[i], edges[i]), length = tbvhi_dot(edges[i], edges[i]);
-        const double share = along <= 0 ? 0 : along >= length ? 1 : along / length;
-        for (unsigned axis = 0; axis < 3; axis++) across[axis] = to_point[i][axis] - share * edges[i][axis];
-        const double squared = tbvhi_dot(across, across);
-        if (!(squared < best)) continue;
-        best = squared;
-        *u = i == 0 ? share : i == 1 ? 1 - share : 0;
-        *v = i == 0 ? 0 : i == 1 ? share : 1 - share;
+
+    /* The point is on an edge that `from` lies beyond, unless the way along that edge ends at a corner from which the
+     * next edge leads nearer still. */
+    unsigned edge = weights[0] <= 0 ? 0 : weights[1] <= 0 ? 1 : 2;
+    const unsigned next = (edge + 1) % 3, previous = (edge + 2) % 3;
+    if (tbvhi_dot(to_point[next], edges[edge]) >= 0 && tbvhi_dot(to_point[next], edges[next]) > 0)
+        edge = next;
+    else if (tbvhi_dot(to_point[edge], edges[edge]) <= 0 && tbvhi_dot(to_point[edge], edges[previous]) < 0)
+        edge = previous;
+    const double along = tbvhi_dot(to_point[edge], edges[edge]), length = tbvhi_dot(edges[edge], edges[edge]);
+    const double share = along <= 0 ? 0 : along >= length ? 1 : along / length;
+    for (unsigned axis = 0; axis < 3; axis++) across[axis] = to_point[edge][axis] - share * edges[edge][axis];
+    *u = edge == 0 ? share : edge == 1 ? 1 - share : 0;
+    *v = edge == 0 ? 0 : edge == 1 ? share : 1 - share;
+    return tbvhi_dot(across, across);
+}
+
+/* A point of the world, and how far rounding may have moved it on each axis. */
+typedef struct tbvhi_spot {
+    double at[3], error[3];
+} tbvhi_spot;
+
+/* A spot's error, as a share of the numbers that went into it. */
+#define TBVHI_SPOT_ERROR (4 * DBL_EPSILON)
+
+/* `transform` may be NULL, for the identity. */
+static tbvhi_spot tbvhi_spot_in_world(const float *transform, const float point[3]) {
+    tbvhi_spot spot = {{0, 0, 0}, {0, 0, 0}};
+    tbvhi_to_world(transform, point, spot.at);
+    for (size_t axis = 0; axis < 3 && transform; axis++) {
+        const float *row = transform + 4 * axis;
+        spot.error[axis] = TBVHI_SPOT_ERROR * (fabs((double)row[0] * point[0]) + fabs((double)row[1] * point[1]) +
+                                               fabs((double)row[2] * point[2]) + fabsf(row[3]));
     }
-    return best;
+    return spot;
 }
 
-/* Adds one axis to the squared distances from a point to four boxes. */
-TBVHI_INLINE tbvhi_f4 tbvhi_add_squared_gap(tbvhi_f4 sum, tbvhi_f4 lo, tbvhi_f4 hi, float center) {
-    const tbvhi_f4 at = tbvhi_f4_splat(center);
-    const tbvhi_f4 gap = tbvhi_f4_max(tbvhi_f4_max(tbvhi_f4_sub(lo, at), tbvhi_f4_sub(at, hi)), tbvhi_f4_splat(0.0f));
-    return tbvhi_f4_add(sum, tbvhi_f4_mul(gap, gap));
+static tbvhi_spot tbvhi_spot_on_triangle(double vertices[3][3], double u, double v) {
+    tbvhi_spot spot;
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const double start = vertices[0][axis], first = vertices[1][axis] - start, second = vertices[2][axis] - start;
+        spot.at[axis] = start + u * first + v * second;
+        spot.error[axis] = TBVHI_SPOT_ERROR * (fabs(start) + fabs(first) + fabs(second));
+    }
+    return spot;
 }
 
-/* Returns a bit for each child whose squared distance is within `limit`. Those distances become the keys. */
-TBVHI_INLINE unsigned tbvhi_boxes_within(const tbvhi_node *node, const float center[3], float limit, uint32_t *keys) {
+/* The squared distance from c to p, less that to q, and the most by which rounding can have changed it. The form is
+ * (p - q) . (p + q - 2c), whose error grows only with the distance, and not with its square. An axis on which the two
+ * agree adds no error. */
+TBVHI_INLINE double tbvhi_excess(const tbvhi_spot *p, const tbvhi_spot *q, const double c[3], double *doubt) {
+    double excess = 0;
+    *doubt = 0;
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const double step = p->at[axis] - q->at[axis], to_p = p->at[axis] - c[axis], to_q = q->at[axis] - c[axis];
+        const double error = step == 0 ? 0 : p->error[axis] + q->error[axis] + TBVHI_SPOT_ERROR * fabs(step);
+        excess += step * (to_p + to_q);
+        *doubt += error * (fabs(to_p) + fabs(to_q) + error);
+    }
+    return excess;
+}
+
+/* ---- Lower bounds on the distance from a point to a tree's boxes ----
+ *
+ * From afar, all the boxes have much the same distance, and floats cannot tell them apart. So a box is measured from
+ * the anchor, which is the point of the tree's bounds that is nearest to the query's centre:
+ *
+ *                  centre
+ *                    |
+ *         .------- anchor ------------.
+ *         |          |---- gap ---[box]
+ *         '-------- bounds -----------'
+ *
+ * A box's key is its squared distance in the world, less the anchor's. While the tree's axes are at right angles in the
+ * world, whatever their scales, that is the sum over the axes of gap * (weight * gap + slope). Under a shear they are
+ * not. Each box is then bounded in the world, and measured as the boxes of the top level are. */
+
+typedef struct tbvhi_gauge {
+    tbvhi_f4 anchor[3], weight[3], slope[3]; /* by axis, in all lanes */
+    tbvhi_spot zero;                         /* the point of the world whose key is 0 */
+    double dip;                              /* how far a key can exceed the true value, through negative slopes */
+    const float *shear;                      /* the transform if it shears, or else NULL */
+    float shift[3];                          /* under a shear, the anchor in the world less `zero` */
+} tbvhi_gauge;
+
+static float tbvhi_clamp_to_box(const tbvh_box *box, unsigned axis, float value) {
+    return tbvhi_minf(tbvhi_maxf(value, box->lo[axis]), box->hi[axis]);
+}
+
+static void tbvhi_gauge_root(tbvhi_gauge *gauge, const tbvh_box *bounds, const float center[3]) {
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const float anchor = tbvhi_clamp_to_box(bounds, axis, center[axis]);
+        gauge->anchor[axis] = tbvhi_f4_splat(anchor);
+        gauge->weight[axis] = tbvhi_f4_splat(1.0f);
+        gauge->slope[axis] = tbvhi_f4_splat(tbvhi_saturate(2 * fabs((double)anchor - center[axis])));
+        gauge->zero.at[axis] = anchor;
+        gauge->zero.error[axis] = 0;
+    }
+    gauge->dip = 0;
+    gauge->shear = NULL;
+}
+
+/* Finds weights such that a step's squared length in the world is at least the weighted sum of its squares in the tree.
+ * Each is its axis's squared scale, less a share for the cosines between the axes (Gershgorin). False under a shear. */
+static bool tbvhi_weigh_axes(double axes[3][3], double weights[3]) {
+    for (unsigned axis = 0; axis < 3; axis++) {
+        weights[axis] = tbvhi_dot(axes[axis], axes[axis]);
+        if (weights[axis] < 1 / TBVHI_MAX_WEIGHT || weights[axis] > TBVHI_MAX_WEIGHT) return false;
+    }
+    double squared_cosines = 0;
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const double product = tbvhi_dot(axes[axis], axes[(axis + 1) % 3]);
+        squared_cosines += product * product / (weights[axis] * weights[(axis + 1) % 3]);
+    }
+    const double skew = sqrt(2 * squared_cosines) + TBVHI_KEY_ERROR;
+    for (unsigned axis = 0; axis < 3; axis++) weights[axis] *= 1 - skew;
+    return skew < TBVHI_MAX_SKEW;
+}
+
+/* `local` is the centre in the instance's space, and `top` the gauge of the top level. */
+static void tbvhi_gauge_instance(tbvhi_gauge *gauge, const tbvhi_gauge *top, const tbvh_box *bounds,
+                                 const float transform[12], const double center[3], const float local[3]) {
+    float anchor[3];
+    double axes[3][3], weights[3], away[3];
+    for (unsigned axis = 0; axis < 3; axis++) {
+        anchor[axis] = tbvhi_clamp_to_box(bounds, axis, local[axis]);
+        for (unsigned i = 0; i < 3; i++) axes[axis][i] = transform[4 * i + axis];
+    }
+    const tbvhi_spot placed = tbvhi_spot_in_world(transform, anchor);
+    *gauge = *top;
+    for (unsigned axis = 0; axis < 3; axis++) gauge->anchor[axis] = tbvhi_f4_splat(anchor[axis]);
+    if (!tbvhi_weigh_axes(axes, weights)) {
+        gauge->shear = transform;
+        for (unsigned axis = 0; axis < 3; axis++)
+            gauge->shift[axis] = tbvhi_saturate(placed.at[axis] - top->zero.at[axis]);
+        return;
+    }
+    gauge->zero = placed;
+    tbvhi_subtract(placed.at, center, away);
+    for (unsigned axis = 0; axis < 3; axis++) {
+        /* Rounding leaves the anchor a little beside the nearest point, so a step may also lead downhill. */
+        const double rise = tbvhi_dot(axes[axis], away);
+        const bool only_uphill = rise > 0 ? anchor[axis] <= bounds->lo[axis] : anchor[axis] >= bounds->hi[axis];
+        gauge->weight[axis] = tbvhi_f4_splat((float)weights[axis]);
+        gauge->slope[axis] = tbvhi_f4_splat(tbvhi_saturate(only_uphill ? 2 * fabs(rise) : -2 * fabs(rise)));
+        if (!only_uphill) gauge->dip += rise * rise / weights[axis];
+    }
+}
+
+/* The key beyond which a box has nothing within `radius` of the centre, even once its distance is rounded. */
+static double tbvhi_key_of_radius(const tbvhi_gauge *gauge, const double center[3], double radius) {
+    double away[3];
+    tbvhi_subtract(gauge->zero.at, center, away);
+    const double error = gauge->zero.error[0] + gauge->zero.error[1] + gauge->zero.error[2];
+    const double reach = radius * (1.0 + FLT_EPSILON) + error;
+    return reach * reach - tbvhi_dot(away, away) + gauge->dip;
+}
+
+/* The key beyond which a box has nothing as near as `spot`. */
+static double tbvhi_key_of_spot(const tbvhi_gauge *gauge, const double center[3], const tbvhi_spot *spot) {
+    double doubt;
+    const double excess = tbvhi_excess(spot, &gauge->zero, center, &doubt);
+    return excess + doubt + gauge->dip;
+}
+
+/* How far four boxes lie above the anchor and below it, by axis. Both are negative for a box around the anchor. */
+typedef struct tbvhi_gaps {
+    tbvhi_f4 above[3], below[3];
+} tbvhi_gaps;
+
+/* Lowers a gap by more than rounding can have raised it. */
+TBVHI_INLINE tbvhi_f4 tbvhi_understate(tbvhi_f4 gap) {
+    return tbvhi_f4_sub(gap, tbvhi_f4_scale(tbvhi_f4_abs(gap), TBVHI_KEY_ERROR));
+}
+
+/* The gaps between `zero` and the boxes in the world around four sheared boxes. */
+TBVHI_INLINE tbvhi_gaps tbvhi_gaps_in_world(const tbvhi_gauge *gauge, const tbvhi_gaps *gaps) {
+    tbvhi_gaps world;
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        world.above[axis] = tbvhi_understate(tbvhi_f4_splat(gauge->shift[axis]));
+        world.below[axis] = tbvhi_understate(tbvhi_f4_splat(-gauge->shift[axis]));
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 3; i++) {
+            const float factor = gauge->shear[4 * axis + i];
+            const tbvhi_f4 above = tbvhi_understate(gaps->above[i]), below = tbvhi_understate(gaps->below[i]);
+            world.above[axis] =
+                tbvhi_f4_add(world.above[axis], tbvhi_f4_scale(factor > 0 ? above : below, fabsf(factor)));
+            world.below[axis] =
+                tbvhi_f4_add(world.below[axis], tbvhi_f4_scale(factor > 0 ? below : above, fabsf(factor)));
+        }
+    }
+    return world;
+}
+
+/* The keys of four boxes, given as their spans on each axis. None is negative or a NaN. */
+TBVHI_INLINE tbvhi_f4 tbvhi_box_keys(const tbvhi_gauge *gauge, const tbvhi_bounds spans[3]) {
+    const tbvhi_f4 zero = tbvhi_f4_splat(0.0f);
+    tbvhi_gaps gaps;
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        gaps.above[axis] = tbvhi_f4_sub(spans[axis].lo, gauge->anchor[axis]);
+        gaps.below[axis] = tbvhi_f4_sub(gauge->anchor[axis], spans[axis].hi);
+    }
+    if (TBVHI_RARELY(gauge->shear)) gaps = tbvhi_gaps_in_world(gauge, &gaps);
+    tbvhi_f4 terms[3];
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const tbvhi_f4 gap = tbvhi_f4_max(tbvhi_f4_max(gaps.above[axis], gaps.below[axis]), zero);
+        terms[axis] = tbvhi_f4_mul(gap, tbvhi_f4_add(tbvhi_f4_mul(gap, gauge->weight[axis]), gauge->slope[axis]));
+    }
+    return tbvhi_f4_max(tbvhi_f4_add(tbvhi_f4_add(terms[0], terms[1]), terms[2]), zero);
+}
+
+/* Gives the children's keys, and returns a bit for each that is within `limit`. */
+TBVHI_INLINE unsigned tbvhi_children_within(const tbvhi_gauge *gauge, const tbvhi_node *node, float limit,
+                                            uint32_t *keys) {
     unsigned beyond = 0;
     TBVHI_UNROLL
     for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4) {
-        tbvhi_f4 squared = tbvhi_f4_splat(0.0f);
+        tbvhi_bounds spans[3];
         TBVHI_UNROLL
         for (size_t axis = 0; axis < 3; axis++)
-            squared = tbvhi_add_squared_gap(squared, tbvhi_f4_load(&node->planes[2 * axis][first]),
-                                            tbvhi_f4_load(&node->planes[2 * axis + 1][first]), center[axis]);
-        tbvhi_f4_store(keys + first, squared);
-        beyond |= tbvhi_f4_less(tbvhi_f4_splat(limit), squared) << first;
+            spans[axis] = tbvhi_bounds_make(tbvhi_f4_load(&node->planes[2 * axis][first]),
+                                            tbvhi_f4_load(&node->planes[2 * axis + 1][first]));
+        const tbvhi_f4 four = tbvhi_box_keys(gauge, spans);
+        tbvhi_f4_store(keys + first, four);
+        beyond |= tbvhi_f4_less(tbvhi_f4_splat(limit), four) << first;
     }
     return beyond ^ TBVHI_ALL_CHILDREN;
 }
 
-/* The squared distances to the boxes of a leaf's triangles. */
-TBVHI_INLINE void tbvhi_triangle_gaps(tbvhi_triangles leaf, const float center[3], float *gaps) {
+/* The keys of the boxes of a leaf's triangles. */
+TBVHI_INLINE void tbvhi_triangle_keys(const tbvhi_gauge *gauge, tbvhi_triangles leaf, float *keys) {
     for (unsigned first = 0; first < leaf.count; first += 4) {
-        tbvhi_f4 squared = tbvhi_f4_splat(0.0f);
+        tbvhi_bounds spans[3];
         TBVHI_UNROLL
         for (unsigned axis = 0; axis < 3; axis++) {
             const tbvhi_f4 corners[3] = {tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 0) + first),
                                          tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 1) + first),
                                          tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 2) + first)};
-            const tbvhi_bounds span = tbvhi_triangle_bounds(corners);
-            squared = tbvhi_add_squared_gap(squared, span.lo, span.hi, center[axis]);
+            spans[axis] = tbvhi_triangle_bounds(corners);
         }
-        tbvhi_f4_store(gaps + first, squared);
+        tbvhi_f4_store(keys + first, tbvhi_box_keys(gauge, spans));
     }
 }
 
 /* ---- The closest point ----
  *
- * Boxes are measured in the tree's own space and in floats, as lower bounds. Triangles are measured in the world and in
- * doubles, so that an unevenly scaled instance gives the true nearest point. */
+ * Boxes are measured in floats, as lower bounds. Primitives are measured in the world and in doubles, so that an
+ * unevenly scaled instance gives the true nearest point, and they are compared before their distances are rounded. */
 
-/* A world point in an instance's space, and how far rounding may have moved it there on any axis. */
-static float tbvhi_point_to_object(const tbvhi_instance_slot *instance, const double world[3], float local[3]) {
-    double error = 0;
+static void tbvhi_point_to_object(const tbvhi_instance_slot *instance, const double world[3], float local[3]) {
     for (unsigned axis = 0; axis < 3; axis++) {
         double sum = 0;
-        for (unsigned i = 0; i < 3; i++) {
-            const double term = instance->inverse[axis][i] * (world[i] - instance->inverse[i][3]);
-            sum += term;
-            error += fabs(term);
-        }
+        for (unsigned i = 0; i < 3; i++) sum += instance->inverse[axis][i] * (world[i] - instance->inverse[i][3]);
         local[axis] = tbvhi_saturate(sum);
     }
-    return tbvhi_saturate(error * TBVHI_TRANSFORM_ERROR);
 }
 
 /* What one query keeps from tree to tree. */
 typedef struct tbvhi_nearest {
     double center[3];
-    tbvh_point *point;
+    float radius;
+    tbvh_point *point; /* the best so far */
+    tbvhi_spot spot;   /* its position before rounding */
     tbvhi_rules rules;
 } tbvhi_nearest;
 
 typedef struct tbvhi_point_walk {
+    tbvhi_gauge gauge;
     tbvhi_nearest *nearest;
     const tbvh_bvh *bvh;
     const float *transform;
     float center[3]; /* in the tree's space */
-    float slack;     /* how far rounding may have moved it there */
-    float min_scale; /* the instance's, or 1 */
-    float limit;     /* the squared distance in that space beyond which nothing can win */
+    float limit;     /* the key beyond which nothing can win */
     uint32_t *top;
     tbvhi_stack stack;
 } tbvhi_point_walk;
 
-static void tbvhi_update_limit(tbvhi_point_walk *walk) {
-    const float reach = (walk->nearest->point->distance / walk->min_scale + 2.0f * walk->slack) * (1.0f + TBVHI_PAD);
-    walk->limit = reach * reach + FLT_MIN;
+/* False if nothing in the tree can win. */
+static bool tbvhi_update_limit(tbvhi_point_walk *walk) {
+    const tbvhi_nearest *nearest = walk->nearest;
+    const double key = nearest->point->prim == TBVH_NONE
+                           ? tbvhi_key_of_radius(&walk->gauge, nearest->center, nearest->radius)
+                           : tbvhi_key_of_spot(&walk->gauge, nearest->center, &nearest->spot);
+    walk->limit = tbvhi_maxf((float)(key * (1.0 + TBVHI_KEY_ERROR)), 0.0f) + FLT_MIN;
+    return key >= 0;
 }
 
 TBVHI_STEP uint32_t tbvhi_nearest_node(void *state, uint32_t link) {
@@ -8140,82 +8341,102 @@ TBVHI_STEP uint32_t tbvhi_nearest_node(void *state, uint32_t link) {
     uint32_t keys[TBVHI_MAX_WIDTH];
     TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
     const tbvhi_node *node = tbvhi_read_node(walk->bvh, link, &buffer);
-    return tbvhi_order_by_insertion(node->links, keys, tbvhi_boxes_within(node, walk->center, walk->limit, keys),
-                                    &walk->top);
+    const unsigned within = tbvhi_children_within(&walk->gauge, node, walk->limit, keys);
+    return tbvhi_order_by_insertion(node->links, keys, within, &walk->top);
+}
+
+/* Points whose distances differ by no more than the rounding of doubles are a tie. */
+static bool tbvhi_is_nearer(const tbvhi_nearest *nearest, const tbvhi_spot *spot, uint32_t prim) {
+    const tbvh_point *best = nearest->point;
+    if (best->prim == TBVH_NONE) return true;
+    double doubt;
+    const double excess = tbvhi_excess(spot, &nearest->spot, nearest->center, &doubt);
+    if (fabs(excess) > doubt) return excess < 0;
+    return tbvhi_tie_rank(nearest->rules.instance, prim) < tbvhi_tie_rank(best->instance, best->prim);
 }
 
 /* Takes a candidate whose u, v and prim are set, if it is the nearest so far and the filter agrees. */
-static void tbvhi_offer_point(tbvhi_point_walk *walk, tbvh_point candidate, const double position[3], double squared) {
+static void tbvhi_offer_point(tbvhi_point_walk *walk, tbvh_point candidate, const tbvhi_spot *spot, double squared) {
     tbvhi_nearest *nearest = walk->nearest;
-    tbvh_point *best = nearest->point;
+    if (!tbvhi_is_nearer(nearest, spot, candidate.prim)) return;
     candidate.distance = (float)sqrt(squared);
     candidate.instance = nearest->rules.instance;
-    if (!(candidate.distance <= best->distance) ||
-        (candidate.distance == best->distance &&
-         tbvhi_tie_rank(candidate.instance, candidate.prim) >= tbvhi_tie_rank(best->instance, best->prim)))
-        return;
+    if (!(candidate.distance <= nearest->radius)) return;
     tbvh_ray ray = {{0.0f, 0.0f, 0.0f}, 0.0f, {0.0f, 0.0f, 0.0f}, FLT_MAX};
     for (unsigned axis = 0; axis < 3; axis++) {
-        candidate.position[axis] = (float)position[axis];
+        candidate.position[axis] = (float)spot->at[axis];
         ray.origin[axis] = (float)nearest->center[axis];
-        ray.dir[axis] = (float)(position[axis] - nearest->center[axis]);
+        ray.dir[axis] = (float)(spot->at[axis] - nearest->center[axis]);
     }
     const tbvh_hit shown = {1.0f, candidate.u, candidate.v, candidate.prim, candidate.instance};
     tbvhi_rules rules = nearest->rules;
     rules.world_ray = &ray;
     if (!tbvhi_passes_filter(&rules, &shown)) return;
-    *best = candidate;
-    tbvhi_update_limit(walk);
+    *nearest->point = candidate;
+    nearest->spot = *spot;
+    (void)tbvhi_update_limit(walk);
 }
 
-/* Triangles are measured in the order of their boxes' distances, so that the first rules out most of the others. */
+/* Triangles are measured in the order of their boxes' keys, so that the first rules out most of the others. */
 static void tbvhi_measure_triangles(tbvhi_point_walk *walk, uint32_t link) {
     tbvhi_triangle_buffer buffer;
-    float gaps[TBVHI_MAX_LEAF];
+    float box_keys[TBVHI_MAX_LEAF];
     const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, &buffer);
-    tbvhi_triangle_gaps(leaf, walk->center, gaps);
+    tbvhi_triangle_keys(&walk->gauge, leaf, box_keys);
     for (uint32_t waiting = (1u << leaf.count) - 1; waiting;) {
         uint32_t key = UINT32_MAX;
         for (uint32_t lanes = waiting; lanes; lanes &= lanes - 1) {
             const unsigned candidate = tbvhi_lowest_bit(lanes);
-            key = tbvhi_minu(key, tbvhi_key(fabsf(gaps[candidate]), candidate, TBVHI_LEAF_COUNT_BITS));
+            key = tbvhi_minu(key, tbvhi_key(fabsf(box_keys[candidate]), candidate, TBVHI_LEAF_COUNT_BITS));
         }
         if (tbvhi_key_value(key, TBVHI_LEAF_COUNT_BITS) > walk->limit) return;
         const uint32_t lane = tbvhi_key_index(key, TBVHI_LEAF_COUNT_BITS);
         waiting &= ~(1u << lane);
-        double vertices[3][3], position[3], u, v;
+        double vertices[3][3], u, v;
         if (!tbvhi_world_triangle(leaf, lane, walk->transform, vertices)) continue;
         const double squared = tbvhi_nearest_on_triangle(vertices, walk->nearest->center, &u, &v);
         const double reach = walk->nearest->point->distance * (1.0 + TBVHI_PAD);
         if (squared > reach * reach) continue;
-        for (unsigned axis = 0; axis < 3; axis++)
-            position[axis] = vertices[0][axis] + u * (vertices[1][axis] - vertices[0][axis]) +
-                             v * (vertices[2][axis] - vertices[0][axis]);
+        const tbvhi_spot spot = tbvhi_spot_on_triangle(vertices, u, v);
         const tbvh_point candidate = {{0.0f, 0.0f, 0.0f}, 0.0f, (float)u, (float)v, tbvhi_triangle_prim(leaf, lane), 0};
-        tbvhi_offer_point(walk, candidate, position, squared);
+        tbvhi_offer_point(walk, candidate, &spot, squared);
     }
 }
 
+/* The callback's rounding can leave its point just outside the shape's box, where a search would not look for it. */
 static void tbvhi_measure_shape(tbvhi_point_walk *walk, const tbvhi_shape_slot *shape) {
     const tbvh_shape_callbacks *callbacks = &walk->bvh->options.shapes;
     tbvh_point candidate;
     memset(&candidate, 0, sizeof candidate);
     if (!shape->live || !callbacks->closest_point ||
-        !callbacks->closest_point(callbacks->user, walk->bvh->block.header->tag, shape->prim, walk->center, &candidate))
+        !callbacks->closest_point(callbacks->user, walk->bvh->block.header->tag, shape->prim, walk->center,
+                                  &candidate) ||
+        !tbvhi_all_finite(candidate.position, 3))
         return;
-    double position[3], apart[3];
-    tbvhi_to_world(walk->transform, candidate.position, position);
-    tbvhi_subtract(position, walk->nearest->center, apart);
+    for (unsigned axis = 0; axis < 3; axis++)
+        candidate.position[axis] = tbvhi_clamp_to_box(&shape->box, axis, candidate.position[axis]);
+    const tbvhi_spot spot = tbvhi_spot_in_world(walk->transform, candidate.position);
+    double apart[3];
+    tbvhi_subtract(spot.at, walk->nearest->center, apart);
     candidate.prim = shape->prim;
-    tbvhi_offer_point(walk, candidate, position, tbvhi_dot(apart, apart));
+    tbvhi_offer_point(walk, candidate, &spot, tbvhi_dot(apart, apart));
 }
 
-static void tbvhi_find_nearest(tbvhi_nearest *nearest, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
+static void tbvhi_find_nearest(tbvhi_point_walk *walk);
 
-static void tbvhi_measure_instance(tbvhi_point_walk *walk, const tbvhi_instance_slot *instance) {
-    if (instance->mask & walk->nearest->rules.query.mask)
-        tbvhi_find_nearest(walk->nearest, tbvhi_blas_of(walk->bvh, instance), instance);
-    tbvhi_update_limit(walk);
+static void tbvhi_measure_instance(tbvhi_point_walk *top, const tbvhi_instance_slot *instance) {
+    tbvhi_nearest *nearest = top->nearest;
+    if (!(instance->mask & nearest->rules.query.mask)) return;
+    tbvhi_point_walk walk;
+    walk.nearest = nearest;
+    walk.bvh = tbvhi_blas_of(top->bvh, instance);
+    walk.transform = instance->transform;
+    tbvhi_point_to_object(instance, nearest->center, walk.center);
+    tbvhi_gauge_instance(&walk.gauge, &top->gauge, &walk.bvh->block.header->bounds, walk.transform, nearest->center,
+                         walk.center);
+    nearest->rules.instance = instance->instance;
+    tbvhi_find_nearest(&walk);
+    (void)tbvhi_update_limit(top);
 }
 
 TBVHI_STEP uint32_t tbvhi_nearest_leaf(void *state, uint32_t link) {
@@ -8231,19 +8452,10 @@ TBVHI_STEP uint32_t tbvhi_nearest_leaf(void *state, uint32_t link) {
     return tbvhi_pop(&walk->top);
 }
 
-/* Searches one tree. `instance` is the one that it is seen through, or NULL. */
-static void tbvhi_find_nearest(tbvhi_nearest *nearest, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
-    tbvhi_point_walk walk;
-    walk.nearest = nearest;
-    walk.bvh = bvh;
-    walk.transform = instance ? instance->transform : NULL;
-    walk.min_scale = instance ? instance->min_scale : 1.0f;
-    for (unsigned axis = 0; axis < 3; axis++) walk.center[axis] = (float)nearest->center[axis];
-    walk.slack = instance ? tbvhi_point_to_object(instance, nearest->center, walk.center) : 0.0f;
-    walk.top = tbvhi_stack_start(&walk.stack);
-    nearest->rules.instance = instance ? instance->instance : TBVH_NONE;
-    tbvhi_update_limit(&walk);
-    tbvhi_walk(&walk, tbvhi_nearest_node, tbvhi_nearest_leaf);
+/* Searches the tree of a walk that has all but its limit and its stack. */
+static void tbvhi_find_nearest(tbvhi_point_walk *walk) {
+    walk->top = tbvhi_stack_start(&walk->stack);
+    if (tbvhi_update_limit(walk)) tbvhi_walk(walk, tbvhi_nearest_node, tbvhi_nearest_leaf);
 }
 
 static bool tbvhi_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
@@ -8253,9 +8465,17 @@ static bool tbvhi_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, 
         {within.center[0], within.center[1], within.center[2]}, within.radius, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE};
     *point = none;
     if (!tbvhi_sphere_is_usable(&within)) return false;
-    tbvhi_nearest nearest = {
-        {within.center[0], within.center[1], within.center[2]}, point, tbvhi_rules_for(query, NULL, index)};
-    tbvhi_find_nearest(&nearest, bvh, NULL);
+    tbvhi_nearest nearest;
+    tbvhi_point_walk walk;
+    for (unsigned axis = 0; axis < 3; axis++) nearest.center[axis] = walk.center[axis] = within.center[axis];
+    nearest.radius = within.radius;
+    nearest.point = point;
+    nearest.rules = tbvhi_rules_for(query, NULL, index);
+    walk.nearest = &nearest;
+    walk.bvh = bvh;
+    walk.transform = NULL;
+    tbvhi_gauge_root(&walk.gauge, &bvh->block.header->bounds, within.center);
+    tbvhi_find_nearest(&walk);
     return point->prim != TBVH_NONE;
 }
 

@@ -175,6 +175,14 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
 #define TBVHI_CWBVH_POSITION_BITS 5
 #define TBVHI_CWBVH_INNER 24u
 
+/* A closest-point query gives each box a key, whose relative error is at most this: 2^-21, which is eight roundings. */
+#define TBVHI_KEY_ERROR 4.76837158203125e-7f
+
+/* That query weighs an instance's axes by their squared scales. It treats the instance as sheared if a weight or its
+ * inverse is above the first number, or if the cosines between the axes add up to the second. */
+#define TBVHI_MAX_WEIGHT 1e18f
+#define TBVHI_MAX_SKEW 1e-4f
+
 /* The fields of a float. */
 #define TBVHI_SIGN_SHIFT 31
 #define TBVHI_MAGNITUDE_MASK 0x7fffffffu
@@ -438,6 +446,220 @@ TBVHI_INLINE uint tbvhi_shift_left(uint bits, uint by) { return bits << by; }
 
 #endif
 
+/* ---- Vectors of about twice a float's precision, each the sum of two (Dekker 1971) ---- */
+
+/* The error of a few operations on them, as a share of the largest operand. */
+#define TBVHI_WIDE_ERROR 0x1p-45f
+
+typedef struct tbvhi_wide {
+    float3 high, low;
+} tbvhi_wide;
+
+TBVHI_INLINE tbvhi_wide tbvhi_make_wide(float3 high, float3 low) {
+    const tbvhi_wide wide = {high, low};
+    return wide;
+}
+
+TBVHI_INLINE tbvhi_wide tbvhi_widen(float3 a) { return tbvhi_make_wide(a, (float3)(0.0f)); }
+
+TBVHI_INLINE tbvhi_wide tbvhi_wide_add(tbvhi_wide a, tbvhi_wide b) {
+    const float3 sum = a.high + b.high, from_b = sum - a.high;
+    return tbvhi_make_wide(sum, ((a.high - (sum - from_b)) + (b.high - from_b)) + (a.low + b.low));
+}
+
+TBVHI_INLINE tbvhi_wide tbvhi_wide_subtract(tbvhi_wide a, tbvhi_wide b) {
+    return tbvhi_wide_add(a, tbvhi_make_wide(-b.high, -b.low));
+}
+
+TBVHI_INLINE tbvhi_wide tbvhi_wide_difference(float3 a, float3 b) {
+    return tbvhi_wide_subtract(tbvhi_widen(a), tbvhi_widen(b));
+}
+
+TBVHI_INLINE tbvhi_wide tbvhi_wide_scale(tbvhi_wide a, float3 factor) {
+    const float3 product = a.high * factor;
+    return tbvhi_make_wide(product, fma(a.low, factor, fma(a.high, factor, -product)));
+}
+
+/* The dot product of a and b, each times `rescale`. That is a power of two, which keeps the products in range. */
+TBVHI_INLINE float tbvhi_wide_dot(tbvhi_wide a, tbvhi_wide b, float rescale) {
+    a = tbvhi_make_wide(a.high * rescale, a.low * rescale);
+    tbvhi_wide terms = tbvhi_wide_scale(a, b.high * rescale);
+    terms.low = fma(a.high + a.low, b.low * rescale, terms.low);
+    const tbvhi_wide two = tbvhi_wide_add(terms, tbvhi_make_wide(terms.high.yzx, terms.low.yzx));
+    return (two.high.x + terms.high.z) + (two.low.x + terms.low.z);
+}
+
+/* A vector or a point of an instance, in the world. `instance` is its slot, or null for none. */
+TBVHI_INLINE tbvhi_wide tbvhi_wide_to_world(tbvhi_quads instance, tbvhi_wide v, const bool is_point) {
+    if (!TBVH_INSTANCES || !instance) return v;
+    float4 rows[3];
+    tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
+    const tbvhi_wide x =
+        tbvhi_wide_scale(tbvhi_make_wide(v.high.xxx, v.low.xxx), (float3)(rows[0].x, rows[1].x, rows[2].x));
+    const tbvhi_wide y =
+        tbvhi_wide_scale(tbvhi_make_wide(v.high.yyy, v.low.yyy), (float3)(rows[0].y, rows[1].y, rows[2].y));
+    const tbvhi_wide z =
+        tbvhi_wide_scale(tbvhi_make_wide(v.high.zzz, v.low.zzz), (float3)(rows[0].z, rows[1].z, rows[2].z));
+    const tbvhi_wide sum = tbvhi_wide_add(tbvhi_wide_add(x, y), z);
+    return is_point ? tbvhi_wide_add(sum, tbvhi_widen((float3)(rows[0].w, rows[1].w, rows[2].w))) : sum;
+}
+
+/* ---- Lower bounds on the distance from a point to a tree's boxes ----
+ *
+ * From afar, all the boxes have much the same distance, and floats cannot tell them apart. So a box is measured from
+ * the anchor, which is the point of the tree's bounds that is nearest to the query's centre. Its key is its squared
+ * distance in the world, less the anchor's. While the tree's axes are at right angles in the world, whatever their
+ * scales, that is the sum over the axes of gap * (weight * gap + slope). Under a shear they are not. Each box is then
+ * bounded in the world, and measured as the boxes of the top level are.
+ *
+ * A key in the root's tree is called an excess. It serves to carry a limit from one tree to the next. */
+
+/* The error of a length, as a share of itself. Division and roots may each be off by several roundings. */
+#define TBVHI_LENGTH_ERROR 0x1p-19f
+
+/* This is more than a key loses when its products underflow. */
+#define TBVHI_LEAST_LIMIT (16.0f * FLT_MIN)
+
+typedef struct tbvhi_gauge {
+    float3 center; /* in the world */
+    float3 anchor, weight, slope;
+    float3 rows[3]; /* the transform, without its translation */
+    float3 away;    /* from the centre to the anchor, in the world */
+    float3 shift;   /* from the root's anchor to this one, in the world */
+    float excess;   /* an upper bound on the anchor's excess */
+    float lift;     /* the most by which a key can exceed the true value */
+    bool sheared;
+} tbvhi_gauge;
+
+TBVHI_INLINE float3 tbvhi_times(const float3 *rows, float3 v) {
+    return (float3)(tbvhi_dot(rows[0], v), tbvhi_dot(rows[1], v), tbvhi_dot(rows[2], v));
+}
+
+/* A vector of the tree, in the world. */
+TBVHI_INLINE float3 tbvhi_world_step(const tbvhi_gauge *gauge, float3 step) {
+    return TBVH_INSTANCES ? tbvhi_times(gauge->rows, step) : step;
+}
+
+/* The half sizes of the box in the world around a box of the tree. */
+TBVHI_INLINE float3 tbvhi_world_size(const tbvhi_gauge *gauge, float3 size) {
+    const float3 rows[3] = {fabs(gauge->rows[0]), fabs(gauge->rows[1]), fabs(gauge->rows[2])};
+    return TBVH_INSTANCES ? tbvhi_times(rows, size) : size;
+}
+
+/* From a point of the tree to the centre, in the world. */
+TBVHI_INLINE float3 tbvhi_to_center(const tbvhi_gauge *gauge, float3 point) {
+    return TBVH_INSTANCES ? tbvhi_world_step(gauge, gauge->anchor - point) - gauge->away : gauge->center - point;
+}
+
+/* The key for these gaps between a box and the anchor. fmax also turns a NaN into 0. */
+TBVHI_INLINE float tbvhi_key_of_gaps(const tbvhi_gauge *gauge, float3 gaps) {
+    gaps = fmax(gaps, 0.0f);
+    if (!TBVH_INSTANCES) return tbvhi_dot(gaps, fma(2.0f, fabs(gauge->away), gaps));
+    return fmax(tbvhi_dot(gaps, fma(gaps, gauge->weight, gauge->slope)), 0.0f);
+}
+
+/* The key of a box whose middle is given from the anchor. It is widened a little, for the rounding of that middle. */
+TBVHI_INLINE float tbvhi_key_of_centered(const tbvhi_gauge *gauge, float3 middle, float3 half_size) {
+    if (TBVH_INSTANCES && gauge->sheared) {
+        half_size = tbvhi_world_size(gauge, fma(fabs(middle), TBVHI_KEY_ERROR, half_size));
+        half_size = fma(fabs(gauge->shift), TBVHI_KEY_ERROR, half_size);
+        middle = tbvhi_world_step(gauge, middle) + gauge->shift;
+    }
+    return tbvhi_key_of_gaps(gauge, fma(half_size, -1.0f - TBVHI_LENGTH_ERROR, fabs(middle)));
+}
+
+/* The key of a box whose corners are given from the anchor. */
+TBVHI_INLINE float tbvhi_key_of_corners(const tbvhi_gauge *gauge, float3 lo, float3 hi) {
+    if (TBVH_INSTANCES && gauge->sheared) return tbvhi_key_of_centered(gauge, 0.5f * (lo + hi), 0.5f * (hi - lo));
+    return tbvhi_key_of_gaps(gauge, fmax(lo, -hi));
+}
+
+/* An upper bound on a point's squared distance, less the anchor's. The point is `step` from the anchor, and `terms` is
+ * the sum of the magnitudes that were added to find that. */
+TBVHI_INLINE float tbvhi_rise_to(const tbvhi_gauge *gauge, float3 step, float3 terms) {
+    const float3 error = TBVHI_KEY_ERROR * tbvhi_world_size(gauge, terms);
+    step = tbvhi_world_step(gauge, step);
+    return tbvhi_dot(step, fma(2.0f, gauge->away, step)) +
+           tbvhi_dot(error, fma(2.0f, fabs(step) + fabs(gauge->away), error));
+}
+
+/* A limit as an integer. It is never negative, as a pop would then run off the stack, and a NaN becomes infinity. */
+TBVHI_INLINE int tbvhi_limit_of(float key) {
+    return as_int(fmax(fmin(fma(key, 1.0f + TBVHI_KEY_ERROR, TBVHI_LEAST_LIMIT), INFINITY), TBVHI_LEAST_LIMIT));
+}
+
+/* Loads a box that is stored as six floats. */
+TBVHI_INLINE void tbvhi_load_box(tbvhi_quads quads, float3 *lo, float3 *hi) {
+    const uint4 first = tbvhi_load(quads), second = tbvhi_load(quads + 1);
+    *lo = as_float3(first.xyz);
+    *hi = as_float3((uint3)(first.w, second.xy));
+}
+
+TBVHI_INLINE float3 tbvhi_clamp_to_box(tbvhi_quads box, float3 point) {
+    float3 lo, hi;
+    tbvhi_load_box(box, &lo, &hi);
+    return fmin(fmax(point, lo), hi);
+}
+
+TBVHI_INLINE void tbvhi_gauge_root(tbvhi_gauge *gauge, tbvhi_quads header, float3 center) {
+    gauge->center = center;
+    gauge->anchor = tbvhi_clamp_to_box(header + TBVHI_HEADER_BOUNDS_QUAD, center);
+    gauge->away = gauge->anchor - center;
+    gauge->weight = (float3)(1.0f);
+    gauge->slope = 2.0f * fabs(gauge->away);
+    gauge->rows[0] = (float3)(1.0f, 0.0f, 0.0f);
+    gauge->rows[1] = (float3)(0.0f, 1.0f, 0.0f);
+    gauge->rows[2] = (float3)(0.0f, 0.0f, 1.0f);
+    gauge->shift = (float3)(0.0f);
+    gauge->excess = gauge->lift = 0.0f;
+    gauge->sheared = false;
+}
+
+/* Finds weights such that a step's squared length in the world is at least the weighted sum of its squares in the tree.
+ * Each is its axis's squared scale, less a share for the cosines between the axes (Gershgorin). False under a shear. */
+TBVHI_INLINE bool tbvhi_weigh_axes(const float3 *rows, float3 *weights) {
+    const float3 squares = fma(rows[0], rows[0], fma(rows[1], rows[1], rows[2] * rows[2]));
+    const float3 products = fma(rows[0], rows[0].yzx, fma(rows[1], rows[1].yzx, rows[2] * rows[2].yzx));
+    const float3 cosines = fabs(products) * rsqrt(squares * squares.yzx);
+    const float skew = cosines.x + cosines.y + cosines.z + 2.0f * TBVHI_KEY_ERROR;
+    *weights = squares * (1.0f - skew);
+    return skew < TBVHI_MAX_SKEW && all(squares > 1.0f / TBVHI_MAX_WEIGHT && squares < TBVHI_MAX_WEIGHT);
+}
+
+/* Turns the root's gauge into that of the instance in a slot, whose tree has this header and sees the centre at
+ * `local_center`. Returns what must be added to an excess to make it a key. */
+TBVHI_INLINE float tbvhi_gauge_instance(tbvhi_gauge *gauge, tbvhi_quads instance, tbvhi_quads header,
+                                        float3 local_center) {
+    float3 lo, hi, weights;
+    float4 rows[3];
+    tbvhi_load_box(header + TBVHI_HEADER_BOUNDS_QUAD, &lo, &hi);
+    tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
+    const float3 anchor = fmin(fmax(local_center, lo), hi);
+    const tbvhi_wide placed = tbvhi_wide_to_world(instance, tbvhi_widen(anchor), true);
+    const float3 shift = (placed.high - gauge->anchor) + placed.low, away = (placed.high - gauge->center) + placed.low;
+    const float excess = tbvhi_dot(shift, fma(2.0f, gauge->away, shift));
+    const float error = TBVHI_KEY_ERROR * tbvhi_dot(fabs(shift), fabs(shift) + gauge->slope);
+    gauge->anchor = anchor;
+    gauge->away = away;
+    gauge->shift = shift;
+    gauge->rows[0] = rows[0].xyz;
+    gauge->rows[1] = rows[1].xyz;
+    gauge->rows[2] = rows[2].xyz;
+    gauge->excess = gauge->lift = excess + error;
+    gauge->sheared = !tbvhi_weigh_axes(gauge->rows, &weights);
+    if (gauge->sheared) return 0.0f;
+
+    /* Rounding leaves the anchor a little beside the nearest point, so a step may also lead downhill. */
+    const float3 x = rows[0].xyz * away.x, y = rows[1].xyz * away.y, z = rows[2].xyz * away.z, rise = x + y + z;
+    const int3 only_uphill = select(anchor >= hi, anchor <= lo, rise > 0.0f);
+    const float3 least = select(-fabs(rise), fabs(rise), only_uphill) - TBVHI_KEY_ERROR * (fabs(x) + fabs(y) + fabs(z));
+    const float3 downhill = fmin(least, 0.0f);
+    gauge->weight = weights;
+    gauge->slope = 2.0f * fmin(least, FLT_MAX / 2.0f);
+    gauge->lift = tbvhi_dot(downhill, downhill / weights);
+    return gauge->lift + (error - excess);
+}
+
 /* ---- Box tests ----
  *
  * A test gives each child a key, and the child with the lowest is visited first. The key is the bits of the box's
@@ -458,11 +680,12 @@ TBVHI_INLINE uint tbvhi_shift_left(uint bits, uint by) { return bits << by; }
 /* A ray or a point, prepared for the box test. `limit` is the key beyond which nothing can win.
  *
  * A ray meets a plane at plane * scale + offset, in a parameter that is 0 at tmin. `slack` covers the rounding errors
- * up to tmin. For a point, `offset` is its position, and keys are squared distances. */
+ * up to tmin. A point has only the limit and the gauge, which gives the keys. */
 typedef struct tbvhi_box_test {
     float3 scale, offset;
     float slack;
     int limit;
+    tbvhi_gauge gauge;
 } tbvhi_box_test;
 
 /* Whether a ray is inside all three slabs at once. It compares the floats' bits as integers, whose minima and maxima
@@ -476,9 +699,8 @@ TBVHI_INLINE bool tbvhi_clip(const tbvhi_box_test *box_test, float3 enters, floa
     return enter <= leave;
 }
 
-TBVHI_INLINE bool tbvhi_gap_within(const tbvhi_box_test *box_test, float3 gap, int *key) {
-    gap = fmax(gap, 0.0f);
-    *key = as_int(tbvhi_dot(gap, gap)) & (int)TBVHI_MAGNITUDE_MASK;
+TBVHI_INLINE bool tbvhi_key_within(const tbvhi_box_test *box_test, float value, int *key) {
+    *key = as_int(value);
     return *key <= box_test->limit;
 }
 
@@ -486,7 +708,10 @@ TBVHI_INLINE bool tbvhi_gap_within(const tbvhi_box_test *box_test, float3 gap, i
 TBVHI_INLINE bool tbvhi_test_centered(const tbvhi_box_test *box_test, float3 center, float3 half_size, const int goal,
                                       int *key) {
     if (goal == TBVHI_CLOSEST_POINT)
-        return tbvhi_gap_within(box_test, fabs(center - box_test->offset) - half_size, key) && half_size.x >= 0.0f;
+        return tbvhi_key_within(box_test,
+                                tbvhi_key_of_centered(&box_test->gauge, center - box_test->gauge.anchor, half_size),
+                                key) &&
+               half_size.x >= 0.0f;
 #if SIMD_AABBTEST
     const float3 middle = fma(center, box_test->scale, box_test->offset), rate = fabs(box_test->scale);
     return tbvhi_clip(box_test, fma(-half_size, rate, middle), fma(half_size, rate, middle), goal, key);
@@ -501,7 +726,7 @@ TBVHI_INLINE bool tbvhi_test_centered(const tbvhi_box_test *box_test, float3 cen
 }
 
 /* A CWBVH node's grid. With a plane's biased byte, byte * step + base is where a ray meets that plane, or how far it
- * lies from a point. */
+ * lies from a point's anchor. */
 typedef struct tbvhi_grid {
     float3 step, near_base, far_base;
 } tbvhi_grid;
@@ -510,7 +735,7 @@ TBVHI_INLINE tbvhi_grid tbvhi_enter_grid(const tbvhi_box_test *box_test, float3 
     tbvhi_grid grid;
     if (goal == TBVHI_CLOSEST_POINT) {
         grid.step = cell;
-        grid.near_base = grid.far_base = origin - box_test->offset;
+        grid.near_base = grid.far_base = origin - box_test->gauge.anchor;
         return grid;
     }
     const float3 base = fma(origin, box_test->scale, box_test->offset);
@@ -540,9 +765,10 @@ TBVHI_INLINE bool tbvhi_test_quantized(const tbvhi_box_test *box_test, const tbv
     const float3 last = (float3)(tbvhi_far_byte(planes->far_bytes.x, child), tbvhi_far_byte(planes->far_bytes.y, child),
                                  tbvhi_far_byte(planes->far_bytes.z, child));
     if (goal == TBVHI_CLOSEST_POINT)
-        return tbvhi_gap_within(box_test,
-                                fmax(fma(first - TBVHI_NEAR_BIAS, grid->step, grid->near_base),
-                                     -fma(last - TBVHI_FAR_BIAS, grid->step, grid->far_base)),
+        return tbvhi_key_within(box_test,
+                                tbvhi_key_of_corners(&box_test->gauge,
+                                                     fma(first - TBVHI_NEAR_BIAS, grid->step, grid->near_base),
+                                                     fma(last - TBVHI_FAR_BIAS, grid->step, grid->far_base)),
                                 key);
 #if SIMD_AABBTEST
     return tbvhi_clip(box_test, fma(first, grid->step, grid->near_base), fma(last, grid->step, grid->far_base), goal,
@@ -555,6 +781,302 @@ TBVHI_INLINE bool tbvhi_test_quantized(const tbvhi_box_test *box_test, const tbv
                       (float3)(fma(last.x, grid->step.x, grid->far_base.x), fma(last.y, grid->step.y, grid->far_base.y),
                                fma(last.z, grid->step.z, grid->far_base.z)),
                       goal, key);
+#endif
+}
+
+/* ---- The foot: a triangle's point that is nearest to the query's centre ----
+ *
+ * It is found by the signs of dot products, and never by comparing distances, which tie from afar. The edges are taken
+ * from the corners themselves, since the vectors to a far centre have lost the bits for them. */
+
+/* The foot is `corner` + `offset`, in the tree's space. */
+typedef struct tbvhi_foot {
+    float3 corner, offset;
+    float3 terms; /* the sum of the magnitudes that were added to find `offset` */
+    float3 apart; /* from the foot to the centre, in the world and times `rescale` */
+    float u, v, rescale;
+} tbvhi_foot;
+
+/* A corner in the tree's space, and the vector from it to the centre, in the world and rescaled. */
+typedef struct tbvhi_corner {
+    float3 at, to_center;
+} tbvhi_corner;
+
+/* The nearest point of an edge, which is `along` in the world. Here u is the weight of `start` and v that of `end`, and
+ * their sum is exactly 1. It works from the nearer end, so that triangles that share the point get the same bits. */
+TBVHI_INLINE tbvhi_foot tbvhi_foot_on_edge(tbvhi_corner start, tbvhi_corner end, float3 along, float rescale) {
+    const float ahead = tbvhi_dot(start.to_center, along), behind = -tbvhi_dot(end.to_center, along);
+    const bool backward = behind < ahead;
+    const float nearer = backward ? behind : ahead;
+    const float share = nearer > 0.0f ? fmin(nearer / tbvhi_dot(along, along), 1.0f) : 0.0f;
+    const float step = backward ? -share : share, u = backward ? share : 1.0f - share, v = 1.0f - u;
+    const tbvhi_corner from = backward ? end : start;
+    const float3 offset = step * (end.at - start.at);
+    const tbvhi_foot foot = {from.at, offset, fabs(offset), fma(-step, along, from.to_center), 1.0f - v, v, rescale};
+    return foot;
+}
+
+TBVHI_INLINE tbvhi_foot tbvhi_find_foot(const tbvhi_gauge *gauge, float3 a, float3 b, float3 c) {
+    float3 ab = tbvhi_world_step(gauge, b - a), ac = tbvhi_world_step(gauge, c - a), from_a = tbvhi_to_center(gauge, a);
+    const float rescale = tbvhi_normalizer(tbvhi_largest(fmax(fmax(fabs(ab), fabs(ac)), fabs(from_a))));
+    ab *= rescale;
+    ac *= rescale;
+    from_a *= rescale;
+    const float3 from_b = tbvhi_to_center(gauge, b) * rescale, from_c = tbvhi_to_center(gauge, c) * rescale;
+    const float3 area = tbvhi_cross(ab, ac), normal = area * tbvhi_normalizer(tbvhi_largest(fabs(area)));
+
+    /* In a sliver, v has a large error. Taking u from it cancels that along the sliver's length. */
+    const float3 inward = fma(normal.yzx, ab.zxy, -normal.zxy * ab.yzx);
+    const float v = tbvhi_dot(from_a, inward) / (tbvhi_dot(area, normal) + FLT_MIN);
+    const float u = tbvhi_dot(fma(-v, ac, from_a), ab) / (tbvhi_dot(ab, ab) + FLT_MIN);
+
+    /* A centre that is on a corner must be at a distance of exactly 0. */
+    const bool on_b_or_c = all(from_b == 0.0f) | all(from_c == 0.0f);
+    if (u > 0.0f && v > 0.0f && u + v < 1.0f && !on_b_or_c) {
+        const float3 to_b = u * (b - a), to_c = v * (c - a);
+        const float height = tbvhi_dot(from_a, normal) / tbvhi_dot(normal, normal);
+        const tbvhi_foot inside = {a, to_b + to_c, fabs(to_b) + fabs(to_c), height * normal, u, v, rescale};
+        return inside;
+    }
+
+    /* The foot is on an edge that the centre lies beyond, unless the way along that edge ends at a corner from which
+     * the next edge leads nearer still. */
+    const float3 bc = tbvhi_world_step(gauge, c - b) * rescale;
+    const bool turns_at_a = tbvhi_dot(from_a, ab) <= 0.0f && tbvhi_dot(from_a, ac) > 0.0f;
+    const bool turns_at_b = tbvhi_dot(from_b, ab) >= 0.0f && tbvhi_dot(from_b, bc) > 0.0f;
+    const bool turns_at_c = tbvhi_dot(from_c, ac) >= 0.0f && tbvhi_dot(from_c, bc) < 0.0f;
+    const bool beyond_ab = !(v > 0.0f), on_ac = beyond_ab ? turns_at_a : !(u > 0.0f);
+    const bool on_bc = on_b_or_c | (on_ac ? turns_at_c : !beyond_ab | turns_at_b);
+    const bool on_ab = !(on_ac | on_bc);
+    const tbvhi_corner first = {a, from_a}, second = {b, from_b}, third = {c, from_c};
+    const float3 along = on_bc ? bc : on_ac ? ac : ab;
+    tbvhi_foot foot = tbvhi_foot_on_edge(on_bc ? second : first, on_ab ? second : third, along, rescale);
+    foot.u = on_bc ? foot.u : on_ac ? 0.0f : foot.v;
+    foot.v = on_ab ? 0.0f : foot.v;
+    return foot;
+}
+
+/* ---- Which of two points is nearer to the query's centre ----
+ *
+ * Their distances nearly always tell. Two that are too close for floats to order are compared in wide numbers. */
+
+/* The error of u and v, as a share of themselves, when the centre is near. */
+#define TBVHI_FOOT_BLUR (2.0f * TBVHI_ROUNDING)
+
+typedef struct tbvhi_candidate {
+    tbvh_hit hit;            /* t is the distance */
+    float error;             /* of the distance */
+    float3 position;         /* in its tree's space */
+    uint triangle, instance; /* their slots, in quads from the start of the buffer; 0 for a shape, and for none */
+} tbvhi_candidate;
+
+/* One coordinate of a candidate, in every lane. `blur` is how far the rounding of u and v may have moved it. */
+typedef struct tbvhi_coordinate {
+    tbvhi_wide value;
+    float blur;
+} tbvhi_coordinate;
+
+TBVHI_INLINE float3 tbvhi_spread_axis(float3 v, uint axis) { return axis == 0 ? v.xxx : axis == 1 ? v.yyy : v.zzz; }
+
+/* Rounding takes a position off its triangle, which changes its distance by more than a long step along the triangle
+ * would. So this finds it again from u and v. */
+TBVHI_INLINE tbvhi_coordinate tbvhi_local_coordinate(tbvhi_quads bvh, const tbvhi_candidate *candidate, uint axis) {
+    if (TBVH_SHAPE_POINTS && !candidate->triangle) {
+        const tbvhi_coordinate given = {tbvhi_widen(tbvhi_spread_axis(candidate->position, axis)), 0.0f};
+        return given;
+    }
+    const float3 corners = as_float3(tbvhi_load(bvh + candidate->triangle + axis).xyz);
+    const tbvhi_wide to_b = tbvhi_wide_scale(tbvhi_wide_difference(corners.yyy, corners.xxx), candidate->hit.u);
+    const tbvhi_wide to_c = tbvhi_wide_scale(tbvhi_wide_difference(corners.zzz, corners.xxx), candidate->hit.v);
+    const tbvhi_coordinate coordinate = {tbvhi_wide_add(tbvhi_wide_add(tbvhi_widen(corners.xxx), to_b), to_c),
+                                         TBVHI_FOOT_BLUR * (fabs(to_b.high.x) + fabs(to_c.high.x))};
+    return coordinate;
+}
+
+TBVHI_INLINE tbvhi_coordinate tbvhi_world_coordinate(tbvhi_quads bvh, const tbvhi_candidate *candidate, uint axis) {
+    if (!TBVH_INSTANCES || !candidate->instance) return tbvhi_local_coordinate(bvh, candidate, axis);
+    const float4 row = as_float4(tbvhi_load(bvh + candidate->instance + TBVHI_INSTANCE_TRANSFORM_QUAD + axis));
+    tbvhi_coordinate sum = {tbvhi_widen(row.www), 0.0f};
+#pragma unroll 1
+    for (uint i = 0; i < 3; i++) {
+        const tbvhi_coordinate term = tbvhi_local_coordinate(bvh, candidate, i);
+        const float3 factor = tbvhi_spread_axis(row.xyz, i);
+        sum.value = tbvhi_wide_add(sum.value, tbvhi_wide_scale(term.value, factor));
+        sum.blur = fma(fabs(factor.x), term.blur, sum.blur);
+    }
+    return sum;
+}
+
+/* Negative if the first is nearer, positive if it is farther, and 0 for a tie. The squared distances from c to p and to
+ * q differ by (p - q) . (p + q - 2c), and an axis on which the two agree adds no error to that. The axes are taken in
+ * turn, so that this rare path needs no more registers than the common one. */
+TBVHI_INLINE float tbvhi_compare_closely(tbvhi_quads bvh, float3 center, const tbvhi_candidate *first,
+                                         const tbvhi_candidate *second) {
+    const float rescale = tbvhi_normalizer(second->hit.t + second->error);
+    tbvhi_wide excess = tbvhi_widen((float3)(0.0f));
+    float doubt = 0.0f;
+#pragma unroll 1
+    for (uint axis = 0; axis < 3; axis++) {
+        const tbvhi_coordinate p = tbvhi_world_coordinate(bvh, first, axis),
+                               q = tbvhi_world_coordinate(bvh, second, axis);
+        const tbvhi_wide twice_center = tbvhi_widen(2.0f * tbvhi_spread_axis(center, axis));
+        const tbvhi_wide step = tbvhi_wide_scale(tbvhi_wide_subtract(p.value, q.value), rescale);
+        const tbvhi_wide sum =
+            tbvhi_wide_scale(tbvhi_wide_subtract(tbvhi_wide_add(p.value, q.value), twice_center), rescale);
+        if (step.high.x == -step.low.x) continue;
+        excess = tbvhi_wide_add(excess, tbvhi_wide_scale(step, sum.high));
+        excess.low = fma(step.high + step.low, sum.low, excess.low);
+        const float blur = (p.blur + q.blur) * rescale, size = fabs(p.value.high.x) * rescale + fabs(step.high.x);
+        doubt += fma(blur, blur, TBVHI_WIDE_ERROR * size * fabs(sum.high.x));
+    }
+    const float farther = excess.high.x + excess.low.x;
+    return fabs(farther) > doubt ? farther : 0.0f;
+}
+
+/* Triangles that meet at the foot agree on it to the bit, so the commonest ties need no wide numbers. */
+TBVHI_INLINE bool tbvhi_is_nearer(tbvhi_quads bvh, float3 center, const tbvhi_candidate *candidate,
+                                  const tbvhi_candidate *best) {
+    if (best->hit.prim == TBVH_NONE) return true;
+    float farther = candidate->hit.t - best->hit.t;
+    if (fabs(farther) > candidate->error + best->error) return farther < 0.0f;
+    const bool same = candidate->instance == best->instance && all(candidate->position == best->position);
+    farther = same ? 0.0f : tbvhi_compare_closely(bvh, center, candidate, best);
+    return farther < 0.0f || (farther == 0.0f && tbvhi_wins_tie(candidate->hit.instance, candidate->hit.prim,
+                                                                best->hit.instance, best->hit.prim));
+}
+
+/* ---- Closest points ----
+ *
+ * Primitives are measured in the world, so that an unevenly scaled instance gives the true nearest point. */
+
+/* This share of a squared distance is far more than its rounding. */
+#define TBVHI_CLEAR_MARGIN 0x1p-17f
+
+/* What one query keeps from tree to tree. */
+typedef struct tbvhi_search {
+    tbvhi_quads bvh;
+    float radius;
+    float excess; /* beyond which nothing can win */
+    tbvhi_candidate best;
+    float3 center, local_center; /* in the world, and in the space of the instance that the walk is in */
+    uint instance;               /* that instance's slot, or 0 */
+} tbvhi_search;
+
+TBVHI_INLINE tbvhi_search tbvhi_begin_search(tbvhi_quads bvh, float3 center, float radius) {
+    const float3 away = tbvhi_clamp_to_box(bvh + TBVHI_HEADER_BOUNDS_QUAD, center) - center;
+    const float reach = radius * (1.0f + 2.0f * TBVHI_LENGTH_ERROR);
+    const tbvhi_candidate none = {{radius, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE}, 0.0f, center, 0, 0};
+    const tbvhi_search search = {bvh, radius, reach * reach - tbvhi_dot(away, away), none, center, center, 0};
+    return search;
+}
+
+/* `instance` is the slot of the instance that the tree is seen through, or null. False if nothing in it can win. */
+TBVHI_INLINE bool tbvhi_prepare_point(tbvhi_search *search, tbvhi_quads instance, tbvhi_quads header,
+                                      tbvhi_box_test *box_test) {
+    float key = search->excess;
+    search->instance = instance ? (uint)(instance - search->bvh) : 0;
+    search->local_center = search->center;
+    tbvhi_gauge_root(&box_test->gauge, search->bvh, search->center);
+    if (instance) {
+        float4 inverse[3];
+        tbvhi_load_rows(instance, inverse);
+        search->local_center = tbvhi_to_object(inverse, search->center, true);
+        key += tbvhi_gauge_instance(&box_test->gauge, instance, header, search->local_center);
+    }
+    box_test->limit = tbvhi_limit_of(key);
+    return !(key < -TBVHI_LEAST_LIMIT) && all(isfinite(search->center)) && search->radius >= 0.0f;
+}
+
+TBVHI_INLINE float3 tbvhi_world_position(const tbvhi_search *search, const tbvhi_candidate *candidate) {
+    if (!TBVH_INSTANCES || !candidate->instance) return candidate->position;
+    float4 rows[3];
+    tbvhi_load_rows(search->bvh + candidate->instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
+    return tbvhi_transform(rows, candidate->position, 1.0f);
+}
+
+/* Takes the candidate and narrows the search, if it is the nearest so far and the filter agrees. `rise` is what
+ * tbvhi_rise_to gives for it. */
+TBVHI_INLINE bool tbvhi_offer_point(tbvhi_search *search, tbvhi_box_test *box_test, const tbvhi_candidate *candidate,
+                                    float rise, const tbvh_query *query) {
+    if (!(candidate->hit.t <= search->radius) ||
+        !tbvhi_is_nearer(search->bvh, search->center, candidate, &search->best))
+        return false;
+    const tbvh_ray ray =
+        tbvh_make_ray(search->center, tbvhi_world_position(search, candidate) - search->center, 0.0f, FLT_MAX);
+    tbvh_hit shown = candidate->hit;
+    shown.t = 1.0f;
+    if (!tbvhi_passes_filter(query, &ray, &shown)) return false;
+    search->best = *candidate;
+    search->excess = rise + box_test->gauge.excess;
+    box_test->limit = tbvhi_limit_of(rise + box_test->gauge.lift);
+    return true;
+}
+
+/* Whether all three corners lie clearly farther than `reach` in the direction of the first, which rules out most of the
+ * triangles that their boxes let through. Overflow and underflow make it false. */
+TBVHI_INLINE bool tbvhi_is_beyond(const tbvhi_gauge *gauge, float3 a, float3 b, float3 c, float reach) {
+    a = tbvhi_to_center(gauge, a);
+    b = tbvhi_to_center(gauge, b);
+    c = tbvhi_to_center(gauge, c);
+    const float squared = tbvhi_dot(a, a), least = fmin(squared, fmin(tbvhi_dot(a, b), tbvhi_dot(a, c)));
+    const float margin = fma(TBVHI_CLEAR_MARGIN, squared + tbvhi_dot(b, b) + tbvhi_dot(c, c), TBVHI_LEAST_LIMIT);
+    return least > fma(reach, sqrt(squared), margin);
+}
+
+/* A triangle's own box is not padded as its leaf's is, and from afar that rules out most of a plane's triangles. */
+TBVHI_INLINE bool tbvhi_is_box_within(const tbvhi_box_test *box_test, float3 a, float3 b, float3 c) {
+    const float3 lo = min(min(a, b), c), size = max(max(a, b), c) - lo;
+    const float3 middle = fma(0.5f, size, lo - box_test->gauge.anchor);
+    return as_int(tbvhi_key_of_centered(&box_test->gauge, middle, 0.5f * size)) <= box_test->limit;
+}
+
+/* `slot` is in quads from the start of the buffer. */
+TBVHI_INLINE bool tbvhi_measure_triangle(tbvhi_search *search, tbvhi_box_test *box_test, uint slot, uint instance,
+                                         const tbvh_query *query) {
+    const tbvhi_gauge *gauge = &box_test->gauge;
+    const tbvhi_quads triangle = search->bvh + slot;
+    const uint4 x = tbvhi_load(triangle), y = tbvhi_load(triangle + 1), z = tbvhi_load(triangle + 2);
+    const uint3 any_bits = x.xyz | y.xyz | z.xyz;
+    if (!(any_bits.x | any_bits.y | any_bits.z)) return false;
+    const float3 a = as_float3((uint3)(x.x, y.x, z.x)), b = as_float3((uint3)(x.y, y.y, z.y)),
+                 c = as_float3((uint3)(x.z, y.z, z.z));
+    if (tbvhi_is_beyond(gauge, a, b, c, search->best.hit.t + search->best.error)) return false;
+
+    /* The radius is a limit on the rounded distance, which may be less than that of the box. */
+    if (search->best.hit.prim != TBVH_NONE && !tbvhi_is_box_within(box_test, a, b, c)) return false;
+    const tbvhi_foot foot = tbvhi_find_foot(gauge, a, b, c);
+
+    /* Only the error along `apart` changes the distance, so a floor's width does not blur the height above it. */
+    const float3 to_corner = foot.corner - gauge->anchor, terms = fabs(to_corner) + foot.terms;
+    const float3 errors = TBVHI_KEY_ERROR * (tbvhi_world_size(gauge, terms) + fabs(gauge->away));
+    const float length = sqrt(tbvhi_dot(foot.apart, foot.apart));
+    const float error = tbvhi_dot(fabs(foot.apart), errors) * tbvhi_reciprocal(length + FLT_MIN);
+    const tbvh_hit hit = {length / foot.rescale, foot.u, foot.v, x.w, instance};
+    const tbvhi_candidate candidate = {hit, error, foot.corner + foot.offset, slot, search->instance};
+    const float rise = tbvhi_rise_to(gauge, to_corner + foot.offset, terms);
+    return tbvhi_offer_point(search, box_test, &candidate, rise, query);
+}
+
+/* Rounding in the shape's function can leave its point just outside the box, where a search would not look for it. */
+TBVHI_INLINE bool tbvhi_measure_shape(tbvhi_search *search, tbvhi_box_test *box_test, uint slot, uint tag,
+                                      uint instance, const tbvh_query *query) {
+#if TBVH_SHAPE_POINTS
+    const tbvhi_gauge *gauge = &box_test->gauge;
+    const uint4 ids = tbvhi_load(search->bvh + slot + TBVHI_SHAPE_IDS_QUAD);
+    const uint prim = ids.z, live = ids.w;
+    tbvh_point point = {{0.0f, 0.0f, 0.0f}, 0.0f, 0.0f, 0.0f, 0, 0};
+    if (!live || !tbvh_shape_closest_point(query, tag, prim, search->local_center, &point) ||
+        !all(isfinite(tbvhi_vector(point.position))))
+        return false;
+    const float3 position = tbvhi_clamp_to_box(search->bvh + slot, tbvhi_vector(point.position));
+    const float3 step = position - gauge->anchor;
+    const float error = TBVHI_KEY_ERROR * length(tbvhi_world_size(gauge, fabs(step)) + fabs(gauge->away));
+    const tbvh_hit hit = {length(tbvhi_to_center(gauge, position)), point.u, point.v, prim, instance};
+    const tbvhi_candidate candidate = {hit, error, position, 0, search->instance};
+    return tbvhi_offer_point(search, box_test, &candidate, tbvhi_rise_to(gauge, step, fabs(step)), query);
+#else
+    (void)search, (void)box_test, (void)slot, (void)tag, (void)instance, (void)query;
+    return false;
 #endif
 }
 
@@ -833,64 +1355,6 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
 
 #endif
 
-/* ---- Vectors of about twice a float's precision, each the sum of two (Dekker 1971) ---- */
-
-/* The error of a few operations on them, as a share of the largest operand. */
-#define TBVHI_WIDE_ERROR 0x1p-45f
-
-typedef struct tbvhi_wide {
-    float3 high, low;
-} tbvhi_wide;
-
-TBVHI_INLINE tbvhi_wide tbvhi_make_wide(float3 high, float3 low) {
-    const tbvhi_wide wide = {high, low};
-    return wide;
-}
-
-TBVHI_INLINE tbvhi_wide tbvhi_widen(float3 a) { return tbvhi_make_wide(a, (float3)(0.0f)); }
-
-TBVHI_INLINE tbvhi_wide tbvhi_wide_add(tbvhi_wide a, tbvhi_wide b) {
-    const float3 sum = a.high + b.high, from_b = sum - a.high;
-    return tbvhi_make_wide(sum, ((a.high - (sum - from_b)) + (b.high - from_b)) + (a.low + b.low));
-}
-
-TBVHI_INLINE tbvhi_wide tbvhi_wide_subtract(tbvhi_wide a, tbvhi_wide b) {
-    return tbvhi_wide_add(a, tbvhi_make_wide(-b.high, -b.low));
-}
-
-TBVHI_INLINE tbvhi_wide tbvhi_wide_difference(float3 a, float3 b) {
-    return tbvhi_wide_subtract(tbvhi_widen(a), tbvhi_widen(b));
-}
-
-TBVHI_INLINE tbvhi_wide tbvhi_wide_scale(tbvhi_wide a, float3 factor) {
-    const float3 product = a.high * factor;
-    return tbvhi_make_wide(product, fma(a.low, factor, fma(a.high, factor, -product)));
-}
-
-/* The dot product of a and b, each times `rescale`. That is a power of two, which keeps the products in range. */
-TBVHI_INLINE float tbvhi_wide_dot(tbvhi_wide a, tbvhi_wide b, float rescale) {
-    a = tbvhi_make_wide(a.high * rescale, a.low * rescale);
-    tbvhi_wide terms = tbvhi_wide_scale(a, b.high * rescale);
-    terms.low = fma(a.high + a.low, b.low * rescale, terms.low);
-    const tbvhi_wide two = tbvhi_wide_add(terms, tbvhi_make_wide(terms.high.yzx, terms.low.yzx));
-    return (two.high.x + terms.high.z) + (two.low.x + terms.low.z);
-}
-
-/* A vector or a point of an instance, in the world. `instance` is its slot, or null for none. */
-TBVHI_INLINE tbvhi_wide tbvhi_wide_to_world(tbvhi_quads instance, tbvhi_wide v, const bool is_point) {
-    if (!TBVH_INSTANCES || !instance) return v;
-    float4 rows[3];
-    tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
-    const tbvhi_wide x =
-        tbvhi_wide_scale(tbvhi_make_wide(v.high.xxx, v.low.xxx), (float3)(rows[0].x, rows[1].x, rows[2].x));
-    const tbvhi_wide y =
-        tbvhi_wide_scale(tbvhi_make_wide(v.high.yyy, v.low.yyy), (float3)(rows[0].y, rows[1].y, rows[2].y));
-    const tbvhi_wide z =
-        tbvhi_wide_scale(tbvhi_make_wide(v.high.zzz, v.low.zzz), (float3)(rows[0].z, rows[1].z, rows[2].z));
-    const tbvhi_wide sum = tbvhi_wide_add(tbvhi_wide_add(x, y), z);
-    return is_point ? tbvhi_wide_add(sum, tbvhi_widen((float3)(rows[0].w, rows[1].w, rows[2].w))) : sum;
-}
-
 /* ---- Settling a hit that is in doubt ----
  *
  * Each vertex is sheared with the precision of two floats, the same way in every triangle that shares it, and the edge
@@ -1162,124 +1626,6 @@ TBVHI_INLINE bool tbvhi_trace_shape(tbvhi_quads shape, uint tag, tbvh_ray local_
     return false;
 }
 
-/* ---- Closest points ----
- *
- * Boxes are measured in the tree's own space, as lower bounds. Primitives are measured in the world, so that an
- * unevenly scaled instance gives the true nearest point. */
-
-/* How the space of the tree that a walk is in relates to the world. */
-typedef struct tbvhi_point_space {
-    float4 transform[3];
-    float min_scale; /* no length in the world is less than this times its length in the tree */
-    float slack;     /* how far rounding may have moved the centre in the tree's space */
-} tbvhi_point_space;
-
-TBVHI_INLINE void tbvhi_narrow(tbvhi_box_test *box_test, const tbvhi_point_space *space, float distance) {
-    const float reach = (distance / space->min_scale + space->slack) * (1.0f + TBVHI_SLACK);
-    /* fmin turns a NaN into infinity. A NaN could have a negative key, and a pop would then run off the stack. */
-    box_test->limit = as_int(fmin(fma(reach, reach, FLT_MIN), INFINITY));
-}
-
-/* `instance` is the slot of the instance that the tree is seen through, or null. */
-TBVHI_INLINE void tbvhi_prepare_point(float3 center, float distance, tbvhi_quads instance, tbvhi_box_test *box_test,
-                                      tbvhi_point_space *space) {
-    box_test->offset = center;
-    space->min_scale = 1.0f;
-    space->slack = 0.0f;
-    if (instance) {
-        float4 inverse[3];
-        tbvhi_load_rows(instance, inverse);
-        tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, space->transform);
-        const float3 apart = fabs(center - (float3)(inverse[0].w, inverse[1].w, inverse[2].w));
-        box_test->offset = tbvhi_to_object(inverse, center, true);
-        space->min_scale = as_float(tbvhi_load(instance + TBVHI_INSTANCE_SCALE_QUAD).x);
-        space->slack = TBVHI_PAD * tbvhi_dot(fabs(inverse[0].xyz) + fabs(inverse[1].xyz) + fabs(inverse[2].xyz), apart);
-    }
-    tbvhi_narrow(box_test, space, distance);
-}
-
-/* Keeps the point of the edge from a to b if it is nearer to 0 than `best`, which holds u, v and a squared distance. */
-TBVHI_INLINE float3 tbvhi_try_edge(float3 best, float3 a, float3 b, float2 a_uv, float2 b_uv) {
-    const float3 edge = b - a;
-    const float share = clamp(-tbvhi_dot(a, edge) / fmax(tbvhi_dot(edge, edge), FLT_MIN), 0.0f, 1.0f);
-    const float3 point = fma((float3)(share), edge, a);
-    const float squared = tbvhi_dot(point, point);
-    return squared < best.z ? (float3)(a_uv + share * (b_uv - a_uv), squared) : best;
-}
-
-/* Returns u and v of the triangle's point nearest to 0, and its distance. */
-TBVHI_INLINE float3 tbvhi_nearest_on_triangle(float3 a, float3 b, float3 c) {
-    const float rescale = tbvhi_normalizer(tbvhi_largest(fmax(fmax(fabs(a), fabs(b)), fabs(c))));
-    a *= rescale;
-    b *= rescale;
-    c *= rescale;
-    const float3 first = b - a, second = c - a;
-    float3 normal = tbvhi_cross(first, second);
-    normal *= tbvhi_normalizer(tbvhi_largest(fabs(normal)));
-    const float3 weights = (float3)(tbvhi_dot(tbvhi_cross(b, c - b), normal), tbvhi_dot(tbvhi_cross(second, a), normal),
-                                    tbvhi_dot(tbvhi_cross(a, first), normal));
-    float3 best = (float3)(0.0f, 0.0f, INFINITY);
-    if (weights.x > 0.0f && weights.y > 0.0f && weights.z > 0.0f) {
-        const float height = tbvhi_dot(a, normal);
-        best = (float3)(weights.yz / (weights.x + weights.y + weights.z), height * height / tbvhi_dot(normal, normal));
-    } else {
-        best = tbvhi_try_edge(best, a, b, (float2)(0.0f, 0.0f), (float2)(1.0f, 0.0f));
-        best = tbvhi_try_edge(best, b, c, (float2)(1.0f, 0.0f), (float2)(0.0f, 1.0f));
-        best = tbvhi_try_edge(best, c, a, (float2)(0.0f, 1.0f), (float2)(0.0f, 0.0f));
-    }
-    return (float3)(best.xy, sqrt(best.z) / rescale);
-}
-
-/* The walk keeps the best point as a hit whose t is the distance, with its position beside it. */
-TBVHI_INLINE bool tbvhi_offer_point(const tbvh_hit *candidate, float3 position, float3 center, const tbvh_query *query,
-                                    tbvh_hit *best, float3 *best_position) {
-    const bool first_at_radius = best->prim == TBVH_NONE && candidate->t == best->t;
-    if (!first_at_radius && !tbvhi_beats(candidate, best, TBVHI_CLOSEST_POINT)) return false;
-    const tbvh_ray ray = tbvh_make_ray(center, position - center, 0.0f, FLT_MAX);
-    const tbvh_hit shown = {1.0f, candidate->u, candidate->v, candidate->prim, candidate->instance};
-    if (!tbvhi_passes_filter(query, &ray, &shown)) return false;
-    *best = *candidate;
-    *best_position = position;
-    return true;
-}
-
-TBVHI_INLINE float3 tbvhi_to_world(const tbvhi_point_space *space, uint instance, float3 point) {
-    return TBVH_INSTANCES && instance != TBVH_NONE ? tbvhi_transform(space->transform, point, 1.0f) : point;
-}
-
-TBVHI_INLINE bool tbvhi_measure_triangle(tbvhi_quads triangle, const tbvhi_point_space *space, float3 center,
-                                         uint instance, const tbvh_query *query, tbvh_hit *best,
-                                         float3 *best_position) {
-    const uint4 x = tbvhi_load(triangle), y = tbvhi_load(triangle + 1), z = tbvhi_load(triangle + 2);
-    const uint3 any_bits = x.xyz | y.xyz | z.xyz;
-    if (!(any_bits.x | any_bits.y | any_bits.z)) return false;
-    const float3 a = tbvhi_to_world(space, instance, as_float3((uint3)(x.x, y.x, z.x)));
-    const float3 b = tbvhi_to_world(space, instance, as_float3((uint3)(x.y, y.y, z.y)));
-    const float3 c = tbvhi_to_world(space, instance, as_float3((uint3)(x.z, y.z, z.z)));
-    const float3 nearest = tbvhi_nearest_on_triangle(a - center, b - center, c - center);
-    const tbvh_hit candidate = {nearest.z, nearest.x, nearest.y, x.w, instance};
-    return tbvhi_offer_point(&candidate, fma((float3)(nearest.x), b - a, fma((float3)(nearest.y), c - a, a)), center,
-                             query, best, best_position);
-}
-
-TBVHI_INLINE bool tbvhi_measure_shape(tbvhi_quads shape, uint tag, const tbvhi_point_space *space, float3 center,
-                                      float3 local_center, uint instance, const tbvh_query *query, tbvh_hit *best,
-                                      float3 *best_position) {
-#if TBVH_SHAPE_POINTS
-    const uint4 ids = tbvhi_load(shape + TBVHI_SHAPE_IDS_QUAD);
-    const uint prim = ids.z, live = ids.w;
-    tbvh_point point = {{0.0f, 0.0f, 0.0f}, 0.0f, 0.0f, 0.0f, 0, 0};
-    if (!live || !tbvh_shape_closest_point(query, tag, prim, local_center, &point)) return false;
-    const float3 position = tbvhi_to_world(space, instance, tbvhi_vector(point.position));
-    const tbvh_hit candidate = {distance(position, center), point.u, point.v, prim, instance};
-    return tbvhi_offer_point(&candidate, position, center, query, best, best_position);
-#else
-    (void)shape, (void)tag, (void)space, (void)center, (void)local_center, (void)instance, (void)query, (void)best,
-        (void)best_position;
-    return false;
-#endif
-}
-
 /* ---- The traversal loop, for every layout and every query ---- */
 
 /* Where a walk is: in the top level or a lone tree, or in the tree of an instance. */
@@ -1287,17 +1633,16 @@ typedef struct tbvhi_level {
     tbvhi_quads header;
     uint slots; /* in quads from the start of the buffer */
     uint kind, instance;
-    tbvh_ray ray; /* in this tree's space; for a point, only the origin counts */
+    tbvh_ray ray; /* in this tree's space */
     tbvhi_box_test box_test;
     tbvhi_range range;
     tbvhi_shear shear;
-    tbvhi_point_space space;
 } tbvhi_level;
 
 /* Enters the tree of the instance in a slot, or the root if `instance` is null. `ids` is the slot's quad of numbers:
  * the instance's own, its mask, and the offset of its tree. False if nothing can be found in the tree. */
 TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads instance, uint4 ids, const tbvh_ray *ray,
-                              float t, const int goal) {
+                              float t, tbvhi_search *search, const int goal) {
     level->header = instance ? bvh + ids.z : bvh;
     const uint4 header = tbvhi_load(level->header); /* layout, kind, offset of the slots, largest coordinate */
     level->slots = (instance ? ids.z : 0) + header.z;
@@ -1307,11 +1652,8 @@ TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads i
     const bool has_shapes = goal == TBVHI_CLOSEST_POINT ? TBVH_SHAPE_POINTS : TBVH_SHAPES;
     const bool known = header.x == TBVH_LAYOUT && (header.y == TBVHI_KIND_TRIANGLES ||
                                                    (header.y == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES));
-    if (goal == TBVHI_CLOSEST_POINT) {
-        const float3 center = tbvhi_vector(ray->origin);
-        tbvhi_prepare_point(center, t, instance, &level->box_test, &level->space);
-        return known && all(isfinite(center)) && t >= 0.0f;
-    }
+    if (goal == TBVHI_CLOSEST_POINT)
+        return tbvhi_prepare_point(search, instance, level->header, &level->box_test) & known;
     if (instance) {
         float4 inverse[3];
         tbvhi_load_rows(instance, inverse);
@@ -1325,20 +1667,13 @@ TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads i
 
 /* Tests one triangle or shape, and narrows the search if it is the best so far. */
 TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
-                                  const tbvh_query *query, const int goal, tbvh_hit *hit, float3 *position) {
+                                  const tbvh_query *query, const int goal, tbvh_hit *hit, tbvhi_search *search) {
     const bool is_shape = (TBVH_SHAPES || TBVH_SHAPE_POINTS) && level->kind == TBVHI_KIND_SHAPES;
     const uint offset = level->slots + slot * (is_shape ? TBVHI_SHAPE_QUADS : TBVHI_TRIANGLE_QUADS);
     const uint tag = is_shape ? tbvhi_load(level->header + TBVHI_HEADER_TAG_QUAD).x : 0;
-    if (goal == TBVHI_CLOSEST_POINT) {
-        const float3 center = tbvhi_vector(ray->origin);
-        if (is_shape
-                ? !tbvhi_measure_shape(bvh + offset, tag, &level->space, center, level->box_test.offset,
-                                       level->instance, query, hit, position)
-                : !tbvhi_measure_triangle(bvh + offset, &level->space, center, level->instance, query, hit, position))
-            return false;
-        tbvhi_narrow(&level->box_test, &level->space, hit->t);
-        return true;
-    }
+    if (goal == TBVHI_CLOSEST_POINT)
+        return is_shape ? tbvhi_measure_shape(search, &level->box_test, offset, tag, level->instance, query)
+                        : tbvhi_measure_triangle(search, &level->box_test, offset, level->instance, query);
     if (is_shape ? !tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit)
                  : !tbvhi_trace_triangle(bvh, offset, &level->shear, ray, level->instance, query, goal, hit))
         return false;
@@ -1347,15 +1682,16 @@ TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot
 }
 
 /* Work-items that run in step pay for a primitive test whenever one of them needs it, so each turn of the loop visits
- * up to TBVH_NODE_STEPS nodes and then up to TBVH_PRIM_STEPS primitives. */
+ * up to TBVH_NODE_STEPS nodes and then up to TBVH_PRIM_STEPS primitives. A point's query and result are in `search`,
+ * which is null for a ray. */
 TBVHI_INLINE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_query *given, const int goal,
-                             tbvh_hit *hit, float3 *position) {
+                             tbvh_hit *hit, tbvhi_search *search) {
     const tbvh_query defaults = {0, TBVH_CULL_NONE, 0, {0, 0, 0, 0}};
     const tbvh_query query = given ? *given : defaults;
     const tbvh_hit miss = {ray->tmax, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE};
     *hit = miss;
     tbvhi_level level;
-    if (!tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, goal)) return false;
+    if (!tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, search, goal)) return false;
 
     /* An instance's entries go on the same stack, above the top level's. Meanwhile `outside` keeps the top level's
      * cursor. */
@@ -1379,11 +1715,12 @@ TBVHI_INLINE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_qu
                 if (ids.y & (query.mask ? query.mask : ~0u)) {
                     outside = cursor;
                     outside_backward = goal != TBVHI_CLOSEST_POINT && level.range.backward;
-                    cursor = tbvhi_enter(&level, bvh, instance, ids, ray, hit->t, goal) ? tbvhi_begin(&top, goal)
-                                                                                        : tbvhi_done();
+                    cursor = tbvhi_enter(&level, bvh, instance, ids, ray, hit->t, search, goal)
+                                 ? tbvhi_begin(&top, goal)
+                                 : tbvhi_done();
                 }
             } else {
-                const bool found = tbvhi_test_slot(&level, bvh, slot, ray, &query, goal, hit, position);
+                const bool found = tbvhi_test_slot(&level, bvh, slot, ray, &query, goal, hit, search);
                 tbvhi_next_slot(&cursor, &top, &level.box_test, goal);
                 if (found && goal == TBVHI_ANY_HIT) cursor = tbvhi_done();
             }
@@ -1397,7 +1734,7 @@ TBVHI_INLINE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_qu
         }
         if (!TBVH_INSTANCES || level.instance == TBVH_NONE || (tbvhi_is_done(&outside) && !outside_backward)) break;
         cursor = outside;
-        (void)tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, goal);
+        (void)tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, search, goal);
         if (goal != TBVHI_CLOSEST_POINT && level.range.backward && !outside_backward)
             tbvhi_turn_round(&level.box_test, &level.range, hit->t);
     }
@@ -1418,13 +1755,15 @@ static inline bool tbvh_occluded(__global const tbvh_bvh *bvh, const tbvh_ray *r
 
 static inline bool tbvh_closest_point(__global const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
                                       const tbvh_query *query) {
-    float3 position = tbvhi_vector(sphere->center);
-    const tbvh_ray around = tbvh_make_ray(position, (float3)(0.0f), 0.0f, sphere->radius);
+    tbvhi_search search = tbvhi_begin_search(bvh, tbvhi_vector(sphere->center), sphere->radius);
+    const tbvh_ray unused = tbvh_make_ray((float3)(0.0f), (float3)(0.0f), 0.0f, 0.0f);
     tbvh_hit hit;
-    const bool found = tbvhi_walk(bvh, &around, query, TBVHI_CLOSEST_POINT, &hit, &position);
+    (void)tbvhi_walk(bvh, &unused, query, TBVHI_CLOSEST_POINT, &hit, &search);
+    hit = search.best.hit;
+    const float3 position = tbvhi_world_position(&search, &search.best);
     const tbvh_point result = {{position.x, position.y, position.z}, hit.t, hit.u, hit.v, hit.prim, hit.instance};
     *point = result;
-    return found;
+    return hit.prim != TBVH_NONE;
 }
 
 /* ---- A safe origin for secondary rays, as in tiny_bvh.h. src/format.h describes its distances. ---- */

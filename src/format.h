@@ -67,6 +67,14 @@
 #define TBVHI_CWBVH_POSITION_BITS 5
 #define TBVHI_CWBVH_INNER 24u
 
+/* A closest-point query gives each box a key, whose relative error is at most this: 2^-21, which is eight roundings. */
+#define TBVHI_KEY_ERROR 4.76837158203125e-7f
+
+/* That query weighs an instance's axes by their squared scales. It treats the instance as sheared if a weight or its
+ * inverse is above the first number, or if the cosines between the axes add up to the second. */
+#define TBVHI_MAX_WEIGHT 1e18f
+#define TBVHI_MAX_SKEW 1e-4f
+
 /* The fields of a float. */
 #define TBVHI_SIGN_SHIFT 31
 #define TBVHI_MAGNITUDE_MASK 0x7fffffffu

@@ -132,7 +132,8 @@ typedef struct tbvh_shape_callbacks {
      * a hit, and in tbvh_intersect_all, it is asked again with tmin at that hit. */
     bool (*intersect)(void *user, uint32_t tag, uint32_t prim, const tbvh_ray *ray, tbvh_hit *hit);
     /* Sets position, u and v of the shape's point nearest to `from`, or returns false. If NULL, closest-point queries
-     * pass over shapes. Under an unevenly scaled instance, the point is nearest in the shape's own space. */
+     * pass over shapes. A position outside the shape's box is moved into it. Under an unevenly scaled instance, the
+     * point is nearest in the shape's own space. */
     bool (*closest_point)(void *user, uint32_t tag, uint32_t prim, const float from[3], tbvh_point *point);
     void *user;
 } tbvh_shape_callbacks;
@@ -255,7 +256,8 @@ TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray
                                         size_t *count, const tbvh_query *query);
 
 /* The point of the geometry nearest to the sphere's centre, at a distance of at most its radius. *point is written
- * either way. A sphere with a NaN, an infinite centre or a negative radius finds nothing. */
+ * either way. Points are compared before their distances are rounded, and a tie goes to the lowest instance and then
+ * the lowest prim. A sphere with a NaN, an infinite centre or a negative radius finds nothing. */
 TBVH_API bool tbvh_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
                                  const tbvh_query *query);
 TBVH_API tbvh_status tbvh_closest_point_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,

@@ -1,7 +1,7 @@
 /* ---- The closest point ----
  *
- * Boxes are measured in the tree's own space and in floats, as lower bounds. Triangles are measured in the world and in
- * doubles, so that an unevenly scaled instance gives the true nearest point. */
+ * Boxes are measured in floats, as lower bounds. Primitives are measured in the world and in doubles, so that an
+ * unevenly scaled instance gives the true nearest point, and they are compared before their distances are rounded. */
 #ifndef TBVHI_QUERY_CLOSEST_POINT_H
 #define TBVHI_QUERY_CLOSEST_POINT_H
 
@@ -13,8 +13,6 @@
 #include "../base/scalar.h"
 #include "../base/keys.h"
 #include "../base/vector3.h"
-#include "../base/bounds.h"
-#include "../base/transform.h"
 #include "../tree/node.h"
 #include "../tree/tree.h"
 #include "../tree/triangle_slots.h"
@@ -24,44 +22,44 @@
 #include "../trace/rules.h"
 #include "batch.h"
 #include "distance.h"
+#include "gauge.h"
 
-/* A world point in an instance's space, and how far rounding may have moved it there on any axis. */
-static float tbvhi_point_to_object(const tbvhi_instance_slot *instance, const double world[3], float local[3]) {
-    double error = 0;
+static void tbvhi_point_to_object(const tbvhi_instance_slot *instance, const double world[3], float local[3]) {
     for (unsigned axis = 0; axis < 3; axis++) {
         double sum = 0;
-        for (unsigned i = 0; i < 3; i++) {
-            const double term = instance->inverse[axis][i] * (world[i] - instance->inverse[i][3]);
-            sum += term;
-            error += fabs(term);
-        }
+        for (unsigned i = 0; i < 3; i++) sum += instance->inverse[axis][i] * (world[i] - instance->inverse[i][3]);
         local[axis] = tbvhi_saturate(sum);
     }
-    return tbvhi_saturate(error * TBVHI_TRANSFORM_ERROR);
 }
 
 /* What one query keeps from tree to tree. */
 typedef struct tbvhi_nearest {
     double center[3];
-    tbvh_point *point;
+    float radius;
+    tbvh_point *point; /* the best so far */
+    tbvhi_spot spot;   /* its position before rounding */
     tbvhi_rules rules;
 } tbvhi_nearest;
 
 typedef struct tbvhi_point_walk {
+    tbvhi_gauge gauge;
     tbvhi_nearest *nearest;
     const tbvh_bvh *bvh;
     const float *transform;
     float center[3]; /* in the tree's space */
-    float slack;     /* how far rounding may have moved it there */
-    float min_scale; /* the instance's, or 1 */
-    float limit;     /* the squared distance in that space beyond which nothing can win */
+    float limit;     /* the key beyond which nothing can win */
     uint32_t *top;
     tbvhi_stack stack;
 } tbvhi_point_walk;
 
-static void tbvhi_update_limit(tbvhi_point_walk *walk) {
-    const float reach = (walk->nearest->point->distance / walk->min_scale + 2.0f * walk->slack) * (1.0f + TBVHI_PAD);
-    walk->limit = reach * reach + FLT_MIN;
+/* False if nothing in the tree can win. */
+static bool tbvhi_update_limit(tbvhi_point_walk *walk) {
+    const tbvhi_nearest *nearest = walk->nearest;
+    const double key = nearest->point->prim == TBVH_NONE
+                           ? tbvhi_key_of_radius(&walk->gauge, nearest->center, nearest->radius)
+                           : tbvhi_key_of_spot(&walk->gauge, nearest->center, &nearest->spot);
+    walk->limit = tbvhi_maxf((float)(key * (1.0 + TBVHI_KEY_ERROR)), 0.0f) + FLT_MIN;
+    return key >= 0;
 }
 
 TBVHI_STEP uint32_t tbvhi_nearest_node(void *state, uint32_t link) {
@@ -70,82 +68,102 @@ TBVHI_STEP uint32_t tbvhi_nearest_node(void *state, uint32_t link) {
     uint32_t keys[TBVHI_MAX_WIDTH];
     TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
     const tbvhi_node *node = tbvhi_read_node(walk->bvh, link, &buffer);
-    return tbvhi_order_by_insertion(node->links, keys, tbvhi_boxes_within(node, walk->center, walk->limit, keys),
-                                    &walk->top);
+    const unsigned within = tbvhi_children_within(&walk->gauge, node, walk->limit, keys);
+    return tbvhi_order_by_insertion(node->links, keys, within, &walk->top);
+}
+
+/* Points whose distances differ by no more than the rounding of doubles are a tie. */
+static bool tbvhi_is_nearer(const tbvhi_nearest *nearest, const tbvhi_spot *spot, uint32_t prim) {
+    const tbvh_point *best = nearest->point;
+    if (best->prim == TBVH_NONE) return true;
+    double doubt;
+    const double excess = tbvhi_excess(spot, &nearest->spot, nearest->center, &doubt);
+    if (fabs(excess) > doubt) return excess < 0;
+    return tbvhi_tie_rank(nearest->rules.instance, prim) < tbvhi_tie_rank(best->instance, best->prim);
 }
 
 /* Takes a candidate whose u, v and prim are set, if it is the nearest so far and the filter agrees. */
-static void tbvhi_offer_point(tbvhi_point_walk *walk, tbvh_point candidate, const double position[3], double squared) {
+static void tbvhi_offer_point(tbvhi_point_walk *walk, tbvh_point candidate, const tbvhi_spot *spot, double squared) {
     tbvhi_nearest *nearest = walk->nearest;
-    tbvh_point *best = nearest->point;
+    if (!tbvhi_is_nearer(nearest, spot, candidate.prim)) return;
     candidate.distance = (float)sqrt(squared);
     candidate.instance = nearest->rules.instance;
-    if (!(candidate.distance <= best->distance) ||
-        (candidate.distance == best->distance &&
-         tbvhi_tie_rank(candidate.instance, candidate.prim) >= tbvhi_tie_rank(best->instance, best->prim)))
-        return;
+    if (!(candidate.distance <= nearest->radius)) return;
     tbvh_ray ray = {{0.0f, 0.0f, 0.0f}, 0.0f, {0.0f, 0.0f, 0.0f}, FLT_MAX};
     for (unsigned axis = 0; axis < 3; axis++) {
-        candidate.position[axis] = (float)position[axis];
+        candidate.position[axis] = (float)spot->at[axis];
         ray.origin[axis] = (float)nearest->center[axis];
-        ray.dir[axis] = (float)(position[axis] - nearest->center[axis]);
+        ray.dir[axis] = (float)(spot->at[axis] - nearest->center[axis]);
     }
     const tbvh_hit shown = {1.0f, candidate.u, candidate.v, candidate.prim, candidate.instance};
     tbvhi_rules rules = nearest->rules;
     rules.world_ray = &ray;
     if (!tbvhi_passes_filter(&rules, &shown)) return;
-    *best = candidate;
-    tbvhi_update_limit(walk);
+    *nearest->point = candidate;
+    nearest->spot = *spot;
+    (void)tbvhi_update_limit(walk);
 }
 
-/* Triangles are measured in the order of their boxes' distances, so that the first rules out most of the others. */
+/* Triangles are measured in the order of their boxes' keys, so that the first rules out most of the others. */
 static void tbvhi_measure_triangles(tbvhi_point_walk *walk, uint32_t link) {
     tbvhi_triangle_buffer buffer;
-    float gaps[TBVHI_MAX_LEAF];
+    float box_keys[TBVHI_MAX_LEAF];
     const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, &buffer);
-    tbvhi_triangle_gaps(leaf, walk->center, gaps);
+    tbvhi_triangle_keys(&walk->gauge, leaf, box_keys);
     for (uint32_t waiting = (1u << leaf.count) - 1; waiting;) {
         uint32_t key = UINT32_MAX;
         for (uint32_t lanes = waiting; lanes; lanes &= lanes - 1) {
             const unsigned candidate = tbvhi_lowest_bit(lanes);
-            key = tbvhi_minu(key, tbvhi_key(fabsf(gaps[candidate]), candidate, TBVHI_LEAF_COUNT_BITS));
+            key = tbvhi_minu(key, tbvhi_key(fabsf(box_keys[candidate]), candidate, TBVHI_LEAF_COUNT_BITS));
         }
         if (tbvhi_key_value(key, TBVHI_LEAF_COUNT_BITS) > walk->limit) return;
         const uint32_t lane = tbvhi_key_index(key, TBVHI_LEAF_COUNT_BITS);
         waiting &= ~(1u << lane);
-        double vertices[3][3], position[3], u, v;
+        double vertices[3][3], u, v;
         if (!tbvhi_world_triangle(leaf, lane, walk->transform, vertices)) continue;
         const double squared = tbvhi_nearest_on_triangle(vertices, walk->nearest->center, &u, &v);
         const double reach = walk->nearest->point->distance * (1.0 + TBVHI_PAD);
         if (squared > reach * reach) continue;
-        for (unsigned axis = 0; axis < 3; axis++)
-            position[axis] = vertices[0][axis] + u * (vertices[1][axis] - vertices[0][axis]) +
-                             v * (vertices[2][axis] - vertices[0][axis]);
+        const tbvhi_spot spot = tbvhi_spot_on_triangle(vertices, u, v);
         const tbvh_point candidate = {{0.0f, 0.0f, 0.0f}, 0.0f, (float)u, (float)v, tbvhi_triangle_prim(leaf, lane), 0};
-        tbvhi_offer_point(walk, candidate, position, squared);
+        tbvhi_offer_point(walk, candidate, &spot, squared);
     }
 }
 
+/* The callback's rounding can leave its point just outside the shape's box, where a search would not look for it. */
 static void tbvhi_measure_shape(tbvhi_point_walk *walk, const tbvhi_shape_slot *shape) {
     const tbvh_shape_callbacks *callbacks = &walk->bvh->options.shapes;
     tbvh_point candidate;
     memset(&candidate, 0, sizeof candidate);
     if (!shape->live || !callbacks->closest_point ||
-        !callbacks->closest_point(callbacks->user, walk->bvh->block.header->tag, shape->prim, walk->center, &candidate))
+        !callbacks->closest_point(callbacks->user, walk->bvh->block.header->tag, shape->prim, walk->center,
+                                  &candidate) ||
+        !tbvhi_all_finite(candidate.position, 3))
         return;
-    double position[3], apart[3];
-    tbvhi_to_world(walk->transform, candidate.position, position);
-    tbvhi_subtract(position, walk->nearest->center, apart);
+    for (unsigned axis = 0; axis < 3; axis++)
+        candidate.position[axis] = tbvhi_clamp_to_box(&shape->box, axis, candidate.position[axis]);
+    const tbvhi_spot spot = tbvhi_spot_in_world(walk->transform, candidate.position);
+    double apart[3];
+    tbvhi_subtract(spot.at, walk->nearest->center, apart);
     candidate.prim = shape->prim;
-    tbvhi_offer_point(walk, candidate, position, tbvhi_dot(apart, apart));
+    tbvhi_offer_point(walk, candidate, &spot, tbvhi_dot(apart, apart));
 }
 
-static void tbvhi_find_nearest(tbvhi_nearest *nearest, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
+static void tbvhi_find_nearest(tbvhi_point_walk *walk);
 
-static void tbvhi_measure_instance(tbvhi_point_walk *walk, const tbvhi_instance_slot *instance) {
-    if (instance->mask & walk->nearest->rules.query.mask)
-        tbvhi_find_nearest(walk->nearest, tbvhi_blas_of(walk->bvh, instance), instance);
-    tbvhi_update_limit(walk);
+static void tbvhi_measure_instance(tbvhi_point_walk *top, const tbvhi_instance_slot *instance) {
+    tbvhi_nearest *nearest = top->nearest;
+    if (!(instance->mask & nearest->rules.query.mask)) return;
+    tbvhi_point_walk walk;
+    walk.nearest = nearest;
+    walk.bvh = tbvhi_blas_of(top->bvh, instance);
+    walk.transform = instance->transform;
+    tbvhi_point_to_object(instance, nearest->center, walk.center);
+    tbvhi_gauge_instance(&walk.gauge, &top->gauge, &walk.bvh->block.header->bounds, walk.transform, nearest->center,
+                         walk.center);
+    nearest->rules.instance = instance->instance;
+    tbvhi_find_nearest(&walk);
+    (void)tbvhi_update_limit(top);
 }
 
 TBVHI_STEP uint32_t tbvhi_nearest_leaf(void *state, uint32_t link) {
@@ -161,19 +179,10 @@ TBVHI_STEP uint32_t tbvhi_nearest_leaf(void *state, uint32_t link) {
     return tbvhi_pop(&walk->top);
 }
 
-/* Searches one tree. `instance` is the one that it is seen through, or NULL. */
-static void tbvhi_find_nearest(tbvhi_nearest *nearest, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
-    tbvhi_point_walk walk;
-    walk.nearest = nearest;
-    walk.bvh = bvh;
-    walk.transform = instance ? instance->transform : NULL;
-    walk.min_scale = instance ? instance->min_scale : 1.0f;
-    for (unsigned axis = 0; axis < 3; axis++) walk.center[axis] = (float)nearest->center[axis];
-    walk.slack = instance ? tbvhi_point_to_object(instance, nearest->center, walk.center) : 0.0f;
-    walk.top = tbvhi_stack_start(&walk.stack);
-    nearest->rules.instance = instance ? instance->instance : TBVH_NONE;
-    tbvhi_update_limit(&walk);
-    tbvhi_walk(&walk, tbvhi_nearest_node, tbvhi_nearest_leaf);
+/* Searches the tree of a walk that has all but its limit and its stack. */
+static void tbvhi_find_nearest(tbvhi_point_walk *walk) {
+    walk->top = tbvhi_stack_start(&walk->stack);
+    if (tbvhi_update_limit(walk)) tbvhi_walk(walk, tbvhi_nearest_node, tbvhi_nearest_leaf);
 }
 
 static bool tbvhi_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
@@ -183,9 +192,17 @@ static bool tbvhi_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, 
         {within.center[0], within.center[1], within.center[2]}, within.radius, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE};
     *point = none;
     if (!tbvhi_sphere_is_usable(&within)) return false;
-    tbvhi_nearest nearest = {
-        {within.center[0], within.center[1], within.center[2]}, point, tbvhi_rules_for(query, NULL, index)};
-    tbvhi_find_nearest(&nearest, bvh, NULL);
+    tbvhi_nearest nearest;
+    tbvhi_point_walk walk;
+    for (unsigned axis = 0; axis < 3; axis++) nearest.center[axis] = walk.center[axis] = within.center[axis];
+    nearest.radius = within.radius;
+    nearest.point = point;
+    nearest.rules = tbvhi_rules_for(query, NULL, index);
+    walk.nearest = &nearest;
+    walk.bvh = bvh;
+    walk.transform = NULL;
+    tbvhi_gauge_root(&walk.gauge, &bvh->block.header->bounds, within.center);
+    tbvhi_find_nearest(&walk);
     return point->prim != TBVH_NONE;
 }
 

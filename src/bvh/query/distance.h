@@ -6,17 +6,14 @@
 #include "../base/platform.h"
 #include "../base/scalar.h"
 #include "../base/vector3.h"
-#include "../base/simd4.h"
-#include "../base/bounds.h"
-#include "../tree/node.h"
-#include "../tree/triangle_slots.h"
+#include "../base/transform.h"
 
 static bool tbvhi_sphere_is_usable(const tbvh_sphere *sphere) {
     return tbvhi_all_finite(sphere->center, 3) && !tbvhi_is_nan(sphere->radius) && sphere->radius >= 0.0f;
 }
 
-/* The point of a triangle nearest to `from`, as u and v; returns the squared distance. The edges are tried whenever the
- * foot of the perpendicular is not certainly inside, which also serves for slivers. */
+/* The point of a triangle nearest to `from`, as u and v; returns the squared distance. It is found by the signs of
+ * dot products, and never by comparing distances, which tie from afar. */
 static double tbvhi_nearest_on_triangle(double vertices[3][3], const double from[3], double *u, double *v) {
     double edges[3][3], to_point[3][3], normal[3], weights[3], across[3];
     for (unsigned i = 0; i < 3; i++) {
@@ -34,59 +31,66 @@ static double tbvhi_nearest_on_triangle(double vertices[3][3], const double from
         *v = weights[0] / sum;
         return height * height / tbvhi_dot(normal, normal);
     }
-    double best = DBL_MAX;
-    *u = *v = 0;
-    for (unsigned i = 0; i < 3; i++) {
-        if (weights[i] > 0) continue;
-        const double along = tbvhi_dot(to_point[i], edges[i]), length = tbvhi_dot(edges[i], edges[i]);
-        const double share = along <= 0 ? 0 : along >= length ? 1 : along / length;
-        for (unsigned axis = 0; axis < 3; axis++) across[axis] = to_point[i][axis] - share * edges[i][axis];
-        const double squared = tbvhi_dot(across, across);
-        if (!(squared < best)) continue;
-        best = squared;
-        *u = i == 0 ? share : i == 1 ? 1 - share : 0;
-        *v = i == 0 ? 0 : i == 1 ? share : 1 - share;
-    }
-    return best;
+
+    /* The point is on an edge that `from` lies beyond, unless the way along that edge ends at a corner from which the
+     * next edge leads nearer still. */
+    unsigned edge = weights[0] <= 0 ? 0 : weights[1] <= 0 ? 1 : 2;
+    const unsigned next = (edge + 1) % 3, previous = (edge + 2) % 3;
+    if (tbvhi_dot(to_point[next], edges[edge]) >= 0 && tbvhi_dot(to_point[next], edges[next]) > 0)
+        edge = next;
+    else if (tbvhi_dot(to_point[edge], edges[edge]) <= 0 && tbvhi_dot(to_point[edge], edges[previous]) < 0)
+        edge = previous;
+    const double along = tbvhi_dot(to_point[edge], edges[edge]), length = tbvhi_dot(edges[edge], edges[edge]);
+    const double share = along <= 0 ? 0 : along >= length ? 1 : along / length;
+    for (unsigned axis = 0; axis < 3; axis++) across[axis] = to_point[edge][axis] - share * edges[edge][axis];
+    *u = edge == 0 ? share : edge == 1 ? 1 - share : 0;
+    *v = edge == 0 ? 0 : edge == 1 ? share : 1 - share;
+    return tbvhi_dot(across, across);
 }
 
-/* Adds one axis to the squared distances from a point to four boxes. */
-TBVHI_INLINE tbvhi_f4 tbvhi_add_squared_gap(tbvhi_f4 sum, tbvhi_f4 lo, tbvhi_f4 hi, float center) {
-    const tbvhi_f4 at = tbvhi_f4_splat(center);
-    const tbvhi_f4 gap = tbvhi_f4_max(tbvhi_f4_max(tbvhi_f4_sub(lo, at), tbvhi_f4_sub(at, hi)), tbvhi_f4_splat(0.0f));
-    return tbvhi_f4_add(sum, tbvhi_f4_mul(gap, gap));
+/* A point of the world, and how far rounding may have moved it on each axis. */
+typedef struct tbvhi_spot {
+    double at[3], error[3];
+} tbvhi_spot;
+
+/* A spot's error, as a share of the numbers that went into it. */
+#define TBVHI_SPOT_ERROR (4 * DBL_EPSILON)
+
+/* `transform` may be NULL, for the identity. */
+static tbvhi_spot tbvhi_spot_in_world(const float *transform, const float point[3]) {
+    tbvhi_spot spot = {{0, 0, 0}, {0, 0, 0}};
+    tbvhi_to_world(transform, point, spot.at);
+    for (size_t axis = 0; axis < 3 && transform; axis++) {
+        const float *row = transform + 4 * axis;
+        spot.error[axis] = TBVHI_SPOT_ERROR * (fabs((double)row[0] * point[0]) + fabs((double)row[1] * point[1]) +
+                                               fabs((double)row[2] * point[2]) + fabsf(row[3]));
+    }
+    return spot;
 }
 
-/* Returns a bit for each child whose squared distance is within `limit`. Those distances become the keys. */
-TBVHI_INLINE unsigned tbvhi_boxes_within(const tbvhi_node *node, const float center[3], float limit, uint32_t *keys) {
-    unsigned beyond = 0;
-    TBVHI_UNROLL
-    for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4) {
-        tbvhi_f4 squared = tbvhi_f4_splat(0.0f);
-        TBVHI_UNROLL
-        for (size_t axis = 0; axis < 3; axis++)
-            squared = tbvhi_add_squared_gap(squared, tbvhi_f4_load(&node->planes[2 * axis][first]),
-                                            tbvhi_f4_load(&node->planes[2 * axis + 1][first]), center[axis]);
-        tbvhi_f4_store(keys + first, squared);
-        beyond |= tbvhi_f4_less(tbvhi_f4_splat(limit), squared) << first;
+static tbvhi_spot tbvhi_spot_on_triangle(double vertices[3][3], double u, double v) {
+    tbvhi_spot spot;
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const double start = vertices[0][axis], first = vertices[1][axis] - start, second = vertices[2][axis] - start;
+        spot.at[axis] = start + u * first + v * second;
+        spot.error[axis] = TBVHI_SPOT_ERROR * (fabs(start) + fabs(first) + fabs(second));
     }
-    return beyond ^ TBVHI_ALL_CHILDREN;
+    return spot;
 }
 
-/* The squared distances to the boxes of a leaf's triangles. */
-TBVHI_INLINE void tbvhi_triangle_gaps(tbvhi_triangles leaf, const float center[3], float *gaps) {
-    for (unsigned first = 0; first < leaf.count; first += 4) {
-        tbvhi_f4 squared = tbvhi_f4_splat(0.0f);
-        TBVHI_UNROLL
-        for (unsigned axis = 0; axis < 3; axis++) {
-            const tbvhi_f4 corners[3] = {tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 0) + first),
-                                         tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 1) + first),
-                                         tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 2) + first)};
-            const tbvhi_bounds span = tbvhi_triangle_bounds(corners);
-            squared = tbvhi_add_squared_gap(squared, span.lo, span.hi, center[axis]);
-        }
-        tbvhi_f4_store(gaps + first, squared);
+/* The squared distance from c to p, less that to q, and the most by which rounding can have changed it. The form is
+ * (p - q) . (p + q - 2c), whose error grows only with the distance, and not with its square. An axis on which the two
+ * agree adds no error. */
+TBVHI_INLINE double tbvhi_excess(const tbvhi_spot *p, const tbvhi_spot *q, const double c[3], double *doubt) {
+    double excess = 0;
+    *doubt = 0;
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const double step = p->at[axis] - q->at[axis], to_p = p->at[axis] - c[axis], to_q = q->at[axis] - c[axis];
+        const double error = step == 0 ? 0 : p->error[axis] + q->error[axis] + TBVHI_SPOT_ERROR * fabs(step);
+        excess += step * (to_p + to_q);
+        *doubt += error * (fabs(to_p) + fabs(to_q) + error);
     }
+    return excess;
 }
 
 #endif

@@ -19,7 +19,7 @@ typedef struct tbvhi_instance_slot {
     uint32_t offset; /* of the BLAS in the device's buffer, in quads */
     uint32_t blas;   /* its index in the scene's list */
     float transform[12];
-    float min_scale; /* no length in the world is less than this times its length in the object */
+    float min_scale; /* a lower bound on the factor by which a length changes, for the kernels of release 1.0.0 */
     uint32_t given_mask;
     uint32_t zero[2];
 } tbvhi_instance_slot;

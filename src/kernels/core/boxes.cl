@@ -11,6 +11,7 @@
 #include "../dialect/instructions.cl"
 #include "vectors.cl"
 #include "rules.cl"
+#include "gauge.cl"
 
 /* The key that comes after all others. */
 #define TBVHI_MISSED INT_MAX
@@ -26,11 +27,12 @@
 /* A ray or a point, prepared for the box test. `limit` is the key beyond which nothing can win.
  *
  * A ray meets a plane at plane * scale + offset, in a parameter that is 0 at tmin. `slack` covers the rounding errors
- * up to tmin. For a point, `offset` is its position, and keys are squared distances. */
+ * up to tmin. A point has only the limit and the gauge, which gives the keys. */
 typedef struct tbvhi_box_test {
     float3 scale, offset;
     float slack;
     int limit;
+    tbvhi_gauge gauge;
 } tbvhi_box_test;
 
 /* Whether a ray is inside all three slabs at once. It compares the floats' bits as integers, whose minima and maxima
@@ -44,9 +46,8 @@ TBVHI_INLINE bool tbvhi_clip(const tbvhi_box_test *box_test, float3 enters, floa
     return enter <= leave;
 }
 
-TBVHI_INLINE bool tbvhi_gap_within(const tbvhi_box_test *box_test, float3 gap, int *key) {
-    gap = fmax(gap, 0.0f);
-    *key = as_int(tbvhi_dot(gap, gap)) & (int)TBVHI_MAGNITUDE_MASK;
+TBVHI_INLINE bool tbvhi_key_within(const tbvhi_box_test *box_test, float value, int *key) {
+    *key = as_int(value);
     return *key <= box_test->limit;
 }
 
@@ -54,7 +55,10 @@ TBVHI_INLINE bool tbvhi_gap_within(const tbvhi_box_test *box_test, float3 gap, i
 TBVHI_INLINE bool tbvhi_test_centered(const tbvhi_box_test *box_test, float3 center, float3 half_size, const int goal,
                                       int *key) {
     if (goal == TBVHI_CLOSEST_POINT)
-        return tbvhi_gap_within(box_test, fabs(center - box_test->offset) - half_size, key) && half_size.x >= 0.0f;
+        return tbvhi_key_within(box_test,
+                                tbvhi_key_of_centered(&box_test->gauge, center - box_test->gauge.anchor, half_size),
+                                key) &&
+               half_size.x >= 0.0f;
 #if SIMD_AABBTEST
     const float3 middle = fma(center, box_test->scale, box_test->offset), rate = fabs(box_test->scale);
     return tbvhi_clip(box_test, fma(-half_size, rate, middle), fma(half_size, rate, middle), goal, key);
@@ -69,7 +73,7 @@ TBVHI_INLINE bool tbvhi_test_centered(const tbvhi_box_test *box_test, float3 cen
 }
 
 /* A CWBVH node's grid. With a plane's biased byte, byte * step + base is where a ray meets that plane, or how far it
- * lies from a point. */
+ * lies from a point's anchor. */
 typedef struct tbvhi_grid {
     float3 step, near_base, far_base;
 } tbvhi_grid;
@@ -78,7 +82,7 @@ TBVHI_INLINE tbvhi_grid tbvhi_enter_grid(const tbvhi_box_test *box_test, float3 
     tbvhi_grid grid;
     if (goal == TBVHI_CLOSEST_POINT) {
         grid.step = cell;
-        grid.near_base = grid.far_base = origin - box_test->offset;
+        grid.near_base = grid.far_base = origin - box_test->gauge.anchor;
         return grid;
     }
     const float3 base = fma(origin, box_test->scale, box_test->offset);
@@ -108,9 +112,10 @@ TBVHI_INLINE bool tbvhi_test_quantized(const tbvhi_box_test *box_test, const tbv
     const float3 last = (float3)(tbvhi_far_byte(planes->far_bytes.x, child), tbvhi_far_byte(planes->far_bytes.y, child),
                                  tbvhi_far_byte(planes->far_bytes.z, child));
     if (goal == TBVHI_CLOSEST_POINT)
-        return tbvhi_gap_within(box_test,
-                                fmax(fma(first - TBVHI_NEAR_BIAS, grid->step, grid->near_base),
-                                     -fma(last - TBVHI_FAR_BIAS, grid->step, grid->far_base)),
+        return tbvhi_key_within(box_test,
+                                tbvhi_key_of_corners(&box_test->gauge,
+                                                     fma(first - TBVHI_NEAR_BIAS, grid->step, grid->near_base),
+                                                     fma(last - TBVHI_FAR_BIAS, grid->step, grid->far_base)),
                                 key);
 #if SIMD_AABBTEST
     return tbvhi_clip(box_test, fma(first, grid->step, grid->near_base), fma(last, grid->step, grid->far_base), goal,

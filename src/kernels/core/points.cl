@@ -1,7 +1,6 @@
 /* ---- Closest points ----
  *
- * Boxes are measured in the tree's own space, as lower bounds. Primitives are measured in the world, so that an
- * unevenly scaled instance gives the true nearest point. */
+ * Primitives are measured in the world, so that an unevenly scaled instance gives the true nearest point. */
 #ifndef TBVHI_CORE_POINTS_CL
 #define TBVHI_CORE_POINTS_CL
 
@@ -9,119 +8,141 @@
 #include "../api.cl"
 #include "../settings.cl"
 #include "../dialect/opencl.cl"
+#include "../dialect/instructions.cl"
 #include "vectors.cl"
 #include "rules.cl"
+#include "gauge.cl"
 #include "boxes.cl"
+#include "foot.cl"
+#include "candidates.cl"
 
-/* How the space of the tree that a walk is in relates to the world. */
-typedef struct tbvhi_point_space {
-    float4 transform[3];
-    float min_scale; /* no length in the world is less than this times its length in the tree */
-    float slack;     /* how far rounding may have moved the centre in the tree's space */
-} tbvhi_point_space;
+/* This share of a squared distance is far more than its rounding. */
+#define TBVHI_CLEAR_MARGIN 0x1p-17f
 
-TBVHI_INLINE void tbvhi_narrow(tbvhi_box_test *box_test, const tbvhi_point_space *space, float distance) {
-    const float reach = (distance / space->min_scale + space->slack) * (1.0f + TBVHI_SLACK);
-    /* fmin turns a NaN into infinity. A NaN could have a negative key, and a pop would then run off the stack. */
-    box_test->limit = as_int(fmin(fma(reach, reach, FLT_MIN), INFINITY));
+/* What one query keeps from tree to tree. */
+typedef struct tbvhi_search {
+    tbvhi_quads bvh;
+    float radius;
+    float excess; /* beyond which nothing can win */
+    tbvhi_candidate best;
+    float3 center, local_center; /* in the world, and in the space of the instance that the walk is in */
+    uint instance;               /* that instance's slot, or 0 */
+} tbvhi_search;
+
+TBVHI_INLINE tbvhi_search tbvhi_begin_search(tbvhi_quads bvh, float3 center, float radius) {
+    const float3 away = tbvhi_clamp_to_box(bvh + TBVHI_HEADER_BOUNDS_QUAD, center) - center;
+    const float reach = radius * (1.0f + 2.0f * TBVHI_LENGTH_ERROR);
+    const tbvhi_candidate none = {{radius, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE}, 0.0f, center, 0, 0};
+    const tbvhi_search search = {bvh, radius, reach * reach - tbvhi_dot(away, away), none, center, center, 0};
+    return search;
 }
 
-/* `instance` is the slot of the instance that the tree is seen through, or null. */
-TBVHI_INLINE void tbvhi_prepare_point(float3 center, float distance, tbvhi_quads instance, tbvhi_box_test *box_test,
-                                      tbvhi_point_space *space) {
-    box_test->offset = center;
-    space->min_scale = 1.0f;
-    space->slack = 0.0f;
+/* `instance` is the slot of the instance that the tree is seen through, or null. False if nothing in it can win. */
+TBVHI_INLINE bool tbvhi_prepare_point(tbvhi_search *search, tbvhi_quads instance, tbvhi_quads header,
+                                      tbvhi_box_test *box_test) {
+    float key = search->excess;
+    search->instance = instance ? (uint)(instance - search->bvh) : 0;
+    search->local_center = search->center;
+    tbvhi_gauge_root(&box_test->gauge, search->bvh, search->center);
     if (instance) {
         float4 inverse[3];
         tbvhi_load_rows(instance, inverse);
-        tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, space->transform);
-        const float3 apart = fabs(center - (float3)(inverse[0].w, inverse[1].w, inverse[2].w));
-        box_test->offset = tbvhi_to_object(inverse, center, true);
-        space->min_scale = as_float(tbvhi_load(instance + TBVHI_INSTANCE_SCALE_QUAD).x);
-        space->slack = TBVHI_PAD * tbvhi_dot(fabs(inverse[0].xyz) + fabs(inverse[1].xyz) + fabs(inverse[2].xyz), apart);
+        search->local_center = tbvhi_to_object(inverse, search->center, true);
+        key += tbvhi_gauge_instance(&box_test->gauge, instance, header, search->local_center);
     }
-    tbvhi_narrow(box_test, space, distance);
+    box_test->limit = tbvhi_limit_of(key);
+    return !(key < -TBVHI_LEAST_LIMIT) && all(isfinite(search->center)) && search->radius >= 0.0f;
 }
 
-/* Keeps the point of the edge from a to b if it is nearer to 0 than `best`, which holds u, v and a squared distance. */
-TBVHI_INLINE float3 tbvhi_try_edge(float3 best, float3 a, float3 b, float2 a_uv, float2 b_uv) {
-    const float3 edge = b - a;
-    const float share = clamp(-tbvhi_dot(a, edge) / fmax(tbvhi_dot(edge, edge), FLT_MIN), 0.0f, 1.0f);
-    const float3 point = fma((float3)(share), edge, a);
-    const float squared = tbvhi_dot(point, point);
-    return squared < best.z ? (float3)(a_uv + share * (b_uv - a_uv), squared) : best;
+TBVHI_INLINE float3 tbvhi_world_position(const tbvhi_search *search, const tbvhi_candidate *candidate) {
+    if (!TBVH_INSTANCES || !candidate->instance) return candidate->position;
+    float4 rows[3];
+    tbvhi_load_rows(search->bvh + candidate->instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
+    return tbvhi_transform(rows, candidate->position, 1.0f);
 }
 
-/* Returns u and v of the triangle's point nearest to 0, and its distance. */
-TBVHI_INLINE float3 tbvhi_nearest_on_triangle(float3 a, float3 b, float3 c) {
-    const float rescale = tbvhi_normalizer(tbvhi_largest(fmax(fmax(fabs(a), fabs(b)), fabs(c))));
-    a *= rescale;
-    b *= rescale;
-    c *= rescale;
-    const float3 first = b - a, second = c - a;
-    float3 normal = tbvhi_cross(first, second);
-    normal *= tbvhi_normalizer(tbvhi_largest(fabs(normal)));
-    const float3 weights = (float3)(tbvhi_dot(tbvhi_cross(b, c - b), normal), tbvhi_dot(tbvhi_cross(second, a), normal),
-                                    tbvhi_dot(tbvhi_cross(a, first), normal));
-    float3 best = (float3)(0.0f, 0.0f, INFINITY);
-    if (weights.x > 0.0f && weights.y > 0.0f && weights.z > 0.0f) {
-        const float height = tbvhi_dot(a, normal);
-        best = (float3)(weights.yz / (weights.x + weights.y + weights.z), height * height / tbvhi_dot(normal, normal));
-    } else {
-        best = tbvhi_try_edge(best, a, b, (float2)(0.0f, 0.0f), (float2)(1.0f, 0.0f));
-        best = tbvhi_try_edge(best, b, c, (float2)(1.0f, 0.0f), (float2)(0.0f, 1.0f));
-        best = tbvhi_try_edge(best, c, a, (float2)(0.0f, 1.0f), (float2)(0.0f, 0.0f));
-    }
-    return (float3)(best.xy, sqrt(best.z) / rescale);
-}
-
-/* The walk keeps the best point as a hit whose t is the distance, with its position beside it. */
-TBVHI_INLINE bool tbvhi_offer_point(const tbvh_hit *candidate, float3 position, float3 center, const tbvh_query *query,
-                                    tbvh_hit *best, float3 *best_position) {
-    const bool first_at_radius = best->prim == TBVH_NONE && candidate->t == best->t;
-    if (!first_at_radius && !tbvhi_beats(candidate, best, TBVHI_CLOSEST_POINT)) return false;
-    const tbvh_ray ray = tbvh_make_ray(center, position - center, 0.0f, FLT_MAX);
-    const tbvh_hit shown = {1.0f, candidate->u, candidate->v, candidate->prim, candidate->instance};
+/* Takes the candidate and narrows the search, if it is the nearest so far and the filter agrees. `rise` is what
+ * tbvhi_rise_to gives for it. */
+TBVHI_INLINE bool tbvhi_offer_point(tbvhi_search *search, tbvhi_box_test *box_test, const tbvhi_candidate *candidate,
+                                    float rise, const tbvh_query *query) {
+    if (!(candidate->hit.t <= search->radius) ||
+        !tbvhi_is_nearer(search->bvh, search->center, candidate, &search->best))
+        return false;
+    const tbvh_ray ray =
+        tbvh_make_ray(search->center, tbvhi_world_position(search, candidate) - search->center, 0.0f, FLT_MAX);
+    tbvh_hit shown = candidate->hit;
+    shown.t = 1.0f;
     if (!tbvhi_passes_filter(query, &ray, &shown)) return false;
-    *best = *candidate;
-    *best_position = position;
+    search->best = *candidate;
+    search->excess = rise + box_test->gauge.excess;
+    box_test->limit = tbvhi_limit_of(rise + box_test->gauge.lift);
     return true;
 }
 
-TBVHI_INLINE float3 tbvhi_to_world(const tbvhi_point_space *space, uint instance, float3 point) {
-    return TBVH_INSTANCES && instance != TBVH_NONE ? tbvhi_transform(space->transform, point, 1.0f) : point;
+/* Whether all three corners lie clearly farther than `reach` in the direction of the first, which rules out most of the
+ * triangles that their boxes let through. Overflow and underflow make it false. */
+TBVHI_INLINE bool tbvhi_is_beyond(const tbvhi_gauge *gauge, float3 a, float3 b, float3 c, float reach) {
+    a = tbvhi_to_center(gauge, a);
+    b = tbvhi_to_center(gauge, b);
+    c = tbvhi_to_center(gauge, c);
+    const float squared = tbvhi_dot(a, a), least = fmin(squared, fmin(tbvhi_dot(a, b), tbvhi_dot(a, c)));
+    const float margin = fma(TBVHI_CLEAR_MARGIN, squared + tbvhi_dot(b, b) + tbvhi_dot(c, c), TBVHI_LEAST_LIMIT);
+    return least > fma(reach, sqrt(squared), margin);
 }
 
-TBVHI_INLINE bool tbvhi_measure_triangle(tbvhi_quads triangle, const tbvhi_point_space *space, float3 center,
-                                         uint instance, const tbvh_query *query, tbvh_hit *best,
-                                         float3 *best_position) {
+/* A triangle's own box is not padded as its leaf's is, and from afar that rules out most of a plane's triangles. */
+TBVHI_INLINE bool tbvhi_is_box_within(const tbvhi_box_test *box_test, float3 a, float3 b, float3 c) {
+    const float3 lo = min(min(a, b), c), size = max(max(a, b), c) - lo;
+    const float3 middle = fma(0.5f, size, lo - box_test->gauge.anchor);
+    return as_int(tbvhi_key_of_centered(&box_test->gauge, middle, 0.5f * size)) <= box_test->limit;
+}
+
+/* `slot` is in quads from the start of the buffer. */
+TBVHI_INLINE bool tbvhi_measure_triangle(tbvhi_search *search, tbvhi_box_test *box_test, uint slot, uint instance,
+                                         const tbvh_query *query) {
+    const tbvhi_gauge *gauge = &box_test->gauge;
+    const tbvhi_quads triangle = search->bvh + slot;
     const uint4 x = tbvhi_load(triangle), y = tbvhi_load(triangle + 1), z = tbvhi_load(triangle + 2);
     const uint3 any_bits = x.xyz | y.xyz | z.xyz;
     if (!(any_bits.x | any_bits.y | any_bits.z)) return false;
-    const float3 a = tbvhi_to_world(space, instance, as_float3((uint3)(x.x, y.x, z.x)));
-    const float3 b = tbvhi_to_world(space, instance, as_float3((uint3)(x.y, y.y, z.y)));
-    const float3 c = tbvhi_to_world(space, instance, as_float3((uint3)(x.z, y.z, z.z)));
-    const float3 nearest = tbvhi_nearest_on_triangle(a - center, b - center, c - center);
-    const tbvh_hit candidate = {nearest.z, nearest.x, nearest.y, x.w, instance};
-    return tbvhi_offer_point(&candidate, fma((float3)(nearest.x), b - a, fma((float3)(nearest.y), c - a, a)), center,
-                             query, best, best_position);
+    const float3 a = as_float3((uint3)(x.x, y.x, z.x)), b = as_float3((uint3)(x.y, y.y, z.y)),
+                 c = as_float3((uint3)(x.z, y.z, z.z));
+    if (tbvhi_is_beyond(gauge, a, b, c, search->best.hit.t + search->best.error)) return false;
+
+    /* The radius is a limit on the rounded distance, which may be less than that of the box. */
+    if (search->best.hit.prim != TBVH_NONE && !tbvhi_is_box_within(box_test, a, b, c)) return false;
+    const tbvhi_foot foot = tbvhi_find_foot(gauge, a, b, c);
+
+    /* Only the error along `apart` changes the distance, so a floor's width does not blur the height above it. */
+    const float3 to_corner = foot.corner - gauge->anchor, terms = fabs(to_corner) + foot.terms;
+    const float3 errors = TBVHI_KEY_ERROR * (tbvhi_world_size(gauge, terms) + fabs(gauge->away));
+    const float length = sqrt(tbvhi_dot(foot.apart, foot.apart));
+    const float error = tbvhi_dot(fabs(foot.apart), errors) * tbvhi_reciprocal(length + FLT_MIN);
+    const tbvh_hit hit = {length / foot.rescale, foot.u, foot.v, x.w, instance};
+    const tbvhi_candidate candidate = {hit, error, foot.corner + foot.offset, slot, search->instance};
+    const float rise = tbvhi_rise_to(gauge, to_corner + foot.offset, terms);
+    return tbvhi_offer_point(search, box_test, &candidate, rise, query);
 }
 
-TBVHI_INLINE bool tbvhi_measure_shape(tbvhi_quads shape, uint tag, const tbvhi_point_space *space, float3 center,
-                                      float3 local_center, uint instance, const tbvh_query *query, tbvh_hit *best,
-                                      float3 *best_position) {
+/* Rounding in the shape's function can leave its point just outside the box, where a search would not look for it. */
+TBVHI_INLINE bool tbvhi_measure_shape(tbvhi_search *search, tbvhi_box_test *box_test, uint slot, uint tag,
+                                      uint instance, const tbvh_query *query) {
 #if TBVH_SHAPE_POINTS
-    const uint4 ids = tbvhi_load(shape + TBVHI_SHAPE_IDS_QUAD);
+    const tbvhi_gauge *gauge = &box_test->gauge;
+    const uint4 ids = tbvhi_load(search->bvh + slot + TBVHI_SHAPE_IDS_QUAD);
     const uint prim = ids.z, live = ids.w;
     tbvh_point point = {{0.0f, 0.0f, 0.0f}, 0.0f, 0.0f, 0.0f, 0, 0};
-    if (!live || !tbvh_shape_closest_point(query, tag, prim, local_center, &point)) return false;
-    const float3 position = tbvhi_to_world(space, instance, tbvhi_vector(point.position));
-    const tbvh_hit candidate = {distance(position, center), point.u, point.v, prim, instance};
-    return tbvhi_offer_point(&candidate, position, center, query, best, best_position);
+    if (!live || !tbvh_shape_closest_point(query, tag, prim, search->local_center, &point) ||
+        !all(isfinite(tbvhi_vector(point.position))))
+        return false;
+    const float3 position = tbvhi_clamp_to_box(search->bvh + slot, tbvhi_vector(point.position));
+    const float3 step = position - gauge->anchor;
+    const float error = TBVHI_KEY_ERROR * length(tbvhi_world_size(gauge, fabs(step)) + fabs(gauge->away));
+    const tbvh_hit hit = {length(tbvhi_to_center(gauge, position)), point.u, point.v, prim, instance};
+    const tbvhi_candidate candidate = {hit, error, position, 0, search->instance};
+    return tbvhi_offer_point(search, box_test, &candidate, tbvhi_rise_to(gauge, step, fabs(step)), query);
 #else
-    (void)shape, (void)tag, (void)space, (void)center, (void)local_center, (void)instance, (void)query, (void)best,
-        (void)best_position;
+    (void)search, (void)box_test, (void)slot, (void)tag, (void)instance, (void)query;
     return false;
 #endif
 }

@@ -5,6 +5,7 @@
 #include "../api.cl"
 #include "../core/vectors.cl"
 #include "../core/rules.cl"
+#include "../core/points.cl"
 #include "../core/walk.cl"
 
 static inline bool tbvh_intersect(__global const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
@@ -19,13 +20,15 @@ static inline bool tbvh_occluded(__global const tbvh_bvh *bvh, const tbvh_ray *r
 
 static inline bool tbvh_closest_point(__global const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
                                       const tbvh_query *query) {
-    float3 position = tbvhi_vector(sphere->center);
-    const tbvh_ray around = tbvh_make_ray(position, (float3)(0.0f), 0.0f, sphere->radius);
+    tbvhi_search search = tbvhi_begin_search(bvh, tbvhi_vector(sphere->center), sphere->radius);
+    const tbvh_ray unused = tbvh_make_ray((float3)(0.0f), (float3)(0.0f), 0.0f, 0.0f);
     tbvh_hit hit;
-    const bool found = tbvhi_walk(bvh, &around, query, TBVHI_CLOSEST_POINT, &hit, &position);
+    (void)tbvhi_walk(bvh, &unused, query, TBVHI_CLOSEST_POINT, &hit, &search);
+    hit = search.best.hit;
+    const float3 position = tbvhi_world_position(&search, &search.best);
     const tbvh_point result = {{position.x, position.y, position.z}, hit.t, hit.u, hit.v, hit.prim, hit.instance};
     *point = result;
-    return found;
+    return hit.prim != TBVH_NONE;
 }
 
 #endif
