@@ -696,11 +696,13 @@ __asm__(".ifndef .Ltbvhi_respelled\n.set .Ltbvhi_respelled, 1\n" /* link-time op
 #define TBVHI_TARGET(features) __attribute__((target(features)))
 #define TBVHI_RARELY(condition) __builtin_expect(!!(condition), 0)
 #define TBVHI_UNROLL _Pragma("GCC unroll 8")
+#define TBVHI_ON_A_CACHE_LINE __attribute__((aligned(64)))
 #else
 #define TBVHI_NOINLINE static __declspec(noinline)
 #define TBVHI_TARGET(features)
 #define TBVHI_RARELY(condition) (condition)
 #define TBVHI_UNROLL
+#define TBVHI_ON_A_CACHE_LINE __declspec(align(64))
 #endif
 
 /* TBVHI_STEP marks a function that is passed by pointer to an inline loop. gcc resolves such pointers only at some
@@ -1615,8 +1617,7 @@ TBVHI_INLINE uint32_t tbvhi_pack_half_sizes(float first, float second) {
     return tbvhi_round_half_size(second, low) << TBVHI_HALF_SIZE_BITS | low;
 }
 
-/* The size is measured from the centre as it was rounded, and is itself rounded up. An empty box gets a negative one.
- */
+/* The size is measured from the centre as it was rounded, and is itself rounded up. An empty box's is negative. */
 TBVHI_INLINE void tbvhi_center_child(const tbvhi_node *node, unsigned child, float center[3], float half_size[4]) {
     const tbvhi_bounds box = tbvhi_child_bounds(node, child);
     const tbvhi_f4 middle = tbvhi_f4_rounded(tbvhi_f4_add(tbvhi_f4_scale(box.lo, 0.5f), tbvhi_f4_scale(box.hi, 0.5f)));
@@ -2368,18 +2369,21 @@ TBVHI_INLINE void tbvhi_to_world(const float *transform, const float point[3], d
     }
 }
 
-/* The box in the world around a box in the object. It is widened all round by `slack` times its coordinates. */
+/* The box in the world around a box in the object. It is widened all round by `slack` times its coordinates
+ * before the translation. A ray has that taken off first, so it adds only the rounding of the box itself. */
 static tbvh_box tbvhi_world_box(const tbvh_box *box, const float transform[12], double slack) {
     if (box->lo[0] > box->hi[0]) return *box;
     tbvh_box world;
     for (size_t axis = 0; axis < 3; axis++) {
         const float *row = transform + 4 * axis;
-        double center = row[3], radius = 0;
+        double center = 0, radius = 0;
         for (unsigned i = 0; i < 3; i++) {
             center += row[i] * 0.5 * ((double)box->lo[i] + box->hi[i]);
             radius += fabsf(row[i]) * 0.5 * ((double)box->hi[i] - box->lo[i]);
         }
-        radius += slack * (fabs(center) + radius + fabsf(row[3]));
+        radius += slack * (fabs(center) + radius);
+        center += row[3];
+        if (slack > 0) radius += TBVHI_ROUNDING * fabs(center);
         world.lo[axis] = tbvhi_saturate(center - radius);
         world.hi[axis] = tbvhi_saturate(center + radius);
     }
@@ -5280,6 +5284,7 @@ typedef struct tbvhi_shear {
     float origin[3], slope[2], dir_z;
     float tmin, t; /* the ends of the ray; t shrinks with each hit */
     uint32_t axes[3];
+    bool edges_once; /* as in tbvhi_rules */
 } tbvhi_shear;
 
 /* No component of a direction counts as less than 2^-80 of the largest in the box test. */
@@ -5549,7 +5554,7 @@ TBVHI_INLINE bool tbvhi_settle(const tbvhi_encounter *encounter, float tmin, boo
 /* ---- Deciding a hit ----
  *
  * A ray hits the triangles that it hits in exact arithmetic. So it slips through no edge, even where triangles without
- * area are all that joins the two sides, and it hits none that it passes beside.
+ * area are all that joins the two sides, and it hits none that doubles can tell it passes beside.
  *
  * An instruction set tests a leaf in floats, in the sheared space of Woop, Benthin and Wald (2013). It decides only
  * what its rounding cannot have changed, and leaves the few other triangles to settle.h. */
@@ -5575,6 +5580,27 @@ typedef struct tbvhi_lanes {
 #define TBVHI_EDGE_ERROR_ALONG (3.0f * TBVHI_ROUNDING / TBVHI_TYPICAL_DISTANCE)
 /* This is added, for products that underflow. Those that overflow make the bound infinite. */
 #define TBVHI_LEAST_EDGE_ERROR 1e-30f
+
+/* A ray meets a triangle's plane at the depth height / area, where the height is normal . (vertex - origin) and the
+ * area is normal . (slopes, 1). The rounding of the normal moves the height by a few roundings of the volume of the box
+ * that the first two edges reach, which is 0 for a triangle that lies along two axes. So t is precise if the height is
+ * above the first share of that volume. Above the second, its sign is right, which rules out the surface that a ray
+ * leaves. */
+#define TBVHI_LEAST_HEIGHT 0.25f
+#define TBVHI_LEAST_SIGNED_HEIGHT (256.0f * TBVHI_ROUNDING)
+
+/* What a test knows of the lanes that were not missed, with a bit for each. */
+typedef struct tbvhi_findings {
+    unsigned inside;   /* the ray's line is certainly inside the triangle */
+    unsigned precise;  /* if so, t can be trusted */
+    unsigned in_range; /* t lies between the ray's ends */
+} tbvhi_findings;
+
+/* The test's two bytes, for the lanes of `mask`. */
+TBVHI_INLINE unsigned tbvhi_verdict(tbvhi_findings findings, unsigned mask) {
+    const unsigned sure = findings.inside & findings.precise;
+    return (mask & sure & findings.in_range) | (mask & ~sure) << TBVHI_UNDECIDED_SHIFT;
+}
 
 TBVHI_NOINLINE bool tbvhi_meets_rules(const tbvhi_rules *rules, tbvh_hit candidate, float facing) {
     return rules->query.cull != (tbvhi_sign_bit(facing) ? TBVH_CULL_FRONT : TBVH_CULL_BACK) &&
@@ -5631,8 +5657,8 @@ TBVHI_INLINE bool tbvhi_offer_triangle(tbvhi_lanes *lanes, unsigned bit, tbvhi_t
 /* ---- The box test for far rays, and for rays that start behind their origin ----
  *
  * Far from 0, one rounding of the origin is as large as the boxes. And from far away, so is one rounding of the
- * distance. So such a ray measures each plane from an anchor: the point where it starts, or where it comes level with
- * the tree on its main axis. It meets a plane at
+ * distance. So such a ray measures each plane from an anchor: the point where it starts, or where it enters
+ * the tree's bounds. It meets a plane at
  *
  *     s = (plane * TBVHI_ANCHOR_SCALE - anchor + offset) * scale
  *
@@ -5670,15 +5696,21 @@ TBVHI_INLINE bool tbvhi_limit_anchored(tbvhi_slabs *slabs, const tbvhi_anchored_
     return slabs->from <= slabs->to;
 }
 
-/* The t of the ray's point that is nearest to the one at `t`, of those that are level with the tree on the main axis.
- */
+/* Clamps t to the part of the ray that is within the tree's bounds. The main axis comes last, so that even a ray that
+ * misses them ends up level with the tree. */
 TBVHI_INLINE double tbvhi_level_with(const tbvh_box *bounds, const tbvh_ray *ray, double t) {
-    const uint32_t axis = tbvhi_main_axis(ray->dir);
-    const double per_length = 1.0 / ray->dir[axis];
-    const double a = ((double)bounds->lo[axis] - ray->origin[axis]) * per_length,
-                 b = ((double)bounds->hi[axis] - ray->origin[axis]) * per_length;
-    const double first = a < b ? a : b, last = a < b ? b : a;
-    return t < first ? first : t > last ? last : t;
+    uint32_t axes[3];
+    tbvhi_set_axes(axes, tbvhi_main_axis(ray->dir));
+    for (unsigned i = 0; i < 3; i++) {
+        const uint32_t axis = axes[i];
+        if (ray->dir[axis] == 0.0f) continue;
+        const double per_length = 1.0 / ray->dir[axis];
+        const double a = ((double)bounds->lo[axis] - ray->origin[axis]) * per_length,
+                     b = ((double)bounds->hi[axis] - ray->origin[axis]) * per_length;
+        const double first = a < b ? a : b, last = a < b ? b : a;
+        t = t < first ? first : t > last ? last : t;
+    }
+    return t;
 }
 
 /* The t of a ray's anchor, and the way that it walks from there first: 1 for forward, and -1 for backward. */
@@ -5771,6 +5803,7 @@ TBVHI_INLINE void tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh
     walk->rules = rules;
     walk->hit = hit;
     tbvhi_prepare_ray(ray, hit->t, &prepared->slabs, &prepared->shear);
+    prepared->shear.edges_once = rules && rules->edges_once;
 }
 
 /* Asks the caller's function for the shape's hits, nearest first, until the filter accepts one. */
@@ -6029,39 +6062,104 @@ TBVHI_STEP unsigned tbvhi_simd128_test_node(const tbvhi_node *node, const tbvhi_
            tbvhi_simd128_test_half(node, slabs, far_scale, anchored, 4, keys);
 }
 
-TBVHI_INLINE tbvhi_f4 tbvhi_simd128_relative(tbvhi_triangles leaf, const tbvhi_shear *shear, unsigned axis,
-                                             unsigned vertex, unsigned first) {
+/* A coordinate of four triangles, from lane `first` on, less `from`. The axis is the shear's. */
+TBVHI_INLINE tbvhi_f4 tbvhi_simd128_apart(tbvhi_triangles leaf, const tbvhi_shear *shear, unsigned axis,
+                                          unsigned vertex, unsigned first, tbvhi_f4 from) {
     const tbvhi_f4 row = tbvhi_f4_load(tbvhi_triangle_row(leaf, shear->axes[axis], vertex) + first);
-    return tbvhi_f4_rounded(tbvhi_f4_sub(row, tbvhi_f4_splat(shear->origin[axis])));
+    return tbvhi_f4_rounded(tbvhi_f4_sub(row, from));
 }
 
-/* As tbvhi_portable_test_leaf, for four triangles at a time. */
+TBVHI_INLINE tbvhi_f4 tbvhi_simd128_dot(const tbvhi_f4 a[3], const tbvhi_f4 b[3]) {
+    return tbvhi_f4_add(tbvhi_f4_add(tbvhi_f4_mul(a[0], b[0]), tbvhi_f4_mul(a[1], b[1])), tbvhi_f4_mul(a[2], b[2]));
+}
+
+TBVHI_INLINE void tbvhi_simd128_cross(const tbvhi_f4 a[3], const tbvhi_f4 b[3], tbvhi_f4 cross[3]) {
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++)
+        cross[i] =
+            tbvhi_f4_sub(tbvhi_f4_mul(a[(i + 1) % 3], b[(i + 2) % 3]), tbvhi_f4_mul(a[(i + 2) % 3], b[(i + 1) % 3]));
+}
+
+/* Fills in four lanes as if all were hit. Their edge functions are `weights`, and `inside` has those that are. */
+TBVHI_INLINE tbvhi_findings tbvhi_simd128_meet_planes(tbvhi_triangles leaf, const tbvhi_shear *shear, unsigned first,
+                                                      const tbvhi_f4 weights[3], unsigned inside, tbvhi_lanes *lanes) {
+    tbvhi_f4 corner[3], edges[2][3], normal[3], volume = tbvhi_f4_splat(1.0f);
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const tbvhi_f4 vertex = tbvhi_f4_load(tbvhi_triangle_row(leaf, shear->axes[axis], 0) + first);
+        corner[axis] = tbvhi_simd128_apart(leaf, shear, axis, 0, first, tbvhi_f4_splat(shear->origin[axis]));
+        edges[0][axis] = tbvhi_simd128_apart(leaf, shear, axis, 1, first, vertex);
+        edges[1][axis] = tbvhi_simd128_apart(leaf, shear, axis, 2, first, vertex);
+        volume = tbvhi_f4_mul(volume, tbvhi_f4_max(tbvhi_f4_abs(edges[0][axis]), tbvhi_f4_abs(edges[1][axis])));
+    }
+    tbvhi_simd128_cross(edges[0], edges[1], normal);
+    const tbvhi_f4 dir[3] = {tbvhi_f4_splat(shear->slope[0]), tbvhi_f4_splat(shear->slope[1]), tbvhi_f4_splat(1.0f)};
+    const tbvhi_f4 height = tbvhi_simd128_dot(normal, corner), area = tbvhi_simd128_dot(normal, dir);
+    const tbvhi_f4 t = tbvhi_f4_div(tbvhi_f4_rounded(tbvhi_f4_div(height, area)), tbvhi_f4_splat(shear->dir_z));
+    tbvhi_f4_store(lanes->t + first, t);
+    tbvhi_f4_store(lanes->u + first, tbvhi_f4_div(weights[1], area));
+    tbvhi_f4_store(lanes->v + first, tbvhi_f4_div(weights[2], area));
+    tbvhi_f4_store(lanes->facing + first, tbvhi_f4_scale(area, copysignf(1.0f, shear->dir_z)));
+
+    const tbvhi_f4 size = tbvhi_f4_sub(tbvhi_f4_abs(height), tbvhi_f4_splat(TBVHI_LEAST_EDGE_ERROR));
+    const unsigned behind = shear->tmin < 0.0f ? 0 : tbvhi_f4_less(t, tbvhi_f4_splat(0.0f));
+    const unsigned precise = tbvhi_f4_less(tbvhi_f4_scale(volume, TBVHI_LEAST_HEIGHT), size) |
+                             (tbvhi_f4_less(tbvhi_f4_scale(volume, TBVHI_LEAST_SIGNED_HEIGHT), size) & behind);
+    const tbvhi_findings findings = {inside, precise & tbvhi_f4_less(size, tbvhi_f4_splat(FLT_MAX)),
+                                     tbvhi_f4_less(tbvhi_f4_splat(shear->tmin), t) &
+                                         ~tbvhi_f4_less(tbvhi_f4_splat(shear->t), t)};
+    return findings;
+}
+
+/* The lanes whose vertices all lie to one side of the ray. That rules out most triangles that it sees edge on. */
+TBVHI_INLINE unsigned tbvhi_simd128_beside(const tbvhi_f4 x[3], const tbvhi_f4 y[3], tbvhi_f4 error) {
+    unsigned mask = TBVHI_LANES_XYZW;
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++)
+        mask &= tbvhi_f4_less(error, tbvhi_f4_add(tbvhi_f4_mul(x[0], x[i]), tbvhi_f4_mul(y[0], y[i])));
+    return mask;
+}
+
+/* The lanes whose triangles share a plane with a ray that has no slope on one axis. `across` are their sheared
+ * coordinates on that axis. */
+TBVHI_INLINE unsigned tbvhi_simd128_in_plane(const tbvhi_f4 across[3], float slope) {
+    const tbvhi_f4 size =
+        tbvhi_f4_add(tbvhi_f4_add(tbvhi_f4_abs(across[0]), tbvhi_f4_abs(across[1])), tbvhi_f4_abs(across[2]));
+    return slope == 0.0f ? tbvhi_f4_less(tbvhi_f4_splat(0.0f), size) ^ TBVHI_LANES_XYZW : 0;
+}
+
 TBVHI_STEP unsigned tbvhi_simd128_test_leaf(tbvhi_triangles leaf, const tbvhi_shear *shear, tbvhi_lanes *lanes) {
-    unsigned mask = 0;
-    (void)lanes;
+    unsigned bits = 0;
     for (unsigned first = 0; first < leaf.count; first += 4) {
-        tbvhi_f4 x[3], y[3], across = tbvhi_f4_splat(0.0f), along = across;
+        tbvhi_f4 x[3], y[3], z[3], weights[3];
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++) {
-            const tbvhi_f4 z = tbvhi_simd128_relative(leaf, shear, 2, i, first);
-            x[i] = tbvhi_f4_sub(tbvhi_simd128_relative(leaf, shear, 0, i, first), tbvhi_f4_scale(z, shear->slope[0]));
-            y[i] = tbvhi_f4_sub(tbvhi_simd128_relative(leaf, shear, 1, i, first), tbvhi_f4_scale(z, shear->slope[1]));
-            across = tbvhi_f4_add(across, tbvhi_f4_add(tbvhi_f4_mul(x[i], x[i]), tbvhi_f4_mul(y[i], y[i])));
-            along = tbvhi_f4_add(along, tbvhi_f4_mul(z, z));
+            z[i] = tbvhi_simd128_apart(leaf, shear, 2, i, first, tbvhi_f4_splat(shear->origin[2]));
+            x[i] = tbvhi_f4_sub(tbvhi_simd128_apart(leaf, shear, 0, i, first, tbvhi_f4_splat(shear->origin[0])),
+                                tbvhi_f4_scale(z[i], shear->slope[0]));
+            y[i] = tbvhi_f4_sub(tbvhi_simd128_apart(leaf, shear, 1, i, first, tbvhi_f4_splat(shear->origin[1])),
+                                tbvhi_f4_scale(z[i], shear->slope[1]));
         }
+        tbvhi_simd128_cross(x, y, weights);
         const tbvhi_f4 error = tbvhi_f4_add(
-            tbvhi_f4_scale(across, TBVHI_EDGE_ERROR_ACROSS),
-            tbvhi_f4_add(tbvhi_f4_scale(along, TBVHI_EDGE_ERROR_ALONG), tbvhi_f4_splat(TBVHI_LEAST_EDGE_ERROR)));
-        tbvhi_f4 edges[3];
-        TBVHI_UNROLL
-        for (unsigned a = 0; a < 3; a++)
-            edges[a] = tbvhi_f4_sub(tbvhi_f4_mul(x[a], y[(a + 1) % 3]), tbvhi_f4_mul(y[a], x[(a + 1) % 3]));
-        const tbvhi_f4 least = tbvhi_f4_min(tbvhi_f4_min(edges[0], edges[1]), edges[2]),
-                       most = tbvhi_f4_max(tbvhi_f4_max(edges[0], edges[1]), edges[2]);
-        const unsigned missed = tbvhi_f4_less(least, tbvhi_f4_scale(error, -1.0f)) & tbvhi_f4_less(error, most);
-        mask |= (missed ^ TBVHI_LANES_XYZW) << first;
+            tbvhi_f4_scale(tbvhi_f4_add(tbvhi_simd128_dot(x, x), tbvhi_simd128_dot(y, y)), TBVHI_EDGE_ERROR_ACROSS),
+            tbvhi_f4_add(tbvhi_f4_scale(tbvhi_simd128_dot(z, z), TBVHI_EDGE_ERROR_ALONG),
+                         tbvhi_f4_splat(TBVHI_LEAST_EDGE_ERROR)));
+        const tbvhi_f4 least = tbvhi_f4_min(tbvhi_f4_min(weights[0], weights[1]), weights[2]),
+                       most = tbvhi_f4_max(tbvhi_f4_max(weights[0], weights[1]), weights[2]);
+        const tbvhi_f4 outside = tbvhi_f4_min(tbvhi_f4_scale(least, -1.0f), most);
+        const unsigned mask = ((1u << leaf.count) - 1) >> first & (tbvhi_f4_less(error, outside) ^ TBVHI_LANES_XYZW);
+        if (!mask) continue;
+        const unsigned inside = tbvhi_f4_less(error, tbvhi_f4_scale(outside, -1.0f));
+        unsigned verdict = tbvhi_verdict(tbvhi_simd128_meet_planes(leaf, shear, first, weights, inside, lanes), mask);
+        if (TBVHI_RARELY(verdict >> TBVHI_UNDECIDED_SHIFT)) {
+            const unsigned missed = tbvhi_simd128_beside(x, y, error) | tbvhi_simd128_in_plane(x, shear->slope[0]) |
+                                    tbvhi_simd128_in_plane(y, shear->slope[1]);
+            verdict &= ~(missed << TBVHI_UNDECIDED_SHIFT);
+        }
+        bits |= verdict << first;
     }
-    return (mask & ((1u << leaf.count) - 1)) << TBVHI_UNDECIDED_SHIFT;
+    return bits;
 }
 
 TBVHI_DEFINE_TRACES(tbvhi_simd128, TBVHI_ANY_TARGET, tbvhi_simd128_test_node, tbvhi_order_by_insertion,
@@ -6085,14 +6183,20 @@ static const tbvhi_isa tbvhi_isa_simd128 = {TBVH_ISA_SIMD128,
 #define TBVHI_STREAM_WIDTH 24u
 TBVHI_STATIC_ASSERT(stream_width, TBVHI_STREAM_WIDTH <= 32);
 
+/* Addresses that are this far apart compete for one set of a first-level cache. */
+#define TBVHI_CACHE_WAY 4096u
+
+/* A ray's stack is mostly unused. It is padded to a whole way, so that the rays' other members lie side by side in the
+ * cache. */
 typedef struct tbvhi_stream_ray {
-    tbvhi_prepared_ray prepared;
+    TBVHI_ON_A_CACHE_LINE tbvhi_prepared_ray prepared;
     tbvhi_ray_walk walk;
     size_t index;
     uint32_t link;
     tbvh_hit hit;
     tbvhi_rules rules;
     tbvhi_stack stack;
+    char padding[TBVHI_CACHE_WAY - sizeof(tbvhi_stack)];
 } tbvhi_stream_ray;
 
 /* The ends of the three lists. */
@@ -6390,32 +6494,35 @@ typedef struct tbvhi_avx2_shear {
 } tbvhi_avx2_shear;
 
 typedef struct tbvhi_avx2_edges {
-    __m256 x[3], y[3]; /* the sheared vertices */
-    __m256 corner[3];  /* the first vertex less the origin, not sheared */
-    __m256 weights[3]; /* the edge function opposite each vertex */
-    __m256 outside;    /* how far the ray is outside the triangle by those, or below 0 how far inside */
-    __m256 error;      /* how far rounding can have moved them; see triangle.h */
+    __m256 x[3], y[3], z[3]; /* the sheared vertices */
+    __m256 weights[3];       /* the edge function opposite each vertex */
+    __m256 outside;          /* how far the ray is outside the triangle by those, or below 0 how far inside */
+    __m256 error;            /* how far rounding can have moved them; see triangle.h */
 } tbvhi_avx2_edges;
 
 TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_dot(const __m256 a[3], const __m256 b[3]) {
     return _mm256_fmadd_ps(a[2], b[2], _mm256_fmadd_ps(a[1], b[1], _mm256_mul_ps(a[0], b[0])));
 }
 
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_apart(__m256 to, __m256 from) {
+    return tbvhi_avx2_rounded(_mm256_sub_ps(to, from));
+}
+
+/* With S^2 = R^2 + Z^2, the edge functions' error in triangle.h is below 6.8 roundings of R S. Averaging the bits of
+ * two floats gives the root of their product to within 8%. FAR_ERROR times S^2 covers the product of two coordinates'
+ * errors, and makes the bound infinite if a square overflows. */
+#define TBVHI_AVX2_EDGE_ERROR (7.5f * TBVHI_ROUNDING)
+#define TBVHI_AVX2_FAR_ERROR (32.0f * TBVHI_ROUNDING * TBVHI_ROUNDING)
+
 /* `vertices` is by axis. */
 TBVHI_AVX2 TBVHI_INLINE tbvhi_avx2_edges tbvhi_avx2_find_edges(__m256 vertices[3][3], const tbvhi_avx2_shear *ray) {
     tbvhi_avx2_edges edges;
-    __m256 z[3], *x = edges.x, *y = edges.y, *w = edges.weights;
+    __m256 *x = edges.x, *y = edges.y, *z = edges.z, *w = edges.weights;
     TBVHI_UNROLL
     for (unsigned i = 0; i < 3; i++) {
-        __m256 apart[3];
-        TBVHI_UNROLL
-        for (unsigned axis = 0; axis < 3; axis++) {
-            apart[axis] = tbvhi_avx2_rounded(_mm256_sub_ps(vertices[axis][i], ray->origin[axis]));
-            if (i == 0) edges.corner[axis] = apart[axis];
-        }
-        x[i] = _mm256_fnmadd_ps(ray->slope[0], apart[2], apart[0]);
-        y[i] = _mm256_fnmadd_ps(ray->slope[1], apart[2], apart[1]);
-        z[i] = apart[2];
+        z[i] = tbvhi_avx2_apart(vertices[2][i], ray->origin[2]);
+        x[i] = _mm256_fnmadd_ps(ray->slope[0], z[i], tbvhi_avx2_apart(vertices[0][i], ray->origin[0]));
+        y[i] = _mm256_fnmadd_ps(ray->slope[1], z[i], tbvhi_avx2_apart(vertices[1][i], ray->origin[1]));
     }
     TBVHI_UNROLL
     for (unsigned i = 0; i < 3; i++) {
@@ -6424,10 +6531,12 @@ TBVHI_AVX2 TBVHI_INLINE tbvhi_avx2_edges tbvhi_avx2_find_edges(__m256 vertices[3
     }
     edges.outside = _mm256_min_ps(tbvhi_avx2_negate(_mm256_min_ps(_mm256_min_ps(w[0], w[1]), w[2])),
                                   _mm256_max_ps(_mm256_max_ps(w[0], w[1]), w[2]));
-    edges.error = _mm256_fmadd_ps(_mm256_add_ps(tbvhi_avx2_dot(x, x), tbvhi_avx2_dot(y, y)),
-                                  _mm256_set1_ps(TBVHI_EDGE_ERROR_ACROSS),
-                                  _mm256_fmadd_ps(tbvhi_avx2_dot(z, z), _mm256_set1_ps(TBVHI_EDGE_ERROR_ALONG),
-                                                  _mm256_set1_ps(TBVHI_LEAST_EDGE_ERROR)));
+    const __m256 across = _mm256_add_ps(tbvhi_avx2_dot(x, x), tbvhi_avx2_dot(y, y));
+    const __m256 apart = _mm256_add_ps(across, tbvhi_avx2_dot(z, z));
+    const __m256 mean = _mm256_castsi256_ps(_mm256_avg_epu16(_mm256_castps_si256(across), _mm256_castps_si256(apart)));
+    edges.error = _mm256_fmadd_ps(
+        mean, _mm256_set1_ps(TBVHI_AVX2_EDGE_ERROR),
+        _mm256_fmadd_ps(apart, _mm256_set1_ps(TBVHI_AVX2_FAR_ERROR), _mm256_set1_ps(TBVHI_LEAST_EDGE_ERROR)));
     return edges;
 }
 
@@ -6436,44 +6545,43 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_missed(const tbvhi_avx2_edges *edges
     return tbvhi_avx2_less(edges->error, edges->outside);
 }
 
-/* The lanes whose vertices all lie to one side of the ray. That rules out most triangles that it sees edge on. */
-TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_beside(const tbvhi_avx2_edges *edges) {
-    __m256 dots[3];
-    TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++)
-        dots[i] = _mm256_fmadd_ps(edges->x[0], edges->x[i], _mm256_mul_ps(edges->y[0], edges->y[i]));
-    return tbvhi_avx2_less(edges->error, _mm256_min_ps(_mm256_min_ps(dots[0], dots[1]), dots[2]));
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_inside(const tbvhi_avx2_edges *edges) {
+    return tbvhi_avx2_less(edges->error, tbvhi_avx2_negate(edges->outside));
 }
 
-/* A triangle's normal, and the volume of the box that its first two edges reach. */
+/* A triangle's first vertex, its normal, how far its first two edges reach on each axis, and the volume of that box. */
 typedef struct tbvhi_avx2_plane {
-    __m256 normal[3], volume;
+    __m256 vertex[3], normal[3], reach[3], volume;
 } tbvhi_avx2_plane;
 
 TBVHI_AVX2 TBVHI_INLINE tbvhi_avx2_plane tbvhi_avx2_find_plane(__m256 vertices[3][3]) {
-    __m256 first[3], second[3], reach[3];
+    __m256 first[3], second[3];
     tbvhi_avx2_plane plane;
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
-        first[axis] = tbvhi_avx2_rounded(_mm256_sub_ps(vertices[axis][1], vertices[axis][0]));
-        second[axis] = tbvhi_avx2_rounded(_mm256_sub_ps(vertices[axis][2], vertices[axis][0]));
-        reach[axis] = _mm256_max_ps(tbvhi_avx2_abs(first[axis]), tbvhi_avx2_abs(second[axis]));
+        first[axis] = tbvhi_avx2_apart(vertices[axis][1], vertices[axis][0]);
+        second[axis] = tbvhi_avx2_apart(vertices[axis][2], vertices[axis][0]);
+        plane.vertex[axis] = vertices[axis][0];
+        plane.reach[axis] = _mm256_max_ps(tbvhi_avx2_abs(first[axis]), tbvhi_avx2_abs(second[axis]));
     }
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
         const unsigned a = (axis + 1) % 3, b = (axis + 2) % 3;
         plane.normal[axis] = _mm256_fmsub_ps(first[a], second[b], _mm256_mul_ps(first[b], second[a]));
     }
-    plane.volume = _mm256_mul_ps(_mm256_mul_ps(reach[0], reach[1]), reach[2]);
+    plane.volume = _mm256_mul_ps(_mm256_mul_ps(plane.reach[0], plane.reach[1]), plane.reach[2]);
     return plane;
 }
 
-/* Decides the lanes of `mask`, which are those that were not missed. tbvhi_lanes describes the result. */
-TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_meet_planes(const tbvhi_avx2_edges *edges, const tbvhi_avx2_plane *plane,
-                                                        const tbvhi_avx2_shear *ray, unsigned mask,
-                                                        tbvhi_lanes *lanes) {
+/* Fills in the lanes as if all were hit. */
+TBVHI_AVX2 TBVHI_INLINE tbvhi_findings tbvhi_avx2_meet_planes(const tbvhi_avx2_edges *edges,
+                                                              const tbvhi_avx2_plane *plane,
+                                                              const tbvhi_avx2_shear *ray, tbvhi_lanes *lanes) {
     const __m256 *w = edges->weights, *normal = plane->normal;
-    const __m256 height = tbvhi_avx2_dot(normal, edges->corner);
+    const __m256 corner[3] = {tbvhi_avx2_apart(plane->vertex[0], ray->origin[0]),
+                              tbvhi_avx2_apart(plane->vertex[1], ray->origin[1]),
+                              tbvhi_avx2_apart(plane->vertex[2], ray->origin[2])};
+    const __m256 height = tbvhi_avx2_dot(normal, corner);
     const __m256 area = _mm256_fmadd_ps(normal[1], ray->slope[1], _mm256_fmadd_ps(normal[0], ray->slope[0], normal[2]));
     const __m256 depth = tbvhi_avx2_div(height, area), t = tbvhi_avx2_div(depth, ray->dir_z);
     const __m256 per_area = tbvhi_avx2_div(_mm256_set1_ps(1.0f), area);
@@ -6488,40 +6596,240 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_meet_planes(const tbvhi_avx2_edges *
         _mm256_blendv_ps(_mm256_set1_ps(TBVHI_LEAST_HEIGHT), _mm256_set1_ps(TBVHI_LEAST_SIGNED_HEIGHT), behind);
     const __m256 least_height = _mm256_fmadd_ps(
         plane->volume, share, _mm256_fmadd_ps(height, _mm256_setzero_ps(), _mm256_set1_ps(TBVHI_LEAST_EDGE_ERROR)));
-    const unsigned sure = tbvhi_avx2_both(_mm256_cmp_ps(edges->error, tbvhi_avx2_negate(edges->outside), _CMP_LT_OQ),
-                                          _mm256_cmp_ps(least_height, tbvhi_avx2_abs(height), _CMP_LT_OQ));
-    const unsigned hits =
-        mask & sure & tbvhi_avx2_both(_mm256_cmp_ps(t, ray->tmin, _CMP_GT_OQ), _mm256_cmp_ps(t, ray->t, _CMP_LE_OQ));
-    mask &= ~sure;
-    if (!TBVHI_RARELY(mask)) return hits;
-    return hits | (mask & ~tbvhi_avx2_beside(edges)) << TBVHI_UNDECIDED_SHIFT;
+    const tbvhi_findings findings = {
+        tbvhi_avx2_inside(edges), tbvhi_avx2_less(least_height, tbvhi_avx2_abs(height)),
+        tbvhi_avx2_both(_mm256_cmp_ps(t, ray->tmin, _CMP_GT_OQ), _mm256_cmp_ps(t, ray->t, _CMP_LE_OQ))};
+    return findings;
 }
 
-TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_load_leaf(tbvhi_triangles leaf, const uint32_t axes[3], __m256 vertices[3][3]) {
+#endif
+
+/* ---- A second test on AVX2, for lanes that the first leaves undecided ----
+ *
+ * Some programs send all their rays through grid points, or from vertices. This decides the most common of those cases,
+ * at a fraction of the cost of settling each triangle. */
+
+#ifdef TBVHI_AVX
+
+/* The lanes whose vertices all lie to one side of the ray. That rules out most triangles that it sees edge on. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_beside(const tbvhi_avx2_edges *edges) {
+    __m256 dots[3];
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++)
+        dots[i] = _mm256_fmadd_ps(edges->x[0], edges->x[i], _mm256_mul_ps(edges->y[0], edges->y[i]));
+    return tbvhi_avx2_less(edges->error, _mm256_min_ps(_mm256_min_ps(dots[0], dots[1]), dots[2]));
+}
+
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_all_zero(__m256 a, __m256 b, __m256 c) {
+    const __m256 any_bits = tbvhi_avx2_abs(_mm256_or_ps(_mm256_or_ps(a, b), c));
+    return tbvhi_avx2_signs(_mm256_cmpeq_epi32(_mm256_castps_si256(any_bits), _mm256_setzero_si256()));
+}
+
+/* The lanes with a vertex at the ray's origin. The ray meets their planes at t = 0 or lies in them. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_at_origin(const tbvhi_avx2_edges *edges) {
+    const __m256 *x = edges->x, *y = edges->y, *z = edges->z;
+    return tbvhi_avx2_all_zero(x[0], y[0], z[0]) | tbvhi_avx2_all_zero(x[1], y[1], z[1]) |
+           tbvhi_avx2_all_zero(x[2], y[2], z[2]);
+}
+
+/* The lanes whose triangles share with the ray a plane along two axes. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_in_plane(const tbvhi_avx2_edges *edges, const tbvhi_avx2_shear *ray) {
+    const __m256 *x = edges->x, *y = edges->y;
+    return tbvhi_avx2_all_zero(x[0], x[1], _mm256_or_ps(x[2], ray->slope[0])) |
+           tbvhi_avx2_all_zero(y[0], y[1], _mm256_or_ps(y[2], ray->slope[1]));
+}
+
+/* An edge function is off by at most this share of its two products, if each sheared coordinate counts with the size of
+ * its shear added. That is 0 where a ray along an axis meets a vertex, or an edge that follows another axis. */
+#define TBVHI_PRODUCT_ERROR (12.0f * TBVHI_ROUNDING)
+
+/* The lanes where the ray is inside the triangle or on its border, by each edge function's own error. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_within(const tbvhi_avx2_edges *edges, const tbvhi_avx2_shear *ray) {
+    __m256 x[3], y[3];
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        x[i] = _mm256_add_ps(tbvhi_avx2_abs(edges->x[i]), tbvhi_avx2_abs(_mm256_mul_ps(ray->slope[0], edges->z[i])));
+        y[i] = _mm256_add_ps(tbvhi_avx2_abs(edges->y[i]), tbvhi_avx2_abs(_mm256_mul_ps(ray->slope[1], edges->z[i])));
+    }
+    const __m256 area = _mm256_add_ps(_mm256_add_ps(edges->weights[0], edges->weights[1]), edges->weights[2]);
+    const __m256 size = tbvhi_avx2_abs(area), sign = _mm256_xor_ps(area, size);
+    __m256 within = _mm256_cmp_ps(_mm256_mul_ps(edges->error, _mm256_set1_ps(3.0f)), size, _CMP_LT_OQ);
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        const unsigned a = (i + 1) % 3, b = (i + 2) % 3;
+        const __m256 error =
+            _mm256_mul_ps(_mm256_fmadd_ps(x[a], y[b], _mm256_mul_ps(y[a], x[b])), _mm256_set1_ps(TBVHI_PRODUCT_ERROR));
+        within = _mm256_and_ps(within, _mm256_cmp_ps(error, _mm256_xor_ps(edges->weights[i], sign), _CMP_LE_OQ));
+    }
+    return tbvhi_avx2_signs(_mm256_castps_si256(within));
+}
+
+/* Gives a new verdict on the lanes of `mask`. Only settling can count an edge once. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_retest(__m256 vertices[3][3], const tbvhi_avx2_shear *ray,
+                                                   tbvhi_findings findings, unsigned mask, bool edges_once) {
+    const tbvhi_avx2_edges edges = tbvhi_avx2_find_edges(vertices, ray);
+    findings.inside = tbvhi_avx2_inside(&edges) | (edges_once ? 0 : tbvhi_avx2_within(&edges, ray));
+    const unsigned bits = tbvhi_verdict(findings, mask & ~tbvhi_avx2_missed(&edges));
+    if (!(bits >> TBVHI_UNDECIDED_SHIFT)) return bits;
+    const unsigned only_ahead = ~tbvhi_avx2_signs(_mm256_castps_si256(ray->tmin));
+    const unsigned missed =
+        tbvhi_avx2_beside(&edges) | tbvhi_avx2_in_plane(&edges, ray) | (tbvhi_avx2_at_origin(&edges) & only_ahead);
+    return bits & ~(missed << TBVHI_UNDECIDED_SHIFT);
+}
+
+#endif
+
+/* ---- Testing a leaf against a ray, on AVX2 ---- */
+
+#ifdef TBVHI_AVX
+
+TBVHI_INLINE void tbvhi_find_rows(tbvhi_triangles leaf, const uint32_t axes[3], const float *rows[3]) {
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) rows[axis] = tbvhi_triangle_row(leaf, axes[axis], 0);
+}
+
+/* `rows` are the leaf's, by axis. Each call really loads them, as there are too few registers to keep them. */
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_load_leaf(const float *rows[3], size_t count, __m256 vertices[3][3]) {
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
-        const float *row = tbvhi_triangle_row(leaf, axes[axis], 0);
-        TBVHI_FORGET(row);
+        TBVHI_FORGET(rows[axis]);
         TBVHI_UNROLL
-        for (size_t i = 0; i < 3; i++) vertices[axis][i] = _mm256_loadu_ps(row + i * leaf.count);
+        for (size_t i = 0; i < 3; i++) vertices[axis][i] = _mm256_loadu_ps(rows[axis] + i * count);
     }
 }
 
-TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_leaf(tbvhi_triangles leaf, const tbvhi_shear *shear,
-                                                    tbvhi_lanes *lanes) {
+TBVHI_AVX2 TBVHI_INLINE tbvhi_avx2_shear tbvhi_avx2_spread_ray(const tbvhi_shear *shear) {
     const tbvhi_avx2_shear ray = {
         {_mm256_set1_ps(shear->origin[0]), _mm256_set1_ps(shear->origin[1]), _mm256_set1_ps(shear->origin[2])},
         {_mm256_set1_ps(shear->slope[0]), _mm256_set1_ps(shear->slope[1])},
         _mm256_set1_ps(shear->dir_z),
         _mm256_set1_ps(shear->tmin),
         _mm256_set1_ps(shear->t)};
+    return ray;
+}
+
+TBVHI_AVX2 TBVHI_NOINLINE unsigned tbvhi_avx2_retest_leaf(tbvhi_triangles leaf, const tbvhi_shear *shear,
+                                                          tbvhi_findings findings, unsigned mask) {
+    const tbvhi_avx2_shear ray = tbvhi_avx2_spread_ray(shear);
+    const float *rows[3];
     __m256 vertices[3][3];
-    tbvhi_avx2_load_leaf(leaf, shear->axes, vertices);
+    tbvhi_find_rows(leaf, shear->axes, rows);
+    tbvhi_avx2_load_leaf(rows, leaf.count, vertices);
+    return tbvhi_avx2_retest(vertices, &ray, findings, mask, shear->edges_once);
+}
+
+TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_leaf(tbvhi_triangles leaf, const tbvhi_shear *shear,
+                                                    tbvhi_lanes *lanes) {
+    const tbvhi_avx2_shear ray = tbvhi_avx2_spread_ray(shear);
+    const float *rows[3];
+    __m256 vertices[3][3];
+    tbvhi_find_rows(leaf, shear->axes, rows);
+    tbvhi_avx2_load_leaf(rows, leaf.count, vertices);
     const tbvhi_avx2_edges edges = tbvhi_avx2_find_edges(vertices, &ray);
     const unsigned mask = ((1u << leaf.count) - 1) & ~tbvhi_avx2_missed(&edges);
     if (!mask) return 0;
+    tbvhi_avx2_load_leaf(rows, leaf.count, vertices);
     const tbvhi_avx2_plane plane = tbvhi_avx2_find_plane(vertices);
-    return tbvhi_avx2_meet_planes(&edges, &plane, &ray, mask, lanes);
+    const tbvhi_findings findings = tbvhi_avx2_meet_planes(&edges, &plane, &ray, lanes);
+    const unsigned bits = tbvhi_verdict(findings, mask);
+    if (!TBVHI_RARELY(bits >> TBVHI_UNDECIDED_SHIFT)) return bits;
+    return tbvhi_avx2_retest_leaf(leaf, shear, findings, mask);
+}
+
+#endif
+
+/* ---- Testing a leaf's triangles against the groups of eight rays in a packet ---- */
+
+#ifdef TBVHI_AVX
+
+/* A leaf, with what all the groups need of it. */
+typedef struct tbvhi_packet_leaf_data {
+    tbvhi_triangles triangles;
+    const float *rows[3]; /* by axis, in the shear's order */
+    float normals[3][TBVHI_MAX_LEAF], volumes[TBVHI_MAX_LEAF];
+    float errors[TBVHI_MAX_LEAF], errors_by_distance[TBVHI_MAX_LEAF]; /* see tbvhi_bound_leaf_errors */
+} tbvhi_packet_leaf_data;
+
+/* A packet first uses a looser bound on the edge functions' error, which takes less work for each ray. Let r be the
+ * first vertex's distance from the ray, and s the triangle's reach across it. In the terms of triangle.h, R^2 is at
+ * most 5 r^2 + 4 s^2, and 2 R Z is at most k R^2 + Z^2 / k, where k is the triangle's depth over its size. So the
+ * bound is errors + errors_by_distance * r^2. */
+#define TBVHI_LOOSE_EDGE_ERROR (1.2f * TBVHI_AVX2_EDGE_ERROR)
+
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_bound_leaf_errors(tbvhi_packet_leaf_data *leaf, const float origins_z[2],
+                                                     const tbvhi_avx2_plane *plane) {
+    const __m256 *reach = plane->reach, x = _mm256_add_ps(reach[0], reach[2]), y = _mm256_add_ps(reach[1], reach[2]);
+    const __m256 size = _mm256_add_ps(x, y), share = _mm256_set1_ps(TBVHI_LOOSE_EDGE_ERROR);
+    const __m256 depth =
+        _mm256_add_ps(reach[2], _mm256_max_ps(tbvhi_avx2_apart(plane->vertex[2], _mm256_set1_ps(origins_z[0])),
+                                              tbvhi_avx2_apart(_mm256_set1_ps(origins_z[1]), plane->vertex[2])));
+    /* The bound is share (R^2 + R Z), and Z^2 is at most 3 depth^2. */
+    const __m256 by_square = _mm256_fmadd_ps(tbvhi_avx2_div(depth, _mm256_add_ps(size, size)), share, share);
+    const __m256 by_depth = _mm256_fmadd_ps(size, _mm256_set1_ps(1.5f * TBVHI_LOOSE_EDGE_ERROR),
+                                            _mm256_mul_ps(depth, _mm256_set1_ps(4.0f * TBVHI_AVX2_FAR_ERROR)));
+    const __m256 by_reach = _mm256_mul_ps(_mm256_fmadd_ps(x, x, _mm256_mul_ps(y, y)), _mm256_set1_ps(4.0f));
+    _mm256_storeu_ps(leaf->errors_by_distance, _mm256_mul_ps(by_square, _mm256_set1_ps(5.0f)));
+    _mm256_storeu_ps(leaf->errors,
+                     _mm256_fmadd_ps(by_square, by_reach,
+                                     _mm256_fmadd_ps(by_depth, depth, _mm256_set1_ps(2.0f * TBVHI_LEAST_EDGE_ERROR))));
+}
+
+/* The rays' origins lie between the two `origins_z` on the main axis. */
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_open_packet_leaf(tbvhi_packet_leaf_data *leaf, tbvhi_triangles triangles,
+                                                    const uint32_t axes[3], const float origins_z[2]) {
+    __m256 vertices[3][3];
+    leaf->triangles = triangles;
+    tbvhi_find_rows(triangles, axes, leaf->rows);
+    tbvhi_avx2_load_leaf(leaf->rows, triangles.count, vertices);
+    const tbvhi_avx2_plane plane = tbvhi_avx2_find_plane(vertices);
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) _mm256_storeu_ps(leaf->normals[axis], plane.normal[axis]);
+    _mm256_storeu_ps(leaf->volumes, plane.volume);
+    tbvhi_bound_leaf_errors(leaf, origins_z, &plane);
+}
+
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_spread_triangle(const tbvhi_packet_leaf_data *leaf, size_t triangle,
+                                                   __m256 vertices[3][3]) {
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        TBVHI_UNROLL
+        for (size_t i = 0; i < 3; i++)
+            vertices[axis][i] = _mm256_set1_ps(leaf->rows[axis][i * leaf->triangles.count + triangle]);
+    }
+}
+
+TBVHI_AVX2 TBVHI_NOINLINE unsigned tbvhi_packet_retest_triangle(const tbvhi_packet_leaf_data *leaf, size_t triangle,
+                                                                const tbvhi_avx2_shear *rays, tbvhi_findings findings,
+                                                                unsigned mask) {
+    __m256 vertices[3][3];
+    tbvhi_spread_triangle(leaf, triangle, vertices);
+    return tbvhi_avx2_retest(vertices, rays, findings, mask, false);
+}
+
+/* Tests a triangle against the rays of `mask`. tbvhi_lanes describes the result. The looser bound only sends more
+ * lanes to the retest, so the result is that of single rays, to the bit. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_packet_test_triangle(const tbvhi_packet_leaf_data *leaf, size_t triangle,
+                                                            const tbvhi_avx2_shear *rays, unsigned mask,
+                                                            tbvhi_lanes *lanes) {
+    __m256 vertices[3][3];
+    tbvhi_spread_triangle(leaf, triangle, vertices);
+    tbvhi_avx2_edges edges = tbvhi_avx2_find_edges(vertices, rays);
+    edges.error =
+        _mm256_fmadd_ps(_mm256_fmadd_ps(edges.x[0], edges.x[0], _mm256_mul_ps(edges.y[0], edges.y[0])),
+                        _mm256_set1_ps(leaf->errors_by_distance[triangle]), _mm256_set1_ps(leaf->errors[triangle]));
+    mask &= ~tbvhi_avx2_missed(&edges);
+    if (!mask) return 0;
+    tbvhi_avx2_plane plane;
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        plane.vertex[axis] = vertices[axis][0];
+        plane.normal[axis] = _mm256_set1_ps(leaf->normals[axis][triangle]);
+    }
+    plane.volume = _mm256_set1_ps(leaf->volumes[triangle]);
+    const tbvhi_findings findings = tbvhi_avx2_meet_planes(&edges, &plane, rays, lanes);
+    const unsigned bits = tbvhi_verdict(findings, mask);
+    if (!TBVHI_RARELY(bits >> TBVHI_UNDECIDED_SHIFT)) return bits;
+    return tbvhi_packet_retest_triangle(leaf, triangle, rays, findings, mask);
 }
 
 #endif
@@ -6554,6 +6862,7 @@ typedef struct tbvhi_packet {
     tbvhi_ray_group groups[TBVHI_PACKET_GROUPS];
     tbvhi_slabs slabs; /* of the thick ray */
     float far_scale[3];
+    float origins_z[2]; /* the lowest and the highest */
     uint32_t axes[3];
     uint32_t visits;
     uint32_t *top;
@@ -6669,6 +6978,8 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_bound_packet(tbvhi_packet *packet, const tbvh
         const float lowest = tbvhi_avx2_lowest(origins[i].lo), highest = tbvhi_avx2_highest(origins[i].hi);
         const float slack = tbvhi_maxf(highest, -lowest) * TBVHI_ORIGIN_SLACK, lo = lowest - slack,
                     hi = highest + slack;
+        packet->origins_z[0] = lowest; /* z comes last */
+        packet->origins_z[1] = highest;
         const bool backward = tbvhi_sign_bit(leader->dir[axis]);
         slabs->scale[axis] = backward ? -least : least;
         packet->far_scale[axis] = backward ? -most : most;
@@ -6777,49 +7088,15 @@ TBVHI_NOINLINE unsigned tbvhi_offer_lanes(const tbvhi_packet *packet, size_t gro
     return mask;
 }
 
-/* A leaf, with what all the groups need of it. */
-typedef struct tbvhi_packet_leaf_data {
-    tbvhi_triangles triangles;
-    const float *rows[3]; /* by axis, in the shear's order */
-    float normals[3][TBVHI_MAX_LEAF], volumes[TBVHI_MAX_LEAF];
-} tbvhi_packet_leaf_data;
-
-TBVHI_AVX2 TBVHI_INLINE void tbvhi_open_packet_leaf(tbvhi_packet_leaf_data *leaf, tbvhi_triangles triangles,
-                                                    const uint32_t axes[3]) {
-    __m256 vertices[3][3];
-    tbvhi_avx2_load_leaf(triangles, axes, vertices);
-    const tbvhi_avx2_plane plane = tbvhi_avx2_find_plane(vertices);
-    leaf->triangles = triangles;
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) {
-        leaf->rows[axis] = tbvhi_triangle_row(triangles, axes[axis], 0);
-        _mm256_storeu_ps(leaf->normals[axis], plane.normal[axis]);
-    }
-    _mm256_storeu_ps(leaf->volumes, plane.volume);
-}
-
 /* Tests a leaf against the rays of a group that are in `mask`, and returns those that got a better hit. */
 TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_packet_test_leaf(tbvhi_packet *packet, const tbvhi_packet_leaf_data *leaf,
                                                         unsigned group_index, unsigned mask, bool any_hit) {
     tbvhi_ray_group *group = &packet->groups[group_index];
-    const size_t count = leaf->triangles.count;
     unsigned closer = 0;
-    for (size_t triangle = 0; triangle < count; triangle++) {
-        __m256 vertices[3][3];
-        TBVHI_UNROLL
-        for (unsigned axis = 0; axis < 3; axis++) {
-            TBVHI_UNROLL
-            for (size_t i = 0; i < 3; i++) vertices[axis][i] = _mm256_set1_ps(leaf->rows[axis][i * count + triangle]);
-        }
-        const tbvhi_avx2_edges edges = tbvhi_avx2_find_edges(vertices, &group->shear);
-        unsigned bits = (any_hit ? mask & ~closer : mask) & ~tbvhi_avx2_missed(&edges);
-        if (!bits) continue;
-        const tbvhi_avx2_plane plane = {{_mm256_set1_ps(leaf->normals[0][triangle]),
-                                         _mm256_set1_ps(leaf->normals[1][triangle]),
-                                         _mm256_set1_ps(leaf->normals[2][triangle])},
-                                        _mm256_set1_ps(leaf->volumes[triangle])};
+    for (size_t triangle = 0; triangle < leaf->triangles.count; triangle++) {
+        const unsigned open = any_hit ? mask & ~closer : mask;
         tbvhi_lanes lanes;
-        bits = tbvhi_avx2_meet_planes(&edges, &plane, &group->shear, bits, &lanes);
+        unsigned bits = tbvhi_packet_test_triangle(leaf, triangle, &group->shear, open, &lanes);
         if (!bits) continue;
         if (TBVHI_RARELY(bits >> TBVHI_UNDECIDED_SHIFT || packet->batch->query))
             bits = tbvhi_offer_lanes(packet, group_index, &lanes, bits, leaf->triangles, triangle);
@@ -6839,7 +7116,7 @@ TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_leaf(void *state, uint32_t link) {
     uint64_t rays = tbvhi_packet_test_box(packet, parent, child);
     if (!rays) return tbvhi_pop(&packet->top);
     tbvhi_packet_leaf_data leaf;
-    tbvhi_open_packet_leaf(&leaf, triangles, packet->axes);
+    tbvhi_open_packet_leaf(&leaf, triangles, packet->axes, packet->origins_z);
     unsigned closer = 0;
     while (rays) {
         const unsigned group_index = (unsigned)_tzcnt_u64(rays) / TBVHI_GROUP_RAYS;
@@ -7113,7 +7390,7 @@ static uint64_t tbvhi_stamp(const tbvhi_block *block) {
 
 /* Called whenever a tree's block has been made or changed. Only the device layouts have segments. */
 static void tbvhi_revise(tbvh_bvh *bvh) {
-    bvh->near_limit = tbvhi_near_limit(bvh);
+    TBVHI_WITHOUT_TRAPS(bvh->near_limit = tbvhi_near_limit(bvh));
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return;
     bvh->revision = tbvhi_stir(tbvhi_stir(bvh->revision, (uintptr_t)bvh), tbvhi_stamp(&bvh->block));
 }
@@ -7441,8 +7718,9 @@ static tbvh_box tbvhi_instance_box(const tbvh_instance *instance, const tbvhi_ou
         const float *row = instance->transform + 4 * axis;
         const double reach = ((double)fabsf(row[0]) + fabsf(row[1]) + fabsf(row[2])) * header->magnitude;
         if (reach > FLT_MAX / 2) continue;
-        /* The translation counts twice in tbvhi_world_box, and the last term covers products that underflow. */
-        const double margin = (slack + TBVHI_TRANSFORM_ERROR) * reach + 2 * slack * fabsf(row[3]) + 4 * FLT_MIN;
+        /* The last term covers products that underflow. */
+        const double margin =
+            (slack + TBVHI_TRANSFORM_ERROR) * reach + TBVHI_ROUNDING * (double)fabsf(row[3]) + 4 * FLT_MIN;
         const double below = tbvhi_outline_extent(outline, -row[0], -row[1], -row[2]) + margin;
         const double above = tbvhi_outline_extent(outline, row[0], row[1], row[2]) + margin;
         box.lo[axis] = tbvhi_maxf(box.lo[axis], tbvhi_saturate(row[3] - below));

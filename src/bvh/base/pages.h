@@ -6,6 +6,7 @@
 #define TBVHI_BASE_PAGES_H
 
 #include "platform.h"
+#include "advice.h"
 #include "memory.h"
 #include "pool.h"
 

@@ -56,11 +56,13 @@ __asm__(".ifndef .Ltbvhi_respelled\n.set .Ltbvhi_respelled, 1\n" /* link-time op
 #define TBVHI_TARGET(features) __attribute__((target(features)))
 #define TBVHI_RARELY(condition) __builtin_expect(!!(condition), 0)
 #define TBVHI_UNROLL _Pragma("GCC unroll 8")
+#define TBVHI_ON_A_CACHE_LINE __attribute__((aligned(64)))
 #else
 #define TBVHI_NOINLINE static __declspec(noinline)
 #define TBVHI_TARGET(features)
 #define TBVHI_RARELY(condition) (condition)
 #define TBVHI_UNROLL
+#define TBVHI_ON_A_CACHE_LINE __declspec(align(64))
 #endif
 
 /* TBVHI_STEP marks a function that is passed by pointer to an inline loop. gcc resolves such pointers only at some

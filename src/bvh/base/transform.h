@@ -3,6 +3,7 @@
 #define TBVHI_BASE_TRANSFORM_H
 
 #include "../api.h"
+#include "../../format.h"
 #include "platform.h"
 #include "scalar.h"
 
@@ -16,18 +17,21 @@ TBVHI_INLINE void tbvhi_to_world(const float *transform, const float point[3], d
     }
 }
 
-/* The box in the world around a box in the object. It is widened all round by `slack` times its coordinates. */
+/* The box in the world around a box in the object. It is widened all round by `slack` times its coordinates
+ * before the translation. A ray has that taken off first, so it adds only the rounding of the box itself. */
 static tbvh_box tbvhi_world_box(const tbvh_box *box, const float transform[12], double slack) {
     if (box->lo[0] > box->hi[0]) return *box;
     tbvh_box world;
     for (size_t axis = 0; axis < 3; axis++) {
         const float *row = transform + 4 * axis;
-        double center = row[3], radius = 0;
+        double center = 0, radius = 0;
         for (unsigned i = 0; i < 3; i++) {
             center += row[i] * 0.5 * ((double)box->lo[i] + box->hi[i]);
             radius += fabsf(row[i]) * 0.5 * ((double)box->hi[i] - box->lo[i]);
         }
-        radius += slack * (fabs(center) + radius + fabsf(row[3]));
+        radius += slack * (fabs(center) + radius);
+        center += row[3];
+        if (slack > 0) radius += TBVHI_ROUNDING * fabs(center);
         world.lo[axis] = tbvhi_saturate(center - radius);
         world.hi[axis] = tbvhi_saturate(center + radius);
     }

@@ -13,6 +13,7 @@
 #define TBVHI_BUILD_SPATIAL_H
 
 #include "../api.h"
+#include "../../format.h"
 #include "../base/platform.h"
 #include "../base/scalar.h"
 #include "../base/simd4.h"

@@ -6,6 +6,7 @@
 #ifndef TBVHI_SCENE_NEAR_LIMIT_H
 #define TBVHI_SCENE_NEAR_LIMIT_H
 
+#include "../api.h"
 #include "../../format.h"
 #include "../base/platform.h"
 #include "../base/scalar.h"

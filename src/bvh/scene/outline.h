@@ -88,8 +88,9 @@ static tbvh_box tbvhi_instance_box(const tbvh_instance *instance, const tbvhi_ou
         const float *row = instance->transform + 4 * axis;
         const double reach = ((double)fabsf(row[0]) + fabsf(row[1]) + fabsf(row[2])) * header->magnitude;
         if (reach > FLT_MAX / 2) continue;
-        /* The translation counts twice in tbvhi_world_box, and the last term covers products that underflow. */
-        const double margin = (slack + TBVHI_TRANSFORM_ERROR) * reach + 2 * slack * fabsf(row[3]) + 4 * FLT_MIN;
+        /* The last term covers products that underflow. */
+        const double margin =
+            (slack + TBVHI_TRANSFORM_ERROR) * reach + TBVHI_ROUNDING * (double)fabsf(row[3]) + 4 * FLT_MIN;
         const double below = tbvhi_outline_extent(outline, -row[0], -row[1], -row[2]) + margin;
         const double above = tbvhi_outline_extent(outline, row[0], row[1], row[2]) + margin;
         box.lo[axis] = tbvhi_maxf(box.lo[axis], tbvhi_saturate(row[3] - below));

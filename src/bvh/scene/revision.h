@@ -6,6 +6,7 @@
 #define TBVHI_SCENE_REVISION_H
 
 #include "../api.h"
+#include "../../traps.h"
 #include "../base/platform.h"
 #include "../base/scalar.h"
 #include "../tree/block.h"
@@ -34,7 +35,7 @@ static uint64_t tbvhi_stamp(const tbvhi_block *block) {
 
 /* Called whenever a tree's block has been made or changed. Only the device layouts have segments. */
 static void tbvhi_revise(tbvh_bvh *bvh) {
-    bvh->near_limit = tbvhi_near_limit(bvh);
+    TBVHI_WITHOUT_TRAPS(bvh->near_limit = tbvhi_near_limit(bvh));
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return;
     bvh->revision = tbvhi_stir(tbvhi_stir(bvh->revision, (uintptr_t)bvh), tbvhi_stamp(&bvh->block));
 }

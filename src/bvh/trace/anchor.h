@@ -1,8 +1,8 @@
 /* ---- The box test for far rays, and for rays that start behind their origin ----
  *
  * Far from 0, one rounding of the origin is as large as the boxes. And from far away, so is one rounding of the
- * distance. So such a ray measures each plane from an anchor: the point where it starts, or where it comes level with
- * the tree on its main axis. It meets a plane at
+ * distance. So such a ray measures each plane from an anchor: the point where it starts, or where it enters
+ * the tree's bounds. It meets a plane at
  *
  *     s = (plane * TBVHI_ANCHOR_SCALE - anchor + offset) * scale
  *
@@ -48,15 +48,21 @@ TBVHI_INLINE bool tbvhi_limit_anchored(tbvhi_slabs *slabs, const tbvhi_anchored_
     return slabs->from <= slabs->to;
 }
 
-/* The t of the ray's point that is nearest to the one at `t`, of those that are level with the tree on the main axis.
- */
+/* Clamps t to the part of the ray that is within the tree's bounds. The main axis comes last, so that even a ray that
+ * misses them ends up level with the tree. */
 TBVHI_INLINE double tbvhi_level_with(const tbvh_box *bounds, const tbvh_ray *ray, double t) {
-    const uint32_t axis = tbvhi_main_axis(ray->dir);
-    const double per_length = 1.0 / ray->dir[axis];
-    const double a = ((double)bounds->lo[axis] - ray->origin[axis]) * per_length,
-                 b = ((double)bounds->hi[axis] - ray->origin[axis]) * per_length;
-    const double first = a < b ? a : b, last = a < b ? b : a;
-    return t < first ? first : t > last ? last : t;
+    uint32_t axes[3];
+    tbvhi_set_axes(axes, tbvhi_main_axis(ray->dir));
+    for (unsigned i = 0; i < 3; i++) {
+        const uint32_t axis = axes[i];
+        if (ray->dir[axis] == 0.0f) continue;
+        const double per_length = 1.0 / ray->dir[axis];
+        const double a = ((double)bounds->lo[axis] - ray->origin[axis]) * per_length,
+                     b = ((double)bounds->hi[axis] - ray->origin[axis]) * per_length;
+        const double first = a < b ? a : b, last = a < b ? b : a;
+        t = t < first ? first : t > last ? last : t;
+    }
+    return t;
 }
 
 /* The t of a ray's anchor, and the way that it walks from there first: 1 for forward, and -1 for backward. */

@@ -46,6 +46,7 @@ typedef struct tbvhi_shear {
     float origin[3], slope[2], dir_z;
     float tmin, t; /* the ends of the ray; t shrinks with each hit */
     uint32_t axes[3];
+    bool edges_once; /* as in tbvhi_rules */
 } tbvhi_shear;
 
 /* No component of a direction counts as less than 2^-80 of the largest in the box test. */

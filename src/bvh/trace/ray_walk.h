@@ -61,6 +61,7 @@ TBVHI_INLINE void tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh
     walk->rules = rules;
     walk->hit = hit;
     tbvhi_prepare_ray(ray, hit->t, &prepared->slabs, &prepared->shear);
+    prepared->shear.edges_once = rules && rules->edges_once;
 }
 
 /* Asks the caller's function for the shape's hits, nearest first, until the filter accepts one. */

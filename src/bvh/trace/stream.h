@@ -24,14 +24,20 @@
 #define TBVHI_STREAM_WIDTH 24u
 TBVHI_STATIC_ASSERT(stream_width, TBVHI_STREAM_WIDTH <= 32);
 
+/* Addresses that are this far apart compete for one set of a first-level cache. */
+#define TBVHI_CACHE_WAY 4096u
+
+/* A ray's stack is mostly unused. It is padded to a whole way, so that the rays' other members lie side by side in the
+ * cache. */
 typedef struct tbvhi_stream_ray {
-    tbvhi_prepared_ray prepared;
+    TBVHI_ON_A_CACHE_LINE tbvhi_prepared_ray prepared;
     tbvhi_ray_walk walk;
     size_t index;
     uint32_t link;
     tbvh_hit hit;
     tbvhi_rules rules;
     tbvhi_stack stack;
+    char padding[TBVHI_CACHE_WAY - sizeof(tbvhi_stack)];
 } tbvhi_stream_ray;
 
 /* The ends of the three lists. */

@@ -1,7 +1,7 @@
 /* ---- Deciding a hit ----
  *
  * A ray hits the triangles that it hits in exact arithmetic. So it slips through no edge, even where triangles without
- * area are all that joins the two sides, and it hits none that it passes beside.
+ * area are all that joins the two sides, and it hits none that doubles can tell it passes beside.
  *
  * An instruction set tests a leaf in floats, in the sheared space of Woop, Benthin and Wald (2013). It decides only
  * what its rounding cannot have changed, and leaves the few other triangles to settle.h. */
@@ -38,6 +38,27 @@ typedef struct tbvhi_lanes {
 #define TBVHI_EDGE_ERROR_ALONG (3.0f * TBVHI_ROUNDING / TBVHI_TYPICAL_DISTANCE)
 /* This is added, for products that underflow. Those that overflow make the bound infinite. */
 #define TBVHI_LEAST_EDGE_ERROR 1e-30f
+
+/* A ray meets a triangle's plane at the depth height / area, where the height is normal . (vertex - origin) and the
+ * area is normal . (slopes, 1). The rounding of the normal moves the height by a few roundings of the volume of the box
+ * that the first two edges reach, which is 0 for a triangle that lies along two axes. So t is precise if the height is
+ * above the first share of that volume. Above the second, its sign is right, which rules out the surface that a ray
+ * leaves. */
+#define TBVHI_LEAST_HEIGHT 0.25f
+#define TBVHI_LEAST_SIGNED_HEIGHT (256.0f * TBVHI_ROUNDING)
+
+/* What a test knows of the lanes that were not missed, with a bit for each. */
+typedef struct tbvhi_findings {
+    unsigned inside;   /* the ray's line is certainly inside the triangle */
+    unsigned precise;  /* if so, t can be trusted */
+    unsigned in_range; /* t lies between the ray's ends */
+} tbvhi_findings;
+
+/* The test's two bytes, for the lanes of `mask`. */
+TBVHI_INLINE unsigned tbvhi_verdict(tbvhi_findings findings, unsigned mask) {
+    const unsigned sure = findings.inside & findings.precise;
+    return (mask & sure & findings.in_range) | (mask & ~sure) << TBVHI_UNDECIDED_SHIFT;
+}
 
 TBVHI_NOINLINE bool tbvhi_meets_rules(const tbvhi_rules *rules, tbvh_hit candidate, float facing) {
     return rules->query.cull != (tbvhi_sign_bit(facing) ? TBVH_CULL_FRONT : TBVH_CULL_BACK) &&

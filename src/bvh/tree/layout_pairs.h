@@ -47,8 +47,7 @@ TBVHI_INLINE uint32_t tbvhi_pack_half_sizes(float first, float second) {
     return tbvhi_round_half_size(second, low) << TBVHI_HALF_SIZE_BITS | low;
 }
 
-/* The size is measured from the centre as it was rounded, and is itself rounded up. An empty box gets a negative one.
- */
+/* The size is measured from the centre as it was rounded, and is itself rounded up. An empty box's is negative. */
 TBVHI_INLINE void tbvhi_center_child(const tbvhi_node *node, unsigned child, float center[3], float half_size[4]) {
     const tbvhi_bounds box = tbvhi_child_bounds(node, child);
     const tbvhi_f4 middle = tbvhi_f4_rounded(tbvhi_f4_add(tbvhi_f4_scale(box.lo, 0.5f), tbvhi_f4_scale(box.hi, 0.5f)));

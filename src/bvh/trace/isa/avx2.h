@@ -10,7 +10,7 @@
 #include "../stream.h"
 #include "simd8.h"
 #include "avx2_nodes.h"
-#include "avx2_triangles.h"
+#include "avx2_leaves.h"
 #include "avx2_packet.h"
 
 #ifdef TBVHI_AVX

@@ -23,6 +23,7 @@
 #include "simd8.h"
 #include "avx2_nodes.h"
 #include "avx2_triangles.h"
+#include "avx2_packet_leaf.h"
 
 #ifdef TBVHI_AVX
 
@@ -47,6 +48,7 @@ typedef struct tbvhi_packet {
     tbvhi_ray_group groups[TBVHI_PACKET_GROUPS];
     tbvhi_slabs slabs; /* of the thick ray */
     float far_scale[3];
+    float origins_z[2]; /* the lowest and the highest */
     uint32_t axes[3];
     uint32_t visits;
     uint32_t *top;
@@ -162,6 +164,8 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_bound_packet(tbvhi_packet *packet, const tbvh
         const float lowest = tbvhi_avx2_lowest(origins[i].lo), highest = tbvhi_avx2_highest(origins[i].hi);
         const float slack = tbvhi_maxf(highest, -lowest) * TBVHI_ORIGIN_SLACK, lo = lowest - slack,
                     hi = highest + slack;
+        packet->origins_z[0] = lowest; /* z comes last */
+        packet->origins_z[1] = highest;
         const bool backward = tbvhi_sign_bit(leader->dir[axis]);
         slabs->scale[axis] = backward ? -least : least;
         packet->far_scale[axis] = backward ? -most : most;
@@ -270,49 +274,15 @@ TBVHI_NOINLINE unsigned tbvhi_offer_lanes(const tbvhi_packet *packet, size_t gro
     return mask;
 }
 
-/* A leaf, with what all the groups need of it. */
-typedef struct tbvhi_packet_leaf_data {
-    tbvhi_triangles triangles;
-    const float *rows[3]; /* by axis, in the shear's order */
-    float normals[3][TBVHI_MAX_LEAF], volumes[TBVHI_MAX_LEAF];
-} tbvhi_packet_leaf_data;
-
-TBVHI_AVX2 TBVHI_INLINE void tbvhi_open_packet_leaf(tbvhi_packet_leaf_data *leaf, tbvhi_triangles triangles,
-                                                    const uint32_t axes[3]) {
-    __m256 vertices[3][3];
-    tbvhi_avx2_load_leaf(triangles, axes, vertices);
-    const tbvhi_avx2_plane plane = tbvhi_avx2_find_plane(vertices);
-    leaf->triangles = triangles;
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) {
-        leaf->rows[axis] = tbvhi_triangle_row(triangles, axes[axis], 0);
-        _mm256_storeu_ps(leaf->normals[axis], plane.normal[axis]);
-    }
-    _mm256_storeu_ps(leaf->volumes, plane.volume);
-}
-
 /* Tests a leaf against the rays of a group that are in `mask`, and returns those that got a better hit. */
 TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_packet_test_leaf(tbvhi_packet *packet, const tbvhi_packet_leaf_data *leaf,
                                                         unsigned group_index, unsigned mask, bool any_hit) {
     tbvhi_ray_group *group = &packet->groups[group_index];
-    const size_t count = leaf->triangles.count;
     unsigned closer = 0;
-    for (size_t triangle = 0; triangle < count; triangle++) {
-        __m256 vertices[3][3];
-        TBVHI_UNROLL
-        for (unsigned axis = 0; axis < 3; axis++) {
-            TBVHI_UNROLL
-            for (size_t i = 0; i < 3; i++) vertices[axis][i] = _mm256_set1_ps(leaf->rows[axis][i * count + triangle]);
-        }
-        const tbvhi_avx2_edges edges = tbvhi_avx2_find_edges(vertices, &group->shear);
-        unsigned bits = (any_hit ? mask & ~closer : mask) & ~tbvhi_avx2_missed(&edges);
-        if (!bits) continue;
-        const tbvhi_avx2_plane plane = {{_mm256_set1_ps(leaf->normals[0][triangle]),
-                                         _mm256_set1_ps(leaf->normals[1][triangle]),
-                                         _mm256_set1_ps(leaf->normals[2][triangle])},
-                                        _mm256_set1_ps(leaf->volumes[triangle])};
+    for (size_t triangle = 0; triangle < leaf->triangles.count; triangle++) {
+        const unsigned open = any_hit ? mask & ~closer : mask;
         tbvhi_lanes lanes;
-        bits = tbvhi_avx2_meet_planes(&edges, &plane, &group->shear, bits, &lanes);
+        unsigned bits = tbvhi_packet_test_triangle(leaf, triangle, &group->shear, open, &lanes);
         if (!bits) continue;
         if (TBVHI_RARELY(bits >> TBVHI_UNDECIDED_SHIFT || packet->batch->query))
             bits = tbvhi_offer_lanes(packet, group_index, &lanes, bits, leaf->triangles, triangle);
@@ -332,7 +302,7 @@ TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_leaf(void *state, uint32_t link) {
     uint64_t rays = tbvhi_packet_test_box(packet, parent, child);
     if (!rays) return tbvhi_pop(&packet->top);
     tbvhi_packet_leaf_data leaf;
-    tbvhi_open_packet_leaf(&leaf, triangles, packet->axes);
+    tbvhi_open_packet_leaf(&leaf, triangles, packet->axes, packet->origins_z);
     unsigned closer = 0;
     while (rays) {
         const unsigned group_index = (unsigned)_tzcnt_u64(rays) / TBVHI_GROUP_RAYS;

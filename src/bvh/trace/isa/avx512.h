@@ -9,7 +9,7 @@
 #include "../ray_walk.h"
 #include "../stream.h"
 #include "avx2_nodes.h"
-#include "avx2_triangles.h"
+#include "avx2_leaves.h"
 #include "avx2_packet.h"
 
 #ifdef TBVHI_AVX
