@@ -194,7 +194,8 @@ typedef struct tbvh_mesh {
     size_t triangle_count;
 } tbvh_mesh;
 
-/* An empty mesh builds. No query finds a triangle that has zero area or a vertex that is not finite. */
+/* An empty mesh builds. No query finds a triangle that has zero area or a vertex that is not finite. One of zero area
+ * still seals a mesh: a ray through it hits a neighbour. */
 TBVH_API tbvh_status tbvh_build(const tbvh_mesh *mesh, const tbvh_options *options, tbvh_bvh **out);
 
 /* Gives the error that a build or refit would find in the mesh. `triangle`, if not NULL, receives the first triangle
@@ -307,8 +308,9 @@ TBVH_API tbvh_status tbvh_overlap_sphere(const tbvh_bvh *bvh, const tbvh_sphere 
                                          size_t capacity, size_t *count, const tbvh_query *query);
 
 /* The origin for a ray that leaves a hit along `dir`, with tmin = 0: the hit point, moved to that side of the triangle
- * by just more than rounding can undo, at any scale. v0, v1 and v2 are the triangle's vertices as in the mesh, and
- * `transform` is its instance's, or NULL. `dir` and `origin` are in world space. Of the hit, only u and v are read. */
+ * and clear of its edges by just more than rounding can undo, at any scale. v0, v1 and v2 are the triangle's vertices
+ * as in the mesh, and `transform` is its instance's, or NULL. `dir` and `origin` are in world space. Of the hit, only u
+ * and v are read. */
 TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float v2[3], const float *transform,
                                const tbvh_hit *hit, const float dir[3], float origin[3]);
 
@@ -611,35 +613,29 @@ static inline void tbvhi_restore_traps(const tbvhi_traps *traps) { (void)traps; 
 #define TBVHI_EXPONENT_MASK 0x7f800000u
 #define TBVHI_MANTISSA_BITS 23
 
-/* Errors are counted in roundings. One is 2^-24 of a float's value, which is the most that rounding to it can change.
- */
+/* Errors are counted in roundings. One is 2^-24 of a float's value, the most that rounding can change it. */
 #define TBVHI_ROUNDING 5.9604644775390625e-8f
 
 /* A margin that is ample for the roundings of a short formula, as a share of its terms. */
 #define TBVHI_PAD (16.0f * TBVHI_ROUNDING)
 
-/* A ray meets a triangle's plane at t = height / (normal . dir), where height = normal . (vertex - origin). The
- * rounding of the normal moves the height by a few roundings of the volume of the triangle's box, which is 0 for one
- * that lies along the axes. So t is precise if the height is above the first share of that volume. Above the second,
- * its sign is right, which is enough to rule out the surface that a ray leaves. */
-#define TBVHI_LEAST_HEIGHT 0.25f
-#define TBVHI_LEAST_SIGNED_HEIGHT (256.0f * TBVHI_ROUNDING)
-
-/* A safe origin clears its triangle's plane by the sum of these errors on each axis, times the normal there:
+/* A safe origin clears its triangle's plane by the sum of these. The first two are errors on each axis, which count as
+ * much as the normal does there.
  *
  *     POINT      times the coordinate, for the roundings of the origin itself
  *     OBJECT     times the terms that an instance's transform and its inverse add up
- *     SIDE       times the triangle's extent on that axis, for a kernel's arithmetic in two floats
+ *     TILT       times the triangle's largest extent and its normal's two lesser components, in its own space. That is
+ *                for a kernel's shear, which does not move a plane that lies along two axes.
  *     LONGEST    times its largest extent, so that the origin is never in the plane
  *
- * It also keeps away from the edges by CLEARANCE times the largest error, and by WEIGHT in its weights. That clears a
- * face that meets its own at 25 degrees or more. The move is at most LONGEST_MOVE times that distance. */
+ * It also keeps away from the edges by CLEARANCE times the largest error, or times a rounding of the largest extent.
+ * That clears a face that meets its own at 25 degrees or more. Out of a sharp corner, it moves at most LONGEST_MOVE
+ * times that distance. */
 #define TBVHI_SAFE_POINT (3.0f * TBVHI_ROUNDING)
 #define TBVHI_SAFE_OBJECT (10.0f * TBVHI_ROUNDING)
-#define TBVHI_SAFE_SIDE (TBVHI_ROUNDING / 64.0f)
+#define TBVHI_SAFE_TILT (16.0f * TBVHI_ROUNDING)
 #define TBVHI_SAFE_LONGEST (TBVHI_ROUNDING / 65536.0f)
 #define TBVHI_SAFE_CLEARANCE 6.0f
-#define TBVHI_SAFE_WEIGHT (8.0f * TBVHI_ROUNDING)
 #define TBVHI_SAFE_LONGEST_MOVE 32.0f
 
 /* ---- What differs between compilers and processors, and the parts of the C library that all files use ---- */
@@ -9001,24 +8997,45 @@ static void tbvhi_add_object_error(const float transform[12], const double point
     }
 }
 
-/* Moves a point of the triangle away from each edge that it is too near, towards the opposite vertex. `area` is twice
- * the triangle's. In a triangle that is too narrow for the clearance, the middle half is the aim. */
-static void tbvhi_clear_edges(double corners[3][3], const double weights[3], double area, double clearance,
-                              double point[3]) {
-    double sides[3], outline = 0, move[3] = {0, 0, 0};
+/* How far rounding in the triangle's own space can move its plane, times the length of the world's `normal`. */
+static double tbvhi_plane_error(const float v0[3], const float v1[3], const float v2[3], const float *transform,
+                                const double normal[3]) {
+    double extent = 0, rises = 0, steepest = 0;
     for (unsigned i = 0; i < 3; i++) {
-        double edge[3];
-        tbvhi_subtract(corners[(i + 1) % 3], corners[(i + 2) % 3], edge);
-        outline += sides[i] = sqrt(tbvhi_dot(edge, edge));
+        const double rise =
+            fabs(transform ? normal[0] * transform[i] + normal[1] * transform[4 + i] + normal[2] * transform[8 + i]
+                           : normal[i]);
+        extent = fmax(extent, fmax(fabs((double)v1[i] - v0[i]), fabs((double)v2[i] - v0[i])));
+        rises += fmin(rise, steepest);
+        steepest = fmax(rise, steepest);
+    }
+    return TBVHI_SAFE_TILT * extent * rises;
+}
+
+/* Moves a point of the triangle away from each edge that it is too near. It first goes straight in from those edges,
+ * and then, for what that lacks in a corner, towards the opposite vertices. `area` is twice the triangle's. In a
+ * triangle that is too narrow for the clearance, the middle half is the aim. */
+static void tbvhi_clear_edges(double corners[3][3], const double given[3], double area, double clearance,
+                              double point[3]) {
+    double edges[3][3], sides[3], least[3], weights[3] = {given[0], given[1], given[2]}, outline = 0;
+    for (unsigned i = 0; i < 3; i++) {
+        tbvhi_subtract(corners[(i + 1) % 3], corners[(i + 2) % 3], edges[i]);
+        outline += sides[i] = sqrt(tbvhi_dot(edges[i], edges[i]));
     }
     clearance = fmin(clearance, area / outline / 2);
     for (unsigned i = 0; i < 3; i++) {
-        const double shortfall = clearance * sides[i] / area + TBVHI_SAFE_WEIGHT - weights[i];
-        for (unsigned axis = 0; axis < 3 && shortfall > 0; axis++)
-            move[axis] += shortfall * (corners[i][axis] - point[axis]);
+        least[i] = clearance * sides[i] / area;
+        for (unsigned k = 0; k < 3 && given[i] < least[i]; k++)
+            weights[k] += (least[i] - given[i]) * tbvhi_dot(edges[i], edges[k]) / (sides[i] * sides[i]);
     }
-    const double length = sqrt(tbvhi_dot(move, move)),
-                 longest = TBVHI_SAFE_LONGEST_MOVE * clearance + TBVHI_SAFE_WEIGHT * outline;
+    for (unsigned axis = 0; axis < 3; axis++)
+        point[axis] += (weights[2] - given[2]) * edges[1][axis] - (weights[1] - given[1]) * edges[2][axis];
+
+    double move[3] = {0, 0, 0};
+    for (unsigned i = 0; i < 3; i++)
+        for (unsigned axis = 0; axis < 3 && weights[i] < least[i]; axis++)
+            move[axis] += (least[i] - weights[i]) * (corners[i][axis] - point[axis]);
+    const double length = sqrt(tbvhi_dot(move, move)), longest = TBVHI_SAFE_LONGEST_MOVE * clearance;
     for (unsigned axis = 0; axis < 3; axis++)
         point[axis] += length > longest ? move[axis] * longest / length : move[axis];
 }
@@ -9034,10 +9051,9 @@ static void tbvhi_safe_origin(const float v0[3], const float v1[3], const float 
     tbvhi_subtract(corners[2], corners[0], second);
     tbvhi_cross(first, second, normal);
     for (unsigned axis = 0; axis < 3; axis++) {
-        const double extent = fmax(fabs(first[axis]), fabs(second[axis]));
         point[axis] = corners[0][axis] + weights[1] * first[axis] + weights[2] * second[axis];
-        error[axis] = TBVHI_SAFE_POINT * fabs(point[axis]) + TBVHI_SAFE_SIDE * extent;
-        longest = fmax(longest, extent);
+        error[axis] = TBVHI_SAFE_POINT * fabs(point[axis]);
+        longest = fmax(longest, fmax(fabs(first[axis]), fabs(second[axis])));
     }
     if (transform) tbvhi_add_object_error(transform, point, error);
 
@@ -9045,9 +9061,11 @@ static void tbvhi_safe_origin(const float v0[3], const float v1[3], const float 
     double step = 0;
     if (area > 0) {
         const double sizes[3] = {fabs(normal[0]), fabs(normal[1]), fabs(normal[2])};
-        const double height = tbvhi_dot(sizes, error) / area + TBVHI_SAFE_LONGEST * longest;
+        const double blur = tbvhi_plane_error(v0, v1, v2, transform, normal) / area;
+        const double height = tbvhi_dot(sizes, error) / area + blur + TBVHI_SAFE_LONGEST * longest;
+        const double largest_error = fmax(fmax(error[0], error[1]), fmax(error[2], blur));
         step = (tbvhi_dot(normal, towards) < 0 ? -height : height) / area;
-        tbvhi_clear_edges(corners, weights, area, TBVHI_SAFE_CLEARANCE * fmax(fmax(error[0], error[1]), error[2]),
+        tbvhi_clear_edges(corners, weights, area, TBVHI_SAFE_CLEARANCE * fmax(largest_error, TBVHI_ROUNDING * longest),
                           point);
     }
     for (unsigned axis = 0; axis < 3; axis++) origin[axis] = (float)(point[axis] + step * normal[axis]);

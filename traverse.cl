@@ -189,35 +189,29 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
 #define TBVHI_EXPONENT_MASK 0x7f800000u
 #define TBVHI_MANTISSA_BITS 23
 
-/* Errors are counted in roundings. One is 2^-24 of a float's value, which is the most that rounding to it can change.
- */
+/* Errors are counted in roundings. One is 2^-24 of a float's value, the most that rounding can change it. */
 #define TBVHI_ROUNDING 5.9604644775390625e-8f
 
 /* A margin that is ample for the roundings of a short formula, as a share of its terms. */
 #define TBVHI_PAD (16.0f * TBVHI_ROUNDING)
 
-/* A ray meets a triangle's plane at t = height / (normal . dir), where height = normal . (vertex - origin). The
- * rounding of the normal moves the height by a few roundings of the volume of the triangle's box, which is 0 for one
- * that lies along the axes. So t is precise if the height is above the first share of that volume. Above the second,
- * its sign is right, which is enough to rule out the surface that a ray leaves. */
-#define TBVHI_LEAST_HEIGHT 0.25f
-#define TBVHI_LEAST_SIGNED_HEIGHT (256.0f * TBVHI_ROUNDING)
-
-/* A safe origin clears its triangle's plane by the sum of these errors on each axis, times the normal there:
+/* A safe origin clears its triangle's plane by the sum of these. The first two are errors on each axis, which count as
+ * much as the normal does there.
  *
  *     POINT      times the coordinate, for the roundings of the origin itself
  *     OBJECT     times the terms that an instance's transform and its inverse add up
- *     SIDE       times the triangle's extent on that axis, for a kernel's arithmetic in two floats
+ *     TILT       times the triangle's largest extent and its normal's two lesser components, in its own space. That is
+ *                for a kernel's shear, which does not move a plane that lies along two axes.
  *     LONGEST    times its largest extent, so that the origin is never in the plane
  *
- * It also keeps away from the edges by CLEARANCE times the largest error, and by WEIGHT in its weights. That clears a
- * face that meets its own at 25 degrees or more. The move is at most LONGEST_MOVE times that distance. */
+ * It also keeps away from the edges by CLEARANCE times the largest error, or times a rounding of the largest extent.
+ * That clears a face that meets its own at 25 degrees or more. Out of a sharp corner, it moves at most LONGEST_MOVE
+ * times that distance. */
 #define TBVHI_SAFE_POINT (3.0f * TBVHI_ROUNDING)
 #define TBVHI_SAFE_OBJECT (10.0f * TBVHI_ROUNDING)
-#define TBVHI_SAFE_SIDE (TBVHI_ROUNDING / 64.0f)
+#define TBVHI_SAFE_TILT (16.0f * TBVHI_ROUNDING)
 #define TBVHI_SAFE_LONGEST (TBVHI_ROUNDING / 65536.0f)
 #define TBVHI_SAFE_CLEARANCE 6.0f
-#define TBVHI_SAFE_WEIGHT (8.0f * TBVHI_ROUNDING)
 #define TBVHI_SAFE_LONGEST_MOVE 32.0f
 
 /* ---- The defaults of the settings, which traverse.cl and tiny_ocl.h share ---- */
@@ -397,6 +391,21 @@ TBVHI_INLINE bool tbvhi_passes_filter(const tbvh_query *query, const tbvh_ray *r
 #endif
 }
 
+/* What a ray's walk writes seldom, and reads only at its end. It is not worth registers. */
+typedef struct tbvhi_notes {
+    float u, v;    /* of the best hit */
+    uint in_doubt; /* whether anything is left to a careful walk: see walk.cl */
+} tbvhi_notes;
+
+/* For any hit, it only matters that there is one. */
+TBVHI_INLINE void tbvhi_keep(const tbvh_hit *candidate, const int goal, tbvh_hit *best, volatile tbvhi_notes *notes) {
+    best->prim = candidate->prim;
+    if (goal == TBVHI_ANY_HIT) return;
+    *best = *candidate;
+    notes->u = candidate->u;
+    notes->v = candidate->v;
+}
+
 /* ---- The few instructions that differ by vendor, each with a portable twin ---- */
 
 #if TBVH_USE_PTX
@@ -478,15 +487,6 @@ TBVHI_INLINE tbvhi_wide tbvhi_wide_difference(float3 a, float3 b) {
 TBVHI_INLINE tbvhi_wide tbvhi_wide_scale(tbvhi_wide a, float3 factor) {
     const float3 product = a.high * factor;
     return tbvhi_make_wide(product, fma(a.low, factor, fma(a.high, factor, -product)));
-}
-
-/* The dot product of a and b, each times `rescale`. That is a power of two, which keeps the products in range. */
-TBVHI_INLINE float tbvhi_wide_dot(tbvhi_wide a, tbvhi_wide b, float rescale) {
-    a = tbvhi_make_wide(a.high * rescale, a.low * rescale);
-    tbvhi_wide terms = tbvhi_wide_scale(a, b.high * rescale);
-    terms.low = fma(a.high + a.low, b.low * rescale, terms.low);
-    const tbvhi_wide two = tbvhi_wide_add(terms, tbvhi_make_wide(terms.high.yzx, terms.low.yzx));
-    return (two.high.x + terms.high.z) + (two.low.x + terms.low.z);
 }
 
 /* A vector or a point of an instance, in the world. `instance` is its slot, or null for none. */
@@ -669,21 +669,14 @@ TBVHI_INLINE float tbvhi_gauge_instance(tbvhi_gauge *gauge, tbvhi_quads instance
 /* The key that comes after all others. */
 #define TBVHI_MISSED INT_MAX
 
-/* Each slab ends later by this share of its distance, which covers the rounding errors that grow along the ray. The
- * boxes' padding, TBVHI_PAD, covers the rest. */
-#define TBVHI_SLACK 0x1p-18f
-
-/* Each slab also ends later by this, which is more than a plane can move when a product underflows. That holds even for
- * the size of a grid's cell, whose error counts up to 255 times. */
-#define TBVHI_UNDERFLOW 0x1p-115f
-
 /* A ray or a point, prepared for the box test. `limit` is the key beyond which nothing can win.
  *
- * A ray meets a plane at plane * scale + offset, in a parameter that is 0 at tmin. `slack` covers the rounding errors
- * up to tmin. A point has only the limit and the gauge, which gives the keys. */
+ * A ray meets a plane at plane * scale + offset, in a parameter that is 0 a little before tmin. Each slab ends `slack`
+ * floats later, which covers the rounding errors that grow along the ray. The boxes' padding covers the rest. A point
+ * has only the limit and the gauge, which gives the keys. */
 typedef struct tbvhi_box_test {
     float3 scale, offset;
-    float slack;
+    uint slack;
     int limit;
     tbvhi_gauge gauge;
 } tbvhi_box_test;
@@ -693,8 +686,8 @@ typedef struct tbvhi_box_test {
  * and so loses no ray. */
 TBVHI_INLINE bool tbvhi_clip(const tbvhi_box_test *box_test, float3 enters, float3 exits, const int goal, int *key) {
     const int enter = max(max(max(as_int(enters.x), as_int(enters.y)), as_int(enters.z)), 0);
-    const float last = as_float(min(min(as_int(exits.x), as_int(exits.y)), as_int(exits.z)));
-    const int leave = min(as_int(fma(last, 1.0f + TBVHI_SLACK, box_test->slack)), box_test->limit);
+    const int last = min(min(as_int(exits.x), as_int(exits.y)), as_int(exits.z));
+    const int leave = min(as_int(as_uint(last) + box_test->slack), box_test->limit);
     *key = goal == TBVHI_ANY_HIT ? -enter : enter;
     return enter <= leave;
 }
@@ -1355,258 +1348,319 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
 
 #endif
 
-/* ---- Settling a hit that is in doubt ----
+/* ---- The space in which a ray meets triangles ----
  *
- * Each vertex is sheared with the precision of two floats, the same way in every triangle that shares it, and the edge
- * functions of those have exact signs. So no ray slips through an edge. But a vertex on an edge can be rounded off it,
- * which would open the seam that a triangle without area closes. So a ray within rounding of an edge hits too. */
+ * The axes are turned so that z is the ray's longest, and sheared so that the ray runs from 0 along z (Woop, Benthin
+ * and Wald 2013). A distance along z is a depth. */
 
-/* `depth` is the distance in z, and `area` has the sign of the triangle's area in the sheared space. */
-typedef struct tbvhi_crossing {
-    float depth, u, v, area;
-} tbvhi_crossing;
-
-TBVHI_INLINE float2 tbvhi_sheared(float3 v, float2 slope) { return fma(-slope, v.zz, v.xy); }
-
-/* A sheared vertex has two roundings of its own size, and this share of its distance. */
-#define TBVHI_SHEAR_ERROR (4.0f * TBVHI_ROUNDING * TBVHI_ROUNDING)
-
-/* So an edge function is off by at most this share of its two products. */
-#define TBVHI_SETTLED_EDGE_ERROR (5.0f * TBVHI_ROUNDING)
-
-/* Finds u, v and the area's sign. False if the ray's line misses, or lies in the triangle's plane. */
-TBVHI_INLINE bool tbvhi_settle_edges(const float3 *vertices, float3 origin, float2 slope, tbvhi_crossing *crossing) {
-    float2 at[3];
-    float distance = 0.0f;
-#pragma unroll
-    for (int i = 0; i < 3; i++) {
-        const tbvhi_wide apart = tbvhi_wide_difference(vertices[i], origin);
-        at[i] = tbvhi_sheared(apart.high, slope) + tbvhi_sheared(apart.low, slope);
-        distance = fmax(distance, fabs(apart.high.z));
-    }
-    const float2 low = fmin(fmin(at[0], at[1]), at[2]), high = fmax(fmax(at[0], at[1]), at[2]);
-    const float blur = TBVHI_SHEAR_ERROR * distance;
-    if (fmax(fmax(low.x, low.y), -fmin(high.x, high.y)) > blur) return false;
-
-    /* A power of two keeps the products in range, and changes no sign. */
-    const float rescale = tbvhi_normalizer(fmax(fmax(high.x, high.y), -fmin(low.x, low.y)));
-    const float2 a = at[0] * rescale, b = at[1] * rescale, c = at[2] * rescale;
-    float3 weights = (float3)(tbvhi_edge(b, c), tbvhi_edge(c, a), tbvhi_edge(a, b));
-    crossing->area = weights.x + weights.y + weights.z;
-    weights *= copysign(1.0f, crossing->area);
-    if (tbvhi_largest(-weights) > 0.0f) {
-        const float3 x = fabs((float3)(a.x, b.x, c.x)), y = fabs((float3)(a.y, b.y, c.y)), sizes = x + y;
-        const float3 errors =
-            TBVHI_SETTLED_EDGE_ERROR * fma(x.yzx, y.zxy, y.yzx * x.zxy) + blur * rescale * (sizes.yzx + sizes.zxy);
-        /* A triangle that is seen edge on is thinner than those errors, and seals nothing. */
-        if (!(tbvhi_largest(-weights - errors) <= 0.0f && fabs(crossing->area) > 4.0f * tbvhi_largest(errors)))
-            return false;
-        weights = fmax(weights, 0.0f);
-    }
-    const float sum = weights.x + weights.y + weights.z;
-    crossing->u = weights.y / sum;
-    crossing->v = weights.z / sum;
-    return sum >= FLT_MIN;
-}
-
-/* The point of a triangle at u and v, less `origin`. The weights are first rounded so that they add up to exactly 1.
- * So the point lies in the triangle's plane to within one rounding of the result, however large the triangle is. */
-TBVHI_INLINE float3 tbvhi_point_less_origin(const float3 *vertices, float u, float v, float3 origin) {
-    u = (u + 1.0f) - 1.0f;
-    v = (v + 1.0f) - 1.0f;
-    tbvhi_wide sum = tbvhi_wide_scale(tbvhi_wide_difference(vertices[0], origin), (float3)(1.0f - u - v));
-    sum = tbvhi_wide_add(sum, tbvhi_wide_scale(tbvhi_wide_difference(vertices[1], origin), (float3)(u)));
-    sum = tbvhi_wide_add(sum, tbvhi_wide_scale(tbvhi_wide_difference(vertices[2], origin), (float3)(v)));
-    return sum.high + sum.low;
-}
-
-/* A plane that the ray meets at a smaller angle than this tells no more than u and v do. */
-#define TBVHI_LEAST_SURE_ANGLE 0x1p-18f
-
-/* An origin counts as lying in a plane if it is nearer to it than this share of the vertices' distance on each axis. */
-#define TBVHI_LEAST_SURE_HEIGHT 0x1p-43f
-
-/* The point at u and v lies in the plane, and within rounding of the hit. Measured from there, the error of the plane's
- * normal no longer counts, however wide the triangle is. */
-TBVHI_INLINE float tbvhi_settle_depth(const float3 *vertices, float3 origin, float2 slope, float u, float v) {
-    const float3 point = tbvhi_point_less_origin(vertices, u, v, origin), dir = (float3)(slope, 1.0f);
-    const float3 first = vertices[1] - vertices[0], second = vertices[2] - vertices[0];
-    const float3 normal = tbvhi_normal(first, second);
-    const float3 reach = fabs(point) + fmax(fabs(first), fabs(second));
-    const float height = tbvhi_dot(normal, point), area = tbvhi_dot(normal, dir);
-    if (!(fabs(area) > TBVHI_LEAST_SURE_ANGLE * tbvhi_dot(fabs(normal), fabs(dir)))) return point.z;
-    return fabs(height) > TBVHI_LEAST_SURE_HEIGHT * tbvhi_dot(fabs(normal), reach) ? height / area : 0.0f;
-}
-
-TBVHI_INLINE bool tbvhi_settle(const float3 *vertices, float3 origin, float2 slope, tbvhi_crossing *crossing) {
-    if (!tbvhi_settle_edges(vertices, origin, slope, crossing)) return false;
-    crossing->depth = tbvhi_settle_depth(vertices, origin, slope, crossing->u, crossing->v);
-    return true;
-}
-
-/* ---- Testing a ray against a triangle ----
- *
- * The test works in the sheared space of Woop, Benthin and Wald (2013), and takes t from the equation of the triangle's
- * plane. It decides only what its rounding cannot have changed, and leaves the few other triangles to settle.cl. */
-
-/* A ray prepared for the triangle test. `rows` says which of a triangle's three quads become x, y and z, and the ray
- * runs along (slope.x, slope.y, 1). Its origin may have been moved along it, by `moved` in z. */
+/* Before the shear, the ray runs from `origin` along (slope.x, slope.y, 1). */
 typedef struct tbvhi_shear {
     float3 origin;
     float2 slope;
-    float moved, t_per_z;
-    uint3 rows;
+    float t_per_z, t_at_origin;
+    uint3 rows; /* the quads of slot 0 that become x, y and z */
+    volatile tbvhi_notes *notes;
 } tbvhi_shear;
 
-/* Rounding moves an edge function by at most this share of the triangle's width times its distance. */
-#define TBVHI_EDGE_ERROR (12.0f * TBVHI_ROUNDING)
+TBVHI_INLINE float tbvhi_t_at(const tbvhi_shear *shear, float depth) {
+    return fma(depth, shear->t_per_z, shear->t_at_origin);
+}
 
-/* A product that is smaller than this may have lost terms to underflow. */
-#define TBVHI_LEAST_SURE_PRODUCT 0x1p-100f
+/* A triangle's three coordinates on one axis, and its number. `row` is one of the shear's. */
+TBVHI_INLINE uint4 tbvhi_load_row(tbvhi_quads bvh, uint slot, uint row) {
+    return tbvhi_load(bvh + (slot * TBVHI_TRIANGLE_QUADS + row));
+}
+
+TBVHI_INLINE uint tbvhi_load_prim(tbvhi_quads bvh, uint slot, const tbvhi_shear *shear) {
+    return ((__global const uint *)(bvh + (slot * TBVHI_TRIANGLE_QUADS + shear->rows.x)))[3];
+}
+
+/* Gives the slot in a way that a compiler cannot see through. So it loads the triangle again, where it would otherwise
+ * hold every triangle in registers for the sake of a rare case. */
+TBVHI_INLINE uint tbvhi_anew(uint slot) {
+    const volatile uint same = slot;
+    return same;
+}
+
+/* ---- Whether a ray's line passes between a triangle's edges ----
+ *
+ * x, y and z hold the three vertices in the sheared space. The edge function opposite a vertex is that vertex's weight
+ * in the hit point, and the three have one sign if the line hits. Triangles that share an edge round it alike, so no
+ * line slips between them. */
+
+/* It compares the floats' bits as integers, whose maxima take three operands on recent GPUs. */
+TBVHI_INLINE bool tbvhi_signs_differ(float3 v) {
+    const int3 as_signed = as_int3(v);
+    const uint3 as_unsigned = as_uint3(v);
+    return (max(max(as_signed.x, as_signed.y), as_signed.z) > 0) &
+           (max(max(as_unsigned.x, as_unsigned.y), as_unsigned.z) > as_uint(-0.0f));
+}
+
+/* False if the line misses. */
+TBVHI_INLINE bool tbvhi_weigh(float3 x, float3 y, float3 *weights) {
+    *weights = tbvhi_cross(x, y);
+    return !tbvhi_signs_differ(*weights);
+}
+
+/* A sheared coordinate is off by at most this share of its two terms. */
+#define TBVHI_SHEAR_ERROR (2.125f * TBVHI_ROUNDING)
+
+/* Whether the line is within rounding of the edge from a to b. `depths` are the sizes of their z. */
+TBVHI_INLINE bool tbvhi_touches(float2 a, float2 b, float2 depths, float2 slope) {
+    const float steepness = fabs(slope.x) + fabs(slope.y);
+    const float a_error = TBVHI_SHEAR_ERROR * (fma(steepness, depths.x, fabs(a.x)) + fabs(a.y));
+    const float b_error = TBVHI_SHEAR_ERROR * (fma(steepness, depths.y, fabs(b.x)) + fabs(b.y));
+    const float error = fma(a_error, fmax(fabs(b.x), fabs(b.y)), b_error * (fmax(fabs(a.x), fabs(a.y)) + a_error));
+    /* The line must be in line with the two ends, and between them. */
+    return fabs(tbvhi_edge(a, b)) <= error && fma(a.x, b.x, a.y * b.y) <= error;
+}
+
+/* As tbvhi_weigh for a triangle of any size. A line that passes within rounding of an edge hits that edge, and sets
+ * *by_margin.
+ *
+ * A triangle without area may be all that joins two others. The shear's rounding can open it, and as its slot holds no
+ * coordinates, it is then a crack. The margin of its neighbours closes that. */
+TBVHI_INLINE bool tbvhi_weigh_with_margin(float3 x, float3 y, float3 z, float2 slope, float3 *weights,
+                                          bool *by_margin) {
+    /* A power of two keeps the products in range, and changes no sign. */
+    const float rescale = tbvhi_normalizer(tbvhi_largest(fmax(fabs(x), fabs(y))));
+    x *= rescale;
+    y *= rescale;
+    z = fabs(z) * rescale;
+    *by_margin = !tbvhi_weigh(x, y, weights);
+    const float area = weights->x + weights->y + weights->z;
+    if (!(fabs(area) >= FLT_MIN)) return false;
+    if (!*by_margin) return true;
+
+    /* The vertices turn until the last two end an edge that the line touches. A kernel pays for the registers of its
+     * rarest code, so the loop is not unrolled. */
+    int turns = 0;
+#pragma unroll 1
+    for (; turns < 3; turns++, x = x.yzx, y = y.yzx, z = z.yzx)
+        if (tbvhi_touches((float2)(x.y, y.y), (float2)(x.z, y.z), z.yz, slope)) break;
+    const float2 ends = fabs(x.z - x.y) > fabs(y.z - y.y) ? x.yz : y.yz;
+    const float share = fmin(fmax(ends.x * tbvhi_reciprocal(ends.x - ends.y), 0.0f), 1.0f);
+    const float3 on_edge = (float3)(0.0f, 1.0f - share, share) * copysign(1.0f, area);
+    *weights = turns == 0 ? on_edge : turns == 1 ? on_edge.zxy : on_edge.yzx;
+    return turns < 3;
+}
+
+/* ---- Testing a ray against a triangle ---- */
+
+/* Below this area, a product may have underflowed. */
+#define TBVHI_LEAST_SURE_AREA 0x1p-90f
+
+/* A plane that the ray meets at a smaller angle than this tells no more than the weights do. */
+#define TBVHI_LEAST_SURE_ANGLE 0x1p-18f
+
+/* The depth by the equation of the triangle's plane, or else the interpolated one. Its error on each axis counts only
+ * as much as the normal does, so a triangle that lies along two axes may be of any size. */
+TBVHI_INLINE float tbvhi_meet_plane(tbvhi_quads bvh, uint slot, const tbvhi_shear *shear, float interpolated,
+                                    const bool careful) {
+    const float3 x = as_float3(tbvhi_load_row(bvh, slot, shear->rows.x).xyz),
+                 y = as_float3(tbvhi_load_row(bvh, slot, shear->rows.y).xyz),
+                 z = as_float3(tbvhi_load_row(bvh, slot, shear->rows.z).xyz);
+    const float3 vertex = (float3)(x.x, y.x, z.x);
+    const float3 first = (float3)(x.y, y.y, z.y) - vertex, second = (float3)(x.z, y.z, z.z) - vertex;
+    const float3 normal = careful ? tbvhi_normal(first, second) : tbvhi_cross(first, second);
+    const float first_term = normal.x * shear->slope.x, rate = first_term + fma(normal.y, shear->slope.y, normal.z);
+    const float depth = tbvhi_dot(normal * tbvhi_reciprocal(rate), vertex - shear->origin);
+    /* If the rate's three terms cancel, any two of them show how large they were. */
+    return fabs(rate) > fma(fabs(first_term) + fabs(normal.z), TBVHI_LEAST_SURE_ANGLE, FLT_MIN) ? depth : interpolated;
+}
+
+/* An interpolated depth loses precision as its terms cancel. It is kept if their sizes add up to at most SURE_SPREAD
+ * times the result. Its error is below SPREAD_ERROR times that sum, which rules out most surfaces that a ray leaves. */
+#define TBVHI_SURE_SPREAD 3.0f
+#define TBVHI_SPREAD_ERROR (64.0f * TBVHI_ROUNDING)
 
 /* Makes the triangle the hit, if it is hit, beats *hit and meets the query. `ray` is in the world. */
-TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint triangle, const tbvhi_shear *shear, const tbvh_ray *ray,
-                                       uint instance, const tbvh_query *query, const int goal, tbvh_hit *hit) {
-    const uint4 x_row = tbvhi_load(bvh + (triangle + shear->rows.x)),
-                y_row = tbvhi_load(bvh + (triangle + shear->rows.y)),
-                z_row = tbvhi_load(bvh + (triangle + shear->rows.z));
-    const float3 vertices[3] = {as_float3((uint3)(x_row.x, y_row.x, z_row.x)),
-                                as_float3((uint3)(x_row.y, y_row.y, z_row.y)),
-                                as_float3((uint3)(x_row.z, y_row.z, z_row.z))};
-    const float3 corner = vertices[0] - shear->origin, first = vertices[1] - vertices[0],
-                 second = vertices[2] - vertices[0];
-    const float2 a = tbvhi_sheared(corner, shear->slope), b = tbvhi_sheared(first, shear->slope),
-                 c = tbvhi_sheared(second, shear->slope);
-    const float per_area = tbvhi_reciprocal(fma(b.x, c.y, -b.y * c.x));
-    tbvhi_crossing crossing;
-    crossing.u = fma(a.y, c.x, -a.x * c.y) * per_area;
-    crossing.v = fma(a.x, b.y, -a.y * b.x) * per_area;
-    const float inside = fmin(fmin(crossing.u, crossing.v), 1.0f - crossing.u - crossing.v);
-    const float width = fabs(b.x) + fabs(b.y) + fabs(c.x) + fabs(c.y);
-    const float distance = width + fabs(corner.z) + fabs(first.z) + fabs(second.z);
-    const float error =
-        fma(width, distance, TBVHI_LEAST_SURE_PRODUCT / TBVHI_EDGE_ERROR) * fabs(per_area) * TBVHI_EDGE_ERROR;
-    if (inside < -error) return false;
-
-    const float3 normal = fma(first.yzx, second.zxy, -first.zxy * second.yzx), reach = fmax(fabs(first), fabs(second));
-    const float height = tbvhi_dot(normal, corner);
-    crossing.area = fma(normal.x, shear->slope.x, fma(normal.y, shear->slope.y, normal.z));
-    crossing.depth = height * tbvhi_reciprocal(crossing.area);
-    float t = (crossing.depth + shear->moved) * shear->t_per_z;
-    const float share = ((t < 0.0f) & (ray->tmin >= 0.0f)) ? TBVHI_LEAST_SIGNED_HEIGHT : TBVHI_LEAST_HEIGHT;
-    const float least_height = fma(reach.x * reach.y * reach.z, share, TBVHI_LEAST_SURE_PRODUCT);
-    if (!((inside > error) & (fabs(height) > least_height) & (fabs(height) < FLT_MAX))) {
-        if (!tbvhi_settle(vertices, shear->origin, shear->slope, &crossing)) return false;
-        t = (crossing.depth + shear->moved) * shear->t_per_z;
+TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_shear *shear, const tbvh_ray *ray,
+                                       uint instance, const tbvh_query *query, const int goal, const bool careful,
+                                       tbvh_hit *hit) {
+    const uint4 x_row = tbvhi_load_row(bvh, slot, shear->rows.x), y_row = tbvhi_load_row(bvh, slot, shear->rows.y);
+    uint4 z_row = tbvhi_load_row(bvh, slot, shear->rows.z);
+    float3 z = as_float3(z_row.xyz) - shear->origin.z, weights;
+    const float3 x = fma((float3)(-shear->slope.x), z, as_float3(x_row.xyz) - shear->origin.x);
+    const float3 y = fma((float3)(-shear->slope.y), z, as_float3(y_row.xyz) - shear->origin.y);
+    bool by_margin = false;
+    if (!(careful ? tbvhi_weigh_with_margin(x, y, z, shear->slope, &weights, &by_margin) : tbvhi_weigh(x, y, &weights)))
+        return false;
+    if (careful) {
+        z_row = tbvhi_load_row(bvh, tbvhi_anew(slot), shear->rows.z);
+        z = as_float3(z_row.xyz) - shear->origin.z;
     }
 
-    const tbvh_hit candidate = {t, crossing.u, crossing.v, z_row.w, instance};
-    const uint side =
-        (as_uint(crossing.area) ^ as_uint(shear->t_per_z)) >> TBVHI_SIGN_SHIFT ? TBVH_CULL_FRONT : TBVH_CULL_BACK;
-    if (!((candidate.t > ray->tmin) & tbvhi_beats(&candidate, hit, goal) & (side != query->cull)) ||
+    const float area = weights.x + weights.y + weights.z;
+    const bool has_area = careful || fabs(area) > TBVHI_LEAST_SURE_AREA;
+    weights *= tbvhi_reciprocal(area);
+    const float depth = tbvhi_dot(weights, z), spread = tbvhi_dot(weights, fabs(z));
+    float t = tbvhi_t_at(shear, depth);
+    if (by_margin || !(has_area & (spread <= TBVHI_SURE_SPREAD * fabs(depth)))) {
+        if (!has_area) {
+            shear->notes->in_doubt = true;
+            return false;
+        }
+        if (!by_margin && fma(TBVHI_SPREAD_ERROR * spread, fabs(shear->t_per_z), t) <= ray->tmin) return false;
+        slot = tbvhi_anew(slot);
+        t = tbvhi_t_at(shear, tbvhi_meet_plane(bvh, slot, shear, depth, careful));
+        z_row.w = tbvhi_load_prim(bvh, slot, shear); /* so that it need not wait in a register */
+    }
+
+    const tbvh_hit candidate = {t, weights.y, weights.z, z_row.w, instance};
+    /* The front's number follows the back's. */
+    const uint side = TBVH_CULL_BACK + ((as_uint(area) ^ as_uint(shear->t_per_z)) >> TBVHI_SIGN_SHIFT);
+    if (!((t > ray->tmin) & tbvhi_beats(&candidate, hit, goal) & (side != query->cull)) ||
         !tbvhi_passes_filter(query, ray, &candidate))
         return false;
-    *hit = candidate;
+    tbvhi_keep(&candidate, goal, hit, shear->notes);
     return true;
 }
 
 /* ---- Rays: preparing one, and testing it against a shape ---- */
-
-/* How t becomes the parameter of the box test, which is t * unit - start. */
-typedef struct tbvhi_range {
-    float unit, start;
-    bool backward; /* whether the box test still runs backward from the origin, which t does not shorten */
-} tbvhi_range;
 
 static inline tbvh_ray tbvh_make_ray(float3 origin, float3 dir, float tmin, float tmax) {
     const tbvh_ray ray = {{origin.x, origin.y, origin.z}, tmin, {dir.x, dir.y, dir.z}, tmax};
     return ray;
 }
 
+/* How t becomes the parameter of the box test, which is t * unit - start. The unit is negated while the test runs
+ * backward from the origin, where t does not shorten it. */
+typedef struct tbvhi_range {
+    float unit, start;
+} tbvhi_range;
+
+TBVHI_INLINE bool tbvhi_runs_backward(const tbvhi_range *range) { return range->unit < 0.0f; }
+
 TBVHI_INLINE void tbvhi_shorten(tbvhi_box_test *box_test, const tbvhi_range *range, float t) {
-    if (!range->backward) box_test->limit = as_int(fmax(fma(t, range->unit, -range->start), FLT_MIN));
+    box_test->limit = as_int(fmax(fma(t, range->unit, -range->start), FLT_MIN));
 }
 
-/* Turns the box test round, from the part of the ray behind its origin to the part ahead, or back. */
-TBVHI_INLINE void tbvhi_turn_round(tbvhi_box_test *box_test, tbvhi_range *range, float t) {
-    box_test->scale = -box_test->scale;
-    box_test->offset = -box_test->offset;
-    range->backward = !range->backward;
+/* The slack of a box test, in floats. It is at least as many roundings of the parameter. */
+#define TBVHI_SLACK_STEPS 64u
+#define TBVHI_SLACK (TBVHI_SLACK_STEPS * TBVHI_ROUNDING)
+
+/* A test that does not start at its origin has rounding errors from the outset. So it starts early by this share of the
+ * way, and takes more slack. */
+#define TBVHI_RUN_UP 0.125f
+#define TBVHI_RUN_UP_SLACK_STEPS 256u
+
+/* Any test starts early by this. Its slack then exceeds what underflow does to a plane, even to one of a CWBVH grid. */
+#define TBVHI_LEAST_RUN_UP 0x1p-96f
+
+/* Sets up a box test that runs from `first` to t. `first` counts from `origin`, which lies `ahead` of the ray's. */
+TBVHI_INLINE void tbvhi_aim(tbvhi_box_test *box_test, tbvhi_range *range, float3 origin, float3 scale, float first,
+                            float ahead, float length, float t) {
+    const float run_up = fma(TBVHI_RUN_UP, fabs(first), TBVHI_LEAST_RUN_UP), start = first - run_up;
+    box_test->scale = scale;
+    box_test->offset = fma(-origin, scale, (float3)(-start));
+    box_test->slack = first == 0.0f ? TBVHI_SLACK_STEPS : TBVHI_RUN_UP_SLACK_STEPS;
+    range->unit = length * (1.0f + TBVHI_SLACK);
+    range->start = fma(run_up, -2.0f * TBVHI_SLACK / TBVHI_RUN_UP, ahead + start);
     tbvhi_shorten(box_test, range, t);
 }
 
-/* From far away, one rounding of a distance is as large as a tree's boxes. So an origin that is far from the tree is
- * moved along the ray until it is near. Both distances are shares of the tree's largest coordinate, which also bounds
- * what rounding does to the moved origin. */
-#define TBVHI_FAR_AWAY 0x1p-3f
-#define TBVHI_NEAR_BY 0x1p-8f
+/* Turns a test that starts at its origin to the other part of the ray. */
+TBVHI_INLINE void tbvhi_turn_round(tbvhi_box_test *box_test, tbvhi_range *range, float t) {
+    box_test->scale = -box_test->scale;
+    box_test->offset = 2.0f * TBVHI_LEAST_RUN_UP - box_test->offset;
+    range->unit = -range->unit;
+    tbvhi_shorten(box_test, range, t);
+}
 
-TBVHI_INLINE void tbvhi_approach(tbvhi_shear *shear, tbvhi_quads header, float magnitude) {
-    const __global float *bounds = (const __global float *)(header + TBVHI_HEADER_BOUNDS_QUAD) + shear->rows.z;
-    const float level = fmin(fmax(shear->origin.z, fma(magnitude, -TBVHI_NEAR_BY, bounds[0])),
-                             fma(magnitude, TBVHI_NEAR_BY, bounds[3]));
-    shear->moved = level - shear->origin.z;
-    if (fabs(shear->moved) > magnitude * TBVHI_FAR_AWAY)
-        shear->origin = (float3)(fma(shear->slope, (float2)(shear->moved), shear->origin.xy), level);
-    else
-        shear->moved = 0.0f;
+/* From far away, the slack is as large as a tree's boxes. So an origin that is more than FAR_WIDTHS of the tree's
+ * widths from it on any axis is moved along the ray, by all but STOP_SHORT of the way. That rounds the origin, so it is
+ * only done if the way is longer than LEAST_WAY times the new coordinates. */
+#define TBVHI_FAR_WIDTHS 128.0f
+#define TBVHI_STOP_SHORT 0x1p-16f
+#define TBVHI_LEAST_WAY 0.125f
+
+/* Returns how far ahead the origin went, in multiples of `unit_dir`. `scale` is the reciprocal of that. */
+TBVHI_INLINE float tbvhi_approach(float3 *origin, float3 unit_dir, float3 scale, tbvhi_quads header) {
+    const float4 first = as_float4(tbvhi_load(header + TBVHI_HEADER_BOUNDS_QUAD)),
+                 second = as_float4(tbvhi_load(header + TBVHI_HEADER_BOUNDS_QUAD + 1));
+    const float3 low = first.xyz - *origin, high = (float3)(first.w, second.xy) - *origin;
+    if (!(tbvhi_largest(fma((float3)(TBVHI_FAR_WIDTHS), low - high, fabs(low))) > 0.0f)) return 0.0f;
+    const float enter = tbvhi_largest(fmin(low * scale, high * scale)),
+                leave = -tbvhi_largest(-fmax(low * scale, high * scale));
+    const float ahead = fmin(fmax(enter, 0.0f), leave) * (1.0f - TBVHI_STOP_SHORT);
+    const float3 moved = fma(unit_dir, (float3)(ahead), *origin);
+    if (!(fabs(ahead) > TBVHI_LEAST_WAY * tbvhi_largest(fabs(moved)))) return 0.0f;
+    *origin = moved;
+    return ahead;
 }
 
 /* No component of a direction counts as less than this share of the largest in the box test. */
 #define TBVHI_LEAST_SLOPE 0x1p-80f
 
-/* A coordinate beyond this could overflow when divided by that slope, so the box test is scaled down to it. */
+TBVHI_INLINE float tbvhi_box_scale(float step) {
+    return tbvhi_reciprocal(
+        as_float(as_uint(fmax(fabs(step), TBVHI_LEAST_SLOPE)) | (as_uint(step) & ~TBVHI_MAGNITUDE_MASK)));
+}
+
+/* A coordinate beyond this could overflow when divided by that slope, so the box test is scaled down. */
 #define TBVHI_FAR_COORDINATE 0x1p35f
 
-/* The box test starts at tmin, unless that lies behind the origin by more than this share of its largest coordinate.
- * The slack for the way from there would blur the boxes, so the test runs from the origin, backward and then forward.
- */
-#define TBVHI_FARTHEST_BEHIND 0x1p-4f
+/* If tmin lies behind the origin by more than this share of its coordinates, the slack for the way from there would
+ * blur the boxes. The test then runs from the origin, backward and afterwards forward. */
+#define TBVHI_FARTHEST_BEHIND 0x1p-7f
 
-/* False if the ray can hit nothing. `t` is where it ends, and `magnitude` the largest coordinate of the tree. */
+TBVHI_INLINE float tbvhi_sum_of_sizes(float3 v) { return fabs(v.x) + fabs(v.y) + fabs(v.z); }
+
+/* False if the ray can hit nothing, or is left to a careful walk. `t` is where it ends, and `magnitude` the largest
+ * coordinate of the tree. */
 TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_quads header, float magnitude,
-                                    tbvhi_box_test *box_test, tbvhi_range *range, tbvhi_shear *shear) {
-    const float3 given = tbvhi_vector(ray->origin), dir = tbvhi_vector(ray->dir);
-    const float length = tbvhi_largest(fabs(dir)), per_length = 1.0f / length;
+                                    const bool careful, tbvhi_box_test *box_test, tbvhi_range *range,
+                                    tbvhi_shear *shear) {
+    float3 origin = tbvhi_vector(ray->origin);
+    const float3 dir = tbvhi_vector(ray->dir);
+    const float length = tbvhi_largest(fabs(dir)), per_length = tbvhi_reciprocal(length);
     const float3 unit_dir = dir * per_length;
-    const bool along_x = fabs(dir.x) == length, along_y = !along_x && fabs(dir.y) == length;
-    const float sign = copysign(1.0f, along_x ? dir.x : along_y ? dir.y : dir.z);
-    shear->rows = along_x ? (uint3)(1, 2, 0) : along_y ? (uint3)(2, 0, 1) : (uint3)(0, 1, 2);
-    shear->origin = along_x ? given.yzx : along_y ? given.zxy : given;
-    shear->t_per_z = sign * per_length;
-    shear->slope = (along_x ? dir.yz : along_y ? dir.zx : dir.xy) * shear->t_per_z;
-    tbvhi_approach(shear, header, magnitude);
-    const float3 origin = along_x ? shear->origin.zxy : along_y ? shear->origin.yzx : shear->origin;
-    const float ahead = shear->moved * sign, origin_size = tbvhi_largest(fabs(origin));
+    const float3 scale =
+        (float3)(tbvhi_box_scale(unit_dir.x), tbvhi_box_scale(unit_dir.y), tbvhi_box_scale(unit_dir.z));
+    float ahead = tbvhi_approach(&origin, unit_dir, scale, header), first = ray->tmin * length;
+    shear->t_at_origin = ahead * per_length;
+    if (ahead != 0.0f) {
+        first -= fma(TBVHI_PAD, fabs(ahead), ahead);
+        if (ahead > 0.0f)
+            first = fmax(first, 0.0f); /* all of the tree is still ahead */
+        else
+            ahead *= 1.0f + 2.0f * TBVHI_SLACK; /* outweighs the slack in `unit`, which ends a negative t early */
+    }
 
-    /* Nothing lies behind an origin that was moved ahead. */
-    const float first = fma(ray->tmin, length, -ahead) - TBVHI_PAD * fabs(ahead);
-    const bool both_ways = first < -TBVHI_FARTHEST_BEHIND * origin_size && !(ahead > 0.0f);
-    const float rescale = fmin(TBVHI_FAR_COORDINATE * tbvhi_normalizer(fmax(origin_size, magnitude)), 1.0f);
-    const float start = both_ways ? 0.0f : (ahead > 0.0f ? fmax(first, 0.0f) : first) * rescale;
-    const float3 steps = copysign(fmax(fabs(unit_dir), TBVHI_LEAST_SLOPE), dir);
-    box_test->scale =
-        rescale * (float3)(tbvhi_reciprocal(steps.x), tbvhi_reciprocal(steps.y), tbvhi_reciprocal(steps.z));
-    box_test->offset = fma(-origin, box_test->scale, (float3)(-start));
-    box_test->slack = fma(2.0f * TBVHI_SLACK, fabs(start), TBVHI_UNDERFLOW);
-    /* A unit that is too large only makes the test end late. One that underflowed would end it at once. */
-    range->unit = fmax(length * rescale * (1.0f + TBVHI_SLACK), FLT_MIN);
-    range->start = fma(fma(fmin(ahead, 0.0f), 2.0f * TBVHI_SLACK, ahead), rescale, start - box_test->slack);
-    range->backward = false;
-    tbvhi_shorten(box_test, range, t);
-    /* The sum is a NaN if the direction is zero, or if it or the origin is not finite. */
-    const bool usable = tbvhi_dot(given * 0.0f, unit_dir) == 0.0f && ray->tmin < t;
+    const bool along_x = fabs(dir.x) == length, along_y = !along_x && fabs(dir.y) == length;
+    shear->rows = along_x ? (uint3)(1, 2, 0) : along_y ? (uint3)(2, 0, 1) : (uint3)(0, 1, 2);
+    shear->origin = along_x ? origin.yzx : along_y ? origin.zxy : origin;
+    shear->t_per_z = copysign(per_length, along_x ? dir.x : along_y ? dir.y : dir.z);
+    shear->slope = (along_x ? dir.yz : along_y ? dir.zx : dir.xy) * shear->t_per_z;
+
+    const float origin_size = tbvhi_sum_of_sizes(origin);
+    const bool both_ways = first < -TBVHI_FARTHEST_BEHIND * origin_size;
+    /* This sum and the next are not finite if the direction is zero, or if it or the origin is not finite. */
+    if (!both_ways & (origin_size + magnitude + tbvhi_sum_of_sizes(unit_dir) < TBVHI_FAR_COORDINATE)) {
+        tbvhi_aim(box_test, range, origin, scale, first, ahead, length, t);
+        return ray->tmin < t;
+    }
+
+    const bool usable = tbvhi_dot(origin * 0.0f, unit_dir) == 0.0f && ray->tmin < t;
+    if (usable) shear->notes->in_doubt = true;
+    const float reach = fmax(tbvhi_largest(fabs(origin)), magnitude);
+    const float rescale = fmin(TBVHI_FAR_COORDINATE * tbvhi_normalizer(reach), 1.0f);
+    /* A length that is too large only makes the test end late. One that underflowed would end it at once. */
+    tbvhi_aim(box_test, range, origin, scale * rescale, both_ways ? 0.0f : first * rescale, ahead * rescale,
+              fmax(length * rescale, FLT_MIN), t);
     if (both_ways && usable) {
         tbvhi_turn_round(box_test, range, t);
-        box_test->limit = as_int(fma(-first, rescale * (1.0f + TBVHI_SLACK), box_test->slack));
+        box_test->limit = as_int(fma(-first, rescale * (1.0f + TBVHI_SLACK), 2.0f * TBVHI_LEAST_RUN_UP));
     }
-    return usable;
+    return usable && careful;
 }
 
 /* Asks the program's function for the shape's hits, nearest first, until the filter accepts one. `local_ray` is `ray`
  * in the shape's space. */
 TBVHI_INLINE bool tbvhi_trace_shape(tbvhi_quads shape, uint tag, tbvh_ray local_ray, const tbvh_ray *ray, uint instance,
-                                    const tbvh_query *query, const int goal, tbvh_hit *hit) {
+                                    const tbvh_query *query, const int goal, tbvh_hit *hit,
+                                    volatile tbvhi_notes *notes) {
 #if TBVH_SHAPES
     const uint4 ids = tbvhi_load(shape + TBVHI_SHAPE_IDS_QUAD);
     const uint prim = ids.z, live = ids.w;
@@ -1617,16 +1671,25 @@ TBVHI_INLINE bool tbvhi_trace_shape(tbvhi_quads shape, uint tag, tbvh_ray local_
         candidate.instance = instance;
         if (!(candidate.t > local_ray.tmin) || !tbvhi_beats(&candidate, hit, goal)) break;
         if (!tbvhi_passes_filter(query, ray, &candidate)) continue;
-        *hit = candidate;
+        tbvhi_keep(&candidate, goal, hit, notes);
         return true;
     }
 #else
-    (void)shape, (void)tag, (void)local_ray, (void)ray, (void)instance, (void)query, (void)goal, (void)hit;
+    (void)shape, (void)tag, (void)local_ray, (void)ray, (void)instance, (void)query, (void)goal, (void)hit, (void)notes;
 #endif
     return false;
 }
 
-/* ---- The traversal loop, for every layout and every query ---- */
+/* ---- The traversal loop, for every layout and every query ----
+ *
+ * A GPU pays for each instruction and each register of this loop, so a ray first takes a quick walk, which handles only
+ * what is usual. If that meets one of these, it leaves a note, and a careful walk goes over the tree again:
+ *
+ *     a slot without area, along which its neighbours may leave a crack
+ *     a triangle that is tiny as the ray sees it, or edge on
+ *     a ray that starts far behind its origin, or coordinates so large that they could overflow
+ *
+ * Like the goal, `careful` is always a constant. */
 
 /* Where a walk is: in the top level or a lone tree, or in the tree of an instance. */
 typedef struct tbvhi_level {
@@ -1642,7 +1705,7 @@ typedef struct tbvhi_level {
 /* Enters the tree of the instance in a slot, or the root if `instance` is null. `ids` is the slot's quad of numbers:
  * the instance's own, its mask, and the offset of its tree. False if nothing can be found in the tree. */
 TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads instance, uint4 ids, const tbvh_ray *ray,
-                              float t, tbvhi_search *search, const int goal) {
+                              float t, tbvhi_search *search, const int goal, const bool careful) {
     level->header = instance ? bvh + ids.z : bvh;
     const uint4 header = tbvhi_load(level->header); /* layout, kind, offset of the slots, largest coordinate */
     level->slots = (instance ? ids.z : 0) + header.z;
@@ -1650,8 +1713,8 @@ TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads i
     level->instance = instance ? ids.x : TBVH_NONE;
     level->ray = *ray;
     const bool has_shapes = goal == TBVHI_CLOSEST_POINT ? TBVH_SHAPE_POINTS : TBVH_SHAPES;
-    const bool known = header.x == TBVH_LAYOUT && (header.y == TBVHI_KIND_TRIANGLES ||
-                                                   (header.y == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES));
+    const bool known = (header.x == TBVH_LAYOUT) & (header.y == TBVHI_KIND_TRIANGLES ||
+                                                    (header.y == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES));
     if (goal == TBVHI_CLOSEST_POINT)
         return tbvhi_prepare_point(search, instance, level->header, &level->box_test) & known;
     if (instance) {
@@ -1660,85 +1723,111 @@ TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads i
         level->ray = tbvh_make_ray(tbvhi_to_object(inverse, tbvhi_vector(ray->origin), true),
                                    tbvhi_to_object(inverse, tbvhi_vector(ray->dir), false), ray->tmin, ray->tmax);
     }
-    return tbvhi_prepare_ray(&level->ray, t, level->header, as_float(header.w), &level->box_test, &level->range,
-                             &level->shear) &
-           known;
+    const bool usable = tbvhi_prepare_ray(&level->ray, known ? t : -INFINITY, level->header, as_float(header.w),
+                                          careful, &level->box_test, &level->range, &level->shear);
+    level->shear.rows += level->slots;
+    return usable;
 }
 
 /* Tests one triangle or shape, and narrows the search if it is the best so far. */
 TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
-                                  const tbvh_query *query, const int goal, tbvh_hit *hit, tbvhi_search *search) {
+                                  const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
+                                  tbvhi_search *search) {
     const bool is_shape = (TBVH_SHAPES || TBVH_SHAPE_POINTS) && level->kind == TBVHI_KIND_SHAPES;
     const uint offset = level->slots + slot * (is_shape ? TBVHI_SHAPE_QUADS : TBVHI_TRIANGLE_QUADS);
     const uint tag = is_shape ? tbvhi_load(level->header + TBVHI_HEADER_TAG_QUAD).x : 0;
     if (goal == TBVHI_CLOSEST_POINT)
         return is_shape ? tbvhi_measure_shape(search, &level->box_test, offset, tag, level->instance, query)
                         : tbvhi_measure_triangle(search, &level->box_test, offset, level->instance, query);
-    if (is_shape ? !tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit)
-                 : !tbvhi_trace_triangle(bvh, offset, &level->shear, ray, level->instance, query, goal, hit))
+    if (is_shape ? !tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit,
+                                      level->shear.notes)
+                 : !tbvhi_trace_triangle(bvh, slot, &level->shear, ray, level->instance, query, goal, careful, hit))
         return false;
-    tbvhi_shorten(&level->box_test, &level->range, hit->t);
+    if (goal == TBVHI_CLOSEST_HIT && !(careful && tbvhi_runs_backward(&level->range)))
+        tbvhi_shorten(&level->box_test, &level->range, hit->t);
     return true;
 }
 
-/* Work-items that run in step pay for a primitive test whenever one of them needs it, so each turn of the loop visits
- * up to TBVH_NODE_STEPS nodes and then up to TBVH_PRIM_STEPS primitives. A point's query and result are in `search`,
- * which is null for a ray. */
+/* Walks on from the root, which `level` has entered. An instance's entries go on the same stack, above the top level's.
+ *
+ * Work-items that run in step pay for a primitive test whenever one of them needs it, so each turn of a quick walk
+ * visits up to TBVH_NODE_STEPS nodes and then up to TBVH_PRIM_STEPS primitives. */
+TBVHI_INLINE void tbvhi_traverse(tbvhi_level *level, tbvhi_quads bvh, tbvhi_top top, const tbvh_ray *ray,
+                                 const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
+                                 tbvhi_search *search) {
+    tbvhi_cursor cursor = tbvhi_begin(&top, goal), outside = cursor; /* the top level's, while in an instance */
+    bool outside_backward = false;
+    for (;;) {
+#pragma unroll
+        for (int step = 0; step < TBVH_NODE_STEPS; step++)
+            if ((step == 0 || !careful) && tbvhi_at_node(&cursor))
+                tbvhi_visit_node(&cursor, &top, level->header + TBVHI_HEADER_QUADS, &level->box_test, goal);
+#pragma unroll
+        for (int step = 0; step < TBVH_PRIM_STEPS; step++) {
+            if (!((step == 0 || !careful) && tbvhi_at_slot(&cursor))) continue;
+            const uint slot = tbvhi_slot(&cursor);
+            if (TBVH_INSTANCES && level->kind == TBVHI_KIND_INSTANCES) {
+                const tbvhi_quads instance = bvh + (level->slots + slot * TBVHI_INSTANCE_QUADS);
+                const uint4 ids = tbvhi_load(instance + TBVHI_INSTANCE_IDS_QUAD);
+                tbvhi_next_slot(&cursor, &top, &level->box_test, goal);
+                if (ids.y & (query->mask ? query->mask : ~0u)) {
+                    outside = cursor;
+                    outside_backward = careful && tbvhi_runs_backward(&level->range);
+                    const bool entered = tbvhi_enter(level, bvh, instance, ids, ray, hit->t, search, goal, careful);
+                    cursor = entered ? tbvhi_begin(&top, goal) : tbvhi_done();
+                }
+            } else {
+                const bool found = tbvhi_test_slot(level, bvh, slot, ray, query, goal, careful, hit, search);
+                tbvhi_next_slot(&cursor, &top, &level->box_test, goal);
+                if (found && goal == TBVHI_ANY_HIT) cursor = outside = tbvhi_done();
+            }
+        }
+        if (!tbvhi_is_done(&cursor)) continue;
+        if (careful && goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE) break;
+        if (careful && tbvhi_runs_backward(&level->range)) {
+            tbvhi_turn_round(&level->box_test, &level->range, hit->t);
+            cursor = tbvhi_begin(&top, goal);
+            continue;
+        }
+        if (!TBVH_INSTANCES || level->instance == TBVH_NONE || (tbvhi_is_done(&outside) && !outside_backward)) break;
+        cursor = outside;
+        (void)tbvhi_enter(level, bvh, 0, (uint4)(0), ray, hit->t, search, goal, careful);
+        if (careful && tbvhi_runs_backward(&level->range) && !outside_backward)
+            tbvhi_turn_round(&level->box_test, &level->range, hit->t);
+    }
+}
+
+/* A point's query and result are in `search`, which is null for a ray. */
 TBVHI_INLINE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_query *given, const int goal,
                              tbvh_hit *hit, tbvhi_search *search) {
     const tbvh_query defaults = {0, TBVH_CULL_NONE, 0, {0, 0, 0, 0}};
     const tbvh_query query = given ? *given : defaults;
     const tbvh_hit miss = {ray->tmax, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE};
     *hit = miss;
+    /* Beside the stack, the notes stay in memory. */
+    struct {
+        uint2 stack[(1 + TBVH_INSTANCES) * TBVHI_STACK_SIZE];
+        tbvhi_notes notes;
+    } memory;
     tbvhi_level level;
-    if (!tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, search, goal)) return false;
+    level.shear.notes = &memory.notes;
+    if (goal != TBVHI_CLOSEST_POINT) level.shear.notes->in_doubt = false;
 
-    /* An instance's entries go on the same stack, above the top level's. Meanwhile `outside` keeps the top level's
-     * cursor. */
-    uint2 stack[(1 + TBVH_INSTANCES) * TBVHI_STACK_SIZE];
-    tbvhi_top top = (tbvhi_top)stack;
-    tbvhi_cursor cursor = tbvhi_begin(&top, goal), outside = cursor;
-    bool outside_backward = false;
-    for (;;) {
-#pragma unroll
-        for (int step = 0; step < TBVH_NODE_STEPS; step++)
-            if (tbvhi_at_node(&cursor))
-                tbvhi_visit_node(&cursor, &top, level.header + TBVHI_HEADER_QUADS, &level.box_test, goal);
-#pragma unroll
-        for (int step = 0; step < TBVH_PRIM_STEPS; step++) {
-            if (!tbvhi_at_slot(&cursor)) continue;
-            const uint slot = tbvhi_slot(&cursor);
-            if (TBVH_INSTANCES && level.kind == TBVHI_KIND_INSTANCES) {
-                const tbvhi_quads instance = bvh + (level.slots + slot * TBVHI_INSTANCE_QUADS);
-                const uint4 ids = tbvhi_load(instance + TBVHI_INSTANCE_IDS_QUAD);
-                tbvhi_next_slot(&cursor, &top, &level.box_test, goal);
-                if (ids.y & (query.mask ? query.mask : ~0u)) {
-                    outside = cursor;
-                    outside_backward = goal != TBVHI_CLOSEST_POINT && level.range.backward;
-                    cursor = tbvhi_enter(&level, bvh, instance, ids, ray, hit->t, search, goal)
-                                 ? tbvhi_begin(&top, goal)
-                                 : tbvhi_done();
-                }
-            } else {
-                const bool found = tbvhi_test_slot(&level, bvh, slot, ray, &query, goal, hit, search);
-                tbvhi_next_slot(&cursor, &top, &level.box_test, goal);
-                if (found && goal == TBVHI_ANY_HIT) cursor = tbvhi_done();
-            }
-        }
-        if (!tbvhi_is_done(&cursor)) continue;
-        if (goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE) break;
-        if (goal != TBVHI_CLOSEST_POINT && level.range.backward) {
-            tbvhi_turn_round(&level.box_test, &level.range, hit->t);
-            cursor = tbvhi_begin(&top, goal);
-            continue;
-        }
-        if (!TBVH_INSTANCES || level.instance == TBVH_NONE || (tbvhi_is_done(&outside) && !outside_backward)) break;
-        cursor = outside;
-        (void)tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, search, goal);
-        if (goal != TBVHI_CLOSEST_POINT && level.range.backward && !outside_backward)
-            tbvhi_turn_round(&level.box_test, &level.range, hit->t);
+    if (tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, search, goal, false))
+        tbvhi_traverse(&level, bvh, (tbvhi_top)memory.stack, ray, &query, goal, false, hit, search);
+    const bool finished = goal == TBVHI_CLOSEST_POINT || (goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE);
+    if (!finished && level.shear.notes->in_doubt) {
+        /* Without instances, the level is still the root, so the ray need not stay in registers. */
+        if (TBVH_INSTANCES) (void)tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, search, goal, true);
+        tbvhi_traverse(&level, bvh, (tbvhi_top)memory.stack, ray, &query, goal, true, hit, search);
     }
-    return hit->prim != TBVH_NONE;
+
+    const bool found = hit->prim != TBVH_NONE;
+    if (goal == TBVHI_CLOSEST_HIT) {
+        hit->u = found ? level.shear.notes->u : 0.0f;
+        hit->v = found ? level.shear.notes->v : 0.0f;
+    }
+    return found;
 }
 
 /* ---- The queries that a program's own kernels call ---- */
@@ -1782,37 +1871,56 @@ TBVHI_INLINE float3 tbvhi_object_error(const float4 *rows, float3 apart) {
     return TBVHI_SAFE_OBJECT * error;
 }
 
-/* The move that takes a point of the triangle away from each edge that it is too near, towards the opposite vertex. In
- * a triangle that is too narrow for the clearance, the middle half is the aim. The edges must be about 1 long. */
+/* The move that takes a point of the triangle away from each edge that it is too near. It first goes straight in from
+ * those edges, and then, for what that lacks in a corner, towards the opposite vertices. In a triangle that is too
+ * narrow for the clearance, the middle half is the aim. The edges must be about 1 long. */
 TBVHI_INLINE float3 tbvhi_clear_edges(float3 first, float3 second, float u, float v, float clearance) {
-    const float3 sides = (float3)(length(second - first), length(second), length(first));
+    const float3 edges[3] = {first - second, second, -first};
+    const float3 sides = (float3)(length(edges[0]), length(edges[1]), length(edges[2]));
     const float area = fmax(length(tbvhi_cross(first, second)), FLT_MIN), outline = sides.x + sides.y + sides.z;
     clearance = fmin(clearance, area / outline / 2.0f);
-    const float3 shortfalls = fmax(clearance / area * sides + TBVHI_SAFE_WEIGHT - (float3)(1.0f - u - v, u, v), 0.0f);
+    const float3 least = clearance / area * sides;
+    const float3 pushes = fmax(least - (float3)(1.0f - u - v, u, v), 0.0f) / fmax(sides * sides, FLT_MIN);
+    const float3 push = pushes.x * edges[0] + pushes.y * edges[1] + pushes.z * edges[2];
+    const float2 straight = (float2)(tbvhi_dot(push, edges[1]), tbvhi_dot(push, edges[2]));
+    u += straight.x;
+    v += straight.y;
+
+    const float3 shortfalls = fmax(least - (float3)(1.0f - u - v, u, v), 0.0f);
     const float sum = shortfalls.x + shortfalls.y + shortfalls.z;
     const float3 move = (shortfalls.y - sum * u) * first + (shortfalls.z - sum * v) * second;
-    return move * fmin((TBVHI_SAFE_LONGEST_MOVE * clearance + TBVHI_SAFE_WEIGHT * outline) / length(move), 1.0f);
+    return straight.x * first + straight.y * second +
+           move * fmin((TBVHI_SAFE_LONGEST_MOVE * clearance) / length(move), 1.0f);
 }
 
 static inline float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
                                       float3 dir) {
-    const float3 vertices[3] = {v0, v1, v2};
     float3 first = v1 - v0, second = v2 - v0, error = (float3)(0.0f);
-    float3 point = tbvhi_point_less_origin(vertices, hit->u, hit->v, (float3)(0.0f));
+    float3 point = v0 + fma((float3)(hit->u), first, hit->v * second);
+    const float extent = tbvhi_largest(fmax(fabs(first), fabs(second)));
+    float4 rows[3] = {(float4)(1.0f, 0.0f, 0.0f, 0.0f), (float4)(0.0f, 1.0f, 0.0f, 0.0f),
+                      (float4)(0.0f, 0.0f, 1.0f, 0.0f)};
     if (transform) {
-        const float4 rows[3] = {vload4(0, transform), vload4(1, transform), vload4(2, transform)};
+        for (size_t i = 0; i < 3; i++) rows[i] = vload4(i, transform);
         error = tbvhi_object_error(rows, tbvhi_transform(rows, point, 0.0f));
         point = tbvhi_transform(rows, point, 1.0f);
         first = tbvhi_transform(rows, first, 0.0f);
         second = tbvhi_transform(rows, second, 0.0f);
     }
-    const float3 extent = fmax(fabs(first), fabs(second)), normal = tbvhi_normal(first, second);
-    error += TBVHI_SAFE_POINT * fabs(point) + TBVHI_SAFE_SIDE * extent;
-    const float longest = tbvhi_largest(extent), rescale = tbvhi_normalizer(longest), size = length(normal);
+    error += TBVHI_SAFE_POINT * fabs(point);
+    const float3 normal = tbvhi_normal(first, second);
+    const float longest = tbvhi_largest(fmax(fabs(first), fabs(second)));
+    const float rescale = tbvhi_normalizer(longest), size = length(normal);
     if (!(size > 0.0f)) return point;
-    const float step = (tbvhi_dot(fabs(normal), error) / size + TBVHI_SAFE_LONGEST * longest) / size;
+
+    /* How far rounding in the triangle's own space can move its plane. */
+    const float3 rise = fabs(normal.x * rows[0].xyz + normal.y * rows[1].xyz + normal.z * rows[2].xyz);
+    const float tilt = fmin(rise.x, rise.y) + fmin(fmax(rise.x, rise.y), rise.z);
+    const float blur = TBVHI_SAFE_TILT * extent * tilt / size;
+    const float step = (tbvhi_dot(fabs(normal), error) / size + blur + TBVHI_SAFE_LONGEST * longest) / size;
+    const float largest_error = fmax(fmax(tbvhi_largest(error), blur), TBVHI_ROUNDING * longest);
     const float3 move = tbvhi_clear_edges(first * rescale, second * rescale, hit->u, hit->v,
-                                          TBVHI_SAFE_CLEARANCE * tbvhi_largest(error) * rescale);
+                                          TBVHI_SAFE_CLEARANCE * largest_error * rescale);
     return point + fma((float3)(tbvhi_dot(normal, dir) < 0.0f ? -step : step), normal, move / rescale);
 }
 
@@ -1856,10 +1964,13 @@ TBVHI_INLINE void tbvhi_trace_entry(tbvhi_quads bvh, tbvhi_quads rays, uint coun
     tbvh_hit hit;
     query.index += index;
     const bool found = tbvhi_walk(bvh, &ray, &query, goal, &hit, 0);
-    if (goal == TBVHI_ANY_HIT)
+    if (goal == TBVHI_ANY_HIT) {
         occluded[index] = found;
-    else
-        tbvhi_store_hit(&hits[index], &hit);
+        return;
+    }
+    /* Working out the index again spares the walk a register. */
+    const uint in_launch = (uint)get_group_id(0) * TBVH_GROUP_SIZE + (uint)get_local_id(0);
+    tbvhi_store_hit(&hits[in_launch + (uint)get_global_offset(0)], &hit);
 }
 
 TBVHI_BATCH_KERNEL(tbvh_intersect_batch, tbvh_hit) {

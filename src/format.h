@@ -81,35 +81,29 @@
 #define TBVHI_EXPONENT_MASK 0x7f800000u
 #define TBVHI_MANTISSA_BITS 23
 
-/* Errors are counted in roundings. One is 2^-24 of a float's value, which is the most that rounding to it can change.
- */
+/* Errors are counted in roundings. One is 2^-24 of a float's value, the most that rounding can change it. */
 #define TBVHI_ROUNDING 5.9604644775390625e-8f
 
 /* A margin that is ample for the roundings of a short formula, as a share of its terms. */
 #define TBVHI_PAD (16.0f * TBVHI_ROUNDING)
 
-/* A ray meets a triangle's plane at t = height / (normal . dir), where height = normal . (vertex - origin). The
- * rounding of the normal moves the height by a few roundings of the volume of the triangle's box, which is 0 for one
- * that lies along the axes. So t is precise if the height is above the first share of that volume. Above the second,
- * its sign is right, which is enough to rule out the surface that a ray leaves. */
-#define TBVHI_LEAST_HEIGHT 0.25f
-#define TBVHI_LEAST_SIGNED_HEIGHT (256.0f * TBVHI_ROUNDING)
-
-/* A safe origin clears its triangle's plane by the sum of these errors on each axis, times the normal there:
+/* A safe origin clears its triangle's plane by the sum of these. The first two are errors on each axis, which count as
+ * much as the normal does there.
  *
  *     POINT      times the coordinate, for the roundings of the origin itself
  *     OBJECT     times the terms that an instance's transform and its inverse add up
- *     SIDE       times the triangle's extent on that axis, for a kernel's arithmetic in two floats
+ *     TILT       times the triangle's largest extent and its normal's two lesser components, in its own space. That is
+ *                for a kernel's shear, which does not move a plane that lies along two axes.
  *     LONGEST    times its largest extent, so that the origin is never in the plane
  *
- * It also keeps away from the edges by CLEARANCE times the largest error, and by WEIGHT in its weights. That clears a
- * face that meets its own at 25 degrees or more. The move is at most LONGEST_MOVE times that distance. */
+ * It also keeps away from the edges by CLEARANCE times the largest error, or times a rounding of the largest extent.
+ * That clears a face that meets its own at 25 degrees or more. Out of a sharp corner, it moves at most LONGEST_MOVE
+ * times that distance. */
 #define TBVHI_SAFE_POINT (3.0f * TBVHI_ROUNDING)
 #define TBVHI_SAFE_OBJECT (10.0f * TBVHI_ROUNDING)
-#define TBVHI_SAFE_SIDE (TBVHI_ROUNDING / 64.0f)
+#define TBVHI_SAFE_TILT (16.0f * TBVHI_ROUNDING)
 #define TBVHI_SAFE_LONGEST (TBVHI_ROUNDING / 65536.0f)
 #define TBVHI_SAFE_CLEARANCE 6.0f
-#define TBVHI_SAFE_WEIGHT (8.0f * TBVHI_ROUNDING)
 #define TBVHI_SAFE_LONGEST_MOVE 32.0f
 
 #endif

@@ -163,7 +163,8 @@ typedef struct tbvh_mesh {
     size_t triangle_count;
 } tbvh_mesh;
 
-/* An empty mesh builds. No query finds a triangle that has zero area or a vertex that is not finite. */
+/* An empty mesh builds. No query finds a triangle that has zero area or a vertex that is not finite. One of zero area
+ * still seals a mesh: a ray through it hits a neighbour. */
 TBVH_API tbvh_status tbvh_build(const tbvh_mesh *mesh, const tbvh_options *options, tbvh_bvh **out);
 
 /* Gives the error that a build or refit would find in the mesh. `triangle`, if not NULL, receives the first triangle
@@ -276,8 +277,9 @@ TBVH_API tbvh_status tbvh_overlap_sphere(const tbvh_bvh *bvh, const tbvh_sphere 
                                          size_t capacity, size_t *count, const tbvh_query *query);
 
 /* The origin for a ray that leaves a hit along `dir`, with tmin = 0: the hit point, moved to that side of the triangle
- * by just more than rounding can undo, at any scale. v0, v1 and v2 are the triangle's vertices as in the mesh, and
- * `transform` is its instance's, or NULL. `dir` and `origin` are in world space. Of the hit, only u and v are read. */
+ * and clear of its edges by just more than rounding can undo, at any scale. v0, v1 and v2 are the triangle's vertices
+ * as in the mesh, and `transform` is its instance's, or NULL. `dir` and `origin` are in world space. Of the hit, only u
+ * and v are read. */
 TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float v2[3], const float *transform,
                                const tbvh_hit *hit, const float dir[3], float origin[3]);
 

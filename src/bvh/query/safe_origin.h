@@ -23,24 +23,45 @@ static void tbvhi_add_object_error(const float transform[12], const double point
     }
 }
 
-/* Moves a point of the triangle away from each edge that it is too near, towards the opposite vertex. `area` is twice
- * the triangle's. In a triangle that is too narrow for the clearance, the middle half is the aim. */
-static void tbvhi_clear_edges(double corners[3][3], const double weights[3], double area, double clearance,
-                              double point[3]) {
-    double sides[3], outline = 0, move[3] = {0, 0, 0};
+/* How far rounding in the triangle's own space can move its plane, times the length of the world's `normal`. */
+static double tbvhi_plane_error(const float v0[3], const float v1[3], const float v2[3], const float *transform,
+                                const double normal[3]) {
+    double extent = 0, rises = 0, steepest = 0;
     for (unsigned i = 0; i < 3; i++) {
-        double edge[3];
-        tbvhi_subtract(corners[(i + 1) % 3], corners[(i + 2) % 3], edge);
-        outline += sides[i] = sqrt(tbvhi_dot(edge, edge));
+        const double rise =
+            fabs(transform ? normal[0] * transform[i] + normal[1] * transform[4 + i] + normal[2] * transform[8 + i]
+                           : normal[i]);
+        extent = fmax(extent, fmax(fabs((double)v1[i] - v0[i]), fabs((double)v2[i] - v0[i])));
+        rises += fmin(rise, steepest);
+        steepest = fmax(rise, steepest);
+    }
+    return TBVHI_SAFE_TILT * extent * rises;
+}
+
+/* Moves a point of the triangle away from each edge that it is too near. It first goes straight in from those edges,
+ * and then, for what that lacks in a corner, towards the opposite vertices. `area` is twice the triangle's. In a
+ * triangle that is too narrow for the clearance, the middle half is the aim. */
+static void tbvhi_clear_edges(double corners[3][3], const double given[3], double area, double clearance,
+                              double point[3]) {
+    double edges[3][3], sides[3], least[3], weights[3] = {given[0], given[1], given[2]}, outline = 0;
+    for (unsigned i = 0; i < 3; i++) {
+        tbvhi_subtract(corners[(i + 1) % 3], corners[(i + 2) % 3], edges[i]);
+        outline += sides[i] = sqrt(tbvhi_dot(edges[i], edges[i]));
     }
     clearance = fmin(clearance, area / outline / 2);
     for (unsigned i = 0; i < 3; i++) {
-        const double shortfall = clearance * sides[i] / area + TBVHI_SAFE_WEIGHT - weights[i];
-        for (unsigned axis = 0; axis < 3 && shortfall > 0; axis++)
-            move[axis] += shortfall * (corners[i][axis] - point[axis]);
+        least[i] = clearance * sides[i] / area;
+        for (unsigned k = 0; k < 3 && given[i] < least[i]; k++)
+            weights[k] += (least[i] - given[i]) * tbvhi_dot(edges[i], edges[k]) / (sides[i] * sides[i]);
     }
-    const double length = sqrt(tbvhi_dot(move, move)),
-                 longest = TBVHI_SAFE_LONGEST_MOVE * clearance + TBVHI_SAFE_WEIGHT * outline;
+    for (unsigned axis = 0; axis < 3; axis++)
+        point[axis] += (weights[2] - given[2]) * edges[1][axis] - (weights[1] - given[1]) * edges[2][axis];
+
+    double move[3] = {0, 0, 0};
+    for (unsigned i = 0; i < 3; i++)
+        for (unsigned axis = 0; axis < 3 && weights[i] < least[i]; axis++)
+            move[axis] += (least[i] - weights[i]) * (corners[i][axis] - point[axis]);
+    const double length = sqrt(tbvhi_dot(move, move)), longest = TBVHI_SAFE_LONGEST_MOVE * clearance;
     for (unsigned axis = 0; axis < 3; axis++)
         point[axis] += length > longest ? move[axis] * longest / length : move[axis];
 }
@@ -56,10 +77,9 @@ static void tbvhi_safe_origin(const float v0[3], const float v1[3], const float 
     tbvhi_subtract(corners[2], corners[0], second);
     tbvhi_cross(first, second, normal);
     for (unsigned axis = 0; axis < 3; axis++) {
-        const double extent = fmax(fabs(first[axis]), fabs(second[axis]));
         point[axis] = corners[0][axis] + weights[1] * first[axis] + weights[2] * second[axis];
-        error[axis] = TBVHI_SAFE_POINT * fabs(point[axis]) + TBVHI_SAFE_SIDE * extent;
-        longest = fmax(longest, extent);
+        error[axis] = TBVHI_SAFE_POINT * fabs(point[axis]);
+        longest = fmax(longest, fmax(fabs(first[axis]), fabs(second[axis])));
     }
     if (transform) tbvhi_add_object_error(transform, point, error);
 
@@ -67,9 +87,11 @@ static void tbvhi_safe_origin(const float v0[3], const float v1[3], const float 
     double step = 0;
     if (area > 0) {
         const double sizes[3] = {fabs(normal[0]), fabs(normal[1]), fabs(normal[2])};
-        const double height = tbvhi_dot(sizes, error) / area + TBVHI_SAFE_LONGEST * longest;
+        const double blur = tbvhi_plane_error(v0, v1, v2, transform, normal) / area;
+        const double height = tbvhi_dot(sizes, error) / area + blur + TBVHI_SAFE_LONGEST * longest;
+        const double largest_error = fmax(fmax(error[0], error[1]), fmax(error[2], blur));
         step = (tbvhi_dot(normal, towards) < 0 ? -height : height) / area;
-        tbvhi_clear_edges(corners, weights, area, TBVHI_SAFE_CLEARANCE * fmax(fmax(error[0], error[1]), error[2]),
+        tbvhi_clear_edges(corners, weights, area, TBVHI_SAFE_CLEARANCE * fmax(largest_error, TBVHI_ROUNDING * longest),
                           point);
     }
     for (unsigned axis = 0; axis < 3; axis++) origin[axis] = (float)(point[axis] + step * normal[axis]);

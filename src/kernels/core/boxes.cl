@@ -16,21 +16,14 @@
 /* The key that comes after all others. */
 #define TBVHI_MISSED INT_MAX
 
-/* Each slab ends later by this share of its distance, which covers the rounding errors that grow along the ray. The
- * boxes' padding, TBVHI_PAD, covers the rest. */
-#define TBVHI_SLACK 0x1p-18f
-
-/* Each slab also ends later by this, which is more than a plane can move when a product underflows. That holds even for
- * the size of a grid's cell, whose error counts up to 255 times. */
-#define TBVHI_UNDERFLOW 0x1p-115f
-
 /* A ray or a point, prepared for the box test. `limit` is the key beyond which nothing can win.
  *
- * A ray meets a plane at plane * scale + offset, in a parameter that is 0 at tmin. `slack` covers the rounding errors
- * up to tmin. A point has only the limit and the gauge, which gives the keys. */
+ * A ray meets a plane at plane * scale + offset, in a parameter that is 0 a little before tmin. Each slab ends `slack`
+ * floats later, which covers the rounding errors that grow along the ray. The boxes' padding covers the rest. A point
+ * has only the limit and the gauge, which gives the keys. */
 typedef struct tbvhi_box_test {
     float3 scale, offset;
-    float slack;
+    uint slack;
     int limit;
     tbvhi_gauge gauge;
 } tbvhi_box_test;
@@ -40,8 +33,8 @@ typedef struct tbvhi_box_test {
  * and so loses no ray. */
 TBVHI_INLINE bool tbvhi_clip(const tbvhi_box_test *box_test, float3 enters, float3 exits, const int goal, int *key) {
     const int enter = max(max(max(as_int(enters.x), as_int(enters.y)), as_int(enters.z)), 0);
-    const float last = as_float(min(min(as_int(exits.x), as_int(exits.y)), as_int(exits.z)));
-    const int leave = min(as_int(fma(last, 1.0f + TBVHI_SLACK, box_test->slack)), box_test->limit);
+    const int last = min(min(as_int(exits.x), as_int(exits.y)), as_int(exits.z));
+    const int leave = min(as_int(as_uint(last) + box_test->slack), box_test->limit);
     *key = goal == TBVHI_ANY_HIT ? -enter : enter;
     return enter <= leave;
 }

@@ -33,4 +33,19 @@ TBVHI_INLINE bool tbvhi_passes_filter(const tbvh_query *query, const tbvh_ray *r
 #endif
 }
 
+/* What a ray's walk writes seldom, and reads only at its end. It is not worth registers. */
+typedef struct tbvhi_notes {
+    float u, v;    /* of the best hit */
+    uint in_doubt; /* whether anything is left to a careful walk: see walk.cl */
+} tbvhi_notes;
+
+/* For any hit, it only matters that there is one. */
+TBVHI_INLINE void tbvhi_keep(const tbvh_hit *candidate, const int goal, tbvh_hit *best, volatile tbvhi_notes *notes) {
+    best->prim = candidate->prim;
+    if (goal == TBVHI_ANY_HIT) return;
+    *best = *candidate;
+    notes->u = candidate->u;
+    notes->v = candidate->v;
+}
+
 #endif

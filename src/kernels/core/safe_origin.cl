@@ -6,7 +6,6 @@
 #include "../api.cl"
 #include "../dialect/opencl.cl"
 #include "vectors.cl"
-#include "settle.cl"
 
 /* What it costs to take a world point into an instance's space, and back. `apart` is the point less the translation. */
 TBVHI_INLINE float3 tbvhi_object_error(const float4 *rows, float3 apart) {
@@ -22,37 +21,56 @@ TBVHI_INLINE float3 tbvhi_object_error(const float4 *rows, float3 apart) {
     return TBVHI_SAFE_OBJECT * error;
 }
 
-/* The move that takes a point of the triangle away from each edge that it is too near, towards the opposite vertex. In
- * a triangle that is too narrow for the clearance, the middle half is the aim. The edges must be about 1 long. */
+/* The move that takes a point of the triangle away from each edge that it is too near. It first goes straight in from
+ * those edges, and then, for what that lacks in a corner, towards the opposite vertices. In a triangle that is too
+ * narrow for the clearance, the middle half is the aim. The edges must be about 1 long. */
 TBVHI_INLINE float3 tbvhi_clear_edges(float3 first, float3 second, float u, float v, float clearance) {
-    const float3 sides = (float3)(length(second - first), length(second), length(first));
+    const float3 edges[3] = {first - second, second, -first};
+    const float3 sides = (float3)(length(edges[0]), length(edges[1]), length(edges[2]));
     const float area = fmax(length(tbvhi_cross(first, second)), FLT_MIN), outline = sides.x + sides.y + sides.z;
     clearance = fmin(clearance, area / outline / 2.0f);
-    const float3 shortfalls = fmax(clearance / area * sides + TBVHI_SAFE_WEIGHT - (float3)(1.0f - u - v, u, v), 0.0f);
+    const float3 least = clearance / area * sides;
+    const float3 pushes = fmax(least - (float3)(1.0f - u - v, u, v), 0.0f) / fmax(sides * sides, FLT_MIN);
+    const float3 push = pushes.x * edges[0] + pushes.y * edges[1] + pushes.z * edges[2];
+    const float2 straight = (float2)(tbvhi_dot(push, edges[1]), tbvhi_dot(push, edges[2]));
+    u += straight.x;
+    v += straight.y;
+
+    const float3 shortfalls = fmax(least - (float3)(1.0f - u - v, u, v), 0.0f);
     const float sum = shortfalls.x + shortfalls.y + shortfalls.z;
     const float3 move = (shortfalls.y - sum * u) * first + (shortfalls.z - sum * v) * second;
-    return move * fmin((TBVHI_SAFE_LONGEST_MOVE * clearance + TBVHI_SAFE_WEIGHT * outline) / length(move), 1.0f);
+    return straight.x * first + straight.y * second +
+           move * fmin((TBVHI_SAFE_LONGEST_MOVE * clearance) / length(move), 1.0f);
 }
 
 static inline float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
                                       float3 dir) {
-    const float3 vertices[3] = {v0, v1, v2};
     float3 first = v1 - v0, second = v2 - v0, error = (float3)(0.0f);
-    float3 point = tbvhi_point_less_origin(vertices, hit->u, hit->v, (float3)(0.0f));
+    float3 point = v0 + fma((float3)(hit->u), first, hit->v * second);
+    const float extent = tbvhi_largest(fmax(fabs(first), fabs(second)));
+    float4 rows[3] = {(float4)(1.0f, 0.0f, 0.0f, 0.0f), (float4)(0.0f, 1.0f, 0.0f, 0.0f),
+                      (float4)(0.0f, 0.0f, 1.0f, 0.0f)};
     if (transform) {
-        const float4 rows[3] = {vload4(0, transform), vload4(1, transform), vload4(2, transform)};
+        for (size_t i = 0; i < 3; i++) rows[i] = vload4(i, transform);
         error = tbvhi_object_error(rows, tbvhi_transform(rows, point, 0.0f));
         point = tbvhi_transform(rows, point, 1.0f);
         first = tbvhi_transform(rows, first, 0.0f);
         second = tbvhi_transform(rows, second, 0.0f);
     }
-    const float3 extent = fmax(fabs(first), fabs(second)), normal = tbvhi_normal(first, second);
-    error += TBVHI_SAFE_POINT * fabs(point) + TBVHI_SAFE_SIDE * extent;
-    const float longest = tbvhi_largest(extent), rescale = tbvhi_normalizer(longest), size = length(normal);
+    error += TBVHI_SAFE_POINT * fabs(point);
+    const float3 normal = tbvhi_normal(first, second);
+    const float longest = tbvhi_largest(fmax(fabs(first), fabs(second)));
+    const float rescale = tbvhi_normalizer(longest), size = length(normal);
     if (!(size > 0.0f)) return point;
-    const float step = (tbvhi_dot(fabs(normal), error) / size + TBVHI_SAFE_LONGEST * longest) / size;
+
+    /* How far rounding in the triangle's own space can move its plane. */
+    const float3 rise = fabs(normal.x * rows[0].xyz + normal.y * rows[1].xyz + normal.z * rows[2].xyz);
+    const float tilt = fmin(rise.x, rise.y) + fmin(fmax(rise.x, rise.y), rise.z);
+    const float blur = TBVHI_SAFE_TILT * extent * tilt / size;
+    const float step = (tbvhi_dot(fabs(normal), error) / size + blur + TBVHI_SAFE_LONGEST * longest) / size;
+    const float largest_error = fmax(fmax(tbvhi_largest(error), blur), TBVHI_ROUNDING * longest);
     const float3 move = tbvhi_clear_edges(first * rescale, second * rescale, hit->u, hit->v,
-                                          TBVHI_SAFE_CLEARANCE * tbvhi_largest(error) * rescale);
+                                          TBVHI_SAFE_CLEARANCE * largest_error * rescale);
     return point + fma((float3)(tbvhi_dot(normal, dir) < 0.0f ? -step : step), normal, move / rescale);
 }
 

@@ -1,7 +1,4 @@
-/* ---- Testing a ray against a triangle ----
- *
- * The test works in the sheared space of Woop, Benthin and Wald (2013), and takes t from the equation of the triangle's
- * plane. It decides only what its rounding cannot have changed, and leaves the few other triangles to settle.cl. */
+/* ---- Testing a ray against a triangle ---- */
 #ifndef TBVHI_CORE_TRIANGLES_CL
 #define TBVHI_CORE_TRIANGLES_CL
 
@@ -11,66 +8,76 @@
 #include "../dialect/instructions.cl"
 #include "vectors.cl"
 #include "rules.cl"
-#include "settle.cl"
+#include "shear.cl"
+#include "edges.cl"
 
-/* A ray prepared for the triangle test. `rows` says which of a triangle's three quads become x, y and z, and the ray
- * runs along (slope.x, slope.y, 1). Its origin may have been moved along it, by `moved` in z. */
-typedef struct tbvhi_shear {
-    float3 origin;
-    float2 slope;
-    float moved, t_per_z;
-    uint3 rows;
-} tbvhi_shear;
+/* Below this area, a product may have underflowed. */
+#define TBVHI_LEAST_SURE_AREA 0x1p-90f
 
-/* Rounding moves an edge function by at most this share of the triangle's width times its distance. */
-#define TBVHI_EDGE_ERROR (12.0f * TBVHI_ROUNDING)
+/* A plane that the ray meets at a smaller angle than this tells no more than the weights do. */
+#define TBVHI_LEAST_SURE_ANGLE 0x1p-18f
 
-/* A product that is smaller than this may have lost terms to underflow. */
-#define TBVHI_LEAST_SURE_PRODUCT 0x1p-100f
+/* The depth by the equation of the triangle's plane, or else the interpolated one. Its error on each axis counts only
+ * as much as the normal does, so a triangle that lies along two axes may be of any size. */
+TBVHI_INLINE float tbvhi_meet_plane(tbvhi_quads bvh, uint slot, const tbvhi_shear *shear, float interpolated,
+                                    const bool careful) {
+    const float3 x = as_float3(tbvhi_load_row(bvh, slot, shear->rows.x).xyz),
+                 y = as_float3(tbvhi_load_row(bvh, slot, shear->rows.y).xyz),
+                 z = as_float3(tbvhi_load_row(bvh, slot, shear->rows.z).xyz);
+    const float3 vertex = (float3)(x.x, y.x, z.x);
+    const float3 first = (float3)(x.y, y.y, z.y) - vertex, second = (float3)(x.z, y.z, z.z) - vertex;
+    const float3 normal = careful ? tbvhi_normal(first, second) : tbvhi_cross(first, second);
+    const float first_term = normal.x * shear->slope.x, rate = first_term + fma(normal.y, shear->slope.y, normal.z);
+    const float depth = tbvhi_dot(normal * tbvhi_reciprocal(rate), vertex - shear->origin);
+    /* If the rate's three terms cancel, any two of them show how large they were. */
+    return fabs(rate) > fma(fabs(first_term) + fabs(normal.z), TBVHI_LEAST_SURE_ANGLE, FLT_MIN) ? depth : interpolated;
+}
+
+/* An interpolated depth loses precision as its terms cancel. It is kept if their sizes add up to at most SURE_SPREAD
+ * times the result. Its error is below SPREAD_ERROR times that sum, which rules out most surfaces that a ray leaves. */
+#define TBVHI_SURE_SPREAD 3.0f
+#define TBVHI_SPREAD_ERROR (64.0f * TBVHI_ROUNDING)
 
 /* Makes the triangle the hit, if it is hit, beats *hit and meets the query. `ray` is in the world. */
-TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint triangle, const tbvhi_shear *shear, const tbvh_ray *ray,
-                                       uint instance, const tbvh_query *query, const int goal, tbvh_hit *hit) {
-    const uint4 x_row = tbvhi_load(bvh + (triangle + shear->rows.x)),
-                y_row = tbvhi_load(bvh + (triangle + shear->rows.y)),
-                z_row = tbvhi_load(bvh + (triangle + shear->rows.z));
-    const float3 vertices[3] = {as_float3((uint3)(x_row.x, y_row.x, z_row.x)),
-                                as_float3((uint3)(x_row.y, y_row.y, z_row.y)),
-                                as_float3((uint3)(x_row.z, y_row.z, z_row.z))};
-    const float3 corner = vertices[0] - shear->origin, first = vertices[1] - vertices[0],
-                 second = vertices[2] - vertices[0];
-    const float2 a = tbvhi_sheared(corner, shear->slope), b = tbvhi_sheared(first, shear->slope),
-                 c = tbvhi_sheared(second, shear->slope);
-    const float per_area = tbvhi_reciprocal(fma(b.x, c.y, -b.y * c.x));
-    tbvhi_crossing crossing;
-    crossing.u = fma(a.y, c.x, -a.x * c.y) * per_area;
-    crossing.v = fma(a.x, b.y, -a.y * b.x) * per_area;
-    const float inside = fmin(fmin(crossing.u, crossing.v), 1.0f - crossing.u - crossing.v);
-    const float width = fabs(b.x) + fabs(b.y) + fabs(c.x) + fabs(c.y);
-    const float distance = width + fabs(corner.z) + fabs(first.z) + fabs(second.z);
-    const float error =
-        fma(width, distance, TBVHI_LEAST_SURE_PRODUCT / TBVHI_EDGE_ERROR) * fabs(per_area) * TBVHI_EDGE_ERROR;
-    if (inside < -error) return false;
-
-    const float3 normal = fma(first.yzx, second.zxy, -first.zxy * second.yzx), reach = fmax(fabs(first), fabs(second));
-    const float height = tbvhi_dot(normal, corner);
-    crossing.area = fma(normal.x, shear->slope.x, fma(normal.y, shear->slope.y, normal.z));
-    crossing.depth = height * tbvhi_reciprocal(crossing.area);
-    float t = (crossing.depth + shear->moved) * shear->t_per_z;
-    const float share = ((t < 0.0f) & (ray->tmin >= 0.0f)) ? TBVHI_LEAST_SIGNED_HEIGHT : TBVHI_LEAST_HEIGHT;
-    const float least_height = fma(reach.x * reach.y * reach.z, share, TBVHI_LEAST_SURE_PRODUCT);
-    if (!((inside > error) & (fabs(height) > least_height) & (fabs(height) < FLT_MAX))) {
-        if (!tbvhi_settle(vertices, shear->origin, shear->slope, &crossing)) return false;
-        t = (crossing.depth + shear->moved) * shear->t_per_z;
+TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_shear *shear, const tbvh_ray *ray,
+                                       uint instance, const tbvh_query *query, const int goal, const bool careful,
+                                       tbvh_hit *hit) {
+    const uint4 x_row = tbvhi_load_row(bvh, slot, shear->rows.x), y_row = tbvhi_load_row(bvh, slot, shear->rows.y);
+    uint4 z_row = tbvhi_load_row(bvh, slot, shear->rows.z);
+    float3 z = as_float3(z_row.xyz) - shear->origin.z, weights;
+    const float3 x = fma((float3)(-shear->slope.x), z, as_float3(x_row.xyz) - shear->origin.x);
+    const float3 y = fma((float3)(-shear->slope.y), z, as_float3(y_row.xyz) - shear->origin.y);
+    bool by_margin = false;
+    if (!(careful ? tbvhi_weigh_with_margin(x, y, z, shear->slope, &weights, &by_margin) : tbvhi_weigh(x, y, &weights)))
+        return false;
+    if (careful) {
+        z_row = tbvhi_load_row(bvh, tbvhi_anew(slot), shear->rows.z);
+        z = as_float3(z_row.xyz) - shear->origin.z;
     }
 
-    const tbvh_hit candidate = {t, crossing.u, crossing.v, z_row.w, instance};
-    const uint side =
-        (as_uint(crossing.area) ^ as_uint(shear->t_per_z)) >> TBVHI_SIGN_SHIFT ? TBVH_CULL_FRONT : TBVH_CULL_BACK;
-    if (!((candidate.t > ray->tmin) & tbvhi_beats(&candidate, hit, goal) & (side != query->cull)) ||
+    const float area = weights.x + weights.y + weights.z;
+    const bool has_area = careful || fabs(area) > TBVHI_LEAST_SURE_AREA;
+    weights *= tbvhi_reciprocal(area);
+    const float depth = tbvhi_dot(weights, z), spread = tbvhi_dot(weights, fabs(z));
+    float t = tbvhi_t_at(shear, depth);
+    if (by_margin || !(has_area & (spread <= TBVHI_SURE_SPREAD * fabs(depth)))) {
+        if (!has_area) {
+            shear->notes->in_doubt = true;
+            return false;
+        }
+        if (!by_margin && fma(TBVHI_SPREAD_ERROR * spread, fabs(shear->t_per_z), t) <= ray->tmin) return false;
+        slot = tbvhi_anew(slot);
+        t = tbvhi_t_at(shear, tbvhi_meet_plane(bvh, slot, shear, depth, careful));
+        z_row.w = tbvhi_load_prim(bvh, slot, shear); /* so that it need not wait in a register */
+    }
+
+    const tbvh_hit candidate = {t, weights.y, weights.z, z_row.w, instance};
+    /* The front's number follows the back's. */
+    const uint side = TBVH_CULL_BACK + ((as_uint(area) ^ as_uint(shear->t_per_z)) >> TBVHI_SIGN_SHIFT);
+    if (!((t > ray->tmin) & tbvhi_beats(&candidate, hit, goal) & (side != query->cull)) ||
         !tbvhi_passes_filter(query, ray, &candidate))
         return false;
-    *hit = candidate;
+    tbvhi_keep(&candidate, goal, hit, shear->notes);
     return true;
 }
 

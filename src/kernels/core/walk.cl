@@ -1,4 +1,13 @@
-/* ---- The traversal loop, for every layout and every query ---- */
+/* ---- The traversal loop, for every layout and every query ----
+ *
+ * A GPU pays for each instruction and each register of this loop, so a ray first takes a quick walk, which handles only
+ * what is usual. If that meets one of these, it leaves a note, and a careful walk goes over the tree again:
+ *
+ *     a slot without area, along which its neighbours may leave a crack
+ *     a triangle that is tiny as the ray sees it, or edge on
+ *     a ray that starts far behind its origin, or coordinates so large that they could overflow
+ *
+ * Like the goal, `careful` is always a constant. */
 #ifndef TBVHI_CORE_WALK_CL
 #define TBVHI_CORE_WALK_CL
 
@@ -12,6 +21,7 @@
 #include "layout_links.cl"
 #include "layout_cwbvh.cl"
 #include "triangles.cl"
+#include "shear.cl"
 #include "rays.cl"
 #include "points.cl"
 
@@ -29,7 +39,7 @@ typedef struct tbvhi_level {
 /* Enters the tree of the instance in a slot, or the root if `instance` is null. `ids` is the slot's quad of numbers:
  * the instance's own, its mask, and the offset of its tree. False if nothing can be found in the tree. */
 TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads instance, uint4 ids, const tbvh_ray *ray,
-                              float t, tbvhi_search *search, const int goal) {
+                              float t, tbvhi_search *search, const int goal, const bool careful) {
     level->header = instance ? bvh + ids.z : bvh;
     const uint4 header = tbvhi_load(level->header); /* layout, kind, offset of the slots, largest coordinate */
     level->slots = (instance ? ids.z : 0) + header.z;
@@ -37,8 +47,8 @@ TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads i
     level->instance = instance ? ids.x : TBVH_NONE;
     level->ray = *ray;
     const bool has_shapes = goal == TBVHI_CLOSEST_POINT ? TBVH_SHAPE_POINTS : TBVH_SHAPES;
-    const bool known = header.x == TBVH_LAYOUT && (header.y == TBVHI_KIND_TRIANGLES ||
-                                                   (header.y == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES));
+    const bool known = (header.x == TBVH_LAYOUT) & (header.y == TBVHI_KIND_TRIANGLES ||
+                                                    (header.y == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES));
     if (goal == TBVHI_CLOSEST_POINT)
         return tbvhi_prepare_point(search, instance, level->header, &level->box_test) & known;
     if (instance) {
@@ -47,85 +57,111 @@ TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads i
         level->ray = tbvh_make_ray(tbvhi_to_object(inverse, tbvhi_vector(ray->origin), true),
                                    tbvhi_to_object(inverse, tbvhi_vector(ray->dir), false), ray->tmin, ray->tmax);
     }
-    return tbvhi_prepare_ray(&level->ray, t, level->header, as_float(header.w), &level->box_test, &level->range,
-                             &level->shear) &
-           known;
+    const bool usable = tbvhi_prepare_ray(&level->ray, known ? t : -INFINITY, level->header, as_float(header.w),
+                                          careful, &level->box_test, &level->range, &level->shear);
+    level->shear.rows += level->slots;
+    return usable;
 }
 
 /* Tests one triangle or shape, and narrows the search if it is the best so far. */
 TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
-                                  const tbvh_query *query, const int goal, tbvh_hit *hit, tbvhi_search *search) {
+                                  const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
+                                  tbvhi_search *search) {
     const bool is_shape = (TBVH_SHAPES || TBVH_SHAPE_POINTS) && level->kind == TBVHI_KIND_SHAPES;
     const uint offset = level->slots + slot * (is_shape ? TBVHI_SHAPE_QUADS : TBVHI_TRIANGLE_QUADS);
     const uint tag = is_shape ? tbvhi_load(level->header + TBVHI_HEADER_TAG_QUAD).x : 0;
     if (goal == TBVHI_CLOSEST_POINT)
         return is_shape ? tbvhi_measure_shape(search, &level->box_test, offset, tag, level->instance, query)
                         : tbvhi_measure_triangle(search, &level->box_test, offset, level->instance, query);
-    if (is_shape ? !tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit)
-                 : !tbvhi_trace_triangle(bvh, offset, &level->shear, ray, level->instance, query, goal, hit))
+    if (is_shape ? !tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit,
+                                      level->shear.notes)
+                 : !tbvhi_trace_triangle(bvh, slot, &level->shear, ray, level->instance, query, goal, careful, hit))
         return false;
-    tbvhi_shorten(&level->box_test, &level->range, hit->t);
+    if (goal == TBVHI_CLOSEST_HIT && !(careful && tbvhi_runs_backward(&level->range)))
+        tbvhi_shorten(&level->box_test, &level->range, hit->t);
     return true;
 }
 
-/* Work-items that run in step pay for a primitive test whenever one of them needs it, so each turn of the loop visits
- * up to TBVH_NODE_STEPS nodes and then up to TBVH_PRIM_STEPS primitives. A point's query and result are in `search`,
- * which is null for a ray. */
+/* Walks on from the root, which `level` has entered. An instance's entries go on the same stack, above the top level's.
+ *
+ * Work-items that run in step pay for a primitive test whenever one of them needs it, so each turn of a quick walk
+ * visits up to TBVH_NODE_STEPS nodes and then up to TBVH_PRIM_STEPS primitives. */
+TBVHI_INLINE void tbvhi_traverse(tbvhi_level *level, tbvhi_quads bvh, tbvhi_top top, const tbvh_ray *ray,
+                                 const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
+                                 tbvhi_search *search) {
+    tbvhi_cursor cursor = tbvhi_begin(&top, goal), outside = cursor; /* the top level's, while in an instance */
+    bool outside_backward = false;
+    for (;;) {
+#pragma unroll
+        for (int step = 0; step < TBVH_NODE_STEPS; step++)
+            if ((step == 0 || !careful) && tbvhi_at_node(&cursor))
+                tbvhi_visit_node(&cursor, &top, level->header + TBVHI_HEADER_QUADS, &level->box_test, goal);
+#pragma unroll
+        for (int step = 0; step < TBVH_PRIM_STEPS; step++) {
+            if (!((step == 0 || !careful) && tbvhi_at_slot(&cursor))) continue;
+            const uint slot = tbvhi_slot(&cursor);
+            if (TBVH_INSTANCES && level->kind == TBVHI_KIND_INSTANCES) {
+                const tbvhi_quads instance = bvh + (level->slots + slot * TBVHI_INSTANCE_QUADS);
+                const uint4 ids = tbvhi_load(instance + TBVHI_INSTANCE_IDS_QUAD);
+                tbvhi_next_slot(&cursor, &top, &level->box_test, goal);
+                if (ids.y & (query->mask ? query->mask : ~0u)) {
+                    outside = cursor;
+                    outside_backward = careful && tbvhi_runs_backward(&level->range);
+                    const bool entered = tbvhi_enter(level, bvh, instance, ids, ray, hit->t, search, goal, careful);
+                    cursor = entered ? tbvhi_begin(&top, goal) : tbvhi_done();
+                }
+            } else {
+                const bool found = tbvhi_test_slot(level, bvh, slot, ray, query, goal, careful, hit, search);
+                tbvhi_next_slot(&cursor, &top, &level->box_test, goal);
+                if (found && goal == TBVHI_ANY_HIT) cursor = outside = tbvhi_done();
+            }
+        }
+        if (!tbvhi_is_done(&cursor)) continue;
+        if (careful && goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE) break;
+        if (careful && tbvhi_runs_backward(&level->range)) {
+            tbvhi_turn_round(&level->box_test, &level->range, hit->t);
+            cursor = tbvhi_begin(&top, goal);
+            continue;
+        }
+        if (!TBVH_INSTANCES || level->instance == TBVH_NONE || (tbvhi_is_done(&outside) && !outside_backward)) break;
+        cursor = outside;
+        (void)tbvhi_enter(level, bvh, 0, (uint4)(0), ray, hit->t, search, goal, careful);
+        if (careful && tbvhi_runs_backward(&level->range) && !outside_backward)
+            tbvhi_turn_round(&level->box_test, &level->range, hit->t);
+    }
+}
+
+/* A point's query and result are in `search`, which is null for a ray. */
 TBVHI_INLINE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_query *given, const int goal,
                              tbvh_hit *hit, tbvhi_search *search) {
     const tbvh_query defaults = {0, TBVH_CULL_NONE, 0, {0, 0, 0, 0}};
     const tbvh_query query = given ? *given : defaults;
     const tbvh_hit miss = {ray->tmax, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE};
     *hit = miss;
+    /* Beside the stack, the notes stay in memory. */
+    struct {
+        uint2 stack[(1 + TBVH_INSTANCES) * TBVHI_STACK_SIZE];
+        tbvhi_notes notes;
+    } memory;
     tbvhi_level level;
-    if (!tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, search, goal)) return false;
+    level.shear.notes = &memory.notes;
+    if (goal != TBVHI_CLOSEST_POINT) level.shear.notes->in_doubt = false;
 
-    /* An instance's entries go on the same stack, above the top level's. Meanwhile `outside` keeps the top level's
-     * cursor. */
-    uint2 stack[(1 + TBVH_INSTANCES) * TBVHI_STACK_SIZE];
-    tbvhi_top top = (tbvhi_top)stack;
-    tbvhi_cursor cursor = tbvhi_begin(&top, goal), outside = cursor;
-    bool outside_backward = false;
-    for (;;) {
-#pragma unroll
-        for (int step = 0; step < TBVH_NODE_STEPS; step++)
-            if (tbvhi_at_node(&cursor))
-                tbvhi_visit_node(&cursor, &top, level.header + TBVHI_HEADER_QUADS, &level.box_test, goal);
-#pragma unroll
-        for (int step = 0; step < TBVH_PRIM_STEPS; step++) {
-            if (!tbvhi_at_slot(&cursor)) continue;
-            const uint slot = tbvhi_slot(&cursor);
-            if (TBVH_INSTANCES && level.kind == TBVHI_KIND_INSTANCES) {
-                const tbvhi_quads instance = bvh + (level.slots + slot * TBVHI_INSTANCE_QUADS);
-                const uint4 ids = tbvhi_load(instance + TBVHI_INSTANCE_IDS_QUAD);
-                tbvhi_next_slot(&cursor, &top, &level.box_test, goal);
-                if (ids.y & (query.mask ? query.mask : ~0u)) {
-                    outside = cursor;
-                    outside_backward = goal != TBVHI_CLOSEST_POINT && level.range.backward;
-                    cursor = tbvhi_enter(&level, bvh, instance, ids, ray, hit->t, search, goal)
-                                 ? tbvhi_begin(&top, goal)
-                                 : tbvhi_done();
-                }
-            } else {
-                const bool found = tbvhi_test_slot(&level, bvh, slot, ray, &query, goal, hit, search);
-                tbvhi_next_slot(&cursor, &top, &level.box_test, goal);
-                if (found && goal == TBVHI_ANY_HIT) cursor = tbvhi_done();
-            }
-        }
-        if (!tbvhi_is_done(&cursor)) continue;
-        if (goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE) break;
-        if (goal != TBVHI_CLOSEST_POINT && level.range.backward) {
-            tbvhi_turn_round(&level.box_test, &level.range, hit->t);
-            cursor = tbvhi_begin(&top, goal);
-            continue;
-        }
-        if (!TBVH_INSTANCES || level.instance == TBVH_NONE || (tbvhi_is_done(&outside) && !outside_backward)) break;
-        cursor = outside;
-        (void)tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, search, goal);
-        if (goal != TBVHI_CLOSEST_POINT && level.range.backward && !outside_backward)
-            tbvhi_turn_round(&level.box_test, &level.range, hit->t);
+    if (tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, search, goal, false))
+        tbvhi_traverse(&level, bvh, (tbvhi_top)memory.stack, ray, &query, goal, false, hit, search);
+    const bool finished = goal == TBVHI_CLOSEST_POINT || (goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE);
+    if (!finished && level.shear.notes->in_doubt) {
+        /* Without instances, the level is still the root, so the ray need not stay in registers. */
+        if (TBVH_INSTANCES) (void)tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, search, goal, true);
+        tbvhi_traverse(&level, bvh, (tbvhi_top)memory.stack, ray, &query, goal, true, hit, search);
     }
-    return hit->prim != TBVH_NONE;
+
+    const bool found = hit->prim != TBVH_NONE;
+    if (goal == TBVHI_CLOSEST_HIT) {
+        hit->u = found ? level.shear.notes->u : 0.0f;
+        hit->v = found ? level.shear.notes->v : 0.0f;
+    }
+    return found;
 }
 
 #endif

@@ -39,15 +39,6 @@ TBVHI_INLINE tbvhi_wide tbvhi_wide_scale(tbvhi_wide a, float3 factor) {
     return tbvhi_make_wide(product, fma(a.low, factor, fma(a.high, factor, -product)));
 }
 
-/* The dot product of a and b, each times `rescale`. That is a power of two, which keeps the products in range. */
-TBVHI_INLINE float tbvhi_wide_dot(tbvhi_wide a, tbvhi_wide b, float rescale) {
-    a = tbvhi_make_wide(a.high * rescale, a.low * rescale);
-    tbvhi_wide terms = tbvhi_wide_scale(a, b.high * rescale);
-    terms.low = fma(a.high + a.low, b.low * rescale, terms.low);
-    const tbvhi_wide two = tbvhi_wide_add(terms, tbvhi_make_wide(terms.high.yzx, terms.low.yzx));
-    return (two.high.x + terms.high.z) + (two.low.x + terms.low.z);
-}
-
 /* A vector or a point of an instance, in the world. `instance` is its slot, or null for none. */
 TBVHI_INLINE tbvhi_wide tbvhi_wide_to_world(tbvhi_quads instance, tbvhi_wide v, const bool is_point) {
     if (!TBVH_INSTANCES || !instance) return v;

@@ -46,10 +46,13 @@ TBVHI_INLINE void tbvhi_trace_entry(tbvhi_quads bvh, tbvhi_quads rays, uint coun
     tbvh_hit hit;
     query.index += index;
     const bool found = tbvhi_walk(bvh, &ray, &query, goal, &hit, 0);
-    if (goal == TBVHI_ANY_HIT)
+    if (goal == TBVHI_ANY_HIT) {
         occluded[index] = found;
-    else
-        tbvhi_store_hit(&hits[index], &hit);
+        return;
+    }
+    /* Working out the index again spares the walk a register. */
+    const uint in_launch = (uint)get_group_id(0) * TBVH_GROUP_SIZE + (uint)get_local_id(0);
+    tbvhi_store_hit(&hits[in_launch + (uint)get_global_offset(0)], &hit);
 }
 
 TBVHI_BATCH_KERNEL(tbvh_intersect_batch, tbvh_hit) {
