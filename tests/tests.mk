@@ -4,6 +4,7 @@
 #   make test-plain     the programs without sanitizers, for a GPU machine with just a C compiler and OpenCL
 #   make test-races     under ThreadSanitizer
 #   make test-oclgrind  the small cases on a simulated device that reports stray accesses
+#   make test-flushed   some cases on a device that is told to flush denormal numbers to zero
 #   make test-neon      the CPU tests for AArch64, under qemu
 #   make test-long      what is too slow for every run: 5,000 threaded builds, and every variant of the kernels
 #   make test-release   the releases' programs, saved trees and kernels: see tests/release/release.mk
@@ -13,7 +14,7 @@
 #   make size           time and memory of large builds, up to MILLIONS million triangles
 #   make fixtures       rewrites tests/fixtures/, which only a new version of the file format should need
 
-.PHONY: test test-plain test-races test-oclgrind test-neon test-long fast-math fuzz no-ray-lost size fixtures
+.PHONY: test test-plain test-races test-oclgrind test-flushed test-neon test-long fast-math fuzz no-ray-lost size fixtures
 .PHONY: suite fuzz-each program always
 
 # A configuration is a compiler and its flags. Each has a folder, in which the library is compiled once. Those
@@ -97,6 +98,9 @@ test-long:
 test-oclgrind:
 	+@$(IN)$(OCLGRIND_CONFIG) suite ONLY=small RUNNER=tests/runners/oclgrind.sh
 OCLGRIND_CONFIG = plain
+
+test-flushed:
+	+@KERNEL_OPTIONS=-cl-denorms-are-zero TRACERS=device $(IN)plain suite ONLY='far precision'
 
 fast-math:
 	@tests/cpu/compilers_test.sh $(BUILD) fast-math all

@@ -3,7 +3,8 @@
  *
  *     for (backend b = backends(g, EVERYWHERE); backend_next(&b);) trace(&b, rays, count, EVERYTHING, hits);
  *
- * TRACERS=text in the environment keeps the backends whose names contain the text, such as "device" or "CWBVH". */
+ * TRACERS=text in the environment keeps the backends whose names contain the text, such as "device" or "CWBVH".
+ * KERNEL_OPTIONS=text gives the device's compiler more options. */
 #ifndef BACKENDS_H
 #define BACKENDS_H
 

@@ -48,6 +48,7 @@ void device_collect(cl_mem buffer, void *data, size_t size) {
 tocl_source plain_source(void) {
     tocl_source source;
     memset(&source, 0, sizeof source);
+    source.options = getenv("KERNEL_OPTIONS");
     return source;
 }
 
@@ -86,8 +87,18 @@ static tocl_program *callbacks(void) {
     return program;
 }
 
+/* The batch kernels as compiled with KERNEL_OPTIONS, or NULL for the library's own. */
+static tocl_program *with_other_options(void) {
+    static tocl_program *program;
+    tocl_source source = plain_source();
+    source.text = "";
+    if (source.options && !program) REQUIRE(CHECK_TOCL(tocl_build(device_context(), &source, &program)));
+    return program;
+}
+
 static tocl_query begin_query(query_data data, size_t count) {
     tocl_query query = {data.visible.mask, data.visible.cull, NULL, {NULL, NULL, NULL, NULL}};
+    query.program = with_other_options();
     if (!data.visible.alphas && !data.geom->sphere_count) return query;
     query.program = callbacks();
     query.buffers[0] = device_buffer(data.visible.alphas, ALPHA_COUNT * sizeof(float));

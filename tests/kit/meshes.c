@@ -116,6 +116,28 @@ mesh mesh_ball(unsigned side, double bumps) {
     return m;
 }
 
+mesh mesh_sealed_ball(unsigned side) {
+    mesh ball = mesh_ball(side, 0.15), m = mesh_empty();
+    for (size_t i = 0; i < 9 * ball.count; i++) ball.floats[i] = roundf(ball.floats[i] * 64) / 64;
+    for (size_t i = 0; i < ball.count; i++) {
+        vec p[3];
+        mesh_corners(&ball, i, p);
+        const vec middle = i % 2 ? mix(p[0], p[1], 0.5) : p[0];
+        mesh_add(&m, middle, p[1], p[2]);
+        if (i % 2) mesh_add(&m, p[0], middle, p[2]);
+        if (i % 2) mesh_add(&m, p[0], p[1], middle);
+    }
+    mesh_free(&ball);
+    return m;
+}
+
+mesh mesh_square(double half, double height) {
+    mesh m = mesh_empty();
+    mesh_add(&m, xyz(-half, -half, height), xyz(half, -half, height), xyz(half, half, height));
+    mesh_add(&m, xyz(-half, -half, height), xyz(half, half, height), xyz(-half, half, height));
+    return m;
+}
+
 mesh mesh_soup(size_t count, rng seed) {
     mesh m = mesh_empty();
     for (size_t i = 0; i < count; i++) {

@@ -38,6 +38,13 @@ mesh mesh_hills(unsigned side);
 mesh mesh_cube(unsigned side);
 mesh mesh_ball(unsigned side, double bumps);
 
+/* A ball in which every other triangle is cut in two at the middle of an edge. A triangle without area joins the halves
+ * to the neighbour there. Its coordinates are multiples of 1/128, so that they stay exact up to 1e5 from 0. */
+mesh mesh_sealed_ball(unsigned side);
+
+/* The square [-half,half]^2 in the plane z = height, as two triangles. */
+mesh mesh_square(double half, double height);
+
 /* Triangles of very uneven size around [-4,4]^3, a quarter of them in axis-aligned planes. */
 mesh mesh_soup(size_t count, rng seed);
 

@@ -14,7 +14,7 @@
 #include <string.h>
 
 /* The rays are spread over all mixtures of these, and each mixture over the qualities. */
-enum { MESHES = 3, TRANSFORMS = 5, PLAIN = 0, INSTANCED = 1, REFITTED = 2, FORMS = 3, MOST_BACKENDS = 16 };
+enum { MESHES = 4, TRANSFORMS = 5, PLAIN = 0, INSTANCED = 1, REFITTED = 2, FORMS = 3, MOST_BACKENDS = 16 };
 
 typedef struct tally {
     char name[64];
@@ -33,6 +33,7 @@ static void count_losses(const char *name, size_t traced, size_t lost) {
 }
 
 static mesh closed_mesh(int which, unsigned side) {
+    if (which == MESHES - 1) return mesh_sealed_ball(side);
     return which ? mesh_ball(side * (unsigned)which, 0.15 * which) : mesh_cube(side);
 }
 

@@ -21,8 +21,9 @@
 
 enum { PRIMS = 300, RAYS = 300, POINTS = 60, GROUP_SIZE = 32 };
 
-/* The kit's four samples, and a mesh that the HIGH quality splits. */
-enum { SPLIT_MESH = SAMPLE_MIXED + 1, SAMPLES };
+/* The kit's four samples, a mesh that the HIGH quality splits, and one so far from 0 that its boxes have the least
+ * padding. */
+enum { SPLIT_MESH = SAMPLE_MIXED + 1, FAR_MESH, SAMPLES };
 
 static const visibility MASKED = {0x101, TBVH_CULL_BACK, NULL};
 
@@ -30,6 +31,7 @@ static const char *version, *kernels_path;
 
 /* Any two seeds give the same number of primitives. */
 static geometry *sample(int which, rng seed) {
+    if (which == FAR_MESH) return geometry_of(mesh_under(mesh_ball(5, 0.1 * (double)seed), moved(1e5, 0, -1e4)));
     if (which != SPLIT_MESH) return geometry_sample(which, PRIMS, seed);
     return geometry_of(mesh_under(mesh_to_split(), moved((double)seed, 0, 0)));
 }
