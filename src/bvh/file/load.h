@@ -69,8 +69,14 @@ static tbvh_status tbvhi_read_block(tbvhi_reader *reader, tbvh_bvh **out) {
     tbvhi_copying copying = {bvh->block.nodes, reader->at + sizeof header, bvh->block.size - sizeof header};
     tbvhi_parallel_for(&reader->pool, tbvhi_file_pieces(copying.size), 1, tbvhi_copy_pieces, &copying);
     reader->at += bvh->block.size;
-    tbvhi_revise(bvh);
     return TBVH_OK;
+}
+
+/* Nothing may decode a block's nodes before it has been checked. */
+static tbvh_status tbvhi_admit_block(tbvhi_pool *pool, tbvh_bvh *bvh) {
+    const tbvh_status status = tbvhi_check_block(pool, bvh);
+    if (status == TBVH_OK) tbvhi_revise(bvh);
+    return status;
 }
 
 static tbvh_status tbvhi_read_blases(tbvhi_reader *reader, uint32_t count, tbvhi_blas_list *blases) {
@@ -81,7 +87,7 @@ static tbvh_status tbvhi_read_blases(tbvhi_reader *reader, uint32_t count, tbvhi
         status = tbvhi_read_block(reader, blas);
         if (status == TBVH_OK)
             status =
-                tbvhi_kinds[(*blas)->kind].has_blases ? TBVH_ERROR_DAMAGED : tbvhi_check_block(&reader->pool, *blas);
+                tbvhi_kinds[(*blas)->kind].has_blases ? TBVH_ERROR_DAMAGED : tbvhi_admit_block(&reader->pool, *blas);
     }
     return status;
 }
@@ -89,12 +95,12 @@ static tbvh_status tbvhi_read_blases(tbvhi_reader *reader, uint32_t count, tbvhi
 /* Checks the file's last tree, whose BLASes are the trees before it. A scene must hold each instance once. */
 static tbvh_status tbvhi_check_loaded(tbvhi_pool *pool, tbvh_bvh *bvh) {
     if (!tbvhi_kinds[bvh->kind].has_blases)
-        return bvh->blases.count == 0 ? tbvhi_check_block(pool, bvh) : TBVH_ERROR_DAMAGED;
+        return bvh->blases.count == 0 ? tbvhi_admit_block(pool, bvh) : TBVH_ERROR_DAMAGED;
     const uint32_t count = bvh->block.header->prim_count;
     for (uint32_t i = 0; i < bvh->blases.count; i++)
         if (!tbvhi_can_be_instanced(bvh->blases.trees[i], bvh->options.layout)) return TBVH_ERROR_DAMAGED;
     tbvh_status status = tbvhi_set_blas_offsets(&bvh->blases, bvh->options.layout, count);
-    if (status == TBVH_OK) status = tbvhi_check_block(pool, bvh);
+    if (status == TBVH_OK) status = tbvhi_admit_block(pool, bvh);
     if (status != TBVH_OK) return status;
     bvh->slot_of_instance = TBVHI_NEW(&bvh->options.allocator, uint32_t, count);
     if (!bvh->slot_of_instance) return TBVH_ERROR_MEMORY;
