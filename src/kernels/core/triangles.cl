@@ -58,14 +58,16 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
     const float area = weights.x + weights.y + weights.z;
     const bool has_area = careful || fabs(area) > TBVHI_LEAST_SURE_AREA;
     weights *= tbvhi_reciprocal(area);
-    const float depth = tbvhi_dot(weights, z), spread = tbvhi_dot(weights, fabs(z));
+    const float depth = tbvhi_dot(weights, z);
+    /* The margin grows with the farthest vertex, however little that weighs. */
+    const float spread = by_margin ? tbvhi_largest(fabs(z)) : tbvhi_dot(weights, fabs(z));
     float t = tbvhi_t_at(shear, depth);
-    if (by_margin || !(has_area & (spread <= TBVHI_SURE_SPREAD * fabs(depth)))) {
+    if (!(has_area & (spread <= TBVHI_SURE_SPREAD * fabs(depth)))) {
         if (!has_area) {
             shear->notes->in_doubt = true;
             return false;
         }
-        if (!by_margin && fma(TBVHI_SPREAD_ERROR * spread, fabs(shear->t_per_z), t) <= ray->tmin) return false;
+        if (fma(TBVHI_SPREAD_ERROR * spread, fabs(shear->t_per_z), t) <= ray->tmin) return false;
         slot = tbvhi_anew(slot);
         t = tbvhi_t_at(shear, tbvhi_meet_plane(bvh, slot, shear, depth, careful));
         z_row.w = tbvhi_load_prim(bvh, slot, shear); /* so that it need not wait in a register */
