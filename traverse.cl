@@ -1519,7 +1519,7 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
     return true;
 }
 
-/* ---- Rays: preparing one, and testing it against a shape ---- */
+/* ---- Preparing a ray for the tests of boxes and triangles ---- */
 
 static inline tbvh_ray tbvh_make_ray(float3 origin, float3 dir, float tmin, float tmax) {
     const tbvh_ray ray = {{origin.x, origin.y, origin.z}, tmin, {dir.x, dir.y, dir.z}, tmax};
@@ -1657,6 +1657,8 @@ TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_quads he
     }
     return usable && careful;
 }
+
+/* ---- Testing a ray against a custom shape ---- */
 
 /* Asks the program's function for the shape's hits, nearest first, until the filter accepts one. `local_ray` is `ray`
  * in the shape's space. */

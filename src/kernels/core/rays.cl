@@ -1,4 +1,4 @@
-/* ---- Rays: preparing one, and testing it against a shape ---- */
+/* ---- Preparing a ray for the tests of boxes and triangles ---- */
 #ifndef TBVHI_CORE_RAYS_CL
 #define TBVHI_CORE_RAYS_CL
 
@@ -147,30 +147,6 @@ TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_quads he
         box_test->limit = as_int(fma(-first, rescale * (1.0f + TBVHI_SLACK), 2.0f * TBVHI_LEAST_RUN_UP));
     }
     return usable && careful;
-}
-
-/* Asks the program's function for the shape's hits, nearest first, until the filter accepts one. `local_ray` is `ray`
- * in the shape's space. */
-TBVHI_INLINE bool tbvhi_trace_shape(tbvhi_quads shape, uint tag, tbvh_ray local_ray, const tbvh_ray *ray, uint instance,
-                                    const tbvh_query *query, const int goal, tbvh_hit *hit,
-                                    volatile tbvhi_notes *notes) {
-#if TBVH_SHAPES
-    const uint4 ids = tbvhi_load(shape + TBVHI_SHAPE_IDS_QUAD);
-    const uint prim = ids.z, live = ids.w;
-    local_ray.tmax = hit->prim == TBVH_NONE ? hit->t : nextafter(hit->t, FLT_MAX); /* lets a tie through */
-    for (tbvh_hit candidate = {0.0f, 0.0f, 0.0f, 0, 0}; live; local_ray.tmin = candidate.t) {
-        if (!tbvh_shape_intersect(query, tag, prim, &local_ray, &candidate)) break;
-        candidate.prim = prim;
-        candidate.instance = instance;
-        if (!(candidate.t > local_ray.tmin) || !tbvhi_beats(&candidate, hit, goal)) break;
-        if (!tbvhi_passes_filter(query, ray, &candidate)) continue;
-        tbvhi_keep(&candidate, goal, hit, notes);
-        return true;
-    }
-#else
-    (void)shape, (void)tag, (void)local_ray, (void)ray, (void)instance, (void)query, (void)goal, (void)hit, (void)notes;
-#endif
-    return false;
 }
 
 #endif

@@ -23,6 +23,7 @@
 #include "triangles.cl"
 #include "shear.cl"
 #include "rays.cl"
+#include "shapes.cl"
 #include "points.cl"
 
 /* Where a walk is: in the top level or a lone tree, or in the tree of an instance. */
