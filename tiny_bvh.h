@@ -6350,6 +6350,13 @@ TBVHI_AVX2 TBVHI_INLINE float tbvhi_avx2_lowest(__m256 values) {
     return -tbvhi_avx2_highest(_mm256_sub_ps(_mm256_setzero_ps(), values));
 }
 
+/* All ones where a value is neither zero, denormal, infinite nor a NaN. The sum wraps round for the last two. */
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_is_normal(__m256 values) {
+    const int least = (int)tbvhi_bits(FLT_MIN);
+    const __m256i raised = _mm256_add_epi32(_mm256_castps_si256(tbvhi_avx2_abs(values)), _mm256_set1_epi32(least));
+    return _mm256_castsi256_ps(_mm256_cmpgt_epi32(raised, _mm256_set1_epi32(2 * least - 1)));
+}
+
 /* All ones where the magnitude is above the float with these bits, or is a NaN. */
 TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_exceeds(__m256 values, __m256i bits) {
     return _mm256_cmpgt_epi32(_mm256_castps_si256(tbvhi_avx2_abs(values)), bits);
@@ -6579,21 +6586,22 @@ TBVHI_AVX2 TBVHI_INLINE tbvhi_findings tbvhi_avx2_meet_planes(const tbvhi_avx2_e
                               tbvhi_avx2_apart(plane->vertex[2], ray->origin[2])};
     const __m256 height = tbvhi_avx2_dot(normal, corner);
     const __m256 area = _mm256_fmadd_ps(normal[1], ray->slope[1], _mm256_fmadd_ps(normal[0], ray->slope[0], normal[2]));
-    const __m256 depth = tbvhi_avx2_div(height, area), t = tbvhi_avx2_div(depth, ray->dir_z);
+    /* How fast the ray gains height. Where that leaves the range of normal floats, t is not trusted. */
+    const __m256 rate = _mm256_mul_ps(area, ray->dir_z), t = tbvhi_avx2_div(height, rate);
     const __m256 per_area = tbvhi_avx2_div(_mm256_set1_ps(1.0f), area);
     _mm256_storeu_ps(lanes->t, t);
     _mm256_storeu_ps(lanes->u, _mm256_mul_ps(w[1], per_area));
     _mm256_storeu_ps(lanes->v, _mm256_mul_ps(w[2], per_area));
-    const __m256 facing = _mm256_xor_ps(area, ray->dir_z);
-    _mm256_storeu_ps(lanes->facing, facing);
+    _mm256_storeu_ps(lanes->facing, rate);
 
-    const __m256 behind = _mm256_andnot_ps(ray->tmin, _mm256_xor_ps(height, facing));
+    const __m256 behind = _mm256_andnot_ps(ray->tmin, _mm256_xor_ps(height, rate));
     const __m256 share =
         _mm256_blendv_ps(_mm256_set1_ps(TBVHI_LEAST_HEIGHT), _mm256_set1_ps(TBVHI_LEAST_SIGNED_HEIGHT), behind);
     const __m256 least_height = _mm256_fmadd_ps(
         plane->volume, share, _mm256_fmadd_ps(height, _mm256_setzero_ps(), _mm256_set1_ps(TBVHI_LEAST_EDGE_ERROR)));
     const tbvhi_findings findings = {
-        tbvhi_avx2_inside(edges), tbvhi_avx2_less(least_height, tbvhi_avx2_abs(height)),
+        tbvhi_avx2_inside(edges),
+        tbvhi_avx2_both(_mm256_cmp_ps(least_height, tbvhi_avx2_abs(height), _CMP_LT_OQ), tbvhi_avx2_is_normal(rate)),
         tbvhi_avx2_both(_mm256_cmp_ps(t, ray->tmin, _CMP_GT_OQ), _mm256_cmp_ps(t, ray->t, _CMP_LE_OQ))};
     return findings;
 }

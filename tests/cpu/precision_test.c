@@ -136,6 +136,26 @@ static void hits_are_within_their_bounds(void) {
     CHECK(hit_count >= ray_count / 4);
 }
 
+/* The product of the triangle's area and the direction's length ranges from underflow to overflow. */
+static void directions_of_any_length(void) {
+    const double sizes[] = {1e-9, 1, 1e9};
+    for (size_t i = 0; i < COUNT(sizes); i++) {
+        const float size = (float)sizes[i];
+        geometry *g = geometry_of(mesh_square(size, size));
+        for (backend b = backends_of_quality(g, TBVH_QUALITY_DEFAULT); backend_next(&b);) {
+            for (int power = -28; power <= 28; power++) {
+                check_context("size %g, length 1e%d", size, power);
+                const tbvh_ray ray = ray_along(xyz(size / 2, size / 4, 0), xyz(0, 0, pow(10, power)));
+                const double t = (double)size / ray.dir[2];
+                tbvh_hit hit;
+                trace(&b, &ray, 1, EVERYTHING, &hit);
+                CHECKF(hit.prim != TBVH_NONE && fabs(hit.t - t) <= ERROR_SHARE * t, "t is %.9g, not %.9g", hit.t, t);
+            }
+        }
+        geometry_free(g);
+    }
+}
+
 /* The first triangle lies along two axes, and the second in the plane x + y + z = 0. */
 static void rays_in_the_plane_or_from_it(void) {
     const vec triangles[][3] = {{{-700, -300, 5}, {900, -100, 5}, {100, 800, 5}},
@@ -167,6 +187,7 @@ static void rays_in_the_plane_or_from_it(void) {
 int main(void) {
     RUN(a_huge_floor_hides_no_rug);
     RUN(hits_are_within_their_bounds);
+    RUN(directions_of_any_length);
     RUN(rays_in_the_plane_or_from_it);
     return check_summary();
 }

@@ -4,6 +4,7 @@
 
 #include "../../../format.h"
 #include "../../base/platform.h"
+#include "../../base/scalar.h"
 
 #ifdef TBVHI_AVX
 #define TBVHI_AVX2 TBVHI_TARGET("avx2,fma,bmi,bmi2,popcnt")
@@ -63,6 +64,13 @@ TBVHI_AVX2 TBVHI_INLINE float tbvhi_avx2_highest(__m256 values) {
 
 TBVHI_AVX2 TBVHI_INLINE float tbvhi_avx2_lowest(__m256 values) {
     return -tbvhi_avx2_highest(_mm256_sub_ps(_mm256_setzero_ps(), values));
+}
+
+/* All ones where a value is neither zero, denormal, infinite nor a NaN. The sum wraps round for the last two. */
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_is_normal(__m256 values) {
+    const int least = (int)tbvhi_bits(FLT_MIN);
+    const __m256i raised = _mm256_add_epi32(_mm256_castps_si256(tbvhi_avx2_abs(values)), _mm256_set1_epi32(least));
+    return _mm256_castsi256_ps(_mm256_cmpgt_epi32(raised, _mm256_set1_epi32(2 * least - 1)));
 }
 
 /* All ones where the magnitude is above the float with these bits, or is a NaN. */
