@@ -74,7 +74,7 @@ extern "C" {
 /* A context, with its scenes and programs, serves one thread at a time. For more threads, open a context for each; they
  * can adopt the same cl_context. Handles may be freed in any order, and a failed call sets *out to NULL. */
 typedef struct tocl_context tocl_context; /* one device and its queue */
-typedef struct tocl_scene tocl_scene;     /* the device's copy of a tree */
+typedef struct tocl_scene tocl_scene;     /* a tree or an instanced scene on the device */
 typedef struct tocl_program tocl_program; /* the caller's source, compiled after traverse.cl */
 
 typedef enum {
@@ -97,6 +97,13 @@ TOCL_API const char *tocl_status_text(tocl_status status);
 /* The particulars of the latest failure of a call on the context or on its scenes or programs, valid until the next
  * such call. Never NULL: it is "" if nothing has failed or `context` is NULL. */
 TOCL_API const char *tocl_last_error(const tocl_context *context);
+
+/* The last three arguments of an OpenCL enqueue call. NULL = none. The caller releases *done. */
+typedef struct tocl_events {
+    cl_uint wait_count;
+    const cl_event *wait_list;
+    cl_event *done;
+} tocl_events;
 
 /* ---- Devices ---------------------------------------------------------------------------------------------------- */
 
@@ -179,12 +186,119 @@ TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, toc
  * After a failed copy, the scene refuses queries until an update succeeds. */
 TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh);
 
-/* The `__global const tbvh_bvh *` argument of your kernels. It is lent, and an update that needs room replaces it.
- * NULL after a failed copy. */
+/* The same without waiting. What has changed is first copied to pinned memory, which the context keeps for later calls,
+ * so `bvh` may be changed or freed at once. */
+TOCL_API tocl_status tocl_enqueue_update(tocl_scene *scene, const tbvh_bvh *bvh, const tocl_events *events);
+
+/* The `__global const tbvh_bvh *` argument of your kernels. It is lent, and any call that needs more room in the scene
+ * replaces it. NULL before anything is built, and after a failure has left a tree half written. */
 TOCL_API cl_mem tocl_scene_buffer(const tocl_scene *scene);
 
 /* Work on the queue may still be using the scene. NULL is allowed. */
 TOCL_API void tocl_free_scene(tocl_scene *scene);
+
+/* ---- Building on the device ------------------------------------------------------------------------------------- */
+
+/* The trees of a scene have numbers, which the caller chooses. A scene without instances has only tree 0. An instanced
+ * scene from tocl_upload or tocl_update has its trees in the order of its segments, which for a new one is the order in
+ * which its instances first use them.
+ *
+ * The tocl_enqueue_ calls below, and tocl_enqueue_update, never wait for the device. They follow all earlier work on
+ * the queue and come before all later work, even if it is out of order. The first build or refit in a layout compiles
+ * its kernels. They allocate only to grow the scene or the context's scratch memory, and the descriptors need not
+ * outlive the call. If there is no room, the call fails and the scene is as it was. Any other failure may leave trees
+ * half written, and the scene then refuses queries until those have been built again, uploaded again or removed. */
+
+#define TOCL_MAX_TREES 16777216u     /* a tree's number is less than this */
+#define TOCL_WHOLE_SCENE 0xffffffffu /* in place of a tree's number: the top level, or else the only tree */
+
+/* Zero means the default, and NULL all defaults. */
+typedef struct tocl_scene_options {
+    tbvh_layout layout; /* 0 = that of tocl_best_layout for closest hits */
+    bool instances;     /* whether the scene is a top level over many trees */
+} tocl_scene_options;
+
+/* Makes a scene with no trees, which refuses queries until its tree or its top level has been built. */
+TOCL_API tocl_status tocl_create_scene(tocl_context *context, const tocl_scene_options *options, tocl_scene **out);
+
+/* Elements in a buffer of yours. Both numbers are bytes, and multiples of the size of the elements' floats or integers.
+ */
+typedef struct tocl_array {
+    cl_mem buffer;
+    size_t offset; /* of the first element */
+    size_t stride; /* from one element to the next; 0 = they are packed */
+} tocl_array;
+
+/* What one tree holds: custom shapes if there are `boxes`, or else triangles. See tbvh_mesh and tbvh_shapes. */
+typedef struct tocl_geometry {
+    uint32_t tree;       /* its number in the scene */
+    size_t count;        /* triangles or boxes */
+    tocl_array vertices; /* an element is three floats */
+    size_t vertex_count;
+    tocl_array indices; /* an element is a triangle's three indices; none = three vertices per triangle, in order */
+    size_t index_size;  /* 2 or 4 bytes; 0 = 4 */
+    tocl_array boxes;   /* an element is a tbvh_box */
+    uint32_t tag;
+} tocl_geometry;
+
+/* Builds a tree for each of `count` geometries, in place of any that has its number. A triangle with an index past
+ * vertex_count is left out, like one with a vertex that is not finite, and tbvh_stats.left_out counts both. Many small
+ * trees are quickest if neighbours in the list share their buffers. In an instanced scene, follow this or any other
+ * change of an existing tree with tocl_enqueue_build_instances: until then the scene refuses queries. */
+TOCL_API tocl_status tocl_enqueue_build(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
+                                        const tocl_events *events);
+
+/* As tbvh_refit and tbvh_refit_shapes, for trees that were built on the device or uploaded. */
+TOCL_API tocl_status tocl_enqueue_refit(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
+                                        const tocl_events *events);
+
+/* Copies a tree of triangles or shapes in the scene's layout, in place of any that has that number. As with
+ * tocl_enqueue_update, `bvh` may be changed or freed at once. */
+TOCL_API tocl_status tocl_enqueue_upload_tree(tocl_scene *scene, uint32_t tree, const tbvh_bvh *bvh,
+                                              const tocl_events *events);
+
+/* Frees a tree's number, and its room for later trees. The others keep their numbers. */
+TOCL_API tocl_status tocl_remove_tree(tocl_scene *scene, uint32_t tree);
+
+/* The three arrays may be fields of one array of structs. See tbvh_instance. */
+typedef struct tocl_instances {
+    size_t count;
+    tocl_array transforms; /* an element is twelve floats */
+    tocl_array trees;      /* an element is a tree's number, as a uint32_t; none = all are 0 */
+    tocl_array masks;      /* an element is a uint32_t; none = all are 0, which means all bits */
+} tocl_instances;
+
+/* Builds the top level of an instanced scene. An instance is left out if its transform is singular or not finite, or if
+ * the scene has no tree of its number, such as TBVH_NONE. The others keep their numbers in hits. */
+TOCL_API tocl_status tocl_enqueue_build_instances(tocl_scene *scene, const tocl_instances *instances,
+                                                  const tocl_events *events);
+
+/* Bytes of the device's memory. */
+typedef struct tocl_memory {
+    uint64_t scene;   /* in a scene's buffer */
+    uint64_t scratch; /* in the context's scratch buffer, which all its scenes share */
+} tocl_memory;
+
+/* What a build of `count` primitives of a kind needs; a refit needs no more. For several trees in one call, add the
+ * figures. A top level needs up to 1 KiB more scratch for each tree's number. Both are 0 for a bad argument. */
+TOCL_API tocl_memory tocl_memory_needed(tbvh_layout layout, tbvh_kind kind, size_t count);
+
+/* The present sizes of the two buffers, which grow by more than is needed so that they seldom do. */
+TOCL_API tocl_memory tocl_memory_held(const tocl_scene *scene);
+
+/* Gives up the scratch buffer and the pinned memory of the calls above, until one needs them again. It waits for the
+ * copies out of that memory. */
+TOCL_API void tocl_free_scratch(tocl_context *context);
+
+/* These two wait for the queue, and take TOCL_WHOLE_SCENE. The first reads only a tree's header, and gives
+ * TBVH_ISA_AUTO as its `isa`. The second gives an ordinary tree or scene, as tbvh_load would with those options. */
+TOCL_API tocl_status tocl_read_stats(tocl_scene *scene, uint32_t tree, tbvh_stats *stats);
+TOCL_API tocl_status tocl_download(tocl_scene *scene, uint32_t tree, const tbvh_options *options, tbvh_bvh **out);
+
+/* Where a tree starts in tocl_scene_buffer, in bytes, or SIZE_MAX if there is no such tree. Your kernels can read its
+ * header there without a wait: see docs/formats.md. It changes only if the tree is replaced by one that does not fit
+ * its room, or if the top level outgrows its own. */
+TOCL_API size_t tocl_tree_offset(const tocl_scene *scene, uint32_t tree);
 
 /* ---- Queries ---------------------------------------------------------------------------------------------------- */
 
@@ -211,13 +325,6 @@ TOCL_API tocl_status tocl_closest_point(tocl_scene *scene, const tbvh_sphere *sp
  * slower than a fast bus. Free it before tocl_close, or leave it to tocl_close. NULL may be freed. */
 TOCL_API tocl_status tocl_allocate_pinned(tocl_context *context, size_t size, void **out);
 TOCL_API void tocl_free_pinned(tocl_context *context, void *memory);
-
-/* The last three arguments of an OpenCL enqueue call. NULL = none. The caller releases *done. */
-typedef struct tocl_events {
-    cl_uint wait_count;
-    const cl_event *wait_list;
-    cl_event *done;
-} tocl_events;
 
 /* The same queries on up to 2^31 elements at the start of device buffers, as one kernel launch. They do not block,
  * allocate, copy or flush, except that the first use of a kernel compiles it. Inputs and results must not overlap, and
