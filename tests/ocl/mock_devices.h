@@ -51,7 +51,9 @@ static struct mock_state {
     void (*adjust_variant)(mock_variant *variant); /* lets a test decide how each new program and kernel behaves */
 
     size_t calls, failing_call; /* counting from 1; 0 = none fails */
-    size_t compiles, buffers_made, launches, waits, bytes_written, transfers_from_pageable;
+    size_t failing_buffer;      /* the device has no room for the buffer that brings buffers_made to this */
+    bool allocates_lazily;      /* whether that shows only in the commands that use the buffer */
+    size_t compiles, buffers_made, launches, waits, bytes_written, bytes_read, transfers_from_pageable;
     size_t last_group, most_under_way;
     const char *last_source;
     cl_ulong clock;

@@ -19,6 +19,7 @@ typedef union mock_arg {
 
 /* The arguments of a batch kernel. Those from the count to the cull are numbers, and the others are buffers. */
 enum { MOCK_INPUTS_ARG = 1, MOCK_RESULTS_ARG = 2, MOCK_COUNT_ARG = 3, MOCK_CULL_ARG = 6, MOCK_BATCH_ARGS = 11 };
+enum { MOCK_MOST_ARGS = 32, MOCK_MOST_WAITS = 4 };
 
 /* Every handle is one of these. They stay allocated until mock_reset, so that a use after release is seen. */
 typedef struct mock_object {
@@ -28,19 +29,20 @@ typedef struct mock_object {
     cl_bitfield flags;
     char *bytes; /* a buffer's contents, a program's source or a kernel's name */
     size_t size;
+    bool is_buffer, has_no_memory;
     mock_variant variant;
-    mock_arg args[MOCK_BATCH_ARGS];
+    mock_arg args[MOCK_MOST_ARGS];
 
     struct mock_object *last, *barrier; /* a queue's latest command, and the latest that later ones must follow */
 
     /* The rest is for a command, which is also its own event. */
-    struct mock_object *previous; /* on its queue */
-    struct mock_object *after[2]; /* what it waits for: because of its queue, and because of its wait list */
+    struct mock_object *previous;                   /* on its queue */
+    struct mock_object *after[1 + MOCK_MOST_WAITS]; /* what it waits for: because of its queue, then its wait list */
     struct mock_object *kernel;
     const void *from; /* NULL for a fill */
     void *to;
     cl_uchar fill_byte;
-    bool is_barrier, flushed, complete;
+    bool is_barrier, is_copy, flushed, complete; /* a copy stays on the device */
     cl_ulong start, end;
 } mock_object;
 
@@ -125,10 +127,16 @@ cl_mem clCreateBuffer(cl_context context, cl_mem_flags flags, size_t size, void 
     REQUIRE(size > 0 && size <= mock_live(context)->device->max_allocation && !host);
     mock_object *buffer = mock_new(context, code);
     if (!buffer) return NULL;
+    buffer->is_buffer = true;
+    buffer->has_no_memory = ++mock.buffers_made == mock.failing_buffer;
+    if (buffer->has_no_memory && !mock.allocates_lazily) {
+        mock_release(buffer);
+        *code = CL_MEM_OBJECT_ALLOCATION_FAILURE;
+        return NULL;
+    }
     buffer->flags = flags;
     buffer->bytes = NEW(char, size);
     buffer->size = size;
-    mock.buffers_made++;
     return (cl_mem)buffer;
 }
 
@@ -179,8 +187,9 @@ cl_kernel clCreateKernel(cl_program program, const char *name, cl_int *code) {
     return (cl_kernel)kernel;
 }
 
-/* A kernel that is not a batch kernel takes no arguments and does nothing. */
+/* Only the batch kernels do anything. The library's build kernels take any arguments, and all others take none. */
 static inline bool mock_is_batch(const mock_object *kernel) { return strncmp(kernel->bytes, "tbvh_", 5) == 0; }
+static inline bool mock_is_build(const mock_object *kernel) { return strncmp(kernel->bytes, "tbvhi_", 6) == 0; }
 
 cl_int clGetKernelInfo(cl_kernel kernel, cl_kernel_info what, size_t room, void *out, size_t *size_out) {
     REQUIRE(what == CL_KERNEL_NUM_ARGS);
@@ -195,8 +204,22 @@ cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id id, cl_kernel_wor
     return mock_answer(any_size, sizeof any_size, room, out, size_out);
 }
 
+/* The buffer that an argument names, or NULL if it is something else. */
+static inline mock_object *mock_buffer_in(size_t size, const void *value) {
+    const void *handle = NULL;
+    if (value && size == sizeof(cl_mem)) memcpy(&handle, value, size);
+    for (mock_object *object = mock.objects; object && handle; object = object->next)
+        if (object == handle && object->is_buffer) return mock_live(object);
+    return NULL;
+}
+
 cl_int clSetKernelArg(cl_kernel kernel, cl_uint index, size_t size, const void *value) {
     MOCK_MAY_FAIL();
+    if (mock_is_build(mock_live(kernel))) {
+        REQUIRE(index < MOCK_MOST_ARGS && size > 0);
+        mock_live(kernel)->args[index].buffer = mock_buffer_in(size, value);
+        return CL_SUCCESS;
+    }
     const bool is_number = index >= MOCK_COUNT_ARG && index <= MOCK_CULL_ARG;
     REQUIRE(index < MOCK_BATCH_ARGS && size == (is_number ? sizeof(cl_uint) : sizeof(cl_mem)));
     memcpy(&mock_live(kernel)->args[index], value, size);

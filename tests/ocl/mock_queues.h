@@ -35,8 +35,7 @@ static inline void mock_run_batch(const mock_object *command) {
 
 static inline void mock_run(mock_object *command) {
     if (!command || command->complete) return;
-    mock_run(command->after[0]);
-    mock_run(command->after[1]);
+    for (size_t i = 0; i < COUNT(command->after); i++) mock_run(command->after[i]);
     if (command->is_barrier)
         for (mock_object *earlier = command->previous; earlier; earlier = earlier->previous) mock_run(earlier);
     if (command->to && command->from) memcpy(command->to, command->from, command->size);
@@ -54,7 +53,7 @@ static inline void mock_run(mock_object *command) {
 static inline size_t mock_transfers_under_way(void) {
     size_t count = 0;
     for (const mock_object *object = mock.objects; object; object = object->next)
-        count += object->to && !object->complete;
+        count += object->to && object->from && !object->is_copy && !object->complete;
     return count;
 }
 
@@ -64,21 +63,25 @@ static inline mock_object *mock_enqueue(cl_command_queue handle, cl_uint wait_co
     cl_int code = CL_SUCCESS;
     mock_object *queue = mock_live(handle), *command = mock_new(queue, &code);
     if (!command) return NULL;
-    REQUIRE(wait_count <= 1 && (wait_count == 0) == (waits == NULL));
+    REQUIRE(wait_count <= MOCK_MOST_WAITS && (wait_count == 0) == (waits == NULL));
     command->previous = queue->last;
     command->after[0] = queue->flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE ? queue->barrier : queue->last;
-    command->after[1] = waits ? mock_live(waits[0]) : NULL;
-    if (waits) CHECK(command->after[1]->parent == queue || command->after[1]->flushed);
+    for (cl_uint i = 0; i < wait_count; i++) {
+        mock_object *event = command->after[1 + i] = mock_live(waits[i]);
+        CHECK(event->parent == queue || event->flushed);
+    }
     command->references = done ? 1 : 0;
     if (done) *done = (cl_event)command;
     return queue->last = command;
 }
 
+static inline bool mock_holds(const mock_object *buffer, const void *memory) {
+    return (uintptr_t)memory - (uintptr_t)buffer->bytes < buffer->size;
+}
+
 static inline bool mock_is_pinned(const void *memory) {
     for (const mock_object *object = mock.objects; object; object = object->next)
-        if (object->references > 0 && object->flags & CL_MEM_ALLOC_HOST_PTR &&
-            (uintptr_t)memory - (uintptr_t)object->bytes < object->size)
-            return true;
+        if (object->references > 0 && object->flags & CL_MEM_ALLOC_HOST_PTR && mock_holds(object, memory)) return true;
     return false;
 }
 
@@ -87,7 +90,7 @@ static inline cl_int mock_transfer(mock_object *command, void *to, const void *f
     command->to = to;
     command->from = from;
     command->size = size;
-    mock.transfers_from_pageable += !mock_is_pinned(to) && !mock_is_pinned(from);
+    mock.transfers_from_pageable += from && !command->is_copy && !mock_is_pinned(to) && !mock_is_pinned(from);
     if (blocking) mock_run(command);
     return CL_SUCCESS;
 }
@@ -97,8 +100,12 @@ static inline char *mock_range(cl_mem buffer, size_t offset, size_t size) {
     return mock_live(buffer)->bytes + offset;
 }
 
+#define MOCK_NEEDS_MEMORY(buffer)                                                                                      \
+    if (mock_live(buffer)->has_no_memory) return CL_MEM_OBJECT_ALLOCATION_FAILURE
+
 cl_int clEnqueueWriteBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, size_t offset, size_t size,
                             const void *from, cl_uint wait_count, const cl_event *waits, cl_event *done) {
+    MOCK_NEEDS_MEMORY(buffer);
     mock.bytes_written += size;
     return mock_transfer(mock_enqueue(queue, wait_count, waits, done), mock_range(buffer, offset, size), from, size,
                          blocking);
@@ -106,12 +113,25 @@ cl_int clEnqueueWriteBuffer(cl_command_queue queue, cl_mem buffer, cl_bool block
 
 cl_int clEnqueueReadBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, size_t offset, size_t size,
                            void *to, cl_uint wait_count, const cl_event *waits, cl_event *done) {
+    MOCK_NEEDS_MEMORY(buffer);
+    mock.bytes_read += size;
     return mock_transfer(mock_enqueue(queue, wait_count, waits, done), to, mock_range(buffer, offset, size), size,
                          blocking);
 }
 
+cl_int clEnqueueCopyBuffer(cl_command_queue queue, cl_mem from, cl_mem to, size_t from_offset, size_t to_offset,
+                           size_t size, cl_uint wait_count, const cl_event *waits, cl_event *done) {
+    MOCK_NEEDS_MEMORY(from);
+    MOCK_NEEDS_MEMORY(to);
+    REQUIRE(from != to || from_offset + size <= to_offset || to_offset + size <= from_offset);
+    mock_object *command = mock_enqueue(queue, wait_count, waits, done);
+    if (command) command->is_copy = true;
+    return mock_transfer(command, mock_range(to, to_offset, size), mock_range(from, from_offset, size), size, CL_FALSE);
+}
+
 cl_int clEnqueueFillBuffer(cl_command_queue queue, cl_mem buffer, const void *pattern, size_t pattern_size,
                            size_t offset, size_t size, cl_uint wait_count, const cl_event *waits, cl_event *done) {
+    MOCK_NEEDS_MEMORY(buffer);
     mock_object *command = mock_enqueue(queue, wait_count, waits, done);
     if (command) command->fill_byte = *(const cl_uchar *)pattern;
     return mock_transfer(command, mock_range(buffer, offset, size), NULL, size, CL_FALSE);
@@ -120,12 +140,28 @@ cl_int clEnqueueFillBuffer(cl_command_queue queue, cl_mem buffer, const void *pa
 /* A mapping retains its buffer, so that a mapping that is never undone counts as a leak. */
 void *clEnqueueMapBuffer(cl_command_queue queue, cl_mem buffer, cl_bool blocking, cl_map_flags flags, size_t offset,
                          size_t size, cl_uint wait_count, const cl_event *waits, cl_event *done, cl_int *code) {
-    *code = mock_retain(buffer);
-    return *code == CL_SUCCESS ? mock_range(buffer, offset, size) : NULL;
+    *code = CL_MEM_OBJECT_ALLOCATION_FAILURE;
+    if (mock_live(buffer)->has_no_memory) return NULL;
+    mock_object *command = mock_enqueue(queue, wait_count, waits, done);
+    *code = command ? CL_SUCCESS : CL_OUT_OF_RESOURCES;
+    if (!command) return NULL;
+    if (blocking) mock_run(command);
+    mock_live(buffer)->references++;
+    return mock_range(buffer, offset, size);
+}
+
+/* Whether a command that is enqueued now, with no wait list, would follow `command`. */
+static inline bool mock_would_follow(const mock_object *queue, const mock_object *command) {
+    const mock_object *earlier = queue->flags & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE ? queue->barrier : queue->last;
+    while (earlier && earlier != command) earlier = earlier->previous;
+    return earlier != NULL;
 }
 
 cl_int clEnqueueUnmapMemObject(cl_command_queue queue, cl_mem buffer, void *memory, cl_uint wait_count,
                                const cl_event *waits, cl_event *done) {
+    for (const mock_object *other = mock.objects; other && wait_count == 0; other = other->next)
+        if (!other->complete && !other->is_copy && mock_holds(mock_live(buffer), other->from))
+            CHECKF(mock_would_follow(mock_live(queue), other), "pinned memory is unmapped before a copy out of it");
     return mock_release(buffer);
 }
 
@@ -144,7 +180,13 @@ cl_int clEnqueueBarrierWithWaitList(cl_command_queue queue, cl_uint wait_count, 
 cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_uint dimensions, const size_t *offset,
                               const size_t *global, const size_t *group, cl_uint wait_count, const cl_event *waits,
                               cl_event *done) {
-    mock_object *kernel = mock_live(handle), *command = mock_enqueue(queue, wait_count, waits, done);
+    mock_object *kernel = mock_live(handle);
+    for (size_t i = 0; i < MOCK_MOST_ARGS; i++) {
+        const bool is_number = mock_is_batch(kernel) && i >= MOCK_COUNT_ARG && i <= MOCK_CULL_ARG;
+        if (is_number || !kernel->args[i].buffer) continue;
+        MOCK_NEEDS_MEMORY(kernel->args[i].buffer);
+    }
+    mock_object *command = mock_enqueue(queue, wait_count, waits, done);
     if (!command) return CL_OUT_OF_RESOURCES;
     REQUIRE(*global > 0 && *global % *group == 0 && *group <= kernel->variant.max_group);
     REQUIRE(kernel->variant.local_memory <= MOCK_LOCAL_MEMORY);
