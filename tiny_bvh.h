@@ -238,7 +238,7 @@ TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t
                                           size_t *instance);
 
 /* Instance `index` as it was given or loaded, or false if there is none. Its tree is lent: refit it or use it in a
- * scene while this scene holds it, but do not free it. */
+ * scene while this scene holds it, but do not free it. The tree is NULL for a hidden instance that has none. */
 TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instance *instance);
 
 /* Gives up the handle that a build or tbvh_load returned. NULL is allowed. */
@@ -382,6 +382,11 @@ TBVH_API size_t tbvh_save(const tbvh_bvh *bvh, void *buffer, size_t capacity);
 /* Checks and copies saved data, which may have any alignment. The layout and the quality come from the data and the
  * other options from the caller. Whatever the data holds, a tree that loads is safe to query. */
 TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out);
+
+/* As tbvh_load, with the same checks of structure, for the bytes of a device's buffer: see docs/formats.md. The tree,
+ * or a scene's top level, is at the start. A scene's trees may lie anywhere after it, and are put in the order in which
+ * its instances first use them. Other bytes are ignored, so `size` may be larger than needed. */
+TBVH_API tbvh_status tbvh_load_device(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out);
 
 #ifdef __cplusplus
 }
@@ -2687,13 +2692,14 @@ static bool tbvhi_shape_is_valid(const tbvh_bvh *bvh, uint32_t link) {
 typedef struct tbvhi_instance_slot {
     float inverse[3][4]; /* object = inverse * (world - translation), with the translation last in each row */
     uint32_t instance;
-    uint32_t mask;   /* 0 only in slot 0 */
-    uint32_t offset; /* of the BLAS in the device's buffer, in quads */
-    uint32_t blas;   /* its index in the scene's list */
+    uint32_t mask;   /* 0 in slot 0 and in a hidden instance, so that no query enters them */
+    uint32_t offset; /* of the BLAS in the device's buffer, in quads; 0 if there is none */
+    uint32_t blas;   /* its index in the scene's list, or TBVH_NONE in a hidden instance that has none */
     float transform[12];
     float min_scale; /* a lower bound on the factor by which a length changes, for the kernels of release 1.0.0 */
     uint32_t given_mask;
-    uint32_t zero[2];
+    uint32_t has_stand_in; /* 0 except in a saved file; see file/stand_in.h */
+    uint32_t zero;
 } tbvhi_instance_slot;
 
 TBVHI_STATIC_ASSERT(instance_size, sizeof(tbvhi_instance_slot) == (size_t)TBVHI_INSTANCE_QUADS * TBVHI_QUAD_BYTES);
@@ -2704,6 +2710,17 @@ TBVHI_STATIC_ASSERT(instance_scale, TBVHI_QUAD_OF(tbvhi_instance_slot, min_scale
 TBVHI_INLINE const tbvhi_instance_slot *tbvhi_instance_at(const tbvh_bvh *scene, uint32_t slot) {
     TBVHI_ASSERT(scene->kind == TBVH_KIND_INSTANCES && slot < scene->block.header->slot_count);
     return (const tbvhi_instance_slot *)(const void *)scene->block.slots + slot;
+}
+
+/* The slot of the caller's instance number `index`. */
+TBVHI_INLINE tbvhi_instance_slot *tbvhi_slot_of(const tbvh_bvh *scene, uint32_t index) {
+    TBVHI_ASSERT(scene->kind == TBVH_KIND_INSTANCES && index < scene->block.header->prim_count);
+    return (tbvhi_instance_slot *)(void *)scene->block.slots + scene->slot_of_instance[index];
+}
+
+/* What a slot's `offset` must be, given its `blas`. */
+TBVHI_INLINE uint32_t tbvhi_blas_offset(const tbvhi_blas_list *blases, uint32_t blas) {
+    return blas == TBVH_NONE ? 0 : (uint32_t)(blases->offsets[blas] / TBVHI_QUAD_BYTES);
 }
 
 TBVHI_INLINE const tbvh_bvh *tbvhi_blas_of(const tbvh_bvh *scene, const tbvhi_instance_slot *instance) {
@@ -2724,8 +2741,8 @@ static void tbvhi_write_instances(const tbvhi_block *block, const tbvhi_source *
 /* The CPU finds the BLAS by its index, and a kernel by its offset, so the two must agree. */
 static bool tbvhi_instance_is_valid(const tbvh_bvh *scene, uint32_t link) {
     const tbvhi_instance_slot *slot = tbvhi_instance_at(scene, tbvhi_leaf_first(link));
-    return slot->instance < scene->block.header->prim_count && slot->blas < scene->blases.count &&
-           slot->offset == scene->blases.offsets[slot->blas] / TBVHI_QUAD_BYTES;
+    const bool blas_is_valid = slot->blas == TBVH_NONE ? slot->mask == 0 : slot->blas < scene->blases.count;
+    return blas_is_valid && slot->offset == tbvhi_blas_offset(&scene->blases, slot->blas);
 }
 
 /* ---- The table of primitive kinds ----
@@ -3217,6 +3234,17 @@ TBVHI_INLINE void tbvhi_sort(void *array, size_t count, size_t size, tbvhi_compa
         memcpy(items + count * size, items, size);
         tbvhi_sift_down(items, 0, count, item, size, compare);
     }
+}
+
+static int tbvhi_compare_long_keys(const void *a, const void *b) {
+    uint64_t x, y;
+    memcpy(&x, a, sizeof x);
+    memcpy(&y, b, sizeof y);
+    return (x > y) - (x < y);
+}
+
+static void tbvhi_sort_long_keys(uint64_t *keys, size_t count) {
+    tbvhi_sort(keys, count, sizeof *keys, tbvhi_compare_long_keys);
 }
 
 /* A stable radix sort of long keys, by their values. Each pass takes a digit of up to this many bits. */
@@ -4829,29 +4857,44 @@ static uint64_t tbvhi_block_size(tbvh_layout layout, tbvh_kind kind, uint32_t no
                                (uint64_t)slot_count * tbvhi_slot_size(layout, kind) + TBVHI_BLOCK_TAIL_BYTES);
 }
 
-/* Allocates the block that `header` describes, with that header, and with zeros in slot 0 and in the gaps. */
+static void tbvhi_clear_gaps(const tbvhi_block *block) {
+    const tbvhi_header *header = block->header;
+    const tbvh_layout layout = (tbvh_layout)header->layout;
+    char *nodes_end = block->nodes + header->node_count * tbvhi_layouts[layout].node_size;
+    char *slots_end = block->slots + header->slot_count * tbvhi_slot_size(layout, (tbvh_kind)header->kind);
+    memset(nodes_end, 0, (size_t)(block->slots - nodes_end));
+    memset(slots_end, 0, (size_t)((char *)block->header + block->size - slots_end));
+}
+
+static uint64_t tbvhi_size_by_header(const tbvhi_header *header) {
+    return tbvhi_block_size((tbvh_layout)header->layout, (tbvh_kind)header->kind, header->node_count,
+                            header->slot_count);
+}
+
+/* Makes `bytes` the block that `header` describes, with that header, and with zeros in slot 0 and in the gaps. */
+static void tbvhi_block_begin(char *bytes, const tbvhi_header *header, tbvhi_block *block) {
+    const tbvh_layout layout = (tbvh_layout)header->layout;
+    const size_t slots_start = (size_t)tbvhi_slots_start(layout, header->node_count);
+    block->header = (tbvhi_header *)(void *)bytes;
+    block->nodes = bytes + sizeof *header;
+    block->slots = bytes + slots_start;
+    block->size = (size_t)tbvhi_size_by_header(header);
+    *block->header = *header;
+    block->header->slot_offset = (uint32_t)(slots_start / TBVHI_QUAD_BYTES);
+    memset(block->slots, 0, tbvhi_slot_size(layout, (tbvh_kind)header->kind));
+    tbvhi_clear_gaps(block);
+}
+
+/* The same in memory of its own. */
 static tbvh_status tbvhi_block_create(const tbvh_allocator *allocator, tbvhi_pool *pool, const tbvhi_header *header,
                                       tbvhi_block *block) {
-    const tbvh_layout layout = (tbvh_layout)header->layout;
-    const tbvh_kind kind = (tbvh_kind)header->kind;
-    const uint64_t size = tbvhi_block_size(layout, kind, header->node_count, header->slot_count);
+    const uint64_t size = tbvhi_size_by_header(header);
     if (!tbvhi_is_addressable(size)) return TBVH_ERROR_TOO_LARGE;
     char *bytes = tbvhi_allocate_lasting(allocator, (size_t)size);
     if (!bytes) return TBVH_ERROR_MEMORY;
     const tbvhi_fresh_arrays fresh = {{bytes}, {(size_t)size}};
     tbvhi_touch_pages(pool, fresh);
-    const size_t slots_start = (size_t)tbvhi_slots_start(layout, header->node_count),
-                 slot_size = tbvhi_slot_size(layout, kind);
-    block->header = (tbvhi_header *)(void *)bytes;
-    block->nodes = bytes + sizeof *header;
-    block->slots = bytes + slots_start;
-    block->size = (size_t)size;
-    *block->header = *header;
-    block->header->slot_offset = (uint32_t)(slots_start / TBVHI_QUAD_BYTES);
-    char *nodes_end = block->nodes + header->node_count * tbvhi_layouts[layout].node_size;
-    char *slots_end = block->slots + header->slot_count * slot_size;
-    memset(nodes_end, 0, (size_t)(block->slots - nodes_end) + slot_size);
-    memset(slots_end, 0, (size_t)(bytes + block->size - slots_end));
+    tbvhi_block_begin(bytes, header, block);
     return TBVH_OK;
 }
 
@@ -7818,6 +7861,14 @@ static tbvh_status tbvhi_set_blas_offsets(tbvhi_blas_list *blases, tbvh_layout l
     return TBVH_OK;
 }
 
+/* Copies the list's offsets into the scene's slots. */
+static void tbvhi_write_blas_offsets(tbvh_bvh *scene) {
+    for (uint32_t i = 0; i < scene->block.header->prim_count; i++) {
+        tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
+        slot->offset = tbvhi_blas_offset(&scene->blases, slot->blas);
+    }
+}
+
 static bool tbvhi_same_blases(const tbvhi_blas_list *a, const tbvhi_blas_list *b) {
     return a->trees && a->count == b->count && a->offsets[0] == b->offsets[0] &&
            memcmp(a->trees, b->trees, a->count * sizeof(tbvh_bvh *)) == 0;
@@ -7951,8 +8002,8 @@ static void tbvhi_prepare_instances(void *context, uint32_t begin, uint32_t end)
         slot->instance = i;
         slot->given_mask = instance->mask;
         slot->mask = instance->mask ? instance->mask : ~0u;
-        slot->offset = (uint32_t)(top->blases.offsets[slot->blas] / TBVHI_QUAD_BYTES);
-        slot->zero[0] = slot->zero[1] = 0;
+        slot->offset = tbvhi_blas_offset(&top->blases, slot->blas);
+        slot->has_stand_in = slot->zero = 0;
         top->boxes[i] = tbvhi_instance_box(instance, &top->outlines[slot->blas], condition * TBVHI_TRANSFORM_ERROR);
     }
 }
@@ -8034,8 +8085,8 @@ TBVH_API tbvh_status tbvh_build_instances(const tbvh_instance *instances, size_t
 
 TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instance *instance) {
     if (scene->kind != TBVH_KIND_INSTANCES || index >= scene->block.header->prim_count) return false;
-    const tbvhi_instance_slot *slot = tbvhi_instance_at(scene, scene->slot_of_instance[index]);
-    instance->bvh = scene->blases.trees[slot->blas];
+    const tbvhi_instance_slot *slot = tbvhi_slot_of(scene, (uint32_t)index);
+    instance->bvh = slot->blas == TBVH_NONE ? NULL : scene->blases.trees[slot->blas];
     memcpy(instance->transform, slot->transform, sizeof instance->transform);
     instance->mask = slot->given_mask;
     return true;
@@ -9151,23 +9202,105 @@ static uint64_t tbvhi_checksum(tbvhi_pool *pool, const void *file, size_t size) 
     return sum;
 }
 
+/* ---- The empty tree that stands in for none ----
+ *
+ * A hidden instance need not have a tree, but release 1.0.0 loads only files in which every instance has one. So in a
+ * file those instances are marked, and share an empty tree that comes after the others. */
+
+/* The size of an empty tree in the layout with the largest nodes. */
+#define TBVHI_MAX_STAND_IN_BYTES 768u
+
+/* The size of the stand-in in the tree's file, or 0 if it needs none. */
+static size_t tbvhi_stand_in_size(const tbvh_bvh *bvh) {
+    for (uint32_t slot = 1; tbvhi_kinds[bvh->kind].has_blases && slot < bvh->block.header->slot_count; slot++)
+        if (tbvhi_instance_at(bvh, slot)->blas == TBVH_NONE)
+            return (size_t)tbvhi_block_size(bvh->options.layout, TBVH_KIND_TRIANGLES, 1, 1);
+    return 0;
+}
+
+/* `to` may have any alignment. */
+static void tbvhi_write_stand_in(tbvh_layout layout, char *to) {
+    tbvhi_header header;
+    memset(&header, 0, sizeof header);
+    header.layout = (uint32_t)layout;
+    header.kind = TBVH_KIND_TRIANGLES;
+    header.node_count = header.slot_count = header.depth = 1;
+    tbvhi_set_root(&header, tbvhi_bounds_empty(), 0);
+    header.built_sah_cost = header.sah_cost;
+    tbvhi_bounds boxes[TBVHI_MAX_WIDTH];
+    uint32_t links[TBVHI_MAX_WIDTH];
+    for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
+        boxes[child] = tbvhi_bounds_empty();
+        links[child] = TBVHI_NO_CHILD;
+    }
+    union {
+        tbvhi_header header;
+        tbvhi_f4 alignment;
+        char bytes[TBVHI_MAX_STAND_IN_BYTES];
+    } room;
+    TBVHI_ASSERT(tbvhi_size_by_header(&header) <= sizeof room);
+    tbvhi_block block;
+    tbvhi_block_begin(room.bytes, &header, &block);
+    (void)tbvhi_write_node(&block, 0, boxes, links);
+    memcpy(to, room.bytes, block.size);
+}
+
+/* Takes the stand-in from the instances of a scene that has been loaded and checked, and then from its list. */
+static void tbvhi_drop_stand_in(tbvh_bvh *scene) {
+    tbvhi_blas_list *blases = &scene->blases;
+    bool was_used = false, is_used = false;
+    for (uint32_t i = 0; i < scene->block.header->prim_count; i++) {
+        tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
+        const bool has_last = blases->count > 0 && slot->blas == blases->count - 1;
+        if (has_last && slot->has_stand_in && slot->mask == 0) {
+            slot->blas = TBVH_NONE;
+            slot->offset = 0;
+            was_used = true;
+        } else if (has_last) {
+            is_used = true;
+        }
+        slot->has_stand_in = 0;
+    }
+    if (was_used && !is_used) tbvh_free(blases->trees[--blases->count]);
+}
+
 /* ---- Saving ---- */
+
+/* Returns the end of the copy. */
+static char *tbvhi_save_block(const tbvhi_block *block, char *to) {
+    memcpy(to, block->header, block->size);
+    return to + block->size;
+}
+
+/* In `copy`, which holds the scene's block, makes the slots name their trees as a loader expects. */
+static void tbvhi_save_instances(const tbvh_bvh *scene, char *copy) {
+    char *slots = copy + (size_t)scene->block.header->slot_offset * TBVHI_QUAD_BYTES;
+    for (uint32_t i = 1; i < scene->block.header->slot_count; i++) {
+        tbvhi_instance_slot slot;
+        memcpy(&slot, tbvhi_instance_at(scene, i), sizeof slot);
+        slot.has_stand_in = slot.blas == TBVH_NONE;
+        if (slot.has_stand_in) slot.blas = scene->blases.count;
+        slot.offset = (uint32_t)(scene->blases.offsets[slot.blas] / TBVHI_QUAD_BYTES);
+        memcpy(slots + i * sizeof slot, &slot, sizeof slot);
+    }
+}
 
 TBVH_API size_t tbvh_save(const tbvh_bvh *bvh, void *buffer, size_t capacity) {
     if (!bvh) return 0;
-    size_t size = sizeof(tbvhi_file_header) + bvh->block.size;
+    const size_t stand_in_size = tbvhi_stand_in_size(bvh);
+    size_t size = sizeof(tbvhi_file_header) + stand_in_size + bvh->block.size;
     for (uint32_t i = 0; i < bvh->blases.count; i++) size += bvh->blases.trees[i]->block.size;
     if (!buffer || capacity < size) return size;
 
-    tbvhi_file_header header = {{0}, TBVHI_FILE_VERSION, bvh->blases.count, size, 0};
+    tbvhi_file_header header = {{0}, TBVHI_FILE_VERSION, bvh->blases.count + (stand_in_size > 0), size, 0};
     memcpy(header.magic, tbvhi_magic, sizeof header.magic);
     memcpy(buffer, &header, sizeof header);
     char *at = (char *)buffer + sizeof header;
-    for (uint32_t i = 0; i <= bvh->blases.count; i++) {
-        const tbvhi_block *block = i < bvh->blases.count ? &bvh->blases.trees[i]->block : &bvh->block;
-        memcpy(at, block->header, block->size);
-        at += block->size;
-    }
+    for (uint32_t i = 0; i < bvh->blases.count; i++) at = tbvhi_save_block(&bvh->blases.trees[i]->block, at);
+    if (stand_in_size > 0) TBVHI_WITHOUT_TRAPS(tbvhi_write_stand_in(bvh->options.layout, at));
+    at += stand_in_size;
+    (void)tbvhi_save_block(&bvh->block, at);
+    if (tbvhi_kinds[bvh->kind].has_blases) tbvhi_save_instances(bvh, at);
     header.checksum = tbvhi_checksum(NULL, buffer, size);
     memcpy(buffer, &header, sizeof header);
     return size;
@@ -9304,25 +9437,19 @@ static tbvh_status tbvhi_check_block(tbvhi_pool *pool, const tbvh_bvh *bvh) {
     return status;
 }
 
-/* ---- Loading: the blocks are copied, and then checked before anything follows their links ---- */
-
-static tbvh_status tbvhi_read_file_header(const void *data, size_t size, tbvhi_file_header *header) {
-    if (size > 0 && memcmp(data, tbvhi_magic, size < sizeof tbvhi_magic ? size : sizeof tbvhi_magic) != 0)
-        return TBVH_ERROR_NOT_A_TREE;
-    if (size < sizeof *header) return TBVH_ERROR_TRUNCATED;
-    memcpy(header, data, sizeof *header);
-    if (header->version > TBVHI_FILE_VERSION) return TBVH_ERROR_NEWER;
-    if (header->size > size) return TBVH_ERROR_TRUNCATED;
-    const bool valid = header->version > 0 && header->size >= sizeof *header &&
-                       header->blas_count <= header->size / sizeof(tbvhi_header);
-    return valid ? TBVH_OK : TBVH_ERROR_DAMAGED;
-}
+/* ---- Reading blocks from outside: they are copied, and then checked before anything follows their links ---- */
 
 typedef struct tbvhi_reader {
     const char *at, *end;
     tbvh_options options;
     tbvhi_pool pool;
+    tbvh_status if_short; /* the error for a block that passes the end */
 } tbvhi_reader;
+
+/* A thread is worth starting for two pieces of the data. */
+static void tbvhi_open_reader_pool(tbvhi_reader *reader, size_t size) {
+    tbvhi_pool_open(&reader->pool, &reader->options.tasks, reader->options.threads, size / (2 * TBVHI_FILE_PIECE));
+}
 
 typedef struct tbvhi_copying {
     char *to;
@@ -9336,27 +9463,33 @@ static void tbvhi_copy_pieces(void *context, uint32_t begin, uint32_t end) {
     memcpy(copying->to + start, copying->from + start, (stop < copying->size ? stop : copying->size) - start);
 }
 
+/* Gives the next block's header, if that is valid and the whole block is there. */
+static tbvh_status tbvhi_peek_header(const tbvhi_reader *reader, tbvhi_header *header) {
+    const size_t left = (size_t)(reader->end - reader->at);
+    if (left < sizeof *header) return reader->if_short;
+    memcpy(header, reader->at, sizeof *header);
+    if (!tbvhi_header_is_valid(header)) return TBVH_ERROR_DAMAGED;
+    return tbvhi_size_by_header(header) > left ? reader->if_short : TBVH_OK;
+}
+
 /* Copies the next block into a new tree, unchecked below its header. The caller frees *out, whatever the status. */
 static tbvh_status tbvhi_read_block(tbvhi_reader *reader, tbvh_bvh **out) {
     tbvhi_header header;
     *out = NULL;
-    if ((size_t)(reader->end - reader->at) < sizeof header) return TBVH_ERROR_DAMAGED;
-    memcpy(&header, reader->at, sizeof header);
-    if (!tbvhi_header_is_valid(&header)) return TBVH_ERROR_DAMAGED;
+    tbvh_status status = tbvhi_peek_header(reader, &header);
+    if (status != TBVH_OK) return status;
     const tbvh_kind kind = (tbvh_kind)header.kind;
     reader->options.layout = (tbvh_layout)header.layout;
     reader->options.quality = (tbvh_quality)header.quality;
-    if (tbvhi_block_size(reader->options.layout, kind, header.node_count, header.slot_count) >
-        (size_t)(reader->end - reader->at))
-        return TBVH_ERROR_DAMAGED;
     if (tbvhi_lacks_callbacks(kind, &reader->options)) return TBVH_ERROR_CALLBACK;
 
     tbvh_bvh *bvh = *out = tbvhi_create(&reader->options, kind);
-    const tbvh_status status =
+    status =
         bvh ? tbvhi_block_create(&reader->options.allocator, &reader->pool, &header, &bvh->block) : TBVH_ERROR_MEMORY;
     if (status != TBVH_OK) return status;
     tbvhi_copying copying = {bvh->block.nodes, reader->at + sizeof header, bvh->block.size - sizeof header};
     tbvhi_parallel_for(&reader->pool, tbvhi_file_pieces(copying.size), 1, tbvhi_copy_pieces, &copying);
+    tbvhi_clear_gaps(&bvh->block); /* a device may have left anything there */
     reader->at += bvh->block.size;
     return TBVH_OK;
 }
@@ -9368,35 +9501,66 @@ static tbvh_status tbvhi_admit_block(tbvhi_pool *pool, tbvh_bvh *bvh) {
     return status;
 }
 
+/* Reads and checks the next block as one more tree of the list, which has room for it. */
+static tbvh_status tbvhi_read_blas(tbvhi_reader *reader, tbvhi_blas_list *blases) {
+    tbvh_bvh **blas = &blases->trees[blases->count++];
+    const tbvh_status status = tbvhi_read_block(reader, blas);
+    if (status != TBVH_OK) return status;
+    return tbvhi_kinds[(*blas)->kind].has_blases ? TBVH_ERROR_DAMAGED : tbvhi_admit_block(&reader->pool, *blas);
+}
+
+/* Makes scene->slot_of_instance, and checks that the scene holds each instance once. */
+static tbvh_status tbvhi_index_loaded_instances(tbvh_bvh *scene) {
+    const uint32_t count = scene->block.header->prim_count;
+    scene->slot_of_instance = TBVHI_NEW(&scene->options.allocator, uint32_t, count);
+    if (!scene->slot_of_instance) return TBVH_ERROR_MEMORY;
+    memset(scene->slot_of_instance, 0, count * sizeof(uint32_t));
+    for (uint32_t slot = 1; slot <= count; slot++) {
+        const uint32_t instance = tbvhi_instance_at(scene, slot)->instance;
+        if (instance >= count || scene->slot_of_instance[instance] != 0) return TBVH_ERROR_DAMAGED;
+        scene->slot_of_instance[instance] = slot;
+    }
+    return TBVH_OK;
+}
+
+/* Checks that the BLASes suit their scene, and gives them the offsets that they have in a saved file's slots. */
+static tbvh_status tbvhi_pack_loaded_blases(tbvh_bvh *scene) {
+    for (uint32_t i = 0; i < scene->blases.count; i++)
+        if (!tbvhi_can_be_instanced(scene->blases.trees[i], scene->options.layout)) return TBVH_ERROR_DAMAGED;
+    return tbvhi_set_blas_offsets(&scene->blases, scene->options.layout, scene->block.header->prim_count);
+}
+
+/* ---- Loading a saved file ---- */
+
+static tbvh_status tbvhi_read_file_header(const void *data, size_t size, tbvhi_file_header *header) {
+    if (size > 0 && memcmp(data, tbvhi_magic, size < sizeof tbvhi_magic ? size : sizeof tbvhi_magic) != 0)
+        return TBVH_ERROR_NOT_A_TREE;
+    if (size < sizeof *header) return TBVH_ERROR_TRUNCATED;
+    memcpy(header, data, sizeof *header);
+    if (header->version > TBVHI_FILE_VERSION) return TBVH_ERROR_NEWER;
+    if (header->size > size) return TBVH_ERROR_TRUNCATED;
+    const bool valid = header->version > 0 && header->size >= sizeof *header &&
+                       header->blas_count <= header->size / sizeof(tbvhi_header);
+    return valid ? TBVH_OK : TBVH_ERROR_DAMAGED;
+}
+
 static tbvh_status tbvhi_read_blases(tbvhi_reader *reader, uint32_t count, tbvhi_blas_list *blases) {
     tbvh_status status =
         tbvhi_create_blas_list(&reader->options.allocator, count, blases) ? TBVH_OK : TBVH_ERROR_MEMORY;
-    while (status == TBVH_OK && blases->count < count) {
-        tbvh_bvh **blas = &blases->trees[blases->count++];
-        status = tbvhi_read_block(reader, blas);
-        if (status == TBVH_OK)
-            status =
-                tbvhi_kinds[(*blas)->kind].has_blases ? TBVH_ERROR_DAMAGED : tbvhi_admit_block(&reader->pool, *blas);
-    }
+    while (status == TBVH_OK && blases->count < count) status = tbvhi_read_blas(reader, blases);
     return status;
 }
 
-/* Checks the file's last tree, whose BLASes are the trees before it. A scene must hold each instance once. */
+/* Checks the file's last tree, whose BLASes are the trees before it. */
 static tbvh_status tbvhi_check_loaded(tbvhi_pool *pool, tbvh_bvh *bvh) {
     if (!tbvhi_kinds[bvh->kind].has_blases)
         return bvh->blases.count == 0 ? tbvhi_admit_block(pool, bvh) : TBVH_ERROR_DAMAGED;
-    const uint32_t count = bvh->block.header->prim_count;
-    for (uint32_t i = 0; i < bvh->blases.count; i++)
-        if (!tbvhi_can_be_instanced(bvh->blases.trees[i], bvh->options.layout)) return TBVH_ERROR_DAMAGED;
-    tbvh_status status = tbvhi_set_blas_offsets(&bvh->blases, bvh->options.layout, count);
-    if (status == TBVH_OK) status = tbvhi_admit_block(pool, bvh);
+    tbvh_status status = tbvhi_index_loaded_instances(bvh);
+    if (status == TBVH_OK) status = tbvhi_pack_loaded_blases(bvh);
+    if (status == TBVH_OK) status = tbvhi_check_block(pool, bvh);
     if (status != TBVH_OK) return status;
-    bvh->slot_of_instance = TBVHI_NEW(&bvh->options.allocator, uint32_t, count);
-    if (!bvh->slot_of_instance) return TBVH_ERROR_MEMORY;
-    memset(bvh->slot_of_instance, 0, count * sizeof(uint32_t));
-    tbvhi_index_instances(bvh);
-    for (uint32_t i = 0; i < count; i++)
-        if (bvh->slot_of_instance[i] == 0) return TBVH_ERROR_DAMAGED;
+    tbvhi_drop_stand_in(bvh);
+    tbvhi_revise(bvh);
     return TBVH_OK;
 }
 
@@ -9425,13 +9589,106 @@ TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options
     size = (size_t)header.size;
     reader.at = (const char *)data + sizeof header;
     reader.end = (const char *)data + size;
-    /* A thread is worth starting for two pieces of the file. */
-    tbvhi_pool_open(&reader.pool, &reader.options.tasks, reader.options.threads, size / (2 * TBVHI_FILE_PIECE));
+    reader.if_short = TBVH_ERROR_DAMAGED; /* the file is as long as it says */
+    tbvhi_open_reader_pool(&reader, size);
     status = header.checksum == tbvhi_checksum(&reader.pool, data, size)
                  ? tbvhi_read_trees(&reader, header.blas_count, out)
                  : TBVH_ERROR_DAMAGED;
     tbvhi_pool_close(&reader.pool);
     return status;
+}
+
+/* ---- Loading the bytes of a device's buffer ----
+ *
+ * A kernel finds an instance's tree by the offset in its slot, so only that is believed. The index beside it is
+ * whatever the builder called the tree. */
+
+/* Counts the distinct trees, and checks that no two blocks overlap, so that their copies are no larger than the buffer.
+ * Each slot's `blas` becomes the first instance that uses the same tree, or TBVH_NONE. `keys` has room for one key an
+ * instance. */
+static tbvh_status tbvhi_find_blases(tbvhi_reader *reader, const char *buffer, tbvh_bvh *scene, uint64_t *keys,
+                                     uint32_t *blas_count) {
+    uint32_t key_count = 0;
+    for (uint32_t i = 0; i < scene->block.header->prim_count; i++) {
+        tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
+        slot->blas = TBVH_NONE;
+        slot->has_stand_in = slot->zero = 0;
+        if (slot->offset != 0) keys[key_count++] = tbvhi_long_key(slot->offset, i);
+    }
+    tbvhi_sort_long_keys(keys, key_count);
+    uint64_t taken = scene->block.size, first_key = 0;
+    for (uint32_t i = 0; i < key_count; i++) {
+        if (tbvhi_long_key_value(keys[i]) != tbvhi_long_key_value(first_key)) {
+            first_key = keys[i];
+            const uint64_t offset = (uint64_t)tbvhi_long_key_value(first_key) * TBVHI_QUAD_BYTES;
+            if (offset < taken) return TBVH_ERROR_DAMAGED;
+            if (offset > (size_t)(reader->end - buffer)) return TBVH_ERROR_TRUNCATED;
+            reader->at = buffer + offset;
+            tbvhi_header header;
+            const tbvh_status status = tbvhi_peek_header(reader, &header);
+            if (status != TBVH_OK) return status;
+            taken = offset + tbvhi_size_by_header(&header);
+            ++*blas_count;
+        }
+        tbvhi_slot_of(scene, tbvhi_long_key_index(keys[i]))->blas = tbvhi_long_key_index(first_key);
+    }
+    return TBVH_OK;
+}
+
+/* Reads each tree at its first instance, and makes each slot's `blas` an index of the scene's list. */
+static tbvh_status tbvhi_gather_blases(tbvhi_reader *reader, const char *buffer, tbvh_bvh *scene) {
+    const tbvh_allocator *allocator = &scene->options.allocator;
+    const uint32_t count = scene->block.header->prim_count;
+    uint32_t blas_count = 0;
+    uint64_t *keys = TBVHI_NEW(allocator, uint64_t, count);
+    tbvh_status status = keys ? tbvhi_find_blases(reader, buffer, scene, keys, &blas_count) : TBVH_ERROR_MEMORY;
+    tbvhi_release(allocator, keys);
+    if (status == TBVH_OK && !tbvhi_create_blas_list(allocator, blas_count, &scene->blases)) status = TBVH_ERROR_MEMORY;
+    for (uint32_t i = 0; i < count && status == TBVH_OK; i++) {
+        tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
+        if (slot->blas == i) {
+            slot->blas = scene->blases.count;
+            reader->at = buffer + (size_t)slot->offset * TBVHI_QUAD_BYTES;
+            status = tbvhi_read_blas(reader, &scene->blases);
+        } else if (slot->blas != TBVH_NONE) {
+            slot->blas = tbvhi_slot_of(scene, slot->blas)->blas;
+        }
+    }
+    return status;
+}
+
+/* The caller frees *out, whatever the status. */
+static tbvh_status tbvhi_read_buffer(tbvhi_reader *reader, tbvh_bvh **out) {
+    const char *buffer = reader->at;
+    tbvh_status status = tbvhi_read_block(reader, out);
+    if (status != TBVH_OK) return status;
+    tbvh_bvh *bvh = *out;
+    if (bvh->options.layout == TBVH_LAYOUT_CPU) return TBVH_ERROR_DAMAGED;
+    if (tbvhi_kinds[bvh->kind].has_blases) {
+        status = tbvhi_index_loaded_instances(bvh);
+        if (status == TBVH_OK) status = tbvhi_gather_blases(reader, buffer, bvh);
+        if (status == TBVH_OK) status = tbvhi_pack_loaded_blases(bvh);
+        if (status != TBVH_OK) return status;
+        tbvhi_write_blas_offsets(bvh);
+    }
+    return tbvhi_admit_block(&reader->pool, bvh);
+}
+
+TBVH_API tbvh_status tbvh_load_device(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out) {
+    if (!out) return TBVH_ERROR_ARGUMENT;
+    *out = NULL;
+    tbvhi_reader reader;
+    tbvh_status status = size > 0 && !data ? TBVH_ERROR_ARGUMENT : tbvhi_resolve_options(options, &reader.options);
+    if (status != TBVH_OK) return status;
+    if (size == 0) return TBVH_ERROR_TRUNCATED;
+    reader.at = (const char *)data;
+    reader.end = reader.at + size;
+    reader.if_short = TBVH_ERROR_TRUNCATED;
+    tbvhi_open_reader_pool(&reader, size);
+    tbvh_bvh *bvh;
+    status = tbvhi_read_buffer(&reader, &bvh);
+    tbvhi_pool_close(&reader.pool);
+    return tbvhi_return_or_free(bvh, status, out);
 }
 
 #endif

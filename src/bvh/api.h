@@ -207,7 +207,7 @@ TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t
                                           size_t *instance);
 
 /* Instance `index` as it was given or loaded, or false if there is none. Its tree is lent: refit it or use it in a
- * scene while this scene holds it, but do not free it. */
+ * scene while this scene holds it, but do not free it. The tree is NULL for a hidden instance that has none. */
 TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instance *instance);
 
 /* Gives up the handle that a build or tbvh_load returned. NULL is allowed. */
@@ -351,6 +351,11 @@ TBVH_API size_t tbvh_save(const tbvh_bvh *bvh, void *buffer, size_t capacity);
 /* Checks and copies saved data, which may have any alignment. The layout and the quality come from the data and the
  * other options from the caller. Whatever the data holds, a tree that loads is safe to query. */
 TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out);
+
+/* As tbvh_load, with the same checks of structure, for the bytes of a device's buffer: see docs/formats.md. The tree,
+ * or a scene's top level, is at the start. A scene's trees may lie anywhere after it, and are put in the order in which
+ * its instances first use them. Other bytes are ignored, so `size` may be larger than needed. */
+TBVH_API tbvh_status tbvh_load_device(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out);
 
 #ifdef __cplusplus
 }

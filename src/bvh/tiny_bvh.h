@@ -47,4 +47,5 @@
 #include "query/safe_origin.h"
 #include "file/save.h"
 #include "file/load.h"
+#include "file/load_device.h"
 #endif

@@ -43,6 +43,14 @@ bytes saved(const tbvh_bvh *bvh) {
     return content;
 }
 
+bytes device_image(const tbvh_bvh *bvh) {
+    const bytes image = {NEW(unsigned char, tbvh_device_size(bvh)), tbvh_device_size(bvh)};
+    tbvh_segment segment;
+    for (size_t i = 0; tbvh_get_segment(bvh, i, &segment); i++)
+        memcpy(image.data + segment.offset, segment.bytes, segment.size);
+    return image;
+}
+
 bool saves_as(const tbvh_bvh *bvh, bytes expected) {
     const bytes content = saved(bvh);
     const bool same = content.size == expected.size && same_bytes(content.data, expected.data, content.size);

@@ -16,6 +16,7 @@ void bytes_append(bytes *to, bytes more);
 
 void write_file(const char *path, bytes content);
 bytes saved(const tbvh_bvh *bvh);
+bytes device_image(const tbvh_bvh *bvh); /* what a device's buffer would hold, with zeros between the segments */
 bool saves_as(const tbvh_bvh *bvh, bytes expected);
 
 /* For results that must agree to the bit. */

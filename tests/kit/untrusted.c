@@ -65,7 +65,7 @@ static bool is_in_range(const tbvh_bvh *bvh, uint32_t prim, uint32_t instance) {
     tbvh_instance given;
     if (prim == TBVH_NONE) return instance == TBVH_NONE;
     if (stats_of(bvh).kind != TBVH_KIND_INSTANCES) return instance == TBVH_NONE && prim < stats_of(bvh).prims;
-    return tbvh_get_instance(bvh, instance, &given) && prim < stats_of(given.bvh).prims;
+    return tbvh_get_instance(bvh, instance, &given) && given.bvh && prim < stats_of(given.bvh).prims;
 }
 
 static void query_around(const tbvh_bvh *bvh, const tbvh_ray *ray) {
@@ -112,18 +112,20 @@ static void refit_to_anything(tbvh_bvh *bvh) {
     if (stats.kind == TBVH_KIND_SHAPES) INSIST(tbvh_refit_shapes(bvh, &shapes) == TBVH_OK);
     if (stats.kind == TBVH_KIND_INSTANCES) {
         for (size_t i = 0; i < stats.prims; i++) INSIST(tbvh_get_instance(bvh, i, &instances[i]));
-        if (stats.prims) refit_to_anything(instances[0].bvh);
+        if (stats.prims && instances[0].bvh) refit_to_anything(instances[0].bvh);
         const tbvh_status status = tbvh_update_instances(bvh, instances, stats.prims);
-        INSIST(status == TBVH_OK || status == TBVH_ERROR_TRANSFORM);
+        INSIST(status == TBVH_OK || status == TBVH_ERROR_TRANSFORM || status == TBVH_ERROR_INSTANCE);
     }
     free(instances);
     mesh_free(&m);
 }
 
-tbvh_status load_and_use(bytes file) {
+typedef tbvh_status load_function(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out);
+
+static tbvh_status use_if_it_loads(load_function *load_tree, bytes file) {
     const tbvh_options options = untrusting_options(file.size ? file.data[file.size / 2] : 0);
     tbvh_bvh *bvh, *again;
-    const tbvh_status status = tbvh_load(file.data, file.size, &options, &bvh);
+    const tbvh_status status = load_tree(file.data, file.size, &options, &bvh);
     INSIST(!bvh == (status != TBVH_OK));
     if (!bvh) return status;
     const tbvh_ray rays[] = {
@@ -138,3 +140,6 @@ tbvh_status load_and_use(bytes file) {
     tbvh_free(bvh);
     return status;
 }
+
+tbvh_status load_and_use(bytes file) { return use_if_it_loads(tbvh_load, file); }
+tbvh_status load_buffer_and_use(bytes buffer) { return use_if_it_loads(tbvh_load_device, buffer); }

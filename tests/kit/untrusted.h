@@ -20,4 +20,7 @@ void query_in_every_way(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count)
 /* If the file loads, queries the tree, refits or updates it, and loads what it then saves. */
 tbvh_status load_and_use(bytes file);
 
+/* The same for the bytes of a device's buffer. */
+tbvh_status load_buffer_and_use(bytes buffer);
+
 #endif

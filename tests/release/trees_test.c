@@ -140,13 +140,9 @@ static cl_program build_old_kernels(tbvh_layout layout) {
 }
 
 static cl_mem upload_segments(const tbvh_bvh *bvh) {
-    const size_t size = tbvh_device_size(bvh);
-    unsigned char *joined = NEW(unsigned char, size);
-    tbvh_segment segment;
-    for (size_t i = 0; tbvh_get_segment(bvh, i, &segment); i++)
-        memcpy(joined + segment.offset, segment.bytes, segment.size);
-    cl_mem buffer = device_buffer(joined, size);
-    free(joined);
+    const bytes image = device_image(bvh);
+    cl_mem buffer = device_buffer(image.data, image.size);
+    free(image.data);
     return buffer;
 }
 

@@ -40,6 +40,17 @@ TBVHI_INLINE void tbvhi_sort(void *array, size_t count, size_t size, tbvhi_compa
     }
 }
 
+static int tbvhi_compare_long_keys(const void *a, const void *b) {
+    uint64_t x, y;
+    memcpy(&x, a, sizeof x);
+    memcpy(&y, b, sizeof y);
+    return (x > y) - (x < y);
+}
+
+static void tbvhi_sort_long_keys(uint64_t *keys, size_t count) {
+    tbvhi_sort(keys, count, sizeof *keys, tbvhi_compare_long_keys);
+}
+
 /* A stable radix sort of long keys, by their values. Each pass takes a digit of up to this many bits. */
 #define TBVHI_RADIX_BITS 10u
 #define TBVHI_RADIX (1u << TBVHI_RADIX_BITS)

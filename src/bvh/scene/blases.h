@@ -39,6 +39,14 @@ static tbvh_status tbvhi_set_blas_offsets(tbvhi_blas_list *blases, tbvh_layout l
     return TBVH_OK;
 }
 
+/* Copies the list's offsets into the scene's slots. */
+static void tbvhi_write_blas_offsets(tbvh_bvh *scene) {
+    for (uint32_t i = 0; i < scene->block.header->prim_count; i++) {
+        tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
+        slot->offset = tbvhi_blas_offset(&scene->blases, slot->blas);
+    }
+}
+
 static bool tbvhi_same_blases(const tbvhi_blas_list *a, const tbvhi_blas_list *b) {
     return a->trees && a->count == b->count && a->offsets[0] == b->offsets[0] &&
            memcmp(a->trees, b->trees, a->count * sizeof(tbvh_bvh *)) == 0;

@@ -74,8 +74,8 @@ static void tbvhi_prepare_instances(void *context, uint32_t begin, uint32_t end)
         slot->instance = i;
         slot->given_mask = instance->mask;
         slot->mask = instance->mask ? instance->mask : ~0u;
-        slot->offset = (uint32_t)(top->blases.offsets[slot->blas] / TBVHI_QUAD_BYTES);
-        slot->zero[0] = slot->zero[1] = 0;
+        slot->offset = tbvhi_blas_offset(&top->blases, slot->blas);
+        slot->has_stand_in = slot->zero = 0;
         top->boxes[i] = tbvhi_instance_box(instance, &top->outlines[slot->blas], condition * TBVHI_TRANSFORM_ERROR);
     }
 }
@@ -157,8 +157,8 @@ TBVH_API tbvh_status tbvh_build_instances(const tbvh_instance *instances, size_t
 
 TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instance *instance) {
     if (scene->kind != TBVH_KIND_INSTANCES || index >= scene->block.header->prim_count) return false;
-    const tbvhi_instance_slot *slot = tbvhi_instance_at(scene, scene->slot_of_instance[index]);
-    instance->bvh = scene->blases.trees[slot->blas];
+    const tbvhi_instance_slot *slot = tbvhi_slot_of(scene, (uint32_t)index);
+    instance->bvh = slot->blas == TBVH_NONE ? NULL : scene->blases.trees[slot->blas];
     memcpy(instance->transform, slot->transform, sizeof instance->transform);
     instance->mask = slot->given_mask;
     return true;

@@ -23,29 +23,44 @@ static uint64_t tbvhi_block_size(tbvh_layout layout, tbvh_kind kind, uint32_t no
                                (uint64_t)slot_count * tbvhi_slot_size(layout, kind) + TBVHI_BLOCK_TAIL_BYTES);
 }
 
-/* Allocates the block that `header` describes, with that header, and with zeros in slot 0 and in the gaps. */
+static void tbvhi_clear_gaps(const tbvhi_block *block) {
+    const tbvhi_header *header = block->header;
+    const tbvh_layout layout = (tbvh_layout)header->layout;
+    char *nodes_end = block->nodes + header->node_count * tbvhi_layouts[layout].node_size;
+    char *slots_end = block->slots + header->slot_count * tbvhi_slot_size(layout, (tbvh_kind)header->kind);
+    memset(nodes_end, 0, (size_t)(block->slots - nodes_end));
+    memset(slots_end, 0, (size_t)((char *)block->header + block->size - slots_end));
+}
+
+static uint64_t tbvhi_size_by_header(const tbvhi_header *header) {
+    return tbvhi_block_size((tbvh_layout)header->layout, (tbvh_kind)header->kind, header->node_count,
+                            header->slot_count);
+}
+
+/* Makes `bytes` the block that `header` describes, with that header, and with zeros in slot 0 and in the gaps. */
+static void tbvhi_block_begin(char *bytes, const tbvhi_header *header, tbvhi_block *block) {
+    const tbvh_layout layout = (tbvh_layout)header->layout;
+    const size_t slots_start = (size_t)tbvhi_slots_start(layout, header->node_count);
+    block->header = (tbvhi_header *)(void *)bytes;
+    block->nodes = bytes + sizeof *header;
+    block->slots = bytes + slots_start;
+    block->size = (size_t)tbvhi_size_by_header(header);
+    *block->header = *header;
+    block->header->slot_offset = (uint32_t)(slots_start / TBVHI_QUAD_BYTES);
+    memset(block->slots, 0, tbvhi_slot_size(layout, (tbvh_kind)header->kind));
+    tbvhi_clear_gaps(block);
+}
+
+/* The same in memory of its own. */
 static tbvh_status tbvhi_block_create(const tbvh_allocator *allocator, tbvhi_pool *pool, const tbvhi_header *header,
                                       tbvhi_block *block) {
-    const tbvh_layout layout = (tbvh_layout)header->layout;
-    const tbvh_kind kind = (tbvh_kind)header->kind;
-    const uint64_t size = tbvhi_block_size(layout, kind, header->node_count, header->slot_count);
+    const uint64_t size = tbvhi_size_by_header(header);
     if (!tbvhi_is_addressable(size)) return TBVH_ERROR_TOO_LARGE;
     char *bytes = tbvhi_allocate_lasting(allocator, (size_t)size);
     if (!bytes) return TBVH_ERROR_MEMORY;
     const tbvhi_fresh_arrays fresh = {{bytes}, {(size_t)size}};
     tbvhi_touch_pages(pool, fresh);
-    const size_t slots_start = (size_t)tbvhi_slots_start(layout, header->node_count),
-                 slot_size = tbvhi_slot_size(layout, kind);
-    block->header = (tbvhi_header *)(void *)bytes;
-    block->nodes = bytes + sizeof *header;
-    block->slots = bytes + slots_start;
-    block->size = (size_t)size;
-    *block->header = *header;
-    block->header->slot_offset = (uint32_t)(slots_start / TBVHI_QUAD_BYTES);
-    char *nodes_end = block->nodes + header->node_count * tbvhi_layouts[layout].node_size;
-    char *slots_end = block->slots + header->slot_count * slot_size;
-    memset(nodes_end, 0, (size_t)(block->slots - nodes_end) + slot_size);
-    memset(slots_end, 0, (size_t)(bytes + block->size - slots_end));
+    tbvhi_block_begin(bytes, header, block);
     return TBVH_OK;
 }
 
