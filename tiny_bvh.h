@@ -178,6 +178,7 @@ typedef struct tbvh_options {
     tbvh_allocator allocator;
     tbvh_tasks tasks;
     tbvh_shape_callbacks shapes;
+    bool editable; /* for a scene whose instances and trees come and go; see tbvh_update_instances */
 } tbvh_options;
 
 /* ---- Building --------------------------------------------------------------------------------------------------- */
@@ -230,10 +231,14 @@ typedef struct tbvh_instance {
 TBVH_API tbvh_status tbvh_build_instances(const tbvh_instance *instances, size_t count, const tbvh_options *options,
                                           tbvh_bvh **out);
 
-/* Rebuilds the top level alone, in place, for any number of instances of any trees. */
+/* Rebuilds the top level alone, in place, for any number of instances of any trees.
+ *
+ * In a scene that was built or loaded with options.editable, an instance is hidden, and is no error, if its `bvh` is
+ * NULL or its transform is singular or not finite. No query finds it, the others keep their numbers, and the scene
+ * holds on to its tree. Such a scene's trees also keep their places on a device: see tbvh_device_size. */
 TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance *instances, size_t count);
 
-/* As tbvh_check_mesh, for the instances of a scene in `layout`. */
+/* As tbvh_check_mesh, for the instances of a scene in `layout`. It also reports those that an editable scene hides. */
 TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t count, tbvh_layout layout,
                                           size_t *instance);
 
@@ -325,7 +330,7 @@ typedef struct tbvh_stats {
     tbvh_quality quality;
     tbvh_isa isa;      /* the one in use, never AUTO */
     size_t prims;      /* triangles, shapes or instances given */
-    size_t left_out;   /* those that are not finite, or instances of empty trees; a refit can bring them back */
+    size_t left_out;   /* those that are not finite, or instances that are hidden or of empty trees */
     size_t references; /* primitives in leaves: more than `prims` after spatial splits */
     size_t nodes;
     size_t bytes; /* nodes and primitives */
@@ -364,7 +369,13 @@ typedef struct tbvh_segment {
 } tbvh_segment;
 
 /* Both are 0 for TBVH_LAYOUT_CPU. The size stays the same over refits, and over updates that keep the number of
- * instances and the trees that they use. */
+ * instances and the trees that they use.
+ *
+ * An editable scene's size never shrinks, and grows by half or more. An update changes only the segments of its top
+ * level and of new trees, which take the room of removed ones where they fit. The top level has spare room; when it
+ * outgrows that, the trees in its way move. Segments keep their revisions when the size or their index changes. So
+ * match them by revision, and when you replace a buffer by a larger one, carry its contents over or copy all segments.
+ */
 TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh);
 TBVH_API size_t tbvh_segment_count(const tbvh_bvh *bvh);
 
@@ -2104,7 +2115,9 @@ static bool tbvhi_is_addressable(uint64_t size) {
 /* The distinct trees that a scene's instances use. The scene is one of the owners of each. */
 typedef struct tbvhi_blas_list {
     tbvh_bvh **trees;
-    size_t *offsets; /* in the device's buffer; one more than there are trees, for its end */
+    size_t *offsets;        /* in the device's buffer; one more than there are trees, for its end */
+    size_t *packed_offsets; /* the same in a saved file. They differ only in an editable scene. */
+    size_t top_room;        /* the bytes before the first tree that an editable scene keeps for its top level */
     uint32_t count;
 } tbvhi_blas_list;
 
@@ -2127,7 +2140,7 @@ struct tbvh_bvh {
     uint64_t revision;   /* of the block; see scene/revision.h */
     /* The rest is for instanced scenes. */
     tbvhi_blas_list blases;
-    uint32_t blases_revision; /* counts the changes to that list */
+    uint32_t blases_revision; /* counts the changes to that list, unless the scene is editable */
     uint32_t *slot_of_instance;
 };
 
@@ -7342,6 +7355,7 @@ static void tbvhi_release_blases(const tbvh_allocator *allocator, tbvhi_blas_lis
     for (uint32_t i = 0; i < blases->count; i++) tbvh_free(blases->trees[i]);
     tbvhi_release(allocator, blases->trees);
     tbvhi_release(allocator, blases->offsets);
+    tbvhi_release(allocator, blases->packed_offsets);
 }
 
 TBVH_API void tbvh_free(tbvh_bvh *bvh) {
@@ -7443,7 +7457,7 @@ static void tbvhi_revise(tbvh_bvh *bvh) {
 }
 
 /* The revision of `tree` at an offset in the buffer of `root`. A change to a scene's list of trees may resize the
- * buffer, so it changes the revisions of them all. */
+ * buffer, so it changes the revisions of them all, except in an editable scene. */
 static uint64_t tbvhi_segment_revision(const tbvh_bvh *root, const tbvh_bvh *tree, size_t offset) {
     return tbvhi_stir(tbvhi_stir(tree->revision, root->blases_revision), offset);
 }
@@ -7842,31 +7856,29 @@ static bool tbvhi_can_be_instanced(const tbvh_bvh *bvh, tbvh_layout layout) {
 /* Makes an empty list with room for `capacity` trees. The caller releases it, even if this fails. */
 static bool tbvhi_create_blas_list(const tbvh_allocator *allocator, uint32_t capacity, tbvhi_blas_list *blases) {
     blases->count = 0;
+    blases->top_room = 0;
     blases->trees = TBVHI_NEW(allocator, tbvh_bvh *, capacity);
     blases->offsets = TBVHI_NEW(allocator, size_t, (size_t)capacity + 1);
-    return blases->trees && blases->offsets;
+    blases->packed_offsets = TBVHI_NEW(allocator, size_t, (size_t)capacity + 1);
+    return blases->trees && blases->offsets && blases->packed_offsets;
 }
 
-/* Lays the BLASes out in a device's buffer. They start after the largest top level that so many instances can need, so
- * that no BLAS has to be copied again when the instances move. */
-static tbvh_status tbvhi_set_blas_offsets(tbvhi_blas_list *blases, tbvh_layout layout, uint32_t instance_count) {
+/* The size of the largest top level that so many instances can need. */
+static uint64_t tbvhi_top_level_room(tbvh_layout layout, uint32_t instance_count) {
+    return tbvhi_block_size(layout, TBVH_KIND_INSTANCES, instance_count + 1, instance_count + 1);
+}
+
+/* Lays the BLASes out in a device's buffer, one after another. They start after the top level's room, so that no BLAS
+ * has to be copied again when the instances move. */
+static tbvh_status tbvhi_pack_blases(tbvhi_blas_list *blases, tbvh_layout layout, uint32_t instance_count) {
     const bool on_device = layout != TBVH_LAYOUT_CPU;
-    uint64_t offset =
-        on_device ? tbvhi_block_size(layout, TBVH_KIND_INSTANCES, instance_count + 1, instance_count + 1) : 0;
+    uint64_t offset = on_device ? tbvhi_top_level_room(layout, instance_count) : 0;
     for (uint32_t i = 0; i <= blases->count; i++) {
         if (!tbvhi_is_addressable(offset)) return TBVH_ERROR_TOO_LARGE;
-        blases->offsets[i] = (size_t)offset;
+        blases->offsets[i] = blases->packed_offsets[i] = (size_t)offset;
         if (on_device && i < blases->count) offset += blases->trees[i]->block.size;
     }
     return TBVH_OK;
-}
-
-/* Copies the list's offsets into the scene's slots. */
-static void tbvhi_write_blas_offsets(tbvh_bvh *scene) {
-    for (uint32_t i = 0; i < scene->block.header->prim_count; i++) {
-        tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
-        slot->offset = tbvhi_blas_offset(&scene->blases, slot->blas);
-    }
 }
 
 static bool tbvhi_same_blases(const tbvhi_blas_list *a, const tbvhi_blas_list *b) {
@@ -7906,8 +7918,8 @@ static uint32_t tbvhi_add_blas(tbvhi_blas_list *blases, tbvh_bvh *tree) {
 }
 
 /* Makes `blases` a list of the trees in `used`, and turns each slot's `blas` from an index of the set into one of the
- * list. The trees that the scene already has come first in the list, in their old order, so that they keep their
- * offsets in the buffer of a device. */
+ * list. The trees that the scene already has come first in the list, in their old order, so that they can keep
+ * their offsets in the buffer of a device. */
 static bool tbvhi_order_blases(const tbvh_bvh *scene, const tbvhi_tree_set *used, tbvhi_instance_slot *slots,
                                uint32_t count, tbvhi_blas_list *blases) {
     const tbvh_allocator *allocator = &scene->options.allocator;
@@ -7921,7 +7933,8 @@ static bool tbvhi_order_blases(const tbvh_bvh *scene, const tbvhi_tree_set *used
         }
         for (uint32_t i = 0; i < used->count; i++)
             if (indices[i] == TBVH_NONE) indices[i] = tbvhi_add_blas(blases, used->trees[i]);
-        for (uint32_t i = 0; i < count; i++) slots[i].blas = indices[slots[i].blas];
+        for (uint32_t i = 0; i < count; i++)
+            if (slots[i].blas != TBVH_NONE) slots[i].blas = indices[slots[i].blas];
     }
     tbvhi_release(allocator, indices);
     return allocated;
@@ -7938,12 +7951,139 @@ static tbvh_status tbvhi_collect_blases(const tbvh_bvh *scene, const tbvh_instan
     bool allocated = used.table && used.trees;
     if (allocated) {
         memset(used.table, 0xff, ((size_t)used.mask + 1) * sizeof *used.table);
-        for (uint32_t i = 0; i < count; i++) slots[i].blas = tbvhi_add_to_set(&used, instances[i].bvh);
+        for (uint32_t i = 0; i < count; i++)
+            slots[i].blas = instances[i].bvh ? tbvhi_add_to_set(&used, instances[i].bvh) : TBVH_NONE;
         allocated = tbvhi_order_blases(scene, &used, slots, count, blases);
     }
     tbvhi_release(allocator, used.table);
     tbvhi_release(allocator, used.trees);
-    return allocated ? tbvhi_set_blas_offsets(blases, scene->options.layout, count) : TBVH_ERROR_MEMORY;
+    return allocated ? tbvhi_pack_blases(blases, scene->options.layout, count) : TBVH_ERROR_MEMORY;
+}
+
+/* ---- Where the BLASes of an editable scene lie in a device's buffer ----
+ *
+ *     | top level | spare | tree 0 | hole | tree 3 | tree 1 | hole ... |
+ *     0                   top_room                                     offsets[count]
+ *
+ * A tree stays where it is, unless the top level's room grows over it. The others go into the first hole that holds
+ * them. Holes are not stored: they are whatever the trees that stay leave free. */
+
+/* The top level's room and the buffer grow by at least one part in this many. */
+#define TBVHI_GROWTH_SHARE 2u
+
+/* The top level gets room for this many instances besides, so that a small one seldom grows. */
+#define TBVHI_SPARE_INSTANCES 64u
+
+/* No BLAS has this offset, as the top level is there. */
+#define TBVHI_UNPLACED 0u
+
+/* The holes in order of their starts. `longest` is a binary heap in shape: entry `leaves + i` is the length of hole i,
+ * and entry k below `leaves` is the larger of entries 2k and 2k + 1. So a search from entry 1 finds the first hole of
+ * any length in a logarithmic time. */
+typedef struct tbvhi_holes {
+    uint64_t *starts, *longest;
+    size_t leaves; /* a power of two */
+} tbvhi_holes;
+
+static void tbvhi_set_hole(tbvhi_holes *holes, size_t hole, uint64_t start, uint64_t length) {
+    holes->starts[hole] = start;
+    size_t entry = holes->leaves + hole;
+    for (holes->longest[entry] = length; entry > 1; entry /= 2) {
+        const uint64_t own = holes->longest[entry], sibling = holes->longest[entry ^ 1];
+        holes->longest[entry / 2] = own > sibling ? own : sibling;
+    }
+}
+
+/* There is a hole before each tree that has an offset, and one without end after them all. `keys` has room for one key
+ * a tree. */
+static void tbvhi_find_holes(const tbvhi_blas_list *blases, uint64_t *keys, tbvhi_holes *holes) {
+    uint32_t placed = 0;
+    for (uint32_t i = 0; i < blases->count; i++)
+        if (blases->offsets[i] != TBVHI_UNPLACED)
+            keys[placed++] = tbvhi_long_key((uint32_t)(blases->offsets[i] / TBVHI_QUAD_BYTES), i);
+    tbvhi_sort_long_keys(keys, placed);
+    memset(holes->longest, 0, 2 * holes->leaves * sizeof *holes->longest);
+    uint64_t start = blases->top_room;
+    for (uint32_t hole = 0; hole < placed; hole++) {
+        const uint32_t i = tbvhi_long_key_index(keys[hole]);
+        tbvhi_set_hole(holes, hole, start, blases->offsets[i] - start);
+        start = blases->offsets[i] + blases->trees[i]->block.size;
+    }
+    tbvhi_set_hole(holes, placed, start, UINT64_MAX - start);
+}
+
+/* Takes `size` bytes from the start of the first hole that has them, and returns their offset. */
+static uint64_t tbvhi_take_from_holes(tbvhi_holes *holes, uint64_t size) {
+    size_t entry = 1;
+    while (entry < holes->leaves) entry = 2 * entry + (holes->longest[2 * entry] < size);
+    const uint64_t start = holes->starts[entry - holes->leaves];
+    tbvhi_set_hole(holes, entry - holes->leaves, start + size, holes->longest[entry] - size);
+    return start;
+}
+
+/* Gives an offset to each tree that has none. */
+static tbvh_status tbvhi_fill_holes(const tbvh_allocator *allocator, tbvhi_blas_list *blases) {
+    tbvhi_holes holes = {NULL, NULL, (size_t)2 << tbvhi_highest_bit(blases->count | 1u)};
+    holes.starts = TBVHI_NEW(allocator, uint64_t, holes.leaves);
+    holes.longest = TBVHI_NEW(allocator, uint64_t, 2 * holes.leaves);
+    uint64_t *keys = TBVHI_NEW(allocator, uint64_t, blases->count);
+    tbvh_status status = holes.starts && holes.longest && keys ? TBVH_OK : TBVH_ERROR_MEMORY;
+    if (status == TBVH_OK) tbvhi_find_holes(blases, keys, &holes);
+    for (uint32_t i = 0; i < blases->count && status == TBVH_OK; i++) {
+        if (blases->offsets[i] != TBVHI_UNPLACED) continue;
+        const uint64_t size = blases->trees[i]->block.size, offset = tbvhi_take_from_holes(&holes, size);
+        if (!tbvhi_is_addressable(offset + size)) status = TBVH_ERROR_TOO_LARGE;
+        blases->offsets[i] = (size_t)offset;
+    }
+    tbvhi_release(allocator, holes.starts);
+    tbvhi_release(allocator, holes.longest);
+    tbvhi_release(allocator, keys);
+    return status;
+}
+
+/* The new size of something that has `size` bytes. It becomes `ample` if it must grow and that can be addressed. */
+static size_t tbvhi_grown(size_t size, uint64_t needed, uint64_t ample) {
+    if (needed <= size) return size;
+    return (size_t)(ample > needed && tbvhi_is_addressable(ample) ? ample : needed);
+}
+
+/* Leaves their old offsets to the trees that can stay, and returns how many those are. The trees that were in the old
+ * list come first in the new one, in the same order. */
+static uint32_t tbvhi_keep_offsets(const tbvhi_blas_list *old, tbvhi_blas_list *blases) {
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < blases->count; i++) blases->offsets[i] = TBVHI_UNPLACED;
+    for (uint32_t i = 0, next = 0; i < old->count && next < blases->count; i++) {
+        if (old->trees[i] != blases->trees[next]) continue;
+        if (old->offsets[i] >= blases->top_room) {
+            blases->offsets[next] = old->offsets[i];
+            kept++;
+        }
+        next++;
+    }
+    return kept;
+}
+
+/* Moves the trees of a list that has been packed, if its scene is editable. `old` is the list that it replaces, which
+ * is all zeros in a new scene. */
+static tbvh_status tbvhi_place_blases(const tbvh_options *options, const tbvhi_blas_list *old, uint32_t instance_count,
+                                      tbvhi_blas_list *blases) {
+    if (!options->editable || options->layout == TBVH_LAYOUT_CPU) return TBVH_OK;
+    const uint32_t ample_count = instance_count + instance_count / TBVHI_GROWTH_SHARE + TBVHI_SPARE_INSTANCES;
+    blases->top_room = tbvhi_grown(old->top_room, tbvhi_top_level_room(options->layout, instance_count),
+                                   tbvhi_top_level_room(options->layout, ample_count));
+    if (tbvhi_keep_offsets(old, blases) < blases->count) {
+        const tbvh_status status = tbvhi_fill_holes(&options->allocator, blases);
+        if (status != TBVH_OK) return status;
+    }
+    size_t end = blases->top_room;
+    for (uint32_t i = 0; i < blases->count; i++) {
+        const size_t tree_end = blases->offsets[i] + blases->trees[i]->block.size;
+        end = tree_end > end ? tree_end : end;
+    }
+    const size_t size = old->offsets ? old->offsets[old->count] : 0;
+    blases->offsets[blases->count] =
+        tbvhi_grown(size, end, tbvhi_align_section((uint64_t)size + size / TBVHI_GROWTH_SHARE));
+    return TBVH_OK;
 }
 
 /* ---- Instanced scenes: a tree over the boxes of other trees ---- */
@@ -7981,7 +8121,7 @@ typedef struct tbvhi_top_level {
     tbvh_box *boxes;
     tbvhi_blas_list blases;
     tbvhi_outline *outlines; /* of the BLASes */
-    tbvhi_atomic singular;
+    tbvhi_atomic has_hidden;
 } tbvhi_top_level;
 
 static void tbvhi_outline_blases(void *context, uint32_t begin, uint32_t end) {
@@ -7989,27 +8129,40 @@ static void tbvhi_outline_blases(void *context, uint32_t begin, uint32_t end) {
     for (uint32_t i = begin; i < end; i++) tbvhi_make_outline(top->blases.trees[i], &top->outlines[i]);
 }
 
+/* Leaves the instance nothing by which a query could reach or enter it. */
+static void tbvhi_hide_instance(const tbvh_instance *instance, tbvhi_instance_slot *slot, tbvh_box *box) {
+    memset(slot->inverse, 0, sizeof slot->inverse);
+    memcpy(slot->transform, instance->transform, sizeof slot->transform);
+    slot->min_scale = 0.0f;
+    slot->mask = 0;
+    *box = tbvhi_bounds_to_box(tbvhi_bounds_empty());
+}
+
 static void tbvhi_prepare_instances(void *context, uint32_t begin, uint32_t end) {
     tbvhi_top_level *top = (tbvhi_top_level *)context;
+    bool has_hidden = false;
     for (uint32_t i = begin; i < end; i++) {
         const tbvh_instance *instance = &top->instances[i];
         tbvhi_instance_slot *slot = &top->slots[i];
-        double condition;
-        if (!tbvhi_invert(instance->transform, slot, &condition)) {
-            tbvhi_atomic_set(&top->singular, 1);
-            return;
-        }
         slot->instance = i;
         slot->given_mask = instance->mask;
-        slot->mask = instance->mask ? instance->mask : ~0u;
         slot->offset = tbvhi_blas_offset(&top->blases, slot->blas);
         slot->has_stand_in = slot->zero = 0;
-        top->boxes[i] = tbvhi_instance_box(instance, &top->outlines[slot->blas], condition * TBVHI_TRANSFORM_ERROR);
+        double condition;
+        if (instance->bvh && tbvhi_invert(instance->transform, slot, &condition)) {
+            slot->mask = instance->mask ? instance->mask : ~0u;
+            top->boxes[i] = tbvhi_instance_box(instance, &top->outlines[slot->blas], condition * TBVHI_TRANSFORM_ERROR);
+        } else {
+            tbvhi_hide_instance(instance, slot, &top->boxes[i]);
+            has_hidden = true;
+        }
     }
+    if (has_hidden) tbvhi_atomic_set(&top->has_hidden, 1);
 }
 
 static tbvh_status tbvhi_build_top_level(tbvhi_top_level *top, const tbvh_bvh *scene, tbvhi_block *block) {
     tbvh_status status = tbvhi_collect_blases(scene, top->instances, top->slots, top->count, &top->blases);
+    if (status == TBVH_OK) status = tbvhi_place_blases(&scene->options, &scene->blases, top->count, &top->blases);
     if (status != TBVH_OK) return status;
     top->outlines = TBVHI_NEW(&scene->options.allocator, tbvhi_outline, top->blases.count);
     if (!top->outlines) return TBVH_ERROR_MEMORY;
@@ -8024,8 +8177,8 @@ static tbvh_status tbvhi_build_top_level(tbvhi_top_level *top, const tbvh_bvh *s
     tbvhi_parallel_for(&pool, top->blases.count, TBVHI_OUTLINES_PER_CHUNK, tbvhi_outline_blases, top);
     tbvhi_parallel_for(&pool, top->count, TBVHI_INSTANCES_PER_CHUNK, tbvhi_prepare_instances, top);
     tbvhi_release(&scene->options.allocator, top->outlines);
-    status = tbvhi_atomic_get(&top->singular) ? TBVH_ERROR_TRANSFORM
-                                              : tbvhi_build_block(&scene->options, &pool, &source, block);
+    const bool is_refused = !scene->options.editable && tbvhi_atomic_get(&top->has_hidden);
+    status = is_refused ? TBVH_ERROR_TRANSFORM : tbvhi_build_block(&scene->options, &pool, &source, block);
     tbvhi_pool_close(&pool);
     return status;
 }
@@ -8039,12 +8192,14 @@ TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance 
     if (!scene || (count > 0 && !instances)) return TBVH_ERROR_ARGUMENT;
     if (scene->kind != TBVH_KIND_INSTANCES) return TBVH_ERROR_MISMATCH;
     if (count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
-    for (size_t i = 0; i < count; i++)
-        if (!tbvhi_can_be_instanced(instances[i].bvh, scene->options.layout))
-            return tbvh_check_instances(instances, count, scene->options.layout, NULL);
+    for (size_t i = 0; i < count; i++) {
+        if (tbvhi_can_be_instanced(instances[i].bvh, scene->options.layout)) continue;
+        if (!scene->options.editable) return tbvh_check_instances(instances, count, scene->options.layout, NULL);
+        if (instances[i].bvh) return TBVH_ERROR_INSTANCE;
+    }
 
     const tbvh_allocator *allocator = &scene->options.allocator;
-    tbvhi_top_level top = {instances, (uint32_t)count, NULL, NULL, {NULL, NULL, 0}, NULL, {0}};
+    tbvhi_top_level top = {instances, (uint32_t)count, NULL, NULL, {NULL, NULL, NULL, 0, 0}, NULL, {0}};
     tbvhi_block block = {NULL, NULL, NULL, 0};
     top.slots = TBVHI_NEW(allocator, tbvhi_instance_slot, count);
     top.boxes = TBVHI_NEW(allocator, tbvh_box, count);
@@ -8059,7 +8214,7 @@ TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance 
         return status;
     }
 
-    scene->blases_revision += !tbvhi_same_blases(&scene->blases, &top.blases);
+    if (!scene->options.editable) scene->blases_revision += !tbvhi_same_blases(&scene->blases, &top.blases);
     tbvhi_release_blases(allocator, &scene->blases);
     tbvhi_release(allocator, scene->slot_of_instance);
     tbvhi_release(allocator, scene->block.header);
@@ -9280,7 +9435,7 @@ static void tbvhi_save_instances(const tbvh_bvh *scene, char *copy) {
         memcpy(&slot, tbvhi_instance_at(scene, i), sizeof slot);
         slot.has_stand_in = slot.blas == TBVH_NONE;
         if (slot.has_stand_in) slot.blas = scene->blases.count;
-        slot.offset = (uint32_t)(scene->blases.offsets[slot.blas] / TBVHI_QUAD_BYTES);
+        slot.offset = (uint32_t)(scene->blases.packed_offsets[slot.blas] / TBVHI_QUAD_BYTES);
         memcpy(slots + i * sizeof slot, &slot, sizeof slot);
     }
 }
@@ -9527,7 +9682,19 @@ static tbvh_status tbvhi_index_loaded_instances(tbvh_bvh *scene) {
 static tbvh_status tbvhi_pack_loaded_blases(tbvh_bvh *scene) {
     for (uint32_t i = 0; i < scene->blases.count; i++)
         if (!tbvhi_can_be_instanced(scene->blases.trees[i], scene->options.layout)) return TBVH_ERROR_DAMAGED;
-    return tbvhi_set_blas_offsets(&scene->blases, scene->options.layout, scene->block.header->prim_count);
+    return tbvhi_pack_blases(&scene->blases, scene->options.layout, scene->block.header->prim_count);
+}
+
+/* Gives the packed BLASes of a loaded scene their final offsets, in its slots too. */
+static tbvh_status tbvhi_place_loaded_blases(tbvh_bvh *scene) {
+    const tbvhi_blas_list none = {NULL, NULL, NULL, 0, 0};
+    const uint32_t count = scene->block.header->prim_count;
+    const tbvh_status status = tbvhi_place_blases(&scene->options, &none, count, &scene->blases);
+    for (uint32_t i = 0; i < count && status == TBVH_OK; i++) {
+        tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
+        slot->offset = tbvhi_blas_offset(&scene->blases, slot->blas);
+    }
+    return status;
 }
 
 /* ---- Loading a saved file ---- */
@@ -9560,8 +9727,9 @@ static tbvh_status tbvhi_check_loaded(tbvhi_pool *pool, tbvh_bvh *bvh) {
     if (status == TBVH_OK) status = tbvhi_check_block(pool, bvh);
     if (status != TBVH_OK) return status;
     tbvhi_drop_stand_in(bvh);
-    tbvhi_revise(bvh);
-    return TBVH_OK;
+    status = tbvhi_place_loaded_blases(bvh);
+    if (status == TBVH_OK) tbvhi_revise(bvh);
+    return status;
 }
 
 static tbvh_status tbvhi_read_trees(tbvhi_reader *reader, uint32_t blas_count, tbvh_bvh **out) {
@@ -9668,8 +9836,8 @@ static tbvh_status tbvhi_read_buffer(tbvhi_reader *reader, tbvh_bvh **out) {
         status = tbvhi_index_loaded_instances(bvh);
         if (status == TBVH_OK) status = tbvhi_gather_blases(reader, buffer, bvh);
         if (status == TBVH_OK) status = tbvhi_pack_loaded_blases(bvh);
+        if (status == TBVH_OK) status = tbvhi_place_loaded_blases(bvh);
         if (status != TBVH_OK) return status;
-        tbvhi_write_blas_offsets(bvh);
     }
     return tbvhi_admit_block(&reader->pool, bvh);
 }

@@ -147,6 +147,7 @@ typedef struct tbvh_options {
     tbvh_allocator allocator;
     tbvh_tasks tasks;
     tbvh_shape_callbacks shapes;
+    bool editable; /* for a scene whose instances and trees come and go; see tbvh_update_instances */
 } tbvh_options;
 
 /* ---- Building --------------------------------------------------------------------------------------------------- */
@@ -199,10 +200,14 @@ typedef struct tbvh_instance {
 TBVH_API tbvh_status tbvh_build_instances(const tbvh_instance *instances, size_t count, const tbvh_options *options,
                                           tbvh_bvh **out);
 
-/* Rebuilds the top level alone, in place, for any number of instances of any trees. */
+/* Rebuilds the top level alone, in place, for any number of instances of any trees.
+ *
+ * In a scene that was built or loaded with options.editable, an instance is hidden, and is no error, if its `bvh` is
+ * NULL or its transform is singular or not finite. No query finds it, the others keep their numbers, and the scene
+ * holds on to its tree. Such a scene's trees also keep their places on a device: see tbvh_device_size. */
 TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance *instances, size_t count);
 
-/* As tbvh_check_mesh, for the instances of a scene in `layout`. */
+/* As tbvh_check_mesh, for the instances of a scene in `layout`. It also reports those that an editable scene hides. */
 TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t count, tbvh_layout layout,
                                           size_t *instance);
 
@@ -294,7 +299,7 @@ typedef struct tbvh_stats {
     tbvh_quality quality;
     tbvh_isa isa;      /* the one in use, never AUTO */
     size_t prims;      /* triangles, shapes or instances given */
-    size_t left_out;   /* those that are not finite, or instances of empty trees; a refit can bring them back */
+    size_t left_out;   /* those that are not finite, or instances that are hidden or of empty trees */
     size_t references; /* primitives in leaves: more than `prims` after spatial splits */
     size_t nodes;
     size_t bytes; /* nodes and primitives */
@@ -333,7 +338,13 @@ typedef struct tbvh_segment {
 } tbvh_segment;
 
 /* Both are 0 for TBVH_LAYOUT_CPU. The size stays the same over refits, and over updates that keep the number of
- * instances and the trees that they use. */
+ * instances and the trees that they use.
+ *
+ * An editable scene's size never shrinks, and grows by half or more. An update changes only the segments of its top
+ * level and of new trees, which take the room of removed ones where they fit. The top level has spare room; when it
+ * outgrows that, the trees in its way move. Segments keep their revisions when the size or their index changes. So
+ * match them by revision, and when you replace a buffer by a larger one, carry its contents over or copy all segments.
+ */
 TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh);
 TBVH_API size_t tbvh_segment_count(const tbvh_bvh *bvh);
 

@@ -134,6 +134,15 @@ query_set query_set_of_sample(const geometry *g, visibility v, size_t ray_count,
     return q;
 }
 
+query_set query_set_of_even_instances(geometry *g, size_t ray_count, size_t point_count) {
+    const uint32_t unseen = 0x40000000u;
+    const visibility rest = {~unseen, TBVH_CULL_NONE, NULL};
+    for (size_t i = 1; i < g->instance_count; i += 2) g->instances[i].mask = unseen;
+    query_set q = query_set_of_sample(g, rest, ray_count, point_count);
+    q.visible = EVERYTHING;
+    return q;
+}
+
 void check_answers(const backend *b, const query_set *q) {
     tbvh_hit *hits = NEW(tbvh_hit, q->list.count);
     if (q->list.count) trace(b, q->list.rays, q->list.count, q->visible, hits);

@@ -50,6 +50,10 @@ void query_set_add_points(query_set *q, size_t count, double reach, rng seed);
 /* Mixed rays and points for geometry of the samples' size. */
 query_set query_set_of_sample(const geometry *g, visibility v, size_t ray_count, size_t point_count);
 
+/* The same for a scene in which the odd instances are hidden. It changes their masks, to hide them from the oracle. The
+ * queries aim at them too, and have no mask. */
+query_set query_set_of_even_instances(geometry *g, size_t ray_count, size_t point_count);
+
 /* Compares the backend's closest hits and closest points with the oracle's. */
 void check_answers(const backend *b, const query_set *q);
 

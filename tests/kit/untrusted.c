@@ -51,10 +51,11 @@ static bool closest_on_any_shape(void *user, uint32_t tag, uint32_t prim, const 
     return sphere_closest_point(sphere_at(xyz(prim % 4, tag % 4, 0), 2), from, point);
 }
 
-tbvh_options untrusting_options(unsigned isa) {
+tbvh_options untrusting_options(unsigned choice) {
     tbvh_options options = options_for(0, 0);
-    options.isa = (tbvh_isa)(isa % (TBVH_ISA_AVX512 + 1));
+    options.isa = (tbvh_isa)(choice % (TBVH_ISA_AVX512 + 1));
     if (!tbvh_isa_available(options.isa)) options.isa = TBVH_ISA_AUTO;
+    options.editable = choice % 2 == 1;
     options.shapes.intersect = intersect_any_shape;
     options.shapes.closest_point = closest_on_any_shape;
     return options;

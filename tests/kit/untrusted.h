@@ -11,8 +11,8 @@ enum { FILE_VERSION_AT = 8, FILE_SIZE_AT = 16, FILE_CHECKSUM_AT = 24, FILE_HEADE
 /* Sets the size and the checksum to match the bytes, so that loading goes on to check their structure. */
 void seal(bytes file);
 
-/* Options with shape functions that take any tag and prim. */
-tbvh_options untrusting_options(unsigned isa);
+/* Options with shape functions that take any tag and prim. `choice` picks the instruction set and `editable`. */
+tbvh_options untrusting_options(unsigned choice);
 
 /* Makes every kind of query from these rays, at most 64. Ends the program if a result names what the tree lacks. */
 void query_in_every_way(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count);

@@ -72,3 +72,13 @@ bool old_loads(const void *data, size_t size) {
     tbvh_free(bvh);
     return status == TBVH_OK;
 }
+
+void old_answer(const void *data, size_t size, const void *rays, void *hits, size_t ray_count, const void *spheres,
+                void *points, size_t sphere_count) {
+    tbvh_bvh *bvh;
+    REQUIRE(tbvh_load(data, size, NULL, &bvh) == TBVH_OK);
+    REQUIRE(tbvh_intersect_batch(bvh, (const tbvh_ray *)rays, ray_count, (tbvh_hit *)hits, NULL) == TBVH_OK);
+    REQUIRE(tbvh_closest_point_batch(bvh, (const tbvh_sphere *)spheres, sphere_count, (tbvh_point *)points, NULL) ==
+            TBVH_OK);
+    tbvh_free(bvh);
+}

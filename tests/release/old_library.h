@@ -36,4 +36,9 @@ unsigned char *old_build_and_save(const old_scene *scene, int layout, int qualit
 
 bool old_loads(const void *data, size_t size);
 
+/* Loads a scene of triangles and asks it. The arrays are of tbvh_ray, tbvh_hit, tbvh_sphere and tbvh_point, whose bytes
+ * are the same in every release. */
+void old_answer(const void *data, size_t size, const void *rays, void *hits, size_t ray_count, const void *spheres,
+                void *points, size_t sphere_count);
+
 #endif

@@ -15,6 +15,7 @@
 #include "tiny_bvh.h"
 #include "tiny_ocl.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -109,6 +110,44 @@ static void the_release_loads_todays_trees(void) {
         }
         geometry_free(g);
     }
+}
+
+/* ---- Hidden instances, which the release knows nothing of ---- */
+
+/* Hides the odd instances, by turns without a tree, scaled to zero and not finite. */
+static void build_with_hidden(tree_set *trees, const geometry *g, int layout) {
+    tbvh_options options = options_for(layout, TBVH_QUALITY_DEFAULT);
+    options.editable = true;
+    REQUIRE(tree_set_build(trees, g, options) == TBVH_OK);
+    tbvh_instance *instances = NEW(tbvh_instance, g->instance_count);
+    for (size_t i = 0; i < g->instance_count; i++) {
+        REQUIRE(tbvh_get_instance(trees->root, i, &instances[i]));
+        if (i % 6 == 1) instances[i].bvh = NULL;
+        if (i % 6 == 3) memset(instances[i].transform, 0, sizeof instances[i].transform);
+        if (i % 6 == 5) instances[i].transform[0] = NAN;
+    }
+    REQUIRE(tbvh_update_instances(trees->root, instances, g->instance_count) == TBVH_OK);
+    free(instances);
+}
+
+static void the_release_loads_hidden_instances_and_never_finds_them(void) {
+    geometry *g = sample(SAMPLE_INSTANCES, 1);
+    query_set q = query_set_of_even_instances(g, RAYS, POINTS);
+    tbvh_hit hits[RAYS];
+    tbvh_point points[POINTS];
+    for (int layout = 0; layout < LAYOUTS; layout++) {
+        check_context("layout %d", layout);
+        tree_set trees;
+        build_with_hidden(&trees, g, layout);
+        const bytes file = saved(trees.root);
+        old_answer(file.data, file.size, q.list.rays, hits, RAYS, q.spheres, points, POINTS);
+        for (size_t i = 0; i < RAYS; i++) ray_oracle_check_closest(&q.oracle, i, &hits[i]);
+        for (size_t i = 0; i < POINTS; i++) oracle_check_point(g, &q.spheres[i], q.visible, q.distances[i], &points[i]);
+        free(file.data);
+        tree_set_free(&trees);
+    }
+    query_set_free(&q);
+    geometry_free(g);
 }
 
 /* ---- The release's kernels, run with plain OpenCL calls as a program without tiny_ocl.h would ---- */
@@ -218,7 +257,18 @@ static void the_release_traces_todays_trees(void) {
         geometry_free(built);
         geometry_free(deformed);
     }
-    for (int layout = TBVH_LAYOUT_BVH2; layout <= TBVH_LAYOUT_CWBVH; layout++) clReleaseProgram(programs[layout]);
+    geometry *g = sample(SAMPLE_MIXED, 1);
+    query_set q = query_set_of_even_instances(g, RAYS, POINTS);
+    for (int layout = TBVH_LAYOUT_BVH2; layout <= TBVH_LAYOUT_CWBVH; layout++) {
+        check_context("hidden instances, layout %d", layout);
+        tree_set trees;
+        build_with_hidden(&trees, g, layout);
+        check_old_kernels(programs[layout], trees.root, &q);
+        tree_set_free(&trees);
+        clReleaseProgram(programs[layout]);
+    }
+    query_set_free(&q);
+    geometry_free(g);
 }
 
 int main(int argc, char **argv) {
@@ -228,6 +278,7 @@ int main(int argc, char **argv) {
     RUN(the_release_has_its_version);
     RUN(trees_that_the_release_saved_load_and_refit);
     RUN(the_release_loads_todays_trees);
+    RUN(the_release_loads_hidden_instances_and_never_finds_them);
     RUN(the_release_traces_todays_trees);
     return check_summary();
 }

@@ -44,8 +44,9 @@ static tbvh_status tbvhi_check_loaded(tbvhi_pool *pool, tbvh_bvh *bvh) {
     if (status == TBVH_OK) status = tbvhi_check_block(pool, bvh);
     if (status != TBVH_OK) return status;
     tbvhi_drop_stand_in(bvh);
-    tbvhi_revise(bvh);
-    return TBVH_OK;
+    status = tbvhi_place_loaded_blases(bvh);
+    if (status == TBVH_OK) tbvhi_revise(bvh);
+    return status;
 }
 
 static tbvh_status tbvhi_read_trees(tbvhi_reader *reader, uint32_t blas_count, tbvh_bvh **out) {

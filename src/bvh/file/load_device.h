@@ -85,8 +85,8 @@ static tbvh_status tbvhi_read_buffer(tbvhi_reader *reader, tbvh_bvh **out) {
         status = tbvhi_index_loaded_instances(bvh);
         if (status == TBVH_OK) status = tbvhi_gather_blases(reader, buffer, bvh);
         if (status == TBVH_OK) status = tbvhi_pack_loaded_blases(bvh);
+        if (status == TBVH_OK) status = tbvhi_place_loaded_blases(bvh);
         if (status != TBVH_OK) return status;
-        tbvhi_write_blas_offsets(bvh);
     }
     return tbvhi_admit_block(&reader->pool, bvh);
 }

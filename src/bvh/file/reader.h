@@ -13,6 +13,7 @@
 #include "../scene/handle.h"
 #include "../scene/revision.h"
 #include "../scene/blases.h"
+#include "../scene/placement.h"
 #include "checksum.h"
 #include "check.h"
 
@@ -104,7 +105,19 @@ static tbvh_status tbvhi_index_loaded_instances(tbvh_bvh *scene) {
 static tbvh_status tbvhi_pack_loaded_blases(tbvh_bvh *scene) {
     for (uint32_t i = 0; i < scene->blases.count; i++)
         if (!tbvhi_can_be_instanced(scene->blases.trees[i], scene->options.layout)) return TBVH_ERROR_DAMAGED;
-    return tbvhi_set_blas_offsets(&scene->blases, scene->options.layout, scene->block.header->prim_count);
+    return tbvhi_pack_blases(&scene->blases, scene->options.layout, scene->block.header->prim_count);
+}
+
+/* Gives the packed BLASes of a loaded scene their final offsets, in its slots too. */
+static tbvh_status tbvhi_place_loaded_blases(tbvh_bvh *scene) {
+    const tbvhi_blas_list none = {NULL, NULL, NULL, 0, 0};
+    const uint32_t count = scene->block.header->prim_count;
+    const tbvh_status status = tbvhi_place_blases(&scene->options, &none, count, &scene->blases);
+    for (uint32_t i = 0; i < count && status == TBVH_OK; i++) {
+        tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
+        slot->offset = tbvhi_blas_offset(&scene->blases, slot->blas);
+    }
+    return status;
 }
 
 #endif

@@ -27,7 +27,7 @@ static void tbvhi_save_instances(const tbvh_bvh *scene, char *copy) {
         memcpy(&slot, tbvhi_instance_at(scene, i), sizeof slot);
         slot.has_stand_in = slot.blas == TBVH_NONE;
         if (slot.has_stand_in) slot.blas = scene->blases.count;
-        slot.offset = (uint32_t)(scene->blases.offsets[slot.blas] / TBVHI_QUAD_BYTES);
+        slot.offset = (uint32_t)(scene->blases.packed_offsets[slot.blas] / TBVHI_QUAD_BYTES);
         memcpy(slots + i * sizeof slot, &slot, sizeof slot);
     }
 }

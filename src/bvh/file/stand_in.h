@@ -6,6 +6,7 @@
 #define TBVHI_FILE_STAND_IN_H
 
 #include "../api.h"
+#include "../../format.h"
 #include "../base/assertions.h"
 #include "../base/simd4.h"
 #include "../base/bounds.h"

@@ -20,31 +20,29 @@ static bool tbvhi_can_be_instanced(const tbvh_bvh *bvh, tbvh_layout layout) {
 /* Makes an empty list with room for `capacity` trees. The caller releases it, even if this fails. */
 static bool tbvhi_create_blas_list(const tbvh_allocator *allocator, uint32_t capacity, tbvhi_blas_list *blases) {
     blases->count = 0;
+    blases->top_room = 0;
     blases->trees = TBVHI_NEW(allocator, tbvh_bvh *, capacity);
     blases->offsets = TBVHI_NEW(allocator, size_t, (size_t)capacity + 1);
-    return blases->trees && blases->offsets;
+    blases->packed_offsets = TBVHI_NEW(allocator, size_t, (size_t)capacity + 1);
+    return blases->trees && blases->offsets && blases->packed_offsets;
 }
 
-/* Lays the BLASes out in a device's buffer. They start after the largest top level that so many instances can need, so
- * that no BLAS has to be copied again when the instances move. */
-static tbvh_status tbvhi_set_blas_offsets(tbvhi_blas_list *blases, tbvh_layout layout, uint32_t instance_count) {
+/* The size of the largest top level that so many instances can need. */
+static uint64_t tbvhi_top_level_room(tbvh_layout layout, uint32_t instance_count) {
+    return tbvhi_block_size(layout, TBVH_KIND_INSTANCES, instance_count + 1, instance_count + 1);
+}
+
+/* Lays the BLASes out in a device's buffer, one after another. They start after the top level's room, so that no BLAS
+ * has to be copied again when the instances move. */
+static tbvh_status tbvhi_pack_blases(tbvhi_blas_list *blases, tbvh_layout layout, uint32_t instance_count) {
     const bool on_device = layout != TBVH_LAYOUT_CPU;
-    uint64_t offset =
-        on_device ? tbvhi_block_size(layout, TBVH_KIND_INSTANCES, instance_count + 1, instance_count + 1) : 0;
+    uint64_t offset = on_device ? tbvhi_top_level_room(layout, instance_count) : 0;
     for (uint32_t i = 0; i <= blases->count; i++) {
         if (!tbvhi_is_addressable(offset)) return TBVH_ERROR_TOO_LARGE;
-        blases->offsets[i] = (size_t)offset;
+        blases->offsets[i] = blases->packed_offsets[i] = (size_t)offset;
         if (on_device && i < blases->count) offset += blases->trees[i]->block.size;
     }
     return TBVH_OK;
-}
-
-/* Copies the list's offsets into the scene's slots. */
-static void tbvhi_write_blas_offsets(tbvh_bvh *scene) {
-    for (uint32_t i = 0; i < scene->block.header->prim_count; i++) {
-        tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
-        slot->offset = tbvhi_blas_offset(&scene->blases, slot->blas);
-    }
 }
 
 static bool tbvhi_same_blases(const tbvhi_blas_list *a, const tbvhi_blas_list *b) {
@@ -84,8 +82,8 @@ static uint32_t tbvhi_add_blas(tbvhi_blas_list *blases, tbvh_bvh *tree) {
 }
 
 /* Makes `blases` a list of the trees in `used`, and turns each slot's `blas` from an index of the set into one of the
- * list. The trees that the scene already has come first in the list, in their old order, so that they keep their
- * offsets in the buffer of a device. */
+ * list. The trees that the scene already has come first in the list, in their old order, so that they can keep
+ * their offsets in the buffer of a device. */
 static bool tbvhi_order_blases(const tbvh_bvh *scene, const tbvhi_tree_set *used, tbvhi_instance_slot *slots,
                                uint32_t count, tbvhi_blas_list *blases) {
     const tbvh_allocator *allocator = &scene->options.allocator;
@@ -99,7 +97,8 @@ static bool tbvhi_order_blases(const tbvh_bvh *scene, const tbvhi_tree_set *used
         }
         for (uint32_t i = 0; i < used->count; i++)
             if (indices[i] == TBVH_NONE) indices[i] = tbvhi_add_blas(blases, used->trees[i]);
-        for (uint32_t i = 0; i < count; i++) slots[i].blas = indices[slots[i].blas];
+        for (uint32_t i = 0; i < count; i++)
+            if (slots[i].blas != TBVH_NONE) slots[i].blas = indices[slots[i].blas];
     }
     tbvhi_release(allocator, indices);
     return allocated;
@@ -116,12 +115,13 @@ static tbvh_status tbvhi_collect_blases(const tbvh_bvh *scene, const tbvh_instan
     bool allocated = used.table && used.trees;
     if (allocated) {
         memset(used.table, 0xff, ((size_t)used.mask + 1) * sizeof *used.table);
-        for (uint32_t i = 0; i < count; i++) slots[i].blas = tbvhi_add_to_set(&used, instances[i].bvh);
+        for (uint32_t i = 0; i < count; i++)
+            slots[i].blas = instances[i].bvh ? tbvhi_add_to_set(&used, instances[i].bvh) : TBVH_NONE;
         allocated = tbvhi_order_blases(scene, &used, slots, count, blases);
     }
     tbvhi_release(allocator, used.table);
     tbvhi_release(allocator, used.trees);
-    return allocated ? tbvhi_set_blas_offsets(blases, scene->options.layout, count) : TBVH_ERROR_MEMORY;
+    return allocated ? tbvhi_pack_blases(blases, scene->options.layout, count) : TBVH_ERROR_MEMORY;
 }
 
 #endif

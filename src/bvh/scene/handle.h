@@ -43,6 +43,7 @@ static void tbvhi_release_blases(const tbvh_allocator *allocator, tbvhi_blas_lis
     for (uint32_t i = 0; i < blases->count; i++) tbvh_free(blases->trees[i]);
     tbvhi_release(allocator, blases->trees);
     tbvhi_release(allocator, blases->offsets);
+    tbvhi_release(allocator, blases->packed_offsets);
 }
 
 TBVH_API void tbvh_free(tbvh_bvh *bvh) {

@@ -19,6 +19,7 @@
 #include "outline.h"
 #include "invert.h"
 #include "blases.h"
+#include "placement.h"
 
 static bool tbvhi_is_invertible(const float transform[12]) {
     tbvhi_instance_slot slot;
@@ -53,7 +54,7 @@ typedef struct tbvhi_top_level {
     tbvh_box *boxes;
     tbvhi_blas_list blases;
     tbvhi_outline *outlines; /* of the BLASes */
-    tbvhi_atomic singular;
+    tbvhi_atomic has_hidden;
 } tbvhi_top_level;
 
 static void tbvhi_outline_blases(void *context, uint32_t begin, uint32_t end) {
@@ -61,27 +62,40 @@ static void tbvhi_outline_blases(void *context, uint32_t begin, uint32_t end) {
     for (uint32_t i = begin; i < end; i++) tbvhi_make_outline(top->blases.trees[i], &top->outlines[i]);
 }
 
+/* Leaves the instance nothing by which a query could reach or enter it. */
+static void tbvhi_hide_instance(const tbvh_instance *instance, tbvhi_instance_slot *slot, tbvh_box *box) {
+    memset(slot->inverse, 0, sizeof slot->inverse);
+    memcpy(slot->transform, instance->transform, sizeof slot->transform);
+    slot->min_scale = 0.0f;
+    slot->mask = 0;
+    *box = tbvhi_bounds_to_box(tbvhi_bounds_empty());
+}
+
 static void tbvhi_prepare_instances(void *context, uint32_t begin, uint32_t end) {
     tbvhi_top_level *top = (tbvhi_top_level *)context;
+    bool has_hidden = false;
     for (uint32_t i = begin; i < end; i++) {
         const tbvh_instance *instance = &top->instances[i];
         tbvhi_instance_slot *slot = &top->slots[i];
-        double condition;
-        if (!tbvhi_invert(instance->transform, slot, &condition)) {
-            tbvhi_atomic_set(&top->singular, 1);
-            return;
-        }
         slot->instance = i;
         slot->given_mask = instance->mask;
-        slot->mask = instance->mask ? instance->mask : ~0u;
         slot->offset = tbvhi_blas_offset(&top->blases, slot->blas);
         slot->has_stand_in = slot->zero = 0;
-        top->boxes[i] = tbvhi_instance_box(instance, &top->outlines[slot->blas], condition * TBVHI_TRANSFORM_ERROR);
+        double condition;
+        if (instance->bvh && tbvhi_invert(instance->transform, slot, &condition)) {
+            slot->mask = instance->mask ? instance->mask : ~0u;
+            top->boxes[i] = tbvhi_instance_box(instance, &top->outlines[slot->blas], condition * TBVHI_TRANSFORM_ERROR);
+        } else {
+            tbvhi_hide_instance(instance, slot, &top->boxes[i]);
+            has_hidden = true;
+        }
     }
+    if (has_hidden) tbvhi_atomic_set(&top->has_hidden, 1);
 }
 
 static tbvh_status tbvhi_build_top_level(tbvhi_top_level *top, const tbvh_bvh *scene, tbvhi_block *block) {
     tbvh_status status = tbvhi_collect_blases(scene, top->instances, top->slots, top->count, &top->blases);
+    if (status == TBVH_OK) status = tbvhi_place_blases(&scene->options, &scene->blases, top->count, &top->blases);
     if (status != TBVH_OK) return status;
     top->outlines = TBVHI_NEW(&scene->options.allocator, tbvhi_outline, top->blases.count);
     if (!top->outlines) return TBVH_ERROR_MEMORY;
@@ -96,8 +110,8 @@ static tbvh_status tbvhi_build_top_level(tbvhi_top_level *top, const tbvh_bvh *s
     tbvhi_parallel_for(&pool, top->blases.count, TBVHI_OUTLINES_PER_CHUNK, tbvhi_outline_blases, top);
     tbvhi_parallel_for(&pool, top->count, TBVHI_INSTANCES_PER_CHUNK, tbvhi_prepare_instances, top);
     tbvhi_release(&scene->options.allocator, top->outlines);
-    status = tbvhi_atomic_get(&top->singular) ? TBVH_ERROR_TRANSFORM
-                                              : tbvhi_build_block(&scene->options, &pool, &source, block);
+    const bool is_refused = !scene->options.editable && tbvhi_atomic_get(&top->has_hidden);
+    status = is_refused ? TBVH_ERROR_TRANSFORM : tbvhi_build_block(&scene->options, &pool, &source, block);
     tbvhi_pool_close(&pool);
     return status;
 }
@@ -111,12 +125,14 @@ TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance 
     if (!scene || (count > 0 && !instances)) return TBVH_ERROR_ARGUMENT;
     if (scene->kind != TBVH_KIND_INSTANCES) return TBVH_ERROR_MISMATCH;
     if (count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
-    for (size_t i = 0; i < count; i++)
-        if (!tbvhi_can_be_instanced(instances[i].bvh, scene->options.layout))
-            return tbvh_check_instances(instances, count, scene->options.layout, NULL);
+    for (size_t i = 0; i < count; i++) {
+        if (tbvhi_can_be_instanced(instances[i].bvh, scene->options.layout)) continue;
+        if (!scene->options.editable) return tbvh_check_instances(instances, count, scene->options.layout, NULL);
+        if (instances[i].bvh) return TBVH_ERROR_INSTANCE;
+    }
 
     const tbvh_allocator *allocator = &scene->options.allocator;
-    tbvhi_top_level top = {instances, (uint32_t)count, NULL, NULL, {NULL, NULL, 0}, NULL, {0}};
+    tbvhi_top_level top = {instances, (uint32_t)count, NULL, NULL, {NULL, NULL, NULL, 0, 0}, NULL, {0}};
     tbvhi_block block = {NULL, NULL, NULL, 0};
     top.slots = TBVHI_NEW(allocator, tbvhi_instance_slot, count);
     top.boxes = TBVHI_NEW(allocator, tbvh_box, count);
@@ -131,7 +147,7 @@ TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance 
         return status;
     }
 
-    scene->blases_revision += !tbvhi_same_blases(&scene->blases, &top.blases);
+    if (!scene->options.editable) scene->blases_revision += !tbvhi_same_blases(&scene->blases, &top.blases);
     tbvhi_release_blases(allocator, &scene->blases);
     tbvhi_release(allocator, scene->slot_of_instance);
     tbvhi_release(allocator, scene->block.header);

@@ -41,7 +41,7 @@ static void tbvhi_revise(tbvh_bvh *bvh) {
 }
 
 /* The revision of `tree` at an offset in the buffer of `root`. A change to a scene's list of trees may resize the
- * buffer, so it changes the revisions of them all. */
+ * buffer, so it changes the revisions of them all, except in an editable scene. */
 static uint64_t tbvhi_segment_revision(const tbvh_bvh *root, const tbvh_bvh *tree, size_t offset) {
     return tbvhi_stir(tbvhi_stir(tree->revision, root->blases_revision), offset);
 }

@@ -13,7 +13,9 @@
 /* The distinct trees that a scene's instances use. The scene is one of the owners of each. */
 typedef struct tbvhi_blas_list {
     tbvh_bvh **trees;
-    size_t *offsets; /* in the device's buffer; one more than there are trees, for its end */
+    size_t *offsets;        /* in the device's buffer; one more than there are trees, for its end */
+    size_t *packed_offsets; /* the same in a saved file. They differ only in an editable scene. */
+    size_t top_room;        /* the bytes before the first tree that an editable scene keeps for its top level */
     uint32_t count;
 } tbvhi_blas_list;
 
@@ -36,7 +38,7 @@ struct tbvh_bvh {
     uint64_t revision;   /* of the block; see scene/revision.h */
     /* The rest is for instanced scenes. */
     tbvhi_blas_list blases;
-    uint32_t blases_revision; /* counts the changes to that list */
+    uint32_t blases_revision; /* counts the changes to that list, unless the scene is editable */
     uint32_t *slot_of_instance;
 };
 
