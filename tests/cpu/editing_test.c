@@ -127,11 +127,12 @@ static void cut_short(const tbvh_bvh *original, bytes buffer) {
     }
 }
 
+/* The three layouts each take every third word, and so share the words of the headers and the slots. */
 static void forge_words(const tbvh_bvh *original, bytes buffer) {
-    (void)original;
     size_t loaded = 0, refused = 0;
     rng r = 1;
-    for (unsigned char *at = buffer.data; at < buffer.data + buffer.size; at += 4) {
+    for (size_t word = (size_t)stats_of(original).layout - TBVH_LAYOUT_BVH2; word < buffer.size / 4; word += 3) {
+        unsigned char *at = buffer.data + 4 * word;
         const uint32_t kept = word_at(at);
         const uint32_t forgeries[] = {0, ~0u, kept + 1, kept - 1, kept ^ 1u << random_below(&r, 32), 0x7f800000u};
         set_word(at, forgeries[random_below(&r, COUNT(forgeries))]);
