@@ -1412,17 +1412,55 @@ TBVHI_INLINE tbvhi_f4 tbvhi_f4_with_w(tbvhi_f4 a, float w) {
     return tbvhi_f4_add(tbvhi_f4_xyz0(a), tbvhi_f4_set(0.0f, 0.0f, 0.0f, w));
 }
 
+/* ---- The constants that the CPU's builders and the device's share ---- */
+
+/* Areas are capped, so that sums of them stay finite. */
+#define TBVHI_MAX_AREA 1e28f
+
+/* What testing a primitive costs on a device, in visits to a node. */
+#define TBVHI_BVH2_PRIM_COST 2.0f
+#define TBVHI_BVH4_PRIM_COST 1.0f
+#define TBVHI_CWBVH_PRIM_COST 0.4f
+
+/* The collapse divides a leaf among spare children only if they cost less than this share of it. */
+#define TBVHI_LEAF_DIVISION_RATIO 0.9999f
+
+/* The padding of a box is at most this share of its longest side, however far from 0 the box lies. */
+#define TBVHI_MOST_PADDING (1.0f / 1024.0f)
+
+/* The device layouts widen a box on each axis by this share of its largest coordinate there. One rounding is for what
+ * its padding loses far from 0, and one for a kernel's offset, -origin / dir. */
+#define TBVHI_DEVICE_MARGIN (2.0f * TBVHI_ROUNDING)
+
+/* These half sizes of BVH2 and BVH4 are the top bits of FLT_MAX and of -FLT_MAX. */
+#define TBVHI_LARGEST_HALF_SIZE 0x7f7fu
+#define TBVHI_EMPTY_HALF_SIZE 0xff7fu
+
+#define TBVHI_CWBVH_MAX_LEAF 3u
+
+/* A plane of CWBVH is origin + byte * cell, and the cell is a power of two. */
+#define TBVHI_GRID_CELLS 255.0f
+
+/* A grid's margin keeps every plane outside its box as the kernels decode it. Beside TBVHI_DEVICE_MARGIN, it covers
+ * 2^-8 of a cell, which a kernel loses when it turns a byte into a float as 65536 + byte. A cell is less than 1/127 of
+ * the grid's size, so this share of the size covers that about four times over. */
+#define TBVHI_GRID_MARGIN_SHARE (1.0f / 8192.0f)
+
+/* The relative error of four roundings: that of a float transform applied to a point. */
+#define TBVHI_TRANSFORM_ERROR (TBVHI_PAD / 4)
+
+/* Taking a ray into an instance's space moves it by a few roundings, times the transform's condition number. With a
+ * number this high, a transform is as good as singular. */
+#define TBVHI_WORST_CONDITION 1e7f
+
+/* Keeps an instance's `min_scale` a lower bound, although the inverse and the bound itself are rounded to floats. */
+#define TBVHI_MIN_SCALE_MARGIN 0.99999f
+
 /* ---- Axis-aligned boxes. Their w lanes mean nothing. ---- */
 
 typedef struct tbvhi_bounds {
     tbvhi_f4 lo, hi;
 } tbvhi_bounds;
-
-/* The relative error of four roundings: that of a float transform applied to a point. */
-#define TBVHI_TRANSFORM_ERROR (TBVHI_PAD / 4)
-
-/* Areas are capped, so that sums of them stay finite. */
-#define TBVHI_MAX_AREA 1e28f
 
 TBVHI_INLINE tbvhi_bounds tbvhi_bounds_make(tbvhi_f4 lo, tbvhi_f4 hi) {
     const tbvhi_bounds bounds = {lo, hi};
@@ -1489,9 +1527,6 @@ TBVHI_INLINE tbvhi_f4 tbvhi_bounds_reach(tbvhi_bounds a) {
 /* The largest of those, in the x, y and z lanes. */
 TBVHI_INLINE tbvhi_f4 tbvhi_bounds_magnitude(tbvhi_bounds a) { return tbvhi_f4_largest(tbvhi_bounds_reach(a)); }
 
-/* The padding of a box is at most this share of its longest side, however far from 0 the box lies. */
-#define TBVHI_MOST_PADDING (1.0f / 1024.0f)
-
 /* How far each plane of a primitive's box is moved outward, in the x, y and z lanes. The queries here need only a box
  * that holds its primitive. The padding is for triangle tests that round, as in shaders and earlier versions: they move
  * a triangle by a few roundings of its longest side. Far from 0, the padding is too small to change a float. What is
@@ -1504,10 +1539,6 @@ TBVHI_INLINE tbvhi_f4 tbvhi_bounds_padding(tbvhi_bounds a) {
     const tbvhi_f4 by_size = tbvhi_f4_scale(tbvhi_f4_largest(tbvhi_f4_sub(a.hi, a.lo)), TBVHI_MOST_PADDING);
     return tbvhi_f4_max(tbvhi_f4_min(by_place, by_size), tbvhi_f4_splat(FLT_MIN));
 }
-
-/* Those layouts widen a box on each axis by this share of its largest coordinate there. One rounding is for that loss,
- * and one for a kernel's offset, -origin / dir. */
-#define TBVHI_DEVICE_MARGIN (2.0f * TBVHI_ROUNDING)
 
 TBVHI_INLINE tbvhi_bounds tbvhi_bounds_widen(tbvhi_bounds a, tbvhi_f4 by) {
     return tbvhi_bounds_make(tbvhi_f4_max(tbvhi_f4_sub(a.lo, by), tbvhi_f4_splat(-FLT_MAX)),
@@ -1608,9 +1639,6 @@ typedef struct tbvhi_pair {
 
 TBVHI_STATIC_ASSERT(pair_size, sizeof(tbvhi_pair) == (size_t)TBVHI_PAIR_QUADS * TBVHI_QUAD_BYTES);
 
-/* These are the top bits of FLT_MAX and of -FLT_MAX. */
-#define TBVHI_LARGEST_HALF_SIZE 0x7f7fu
-#define TBVHI_EMPTY_HALF_SIZE 0xff7fu
 #define TBVHI_EMPTY_HALF_SIZES (TBVHI_EMPTY_HALF_SIZE << TBVHI_HALF_SIZE_BITS | TBVHI_EMPTY_HALF_SIZE)
 
 /* The top 16 bits of the smallest float that is at least `size` and has `low_bits` below them. */
@@ -1701,7 +1729,6 @@ typedef struct tbvhi_cwbvh_node {
 
 TBVHI_STATIC_ASSERT(cwbvh_node_size, sizeof(tbvhi_cwbvh_node) == (size_t)TBVHI_CWBVH_QUADS * TBVHI_QUAD_BYTES);
 
-#define TBVHI_CWBVH_MAX_LEAF 3u
 #define TBVHI_CWBVH_POSITIONS (1u << TBVHI_CWBVH_POSITION_BITS)
 
 TBVHI_INLINE uint32_t tbvhi_cwbvh_meta(uint32_t count, uint32_t position) {
@@ -1712,18 +1739,10 @@ TBVHI_INLINE uint32_t tbvhi_cwbvh_meta(uint32_t count, uint32_t position) {
 TBVHI_INLINE uint32_t tbvhi_meta_unary(uint32_t meta) { return meta >> TBVHI_CWBVH_POSITION_BITS; }
 TBVHI_INLINE uint32_t tbvhi_meta_position(uint32_t meta) { return meta % TBVHI_CWBVH_POSITIONS; }
 
-/* A plane is origin + byte * cell, and the cell is a power of two. */
-#define TBVHI_GRID_CELLS 255.0f
-
 typedef struct tbvhi_grid {
     float origin, cell;
     float margin;
 } tbvhi_grid;
-
-/* The margin keeps every plane outside its box as the kernels decode it. Beside TBVHI_DEVICE_MARGIN, it
- * covers 2^-8 of a cell, which a kernel loses when it turns a byte into a float as 65536 + byte. A cell is less than
- * 1/127 of the grid's size, so this share of the size covers that about four times over. */
-#define TBVHI_GRID_MARGIN_SHARE (1.0 / 8192)
 
 TBVHI_INLINE tbvhi_grid tbvhi_fit_grid(const tbvhi_node *node, size_t axis) {
     const float *lows = node->planes[2 * axis], *highs = node->planes[2 * axis + 1];
@@ -2915,11 +2934,11 @@ typedef struct tbvhi_layout_preset {
 /* The CPU tests eight triangles at once, and a device one at a time. */
 /* clang-format off */
 static const tbvhi_layout_preset tbvhi_layout_presets[] = {
-    /*          leaf_cost  prim_cost  leaf_fill         top_spatial_ratio */
-    /* CPU   */ {0.8f,     0.1f,      1.2f,             0.85f},
-    /* BVH2  */ {0.0f,     2.0f,      TBVHI_NEVER_FULL, 0.98f},
-    /* BVH4  */ {0.0f,     1.0f,      TBVHI_NEVER_FULL, 0.98f},
-    /* CWBVH */ {0.0f,     0.4f,      TBVHI_NEVER_FULL, 0.85f},
+    /*          leaf_cost  prim_cost              leaf_fill         top_spatial_ratio */
+    /* CPU   */ {0.8f,     0.1f,                  1.2f,             0.85f},
+    /* BVH2  */ {0.0f,     TBVHI_BVH2_PRIM_COST,  TBVHI_NEVER_FULL, 0.98f},
+    /* BVH4  */ {0.0f,     TBVHI_BVH4_PRIM_COST,  TBVHI_NEVER_FULL, 0.98f},
+    /* CWBVH */ {0.0f,     TBVHI_CWBVH_PRIM_COST, TBVHI_NEVER_FULL, 0.85f},
 };
 /* clang-format on */
 
@@ -2984,9 +3003,6 @@ TBVHI_STATIC_ASSERT(spatial_bins_fit, TBVHI_SPATIAL_BINS <= TBVHI_MAX_BINS);
 #define TBVHI_LEAST_MOVE_GAIN 1e-3f
 /* The most nodes that the search for one move visits. Where boxes all overlap, nothing else would end it. */
 #define TBVHI_SEARCH_STEPS 256u
-
-/* The collapse divides a leaf among spare children only if they cost less than this share of it. */
-#define TBVHI_LEAF_DIVISION_RATIO 0.9999f
 
 /* What one build aims for, given its layout and its kind of primitive. */
 typedef struct tbvhi_costs {
@@ -7805,13 +7821,6 @@ TBVHI_INLINE void tbvhi_subtract(const double a[3], const double b[3], double ou
 }
 
 /* ---- Inverting an instance's transform ---- */
-
-/* Taking a ray into an instance's space moves it by a few roundings, times the transform's condition number. With a
- * number this high, a transform is as good as singular. */
-#define TBVHI_WORST_CONDITION 1e7
-
-/* Keeps `min_scale` a lower bound, although the inverse and the bound itself are rounded to floats. */
-#define TBVHI_MIN_SCALE_MARGIN 0.99999
 
 /* Fills in the slot's two matrices and `min_scale`, and gives the condition number. False if the transform is singular
  * or not finite. */

@@ -30,7 +30,7 @@
  * Names that start with tocli_ or TOCLI_ are private. Later versions may add fields to the end of a struct and values
  * to an enum, so zero a descriptor before you fill it in.
  *
- * The comments below are the reference; docs/opencl.md and docs/tuning.md are the manual. */
+ * The comments below are the reference; docs/opencl.md, docs/moving.md and docs/tuning.md are the manual. */
 #ifndef TINY_OCL_H
 #define TINY_OCL_H
 
@@ -214,8 +214,9 @@ TOCL_API void tocl_free_scene(tocl_scene *scene);
 
 /* Zero means the default, and NULL all defaults. */
 typedef struct tocl_scene_options {
-    tbvh_layout layout; /* 0 = that of tocl_best_layout for closest hits */
-    bool instances;     /* whether the scene is a top level over many trees */
+    tbvh_layout layout;   /* 0 = that of tocl_best_layout for closest hits */
+    bool instances;       /* whether the scene is a top level over many trees */
+    size_t instance_room; /* how many fit before the top level outgrows its room, and all trees move; 0 = 1024 */
 } tocl_scene_options;
 
 /* Makes a scene with no trees, which refuses queries until its tree or its top level has been built. */
@@ -286,8 +287,8 @@ TOCL_API tocl_memory tocl_memory_needed(tbvh_layout layout, tbvh_kind kind, size
 /* The present sizes of the two buffers, which grow by more than is needed so that they seldom do. */
 TOCL_API tocl_memory tocl_memory_held(const tocl_scene *scene);
 
-/* Gives up the scratch buffer and the pinned memory of the calls above, until one needs them again. It waits for the
- * copies out of that memory. */
+/* Gives up the scratch buffer and the pinned memory of the calls above, until one needs them again. Work on the queue
+ * may still be using them. */
 TOCL_API void tocl_free_scratch(tocl_context *context);
 
 /* These two wait for the queue, and take TOCL_WHOLE_SCENE. The first reads only a tree's header, and gives
@@ -605,6 +606,7 @@ static inline void tbvhi_restore_traps(const tbvhi_traps *traps) { (void)traps; 
     } while (0)
 
 static size_t tocli_min(size_t a, size_t b) { return a < b ? a : b; }
+static size_t tocli_max(size_t a, size_t b) { return a > b ? a : b; }
 
 /* ---- Host memory, from the caller's allocator or from malloc ---- */
 
@@ -3892,6 +3894,26 @@ struct tocl_program {
     tocli_executable *batch; /* a list, for the batch kernels; each is compiled when a query first needs it */
 };
 
+/* The kernels of src/kernels/build/. The first three are in the order of tbvh_kind. */
+typedef enum {
+    TOCLI_STEP_TRIANGLES,
+    TOCLI_STEP_SHAPES,
+    TOCLI_STEP_INSTANCES,
+    TOCLI_STEP_OUTLINE,
+    TOCLI_STEP_SORT_TILES,
+    TOCLI_STEP_MERGE_RUNS,
+    TOCLI_STEP_CLUSTER,
+    TOCLI_STEP_LINK,
+    TOCLI_STEP_FIT,
+    TOCLI_STEPS
+} tocli_step;
+
+/* Those kernels, compiled for one layout. */
+typedef struct tocli_builder {
+    tocli_executable *executable; /* NULL until the first build or refit */
+    tocli_kernel *kernels[TOCLI_STEPS];
+} tocli_builder;
+
 static void tocli_free_kernel(const tbvh_allocator *allocator, tocli_kernel *kernel) {
     if (kernel->handle) clReleaseKernel(kernel->handle);
     tocli_release(allocator, kernel);
@@ -3910,6 +3932,240 @@ static void tocli_free_executables(const tbvh_allocator *allocator, tocli_execut
         tocli_release(allocator, executable);
         executable = next;
     }
+}
+
+/* ---- The constants that tiny_bvh.h and traverse.cl share ----
+ *
+ * docs/formats.md describes a tree's bytes. A word is 32 bits, and a quad is four words. A device loads a quad at a
+ * time, so sizes and offsets count quads. The C source asserts that its structs and public values agree. */
+
+#define TBVHI_NONE 0xffffffffu
+#define TBVHI_MAX_DEPTH 64
+
+#define TBVHI_LAYOUT_BVH2 1
+#define TBVHI_LAYOUT_BVH4 2
+#define TBVHI_LAYOUT_CWBVH 3
+
+#define TBVHI_KIND_TRIANGLES 0u
+#define TBVHI_KIND_SHAPES 1u
+#define TBVHI_KIND_INSTANCES 2u
+
+#define TBVHI_CULL_NONE 0u
+#define TBVHI_CULL_BACK 1u
+#define TBVHI_CULL_FRONT 2u
+
+/* The sizes of the header, the nodes and the slots. */
+#define TBVHI_QUAD_BYTES 16u
+#define TBVHI_HEADER_QUADS 8u
+#define TBVHI_PAIR_QUADS 3u
+#define TBVHI_CWBVH_QUADS 5u
+#define TBVHI_TRIANGLE_QUADS 3u
+#define TBVHI_SHAPE_QUADS 2u
+#define TBVHI_INSTANCE_QUADS 8u
+
+/* The quads in which a kernel finds the fields that do not come first. */
+#define TBVHI_HEADER_TAG_QUAD 1u
+#define TBVHI_HEADER_BOUNDS_QUAD 2u
+#define TBVHI_SHAPE_IDS_QUAD 1u
+#define TBVHI_INSTANCE_IDS_QUAD 3u
+#define TBVHI_INSTANCE_TRANSFORM_QUAD 4u
+#define TBVHI_INSTANCE_SCALE_QUAD 7u
+
+/* A link leads to a child. To a node, it is the node's index. To a leaf, it has three fields:
+ *
+ *      31   30                           3   2       0
+ *     [ 1 ][          first slot          ][ count - 1 ]      0x8000002a leads to slots 5, 6 and 7.
+ *
+ * Slot 0 holds a primitive that nothing finds, and an unused child links to it. So whatever a ray makes of the boxes,
+ * every link is safe to follow. No leaf has the link TBVHI_DONE, which marks the bottom of a walk's stack. */
+#define TBVHI_LEAF 0x80000000u
+#define TBVHI_LEAF_COUNT_BITS 3
+#define TBVHI_LEAF_COUNT_MASK ((1u << TBVHI_LEAF_COUNT_BITS) - 1)
+#define TBVHI_NO_CHILD TBVHI_LEAF
+#define TBVHI_DONE 0xffffffffu
+
+/* A node has up to eight children, so three bits number them. */
+#define TBVHI_CHILD_BITS 3
+#define TBVHI_CHILD_MASK ((1u << TBVHI_CHILD_BITS) - 1)
+
+/* In BVH2 and BVH4, the half sizes of two children share a word, with the first child's in the low bits. */
+#define TBVHI_HALF_SIZE_BITS 16
+
+/* A CWBVH child has a meta byte, with a count in unary above a position of five bits:
+ *
+ *     111 00100   a leaf of three slots, which start 4 after the node's first slot
+ *     001 11010   child 2 as an inner node: its position is TBVHI_CWBVH_INNER + 2
+ *     000 00000   no child
+ *
+ * Shifting the count left by the position gives the child's bits in a word that has 24 for slots and 8 for nodes. */
+#define TBVHI_CWBVH_POSITION_BITS 5
+#define TBVHI_CWBVH_INNER 24u
+
+/* A closest-point query gives each box a key, whose relative error is at most this: 2^-21, which is eight roundings. */
+#define TBVHI_KEY_ERROR 4.76837158203125e-7f
+
+/* That query weighs an instance's axes by their squared scales. It treats the instance as sheared if a weight or its
+ * inverse is above the first number, or if the cosines between the axes add up to the second. */
+#define TBVHI_MAX_WEIGHT 1e18f
+#define TBVHI_MAX_SKEW 1e-4f
+
+/* The fields of a float. */
+#define TBVHI_SIGN_SHIFT 31
+#define TBVHI_MAGNITUDE_MASK 0x7fffffffu
+#define TBVHI_EXPONENT_MASK 0x7f800000u
+#define TBVHI_MANTISSA_BITS 23
+
+/* Errors are counted in roundings. One is 2^-24 of a float's value, the most that rounding can change it. */
+#define TBVHI_ROUNDING 5.9604644775390625e-8f
+
+/* A margin that is ample for the roundings of a short formula, as a share of its terms. */
+#define TBVHI_PAD (16.0f * TBVHI_ROUNDING)
+
+/* A safe origin clears its triangle's plane by the sum of these. The first two are errors on each axis, which count as
+ * much as the normal does there.
+ *
+ *     POINT      times the coordinate, for the roundings of the origin itself
+ *     OBJECT     times the terms that an instance's transform and its inverse add up
+ *     TILT       times the triangle's largest extent and its normal's two lesser components, in its own space. That is
+ *                for a kernel's shear, which does not move a plane that lies along two axes.
+ *     LONGEST    times its largest extent, so that the origin is never in the plane
+ *
+ * It also keeps away from the edges by CLEARANCE times the largest error, or times a rounding of the largest extent.
+ * That clears a face that meets its own at 25 degrees or more. Out of a sharp corner, it moves at most LONGEST_MOVE
+ * times that distance. */
+#define TBVHI_SAFE_POINT (3.0f * TBVHI_ROUNDING)
+#define TBVHI_SAFE_OBJECT (10.0f * TBVHI_ROUNDING)
+#define TBVHI_SAFE_TILT (16.0f * TBVHI_ROUNDING)
+#define TBVHI_SAFE_LONGEST (TBVHI_ROUNDING / 65536.0f)
+#define TBVHI_SAFE_CLEARANCE 6.0f
+#define TBVHI_SAFE_LONGEST_MOVE 32.0f
+
+/* ---- What tiny_ocl.h and its build kernels share ----
+ *
+ * A job builds or refits one tree. A call puts its jobs in a table, and each launch does one step for all of them. This
+ * file is both C and OpenCL C, and `unsigned` has 32 bits in each. */
+
+/* A block's header, as docs/formats.md describes it. */
+typedef struct tbvhi_block_header {
+    unsigned layout, kind, slot_offset;
+    float magnitude;
+    unsigned tag, node_count, slot_count, prim_count;
+    float lo[3], hi[3];
+    unsigned quality, left_out, depth;
+    float sah_cost, built_sah_cost, local_cost, built_local_cost;
+    unsigned without_area, zero[10];
+} tbvhi_block_header;
+
+/* The nodes and the slots each start at a multiple of 8 quads, and a block has at least 16 after its last slot. */
+#define TBVHI_SECTION_QUADS 8u
+#define TBVHI_TAIL_QUADS 16u
+
+#define TBVHI_SLOT_QUADS(kind)                                                                                         \
+    ((kind) == TBVHI_KIND_TRIANGLES ? TBVHI_TRIANGLE_QUADS                                                             \
+     : (kind) == TBVHI_KIND_SHAPES  ? TBVHI_SHAPE_QUADS                                                                \
+                                    : TBVHI_INSTANCE_QUADS)
+
+/* A tree that the device built has the quality FAST. */
+#define TBVHI_DEVICE_QUALITY 1u
+
+/* Where the elements of an array lie in the caller's buffer, in bytes. */
+typedef struct tbvhi_job_array {
+    unsigned offset_low, offset_high, stride;
+} tbvhi_job_array;
+
+/* The arrays of triangles, of shapes and of instances. */
+#define TBVHI_JOB_ARRAYS 3
+#define TBVHI_VERTICES 0u
+#define TBVHI_INDICES 1u
+#define TBVHI_BOXES 0u
+#define TBVHI_TRANSFORMS 0u
+#define TBVHI_TREES 1u
+#define TBVHI_MASKS 2u
+
+/* The passes of a kind's kernel, which src/kernels/build/prims.cl describes. */
+#define TBVHI_PASS_BOUND 0u
+#define TBVHI_PASS_FILL 1u
+#define TBVHI_PASS_REFILL 2u
+#define TBVHI_PASS_MEASURE 3u
+
+/* The job of a top level is alone in its table. Each tree's offset from `trees_start` follows it, or TBVHI_NONE. */
+typedef struct tbvhi_job {
+    unsigned first_group; /* A job has a work-group for each TBVH_GROUP_SIZE of its slots, slot 0 included. */
+    unsigned first_entry; /* in the scratch arrays */
+    unsigned block;       /* where its tree starts in the scene's buffer, in quads */
+    unsigned kind, tag;
+    unsigned prims, references; /* These differ only in a tree that the CPU built with spatial splits. */
+    unsigned limit;             /* the number of vertices, or of trees */
+    unsigned index_size;
+    unsigned trees_start; /* in quads */
+    tbvhi_job_array arrays[TBVHI_JOB_ARRAYS];
+} tbvhi_job;
+
+/* The scratch buffer is a row of arrays, each with an entry for every slot of every job. These are their places, in
+ * bytes for each entry. A refit, with which a build ends, reuses the room of the arrays that only a build needs. */
+#define TBVHI_SCRATCH_BOXES 0u  /* of the primitives, and later of the slots */
+#define TBVHI_SCRATCH_ORDER 32u /* the primitive of each slot */
+
+#define TBVHI_SCRATCH_SORTED 36u /* two arrays of primitives, which the sort takes in turns */
+#define TBVHI_SCRATCH_KEYS 44u   /* two arrays of their keys, and later two lists of clusters */
+#define TBVHI_SCRATCH_BINARY 60u /* the nodes of the binary tree */
+#define TBVHI_BINARY_BYTES(width) ((width) == 2 ? 32u : (width) == 4 ? 48u : 96u)
+
+#define TBVHI_SCRATCH_WAITING 36u /* two arrays of nodes that wait for a later pass */
+#define TBVHI_SCRATCH_LENGTHS 44u /* the lengths of the lists in those */
+#define TBVHI_SCRATCH_FITS 48u    /* what each subtree adds up to */
+#define TBVHI_SCRATCH_REFIT_END 96u
+
+/* A job's first entry is a multiple of this, which aligns every array to a quad. */
+#define TBVHI_ENTRY_ALIGNMENT 4u
+
+/* After the arrays comes the outline of each tree that a top level may use. */
+#define TBVHI_OUTLINE_SIZE 16u
+#define TBVHI_OUTLINE_BYTES (32u * TBVHI_OUTLINE_SIZE)
+
+#define TBVHI_LAYOUT_WIDTH(layout) (1 << (layout))
+#define TBVHI_BUILD_END(layout) (TBVHI_SCRATCH_BINARY + TBVHI_BINARY_BYTES(TBVHI_LAYOUT_WIDTH(layout)))
+#define TBVHI_SCRATCH_BUILD_END(layout)                                                                                \
+    (TBVHI_BUILD_END(layout) > TBVHI_SCRATCH_REFIT_END ? TBVHI_BUILD_END(layout) : TBVHI_SCRATCH_REFIT_END)
+
+/* A work-item sorts this many keys. The number is odd, so that neighbours use different banks of local memory. */
+#define TBVHI_KEYS_PER_ITEM 7u
+
+/* A round of clustering turns each chunk of clusters into a few. The first chunk is short by the stagger, so that the
+ * seams of one round lie inside the chunks of the next. */
+#define TBVHI_CHUNK_SIZE 512u
+#define TBVHI_CHUNK_SURVIVORS 64u
+#define TBVHI_CHUNK_STAGGER (TBVHI_CHUNK_SURVIVORS / 2)
+
+/* A work-group of a refit takes over from this many of the pass before. */
+#define TBVHI_REFIT_FAN_IN 32u
+
+static inline unsigned tbvhi_pieces(unsigned count, unsigned size) { return (count + size - 1) / size; }
+
+/* How many passes it takes to join `pieces` into one, if each joins `fan_in` of them. */
+static inline unsigned tbvhi_passes(unsigned pieces, unsigned fan_in) {
+    unsigned passes = 0;
+    for (; pieces > 1; pieces = tbvhi_pieces(pieces, fan_in)) passes++;
+    return passes;
+}
+
+static inline unsigned tbvhi_chunks_of(unsigned clusters) {
+    return clusters <= TBVHI_CHUNK_SIZE ? 1 : tbvhi_pieces(clusters + TBVHI_CHUNK_STAGGER, TBVHI_CHUNK_SIZE);
+}
+
+/* The length of the list of clusters that a round starts with. */
+static inline unsigned tbvhi_clusters_in_round(unsigned prims, unsigned round) {
+    unsigned clusters = prims;
+    for (unsigned i = 0; i < round; i++) clusters = tbvhi_chunks_of(clusters) * TBVHI_CHUNK_SURVIVORS;
+    return clusters;
+}
+
+/* The first round that has a single chunk. */
+static inline unsigned tbvhi_last_round(unsigned prims) {
+    unsigned round = 0;
+    for (unsigned chunks = tbvhi_chunks_of(prims); chunks > 1; round++)
+        chunks = tbvhi_chunks_of(chunks * TBVHI_CHUNK_SURVIVORS);
+    return round;
 }
 
 /* ---- What a context holds ---- */
@@ -3937,6 +4193,24 @@ typedef struct tocli_chunk {
 /* One for each stage that can run at the same time: the host's copies, the upload, the kernel and the download. */
 #define TOCLI_CHUNKS_IN_FLIGHT 4
 
+/* Pinned memory that writes to the device are on their way from. */
+typedef struct tocli_staging {
+    struct tocli_staging *next;
+    tocli_pinned pinned;
+    size_t used;
+    cl_event last_write; /* NULL while nothing is used */
+} tocli_staging;
+
+#define TOCLI_TABLES 8
+
+/* Tables of jobs, each with room for the same number. The host's copies have one more, for the next table's draft. */
+typedef struct tocli_tables {
+    tocli_buffer buffer;
+    tbvhi_job *copies;
+    size_t room, lengths[TOCLI_TABLES];
+    uint64_t uses, last_uses[TOCLI_TABLES];
+} tocli_tables;
+
 #define TOCLI_ERROR_SIZE 512
 
 struct tocl_context {
@@ -3957,9 +4231,14 @@ struct tocl_context {
     tocl_program plain; /* traverse.cl alone, for queries that name no program */
 
     size_t chunk_size;
-    cl_command_queue upload_queue, download_queue; /* made by the first batch that has several chunks */
+    cl_command_queue upload_queue, download_queue; /* made when they are first needed */
     tocli_chunk chunks[TOCLI_CHUNKS_IN_FLIGHT];
     tocli_pinned *pinned; /* a list of what tocl_allocate_pinned gave out */
+
+    tocli_builder builders[TOCLI_LAYOUTS];
+    tocli_buffer scratch;
+    tocli_tables tables;
+    tocli_staging *staging; /* a list */
 
     tocli_profiler profiler;
     tocli_text profile_table;
@@ -4035,6 +4314,38 @@ static tocl_status tocli_order_queue(tocl_context *context) {
     return TOCLI_CALL(context, clEnqueueBarrierWithWaitList, context->info.queue, 0, NULL, NULL);
 }
 
+/* A call that fails gives no event. */
+static void tocli_clear_done(const tocl_events *events) {
+    if (events && events->done) *events->done = NULL;
+}
+
+/* OpenCL 1.2 refuses a launch of no work-items. A marker stands in for it, so that the caller's `done` event still
+ * follows those in the wait list. */
+static tocl_status tocli_enqueue_nothing(tocl_context *context, const tocl_events *events) {
+    if (!events || (!events->done && events->wait_count == 0)) return TOCL_OK;
+    cl_event done = NULL;
+    TOCLI_TRY(TOCLI_CALL(context, clEnqueueMarkerWithWaitList, context->info.queue, events->wait_count,
+                         events->wait_count ? events->wait_list : NULL, &done));
+    if (events->done)
+        *events->done = done;
+    else
+        clReleaseEvent(done);
+    return TOCL_OK;
+}
+
+/* These two go around the commands of a call that has several, each of which follows tocli_order_queue. */
+static tocl_status tocli_begin_commands(tocl_context *context, const tocl_events *events) {
+    if (!events || events->wait_count == 0) return TOCL_OK;
+    return TOCLI_CALL(context, clEnqueueBarrierWithWaitList, context->info.queue, events->wait_count, events->wait_list,
+                      NULL);
+}
+
+static tocl_status tocli_end_commands(tocl_context *context, const tocl_events *events) {
+    const tocl_events after_all = {0, NULL, events ? events->done : NULL};
+    TOCLI_TRY(tocli_order_queue(context));
+    return tocli_enqueue_nothing(context, &after_all);
+}
+
 /* ---- Device buffers and pinned memory ---- */
 
 /* The most bytes in one buffer. It is capped so that adding to a size cannot overflow on a 32-bit host. */
@@ -4055,18 +4366,22 @@ static void tocli_free_buffer(tocli_buffer *buffer) {
     buffer->size = 0;
 }
 
+static tocl_status tocli_check_allocation(tocl_context *context, uint64_t size) {
+    const size_t limit = tocli_max_allocation(context);
+    if (size <= limit) return TOCL_OK;
+    return TOCLI_FAIL(context, TOCL_ERROR_DEVICE_MEMORY,
+                      "%.0f bytes are needed in one buffer, and the device allows %.0f: use less data, or for a "
+                      "tree the CWBVH layout",
+                      (double)size, (double)limit);
+}
+
 /* Makes room for `size` bytes, dropping the contents if it has to grow. A buffer that has had to grow is likely to grow
  * again, so it gets a quarter more than was asked for. */
 static tocl_status tocli_reserve_buffer(tocl_context *context, tocli_buffer *buffer, size_t size, cl_mem_flags flags) {
     TOCLI_ASSERT(buffer->handle || buffer->size == 0);
     if (size <= buffer->size) return TOCL_OK;
-    const size_t limit = tocli_max_allocation(context);
-    if (size > limit)
-        return TOCLI_FAIL(context, TOCL_ERROR_DEVICE_MEMORY,
-                          "%.0f bytes are needed in one buffer, and the device allows %.0f: use less data, or for a "
-                          "tree the CWBVH layout",
-                          (double)size, (double)limit);
-    if (buffer->handle) size = tocli_min(size + size / 4, limit);
+    TOCLI_TRY(tocli_check_allocation(context, size));
+    if (buffer->handle) size = tocli_min(size + size / 4, tocli_max_allocation(context));
     tocli_free_buffer(buffer);
     cl_int code = CL_SUCCESS;
     buffer->handle = clCreateBuffer(context->info.context, flags, size, NULL, &code);
@@ -4083,13 +4398,13 @@ static void tocli_unpin(tocl_context *context, tocli_pinned *pinned) {
 
 /* OpenCL 1.2 has no call for pinned memory, but drivers pin a mapped CL_MEM_ALLOC_HOST_PTR buffer, and transfer
  * directly to and from its addresses. Memory that is large enough already is kept. */
-static tocl_status tocli_pin(tocl_context *context, tocli_pinned *pinned, size_t size) {
+static tocl_status tocli_pin(tocl_context *context, cl_command_queue queue, tocli_pinned *pinned, size_t size) {
     if (pinned->memory && size <= pinned->buffer.size) return TOCL_OK;
     tocli_unpin(context, pinned);
     TOCLI_TRY(tocli_reserve_buffer(context, &pinned->buffer, size, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR));
     cl_int code = CL_SUCCESS;
-    pinned->memory = (char *)clEnqueueMapBuffer(context->info.queue, pinned->buffer.handle, CL_TRUE,
-                                                CL_MAP_READ | CL_MAP_WRITE, 0, size, 0, NULL, NULL, &code);
+    pinned->memory = (char *)clEnqueueMapBuffer(queue, pinned->buffer.handle, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,
+                                                size, 0, NULL, NULL, &code);
     if (code != CL_SUCCESS) tocli_unpin(context, pinned);
     return tocli_check(context, "clEnqueueMapBuffer", code);
 }
@@ -4107,7 +4422,7 @@ static tocl_status tocli_allocate_pinned(tocl_context *context, size_t size, voi
     if (!out) return TOCLI_REFUSE_NULL_OUT(context);
     tocli_pinned *pinned = TOCLI_NEW(&context->allocator, tocli_pinned, 1);
     if (!pinned) return TOCLI_OUT_OF_MEMORY(context);
-    const tocl_status status = tocli_pin(context, pinned, size > 0 ? size : 1);
+    const tocl_status status = tocli_pin(context, context->info.queue, pinned, size > 0 ? size : 1);
     if (status != TOCL_OK) {
         tocli_release(&context->allocator, pinned);
         return status;
@@ -4132,6 +4447,153 @@ TOCL_API void tocl_free_pinned(tocl_context *context, void *memory) {
         tocli_release(&context->allocator, pinned);
         return;
     }
+}
+
+/* ---- Writing to the device without waiting ----
+ *
+ * OpenCL reads a write's memory only when its turn comes. So the bytes are first copied to the free end of a pinned
+ * block, which starts afresh once its last write is done. A host that runs far ahead of the device needs more blocks.
+ */
+
+#define TOCLI_LEAST_STAGING ((size_t)1 << 18)
+
+static void tocli_set_last_write(tocli_staging *block, cl_event event) {
+    if (block->last_write) clReleaseEvent(block->last_write);
+    block->last_write = event;
+}
+
+/* Empties the block if `size` bytes would fit only then, and nothing reads it any more. */
+static tocl_status tocli_recycle_staging(tocl_context *context, tocli_staging *block, size_t size) {
+    if (size <= block->pinned.buffer.size - block->used || size > block->pinned.buffer.size) return TOCL_OK;
+    cl_int state = CL_COMPLETE;
+    TOCLI_TRY(TOCLI_CALL(context, clGetEventInfo, block->last_write, CL_EVENT_COMMAND_EXECUTION_STATUS, sizeof state,
+                         &state, NULL));
+    if (state > CL_COMPLETE) return TOCL_OK;
+    tocli_set_last_write(block, NULL);
+    block->used = 0;
+    return TOCL_OK;
+}
+
+/* Mapping waits for its queue, so it is not done on the one that the kernels use. */
+static tocl_status tocli_add_staging(tocl_context *context, size_t size) {
+    if (!context->upload_queue) TOCLI_TRY(tocli_new_queue(context, 0, &context->upload_queue));
+    tocli_staging *block = TOCLI_NEW(&context->allocator, tocli_staging, 1);
+    if (!block) return TOCLI_OUT_OF_MEMORY(context);
+    const tocl_status status = tocli_pin(context, context->upload_queue, &block->pinned, size);
+    if (status != TOCL_OK) {
+        tocli_release(&context->allocator, block);
+        return status;
+    }
+    block->next = context->staging;
+    context->staging = block;
+    return TOCL_OK;
+}
+
+/* Makes the first block one with room for writes of `size` bytes in all. */
+static tocl_status tocli_reserve_staging(tocl_context *context, size_t size) {
+    size_t held = 0;
+    for (tocli_staging **cursor = &context->staging; *cursor; cursor = &(*cursor)->next) {
+        tocli_staging *block = *cursor;
+        TOCLI_TRY(tocli_recycle_staging(context, block, size));
+        held += block->pinned.buffer.size;
+        if (size > block->pinned.buffer.size - block->used) continue;
+        *cursor = block->next;
+        block->next = context->staging;
+        context->staging = block;
+        return TOCL_OK;
+    }
+    const size_t ample = tocli_max(tocli_max(size + size / 4, held / 2), TOCLI_LEAST_STAGING);
+    return tocli_add_staging(context, tocli_max(size, tocli_min(ample, tocli_max_allocation(context))));
+}
+
+/* The room must have been reserved. */
+static tocl_status tocli_write_staged(tocl_context *context, cl_mem buffer, size_t offset, const void *bytes,
+                                      size_t size) {
+    tocli_staging *block = context->staging;
+    TOCLI_ASSERT(size > 0 && size <= block->pinned.buffer.size - block->used);
+    char *copy = block->pinned.memory + block->used;
+    tocli_copy_bytes(&context->tasks, copy, (const char *)bytes, size);
+    cl_event written = NULL;
+    TOCLI_TRY(tocli_order_queue(context));
+    TOCLI_TRY(TOCLI_CALL(context, clEnqueueWriteBuffer, context->info.queue, buffer, CL_FALSE, offset, size, copy, 0,
+                         NULL, &written));
+    tocli_set_last_write(block, written);
+    block->used += size;
+    return TOCL_OK;
+}
+
+/* The blocks are unmapped after their writes, and OpenCL keeps their memory until then. */
+static void tocli_free_staging(tocl_context *context) {
+    if (context->staging && tocli_order_queue(context) != TOCL_OK) clFinish(context->info.queue);
+    while (context->staging) {
+        tocli_staging *block = context->staging;
+        context->staging = block->next;
+        tocli_set_last_write(block, NULL);
+        tocli_unpin(context, &block->pinned);
+        tocli_release(&context->allocator, block);
+    }
+}
+
+/* ---- What builds on the device keep between calls: scratch memory, and the latest tables of jobs ----
+ *
+ * A program makes the same few calls in each frame. Their tables stay on the device, so none has to cross again. */
+
+#define TOCLI_LEAST_TABLE_ROOM 64u
+
+static void tocli_free_tables(tocl_context *context) {
+    tocli_free_buffer(&context->tables.buffer);
+    tocli_release(&context->allocator, context->tables.copies);
+    memset(&context->tables, 0, sizeof context->tables);
+}
+
+/* Gives zeroed room in which to draft a table as long as `length` jobs. */
+static tocl_status tocli_draft_table(tocl_context *context, size_t length, tbvhi_job **draft) {
+    tocli_tables *tables = &context->tables;
+    if (length > tables->room) {
+        const size_t room = tocli_max(length + length / 2, TOCLI_LEAST_TABLE_ROOM);
+        tocli_free_tables(context);
+        tables->copies = TOCLI_NEW(&context->allocator, tbvhi_job, (TOCLI_TABLES + 1) * room);
+        if (!tables->copies) return TOCLI_OUT_OF_MEMORY(context);
+        tables->room = room;
+    }
+    *draft = tables->copies + TOCLI_TABLES * tables->room;
+    memset(*draft, 0, length * sizeof **draft);
+    return TOCL_OK;
+}
+
+/* Finds the draft on the device, or writes it over the table that has gone unused the longest. */
+static tocl_status tocli_send_table(tocl_context *context, size_t length, size_t *first_job) {
+    tocli_tables *tables = &context->tables;
+    const tbvhi_job *draft = tables->copies + TOCLI_TABLES * tables->room;
+    const size_t size = length * sizeof *draft;
+    size_t table = 0, oldest = 0;
+    for (; table < TOCLI_TABLES; table++) {
+        if (tables->lengths[table] == length && memcmp(tables->copies + table * tables->room, draft, size) == 0) break;
+        if (tables->last_uses[table] < tables->last_uses[oldest]) oldest = table;
+    }
+    if (table == TOCLI_TABLES) {
+        table = oldest;
+        TOCLI_TRY(tocli_reserve_buffer(context, &tables->buffer, TOCLI_TABLES * tables->room * sizeof *draft,
+                                       CL_MEM_READ_ONLY));
+        TOCLI_TRY(tocli_reserve_staging(context, size));
+        TOCLI_TRY(
+            tocli_write_staged(context, tables->buffer.handle, table * tables->room * sizeof *draft, draft, size));
+        memcpy(tables->copies + table * tables->room, draft, size);
+        tables->lengths[table] = length;
+    }
+    tables->last_uses[table] = ++tables->uses;
+    *first_job = table * tables->room;
+    return TOCL_OK;
+}
+
+static void tocli_free_scratch(tocl_context *context) {
+    tocli_free_buffer(&context->scratch);
+    tocli_free_tables(context);
+    tocli_free_staging(context);
+}
+
+TOCL_API void tocl_free_scratch(tocl_context *context) {
+    if (context) TBVHI_WITHOUT_TRAPS(tocli_free_scratch(context));
 }
 
 /* ---- Starting and stopping a profile, and its table ---- */
@@ -4359,11 +4821,14 @@ static void tocli_release_context(tocl_context *context) {
         tocli_unpin(context, &chunk->staged_results);
     }
     while (context->pinned) tocl_free_pinned(context, context->pinned->memory);
+    tocli_free_scratch(context);
     tocli_close_queue(context->upload_queue);
     tocli_close_queue(context->download_queue);
     tocli_close_queue(context->info.queue);
     tocli_reset_profiler(&context->profiler);
     tocli_free_executables(&context->allocator, context->plain.batch);
+    for (size_t i = 0; i < TOCLI_LAYOUTS; i++)
+        tocli_free_executables(&context->allocator, context->builders[i].executable);
     if (context->info.context) clReleaseContext(context->info.context);
     tocli_clear(&context->long_error);
     tocli_clear(&context->tuning_file);
@@ -4477,66 +4942,229 @@ TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out) 
 
 TOCL_API const tocl_info *tocl_get_info(const tocl_context *context) { return context ? &context->info : NULL; }
 
-/* ---- The device's copy of a tree ---- */
+/* ---- The free room among a scene's trees ---- */
+
+typedef struct tocli_gap {
+    uint64_t start, end;
+} tocli_gap;
+
+/* The gaps are in order, and none touches another. The last has no end. Their owner keeps the array long enough, which
+ * is one more than there are trees. */
+typedef struct tocli_room {
+    tocli_gap *gaps;
+    size_t count;
+} tocli_room;
+
+static void tocli_reset_room(tocli_room *room, uint64_t used) {
+    room->gaps[0].start = used;
+    room->gaps[0].end = UINT64_MAX;
+    room->count = 1;
+}
+
+static void tocli_copy_room(tocli_room *to, const tocli_room *from) {
+    memcpy(to->gaps, from->gaps, from->count * sizeof *from->gaps);
+    to->count = from->count;
+}
+
+/* Where the last tree ends. */
+static uint64_t tocli_used_room(const tocli_room *room) { return room->gaps[room->count - 1].start; }
+
+static void tocli_remove_gap(tocli_room *room, tocli_gap *gap) {
+    room->count--;
+    memmove(gap, gap + 1, (size_t)(room->gaps + room->count - gap) * sizeof *gap);
+}
+
+/* Takes from the first gap that is large enough, and returns the offset. */
+static uint64_t tocli_take_room(tocli_room *room, uint64_t size) {
+    tocli_gap *gap = room->gaps;
+    while (gap->end - gap->start < size) gap++;
+    const uint64_t start = gap->start;
+    gap->start += size;
+    if (gap->start == gap->end) tocli_remove_gap(room, gap);
+    return start;
+}
+
+static void tocli_give_room(tocli_room *room, uint64_t start, uint64_t size) {
+    if (size == 0) return;
+    tocli_gap *next = room->gaps;
+    while (next->start < start) next++;
+    if (next->start > start + size) {
+        memmove(next + 1, next, (size_t)(room->gaps + room->count - next) * sizeof *next);
+        room->count++;
+        next->end = start + size;
+    }
+    next->start = start;
+    if (next == room->gaps || next[-1].end < start) return;
+    next[-1].end = next->end;
+    tocli_remove_gap(room, next);
+}
+
+/* ---- The sizes of a tree's block, which docs/formats.md gives ---- */
+
+TOCLI_STATIC_ASSERT(header_size, sizeof(tbvhi_block_header) == (size_t)TBVHI_HEADER_QUADS * TBVHI_QUAD_BYTES);
+TOCLI_STATIC_ASSERT(device_quality, TBVHI_DEVICE_QUALITY == TBVH_QUALITY_FAST);
+
+/* A kernel's offsets are 32-bit numbers of quads. */
+#define TOCLI_MAX_SCENE_SIZE ((uint64_t)UINT32_MAX * TBVHI_QUAD_BYTES)
+
+static uint64_t tocli_section_size(uint64_t quads) {
+    return (quads + TBVHI_SECTION_QUADS - 1) / TBVHI_SECTION_QUADS * TBVHI_SECTION_QUADS * TBVHI_QUAD_BYTES;
+}
+
+static uint64_t tocli_block_size(tbvh_layout layout, tbvh_kind kind, uint64_t nodes, uint64_t slots) {
+    const unsigned pairs = layout == TBVH_LAYOUT_BVH2 ? 1 : 2;
+    const unsigned node_quads = layout == TBVH_LAYOUT_CWBVH ? TBVHI_CWBVH_QUADS : pairs * TBVHI_PAIR_QUADS;
+    return tocli_section_size(TBVHI_HEADER_QUADS + nodes * node_quads) +
+           tocli_section_size(slots * TBVHI_SLOT_QUADS((unsigned)kind) + TBVHI_TAIL_QUADS);
+}
+
+/* Only the device learns how many nodes a build makes, so a tree gets room for as many as it has slots. */
+static uint64_t tocli_largest_block(tbvh_layout layout, tbvh_kind kind, uint64_t prims) {
+    return tocli_block_size(layout, kind, prims + 1, prims + 1);
+}
+
+/* ---- A scene: one buffer on the device, and what the host knows of the trees in it ----
+ *
+ *     | top level, and room for it to grow | tree 2 | gap | tree 0 | tree 5 | free |
+ *                                          ^ trees_start, which is 0 without instances */
+
+/* A number without a tree has all zeros. */
+typedef struct tocli_tree {
+    uint64_t offset, room; /* in bytes, from trees_start */
+    uint64_t revision;     /* of the segment that it is a copy of, or 0 */
+    uint64_t last_call;    /* that named it, by which a call finds a number that it was given twice */
+    tbvh_kind kind;
+    uint32_t prims, references;
+    bool has_local_cost; /* whether its header has one from before any refit */
+    bool is_damaged;     /* A call failed after it had begun to write the tree. */
+    bool has_structure;  /* Its links and the numbers in its slots are whole, so a refit can mend it. */
+} tocli_tree;
 
 struct tocl_scene {
     tocl_context *context;
     tocli_buffer buffer;
-    /* What the buffer holds, or NULL after a failed copy. These are only compared with the next update's: their `bytes`
-     * may have been freed. */
-    tbvh_segment *segments;
-    size_t segment_count;
     tbvh_layout layout;
-    bool instances, shapes;
+    bool instances;
+    bool root_is_current; /* whether the top level fits the trees as they are now, or the only tree exists */
+    uint64_t trees_start;
+    uint64_t calls;
+
+    /* One allocation holds these four arrays, each for `tree_capacity` trees. */
+    tocli_tree *trees;
+    tocli_room room, planned_room; /* now, and if the call in progress succeeds */
+    uint64_t *revisions;           /* a hash table with two entries a tree, for an update */
+    size_t tree_capacity;          /* a power of two */
+    size_t tree_count;             /* one more than the highest number that has had a tree */
+    size_t shape_trees, damaged_trees;
 };
 
-/* Fills `segments`, copies those that the buffer does not hold yet, and waits. The first segment, which is the top
- * level or the only tree, is always copied. */
-static tocl_status tocli_write_segments(tocl_scene *scene, const tbvh_bvh *bvh, tbvh_segment *segments, size_t count) {
-    tocl_context *context = scene->context;
-    const size_t size = tbvh_device_size(bvh);
-    const size_t held = size <= scene->buffer.size ? scene->segment_count : 0; /* a buffer that grows is empty */
-    TOCLI_TRY(tocli_reserve_buffer(context, &scene->buffer, size, CL_MEM_READ_ONLY));
-    TOCLI_TRY(tocli_order_queue(context));
-    for (size_t i = 0; i < count && tbvh_get_segment(bvh, i, &segments[i]); i++) {
-        const tbvh_segment *segment = &segments[i];
-        TOCLI_ASSERT(segment->offset + segment->size <= scene->buffer.size);
-        const bool unchanged = i > 0 && i < held && segment->revision == scene->segments[i].revision;
-        if (segment->size == 0 || unchanged) continue;
-        TOCLI_TRY(TOCLI_CALL(context, clEnqueueWriteBuffer, context->info.queue, scene->buffer.handle, CL_FALSE,
-                             segment->offset, segment->size, segment->bytes, 0, NULL, NULL));
-    }
-    return TOCLI_CALL(context, clFinish, context->info.queue);
+static const tocli_tree *tocli_find_tree(const tocl_scene *scene, uint32_t number) {
+    return number < scene->tree_count && scene->trees[number].room > 0 ? &scene->trees[number] : NULL;
 }
 
-static tocl_status tocli_update(tocl_scene *scene, const tbvh_bvh *bvh) {
-    if (!scene) return TOCL_ERROR_ARGUMENT;
-    tocl_context *context = scene->context;
-    if (!bvh) return TOCLI_REFUSE(context, "the tree is NULL");
-    tbvh_stats stats;
-    tbvh_get_stats(bvh, &stats);
-    if (!tocli_is_device_layout(stats.layout)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_LAYOUT);
-    const size_t count = tbvh_segment_count(bvh);
-    tbvh_segment *segments = TOCLI_NEW(&context->allocator, tbvh_segment, count);
-    if (!segments) return TOCLI_OUT_OF_MEMORY(context);
-
-    const tocl_status status = tocli_write_segments(scene, bvh, segments, count);
-    if (status != TOCL_OK) {
-        clFinish(context->info.queue); /* the caller may free the tree next, so no copy may still be reading it */
-        tocli_release(&context->allocator, segments);
-        segments = NULL;
+static tocl_status tocli_reserve_trees(tocl_scene *scene, size_t count) {
+    if (count <= scene->tree_capacity) return TOCL_OK;
+    size_t capacity = 1;
+    while (capacity < count) capacity *= 2;
+    /* Each list of gaps has one entry to spare, so all is allocated for a tree more. */
+    const size_t each = sizeof(tocli_tree) + 2 * sizeof(tocli_gap) + 2 * sizeof(uint64_t);
+    tocli_tree *trees = (tocli_tree *)tocli_allocate(&scene->context->allocator, capacity + 1, each);
+    if (!trees) return TOCLI_OUT_OF_MEMORY(scene->context);
+    tocli_room room = {(tocli_gap *)(void *)(trees + capacity), 0};
+    tocli_reset_room(&room, 0);
+    if (scene->trees) {
+        memcpy(trees, scene->trees, scene->tree_capacity * sizeof *trees);
+        tocli_copy_room(&room, &scene->room);
     }
-    tocli_release(&context->allocator, scene->segments);
-    scene->segments = segments;
-    scene->segment_count = segments ? count : 0;
-    scene->layout = stats.layout;
-    scene->instances = stats.kind == TBVH_KIND_INSTANCES;
-    scene->shapes = tbvh_has_shapes(bvh);
+    tocli_release(&scene->context->allocator, scene->trees);
+    scene->trees = trees;
+    scene->room = room;
+    scene->planned_room.gaps = room.gaps + capacity + 1;
+    scene->revisions = (uint64_t *)(void *)(scene->planned_room.gaps + capacity + 1);
+    scene->tree_capacity = capacity;
+    return TOCL_OK;
+}
+
+/* Every change of a tree is made here. The top level may use any tree that exists, so it is then out of date. */
+static void tocli_set_tree(tocl_scene *scene, size_t number, tocli_tree tree) {
+    TOCLI_ASSERT(number < scene->tree_capacity);
+    const tocli_tree old = scene->trees[number];
+    scene->shape_trees += (size_t)(tree.kind == TBVH_KIND_SHAPES) - (size_t)(old.kind == TBVH_KIND_SHAPES);
+    scene->damaged_trees += (size_t)tree.is_damaged - (size_t)old.is_damaged;
+    scene->root_is_current = scene->instances ? scene->root_is_current && old.room == 0 : tree.room > 0;
+    scene->tree_count = tocli_max(scene->tree_count, number + 1);
+    scene->trees[number] = tree;
+}
+
+/* Forgets the trees and the top level. */
+static void tocli_empty_scene(tocl_scene *scene) {
+    memset(scene->trees, 0, scene->tree_count * sizeof *scene->trees);
+    scene->tree_count = scene->shape_trees = scene->damaged_trees = 0;
+    scene->root_is_current = false;
+    tocli_reset_room(&scene->room, 0);
+}
+
+static tocl_status tocli_check_undamaged(const tocl_scene *scene) {
+    if (scene->damaged_trees == 0) return TOCL_OK;
+    return TOCLI_REFUSE(scene->context, "a failed call left trees half written: build, upload or remove them");
+}
+
+static tocl_status tocli_check_traceable(const tocl_scene *scene) {
+    TOCLI_TRY(tocli_check_undamaged(scene));
+    if (scene->root_is_current) return TOCL_OK;
+    if (!scene->instances || scene->tree_count == 0)
+        return TOCLI_REFUSE(scene->context,
+                            "the scene is empty, or its last update failed: build it, or call tocl_update again");
+    return TOCLI_REFUSE(scene->context,
+                        "the scene has no top level for its trees as they are now: call tocl_enqueue_build_instances");
+}
+
+static tocl_status tocli_check_scene_size(const tocl_scene *scene, uint64_t size) {
+    if (size > TOCLI_MAX_SCENE_SIZE)
+        return TOCLI_FAIL(scene->context, TOCL_ERROR_DEVICE_MEMORY, "a scene holds at most 64 GiB");
+    return tocli_check_allocation(scene->context, size);
+}
+
+/* Makes the buffer hold `used` bytes of trees from `trees_start` on, and keeps what it has. The top level is lost if
+ * the trees move. A driver may allocate only at a buffer's first use, so the old one stays until the copy is accepted.
+ */
+static tocl_status tocli_grow_scene(tocl_scene *scene, uint64_t trees_start, uint64_t used) {
+    tocl_context *context = scene->context;
+    const uint64_t size = trees_start + used;
+    const bool trees_move = trees_start != scene->trees_start;
+    if (size <= scene->buffer.size && !trees_move) return TOCL_OK;
+    TOCLI_TRY(tocli_check_scene_size(scene, size));
+    const size_t ample = size <= scene->buffer.size ? scene->buffer.size : scene->buffer.size + scene->buffer.size / 2;
+    tocli_buffer grown = {NULL, 0};
+    TOCLI_TRY(tocli_reserve_buffer(
+        context, &grown, tocli_max((size_t)size, tocli_min(ample, tocli_max_allocation(context))), CL_MEM_READ_WRITE));
+    const size_t from = trees_move ? (size_t)scene->trees_start : 0;
+    const size_t end = tocli_min((size_t)(scene->trees_start + tocli_used_room(&scene->room)), scene->buffer.size);
+    /* Even if there is nothing to keep, a byte is copied to try the new buffer. */
+    tocl_status status = scene->buffer.handle ? tocli_order_queue(context) : TOCL_OK;
+    if (status == TOCL_OK && scene->buffer.handle)
+        status = TOCLI_CALL(context, clEnqueueCopyBuffer, context->info.queue, scene->buffer.handle, grown.handle,
+                            end > from ? from : 0, end > from && trees_move ? (size_t)trees_start : 0,
+                            end > from ? tocli_min(end - from, grown.size) : 1, 0, NULL, NULL);
+    tocli_free_buffer(status == TOCL_OK ? &scene->buffer : &grown);
+    if (status != TOCL_OK) return status;
+    scene->buffer = grown;
+    scene->trees_start = trees_start;
+    scene->root_is_current &= !trees_move;
+    for (size_t i = 0; trees_move && i < scene->tree_count; i++) scene->trees[i].revision = 0;
+    return TOCL_OK;
+}
+
+/* Passes a call's status on. After a failure, a buffer that holds nothing may be what the device had no room for. */
+static tocl_status tocli_drop_unused_buffer(tocl_scene *scene, tocl_status status) {
+    if (status != TOCL_OK && tocli_used_room(&scene->room) == 0 && !scene->root_is_current)
+        tocli_free_buffer(&scene->buffer);
     return status;
 }
 
-TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh) {
-    TOCLI_RETURN_WITHOUT_TRAPS(tocli_update(scene, bvh));
+/* Ends a call that enqueues changes to the scene. */
+static tocl_status tocli_end_edit(tocl_scene *scene, tocl_status status, const tocl_events *events) {
+    return status == TOCL_OK ? tocli_end_commands(scene->context, events) : tocli_drop_unused_buffer(scene, status);
 }
 
 TOCL_API void tocl_free_scene(tocl_scene *scene) {
@@ -4545,21 +5173,33 @@ TOCL_API void tocl_free_scene(tocl_scene *scene) {
     tbvhi_traps traps;
     tbvhi_mask_traps(&traps);
     tocli_free_buffer(&scene->buffer);
-    tocli_release(&context->allocator, scene->segments);
+    tocli_release(&context->allocator, scene->trees);
     tocli_release(&context->allocator, scene);
     tocli_release_context(context);
     tbvhi_restore_traps(&traps);
 }
 
-TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out) {
+#define TOCLI_DEFAULT_INSTANCE_ROOM 1024u
+
+TOCL_API tocl_status tocl_create_scene(tocl_context *context, const tocl_scene_options *options, tocl_scene **out) {
     if (out) *out = NULL;
     if (!context) return TOCL_ERROR_ARGUMENT;
     if (!out) return TOCLI_REFUSE_NULL_OUT(context);
+    const tocl_scene_options defaults = {TBVH_LAYOUT_CPU, false, 0};
+    if (!options) options = &defaults;
+    const tbvh_layout layout =
+        options->layout == TBVH_LAYOUT_CPU ? tocl_best_layout(context, TOCL_QUERY_INTERSECT, NULL) : options->layout;
+    if (!tocli_is_device_layout(layout)) return TOCLI_REFUSE(context, "the layout is unknown");
+    if (options->instance_room > TBVH_MAX_PRIMS) return TOCLI_REFUSE(context, "instance_room is above TBVH_MAX_PRIMS");
     tocl_scene *scene = TOCLI_NEW(&context->allocator, tocl_scene, 1);
     if (!scene) return TOCLI_OUT_OF_MEMORY(context);
     scene->context = context;
     context->owners++;
-    const tocl_status status = tocl_update(scene, bvh);
+    scene->layout = layout;
+    scene->instances = options->instances;
+    const size_t instance_room = options->instance_room ? options->instance_room : TOCLI_DEFAULT_INSTANCE_ROOM;
+    if (scene->instances) scene->trees_start = tocli_largest_block(layout, TBVH_KIND_INSTANCES, instance_room);
+    const tocl_status status = tocli_reserve_trees(scene, 1);
     if (status == TOCL_OK)
         *out = scene;
     else
@@ -4568,7 +5208,296 @@ TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, toc
 }
 
 TOCL_API cl_mem tocl_scene_buffer(const tocl_scene *scene) {
-    return scene && scene->segments ? scene->buffer.handle : NULL;
+    return scene && scene->damaged_trees == 0 ? scene->buffer.handle : NULL;
+}
+
+TOCL_API size_t tocl_tree_offset(const tocl_scene *scene, uint32_t tree) {
+    if (scene && tree == TOCL_WHOLE_SCENE) return scene->root_is_current ? 0 : SIZE_MAX;
+    const tocli_tree *found = scene ? tocli_find_tree(scene, tree) : NULL;
+    return found ? (size_t)(scene->trees_start + found->offset) : SIZE_MAX;
+}
+
+/* ---- Putting single trees into a scene, and taking them out ---- */
+
+/* Checks the number of a tree that is to be made, and makes sure that the scene can list it. */
+static tocl_status tocli_admit_number(tocl_scene *scene, uint32_t number) {
+    if (number >= TOCL_MAX_TREES)
+        return TOCLI_REFUSE(scene->context, "tree %u: a tree's number must be less than TOCL_MAX_TREES",
+                            (unsigned)number);
+    if (number > 0 && !scene->instances)
+        return TOCLI_REFUSE(scene->context, "tree %u: a scene without instances has only tree 0", (unsigned)number);
+    return tocli_reserve_trees(scene, (size_t)number + 1);
+}
+
+static tocl_status tocli_refuse_missing_tree(const tocl_scene *scene, uint32_t number) {
+    return TOCLI_REFUSE(scene->context, "the scene has no tree %u", (unsigned)number);
+}
+
+/* The room of a tree of `size` bytes that replaces `old`. One that has had to move is likely to grow again. */
+static uint64_t tocli_room_for(const tocli_tree *old, uint64_t size) {
+    if (size <= old->room) return old->room;
+    const uint64_t ample = tocli_section_size((old->room + old->room / 4) / TBVHI_QUAD_BYTES);
+    return size > ample ? size : ample;
+}
+
+/* Finds that tree a place in the scene's planned room, and returns its offset. */
+static uint64_t tocli_plan_place(tocl_scene *scene, const tocli_tree *old, uint64_t size) {
+    if (size <= old->room) return old->offset;
+    tocli_give_room(&scene->planned_room, old->offset, old->room);
+    return tocli_take_room(&scene->planned_room, tocli_room_for(old, size));
+}
+
+/* What the host keeps of a tree that the CPU built. */
+static tocli_tree tocli_tree_of_segment(const tbvh_segment *segment, uint64_t offset, uint64_t room) {
+    tbvhi_block_header header;
+    memcpy(&header, segment->bytes, sizeof header);
+    tocli_tree tree;
+    memset(&tree, 0, sizeof tree);
+    tree.offset = offset;
+    tree.room = room;
+    tree.kind = (tbvh_kind)header.kind;
+    tree.prims = header.prim_count;
+    tree.references = header.slot_count - 1;
+    tree.has_local_cost = header.built_local_cost > 0;
+    tree.has_structure = true;
+    return tree;
+}
+
+static tocl_status tocli_upload_tree(tocl_scene *scene, uint32_t number, const tbvh_bvh *bvh,
+                                     const tocl_events *events) {
+    tocl_context *context = scene->context;
+    if (!bvh) return TOCLI_REFUSE(context, "the tree is NULL");
+    tbvh_stats stats;
+    tbvh_get_stats(bvh, &stats);
+    tbvh_segment segment;
+    if (!tbvh_get_segment(bvh, 0, &segment)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_LAYOUT);
+    if (stats.layout != scene->layout)
+        return TOCLI_REFUSE(context, "the tree's layout is %s, and the scene's is %s", tocli_layout_names[stats.layout],
+                            tocli_layout_names[scene->layout]);
+    if (stats.kind == TBVH_KIND_INSTANCES)
+        return TOCLI_REFUSE(context, "an instanced scene cannot be a tree of another");
+    TOCLI_TRY(tocli_admit_number(scene, number));
+
+    const tocli_tree *old = &scene->trees[number];
+    tocli_copy_room(&scene->planned_room, &scene->room);
+    const uint64_t offset = tocli_plan_place(scene, old, segment.size);
+    TOCLI_TRY(tocli_reserve_staging(context, segment.size));
+    TOCLI_TRY(tocli_begin_commands(context, events));
+    TOCLI_TRY(tocli_grow_scene(scene, scene->trees_start, tocli_used_room(&scene->planned_room)));
+    TOCLI_TRY(tocli_write_staged(context, scene->buffer.handle, (size_t)(scene->trees_start + offset), segment.bytes,
+                                 segment.size));
+    tocli_copy_room(&scene->room, &scene->planned_room);
+    tocli_set_tree(scene, number, tocli_tree_of_segment(&segment, offset, tocli_room_for(old, segment.size)));
+    return TOCL_OK;
+}
+
+TOCL_API tocl_status tocl_enqueue_upload_tree(tocl_scene *scene, uint32_t tree, const tbvh_bvh *bvh,
+                                              const tocl_events *events) {
+    tocli_clear_done(events);
+    if (!scene) return TOCL_ERROR_ARGUMENT;
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_end_edit(scene, tocli_upload_tree(scene, tree, bvh, events), events));
+}
+
+TOCL_API tocl_status tocl_remove_tree(tocl_scene *scene, uint32_t tree) {
+    if (!scene) return TOCL_ERROR_ARGUMENT;
+    const tocli_tree *found = tocli_find_tree(scene, tree);
+    if (!found) return tocli_refuse_missing_tree(scene, tree);
+    tocli_give_room(&scene->room, found->offset, found->room);
+    tocli_tree none;
+    memset(&none, 0, sizeof none);
+    tocli_set_tree(scene, tree, none);
+    return TOCL_OK;
+}
+
+/* ---- Making a scene a copy of a tree or a scene of the CPU ---- */
+
+/* The entry that holds a revision, or the empty one where it would go. Revisions are already well mixed. */
+static uint64_t *tocli_revision_entry(const tocl_scene *scene, uint64_t revision) {
+    const size_t mask = 2 * scene->tree_capacity - 1;
+    size_t at = (size_t)revision & mask;
+    while (scene->revisions[at] != 0 && scene->revisions[at] != revision) at = (at + 1) & mask;
+    return &scene->revisions[at];
+}
+
+/* The first segment, which is the top level or the only tree, is always copied. */
+static bool tocli_holds_segment(const tocl_scene *scene, size_t index, const tbvh_segment *segment) {
+    return index > 0 && *tocli_revision_entry(scene, segment->revision) != 0;
+}
+
+/* Notes which revisions the buffer holds, and returns the bytes that are left to copy. */
+static size_t tocli_compare_segments(tocl_scene *scene, const tbvh_bvh *bvh, bool *keeps_any) {
+    memset(scene->revisions, 0, 2 * scene->tree_capacity * sizeof *scene->revisions);
+    for (size_t i = 0; i < scene->tree_count; i++)
+        *tocli_revision_entry(scene, scene->trees[i].revision) = scene->trees[i].revision;
+    size_t changed = 0;
+    tbvh_segment segment;
+    *keeps_any = false;
+    for (size_t i = 0; tbvh_get_segment(bvh, i, &segment); i++) {
+        const bool held = tocli_holds_segment(scene, i, &segment);
+        *keeps_any |= held;
+        changed += held ? 0 : segment.size;
+    }
+    return changed;
+}
+
+/* Lists the trees of `bvh` as the scene's. The holes between them stay unused. */
+static void tocli_adopt_segments(tocl_scene *scene, const tbvh_bvh *bvh, const tbvh_stats *stats) {
+    tocli_empty_scene(scene);
+    scene->layout = stats->layout;
+    scene->instances = stats->kind == TBVH_KIND_INSTANCES;
+    const size_t first = scene->instances ? 1 : 0, size = tbvh_device_size(bvh);
+    size_t trees_start = size;
+    tbvh_segment segment;
+    for (size_t i = first; tbvh_get_segment(bvh, i, &segment); i++)
+        trees_start = tocli_min(trees_start, segment.offset);
+    for (size_t i = first; tbvh_get_segment(bvh, i, &segment); i++) {
+        tocli_tree tree = tocli_tree_of_segment(&segment, segment.offset - trees_start, segment.size);
+        tree.revision = segment.revision;
+        tocli_set_tree(scene, i - first, tree);
+    }
+    scene->trees_start = trees_start;
+    tocli_reset_room(&scene->room, size - trees_start);
+    scene->root_is_current = true;
+}
+
+/* A blocking update reads the tree's own bytes, and any other a staged copy. *has_written tells whether any write was
+ * accepted. */
+static tocl_status tocli_write_segments(tocl_scene *scene, const tbvh_bvh *bvh, bool blocking, bool *has_written) {
+    tocl_context *context = scene->context;
+    if (blocking) TOCLI_TRY(tocli_order_queue(context));
+    tbvh_segment segment;
+    for (size_t i = 0; tbvh_get_segment(bvh, i, &segment); i++) {
+        TOCLI_ASSERT(segment.offset + segment.size <= scene->buffer.size);
+        if (tocli_holds_segment(scene, i, &segment)) continue;
+        TOCLI_TRY(blocking
+                      ? TOCLI_CALL(context, clEnqueueWriteBuffer, context->info.queue, scene->buffer.handle, CL_FALSE,
+                                   segment.offset, segment.size, segment.bytes, 0, NULL, NULL)
+                      : tocli_write_staged(context, scene->buffer.handle, segment.offset, segment.bytes, segment.size));
+        *has_written = true;
+    }
+    return blocking ? TOCLI_CALL(context, clFinish, context->info.queue) : TOCL_OK;
+}
+
+static tocl_status tocli_update(tocl_scene *scene, const tbvh_bvh *bvh, bool blocking, const tocl_events *events) {
+    tocl_context *context = scene->context;
+    if (!bvh) return TOCLI_REFUSE(context, "the tree is NULL");
+    tbvh_stats stats;
+    tbvh_get_stats(bvh, &stats);
+    if (!tocli_is_device_layout(stats.layout)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_LAYOUT);
+    TOCLI_TRY(tocli_reserve_trees(scene, tbvh_segment_count(bvh)));
+    bool keeps_any;
+    const size_t changed = tocli_compare_segments(scene, bvh, &keeps_any), size = tbvh_device_size(bvh);
+    if (!blocking) TOCLI_TRY(tocli_reserve_staging(context, changed));
+    TOCLI_TRY(tocli_begin_commands(context, events));
+
+    bool is_lost = blocking;
+    tocl_status status = TOCL_OK;
+    if (blocking && !keeps_any) /* the old buffer goes first, so that the device need not hold both */
+        status = tocli_reserve_buffer(context, &scene->buffer, size, CL_MEM_READ_WRITE);
+    else if (size > scene->buffer.size)
+        TOCLI_TRY(tocli_grow_scene(scene, scene->trees_start, size - tocli_min(size, (size_t)scene->trees_start)));
+    if (status == TOCL_OK) status = tocli_write_segments(scene, bvh, blocking, &is_lost);
+    /* The caller may free the tree next, so no copy may still be reading it. */
+    if (status != TOCL_OK && blocking) clFinish(context->info.queue);
+    if (status == TOCL_OK)
+        tocli_adopt_segments(scene, bvh, &stats);
+    else if (is_lost)
+        tocli_empty_scene(scene);
+    return status;
+}
+
+TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh) {
+    if (!scene) return TOCL_ERROR_ARGUMENT;
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_drop_unused_buffer(scene, tocli_update(scene, bvh, true, NULL)));
+}
+
+TOCL_API tocl_status tocl_enqueue_update(tocl_scene *scene, const tbvh_bvh *bvh, const tocl_events *events) {
+    tocli_clear_done(events);
+    if (!scene) return TOCL_ERROR_ARGUMENT;
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_end_edit(scene, tocli_update(scene, bvh, false, events), events));
+}
+
+TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out) {
+    TOCLI_TRY(tocl_create_scene(context, NULL, out));
+    const tocl_status status = tocl_update(*out, bvh);
+    if (status == TOCL_OK) return TOCL_OK;
+    tocl_free_scene(*out);
+    *out = NULL;
+    return status;
+}
+
+/* ---- Reading a tree back from the device ---- */
+
+static tocl_status tocli_read_scene(const tocl_scene *scene, uint32_t number, void *bytes, size_t size) {
+    tocl_context *context = scene->context;
+    TOCLI_TRY(tocli_order_queue(context));
+    return TOCLI_CALL(context, clEnqueueReadBuffer, context->info.queue, scene->buffer.handle, CL_TRUE,
+                      tocl_tree_offset(scene, number), size, bytes, 0, NULL, NULL);
+}
+
+static tocl_status tocli_read_stats(tocl_scene *scene, uint32_t number, tbvh_stats *stats) {
+    if (!scene) return TOCL_ERROR_ARGUMENT;
+    if (!stats) return TOCLI_REFUSE_NULL_OUT(scene->context);
+    memset(stats, 0, sizeof *stats);
+    const tocli_tree *tree = tocli_find_tree(scene, number);
+    if (number == TOCL_WHOLE_SCENE) TOCLI_TRY(tocli_check_traceable(scene));
+    if (number != TOCL_WHOLE_SCENE && !tree) return tocli_refuse_missing_tree(scene, number);
+    if (tree && tree->is_damaged) return tocli_check_undamaged(scene);
+    tbvhi_block_header header;
+    TOCLI_TRY(tocli_read_scene(scene, number, &header, sizeof header));
+    stats->kind = (tbvh_kind)header.kind;
+    stats->layout = scene->layout;
+    stats->quality = (tbvh_quality)header.quality;
+    stats->prims = header.prim_count;
+    stats->left_out = header.left_out;
+    stats->references = header.slot_count - 1;
+    stats->nodes = header.node_count;
+    stats->bytes = (size_t)tocli_block_size(scene->layout, stats->kind, header.node_count, header.slot_count);
+    stats->depth = header.depth;
+    stats->sah_cost = header.sah_cost;
+    stats->built_sah_cost = header.built_sah_cost;
+    memcpy(stats->bounds.lo, header.lo, sizeof header.lo);
+    memcpy(stats->bounds.hi, header.hi, sizeof header.hi);
+    stats->slowdown = header.built_local_cost > 0 ? header.local_cost / header.built_local_cost
+                      : header.built_sah_cost > 0 ? header.sah_cost / header.built_sah_cost
+                                                  : 1.0f;
+    stats->without_area = header.without_area;
+    return TOCL_OK;
+}
+
+TOCL_API tocl_status tocl_read_stats(tocl_scene *scene, uint32_t tree, tbvh_stats *stats) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_read_stats(scene, tree, stats));
+}
+
+static tocl_status tocli_load(tocl_context *context, const void *bytes, size_t size, const tbvh_options *options,
+                              tbvh_bvh **out) {
+    const tbvh_status status = tbvh_load_device(bytes, size, options, out);
+    if (status == TBVH_OK) return TOCL_OK;
+    if (status == TBVH_ERROR_MEMORY) return TOCLI_OUT_OF_MEMORY(context);
+    const bool is_callers = status == TBVH_ERROR_ARGUMENT || status == TBVH_ERROR_ISA || status == TBVH_ERROR_CALLBACK;
+    return TOCLI_FAIL(context, is_callers ? TOCL_ERROR_ARGUMENT : TOCL_ERROR_OPENCL,
+                      "the device's tree did not load: %s", tbvh_status_text(status));
+}
+
+static tocl_status tocli_download(tocl_scene *scene, uint32_t number, const tbvh_options *options, tbvh_bvh **out) {
+    if (out) *out = NULL;
+    if (!scene) return TOCL_ERROR_ARGUMENT;
+    tocl_context *context = scene->context;
+    if (!out) return TOCLI_REFUSE_NULL_OUT(context);
+    tbvh_stats stats;
+    TOCLI_TRY(tocli_read_stats(scene, number, &stats));
+    const bool with_trees = number == TOCL_WHOLE_SCENE && scene->instances;
+    const uint64_t size = with_trees ? scene->trees_start + tocli_used_room(&scene->room) : stats.bytes;
+    char *bytes = TOCLI_NEW(&context->allocator, char, (size_t)size);
+    if (!bytes) return TOCLI_OUT_OF_MEMORY(context);
+    tocl_status status = tocli_read_scene(scene, number, bytes, (size_t)size);
+    if (status == TOCL_OK) status = tocli_load(context, bytes, (size_t)size, options, out);
+    tocli_release(&context->allocator, bytes);
+    return status;
+}
+
+TOCL_API tocl_status tocl_download(tocl_scene *scene, uint32_t tree, const tbvh_options *options, tbvh_bvh **out) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_download(scene, tree, options, out));
 }
 
 /* ---- The text that the compiler gets: the variant's macros, then traverse.cl, then the user's text ---- */
@@ -4808,20 +5737,6 @@ static tocl_status tocli_set_args(tocl_context *context, const tocli_kernel *ker
     return TOCL_OK;
 }
 
-/* OpenCL 1.2 refuses a launch of no work-items. A marker stands in for it, so that the caller's `done` event still
- * follows those in the wait list. */
-static tocl_status tocli_enqueue_nothing(tocl_context *context, const tocl_events *events) {
-    if (!events || (!events->done && events->wait_count == 0)) return TOCL_OK;
-    cl_event done = NULL;
-    TOCLI_TRY(TOCLI_CALL(context, clEnqueueMarkerWithWaitList, context->info.queue, events->wait_count,
-                         events->wait_count ? events->wait_list : NULL, &done));
-    if (events->done)
-        *events->done = done;
-    else
-        clReleaseEvent(done);
-    return TOCL_OK;
-}
-
 /* Every kernel is launched here. Only launches on the context's queue are profiled, which leaves out the tuner's. */
 static tocl_status tocli_enqueue_kernel(tocl_context *context, cl_command_queue queue, const tocli_kernel *kernel,
                                         size_t items, size_t group_size, const tocl_events *events) {
@@ -4875,7 +5790,7 @@ static size_t tocli_default_group_size(const tocl_program *program, const tocli_
 
 static tocl_status tocli_launch_by_name(tocl_program *program, const char *kernel, size_t count, size_t group_size,
                                         const tocl_arg *args, size_t arg_count, const tocl_events *events) {
-    if (events && events->done) *events->done = NULL;
+    tocli_clear_done(events);
     if (!program) return TOCL_ERROR_ARGUMENT;
     tocl_context *context = program->context;
     if (!kernel) return TOCLI_REFUSE(context, "the kernel's name is NULL");
@@ -4987,6 +5902,2205 @@ TOCL_API tocl_status tocl_build(tocl_context *context, const tocl_source *source
 
 TOCL_API cl_program tocl_program_handle(const tocl_program *program) { return program ? program->own->handle : NULL; }
 
+/* ---- Compiling the build kernels, when a layout first needs them ---- */
+
+static const char *const tocli_build_lines[] = {
+    "\n",
+    "/* ---- What tiny_ocl.h and its build kernels share ----\n",
+    " *\n",
+    " * A job builds or refits one tree. A call puts its jobs in a table, and each launch does one step for all of them. This\n",
+    " * file is both C and OpenCL C, and `unsigned` has 32 bits in each. */\n",
+    "\n",
+    "/* A block's header, as docs/formats.md describes it. */\n",
+    "typedef struct tbvhi_block_header {\n",
+    "    unsigned layout, kind, slot_offset;\n",
+    "    float magnitude;\n",
+    "    unsigned tag, node_count, slot_count, prim_count;\n",
+    "    float lo[3], hi[3];\n",
+    "    unsigned quality, left_out, depth;\n",
+    "    float sah_cost, built_sah_cost, local_cost, built_local_cost;\n",
+    "    unsigned without_area, zero[10];\n",
+    "} tbvhi_block_header;\n",
+    "\n",
+    "/* The nodes and the slots each start at a multiple of 8 quads, and a block has at least 16 after its last slot. */\n",
+    "#define TBVHI_SECTION_QUADS 8u\n",
+    "#define TBVHI_TAIL_QUADS 16u\n",
+    "\n",
+    "#define TBVHI_SLOT_QUADS(kind)                                                                                         \\\n",
+    "    ((kind) == TBVHI_KIND_TRIANGLES ? TBVHI_TRIANGLE_QUADS                                                             \\\n",
+    "     : (kind) == TBVHI_KIND_SHAPES  ? TBVHI_SHAPE_QUADS                                                                \\\n",
+    "                                    : TBVHI_INSTANCE_QUADS)\n",
+    "\n",
+    "/* A tree that the device built has the quality FAST. */\n",
+    "#define TBVHI_DEVICE_QUALITY 1u\n",
+    "\n",
+    "/* Where the elements of an array lie in the caller's buffer, in bytes. */\n",
+    "typedef struct tbvhi_job_array {\n",
+    "    unsigned offset_low, offset_high, stride;\n",
+    "} tbvhi_job_array;\n",
+    "\n",
+    "/* The arrays of triangles, of shapes and of instances. */\n",
+    "#define TBVHI_JOB_ARRAYS 3\n",
+    "#define TBVHI_VERTICES 0u\n",
+    "#define TBVHI_INDICES 1u\n",
+    "#define TBVHI_BOXES 0u\n",
+    "#define TBVHI_TRANSFORMS 0u\n",
+    "#define TBVHI_TREES 1u\n",
+    "#define TBVHI_MASKS 2u\n",
+    "\n",
+    "/* The passes of a kind's kernel, which src/kernels/build/prims.cl describes. */\n",
+    "#define TBVHI_PASS_BOUND 0u\n",
+    "#define TBVHI_PASS_FILL 1u\n",
+    "#define TBVHI_PASS_REFILL 2u\n",
+    "#define TBVHI_PASS_MEASURE 3u\n",
+    "\n",
+    "/* The job of a top level is alone in its table. Each tree's offset from `trees_start` follows it, or TBVHI_NONE. */\n",
+    "typedef struct tbvhi_job {\n",
+    "    unsigned first_group; /* A job has a work-group for each TBVH_GROUP_SIZE of its slots, slot 0 included. */\n",
+    "    unsigned first_entry; /* in the scratch arrays */\n",
+    "    unsigned block;       /* where its tree starts in the scene's buffer, in quads */\n",
+    "    unsigned kind, tag;\n",
+    "    unsigned prims, references; /* These differ only in a tree that the CPU built with spatial splits. */\n",
+    "    unsigned limit;             /* the number of vertices, or of trees */\n",
+    "    unsigned index_size;\n",
+    "    unsigned trees_start; /* in quads */\n",
+    "    tbvhi_job_array arrays[TBVHI_JOB_ARRAYS];\n",
+    "} tbvhi_job;\n",
+    "\n",
+    "/* The scratch buffer is a row of arrays, each with an entry for every slot of every job. These are their places, in\n",
+    " * bytes for each entry. A refit, with which a build ends, reuses the room of the arrays that only a build needs. */\n",
+    "#define TBVHI_SCRATCH_BOXES 0u  /* of the primitives, and later of the slots */\n",
+    "#define TBVHI_SCRATCH_ORDER 32u /* the primitive of each slot */\n",
+    "\n",
+    "#define TBVHI_SCRATCH_SORTED 36u /* two arrays of primitives, which the sort takes in turns */\n",
+    "#define TBVHI_SCRATCH_KEYS 44u   /* two arrays of their keys, and later two lists of clusters */\n",
+    "#define TBVHI_SCRATCH_BINARY 60u /* the nodes of the binary tree */\n",
+    "#define TBVHI_BINARY_BYTES(width) ((width) == 2 ? 32u : (width) == 4 ? 48u : 96u)\n",
+    "\n",
+    "#define TBVHI_SCRATCH_WAITING 36u /* two arrays of nodes that wait for a later pass */\n",
+    "#define TBVHI_SCRATCH_LENGTHS 44u /* the lengths of the lists in those */\n",
+    "#define TBVHI_SCRATCH_FITS 48u    /* what each subtree adds up to */\n",
+    "#define TBVHI_SCRATCH_REFIT_END 96u\n",
+    "\n",
+    "/* A job's first entry is a multiple of this, which aligns every array to a quad. */\n",
+    "#define TBVHI_ENTRY_ALIGNMENT 4u\n",
+    "\n",
+    "/* After the arrays comes the outline of each tree that a top level may use. */\n",
+    "#define TBVHI_OUTLINE_SIZE 16u\n",
+    "#define TBVHI_OUTLINE_BYTES (32u * TBVHI_OUTLINE_SIZE)\n",
+    "\n",
+    "#define TBVHI_LAYOUT_WIDTH(layout) (1 << (layout))\n",
+    "#define TBVHI_BUILD_END(layout) (TBVHI_SCRATCH_BINARY + TBVHI_BINARY_BYTES(TBVHI_LAYOUT_WIDTH(layout)))\n",
+    "#define TBVHI_SCRATCH_BUILD_END(layout)                                                                                \\\n",
+    "    (TBVHI_BUILD_END(layout) > TBVHI_SCRATCH_REFIT_END ? TBVHI_BUILD_END(layout) : TBVHI_SCRATCH_REFIT_END)\n",
+    "\n",
+    "/* A work-item sorts this many keys. The number is odd, so that neighbours use different banks of local memory. */\n",
+    "#define TBVHI_KEYS_PER_ITEM 7u\n",
+    "\n",
+    "/* A round of clustering turns each chunk of clusters into a few. The first chunk is short by the stagger, so that the\n",
+    " * seams of one round lie inside the chunks of the next. */\n",
+    "#define TBVHI_CHUNK_SIZE 512u\n",
+    "#define TBVHI_CHUNK_SURVIVORS 64u\n",
+    "#define TBVHI_CHUNK_STAGGER (TBVHI_CHUNK_SURVIVORS / 2)\n",
+    "\n",
+    "/* A work-group of a refit takes over from this many of the pass before. */\n",
+    "#define TBVHI_REFIT_FAN_IN 32u\n",
+    "\n",
+    "static inline unsigned tbvhi_pieces(unsigned count, unsigned size) { return (count + size - 1) / size; }\n",
+    "\n",
+    "/* How many passes it takes to join `pieces` into one, if each joins `fan_in` of them. */\n",
+    "static inline unsigned tbvhi_passes(unsigned pieces, unsigned fan_in) {\n",
+    "    unsigned passes = 0;\n",
+    "    for (; pieces > 1; pieces = tbvhi_pieces(pieces, fan_in)) passes++;\n",
+    "    return passes;\n",
+    "}\n",
+    "\n",
+    "static inline unsigned tbvhi_chunks_of(unsigned clusters) {\n",
+    "    return clusters <= TBVHI_CHUNK_SIZE ? 1 : tbvhi_pieces(clusters + TBVHI_CHUNK_STAGGER, TBVHI_CHUNK_SIZE);\n",
+    "}\n",
+    "\n",
+    "/* The length of the list of clusters that a round starts with. */\n",
+    "static inline unsigned tbvhi_clusters_in_round(unsigned prims, unsigned round) {\n",
+    "    unsigned clusters = prims;\n",
+    "    for (unsigned i = 0; i < round; i++) clusters = tbvhi_chunks_of(clusters) * TBVHI_CHUNK_SURVIVORS;\n",
+    "    return clusters;\n",
+    "}\n",
+    "\n",
+    "/* The first round that has a single chunk. */\n",
+    "static inline unsigned tbvhi_last_round(unsigned prims) {\n",
+    "    unsigned round = 0;\n",
+    "    for (unsigned chunks = tbvhi_chunks_of(prims); chunks > 1; round++)\n",
+    "        chunks = tbvhi_chunks_of(chunks * TBVHI_CHUNK_SURVIVORS);\n",
+    "    return round;\n",
+    "}\n",
+    "\n",
+    "/* ---- A work-group's part of a launch ---- */\n",
+    "\n",
+    "#pragma OPENCL FP_CONTRACT OFF\n",
+    "\n",
+    "/* All the kernels take the same arguments. `entries` is the length of a scratch array, and `pass` counts the launches\n",
+    " * of a kernel that needs several. The last three are the buffers of a job's arrays, so a launch that reads them covers\n",
+    " * only jobs that share them. */\n",
+    "#define TBVHI_BUILD_KERNEL(name)                                                                                       \\\n",
+    "    __kernel __attribute__((reqd_work_group_size(TBVH_GROUP_SIZE, 1, 1))) void name(                                   \\\n",
+    "        __global const tbvhi_job *jobs, uint first_job, uint job_count, uint pass, __global uint4 *scratch,            \\\n",
+    "        uint entries, __global uint4 *scene, __global const uchar *input0, __global const uchar *input1,               \\\n",
+    "        __global const uchar *input2)\n",
+    "\n",
+    "typedef struct tbvhi_task {\n",
+    "    __global const tbvhi_job *job;\n",
+    "    uint group; /* among those of the job */\n",
+    "    __global uchar *scratch;\n",
+    "    uint entries;\n",
+    "    __global uint4 *block;\n",
+    "    __global const uchar *inputs[TBVHI_JOB_ARRAYS];\n",
+    "} tbvhi_task;\n",
+    "\n",
+    "TBVHI_INLINE __global const tbvhi_job *tbvhi_find_job(__global const tbvhi_job *jobs, uint count, uint group) {\n",
+    "    for (; count > 1; count -= count / 2)\n",
+    "        if (jobs[count / 2].first_group <= group) jobs += count / 2;\n",
+    "    return jobs;\n",
+    "}\n",
+    "\n",
+    "/* Declares `task`, from the kernel's arguments. */\n",
+    "#define TBVHI_FIND_TASK()                                                                                              \\\n",
+    "    const uint group = jobs[first_job].first_group + (uint)get_group_id(0);                                            \\\n",
+    "    __global const tbvhi_job *job = tbvhi_find_job(jobs + first_job, job_count, group);                                \\\n",
+    "    const tbvhi_task task = {job,     group - job->first_group, (__global uchar *)scratch,                             \\\n",
+    "                             entries, scene + job->block,       {input0, input1, input2}};                             \\\n",
+    "    (void)pass\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_lane(void) { return (uint)get_local_id(0); }\n",
+    "\n",
+    "/* Ends a kernel that has barriers, and that some groups leave early. Without it, PoCL 3 sends every work-item down the\n",
+    " * branches that the first one takes after the last barrier. */\n",
+    "TBVHI_INLINE void tbvhi_end_together(void) { barrier(CLK_LOCAL_MEM_FENCE); }\n",
+    "\n",
+    "/* The work-item's number within its job. */\n",
+    "TBVHI_INLINE uint tbvhi_item(const tbvhi_task *task) { return task->group * TBVH_GROUP_SIZE + tbvhi_lane(); }\n",
+    "\n",
+    "/* The job's part of a scratch array. `turn` picks one of two that lie side by side. */\n",
+    "#define TBVHI_SCRATCH(task, type, place, turn)                                                                         \\\n",
+    "    ((__global type *)((task)->scratch + (size_t)(task)->entries * ((place) + (turn) % 2 * sizeof(type))) +            \\\n",
+    "     (task)->job->first_entry)\n",
+    "\n",
+    "/* An element of one of the caller's arrays. */\n",
+    "TBVHI_INLINE __global const void *tbvhi_element(const tbvhi_task *task, const uint array, uint index) {\n",
+    "    const tbvhi_job_array place = task->job->arrays[array];\n",
+    "    return task->inputs[array] + (upsample(place.offset_high, place.offset_low) + (ulong)index * place.stride);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE __global tbvhi_block_header *tbvhi_header_of(const tbvhi_task *task) {\n",
+    "    return (__global tbvhi_block_header *)task->block;\n",
+    "}\n",
+    "\n",
+    "/* A set of a group's items, with a bit for each, from which they learn their places in a compacted list. */\n",
+    "#define TBVHI_SET_WORDS(size) (((size) + 31) / 32)\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_clear_set(__local uint *set, const uint size) {\n",
+    "    for (uint word = tbvhi_lane(); word < TBVHI_SET_WORDS(size); word += TBVH_GROUP_SIZE) set[word] = 0;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_add_member(__local uint *set, uint member) { atomic_or(&set[member / 32], 1u << member % 32); }\n",
+    "\n",
+    "/* The number of members below `end`. */\n",
+    "TBVHI_INLINE uint tbvhi_members_below(__local const uint *set, uint end) {\n",
+    "    uint count = end % 32 ? popcount(set[end / 32] << (32 - end % 32)) : 0;\n",
+    "    for (uint word = 0; word < end / 32; word++) count += popcount(set[word]);\n",
+    "    return count;\n",
+    "}\n",
+    "\n",
+    "/* ---- The constants that the CPU's builders and the device's share ---- */\n",
+    "\n",
+    "/* Areas are capped, so that sums of them stay finite. */\n",
+    "#define TBVHI_MAX_AREA 1e28f\n",
+    "\n",
+    "/* What testing a primitive costs on a device, in visits to a node. */\n",
+    "#define TBVHI_BVH2_PRIM_COST 2.0f\n",
+    "#define TBVHI_BVH4_PRIM_COST 1.0f\n",
+    "#define TBVHI_CWBVH_PRIM_COST 0.4f\n",
+    "\n",
+    "/* The collapse divides a leaf among spare children only if they cost less than this share of it. */\n",
+    "#define TBVHI_LEAF_DIVISION_RATIO 0.9999f\n",
+    "\n",
+    "/* The padding of a box is at most this share of its longest side, however far from 0 the box lies. */\n",
+    "#define TBVHI_MOST_PADDING (1.0f / 1024.0f)\n",
+    "\n",
+    "/* The device layouts widen a box on each axis by this share of its largest coordinate there. One rounding is for what\n",
+    " * its padding loses far from 0, and one for a kernel's offset, -origin / dir. */\n",
+    "#define TBVHI_DEVICE_MARGIN (2.0f * TBVHI_ROUNDING)\n",
+    "\n",
+    "/* These half sizes of BVH2 and BVH4 are the top bits of FLT_MAX and of -FLT_MAX. */\n",
+    "#define TBVHI_LARGEST_HALF_SIZE 0x7f7fu\n",
+    "#define TBVHI_EMPTY_HALF_SIZE 0xff7fu\n",
+    "\n",
+    "#define TBVHI_CWBVH_MAX_LEAF 3u\n",
+    "\n",
+    "/* A plane of CWBVH is origin + byte * cell, and the cell is a power of two. */\n",
+    "#define TBVHI_GRID_CELLS 255.0f\n",
+    "\n",
+    "/* A grid's margin keeps every plane outside its box as the kernels decode it. Beside TBVHI_DEVICE_MARGIN, it covers\n",
+    " * 2^-8 of a cell, which a kernel loses when it turns a byte into a float as 65536 + byte. A cell is less than 1/127 of\n",
+    " * the grid's size, so this share of the size covers that about four times over. */\n",
+    "#define TBVHI_GRID_MARGIN_SHARE (1.0f / 8192.0f)\n",
+    "\n",
+    "/* The relative error of four roundings: that of a float transform applied to a point. */\n",
+    "#define TBVHI_TRANSFORM_ERROR (TBVHI_PAD / 4)\n",
+    "\n",
+    "/* Taking a ray into an instance's space moves it by a few roundings, times the transform's condition number. With a\n",
+    " * number this high, a transform is as good as singular. */\n",
+    "#define TBVHI_WORST_CONDITION 1e7f\n",
+    "\n",
+    "/* Keeps an instance's `min_scale` a lower bound, although the inverse and the bound itself are rounded to floats. */\n",
+    "#define TBVHI_MIN_SCALE_MARGIN 0.99999f\n",
+    "\n",
+    "/* ---- Axis-aligned boxes, which are padded as src/bvh/base/bounds.h explains ---- */\n",
+    "\n",
+    "typedef struct tbvhi_bounds {\n",
+    "    float3 lo, hi;\n",
+    "} tbvhi_bounds;\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_bounds tbvhi_make_bounds(float3 lo, float3 hi) {\n",
+    "    const tbvhi_bounds bounds = {lo, hi};\n",
+    "    return bounds;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_bounds tbvhi_no_bounds(void) { return tbvhi_make_bounds((float3)(FLT_MAX), (float3)(-FLT_MAX)); }\n",
+    "TBVHI_INLINE bool tbvhi_is_empty(tbvhi_bounds a) { return any(a.hi < a.lo); }\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_bounds tbvhi_union(tbvhi_bounds a, tbvhi_bounds b) {\n",
+    "    return tbvhi_make_bounds(fmin(a.lo, b.lo), fmax(a.hi, b.hi));\n",
+    "}\n",
+    "\n",
+    "/* Neither of these can overflow. An empty box has its centre at 0, and a negative size. */\n",
+    "TBVHI_INLINE float3 tbvhi_center(tbvhi_bounds a) { return 0.5f * a.lo + 0.5f * a.hi; }\n",
+    "TBVHI_INLINE float3 tbvhi_half_size(tbvhi_bounds a) { return 0.5f * a.hi - 0.5f * a.lo; }\n",
+    "\n",
+    "/* The largest coordinate on each axis, without its sign. */\n",
+    "TBVHI_INLINE float3 tbvhi_reach(tbvhi_bounds a) { return fmax(fabs(a.lo), fabs(a.hi)); }\n",
+    "\n",
+    "/* Half the surface area of a box of this size. */\n",
+    "TBVHI_INLINE float tbvhi_area_of_size(float3 size) {\n",
+    "    size = fmax(size, 0.0f);\n",
+    "    return fmin(fma(size.x + size.y, size.z, size.x * size.y), TBVHI_MAX_AREA);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE float tbvhi_area(tbvhi_bounds a) { return tbvhi_area_of_size(a.hi - a.lo); }\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_bounds tbvhi_padded(tbvhi_bounds a) {\n",
+    "    const float by_place = tbvhi_largest(tbvhi_reach(a)) * TBVHI_PAD;\n",
+    "    const float padding = fmax(fmin(by_place, tbvhi_largest(a.hi - a.lo) * TBVHI_MOST_PADDING), FLT_MIN);\n",
+    "    return tbvhi_make_bounds(fmax(a.lo - padding, -FLT_MAX), fmin(a.hi + padding, FLT_MAX));\n",
+    "}\n",
+    "\n",
+    "/* A box in memory, with a word of other data beside each corner. */\n",
+    "typedef struct tbvhi_stored_bounds {\n",
+    "    uint4 lo, hi;\n",
+    "} tbvhi_stored_bounds;\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_stored_bounds tbvhi_store_bounds(tbvhi_bounds a, uint beside_lo, uint beside_hi) {\n",
+    "    const tbvhi_stored_bounds stored = {(uint4)(as_uint3(a.lo), beside_lo), (uint4)(as_uint3(a.hi), beside_hi)};\n",
+    "    return stored;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_bounds tbvhi_bounds_of(tbvhi_stored_bounds stored) {\n",
+    "    return tbvhi_make_bounds(as_float3(stored.lo.xyz), as_float3(stored.hi.xyz));\n",
+    "}\n",
+    "\n",
+    "/* ---- What the kinds of primitive have in common ----\n",
+    " *\n",
+    " * Each kind has one kernel, which gives the other steps their boxes. Beside a box stand two counts: 1 if the primitive\n",
+    " * is left out, and 1 if it has no area. The kernel's pass says what it does:\n",
+    " *\n",
+    " *     BOUND     bounds each primitive, for a build\n",
+    " *     FILL      writes each slot of a tree that was just linked, and bounds it\n",
+    " *     REFILL    does the same with the primitives that the slots already name\n",
+    " *     MEASURE   bounds what each slot holds, without reading the caller's arrays */\n",
+    "\n",
+    "TBVHI_INLINE __global tbvhi_stored_bounds *tbvhi_boxes(const tbvhi_task *task) {\n",
+    "    return TBVHI_SCRATCH(task, tbvhi_stored_bounds, TBVHI_SCRATCH_BOXES, 0);\n",
+    "}\n",
+    "\n",
+    "/* Slot 0 holds nothing, so work-item i has slot i + 1. */\n",
+    "TBVHI_INLINE __global uint4 *tbvhi_own_slot(const tbvhi_task *task, const uint quads) {\n",
+    "    return task->block + (tbvhi_header_of(task)->slot_offset + (tbvhi_item(task) + 1) * quads);\n",
+    "}\n",
+    "\n",
+    "/* The work-item's primitive in the passes of a build. */\n",
+    "TBVHI_INLINE uint tbvhi_own_prim(const tbvhi_task *task, uint pass) {\n",
+    "    return pass == TBVHI_PASS_BOUND ? tbvhi_item(task)\n",
+    "                                    : TBVHI_SCRATCH(task, uint, TBVHI_SCRATCH_ORDER, 0)[tbvhi_item(task)];\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE bool tbvhi_is_finite(float3 v) { return all(isfinite(v)); }\n",
+    "\n",
+    "/* ---- Whether a triangle has any area, decided exactly and without doubles ---- */\n",
+    "\n",
+    "/* A finite float is its mantissa times two to the power of its exponent, times a constant. */\n",
+    "TBVHI_INLINE int tbvhi_exponent(uint bits) {\n",
+    "    return max((int)((bits & TBVHI_EXPONENT_MASK) >> TBVHI_MANTISSA_BITS), 1);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE long tbvhi_mantissa(uint bits) {\n",
+    "    const int size = (int)(bits & TBVHI_MAGNITUDE_MASK) - ((tbvhi_exponent(bits) - 1) << TBVHI_MANTISSA_BITS);\n",
+    "    return bits >> TBVHI_SIGN_SHIFT ? -size : size;\n",
+    "}\n",
+    "\n",
+    "/* Whether three points in a plane lie on one line. Twice their area is a sum of six products, which are added as\n",
+    " * integers from the lowest exponent up. A bit that is left below the next term can never cancel. */\n",
+    "TBVHI_INLINE bool tbvhi_is_collinear(uint3 x, uint3 y) {\n",
+    "    long sum = 0;\n",
+    "    for (int exponent = 0; exponent != INT_MAX;) {\n",
+    "        int next = INT_MAX;\n",
+    "#pragma unroll 1\n",
+    "        for (int corner = 0; corner < 3; corner++, x = x.yzx, y = y.yzx) {\n",
+    "            const int plus = tbvhi_exponent(x.x) + tbvhi_exponent(y.y),\n",
+    "                      minus = tbvhi_exponent(x.y) + tbvhi_exponent(y.x);\n",
+    "            if (plus == exponent) sum += tbvhi_mantissa(x.x) * tbvhi_mantissa(y.y);\n",
+    "            if (minus == exponent) sum -= tbvhi_mantissa(x.y) * tbvhi_mantissa(y.x);\n",
+    "            if (plus > exponent) next = min(next, plus);\n",
+    "            if (minus > exponent) next = min(next, minus);\n",
+    "        }\n",
+    "        const int shift = min(next - exponent, 62); /* the sum is far below 2^62 */\n",
+    "        if (sum & ((1L << shift) - 1)) return false;\n",
+    "        sum >>= shift;\n",
+    "        exponent = next;\n",
+    "    }\n",
+    "    return true;\n",
+    "}\n",
+    "\n",
+    "/* Nearly every triangle has a normal that is clearly larger than its rounding error. */\n",
+    "TBVHI_INLINE bool tbvhi_has_area(float3 v0, float3 v1, float3 v2) {\n",
+    "    const float3 a = v1 - v0, b = v2 - v0, plus = a * b.yzx, minus = b * a.yzx;\n",
+    "    if (any((fabs(plus) + fabs(minus)) * TBVHI_PAD + FLT_MIN < fabs(plus - minus))) return true;\n",
+    "    uint3 first = as_uint3(v0), second = as_uint3(v1), third = as_uint3(v2);\n",
+    "#pragma unroll 1\n",
+    "    for (int plane = 0; plane < 3; plane++, first = first.yzx, second = second.yzx, third = third.yzx)\n",
+    "        if (!tbvhi_is_collinear((uint3)(first.x, second.x, third.x), (uint3)(first.y, second.y, third.y))) return true;\n",
+    "    return false;\n",
+    "}\n",
+    "\n",
+    "/* ---- Triangles as a kind of primitive. prims.cl describes the passes. ---- */\n",
+    "\n",
+    "/* False if the triangle is left out. */\n",
+    "TBVHI_INLINE bool tbvhi_read_triangle(const tbvhi_task *task, uint prim, float3 *v) {\n",
+    "    uint3 indices = 3 * prim + (uint3)(0, 1, 2);\n",
+    "    if (task->inputs[TBVHI_INDICES]) {\n",
+    "        __global const void *element = tbvhi_element(task, TBVHI_INDICES, prim);\n",
+    "        indices = task->job->index_size == sizeof(uint) ? vload3(0, (__global const uint *)element)\n",
+    "                                                        : convert_uint3(vload3(0, (__global const ushort *)element));\n",
+    "    }\n",
+    "    if (any(indices >= task->job->limit)) return false;\n",
+    "    v[0] = vload3(0, (__global const float *)tbvhi_element(task, TBVHI_VERTICES, indices.x));\n",
+    "    v[1] = vload3(0, (__global const float *)tbvhi_element(task, TBVHI_VERTICES, indices.y));\n",
+    "    v[2] = vload3(0, (__global const float *)tbvhi_element(task, TBVHI_VERTICES, indices.z));\n",
+    "    return tbvhi_is_finite(v[0]) && tbvhi_is_finite(v[1]) && tbvhi_is_finite(v[2]);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_bounds tbvhi_triangle_bounds(const float3 *v) {\n",
+    "    return tbvhi_padded(tbvhi_make_bounds(fmin(fmin(v[0], v[1]), v[2]), fmax(fmax(v[0], v[1]), v[2])));\n",
+    "}\n",
+    "\n",
+    "/* A triangle without area keeps its box, so that the rays through it meet its leaf. */\n",
+    "TBVHI_INLINE tbvhi_stored_bounds tbvhi_bound_triangle(const tbvhi_task *task, uint prim, float3 *v) {\n",
+    "    if (!tbvhi_read_triangle(task, prim, v)) return tbvhi_store_bounds(tbvhi_no_bounds(), 1, 0);\n",
+    "    return tbvhi_store_bounds(tbvhi_triangle_bounds(v), 0, !tbvhi_has_area(v[0], v[1], v[2]));\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_stored_bounds tbvhi_measure_triangle_slot(__global const uint4 *slot) {\n",
+    "    const uint3 x = slot[0].xyz, y = slot[1].xyz, z = slot[2].xyz;\n",
+    "    const float3 v[3] = {as_float3((uint3)(x.x, y.x, z.x)), as_float3((uint3)(x.y, y.y, z.y)),\n",
+    "                         as_float3((uint3)(x.z, y.z, z.z))};\n",
+    "    return tbvhi_store_bounds(any((x | y | z) != 0) ? tbvhi_triangle_bounds(v) : tbvhi_no_bounds(), 0, 0);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_stored_bounds tbvhi_fill_triangle_slot(const tbvhi_task *task, __global uint4 *slot, uint prim) {\n",
+    "    float3 v[3];\n",
+    "    tbvhi_stored_bounds box = tbvhi_bound_triangle(task, prim, v);\n",
+    "    if (box.lo.w | box.hi.w) v[0] = v[1] = v[2] = 0.0f;\n",
+    "    slot[0] = (uint4)(as_uint3((float3)(v[0].x, v[1].x, v[2].x)), prim);\n",
+    "    slot[1] = (uint4)(as_uint3((float3)(v[0].y, v[1].y, v[2].y)), prim);\n",
+    "    slot[2] = (uint4)(as_uint3((float3)(v[0].z, v[1].z, v[2].z)), prim);\n",
+    "    if (task->job->references == task->job->prims) return box;\n",
+    "    /* A triangle that was split has several slots, so each slot counts the triangle of its own number instead. */\n",
+    "    tbvhi_stored_bounds counts = tbvhi_store_bounds(tbvhi_no_bounds(), 0, 0);\n",
+    "    if (tbvhi_item(task) < task->job->prims) counts = tbvhi_bound_triangle(task, tbvhi_item(task), v);\n",
+    "    return tbvhi_store_bounds(tbvhi_bounds_of(box), counts.lo.w, counts.hi.w);\n",
+    "}\n",
+    "\n",
+    "TBVHI_BUILD_KERNEL(tbvhi_triangles) {\n",
+    "    TBVHI_FIND_TASK();\n",
+    "    const uint item = tbvhi_item(&task);\n",
+    "    if (item >= job->references) return;\n",
+    "    if (pass == TBVHI_PASS_BOUND) {\n",
+    "        float3 v[3];\n",
+    "        const tbvhi_bounds bounds = tbvhi_read_triangle(&task, item, v) ? tbvhi_triangle_bounds(v) : tbvhi_no_bounds();\n",
+    "        tbvhi_boxes(&task)[item] = tbvhi_store_bounds(bounds, 0, 0);\n",
+    "        return;\n",
+    "    }\n",
+    "    __global uint4 *slot = tbvhi_own_slot(&task, TBVHI_TRIANGLE_QUADS);\n",
+    "    const uint prim = pass == TBVHI_PASS_FILL ? tbvhi_own_prim(&task, pass) : slot[0].w;\n",
+    "    tbvhi_boxes(&task)[item] =\n",
+    "        pass == TBVHI_PASS_MEASURE ? tbvhi_measure_triangle_slot(slot) : tbvhi_fill_triangle_slot(&task, slot, prim);\n",
+    "}\n",
+    "\n",
+    "/* ---- Custom shapes as a kind of primitive. prims.cl describes the passes. ---- */\n",
+    "\n",
+    "/* A slot is the box, the shape's number, and whether it is live. */\n",
+    "TBVHI_BUILD_KERNEL(tbvhi_shapes) {\n",
+    "    TBVHI_FIND_TASK();\n",
+    "    if (tbvhi_item(&task) >= job->references) return;\n",
+    "    __global uint4 *slot = pass == TBVHI_PASS_BOUND ? 0 : tbvhi_own_slot(&task, TBVHI_SHAPE_QUADS);\n",
+    "    const bool is_build = pass == TBVHI_PASS_BOUND || pass == TBVHI_PASS_FILL;\n",
+    "    const uint prim = is_build ? tbvhi_own_prim(&task, pass) : slot[TBVHI_SHAPE_IDS_QUAD].z;\n",
+    "    __global const float *corners = pass == TBVHI_PASS_MEASURE\n",
+    "                                        ? (__global const float *)slot\n",
+    "                                        : (__global const float *)tbvhi_element(&task, TBVHI_BOXES, prim);\n",
+    "    const tbvhi_bounds box = tbvhi_make_bounds(vload3(0, corners), vload3(1, corners));\n",
+    "    const bool live = pass == TBVHI_PASS_MEASURE\n",
+    "                          ? slot[TBVHI_SHAPE_IDS_QUAD].w != 0\n",
+    "                          : tbvhi_is_finite(box.lo) && tbvhi_is_finite(box.hi) && !tbvhi_is_empty(box);\n",
+    "    tbvhi_boxes(&task)[tbvhi_item(&task)] = tbvhi_store_bounds(live ? tbvhi_padded(box) : tbvhi_no_bounds(), !live, 0);\n",
+    "    if (pass != TBVHI_PASS_FILL && pass != TBVHI_PASS_REFILL) return;\n",
+    "    slot[0] = live ? as_uint4((float4)(box.lo, box.hi.x)) : (uint4)(0);\n",
+    "    slot[TBVHI_SHAPE_IDS_QUAD] = (uint4)(live ? as_uint2(box.hi.yz) : (uint2)(0), prim, (uint)live);\n",
+    "}\n",
+    "\n",
+    "/* ---- A node's children and their links, which src/format.h draws ---- */\n",
+    "\n",
+    "#define TBVHI_WIDTH TBVHI_LAYOUT_WIDTH(TBVH_LAYOUT)\n",
+    "\n",
+    "/* The loop is unrolled, so that arrays of children stay in registers. */\n",
+    "#define TBVHI_EACH_CHILD(child) _Pragma(\"unroll\") for (uint child = 0; child < TBVHI_WIDTH; child++)\n",
+    "\n",
+    "TBVHI_INLINE bool tbvhi_is_leaf(uint link) { return link >= TBVHI_LEAF; }\n",
+    "TBVHI_INLINE uint tbvhi_leaf_first(uint link) { return (link & ~TBVHI_LEAF) >> TBVHI_LEAF_COUNT_BITS; }\n",
+    "TBVHI_INLINE uint tbvhi_leaf_count(uint link) {\n",
+    "    return link == TBVHI_NO_CHILD ? 0 : (link & TBVHI_LEAF_COUNT_MASK) + 1;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_leaf_link(uint first, uint count) {\n",
+    "    return TBVHI_LEAF | first << TBVHI_LEAF_COUNT_BITS | (count - 1);\n",
+    "}\n",
+    "\n",
+    "/* ---- Writing and reading the nodes of BVH2 and BVH4, as src/bvh/tree/layout_pairs.h does ----\n",
+    " *\n",
+    " * The builder knows a layout through these names alone. Each array has TBVHI_WIDTH children.\n",
+    " *\n",
+    " *     TBVHI_NODE_QUADS, TBVHI_MAX_LEAF     the size of a node, and the most triangles in a leaf\n",
+    " *     TBVHI_PRIM_COST                      what testing a primitive costs, in visits to a node\n",
+    " *     tbvhi_write_links, tbvhi_read_link   a node's structure\n",
+    " *     tbvhi_write_boxes, tbvhi_read_box    its boxes, which may come out larger than they went in */\n",
+    "\n",
+    "#if TBVH_LAYOUT == TBVH_LAYOUT_BVH2 || TBVH_LAYOUT == TBVH_LAYOUT_BVH4\n",
+    "\n",
+    "#define TBVHI_NODE_QUADS (TBVHI_WIDTH / 2 * TBVHI_PAIR_QUADS)\n",
+    "#define TBVHI_MAX_LEAF (1u << TBVHI_LEAF_COUNT_BITS)\n",
+    "#define TBVHI_PRIM_COST (TBVH_LAYOUT == TBVH_LAYOUT_BVH2 ? TBVHI_BVH2_PRIM_COST : TBVHI_BVH4_PRIM_COST)\n",
+    "\n",
+    "/* The quad with a child's centre and link. */\n",
+    "TBVHI_INLINE uint tbvhi_child_quad(uint child) { return child / 2 * TBVHI_PAIR_QUADS + child % 2; }\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_write_links(__global uint4 *node, const uint *links) {\n",
+    "    TBVHI_EACH_CHILD(child) node[tbvhi_child_quad(child)] = (uint4)(0, 0, 0, links[child]);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_read_link(__global const uint4 *node, uint child) { return node[tbvhi_child_quad(child)].w; }\n",
+    "\n",
+    "/* The top 16 bits of half sizes that hold the box around its centre, if they have `low_bits` below them. The least\n",
+    " * normal float makes up for a difference that was flushed to zero. */\n",
+    "TBVHI_INLINE uint3 tbvhi_round_half_sizes(tbvhi_bounds box, uint3 low_bits) {\n",
+    "    if (tbvhi_is_empty(box)) return (uint3)(TBVHI_EMPTY_HALF_SIZE);\n",
+    "    const float3 center = tbvhi_center(box), half_size = fmax(box.hi - center, center - box.lo);\n",
+    "    const float3 widened = (half_size + tbvhi_reach(box) * TBVHI_DEVICE_MARGIN + FLT_MIN) * (1.0f + TBVHI_PAD);\n",
+    "    const uint round_up = (1u << TBVHI_HALF_SIZE_BITS) - 1;\n",
+    "    return min((as_uint3(widened) + round_up - low_bits) >> TBVHI_HALF_SIZE_BITS, TBVHI_LARGEST_HALF_SIZE);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_write_boxes(__global uint4 *node, const uint *links, const tbvhi_bounds *boxes) {\n",
+    "#pragma unroll\n",
+    "    for (uint first = 0; first < TBVHI_WIDTH; first += 2, node += TBVHI_PAIR_QUADS) {\n",
+    "        const uint3 low = tbvhi_round_half_sizes(boxes[first], (uint3)(0));\n",
+    "        node[0] = (uint4)(as_uint3(tbvhi_center(boxes[first])), links[first]);\n",
+    "        node[1] = (uint4)(as_uint3(tbvhi_center(boxes[first + 1])), links[first + 1]);\n",
+    "        node[2] = (uint4)(tbvhi_round_half_sizes(boxes[first + 1], low) << TBVHI_HALF_SIZE_BITS | low, 0);\n",
+    "    }\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_bounds tbvhi_read_box(__global const uint4 *node, uint child) {\n",
+    "    const float3 center = as_float3(node[tbvhi_child_quad(child)].xyz);\n",
+    "    const uint3 words = node[child / 2 * TBVHI_PAIR_QUADS + 2].xyz;\n",
+    "    const float3 half_size = as_float3(child % 2 ? words : words << TBVHI_HALF_SIZE_BITS);\n",
+    "    return tbvhi_make_bounds(center - half_size, center + half_size);\n",
+    "}\n",
+    "\n",
+    "#endif\n",
+    "\n",
+    "/* ---- Writing and reading CWBVH nodes, as src/bvh/tree/layout_cwbvh.h does. layout_pairs.cl lists the names. ----\n",
+    " *\n",
+    " *     quad 0   the grid's origin; its exponents and the mask of inner children\n",
+    " *     quad 1   the first inner child, the first slot, and the meta bytes\n",
+    " *     then     six rows of eight bytes: the low planes in x, y and z, and the high ones */\n",
+    "\n",
+    "#if TBVH_LAYOUT == TBVH_LAYOUT_CWBVH\n",
+    "\n",
+    "#define TBVHI_NODE_QUADS TBVHI_CWBVH_QUADS\n",
+    "#define TBVHI_MAX_LEAF TBVHI_CWBVH_MAX_LEAF\n",
+    "#define TBVHI_PRIM_COST TBVHI_CWBVH_PRIM_COST\n",
+    "\n",
+    "#define TBVHI_INNER_MASK_SHIFT 24\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_inner_mask(const uint *links) {\n",
+    "    uint mask = 0;\n",
+    "    TBVHI_EACH_CHILD(child) mask |= (uint)!tbvhi_is_leaf(links[child]) << child;\n",
+    "    return mask;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_write_links(__global uint4 *node, const uint *links) {\n",
+    "    uint first_node = 0, first_slot = 0, metas[2] = {0, 0};\n",
+    "    TBVHI_EACH_CHILD(child) {\n",
+    "        const uint link = links[child];\n",
+    "        uint count = 1, position = TBVHI_CWBVH_INNER + child;\n",
+    "        if (link == TBVHI_NO_CHILD) continue;\n",
+    "        if (tbvhi_is_leaf(link)) {\n",
+    "            if (!first_slot) first_slot = tbvhi_leaf_first(link);\n",
+    "            count = tbvhi_leaf_count(link);\n",
+    "            position = tbvhi_leaf_first(link) - first_slot;\n",
+    "        } else if (!first_node) {\n",
+    "            first_node = link;\n",
+    "        }\n",
+    "        metas[child / 4] |= (((1u << count) - 1) << TBVHI_CWBVH_POSITION_BITS | position) << child % 4 * 8;\n",
+    "    }\n",
+    "    node[0] = (uint4)(0, 0, 0, tbvhi_inner_mask(links) << TBVHI_INNER_MASK_SHIFT);\n",
+    "    node[1] = (uint4)(first_node, first_slot, metas[0], metas[1]);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_read_link(__global const uint4 *node, uint child) {\n",
+    "    const uint inner_mask = node[0].w >> TBVHI_INNER_MASK_SHIFT;\n",
+    "    const uint4 quad = node[1];\n",
+    "    if (inner_mask >> child & 1) return quad.x + popcount(inner_mask & ((1u << child) - 1));\n",
+    "    const uint meta = (child < 4 ? quad.z : quad.w) >> child % 4 * 8 & UCHAR_MAX;\n",
+    "    const uint count = popcount(meta >> TBVHI_CWBVH_POSITION_BITS), position = meta % (1u << TBVHI_CWBVH_POSITION_BITS);\n",
+    "    return count ? tbvhi_leaf_link(quad.y + position, count) : TBVHI_NO_CHILD;\n",
+    "}\n",
+    "\n",
+    "/* The grid is measured in halves, since that of a box which spans all the floats is wider than the largest. */\n",
+    "TBVHI_INLINE void tbvhi_write_boxes(__global uint4 *node, const uint *links, const tbvhi_bounds *boxes) {\n",
+    "    tbvhi_bounds whole = tbvhi_no_bounds();\n",
+    "    TBVHI_EACH_CHILD(child) whole = tbvhi_union(whole, boxes[child]);\n",
+    "    if (tbvhi_is_empty(whole)) whole.lo = whole.hi = 0.0f;\n",
+    "    const float3 rounding = tbvhi_reach(whole) * TBVHI_DEVICE_MARGIN;\n",
+    "    const float3 margin = (tbvhi_half_size(whole) + 2 * rounding) * (2 * TBVHI_GRID_MARGIN_SHARE) + rounding + FLT_MIN;\n",
+    "    const float3 origin = fmax(whole.lo - (margin + 0.5f * rounding), -FLT_MAX);\n",
+    "    const float3 half_span = tbvhi_half_size(tbvhi_make_bounds(origin, whole.hi)) + 0.5f * margin;\n",
+    "    const float3 least_cell = fmax(half_span * (2 * (1.0f + TBVHI_PAD) / TBVHI_GRID_CELLS), FLT_MIN);\n",
+    "    const uint3 exponents = (as_uint3(least_cell) + (1u << TBVHI_MANTISSA_BITS) - 1) >> TBVHI_MANTISSA_BITS;\n",
+    "    const float3 per_cell = as_float3(as_uint(0x1p127f) - (exponents << TBVHI_MANTISSA_BITS));\n",
+    "\n",
+    "    uint3 lows[2] = {(uint3)(0), (uint3)(0)}, highs[2] = {(uint3)(0), (uint3)(0)};\n",
+    "    TBVHI_EACH_CHILD(child) {\n",
+    "        const float3 down = (boxes[child].lo * per_cell - origin * per_cell) - margin * per_cell;\n",
+    "        const float3 up = (boxes[child].hi * per_cell - origin * per_cell) + margin * per_cell + 1.0f;\n",
+    "        lows[child / 4] |= convert_uint3(clamp(down, 0.0f, TBVHI_GRID_CELLS)) << child % 4 * 8;\n",
+    "        highs[child / 4] |= convert_uint3(clamp(up, 0.0f, TBVHI_GRID_CELLS)) << child % 4 * 8;\n",
+    "    }\n",
+    "    node[0] = (uint4)(as_uint3(origin), exponents.x | exponents.y << 8 | exponents.z << 16 |\n",
+    "                                            tbvhi_inner_mask(links) << TBVHI_INNER_MASK_SHIFT);\n",
+    "    node[2] = (uint4)(lows[0].x, lows[1].x, lows[0].y, lows[1].y);\n",
+    "    node[3] = (uint4)(lows[0].z, lows[1].z, highs[0].x, highs[1].x);\n",
+    "    node[4] = (uint4)(highs[0].y, highs[1].y, highs[0].z, highs[1].z);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_bounds tbvhi_read_box(__global const uint4 *node, uint child) {\n",
+    "    const uint4 grid = node[0];\n",
+    "    const float3 cell = as_float3(((uint3)(grid.w) >> (uint3)(0, 8, 16) & UCHAR_MAX) << TBVHI_MANTISSA_BITS);\n",
+    "    __global const uchar *planes = (__global const uchar *)(node + 2) + child;\n",
+    "    const float3 lo = (float3)(planes[0], planes[8], planes[16]), hi = (float3)(planes[24], planes[32], planes[40]);\n",
+    "    return tbvhi_make_bounds(fma(lo, cell, as_float3(grid.xyz)), fma(hi, cell, as_float3(grid.xyz)));\n",
+    "}\n",
+    "\n",
+    "#endif\n",
+    "\n",
+    "/* ---- A tree's outline: the boxes a few levels below its root ----\n",
+    " *\n",
+    " * The box around these, each rotated, is much tighter than that around the rotated root. The pass is where the trees\n",
+    " * start in the scene's buffer, which may be about to grow. */\n",
+    "\n",
+    "/* An empty box has a negative size. Each box also has its tree's offset, or 0 if there is no tree, and the tree's\n",
+    " * largest coordinate. */\n",
+    "typedef struct tbvhi_outline_box {\n",
+    "    uint4 center_and_offset;\n",
+    "    float4 half_size_and_magnitude;\n",
+    "} tbvhi_outline_box;\n",
+    "\n",
+    "TBVHI_INLINE __global tbvhi_outline_box *tbvhi_outline_of(const tbvhi_task *task, uint tree) {\n",
+    "    return (__global tbvhi_outline_box *)(task->scratch + (size_t)task->entries * TBVHI_SCRATCH_BUILD_END(TBVH_LAYOUT) +\n",
+    "                                          (size_t)tree * TBVHI_OUTLINE_BYTES);\n",
+    "}\n",
+    "\n",
+    "/* The digits of `path` pick a child at each level. */\n",
+    "TBVHI_INLINE tbvhi_bounds tbvhi_descend(__global const uint4 *block, uint path) {\n",
+    "    __global const tbvhi_block_header *header = (__global const tbvhi_block_header *)block;\n",
+    "    tbvhi_bounds box = tbvhi_make_bounds(vload3(0, header->lo), vload3(0, header->hi));\n",
+    "    for (uint link = 0, boxes = TBVHI_WIDTH; boxes <= TBVHI_OUTLINE_SIZE && !tbvhi_is_leaf(link);\n",
+    "         boxes *= TBVHI_WIDTH) {\n",
+    "        __global const uint4 *node = block + (TBVHI_HEADER_QUADS + link * TBVHI_NODE_QUADS);\n",
+    "        const tbvhi_bounds child = tbvhi_read_box(node, path % TBVHI_WIDTH);\n",
+    "        box = tbvhi_make_bounds(fmax(box.lo, child.lo), fmin(box.hi, child.hi));\n",
+    "        link = tbvhi_read_link(node, path % TBVHI_WIDTH);\n",
+    "        path /= TBVHI_WIDTH;\n",
+    "        if (link == TBVHI_NO_CHILD || tbvhi_is_empty(box)) return tbvhi_no_bounds();\n",
+    "    }\n",
+    "    return box;\n",
+    "}\n",
+    "\n",
+    "TBVHI_BUILD_KERNEL(tbvhi_outline) {\n",
+    "    TBVHI_FIND_TASK();\n",
+    "    const uint tree = tbvhi_item(&task) / TBVHI_OUTLINE_SIZE, path = tbvhi_item(&task) % TBVHI_OUTLINE_SIZE;\n",
+    "    if (tree >= job->limit) return;\n",
+    "    const uint offset = ((__global const uint *)(job + 1))[tree];\n",
+    "    tbvhi_bounds box = tbvhi_no_bounds();\n",
+    "    float magnitude = 0.0f;\n",
+    "    if (offset != TBVHI_NONE) {\n",
+    "        __global const uint4 *block = scene + (pass + offset);\n",
+    "        box = tbvhi_descend(block, path);\n",
+    "        magnitude = ((__global const tbvhi_block_header *)block)->magnitude;\n",
+    "    }\n",
+    "    const tbvhi_outline_box stored = {\n",
+    "        (uint4)(as_uint3(tbvhi_center(box)), offset == TBVHI_NONE ? 0 : job->trees_start + offset),\n",
+    "        (float4)(tbvhi_half_size(box), magnitude)};\n",
+    "    tbvhi_outline_of(&task, tree)[path] = stored;\n",
+    "}\n",
+    "\n",
+    "/* ---- Inverting an instance's transform, as src/bvh/scene/invert.h does, but without doubles ---- */\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_wide tbvhi_wide_cross(float3 a, float3 b) {\n",
+    "    return tbvhi_wide_subtract(tbvhi_wide_scale(tbvhi_widen(a.yzx), b.zxy),\n",
+    "                               tbvhi_wide_scale(tbvhi_widen(a.zxy), b.yzx));\n",
+    "}\n",
+    "\n",
+    "/* The sum of the three components, in each of them. */\n",
+    "TBVHI_INLINE tbvhi_wide tbvhi_wide_total(tbvhi_wide a) {\n",
+    "    return tbvhi_wide_add(\n",
+    "        tbvhi_wide_add(tbvhi_make_wide(a.high.xxx, a.low.xxx), tbvhi_make_wide(a.high.yyy, a.low.yyy)),\n",
+    "        tbvhi_make_wide(a.high.zzz, a.low.zzz));\n",
+    "}\n",
+    "\n",
+    "/* A second step divides the remainder, so the quotient is off by hardly more than its rounding. */\n",
+    "TBVHI_INLINE float3 tbvhi_wide_divide(tbvhi_wide a, tbvhi_wide b) {\n",
+    "    const float per_b = 1.0f / (b.high.x + b.low.x);\n",
+    "    const float3 quotient = (a.high + a.low) * per_b;\n",
+    "    const tbvhi_wide remainder = tbvhi_wide_subtract(a, tbvhi_wide_scale(b, quotient));\n",
+    "    return fma(remainder.high + remainder.low, (float3)(per_b), quotient);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE float tbvhi_row_sum(float3 row) { return fabs(row.x) + fabs(row.y) + fabs(row.z); }\n",
+    "\n",
+    "/* Gives the rows of the inverse, and returns the condition number, which is infinite if there is no inverse. Each\n",
+    " * column is first scaled by a power of two, so that the determinant stays in range. */\n",
+    "TBVHI_INLINE float tbvhi_invert(const float4 *rows, float3 *inverse) {\n",
+    "    float3 columns[3] = {(float3)(rows[0].x, rows[1].x, rows[2].x), (float3)(rows[0].y, rows[1].y, rows[2].y),\n",
+    "                         (float3)(rows[0].z, rows[1].z, rows[2].z)};\n",
+    "    float scales[3];\n",
+    "    bool finite = true;\n",
+    "#pragma unroll\n",
+    "    for (int i = 0; i < 3; i++) {\n",
+    "        scales[i] = tbvhi_normalizer(tbvhi_largest(fabs(columns[i])));\n",
+    "        columns[i] *= scales[i];\n",
+    "    }\n",
+    "    const tbvhi_wide determinant =\n",
+    "        tbvhi_wide_total(tbvhi_wide_scale(tbvhi_wide_cross(columns[1], columns[2]), columns[0]));\n",
+    "    float3 errors = 0.0f;\n",
+    "#pragma unroll\n",
+    "    for (int i = 0; i < 3; i++) {\n",
+    "        const float3 row = tbvhi_wide_divide(tbvhi_wide_cross(columns[(i + 1) % 3], columns[(i + 2) % 3]), determinant);\n",
+    "        errors += fabs(columns[i]) * tbvhi_row_sum(row);\n",
+    "        inverse[i] = row * scales[i];\n",
+    "        finite &= all(isfinite(rows[i])) && all(isfinite(inverse[i]));\n",
+    "    }\n",
+    "    return finite ? tbvhi_largest(errors) : INFINITY;\n",
+    "}\n",
+    "\n",
+    "/* A lower bound on the factor by which the transform changes a length. The inverse stretches one by at most the root of\n",
+    " * the largest row sum of its Gram matrix. */\n",
+    "TBVHI_INLINE float tbvhi_min_scale(const float3 *inverse) {\n",
+    "    const float scale =\n",
+    "        tbvhi_normalizer(tbvhi_largest(fmax(fmax(fabs(inverse[0]), fabs(inverse[1])), fabs(inverse[2]))));\n",
+    "    const float3 x = inverse[0] * scale, y = inverse[1] * scale, z = inverse[2] * scale;\n",
+    "    const float3 squares = (float3)(tbvhi_dot(x, x), tbvhi_dot(y, y), tbvhi_dot(z, z));\n",
+    "    const float3 products = fabs((float3)(tbvhi_dot(x, y), tbvhi_dot(y, z), tbvhi_dot(z, x)));\n",
+    "    return TBVHI_MIN_SCALE_MARGIN * scale * rsqrt(tbvhi_largest(squares + products + products.zxy));\n",
+    "}\n",
+    "\n",
+    "/* ---- Instances as a kind of primitive. prims.cl describes the passes, of which a top level has the first two. ---- */\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_read_word(const tbvhi_task *task, const uint array, uint index) {\n",
+    "    return task->inputs[array] ? *(__global const uint *)tbvhi_element(task, array, index) : 0;\n",
+    "}\n",
+    "\n",
+    "/* The outline's box in the world. Its margin covers how far a ray moves when it is taken into the instance's space, and\n",
+    " * the roundings here. It is unbounded on an axis where those could overflow. */\n",
+    "TBVHI_INLINE tbvhi_bounds tbvhi_instance_bounds(__global const tbvhi_outline_box *outline, const float4 *rows,\n",
+    "                                                float condition) {\n",
+    "    const float4 sizes[3] = {fabs(rows[0]), fabs(rows[1]), fabs(rows[2])};\n",
+    "    tbvhi_bounds box = tbvhi_no_bounds();\n",
+    "    bool has_box = false;\n",
+    "    for (uint i = 0; i < TBVHI_OUTLINE_SIZE; i++) {\n",
+    "        const tbvhi_outline_box part = outline[i];\n",
+    "        if (part.half_size_and_magnitude.x < 0.0f) continue;\n",
+    "        const float3 center = tbvhi_transform(rows, as_float3(part.center_and_offset.xyz), 0.0f);\n",
+    "        const float3 radius = tbvhi_transform(sizes, part.half_size_and_magnitude.xyz, 0.0f);\n",
+    "        box = tbvhi_union(box, tbvhi_make_bounds(center - radius, center + radius));\n",
+    "        has_box = true;\n",
+    "    }\n",
+    "    if (!has_box) return box;\n",
+    "    const float3 reach = tbvhi_transform(sizes, (float3)(outline->half_size_and_magnitude.w), 0.0f);\n",
+    "    const float3 translation = (float3)(rows[0].w, rows[1].w, rows[2].w);\n",
+    "    const float3 margin =\n",
+    "        (condition * TBVHI_TRANSFORM_ERROR + TBVHI_PAD) * reach + 2 * TBVHI_ROUNDING * fabs(translation) + 4 * FLT_MIN;\n",
+    "    const int3 overflows = reach > FLT_MAX / 8;\n",
+    "    box.lo = select(clamp(translation + (box.lo - margin), -FLT_MAX, FLT_MAX), (float3)(-FLT_MAX), overflows);\n",
+    "    box.hi = select(clamp(translation + (box.hi + margin), -FLT_MAX, FLT_MAX), (float3)(FLT_MAX), overflows);\n",
+    "    return tbvhi_padded(box);\n",
+    "}\n",
+    "\n",
+    "/* An instance that is left out has an inverse and a mask of 0, so that no query enters it. */\n",
+    "TBVHI_BUILD_KERNEL(tbvhi_instances) {\n",
+    "    TBVHI_FIND_TASK();\n",
+    "    if (tbvhi_item(&task) >= job->references) return;\n",
+    "    const uint instance = tbvhi_own_prim(&task, pass), tree = tbvhi_read_word(&task, TBVHI_TREES, instance);\n",
+    "    __global const float *transform = tbvhi_element(&task, TBVHI_TRANSFORMS, instance);\n",
+    "    const float4 rows[3] = {vload4(0, transform), vload4(1, transform), vload4(2, transform)};\n",
+    "    float3 inverse[3];\n",
+    "    const float condition = tbvhi_invert(rows, inverse);\n",
+    "    const bool has_tree = tree < job->limit;\n",
+    "    const tbvhi_bounds box = has_tree && condition < TBVHI_WORST_CONDITION\n",
+    "                                 ? tbvhi_instance_bounds(tbvhi_outline_of(&task, tree), rows, condition)\n",
+    "                                 : tbvhi_no_bounds();\n",
+    "    const bool left_out = tbvhi_is_empty(box);\n",
+    "    tbvhi_boxes(&task)[tbvhi_item(&task)] = tbvhi_store_bounds(box, left_out, 0);\n",
+    "    if (pass == TBVHI_PASS_BOUND) return;\n",
+    "\n",
+    "    __global uint4 *slot = tbvhi_own_slot(&task, TBVHI_INSTANCE_QUADS);\n",
+    "    const uint given_mask = tbvhi_read_word(&task, TBVHI_MASKS, instance), mask = given_mask ? given_mask : ~0u;\n",
+    "    const uint offset = has_tree ? tbvhi_outline_of(&task, tree)->center_and_offset.w : 0;\n",
+    "#pragma unroll\n",
+    "    for (uint row = 0; row < 3; row++) {\n",
+    "        slot[row] = left_out ? (uint4)(0) : as_uint4((float4)(inverse[row], rows[row].w));\n",
+    "        slot[TBVHI_INSTANCE_TRANSFORM_QUAD + row] = as_uint4(rows[row]);\n",
+    "    }\n",
+    "    slot[TBVHI_INSTANCE_IDS_QUAD] = (uint4)(instance, left_out ? 0 : mask, offset, tree);\n",
+    "    slot[TBVHI_INSTANCE_SCALE_QUAD] = (uint4)(left_out ? 0 : as_uint(tbvhi_min_scale(inverse)), given_mask, 0, 0);\n",
+    "}\n",
+    "\n",
+    "/* ---- Morton codes that keep their precision at any scale ----\n",
+    " *\n",
+    " * A grid over the scene's bounds has no cells to spare for the detail if a few primitives lie far away. So the code is\n",
+    " * that of an unbounded octree, whose origin lies just below the bulk of the primitives. It is stored like a float:\n",
+    " *\n",
+    " *     [ the octant, 3 bits ][ the exponent of the largest coordinate, 8 bits ][ 17 bits of each, interleaved ] */\n",
+    "\n",
+    "#define TBVHI_MORTON_BITS 17\n",
+    "#define TBVHI_EXPONENT_BITS 8\n",
+    "\n",
+    "/* The key of a primitive that is left out comes after all others. */\n",
+    "#define TBVHI_LAST_KEY ULONG_MAX\n",
+    "\n",
+    "/* The bulk is the middle of this many samples on each axis, without the outer eighths. */\n",
+    "#define TBVHI_SAMPLES 32u\n",
+    "#define TBVHI_OUTER_SHARE 8u\n",
+    "\n",
+    "/* Scaled down, so that its distance from the origin cannot overflow. */\n",
+    "TBVHI_INLINE float3 tbvhi_centroid(tbvhi_bounds box) { return tbvhi_center(box) * 0.125f; }\n",
+    "\n",
+    "typedef struct tbvhi_samples {\n",
+    "    float coordinates[3][TBVHI_SAMPLES]; /* infinite for a primitive that is left out */\n",
+    "    float low[3], high[3];\n",
+    "} tbvhi_samples;\n",
+    "\n",
+    "/* The whole group calls this, and every group of a job finds the same origin. */\n",
+    "TBVHI_INLINE float3 tbvhi_find_origin(const tbvhi_task *task, __local tbvhi_samples *samples) {\n",
+    "    for (uint i = tbvhi_lane(); i < TBVHI_SAMPLES; i += TBVH_GROUP_SIZE) {\n",
+    "        /* Multiples of the golden ratio spread evenly, and fall in step with no pattern in the input. */\n",
+    "        const tbvhi_bounds box = tbvhi_bounds_of(tbvhi_boxes(task)[mul_hi(i * 0x9e3779b9u, task->job->prims)]);\n",
+    "        const float3 centroid = tbvhi_is_empty(box) ? (float3)(INFINITY) : tbvhi_centroid(box);\n",
+    "        samples->coordinates[0][i] = centroid.x;\n",
+    "        samples->coordinates[1][i] = centroid.y;\n",
+    "        samples->coordinates[2][i] = centroid.z;\n",
+    "        if (i < 3) samples->low[i] = samples->high[i] = 0.0f;\n",
+    "    }\n",
+    "    barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "    for (uint i = tbvhi_lane(); i < 3 * TBVHI_SAMPLES; i += TBVH_GROUP_SIZE) {\n",
+    "        const uint axis = i / TBVHI_SAMPLES, sample = i % TBVHI_SAMPLES;\n",
+    "        const float own = samples->coordinates[axis][sample];\n",
+    "        uint rank = 0, count = 0;\n",
+    "        for (uint other = 0; other < TBVHI_SAMPLES; other++) {\n",
+    "            const float coordinate = samples->coordinates[axis][other];\n",
+    "            rank += coordinate < own || (coordinate == own && other < sample);\n",
+    "            count += coordinate < INFINITY;\n",
+    "        }\n",
+    "        if (count > 0 && rank == count / TBVHI_OUTER_SHARE) samples->low[axis] = own;\n",
+    "        if (count > 0 && rank == count - 1 - count / TBVHI_OUTER_SHARE) samples->high[axis] = own;\n",
+    "    }\n",
+    "    barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "    const float3 low = vload3(0, samples->low), high = vload3(0, samples->high);\n",
+    "    return low - 0.5f * (high - low);\n",
+    "}\n",
+    "\n",
+    "/* Puts two zeros between each bit and the next. */\n",
+    "TBVHI_INLINE ulong tbvhi_spread_bits(ulong bits) {\n",
+    "    bits = (bits | bits << 32) & 0x001f00000000ffffUL;\n",
+    "    bits = (bits | bits << 16) & 0x001f0000ff0000ffUL;\n",
+    "    bits = (bits | bits << 8) & 0x100f00f00f00f00fUL;\n",
+    "    bits = (bits | bits << 4) & 0x10c30c30c30c30c3UL;\n",
+    "    return (bits | bits << 2) & 0x1249249249249249UL;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE ulong tbvhi_morton_key(tbvhi_bounds box, float3 origin) {\n",
+    "    if (tbvhi_is_empty(box)) return TBVHI_LAST_KEY;\n",
+    "    const float3 offset = tbvhi_centroid(box) - origin;\n",
+    "    const float largest = tbvhi_largest(fabs(offset));\n",
+    "    const uint3 cell = convert_uint3(fabs(offset) * tbvhi_normalizer(largest) * (float)(1 << (TBVHI_MORTON_BITS - 1)));\n",
+    "    const uint octant = (offset.x < 0.0f ? 0u : 4u) | (offset.y < 0.0f ? 0u : 2u) | (offset.z < 0.0f ? 0u : 1u);\n",
+    "    const ulong shell = octant << TBVHI_EXPONENT_BITS | as_uint(largest) >> TBVHI_MANTISSA_BITS;\n",
+    "    return shell << 3 * TBVHI_MORTON_BITS | tbvhi_spread_bits(cell.x) << 2 | tbvhi_spread_bits(cell.y) << 1 |\n",
+    "           tbvhi_spread_bits(cell.z);\n",
+    "}\n",
+    "\n",
+    "/* ---- Sorting the primitives by their Morton codes ----\n",
+    " *\n",
+    " * It is a stable merge sort, in which each group and then each work-item finds its own part of a merge by a search\n",
+    " * along the merge path (Green, McColl and Bader 2012). Unlike a radix sort, it needs no sums across groups, and costs\n",
+    " * no more for long keys. The first kernel sorts tiles, and each pass of the second doubles the length of the runs. */\n",
+    "\n",
+    "#define TBVHI_TILE_SIZE (TBVHI_KEYS_PER_ITEM * TBVH_GROUP_SIZE)\n",
+    "#define TBVHI_EACH_KEY(key) _Pragma(\"unroll\") for (uint key = 0; key < TBVHI_KEYS_PER_ITEM; key++)\n",
+    "\n",
+    "typedef struct tbvhi_tile {\n",
+    "    ulong keys[TBVHI_TILE_SIZE];\n",
+    "    uint prims[TBVHI_TILE_SIZE];\n",
+    "} tbvhi_tile;\n",
+    "\n",
+    "/* A work-item's consecutive part of the tile. */\n",
+    "typedef struct tbvhi_strip {\n",
+    "    ulong keys[TBVHI_KEYS_PER_ITEM];\n",
+    "    uint prims[TBVHI_KEYS_PER_ITEM];\n",
+    "} tbvhi_strip;\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_strip_start(void) { return tbvhi_lane() * TBVHI_KEYS_PER_ITEM; }\n",
+    "\n",
+    "/* The whole group calls this. */\n",
+    "TBVHI_INLINE void tbvhi_store_strips(__local tbvhi_tile *tile, const tbvhi_strip *strip) {\n",
+    "    barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "    TBVHI_EACH_KEY(i) {\n",
+    "        tile->keys[tbvhi_strip_start() + i] = strip->keys[i];\n",
+    "        tile->prims[tbvhi_strip_start() + i] = strip->prims[i];\n",
+    "    }\n",
+    "    barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "}\n",
+    "\n",
+    "/* An odd-even transposition sort. */\n",
+    "TBVHI_INLINE void tbvhi_sort_strip(__local const tbvhi_tile *tile, tbvhi_strip *strip) {\n",
+    "    TBVHI_EACH_KEY(i) {\n",
+    "        strip->keys[i] = tile->keys[tbvhi_strip_start() + i];\n",
+    "        strip->prims[i] = tile->prims[tbvhi_strip_start() + i];\n",
+    "    }\n",
+    "    TBVHI_EACH_KEY(sweep) {\n",
+    "#pragma unroll\n",
+    "        for (uint i = sweep % 2; i + 1 < TBVHI_KEYS_PER_ITEM; i += 2) {\n",
+    "            const ulong key = strip->keys[i], next_key = strip->keys[i + 1];\n",
+    "            const uint prim = strip->prims[i], next_prim = strip->prims[i + 1];\n",
+    "            const bool swap = next_key < key;\n",
+    "            strip->keys[i] = swap ? next_key : key;\n",
+    "            strip->keys[i + 1] = swap ? key : next_key;\n",
+    "            strip->prims[i] = swap ? next_prim : prim;\n",
+    "            strip->prims[i + 1] = swap ? prim : next_prim;\n",
+    "        }\n",
+    "    }\n",
+    "}\n",
+    "\n",
+    "/* Takes the work-item's strip of the merge of two runs in the tile, which meet at `middle`. */\n",
+    "TBVHI_INLINE void tbvhi_merge_strip(__local const tbvhi_tile *tile, uint start, uint middle, uint end,\n",
+    "                                    tbvhi_strip *strip) {\n",
+    "    /* If the left run has been taken up to `left`, the right one has been taken up to `sum - left`. */\n",
+    "    const uint taken = tbvhi_strip_start() - start, sum = start + middle + taken;\n",
+    "    uint left = start + sub_sat(taken, end - middle);\n",
+    "    for (uint last = min(start + taken, middle); left < last;) {\n",
+    "        const uint probe = (left + last) / 2;\n",
+    "        if (tile->keys[probe] <= tile->keys[sum - probe - 1])\n",
+    "            left = probe + 1;\n",
+    "        else\n",
+    "            last = probe;\n",
+    "    }\n",
+    "    uint right = sum - left;\n",
+    "    ulong left_key = tile->keys[min(left, end - 1)], right_key = tile->keys[min(right, end - 1)];\n",
+    "    TBVHI_EACH_KEY(i) {\n",
+    "        const bool from_left = right == end || (left < middle && left_key <= right_key);\n",
+    "        const uint from = from_left ? left++ : right++;\n",
+    "        strip->keys[i] = from_left ? left_key : right_key;\n",
+    "        strip->prims[i] = tile->prims[from];\n",
+    "        const ulong next_key = tile->keys[min(from + 1, end - 1)];\n",
+    "        left_key = from_left ? next_key : left_key;\n",
+    "        right_key = from_left ? right_key : next_key;\n",
+    "    }\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_merge_passes(const tbvhi_task *task) {\n",
+    "    return tbvhi_passes(tbvhi_pieces(task->job->prims, TBVHI_TILE_SIZE), 2);\n",
+    "}\n",
+    "\n",
+    "/* The arrays take turns by the number of passes that are left, so that every job ends in the first. */\n",
+    "TBVHI_INLINE void tbvhi_write_tile(const tbvhi_task *task, __local const tbvhi_tile *tile, uint passes_left) {\n",
+    "    __global ulong *keys = TBVHI_SCRATCH(task, ulong, TBVHI_SCRATCH_KEYS, passes_left);\n",
+    "    __global uint *prims = TBVHI_SCRATCH(task, uint, TBVHI_SCRATCH_SORTED, passes_left);\n",
+    "    TBVHI_EACH_KEY(i) {\n",
+    "        const uint from = i * TBVH_GROUP_SIZE + tbvhi_lane(), to = task->group * TBVHI_TILE_SIZE + from;\n",
+    "        if (to >= task->job->prims) continue;\n",
+    "        if (passes_left > 0) keys[to] = tile->keys[from];\n",
+    "        prims[to] = tile->prims[from];\n",
+    "    }\n",
+    "}\n",
+    "\n",
+    "TBVHI_BUILD_KERNEL(tbvhi_sort_tiles) {\n",
+    "    __local tbvhi_tile tile;\n",
+    "    __local tbvhi_samples samples;\n",
+    "    TBVHI_FIND_TASK();\n",
+    "    if (task.group >= tbvhi_pieces(job->prims, TBVHI_TILE_SIZE)) return;\n",
+    "    const float3 origin = tbvhi_find_origin(&task, &samples);\n",
+    "    TBVHI_EACH_KEY(i) {\n",
+    "        const uint to = i * TBVH_GROUP_SIZE + tbvhi_lane(), prim = task.group * TBVHI_TILE_SIZE + to;\n",
+    "        const tbvhi_bounds box = tbvhi_bounds_of(tbvhi_boxes(&task)[min(prim, job->prims - 1)]);\n",
+    "        tile.keys[to] = prim < job->prims ? tbvhi_morton_key(box, origin) : TBVHI_LAST_KEY;\n",
+    "        tile.prims[to] = prim;\n",
+    "    }\n",
+    "    barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "    tbvhi_strip strip;\n",
+    "    tbvhi_sort_strip(&tile, &strip);\n",
+    "    tbvhi_store_strips(&tile, &strip);\n",
+    "#pragma unroll 1\n",
+    "    for (uint strips = 1; strips < TBVH_GROUP_SIZE; strips *= 2) {\n",
+    "        const uint start = (tbvhi_lane() & ~(2 * strips - 1)) * TBVHI_KEYS_PER_ITEM, run = strips * TBVHI_KEYS_PER_ITEM;\n",
+    "        tbvhi_merge_strip(&tile, start, start + run, start + 2 * run, &strip);\n",
+    "        tbvhi_store_strips(&tile, &strip);\n",
+    "    }\n",
+    "    tbvhi_write_tile(&task, &tile, tbvhi_merge_passes(&task));\n",
+    "    tbvhi_end_together();\n",
+    "}\n",
+    "\n",
+    "/* Each step of a search in global memory waits long for its keys, so it probes this many places at once. */\n",
+    "#define TBVHI_PROBES 8u\n",
+    "\n",
+    "/* How far the left run has been taken, once `taken` keys of two runs in global memory have been merged. */\n",
+    "TBVHI_INLINE uint tbvhi_search_runs(__global const ulong *keys, uint start, uint middle, uint end, uint taken) {\n",
+    "    const uint sum = start + middle + taken;\n",
+    "    uint left = start + sub_sat(taken, end - middle);\n",
+    "    for (uint last = min(start + taken, middle); left < last;) {\n",
+    "        const uint stride = (last - left) / (TBVHI_PROBES + 1) + 1;\n",
+    "        uint passed = 0;\n",
+    "#pragma unroll\n",
+    "        for (uint i = 1; i <= TBVHI_PROBES; i++) {\n",
+    "            const uint probe = min(left + i * stride, last) - 1;\n",
+    "            passed += keys[probe] <= keys[sum - probe - 1];\n",
+    "        }\n",
+    "        if (passed < TBVHI_PROBES) last = min(left + (passed + 1) * stride, last) - 1;\n",
+    "        left = min(left + passed * stride, last);\n",
+    "    }\n",
+    "    return left;\n",
+    "}\n",
+    "\n",
+    "TBVHI_BUILD_KERNEL(tbvhi_merge_runs) {\n",
+    "    __local tbvhi_tile tile;\n",
+    "    __local uint lefts[2]; /* where the tile starts and ends in the left run */\n",
+    "    TBVHI_FIND_TASK();\n",
+    "    const uint passes = tbvhi_merge_passes(&task), first = task.group * TBVHI_TILE_SIZE;\n",
+    "    if (pass >= passes || task.group >= tbvhi_pieces(job->prims, TBVHI_TILE_SIZE)) return;\n",
+    "    __global const ulong *keys = TBVHI_SCRATCH(&task, ulong, TBVHI_SCRATCH_KEYS, passes - pass);\n",
+    "    __global const uint *prims = TBVHI_SCRATCH(&task, uint, TBVHI_SCRATCH_SORTED, passes - pass);\n",
+    "    const uint run = TBVHI_TILE_SIZE << pass, start = (task.group >> pass & ~1u) * run;\n",
+    "    const uint middle = min(start + run, job->prims), end = min(middle + run, job->prims);\n",
+    "    const uint count = min(end - first, TBVHI_TILE_SIZE);\n",
+    "    for (uint side = tbvhi_lane(); side < 2; side += TBVH_GROUP_SIZE)\n",
+    "        lefts[side] = tbvhi_search_runs(keys, start, middle, end, first - start + side * count);\n",
+    "    barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "\n",
+    "    const uint left = lefts[0], left_count = lefts[1] - left, right = middle + first - left;\n",
+    "    TBVHI_EACH_KEY(i) {\n",
+    "        const uint to = i * TBVH_GROUP_SIZE + tbvhi_lane(), nearest = min(to, count - 1);\n",
+    "        const uint from = nearest < left_count ? left + nearest : right + (nearest - left_count);\n",
+    "        const ulong key = keys[from];\n",
+    "        tile.keys[to] = to < count ? key : TBVHI_LAST_KEY;\n",
+    "        tile.prims[to] = prims[from];\n",
+    "    }\n",
+    "    barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "    tbvhi_strip strip;\n",
+    "    tbvhi_merge_strip(&tile, 0, left_count, TBVHI_TILE_SIZE, &strip);\n",
+    "    tbvhi_store_strips(&tile, &strip);\n",
+    "    tbvhi_write_tile(&task, &tile, passes - pass - 1);\n",
+    "    tbvhi_end_together();\n",
+    "}\n",
+    "\n",
+    "/* ---- The binary tree, and the plan for collapsing it ----\n",
+    " *\n",
+    " * As two clusters merge, their node learns its least cost as one child of a wide node, as two, and so on. That is the\n",
+    " * method of src/bvh/build/collapse.h, which has a drawing. */\n",
+    "\n",
+    "/* A subtree is named by a node's index, or by TBVHI_LEAF plus a primitive's place in Morton order. A node's index is\n",
+    " * the first such place of its right side, which no other node has. That leaves node 0, whose `left` names the root. */\n",
+    "typedef struct __attribute__((aligned(16))) tbvhi_binary_node {\n",
+    "    uint left, right, prims;\n",
+    "    uint nodes[TBVHI_WIDTH - 1]; /* the wide nodes that it takes as at most i + 1 children; nodes[0] is 0 for a leaf */\n",
+    "    float cost[TBVHI_WIDTH - 1]; /* its least cost as that many */\n",
+    "    uint first;                  /* its first place in Morton order */\n",
+    "    uint shares;                 /* for each number of children, the left side's share, or 0 if it stays whole */\n",
+    "#if TBVH_LAYOUT == TBVH_LAYOUT_CWBVH\n",
+    "    float center[3];\n",
+    "#endif\n",
+    "} tbvhi_binary_node;\n",
+    "\n",
+    "typedef char tbvhi_binary_node_fits[sizeof(tbvhi_binary_node) == TBVHI_BINARY_BYTES(TBVHI_WIDTH) ? 1 : -1];\n",
+    "\n",
+    "TBVHI_INLINE __global tbvhi_binary_node *tbvhi_binary_tree(const tbvhi_task *task) {\n",
+    "    return TBVHI_SCRATCH(task, tbvhi_binary_node, TBVHI_SCRATCH_BINARY, 0);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_sorted_prim(const tbvhi_task *task, uint subtree) {\n",
+    "    return TBVHI_SCRATCH(task, uint, TBVHI_SCRATCH_SORTED, 0)[subtree & ~TBVHI_LEAF];\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_left_share(__global const tbvhi_binary_node *node, uint children) {\n",
+    "    return TBVHI_WIDTH == 2 ? 1 : node->shares >> TBVHI_CHILD_BITS * children & TBVHI_CHILD_MASK;\n",
+    "}\n",
+    "\n",
+    "/* A primitive has no node in memory, so it gets that of a leaf. */\n",
+    "TBVHI_INLINE tbvhi_binary_node tbvhi_node_of(__global const tbvhi_binary_node *tree, uint subtree, tbvhi_bounds box) {\n",
+    "    if (!tbvhi_is_leaf(subtree)) return tree[subtree];\n",
+    "    tbvhi_binary_node leaf;\n",
+    "    leaf.prims = 1;\n",
+    "    leaf.first = subtree & ~TBVHI_LEAF;\n",
+    "#pragma unroll\n",
+    "    for (uint i = 0; i < TBVHI_WIDTH - 1; i++) {\n",
+    "        leaf.nodes[i] = 0;\n",
+    "        leaf.cost[i] = tbvhi_area(box) * TBVHI_PRIM_COST;\n",
+    "    }\n",
+    "    return leaf;\n",
+    "}\n",
+    "\n",
+    "/* The cheapest way to make at most some number of children from a node's two sides. */\n",
+    "typedef struct tbvhi_division {\n",
+    "    float cost;\n",
+    "    uint nodes, left_share;\n",
+    "} tbvhi_division;\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_division tbvhi_divide(const tbvhi_binary_node *left, const tbvhi_binary_node *right,\n",
+    "                                         const uint children) {\n",
+    "    tbvhi_division best = {0.0f, 0, 0};\n",
+    "#pragma unroll\n",
+    "    for (uint share = 1; share < TBVHI_WIDTH; share++) {\n",
+    "        if (share >= children) continue;\n",
+    "        const tbvhi_division division = {left->cost[share - 1] + right->cost[children - share - 1],\n",
+    "                                         left->nodes[share - 1] + right->nodes[children - share - 1], share};\n",
+    "        if (share == 1 || division.cost < best.cost) best = division;\n",
+    "    }\n",
+    "    return best;\n",
+    "}\n",
+    "\n",
+    "/* Writes the parent of two subtrees, and returns its index. The root is never a leaf. */\n",
+    "TBVHI_INLINE uint tbvhi_join(const tbvhi_task *task, uint left_subtree, tbvhi_bounds left_box, uint right_subtree,\n",
+    "                             tbvhi_bounds right_box) {\n",
+    "    __global tbvhi_binary_node *tree = tbvhi_binary_tree(task);\n",
+    "    const tbvhi_binary_node left = tbvhi_node_of(tree, left_subtree, left_box);\n",
+    "    const tbvhi_binary_node right = tbvhi_node_of(tree, right_subtree, right_box);\n",
+    "    const tbvhi_bounds box = tbvhi_union(left_box, right_box);\n",
+    "    tbvhi_binary_node node;\n",
+    "    node.left = left_subtree;\n",
+    "    node.right = right_subtree;\n",
+    "    node.prims = left.prims + right.prims;\n",
+    "    node.first = left.first;\n",
+    "#if TBVH_LAYOUT == TBVH_LAYOUT_CWBVH\n",
+    "    vstore3(tbvhi_center(box), 0, node.center);\n",
+    "#endif\n",
+    "    const tbvhi_division widest = tbvhi_divide(&left, &right, TBVHI_WIDTH);\n",
+    "    const float area = tbvhi_area(box), as_node = area + widest.cost;\n",
+    "    const float as_leaf = area * TBVHI_PRIM_COST * (float)node.prims;\n",
+    "    const bool is_leaf = task->job->kind == TBVHI_KIND_TRIANGLES && node.prims <= TBVHI_MAX_LEAF &&\n",
+    "                         node.prims < task->job->prims && as_leaf <= as_node;\n",
+    "    node.cost[0] = is_leaf ? as_leaf : as_node;\n",
+    "    node.nodes[0] = is_leaf ? 0 : 1 + widest.nodes;\n",
+    "    node.shares = widest.left_share << TBVHI_CHILD_BITS * TBVHI_WIDTH;\n",
+    "#pragma unroll\n",
+    "    for (uint children = 2; children < TBVHI_WIDTH; children++) {\n",
+    "        /* At equal cost, a leaf stays whole and a node is dissolved. */\n",
+    "        const tbvhi_division division = tbvhi_divide(&left, &right, children);\n",
+    "        const bool divide = is_leaf ? division.cost < as_leaf * TBVHI_LEAF_DIVISION_RATIO : division.cost <= as_node;\n",
+    "        node.cost[children - 1] = divide ? division.cost : node.cost[0];\n",
+    "        node.nodes[children - 1] = divide ? division.nodes : node.nodes[0];\n",
+    "        node.shares |= (divide ? division.left_share : 0) << TBVHI_CHILD_BITS * children;\n",
+    "    }\n",
+    "    tree[right.first] = node;\n",
+    "    return right.first;\n",
+    "}\n",
+    "\n",
+    "/* ---- Building the binary tree by locally ordered clustering (PLOC: Meister and Bittner 2018) ----\n",
+    " *\n",
+    " * Clusters lie in Morton order. In a step, each finds the neighbour with which it makes the smallest box, and those\n",
+    " * that find each other merge. A group takes steps on one chunk in local memory until a few clusters survive, much as\n",
+    " * H-PLOC does with a warp (Benthin et al. 2024). The next round's chunks are made of those, until one is left. */\n",
+    "\n",
+    "/* How far a cluster looks to each side. The later rounds have few clusters, whose boxes most rays meet. */\n",
+    "#ifndef TBVHI_FIRST_RADIUS\n",
+    "#define TBVHI_FIRST_RADIUS 8u\n",
+    "#endif\n",
+    "#ifndef TBVHI_LATER_RADIUS\n",
+    "#define TBVHI_LATER_RADIUS 16u\n",
+    "#endif\n",
+    "#ifndef GUARD\n",
+    "#define GUARD 0u\n",
+    "#endif\n",
+    "#ifndef COARSE\n",
+    "#define COARSE 0u\n",
+    "#endif\n",
+    "\n",
+    "/* Clustering can be as slow as one merge a step, and can make a chain. So a cluster that is too high for its round\n",
+    " * merges no more. If nothing merges, or after the most steps, the rest pair up with their neighbours. That halves them,\n",
+    " * so it adds at most these many levels to an earlier round, and to the last one. */\n",
+    "#define TBVHI_MOST_STEPS 64u\n",
+    "#define TBVHI_ROUND_LEVELS 4u\n",
+    "#define TBVHI_LAST_ROUND_LEVELS 9u\n",
+    "\n",
+    "#if TBVHI_CHUNK_SIZE > TBVHI_CHUNK_SURVIVORS << TBVHI_ROUND_LEVELS || TBVHI_CHUNK_SIZE > 1u << TBVHI_LAST_ROUND_LEVELS\n",
+    "#error \"Pairing up a chunk takes more levels than are kept for it\"\n",
+    "#endif\n",
+    "\n",
+    "/* A cluster is a box, with its subtree beside the low corner and its height beside the high one. The subtree is\n",
+    " * TBVHI_NONE in a gap. */\n",
+    "typedef tbvhi_stored_bounds tbvhi_cluster;\n",
+    "\n",
+    "#define TBVHI_CLUSTERS_PER_ITEM (TBVHI_CHUNK_SIZE / TBVH_GROUP_SIZE)\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_own_place(uint i) { return i * TBVH_GROUP_SIZE + tbvhi_lane(); }\n",
+    "\n",
+    "typedef struct tbvhi_chunk {\n",
+    "    uint4 lows[TBVHI_CHUNK_SIZE], highs[TBVHI_CHUNK_SIZE]; /* the halves of the clusters */\n",
+    "    uint offers[TBVHI_CHUNK_SIZE];                         /* the best that each has had */\n",
+    "    uint gaps[TBVHI_SET_WORDS(TBVHI_CHUNK_SIZE)];\n",
+    "} tbvhi_chunk;\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_cluster tbvhi_cluster_at(__local const tbvhi_chunk *chunk, uint place) {\n",
+    "    const tbvhi_cluster cluster = {chunk->lows[place], chunk->highs[place]};\n",
+    "    return cluster;\n",
+    "}\n",
+    "\n",
+    "/* An offer of a partner is a key, and the lowest wins. Both partners rank it alike, so some pair always agrees. Among\n",
+    " * equal areas, the next neighbours at even places come first, so that identical boxes pair up all at once.\n",
+    " *\n",
+    " *     [ the top bits of the area ][ the distance less 1 ][ the left place is odd ][ the partner is on the right ] */\n",
+    "#define TBVHI_DISTANCE_BITS 6\n",
+    "#define TBVHI_OFFER_BITS (TBVHI_DISTANCE_BITS + 2 + COARSE)\n",
+    "#define TBVHI_NO_OFFER UINT_MAX\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_make_offers(__local tbvhi_chunk *chunk, uint place, uint count, uint radius, uint max_height) {\n",
+    "    const tbvhi_cluster own = tbvhi_cluster_at(chunk, place);\n",
+    "    if (own.hi.w >= max_height) return;\n",
+    "    uint best = TBVHI_NO_OFFER;\n",
+    "    for (uint distance = 1; distance <= min(radius, count - 1 - place); distance++) {\n",
+    "        const tbvhi_cluster other = tbvhi_cluster_at(chunk, place + distance);\n",
+    "        const float area = tbvhi_area(tbvhi_union(tbvhi_bounds_of(own), tbvhi_bounds_of(other)));\n",
+    "        const uint key =\n",
+    "            as_uint(area) << 1 >> TBVHI_OFFER_BITS << TBVHI_OFFER_BITS | (distance - 1) << 2 | place % 2 << 1;\n",
+    "        const uint offer = other.hi.w < max_height ? key : TBVHI_NO_OFFER;\n",
+    "        atomic_min(&chunk->offers[place + distance], offer);\n",
+    "        best = min(best, offer | 1);\n",
+    "    }\n",
+    "    atomic_min(&chunk->offers[place], best);\n",
+    "}\n",
+    "\n",
+    "/* The place of the cluster that this one merges with, or else its own. */\n",
+    "TBVHI_INLINE uint tbvhi_partner(__local const tbvhi_chunk *chunk, uint place) {\n",
+    "    const uint offer = chunk->offers[place], distance = (offer >> 2) % (1u << TBVHI_DISTANCE_BITS) + 1;\n",
+    "    if (offer == TBVHI_NO_OFFER) return place;\n",
+    "    const uint other = offer % 2 ? place + distance : place - distance;\n",
+    "    return chunk->offers[other] == (offer ^ 1) ? other : place;\n",
+    "}\n",
+    "\n",
+    "/* The left one of two partners becomes their parent, and the right one a gap. */\n",
+    "TBVHI_INLINE tbvhi_cluster tbvhi_merge(const tbvhi_task *task, __local const tbvhi_chunk *chunk, uint place,\n",
+    "                                       uint partner) {\n",
+    "    tbvhi_cluster own = tbvhi_cluster_at(chunk, place);\n",
+    "    if (partner < place) own.lo.w = TBVHI_NONE;\n",
+    "    if (partner <= place) return own;\n",
+    "    const tbvhi_cluster other = tbvhi_cluster_at(chunk, partner);\n",
+    "    const tbvhi_bounds left = tbvhi_bounds_of(own), right = tbvhi_bounds_of(other);\n",
+    "    return tbvhi_store_bounds(tbvhi_union(left, right), tbvhi_join(task, own.lo.w, left, other.lo.w, right),\n",
+    "                              max(own.hi.w, other.hi.w) + 1);\n",
+    "}\n",
+    "\n",
+    "/* The whole group calls this. It stores the first `count` clusters without their gaps, and returns how many are left.\n",
+    " */\n",
+    "TBVHI_INLINE uint tbvhi_close_gaps(__local tbvhi_chunk *chunk, const tbvhi_cluster *clusters, uint count) {\n",
+    "#pragma unroll\n",
+    "    for (uint i = 0; i < TBVHI_CLUSTERS_PER_ITEM; i++)\n",
+    "        if (tbvhi_own_place(i) < count && clusters[i].lo.w == TBVHI_NONE)\n",
+    "            tbvhi_add_member(chunk->gaps, tbvhi_own_place(i));\n",
+    "    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);\n",
+    "#pragma unroll\n",
+    "    for (uint i = 0; i < TBVHI_CLUSTERS_PER_ITEM; i++) {\n",
+    "        if (tbvhi_own_place(i) >= count || clusters[i].lo.w == TBVHI_NONE) continue;\n",
+    "        const uint place = tbvhi_own_place(i) - tbvhi_members_below(chunk->gaps, tbvhi_own_place(i));\n",
+    "        chunk->lows[place] = clusters[i].lo;\n",
+    "        chunk->highs[place] = clusters[i].hi;\n",
+    "        chunk->offers[place] = TBVHI_NO_OFFER;\n",
+    "    }\n",
+    "    count -= tbvhi_members_below(chunk->gaps, count);\n",
+    "    barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "    return count;\n",
+    "}\n",
+    "\n",
+    "/* The list that a round reads. There is room for it where the keys were. */\n",
+    "TBVHI_INLINE __global tbvhi_cluster *tbvhi_cluster_list(const tbvhi_task *task, uint round) {\n",
+    "    return (__global tbvhi_cluster *)(__global void *)TBVHI_SCRATCH(task, ulong, TBVHI_SCRATCH_KEYS, round);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_cluster tbvhi_read_cluster(const tbvhi_task *task, uint round, uint index) {\n",
+    "    if (round > 0) return tbvhi_cluster_list(task, round)[index];\n",
+    "    return tbvhi_store_bounds(tbvhi_bounds_of(tbvhi_boxes(task)[tbvhi_sorted_prim(task, index)]), TBVHI_LEAF | index,\n",
+    "                              0);\n",
+    "}\n",
+    "\n",
+    "TBVHI_BUILD_KERNEL(tbvhi_cluster_chunks) {\n",
+    "    __local tbvhi_chunk chunk;\n",
+    "    TBVHI_FIND_TASK();\n",
+    "    const uint last_round = tbvhi_last_round(job->prims), listed = tbvhi_clusters_in_round(job->prims, pass);\n",
+    "    if (pass > last_round || task.group >= tbvhi_chunks_of(listed)) return;\n",
+    "    const uint stagger = pass == last_round ? 0 : TBVHI_CHUNK_STAGGER;\n",
+    "    const uint first = sub_sat(task.group * TBVHI_CHUNK_SIZE, stagger);\n",
+    "    const uint survivors = pass == last_round ? 1 : TBVHI_CHUNK_SURVIVORS;\n",
+    "    const uint radius = pass == 0 ? TBVHI_FIRST_RADIUS : TBVHI_LATER_RADIUS;\n",
+    "    const uint max_height = TBVHI_MAX_DEPTH - TBVHI_LAST_ROUND_LEVELS - (last_round - pass) * TBVHI_ROUND_LEVELS;\n",
+    "    uint count = min((task.group + 1) * TBVHI_CHUNK_SIZE - stagger, listed) - first;\n",
+    "    const tbvhi_cluster gap = tbvhi_store_bounds(tbvhi_no_bounds(), TBVHI_NONE, 0);\n",
+    "\n",
+    "    tbvhi_cluster clusters[TBVHI_CLUSTERS_PER_ITEM];\n",
+    "#pragma unroll\n",
+    "    for (uint i = 0; i < TBVHI_CLUSTERS_PER_ITEM; i++)\n",
+    "        clusters[i] = tbvhi_own_place(i) < count ? tbvhi_read_cluster(&task, pass, first + tbvhi_own_place(i)) : gap;\n",
+    "    tbvhi_clear_set(chunk.gaps, TBVHI_CHUNK_SIZE);\n",
+    "    barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "\n",
+    "    bool pair_up = false;\n",
+    "    for (uint step = 0;; step++) {\n",
+    "        const uint before = count;\n",
+    "        count = tbvhi_close_gaps(&chunk, clusters, count);\n",
+    "        if (count <= survivors) break;\n",
+    "        pair_up |= (step > (GUARD ? 16 : 0) && count == before) || step == TBVHI_MOST_STEPS;\n",
+    "        tbvhi_clear_set(chunk.gaps, TBVHI_CHUNK_SIZE);\n",
+    "        for (uint place = tbvhi_lane(); place < count && !pair_up; place += TBVH_GROUP_SIZE)\n",
+    "            tbvhi_make_offers(&chunk, place, count, radius, max_height);\n",
+    "        barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "#pragma unroll\n",
+    "        for (uint i = 0; i < TBVHI_CLUSTERS_PER_ITEM; i++) {\n",
+    "            const uint place = tbvhi_own_place(i);\n",
+    "            if (place >= count) continue;\n",
+    "            uint partner = pair_up ? min(place ^ 1, count - 1) : tbvhi_partner(&chunk, place);\n",
+    "            if (GUARD && !pair_up && pass != last_round && step < 16 &&\n",
+    "                (min(place, partner) < GUARD || max(place, partner) >= count - GUARD))\n",
+    "                partner = place;\n",
+    "            clusters[i] = tbvhi_merge(&task, &chunk, place, partner);\n",
+    "        }\n",
+    "    }\n",
+    "\n",
+    "    for (uint place = tbvhi_lane(); place < survivors; place += TBVH_GROUP_SIZE) {\n",
+    "        const tbvhi_cluster cluster = place < count ? tbvhi_cluster_at(&chunk, place) : gap;\n",
+    "        if (pass == last_round)\n",
+    "            tbvhi_binary_tree(&task)->left = cluster.lo.w;\n",
+    "        else\n",
+    "            tbvhi_cluster_list(&task, pass + 1)[task.group * survivors + place] = cluster;\n",
+    "    }\n",
+    "    tbvhi_end_together();\n",
+    "}\n",
+    "\n",
+    "/* ---- Writing the structure of the collapsed tree: its header, its links, and the order of its slots ----\n",
+    " *\n",
+    " * The order is depth first, with siblings side by side, and the plan tells how many nodes and slots each subtree takes.\n",
+    " * So a work-item finds the node of its own index by going down from the root, and needs nothing from any other. */\n",
+    "\n",
+    "/* A subtree as one child of a wide node. It is unused if it has no primitives, and else a leaf if it has no nodes. */\n",
+    "typedef struct tbvhi_branch {\n",
+    "    uint subtree, prims, nodes;\n",
+    "    uint next_node, next_slot; /* where the nodes and slots below it start */\n",
+    "} tbvhi_branch;\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_branch tbvhi_branch_of(__global const tbvhi_binary_node *tree, uint subtree) {\n",
+    "    tbvhi_branch branch = {subtree, subtree != TBVHI_NONE, 0, 0, 0};\n",
+    "    if (tbvhi_is_leaf(subtree)) return branch;\n",
+    "    branch.prims = tree[subtree].prims;\n",
+    "    branch.nodes = tree[subtree].nodes[0];\n",
+    "    return branch;\n",
+    "}\n",
+    "\n",
+    "/* Follows the shares down to one child of a wide node. A subtree that stays whole takes the first child of its share.\n",
+    " */\n",
+    "TBVHI_INLINE uint tbvhi_find_child(__global const tbvhi_binary_node *tree, uint subtree, uint child) {\n",
+    "    for (uint share = TBVHI_WIDTH; share > 1 && !tbvhi_is_leaf(subtree);) {\n",
+    "        const uint left_share = tbvhi_left_share(&tree[subtree], share);\n",
+    "        if (left_share == 0) break;\n",
+    "        const bool is_left = child < left_share;\n",
+    "        subtree = is_left ? tree[subtree].left : tree[subtree].right;\n",
+    "        child -= is_left ? 0 : left_share;\n",
+    "        share = is_left ? left_share : share - left_share;\n",
+    "    }\n",
+    "    return child == 0 ? subtree : TBVHI_NONE;\n",
+    "}\n",
+    "\n",
+    "/* Returns the index after the last inner child. */\n",
+    "TBVHI_INLINE uint tbvhi_list_children(__global const tbvhi_binary_node *tree, tbvhi_branch parent,\n",
+    "                                      tbvhi_branch *children) {\n",
+    "    uint node = parent.next_node, slot = parent.next_slot;\n",
+    "    TBVHI_EACH_CHILD(child) {\n",
+    "        children[child] = tbvhi_branch_of(tree, tbvhi_find_child(tree, parent.subtree, child));\n",
+    "        node += children[child].nodes > 0;\n",
+    "        slot += children[child].nodes > 0 ? 0 : children[child].prims;\n",
+    "    }\n",
+    "    const uint end = node;\n",
+    "    TBVHI_EACH_CHILD(child) {\n",
+    "        if (children[child].nodes == 0) continue;\n",
+    "        children[child].next_node = node;\n",
+    "        children[child].next_slot = slot;\n",
+    "        node += children[child].nodes - 1;\n",
+    "        slot += children[child].prims;\n",
+    "    }\n",
+    "    return end;\n",
+    "}\n",
+    "\n",
+    "#if TBVH_LAYOUT == TBVH_LAYOUT_CWBVH\n",
+    "\n",
+    "/* Moves each child to the corner that it lies towards, as tbvhi_cwbvh_arrange does on the CPU. The pairing with the\n",
+    " * most to gain is made first. */\n",
+    "TBVHI_INLINE void tbvhi_arrange(const tbvhi_task *task, uint parent, tbvhi_branch *children) {\n",
+    "    if (tbvhi_is_leaf(parent)) return;\n",
+    "    __global const tbvhi_binary_node *tree = tbvhi_binary_tree(task);\n",
+    "    const tbvhi_branch unused = tbvhi_branch_of(tree, TBVHI_NONE);\n",
+    "    tbvhi_branch given[TBVHI_WIDTH];\n",
+    "    float3 offsets[TBVHI_WIDTH];\n",
+    "    uint waiting = 0, free_corners = (1u << TBVHI_WIDTH) - 1;\n",
+    "    TBVHI_EACH_CHILD(child) {\n",
+    "        const uint subtree = children[child].subtree;\n",
+    "        float3 center = 0.0f;\n",
+    "        if (!tbvhi_is_leaf(subtree))\n",
+    "            center = vload3(0, tree[subtree].center);\n",
+    "        else if (subtree != TBVHI_NONE)\n",
+    "            center = tbvhi_center(tbvhi_bounds_of(tbvhi_boxes(task)[tbvhi_sorted_prim(task, subtree)]));\n",
+    "        /* It is scaled down, so that three add up without overflow. */\n",
+    "        offsets[child] = 0.125f * center - 0.125f * vload3(0, tree[parent].center);\n",
+    "        waiting |= (uint)(subtree != TBVHI_NONE) << child;\n",
+    "        given[child] = children[child];\n",
+    "        children[child] = unused;\n",
+    "    }\n",
+    "    while (waiting) {\n",
+    "        uint best_child = 0, best_corner = 0;\n",
+    "        float best_gain = -INFINITY;\n",
+    "        TBVHI_EACH_CHILD(child) {\n",
+    "            if (!(waiting >> child & 1)) continue;\n",
+    "            const float3 offset = offsets[child];\n",
+    "            TBVHI_EACH_CHILD(corner) {\n",
+    "                const float gain = (corner & 1 ? offset.x : -offset.x) + (corner & 2 ? offset.y : -offset.y) +\n",
+    "                                   (corner & 4 ? offset.z : -offset.z);\n",
+    "                const bool is_best = (free_corners >> corner & 1) && gain > best_gain;\n",
+    "                best_child = is_best ? child : best_child;\n",
+    "                best_corner = is_best ? corner : best_corner;\n",
+    "                best_gain = is_best ? gain : best_gain;\n",
+    "            }\n",
+    "        }\n",
+    "        TBVHI_EACH_CHILD(corner) if (corner == best_corner) children[corner] = given[best_child];\n",
+    "        waiting &= ~(1u << best_child);\n",
+    "        free_corners &= ~(1u << best_corner);\n",
+    "    }\n",
+    "}\n",
+    "\n",
+    "#else\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_arrange(const tbvhi_task *task, uint parent, tbvhi_branch *children) {\n",
+    "    (void)task, (void)parent, (void)children;\n",
+    "}\n",
+    "\n",
+    "#endif\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_nth_prim(const tbvhi_task *task, uint subtree, uint n) {\n",
+    "    __global const tbvhi_binary_node *tree = tbvhi_binary_tree(task);\n",
+    "    while (!tbvhi_is_leaf(subtree)) {\n",
+    "        const tbvhi_branch left = tbvhi_branch_of(tree, tree[subtree].left);\n",
+    "        subtree = n < left.prims ? left.subtree : tree[subtree].right;\n",
+    "        n -= n < left.prims ? 0 : left.prims;\n",
+    "    }\n",
+    "    return tbvhi_sorted_prim(task, subtree);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_link_node(const tbvhi_task *task, uint index, tbvhi_branch parent,\n",
+    "                                  const tbvhi_branch *children) {\n",
+    "    __global uint *order = TBVHI_SCRATCH(task, uint, TBVHI_SCRATCH_ORDER, 0);\n",
+    "    uint links[TBVHI_WIDTH], node = parent.next_node, slot = parent.next_slot;\n",
+    "    TBVHI_EACH_CHILD(child) {\n",
+    "        const tbvhi_branch branch = children[child];\n",
+    "        links[child] = branch.nodes ? node++ : branch.prims ? tbvhi_leaf_link(slot, branch.prims) : TBVHI_NO_CHILD;\n",
+    "        for (uint i = 0; i < branch.prims && !branch.nodes; i++)\n",
+    "            order[slot++ - 1] = tbvhi_nth_prim(task, branch.subtree, i);\n",
+    "    }\n",
+    "    tbvhi_write_links(task->block + (TBVHI_HEADER_QUADS + index * TBVHI_NODE_QUADS), links);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_align_section(uint quads) {\n",
+    "    return (quads + TBVHI_SECTION_QUADS - 1) & ~(TBVHI_SECTION_QUADS - 1);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_zero_quads(__global uint4 *block, uint start, uint end) {\n",
+    "    for (uint quad = start; quad < end; quad++) block[quad] = 0;\n",
+    "}\n",
+    "\n",
+    "/* Writes slot 0, the gaps, and all of the header that a refit does not. */\n",
+    "TBVHI_INLINE void tbvhi_start_block(const tbvhi_task *task, uint node_count) {\n",
+    "    __global const tbvhi_job *job = task->job;\n",
+    "    const uint nodes_end = TBVHI_HEADER_QUADS + node_count * TBVHI_NODE_QUADS, slots = tbvhi_align_section(nodes_end);\n",
+    "    const uint slot_quads = TBVHI_SLOT_QUADS(job->kind), slots_end = slots + (job->prims + 1) * slot_quads;\n",
+    "    tbvhi_zero_quads(task->block, 0, TBVHI_HEADER_QUADS);\n",
+    "    tbvhi_zero_quads(task->block, nodes_end, slots + slot_quads);\n",
+    "    tbvhi_zero_quads(task->block, slots_end, tbvhi_align_section(slots_end + TBVHI_TAIL_QUADS));\n",
+    "    __global tbvhi_block_header *header = tbvhi_header_of(task);\n",
+    "    header->layout = TBVH_LAYOUT;\n",
+    "    header->kind = job->kind;\n",
+    "    header->slot_offset = slots;\n",
+    "    header->node_count = node_count;\n",
+    "    header->slot_count = job->prims + 1;\n",
+    "    header->prim_count = job->prims;\n",
+    "    header->quality = TBVHI_DEVICE_QUALITY;\n",
+    "}\n",
+    "\n",
+    "TBVHI_BUILD_KERNEL(tbvhi_link) {\n",
+    "    TBVHI_FIND_TASK();\n",
+    "    __global const tbvhi_binary_node *tree = tbvhi_binary_tree(&task);\n",
+    "    tbvhi_branch parent = tbvhi_branch_of(tree, tree->left), children[TBVHI_WIDTH];\n",
+    "    const uint target = tbvhi_item(&task), node_count = max(parent.nodes, 1u);\n",
+    "    if (target >= node_count) return;\n",
+    "    if (target == 0) tbvhi_start_block(&task, node_count);\n",
+    "    parent.next_node = parent.next_slot = 1;\n",
+    "    for (bool arrived = target == 0;;) {\n",
+    "        /* The children's order matters only in the target and in its parent. */\n",
+    "        if (target < tbvhi_list_children(tree, parent, children)) tbvhi_arrange(&task, parent.subtree, children);\n",
+    "        if (arrived) break;\n",
+    "        uint node = parent.next_node;\n",
+    "        TBVHI_EACH_CHILD(child) {\n",
+    "            const tbvhi_branch branch = children[child];\n",
+    "            if (branch.nodes == 0) continue;\n",
+    "            if (node == target || target - branch.next_node < branch.nodes - 1) parent = branch;\n",
+    "            arrived |= node++ == target;\n",
+    "        }\n",
+    "    }\n",
+    "    tbvhi_link_node(&task, target, parent, children);\n",
+    "}\n",
+    "\n",
+    "/* ---- What a subtree adds up to: its box and its statistics ---- */\n",
+    "\n",
+    "typedef struct tbvhi_sum {\n",
+    "    tbvhi_stored_bounds box; /* with the numbers of primitives that are left out, and that have no area */\n",
+    "    float sah_cost;          /* of a line through its own box */\n",
+    "    float local_cost;        /* times the slots; src/bvh/scene/slowdown.h explains it */\n",
+    "    uint slots, depth;       /* The depth is 0 for a leaf, and for a node that is not fitted yet. */\n",
+    "} tbvhi_sum;\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_sum tbvhi_no_sum(void) {\n",
+    "    const tbvhi_sum sum = {tbvhi_store_bounds(tbvhi_no_bounds(), 0, 0), 0.0f, 0.0f, 0, 0};\n",
+    "    return sum;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_stored_bounds tbvhi_add_boxes(tbvhi_stored_bounds a, tbvhi_stored_bounds b) {\n",
+    "    return tbvhi_store_bounds(tbvhi_union(tbvhi_bounds_of(a), tbvhi_bounds_of(b)), a.lo.w + b.lo.w, a.hi.w + b.hi.w);\n",
+    "}\n",
+    "\n",
+    "/* `boxes` starts with that of slot 1. */\n",
+    "TBVHI_INLINE tbvhi_sum tbvhi_sum_leaf(__global const tbvhi_stored_bounds *boxes, uint link) {\n",
+    "    tbvhi_sum sum = tbvhi_no_sum();\n",
+    "    sum.slots = tbvhi_leaf_count(link);\n",
+    "    sum.sah_cost = (float)sum.slots;\n",
+    "#pragma unroll 1\n",
+    "    for (uint i = 0; i < sum.slots; i++) sum.box = tbvhi_add_boxes(sum.box, boxes[tbvhi_leaf_first(link) - 1 + i]);\n",
+    "    return sum;\n",
+    "}\n",
+    "\n",
+    "/* A node's children, which may come in any order. Only integers are added up as they come, so that the order changes\n",
+    " * no result. */\n",
+    "typedef struct tbvhi_parts {\n",
+    "    tbvhi_bounds boxes[TBVHI_WIDTH];\n",
+    "    float sah_costs[TBVHI_WIDTH], local_costs[TBVHI_WIDTH];\n",
+    "    uint left_out, without_area, slots, depth;\n",
+    "} tbvhi_parts;\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_parts tbvhi_no_parts(void) {\n",
+    "    tbvhi_parts parts;\n",
+    "    parts.left_out = parts.without_area = parts.slots = parts.depth = 0;\n",
+    "    return parts;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_add_part(tbvhi_parts *parts, const uint child, tbvhi_sum sum) {\n",
+    "    parts->boxes[child] = tbvhi_bounds_of(sum.box);\n",
+    "    parts->sah_costs[child] = sum.sah_cost;\n",
+    "    parts->local_costs[child] = sum.local_cost;\n",
+    "    parts->left_out += sum.box.lo.w;\n",
+    "    parts->without_area += sum.box.hi.w;\n",
+    "    parts->slots += sum.slots;\n",
+    "    parts->depth = max(parts->depth, sum.depth);\n",
+    "}\n",
+    "\n",
+    "/* Areas are measured at the scale of the node's own box, where they cannot leave the range of a float. */\n",
+    "TBVHI_INLINE tbvhi_sum tbvhi_sum_node(const tbvhi_parts *parts) {\n",
+    "    tbvhi_bounds box = parts->boxes[0];\n",
+    "    TBVHI_EACH_CHILD(child) box = tbvhi_union(box, parts->boxes[child]);\n",
+    "    const float scale = tbvhi_normalizer(tbvhi_largest(tbvhi_half_size(box)));\n",
+    "    const float area = tbvhi_area_of_size(tbvhi_half_size(box) * scale);\n",
+    "    float cost = 0.0f, local_cost = 0.0f;\n",
+    "    TBVHI_EACH_CHILD(child) {\n",
+    "        cost += tbvhi_area_of_size(tbvhi_half_size(parts->boxes[child]) * scale) * parts->sah_costs[child];\n",
+    "        local_cost += parts->local_costs[child];\n",
+    "    }\n",
+    "    const float sah_cost = area > 0.0f ? 1.0f + cost / area : 1.0f;\n",
+    "    const tbvhi_sum sum = {tbvhi_store_bounds(box, parts->left_out, parts->without_area), sah_cost,\n",
+    "                           fmax(sah_cost * (float)parts->slots, local_cost), parts->slots, parts->depth + 1};\n",
+    "    return sum;\n",
+    "}\n",
+    "\n",
+    "/* Completes the header from the root's sum. A new block has no costs yet, and one from the CPU may lack a local cost.\n",
+    " * Its SAH cost then tells how far its boxes are from those of its build. */\n",
+    "TBVHI_INLINE void tbvhi_write_totals(const tbvhi_task *task, tbvhi_sum root) {\n",
+    "    __global tbvhi_block_header *header = tbvhi_header_of(task);\n",
+    "    const tbvhi_bounds box = tbvhi_bounds_of(root.box);\n",
+    "    vstore3(box.lo, 0, header->lo);\n",
+    "    vstore3(box.hi, 0, header->hi);\n",
+    "    header->magnitude = tbvhi_is_empty(box) ? 0.0f : tbvhi_largest(tbvhi_reach(box));\n",
+    "    header->tag = task->job->tag;\n",
+    "    header->left_out = root.box.lo.w;\n",
+    "    header->without_area = root.box.hi.w;\n",
+    "    header->depth = root.depth;\n",
+    "    header->sah_cost = root.sah_cost;\n",
+    "    header->local_cost = root.slots ? root.local_cost / (float)root.slots : 0.0f;\n",
+    "    if (header->built_sah_cost == 0.0f) {\n",
+    "        header->built_sah_cost = header->sah_cost;\n",
+    "        header->built_local_cost = header->local_cost;\n",
+    "    } else if (header->built_local_cost == 0.0f) {\n",
+    "        header->built_local_cost = header->local_cost * (header->built_sah_cost / header->sah_cost);\n",
+    "    }\n",
+    "}\n",
+    "\n",
+    "/* ---- Fitting the nodes' boxes around the slots, from the leaves up ----\n",
+    " *\n",
+    " * A group takes a span of nodes, and fits those whose subtrees lie inside it. In depth-first order that is nearly all.\n",
+    " * It lists the rest for the next pass, whose spans are TBVHI_REFIT_FAN_IN times as long, until one is the whole tree.\n",
+    " * Children come after their parents, so a group that goes from the end of its span to the start misses none, whatever\n",
+    " * the order. */\n",
+    "\n",
+    "/* The nodes that a group works on at once, one for each work-item, from the highest index down. */\n",
+    "typedef struct tbvhi_batch {\n",
+    "    tbvhi_sum sums[TBVH_GROUP_SIZE];\n",
+    "    uint nodes[TBVH_GROUP_SIZE], states[TBVH_GROUP_SIZE];\n",
+    "    uint unfitted[TBVHI_SET_WORDS(TBVH_GROUP_SIZE)];\n",
+    "    uint last_busy_step;\n",
+    "} tbvhi_batch;\n",
+    "\n",
+    "/* A node's state. It is taken once its parent has been fitted in the same batch. */\n",
+    "#define TBVHI_UNFITTED 0u\n",
+    "#define TBVHI_FITTED 1u\n",
+    "#define TBVHI_TAKEN 2u\n",
+    "\n",
+    "/* The place of a node that comes after the work-item's own, or TBVHI_NONE if it is not in the batch. */\n",
+    "TBVHI_INLINE uint tbvhi_find_in_batch(__local const tbvhi_batch *batch, uint node) {\n",
+    "    uint place = 0;\n",
+    "    for (uint count = tbvhi_lane() + 1; count > 1; count -= count / 2)\n",
+    "        if (batch->nodes[place + count / 2] >= node) place += count / 2;\n",
+    "    return batch->nodes[place] == node ? place : TBVHI_NONE;\n",
+    "}\n",
+    "\n",
+    "/* The whole group calls this. It fits the nodes that it can, and leaves in global memory the sum of each node whose\n",
+    " * parent may need it later. `index` is TBVHI_NONE for an idle work-item. Returns whether the node is still unfitted. */\n",
+    "TBVHI_INLINE bool tbvhi_fit_batch(const tbvhi_task *task, __local tbvhi_batch *batch, uint index, uint span_end) {\n",
+    "    __global tbvhi_sum *stored = TBVHI_SCRATCH(task, tbvhi_sum, TBVHI_SCRATCH_FITS, 0);\n",
+    "    const uint lane = tbvhi_lane();\n",
+    "    batch->nodes[lane] = index;\n",
+    "    batch->states[lane] = TBVHI_UNFITTED;\n",
+    "    tbvhi_clear_set(batch->unfitted, TBVH_GROUP_SIZE);\n",
+    "    if (lane == 0) batch->last_busy_step = 0;\n",
+    "    barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "\n",
+    "    __global uint4 *node = task->block + (TBVHI_HEADER_QUADS + (index == TBVHI_NONE ? 0 : index) * TBVHI_NODE_QUADS);\n",
+    "    uint links[TBVHI_WIDTH], places[TBVHI_WIDTH];\n",
+    "    tbvhi_parts parts = tbvhi_no_parts();\n",
+    "    bool can_fit = index != TBVHI_NONE, fitted = false;\n",
+    "    TBVHI_EACH_CHILD(child) links[child] = can_fit ? tbvhi_read_link(node, child) : TBVHI_NO_CHILD;\n",
+    "    TBVHI_EACH_CHILD(child) {\n",
+    "        const uint link = links[child];\n",
+    "        places[child] = tbvhi_is_leaf(link) ? TBVHI_NONE : tbvhi_find_in_batch(batch, link);\n",
+    "        if (tbvhi_is_leaf(link)) {\n",
+    "            tbvhi_add_part(&parts, child, tbvhi_sum_leaf(tbvhi_boxes(task), link));\n",
+    "        } else if (places[child] == TBVHI_NONE) {\n",
+    "            const tbvhi_sum sum = link < span_end ? stored[link] : tbvhi_no_sum();\n",
+    "            tbvhi_add_part(&parts, child, sum);\n",
+    "            can_fit &= sum.depth > 0;\n",
+    "        }\n",
+    "    }\n",
+    "\n",
+    "    bool busy = true;\n",
+    "    for (uint step = 1; busy; step++) {\n",
+    "        bool ready = can_fit && !fitted;\n",
+    "        TBVHI_EACH_CHILD(child)\n",
+    "        ready = ready && (places[child] == TBVHI_NONE || batch->states[places[child]] == TBVHI_FITTED);\n",
+    "        barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "        if (ready) {\n",
+    "            TBVHI_EACH_CHILD(child) {\n",
+    "                if (places[child] == TBVHI_NONE) continue;\n",
+    "                tbvhi_add_part(&parts, child, batch->sums[places[child]]);\n",
+    "                batch->states[places[child]] = TBVHI_TAKEN;\n",
+    "            }\n",
+    "            batch->sums[lane] = tbvhi_sum_node(&parts);\n",
+    "            batch->states[lane] = TBVHI_FITTED;\n",
+    "            atomic_max(&batch->last_busy_step, step);\n",
+    "            fitted = true;\n",
+    "        }\n",
+    "        barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "        busy = batch->last_busy_step == step;\n",
+    "    }\n",
+    "\n",
+    "    if (fitted) tbvhi_write_boxes(node, links, parts.boxes);\n",
+    "    if (fitted && index == 0) tbvhi_write_totals(task, batch->sums[lane]);\n",
+    "    if (index != TBVHI_NONE && batch->states[lane] != TBVHI_TAKEN)\n",
+    "        stored[index] = fitted ? batch->sums[lane] : tbvhi_no_sum();\n",
+    "    return index != TBVHI_NONE && !fitted;\n",
+    "}\n",
+    "\n",
+    "/* A span's list of unfitted nodes starts at the index of its first node, and so does the length of that list. */\n",
+    "TBVHI_BUILD_KERNEL(tbvhi_fit) {\n",
+    "    __local tbvhi_batch batch;\n",
+    "    __local uint list_lengths[TBVHI_REFIT_FAN_IN];\n",
+    "    TBVHI_FIND_TASK();\n",
+    "    const uint node_count = tbvhi_header_of(&task)->node_count, lane = tbvhi_lane();\n",
+    "    if (pass > tbvhi_passes(tbvhi_pieces(node_count, TBVH_GROUP_SIZE), TBVHI_REFIT_FAN_IN)) return;\n",
+    "    uint span = TBVH_GROUP_SIZE, earlier_span = 0;\n",
+    "    for (uint i = 0; i < pass; i++) {\n",
+    "        earlier_span = span;\n",
+    "        span = min(span, tbvhi_pieces(node_count, TBVHI_REFIT_FAN_IN)) * TBVHI_REFIT_FAN_IN;\n",
+    "    }\n",
+    "    if (task.group >= tbvhi_pieces(node_count, span)) return;\n",
+    "    const uint start = task.group * span, end = min(start + span, node_count);\n",
+    "    __global uint *lengths = TBVHI_SCRATCH(&task, uint, TBVHI_SCRATCH_LENGTHS, 0);\n",
+    "    __global const uint *earlier_lists = TBVHI_SCRATCH(&task, uint, TBVHI_SCRATCH_WAITING, pass + 1);\n",
+    "    __global uint *own_list = TBVHI_SCRATCH(&task, uint, TBVHI_SCRATCH_WAITING, pass) + start;\n",
+    "\n",
+    "    const uint lists = pass == 0 ? 0 : tbvhi_pieces(end - start, earlier_span);\n",
+    "    for (uint list = lane; list < lists; list += TBVH_GROUP_SIZE)\n",
+    "        list_lengths[list] = lengths[start + list * earlier_span];\n",
+    "    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);\n",
+    "    uint count = pass == 0 ? end - start : 0, own_length = 0;\n",
+    "    for (uint list = 0; list < lists; list++) count += list_lengths[list];\n",
+    "\n",
+    "    for (uint first = 0; first < count; first += TBVH_GROUP_SIZE) {\n",
+    "        uint index = TBVHI_NONE, place = first + lane;\n",
+    "        if (place < count && pass == 0) index = end - 1 - place;\n",
+    "        if (place < count && pass > 0) {\n",
+    "            uint list = lists - 1;\n",
+    "            for (; place >= list_lengths[list]; list--) place -= list_lengths[list];\n",
+    "            index = earlier_lists[start + list * earlier_span + place];\n",
+    "        }\n",
+    "        const bool unfitted = tbvhi_fit_batch(&task, &batch, index, end);\n",
+    "        if (unfitted) tbvhi_add_member(batch.unfitted, lane);\n",
+    "        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);\n",
+    "        if (unfitted) own_list[own_length + tbvhi_members_below(batch.unfitted, lane)] = index;\n",
+    "        own_length += tbvhi_members_below(batch.unfitted, TBVH_GROUP_SIZE);\n",
+    "        barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "    }\n",
+    "    if (lane == 0) lengths[start] = own_length;\n",
+    "    tbvhi_end_together();\n",
+    "}\n",
+    "\n",
+    "/* The kernels that build and refit trees. tiny_ocl.h compiles them after traverse.cl, for one layout.\n",
+    " *\n",
+    " *     bound -> sort -> cluster -> link -> fill -> fit\n",
+    " *                                         `- refit -'\n",
+    " *\n",
+    " * No work-group reads what another writes in the same launch, so the kernels are right on any device, and give the same\n",
+    " * bytes each time. TBVH_GROUP_SIZE may be any power of two up to 256. */\n",
+    "\n",
+};
+
+/* In the order of tocli_step. */
+static const char *const tocli_step_names[TOCLI_STEPS] = {
+    "tbvhi_triangles",  "tbvhi_shapes",         "tbvhi_instances", "tbvhi_outline", "tbvhi_sort_tiles",
+    "tbvhi_merge_runs", "tbvhi_cluster_chunks", "tbvhi_link",      "tbvhi_fit"};
+
+#define TOCLI_BUILD_GROUP_SIZE 256u
+
+/* Compiles for one group size. The builder gets no executable if a kernel cannot run with that. */
+static tocl_status tocli_try_builder(const tocl_program *program, tbvh_layout layout, size_t group_size,
+                                     tocli_builder *builder) {
+    tocl_context *context = program->context;
+    tocli_variant variant = tocli_resolve_variant(context, layout, false, TOCL_QUERY_INTERSECT, TOCLI_WITHOUT_TUNING);
+    variant.batch_kernels = false;
+    variant.values[TOCLI_GROUP_SIZE_SETTING] = (int)group_size;
+    tocli_executable *executable = NULL;
+    TOCLI_TRY(tocli_new_executable(program, &variant, group_size, &executable));
+    tocl_status status = TOCL_OK;
+    bool fits = true;
+    for (size_t step = 0; fits && step < TOCLI_STEPS; step++) {
+        status = tocli_find_kernel(context, executable, tocli_step_names[step], &builder->kernels[step]);
+        fits = status == TOCL_OK && group_size <= builder->kernels[step]->max_group;
+    }
+    if (fits)
+        builder->executable = executable;
+    else
+        tocli_free_executables(&context->allocator, executable);
+    return status;
+}
+
+static tocl_status tocli_find_builder(tocl_context *context, tbvh_layout layout, const tocli_builder **out) {
+    tocli_builder *builder = &context->builders[layout];
+    *out = builder;
+    if (builder->executable) return TOCL_OK;
+    tocl_program program = context->plain;
+    program.has_layout = true;
+    program.text = program.name = tocli_new_text(&context->allocator);
+    for (size_t i = 0; i < TOCLI_COUNT(tocli_build_lines); i++) tocli_append(&program.text, tocli_build_lines[i]);
+    tocli_append(&program.name, "build.cl");
+    tocl_status status = program.text.failed || program.name.failed ? TOCLI_OUT_OF_MEMORY(context) : TOCL_OK;
+    for (size_t size = TOCLI_BUILD_GROUP_SIZE; status == TOCL_OK && !builder->executable && size > 0; size /= 2)
+        if (size <= context->info.device.max_group_size) status = tocli_try_builder(&program, layout, size, builder);
+    tocli_clear(&program.text);
+    tocli_clear(&program.name);
+    if (status != TOCL_OK || builder->executable) return status;
+    return TOCLI_FAIL(context, TOCL_ERROR_BUILD, "the build kernels need more local memory than the device has");
+}
+
+/* ---- Launching the steps of a build or a refit, each for all the jobs of a call ---- */
+
+/* The buffers of a job's arrays. */
+typedef struct tocli_inputs {
+    cl_mem buffers[TBVHI_JOB_ARRAYS];
+} tocli_inputs;
+
+typedef struct tocli_call {
+    tocl_scene *scene;
+    const tocli_builder *builder;
+    tbvhi_job *jobs;
+    size_t job_count;
+    const tocl_geometry *geometries; /* one for each job, or NULL for a top level */
+    const tocl_instances *instances;
+    size_t first_job; /* where the device has the table */
+    unsigned group_size, entries, most_references;
+    size_t launches; /* so far */
+} tocli_call;
+
+static tocli_inputs tocli_inputs_of(const tocli_call *call, size_t job) {
+    tocli_inputs inputs = {{NULL, NULL, NULL}};
+    if (call->instances) {
+        inputs.buffers[TBVHI_TRANSFORMS] = call->instances->transforms.buffer;
+        inputs.buffers[TBVHI_TREES] = call->instances->trees.buffer;
+        inputs.buffers[TBVHI_MASKS] = call->instances->masks.buffer;
+    } else if (call->jobs[job].kind == TBVH_KIND_SHAPES) {
+        inputs.buffers[TBVHI_BOXES] = call->geometries[job].boxes.buffer;
+    } else {
+        inputs.buffers[TBVHI_VERTICES] = call->geometries[job].vertices.buffer;
+        inputs.buffers[TBVHI_INDICES] = call->geometries[job].indices.buffer;
+    }
+    return inputs;
+}
+
+/* A job has an entry in the scratch arrays for each of its slots. */
+static uint64_t tocli_entries_for(uint64_t references) {
+    return (references / TBVHI_ENTRY_ALIGNMENT + 1) * TBVHI_ENTRY_ALIGNMENT;
+}
+
+/* A kernel's 32-bit numbers count the work-items and entries of a whole call. */
+#define TOCLI_MAX_CALL_ITEMS ((uint64_t)1 << 31)
+
+/* Gives the drafted jobs their groups and their scratch entries, and gets all that the steps need onto the device. The
+ * table is as long as `table_length` jobs, and the scratch buffer has `extra_bytes` after its arrays. */
+static tocl_status tocli_start_call(tocli_call *call, size_t table_length, unsigned bytes_per_entry,
+                                    uint64_t extra_bytes, const tocl_events *events) {
+    tocl_context *context = call->scene->context;
+    TOCLI_TRY(tocli_find_builder(context, call->scene->layout, &call->builder));
+    call->group_size = (unsigned)call->builder->executable->group_size;
+    uint64_t groups = 0, entries = 0;
+    for (tbvhi_job *job = call->jobs; job < call->jobs + call->job_count; job++) {
+        job->first_group = (unsigned)groups;
+        job->first_entry = (unsigned)entries;
+        groups += job->references / call->group_size + 1;
+        entries += tocli_entries_for(job->references);
+        if (job->references > call->most_references) call->most_references = job->references;
+    }
+    if (groups * call->group_size > TOCLI_MAX_CALL_ITEMS || entries > TOCLI_MAX_CALL_ITEMS)
+        return TOCLI_REFUSE(context, "these trees are too many or too large for one call: divide them among several");
+    call->entries = (unsigned)entries;
+    const uint64_t scratch_size = entries * bytes_per_entry + extra_bytes;
+    TOCLI_TRY(tocli_check_allocation(context, scratch_size));
+    TOCLI_TRY(tocli_reserve_buffer(context, &context->scratch, (size_t)scratch_size, CL_MEM_READ_WRITE));
+    TOCLI_TRY(tocli_send_table(context, table_length, &call->first_job));
+    return tocli_begin_commands(context, events);
+}
+
+/* Launches a kernel for the jobs from `first` to `last`. Most steps use only the first of a job's groups, and the rest
+ * return at once. So the last job gets only `last_groups`, and a single job no group too many. */
+static tocl_status tocli_launch_jobs(tocli_call *call, tocli_step step, unsigned pass, size_t first, size_t last,
+                                     unsigned last_groups) {
+    tocl_context *context = call->scene->context;
+    const tocli_inputs inputs = tocli_inputs_of(call, first);
+    const cl_uint first_job = (cl_uint)(call->first_job + first), job_count = (cl_uint)(last - first + 1);
+    const tocl_arg args[] = {TOCL_ARG(context->tables.buffer.handle),
+                             TOCL_ARG(first_job),
+                             TOCL_ARG(job_count),
+                             TOCL_ARG(pass),
+                             TOCL_ARG(context->scratch.handle),
+                             TOCL_ARG(call->entries),
+                             TOCL_ARG(call->scene->buffer.handle),
+                             TOCL_ARG(inputs.buffers[0]),
+                             TOCL_ARG(inputs.buffers[1]),
+                             TOCL_ARG(inputs.buffers[2])};
+    const tocli_kernel *kernel = call->builder->kernels[step];
+    const size_t groups = call->jobs[last].first_group - call->jobs[first].first_group + tocli_max(last_groups, 1);
+    TOCLI_TRY(tocli_set_args(context, kernel, args, TOCLI_COUNT(args)));
+    TOCLI_TRY(tocli_order_queue(context));
+    TOCLI_TRY(
+        tocli_enqueue_kernel(context, context->info.queue, kernel, groups * call->group_size, call->group_size, NULL));
+    call->launches++;
+    return TOCL_OK;
+}
+
+static tocl_status tocli_launch_step(tocli_call *call, tocli_step step, unsigned pass, unsigned last_groups) {
+    return tocli_launch_jobs(call, step, pass, 0, call->job_count - 1, last_groups);
+}
+
+static unsigned tocli_last_references(const tocli_call *call) { return call->jobs[call->job_count - 1].references; }
+
+static bool tocli_share_inputs(const tocli_call *call, size_t a, size_t b) {
+    const tocli_inputs first = tocli_inputs_of(call, a), second = tocli_inputs_of(call, b);
+    return call->jobs[a].kind == call->jobs[b].kind && memcmp(first.buffers, second.buffers, sizeof first.buffers) == 0;
+}
+
+/* The kinds' kernels read the caller's buffers, so each run of jobs that share those has its own launch. */
+static tocl_status tocli_launch_prims(tocli_call *call, unsigned pass) {
+    for (size_t first = 0, last = 0; last < call->job_count; first = ++last) {
+        while (last + 1 < call->job_count && tocli_share_inputs(call, first, last + 1)) last++;
+        TOCLI_TRY(tocli_launch_jobs(call, (tocli_step)call->jobs[first].kind, pass, first, last,
+                                    tbvhi_pieces(call->jobs[last].references, call->group_size)));
+    }
+    return TOCL_OK;
+}
+
+/* These steps write nothing but scratch memory. */
+static tocl_status tocli_build_binary_trees(tocli_call *call) {
+    const unsigned tile_size = TBVHI_KEYS_PER_ITEM * call->group_size, prims = tocli_last_references(call);
+    const unsigned merges = tbvhi_passes(tbvhi_pieces(call->most_references, tile_size), 2);
+    TOCLI_TRY(tocli_launch_prims(call, TBVHI_PASS_BOUND));
+    TOCLI_TRY(tocli_launch_step(call, TOCLI_STEP_SORT_TILES, 0, tbvhi_pieces(prims, tile_size)));
+    for (unsigned pass = 0; pass < merges; pass++)
+        TOCLI_TRY(tocli_launch_step(call, TOCLI_STEP_MERGE_RUNS, pass, tbvhi_pieces(prims, tile_size)));
+    for (unsigned round = 0; round <= tbvhi_last_round(call->most_references); round++)
+        TOCLI_TRY(
+            tocli_launch_step(call, TOCLI_STEP_CLUSTER, round, tbvhi_chunks_of(tbvhi_clusters_in_round(prims, round))));
+    return TOCL_OK;
+}
+
+static tocl_status tocli_link_trees(tocli_call *call) {
+    return tocli_launch_step(call, TOCLI_STEP_LINK, 0, tbvhi_pieces(tocli_last_references(call), call->group_size));
+}
+
+/* Gives the slots their boxes in one of the kinds' passes, and fits the nodes around those. A tree has no more nodes
+ * than slots. */
+static tocl_status tocli_fit_trees(tocli_call *call, unsigned prims_pass) {
+    const unsigned last_pass =
+        tbvhi_passes(tbvhi_pieces(call->most_references + 1, call->group_size), TBVHI_REFIT_FAN_IN);
+    unsigned spans = tbvhi_pieces(tocli_last_references(call) + 1, call->group_size);
+    TOCLI_TRY(tocli_launch_prims(call, prims_pass));
+    for (unsigned pass = 0; pass <= last_pass; pass++, spans = tbvhi_pieces(spans, TBVHI_REFIT_FAN_IN))
+        TOCLI_TRY(tocli_launch_step(call, TOCLI_STEP_FIT, pass, spans));
+    return TOCL_OK;
+}
+
+/* A driver may allocate only at a buffer's first use. If it had no room, a later and smaller call must not find that
+ * buffer again. */
+static tocl_status tocli_end_call(tocl_scene *scene, tocl_status status, const tocl_events *events) {
+    if (status == TOCL_ERROR_DEVICE_MEMORY) tocli_free_scratch(scene->context);
+    return tocli_end_edit(scene, status, events);
+}
+
+TOCL_API tocl_memory tocl_memory_needed(tbvh_layout layout, tbvh_kind kind, size_t count) {
+    tocl_memory needed = {0, 0};
+    if (!tocli_is_device_layout(layout) || (unsigned)kind > TBVH_KIND_INSTANCES || count > TBVH_MAX_PRIMS)
+        return needed;
+    needed.scene = tocli_largest_block(layout, kind, count);
+    needed.scratch = tocli_entries_for(count) * TBVHI_SCRATCH_BUILD_END(layout);
+    return needed;
+}
+
+TOCL_API tocl_memory tocl_memory_held(const tocl_scene *scene) {
+    const tocl_memory held = {scene ? scene->buffer.size : 0, scene ? scene->context->scratch.size : 0};
+    return held;
+}
+
+/* ---- Checking the caller's arrays, because a kernel that runs past the end of one can crash the driver ---- */
+
+/* Many meshes tend to share a buffer, so the driver is asked for its size only when it changes. */
+typedef struct tocli_array_checker {
+    tocl_context *context;
+    size_t index; /* of the geometry, for the messages, or SIZE_MAX */
+    cl_mem buffers[TBVHI_JOB_ARRAYS];
+    size_t sizes[TBVHI_JOB_ARRAYS];
+} tocli_array_checker;
+
+static tocli_array_checker tocli_new_checker(tocl_context *context) {
+    const tocli_array_checker checker = {context, SIZE_MAX, {NULL}, {0}};
+    return checker;
+}
+
+static tocl_status tocli_refuse_array(const tocli_array_checker *checker, const char *role, const char *fault) {
+    if (checker->index == SIZE_MAX) return TOCLI_REFUSE(checker->context, "the %s %s", role, fault);
+    return TOCLI_REFUSE(checker->context, "geometry %.0f: the %s %s", (double)checker->index, role, fault);
+}
+
+/* Makes `given` array number `array` of a job. An element is `numbers` floats or integers of `number_size` bytes. */
+static tocl_status tocli_take_array(tocli_array_checker *checker, const char *role, const tocl_array *given,
+                                    size_t count, size_t numbers, size_t number_size, tbvhi_job *job, unsigned array) {
+    const size_t element_size = numbers * number_size, stride = given->stride ? given->stride : element_size;
+    if (given->offset % number_size != 0 || stride % number_size != 0)
+        return tocli_refuse_array(checker, role, "have an offset or a stride that is not aligned");
+    if (stride < element_size || stride != (unsigned)stride)
+        return tocli_refuse_array(checker, role, "have a stride below the size of an element, or of 4 GiB or more");
+    job->arrays[array].offset_low = (unsigned)given->offset;
+    job->arrays[array].offset_high = (unsigned)((uint64_t)given->offset >> 32);
+    job->arrays[array].stride = (unsigned)stride;
+    if (count == 0) return TOCL_OK;
+    if (!given->buffer) return tocli_refuse_array(checker, role, "have a buffer that is NULL");
+    if (given->buffer != checker->buffers[array])
+        TOCLI_TRY(TOCLI_CALL(checker->context, clGetMemObjectInfo, given->buffer, CL_MEM_SIZE, sizeof(size_t),
+                             &checker->sizes[array], NULL));
+    checker->buffers[array] = given->buffer;
+    const size_t size = checker->sizes[array], room = size - tocli_min(given->offset, size);
+    if (room >= element_size && count - 1 <= (room - element_size) / stride) return TOCL_OK;
+    return tocli_refuse_array(checker, role, "run past the end of their buffer");
+}
+
+/* ---- Building and refitting trees of triangles and of shapes ---- */
+
+static tocl_status tocli_describe_geometry(tocli_array_checker *checker, const tocl_geometry *geometry,
+                                           tbvhi_job *job) {
+    if (geometry->count > TBVH_MAX_PRIMS)
+        return tocli_refuse_array(checker, "primitives", "are more than TBVH_MAX_PRIMS");
+    job->prims = job->references = (unsigned)geometry->count;
+    job->kind = geometry->boxes.buffer ? TBVH_KIND_SHAPES : TBVH_KIND_TRIANGLES;
+    if (geometry->boxes.buffer) {
+        job->tag = geometry->tag;
+        return tocli_take_array(checker, "boxes", &geometry->boxes, geometry->count, 6, sizeof(float), job,
+                                TBVHI_BOXES);
+    }
+    const size_t index_size = geometry->index_size ? geometry->index_size : sizeof(uint32_t);
+    if (index_size != sizeof(uint16_t) && index_size != sizeof(uint32_t))
+        return tocli_refuse_array(checker, "indices", "have a size other than 2 or 4");
+    if (geometry->count > 0 && geometry->vertex_count == 0)
+        return tocli_refuse_array(checker, "vertices", "have a vertex_count of 0");
+    job->index_size = (unsigned)index_size;
+    job->limit = (unsigned)tocli_min(geometry->vertex_count, UINT32_MAX);
+    TOCLI_TRY(tocli_take_array(checker, "vertices", &geometry->vertices, geometry->count ? geometry->vertex_count : 0,
+                               3, sizeof(float), job, TBVHI_VERTICES));
+    if (!geometry->indices.buffer) return TOCL_OK;
+    return tocli_take_array(checker, "indices", &geometry->indices, geometry->count, 3, index_size, job, TBVHI_INDICES);
+}
+
+/* Checks the geometries, and drafts their jobs but for where their trees lie. */
+static tocl_status tocli_draft_jobs(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
+                                    tocli_call *call) {
+    tocl_context *context = scene->context;
+    memset(call, 0, sizeof *call);
+    call->scene = scene;
+    call->geometries = geometries;
+    call->job_count = count;
+    if (!geometries) return TOCLI_REFUSE(context, "the geometries are NULL");
+    if (count > TOCL_MAX_TREES) return TOCLI_REFUSE(context, "the geometries are more than TOCL_MAX_TREES");
+    TOCLI_TRY(tocli_draft_table(context, count, &call->jobs));
+    scene->calls++;
+    tocli_array_checker checker = tocli_new_checker(context);
+    for (checker.index = 0; checker.index < count; checker.index++) {
+        const tocl_geometry *geometry = &geometries[checker.index];
+        TOCLI_TRY(tocli_describe_geometry(&checker, geometry, &call->jobs[checker.index]));
+        TOCLI_TRY(tocli_admit_number(scene, geometry->tree));
+        if (scene->trees[geometry->tree].last_call == scene->calls)
+            return TOCLI_REFUSE(context, "tree %u is named twice in one call", (unsigned)geometry->tree);
+        scene->trees[geometry->tree].last_call = scene->calls;
+    }
+    return TOCL_OK;
+}
+
+static uint64_t tocli_size_for_job(const tocl_scene *scene, const tbvhi_job *job) {
+    return tocli_largest_block(scene->layout, (tbvh_kind)job->kind, job->prims);
+}
+
+/* Notes that a build has written its trees in their planned places, wholly or not. */
+static void tocli_note_build(const tocli_call *call, bool is_whole) {
+    tocl_scene *scene = call->scene;
+    tocli_copy_room(&scene->room, &scene->planned_room);
+    for (size_t i = 0; i < call->job_count; i++) {
+        const tbvhi_job *job = &call->jobs[i];
+        tocli_tree tree;
+        memset(&tree, 0, sizeof tree);
+        tree.offset = (uint64_t)job->block * TBVHI_QUAD_BYTES - scene->trees_start;
+        tree.room = tocli_room_for(&scene->trees[call->geometries[i].tree], tocli_size_for_job(scene, job));
+        tree.kind = (tbvh_kind)job->kind;
+        tree.prims = tree.references = job->prims;
+        tree.has_local_cost = tree.has_structure = is_whole;
+        tree.is_damaged = !is_whole;
+        tocli_set_tree(scene, call->geometries[i].tree, tree);
+    }
+}
+
+static tocl_status tocli_build_trees(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
+                                     const tocl_events *events) {
+    if (count == 0) return tocli_begin_commands(scene->context, events);
+    tocli_call call;
+    TOCLI_TRY(tocli_draft_jobs(scene, geometries, count, &call));
+    tocli_copy_room(&scene->planned_room, &scene->room);
+    for (size_t i = 0; i < count; i++) {
+        const uint64_t offset =
+            tocli_plan_place(scene, &scene->trees[geometries[i].tree], tocli_size_for_job(scene, &call.jobs[i]));
+        call.jobs[i].block = (unsigned)((scene->trees_start + offset) / TBVHI_QUAD_BYTES);
+    }
+    const uint64_t used = tocli_used_room(&scene->planned_room);
+    TOCLI_TRY(tocli_check_scene_size(scene, scene->trees_start + used));
+    TOCLI_TRY(tocli_start_call(&call, count, TBVHI_SCRATCH_BUILD_END(scene->layout), 0, events));
+    TOCLI_TRY(tocli_build_binary_trees(&call));
+    TOCLI_TRY(tocli_grow_scene(scene, scene->trees_start, used));
+    TOCLI_TRY(tocli_link_trees(&call));
+    const tocl_status status = tocli_fit_trees(&call, TBVHI_PASS_FILL);
+    tocli_note_build(&call, status == TOCL_OK);
+    return status;
+}
+
+/* Points a job at the tree that it refits. An empty geometry suits an empty tree of either kind. */
+static tocl_status tocli_match_tree(const tocl_scene *scene, uint32_t number, tbvhi_job *job) {
+    const tocli_tree *tree = tocli_find_tree(scene, number);
+    if (!tree) return tocli_refuse_missing_tree(scene, number);
+    if (!tree->has_structure) return tocli_check_undamaged(scene);
+    if (job->prims != tree->prims || (job->prims > 0 && job->kind != (unsigned)tree->kind))
+        return TOCLI_REFUSE(scene->context, "tree %u has %u %s, and a refit must give it as many", (unsigned)number,
+                            (unsigned)tree->prims, tree->kind == TBVH_KIND_SHAPES ? "shapes" : "triangles");
+    job->references = tree->references;
+    job->block = (unsigned)((scene->trees_start + tree->offset) / TBVHI_QUAD_BYTES);
+    return TOCL_OK;
+}
+
+static void tocli_note_refit(const tocli_call *call, bool is_whole) {
+    for (size_t i = 0; i < call->job_count; i++) {
+        tocli_tree tree = call->scene->trees[call->geometries[i].tree];
+        tree.revision = 0;
+        tree.has_local_cost |= is_whole;
+        tree.is_damaged = !is_whole;
+        tocli_set_tree(call->scene, call->geometries[i].tree, tree);
+    }
+}
+
+static tocl_status tocli_refit_trees(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
+                                     const tocl_events *events) {
+    if (count == 0) return tocli_begin_commands(scene->context, events);
+    tocli_call call;
+    TOCLI_TRY(tocli_draft_jobs(scene, geometries, count, &call));
+    bool have_local_costs = true;
+    for (size_t i = 0; i < count; i++) {
+        TOCLI_TRY(tocli_match_tree(scene, geometries[i].tree, &call.jobs[i]));
+        have_local_costs &= scene->trees[geometries[i].tree].has_local_cost;
+    }
+    TOCLI_TRY(tocli_start_call(&call, count, TBVHI_SCRATCH_REFIT_END, 0, events));
+    /* The first refit of an uploaded tree measures it as it is, for tbvh_stats.slowdown to compare with. */
+    tocl_status status = have_local_costs ? TOCL_OK : tocli_fit_trees(&call, TBVHI_PASS_MEASURE);
+    if (status == TOCL_OK) status = tocli_fit_trees(&call, TBVHI_PASS_REFILL);
+    if (call.launches > 0) tocli_note_refit(&call, status == TOCL_OK);
+    return status;
+}
+
+TOCL_API tocl_status tocl_enqueue_build(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
+                                        const tocl_events *events) {
+    tocli_clear_done(events);
+    if (!scene) return TOCL_ERROR_ARGUMENT;
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_end_call(scene, tocli_build_trees(scene, geometries, count, events), events));
+}
+
+TOCL_API tocl_status tocl_enqueue_refit(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
+                                        const tocl_events *events) {
+    tocli_clear_done(events);
+    if (!scene) return TOCL_ERROR_ARGUMENT;
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_end_call(scene, tocli_refit_trees(scene, geometries, count, events), events));
+}
+
+/* ---- Building a top level ---- */
+
+static tocl_status tocli_describe_instances(tocl_context *context, const tocl_instances *instances, tbvhi_job *job) {
+    tocli_array_checker checker = tocli_new_checker(context);
+    const size_t count = instances->count;
+    if (count > TBVH_MAX_PRIMS) return TOCLI_REFUSE(context, "the instances are more than TBVH_MAX_PRIMS");
+    job->kind = TBVH_KIND_INSTANCES;
+    job->prims = job->references = (unsigned)count;
+    TOCLI_TRY(tocli_take_array(&checker, "transforms", &instances->transforms, count, 12, sizeof(float), job,
+                               TBVHI_TRANSFORMS));
+    if (instances->trees.buffer)
+        TOCLI_TRY(tocli_take_array(&checker, "trees", &instances->trees, count, 1, sizeof(uint32_t), job, TBVHI_TREES));
+    if (instances->masks.buffer)
+        TOCLI_TRY(tocli_take_array(&checker, "masks", &instances->masks, count, 1, sizeof(uint32_t), job, TBVHI_MASKS));
+    return TOCL_OK;
+}
+
+/* Lists the trees' offsets after the job. */
+static void tocli_list_trees(const tocl_scene *scene, tbvhi_job *job) {
+    job->limit = (unsigned)scene->tree_count;
+    for (size_t i = 0; i < scene->tree_count; i++) {
+        const uint32_t offset =
+            scene->trees[i].room ? (uint32_t)(scene->trees[i].offset / TBVHI_QUAD_BYTES) : TBVH_NONE;
+        memcpy((char *)(job + 1) + i * sizeof offset, &offset, sizeof offset);
+    }
+}
+
+/* A top level that outgrows its room gets at least twice as much, since all the trees must move for it. */
+static uint64_t tocli_top_level_room(const tocl_scene *scene, size_t count) {
+    const uint64_t size = tocli_largest_block(scene->layout, TBVH_KIND_INSTANCES, count);
+    if (size <= scene->trees_start) return scene->trees_start;
+    return size > 2 * scene->trees_start ? size : 2 * scene->trees_start;
+}
+
+static tocl_status tocli_build_top_level(tocl_scene *scene, const tocl_instances *instances,
+                                         const tocl_events *events) {
+    tocl_context *context = scene->context;
+    if (!instances) return TOCLI_REFUSE(context, "the instances are NULL");
+    if (!scene->instances) return TOCLI_REFUSE(context, "the scene has no instances: see tocl_scene_options.instances");
+    TOCLI_TRY(tocli_check_undamaged(scene));
+    tocli_call call;
+    memset(&call, 0, sizeof call);
+    call.scene = scene;
+    call.instances = instances;
+    call.job_count = 1;
+    const size_t table_length = 2 + scene->tree_count * sizeof(uint32_t) / sizeof(tbvhi_job);
+    TOCLI_TRY(tocli_draft_table(context, table_length, &call.jobs));
+    TOCLI_TRY(tocli_describe_instances(context, instances, call.jobs));
+    tocli_list_trees(scene, call.jobs);
+    const uint64_t trees_start = tocli_top_level_room(scene, instances->count), used = tocli_used_room(&scene->room);
+    TOCLI_TRY(tocli_check_scene_size(scene, trees_start + used));
+    call.jobs->trees_start = (unsigned)(trees_start / TBVHI_QUAD_BYTES);
+
+    TOCLI_TRY(tocli_start_call(&call, table_length, TBVHI_SCRATCH_BUILD_END(scene->layout),
+                               (uint64_t)scene->tree_count * TBVHI_OUTLINE_BYTES, events));
+    TOCLI_TRY(tocli_launch_step(&call, TOCLI_STEP_OUTLINE, (unsigned)(scene->trees_start / TBVHI_QUAD_BYTES),
+                                tbvhi_pieces(call.jobs->limit * TBVHI_OUTLINE_SIZE, call.group_size)));
+    TOCLI_TRY(tocli_build_binary_trees(&call));
+    TOCLI_TRY(tocli_grow_scene(scene, trees_start, used));
+    TOCLI_TRY(tocli_link_trees(&call));
+    const tocl_status status = tocli_fit_trees(&call, TBVHI_PASS_FILL);
+    scene->root_is_current = status == TOCL_OK;
+    return status;
+}
+
+TOCL_API tocl_status tocl_enqueue_build_instances(tocl_scene *scene, const tocl_instances *instances,
+                                                  const tocl_events *events) {
+    tocli_clear_done(events);
+    if (!scene) return TOCL_ERROR_ARGUMENT;
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_end_call(scene, tocli_build_top_level(scene, instances, events), events));
+}
+
 /* ---- Checking a query and launching its batch kernel ---- */
 
 /* What stays the same over all the launches of one query. */
@@ -5010,12 +8124,12 @@ static tocl_status tocli_start_dispatch(tocl_scene *scene, tocl_query_kind query
     dispatch->query_kind = query_kind;
     if (query) dispatch->query = *query;
     if (!dispatch->query.program) dispatch->query.program = &context->plain;
-    if (!scene->segments) return TOCLI_REFUSE(context, "the scene's last update failed: call tocl_update again");
+    TOCLI_TRY(tocli_check_traceable(scene));
     if (!tocli_is_query_kind(query_kind) || (unsigned)dispatch->query.cull > TBVH_CULL_FRONT)
         return TOCLI_REFUSE(context, "the kind of query or its cull is unknown");
     if (dispatch->query.program->context != context)
         return TOCLI_REFUSE(context, "the program and the scene belong to different contexts");
-    if (scene->shapes && query_kind != TOCL_QUERY_CLOSEST_POINT && !dispatch->query.program->shapes)
+    if (scene->shape_trees > 0 && query_kind != TOCL_QUERY_CLOSEST_POINT && !dispatch->query.program->shapes)
         return TOCLI_REFUSE(context, "the scene has custom shapes: give the query a program that defines "
                                      "tbvh_shape_intersect, built with tocl_source.shapes");
     return TOCL_OK;
@@ -5083,7 +8197,7 @@ static tocl_status tocli_check_buffer(tocl_context *context, const char *role, c
 
 static tocl_status tocli_enqueue_query(tocl_scene *scene, tocl_query_kind query_kind, cl_mem inputs, size_t count,
                                        cl_mem results, const tocl_query *query, const tocl_events *events) {
-    if (events && events->done) *events->done = NULL;
+    tocli_clear_done(events);
     tocli_dispatch dispatch;
     TOCLI_TRY(tocli_start_dispatch(scene, query_kind, query, &dispatch));
     tocl_context *context = scene->context;
@@ -5138,8 +8252,10 @@ static tocl_status tocli_reserve_chunk(tocl_context *context, const tocli_pipeli
     room = tocli_min(room, max_count);
     TOCLI_TRY(tocli_reserve_buffer(context, &chunk->inputs, room * pipeline->input_size, CL_MEM_READ_ONLY));
     TOCLI_TRY(tocli_reserve_buffer(context, &chunk->results, room * pipeline->result_size, CL_MEM_READ_WRITE));
-    if (pipeline->stage_inputs) TOCLI_TRY(tocli_pin(context, &chunk->staged_inputs, room * pipeline->input_size));
-    if (pipeline->stage_results) TOCLI_TRY(tocli_pin(context, &chunk->staged_results, room * pipeline->result_size));
+    if (pipeline->stage_inputs)
+        TOCLI_TRY(tocli_pin(context, context->info.queue, &chunk->staged_inputs, room * pipeline->input_size));
+    if (pipeline->stage_results)
+        TOCLI_TRY(tocli_pin(context, context->info.queue, &chunk->staged_results, room * pipeline->result_size));
     return TOCL_OK;
 }
 

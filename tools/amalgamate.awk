@@ -2,7 +2,8 @@
 #   awk -f tools/amalgamate.awk src/bvh/tiny_bvh.h
 # Each file comes once, where it is first included, so the include guards are left out. An include of a file outside
 # src/, which is a generated one, stays an include. A line with "/* @embed FILE */" becomes FILE's lines as string
-# literals, each with a comma: compilers limit the length of one literal.
+# literals, each with a comma: compilers limit the length of one literal. A FILE in src/ is joined first. It is compiled
+# after traverse.cl, so what that has is left out.
 
 function fail(message) {
     print message > "/dev/stderr"
@@ -16,7 +17,8 @@ function must_read(path,    line) {
 
 # Never two blank lines in a row.
 function emit(line) {
-    if (line != "" || previous != "") print line
+    if (mode == "silent") return
+    if (line != "" || previous != "") print (mode == "quoted" ? quote(line) : line)
     previous = line
 }
 
@@ -29,16 +31,27 @@ function resolve(includer, name,    path) {
     return path
 }
 
-function embed(path,    line, text, i, c) {
-    must_read(path)
-    while ((getline line < path) > 0) {
-        text = ""
-        for (i = 1; i <= length(line); i++) {
-            c = substr(line, i, 1)
-            text = text ((c == "\\" || c == "\"") ? "\\" : "") c
-        }
-        emit("    \"" text "\\n\",")
+function quote(line,    text, i, c) {
+    for (i = 1; i <= length(line); i++) {
+        c = substr(line, i, 1)
+        text = text ((c == "\\" || c == "\"") ? "\\" : "") c
     }
+    return "    \"" text "\\n\","
+}
+
+# An embedded text has a list of included files of its own, which starts with those of traverse.cl.
+function embed(path,    line) {
+    must_read(path)
+    if (path ~ /^src\//) {
+        text_name = path
+        mode = "silent"
+        expand("src/kernels/traverse.cl")
+        mode = "quoted"
+        expand(path)
+        mode = text_name = ""
+        return
+    }
+    while ((getline line < path) > 0) emit(quote(line))
     close(path)
 }
 
@@ -47,7 +60,7 @@ function include(includer, name,    path) {
     if (path !~ /^src\//) {
         sub(/.*\//, "", path)
         emit("#include \"" path "\"")
-    } else if (!(path in included)) {
+    } else if (!((text_name, path) in included)) {
         emit("")
         expand(path)
         emit("")
@@ -58,7 +71,7 @@ function include(includer, name,    path) {
 # What stands before it, which is the file's title, is held back until the files that it includes have been written.
 # The first file keeps its guard, which is that of the result.
 function expand(path,    lines, count, i, field, title) {
-    included[path] = 1
+    included[text_name, path] = 1
     must_read(path)
     while ((getline lines[count + 1] < path) > 0) count++
     close(path)

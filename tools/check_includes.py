@@ -3,6 +3,7 @@
 
 Includes must follow tools/layers.txt and form no circle. A file in src/ must itself include the home of each name of
 the library that it uses. A name's home is the first file to mention it, in the order in which they are generated.
+In tiny_ocl.h, the public names of tiny_bvh.h are at home where that is included.
 A file may also define a name again, as each of the kernels' layouts defines the same functions.
 """
 
@@ -14,7 +15,8 @@ from pathlib import Path
 from typing import Iterator
 
 LAYERS = "tools/layers.txt"
-ROOTS = ("src/bvh/tiny_bvh.h", "src/kernels/traverse.cl", "src/ocl/tiny_ocl.h")
+ROOTS = ("src/bvh/tiny_bvh.h", "src/kernels/traverse.cl", "src/kernels/build/build.cl", "src/ocl/tiny_ocl.h")
+PUBLIC_NAMES = "src/bvh/api.h"
 INCLUDE = re.compile(r'^#include "([^"]+)"', re.MULTILINE)
 COMMENT_OR_STRING = re.compile(r'/\*.*?\*/|"(?:\\.|[^"\\\n])*"', re.DOTALL)
 LIBRARY_NAME = re.compile(r"\b(?:tbvhi?|TBVHI?|tocli?|TOCLI?)_\w+")
@@ -85,6 +87,8 @@ def missing_includes(root: str) -> Iterator[str]:
     for path in generated_order(root, set()):
         reached = {path, *includes_of(path)}
         defined = names_in(path, DEFINED_NAME)
+        if "tiny_bvh.h" in reached:
+            homes = dict.fromkeys(names_in(PUBLIC_NAMES, LIBRARY_NAME), path) | homes
         for name in sorted(names_in(path, LIBRARY_NAME)):
             home = homes.setdefault(name, path)
             if home not in reached and name not in defined:

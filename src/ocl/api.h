@@ -180,8 +180,9 @@ TOCL_API void tocl_free_scene(tocl_scene *scene);
 
 /* Zero means the default, and NULL all defaults. */
 typedef struct tocl_scene_options {
-    tbvh_layout layout; /* 0 = that of tocl_best_layout for closest hits */
-    bool instances;     /* whether the scene is a top level over many trees */
+    tbvh_layout layout;   /* 0 = that of tocl_best_layout for closest hits */
+    bool instances;       /* whether the scene is a top level over many trees */
+    size_t instance_room; /* how many fit before the top level outgrows its room, and all trees move; 0 = 1024 */
 } tocl_scene_options;
 
 /* Makes a scene with no trees, which refuses queries until its tree or its top level has been built. */
@@ -252,8 +253,8 @@ TOCL_API tocl_memory tocl_memory_needed(tbvh_layout layout, tbvh_kind kind, size
 /* The present sizes of the two buffers, which grow by more than is needed so that they seldom do. */
 TOCL_API tocl_memory tocl_memory_held(const tocl_scene *scene);
 
-/* Gives up the scratch buffer and the pinned memory of the calls above, until one needs them again. It waits for the
- * copies out of that memory. */
+/* Gives up the scratch buffer and the pinned memory of the calls above, until one needs them again. Work on the queue
+ * may still be using them. */
 TOCL_API void tocl_free_scratch(tocl_context *context);
 
 /* These two wait for the queue, and take TOCL_WHOLE_SCENE. The first reads only a tree's header, and gives

@@ -28,7 +28,7 @@
  * Names that start with tocli_ or TOCLI_ are private. Later versions may add fields to the end of a struct and values
  * to an enum, so zero a descriptor before you fill it in.
  *
- * The comments below are the reference; docs/opencl.md and docs/tuning.md are the manual. */
+ * The comments below are the reference; docs/opencl.md, docs/moving.md and docs/tuning.md are the manual. */
 #ifndef TINY_OCL_H
 #define TINY_OCL_H
 #include "api.h"
@@ -65,13 +65,20 @@
 #include "context/errors.h"
 #include "context/queues.h"
 #include "context/buffers.h"
+#include "context/staging.h"
+#include "context/scratch.h"
 #include "context/profile.h"
 #include "context/resolve.h"
 #include "context/override.h"
 #include "context/close.h"
 #include "context/open.h"
 
+#include "scene/room.h"
+#include "scene/blocks.h"
 #include "scene/scene.h"
+#include "scene/trees.h"
+#include "scene/update.h"
+#include "scene/download.h"
 
 #include "program/source.h"
 #include "program/log.h"
@@ -79,6 +86,12 @@
 #include "program/kernels.h"
 #include "program/launch.h"
 #include "program/program.h"
+
+#include "build/builder.h"
+#include "build/steps.h"
+#include "build/arrays.h"
+#include "build/geometries.h"
+#include "build/instances.h"
 
 #include "query/dispatch.h"
 #include "query/enqueue.h"

@@ -4,6 +4,7 @@
 
 #include "../api.h"
 #include "../../format.h"
+#include "../../building.h"
 #include "platform.h"
 #include "scalar.h"
 #include "simd4.h"
@@ -11,12 +12,6 @@
 typedef struct tbvhi_bounds {
     tbvhi_f4 lo, hi;
 } tbvhi_bounds;
-
-/* The relative error of four roundings: that of a float transform applied to a point. */
-#define TBVHI_TRANSFORM_ERROR (TBVHI_PAD / 4)
-
-/* Areas are capped, so that sums of them stay finite. */
-#define TBVHI_MAX_AREA 1e28f
 
 TBVHI_INLINE tbvhi_bounds tbvhi_bounds_make(tbvhi_f4 lo, tbvhi_f4 hi) {
     const tbvhi_bounds bounds = {lo, hi};
@@ -83,9 +78,6 @@ TBVHI_INLINE tbvhi_f4 tbvhi_bounds_reach(tbvhi_bounds a) {
 /* The largest of those, in the x, y and z lanes. */
 TBVHI_INLINE tbvhi_f4 tbvhi_bounds_magnitude(tbvhi_bounds a) { return tbvhi_f4_largest(tbvhi_bounds_reach(a)); }
 
-/* The padding of a box is at most this share of its longest side, however far from 0 the box lies. */
-#define TBVHI_MOST_PADDING (1.0f / 1024.0f)
-
 /* How far each plane of a primitive's box is moved outward, in the x, y and z lanes. The queries here need only a box
  * that holds its primitive. The padding is for triangle tests that round, as in shaders and earlier versions: they move
  * a triangle by a few roundings of its longest side. Far from 0, the padding is too small to change a float. What is
@@ -98,10 +90,6 @@ TBVHI_INLINE tbvhi_f4 tbvhi_bounds_padding(tbvhi_bounds a) {
     const tbvhi_f4 by_size = tbvhi_f4_scale(tbvhi_f4_largest(tbvhi_f4_sub(a.hi, a.lo)), TBVHI_MOST_PADDING);
     return tbvhi_f4_max(tbvhi_f4_min(by_place, by_size), tbvhi_f4_splat(FLT_MIN));
 }
-
-/* Those layouts widen a box on each axis by this share of its largest coordinate there. One rounding is for that loss,
- * and one for a kernel's offset, -origin / dir. */
-#define TBVHI_DEVICE_MARGIN (2.0f * TBVHI_ROUNDING)
 
 TBVHI_INLINE tbvhi_bounds tbvhi_bounds_widen(tbvhi_bounds a, tbvhi_f4 by) {
     return tbvhi_bounds_make(tbvhi_f4_max(tbvhi_f4_sub(a.lo, by), tbvhi_f4_splat(-FLT_MAX)),

@@ -18,6 +18,7 @@
 
 #include "../api.h"
 #include "../../format.h"
+#include "../../building.h"
 #include "../base/platform.h"
 #include "../base/assertions.h"
 #include "../base/scalar.h"

@@ -6,6 +6,7 @@
 #define TBVHI_BUILD_PRESETS_H
 
 #include "../api.h"
+#include "../../building.h"
 #include "../base/assertions.h"
 #include "../base/scalar.h"
 #include "../tree/layouts.h"
@@ -28,11 +29,11 @@ typedef struct tbvhi_layout_preset {
 /* The CPU tests eight triangles at once, and a device one at a time. */
 /* clang-format off */
 static const tbvhi_layout_preset tbvhi_layout_presets[] = {
-    /*          leaf_cost  prim_cost  leaf_fill         top_spatial_ratio */
-    /* CPU   */ {0.8f,     0.1f,      1.2f,             0.85f},
-    /* BVH2  */ {0.0f,     2.0f,      TBVHI_NEVER_FULL, 0.98f},
-    /* BVH4  */ {0.0f,     1.0f,      TBVHI_NEVER_FULL, 0.98f},
-    /* CWBVH */ {0.0f,     0.4f,      TBVHI_NEVER_FULL, 0.85f},
+    /*          leaf_cost  prim_cost              leaf_fill         top_spatial_ratio */
+    /* CPU   */ {0.8f,     0.1f,                  1.2f,             0.85f},
+    /* BVH2  */ {0.0f,     TBVHI_BVH2_PRIM_COST,  TBVHI_NEVER_FULL, 0.98f},
+    /* BVH4  */ {0.0f,     TBVHI_BVH4_PRIM_COST,  TBVHI_NEVER_FULL, 0.98f},
+    /* CWBVH */ {0.0f,     TBVHI_CWBVH_PRIM_COST, TBVHI_NEVER_FULL, 0.85f},
 };
 /* clang-format on */
 
@@ -97,9 +98,6 @@ TBVHI_STATIC_ASSERT(spatial_bins_fit, TBVHI_SPATIAL_BINS <= TBVHI_MAX_BINS);
 #define TBVHI_LEAST_MOVE_GAIN 1e-3f
 /* The most nodes that the search for one move visits. Where boxes all overlap, nothing else would end it. */
 #define TBVHI_SEARCH_STEPS 256u
-
-/* The collapse divides a leaf among spare children only if they cost less than this share of it. */
-#define TBVHI_LEAF_DIVISION_RATIO 0.9999f
 
 /* What one build aims for, given its layout and its kind of primitive. */
 typedef struct tbvhi_costs {

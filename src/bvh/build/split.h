@@ -6,6 +6,7 @@
 #define TBVHI_BUILD_SPLIT_H
 
 #include "../api.h"
+#include "../../building.h"
 #include "../base/platform.h"
 #include "../base/assertions.h"
 #include "../base/scalar.h"

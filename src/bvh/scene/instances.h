@@ -4,6 +4,7 @@
 
 #include "../api.h"
 #include "../../format.h"
+#include "../../building.h"
 #include "../../traps.h"
 #include "../base/bounds.h"
 #include "../base/memory.h"

@@ -2,16 +2,10 @@
 #ifndef TBVHI_SCENE_INVERT_H
 #define TBVHI_SCENE_INVERT_H
 
+#include "../../building.h"
 #include "../base/scalar.h"
 #include "../base/vector3.h"
 #include "../tree/kind_instances.h"
-
-/* Taking a ray into an instance's space moves it by a few roundings, times the transform's condition number. With a
- * number this high, a transform is as good as singular. */
-#define TBVHI_WORST_CONDITION 1e7
-
-/* Keeps `min_scale` a lower bound, although the inverse and the bound itself are rounded to floats. */
-#define TBVHI_MIN_SCALE_MARGIN 0.99999
 
 /* Fills in the slot's two matrices and `min_scale`, and gives the condition number. False if the transform is singular
  * or not finite. */

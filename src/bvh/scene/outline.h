@@ -7,6 +7,7 @@
 
 #include "../api.h"
 #include "../../format.h"
+#include "../../building.h"
 #include "../base/platform.h"
 #include "../base/scalar.h"
 #include "../base/simd4.h"

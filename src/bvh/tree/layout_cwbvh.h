@@ -3,6 +3,7 @@
 #define TBVHI_TREE_LAYOUT_CWBVH_H
 
 #include "../../format.h"
+#include "../../building.h"
 #include "../base/platform.h"
 #include "../base/assertions.h"
 #include "../base/scalar.h"
@@ -21,7 +22,6 @@ typedef struct tbvhi_cwbvh_node {
 
 TBVHI_STATIC_ASSERT(cwbvh_node_size, sizeof(tbvhi_cwbvh_node) == (size_t)TBVHI_CWBVH_QUADS * TBVHI_QUAD_BYTES);
 
-#define TBVHI_CWBVH_MAX_LEAF 3u
 #define TBVHI_CWBVH_POSITIONS (1u << TBVHI_CWBVH_POSITION_BITS)
 
 TBVHI_INLINE uint32_t tbvhi_cwbvh_meta(uint32_t count, uint32_t position) {
@@ -32,18 +32,10 @@ TBVHI_INLINE uint32_t tbvhi_cwbvh_meta(uint32_t count, uint32_t position) {
 TBVHI_INLINE uint32_t tbvhi_meta_unary(uint32_t meta) { return meta >> TBVHI_CWBVH_POSITION_BITS; }
 TBVHI_INLINE uint32_t tbvhi_meta_position(uint32_t meta) { return meta % TBVHI_CWBVH_POSITIONS; }
 
-/* A plane is origin + byte * cell, and the cell is a power of two. */
-#define TBVHI_GRID_CELLS 255.0f
-
 typedef struct tbvhi_grid {
     float origin, cell;
     float margin;
 } tbvhi_grid;
-
-/* The margin keeps every plane outside its box as the kernels decode it. Beside TBVHI_DEVICE_MARGIN, it
- * covers 2^-8 of a cell, which a kernel loses when it turns a byte into a float as 65536 + byte. A cell is less than
- * 1/127 of the grid's size, so this share of the size covers that about four times over. */
-#define TBVHI_GRID_MARGIN_SHARE (1.0 / 8192)
 
 TBVHI_INLINE tbvhi_grid tbvhi_fit_grid(const tbvhi_node *node, size_t axis) {
     const float *lows = node->planes[2 * axis], *highs = node->planes[2 * axis + 1];

@@ -7,6 +7,7 @@
 #define TBVHI_TREE_LAYOUT_PAIRS_H
 
 #include "../../format.h"
+#include "../../building.h"
 #include "../base/platform.h"
 #include "../base/assertions.h"
 #include "../base/scalar.h"
@@ -26,9 +27,6 @@ typedef struct tbvhi_pair {
 
 TBVHI_STATIC_ASSERT(pair_size, sizeof(tbvhi_pair) == (size_t)TBVHI_PAIR_QUADS * TBVHI_QUAD_BYTES);
 
-/* These are the top bits of FLT_MAX and of -FLT_MAX. */
-#define TBVHI_LARGEST_HALF_SIZE 0x7f7fu
-#define TBVHI_EMPTY_HALF_SIZE 0xff7fu
 #define TBVHI_EMPTY_HALF_SIZES (TBVHI_EMPTY_HALF_SIZE << TBVHI_HALF_SIZE_BITS | TBVHI_EMPTY_HALF_SIZE)
 
 /* The top 16 bits of the smallest float that is at least `size` and has `low_bits` below them. */

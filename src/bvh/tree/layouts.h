@@ -2,6 +2,7 @@
 #ifndef TBVHI_TREE_LAYOUTS_H
 #define TBVHI_TREE_LAYOUTS_H
 
+#include "../../building.h"
 #include "../base/bounds.h"
 #include "node.h"
 #include "layout_pairs.h"

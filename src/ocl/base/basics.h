@@ -41,5 +41,6 @@
     } while (0)
 
 static size_t tocli_min(size_t a, size_t b) { return a < b ? a : b; }
+static size_t tocli_max(size_t a, size_t b) { return a > b ? a : b; }
 
 #endif

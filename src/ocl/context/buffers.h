@@ -28,18 +28,22 @@ static void tocli_free_buffer(tocli_buffer *buffer) {
     buffer->size = 0;
 }
 
+static tocl_status tocli_check_allocation(tocl_context *context, uint64_t size) {
+    const size_t limit = tocli_max_allocation(context);
+    if (size <= limit) return TOCL_OK;
+    return TOCLI_FAIL(context, TOCL_ERROR_DEVICE_MEMORY,
+                      "%.0f bytes are needed in one buffer, and the device allows %.0f: use less data, or for a "
+                      "tree the CWBVH layout",
+                      (double)size, (double)limit);
+}
+
 /* Makes room for `size` bytes, dropping the contents if it has to grow. A buffer that has had to grow is likely to grow
  * again, so it gets a quarter more than was asked for. */
 static tocl_status tocli_reserve_buffer(tocl_context *context, tocli_buffer *buffer, size_t size, cl_mem_flags flags) {
     TOCLI_ASSERT(buffer->handle || buffer->size == 0);
     if (size <= buffer->size) return TOCL_OK;
-    const size_t limit = tocli_max_allocation(context);
-    if (size > limit)
-        return TOCLI_FAIL(context, TOCL_ERROR_DEVICE_MEMORY,
-                          "%.0f bytes are needed in one buffer, and the device allows %.0f: use less data, or for a "
-                          "tree the CWBVH layout",
-                          (double)size, (double)limit);
-    if (buffer->handle) size = tocli_min(size + size / 4, limit);
+    TOCLI_TRY(tocli_check_allocation(context, size));
+    if (buffer->handle) size = tocli_min(size + size / 4, tocli_max_allocation(context));
     tocli_free_buffer(buffer);
     cl_int code = CL_SUCCESS;
     buffer->handle = clCreateBuffer(context->info.context, flags, size, NULL, &code);
@@ -56,13 +60,13 @@ static void tocli_unpin(tocl_context *context, tocli_pinned *pinned) {
 
 /* OpenCL 1.2 has no call for pinned memory, but drivers pin a mapped CL_MEM_ALLOC_HOST_PTR buffer, and transfer
  * directly to and from its addresses. Memory that is large enough already is kept. */
-static tocl_status tocli_pin(tocl_context *context, tocli_pinned *pinned, size_t size) {
+static tocl_status tocli_pin(tocl_context *context, cl_command_queue queue, tocli_pinned *pinned, size_t size) {
     if (pinned->memory && size <= pinned->buffer.size) return TOCL_OK;
     tocli_unpin(context, pinned);
     TOCLI_TRY(tocli_reserve_buffer(context, &pinned->buffer, size, CL_MEM_READ_WRITE | CL_MEM_ALLOC_HOST_PTR));
     cl_int code = CL_SUCCESS;
-    pinned->memory = (char *)clEnqueueMapBuffer(context->info.queue, pinned->buffer.handle, CL_TRUE,
-                                                CL_MAP_READ | CL_MAP_WRITE, 0, size, 0, NULL, NULL, &code);
+    pinned->memory = (char *)clEnqueueMapBuffer(queue, pinned->buffer.handle, CL_TRUE, CL_MAP_READ | CL_MAP_WRITE, 0,
+                                                size, 0, NULL, NULL, &code);
     if (code != CL_SUCCESS) tocli_unpin(context, pinned);
     return tocli_check(context, "clEnqueueMapBuffer", code);
 }
@@ -80,7 +84,7 @@ static tocl_status tocli_allocate_pinned(tocl_context *context, size_t size, voi
     if (!out) return TOCLI_REFUSE_NULL_OUT(context);
     tocli_pinned *pinned = TOCLI_NEW(&context->allocator, tocli_pinned, 1);
     if (!pinned) return TOCLI_OUT_OF_MEMORY(context);
-    const tocl_status status = tocli_pin(context, pinned, size > 0 ? size : 1);
+    const tocl_status status = tocli_pin(context, context->info.queue, pinned, size > 0 ? size : 1);
     if (status != TOCL_OK) {
         tocli_release(&context->allocator, pinned);
         return status;

@@ -9,10 +9,12 @@
 #include "../base/memory.h"
 #include "../base/text.h"
 #include "../device/profiler.h"
+#include "../traverse/queries.h"
 #include "buffers.h"
 #include "context.h"
 #include "executables.h"
 #include "queues.h"
+#include "scratch.h"
 
 /* Gives up one owner's share. The last frees the context, which may be one that failed to open. */
 static void tocli_release_context(tocl_context *context) {
@@ -27,11 +29,14 @@ static void tocli_release_context(tocl_context *context) {
         tocli_unpin(context, &chunk->staged_results);
     }
     while (context->pinned) tocl_free_pinned(context, context->pinned->memory);
+    tocli_free_scratch(context);
     tocli_close_queue(context->upload_queue);
     tocli_close_queue(context->download_queue);
     tocli_close_queue(context->info.queue);
     tocli_reset_profiler(&context->profiler);
     tocli_free_executables(&context->allocator, context->plain.batch);
+    for (size_t i = 0; i < TOCLI_LAYOUTS; i++)
+        tocli_free_executables(&context->allocator, context->builders[i].executable);
     if (context->info.context) clReleaseContext(context->info.context);
     tocli_clear(&context->long_error);
     tocli_clear(&context->tuning_file);

@@ -3,10 +3,12 @@
 #define TOCLI_CONTEXT_CONTEXT_H
 
 #include "../api.h"
+#include "../../jobs.h"
 #include "../base/text.h"
 #include "../device/profiler.h"
 #include "../settings/table.h"
 #include "../settings/tuned.h"
+#include "../traverse/queries.h"
 #include "executables.h"
 
 typedef struct tocli_buffer {
@@ -32,6 +34,24 @@ typedef struct tocli_chunk {
 /* One for each stage that can run at the same time: the host's copies, the upload, the kernel and the download. */
 #define TOCLI_CHUNKS_IN_FLIGHT 4
 
+/* Pinned memory that writes to the device are on their way from. */
+typedef struct tocli_staging {
+    struct tocli_staging *next;
+    tocli_pinned pinned;
+    size_t used;
+    cl_event last_write; /* NULL while nothing is used */
+} tocli_staging;
+
+#define TOCLI_TABLES 8
+
+/* Tables of jobs, each with room for the same number. The host's copies have one more, for the next table's draft. */
+typedef struct tocli_tables {
+    tocli_buffer buffer;
+    tbvhi_job *copies;
+    size_t room, lengths[TOCLI_TABLES];
+    uint64_t uses, last_uses[TOCLI_TABLES];
+} tocli_tables;
+
 #define TOCLI_ERROR_SIZE 512
 
 struct tocl_context {
@@ -52,9 +72,14 @@ struct tocl_context {
     tocl_program plain; /* traverse.cl alone, for queries that name no program */
 
     size_t chunk_size;
-    cl_command_queue upload_queue, download_queue; /* made by the first batch that has several chunks */
+    cl_command_queue upload_queue, download_queue; /* made when they are first needed */
     tocli_chunk chunks[TOCLI_CHUNKS_IN_FLIGHT];
     tocli_pinned *pinned; /* a list of what tocl_allocate_pinned gave out */
+
+    tocli_builder builders[TOCLI_LAYOUTS];
+    tocli_buffer scratch;
+    tocli_tables tables;
+    tocli_staging *staging; /* a list */
 
     tocli_profiler profiler;
     tocli_text profile_table;

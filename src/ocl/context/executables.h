@@ -35,6 +35,26 @@ struct tocl_program {
     tocli_executable *batch; /* a list, for the batch kernels; each is compiled when a query first needs it */
 };
 
+/* The kernels of src/kernels/build/. The first three are in the order of tbvh_kind. */
+typedef enum {
+    TOCLI_STEP_TRIANGLES,
+    TOCLI_STEP_SHAPES,
+    TOCLI_STEP_INSTANCES,
+    TOCLI_STEP_OUTLINE,
+    TOCLI_STEP_SORT_TILES,
+    TOCLI_STEP_MERGE_RUNS,
+    TOCLI_STEP_CLUSTER,
+    TOCLI_STEP_LINK,
+    TOCLI_STEP_FIT,
+    TOCLI_STEPS
+} tocli_step;
+
+/* Those kernels, compiled for one layout. */
+typedef struct tocli_builder {
+    tocli_executable *executable; /* NULL until the first build or refit */
+    tocli_kernel *kernels[TOCLI_STEPS];
+} tocli_builder;
+
 static void tocli_free_kernel(const tbvh_allocator *allocator, tocli_kernel *kernel) {
     if (kernel->handle) clReleaseKernel(kernel->handle);
     tocli_release(allocator, kernel);

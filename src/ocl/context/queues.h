@@ -3,6 +3,7 @@
 #define TOCLI_CONTEXT_QUEUES_H
 
 #include "../api.h"
+#include "../base/basics.h"
 #include "context.h"
 #include "errors.h"
 
@@ -36,6 +37,38 @@ static void tocli_close_queue(cl_command_queue queue) {
 static tocl_status tocli_order_queue(tocl_context *context) {
     if (!(context->queue_properties & CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE)) return TOCL_OK;
     return TOCLI_CALL(context, clEnqueueBarrierWithWaitList, context->info.queue, 0, NULL, NULL);
+}
+
+/* A call that fails gives no event. */
+static void tocli_clear_done(const tocl_events *events) {
+    if (events && events->done) *events->done = NULL;
+}
+
+/* OpenCL 1.2 refuses a launch of no work-items. A marker stands in for it, so that the caller's `done` event still
+ * follows those in the wait list. */
+static tocl_status tocli_enqueue_nothing(tocl_context *context, const tocl_events *events) {
+    if (!events || (!events->done && events->wait_count == 0)) return TOCL_OK;
+    cl_event done = NULL;
+    TOCLI_TRY(TOCLI_CALL(context, clEnqueueMarkerWithWaitList, context->info.queue, events->wait_count,
+                         events->wait_count ? events->wait_list : NULL, &done));
+    if (events->done)
+        *events->done = done;
+    else
+        clReleaseEvent(done);
+    return TOCL_OK;
+}
+
+/* These two go around the commands of a call that has several, each of which follows tocli_order_queue. */
+static tocl_status tocli_begin_commands(tocl_context *context, const tocl_events *events) {
+    if (!events || events->wait_count == 0) return TOCL_OK;
+    return TOCLI_CALL(context, clEnqueueBarrierWithWaitList, context->info.queue, events->wait_count, events->wait_list,
+                      NULL);
+}
+
+static tocl_status tocli_end_commands(tocl_context *context, const tocl_events *events) {
+    const tocl_events after_all = {0, NULL, events ? events->done : NULL};
+    TOCLI_TRY(tocli_order_queue(context));
+    return tocli_enqueue_nothing(context, &after_all);
 }
 
 #endif

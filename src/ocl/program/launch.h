@@ -8,6 +8,7 @@
 #include "../context/context.h"
 #include "../context/errors.h"
 #include "../context/executables.h"
+#include "../context/queues.h"
 #include "../device/profiler.h"
 #include "kernels.h"
 
@@ -23,20 +24,6 @@ static tocl_status tocli_set_args(tocl_context *context, const tocli_kernel *ker
                                 (unsigned)i, kernel->name, tocli_code_name(code));
         TOCLI_TRY(tocli_check(context, "clSetKernelArg", code));
     }
-    return TOCL_OK;
-}
-
-/* OpenCL 1.2 refuses a launch of no work-items. A marker stands in for it, so that the caller's `done` event still
- * follows those in the wait list. */
-static tocl_status tocli_enqueue_nothing(tocl_context *context, const tocl_events *events) {
-    if (!events || (!events->done && events->wait_count == 0)) return TOCL_OK;
-    cl_event done = NULL;
-    TOCLI_TRY(TOCLI_CALL(context, clEnqueueMarkerWithWaitList, context->info.queue, events->wait_count,
-                         events->wait_count ? events->wait_list : NULL, &done));
-    if (events->done)
-        *events->done = done;
-    else
-        clReleaseEvent(done);
     return TOCL_OK;
 }
 
@@ -93,7 +80,7 @@ static size_t tocli_default_group_size(const tocl_program *program, const tocli_
 
 static tocl_status tocli_launch_by_name(tocl_program *program, const char *kernel, size_t count, size_t group_size,
                                         const tocl_arg *args, size_t arg_count, const tocl_events *events) {
-    if (events && events->done) *events->done = NULL;
+    tocli_clear_done(events);
     if (!program) return TOCL_ERROR_ARGUMENT;
     tocl_context *context = program->context;
     if (!kernel) return TOCLI_REFUSE(context, "the kernel's name is NULL");

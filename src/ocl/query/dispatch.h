@@ -35,12 +35,12 @@ static tocl_status tocli_start_dispatch(tocl_scene *scene, tocl_query_kind query
     dispatch->query_kind = query_kind;
     if (query) dispatch->query = *query;
     if (!dispatch->query.program) dispatch->query.program = &context->plain;
-    if (!scene->segments) return TOCLI_REFUSE(context, "the scene's last update failed: call tocl_update again");
+    TOCLI_TRY(tocli_check_traceable(scene));
     if (!tocli_is_query_kind(query_kind) || (unsigned)dispatch->query.cull > TBVH_CULL_FRONT)
         return TOCLI_REFUSE(context, "the kind of query or its cull is unknown");
     if (dispatch->query.program->context != context)
         return TOCLI_REFUSE(context, "the program and the scene belong to different contexts");
-    if (scene->shapes && query_kind != TOCL_QUERY_CLOSEST_POINT && !dispatch->query.program->shapes)
+    if (scene->shape_trees > 0 && query_kind != TOCL_QUERY_CLOSEST_POINT && !dispatch->query.program->shapes)
         return TOCLI_REFUSE(context, "the scene has custom shapes: give the query a program that defines "
                                      "tbvh_shape_intersect, built with tocl_source.shapes");
     return TOCL_OK;

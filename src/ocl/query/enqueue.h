@@ -6,6 +6,7 @@
 #include "../base/basics.h"
 #include "../context/context.h"
 #include "../context/errors.h"
+#include "../context/queues.h"
 #include "../program/launch.h"
 #include "../scene/scene.h"
 #include "../traverse/queries.h"
@@ -24,7 +25,7 @@ static tocl_status tocli_check_buffer(tocl_context *context, const char *role, c
 
 static tocl_status tocli_enqueue_query(tocl_scene *scene, tocl_query_kind query_kind, cl_mem inputs, size_t count,
                                        cl_mem results, const tocl_query *query, const tocl_events *events) {
-    if (events && events->done) *events->done = NULL;
+    tocli_clear_done(events);
     tocli_dispatch dispatch;
     TOCLI_TRY(tocli_start_dispatch(scene, query_kind, query, &dispatch));
     tocl_context *context = scene->context;

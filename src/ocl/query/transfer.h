@@ -37,8 +37,10 @@ static tocl_status tocli_reserve_chunk(tocl_context *context, const tocli_pipeli
     room = tocli_min(room, max_count);
     TOCLI_TRY(tocli_reserve_buffer(context, &chunk->inputs, room * pipeline->input_size, CL_MEM_READ_ONLY));
     TOCLI_TRY(tocli_reserve_buffer(context, &chunk->results, room * pipeline->result_size, CL_MEM_READ_WRITE));
-    if (pipeline->stage_inputs) TOCLI_TRY(tocli_pin(context, &chunk->staged_inputs, room * pipeline->input_size));
-    if (pipeline->stage_results) TOCLI_TRY(tocli_pin(context, &chunk->staged_results, room * pipeline->result_size));
+    if (pipeline->stage_inputs)
+        TOCLI_TRY(tocli_pin(context, context->info.queue, &chunk->staged_inputs, room * pipeline->input_size));
+    if (pipeline->stage_results)
+        TOCLI_TRY(tocli_pin(context, context->info.queue, &chunk->staged_results, room * pipeline->result_size));
     return TOCL_OK;
 }
 

@@ -1,4 +1,7 @@
-/* ---- The device's copy of a tree ---- */
+/* ---- A scene: one buffer on the device, and what the host knows of the trees in it ----
+ *
+ *     | top level, and room for it to grow | tree 2 | gap | tree 0 | tree 5 | free |
+ *                                          ^ trees_start, which is 0 without instances */
 #ifndef TOCLI_SCENE_SCENE_H
 #define TOCLI_SCENE_SCENE_H
 
@@ -12,65 +15,146 @@
 #include "../context/errors.h"
 #include "../context/queues.h"
 #include "../traverse/queries.h"
+#include "blocks.h"
+#include "room.h"
+
+/* A number without a tree has all zeros. */
+typedef struct tocli_tree {
+    uint64_t offset, room; /* in bytes, from trees_start */
+    uint64_t revision;     /* of the segment that it is a copy of, or 0 */
+    uint64_t last_call;    /* that named it, by which a call finds a number that it was given twice */
+    tbvh_kind kind;
+    uint32_t prims, references;
+    bool has_local_cost; /* whether its header has one from before any refit */
+    bool is_damaged;     /* A call failed after it had begun to write the tree. */
+    bool has_structure;  /* Its links and the numbers in its slots are whole, so a refit can mend it. */
+} tocli_tree;
 
 struct tocl_scene {
     tocl_context *context;
     tocli_buffer buffer;
-    /* What the buffer holds, or NULL after a failed copy. These are only compared with the next update's: their `bytes`
-     * may have been freed. */
-    tbvh_segment *segments;
-    size_t segment_count;
     tbvh_layout layout;
-    bool instances, shapes;
+    bool instances;
+    bool root_is_current; /* whether the top level fits the trees as they are now, or the only tree exists */
+    uint64_t trees_start;
+    uint64_t calls;
+
+    /* One allocation holds these four arrays, each for `tree_capacity` trees. */
+    tocli_tree *trees;
+    tocli_room room, planned_room; /* now, and if the call in progress succeeds */
+    uint64_t *revisions;           /* a hash table with two entries a tree, for an update */
+    size_t tree_capacity;          /* a power of two */
+    size_t tree_count;             /* one more than the highest number that has had a tree */
+    size_t shape_trees, damaged_trees;
 };
 
-/* Fills `segments`, copies those that the buffer does not hold yet, and waits. The first segment, which is the top
- * level or the only tree, is always copied. */
-static tocl_status tocli_write_segments(tocl_scene *scene, const tbvh_bvh *bvh, tbvh_segment *segments, size_t count) {
-    tocl_context *context = scene->context;
-    const size_t size = tbvh_device_size(bvh);
-    const size_t held = size <= scene->buffer.size ? scene->segment_count : 0; /* a buffer that grows is empty */
-    TOCLI_TRY(tocli_reserve_buffer(context, &scene->buffer, size, CL_MEM_READ_ONLY));
-    TOCLI_TRY(tocli_order_queue(context));
-    for (size_t i = 0; i < count && tbvh_get_segment(bvh, i, &segments[i]); i++) {
-        const tbvh_segment *segment = &segments[i];
-        TOCLI_ASSERT(segment->offset + segment->size <= scene->buffer.size);
-        const bool unchanged = i > 0 && i < held && segment->revision == scene->segments[i].revision;
-        if (segment->size == 0 || unchanged) continue;
-        TOCLI_TRY(TOCLI_CALL(context, clEnqueueWriteBuffer, context->info.queue, scene->buffer.handle, CL_FALSE,
-                             segment->offset, segment->size, segment->bytes, 0, NULL, NULL));
-    }
-    return TOCLI_CALL(context, clFinish, context->info.queue);
+static const tocli_tree *tocli_find_tree(const tocl_scene *scene, uint32_t number) {
+    return number < scene->tree_count && scene->trees[number].room > 0 ? &scene->trees[number] : NULL;
 }
 
-static tocl_status tocli_update(tocl_scene *scene, const tbvh_bvh *bvh) {
-    if (!scene) return TOCL_ERROR_ARGUMENT;
-    tocl_context *context = scene->context;
-    if (!bvh) return TOCLI_REFUSE(context, "the tree is NULL");
-    tbvh_stats stats;
-    tbvh_get_stats(bvh, &stats);
-    if (!tocli_is_device_layout(stats.layout)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_LAYOUT);
-    const size_t count = tbvh_segment_count(bvh);
-    tbvh_segment *segments = TOCLI_NEW(&context->allocator, tbvh_segment, count);
-    if (!segments) return TOCLI_OUT_OF_MEMORY(context);
-
-    const tocl_status status = tocli_write_segments(scene, bvh, segments, count);
-    if (status != TOCL_OK) {
-        clFinish(context->info.queue); /* the caller may free the tree next, so no copy may still be reading it */
-        tocli_release(&context->allocator, segments);
-        segments = NULL;
+static tocl_status tocli_reserve_trees(tocl_scene *scene, size_t count) {
+    if (count <= scene->tree_capacity) return TOCL_OK;
+    size_t capacity = 1;
+    while (capacity < count) capacity *= 2;
+    /* Each list of gaps has one entry to spare, so all is allocated for a tree more. */
+    const size_t each = sizeof(tocli_tree) + 2 * sizeof(tocli_gap) + 2 * sizeof(uint64_t);
+    tocli_tree *trees = (tocli_tree *)tocli_allocate(&scene->context->allocator, capacity + 1, each);
+    if (!trees) return TOCLI_OUT_OF_MEMORY(scene->context);
+    tocli_room room = {(tocli_gap *)(void *)(trees + capacity), 0};
+    tocli_reset_room(&room, 0);
+    if (scene->trees) {
+        memcpy(trees, scene->trees, scene->tree_capacity * sizeof *trees);
+        tocli_copy_room(&room, &scene->room);
     }
-    tocli_release(&context->allocator, scene->segments);
-    scene->segments = segments;
-    scene->segment_count = segments ? count : 0;
-    scene->layout = stats.layout;
-    scene->instances = stats.kind == TBVH_KIND_INSTANCES;
-    scene->shapes = tbvh_has_shapes(bvh);
+    tocli_release(&scene->context->allocator, scene->trees);
+    scene->trees = trees;
+    scene->room = room;
+    scene->planned_room.gaps = room.gaps + capacity + 1;
+    scene->revisions = (uint64_t *)(void *)(scene->planned_room.gaps + capacity + 1);
+    scene->tree_capacity = capacity;
+    return TOCL_OK;
+}
+
+/* Every change of a tree is made here. The top level may use any tree that exists, so it is then out of date. */
+static void tocli_set_tree(tocl_scene *scene, size_t number, tocli_tree tree) {
+    TOCLI_ASSERT(number < scene->tree_capacity);
+    const tocli_tree old = scene->trees[number];
+    scene->shape_trees += (size_t)(tree.kind == TBVH_KIND_SHAPES) - (size_t)(old.kind == TBVH_KIND_SHAPES);
+    scene->damaged_trees += (size_t)tree.is_damaged - (size_t)old.is_damaged;
+    scene->root_is_current = scene->instances ? scene->root_is_current && old.room == 0 : tree.room > 0;
+    scene->tree_count = tocli_max(scene->tree_count, number + 1);
+    scene->trees[number] = tree;
+}
+
+/* Forgets the trees and the top level. */
+static void tocli_empty_scene(tocl_scene *scene) {
+    memset(scene->trees, 0, scene->tree_count * sizeof *scene->trees);
+    scene->tree_count = scene->shape_trees = scene->damaged_trees = 0;
+    scene->root_is_current = false;
+    tocli_reset_room(&scene->room, 0);
+}
+
+static tocl_status tocli_check_undamaged(const tocl_scene *scene) {
+    if (scene->damaged_trees == 0) return TOCL_OK;
+    return TOCLI_REFUSE(scene->context, "a failed call left trees half written: build, upload or remove them");
+}
+
+static tocl_status tocli_check_traceable(const tocl_scene *scene) {
+    TOCLI_TRY(tocli_check_undamaged(scene));
+    if (scene->root_is_current) return TOCL_OK;
+    if (!scene->instances || scene->tree_count == 0)
+        return TOCLI_REFUSE(scene->context,
+                            "the scene is empty, or its last update failed: build it, or call tocl_update again");
+    return TOCLI_REFUSE(scene->context,
+                        "the scene has no top level for its trees as they are now: call tocl_enqueue_build_instances");
+}
+
+static tocl_status tocli_check_scene_size(const tocl_scene *scene, uint64_t size) {
+    if (size > TOCLI_MAX_SCENE_SIZE)
+        return TOCLI_FAIL(scene->context, TOCL_ERROR_DEVICE_MEMORY, "a scene holds at most 64 GiB");
+    return tocli_check_allocation(scene->context, size);
+}
+
+/* Makes the buffer hold `used` bytes of trees from `trees_start` on, and keeps what it has. The top level is lost if
+ * the trees move. A driver may allocate only at a buffer's first use, so the old one stays until the copy is accepted.
+ */
+static tocl_status tocli_grow_scene(tocl_scene *scene, uint64_t trees_start, uint64_t used) {
+    tocl_context *context = scene->context;
+    const uint64_t size = trees_start + used;
+    const bool trees_move = trees_start != scene->trees_start;
+    if (size <= scene->buffer.size && !trees_move) return TOCL_OK;
+    TOCLI_TRY(tocli_check_scene_size(scene, size));
+    const size_t ample = size <= scene->buffer.size ? scene->buffer.size : scene->buffer.size + scene->buffer.size / 2;
+    tocli_buffer grown = {NULL, 0};
+    TOCLI_TRY(tocli_reserve_buffer(
+        context, &grown, tocli_max((size_t)size, tocli_min(ample, tocli_max_allocation(context))), CL_MEM_READ_WRITE));
+    const size_t from = trees_move ? (size_t)scene->trees_start : 0;
+    const size_t end = tocli_min((size_t)(scene->trees_start + tocli_used_room(&scene->room)), scene->buffer.size);
+    /* Even if there is nothing to keep, a byte is copied to try the new buffer. */
+    tocl_status status = scene->buffer.handle ? tocli_order_queue(context) : TOCL_OK;
+    if (status == TOCL_OK && scene->buffer.handle)
+        status = TOCLI_CALL(context, clEnqueueCopyBuffer, context->info.queue, scene->buffer.handle, grown.handle,
+                            end > from ? from : 0, end > from && trees_move ? (size_t)trees_start : 0,
+                            end > from ? tocli_min(end - from, grown.size) : 1, 0, NULL, NULL);
+    tocli_free_buffer(status == TOCL_OK ? &scene->buffer : &grown);
+    if (status != TOCL_OK) return status;
+    scene->buffer = grown;
+    scene->trees_start = trees_start;
+    scene->root_is_current &= !trees_move;
+    for (size_t i = 0; trees_move && i < scene->tree_count; i++) scene->trees[i].revision = 0;
+    return TOCL_OK;
+}
+
+/* Passes a call's status on. After a failure, a buffer that holds nothing may be what the device had no room for. */
+static tocl_status tocli_drop_unused_buffer(tocl_scene *scene, tocl_status status) {
+    if (status != TOCL_OK && tocli_used_room(&scene->room) == 0 && !scene->root_is_current)
+        tocli_free_buffer(&scene->buffer);
     return status;
 }
 
-TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh) {
-    TOCLI_RETURN_WITHOUT_TRAPS(tocli_update(scene, bvh));
+/* Ends a call that enqueues changes to the scene. */
+static tocl_status tocli_end_edit(tocl_scene *scene, tocl_status status, const tocl_events *events) {
+    return status == TOCL_OK ? tocli_end_commands(scene->context, events) : tocli_drop_unused_buffer(scene, status);
 }
 
 TOCL_API void tocl_free_scene(tocl_scene *scene) {
@@ -79,21 +163,33 @@ TOCL_API void tocl_free_scene(tocl_scene *scene) {
     tbvhi_traps traps;
     tbvhi_mask_traps(&traps);
     tocli_free_buffer(&scene->buffer);
-    tocli_release(&context->allocator, scene->segments);
+    tocli_release(&context->allocator, scene->trees);
     tocli_release(&context->allocator, scene);
     tocli_release_context(context);
     tbvhi_restore_traps(&traps);
 }
 
-TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out) {
+#define TOCLI_DEFAULT_INSTANCE_ROOM 1024u
+
+TOCL_API tocl_status tocl_create_scene(tocl_context *context, const tocl_scene_options *options, tocl_scene **out) {
     if (out) *out = NULL;
     if (!context) return TOCL_ERROR_ARGUMENT;
     if (!out) return TOCLI_REFUSE_NULL_OUT(context);
+    const tocl_scene_options defaults = {TBVH_LAYOUT_CPU, false, 0};
+    if (!options) options = &defaults;
+    const tbvh_layout layout =
+        options->layout == TBVH_LAYOUT_CPU ? tocl_best_layout(context, TOCL_QUERY_INTERSECT, NULL) : options->layout;
+    if (!tocli_is_device_layout(layout)) return TOCLI_REFUSE(context, "the layout is unknown");
+    if (options->instance_room > TBVH_MAX_PRIMS) return TOCLI_REFUSE(context, "instance_room is above TBVH_MAX_PRIMS");
     tocl_scene *scene = TOCLI_NEW(&context->allocator, tocl_scene, 1);
     if (!scene) return TOCLI_OUT_OF_MEMORY(context);
     scene->context = context;
     context->owners++;
-    const tocl_status status = tocl_update(scene, bvh);
+    scene->layout = layout;
+    scene->instances = options->instances;
+    const size_t instance_room = options->instance_room ? options->instance_room : TOCLI_DEFAULT_INSTANCE_ROOM;
+    if (scene->instances) scene->trees_start = tocli_largest_block(layout, TBVH_KIND_INSTANCES, instance_room);
+    const tocl_status status = tocli_reserve_trees(scene, 1);
     if (status == TOCL_OK)
         *out = scene;
     else
@@ -102,7 +198,13 @@ TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, toc
 }
 
 TOCL_API cl_mem tocl_scene_buffer(const tocl_scene *scene) {
-    return scene && scene->segments ? scene->buffer.handle : NULL;
+    return scene && scene->damaged_trees == 0 ? scene->buffer.handle : NULL;
+}
+
+TOCL_API size_t tocl_tree_offset(const tocl_scene *scene, uint32_t tree) {
+    if (scene && tree == TOCL_WHOLE_SCENE) return scene->root_is_current ? 0 : SIZE_MAX;
+    const tocli_tree *found = scene ? tocli_find_tree(scene, tree) : NULL;
+    return found ? (size_t)(scene->trees_start + found->offset) : SIZE_MAX;
 }
 
 #endif

@@ -1,0 +1,89 @@
+/* ---- Reading a tree back from the device ---- */
+#ifndef TOCLI_SCENE_DOWNLOAD_H
+#define TOCLI_SCENE_DOWNLOAD_H
+
+#include "../api.h"
+#include "../../jobs.h"
+#include "../base/basics.h"
+#include "../base/memory.h"
+#include "../context/context.h"
+#include "../context/errors.h"
+#include "../context/queues.h"
+#include "blocks.h"
+#include "room.h"
+#include "scene.h"
+#include "trees.h"
+
+static tocl_status tocli_read_scene(const tocl_scene *scene, uint32_t number, void *bytes, size_t size) {
+    tocl_context *context = scene->context;
+    TOCLI_TRY(tocli_order_queue(context));
+    return TOCLI_CALL(context, clEnqueueReadBuffer, context->info.queue, scene->buffer.handle, CL_TRUE,
+                      tocl_tree_offset(scene, number), size, bytes, 0, NULL, NULL);
+}
+
+static tocl_status tocli_read_stats(tocl_scene *scene, uint32_t number, tbvh_stats *stats) {
+    if (!scene) return TOCL_ERROR_ARGUMENT;
+    if (!stats) return TOCLI_REFUSE_NULL_OUT(scene->context);
+    memset(stats, 0, sizeof *stats);
+    const tocli_tree *tree = tocli_find_tree(scene, number);
+    if (number == TOCL_WHOLE_SCENE) TOCLI_TRY(tocli_check_traceable(scene));
+    if (number != TOCL_WHOLE_SCENE && !tree) return tocli_refuse_missing_tree(scene, number);
+    if (tree && tree->is_damaged) return tocli_check_undamaged(scene);
+    tbvhi_block_header header;
+    TOCLI_TRY(tocli_read_scene(scene, number, &header, sizeof header));
+    stats->kind = (tbvh_kind)header.kind;
+    stats->layout = scene->layout;
+    stats->quality = (tbvh_quality)header.quality;
+    stats->prims = header.prim_count;
+    stats->left_out = header.left_out;
+    stats->references = header.slot_count - 1;
+    stats->nodes = header.node_count;
+    stats->bytes = (size_t)tocli_block_size(scene->layout, stats->kind, header.node_count, header.slot_count);
+    stats->depth = header.depth;
+    stats->sah_cost = header.sah_cost;
+    stats->built_sah_cost = header.built_sah_cost;
+    memcpy(stats->bounds.lo, header.lo, sizeof header.lo);
+    memcpy(stats->bounds.hi, header.hi, sizeof header.hi);
+    stats->slowdown = header.built_local_cost > 0 ? header.local_cost / header.built_local_cost
+                      : header.built_sah_cost > 0 ? header.sah_cost / header.built_sah_cost
+                                                  : 1.0f;
+    stats->without_area = header.without_area;
+    return TOCL_OK;
+}
+
+TOCL_API tocl_status tocl_read_stats(tocl_scene *scene, uint32_t tree, tbvh_stats *stats) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_read_stats(scene, tree, stats));
+}
+
+static tocl_status tocli_load(tocl_context *context, const void *bytes, size_t size, const tbvh_options *options,
+                              tbvh_bvh **out) {
+    const tbvh_status status = tbvh_load_device(bytes, size, options, out);
+    if (status == TBVH_OK) return TOCL_OK;
+    if (status == TBVH_ERROR_MEMORY) return TOCLI_OUT_OF_MEMORY(context);
+    const bool is_callers = status == TBVH_ERROR_ARGUMENT || status == TBVH_ERROR_ISA || status == TBVH_ERROR_CALLBACK;
+    return TOCLI_FAIL(context, is_callers ? TOCL_ERROR_ARGUMENT : TOCL_ERROR_OPENCL,
+                      "the device's tree did not load: %s", tbvh_status_text(status));
+}
+
+static tocl_status tocli_download(tocl_scene *scene, uint32_t number, const tbvh_options *options, tbvh_bvh **out) {
+    if (out) *out = NULL;
+    if (!scene) return TOCL_ERROR_ARGUMENT;
+    tocl_context *context = scene->context;
+    if (!out) return TOCLI_REFUSE_NULL_OUT(context);
+    tbvh_stats stats;
+    TOCLI_TRY(tocli_read_stats(scene, number, &stats));
+    const bool with_trees = number == TOCL_WHOLE_SCENE && scene->instances;
+    const uint64_t size = with_trees ? scene->trees_start + tocli_used_room(&scene->room) : stats.bytes;
+    char *bytes = TOCLI_NEW(&context->allocator, char, (size_t)size);
+    if (!bytes) return TOCLI_OUT_OF_MEMORY(context);
+    tocl_status status = tocli_read_scene(scene, number, bytes, (size_t)size);
+    if (status == TOCL_OK) status = tocli_load(context, bytes, (size_t)size, options, out);
+    tocli_release(&context->allocator, bytes);
+    return status;
+}
+
+TOCL_API tocl_status tocl_download(tocl_scene *scene, uint32_t tree, const tbvh_options *options, tbvh_bvh **out) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_download(scene, tree, options, out));
+}
+
+#endif
