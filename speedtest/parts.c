@@ -8,6 +8,8 @@
 #ifdef SPEEDTEST_NO_OPENCL
 #define IF_OPENCL(function) NULL
 #else
+#include "opencl/frame.h"
+#include "opencl/frame_scene.h"
 #include "opencl/loads.h"
 #include "opencl/overhead.h"
 #include "opencl/queries.h"
@@ -25,6 +27,10 @@ const part parts[] = {
     {"loads", "vload against typed loads", NULL, IF_OPENCL(measure_loads), PART_OPT_IN},
     {"overhead", "tiny_ocl.h against raw OpenCL calls and bare copies", NULL, IF_OPENCL(measure_overhead),
      PART_OPT_IN | PART_UNPROFILED},
+    {"frame-scene", "building and refitting the scene on the device", NULL, IF_OPENCL(measure_frame_scene),
+     PART_OPT_IN},
+    {"frame", "the same, and top levels, many meshes, large ones and edits", NULL, IF_OPENCL(measure_frame),
+     PART_OPT_IN},
 };
 
 const unsigned part_count = COUNT(parts);

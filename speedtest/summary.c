@@ -240,6 +240,17 @@ static void add_build(summary *s) {
         append_time(text, first_value(builds, on_device, "ms"), "for", s->device_layout);
 }
 
+static void add_frame(summary *s) {
+    const table *t = results_table("frame");
+    if (!t->row_count) return;
+    const row_filter build = {s->device_layout, NULL, "operation", "build"};
+    const row_filter refit = {s->device_layout, NULL, "operation", "refit"};
+    const row_filter rays = {s->device_layout, NULL, NULL, NULL};
+    text_append(add_entry(s, "Frame"), "", "build %s ms, refit %s ms on the device; rays at %.2f of default's speed",
+                first_value(t, build, "ms"), first_value(t, refit, "ms"),
+                geometric_mean(results_table("frame_rays"), rays, "speed_over_default"));
+}
+
 static void add_peer_ratios(summary *s) {
     char ratios[TEXT_SIZE] = "";
     for (const peer_ratio *r = peer_ratios; r < peer_ratios + COUNT(peer_ratios); r++) {
@@ -332,6 +343,7 @@ void report_summary(const options *o) {
     add_processor(s);
     add_device(s);
     add_build(s);
+    add_frame(s);
     add_peer_ratios(s);
     add_layout(s);
     add_defines(s);

@@ -13,7 +13,7 @@ from typing import Any, Callable, Dict, Tuple
 Run = Dict[str, Any]
 Figures = Dict[Tuple[str, str], float]  # by scene and set
 
-GPU_PEERS = Path(__file__).resolve().parent.parent / "docs" / "data" / "gpu-peers.tsv"
+DATA = Path(__file__).resolve().parent.parent / "docs" / "data"
 
 
 def read_run(path: str) -> Run:
@@ -56,6 +56,13 @@ def gpu_of(run: Run) -> str | None:
     return str(run["device_name"]) if run.get("device_type") == "GPU" else None
 
 
+def gpu_with_defines(run: Run) -> str | None:
+    """The GPU and the settings that --define fixed."""
+    gpu = gpu_of(run)
+    defines = {define for row in run.get("settings", []) for define in row.get("by_define", "").split()}
+    return gpu and ", ".join([gpu, *sorted(defines)])
+
+
 def figures(runs: list[Run], table: str, column: str, **wanted: str | tuple[str, ...]) -> Figures:
     """The column's median over the runs, from the rows that have the wanted values. A tuple allows any member."""
     choices = {key: value if isinstance(value, tuple) else (value,) for key, value in wanted.items()}
@@ -68,6 +75,12 @@ def figures(runs: list[Run], table: str, column: str, **wanted: str | tuple[str,
     return {key: statistics.median(values) for key, values in found.items()}
 
 
+def figures_by_size(runs: list[Run], table: str, column: str, unit: str, **wanted: str) -> Figures:
+    """As figures, for a table of generated geometry. In place of a scene it has a size, such as "1000 meshes"."""
+    rows = [row for run in runs for row in run.get(table, [])]
+    return figures([{"scene": f"{row[unit]} {unit}", table: [row]} for row in rows], table, column, **wanted)
+
+
 def chosen_gpu_speeds(runs: list[Run]) -> tuple[Figures, str]:
     """The speeds of the layout that the tuner chose, or else of the default one, and "tuner" or "default"."""
     for chooser in ("tuner", "default"):
@@ -77,10 +90,19 @@ def chosen_gpu_speeds(runs: list[Run]) -> tuple[Figures, str]:
     return speeds, chooser
 
 
+def stored_rows(name: str) -> list[dict[str, str]]:
+    lines = [line for line in (DATA / name).read_text(encoding="utf-8").splitlines() if not line.startswith("#")]
+    return list(csv.DictReader(lines, delimiter="\t"))
+
+
 def gpu_peers() -> dict[tuple[str, str], dict[str, float]]:
     """{(scene, set): {peer: MRay/s}}"""
-    lines = [line for line in GPU_PEERS.read_text(encoding="utf-8").splitlines() if not line.startswith("#")]
     return {
         (row.pop("scene"), row.pop("set")): {peer: float(speed) for peer, speed in row.items()}
-        for row in csv.DictReader(lines, delimiter="\t")
+        for row in stored_rows("gpu-peers.tsv")
     }
+
+
+def optix_times(operation: str) -> Figures:
+    """The ms of its "build" or its "refit"."""
+    return {(row["scene"], ""): float(row[operation]) for row in stored_rows("gpu-build-peers.tsv")}

@@ -8,8 +8,8 @@ from statistics import geometric_mean
 from typing import Iterator, NamedTuple
 
 sys.dont_write_bytecode = True
-from results import Figures, Run, by_machine, chosen_gpu_speeds, figures  # noqa: E402
-from results import gpu_of, gpu_peers, processor_of, runs_from_arguments  # noqa: E402
+from results import Figures, Run, by_machine, chosen_gpu_speeds, figures, figures_by_size  # noqa: E402
+from results import gpu_of, gpu_peers, gpu_with_defines, optix_times, processor_of, runs_from_arguments  # noqa: E402
 
 DEVICE_LAYOUTS = ("bvh2", "bvh4", "cwbvh")
 INCOHERENT = ("diffuse", "occlusion")
@@ -19,7 +19,7 @@ EMBREE_QUALITIES = {"default": "MEDIUM", "high": "HIGH", "fast": "LOW"}
 class Line(NamedTuple):
     label: str
     values: Figures
-    higher_is_better: bool = True  # False for sizes
+    higher_is_better: bool = True  # False for sizes and times
 
 
 def cpu_lines(runs: list[Run]) -> Iterator[Line]:
@@ -62,6 +62,36 @@ def gpu_lines(runs: list[Run]) -> Iterator[Line]:
         yield Line(f"{layout} over tinybvh's {layout}", over_same)
 
 
+def over_optix(times: Figures, operation: str) -> Figures:
+    theirs = optix_times(operation)
+    return {key: theirs[key] / time for key, time in times.items() if key in theirs and time}
+
+
+def frame_lines(runs: list[Run]) -> Iterator[Line]:
+    for layout in DEVICE_LAYOUTS:
+        for label, operation, theirs in (
+            ("build, over OptiX's fast-trace build", "build", "build"),
+            ("refit, over OptiX's", "refit", "refit"),
+            ("refit of an uploaded tree, over OptiX's", "refit uploaded", "refit"),
+        ):
+            times = figures(runs, "frame", "ms", layout=layout, operation=operation)
+            yield Line(f"{layout}: {label}", over_optix(times, theirs))
+        rays = figures(runs, "frame_rays", "speed_over_default", layout=layout)
+        yield Line(f"{layout}: rays through the device's tree, over the CPU's default tree", rays)
+        times = figures_by_size(runs, "frame_instances", "ms", "instances", layout=layout)
+        yield Line(f"{layout}: top level, over OptiX's fast-trace build", over_optix(times, "build"))
+        for operation in ("build", "refit"):
+            many = figures_by_size(
+                runs, "frame_meshes", "speed_over_one_mesh", "meshes", layout=layout, operation=operation
+            )
+            yield Line(f"{layout}: {operation} of many meshes, over one of the same triangles", many)
+        scratch = figures(runs, "frame", "scratch_bytes", layout=layout)
+        yield Line(f"{layout}: scratch bytes a triangle", scratch, higher_is_better=False)
+        times = figures_by_size(runs, "frame_sizes", "ns_per_triangle", "triangles", layout=layout)
+        for key, time in times.items():
+            yield Line(f"{layout}: ns a triangle in a build of {key[0]}", {key: time}, higher_is_better=False)
+
+
 def print_table(title: str, all_lines: Iterator[Line]) -> int:
     """Prints the lines that have figures, and returns their number."""
     lines = [line for line in all_lines if line.values]
@@ -81,8 +111,10 @@ def main() -> None:
     count = sum(print_table(name, cpu_lines(group)) for name, group in by_machine(runs, processor_of).items())
     for name, group in by_machine(runs, gpu_of).items():
         count += print_table(f"{name}, high quality, against the peers on an H100", gpu_lines(group))
+    for name, group in by_machine(runs, gpu_with_defines).items():
+        count += print_table(f"{name}, building on the device, against OptiX on an H200", frame_lines(group))
     if not count:
-        sys.exit("nothing to compare: these runs have no builds, no Embree, and no GPU at --quality high")
+        sys.exit("nothing to compare: these runs have no builds, no Embree, and no GPU at --quality high or in frame")
 
 
 if __name__ == "__main__":

@@ -67,7 +67,7 @@ void bench_open(bench *b) {
                 view->fov);
 }
 
-static void close_workload(const bench *b, workload *s) {
+void bench_close_workload(const bench *b, workload *s) {
     for (unsigned quality = 0; quality < QUALITIES; quality++) {
         for (unsigned layout = 0; layout < LAYOUTS; layout++) tbvh_free(s->trees[layout][quality]);
         if (b->peer) b->peer->release(s->peer_trees[quality]);
@@ -79,8 +79,8 @@ static void close_workload(const bench *b, workload *s) {
 }
 
 void bench_close(bench *b) {
-    close_workload(b, &b->instanced);
-    close_workload(b, &b->plain);
+    bench_close_workload(b, &b->instanced);
+    bench_close_workload(b, &b->plain);
     if (b->peer) b->peer->close();
     free(b->instances);
     scene_free(&b->mesh);
@@ -105,7 +105,7 @@ tbvh_bvh *bench_tree(bench *b, workload *work, unsigned layout, unsigned quality
         grid_instances(&b->mesh, bench_tree(b, &b->plain, layout, quality), 0, b->instances);
         must(tbvh_build_instances(b->instances, GRID_INSTANCES, &chosen, tree), "build the instances");
     } else {
-        tbvh_mesh mesh = scene_mesh(&b->mesh);
+        tbvh_mesh mesh = scene_mesh(work->world.mesh);
         must(tbvh_build(&mesh, &chosen, tree), "build");
     }
     return *tree;
@@ -154,11 +154,11 @@ const batch *bench_points(bench *b, batch_size size) {
     return sets;
 }
 
-vec3 *bench_bend_vertices(const bench *b) {
-    vec3 *bent = (vec3 *)allocate(b->mesh.vertex_count, sizeof(vec3));
-    float diagonal = b->plain.diagonal;
-    for (size_t i = 0; i < b->mesh.vertex_count; i++) {
-        vec3 p = b->mesh.vertices[i], phase = v3_scale(p, BEND_FREQUENCY / diagonal);
+vec3 *bench_bend_vertices(const scene *mesh) {
+    vec3 *bent = (vec3 *)allocate(mesh->vertex_count, sizeof(vec3));
+    float diagonal = v3_length(v3_sub(mesh->hi, mesh->lo));
+    for (size_t i = 0; i < mesh->vertex_count; i++) {
+        vec3 p = mesh->vertices[i], phase = v3_scale(p, BEND_FREQUENCY / diagonal);
         bent[i] = v3_step(p, v3(sinf(phase.y), sinf(phase.z), sinf(phase.x)), BEND_AMPLITUDE * diagonal);
     }
     return bent;
@@ -175,11 +175,14 @@ void bench_tree_row(unsigned layout, unsigned quality) {
     cell_id("quality", "quality", quality_names[quality]);
 }
 
-void bench_validate(bench *b, const batch *set, const void *results, const char *source) {
-    tally found = validate_results(&b->checks, set, results, source);
+void bench_tally_cells(tally found) {
     cell_count("differing", "differ", found.differing);
     cell_count("wrong", "wrong", found.wrong);
     results_note_once("differ: not the reference's answer, which a tie allows; wrong: false in double precision.");
+}
+
+void bench_validate(bench *b, const batch *set, const void *results, const char *source) {
+    bench_tally_cells(validate_results(&b->checks, set, results, source));
 }
 
 void bench_note_sets(const char *heading, const batch *sets, size_t count) {

@@ -17,7 +17,7 @@
 /* How many rays a processor needs to show its speed. */
 typedef enum { SIZE_SMALL, SIZE_CPU, SIZE_GPU, SIZES } batch_size;
 
-/* Geometry with its camera, trees and queries: the scene itself, or the grid of its instances. */
+/* Geometry with its camera, trees and queries: the scene itself, the grid of its instances, or one of blobs.h. */
 typedef struct workload {
     geometry world;
     camera view;
@@ -40,6 +40,9 @@ typedef struct bench {
 void bench_open(bench *b);
 void bench_close(bench *b);
 
+/* Frees a workload's trees and queries, but not its geometry. */
+void bench_close_workload(const bench *b, workload *s);
+
 tbvh_options bench_options(const bench *b, unsigned layout, unsigned quality);
 tbvh_bvh *bench_tree(bench *b, workload *work, unsigned layout, unsigned quality);
 peer_tree *bench_peer_tree(bench *b, workload *work, unsigned quality); /* NULL without a peer */
@@ -48,8 +51,8 @@ peer_tree *bench_peer_tree(bench *b, workload *work, unsigned quality); /* NULL 
 const batch *bench_rays(bench *b, workload *work, batch_size size);
 const batch *bench_points(bench *b, batch_size size);
 
-/* The scene's vertices under a gentle wave. The caller frees them. */
-vec3 *bench_bend_vertices(const bench *b);
+/* The mesh's vertices under a gentle wave. The caller frees them. */
+vec3 *bench_bend_vertices(const scene *mesh);
 
 /* The schedule for work that is timed as a whole, such as a build. */
 schedule bench_schedule(const bench *b);
@@ -57,7 +60,10 @@ schedule bench_schedule(const bench *b);
 /* Starts a row that says which tree it is about. */
 void bench_tree_row(unsigned layout, unsigned quality);
 
-/* Validates the results, and adds the cells that tell how that went. */
+/* Adds the cells that tell how a validation went. */
+void bench_tally_cells(tally found);
+
+/* Validates the results, and adds those cells. */
 void bench_validate(bench *b, const batch *set, const void *results, const char *source);
 
 /* Adds a line to the table with the size of each set, and the share of its rays that hit. */

@@ -26,23 +26,26 @@ static vec3 rotate(vec3 p, vec3 axis, float angle) {
     return v3_step(v3_step(along, v3_sub(p, along), cosf(angle)), v3_cross(axis, p), sinf(angle));
 }
 
+void pose_at_random(const scene *mesh, vec3 position, unsigned frame, uint64_t *seed, float transform[12]) {
+    vec3 center = v3_mix(mesh->lo, mesh->hi, 0.5f), axis = random_direction(seed);
+    float angle = random_between(seed, 0, 2 * PI) + RADIANS_PER_FRAME * (float)frame;
+    float scale = random_between(seed, MIN_SCALE, MAX_SCALE), offset[3];
+    v3_store(offset, position);
+    for (size_t k = 0; k < 3; k++) {
+        float unit[3] = {0, 0, 0}, *out = transform + 4 * k;
+        unit[k] = scale;
+        v3_store(out, rotate(v3_load(unit), axis, angle));
+        out[3] = offset[k] - v3_dot(v3_load(out), center);
+    }
+}
+
 void grid_instances(const scene *mesh, tbvh_bvh *tree, unsigned frame, tbvh_instance *instances) {
-    vec3 center = v3_mix(mesh->lo, mesh->hi, 0.5f);
     uint64_t seed = 1;
     for (size_t i = 0; i < GRID_INSTANCES; i++) {
         size_t column = i % ACROSS, row = i / ACROSS % ACROSS, layer = i / ACROSS / ACROSS;
         vec3 cell = v3((float)column, (float)layer, (float)row);
         vec3 position = v3_scale(v3_step(cell, random_direction(&seed), JITTER), cell_size(mesh));
-        vec3 axis = random_direction(&seed);
-        float angle = random_between(&seed, 0, 2 * PI) + RADIANS_PER_FRAME * (float)frame;
-        float scale = random_between(&seed, MIN_SCALE, MAX_SCALE), offset[3];
-        v3_store(offset, position);
-        for (size_t k = 0; k < 3; k++) {
-            float unit[3] = {0, 0, 0}, *out = instances[i].transform + 4 * k;
-            unit[k] = scale;
-            v3_store(out, rotate(v3_load(unit), axis, angle));
-            out[3] = offset[k] - v3_dot(v3_load(out), center);
-        }
+        pose_at_random(mesh, position, frame, &seed, instances[i].transform);
         instances[i].bvh = tree;
         instances[i].mask = 0;
     }

@@ -145,7 +145,7 @@ static void inspect_range(void *argument, size_t begin, size_t end, unsigned wor
     job->counts[worker] = counts;
 }
 
-static void add_tally(tally *sum, tally more) {
+void add_tally(tally *sum, tally more) {
     sum->checked += more.checked;
     sum->differing += more.differing;
     sum->searched += more.searched;

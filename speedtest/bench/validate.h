@@ -12,6 +12,8 @@ typedef struct tally {
     size_t wrong;     /* at least: checking stops early when there are many */
 } tally;
 
+void add_tally(tally *sum, tally more);
+
 typedef struct validator {
     unsigned threads;
     double tests_per_sample; /* what the brute force on a batch's sample may cost, in triangles for each thread */

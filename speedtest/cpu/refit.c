@@ -72,7 +72,7 @@ static void measure_refit_and_load(bench *b, unsigned layout, unsigned quality, 
 }
 
 void measure_refit(bench *b) {
-    vec3 *bent = bench_bend_vertices(b);
+    vec3 *bent = bench_bend_vertices(&b->mesh);
     results_begin("refit", "Refitting and loading");
     results_note_ratio("speedup: a default build's time over the operation's");
     FOR_EACH(quality, b->opts.qualities)

@@ -31,6 +31,12 @@ cl_mem device_buffer(const device *d, size_t size) {
     return buffer;
 }
 
+cl_mem device_buffer_of(const device *d, const void *contents, size_t size) {
+    cl_mem buffer = device_buffer(d, size);
+    device_write(d, buffer, contents, size);
+    return buffer;
+}
+
 tocl_scene *device_upload(const device *d, const tbvh_bvh *tree) {
     tocl_scene *copy;
     must_tocl(d, tocl_upload(d->context, tree, &copy), "upload a tree");

@@ -32,6 +32,7 @@ const char *device_chooser(const device *d, unsigned layout, tocl_query_kind kin
 void must_tocl(const device *d, tocl_status status, const char *action);
 void must_cl(cl_int error, const char *action);
 cl_mem device_buffer(const device *d, size_t size);
+cl_mem device_buffer_of(const device *d, const void *contents, size_t size);
 tocl_scene *device_upload(const device *d, const tbvh_bvh *tree);
 
 /* Blocking copies, which return their seconds. */

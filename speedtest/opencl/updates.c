@@ -89,7 +89,7 @@ void measure_device_moves(const device *d) {
 void measure_device_refit(const device *d) {
     bench *b = d->b;
     animation a = make_animation(d, &b->plain);
-    vec3 *bent = bench_bend_vertices(b);
+    vec3 *bent = bench_bend_vertices(&b->mesh);
     a.meshes[1].vertices = bent;
     results_begin("device_refit", "Refitting, and updating the device");
     FOR_EACH(quality, b->opts.qualities) FOR_EACH(layout, device_layouts_for(d, TOCL_QUERY_INTERSECT)) {

@@ -95,6 +95,13 @@ tocl_status __wrap_tocl_tune(tocl_context *context, const tocl_workload *workloa
     return status;
 }
 
+tocl_status __real_tocl_enqueue_refit(tocl_scene *, const tocl_geometry *, size_t, const tocl_events *);
+
+tocl_status __wrap_tocl_enqueue_refit(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
+                                      const tocl_events *events) {
+    return fault_is("no-refit") ? TOCL_OK : __real_tocl_enqueue_refit(scene, geometries, count, events);
+}
+
 static void lengthen(char *name, size_t size) {
     memset(name, 'x', size - 1);
     name[size - 1] = '\0';

@@ -10,7 +10,7 @@ import re
 import sys
 from pathlib import Path
 
-RATIOS = {"speedup", "vs cpu", "vload/typed", "% of limit", "Ratio"}
+RATIOS = {"speedup", "vs cpu", "vs default", "vs one", "vload/typed", "% of limit", "Ratio"}
 
 
 def check_tables(text):
@@ -116,6 +116,14 @@ def check_device(run, entries, quality):
     assert [speeds_in(entry) for entry in entries["Device speeds"]] == [expected]
     for row in rows_of(run, "build", layout=layout, quality=quality):
         assert f"{row['ms']:.2f} ms for {layout}" in entries["Build"]
+
+    assert ("Frame" in entries) == ("frame" in run)
+    if "frame" in run:
+        shown = speeds_in(entries["Frame"])
+        for operation in ("build", "refit"):
+            assert shown[operation] == rows_of(run, "frame", layout=layout, operation=operation)[0]["ms"]
+        ratios = [row["speed_over_default"] for row in rows_of(run, "frame_rays", layout=layout)]
+        assert abs(shown["at"] - mean(ratios)) < 0.00501
 
     closest, _, changes = entries["Defines"].partition("; for occlusion ")
     assert set(closest.split()) == defines_of(run, layout, "intersect")

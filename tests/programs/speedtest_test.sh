@@ -153,7 +153,7 @@ json 'all(r[t] for t in "build cpu instances refit points device device_instance
 json 'len(r["device"]) == 9 and all(row["speed"] > 0 and row["wrong"] == 0 for row in r["device"])'
 json '{row["hit_percent"] for row in r["cpu"] if row["set"] == "primary"} == {100}'
 json 'all(row["by_define"] == "SIMD_AABBTEST=0" for row in r["settings"]) and "tbvh_occluded_batch" in r["profile"]'
-json '"loads" not in r and "launches" not in r'
+json '"loads" not in r and "launches" not in r and "frame" not in r'
 json 'all(abs(row["time_over_cpu_layout"] - 1 / row["speed_over_cpu_layout"]) < 0.01 + 0.01 / row["speed_over_cpu_layout"] ** 2
           for row in r["build"][1:] if row["speed_over_cpu_layout"] > 0.01)'
 json '(r["device_type"] == "CPU") == ("device_note" in r)'
@@ -228,6 +228,17 @@ quick '^Summary' "$speedtest" --only all,overhead --layout bvh2
 json '"points" in r and "loads" not in r and "launches" in r'
 expect 2 'cannot open an OpenCL device' env OCL_ICD_VENDORS="$work" "$speedtest" "$room" --quick --only cpu,loads
 
+# ---- Building on the device
+quick '^Results +every result was right' "$speedtest" --only frame,frame-scene --layout bvh2
+json '[row["operation"] for row in r["frame"]] == ["build", "refit", "refit uploaded"] and len(r["frame_rays"]) == 3'
+json 'all(len(r["frame_" + t]) == 2 and 0 < row["call_ms"] <= row["ms"] and row["wrong"] == 0
+          for t in ("instances", "meshes", "sizes", "edits") for row in r["frame_" + t])'
+json 'all(abs(row["speed_over_one_mesh"] * row["ms"] / row["one_mesh_ms"] - 1) < 0.1 for row in r["frame_meshes"])'
+json '0 < r["frame_sizes"][1]["scratch_bytes"] < 200'
+expect 1 'found with a refit on the device' env FAULT=no-refit "$speedtest-faulty" "$room" "$view" --quick \
+    --only frame-scene --layout bvh2 --json
+json '[row["wrong"] > 0 for row in r["frame"]] == [False, True, True]'
+
 # ---- The JSON of all those runs has had every field of the release
 awk 'NR == FNR { seen[$0]; next }
      /^#/ || $3 == "embree" && !("peer string" in seen) { next }
@@ -264,10 +275,19 @@ cat >"$work/sponza.json" <<'EOF'
          {"layout": "cpu", "quality": "default", "set": "diffuse", "calls": "single", "speedup": 8}],
  "device": [{"layout": "bvh2", "quality": "high", "set": "primary", "speed": 10180, "chosen": "tuner"},
             {"layout": "bvh2", "quality": "high", "set": "diffuse", "speed": 14240, "chosen": "tuner"},
-            {"layout": "bvh4", "quality": "high", "set": "diffuse", "speed": 99999}]}
+            {"layout": "bvh4", "quality": "high", "set": "diffuse", "speed": 99999}],
+ "settings": [{"by_define": "TBVH_USE_PTX=0"}],
+ "frame": [{"layout": "bvh2", "operation": "build", "ms": 0.76}, {"layout": "bvh2", "operation": "refit", "ms": 0.03125}],
+ "frame_instances": [{"layout": "bvh2", "instances": 10000, "ms": 0.245},
+                     {"layout": "bvh2", "instances": 1000000, "ms": 0.28875}]}
 EOF
 expect 0 'Single rays, default.*\| 4.00 \| 2.00 \| sponza primary' python3 "$tools/summary.py" "$work/sponza.json"
 expect 0 'chosen layout.*\| 4.00 \| 2.00 \| sponza primary' python3 "$tools/summary.py" "$work/sponza.json"
+for line in '^### A GPU, TBVH_USE_PTX=0, building' 'bvh2: build, over OptiX.*\| 2.00 \| 2.00 \| sponza' \
+    'bvh2: refit, over OptiX.*\| 8.00 \|' 'bvh2: top level.*\| 4.00 \| 2.00 \| 10000 instances'; do
+    grep -Eq "$line" "$work/out"
+    verdict $? "summary.py prints '$line'"
+done
 expect 0 '>14240<' python3 "$tools/chart.py" "$work/sponza.json"
 python3 -c 'import sys, xml.dom.minidom as x; x.parse(sys.argv[1])' "$work/out" 2>"$work/err"
 verdict $? 'the chart is well-formed XML'
