@@ -7,9 +7,10 @@ EXAMPLE_OBJECTS = $(BUILD)/speedtest-objects
 EXAMPLE_SOURCES = examples/cli.c $(filter-out support/tiny_ocl.c,$(wildcard support/*.c support/load/*.c))
 EXAMPLE_OBJ_READER = $(if $(filter 0,$(ASSIMP)),,$(EXAMPLE_OBJECTS)/support/load/import_obj.o)
 EXAMPLE_SHARED = $(EXAMPLE_SOURCES:%.c=$(EXAMPLE_OBJECTS)/%.o) $(EXAMPLE_OBJ_READER)
-EXAMPLES = $(addprefix $(BUILD)/,path_tracer wavefront animation distance_slice spheres)
+EXAMPLES = $(addprefix $(BUILD)/,path_tracer wavefront animation crowd distance_slice spheres)
 MINIMAL_EXAMPLES = $(BUILD)/minimal $(BUILD)/minimal_gpu
-OPENCL_EXAMPLES = $(BUILD)/wavefront $(BUILD)/minimal_gpu
+KERNEL_EXAMPLES = $(BUILD)/wavefront $(BUILD)/crowd
+OPENCL_EXAMPLES = $(KERNEL_EXAMPLES) $(BUILD)/minimal_gpu
 
 examples: $(filter-out $(if $(filter 0,$(OPENCL)),$(OPENCL_EXAMPLES)),$(MINIMAL_EXAMPLES) $(EXAMPLES))
 
@@ -17,9 +18,9 @@ $(EXAMPLES): $(BUILD)/%: $(EXAMPLE_OBJECTS)/examples/%.o $(EXAMPLE_SHARED)
 	$(CC) $(CFLAGS) $(filter %.o,$^) $(SPEEDTEST_LIBS) -o $@
 
 $(BUILD)/path_tracer $(BUILD)/wavefront: $(EXAMPLE_OBJECTS)/examples/render_setup.o
-$(BUILD)/wavefront: $(EXAMPLE_OBJECTS)/support/tiny_ocl.o $(BUILD)/wavefront.cl
+$(KERNEL_EXAMPLES): %: %.cl $(EXAMPLE_OBJECTS)/examples/opencl.o $(EXAMPLE_OBJECTS)/support/tiny_ocl.o
 
-$(BUILD)/wavefront.cl: examples/wavefront.cl
+$(KERNEL_EXAMPLES:=.cl): $(BUILD)/%: examples/%
 	@mkdir -p $(@D)
 	cp $< $@
 

@@ -1,6 +1,7 @@
 /* A wavefront path tracer in OpenCL (Laine, Karras and Aila, 2013), with its kernels in wavefront.cl. A wave is a few
  * samples of every pixel. Its queues and their lengths stay on the device, so the host only enqueues. */
 #include "cli.h"
+#include "opencl.h"
 #include "render_setup.h"
 #include "support/camera.h"
 #include "support/flags.h"
@@ -10,12 +11,10 @@
 #include "support/vec3.h"
 #include "tiny_bvh.h"
 #include "tiny_ocl.h"
-#include <errno.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 
 enum { SORT_BY_DEFAULT = 0 };
 enum { LARGEST_GROUP = 128, SORT_CHUNK = 2048 };
@@ -40,14 +39,6 @@ typedef struct renderer {
     cl_mem buffers[SUMS + 1];
 } renderer;
 
-static void check(const renderer *r, tocl_status status) {
-    if (status != TOCL_OK) die("%s", r->context ? tocl_last_error(r->context) : tocl_status_text(status));
-}
-
-static void check_cl(cl_int code, const char *action) {
-    if (code != CL_SUCCESS) die("cannot %s: OpenCL error %d", action, code);
-}
-
 /* ---- Setting up ---- */
 
 static void upload_tree(renderer *r, render_setup *setup) {
@@ -57,38 +48,16 @@ static void upload_tree(renderer *r, render_setup *setup) {
     options.quality = TBVH_QUALITY_HIGH;
     tbvh_bvh *bvh = NULL;
     check_bvh(tbvh_build(&mesh, &options, &bvh));
-    check(r, tocl_upload(r->context, bvh, &r->tree));
+    check_ocl(r->context, tocl_upload(r->context, bvh, &r->tree));
     r->optics = setup_lens(setup, bvh);
     tbvh_free(bvh);
 }
 
-/* The kernels are read from the program's own folder, so they can be edited without compiling it again. */
-static char *read_kernels(const char *program) {
-    int folder = (int)strlen(program);
-    while (folder > 0 && !strchr("/\\", program[folder - 1])) folder--;
-    char path[PATH_SIZE];
-    snprintf(path, sizeof path, "%.*swavefront.cl", folder, program);
-    FILE *file = fopen(path, "rb");
-    const long size = file && fseek(file, 0, SEEK_END) == 0 ? ftell(file) : -1;
-    if (size < 0) die("cannot read %s, which belongs beside the program: %s", path, strerror(errno));
-    char *text = NEW(char, (size_t)size + 1);
-    if (fseek(file, 0, SEEK_SET) != 0 || fread(text, 1, (size_t)size, file) != (size_t)size)
-        die("cannot read %s", path);
-    fclose(file);
-    return text;
-}
-
-static void build_kernels(renderer *r, const char *program) {
-    char *text = read_kernels(program), defines[128];
+static void build_program(renderer *r, const char *executable) {
+    char defines[128];
     snprintf(defines, sizeof defines, "-DGROUP=%u -DSORT_CHUNK=%d -DSORTED=%u -DBOUNCES=%u", r->group, SORT_CHUNK,
              r->sort, r->setup->bounces);
-    tocl_source source = ZERO;
-    source.text = text;
-    source.name = "wavefront.cl";
-    source.options = defines;
-    source.scene = r->tree;
-    check(r, tocl_build(r->context, &source, &r->program));
-    free(text);
+    r->program = build_kernels(r->context, executable, "wavefront.cl", defines, r->tree);
 }
 
 /* As many samples as fit: the larger the launches, the less the gaps between them count. */
@@ -102,32 +71,22 @@ static cl_uint choose_wave_samples(const renderer *r, unsigned most_paths) {
     return wave_samples > 0 ? wave_samples : 1;
 }
 
-static cl_mem new_buffer(const renderer *r, size_t count, size_t size, const void *contents) {
-    const tocl_device *device = &tocl_get_info(r->context)->device;
-    if (count > device->max_allocation / size) die("%s has no room for a scene of this size", device->name);
-    const cl_mem_flags flags = contents ? CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR : CL_MEM_READ_WRITE;
-    cl_int code = CL_SUCCESS;
-    cl_mem buffer = clCreateBuffer(tocl_get_info(r->context)->context, flags, count * size, (void *)contents, &code);
-    check_cl(code, "allocate device memory");
-    return buffer;
-}
-
 static void create_buffers(renderer *r) {
     const scene *world = &r->setup->world;
     const size_t capacity = (size_t)r->pixels * r->wave_samples;
     cl_mem *b = r->buffers;
-    b[VERTICES] = new_buffer(r, world->vertex_count, sizeof(vec3), world->vertices);
-    b[INDICES] = new_buffer(r, world->triangle_count, 3 * sizeof(uint32_t), world->indices);
-    b[TRIANGLE_MATERIALS] = new_buffer(r, world->triangle_count, 1, world->triangle_materials);
-    b[MATERIALS] = new_buffer(r, world->material_count, sizeof(material), r->setup->materials);
-    b[PATHS] = new_buffer(r, capacity, QUEUED_RAY_BYTES, NULL);
-    b[PATHS + 1] = new_buffer(r, capacity, QUEUED_RAY_BYTES, NULL);
-    b[HITS] = new_buffer(r, capacity, sizeof(tbvh_hit), NULL);
-    b[ORDER] = new_buffer(r, capacity, sizeof(cl_uint), NULL);
-    b[SHADOWS] = new_buffer(r, capacity, QUEUED_RAY_BYTES, NULL);
-    b[LENGTHS] = new_buffer(r, r->setup->bounces + 1, 2 * sizeof(cl_uint), NULL);
-    b[FILM] = new_buffer(r, capacity, sizeof(cl_float3), NULL);
-    b[SUMS] = new_buffer(r, r->pixels, sizeof(vec3), NULL);
+    b[VERTICES] = new_buffer(r->context, world->vertex_count, sizeof(vec3), world->vertices);
+    b[INDICES] = new_buffer(r->context, world->triangle_count, 3 * sizeof(uint32_t), world->indices);
+    b[TRIANGLE_MATERIALS] = new_buffer(r->context, world->triangle_count, 1, world->triangle_materials);
+    b[MATERIALS] = new_buffer(r->context, world->material_count, sizeof(material), r->setup->materials);
+    b[PATHS] = new_buffer(r->context, capacity, QUEUED_RAY_BYTES, NULL);
+    b[PATHS + 1] = new_buffer(r->context, capacity, QUEUED_RAY_BYTES, NULL);
+    b[HITS] = new_buffer(r->context, capacity, sizeof(tbvh_hit), NULL);
+    b[ORDER] = new_buffer(r->context, capacity, sizeof(cl_uint), NULL);
+    b[SHADOWS] = new_buffer(r->context, capacity, QUEUED_RAY_BYTES, NULL);
+    b[LENGTHS] = new_buffer(r->context, r->setup->bounces + 1, 2 * sizeof(cl_uint), NULL);
+    b[FILM] = new_buffer(r->context, capacity, sizeof(cl_float3), NULL);
+    b[SUMS] = new_buffer(r->context, r->pixels, sizeof(vec3), NULL);
     const cl_float black = 0;
     check_cl(
         clEnqueueFillBuffer(r->queue, b[FILM], &black, sizeof black, 0, capacity * sizeof(cl_float3), 0, NULL, NULL),
@@ -135,12 +94,6 @@ static void create_buffers(renderer *r) {
 }
 
 /* ---- Rendering ---- */
-
-#define LAUNCH(r, kernel, count, ...)                                                                                  \
-    do {                                                                                                               \
-        const tocl_arg args[] = {__VA_ARGS__};                                                                         \
-        check(r, tocl_launch((r)->program, kernel, count, 0, args, COUNT(args), NULL));                                \
-    } while (0)
 
 static void enqueue_bounce(const renderer *r, cl_uint bounce) {
     const size_t capacity = (size_t)r->pixels * r->wave_samples, chunks = (capacity + SORT_CHUNK - 1) / SORT_CHUNK;
@@ -214,7 +167,7 @@ int main(int argc, char **argv) {
 
     renderer r = ZERO;
     options.profiling = stats;
-    check(&r, tocl_open(&options, &r.context));
+    check_ocl(NULL, tocl_open(&options, &r.context));
     const tocl_info *info = tocl_get_info(r.context);
     r.setup = &setup;
     r.sort = sort;
@@ -225,18 +178,18 @@ int main(int argc, char **argv) {
     printf("%s%s: waves of %u paths, %s\n", info->device.name, info->device.type & CL_DEVICE_TYPE_CPU ? " (a CPU)" : "",
            r.pixels * r.wave_samples, sort ? "sorted by material" : "unsorted");
     upload_tree(&r, &setup);
-    build_kernels(&r, argv[0]);
+    build_program(&r, argv[0]);
     create_buffers(&r);
     warm_up(&r);
 
     vec3 *sums = NEW(vec3, r.pixels);
-    if (stats) check(&r, tocl_start_profile(r.context));
+    if (stats) check_ocl(r.context, tocl_start_profile(r.context));
     const double start = seconds_now();
     render(&r, sums);
     setup_save(&setup, sums, seconds_now() - start);
     if (stats) {
         tocl_profile profile;
-        check(&r, tocl_stop_profile(r.context, &profile));
+        check_ocl(r.context, tocl_stop_profile(r.context, &profile));
         printf("\n%s", profile.table);
     }
 

@@ -103,6 +103,19 @@ holds '0.01 < share("six000.png", lambda r, g, b: r > 2 * g) < 0.85 * share("unc
 shadow='lambda r, g, b: (r, g, b) == (113, 110, 99)'
 holds "0.003 < share('six000.png', $shadow) < 0.85 * share('uncut000.png', $shadow)"
 
+# ---- The crowd ----
+
+# A frame depends on its time alone, whether its trees were refitted from far away or rebuilt just before. One fish of
+# the twelve is hidden at any time, and the giant's tree is there from the fourth second to the eighth.
+flags='--width 64 --height 36 --samples 1 --fish 11'
+check ends 0 '^leap.png: .* 12 of the 13 instances' crowd $flags --seconds 6 --frames 1 --output leap.png
+check ends 0 '^\| render +\| +33 \|' crowd $flags --seconds 6 --frames 33 --output steps.png
+check cmp leap.png steps.png
+check ends 0 '^gone.png: .* 11 of the 13 instances' crowd $flags --seconds 10 --frames 2 --output gone.png
+holds 'pixel("leap.png", 32, 7)[0] > pixel("leap.png", 32, 7)[2] + 20'  # the giant
+holds 'pixel("gone.png", 32, 7)[2] > pixel("gone.png", 32, 7)[0] + 20'  # the sky
+holds '1 < rms("leap.png", "gone.png") < 25'                            # the hall stays
+
 # ---- The distance slice ----
 
 # The picture is 3 wide, and the rays of its middle row run through the diagonals of the cube's faces.
@@ -123,7 +136,7 @@ holds 'share("many.png", lambda r, g, b: r == 0) > 0.05 and share("many.png", la
 
 # ---- The command line ----
 
-for program in path_tracer wavefront animation distance_slice spheres; do
+for program in path_tracer wavefront animation crowd distance_slice spheres; do
     check ends 0 '^  --output .*default' $program --help
     check ends 1 "unexpected argument '--colour'" $program --colour
 done
