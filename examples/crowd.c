@@ -25,6 +25,7 @@ enum { HALL_TREE, FIRST_FISH_TREE };
 enum { SIDES = 32, RINGS = 48, FISH_VERTICES = SIDES * RINGS, FISH_TRIANGLES = 2 * SIDES * (RINGS - 1) };
 enum { REBUILD_EVERY = 32 }; /* frames: a tree that is only ever refitted slowly gets worse */
 enum { VISIT_SECONDS = 4 };  /* the giant stays away for so long, and then stays for so long */
+enum { GPU_FRAMES = 180 };   /* by default; a CPU needs seconds for each */
 enum { MAX_FISH = 100000, MAX_FRAMES = 100000, MAX_SECONDS = 3600 };
 
 /* These two have the bytes of their namesakes in crowd.cl. Only the device ever holds them. */
@@ -202,24 +203,26 @@ int main(int argc, char **argv) {
     c.width = 960;
     c.height = 540;
     c.samples = 16;
-    unsigned frames = 180, seconds = 6;
+    unsigned frames = 0, seconds = 6;
     const char *output = "crowd.png";
     tocl_options options = ZERO;
-    const flag flags[] = {flag_text("--output", "FILE", "the PNG file for the last frame", &output),
-                          flag_number("--width", "in pixels", &c.width, 1, MAX_SIDE),
-                          flag_number("--height", "in pixels", &c.height, 1, MAX_SIDE),
-                          flag_number("--samples", "primary rays for each pixel", &c.samples, 1, MAX_SAMPLES),
-                          flag_number("--fish", "in the shoal", &c.fish, 1, MAX_FISH),
-                          flag_number("--seconds", "how long they swim", &seconds, 0, MAX_SECONDS),
-                          flag_number("--frames", "in that time; a CPU needs seconds for each", &frames, 1, MAX_FRAMES),
-                          flag_text("--device", "NAME", "a number, gpu, cpu, or a part of a name", &options.device)};
+    const flag flags[] = {
+        flag_text("--output", "FILE", "the PNG file for the last frame", &output),
+        flag_number("--width", "in pixels", &c.width, 1, MAX_SIDE),
+        flag_number("--height", "in pixels", &c.height, 1, MAX_SIDE),
+        flag_number("--samples", "primary rays for each pixel", &c.samples, 1, MAX_SAMPLES),
+        flag_number("--fish", "in the shoal", &c.fish, 1, MAX_FISH),
+        flag_number("--seconds", "how long they swim", &seconds, 0, MAX_SECONDS),
+        flag_number("--frames", "in that time; 0 is 180 on a GPU, and otherwise 1", &frames, 0, MAX_FRAMES),
+        flag_text("--device", "NAME", "a number, gpu, cpu, or a part of a name", &options.device)};
     parse_flags(argc, argv, "Animates a shoal of fish in the built-in hall, entirely in OpenCL.", flags, COUNT(flags),
                 NULL);
 
     options.profiling = true;
     check_ocl(NULL, tocl_open(&options, &c.context));
-    printf("%s: %u fish of %d triangles, %u frames\n", tocl_get_info(c.context)->device.name, c.fish, FISH_TRIANGLES,
-           frames);
+    const tocl_device *device = &tocl_get_info(c.context)->device;
+    if (frames == 0) frames = device->type & CL_DEVICE_TYPE_GPU ? GPU_FRAMES : 1;
+    printf("%s: %u fish of %d triangles, %u frames\n", device->name, c.fish, FISH_TRIANGLES, frames);
     open_crowd(&c, argv[0]);
     animate(&c, frames, seconds);
     save_picture(&c, output);
