@@ -233,13 +233,13 @@ typedef struct tocl_array {
 /* What one tree holds: custom shapes if there are `boxes`, or else triangles. See tbvh_mesh and tbvh_shapes. */
 typedef struct tocl_geometry {
     uint32_t tree;       /* its number in the scene */
+    uint32_t tag;        /* of shapes */
     size_t count;        /* triangles or boxes */
     tocl_array vertices; /* an element is three floats */
     size_t vertex_count;
     tocl_array indices; /* an element is a triangle's three indices; none = three vertices per triangle, in order */
     size_t index_size;  /* 2 or 4 bytes; 0 = 4 */
     tocl_array boxes;   /* an element is a tbvh_box */
-    uint32_t tag;
 } tocl_geometry;
 
 /* Builds a tree for each of `count` geometries, in place of any that has its number. A triangle with an index past
@@ -6484,16 +6484,17 @@ static const char *const tocli_build_lines[] = {
     "    return count ? tbvhi_leaf_link(quad.y + position, count) : TBVHI_NO_CHILD;\n",
     "}\n",
     "\n",
-    "/* The grid is measured in halves, since that of a box which spans all the floats is wider than the largest. */\n",
+    "/* The grid is measured in quarters, since that of a box which spans all the floats is wider than the largest. */\n",
     "TBVHI_INLINE void tbvhi_write_boxes(__global uint4 *node, const uint *links, const tbvhi_bounds *boxes) {\n",
     "    tbvhi_bounds whole = tbvhi_no_bounds();\n",
     "    TBVHI_EACH_CHILD(child) whole = tbvhi_union(whole, boxes[child]);\n",
     "    if (tbvhi_is_empty(whole)) whole.lo = whole.hi = 0.0f;\n",
     "    const float3 rounding = tbvhi_reach(whole) * TBVHI_DEVICE_MARGIN;\n",
-    "    const float3 margin = (tbvhi_half_size(whole) + 2 * rounding) * (2 * TBVHI_GRID_MARGIN_SHARE) + rounding + FLT_MIN;\n",
+    "    const float3 margin =\n",
+    "        (0.5f * tbvhi_half_size(whole) + rounding) * (4 * TBVHI_GRID_MARGIN_SHARE) + rounding + FLT_MIN;\n",
     "    const float3 origin = fmax(whole.lo - (margin + 0.5f * rounding), -FLT_MAX);\n",
-    "    const float3 half_span = tbvhi_half_size(tbvhi_make_bounds(origin, whole.hi)) + 0.5f * margin;\n",
-    "    const float3 least_cell = fmax(half_span * (2 * (1.0f + TBVHI_PAD) / TBVHI_GRID_CELLS), FLT_MIN);\n",
+    "    const float3 quarter_span = 0.5f * tbvhi_half_size(tbvhi_make_bounds(origin, whole.hi)) + 0.25f * margin;\n",
+    "    const float3 least_cell = fmax(quarter_span * (4 * (1.0f + TBVHI_PAD) / TBVHI_GRID_CELLS), FLT_MIN);\n",
     "    const uint3 exponents = (as_uint3(least_cell) + (1u << TBVHI_MANTISSA_BITS) - 1) >> TBVHI_MANTISSA_BITS;\n",
     "    const float3 per_cell = as_float3(as_uint(0x1p127f) - (exponents << TBVHI_MANTISSA_BITS));\n",
     "\n",

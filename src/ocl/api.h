@@ -199,13 +199,13 @@ typedef struct tocl_array {
 /* What one tree holds: custom shapes if there are `boxes`, or else triangles. See tbvh_mesh and tbvh_shapes. */
 typedef struct tocl_geometry {
     uint32_t tree;       /* its number in the scene */
+    uint32_t tag;        /* of shapes */
     size_t count;        /* triangles or boxes */
     tocl_array vertices; /* an element is three floats */
     size_t vertex_count;
     tocl_array indices; /* an element is a triangle's three indices; none = three vertices per triangle, in order */
     size_t index_size;  /* 2 or 4 bytes; 0 = 4 */
     tocl_array boxes;   /* an element is a tbvh_box */
-    uint32_t tag;
 } tocl_geometry;
 
 /* Builds a tree for each of `count` geometries, in place of any that has its number. A triangle with an index past

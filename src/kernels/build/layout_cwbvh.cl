@@ -56,16 +56,17 @@ TBVHI_INLINE uint tbvhi_read_link(__global const uint4 *node, uint child) {
     return count ? tbvhi_leaf_link(quad.y + position, count) : TBVHI_NO_CHILD;
 }
 
-/* The grid is measured in halves, since that of a box which spans all the floats is wider than the largest. */
+/* The grid is measured in quarters, since that of a box which spans all the floats is wider than the largest. */
 TBVHI_INLINE void tbvhi_write_boxes(__global uint4 *node, const uint *links, const tbvhi_bounds *boxes) {
     tbvhi_bounds whole = tbvhi_no_bounds();
     TBVHI_EACH_CHILD(child) whole = tbvhi_union(whole, boxes[child]);
     if (tbvhi_is_empty(whole)) whole.lo = whole.hi = 0.0f;
     const float3 rounding = tbvhi_reach(whole) * TBVHI_DEVICE_MARGIN;
-    const float3 margin = (tbvhi_half_size(whole) + 2 * rounding) * (2 * TBVHI_GRID_MARGIN_SHARE) + rounding + FLT_MIN;
+    const float3 margin =
+        (0.5f * tbvhi_half_size(whole) + rounding) * (4 * TBVHI_GRID_MARGIN_SHARE) + rounding + FLT_MIN;
     const float3 origin = fmax(whole.lo - (margin + 0.5f * rounding), -FLT_MAX);
-    const float3 half_span = tbvhi_half_size(tbvhi_make_bounds(origin, whole.hi)) + 0.5f * margin;
-    const float3 least_cell = fmax(half_span * (2 * (1.0f + TBVHI_PAD) / TBVHI_GRID_CELLS), FLT_MIN);
+    const float3 quarter_span = 0.5f * tbvhi_half_size(tbvhi_make_bounds(origin, whole.hi)) + 0.25f * margin;
+    const float3 least_cell = fmax(quarter_span * (4 * (1.0f + TBVHI_PAD) / TBVHI_GRID_CELLS), FLT_MIN);
     const uint3 exponents = (as_uint3(least_cell) + (1u << TBVHI_MANTISSA_BITS) - 1) >> TBVHI_MANTISSA_BITS;
     const float3 per_cell = as_float3(as_uint(0x1p127f) - (exponents << TBVHI_MANTISSA_BITS));
 
