@@ -39,7 +39,7 @@ TEST_LIBS = $(TEST_OPENCL) -lm -pthread -ldl
 TEST_SOURCES = $(wildcard tests/cpu/*_test.c tests/ocl/*_test.c)
 ALL_TESTS = $(sort $(patsubst %_test.c,%,$(notdir $(TEST_SOURCES))))
 ONLY = $(ALL_TESTS)
-WITHOUT = $(if $(TEST_OPENCL),no_device,device tiny_ocl)
+WITHOUT = $(if $(TEST_OPENCL),no_device,device device_build tiny_ocl)
 KIT = $(patsubst tests/%.c,$(OUT)/%.o,$(filter-out $(WITHOUT:%=tests/kit/%.c),$(wildcard tests/kit/*.c)))
 
 $(OUT)/%.o: tests/%.c

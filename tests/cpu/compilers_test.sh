@@ -11,7 +11,7 @@ mkdir -p "$out" || exit 1
 
 # The test itself keeps IEEE arithmetic, so only the library's flags vary.
 for source in $program tests/kit/*.c; do
-    case $source in */device.c | */tiny_*.c) continue ;; esac
+    case $source in */device*.c | */tiny_*.c) continue ;; esac
     cc -std=c99 -O1 -I. -c "$source" -o "$out/test_$(basename "$source" .c).o" || exit 1
 done
 

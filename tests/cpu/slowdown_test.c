@@ -12,32 +12,11 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SIDE = 48, HILL_TRIANGLES = 2 * SIDE * SIDE, RAYS = 200 };
+enum { RAYS = 200 };
 enum { LOCAL_COSTS_AT = FILE_HEADER_SIZE + 76 };
 
-typedef enum { AT_REST, JITTERED, SCATTERED, PARTLY_SCATTERED, RIPPLED, POSES } pose;
-
-static vec posed(pose p, size_t triangle, vec corner, vec random) {
-    if (p == JITTERED) return along(corner, random, 1);
-    if (p == SCATTERED || (p == PARTLY_SCATTERED && triangle < HILL_TRIANGLES / 8)) return along(corner, random, 8);
-    return p == RIPPLED ? add(corner, xyz(0, 0, 2 * sin(corner.x + corner.y))) : corner;
-}
-
-/* The floor is a hundred times as wide as the hills. */
-static mesh hills_on_a_floor(pose p) {
-    mesh m = mesh_hills(SIDE);
-    rng r = 1;
-    for (size_t i = 0; i < m.count; i++) {
-        const vec random = random_point(&r, 1);
-        for (float *at = m.floats + 9 * i; at < m.floats + 9 * (i + 1); at += 3)
-            store(at, posed(p, i, load(at), random));
-    }
-    mesh_absorb(&m, mesh_under(mesh_grid(1), stretched(xyz(100 * SIDE, 100 * SIDE, 1), xyz(-2000, -2000, -20))));
-    return m;
-}
-
 static tbvh_bvh *built_at_rest(int layout) {
-    mesh m = hills_on_a_floor(AT_REST);
+    mesh m = mesh_hills_on_a_floor(AT_REST);
     const tbvh_mesh view = mesh_view(&m);
     const tbvh_options options = options_for(layout, TBVH_QUALITY_DEFAULT);
     tbvh_bvh *bvh;
@@ -67,9 +46,9 @@ static double refit_and_trace(tbvh_bvh *bvh, mesh m) {
 static void slowdown_follows_the_work_of_rays(void) {
     for (int layout = 0; layout < LAYOUTS; layout++) {
         tbvh_bvh *bvh = built_at_rest(layout);
-        const double at_rest = refit_and_trace(bvh, hills_on_a_floor(AT_REST));
+        const double at_rest = refit_and_trace(bvh, mesh_hills_on_a_floor(AT_REST));
         for (int p = JITTERED; p < POSES; p++) {
-            const double growth = refit_and_trace(bvh, hills_on_a_floor((pose)p)) / at_rest;
+            const double growth = refit_and_trace(bvh, mesh_hills_on_a_floor((pose)p)) / at_rest;
             const tbvh_stats stats = stats_of(bvh);
             CHECKF(stats.slowdown > 1.2 && stats.slowdown > growth / 3 && stats.slowdown < growth * 3,
                    "layout %d, pose %d: %g for %g times the work", layout, p, stats.slowdown, growth);
@@ -85,7 +64,7 @@ static void moving_and_scaling_are_no_slowdown(void) {
     for (int layout = 0; layout < LAYOUTS; layout++) {
         tbvh_bvh *bvh = built_at_rest(layout);
         for (size_t i = 0; i < COUNT(moves); i++) {
-            refit_and_trace(bvh, mesh_under(hills_on_a_floor(AT_REST), moves[i]));
+            refit_and_trace(bvh, mesh_under(mesh_hills_on_a_floor(AT_REST), moves[i]));
             const float slowdown = stats_of(bvh).slowdown;
             CHECKF(fabsf(slowdown - 1) < 0.05f, "layout %d, move %zu: %g", layout, i, slowdown);
         }
@@ -102,7 +81,7 @@ static tbvh_bvh *loaded(bytes file) {
 /* Release 1.0.0 saves zeros for the local costs. */
 static void slowdown_survives_saving(void) {
     tbvh_bvh *bvh = built_at_rest(TBVH_LAYOUT_CPU);
-    refit_and_trace(bvh, hills_on_a_floor(JITTERED));
+    refit_and_trace(bvh, mesh_hills_on_a_floor(JITTERED));
     const tbvh_stats stats = stats_of(bvh);
     const bytes file = saved(bvh);
     tbvh_bvh *copy = loaded(file);
@@ -112,7 +91,7 @@ static void slowdown_survives_saving(void) {
     seal(file);
     tbvh_bvh *old = loaded(file);
     CHECK(fabsf(stats_of(old).slowdown - stats.sah_cost / stats.built_sah_cost) < 1e-6f);
-    refit_and_trace(old, hills_on_a_floor(SCATTERED));
+    refit_and_trace(old, mesh_hills_on_a_floor(SCATTERED));
     CHECK(stats_of(old).slowdown > 3);
     free(file.data);
     tbvh_free(bvh);

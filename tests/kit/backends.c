@@ -4,6 +4,7 @@
 #include "device.h"
 #include "files.h"
 #include "geometry.h"
+#include "structure.h"
 #include "tree_set.h"
 #include "tiny_bvh.h"
 
@@ -11,25 +12,33 @@
 #include <stdlib.h>
 #include <string.h>
 
-typedef struct row {
+typedef enum { ON_HOST, UPLOADED, DEVICE_REFITTED, DEVICE_BUILT } tree_source;
+
+typedef struct backend_row {
     const char *name;
     tbvh_layout layout;
     tbvh_isa isa;
-    bool on_device;
+    tree_source source;
 } row;
 
-/* Each device row comes right after the host row of its layout, so that it can reuse that row's trees. */
+/* The device rows come right after the host row of their layout, so that they can reuse that row's trees. */
 static const row ROWS[] = {
-    {"CPU layout, portable", TBVH_LAYOUT_CPU, TBVH_ISA_PORTABLE, false},
-    {"CPU layout, SIMD128", TBVH_LAYOUT_CPU, TBVH_ISA_SIMD128, false},
-    {"CPU layout, AVX2", TBVH_LAYOUT_CPU, TBVH_ISA_AVX2, false},
-    {"CPU layout, AVX-512", TBVH_LAYOUT_CPU, TBVH_ISA_AVX512, false},
-    {"BVH2 on the host", TBVH_LAYOUT_BVH2, TBVH_ISA_AUTO, false},
-    {"BVH2 on the device", TBVH_LAYOUT_BVH2, TBVH_ISA_AUTO, true},
-    {"BVH4 on the host", TBVH_LAYOUT_BVH4, TBVH_ISA_AUTO, false},
-    {"BVH4 on the device", TBVH_LAYOUT_BVH4, TBVH_ISA_AUTO, true},
-    {"CWBVH on the host", TBVH_LAYOUT_CWBVH, TBVH_ISA_AUTO, false},
-    {"CWBVH on the device", TBVH_LAYOUT_CWBVH, TBVH_ISA_AUTO, true},
+    {"CPU layout, portable", TBVH_LAYOUT_CPU, TBVH_ISA_PORTABLE, ON_HOST},
+    {"CPU layout, SIMD128", TBVH_LAYOUT_CPU, TBVH_ISA_SIMD128, ON_HOST},
+    {"CPU layout, AVX2", TBVH_LAYOUT_CPU, TBVH_ISA_AVX2, ON_HOST},
+    {"CPU layout, AVX-512", TBVH_LAYOUT_CPU, TBVH_ISA_AVX512, ON_HOST},
+    {"BVH2 on the host", TBVH_LAYOUT_BVH2, TBVH_ISA_AUTO, ON_HOST},
+    {"BVH2 on the device", TBVH_LAYOUT_BVH2, TBVH_ISA_AUTO, UPLOADED},
+    {"BVH2 refitted on the device", TBVH_LAYOUT_BVH2, TBVH_ISA_AUTO, DEVICE_REFITTED},
+    {"BVH2 built on the device", TBVH_LAYOUT_BVH2, TBVH_ISA_AUTO, DEVICE_BUILT},
+    {"BVH4 on the host", TBVH_LAYOUT_BVH4, TBVH_ISA_AUTO, ON_HOST},
+    {"BVH4 on the device", TBVH_LAYOUT_BVH4, TBVH_ISA_AUTO, UPLOADED},
+    {"BVH4 refitted on the device", TBVH_LAYOUT_BVH4, TBVH_ISA_AUTO, DEVICE_REFITTED},
+    {"BVH4 built on the device", TBVH_LAYOUT_BVH4, TBVH_ISA_AUTO, DEVICE_BUILT},
+    {"CWBVH on the host", TBVH_LAYOUT_CWBVH, TBVH_ISA_AUTO, ON_HOST},
+    {"CWBVH on the device", TBVH_LAYOUT_CWBVH, TBVH_ISA_AUTO, UPLOADED},
+    {"CWBVH refitted on the device", TBVH_LAYOUT_CWBVH, TBVH_ISA_AUTO, DEVICE_REFITTED},
+    {"CWBVH built on the device", TBVH_LAYOUT_CWBVH, TBVH_ISA_AUTO, DEVICE_BUILT},
 };
 
 const char *const QUALITY_NAMES[QUALITIES] = {"DEFAULT", "FAST", "HIGH"};
@@ -47,6 +56,7 @@ backend backends_of_quality(const geometry *g, tbvh_quality quality) {
     backend b = backends(g, EVERYWHERE);
     b.position = (size_t)quality * COUNT(ROWS);
     b.end = b.position + COUNT(ROWS);
+    b.skip_device_builds = quality != TBVH_QUALITY_DEFAULT;
     return b;
 }
 
@@ -56,10 +66,18 @@ backend backends_of_input(const geometry *g, const tbvh_mesh *input) {
     return b;
 }
 
-static bool is_wanted(const backend *b, const row *r) {
+bool backend_is_selected(const char *name) {
     const char *only = getenv("TRACERS");
-    if (only && !strstr(b->name, only)) return false;
-    if (r->on_device) return b->scope == EVERYWHERE && device_context();
+    return !only || strstr(name, only);
+}
+
+static bool is_wanted(const backend *b, const row *r) {
+    const bool in_last_quality = b->end - b->position < COUNT(ROWS);
+    if (!backend_is_selected(b->name)) return false;
+    if (r->source > UPLOADED && number_from_environment("ONLY_UPLOADS", 0)) return false;
+    if (r->source == DEVICE_REFITTED && b->row && !b->refits) return false;
+    if (r->source == DEVICE_BUILT && (b->skip_device_builds || !in_last_quality)) return false;
+    if (r->source != ON_HOST) return b->scope == EVERYWHERE && device_context();
     return r->isa == TBVH_ISA_AUTO ||
            (b->scope == EACH_LAYOUT ? r->isa == TBVH_ISA_PORTABLE : tbvh_isa_available(r->isa));
 }
@@ -79,6 +97,48 @@ static void build(backend *b, const row *r, int quality) {
     CHECK(stats.layout == r->layout && (b->options.isa == TBVH_ISA_AUTO || stats.isa == r->isa));
 }
 
+/* The scene numbers its trees in the order of their segments. */
+static void upload(backend *b) {
+    b->scene = device_upload(b->trees.root);
+    for (unsigned i = 0; i < MAX_OBJECTS; i++) {
+        tbvh_segment own, segment;
+        b->device_trees[i] = b->geom->instanced ? TBVH_NONE : 0;
+        if (!b->trees.objects[i] || !tbvh_get_segment(b->trees.objects[i], 0, &own)) continue;
+        for (uint32_t tree = 0; tbvh_get_segment(b->trees.root, tree + 1, &segment); tree++)
+            if (segment.bytes == own.bytes) b->device_trees[i] = tree;
+    }
+}
+
+/* Replaces the trees with the device's. */
+static void download(backend *b) {
+    tree_set_free(&b->trees);
+    const tbvh_options options = tree_set_begin(&b->trees, b->geom, b->options);
+    tree_set_adopt(&b->trees, b->geom, device_download(b->scene, TBVH_NONE, &options));
+    b->changed = true;
+    CHECK(stats_of(b->trees.root).layout == b->options.layout);
+}
+
+static void check_meshes(const backend *b) {
+    const geometry *g = b->geom;
+    for (unsigned i = 0; i < g->object_count; i++) {
+        const tbvh_bvh *tree = g->instanced ? b->trees.objects[i] : b->trees.root;
+        if (tree && !g->objects[i].sphere_count) check_mesh_structure(tree, &g->objects[i].triangles);
+    }
+}
+
+static void build_on_device(backend *b) {
+    b->geom = b->original;
+    b->options = options_for((int)b->row->layout, TBVH_QUALITY_DEFAULT);
+    b->scene = device_create(b->row->layout, b->geom->instanced);
+    for (unsigned i = 0; i < MAX_OBJECTS; i++) b->device_trees[i] = b->input ? 0 : TBVH_NONE;
+    if (b->input)
+        device_build_mesh(b->scene, 0, *b->input);
+    else
+        device_build(b->scene, b->geom, b->device_trees);
+    download(b);
+    check_meshes(b);
+}
+
 bool backend_next(backend *b) {
     if (b->scene) device_free(b->scene);
     b->scene = NULL;
@@ -86,12 +146,18 @@ bool backend_next(backend *b) {
         const row *r = &ROWS[b->position % COUNT(ROWS)];
         const int quality = (int)(b->position++ / COUNT(ROWS));
         snprintf(b->name, sizeof b->name, "%s, %s", r->name, QUALITY_NAMES[quality]);
+        if (r->source == DEVICE_BUILT) snprintf(b->name, sizeof b->name, "%s", r->name);
         if (!is_wanted(b, r)) continue;
         check_backend_name(b->name);
         b->base_name = r->name;
+        b->row = r;
+        if (r->source == DEVICE_BUILT) {
+            build_on_device(b);
+            return true;
+        }
         const bool built = b->trees.root && b->options.layout == r->layout && (int)b->options.quality == quality;
-        if (!r->on_device || !built || b->changed) build(b, r, quality);
-        if (r->on_device) b->scene = device_upload(b->trees.root);
+        if (r->source == ON_HOST || !built || b->changed) build(b, r, quality);
+        if (r->source != ON_HOST) upload(b);
         return true;
     }
     check_backend_name("");
@@ -99,19 +165,22 @@ bool backend_next(backend *b) {
     return false;
 }
 
-static void changed_to(backend *b, const geometry *g, tbvh_status status) {
-    REQUIRE(CHECKF(status == TBVH_OK, "%s", tbvh_status_text(status)));
+static void change(backend *b, const geometry *g, bool deformed) {
     b->geom = g;
-    b->changed = true;
+    b->changed = b->refits = true;
+    if (b->row->source == DEVICE_REFITTED || b->row->source == DEVICE_BUILT) {
+        (deformed ? device_refit : device_build)(b->scene, g, b->device_trees);
+        download(b);
+        if (deformed) check_meshes(b);
+        return;
+    }
+    const tbvh_status status = deformed ? tree_set_refit(&b->trees, g) : tree_set_update(&b->trees, g);
+    REQUIRE(CHECKF(status == TBVH_OK, "%s", tbvh_status_text(status)));
     if (b->scene) device_update(b->scene, b->trees.root);
 }
 
-void backend_refit(backend *b, const geometry *deformed) {
-    changed_to(b, deformed, tree_set_refit(&b->trees, deformed));
-}
-void backend_update(backend *b, const geometry *rearranged) {
-    changed_to(b, rearranged, tree_set_update(&b->trees, rearranged));
-}
+void backend_refit(backend *b, const geometry *deformed) { change(b, deformed, true); }
+void backend_update(backend *b, const geometry *rearranged) { change(b, rearranged, false); }
 
 void backend_load(backend *b, bytes content) {
     tree_set_free(&b->trees);
@@ -120,7 +189,7 @@ void backend_load(backend *b, bytes content) {
     b->changed = true;
     if (!b->scene) return;
     device_free(b->scene);
-    b->scene = device_upload(b->trees.root);
+    upload(b);
 }
 
 void backend_reload(backend *b) {

@@ -3,8 +3,17 @@
  *
  *     for (backend b = backends(g, EVERYWHERE); backend_next(&b);) trace(&b, rays, count, EVERYTHING, hits);
  *
+ * On the device, a layout has three backends:
+ *
+ *     on the device            The CPU builds and changes the trees, and they are copied.
+ *     refitted on the device   The CPU builds them, and the device changes them. Loops that change nothing skip it.
+ *     built on the device      The device does both. It has no qualities, so it comes once in a loop.
+ *
+ * Whatever the device has written is downloaded, checked, and kept as the backend's trees.
+ *
  * TRACERS=text in the environment keeps the backends whose names contain the text, such as "device" or "CWBVH".
- * KERNEL_OPTIONS=text gives the device's compiler more options. */
+ * ONLY_UPLOADS=1 drops those that the device builds or refits. KERNEL_OPTIONS=text gives the compiler of the queries
+ * more options. */
 #ifndef BACKENDS_H
 #define BACKENDS_H
 
@@ -27,20 +36,29 @@ typedef struct backend {
     char name[64];
     const char *base_name; /* the name without the quality */
     bool skip_packets;     /* for geometry in which each ray is very slow */
+    bool skip_device_builds;
 
     /* The state of the loop. */
     const geometry *original;
     const tbvh_mesh *input;
     backend_scope scope;
     size_t position, end;
-    bool changed; /* whether a test has altered the trees since they were built */
+    const struct backend_row *row;
+    uint32_t device_trees[MAX_OBJECTS]; /* the number of each object's tree in the scene, or TBVH_NONE */
+    bool changed;                       /* whether the trees differ from those that the CPU builds */
+    bool refits;                        /* whether the test has called backend_refit or backend_update */
 } backend;
 
 backend backends(const geometry *g, backend_scope scope);
+
+/* Of the three qualities, only DEFAULT brings the backends that are built on the device. */
 backend backends_of_quality(const geometry *g, tbvh_quality quality);
 
 /* Builds from `input`, which must describe the same triangles as the geometry. */
 backend backends_of_input(const geometry *g, const tbvh_mesh *input);
+
+/* Whether TRACERS keeps a backend of this name. */
+bool backend_is_selected(const char *name);
 
 /* Moves on to the next backend and builds its trees. After the last one, it frees them and returns false. */
 bool backend_next(backend *b);

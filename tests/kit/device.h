@@ -16,6 +16,16 @@ void device_update(struct tocl_scene *scene, const tbvh_bvh *bvh);
 void device_free(struct tocl_scene *scene);
 const void *device_storage(const struct tocl_scene *scene); /* its cl_mem, to compare */
 
+/* `trees` has the number of each object's tree in the scene, or TBVH_NONE. A build makes the trees that are missing and
+ * notes their numbers. A refit first refits the others. Both end with the top level, if the geometry is instanced. */
+struct tocl_scene *device_create(tbvh_layout layout, bool instanced);
+void device_build(struct tocl_scene *scene, const geometry *g, uint32_t trees[MAX_OBJECTS]);
+void device_refit(struct tocl_scene *scene, const geometry *g, uint32_t trees[MAX_OBJECTS]);
+void device_build_mesh(struct tocl_scene *scene, uint32_t tree, tbvh_mesh m);
+
+/* `tree` may be TBVH_NONE, for the whole scene. */
+tbvh_bvh *device_download(struct tocl_scene *scene, uint32_t tree, const tbvh_options *options);
+
 /* What a query's filter and shapes read. `origins` has three floats for each input, and is needed with a filter. */
 typedef struct query_data {
     const geometry *geom;

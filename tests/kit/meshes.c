@@ -138,6 +138,25 @@ mesh mesh_square(double half, double height) {
     return m;
 }
 
+static vec posed(pose p, size_t triangle, vec corner, vec random) {
+    if (p == JITTERED) return along(corner, random, 1);
+    if (p == SCATTERED || (p == PARTLY_SCATTERED && triangle < HILL_TRIANGLES / 8)) return along(corner, random, 8);
+    return p == RIPPLED ? add(corner, xyz(0, 0, 2 * sin(corner.x + corner.y))) : corner;
+}
+
+mesh mesh_hills_on_a_floor(pose p) {
+    mesh m = mesh_hills(HILL_SIDE);
+    rng r = 1;
+    for (size_t i = 0; i < m.count; i++) {
+        const vec random = random_point(&r, 1);
+        for (float *at = m.floats + 9 * i; at < m.floats + 9 * (i + 1); at += 3)
+            store(at, posed(p, i, load(at), random));
+    }
+    mesh_absorb(&m,
+                mesh_under(mesh_grid(1), stretched(xyz(100 * HILL_SIDE, 100 * HILL_SIDE, 1), xyz(-2000, -2000, -20))));
+    return m;
+}
+
 mesh mesh_soup(size_t count, rng seed) {
     mesh m = mesh_empty();
     for (size_t i = 0; i < count; i++) {

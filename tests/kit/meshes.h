@@ -45,6 +45,11 @@ mesh mesh_sealed_ball(unsigned side);
 /* The square [-half,half]^2 in the plane z = height, as two triangles. */
 mesh mesh_square(double half, double height);
 
+/* Hills that deform, and then a floor that is a hundred times as wide. */
+enum { HILL_SIDE = 48, HILL_TRIANGLES = 2 * HILL_SIDE * HILL_SIDE };
+typedef enum { AT_REST, JITTERED, SCATTERED, PARTLY_SCATTERED, RIPPLED, POSES } pose;
+mesh mesh_hills_on_a_floor(pose p);
+
 /* Triangles of very uneven size around [-4,4]^3, a quarter of them in axis-aligned planes. */
 mesh mesh_soup(size_t count, rng seed);
 

@@ -74,13 +74,19 @@ tbvh_status tree_set_build(tree_set *set, const geometry *g, tbvh_options option
     return status;
 }
 
+void tree_set_adopt(tree_set *set, const geometry *g, tbvh_bvh *root) {
+    set->root = root;
+    set->root_owns_objects = true;
+    tbvh_instance instance;
+    for (size_t i = 0; i < g->instance_count && tbvh_get_instance(root, i, &instance); i++)
+        set->objects[g->instances[i].object] = instance.bvh;
+}
+
 tbvh_status tree_set_load(tree_set *set, bytes content, const geometry *g, tbvh_options options) {
     options = tree_set_begin(set, g, options);
-    set->root_owns_objects = true;
-    const tbvh_status status = tbvh_load(content.data, content.size, &options, &set->root);
-    tbvh_instance instance;
-    for (size_t i = 0; status == TBVH_OK && i < g->instance_count && tbvh_get_instance(set->root, i, &instance); i++)
-        set->objects[g->instances[i].object] = instance.bvh;
+    tbvh_bvh *root;
+    const tbvh_status status = tbvh_load(content.data, content.size, &options, &root);
+    if (status == TBVH_OK) tree_set_adopt(set, g, root);
     return status;
 }
 

@@ -20,6 +20,9 @@ tbvh_options options_for(int layout, int quality);
 /* Empties the set, and adds to the options the callbacks for its spheres, if the geometry has any. */
 tbvh_options tree_set_begin(tree_set *set, const geometry *g, tbvh_options options);
 
+/* Completes a set that was begun, with a tree that owns its objects' trees. */
+void tree_set_adopt(tree_set *set, const geometry *g, tbvh_bvh *root);
+
 /* A failed build or load leaves nothing to free. The latest geometry must outlive the trees if it has spheres. */
 tbvh_status tree_set_build(tree_set *set, const geometry *g, tbvh_options options);
 tbvh_status tree_set_load(tree_set *set, bytes content, const geometry *g, tbvh_options options);

@@ -1,5 +1,6 @@
 /* Aims RAYS rays, 100 million by default, from inside closed meshes at their vertices and edges, and counts those that
- * get out. Every backend traces every ray, in batches on all threads, for the closest hit and for occlusion. */
+ * get out. Every backend traces every ray, in batches on all threads, for the closest hit and for occlusion. Those that
+ * the device only refits trace the third of the rays that follow a refit. */
 #include "embree_losses.h"
 #include "tests/kit/backends.h"
 #include "tests/kit/check.h"
@@ -14,7 +15,7 @@
 #include <string.h>
 
 /* The rays are spread over all mixtures of these, and each mixture over the qualities. */
-enum { MESHES = 4, TRANSFORMS = 5, PLAIN = 0, INSTANCED = 1, REFITTED = 2, FORMS = 3, MOST_BACKENDS = 16 };
+enum { MESHES = 4, TRANSFORMS = 5, PLAIN = 0, INSTANCED = 1, REFITTED = 2, FORMS = 3, MOST_BACKENDS = 24 };
 
 typedef struct tally {
     char name[64];
@@ -88,7 +89,9 @@ static void no_ray_is_lost(void) {
         if (form == INSTANCED) geometry_add_instance(g, geometry_add_mesh(g, closed_mesh(which, side)), to_world, 0);
         aim(&g->objects[0].triangles, &g->instances[0].transform, &to_world, rays, count, &r);
         const tbvh_quality quality = (tbvh_quality)(i * QUALITIES / cases);
-        for (backend b = backends_of_quality(form == REFITTED ? before : g, quality); backend_next(&b);) {
+        backend b = backends_of_quality(form == REFITTED ? before : g, quality);
+        b.skip_device_builds = false;
+        while (backend_next(&b)) {
             if (form == REFITTED) backend_refit(&b, g);
             const size_t lost = losses(&b, rays, count, hits, occluded);
             CHECKF(lost == 0, "%zu rays were lost", lost);

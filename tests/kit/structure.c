@@ -1,0 +1,202 @@
+#include "structure.h"
+
+#include "check.h"
+#include "files.h"
+#include "meshes.h"
+#include "tiny_bvh.h"
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+enum { QUAD = 16, HEADER_SIZE = 128, SLOTS_START_AT = 8, TAG_AT = 16, MOST_CHILDREN = 8 };
+enum { PAIR_SIZE = 48, PAIR_LINK_AT = 12, PAIR_HALVES_AT = 32 };
+enum { CWBVH_SIZE = 80, CELLS_AT = 12, INNER_MASK_AT = 15, FIRST_NODE_AT = 16, FIRST_SLOT_AT = 20, META_AT = 24 };
+enum { LOW_PLANES_AT = 32, HIGH_PLANES_AT = 56 };
+static const uint32_t LEAF = 0x80000000u, LARGEST_HALF_SIZE = 0x7f7f0000u;
+
+/* For triangles, shapes and instances. */
+static const size_t SLOT_SIZES[] = {48, 32, 128}, NUMBER_AT[] = {12, 24, 48};
+
+typedef struct extent {
+    double lo[3], hi[3];
+} extent;
+
+static const extent NOTHING = {{INFINITY, INFINITY, INFINITY}, {-INFINITY, -INFINITY, -INFINITY}};
+
+/* An inner child has no slots, and `first` is its node. */
+typedef struct child {
+    extent box;
+    uint32_t first, slots;
+} child;
+
+typedef struct walk {
+    tbvh_stats stats;
+    const unsigned char *nodes, *slots;
+    const tbvh_box *boxes;
+    size_t *references; /* to each primitive */
+    unsigned depth;
+} walk;
+
+static uint32_t word_at(const unsigned char *at) {
+    uint32_t word;
+    memcpy(&word, at, sizeof word);
+    return word;
+}
+
+static double as_float(uint32_t word) {
+    float value;
+    memcpy(&value, &word, sizeof value);
+    return value;
+}
+
+static size_t read_pairs(const unsigned char *node, size_t width, child *children) {
+    size_t count = 0;
+    for (size_t i = 0; i < width; i++) {
+        const unsigned char *pair = node + i / 2 * PAIR_SIZE, *quad = pair + i % 2 * QUAD;
+        const uint32_t link = word_at(quad + PAIR_LINK_AT);
+        if (link == LEAF) continue;
+        child *c = &children[count++];
+        c->first = link & LEAF ? (link - LEAF) / 8 : link;
+        c->slots = link & LEAF ? link % 8 + 1 : 0;
+        for (size_t axis = 0; axis < 3; axis++) {
+            const uint32_t halves = word_at(pair + PAIR_HALVES_AT + 4 * axis);
+            const double centre = as_float(word_at(quad + 4 * axis)), half = as_float(i % 2 ? halves : halves << 16);
+            const bool saturated = half >= as_float(LARGEST_HALF_SIZE);
+            c->box.lo[axis] = saturated ? -INFINITY : centre - half;
+            c->box.hi[axis] = saturated ? INFINITY : centre + half;
+        }
+    }
+    return count;
+}
+
+static size_t read_cwbvh(const unsigned char *node, child *children) {
+    size_t count = 0;
+    uint32_t next_node = word_at(node + FIRST_NODE_AT);
+    for (size_t i = 0; i < MOST_CHILDREN; i++) {
+        const uint32_t meta = node[META_AT + i];
+        const bool inner = node[INNER_MASK_AT] >> i & 1;
+        if (meta == 0) continue;
+        child *c = &children[count++];
+        c->first = inner ? next_node++ : word_at(node + FIRST_SLOT_AT) + meta % 32;
+        c->slots = inner ? 0 : (uint32_t)__builtin_popcount(meta / 32);
+        for (size_t axis = 0; axis < 3; axis++) {
+            const double origin = as_float(word_at(node + 4 * axis));
+            const double cell = as_float((uint32_t)node[CELLS_AT + axis] << 23);
+            c->box.lo[axis] = origin + cell * node[LOW_PLANES_AT + MOST_CHILDREN * axis + i];
+            c->box.hi[axis] = origin + cell * node[HIGH_PLANES_AT + MOST_CHILDREN * axis + i];
+        }
+    }
+    return count;
+}
+
+static void grow(extent *e, const extent *more) {
+    for (int axis = 0; axis < 3; axis++) {
+        if (more->lo[axis] < e->lo[axis]) e->lo[axis] = more->lo[axis];
+        if (more->hi[axis] > e->hi[axis]) e->hi[axis] = more->hi[axis];
+    }
+}
+
+static bool contains(const extent *outer, const extent *inner) {
+    for (int axis = 0; axis < 3 && inner->lo[0] <= inner->hi[0]; axis++)
+        if (!(outer->lo[axis] <= inner->lo[axis] && outer->hi[axis] >= inner->hi[axis])) return false;
+    return true;
+}
+
+static extent extent_of(const tbvh_box *box) {
+    extent e;
+    for (int axis = 0; axis < 3; axis++) {
+        e.lo[axis] = box->lo[axis];
+        e.hi[axis] = box->hi[axis];
+        if (!(e.lo[axis] <= e.hi[axis] && e.lo[axis] >= -FLT_MAX && e.hi[axis] <= FLT_MAX)) return NOTHING;
+    }
+    return e;
+}
+
+static extent visit_leaf(walk *w, const child *leaf) {
+    extent all = NOTHING;
+    for (size_t slot = leaf->first; slot < leaf->first + leaf->slots; slot++) {
+        const uint32_t prim = word_at(w->slots + slot * SLOT_SIZES[w->stats.kind] + NUMBER_AT[w->stats.kind]);
+        REQUIRE(prim < w->stats.prims);
+        const extent own = extent_of(&w->boxes[prim]);
+        grow(&all, &own);
+        w->references[prim]++;
+    }
+    return all;
+}
+
+/* Gives the extent of the primitives below the node. */
+static extent visit_node(walk *w, size_t index, unsigned depth) {
+    child children[MOST_CHILDREN];
+    const size_t pairs = w->stats.layout == TBVH_LAYOUT_BVH4 ? 2 : 1;
+    const size_t count = w->stats.layout == TBVH_LAYOUT_CWBVH
+                             ? read_cwbvh(w->nodes + index * CWBVH_SIZE, children)
+                             : read_pairs(w->nodes + index * pairs * PAIR_SIZE, 2 * pairs, children);
+    if (depth > w->depth) w->depth = depth;
+    extent all = NOTHING;
+    for (const child *c = children; c < children + count; c++) {
+        const extent below = c->slots ? visit_leaf(w, c) : visit_node(w, c->first, depth + 1);
+        CHECKF(contains(&c->box, &below), "child %d of node %zu is too small", (int)(c - children), index);
+        grow(&all, &below);
+    }
+    return all;
+}
+
+bytes slots_of(const tbvh_bvh *bvh) {
+    tbvh_segment block;
+    REQUIRE(tbvh_get_segment(bvh, 0, &block));
+    unsigned char *header = (unsigned char *)block.bytes;
+    const size_t start = (size_t)QUAD * word_at(header + SLOTS_START_AT);
+    const bytes slots = {header + start, block.size - start};
+    return slots;
+}
+
+uint32_t tag_of(const tbvh_bvh *bvh) {
+    tbvh_segment block;
+    REQUIRE(tbvh_get_segment(bvh, 0, &block));
+    return word_at((const unsigned char *)block.bytes + TAG_AT);
+}
+
+void check_structure(const tbvh_bvh *bvh, const tbvh_box *boxes, size_t count) {
+    tbvh_segment block;
+    tbvh_stats stats;
+    tbvh_get_stats(bvh, &stats);
+    REQUIRE(tbvh_get_segment(bvh, 0, &block) && stats.prims == count);
+    walk w = {stats, (const unsigned char *)block.bytes + HEADER_SIZE, slots_of(bvh).data, boxes, NEW(size_t, count),
+              0};
+    const extent all = visit_node(&w, 0, 1), bounds = extent_of(&stats.bounds);
+    CHECK(contains(&bounds, &all));
+    CHECKF(w.depth == stats.depth && w.depth <= TBVH_MAX_DEPTH, "%u nodes deep, and it says %u", w.depth, stats.depth);
+    for (size_t i = 0; i < count; i++)
+        CHECKF(w.references[i] == 1 || (w.references[i] > 1 && stats.quality == TBVH_QUALITY_HIGH),
+               "primitive %zu is in %zu leaves", i, w.references[i]);
+    free(w.references);
+}
+
+/* The padding is half of what the format promises, which leaves room for rounding. */
+static tbvh_box padded_box(const float corners[9]) {
+    tbvh_box box = {{INFINITY, INFINITY, INFINITY}, {-INFINITY, -INFINITY, -INFINITY}};
+    for (int i = 0; i < 9; i++)
+        if (!isfinite(corners[i])) return box;
+    double largest = 0, longest = 0;
+    for (int i = 0; i < 9; i++) {
+        box.lo[i % 3] = fminf(box.lo[i % 3], corners[i]);
+        box.hi[i % 3] = fmaxf(box.hi[i % 3], corners[i]);
+        largest = fmax(largest, fabsf(corners[i]));
+        longest = fmax(longest, (double)box.hi[i % 3] - box.lo[i % 3]);
+    }
+    const double pad = fmin(largest / (1 << 20), longest / 1024) / 2;
+    for (int axis = 0; axis < 3 && pad >= FLT_MIN; axis++) {
+        box.lo[axis] = (float)fmax(box.lo[axis] - pad, -FLT_MAX);
+        box.hi[axis] = (float)fmin(box.hi[axis] + pad, FLT_MAX);
+    }
+    return box;
+}
+
+void check_mesh_structure(const tbvh_bvh *bvh, const mesh *m) {
+    tbvh_box *boxes = NEW(tbvh_box, m->count);
+    for (size_t i = 0; i < m->count; i++) boxes[i] = padded_box(m->floats + 9 * i);
+    check_structure(bvh, boxes, m->count);
+    free(boxes);
+}

@@ -1,0 +1,20 @@
+/* Reading a tree in a device layout by the bytes of docs/formats.md. Rays only sample a tree; this sees all of it. */
+#ifndef STRUCTURE_H
+#define STRUCTURE_H
+
+#include "files.h"
+#include "meshes.h"
+#include "tiny_bvh.h"
+
+/* Checks that each primitive is in exactly one leaf, or in at least one if the tree has split references, that every
+ * box above it contains its own, and that the tree is as deep as it says. A box that is inverted or not finite is
+ * ignored. */
+void check_structure(const tbvh_bvh *bvh, const tbvh_box *boxes, size_t count);
+
+/* The same for triangles, whose boxes must also be padded. A tree with split references must have been refitted. */
+void check_mesh_structure(const tbvh_bvh *bvh, const mesh *m);
+
+bytes slots_of(const tbvh_bvh *bvh); /* lent */
+uint32_t tag_of(const tbvh_bvh *bvh);
+
+#endif
