@@ -3,7 +3,7 @@
 #   make test           under AddressSanitizer and UndefinedBehaviorSanitizer, and then the scripts
 #   make test-plain     the programs without sanitizers, for a GPU machine with just a C compiler and OpenCL
 #   make test-races     under ThreadSanitizer
-#   make test-oclgrind  the small cases on a simulated device that reports stray accesses
+#   make test-oclgrind  the small cases on a simulated device that reports stray accesses and races
 #   make test-flushed   some cases on a device that is told to flush denormal numbers to zero
 #   make test-neon      the CPU tests for AArch64, under qemu
 #   make test-long      what is too slow for every run: 5,000 threaded builds, and every variant of the kernels
@@ -95,12 +95,17 @@ test-neon:
 test-long:
 	+@BUILDS=5000 ALL_SWITCHES=1 $(IN)plain suite ONLY='threads kernels'
 
+# A build is slow there, so only ocl_small_builds has any. One of its cases is repeated with groups of 16.
 test-oclgrind:
-	+@$(IN)$(OCLGRIND_CONFIG) suite ONLY=small RUNNER=tests/runners/oclgrind.sh
+	+@ONLY_UPLOADS=1 $(IN)$(OCLGRIND_CONFIG) suite ONLY='ocl_small_builds small' RUNNER=$(OCLGRIND) SCRIPTS="$(SMALL_GROUPS)"
 OCLGRIND_CONFIG = plain
+OCLGRIND = tests/runners/oclgrind.sh
+SMALL_GROUPS = 'OCLGRIND_MAX_WGSIZE=16 TRACERS=BVH4 TEST=tiles $(OCLGRIND) $(BUILD)/$(OCLGRIND_CONFIG)/ocl_small_builds_test'
 
+# The library takes no options for its build kernels, so those flush only on PoCL, which has a variable for that.
 test-flushed:
-	+@KERNEL_OPTIONS=-cl-denorms-are-zero TRACERS=device $(IN)plain suite ONLY='far precision'
+	+@KERNEL_OPTIONS=-cl-denorms-are-zero POCL_EXTRA_BUILD_FLAGS=-cl-denorms-are-zero TRACERS=device \
+	    $(IN)plain suite ONLY='far precision ocl_input'
 
 fast-math:
 	@tests/cpu/compilers_test.sh $(BUILD) fast-math all

@@ -1,10 +1,12 @@
 #!/bin/sh
 # Compiles traverse.cl as strict OpenCL C 1.2, for every vendor and layout with each value of SIMD_AABBTEST and
 # USE_VLOAD_VSTORE, and for every mixture of the features. kernels_test.c checks that the variants give the same hits.
+# The build kernels are compiled for each layout, with the smallest and the largest groups, and with and without PTX.
 . tests/kit/check.sh
 clang='clang -x cl -cl-std=CL1.2 -pedantic-errors -Wall -Wextra -Wundef -Werror -Wno-unused-function'
 
 compiles() { $clang -fsyntax-only "$@" traverse.cl; }
+build_compiles() { $clang -fsyntax-only "$@" src/kernels/build/build.cl; }
 
 for layout in 1 2 3; do
     for vendor in ISNVIDIA ISAMD ISINTEL ISAPPLE ISOTHER; do
@@ -23,10 +25,13 @@ for layout in 1 2 3; do
         check compiles -target nvptx64-nvidia-nvcl -DTBVH_LAYOUT=$layout -DISNVIDIA -DTBVH_USE_PTX=1 \
             -DSIMD_AABBTEST=$((bits & 1)) -DUSE_VLOAD_VSTORE=$((bits >> 1))
     done
+    check build_compiles -target spir -DTBVH_LAYOUT=$layout -DTBVH_GROUP_SIZE=1
+    check build_compiles -target spir64 -DTBVH_LAYOUT=$layout -DTBVH_GROUP_SIZE=256
+    check build_compiles -target nvptx64-nvidia-nvcl -DTBVH_LAYOUT=$layout -DISNVIDIA -DTBVH_USE_PTX=1
 done
 
 # A misspelt vendor in a defined() would still compile, so the names are checked as text.
-vendors_are_spelt_right() { ! grep -owE 'IS_?[A-Z]{2,}' traverse.cl | grep -vxE 'IS(NVIDIA|AMD|INTEL|APPLE|OTHER)'; }
+vendors_are_spelt_right() { ! grep -howE 'IS_?[A-Z]{2,}' traverse.cl src/kernels/build/*.cl | grep -vxE 'IS(NVIDIA|AMD|INTEL|APPLE|OTHER)'; }
 check vendors_are_spelt_right
 
 # Each define must select other code in each layout.

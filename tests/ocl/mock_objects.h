@@ -19,7 +19,7 @@ typedef union mock_arg {
 
 /* The arguments of a batch kernel. Those from the count to the cull are numbers, and the others are buffers. */
 enum { MOCK_INPUTS_ARG = 1, MOCK_RESULTS_ARG = 2, MOCK_COUNT_ARG = 3, MOCK_CULL_ARG = 6, MOCK_BATCH_ARGS = 11 };
-enum { MOCK_MOST_ARGS = 32, MOCK_MOST_WAITS = 4 };
+enum { MOCK_BUILD_ARGS = 10, MOCK_MOST_ARGS = 16, MOCK_MOST_WAITS = 4 };
 
 /* Every handle is one of these. They stay allocated until mock_reset, so that a use after release is seen. */
 typedef struct mock_object {
@@ -187,13 +187,15 @@ cl_kernel clCreateKernel(cl_program program, const char *name, cl_int *code) {
     return (cl_kernel)kernel;
 }
 
-/* Only the batch kernels do anything. The library's build kernels take any arguments, and all others take none. */
+/* Only the batch kernels do anything. The library's build kernels take arguments of any type, and all others none. */
 static inline bool mock_is_batch(const mock_object *kernel) { return strncmp(kernel->bytes, "tbvh_", 5) == 0; }
 static inline bool mock_is_build(const mock_object *kernel) { return strncmp(kernel->bytes, "tbvhi_", 6) == 0; }
 
 cl_int clGetKernelInfo(cl_kernel kernel, cl_kernel_info what, size_t room, void *out, size_t *size_out) {
     REQUIRE(what == CL_KERNEL_NUM_ARGS);
-    MOCK_ANSWER(cl_uint, mock_is_batch(mock_live(kernel)) ? MOCK_BATCH_ARGS : 0);
+    MOCK_ANSWER(cl_uint, mock_is_batch(mock_live(kernel))   ? MOCK_BATCH_ARGS
+                         : mock_is_build(mock_live(kernel)) ? MOCK_BUILD_ARGS
+                                                            : 0);
 }
 
 cl_int clGetKernelWorkGroupInfo(cl_kernel kernel, cl_device_id id, cl_kernel_work_group_info what, size_t room,
@@ -216,7 +218,7 @@ static inline mock_object *mock_buffer_in(size_t size, const void *value) {
 cl_int clSetKernelArg(cl_kernel kernel, cl_uint index, size_t size, const void *value) {
     MOCK_MAY_FAIL();
     if (mock_is_build(mock_live(kernel))) {
-        REQUIRE(index < MOCK_MOST_ARGS && size > 0);
+        REQUIRE(index < MOCK_BUILD_ARGS && size > 0);
         mock_live(kernel)->args[index].buffer = mock_buffer_in(size, value);
         return CL_SUCCESS;
     }

@@ -1,11 +1,11 @@
 /* Fails each allocation and each OpenCL call in turn. A call that reports the failure must work when it is made again,
  * the results must be right either way, and nothing may leak. */
 #define _POSIX_C_SOURCE 200809L
+#include "faults.h"
 #include "fixture.h"
 #include "mock.h"
 #include "mock_devices.h"
 #include "mock_objects.h"
-#include "mock_queues.h"
 #include "tests/kit/check.h"
 #include "tests/kit/vectors.h"
 #include "tiny_bvh.h"
@@ -20,55 +20,6 @@
 #define BATCH 5 /* three chunks */
 
 static char tuning_file[] = "/tmp/tiny_ocl_XXXXXX";
-static size_t allocations, failing_allocation, bytes_held;
-
-/* Misaligned, as an allocator may be. */
-static void *allocate(void *user, size_t size) {
-    (void)user;
-    if (++allocations == failing_allocation) return NULL;
-    bytes_held += size;
-    return NEW(char, size + 1) + 1;
-}
-
-static void release(void *user, void *memory, size_t size) {
-    (void)user;
-    bytes_held -= size;
-    free((char *)memory - 1);
-}
-
-static void note_failure(const tocl_context *context, tocl_status status) {
-    CHECK(failing_allocation ? status == TOCL_ERROR_MEMORY : mock.failing_call != 0);
-    CHECK(!context || *tocl_last_error(context));
-    CHECKF(mock_transfers_under_way() == 0, "a transfer outlives the call that failed");
-}
-
-#define RETRY(context, call)                                                                                           \
-    do {                                                                                                               \
-        const tocl_status status = (call);                                                                             \
-        if (status == TOCL_OK) break;                                                                                  \
-        note_failure(context, status);                                                                                 \
-        REQUIRE((call) == TOCL_OK);                                                                                    \
-    } while (0)
-
-/* For the test's own calls of OpenCL. */
-#define WITHOUT_FAULTS(statement)                                                                                      \
-    do {                                                                                                               \
-        const size_t calls = mock.calls, failing_call = mock.failing_call;                                             \
-        mock.failing_call = 0;                                                                                         \
-        statement;                                                                                                     \
-        mock.calls = calls;                                                                                            \
-        mock.failing_call = failing_call;                                                                              \
-    } while (0)
-
-static tocl_context *open_retrying(tocl_options options) {
-    tocl_context *context = NULL;
-    options.allocator.allocate = allocate;
-    options.allocator.release = release;
-    options.chunk_size = 2;
-    options.profiling = true;
-    RETRY(NULL, tocl_open(&options, &context));
-    return context;
-}
 
 static void open_and_adopt(void) {
     tocl_device device;
@@ -169,20 +120,6 @@ static void tune_and_store(void) {
     CHECK(tuning.stored || failing_allocation);
     CHECK(setting_of(context, TBVH_LAYOUT_BVH2, TOCL_QUERY_INTERSECT, "SIMD_AABBTEST").origin == TOCL_ORIGIN_TUNING);
     tocl_close(context);
-}
-
-static void fail_each_in_turn(void (*scenario)(void)) {
-    for (int in_driver = 0; in_driver < 2; in_driver++)
-        for (size_t turn = 1, made = 1; turn <= made + 1; turn++) {
-            check_context("failing %s %u", in_driver ? "OpenCL call" : "allocation", (unsigned)turn);
-            allocations = 0;
-            failing_allocation = in_driver ? 0 : turn;
-            mock.failing_call = in_driver ? turn : 0;
-            scenario();
-            made = in_driver ? mock.calls : allocations;
-            CHECK(bytes_held == 0 && made > 0);
-            mock_restart();
-        }
 }
 
 static void opening_survives_faults(void) { fail_each_in_turn(open_and_adopt); }

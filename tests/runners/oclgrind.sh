@@ -2,6 +2,6 @@
 # Runs a test's device backends on Oclgrind, which logs stray accesses and races but does not fail for them.
 log=$(mktemp) || exit 1
 trap 'rm -f "$log"' EXIT
-TRACERS=device TINY_OCL_DEVICE=oclgrind oclgrind --data-races --log "$log" "$@" || exit 1
+TRACERS=${TRACERS:-device} TINY_OCL_DEVICE=oclgrind oclgrind --data-races --log "$log" "$@" || exit 1
 head -n 40 "$log"
 [ ! -s "$log" ]
