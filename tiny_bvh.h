@@ -1422,6 +1422,12 @@ TBVHI_INLINE tbvhi_f4 tbvhi_f4_with_w(tbvhi_f4 a, float w) {
 #define TBVHI_BVH4_PRIM_COST 1.0f
 #define TBVHI_CWBVH_PRIM_COST 0.4f
 
+/* A tree with fewer primitives than this has no nodes reinserted, except at HIGH quality. */
+#define TBVHI_REINSERT_FROM 4096u
+
+/* A node moves only if that saves this share of its parent's area. */
+#define TBVHI_LEAST_MOVE_GAIN 1e-3f
+
 /* The collapse divides a leaf among spare children only if they cost less than this share of it. */
 #define TBVHI_LEAF_DIVISION_RATIO 0.9999f
 
@@ -2960,10 +2966,10 @@ typedef struct tbvhi_quality_preset {
 
 /* clang-format off */
 static const tbvhi_quality_preset tbvhi_quality_presets[] = {
-    /*            builder                refs_per_prim reinsert_from  prims_per_node  extra_nodes  full_rounds */
-    /* DEFAULT */ {TBVHI_BUILDER_SAH,    1,            4096,          128,            0,           1},
-    /* FAST    */ {TBVHI_BUILDER_MORTON, 1,            4096,          1024,           0,           1},
-    /* HIGH    */ {TBVHI_BUILDER_SAH,    2,            0,             16,             256,         2},
+    /*            builder                refs_per_prim reinsert_from        prims_per_node  extra_nodes  full_rounds */
+    /* DEFAULT */ {TBVHI_BUILDER_SAH,    1,            TBVHI_REINSERT_FROM, 128,            0,           1},
+    /* FAST    */ {TBVHI_BUILDER_MORTON, 1,            TBVHI_REINSERT_FROM, 1024,           0,           1},
+    /* HIGH    */ {TBVHI_BUILDER_SAH,    2,            0,                   16,             256,         2},
 };
 /* clang-format on */
 
@@ -2999,8 +3005,6 @@ TBVHI_STATIC_ASSERT(spatial_bins_fit, TBVHI_SPATIAL_BINS <= TBVHI_MAX_BINS);
 
 /* The nodes in the first round of reinsertion. */
 #define TBVHI_FIRST_ROUND_NODES 64u
-/* A node moves only if that saves this share of its parent's area. */
-#define TBVHI_LEAST_MOVE_GAIN 1e-3f
 /* The most nodes that the search for one move visits. Where boxes all overlap, nothing else would end it. */
 #define TBVHI_SEARCH_STEPS 256u
 

@@ -3903,6 +3903,7 @@ typedef enum {
     TOCLI_STEP_SORT_TILES,
     TOCLI_STEP_MERGE_RUNS,
     TOCLI_STEP_CLUSTER,
+    TOCLI_STEP_REINSERT,
     TOCLI_STEP_LINK,
     TOCLI_STEP_FIT,
     TOCLI_STEPS
@@ -4109,7 +4110,7 @@ typedef struct tbvhi_job {
 #define TBVHI_SCRATCH_SORTED 36u /* two arrays of primitives, which the sort takes in turns */
 #define TBVHI_SCRATCH_KEYS 44u   /* two arrays of their keys, and later two lists of clusters */
 #define TBVHI_SCRATCH_BINARY 60u /* the nodes of the binary tree */
-#define TBVHI_BINARY_BYTES(width) ((width) == 2 ? 32u : (width) == 4 ? 48u : 96u)
+#define TBVHI_BINARY_BYTES(width) ((width) == 2 ? 64u : (width) == 4 ? 80u : 112u)
 
 #define TBVHI_SCRATCH_WAITING 36u /* two arrays of nodes that wait for a later pass */
 #define TBVHI_SCRATCH_LENGTHS 44u /* the lengths of the lists in those */
@@ -4124,9 +4125,7 @@ typedef struct tbvhi_job {
 #define TBVHI_OUTLINE_BYTES (32u * TBVHI_OUTLINE_SIZE)
 
 #define TBVHI_LAYOUT_WIDTH(layout) (1 << (layout))
-#define TBVHI_BUILD_END(layout) (TBVHI_SCRATCH_BINARY + TBVHI_BINARY_BYTES(TBVHI_LAYOUT_WIDTH(layout)))
-#define TBVHI_SCRATCH_BUILD_END(layout)                                                                                \
-    (TBVHI_BUILD_END(layout) > TBVHI_SCRATCH_REFIT_END ? TBVHI_BUILD_END(layout) : TBVHI_SCRATCH_REFIT_END)
+#define TBVHI_SCRATCH_BUILD_END(layout) (TBVHI_SCRATCH_BINARY + TBVHI_BINARY_BYTES(TBVHI_LAYOUT_WIDTH(layout)))
 
 /* A work-item sorts this many keys. The number is odd, so that neighbours use different banks of local memory. */
 #define TBVHI_KEYS_PER_ITEM 7u
@@ -4537,6 +4536,16 @@ static void tocli_free_staging(tocl_context *context) {
 /* ---- What builds on the device keep between calls: scratch memory, and the latest tables of jobs ----
  *
  * A program makes the same few calls in each frame. Their tables stay on the device, so none has to cross again. */
+
+/* The buffer is large, so one that has had to grow gets only an eighth more than was asked for. */
+static tocl_status tocli_reserve_scratch(tocl_context *context, uint64_t size) {
+    if (size <= context->scratch.size) return TOCL_OK;
+    TOCLI_TRY(tocli_check_allocation(context, size));
+    const size_t ample = (size_t)(context->scratch.handle ? size + size / 8 : size);
+    tocli_free_buffer(&context->scratch);
+    return tocli_reserve_buffer(context, &context->scratch, tocli_min(ample, tocli_max_allocation(context)),
+                                CL_MEM_READ_WRITE);
+}
 
 #define TOCLI_LEAST_TABLE_ROOM 64u
 
@@ -5975,7 +5984,7 @@ static const char *const tocli_build_lines[] = {
     "#define TBVHI_SCRATCH_SORTED 36u /* two arrays of primitives, which the sort takes in turns */\n",
     "#define TBVHI_SCRATCH_KEYS 44u   /* two arrays of their keys, and later two lists of clusters */\n",
     "#define TBVHI_SCRATCH_BINARY 60u /* the nodes of the binary tree */\n",
-    "#define TBVHI_BINARY_BYTES(width) ((width) == 2 ? 32u : (width) == 4 ? 48u : 96u)\n",
+    "#define TBVHI_BINARY_BYTES(width) ((width) == 2 ? 64u : (width) == 4 ? 80u : 112u)\n",
     "\n",
     "#define TBVHI_SCRATCH_WAITING 36u /* two arrays of nodes that wait for a later pass */\n",
     "#define TBVHI_SCRATCH_LENGTHS 44u /* the lengths of the lists in those */\n",
@@ -5990,9 +5999,7 @@ static const char *const tocli_build_lines[] = {
     "#define TBVHI_OUTLINE_BYTES (32u * TBVHI_OUTLINE_SIZE)\n",
     "\n",
     "#define TBVHI_LAYOUT_WIDTH(layout) (1 << (layout))\n",
-    "#define TBVHI_BUILD_END(layout) (TBVHI_SCRATCH_BINARY + TBVHI_BINARY_BYTES(TBVHI_LAYOUT_WIDTH(layout)))\n",
-    "#define TBVHI_SCRATCH_BUILD_END(layout)                                                                                \\\n",
-    "    (TBVHI_BUILD_END(layout) > TBVHI_SCRATCH_REFIT_END ? TBVHI_BUILD_END(layout) : TBVHI_SCRATCH_REFIT_END)\n",
+    "#define TBVHI_SCRATCH_BUILD_END(layout) (TBVHI_SCRATCH_BINARY + TBVHI_BINARY_BYTES(TBVHI_LAYOUT_WIDTH(layout)))\n",
     "\n",
     "/* A work-item sorts this many keys. The number is odd, so that neighbours use different banks of local memory. */\n",
     "#define TBVHI_KEYS_PER_ITEM 7u\n",
@@ -6095,7 +6102,7 @@ static const char *const tocli_build_lines[] = {
     "}\n",
     "\n",
     "/* A set of a group's items, with a bit for each, from which they learn their places in a compacted list. */\n",
-    "#define TBVHI_SET_WORDS(size) (((size) + 31) / 32)\n",
+    "#define TBVHI_SET_WORDS(size) ((size) / 32 + 1)\n",
     "\n",
     "TBVHI_INLINE void tbvhi_clear_set(__local uint *set, const uint size) {\n",
     "    for (uint word = tbvhi_lane(); word < TBVHI_SET_WORDS(size); word += TBVH_GROUP_SIZE) set[word] = 0;\n",
@@ -6103,9 +6110,11 @@ static const char *const tocli_build_lines[] = {
     "\n",
     "TBVHI_INLINE void tbvhi_add_member(__local uint *set, uint member) { atomic_or(&set[member / 32], 1u << member % 32); }\n",
     "\n",
+    "TBVHI_INLINE bool tbvhi_is_member(__local const uint *set, uint item) { return set[item / 32] >> item % 32 & 1; }\n",
+    "\n",
     "/* The number of members below `end`. */\n",
     "TBVHI_INLINE uint tbvhi_members_below(__local const uint *set, uint end) {\n",
-    "    uint count = end % 32 ? popcount(set[end / 32] << (32 - end % 32)) : 0;\n",
+    "    uint count = popcount(set[end / 32] & ((1u << end % 32) - 1));\n",
     "    for (uint word = 0; word < end / 32; word++) count += popcount(set[word]);\n",
     "    return count;\n",
     "}\n",
@@ -6119,6 +6128,12 @@ static const char *const tocli_build_lines[] = {
     "#define TBVHI_BVH2_PRIM_COST 2.0f\n",
     "#define TBVHI_BVH4_PRIM_COST 1.0f\n",
     "#define TBVHI_CWBVH_PRIM_COST 0.4f\n",
+    "\n",
+    "/* A tree with fewer primitives than this has no nodes reinserted, except at HIGH quality. */\n",
+    "#define TBVHI_REINSERT_FROM 4096u\n",
+    "\n",
+    "/* A node moves only if that saves this share of its parent's area. */\n",
+    "#define TBVHI_LEAST_MOVE_GAIN 1e-3f\n",
     "\n",
     "/* The collapse divides a leaf among spare children only if they cost less than this share of it. */\n",
     "#define TBVHI_LEAF_DIVISION_RATIO 0.9999f\n",
@@ -6269,10 +6284,12 @@ static const char *const tocli_build_lines[] = {
     "    return true;\n",
     "}\n",
     "\n",
-    "/* Nearly every triangle has a normal that is clearly larger than its rounding error. */\n",
+    "/* Nearly every triangle has a normal that is clearly larger than its rounding error. A device that flushes denormal\n",
+    " * numbers may lose a few FLT_MIN of each difference, which the other factor of a product magnifies. */\n",
     "TBVHI_INLINE bool tbvhi_has_area(float3 v0, float3 v1, float3 v2) {\n",
     "    const float3 a = v1 - v0, b = v2 - v0, plus = a * b.yzx, minus = b * a.yzx;\n",
-    "    if (any((fabs(plus) + fabs(minus)) * TBVHI_PAD + FLT_MIN < fabs(plus - minus))) return true;\n",
+    "    const float3 sizes = fabs(a) + fabs(b), flushed = (1.0f + sizes + sizes.yzx) * (4 * FLT_MIN);\n",
+    "    if (any((fabs(plus) + fabs(minus)) * TBVHI_PAD + flushed < fabs(plus - minus))) return true;\n",
     "    uint3 first = as_uint3(v0), second = as_uint3(v1), third = as_uint3(v2);\n",
     "#pragma unroll 1\n",
     "    for (int plane = 0; plane < 3; plane++, first = first.yzx, second = second.yzx, third = third.yzx)\n",
@@ -6947,15 +6964,12 @@ static const char *const tocli_build_lines[] = {
     "\n",
     "/* A subtree is named by a node's index, or by TBVHI_LEAF plus a primitive's place in Morton order. A node's index is\n",
     " * the first such place of its right side, which no other node has. That leaves node 0, whose `left` names the root. */\n",
-    "typedef struct __attribute__((aligned(16))) tbvhi_binary_node {\n",
+    "typedef struct tbvhi_binary_node {\n",
     "    uint left, right, prims;\n",
     "    uint nodes[TBVHI_WIDTH - 1]; /* the wide nodes that it takes as at most i + 1 children; nodes[0] is 0 for a leaf */\n",
     "    float cost[TBVHI_WIDTH - 1]; /* its least cost as that many */\n",
-    "    uint first;                  /* its first place in Morton order */\n",
     "    uint shares;                 /* for each number of children, the left side's share, or 0 if it stays whole */\n",
-    "#if TBVH_LAYOUT == TBVH_LAYOUT_CWBVH\n",
-    "    float center[3];\n",
-    "#endif\n",
+    "    tbvhi_stored_bounds box;     /* with its first place in Morton order, and its height */\n",
     "} tbvhi_binary_node;\n",
     "\n",
     "typedef char tbvhi_binary_node_fits[sizeof(tbvhi_binary_node) == TBVHI_BINARY_BYTES(TBVHI_WIDTH) ? 1 : -1];\n",
@@ -6968,6 +6982,19 @@ static const char *const tocli_build_lines[] = {
     "    return TBVHI_SCRATCH(task, uint, TBVHI_SCRATCH_SORTED, 0)[subtree & ~TBVHI_LEAF];\n",
     "}\n",
     "\n",
+    "TBVHI_INLINE tbvhi_bounds tbvhi_subtree_bounds(const tbvhi_task *task, uint subtree) {\n",
+    "    return tbvhi_bounds_of(tbvhi_is_leaf(subtree) ? tbvhi_boxes(task)[tbvhi_sorted_prim(task, subtree)]\n",
+    "                                                  : tbvhi_binary_tree(task)[subtree].box);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_subtree_height(const tbvhi_task *task, uint subtree) {\n",
+    "    return tbvhi_is_leaf(subtree) ? 0 : tbvhi_binary_tree(task)[subtree].box.hi.w;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_first_place(const tbvhi_task *task, uint subtree) {\n",
+    "    return tbvhi_is_leaf(subtree) ? subtree & ~TBVHI_LEAF : tbvhi_binary_tree(task)[subtree].box.lo.w;\n",
+    "}\n",
+    "\n",
     "TBVHI_INLINE uint tbvhi_left_share(__global const tbvhi_binary_node *node, uint children) {\n",
     "    return TBVHI_WIDTH == 2 ? 1 : node->shares >> TBVHI_CHILD_BITS * children & TBVHI_CHILD_MASK;\n",
     "}\n",
@@ -6977,7 +7004,7 @@ static const char *const tocli_build_lines[] = {
     "    if (!tbvhi_is_leaf(subtree)) return tree[subtree];\n",
     "    tbvhi_binary_node leaf;\n",
     "    leaf.prims = 1;\n",
-    "    leaf.first = subtree & ~TBVHI_LEAF;\n",
+    "    leaf.box = tbvhi_store_bounds(box, subtree & ~TBVHI_LEAF, 0);\n",
     "#pragma unroll\n",
     "    for (uint i = 0; i < TBVHI_WIDTH - 1; i++) {\n",
     "        leaf.nodes[i] = 0;\n",
@@ -7005,10 +7032,10 @@ static const char *const tocli_build_lines[] = {
     "    return best;\n",
     "}\n",
     "\n",
-    "/* Writes the parent of two subtrees, and returns its index. The root is never a leaf. */\n",
-    "TBVHI_INLINE uint tbvhi_join(const tbvhi_task *task, uint left_subtree, tbvhi_bounds left_box, uint right_subtree,\n",
-    "                             tbvhi_bounds right_box) {\n",
-    "    __global tbvhi_binary_node *tree = tbvhi_binary_tree(task);\n",
+    "/* Makes the parent of two subtrees. The root is never a leaf. */\n",
+    "TBVHI_INLINE tbvhi_binary_node tbvhi_join(const tbvhi_task *task, uint left_subtree, tbvhi_bounds left_box,\n",
+    "                                          uint right_subtree, tbvhi_bounds right_box) {\n",
+    "    __global const tbvhi_binary_node *tree = tbvhi_binary_tree(task);\n",
     "    const tbvhi_binary_node left = tbvhi_node_of(tree, left_subtree, left_box);\n",
     "    const tbvhi_binary_node right = tbvhi_node_of(tree, right_subtree, right_box);\n",
     "    const tbvhi_bounds box = tbvhi_union(left_box, right_box);\n",
@@ -7016,10 +7043,7 @@ static const char *const tocli_build_lines[] = {
     "    node.left = left_subtree;\n",
     "    node.right = right_subtree;\n",
     "    node.prims = left.prims + right.prims;\n",
-    "    node.first = left.first;\n",
-    "#if TBVH_LAYOUT == TBVH_LAYOUT_CWBVH\n",
-    "    vstore3(tbvhi_center(box), 0, node.center);\n",
-    "#endif\n",
+    "    node.box = tbvhi_store_bounds(box, left.box.lo.w, max(left.box.hi.w, right.box.hi.w) + 1);\n",
     "    const tbvhi_division widest = tbvhi_divide(&left, &right, TBVHI_WIDTH);\n",
     "    const float area = tbvhi_area(box), as_node = area + widest.cost;\n",
     "    const float as_leaf = area * TBVHI_PRIM_COST * (float)node.prims;\n",
@@ -7037,8 +7061,7 @@ static const char *const tocli_build_lines[] = {
     "        node.nodes[children - 1] = divide ? division.nodes : node.nodes[0];\n",
     "        node.shares |= (divide ? division.left_share : 0) << TBVHI_CHILD_BITS * children;\n",
     "    }\n",
-    "    tree[right.first] = node;\n",
-    "    return right.first;\n",
+    "    return node;\n",
     "}\n",
     "\n",
     "/* ---- Building the binary tree by locally ordered clustering (PLOC: Meister and Bittner 2018) ----\n",
@@ -7130,9 +7153,10 @@ static const char *const tocli_build_lines[] = {
     "    if (partner < place) own.lo.w = TBVHI_NONE;\n",
     "    if (partner <= place) return own;\n",
     "    const tbvhi_cluster other = tbvhi_cluster_at(chunk, partner);\n",
-    "    const tbvhi_bounds left = tbvhi_bounds_of(own), right = tbvhi_bounds_of(other);\n",
-    "    return tbvhi_store_bounds(tbvhi_union(left, right), tbvhi_join(task, own.lo.w, left, other.lo.w, right),\n",
-    "                              max(own.hi.w, other.hi.w) + 1);\n",
+    "    const uint index = tbvhi_first_place(task, other.lo.w);\n",
+    "    const tbvhi_binary_node node = tbvhi_join(task, own.lo.w, tbvhi_bounds_of(own), other.lo.w, tbvhi_bounds_of(other));\n",
+    "    tbvhi_binary_tree(task)[index] = node;\n",
+    "    return tbvhi_store_bounds(tbvhi_bounds_of(node.box), index, node.box.hi.w);\n",
     "}\n",
     "\n",
     "/* The whole group calls this. It stores the first `count` clusters without their gaps, and returns how many are left.\n",
@@ -7163,8 +7187,7 @@ static const char *const tocli_build_lines[] = {
     "\n",
     "TBVHI_INLINE tbvhi_cluster tbvhi_read_cluster(const tbvhi_task *task, uint round, uint index) {\n",
     "    if (round > 0) return tbvhi_cluster_list(task, round)[index];\n",
-    "    return tbvhi_store_bounds(tbvhi_bounds_of(tbvhi_boxes(task)[tbvhi_sorted_prim(task, index)]), TBVHI_LEAF | index,\n",
-    "                              0);\n",
+    "    return tbvhi_store_bounds(tbvhi_subtree_bounds(task, TBVHI_LEAF | index), TBVHI_LEAF | index, 0);\n",
     "}\n",
     "\n",
     "TBVHI_BUILD_KERNEL(tbvhi_cluster_chunks) {\n",
@@ -7215,6 +7238,283 @@ static const char *const tocli_build_lines[] = {
     "            tbvhi_binary_tree(&task)->left = cluster.lo.w;\n",
     "        else\n",
     "            tbvhi_cluster_list(&task, pass + 1)[task.group * survivors + place] = cluster;\n",
+    "    }\n",
+    "    tbvhi_end_together();\n",
+    "}\n",
+    "\n",
+    "/* ---- The crown of a binary tree: its largest nodes, copied into local memory so that a group can rearrange them ----\n",
+    " */\n",
+    "\n",
+    "/* As many nodes as fit in the 32 KiB of local memory that every device has. */\n",
+    "#define TBVHI_CROWN_SIZE 768u\n",
+    "\n",
+    "/* Node 0 stands above the root, which is its first child. A tip is a node whose children are not in the crown. */\n",
+    "#define TBVHI_ABOVE_ROOT 0u\n",
+    "#define TBVHI_TIP 0u\n",
+    "\n",
+    "typedef struct tbvhi_crown {\n",
+    "    float corners[TBVHI_CROWN_SIZE][6];\n",
+    "    uint subtrees[TBVHI_CROWN_SIZE];\n",
+    "    uint marks[TBVHI_CROWN_SIZE]; /* for the work in hand */\n",
+    "    ushort parents[TBVHI_CROWN_SIZE], children[TBVHI_CROWN_SIZE][2];\n",
+    "    uint chosen[TBVHI_SET_WORDS(TBVHI_CROWN_SIZE)];\n",
+    "    uint most; /* a maximum over the group */\n",
+    "} tbvhi_crown;\n",
+    "\n",
+    "#define TBVHI_EACH_CROWN_NODE(node) for (uint node = tbvhi_lane(); node < TBVHI_CROWN_SIZE; node += TBVH_GROUP_SIZE)\n",
+    "\n",
+    "TBVHI_INLINE bool tbvhi_is_tip(__local const tbvhi_crown *crown, uint node) {\n",
+    "    return crown->children[node][0] == TBVHI_TIP;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_bounds tbvhi_crown_box(__local const tbvhi_crown *crown, uint node) {\n",
+    "    return tbvhi_make_bounds(vload3(0, crown->corners[node]), vload3(1, crown->corners[node]));\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_set_crown_box(__local tbvhi_crown *crown, uint node, tbvhi_bounds box) {\n",
+    "    vstore3(box.lo, 0, crown->corners[node]);\n",
+    "    vstore3(box.hi, 1, crown->corners[node]);\n",
+    "}\n",
+    "\n",
+    "/* A tip's mark is its area plus one, or 0 if it cannot be opened. */\n",
+    "TBVHI_INLINE void tbvhi_add_tip(const tbvhi_task *task, __local tbvhi_crown *crown, uint node, uint parent, uint side,\n",
+    "                                uint subtree) {\n",
+    "    const tbvhi_bounds box = tbvhi_subtree_bounds(task, subtree);\n",
+    "    tbvhi_set_crown_box(crown, node, box);\n",
+    "    crown->subtrees[node] = subtree;\n",
+    "    crown->marks[node] = tbvhi_is_leaf(subtree) ? 0 : as_uint(tbvhi_area(box)) + 1;\n",
+    "    crown->parents[node] = (ushort)parent;\n",
+    "    crown->children[node][0] = TBVHI_TIP;\n",
+    "    crown->children[parent][side] = (ushort)node;\n",
+    "}\n",
+    "\n",
+    "/* A step opens the tips that have at least half the area of the largest. */\n",
+    "#define TBVHI_HALF_THE_AREA (1u << TBVHI_MANTISSA_BITS)\n",
+    "\n",
+    "/* The whole group calls this. The tree must have enough nodes to fill the crown. */\n",
+    "TBVHI_INLINE void tbvhi_grow_crown(const tbvhi_task *task, __local tbvhi_crown *crown) {\n",
+    "    __global const tbvhi_binary_node *tree = tbvhi_binary_tree(task);\n",
+    "    TBVHI_EACH_CROWN_NODE(node) {\n",
+    "        crown->marks[node] = 0;\n",
+    "        if (node == 1) tbvhi_add_tip(task, crown, node, TBVHI_ABOVE_ROOT, 0, tree->left);\n",
+    "    }\n",
+    "    for (uint count = 2;;) {\n",
+    "        tbvhi_clear_set(crown->chosen, TBVHI_CROWN_SIZE);\n",
+    "        if (tbvhi_lane() == 0) crown->most = 0;\n",
+    "        barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "        TBVHI_EACH_CROWN_NODE(node) if (crown->marks[node]) atomic_max(&crown->most, crown->marks[node]);\n",
+    "        barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "        const uint least = sub_sat(crown->most, TBVHI_HALF_THE_AREA);\n",
+    "        TBVHI_EACH_CROWN_NODE(node) if (crown->marks[node] > least) tbvhi_add_member(crown->chosen, node);\n",
+    "        barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "        TBVHI_EACH_CROWN_NODE(node) {\n",
+    "            if (!tbvhi_is_member(crown->chosen, node)) continue;\n",
+    "            const uint first = count + 2 * tbvhi_members_below(crown->chosen, node);\n",
+    "            if (first >= TBVHI_CROWN_SIZE) continue;\n",
+    "            const uint left = tree[crown->subtrees[node]].left, right = tree[crown->subtrees[node]].right;\n",
+    "            tbvhi_add_tip(task, crown, first, node, 0, left);\n",
+    "            tbvhi_add_tip(task, crown, first + 1, node, 1, right);\n",
+    "            crown->marks[node] = 0;\n",
+    "        }\n",
+    "        count += 2 * tbvhi_members_below(crown->chosen, count);\n",
+    "        barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "        if (count >= TBVHI_CROWN_SIZE) break;\n",
+    "    }\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_nodes_above(__local const tbvhi_crown *crown, uint node) {\n",
+    "    uint count = 0;\n",
+    "    for (node = crown->parents[node]; node != TBVHI_ABOVE_ROOT; node = crown->parents[node]) count++;\n",
+    "    return count;\n",
+    "}\n",
+    "\n",
+    "/* The whole group calls this. It fits the inner nodes around their children, a level at a time. With `write_back` it\n",
+    " * also makes them those of the binary tree, unless the tree would then be too deep. */\n",
+    "TBVHI_INLINE void tbvhi_fit_crown(const tbvhi_task *task, __local tbvhi_crown *crown, bool write_back) {\n",
+    "    if (tbvhi_lane() == 0) crown->most = 0;\n",
+    "    barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "    TBVHI_EACH_CROWN_NODE(node) {\n",
+    "        crown->marks[node] = 0;\n",
+    "        if (node == TBVHI_ABOVE_ROOT) continue;\n",
+    "        const bool is_tip = tbvhi_is_tip(crown, node);\n",
+    "        const uint above = is_tip && !write_back ? 0 : tbvhi_nodes_above(crown, node);\n",
+    "        if (!is_tip) crown->marks[node] = above + 1;\n",
+    "        if (!is_tip) atomic_max(&crown->most, above + 1);\n",
+    "        if (is_tip && write_back && above + tbvhi_subtree_height(task, crown->subtrees[node]) > TBVHI_MAX_DEPTH)\n",
+    "            atomic_max(&crown->most, TBVHI_NONE);\n",
+    "    }\n",
+    "    barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "    const uint levels = crown->most == TBVHI_NONE ? 0 : crown->most;\n",
+    "    for (uint level = levels;; level--) {\n",
+    "        TBVHI_EACH_CROWN_NODE(node) {\n",
+    "            if (level == 0 || crown->marks[node] != level) continue;\n",
+    "            const uint left = crown->children[node][0], right = crown->children[node][1];\n",
+    "            const tbvhi_bounds left_box = tbvhi_crown_box(crown, left), right_box = tbvhi_crown_box(crown, right);\n",
+    "            tbvhi_set_crown_box(crown, node, tbvhi_union(left_box, right_box));\n",
+    "            if (!write_back) continue;\n",
+    "            tbvhi_binary_tree(task)[crown->subtrees[node]] =\n",
+    "                tbvhi_join(task, crown->subtrees[left], left_box, crown->subtrees[right], right_box);\n",
+    "            if (level == 1) tbvhi_binary_tree(task)->left = crown->subtrees[node];\n",
+    "        }\n",
+    "        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);\n",
+    "        if (level <= 1) break;\n",
+    "    }\n",
+    "}\n",
+    "\n",
+    "/* ---- Moving the largest nodes to where they shrink the tree most (Meister and Bittner 2018) ----\n",
+    " *\n",
+    " * Clustering joins a large triangle to whatever happens to be near it in Morton order, and most rays pay for that. Here\n",
+    " * one group mends the crown of the tree. In a round, many nodes search for their best places at once, and those whose\n",
+    " * moves touch no better one make them. src/bvh/build/reinsert.h draws a move. */\n",
+    "\n",
+    "/* Every third node searches in a round. */\n",
+    "#ifndef TBVHI_REINSERTION_ROUNDS\n",
+    "#define TBVHI_REINSERTION_ROUNDS 9u\n",
+    "#endif\n",
+    "#define TBVHI_SEARCHER_SPACING 3u\n",
+    "#define TBVHI_SEARCHERS (TBVHI_CROWN_SIZE / TBVHI_SEARCHER_SPACING)\n",
+    "\n",
+    "/* A search passes over what does not fit its stack, and ends after so many visits. */\n",
+    "#define TBVHI_SEARCH_STACK 16u\n",
+    "#ifndef TBVHI_SEARCH_VISITS\n",
+    "#define TBVHI_SEARCH_VISITS 128u\n",
+    "#endif\n",
+    "\n",
+    "/* A node becomes the sibling of `target`. The gain is the area that the tree loses. */\n",
+    "typedef struct tbvhi_move {\n",
+    "    uint target;\n",
+    "    float gain;\n",
+    "} tbvhi_move;\n",
+    "\n",
+    "TBVHI_INLINE uint tbvhi_sibling(__local const tbvhi_crown *crown, uint node) {\n",
+    "    __local const ushort *pair = crown->children[crown->parents[node]];\n",
+    "    return (uint)pair[0] + pair[1] - node;\n",
+    "}\n",
+    "\n",
+    "/* Goes up from the node, and searches down the other side of each ancestor. `saved` is the area that the way up loses\n",
+    " * without the node, and `left` what remains of that after the growth on the way down. */\n",
+    "TBVHI_INLINE tbvhi_move tbvhi_find_move(__local const tbvhi_crown *crown, uint node) {\n",
+    "    const tbvhi_bounds box = tbvhi_crown_box(crown, node);\n",
+    "    const uint parent = crown->parents[node];\n",
+    "    const float area = tbvhi_area(box);\n",
+    "    float saved = tbvhi_area(tbvhi_crown_box(crown, parent));\n",
+    "    tbvhi_move best = {TBVHI_ABOVE_ROOT, saved * TBVHI_LEAST_MOVE_GAIN};\n",
+    "    tbvhi_move stack[TBVHI_SEARCH_STACK], visit = {tbvhi_sibling(crown, node), saved};\n",
+    "    tbvhi_bounds rest = tbvhi_crown_box(crown, visit.target); /* the ancestor's box without the node */\n",
+    "    uint top = 0, ancestor = parent;\n",
+    "    for (uint visits = 0; visits < TBVHI_SEARCH_VISITS; visits++) {\n",
+    "        const tbvhi_bounds other = tbvhi_crown_box(crown, visit.target);\n",
+    "        const tbvhi_move move = {visit.target, visit.gain - tbvhi_area(tbvhi_union(other, box))};\n",
+    "        if (move.gain > best.gain) best = move;\n",
+    "        const float left = move.gain + tbvhi_area(other);\n",
+    "        if (!tbvhi_is_tip(crown, move.target) && left - area > best.gain && top < TBVHI_SEARCH_STACK) {\n",
+    "            const tbvhi_move first = {crown->children[move.target][0], left},\n",
+    "                             second = {crown->children[move.target][1], left};\n",
+    "            visit = first;\n",
+    "            stack[top++] = second;\n",
+    "        } else if (top > 0) {\n",
+    "            visit = stack[--top];\n",
+    "        } else {\n",
+    "            const tbvhi_move above = {ancestor, saved - tbvhi_area(rest)};\n",
+    "            if (ancestor != parent && above.gain > best.gain) best = above;\n",
+    "            if (ancestor != parent) saved = above.gain + tbvhi_area(tbvhi_crown_box(crown, ancestor));\n",
+    "            if (crown->parents[ancestor] == TBVHI_ABOVE_ROOT) break;\n",
+    "            visit.target = tbvhi_sibling(crown, ancestor);\n",
+    "            visit.gain = saved;\n",
+    "            rest = tbvhi_union(rest, tbvhi_crown_box(crown, visit.target));\n",
+    "            ancestor = crown->parents[ancestor];\n",
+    "        }\n",
+    "    }\n",
+    "    return best;\n",
+    "}\n",
+    "\n",
+    "/* A move marks the nodes whose links it changes with its key, and the highest key keeps each mark. The key is the top\n",
+    " * of the gain, with the node's number to break ties. */\n",
+    "#define TBVHI_TOUCHED_NODES 6\n",
+    "#define TBVHI_CROWN_NODE_MASK 1023u\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_list_touched(__local const tbvhi_crown *crown, uint node, uint target, uint *touched) {\n",
+    "    touched[0] = node;\n",
+    "    touched[1] = tbvhi_sibling(crown, node);\n",
+    "    touched[2] = crown->parents[node];\n",
+    "    touched[3] = crown->parents[touched[2]];\n",
+    "    touched[4] = target;\n",
+    "    touched[5] = crown->parents[target];\n",
+    "}\n",
+    "\n",
+    "/* The key of the move of each searcher, and its target, which is TBVHI_ABOVE_ROOT if it stays. */\n",
+    "typedef struct tbvhi_moves {\n",
+    "    uint keys[TBVHI_SEARCHERS];\n",
+    "    ushort targets[TBVHI_SEARCHERS];\n",
+    "} tbvhi_moves;\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_claim(__local tbvhi_crown *crown, uint node, __local uint *key, __local ushort *target) {\n",
+    "    const tbvhi_move move = tbvhi_find_move(crown, node);\n",
+    "    if (move.target == TBVHI_ABOVE_ROOT) return;\n",
+    "    uint touched[TBVHI_TOUCHED_NODES];\n",
+    "    tbvhi_list_touched(crown, node, move.target, touched);\n",
+    "    *key = (as_uint(move.gain) & ~TBVHI_CROWN_NODE_MASK) | node;\n",
+    "    *target = (ushort)move.target;\n",
+    "#pragma unroll\n",
+    "    for (uint i = 0; i < TBVHI_TOUCHED_NODES; i++) atomic_max(&crown->marks[touched[i]], *key);\n",
+    "}\n",
+    "\n",
+    "/* Two subtrees must not move into each other. So a move also gives way if a better one takes its target along. */\n",
+    "TBVHI_INLINE bool tbvhi_may_move(__local const tbvhi_crown *crown, uint key, uint target) {\n",
+    "    uint touched[TBVHI_TOUCHED_NODES];\n",
+    "    tbvhi_list_touched(crown, key & TBVHI_CROWN_NODE_MASK, target, touched);\n",
+    "    bool may_move = true;\n",
+    "#pragma unroll\n",
+    "    for (uint i = 0; i < TBVHI_TOUCHED_NODES; i++) may_move &= crown->marks[touched[i]] == key;\n",
+    "    for (uint above = target; above != TBVHI_ABOVE_ROOT; above = crown->parents[above])\n",
+    "        may_move &= crown->marks[above] <= key || (crown->marks[above] & TBVHI_CROWN_NODE_MASK) != above;\n",
+    "    return may_move;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_replace_child(__local tbvhi_crown *crown, uint old, uint replacement) {\n",
+    "    const ushort parent = crown->parents[old];\n",
+    "    crown->children[parent][crown->children[parent][0] != old] = (ushort)replacement;\n",
+    "    crown->parents[replacement] = parent;\n",
+    "}\n",
+    "\n",
+    "/* The node's parent goes with it, and becomes that of the target too. */\n",
+    "TBVHI_INLINE void tbvhi_make_move(__local tbvhi_crown *crown, uint node, uint target) {\n",
+    "    const ushort parent = crown->parents[node];\n",
+    "    tbvhi_replace_child(crown, parent, tbvhi_sibling(crown, node));\n",
+    "    tbvhi_replace_child(crown, target, parent);\n",
+    "    crown->children[parent][0] = (ushort)target;\n",
+    "    crown->children[parent][1] = (ushort)node;\n",
+    "    crown->parents[target] = parent;\n",
+    "}\n",
+    "\n",
+    "#define TBVHI_EACH_SEARCHER(i) for (uint i = tbvhi_lane(); i < TBVHI_SEARCHERS; i += TBVH_GROUP_SIZE)\n",
+    "\n",
+    "TBVHI_BUILD_KERNEL(tbvhi_reinsert) {\n",
+    "    __local tbvhi_crown crown;\n",
+    "    __local tbvhi_moves moves;\n",
+    "    TBVHI_FIND_TASK();\n",
+    "    if (task.group > 0 || job->prims < TBVHI_REINSERT_FROM) return;\n",
+    "    tbvhi_grow_crown(&task, &crown);\n",
+    "    for (uint round = 0; round < TBVHI_REINSERTION_ROUNDS; round++) {\n",
+    "        TBVHI_EACH_CROWN_NODE(node) crown.marks[node] = 0;\n",
+    "        barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "        TBVHI_EACH_SEARCHER(i) {\n",
+    "            const uint node = i * TBVHI_SEARCHER_SPACING + round % TBVHI_SEARCHER_SPACING;\n",
+    "            moves.targets[i] = TBVHI_ABOVE_ROOT;\n",
+    "            if (node != TBVHI_ABOVE_ROOT && crown.parents[node] != TBVHI_ABOVE_ROOT)\n",
+    "                tbvhi_claim(&crown, node, &moves.keys[i], &moves.targets[i]);\n",
+    "        }\n",
+    "        barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "        TBVHI_EACH_SEARCHER(i) {\n",
+    "            if (moves.targets[i] != TBVHI_ABOVE_ROOT && !tbvhi_may_move(&crown, moves.keys[i], moves.targets[i]))\n",
+    "                moves.targets[i] = TBVHI_ABOVE_ROOT;\n",
+    "        }\n",
+    "        barrier(CLK_LOCAL_MEM_FENCE);\n",
+    "        TBVHI_EACH_SEARCHER(i) {\n",
+    "            if (moves.targets[i] != TBVHI_ABOVE_ROOT)\n",
+    "                tbvhi_make_move(&crown, moves.keys[i] & TBVHI_CROWN_NODE_MASK, moves.targets[i]);\n",
+    "        }\n",
+    "        tbvhi_fit_crown(&task, &crown, round + 1 == TBVHI_REINSERTION_ROUNDS);\n",
     "    }\n",
     "    tbvhi_end_together();\n",
     "}\n",
@@ -7280,18 +7580,14 @@ static const char *const tocli_build_lines[] = {
     "    if (tbvhi_is_leaf(parent)) return;\n",
     "    __global const tbvhi_binary_node *tree = tbvhi_binary_tree(task);\n",
     "    const tbvhi_branch unused = tbvhi_branch_of(tree, TBVHI_NONE);\n",
+    "    const float3 middle = tbvhi_center(tbvhi_subtree_bounds(task, parent));\n",
     "    tbvhi_branch given[TBVHI_WIDTH];\n",
     "    float3 offsets[TBVHI_WIDTH];\n",
     "    uint waiting = 0, free_corners = (1u << TBVHI_WIDTH) - 1;\n",
     "    TBVHI_EACH_CHILD(child) {\n",
     "        const uint subtree = children[child].subtree;\n",
-    "        float3 center = 0.0f;\n",
-    "        if (!tbvhi_is_leaf(subtree))\n",
-    "            center = vload3(0, tree[subtree].center);\n",
-    "        else if (subtree != TBVHI_NONE)\n",
-    "            center = tbvhi_center(tbvhi_bounds_of(tbvhi_boxes(task)[tbvhi_sorted_prim(task, subtree)]));\n",
-    "        /* It is scaled down, so that three add up without overflow. */\n",
-    "        offsets[child] = 0.125f * center - 0.125f * vload3(0, tree[parent].center);\n",
+    "        const float3 center = subtree == TBVHI_NONE ? middle : tbvhi_center(tbvhi_subtree_bounds(task, subtree));\n",
+    "        offsets[child] = 0.125f * center - 0.125f * middle; /* scaled down, so that three add up without overflow */\n",
     "        waiting |= (uint)(subtree != TBVHI_NONE) << child;\n",
     "        given[child] = children[child];\n",
     "        children[child] = unused;\n",
@@ -7618,8 +7914,8 @@ static const char *const tocli_build_lines[] = {
     "\n",
     "/* The kernels that build and refit trees. tiny_ocl.h compiles them after traverse.cl, for one layout.\n",
     " *\n",
-    " *     bound -> sort -> cluster -> link -> fill -> fit\n",
-    " *                                         `- refit -'\n",
+    " *     bound -> sort -> cluster -> reinsert -> link -> fill -> fit\n",
+    " *                                                     `- refit -'\n",
     " *\n",
     " * No work-group reads what another writes in the same launch, so the kernels are right on any device, and give the same\n",
     " * bytes each time. TBVH_GROUP_SIZE may be any power of two up to 256. */\n",
@@ -7629,7 +7925,7 @@ static const char *const tocli_build_lines[] = {
 /* In the order of tocli_step. */
 static const char *const tocli_step_names[TOCLI_STEPS] = {
     "tbvhi_triangles",  "tbvhi_shapes",         "tbvhi_instances", "tbvhi_outline", "tbvhi_sort_tiles",
-    "tbvhi_merge_runs", "tbvhi_cluster_chunks", "tbvhi_link",      "tbvhi_fit"};
+    "tbvhi_merge_runs", "tbvhi_cluster_chunks", "tbvhi_reinsert",  "tbvhi_link",    "tbvhi_fit"};
 
 #define TOCLI_BUILD_GROUP_SIZE 256u
 
@@ -7672,6 +7968,56 @@ static tocl_status tocli_find_builder(tocl_context *context, tbvh_layout layout,
     if (status != TOCL_OK || builder->executable) return status;
     return TOCLI_FAIL(context, TOCL_ERROR_BUILD, "the build kernels need more local memory than the device has");
 }
+
+/* ---- The constants that the CPU's builders and the device's share ---- */
+
+/* Areas are capped, so that sums of them stay finite. */
+#define TBVHI_MAX_AREA 1e28f
+
+/* What testing a primitive costs on a device, in visits to a node. */
+#define TBVHI_BVH2_PRIM_COST 2.0f
+#define TBVHI_BVH4_PRIM_COST 1.0f
+#define TBVHI_CWBVH_PRIM_COST 0.4f
+
+/* A tree with fewer primitives than this has no nodes reinserted, except at HIGH quality. */
+#define TBVHI_REINSERT_FROM 4096u
+
+/* A node moves only if that saves this share of its parent's area. */
+#define TBVHI_LEAST_MOVE_GAIN 1e-3f
+
+/* The collapse divides a leaf among spare children only if they cost less than this share of it. */
+#define TBVHI_LEAF_DIVISION_RATIO 0.9999f
+
+/* The padding of a box is at most this share of its longest side, however far from 0 the box lies. */
+#define TBVHI_MOST_PADDING (1.0f / 1024.0f)
+
+/* The device layouts widen a box on each axis by this share of its largest coordinate there. One rounding is for what
+ * its padding loses far from 0, and one for a kernel's offset, -origin / dir. */
+#define TBVHI_DEVICE_MARGIN (2.0f * TBVHI_ROUNDING)
+
+/* These half sizes of BVH2 and BVH4 are the top bits of FLT_MAX and of -FLT_MAX. */
+#define TBVHI_LARGEST_HALF_SIZE 0x7f7fu
+#define TBVHI_EMPTY_HALF_SIZE 0xff7fu
+
+#define TBVHI_CWBVH_MAX_LEAF 3u
+
+/* A plane of CWBVH is origin + byte * cell, and the cell is a power of two. */
+#define TBVHI_GRID_CELLS 255.0f
+
+/* A grid's margin keeps every plane outside its box as the kernels decode it. Beside TBVHI_DEVICE_MARGIN, it covers
+ * 2^-8 of a cell, which a kernel loses when it turns a byte into a float as 65536 + byte. A cell is less than 1/127 of
+ * the grid's size, so this share of the size covers that about four times over. */
+#define TBVHI_GRID_MARGIN_SHARE (1.0f / 8192.0f)
+
+/* The relative error of four roundings: that of a float transform applied to a point. */
+#define TBVHI_TRANSFORM_ERROR (TBVHI_PAD / 4)
+
+/* Taking a ray into an instance's space moves it by a few roundings, times the transform's condition number. With a
+ * number this high, a transform is as good as singular. */
+#define TBVHI_WORST_CONDITION 1e7f
+
+/* Keeps an instance's `min_scale` a lower bound, although the inverse and the bound itself are rounded to floats. */
+#define TBVHI_MIN_SCALE_MARGIN 0.99999f
 
 /* ---- Launching the steps of a build or a refit, each for all the jobs of a call ---- */
 
@@ -7734,8 +8080,7 @@ static tocl_status tocli_start_call(tocli_call *call, size_t table_length, unsig
         return TOCLI_REFUSE(context, "these trees are too many or too large for one call: divide them among several");
     call->entries = (unsigned)entries;
     const uint64_t scratch_size = entries * bytes_per_entry + extra_bytes;
-    TOCLI_TRY(tocli_check_allocation(context, scratch_size));
-    TOCLI_TRY(tocli_reserve_buffer(context, &context->scratch, (size_t)scratch_size, CL_MEM_READ_WRITE));
+    TOCLI_TRY(tocli_reserve_scratch(context, scratch_size));
     TOCLI_TRY(tocli_send_table(context, table_length, &call->first_job));
     return tocli_begin_commands(context, events);
 }
@@ -7799,7 +8144,7 @@ static tocl_status tocli_build_binary_trees(tocli_call *call) {
     for (unsigned round = 0; round <= tbvhi_last_round(call->most_references); round++)
         TOCLI_TRY(
             tocli_launch_step(call, TOCLI_STEP_CLUSTER, round, tbvhi_chunks_of(tbvhi_clusters_in_round(prims, round))));
-    return TOCL_OK;
+    return call->most_references < TBVHI_REINSERT_FROM ? TOCL_OK : tocli_launch_step(call, TOCLI_STEP_REINSERT, 0, 1);
 }
 
 static tocl_status tocli_link_trees(tocli_call *call) {

@@ -12,6 +12,12 @@
 #define TBVHI_BVH4_PRIM_COST 1.0f
 #define TBVHI_CWBVH_PRIM_COST 0.4f
 
+/* A tree with fewer primitives than this has no nodes reinserted, except at HIGH quality. */
+#define TBVHI_REINSERT_FROM 4096u
+
+/* A node moves only if that saves this share of its parent's area. */
+#define TBVHI_LEAST_MOVE_GAIN 1e-3f
+
 /* The collapse divides a leaf among spare children only if they cost less than this share of it. */
 #define TBVHI_LEAF_DIVISION_RATIO 0.9999f
 

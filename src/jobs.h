@@ -71,7 +71,7 @@ typedef struct tbvhi_job {
 #define TBVHI_SCRATCH_SORTED 36u /* two arrays of primitives, which the sort takes in turns */
 #define TBVHI_SCRATCH_KEYS 44u   /* two arrays of their keys, and later two lists of clusters */
 #define TBVHI_SCRATCH_BINARY 60u /* the nodes of the binary tree */
-#define TBVHI_BINARY_BYTES(width) ((width) == 2 ? 32u : (width) == 4 ? 48u : 96u)
+#define TBVHI_BINARY_BYTES(width) ((width) == 2 ? 64u : (width) == 4 ? 80u : 112u)
 
 #define TBVHI_SCRATCH_WAITING 36u /* two arrays of nodes that wait for a later pass */
 #define TBVHI_SCRATCH_LENGTHS 44u /* the lengths of the lists in those */
@@ -86,9 +86,7 @@ typedef struct tbvhi_job {
 #define TBVHI_OUTLINE_BYTES (32u * TBVHI_OUTLINE_SIZE)
 
 #define TBVHI_LAYOUT_WIDTH(layout) (1 << (layout))
-#define TBVHI_BUILD_END(layout) (TBVHI_SCRATCH_BINARY + TBVHI_BINARY_BYTES(TBVHI_LAYOUT_WIDTH(layout)))
-#define TBVHI_SCRATCH_BUILD_END(layout)                                                                                \
-    (TBVHI_BUILD_END(layout) > TBVHI_SCRATCH_REFIT_END ? TBVHI_BUILD_END(layout) : TBVHI_SCRATCH_REFIT_END)
+#define TBVHI_SCRATCH_BUILD_END(layout) (TBVHI_SCRATCH_BINARY + TBVHI_BINARY_BYTES(TBVHI_LAYOUT_WIDTH(layout)))
 
 /* A work-item sorts this many keys. The number is odd, so that neighbours use different banks of local memory. */
 #define TBVHI_KEYS_PER_ITEM 7u

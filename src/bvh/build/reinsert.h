@@ -8,6 +8,7 @@
 
 #include "../api.h"
 #include "../../format.h"
+#include "../../building.h"
 #include "../base/platform.h"
 #include "../base/assertions.h"
 #include "../base/scalar.h"

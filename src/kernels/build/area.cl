@@ -39,10 +39,12 @@ TBVHI_INLINE bool tbvhi_is_collinear(uint3 x, uint3 y) {
     return true;
 }
 
-/* Nearly every triangle has a normal that is clearly larger than its rounding error. */
+/* Nearly every triangle has a normal that is clearly larger than its rounding error. A device that flushes denormal
+ * numbers may lose a few FLT_MIN of each difference, which the other factor of a product magnifies. */
 TBVHI_INLINE bool tbvhi_has_area(float3 v0, float3 v1, float3 v2) {
     const float3 a = v1 - v0, b = v2 - v0, plus = a * b.yzx, minus = b * a.yzx;
-    if (any((fabs(plus) + fabs(minus)) * TBVHI_PAD + FLT_MIN < fabs(plus - minus))) return true;
+    const float3 sizes = fabs(a) + fabs(b), flushed = (1.0f + sizes + sizes.yzx) * (4 * FLT_MIN);
+    if (any((fabs(plus) + fabs(minus)) * TBVHI_PAD + flushed < fabs(plus - minus))) return true;
     uint3 first = as_uint3(v0), second = as_uint3(v1), third = as_uint3(v2);
 #pragma unroll 1
     for (int plane = 0; plane < 3; plane++, first = first.yzx, second = second.yzx, third = third.yzx)

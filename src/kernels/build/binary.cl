@@ -13,21 +13,19 @@
 #include "../dialect/opencl.cl"
 #include "task.cl"
 #include "bounds.cl"
+#include "prims.cl"
 #include "links.cl"
 #include "layout_pairs.cl"
 #include "layout_cwbvh.cl"
 
 /* A subtree is named by a node's index, or by TBVHI_LEAF plus a primitive's place in Morton order. A node's index is
  * the first such place of its right side, which no other node has. That leaves node 0, whose `left` names the root. */
-typedef struct __attribute__((aligned(16))) tbvhi_binary_node {
+typedef struct tbvhi_binary_node {
     uint left, right, prims;
     uint nodes[TBVHI_WIDTH - 1]; /* the wide nodes that it takes as at most i + 1 children; nodes[0] is 0 for a leaf */
     float cost[TBVHI_WIDTH - 1]; /* its least cost as that many */
-    uint first;                  /* its first place in Morton order */
     uint shares;                 /* for each number of children, the left side's share, or 0 if it stays whole */
-#if TBVH_LAYOUT == TBVH_LAYOUT_CWBVH
-    float center[3];
-#endif
+    tbvhi_stored_bounds box;     /* with its first place in Morton order, and its height */
 } tbvhi_binary_node;
 
 typedef char tbvhi_binary_node_fits[sizeof(tbvhi_binary_node) == TBVHI_BINARY_BYTES(TBVHI_WIDTH) ? 1 : -1];
@@ -40,6 +38,19 @@ TBVHI_INLINE uint tbvhi_sorted_prim(const tbvhi_task *task, uint subtree) {
     return TBVHI_SCRATCH(task, uint, TBVHI_SCRATCH_SORTED, 0)[subtree & ~TBVHI_LEAF];
 }
 
+TBVHI_INLINE tbvhi_bounds tbvhi_subtree_bounds(const tbvhi_task *task, uint subtree) {
+    return tbvhi_bounds_of(tbvhi_is_leaf(subtree) ? tbvhi_boxes(task)[tbvhi_sorted_prim(task, subtree)]
+                                                  : tbvhi_binary_tree(task)[subtree].box);
+}
+
+TBVHI_INLINE uint tbvhi_subtree_height(const tbvhi_task *task, uint subtree) {
+    return tbvhi_is_leaf(subtree) ? 0 : tbvhi_binary_tree(task)[subtree].box.hi.w;
+}
+
+TBVHI_INLINE uint tbvhi_first_place(const tbvhi_task *task, uint subtree) {
+    return tbvhi_is_leaf(subtree) ? subtree & ~TBVHI_LEAF : tbvhi_binary_tree(task)[subtree].box.lo.w;
+}
+
 TBVHI_INLINE uint tbvhi_left_share(__global const tbvhi_binary_node *node, uint children) {
     return TBVHI_WIDTH == 2 ? 1 : node->shares >> TBVHI_CHILD_BITS * children & TBVHI_CHILD_MASK;
 }
@@ -49,7 +60,7 @@ TBVHI_INLINE tbvhi_binary_node tbvhi_node_of(__global const tbvhi_binary_node *t
     if (!tbvhi_is_leaf(subtree)) return tree[subtree];
     tbvhi_binary_node leaf;
     leaf.prims = 1;
-    leaf.first = subtree & ~TBVHI_LEAF;
+    leaf.box = tbvhi_store_bounds(box, subtree & ~TBVHI_LEAF, 0);
 #pragma unroll
     for (uint i = 0; i < TBVHI_WIDTH - 1; i++) {
         leaf.nodes[i] = 0;
@@ -77,10 +88,10 @@ TBVHI_INLINE tbvhi_division tbvhi_divide(const tbvhi_binary_node *left, const tb
     return best;
 }
 
-/* Writes the parent of two subtrees, and returns its index. The root is never a leaf. */
-TBVHI_INLINE uint tbvhi_join(const tbvhi_task *task, uint left_subtree, tbvhi_bounds left_box, uint right_subtree,
-                             tbvhi_bounds right_box) {
-    __global tbvhi_binary_node *tree = tbvhi_binary_tree(task);
+/* Makes the parent of two subtrees. The root is never a leaf. */
+TBVHI_INLINE tbvhi_binary_node tbvhi_join(const tbvhi_task *task, uint left_subtree, tbvhi_bounds left_box,
+                                          uint right_subtree, tbvhi_bounds right_box) {
+    __global const tbvhi_binary_node *tree = tbvhi_binary_tree(task);
     const tbvhi_binary_node left = tbvhi_node_of(tree, left_subtree, left_box);
     const tbvhi_binary_node right = tbvhi_node_of(tree, right_subtree, right_box);
     const tbvhi_bounds box = tbvhi_union(left_box, right_box);
@@ -88,10 +99,7 @@ TBVHI_INLINE uint tbvhi_join(const tbvhi_task *task, uint left_subtree, tbvhi_bo
     node.left = left_subtree;
     node.right = right_subtree;
     node.prims = left.prims + right.prims;
-    node.first = left.first;
-#if TBVH_LAYOUT == TBVH_LAYOUT_CWBVH
-    vstore3(tbvhi_center(box), 0, node.center);
-#endif
+    node.box = tbvhi_store_bounds(box, left.box.lo.w, max(left.box.hi.w, right.box.hi.w) + 1);
     const tbvhi_division widest = tbvhi_divide(&left, &right, TBVHI_WIDTH);
     const float area = tbvhi_area(box), as_node = area + widest.cost;
     const float as_leaf = area * TBVHI_PRIM_COST * (float)node.prims;
@@ -109,8 +117,7 @@ TBVHI_INLINE uint tbvhi_join(const tbvhi_task *task, uint left_subtree, tbvhi_bo
         node.nodes[children - 1] = divide ? division.nodes : node.nodes[0];
         node.shares |= (divide ? division.left_share : 0) << TBVHI_CHILD_BITS * children;
     }
-    tree[right.first] = node;
-    return right.first;
+    return node;
 }
 
 #endif

@@ -12,7 +12,6 @@
 #include "../dialect/opencl.cl"
 #include "task.cl"
 #include "bounds.cl"
-#include "prims.cl"
 #include "binary.cl"
 
 /* How far a cluster looks to each side. The later rounds have few clusters, whose boxes most rays meet. */
@@ -98,9 +97,10 @@ TBVHI_INLINE tbvhi_cluster tbvhi_merge(const tbvhi_task *task, __local const tbv
     if (partner < place) own.lo.w = TBVHI_NONE;
     if (partner <= place) return own;
     const tbvhi_cluster other = tbvhi_cluster_at(chunk, partner);
-    const tbvhi_bounds left = tbvhi_bounds_of(own), right = tbvhi_bounds_of(other);
-    return tbvhi_store_bounds(tbvhi_union(left, right), tbvhi_join(task, own.lo.w, left, other.lo.w, right),
-                              max(own.hi.w, other.hi.w) + 1);
+    const uint index = tbvhi_first_place(task, other.lo.w);
+    const tbvhi_binary_node node = tbvhi_join(task, own.lo.w, tbvhi_bounds_of(own), other.lo.w, tbvhi_bounds_of(other));
+    tbvhi_binary_tree(task)[index] = node;
+    return tbvhi_store_bounds(tbvhi_bounds_of(node.box), index, node.box.hi.w);
 }
 
 /* The whole group calls this. It stores the first `count` clusters without their gaps, and returns how many are left.
@@ -131,8 +131,7 @@ TBVHI_INLINE __global tbvhi_cluster *tbvhi_cluster_list(const tbvhi_task *task, 
 
 TBVHI_INLINE tbvhi_cluster tbvhi_read_cluster(const tbvhi_task *task, uint round, uint index) {
     if (round > 0) return tbvhi_cluster_list(task, round)[index];
-    return tbvhi_store_bounds(tbvhi_bounds_of(tbvhi_boxes(task)[tbvhi_sorted_prim(task, index)]), TBVHI_LEAF | index,
-                              0);
+    return tbvhi_store_bounds(tbvhi_subtree_bounds(task, TBVHI_LEAF | index), TBVHI_LEAF | index, 0);
 }
 
 TBVHI_BUILD_KERNEL(tbvhi_cluster_chunks) {

@@ -12,7 +12,6 @@
 #include "../dialect/opencl.cl"
 #include "task.cl"
 #include "bounds.cl"
-#include "prims.cl"
 #include "links.cl"
 #include "layout_pairs.cl"
 #include "layout_cwbvh.cl"
@@ -74,18 +73,14 @@ TBVHI_INLINE void tbvhi_arrange(const tbvhi_task *task, uint parent, tbvhi_branc
     if (tbvhi_is_leaf(parent)) return;
     __global const tbvhi_binary_node *tree = tbvhi_binary_tree(task);
     const tbvhi_branch unused = tbvhi_branch_of(tree, TBVHI_NONE);
+    const float3 middle = tbvhi_center(tbvhi_subtree_bounds(task, parent));
     tbvhi_branch given[TBVHI_WIDTH];
     float3 offsets[TBVHI_WIDTH];
     uint waiting = 0, free_corners = (1u << TBVHI_WIDTH) - 1;
     TBVHI_EACH_CHILD(child) {
         const uint subtree = children[child].subtree;
-        float3 center = 0.0f;
-        if (!tbvhi_is_leaf(subtree))
-            center = vload3(0, tree[subtree].center);
-        else if (subtree != TBVHI_NONE)
-            center = tbvhi_center(tbvhi_bounds_of(tbvhi_boxes(task)[tbvhi_sorted_prim(task, subtree)]));
-        /* It is scaled down, so that three add up without overflow. */
-        offsets[child] = 0.125f * center - 0.125f * vload3(0, tree[parent].center);
+        const float3 center = subtree == TBVHI_NONE ? middle : tbvhi_center(tbvhi_subtree_bounds(task, subtree));
+        offsets[child] = 0.125f * center - 0.125f * middle; /* scaled down, so that three add up without overflow */
         waiting |= (uint)(subtree != TBVHI_NONE) << child;
         given[child] = children[child];
         children[child] = unused;

@@ -66,7 +66,7 @@ TBVHI_INLINE __global tbvhi_block_header *tbvhi_header_of(const tbvhi_task *task
 }
 
 /* A set of a group's items, with a bit for each, from which they learn their places in a compacted list. */
-#define TBVHI_SET_WORDS(size) (((size) + 31) / 32)
+#define TBVHI_SET_WORDS(size) ((size) / 32 + 1)
 
 TBVHI_INLINE void tbvhi_clear_set(__local uint *set, const uint size) {
     for (uint word = tbvhi_lane(); word < TBVHI_SET_WORDS(size); word += TBVH_GROUP_SIZE) set[word] = 0;
@@ -74,9 +74,11 @@ TBVHI_INLINE void tbvhi_clear_set(__local uint *set, const uint size) {
 
 TBVHI_INLINE void tbvhi_add_member(__local uint *set, uint member) { atomic_or(&set[member / 32], 1u << member % 32); }
 
+TBVHI_INLINE bool tbvhi_is_member(__local const uint *set, uint item) { return set[item / 32] >> item % 32 & 1; }
+
 /* The number of members below `end`. */
 TBVHI_INLINE uint tbvhi_members_below(__local const uint *set, uint end) {
-    uint count = end % 32 ? popcount(set[end / 32] << (32 - end % 32)) : 0;
+    uint count = popcount(set[end / 32] & ((1u << end % 32) - 1));
     for (uint word = 0; word < end / 32; word++) count += popcount(set[word]);
     return count;
 }

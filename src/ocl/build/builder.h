@@ -21,7 +21,7 @@ static const char *const tocli_build_lines[] = {
 /* In the order of tocli_step. */
 static const char *const tocli_step_names[TOCLI_STEPS] = {
     "tbvhi_triangles",  "tbvhi_shapes",         "tbvhi_instances", "tbvhi_outline", "tbvhi_sort_tiles",
-    "tbvhi_merge_runs", "tbvhi_cluster_chunks", "tbvhi_link",      "tbvhi_fit"};
+    "tbvhi_merge_runs", "tbvhi_cluster_chunks", "tbvhi_reinsert",  "tbvhi_link",    "tbvhi_fit"};
 
 #define TOCLI_BUILD_GROUP_SIZE 256u
 

@@ -3,6 +3,7 @@
 #define TOCLI_BUILD_STEPS_H
 
 #include "../api.h"
+#include "../../building.h"
 #include "../../jobs.h"
 #include "../base/basics.h"
 #include "../context/buffers.h"
@@ -76,8 +77,7 @@ static tocl_status tocli_start_call(tocli_call *call, size_t table_length, unsig
         return TOCLI_REFUSE(context, "these trees are too many or too large for one call: divide them among several");
     call->entries = (unsigned)entries;
     const uint64_t scratch_size = entries * bytes_per_entry + extra_bytes;
-    TOCLI_TRY(tocli_check_allocation(context, scratch_size));
-    TOCLI_TRY(tocli_reserve_buffer(context, &context->scratch, (size_t)scratch_size, CL_MEM_READ_WRITE));
+    TOCLI_TRY(tocli_reserve_scratch(context, scratch_size));
     TOCLI_TRY(tocli_send_table(context, table_length, &call->first_job));
     return tocli_begin_commands(context, events);
 }
@@ -141,7 +141,7 @@ static tocl_status tocli_build_binary_trees(tocli_call *call) {
     for (unsigned round = 0; round <= tbvhi_last_round(call->most_references); round++)
         TOCLI_TRY(
             tocli_launch_step(call, TOCLI_STEP_CLUSTER, round, tbvhi_chunks_of(tbvhi_clusters_in_round(prims, round))));
-    return TOCL_OK;
+    return call->most_references < TBVHI_REINSERT_FROM ? TOCL_OK : tocli_launch_step(call, TOCLI_STEP_REINSERT, 0, 1);
 }
 
 static tocl_status tocli_link_trees(tocli_call *call) {

@@ -14,6 +14,16 @@
 #include "errors.h"
 #include "staging.h"
 
+/* The buffer is large, so one that has had to grow gets only an eighth more than was asked for. */
+static tocl_status tocli_reserve_scratch(tocl_context *context, uint64_t size) {
+    if (size <= context->scratch.size) return TOCL_OK;
+    TOCLI_TRY(tocli_check_allocation(context, size));
+    const size_t ample = (size_t)(context->scratch.handle ? size + size / 8 : size);
+    tocli_free_buffer(&context->scratch);
+    return tocli_reserve_buffer(context, &context->scratch, tocli_min(ample, tocli_max_allocation(context)),
+                                CL_MEM_READ_WRITE);
+}
+
 #define TOCLI_LEAST_TABLE_ROOM 64u
 
 static void tocli_free_tables(tocl_context *context) {
