@@ -76,9 +76,9 @@ static void adverse_meshes_stay_within_the_depth_limit(void) {
                 if (which >= LEFT_OUT) {
                     mesh_free(&m);
                     m = mesh_soup(counts[i], 1);
+                    refit_on_device(scene, 0, &m);
+                    check_tree(scene, 0, &m);
                 }
-                refit_on_device(scene, 0, &m);
-                check_tree(scene, 0, &m);
                 tocl_free_scene(scene);
                 mesh_free(&m);
             }

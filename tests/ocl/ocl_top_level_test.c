@@ -174,6 +174,67 @@ static void extreme_transforms_lose_no_ray(void) {
     geometry_free(g);
 }
 
+/* Scales the object's axes, turns it, and then squashes it by up to 1e9 along a slanted axis. */
+static affine random_transform(rng *r) {
+    const vec axis = random_direction(r), scales = xyz(log_uniform(r, 1e-3, 1), 1, log_uniform(r, 1, 1e3));
+    const double stretch = log_uniform(r, 1e-9, 1) - 1, size = log_uniform(r, 1e-12, 1e12);
+    const affine turn = random_rotation(r, random_below(r, 2) ? scales : xyz(1, 1, -1), xyz(0, 0, 0));
+    vec columns[3];
+    for (int i = 0; i < 3; i++)
+        columns[i] = mul(along(column(&turn, i), axis, stretch * dot(axis, column(&turn, i))), size);
+    return affine_of(columns[0], columns[1], columns[2], random_point(r, size));
+}
+
+/* The CPU inverts in doubles. The device must agree to within two roundings of a row's largest entry. */
+static void check_inverse(const unsigned char *slot, const unsigned char *expected_slot) {
+    enum { MIN_SCALE = 28, SLOT_FLOATS = 32 };
+    float found[SLOT_FLOATS], expected[SLOT_FLOATS];
+    memcpy(found, slot, sizeof found);
+    memcpy(expected, expected_slot, sizeof expected);
+    for (size_t row = 0; row < 12; row += 4) {
+        const vec error = sub(load(found + row), load(expected + row));
+        CHECK(length(error) <= 2 * FLT_EPSILON * length(load(expected + row)) && found[row + 3] == expected[row + 3]);
+    }
+    CHECK(is_near(found[MIN_SCALE], expected[MIN_SCALE], 4e-6));
+}
+
+/* Near the limit of what counts as singular, the two may decide differently, but seldom. */
+static void transforms_are_inverted_as_on_the_cpu(void) {
+    enum { INSTANCES = 1000, SLOT_SIZE = 128, NUMBER_AT = 48 };
+    geometry *g = geometry_instanced();
+    geometry_add_mesh(g, mesh_stack(1));
+    rng r = 1;
+    for (size_t i = 0; i < INSTANCES; i++) geometry_add_instance(g, 0, random_transform(&r), 0);
+    FOR_EACH_LAYOUT(layout) {
+        tocl_scene *scene = scene_of_mixed_trees(g, layout);
+        device_build_top_level(scene, g, TREES);
+        tbvh_bvh *bvh = downloaded(scene, TOCL_WHOLE_SCENE);
+        tbvh_bvh *tree = built_on_cpu(&g->objects[0].triangles, layout, TBVH_QUALITY_FAST);
+        const tbvh_options options = options_for((int)layout, TBVH_QUALITY_FAST);
+        size_t singular = 0, disputed = 0;
+        for (size_t i = 1; i <= INSTANCES; i++) {
+            const unsigned char *slot = slots_of(bvh).data + i * SLOT_SIZE;
+            uint32_t number_and_mask[2];
+            memcpy(number_and_mask, slot + NUMBER_AT, sizeof number_and_mask);
+            check_context("instance %u", number_and_mask[0]);
+            tbvh_instance instance = {tree, {0}, 0};
+            memcpy(instance.transform, g->instances[number_and_mask[0]].transform.m, sizeof instance.transform);
+            tbvh_bvh *alone = NULL;
+            const bool accepted = tbvh_build_instances(&instance, 1, &options, &alone) == TBVH_OK;
+            singular += !accepted;
+            disputed += accepted != (number_and_mask[1] != 0);
+            if (accepted && number_and_mask[1]) check_inverse(slot, slots_of(alone).data + SLOT_SIZE);
+            tbvh_free(alone);
+        }
+        CHECKF(singular > INSTANCES / 10 && singular < INSTANCES / 2 && disputed <= 2, "%zu singular, %zu disputed",
+               singular, disputed);
+        tbvh_free(bvh);
+        tbvh_free(tree);
+        tocl_free_scene(scene);
+    }
+    geometry_free(g);
+}
+
 static tbvh_box box_of_instance(const mesh *m, const affine *transform) {
     tbvh_box box = {{FLT_MAX, FLT_MAX, FLT_MAX}, {-FLT_MAX, -FLT_MAX, -FLT_MAX}};
     for (size_t i = 0; i < 9 * m->count; i++) {
@@ -269,6 +330,7 @@ int main(void) {
     RUN(bad_instances_are_left_out_without_renumbering);
     RUN(a_scene_may_have_nothing_but_bad_instances);
     RUN(extreme_transforms_lose_no_ray);
+    RUN(transforms_are_inverted_as_on_the_cpu);
     RUN(any_number_of_instances);
     RUN(trees_and_masks_may_be_absent);
     return check_summary();
