@@ -15,7 +15,7 @@
 #   make fixtures       rewrites tests/fixtures/, which only a new version of the file format should need
 
 .PHONY: test test-plain test-races test-oclgrind test-flushed test-neon test-long fast-math fuzz no-ray-lost size fixtures
-.PHONY: suite fuzz-each program always
+.PHONY: suite oclgrind-each fuzz-each program always
 
 # A configuration is a compiler and its flags. Each has a folder, in which the library is compiled once. Those
 # with a sanitizer also turn on the library's assertions, while `plain` compiles it as users do.
@@ -95,12 +95,15 @@ test-neon:
 test-long:
 	+@BUILDS=5000 ALL_SWITCHES=1 $(IN)plain suite ONLY='threads kernels'
 
-# A build is slow there, so only ocl_small_builds has any. One of its cases is repeated with groups of 16.
+# A build is slow there, so only ocl_small_builds has any. Groups of 32 make it quicker, and one layout has full ones.
 test-oclgrind:
-	+@ONLY_UPLOADS=1 $(IN)$(OCLGRIND_CONFIG) suite ONLY='ocl_small_builds small' RUNNER=$(OCLGRIND) SCRIPTS="$(SMALL_GROUPS)"
+	+@ONLY_UPLOADS=1 $(IN)$(OCLGRIND_CONFIG) oclgrind-each
 OCLGRIND_CONFIG = plain
 OCLGRIND = tests/runners/oclgrind.sh
-SMALL_GROUPS = 'OCLGRIND_MAX_WGSIZE=16 TRACERS=BVH4 TEST=tiles $(OCLGRIND) $(BUILD)/$(OCLGRIND_CONFIG)/ocl_small_builds_test'
+
+oclgrind-each: $(OUT)/small_test $(OUT)/ocl_small_builds_test
+	@tests/run.sh '$(OCLGRIND) $(OUT)/small_test' 'TRACERS=BVH2 $(OCLGRIND) $(OUT)/ocl_small_builds_test' \
+	    'OCLGRIND_MAX_WGSIZE=32 $(OCLGRIND) $(OUT)/ocl_small_builds_test'
 
 # The library takes no options for its build kernels, so those flush only on PoCL, which has a variable for that.
 test-flushed:

@@ -35,9 +35,10 @@ static void a_scene_is_built_and_refitted(void) {
     geometry_free(second);
 }
 
+/* Smaller groups have smaller tiles. */
 static void a_mesh_of_several_tiles(void) {
+    const size_t count = tocl_get_info(device_context())->device.max_group_size > 32 ? 4000 : 600;
     FOR_EACH_LAYOUT(layout) {
-        const size_t count = layout == TBVH_LAYOUT_BVH2 ? 4000 : 600;
         mesh first = mesh_soup(count, 1), second = mesh_soup(count, 2);
         for (size_t i = 0; i < count; i += 100) first.floats[9 * i] = NAN;
         tocl_scene *scene = built_on_device(&first, layout);
