@@ -6079,10 +6079,6 @@ static const char *const tocli_build_lines[] = {
     "\n",
     "TBVHI_INLINE uint tbvhi_lane(void) { return (uint)get_local_id(0); }\n",
     "\n",
-    "/* Ends a kernel that has barriers, and that some groups leave early. Without it, PoCL 3 sends every work-item down the\n",
-    " * branches that the first one takes after the last barrier. */\n",
-    "TBVHI_INLINE void tbvhi_end_together(void) { barrier(CLK_LOCAL_MEM_FENCE); }\n",
-    "\n",
     "/* The work-item's number within its job. */\n",
     "TBVHI_INLINE uint tbvhi_item(const tbvhi_task *task) { return task->group * TBVH_GROUP_SIZE + tbvhi_lane(); }\n",
     "\n",
@@ -6431,7 +6427,7 @@ static const char *const tocli_build_lines[] = {
     "    const float3 center = tbvhi_center(box), half_size = fmax(box.hi - center, center - box.lo);\n",
     "    const float3 widened = (half_size + tbvhi_reach(box) * TBVHI_DEVICE_MARGIN + FLT_MIN) * (1.0f + TBVHI_PAD);\n",
     "    const uint round_up = (1u << TBVHI_HALF_SIZE_BITS) - 1;\n",
-    "    return min((as_uint3(widened) + round_up - low_bits) >> TBVHI_HALF_SIZE_BITS, TBVHI_LARGEST_HALF_SIZE);\n",
+    "    return min((as_uint3(widened) + round_up - low_bits) >> TBVHI_HALF_SIZE_BITS, (uint3)(TBVHI_LARGEST_HALF_SIZE));\n",
     "}\n",
     "\n",
     "TBVHI_INLINE void tbvhi_write_boxes(__global uint4 *node, const uint *links, const tbvhi_bounds *boxes) {\n",
@@ -6902,7 +6898,6 @@ static const char *const tocli_build_lines[] = {
     "        tbvhi_store_strips(&tile, &strip);\n",
     "    }\n",
     "    tbvhi_write_tile(&task, &tile, tbvhi_merge_passes(&task));\n",
-    "    tbvhi_end_together();\n",
     "}\n",
     "\n",
     "/* Each step of a search in global memory waits long for its keys, so it probes this many places at once. */\n",
@@ -6954,7 +6949,6 @@ static const char *const tocli_build_lines[] = {
     "    tbvhi_merge_strip(&tile, 0, left_count, TBVHI_TILE_SIZE, &strip);\n",
     "    tbvhi_store_strips(&tile, &strip);\n",
     "    tbvhi_write_tile(&task, &tile, passes - pass - 1);\n",
-    "    tbvhi_end_together();\n",
     "}\n",
     "\n",
     "/* ---- The binary tree, and the plan for collapsing it ----\n",
@@ -7101,6 +7095,9 @@ static const char *const tocli_build_lines[] = {
     "\n",
     "#define TBVHI_CLUSTERS_PER_ITEM (TBVHI_CHUNK_SIZE / TBVH_GROUP_SIZE)\n",
     "\n",
+    "/* In the largest group, a work-item has two clusters, which stay in registers. */\n",
+    "#define TBVHI_EACH_OWN_CLUSTER(i) _Pragma(\"unroll 2\") for (uint i = 0; i < TBVHI_CLUSTERS_PER_ITEM; i++)\n",
+    "\n",
     "TBVHI_INLINE uint tbvhi_own_place(uint i) { return i * TBVH_GROUP_SIZE + tbvhi_lane(); }\n",
     "\n",
     "typedef struct tbvhi_chunk {\n",
@@ -7162,13 +7159,11 @@ static const char *const tocli_build_lines[] = {
     "/* The whole group calls this. It stores the first `count` clusters without their gaps, and returns how many are left.\n",
     " */\n",
     "TBVHI_INLINE uint tbvhi_close_gaps(__local tbvhi_chunk *chunk, const tbvhi_cluster *clusters, uint count) {\n",
-    "#pragma unroll\n",
-    "    for (uint i = 0; i < TBVHI_CLUSTERS_PER_ITEM; i++)\n",
+    "    TBVHI_EACH_OWN_CLUSTER(i)\n",
     "        if (tbvhi_own_place(i) < count && clusters[i].lo.w == TBVHI_NONE)\n",
     "            tbvhi_add_member(chunk->gaps, tbvhi_own_place(i));\n",
     "    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);\n",
-    "#pragma unroll\n",
-    "    for (uint i = 0; i < TBVHI_CLUSTERS_PER_ITEM; i++) {\n",
+    "    TBVHI_EACH_OWN_CLUSTER(i) {\n",
     "        if (tbvhi_own_place(i) >= count || clusters[i].lo.w == TBVHI_NONE) continue;\n",
     "        const uint place = tbvhi_own_place(i) - tbvhi_members_below(chunk->gaps, tbvhi_own_place(i));\n",
     "        chunk->lows[place] = clusters[i].lo;\n",
@@ -7204,8 +7199,7 @@ static const char *const tocli_build_lines[] = {
     "    const tbvhi_cluster gap = tbvhi_store_bounds(tbvhi_no_bounds(), TBVHI_NONE, 0);\n",
     "\n",
     "    tbvhi_cluster clusters[TBVHI_CLUSTERS_PER_ITEM];\n",
-    "#pragma unroll\n",
-    "    for (uint i = 0; i < TBVHI_CLUSTERS_PER_ITEM; i++)\n",
+    "    TBVHI_EACH_OWN_CLUSTER(i)\n",
     "        clusters[i] = tbvhi_own_place(i) < count ? tbvhi_read_cluster(&task, pass, first + tbvhi_own_place(i)) : gap;\n",
     "    tbvhi_clear_set(chunk.gaps, TBVHI_CHUNK_SIZE);\n",
     "    barrier(CLK_LOCAL_MEM_FENCE);\n",
@@ -7220,8 +7214,7 @@ static const char *const tocli_build_lines[] = {
     "        for (uint place = tbvhi_lane(); place < count && !pair_up; place += TBVH_GROUP_SIZE)\n",
     "            tbvhi_make_offers(&chunk, place, count, radius, max_height);\n",
     "        barrier(CLK_LOCAL_MEM_FENCE);\n",
-    "#pragma unroll\n",
-    "        for (uint i = 0; i < TBVHI_CLUSTERS_PER_ITEM; i++) {\n",
+    "        TBVHI_EACH_OWN_CLUSTER(i) {\n",
     "            const uint place = tbvhi_own_place(i);\n",
     "            if (place >= count) continue;\n",
     "            uint partner = pair_up ? min(place ^ 1, count - 1) : tbvhi_partner(&chunk, place);\n",
@@ -7239,7 +7232,6 @@ static const char *const tocli_build_lines[] = {
     "        else\n",
     "            tbvhi_cluster_list(&task, pass + 1)[task.group * survivors + place] = cluster;\n",
     "    }\n",
-    "    tbvhi_end_together();\n",
     "}\n",
     "\n",
     "/* ---- The crown of a binary tree: its largest nodes, copied into local memory so that a group can rearrange them ----\n",
@@ -7302,10 +7294,12 @@ static const char *const tocli_build_lines[] = {
     "        tbvhi_clear_set(crown->chosen, TBVHI_CROWN_SIZE);\n",
     "        if (tbvhi_lane() == 0) crown->most = 0;\n",
     "        barrier(CLK_LOCAL_MEM_FENCE);\n",
-    "        TBVHI_EACH_CROWN_NODE(node) if (crown->marks[node]) atomic_max(&crown->most, crown->marks[node]);\n",
+    "        TBVHI_EACH_CROWN_NODE(node)\n",
+    "            if (crown->marks[node]) atomic_max(&crown->most, crown->marks[node]);\n",
     "        barrier(CLK_LOCAL_MEM_FENCE);\n",
     "        const uint least = sub_sat(crown->most, TBVHI_HALF_THE_AREA);\n",
-    "        TBVHI_EACH_CROWN_NODE(node) if (crown->marks[node] > least) tbvhi_add_member(crown->chosen, node);\n",
+    "        TBVHI_EACH_CROWN_NODE(node)\n",
+    "            if (crown->marks[node] > least) tbvhi_add_member(crown->chosen, node);\n",
     "        barrier(CLK_LOCAL_MEM_FENCE);\n",
     "        TBVHI_EACH_CROWN_NODE(node) {\n",
     "            if (!tbvhi_is_member(crown->chosen, node)) continue;\n",
@@ -7516,7 +7510,6 @@ static const char *const tocli_build_lines[] = {
     "        }\n",
     "        tbvhi_fit_crown(&task, &crown, round + 1 == TBVHI_REINSERTION_ROUNDS);\n",
     "    }\n",
-    "    tbvhi_end_together();\n",
     "}\n",
     "\n",
     "/* ---- Writing the structure of the collapsed tree: its header, its links, and the order of its slots ----\n",
@@ -7607,7 +7600,8 @@ static const char *const tocli_build_lines[] = {
     "                best_gain = is_best ? gain : best_gain;\n",
     "            }\n",
     "        }\n",
-    "        TBVHI_EACH_CHILD(corner) if (corner == best_corner) children[corner] = given[best_child];\n",
+    "        TBVHI_EACH_CHILD(corner)\n",
+    "            if (corner == best_corner) children[corner] = given[best_child];\n",
     "        waiting &= ~(1u << best_child);\n",
     "        free_corners &= ~(1u << best_corner);\n",
     "    }\n",
@@ -7844,7 +7838,7 @@ static const char *const tocli_build_lines[] = {
     "    for (uint step = 1; busy; step++) {\n",
     "        bool ready = can_fit && !fitted;\n",
     "        TBVHI_EACH_CHILD(child)\n",
-    "        ready = ready && (places[child] == TBVHI_NONE || batch->states[places[child]] == TBVHI_FITTED);\n",
+    "            ready = ready && (places[child] == TBVHI_NONE || batch->states[places[child]] == TBVHI_FITTED);\n",
     "        barrier(CLK_LOCAL_MEM_FENCE);\n",
     "        if (ready) {\n",
     "            TBVHI_EACH_CHILD(child) {\n",
@@ -7909,7 +7903,6 @@ static const char *const tocli_build_lines[] = {
     "        barrier(CLK_LOCAL_MEM_FENCE);\n",
     "    }\n",
     "    if (lane == 0) lengths[start] = own_length;\n",
-    "    tbvhi_end_together();\n",
     "}\n",
     "\n",
     "/* The kernels that build and refit trees. tiny_ocl.h compiles them after traverse.cl, for one layout.\n",
@@ -7928,6 +7921,15 @@ static const char *const tocli_step_names[TOCLI_STEPS] = {
     "tbvhi_merge_runs", "tbvhi_cluster_chunks", "tbvhi_reinsert",  "tbvhi_link",    "tbvhi_fit"};
 
 #define TOCLI_BUILD_GROUP_SIZE 256u
+
+/* A CPU's compiler has to turn a group into loops between its barriers. PoCL 3.1 gets that wrong for these kernels, in
+ * ways that change with the size and the processor. A group of one needs no such loops. */
+static size_t tocli_largest_build_group(const tocl_device *device) {
+    const bool is_cpu = (device->type & (CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU)) == CL_DEVICE_TYPE_CPU;
+    size_t size = is_cpu ? 1 : TOCLI_BUILD_GROUP_SIZE;
+    while (size > device->max_group_size) size /= 2;
+    return size;
+}
 
 /* Compiles for one group size. The builder gets no executable if a kernel cannot run with that. */
 static tocl_status tocli_try_builder(const tocl_program *program, tbvh_layout layout, size_t group_size,
@@ -7961,8 +7963,9 @@ static tocl_status tocli_find_builder(tocl_context *context, tbvh_layout layout,
     for (size_t i = 0; i < TOCLI_COUNT(tocli_build_lines); i++) tocli_append(&program.text, tocli_build_lines[i]);
     tocli_append(&program.name, "build.cl");
     tocl_status status = program.text.failed || program.name.failed ? TOCLI_OUT_OF_MEMORY(context) : TOCL_OK;
-    for (size_t size = TOCLI_BUILD_GROUP_SIZE; status == TOCL_OK && !builder->executable && size > 0; size /= 2)
-        if (size <= context->info.device.max_group_size) status = tocli_try_builder(&program, layout, size, builder);
+    for (size_t size = tocli_largest_build_group(&context->info.device);
+         status == TOCL_OK && !builder->executable && size > 0; size /= 2)
+        status = tocli_try_builder(&program, layout, size, builder);
     tocli_clear(&program.text);
     tocli_clear(&program.name);
     if (status != TOCL_OK || builder->executable) return status;

@@ -45,6 +45,9 @@ typedef tbvhi_stored_bounds tbvhi_cluster;
 
 #define TBVHI_CLUSTERS_PER_ITEM (TBVHI_CHUNK_SIZE / TBVH_GROUP_SIZE)
 
+/* In the largest group, a work-item has two clusters, which stay in registers. */
+#define TBVHI_EACH_OWN_CLUSTER(i) _Pragma("unroll 2") for (uint i = 0; i < TBVHI_CLUSTERS_PER_ITEM; i++)
+
 TBVHI_INLINE uint tbvhi_own_place(uint i) { return i * TBVH_GROUP_SIZE + tbvhi_lane(); }
 
 typedef struct tbvhi_chunk {
@@ -106,13 +109,11 @@ TBVHI_INLINE tbvhi_cluster tbvhi_merge(const tbvhi_task *task, __local const tbv
 /* The whole group calls this. It stores the first `count` clusters without their gaps, and returns how many are left.
  */
 TBVHI_INLINE uint tbvhi_close_gaps(__local tbvhi_chunk *chunk, const tbvhi_cluster *clusters, uint count) {
-#pragma unroll
-    for (uint i = 0; i < TBVHI_CLUSTERS_PER_ITEM; i++)
+    TBVHI_EACH_OWN_CLUSTER(i)
         if (tbvhi_own_place(i) < count && clusters[i].lo.w == TBVHI_NONE)
             tbvhi_add_member(chunk->gaps, tbvhi_own_place(i));
     barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
-#pragma unroll
-    for (uint i = 0; i < TBVHI_CLUSTERS_PER_ITEM; i++) {
+    TBVHI_EACH_OWN_CLUSTER(i) {
         if (tbvhi_own_place(i) >= count || clusters[i].lo.w == TBVHI_NONE) continue;
         const uint place = tbvhi_own_place(i) - tbvhi_members_below(chunk->gaps, tbvhi_own_place(i));
         chunk->lows[place] = clusters[i].lo;
@@ -148,8 +149,7 @@ TBVHI_BUILD_KERNEL(tbvhi_cluster_chunks) {
     const tbvhi_cluster gap = tbvhi_store_bounds(tbvhi_no_bounds(), TBVHI_NONE, 0);
 
     tbvhi_cluster clusters[TBVHI_CLUSTERS_PER_ITEM];
-#pragma unroll
-    for (uint i = 0; i < TBVHI_CLUSTERS_PER_ITEM; i++)
+    TBVHI_EACH_OWN_CLUSTER(i)
         clusters[i] = tbvhi_own_place(i) < count ? tbvhi_read_cluster(&task, pass, first + tbvhi_own_place(i)) : gap;
     tbvhi_clear_set(chunk.gaps, TBVHI_CHUNK_SIZE);
     barrier(CLK_LOCAL_MEM_FENCE);
@@ -164,8 +164,7 @@ TBVHI_BUILD_KERNEL(tbvhi_cluster_chunks) {
         for (uint place = tbvhi_lane(); place < count && !pair_up; place += TBVH_GROUP_SIZE)
             tbvhi_make_offers(&chunk, place, count, radius, max_height);
         barrier(CLK_LOCAL_MEM_FENCE);
-#pragma unroll
-        for (uint i = 0; i < TBVHI_CLUSTERS_PER_ITEM; i++) {
+        TBVHI_EACH_OWN_CLUSTER(i) {
             const uint place = tbvhi_own_place(i);
             if (place >= count) continue;
             uint partner = pair_up ? min(place ^ 1, count - 1) : tbvhi_partner(&chunk, place);
@@ -183,7 +182,6 @@ TBVHI_BUILD_KERNEL(tbvhi_cluster_chunks) {
         else
             tbvhi_cluster_list(&task, pass + 1)[task.group * survivors + place] = cluster;
     }
-    tbvhi_end_together();
 }
 
 #endif

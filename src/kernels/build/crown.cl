@@ -68,10 +68,12 @@ TBVHI_INLINE void tbvhi_grow_crown(const tbvhi_task *task, __local tbvhi_crown *
         tbvhi_clear_set(crown->chosen, TBVHI_CROWN_SIZE);
         if (tbvhi_lane() == 0) crown->most = 0;
         barrier(CLK_LOCAL_MEM_FENCE);
-        TBVHI_EACH_CROWN_NODE(node) if (crown->marks[node]) atomic_max(&crown->most, crown->marks[node]);
+        TBVHI_EACH_CROWN_NODE(node)
+            if (crown->marks[node]) atomic_max(&crown->most, crown->marks[node]);
         barrier(CLK_LOCAL_MEM_FENCE);
         const uint least = sub_sat(crown->most, TBVHI_HALF_THE_AREA);
-        TBVHI_EACH_CROWN_NODE(node) if (crown->marks[node] > least) tbvhi_add_member(crown->chosen, node);
+        TBVHI_EACH_CROWN_NODE(node)
+            if (crown->marks[node] > least) tbvhi_add_member(crown->chosen, node);
         barrier(CLK_LOCAL_MEM_FENCE);
         TBVHI_EACH_CROWN_NODE(node) {
             if (!tbvhi_is_member(crown->chosen, node)) continue;

@@ -73,7 +73,7 @@ TBVHI_INLINE bool tbvhi_fit_batch(const tbvhi_task *task, __local tbvhi_batch *b
     for (uint step = 1; busy; step++) {
         bool ready = can_fit && !fitted;
         TBVHI_EACH_CHILD(child)
-        ready = ready && (places[child] == TBVHI_NONE || batch->states[places[child]] == TBVHI_FITTED);
+            ready = ready && (places[child] == TBVHI_NONE || batch->states[places[child]] == TBVHI_FITTED);
         barrier(CLK_LOCAL_MEM_FENCE);
         if (ready) {
             TBVHI_EACH_CHILD(child) {
@@ -138,7 +138,6 @@ TBVHI_BUILD_KERNEL(tbvhi_fit) {
         barrier(CLK_LOCAL_MEM_FENCE);
     }
     if (lane == 0) lengths[start] = own_length;
-    tbvhi_end_together();
 }
 
 #endif

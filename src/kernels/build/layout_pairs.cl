@@ -39,7 +39,7 @@ TBVHI_INLINE uint3 tbvhi_round_half_sizes(tbvhi_bounds box, uint3 low_bits) {
     const float3 center = tbvhi_center(box), half_size = fmax(box.hi - center, center - box.lo);
     const float3 widened = (half_size + tbvhi_reach(box) * TBVHI_DEVICE_MARGIN + FLT_MIN) * (1.0f + TBVHI_PAD);
     const uint round_up = (1u << TBVHI_HALF_SIZE_BITS) - 1;
-    return min((as_uint3(widened) + round_up - low_bits) >> TBVHI_HALF_SIZE_BITS, TBVHI_LARGEST_HALF_SIZE);
+    return min((as_uint3(widened) + round_up - low_bits) >> TBVHI_HALF_SIZE_BITS, (uint3)(TBVHI_LARGEST_HALF_SIZE));
 }
 
 TBVHI_INLINE void tbvhi_write_boxes(__global uint4 *node, const uint *links, const tbvhi_bounds *boxes) {

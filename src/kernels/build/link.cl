@@ -100,7 +100,8 @@ TBVHI_INLINE void tbvhi_arrange(const tbvhi_task *task, uint parent, tbvhi_branc
                 best_gain = is_best ? gain : best_gain;
             }
         }
-        TBVHI_EACH_CHILD(corner) if (corner == best_corner) children[corner] = given[best_child];
+        TBVHI_EACH_CHILD(corner)
+            if (corner == best_corner) children[corner] = given[best_child];
         waiting &= ~(1u << best_child);
         free_corners &= ~(1u << best_corner);
     }

@@ -163,7 +163,6 @@ TBVHI_BUILD_KERNEL(tbvhi_reinsert) {
         }
         tbvhi_fit_crown(&task, &crown, round + 1 == TBVHI_REINSERTION_ROUNDS);
     }
-    tbvhi_end_together();
 }
 
 #endif

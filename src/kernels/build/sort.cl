@@ -125,7 +125,6 @@ TBVHI_BUILD_KERNEL(tbvhi_sort_tiles) {
         tbvhi_store_strips(&tile, &strip);
     }
     tbvhi_write_tile(&task, &tile, tbvhi_merge_passes(&task));
-    tbvhi_end_together();
 }
 
 /* Each step of a search in global memory waits long for its keys, so it probes this many places at once. */
@@ -177,7 +176,6 @@ TBVHI_BUILD_KERNEL(tbvhi_merge_runs) {
     tbvhi_merge_strip(&tile, 0, left_count, TBVHI_TILE_SIZE, &strip);
     tbvhi_store_strips(&tile, &strip);
     tbvhi_write_tile(&task, &tile, passes - pass - 1);
-    tbvhi_end_together();
 }
 
 #endif

@@ -43,10 +43,6 @@ TBVHI_INLINE __global const tbvhi_job *tbvhi_find_job(__global const tbvhi_job *
 
 TBVHI_INLINE uint tbvhi_lane(void) { return (uint)get_local_id(0); }
 
-/* Ends a kernel that has barriers, and that some groups leave early. Without it, PoCL 3 sends every work-item down the
- * branches that the first one takes after the last barrier. */
-TBVHI_INLINE void tbvhi_end_together(void) { barrier(CLK_LOCAL_MEM_FENCE); }
-
 /* The work-item's number within its job. */
 TBVHI_INLINE uint tbvhi_item(const tbvhi_task *task) { return task->group * TBVH_GROUP_SIZE + tbvhi_lane(); }
 

@@ -25,6 +25,15 @@ static const char *const tocli_step_names[TOCLI_STEPS] = {
 
 #define TOCLI_BUILD_GROUP_SIZE 256u
 
+/* A CPU's compiler has to turn a group into loops between its barriers. PoCL 3.1 gets that wrong for these kernels, in
+ * ways that change with the size and the processor. A group of one needs no such loops. */
+static size_t tocli_largest_build_group(const tocl_device *device) {
+    const bool is_cpu = (device->type & (CL_DEVICE_TYPE_CPU | CL_DEVICE_TYPE_GPU)) == CL_DEVICE_TYPE_CPU;
+    size_t size = is_cpu ? 1 : TOCLI_BUILD_GROUP_SIZE;
+    while (size > device->max_group_size) size /= 2;
+    return size;
+}
+
 /* Compiles for one group size. The builder gets no executable if a kernel cannot run with that. */
 static tocl_status tocli_try_builder(const tocl_program *program, tbvh_layout layout, size_t group_size,
                                      tocli_builder *builder) {
@@ -57,8 +66,9 @@ static tocl_status tocli_find_builder(tocl_context *context, tbvh_layout layout,
     for (size_t i = 0; i < TOCLI_COUNT(tocli_build_lines); i++) tocli_append(&program.text, tocli_build_lines[i]);
     tocli_append(&program.name, "build.cl");
     tocl_status status = program.text.failed || program.name.failed ? TOCLI_OUT_OF_MEMORY(context) : TOCL_OK;
-    for (size_t size = TOCLI_BUILD_GROUP_SIZE; status == TOCL_OK && !builder->executable && size > 0; size /= 2)
-        if (size <= context->info.device.max_group_size) status = tocli_try_builder(&program, layout, size, builder);
+    for (size_t size = tocli_largest_build_group(&context->info.device);
+         status == TOCL_OK && !builder->executable && size > 0; size /= 2)
+        status = tocli_try_builder(&program, layout, size, builder);
     tocli_clear(&program.text);
     tocli_clear(&program.name);
     if (status != TOCL_OK || builder->executable) return status;
