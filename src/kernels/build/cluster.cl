@@ -112,7 +112,7 @@ TBVHI_INLINE uint tbvhi_close_gaps(__local tbvhi_chunk *chunk, const tbvhi_clust
     TBVHI_EACH_OWN_CLUSTER(i)
         if (tbvhi_own_place(i) < count && clusters[i].lo.w == TBVHI_NONE)
             tbvhi_add_member(chunk->gaps, tbvhi_own_place(i));
-    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    tbvhi_sync_all();
     TBVHI_EACH_OWN_CLUSTER(i) {
         if (tbvhi_own_place(i) >= count || clusters[i].lo.w == TBVHI_NONE) continue;
         const uint place = tbvhi_own_place(i) - tbvhi_members_below(chunk->gaps, tbvhi_own_place(i));
@@ -121,7 +121,7 @@ TBVHI_INLINE uint tbvhi_close_gaps(__local tbvhi_chunk *chunk, const tbvhi_clust
         chunk->offers[place] = TBVHI_NO_OFFER;
     }
     count -= tbvhi_members_below(chunk->gaps, count);
-    barrier(CLK_LOCAL_MEM_FENCE);
+    tbvhi_sync_local();
     return count;
 }
 
@@ -152,7 +152,7 @@ TBVHI_BUILD_KERNEL(tbvhi_cluster_chunks) {
     TBVHI_EACH_OWN_CLUSTER(i)
         clusters[i] = tbvhi_own_place(i) < count ? tbvhi_read_cluster(&task, pass, first + tbvhi_own_place(i)) : gap;
     tbvhi_clear_set(chunk.gaps, TBVHI_CHUNK_SIZE);
-    barrier(CLK_LOCAL_MEM_FENCE);
+    tbvhi_sync_local();
 
     bool pair_up = false;
     for (uint step = 0;; step++) {
@@ -163,7 +163,7 @@ TBVHI_BUILD_KERNEL(tbvhi_cluster_chunks) {
         tbvhi_clear_set(chunk.gaps, TBVHI_CHUNK_SIZE);
         for (uint place = tbvhi_lane(); place < count && !pair_up; place += TBVH_GROUP_SIZE)
             tbvhi_make_offers(&chunk, place, count, radius, max_height);
-        barrier(CLK_LOCAL_MEM_FENCE);
+        tbvhi_sync_local();
         TBVHI_EACH_OWN_CLUSTER(i) {
             const uint place = tbvhi_own_place(i);
             if (place >= count) continue;

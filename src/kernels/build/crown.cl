@@ -67,14 +67,14 @@ TBVHI_INLINE void tbvhi_grow_crown(const tbvhi_task *task, __local tbvhi_crown *
     for (uint count = 2;;) {
         tbvhi_clear_set(crown->chosen, TBVHI_CROWN_SIZE);
         if (tbvhi_lane() == 0) crown->most = 0;
-        barrier(CLK_LOCAL_MEM_FENCE);
+        tbvhi_sync_local();
         TBVHI_EACH_CROWN_NODE(node)
             if (crown->marks[node]) atomic_max(&crown->most, crown->marks[node]);
-        barrier(CLK_LOCAL_MEM_FENCE);
+        tbvhi_sync_local();
         const uint least = sub_sat(crown->most, TBVHI_HALF_THE_AREA);
         TBVHI_EACH_CROWN_NODE(node)
             if (crown->marks[node] > least) tbvhi_add_member(crown->chosen, node);
-        barrier(CLK_LOCAL_MEM_FENCE);
+        tbvhi_sync_local();
         TBVHI_EACH_CROWN_NODE(node) {
             if (!tbvhi_is_member(crown->chosen, node)) continue;
             const uint first = count + 2 * tbvhi_members_below(crown->chosen, node);
@@ -85,7 +85,7 @@ TBVHI_INLINE void tbvhi_grow_crown(const tbvhi_task *task, __local tbvhi_crown *
             crown->marks[node] = 0;
         }
         count += 2 * tbvhi_members_below(crown->chosen, count);
-        barrier(CLK_LOCAL_MEM_FENCE);
+        tbvhi_sync_local();
         if (count >= TBVHI_CROWN_SIZE) break;
     }
 }
@@ -100,7 +100,7 @@ TBVHI_INLINE uint tbvhi_nodes_above(__local const tbvhi_crown *crown, uint node)
  * also makes them those of the binary tree, unless the tree would then be too deep. */
 TBVHI_INLINE void tbvhi_fit_crown(const tbvhi_task *task, __local tbvhi_crown *crown, bool write_back) {
     if (tbvhi_lane() == 0) crown->most = 0;
-    barrier(CLK_LOCAL_MEM_FENCE);
+    tbvhi_sync_local();
     TBVHI_EACH_CROWN_NODE(node) {
         crown->marks[node] = 0;
         if (node == TBVHI_ABOVE_ROOT) continue;
@@ -111,7 +111,7 @@ TBVHI_INLINE void tbvhi_fit_crown(const tbvhi_task *task, __local tbvhi_crown *c
         if (is_tip && write_back && above + tbvhi_subtree_height(task, crown->subtrees[node]) > TBVHI_MAX_DEPTH)
             atomic_max(&crown->most, TBVHI_NONE);
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
+    tbvhi_sync_local();
     const uint levels = crown->most == TBVHI_NONE ? 0 : crown->most;
     for (uint level = levels;; level--) {
         TBVHI_EACH_CROWN_NODE(node) {
@@ -124,7 +124,7 @@ TBVHI_INLINE void tbvhi_fit_crown(const tbvhi_task *task, __local tbvhi_crown *c
                 tbvhi_join(task, crown->subtrees[left], left_box, crown->subtrees[right], right_box);
             if (level == 1) tbvhi_binary_tree(task)->left = crown->subtrees[node];
         }
-        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+        tbvhi_sync_all();
         if (level <= 1) break;
     }
 }

@@ -50,7 +50,7 @@ TBVHI_INLINE bool tbvhi_fit_batch(const tbvhi_task *task, __local tbvhi_batch *b
     batch->states[lane] = TBVHI_UNFITTED;
     tbvhi_clear_set(batch->unfitted, TBVH_GROUP_SIZE);
     if (lane == 0) batch->last_busy_step = 0;
-    barrier(CLK_LOCAL_MEM_FENCE);
+    tbvhi_sync_local();
 
     __global uint4 *node = task->block + (TBVHI_HEADER_QUADS + (index == TBVHI_NONE ? 0 : index) * TBVHI_NODE_QUADS);
     uint links[TBVHI_WIDTH], places[TBVHI_WIDTH];
@@ -74,7 +74,7 @@ TBVHI_INLINE bool tbvhi_fit_batch(const tbvhi_task *task, __local tbvhi_batch *b
         bool ready = can_fit && !fitted;
         TBVHI_EACH_CHILD(child)
             ready = ready && (places[child] == TBVHI_NONE || batch->states[places[child]] == TBVHI_FITTED);
-        barrier(CLK_LOCAL_MEM_FENCE);
+        tbvhi_sync_local();
         if (ready) {
             TBVHI_EACH_CHILD(child) {
                 if (places[child] == TBVHI_NONE) continue;
@@ -86,7 +86,7 @@ TBVHI_INLINE bool tbvhi_fit_batch(const tbvhi_task *task, __local tbvhi_batch *b
             atomic_max(&batch->last_busy_step, step);
             fitted = true;
         }
-        barrier(CLK_LOCAL_MEM_FENCE);
+        tbvhi_sync_local();
         busy = batch->last_busy_step == step;
     }
 
@@ -118,7 +118,7 @@ TBVHI_BUILD_KERNEL(tbvhi_fit) {
     const uint lists = pass == 0 ? 0 : tbvhi_pieces(end - start, earlier_span);
     for (uint list = lane; list < lists; list += TBVH_GROUP_SIZE)
         list_lengths[list] = lengths[start + list * earlier_span];
-    barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+    tbvhi_sync_all();
     uint count = pass == 0 ? end - start : 0, own_length = 0;
     for (uint list = 0; list < lists; list++) count += list_lengths[list];
 
@@ -132,10 +132,10 @@ TBVHI_BUILD_KERNEL(tbvhi_fit) {
         }
         const bool unfitted = tbvhi_fit_batch(&task, &batch, index, end);
         if (unfitted) tbvhi_add_member(batch.unfitted, lane);
-        barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+        tbvhi_sync_all();
         if (unfitted) own_list[own_length + tbvhi_members_below(batch.unfitted, lane)] = index;
         own_length += tbvhi_members_below(batch.unfitted, TBVH_GROUP_SIZE);
-        barrier(CLK_LOCAL_MEM_FENCE);
+        tbvhi_sync_local();
     }
     if (lane == 0) lengths[start] = own_length;
 }

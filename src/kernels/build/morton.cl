@@ -45,7 +45,7 @@ TBVHI_INLINE float3 tbvhi_find_origin(const tbvhi_task *task, __local tbvhi_samp
         samples->coordinates[2][i] = centroid.z;
         if (i < 3) samples->low[i] = samples->high[i] = 0.0f;
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
+    tbvhi_sync_local();
     for (uint i = tbvhi_lane(); i < 3 * TBVHI_SAMPLES; i += TBVH_GROUP_SIZE) {
         const uint axis = i / TBVHI_SAMPLES, sample = i % TBVHI_SAMPLES;
         const float own = samples->coordinates[axis][sample];
@@ -58,7 +58,7 @@ TBVHI_INLINE float3 tbvhi_find_origin(const tbvhi_task *task, __local tbvhi_samp
         if (count > 0 && rank == count / TBVHI_OUTER_SHARE) samples->low[axis] = own;
         if (count > 0 && rank == count - 1 - count / TBVHI_OUTER_SHARE) samples->high[axis] = own;
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
+    tbvhi_sync_local();
     const float3 low = vload3(0, samples->low), high = vload3(0, samples->high);
     return low - 0.5f * (high - low);
 }

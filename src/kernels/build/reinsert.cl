@@ -144,19 +144,19 @@ TBVHI_BUILD_KERNEL(tbvhi_reinsert) {
     tbvhi_grow_crown(&task, &crown);
     for (uint round = 0; round < TBVHI_REINSERTION_ROUNDS; round++) {
         TBVHI_EACH_CROWN_NODE(node) crown.marks[node] = 0;
-        barrier(CLK_LOCAL_MEM_FENCE);
+        tbvhi_sync_local();
         TBVHI_EACH_SEARCHER(i) {
             const uint node = i * TBVHI_SEARCHER_SPACING + round % TBVHI_SEARCHER_SPACING;
             moves.targets[i] = TBVHI_ABOVE_ROOT;
             if (node != TBVHI_ABOVE_ROOT && crown.parents[node] != TBVHI_ABOVE_ROOT)
                 tbvhi_claim(&crown, node, &moves.keys[i], &moves.targets[i]);
         }
-        barrier(CLK_LOCAL_MEM_FENCE);
+        tbvhi_sync_local();
         TBVHI_EACH_SEARCHER(i) {
             if (moves.targets[i] != TBVHI_ABOVE_ROOT && !tbvhi_may_move(&crown, moves.keys[i], moves.targets[i]))
                 moves.targets[i] = TBVHI_ABOVE_ROOT;
         }
-        barrier(CLK_LOCAL_MEM_FENCE);
+        tbvhi_sync_local();
         TBVHI_EACH_SEARCHER(i) {
             if (moves.targets[i] != TBVHI_ABOVE_ROOT)
                 tbvhi_make_move(&crown, moves.keys[i] & TBVHI_CROWN_NODE_MASK, moves.targets[i]);

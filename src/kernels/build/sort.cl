@@ -32,12 +32,12 @@ TBVHI_INLINE uint tbvhi_strip_start(void) { return tbvhi_lane() * TBVHI_KEYS_PER
 
 /* The whole group calls this. */
 TBVHI_INLINE void tbvhi_store_strips(__local tbvhi_tile *tile, const tbvhi_strip *strip) {
-    barrier(CLK_LOCAL_MEM_FENCE);
+    tbvhi_sync_local();
     TBVHI_EACH_KEY(i) {
         tile->keys[tbvhi_strip_start() + i] = strip->keys[i];
         tile->prims[tbvhi_strip_start() + i] = strip->prims[i];
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
+    tbvhi_sync_local();
 }
 
 /* An odd-even transposition sort. */
@@ -114,7 +114,7 @@ TBVHI_BUILD_KERNEL(tbvhi_sort_tiles) {
         tile.keys[to] = prim < job->prims ? tbvhi_morton_key(box, origin) : TBVHI_LAST_KEY;
         tile.prims[to] = prim;
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
+    tbvhi_sync_local();
     tbvhi_strip strip;
     tbvhi_sort_strip(&tile, &strip);
     tbvhi_store_strips(&tile, &strip);
@@ -161,7 +161,7 @@ TBVHI_BUILD_KERNEL(tbvhi_merge_runs) {
     const uint count = min(end - first, TBVHI_TILE_SIZE);
     for (uint side = tbvhi_lane(); side < 2; side += TBVH_GROUP_SIZE)
         lefts[side] = tbvhi_search_runs(keys, start, middle, end, first - start + side * count);
-    barrier(CLK_LOCAL_MEM_FENCE);
+    tbvhi_sync_local();
 
     const uint left = lefts[0], left_count = lefts[1] - left, right = middle + first - left;
     TBVHI_EACH_KEY(i) {
@@ -171,7 +171,7 @@ TBVHI_BUILD_KERNEL(tbvhi_merge_runs) {
         tile.keys[to] = to < count ? key : TBVHI_LAST_KEY;
         tile.prims[to] = prims[from];
     }
-    barrier(CLK_LOCAL_MEM_FENCE);
+    tbvhi_sync_local();
     tbvhi_strip strip;
     tbvhi_merge_strip(&tile, 0, left_count, TBVHI_TILE_SIZE, &strip);
     tbvhi_store_strips(&tile, &strip);

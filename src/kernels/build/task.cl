@@ -43,6 +43,16 @@ TBVHI_INLINE __global const tbvhi_job *tbvhi_find_job(__global const tbvhi_job *
 
 TBVHI_INLINE uint tbvhi_lane(void) { return (uint)get_local_id(0); }
 
+/* These wait for the whole group, and its writes to local memory or to all memory. A group of one has no barriers, on
+ * some of which PoCL 3.1's compiler aborts. */
+TBVHI_INLINE void tbvhi_sync_local(void) {
+    if (TBVH_GROUP_SIZE > 1) barrier(CLK_LOCAL_MEM_FENCE);
+}
+
+TBVHI_INLINE void tbvhi_sync_all(void) {
+    if (TBVH_GROUP_SIZE > 1) barrier(CLK_LOCAL_MEM_FENCE | CLK_GLOBAL_MEM_FENCE);
+}
+
 /* The work-item's number within its job. */
 TBVHI_INLINE uint tbvhi_item(const tbvhi_task *task) { return task->group * TBVH_GROUP_SIZE + tbvhi_lane(); }
 
