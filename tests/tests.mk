@@ -95,15 +95,18 @@ test-neon:
 test-long:
 	+@BUILDS=5000 ALL_SWITCHES=1 $(IN)plain suite ONLY='threads kernels'
 
-# A build is slow there, so only ocl_small_builds has any. Groups of 32 make it quicker, and one layout has full ones.
+# A build is slow there, so only ocl_small_builds has any: with groups of 16 in each layout, and of 256 in one. A CPU
+# builds in groups of one, and its trees must be the same.
 test-oclgrind:
 	+@ONLY_UPLOADS=1 $(IN)$(OCLGRIND_CONFIG) oclgrind-each
 OCLGRIND_CONFIG = plain
 OCLGRIND = tests/runners/oclgrind.sh
 
-oclgrind-each: $(OUT)/small_test $(OUT)/ocl_small_builds_test
-	@tests/run.sh '$(OCLGRIND) $(OUT)/small_test' 'TRACERS=BVH2 $(OCLGRIND) $(OUT)/ocl_small_builds_test' \
-	    'OCLGRIND_MAX_WGSIZE=32 $(OCLGRIND) $(OUT)/ocl_small_builds_test'
+oclgrind-each: $(OUT)/ocl_small_builds_test $(OUT)/small_test
+	@mkdir -p $(OUT)/trees
+	@export WRITE_TREES=$(OUT)/trees TINY_OCL_DEVICE=cpu TEST=tiles; JOBS=1 tests/run.sh '$<' 'TRIANGLES=700 $<'
+	@COMPARE_TREES=$(OUT)/trees tests/run.sh '$(OCLGRIND) $(OUT)/small_test' 'TRACERS=BVH2 $(OCLGRIND) $<' \
+	    'OCLGRIND_MAX_WGSIZE=16 TRIANGLES=700 $(OCLGRIND) $<'
 
 # The library takes no options for its build kernels, so those flush only on PoCL, which has a variable for that.
 test-flushed:

@@ -134,6 +134,21 @@ static inline void check_tree(tocl_scene *scene, uint32_t tree, const mesh *m) {
     tbvh_free(refitted);
 }
 
+/* Tree n has `count` triangles of a mesh without indices, from triangle n on. */
+static inline tocl_geometry window_on(tocl_geometry whole, uint32_t tree, size_t count) {
+    whole.tree = tree;
+    whole.count = count;
+    whole.vertex_count = 3 * count;
+    whole.vertices.offset = 9 * sizeof(float) * tree;
+    return whole;
+}
+
+static inline void check_window(tocl_scene *scene, const mesh *whole, const tocl_geometry *window) {
+    const mesh part = {whole->floats + (size_t)9 * window->tree, window->count, 0};
+    check_context("tree %u", window->tree);
+    check_tree(scene, window->tree, &part);
+}
+
 /* For the kit's queries on a scene that a test has made itself. */
 static inline backend backend_of(tocl_scene *scene, const geometry *g) {
     backend b = backends(g, EVERYWHERE);

@@ -152,20 +152,10 @@ static void hundreds_of_small_meshes_in_one_call(void) {
         tocl_scene *scene = device_create(layout, true);
         for (int refits = 0; refits < 2; refits++) {
             const tocl_geometry shared = device_mesh(0, mesh_view(&all[refits]));
-            for (uint32_t i = 0; i < TREES; i++) {
-                inputs[i] = shared;
-                inputs[i].tree = i;
-                inputs[i].count = i * 7 % LARGEST;
-                inputs[i].vertex_count = 3 * inputs[i].count;
-                inputs[i].vertices.offset = 9 * sizeof(float) * i;
-            }
+            for (uint32_t i = 0; i < TREES; i++) inputs[i] = window_on(shared, i, i * 7 % LARGEST);
             CHECK_TOCL((refits ? tocl_enqueue_refit : tocl_enqueue_build)(scene, inputs, TREES, NULL));
             device_release(&shared);
-            for (uint32_t i = 0; i < TREES; i++) {
-                check_context("tree %u", i);
-                const mesh window = {all[refits].floats + (size_t)9 * i, inputs[i].count, 0};
-                check_tree(scene, i, &window);
-            }
+            for (uint32_t i = 0; i < TREES; i++) check_window(scene, &all[refits], &inputs[i]);
         }
         tocl_free_scene(scene);
     }

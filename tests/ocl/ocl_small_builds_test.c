@@ -3,6 +3,7 @@
 #include "tests/kit/check.h"
 #include "tests/kit/device.h"
 #include "tests/kit/expect.h"
+#include "tests/kit/files.h"
 #include "tests/kit/geometry.h"
 #include "tests/kit/meshes.h"
 #include "tests/kit/opencl.h"
@@ -10,6 +11,8 @@
 #include "tiny_ocl.h"
 
 #include <math.h>
+#include <stdio.h>
+#include <stdlib.h>
 
 /* The first object is uploaded. The others, which are meshes and shapes, are built in one call. */
 static void a_scene_is_built_and_refitted(void) {
@@ -35,20 +38,44 @@ static void a_scene_is_built_and_refitted(void) {
     geometry_free(second);
 }
 
-/* Smaller groups have smaller tiles. */
-static void a_mesh_of_several_tiles(void) {
-    const size_t count = tocl_get_info(device_context())->device.max_group_size > 32 ? 4000 : 600;
+/* One run writes its trees to the folder in WRITE_TREES, and another compares its own with those in COMPARE_TREES. */
+static void compare_between_runs(tocl_scene *scene, uint32_t tree, size_t total, bool refitted) {
+    const char *written = getenv("WRITE_TREES"), *folder = written ? written : getenv("COMPARE_TREES");
+    if (!folder) return;
+    const int layout = (int)device_stats(scene, tree).layout;
+    char path[1024];
+    snprintf(path, sizeof path, "%s/%d_%u_%zu_%d.bvh", folder, layout, tree, total, refitted);
+    const bytes file = written ? saved_from(scene, tree) : read_file(path);
+    if (written)
+        write_file(path, file);
+    else
+        CHECKF(device_saves_as(scene, tree, file), "the tree differs from %s", path);
+    free(file.data);
+}
+
+/* With groups of 256, the middle mesh takes two merges, three rounds of clustering, reinsertion, and two passes of a
+ * refit. Smaller groups need fewer TRIANGLES for as many merges and passes. The meshes are windows on one buffer. */
+static void meshes_of_several_tiles(void) {
+    const size_t counts[] = {5, number_from_environment("TRIANGLES", 4200), 260}, total = counts[1] + COUNT(counts);
+    mesh poses[] = {mesh_soup(total, 1), mesh_soup(total, 2)};
+    for (size_t i = 0; i < total; i += 100) poses[0].floats[9 * i] = NAN;
     FOR_EACH_LAYOUT(layout) {
-        mesh first = mesh_soup(count, 1), second = mesh_soup(count, 2);
-        for (size_t i = 0; i < count; i += 100) first.floats[9 * i] = NAN;
-        tocl_scene *scene = built_on_device(&first, layout);
-        check_tree(scene, 0, &first);
-        refit_on_device(scene, 0, &second);
-        check_tree(scene, 0, &second);
+        tocl_scene *scene = device_create(layout, true);
+        for (int refits = 0; refits < 2; refits++) {
+            const tocl_geometry shared = device_mesh(0, mesh_view(&poses[refits]));
+            tocl_geometry inputs[COUNT(counts)];
+            for (uint32_t i = 0; i < COUNT(counts); i++) inputs[i] = window_on(shared, i, counts[i]);
+            CHECK_TOCL((refits ? tocl_enqueue_refit : tocl_enqueue_build)(scene, inputs, COUNT(inputs), NULL));
+            device_release(&shared);
+            for (uint32_t i = 0; i < COUNT(counts); i++) {
+                check_window(scene, &poses[refits], &inputs[i]);
+                compare_between_runs(scene, i, total, refits);
+            }
+        }
         tocl_free_scene(scene);
-        mesh_free(&first);
-        mesh_free(&second);
     }
+    mesh_free(&poses[0]);
+    mesh_free(&poses[1]);
 }
 
 /* Oclgrind sees a read past the end of either buffer. */
@@ -64,7 +91,7 @@ static void indices_stay_inside_their_buffers(void) {
 
 int main(void) {
     RUN(a_scene_is_built_and_refitted);
-    RUN(a_mesh_of_several_tiles);
+    RUN(meshes_of_several_tiles);
     RUN(indices_stay_inside_their_buffers);
     return check_summary();
 }
