@@ -203,11 +203,12 @@ TOCL_API void tocl_free_scene(tocl_scene *scene);
  * scene from tocl_upload or tocl_update has its trees in the order of its segments, which for a new one is the order in
  * which its instances first use them.
  *
- * The tocl_enqueue_ calls below, and tocl_enqueue_update, never wait for the device. They follow all earlier work on
- * the queue and come before all later work, even if it is out of order. The first build or refit in a layout compiles
- * its kernels. They allocate only to grow the scene or the context's scratch memory, and the descriptors need not
- * outlive the call. If there is no room, the call fails and the scene is as it was. Any other failure may leave trees
- * half written, and the scene then refuses queries until those have been built again, uploaded again or removed. */
+ * The tocl_enqueue_ calls of this section, and tocl_enqueue_update, never wait for the device. They follow all earlier
+ * work on the queue and come before all later work, even if it is out of order. The first build or refit in a layout
+ * compiles its kernels. They allocate only to grow the scene or the context's scratch and pinned memory, and the
+ * descriptors need not outlive the call. If one of those cannot grow, the call fails and the scene is as it was. A
+ * later failure may leave trees half written, and the scene then refuses queries until the call has been repeated, or
+ * those trees are replaced or removed. */
 
 #define TOCL_MAX_TREES 16777216u     /* a tree's number is less than this */
 #define TOCL_WHOLE_SCENE 0xffffffffu /* in place of a tree's number: the top level, or else the only tree */
@@ -258,7 +259,8 @@ TOCL_API tocl_status tocl_enqueue_refit(tocl_scene *scene, const tocl_geometry *
 TOCL_API tocl_status tocl_enqueue_upload_tree(tocl_scene *scene, uint32_t tree, const tbvh_bvh *bvh,
                                               const tocl_events *events);
 
-/* Frees a tree's number, and its room for later trees. The others keep their numbers. */
+/* Frees a tree's number, and its room for later trees. The others keep their numbers. The host cannot tell
+ * whether an instance uses the tree, so the top level must be built again. */
 TOCL_API tocl_status tocl_remove_tree(tocl_scene *scene, uint32_t tree);
 
 /* The three arrays may be fields of one array of structs. See tbvh_instance. */
@@ -280,11 +282,12 @@ typedef struct tocl_memory {
     uint64_t scratch; /* in the context's scratch buffer, which all its scenes share */
 } tocl_memory;
 
-/* What a build of `count` primitives of a kind needs; a refit needs no more. For several trees in one call, add the
- * figures. A top level needs up to 1 KiB more scratch for each tree's number. Both are 0 for a bad argument. */
+/* What a build of `count` primitives of a kind needs. It is enough for a refit too, if `count` is the tree's
+ * tbvh_stats.references. For several trees in one call, add the figures. The descriptors take about 1 KiB more for each
+ * tree, and so does a top level for each number up to the highest in use. Both are 0 for a bad argument. */
 TOCL_API tocl_memory tocl_memory_needed(tbvh_layout layout, tbvh_kind kind, size_t count);
 
-/* The present sizes of the two buffers, which grow by more than is needed so that they seldom do. */
+/* The present sizes of the two buffers, which grow by more than is needed so that they seldom have to. */
 TOCL_API tocl_memory tocl_memory_held(const tocl_scene *scene);
 
 /* Gives up the scratch buffer and the pinned memory of the calls above, until one needs them again. Work on the queue
@@ -297,8 +300,9 @@ TOCL_API tocl_status tocl_read_stats(tocl_scene *scene, uint32_t tree, tbvh_stat
 TOCL_API tocl_status tocl_download(tocl_scene *scene, uint32_t tree, const tbvh_options *options, tbvh_bvh **out);
 
 /* Where a tree starts in tocl_scene_buffer, in bytes, or SIZE_MAX if there is no such tree. Your kernels can read its
- * header there without a wait: see docs/formats.md. It changes only if the tree is replaced by one that does not fit
- * its room, or if the top level outgrows its own. */
+ * header there without a wait: see docs/formats.md. Apart from an update, it changes only if the tree is replaced by
+ * one that does not fit its room, or if the top level outgrows its own. For TOCL_WHOLE_SCENE it is 0, or SIZE_MAX while
+ * the scene refuses queries. Your own kernels must not trace it then, as its top level may lead anywhere. */
 TOCL_API size_t tocl_tree_offset(const tocl_scene *scene, uint32_t tree);
 
 /* ---- Queries ---------------------------------------------------------------------------------------------------- */
@@ -4957,8 +4961,7 @@ typedef struct tocli_gap {
     uint64_t start, end;
 } tocli_gap;
 
-/* The gaps are in order, and none touches another. The last has no end. Their owner keeps the array long enough, which
- * is one more than there are trees. */
+/* The gaps are in order, and none touches another. The last has no end. Their owner keeps the array long enough. */
 typedef struct tocli_room {
     tocli_gap *gaps;
     size_t count;
@@ -5011,6 +5014,8 @@ static void tocli_give_room(tocli_room *room, uint64_t start, uint64_t size) {
 /* ---- The sizes of a tree's block, which docs/formats.md gives ---- */
 
 TOCLI_STATIC_ASSERT(header_size, sizeof(tbvhi_block_header) == (size_t)TBVHI_HEADER_QUADS * TBVHI_QUAD_BYTES);
+TOCLI_STATIC_ASSERT(header_bounds,
+                    offsetof(tbvhi_block_header, lo) == (size_t)TBVHI_HEADER_BOUNDS_QUAD * TBVHI_QUAD_BYTES);
 TOCLI_STATIC_ASSERT(device_quality, TBVHI_DEVICE_QUALITY == TBVH_QUALITY_FAST);
 
 /* A kernel's offsets are 32-bit numbers of quads. */
@@ -5055,6 +5060,7 @@ struct tocl_scene {
     tbvh_layout layout;
     bool instances;
     bool root_is_current; /* whether the top level fits the trees as they are now, or the only tree exists */
+    bool root_is_damaged; /* A call failed after it had begun to write the top level. */
     uint64_t trees_start;
     uint64_t calls;
 
@@ -5063,7 +5069,7 @@ struct tocl_scene {
     tocli_room room, planned_room; /* now, and if the call in progress succeeds */
     uint64_t *revisions;           /* a hash table with two entries a tree, for an update */
     size_t tree_capacity;          /* a power of two */
-    size_t tree_count;             /* one more than the highest number that has had a tree */
+    size_t tree_count;             /* one more than the highest number that has a tree */
     size_t shape_trees, damaged_trees;
 };
 
@@ -5075,8 +5081,9 @@ static tocl_status tocli_reserve_trees(tocl_scene *scene, size_t count) {
     if (count <= scene->tree_capacity) return TOCL_OK;
     size_t capacity = 1;
     while (capacity < count) capacity *= 2;
-    /* Each list of gaps has one entry to spare, so all is allocated for a tree more. */
-    const size_t each = sizeof(tocli_tree) + 2 * sizeof(tocli_gap) + 2 * sizeof(uint64_t);
+    /* A gap may follow each tree, and each unused hole that came with one in an update. */
+    const size_t gaps = 2 * capacity + 2;
+    const size_t each = sizeof(tocli_tree) + 4 * sizeof(tocli_gap) + 2 * sizeof(uint64_t);
     tocli_tree *trees = (tocli_tree *)tocli_allocate(&scene->context->allocator, capacity + 1, each);
     if (!trees) return TOCLI_OUT_OF_MEMORY(scene->context);
     tocli_room room = {(tocli_gap *)(void *)(trees + capacity), 0};
@@ -5088,8 +5095,8 @@ static tocl_status tocli_reserve_trees(tocl_scene *scene, size_t count) {
     tocli_release(&scene->context->allocator, scene->trees);
     scene->trees = trees;
     scene->room = room;
-    scene->planned_room.gaps = room.gaps + capacity + 1;
-    scene->revisions = (uint64_t *)(void *)(scene->planned_room.gaps + capacity + 1);
+    scene->planned_room.gaps = room.gaps + gaps;
+    scene->revisions = (uint64_t *)(void *)(scene->planned_room.gaps + gaps);
     scene->tree_capacity = capacity;
     return TOCL_OK;
 }
@@ -5103,13 +5110,14 @@ static void tocli_set_tree(tocl_scene *scene, size_t number, tocli_tree tree) {
     scene->root_is_current = scene->instances ? scene->root_is_current && old.room == 0 : tree.room > 0;
     scene->tree_count = tocli_max(scene->tree_count, number + 1);
     scene->trees[number] = tree;
+    while (scene->tree_count > 0 && scene->trees[scene->tree_count - 1].room == 0) scene->tree_count--;
 }
 
 /* Forgets the trees and the top level. */
 static void tocli_empty_scene(tocl_scene *scene) {
     memset(scene->trees, 0, scene->tree_count * sizeof *scene->trees);
     scene->tree_count = scene->shape_trees = scene->damaged_trees = 0;
-    scene->root_is_current = false;
+    scene->root_is_current = scene->root_is_damaged = false;
     tocli_reset_room(&scene->room, 0);
 }
 
@@ -5134,27 +5142,22 @@ static tocl_status tocli_check_scene_size(const tocl_scene *scene, uint64_t size
     return tocli_check_allocation(scene->context, size);
 }
 
-/* Makes the buffer hold `used` bytes of trees from `trees_start` on, and keeps what it has. The top level is lost if
- * the trees move. A driver may allocate only at a buffer's first use, so the old one stays until the copy is accepted.
- */
-static tocl_status tocli_grow_scene(tocl_scene *scene, uint64_t trees_start, uint64_t used) {
+/* Replaces the buffer by one of `size` bytes with the same contents. The top level is lost if the trees move. A driver
+ * may allocate only at a buffer's first use, so the old one stays until a copy has been accepted, if only of a byte. */
+static tocl_status tocli_replace_buffer(tocl_scene *scene, uint64_t trees_start, size_t size) {
     tocl_context *context = scene->context;
-    const uint64_t size = trees_start + used;
     const bool trees_move = trees_start != scene->trees_start;
-    if (size <= scene->buffer.size && !trees_move) return TOCL_OK;
-    TOCLI_TRY(tocli_check_scene_size(scene, size));
-    const size_t ample = size <= scene->buffer.size ? scene->buffer.size : scene->buffer.size + scene->buffer.size / 2;
-    tocli_buffer grown = {NULL, 0};
-    TOCLI_TRY(tocli_reserve_buffer(
-        context, &grown, tocli_max((size_t)size, tocli_min(ample, tocli_max_allocation(context))), CL_MEM_READ_WRITE));
-    const size_t from = trees_move ? (size_t)scene->trees_start : 0;
     const size_t end = tocli_min((size_t)(scene->trees_start + tocli_used_room(&scene->room)), scene->buffer.size);
-    /* Even if there is nothing to keep, a byte is copied to try the new buffer. */
-    tocl_status status = scene->buffer.handle ? tocli_order_queue(context) : TOCL_OK;
-    if (status == TOCL_OK && scene->buffer.handle)
-        status = TOCLI_CALL(context, clEnqueueCopyBuffer, context->info.queue, scene->buffer.handle, grown.handle,
-                            end > from ? from : 0, end > from && trees_move ? (size_t)trees_start : 0,
-                            end > from ? tocli_min(end - from, grown.size) : 1, 0, NULL, NULL);
+    size_t from = trees_move ? (size_t)scene->trees_start : 0, to = trees_move ? (size_t)trees_start : 0;
+    const size_t length = end > from ? end - from : 1;
+    if (end <= from) from = to = 0;
+    tocli_buffer grown = {NULL, 0};
+    TOCLI_TRY(tocli_order_queue(context));
+    TOCLI_TRY(tocli_reserve_buffer(context, &grown, size, CL_MEM_READ_WRITE));
+    const tocl_status status = scene->buffer.handle
+                                   ? TOCLI_CALL(context, clEnqueueCopyBuffer, context->info.queue, scene->buffer.handle,
+                                                grown.handle, from, to, length, 0, NULL, NULL)
+                                   : TOCL_OK;
     tocli_free_buffer(status == TOCL_OK ? &scene->buffer : &grown);
     if (status != TOCL_OK) return status;
     scene->buffer = grown;
@@ -5162,6 +5165,19 @@ static tocl_status tocli_grow_scene(tocl_scene *scene, uint64_t trees_start, uin
     scene->root_is_current &= !trees_move;
     for (size_t i = 0; trees_move && i < scene->tree_count; i++) scene->trees[i].revision = 0;
     return TOCL_OK;
+}
+
+/* Makes the buffer hold `used` bytes of trees from `trees_start` on. It grows by half, if the device has room for that.
+ */
+static tocl_status tocli_grow_scene(tocl_scene *scene, uint64_t trees_start, uint64_t used) {
+    const size_t held = scene->buffer.size;
+    if (trees_start + used <= held && trees_start == scene->trees_start) return TOCL_OK;
+    TOCLI_TRY(tocli_check_scene_size(scene, trees_start + used));
+    const size_t least = tocli_max((size_t)(trees_start + used), held);
+    const size_t ample = tocli_min(held + held / 2, tocli_max_allocation(scene->context));
+    if (least == held || least >= ample) return tocli_replace_buffer(scene, trees_start, least);
+    const tocl_status status = tocli_replace_buffer(scene, trees_start, ample);
+    return status == TOCL_ERROR_DEVICE_MEMORY ? tocli_replace_buffer(scene, trees_start, least) : status;
 }
 
 /* Passes a call's status on. After a failure, a buffer that holds nothing may be what the device had no room for. */
@@ -5217,11 +5233,11 @@ TOCL_API tocl_status tocl_create_scene(tocl_context *context, const tocl_scene_o
 }
 
 TOCL_API cl_mem tocl_scene_buffer(const tocl_scene *scene) {
-    return scene && scene->damaged_trees == 0 ? scene->buffer.handle : NULL;
+    return scene && scene->damaged_trees == 0 && !scene->root_is_damaged ? scene->buffer.handle : NULL;
 }
 
 TOCL_API size_t tocl_tree_offset(const tocl_scene *scene, uint32_t tree) {
-    if (scene && tree == TOCL_WHOLE_SCENE) return scene->root_is_current ? 0 : SIZE_MAX;
+    if (scene && tree == TOCL_WHOLE_SCENE) return scene->root_is_current && scene->damaged_trees == 0 ? 0 : SIZE_MAX;
     const tocli_tree *found = scene ? tocli_find_tree(scene, tree) : NULL;
     return found ? (size_t)(scene->trees_start + found->offset) : SIZE_MAX;
 }
@@ -5354,18 +5370,19 @@ static void tocli_adopt_segments(tocl_scene *scene, const tbvh_bvh *bvh, const t
     tocli_empty_scene(scene);
     scene->layout = stats->layout;
     scene->instances = stats->kind == TBVH_KIND_INSTANCES;
-    const size_t first = scene->instances ? 1 : 0, size = tbvh_device_size(bvh);
-    size_t trees_start = size;
+    const size_t first = scene->instances ? 1 : 0;
+    size_t trees_start = tbvh_device_size(bvh), used = 0;
     tbvh_segment segment;
     for (size_t i = first; tbvh_get_segment(bvh, i, &segment); i++)
         trees_start = tocli_min(trees_start, segment.offset);
     for (size_t i = first; tbvh_get_segment(bvh, i, &segment); i++) {
         tocli_tree tree = tocli_tree_of_segment(&segment, segment.offset - trees_start, segment.size);
         tree.revision = segment.revision;
+        used = tocli_max(used, (size_t)tree.offset + segment.size);
         tocli_set_tree(scene, i - first, tree);
     }
     scene->trees_start = trees_start;
-    tocli_reset_room(&scene->room, size - trees_start);
+    tocli_reset_room(&scene->room, used);
     scene->root_is_current = true;
 }
 
@@ -8450,6 +8467,7 @@ static tocl_status tocli_build_top_level(tocl_scene *scene, const tocl_instances
     TOCLI_TRY(tocli_link_trees(&call));
     const tocl_status status = tocli_fit_trees(&call, TBVHI_PASS_FILL);
     scene->root_is_current = status == TOCL_OK;
+    scene->root_is_damaged = status != TOCL_OK;
     return status;
 }
 

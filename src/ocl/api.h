@@ -169,11 +169,12 @@ TOCL_API void tocl_free_scene(tocl_scene *scene);
  * scene from tocl_upload or tocl_update has its trees in the order of its segments, which for a new one is the order in
  * which its instances first use them.
  *
- * The tocl_enqueue_ calls below, and tocl_enqueue_update, never wait for the device. They follow all earlier work on
- * the queue and come before all later work, even if it is out of order. The first build or refit in a layout compiles
- * its kernels. They allocate only to grow the scene or the context's scratch memory, and the descriptors need not
- * outlive the call. If there is no room, the call fails and the scene is as it was. Any other failure may leave trees
- * half written, and the scene then refuses queries until those have been built again, uploaded again or removed. */
+ * The tocl_enqueue_ calls of this section, and tocl_enqueue_update, never wait for the device. They follow all earlier
+ * work on the queue and come before all later work, even if it is out of order. The first build or refit in a layout
+ * compiles its kernels. They allocate only to grow the scene or the context's scratch and pinned memory, and the
+ * descriptors need not outlive the call. If one of those cannot grow, the call fails and the scene is as it was. A
+ * later failure may leave trees half written, and the scene then refuses queries until the call has been repeated, or
+ * those trees are replaced or removed. */
 
 #define TOCL_MAX_TREES 16777216u     /* a tree's number is less than this */
 #define TOCL_WHOLE_SCENE 0xffffffffu /* in place of a tree's number: the top level, or else the only tree */
@@ -224,7 +225,8 @@ TOCL_API tocl_status tocl_enqueue_refit(tocl_scene *scene, const tocl_geometry *
 TOCL_API tocl_status tocl_enqueue_upload_tree(tocl_scene *scene, uint32_t tree, const tbvh_bvh *bvh,
                                               const tocl_events *events);
 
-/* Frees a tree's number, and its room for later trees. The others keep their numbers. */
+/* Frees a tree's number, and its room for later trees. The others keep their numbers. The host cannot tell
+ * whether an instance uses the tree, so the top level must be built again. */
 TOCL_API tocl_status tocl_remove_tree(tocl_scene *scene, uint32_t tree);
 
 /* The three arrays may be fields of one array of structs. See tbvh_instance. */
@@ -246,11 +248,12 @@ typedef struct tocl_memory {
     uint64_t scratch; /* in the context's scratch buffer, which all its scenes share */
 } tocl_memory;
 
-/* What a build of `count` primitives of a kind needs; a refit needs no more. For several trees in one call, add the
- * figures. A top level needs up to 1 KiB more scratch for each tree's number. Both are 0 for a bad argument. */
+/* What a build of `count` primitives of a kind needs. It is enough for a refit too, if `count` is the tree's
+ * tbvh_stats.references. For several trees in one call, add the figures. The descriptors take about 1 KiB more for each
+ * tree, and so does a top level for each number up to the highest in use. Both are 0 for a bad argument. */
 TOCL_API tocl_memory tocl_memory_needed(tbvh_layout layout, tbvh_kind kind, size_t count);
 
-/* The present sizes of the two buffers, which grow by more than is needed so that they seldom do. */
+/* The present sizes of the two buffers, which grow by more than is needed so that they seldom have to. */
 TOCL_API tocl_memory tocl_memory_held(const tocl_scene *scene);
 
 /* Gives up the scratch buffer and the pinned memory of the calls above, until one needs them again. Work on the queue
@@ -263,8 +266,9 @@ TOCL_API tocl_status tocl_read_stats(tocl_scene *scene, uint32_t tree, tbvh_stat
 TOCL_API tocl_status tocl_download(tocl_scene *scene, uint32_t tree, const tbvh_options *options, tbvh_bvh **out);
 
 /* Where a tree starts in tocl_scene_buffer, in bytes, or SIZE_MAX if there is no such tree. Your kernels can read its
- * header there without a wait: see docs/formats.md. It changes only if the tree is replaced by one that does not fit
- * its room, or if the top level outgrows its own. */
+ * header there without a wait: see docs/formats.md. Apart from an update, it changes only if the tree is replaced by
+ * one that does not fit its room, or if the top level outgrows its own. For TOCL_WHOLE_SCENE it is 0, or SIZE_MAX while
+ * the scene refuses queries. Your own kernels must not trace it then, as its top level may lead anywhere. */
 TOCL_API size_t tocl_tree_offset(const tocl_scene *scene, uint32_t tree);
 
 /* ---- Queries ---------------------------------------------------------------------------------------------------- */

@@ -67,6 +67,7 @@ static void build_and_edit(void) {
             CHECK(!done);
             if (!tocl_scene_buffer(scene))
                 CHECK(tocl_prepare(scene, TOCL_QUERY_INTERSECT, NULL, NULL) == TOCL_ERROR_ARGUMENT);
+            if (tocl_tree_offset(scene, TOCL_WHOLE_SCENE) == 0) CHECK(tocl_scene_buffer(scene));
             status = take_step(step, scene, input, &events);
             REQUIRE(CHECKF(status == TOCL_OK, "step %d: %s", step, tocl_last_error(context)));
         }
@@ -187,6 +188,22 @@ static void a_tree_beyond_the_largest_buffer_leaves_the_scene_as_it_was(void) {
     close_mock(context);
 }
 
+static void a_buffer_that_cannot_grow_by_half_grows_by_what_is_needed(void) {
+    tocl_context *context = open_with(test_options());
+    tocl_scene *scene = upload(context, large_scene);
+    cl_mem input = new_small_input(context);
+    CHECK_OK(context, build_triangles(scene, input, 1, 100)); /* makes the other buffers, and fits the old room */
+    const uint64_t before = tocl_memory_held(scene).scene;
+    mock.failing_buffer = mock.buffers_made + 1;
+    CHECK_OK(context, build_triangles(scene, input, 2, 100));
+    mock.failing_buffer = 0;
+    CHECK(tocl_memory_held(scene).scene ==
+          before + tocl_memory_needed(TBVH_LAYOUT_BVH2, TBVH_KIND_TRIANGLES, 100).scene);
+    clReleaseMemObject(input);
+    tocl_free_scene(scene);
+    close_mock(context);
+}
+
 int main(void) {
     start_mock();
     mesh m = mesh_soup(10000, 1);
@@ -199,6 +216,7 @@ int main(void) {
     RUN(reading_back_survives_faults);
     RUN(a_full_device_leaves_the_scene_as_it_was);
     RUN(a_tree_beyond_the_largest_buffer_leaves_the_scene_as_it_was);
+    RUN(a_buffer_that_cannot_grow_by_half_grows_by_what_is_needed);
     tbvh_free(large_scene);
     tbvh_free(large_tree);
     mesh_free(&m);

@@ -143,6 +143,54 @@ static void an_update_undoes_what_the_device_changed(void) {
     geometry_free(second);
 }
 
+/* Every other tree leaves an editable scene before it is uploaded, and then the rest, so that gaps alternate with
+ * holes. Larger trees then leave gaps of their own. */
+static void trees_stay_apart_among_many_gaps(void) {
+    enum { KEPT = 7, LARGER = 8 };
+    tbvh_options options = options_for(TBVH_LAYOUT_BVH2, TBVH_QUALITY_FAST);
+    mesh small = stack_at(3, 1), large = stack_at(50, 1);
+    tbvh_instance instances[2 * KEPT];
+    for (size_t i = 0; i < COUNT(instances); i++) {
+        const tbvh_instance instance = {
+            built_on_cpu(&small, options.layout, options.quality), {1, 0, 0, 0, 0, 1, 0, 0, 0, 0, 1, 0}, 0};
+        instances[i] = instance;
+    }
+    options.editable = true;
+    tbvh_bvh *host = NULL;
+    REQUIRE(tbvh_build_instances(instances, COUNT(instances), &options, &host) == TBVH_OK);
+    for (size_t i = 0; i < COUNT(instances); i++) {
+        tbvh_free(instances[i].bvh);
+        if (i % 2) instances[i].bvh = NULL;
+    }
+    REQUIRE(tbvh_update_instances(host, instances, COUNT(instances)) == TBVH_OK);
+    tocl_scene *scene = device_upload(host);
+    for (uint32_t i = 0; i < KEPT; i++) CHECK_TOCL(tocl_remove_tree(scene, i));
+    for (uint32_t i = 0; i < LARGER; i++) upload_tree(scene, i, &large, options.layout, options.quality);
+    for (uint32_t i = 0; i < LARGER; i += 2) CHECK_TOCL(tocl_remove_tree(scene, i));
+    for (uint32_t i = 0; i < LARGER; i += 2) upload_tree(scene, i, &small, options.layout, options.quality);
+    for (uint32_t i = 0; i < LARGER; i++) check_tree(scene, i, i % 2 ? &large : &small);
+    tocl_free_scene(scene);
+    tbvh_free(host);
+    mesh_free(&small);
+    mesh_free(&large);
+}
+
+static void a_removed_number_costs_a_top_level_nothing(void) {
+    enum { HIGH_NUMBER = 30000 };
+    geometry *g = row_of_instances();
+    mesh m = stack_at(3, 1);
+    tocl_scene *scene = device_create(TBVH_LAYOUT_BVH2, true);
+    upload_tree(scene, HIGH_NUMBER, &m, TBVH_LAYOUT_BVH2, TBVH_QUALITY_FAST);
+    CHECK_TOCL(tocl_remove_tree(scene, HIGH_NUMBER));
+    tocl_free_scratch(device_context());
+    device_build_top_level(scene, g, TREES);
+    CHECK(tocl_memory_held(scene).scratch ==
+          tocl_memory_needed(TBVH_LAYOUT_BVH2, TBVH_KIND_INSTANCES, g->instance_count).scratch);
+    tocl_free_scene(scene);
+    mesh_free(&m);
+    geometry_free(g);
+}
+
 /* ---- Behind work that has not run ---- */
 
 /* A call that waited would hang, so an alarm ends the program. It allows for compiling. */
@@ -242,6 +290,8 @@ int main(void) {
     RUN(random_edits_leave_the_other_trees_alone);
     RUN(a_new_tree_does_not_disturb_the_top_level);
     RUN(an_update_undoes_what_the_device_changed);
+    RUN(trees_stay_apart_among_many_gaps);
+    RUN(a_removed_number_costs_a_top_level_nothing);
     RUN(calls_return_while_their_events_are_incomplete);
     return check_summary();
 }

@@ -77,6 +77,7 @@ static tocl_status tocli_build_top_level(tocl_scene *scene, const tocl_instances
     TOCLI_TRY(tocli_link_trees(&call));
     const tocl_status status = tocli_fit_trees(&call, TBVHI_PASS_FILL);
     scene->root_is_current = status == TOCL_OK;
+    scene->root_is_damaged = status != TOCL_OK;
     return status;
 }
 

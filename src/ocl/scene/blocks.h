@@ -8,6 +8,8 @@
 #include "../base/basics.h"
 
 TOCLI_STATIC_ASSERT(header_size, sizeof(tbvhi_block_header) == (size_t)TBVHI_HEADER_QUADS * TBVHI_QUAD_BYTES);
+TOCLI_STATIC_ASSERT(header_bounds,
+                    offsetof(tbvhi_block_header, lo) == (size_t)TBVHI_HEADER_BOUNDS_QUAD * TBVHI_QUAD_BYTES);
 TOCLI_STATIC_ASSERT(device_quality, TBVHI_DEVICE_QUALITY == TBVH_QUALITY_FAST);
 
 /* A kernel's offsets are 32-bit numbers of quads. */

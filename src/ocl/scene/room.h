@@ -9,8 +9,7 @@ typedef struct tocli_gap {
     uint64_t start, end;
 } tocli_gap;
 
-/* The gaps are in order, and none touches another. The last has no end. Their owner keeps the array long enough, which
- * is one more than there are trees. */
+/* The gaps are in order, and none touches another. The last has no end. Their owner keeps the array long enough. */
 typedef struct tocli_room {
     tocli_gap *gaps;
     size_t count;

@@ -36,6 +36,7 @@ struct tocl_scene {
     tbvh_layout layout;
     bool instances;
     bool root_is_current; /* whether the top level fits the trees as they are now, or the only tree exists */
+    bool root_is_damaged; /* A call failed after it had begun to write the top level. */
     uint64_t trees_start;
     uint64_t calls;
 
@@ -44,7 +45,7 @@ struct tocl_scene {
     tocli_room room, planned_room; /* now, and if the call in progress succeeds */
     uint64_t *revisions;           /* a hash table with two entries a tree, for an update */
     size_t tree_capacity;          /* a power of two */
-    size_t tree_count;             /* one more than the highest number that has had a tree */
+    size_t tree_count;             /* one more than the highest number that has a tree */
     size_t shape_trees, damaged_trees;
 };
 
@@ -56,8 +57,9 @@ static tocl_status tocli_reserve_trees(tocl_scene *scene, size_t count) {
     if (count <= scene->tree_capacity) return TOCL_OK;
     size_t capacity = 1;
     while (capacity < count) capacity *= 2;
-    /* Each list of gaps has one entry to spare, so all is allocated for a tree more. */
-    const size_t each = sizeof(tocli_tree) + 2 * sizeof(tocli_gap) + 2 * sizeof(uint64_t);
+    /* A gap may follow each tree, and each unused hole that came with one in an update. */
+    const size_t gaps = 2 * capacity + 2;
+    const size_t each = sizeof(tocli_tree) + 4 * sizeof(tocli_gap) + 2 * sizeof(uint64_t);
     tocli_tree *trees = (tocli_tree *)tocli_allocate(&scene->context->allocator, capacity + 1, each);
     if (!trees) return TOCLI_OUT_OF_MEMORY(scene->context);
     tocli_room room = {(tocli_gap *)(void *)(trees + capacity), 0};
@@ -69,8 +71,8 @@ static tocl_status tocli_reserve_trees(tocl_scene *scene, size_t count) {
     tocli_release(&scene->context->allocator, scene->trees);
     scene->trees = trees;
     scene->room = room;
-    scene->planned_room.gaps = room.gaps + capacity + 1;
-    scene->revisions = (uint64_t *)(void *)(scene->planned_room.gaps + capacity + 1);
+    scene->planned_room.gaps = room.gaps + gaps;
+    scene->revisions = (uint64_t *)(void *)(scene->planned_room.gaps + gaps);
     scene->tree_capacity = capacity;
     return TOCL_OK;
 }
@@ -84,13 +86,14 @@ static void tocli_set_tree(tocl_scene *scene, size_t number, tocli_tree tree) {
     scene->root_is_current = scene->instances ? scene->root_is_current && old.room == 0 : tree.room > 0;
     scene->tree_count = tocli_max(scene->tree_count, number + 1);
     scene->trees[number] = tree;
+    while (scene->tree_count > 0 && scene->trees[scene->tree_count - 1].room == 0) scene->tree_count--;
 }
 
 /* Forgets the trees and the top level. */
 static void tocli_empty_scene(tocl_scene *scene) {
     memset(scene->trees, 0, scene->tree_count * sizeof *scene->trees);
     scene->tree_count = scene->shape_trees = scene->damaged_trees = 0;
-    scene->root_is_current = false;
+    scene->root_is_current = scene->root_is_damaged = false;
     tocli_reset_room(&scene->room, 0);
 }
 
@@ -115,27 +118,22 @@ static tocl_status tocli_check_scene_size(const tocl_scene *scene, uint64_t size
     return tocli_check_allocation(scene->context, size);
 }
 
-/* Makes the buffer hold `used` bytes of trees from `trees_start` on, and keeps what it has. The top level is lost if
- * the trees move. A driver may allocate only at a buffer's first use, so the old one stays until the copy is accepted.
- */
-static tocl_status tocli_grow_scene(tocl_scene *scene, uint64_t trees_start, uint64_t used) {
+/* Replaces the buffer by one of `size` bytes with the same contents. The top level is lost if the trees move. A driver
+ * may allocate only at a buffer's first use, so the old one stays until a copy has been accepted, if only of a byte. */
+static tocl_status tocli_replace_buffer(tocl_scene *scene, uint64_t trees_start, size_t size) {
     tocl_context *context = scene->context;
-    const uint64_t size = trees_start + used;
     const bool trees_move = trees_start != scene->trees_start;
-    if (size <= scene->buffer.size && !trees_move) return TOCL_OK;
-    TOCLI_TRY(tocli_check_scene_size(scene, size));
-    const size_t ample = size <= scene->buffer.size ? scene->buffer.size : scene->buffer.size + scene->buffer.size / 2;
-    tocli_buffer grown = {NULL, 0};
-    TOCLI_TRY(tocli_reserve_buffer(
-        context, &grown, tocli_max((size_t)size, tocli_min(ample, tocli_max_allocation(context))), CL_MEM_READ_WRITE));
-    const size_t from = trees_move ? (size_t)scene->trees_start : 0;
     const size_t end = tocli_min((size_t)(scene->trees_start + tocli_used_room(&scene->room)), scene->buffer.size);
-    /* Even if there is nothing to keep, a byte is copied to try the new buffer. */
-    tocl_status status = scene->buffer.handle ? tocli_order_queue(context) : TOCL_OK;
-    if (status == TOCL_OK && scene->buffer.handle)
-        status = TOCLI_CALL(context, clEnqueueCopyBuffer, context->info.queue, scene->buffer.handle, grown.handle,
-                            end > from ? from : 0, end > from && trees_move ? (size_t)trees_start : 0,
-                            end > from ? tocli_min(end - from, grown.size) : 1, 0, NULL, NULL);
+    size_t from = trees_move ? (size_t)scene->trees_start : 0, to = trees_move ? (size_t)trees_start : 0;
+    const size_t length = end > from ? end - from : 1;
+    if (end <= from) from = to = 0;
+    tocli_buffer grown = {NULL, 0};
+    TOCLI_TRY(tocli_order_queue(context));
+    TOCLI_TRY(tocli_reserve_buffer(context, &grown, size, CL_MEM_READ_WRITE));
+    const tocl_status status = scene->buffer.handle
+                                   ? TOCLI_CALL(context, clEnqueueCopyBuffer, context->info.queue, scene->buffer.handle,
+                                                grown.handle, from, to, length, 0, NULL, NULL)
+                                   : TOCL_OK;
     tocli_free_buffer(status == TOCL_OK ? &scene->buffer : &grown);
     if (status != TOCL_OK) return status;
     scene->buffer = grown;
@@ -143,6 +141,19 @@ static tocl_status tocli_grow_scene(tocl_scene *scene, uint64_t trees_start, uin
     scene->root_is_current &= !trees_move;
     for (size_t i = 0; trees_move && i < scene->tree_count; i++) scene->trees[i].revision = 0;
     return TOCL_OK;
+}
+
+/* Makes the buffer hold `used` bytes of trees from `trees_start` on. It grows by half, if the device has room for that.
+ */
+static tocl_status tocli_grow_scene(tocl_scene *scene, uint64_t trees_start, uint64_t used) {
+    const size_t held = scene->buffer.size;
+    if (trees_start + used <= held && trees_start == scene->trees_start) return TOCL_OK;
+    TOCLI_TRY(tocli_check_scene_size(scene, trees_start + used));
+    const size_t least = tocli_max((size_t)(trees_start + used), held);
+    const size_t ample = tocli_min(held + held / 2, tocli_max_allocation(scene->context));
+    if (least == held || least >= ample) return tocli_replace_buffer(scene, trees_start, least);
+    const tocl_status status = tocli_replace_buffer(scene, trees_start, ample);
+    return status == TOCL_ERROR_DEVICE_MEMORY ? tocli_replace_buffer(scene, trees_start, least) : status;
 }
 
 /* Passes a call's status on. After a failure, a buffer that holds nothing may be what the device had no room for. */
@@ -198,11 +209,11 @@ TOCL_API tocl_status tocl_create_scene(tocl_context *context, const tocl_scene_o
 }
 
 TOCL_API cl_mem tocl_scene_buffer(const tocl_scene *scene) {
-    return scene && scene->damaged_trees == 0 ? scene->buffer.handle : NULL;
+    return scene && scene->damaged_trees == 0 && !scene->root_is_damaged ? scene->buffer.handle : NULL;
 }
 
 TOCL_API size_t tocl_tree_offset(const tocl_scene *scene, uint32_t tree) {
-    if (scene && tree == TOCL_WHOLE_SCENE) return scene->root_is_current ? 0 : SIZE_MAX;
+    if (scene && tree == TOCL_WHOLE_SCENE) return scene->root_is_current && scene->damaged_trees == 0 ? 0 : SIZE_MAX;
     const tocli_tree *found = scene ? tocli_find_tree(scene, tree) : NULL;
     return found ? (size_t)(scene->trees_start + found->offset) : SIZE_MAX;
 }

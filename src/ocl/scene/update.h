@@ -48,18 +48,19 @@ static void tocli_adopt_segments(tocl_scene *scene, const tbvh_bvh *bvh, const t
     tocli_empty_scene(scene);
     scene->layout = stats->layout;
     scene->instances = stats->kind == TBVH_KIND_INSTANCES;
-    const size_t first = scene->instances ? 1 : 0, size = tbvh_device_size(bvh);
-    size_t trees_start = size;
+    const size_t first = scene->instances ? 1 : 0;
+    size_t trees_start = tbvh_device_size(bvh), used = 0;
     tbvh_segment segment;
     for (size_t i = first; tbvh_get_segment(bvh, i, &segment); i++)
         trees_start = tocli_min(trees_start, segment.offset);
     for (size_t i = first; tbvh_get_segment(bvh, i, &segment); i++) {
         tocli_tree tree = tocli_tree_of_segment(&segment, segment.offset - trees_start, segment.size);
         tree.revision = segment.revision;
+        used = tocli_max(used, (size_t)tree.offset + segment.size);
         tocli_set_tree(scene, i - first, tree);
     }
     scene->trees_start = trees_start;
-    tocli_reset_room(&scene->room, size - trees_start);
+    tocli_reset_room(&scene->room, used);
     scene->root_is_current = true;
 }
 
