@@ -15,18 +15,8 @@
 #include "binary.cl"
 
 /* How far a cluster looks to each side. The later rounds have few clusters, whose boxes most rays meet. */
-#ifndef TBVHI_FIRST_RADIUS
 #define TBVHI_FIRST_RADIUS 8u
-#endif
-#ifndef TBVHI_LATER_RADIUS
 #define TBVHI_LATER_RADIUS 16u
-#endif
-#ifndef GUARD
-#define GUARD 0u
-#endif
-#ifndef COARSE
-#define COARSE 0u
-#endif
 
 /* Clustering can be as slow as one merge a step, and can make a chain. So a cluster that is too high for its round
  * merges no more. If nothing merges, or after the most steps, the rest pair up with their neighbours. That halves them,
@@ -66,7 +56,7 @@ TBVHI_INLINE tbvhi_cluster tbvhi_cluster_at(__local const tbvhi_chunk *chunk, ui
  *
  *     [ the top bits of the area ][ the distance less 1 ][ the left place is odd ][ the partner is on the right ] */
 #define TBVHI_DISTANCE_BITS 6
-#define TBVHI_OFFER_BITS (TBVHI_DISTANCE_BITS + 2 + COARSE)
+#define TBVHI_OFFER_BITS (TBVHI_DISTANCE_BITS + 2)
 #define TBVHI_NO_OFFER UINT_MAX
 
 TBVHI_INLINE void tbvhi_make_offers(__local tbvhi_chunk *chunk, uint place, uint count, uint radius, uint max_height) {
@@ -159,7 +149,7 @@ TBVHI_BUILD_KERNEL(tbvhi_cluster_chunks) {
         const uint before = count;
         count = tbvhi_close_gaps(&chunk, clusters, count);
         if (count <= survivors) break;
-        pair_up |= (step > (GUARD ? 16 : 0) && count == before) || step == TBVHI_MOST_STEPS;
+        pair_up |= (step > 0 && count == before) || step == TBVHI_MOST_STEPS;
         tbvhi_clear_set(chunk.gaps, TBVHI_CHUNK_SIZE);
         for (uint place = tbvhi_lane(); place < count && !pair_up; place += TBVH_GROUP_SIZE)
             tbvhi_make_offers(&chunk, place, count, radius, max_height);
@@ -167,10 +157,7 @@ TBVHI_BUILD_KERNEL(tbvhi_cluster_chunks) {
         TBVHI_EACH_OWN_CLUSTER(i) {
             const uint place = tbvhi_own_place(i);
             if (place >= count) continue;
-            uint partner = pair_up ? min(place ^ 1, count - 1) : tbvhi_partner(&chunk, place);
-            if (GUARD && !pair_up && pass != last_round && step < 16 &&
-                (min(place, partner) < GUARD || max(place, partner) >= count - GUARD))
-                partner = place;
+            const uint partner = pair_up ? min(place ^ 1, count - 1) : tbvhi_partner(&chunk, place);
             clusters[i] = tbvhi_merge(&task, &chunk, place, partner);
         }
     }

@@ -15,17 +15,13 @@
 #include "crown.cl"
 
 /* Every third node searches in a round. */
-#ifndef TBVHI_REINSERTION_ROUNDS
 #define TBVHI_REINSERTION_ROUNDS 9u
-#endif
 #define TBVHI_SEARCHER_SPACING 3u
 #define TBVHI_SEARCHERS (TBVHI_CROWN_SIZE / TBVHI_SEARCHER_SPACING)
 
 /* A search passes over what does not fit its stack, and ends after so many visits. */
 #define TBVHI_SEARCH_STACK 16u
-#ifndef TBVHI_SEARCH_VISITS
 #define TBVHI_SEARCH_VISITS 128u
-#endif
 
 /* A node becomes the sibling of `target`. The gain is the area that the tree loses. */
 typedef struct tbvhi_move {
