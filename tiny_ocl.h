@@ -4126,7 +4126,7 @@ typedef struct tbvhi_job {
 
 /* After the arrays comes the outline of each tree that a top level may use. */
 #define TBVHI_OUTLINE_SIZE 16u
-#define TBVHI_OUTLINE_BYTES (32u * TBVHI_OUTLINE_SIZE)
+#define TBVHI_OUTLINE_BYTES 512u
 
 #define TBVHI_LAYOUT_WIDTH(layout) (1 << (layout))
 #define TBVHI_SCRATCH_BUILD_END(layout) (TBVHI_SCRATCH_BINARY + TBVHI_BINARY_BYTES(TBVHI_LAYOUT_WIDTH(layout)))
@@ -6013,7 +6013,7 @@ static const char *const tocli_build_lines[] = {
     "\n",
     "/* After the arrays comes the outline of each tree that a top level may use. */\n",
     "#define TBVHI_OUTLINE_SIZE 16u\n",
-    "#define TBVHI_OUTLINE_BYTES (32u * TBVHI_OUTLINE_SIZE)\n",
+    "#define TBVHI_OUTLINE_BYTES 512u\n",
     "\n",
     "#define TBVHI_LAYOUT_WIDTH(layout) (1 << (layout))\n",
     "#define TBVHI_SCRATCH_BUILD_END(layout) (TBVHI_SCRATCH_BINARY + TBVHI_BINARY_BYTES(TBVHI_LAYOUT_WIDTH(layout)))\n",
@@ -6573,6 +6573,8 @@ static const char *const tocli_build_lines[] = {
     "    uint4 center_and_offset;\n",
     "    float4 half_size_and_magnitude;\n",
     "} tbvhi_outline_box;\n",
+    "\n",
+    "typedef char tbvhi_outline_fits[TBVHI_OUTLINE_SIZE * sizeof(tbvhi_outline_box) == TBVHI_OUTLINE_BYTES ? 1 : -1];\n",
     "\n",
     "TBVHI_INLINE __global tbvhi_outline_box *tbvhi_outline_of(const tbvhi_task *task, uint tree) {\n",
     "    return (__global tbvhi_outline_box *)(task->scratch + (size_t)task->entries * TBVHI_SCRATCH_BUILD_END(TBVH_LAYOUT) +\n",

@@ -83,7 +83,7 @@ typedef struct tbvhi_job {
 
 /* After the arrays comes the outline of each tree that a top level may use. */
 #define TBVHI_OUTLINE_SIZE 16u
-#define TBVHI_OUTLINE_BYTES (32u * TBVHI_OUTLINE_SIZE)
+#define TBVHI_OUTLINE_BYTES 512u
 
 #define TBVHI_LAYOUT_WIDTH(layout) (1 << (layout))
 #define TBVHI_SCRATCH_BUILD_END(layout) (TBVHI_SCRATCH_BINARY + TBVHI_BINARY_BYTES(TBVHI_LAYOUT_WIDTH(layout)))

@@ -22,6 +22,8 @@ typedef struct tbvhi_outline_box {
     float4 half_size_and_magnitude;
 } tbvhi_outline_box;
 
+typedef char tbvhi_outline_fits[TBVHI_OUTLINE_SIZE * sizeof(tbvhi_outline_box) == TBVHI_OUTLINE_BYTES ? 1 : -1];
+
 TBVHI_INLINE __global tbvhi_outline_box *tbvhi_outline_of(const tbvhi_task *task, uint tree) {
     return (__global tbvhi_outline_box *)(task->scratch + (size_t)task->entries * TBVHI_SCRATCH_BUILD_END(TBVH_LAYOUT) +
                                           (size_t)tree * TBVHI_OUTLINE_BYTES);
