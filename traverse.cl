@@ -315,6 +315,7 @@ TBVHI_INLINE uint4 tbvhi_load(tbvhi_quads quad) {
 /* ---- Vectors and transforms ---- */
 
 TBVHI_INLINE float tbvhi_largest(float3 v) { return fmax(fmax(v.x, v.y), v.z); }
+TBVHI_INLINE float tbvhi_sum_of_sizes(float3 v) { return fabs(v.x) + fabs(v.y) + fabs(v.z); }
 TBVHI_INLINE float tbvhi_dot(float3 a, float3 b) { return fma(a.x, b.x, fma(a.y, b.y, a.z * b.z)); }
 TBVHI_INLINE float3 tbvhi_vector(const float *xyz) { return (float3)(xyz[0], xyz[1], xyz[2]); }
 
@@ -1606,8 +1607,6 @@ TBVHI_INLINE float tbvhi_box_scale(float step) {
 /* If tmin lies behind the origin by more than this share of its coordinates, the slack for the way from there would
  * blur the boxes. The test then runs from the origin, backward and afterwards forward. */
 #define TBVHI_FARTHEST_BEHIND 0x1p-7f
-
-TBVHI_INLINE float tbvhi_sum_of_sizes(float3 v) { return fabs(v.x) + fabs(v.y) + fabs(v.z); }
 
 /* False if the ray can hit nothing, or is left to a careful walk. `t` is where it ends, and `magnitude` the largest
  * coordinate of the tree. */

@@ -29,8 +29,6 @@ TBVHI_INLINE float3 tbvhi_wide_divide(tbvhi_wide a, tbvhi_wide b) {
     return fma(remainder.high + remainder.low, (float3)(per_b), quotient);
 }
 
-TBVHI_INLINE float tbvhi_row_sum(float3 row) { return fabs(row.x) + fabs(row.y) + fabs(row.z); }
-
 /* Gives the rows of the inverse, and returns the condition number, which is infinite if there is no inverse. Each
  * column is first scaled by a power of two, so that the determinant stays in range. */
 TBVHI_INLINE float tbvhi_invert(const float4 *rows, float3 *inverse) {
@@ -49,7 +47,7 @@ TBVHI_INLINE float tbvhi_invert(const float4 *rows, float3 *inverse) {
 #pragma unroll
     for (int i = 0; i < 3; i++) {
         const float3 row = tbvhi_wide_divide(tbvhi_wide_cross(columns[(i + 1) % 3], columns[(i + 2) % 3]), determinant);
-        errors += fabs(columns[i]) * tbvhi_row_sum(row);
+        errors += fabs(columns[i]) * tbvhi_sum_of_sizes(row);
         inverse[i] = row * scales[i];
         finite &= all(isfinite(rows[i])) && all(isfinite(inverse[i]));
     }

@@ -98,8 +98,6 @@ TBVHI_INLINE float tbvhi_box_scale(float step) {
  * blur the boxes. The test then runs from the origin, backward and afterwards forward. */
 #define TBVHI_FARTHEST_BEHIND 0x1p-7f
 
-TBVHI_INLINE float tbvhi_sum_of_sizes(float3 v) { return fabs(v.x) + fabs(v.y) + fabs(v.z); }
-
 /* False if the ray can hit nothing, or is left to a careful walk. `t` is where it ends, and `magnitude` the largest
  * coordinate of the tree. */
 TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_quads header, float magnitude,
