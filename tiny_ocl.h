@@ -6066,9 +6066,9 @@ static const char *const tocli_build_lines[] = {
     " * only jobs that share them. */\n",
     "#define TBVHI_BUILD_KERNEL(name)                                                                                       \\\n",
     "    __kernel __attribute__((reqd_work_group_size(TBVH_GROUP_SIZE, 1, 1))) void name(                                   \\\n",
-    "        __global const tbvhi_job *jobs, uint first_job, uint job_count, uint pass, __global uint4 *scratch,            \\\n",
-    "        uint entries, __global uint4 *scene, __global const uchar *input0, __global const uchar *input1,               \\\n",
-    "        __global const uchar *input2)\n",
+    "        __global const tbvhi_job *jobs, uint first_job, uint job_count, uint groups_per_job, uint pass,                \\\n",
+    "        __global uint4 *scratch, uint entries, __global uint4 *scene, __global const uchar *input0,                    \\\n",
+    "        __global const uchar *input1, __global const uchar *input2)\n",
     "\n",
     "typedef struct tbvhi_task {\n",
     "    __global const tbvhi_job *job;\n",
@@ -6079,18 +6079,28 @@ static const char *const tocli_build_lines[] = {
     "    __global const uchar *inputs[TBVHI_JOB_ARRAYS];\n",
     "} tbvhi_task;\n",
     "\n",
-    "TBVHI_INLINE __global const tbvhi_job *tbvhi_find_job(__global const tbvhi_job *jobs, uint count, uint group) {\n",
+    "/* The work-group's job, and its number among that job's groups. If `groups_per_job` is 0, the jobs have different\n",
+    " * numbers of groups, and each starts at its `first_group`. */\n",
+    "TBVHI_INLINE __global const tbvhi_job *tbvhi_find_job(__global const tbvhi_job *jobs, uint count, uint groups_per_job,\n",
+    "                                                      uint *group) {\n",
+    "    const uint in_launch = (uint)get_group_id(0);\n",
+    "    if (groups_per_job > 0) {\n",
+    "        *group = in_launch % groups_per_job;\n",
+    "        return jobs + in_launch / groups_per_job;\n",
+    "    }\n",
+    "    const uint in_call = jobs->first_group + in_launch;\n",
     "    for (; count > 1; count -= count / 2)\n",
-    "        if (jobs[count / 2].first_group <= group) jobs += count / 2;\n",
+    "        if (jobs[count / 2].first_group <= in_call) jobs += count / 2;\n",
+    "    *group = in_call - jobs->first_group;\n",
     "    return jobs;\n",
     "}\n",
     "\n",
-    "/* Declares `task`, from the kernel's arguments. */\n",
+    "/* Declares `job` and `task`, from the kernel's arguments. */\n",
     "#define TBVHI_FIND_TASK()                                                                                              \\\n",
-    "    const uint group = jobs[first_job].first_group + (uint)get_group_id(0);                                            \\\n",
-    "    __global const tbvhi_job *job = tbvhi_find_job(jobs + first_job, job_count, group);                                \\\n",
-    "    const tbvhi_task task = {job,     group - job->first_group, (__global uchar *)scratch,                             \\\n",
-    "                             entries, scene + job->block,       {input0, input1, input2}};                             \\\n",
+    "    uint group;                                                                                                        \\\n",
+    "    __global const tbvhi_job *job = tbvhi_find_job(jobs + first_job, job_count, groups_per_job, &group);               \\\n",
+    "    const tbvhi_task task = {                                                                                          \\\n",
+    "        job, group, (__global uchar *)scratch, entries, scene + job->block, {input0, input1, input2}};                 \\\n",
     "    (void)pass\n",
     "\n",
     "TBVHI_INLINE uint tbvhi_lane(void) { return (uint)get_local_id(0); }\n",
@@ -7135,18 +7145,33 @@ static const char *const tocli_build_lines[] = {
     "#define TBVHI_OFFER_BITS (TBVHI_DISTANCE_BITS + 2)\n",
     "#define TBVHI_NO_OFFER UINT_MAX\n",
     "\n",
+    "TBVHI_INLINE uint tbvhi_offer(tbvhi_cluster own, tbvhi_cluster other, uint place, uint distance, uint max_height) {\n",
+    "    const float area = tbvhi_area(tbvhi_union(tbvhi_bounds_of(own), tbvhi_bounds_of(other)));\n",
+    "    const uint key = as_uint(area) << 1 >> TBVHI_OFFER_BITS << TBVHI_OFFER_BITS | (distance - 1) << 2 | place % 2 << 1;\n",
+    "    return other.hi.w < max_height ? key : TBVHI_NO_OFFER;\n",
+    "}\n",
+    "\n",
+    "/* This many offers are worked out before any is made, so that their loads overlap. To repeat the last does no harm. */\n",
+    "#define TBVHI_OFFERS_AT_ONCE 4u\n",
+    "\n",
     "TBVHI_INLINE void tbvhi_make_offers(__local tbvhi_chunk *chunk, uint place, uint count, uint radius, uint max_height) {\n",
     "    const tbvhi_cluster own = tbvhi_cluster_at(chunk, place);\n",
     "    if (own.hi.w >= max_height) return;\n",
+    "    const uint farthest = min(radius, count - 1 - place);\n",
     "    uint best = TBVHI_NO_OFFER;\n",
-    "    for (uint distance = 1; distance <= min(radius, count - 1 - place); distance++) {\n",
-    "        const tbvhi_cluster other = tbvhi_cluster_at(chunk, place + distance);\n",
-    "        const float area = tbvhi_area(tbvhi_union(tbvhi_bounds_of(own), tbvhi_bounds_of(other)));\n",
-    "        const uint key =\n",
-    "            as_uint(area) << 1 >> TBVHI_OFFER_BITS << TBVHI_OFFER_BITS | (distance - 1) << 2 | place % 2 << 1;\n",
-    "        const uint offer = other.hi.w < max_height ? key : TBVHI_NO_OFFER;\n",
-    "        atomic_min(&chunk->offers[place + distance], offer);\n",
-    "        best = min(best, offer | 1);\n",
+    "    for (uint nearest = 1; nearest <= farthest; nearest += TBVHI_OFFERS_AT_ONCE) {\n",
+    "        uint distances[TBVHI_OFFERS_AT_ONCE], offers[TBVHI_OFFERS_AT_ONCE];\n",
+    "#pragma unroll\n",
+    "        for (uint i = 0; i < TBVHI_OFFERS_AT_ONCE; i++) {\n",
+    "            distances[i] = min(nearest + i, farthest);\n",
+    "            offers[i] =\n",
+    "                tbvhi_offer(own, tbvhi_cluster_at(chunk, place + distances[i]), place, distances[i], max_height);\n",
+    "        }\n",
+    "#pragma unroll\n",
+    "        for (uint i = 0; i < TBVHI_OFFERS_AT_ONCE; i++) {\n",
+    "            atomic_min(&chunk->offers[place + distances[i]], offers[i]);\n",
+    "            best = min(best, offers[i] | 1);\n",
+    "        }\n",
     "    }\n",
     "    atomic_min(&chunk->offers[place], best);\n",
     "}\n",
@@ -7540,26 +7565,37 @@ static const char *const tocli_build_lines[] = {
     "    return branch;\n",
     "}\n",
     "\n",
-    "/* Follows the shares down to one child of a wide node. A subtree that stays whole takes the first child of its share.\n",
-    " */\n",
-    "TBVHI_INLINE uint tbvhi_find_child(__global const tbvhi_binary_node *tree, uint subtree, uint child) {\n",
-    "    for (uint share = TBVHI_WIDTH; share > 1 && !tbvhi_is_leaf(subtree);) {\n",
-    "        const uint left_share = tbvhi_left_share(&tree[subtree], share);\n",
-    "        if (left_share == 0) break;\n",
-    "        const bool is_left = child < left_share;\n",
-    "        subtree = is_left ? tree[subtree].left : tree[subtree].right;\n",
-    "        child -= is_left ? 0 : left_share;\n",
-    "        share = is_left ? left_share : share - left_share;\n",
+    "/* Follows the shares down to the children of a wide node. A subtree that stays whole takes the first child of its\n",
+    " * share. */\n",
+    "TBVHI_INLINE void tbvhi_find_children(__global const tbvhi_binary_node *tree, uint parent, uint *subtrees) {\n",
+    "    uint shares[TBVHI_WIDTH];\n",
+    "    TBVHI_EACH_CHILD(child) {\n",
+    "        subtrees[child] = child == 0 ? parent : TBVHI_NONE;\n",
+    "        shares[child] = child == 0 ? TBVHI_WIDTH : 0;\n",
     "    }\n",
-    "    return child == 0 ? subtree : TBVHI_NONE;\n",
+    "    TBVHI_EACH_CHILD(child) {\n",
+    "        while (child + 1 < TBVHI_WIDTH && shares[child] > 1 && !tbvhi_is_leaf(subtrees[child])) {\n",
+    "            __global const tbvhi_binary_node *node = &tree[subtrees[child]];\n",
+    "            const uint left = node->left, right = node->right, left_share = tbvhi_left_share(node, shares[child]);\n",
+    "            if (left_share == 0) break;\n",
+    "            TBVHI_EACH_CHILD(later) {\n",
+    "                if (later <= child || later != child + left_share) continue;\n",
+    "                subtrees[later] = right;\n",
+    "                shares[later] = shares[child] - left_share;\n",
+    "            }\n",
+    "            subtrees[child] = left;\n",
+    "            shares[child] = left_share;\n",
+    "        }\n",
+    "    }\n",
     "}\n",
     "\n",
     "/* Returns the index after the last inner child. */\n",
     "TBVHI_INLINE uint tbvhi_list_children(__global const tbvhi_binary_node *tree, tbvhi_branch parent,\n",
     "                                      tbvhi_branch *children) {\n",
-    "    uint node = parent.next_node, slot = parent.next_slot;\n",
+    "    uint subtrees[TBVHI_WIDTH], node = parent.next_node, slot = parent.next_slot;\n",
+    "    tbvhi_find_children(tree, parent.subtree, subtrees);\n",
     "    TBVHI_EACH_CHILD(child) {\n",
-    "        children[child] = tbvhi_branch_of(tree, tbvhi_find_child(tree, parent.subtree, child));\n",
+    "        children[child] = tbvhi_branch_of(tree, subtrees[child]);\n",
     "        node += children[child].nodes > 0;\n",
     "        slot += children[child].nodes > 0 ? 0 : children[child].prims;\n",
     "    }\n",
@@ -8097,16 +8133,38 @@ static tocl_status tocli_start_call(tocli_call *call, size_t table_length, unsig
     return tocli_begin_commands(context, events);
 }
 
-/* Launches a kernel for the jobs from `first` to `last`. Most steps use only the first of a job's groups, and the rest
- * return at once. So the last job gets only `last_groups`, and a single job no group too many. */
-static tocl_status tocli_launch_jobs(tocli_call *call, tocli_step step, unsigned pass, size_t first, size_t last,
-                                     unsigned last_groups) {
+/* The work-groups that a step needs for a job with so many references. A tree has no more nodes than slots. */
+static unsigned tocli_groups_for(const tocli_call *call, tocli_step step, unsigned pass, unsigned references) {
+    switch (step) {
+    case TOCLI_STEP_OUTLINE: return tbvhi_pieces(call->jobs->limit * TBVHI_OUTLINE_SIZE, call->group_size);
+    case TOCLI_STEP_SORT_TILES:
+    case TOCLI_STEP_MERGE_RUNS: return tbvhi_pieces(references, TBVHI_KEYS_PER_ITEM * call->group_size);
+    case TOCLI_STEP_CLUSTER: return tbvhi_chunks_of(tbvhi_clusters_in_round(references, pass));
+    case TOCLI_STEP_REINSERT: return 1;
+    case TOCLI_STEP_FIT: {
+        unsigned spans = tbvhi_pieces(references + 1, call->group_size);
+        for (unsigned i = 0; i < pass; i++) spans = tbvhi_pieces(spans, TBVHI_REFIT_FAN_IN);
+        return spans;
+    }
+    default: return tbvhi_pieces(references, call->group_size);
+    }
+}
+
+/* Launches a kernel for the jobs from `first` to `last`. Groups without work return at once, but still take time. So
+ * each job gets as many as the largest needs, unless that comes to more than a group for every `group_size` slots. */
+static tocl_status tocli_launch_jobs(tocli_call *call, tocli_step step, unsigned pass, size_t first, size_t last) {
     tocl_context *context = call->scene->context;
     const tocli_inputs inputs = tocli_inputs_of(call, first);
     const cl_uint first_job = (cl_uint)(call->first_job + first), job_count = (cl_uint)(last - first + 1);
+    const size_t for_largest = tocli_max(tocli_groups_for(call, step, pass, call->most_references), 1);
+    const size_t for_last = tocli_max(tocli_groups_for(call, step, pass, call->jobs[last].references), 1);
+    const size_t by_slots = call->jobs[last].first_group - call->jobs[first].first_group + for_last;
+    const cl_uint groups_per_job = for_largest <= by_slots / job_count ? (cl_uint)for_largest : 0;
+    const size_t groups = groups_per_job ? for_largest * job_count : by_slots;
     const tocl_arg args[] = {TOCL_ARG(context->tables.buffer.handle),
                              TOCL_ARG(first_job),
                              TOCL_ARG(job_count),
+                             TOCL_ARG(groups_per_job),
                              TOCL_ARG(pass),
                              TOCL_ARG(context->scratch.handle),
                              TOCL_ARG(call->entries),
@@ -8115,7 +8173,6 @@ static tocl_status tocli_launch_jobs(tocli_call *call, tocli_step step, unsigned
                              TOCL_ARG(inputs.buffers[1]),
                              TOCL_ARG(inputs.buffers[2])};
     const tocli_kernel *kernel = call->builder->kernels[step];
-    const size_t groups = call->jobs[last].first_group - call->jobs[first].first_group + tocli_max(last_groups, 1);
     TOCLI_TRY(tocli_set_args(context, kernel, args, TOCLI_COUNT(args)));
     TOCLI_TRY(tocli_order_queue(context));
     TOCLI_TRY(
@@ -8124,11 +8181,9 @@ static tocl_status tocli_launch_jobs(tocli_call *call, tocli_step step, unsigned
     return TOCL_OK;
 }
 
-static tocl_status tocli_launch_step(tocli_call *call, tocli_step step, unsigned pass, unsigned last_groups) {
-    return tocli_launch_jobs(call, step, pass, 0, call->job_count - 1, last_groups);
+static tocl_status tocli_launch_step(tocli_call *call, tocli_step step, unsigned pass) {
+    return tocli_launch_jobs(call, step, pass, 0, call->job_count - 1);
 }
-
-static unsigned tocli_last_references(const tocli_call *call) { return call->jobs[call->job_count - 1].references; }
 
 static bool tocli_share_inputs(const tocli_call *call, size_t a, size_t b) {
     const tocli_inputs first = tocli_inputs_of(call, a), second = tocli_inputs_of(call, b);
@@ -8139,39 +8194,29 @@ static bool tocli_share_inputs(const tocli_call *call, size_t a, size_t b) {
 static tocl_status tocli_launch_prims(tocli_call *call, unsigned pass) {
     for (size_t first = 0, last = 0; last < call->job_count; first = ++last) {
         while (last + 1 < call->job_count && tocli_share_inputs(call, first, last + 1)) last++;
-        TOCLI_TRY(tocli_launch_jobs(call, (tocli_step)call->jobs[first].kind, pass, first, last,
-                                    tbvhi_pieces(call->jobs[last].references, call->group_size)));
+        TOCLI_TRY(tocli_launch_jobs(call, (tocli_step)call->jobs[first].kind, pass, first, last));
     }
     return TOCL_OK;
 }
 
 /* These steps write nothing but scratch memory. */
 static tocl_status tocli_build_binary_trees(tocli_call *call) {
-    const unsigned tile_size = TBVHI_KEYS_PER_ITEM * call->group_size, prims = tocli_last_references(call);
-    const unsigned merges = tbvhi_passes(tbvhi_pieces(call->most_references, tile_size), 2);
+    const unsigned tiles = tocli_groups_for(call, TOCLI_STEP_SORT_TILES, 0, call->most_references);
     TOCLI_TRY(tocli_launch_prims(call, TBVHI_PASS_BOUND));
-    TOCLI_TRY(tocli_launch_step(call, TOCLI_STEP_SORT_TILES, 0, tbvhi_pieces(prims, tile_size)));
-    for (unsigned pass = 0; pass < merges; pass++)
-        TOCLI_TRY(tocli_launch_step(call, TOCLI_STEP_MERGE_RUNS, pass, tbvhi_pieces(prims, tile_size)));
+    TOCLI_TRY(tocli_launch_step(call, TOCLI_STEP_SORT_TILES, 0));
+    for (unsigned pass = 0; pass < tbvhi_passes(tiles, 2); pass++)
+        TOCLI_TRY(tocli_launch_step(call, TOCLI_STEP_MERGE_RUNS, pass));
     for (unsigned round = 0; round <= tbvhi_last_round(call->most_references); round++)
-        TOCLI_TRY(
-            tocli_launch_step(call, TOCLI_STEP_CLUSTER, round, tbvhi_chunks_of(tbvhi_clusters_in_round(prims, round))));
-    return call->most_references < TBVHI_REINSERT_FROM ? TOCL_OK : tocli_launch_step(call, TOCLI_STEP_REINSERT, 0, 1);
+        TOCLI_TRY(tocli_launch_step(call, TOCLI_STEP_CLUSTER, round));
+    return call->most_references < TBVHI_REINSERT_FROM ? TOCL_OK : tocli_launch_step(call, TOCLI_STEP_REINSERT, 0);
 }
 
-static tocl_status tocli_link_trees(tocli_call *call) {
-    return tocli_launch_step(call, TOCLI_STEP_LINK, 0, tbvhi_pieces(tocli_last_references(call), call->group_size));
-}
-
-/* Gives the slots their boxes in one of the kinds' passes, and fits the nodes around those. A tree has no more nodes
- * than slots. */
+/* Gives the slots their boxes in one of the kinds' passes, and fits the nodes around those. */
 static tocl_status tocli_fit_trees(tocli_call *call, unsigned prims_pass) {
-    const unsigned last_pass =
-        tbvhi_passes(tbvhi_pieces(call->most_references + 1, call->group_size), TBVHI_REFIT_FAN_IN);
-    unsigned spans = tbvhi_pieces(tocli_last_references(call) + 1, call->group_size);
+    const unsigned spans = tocli_groups_for(call, TOCLI_STEP_FIT, 0, call->most_references);
     TOCLI_TRY(tocli_launch_prims(call, prims_pass));
-    for (unsigned pass = 0; pass <= last_pass; pass++, spans = tbvhi_pieces(spans, TBVHI_REFIT_FAN_IN))
-        TOCLI_TRY(tocli_launch_step(call, TOCLI_STEP_FIT, pass, spans));
+    for (unsigned pass = 0; pass <= tbvhi_passes(spans, TBVHI_REFIT_FAN_IN); pass++)
+        TOCLI_TRY(tocli_launch_step(call, TOCLI_STEP_FIT, pass));
     return TOCL_OK;
 }
 
@@ -8326,7 +8371,7 @@ static tocl_status tocli_build_trees(tocl_scene *scene, const tocl_geometry *geo
     TOCLI_TRY(tocli_start_call(&call, count, TBVHI_SCRATCH_BUILD_END(scene->layout), 0, events));
     TOCLI_TRY(tocli_build_binary_trees(&call));
     TOCLI_TRY(tocli_grow_scene(scene, scene->trees_start, used));
-    TOCLI_TRY(tocli_link_trees(&call));
+    TOCLI_TRY(tocli_launch_step(&call, TOCLI_STEP_LINK, 0));
     const tocl_status status = tocli_fit_trees(&call, TBVHI_PASS_FILL);
     tocli_note_build(&call, status == TOCL_OK);
     return status;
@@ -8442,11 +8487,10 @@ static tocl_status tocli_build_top_level(tocl_scene *scene, const tocl_instances
 
     TOCLI_TRY(tocli_start_call(&call, table_length, TBVHI_SCRATCH_BUILD_END(scene->layout),
                                (uint64_t)scene->tree_count * TBVHI_OUTLINE_BYTES, events));
-    TOCLI_TRY(tocli_launch_step(&call, TOCLI_STEP_OUTLINE, (unsigned)(scene->trees_start / TBVHI_QUAD_BYTES),
-                                tbvhi_pieces(call.jobs->limit * TBVHI_OUTLINE_SIZE, call.group_size)));
+    TOCLI_TRY(tocli_launch_step(&call, TOCLI_STEP_OUTLINE, (unsigned)(scene->trees_start / TBVHI_QUAD_BYTES)));
     TOCLI_TRY(tocli_build_binary_trees(&call));
     TOCLI_TRY(tocli_grow_scene(scene, trees_start, used));
-    TOCLI_TRY(tocli_link_trees(&call));
+    TOCLI_TRY(tocli_launch_step(&call, TOCLI_STEP_LINK, 0));
     const tocl_status status = tocli_fit_trees(&call, TBVHI_PASS_FILL);
     scene->root_is_current = status == TOCL_OK;
     scene->root_is_damaged = status != TOCL_OK;

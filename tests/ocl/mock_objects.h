@@ -19,7 +19,7 @@ typedef union mock_arg {
 
 /* The arguments of a batch kernel. Those from the count to the cull are numbers, and the others are buffers. */
 enum { MOCK_INPUTS_ARG = 1, MOCK_RESULTS_ARG = 2, MOCK_COUNT_ARG = 3, MOCK_CULL_ARG = 6, MOCK_BATCH_ARGS = 11 };
-enum { MOCK_BUILD_ARGS = 10, MOCK_MOST_ARGS = 16, MOCK_MOST_WAITS = 4 };
+enum { MOCK_BUILD_ARGS = 11, MOCK_MOST_ARGS = 16, MOCK_MOST_WAITS = 4 };
 
 /* Every handle is one of these. They stay allocated until mock_reset, so that a use after release is seen. */
 typedef struct mock_object {

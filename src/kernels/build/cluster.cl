@@ -59,18 +59,33 @@ TBVHI_INLINE tbvhi_cluster tbvhi_cluster_at(__local const tbvhi_chunk *chunk, ui
 #define TBVHI_OFFER_BITS (TBVHI_DISTANCE_BITS + 2)
 #define TBVHI_NO_OFFER UINT_MAX
 
+TBVHI_INLINE uint tbvhi_offer(tbvhi_cluster own, tbvhi_cluster other, uint place, uint distance, uint max_height) {
+    const float area = tbvhi_area(tbvhi_union(tbvhi_bounds_of(own), tbvhi_bounds_of(other)));
+    const uint key = as_uint(area) << 1 >> TBVHI_OFFER_BITS << TBVHI_OFFER_BITS | (distance - 1) << 2 | place % 2 << 1;
+    return other.hi.w < max_height ? key : TBVHI_NO_OFFER;
+}
+
+/* This many offers are worked out before any is made, so that their loads overlap. To repeat the last does no harm. */
+#define TBVHI_OFFERS_AT_ONCE 4u
+
 TBVHI_INLINE void tbvhi_make_offers(__local tbvhi_chunk *chunk, uint place, uint count, uint radius, uint max_height) {
     const tbvhi_cluster own = tbvhi_cluster_at(chunk, place);
     if (own.hi.w >= max_height) return;
+    const uint farthest = min(radius, count - 1 - place);
     uint best = TBVHI_NO_OFFER;
-    for (uint distance = 1; distance <= min(radius, count - 1 - place); distance++) {
-        const tbvhi_cluster other = tbvhi_cluster_at(chunk, place + distance);
-        const float area = tbvhi_area(tbvhi_union(tbvhi_bounds_of(own), tbvhi_bounds_of(other)));
-        const uint key =
-            as_uint(area) << 1 >> TBVHI_OFFER_BITS << TBVHI_OFFER_BITS | (distance - 1) << 2 | place % 2 << 1;
-        const uint offer = other.hi.w < max_height ? key : TBVHI_NO_OFFER;
-        atomic_min(&chunk->offers[place + distance], offer);
-        best = min(best, offer | 1);
+    for (uint nearest = 1; nearest <= farthest; nearest += TBVHI_OFFERS_AT_ONCE) {
+        uint distances[TBVHI_OFFERS_AT_ONCE], offers[TBVHI_OFFERS_AT_ONCE];
+#pragma unroll
+        for (uint i = 0; i < TBVHI_OFFERS_AT_ONCE; i++) {
+            distances[i] = min(nearest + i, farthest);
+            offers[i] =
+                tbvhi_offer(own, tbvhi_cluster_at(chunk, place + distances[i]), place, distances[i], max_height);
+        }
+#pragma unroll
+        for (uint i = 0; i < TBVHI_OFFERS_AT_ONCE; i++) {
+            atomic_min(&chunk->offers[place + distances[i]], offers[i]);
+            best = min(best, offers[i] | 1);
+        }
     }
     atomic_min(&chunk->offers[place], best);
 }

@@ -31,26 +31,37 @@ TBVHI_INLINE tbvhi_branch tbvhi_branch_of(__global const tbvhi_binary_node *tree
     return branch;
 }
 
-/* Follows the shares down to one child of a wide node. A subtree that stays whole takes the first child of its share.
- */
-TBVHI_INLINE uint tbvhi_find_child(__global const tbvhi_binary_node *tree, uint subtree, uint child) {
-    for (uint share = TBVHI_WIDTH; share > 1 && !tbvhi_is_leaf(subtree);) {
-        const uint left_share = tbvhi_left_share(&tree[subtree], share);
-        if (left_share == 0) break;
-        const bool is_left = child < left_share;
-        subtree = is_left ? tree[subtree].left : tree[subtree].right;
-        child -= is_left ? 0 : left_share;
-        share = is_left ? left_share : share - left_share;
+/* Follows the shares down to the children of a wide node. A subtree that stays whole takes the first child of its
+ * share. */
+TBVHI_INLINE void tbvhi_find_children(__global const tbvhi_binary_node *tree, uint parent, uint *subtrees) {
+    uint shares[TBVHI_WIDTH];
+    TBVHI_EACH_CHILD(child) {
+        subtrees[child] = child == 0 ? parent : TBVHI_NONE;
+        shares[child] = child == 0 ? TBVHI_WIDTH : 0;
     }
-    return child == 0 ? subtree : TBVHI_NONE;
+    TBVHI_EACH_CHILD(child) {
+        while (child + 1 < TBVHI_WIDTH && shares[child] > 1 && !tbvhi_is_leaf(subtrees[child])) {
+            __global const tbvhi_binary_node *node = &tree[subtrees[child]];
+            const uint left = node->left, right = node->right, left_share = tbvhi_left_share(node, shares[child]);
+            if (left_share == 0) break;
+            TBVHI_EACH_CHILD(later) {
+                if (later <= child || later != child + left_share) continue;
+                subtrees[later] = right;
+                shares[later] = shares[child] - left_share;
+            }
+            subtrees[child] = left;
+            shares[child] = left_share;
+        }
+    }
 }
 
 /* Returns the index after the last inner child. */
 TBVHI_INLINE uint tbvhi_list_children(__global const tbvhi_binary_node *tree, tbvhi_branch parent,
                                       tbvhi_branch *children) {
-    uint node = parent.next_node, slot = parent.next_slot;
+    uint subtrees[TBVHI_WIDTH], node = parent.next_node, slot = parent.next_slot;
+    tbvhi_find_children(tree, parent.subtree, subtrees);
     TBVHI_EACH_CHILD(child) {
-        children[child] = tbvhi_branch_of(tree, tbvhi_find_child(tree, parent.subtree, child));
+        children[child] = tbvhi_branch_of(tree, subtrees[child]);
         node += children[child].nodes > 0;
         slot += children[child].nodes > 0 ? 0 : children[child].prims;
     }

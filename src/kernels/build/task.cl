@@ -14,9 +14,9 @@
  * only jobs that share them. */
 #define TBVHI_BUILD_KERNEL(name)                                                                                       \
     __kernel __attribute__((reqd_work_group_size(TBVH_GROUP_SIZE, 1, 1))) void name(                                   \
-        __global const tbvhi_job *jobs, uint first_job, uint job_count, uint pass, __global uint4 *scratch,            \
-        uint entries, __global uint4 *scene, __global const uchar *input0, __global const uchar *input1,               \
-        __global const uchar *input2)
+        __global const tbvhi_job *jobs, uint first_job, uint job_count, uint groups_per_job, uint pass,                \
+        __global uint4 *scratch, uint entries, __global uint4 *scene, __global const uchar *input0,                    \
+        __global const uchar *input1, __global const uchar *input2)
 
 typedef struct tbvhi_task {
     __global const tbvhi_job *job;
@@ -27,18 +27,28 @@ typedef struct tbvhi_task {
     __global const uchar *inputs[TBVHI_JOB_ARRAYS];
 } tbvhi_task;
 
-TBVHI_INLINE __global const tbvhi_job *tbvhi_find_job(__global const tbvhi_job *jobs, uint count, uint group) {
+/* The work-group's job, and its number among that job's groups. If `groups_per_job` is 0, the jobs have different
+ * numbers of groups, and each starts at its `first_group`. */
+TBVHI_INLINE __global const tbvhi_job *tbvhi_find_job(__global const tbvhi_job *jobs, uint count, uint groups_per_job,
+                                                      uint *group) {
+    const uint in_launch = (uint)get_group_id(0);
+    if (groups_per_job > 0) {
+        *group = in_launch % groups_per_job;
+        return jobs + in_launch / groups_per_job;
+    }
+    const uint in_call = jobs->first_group + in_launch;
     for (; count > 1; count -= count / 2)
-        if (jobs[count / 2].first_group <= group) jobs += count / 2;
+        if (jobs[count / 2].first_group <= in_call) jobs += count / 2;
+    *group = in_call - jobs->first_group;
     return jobs;
 }
 
-/* Declares `task`, from the kernel's arguments. */
+/* Declares `job` and `task`, from the kernel's arguments. */
 #define TBVHI_FIND_TASK()                                                                                              \
-    const uint group = jobs[first_job].first_group + (uint)get_group_id(0);                                            \
-    __global const tbvhi_job *job = tbvhi_find_job(jobs + first_job, job_count, group);                                \
-    const tbvhi_task task = {job,     group - job->first_group, (__global uchar *)scratch,                             \
-                             entries, scene + job->block,       {input0, input1, input2}};                             \
+    uint group;                                                                                                        \
+    __global const tbvhi_job *job = tbvhi_find_job(jobs + first_job, job_count, groups_per_job, &group);               \
+    const tbvhi_task task = {                                                                                          \
+        job, group, (__global uchar *)scratch, entries, scene + job->block, {input0, input1, input2}};                 \
     (void)pass
 
 TBVHI_INLINE uint tbvhi_lane(void) { return (uint)get_local_id(0); }

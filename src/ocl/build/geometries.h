@@ -103,7 +103,7 @@ static tocl_status tocli_build_trees(tocl_scene *scene, const tocl_geometry *geo
     TOCLI_TRY(tocli_start_call(&call, count, TBVHI_SCRATCH_BUILD_END(scene->layout), 0, events));
     TOCLI_TRY(tocli_build_binary_trees(&call));
     TOCLI_TRY(tocli_grow_scene(scene, scene->trees_start, used));
-    TOCLI_TRY(tocli_link_trees(&call));
+    TOCLI_TRY(tocli_launch_step(&call, TOCLI_STEP_LINK, 0));
     const tocl_status status = tocli_fit_trees(&call, TBVHI_PASS_FILL);
     tocli_note_build(&call, status == TOCL_OK);
     return status;

@@ -70,11 +70,10 @@ static tocl_status tocli_build_top_level(tocl_scene *scene, const tocl_instances
 
     TOCLI_TRY(tocli_start_call(&call, table_length, TBVHI_SCRATCH_BUILD_END(scene->layout),
                                (uint64_t)scene->tree_count * TBVHI_OUTLINE_BYTES, events));
-    TOCLI_TRY(tocli_launch_step(&call, TOCLI_STEP_OUTLINE, (unsigned)(scene->trees_start / TBVHI_QUAD_BYTES),
-                                tbvhi_pieces(call.jobs->limit * TBVHI_OUTLINE_SIZE, call.group_size)));
+    TOCLI_TRY(tocli_launch_step(&call, TOCLI_STEP_OUTLINE, (unsigned)(scene->trees_start / TBVHI_QUAD_BYTES)));
     TOCLI_TRY(tocli_build_binary_trees(&call));
     TOCLI_TRY(tocli_grow_scene(scene, trees_start, used));
-    TOCLI_TRY(tocli_link_trees(&call));
+    TOCLI_TRY(tocli_launch_step(&call, TOCLI_STEP_LINK, 0));
     const tocl_status status = tocli_fit_trees(&call, TBVHI_PASS_FILL);
     scene->root_is_current = status == TOCL_OK;
     scene->root_is_damaged = status != TOCL_OK;

@@ -82,16 +82,38 @@ static tocl_status tocli_start_call(tocli_call *call, size_t table_length, unsig
     return tocli_begin_commands(context, events);
 }
 
-/* Launches a kernel for the jobs from `first` to `last`. Most steps use only the first of a job's groups, and the rest
- * return at once. So the last job gets only `last_groups`, and a single job no group too many. */
-static tocl_status tocli_launch_jobs(tocli_call *call, tocli_step step, unsigned pass, size_t first, size_t last,
-                                     unsigned last_groups) {
+/* The work-groups that a step needs for a job with so many references. A tree has no more nodes than slots. */
+static unsigned tocli_groups_for(const tocli_call *call, tocli_step step, unsigned pass, unsigned references) {
+    switch (step) {
+    case TOCLI_STEP_OUTLINE: return tbvhi_pieces(call->jobs->limit * TBVHI_OUTLINE_SIZE, call->group_size);
+    case TOCLI_STEP_SORT_TILES:
+    case TOCLI_STEP_MERGE_RUNS: return tbvhi_pieces(references, TBVHI_KEYS_PER_ITEM * call->group_size);
+    case TOCLI_STEP_CLUSTER: return tbvhi_chunks_of(tbvhi_clusters_in_round(references, pass));
+    case TOCLI_STEP_REINSERT: return 1;
+    case TOCLI_STEP_FIT: {
+        unsigned spans = tbvhi_pieces(references + 1, call->group_size);
+        for (unsigned i = 0; i < pass; i++) spans = tbvhi_pieces(spans, TBVHI_REFIT_FAN_IN);
+        return spans;
+    }
+    default: return tbvhi_pieces(references, call->group_size);
+    }
+}
+
+/* Launches a kernel for the jobs from `first` to `last`. Groups without work return at once, but still take time. So
+ * each job gets as many as the largest needs, unless that comes to more than a group for every `group_size` slots. */
+static tocl_status tocli_launch_jobs(tocli_call *call, tocli_step step, unsigned pass, size_t first, size_t last) {
     tocl_context *context = call->scene->context;
     const tocli_inputs inputs = tocli_inputs_of(call, first);
     const cl_uint first_job = (cl_uint)(call->first_job + first), job_count = (cl_uint)(last - first + 1);
+    const size_t for_largest = tocli_max(tocli_groups_for(call, step, pass, call->most_references), 1);
+    const size_t for_last = tocli_max(tocli_groups_for(call, step, pass, call->jobs[last].references), 1);
+    const size_t by_slots = call->jobs[last].first_group - call->jobs[first].first_group + for_last;
+    const cl_uint groups_per_job = for_largest <= by_slots / job_count ? (cl_uint)for_largest : 0;
+    const size_t groups = groups_per_job ? for_largest * job_count : by_slots;
     const tocl_arg args[] = {TOCL_ARG(context->tables.buffer.handle),
                              TOCL_ARG(first_job),
                              TOCL_ARG(job_count),
+                             TOCL_ARG(groups_per_job),
                              TOCL_ARG(pass),
                              TOCL_ARG(context->scratch.handle),
                              TOCL_ARG(call->entries),
@@ -100,7 +122,6 @@ static tocl_status tocli_launch_jobs(tocli_call *call, tocli_step step, unsigned
                              TOCL_ARG(inputs.buffers[1]),
                              TOCL_ARG(inputs.buffers[2])};
     const tocli_kernel *kernel = call->builder->kernels[step];
-    const size_t groups = call->jobs[last].first_group - call->jobs[first].first_group + tocli_max(last_groups, 1);
     TOCLI_TRY(tocli_set_args(context, kernel, args, TOCLI_COUNT(args)));
     TOCLI_TRY(tocli_order_queue(context));
     TOCLI_TRY(
@@ -109,11 +130,9 @@ static tocl_status tocli_launch_jobs(tocli_call *call, tocli_step step, unsigned
     return TOCL_OK;
 }
 
-static tocl_status tocli_launch_step(tocli_call *call, tocli_step step, unsigned pass, unsigned last_groups) {
-    return tocli_launch_jobs(call, step, pass, 0, call->job_count - 1, last_groups);
+static tocl_status tocli_launch_step(tocli_call *call, tocli_step step, unsigned pass) {
+    return tocli_launch_jobs(call, step, pass, 0, call->job_count - 1);
 }
-
-static unsigned tocli_last_references(const tocli_call *call) { return call->jobs[call->job_count - 1].references; }
 
 static bool tocli_share_inputs(const tocli_call *call, size_t a, size_t b) {
     const tocli_inputs first = tocli_inputs_of(call, a), second = tocli_inputs_of(call, b);
@@ -124,39 +143,29 @@ static bool tocli_share_inputs(const tocli_call *call, size_t a, size_t b) {
 static tocl_status tocli_launch_prims(tocli_call *call, unsigned pass) {
     for (size_t first = 0, last = 0; last < call->job_count; first = ++last) {
         while (last + 1 < call->job_count && tocli_share_inputs(call, first, last + 1)) last++;
-        TOCLI_TRY(tocli_launch_jobs(call, (tocli_step)call->jobs[first].kind, pass, first, last,
-                                    tbvhi_pieces(call->jobs[last].references, call->group_size)));
+        TOCLI_TRY(tocli_launch_jobs(call, (tocli_step)call->jobs[first].kind, pass, first, last));
     }
     return TOCL_OK;
 }
 
 /* These steps write nothing but scratch memory. */
 static tocl_status tocli_build_binary_trees(tocli_call *call) {
-    const unsigned tile_size = TBVHI_KEYS_PER_ITEM * call->group_size, prims = tocli_last_references(call);
-    const unsigned merges = tbvhi_passes(tbvhi_pieces(call->most_references, tile_size), 2);
+    const unsigned tiles = tocli_groups_for(call, TOCLI_STEP_SORT_TILES, 0, call->most_references);
     TOCLI_TRY(tocli_launch_prims(call, TBVHI_PASS_BOUND));
-    TOCLI_TRY(tocli_launch_step(call, TOCLI_STEP_SORT_TILES, 0, tbvhi_pieces(prims, tile_size)));
-    for (unsigned pass = 0; pass < merges; pass++)
-        TOCLI_TRY(tocli_launch_step(call, TOCLI_STEP_MERGE_RUNS, pass, tbvhi_pieces(prims, tile_size)));
+    TOCLI_TRY(tocli_launch_step(call, TOCLI_STEP_SORT_TILES, 0));
+    for (unsigned pass = 0; pass < tbvhi_passes(tiles, 2); pass++)
+        TOCLI_TRY(tocli_launch_step(call, TOCLI_STEP_MERGE_RUNS, pass));
     for (unsigned round = 0; round <= tbvhi_last_round(call->most_references); round++)
-        TOCLI_TRY(
-            tocli_launch_step(call, TOCLI_STEP_CLUSTER, round, tbvhi_chunks_of(tbvhi_clusters_in_round(prims, round))));
-    return call->most_references < TBVHI_REINSERT_FROM ? TOCL_OK : tocli_launch_step(call, TOCLI_STEP_REINSERT, 0, 1);
+        TOCLI_TRY(tocli_launch_step(call, TOCLI_STEP_CLUSTER, round));
+    return call->most_references < TBVHI_REINSERT_FROM ? TOCL_OK : tocli_launch_step(call, TOCLI_STEP_REINSERT, 0);
 }
 
-static tocl_status tocli_link_trees(tocli_call *call) {
-    return tocli_launch_step(call, TOCLI_STEP_LINK, 0, tbvhi_pieces(tocli_last_references(call), call->group_size));
-}
-
-/* Gives the slots their boxes in one of the kinds' passes, and fits the nodes around those. A tree has no more nodes
- * than slots. */
+/* Gives the slots their boxes in one of the kinds' passes, and fits the nodes around those. */
 static tocl_status tocli_fit_trees(tocli_call *call, unsigned prims_pass) {
-    const unsigned last_pass =
-        tbvhi_passes(tbvhi_pieces(call->most_references + 1, call->group_size), TBVHI_REFIT_FAN_IN);
-    unsigned spans = tbvhi_pieces(tocli_last_references(call) + 1, call->group_size);
+    const unsigned spans = tocli_groups_for(call, TOCLI_STEP_FIT, 0, call->most_references);
     TOCLI_TRY(tocli_launch_prims(call, prims_pass));
-    for (unsigned pass = 0; pass <= last_pass; pass++, spans = tbvhi_pieces(spans, TBVHI_REFIT_FAN_IN))
-        TOCLI_TRY(tocli_launch_step(call, TOCLI_STEP_FIT, pass, spans));
+    for (unsigned pass = 0; pass <= tbvhi_passes(spans, TBVHI_REFIT_FAN_IN); pass++)
+        TOCLI_TRY(tocli_launch_step(call, TOCLI_STEP_FIT, pass));
     return TOCL_OK;
 }
 
