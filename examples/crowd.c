@@ -173,14 +173,16 @@ static void animate(crowd *c, unsigned frames, unsigned seconds) {
     check_cl(clFinish(tocl_get_info(c->context)->queue), "run the kernels");
 
     check_ocl(c->context, tocl_start_profile(c->context));
-    const double start = seconds_now();
-    for (unsigned frame = 1; frame <= frames; frame++)
+    double host_ms = INFINITY; /* the shortest time, as a driver holds back a host that is many frames ahead */
+    for (unsigned frame = 1; frame <= frames; frame++) {
+        const double start = seconds_now();
         enqueue_frame(c, (float)seconds * ((float)frame / (float)frames), frame % REBUILD_EVERY == 0);
-    const double host_ms = 1e3 * (seconds_now() - start);
+        host_ms = fmin(host_ms, 1e3 * (seconds_now() - start));
+    }
     tocl_profile profile;
     check_ocl(c->context, tocl_stop_profile(c->context, &profile));
-    printf("\n%s\nA frame took %.3f ms on the device, and the host %.3f ms to enqueue.\n", profile.table,
-           profile.span_ms / frames, host_ms / frames);
+    printf("\n%s\nA frame took %.3f ms on the device, and the host can enqueue one in %.3f ms.\n", profile.table,
+           profile.span_ms / frames, host_ms);
 }
 
 static void save_picture(const crowd *c, const char *path) {

@@ -66,7 +66,7 @@ TBVHI_INLINE uint tbvhi_offer(tbvhi_cluster own, tbvhi_cluster other, uint place
 }
 
 /* This many offers are worked out before any is made, so that their loads overlap. To repeat the last does no harm. */
-#define TBVHI_OFFERS_AT_ONCE 4u
+#define TBVHI_OFFERS_AT_ONCE 8u
 
 TBVHI_INLINE void tbvhi_make_offers(__local tbvhi_chunk *chunk, uint place, uint count, uint radius, uint max_height) {
     const tbvhi_cluster own = tbvhi_cluster_at(chunk, place);

@@ -19,9 +19,9 @@
 #define TBVHI_SEARCHER_SPACING 3u
 #define TBVHI_SEARCHERS (TBVHI_CROWN_SIZE / TBVHI_SEARCHER_SPACING)
 
-/* A search passes over what does not fit its stack, and ends after so many visits. */
+/* A search passes over what does not fit its stack. It ends after so many visits, as a round waits for its longest. */
 #define TBVHI_SEARCH_STACK 16u
-#define TBVHI_SEARCH_VISITS 128u
+#define TBVHI_SEARCH_VISITS 40u
 
 /* A node becomes the sibling of `target`. The gain is the area that the tree loses. */
 typedef struct tbvhi_move {
