@@ -8,6 +8,7 @@
 #include "../base/basics.h"
 #include "../context/context.h"
 #include "../context/errors.h"
+#include "../context/executables.h"
 #include "../context/queues.h"
 #include "../context/scratch.h"
 #include "../scene/blocks.h"
