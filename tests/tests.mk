@@ -98,8 +98,7 @@ test-long:
 # A build is slow there, so only ocl_small_builds has any: with groups of 16 in each layout, and of 256 in one. A CPU
 # builds in groups of one, and its trees must be the same.
 test-oclgrind:
-	+@ONLY_UPLOADS=1 $(IN)$(OCLGRIND_CONFIG) oclgrind-each
-OCLGRIND_CONFIG = plain
+	+@ONLY_UPLOADS=1 $(IN)plain oclgrind-each
 OCLGRIND = tests/runners/oclgrind.sh
 
 oclgrind-each: $(OUT)/ocl_small_builds_test $(OUT)/small_test
