@@ -42,12 +42,12 @@ TBVHI_INLINE void tbvhi_find_children(__global const tbvhi_binary_node *tree, ui
     TBVHI_EACH_CHILD(child) {
         while (child + 1 < TBVHI_WIDTH && shares[child] > 1 && !tbvhi_is_leaf(subtrees[child])) {
             __global const tbvhi_binary_node *node = &tree[subtrees[child]];
-            const uint left = node->left, right = node->right, left_share = tbvhi_left_share(node, shares[child]);
+            const uint left = node->left, right = node->right;
+            /* The min changes no share. It prevents a switch on three bits, which Oclgrind 21.10 runs wrongly. */
+            const uint left_share = min(tbvhi_left_share(node, shares[child]), TBVHI_WIDTH - 1u);
             if (left_share == 0) break;
-            /* The min keeps LLVM from making a switch on three bits, which Oclgrind 21.10 runs wrongly. */
-            const uint right_child = min(child + left_share, TBVHI_WIDTH - 1u);
             TBVHI_EACH_CHILD(later) {
-                if (later <= child || later != right_child) continue;
+                if (later <= child || later != child + left_share) continue;
                 subtrees[later] = right;
                 shares[later] = shares[child] - left_share;
             }
