@@ -1,6 +1,6 @@
 # The headers need no build. This builds the speedtest and checks the library; nothing here installs a package.
 #   make            the speedtest, as build/speedtest. EMBREE=prefix adds Embree 4 as a peer.
-#   make generate   write tiny_bvh.h, traverse.cl and tiny_ocl.h from src/
+#   make generate   write tiny_bvh.h, traverse.cl, tiny_ocl.h and shaders/ from src/
 #   make test       and the other checks: see tests/tests.mk
 #   make lint       see tools/lint.mk
 
@@ -17,20 +17,21 @@ OPENCL_LIBS = $(if $(filter Darwin,$(SYSTEM)),-framework OpenCL,-lOpenCL)
 all: speedtest
 
 # In this order, because tiny_ocl.h embeds traverse.cl.
-ROOTS = src/bvh/tiny_bvh.h src/kernels/traverse.cl src/ocl/tiny_ocl.h
-AMALGAMATE = awk -f tools/amalgamate.awk
+ROOTS = src/bvh/tiny_bvh.h src/kernels/traverse.cl src/ocl/tiny_ocl.h $(addprefix src/kernels/traverse.,cuh glsl hlsl)
+AMALGAMATE = awk -f tools/translate.awk -f tools/amalgamate.awk
+FILE_OF_ROOT = case $$root in *.h | *.cl) file=$${root\#\#*/} ;; *) file=shaders/$${root\#\#*/} ;; esac
 
 # A file that has not changed keeps its date, so that nothing is rebuilt for it.
 generate:
 	@set -e; for root in $(ROOTS); do \
-	    file=$${root##*/}; new=$$file.$$$$.new; \
+	    $(FILE_OF_ROOT); new=$$file.$$$$.new; \
 	    $(AMALGAMATE) $$root > $$new || { rm $$new; exit 1; }; \
 	    if cmp -s $$new $$file; then rm $$new; else mv $$new $$file; echo "wrote $$file"; fi; \
 	done
 
 check-generated:
 	@for root in $(ROOTS); do \
-	    $(AMALGAMATE) $$root | cmp -s - $${root##*/} || { echo "$${root##*/} is stale: run make generate"; exit 1; }; \
+	    $(FILE_OF_ROOT); $(AMALGAMATE) $$root | cmp -s - $$file || { echo "$$file is stale: run make generate"; exit 1; }; \
 	done
 
 clean:

@@ -34,18 +34,10 @@
  *   TBVH_NODE_STEPS, TBVH_PRIM_STEPS  the most nodes, and then primitives, that one turn of the loop visits.
  *   TBVH_NO_BATCH_KERNELS  1: leave the batch kernels out, which shortens the build of a program that has its own.
  *
+ * And one that can change the last bits of a hit. It is watertight either way:
+ *   TBVH_USE_FMA       1, the default: fma is fast. 0: it is never called, for a device that lacks CL_FP_FMA.
+ *
  * Do not build with -cl-fast-relaxed-math, -cl-unsafe-math-optimizations or -cl-finite-math-only: rays would leak. */
-
-/* These have the values that they have in tiny_bvh.h. */
-#define TBVH_LAYOUT_BVH2 TBVHI_LAYOUT_BVH2
-#define TBVH_LAYOUT_BVH4 TBVHI_LAYOUT_BVH4
-#define TBVH_LAYOUT_CWBVH TBVHI_LAYOUT_CWBVH
-
-#define TBVH_NONE TBVHI_NONE
-
-#define TBVH_CULL_NONE TBVHI_CULL_NONE
-#define TBVH_CULL_BACK TBVHI_CULL_BACK
-#define TBVH_CULL_FRONT TBVHI_CULL_FRONT
 
 /* ---- Types: the first four have the bytes and the meaning that they have in tiny_bvh.h. ------------------------- */
 
@@ -107,6 +99,18 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
  * buffers may be null and input i gets query.index = first_index + i. `count` is at most 2^31. Launch them in one
  * dimension, with enough whole groups of TBVH_GROUP_SIZE work-items to give one to each input. These arguments
  * will not change: a query that needs more will get a kernel of another name. */
+
+/* ---- Constants, with the values that they have in tiny_bvh.h ---- */
+
+#define TBVH_LAYOUT_BVH2 TBVHI_LAYOUT_BVH2
+#define TBVH_LAYOUT_BVH4 TBVHI_LAYOUT_BVH4
+#define TBVH_LAYOUT_CWBVH TBVHI_LAYOUT_CWBVH
+
+#define TBVH_NONE TBVHI_NONE
+
+#define TBVH_CULL_NONE TBVHI_CULL_NONE
+#define TBVH_CULL_BACK TBVHI_CULL_BACK
+#define TBVH_CULL_FRONT TBVHI_CULL_FRONT
 
 /* ---- The constants that tiny_bvh.h and traverse.cl share ----
  *
@@ -242,7 +246,7 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
 #define TBVH_LAYOUT TBVH_LAYOUT_BVH2
 #endif
 #if TBVH_LAYOUT < TBVH_LAYOUT_BVH2 || TBVH_LAYOUT > TBVH_LAYOUT_CWBVH
-#error "TBVH_LAYOUT must be TBVH_LAYOUT_BVH2, TBVH_LAYOUT_BVH4 or TBVH_LAYOUT_CWBVH"
+#error TBVH_LAYOUT must be TBVH_LAYOUT_BVH2, TBVH_LAYOUT_BVH4 or TBVH_LAYOUT_CWBVH
 #endif
 
 #if defined(ISNVIDIA)
@@ -283,6 +287,9 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
 #ifndef TBVH_USE_PTX
 #define TBVH_USE_PTX 0
 #endif
+#ifndef TBVH_USE_FMA
+#define TBVH_USE_FMA 1
+#endif
 #ifndef TBVH_GROUP_SIZE
 #define TBVH_GROUP_SIZE TBVHI_DEFAULT_GROUP_SIZE
 #endif
@@ -293,12 +300,32 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
 #define TBVH_PRIM_STEPS TBVHI_DEFAULT_PRIM_STEPS(TBVH_LAYOUT == TBVH_LAYOUT_CWBVH)
 #endif
 
-/* ---- Rounding, inlining and loads in OpenCL C ---- */
+/* The most nodes on a path through the root's tree and then an instance's. tiny_ocl.h lowers it for a scene that it
+ * knows. */
+#ifndef TBVHI_STACK_DEPTH
+#define TBVHI_STACK_DEPTH ((1 + TBVH_INSTANCES) * TBVHI_MAX_DEPTH)
+#endif
 
-/* The triangle test depends on each rounding, so fused operations are written out as fma. */
+/* One entry may wait at each of those nodes, or three in BVH4, and one marks the bottom of each tree's part. */
+#define TBVHI_STACK_ENTRIES ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 3 : 1) * TBVHI_STACK_DEPTH + 1 + TBVH_INSTANCES)
+
+/* The words below the stack, for a walk's notes. They are an even number, which keeps the pairs above them aligned. */
+#define TBVHI_NOTE_WORDS 4
+
+/* ---- The prelude of OpenCL C: rounding, inlining and loads ---- */
+
+/* The triangle test depends on each rounding, so the compiler may fuse nothing by itself. */
 #pragma OPENCL FP_CONTRACT OFF
 
+/* a * b + c, wherever it may be rounded once or twice. */
+#if TBVH_USE_FMA
+#define tbvhi_mad(a, b, c) fma(a, b, c)
+#else
+#define tbvhi_mad(a, b, c) ((a) * (b) + (c))
+#endif
+
 #define TBVHI_INLINE static inline __attribute__((always_inline))
+#define TBVHI_PUBLIC static inline
 
 typedef __global const uint4 *tbvhi_quads;
 
@@ -312,37 +339,126 @@ TBVHI_INLINE uint4 tbvhi_load(tbvhi_quads quad) {
 #endif
 }
 
-/* ---- Vectors and transforms ---- */
+TBVHI_INLINE uint tbvhi_load_w(tbvhi_quads quad) { return ((__global const uint *)quad)[3]; }
 
-TBVHI_INLINE float tbvhi_largest(float3 v) { return fmax(fmax(v.x, v.y), v.z); }
-TBVHI_INLINE float tbvhi_sum_of_sizes(float3 v) { return fabs(v.x) + fabs(v.y) + fabs(v.z); }
-TBVHI_INLINE float tbvhi_dot(float3 a, float3 b) { return fma(a.x, b.x, fma(a.y, b.y, a.z * b.z)); }
+TBVHI_INLINE uint tbvhi_highest_bit(uint bits) { return 31 - clz(bits); }
+
+/* ---- What OpenCL C and CUDA do alike, and the shading languages otherwise ---- */
+
+/* Unlike && and ||, these ask for no branch. */
+TBVHI_INLINE bool tbvhi_both(bool a, bool b) { return a & b; }
+TBVHI_INLINE bool tbvhi_either(bool a, bool b) { return a | b; }
+
+/* A vector of one of the public structs. */
 TBVHI_INLINE float3 tbvhi_vector(const float *xyz) { return (float3)(xyz[0], xyz[1], xyz[2]); }
 
-/* Three rows of a matrix times v, plus their last column times w. */
-TBVHI_INLINE float3 tbvhi_transform(const float4 *rows, float3 v, float w) {
-    return (float3)(fma(rows[0].w, w, tbvhi_dot(rows[0].xyz, v)), fma(rows[1].w, w, tbvhi_dot(rows[1].xyz, v)),
-                    fma(rows[2].w, w, tbvhi_dot(rows[2].xyz, v)));
+/* A walk's memory holds a few notes, and above them a stack of words or of pairs. */
+typedef uint *tbvhi_top;
+
+#define TBVHI_DECLARE_MEMORY(name, entry_words)                                                                        \
+    uint name[TBVHI_NOTE_WORDS + TBVHI_STACK_ENTRIES * (entry_words)] __attribute__((aligned(8)))
+
+TBVHI_INLINE void tbvhi_write_note(volatile uint *memory, int which, uint word) { memory[which] = word; }
+TBVHI_INLINE uint tbvhi_read_note(const volatile uint *memory, int which) { return memory[which]; }
+
+TBVHI_INLINE void tbvhi_push_word(tbvhi_top *top, uint word) { *(*top)++ = word; }
+TBVHI_INLINE uint tbvhi_pop_word(tbvhi_top *top) { return *--*top; }
+
+/* The alignment lets a compiler move both words at once. A vector would too, but Mesa's rusticl crashes on that. */
+typedef struct __attribute__((aligned(8))) tbvhi_pair {
+    uint x, y;
+} tbvhi_pair;
+
+TBVHI_INLINE void tbvhi_push_pair(tbvhi_top *top, uint2 words) {
+    tbvhi_pair *pair = (tbvhi_pair *)*top;
+    pair->x = words.x;
+    pair->y = words.y;
+    *top += 2;
 }
 
-TBVHI_INLINE void tbvhi_load_rows(tbvhi_quads quads, float4 *rows) {
+TBVHI_INLINE uint2 tbvhi_pop_pair(tbvhi_top *top) {
+    const tbvhi_pair *pair = (const tbvhi_pair *)(*top -= 2);
+    return (uint2)(pair->x, pair->y);
+}
+
+/* Gives the slot in a way that a compiler cannot see through. So it loads the triangle again, where it would otherwise
+ * hold every triangle in registers for the sake of a rare case. */
+TBVHI_INLINE uint tbvhi_anew(uint slot) {
+    const volatile uint same = slot;
+    return same;
+}
+
+/* ---- Vectors and transforms ---- */
+
+TBVHI_INLINE float3 tbvhi_splat(float value) { return (float3)(value, value, value); }
+TBVHI_INLINE float tbvhi_largest(float3 v) { return fmax(fmax(v.x, v.y), v.z); }
+TBVHI_INLINE float tbvhi_sum_of_sizes(float3 v) { return fabs(v.x) + fabs(v.y) + fabs(v.z); }
+TBVHI_INLINE float tbvhi_dot(float3 a, float3 b) { return tbvhi_mad(a.x, b.x, tbvhi_mad(a.y, b.y, a.z * b.z)); }
+TBVHI_INLINE bool tbvhi_same(float3 a, float3 b) { return tbvhi_both(tbvhi_both(a.x == b.x, a.y == b.y), a.z == b.z); }
+
+/* It looks at the bits, as a shader's compiler may assume that all numbers are finite. */
+TBVHI_INLINE bool tbvhi_is_finite(float3 v) {
+    const uint3 exponents = as_uint3(v) & TBVHI_EXPONENT_MASK;
+    return max(max(exponents.x, exponents.y), exponents.z) != TBVHI_EXPONENT_MASK;
+}
+
+/* Gives `size`, which is not negative, the sign of `model`. */
+TBVHI_INLINE float tbvhi_with_sign(float size, float model) {
+    return as_float(as_uint(size) | (as_uint(model) & ~TBVHI_MAGNITUDE_MASK));
+}
+
+TBVHI_PUBLIC tbvh_ray tbvh_make_ray(float3 origin, float3 dir, float tmin, float tmax) {
+    const tbvh_ray ray = {{origin.x, origin.y, origin.z}, tmin, {dir.x, dir.y, dir.z}, tmax};
+    return ray;
+}
+
+/* Three rows of a matrix times v, plus their last column times w. */
+TBVHI_INLINE float3 tbvhi_transform(const float4 rows[3], float3 v, float w) {
+    return (float3)(tbvhi_mad(rows[0].w, w, tbvhi_dot(rows[0].xyz, v)),
+                    tbvhi_mad(rows[1].w, w, tbvhi_dot(rows[1].xyz, v)),
+                    tbvhi_mad(rows[2].w, w, tbvhi_dot(rows[2].xyz, v)));
+}
+
+TBVHI_INLINE void tbvhi_load_rows(tbvhi_quads quads, float4 rows[3]) {
     rows[0] = as_float4(tbvhi_load(quads));
     rows[1] = as_float4(tbvhi_load(quads + 1));
     rows[2] = as_float4(tbvhi_load(quads + 2));
 }
 
 /* A world vector or point in the space of the instance with these inverse rows. */
-TBVHI_INLINE float3 tbvhi_to_object(const float4 *inverse, float3 v, const bool is_point) {
+TBVHI_INLINE float3 tbvhi_to_object(const float4 inverse[3], float3 v, const bool is_point) {
     if (is_point) v -= (float3)(inverse[0].w, inverse[1].w, inverse[2].w);
     return (float3)(tbvhi_dot(inverse[0].xyz, v), tbvhi_dot(inverse[1].xyz, v), tbvhi_dot(inverse[2].xyz, v));
 }
 
-/* a.x * b.y - a.y * b.x with the right sign, by Kahan's method: the second fma recovers exactly what rounding took from
- * a.y * b.x. */
+#if TBVH_USE_FMA
+
+/* Exactly what rounding takes from a * b. */
+TBVHI_INLINE float tbvhi_product_error(float a, float b) { return fma(a, b, -(a * b)); }
+
+/* a.x * b.y - a.y * b.x with the right sign, by Kahan's method. */
 TBVHI_INLINE float tbvhi_edge(float2 a, float2 b) {
     const float product = a.y * b.x;
     return fma(a.x, b.y, -product) + fma(-a.y, b.x, product);
 }
+
+#else
+
+/* This keeps 12 of a float's 24 bits. The products of such halves are exact, fused or not (Dekker 1971). */
+#define TBVHI_HIGH_HALF 0xfffff000u
+
+TBVHI_INLINE float tbvhi_product_error(float a, float b) {
+    const float a_high = as_float(as_uint(a) & TBVHI_HIGH_HALF), a_low = a - a_high;
+    const float b_high = as_float(as_uint(b) & TBVHI_HIGH_HALF), b_low = b - b_high;
+    return (((a_high * b_high - a * b) + a_high * b_low) + a_low * b_high) + a_low * b_low;
+}
+
+/* Swapping a and b negates this to the bit. */
+TBVHI_INLINE float tbvhi_edge(float2 a, float2 b) {
+    return (a.x * b.y - b.x * a.y) + (tbvhi_product_error(a.x, b.y) - tbvhi_product_error(b.x, a.y));
+}
+
+#endif
 
 /* Each component is accurate to its last bits, which the normal of a sliver needs. */
 TBVHI_INLINE float3 tbvhi_cross(float3 a, float3 b) {
@@ -354,6 +470,12 @@ TBVHI_INLINE float3 tbvhi_cross(float3 a, float3 b) {
  * which a device may flush to zero. */
 TBVHI_INLINE float tbvhi_normalizer(float size) {
     return as_float(as_uint(0x1p127f) - min(as_uint(size) & TBVHI_EXPONENT_MASK, as_uint(0x1p126f)));
+}
+
+/* Its squares neither overflow nor underflow. */
+TBVHI_INLINE float tbvhi_length(float3 v) {
+    const float rescale = tbvhi_normalizer(fmax(tbvhi_largest(fabs(v)), 0x1p-120f));
+    return sqrt(tbvhi_dot(v * rescale, v * rescale)) / rescale;
 }
 
 /* The normal of a triangle with these edges, with a largest component between 1 and 4. */
@@ -378,9 +500,9 @@ TBVHI_INLINE bool tbvhi_wins_tie(uint instance, uint prim, uint best_instance, u
 }
 
 TBVHI_INLINE bool tbvhi_beats(const tbvh_hit *candidate, const tbvh_hit *best, const int goal) {
-    return (candidate->t < best->t) |
-           (goal != TBVHI_ANY_HIT && candidate->t == best->t &&
-            tbvhi_wins_tie(candidate->instance, candidate->prim, best->instance, best->prim));
+    const bool wins_tie = goal != TBVHI_ANY_HIT && candidate->t == best->t &&
+                          tbvhi_wins_tie(candidate->instance, candidate->prim, best->instance, best->prim);
+    return tbvhi_either(candidate->t < best->t, wins_tie);
 }
 
 TBVHI_INLINE bool tbvhi_passes_filter(const tbvh_query *query, const tbvh_ray *ray, const tbvh_hit *candidate) {
@@ -392,19 +514,19 @@ TBVHI_INLINE bool tbvhi_passes_filter(const tbvh_query *query, const tbvh_ray *r
 #endif
 }
 
-/* What a ray's walk writes seldom, and reads only at its end. It is not worth registers. */
-typedef struct tbvhi_notes {
-    float u, v;    /* of the best hit */
-    uint in_doubt; /* whether anything is left to a careful walk: see walk.cl */
-} tbvhi_notes;
+/* A ray's walk writes these notes seldom, and reads them only at its end. They are not worth registers, so they lie in
+ * the words below its stack. */
+#define TBVHI_NOTE_U 0 /* of the best hit */
+#define TBVHI_NOTE_V 1
+#define TBVHI_NOTE_IN_DOUBT 2 /* whether anything is left to a careful walk: see walk.cl */
 
 /* For any hit, it only matters that there is one. */
-TBVHI_INLINE void tbvhi_keep(const tbvh_hit *candidate, const int goal, tbvh_hit *best, volatile tbvhi_notes *notes) {
+TBVHI_INLINE void tbvhi_keep(const tbvh_hit *candidate, const int goal, tbvh_hit *best, tbvhi_top notes) {
     best->prim = candidate->prim;
     if (goal == TBVHI_ANY_HIT) return;
     *best = *candidate;
-    notes->u = candidate->u;
-    notes->v = candidate->v;
+    tbvhi_write_note(notes, TBVHI_NOTE_U, as_uint(candidate->u));
+    tbvhi_write_note(notes, TBVHI_NOTE_V, as_uint(candidate->v));
 }
 
 /* ---- The few instructions that differ by vendor, each with a portable twin ---- */
@@ -452,7 +574,7 @@ TBVHI_INLINE uint tbvhi_shift_left(uint bits, uint by) {
 TBVHI_INLINE float tbvhi_reciprocal(float x) { return 1.0f / x; }
 TBVHI_INLINE float tbvhi_near_byte(uint bytes, const uint which) { return (float)(bytes >> 8 * which & 255u); }
 TBVHI_INLINE float tbvhi_far_byte(uint bytes, const uint which) { return tbvhi_near_byte(bytes, which); }
-TBVHI_INLINE uint tbvhi_shift_left(uint bits, uint by) { return bits << by; }
+TBVHI_INLINE uint tbvhi_shift_left(uint bits, uint by) { return bits << (by & 31u); }
 
 #endif
 
@@ -470,7 +592,7 @@ TBVHI_INLINE tbvhi_wide tbvhi_make_wide(float3 high, float3 low) {
     return wide;
 }
 
-TBVHI_INLINE tbvhi_wide tbvhi_widen(float3 a) { return tbvhi_make_wide(a, (float3)(0.0f)); }
+TBVHI_INLINE tbvhi_wide tbvhi_widen(float3 a) { return tbvhi_make_wide(a, tbvhi_splat(0.0f)); }
 
 TBVHI_INLINE tbvhi_wide tbvhi_wide_add(tbvhi_wide a, tbvhi_wide b) {
     const float3 sum = a.high + b.high, from_b = sum - a.high;
@@ -486,13 +608,14 @@ TBVHI_INLINE tbvhi_wide tbvhi_wide_difference(float3 a, float3 b) {
 }
 
 TBVHI_INLINE tbvhi_wide tbvhi_wide_scale(tbvhi_wide a, float3 factor) {
-    const float3 product = a.high * factor;
-    return tbvhi_make_wide(product, fma(a.low, factor, fma(a.high, factor, -product)));
+    const float3 error = (float3)(tbvhi_product_error(a.high.x, factor.x), tbvhi_product_error(a.high.y, factor.y),
+                                  tbvhi_product_error(a.high.z, factor.z));
+    return tbvhi_make_wide(a.high * factor, tbvhi_mad(a.low, factor, error));
 }
 
 /* A vector or a point of an instance, in the world. `instance` is its slot, or null for none. */
 TBVHI_INLINE tbvhi_wide tbvhi_wide_to_world(tbvhi_quads instance, tbvhi_wide v, const bool is_point) {
-    if (!TBVH_INSTANCES || !instance) return v;
+    if (!TBVH_INSTANCES || instance == 0) return v;
     float4 rows[3];
     tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
     const tbvhi_wide x =
@@ -502,7 +625,8 @@ TBVHI_INLINE tbvhi_wide tbvhi_wide_to_world(tbvhi_quads instance, tbvhi_wide v, 
     const tbvhi_wide z =
         tbvhi_wide_scale(tbvhi_make_wide(v.high.zzz, v.low.zzz), (float3)(rows[0].z, rows[1].z, rows[2].z));
     const tbvhi_wide sum = tbvhi_wide_add(tbvhi_wide_add(x, y), z);
-    return is_point ? tbvhi_wide_add(sum, tbvhi_widen((float3)(rows[0].w, rows[1].w, rows[2].w))) : sum;
+    if (!is_point) return sum;
+    return tbvhi_wide_add(sum, tbvhi_widen((float3)(rows[0].w, rows[1].w, rows[2].w)));
 }
 
 /* ---- Lower bounds on the distance from a point to a tree's boxes ----
@@ -519,7 +643,7 @@ TBVHI_INLINE tbvhi_wide tbvhi_wide_to_world(tbvhi_quads instance, tbvhi_wide v, 
 #define TBVHI_LENGTH_ERROR 0x1p-19f
 
 /* This is more than a key loses when its products underflow. */
-#define TBVHI_LEAST_LIMIT (16.0f * FLT_MIN)
+#define TBVHI_LEAST_LIMIT 0x1p-122f
 
 typedef struct tbvhi_gauge {
     float3 center; /* in the world */
@@ -532,7 +656,7 @@ typedef struct tbvhi_gauge {
     bool sheared;
 } tbvhi_gauge;
 
-TBVHI_INLINE float3 tbvhi_times(const float3 *rows, float3 v) {
+TBVHI_INLINE float3 tbvhi_times(const float3 rows[3], float3 v) {
     return (float3)(tbvhi_dot(rows[0], v), tbvhi_dot(rows[1], v), tbvhi_dot(rows[2], v));
 }
 
@@ -548,25 +672,25 @@ TBVHI_INLINE float3 tbvhi_world_size(const tbvhi_gauge *gauge, float3 size) {
 }
 
 /* From a point of the tree to the centre, in the world. */
-TBVHI_INLINE float3 tbvhi_to_center(const tbvhi_gauge *gauge, float3 point) {
-    return TBVH_INSTANCES ? tbvhi_world_step(gauge, gauge->anchor - point) - gauge->away : gauge->center - point;
+TBVHI_INLINE float3 tbvhi_to_center(const tbvhi_gauge *gauge, float3 position) {
+    return TBVH_INSTANCES ? tbvhi_world_step(gauge, gauge->anchor - position) - gauge->away : gauge->center - position;
 }
 
 /* The key for these gaps between a box and the anchor. fmax also turns a NaN into 0. */
 TBVHI_INLINE float tbvhi_key_of_gaps(const tbvhi_gauge *gauge, float3 gaps) {
     gaps = fmax(gaps, 0.0f);
-    if (!TBVH_INSTANCES) return tbvhi_dot(gaps, fma(2.0f, fabs(gauge->away), gaps));
-    return fmax(tbvhi_dot(gaps, fma(gaps, gauge->weight, gauge->slope)), 0.0f);
+    if (!TBVH_INSTANCES) return tbvhi_dot(gaps, tbvhi_mad(tbvhi_splat(2.0f), fabs(gauge->away), gaps));
+    return fmax(tbvhi_dot(gaps, tbvhi_mad(gaps, gauge->weight, gauge->slope)), 0.0f);
 }
 
 /* The key of a box whose middle is given from the anchor. It is widened a little, for the rounding of that middle. */
 TBVHI_INLINE float tbvhi_key_of_centered(const tbvhi_gauge *gauge, float3 middle, float3 half_size) {
     if (TBVH_INSTANCES && gauge->sheared) {
-        half_size = tbvhi_world_size(gauge, fma(fabs(middle), TBVHI_KEY_ERROR, half_size));
-        half_size = fma(fabs(gauge->shift), TBVHI_KEY_ERROR, half_size);
+        half_size = tbvhi_world_size(gauge, tbvhi_mad(fabs(middle), tbvhi_splat(TBVHI_KEY_ERROR), half_size));
+        half_size = tbvhi_mad(fabs(gauge->shift), tbvhi_splat(TBVHI_KEY_ERROR), half_size);
         middle = tbvhi_world_step(gauge, middle) + gauge->shift;
     }
-    return tbvhi_key_of_gaps(gauge, fma(half_size, -1.0f - TBVHI_LENGTH_ERROR, fabs(middle)));
+    return tbvhi_key_of_gaps(gauge, tbvhi_mad(half_size, tbvhi_splat(-1.0f - TBVHI_LENGTH_ERROR), fabs(middle)));
 }
 
 /* The key of a box whose corners are given from the anchor. */
@@ -580,51 +704,60 @@ TBVHI_INLINE float tbvhi_key_of_corners(const tbvhi_gauge *gauge, float3 lo, flo
 TBVHI_INLINE float tbvhi_rise_to(const tbvhi_gauge *gauge, float3 step, float3 terms) {
     const float3 error = TBVHI_KEY_ERROR * tbvhi_world_size(gauge, terms);
     step = tbvhi_world_step(gauge, step);
-    return tbvhi_dot(step, fma(2.0f, gauge->away, step)) +
-           tbvhi_dot(error, fma(2.0f, fabs(step) + fabs(gauge->away), error));
+    return tbvhi_dot(step, tbvhi_mad(tbvhi_splat(2.0f), gauge->away, step)) +
+           tbvhi_dot(error, tbvhi_mad(tbvhi_splat(2.0f), fabs(step) + fabs(gauge->away), error));
 }
 
 /* A limit as an integer. It is never negative, as a pop would then run off the stack, and a NaN becomes infinity. */
 TBVHI_INLINE int tbvhi_limit_of(float key) {
-    return as_int(fmax(fmin(fma(key, 1.0f + TBVHI_KEY_ERROR, TBVHI_LEAST_LIMIT), INFINITY), TBVHI_LEAST_LIMIT));
+    const float limit = tbvhi_mad(key, 1.0f + TBVHI_KEY_ERROR, TBVHI_LEAST_LIMIT);
+    if (limit < TBVHI_LEAST_LIMIT) return as_int(TBVHI_LEAST_LIMIT);
+    return (int)(min(as_uint(limit), TBVHI_EXPONENT_MASK));
 }
 
 /* Loads a box that is stored as six floats. */
 TBVHI_INLINE void tbvhi_load_box(tbvhi_quads quads, float3 *lo, float3 *hi) {
     const uint4 first = tbvhi_load(quads), second = tbvhi_load(quads + 1);
     *lo = as_float3(first.xyz);
-    *hi = as_float3((uint3)(first.w, second.xy));
+    *hi = as_float3((uint3)(first.w, second.x, second.y));
 }
 
-TBVHI_INLINE float3 tbvhi_clamp_to_box(tbvhi_quads box, float3 point) {
+TBVHI_INLINE float3 tbvhi_clamp_to_box(tbvhi_quads box, float3 position) {
     float3 lo, hi;
     tbvhi_load_box(box, &lo, &hi);
-    return fmin(fmax(point, lo), hi);
+    return fmin(fmax(position, lo), hi);
 }
 
 TBVHI_INLINE void tbvhi_gauge_root(tbvhi_gauge *gauge, tbvhi_quads header, float3 center) {
     gauge->center = center;
     gauge->anchor = tbvhi_clamp_to_box(header + TBVHI_HEADER_BOUNDS_QUAD, center);
     gauge->away = gauge->anchor - center;
-    gauge->weight = (float3)(1.0f);
+    gauge->weight = tbvhi_splat(1.0f);
     gauge->slope = 2.0f * fabs(gauge->away);
     gauge->rows[0] = (float3)(1.0f, 0.0f, 0.0f);
     gauge->rows[1] = (float3)(0.0f, 1.0f, 0.0f);
     gauge->rows[2] = (float3)(0.0f, 0.0f, 1.0f);
-    gauge->shift = (float3)(0.0f);
+    gauge->shift = tbvhi_splat(0.0f);
     gauge->excess = gauge->lift = 0.0f;
     gauge->sheared = false;
 }
 
 /* Finds weights such that a step's squared length in the world is at least the weighted sum of its squares in the tree.
  * Each is its axis's squared scale, less a share for the cosines between the axes (Gershgorin). False under a shear. */
-TBVHI_INLINE bool tbvhi_weigh_axes(const float3 *rows, float3 *weights) {
-    const float3 squares = fma(rows[0], rows[0], fma(rows[1], rows[1], rows[2] * rows[2]));
-    const float3 products = fma(rows[0], rows[0].yzx, fma(rows[1], rows[1].yzx, rows[2] * rows[2].yzx));
+TBVHI_INLINE bool tbvhi_weigh_axes(const float3 rows[3], float3 *weights) {
+    const float3 squares = tbvhi_mad(rows[0], rows[0], tbvhi_mad(rows[1], rows[1], rows[2] * rows[2]));
+    const float3 products = tbvhi_mad(rows[0], rows[0].yzx, tbvhi_mad(rows[1], rows[1].yzx, rows[2] * rows[2].yzx));
     const float3 cosines = fabs(products) * rsqrt(squares * squares.yzx);
     const float skew = cosines.x + cosines.y + cosines.z + 2.0f * TBVHI_KEY_ERROR;
     *weights = squares * (1.0f - skew);
-    return skew < TBVHI_MAX_SKEW && all(squares > 1.0f / TBVHI_MAX_WEIGHT && squares < TBVHI_MAX_WEIGHT);
+    return skew < TBVHI_MAX_SKEW && -tbvhi_largest(-squares) > 1.0f / TBVHI_MAX_WEIGHT &&
+           tbvhi_largest(squares) < TBVHI_MAX_WEIGHT;
+}
+
+/* The least that the distance rises with a step along one axis, from an anchor between lo and hi. */
+TBVHI_INLINE float tbvhi_least_rise(float rise, float anchor, float lo, float hi) {
+    const bool only_uphill = rise > 0.0f ? anchor <= lo : anchor >= hi;
+    return only_uphill ? fabs(rise) : -fabs(rise);
 }
 
 /* Turns the root's gauge into that of the instance in a slot, whose tree has this header and sees the centre at
@@ -638,7 +771,7 @@ TBVHI_INLINE float tbvhi_gauge_instance(tbvhi_gauge *gauge, tbvhi_quads instance
     const float3 anchor = fmin(fmax(local_center, lo), hi);
     const tbvhi_wide placed = tbvhi_wide_to_world(instance, tbvhi_widen(anchor), true);
     const float3 shift = (placed.high - gauge->anchor) + placed.low, away = (placed.high - gauge->center) + placed.low;
-    const float excess = tbvhi_dot(shift, fma(2.0f, gauge->away, shift));
+    const float excess = tbvhi_dot(shift, tbvhi_mad(tbvhi_splat(2.0f), gauge->away, shift));
     const float error = TBVHI_KEY_ERROR * tbvhi_dot(fabs(shift), fabs(shift) + gauge->slope);
     gauge->anchor = anchor;
     gauge->away = away;
@@ -652,8 +785,10 @@ TBVHI_INLINE float tbvhi_gauge_instance(tbvhi_gauge *gauge, tbvhi_quads instance
 
     /* Rounding leaves the anchor a little beside the nearest point, so a step may also lead downhill. */
     const float3 x = rows[0].xyz * away.x, y = rows[1].xyz * away.y, z = rows[2].xyz * away.z, rise = x + y + z;
-    const int3 only_uphill = select(anchor >= hi, anchor <= lo, rise > 0.0f);
-    const float3 least = select(-fabs(rise), fabs(rise), only_uphill) - TBVHI_KEY_ERROR * (fabs(x) + fabs(y) + fabs(z));
+    const float3 least =
+        (float3)(tbvhi_least_rise(rise.x, anchor.x, lo.x, hi.x), tbvhi_least_rise(rise.y, anchor.y, lo.y, hi.y),
+                 tbvhi_least_rise(rise.z, anchor.z, lo.z, hi.z)) -
+        TBVHI_KEY_ERROR * (fabs(x) + fabs(y) + fabs(z));
     const float3 downhill = fmin(least, 0.0f);
     gauge->weight = weights;
     gauge->slope = 2.0f * fmin(least, FLT_MAX / 2.0f);
@@ -688,7 +823,7 @@ typedef struct tbvhi_box_test {
 TBVHI_INLINE bool tbvhi_clip(const tbvhi_box_test *box_test, float3 enters, float3 exits, const int goal, int *key) {
     const int enter = max(max(max(as_int(enters.x), as_int(enters.y)), as_int(enters.z)), 0);
     const int last = min(min(as_int(exits.x), as_int(exits.y)), as_int(exits.z));
-    const int leave = min(as_int(as_uint(last) + box_test->slack), box_test->limit);
+    const int leave = min((int)((uint)last + box_test->slack), box_test->limit);
     *key = goal == TBVHI_ANY_HIT ? -enter : enter;
     return enter <= leave;
 }
@@ -707,15 +842,18 @@ TBVHI_INLINE bool tbvhi_test_centered(const tbvhi_box_test *box_test, float3 cen
                                 key) &&
                half_size.x >= 0.0f;
 #if SIMD_AABBTEST
-    const float3 middle = fma(center, box_test->scale, box_test->offset), rate = fabs(box_test->scale);
-    return tbvhi_clip(box_test, fma(-half_size, rate, middle), fma(half_size, rate, middle), goal, key);
+    const float3 middle = tbvhi_mad(center, box_test->scale, box_test->offset), rate = fabs(box_test->scale);
+    return tbvhi_clip(box_test, tbvhi_mad(-half_size, rate, middle), tbvhi_mad(half_size, rate, middle), goal, key);
 #else
-    const float x = fma(center.x, box_test->scale.x, box_test->offset.x), x_rate = fabs(box_test->scale.x);
-    const float y = fma(center.y, box_test->scale.y, box_test->offset.y), y_rate = fabs(box_test->scale.y);
-    const float z = fma(center.z, box_test->scale.z, box_test->offset.z), z_rate = fabs(box_test->scale.z);
-    return tbvhi_clip(
-        box_test, (float3)(fma(-half_size.x, x_rate, x), fma(-half_size.y, y_rate, y), fma(-half_size.z, z_rate, z)),
-        (float3)(fma(half_size.x, x_rate, x), fma(half_size.y, y_rate, y), fma(half_size.z, z_rate, z)), goal, key);
+    const float x = tbvhi_mad(center.x, box_test->scale.x, box_test->offset.x), x_rate = fabs(box_test->scale.x);
+    const float y = tbvhi_mad(center.y, box_test->scale.y, box_test->offset.y), y_rate = fabs(box_test->scale.y);
+    const float z = tbvhi_mad(center.z, box_test->scale.z, box_test->offset.z), z_rate = fabs(box_test->scale.z);
+    return tbvhi_clip(box_test,
+                      (float3)(tbvhi_mad(-half_size.x, x_rate, x), tbvhi_mad(-half_size.y, y_rate, y),
+                               tbvhi_mad(-half_size.z, z_rate, z)),
+                      (float3)(tbvhi_mad(half_size.x, x_rate, x), tbvhi_mad(half_size.y, y_rate, y),
+                               tbvhi_mad(half_size.z, z_rate, z)),
+                      goal, key);
 #endif
 }
 
@@ -732,10 +870,10 @@ TBVHI_INLINE tbvhi_grid tbvhi_enter_grid(const tbvhi_box_test *box_test, float3 
         grid.near_base = grid.far_base = origin - box_test->gauge.anchor;
         return grid;
     }
-    const float3 base = fma(origin, box_test->scale, box_test->offset);
+    const float3 base = tbvhi_mad(origin, box_test->scale, box_test->offset);
     grid.step = cell * box_test->scale;
-    grid.near_base = fma(grid.step, (float3)(-TBVHI_NEAR_BIAS), base);
-    grid.far_base = fma(grid.step, (float3)(-TBVHI_FAR_BIAS), base);
+    grid.near_base = tbvhi_mad(grid.step, tbvhi_splat(-TBVHI_NEAR_BIAS), base);
+    grid.far_base = tbvhi_mad(grid.step, tbvhi_splat(-TBVHI_FAR_BIAS), base);
     return grid;
 }
 
@@ -745,8 +883,11 @@ typedef struct tbvhi_planes {
 } tbvhi_planes;
 
 TBVHI_INLINE tbvhi_planes tbvhi_face_planes(const tbvhi_box_test *box_test, uint3 lo, uint3 hi, const int goal) {
-    const int3 backward = goal == TBVHI_CLOSEST_POINT ? (int3)(0) : as_int3(box_test->scale);
-    const tbvhi_planes planes = {select(lo, hi, backward), select(hi, lo, backward)};
+    const bool is_ray = goal != TBVHI_CLOSEST_POINT;
+    const bool flip_x = is_ray && as_int(box_test->scale.x) < 0, flip_y = is_ray && as_int(box_test->scale.y) < 0,
+               flip_z = is_ray && as_int(box_test->scale.z) < 0;
+    const tbvhi_planes planes = {(uint3)(flip_x ? hi.x : lo.x, flip_y ? hi.y : lo.y, flip_z ? hi.z : lo.z),
+                                 (uint3)(flip_x ? lo.x : hi.x, flip_y ? lo.y : hi.y, flip_z ? lo.z : hi.z)};
     return planes;
 }
 
@@ -761,316 +902,21 @@ TBVHI_INLINE bool tbvhi_test_quantized(const tbvhi_box_test *box_test, const tbv
     if (goal == TBVHI_CLOSEST_POINT)
         return tbvhi_key_within(box_test,
                                 tbvhi_key_of_corners(&box_test->gauge,
-                                                     fma(first - TBVHI_NEAR_BIAS, grid->step, grid->near_base),
-                                                     fma(last - TBVHI_FAR_BIAS, grid->step, grid->far_base)),
+                                                     tbvhi_mad(first - TBVHI_NEAR_BIAS, grid->step, grid->near_base),
+                                                     tbvhi_mad(last - TBVHI_FAR_BIAS, grid->step, grid->far_base)),
                                 key);
 #if SIMD_AABBTEST
-    return tbvhi_clip(box_test, fma(first, grid->step, grid->near_base), fma(last, grid->step, grid->far_base), goal,
-                      key);
+    return tbvhi_clip(box_test, tbvhi_mad(first, grid->step, grid->near_base),
+                      tbvhi_mad(last, grid->step, grid->far_base), goal, key);
 #else
     return tbvhi_clip(box_test,
-                      (float3)(fma(first.x, grid->step.x, grid->near_base.x),
-                               fma(first.y, grid->step.y, grid->near_base.y),
-                               fma(first.z, grid->step.z, grid->near_base.z)),
-                      (float3)(fma(last.x, grid->step.x, grid->far_base.x), fma(last.y, grid->step.y, grid->far_base.y),
-                               fma(last.z, grid->step.z, grid->far_base.z)),
+                      (float3)(tbvhi_mad(first.x, grid->step.x, grid->near_base.x),
+                               tbvhi_mad(first.y, grid->step.y, grid->near_base.y),
+                               tbvhi_mad(first.z, grid->step.z, grid->near_base.z)),
+                      (float3)(tbvhi_mad(last.x, grid->step.x, grid->far_base.x),
+                               tbvhi_mad(last.y, grid->step.y, grid->far_base.y),
+                               tbvhi_mad(last.z, grid->step.z, grid->far_base.z)),
                       goal, key);
-#endif
-}
-
-/* ---- The foot: a triangle's point that is nearest to the query's centre ----
- *
- * It is found by the signs of dot products, and never by comparing distances, which tie from afar. The edges are taken
- * from the corners themselves, since the vectors to a far centre have lost the bits for them. */
-
-/* The foot is `corner` + `offset`, in the tree's space. */
-typedef struct tbvhi_foot {
-    float3 corner, offset;
-    float3 terms; /* the sum of the magnitudes that were added to find `offset` */
-    float3 apart; /* from the foot to the centre, in the world and times `rescale` */
-    float u, v, rescale;
-} tbvhi_foot;
-
-/* A corner in the tree's space, and the vector from it to the centre, in the world and rescaled. */
-typedef struct tbvhi_corner {
-    float3 at, to_center;
-} tbvhi_corner;
-
-/* The nearest point of an edge, which is `along` in the world. Here u is the weight of `start` and v that of `end`, and
- * their sum is exactly 1. It works from the nearer end, so that triangles that share the point get the same bits. */
-TBVHI_INLINE tbvhi_foot tbvhi_foot_on_edge(tbvhi_corner start, tbvhi_corner end, float3 along, float rescale) {
-    const float ahead = tbvhi_dot(start.to_center, along), behind = -tbvhi_dot(end.to_center, along);
-    const bool backward = behind < ahead;
-    const float nearer = backward ? behind : ahead;
-    const float share = nearer > 0.0f ? fmin(nearer / tbvhi_dot(along, along), 1.0f) : 0.0f;
-    const float step = backward ? -share : share, u = backward ? share : 1.0f - share, v = 1.0f - u;
-    const tbvhi_corner from = backward ? end : start;
-    const float3 offset = step * (end.at - start.at);
-    const tbvhi_foot foot = {from.at, offset, fabs(offset), fma(-step, along, from.to_center), 1.0f - v, v, rescale};
-    return foot;
-}
-
-TBVHI_INLINE tbvhi_foot tbvhi_find_foot(const tbvhi_gauge *gauge, float3 a, float3 b, float3 c) {
-    float3 ab = tbvhi_world_step(gauge, b - a), ac = tbvhi_world_step(gauge, c - a), from_a = tbvhi_to_center(gauge, a);
-    const float rescale = tbvhi_normalizer(tbvhi_largest(fmax(fmax(fabs(ab), fabs(ac)), fabs(from_a))));
-    ab *= rescale;
-    ac *= rescale;
-    from_a *= rescale;
-    const float3 from_b = tbvhi_to_center(gauge, b) * rescale, from_c = tbvhi_to_center(gauge, c) * rescale;
-    const float3 area = tbvhi_cross(ab, ac), normal = area * tbvhi_normalizer(tbvhi_largest(fabs(area)));
-
-    /* In a sliver, v has a large error. Taking u from it cancels that along the sliver's length. */
-    const float3 inward = fma(normal.yzx, ab.zxy, -normal.zxy * ab.yzx);
-    const float v = tbvhi_dot(from_a, inward) / (tbvhi_dot(area, normal) + FLT_MIN);
-    const float u = tbvhi_dot(fma(-v, ac, from_a), ab) / (tbvhi_dot(ab, ab) + FLT_MIN);
-
-    /* A centre that is on a corner must be at a distance of exactly 0. */
-    const bool on_b_or_c = all(from_b == 0.0f) | all(from_c == 0.0f);
-    if (u > 0.0f && v > 0.0f && u + v < 1.0f && !on_b_or_c) {
-        const float3 to_b = u * (b - a), to_c = v * (c - a);
-        const float height = tbvhi_dot(from_a, normal) / tbvhi_dot(normal, normal);
-        const tbvhi_foot inside = {a, to_b + to_c, fabs(to_b) + fabs(to_c), height * normal, u, v, rescale};
-        return inside;
-    }
-
-    /* The foot is on an edge that the centre lies beyond, unless the way along that edge ends at a corner from which
-     * the next edge leads nearer still. */
-    const float3 bc = tbvhi_world_step(gauge, c - b) * rescale;
-    const bool turns_at_a = tbvhi_dot(from_a, ab) <= 0.0f && tbvhi_dot(from_a, ac) > 0.0f;
-    const bool turns_at_b = tbvhi_dot(from_b, ab) >= 0.0f && tbvhi_dot(from_b, bc) > 0.0f;
-    const bool turns_at_c = tbvhi_dot(from_c, ac) >= 0.0f && tbvhi_dot(from_c, bc) < 0.0f;
-    const bool beyond_ab = !(v > 0.0f), on_ac = beyond_ab ? turns_at_a : !(u > 0.0f);
-    const bool on_bc = on_b_or_c | (on_ac ? turns_at_c : !beyond_ab | turns_at_b);
-    const bool on_ab = !(on_ac | on_bc);
-    const tbvhi_corner first = {a, from_a}, second = {b, from_b}, third = {c, from_c};
-    const float3 along = on_bc ? bc : on_ac ? ac : ab;
-    tbvhi_foot foot = tbvhi_foot_on_edge(on_bc ? second : first, on_ab ? second : third, along, rescale);
-    foot.u = on_bc ? foot.u : on_ac ? 0.0f : foot.v;
-    foot.v = on_ab ? 0.0f : foot.v;
-    return foot;
-}
-
-/* ---- Which of two points is nearer to the query's centre ----
- *
- * Their distances nearly always tell. Two that are too close for floats to order are compared in wide numbers. */
-
-/* The error of u and v, as a share of themselves, when the centre is near. */
-#define TBVHI_FOOT_BLUR (2.0f * TBVHI_ROUNDING)
-
-typedef struct tbvhi_candidate {
-    tbvh_hit hit;            /* t is the distance */
-    float error;             /* of the distance */
-    float3 position;         /* in its tree's space */
-    uint triangle, instance; /* their slots, in quads from the start of the buffer; 0 for a shape, and for none */
-} tbvhi_candidate;
-
-/* One coordinate of a candidate, in every lane. `blur` is how far the rounding of u and v may have moved it. */
-typedef struct tbvhi_coordinate {
-    tbvhi_wide value;
-    float blur;
-} tbvhi_coordinate;
-
-TBVHI_INLINE float3 tbvhi_spread_axis(float3 v, uint axis) { return axis == 0 ? v.xxx : axis == 1 ? v.yyy : v.zzz; }
-
-/* Rounding takes a position off its triangle, which changes its distance by more than a long step along the triangle
- * would. So this finds it again from u and v. */
-TBVHI_INLINE tbvhi_coordinate tbvhi_local_coordinate(tbvhi_quads bvh, const tbvhi_candidate *candidate, uint axis) {
-    if (TBVH_SHAPE_POINTS && !candidate->triangle) {
-        const tbvhi_coordinate given = {tbvhi_widen(tbvhi_spread_axis(candidate->position, axis)), 0.0f};
-        return given;
-    }
-    const float3 corners = as_float3(tbvhi_load(bvh + candidate->triangle + axis).xyz);
-    const tbvhi_wide to_b = tbvhi_wide_scale(tbvhi_wide_difference(corners.yyy, corners.xxx), candidate->hit.u);
-    const tbvhi_wide to_c = tbvhi_wide_scale(tbvhi_wide_difference(corners.zzz, corners.xxx), candidate->hit.v);
-    const tbvhi_coordinate coordinate = {tbvhi_wide_add(tbvhi_wide_add(tbvhi_widen(corners.xxx), to_b), to_c),
-                                         TBVHI_FOOT_BLUR * (fabs(to_b.high.x) + fabs(to_c.high.x))};
-    return coordinate;
-}
-
-TBVHI_INLINE tbvhi_coordinate tbvhi_world_coordinate(tbvhi_quads bvh, const tbvhi_candidate *candidate, uint axis) {
-    if (!TBVH_INSTANCES || !candidate->instance) return tbvhi_local_coordinate(bvh, candidate, axis);
-    const float4 row = as_float4(tbvhi_load(bvh + candidate->instance + TBVHI_INSTANCE_TRANSFORM_QUAD + axis));
-    tbvhi_coordinate sum = {tbvhi_widen(row.www), 0.0f};
-#pragma unroll 1
-    for (uint i = 0; i < 3; i++) {
-        const tbvhi_coordinate term = tbvhi_local_coordinate(bvh, candidate, i);
-        const float3 factor = tbvhi_spread_axis(row.xyz, i);
-        sum.value = tbvhi_wide_add(sum.value, tbvhi_wide_scale(term.value, factor));
-        sum.blur = fma(fabs(factor.x), term.blur, sum.blur);
-    }
-    return sum;
-}
-
-/* Negative if the first is nearer, positive if it is farther, and 0 for a tie. The squared distances from c to p and to
- * q differ by (p - q) . (p + q - 2c), and an axis on which the two agree adds no error to that. The axes are taken in
- * turn, so that this rare path needs no more registers than the common one. */
-TBVHI_INLINE float tbvhi_compare_closely(tbvhi_quads bvh, float3 center, const tbvhi_candidate *first,
-                                         const tbvhi_candidate *second) {
-    const float rescale = tbvhi_normalizer(second->hit.t + second->error);
-    tbvhi_wide excess = tbvhi_widen((float3)(0.0f));
-    float doubt = 0.0f;
-#pragma unroll 1
-    for (uint axis = 0; axis < 3; axis++) {
-        const tbvhi_coordinate p = tbvhi_world_coordinate(bvh, first, axis),
-                               q = tbvhi_world_coordinate(bvh, second, axis);
-        const tbvhi_wide twice_center = tbvhi_widen(2.0f * tbvhi_spread_axis(center, axis));
-        const tbvhi_wide step = tbvhi_wide_scale(tbvhi_wide_subtract(p.value, q.value), rescale);
-        const tbvhi_wide sum =
-            tbvhi_wide_scale(tbvhi_wide_subtract(tbvhi_wide_add(p.value, q.value), twice_center), rescale);
-        if (step.high.x == -step.low.x) continue;
-        excess = tbvhi_wide_add(excess, tbvhi_wide_scale(step, sum.high));
-        excess.low = fma(step.high + step.low, sum.low, excess.low);
-        const float blur = (p.blur + q.blur) * rescale, size = fabs(p.value.high.x) * rescale + fabs(step.high.x);
-        doubt += fma(blur, blur, TBVHI_WIDE_ERROR * size * fabs(sum.high.x));
-    }
-    const float farther = excess.high.x + excess.low.x;
-    return fabs(farther) > doubt ? farther : 0.0f;
-}
-
-/* Triangles that meet at the foot agree on it to the bit, so the commonest ties need no wide numbers. */
-TBVHI_INLINE bool tbvhi_is_nearer(tbvhi_quads bvh, float3 center, const tbvhi_candidate *candidate,
-                                  const tbvhi_candidate *best) {
-    if (best->hit.prim == TBVH_NONE) return true;
-    float farther = candidate->hit.t - best->hit.t;
-    if (fabs(farther) > candidate->error + best->error) return farther < 0.0f;
-    const bool same = candidate->instance == best->instance && all(candidate->position == best->position);
-    farther = same ? 0.0f : tbvhi_compare_closely(bvh, center, candidate, best);
-    return farther < 0.0f || (farther == 0.0f && tbvhi_wins_tie(candidate->hit.instance, candidate->hit.prim,
-                                                                best->hit.instance, best->hit.prim));
-}
-
-/* ---- Closest points ----
- *
- * Primitives are measured in the world, so that an unevenly scaled instance gives the true nearest point. */
-
-/* This share of a squared distance is far more than its rounding. */
-#define TBVHI_CLEAR_MARGIN 0x1p-17f
-
-/* What one query keeps from tree to tree. */
-typedef struct tbvhi_search {
-    tbvhi_quads bvh;
-    float radius;
-    float excess; /* beyond which nothing can win */
-    tbvhi_candidate best;
-    float3 center, local_center; /* in the world, and in the space of the instance that the walk is in */
-    uint instance;               /* that instance's slot, or 0 */
-} tbvhi_search;
-
-TBVHI_INLINE tbvhi_search tbvhi_begin_search(tbvhi_quads bvh, float3 center, float radius) {
-    const float3 away = tbvhi_clamp_to_box(bvh + TBVHI_HEADER_BOUNDS_QUAD, center) - center;
-    const float reach = radius * (1.0f + 2.0f * TBVHI_LENGTH_ERROR);
-    const tbvhi_candidate none = {{radius, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE}, 0.0f, center, 0, 0};
-    const tbvhi_search search = {bvh, radius, reach * reach - tbvhi_dot(away, away), none, center, center, 0};
-    return search;
-}
-
-/* `instance` is the slot of the instance that the tree is seen through, or null. False if nothing in it can win. */
-TBVHI_INLINE bool tbvhi_prepare_point(tbvhi_search *search, tbvhi_quads instance, tbvhi_quads header,
-                                      tbvhi_box_test *box_test) {
-    float key = search->excess;
-    search->instance = instance ? (uint)(instance - search->bvh) : 0;
-    search->local_center = search->center;
-    tbvhi_gauge_root(&box_test->gauge, search->bvh, search->center);
-    if (instance) {
-        float4 inverse[3];
-        tbvhi_load_rows(instance, inverse);
-        search->local_center = tbvhi_to_object(inverse, search->center, true);
-        key += tbvhi_gauge_instance(&box_test->gauge, instance, header, search->local_center);
-    }
-    box_test->limit = tbvhi_limit_of(key);
-    return !(key < -TBVHI_LEAST_LIMIT) && all(isfinite(search->center)) && search->radius >= 0.0f;
-}
-
-TBVHI_INLINE float3 tbvhi_world_position(const tbvhi_search *search, const tbvhi_candidate *candidate) {
-    if (!TBVH_INSTANCES || !candidate->instance) return candidate->position;
-    float4 rows[3];
-    tbvhi_load_rows(search->bvh + candidate->instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
-    return tbvhi_transform(rows, candidate->position, 1.0f);
-}
-
-/* Takes the candidate and narrows the search, if it is the nearest so far and the filter agrees. `rise` is what
- * tbvhi_rise_to gives for it. */
-TBVHI_INLINE bool tbvhi_offer_point(tbvhi_search *search, tbvhi_box_test *box_test, const tbvhi_candidate *candidate,
-                                    float rise, const tbvh_query *query) {
-    if (!(candidate->hit.t <= search->radius) ||
-        !tbvhi_is_nearer(search->bvh, search->center, candidate, &search->best))
-        return false;
-    const tbvh_ray ray =
-        tbvh_make_ray(search->center, tbvhi_world_position(search, candidate) - search->center, 0.0f, FLT_MAX);
-    tbvh_hit shown = candidate->hit;
-    shown.t = 1.0f;
-    if (!tbvhi_passes_filter(query, &ray, &shown)) return false;
-    search->best = *candidate;
-    search->excess = rise + box_test->gauge.excess;
-    box_test->limit = tbvhi_limit_of(rise + box_test->gauge.lift);
-    return true;
-}
-
-/* Whether all three corners lie clearly farther than `reach` in the direction of the first, which rules out most of the
- * triangles that their boxes let through. Overflow and underflow make it false. */
-TBVHI_INLINE bool tbvhi_is_beyond(const tbvhi_gauge *gauge, float3 a, float3 b, float3 c, float reach) {
-    a = tbvhi_to_center(gauge, a);
-    b = tbvhi_to_center(gauge, b);
-    c = tbvhi_to_center(gauge, c);
-    const float squared = tbvhi_dot(a, a), least = fmin(squared, fmin(tbvhi_dot(a, b), tbvhi_dot(a, c)));
-    const float margin = fma(TBVHI_CLEAR_MARGIN, squared + tbvhi_dot(b, b) + tbvhi_dot(c, c), TBVHI_LEAST_LIMIT);
-    return least > fma(reach, sqrt(squared), margin);
-}
-
-/* A triangle's own box is not padded as its leaf's is, and from afar that rules out most of a plane's triangles. */
-TBVHI_INLINE bool tbvhi_is_box_within(const tbvhi_box_test *box_test, float3 a, float3 b, float3 c) {
-    const float3 lo = min(min(a, b), c), size = max(max(a, b), c) - lo;
-    const float3 middle = fma(0.5f, size, lo - box_test->gauge.anchor);
-    return as_int(tbvhi_key_of_centered(&box_test->gauge, middle, 0.5f * size)) <= box_test->limit;
-}
-
-/* `slot` is in quads from the start of the buffer. */
-TBVHI_INLINE bool tbvhi_measure_triangle(tbvhi_search *search, tbvhi_box_test *box_test, uint slot, uint instance,
-                                         const tbvh_query *query) {
-    const tbvhi_gauge *gauge = &box_test->gauge;
-    const tbvhi_quads triangle = search->bvh + slot;
-    const uint4 x = tbvhi_load(triangle), y = tbvhi_load(triangle + 1), z = tbvhi_load(triangle + 2);
-    const uint3 any_bits = x.xyz | y.xyz | z.xyz;
-    if (!(any_bits.x | any_bits.y | any_bits.z)) return false;
-    const float3 a = as_float3((uint3)(x.x, y.x, z.x)), b = as_float3((uint3)(x.y, y.y, z.y)),
-                 c = as_float3((uint3)(x.z, y.z, z.z));
-    if (tbvhi_is_beyond(gauge, a, b, c, search->best.hit.t + search->best.error)) return false;
-
-    /* The radius is a limit on the rounded distance, which may be less than that of the box. */
-    if (search->best.hit.prim != TBVH_NONE && !tbvhi_is_box_within(box_test, a, b, c)) return false;
-    const tbvhi_foot foot = tbvhi_find_foot(gauge, a, b, c);
-
-    /* Only the error along `apart` changes the distance, so a floor's width does not blur the height above it. */
-    const float3 to_corner = foot.corner - gauge->anchor, terms = fabs(to_corner) + foot.terms;
-    const float3 errors = TBVHI_KEY_ERROR * (tbvhi_world_size(gauge, terms) + fabs(gauge->away));
-    const float length = sqrt(tbvhi_dot(foot.apart, foot.apart));
-    const float error = tbvhi_dot(fabs(foot.apart), errors) * tbvhi_reciprocal(length + FLT_MIN);
-    const tbvh_hit hit = {length / foot.rescale, foot.u, foot.v, x.w, instance};
-    const tbvhi_candidate candidate = {hit, error, foot.corner + foot.offset, slot, search->instance};
-    const float rise = tbvhi_rise_to(gauge, to_corner + foot.offset, terms);
-    return tbvhi_offer_point(search, box_test, &candidate, rise, query);
-}
-
-/* Rounding in the shape's function can leave its point just outside the box, where a search would not look for it. */
-TBVHI_INLINE bool tbvhi_measure_shape(tbvhi_search *search, tbvhi_box_test *box_test, uint slot, uint tag,
-                                      uint instance, const tbvh_query *query) {
-#if TBVH_SHAPE_POINTS
-    const tbvhi_gauge *gauge = &box_test->gauge;
-    const uint4 ids = tbvhi_load(search->bvh + slot + TBVHI_SHAPE_IDS_QUAD);
-    const uint prim = ids.z, live = ids.w;
-    tbvh_point point = {{0.0f, 0.0f, 0.0f}, 0.0f, 0.0f, 0.0f, 0, 0};
-    if (!live || !tbvh_shape_closest_point(query, tag, prim, search->local_center, &point) ||
-        !all(isfinite(tbvhi_vector(point.position))))
-        return false;
-    const float3 position = tbvhi_clamp_to_box(search->bvh + slot, tbvhi_vector(point.position));
-    const float3 step = position - gauge->anchor;
-    const float error = TBVHI_KEY_ERROR * length(tbvhi_world_size(gauge, fabs(step)) + fabs(gauge->away));
-    const tbvh_hit hit = {length(tbvhi_to_center(gauge, position)), point.u, point.v, prim, instance};
-    const tbvhi_candidate candidate = {hit, error, position, 0, search->instance};
-    return tbvhi_offer_point(search, box_test, &candidate, tbvhi_rise_to(gauge, step, fabs(step)), query);
-#else
-    (void)search, (void)box_test, (void)slot, (void)tag, (void)instance, (void)query;
-    return false;
 #endif
 }
 
@@ -1078,7 +924,8 @@ TBVHI_INLINE bool tbvhi_measure_shape(tbvhi_search *search, tbvhi_box_test *box_
  *
  * The walk knows a layout through these names alone:
  *
- *     tbvhi_cursor, tbvhi_top       what to visit next, and the top of a stack of TBVHI_STACK_SIZE entries
+ *     tbvhi_cursor                  what to visit next
+ *     TBVHI_ENTRY_WORDS             the size of an entry of the stack, which is 1 or 2
  *     tbvhi_begin, tbvhi_done       a cursor at the root, and one at the end
  *     tbvhi_at_node, tbvhi_at_slot, tbvhi_is_done   where a cursor is
  *     tbvhi_visit_node              tests the node's children, and moves on
@@ -1090,33 +937,25 @@ TBVHI_INLINE bool tbvhi_measure_shape(tbvhi_search *search, tbvhi_box_test *box_
 
 typedef uint tbvhi_cursor;
 
-typedef uint *tbvhi_top;
-
-/* All children but one may wait at each level, above TBVHI_DONE. */
-#if TBVH_LAYOUT == TBVH_LAYOUT_BVH2
-#define TBVHI_STACK_SIZE (TBVHI_MAX_DEPTH + 1)
-#else
-#define TBVHI_STACK_SIZE (3 * TBVHI_MAX_DEPTH + 1)
-#endif
-
 /* With keys on the stack, a pop skips entries that a hit has since put out of reach. For rays in the 2-way layout,
  * storing the keys costs as much as that saves. */
-TBVHI_INLINE bool tbvhi_keeps_keys(const int goal) {
-    return goal == TBVHI_CLOSEST_POINT || ((goal == TBVHI_CLOSEST_HIT) & (TBVH_LAYOUT == TBVH_LAYOUT_BVH4));
-}
+#if TBVH_LAYOUT == TBVH_LAYOUT_BVH2
+#define TBVHI_ENTRY_WORDS(goal) ((goal) == TBVHI_CLOSEST_POINT ? 2 : 1)
+#else
+#define TBVHI_ENTRY_WORDS(goal) ((goal) == TBVHI_ANY_HIT ? 1 : 2)
+#endif
 
 TBVHI_INLINE void tbvhi_push(tbvhi_top *top, uint link, int key, const int goal) {
-    if (tbvhi_keeps_keys(goal))
-        *(uint2 *)*top = (uint2)(link, (uint)key);
+    if (TBVHI_ENTRY_WORDS(goal) == 1)
+        tbvhi_push_word(top, link);
     else
-        **top = link;
-    *top += tbvhi_keeps_keys(goal) ? 2 : 1;
+        tbvhi_push_pair(top, (uint2)(link, (uint)key));
 }
 
 TBVHI_INLINE uint tbvhi_pop(tbvhi_top *top, const tbvhi_box_test *box_test, const int goal) {
-    if (!tbvhi_keeps_keys(goal)) return *--*top;
+    if (TBVHI_ENTRY_WORDS(goal) == 1) return tbvhi_pop_word(top);
     uint2 entry;
-    do entry = *(const uint2 *)(*top -= 2);
+    do entry = tbvhi_pop_pair(top);
     while ((int)entry.y > box_test->limit);
     return entry.x;
 }
@@ -1138,7 +977,7 @@ TBVHI_INLINE uint tbvhi_slot(const tbvhi_cursor *cursor) { return *cursor << 1 >
  * 0x80000031, for slots 6 and 7. */
 TBVHI_INLINE void tbvhi_next_slot(tbvhi_cursor *cursor, tbvhi_top *top, const tbvhi_box_test *box_test,
                                   const int goal) {
-    if (*cursor & TBVHI_LEAF_COUNT_MASK)
+    if ((*cursor & TBVHI_LEAF_COUNT_MASK) != 0)
         *cursor += (1u << TBVHI_LEAF_COUNT_BITS) - 1;
     else
         *cursor = tbvhi_pop(top, box_test, goal);
@@ -1167,10 +1006,10 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
                                    const tbvhi_box_test *box_test, const int goal) {
     tbvhi_child a, b;
     tbvhi_test_pair(nodes + (size_t)*cursor * TBVHI_PAIR_QUADS, box_test, goal, &a, &b);
-    const bool b_first = !a.hit | (b.hit & (b.key < a.key));
+    const bool b_first = tbvhi_either(!a.hit, tbvhi_both(b.hit, b.key < a.key));
     *cursor = b_first ? b.link : a.link;
-    if (a.hit & b.hit) tbvhi_push(top, b_first ? a.link : b.link, max(a.key, b.key), goal);
-    if (!(a.hit | b.hit)) *cursor = tbvhi_pop(top, box_test, goal);
+    if (tbvhi_both(a.hit, b.hit)) tbvhi_push(top, b_first ? a.link : b.link, max(a.key, b.key), goal);
+    if (!tbvhi_either(a.hit, b.hit)) *cursor = tbvhi_pop(top, box_test, goal);
 }
 
 #else
@@ -1230,26 +1069,24 @@ typedef struct tbvhi_cursor {
     uint2 nodes, slots;
 } tbvhi_cursor;
 
-typedef uint2 *tbvhi_top;
-#define TBVHI_STACK_SIZE (TBVHI_MAX_DEPTH + 1)
+#define TBVHI_ENTRY_WORDS(goal) 2
 
 #define TBVHI_SLOT_BITS ((1u << TBVHI_CWBVH_INNER) - 1)
 #define TBVHI_ORDER_SHIFT 8
 
-TBVHI_INLINE uint tbvhi_highest_bit(uint bits) { return 31 - clz(bits); }
 TBVHI_INLINE bool tbvhi_has_nodes(uint2 group) { return group.y > TBVHI_SLOT_BITS; }
 
 /* A group with no inner mask leads to its first node in any order, here the root. An empty group marks the bottom of
  * the stack. */
 TBVHI_INLINE tbvhi_cursor tbvhi_begin(tbvhi_top *top, const int goal) {
     (void)goal;
-    const tbvhi_cursor root = {(uint2)(0, 1u << 31), (uint2)(0)};
-    *(*top)++ = (uint2)(0);
+    const tbvhi_cursor root = {(uint2)(0, 1u << 31), (uint2)(0, 0)};
+    tbvhi_push_pair(top, (uint2)(0, 0));
     return root;
 }
 
 TBVHI_INLINE tbvhi_cursor tbvhi_done(void) {
-    const tbvhi_cursor done = {(uint2)(0), (uint2)(0)};
+    const tbvhi_cursor done = {(uint2)(0, 0), (uint2)(0, 0)};
     return done;
 }
 
@@ -1295,9 +1132,9 @@ TBVHI_INLINE uint tbvhi_test_four(const tbvhi_box_test *box_test, const tbvhi_gr
 
 /* Moves bit 24 + i to bit 24 + (i XOR order), by swapping neighbouring bits, then pairs, then fours. */
 TBVHI_INLINE uint tbvhi_reorder(uint bits, uint order) {
-    if (order & 1u) bits = (bits & 0x55000000u) << 1 | (bits >> 1 & 0x55000000u);
-    if (order & 2u) bits = (bits & 0x33000000u) << 2 | (bits >> 2 & 0x33000000u);
-    if (order & 4u) bits = (bits & 0x0f000000u) << 4 | (bits >> 4 & 0x0f000000u);
+    if ((order & 1u) != 0) bits = (bits & 0x55000000u) << 1 | (bits >> 1 & 0x55000000u);
+    if ((order & 2u) != 0) bits = (bits & 0x33000000u) << 2 | (bits >> 2 & 0x33000000u);
+    if ((order & 4u) != 0) bits = (bits & 0x0f000000u) << 4 | (bits >> 4 & 0x0f000000u);
     return bits;
 }
 
@@ -1308,7 +1145,7 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
                      ? cursor->nodes.y >> TBVHI_ORDER_SHIFT & TBVHI_CHILD_MASK
                      : (signs.x | signs.y << 1 | signs.z << 2) ^ (goal == TBVHI_ANY_HIT ? 0u : TBVHI_CHILD_MASK);
     const uint bit = tbvhi_highest_bit(cursor->nodes.y), child = (bit - TBVHI_CWBVH_INNER) ^ order;
-    const uint inner_before = popcount(cursor->nodes.y & ~(UINT_MAX << child));
+    const uint inner_before = popcount(cursor->nodes.y & ~(~0u << child));
     const tbvhi_quads node = nodes + (size_t)(cursor->nodes.x + inner_before) * TBVHI_CWBVH_QUADS;
     /* The quads hold the fields below, with two words, of four children each, for each row of planes.
      *
@@ -1327,27 +1164,326 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
     const tbvhi_grid grid = tbvhi_enter_grid(box_test, as_float3(quad0.xyz), cell, goal);
     int nearest = TBVHI_MISSED;
     if (goal == TBVHI_CLOSEST_POINT) order = 0;
-    const uint bits = tbvhi_test_four(box_test, &grid, (uint3)(quad2.xz, quad3.x), (uint3)(quad3.z, quad4.xz), quad1.z,
-                                      order, 0, goal, &nearest) |
-                      tbvhi_test_four(box_test, &grid, (uint3)(quad2.yw, quad3.y), (uint3)(quad3.w, quad4.yw), quad1.w,
-                                      order, 4, goal, &nearest);
+    uint bits = tbvhi_test_four(box_test, &grid, (uint3)(quad2.x, quad2.z, quad3.x), (uint3)(quad3.z, quad4.x, quad4.z),
+                                quad1.z, order, 0, goal, &nearest);
+    bits |= tbvhi_test_four(box_test, &grid, (uint3)(quad2.y, quad2.w, quad3.y), (uint3)(quad3.w, quad4.y, quad4.w),
+                            quad1.w, order, 4, goal, &nearest);
     uint children = bits & ~TBVHI_SLOT_BITS;
-    if (goal == TBVHI_CLOSEST_POINT && children) {
+    if (goal == TBVHI_CLOSEST_POINT && children != 0) {
         order = ((uint)nearest & TBVHI_CHILD_MASK) ^ TBVHI_CHILD_MASK;
         children = tbvhi_reorder(children, order) | order << TBVHI_ORDER_SHIFT;
     }
 
     cursor->slots = (uint2)(quad1.y, bits & TBVHI_SLOT_BITS);
-    if (children) {
-        if (tbvhi_has_nodes(cursor->nodes)) *(*top)++ = cursor->nodes;
+    if (children != 0) {
+        if (tbvhi_has_nodes(cursor->nodes)) tbvhi_push_pair(top, cursor->nodes);
         const uint inner_mask = quad0.w >> 24;
         cursor->nodes = (uint2)(quad1.x, children | inner_mask);
     } else if (!tbvhi_has_nodes(cursor->nodes)) {
-        cursor->nodes = *--*top;
+        cursor->nodes = tbvhi_pop_pair(top);
     }
 }
 
 #endif
+
+/* ---- The foot: a triangle's point that is nearest to the query's centre ----
+ *
+ * It is found by the signs of dot products, and never by comparing distances, which tie from afar. The edges are taken
+ * from the corners themselves, since the vectors to a far centre have lost the bits for them. */
+
+/* The foot is `corner` + `offset`, in the tree's space. */
+typedef struct tbvhi_foot {
+    float3 corner, offset;
+    float3 terms; /* the sum of the magnitudes that were added to find `offset` */
+    float3 apart; /* from the foot to the centre, in the world and times `rescale` */
+    float u, v, rescale;
+} tbvhi_foot;
+
+/* A corner in the tree's space, and the vector from it to the centre, in the world and rescaled. */
+typedef struct tbvhi_corner {
+    float3 at, to_center;
+} tbvhi_corner;
+
+/* The nearest point of an edge, which is `along` in the world. Here u is the weight of `start` and v that of `end`, and
+ * their sum is exactly 1. It works from the nearer end, so that triangles that share the point get the same bits. */
+TBVHI_INLINE tbvhi_foot tbvhi_foot_on_edge(tbvhi_corner start, tbvhi_corner end, float3 along, float rescale) {
+    const float ahead = tbvhi_dot(start.to_center, along), behind = -tbvhi_dot(end.to_center, along);
+    const bool backward = behind < ahead;
+    const float nearer = backward ? behind : ahead;
+    const float share = nearer > 0.0f ? fmin(nearer / tbvhi_dot(along, along), 1.0f) : 0.0f;
+    const float step = backward ? -share : share, u = backward ? share : 1.0f - share, v = 1.0f - u;
+    const float3 at = backward ? end.at : start.at, to_center = backward ? end.to_center : start.to_center;
+    const float3 offset = step * (end.at - start.at);
+    const tbvhi_foot foot = {at,       offset, fabs(offset), tbvhi_mad(tbvhi_splat(-step), along, to_center),
+                             1.0f - v, v,      rescale};
+    return foot;
+}
+
+TBVHI_INLINE tbvhi_foot tbvhi_find_foot(const tbvhi_gauge *gauge, float3 a, float3 b, float3 c) {
+    float3 ab = tbvhi_world_step(gauge, b - a), ac = tbvhi_world_step(gauge, c - a), from_a = tbvhi_to_center(gauge, a);
+    const float rescale = tbvhi_normalizer(tbvhi_largest(fmax(fmax(fabs(ab), fabs(ac)), fabs(from_a))));
+    ab *= rescale;
+    ac *= rescale;
+    from_a *= rescale;
+    const float3 from_b = tbvhi_to_center(gauge, b) * rescale, from_c = tbvhi_to_center(gauge, c) * rescale;
+    const float3 area = tbvhi_cross(ab, ac), normal = area * tbvhi_normalizer(tbvhi_largest(fabs(area)));
+
+    /* In a sliver, v has a large error. Taking u from it cancels that along the sliver's length. */
+    const float3 inward = tbvhi_mad(normal.yzx, ab.zxy, -normal.zxy * ab.yzx);
+    const float v = tbvhi_dot(from_a, inward) / (tbvhi_dot(area, normal) + FLT_MIN);
+    const float u = tbvhi_dot(tbvhi_mad(tbvhi_splat(-v), ac, from_a), ab) / (tbvhi_dot(ab, ab) + FLT_MIN);
+
+    /* A centre that is on a corner must be at a distance of exactly 0. */
+    const bool on_b_or_c = tbvhi_either(tbvhi_same(from_b, tbvhi_splat(0.0f)), tbvhi_same(from_c, tbvhi_splat(0.0f)));
+    if (u > 0.0f && v > 0.0f && u + v < 1.0f && !on_b_or_c) {
+        const float3 to_b = u * (b - a), to_c = v * (c - a);
+        const float height = tbvhi_dot(from_a, normal) / tbvhi_dot(normal, normal);
+        const tbvhi_foot inside = {a, to_b + to_c, fabs(to_b) + fabs(to_c), height * normal, u, v, rescale};
+        return inside;
+    }
+
+    /* The foot is on an edge that the centre lies beyond, unless the way along that edge ends at a corner from which
+     * the next edge leads nearer still. */
+    const float3 bc = tbvhi_world_step(gauge, c - b) * rescale;
+    const bool turns_at_a = tbvhi_dot(from_a, ab) <= 0.0f && tbvhi_dot(from_a, ac) > 0.0f;
+    const bool turns_at_b = tbvhi_dot(from_b, ab) >= 0.0f && tbvhi_dot(from_b, bc) > 0.0f;
+    const bool turns_at_c = tbvhi_dot(from_c, ac) >= 0.0f && tbvhi_dot(from_c, bc) < 0.0f;
+    const bool beyond_ab = !(v > 0.0f), on_ac = beyond_ab ? turns_at_a : !(u > 0.0f);
+    const bool on_bc = tbvhi_either(on_b_or_c, on_ac ? turns_at_c : tbvhi_either(!beyond_ab, turns_at_b));
+    const bool on_ab = !tbvhi_either(on_ac, on_bc);
+    const tbvhi_corner start = {on_bc ? b : a, on_bc ? from_b : from_a}, end = {on_ab ? b : c, on_ab ? from_b : from_c};
+    const float3 along = on_bc ? bc : on_ac ? ac : ab;
+    tbvhi_foot foot = tbvhi_foot_on_edge(start, end, along, rescale);
+    foot.u = on_bc ? foot.u : on_ac ? 0.0f : foot.v;
+    foot.v = on_ab ? 0.0f : foot.v;
+    return foot;
+}
+
+/* ---- Which of two points is nearer to the query's centre ----
+ *
+ * Their distances nearly always tell. Two that are too close for floats to order are compared in wide numbers. */
+
+/* The error of u and v, as a share of themselves, when the centre is near. */
+#define TBVHI_FOOT_BLUR (2.0f * TBVHI_ROUNDING)
+
+typedef struct tbvhi_candidate {
+    tbvh_hit hit;        /* t is the distance */
+    float error;         /* of the distance */
+    float3 position;     /* in its tree's space */
+    uint slot, instance; /* its own slot and its instance's, in quads from the start of the buffer. A shape's is 0. */
+} tbvhi_candidate;
+
+/* One coordinate of a candidate, in every lane. `blur` is how far the rounding of u and v may have moved it. */
+typedef struct tbvhi_coordinate {
+    tbvhi_wide value;
+    float blur;
+} tbvhi_coordinate;
+
+TBVHI_INLINE float3 tbvhi_spread_axis(float3 v, uint axis) { return axis == 0 ? v.xxx : axis == 1 ? v.yyy : v.zzz; }
+
+/* Rounding takes a position off its triangle, which changes its distance by more than a long step along the triangle
+ * would. So this finds it again from u and v. */
+TBVHI_INLINE tbvhi_coordinate tbvhi_local_coordinate(tbvhi_quads bvh, const tbvhi_candidate *candidate, uint axis) {
+    if (TBVH_SHAPE_POINTS && candidate->slot == 0) {
+        const tbvhi_coordinate given = {tbvhi_widen(tbvhi_spread_axis(candidate->position, axis)), 0.0f};
+        return given;
+    }
+    const float3 corners = as_float3(tbvhi_load(bvh + candidate->slot + axis).xyz);
+    const tbvhi_wide to_b =
+        tbvhi_wide_scale(tbvhi_wide_difference(corners.yyy, corners.xxx), tbvhi_splat(candidate->hit.u));
+    const tbvhi_wide to_c =
+        tbvhi_wide_scale(tbvhi_wide_difference(corners.zzz, corners.xxx), tbvhi_splat(candidate->hit.v));
+    const tbvhi_coordinate coordinate = {tbvhi_wide_add(tbvhi_wide_add(tbvhi_widen(corners.xxx), to_b), to_c),
+                                         TBVHI_FOOT_BLUR * (fabs(to_b.high.x) + fabs(to_c.high.x))};
+    return coordinate;
+}
+
+TBVHI_INLINE tbvhi_coordinate tbvhi_world_coordinate(tbvhi_quads bvh, const tbvhi_candidate *candidate, uint axis) {
+    if (!TBVH_INSTANCES || candidate->instance == 0) return tbvhi_local_coordinate(bvh, candidate, axis);
+    const float4 row = as_float4(tbvhi_load(bvh + candidate->instance + TBVHI_INSTANCE_TRANSFORM_QUAD + axis));
+    tbvhi_coordinate sum = {tbvhi_widen(row.www), 0.0f};
+#pragma unroll 1
+    for (uint i = 0; i < 3; i++) {
+        const tbvhi_coordinate term = tbvhi_local_coordinate(bvh, candidate, i);
+        const float3 factor = tbvhi_spread_axis(row.xyz, i);
+        sum.value = tbvhi_wide_add(sum.value, tbvhi_wide_scale(term.value, factor));
+        sum.blur = tbvhi_mad(fabs(factor.x), term.blur, sum.blur);
+    }
+    return sum;
+}
+
+/* Negative if the first is nearer, positive if it is farther, and 0 for a tie. The squared distances from c to p and to
+ * q differ by (p - q) . (p + q - 2c), and an axis on which the two agree adds no error to that. The axes are taken in
+ * turn, so that this rare path needs no more registers than the common one. */
+TBVHI_INLINE float tbvhi_compare_closely(tbvhi_quads bvh, float3 center, const tbvhi_candidate *first,
+                                         const tbvhi_candidate *second) {
+    const float rescale = tbvhi_normalizer(second->hit.t + second->error);
+    tbvhi_wide excess = tbvhi_widen(tbvhi_splat(0.0f));
+    float doubt = 0.0f;
+#pragma unroll 1
+    for (uint axis = 0; axis < 3; axis++) {
+        const tbvhi_coordinate p = tbvhi_world_coordinate(bvh, first, axis),
+                               q = tbvhi_world_coordinate(bvh, second, axis);
+        const tbvhi_wide twice_center = tbvhi_widen(2.0f * tbvhi_spread_axis(center, axis));
+        const tbvhi_wide step = tbvhi_wide_scale(tbvhi_wide_subtract(p.value, q.value), tbvhi_splat(rescale));
+        const tbvhi_wide sum =
+            tbvhi_wide_scale(tbvhi_wide_subtract(tbvhi_wide_add(p.value, q.value), twice_center), tbvhi_splat(rescale));
+        if (step.high.x == -step.low.x) continue;
+        excess = tbvhi_wide_add(excess, tbvhi_wide_scale(step, sum.high));
+        excess.low = tbvhi_mad(step.high + step.low, sum.low, excess.low);
+        const float blur = (p.blur + q.blur) * rescale, size = fabs(p.value.high.x) * rescale + fabs(step.high.x);
+        doubt += tbvhi_mad(blur, blur, TBVHI_WIDE_ERROR * size * fabs(sum.high.x));
+    }
+    const float farther = excess.high.x + excess.low.x;
+    return fabs(farther) > doubt ? farther : 0.0f;
+}
+
+/* Triangles that meet at the foot agree on it to the bit, so the commonest ties need no wide numbers. */
+TBVHI_INLINE bool tbvhi_is_nearer(tbvhi_quads bvh, float3 center, const tbvhi_candidate *candidate,
+                                  const tbvhi_candidate *best) {
+    if (best->hit.prim == TBVH_NONE) return true;
+    float farther = candidate->hit.t - best->hit.t;
+    if (fabs(farther) > candidate->error + best->error) return farther < 0.0f;
+    const bool same = candidate->instance == best->instance && tbvhi_same(candidate->position, best->position);
+    farther = 0.0f;
+    if (!same) farther = tbvhi_compare_closely(bvh, center, candidate, best);
+    return farther < 0.0f || (farther == 0.0f && tbvhi_wins_tie(candidate->hit.instance, candidate->hit.prim,
+                                                                best->hit.instance, best->hit.prim));
+}
+
+/* ---- Closest points ----
+ *
+ * Primitives are measured in the world, so that an unevenly scaled instance gives the true nearest point. */
+
+/* This share of a squared distance is far more than its rounding. */
+#define TBVHI_CLEAR_MARGIN 0x1p-17f
+
+/* What one query keeps from tree to tree. */
+typedef struct tbvhi_search {
+    tbvhi_quads bvh;
+    float radius;
+    float excess; /* beyond which nothing can win */
+    tbvhi_candidate best;
+    float3 center, local_center; /* in the world, and in the space of the instance that the walk is in */
+    uint instance;               /* that instance's slot, or 0 */
+} tbvhi_search;
+
+TBVHI_INLINE tbvhi_search tbvhi_begin_search(tbvhi_quads bvh, float3 center, float radius) {
+    const float3 away = tbvhi_clamp_to_box(bvh + TBVHI_HEADER_BOUNDS_QUAD, center) - center;
+    const float reach = radius * (1.0f + 2.0f * TBVHI_LENGTH_ERROR);
+    const tbvhi_candidate none = {{radius, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE}, 0.0f, center, 0, 0};
+    const tbvhi_search search = {bvh, radius, reach * reach - tbvhi_dot(away, away), none, center, center, 0};
+    return search;
+}
+
+/* `instance` is the slot of the instance that the tree is seen through, or null. False if nothing in it can win. */
+TBVHI_INLINE bool tbvhi_prepare_point(tbvhi_search *search, tbvhi_quads instance, tbvhi_quads header,
+                                      tbvhi_box_test *box_test) {
+    float key = search->excess;
+    search->instance = instance != 0 ? (uint)(instance - search->bvh) : 0;
+    search->local_center = search->center;
+    tbvhi_gauge_root(&box_test->gauge, search->bvh, search->center);
+    if (instance != 0) {
+        float4 inverse[3];
+        tbvhi_load_rows(instance, inverse);
+        search->local_center = tbvhi_to_object(inverse, search->center, true);
+        key += tbvhi_gauge_instance(&box_test->gauge, instance, header, search->local_center);
+    }
+    box_test->limit = tbvhi_limit_of(key);
+    return !(key < -TBVHI_LEAST_LIMIT) && tbvhi_is_finite(search->center) && search->radius >= 0.0f;
+}
+
+TBVHI_INLINE float3 tbvhi_world_position(const tbvhi_search *search, const tbvhi_candidate *candidate) {
+    if (!TBVH_INSTANCES || candidate->instance == 0) return candidate->position;
+    float4 rows[3];
+    tbvhi_load_rows(search->bvh + candidate->instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
+    return tbvhi_transform(rows, candidate->position, 1.0f);
+}
+
+/* Takes the candidate and narrows the search, if it is the nearest so far and the filter agrees. `rise` is what
+ * tbvhi_rise_to gives for it. */
+TBVHI_INLINE bool tbvhi_offer_point(tbvhi_search *search, tbvhi_box_test *box_test, const tbvhi_candidate *candidate,
+                                    float rise, const tbvh_query *query) {
+    if (!(candidate->hit.t <= search->radius)) return false;
+    if (!tbvhi_is_nearer(search->bvh, search->center, candidate, &search->best)) return false;
+    const tbvh_ray ray =
+        tbvh_make_ray(search->center, tbvhi_world_position(search, candidate) - search->center, 0.0f, FLT_MAX);
+    tbvh_hit shown = candidate->hit;
+    shown.t = 1.0f;
+    if (!tbvhi_passes_filter(query, &ray, &shown)) return false;
+    search->best = *candidate;
+    search->excess = rise + box_test->gauge.excess;
+    box_test->limit = tbvhi_limit_of(rise + box_test->gauge.lift);
+    return true;
+}
+
+/* Whether all three corners lie clearly farther than `reach` in the direction of the first, which rules out most of the
+ * triangles that their boxes let through. Overflow and underflow make it false. */
+TBVHI_INLINE bool tbvhi_is_beyond(const tbvhi_gauge *gauge, float3 a, float3 b, float3 c, float reach) {
+    a = tbvhi_to_center(gauge, a);
+    b = tbvhi_to_center(gauge, b);
+    c = tbvhi_to_center(gauge, c);
+    const float squared = tbvhi_dot(a, a), least = fmin(squared, fmin(tbvhi_dot(a, b), tbvhi_dot(a, c)));
+    const float margin = tbvhi_mad(TBVHI_CLEAR_MARGIN, squared + tbvhi_dot(b, b) + tbvhi_dot(c, c), TBVHI_LEAST_LIMIT);
+    return least > tbvhi_mad(reach, sqrt(squared), margin);
+}
+
+/* A triangle's own box is not padded as its leaf's is, and from afar that rules out most of a plane's triangles. */
+TBVHI_INLINE bool tbvhi_is_box_within(const tbvhi_box_test *box_test, float3 a, float3 b, float3 c) {
+    const float3 lo = fmin(fmin(a, b), c), size = fmax(fmax(a, b), c) - lo;
+    const float3 middle = tbvhi_mad(tbvhi_splat(0.5f), size, lo - box_test->gauge.anchor);
+    return as_int(tbvhi_key_of_centered(&box_test->gauge, middle, 0.5f * size)) <= box_test->limit;
+}
+
+/* `slot` is in quads from the start of the buffer. */
+TBVHI_INLINE bool tbvhi_measure_triangle(tbvhi_search *search, tbvhi_box_test *box_test, uint slot, uint instance,
+                                         const tbvh_query *query) {
+    const tbvhi_gauge *gauge = &box_test->gauge;
+    const tbvhi_quads quads = search->bvh + slot;
+    const uint4 x = tbvhi_load(quads), y = tbvhi_load(quads + 1), z = tbvhi_load(quads + 2);
+    const uint3 any_bits = x.xyz | y.xyz | z.xyz;
+    if ((any_bits.x | any_bits.y | any_bits.z) == 0) return false;
+    const float3 a = as_float3((uint3)(x.x, y.x, z.x)), b = as_float3((uint3)(x.y, y.y, z.y)),
+                 c = as_float3((uint3)(x.z, y.z, z.z));
+    if (tbvhi_is_beyond(gauge, a, b, c, search->best.hit.t + search->best.error)) return false;
+
+    /* The radius is a limit on the rounded distance, which may be less than that of the box. */
+    if (search->best.hit.prim != TBVH_NONE && !tbvhi_is_box_within(box_test, a, b, c)) return false;
+    const tbvhi_foot foot = tbvhi_find_foot(gauge, a, b, c);
+
+    /* Only the error along `apart` changes the distance, so a floor's width does not blur the height above it. */
+    const float3 to_corner = foot.corner - gauge->anchor, terms = fabs(to_corner) + foot.terms;
+    const float3 errors = TBVHI_KEY_ERROR * (tbvhi_world_size(gauge, terms) + fabs(gauge->away));
+    const float length = sqrt(tbvhi_dot(foot.apart, foot.apart));
+    const float error = tbvhi_dot(fabs(foot.apart), errors) * tbvhi_reciprocal(length + FLT_MIN);
+    const tbvh_hit hit = {length / foot.rescale, foot.u, foot.v, x.w, instance};
+    const tbvhi_candidate candidate = {hit, error, foot.corner + foot.offset, slot, search->instance};
+    const float rise = tbvhi_rise_to(gauge, to_corner + foot.offset, terms);
+    return tbvhi_offer_point(search, box_test, &candidate, rise, query);
+}
+
+/* Rounding in the shape's function can leave its point just outside the box, where a search would not look for it. */
+TBVHI_INLINE bool tbvhi_measure_shape(tbvhi_search *search, tbvhi_box_test *box_test, uint slot, uint tag,
+                                      uint instance, const tbvh_query *query) {
+#if TBVH_SHAPE_POINTS
+    const tbvhi_gauge *gauge = &box_test->gauge;
+    const uint4 ids = tbvhi_load(search->bvh + slot + TBVHI_SHAPE_IDS_QUAD);
+    const uint prim = ids.z, live = ids.w;
+    tbvh_point given = {{0.0f, 0.0f, 0.0f}, 0.0f, 0.0f, 0.0f, 0, 0};
+    if (live == 0) return false;
+    if (!tbvh_shape_closest_point(query, tag, prim, search->local_center, &given)) return false;
+    if (!tbvhi_is_finite(tbvhi_vector(given.position))) return false;
+    const float3 position = tbvhi_clamp_to_box(search->bvh + slot, tbvhi_vector(given.position));
+    const float3 step = position - gauge->anchor;
+    const float error = TBVHI_KEY_ERROR * tbvhi_length(tbvhi_world_size(gauge, fabs(step)) + fabs(gauge->away));
+    const tbvh_hit hit = {tbvhi_length(tbvhi_to_center(gauge, position)), given.u, given.v, prim, instance};
+    const tbvhi_candidate candidate = {hit, error, position, 0, search->instance};
+    return tbvhi_offer_point(search, box_test, &candidate, tbvhi_rise_to(gauge, step, fabs(step)), query);
+#else
+    (void)search, (void)box_test, (void)slot, (void)tag, (void)instance, (void)query;
+    return false;
+#endif
+}
 
 /* ---- The space in which a ray meets triangles ----
  *
@@ -1360,11 +1496,11 @@ typedef struct tbvhi_shear {
     float2 slope;
     float t_per_z, t_at_origin;
     uint3 rows; /* the quads of slot 0 that become x, y and z */
-    volatile tbvhi_notes *notes;
+    tbvhi_top notes;
 } tbvhi_shear;
 
 TBVHI_INLINE float tbvhi_t_at(const tbvhi_shear *shear, float depth) {
-    return fma(depth, shear->t_per_z, shear->t_at_origin);
+    return tbvhi_mad(depth, shear->t_per_z, shear->t_at_origin);
 }
 
 /* A triangle's three coordinates on one axis, and its number. `row` is one of the shear's. */
@@ -1373,14 +1509,16 @@ TBVHI_INLINE uint4 tbvhi_load_row(tbvhi_quads bvh, uint slot, uint row) {
 }
 
 TBVHI_INLINE uint tbvhi_load_prim(tbvhi_quads bvh, uint slot, const tbvhi_shear *shear) {
-    return ((__global const uint *)(bvh + (slot * TBVHI_TRIANGLE_QUADS + shear->rows.x)))[3];
+    return tbvhi_load_w(bvh + (slot * TBVHI_TRIANGLE_QUADS + shear->rows.x));
 }
 
-/* Gives the slot in a way that a compiler cannot see through. So it loads the triangle again, where it would otherwise
- * hold every triangle in registers for the sake of a rare case. */
-TBVHI_INLINE uint tbvhi_anew(uint slot) {
-    const volatile uint same = slot;
-    return same;
+/* Shears three vertices along one axis. A vertex must round alike in each of its triangles, so this is no tbvhi_mad. */
+TBVHI_INLINE float3 tbvhi_shear_axis(float3 from_origin, float slope, float3 depths) {
+#if TBVH_USE_FMA
+    return fma(tbvhi_splat(-slope), depths, from_origin);
+#else
+    return from_origin - slope * depths;
+#endif
 }
 
 /* ---- Whether a ray's line passes between a triangle's edges ----
@@ -1391,10 +1529,17 @@ TBVHI_INLINE uint tbvhi_anew(uint slot) {
 
 /* It compares the floats' bits as integers, whose maxima take three operands on recent GPUs. */
 TBVHI_INLINE bool tbvhi_signs_differ(float3 v) {
-    const int3 as_signed = as_int3(v);
-    const uint3 as_unsigned = as_uint3(v);
-    return (max(max(as_signed.x, as_signed.y), as_signed.z) > 0) &
-           (max(max(as_unsigned.x, as_unsigned.y), as_unsigned.z) > as_uint(-0.0f));
+    const uint3 bits = as_uint3(v);
+    return tbvhi_both(max(max((int)bits.x, (int)bits.y), (int)bits.z) > 0,
+                      max(max(bits.x, bits.y), bits.z) > ~TBVHI_MAGNITUDE_MASK);
+}
+
+/* Rules out most triangles without the cost of exact products. Rounding never reverses the order of an edge function's
+ * two terms, and comparing them leaves a compiler nothing to fuse. A tie rules nothing out. */
+TBVHI_INLINE bool tbvhi_clearly_misses(float3 x, float3 y) {
+    const float3 first = x.yzx * y.zxy, second = x.zxy * y.yzx;
+    return tbvhi_both(tbvhi_either(tbvhi_either(first.x < second.x, first.y < second.y), first.z < second.z),
+                      tbvhi_either(tbvhi_either(first.x > second.x, first.y > second.y), first.z > second.z));
 }
 
 /* False if the line misses. */
@@ -1404,16 +1549,21 @@ TBVHI_INLINE bool tbvhi_weigh(float3 x, float3 y, float3 *weights) {
 }
 
 /* A sheared coordinate is off by at most this share of its two terms. */
+#if TBVH_USE_FMA
 #define TBVHI_SHEAR_ERROR (2.125f * TBVHI_ROUNDING)
+#else
+#define TBVHI_SHEAR_ERROR (3.125f * TBVHI_ROUNDING)
+#endif
 
 /* Whether the line is within rounding of the edge from a to b. `depths` are the sizes of their z. */
 TBVHI_INLINE bool tbvhi_touches(float2 a, float2 b, float2 depths, float2 slope) {
     const float steepness = fabs(slope.x) + fabs(slope.y);
-    const float a_error = TBVHI_SHEAR_ERROR * (fma(steepness, depths.x, fabs(a.x)) + fabs(a.y));
-    const float b_error = TBVHI_SHEAR_ERROR * (fma(steepness, depths.y, fabs(b.x)) + fabs(b.y));
-    const float error = fma(a_error, fmax(fabs(b.x), fabs(b.y)), b_error * (fmax(fabs(a.x), fabs(a.y)) + a_error));
+    const float a_error = TBVHI_SHEAR_ERROR * (tbvhi_mad(steepness, depths.x, fabs(a.x)) + fabs(a.y));
+    const float b_error = TBVHI_SHEAR_ERROR * (tbvhi_mad(steepness, depths.y, fabs(b.x)) + fabs(b.y));
+    const float error =
+        tbvhi_mad(a_error, fmax(fabs(b.x), fabs(b.y)), b_error * (fmax(fabs(a.x), fabs(a.y)) + a_error));
     /* The line must be in line with the two ends, and between them. */
-    return fabs(tbvhi_edge(a, b)) <= error && fma(a.x, b.x, a.y * b.y) <= error;
+    return fabs(tbvhi_edge(a, b)) <= error && tbvhi_mad(a.x, b.x, a.y * b.y) <= error;
 }
 
 /* As tbvhi_weigh for a triangle of any size. A line that passes within rounding of an edge hits that edge, and sets
@@ -1441,7 +1591,7 @@ TBVHI_INLINE bool tbvhi_weigh_with_margin(float3 x, float3 y, float3 z, float2 s
         if (tbvhi_touches((float2)(x.y, y.y), (float2)(x.z, y.z), z.yz, slope)) break;
     const float2 ends = fabs(x.z - x.y) > fabs(y.z - y.y) ? x.yz : y.yz;
     const float share = fmin(fmax(ends.x * tbvhi_reciprocal(ends.x - ends.y), 0.0f), 1.0f);
-    const float3 on_edge = (float3)(0.0f, 1.0f - share, share) * copysign(1.0f, area);
+    const float3 on_edge = (float3)(0.0f, 1.0f - share, share) * tbvhi_with_sign(1.0f, area);
     *weights = turns == 0 ? on_edge : turns == 1 ? on_edge.zxy : on_edge.yzx;
     return turns < 3;
 }
@@ -1464,10 +1614,12 @@ TBVHI_INLINE float tbvhi_meet_plane(tbvhi_quads bvh, uint slot, const tbvhi_shea
     const float3 vertex = (float3)(x.x, y.x, z.x);
     const float3 first = (float3)(x.y, y.y, z.y) - vertex, second = (float3)(x.z, y.z, z.z) - vertex;
     const float3 normal = careful ? tbvhi_normal(first, second) : tbvhi_cross(first, second);
-    const float first_term = normal.x * shear->slope.x, rate = first_term + fma(normal.y, shear->slope.y, normal.z);
+    const float first_term = normal.x * shear->slope.x,
+                rate = first_term + tbvhi_mad(normal.y, shear->slope.y, normal.z);
     const float depth = tbvhi_dot(normal * tbvhi_reciprocal(rate), vertex - shear->origin);
     /* If the rate's three terms cancel, any two of them show how large they were. */
-    return fabs(rate) > fma(fabs(first_term) + fabs(normal.z), TBVHI_LEAST_SURE_ANGLE, FLT_MIN) ? depth : interpolated;
+    return fabs(rate) > tbvhi_mad(fabs(first_term) + fabs(normal.z), TBVHI_LEAST_SURE_ANGLE, FLT_MIN) ? depth
+                                                                                                      : interpolated;
 }
 
 /* An interpolated depth loses precision as its terms cancel. It is kept if their sizes add up to at most SURE_SPREAD
@@ -1482,12 +1634,14 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
     const uint4 x_row = tbvhi_load_row(bvh, slot, shear->rows.x), y_row = tbvhi_load_row(bvh, slot, shear->rows.y);
     uint4 z_row = tbvhi_load_row(bvh, slot, shear->rows.z);
     float3 z = as_float3(z_row.xyz) - shear->origin.z, weights;
-    const float3 x = fma((float3)(-shear->slope.x), z, as_float3(x_row.xyz) - shear->origin.x);
-    const float3 y = fma((float3)(-shear->slope.y), z, as_float3(y_row.xyz) - shear->origin.y);
+    const float3 x = tbvhi_shear_axis(as_float3(x_row.xyz) - shear->origin.x, shear->slope.x, z);
+    const float3 y = tbvhi_shear_axis(as_float3(y_row.xyz) - shear->origin.y, shear->slope.y, z);
     bool by_margin = false;
-    if (!(careful ? tbvhi_weigh_with_margin(x, y, z, shear->slope, &weights, &by_margin) : tbvhi_weigh(x, y, &weights)))
-        return false;
-    if (careful) {
+    if (!careful) {
+        if (!TBVH_USE_FMA && tbvhi_clearly_misses(x, y)) return false;
+        if (!tbvhi_weigh(x, y, &weights)) return false;
+    } else {
+        if (!tbvhi_weigh_with_margin(x, y, z, shear->slope, &weights, &by_margin)) return false;
         z_row = tbvhi_load_row(bvh, tbvhi_anew(slot), shear->rows.z);
         z = as_float3(z_row.xyz) - shear->origin.z;
     }
@@ -1499,12 +1653,12 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
     /* The margin grows with the farthest vertex, however little that weighs. */
     const float spread = by_margin ? tbvhi_largest(fabs(z)) : tbvhi_dot(weights, fabs(z));
     float t = tbvhi_t_at(shear, depth);
-    if (!(has_area & (spread <= TBVHI_SURE_SPREAD * fabs(depth)))) {
+    if (!tbvhi_both(has_area, spread <= TBVHI_SURE_SPREAD * fabs(depth))) {
         if (!has_area) {
-            shear->notes->in_doubt = true;
+            tbvhi_write_note(shear->notes, TBVHI_NOTE_IN_DOUBT, 1);
             return false;
         }
-        if (fma(TBVHI_SPREAD_ERROR * spread, fabs(shear->t_per_z), t) <= ray->tmin) return false;
+        if (tbvhi_mad(TBVHI_SPREAD_ERROR * spread, fabs(shear->t_per_z), t) <= ray->tmin) return false;
         slot = tbvhi_anew(slot);
         t = tbvhi_t_at(shear, tbvhi_meet_plane(bvh, slot, shear, depth, careful));
         z_row.w = tbvhi_load_prim(bvh, slot, shear); /* so that it need not wait in a register */
@@ -1513,19 +1667,13 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
     const tbvh_hit candidate = {t, weights.y, weights.z, z_row.w, instance};
     /* The front's number follows the back's. */
     const uint side = TBVH_CULL_BACK + ((as_uint(area) ^ as_uint(shear->t_per_z)) >> TBVHI_SIGN_SHIFT);
-    if (!((t > ray->tmin) & tbvhi_beats(&candidate, hit, goal) & (side != query->cull)) ||
-        !tbvhi_passes_filter(query, ray, &candidate))
-        return false;
+    if (!tbvhi_both(tbvhi_both(t > ray->tmin, tbvhi_beats(&candidate, hit, goal)), side != query->cull)) return false;
+    if (!tbvhi_passes_filter(query, ray, &candidate)) return false;
     tbvhi_keep(&candidate, goal, hit, shear->notes);
     return true;
 }
 
 /* ---- Preparing a ray for the tests of boxes and triangles ---- */
-
-static inline tbvh_ray tbvh_make_ray(float3 origin, float3 dir, float tmin, float tmax) {
-    const tbvh_ray ray = {{origin.x, origin.y, origin.z}, tmin, {dir.x, dir.y, dir.z}, tmax};
-    return ray;
-}
 
 /* How t becomes the parameter of the box test, which is t * unit - start. The unit is negated while the test runs
  * backward from the origin, where t does not shorten it. */
@@ -1536,7 +1684,7 @@ typedef struct tbvhi_range {
 TBVHI_INLINE bool tbvhi_runs_backward(const tbvhi_range *range) { return range->unit < 0.0f; }
 
 TBVHI_INLINE void tbvhi_shorten(tbvhi_box_test *box_test, const tbvhi_range *range, float t) {
-    box_test->limit = as_int(fmax(fma(t, range->unit, -range->start), FLT_MIN));
+    box_test->limit = as_int(fmax(tbvhi_mad(t, range->unit, -range->start), FLT_MIN));
 }
 
 /* The slack of a box test, in floats. It is at least as many roundings of the parameter. */
@@ -1554,12 +1702,12 @@ TBVHI_INLINE void tbvhi_shorten(tbvhi_box_test *box_test, const tbvhi_range *ran
 /* Sets up a box test that runs from `first` to t. `first` counts from `origin`, which lies `ahead` of the ray's. */
 TBVHI_INLINE void tbvhi_aim(tbvhi_box_test *box_test, tbvhi_range *range, float3 origin, float3 scale, float first,
                             float ahead, float length, float t) {
-    const float run_up = fma(TBVHI_RUN_UP, fabs(first), TBVHI_LEAST_RUN_UP), start = first - run_up;
+    const float run_up = tbvhi_mad(TBVHI_RUN_UP, fabs(first), TBVHI_LEAST_RUN_UP), start = first - run_up;
     box_test->scale = scale;
-    box_test->offset = fma(-origin, scale, (float3)(-start));
+    box_test->offset = tbvhi_mad(-origin, scale, tbvhi_splat(-start));
     box_test->slack = first == 0.0f ? TBVHI_SLACK_STEPS : TBVHI_RUN_UP_SLACK_STEPS;
     range->unit = length * (1.0f + TBVHI_SLACK);
-    range->start = fma(run_up, -2.0f * TBVHI_SLACK / TBVHI_RUN_UP, ahead + start);
+    range->start = tbvhi_mad(run_up, -2.0f * TBVHI_SLACK / TBVHI_RUN_UP, ahead + start);
     tbvhi_shorten(box_test, range, t);
 }
 
@@ -1582,12 +1730,12 @@ TBVHI_INLINE void tbvhi_turn_round(tbvhi_box_test *box_test, tbvhi_range *range,
 TBVHI_INLINE float tbvhi_approach(float3 *origin, float3 unit_dir, float3 scale, tbvhi_quads header) {
     const float4 first = as_float4(tbvhi_load(header + TBVHI_HEADER_BOUNDS_QUAD)),
                  second = as_float4(tbvhi_load(header + TBVHI_HEADER_BOUNDS_QUAD + 1));
-    const float3 low = first.xyz - *origin, high = (float3)(first.w, second.xy) - *origin;
-    if (!(tbvhi_largest(fma((float3)(TBVHI_FAR_WIDTHS), low - high, fabs(low))) > 0.0f)) return 0.0f;
+    const float3 low = first.xyz - *origin, high = (float3)(first.w, second.x, second.y) - *origin;
+    if (!(tbvhi_largest(tbvhi_mad(tbvhi_splat(TBVHI_FAR_WIDTHS), low - high, fabs(low))) > 0.0f)) return 0.0f;
     const float enter = tbvhi_largest(fmin(low * scale, high * scale)),
                 leave = -tbvhi_largest(-fmax(low * scale, high * scale));
     const float ahead = fmin(fmax(enter, 0.0f), leave) * (1.0f - TBVHI_STOP_SHORT);
-    const float3 moved = fma(unit_dir, (float3)(ahead), *origin);
+    const float3 moved = tbvhi_mad(unit_dir, tbvhi_splat(ahead), *origin);
     if (!(fabs(ahead) > TBVHI_LEAST_WAY * tbvhi_largest(fabs(moved)))) return 0.0f;
     *origin = moved;
     return ahead;
@@ -1597,8 +1745,7 @@ TBVHI_INLINE float tbvhi_approach(float3 *origin, float3 unit_dir, float3 scale,
 #define TBVHI_LEAST_SLOPE 0x1p-80f
 
 TBVHI_INLINE float tbvhi_box_scale(float step) {
-    return tbvhi_reciprocal(
-        as_float(as_uint(fmax(fabs(step), TBVHI_LEAST_SLOPE)) | (as_uint(step) & ~TBVHI_MAGNITUDE_MASK)));
+    return tbvhi_reciprocal(tbvhi_with_sign(fmax(fabs(step), TBVHI_LEAST_SLOPE), step));
 }
 
 /* A coordinate beyond this could overflow when divided by that slope, so the box test is scaled down. */
@@ -1622,7 +1769,7 @@ TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_quads he
     float ahead = tbvhi_approach(&origin, unit_dir, scale, header), first = ray->tmin * length;
     shear->t_at_origin = ahead * per_length;
     if (ahead != 0.0f) {
-        first -= fma(TBVHI_PAD, fabs(ahead), ahead);
+        first -= tbvhi_mad(TBVHI_PAD, fabs(ahead), ahead);
         if (ahead > 0.0f)
             first = fmax(first, 0.0f); /* all of the tree is still ahead */
         else
@@ -1632,19 +1779,19 @@ TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_quads he
     const bool along_x = fabs(dir.x) == length, along_y = !along_x && fabs(dir.y) == length;
     shear->rows = along_x ? (uint3)(1, 2, 0) : along_y ? (uint3)(2, 0, 1) : (uint3)(0, 1, 2);
     shear->origin = along_x ? origin.yzx : along_y ? origin.zxy : origin;
-    shear->t_per_z = copysign(per_length, along_x ? dir.x : along_y ? dir.y : dir.z);
+    shear->t_per_z = tbvhi_with_sign(per_length, along_x ? dir.x : along_y ? dir.y : dir.z);
     shear->slope = (along_x ? dir.yz : along_y ? dir.zx : dir.xy) * shear->t_per_z;
 
     const float origin_size = tbvhi_sum_of_sizes(origin);
     const bool both_ways = first < -TBVHI_FARTHEST_BEHIND * origin_size;
-    /* This sum and the next are not finite if the direction is zero, or if it or the origin is not finite. */
-    if (!both_ways & (origin_size + magnitude + tbvhi_sum_of_sizes(unit_dir) < TBVHI_FAR_COORDINATE)) {
+    /* This sum is not finite if the direction is zero, or if it or the origin is not finite. */
+    if (tbvhi_both(!both_ways, origin_size + magnitude + tbvhi_sum_of_sizes(unit_dir) < TBVHI_FAR_COORDINATE)) {
         tbvhi_aim(box_test, range, origin, scale, first, ahead, length, t);
         return ray->tmin < t;
     }
 
-    const bool usable = tbvhi_dot(origin * 0.0f, unit_dir) == 0.0f && ray->tmin < t;
-    if (usable) shear->notes->in_doubt = true;
+    const bool usable = tbvhi_is_finite(origin) && tbvhi_is_finite(unit_dir) && ray->tmin < t;
+    if (usable) tbvhi_write_note(shear->notes, TBVHI_NOTE_IN_DOUBT, 1);
     const float reach = fmax(tbvhi_largest(fabs(origin)), magnitude);
     const float rescale = fmin(TBVHI_FAR_COORDINATE * tbvhi_normalizer(reach), 1.0f);
     /* A length that is too large only makes the test end late. One that underflowed would end it at once. */
@@ -1652,23 +1799,29 @@ TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_quads he
               fmax(length * rescale, FLT_MIN), t);
     if (both_ways && usable) {
         tbvhi_turn_round(box_test, range, t);
-        box_test->limit = as_int(fma(-first, rescale * (1.0f + TBVHI_SLACK), 2.0f * TBVHI_LEAST_RUN_UP));
+        box_test->limit = as_int(tbvhi_mad(-first, rescale * (1.0f + TBVHI_SLACK), 2.0f * TBVHI_LEAST_RUN_UP));
     }
     return usable && careful;
 }
 
 /* ---- Testing a ray against a custom shape ---- */
 
+/* The float after a finite one. After zero comes the least that no device flushes. */
+TBVHI_INLINE float tbvhi_next_float(float value) {
+    if (value == 0.0f) return FLT_MIN;
+    return as_float(value > 0.0f ? as_uint(value) + 1 : as_uint(value) - 1);
+}
+
 /* Asks the program's function for the shape's hits, nearest first, until the filter accepts one. `local_ray` is `ray`
  * in the shape's space. */
 TBVHI_INLINE bool tbvhi_trace_shape(tbvhi_quads shape, uint tag, tbvh_ray local_ray, const tbvh_ray *ray, uint instance,
-                                    const tbvh_query *query, const int goal, tbvh_hit *hit,
-                                    volatile tbvhi_notes *notes) {
+                                    const tbvh_query *query, const int goal, tbvh_hit *hit, tbvhi_top notes) {
 #if TBVH_SHAPES
     const uint4 ids = tbvhi_load(shape + TBVHI_SHAPE_IDS_QUAD);
     const uint prim = ids.z, live = ids.w;
-    local_ray.tmax = hit->prim == TBVH_NONE ? hit->t : nextafter(hit->t, FLT_MAX); /* lets a tie through */
-    for (tbvh_hit candidate = {0.0f, 0.0f, 0.0f, 0, 0}; live; local_ray.tmin = candidate.t) {
+    local_ray.tmax = hit->prim == TBVH_NONE ? hit->t : tbvhi_next_float(hit->t); /* lets a tie through */
+    tbvh_hit candidate = {0.0f, 0.0f, 0.0f, 0, 0};
+    for (; live != 0; local_ray.tmin = candidate.t) {
         if (!tbvh_shape_intersect(query, tag, prim, &local_ray, &candidate)) break;
         candidate.prim = prim;
         candidate.instance = instance;
@@ -1709,18 +1862,19 @@ typedef struct tbvhi_level {
  * the instance's own, its mask, and the offset of its tree. False if nothing can be found in the tree. */
 TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads instance, uint4 ids, const tbvh_ray *ray,
                               float t, tbvhi_search *search, const int goal, const bool careful) {
-    level->header = instance ? bvh + ids.z : bvh;
+    level->header = instance != 0 ? bvh + ids.z : bvh;
     const uint4 header = tbvhi_load(level->header); /* layout, kind, offset of the slots, largest coordinate */
-    level->slots = (instance ? ids.z : 0) + header.z;
+    level->slots = (instance != 0 ? ids.z : 0) + header.z;
     level->kind = header.y;
-    level->instance = instance ? ids.x : TBVH_NONE;
+    level->instance = instance != 0 ? ids.x : TBVH_NONE;
     level->ray = *ray;
     const bool has_shapes = goal == TBVHI_CLOSEST_POINT ? TBVH_SHAPE_POINTS : TBVH_SHAPES;
-    const bool known = (header.x == TBVH_LAYOUT) & (header.y == TBVHI_KIND_TRIANGLES ||
-                                                    (header.y == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES));
+    const bool has_kind =
+        header.y == TBVHI_KIND_TRIANGLES || (header.y == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES);
+    const bool known = tbvhi_both(header.x == TBVH_LAYOUT, has_kind);
     if (goal == TBVHI_CLOSEST_POINT)
-        return tbvhi_prepare_point(search, instance, level->header, &level->box_test) & known;
-    if (instance) {
+        return tbvhi_both(tbvhi_prepare_point(search, instance, level->header, &level->box_test), known);
+    if (instance != 0) {
         float4 inverse[3];
         tbvhi_load_rows(instance, inverse);
         level->ray = tbvh_make_ray(tbvhi_to_object(inverse, tbvhi_vector(ray->origin), true),
@@ -1732,6 +1886,11 @@ TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads i
     return usable;
 }
 
+TBVHI_INLINE bool tbvhi_enter_root(tbvhi_level *level, tbvhi_quads bvh, const tbvh_ray *ray, float t,
+                                   tbvhi_search *search, const int goal, const bool careful) {
+    return tbvhi_enter(level, bvh, 0, (uint4)(0, 0, 0, 0), ray, t, search, goal, careful);
+}
+
 /* Tests one triangle or shape, and narrows the search if it is the best so far. */
 TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
                                   const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
@@ -1739,13 +1898,17 @@ TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot
     const bool is_shape = (TBVH_SHAPES || TBVH_SHAPE_POINTS) && level->kind == TBVHI_KIND_SHAPES;
     const uint offset = level->slots + slot * (is_shape ? TBVHI_SHAPE_QUADS : TBVHI_TRIANGLE_QUADS);
     const uint tag = is_shape ? tbvhi_load(level->header + TBVHI_HEADER_TAG_QUAD).x : 0;
-    if (goal == TBVHI_CLOSEST_POINT)
-        return is_shape ? tbvhi_measure_shape(search, &level->box_test, offset, tag, level->instance, query)
-                        : tbvhi_measure_triangle(search, &level->box_test, offset, level->instance, query);
-    if (is_shape ? !tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit,
-                                      level->shear.notes)
-                 : !tbvhi_trace_triangle(bvh, slot, &level->shear, ray, level->instance, query, goal, careful, hit))
-        return false;
+    if (goal == TBVHI_CLOSEST_POINT) {
+        if (is_shape) return tbvhi_measure_shape(search, &level->box_test, offset, tag, level->instance, query);
+        return tbvhi_measure_triangle(search, &level->box_test, offset, level->instance, query);
+    }
+    bool found;
+    if (is_shape)
+        found = tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit,
+                                  level->shear.notes);
+    else
+        found = tbvhi_trace_triangle(bvh, slot, &level->shear, ray, level->instance, query, goal, careful, hit);
+    if (!found) return false;
     if (goal == TBVHI_CLOSEST_HIT && !(careful && tbvhi_runs_backward(&level->range)))
         tbvhi_shorten(&level->box_test, &level->range, hit->t);
     return true;
@@ -1773,11 +1936,12 @@ TBVHI_INLINE void tbvhi_traverse(tbvhi_level *level, tbvhi_quads bvh, tbvhi_top 
                 const tbvhi_quads instance = bvh + (level->slots + slot * TBVHI_INSTANCE_QUADS);
                 const uint4 ids = tbvhi_load(instance + TBVHI_INSTANCE_IDS_QUAD);
                 tbvhi_next_slot(&cursor, &top, &level->box_test, goal);
-                if (ids.y & (query->mask ? query->mask : ~0u)) {
+                if ((ids.y & (query->mask != 0 ? query->mask : ~0u)) != 0) {
                     outside = cursor;
                     outside_backward = careful && tbvhi_runs_backward(&level->range);
-                    const bool entered = tbvhi_enter(level, bvh, instance, ids, ray, hit->t, search, goal, careful);
-                    cursor = entered ? tbvhi_begin(&top, goal) : tbvhi_done();
+                    cursor = tbvhi_done();
+                    if (tbvhi_enter(level, bvh, instance, ids, ray, hit->t, search, goal, careful))
+                        cursor = tbvhi_begin(&top, goal);
                 }
             } else {
                 const bool found = tbvhi_test_slot(level, bvh, slot, ray, query, goal, careful, hit, search);
@@ -1794,78 +1958,75 @@ TBVHI_INLINE void tbvhi_traverse(tbvhi_level *level, tbvhi_quads bvh, tbvhi_top 
         }
         if (!TBVH_INSTANCES || level->instance == TBVH_NONE || (tbvhi_is_done(&outside) && !outside_backward)) break;
         cursor = outside;
-        (void)tbvhi_enter(level, bvh, 0, (uint4)(0), ray, hit->t, search, goal, careful);
+        (void)tbvhi_enter_root(level, bvh, ray, hit->t, search, goal, careful);
         if (careful && tbvhi_runs_backward(&level->range) && !outside_backward)
             tbvhi_turn_round(&level->box_test, &level->range, hit->t);
     }
 }
 
-/* A point's query and result are in `search`, which is null for a ray. */
-TBVHI_INLINE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_query *given, const int goal,
-                             tbvh_hit *hit, tbvhi_search *search) {
-    const tbvh_query defaults = {0, TBVH_CULL_NONE, 0, {0, 0, 0, 0}};
-    const tbvh_query query = given ? *given : defaults;
+/* A point's query and result are in `search`, which a ray leaves alone. `memory` holds the notes and the stack. */
+TBVHI_INLINE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_query *query, const int goal,
+                             tbvh_hit *hit, tbvhi_search *search, tbvhi_top memory) {
     const tbvh_hit miss = {ray->tmax, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE};
     *hit = miss;
-    /* Beside the stack, the notes stay in memory. */
-    struct {
-        uint2 stack[(1 + TBVH_INSTANCES) * TBVHI_STACK_SIZE];
-        tbvhi_notes notes;
-    } memory;
     tbvhi_level level;
-    level.shear.notes = &memory.notes;
-    if (goal != TBVHI_CLOSEST_POINT) level.shear.notes->in_doubt = false;
+    level.shear.notes = memory;
+    if (goal != TBVHI_CLOSEST_POINT) tbvhi_write_note(memory, TBVHI_NOTE_IN_DOUBT, 0);
 
-    if (tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, search, goal, false))
-        tbvhi_traverse(&level, bvh, (tbvhi_top)memory.stack, ray, &query, goal, false, hit, search);
+    if (tbvhi_enter_root(&level, bvh, ray, hit->t, search, goal, false))
+        tbvhi_traverse(&level, bvh, memory + TBVHI_NOTE_WORDS, ray, query, goal, false, hit, search);
     const bool finished = goal == TBVHI_CLOSEST_POINT || (goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE);
-    if (!finished && level.shear.notes->in_doubt) {
+    if (!finished && tbvhi_read_note(memory, TBVHI_NOTE_IN_DOUBT) != 0) {
         /* Without instances, the level is still the root, so the ray need not stay in registers. */
-        if (TBVH_INSTANCES) (void)tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, search, goal, true);
-        tbvhi_traverse(&level, bvh, (tbvhi_top)memory.stack, ray, &query, goal, true, hit, search);
+        if (TBVH_INSTANCES) (void)tbvhi_enter_root(&level, bvh, ray, hit->t, search, goal, true);
+        tbvhi_traverse(&level, bvh, memory + TBVHI_NOTE_WORDS, ray, query, goal, true, hit, search);
     }
 
     const bool found = hit->prim != TBVH_NONE;
     if (goal == TBVHI_CLOSEST_HIT) {
-        hit->u = found ? level.shear.notes->u : 0.0f;
-        hit->v = found ? level.shear.notes->v : 0.0f;
+        hit->u = found ? as_float(tbvhi_read_note(memory, TBVHI_NOTE_U)) : 0.0f;
+        hit->v = found ? as_float(tbvhi_read_note(memory, TBVHI_NOTE_V)) : 0.0f;
     }
     return found;
 }
 
-/* ---- The queries that a program's own kernels call ---- */
+/* ---- The three walks, each with the stack that it needs ---- */
 
-static inline bool tbvh_intersect(__global const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
-                                  const tbvh_query *query) {
-    return tbvhi_walk(bvh, ray, query, TBVHI_CLOSEST_HIT, hit, 0);
+TBVHI_INLINE bool tbvhi_intersect(tbvhi_quads bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvh_query *query) {
+    TBVHI_DECLARE_MEMORY(memory, TBVHI_ENTRY_WORDS(TBVHI_CLOSEST_HIT));
+    tbvhi_search no_search;
+    return tbvhi_walk(bvh, ray, query, TBVHI_CLOSEST_HIT, hit, &no_search, memory);
 }
 
-static inline bool tbvh_occluded(__global const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_query *query) {
+TBVHI_INLINE bool tbvhi_occluded(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_query *query) {
+    TBVHI_DECLARE_MEMORY(memory, TBVHI_ENTRY_WORDS(TBVHI_ANY_HIT));
+    tbvhi_search no_search;
     tbvh_hit hit;
-    return tbvhi_walk(bvh, ray, query, TBVHI_ANY_HIT, &hit, 0);
+    return tbvhi_walk(bvh, ray, query, TBVHI_ANY_HIT, &hit, &no_search, memory);
 }
 
-static inline bool tbvh_closest_point(__global const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
+TBVHI_INLINE bool tbvhi_closest_point(tbvhi_quads bvh, const tbvh_sphere *sphere, tbvh_point *found,
                                       const tbvh_query *query) {
+    TBVHI_DECLARE_MEMORY(memory, TBVHI_ENTRY_WORDS(TBVHI_CLOSEST_POINT));
     tbvhi_search search = tbvhi_begin_search(bvh, tbvhi_vector(sphere->center), sphere->radius);
-    const tbvh_ray unused = tbvh_make_ray((float3)(0.0f), (float3)(0.0f), 0.0f, 0.0f);
+    const tbvh_ray no_ray = tbvh_make_ray(tbvhi_splat(0.0f), tbvhi_splat(0.0f), 0.0f, 0.0f);
     tbvh_hit hit;
-    (void)tbvhi_walk(bvh, &unused, query, TBVHI_CLOSEST_POINT, &hit, &search);
+    (void)tbvhi_walk(bvh, &no_ray, query, TBVHI_CLOSEST_POINT, &hit, &search, memory);
     hit = search.best.hit;
     const float3 position = tbvhi_world_position(&search, &search.best);
     const tbvh_point result = {{position.x, position.y, position.z}, hit.t, hit.u, hit.v, hit.prim, hit.instance};
-    *point = result;
+    *found = result;
     return hit.prim != TBVH_NONE;
 }
 
 /* ---- A safe origin for secondary rays, as in tiny_bvh.h. src/format.h describes its distances. ---- */
 
 /* What it costs to take a world point into an instance's space, and back. `apart` is the point less the translation. */
-TBVHI_INLINE float3 tbvhi_object_error(const float4 *rows, float3 apart) {
+TBVHI_INLINE float3 tbvhi_object_error(const float4 rows[3], float3 apart) {
     float3 columns[3] = {(float3)(rows[0].x, rows[1].x, rows[2].x), (float3)(rows[0].y, rows[1].y, rows[2].y),
                          (float3)(rows[0].z, rows[1].z, rows[2].z)};
     for (int i = 0; i < 3; i++) columns[i] *= tbvhi_normalizer(tbvhi_largest(fabs(columns[i])));
-    float3 error = (float3)(0.0f);
+    float3 error = tbvhi_splat(0.0f);
     for (int i = 0; i < 3; i++) {
         const float3 inverse_row = tbvhi_cross(columns[(i + 1) % 3], columns[(i + 2) % 3]);
         const float determinant = fmax(fabs(tbvhi_dot(inverse_row, columns[i])), FLT_MIN);
@@ -1879,8 +2040,8 @@ TBVHI_INLINE float3 tbvhi_object_error(const float4 *rows, float3 apart) {
  * narrow for the clearance, the middle half is the aim. The edges must be about 1 long. */
 TBVHI_INLINE float3 tbvhi_clear_edges(float3 first, float3 second, float u, float v, float clearance) {
     const float3 edges[3] = {first - second, second, -first};
-    const float3 sides = (float3)(length(edges[0]), length(edges[1]), length(edges[2]));
-    const float area = fmax(length(tbvhi_cross(first, second)), FLT_MIN), outline = sides.x + sides.y + sides.z;
+    const float3 sides = (float3)(tbvhi_length(edges[0]), tbvhi_length(edges[1]), tbvhi_length(edges[2]));
+    const float area = fmax(tbvhi_length(tbvhi_cross(first, second)), FLT_MIN), outline = sides.x + sides.y + sides.z;
     clearance = fmin(clearance, area / outline / 2.0f);
     const float3 least = clearance / area * sides;
     const float3 pushes = fmax(least - (float3)(1.0f - u - v, u, v), 0.0f) / fmax(sides * sides, FLT_MIN);
@@ -1893,38 +2054,70 @@ TBVHI_INLINE float3 tbvhi_clear_edges(float3 first, float3 second, float u, floa
     const float sum = shortfalls.x + shortfalls.y + shortfalls.z;
     const float3 move = (shortfalls.y - sum * u) * first + (shortfalls.z - sum * v) * second;
     return straight.x * first + straight.y * second +
-           move * fmin((TBVHI_SAFE_LONGEST_MOVE * clearance) / length(move), 1.0f);
+           move * fmin((TBVHI_SAFE_LONGEST_MOVE * clearance) / tbvhi_length(move), 1.0f);
 }
 
-static inline float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
-                                      float3 dir) {
-    float3 first = v1 - v0, second = v2 - v0, error = (float3)(0.0f);
-    float3 point = v0 + fma((float3)(hit->u), first, hit->v * second);
+/* `rows` is the transform of the triangle's instance, and counts only if it has one. */
+TBVHI_INLINE float3 tbvhi_safe_origin(float3 v0, float3 v1, float3 v2, bool in_instance, const float4 rows[3],
+                                      const tbvh_hit *hit, float3 dir) {
+    float3 first = v1 - v0, second = v2 - v0, error = tbvhi_splat(0.0f);
+    float3 position = v0 + tbvhi_mad(tbvhi_splat(hit->u), first, hit->v * second);
     const float extent = tbvhi_largest(fmax(fabs(first), fabs(second)));
-    float4 rows[3] = {(float4)(1.0f, 0.0f, 0.0f, 0.0f), (float4)(0.0f, 1.0f, 0.0f, 0.0f),
-                      (float4)(0.0f, 0.0f, 1.0f, 0.0f)};
-    if (transform) {
-        for (size_t i = 0; i < 3; i++) rows[i] = vload4(i, transform);
-        error = tbvhi_object_error(rows, tbvhi_transform(rows, point, 0.0f));
-        point = tbvhi_transform(rows, point, 1.0f);
+    if (in_instance) {
+        error = tbvhi_object_error(rows, tbvhi_transform(rows, position, 0.0f));
+        position = tbvhi_transform(rows, position, 1.0f);
         first = tbvhi_transform(rows, first, 0.0f);
         second = tbvhi_transform(rows, second, 0.0f);
     }
-    error += TBVHI_SAFE_POINT * fabs(point);
+    error += TBVHI_SAFE_POINT * fabs(position);
     const float3 normal = tbvhi_normal(first, second);
     const float longest = tbvhi_largest(fmax(fabs(first), fabs(second)));
-    const float rescale = tbvhi_normalizer(longest), size = length(normal);
-    if (!(size > 0.0f)) return point;
+    const float rescale = tbvhi_normalizer(longest), size = tbvhi_length(normal);
+    if (!(size > 0.0f)) return position;
 
     /* How far rounding in the triangle's own space can move its plane. */
-    const float3 rise = fabs(normal.x * rows[0].xyz + normal.y * rows[1].xyz + normal.z * rows[2].xyz);
+    const float3 rise =
+        fabs(in_instance ? normal.x * rows[0].xyz + normal.y * rows[1].xyz + normal.z * rows[2].xyz : normal);
     const float tilt = fmin(rise.x, rise.y) + fmin(fmax(rise.x, rise.y), rise.z);
     const float blur = TBVHI_SAFE_TILT * extent * tilt / size;
     const float step = (tbvhi_dot(fabs(normal), error) / size + blur + TBVHI_SAFE_LONGEST * longest) / size;
     const float largest_error = fmax(fmax(tbvhi_largest(error), blur), TBVHI_ROUNDING * longest);
     const float3 move = tbvhi_clear_edges(first * rescale, second * rescale, hit->u, hit->v,
                                           TBVHI_SAFE_CLEARANCE * largest_error * rescale);
-    return point + fma((float3)(tbvhi_dot(normal, dir) < 0.0f ? -step : step), normal, move / rescale);
+    return position + tbvhi_mad(tbvhi_splat(tbvhi_dot(normal, dir) < 0.0f ? -step : step), normal, move / rescale);
+}
+
+/* ---- The queries that a program's own kernels call ---- */
+
+TBVHI_INLINE tbvh_query tbvhi_or_defaults(const tbvh_query *given) {
+    const tbvh_query defaults = {0, TBVH_CULL_NONE, 0, {0, 0, 0, 0}};
+    return given ? *given : defaults;
+}
+
+TBVHI_PUBLIC bool tbvh_intersect(tbvhi_quads bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvh_query *given) {
+    const tbvh_query query = tbvhi_or_defaults(given);
+    return tbvhi_intersect(bvh, ray, hit, &query);
+}
+
+TBVHI_PUBLIC bool tbvh_occluded(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_query *given) {
+    const tbvh_query query = tbvhi_or_defaults(given);
+    return tbvhi_occluded(bvh, ray, &query);
+}
+
+TBVHI_PUBLIC bool tbvh_closest_point(tbvhi_quads bvh, const tbvh_sphere *sphere, tbvh_point *point,
+                                     const tbvh_query *given) {
+    const tbvh_query query = tbvhi_or_defaults(given);
+    return tbvhi_closest_point(bvh, sphere, point, &query);
+}
+
+TBVHI_PUBLIC float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
+                                     float3 dir) {
+    float4 rows[3];
+    for (int i = 0; i < 3; i++)
+        rows[i] = transform
+                      ? (float4)(transform[4 * i], transform[4 * i + 1], transform[4 * i + 2], transform[4 * i + 3])
+                      : (float4)(0.0f, 0.0f, 0.0f, 0.0f);
+    return tbvhi_safe_origin(v0, v1, v2, transform != 0, rows, hit, dir);
 }
 
 /* ---- The batch kernels ---- */
@@ -1964,13 +2157,13 @@ TBVHI_INLINE void tbvhi_trace_entry(tbvhi_quads bvh, tbvhi_quads rays, uint coun
     const uint index = (uint)get_global_id(0);
     if (index >= count) return;
     const tbvh_ray ray = tbvhi_load_ray(rays, index);
-    tbvh_hit hit;
     query.index += index;
-    const bool found = tbvhi_walk(bvh, &ray, &query, goal, &hit, 0);
     if (goal == TBVHI_ANY_HIT) {
-        occluded[index] = found;
+        occluded[index] = tbvhi_occluded(bvh, &ray, &query);
         return;
     }
+    tbvh_hit hit;
+    (void)tbvhi_intersect(bvh, &ray, &hit, &query);
     /* Working out the index again spares the walk a register. */
     const uint in_launch = (uint)get_group_id(0) * TBVH_GROUP_SIZE + (uint)get_local_id(0);
     tbvhi_store_hit(&hits[in_launch + (uint)get_global_offset(0)], &hit);

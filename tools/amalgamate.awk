@@ -1,9 +1,12 @@
 # Joins a source file and the files that it includes with quotes into one text, on standard output.
-#   awk -f tools/amalgamate.awk src/bvh/tiny_bvh.h
+#   awk -f tools/translate.awk -f tools/amalgamate.awk src/bvh/tiny_bvh.h
 # Each file comes once, where it is first included, so the include guards are left out. An include of a file outside
 # src/, which is a generated one, stays an include. A line with "/* @embed FILE */" becomes FILE's lines as string
 # literals, each with a comma: compilers limit the length of one literal. A FILE in src/ is joined first. It is compiled
 # after traverse.cl, so what that has is left out.
+#
+# Under a first file that is CUDA, GLSL or HLSL, the files in other languages are translated. There a line with
+# "/* @replaces FILE... */" keeps those files out, and "/* @rename OLD=NEW... */" adds to the words that are changed.
 
 function fail(message) {
     print message > "/dev/stderr"
@@ -17,7 +20,7 @@ function must_read(path,    line) {
 
 # Never two blank lines in a row.
 function emit(line) {
-    if (mode == "silent") return
+    if (mode == "silent" || line == DROPPED) return
     if (line != "" || previous != "") print (mode == "quoted" ? quote(line) : line)
     previous = line
 }
@@ -92,9 +95,21 @@ function expand(path,    lines, count, i, field, title) {
             include(path, field[2])
         } else if (match(lines[i], /\/\* @embed [^ ]+ \*\/$/) && split(substr(lines[i], RSTART), field, " ")) {
             embed(field[3])
+        } else if (lines[i] ~ /^\/\* @(replaces|rename) /) {
+            obey(path, lines[i])
+        } else if (language ~ /^(cuh|glsl|hlsl)$/ && path !~ "\\." language "$") {
+            emit(translate(lines[i]))
         } else {
             emit(lines[i])
         }
+    }
+}
+
+function obey(path, directive,    field, count, i, pair) {
+    count = split(directive, field, " ")
+    for (i = 3; i < count; i++) {
+        if (field[2] == "@replaces") included[text_name, resolve(path, field[i])] = 1
+        else if (split(field[i], pair, "=")) new_name[pair[1]] = pair[2]
     }
 }
 

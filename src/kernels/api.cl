@@ -17,21 +17,13 @@
  *   TBVH_NODE_STEPS, TBVH_PRIM_STEPS  the most nodes, and then primitives, that one turn of the loop visits.
  *   TBVH_NO_BATCH_KERNELS  1: leave the batch kernels out, which shortens the build of a program that has its own.
  *
+ * And one that can change the last bits of a hit. It is watertight either way:
+ *   TBVH_USE_FMA       1, the default: fma is fast. 0: it is never called, for a device that lacks CL_FP_FMA.
+ *
  * Do not build with -cl-fast-relaxed-math, -cl-unsafe-math-optimizations or -cl-finite-math-only: rays would leak. */
 
 #ifndef TBVHI_API_CL
 #define TBVHI_API_CL
-
-/* These have the values that they have in tiny_bvh.h. */
-#define TBVH_LAYOUT_BVH2 TBVHI_LAYOUT_BVH2
-#define TBVH_LAYOUT_BVH4 TBVHI_LAYOUT_BVH4
-#define TBVH_LAYOUT_CWBVH TBVHI_LAYOUT_CWBVH
-
-#define TBVH_NONE TBVHI_NONE
-
-#define TBVH_CULL_NONE TBVHI_CULL_NONE
-#define TBVH_CULL_BACK TBVHI_CULL_BACK
-#define TBVH_CULL_FRONT TBVHI_CULL_FRONT
 
 /* ---- Types: the first four have the bytes and the meaning that they have in tiny_bvh.h. ------------------------- */
 
@@ -94,6 +86,6 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
  * dimension, with enough whole groups of TBVH_GROUP_SIZE work-items to give one to each input. These arguments
  * will not change: a query that needs more will get a kernel of another name. */
 
-#include "../format.h"
+#include "constants.cl"
 
 #endif

@@ -2,14 +2,15 @@
 #ifndef TBVHI_SETTINGS_CL
 #define TBVHI_SETTINGS_CL
 
-#include "api.cl"
+#include "constants.cl"
+#include "../format.h"
 #include "../defaults.h"
 
 #ifndef TBVH_LAYOUT
 #define TBVH_LAYOUT TBVH_LAYOUT_BVH2
 #endif
 #if TBVH_LAYOUT < TBVH_LAYOUT_BVH2 || TBVH_LAYOUT > TBVH_LAYOUT_CWBVH
-#error "TBVH_LAYOUT must be TBVH_LAYOUT_BVH2, TBVH_LAYOUT_BVH4 or TBVH_LAYOUT_CWBVH"
+#error TBVH_LAYOUT must be TBVH_LAYOUT_BVH2, TBVH_LAYOUT_BVH4 or TBVH_LAYOUT_CWBVH
 #endif
 
 #if defined(ISNVIDIA)
@@ -50,6 +51,9 @@
 #ifndef TBVH_USE_PTX
 #define TBVH_USE_PTX 0
 #endif
+#ifndef TBVH_USE_FMA
+#define TBVH_USE_FMA 1
+#endif
 #ifndef TBVH_GROUP_SIZE
 #define TBVH_GROUP_SIZE TBVHI_DEFAULT_GROUP_SIZE
 #endif
@@ -59,5 +63,17 @@
 #ifndef TBVH_PRIM_STEPS
 #define TBVH_PRIM_STEPS TBVHI_DEFAULT_PRIM_STEPS(TBVH_LAYOUT == TBVH_LAYOUT_CWBVH)
 #endif
+
+/* The most nodes on a path through the root's tree and then an instance's. tiny_ocl.h lowers it for a scene that it
+ * knows. */
+#ifndef TBVHI_STACK_DEPTH
+#define TBVHI_STACK_DEPTH ((1 + TBVH_INSTANCES) * TBVHI_MAX_DEPTH)
+#endif
+
+/* One entry may wait at each of those nodes, or three in BVH4, and one marks the bottom of each tree's part. */
+#define TBVHI_STACK_ENTRIES ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 3 : 1) * TBVHI_STACK_DEPTH + 1 + TBVH_INSTANCES)
+
+/* The words below the stack, for a walk's notes. They are an even number, which keeps the pairs above them aligned. */
+#define TBVHI_NOTE_WORDS 4
 
 #endif

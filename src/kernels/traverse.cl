@@ -14,7 +14,6 @@
 #define TBVHI_TRAVERSE_CL
 #include "api.cl"
 #include "entry/queries.cl"
-#include "core/safe_origin.cl"
 #include "entry/batch.cl"
 
 #pragma OPENCL FP_CONTRACT DEFAULT

@@ -8,6 +8,7 @@
 
 #include "../../format.h"
 #include "../../building.h"
+#include "../constants.cl"
 #include "../api.cl"
 #include "../settings.cl"
 #include "../dialect/opencl.cl"

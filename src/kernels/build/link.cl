@@ -7,6 +7,7 @@
 
 #include "../../format.h"
 #include "../../jobs.h"
+#include "../constants.cl"
 #include "../api.cl"
 #include "../settings.cl"
 #include "../dialect/opencl.cl"

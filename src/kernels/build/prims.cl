@@ -30,6 +30,4 @@ TBVHI_INLINE uint tbvhi_own_prim(const tbvhi_task *task, uint pass) {
                                     : TBVHI_SCRATCH(task, uint, TBVHI_SCRATCH_ORDER, 0)[tbvhi_item(task)];
 }
 
-TBVHI_INLINE bool tbvhi_is_finite(float3 v) { return all(isfinite(v)); }
-
 #endif

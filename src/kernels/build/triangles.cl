@@ -5,6 +5,7 @@
 #include "../../format.h"
 #include "../../jobs.h"
 #include "../dialect/opencl.cl"
+#include "../core/vectors.cl"
 #include "task.cl"
 #include "bounds.cl"
 #include "prims.cl"

@@ -34,7 +34,7 @@ typedef struct tbvhi_box_test {
 TBVHI_INLINE bool tbvhi_clip(const tbvhi_box_test *box_test, float3 enters, float3 exits, const int goal, int *key) {
     const int enter = max(max(max(as_int(enters.x), as_int(enters.y)), as_int(enters.z)), 0);
     const int last = min(min(as_int(exits.x), as_int(exits.y)), as_int(exits.z));
-    const int leave = min(as_int(as_uint(last) + box_test->slack), box_test->limit);
+    const int leave = min((int)((uint)last + box_test->slack), box_test->limit);
     *key = goal == TBVHI_ANY_HIT ? -enter : enter;
     return enter <= leave;
 }
@@ -53,15 +53,18 @@ TBVHI_INLINE bool tbvhi_test_centered(const tbvhi_box_test *box_test, float3 cen
                                 key) &&
                half_size.x >= 0.0f;
 #if SIMD_AABBTEST
-    const float3 middle = fma(center, box_test->scale, box_test->offset), rate = fabs(box_test->scale);
-    return tbvhi_clip(box_test, fma(-half_size, rate, middle), fma(half_size, rate, middle), goal, key);
+    const float3 middle = tbvhi_mad(center, box_test->scale, box_test->offset), rate = fabs(box_test->scale);
+    return tbvhi_clip(box_test, tbvhi_mad(-half_size, rate, middle), tbvhi_mad(half_size, rate, middle), goal, key);
 #else
-    const float x = fma(center.x, box_test->scale.x, box_test->offset.x), x_rate = fabs(box_test->scale.x);
-    const float y = fma(center.y, box_test->scale.y, box_test->offset.y), y_rate = fabs(box_test->scale.y);
-    const float z = fma(center.z, box_test->scale.z, box_test->offset.z), z_rate = fabs(box_test->scale.z);
-    return tbvhi_clip(
-        box_test, (float3)(fma(-half_size.x, x_rate, x), fma(-half_size.y, y_rate, y), fma(-half_size.z, z_rate, z)),
-        (float3)(fma(half_size.x, x_rate, x), fma(half_size.y, y_rate, y), fma(half_size.z, z_rate, z)), goal, key);
+    const float x = tbvhi_mad(center.x, box_test->scale.x, box_test->offset.x), x_rate = fabs(box_test->scale.x);
+    const float y = tbvhi_mad(center.y, box_test->scale.y, box_test->offset.y), y_rate = fabs(box_test->scale.y);
+    const float z = tbvhi_mad(center.z, box_test->scale.z, box_test->offset.z), z_rate = fabs(box_test->scale.z);
+    return tbvhi_clip(box_test,
+                      (float3)(tbvhi_mad(-half_size.x, x_rate, x), tbvhi_mad(-half_size.y, y_rate, y),
+                               tbvhi_mad(-half_size.z, z_rate, z)),
+                      (float3)(tbvhi_mad(half_size.x, x_rate, x), tbvhi_mad(half_size.y, y_rate, y),
+                               tbvhi_mad(half_size.z, z_rate, z)),
+                      goal, key);
 #endif
 }
 
@@ -78,10 +81,10 @@ TBVHI_INLINE tbvhi_grid tbvhi_enter_grid(const tbvhi_box_test *box_test, float3 
         grid.near_base = grid.far_base = origin - box_test->gauge.anchor;
         return grid;
     }
-    const float3 base = fma(origin, box_test->scale, box_test->offset);
+    const float3 base = tbvhi_mad(origin, box_test->scale, box_test->offset);
     grid.step = cell * box_test->scale;
-    grid.near_base = fma(grid.step, (float3)(-TBVHI_NEAR_BIAS), base);
-    grid.far_base = fma(grid.step, (float3)(-TBVHI_FAR_BIAS), base);
+    grid.near_base = tbvhi_mad(grid.step, tbvhi_splat(-TBVHI_NEAR_BIAS), base);
+    grid.far_base = tbvhi_mad(grid.step, tbvhi_splat(-TBVHI_FAR_BIAS), base);
     return grid;
 }
 
@@ -91,8 +94,11 @@ typedef struct tbvhi_planes {
 } tbvhi_planes;
 
 TBVHI_INLINE tbvhi_planes tbvhi_face_planes(const tbvhi_box_test *box_test, uint3 lo, uint3 hi, const int goal) {
-    const int3 backward = goal == TBVHI_CLOSEST_POINT ? (int3)(0) : as_int3(box_test->scale);
-    const tbvhi_planes planes = {select(lo, hi, backward), select(hi, lo, backward)};
+    const bool is_ray = goal != TBVHI_CLOSEST_POINT;
+    const bool flip_x = is_ray && as_int(box_test->scale.x) < 0, flip_y = is_ray && as_int(box_test->scale.y) < 0,
+               flip_z = is_ray && as_int(box_test->scale.z) < 0;
+    const tbvhi_planes planes = {(uint3)(flip_x ? hi.x : lo.x, flip_y ? hi.y : lo.y, flip_z ? hi.z : lo.z),
+                                 (uint3)(flip_x ? lo.x : hi.x, flip_y ? lo.y : hi.y, flip_z ? lo.z : hi.z)};
     return planes;
 }
 
@@ -107,19 +113,20 @@ TBVHI_INLINE bool tbvhi_test_quantized(const tbvhi_box_test *box_test, const tbv
     if (goal == TBVHI_CLOSEST_POINT)
         return tbvhi_key_within(box_test,
                                 tbvhi_key_of_corners(&box_test->gauge,
-                                                     fma(first - TBVHI_NEAR_BIAS, grid->step, grid->near_base),
-                                                     fma(last - TBVHI_FAR_BIAS, grid->step, grid->far_base)),
+                                                     tbvhi_mad(first - TBVHI_NEAR_BIAS, grid->step, grid->near_base),
+                                                     tbvhi_mad(last - TBVHI_FAR_BIAS, grid->step, grid->far_base)),
                                 key);
 #if SIMD_AABBTEST
-    return tbvhi_clip(box_test, fma(first, grid->step, grid->near_base), fma(last, grid->step, grid->far_base), goal,
-                      key);
+    return tbvhi_clip(box_test, tbvhi_mad(first, grid->step, grid->near_base),
+                      tbvhi_mad(last, grid->step, grid->far_base), goal, key);
 #else
     return tbvhi_clip(box_test,
-                      (float3)(fma(first.x, grid->step.x, grid->near_base.x),
-                               fma(first.y, grid->step.y, grid->near_base.y),
-                               fma(first.z, grid->step.z, grid->near_base.z)),
-                      (float3)(fma(last.x, grid->step.x, grid->far_base.x), fma(last.y, grid->step.y, grid->far_base.y),
-                               fma(last.z, grid->step.z, grid->far_base.z)),
+                      (float3)(tbvhi_mad(first.x, grid->step.x, grid->near_base.x),
+                               tbvhi_mad(first.y, grid->step.y, grid->near_base.y),
+                               tbvhi_mad(first.z, grid->step.z, grid->near_base.z)),
+                      (float3)(tbvhi_mad(last.x, grid->step.x, grid->far_base.x),
+                               tbvhi_mad(last.y, grid->step.y, grid->far_base.y),
+                               tbvhi_mad(last.z, grid->step.z, grid->far_base.z)),
                       goal, key);
 #endif
 }

@@ -5,6 +5,7 @@
 #define TBVHI_CORE_CANDIDATES_CL
 
 #include "../../format.h"
+#include "../constants.cl"
 #include "../api.cl"
 #include "../settings.cl"
 #include "../dialect/opencl.cl"
@@ -16,10 +17,10 @@
 #define TBVHI_FOOT_BLUR (2.0f * TBVHI_ROUNDING)
 
 typedef struct tbvhi_candidate {
-    tbvh_hit hit;            /* t is the distance */
-    float error;             /* of the distance */
-    float3 position;         /* in its tree's space */
-    uint triangle, instance; /* their slots, in quads from the start of the buffer; 0 for a shape, and for none */
+    tbvh_hit hit;        /* t is the distance */
+    float error;         /* of the distance */
+    float3 position;     /* in its tree's space */
+    uint slot, instance; /* its own slot and its instance's, in quads from the start of the buffer. A shape's is 0. */
 } tbvhi_candidate;
 
 /* One coordinate of a candidate, in every lane. `blur` is how far the rounding of u and v may have moved it. */
@@ -33,20 +34,22 @@ TBVHI_INLINE float3 tbvhi_spread_axis(float3 v, uint axis) { return axis == 0 ? 
 /* Rounding takes a position off its triangle, which changes its distance by more than a long step along the triangle
  * would. So this finds it again from u and v. */
 TBVHI_INLINE tbvhi_coordinate tbvhi_local_coordinate(tbvhi_quads bvh, const tbvhi_candidate *candidate, uint axis) {
-    if (TBVH_SHAPE_POINTS && !candidate->triangle) {
+    if (TBVH_SHAPE_POINTS && candidate->slot == 0) {
         const tbvhi_coordinate given = {tbvhi_widen(tbvhi_spread_axis(candidate->position, axis)), 0.0f};
         return given;
     }
-    const float3 corners = as_float3(tbvhi_load(bvh + candidate->triangle + axis).xyz);
-    const tbvhi_wide to_b = tbvhi_wide_scale(tbvhi_wide_difference(corners.yyy, corners.xxx), candidate->hit.u);
-    const tbvhi_wide to_c = tbvhi_wide_scale(tbvhi_wide_difference(corners.zzz, corners.xxx), candidate->hit.v);
+    const float3 corners = as_float3(tbvhi_load(bvh + candidate->slot + axis).xyz);
+    const tbvhi_wide to_b =
+        tbvhi_wide_scale(tbvhi_wide_difference(corners.yyy, corners.xxx), tbvhi_splat(candidate->hit.u));
+    const tbvhi_wide to_c =
+        tbvhi_wide_scale(tbvhi_wide_difference(corners.zzz, corners.xxx), tbvhi_splat(candidate->hit.v));
     const tbvhi_coordinate coordinate = {tbvhi_wide_add(tbvhi_wide_add(tbvhi_widen(corners.xxx), to_b), to_c),
                                          TBVHI_FOOT_BLUR * (fabs(to_b.high.x) + fabs(to_c.high.x))};
     return coordinate;
 }
 
 TBVHI_INLINE tbvhi_coordinate tbvhi_world_coordinate(tbvhi_quads bvh, const tbvhi_candidate *candidate, uint axis) {
-    if (!TBVH_INSTANCES || !candidate->instance) return tbvhi_local_coordinate(bvh, candidate, axis);
+    if (!TBVH_INSTANCES || candidate->instance == 0) return tbvhi_local_coordinate(bvh, candidate, axis);
     const float4 row = as_float4(tbvhi_load(bvh + candidate->instance + TBVHI_INSTANCE_TRANSFORM_QUAD + axis));
     tbvhi_coordinate sum = {tbvhi_widen(row.www), 0.0f};
 #pragma unroll 1
@@ -54,7 +57,7 @@ TBVHI_INLINE tbvhi_coordinate tbvhi_world_coordinate(tbvhi_quads bvh, const tbvh
         const tbvhi_coordinate term = tbvhi_local_coordinate(bvh, candidate, i);
         const float3 factor = tbvhi_spread_axis(row.xyz, i);
         sum.value = tbvhi_wide_add(sum.value, tbvhi_wide_scale(term.value, factor));
-        sum.blur = fma(fabs(factor.x), term.blur, sum.blur);
+        sum.blur = tbvhi_mad(fabs(factor.x), term.blur, sum.blur);
     }
     return sum;
 }
@@ -65,21 +68,21 @@ TBVHI_INLINE tbvhi_coordinate tbvhi_world_coordinate(tbvhi_quads bvh, const tbvh
 TBVHI_INLINE float tbvhi_compare_closely(tbvhi_quads bvh, float3 center, const tbvhi_candidate *first,
                                          const tbvhi_candidate *second) {
     const float rescale = tbvhi_normalizer(second->hit.t + second->error);
-    tbvhi_wide excess = tbvhi_widen((float3)(0.0f));
+    tbvhi_wide excess = tbvhi_widen(tbvhi_splat(0.0f));
     float doubt = 0.0f;
 #pragma unroll 1
     for (uint axis = 0; axis < 3; axis++) {
         const tbvhi_coordinate p = tbvhi_world_coordinate(bvh, first, axis),
                                q = tbvhi_world_coordinate(bvh, second, axis);
         const tbvhi_wide twice_center = tbvhi_widen(2.0f * tbvhi_spread_axis(center, axis));
-        const tbvhi_wide step = tbvhi_wide_scale(tbvhi_wide_subtract(p.value, q.value), rescale);
+        const tbvhi_wide step = tbvhi_wide_scale(tbvhi_wide_subtract(p.value, q.value), tbvhi_splat(rescale));
         const tbvhi_wide sum =
-            tbvhi_wide_scale(tbvhi_wide_subtract(tbvhi_wide_add(p.value, q.value), twice_center), rescale);
+            tbvhi_wide_scale(tbvhi_wide_subtract(tbvhi_wide_add(p.value, q.value), twice_center), tbvhi_splat(rescale));
         if (step.high.x == -step.low.x) continue;
         excess = tbvhi_wide_add(excess, tbvhi_wide_scale(step, sum.high));
-        excess.low = fma(step.high + step.low, sum.low, excess.low);
+        excess.low = tbvhi_mad(step.high + step.low, sum.low, excess.low);
         const float blur = (p.blur + q.blur) * rescale, size = fabs(p.value.high.x) * rescale + fabs(step.high.x);
-        doubt += fma(blur, blur, TBVHI_WIDE_ERROR * size * fabs(sum.high.x));
+        doubt += tbvhi_mad(blur, blur, TBVHI_WIDE_ERROR * size * fabs(sum.high.x));
     }
     const float farther = excess.high.x + excess.low.x;
     return fabs(farther) > doubt ? farther : 0.0f;
@@ -91,8 +94,9 @@ TBVHI_INLINE bool tbvhi_is_nearer(tbvhi_quads bvh, float3 center, const tbvhi_ca
     if (best->hit.prim == TBVH_NONE) return true;
     float farther = candidate->hit.t - best->hit.t;
     if (fabs(farther) > candidate->error + best->error) return farther < 0.0f;
-    const bool same = candidate->instance == best->instance && all(candidate->position == best->position);
-    farther = same ? 0.0f : tbvhi_compare_closely(bvh, center, candidate, best);
+    const bool same = candidate->instance == best->instance && tbvhi_same(candidate->position, best->position);
+    farther = 0.0f;
+    if (!same) farther = tbvhi_compare_closely(bvh, center, candidate, best);
     return farther < 0.0f || (farther == 0.0f && tbvhi_wins_tie(candidate->hit.instance, candidate->hit.prim,
                                                                 best->hit.instance, best->hit.prim));
 }

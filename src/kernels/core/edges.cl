@@ -7,16 +7,25 @@
 #define TBVHI_CORE_EDGES_CL
 
 #include "../../format.h"
+#include "../settings.cl"
 #include "../dialect/opencl.cl"
+#include "../dialect/pointers.cl"
 #include "../dialect/instructions.cl"
 #include "vectors.cl"
 
 /* It compares the floats' bits as integers, whose maxima take three operands on recent GPUs. */
 TBVHI_INLINE bool tbvhi_signs_differ(float3 v) {
-    const int3 as_signed = as_int3(v);
-    const uint3 as_unsigned = as_uint3(v);
-    return (max(max(as_signed.x, as_signed.y), as_signed.z) > 0) &
-           (max(max(as_unsigned.x, as_unsigned.y), as_unsigned.z) > as_uint(-0.0f));
+    const uint3 bits = as_uint3(v);
+    return tbvhi_both(max(max((int)bits.x, (int)bits.y), (int)bits.z) > 0,
+                      max(max(bits.x, bits.y), bits.z) > ~TBVHI_MAGNITUDE_MASK);
+}
+
+/* Rules out most triangles without the cost of exact products. Rounding never reverses the order of an edge function's
+ * two terms, and comparing them leaves a compiler nothing to fuse. A tie rules nothing out. */
+TBVHI_INLINE bool tbvhi_clearly_misses(float3 x, float3 y) {
+    const float3 first = x.yzx * y.zxy, second = x.zxy * y.yzx;
+    return tbvhi_both(tbvhi_either(tbvhi_either(first.x < second.x, first.y < second.y), first.z < second.z),
+                      tbvhi_either(tbvhi_either(first.x > second.x, first.y > second.y), first.z > second.z));
 }
 
 /* False if the line misses. */
@@ -26,16 +35,21 @@ TBVHI_INLINE bool tbvhi_weigh(float3 x, float3 y, float3 *weights) {
 }
 
 /* A sheared coordinate is off by at most this share of its two terms. */
+#if TBVH_USE_FMA
 #define TBVHI_SHEAR_ERROR (2.125f * TBVHI_ROUNDING)
+#else
+#define TBVHI_SHEAR_ERROR (3.125f * TBVHI_ROUNDING)
+#endif
 
 /* Whether the line is within rounding of the edge from a to b. `depths` are the sizes of their z. */
 TBVHI_INLINE bool tbvhi_touches(float2 a, float2 b, float2 depths, float2 slope) {
     const float steepness = fabs(slope.x) + fabs(slope.y);
-    const float a_error = TBVHI_SHEAR_ERROR * (fma(steepness, depths.x, fabs(a.x)) + fabs(a.y));
-    const float b_error = TBVHI_SHEAR_ERROR * (fma(steepness, depths.y, fabs(b.x)) + fabs(b.y));
-    const float error = fma(a_error, fmax(fabs(b.x), fabs(b.y)), b_error * (fmax(fabs(a.x), fabs(a.y)) + a_error));
+    const float a_error = TBVHI_SHEAR_ERROR * (tbvhi_mad(steepness, depths.x, fabs(a.x)) + fabs(a.y));
+    const float b_error = TBVHI_SHEAR_ERROR * (tbvhi_mad(steepness, depths.y, fabs(b.x)) + fabs(b.y));
+    const float error =
+        tbvhi_mad(a_error, fmax(fabs(b.x), fabs(b.y)), b_error * (fmax(fabs(a.x), fabs(a.y)) + a_error));
     /* The line must be in line with the two ends, and between them. */
-    return fabs(tbvhi_edge(a, b)) <= error && fma(a.x, b.x, a.y * b.y) <= error;
+    return fabs(tbvhi_edge(a, b)) <= error && tbvhi_mad(a.x, b.x, a.y * b.y) <= error;
 }
 
 /* As tbvhi_weigh for a triangle of any size. A line that passes within rounding of an edge hits that edge, and sets
@@ -63,7 +77,7 @@ TBVHI_INLINE bool tbvhi_weigh_with_margin(float3 x, float3 y, float3 z, float2 s
         if (tbvhi_touches((float2)(x.y, y.y), (float2)(x.z, y.z), z.yz, slope)) break;
     const float2 ends = fabs(x.z - x.y) > fabs(y.z - y.y) ? x.yz : y.yz;
     const float share = fmin(fmax(ends.x * tbvhi_reciprocal(ends.x - ends.y), 0.0f), 1.0f);
-    const float3 on_edge = (float3)(0.0f, 1.0f - share, share) * copysign(1.0f, area);
+    const float3 on_edge = (float3)(0.0f, 1.0f - share, share) * tbvhi_with_sign(1.0f, area);
     *weights = turns == 0 ? on_edge : turns == 1 ? on_edge.zxy : on_edge.yzx;
     return turns < 3;
 }

@@ -7,6 +7,7 @@
 
 #include "../settings.cl"
 #include "../dialect/opencl.cl"
+#include "../dialect/pointers.cl"
 #include "vectors.cl"
 #include "gauge.cl"
 
@@ -31,9 +32,10 @@ TBVHI_INLINE tbvhi_foot tbvhi_foot_on_edge(tbvhi_corner start, tbvhi_corner end,
     const float nearer = backward ? behind : ahead;
     const float share = nearer > 0.0f ? fmin(nearer / tbvhi_dot(along, along), 1.0f) : 0.0f;
     const float step = backward ? -share : share, u = backward ? share : 1.0f - share, v = 1.0f - u;
-    const tbvhi_corner from = backward ? end : start;
+    const float3 at = backward ? end.at : start.at, to_center = backward ? end.to_center : start.to_center;
     const float3 offset = step * (end.at - start.at);
-    const tbvhi_foot foot = {from.at, offset, fabs(offset), fma(-step, along, from.to_center), 1.0f - v, v, rescale};
+    const tbvhi_foot foot = {at,       offset, fabs(offset), tbvhi_mad(tbvhi_splat(-step), along, to_center),
+                             1.0f - v, v,      rescale};
     return foot;
 }
 
@@ -47,12 +49,12 @@ TBVHI_INLINE tbvhi_foot tbvhi_find_foot(const tbvhi_gauge *gauge, float3 a, floa
     const float3 area = tbvhi_cross(ab, ac), normal = area * tbvhi_normalizer(tbvhi_largest(fabs(area)));
 
     /* In a sliver, v has a large error. Taking u from it cancels that along the sliver's length. */
-    const float3 inward = fma(normal.yzx, ab.zxy, -normal.zxy * ab.yzx);
+    const float3 inward = tbvhi_mad(normal.yzx, ab.zxy, -normal.zxy * ab.yzx);
     const float v = tbvhi_dot(from_a, inward) / (tbvhi_dot(area, normal) + FLT_MIN);
-    const float u = tbvhi_dot(fma(-v, ac, from_a), ab) / (tbvhi_dot(ab, ab) + FLT_MIN);
+    const float u = tbvhi_dot(tbvhi_mad(tbvhi_splat(-v), ac, from_a), ab) / (tbvhi_dot(ab, ab) + FLT_MIN);
 
     /* A centre that is on a corner must be at a distance of exactly 0. */
-    const bool on_b_or_c = all(from_b == 0.0f) | all(from_c == 0.0f);
+    const bool on_b_or_c = tbvhi_either(tbvhi_same(from_b, tbvhi_splat(0.0f)), tbvhi_same(from_c, tbvhi_splat(0.0f)));
     if (u > 0.0f && v > 0.0f && u + v < 1.0f && !on_b_or_c) {
         const float3 to_b = u * (b - a), to_c = v * (c - a);
         const float height = tbvhi_dot(from_a, normal) / tbvhi_dot(normal, normal);
@@ -67,11 +69,11 @@ TBVHI_INLINE tbvhi_foot tbvhi_find_foot(const tbvhi_gauge *gauge, float3 a, floa
     const bool turns_at_b = tbvhi_dot(from_b, ab) >= 0.0f && tbvhi_dot(from_b, bc) > 0.0f;
     const bool turns_at_c = tbvhi_dot(from_c, ac) >= 0.0f && tbvhi_dot(from_c, bc) < 0.0f;
     const bool beyond_ab = !(v > 0.0f), on_ac = beyond_ab ? turns_at_a : !(u > 0.0f);
-    const bool on_bc = on_b_or_c | (on_ac ? turns_at_c : !beyond_ab | turns_at_b);
-    const bool on_ab = !(on_ac | on_bc);
-    const tbvhi_corner first = {a, from_a}, second = {b, from_b}, third = {c, from_c};
+    const bool on_bc = tbvhi_either(on_b_or_c, on_ac ? turns_at_c : tbvhi_either(!beyond_ab, turns_at_b));
+    const bool on_ab = !tbvhi_either(on_ac, on_bc);
+    const tbvhi_corner start = {on_bc ? b : a, on_bc ? from_b : from_a}, end = {on_ab ? b : c, on_ab ? from_b : from_c};
     const float3 along = on_bc ? bc : on_ac ? ac : ab;
-    tbvhi_foot foot = tbvhi_foot_on_edge(on_bc ? second : first, on_ab ? second : third, along, rescale);
+    tbvhi_foot foot = tbvhi_foot_on_edge(start, end, along, rescale);
     foot.u = on_bc ? foot.u : on_ac ? 0.0f : foot.v;
     foot.v = on_ab ? 0.0f : foot.v;
     return foot;

@@ -20,7 +20,7 @@
 #define TBVHI_LENGTH_ERROR 0x1p-19f
 
 /* This is more than a key loses when its products underflow. */
-#define TBVHI_LEAST_LIMIT (16.0f * FLT_MIN)
+#define TBVHI_LEAST_LIMIT 0x1p-122f
 
 typedef struct tbvhi_gauge {
     float3 center; /* in the world */
@@ -33,7 +33,7 @@ typedef struct tbvhi_gauge {
     bool sheared;
 } tbvhi_gauge;
 
-TBVHI_INLINE float3 tbvhi_times(const float3 *rows, float3 v) {
+TBVHI_INLINE float3 tbvhi_times(const float3 rows[3], float3 v) {
     return (float3)(tbvhi_dot(rows[0], v), tbvhi_dot(rows[1], v), tbvhi_dot(rows[2], v));
 }
 
@@ -49,25 +49,25 @@ TBVHI_INLINE float3 tbvhi_world_size(const tbvhi_gauge *gauge, float3 size) {
 }
 
 /* From a point of the tree to the centre, in the world. */
-TBVHI_INLINE float3 tbvhi_to_center(const tbvhi_gauge *gauge, float3 point) {
-    return TBVH_INSTANCES ? tbvhi_world_step(gauge, gauge->anchor - point) - gauge->away : gauge->center - point;
+TBVHI_INLINE float3 tbvhi_to_center(const tbvhi_gauge *gauge, float3 position) {
+    return TBVH_INSTANCES ? tbvhi_world_step(gauge, gauge->anchor - position) - gauge->away : gauge->center - position;
 }
 
 /* The key for these gaps between a box and the anchor. fmax also turns a NaN into 0. */
 TBVHI_INLINE float tbvhi_key_of_gaps(const tbvhi_gauge *gauge, float3 gaps) {
     gaps = fmax(gaps, 0.0f);
-    if (!TBVH_INSTANCES) return tbvhi_dot(gaps, fma(2.0f, fabs(gauge->away), gaps));
-    return fmax(tbvhi_dot(gaps, fma(gaps, gauge->weight, gauge->slope)), 0.0f);
+    if (!TBVH_INSTANCES) return tbvhi_dot(gaps, tbvhi_mad(tbvhi_splat(2.0f), fabs(gauge->away), gaps));
+    return fmax(tbvhi_dot(gaps, tbvhi_mad(gaps, gauge->weight, gauge->slope)), 0.0f);
 }
 
 /* The key of a box whose middle is given from the anchor. It is widened a little, for the rounding of that middle. */
 TBVHI_INLINE float tbvhi_key_of_centered(const tbvhi_gauge *gauge, float3 middle, float3 half_size) {
     if (TBVH_INSTANCES && gauge->sheared) {
-        half_size = tbvhi_world_size(gauge, fma(fabs(middle), TBVHI_KEY_ERROR, half_size));
-        half_size = fma(fabs(gauge->shift), TBVHI_KEY_ERROR, half_size);
+        half_size = tbvhi_world_size(gauge, tbvhi_mad(fabs(middle), tbvhi_splat(TBVHI_KEY_ERROR), half_size));
+        half_size = tbvhi_mad(fabs(gauge->shift), tbvhi_splat(TBVHI_KEY_ERROR), half_size);
         middle = tbvhi_world_step(gauge, middle) + gauge->shift;
     }
-    return tbvhi_key_of_gaps(gauge, fma(half_size, -1.0f - TBVHI_LENGTH_ERROR, fabs(middle)));
+    return tbvhi_key_of_gaps(gauge, tbvhi_mad(half_size, tbvhi_splat(-1.0f - TBVHI_LENGTH_ERROR), fabs(middle)));
 }
 
 /* The key of a box whose corners are given from the anchor. */
@@ -81,51 +81,60 @@ TBVHI_INLINE float tbvhi_key_of_corners(const tbvhi_gauge *gauge, float3 lo, flo
 TBVHI_INLINE float tbvhi_rise_to(const tbvhi_gauge *gauge, float3 step, float3 terms) {
     const float3 error = TBVHI_KEY_ERROR * tbvhi_world_size(gauge, terms);
     step = tbvhi_world_step(gauge, step);
-    return tbvhi_dot(step, fma(2.0f, gauge->away, step)) +
-           tbvhi_dot(error, fma(2.0f, fabs(step) + fabs(gauge->away), error));
+    return tbvhi_dot(step, tbvhi_mad(tbvhi_splat(2.0f), gauge->away, step)) +
+           tbvhi_dot(error, tbvhi_mad(tbvhi_splat(2.0f), fabs(step) + fabs(gauge->away), error));
 }
 
 /* A limit as an integer. It is never negative, as a pop would then run off the stack, and a NaN becomes infinity. */
 TBVHI_INLINE int tbvhi_limit_of(float key) {
-    return as_int(fmax(fmin(fma(key, 1.0f + TBVHI_KEY_ERROR, TBVHI_LEAST_LIMIT), INFINITY), TBVHI_LEAST_LIMIT));
+    const float limit = tbvhi_mad(key, 1.0f + TBVHI_KEY_ERROR, TBVHI_LEAST_LIMIT);
+    if (limit < TBVHI_LEAST_LIMIT) return as_int(TBVHI_LEAST_LIMIT);
+    return (int)(min(as_uint(limit), TBVHI_EXPONENT_MASK));
 }
 
 /* Loads a box that is stored as six floats. */
 TBVHI_INLINE void tbvhi_load_box(tbvhi_quads quads, float3 *lo, float3 *hi) {
     const uint4 first = tbvhi_load(quads), second = tbvhi_load(quads + 1);
     *lo = as_float3(first.xyz);
-    *hi = as_float3((uint3)(first.w, second.xy));
+    *hi = as_float3((uint3)(first.w, second.x, second.y));
 }
 
-TBVHI_INLINE float3 tbvhi_clamp_to_box(tbvhi_quads box, float3 point) {
+TBVHI_INLINE float3 tbvhi_clamp_to_box(tbvhi_quads box, float3 position) {
     float3 lo, hi;
     tbvhi_load_box(box, &lo, &hi);
-    return fmin(fmax(point, lo), hi);
+    return fmin(fmax(position, lo), hi);
 }
 
 TBVHI_INLINE void tbvhi_gauge_root(tbvhi_gauge *gauge, tbvhi_quads header, float3 center) {
     gauge->center = center;
     gauge->anchor = tbvhi_clamp_to_box(header + TBVHI_HEADER_BOUNDS_QUAD, center);
     gauge->away = gauge->anchor - center;
-    gauge->weight = (float3)(1.0f);
+    gauge->weight = tbvhi_splat(1.0f);
     gauge->slope = 2.0f * fabs(gauge->away);
     gauge->rows[0] = (float3)(1.0f, 0.0f, 0.0f);
     gauge->rows[1] = (float3)(0.0f, 1.0f, 0.0f);
     gauge->rows[2] = (float3)(0.0f, 0.0f, 1.0f);
-    gauge->shift = (float3)(0.0f);
+    gauge->shift = tbvhi_splat(0.0f);
     gauge->excess = gauge->lift = 0.0f;
     gauge->sheared = false;
 }
 
 /* Finds weights such that a step's squared length in the world is at least the weighted sum of its squares in the tree.
  * Each is its axis's squared scale, less a share for the cosines between the axes (Gershgorin). False under a shear. */
-TBVHI_INLINE bool tbvhi_weigh_axes(const float3 *rows, float3 *weights) {
-    const float3 squares = fma(rows[0], rows[0], fma(rows[1], rows[1], rows[2] * rows[2]));
-    const float3 products = fma(rows[0], rows[0].yzx, fma(rows[1], rows[1].yzx, rows[2] * rows[2].yzx));
+TBVHI_INLINE bool tbvhi_weigh_axes(const float3 rows[3], float3 *weights) {
+    const float3 squares = tbvhi_mad(rows[0], rows[0], tbvhi_mad(rows[1], rows[1], rows[2] * rows[2]));
+    const float3 products = tbvhi_mad(rows[0], rows[0].yzx, tbvhi_mad(rows[1], rows[1].yzx, rows[2] * rows[2].yzx));
     const float3 cosines = fabs(products) * rsqrt(squares * squares.yzx);
     const float skew = cosines.x + cosines.y + cosines.z + 2.0f * TBVHI_KEY_ERROR;
     *weights = squares * (1.0f - skew);
-    return skew < TBVHI_MAX_SKEW && all(squares > 1.0f / TBVHI_MAX_WEIGHT && squares < TBVHI_MAX_WEIGHT);
+    return skew < TBVHI_MAX_SKEW && -tbvhi_largest(-squares) > 1.0f / TBVHI_MAX_WEIGHT &&
+           tbvhi_largest(squares) < TBVHI_MAX_WEIGHT;
+}
+
+/* The least that the distance rises with a step along one axis, from an anchor between lo and hi. */
+TBVHI_INLINE float tbvhi_least_rise(float rise, float anchor, float lo, float hi) {
+    const bool only_uphill = rise > 0.0f ? anchor <= lo : anchor >= hi;
+    return only_uphill ? fabs(rise) : -fabs(rise);
 }
 
 /* Turns the root's gauge into that of the instance in a slot, whose tree has this header and sees the centre at
@@ -139,7 +148,7 @@ TBVHI_INLINE float tbvhi_gauge_instance(tbvhi_gauge *gauge, tbvhi_quads instance
     const float3 anchor = fmin(fmax(local_center, lo), hi);
     const tbvhi_wide placed = tbvhi_wide_to_world(instance, tbvhi_widen(anchor), true);
     const float3 shift = (placed.high - gauge->anchor) + placed.low, away = (placed.high - gauge->center) + placed.low;
-    const float excess = tbvhi_dot(shift, fma(2.0f, gauge->away, shift));
+    const float excess = tbvhi_dot(shift, tbvhi_mad(tbvhi_splat(2.0f), gauge->away, shift));
     const float error = TBVHI_KEY_ERROR * tbvhi_dot(fabs(shift), fabs(shift) + gauge->slope);
     gauge->anchor = anchor;
     gauge->away = away;
@@ -153,8 +162,10 @@ TBVHI_INLINE float tbvhi_gauge_instance(tbvhi_gauge *gauge, tbvhi_quads instance
 
     /* Rounding leaves the anchor a little beside the nearest point, so a step may also lead downhill. */
     const float3 x = rows[0].xyz * away.x, y = rows[1].xyz * away.y, z = rows[2].xyz * away.z, rise = x + y + z;
-    const int3 only_uphill = select(anchor >= hi, anchor <= lo, rise > 0.0f);
-    const float3 least = select(-fabs(rise), fabs(rise), only_uphill) - TBVHI_KEY_ERROR * (fabs(x) + fabs(y) + fabs(z));
+    const float3 least =
+        (float3)(tbvhi_least_rise(rise.x, anchor.x, lo.x, hi.x), tbvhi_least_rise(rise.y, anchor.y, lo.y, hi.y),
+                 tbvhi_least_rise(rise.z, anchor.z, lo.z, hi.z)) -
+        TBVHI_KEY_ERROR * (fabs(x) + fabs(y) + fabs(z));
     const float3 downhill = fmin(least, 0.0f);
     gauge->weight = weights;
     gauge->slope = 2.0f * fmin(least, FLT_MAX / 2.0f);

@@ -6,9 +6,11 @@
 #define TBVHI_CORE_LAYOUT_CWBVH_CL
 
 #include "../../format.h"
+#include "../constants.cl"
 #include "../api.cl"
 #include "../settings.cl"
 #include "../dialect/opencl.cl"
+#include "../dialect/pointers.cl"
 #include "../dialect/instructions.cl"
 #include "rules.cl"
 #include "boxes.cl"
@@ -28,26 +30,24 @@ typedef struct tbvhi_cursor {
     uint2 nodes, slots;
 } tbvhi_cursor;
 
-typedef uint2 *tbvhi_top;
-#define TBVHI_STACK_SIZE (TBVHI_MAX_DEPTH + 1)
+#define TBVHI_ENTRY_WORDS(goal) 2
 
 #define TBVHI_SLOT_BITS ((1u << TBVHI_CWBVH_INNER) - 1)
 #define TBVHI_ORDER_SHIFT 8
 
-TBVHI_INLINE uint tbvhi_highest_bit(uint bits) { return 31 - clz(bits); }
 TBVHI_INLINE bool tbvhi_has_nodes(uint2 group) { return group.y > TBVHI_SLOT_BITS; }
 
 /* A group with no inner mask leads to its first node in any order, here the root. An empty group marks the bottom of
  * the stack. */
 TBVHI_INLINE tbvhi_cursor tbvhi_begin(tbvhi_top *top, const int goal) {
     (void)goal;
-    const tbvhi_cursor root = {(uint2)(0, 1u << 31), (uint2)(0)};
-    *(*top)++ = (uint2)(0);
+    const tbvhi_cursor root = {(uint2)(0, 1u << 31), (uint2)(0, 0)};
+    tbvhi_push_pair(top, (uint2)(0, 0));
     return root;
 }
 
 TBVHI_INLINE tbvhi_cursor tbvhi_done(void) {
-    const tbvhi_cursor done = {(uint2)(0), (uint2)(0)};
+    const tbvhi_cursor done = {(uint2)(0, 0), (uint2)(0, 0)};
     return done;
 }
 
@@ -93,9 +93,9 @@ TBVHI_INLINE uint tbvhi_test_four(const tbvhi_box_test *box_test, const tbvhi_gr
 
 /* Moves bit 24 + i to bit 24 + (i XOR order), by swapping neighbouring bits, then pairs, then fours. */
 TBVHI_INLINE uint tbvhi_reorder(uint bits, uint order) {
-    if (order & 1u) bits = (bits & 0x55000000u) << 1 | (bits >> 1 & 0x55000000u);
-    if (order & 2u) bits = (bits & 0x33000000u) << 2 | (bits >> 2 & 0x33000000u);
-    if (order & 4u) bits = (bits & 0x0f000000u) << 4 | (bits >> 4 & 0x0f000000u);
+    if ((order & 1u) != 0) bits = (bits & 0x55000000u) << 1 | (bits >> 1 & 0x55000000u);
+    if ((order & 2u) != 0) bits = (bits & 0x33000000u) << 2 | (bits >> 2 & 0x33000000u);
+    if ((order & 4u) != 0) bits = (bits & 0x0f000000u) << 4 | (bits >> 4 & 0x0f000000u);
     return bits;
 }
 
@@ -106,7 +106,7 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
                      ? cursor->nodes.y >> TBVHI_ORDER_SHIFT & TBVHI_CHILD_MASK
                      : (signs.x | signs.y << 1 | signs.z << 2) ^ (goal == TBVHI_ANY_HIT ? 0u : TBVHI_CHILD_MASK);
     const uint bit = tbvhi_highest_bit(cursor->nodes.y), child = (bit - TBVHI_CWBVH_INNER) ^ order;
-    const uint inner_before = popcount(cursor->nodes.y & ~(UINT_MAX << child));
+    const uint inner_before = popcount(cursor->nodes.y & ~(~0u << child));
     const tbvhi_quads node = nodes + (size_t)(cursor->nodes.x + inner_before) * TBVHI_CWBVH_QUADS;
     /* The quads hold the fields below, with two words, of four children each, for each row of planes.
      *
@@ -125,23 +125,23 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
     const tbvhi_grid grid = tbvhi_enter_grid(box_test, as_float3(quad0.xyz), cell, goal);
     int nearest = TBVHI_MISSED;
     if (goal == TBVHI_CLOSEST_POINT) order = 0;
-    const uint bits = tbvhi_test_four(box_test, &grid, (uint3)(quad2.xz, quad3.x), (uint3)(quad3.z, quad4.xz), quad1.z,
-                                      order, 0, goal, &nearest) |
-                      tbvhi_test_four(box_test, &grid, (uint3)(quad2.yw, quad3.y), (uint3)(quad3.w, quad4.yw), quad1.w,
-                                      order, 4, goal, &nearest);
+    uint bits = tbvhi_test_four(box_test, &grid, (uint3)(quad2.x, quad2.z, quad3.x), (uint3)(quad3.z, quad4.x, quad4.z),
+                                quad1.z, order, 0, goal, &nearest);
+    bits |= tbvhi_test_four(box_test, &grid, (uint3)(quad2.y, quad2.w, quad3.y), (uint3)(quad3.w, quad4.y, quad4.w),
+                            quad1.w, order, 4, goal, &nearest);
     uint children = bits & ~TBVHI_SLOT_BITS;
-    if (goal == TBVHI_CLOSEST_POINT && children) {
+    if (goal == TBVHI_CLOSEST_POINT && children != 0) {
         order = ((uint)nearest & TBVHI_CHILD_MASK) ^ TBVHI_CHILD_MASK;
         children = tbvhi_reorder(children, order) | order << TBVHI_ORDER_SHIFT;
     }
 
     cursor->slots = (uint2)(quad1.y, bits & TBVHI_SLOT_BITS);
-    if (children) {
-        if (tbvhi_has_nodes(cursor->nodes)) *(*top)++ = cursor->nodes;
+    if (children != 0) {
+        if (tbvhi_has_nodes(cursor->nodes)) tbvhi_push_pair(top, cursor->nodes);
         const uint inner_mask = quad0.w >> 24;
         cursor->nodes = (uint2)(quad1.x, children | inner_mask);
     } else if (!tbvhi_has_nodes(cursor->nodes)) {
-        cursor->nodes = *--*top;
+        cursor->nodes = tbvhi_pop_pair(top);
     }
 }
 

@@ -2,7 +2,8 @@
  *
  * The walk knows a layout through these names alone:
  *
- *     tbvhi_cursor, tbvhi_top       what to visit next, and the top of a stack of TBVHI_STACK_SIZE entries
+ *     tbvhi_cursor                  what to visit next
+ *     TBVHI_ENTRY_WORDS             the size of an entry of the stack, which is 1 or 2
  *     tbvhi_begin, tbvhi_done       a cursor at the root, and one at the end
  *     tbvhi_at_node, tbvhi_at_slot, tbvhi_is_done   where a cursor is
  *     tbvhi_visit_node              tests the node's children, and moves on
@@ -13,9 +14,11 @@
 #define TBVHI_CORE_LAYOUT_LINKS_CL
 
 #include "../../format.h"
+#include "../constants.cl"
 #include "../api.cl"
 #include "../settings.cl"
 #include "../dialect/opencl.cl"
+#include "../dialect/pointers.cl"
 #include "rules.cl"
 #include "boxes.cl"
 
@@ -23,33 +26,25 @@
 
 typedef uint tbvhi_cursor;
 
-typedef uint *tbvhi_top;
-
-/* All children but one may wait at each level, above TBVHI_DONE. */
-#if TBVH_LAYOUT == TBVH_LAYOUT_BVH2
-#define TBVHI_STACK_SIZE (TBVHI_MAX_DEPTH + 1)
-#else
-#define TBVHI_STACK_SIZE (3 * TBVHI_MAX_DEPTH + 1)
-#endif
-
 /* With keys on the stack, a pop skips entries that a hit has since put out of reach. For rays in the 2-way layout,
  * storing the keys costs as much as that saves. */
-TBVHI_INLINE bool tbvhi_keeps_keys(const int goal) {
-    return goal == TBVHI_CLOSEST_POINT || ((goal == TBVHI_CLOSEST_HIT) & (TBVH_LAYOUT == TBVH_LAYOUT_BVH4));
-}
+#if TBVH_LAYOUT == TBVH_LAYOUT_BVH2
+#define TBVHI_ENTRY_WORDS(goal) ((goal) == TBVHI_CLOSEST_POINT ? 2 : 1)
+#else
+#define TBVHI_ENTRY_WORDS(goal) ((goal) == TBVHI_ANY_HIT ? 1 : 2)
+#endif
 
 TBVHI_INLINE void tbvhi_push(tbvhi_top *top, uint link, int key, const int goal) {
-    if (tbvhi_keeps_keys(goal))
-        *(uint2 *)*top = (uint2)(link, (uint)key);
+    if (TBVHI_ENTRY_WORDS(goal) == 1)
+        tbvhi_push_word(top, link);
     else
-        **top = link;
-    *top += tbvhi_keeps_keys(goal) ? 2 : 1;
+        tbvhi_push_pair(top, (uint2)(link, (uint)key));
 }
 
 TBVHI_INLINE uint tbvhi_pop(tbvhi_top *top, const tbvhi_box_test *box_test, const int goal) {
-    if (!tbvhi_keeps_keys(goal)) return *--*top;
+    if (TBVHI_ENTRY_WORDS(goal) == 1) return tbvhi_pop_word(top);
     uint2 entry;
-    do entry = *(const uint2 *)(*top -= 2);
+    do entry = tbvhi_pop_pair(top);
     while ((int)entry.y > box_test->limit);
     return entry.x;
 }
@@ -71,7 +66,7 @@ TBVHI_INLINE uint tbvhi_slot(const tbvhi_cursor *cursor) { return *cursor << 1 >
  * 0x80000031, for slots 6 and 7. */
 TBVHI_INLINE void tbvhi_next_slot(tbvhi_cursor *cursor, tbvhi_top *top, const tbvhi_box_test *box_test,
                                   const int goal) {
-    if (*cursor & TBVHI_LEAF_COUNT_MASK)
+    if ((*cursor & TBVHI_LEAF_COUNT_MASK) != 0)
         *cursor += (1u << TBVHI_LEAF_COUNT_BITS) - 1;
     else
         *cursor = tbvhi_pop(top, box_test, goal);
@@ -100,10 +95,10 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
                                    const tbvhi_box_test *box_test, const int goal) {
     tbvhi_child a, b;
     tbvhi_test_pair(nodes + (size_t)*cursor * TBVHI_PAIR_QUADS, box_test, goal, &a, &b);
-    const bool b_first = !a.hit | (b.hit & (b.key < a.key));
+    const bool b_first = tbvhi_either(!a.hit, tbvhi_both(b.hit, b.key < a.key));
     *cursor = b_first ? b.link : a.link;
-    if (a.hit & b.hit) tbvhi_push(top, b_first ? a.link : b.link, max(a.key, b.key), goal);
-    if (!(a.hit | b.hit)) *cursor = tbvhi_pop(top, box_test, goal);
+    if (tbvhi_both(a.hit, b.hit)) tbvhi_push(top, b_first ? a.link : b.link, max(a.key, b.key), goal);
+    if (!tbvhi_either(a.hit, b.hit)) *cursor = tbvhi_pop(top, box_test, goal);
 }
 
 #else

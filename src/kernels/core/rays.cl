@@ -6,16 +6,12 @@
 #include "../api.cl"
 #include "../settings.cl"
 #include "../dialect/opencl.cl"
+#include "../dialect/pointers.cl"
 #include "../dialect/instructions.cl"
 #include "vectors.cl"
 #include "rules.cl"
 #include "boxes.cl"
 #include "shear.cl"
-
-static inline tbvh_ray tbvh_make_ray(float3 origin, float3 dir, float tmin, float tmax) {
-    const tbvh_ray ray = {{origin.x, origin.y, origin.z}, tmin, {dir.x, dir.y, dir.z}, tmax};
-    return ray;
-}
 
 /* How t becomes the parameter of the box test, which is t * unit - start. The unit is negated while the test runs
  * backward from the origin, where t does not shorten it. */
@@ -26,7 +22,7 @@ typedef struct tbvhi_range {
 TBVHI_INLINE bool tbvhi_runs_backward(const tbvhi_range *range) { return range->unit < 0.0f; }
 
 TBVHI_INLINE void tbvhi_shorten(tbvhi_box_test *box_test, const tbvhi_range *range, float t) {
-    box_test->limit = as_int(fmax(fma(t, range->unit, -range->start), FLT_MIN));
+    box_test->limit = as_int(fmax(tbvhi_mad(t, range->unit, -range->start), FLT_MIN));
 }
 
 /* The slack of a box test, in floats. It is at least as many roundings of the parameter. */
@@ -44,12 +40,12 @@ TBVHI_INLINE void tbvhi_shorten(tbvhi_box_test *box_test, const tbvhi_range *ran
 /* Sets up a box test that runs from `first` to t. `first` counts from `origin`, which lies `ahead` of the ray's. */
 TBVHI_INLINE void tbvhi_aim(tbvhi_box_test *box_test, tbvhi_range *range, float3 origin, float3 scale, float first,
                             float ahead, float length, float t) {
-    const float run_up = fma(TBVHI_RUN_UP, fabs(first), TBVHI_LEAST_RUN_UP), start = first - run_up;
+    const float run_up = tbvhi_mad(TBVHI_RUN_UP, fabs(first), TBVHI_LEAST_RUN_UP), start = first - run_up;
     box_test->scale = scale;
-    box_test->offset = fma(-origin, scale, (float3)(-start));
+    box_test->offset = tbvhi_mad(-origin, scale, tbvhi_splat(-start));
     box_test->slack = first == 0.0f ? TBVHI_SLACK_STEPS : TBVHI_RUN_UP_SLACK_STEPS;
     range->unit = length * (1.0f + TBVHI_SLACK);
-    range->start = fma(run_up, -2.0f * TBVHI_SLACK / TBVHI_RUN_UP, ahead + start);
+    range->start = tbvhi_mad(run_up, -2.0f * TBVHI_SLACK / TBVHI_RUN_UP, ahead + start);
     tbvhi_shorten(box_test, range, t);
 }
 
@@ -72,12 +68,12 @@ TBVHI_INLINE void tbvhi_turn_round(tbvhi_box_test *box_test, tbvhi_range *range,
 TBVHI_INLINE float tbvhi_approach(float3 *origin, float3 unit_dir, float3 scale, tbvhi_quads header) {
     const float4 first = as_float4(tbvhi_load(header + TBVHI_HEADER_BOUNDS_QUAD)),
                  second = as_float4(tbvhi_load(header + TBVHI_HEADER_BOUNDS_QUAD + 1));
-    const float3 low = first.xyz - *origin, high = (float3)(first.w, second.xy) - *origin;
-    if (!(tbvhi_largest(fma((float3)(TBVHI_FAR_WIDTHS), low - high, fabs(low))) > 0.0f)) return 0.0f;
+    const float3 low = first.xyz - *origin, high = (float3)(first.w, second.x, second.y) - *origin;
+    if (!(tbvhi_largest(tbvhi_mad(tbvhi_splat(TBVHI_FAR_WIDTHS), low - high, fabs(low))) > 0.0f)) return 0.0f;
     const float enter = tbvhi_largest(fmin(low * scale, high * scale)),
                 leave = -tbvhi_largest(-fmax(low * scale, high * scale));
     const float ahead = fmin(fmax(enter, 0.0f), leave) * (1.0f - TBVHI_STOP_SHORT);
-    const float3 moved = fma(unit_dir, (float3)(ahead), *origin);
+    const float3 moved = tbvhi_mad(unit_dir, tbvhi_splat(ahead), *origin);
     if (!(fabs(ahead) > TBVHI_LEAST_WAY * tbvhi_largest(fabs(moved)))) return 0.0f;
     *origin = moved;
     return ahead;
@@ -87,8 +83,7 @@ TBVHI_INLINE float tbvhi_approach(float3 *origin, float3 unit_dir, float3 scale,
 #define TBVHI_LEAST_SLOPE 0x1p-80f
 
 TBVHI_INLINE float tbvhi_box_scale(float step) {
-    return tbvhi_reciprocal(
-        as_float(as_uint(fmax(fabs(step), TBVHI_LEAST_SLOPE)) | (as_uint(step) & ~TBVHI_MAGNITUDE_MASK)));
+    return tbvhi_reciprocal(tbvhi_with_sign(fmax(fabs(step), TBVHI_LEAST_SLOPE), step));
 }
 
 /* A coordinate beyond this could overflow when divided by that slope, so the box test is scaled down. */
@@ -112,7 +107,7 @@ TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_quads he
     float ahead = tbvhi_approach(&origin, unit_dir, scale, header), first = ray->tmin * length;
     shear->t_at_origin = ahead * per_length;
     if (ahead != 0.0f) {
-        first -= fma(TBVHI_PAD, fabs(ahead), ahead);
+        first -= tbvhi_mad(TBVHI_PAD, fabs(ahead), ahead);
         if (ahead > 0.0f)
             first = fmax(first, 0.0f); /* all of the tree is still ahead */
         else
@@ -122,19 +117,19 @@ TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_quads he
     const bool along_x = fabs(dir.x) == length, along_y = !along_x && fabs(dir.y) == length;
     shear->rows = along_x ? (uint3)(1, 2, 0) : along_y ? (uint3)(2, 0, 1) : (uint3)(0, 1, 2);
     shear->origin = along_x ? origin.yzx : along_y ? origin.zxy : origin;
-    shear->t_per_z = copysign(per_length, along_x ? dir.x : along_y ? dir.y : dir.z);
+    shear->t_per_z = tbvhi_with_sign(per_length, along_x ? dir.x : along_y ? dir.y : dir.z);
     shear->slope = (along_x ? dir.yz : along_y ? dir.zx : dir.xy) * shear->t_per_z;
 
     const float origin_size = tbvhi_sum_of_sizes(origin);
     const bool both_ways = first < -TBVHI_FARTHEST_BEHIND * origin_size;
-    /* This sum and the next are not finite if the direction is zero, or if it or the origin is not finite. */
-    if (!both_ways & (origin_size + magnitude + tbvhi_sum_of_sizes(unit_dir) < TBVHI_FAR_COORDINATE)) {
+    /* This sum is not finite if the direction is zero, or if it or the origin is not finite. */
+    if (tbvhi_both(!both_ways, origin_size + magnitude + tbvhi_sum_of_sizes(unit_dir) < TBVHI_FAR_COORDINATE)) {
         tbvhi_aim(box_test, range, origin, scale, first, ahead, length, t);
         return ray->tmin < t;
     }
 
-    const bool usable = tbvhi_dot(origin * 0.0f, unit_dir) == 0.0f && ray->tmin < t;
-    if (usable) shear->notes->in_doubt = true;
+    const bool usable = tbvhi_is_finite(origin) && tbvhi_is_finite(unit_dir) && ray->tmin < t;
+    if (usable) tbvhi_write_note(shear->notes, TBVHI_NOTE_IN_DOUBT, 1);
     const float reach = fmax(tbvhi_largest(fabs(origin)), magnitude);
     const float rescale = fmin(TBVHI_FAR_COORDINATE * tbvhi_normalizer(reach), 1.0f);
     /* A length that is too large only makes the test end late. One that underflowed would end it at once. */
@@ -142,7 +137,7 @@ TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_quads he
               fmax(length * rescale, FLT_MIN), t);
     if (both_ways && usable) {
         tbvhi_turn_round(box_test, range, t);
-        box_test->limit = as_int(fma(-first, rescale * (1.0f + TBVHI_SLACK), 2.0f * TBVHI_LEAST_RUN_UP));
+        box_test->limit = as_int(tbvhi_mad(-first, rescale * (1.0f + TBVHI_SLACK), 2.0f * TBVHI_LEAST_RUN_UP));
     }
     return usable && careful;
 }

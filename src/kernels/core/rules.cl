@@ -5,6 +5,7 @@
 #include "../api.cl"
 #include "../settings.cl"
 #include "../dialect/opencl.cl"
+#include "../dialect/pointers.cl"
 
 /* The goal of a walk. It is always a constant, so that each query gets a loop of its own. */
 #define TBVHI_CLOSEST_HIT 0
@@ -19,9 +20,9 @@ TBVHI_INLINE bool tbvhi_wins_tie(uint instance, uint prim, uint best_instance, u
 }
 
 TBVHI_INLINE bool tbvhi_beats(const tbvh_hit *candidate, const tbvh_hit *best, const int goal) {
-    return (candidate->t < best->t) |
-           (goal != TBVHI_ANY_HIT && candidate->t == best->t &&
-            tbvhi_wins_tie(candidate->instance, candidate->prim, best->instance, best->prim));
+    const bool wins_tie = goal != TBVHI_ANY_HIT && candidate->t == best->t &&
+                          tbvhi_wins_tie(candidate->instance, candidate->prim, best->instance, best->prim);
+    return tbvhi_either(candidate->t < best->t, wins_tie);
 }
 
 TBVHI_INLINE bool tbvhi_passes_filter(const tbvh_query *query, const tbvh_ray *ray, const tbvh_hit *candidate) {
@@ -33,19 +34,19 @@ TBVHI_INLINE bool tbvhi_passes_filter(const tbvh_query *query, const tbvh_ray *r
 #endif
 }
 
-/* What a ray's walk writes seldom, and reads only at its end. It is not worth registers. */
-typedef struct tbvhi_notes {
-    float u, v;    /* of the best hit */
-    uint in_doubt; /* whether anything is left to a careful walk: see walk.cl */
-} tbvhi_notes;
+/* A ray's walk writes these notes seldom, and reads them only at its end. They are not worth registers, so they lie in
+ * the words below its stack. */
+#define TBVHI_NOTE_U 0 /* of the best hit */
+#define TBVHI_NOTE_V 1
+#define TBVHI_NOTE_IN_DOUBT 2 /* whether anything is left to a careful walk: see walk.cl */
 
 /* For any hit, it only matters that there is one. */
-TBVHI_INLINE void tbvhi_keep(const tbvh_hit *candidate, const int goal, tbvh_hit *best, volatile tbvhi_notes *notes) {
+TBVHI_INLINE void tbvhi_keep(const tbvh_hit *candidate, const int goal, tbvh_hit *best, tbvhi_top notes) {
     best->prim = candidate->prim;
     if (goal == TBVHI_ANY_HIT) return;
     *best = *candidate;
-    notes->u = candidate->u;
-    notes->v = candidate->v;
+    tbvhi_write_note(notes, TBVHI_NOTE_U, as_uint(candidate->u));
+    tbvhi_write_note(notes, TBVHI_NOTE_V, as_uint(candidate->v));
 }
 
 #endif

@@ -8,11 +8,11 @@
 #include "vectors.cl"
 
 /* What it costs to take a world point into an instance's space, and back. `apart` is the point less the translation. */
-TBVHI_INLINE float3 tbvhi_object_error(const float4 *rows, float3 apart) {
+TBVHI_INLINE float3 tbvhi_object_error(const float4 rows[3], float3 apart) {
     float3 columns[3] = {(float3)(rows[0].x, rows[1].x, rows[2].x), (float3)(rows[0].y, rows[1].y, rows[2].y),
                          (float3)(rows[0].z, rows[1].z, rows[2].z)};
     for (int i = 0; i < 3; i++) columns[i] *= tbvhi_normalizer(tbvhi_largest(fabs(columns[i])));
-    float3 error = (float3)(0.0f);
+    float3 error = tbvhi_splat(0.0f);
     for (int i = 0; i < 3; i++) {
         const float3 inverse_row = tbvhi_cross(columns[(i + 1) % 3], columns[(i + 2) % 3]);
         const float determinant = fmax(fabs(tbvhi_dot(inverse_row, columns[i])), FLT_MIN);
@@ -26,8 +26,8 @@ TBVHI_INLINE float3 tbvhi_object_error(const float4 *rows, float3 apart) {
  * narrow for the clearance, the middle half is the aim. The edges must be about 1 long. */
 TBVHI_INLINE float3 tbvhi_clear_edges(float3 first, float3 second, float u, float v, float clearance) {
     const float3 edges[3] = {first - second, second, -first};
-    const float3 sides = (float3)(length(edges[0]), length(edges[1]), length(edges[2]));
-    const float area = fmax(length(tbvhi_cross(first, second)), FLT_MIN), outline = sides.x + sides.y + sides.z;
+    const float3 sides = (float3)(tbvhi_length(edges[0]), tbvhi_length(edges[1]), tbvhi_length(edges[2]));
+    const float area = fmax(tbvhi_length(tbvhi_cross(first, second)), FLT_MIN), outline = sides.x + sides.y + sides.z;
     clearance = fmin(clearance, area / outline / 2.0f);
     const float3 least = clearance / area * sides;
     const float3 pushes = fmax(least - (float3)(1.0f - u - v, u, v), 0.0f) / fmax(sides * sides, FLT_MIN);
@@ -40,38 +40,37 @@ TBVHI_INLINE float3 tbvhi_clear_edges(float3 first, float3 second, float u, floa
     const float sum = shortfalls.x + shortfalls.y + shortfalls.z;
     const float3 move = (shortfalls.y - sum * u) * first + (shortfalls.z - sum * v) * second;
     return straight.x * first + straight.y * second +
-           move * fmin((TBVHI_SAFE_LONGEST_MOVE * clearance) / length(move), 1.0f);
+           move * fmin((TBVHI_SAFE_LONGEST_MOVE * clearance) / tbvhi_length(move), 1.0f);
 }
 
-static inline float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
-                                      float3 dir) {
-    float3 first = v1 - v0, second = v2 - v0, error = (float3)(0.0f);
-    float3 point = v0 + fma((float3)(hit->u), first, hit->v * second);
+/* `rows` is the transform of the triangle's instance, and counts only if it has one. */
+TBVHI_INLINE float3 tbvhi_safe_origin(float3 v0, float3 v1, float3 v2, bool in_instance, const float4 rows[3],
+                                      const tbvh_hit *hit, float3 dir) {
+    float3 first = v1 - v0, second = v2 - v0, error = tbvhi_splat(0.0f);
+    float3 position = v0 + tbvhi_mad(tbvhi_splat(hit->u), first, hit->v * second);
     const float extent = tbvhi_largest(fmax(fabs(first), fabs(second)));
-    float4 rows[3] = {(float4)(1.0f, 0.0f, 0.0f, 0.0f), (float4)(0.0f, 1.0f, 0.0f, 0.0f),
-                      (float4)(0.0f, 0.0f, 1.0f, 0.0f)};
-    if (transform) {
-        for (size_t i = 0; i < 3; i++) rows[i] = vload4(i, transform);
-        error = tbvhi_object_error(rows, tbvhi_transform(rows, point, 0.0f));
-        point = tbvhi_transform(rows, point, 1.0f);
+    if (in_instance) {
+        error = tbvhi_object_error(rows, tbvhi_transform(rows, position, 0.0f));
+        position = tbvhi_transform(rows, position, 1.0f);
         first = tbvhi_transform(rows, first, 0.0f);
         second = tbvhi_transform(rows, second, 0.0f);
     }
-    error += TBVHI_SAFE_POINT * fabs(point);
+    error += TBVHI_SAFE_POINT * fabs(position);
     const float3 normal = tbvhi_normal(first, second);
     const float longest = tbvhi_largest(fmax(fabs(first), fabs(second)));
-    const float rescale = tbvhi_normalizer(longest), size = length(normal);
-    if (!(size > 0.0f)) return point;
+    const float rescale = tbvhi_normalizer(longest), size = tbvhi_length(normal);
+    if (!(size > 0.0f)) return position;
 
     /* How far rounding in the triangle's own space can move its plane. */
-    const float3 rise = fabs(normal.x * rows[0].xyz + normal.y * rows[1].xyz + normal.z * rows[2].xyz);
+    const float3 rise =
+        fabs(in_instance ? normal.x * rows[0].xyz + normal.y * rows[1].xyz + normal.z * rows[2].xyz : normal);
     const float tilt = fmin(rise.x, rise.y) + fmin(fmax(rise.x, rise.y), rise.z);
     const float blur = TBVHI_SAFE_TILT * extent * tilt / size;
     const float step = (tbvhi_dot(fabs(normal), error) / size + blur + TBVHI_SAFE_LONGEST * longest) / size;
     const float largest_error = fmax(fmax(tbvhi_largest(error), blur), TBVHI_ROUNDING * longest);
     const float3 move = tbvhi_clear_edges(first * rescale, second * rescale, hit->u, hit->v,
                                           TBVHI_SAFE_CLEARANCE * largest_error * rescale);
-    return point + fma((float3)(tbvhi_dot(normal, dir) < 0.0f ? -step : step), normal, move / rescale);
+    return position + tbvhi_mad(tbvhi_splat(tbvhi_dot(normal, dir) < 0.0f ? -step : step), normal, move / rescale);
 }
 
 #endif

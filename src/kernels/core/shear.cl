@@ -6,8 +6,10 @@
 #define TBVHI_CORE_SHEAR_CL
 
 #include "../../format.h"
+#include "../settings.cl"
 #include "../dialect/opencl.cl"
-#include "rules.cl"
+#include "../dialect/pointers.cl"
+#include "vectors.cl"
 
 /* Before the shear, the ray runs from `origin` along (slope.x, slope.y, 1). */
 typedef struct tbvhi_shear {
@@ -15,11 +17,11 @@ typedef struct tbvhi_shear {
     float2 slope;
     float t_per_z, t_at_origin;
     uint3 rows; /* the quads of slot 0 that become x, y and z */
-    volatile tbvhi_notes *notes;
+    tbvhi_top notes;
 } tbvhi_shear;
 
 TBVHI_INLINE float tbvhi_t_at(const tbvhi_shear *shear, float depth) {
-    return fma(depth, shear->t_per_z, shear->t_at_origin);
+    return tbvhi_mad(depth, shear->t_per_z, shear->t_at_origin);
 }
 
 /* A triangle's three coordinates on one axis, and its number. `row` is one of the shear's. */
@@ -28,14 +30,16 @@ TBVHI_INLINE uint4 tbvhi_load_row(tbvhi_quads bvh, uint slot, uint row) {
 }
 
 TBVHI_INLINE uint tbvhi_load_prim(tbvhi_quads bvh, uint slot, const tbvhi_shear *shear) {
-    return ((__global const uint *)(bvh + (slot * TBVHI_TRIANGLE_QUADS + shear->rows.x)))[3];
+    return tbvhi_load_w(bvh + (slot * TBVHI_TRIANGLE_QUADS + shear->rows.x));
 }
 
-/* Gives the slot in a way that a compiler cannot see through. So it loads the triangle again, where it would otherwise
- * hold every triangle in registers for the sake of a rare case. */
-TBVHI_INLINE uint tbvhi_anew(uint slot) {
-    const volatile uint same = slot;
-    return same;
+/* Shears three vertices along one axis. A vertex must round alike in each of its triangles, so this is no tbvhi_mad. */
+TBVHI_INLINE float3 tbvhi_shear_axis(float3 from_origin, float slope, float3 depths) {
+#if TBVH_USE_FMA
+    return fma(tbvhi_splat(-slope), depths, from_origin);
+#else
+    return from_origin - slope * depths;
+#endif
 }
 
 #endif

@@ -3,8 +3,11 @@
 #define TBVHI_CORE_TRIANGLES_CL
 
 #include "../../format.h"
+#include "../constants.cl"
 #include "../api.cl"
+#include "../settings.cl"
 #include "../dialect/opencl.cl"
+#include "../dialect/pointers.cl"
 #include "../dialect/instructions.cl"
 #include "vectors.cl"
 #include "rules.cl"
@@ -27,10 +30,12 @@ TBVHI_INLINE float tbvhi_meet_plane(tbvhi_quads bvh, uint slot, const tbvhi_shea
     const float3 vertex = (float3)(x.x, y.x, z.x);
     const float3 first = (float3)(x.y, y.y, z.y) - vertex, second = (float3)(x.z, y.z, z.z) - vertex;
     const float3 normal = careful ? tbvhi_normal(first, second) : tbvhi_cross(first, second);
-    const float first_term = normal.x * shear->slope.x, rate = first_term + fma(normal.y, shear->slope.y, normal.z);
+    const float first_term = normal.x * shear->slope.x,
+                rate = first_term + tbvhi_mad(normal.y, shear->slope.y, normal.z);
     const float depth = tbvhi_dot(normal * tbvhi_reciprocal(rate), vertex - shear->origin);
     /* If the rate's three terms cancel, any two of them show how large they were. */
-    return fabs(rate) > fma(fabs(first_term) + fabs(normal.z), TBVHI_LEAST_SURE_ANGLE, FLT_MIN) ? depth : interpolated;
+    return fabs(rate) > tbvhi_mad(fabs(first_term) + fabs(normal.z), TBVHI_LEAST_SURE_ANGLE, FLT_MIN) ? depth
+                                                                                                      : interpolated;
 }
 
 /* An interpolated depth loses precision as its terms cancel. It is kept if their sizes add up to at most SURE_SPREAD
@@ -45,12 +50,14 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
     const uint4 x_row = tbvhi_load_row(bvh, slot, shear->rows.x), y_row = tbvhi_load_row(bvh, slot, shear->rows.y);
     uint4 z_row = tbvhi_load_row(bvh, slot, shear->rows.z);
     float3 z = as_float3(z_row.xyz) - shear->origin.z, weights;
-    const float3 x = fma((float3)(-shear->slope.x), z, as_float3(x_row.xyz) - shear->origin.x);
-    const float3 y = fma((float3)(-shear->slope.y), z, as_float3(y_row.xyz) - shear->origin.y);
+    const float3 x = tbvhi_shear_axis(as_float3(x_row.xyz) - shear->origin.x, shear->slope.x, z);
+    const float3 y = tbvhi_shear_axis(as_float3(y_row.xyz) - shear->origin.y, shear->slope.y, z);
     bool by_margin = false;
-    if (!(careful ? tbvhi_weigh_with_margin(x, y, z, shear->slope, &weights, &by_margin) : tbvhi_weigh(x, y, &weights)))
-        return false;
-    if (careful) {
+    if (!careful) {
+        if (!TBVH_USE_FMA && tbvhi_clearly_misses(x, y)) return false;
+        if (!tbvhi_weigh(x, y, &weights)) return false;
+    } else {
+        if (!tbvhi_weigh_with_margin(x, y, z, shear->slope, &weights, &by_margin)) return false;
         z_row = tbvhi_load_row(bvh, tbvhi_anew(slot), shear->rows.z);
         z = as_float3(z_row.xyz) - shear->origin.z;
     }
@@ -62,12 +69,12 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
     /* The margin grows with the farthest vertex, however little that weighs. */
     const float spread = by_margin ? tbvhi_largest(fabs(z)) : tbvhi_dot(weights, fabs(z));
     float t = tbvhi_t_at(shear, depth);
-    if (!(has_area & (spread <= TBVHI_SURE_SPREAD * fabs(depth)))) {
+    if (!tbvhi_both(has_area, spread <= TBVHI_SURE_SPREAD * fabs(depth))) {
         if (!has_area) {
-            shear->notes->in_doubt = true;
+            tbvhi_write_note(shear->notes, TBVHI_NOTE_IN_DOUBT, 1);
             return false;
         }
-        if (fma(TBVHI_SPREAD_ERROR * spread, fabs(shear->t_per_z), t) <= ray->tmin) return false;
+        if (tbvhi_mad(TBVHI_SPREAD_ERROR * spread, fabs(shear->t_per_z), t) <= ray->tmin) return false;
         slot = tbvhi_anew(slot);
         t = tbvhi_t_at(shear, tbvhi_meet_plane(bvh, slot, shear, depth, careful));
         z_row.w = tbvhi_load_prim(bvh, slot, shear); /* so that it need not wait in a register */
@@ -76,9 +83,8 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
     const tbvh_hit candidate = {t, weights.y, weights.z, z_row.w, instance};
     /* The front's number follows the back's. */
     const uint side = TBVH_CULL_BACK + ((as_uint(area) ^ as_uint(shear->t_per_z)) >> TBVHI_SIGN_SHIFT);
-    if (!((t > ray->tmin) & tbvhi_beats(&candidate, hit, goal) & (side != query->cull)) ||
-        !tbvhi_passes_filter(query, ray, &candidate))
-        return false;
+    if (!tbvhi_both(tbvhi_both(t > ray->tmin, tbvhi_beats(&candidate, hit, goal)), side != query->cull)) return false;
+    if (!tbvhi_passes_filter(query, ray, &candidate)) return false;
     tbvhi_keep(&candidate, goal, hit, shear->notes);
     return true;
 }

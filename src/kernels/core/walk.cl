@@ -12,9 +12,11 @@
 #define TBVHI_CORE_WALK_CL
 
 #include "../../format.h"
+#include "../constants.cl"
 #include "../api.cl"
 #include "../settings.cl"
 #include "../dialect/opencl.cl"
+#include "../dialect/pointers.cl"
 #include "vectors.cl"
 #include "rules.cl"
 #include "boxes.cl"
@@ -41,18 +43,19 @@ typedef struct tbvhi_level {
  * the instance's own, its mask, and the offset of its tree. False if nothing can be found in the tree. */
 TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads instance, uint4 ids, const tbvh_ray *ray,
                               float t, tbvhi_search *search, const int goal, const bool careful) {
-    level->header = instance ? bvh + ids.z : bvh;
+    level->header = instance != 0 ? bvh + ids.z : bvh;
     const uint4 header = tbvhi_load(level->header); /* layout, kind, offset of the slots, largest coordinate */
-    level->slots = (instance ? ids.z : 0) + header.z;
+    level->slots = (instance != 0 ? ids.z : 0) + header.z;
     level->kind = header.y;
-    level->instance = instance ? ids.x : TBVH_NONE;
+    level->instance = instance != 0 ? ids.x : TBVH_NONE;
     level->ray = *ray;
     const bool has_shapes = goal == TBVHI_CLOSEST_POINT ? TBVH_SHAPE_POINTS : TBVH_SHAPES;
-    const bool known = (header.x == TBVH_LAYOUT) & (header.y == TBVHI_KIND_TRIANGLES ||
-                                                    (header.y == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES));
+    const bool has_kind =
+        header.y == TBVHI_KIND_TRIANGLES || (header.y == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES);
+    const bool known = tbvhi_both(header.x == TBVH_LAYOUT, has_kind);
     if (goal == TBVHI_CLOSEST_POINT)
-        return tbvhi_prepare_point(search, instance, level->header, &level->box_test) & known;
-    if (instance) {
+        return tbvhi_both(tbvhi_prepare_point(search, instance, level->header, &level->box_test), known);
+    if (instance != 0) {
         float4 inverse[3];
         tbvhi_load_rows(instance, inverse);
         level->ray = tbvh_make_ray(tbvhi_to_object(inverse, tbvhi_vector(ray->origin), true),
@@ -64,6 +67,11 @@ TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads i
     return usable;
 }
 
+TBVHI_INLINE bool tbvhi_enter_root(tbvhi_level *level, tbvhi_quads bvh, const tbvh_ray *ray, float t,
+                                   tbvhi_search *search, const int goal, const bool careful) {
+    return tbvhi_enter(level, bvh, 0, (uint4)(0, 0, 0, 0), ray, t, search, goal, careful);
+}
+
 /* Tests one triangle or shape, and narrows the search if it is the best so far. */
 TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
                                   const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
@@ -71,13 +79,17 @@ TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot
     const bool is_shape = (TBVH_SHAPES || TBVH_SHAPE_POINTS) && level->kind == TBVHI_KIND_SHAPES;
     const uint offset = level->slots + slot * (is_shape ? TBVHI_SHAPE_QUADS : TBVHI_TRIANGLE_QUADS);
     const uint tag = is_shape ? tbvhi_load(level->header + TBVHI_HEADER_TAG_QUAD).x : 0;
-    if (goal == TBVHI_CLOSEST_POINT)
-        return is_shape ? tbvhi_measure_shape(search, &level->box_test, offset, tag, level->instance, query)
-                        : tbvhi_measure_triangle(search, &level->box_test, offset, level->instance, query);
-    if (is_shape ? !tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit,
-                                      level->shear.notes)
-                 : !tbvhi_trace_triangle(bvh, slot, &level->shear, ray, level->instance, query, goal, careful, hit))
-        return false;
+    if (goal == TBVHI_CLOSEST_POINT) {
+        if (is_shape) return tbvhi_measure_shape(search, &level->box_test, offset, tag, level->instance, query);
+        return tbvhi_measure_triangle(search, &level->box_test, offset, level->instance, query);
+    }
+    bool found;
+    if (is_shape)
+        found = tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit,
+                                  level->shear.notes);
+    else
+        found = tbvhi_trace_triangle(bvh, slot, &level->shear, ray, level->instance, query, goal, careful, hit);
+    if (!found) return false;
     if (goal == TBVHI_CLOSEST_HIT && !(careful && tbvhi_runs_backward(&level->range)))
         tbvhi_shorten(&level->box_test, &level->range, hit->t);
     return true;
@@ -105,11 +117,12 @@ TBVHI_INLINE void tbvhi_traverse(tbvhi_level *level, tbvhi_quads bvh, tbvhi_top 
                 const tbvhi_quads instance = bvh + (level->slots + slot * TBVHI_INSTANCE_QUADS);
                 const uint4 ids = tbvhi_load(instance + TBVHI_INSTANCE_IDS_QUAD);
                 tbvhi_next_slot(&cursor, &top, &level->box_test, goal);
-                if (ids.y & (query->mask ? query->mask : ~0u)) {
+                if ((ids.y & (query->mask != 0 ? query->mask : ~0u)) != 0) {
                     outside = cursor;
                     outside_backward = careful && tbvhi_runs_backward(&level->range);
-                    const bool entered = tbvhi_enter(level, bvh, instance, ids, ray, hit->t, search, goal, careful);
-                    cursor = entered ? tbvhi_begin(&top, goal) : tbvhi_done();
+                    cursor = tbvhi_done();
+                    if (tbvhi_enter(level, bvh, instance, ids, ray, hit->t, search, goal, careful))
+                        cursor = tbvhi_begin(&top, goal);
                 }
             } else {
                 const bool found = tbvhi_test_slot(level, bvh, slot, ray, query, goal, careful, hit, search);
@@ -126,41 +139,34 @@ TBVHI_INLINE void tbvhi_traverse(tbvhi_level *level, tbvhi_quads bvh, tbvhi_top 
         }
         if (!TBVH_INSTANCES || level->instance == TBVH_NONE || (tbvhi_is_done(&outside) && !outside_backward)) break;
         cursor = outside;
-        (void)tbvhi_enter(level, bvh, 0, (uint4)(0), ray, hit->t, search, goal, careful);
+        (void)tbvhi_enter_root(level, bvh, ray, hit->t, search, goal, careful);
         if (careful && tbvhi_runs_backward(&level->range) && !outside_backward)
             tbvhi_turn_round(&level->box_test, &level->range, hit->t);
     }
 }
 
-/* A point's query and result are in `search`, which is null for a ray. */
-TBVHI_INLINE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_query *given, const int goal,
-                             tbvh_hit *hit, tbvhi_search *search) {
-    const tbvh_query defaults = {0, TBVH_CULL_NONE, 0, {0, 0, 0, 0}};
-    const tbvh_query query = given ? *given : defaults;
+/* A point's query and result are in `search`, which a ray leaves alone. `memory` holds the notes and the stack. */
+TBVHI_INLINE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_query *query, const int goal,
+                             tbvh_hit *hit, tbvhi_search *search, tbvhi_top memory) {
     const tbvh_hit miss = {ray->tmax, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE};
     *hit = miss;
-    /* Beside the stack, the notes stay in memory. */
-    struct {
-        uint2 stack[(1 + TBVH_INSTANCES) * TBVHI_STACK_SIZE];
-        tbvhi_notes notes;
-    } memory;
     tbvhi_level level;
-    level.shear.notes = &memory.notes;
-    if (goal != TBVHI_CLOSEST_POINT) level.shear.notes->in_doubt = false;
+    level.shear.notes = memory;
+    if (goal != TBVHI_CLOSEST_POINT) tbvhi_write_note(memory, TBVHI_NOTE_IN_DOUBT, 0);
 
-    if (tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, search, goal, false))
-        tbvhi_traverse(&level, bvh, (tbvhi_top)memory.stack, ray, &query, goal, false, hit, search);
+    if (tbvhi_enter_root(&level, bvh, ray, hit->t, search, goal, false))
+        tbvhi_traverse(&level, bvh, memory + TBVHI_NOTE_WORDS, ray, query, goal, false, hit, search);
     const bool finished = goal == TBVHI_CLOSEST_POINT || (goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE);
-    if (!finished && level.shear.notes->in_doubt) {
+    if (!finished && tbvhi_read_note(memory, TBVHI_NOTE_IN_DOUBT) != 0) {
         /* Without instances, the level is still the root, so the ray need not stay in registers. */
-        if (TBVH_INSTANCES) (void)tbvhi_enter(&level, bvh, 0, (uint4)(0), ray, hit->t, search, goal, true);
-        tbvhi_traverse(&level, bvh, (tbvhi_top)memory.stack, ray, &query, goal, true, hit, search);
+        if (TBVH_INSTANCES) (void)tbvhi_enter_root(&level, bvh, ray, hit->t, search, goal, true);
+        tbvhi_traverse(&level, bvh, memory + TBVHI_NOTE_WORDS, ray, query, goal, true, hit, search);
     }
 
     const bool found = hit->prim != TBVH_NONE;
     if (goal == TBVHI_CLOSEST_HIT) {
-        hit->u = found ? level.shear.notes->u : 0.0f;
-        hit->v = found ? level.shear.notes->v : 0.0f;
+        hit->u = found ? as_float(tbvhi_read_note(memory, TBVHI_NOTE_U)) : 0.0f;
+        hit->v = found ? as_float(tbvhi_read_note(memory, TBVHI_NOTE_V)) : 0.0f;
     }
     return found;
 }

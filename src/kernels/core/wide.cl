@@ -19,7 +19,7 @@ TBVHI_INLINE tbvhi_wide tbvhi_make_wide(float3 high, float3 low) {
     return wide;
 }
 
-TBVHI_INLINE tbvhi_wide tbvhi_widen(float3 a) { return tbvhi_make_wide(a, (float3)(0.0f)); }
+TBVHI_INLINE tbvhi_wide tbvhi_widen(float3 a) { return tbvhi_make_wide(a, tbvhi_splat(0.0f)); }
 
 TBVHI_INLINE tbvhi_wide tbvhi_wide_add(tbvhi_wide a, tbvhi_wide b) {
     const float3 sum = a.high + b.high, from_b = sum - a.high;
@@ -35,13 +35,14 @@ TBVHI_INLINE tbvhi_wide tbvhi_wide_difference(float3 a, float3 b) {
 }
 
 TBVHI_INLINE tbvhi_wide tbvhi_wide_scale(tbvhi_wide a, float3 factor) {
-    const float3 product = a.high * factor;
-    return tbvhi_make_wide(product, fma(a.low, factor, fma(a.high, factor, -product)));
+    const float3 error = (float3)(tbvhi_product_error(a.high.x, factor.x), tbvhi_product_error(a.high.y, factor.y),
+                                  tbvhi_product_error(a.high.z, factor.z));
+    return tbvhi_make_wide(a.high * factor, tbvhi_mad(a.low, factor, error));
 }
 
 /* A vector or a point of an instance, in the world. `instance` is its slot, or null for none. */
 TBVHI_INLINE tbvhi_wide tbvhi_wide_to_world(tbvhi_quads instance, tbvhi_wide v, const bool is_point) {
-    if (!TBVH_INSTANCES || !instance) return v;
+    if (!TBVH_INSTANCES || instance == 0) return v;
     float4 rows[3];
     tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
     const tbvhi_wide x =
@@ -51,7 +52,8 @@ TBVHI_INLINE tbvhi_wide tbvhi_wide_to_world(tbvhi_quads instance, tbvhi_wide v, 
     const tbvhi_wide z =
         tbvhi_wide_scale(tbvhi_make_wide(v.high.zzz, v.low.zzz), (float3)(rows[0].z, rows[1].z, rows[2].z));
     const tbvhi_wide sum = tbvhi_wide_add(tbvhi_wide_add(x, y), z);
-    return is_point ? tbvhi_wide_add(sum, tbvhi_widen((float3)(rows[0].w, rows[1].w, rows[2].w))) : sum;
+    if (!is_point) return sum;
+    return tbvhi_wide_add(sum, tbvhi_widen((float3)(rows[0].w, rows[1].w, rows[2].w)));
 }
 
 #endif

@@ -48,7 +48,7 @@ TBVHI_INLINE uint tbvhi_shift_left(uint bits, uint by) {
 TBVHI_INLINE float tbvhi_reciprocal(float x) { return 1.0f / x; }
 TBVHI_INLINE float tbvhi_near_byte(uint bytes, const uint which) { return (float)(bytes >> 8 * which & 255u); }
 TBVHI_INLINE float tbvhi_far_byte(uint bytes, const uint which) { return tbvhi_near_byte(bytes, which); }
-TBVHI_INLINE uint tbvhi_shift_left(uint bits, uint by) { return bits << by; }
+TBVHI_INLINE uint tbvhi_shift_left(uint bits, uint by) { return bits << (by & 31u); }
 
 #endif
 

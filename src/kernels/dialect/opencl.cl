@@ -1,13 +1,21 @@
-/* ---- Rounding, inlining and loads in OpenCL C ---- */
+/* ---- The prelude of OpenCL C: rounding, inlining and loads ---- */
 #ifndef TBVHI_DIALECT_OPENCL_CL
 #define TBVHI_DIALECT_OPENCL_CL
 
 #include "../settings.cl"
 
-/* The triangle test depends on each rounding, so fused operations are written out as fma. */
+/* The triangle test depends on each rounding, so the compiler may fuse nothing by itself. */
 #pragma OPENCL FP_CONTRACT OFF
 
+/* a * b + c, wherever it may be rounded once or twice. */
+#if TBVH_USE_FMA
+#define tbvhi_mad(a, b, c) fma(a, b, c)
+#else
+#define tbvhi_mad(a, b, c) ((a) * (b) + (c))
+#endif
+
 #define TBVHI_INLINE static inline __attribute__((always_inline))
+#define TBVHI_PUBLIC static inline
 
 typedef __global const uint4 *tbvhi_quads;
 
@@ -20,5 +28,9 @@ TBVHI_INLINE uint4 tbvhi_load(tbvhi_quads quad) {
     return *quad;
 #endif
 }
+
+TBVHI_INLINE uint tbvhi_load_w(tbvhi_quads quad) { return ((__global const uint *)quad)[3]; }
+
+TBVHI_INLINE uint tbvhi_highest_bit(uint bits) { return 31 - clz(bits); }
 
 #endif

@@ -6,7 +6,7 @@
 #include "../settings.cl"
 #include "../dialect/opencl.cl"
 #include "../core/rules.cl"
-#include "../core/walk.cl"
+#include "../core/queries.cl"
 
 #if !defined(TBVH_NO_BATCH_KERNELS) || !TBVH_NO_BATCH_KERNELS
 
@@ -43,13 +43,13 @@ TBVHI_INLINE void tbvhi_trace_entry(tbvhi_quads bvh, tbvhi_quads rays, uint coun
     const uint index = (uint)get_global_id(0);
     if (index >= count) return;
     const tbvh_ray ray = tbvhi_load_ray(rays, index);
-    tbvh_hit hit;
     query.index += index;
-    const bool found = tbvhi_walk(bvh, &ray, &query, goal, &hit, 0);
     if (goal == TBVHI_ANY_HIT) {
-        occluded[index] = found;
+        occluded[index] = tbvhi_occluded(bvh, &ray, &query);
         return;
     }
+    tbvh_hit hit;
+    (void)tbvhi_intersect(bvh, &ray, &hit, &query);
     /* Working out the index again spares the walk a register. */
     const uint in_launch = (uint)get_group_id(0) * TBVH_GROUP_SIZE + (uint)get_local_id(0);
     tbvhi_store_hit(&hits[in_launch + (uint)get_global_offset(0)], &hit);

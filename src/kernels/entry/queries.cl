@@ -2,33 +2,42 @@
 #ifndef TBVHI_ENTRY_QUERIES_CL
 #define TBVHI_ENTRY_QUERIES_CL
 
+#include "../constants.cl"
 #include "../api.cl"
-#include "../core/vectors.cl"
-#include "../core/rules.cl"
-#include "../core/points.cl"
-#include "../core/walk.cl"
+#include "../dialect/opencl.cl"
+#include "../dialect/pointers.cl"
+#include "../core/queries.cl"
+#include "../core/safe_origin.cl"
 
-static inline bool tbvh_intersect(__global const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
-                                  const tbvh_query *query) {
-    return tbvhi_walk(bvh, ray, query, TBVHI_CLOSEST_HIT, hit, 0);
+TBVHI_INLINE tbvh_query tbvhi_or_defaults(const tbvh_query *given) {
+    const tbvh_query defaults = {0, TBVH_CULL_NONE, 0, {0, 0, 0, 0}};
+    return given ? *given : defaults;
 }
 
-static inline bool tbvh_occluded(__global const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_query *query) {
-    tbvh_hit hit;
-    return tbvhi_walk(bvh, ray, query, TBVHI_ANY_HIT, &hit, 0);
+TBVHI_PUBLIC bool tbvh_intersect(tbvhi_quads bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvh_query *given) {
+    const tbvh_query query = tbvhi_or_defaults(given);
+    return tbvhi_intersect(bvh, ray, hit, &query);
 }
 
-static inline bool tbvh_closest_point(__global const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
-                                      const tbvh_query *query) {
-    tbvhi_search search = tbvhi_begin_search(bvh, tbvhi_vector(sphere->center), sphere->radius);
-    const tbvh_ray unused = tbvh_make_ray((float3)(0.0f), (float3)(0.0f), 0.0f, 0.0f);
-    tbvh_hit hit;
-    (void)tbvhi_walk(bvh, &unused, query, TBVHI_CLOSEST_POINT, &hit, &search);
-    hit = search.best.hit;
-    const float3 position = tbvhi_world_position(&search, &search.best);
-    const tbvh_point result = {{position.x, position.y, position.z}, hit.t, hit.u, hit.v, hit.prim, hit.instance};
-    *point = result;
-    return hit.prim != TBVH_NONE;
+TBVHI_PUBLIC bool tbvh_occluded(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_query *given) {
+    const tbvh_query query = tbvhi_or_defaults(given);
+    return tbvhi_occluded(bvh, ray, &query);
+}
+
+TBVHI_PUBLIC bool tbvh_closest_point(tbvhi_quads bvh, const tbvh_sphere *sphere, tbvh_point *point,
+                                     const tbvh_query *given) {
+    const tbvh_query query = tbvhi_or_defaults(given);
+    return tbvhi_closest_point(bvh, sphere, point, &query);
+}
+
+TBVHI_PUBLIC float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
+                                     float3 dir) {
+    float4 rows[3];
+    for (int i = 0; i < 3; i++)
+        rows[i] = transform
+                      ? (float4)(transform[4 * i], transform[4 * i + 1], transform[4 * i + 2], transform[4 * i + 3])
+                      : (float4)(0.0f, 0.0f, 0.0f, 0.0f);
+    return tbvhi_safe_origin(v0, v1, v2, transform != 0, rows, hit, dir);
 }
 
 #endif

@@ -1,0 +1,74 @@
+/* @replaces ../api.cl opencl.cl pointers.cl */
+/* @rename size_t=uint tbvhi_quads=uint tbvhi_top=uint fmin=min fmax=max fabs=abs */
+/* @rename TBVHI_INLINE= TBVHI_PUBLIC= tbvhi_vector= tbvhi_anew= */
+
+/* ---- Types: the first four have the bytes and the meaning that they have in tiny_bvh.h. ------------------------- */
+
+typedef struct tbvh_ray {
+    float3 origin;
+    float tmin;
+    float3 dir;
+    float tmax;
+} tbvh_ray;
+
+typedef struct tbvh_hit {
+    float t, u, v;
+    uint prim, instance;
+} tbvh_hit;
+
+typedef struct tbvh_sphere {
+    float3 center;
+    float radius;
+} tbvh_sphere;
+
+typedef struct tbvh_point {
+    float3 position;
+    float distance, u, v;
+    uint prim, instance;
+} tbvh_point;
+
+/* Start from tbvh_default_query(), as later versions may add fields. */
+typedef struct tbvh_query {
+    uint mask;  /* 0 = all bits */
+    uint cull;  /* TBVH_CULL_NONE, TBVH_CULL_BACK or TBVH_CULL_FRONT */
+    uint index; /* for the shader's own functions */
+} tbvh_query;
+
+/* ---- Functions that your shader defines, after this file, if it sets their macro. --------------------------------
+ * Their contracts are those of tbvh_query.filter and tbvh_shape_callbacks in tiny_bvh.h. */
+
+#if TBVH_FILTER
+bool tbvh_filter(tbvh_query query, tbvh_ray ray, tbvh_hit candidate);
+#endif
+#if TBVH_SHAPES
+bool tbvh_shape_intersect(tbvh_query query, uint tag, uint prim, tbvh_ray ray, tbvh_hit *hit);
+#endif
+#if TBVH_SHAPE_POINTS
+bool tbvh_shape_closest_point(tbvh_query query, uint tag, uint prim, float3 from, tbvh_point *found);
+#endif
+
+#include "limits.inc"
+
+/* ---- What GLSL and HLSL do alike ----
+ *
+ * They have no pointers. A quad is known by its index in the buffer, and the top of the stack by its index in one of
+ * two arrays, which belong to the invocation. */
+
+bool tbvhi_both(bool a, bool b) { return a && b; }
+bool tbvhi_either(bool a, bool b) { return a || b; }
+
+uint4 tbvhi_load(uint quad) { return TBVH_LOAD(quad); }
+uint tbvhi_load_w(uint quad) { return tbvhi_load(quad).w; }
+
+TBVHI_PRIVATE uint tbvhi_words[TBVHI_NOTE_WORDS + TBVHI_STACK_ENTRIES];
+TBVHI_PRIVATE uint2 tbvhi_pairs[TBVHI_NOTE_WORDS + TBVHI_STACK_ENTRIES];
+
+#define TBVHI_DECLARE_MEMORY(name, entry_words) const uint name = 0
+
+void tbvhi_write_note(uint memory, int which, uint word) { tbvhi_words[which] = word; }
+uint tbvhi_read_note(uint memory, int which) { return tbvhi_words[which]; }
+
+void tbvhi_push_word(uint *top, uint word) { tbvhi_words[(*top)++] = word; }
+uint tbvhi_pop_word(uint *top) { return tbvhi_words[--*top]; }
+void tbvhi_push_pair(uint *top, uint2 words) { tbvhi_pairs[(*top)++] = words; }
+uint2 tbvhi_pop_pair(uint *top) { return tbvhi_pairs[--*top]; }

@@ -1,0 +1,16 @@
+/* ---- The settings of a shader ---- */
+
+#ifndef TBVH_BINDING
+#define TBVH_BINDING 0
+#endif
+#ifndef TBVH_SET
+#define TBVH_SET 0
+#endif
+
+/* A shading language does not promise that a multiply-add is fused, so nothing may rely on that. */
+#ifndef TBVH_USE_FMA
+#define TBVH_USE_FMA 0
+#elif TBVH_USE_FMA
+#error TBVH_USE_FMA must be 0 in a shader
+#endif
+#include "../settings.cl"
