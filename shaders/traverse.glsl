@@ -775,11 +775,17 @@ precise float tbvhi_gauge_instance(precise inout tbvhi_gauge gauge, uint instanc
  * floats later, which covers the rounding errors that grow along the ray. The boxes' padding covers the rest. A point
  * has only the limit and the gauge, which gives the keys. */
 struct tbvhi_box_test {
-    vec3 scale, offset;
+    vec3 origin, scale, offset;
     uint slack;
     int limit;
     tbvhi_gauge gauge;
 };
+
+/* The boxes allow for one rounding of the origin's coordinates, which a fused multiply-add keeps to. Without one, the
+ * origin is not part of the offset, and is taken from each plane first. */
+precise vec3 tbvhi_ray_planes(const tbvhi_box_test box_test, vec3 planes) {
+    return bool(TBVH_USE_FMA) ? planes : planes - box_test.origin;
+}
 
 /* Whether a ray is inside all three slabs at once. It compares the floats' bits as integers, whose minima and maxima
  * take three operands on recent GPUs. That order is wrong only among negative distances, where it errs towards a hit
@@ -805,6 +811,7 @@ bool tbvhi_test_centered(const tbvhi_box_test box_test, vec3 center, vec3 half_s
                                 tbvhi_key_of_centered(box_test.gauge, center - box_test.gauge.anchor, half_size),
                                 key) &&
                half_size.x >= 0.0f;
+    center = tbvhi_ray_planes(box_test, center);
 #if SIMD_AABBTEST
     precise const vec3 middle = fma(center, box_test.scale, box_test.offset), rate = abs(box_test.scale);
     return tbvhi_clip(box_test, fma(-half_size, rate, middle), fma(half_size, rate, middle), goal, key);
@@ -834,7 +841,7 @@ precise tbvhi_grid tbvhi_enter_grid(const tbvhi_box_test box_test, vec3 origin, 
         grid.near_base = grid.far_base = origin - box_test.gauge.anchor;
         return grid;
     }
-    precise const vec3 base = fma(origin, box_test.scale, box_test.offset);
+    precise const vec3 base = fma(tbvhi_ray_planes(box_test, origin), box_test.scale, box_test.offset);
     grid.step = cell * box_test.scale;
     grid.near_base = fma(grid.step, tbvhi_splat(-TBVHI_NEAR_BIAS), base);
     grid.far_base = fma(grid.step, tbvhi_splat(-TBVHI_FAR_BIAS), base);
@@ -1659,7 +1666,8 @@ void tbvhi_aim(precise inout tbvhi_box_test box_test, precise inout tbvhi_range 
                             float ahead, float length, float t) {
     precise const float run_up = fma(TBVHI_RUN_UP, abs(first), TBVHI_LEAST_RUN_UP), start = first - run_up;
     box_test.scale = scale;
-    box_test.offset = fma(-origin, scale, tbvhi_splat(-start));
+    box_test.origin = origin;
+    box_test.offset = bool(TBVH_USE_FMA) ? fma(-origin, scale, tbvhi_splat(-start)) : tbvhi_splat(-start);
     box_test.slack = first == 0.0f ? TBVHI_SLACK_STEPS : TBVHI_RUN_UP_SLACK_STEPS;
     range.unit = length * (1.0f + TBVHI_SLACK);
     range.start = fma(run_up, -2.0f * TBVHI_SLACK / TBVHI_RUN_UP, ahead + start);

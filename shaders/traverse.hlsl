@@ -770,11 +770,17 @@ precise float tbvhi_gauge_instance(precise inout tbvhi_gauge gauge, uint instanc
  * floats later, which covers the rounding errors that grow along the ray. The boxes' padding covers the rest. A point
  * has only the limit and the gauge, which gives the keys. */
 struct tbvhi_box_test {
-    float3 scale, offset;
+    float3 origin, scale, offset;
     uint slack;
     int limit;
     tbvhi_gauge gauge;
 };
+
+/* The boxes allow for one rounding of the origin's coordinates, which a fused multiply-add keeps to. Without one, the
+ * origin is not part of the offset, and is taken from each plane first. */
+precise float3 tbvhi_ray_planes(const tbvhi_box_test box_test, float3 planes) {
+    return bool(TBVH_USE_FMA) ? planes : planes - box_test.origin;
+}
 
 /* Whether a ray is inside all three slabs at once. It compares the floats' bits as integers, whose minima and maxima
  * take three operands on recent GPUs. That order is wrong only among negative distances, where it errs towards a hit
@@ -800,6 +806,7 @@ bool tbvhi_test_centered(const tbvhi_box_test box_test, float3 center, float3 ha
                                 tbvhi_key_of_centered(box_test.gauge, center - box_test.gauge.anchor, half_size),
                                 key) &&
                half_size.x >= 0.0f;
+    center = tbvhi_ray_planes(box_test, center);
 #if SIMD_AABBTEST
     precise const float3 middle = mad(center, box_test.scale, box_test.offset), rate = abs(box_test.scale);
     return tbvhi_clip(box_test, mad(-half_size, rate, middle), mad(half_size, rate, middle), goal, key);
@@ -829,7 +836,7 @@ precise tbvhi_grid tbvhi_enter_grid(const tbvhi_box_test box_test, float3 origin
         grid.near_base = grid.far_base = origin - box_test.gauge.anchor;
         return grid;
     }
-    precise const float3 base = mad(origin, box_test.scale, box_test.offset);
+    precise const float3 base = mad(tbvhi_ray_planes(box_test, origin), box_test.scale, box_test.offset);
     grid.step = cell * box_test.scale;
     grid.near_base = mad(grid.step, tbvhi_splat(-TBVHI_NEAR_BIAS), base);
     grid.far_base = mad(grid.step, tbvhi_splat(-TBVHI_FAR_BIAS), base);
@@ -1660,7 +1667,8 @@ void tbvhi_aim(precise inout tbvhi_box_test box_test, precise inout tbvhi_range 
                             float ahead, float length, float t) {
     precise const float run_up = mad(TBVHI_RUN_UP, abs(first), TBVHI_LEAST_RUN_UP), start = first - run_up;
     box_test.scale = scale;
-    box_test.offset = mad(-origin, scale, tbvhi_splat(-start));
+    box_test.origin = origin;
+    box_test.offset = bool(TBVH_USE_FMA) ? mad(-origin, scale, tbvhi_splat(-start)) : tbvhi_splat(-start);
     box_test.slack = first == 0.0f ? TBVHI_SLACK_STEPS : TBVHI_RUN_UP_SLACK_STEPS;
     range.unit = length * (1.0f + TBVHI_SLACK);
     range.start = mad(run_up, -2.0f * TBVHI_SLACK / TBVHI_RUN_UP, ahead + start);

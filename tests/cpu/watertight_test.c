@@ -66,6 +66,27 @@ static void no_cracks_from_far_away(void) {
     geometry_free(g);
 }
 
+/* Just above a power of two, a rounding is at its largest. Small boxes there have next to no padding, a short ray has
+ * next to no slack, and a tmin costs the box test one more rounding. */
+static void no_cracks_for_short_rays_far_from_0(void) {
+    const double far_off = 131080;
+    const mesh cube = mesh_cube(32);
+    geometry *g = geometry_of(mesh_under(mesh_cube(32), moved(far_off, far_off, far_off)));
+    ray_list list = NO_RAYS;
+    rng r = 4;
+    for (int i = 0; i < 40000; i++) {
+        const vec seam = mesh_seam_point(&cube, random_below(&r, cube.count), &r);
+        const vec inside = add(mul(seam, 0.8), random_point(&r, 0.4)), shift = xyz(far_off, far_off, far_off);
+        tbvh_ray ray = ray_at(add(inside, shift), add(add(seam, random_point(&r, 0.002)), shift));
+        ray.tmin = (float)uniform(&r, 0, 0.5);
+        add_ray(&list, ray);
+    }
+    for (backend b = backends(g, EVERYWHERE); backend_next(&b);) expect_all_to_hit(&b, list);
+    free(list.rays);
+    free(cube.floats);
+    geometry_free(g);
+}
+
 static void no_cracks_under_instances(void) {
     rng r = 2;
     const affine transforms[] = {moved(1e4, 0, -1e4), random_rotation(&r, xyz(-1e-3, 2e-3, 1e-4), xyz(0.1, 0, 0)),
@@ -147,6 +168,7 @@ int main(void) {
     RUN(no_cracks_at_any_scale_or_offset);
     RUN(no_cracks_for_exact_rays);
     RUN(no_cracks_from_far_away);
+    RUN(no_cracks_for_short_rays_far_from_0);
     RUN(no_cracks_under_instances);
     RUN(no_cracks_after_a_refit);
     RUN(innermost_layer_is_hit);

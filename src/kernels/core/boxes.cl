@@ -22,11 +22,17 @@
  * floats later, which covers the rounding errors that grow along the ray. The boxes' padding covers the rest. A point
  * has only the limit and the gauge, which gives the keys. */
 typedef struct tbvhi_box_test {
-    float3 scale, offset;
+    float3 origin, scale, offset;
     uint slack;
     int limit;
     tbvhi_gauge gauge;
 } tbvhi_box_test;
+
+/* The boxes allow for one rounding of the origin's coordinates, which a fused multiply-add keeps to. Without one, the
+ * origin is not part of the offset, and is taken from each plane first. */
+TBVHI_INLINE float3 tbvhi_ray_planes(const tbvhi_box_test *box_test, float3 planes) {
+    return TBVH_USE_FMA ? planes : planes - box_test->origin;
+}
 
 /* Whether a ray is inside all three slabs at once. It compares the floats' bits as integers, whose minima and maxima
  * take three operands on recent GPUs. That order is wrong only among negative distances, where it errs towards a hit
@@ -52,6 +58,7 @@ TBVHI_INLINE bool tbvhi_test_centered(const tbvhi_box_test *box_test, float3 cen
                                 tbvhi_key_of_centered(&box_test->gauge, center - box_test->gauge.anchor, half_size),
                                 key) &&
                half_size.x >= 0.0f;
+    center = tbvhi_ray_planes(box_test, center);
 #if SIMD_AABBTEST
     const float3 middle = tbvhi_mad(center, box_test->scale, box_test->offset), rate = fabs(box_test->scale);
     return tbvhi_clip(box_test, tbvhi_mad(-half_size, rate, middle), tbvhi_mad(half_size, rate, middle), goal, key);
@@ -81,7 +88,7 @@ TBVHI_INLINE tbvhi_grid tbvhi_enter_grid(const tbvhi_box_test *box_test, float3 
         grid.near_base = grid.far_base = origin - box_test->gauge.anchor;
         return grid;
     }
-    const float3 base = tbvhi_mad(origin, box_test->scale, box_test->offset);
+    const float3 base = tbvhi_mad(tbvhi_ray_planes(box_test, origin), box_test->scale, box_test->offset);
     grid.step = cell * box_test->scale;
     grid.near_base = tbvhi_mad(grid.step, tbvhi_splat(-TBVHI_NEAR_BIAS), base);
     grid.far_base = tbvhi_mad(grid.step, tbvhi_splat(-TBVHI_FAR_BIAS), base);

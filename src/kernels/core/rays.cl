@@ -42,7 +42,8 @@ TBVHI_INLINE void tbvhi_aim(tbvhi_box_test *box_test, tbvhi_range *range, float3
                             float ahead, float length, float t) {
     const float run_up = tbvhi_mad(TBVHI_RUN_UP, fabs(first), TBVHI_LEAST_RUN_UP), start = first - run_up;
     box_test->scale = scale;
-    box_test->offset = tbvhi_mad(-origin, scale, tbvhi_splat(-start));
+    box_test->origin = origin;
+    box_test->offset = TBVH_USE_FMA ? tbvhi_mad(-origin, scale, tbvhi_splat(-start)) : tbvhi_splat(-start);
     box_test->slack = first == 0.0f ? TBVHI_SLACK_STEPS : TBVHI_RUN_UP_SLACK_STEPS;
     range->unit = length * (1.0f + TBVHI_SLACK);
     range->start = tbvhi_mad(run_up, -2.0f * TBVHI_SLACK / TBVHI_RUN_UP, ahead + start);
