@@ -6,6 +6,11 @@
 #define TBVH_USE_PTX 1
 #endif
 
+/* Every such GPU fuses. The other path needs a compiler that does not fuse by itself. */
+#if defined(TBVH_USE_FMA) && !TBVH_USE_FMA
+#error TBVH_USE_FMA must be 1 in CUDA
+#endif
+
 /* The core's constants are macros, so that #if can read them. Those of tiny_bvh.h come back at the end of this file. */
 #undef TBVH_NONE
 #include "../settings.cl"
