@@ -3,10 +3,15 @@
 #   tools/setup.sh speedtest [ARGUMENTS]   the speedtest, with its own arguments
 #   tools/setup.sh test [ARGUMENTS]        the tests, with arguments for make
 #   tools/setup.sh portable [ARGUMENTS]    the tests for other systems, under emulators, with arguments for make
+#   tools/setup.sh vendors [ARGUMENTS]     Intel's and AMD's GPU compilers on the kernels, with arguments for make
+#   tools/setup.sh runtimes [ARGUMENTS]    the device tests on other OpenCL runtimes, with arguments for make
 #   tools/setup.sh install PACKAGE...      nothing more than those of the packages that are missing
+# vendors and runtimes need Debian 12 on x86-64, and micromamba. They keep their drivers in TOOLCHAINS (build/toolchains).
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 build=${BUILD:-build}
+toolchains=${TOOLCHAINS:-$build/toolchains}
+case $toolchains in /*) ;; *) toolchains=$root/$toolchains ;; esac
 
 install() {
     if ! command -v dpkg-query >/dev/null; then
@@ -37,6 +42,31 @@ install_clang_runtime() {
     [ -e "$(clang -print-libgcc-file-name --rtlib=compiler-rt)" ] || install libclang-rt-dev
 }
 
+# unpack FOLDER PACKAGE. Installing a driver would put it in the system's list, where every program would find it.
+unpack() (
+    folder=$toolchains/$1
+    [ ! -d "$folder" ] || exit 0
+    echo "Unpacking $2 into $folder" >&2
+    mkdir -p "$folder.new"
+    cd "$folder.new"
+    apt-get download -qq "$2" >&2
+    dpkg -x "$2"_*.deb .
+    rm "$2"_*.deb
+    mv "$folder.new" "$folder"
+)
+
+# from_conda_forge FOLDER PACKAGE=VERSION
+from_conda_forge() {
+    folder=$toolchains/$1
+    ! ls "$folder/conda-meta/${2%=*}"-*.json >/dev/null 2>&1 || return 0
+    if ! command -v micromamba >/dev/null; then
+        echo "$2 comes from conda-forge. Install micromamba, and run this again." >&2
+        exit 1
+    fi
+    echo "Installing $2 into $folder" >&2
+    micromamba create -q -y -p "$folder" --override-channels -c conda-forge "$2" >&2
+}
+
 action=${1:-}
 [ $# -eq 0 ] || shift
 case $action in
@@ -57,11 +87,24 @@ portable)
     command -v node >/dev/null || install nodejs
     exec make --no-print-directory -C "$root" -k JOBS="$(nproc)" BUILD="$build" test-portable "$@"
     ;;
+vendors)
+    install make python3 clang-19 hipcc libigc1 libigdfcl1 libigdgmm12
+    unpack intel-gpu intel-opencl-icd
+    from_conda_forge amd-gpu rocm-device-libs=6.4.3
+    exec make --no-print-directory -C "$root" JOBS="$(nproc)" BUILD="$build" TOOLCHAINS="$toolchains" test-vendors "$@"
+    ;;
+runtimes)
+    install_basics libclc-15 libllvmspirvlib15 libclang-cpp15 libgl1-mesa-dri
+    unpack rusticl mesa-opencl-icd
+    from_conda_forge intel-cpu intel-opencl-rt=2026.2
+    from_conda_forge pocl pocl-cpu=7.1
+    exec make --no-print-directory -C "$root" JOBS="$(nproc)" BUILD="$build" TOOLCHAINS="$toolchains" test-runtimes "$@"
+    ;;
 install)
     install "$@"
     ;;
 *)
-    sed -n '2,6s/^# //p' "$0" >&2
+    sed -n '2,9s/^# //p' "$0" >&2
     exit 2
     ;;
 esac
