@@ -435,10 +435,10 @@ typedef struct tocl_tuning {
     bool stored;       /* false if there is no tuning file or it could not be written */
 } tocl_tuning;
 
-/* Measures the settings that are not overridden, for each layout and each kind of query in the workload, and picks the
- * best layout if there are several. A variant that does not compile or gives wrong hits is rejected, and a default
- * stays unless the gain is above the noise. The context uses the result from then on, and stores it for later runs.
- * `tuning` may be NULL. */
+/* Measures the settings that are not overridden, apart from TBVH_USE_FMA, for each layout and each kind of query in the
+ * workload, and picks the best layout if there are several. A variant that does not compile or gives wrong hits is
+ * rejected, and a default stays unless the gain is above the noise. The context uses the result from then on, and
+ * stores it for later runs. `tuning` may be NULL. */
 TOCL_API tocl_status tocl_tune(tocl_context *context, const tocl_workload *workload, tocl_tuning *tuning);
 
 /* ---- Profile ---------------------------------------------------------------------------------------------------- */
@@ -3757,7 +3757,7 @@ static void tocli_reset_profiler(tocli_profiler *profiler) {
 #define TBVHI_VECTOR_BOXES_ON_APPLE 1
 #define TBVHI_VECTOR_BOXES_ON_OTHER 1
 
-/* ---- The settings: the macros of traverse.cl that change its speed but not its results ----
+/* ---- The settings: the macros of traverse.cl that suit it to a device ----
  * Overrides, the tuner and the tuning file all follow this table, so a new setting needs just a row. Elsewhere, a
  * variable named `setting` is the index of a row. */
 
@@ -3771,6 +3771,7 @@ typedef struct tocli_setting_spec {
     /* Where it applies, with a bit for each value of the enum. Elsewhere it is not defined. */
     unsigned layouts, queries;
     bool needs_ptx; /* whether a value other than 0 needs tocl_device.inline_ptx */
+    bool is_tuned;  /* whether the tuner may choose it, which needs all its values to give the same results */
     int choice_count, choices[TOCLI_MAX_CHOICES];
     int defaults[TOCLI_VENDORS];
 } tocli_setting_spec;
@@ -3789,25 +3790,28 @@ typedef struct tocli_setting_spec {
 #define TOCLI_ON_NVIDIA_ONLY {0, 1, 0, 0, 0}
 
 static const tocli_setting_spec tocli_settings[] = {
-    {"TBVH_GROUP_SIZE",  TOCLI_ALL_LAYOUTS,   TOCLI_ALL_QUERIES, false, 4, {32, 64, 128, 256},
+    {"TBVH_GROUP_SIZE",  TOCLI_ALL_LAYOUTS,   TOCLI_ALL_QUERIES, false, true,  4, {32, 64, 128, 256},
      TOCLI_ON_EVERY_VENDOR(TBVHI_DEFAULT_GROUP_SIZE)},
-    {"TBVH_NODE_STEPS",  TOCLI_BVH2_AND_BVH4, TOCLI_RAY_QUERIES, false, 3, {1, 2, 3},
+    {"TBVH_NODE_STEPS",  TOCLI_BVH2_AND_BVH4, TOCLI_RAY_QUERIES, false, true,  3, {1, 2, 3},
      TOCLI_ON_EVERY_VENDOR(TBVHI_DEFAULT_NODE_STEPS(false))},
-    {"TBVH_PRIM_STEPS",  TOCLI_CWBVH_ONLY,    TOCLI_RAY_QUERIES, false, 3, {1, 2, 3},
+    {"TBVH_PRIM_STEPS",  TOCLI_CWBVH_ONLY,    TOCLI_RAY_QUERIES, false, true,  3, {1, 2, 3},
      TOCLI_ON_EVERY_VENDOR(TBVHI_DEFAULT_PRIM_STEPS(true))},
-    {"SIMD_AABBTEST",    TOCLI_ALL_LAYOUTS,   TOCLI_ALL_QUERIES, false, 2, {0, 1},
+    {"SIMD_AABBTEST",    TOCLI_ALL_LAYOUTS,   TOCLI_ALL_QUERIES, false, true,  2, {0, 1},
      TOCLI_BY_VENDOR(TBVHI_VECTOR_BOXES_ON)},
-    {"USE_VLOAD_VSTORE", TOCLI_ALL_LAYOUTS,   TOCLI_ALL_QUERIES, false, 2, {0, 1},
+    {"USE_VLOAD_VSTORE", TOCLI_ALL_LAYOUTS,   TOCLI_ALL_QUERIES, false, true,  2, {0, 1},
      TOCLI_BY_VENDOR(TBVHI_VLOAD_ON)},
     /* This default is not shared: traverse.cl leaves PTX off, because only the host knows which compiler it has. */
-    {"TBVH_USE_PTX",     TOCLI_ALL_LAYOUTS,   TOCLI_ALL_QUERIES, true,  2, {0, 1},
+    {"TBVH_USE_PTX",     TOCLI_ALL_LAYOUTS,   TOCLI_ALL_QUERIES, true,  true,  2, {0, 1},
      TOCLI_ON_NVIDIA_ONLY},
+    {"TBVH_USE_FMA",     TOCLI_ALL_LAYOUTS,   TOCLI_ALL_QUERIES, false, false, 2, {0, 1},
+     TOCLI_ON_EVERY_VENDOR(1)},
 };
 /* clang-format on */
 
 #define TOCLI_SETTINGS TOCLI_COUNT(tocli_settings)
 #define TOCLI_NO_SETTING TOCLI_SETTINGS
-#define TOCLI_GROUP_SIZE_SETTING 0 /* the one setting that the host needs too, to size a launch */
+#define TOCLI_GROUP_SIZE_SETTING 0             /* the one setting that the host needs too, to size a launch */
+#define TOCLI_FMA_SETTING (TOCLI_SETTINGS - 1) /* the last row, so new ones go before it */
 
 #define TOCLI_DEFAULT_LAYOUT TBVH_LAYOUT_BVH2
 
@@ -3827,8 +3831,9 @@ static bool tocli_allows(const tocl_device *device, size_t setting, int value) {
     return false;
 }
 
-/* The vendor's default, lowered to what the device can run. */
-static int tocli_default_value(const tocl_device *device, tocl_vendor vendor, size_t setting) {
+/* The vendor's default, lowered to what the device can run, and to what it need not emulate. */
+static int tocli_default_value(const tocl_device *device, bool has_fma, tocl_vendor vendor, size_t setting) {
+    if (setting == TOCLI_FMA_SETTING && !has_fma) return 0;
     int value = tocli_settings[setting].defaults[vendor];
     if (tocli_settings[setting].needs_ptx && !device->inline_ptx) return 0;
     while (setting == TOCLI_GROUP_SIZE_SETTING && value > 1 && (size_t)value > device->max_group_size) value /= 2;
@@ -3952,7 +3957,7 @@ static bool tocli_parse_entry(const char *line, const char *key, tocli_entry *en
         return strcmp(line, TOCLI_BEST_LAYOUT_FIELD) == 0;
     }
     entry->value = tocli_read_number(&line);
-    return entry->value >= 0 && !*line;
+    return tocli_settings[entry->setting].is_tuned && entry->value >= 0 && !*line;
 }
 
 /* The element of `tuned` that the entry is about. */
@@ -4423,6 +4428,7 @@ struct tocl_context {
     size_t owners; /* counts the caller's handle, and each scene and program */
     cl_command_queue_properties queue_properties;
     cl_ulong local_memory; /* bytes that a group may use */
+    bool has_fma; /* whether the device fuses a multiply and an add itself; otherwise `fma` is emulated, and slow */
 
     char error[TOCLI_ERROR_SIZE];
     tocli_text long_error; /* if it is not empty, it is shown instead of `error` */
@@ -4917,10 +4923,16 @@ static tocl_setting tocli_resolve(const tocl_context *context, size_t setting, t
         resolved.origin = TOCL_ORIGIN_TUNING;
     }
     if (resolved.value == TOCLI_UNSET) {
-        resolved.value = tocli_default_value(&context->info.device, tocli_vendor_in_force(context), setting);
+        resolved.value =
+            tocli_default_value(&context->info.device, context->has_fma, tocli_vendor_in_force(context), setting);
         resolved.origin = TOCL_ORIGIN_DEFAULT;
     }
     return resolved;
+}
+
+/* Whether the tuner chooses the setting. */
+static bool tocli_is_left_to_tuner(const tocl_context *context, size_t setting) {
+    return tocli_settings[setting].is_tuned && context->overrides[setting] == TOCLI_UNSET;
 }
 
 /* The variant with the batch kernels, and with every setting resolved. */
@@ -5112,6 +5124,16 @@ static tocl_status tocli_open_device(tocl_context *context, const tocl_options *
     return tocli_new_queue(context, context->queue_properties, &context->info.queue);
 }
 
+/* Asks for what the kernels depend on and tocl_device does not hold. */
+static tocl_status tocli_read_abilities(tocl_context *context) {
+    cl_device_id id = context->info.device.id;
+    cl_device_fp_config floats = 0;
+    TOCLI_TRY(TOCLI_CALL(context, clGetDeviceInfo, id, CL_DEVICE_SINGLE_FP_CONFIG, sizeof floats, &floats, NULL));
+    context->has_fma = (floats & CL_FP_FMA) != 0;
+    return TOCLI_CALL(context, clGetDeviceInfo, id, CL_DEVICE_LOCAL_MEM_SIZE, sizeof context->local_memory,
+                      &context->local_memory, NULL);
+}
+
 /* Fills in a zeroed context. All that tocli_release_context needs is set before the first step that can fail. */
 static tocl_status tocli_start_context(tocl_context *context, const tocl_options *options) {
     context->owners = 1;
@@ -5125,8 +5147,7 @@ static tocl_status tocli_start_context(tocl_context *context, const tocl_options
     for (size_t i = 0; i < TOCLI_SETTINGS; i++) context->overrides[i] = TOCLI_UNSET;
 
     TOCLI_TRY(options->queue ? tocli_adopt_queue(context, options) : tocli_open_device(context, options));
-    TOCLI_TRY(TOCLI_CALL(context, clGetDeviceInfo, context->info.device.id, CL_DEVICE_LOCAL_MEM_SIZE,
-                         sizeof context->local_memory, &context->local_memory, NULL));
+    TOCLI_TRY(tocli_read_abilities(context));
     tocli_find_tuning_file(&context->tuning_file, options->tuning_file);
     context->info.tuning_file = tocli_string(&context->tuning_file);
     return context->tuning_file.failed ? TOCL_ERROR_MEMORY : tocli_load_tuning(context, TOCLI_UNSET);
@@ -8184,6 +8205,7 @@ static tocl_status tocli_try_builder(const tocl_program *program, tbvh_layout la
     tocli_variant variant = tocli_resolve_variant(context, layout, false, TOCL_QUERY_INTERSECT, TOCLI_WITHOUT_TUNING);
     variant.batch_kernels = false;
     variant.values[TOCLI_GROUP_SIZE_SETTING] = (int)group_size;
+    variant.values[TOCLI_FMA_SETTING] = 1; /* so that a tree does not depend on how it will be traced */
     tocli_executable *executable = NULL;
     TOCLI_TRY(tocli_new_executable(program, &variant, group_size, &executable));
     tocl_status status = TOCL_OK;
@@ -9345,7 +9367,7 @@ static size_t tocli_plan_trials(const tocl_context *context, tbvh_layout layout,
     size_t count = 0;
     trials[count++] = defaults;
     for (size_t setting = 0; setting < TOCLI_SETTINGS; setting++) {
-        if (!tocli_applies(setting, layout, query_kind) || context->overrides[setting] != TOCLI_UNSET) continue;
+        if (!tocli_applies(setting, layout, query_kind) || !tocli_is_left_to_tuner(context, setting)) continue;
         for (int i = 0; i < tocli_settings[setting].choice_count; i++) {
             const int value = tocli_settings[setting].choices[i];
             if (value == variant.values[setting] || !tocli_allows(&context->info.device, setting, value)) continue;
@@ -9511,8 +9533,8 @@ static tocl_status tocli_tune_layout(tocli_tuner *tuner, tbvh_layout layout) {
     return status;
 }
 
-/* Writes the winners for one query into `tuned`, and returns false if there are none. Overridden settings were not
- * measured, so they are left out. The best layout is written only if there were several to compare, and it stays the
+/* Writes the winners for one query into `tuned`, and returns false if there are none. Settings that were not
+ * measured are left out. The best layout is written only if there were several to compare, and it stays the
  * default unless the fastest beats that. */
 static bool tocli_keep_winners(const tocli_tuner *tuner, size_t query, tocli_tuned *tuned) {
     const tocli_trial *winners = tuner->winners[query];
@@ -9523,7 +9545,7 @@ static bool tocli_keep_winners(const tocli_tuner *tuner, size_t query, tocli_tun
         TOCLI_ASSERT(winners[layout].variant.layout == layout);
         if (fastest == TOCLI_UNSET || winners[layout].speed > winners[fastest].speed) fastest = layout;
         for (size_t setting = 0; setting < TOCLI_SETTINGS; setting++)
-            if (tuner->context->overrides[setting] == TOCLI_UNSET)
+            if (tocli_is_left_to_tuner(tuner->context, setting))
                 tuned->values[query][layout][setting] = winners[layout].variant.values[setting];
     }
     if (fastest == TOCLI_UNSET) return false;

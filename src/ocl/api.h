@@ -401,10 +401,10 @@ typedef struct tocl_tuning {
     bool stored;       /* false if there is no tuning file or it could not be written */
 } tocl_tuning;
 
-/* Measures the settings that are not overridden, for each layout and each kind of query in the workload, and picks the
- * best layout if there are several. A variant that does not compile or gives wrong hits is rejected, and a default
- * stays unless the gain is above the noise. The context uses the result from then on, and stores it for later runs.
- * `tuning` may be NULL. */
+/* Measures the settings that are not overridden, apart from TBVH_USE_FMA, for each layout and each kind of query in the
+ * workload, and picks the best layout if there are several. A variant that does not compile or gives wrong hits is
+ * rejected, and a default stays unless the gain is above the noise. The context uses the result from then on, and
+ * stores it for later runs. `tuning` may be NULL. */
 TOCL_API tocl_status tocl_tune(tocl_context *context, const tocl_workload *workload, tocl_tuning *tuning);
 
 /* ---- Profile ---------------------------------------------------------------------------------------------------- */

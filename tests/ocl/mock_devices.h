@@ -22,7 +22,9 @@ typedef struct mock_device {
     size_t max_group;
     cl_ulong max_allocation;
     cl_uint capability; /* NVIDIA's compute capability, such as 61 for 6.1; 0 = no answer */
-    bool rounds_to_zero, big_endian;
+    bool rounds_to_zero, big_endian, emulates_fma;
+    cl_uint units, megahertz;
+    size_t least_sub_group; /* Intel's; 0 = no answer */
 } mock_device;
 
 /* How the kernels of one program behave. */
@@ -39,10 +41,11 @@ typedef struct mock_variant {
 #define MOCK_LOCAL_MEMORY 32768
 #define MOCK_WRONG_EVERY 500
 
-/* From the extensions cl_khr_icd and cl_nv_device_attribute_query. */
+/* From the extensions cl_khr_icd, cl_nv_device_attribute_query and cl_intel_required_subgroup_size. */
 #define MOCK_PLATFORM_NOT_FOUND (-1001)
 #define MOCK_CAPABILITY_MAJOR 0x4000
 #define MOCK_CAPABILITY_MINOR 0x4001
+#define MOCK_SUB_GROUP_SIZES 0x4108
 
 static struct mock_state {
     mock_device devices[8];
@@ -76,7 +79,11 @@ static inline mock_device mock_gpu(void) {
                                 (cl_ulong)1 << 28,
                                 0,
                                 false,
-                                false};
+                                false,
+                                false,
+                                8,
+                                1500,
+                                0};
     return device;
 }
 
@@ -129,7 +136,8 @@ cl_int clGetDeviceInfo(cl_device_id id, cl_device_info what, size_t room, void *
     case CL_DEVICE_AVAILABLE:
     case CL_DEVICE_COMPILER_AVAILABLE: MOCK_ANSWER(cl_bool, CL_TRUE);
     case CL_DEVICE_HOST_UNIFIED_MEMORY: MOCK_ANSWER(cl_bool, device->shared_memory);
-    case CL_DEVICE_MAX_COMPUTE_UNITS: MOCK_ANSWER(cl_uint, 8);
+    case CL_DEVICE_MAX_COMPUTE_UNITS: MOCK_ANSWER(cl_uint, device->units);
+    case CL_DEVICE_MAX_CLOCK_FREQUENCY: MOCK_ANSWER(cl_uint, device->megahertz);
     case CL_DEVICE_MAX_WORK_GROUP_SIZE:
     case CL_DEVICE_MAX_WORK_ITEM_SIZES: MOCK_ANSWER(size_t, device->max_group);
     case CL_DEVICE_GLOBAL_MEM_SIZE:
@@ -137,12 +145,16 @@ cl_int clGetDeviceInfo(cl_device_id id, cl_device_info what, size_t room, void *
     case CL_DEVICE_LOCAL_MEM_SIZE: MOCK_ANSWER(cl_ulong, MOCK_LOCAL_MEMORY);
     case CL_DEVICE_ENDIAN_LITTLE: MOCK_ANSWER(cl_bool, !device->big_endian);
     case CL_DEVICE_SINGLE_FP_CONFIG:
-        MOCK_ANSWER(cl_device_fp_config,
-                    CL_FP_INF_NAN | (device->rounds_to_zero ? CL_FP_ROUND_TO_ZERO : CL_FP_ROUND_TO_NEAREST));
+        MOCK_ANSWER(cl_device_fp_config, CL_FP_INF_NAN | (device->emulates_fma ? 0 : CL_FP_FMA) |
+                                             (device->rounds_to_zero ? CL_FP_ROUND_TO_ZERO : CL_FP_ROUND_TO_NEAREST));
     case MOCK_CAPABILITY_MAJOR:
     case MOCK_CAPABILITY_MINOR:
         if (!device->capability) return CL_INVALID_VALUE;
         MOCK_ANSWER(cl_uint, what == MOCK_CAPABILITY_MAJOR ? device->capability / 10 : device->capability % 10);
+    case MOCK_SUB_GROUP_SIZES: {
+        const size_t sizes[] = {32, device->least_sub_group};
+        return device->least_sub_group ? mock_answer(sizes, sizeof sizes, room, out, size_out) : CL_INVALID_VALUE;
+    }
     default: return CL_INVALID_VALUE;
     }
 }

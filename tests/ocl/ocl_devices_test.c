@@ -2,6 +2,7 @@
 #define _POSIX_C_SOURCE 200809L
 #include "fixture.h"
 #include "mock.h"
+#include "mock_builds.h"
 #include "mock_devices.h"
 #include "mock_objects.h"
 #include "tests/kit/check.h"
@@ -227,6 +228,39 @@ static void ptx_needs_compute_capability_6_1(void) {
     }
 }
 
+/* Checks the macro in each query's kernel and in a program of the user's. */
+static void check_fma(tocl_context *context, int value, tocl_origin origin) {
+    CHECK(setting_is(context, "TBVH_USE_FMA", value, origin));
+    tocl_scene *scene = upload(context, fixture.tree);
+    for (int kind = TOCL_QUERY_INTERSECT; kind <= TOCL_QUERY_CLOSEST_POINT; kind++) {
+        cl_kernel kernel = NULL;
+        CHECK_OK(context, tocl_prepare(scene, (tocl_query_kind)kind, NULL, &kernel));
+        CHECK(mock_define(mock_live(kernel)->parent->bytes, "TBVH_USE_FMA") == value);
+    }
+    tocl_free_scene(scene);
+    tocl_free_program(build_program(context, source_of("")));
+    CHECK(mock_define(mock.last_source, "TBVH_USE_FMA") == value);
+}
+
+static void queries_avoid_an_emulated_fma(void) {
+    for (int has_fma = 0; has_fma < 2; has_fma++) {
+        mock.devices[0].emulates_fma = !has_fma;
+        tocl_context *context = open_with(test_options());
+        check_fma(context, has_fma, TOCL_ORIGIN_DEFAULT);
+        CHECK_OK(context, tocl_override(context, "TBVH_USE_FMA", !has_fma));
+        check_fma(context, !has_fma, TOCL_ORIGIN_OVERRIDE);
+
+        CHECK_OK(context, tocl_override(context, "TBVH_USE_FMA", has_fma ? 0 : TOCL_NO_OVERRIDE));
+        tocl_scene *scene = new_scene(context, TBVH_LAYOUT_BVH2, false);
+        cl_mem input = new_input(context);
+        CHECK_OK(context, build_triangles(scene, input, 0, 10));
+        CHECK(strstr(mock.last_source, "\"build.cl\"") && mock_define(mock.last_source, "TBVH_USE_FMA") == 1);
+        clReleaseMemObject(input);
+        tocl_free_scene(scene);
+        close_mock(context);
+    }
+}
+
 static void devices_with_other_numbers_are_left_out(void) {
     tocl_device device;
     size_t count = 0;
@@ -249,6 +283,7 @@ int main(void) {
     RUN(overrides_are_checked_and_reach_the_compiler);
     RUN(ptx_needs_its_platform);
     RUN(ptx_needs_compute_capability_6_1);
+    RUN(queries_avoid_an_emulated_fma);
     RUN(devices_with_other_numbers_are_left_out);
     return finish_fixture();
 }

@@ -136,6 +136,18 @@ static void overridden_settings_are_not_tuned(void) {
     close_mock(context);
 }
 
+static void faster_without_fma(mock_variant *variant) {
+    variant->ns_per_input = is(variant, "TBVH_USE_FMA", 0) ? 10 : 100;
+}
+
+static void the_use_of_fma_is_not_tuned(void) {
+    mock.adjust_variant = faster_without_fma;
+    tocl_context *context = open_with(test_options());
+    CHECK(!strstr(tune(context, fixture_workload()), "TBVH_USE_FMA=0"));
+    CHECK(setting_is(context, "TBVH_USE_FMA", 1, TOCL_ORIGIN_DEFAULT));
+    close_mock(context);
+}
+
 static void bad_workloads_are_explained(void) {
     tocl_context *context = open_with(test_options());
     tocl_workload workload = fixture_workload();
@@ -160,6 +172,7 @@ int main(void) {
     RUN(broken_variants_are_rejected);
     RUN(a_broken_default_is_replaced_unless_it_is_forced);
     RUN(overridden_settings_are_not_tuned);
+    RUN(the_use_of_fma_is_not_tuned);
     RUN(bad_workloads_are_explained);
     return finish_fixture();
 }

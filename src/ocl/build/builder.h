@@ -41,6 +41,7 @@ static tocl_status tocli_try_builder(const tocl_program *program, tbvh_layout la
     tocli_variant variant = tocli_resolve_variant(context, layout, false, TOCL_QUERY_INTERSECT, TOCLI_WITHOUT_TUNING);
     variant.batch_kernels = false;
     variant.values[TOCLI_GROUP_SIZE_SETTING] = (int)group_size;
+    variant.values[TOCLI_FMA_SETTING] = 1; /* so that a tree does not depend on how it will be traced */
     tocli_executable *executable = NULL;
     TOCLI_TRY(tocli_new_executable(program, &variant, group_size, &executable));
     tocl_status status = TOCL_OK;

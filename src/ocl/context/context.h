@@ -61,6 +61,7 @@ struct tocl_context {
     size_t owners; /* counts the caller's handle, and each scene and program */
     cl_command_queue_properties queue_properties;
     cl_ulong local_memory; /* bytes that a group may use */
+    bool has_fma; /* whether the device fuses a multiply and an add itself; otherwise `fma` is emulated, and slow */
 
     char error[TOCLI_ERROR_SIZE];
     tocli_text long_error; /* if it is not empty, it is shown instead of `error` */

@@ -67,6 +67,16 @@ static tocl_status tocli_open_device(tocl_context *context, const tocl_options *
     return tocli_new_queue(context, context->queue_properties, &context->info.queue);
 }
 
+/* Asks for what the kernels depend on and tocl_device does not hold. */
+static tocl_status tocli_read_abilities(tocl_context *context) {
+    cl_device_id id = context->info.device.id;
+    cl_device_fp_config floats = 0;
+    TOCLI_TRY(TOCLI_CALL(context, clGetDeviceInfo, id, CL_DEVICE_SINGLE_FP_CONFIG, sizeof floats, &floats, NULL));
+    context->has_fma = (floats & CL_FP_FMA) != 0;
+    return TOCLI_CALL(context, clGetDeviceInfo, id, CL_DEVICE_LOCAL_MEM_SIZE, sizeof context->local_memory,
+                      &context->local_memory, NULL);
+}
+
 /* Fills in a zeroed context. All that tocli_release_context needs is set before the first step that can fail. */
 static tocl_status tocli_start_context(tocl_context *context, const tocl_options *options) {
     context->owners = 1;
@@ -80,8 +90,7 @@ static tocl_status tocli_start_context(tocl_context *context, const tocl_options
     for (size_t i = 0; i < TOCLI_SETTINGS; i++) context->overrides[i] = TOCLI_UNSET;
 
     TOCLI_TRY(options->queue ? tocli_adopt_queue(context, options) : tocli_open_device(context, options));
-    TOCLI_TRY(TOCLI_CALL(context, clGetDeviceInfo, context->info.device.id, CL_DEVICE_LOCAL_MEM_SIZE,
-                         sizeof context->local_memory, &context->local_memory, NULL));
+    TOCLI_TRY(tocli_read_abilities(context));
     tocli_find_tuning_file(&context->tuning_file, options->tuning_file);
     context->info.tuning_file = tocli_string(&context->tuning_file);
     return context->tuning_file.failed ? TOCL_ERROR_MEMORY : tocli_load_tuning(context, TOCLI_UNSET);

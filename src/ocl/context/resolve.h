@@ -43,10 +43,16 @@ static tocl_setting tocli_resolve(const tocl_context *context, size_t setting, t
         resolved.origin = TOCL_ORIGIN_TUNING;
     }
     if (resolved.value == TOCLI_UNSET) {
-        resolved.value = tocli_default_value(&context->info.device, tocli_vendor_in_force(context), setting);
+        resolved.value =
+            tocli_default_value(&context->info.device, context->has_fma, tocli_vendor_in_force(context), setting);
         resolved.origin = TOCL_ORIGIN_DEFAULT;
     }
     return resolved;
+}
+
+/* Whether the tuner chooses the setting. */
+static bool tocli_is_left_to_tuner(const tocl_context *context, size_t setting) {
+    return tocli_settings[setting].is_tuned && context->overrides[setting] == TOCLI_UNSET;
 }
 
 /* The variant with the batch kernels, and with every setting resolved. */

@@ -92,7 +92,7 @@ static bool tocli_parse_entry(const char *line, const char *key, tocli_entry *en
         return strcmp(line, TOCLI_BEST_LAYOUT_FIELD) == 0;
     }
     entry->value = tocli_read_number(&line);
-    return entry->value >= 0 && !*line;
+    return tocli_settings[entry->setting].is_tuned && entry->value >= 0 && !*line;
 }
 
 /* The element of `tuned` that the entry is about. */

@@ -44,7 +44,7 @@ static size_t tocli_plan_trials(const tocl_context *context, tbvh_layout layout,
     size_t count = 0;
     trials[count++] = defaults;
     for (size_t setting = 0; setting < TOCLI_SETTINGS; setting++) {
-        if (!tocli_applies(setting, layout, query_kind) || context->overrides[setting] != TOCLI_UNSET) continue;
+        if (!tocli_applies(setting, layout, query_kind) || !tocli_is_left_to_tuner(context, setting)) continue;
         for (int i = 0; i < tocli_settings[setting].choice_count; i++) {
             const int value = tocli_settings[setting].choices[i];
             if (value == variant.values[setting] || !tocli_allows(&context->info.device, setting, value)) continue;

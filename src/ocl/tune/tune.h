@@ -101,8 +101,8 @@ static tocl_status tocli_tune_layout(tocli_tuner *tuner, tbvh_layout layout) {
     return status;
 }
 
-/* Writes the winners for one query into `tuned`, and returns false if there are none. Overridden settings were not
- * measured, so they are left out. The best layout is written only if there were several to compare, and it stays the
+/* Writes the winners for one query into `tuned`, and returns false if there are none. Settings that were not
+ * measured are left out. The best layout is written only if there were several to compare, and it stays the
  * default unless the fastest beats that. */
 static bool tocli_keep_winners(const tocli_tuner *tuner, size_t query, tocli_tuned *tuned) {
     const tocli_trial *winners = tuner->winners[query];
@@ -113,7 +113,7 @@ static bool tocli_keep_winners(const tocli_tuner *tuner, size_t query, tocli_tun
         TOCLI_ASSERT(winners[layout].variant.layout == layout);
         if (fastest == TOCLI_UNSET || winners[layout].speed > winners[fastest].speed) fastest = layout;
         for (size_t setting = 0; setting < TOCLI_SETTINGS; setting++)
-            if (tuner->context->overrides[setting] == TOCLI_UNSET)
+            if (tocli_is_left_to_tuner(tuner->context, setting))
                 tuned->values[query][layout][setting] = winners[layout].variant.values[setting];
     }
     if (fastest == TOCLI_UNSET) return false;
