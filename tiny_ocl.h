@@ -343,7 +343,10 @@ TOCL_API tocl_status tocl_enqueue_closest_point(tocl_scene *scene, cl_mem sphere
 
 /* Compiles now the batch kernel that such a query would use. `kernel`, if not NULL, receives it, lent for as long as
  * the context and query->program live. traverse.cl describes its launch; take the group size from its
- * CL_KERNEL_COMPILE_WORK_GROUP_SIZE, which may be less than the setting. */
+ * CL_KERNEL_COMPILE_WORK_GROUP_SIZE, which may be less than the setting.
+ *
+ * On a GPU, a kernel's stack is sized for its scene, so a query may compile again once the scene has become deeper.
+ * Asking for `kernel` prevents that: it has the full stack, as do all this scene's queries from then on. */
 TOCL_API tocl_status tocl_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel);
 
 /* ---- Your own kernels ------------------------------------------------------------------------------------------- */
@@ -3845,6 +3848,7 @@ static int tocli_default_value(const tocl_device *device, bool has_fma, tocl_ven
 typedef struct tocli_variant {
     int vendor, layout;           /* a tocl_vendor and a tbvh_layout */
     int instances, batch_kernels; /* whether to compile these in */
+    int stack_depth;              /* the levels that the stack has room for; 0 = those of any scene */
     int values[TOCLI_SETTINGS];   /* TOCLI_UNSET where a setting does not apply */
 } tocli_variant;
 
@@ -4935,10 +4939,10 @@ static bool tocli_is_left_to_tuner(const tocl_context *context, size_t setting) 
     return tocli_settings[setting].is_tuned && context->overrides[setting] == TOCLI_UNSET;
 }
 
-/* The variant with the batch kernels, and with every setting resolved. */
+/* The variant with the batch kernels, the full stack, and every setting resolved. */
 static tocli_variant tocli_resolve_variant(const tocl_context *context, tbvh_layout layout, bool instances,
                                            tocl_query_kind query_kind, tocli_tuning_use use) {
-    tocli_variant variant = {(int)tocli_vendor_in_force(context), (int)layout, instances, true, {0}};
+    tocli_variant variant = {(int)tocli_vendor_in_force(context), (int)layout, instances, true, 0, {0}};
     for (size_t setting = 0; setting < TOCLI_SETTINGS; setting++)
         variant.values[setting] = tocli_applies(setting, layout, query_kind)
                                       ? tocli_resolve(context, setting, layout, query_kind, use).value
@@ -5270,6 +5274,7 @@ typedef struct tocli_tree {
     uint64_t last_call;    /* that named it, by which a call finds a number that it was given twice */
     tbvh_kind kind;
     uint32_t prims, references;
+    uint32_t depth;      /* TBVH_MAX_DEPTH if only the device knows it */
     bool has_local_cost; /* whether its header has one from before any refit */
     bool is_damaged;     /* A call failed after it had begun to write the tree. */
     bool has_structure;  /* Its links and the numbers in its slots are whole, so a refit can mend it. */
@@ -5284,6 +5289,7 @@ struct tocl_scene {
     bool root_is_damaged; /* A call failed after it had begun to write the top level. */
     uint64_t trees_start;
     uint64_t calls;
+    size_t tree_depth, top_level_depth; /* the greatest that it has ever held, so that its kernels seldom change */
 
     /* One allocation holds these four arrays, each for `tree_capacity` trees. */
     tocli_tree *trees;
@@ -5330,6 +5336,7 @@ static void tocli_set_tree(tocl_scene *scene, size_t number, tocli_tree tree) {
     scene->damaged_trees += (size_t)tree.is_damaged - (size_t)old.is_damaged;
     scene->root_is_current = scene->instances ? scene->root_is_current && old.room == 0 : tree.room > 0;
     scene->tree_count = tocli_max(scene->tree_count, number + 1);
+    scene->tree_depth = tocli_max(scene->tree_depth, tree.depth);
     scene->trees[number] = tree;
     while (scene->tree_count > 0 && scene->trees[scene->tree_count - 1].room == 0) scene->tree_count--;
 }
@@ -5504,6 +5511,7 @@ static tocli_tree tocli_tree_of_segment(const tbvh_segment *segment, uint64_t of
     tree.kind = (tbvh_kind)header.kind;
     tree.prims = header.prim_count;
     tree.references = header.slot_count - 1;
+    tree.depth = header.depth;
     tree.has_local_cost = header.built_local_cost > 0;
     tree.has_structure = true;
     return tree;
@@ -5591,6 +5599,7 @@ static void tocli_adopt_segments(tocl_scene *scene, const tbvh_bvh *bvh, const t
     tocli_empty_scene(scene);
     scene->layout = stats->layout;
     scene->instances = stats->kind == TBVH_KIND_INSTANCES;
+    if (scene->instances) scene->top_level_depth = tocli_max(scene->top_level_depth, stats->depth);
     const size_t first = scene->instances ? 1 : 0;
     size_t trees_start = tbvh_device_size(bvh), used = 0;
     tbvh_segment segment;
@@ -5790,6 +5799,7 @@ static int tocli_compose(tocli_text *source, const tocl_program *program, const 
     tocli_define(source, "TBVH_LAYOUT", variant->layout);
     tocli_define(source, "TBVH_INSTANCES", variant->instances);
     tocli_define(source, "TBVH_NO_BATCH_KERNELS", !variant->batch_kernels);
+    if (variant->stack_depth > 0) tocli_define(source, "TBVHI_STACK_DEPTH", variant->stack_depth);
     tocli_define(source, "TBVH_FILTER", program->filter);
     tocli_define(source, "TBVH_SHAPES", program->shapes);
     tocli_define(source, "TBVH_SHAPE_POINTS", program->shape_points);
@@ -8572,6 +8582,7 @@ static void tocli_note_build(const tocli_call *call, bool is_whole) {
         tree.room = tocli_room_for(&scene->trees[call->geometries[i].tree], tocli_size_for_job(scene, job));
         tree.kind = (tbvh_kind)job->kind;
         tree.prims = tree.references = job->prims;
+        tree.depth = TBVH_MAX_DEPTH;
         tree.has_local_cost = tree.has_structure = is_whole;
         tree.is_damaged = !is_whole;
         tocli_set_tree(scene, call->geometries[i].tree, tree);
@@ -8715,6 +8726,7 @@ static tocl_status tocli_build_top_level(tocl_scene *scene, const tocl_instances
     TOCLI_TRY(tocli_grow_scene(scene, trees_start, used));
     TOCLI_TRY(tocli_launch_step(&call, TOCLI_STEP_LINK, 0));
     const tocl_status status = tocli_fit_trees(&call, TBVHI_PASS_FILL);
+    scene->top_level_depth = TBVH_MAX_DEPTH;
     scene->root_is_current = status == TOCL_OK;
     scene->root_is_damaged = status != TOCL_OK;
     return status;
@@ -8726,6 +8738,24 @@ TOCL_API tocl_status tocl_enqueue_build_instances(tocl_scene *scene, const tocl_
     if (!scene) return TOCL_ERROR_ARGUMENT;
     TOCLI_RETURN_WITHOUT_TRAPS(tocli_end_call(scene, tocli_build_top_level(scene, instances, events), events));
 }
+
+/* ---- Sizing a batch kernel's stack for its scene ----
+ * A GPU reserves the stack for every thread that it can run, so a smaller one saves much memory. The kernels do not
+ * check it: a walk goes down the top level and then one tree, and the size must cover the deepest of each. */
+
+#define TOCLI_LEAST_STACK_DEPTH 16
+
+/* For tocli_variant.stack_depth. Each size costs a compilation, so they are powers of two. A CPU would gain nothing. */
+static int tocli_stack_depth(const tocl_scene *scene) {
+    if (!tocli_is_gpu(&scene->context->info.device)) return 0;
+    const size_t needed = scene->tree_depth + (scene->instances ? scene->top_level_depth : 0);
+    const size_t full = scene->instances ? 2 * TBVH_MAX_DEPTH : TBVH_MAX_DEPTH;
+    size_t depth = TOCLI_LEAST_STACK_DEPTH;
+    while (depth < needed) depth *= 2;
+    return depth < full ? (int)depth : 0;
+}
+
+static void tocli_keep_full_stack(tocl_scene *scene) { scene->tree_depth = scene->top_level_depth = TBVH_MAX_DEPTH; }
 
 /* ---- Checking a query and launching its batch kernel ---- */
 
@@ -8761,11 +8791,12 @@ static tocl_status tocli_start_dispatch(tocl_scene *scene, tocl_query_kind query
     return TOCL_OK;
 }
 
-/* Finds the kernel that has the settings in force. */
+/* Finds the kernel that has the settings in force, and a stack for the scene as it is now. */
 static tocl_status tocli_choose_kernel(tocli_dispatch *dispatch) {
     const tocl_scene *scene = dispatch->scene;
-    const tocli_variant variant =
+    tocli_variant variant =
         tocli_resolve_variant(scene->context, scene->layout, scene->instances, dispatch->query_kind, TOCLI_WITH_TUNING);
+    variant.stack_depth = tocli_stack_depth(scene);
     return tocli_find_batch_kernel(dispatch->query.program, &variant, dispatch->query_kind, &dispatch->batch);
 }
 
@@ -8799,6 +8830,7 @@ static tocl_status tocli_prepare(tocl_scene *scene, tocl_query_kind kind, const 
     if (kernel) *kernel = NULL;
     tocli_dispatch dispatch;
     TOCLI_TRY(tocli_start_dispatch(scene, kind, query, &dispatch));
+    if (kernel) tocli_keep_full_stack(scene); /* the caller may launch it on any scene */
     TOCLI_TRY(tocli_choose_kernel(&dispatch));
     if (kernel) *kernel = dispatch.batch.kernel->handle;
     return TOCL_OK;
@@ -9427,6 +9459,7 @@ static tocl_status tocli_find_winner(tocli_search *search, tocli_trial *winner) 
     tocli_trial trials[TOCLI_MAX_TRIALS], *defaults = &trials[0];
     const size_t count =
         tocli_plan_trials(benchmark->context, scene->layout, scene->instances, benchmark->query_kind, trials);
+    for (size_t i = 0; i < count; i++) trials[i].variant.stack_depth = tocli_stack_depth(scene);
     /* All are compiled first, because a GPU that idles between measurements lowers its clock. A failure can be ignored
      * here, since it will happen again when the trial runs. */
     for (size_t i = 0; i < count; i++) {

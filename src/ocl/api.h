@@ -309,7 +309,10 @@ TOCL_API tocl_status tocl_enqueue_closest_point(tocl_scene *scene, cl_mem sphere
 
 /* Compiles now the batch kernel that such a query would use. `kernel`, if not NULL, receives it, lent for as long as
  * the context and query->program live. traverse.cl describes its launch; take the group size from its
- * CL_KERNEL_COMPILE_WORK_GROUP_SIZE, which may be less than the setting. */
+ * CL_KERNEL_COMPILE_WORK_GROUP_SIZE, which may be less than the setting.
+ *
+ * On a GPU, a kernel's stack is sized for its scene, so a query may compile again once the scene has become deeper.
+ * Asking for `kernel` prevents that: it has the full stack, as do all this scene's queries from then on. */
 TOCL_API tocl_status tocl_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel);
 
 /* ---- Your own kernels ------------------------------------------------------------------------------------------- */

@@ -93,6 +93,7 @@
 #include "build/geometries.h"
 #include "build/instances.h"
 
+#include "query/stack.h"
 #include "query/dispatch.h"
 #include "query/enqueue.h"
 #include "query/transfer.h"

@@ -58,7 +58,7 @@ static struct mock_state {
     bool allocates_lazily;      /* whether that shows only in the commands that use the buffer */
     size_t compiles, buffers_made, launches, waits, bytes_written, bytes_read, transfers_from_pageable;
     size_t last_group, most_under_way;
-    const char *last_source;
+    const char *last_source, *last_launched; /* the latest program that was made, and the latest that was launched */
     cl_ulong clock;
     struct mock_object *objects;
 } mock;

@@ -194,6 +194,7 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_uint 
     command->size = *global;
     memcpy(command->args, kernel->args, sizeof kernel->args);
     mock.last_group = *group;
+    mock.last_launched = kernel->parent->bytes;
     if (!mock_is_batch(kernel)) return CL_SUCCESS;
 
     command->size = command->args[MOCK_COUNT_ARG].number;

@@ -82,6 +82,7 @@ static void tocli_note_build(const tocli_call *call, bool is_whole) {
         tree.room = tocli_room_for(&scene->trees[call->geometries[i].tree], tocli_size_for_job(scene, job));
         tree.kind = (tbvh_kind)job->kind;
         tree.prims = tree.references = job->prims;
+        tree.depth = TBVH_MAX_DEPTH;
         tree.has_local_cost = tree.has_structure = is_whole;
         tree.is_damaged = !is_whole;
         tocli_set_tree(scene, call->geometries[i].tree, tree);

@@ -75,6 +75,7 @@ static tocl_status tocli_build_top_level(tocl_scene *scene, const tocl_instances
     TOCLI_TRY(tocli_grow_scene(scene, trees_start, used));
     TOCLI_TRY(tocli_launch_step(&call, TOCLI_STEP_LINK, 0));
     const tocl_status status = tocli_fit_trees(&call, TBVHI_PASS_FILL);
+    scene->top_level_depth = TBVH_MAX_DEPTH;
     scene->root_is_current = status == TOCL_OK;
     scene->root_is_damaged = status != TOCL_OK;
     return status;

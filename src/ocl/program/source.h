@@ -54,6 +54,7 @@ static int tocli_compose(tocli_text *source, const tocl_program *program, const 
     tocli_define(source, "TBVH_LAYOUT", variant->layout);
     tocli_define(source, "TBVH_INSTANCES", variant->instances);
     tocli_define(source, "TBVH_NO_BATCH_KERNELS", !variant->batch_kernels);
+    if (variant->stack_depth > 0) tocli_define(source, "TBVHI_STACK_DEPTH", variant->stack_depth);
     tocli_define(source, "TBVH_FILTER", program->filter);
     tocli_define(source, "TBVH_SHAPES", program->shapes);
     tocli_define(source, "TBVH_SHAPE_POINTS", program->shape_points);

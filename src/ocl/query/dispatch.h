@@ -13,6 +13,7 @@
 #include "../scene/scene.h"
 #include "../settings/variant.h"
 #include "../traverse/queries.h"
+#include "stack.h"
 
 /* What stays the same over all the launches of one query. */
 typedef struct tocli_dispatch {
@@ -46,11 +47,12 @@ static tocl_status tocli_start_dispatch(tocl_scene *scene, tocl_query_kind query
     return TOCL_OK;
 }
 
-/* Finds the kernel that has the settings in force. */
+/* Finds the kernel that has the settings in force, and a stack for the scene as it is now. */
 static tocl_status tocli_choose_kernel(tocli_dispatch *dispatch) {
     const tocl_scene *scene = dispatch->scene;
-    const tocli_variant variant =
+    tocli_variant variant =
         tocli_resolve_variant(scene->context, scene->layout, scene->instances, dispatch->query_kind, TOCLI_WITH_TUNING);
+    variant.stack_depth = tocli_stack_depth(scene);
     return tocli_find_batch_kernel(dispatch->query.program, &variant, dispatch->query_kind, &dispatch->batch);
 }
 
@@ -84,6 +86,7 @@ static tocl_status tocli_prepare(tocl_scene *scene, tocl_query_kind kind, const 
     if (kernel) *kernel = NULL;
     tocli_dispatch dispatch;
     TOCLI_TRY(tocli_start_dispatch(scene, kind, query, &dispatch));
+    if (kernel) tocli_keep_full_stack(scene); /* the caller may launch it on any scene */
     TOCLI_TRY(tocli_choose_kernel(&dispatch));
     if (kernel) *kernel = dispatch.batch.kernel->handle;
     return TOCL_OK;

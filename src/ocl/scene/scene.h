@@ -25,6 +25,7 @@ typedef struct tocli_tree {
     uint64_t last_call;    /* that named it, by which a call finds a number that it was given twice */
     tbvh_kind kind;
     uint32_t prims, references;
+    uint32_t depth;      /* TBVH_MAX_DEPTH if only the device knows it */
     bool has_local_cost; /* whether its header has one from before any refit */
     bool is_damaged;     /* A call failed after it had begun to write the tree. */
     bool has_structure;  /* Its links and the numbers in its slots are whole, so a refit can mend it. */
@@ -39,6 +40,7 @@ struct tocl_scene {
     bool root_is_damaged; /* A call failed after it had begun to write the top level. */
     uint64_t trees_start;
     uint64_t calls;
+    size_t tree_depth, top_level_depth; /* the greatest that it has ever held, so that its kernels seldom change */
 
     /* One allocation holds these four arrays, each for `tree_capacity` trees. */
     tocli_tree *trees;
@@ -85,6 +87,7 @@ static void tocli_set_tree(tocl_scene *scene, size_t number, tocli_tree tree) {
     scene->damaged_trees += (size_t)tree.is_damaged - (size_t)old.is_damaged;
     scene->root_is_current = scene->instances ? scene->root_is_current && old.room == 0 : tree.room > 0;
     scene->tree_count = tocli_max(scene->tree_count, number + 1);
+    scene->tree_depth = tocli_max(scene->tree_depth, tree.depth);
     scene->trees[number] = tree;
     while (scene->tree_count > 0 && scene->trees[scene->tree_count - 1].room == 0) scene->tree_count--;
 }

@@ -54,6 +54,7 @@ static tocli_tree tocli_tree_of_segment(const tbvh_segment *segment, uint64_t of
     tree.kind = (tbvh_kind)header.kind;
     tree.prims = header.prim_count;
     tree.references = header.slot_count - 1;
+    tree.depth = header.depth;
     tree.has_local_cost = header.built_local_cost > 0;
     tree.has_structure = true;
     return tree;

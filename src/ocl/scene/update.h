@@ -48,6 +48,7 @@ static void tocli_adopt_segments(tocl_scene *scene, const tbvh_bvh *bvh, const t
     tocli_empty_scene(scene);
     scene->layout = stats->layout;
     scene->instances = stats->kind == TBVH_KIND_INSTANCES;
+    if (scene->instances) scene->top_level_depth = tocli_max(scene->top_level_depth, stats->depth);
     const size_t first = scene->instances ? 1 : 0;
     size_t trees_start = tbvh_device_size(bvh), used = 0;
     tbvh_segment segment;

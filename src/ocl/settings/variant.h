@@ -8,6 +8,7 @@
 typedef struct tocli_variant {
     int vendor, layout;           /* a tocl_vendor and a tbvh_layout */
     int instances, batch_kernels; /* whether to compile these in */
+    int stack_depth;              /* the levels that the stack has room for; 0 = those of any scene */
     int values[TOCLI_SETTINGS];   /* TOCLI_UNSET where a setting does not apply */
 } tocli_variant;
 

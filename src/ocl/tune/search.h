@@ -11,6 +11,7 @@
 #include "../context/context.h"
 #include "../context/resolve.h"
 #include "../query/dispatch.h"
+#include "../query/stack.h"
 #include "../scene/scene.h"
 #include "../settings/table.h"
 #include "../settings/variant.h"
@@ -104,6 +105,7 @@ static tocl_status tocli_find_winner(tocli_search *search, tocli_trial *winner) 
     tocli_trial trials[TOCLI_MAX_TRIALS], *defaults = &trials[0];
     const size_t count =
         tocli_plan_trials(benchmark->context, scene->layout, scene->instances, benchmark->query_kind, trials);
+    for (size_t i = 0; i < count; i++) trials[i].variant.stack_depth = tocli_stack_depth(scene);
     /* All are compiled first, because a GPU that idles between measurements lowers its clock. A failure can be ignored
      * here, since it will happen again when the trial runs. */
     for (size_t i = 0; i < count; i++) {
