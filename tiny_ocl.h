@@ -134,9 +134,10 @@ typedef struct tocl_device {
     uint64_t memory, max_allocation; /* bytes in all, and in one buffer */
 } tocl_device;
 
-/* The usable devices of all platforms, best first: GPUs with their own memory, other GPUs, CPUs, the rest. *count
- * receives their number, and `devices` the first `capacity` of them. Finding none is an error that says why. A usable
- * device has OpenCL 1.2, a compiler, the host's byte order, and floats with infinities that round to nearest. */
+/* The usable devices of all platforms, best first: GPUs with their own memory, other GPUs, CPUs, the rest, each by an
+ * estimate of their speed. *count receives their number, and `devices` the first `capacity` of them. Finding none is an
+ * error that says why. A usable device has OpenCL 1.2, a compiler, the host's byte order, and floats with infinities
+ * that round to nearest. */
 TOCL_API tocl_status tocl_list_devices(tocl_device *devices, size_t capacity, size_t *count);
 
 /* ---- Contexts --------------------------------------------------------------------------------------------------- */
@@ -3477,14 +3478,20 @@ static bool tocli_is_gpu(const tocl_device *device) {
 #define TOCLI_COMPUTE_CAPABILITY_MAJOR_NV 0x4000
 #define TOCLI_COMPUTE_CAPABILITY_MINOR_NV 0x4001
 
+/* NVIDIA's number for a card's generation, such as 61 for 6.1, or 0 if the driver does not tell. */
+static unsigned tocli_compute_capability(cl_device_id id) {
+    cl_uint major = 0, minor = 0;
+    const bool known = tocli_device_value(id, TOCLI_COMPUTE_CAPABILITY_MAJOR_NV, &major, sizeof major) &&
+                       tocli_device_value(id, TOCLI_COMPUTE_CAPABILITY_MINOR_NV, &minor, sizeof minor);
+    return known ? 10 * major + minor : 0;
+}
+
 /* Only NVIDIA's own compiler takes inline PTX, though PoCL, Mesa and OpenCLOn12 drive its cards too. The kernels' PTX
  * uses dp4a, which came with compute capability 6.1. A card whose driver does not tell is taken to be new enough. */
 static bool tocli_takes_ptx(const tocl_device *device) {
     if (!tocli_is_gpu(device) || strcmp(device->platform, "NVIDIA CUDA") != 0) return false;
-    cl_uint major = 0, minor = 0;
-    const bool known = tocli_device_value(device->id, TOCLI_COMPUTE_CAPABILITY_MAJOR_NV, &major, sizeof major) &&
-                       tocli_device_value(device->id, TOCLI_COMPUTE_CAPABILITY_MINOR_NV, &minor, sizeof minor);
-    return !known || major > 6 || (major == 6 && minor >= 1);
+    const unsigned capability = tocli_compute_capability(device->id);
+    return capability == 0 || capability >= 61;
 }
 
 /* Returns false for a device that cannot be used or does not answer. That is not an error, because one broken driver
@@ -3499,6 +3506,81 @@ static bool tocli_describe(cl_device_id id, tocl_device *device) {
     return true;
 }
 
+/* ---- A guess at a device's speed, by which devices of different vendors can be compared ----
+ * A "compute unit" is 8 lanes to Intel's driver and 128 to AMD's, so this counts lanes, and multiplies by the clock. */
+
+/* The lanes of each vendor's units. */
+#define TOCLI_NVIDIA_NARROW_SM 64u
+#define TOCLI_NVIDIA_WIDE_SM 128u
+#define TOCLI_AMD_CU 64u
+#define TOCLI_AMD_WGP 128u
+#define TOCLI_INTEL_EU 8u
+#define TOCLI_INTEL_SUBSLICE 128u
+#define TOCLI_APPLE_CORE 128u
+#define TOCLI_UNKNOWN_UNIT 32u
+
+#define TOCLI_LEAST_MEGAHERTZ 100u /* some drivers answer 0 or 1 */
+#define TOCLI_USUAL_MEGAHERTZ 1000u
+
+static bool tocli_is_on_mesa(const tocl_device *device) {
+    return tocli_equals_any_case(device->platform, "rusticl") || tocli_equals_any_case(device->platform, "Clover");
+}
+
+/* Fermi, the P100, Volta, Turing and the A100 have narrow ones. So has a card whose driver does not tell, or it would
+ * outrank itself on NVIDIA's own driver. Kepler has 192 lanes, but seldom keeps more than 128 busy. */
+static unsigned tocli_nvidia_lanes(const tocl_device *device) {
+    const unsigned capability = tocli_compute_capability(device->id);
+    const bool is_narrow = capability < 30 || capability == 60 || (capability >= 70 && capability <= 80);
+    return is_narrow ? TOCLI_NVIDIA_NARROW_SM : TOCLI_NVIDIA_WIDE_SM;
+}
+
+/* From RDNA on, AMD's own driver counts work-group processors, which are pairs of compute units. It calls those GPUs
+ * "gfx1010" and up, and older ones "gfx906" or "Ellesmere". Mesa and Apple count compute units, and give other names.
+ */
+static unsigned tocli_amd_lanes(const tocl_device *device) {
+    const int first_rdna = 1010;
+    if (!tocli_starts_any_case(device->name, "gfx")) return TOCLI_AMD_CU;
+    const char *digits = device->name + strlen("gfx");
+    return tocli_read_number(&digits) >= first_rdna ? TOCLI_AMD_WGP : TOCLI_AMD_CU;
+}
+
+/* From the extension cl_intel_required_subgroup_size. */
+#define TOCLI_SUB_GROUP_SIZES_INTEL 0x4108
+#define TOCLI_MAX_SUB_GROUP_SIZES 8
+
+/* Mesa counts subslices. Others count execution units, which are as wide as the smallest sub-group: 16 from Xe2 on. */
+static unsigned tocli_intel_lanes(const tocl_device *device) {
+    if (tocli_is_on_mesa(device)) return TOCLI_INTEL_SUBSLICE;
+    size_t sizes[TOCLI_MAX_SUB_GROUP_SIZES] = {0};
+    if (!tocli_device_value(device->id, TOCLI_SUB_GROUP_SIZES_INTEL, sizes, sizeof sizes)) return TOCLI_INTEL_EU;
+    size_t least = sizes[0];
+    for (size_t i = 1; i < TOCLI_COUNT(sizes) && sizes[i] > 0; i++) least = tocli_min(least, sizes[i]);
+    return (unsigned)tocli_max(least, TOCLI_INTEL_EU);
+}
+
+static unsigned tocli_lanes_per_unit(const tocl_device *device) {
+    if (!tocli_is_gpu(device)) return 1;
+    switch (device->vendor) {
+    case TOCL_VENDOR_NVIDIA: return tocli_nvidia_lanes(device);
+    case TOCL_VENDOR_AMD: return tocli_amd_lanes(device);
+    case TOCL_VENDOR_INTEL: return tocli_intel_lanes(device);
+    case TOCL_VENDOR_APPLE: return TOCLI_APPLE_CORE;
+    case TOCL_VENDOR_OTHER: break;
+    }
+    return TOCLI_UNKNOWN_UNIT;
+}
+
+/* Lanes times megahertz. Mesa gets half, so that a card which its vendor's driver lists too is used through that, even
+ * if the two give different clocks. */
+static uint64_t tocli_estimate_speed(const tocl_device *device) {
+    cl_uint megahertz = 0;
+    if (!tocli_device_value(device->id, CL_DEVICE_MAX_CLOCK_FREQUENCY, &megahertz, sizeof megahertz) ||
+        megahertz < TOCLI_LEAST_MEGAHERTZ)
+        megahertz = TOCLI_USUAL_MEGAHERTZ;
+    const uint64_t speed = (uint64_t)device->compute_units * tocli_lanes_per_unit(device) * megahertz;
+    return tocli_is_on_mesa(device) ? speed / 2 : speed;
+}
+
 /* ---- Listing the devices, and choosing one ---- */
 
 #define TOCLI_MAX_PLATFORMS 32
@@ -3509,7 +3591,7 @@ typedef enum { TOCLI_OTHER_DEVICE, TOCLI_CPU, TOCLI_INTEGRATED_GPU, TOCLI_DISCRE
 /* What devices are ranked by, the weightiest first. PTX decides between two platforms that drive the same card. */
 typedef struct tocli_candidate {
     tocli_device_class device_class;
-    unsigned compute_units;
+    uint64_t speed;
     bool inline_ptx;
     cl_device_id id;
 } tocli_candidate;
@@ -3527,7 +3609,7 @@ static tocli_device_class tocli_class_of(const tocl_device *device) {
 
 static bool tocli_ranks_above(const tocli_candidate *a, const tocli_candidate *b) {
     if (a->device_class != b->device_class) return a->device_class > b->device_class;
-    if (a->compute_units != b->compute_units) return a->compute_units > b->compute_units;
+    if (a->speed != b->speed) return a->speed > b->speed;
     return a->inline_ptx && !b->inline_ptx;
 }
 
@@ -3536,7 +3618,8 @@ static void tocli_rank(tocli_ranking *ranking, const cl_device_id *ids, size_t c
     for (size_t i = 0; i < tocli_min(count, TOCLI_MAX_DEVICES) && ranking->count < TOCLI_MAX_DEVICES; i++) {
         tocl_device device;
         if (!tocli_describe(ids[i], &device)) continue;
-        const tocli_candidate candidate = {tocli_class_of(&device), device.compute_units, device.inline_ptx, ids[i]};
+        const tocli_candidate candidate = {tocli_class_of(&device), tocli_estimate_speed(&device), device.inline_ptx,
+                                           ids[i]};
         size_t index = ranking->count++;
         for (; index > 0 && tocli_ranks_above(&candidate, &ranking->devices[index - 1]); index--)
             ranking->devices[index] = ranking->devices[index - 1];

@@ -100,9 +100,10 @@ typedef struct tocl_device {
     uint64_t memory, max_allocation; /* bytes in all, and in one buffer */
 } tocl_device;
 
-/* The usable devices of all platforms, best first: GPUs with their own memory, other GPUs, CPUs, the rest. *count
- * receives their number, and `devices` the first `capacity` of them. Finding none is an error that says why. A usable
- * device has OpenCL 1.2, a compiler, the host's byte order, and floats with infinities that round to nearest. */
+/* The usable devices of all platforms, best first: GPUs with their own memory, other GPUs, CPUs, the rest, each by an
+ * estimate of their speed. *count receives their number, and `devices` the first `capacity` of them. Finding none is an
+ * error that says why. A usable device has OpenCL 1.2, a compiler, the host's byte order, and floats with infinities
+ * that round to nearest. */
 TOCL_API tocl_status tocl_list_devices(tocl_device *devices, size_t capacity, size_t *count);
 
 /* ---- Contexts --------------------------------------------------------------------------------------------------- */

@@ -51,6 +51,7 @@
 
 #include "device/vendor.h"
 #include "device/describe.h"
+#include "device/estimate.h"
 #include "device/choose.h"
 #include "device/profiler.h"
 

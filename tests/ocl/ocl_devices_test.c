@@ -119,6 +119,67 @@ static void devices_are_listed_best_first(void) {
     mock_restart();
 }
 
+/* Best first, with the units and the clock as each driver counts them. Every pair is listed in both orders. */
+static void real_devices_rank_across_vendors(void) {
+    static const char cuda[] = "NVIDIA CUDA", rocm[] = "AMD Accelerated Parallel Processing";
+    static const char intel[] = "Intel(R) OpenCL Graphics", pocl[] = "Portable Computing Language";
+    enum { DISCRETE, INTEGRATED, PROCESSOR };
+    static const struct {
+        int kind;
+        const char *platform, *name, *vendor;
+        cl_uint units, megahertz, capability;
+        size_t least_sub_group;
+    } rows[] = {
+        {DISCRETE, cuda, "GeForce RTX 4090", "NVIDIA", 128, 2520, 89, 0},
+        {DISCRETE, cuda, "H100 80GB HBM3", "NVIDIA", 132, 1980, 90, 0},
+        {DISCRETE, rocm, "gfx1100", "AMD", 48, 2482, 0, 0},                 /* Radeon RX 7900 XTX */
+        {DISCRETE, rocm, "gfx90a:sramecc+:xnack-", "AMD", 104, 1700, 0, 0}, /* Instinct MI210 */
+        {DISCRETE, cuda, "GeForce RTX 3070", "NVIDIA", 46, 1725, 86, 0},
+        {DISCRETE, intel, "Arc(TM) A770", "Intel", 512, 2400, 0, 8},
+        {DISCRETE, cuda, "Tesla V100", "NVIDIA", 80, 1530, 70, 0},
+        {DISCRETE, pocl, "Tesla V100", "NVIDIA", 80, 1530, 0, 0},
+        {DISCRETE, "rusticl", "AMD Radeon RX 7900 XTX (gfx1100, LLVM 15.0.7)", "AMD", 96, 2482, 0, 0},
+        {DISCRETE, intel, "Arc(TM) B580", "Intel", 160, 2850, 0, 16},
+        {DISCRETE, rocm, "gfx1031", "AMD", 20, 2725, 0, 0}, /* Radeon RX 6700 XT */
+        {DISCRETE, cuda, "GeForce GTX 1070", "NVIDIA", 15, 1683, 61, 0},
+        {DISCRETE, rocm, "Ellesmere", "AMD", 36, 1340, 0, 0}, /* Radeon RX 580 */
+        {DISCRETE, intel, "Arc(TM) A380", "Intel", 128, 2450, 0, 8},
+        {DISCRETE, cuda, "GeForce GTX 1650", "NVIDIA", 14, 1665, 75, 0},
+        {DISCRETE, "Clover", "Radeon RX 570 Series (POLARIS10)", "AMD", 32, 1244, 0, 0},
+        {DISCRETE, cuda, "GeForce GT 1030", "NVIDIA", 3, 1468, 61, 0},
+        {INTEGRATED, "Apple", "Apple M1 Max", "Apple", 32, 1000, 0, 0},
+        {INTEGRATED, rocm, "gfx1103", "AMD", 6, 2700, 0, 0}, /* Radeon 780M */
+        {INTEGRATED, intel, "Iris(R) Xe Graphics", "Intel", 96, 1300, 0, 8},
+        {INTEGRATED, "rusticl", "Mesa Intel(R) Xe Graphics (TGL GT2)", "Intel", 6, 1300, 0, 0},
+        {INTEGRATED, "QUALCOMM Snapdragon(TM)", "Adreno(TM) 750", "QUALCOMM", 6, 1, 0, 0},
+        {INTEGRATED, "Apple", "HD Graphics 4000", "Intel", 16, 1150, 0, 0},
+        {PROCESSOR, pocl, "EPYC 7763", "AuthenticAMD", 128, 2450, 0, 0},
+        {PROCESSOR, pocl, "Core i3-7100U", "GenuineIntel", 4, 2400, 0, 0},
+        {PROCESSOR, "rusticl", "llvmpipe", "Mesa/X.org", 8, 300, 0, 0},
+    };
+    mock_device devices[COUNT(rows)];
+    for (size_t i = 0; i < COUNT(rows); i++) {
+        devices[i] = device_of(rows[i].platform, rows[i].kind == PROCESSOR ? CPU : GPU, rows[i].name, rows[i].vendor);
+        devices[i].shared_memory = rows[i].kind != DISCRETE;
+        devices[i].units = rows[i].units;
+        devices[i].megahertz = rows[i].megahertz;
+        devices[i].capability = rows[i].capability;
+        devices[i].least_sub_group = rows[i].least_sub_group;
+    }
+    mock.device_count = 2;
+    for (size_t first = 0; first < COUNT(rows); first++)
+        for (size_t second = 0; second < COUNT(rows); second++) {
+            tocl_device best;
+            size_t count = 0;
+            mock.devices[0] = devices[first];
+            mock.devices[1] = devices[second];
+            REQUIRE(tocl_list_devices(&best, 1, &count) == TOCL_OK);
+            CHECKF(best.id == (cl_device_id)&mock.devices[second < first], "%s against %s", rows[first].name,
+                   rows[second].name);
+        }
+    mock_restart();
+}
+
 /* With a NULL name, checks that nothing matches. */
 static void check_choice(const char *wanted, const char *name) {
     tocl_options options = test_options();
@@ -277,6 +338,7 @@ int main(void) {
     RUN(listed_devices_get_their_defines);
     RUN(names_decide_without_a_known_vendor);
     RUN(devices_are_listed_best_first);
+    RUN(real_devices_rank_across_vendors);
     RUN(option_or_environment_picks_a_device);
     RUN(missing_drivers_say_what_to_install);
     RUN(adopts_a_context_or_a_queue);

@@ -6,6 +6,7 @@
 #include "../base/ascii.h"
 #include "../base/basics.h"
 #include "describe.h"
+#include "estimate.h"
 
 #define TOCLI_MAX_PLATFORMS 32
 #define TOCLI_MAX_DEVICES 128
@@ -15,7 +16,7 @@ typedef enum { TOCLI_OTHER_DEVICE, TOCLI_CPU, TOCLI_INTEGRATED_GPU, TOCLI_DISCRE
 /* What devices are ranked by, the weightiest first. PTX decides between two platforms that drive the same card. */
 typedef struct tocli_candidate {
     tocli_device_class device_class;
-    unsigned compute_units;
+    uint64_t speed;
     bool inline_ptx;
     cl_device_id id;
 } tocli_candidate;
@@ -33,7 +34,7 @@ static tocli_device_class tocli_class_of(const tocl_device *device) {
 
 static bool tocli_ranks_above(const tocli_candidate *a, const tocli_candidate *b) {
     if (a->device_class != b->device_class) return a->device_class > b->device_class;
-    if (a->compute_units != b->compute_units) return a->compute_units > b->compute_units;
+    if (a->speed != b->speed) return a->speed > b->speed;
     return a->inline_ptx && !b->inline_ptx;
 }
 
@@ -42,7 +43,8 @@ static void tocli_rank(tocli_ranking *ranking, const cl_device_id *ids, size_t c
     for (size_t i = 0; i < tocli_min(count, TOCLI_MAX_DEVICES) && ranking->count < TOCLI_MAX_DEVICES; i++) {
         tocl_device device;
         if (!tocli_describe(ids[i], &device)) continue;
-        const tocli_candidate candidate = {tocli_class_of(&device), device.compute_units, device.inline_ptx, ids[i]};
+        const tocli_candidate candidate = {tocli_class_of(&device), tocli_estimate_speed(&device), device.inline_ptx,
+                                           ids[i]};
         size_t index = ranking->count++;
         for (; index > 0 && tocli_ranks_above(&candidate, &ranking->devices[index - 1]); index--)
             ranking->devices[index] = ranking->devices[index - 1];

@@ -88,14 +88,20 @@ static bool tocli_is_gpu(const tocl_device *device) {
 #define TOCLI_COMPUTE_CAPABILITY_MAJOR_NV 0x4000
 #define TOCLI_COMPUTE_CAPABILITY_MINOR_NV 0x4001
 
+/* NVIDIA's number for a card's generation, such as 61 for 6.1, or 0 if the driver does not tell. */
+static unsigned tocli_compute_capability(cl_device_id id) {
+    cl_uint major = 0, minor = 0;
+    const bool known = tocli_device_value(id, TOCLI_COMPUTE_CAPABILITY_MAJOR_NV, &major, sizeof major) &&
+                       tocli_device_value(id, TOCLI_COMPUTE_CAPABILITY_MINOR_NV, &minor, sizeof minor);
+    return known ? 10 * major + minor : 0;
+}
+
 /* Only NVIDIA's own compiler takes inline PTX, though PoCL, Mesa and OpenCLOn12 drive its cards too. The kernels' PTX
  * uses dp4a, which came with compute capability 6.1. A card whose driver does not tell is taken to be new enough. */
 static bool tocli_takes_ptx(const tocl_device *device) {
     if (!tocli_is_gpu(device) || strcmp(device->platform, "NVIDIA CUDA") != 0) return false;
-    cl_uint major = 0, minor = 0;
-    const bool known = tocli_device_value(device->id, TOCLI_COMPUTE_CAPABILITY_MAJOR_NV, &major, sizeof major) &&
-                       tocli_device_value(device->id, TOCLI_COMPUTE_CAPABILITY_MINOR_NV, &minor, sizeof minor);
-    return !known || major > 6 || (major == 6 && minor >= 1);
+    const unsigned capability = tocli_compute_capability(device->id);
+    return capability == 0 || capability >= 61;
 }
 
 /* Returns false for a device that cannot be used or does not answer. That is not an error, because one broken driver
