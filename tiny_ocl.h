@@ -4171,6 +4171,7 @@ typedef struct tocli_kernel {
     cl_ulong local_memory; /* bytes, not counting its __local arguments */
     size_t required_group; /* its reqd_work_group_size, or 0 */
     size_t max_group;      /* 0 if it needs more local memory than the device has */
+    bool is_kept;          /* whether it was there before the latest tuning, which then must not release it */
 } tocli_kernel;
 
 typedef struct tocli_executable {
@@ -9397,6 +9398,45 @@ static tocl_status tocli_measure(tocli_benchmark *benchmark, tocli_trial *trial)
     return TOCL_OK;
 }
 
+/* ---- Giving back what the tuner has compiled ----
+ * Intel's driver gives each kernel private memory for all the device's threads, which can be hundreds of megabytes. So
+ * a trial's kernel lives only while it is in use. Its executable also serves the other query, and goes when both have
+ * their winners. */
+
+/* The kernels that exist before a tuning belong to queries, and may have been lent to the caller. */
+static void tocli_keep_present_kernels(tocl_context *context) {
+    for (tocli_executable *executable = context->plain.batch; executable; executable = executable->next)
+        for (tocli_kernel *kernel = executable->kernels; kernel; kernel = kernel->next) kernel->is_kept = true;
+}
+
+/* New kernels go to the front of their list, so the trials' come before any that is kept. */
+static void tocli_release_trial_kernels(tocl_context *context) {
+    for (tocli_executable *executable = context->plain.batch; executable; executable = executable->next)
+        while (executable->kernels && !executable->kernels->is_kept) {
+            tocli_kernel *kernel = executable->kernels;
+            executable->kernels = kernel->next;
+            tocli_free_kernel(&context->allocator, kernel);
+        }
+}
+
+/* Releases a layout's executables, except the winners' and those with a kernel that is kept. */
+static void tocli_release_losers(tocl_context *context, tbvh_layout layout, const tocli_variant *closest_hit_winner,
+                                 const tocli_variant *occlusion_winner) {
+    for (tocli_executable **cursor = &context->plain.batch; *cursor;) {
+        tocli_executable *executable = *cursor;
+        const tocli_variant *variant = &executable->variant;
+        const bool won =
+            tocli_same_variant(variant, closest_hit_winner) || tocli_same_variant(variant, occlusion_winner);
+        if (won || executable->kernels || variant->layout != (int)layout) {
+            cursor = &executable->next;
+            continue;
+        }
+        *cursor = executable->next;
+        executable->next = NULL;
+        tocli_free_executables(&context->allocator, executable);
+    }
+}
+
 /* ---- The tuner's two Markdown tables: every trial, and then the choices ---- */
 
 /* Both tables start with these two columns. */
@@ -9502,6 +9542,7 @@ static tocl_status tocli_run_trial(tocli_search *search, tocli_trial *trial, con
     tocli_benchmark *benchmark = &search->benchmark;
     trial->speed = trial->noise = 0;
     const tocl_status status = tocli_measure(benchmark, trial);
+    tocli_release_trial_kernels(benchmark->context);
     switch (status) {
     case TOCL_OK: break;
     case TOCL_ERROR_BUILD: trial->rejected = "does not compile"; break;
@@ -9548,6 +9589,7 @@ static tocl_status tocli_find_winner(tocli_search *search, tocli_trial *winner) 
     for (size_t i = 0; i < count; i++) {
         tocli_dispatch dispatch;
         tocli_prepare_trial(benchmark, &trials[i], &dispatch);
+        tocli_release_trial_kernels(benchmark->context);
         tocli_report_step(search);
     }
     benchmark->has_accepted = false;
@@ -9646,6 +9688,8 @@ static tocl_status tocli_tune_layout(tocli_tuner *tuner, tbvh_layout layout) {
     }
     clFinish(benchmark->queue);
     tocl_free_scene(benchmark->scene);
+    tocli_release_losers(tuner->context, layout, &tuner->winners[TOCL_QUERY_INTERSECT][layout].variant,
+                         &tuner->winners[TOCL_QUERY_OCCLUDED][layout].variant);
     return status;
 }
 
@@ -9705,6 +9749,7 @@ static tocl_status tocli_tune(tocl_context *context, const tocl_workload *worklo
     tuner.context = tuner.search.benchmark.context = context;
     tuner.search.workload = workload;
     tocli_clear(&context->tuning_table);
+    tocli_keep_present_kernels(context);
     const tocl_status status = tocli_run_tuner(&tuner, &fresh);
     tocli_close_benchmark(&tuner.search.benchmark);
     tuning->table = tocli_string(&context->tuning_table);

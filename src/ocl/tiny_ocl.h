@@ -102,6 +102,7 @@
 #include "tune/sample.h"
 #include "tune/benchmark.h"
 #include "tune/trial.h"
+#include "tune/losers.h"
 #include "tune/report.h"
 #include "tune/search.h"
 #include "tune/tune.h"

@@ -29,7 +29,7 @@ typedef struct mock_object {
     cl_bitfield flags;
     char *bytes; /* a buffer's contents, a program's source or a kernel's name */
     size_t size;
-    bool is_buffer, has_no_memory;
+    bool is_buffer, is_program, is_kernel, has_no_memory;
     mock_variant variant;
     mock_arg args[MOCK_MOST_ARGS];
 
@@ -164,6 +164,7 @@ cl_program clCreateProgramWithSource(cl_context context, cl_uint count, const ch
                                      cl_int *code) {
     mock_object *program = mock_new(context, code);
     if (!program) return NULL;
+    program->is_program = true;
     mock_start_variant(program, texts[0], texts[0], "");
     mock.last_source = program->bytes;
     return (cl_program)program;
@@ -183,7 +184,9 @@ cl_int clGetProgramBuildInfo(cl_program program, cl_device_id id, cl_program_bui
 
 cl_kernel clCreateKernel(cl_program program, const char *name, cl_int *code) {
     mock_object *kernel = mock_new(program, code);
-    if (kernel) mock_start_variant(kernel, name, kernel->parent->bytes, name);
+    if (!kernel) return NULL;
+    kernel->is_kernel = true;
+    mock_start_variant(kernel, name, kernel->parent->bytes, name);
     return (cl_kernel)kernel;
 }
 

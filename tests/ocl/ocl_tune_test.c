@@ -72,6 +72,37 @@ static void gains_are_combined_for_each_layout_and_query(void) {
     close_mock(context);
 }
 
+static size_t count_live(bool kernels) {
+    size_t count = 0;
+    for (const mock_object *object = mock.objects; object; object = object->next)
+        count += object->references > 0 && (kernels ? object->is_kernel : object->is_program);
+    return count;
+}
+
+static void one_trial_kernel_at_a_time(mock_variant *variant) {
+    varied_speeds(variant);
+    CHECK(count_live(true) <= 2); /* with the one that the test has borrowed */
+}
+
+static void losers_are_released_and_lent_kernels_are_not(void) {
+    tocl_context *context = open_with(test_options());
+    tocl_scene *lender = upload(context, fixture.tree), *scene = upload(context, fixture.tree);
+    cl_kernel lent = NULL;
+    CHECK(tocl_prepare(lender, TOCL_QUERY_INTERSECT, NULL, &lent) == TOCL_OK);
+    mock.adjust_variant = one_trial_kernel_at_a_time;
+    for (int i = 0; i < 2; i++) {
+        tune(context, fixture_workload());
+        CHECK(mock_live(lent) && count_live(true) == 1 && count_live(false) == 3); /* and a winner for each query */
+    }
+    mock.adjust_variant = NULL;
+    mock.compiles = 0;
+    CHECK(tocl_prepare(scene, TOCL_QUERY_INTERSECT, NULL, NULL) == TOCL_OK);
+    CHECK(tocl_prepare(scene, TOCL_QUERY_OCCLUDED, NULL, NULL) == TOCL_OK && mock.compiles == 0);
+    tocl_free_scene(lender);
+    tocl_free_scene(scene);
+    close_mock(context);
+}
+
 static void noisy_speeds(mock_variant *variant) {
     varied_speeds(variant);
     variant->jitter = 0.5;
@@ -168,6 +199,7 @@ int main(void) {
     setlocale(LC_NUMERIC, "de_DE.UTF-8"); /* a decimal comma, where that locale is installed */
     start_mock();
     RUN(gains_are_combined_for_each_layout_and_query);
+    RUN(losers_are_released_and_lent_kernels_are_not);
     RUN(a_gain_within_the_noise_keeps_the_default);
     RUN(broken_variants_are_rejected);
     RUN(a_broken_default_is_replaced_unless_it_is_forced);

@@ -16,6 +16,7 @@ typedef struct tocli_kernel {
     cl_ulong local_memory; /* bytes, not counting its __local arguments */
     size_t required_group; /* its reqd_work_group_size, or 0 */
     size_t max_group;      /* 0 if it needs more local memory than the device has */
+    bool is_kept;          /* whether it was there before the latest tuning, which then must not release it */
 } tocli_kernel;
 
 typedef struct tocli_executable {

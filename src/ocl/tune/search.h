@@ -16,6 +16,7 @@
 #include "../settings/table.h"
 #include "../settings/variant.h"
 #include "benchmark.h"
+#include "losers.h"
 #include "report.h"
 #include "trial.h"
 
@@ -65,6 +66,7 @@ static tocl_status tocli_run_trial(tocli_search *search, tocli_trial *trial, con
     tocli_benchmark *benchmark = &search->benchmark;
     trial->speed = trial->noise = 0;
     const tocl_status status = tocli_measure(benchmark, trial);
+    tocli_release_trial_kernels(benchmark->context);
     switch (status) {
     case TOCL_OK: break;
     case TOCL_ERROR_BUILD: trial->rejected = "does not compile"; break;
@@ -111,6 +113,7 @@ static tocl_status tocli_find_winner(tocli_search *search, tocli_trial *winner) 
     for (size_t i = 0; i < count; i++) {
         tocli_dispatch dispatch;
         tocli_prepare_trial(benchmark, &trials[i], &dispatch);
+        tocli_release_trial_kernels(benchmark->context);
         tocli_report_step(search);
     }
     benchmark->has_accepted = false;

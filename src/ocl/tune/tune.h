@@ -14,6 +14,7 @@
 #include "../settings/tuned.h"
 #include "../traverse/queries.h"
 #include "benchmark.h"
+#include "losers.h"
 #include "report.h"
 #include "sample.h"
 #include "search.h"
@@ -98,6 +99,8 @@ static tocl_status tocli_tune_layout(tocli_tuner *tuner, tbvh_layout layout) {
     }
     clFinish(benchmark->queue);
     tocl_free_scene(benchmark->scene);
+    tocli_release_losers(tuner->context, layout, &tuner->winners[TOCL_QUERY_INTERSECT][layout].variant,
+                         &tuner->winners[TOCL_QUERY_OCCLUDED][layout].variant);
     return status;
 }
 
@@ -157,6 +160,7 @@ static tocl_status tocli_tune(tocl_context *context, const tocl_workload *worklo
     tuner.context = tuner.search.benchmark.context = context;
     tuner.search.workload = workload;
     tocli_clear(&context->tuning_table);
+    tocli_keep_present_kernels(context);
     const tocl_status status = tocli_run_tuner(&tuner, &fresh);
     tocli_close_benchmark(&tuner.search.benchmark);
     tuning->table = tocli_string(&context->tuning_table);
