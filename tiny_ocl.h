@@ -5848,13 +5848,18 @@ static void tocli_define(tocli_text *source, const char *name, int value) {
     tocli_appendf(source, "#define %s %d\n", name, value);
 }
 
-/* Makes the compiler call the next line "name:1". A question mark is escaped because it could start a trigraph. */
-static void tocli_append_line_directive(tocli_text *source, const char *name) {
-    tocli_append(source, "#line 1 \"");
+/* As it stands in a string literal. A question mark is escaped because it could start a trigraph. */
+static void tocli_append_escaped(tocli_text *source, const char *name) {
     for (; *name; name++) {
         if (strchr("\"\\?", *name)) tocli_append(source, "\\");
         tocli_append_bytes(source, tocli_is_control(*name) ? "_" : name, 1);
     }
+}
+
+/* Makes the compiler call the next line "name:1". */
+static void tocli_append_line_directive(tocli_text *source, const char *name) {
+    tocli_append(source, "#line 1 \"");
+    tocli_append_escaped(source, name);
     tocli_append(source, "\"\n");
 }
 
@@ -5909,10 +5914,17 @@ static int tocli_compose(tocli_text *source, const tocl_program *program, const 
 
 /* Copies a log. Some compilers ignore #line, and count from the top of the whole text under a name of their own:
  * "<kernel>" is NVIDIA's, and "input.cl" is Oclgrind's. Lines of the user's text get their own name and number back.
- * With 900 lines before the user's, "<kernel>:907:5: error" becomes "paths.cl:7:5: error". */
+ * With 900 lines before the user's, "<kernel>:907:5: error" becomes "paths.cl:7:5: error". Intel's compiler for CPUs
+ * obeys #line, but shows the name with its escapes. */
 static void tocli_append_log(tocli_text *out, const char *log, const char *name, int lines_before) {
+    tocli_text escaped = tocli_new_text(out->allocator);
+    tocli_append_escaped(&escaped, name);
     while (*log) {
-        if (tocli_starts_any_case(log, "<kernel>:") || tocli_starts_any_case(log, "input.cl:")) {
+        if (!escaped.failed && strncmp(log, tocli_string(&escaped), escaped.length) == 0 &&
+            log[escaped.length] == ':') {
+            tocli_append(out, name);
+            log += escaped.length;
+        } else if (tocli_starts_any_case(log, "<kernel>:") || tocli_starts_any_case(log, "input.cl:")) {
             const char *rest = log + strcspn(log, ":") + 1;
             const int line = tocli_read_number(&rest);
             if (line > lines_before) {
@@ -5925,6 +5937,7 @@ static void tocli_append_log(tocli_text *out, const char *log, const char *name,
         tocli_append_bytes(out, log, length);
         log += length;
     }
+    tocli_clear(&escaped);
 }
 
 /* Makes the log of a failed build the context's error message. */
@@ -5962,7 +5975,7 @@ static tocl_status tocli_compile(const tocl_program *program, tocli_executable *
 
     const char *options = program->options.length > 0 ? program->options.data : TOCLI_DEFAULT_OPTIONS;
     code = clBuildProgram(executable->handle, 1, &context->info.device.id, options, NULL, NULL);
-    if (code == CL_INVALID_BUILD_OPTIONS)
+    if (code == CL_INVALID_BUILD_OPTIONS || code == CL_INVALID_COMPILER_OPTIONS) /* ROCm gives the second */
         return TOCLI_FAIL(context, TOCL_ERROR_BUILD, "the compiler does not take the options \"%.400s\"", options);
     /* NVIDIA gives CL_INVALID_BINARY when its assembler fails, as for a function that is called but not defined. */
     if (code == CL_BUILD_PROGRAM_FAILURE || code == CL_INVALID_BINARY)

@@ -54,6 +54,7 @@ static struct mock_state {
     void (*adjust_variant)(mock_variant *variant); /* lets a test decide how each new program and kernel behaves */
 
     size_t calls, failing_call; /* counting from 1; 0 = none fails */
+    cl_int build_code;          /* if it is an error, every build gives it */
     size_t failing_buffer;      /* the device has no room for the buffer that brings buffers_made to this */
     bool allocates_lazily;      /* whether that shows only in the commands that use the buffer */
     size_t compiles, buffers_made, launches, waits, bytes_written, bytes_read, transfers_from_pageable;

@@ -174,7 +174,7 @@ cl_int clBuildProgram(cl_program program, cl_uint count, const cl_device_id *ids
                       void(CL_CALLBACK *notify)(cl_program, void *), void *user) {
     MOCK_MAY_FAIL();
     mock.compiles++;
-    return mock_live(program)->variant.log ? CL_BUILD_PROGRAM_FAILURE : CL_SUCCESS;
+    return mock_live(program)->variant.log ? CL_BUILD_PROGRAM_FAILURE : mock.build_code;
 }
 
 cl_int clGetProgramBuildInfo(cl_program program, cl_device_id id, cl_program_build_info what, size_t room, void *out,

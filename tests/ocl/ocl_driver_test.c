@@ -80,9 +80,9 @@ static void own_kernels_trace_and_are_profiled(void) {
     CHECK_REFUSED(context, tocl_launch(program, "trace", 1, 0, args, 3, NULL), "takes 4 arguments, not 3");
     CHECK_REFUSED(context, tocl_launch(program, "trace", 1, 1 << 20, args, 4, NULL), "at most");
     CHECK_REFUSED(context, tocl_launch(program, "measure", 1, 4, args, 1, NULL), "groups of 8");
-    const char wrong_size[2] = "";
-    const tocl_arg wrong[] = {args[0], args[1], args[2], TOCL_ARG(wrong_size)};
-    CHECK_REFUSED(context, tocl_launch(program, "trace", 1, 0, wrong, 4, NULL), "argument 3 of trace");
+    const char wrong_size[2] = ""; /* for a buffer, as not every driver checks the size of a scalar */
+    const tocl_arg wrong[] = {args[0], args[1], TOCL_ARG(wrong_size), args[3]};
+    CHECK_REFUSED(context, tocl_launch(program, "trace", 1, 0, wrong, 4, NULL), "argument 2 of trace");
     clReleaseMemObject(rays);
     clReleaseMemObject(results);
     tocl_free_program(program);

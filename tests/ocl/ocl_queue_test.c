@@ -308,6 +308,33 @@ static void logs_have_the_users_lines_on_any_compiler(void) {
     close_mock(context);
 }
 
+static void keeps_the_escapes(mock_variant *variant) {
+    variant->log = "Compilation started\nC:\\\\my\\\\a.cl:3:1: error: unknown\n";
+}
+
+static void logs_have_the_users_name_without_escapes(void) {
+    mock.adjust_variant = keeps_the_escapes;
+    tocl_context *context = open_chunked(0);
+    tocl_source source = source_of("mistake");
+    tocl_program *program = NULL;
+    source.name = "C:\\my\\a.cl";
+    CHECK_ERROR(context, tocl_build(context, &source, &program), TOCL_ERROR_BUILD, "started\nC:\\my\\a.cl:3:1: error");
+    close_mock(context);
+}
+
+static void a_bad_option_is_a_build_error_under_either_code(void) {
+    static const cl_int codes[] = {CL_INVALID_BUILD_OPTIONS, CL_INVALID_COMPILER_OPTIONS};
+    tocl_context *context = open_chunked(0);
+    tocl_source source = source_of("");
+    tocl_program *program = NULL;
+    source.options = "-nonesuch";
+    for (size_t i = 0; i < COUNT(codes); i++) {
+        mock.build_code = codes[i];
+        CHECK_ERROR(context, tocl_build(context, &source, &program), TOCL_ERROR_BUILD, "-nonesuch");
+    }
+    close_mock(context);
+}
+
 static void the_profile_adds_up_without_waiting(void) {
     tocl_options options = test_options();
     options.profiling = true;
@@ -370,6 +397,8 @@ int main(void) {
     RUN(buffer_queries_only_launch);
     RUN(groups_shrink_to_what_the_kernel_allows);
     RUN(logs_have_the_users_lines_on_any_compiler);
+    RUN(logs_have_the_users_name_without_escapes);
+    RUN(a_bad_option_is_a_build_error_under_either_code);
     RUN(the_profile_adds_up_without_waiting);
     RUN(bad_arguments_are_explained);
     return finish_fixture();

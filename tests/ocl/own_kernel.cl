@@ -8,12 +8,11 @@ __kernel void own_kernel(__global const tbvh_bvh *bvh, __global const float *ray
     const tbvh_ray ray = tbvh_make_ray(r.s012, r.s456, r.s3, r.s7);
     const tbvh_sphere sphere = spheres[i];
     const tbvh_query masked = {mask, TBVH_CULL_NONE, 0, {0, 0, 0, 0}};
-    const tbvh_query *query = mask ? &masked : 0;
     tbvh_hit hit;
     tbvh_point point;
-    const bool any_hit = tbvh_intersect(bvh, &ray, &hit, query);
-    const bool any_point = tbvh_closest_point(bvh, &sphere, &point, query);
+    const bool any_hit = tbvh_intersect(bvh, &ray, &hit, &masked);
+    const bool any_point = tbvh_closest_point(bvh, &sphere, &point, &masked);
     hits[i] = hit;
     points[i] = point;
-    occluded[i] = (uchar)(tbvh_occluded(bvh, &ray, query) | any_hit << 1 | any_point << 2);
+    occluded[i] = (uchar)(tbvh_occluded(bvh, &ray, &masked) | any_hit << 1 | any_point << 2);
 }

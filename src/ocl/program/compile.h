@@ -30,7 +30,7 @@ static tocl_status tocli_compile(const tocl_program *program, tocli_executable *
 
     const char *options = program->options.length > 0 ? program->options.data : TOCLI_DEFAULT_OPTIONS;
     code = clBuildProgram(executable->handle, 1, &context->info.device.id, options, NULL, NULL);
-    if (code == CL_INVALID_BUILD_OPTIONS)
+    if (code == CL_INVALID_BUILD_OPTIONS || code == CL_INVALID_COMPILER_OPTIONS) /* ROCm gives the second */
         return TOCLI_FAIL(context, TOCL_ERROR_BUILD, "the compiler does not take the options \"%.400s\"", options);
     /* NVIDIA gives CL_INVALID_BINARY when its assembler fails, as for a function that is called but not defined. */
     if (code == CL_BUILD_PROGRAM_FAILURE || code == CL_INVALID_BINARY)

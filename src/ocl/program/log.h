@@ -13,10 +13,17 @@
 
 /* Copies a log. Some compilers ignore #line, and count from the top of the whole text under a name of their own:
  * "<kernel>" is NVIDIA's, and "input.cl" is Oclgrind's. Lines of the user's text get their own name and number back.
- * With 900 lines before the user's, "<kernel>:907:5: error" becomes "paths.cl:7:5: error". */
+ * With 900 lines before the user's, "<kernel>:907:5: error" becomes "paths.cl:7:5: error". Intel's compiler for CPUs
+ * obeys #line, but shows the name with its escapes. */
 static void tocli_append_log(tocli_text *out, const char *log, const char *name, int lines_before) {
+    tocli_text escaped = tocli_new_text(out->allocator);
+    tocli_append_escaped(&escaped, name);
     while (*log) {
-        if (tocli_starts_any_case(log, "<kernel>:") || tocli_starts_any_case(log, "input.cl:")) {
+        if (!escaped.failed && strncmp(log, tocli_string(&escaped), escaped.length) == 0 &&
+            log[escaped.length] == ':') {
+            tocli_append(out, name);
+            log += escaped.length;
+        } else if (tocli_starts_any_case(log, "<kernel>:") || tocli_starts_any_case(log, "input.cl:")) {
             const char *rest = log + strcspn(log, ":") + 1;
             const int line = tocli_read_number(&rest);
             if (line > lines_before) {
@@ -29,6 +36,7 @@ static void tocli_append_log(tocli_text *out, const char *log, const char *name,
         tocli_append_bytes(out, log, length);
         log += length;
     }
+    tocli_clear(&escaped);
 }
 
 /* Makes the log of a failed build the context's error message. */

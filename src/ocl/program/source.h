@@ -19,13 +19,18 @@ static void tocli_define(tocli_text *source, const char *name, int value) {
     tocli_appendf(source, "#define %s %d\n", name, value);
 }
 
-/* Makes the compiler call the next line "name:1". A question mark is escaped because it could start a trigraph. */
-static void tocli_append_line_directive(tocli_text *source, const char *name) {
-    tocli_append(source, "#line 1 \"");
+/* As it stands in a string literal. A question mark is escaped because it could start a trigraph. */
+static void tocli_append_escaped(tocli_text *source, const char *name) {
     for (; *name; name++) {
         if (strchr("\"\\?", *name)) tocli_append(source, "\\");
         tocli_append_bytes(source, tocli_is_control(*name) ? "_" : name, 1);
     }
+}
+
+/* Makes the compiler call the next line "name:1". */
+static void tocli_append_line_directive(tocli_text *source, const char *name) {
+    tocli_append(source, "#line 1 \"");
+    tocli_append_escaped(source, name);
     tocli_append(source, "\"\n");
 }
 
