@@ -221,7 +221,7 @@ int main(int argc, char **argv) {
                 NULL);
 
     options.profiling = true;
-    check_ocl(NULL, tocl_open(&options, &c.context));
+    c.context = open_context(&options);
     const tocl_device *device = &tocl_get_info(c.context)->device;
     if (frames == 0) frames = device->type & CL_DEVICE_TYPE_GPU ? GPU_FRAMES : 1;
     printf("%s: %u fish of %d triangles, %u frames\n", device->name, c.fish, FISH_TRIANGLES, frames);

@@ -20,8 +20,8 @@ int main(void) {
     const tbvh_mesh mesh = {square, 4, sizeof square[0], triangles, sizeof(uint32_t), 2};
 
     tocl_context *context = NULL;
-    const tocl_status opened = tocl_open(NULL, &context);
-    if (opened != TOCL_OK) die(tocl_status_text(opened));
+    char message[512];
+    if (tocl_open_with_message(NULL, &context, message, sizeof message) != TOCL_OK) die(message);
     printf("device: %s\n", tocl_get_info(context)->device.name);
 
     /* The tree is built on the CPU, in the layout that suits the device, which then has a copy of its own. */

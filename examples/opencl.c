@@ -7,8 +7,17 @@
 #include <stdlib.h>
 #include <string.h>
 
+enum { MESSAGE_SIZE = 512 };
+
+tocl_context *open_context(const tocl_options *options) {
+    tocl_context *context = NULL;
+    char message[MESSAGE_SIZE];
+    if (tocl_open_with_message(options, &context, message, sizeof message) != TOCL_OK) die("%s", message);
+    return context;
+}
+
 void check_ocl(const tocl_context *context, tocl_status status) {
-    if (status != TOCL_OK) die("%s", context ? tocl_last_error(context) : tocl_status_text(status));
+    if (status != TOCL_OK) die("%s", tocl_last_error(context));
 }
 
 void check_cl(cl_int code, const char *action) {

@@ -6,7 +6,8 @@
 #include "tiny_ocl.h"
 #include <stddef.h>
 
-/* `context` may be NULL. */
+tocl_context *open_context(const tocl_options *options);
+
 void check_ocl(const tocl_context *context, tocl_status status);
 void check_cl(cl_int code, const char *action);
 

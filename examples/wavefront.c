@@ -167,7 +167,7 @@ int main(int argc, char **argv) {
 
     renderer r = ZERO;
     options.profiling = stats;
-    check_ocl(NULL, tocl_open(&options, &r.context));
+    r.context = open_context(&options);
     const tocl_info *info = tocl_get_info(r.context);
     r.setup = &setup;
     r.sort = sort;

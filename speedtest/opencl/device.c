@@ -4,6 +4,7 @@
 #include "speedtest/bench/timing.h"
 #include "speedtest/output/report.h"
 #include "speedtest/output/results.h"
+#include "speedtest/output/text.h"
 #include "support/macros.h"
 #include "support/system.h"
 #include "tiny_bvh.h"
@@ -140,14 +141,15 @@ device *device_open(bench *b) {
     settings.tasks.user = b;
     tocl_context *context;
     progress("Opening the OpenCL device");
-    tocl_status status = tocl_open(&settings, &context);
+    char message[TEXT_SIZE];
+    tocl_status status = tocl_open_with_message(&settings, &context, message, sizeof message);
     if (status == TOCL_ERROR_NO_MATCH)
         fail("no OpenCL device matches '%s'; see --list-devices", o->device ? o->device : "TINY_OCL_DEVICE");
     if (status != TOCL_OK && o->need == DEVICE_OPTIONAL) {
-        report_fact("no_device", "Device", "none: %s", tocl_status_text(status));
+        report_fact("no_device", "Device", "none: %s", message);
         return NULL;
     }
-    must_tocl(NULL, status, "open an OpenCL device");
+    if (status != TOCL_OK) fail("cannot open an OpenCL device: %s", message);
 
     device *d = (device *)allocate(1, sizeof(device));
     d->b = b;

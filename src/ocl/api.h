@@ -128,6 +128,11 @@ typedef struct tocl_options {
 
 TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out);
 
+/* The same. A failure leaves no context for tocl_last_error, so this writes its particulars to `message`, cut to fit
+ * `capacity` bytes with the final 0. Success writes "". A NULL `message` is allowed. */
+TOCL_API tocl_status tocl_open_with_message(const tocl_options *options, tocl_context **out, char *message,
+                                            size_t capacity);
+
 /* Waits for the queue. NULL is allowed. */
 TOCL_API void tocl_close(tocl_context *context);
 

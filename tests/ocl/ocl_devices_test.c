@@ -222,6 +222,32 @@ static void missing_drivers_say_what_to_install(void) {
     mock_restart();
 }
 
+static void a_failure_to_open_has_a_message(void) {
+    tocl_options options = test_options();
+    tocl_context *context = NULL;
+    char message[256] = "stale", cut[9];
+    CHECK(tocl_open_with_message(&options, &context, message, sizeof message) == TOCL_OK && !*message);
+    const size_t calls = mock.calls;
+    close_mock(context);
+
+    bool names_the_call = false;
+    for (size_t call = 1; call <= calls; call++) {
+        mock.failing_call = call;
+        const tocl_status status = tocl_open_with_message(&options, &context, message, sizeof message);
+        CHECK((status == TOCL_OK) == !*message);
+        names_the_call |= strstr(message, "clCreateContext gave CL_OUT_OF_RESOURCES (-5)") != NULL;
+        close_mock(context);
+    }
+    CHECK(names_the_call);
+
+    options.device = "voodoo";
+    CHECK(tocl_open_with_message(&options, &context, cut, sizeof cut) == TOCL_ERROR_NO_MATCH && !context);
+    CHECK(tocl_open_with_message(&options, &context, cut, 0) == TOCL_ERROR_NO_MATCH && strcmp(cut, "\"voodoo\"") == 0);
+    CHECK(tocl_open_with_message(NULL, NULL, message, sizeof message) == TOCL_ERROR_ARGUMENT &&
+          strstr(message, "NULL"));
+    mock_restart();
+}
+
 static void adopts_a_context_or_a_queue(void) {
     install_mixed_devices();
     tocl_options options = test_options();
@@ -341,6 +367,7 @@ int main(void) {
     RUN(real_devices_rank_across_vendors);
     RUN(option_or_environment_picks_a_device);
     RUN(missing_drivers_say_what_to_install);
+    RUN(a_failure_to_open_has_a_message);
     RUN(adopts_a_context_or_a_queue);
     RUN(overrides_are_checked_and_reach_the_compiler);
     RUN(ptx_needs_its_platform);

@@ -5,6 +5,7 @@
 #include "../api.h"
 #include "../base/basics.h"
 #include "../base/memory.h"
+#include "../base/status.h"
 #include "../base/system.h"
 #include "../base/text.h"
 #include "../device/choose.h"
@@ -33,7 +34,8 @@ static tocl_status tocli_adopt_queue(tocl_context *context, const tocl_options *
     TOCLI_TRY(TOCLI_CALL(context, clGetCommandQueueInfo, queue, CL_QUEUE_DEVICE, sizeof(cl_device_id), &id, NULL));
     TOCLI_TRY(TOCLI_CALL(context, clGetCommandQueueInfo, queue, CL_QUEUE_PROPERTIES, sizeof context->queue_properties,
                          &context->queue_properties, NULL));
-    if (options->context && options->context != handle) return TOCL_ERROR_ARGUMENT;
+    if (options->context && options->context != handle)
+        return TOCLI_REFUSE(context, "the queue belongs to another context than the one given");
     if (!tocli_describe(id, &context->info.device)) return TOCL_ERROR_NO_DEVICE;
     TOCLI_TRY(tocli_adopt_context(context, handle));
     TOCLI_TRY(TOCLI_CALL(context, clRetainCommandQueue, queue));
@@ -60,6 +62,8 @@ static tocl_status tocli_open_device(tocl_context *context, const tocl_options *
     const tocl_status status =
         wanted.failed ? TOCL_ERROR_MEMORY
                       : tocli_choose_device(options->context, tocli_string(&wanted), &context->info.device);
+    if (status == TOCL_ERROR_NO_MATCH)
+        tocli_set_error(context, "\"%.200s\": %s", tocli_string(&wanted), tocl_status_text(status));
     tocli_clear(&wanted);
     TOCLI_TRY(status);
     TOCLI_TRY(options->context ? tocli_adopt_context(context, options->context) : tocli_new_context(context));
@@ -96,16 +100,24 @@ static tocl_status tocli_start_context(tocl_context *context, const tocl_options
     return context->tuning_file.failed ? TOCL_ERROR_MEMORY : tocli_load_tuning(context, TOCLI_UNSET);
 }
 
-static tocl_status tocli_open(const tocl_options *options, tocl_context **out) {
+static tocl_status tocli_give_message(tocl_status status, const char *text, char *message, size_t capacity) {
+    if (message) snprintf(message, capacity, "%s", *text || status == TOCL_OK ? text : tocl_status_text(status));
+    return status;
+}
+
+static tocl_status tocli_open(const tocl_options *options, tocl_context **out, char *message, size_t capacity) {
     tocl_options defaults;
     memset(&defaults, 0, sizeof defaults);
     if (!options) options = &defaults;
-    if (out) *out = NULL;
-    const bool half_an_allocator = !options->allocator.allocate != !options->allocator.release;
-    if (!out || half_an_allocator) return TOCL_ERROR_ARGUMENT;
+    if (!out) return tocli_give_message(TOCL_ERROR_ARGUMENT, "the place for the result is NULL", message, capacity);
+    *out = NULL;
+    if (!options->allocator.allocate != !options->allocator.release)
+        return tocli_give_message(TOCL_ERROR_ARGUMENT, "the allocator has only one of its functions", message,
+                                  capacity);
     tocl_context *context = TOCLI_NEW(&options->allocator, tocl_context, 1);
-    if (!context) return TOCL_ERROR_MEMORY;
+    if (!context) return tocli_give_message(TOCL_ERROR_MEMORY, "", message, capacity);
     const tocl_status status = tocli_start_context(context, options);
+    tocli_give_message(status, tocl_last_error(context), message, capacity);
     if (status == TOCL_OK)
         *out = context;
     else
@@ -113,8 +125,13 @@ static tocl_status tocli_open(const tocl_options *options, tocl_context **out) {
     return status;
 }
 
+TOCL_API tocl_status tocl_open_with_message(const tocl_options *options, tocl_context **out, char *message,
+                                            size_t capacity) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_open(options, out, message, capacity));
+}
+
 TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out) {
-    TOCLI_RETURN_WITHOUT_TRAPS(tocli_open(options, out));
+    return tocl_open_with_message(options, out, NULL, 0);
 }
 
 TOCL_API const tocl_info *tocl_get_info(const tocl_context *context) { return context ? &context->info : NULL; }
