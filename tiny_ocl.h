@@ -473,7 +473,8 @@ TOCL_API tocl_status tocl_start_profile(tocl_context *context);
 /* Counts a command that you enqueued yourself, under `name`. It does nothing while no profile runs. */
 TOCL_API tocl_status tocl_profile_event(tocl_context *context, const char *name, cl_event event);
 
-/* Waits for the kernels, and stops timing. */
+/* Waits for the kernels, and stops timing. If the driver's clock runs at a wrong rate, the times are scaled to the
+ * host's. If it stands still, span_ms is the host's and all other times are 0. The table then starts by saying so. */
 TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *profile);
 
 #ifdef __cplusplus
@@ -889,11 +890,14 @@ static void tocli_copy_bytes(const tbvh_tasks *tasks, char *to, const char *from
 /* ---- What differs between Windows and POSIX ----
  * Each function has a version for either system. Paths and variables are UTF-8.
  *   tocli_append_variable  returns whether the environment variable is set, even if it is empty.
+ *   tocli_host_time        is in nanoseconds, from any start.
  *   tocli_is_special_file  is true for what exists but is no plain file: a folder, a pipe or a device.
  *   tocli_try_lock         returns false only while another process holds the lock. Where the file cannot be locked at
  *                          all, waiting would not help, so it returns true. */
 
 #define TOCLI_PAUSE_MS 10
+#define TOCLI_NS_PER_US 1000
+#define TOCLI_NS_PER_SECOND 1000000000
 
 #ifdef _WIN32
 
@@ -925,6 +929,13 @@ static void tocli_append_cache_folder(tocli_text *path) { tocli_append_variable(
 static bool tocli_is_separator(char c) { return c == '/' || c == '\\'; }
 static unsigned long tocli_process_id(void) { return GetCurrentProcessId(); }
 static void tocli_pause(void) { Sleep(TOCLI_PAUSE_MS); }
+
+static int64_t tocli_host_time(void) {
+    LARGE_INTEGER ticks, ticks_per_second;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&ticks_per_second);
+    return (int64_t)((double)ticks.QuadPart * TOCLI_NS_PER_SECOND / (double)ticks_per_second.QuadPart);
+}
 
 static bool tocli_is_special_file(const char *path) {
     wchar_t wide[TOCLI_MAX_PATH];
@@ -976,6 +987,7 @@ static void tocli_unlock(tocli_lock lock) {
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/stat.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 static bool tocli_append_variable(tocli_text *text, const char *name) {
@@ -1000,6 +1012,12 @@ static void tocli_append_cache_folder(tocli_text *path) {
 static bool tocli_is_separator(char c) { return c == '/'; }
 static unsigned long tocli_process_id(void) { return (unsigned long)getpid(); }
 static void tocli_pause(void) { poll(NULL, 0, TOCLI_PAUSE_MS); }
+
+static int64_t tocli_host_time(void) {
+    struct timeval now;
+    gettimeofday(&now, NULL);
+    return (int64_t)now.tv_sec * TOCLI_NS_PER_SECOND + (int64_t)now.tv_usec * TOCLI_NS_PER_US;
+}
 
 static bool tocli_is_special_file(const char *path) {
     struct stat status;
@@ -3693,6 +3711,55 @@ static tocl_status tocli_choose_device(cl_context context, const char *wanted, t
     return TOCL_ERROR_NO_MATCH;
 }
 
+/* ---- The times of events, and whether to believe them ----
+ * Some versions of rusticl give every command the same times, and Apple's driver is reported to count in units of 42
+ * nanoseconds. A command's own time is no test of that, because the host's also includes the wait for the device. But
+ * however busy the machine is, the time from the end of one command to that of a later one has two bounds:
+ *
+ *     host      enqueued .. finished               enqueued .. finished
+ *                           |<--------- least ---->|
+ *               |<--------------------- most ----------------->| */
+
+#define TOCLI_CLOCK_TOLERANCE 0.1 /* as a share of the time */
+#define TOCLI_CLOCK_SLACK_NS 5000 /* for the clocks' resolution */
+
+/* A command that the host has waited for. All four are nanoseconds. */
+typedef struct tocli_timing {
+    int64_t enqueued, finished; /* on the host's clock, from before the command and after it */
+    cl_ulong start, end;        /* on the device's */
+} tocli_timing;
+
+/* Gives the start and the end of a complete command, in nanoseconds. The end is never before the start. */
+static cl_int tocli_event_times(cl_event event, cl_ulong *start, cl_ulong *end) {
+    cl_int code = clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof *start, start, NULL);
+    if (code == CL_SUCCESS) code = clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof *end, end, NULL);
+    if (code == CL_SUCCESS && *end < *start) *end = *start;
+    return code;
+}
+
+/* Waits for a command, releases its event, and fills in all but timing->enqueued. */
+static cl_int tocli_finish_timing(cl_event event, tocli_timing *timing) {
+    cl_int code = clWaitForEvents(1, &event);
+    timing->finished = tocli_host_time();
+    if (code == CL_SUCCESS) code = tocli_event_times(event, &timing->start, &timing->end);
+    clReleaseEvent(event);
+    return code;
+}
+
+static bool tocli_time_is_between(double ns, int64_t least, int64_t most) {
+    return ns >= (double)least * (1 - TOCLI_CLOCK_TOLERANCE) - TOCLI_CLOCK_SLACK_NS &&
+           ns <= (double)most * (1 + TOCLI_CLOCK_TOLERANCE) + TOCLI_CLOCK_SLACK_NS;
+}
+
+static double tocli_device_interval(const tocli_timing *first, const tocli_timing *last) {
+    return last->end > first->end ? (double)(last->end - first->end) : 0;
+}
+
+static bool tocli_clocks_agree(const tocli_timing *first, const tocli_timing *last) {
+    return tocli_time_is_between(tocli_device_interval(first, last), last->enqueued - first->finished,
+                                 last->finished - first->enqueued);
+}
+
 /* ---- Adding up the times of kernel launches ----
  * A launch's event is kept until it is complete, so that timing never makes the host wait. */
 
@@ -3715,15 +3782,8 @@ typedef struct tocli_profiler {
     size_t kernel_count;
     uint64_t launches;
     cl_ulong first_start, last_end, idle; /* nanoseconds */
+    int64_t host_start;                   /* the host's time of the first launch */
 } tocli_profiler;
-
-/* Gives the start and the end of a complete command, in nanoseconds. The end is never before the start. */
-static cl_int tocli_event_times(cl_event event, cl_ulong *start, cl_ulong *end) {
-    cl_int code = clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof *start, start, NULL);
-    if (code == CL_SUCCESS) code = clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof *end, end, NULL);
-    if (code == CL_SUCCESS && *end < *start) *end = *start;
-    return code;
-}
 
 static void tocli_count_launch(tocli_profiler *profiler, tocl_kernel_times *times, cl_ulong start, cl_ulong end) {
     const double ms = (double)(end - start) * TOCLI_MS_PER_NS;
@@ -3781,6 +3841,7 @@ static bool tocli_find_times(tocli_profiler *profiler, const char *name, size_t 
 /* Makes room for one launch before it is enqueued, so that tocli_record_launch cannot fail afterwards. A full array is
  * first relieved of the complete launches, and grows if half of it is still in use. Returns false if memory ran out. */
 static bool tocli_reserve_launch(tocli_profiler *profiler, const char *name) {
+    if (profiler->kernel_count == 0) profiler->host_start = tocli_host_time();
     if (profiler->pending_count == profiler->pending_capacity) {
         tocli_collect_launches(profiler, false);
         if (profiler->pending_count >= profiler->pending_capacity / 2) {
@@ -4908,6 +4969,44 @@ TOCL_API void tocl_free_scratch(tocl_context *context) {
     if (context) TBVHI_WITHOUT_TRAPS(tocli_free_scratch(context));
 }
 
+/* ---- Measuring the device's clock against the host's ---- */
+
+#define TOCLI_CLOCK_SAMPLES 64
+#define TOCLI_MAX_NS_PER_TICK 1000 /* a slower clock is taken to stand still */
+
+/* Times the first and the last of a run of tiny writes. */
+static tocl_status tocli_sample_clocks(tocl_context *context, cl_command_queue queue, tocli_buffer *buffer,
+                                       tocli_timing *first, tocli_timing *last) {
+    const cl_uint word = 0;
+    TOCLI_TRY(tocli_reserve_buffer(context, buffer, sizeof word, CL_MEM_READ_WRITE));
+    for (size_t i = 0; i < TOCLI_CLOCK_SAMPLES; i++) {
+        tocli_timing *timing = i == 0 ? first : last;
+        cl_event done = NULL;
+        timing->enqueued = tocli_host_time();
+        TOCLI_TRY(TOCLI_CALL(context, clEnqueueWriteBuffer, queue, buffer->handle, CL_TRUE, 0, sizeof word, &word, 0,
+                             NULL, &done));
+        TOCLI_TRY(tocli_check(context, "timing a write", tocli_finish_timing(done, timing)));
+    }
+    return TOCL_OK;
+}
+
+/* Gives the true nanoseconds in one that an event reports: exactly 1 if the clocks agree, and 0 if the device's does
+ * not run. It has a queue of its own, so that it waits for none of the caller's commands. */
+static tocl_status tocli_measure_clock_rate(tocl_context *context, double *ns_per_tick) {
+    cl_command_queue queue = NULL;
+    tocli_buffer buffer = {NULL, 0};
+    tocli_timing first = {0, 0, 0, 0}, last = first;
+    TOCLI_TRY(tocli_new_queue(context, CL_QUEUE_PROFILING_ENABLE, &queue));
+    const tocl_status status = tocli_sample_clocks(context, queue, &buffer, &first, &last);
+    tocli_close_queue(queue);
+    tocli_free_buffer(&buffer);
+    TOCLI_TRY(status);
+    const double ticks = tocli_device_interval(&first, &last), ns = (double)(last.finished - first.finished);
+    const bool runs = ns > 0 && ns < ticks * TOCLI_MAX_NS_PER_TICK;
+    *ns_per_tick = tocli_clocks_agree(&first, &last) ? 1 : runs ? ns / ticks : 0;
+    return TOCL_OK;
+}
+
 /* ---- Starting and stopping a profile, and its table ---- */
 
 TOCL_API tocl_status tocl_start_profile(tocl_context *context) {
@@ -4959,6 +5058,31 @@ static void tocli_tabulate_profile(tocli_text *table, const tocl_profile *profil
     tocli_append(table, "           |           |           |\n");
 }
 
+/* Fills in the times, corrected by the host's clock if the device's is wrong. A span that is much shorter than the
+ * host's is only a suspicion, because the host may have been late to stop the profile. */
+static tocl_status tocli_convert_times(tocl_context *context, tocl_profile *profile) {
+    tocli_profiler *profiler = &context->profiler;
+    const int64_t host_span = tocli_host_time() - profiler->host_start;
+    const double span = (double)(profiler->last_end - profiler->first_start);
+    double rate = 1;
+    if (profiler->launches > 0 && !tocli_time_is_between(span, host_span / 2, host_span))
+        TOCLI_TRY(tocli_measure_clock_rate(context, &rate));
+    for (size_t i = 0; i < profiler->kernel_count; i++) {
+        profiler->kernels[i].total_ms *= rate;
+        profiler->kernels[i].min_ms *= rate;
+        profiler->kernels[i].max_ms *= rate;
+    }
+    profile->span_ms = (rate > 0 ? span * rate : (double)host_span) * TOCLI_MS_PER_NS;
+    profile->idle_ms = (double)profiler->idle * rate * TOCLI_MS_PER_NS;
+    if (rate == 0)
+        tocli_append(&context->profile_table,
+                     "The driver's events have no usable times. Only the span is known, from the host's clock.\n\n");
+    else if (rate != 1)
+        tocli_append(&context->profile_table,
+                     "The driver's event times are wrong, and were scaled to the host's clock.\n\n");
+    return TOCL_OK;
+}
+
 static tocl_status tocli_stop_profile(tocl_context *context, tocl_profile *profile) {
     if (!context) return TOCL_ERROR_ARGUMENT;
     tocli_profiler *profiler = &context->profiler;
@@ -4970,11 +5094,10 @@ static tocl_status tocli_stop_profile(tocl_context *context, tocl_profile *profi
     tocli_collect_launches(profiler, true);
     TOCLI_TRY(tocli_check(context, "timing a kernel", profiler->error));
 
+    TOCLI_TRY(tocli_convert_times(context, profile));
     tocli_sort_times(profiler);
     profile->kernels = profiler->kernels;
     profile->kernel_count = profiler->kernel_count;
-    profile->span_ms = (double)(profiler->last_end - profiler->first_start) * TOCLI_MS_PER_NS;
-    profile->idle_ms = (double)profiler->idle * TOCLI_MS_PER_NS;
     tocli_tabulate_profile(&context->profile_table, profile);
     profile->table = tocli_string(&context->profile_table);
     return context->profile_table.failed ? TOCLI_OUT_OF_MEMORY(context) : TOCL_OK;
@@ -9276,6 +9399,7 @@ typedef struct tocli_benchmark {
     tocli_device_set *sets;
     size_t set_count;
     tocli_buffer results; /* large enough for any set */
+    bool uses_host_clock; /* from the first time that the events were not credible */
 
     tocl_scene *scene; /* the layout being tuned */
     tocl_query_kind query_kind;
@@ -9343,37 +9467,49 @@ static tocl_status tocli_trace_on_device(tocli_benchmark *benchmark, const tocli
     return TOCL_OK;
 }
 
-/* Gives at least 1 ns, since the time will be divided by. */
 static tocl_status tocli_time_run(tocli_benchmark *benchmark, const tocli_dispatch *dispatch,
-                                  const tocli_device_set *set, double *ns) {
+                                  const tocli_device_set *set, tocli_timing *timing) {
     cl_event done = NULL;
     const tocl_events events = {0, NULL, &done};
+    timing->enqueued = tocli_host_time();
     TOCLI_TRY(tocli_launch_batch(dispatch, set->rays.handle, benchmark->results.handle, 0, set->count, &events));
-    cl_ulong start = 0, end = 0;
-    cl_int code = clWaitForEvents(1, &done);
-    if (code == CL_SUCCESS) code = tocli_event_times(done, &start, &end);
-    clReleaseEvent(done);
-    *ns = end > start ? (double)(end - start) : 1;
-    return tocli_check(benchmark->context, "timing a kernel", code);
+    return tocli_check(benchmark->context, "timing a kernel", tocli_finish_timing(done, timing));
 }
 
 #define TOCLI_RUNS 5
-#define TOCLI_NS_PER_US 1e3 /* a ray a microsecond is one MRay/s */
+#define TOCLI_LEAST_KERNEL_SHARE 0.01 /* of the host's wait */
+
+/* The device's clock must keep pace with the host's, and in one run at least it must account for some of the wait. */
+static bool tocli_events_are_credible(const tocli_timing runs[TOCLI_RUNS]) {
+    bool has_share = false;
+    for (const tocli_timing *run = runs; run < runs + TOCLI_RUNS; run++)
+        has_share |=
+            (double)(run->end - run->start) > TOCLI_LEAST_KERNEL_SHARE * (double)(run->finished - run->enqueued);
+    return has_share && tocli_clocks_agree(&runs[0], &runs[TOCLI_RUNS - 1]);
+}
+
+/* Gives at least 1 ns, since the time will be divided by. */
+static double tocli_run_time(const tocli_benchmark *benchmark, const tocli_timing *run) {
+    return fmax(1,
+                benchmark->uses_host_clock ? (double)(run->finished - run->enqueued) : (double)(run->end - run->start));
+}
 
 /* The speed is that of the median run, in MRay/s. The noise is the spread of the runs without the fastest and the
  * slowest, as a share of the median: runs of 95, 99, 100, 102 and 140 have a noise of (102 - 99) / 100. */
 static tocl_status tocli_time_set(tocli_benchmark *benchmark, const tocli_dispatch *dispatch,
                                   const tocli_device_set *set, double *speed, double *noise) {
+    tocli_timing runs[TOCLI_RUNS];
+    for (size_t run = 0; run < TOCLI_RUNS; run++) TOCLI_TRY(tocli_time_run(benchmark, dispatch, set, &runs[run]));
+    benchmark->uses_host_clock |= !tocli_events_are_credible(runs);
     double sorted[TOCLI_RUNS];
     for (size_t run = 0; run < TOCLI_RUNS; run++) {
-        double ns = 0;
-        TOCLI_TRY(tocli_time_run(benchmark, dispatch, set, &ns));
+        const double ns = tocli_run_time(benchmark, &runs[run]);
         size_t index = run;
         for (; index > 0 && sorted[index - 1] > ns; index--) sorted[index] = sorted[index - 1];
         sorted[index] = ns;
     }
     const double median = sorted[TOCLI_RUNS / 2];
-    *speed = TOCLI_NS_PER_US * (double)set->count / median;
+    *speed = TOCLI_NS_PER_US * (double)set->count / median; /* a ray a microsecond is one MRay/s */
     *noise = (sorted[TOCLI_RUNS - 2] - sorted[1]) / median;
     return TOCL_OK;
 }
@@ -9507,6 +9643,10 @@ static void tocli_append_trial(tocli_text *table, size_t query, const tocli_tria
     tocli_append_changes(table, &trial->variant, &defaults->variant);
     if (trial->rejected) tocli_appendf(table, " (rejected: %s)", trial->rejected);
     tocli_append(table, " |\n");
+}
+
+static void tocli_note_host_clock(tocli_text *table) {
+    tocli_append(table, "\nThe driver's event times are not credible, so the runs were timed on the host's clock.\n");
 }
 
 static void tocli_start_choices_table(tocli_text *table) {
@@ -9759,6 +9899,7 @@ static tocl_status tocli_run_tuner(tocli_tuner *tuner, tocli_tuned *fresh) {
     for (int layout = TOCLI_FIRST_DEVICE_LAYOUT; layout < TOCLI_LAYOUTS; layout++)
         if (tuner->has_layout[layout]) TOCLI_TRY(tocli_tune_layout(tuner, (tbvh_layout)layout));
 
+    if (tuner->search.benchmark.uses_host_clock) tocli_note_host_clock(table);
     tocli_start_choices_table(table);
     tocli_unset_all(fresh);
     for (size_t query = 0; query < TOCLI_TUNED_QUERIES; query++) {

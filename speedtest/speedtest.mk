@@ -55,7 +55,8 @@ $(SPEEDTEST): $(SPEEDTEST_OBJECTS)
 $(SPEEDTEST)-faulty: $(SPEEDTEST_OBJECTS) $(SPEEDTEST_DIR)/tests/programs/speedtest_faults.o
 	$(CC) $(CFLAGS) $^ $(SPEEDTEST_LIBS) -o $@ \
 	    -Wl,--wrap=tbvh_intersect,--wrap=tbvh_intersect_batch,--wrap=tbvh_occluded_batch,--wrap=tbvh_closest_point \
-	    -Wl,--wrap=tocl_get_info,--wrap=tocl_list_devices,--wrap=tocl_tune,--wrap=tocl_enqueue_refit
+	    -Wl,--wrap=tocl_get_info,--wrap=tocl_list_devices,--wrap=tocl_tune,--wrap=tocl_enqueue_refit \
+	    -Wl,--wrap=clGetEventProfilingInfo
 
 # What OPENCL=0 builds, for the same test. Only two files differ, so it shares the objects of the others.
 SPEEDTEST_SWITCHED = speedtest/parts speedtest/device_parts

@@ -213,7 +213,8 @@ static void add_device(summary *s) {
     const row_filter filter = {s->device_layout, s->quality, NULL, NULL};
     const row_filter occlusion = {s->occlusion_layout, s->quality, "set", "occlusion"};
     const char *occlusion_layout = *first_value(t, occlusion, "speed") ? s->occlusion_layout : s->device_layout;
-    text_append(add_speeds(s, source, t, filter, occlusion_layout), " ", "(kernels alone)");
+    text_append(add_speeds(s, source, t, filter, occlusion_layout), " ", "(%s)",
+                reported_fact("device_clock") ? "on the host's clock" : "kernels alone");
 }
 
 static void append_time(char *text, const char *milliseconds, const char *preposition, const char *what) {

@@ -1,7 +1,6 @@
 #include "device.h"
 #include "speedtest/bench/bench.h"
 #include "speedtest/bench/options.h"
-#include "speedtest/bench/timing.h"
 #include "speedtest/output/report.h"
 #include "speedtest/output/results.h"
 #include "speedtest/output/text.h"
@@ -12,7 +11,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { WARM_UPS = 2, TIMED_RUNS = 7 };
 enum { MAX_LISTED_DEVICES = 64 };
 
 void must_tocl(const device *d, tocl_status status, const char *action) {
@@ -55,29 +53,6 @@ double device_read(const device *d, cl_mem from, void *to, size_t size) {
     double start = seconds_now();
     must_cl(clEnqueueReadBuffer(d->info->queue, from, CL_TRUE, 0, size, to, 0, NULL, NULL), "read from the device");
     return seconds_now() - start;
-}
-
-static cl_ulong event_time(cl_event event, cl_profiling_info which) {
-    cl_ulong nanoseconds = 0;
-    must_cl(clGetEventProfilingInfo(event, which, sizeof nanoseconds, &nanoseconds, NULL), "read an event's time");
-    return nanoseconds;
-}
-
-double device_time(const device *d, void (*enqueue)(void *job, const tocl_events *events), void *job) {
-    size_t runs = d->b->opts.quick ? WARM_UPS + 1 : WARM_UPS + TIMED_RUNS;
-    cl_event done[WARM_UPS + TIMED_RUNS];
-    double seconds[WARM_UPS + TIMED_RUNS];
-    for (size_t i = 0; i < runs; i++) {
-        tocl_events events = {0, NULL, &done[i]};
-        enqueue(job, &events);
-    }
-    must_cl(clWaitForEvents((cl_uint)runs, done), "run a kernel");
-    for (size_t i = 0; i < runs; i++) {
-        cl_ulong start = event_time(done[i], CL_PROFILING_COMMAND_START);
-        seconds[i] = 1e-9 * (double)(event_time(done[i], CL_PROFILING_COMMAND_END) - start);
-        clReleaseEvent(done[i]);
-    }
-    return median(seconds + WARM_UPS, runs - WARM_UPS);
 }
 
 static const char *type_name(const tocl_device *about) {

@@ -39,7 +39,4 @@ tocl_scene *device_upload(const device *d, const tbvh_bvh *tree);
 double device_write(const device *d, cl_mem to, const void *from, size_t size);
 double device_read(const device *d, cl_mem from, void *to, size_t size);
 
-/* The device's own time for the one command that `enqueue` launches: the median of seven after two warm-ups. */
-double device_time(const device *d, void (*enqueue)(void *job, const tocl_events *events), void *job);
-
 #endif

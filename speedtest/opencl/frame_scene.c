@@ -1,6 +1,7 @@
 #include "frame_scene.h"
 #include "device.h"
 #include "device_trees.h"
+#include "kernel_time.h"
 #include "resident.h"
 #include "speedtest/bench/batch.h"
 #include "speedtest/bench/bench.h"
@@ -65,7 +66,7 @@ static void measure_refit_of(const device_mesh *mesh, unsigned layout, bool uplo
 /* In MRay/s. The check of the results is added to `found`. */
 static double measure_speed(const device *d, tocl_scene *scene, const batch *set, const char *source, tally *found) {
     resident_batch r = resident_open(d, scene, set);
-    const double seconds = device_time(d, resident_enqueue, &r);
+    const double seconds = kernel_time(d, resident_enqueue, &r);
     resident_download(&r);
     add_tally(found, validate_results(&d->b->checks, set, r.results, source));
     resident_close(&r);

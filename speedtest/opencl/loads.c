@@ -1,5 +1,6 @@
 #include "loads.h"
 #include "device.h"
+#include "kernel_time.h"
 #include "speedtest/bench/bench.h"
 #include "speedtest/output/report.h"
 #include "speedtest/output/results.h"
@@ -95,7 +96,7 @@ static uint32_t expected_sum(const load_job *job, uint32_t item) {
 static double gigabytes_per_second(load_job *job, const char *method) {
     snprintf(job->kernel, sizeof job->kernel, "by_%s%u", method, job->width);
     progress("Timing %s on %s addresses", job->kernel, job->addresses.name);
-    double seconds = device_time(job->d, enqueue_loads, job);
+    double seconds = kernel_time(job->d, enqueue_loads, job);
     uint32_t sums[CHECKED_ITEMS];
     device_read(job->d, job->sums, sums, sizeof sums);
     size_t wrong = 0;

@@ -1,5 +1,6 @@
 #include "queries.h"
 #include "device.h"
+#include "kernel_time.h"
 #include "resident.h"
 #include "speedtest/bench/batch.h"
 #include "speedtest/bench/bench.h"
@@ -12,7 +13,7 @@
 
 static void cells_of_batch(const device *d, tocl_scene *tree, const batch *set) {
     resident_batch r = resident_open(d, tree, set);
-    double seconds = device_time(d, resident_enqueue, &r);
+    double seconds = kernel_time(d, resident_enqueue, &r);
     cell_id("set", "set", set->name);
     cell_count("count", NULL, set->count);
     cell_number("speed", set->rays ? "MRay/s" : "MPoint/s", 2, 1e-6 * (double)set->count / seconds);

@@ -439,7 +439,8 @@ TOCL_API tocl_status tocl_start_profile(tocl_context *context);
 /* Counts a command that you enqueued yourself, under `name`. It does nothing while no profile runs. */
 TOCL_API tocl_status tocl_profile_event(tocl_context *context, const char *name, cl_event event);
 
-/* Waits for the kernels, and stops timing. */
+/* Waits for the kernels, and stops timing. If the driver's clock runs at a wrong rate, the times are scaled to the
+ * host's. If it stands still, span_ms is the host's and all other times are 0. The table then starts by saying so. */
 TOCL_API tocl_status tocl_stop_profile(tocl_context *context, tocl_profile *profile);
 
 #ifdef __cplusplus

@@ -53,6 +53,7 @@
 #include "device/describe.h"
 #include "device/estimate.h"
 #include "device/choose.h"
+#include "device/clock.h"
 #include "device/profiler.h"
 
 #include "settings/table.h"
@@ -68,6 +69,7 @@
 #include "context/buffers.h"
 #include "context/staging.h"
 #include "context/scratch.h"
+#include "context/clock_rate.h"
 #include "context/profile.h"
 #include "context/resolve.h"
 #include "context/override.h"

@@ -60,7 +60,9 @@ static struct mock_state {
     size_t compiles, buffers_made, launches, waits, bytes_written, bytes_read, transfers_from_pageable;
     size_t last_group, most_under_way;
     const char *last_source, *last_launched; /* the latest program that was made, and the latest that was launched */
-    cl_ulong clock;
+    cl_ulong clock;                          /* nanoseconds, for the host too; only commands take time */
+    double event_scale;                      /* what events report for each of those */
+    bool events_take_no_time;                /* whether a command's start is reported as its end */
     struct mock_object *objects;
 } mock;
 

@@ -93,6 +93,7 @@ static inline void mock_reset(void) {
         free(object);
     }
     memset(&mock, 0, sizeof mock);
+    mock.event_scale = 1;
     mock.devices[mock.device_count++] = mock_gpu();
 }
 

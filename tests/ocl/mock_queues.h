@@ -10,10 +10,18 @@
 #include "tiny_ocl.h"
 
 #include <string.h>
+#include <sys/time.h>
 
 /* NOLINTBEGIN(misc-unused-parameters) */
 
 #define MOCK_GAP_NS 500 /* between two kernels */
+#define MOCK_TRANSFER_NS 10000
+
+int gettimeofday(struct timeval *now, void *zone) {
+    now->tv_sec = (time_t)(mock.clock / 1000000000);
+    now->tv_usec = (suseconds_t)(mock.clock / 1000 % 1000000);
+    return 0;
+}
 
 static inline void mock_run_batch(const mock_object *command) {
     const mock_object *kernel = command->kernel;
@@ -40,6 +48,10 @@ static inline void mock_run(mock_object *command) {
         for (mock_object *earlier = command->previous; earlier; earlier = earlier->previous) mock_run(earlier);
     if (command->to && command->from) memcpy(command->to, command->from, command->size);
     if (command->to && !command->from) memset(command->to, command->fill_byte, command->size);
+    if (command->to) {
+        command->start = mock.clock;
+        command->end = mock.clock += MOCK_TRANSFER_NS;
+    }
     if (command->kernel) {
         const mock_variant *variant = &command->kernel->variant;
         const double jitter = 1 + variant->jitter * (double)(mock.launches++ % 3);
@@ -233,7 +245,8 @@ cl_int clGetEventProfilingInfo(cl_event event, cl_profiling_info what, size_t ro
     const mock_object *command = mock_live(event);
     if (!command->complete || !(command->parent->flags & CL_QUEUE_PROFILING_ENABLE))
         return CL_PROFILING_INFO_NOT_AVAILABLE;
-    MOCK_ANSWER(cl_ulong, what == CL_PROFILING_COMMAND_START ? command->start : command->end);
+    const bool is_start = what == CL_PROFILING_COMMAND_START && !mock.events_take_no_time;
+    MOCK_ANSWER(cl_ulong, mock.event_scale * (double)(is_start ? command->start : command->end));
 }
 
 /* NOLINTEND(misc-unused-parameters) */

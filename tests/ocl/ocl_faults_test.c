@@ -74,6 +74,7 @@ static void launch_and_profile(void) {
     RETRY(context, tocl_launch(query.program, "shade", 1, 0, NULL, 0, NULL));
     RETRY(context, tocl_enqueue_intersect(scene, rays, BATCH, hits, &query, &events));
     RETRY(context, tocl_profile_event(context, "again", done));
+    mock.clock += 1000000; /* so late that the profile doubts the events, and measures their clock */
     tocl_profile profile;
     const tocl_status status = tocl_stop_profile(context, &profile);
     if (status == TOCL_OK)

@@ -102,6 +102,16 @@ tocl_status __wrap_tocl_enqueue_refit(tocl_scene *scene, const tocl_geometry *ge
     return fault_is("no-refit") ? TOCL_OK : __real_tocl_enqueue_refit(scene, geometries, count, events);
 }
 
+cl_int __real_clGetEventProfilingInfo(cl_event, cl_profiling_info, size_t, void *, size_t *);
+
+cl_int __wrap_clGetEventProfilingInfo(cl_event event, cl_profiling_info which, size_t size, void *out,
+                                      size_t *size_out) {
+    const cl_int code = __real_clGetEventProfilingInfo(event, which, size, out, size_out);
+    if (fault_is("stopped-clock")) *(cl_ulong *)out = which - CL_PROFILING_COMMAND_QUEUED;
+    if (fault_is("slow-clock")) *(cl_ulong *)out /= 42;
+    return code;
+}
+
 static void lengthen(char *name, size_t size) {
     memset(name, 'x', size - 1);
     name[size - 1] = '\0';

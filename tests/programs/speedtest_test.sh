@@ -216,6 +216,12 @@ expect 0 '^\| +0 \| xxx' env FAULT=long-names "$speedtest-faulty" --list-devices
 expect 0 '^Results .*, but the tuner rejected' env FAULT=rejected TINY_OCL_TUNING_FILE= "$speedtest-faulty" "$room" \
     --quick --layout bvh2 --tune --define SIMD_AABBTEST=0 --define TBVH_GROUP_SIZE=64 --define TBVH_NODE_STEPS=3
 
+# ---- Wrong event times give way to the host's clock
+for fault in stopped-clock slow-clock; do
+    quick "^  MRay/s .*on the host's clock" env FAULT=$fault "$speedtest-faulty" --only device --layout bvh2 --stats
+    json 'r["device_clock"] == "host" and "host" in r["profile"] and all(row["kernel_ms"] > 0 for row in r["device"])'
+done
+
 # ---- A setting that only some layouts have is not given as that of all
 expect 0 '^\| layout .*TBVH_NODE_STEPS.*TBVH_PRIM_STEPS' "$speedtest" "$room" --quick --only device
 

@@ -1,6 +1,7 @@
 /* ---- What differs between Windows and POSIX ----
  * Each function has a version for either system. Paths and variables are UTF-8.
  *   tocli_append_variable  returns whether the environment variable is set, even if it is empty.
+ *   tocli_host_time        is in nanoseconds, from any start.
  *   tocli_is_special_file  is true for what exists but is no plain file: a folder, a pipe or a device.
  *   tocli_try_lock         returns false only while another process holds the lock. Where the file cannot be locked at
  *                          all, waiting would not help, so it returns true. */
@@ -11,6 +12,8 @@
 #include "text.h"
 
 #define TOCLI_PAUSE_MS 10
+#define TOCLI_NS_PER_US 1000
+#define TOCLI_NS_PER_SECOND 1000000000
 
 #ifdef _WIN32
 
@@ -42,6 +45,13 @@ static void tocli_append_cache_folder(tocli_text *path) { tocli_append_variable(
 static bool tocli_is_separator(char c) { return c == '/' || c == '\\'; }
 static unsigned long tocli_process_id(void) { return GetCurrentProcessId(); }
 static void tocli_pause(void) { Sleep(TOCLI_PAUSE_MS); }
+
+static int64_t tocli_host_time(void) {
+    LARGE_INTEGER ticks, ticks_per_second;
+    QueryPerformanceCounter(&ticks);
+    QueryPerformanceFrequency(&ticks_per_second);
+    return (int64_t)((double)ticks.QuadPart * TOCLI_NS_PER_SECOND / (double)ticks_per_second.QuadPart);
+}
 
 static bool tocli_is_special_file(const char *path) {
     wchar_t wide[TOCLI_MAX_PATH];
@@ -93,6 +103,7 @@ static void tocli_unlock(tocli_lock lock) {
 #include <fcntl.h>
 #include <poll.h>
 #include <sys/stat.h>
+#include <sys/time.h>
 #include <unistd.h>
 
 static bool tocli_append_variable(tocli_text *text, const char *name) {
@@ -117,6 +128,12 @@ static void tocli_append_cache_folder(tocli_text *path) {
 static bool tocli_is_separator(char c) { return c == '/'; }
 static unsigned long tocli_process_id(void) { return (unsigned long)getpid(); }
 static void tocli_pause(void) { poll(NULL, 0, TOCLI_PAUSE_MS); }
+
+static int64_t tocli_host_time(void) {
+    struct timeval now;
+    gettimeofday(&now, NULL);
+    return (int64_t)now.tv_sec * TOCLI_NS_PER_SECOND + (int64_t)now.tv_usec * TOCLI_NS_PER_US;
+}
 
 static bool tocli_is_special_file(const char *path) {
     struct stat status;

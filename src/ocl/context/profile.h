@@ -5,8 +5,11 @@
 #include "../api.h"
 #include "../../traps.h"
 #include "../base/basics.h"
+#include "../base/system.h"
 #include "../base/text.h"
+#include "../device/clock.h"
 #include "../device/profiler.h"
+#include "clock_rate.h"
 #include "context.h"
 #include "errors.h"
 
@@ -59,6 +62,31 @@ static void tocli_tabulate_profile(tocli_text *table, const tocl_profile *profil
     tocli_append(table, "           |           |           |\n");
 }
 
+/* Fills in the times, corrected by the host's clock if the device's is wrong. A span that is much shorter than the
+ * host's is only a suspicion, because the host may have been late to stop the profile. */
+static tocl_status tocli_convert_times(tocl_context *context, tocl_profile *profile) {
+    tocli_profiler *profiler = &context->profiler;
+    const int64_t host_span = tocli_host_time() - profiler->host_start;
+    const double span = (double)(profiler->last_end - profiler->first_start);
+    double rate = 1;
+    if (profiler->launches > 0 && !tocli_time_is_between(span, host_span / 2, host_span))
+        TOCLI_TRY(tocli_measure_clock_rate(context, &rate));
+    for (size_t i = 0; i < profiler->kernel_count; i++) {
+        profiler->kernels[i].total_ms *= rate;
+        profiler->kernels[i].min_ms *= rate;
+        profiler->kernels[i].max_ms *= rate;
+    }
+    profile->span_ms = (rate > 0 ? span * rate : (double)host_span) * TOCLI_MS_PER_NS;
+    profile->idle_ms = (double)profiler->idle * rate * TOCLI_MS_PER_NS;
+    if (rate == 0)
+        tocli_append(&context->profile_table,
+                     "The driver's events have no usable times. Only the span is known, from the host's clock.\n\n");
+    else if (rate != 1)
+        tocli_append(&context->profile_table,
+                     "The driver's event times are wrong, and were scaled to the host's clock.\n\n");
+    return TOCL_OK;
+}
+
 static tocl_status tocli_stop_profile(tocl_context *context, tocl_profile *profile) {
     if (!context) return TOCL_ERROR_ARGUMENT;
     tocli_profiler *profiler = &context->profiler;
@@ -70,11 +98,10 @@ static tocl_status tocli_stop_profile(tocl_context *context, tocl_profile *profi
     tocli_collect_launches(profiler, true);
     TOCLI_TRY(tocli_check(context, "timing a kernel", profiler->error));
 
+    TOCLI_TRY(tocli_convert_times(context, profile));
     tocli_sort_times(profiler);
     profile->kernels = profiler->kernels;
     profile->kernel_count = profiler->kernel_count;
-    profile->span_ms = (double)(profiler->last_end - profiler->first_start) * TOCLI_MS_PER_NS;
-    profile->idle_ms = (double)profiler->idle * TOCLI_MS_PER_NS;
     tocli_tabulate_profile(&context->profile_table, profile);
     profile->table = tocli_string(&context->profile_table);
     return context->profile_table.failed ? TOCLI_OUT_OF_MEMORY(context) : TOCL_OK;

@@ -7,6 +7,8 @@
 #include "../base/ascii.h"
 #include "../base/basics.h"
 #include "../base/memory.h"
+#include "../base/system.h"
+#include "clock.h"
 
 #define TOCLI_MS_PER_NS 1e-6
 #define TOCLI_MIN_PENDING_CAPACITY 256
@@ -27,15 +29,8 @@ typedef struct tocli_profiler {
     size_t kernel_count;
     uint64_t launches;
     cl_ulong first_start, last_end, idle; /* nanoseconds */
+    int64_t host_start;                   /* the host's time of the first launch */
 } tocli_profiler;
-
-/* Gives the start and the end of a complete command, in nanoseconds. The end is never before the start. */
-static cl_int tocli_event_times(cl_event event, cl_ulong *start, cl_ulong *end) {
-    cl_int code = clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_START, sizeof *start, start, NULL);
-    if (code == CL_SUCCESS) code = clGetEventProfilingInfo(event, CL_PROFILING_COMMAND_END, sizeof *end, end, NULL);
-    if (code == CL_SUCCESS && *end < *start) *end = *start;
-    return code;
-}
 
 static void tocli_count_launch(tocli_profiler *profiler, tocl_kernel_times *times, cl_ulong start, cl_ulong end) {
     const double ms = (double)(end - start) * TOCLI_MS_PER_NS;
@@ -93,6 +88,7 @@ static bool tocli_find_times(tocli_profiler *profiler, const char *name, size_t 
 /* Makes room for one launch before it is enqueued, so that tocli_record_launch cannot fail afterwards. A full array is
  * first relieved of the complete launches, and grows if half of it is still in use. Returns false if memory ran out. */
 static bool tocli_reserve_launch(tocli_profiler *profiler, const char *name) {
+    if (profiler->kernel_count == 0) profiler->host_start = tocli_host_time();
     if (profiler->pending_count == profiler->pending_capacity) {
         tocli_collect_launches(profiler, false);
         if (profiler->pending_count >= profiler->pending_capacity / 2) {

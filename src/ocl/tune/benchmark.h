@@ -5,11 +5,12 @@
 #include "../api.h"
 #include "../base/basics.h"
 #include "../base/memory.h"
+#include "../base/system.h"
 #include "../context/buffers.h"
 #include "../context/context.h"
 #include "../context/errors.h"
 #include "../context/queues.h"
-#include "../device/profiler.h"
+#include "../device/clock.h"
 #include "../query/dispatch.h"
 #include "../traverse/queries.h"
 #include "sample.h"
@@ -28,6 +29,7 @@ typedef struct tocli_benchmark {
     tocli_device_set *sets;
     size_t set_count;
     tocli_buffer results; /* large enough for any set */
+    bool uses_host_clock; /* from the first time that the events were not credible */
 
     tocl_scene *scene; /* the layout being tuned */
     tocl_query_kind query_kind;
@@ -95,37 +97,49 @@ static tocl_status tocli_trace_on_device(tocli_benchmark *benchmark, const tocli
     return TOCL_OK;
 }
 
-/* Gives at least 1 ns, since the time will be divided by. */
 static tocl_status tocli_time_run(tocli_benchmark *benchmark, const tocli_dispatch *dispatch,
-                                  const tocli_device_set *set, double *ns) {
+                                  const tocli_device_set *set, tocli_timing *timing) {
     cl_event done = NULL;
     const tocl_events events = {0, NULL, &done};
+    timing->enqueued = tocli_host_time();
     TOCLI_TRY(tocli_launch_batch(dispatch, set->rays.handle, benchmark->results.handle, 0, set->count, &events));
-    cl_ulong start = 0, end = 0;
-    cl_int code = clWaitForEvents(1, &done);
-    if (code == CL_SUCCESS) code = tocli_event_times(done, &start, &end);
-    clReleaseEvent(done);
-    *ns = end > start ? (double)(end - start) : 1;
-    return tocli_check(benchmark->context, "timing a kernel", code);
+    return tocli_check(benchmark->context, "timing a kernel", tocli_finish_timing(done, timing));
 }
 
 #define TOCLI_RUNS 5
-#define TOCLI_NS_PER_US 1e3 /* a ray a microsecond is one MRay/s */
+#define TOCLI_LEAST_KERNEL_SHARE 0.01 /* of the host's wait */
+
+/* The device's clock must keep pace with the host's, and in one run at least it must account for some of the wait. */
+static bool tocli_events_are_credible(const tocli_timing runs[TOCLI_RUNS]) {
+    bool has_share = false;
+    for (const tocli_timing *run = runs; run < runs + TOCLI_RUNS; run++)
+        has_share |=
+            (double)(run->end - run->start) > TOCLI_LEAST_KERNEL_SHARE * (double)(run->finished - run->enqueued);
+    return has_share && tocli_clocks_agree(&runs[0], &runs[TOCLI_RUNS - 1]);
+}
+
+/* Gives at least 1 ns, since the time will be divided by. */
+static double tocli_run_time(const tocli_benchmark *benchmark, const tocli_timing *run) {
+    return fmax(1,
+                benchmark->uses_host_clock ? (double)(run->finished - run->enqueued) : (double)(run->end - run->start));
+}
 
 /* The speed is that of the median run, in MRay/s. The noise is the spread of the runs without the fastest and the
  * slowest, as a share of the median: runs of 95, 99, 100, 102 and 140 have a noise of (102 - 99) / 100. */
 static tocl_status tocli_time_set(tocli_benchmark *benchmark, const tocli_dispatch *dispatch,
                                   const tocli_device_set *set, double *speed, double *noise) {
+    tocli_timing runs[TOCLI_RUNS];
+    for (size_t run = 0; run < TOCLI_RUNS; run++) TOCLI_TRY(tocli_time_run(benchmark, dispatch, set, &runs[run]));
+    benchmark->uses_host_clock |= !tocli_events_are_credible(runs);
     double sorted[TOCLI_RUNS];
     for (size_t run = 0; run < TOCLI_RUNS; run++) {
-        double ns = 0;
-        TOCLI_TRY(tocli_time_run(benchmark, dispatch, set, &ns));
+        const double ns = tocli_run_time(benchmark, &runs[run]);
         size_t index = run;
         for (; index > 0 && sorted[index - 1] > ns; index--) sorted[index] = sorted[index - 1];
         sorted[index] = ns;
     }
     const double median = sorted[TOCLI_RUNS / 2];
-    *speed = TOCLI_NS_PER_US * (double)set->count / median;
+    *speed = TOCLI_NS_PER_US * (double)set->count / median; /* a ray a microsecond is one MRay/s */
     *noise = (sorted[TOCLI_RUNS - 2] - sorted[1]) / median;
     return TOCL_OK;
 }

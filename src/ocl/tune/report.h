@@ -47,6 +47,10 @@ static void tocli_append_trial(tocli_text *table, size_t query, const tocli_tria
     tocli_append(table, " |\n");
 }
 
+static void tocli_note_host_clock(tocli_text *table) {
+    tocli_append(table, "\nThe driver's event times are not credible, so the runs were timed on the host's clock.\n");
+}
+
 static void tocli_start_choices_table(tocli_text *table) {
     tocli_append(table, "\n| Layout | Query     |   MRay/s | Best | Chosen settings |\n"
                         "|--------|-----------|---------:|------|-----------------|\n");

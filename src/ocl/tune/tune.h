@@ -136,6 +136,7 @@ static tocl_status tocli_run_tuner(tocli_tuner *tuner, tocli_tuned *fresh) {
     for (int layout = TOCLI_FIRST_DEVICE_LAYOUT; layout < TOCLI_LAYOUTS; layout++)
         if (tuner->has_layout[layout]) TOCLI_TRY(tocli_tune_layout(tuner, (tbvh_layout)layout));
 
+    if (tuner->search.benchmark.uses_host_clock) tocli_note_host_clock(table);
     tocli_start_choices_table(table);
     tocli_unset_all(fresh);
     for (size_t query = 0; query < TOCLI_TUNED_QUERIES; query++) {
