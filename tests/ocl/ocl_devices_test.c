@@ -127,8 +127,7 @@ static void real_devices_rank_across_vendors(void) {
     static const struct {
         int kind;
         const char *platform, *name, *vendor;
-        cl_uint units, megahertz, capability;
-        size_t least_sub_group;
+        cl_uint units, megahertz, capability, least_sub_group;
     } rows[] = {
         {DISCRETE, cuda, "GeForce RTX 4090", "NVIDIA", 128, 2520, 89, 0},
         {DISCRETE, cuda, "H100 80GB HBM3", "NVIDIA", 132, 1980, 90, 0},
