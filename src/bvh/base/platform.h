@@ -56,6 +56,9 @@ __asm__(".ifndef .Ltbvhi_respelled\n.set .Ltbvhi_respelled, 1\n" /* link-time op
 #define TBVHI_TARGET(features) __attribute__((target(features)))
 #define TBVHI_RARELY(condition) __builtin_expect(!!(condition), 0)
 #define TBVHI_UNROLL _Pragma("GCC unroll 8")
+#ifdef __NVCC_DIAG_PRAGMA_SUPPORT__
+#pragma nv_diag_suppress 1675 /* nvcc hands that pragma to the host's compiler, but warns that it does not know it. */
+#endif
 #define TBVHI_ON_A_CACHE_LINE __attribute__((aligned(64)))
 #else
 #define TBVHI_NOINLINE static __declspec(noinline)
