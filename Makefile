@@ -37,4 +37,4 @@ check-generated:
 clean:
 	rm -rf $(BUILD)
 
-include $(wildcard */*.mk)
+include $(wildcard */*.mk) $(wildcard */shaders/*.mk)

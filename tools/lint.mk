@@ -6,26 +6,31 @@
 #   each .cpp file  does the same as C++11 alone
 #   each .h file    compiles alone, as an editor reads it
 #   each .cl file   in src/ compiles alone, with no defines
+# It needs the headers that support/compute.mk names. Without CUDA's toolkit, the two files that use it are not compiled.
 
 .PHONY: lint lint-format lint-includes lint-python format
 
 LINTED_FOLDERS = $(wildcard src tests speedtest support examples tools)
-FILES = $(sort $(shell find $(LINTED_FOLDERS) -name '*.[ch]' -o -name '*.cpp' -o -name '*.cl' -o -name '*.py'))
+FILES = $(sort $(shell find $(LINTED_FOLDERS) -name '*.[ch]' -o -name '*.cpp' -o -name '*.cl' -o -name '*.py') $(SHADER_FILES))
+SHADER_FILES = $(wildcard $(foreach folder,examples support/compute tests/shaders,$(addprefix $(folder)/*.,$(SHADER_KINDS))))
+SHADER_KINDS = cu cuh comp shader
 C_FILES = $(filter %.c %.cpp %.h %.cl,$(FILES))
+FORMATTED_FILES = $(C_FILES) $(filter $(SHADER_FILES),$(FILES))
+COMPILED_FILES = $(filter-out $(if $(CUDA),,$(CUDA_SOURCES)),$(filter %.c,$(FILES)))
 PYTHON_FILES = $(filter %.py,$(FILES))
 TYPED_FILES = $(filter tools/%,$(PYTHON_FILES))
-LINT_FLAGS = -I. $(if $(EMBREE),-isystem $(EMBREE)/include)
+LINT_FLAGS = -I. $(COMPUTE_FLAGS) $(if $(EMBREE),-isystem $(EMBREE)/include)
 
 # The quick checks come first, so that they fail early.
-lint: $(if $(C_FILES),lint-format lint-includes) $(if $(PYTHON_FILES),lint-python)
+lint: $(if $(FORMATTED_FILES),lint-format) $(if $(C_FILES),lint-includes) $(if $(PYTHON_FILES),lint-python)
 lint: $(patsubst %,lint-header/%,$(filter %.h,$(FILES))) $(patsubst %,lint-kernel/%,$(filter src/%.cl,$(FILES)))
-lint: $(patsubst %,lint/%,$(filter %.c,$(FILES))) $(patsubst %,lint-cpp/%,$(filter %.cpp,$(FILES)))
+lint: $(patsubst %,lint/%,$(COMPILED_FILES)) $(patsubst %,lint-cpp/%,$(filter %.cpp,$(FILES)))
 
 lint-format:
-	@clang-format --dry-run --Werror $(C_FILES)
+	@clang-format --dry-run --Werror $(FORMATTED_FILES)
 
 format:
-	$(if $(C_FILES),clang-format -i $(C_FILES))
+	$(if $(FORMATTED_FILES),clang-format -i $(FORMATTED_FILES))
 
 lint-includes:
 	@python3 tools/check_includes.py $(C_FILES)

@@ -1,0 +1,22 @@
+# The runner of compute shaders, for tests/shaders/shaders.mk and the shaders' speedtest. On Debian it needs
+# libvulkan-dev, libegl-dev and libgl-dev to be built, and glslang-tools and the drivers to be run.
+#   CUDA=folder   CUDA's toolkit. The default is that of the nvcc on PATH, and CUDA= leaves it out.
+
+CUDA ?= $(patsubst %/bin/nvcc,%,$(shell command -v nvcc))
+NVCC = $(if $(CUDA),$(CUDA)/bin/)nvcc
+NVCC_FLAGS ?= $(filter -O%,$(CFLAGS)) -Werror all-warnings
+
+CUDA_SOURCES = support/compute/cuda.c support/compute/cubin.c
+COMPUTE_SOURCES = $(filter-out $(if $(CUDA),,$(CUDA_SOURCES)),$(wildcard support/compute/*.c))
+COMPUTE_DIR = $(BUILD)/compute-objects$(if $(CUDA),-cuda)
+COMPUTE_OBJECTS = $(COMPUTE_SOURCES:support/compute/%.c=$(COMPUTE_DIR)/%.o)
+COMPUTE_FLAGS = $(if $(CUDA),-DCOMPUTE_WITH_CUDA -isystem $(CUDA)/include)
+NVRTC_LIBS = -L$(CUDA)/lib64 -Wl,-rpath,$(CUDA)/lib64 -lnvrtc -ldl
+COMPUTE_LIBS = -lvulkan -lEGL $(if $(CUDA),$(NVRTC_LIBS))
+
+$(COMPUTE_DIR)/%.o: support/compute/%.c
+	@mkdir -p $(@D)
+	@echo "compile $<"
+	@$(CC) -std=c99 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -I. $(COMPUTE_FLAGS) -MMD -MP -c $< -o $@
+
+-include $(wildcard $(COMPUTE_DIR)/*.d)
