@@ -25,12 +25,24 @@ $(KERNEL_EXAMPLES:=.cl): $(BUILD)/%: examples/%
 	cp $< $@
 
 # These need nothing but the headers.
-$(MINIMAL_EXAMPLES): $(BUILD)/%: examples/%.c tiny_bvh.h
+$(MINIMAL_EXAMPLES) $(BUILD)/minimal_vulkan: $(BUILD)/%: examples/%.c tiny_bvh.h
 	@mkdir -p $(@D)
 	$(CC) -std=c99 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -I. $< $(LDFLAGS) $(MINIMAL_LIBS) -lm -pthread -o $@
 
 $(BUILD)/minimal_gpu: tiny_ocl.h
 $(BUILD)/minimal_gpu: MINIMAL_LIBS = $(OPENCL_LIBS)
+
+# `make examples` leaves these two out, as they need more: see support/compute.mk.
+$(BUILD)/minimal_vulkan: $(BUILD)/minimal_vulkan.spv
+$(BUILD)/minimal_vulkan: MINIMAL_LIBS = -lvulkan
+
+$(BUILD)/minimal_vulkan.spv: examples/minimal_vulkan.comp shaders/traverse.glsl
+	@mkdir -p $(@D)
+	glslangValidator --quiet -V -Ishaders $< -o $@
+
+$(BUILD)/minimal_cuda: examples/minimal_cuda.cu shaders/traverse.cuh tiny_bvh.h
+	@mkdir -p $(@D)
+	$(NVCC) $(NVCC_FLAGS) -I. -Ishaders $< -o $@
 
 # Joins the scripts that `make test` runs and counts (tests/tests.mk), unless ONLY picks some tests.
 ifeq ($(origin ONLY),undefined)
