@@ -8,6 +8,7 @@
 #   make test-neon      the CPU tests for AArch64, under qemu
 #   make test-long      what is too slow for every run: 5,000 threaded builds, and every variant of the kernels
 #   make test-release   the releases' programs, saved trees and kernels: see tests/release/release.mk
+#   make test-shaders   the tests in GLSL, HLSL and CUDA: see tests/shaders/shaders.mk
 #   make fast-math      checks at more length, with gcc and clang, that -ffast-math loses no ray
 #   make fuzz           each tests/fuzz/fuzz_NAME.c, or those in FUZZERS, for FUZZ_SECONDS
 #   make no-ray-lost    RAYS rays at the seams of closed meshes. EMBREE=prefix counts Embree's losses too.
@@ -39,7 +40,7 @@ TEST_LIBS = $(TEST_OPENCL) -lm -pthread -ldl
 TEST_SOURCES = $(wildcard tests/cpu/*_test.c tests/ocl/*_test.c)
 ALL_TESTS = $(sort $(patsubst %_test.c,%,$(notdir $(TEST_SOURCES))))
 ONLY = $(ALL_TESTS)
-WITHOUT = $(if $(TEST_OPENCL),no_device,device device_build tiny_ocl)
+WITHOUT = $(if $(TEST_OPENCL),no_device no_device_build,device device_build tiny_ocl)
 KIT = $(patsubst tests/%.c,$(OUT)/%.o,$(filter-out $(WITHOUT:%=tests/kit/%.c),$(wildcard tests/kit/*.c)))
 
 $(OUT)/%.o: tests/%.c

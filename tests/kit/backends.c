@@ -74,7 +74,7 @@ bool backend_is_selected(const char *name) {
 static bool is_wanted(const backend *b, const row *r) {
     const bool in_last_quality = b->end - b->position < COUNT(ROWS);
     if (!backend_is_selected(b->name)) return false;
-    if (r->source > UPLOADED && number_from_environment("ONLY_UPLOADS", 0)) return false;
+    if (r->source > UPLOADED && (!device_can_build() || number_from_environment("ONLY_UPLOADS", 0))) return false;
     if (r->source == DEVICE_REFITTED && b->row && !b->refits) return false;
     if (r->source == DEVICE_BUILT && (b->skip_device_builds || !in_last_quality)) return false;
     if (r->source != ON_HOST) return b->scope == EVERYWHERE && device_context();

@@ -1,4 +1,5 @@
-/* The OpenCL side of a backend. It names no OpenCL type, so that no_device.c can stand in where there is no OpenCL. */
+/* The OpenCL side of a backend. It names no OpenCL type, so that no_device.c can stand in where there is no OpenCL, and
+ * tests/shaders/device.c can put a shading language in its place. */
 #ifndef DEVICE_H
 #define DEVICE_H
 
@@ -15,6 +16,9 @@ struct tocl_scene *device_upload(const tbvh_bvh *bvh);
 void device_update(struct tocl_scene *scene, const tbvh_bvh *bvh);
 void device_free(struct tocl_scene *scene);
 const void *device_storage(const struct tocl_scene *scene); /* its cl_mem, to compare */
+
+/* Whether the five functions after this one may be called. */
+bool device_can_build(void);
 
 /* `trees` has the number of each object's tree in the scene, or TBVH_NONE. A build makes the trees that are missing and
  * notes their numbers. A refit first refits the others. Both end with the top level, if the geometry is instanced. */

@@ -12,6 +12,8 @@
 #include <stdlib.h>
 #include <string.h>
 
+bool device_can_build(void) { return true; }
+
 tocl_geometry device_mesh(uint32_t tree, tbvh_mesh m) {
     const size_t vertex_size = 3 * sizeof(float), stride = m.vertex_stride ? m.vertex_stride : vertex_size;
     tocl_geometry input;

@@ -1,4 +1,4 @@
-/* Stands in for device*.c in configurations without OpenCL. With no context, no backend is on a device. */
+/* Stands in for device.c in configurations without OpenCL. With no context, no backend is on a device. */
 #include "device.h"
 
 #include "check.h"
@@ -19,14 +19,6 @@ void device_update(struct tocl_scene *scene, const tbvh_bvh *bvh) { UNREACHABLE(
 void device_free(struct tocl_scene *scene) { UNREACHABLE(); }
 const void *device_storage(const struct tocl_scene *scene) { UNREACHABLE(); }
 void device_safe_origins(safe_origin_call *calls, size_t count) { UNREACHABLE(); }
-
-struct tocl_scene *device_create(tbvh_layout layout, bool instanced) {
-    UNREACHABLE();
-}
-void device_build(struct tocl_scene *scene, const geometry *g, uint32_t trees[MAX_OBJECTS]) { UNREACHABLE(); }
-void device_refit(struct tocl_scene *scene, const geometry *g, uint32_t trees[MAX_OBJECTS]) { UNREACHABLE(); }
-void device_build_mesh(struct tocl_scene *scene, uint32_t tree, tbvh_mesh m) { UNREACHABLE(); }
-tbvh_bvh *device_download(struct tocl_scene *scene, uint32_t tree, const tbvh_options *options) { UNREACHABLE(); }
 
 void device_trace(struct tocl_scene *scene, query_data data, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
                   uint8_t *occluded) {

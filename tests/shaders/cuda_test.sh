@@ -1,0 +1,26 @@
+#!/bin/sh
+# cuda_test.sh NVCC CUDA_TEXT compiles the tests' CUDA programs with NVRTC and with nvcc. It needs no GPU.
+nvcc=$1
+cuda_text=$2
+out=$(mktemp -d) || exit 1
+trap 'rm -rf "$out"' EXIT
+. tests/kit/check.sh
+
+# compiles 'OPTIONS OF NVCC' [LAYOUT INSTANCES CALLBACKS QUERY]
+compiles() {
+    options=$1
+    shift
+    "$cuda_text" "$@" >"$out/program.cu" &&
+        "$nvcc" $options -Werror all-warnings -cubin "$out/program.cu" -o "$out/program.cubin"
+}
+
+# Each layout and each query is compiled with everything, and once with nothing. With -I. the types are tiny_bvh.h's.
+check compiles -I. 1 1 1 0
+check compiles -I. 2 1 1 1
+check compiles -I. 3 1 1 2
+check compiles '' 1 0 0 2
+check compiles '' 2 0 0 0
+check compiles '' 3 0 0 1
+check compiles -I.
+
+check_summary

@@ -1,0 +1,65 @@
+# `make test-shaders` runs the tests' backends "on the device" with the files of shaders/ in place of OpenCL, and the
+# Vulkan example. It needs what support/compute.mk names, and a language that cannot run fails. Where CUDA's toolkit
+# is, it also compiles the CUDA programs, which needs no GPU.
+#   LANGUAGES='glsl hlsl opengl cuda'   the first two run through Vulkan; the default is the first three
+#   ALL=1                               every test that has such backends, and not only those that fit in CI
+#   ONLY='a b'                          just a_test and b_test, or no_ray_lost with RAYS rays
+# TEST, TRACERS and JOBS are as for `make test`. sources.h and device.c name more variables.
+
+.PHONY: test-shaders shader-suite
+
+LANGUAGES = glsl hlsl opengl
+SHADER_OUT = $(OUT)/shaders
+
+# main.c has the same list.
+SHADER_SUITES = watertight no_ray_lost random features instances points safe_origin seals small precision far adverse
+SHADER_SUITES += editing buffers files
+QUICK_SHADER_SUITES = watertight no_ray_lost random features instances points safe_origin
+ONLY_GIVEN = $(filter-out file,$(origin ONLY))
+CHOSEN_SHADER_SUITES = $(if $(ONLY_GIVEN),$(ONLY),$(if $(ALL),$(SHADER_SUITES),$(QUICK_SHADER_SUITES)))
+
+define compile_suite
+@mkdir -p $(@D)
+@echo "compile $< (shaders)"
+@$(COMPILE) $(WARNINGS) -I. -Dmain=$*_main -MMD -MP -c $< -o $@
+endef
+
+$(OUT)/suites/%.o: tests/cpu/%_test.c
+	$(compile_suite)
+
+$(OUT)/suites/%.o: tests/long/%.c
+	$(compile_suite)
+
+SHADER_KIT = $(filter-out $(patsubst %,$(OUT)/kit/%.o,device device_build tiny_ocl no_device),$(KIT))
+SHADER_KIT += $(OUT)/kit/no_device_build.o $(SHADER_OUT)/device.o $(SHADER_OUT)/sources.o $(COMPUTE_OBJECTS)
+
+$(OUT)/shader_tests: $(SHADER_SUITES:%=$(OUT)/suites/%.o) $(SHADER_OUT)/main.o
+$(OUT)/cuda_text: $(SHADER_OUT)/cuda_text.o
+$(OUT)/shader_tests $(OUT)/cuda_text: $(SHADER_KIT)
+	@$(COMPILE) $^ $(filter-out -lOpenCL,$(TEST_LIBS)) $(COMPUTE_LIBS) -o $@
+
+SHADER_COMMANDS = $(LANGUAGES:%='SHADER_LANGUAGE=% $(OUT)/shader_tests $(CHOSEN_SHADER_SUITES)')
+
+ifeq ($(ONLY_GIVEN),)
+ifneq ($(filter glsl,$(LANGUAGES)),)
+shader-suite: $(BUILD)/minimal_vulkan
+SHADER_COMMANDS += 'tests/shaders/example_test.sh $(BUILD)/minimal_vulkan $(BUILD)/minimal_vulkan.spv'
+endif
+ifneq ($(filter cuda,$(LANGUAGES)),)
+SHADER_COMMANDS += 'tests/shaders/example_test.sh $(BUILD)/minimal_cuda'
+endif
+ifneq ($(CUDA),)
+shader-suite: $(OUT)/cuda_text $(BUILD)/minimal_cuda
+SHADER_COMMANDS += 'tests/shaders/cuda_test.sh $(NVCC) $(OUT)/cuda_text'
+endif
+endif
+
+test-shaders:
+	+@$(IN)plain shader-suite
+
+shader-suite: export SHADER_CACHE = $(abspath $(BUILD))/shader-cache
+shader-suite: export TRACERS ?= on the device
+shader-suite: export RAYS ?= 200000
+shader-suite: $(OUT)/shader_tests
+	@mkdir -p "$$SHADER_CACHE"
+	@tests/run.sh $(SHADER_COMMANDS)
