@@ -1,48 +1,20 @@
 #include "command_line.h"
+#include "bench/arguments.h"
 #include "bench/options.h"
 #include "bench/timing.h"
 #include "output/report.h"
-#include "output/text.h"
 #include "parts.h"
-#include "support/camera.h"
 #include "support/flags.h"
 #include "support/macros.h"
 #include "support/system.h"
 #include "tiny_bvh.h"
 #include <stdbool.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 
 enum { DEFAULT_ROUNDS = 3, MAX_DEFINE_VALUE = 1000000 };
 
 /* ---- Values ---- */
-
-/* The index among `names` of the first `length` characters of `word`. */
-static unsigned find_name(const char *flag_name, const char *word, size_t length, const char *const *names,
-                          unsigned count) {
-    char choices[TEXT_SIZE] = "";
-    for (unsigned i = 0; i < count; i++) {
-        if (strlen(names[i]) == length && strncmp(names[i], word, length) == 0) return i;
-        text_append(choices, ", ", "%s", names[i]);
-    }
-    fail("%s: '%.*s' is not one of %s", flag_name, (int)length, word, choices);
-}
-
-/* The set of the names in a list with commas, in which "all" stands for the set `all`. */
-static unsigned parse_list(const char *flag_name, const char *list, const char *const *names, unsigned count,
-                           unsigned all) {
-    unsigned set = 0;
-    for (;; list++) {
-        size_t length = strcspn(list, ",");
-        bool is_all = length == strlen("all") && strncmp(list, "all", length) == 0;
-        set |= is_all ? all : 1u << find_name(flag_name, list, length, names, count);
-        list += length;
-        if (!*list) return set;
-    }
-}
-
-static unsigned full_set(unsigned count) { return (1u << count) - 1; }
 
 static unsigned default_parts(void) {
     unsigned set = 0;
@@ -57,24 +29,7 @@ static unsigned parse_parts(const char *list) {
     return parse_list("--only", list, names, part_count, default_parts());
 }
 
-static NORETURN void fail_on_number(const char *flag_name, const char *text, unsigned least, unsigned most) {
-    fail("%s: '%s' is not a whole number from %u to %u", flag_name, text, least, most);
-}
-
 static void read_parts(void *set, const char *list) { *(unsigned *)set = parse_parts(list); }
-
-static void read_layouts(void *set, const char *list) {
-    *(unsigned *)set = parse_list("--layout", list, layout_names, LAYOUTS, full_set(LAYOUTS));
-}
-
-static void read_qualities(void *set, const char *list) {
-    *(unsigned *)set = parse_list("--quality", list, quality_names, QUALITIES, full_set(QUALITIES));
-}
-
-static void read_camera(void *view, const char *text) {
-    const char *mistake = camera_parse(text, (camera *)view);
-    if (mistake) fail("--camera: %s", mistake);
-}
 
 static void read_isa(void *target, const char *name) {
     tbvh_isa isa = (tbvh_isa)find_name("--isa", name, strlen(name), isa_names, ISAS);
@@ -108,19 +63,6 @@ static void print_help(const flag_set *set) {
         printf("  %-19s  %s%s\n", p->name, p->about, p->traits & PART_OPT_IN ? " (opt-in)" : "");
     puts("\n--tune, --loads and --overhead run alone unless --only is given too.\n"
          "Exit status: 0 if all is well, 1 after a wrong result, 2 after any other error.");
-}
-
-static void parse_or_exit(const flag_set *set, int argc, char **argv) {
-    const flags_result result = flags_parse(set, argc, argv);
-    const flag *f = result.failed;
-    switch (result.status) {
-    case FLAGS_OK: return;
-    case FLAGS_HELP: print_help(set); exit(EXIT_SUCCESS);
-    case FLAGS_UNKNOWN: fail("unknown option '%s'; see --help", result.argument);
-    case FLAGS_EXTRA_FILE: fail("one scene at a time, but got '%s' and '%s'", *set->file, result.argument);
-    case FLAGS_NO_VALUE: fail("%s needs a value; see --help", f->name);
-    case FLAGS_BAD_NUMBER: fail_on_number(f->name, result.argument, f->least, f->most);
-    }
 }
 
 /* A device is required if a flag is about it, if an opt-in part runs only there, or if no part runs on the CPU. */
@@ -182,7 +124,7 @@ void read_command_line(int argc, char **argv, options *out) {
         flag_switch("--heat-map", "with --png: show the cost of traversal instead", &out->heat_map),
         flag_heading("  --help               print this and exit")};
     const flag_set set = {flags, COUNT(flags), &out->scene, true};
-    parse_or_exit(&set, argc, argv);
+    parse_or_exit(&set, argc, argv, print_help);
     if (out->heat_map && !out->png) fail("--heat-map needs --png FILE");
     fill_defaults(out, (loads ? parse_parts("loads") : 0) | (overhead ? parse_parts("overhead") : 0));
 }

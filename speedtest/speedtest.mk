@@ -13,7 +13,7 @@ STB ?=
 SPEEDTEST = $(BUILD)/speedtest$(if $(filter Windows,$(SYSTEM)),.exe)
 SPEEDTEST_DIR = $(BUILD)/speedtest-objects
 SPEEDTEST_SOURCES = $(filter-out support/tiny_ocl.c,$(wildcard support/*.c support/load/*.c))
-SPEEDTEST_SOURCES += $(filter-out speedtest/opencl/%,$(wildcard speedtest/*.c speedtest/*/*.c))
+SPEEDTEST_SOURCES += $(filter-out speedtest/opencl/% speedtest/shaders/%,$(wildcard speedtest/*.c speedtest/*/*.c))
 SPEEDTEST_FLAGS = -std=c99 $(WARNINGS) $(CPPFLAGS) $(CFLAGS) -pthread -I. -DSPEEDTEST_CFLAGS='"$(CFLAGS)"'
 SPEEDTEST_LIBS = $(LDFLAGS)
 
