@@ -2,7 +2,7 @@
 # put them in TOOLCHAINS, and then run these.
 #   make test-vendors    compiles every kernel for Intel's and AMD's GPUs, prints its figures, and fails on a spill.
 #                        The assembly stays in build/vendors/. These narrow it, and OPTIONS goes to the compilers:
-#                            GPUS='dg2 gfx1031 gfx1100'
+#                            GPUS='dg2 gfx1031 gfx1100 hip', of which the last is traverse.cuh for gfx1030
 #                            LAYOUTS='BVH2 BVH4 CWBVH'
 #                            VARIANTS='single instances callbacks build'
 #   make test-runtimes   the device tests on three more OpenCL runtimes. Each is a target too:

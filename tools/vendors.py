@@ -19,6 +19,7 @@ from typing import Callable, Iterator, NamedTuple
 LAYOUTS = {"BVH2": 1, "BVH4": 2, "CWBVH": 3}
 BUILD_GROUP_SIZE = 256  # TOCLI_BUILD_GROUP_SIZE
 AMD_REGISTER_BYTES = 4
+HIP_GPU = "gfx1030"
 
 
 class Variant(NamedTuple):
@@ -141,10 +142,17 @@ def compile_for_amd(job: Job) -> Iterator[Figures]:
     return read_amd(job.folder / "kernels.s")
 
 
+def compile_with_hip(job: Job) -> Iterator[Figures]:
+    run(job, ["hipcc", "-std=c++11", "-O3", f"--offload-arch={HIP_GPU}", "--cuda-device-only", *job.options(),
+              "-S", str(Path("tools/vendors.cu").resolve()), "-o", "kernels.s"], HIP_PLATFORM="amd")
+    return read_amd(job.folder / "kernels.s")
+
+
 COMPILERS: dict[str, Callable[[Job], Iterator[Figures]]] = {
     "dg2": compile_for_intel,
     "gfx1031": compile_for_amd,
     "gfx1100": compile_for_amd,
+    "hip": compile_with_hip,
 }
 
 
@@ -188,7 +196,8 @@ def read_arguments() -> argparse.Namespace:
 def main() -> int:
     given = read_arguments()
     jobs = [Job(gpu, layout, variant, given.options, given.toolchains.resolve(), given.out / gpu / layout / variant)
-            for gpu, layout, variant in itertools.product(given.gpus, given.layouts, given.variants)]
+            for gpu, layout, variant in itertools.product(given.gpus, given.layouts, given.variants)
+            if (gpu, variant) != ("hip", "build")]  # The builders are OpenCL only.
     print_row("GPU", "Layout", "Variant", "Kernel", "Instructions", "Registers", "SIMD", "Waves", "Stack", "Spills")
     with ThreadPoolExecutor(given.jobs) as pool:
         faults = [fault for job, result in zip(jobs, pool.map(compile_job, jobs)) for fault in report(job, result)]
