@@ -2,6 +2,7 @@
 #include "speedtest/bench/batch.h"
 #include "speedtest/bench/timing.h"
 #include "speedtest/opencl/device.h"
+#include "speedtest/opencl/kernel_time.h"
 #include "speedtest/opencl/resident.h"
 #include "speedtest/output/report.h"
 #include "support/compute/compute.h"
@@ -12,12 +13,12 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { WARM_UPS = 2, TIMED_RUNS = 7 }; /* as in device_time */
+enum { WARM_UPS = 2, TIMED_RUNS = 7 }; /* as in kernel_time */
 enum { UNWRITTEN_BYTE = 0xee };        /* no valid flag, and as a word no valid primitive */
 
 traced trace_in_opencl(const device *d, tocl_scene *tree, const batch *set) {
     resident_batch r = resident_open(d, tree, set);
-    const traced found = {device_time(d, resident_enqueue, &r), r.results};
+    const traced found = {kernel_time(d, resident_enqueue, &r), r.results};
     resident_download(&r);
     r.results = NULL;
     resident_close(&r);
