@@ -8,7 +8,7 @@ list(JOIN version_parts . VERSION)
 project(tiny_bvh VERSION ${VERSION} LANGUAGES C)
 
 include(tools/package/tiny_bvh-targets.cmake)
-tiny_bvh_add_targets("${PROJECT_SOURCE_DIR}" GLOBAL)
+tiny_bvh_add_targets("${PROJECT_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}/shaders" GLOBAL)
 
 string(COMPARE EQUAL "${CMAKE_SOURCE_DIR}" "${PROJECT_SOURCE_DIR}" is_top_level)
 option(TINY_BVH_INSTALL "Install the same files as `make install`" ${is_top_level})
@@ -28,6 +28,7 @@ if(TINY_BVH_INSTALL)
     endif()
     install(FILES tiny_bvh.h tiny_ocl.h DESTINATION include)
     install(FILES traverse.cl LICENSE DESTINATION share/tiny_bvh)
+    install(FILES shaders/traverse.cuh shaders/traverse.glsl shaders/traverse.hlsl DESTINATION share/tiny_bvh/shaders)
     tiny_bvh_install_filled_in(share/pkgconfig tiny_bvh.pc tiny_ocl.pc)
     tiny_bvh_install_filled_in(share/cmake/tiny_bvh
         tiny_bvh-config.cmake tiny_bvh-config-version.cmake tiny_bvh-targets.cmake)

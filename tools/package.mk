@@ -1,4 +1,4 @@
-#   make install      the headers, with files for pkg-config and CMake, under $(DESTDIR)$(PREFIX)
+#   make install      the headers and the shaders, with files for pkg-config and CMake, under $(DESTDIR)$(PREFIX)
 #   make uninstall    removes them
 #   make dist         the last commit, as $(BUILD)/tiny_bvh-VERSION.tar.gz
 #   make shared       $(BUILD)/libtiny_bvh.so (.dylib, .dll), for other languages' bindings
@@ -17,20 +17,23 @@ INSTALL_ROOT = $(DESTDIR)$(PREFIX)
 FILL_IN = sed -e 's/@VERSION@/$(VERSION)/' -e 's/@OPENCL_LIBS@/$(OPENCL_LIBS)/'
 IN_INCLUDE = tiny_bvh.h tiny_ocl.h
 IN_SHARE = traverse.cl LICENSE
+IN_SHADERS = $(addprefix shaders/traverse.,cuh glsl hlsl)
 IN_PACKAGE = pkgconfig/tiny_bvh.pc pkgconfig/tiny_ocl.pc \
     $(patsubst %,cmake/tiny_bvh/tiny_bvh-%.cmake,config config-version targets)
 
 install:
-	umask 022 && mkdir -p $(patsubst %,"$(INSTALL_ROOT)/%",include share/tiny_bvh share/pkgconfig share/cmake/tiny_bvh)
+	umask 022 && mkdir -p $(patsubst %,"$(INSTALL_ROOT)/%",include share/tiny_bvh/shaders share/pkgconfig share/cmake/tiny_bvh)
 	install -m 644 $(IN_INCLUDE) "$(INSTALL_ROOT)/include"
 	install -m 644 $(IN_SHARE) "$(INSTALL_ROOT)/share/tiny_bvh"
+	install -m 644 $(IN_SHADERS) "$(INSTALL_ROOT)/share/tiny_bvh/shaders"
 	@umask 022; for file in $(IN_PACKAGE); do \
 	    $(FILL_IN) tools/package/$${file##*/} > "$(INSTALL_ROOT)/share/$$file" || exit 1; \
 	done
 
 uninstall:
-	rm -f $(IN_INCLUDE:%="$(INSTALL_ROOT)/include/%") $(IN_SHARE:%="$(INSTALL_ROOT)/share/tiny_bvh/%") $(IN_PACKAGE:%="$(INSTALL_ROOT)/share/%")
-	@rmdir "$(INSTALL_ROOT)/share/tiny_bvh" "$(INSTALL_ROOT)/share/cmake/tiny_bvh" 2>/dev/null || true
+	rm -f $(IN_INCLUDE:%="$(INSTALL_ROOT)/include/%") $(IN_PACKAGE:%="$(INSTALL_ROOT)/share/%")
+	rm -f $(patsubst %,"$(INSTALL_ROOT)/share/tiny_bvh/%",$(IN_SHARE) $(IN_SHADERS))
+	@rmdir $(patsubst %,"$(INSTALL_ROOT)/share/%",tiny_bvh/shaders tiny_bvh cmake/tiny_bvh) 2>/dev/null || true
 
 dist:
 	@test -e .git || { echo "make dist needs a git checkout"; exit 1; }

@@ -12,6 +12,12 @@ else()
     find_package(tiny_bvh REQUIRED) # as a second dependency of the project might
 endif()
 
+file(COPY "${tiny_bvh_SHADER_DIR}/" DESTINATION shaders)
+get_target_property(include_path tiny_bvh::tiny_bvh INTERFACE_INCLUDE_DIRECTORIES)
+if(NOT tiny_bvh_SHADER_DIR IN_LIST include_path)
+    message(FATAL_ERROR "traverse.cuh is not on the include path")
+endif()
+
 add_executable(minimal "${EXAMPLES}/minimal.c")
 target_link_libraries(minimal PRIVATE tiny_bvh::tiny_bvh)
 

@@ -8,7 +8,8 @@ unset MAKEFLAGS BUILD DESTDIR PREFIX
 quietly() { "$@" >"$out/log" 2>&1 || { cat "$out/log" && false; }; }
 
 mkdir "$out/repository" &&
-    cp -R Makefile CMakeLists.txt LICENSE tiny_bvh.h tiny_ocl.h traverse.cl examples tools "$out/repository" &&
+    cp -R Makefile CMakeLists.txt LICENSE tiny_bvh.h tiny_ocl.h traverse.cl shaders examples tools \
+        "$out/repository" &&
     cp -R tests/package "$out/user" &&
     cd "$out/repository" &&
     git init -q -b main && git add . &&
@@ -47,6 +48,13 @@ builds_with_pkg_config() {
     cc "$release/examples/$2.c" $(pkg-config --cflags --libs "$1 = $version") -o "$2" && traces "./$2"
 }
 
+has_the_shaders() { diff -r "$release/shaders" "$1"; }
+
+# Only the search for the file is tried, so no CUDA is needed.
+pkg_config_finds_cuda_header() {
+    echo '#include <traverse.cuh>' | cc $(pkg-config --cflags tiny_bvh) -M -MG -x c - | grep -q "$prefix/.*/traverse.cuh"
+}
+
 configure() { cmake -S user -B built -DEXAMPLES="$release/examples" "$@"; }
 builds_with_cmake() { quietly configure "$@" && quietly cmake --build built && traces built/minimal; }
 
@@ -80,9 +88,13 @@ check installs
 check cmake_installs_the_same
 check builds_with_pkg_config tiny_bvh minimal
 check builds_with_pkg_config tiny_ocl minimal_gpu
+check has_the_shaders "$prefix/share/tiny_bvh/shaders"
+check has_the_shaders "$(pkg-config --variable=shaderdir tiny_bvh)"
+check pkg_config_finds_cuda_header
 
 check builds_with_cmake -DCMAKE_PREFIX_PATH="$prefix" -DWANTED="$version;EXACT" $no_opencl=ON
 check test ! -e built/minimal_gpu
+check has_the_shaders built/shaders
 check is_refused 'needs the OpenCL' -DWANTED='COMPONENTS;tiny_ocl'
 check builds_with_cmake -DWANTED="$major;COMPONENTS;tiny_ocl" $no_opencl=OFF
 check traces built/minimal_gpu
@@ -93,6 +105,7 @@ check uninstalls
 rm -rf built
 check builds_with_cmake -DURL="file://$out/repository"
 check traces built/minimal_gpu
+check has_the_shaders built/shaders
 
 check quietly make -C "$release" shared-ocl CFLAGS=-O0
 check exports_the_api tiny_bvh

@@ -1,7 +1,8 @@
 # find_package(tiny_bvh [COMPONENTS tiny_ocl]) reads this from PREFIX/share/cmake/tiny_bvh.
 include("${CMAKE_CURRENT_LIST_DIR}/tiny_bvh-targets.cmake")
 get_filename_component(tiny_bvh_INCLUDE_DIR "${CMAKE_CURRENT_LIST_DIR}/../../../include" ABSOLUTE)
-tiny_bvh_add_targets("${tiny_bvh_INCLUDE_DIR}")
+get_filename_component(tiny_bvh_shaders "${CMAKE_CURRENT_LIST_DIR}/../../tiny_bvh/shaders" ABSOLUTE)
+tiny_bvh_add_targets("${tiny_bvh_INCLUDE_DIR}" "${tiny_bvh_shaders}")
 
 foreach(tiny_bvh_component IN LISTS tiny_bvh_FIND_COMPONENTS)
     if(TARGET tiny_bvh::${tiny_bvh_component})
