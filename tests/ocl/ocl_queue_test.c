@@ -304,7 +304,7 @@ static void logs_have_the_users_lines_on_any_compiler(void) {
     source.name = "C:\\\"100%s\"\n.cl";
     CHECK_ERROR(context, tocl_build(context, &source, &program), TOCL_ERROR_BUILD,
                 "C:\\\"100%s\"\n.cl:3:1: error: unknown\n<kernel>:20:3: note");
-    CHECK(strstr(mock.last_source, "#line 1 \"C:\\\\\\\"100%s\\\"_.cl\"\n"));
+    CHECK(strstr(mock.last_source, "#line 1 \"C:\\\\\\042100%s\\042_.cl\"\n"));
     close_mock(context);
 }
 

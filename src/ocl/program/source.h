@@ -19,11 +19,15 @@ static void tocli_define(tocli_text *source, const char *name, int value) {
     tocli_appendf(source, "#define %s %d\n", name, value);
 }
 
-/* As it stands in a string literal. A question mark is escaped because it could start a trigraph. */
+/* As it stands in a string literal. A question mark is escaped because it could start a trigraph. A quote is written
+ * in octal, because Intel's compiler for CPUs ends the name at any quote. */
 static void tocli_append_escaped(tocli_text *source, const char *name) {
     for (; *name; name++) {
         if (strchr("\"\\?", *name)) tocli_append(source, "\\");
-        tocli_append_bytes(source, tocli_is_control(*name) ? "_" : name, 1);
+        if (*name == '"')
+            tocli_append(source, "042");
+        else
+            tocli_append_bytes(source, tocli_is_control(*name) ? "_" : name, 1);
     }
 }
 
