@@ -604,7 +604,7 @@ TBVHI_DEVICE void tbvhi_keep(const tbvh_hit *candidate, const int goal, tbvh_hit
 /* Both x and 1 / x must be normal floats, which spares the range checks of a division. */
 TBVHI_DEVICE float tbvhi_reciprocal(float x) {
     float result;
-    __asm__("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
     return result;
 }
 
@@ -617,21 +617,21 @@ TBVHI_DEVICE float tbvhi_reciprocal(float x) {
 #define TBVHI_NEAR_BIAS 32768.0f
 TBVHI_DEVICE float tbvhi_near_byte(uint bytes, const uint which) {
     uint bits;
-    __asm__("prmt.b32 %0, %1, %2, %3;" : "=r"(bits) : "r"(bytes), "r"(0x47000000u), "r"(0x7404u | which << 4));
+    asm("prmt.b32 %0, %1, %2, %3;" : "=r"(bits) : "r"(bytes), "r"(0x47000000u), "r"(0x7404u | which << 4));
     return as_float(bits);
 }
 
 #define TBVHI_FAR_BIAS 65536.0f
 TBVHI_DEVICE float tbvhi_far_byte(uint bytes, const uint which) {
     uint bits;
-    __asm__("dp4a.u32.u32 %0, %1, %2, %3;" : "=r"(bits) : "r"(bytes), "r"(128u << 8 * which), "r"(0x47800000u));
+    asm("dp4a.u32.u32 %0, %1, %2, %3;" : "=r"(bits) : "r"(bytes), "r"(128u << 8 * which), "r"(0x47800000u));
     return as_float(bits);
 }
 
 /* Only the low five bits of `by` count, as in OpenCL C. This instruction ignores the others without a mask. */
 TBVHI_DEVICE uint tbvhi_shift_left(uint bits, uint by) {
     uint result;
-    __asm__("shf.l.wrap.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(0u), "r"(bits), "r"(by));
+    asm("shf.l.wrap.b32 %0, %1, %2, %3;" : "=r"(result) : "r"(0u), "r"(bits), "r"(by));
     return result;
 }
 

@@ -355,10 +355,10 @@ uvec2 tbvhi_pop_pair(inout uint top) { return tbvhi_pairs[--top]; }
 
 /* ---- Vectors and transforms ---- */
 
-precise vec3 tbvhi_splat(float value) { return vec3(value, value, value); }
-precise float tbvhi_largest(vec3 v) { return max(max(v.x, v.y), v.z); }
-precise float tbvhi_sum_of_sizes(vec3 v) { return abs(v.x) + abs(v.y) + abs(v.z); }
-precise float tbvhi_dot(vec3 a, vec3 b) { return fma(a.x, b.x, fma(a.y, b.y, a.z * b.z)); }
+vec3 tbvhi_splat(float value) { { precise vec3 returned = vec3(value, value, value); return returned; } }
+float tbvhi_largest(vec3 v) { { precise float returned = max(max(v.x, v.y), v.z); return returned; } }
+float tbvhi_sum_of_sizes(vec3 v) { { precise float returned = abs(v.x) + abs(v.y) + abs(v.z); return returned; } }
+float tbvhi_dot(vec3 a, vec3 b) { { precise float returned = fma(a.x, b.x, fma(a.y, b.y, a.z * b.z)); return returned; } }
 bool tbvhi_same(vec3 a, vec3 b) { return tbvhi_both(tbvhi_both(a.x == b.x, a.y == b.y), a.z == b.z); }
 
 /* It looks at the bits, as a shader's compiler may assume that all numbers are finite. */
@@ -368,20 +368,20 @@ bool tbvhi_is_finite(vec3 v) {
 }
 
 /* Gives `size`, which is not negative, the sign of `model`. */
-precise float tbvhi_with_sign(float size, float model) {
-    return uintBitsToFloat(floatBitsToUint(size) | (floatBitsToUint(model) & ~TBVHI_MAGNITUDE_MASK));
+float tbvhi_with_sign(float size, float model) {
+    { precise float returned = uintBitsToFloat(floatBitsToUint(size) | (floatBitsToUint(model) & ~TBVHI_MAGNITUDE_MASK)); return returned; }
 }
 
-precise tbvh_ray tbvh_make_ray(vec3 origin, vec3 dir, float tmin, float tmax) {
+tbvh_ray tbvh_make_ray(vec3 origin, vec3 dir, float tmin, float tmax) {
     precise const tbvh_ray ray = {{origin.x, origin.y, origin.z}, tmin, {dir.x, dir.y, dir.z}, tmax};
-    return ray;
+    { precise tbvh_ray returned = ray; return returned; }
 }
 
 /* Three rows of a matrix times v, plus their last column times w. */
-precise vec3 tbvhi_transform(const vec4 rows[3], vec3 v, float w) {
-    return vec3(fma(rows[0].w, w, tbvhi_dot(rows[0].xyz, v)),
+vec3 tbvhi_transform(const vec4 rows[3], vec3 v, float w) {
+    { precise vec3 returned = vec3(fma(rows[0].w, w, tbvhi_dot(rows[0].xyz, v)),
                     fma(rows[1].w, w, tbvhi_dot(rows[1].xyz, v)),
-                    fma(rows[2].w, w, tbvhi_dot(rows[2].xyz, v)));
+                    fma(rows[2].w, w, tbvhi_dot(rows[2].xyz, v))); return returned; }
 }
 
 void tbvhi_load_rows(uint quads, precise inout vec4 rows[3]) {
@@ -391,20 +391,20 @@ void tbvhi_load_rows(uint quads, precise inout vec4 rows[3]) {
 }
 
 /* A world vector or point in the space of the instance with these inverse rows. */
-precise vec3 tbvhi_to_object(const vec4 inverse[3], vec3 v, const bool is_point) {
+vec3 tbvhi_to_object(const vec4 inverse[3], vec3 v, const bool is_point) {
     if (is_point) v -= vec3(inverse[0].w, inverse[1].w, inverse[2].w);
-    return vec3(tbvhi_dot(inverse[0].xyz, v), tbvhi_dot(inverse[1].xyz, v), tbvhi_dot(inverse[2].xyz, v));
+    { precise vec3 returned = vec3(tbvhi_dot(inverse[0].xyz, v), tbvhi_dot(inverse[1].xyz, v), tbvhi_dot(inverse[2].xyz, v)); return returned; }
 }
 
 #if TBVH_USE_FMA
 
 /* Exactly what rounding takes from a * b. */
-precise float tbvhi_product_error(float a, float b) { return fma(a, b, -(a * b)); }
+float tbvhi_product_error(float a, float b) { { precise float returned = fma(a, b, -(a * b)); return returned; } }
 
 /* a.x * b.y - a.y * b.x with the right sign, by Kahan's method. */
-precise float tbvhi_edge(vec2 a, vec2 b) {
+float tbvhi_edge(vec2 a, vec2 b) {
     precise const float product = a.y * b.x;
-    return fma(a.x, b.y, -product) + fma(-a.y, b.x, product);
+    { precise float returned = fma(a.x, b.y, -product) + fma(-a.y, b.x, product); return returned; }
 }
 
 #else
@@ -412,42 +412,42 @@ precise float tbvhi_edge(vec2 a, vec2 b) {
 /* This keeps 12 of a float's 24 bits. The products of such halves are exact, fused or not (Dekker 1971). */
 #define TBVHI_HIGH_HALF 0xfffff000u
 
-precise float tbvhi_product_error(float a, float b) {
+float tbvhi_product_error(float a, float b) {
     precise const float a_high = uintBitsToFloat(floatBitsToUint(a) & TBVHI_HIGH_HALF), a_low = a - a_high;
     precise const float b_high = uintBitsToFloat(floatBitsToUint(b) & TBVHI_HIGH_HALF), b_low = b - b_high;
-    return (((a_high * b_high - a * b) + a_high * b_low) + a_low * b_high) + a_low * b_low;
+    { precise float returned = (((a_high * b_high - a * b) + a_high * b_low) + a_low * b_high) + a_low * b_low; return returned; }
 }
 
 /* Swapping a and b negates this to the bit. */
-precise float tbvhi_edge(vec2 a, vec2 b) {
-    return (a.x * b.y - b.x * a.y) + (tbvhi_product_error(a.x, b.y) - tbvhi_product_error(b.x, a.y));
+float tbvhi_edge(vec2 a, vec2 b) {
+    { precise float returned = (a.x * b.y - b.x * a.y) + (tbvhi_product_error(a.x, b.y) - tbvhi_product_error(b.x, a.y)); return returned; }
 }
 
 #endif
 
 /* Each component is accurate to its last bits, which the normal of a sliver needs. */
-precise vec3 tbvhi_cross(vec3 a, vec3 b) {
-    return vec3(tbvhi_edge(a.yz, b.yz), tbvhi_edge(a.zx, b.zx), tbvhi_edge(a.xy, b.xy));
+vec3 tbvhi_cross(vec3 a, vec3 b) {
+    { precise vec3 returned = vec3(tbvhi_edge(a.yz, b.yz), tbvhi_edge(a.zx, b.zx), tbvhi_edge(a.xy, b.xy)); return returned; }
 }
 
 /* The power of two that brings `size` to between 1 and 4, so that fourth powers stay in range. Taking a float's
  * exponent from that of 2^127 negates it. The largest exponent is passed over, since its inverse would be a denormal,
  * which a device may flush to zero. */
-precise float tbvhi_normalizer(float size) {
-    return uintBitsToFloat(floatBitsToUint(1.701411835e+38f) - min(floatBitsToUint(size) & TBVHI_EXPONENT_MASK, floatBitsToUint(8.507059173e+37f)));
+float tbvhi_normalizer(float size) {
+    { precise float returned = uintBitsToFloat(floatBitsToUint(1.701411835e+38f) - min(floatBitsToUint(size) & TBVHI_EXPONENT_MASK, floatBitsToUint(8.507059173e+37f))); return returned; }
 }
 
 /* Its squares neither overflow nor underflow. */
-precise float tbvhi_length(vec3 v) {
+float tbvhi_length(vec3 v) {
     precise const float rescale = tbvhi_normalizer(max(tbvhi_largest(abs(v)), 7.523163845e-37f));
-    return sqrt(tbvhi_dot(v * rescale, v * rescale)) / rescale;
+    { precise float returned = sqrt(tbvhi_dot(v * rescale, v * rescale)) / rescale; return returned; }
 }
 
 /* The normal of a triangle with these edges, with a largest component between 1 and 4. */
-precise vec3 tbvhi_normal(vec3 first, vec3 second) {
+vec3 tbvhi_normal(vec3 first, vec3 second) {
     precise const float rescale = tbvhi_normalizer(tbvhi_largest(max(abs(first), abs(second))));
     precise const vec3 normal = tbvhi_cross(first * rescale, second * rescale);
-    return normal * tbvhi_normalizer(tbvhi_largest(abs(normal)));
+    { precise vec3 returned = normal * tbvhi_normalizer(tbvhi_largest(abs(normal))); return returned; }
 }
 
 /* ---- What a query looks for, which candidates it accepts, and which of them wins ---- */
@@ -498,10 +498,10 @@ void tbvhi_keep(const tbvh_hit candidate, const int goal, precise inout tbvh_hit
 #if TBVH_USE_PTX
 
 /* Both x and 1 / x must be normal floats, which spares the range checks of a division. */
-precise float tbvhi_reciprocal(float x) {
+float tbvhi_reciprocal(float x) {
     precise float result;
     __asm__("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-    return result;
+    { precise float returned = result; return returned; }
 }
 
 /* These two give byte `which` of a word as a float, plus a bias. Putting the byte into the mantissa of the bias is
@@ -511,17 +511,17 @@ precise float tbvhi_reciprocal(float x) {
  *     near   prmt makes it the second byte of 0x47000000   0x47002a00 = 32768 + 42
  *     far    dp4a adds 128 times it to 0x47800000          0x47801500 = 65536 + 42 */
 #define TBVHI_NEAR_BIAS 32768.0f
-precise float tbvhi_near_byte(uint bytes, const uint which) {
+float tbvhi_near_byte(uint bytes, const uint which) {
     uint bits;
     __asm__("prmt.b32 %0, %1, %2, %3;" : "=r"(bits) : "r"(bytes), "r"(0x47000000u), "r"(0x7404u | which << 4));
-    return uintBitsToFloat(bits);
+    { precise float returned = uintBitsToFloat(bits); return returned; }
 }
 
 #define TBVHI_FAR_BIAS 65536.0f
-precise float tbvhi_far_byte(uint bytes, const uint which) {
+float tbvhi_far_byte(uint bytes, const uint which) {
     uint bits;
     __asm__("dp4a.u32.u32 %0, %1, %2, %3;" : "=r"(bits) : "r"(bytes), "r"(128u << 8 * which), "r"(0x47800000u));
-    return uintBitsToFloat(bits);
+    { precise float returned = uintBitsToFloat(bits); return returned; }
 }
 
 /* Only the low five bits of `by` count, as in OpenCL C. This instruction ignores the others without a mask. */
@@ -535,9 +535,9 @@ uint tbvhi_shift_left(uint bits, uint by) {
 
 #define TBVHI_NEAR_BIAS 0.0f
 #define TBVHI_FAR_BIAS 0.0f
-precise float tbvhi_reciprocal(float x) { return 1.0f / x; }
-precise float tbvhi_near_byte(uint bytes, const uint which) { return float(bytes >> 8 * which & 255u); }
-precise float tbvhi_far_byte(uint bytes, const uint which) { return tbvhi_near_byte(bytes, which); }
+float tbvhi_reciprocal(float x) { { precise float returned = 1.0f / x; return returned; } }
+float tbvhi_near_byte(uint bytes, const uint which) { { precise float returned = float(bytes >> 8 * which & 255u); return returned; } }
+float tbvhi_far_byte(uint bytes, const uint which) { { precise float returned = tbvhi_near_byte(bytes, which); return returned; } }
 uint tbvhi_shift_left(uint bits, uint by) { return bits << (by & 31u); }
 
 #endif
@@ -551,35 +551,35 @@ struct tbvhi_wide {
     vec3 high, low;
 };
 
-precise tbvhi_wide tbvhi_make_wide(vec3 high, vec3 low) {
+tbvhi_wide tbvhi_make_wide(vec3 high, vec3 low) {
     precise const tbvhi_wide wide = {high, low};
-    return wide;
+    { precise tbvhi_wide returned = wide; return returned; }
 }
 
-precise tbvhi_wide tbvhi_widen(vec3 a) { return tbvhi_make_wide(a, tbvhi_splat(0.0f)); }
+tbvhi_wide tbvhi_widen(vec3 a) { { precise tbvhi_wide returned = tbvhi_make_wide(a, tbvhi_splat(0.0f)); return returned; } }
 
-precise tbvhi_wide tbvhi_wide_add(tbvhi_wide a, tbvhi_wide b) {
+tbvhi_wide tbvhi_wide_add(tbvhi_wide a, tbvhi_wide b) {
     precise const vec3 sum = a.high + b.high, from_b = sum - a.high;
-    return tbvhi_make_wide(sum, ((a.high - (sum - from_b)) + (b.high - from_b)) + (a.low + b.low));
+    { precise tbvhi_wide returned = tbvhi_make_wide(sum, ((a.high - (sum - from_b)) + (b.high - from_b)) + (a.low + b.low)); return returned; }
 }
 
-precise tbvhi_wide tbvhi_wide_subtract(tbvhi_wide a, tbvhi_wide b) {
-    return tbvhi_wide_add(a, tbvhi_make_wide(-b.high, -b.low));
+tbvhi_wide tbvhi_wide_subtract(tbvhi_wide a, tbvhi_wide b) {
+    { precise tbvhi_wide returned = tbvhi_wide_add(a, tbvhi_make_wide(-b.high, -b.low)); return returned; }
 }
 
-precise tbvhi_wide tbvhi_wide_difference(vec3 a, vec3 b) {
-    return tbvhi_wide_subtract(tbvhi_widen(a), tbvhi_widen(b));
+tbvhi_wide tbvhi_wide_difference(vec3 a, vec3 b) {
+    { precise tbvhi_wide returned = tbvhi_wide_subtract(tbvhi_widen(a), tbvhi_widen(b)); return returned; }
 }
 
-precise tbvhi_wide tbvhi_wide_scale(tbvhi_wide a, vec3 factor) {
+tbvhi_wide tbvhi_wide_scale(tbvhi_wide a, vec3 factor) {
     precise const vec3 error = vec3(tbvhi_product_error(a.high.x, factor.x), tbvhi_product_error(a.high.y, factor.y),
                                   tbvhi_product_error(a.high.z, factor.z));
-    return tbvhi_make_wide(a.high * factor, fma(a.low, factor, error));
+    { precise tbvhi_wide returned = tbvhi_make_wide(a.high * factor, fma(a.low, factor, error)); return returned; }
 }
 
 /* A vector or a point of an instance, in the world. `instance` is its slot, or null for none. */
-precise tbvhi_wide tbvhi_wide_to_world(uint instance, tbvhi_wide v, const bool is_point) {
-    if (!bool(TBVH_INSTANCES) || instance == 0) return v;
+tbvhi_wide tbvhi_wide_to_world(uint instance, tbvhi_wide v, const bool is_point) {
+    if (!bool(TBVH_INSTANCES) || instance == 0) { precise tbvhi_wide returned = v; return returned; }
     precise vec4 rows[3];
     tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
     precise const tbvhi_wide x =
@@ -589,8 +589,8 @@ precise tbvhi_wide tbvhi_wide_to_world(uint instance, tbvhi_wide v, const bool i
     precise const tbvhi_wide z =
         tbvhi_wide_scale(tbvhi_make_wide(v.high.zzz, v.low.zzz), vec3(rows[0].z, rows[1].z, rows[2].z));
     precise const tbvhi_wide sum = tbvhi_wide_add(tbvhi_wide_add(x, y), z);
-    if (!is_point) return sum;
-    return tbvhi_wide_add(sum, tbvhi_widen(vec3(rows[0].w, rows[1].w, rows[2].w)));
+    if (!is_point) { precise tbvhi_wide returned = sum; return returned; }
+    { precise tbvhi_wide returned = tbvhi_wide_add(sum, tbvhi_widen(vec3(rows[0].w, rows[1].w, rows[2].w))); return returned; }
 }
 
 /* ---- Lower bounds on the distance from a point to a tree's boxes ----
@@ -620,56 +620,56 @@ struct tbvhi_gauge {
     bool sheared;
 };
 
-precise vec3 tbvhi_times(const vec3 rows[3], vec3 v) {
-    return vec3(tbvhi_dot(rows[0], v), tbvhi_dot(rows[1], v), tbvhi_dot(rows[2], v));
+vec3 tbvhi_times(const vec3 rows[3], vec3 v) {
+    { precise vec3 returned = vec3(tbvhi_dot(rows[0], v), tbvhi_dot(rows[1], v), tbvhi_dot(rows[2], v)); return returned; }
 }
 
 /* A vector of the tree, in the world. */
-precise vec3 tbvhi_world_step(const tbvhi_gauge gauge, vec3 step) {
-    return bool(TBVH_INSTANCES) ? tbvhi_times(gauge.rows, step) : step;
+vec3 tbvhi_world_step(const tbvhi_gauge gauge, vec3 step) {
+    { precise vec3 returned = bool(TBVH_INSTANCES) ? tbvhi_times(gauge.rows, step) : step; return returned; }
 }
 
 /* The half sizes of the box in the world around a box of the tree. */
-precise vec3 tbvhi_world_size(const tbvhi_gauge gauge, vec3 size) {
+vec3 tbvhi_world_size(const tbvhi_gauge gauge, vec3 size) {
     precise const vec3 rows[3] = {abs(gauge.rows[0]), abs(gauge.rows[1]), abs(gauge.rows[2])};
-    return bool(TBVH_INSTANCES) ? tbvhi_times(rows, size) : size;
+    { precise vec3 returned = bool(TBVH_INSTANCES) ? tbvhi_times(rows, size) : size; return returned; }
 }
 
 /* From a point of the tree to the centre, in the world. */
-precise vec3 tbvhi_to_center(const tbvhi_gauge gauge, vec3 position) {
-    return bool(TBVH_INSTANCES) ? tbvhi_world_step(gauge, gauge.anchor - position) - gauge.away : gauge.center - position;
+vec3 tbvhi_to_center(const tbvhi_gauge gauge, vec3 position) {
+    { precise vec3 returned = bool(TBVH_INSTANCES) ? tbvhi_world_step(gauge, gauge.anchor - position) - gauge.away : gauge.center - position; return returned; }
 }
 
 /* The key for these gaps between a box and the anchor. fmax also turns a NaN into 0. */
-precise float tbvhi_key_of_gaps(const tbvhi_gauge gauge, vec3 gaps) {
+float tbvhi_key_of_gaps(const tbvhi_gauge gauge, vec3 gaps) {
     gaps = max(gaps, 0.0f);
-    if (!bool(TBVH_INSTANCES)) return tbvhi_dot(gaps, fma(tbvhi_splat(2.0f), abs(gauge.away), gaps));
-    return max(tbvhi_dot(gaps, fma(gaps, gauge.weight, gauge.slope)), 0.0f);
+    if (!bool(TBVH_INSTANCES)) { precise float returned = tbvhi_dot(gaps, fma(tbvhi_splat(2.0f), abs(gauge.away), gaps)); return returned; }
+    { precise float returned = max(tbvhi_dot(gaps, fma(gaps, gauge.weight, gauge.slope)), 0.0f); return returned; }
 }
 
 /* The key of a box whose middle is given from the anchor. It is widened a little, for the rounding of that middle. */
-precise float tbvhi_key_of_centered(const tbvhi_gauge gauge, vec3 middle, vec3 half_size) {
+float tbvhi_key_of_centered(const tbvhi_gauge gauge, vec3 middle, vec3 half_size) {
     if (bool(TBVH_INSTANCES) && gauge.sheared) {
         half_size = tbvhi_world_size(gauge, fma(abs(middle), tbvhi_splat(TBVHI_KEY_ERROR), half_size));
         half_size = fma(abs(gauge.shift), tbvhi_splat(TBVHI_KEY_ERROR), half_size);
         middle = tbvhi_world_step(gauge, middle) + gauge.shift;
     }
-    return tbvhi_key_of_gaps(gauge, fma(half_size, tbvhi_splat(-1.0f - TBVHI_LENGTH_ERROR), abs(middle)));
+    { precise float returned = tbvhi_key_of_gaps(gauge, fma(half_size, tbvhi_splat(-1.0f - TBVHI_LENGTH_ERROR), abs(middle))); return returned; }
 }
 
 /* The key of a box whose corners are given from the anchor. */
-precise float tbvhi_key_of_corners(const tbvhi_gauge gauge, vec3 lo, vec3 hi) {
-    if (bool(TBVH_INSTANCES) && gauge.sheared) return tbvhi_key_of_centered(gauge, 0.5f * (lo + hi), 0.5f * (hi - lo));
-    return tbvhi_key_of_gaps(gauge, max(lo, -hi));
+float tbvhi_key_of_corners(const tbvhi_gauge gauge, vec3 lo, vec3 hi) {
+    if (bool(TBVH_INSTANCES) && gauge.sheared) { precise float returned = tbvhi_key_of_centered(gauge, 0.5f * (lo + hi), 0.5f * (hi - lo)); return returned; }
+    { precise float returned = tbvhi_key_of_gaps(gauge, max(lo, -hi)); return returned; }
 }
 
 /* An upper bound on a point's squared distance, less the anchor's. The point is `step` from the anchor, and `terms` is
  * the sum of the magnitudes that were added to find that. */
-precise float tbvhi_rise_to(const tbvhi_gauge gauge, vec3 step, vec3 terms) {
+float tbvhi_rise_to(const tbvhi_gauge gauge, vec3 step, vec3 terms) {
     precise const vec3 error = TBVHI_KEY_ERROR * tbvhi_world_size(gauge, terms);
     step = tbvhi_world_step(gauge, step);
-    return tbvhi_dot(step, fma(tbvhi_splat(2.0f), gauge.away, step)) +
-           tbvhi_dot(error, fma(tbvhi_splat(2.0f), abs(step) + abs(gauge.away), error));
+    { precise float returned = tbvhi_dot(step, fma(tbvhi_splat(2.0f), gauge.away, step)) +
+           tbvhi_dot(error, fma(tbvhi_splat(2.0f), abs(step) + abs(gauge.away), error)); return returned; }
 }
 
 /* A limit as an integer. It is never negative, as a pop would then run off the stack, and a NaN becomes infinity. */
@@ -686,10 +686,10 @@ void tbvhi_load_box(uint quads, precise inout vec3 lo, precise inout vec3 hi) {
     hi = uintBitsToFloat(uvec3(first.w, second.x, second.y));
 }
 
-precise vec3 tbvhi_clamp_to_box(uint box, vec3 position) {
+vec3 tbvhi_clamp_to_box(uint box, vec3 position) {
     precise vec3 lo, hi;
     tbvhi_load_box(box, lo, hi);
-    return min(max(position, lo), hi);
+    { precise vec3 returned = min(max(position, lo), hi); return returned; }
 }
 
 void tbvhi_gauge_root(precise inout tbvhi_gauge gauge, uint header, vec3 center) {
@@ -719,14 +719,14 @@ bool tbvhi_weigh_axes(const vec3 rows[3], precise inout vec3 weights) {
 }
 
 /* The least that the distance rises with a step along one axis, from an anchor between lo and hi. */
-precise float tbvhi_least_rise(float rise, float anchor, float lo, float hi) {
+float tbvhi_least_rise(float rise, float anchor, float lo, float hi) {
     const bool only_uphill = rise > 0.0f ? anchor <= lo : anchor >= hi;
-    return only_uphill ? abs(rise) : -abs(rise);
+    { precise float returned = only_uphill ? abs(rise) : -abs(rise); return returned; }
 }
 
 /* Turns the root's gauge into that of the instance in a slot, whose tree has this header and sees the centre at
  * `local_center`. Returns what must be added to an excess to make it a key. */
-precise float tbvhi_gauge_instance(precise inout tbvhi_gauge gauge, uint instance, uint header,
+float tbvhi_gauge_instance(precise inout tbvhi_gauge gauge, uint instance, uint header,
                                         vec3 local_center) {
     precise vec3 lo, hi, weights;
     precise vec4 rows[3];
@@ -745,7 +745,7 @@ precise float tbvhi_gauge_instance(precise inout tbvhi_gauge gauge, uint instanc
     gauge.rows[2] = rows[2].xyz;
     gauge.excess = gauge.lift = excess + error;
     gauge.sheared = !tbvhi_weigh_axes(gauge.rows, weights);
-    if (gauge.sheared) return 0.0f;
+    if (gauge.sheared) { precise float returned = 0.0f; return returned; }
 
     /* Rounding leaves the anchor a little beside the nearest point, so a step may also lead downhill. */
     precise const vec3 x = rows[0].xyz * away.x, y = rows[1].xyz * away.y, z = rows[2].xyz * away.z, rise = x + y + z;
@@ -757,7 +757,7 @@ precise float tbvhi_gauge_instance(precise inout tbvhi_gauge gauge, uint instanc
     gauge.weight = weights;
     gauge.slope = 2.0f * min(least, TBVHI_FLT_MAX / 2.0f);
     gauge.lift = tbvhi_dot(downhill, downhill / weights);
-    return gauge.lift + (error - excess);
+    { precise float returned = gauge.lift + (error - excess); return returned; }
 }
 
 /* ---- Box tests ----
@@ -783,8 +783,8 @@ struct tbvhi_box_test {
 
 /* The boxes allow for one rounding of the origin's coordinates, which a fused multiply-add keeps to. Without one, the
  * origin is not part of the offset, and is taken from each plane first. */
-precise vec3 tbvhi_ray_planes(const tbvhi_box_test box_test, vec3 planes) {
-    return bool(TBVH_USE_FMA) ? planes : planes - box_test.origin;
+vec3 tbvhi_ray_planes(const tbvhi_box_test box_test, vec3 planes) {
+    { precise vec3 returned = bool(TBVH_USE_FMA) ? planes : planes - box_test.origin; return returned; }
 }
 
 /* Whether a ray is inside all three slabs at once. It compares the floats' bits as integers, whose minima and maxima
@@ -834,18 +834,18 @@ struct tbvhi_grid {
     vec3 step, near_base, far_base;
 };
 
-precise tbvhi_grid tbvhi_enter_grid(const tbvhi_box_test box_test, vec3 origin, vec3 cell, const int goal) {
+tbvhi_grid tbvhi_enter_grid(const tbvhi_box_test box_test, vec3 origin, vec3 cell, const int goal) {
     precise tbvhi_grid grid;
     if (goal == TBVHI_CLOSEST_POINT) {
         grid.step = cell;
         grid.near_base = grid.far_base = origin - box_test.gauge.anchor;
-        return grid;
+        { precise tbvhi_grid returned = grid; return returned; }
     }
     precise const vec3 base = fma(tbvhi_ray_planes(box_test, origin), box_test.scale, box_test.offset);
     grid.step = cell * box_test.scale;
     grid.near_base = fma(grid.step, tbvhi_splat(-TBVHI_NEAR_BIAS), base);
     grid.far_base = fma(grid.step, tbvhi_splat(-TBVHI_FAR_BIAS), base);
-    return grid;
+    { precise tbvhi_grid returned = grid; return returned; }
 }
 
 /* Four children's planes, a byte each. For a point, the low ones are the near ones. */
@@ -1172,7 +1172,7 @@ struct tbvhi_corner {
 
 /* The nearest point of an edge, which is `along` in the world. Here u is the weight of `start` and v that of `end`, and
  * their sum is exactly 1. It works from the nearer end, so that triangles that share the point get the same bits. */
-precise tbvhi_foot tbvhi_foot_on_edge(tbvhi_corner start, tbvhi_corner end, vec3 along, float rescale) {
+tbvhi_foot tbvhi_foot_on_edge(tbvhi_corner start, tbvhi_corner end, vec3 along, float rescale) {
     precise const float ahead = tbvhi_dot(start.to_center, along), behind = -tbvhi_dot(end.to_center, along);
     const bool backward = behind < ahead;
     precise const float nearer = backward ? behind : ahead;
@@ -1182,10 +1182,10 @@ precise tbvhi_foot tbvhi_foot_on_edge(tbvhi_corner start, tbvhi_corner end, vec3
     precise const vec3 offset = step * (end.at - start.at);
     precise const tbvhi_foot foot = {at,       offset, abs(offset), fma(tbvhi_splat(-step), along, to_center),
                              1.0f - v, v,      rescale};
-    return foot;
+    { precise tbvhi_foot returned = foot; return returned; }
 }
 
-precise tbvhi_foot tbvhi_find_foot(const tbvhi_gauge gauge, vec3 a, vec3 b, vec3 c) {
+tbvhi_foot tbvhi_find_foot(const tbvhi_gauge gauge, vec3 a, vec3 b, vec3 c) {
     precise vec3 ab = tbvhi_world_step(gauge, b - a), ac = tbvhi_world_step(gauge, c - a), from_a = tbvhi_to_center(gauge, a);
     precise const float rescale = tbvhi_normalizer(tbvhi_largest(max(max(abs(ab), abs(ac)), abs(from_a))));
     ab *= rescale;
@@ -1205,7 +1205,7 @@ precise tbvhi_foot tbvhi_find_foot(const tbvhi_gauge gauge, vec3 a, vec3 b, vec3
         precise const vec3 to_b = u * (b - a), to_c = v * (c - a);
         precise const float height = tbvhi_dot(from_a, normal) / tbvhi_dot(normal, normal);
         precise const tbvhi_foot inside = {a, to_b + to_c, abs(to_b) + abs(to_c), height * normal, u, v, rescale};
-        return inside;
+        { precise tbvhi_foot returned = inside; return returned; }
     }
 
     /* The foot is on an edge that the centre lies beyond, unless the way along that edge ends at a corner from which
@@ -1222,7 +1222,7 @@ precise tbvhi_foot tbvhi_find_foot(const tbvhi_gauge gauge, vec3 a, vec3 b, vec3
     precise tbvhi_foot foot = tbvhi_foot_on_edge(start, end, along, rescale);
     foot.u = on_bc ? foot.u : on_ac ? 0.0f : foot.v;
     foot.v = on_ab ? 0.0f : foot.v;
-    return foot;
+    { precise tbvhi_foot returned = foot; return returned; }
 }
 
 /* ---- Which of two points is nearer to the query's centre ----
@@ -1245,14 +1245,14 @@ struct tbvhi_coordinate {
     float blur;
 };
 
-precise vec3 tbvhi_spread_axis(vec3 v, uint axis) { return axis == 0 ? v.xxx : axis == 1 ? v.yyy : v.zzz; }
+vec3 tbvhi_spread_axis(vec3 v, uint axis) { { precise vec3 returned = axis == 0 ? v.xxx : axis == 1 ? v.yyy : v.zzz; return returned; } }
 
 /* Rounding takes a position off its triangle, which changes its distance by more than a long step along the triangle
  * would. So this finds it again from u and v. */
-precise tbvhi_coordinate tbvhi_local_coordinate(uint bvh, const tbvhi_candidate candidate, uint axis) {
+tbvhi_coordinate tbvhi_local_coordinate(uint bvh, const tbvhi_candidate candidate, uint axis) {
     if (bool(TBVH_SHAPE_POINTS) && candidate.slot == 0) {
         precise const tbvhi_coordinate given = {tbvhi_widen(tbvhi_spread_axis(candidate.position, axis)), 0.0f};
-        return given;
+        { precise tbvhi_coordinate returned = given; return returned; }
     }
     precise const vec3 corners = uintBitsToFloat(tbvhi_load(bvh + candidate.slot + axis).xyz);
     precise const tbvhi_wide to_b =
@@ -1261,11 +1261,11 @@ precise tbvhi_coordinate tbvhi_local_coordinate(uint bvh, const tbvhi_candidate 
         tbvhi_wide_scale(tbvhi_wide_difference(corners.zzz, corners.xxx), tbvhi_splat(candidate.hit.v));
     precise const tbvhi_coordinate coordinate = {tbvhi_wide_add(tbvhi_wide_add(tbvhi_widen(corners.xxx), to_b), to_c),
                                          TBVHI_FOOT_BLUR * (abs(to_b.high.x) + abs(to_c.high.x))};
-    return coordinate;
+    { precise tbvhi_coordinate returned = coordinate; return returned; }
 }
 
-precise tbvhi_coordinate tbvhi_world_coordinate(uint bvh, const tbvhi_candidate candidate, uint axis) {
-    if (!bool(TBVH_INSTANCES) || candidate.instance == 0) return tbvhi_local_coordinate(bvh, candidate, axis);
+tbvhi_coordinate tbvhi_world_coordinate(uint bvh, const tbvhi_candidate candidate, uint axis) {
+    if (!bool(TBVH_INSTANCES) || candidate.instance == 0) { precise tbvhi_coordinate returned = tbvhi_local_coordinate(bvh, candidate, axis); return returned; }
     precise const vec4 row = uintBitsToFloat(tbvhi_load(bvh + candidate.instance + TBVHI_INSTANCE_TRANSFORM_QUAD + axis));
     precise tbvhi_coordinate sum = {tbvhi_widen(row.www), 0.0f};
     for (uint i = 0; i < 3; i++) {
@@ -1274,13 +1274,13 @@ precise tbvhi_coordinate tbvhi_world_coordinate(uint bvh, const tbvhi_candidate 
         sum.value = tbvhi_wide_add(sum.value, tbvhi_wide_scale(term.value, factor));
         sum.blur = fma(abs(factor.x), term.blur, sum.blur);
     }
-    return sum;
+    { precise tbvhi_coordinate returned = sum; return returned; }
 }
 
 /* Negative if the first is nearer, positive if it is farther, and 0 for a tie. The squared distances from c to p and to
  * q differ by (p - q) . (p + q - 2c), and an axis on which the two agree adds no error to that. The axes are taken in
  * turn, so that this rare path needs no more registers than the common one. */
-precise float tbvhi_compare_closely(uint bvh, vec3 center, const tbvhi_candidate first,
+float tbvhi_compare_closely(uint bvh, vec3 center, const tbvhi_candidate first,
                                          const tbvhi_candidate second) {
     precise const float rescale = tbvhi_normalizer(second.hit.t + second.error);
     precise tbvhi_wide excess = tbvhi_widen(tbvhi_splat(0.0f));
@@ -1299,7 +1299,7 @@ precise float tbvhi_compare_closely(uint bvh, vec3 center, const tbvhi_candidate
         doubt += fma(blur, blur, TBVHI_WIDE_ERROR * size * abs(sum.high.x));
     }
     precise const float farther = excess.high.x + excess.low.x;
-    return abs(farther) > doubt ? farther : 0.0f;
+    { precise float returned = abs(farther) > doubt ? farther : 0.0f; return returned; }
 }
 
 /* Triangles that meet at the foot agree on it to the bit, so the commonest ties need no wide numbers. */
@@ -1332,12 +1332,12 @@ struct tbvhi_search {
     uint instance;               /* that instance's slot, or 0 */
 };
 
-precise tbvhi_search tbvhi_begin_search(uint bvh, vec3 center, float radius) {
+tbvhi_search tbvhi_begin_search(uint bvh, vec3 center, float radius) {
     precise const vec3 away = tbvhi_clamp_to_box(bvh + TBVHI_HEADER_BOUNDS_QUAD, center) - center;
     precise const float reach = radius * (1.0f + 2.0f * TBVHI_LENGTH_ERROR);
     const tbvhi_candidate none = {{radius, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE}, 0.0f, center, 0, 0};
     precise const tbvhi_search search = {bvh, radius, reach * reach - tbvhi_dot(away, away), none, center, center, 0};
-    return search;
+    { precise tbvhi_search returned = search; return returned; }
 }
 
 /* `instance` is the slot of the instance that the tree is seen through, or null. False if nothing in it can win. */
@@ -1357,11 +1357,11 @@ bool tbvhi_prepare_point(precise inout tbvhi_search search, uint instance, uint 
     return !(key < -TBVHI_LEAST_LIMIT) && tbvhi_is_finite(search.center) && search.radius >= 0.0f;
 }
 
-precise vec3 tbvhi_world_position(const tbvhi_search search, const tbvhi_candidate candidate) {
-    if (!bool(TBVH_INSTANCES) || candidate.instance == 0) return candidate.position;
+vec3 tbvhi_world_position(const tbvhi_search search, const tbvhi_candidate candidate) {
+    if (!bool(TBVH_INSTANCES) || candidate.instance == 0) { precise vec3 returned = candidate.position; return returned; }
     precise vec4 rows[3];
     tbvhi_load_rows(search.bvh + candidate.instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
-    return tbvhi_transform(rows, candidate.position, 1.0f);
+    { precise vec3 returned = tbvhi_transform(rows, candidate.position, 1.0f); return returned; }
 }
 
 /* Takes the candidate and narrows the search, if it is the nearest so far and the filter agrees. `rise` is what
@@ -1462,8 +1462,8 @@ struct tbvhi_shear {
     uint notes;
 };
 
-precise float tbvhi_t_at(const tbvhi_shear shear, float depth) {
-    return fma(depth, shear.t_per_z, shear.t_at_origin);
+float tbvhi_t_at(const tbvhi_shear shear, float depth) {
+    { precise float returned = fma(depth, shear.t_per_z, shear.t_at_origin); return returned; }
 }
 
 /* A triangle's three coordinates on one axis, and its number. `row` is one of the shear's. */
@@ -1476,11 +1476,11 @@ uint tbvhi_load_prim(uint bvh, uint slot, const tbvhi_shear shear) {
 }
 
 /* Shears three vertices along one axis. A vertex must round alike in each of its triangles, so this is no tbvhi_mad. */
-precise vec3 tbvhi_shear_axis(vec3 from_origin, float slope, vec3 depths) {
+vec3 tbvhi_shear_axis(vec3 from_origin, float slope, vec3 depths) {
 #if TBVH_USE_FMA
-    return fma(tbvhi_splat(-slope), depths, from_origin);
+    { precise vec3 returned = fma(tbvhi_splat(-slope), depths, from_origin); return returned; }
 #else
-    return from_origin - slope * depths;
+    { precise vec3 returned = from_origin - slope * depths; return returned; }
 #endif
 }
 
@@ -1568,7 +1568,7 @@ bool tbvhi_weigh_with_margin(vec3 x, vec3 y, vec3 z, vec2 slope, precise inout v
 
 /* The depth by the equation of the triangle's plane, or else the interpolated one. Its error on each axis counts only
  * as much as the normal does, so a triangle that lies along two axes may be of any size. */
-precise float tbvhi_meet_plane(uint bvh, uint slot, const tbvhi_shear shear, float interpolated,
+float tbvhi_meet_plane(uint bvh, uint slot, const tbvhi_shear shear, float interpolated,
                                     const bool careful) {
     precise const vec3 x = uintBitsToFloat(tbvhi_load_row(bvh, slot, shear.rows.x).xyz),
                  y = uintBitsToFloat(tbvhi_load_row(bvh, slot, shear.rows.y).xyz),
@@ -1580,8 +1580,8 @@ precise float tbvhi_meet_plane(uint bvh, uint slot, const tbvhi_shear shear, flo
                 rate = first_term + fma(normal.y, shear.slope.y, normal.z);
     precise const float depth = tbvhi_dot(normal * tbvhi_reciprocal(rate), vertex - shear.origin);
     /* If the rate's three terms cancel, any two of them show how large they were. */
-    return abs(rate) > fma(abs(first_term) + abs(normal.z), TBVHI_LEAST_SURE_ANGLE, TBVHI_FLT_MIN) ? depth
-                                                                                                      : interpolated;
+    { precise float returned = abs(rate) > fma(abs(first_term) + abs(normal.z), TBVHI_LEAST_SURE_ANGLE, TBVHI_FLT_MIN) ? depth
+                                                                                                      : interpolated; return returned; }
 }
 
 /* An interpolated depth loses precision as its terms cancel. It is kept if their sizes add up to at most SURE_SPREAD
@@ -1690,25 +1690,25 @@ void tbvhi_turn_round(precise inout tbvhi_box_test box_test, precise inout tbvhi
 #define TBVHI_LEAST_WAY 0.125f
 
 /* Returns how far ahead the origin went, in multiples of `unit_dir`. `scale` is the reciprocal of that. */
-precise float tbvhi_approach(precise inout vec3 origin, vec3 unit_dir, vec3 scale, uint header) {
+float tbvhi_approach(precise inout vec3 origin, vec3 unit_dir, vec3 scale, uint header) {
     precise const vec4 first = uintBitsToFloat(tbvhi_load(header + TBVHI_HEADER_BOUNDS_QUAD)),
                  second = uintBitsToFloat(tbvhi_load(header + TBVHI_HEADER_BOUNDS_QUAD + 1));
     precise const vec3 low = first.xyz - origin, high = vec3(first.w, second.x, second.y) - origin;
-    if (!(tbvhi_largest(fma(tbvhi_splat(TBVHI_FAR_WIDTHS), low - high, abs(low))) > 0.0f)) return 0.0f;
+    if (!(tbvhi_largest(fma(tbvhi_splat(TBVHI_FAR_WIDTHS), low - high, abs(low))) > 0.0f)) { precise float returned = 0.0f; return returned; }
     precise const float enter = tbvhi_largest(min(low * scale, high * scale)),
                 leave = -tbvhi_largest(-max(low * scale, high * scale));
     precise const float ahead = min(max(enter, 0.0f), leave) * (1.0f - TBVHI_STOP_SHORT);
     precise const vec3 moved = fma(unit_dir, tbvhi_splat(ahead), origin);
-    if (!(abs(ahead) > TBVHI_LEAST_WAY * tbvhi_largest(abs(moved)))) return 0.0f;
+    if (!(abs(ahead) > TBVHI_LEAST_WAY * tbvhi_largest(abs(moved)))) { precise float returned = 0.0f; return returned; }
     origin = moved;
-    return ahead;
+    { precise float returned = ahead; return returned; }
 }
 
 /* No component of a direction counts as less than this share of the largest in the box test. */
 #define TBVHI_LEAST_SLOPE 8.271806126e-25f
 
-precise float tbvhi_box_scale(float step) {
-    return tbvhi_reciprocal(tbvhi_with_sign(max(abs(step), TBVHI_LEAST_SLOPE), step));
+float tbvhi_box_scale(float step) {
+    { precise float returned = tbvhi_reciprocal(tbvhi_with_sign(max(abs(step), TBVHI_LEAST_SLOPE), step)); return returned; }
 }
 
 /* A coordinate beyond this could overflow when divided by that slope, so the box test is scaled down. */
@@ -1770,9 +1770,9 @@ bool tbvhi_prepare_ray(const tbvh_ray ray, float t, uint header, float magnitude
 /* ---- Testing a ray against a custom shape ---- */
 
 /* The float after a finite one. After zero comes the least that no device flushes. */
-precise float tbvhi_next_float(float value) {
-    if (value == 0.0f) return TBVHI_FLT_MIN;
-    return uintBitsToFloat(value > 0.0f ? floatBitsToUint(value) + 1 : floatBitsToUint(value) - 1);
+float tbvhi_next_float(float value) {
+    if (value == 0.0f) { precise float returned = TBVHI_FLT_MIN; return returned; }
+    { precise float returned = uintBitsToFloat(value > 0.0f ? floatBitsToUint(value) + 1 : floatBitsToUint(value) - 1); return returned; }
 }
 
 /* Asks the program's function for the shape's hits, nearest first, until the filter accepts one. `local_ray` is `ray`
@@ -1982,7 +1982,7 @@ bool tbvhi_closest_point(uint bvh, const tbvh_sphere sphere, precise inout tbvh_
 /* ---- A safe origin for secondary rays, as in tiny_bvh.h. src/format.h describes its distances. ---- */
 
 /* What it costs to take a world point into an instance's space, and back. `apart` is the point less the translation. */
-precise vec3 tbvhi_object_error(const vec4 rows[3], vec3 apart) {
+vec3 tbvhi_object_error(const vec4 rows[3], vec3 apart) {
     precise vec3 columns[3] = {vec3(rows[0].x, rows[1].x, rows[2].x), vec3(rows[0].y, rows[1].y, rows[2].y),
                          vec3(rows[0].z, rows[1].z, rows[2].z)};
     for (int i = 0; i < 3; i++) columns[i] *= tbvhi_normalizer(tbvhi_largest(abs(columns[i])));
@@ -1992,13 +1992,13 @@ precise vec3 tbvhi_object_error(const vec4 rows[3], vec3 apart) {
         precise const float determinant = max(abs(tbvhi_dot(inverse_row, columns[i])), TBVHI_FLT_MIN);
         error += abs(columns[i]) * (tbvhi_dot(abs(inverse_row), abs(apart)) / determinant);
     }
-    return TBVHI_SAFE_OBJECT * error;
+    { precise vec3 returned = TBVHI_SAFE_OBJECT * error; return returned; }
 }
 
 /* The move that takes a point of the triangle away from each edge that it is too near. It first goes straight in from
  * those edges, and then, for what that lacks in a corner, towards the opposite vertices. In a triangle that is too
  * narrow for the clearance, the middle half is the aim. The edges must be about 1 long. */
-precise vec3 tbvhi_clear_edges(vec3 first, vec3 second, float u, float v, float clearance) {
+vec3 tbvhi_clear_edges(vec3 first, vec3 second, float u, float v, float clearance) {
     precise const vec3 edges[3] = {first - second, second, -first};
     precise const vec3 sides = vec3(tbvhi_length(edges[0]), tbvhi_length(edges[1]), tbvhi_length(edges[2]));
     precise const float area = max(tbvhi_length(tbvhi_cross(first, second)), TBVHI_FLT_MIN), outline = sides.x + sides.y + sides.z;
@@ -2013,12 +2013,12 @@ precise vec3 tbvhi_clear_edges(vec3 first, vec3 second, float u, float v, float 
     precise const vec3 shortfalls = max(least - vec3(1.0f - u - v, u, v), 0.0f);
     precise const float sum = shortfalls.x + shortfalls.y + shortfalls.z;
     precise const vec3 move = (shortfalls.y - sum * u) * first + (shortfalls.z - sum * v) * second;
-    return straight.x * first + straight.y * second +
-           move * min((TBVHI_SAFE_LONGEST_MOVE * clearance) / tbvhi_length(move), 1.0f);
+    { precise vec3 returned = straight.x * first + straight.y * second +
+           move * min((TBVHI_SAFE_LONGEST_MOVE * clearance) / tbvhi_length(move), 1.0f); return returned; }
 }
 
 /* `rows` is the transform of the triangle's instance, and counts only if it has one. */
-precise vec3 tbvhi_safe_origin(vec3 v0, vec3 v1, vec3 v2, bool in_instance, const vec4 rows[3],
+vec3 tbvhi_safe_origin(vec3 v0, vec3 v1, vec3 v2, bool in_instance, const vec4 rows[3],
                                       const tbvh_hit hit, vec3 dir) {
     precise vec3 first = v1 - v0, second = v2 - v0, error = tbvhi_splat(0.0f);
     precise vec3 position = v0 + fma(tbvhi_splat(hit.u), first, hit.v * second);
@@ -2033,7 +2033,7 @@ precise vec3 tbvhi_safe_origin(vec3 v0, vec3 v1, vec3 v2, bool in_instance, cons
     precise const vec3 normal = tbvhi_normal(first, second);
     precise const float longest = tbvhi_largest(max(abs(first), abs(second)));
     precise const float rescale = tbvhi_normalizer(longest), size = tbvhi_length(normal);
-    if (!(size > 0.0f)) return position;
+    if (!(size > 0.0f)) { precise vec3 returned = position; return returned; }
 
     /* How far rounding in the triangle's own space can move its plane. */
     precise const vec3 rise =
@@ -2044,7 +2044,7 @@ precise vec3 tbvhi_safe_origin(vec3 v0, vec3 v1, vec3 v2, bool in_instance, cons
     precise const float largest_error = max(max(tbvhi_largest(error), blur), TBVHI_ROUNDING * longest);
     precise const vec3 move = tbvhi_clear_edges(first * rescale, second * rescale, hit.u, hit.v,
                                           TBVHI_SAFE_CLEARANCE * largest_error * rescale);
-    return position + fma(tbvhi_splat(tbvhi_dot(normal, dir) < 0.0f ? -step : step), normal, move / rescale);
+    { precise vec3 returned = position + fma(tbvhi_splat(tbvhi_dot(normal, dir) < 0.0f ? -step : step), normal, move / rescale); return returned; }
 }
 
 /* ---- The queries that a shader calls ---- */

@@ -350,10 +350,10 @@ uint2 tbvhi_pop_pair(inout uint top) { return tbvhi_pairs[--top]; }
 
 /* ---- Vectors and transforms ---- */
 
-precise float3 tbvhi_splat(float value) { return float3(value, value, value); }
-precise float tbvhi_largest(float3 v) { return max(max(v.x, v.y), v.z); }
-precise float tbvhi_sum_of_sizes(float3 v) { return abs(v.x) + abs(v.y) + abs(v.z); }
-precise float tbvhi_dot(float3 a, float3 b) { return mad(a.x, b.x, mad(a.y, b.y, a.z * b.z)); }
+float3 tbvhi_splat(float value) { { precise float3 returned = float3(value, value, value); return returned; } }
+float tbvhi_largest(float3 v) { { precise float returned = max(max(v.x, v.y), v.z); return returned; } }
+float tbvhi_sum_of_sizes(float3 v) { { precise float returned = abs(v.x) + abs(v.y) + abs(v.z); return returned; } }
+float tbvhi_dot(float3 a, float3 b) { { precise float returned = mad(a.x, b.x, mad(a.y, b.y, a.z * b.z)); return returned; } }
 bool tbvhi_same(float3 a, float3 b) { return tbvhi_both(tbvhi_both(a.x == b.x, a.y == b.y), a.z == b.z); }
 
 /* It looks at the bits, as a shader's compiler may assume that all numbers are finite. */
@@ -363,20 +363,20 @@ bool tbvhi_is_finite(float3 v) {
 }
 
 /* Gives `size`, which is not negative, the sign of `model`. */
-precise float tbvhi_with_sign(float size, float model) {
-    return asfloat(asuint(size) | (asuint(model) & ~TBVHI_MAGNITUDE_MASK));
+float tbvhi_with_sign(float size, float model) {
+    { precise float returned = asfloat(asuint(size) | (asuint(model) & ~TBVHI_MAGNITUDE_MASK)); return returned; }
 }
 
-precise tbvh_ray tbvh_make_ray(float3 origin, float3 dir, float tmin, float tmax) {
+tbvh_ray tbvh_make_ray(float3 origin, float3 dir, float tmin, float tmax) {
     precise const tbvh_ray ray = {{origin.x, origin.y, origin.z}, tmin, {dir.x, dir.y, dir.z}, tmax};
-    return ray;
+    { precise tbvh_ray returned = ray; return returned; }
 }
 
 /* Three rows of a matrix times v, plus their last column times w. */
-precise float3 tbvhi_transform(const float4 rows[3], float3 v, float w) {
-    return float3(mad(rows[0].w, w, tbvhi_dot(rows[0].xyz, v)),
+float3 tbvhi_transform(const float4 rows[3], float3 v, float w) {
+    { precise float3 returned = float3(mad(rows[0].w, w, tbvhi_dot(rows[0].xyz, v)),
                     mad(rows[1].w, w, tbvhi_dot(rows[1].xyz, v)),
-                    mad(rows[2].w, w, tbvhi_dot(rows[2].xyz, v)));
+                    mad(rows[2].w, w, tbvhi_dot(rows[2].xyz, v))); return returned; }
 }
 
 void tbvhi_load_rows(uint quads, precise inout float4 rows[3]) {
@@ -386,20 +386,20 @@ void tbvhi_load_rows(uint quads, precise inout float4 rows[3]) {
 }
 
 /* A world vector or point in the space of the instance with these inverse rows. */
-precise float3 tbvhi_to_object(const float4 inverse[3], float3 v, const bool is_point) {
+float3 tbvhi_to_object(const float4 inverse[3], float3 v, const bool is_point) {
     if (is_point) v -= float3(inverse[0].w, inverse[1].w, inverse[2].w);
-    return float3(tbvhi_dot(inverse[0].xyz, v), tbvhi_dot(inverse[1].xyz, v), tbvhi_dot(inverse[2].xyz, v));
+    { precise float3 returned = float3(tbvhi_dot(inverse[0].xyz, v), tbvhi_dot(inverse[1].xyz, v), tbvhi_dot(inverse[2].xyz, v)); return returned; }
 }
 
 #if TBVH_USE_FMA
 
 /* Exactly what rounding takes from a * b. */
-precise float tbvhi_product_error(float a, float b) { return fma(a, b, -(a * b)); }
+float tbvhi_product_error(float a, float b) { { precise float returned = fma(a, b, -(a * b)); return returned; } }
 
 /* a.x * b.y - a.y * b.x with the right sign, by Kahan's method. */
-precise float tbvhi_edge(float2 a, float2 b) {
+float tbvhi_edge(float2 a, float2 b) {
     precise const float product = a.y * b.x;
-    return fma(a.x, b.y, -product) + fma(-a.y, b.x, product);
+    { precise float returned = fma(a.x, b.y, -product) + fma(-a.y, b.x, product); return returned; }
 }
 
 #else
@@ -407,42 +407,42 @@ precise float tbvhi_edge(float2 a, float2 b) {
 /* This keeps 12 of a float's 24 bits. The products of such halves are exact, fused or not (Dekker 1971). */
 #define TBVHI_HIGH_HALF 0xfffff000u
 
-precise float tbvhi_product_error(float a, float b) {
+float tbvhi_product_error(float a, float b) {
     precise const float a_high = asfloat(asuint(a) & TBVHI_HIGH_HALF), a_low = a - a_high;
     precise const float b_high = asfloat(asuint(b) & TBVHI_HIGH_HALF), b_low = b - b_high;
-    return (((a_high * b_high - a * b) + a_high * b_low) + a_low * b_high) + a_low * b_low;
+    { precise float returned = (((a_high * b_high - a * b) + a_high * b_low) + a_low * b_high) + a_low * b_low; return returned; }
 }
 
 /* Swapping a and b negates this to the bit. */
-precise float tbvhi_edge(float2 a, float2 b) {
-    return (a.x * b.y - b.x * a.y) + (tbvhi_product_error(a.x, b.y) - tbvhi_product_error(b.x, a.y));
+float tbvhi_edge(float2 a, float2 b) {
+    { precise float returned = (a.x * b.y - b.x * a.y) + (tbvhi_product_error(a.x, b.y) - tbvhi_product_error(b.x, a.y)); return returned; }
 }
 
 #endif
 
 /* Each component is accurate to its last bits, which the normal of a sliver needs. */
-precise float3 tbvhi_cross(float3 a, float3 b) {
-    return float3(tbvhi_edge(a.yz, b.yz), tbvhi_edge(a.zx, b.zx), tbvhi_edge(a.xy, b.xy));
+float3 tbvhi_cross(float3 a, float3 b) {
+    { precise float3 returned = float3(tbvhi_edge(a.yz, b.yz), tbvhi_edge(a.zx, b.zx), tbvhi_edge(a.xy, b.xy)); return returned; }
 }
 
 /* The power of two that brings `size` to between 1 and 4, so that fourth powers stay in range. Taking a float's
  * exponent from that of 2^127 negates it. The largest exponent is passed over, since its inverse would be a denormal,
  * which a device may flush to zero. */
-precise float tbvhi_normalizer(float size) {
-    return asfloat(asuint(1.701411835e+38f) - min(asuint(size) & TBVHI_EXPONENT_MASK, asuint(8.507059173e+37f)));
+float tbvhi_normalizer(float size) {
+    { precise float returned = asfloat(asuint(1.701411835e+38f) - min(asuint(size) & TBVHI_EXPONENT_MASK, asuint(8.507059173e+37f))); return returned; }
 }
 
 /* Its squares neither overflow nor underflow. */
-precise float tbvhi_length(float3 v) {
+float tbvhi_length(float3 v) {
     precise const float rescale = tbvhi_normalizer(max(tbvhi_largest(abs(v)), 7.523163845e-37f));
-    return sqrt(tbvhi_dot(v * rescale, v * rescale)) / rescale;
+    { precise float returned = sqrt(tbvhi_dot(v * rescale, v * rescale)) / rescale; return returned; }
 }
 
 /* The normal of a triangle with these edges, with a largest component between 1 and 4. */
-precise float3 tbvhi_normal(float3 first, float3 second) {
+float3 tbvhi_normal(float3 first, float3 second) {
     precise const float rescale = tbvhi_normalizer(tbvhi_largest(max(abs(first), abs(second))));
     precise const float3 normal = tbvhi_cross(first * rescale, second * rescale);
-    return normal * tbvhi_normalizer(tbvhi_largest(abs(normal)));
+    { precise float3 returned = normal * tbvhi_normalizer(tbvhi_largest(abs(normal))); return returned; }
 }
 
 /* ---- What a query looks for, which candidates it accepts, and which of them wins ---- */
@@ -493,10 +493,10 @@ void tbvhi_keep(const tbvh_hit candidate, const int goal, precise inout tbvh_hit
 #if TBVH_USE_PTX
 
 /* Both x and 1 / x must be normal floats, which spares the range checks of a division. */
-precise float tbvhi_reciprocal(float x) {
+float tbvhi_reciprocal(float x) {
     precise float result;
     __asm__("rcp.approx.ftz.f32 %0, %1;" : "=f"(result) : "f"(x));
-    return result;
+    { precise float returned = result; return returned; }
 }
 
 /* These two give byte `which` of a word as a float, plus a bias. Putting the byte into the mantissa of the bias is
@@ -506,17 +506,17 @@ precise float tbvhi_reciprocal(float x) {
  *     near   prmt makes it the second byte of 0x47000000   0x47002a00 = 32768 + 42
  *     far    dp4a adds 128 times it to 0x47800000          0x47801500 = 65536 + 42 */
 #define TBVHI_NEAR_BIAS 32768.0f
-precise float tbvhi_near_byte(uint bytes, const uint which) {
+float tbvhi_near_byte(uint bytes, const uint which) {
     uint bits;
     __asm__("prmt.b32 %0, %1, %2, %3;" : "=r"(bits) : "r"(bytes), "r"(0x47000000u), "r"(0x7404u | which << 4));
-    return asfloat(bits);
+    { precise float returned = asfloat(bits); return returned; }
 }
 
 #define TBVHI_FAR_BIAS 65536.0f
-precise float tbvhi_far_byte(uint bytes, const uint which) {
+float tbvhi_far_byte(uint bytes, const uint which) {
     uint bits;
     __asm__("dp4a.u32.u32 %0, %1, %2, %3;" : "=r"(bits) : "r"(bytes), "r"(128u << 8 * which), "r"(0x47800000u));
-    return asfloat(bits);
+    { precise float returned = asfloat(bits); return returned; }
 }
 
 /* Only the low five bits of `by` count, as in OpenCL C. This instruction ignores the others without a mask. */
@@ -530,9 +530,9 @@ uint tbvhi_shift_left(uint bits, uint by) {
 
 #define TBVHI_NEAR_BIAS 0.0f
 #define TBVHI_FAR_BIAS 0.0f
-precise float tbvhi_reciprocal(float x) { return 1.0f / x; }
-precise float tbvhi_near_byte(uint bytes, const uint which) { return float(bytes >> 8 * which & 255u); }
-precise float tbvhi_far_byte(uint bytes, const uint which) { return tbvhi_near_byte(bytes, which); }
+float tbvhi_reciprocal(float x) { { precise float returned = 1.0f / x; return returned; } }
+float tbvhi_near_byte(uint bytes, const uint which) { { precise float returned = float(bytes >> 8 * which & 255u); return returned; } }
+float tbvhi_far_byte(uint bytes, const uint which) { { precise float returned = tbvhi_near_byte(bytes, which); return returned; } }
 uint tbvhi_shift_left(uint bits, uint by) { return bits << (by & 31u); }
 
 #endif
@@ -546,35 +546,35 @@ struct tbvhi_wide {
     float3 high, low;
 };
 
-precise tbvhi_wide tbvhi_make_wide(float3 high, float3 low) {
+tbvhi_wide tbvhi_make_wide(float3 high, float3 low) {
     precise const tbvhi_wide wide = {high, low};
-    return wide;
+    { precise tbvhi_wide returned = wide; return returned; }
 }
 
-precise tbvhi_wide tbvhi_widen(float3 a) { return tbvhi_make_wide(a, tbvhi_splat(0.0f)); }
+tbvhi_wide tbvhi_widen(float3 a) { { precise tbvhi_wide returned = tbvhi_make_wide(a, tbvhi_splat(0.0f)); return returned; } }
 
-precise tbvhi_wide tbvhi_wide_add(tbvhi_wide a, tbvhi_wide b) {
+tbvhi_wide tbvhi_wide_add(tbvhi_wide a, tbvhi_wide b) {
     precise const float3 sum = a.high + b.high, from_b = sum - a.high;
-    return tbvhi_make_wide(sum, ((a.high - (sum - from_b)) + (b.high - from_b)) + (a.low + b.low));
+    { precise tbvhi_wide returned = tbvhi_make_wide(sum, ((a.high - (sum - from_b)) + (b.high - from_b)) + (a.low + b.low)); return returned; }
 }
 
-precise tbvhi_wide tbvhi_wide_subtract(tbvhi_wide a, tbvhi_wide b) {
-    return tbvhi_wide_add(a, tbvhi_make_wide(-b.high, -b.low));
+tbvhi_wide tbvhi_wide_subtract(tbvhi_wide a, tbvhi_wide b) {
+    { precise tbvhi_wide returned = tbvhi_wide_add(a, tbvhi_make_wide(-b.high, -b.low)); return returned; }
 }
 
-precise tbvhi_wide tbvhi_wide_difference(float3 a, float3 b) {
-    return tbvhi_wide_subtract(tbvhi_widen(a), tbvhi_widen(b));
+tbvhi_wide tbvhi_wide_difference(float3 a, float3 b) {
+    { precise tbvhi_wide returned = tbvhi_wide_subtract(tbvhi_widen(a), tbvhi_widen(b)); return returned; }
 }
 
-precise tbvhi_wide tbvhi_wide_scale(tbvhi_wide a, float3 factor) {
+tbvhi_wide tbvhi_wide_scale(tbvhi_wide a, float3 factor) {
     precise const float3 error = float3(tbvhi_product_error(a.high.x, factor.x), tbvhi_product_error(a.high.y, factor.y),
                                   tbvhi_product_error(a.high.z, factor.z));
-    return tbvhi_make_wide(a.high * factor, mad(a.low, factor, error));
+    { precise tbvhi_wide returned = tbvhi_make_wide(a.high * factor, mad(a.low, factor, error)); return returned; }
 }
 
 /* A vector or a point of an instance, in the world. `instance` is its slot, or null for none. */
-precise tbvhi_wide tbvhi_wide_to_world(uint instance, tbvhi_wide v, const bool is_point) {
-    if (!bool(TBVH_INSTANCES) || instance == 0) return v;
+tbvhi_wide tbvhi_wide_to_world(uint instance, tbvhi_wide v, const bool is_point) {
+    if (!bool(TBVH_INSTANCES) || instance == 0) { precise tbvhi_wide returned = v; return returned; }
     precise float4 rows[3];
     tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
     precise const tbvhi_wide x =
@@ -584,8 +584,8 @@ precise tbvhi_wide tbvhi_wide_to_world(uint instance, tbvhi_wide v, const bool i
     precise const tbvhi_wide z =
         tbvhi_wide_scale(tbvhi_make_wide(v.high.zzz, v.low.zzz), float3(rows[0].z, rows[1].z, rows[2].z));
     precise const tbvhi_wide sum = tbvhi_wide_add(tbvhi_wide_add(x, y), z);
-    if (!is_point) return sum;
-    return tbvhi_wide_add(sum, tbvhi_widen(float3(rows[0].w, rows[1].w, rows[2].w)));
+    if (!is_point) { precise tbvhi_wide returned = sum; return returned; }
+    { precise tbvhi_wide returned = tbvhi_wide_add(sum, tbvhi_widen(float3(rows[0].w, rows[1].w, rows[2].w))); return returned; }
 }
 
 /* ---- Lower bounds on the distance from a point to a tree's boxes ----
@@ -615,56 +615,56 @@ struct tbvhi_gauge {
     bool sheared;
 };
 
-precise float3 tbvhi_times(const float3 rows[3], float3 v) {
-    return float3(tbvhi_dot(rows[0], v), tbvhi_dot(rows[1], v), tbvhi_dot(rows[2], v));
+float3 tbvhi_times(const float3 rows[3], float3 v) {
+    { precise float3 returned = float3(tbvhi_dot(rows[0], v), tbvhi_dot(rows[1], v), tbvhi_dot(rows[2], v)); return returned; }
 }
 
 /* A vector of the tree, in the world. */
-precise float3 tbvhi_world_step(const tbvhi_gauge gauge, float3 step) {
-    return bool(TBVH_INSTANCES) ? tbvhi_times(gauge.rows, step) : step;
+float3 tbvhi_world_step(const tbvhi_gauge gauge, float3 step) {
+    { precise float3 returned = bool(TBVH_INSTANCES) ? tbvhi_times(gauge.rows, step) : step; return returned; }
 }
 
 /* The half sizes of the box in the world around a box of the tree. */
-precise float3 tbvhi_world_size(const tbvhi_gauge gauge, float3 size) {
+float3 tbvhi_world_size(const tbvhi_gauge gauge, float3 size) {
     precise const float3 rows[3] = {abs(gauge.rows[0]), abs(gauge.rows[1]), abs(gauge.rows[2])};
-    return bool(TBVH_INSTANCES) ? tbvhi_times(rows, size) : size;
+    { precise float3 returned = bool(TBVH_INSTANCES) ? tbvhi_times(rows, size) : size; return returned; }
 }
 
 /* From a point of the tree to the centre, in the world. */
-precise float3 tbvhi_to_center(const tbvhi_gauge gauge, float3 position) {
-    return bool(TBVH_INSTANCES) ? tbvhi_world_step(gauge, gauge.anchor - position) - gauge.away : gauge.center - position;
+float3 tbvhi_to_center(const tbvhi_gauge gauge, float3 position) {
+    { precise float3 returned = bool(TBVH_INSTANCES) ? tbvhi_world_step(gauge, gauge.anchor - position) - gauge.away : gauge.center - position; return returned; }
 }
 
 /* The key for these gaps between a box and the anchor. fmax also turns a NaN into 0. */
-precise float tbvhi_key_of_gaps(const tbvhi_gauge gauge, float3 gaps) {
+float tbvhi_key_of_gaps(const tbvhi_gauge gauge, float3 gaps) {
     gaps = max(gaps, 0.0f);
-    if (!bool(TBVH_INSTANCES)) return tbvhi_dot(gaps, mad(tbvhi_splat(2.0f), abs(gauge.away), gaps));
-    return max(tbvhi_dot(gaps, mad(gaps, gauge.weight, gauge.slope)), 0.0f);
+    if (!bool(TBVH_INSTANCES)) { precise float returned = tbvhi_dot(gaps, mad(tbvhi_splat(2.0f), abs(gauge.away), gaps)); return returned; }
+    { precise float returned = max(tbvhi_dot(gaps, mad(gaps, gauge.weight, gauge.slope)), 0.0f); return returned; }
 }
 
 /* The key of a box whose middle is given from the anchor. It is widened a little, for the rounding of that middle. */
-precise float tbvhi_key_of_centered(const tbvhi_gauge gauge, float3 middle, float3 half_size) {
+float tbvhi_key_of_centered(const tbvhi_gauge gauge, float3 middle, float3 half_size) {
     if (bool(TBVH_INSTANCES) && gauge.sheared) {
         half_size = tbvhi_world_size(gauge, mad(abs(middle), tbvhi_splat(TBVHI_KEY_ERROR), half_size));
         half_size = mad(abs(gauge.shift), tbvhi_splat(TBVHI_KEY_ERROR), half_size);
         middle = tbvhi_world_step(gauge, middle) + gauge.shift;
     }
-    return tbvhi_key_of_gaps(gauge, mad(half_size, tbvhi_splat(-1.0f - TBVHI_LENGTH_ERROR), abs(middle)));
+    { precise float returned = tbvhi_key_of_gaps(gauge, mad(half_size, tbvhi_splat(-1.0f - TBVHI_LENGTH_ERROR), abs(middle))); return returned; }
 }
 
 /* The key of a box whose corners are given from the anchor. */
-precise float tbvhi_key_of_corners(const tbvhi_gauge gauge, float3 lo, float3 hi) {
-    if (bool(TBVH_INSTANCES) && gauge.sheared) return tbvhi_key_of_centered(gauge, 0.5f * (lo + hi), 0.5f * (hi - lo));
-    return tbvhi_key_of_gaps(gauge, max(lo, -hi));
+float tbvhi_key_of_corners(const tbvhi_gauge gauge, float3 lo, float3 hi) {
+    if (bool(TBVH_INSTANCES) && gauge.sheared) { precise float returned = tbvhi_key_of_centered(gauge, 0.5f * (lo + hi), 0.5f * (hi - lo)); return returned; }
+    { precise float returned = tbvhi_key_of_gaps(gauge, max(lo, -hi)); return returned; }
 }
 
 /* An upper bound on a point's squared distance, less the anchor's. The point is `step` from the anchor, and `terms` is
  * the sum of the magnitudes that were added to find that. */
-precise float tbvhi_rise_to(const tbvhi_gauge gauge, float3 step, float3 terms) {
+float tbvhi_rise_to(const tbvhi_gauge gauge, float3 step, float3 terms) {
     precise const float3 error = TBVHI_KEY_ERROR * tbvhi_world_size(gauge, terms);
     step = tbvhi_world_step(gauge, step);
-    return tbvhi_dot(step, mad(tbvhi_splat(2.0f), gauge.away, step)) +
-           tbvhi_dot(error, mad(tbvhi_splat(2.0f), abs(step) + abs(gauge.away), error));
+    { precise float returned = tbvhi_dot(step, mad(tbvhi_splat(2.0f), gauge.away, step)) +
+           tbvhi_dot(error, mad(tbvhi_splat(2.0f), abs(step) + abs(gauge.away), error)); return returned; }
 }
 
 /* A limit as an integer. It is never negative, as a pop would then run off the stack, and a NaN becomes infinity. */
@@ -681,10 +681,10 @@ void tbvhi_load_box(uint quads, precise inout float3 lo, precise inout float3 hi
     hi = asfloat(uint3(first.w, second.x, second.y));
 }
 
-precise float3 tbvhi_clamp_to_box(uint box, float3 position) {
+float3 tbvhi_clamp_to_box(uint box, float3 position) {
     precise float3 lo, hi;
     tbvhi_load_box(box, lo, hi);
-    return min(max(position, lo), hi);
+    { precise float3 returned = min(max(position, lo), hi); return returned; }
 }
 
 void tbvhi_gauge_root(precise inout tbvhi_gauge gauge, uint header, float3 center) {
@@ -714,14 +714,14 @@ bool tbvhi_weigh_axes(const float3 rows[3], precise inout float3 weights) {
 }
 
 /* The least that the distance rises with a step along one axis, from an anchor between lo and hi. */
-precise float tbvhi_least_rise(float rise, float anchor, float lo, float hi) {
+float tbvhi_least_rise(float rise, float anchor, float lo, float hi) {
     const bool only_uphill = rise > 0.0f ? anchor <= lo : anchor >= hi;
-    return only_uphill ? abs(rise) : -abs(rise);
+    { precise float returned = only_uphill ? abs(rise) : -abs(rise); return returned; }
 }
 
 /* Turns the root's gauge into that of the instance in a slot, whose tree has this header and sees the centre at
  * `local_center`. Returns what must be added to an excess to make it a key. */
-precise float tbvhi_gauge_instance(precise inout tbvhi_gauge gauge, uint instance, uint header,
+float tbvhi_gauge_instance(precise inout tbvhi_gauge gauge, uint instance, uint header,
                                         float3 local_center) {
     precise float3 lo, hi, weights;
     precise float4 rows[3];
@@ -740,7 +740,7 @@ precise float tbvhi_gauge_instance(precise inout tbvhi_gauge gauge, uint instanc
     gauge.rows[2] = rows[2].xyz;
     gauge.excess = gauge.lift = excess + error;
     gauge.sheared = !tbvhi_weigh_axes(gauge.rows, weights);
-    if (gauge.sheared) return 0.0f;
+    if (gauge.sheared) { precise float returned = 0.0f; return returned; }
 
     /* Rounding leaves the anchor a little beside the nearest point, so a step may also lead downhill. */
     precise const float3 x = rows[0].xyz * away.x, y = rows[1].xyz * away.y, z = rows[2].xyz * away.z, rise = x + y + z;
@@ -752,7 +752,7 @@ precise float tbvhi_gauge_instance(precise inout tbvhi_gauge gauge, uint instanc
     gauge.weight = weights;
     gauge.slope = 2.0f * min(least, TBVHI_FLT_MAX / 2.0f);
     gauge.lift = tbvhi_dot(downhill, downhill / weights);
-    return gauge.lift + (error - excess);
+    { precise float returned = gauge.lift + (error - excess); return returned; }
 }
 
 /* ---- Box tests ----
@@ -778,8 +778,8 @@ struct tbvhi_box_test {
 
 /* The boxes allow for one rounding of the origin's coordinates, which a fused multiply-add keeps to. Without one, the
  * origin is not part of the offset, and is taken from each plane first. */
-precise float3 tbvhi_ray_planes(const tbvhi_box_test box_test, float3 planes) {
-    return bool(TBVH_USE_FMA) ? planes : planes - box_test.origin;
+float3 tbvhi_ray_planes(const tbvhi_box_test box_test, float3 planes) {
+    { precise float3 returned = bool(TBVH_USE_FMA) ? planes : planes - box_test.origin; return returned; }
 }
 
 /* Whether a ray is inside all three slabs at once. It compares the floats' bits as integers, whose minima and maxima
@@ -829,18 +829,18 @@ struct tbvhi_grid {
     float3 step, near_base, far_base;
 };
 
-precise tbvhi_grid tbvhi_enter_grid(const tbvhi_box_test box_test, float3 origin, float3 cell, const int goal) {
+tbvhi_grid tbvhi_enter_grid(const tbvhi_box_test box_test, float3 origin, float3 cell, const int goal) {
     precise tbvhi_grid grid;
     if (goal == TBVHI_CLOSEST_POINT) {
         grid.step = cell;
         grid.near_base = grid.far_base = origin - box_test.gauge.anchor;
-        return grid;
+        { precise tbvhi_grid returned = grid; return returned; }
     }
     precise const float3 base = mad(tbvhi_ray_planes(box_test, origin), box_test.scale, box_test.offset);
     grid.step = cell * box_test.scale;
     grid.near_base = mad(grid.step, tbvhi_splat(-TBVHI_NEAR_BIAS), base);
     grid.far_base = mad(grid.step, tbvhi_splat(-TBVHI_FAR_BIAS), base);
-    return grid;
+    { precise tbvhi_grid returned = grid; return returned; }
 }
 
 /* Four children's planes, a byte each. For a point, the low ones are the near ones. */
@@ -1170,7 +1170,7 @@ struct tbvhi_corner {
 
 /* The nearest point of an edge, which is `along` in the world. Here u is the weight of `start` and v that of `end`, and
  * their sum is exactly 1. It works from the nearer end, so that triangles that share the point get the same bits. */
-precise tbvhi_foot tbvhi_foot_on_edge(tbvhi_corner start, tbvhi_corner end, float3 along, float rescale) {
+tbvhi_foot tbvhi_foot_on_edge(tbvhi_corner start, tbvhi_corner end, float3 along, float rescale) {
     precise const float ahead = tbvhi_dot(start.to_center, along), behind = -tbvhi_dot(end.to_center, along);
     const bool backward = behind < ahead;
     precise const float nearer = backward ? behind : ahead;
@@ -1180,10 +1180,10 @@ precise tbvhi_foot tbvhi_foot_on_edge(tbvhi_corner start, tbvhi_corner end, floa
     precise const float3 offset = step * (end.at - start.at);
     precise const tbvhi_foot foot = {at,       offset, abs(offset), mad(tbvhi_splat(-step), along, to_center),
                              1.0f - v, v,      rescale};
-    return foot;
+    { precise tbvhi_foot returned = foot; return returned; }
 }
 
-precise tbvhi_foot tbvhi_find_foot(const tbvhi_gauge gauge, float3 a, float3 b, float3 c) {
+tbvhi_foot tbvhi_find_foot(const tbvhi_gauge gauge, float3 a, float3 b, float3 c) {
     precise float3 ab = tbvhi_world_step(gauge, b - a), ac = tbvhi_world_step(gauge, c - a), from_a = tbvhi_to_center(gauge, a);
     precise const float rescale = tbvhi_normalizer(tbvhi_largest(max(max(abs(ab), abs(ac)), abs(from_a))));
     ab *= rescale;
@@ -1203,7 +1203,7 @@ precise tbvhi_foot tbvhi_find_foot(const tbvhi_gauge gauge, float3 a, float3 b, 
         precise const float3 to_b = u * (b - a), to_c = v * (c - a);
         precise const float height = tbvhi_dot(from_a, normal) / tbvhi_dot(normal, normal);
         precise const tbvhi_foot inside = {a, to_b + to_c, abs(to_b) + abs(to_c), height * normal, u, v, rescale};
-        return inside;
+        { precise tbvhi_foot returned = inside; return returned; }
     }
 
     /* The foot is on an edge that the centre lies beyond, unless the way along that edge ends at a corner from which
@@ -1220,7 +1220,7 @@ precise tbvhi_foot tbvhi_find_foot(const tbvhi_gauge gauge, float3 a, float3 b, 
     precise tbvhi_foot foot = tbvhi_foot_on_edge(start, end, along, rescale);
     foot.u = on_bc ? foot.u : on_ac ? 0.0f : foot.v;
     foot.v = on_ab ? 0.0f : foot.v;
-    return foot;
+    { precise tbvhi_foot returned = foot; return returned; }
 }
 
 /* ---- Which of two points is nearer to the query's centre ----
@@ -1243,14 +1243,14 @@ struct tbvhi_coordinate {
     float blur;
 };
 
-precise float3 tbvhi_spread_axis(float3 v, uint axis) { return axis == 0 ? v.xxx : axis == 1 ? v.yyy : v.zzz; }
+float3 tbvhi_spread_axis(float3 v, uint axis) { { precise float3 returned = axis == 0 ? v.xxx : axis == 1 ? v.yyy : v.zzz; return returned; } }
 
 /* Rounding takes a position off its triangle, which changes its distance by more than a long step along the triangle
  * would. So this finds it again from u and v. */
-precise tbvhi_coordinate tbvhi_local_coordinate(uint bvh, const tbvhi_candidate candidate, uint axis) {
+tbvhi_coordinate tbvhi_local_coordinate(uint bvh, const tbvhi_candidate candidate, uint axis) {
     if (bool(TBVH_SHAPE_POINTS) && candidate.slot == 0) {
         precise const tbvhi_coordinate given = {tbvhi_widen(tbvhi_spread_axis(candidate.position, axis)), 0.0f};
-        return given;
+        { precise tbvhi_coordinate returned = given; return returned; }
     }
     precise const float3 corners = asfloat(tbvhi_load(bvh + candidate.slot + axis).xyz);
     precise const tbvhi_wide to_b =
@@ -1259,11 +1259,11 @@ precise tbvhi_coordinate tbvhi_local_coordinate(uint bvh, const tbvhi_candidate 
         tbvhi_wide_scale(tbvhi_wide_difference(corners.zzz, corners.xxx), tbvhi_splat(candidate.hit.v));
     precise const tbvhi_coordinate coordinate = {tbvhi_wide_add(tbvhi_wide_add(tbvhi_widen(corners.xxx), to_b), to_c),
                                          TBVHI_FOOT_BLUR * (abs(to_b.high.x) + abs(to_c.high.x))};
-    return coordinate;
+    { precise tbvhi_coordinate returned = coordinate; return returned; }
 }
 
-precise tbvhi_coordinate tbvhi_world_coordinate(uint bvh, const tbvhi_candidate candidate, uint axis) {
-    if (!bool(TBVH_INSTANCES) || candidate.instance == 0) return tbvhi_local_coordinate(bvh, candidate, axis);
+tbvhi_coordinate tbvhi_world_coordinate(uint bvh, const tbvhi_candidate candidate, uint axis) {
+    if (!bool(TBVH_INSTANCES) || candidate.instance == 0) { precise tbvhi_coordinate returned = tbvhi_local_coordinate(bvh, candidate, axis); return returned; }
     precise const float4 row = asfloat(tbvhi_load(bvh + candidate.instance + TBVHI_INSTANCE_TRANSFORM_QUAD + axis));
     precise tbvhi_coordinate sum = {tbvhi_widen(row.www), 0.0f};
 [loop]
@@ -1273,13 +1273,13 @@ precise tbvhi_coordinate tbvhi_world_coordinate(uint bvh, const tbvhi_candidate 
         sum.value = tbvhi_wide_add(sum.value, tbvhi_wide_scale(term.value, factor));
         sum.blur = mad(abs(factor.x), term.blur, sum.blur);
     }
-    return sum;
+    { precise tbvhi_coordinate returned = sum; return returned; }
 }
 
 /* Negative if the first is nearer, positive if it is farther, and 0 for a tie. The squared distances from c to p and to
  * q differ by (p - q) . (p + q - 2c), and an axis on which the two agree adds no error to that. The axes are taken in
  * turn, so that this rare path needs no more registers than the common one. */
-precise float tbvhi_compare_closely(uint bvh, float3 center, const tbvhi_candidate first,
+float tbvhi_compare_closely(uint bvh, float3 center, const tbvhi_candidate first,
                                          const tbvhi_candidate second) {
     precise const float rescale = tbvhi_normalizer(second.hit.t + second.error);
     precise tbvhi_wide excess = tbvhi_widen(tbvhi_splat(0.0f));
@@ -1299,7 +1299,7 @@ precise float tbvhi_compare_closely(uint bvh, float3 center, const tbvhi_candida
         doubt += mad(blur, blur, TBVHI_WIDE_ERROR * size * abs(sum.high.x));
     }
     precise const float farther = excess.high.x + excess.low.x;
-    return abs(farther) > doubt ? farther : 0.0f;
+    { precise float returned = abs(farther) > doubt ? farther : 0.0f; return returned; }
 }
 
 /* Triangles that meet at the foot agree on it to the bit, so the commonest ties need no wide numbers. */
@@ -1332,12 +1332,12 @@ struct tbvhi_search {
     uint instance;               /* that instance's slot, or 0 */
 };
 
-precise tbvhi_search tbvhi_begin_search(uint bvh, float3 center, float radius) {
+tbvhi_search tbvhi_begin_search(uint bvh, float3 center, float radius) {
     precise const float3 away = tbvhi_clamp_to_box(bvh + TBVHI_HEADER_BOUNDS_QUAD, center) - center;
     precise const float reach = radius * (1.0f + 2.0f * TBVHI_LENGTH_ERROR);
     const tbvhi_candidate none = {{radius, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE}, 0.0f, center, 0, 0};
     precise const tbvhi_search search = {bvh, radius, reach * reach - tbvhi_dot(away, away), none, center, center, 0};
-    return search;
+    { precise tbvhi_search returned = search; return returned; }
 }
 
 /* `instance` is the slot of the instance that the tree is seen through, or null. False if nothing in it can win. */
@@ -1357,11 +1357,11 @@ bool tbvhi_prepare_point(precise inout tbvhi_search search, uint instance, uint 
     return !(key < -TBVHI_LEAST_LIMIT) && tbvhi_is_finite(search.center) && search.radius >= 0.0f;
 }
 
-precise float3 tbvhi_world_position(const tbvhi_search search, const tbvhi_candidate candidate) {
-    if (!bool(TBVH_INSTANCES) || candidate.instance == 0) return candidate.position;
+float3 tbvhi_world_position(const tbvhi_search search, const tbvhi_candidate candidate) {
+    if (!bool(TBVH_INSTANCES) || candidate.instance == 0) { precise float3 returned = candidate.position; return returned; }
     precise float4 rows[3];
     tbvhi_load_rows(search.bvh + candidate.instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
-    return tbvhi_transform(rows, candidate.position, 1.0f);
+    { precise float3 returned = tbvhi_transform(rows, candidate.position, 1.0f); return returned; }
 }
 
 /* Takes the candidate and narrows the search, if it is the nearest so far and the filter agrees. `rise` is what
@@ -1462,8 +1462,8 @@ struct tbvhi_shear {
     uint notes;
 };
 
-precise float tbvhi_t_at(const tbvhi_shear shear, float depth) {
-    return mad(depth, shear.t_per_z, shear.t_at_origin);
+float tbvhi_t_at(const tbvhi_shear shear, float depth) {
+    { precise float returned = mad(depth, shear.t_per_z, shear.t_at_origin); return returned; }
 }
 
 /* A triangle's three coordinates on one axis, and its number. `row` is one of the shear's. */
@@ -1476,11 +1476,11 @@ uint tbvhi_load_prim(uint bvh, uint slot, const tbvhi_shear shear) {
 }
 
 /* Shears three vertices along one axis. A vertex must round alike in each of its triangles, so this is no tbvhi_mad. */
-precise float3 tbvhi_shear_axis(float3 from_origin, float slope, float3 depths) {
+float3 tbvhi_shear_axis(float3 from_origin, float slope, float3 depths) {
 #if TBVH_USE_FMA
-    return fma(tbvhi_splat(-slope), depths, from_origin);
+    { precise float3 returned = fma(tbvhi_splat(-slope), depths, from_origin); return returned; }
 #else
-    return from_origin - slope * depths;
+    { precise float3 returned = from_origin - slope * depths; return returned; }
 #endif
 }
 
@@ -1569,7 +1569,7 @@ bool tbvhi_weigh_with_margin(float3 x, float3 y, float3 z, float2 slope, precise
 
 /* The depth by the equation of the triangle's plane, or else the interpolated one. Its error on each axis counts only
  * as much as the normal does, so a triangle that lies along two axes may be of any size. */
-precise float tbvhi_meet_plane(uint bvh, uint slot, const tbvhi_shear shear, float interpolated,
+float tbvhi_meet_plane(uint bvh, uint slot, const tbvhi_shear shear, float interpolated,
                                     const bool careful) {
     precise const float3 x = asfloat(tbvhi_load_row(bvh, slot, shear.rows.x).xyz),
                  y = asfloat(tbvhi_load_row(bvh, slot, shear.rows.y).xyz),
@@ -1581,8 +1581,8 @@ precise float tbvhi_meet_plane(uint bvh, uint slot, const tbvhi_shear shear, flo
                 rate = first_term + mad(normal.y, shear.slope.y, normal.z);
     precise const float depth = tbvhi_dot(normal * tbvhi_reciprocal(rate), vertex - shear.origin);
     /* If the rate's three terms cancel, any two of them show how large they were. */
-    return abs(rate) > mad(abs(first_term) + abs(normal.z), TBVHI_LEAST_SURE_ANGLE, TBVHI_FLT_MIN) ? depth
-                                                                                                      : interpolated;
+    { precise float returned = abs(rate) > mad(abs(first_term) + abs(normal.z), TBVHI_LEAST_SURE_ANGLE, TBVHI_FLT_MIN) ? depth
+                                                                                                      : interpolated; return returned; }
 }
 
 /* An interpolated depth loses precision as its terms cancel. It is kept if their sizes add up to at most SURE_SPREAD
@@ -1691,25 +1691,25 @@ void tbvhi_turn_round(precise inout tbvhi_box_test box_test, precise inout tbvhi
 #define TBVHI_LEAST_WAY 0.125f
 
 /* Returns how far ahead the origin went, in multiples of `unit_dir`. `scale` is the reciprocal of that. */
-precise float tbvhi_approach(precise inout float3 origin, float3 unit_dir, float3 scale, uint header) {
+float tbvhi_approach(precise inout float3 origin, float3 unit_dir, float3 scale, uint header) {
     precise const float4 first = asfloat(tbvhi_load(header + TBVHI_HEADER_BOUNDS_QUAD)),
                  second = asfloat(tbvhi_load(header + TBVHI_HEADER_BOUNDS_QUAD + 1));
     precise const float3 low = first.xyz - origin, high = float3(first.w, second.x, second.y) - origin;
-    if (!(tbvhi_largest(mad(tbvhi_splat(TBVHI_FAR_WIDTHS), low - high, abs(low))) > 0.0f)) return 0.0f;
+    if (!(tbvhi_largest(mad(tbvhi_splat(TBVHI_FAR_WIDTHS), low - high, abs(low))) > 0.0f)) { precise float returned = 0.0f; return returned; }
     precise const float enter = tbvhi_largest(min(low * scale, high * scale)),
                 leave = -tbvhi_largest(-max(low * scale, high * scale));
     precise const float ahead = min(max(enter, 0.0f), leave) * (1.0f - TBVHI_STOP_SHORT);
     precise const float3 moved = mad(unit_dir, tbvhi_splat(ahead), origin);
-    if (!(abs(ahead) > TBVHI_LEAST_WAY * tbvhi_largest(abs(moved)))) return 0.0f;
+    if (!(abs(ahead) > TBVHI_LEAST_WAY * tbvhi_largest(abs(moved)))) { precise float returned = 0.0f; return returned; }
     origin = moved;
-    return ahead;
+    { precise float returned = ahead; return returned; }
 }
 
 /* No component of a direction counts as less than this share of the largest in the box test. */
 #define TBVHI_LEAST_SLOPE 8.271806126e-25f
 
-precise float tbvhi_box_scale(float step) {
-    return tbvhi_reciprocal(tbvhi_with_sign(max(abs(step), TBVHI_LEAST_SLOPE), step));
+float tbvhi_box_scale(float step) {
+    { precise float returned = tbvhi_reciprocal(tbvhi_with_sign(max(abs(step), TBVHI_LEAST_SLOPE), step)); return returned; }
 }
 
 /* A coordinate beyond this could overflow when divided by that slope, so the box test is scaled down. */
@@ -1771,9 +1771,9 @@ bool tbvhi_prepare_ray(const tbvh_ray ray, float t, uint header, float magnitude
 /* ---- Testing a ray against a custom shape ---- */
 
 /* The float after a finite one. After zero comes the least that no device flushes. */
-precise float tbvhi_next_float(float value) {
-    if (value == 0.0f) return TBVHI_FLT_MIN;
-    return asfloat(value > 0.0f ? asuint(value) + 1 : asuint(value) - 1);
+float tbvhi_next_float(float value) {
+    if (value == 0.0f) { precise float returned = TBVHI_FLT_MIN; return returned; }
+    { precise float returned = asfloat(value > 0.0f ? asuint(value) + 1 : asuint(value) - 1); return returned; }
 }
 
 /* Asks the program's function for the shape's hits, nearest first, until the filter accepts one. `local_ray` is `ray`
@@ -1985,7 +1985,7 @@ bool tbvhi_closest_point(uint bvh, const tbvh_sphere sphere, precise inout tbvh_
 /* ---- A safe origin for secondary rays, as in tiny_bvh.h. src/format.h describes its distances. ---- */
 
 /* What it costs to take a world point into an instance's space, and back. `apart` is the point less the translation. */
-precise float3 tbvhi_object_error(const float4 rows[3], float3 apart) {
+float3 tbvhi_object_error(const float4 rows[3], float3 apart) {
     precise float3 columns[3] = {float3(rows[0].x, rows[1].x, rows[2].x), float3(rows[0].y, rows[1].y, rows[2].y),
                          float3(rows[0].z, rows[1].z, rows[2].z)};
     for (int i = 0; i < 3; i++) columns[i] *= tbvhi_normalizer(tbvhi_largest(abs(columns[i])));
@@ -1995,13 +1995,13 @@ precise float3 tbvhi_object_error(const float4 rows[3], float3 apart) {
         precise const float determinant = max(abs(tbvhi_dot(inverse_row, columns[i])), TBVHI_FLT_MIN);
         error += abs(columns[i]) * (tbvhi_dot(abs(inverse_row), abs(apart)) / determinant);
     }
-    return TBVHI_SAFE_OBJECT * error;
+    { precise float3 returned = TBVHI_SAFE_OBJECT * error; return returned; }
 }
 
 /* The move that takes a point of the triangle away from each edge that it is too near. It first goes straight in from
  * those edges, and then, for what that lacks in a corner, towards the opposite vertices. In a triangle that is too
  * narrow for the clearance, the middle half is the aim. The edges must be about 1 long. */
-precise float3 tbvhi_clear_edges(float3 first, float3 second, float u, float v, float clearance) {
+float3 tbvhi_clear_edges(float3 first, float3 second, float u, float v, float clearance) {
     precise const float3 edges[3] = {first - second, second, -first};
     precise const float3 sides = float3(tbvhi_length(edges[0]), tbvhi_length(edges[1]), tbvhi_length(edges[2]));
     precise const float area = max(tbvhi_length(tbvhi_cross(first, second)), TBVHI_FLT_MIN), outline = sides.x + sides.y + sides.z;
@@ -2016,12 +2016,12 @@ precise float3 tbvhi_clear_edges(float3 first, float3 second, float u, float v, 
     precise const float3 shortfalls = max(least - float3(1.0f - u - v, u, v), 0.0f);
     precise const float sum = shortfalls.x + shortfalls.y + shortfalls.z;
     precise const float3 move = (shortfalls.y - sum * u) * first + (shortfalls.z - sum * v) * second;
-    return straight.x * first + straight.y * second +
-           move * min((TBVHI_SAFE_LONGEST_MOVE * clearance) / tbvhi_length(move), 1.0f);
+    { precise float3 returned = straight.x * first + straight.y * second +
+           move * min((TBVHI_SAFE_LONGEST_MOVE * clearance) / tbvhi_length(move), 1.0f); return returned; }
 }
 
 /* `rows` is the transform of the triangle's instance, and counts only if it has one. */
-precise float3 tbvhi_safe_origin(float3 v0, float3 v1, float3 v2, bool in_instance, const float4 rows[3],
+float3 tbvhi_safe_origin(float3 v0, float3 v1, float3 v2, bool in_instance, const float4 rows[3],
                                       const tbvh_hit hit, float3 dir) {
     precise float3 first = v1 - v0, second = v2 - v0, error = tbvhi_splat(0.0f);
     precise float3 position = v0 + mad(tbvhi_splat(hit.u), first, hit.v * second);
@@ -2036,7 +2036,7 @@ precise float3 tbvhi_safe_origin(float3 v0, float3 v1, float3 v2, bool in_instan
     precise const float3 normal = tbvhi_normal(first, second);
     precise const float longest = tbvhi_largest(max(abs(first), abs(second)));
     precise const float rescale = tbvhi_normalizer(longest), size = tbvhi_length(normal);
-    if (!(size > 0.0f)) return position;
+    if (!(size > 0.0f)) { precise float3 returned = position; return returned; }
 
     /* How far rounding in the triangle's own space can move its plane. */
     precise const float3 rise =
@@ -2047,7 +2047,7 @@ precise float3 tbvhi_safe_origin(float3 v0, float3 v1, float3 v2, bool in_instan
     precise const float largest_error = max(max(tbvhi_largest(error), blur), TBVHI_ROUNDING * longest);
     precise const float3 move = tbvhi_clear_edges(first * rescale, second * rescale, hit.u, hit.v,
                                           TBVHI_SAFE_CLEARANCE * largest_error * rescale);
-    return position + mad(tbvhi_splat(tbvhi_dot(normal, dir) < 0.0f ? -step : step), normal, move / rescale);
+    { precise float3 returned = position + mad(tbvhi_splat(tbvhi_dot(normal, dir) < 0.0f ? -step : step), normal, move / rescale); return returned; }
 }
 
 /* ---- The queries that a shader calls ---- */

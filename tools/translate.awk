@@ -75,13 +75,22 @@ function typedefs(code,    word) {
     return code
 }
 
-# A shader's compiler may reorder and fuse arithmetic, except where the result is `precise`. So every variable and result
-# that holds floats is.
-function precise(code) {
-    if (in_struct) return code
-    if (code ~ "^    (    )*(const )?" FLOAT_TYPE " [a-z_]+(\\[[0-9]\\])?( =|;|, [a-z_]+( =|;|, [a-z_]+[;,]))") sub(/^ */, "&precise ", code)
-    if (code ~ "^TBVHI_[A-Z]+ " FLOAT_TYPE " ") sub(/ /, " precise ", code)
+# A shader's compiler may reorder and fuse arithmetic, except where the result is `precise`. So every variable and
+# parameter that receives floats is.
+function precise_variables(code,    declaration) {
+    declaration = "^ +(const )?" FLOAT_TYPE " [a-z_]+(\\[[0-9]\\])?(, [a-z_]+)*( =|;)"
+    if (!in_struct && code ~ declaration) sub(/^ */, "&precise ", code)
     return rewrite(code, "inout " FLOAT_TYPE " ", 0, 0, "precise ", "")
+}
+
+# Mesa refuses a precise result, so a function returns its floats through a variable.
+function precise_results(code,    word) {
+    if (code ~ /^[a-zA-Z]/ && split(code, word, " "))
+        result_type = code ~ "^TBVHI_[A-Z]+ " FLOAT_TYPE " " ? word[2] : ""
+    if (result_type == "") return code
+    if (sub(/return /, "{ precise " result_type " returned = ", code)) in_return = 1
+    if (in_return && sub(/;/, "; return returned; }", code)) in_return = 0
+    return code
 }
 
 function loop_hint(code) {
@@ -95,7 +104,7 @@ function translate_code(code) {
     if (code ~ /^#pragma unroll/) return loop_hint(code)
     if (code ~ /^#/) return rename_words(code)
     code = rewrite(code, "TBVH_(INSTANCES|SHAPES|SHAPE_POINTS|USE_FMA)", 0, 0, "bool(", ")")
-    return rename_words(precise(typedefs(casts(without_pointers(code)))))
+    return rename_words(precise_results(precise_variables(typedefs(casts(without_pointers(code))))))
 }
 
 # Comments stay as they are. One that starts after code runs to the end of its line.
