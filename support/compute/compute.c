@@ -17,6 +17,7 @@ const char *const compute_language_names[COMPUTE_LANGUAGES] = {"glsl", "hlsl", "
 
 static const driver *const drivers[COMPUTE_LANGUAGES] = {&vulkan_driver, &vulkan_driver, &opengl_driver, CUDA_DRIVER};
 static const driver *current;
+static compute_device device;
 
 struct compute_buffer {
     void *handle;
@@ -33,7 +34,8 @@ bool compute_is_built(compute_language language) { return drivers[language] != N
 compute_device compute_open(compute_language language) {
     current = drivers[language];
     if (!current) compute_fail("this program was built without the CUDA toolkit");
-    return current->open(language);
+    device = current->open(language);
+    return device;
 }
 
 void compute_close(void) {
@@ -42,6 +44,8 @@ void compute_close(void) {
 }
 
 compute_buffer *compute_new_buffer(const void *contents, size_t size) {
+    if (size > device.max_buffer_size)
+        compute_fail("a buffer of %zu bytes is above the device's limit of %zu", size, device.max_buffer_size);
     compute_buffer *buffer = (compute_buffer *)compute_allocate(sizeof *buffer);
     buffer->handle = current->new_buffer(size < MIN_BUFFER_SIZE ? (size_t)MIN_BUFFER_SIZE : size);
     buffer->size = size;

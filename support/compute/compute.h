@@ -17,6 +17,7 @@ bool compute_is_built(compute_language language);
 typedef struct compute_device {
     char name[256];
     bool is_cpu;
+    size_t max_buffer_size;
 } compute_device;
 
 compute_device compute_open(compute_language language);

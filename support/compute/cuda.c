@@ -6,6 +6,7 @@
 #include "text.h"
 #include <cuda.h>
 #include <dlfcn.h>
+#include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -57,7 +58,7 @@ static compute_device open_device(compute_language language) {
     void *library = dlopen("libcuda.so.1", RTLD_NOW);
     if (!library) compute_fail("CUDA has no driver here: %s", dlerror());
     EACH_FUNCTION(LOAD)
-    compute_device about = {"", false};
+    compute_device about = {"", false, SIZE_MAX};
     int major = 0, minor = 0;
     CUcontext context = NULL;
     MUST(Init(0));

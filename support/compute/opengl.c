@@ -80,8 +80,11 @@ static device_rank open_best_device(void) {
 
 static compute_device open_device(compute_language language) {
     (void)language;
-    compute_device about = {"", open_best_device() == RANK_SOFTWARE};
+    const device_rank rank = open_best_device();
     EACH_FUNCTION(LOAD)
+    GLint64 max_buffer_size = 0;
+    gl.GetInteger64v(GL_MAX_SHADER_STORAGE_BLOCK_SIZE, &max_buffer_size);
+    compute_device about = {"", rank == RANK_SOFTWARE, (size_t)max_buffer_size};
     snprintf(about.name, sizeof about.name, "%s", (const char *)gl.GetString(GL_RENDERER));
     return about;
 }
@@ -109,12 +112,7 @@ static GLuint make_storage(const void *contents, size_t size, GLbitfield flags) 
     return name;
 }
 
-static void *new_buffer(size_t size) {
-    GLint64 limit = 0;
-    gl.GetInteger64v(GL_MAX_SHADER_STORAGE_BLOCK_SIZE, &limit);
-    if (size > (size_t)limit) compute_fail("a buffer of %zu bytes is above OpenGL's limit of %zu", size, (size_t)limit);
-    return handle_of(make_storage(NULL, size, 0));
-}
+static void *new_buffer(size_t size) { return handle_of(make_storage(NULL, size, 0)); }
 
 /* Copies go through a second buffer, because a driver may move one that the host touches into the host's memory. */
 static void write_buffer(void *buffer, size_t offset, const void *from, size_t size) {

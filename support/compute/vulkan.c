@@ -109,8 +109,6 @@ static void destroy_buffer(const vulkan_buffer *b) {
 }
 
 static void *new_buffer(size_t size) {
-    const size_t limit = vk.properties.limits.maxStorageBufferRange;
-    if (size > limit) compute_fail("a buffer of %zu bytes is above Vulkan's limit of %zu", size, limit);
     vulkan_buffer *buffer = (vulkan_buffer *)compute_allocate(sizeof *buffer);
     *buffer = make_buffer(size, VK_MEMORY_PROPERTY_DEVICE_LOCAL_BIT);
     return buffer;
@@ -249,7 +247,8 @@ static compute_device open_device(compute_language language) {
     vk.staging = make_buffer(STAGING_SIZE, VK_MEMORY_PROPERTY_HOST_VISIBLE_BIT | VK_MEMORY_PROPERTY_HOST_COHERENT_BIT |
                                                VK_MEMORY_PROPERTY_HOST_CACHED_BIT);
     MUST(vkMapMemory(vk.device, vk.staging.memory, 0, VK_WHOLE_SIZE, 0, &vk.staged));
-    compute_device about = {"", vk.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU};
+    compute_device about = {"", vk.properties.deviceType == VK_PHYSICAL_DEVICE_TYPE_CPU,
+                            vk.properties.limits.maxStorageBufferRange};
     snprintf(about.name, sizeof about.name, "%s", vk.properties.deviceName);
     return about;
 }

@@ -158,7 +158,7 @@ bool backend_next(backend *b) {
         const bool built = b->trees.root && b->options.layout == r->layout && (int)b->options.quality == quality;
         if (r->source == ON_HOST || !built || b->changed) build(b, r, quality);
         if (r->source != ON_HOST) upload(b);
-        return true;
+        if (r->source == ON_HOST || b->scene) return true;
     }
     check_backend_name("");
     tree_set_free(&b->trees);

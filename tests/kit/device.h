@@ -12,7 +12,7 @@ struct tocl_scene;
 /* Opens the best device on first use and prints its name. Only a build without OpenCL gives NULL. */
 struct tocl_context *device_context(void);
 
-struct tocl_scene *device_upload(const tbvh_bvh *bvh);
+struct tocl_scene *device_upload(const tbvh_bvh *bvh); /* NULL if it is more than a shader can bind */
 void device_update(struct tocl_scene *scene, const tbvh_bvh *bvh);
 void device_free(struct tocl_scene *scene);
 const void *device_storage(const struct tocl_scene *scene); /* its cl_mem, to compare */

@@ -1,5 +1,6 @@
 /* Takes the place of tests/kit/device.c, so that the backends "on the device" trace in the language that
- * SHADER_LANGUAGE names. KERNEL_OPTIONS goes to glslangValidator or NVRTC. */
+ * SHADER_LANGUAGE names. KERNEL_OPTIONS goes to glslangValidator or NVRTC. FEW_SHADERS=1 halves the
+ * compilations: a program then has instances, a filter and shapes if it needs any of them. */
 #include "tests/kit/device.h"
 
 #include "extras.h"
@@ -23,6 +24,7 @@ enum { SENTINEL = 0xa5, GUARD = 64 * sizeof(tbvh_point) };
 /* The kit knows these two only by their names, which are those of OpenCL's. */
 struct tocl_context {
     compute_language language;
+    size_t max_buffer_size;
     compute_program *batches[LAYOUTS][2][2][BATCH_QUERIES], *safe_origin;
 };
 
@@ -46,6 +48,7 @@ struct tocl_context *device_context(void) {
     context.language = chosen_language();
     const compute_device device = compute_open(context.language);
     printf("%s: %s%s\n", compute_language_names[context.language], device.name, device.is_cpu ? " (a CPU)" : "");
+    context.max_buffer_size = device.max_buffer_size;
     is_open = true;
     return &context;
 }
@@ -58,6 +61,10 @@ void device_update(struct tocl_scene *scene, const tbvh_bvh *bvh) {
 }
 
 struct tocl_scene *device_upload(const tbvh_bvh *bvh) {
+    if (tbvh_device_size(bvh) > device_context()->max_buffer_size) {
+        printf("left out: a tree of %zu bytes, which is more than the device can bind\n", tbvh_device_size(bvh));
+        return NULL;
+    }
     struct tocl_scene *scene = NEW(struct tocl_scene, 1);
     device_update(scene, bvh);
     return scene;
@@ -69,6 +76,12 @@ void device_free(struct tocl_scene *scene) {
 }
 
 const void *device_storage(const struct tocl_scene *scene) { return scene->buffer; }
+
+static batch_variant variant_for(const struct tocl_scene *scene, query_data data, batch_query query) {
+    batch_variant v = {scene->layout, scene->instanced, data.visible.alphas || data.geom->sphere_count, query};
+    if (number_from_environment("FEW_SHADERS", 0)) v.instances = v.callbacks = v.instances || v.callbacks;
+    return v;
+}
 
 static compute_program *batch_program(batch_variant v) {
     struct tocl_context *context = device_context();
@@ -113,8 +126,7 @@ static void run_batch(const struct tocl_scene *scene, query_data data, batch_que
                       size_t count, void *results) {
     static const size_t input_sizes[BATCH_QUERIES] = {sizeof(tbvh_ray), sizeof(tbvh_ray), sizeof(tbvh_sphere)};
     static const size_t result_sizes[BATCH_QUERIES] = {sizeof(tbvh_hit), sizeof(uint32_t), sizeof(tbvh_point)};
-    const batch_variant variant = {scene->layout, scene->instanced, data.visible.alphas || data.geom->sphere_count,
-                                   query};
+    const batch_variant variant = variant_for(scene, data, query);
     compute_buffer *extras = variant.callbacks ? upload_extras(data, count) : NULL;
     const compute_launch launch = {batch_program(variant),
                                    {scene->buffer, NULL, NULL, extras},

@@ -8,13 +8,14 @@
 
 .PHONY: test-shaders shader-suite
 
-LANGUAGES = glsl hlsl opengl
+# The slowest comes first.
+LANGUAGES = hlsl glsl opengl
 SHADER_OUT = $(OUT)/shaders
 
 # main.c has the same list.
 SHADER_SUITES = watertight no_ray_lost random features instances points safe_origin seals small precision far adverse
 SHADER_SUITES += editing buffers files
-QUICK_SHADER_SUITES = watertight no_ray_lost random features instances points safe_origin
+QUICK_SHADER_SUITES = watertight no_ray_lost random features points safe_origin seals
 ONLY_GIVEN = $(filter-out file,$(origin ONLY))
 CHOSEN_SHADER_SUITES = $(if $(ONLY_GIVEN),$(ONLY),$(if $(ALL),$(SHADER_SUITES),$(QUICK_SHADER_SUITES)))
 
@@ -60,6 +61,7 @@ test-shaders:
 shader-suite: export SHADER_CACHE = $(abspath $(BUILD))/shader-cache
 shader-suite: export TRACERS ?= on the device
 shader-suite: export RAYS ?= 200000
+shader-suite: export FEW_SHADERS ?= $(if $(ALL)$(ONLY_GIVEN),0,1)
 shader-suite: $(OUT)/shader_tests
 	@mkdir -p "$$SHADER_CACHE"
 	@tests/run.sh $(SHADER_COMMANDS)
