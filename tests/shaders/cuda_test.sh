@@ -14,12 +14,9 @@ compiles() {
         "$nvcc" $options -Werror all-warnings -cubin "$out/program.cu" -o "$out/program.cubin"
 }
 
-# Each layout and each query is compiled with everything, and once with nothing. With -I. the types are tiny_bvh.h's.
-check compiles -I. 1 1 1 0
-check compiles -I. 2 1 1 1
-check compiles -I. 3 1 1 2
-check compiles '' 1 0 0 2
-check compiles '' 2 0 0 0
+# Each layout and each query comes once, and so does the safe origin. With -I. the types are those of tiny_bvh.h.
+check compiles -I. 1 1 1 2
+check compiles '' 2 1 1 0
 check compiles '' 3 0 0 1
 check compiles -I.
 

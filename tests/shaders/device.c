@@ -1,6 +1,6 @@
 /* Takes the place of tests/kit/device.c, so that the backends "on the device" trace in the language that
- * SHADER_LANGUAGE names. KERNEL_OPTIONS goes to glslangValidator or NVRTC. FEW_SHADERS=1 halves the
- * compilations: a program then has instances, a filter and shapes if it needs any of them. */
+ * SHADER_LANGUAGE names. KERNEL_OPTIONS goes to glslangValidator or NVRTC. FEW_SHADERS=1 leaves a third of the
+ * compilations: every program then has instances, a filter and shapes, except that for closest hits in one mesh. */
 #include "tests/kit/device.h"
 
 #include "extras.h"
@@ -79,7 +79,8 @@ const void *device_storage(const struct tocl_scene *scene) { return scene->buffe
 
 static batch_variant variant_for(const struct tocl_scene *scene, query_data data, batch_query query) {
     batch_variant v = {scene->layout, scene->instanced, data.visible.alphas || data.geom->sphere_count, query};
-    if (number_from_environment("FEW_SHADERS", 0)) v.instances = v.callbacks = v.instances || v.callbacks;
+    const bool is_plain_hit = query == BATCH_INTERSECT && !v.instances && !v.callbacks;
+    if (!is_plain_hit && number_from_environment("FEW_SHADERS", 0)) v.instances = v.callbacks = true;
     return v;
 }
 
