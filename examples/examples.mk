@@ -32,7 +32,7 @@ $(MINIMAL_EXAMPLES) $(BUILD)/minimal_vulkan: $(BUILD)/%: examples/%.c tiny_bvh.h
 $(BUILD)/minimal_gpu: tiny_ocl.h
 $(BUILD)/minimal_gpu: MINIMAL_LIBS = $(OPENCL_LIBS)
 
-# `make examples` leaves these two out, as they need more: see support/compute.mk.
+# `make examples` leaves these two out: one needs libvulkan-dev and glslang-tools, and the other nvcc.
 $(BUILD)/minimal_vulkan: $(BUILD)/minimal_vulkan.spv
 $(BUILD)/minimal_vulkan: MINIMAL_LIBS = -lvulkan
 

@@ -43,7 +43,7 @@ static void must_succeed(CUresult result, const char *call) {
     const char *meaning = NULL;
     if (result == CUDA_SUCCESS) return;
     cu.GetErrorString(result, &meaning);
-    compute_fail("%s: %s", call, meaning ? meaning : "an unknown error");
+    compute_fail("%s: CUDA error %d, %s", call, (int)result, meaning ? meaning : "which has no text");
 }
 
 static void load_function(void *library, const char *name, void *pointer) {

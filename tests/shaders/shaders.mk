@@ -5,6 +5,7 @@
 #   ALL=1                               every test that has such backends, and not only those that fit in CI
 #   ONLY='a b'                          just a_test and b_test, or no_ray_lost with RAYS rays
 # TEST, TRACERS and JOBS are as for `make test`. sources.h and device.c name more variables.
+# Mesa's software devices end a shader's loops after 65,535 turns in all, so a walk through thousands of leaves may miss.
 
 .PHONY: test-shaders shader-suite
 
