@@ -6,7 +6,7 @@
 #                            LAYOUTS='BVH2 BVH4 CWBVH'
 #                            VARIANTS='single instances callbacks build'
 #   make test-runtimes   the device tests on three more OpenCL runtimes. Each is a target too:
-#   make test-intel-cpu  Intel's runtime for CPUs
+#   make test-intel-cpu  Intel's runtime for CPUs. CL_CONFIG_USE_VECTORIZER=False makes it compile seven times as fast.
 #   make test-pocl       PoCL 7
 #   make test-rusticl    Mesa's rusticl, on llvmpipe
 # ONLY and JOBS are as for `make test`.
@@ -22,8 +22,13 @@ test-vendors:
 	    $(if $(JOBS),--jobs $(JOBS))
 
 # The other tests run only on the CPU or on the mock driver.
-DEVICE_TESTS = adverse buffers editing far features files instances points precision random safe_origin seals small \
-    watertight kernels ocl_build ocl_driver ocl_editing ocl_input ocl_small_builds ocl_top_level ocl_traps
+TRACING_TESTS = adverse buffers editing far features files instances points precision random safe_origin seals small \
+    watertight kernels ocl_driver ocl_traps
+BUILDING_TESTS = ocl_build ocl_editing ocl_input ocl_small_builds ocl_top_level
+
+# llvmpipe cannot build trees. It ends a kernel's loops after 65,535 turns, and Mesa 22 counts local memory twice.
+test-rusticl: BUILDING_TESTS =
+test-rusticl: export ONLY_UPLOADS = 1
 
 # One after the other, as they share their programs.
 test-runtimes:
@@ -31,4 +36,4 @@ test-runtimes:
 
 $(RUNTIME_TARGETS):
 	+@TOOLCHAINS=$(TOOLCHAINS) TRACERS=$${TRACERS:-device} $(IN)plain suite RUNNER='tests/runners/runtime.sh $(@:test-%=%)' \
-	    ONLY='$(if $(filter file,$(origin ONLY)),$(DEVICE_TESTS),$(ONLY))'
+	    ONLY='$(if $(filter file,$(origin ONLY)),$(TRACING_TESTS) $(BUILDING_TESTS),$(ONLY))'

@@ -7,7 +7,8 @@ __kernel void own_kernel(__global const tbvh_bvh *bvh, __global const float *ray
     const float8 r = vload8(i, rays);
     const tbvh_ray ray = tbvh_make_ray(r.s012, r.s456, r.s3, r.s7);
     const tbvh_sphere sphere = spheres[i];
-    const tbvh_query masked = {mask, TBVH_CULL_NONE, 0, {0, 0, 0, 0}};
+    tbvh_query masked = {0}; /* Mesa 22's compiler crashes on a list of a variable and null pointers. */
+    masked.mask = mask;
     tbvh_hit hit;
     tbvh_point point;
     const bool any_hit = tbvh_intersect(bvh, &ray, &hit, &masked);
