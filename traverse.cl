@@ -361,7 +361,12 @@ typedef uint *tbvhi_top;
 TBVHI_INLINE void tbvhi_write_note(volatile uint *memory, int which, uint word) { memory[which] = word; }
 TBVHI_INLINE uint tbvhi_read_note(const volatile uint *memory, int which) { return memory[which]; }
 
-TBVHI_INLINE void tbvhi_push_word(tbvhi_top *top, uint word) { *(*top)++ = word; }
+/* If the pointer moved first, NVIDIA's compiler would keep a copy of it, which costs a ray 3% of its speed. */
+TBVHI_INLINE void tbvhi_push_word(tbvhi_top *top, uint word) {
+    **top = word;
+    *top += 1;
+}
+
 TBVHI_INLINE uint tbvhi_pop_word(tbvhi_top *top) { return *--*top; }
 
 /* The alignment lets a compiler move both words at once. A vector would too, but Mesa's rusticl crashes on that. */
@@ -450,7 +455,8 @@ TBVHI_INLINE float tbvhi_edge(float2 a, float2 b) {
 TBVHI_INLINE float tbvhi_product_error(float a, float b) {
     const float a_high = as_float(as_uint(a) & TBVHI_HIGH_HALF), a_low = a - a_high;
     const float b_high = as_float(as_uint(b) & TBVHI_HIGH_HALF), b_low = b - b_high;
-    return (((a_high * b_high - a * b) + a_high * b_low) + a_low * b_high) + a_low * b_low;
+    const float high_error = tbvhi_mad(a_high, b_high, -(a * b));
+    return tbvhi_mad(a_low, b_low, tbvhi_mad(a_low, b_high, tbvhi_mad(a_high, b_low, high_error)));
 }
 
 /* Swapping a and b negates this to the bit. */
@@ -1541,18 +1547,21 @@ TBVHI_INLINE bool tbvhi_signs_differ(float3 v) {
                       max(max(bits.x, bits.y), bits.z) > ~TBVHI_MAGNITUDE_MASK);
 }
 
-/* Rules out most triangles without the cost of exact products. Rounding never reverses the order of an edge function's
- * two terms, and comparing them leaves a compiler nothing to fuse. A tie rules nothing out. */
-TBVHI_INLINE bool tbvhi_clearly_misses(float3 x, float3 y) {
-    const float3 first = x.yzx * y.zxy, second = x.zxy * y.yzx;
-    return tbvhi_both(tbvhi_either(tbvhi_either(first.x < second.x, first.y < second.y), first.z < second.z),
-                      tbvhi_either(tbvhi_either(first.x > second.x, first.y > second.y), first.z > second.z));
-}
-
 /* False if the line misses. */
 TBVHI_INLINE bool tbvhi_weigh(float3 x, float3 y, float3 *weights) {
     *weights = tbvhi_cross(x, y);
     return !tbvhi_signs_differ(*weights);
+}
+
+/* As tbvhi_weigh, without the exact products that are dear where nothing fuses. Each weight is off by up to two roundings
+ * of its part of *terms. Rounding never reverses the order of an edge function's two products, and a tie counts as a
+ * hit. They are compared and not subtracted, which leaves a compiler nothing to fuse. */
+TBVHI_INLINE bool tbvhi_weigh_roughly(float3 x, float3 y, float3 *weights, float3 *terms) {
+    const float3 first = x.yzx * y.zxy, second = x.zxy * y.yzx;
+    *weights = first - second;
+    *terms = fabs(first);
+    return !tbvhi_both(tbvhi_either(tbvhi_either(first.x < second.x, first.y < second.y), first.z < second.z),
+                       tbvhi_either(tbvhi_either(first.x > second.x, first.y > second.y), first.z > second.z));
 }
 
 /* A sheared coordinate is off by at most this share of its two terms. */
@@ -1594,8 +1603,12 @@ TBVHI_INLINE bool tbvhi_weigh_with_margin(float3 x, float3 y, float3 z, float2 s
      * rarest code, so the loop is not unrolled. */
     int turns = 0;
 #pragma unroll 1
-    for (; turns < 3; turns++, x = x.yzx, y = y.yzx, z = z.yzx)
+    for (; turns < 3; turns++) {
         if (tbvhi_touches((float2)(x.y, y.y), (float2)(x.z, y.z), z.yz, slope)) break;
+        x = x.yzx;
+        y = y.yzx;
+        z = z.yzx;
+    }
     const float2 ends = fabs(x.z - x.y) > fabs(y.z - y.y) ? x.yz : y.yz;
     const float share = fmin(fmax(ends.x * tbvhi_reciprocal(ends.x - ends.y), 0.0f), 1.0f);
     const float3 on_edge = (float3)(0.0f, 1.0f - share, share) * tbvhi_with_sign(1.0f, area);
@@ -1607,6 +1620,9 @@ TBVHI_INLINE bool tbvhi_weigh_with_margin(float3 x, float3 y, float3 z, float2 s
 
 /* Below this area, a product may have underflowed. */
 #define TBVHI_LEAST_SURE_AREA 0x1p-90f
+
+/* Rough weights tell nothing once their sum is less than this share of the products that they came from. */
+#define TBVHI_LEAST_SURE_SHARE 0x1p-16f
 
 /* A plane that the ray meets at a smaller angle than this tells no more than the weights do. */
 #define TBVHI_LEAST_SURE_ANGLE 0x1p-18f
@@ -1643,9 +1659,12 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
     float3 z = as_float3(z_row.xyz) - shear->origin.z, weights;
     const float3 x = tbvhi_shear_axis(as_float3(x_row.xyz) - shear->origin.x, shear->slope.x, z);
     const float3 y = tbvhi_shear_axis(as_float3(y_row.xyz) - shear->origin.y, shear->slope.y, z);
+    const bool rough = !TBVH_USE_FMA && !careful;
+    float3 terms = tbvhi_splat(0.0f);
     bool by_margin = false;
-    if (!careful) {
-        if (!TBVH_USE_FMA && tbvhi_clearly_misses(x, y)) return false;
+    if (rough) {
+        if (!tbvhi_weigh_roughly(x, y, &weights, &terms)) return false;
+    } else if (!careful) {
         if (!tbvhi_weigh(x, y, &weights)) return false;
     } else {
         if (!tbvhi_weigh_with_margin(x, y, z, shear->slope, &weights, &by_margin)) return false;
@@ -1653,12 +1672,15 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
         z = as_float3(z_row.xyz) - shear->origin.z;
     }
 
-    const float area = weights.x + weights.y + weights.z;
-    const bool has_area = careful || fabs(area) > TBVHI_LEAST_SURE_AREA;
-    weights *= tbvhi_reciprocal(area);
+    const float area = weights.x + weights.y + weights.z, per_area = tbvhi_reciprocal(area);
+    float least_area = TBVHI_LEAST_SURE_AREA;
+    if (rough) least_area = tbvhi_mad(TBVHI_LEAST_SURE_SHARE, terms.x + terms.y + terms.z, least_area);
+    const bool has_area = careful || fabs(area) > least_area;
+    weights *= per_area;
     const float depth = tbvhi_dot(weights, z);
     /* The margin grows with the farthest vertex, however little that weighs. */
-    const float spread = by_margin ? tbvhi_largest(fabs(z)) : tbvhi_dot(weights, fabs(z));
+    float spread = by_margin ? tbvhi_largest(fabs(z)) : tbvhi_dot(weights, fabs(z));
+    if (rough) spread = tbvhi_mad(tbvhi_dot(terms, fabs(z - depth)), fabs(per_area), spread);
     float t = tbvhi_t_at(shear, depth);
     if (!tbvhi_both(has_area, spread <= TBVHI_SURE_SPREAD * fabs(depth))) {
         if (!has_area) {

@@ -429,7 +429,12 @@ typedef uint *tbvhi_top;
 TBVHI_DEVICE void tbvhi_write_note(volatile uint *memory, int which, uint word) { memory[which] = word; }
 TBVHI_DEVICE uint tbvhi_read_note(const volatile uint *memory, int which) { return memory[which]; }
 
-TBVHI_DEVICE void tbvhi_push_word(tbvhi_top *top, uint word) { *(*top)++ = word; }
+/* If the pointer moved first, NVIDIA's compiler would keep a copy of it, which costs a ray 3% of its speed. */
+TBVHI_DEVICE void tbvhi_push_word(tbvhi_top *top, uint word) {
+    **top = word;
+    *top += 1;
+}
+
 TBVHI_DEVICE uint tbvhi_pop_word(tbvhi_top *top) { return *--*top; }
 
 /* The alignment lets a compiler move both words at once. A vector would too, but Mesa's rusticl crashes on that. */
@@ -518,7 +523,8 @@ TBVHI_DEVICE float tbvhi_edge(float2 a, float2 b) {
 TBVHI_DEVICE float tbvhi_product_error(float a, float b) {
     const float a_high = as_float(as_uint(a) & TBVHI_HIGH_HALF), a_low = a - a_high;
     const float b_high = as_float(as_uint(b) & TBVHI_HIGH_HALF), b_low = b - b_high;
-    return (((a_high * b_high - a * b) + a_high * b_low) + a_low * b_high) + a_low * b_low;
+    const float high_error = fma(a_high, b_high, -(a * b));
+    return fma(a_low, b_low, fma(a_low, b_high, fma(a_high, b_low, high_error)));
 }
 
 /* Swapping a and b negates this to the bit. */
@@ -1609,18 +1615,21 @@ TBVHI_DEVICE bool tbvhi_signs_differ(float3 v) {
                       max(max(bits.x, bits.y), bits.z) > ~TBVHI_MAGNITUDE_MASK);
 }
 
-/* Rules out most triangles without the cost of exact products. Rounding never reverses the order of an edge function's
- * two terms, and comparing them leaves a compiler nothing to fuse. A tie rules nothing out. */
-TBVHI_DEVICE bool tbvhi_clearly_misses(float3 x, float3 y) {
-    const float3 first = x.swizzle(1, 2, 0) * y.swizzle(2, 0, 1), second = x.swizzle(2, 0, 1) * y.swizzle(1, 2, 0);
-    return tbvhi_both(tbvhi_either(tbvhi_either(first.x < second.x, first.y < second.y), first.z < second.z),
-                      tbvhi_either(tbvhi_either(first.x > second.x, first.y > second.y), first.z > second.z));
-}
-
 /* False if the line misses. */
 TBVHI_DEVICE bool tbvhi_weigh(float3 x, float3 y, float3 *weights) {
     *weights = tbvhi_cross(x, y);
     return !tbvhi_signs_differ(*weights);
+}
+
+/* As tbvhi_weigh, without the exact products that are dear where nothing fuses. Each weight is off by up to two roundings
+ * of its part of *terms. Rounding never reverses the order of an edge function's two products, and a tie counts as a
+ * hit. They are compared and not subtracted, which leaves a compiler nothing to fuse. */
+TBVHI_DEVICE bool tbvhi_weigh_roughly(float3 x, float3 y, float3 *weights, float3 *terms) {
+    const float3 first = x.swizzle(1, 2, 0) * y.swizzle(2, 0, 1), second = x.swizzle(2, 0, 1) * y.swizzle(1, 2, 0);
+    *weights = first - second;
+    *terms = fabs(first);
+    return !tbvhi_both(tbvhi_either(tbvhi_either(first.x < second.x, first.y < second.y), first.z < second.z),
+                       tbvhi_either(tbvhi_either(first.x > second.x, first.y > second.y), first.z > second.z));
 }
 
 /* A sheared coordinate is off by at most this share of its two terms. */
@@ -1662,8 +1671,12 @@ TBVHI_DEVICE bool tbvhi_weigh_with_margin(float3 x, float3 y, float3 z, float2 s
      * rarest code, so the loop is not unrolled. */
     int turns = 0;
 #pragma unroll 1
-    for (; turns < 3; turns++, x = x.swizzle(1, 2, 0), y = y.swizzle(1, 2, 0), z = z.swizzle(1, 2, 0))
+    for (; turns < 3; turns++) {
         if (tbvhi_touches(float2(x.y, y.y), float2(x.z, y.z), z.swizzle(1, 2), slope)) break;
+        x = x.swizzle(1, 2, 0);
+        y = y.swizzle(1, 2, 0);
+        z = z.swizzle(1, 2, 0);
+    }
     const float2 ends = fabs(x.z - x.y) > fabs(y.z - y.y) ? x.swizzle(1, 2) : y.swizzle(1, 2);
     const float share = fmin(fmax(ends.x * tbvhi_reciprocal(ends.x - ends.y), 0.0f), 1.0f);
     const float3 on_edge = float3(0.0f, 1.0f - share, share) * tbvhi_with_sign(1.0f, area);
@@ -1675,6 +1688,9 @@ TBVHI_DEVICE bool tbvhi_weigh_with_margin(float3 x, float3 y, float3 z, float2 s
 
 /* Below this area, a product may have underflowed. */
 #define TBVHI_LEAST_SURE_AREA 8.077935669e-28f
+
+/* Rough weights tell nothing once their sum is less than this share of the products that they came from. */
+#define TBVHI_LEAST_SURE_SHARE 1.525878906e-05f
 
 /* A plane that the ray meets at a smaller angle than this tells no more than the weights do. */
 #define TBVHI_LEAST_SURE_ANGLE 3.814697266e-06f
@@ -1711,9 +1727,12 @@ TBVHI_DEVICE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
     float3 z = as_float(z_row.swizzle(0, 1, 2)) - shear->origin.z, weights;
     const float3 x = tbvhi_shear_axis(as_float(x_row.swizzle(0, 1, 2)) - shear->origin.x, shear->slope.x, z);
     const float3 y = tbvhi_shear_axis(as_float(y_row.swizzle(0, 1, 2)) - shear->origin.y, shear->slope.y, z);
+    const bool rough = !TBVH_USE_FMA && !careful;
+    float3 terms = tbvhi_splat(0.0f);
     bool by_margin = false;
-    if (!careful) {
-        if (!TBVH_USE_FMA && tbvhi_clearly_misses(x, y)) return false;
+    if (rough) {
+        if (!tbvhi_weigh_roughly(x, y, &weights, &terms)) return false;
+    } else if (!careful) {
         if (!tbvhi_weigh(x, y, &weights)) return false;
     } else {
         if (!tbvhi_weigh_with_margin(x, y, z, shear->slope, &weights, &by_margin)) return false;
@@ -1721,12 +1740,15 @@ TBVHI_DEVICE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
         z = as_float(z_row.swizzle(0, 1, 2)) - shear->origin.z;
     }
 
-    const float area = weights.x + weights.y + weights.z;
-    const bool has_area = careful || fabs(area) > TBVHI_LEAST_SURE_AREA;
-    weights *= tbvhi_reciprocal(area);
+    const float area = weights.x + weights.y + weights.z, per_area = tbvhi_reciprocal(area);
+    float least_area = TBVHI_LEAST_SURE_AREA;
+    if (rough) least_area = fma(TBVHI_LEAST_SURE_SHARE, terms.x + terms.y + terms.z, least_area);
+    const bool has_area = careful || fabs(area) > least_area;
+    weights *= per_area;
     const float depth = tbvhi_dot(weights, z);
     /* The margin grows with the farthest vertex, however little that weighs. */
-    const float spread = by_margin ? tbvhi_largest(fabs(z)) : tbvhi_dot(weights, fabs(z));
+    float spread = by_margin ? tbvhi_largest(fabs(z)) : tbvhi_dot(weights, fabs(z));
+    if (rough) spread = fma(tbvhi_dot(terms, fabs(z - depth)), fabs(per_area), spread);
     float t = tbvhi_t_at(shear, depth);
     if (!tbvhi_both(has_area, spread <= TBVHI_SURE_SPREAD * fabs(depth))) {
         if (!has_area) {

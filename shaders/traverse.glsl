@@ -316,10 +316,10 @@ struct tbvh_query {
 bool tbvh_filter(tbvh_query query, tbvh_ray ray, tbvh_hit candidate);
 #endif
 #if TBVH_SHAPES
-bool tbvh_shape_intersect(tbvh_query query, uint tag, uint prim, tbvh_ray ray, precise inout tbvh_hit hit);
+bool tbvh_shape_intersect(tbvh_query query, uint tag, uint prim, tbvh_ray ray, inout tbvh_hit hit);
 #endif
 #if TBVH_SHAPE_POINTS
-bool tbvh_shape_closest_point(tbvh_query query, uint tag, uint prim, vec3 from, precise inout tbvh_point found);
+bool tbvh_shape_closest_point(tbvh_query query, uint tag, uint prim, vec3 from, inout tbvh_point found);
 #endif
 
 /* ---- The limits that OpenCL C has built in ---- */
@@ -343,7 +343,13 @@ uint tbvhi_load_w(uint quad) { return tbvhi_load(quad).w; }
 uint tbvhi_words[TBVHI_NOTE_WORDS + TBVHI_STACK_ENTRIES];
 uvec2 tbvhi_pairs[TBVHI_NOTE_WORDS + TBVHI_STACK_ENTRIES];
 
-#define TBVHI_DECLARE_MEMORY(name, entry_words) const uint name = 0
+/* The last of the notes' words is 0, which a compiler does not see past the pushes. tbvhi_anew in pointers.cl says why. */
+#define TBVHI_ZERO_WORD tbvhi_words[TBVHI_NOTE_WORDS - 1]
+#define TBVHI_DECLARE_MEMORY(name, entry_words)                                                                        \
+    const uint name = 0;                                                                                               \
+    TBVHI_ZERO_WORD = 0
+
+uint tbvhi_anew(uint slot) { return slot + TBVHI_ZERO_WORD; }
 
 void tbvhi_write_note(uint memory, int which, uint word) { tbvhi_words[which] = word; }
 uint tbvhi_read_note(uint memory, int which) { return tbvhi_words[which]; }
@@ -415,7 +421,8 @@ float tbvhi_edge(vec2 a, vec2 b) {
 float tbvhi_product_error(float a, float b) {
     precise const float a_high = uintBitsToFloat(floatBitsToUint(a) & TBVHI_HIGH_HALF), a_low = a - a_high;
     precise const float b_high = uintBitsToFloat(floatBitsToUint(b) & TBVHI_HIGH_HALF), b_low = b - b_high;
-    { precise float returned = (((a_high * b_high - a * b) + a_high * b_low) + a_low * b_high) + a_low * b_low; return returned; }
+    precise const float high_error = fma(a_high, b_high, -(a * b));
+    { precise float returned = fma(a_low, b_low, fma(a_low, b_high, fma(a_high, b_low, high_error))); return returned; }
 }
 
 /* Swapping a and b negates this to the bit. */
@@ -1497,18 +1504,21 @@ bool tbvhi_signs_differ(vec3 v) {
                       max(max(bits.x, bits.y), bits.z) > ~TBVHI_MAGNITUDE_MASK);
 }
 
-/* Rules out most triangles without the cost of exact products. Rounding never reverses the order of an edge function's
- * two terms, and comparing them leaves a compiler nothing to fuse. A tie rules nothing out. */
-bool tbvhi_clearly_misses(vec3 x, vec3 y) {
-    precise const vec3 first = x.yzx * y.zxy, second = x.zxy * y.yzx;
-    return tbvhi_both(tbvhi_either(tbvhi_either(first.x < second.x, first.y < second.y), first.z < second.z),
-                      tbvhi_either(tbvhi_either(first.x > second.x, first.y > second.y), first.z > second.z));
-}
-
 /* False if the line misses. */
 bool tbvhi_weigh(vec3 x, vec3 y, precise inout vec3 weights) {
     weights = tbvhi_cross(x, y);
     return !tbvhi_signs_differ(weights);
+}
+
+/* As tbvhi_weigh, without the exact products that are dear where nothing fuses. Each weight is off by up to two roundings
+ * of its part of *terms. Rounding never reverses the order of an edge function's two products, and a tie counts as a
+ * hit. They are compared and not subtracted, which leaves a compiler nothing to fuse. */
+bool tbvhi_weigh_roughly(vec3 x, vec3 y, precise inout vec3 weights, precise inout vec3 terms) {
+    precise const vec3 first = x.yzx * y.zxy, second = x.zxy * y.yzx;
+    weights = first - second;
+    terms = abs(first);
+    return !tbvhi_both(tbvhi_either(tbvhi_either(first.x < second.x, first.y < second.y), first.z < second.z),
+                       tbvhi_either(tbvhi_either(first.x > second.x, first.y > second.y), first.z > second.z));
 }
 
 /* A sheared coordinate is off by at most this share of its two terms. */
@@ -1549,8 +1559,12 @@ bool tbvhi_weigh_with_margin(vec3 x, vec3 y, vec3 z, vec2 slope, precise inout v
     /* The vertices turn until the last two end an edge that the line touches. A kernel pays for the registers of its
      * rarest code, so the loop is not unrolled. */
     int turns = 0;
-    for (; turns < 3; turns++, x = x.yzx, y = y.yzx, z = z.yzx)
+    for (; turns < 3; turns++) {
         if (tbvhi_touches(vec2(x.y, y.y), vec2(x.z, y.z), z.yz, slope)) break;
+        x = x.yzx;
+        y = y.yzx;
+        z = z.yzx;
+    }
     precise const vec2 ends = abs(x.z - x.y) > abs(y.z - y.y) ? x.yz : y.yz;
     precise const float share = min(max(ends.x * tbvhi_reciprocal(ends.x - ends.y), 0.0f), 1.0f);
     precise const vec3 on_edge = vec3(0.0f, 1.0f - share, share) * tbvhi_with_sign(1.0f, area);
@@ -1562,6 +1576,9 @@ bool tbvhi_weigh_with_margin(vec3 x, vec3 y, vec3 z, vec2 slope, precise inout v
 
 /* Below this area, a product may have underflowed. */
 #define TBVHI_LEAST_SURE_AREA 8.077935669e-28f
+
+/* Rough weights tell nothing once their sum is less than this share of the products that they came from. */
+#define TBVHI_LEAST_SURE_SHARE 1.525878906e-05f
 
 /* A plane that the ray meets at a smaller angle than this tells no more than the weights do. */
 #define TBVHI_LEAST_SURE_ANGLE 3.814697266e-06f
@@ -1598,22 +1615,28 @@ bool tbvhi_trace_triangle(uint bvh, uint slot, const tbvhi_shear shear, const tb
     precise vec3 z = uintBitsToFloat(z_row.xyz) - shear.origin.z, weights;
     precise const vec3 x = tbvhi_shear_axis(uintBitsToFloat(x_row.xyz) - shear.origin.x, shear.slope.x, z);
     precise const vec3 y = tbvhi_shear_axis(uintBitsToFloat(y_row.xyz) - shear.origin.y, shear.slope.y, z);
+    const bool rough = !bool(TBVH_USE_FMA) && !careful;
+    precise vec3 terms = tbvhi_splat(0.0f);
     bool by_margin = false;
-    if (!careful) {
-        if (!bool(TBVH_USE_FMA) && tbvhi_clearly_misses(x, y)) return false;
+    if (rough) {
+        if (!tbvhi_weigh_roughly(x, y, weights, terms)) return false;
+    } else if (!careful) {
         if (!tbvhi_weigh(x, y, weights)) return false;
     } else {
         if (!tbvhi_weigh_with_margin(x, y, z, shear.slope, weights, by_margin)) return false;
-        z_row = tbvhi_load_row(bvh, (slot), shear.rows.z);
+        z_row = tbvhi_load_row(bvh, tbvhi_anew(slot), shear.rows.z);
         z = uintBitsToFloat(z_row.xyz) - shear.origin.z;
     }
 
-    precise const float area = weights.x + weights.y + weights.z;
-    const bool has_area = careful || abs(area) > TBVHI_LEAST_SURE_AREA;
-    weights *= tbvhi_reciprocal(area);
+    precise const float area = weights.x + weights.y + weights.z, per_area = tbvhi_reciprocal(area);
+    precise float least_area = TBVHI_LEAST_SURE_AREA;
+    if (rough) least_area = fma(TBVHI_LEAST_SURE_SHARE, terms.x + terms.y + terms.z, least_area);
+    const bool has_area = careful || abs(area) > least_area;
+    weights *= per_area;
     precise const float depth = tbvhi_dot(weights, z);
     /* The margin grows with the farthest vertex, however little that weighs. */
-    precise const float spread = by_margin ? tbvhi_largest(abs(z)) : tbvhi_dot(weights, abs(z));
+    precise float spread = by_margin ? tbvhi_largest(abs(z)) : tbvhi_dot(weights, abs(z));
+    if (rough) spread = fma(tbvhi_dot(terms, abs(z - depth)), abs(per_area), spread);
     precise float t = tbvhi_t_at(shear, depth);
     if (!tbvhi_both(has_area, spread <= TBVHI_SURE_SPREAD * abs(depth))) {
         if (!has_area) {
@@ -1621,7 +1644,7 @@ bool tbvhi_trace_triangle(uint bvh, uint slot, const tbvhi_shear shear, const tb
             return false;
         }
         if (fma(TBVHI_SPREAD_ERROR * spread, abs(shear.t_per_z), t) <= ray.tmin) return false;
-        slot = (slot);
+        slot = tbvhi_anew(slot);
         t = tbvhi_t_at(shear, tbvhi_meet_plane(bvh, slot, shear, depth, careful));
         z_row.w = tbvhi_load_prim(bvh, slot, shear); /* so that it need not wait in a register */
     }

@@ -76,8 +76,9 @@ function typedefs(code,    word) {
 }
 
 # A shader's compiler may reorder and fuse arithmetic, except where the result is `precise`. So every variable and
-# parameter that receives floats is.
+# parameter that receives floats is, except in a prototype, which has to match the user's definition.
 function precise_variables(code,    declaration) {
+    if (code ~ /^[a-z].*\);$/) return code
     declaration = "^ +(const )?" FLOAT_TYPE " [a-z_]+(\\[[0-9]\\])?(, [a-z_]+)*( =|;)"
     if (!in_struct && code ~ declaration) sub(/^ */, "&precise ", code)
     return rewrite(code, "inout " FLOAT_TYPE " ", 0, 0, "precise ", "")

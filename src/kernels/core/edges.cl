@@ -20,18 +20,21 @@ TBVHI_INLINE bool tbvhi_signs_differ(float3 v) {
                       max(max(bits.x, bits.y), bits.z) > ~TBVHI_MAGNITUDE_MASK);
 }
 
-/* Rules out most triangles without the cost of exact products. Rounding never reverses the order of an edge function's
- * two terms, and comparing them leaves a compiler nothing to fuse. A tie rules nothing out. */
-TBVHI_INLINE bool tbvhi_clearly_misses(float3 x, float3 y) {
-    const float3 first = x.yzx * y.zxy, second = x.zxy * y.yzx;
-    return tbvhi_both(tbvhi_either(tbvhi_either(first.x < second.x, first.y < second.y), first.z < second.z),
-                      tbvhi_either(tbvhi_either(first.x > second.x, first.y > second.y), first.z > second.z));
-}
-
 /* False if the line misses. */
 TBVHI_INLINE bool tbvhi_weigh(float3 x, float3 y, float3 *weights) {
     *weights = tbvhi_cross(x, y);
     return !tbvhi_signs_differ(*weights);
+}
+
+/* As tbvhi_weigh, without the exact products that are dear where nothing fuses. Each weight is off by up to two roundings
+ * of its part of *terms. Rounding never reverses the order of an edge function's two products, and a tie counts as a
+ * hit. They are compared and not subtracted, which leaves a compiler nothing to fuse. */
+TBVHI_INLINE bool tbvhi_weigh_roughly(float3 x, float3 y, float3 *weights, float3 *terms) {
+    const float3 first = x.yzx * y.zxy, second = x.zxy * y.yzx;
+    *weights = first - second;
+    *terms = fabs(first);
+    return !tbvhi_both(tbvhi_either(tbvhi_either(first.x < second.x, first.y < second.y), first.z < second.z),
+                       tbvhi_either(tbvhi_either(first.x > second.x, first.y > second.y), first.z > second.z));
 }
 
 /* A sheared coordinate is off by at most this share of its two terms. */
@@ -73,8 +76,12 @@ TBVHI_INLINE bool tbvhi_weigh_with_margin(float3 x, float3 y, float3 z, float2 s
      * rarest code, so the loop is not unrolled. */
     int turns = 0;
 #pragma unroll 1
-    for (; turns < 3; turns++, x = x.yzx, y = y.yzx, z = z.yzx)
+    for (; turns < 3; turns++) {
         if (tbvhi_touches((float2)(x.y, y.y), (float2)(x.z, y.z), z.yz, slope)) break;
+        x = x.yzx;
+        y = y.yzx;
+        z = z.yzx;
+    }
     const float2 ends = fabs(x.z - x.y) > fabs(y.z - y.y) ? x.yz : y.yz;
     const float share = fmin(fmax(ends.x * tbvhi_reciprocal(ends.x - ends.y), 0.0f), 1.0f);
     const float3 on_edge = (float3)(0.0f, 1.0f - share, share) * tbvhi_with_sign(1.0f, area);

@@ -17,6 +17,9 @@
 /* Below this area, a product may have underflowed. */
 #define TBVHI_LEAST_SURE_AREA 0x1p-90f
 
+/* Rough weights tell nothing once their sum is less than this share of the products that they came from. */
+#define TBVHI_LEAST_SURE_SHARE 0x1p-16f
+
 /* A plane that the ray meets at a smaller angle than this tells no more than the weights do. */
 #define TBVHI_LEAST_SURE_ANGLE 0x1p-18f
 
@@ -52,9 +55,12 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
     float3 z = as_float3(z_row.xyz) - shear->origin.z, weights;
     const float3 x = tbvhi_shear_axis(as_float3(x_row.xyz) - shear->origin.x, shear->slope.x, z);
     const float3 y = tbvhi_shear_axis(as_float3(y_row.xyz) - shear->origin.y, shear->slope.y, z);
+    const bool rough = !TBVH_USE_FMA && !careful;
+    float3 terms = tbvhi_splat(0.0f);
     bool by_margin = false;
-    if (!careful) {
-        if (!TBVH_USE_FMA && tbvhi_clearly_misses(x, y)) return false;
+    if (rough) {
+        if (!tbvhi_weigh_roughly(x, y, &weights, &terms)) return false;
+    } else if (!careful) {
         if (!tbvhi_weigh(x, y, &weights)) return false;
     } else {
         if (!tbvhi_weigh_with_margin(x, y, z, shear->slope, &weights, &by_margin)) return false;
@@ -62,12 +68,15 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
         z = as_float3(z_row.xyz) - shear->origin.z;
     }
 
-    const float area = weights.x + weights.y + weights.z;
-    const bool has_area = careful || fabs(area) > TBVHI_LEAST_SURE_AREA;
-    weights *= tbvhi_reciprocal(area);
+    const float area = weights.x + weights.y + weights.z, per_area = tbvhi_reciprocal(area);
+    float least_area = TBVHI_LEAST_SURE_AREA;
+    if (rough) least_area = tbvhi_mad(TBVHI_LEAST_SURE_SHARE, terms.x + terms.y + terms.z, least_area);
+    const bool has_area = careful || fabs(area) > least_area;
+    weights *= per_area;
     const float depth = tbvhi_dot(weights, z);
     /* The margin grows with the farthest vertex, however little that weighs. */
-    const float spread = by_margin ? tbvhi_largest(fabs(z)) : tbvhi_dot(weights, fabs(z));
+    float spread = by_margin ? tbvhi_largest(fabs(z)) : tbvhi_dot(weights, fabs(z));
+    if (rough) spread = tbvhi_mad(tbvhi_dot(terms, fabs(z - depth)), fabs(per_area), spread);
     float t = tbvhi_t_at(shear, depth);
     if (!tbvhi_both(has_area, spread <= TBVHI_SURE_SPREAD * fabs(depth))) {
         if (!has_area) {

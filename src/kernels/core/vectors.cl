@@ -68,7 +68,8 @@ TBVHI_INLINE float tbvhi_edge(float2 a, float2 b) {
 TBVHI_INLINE float tbvhi_product_error(float a, float b) {
     const float a_high = as_float(as_uint(a) & TBVHI_HIGH_HALF), a_low = a - a_high;
     const float b_high = as_float(as_uint(b) & TBVHI_HIGH_HALF), b_low = b - b_high;
-    return (((a_high * b_high - a * b) + a_high * b_low) + a_low * b_high) + a_low * b_low;
+    const float high_error = tbvhi_mad(a_high, b_high, -(a * b));
+    return tbvhi_mad(a_low, b_low, tbvhi_mad(a_low, b_high, tbvhi_mad(a_high, b_low, high_error)));
 }
 
 /* Swapping a and b negates this to the bit. */

@@ -1,6 +1,6 @@
 /* @replaces ../api.cl opencl.cl pointers.cl */
 /* @rename size_t=uint tbvhi_quads=uint tbvhi_top=uint fmin=min fmax=max fabs=abs */
-/* @rename TBVHI_INLINE= TBVHI_PUBLIC= tbvhi_vector= tbvhi_anew= */
+/* @rename TBVHI_INLINE= TBVHI_PUBLIC= tbvhi_vector= */
 
 /* ---- Types: the first four have the bytes and the meaning that they have in tiny_bvh.h. ------------------------- */
 
@@ -63,7 +63,13 @@ uint tbvhi_load_w(uint quad) { return tbvhi_load(quad).w; }
 TBVHI_PRIVATE uint tbvhi_words[TBVHI_NOTE_WORDS + TBVHI_STACK_ENTRIES];
 TBVHI_PRIVATE uint2 tbvhi_pairs[TBVHI_NOTE_WORDS + TBVHI_STACK_ENTRIES];
 
-#define TBVHI_DECLARE_MEMORY(name, entry_words) const uint name = 0
+/* The last of the notes' words is 0, which a compiler does not see past the pushes. tbvhi_anew in pointers.cl says why. */
+#define TBVHI_ZERO_WORD tbvhi_words[TBVHI_NOTE_WORDS - 1]
+#define TBVHI_DECLARE_MEMORY(name, entry_words)                                                                        \
+    const uint name = 0;                                                                                               \
+    TBVHI_ZERO_WORD = 0
+
+uint tbvhi_anew(uint slot) { return slot + TBVHI_ZERO_WORD; }
 
 void tbvhi_write_note(uint memory, int which, uint word) { tbvhi_words[which] = word; }
 uint tbvhi_read_note(uint memory, int which) { return tbvhi_words[which]; }
