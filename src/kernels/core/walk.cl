@@ -83,13 +83,13 @@ TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot
         if (is_shape) return tbvhi_measure_shape(search, &level->box_test, offset, tag, level->instance, query);
         return tbvhi_measure_triangle(search, &level->box_test, offset, level->instance, query);
     }
-    bool found;
-    if (is_shape)
-        found = tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit,
-                                  level->shear.notes);
-    else
-        found = tbvhi_trace_triangle(bvh, slot, &level->shear, ray, level->instance, query, goal, careful, hit);
-    if (!found) return false;
+    if (is_shape) {
+        if (!tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit,
+                               level->shear.notes))
+            return false;
+    } else if (!tbvhi_trace_triangle(bvh, slot, &level->shear, ray, level->instance, query, goal, careful, hit)) {
+        return false;
+    }
     if (goal == TBVHI_CLOSEST_HIT && !(careful && tbvhi_runs_backward(&level->range)))
         tbvhi_shorten(&level->box_test, &level->range, hit->t);
     return true;
