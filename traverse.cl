@@ -309,8 +309,15 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
 /* One entry may wait at each of those nodes, or three in BVH4, and one marks the bottom of each tree's part. */
 #define TBVHI_STACK_ENTRIES ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 3 : 1) * TBVHI_STACK_DEPTH + 1 + TBVH_INSTANCES)
 
+/* CWBVH's node test leaves AMD and Intel too few registers to hold the world's ray while the walk is in an instance. */
+#if (defined(ISAMD) || defined(ISINTEL)) && TBVH_INSTANCES && TBVH_LAYOUT == TBVH_LAYOUT_CWBVH
+#define TBVHI_RAY_IN_NOTES 1
+#else
+#define TBVHI_RAY_IN_NOTES 0
+#endif
+
 /* The words below the stack, for a walk's notes. They are an even number, which keeps the pairs above them aligned. */
-#define TBVHI_NOTE_WORDS 4
+#define TBVHI_NOTE_WORDS (4 + 6 * TBVHI_RAY_IN_NOTES)
 
 /* ---- The prelude of OpenCL C: rounding, inlining and loads ---- */
 
@@ -525,6 +532,32 @@ TBVHI_INLINE bool tbvhi_passes_filter(const tbvh_query *query, const tbvh_ray *r
 #define TBVHI_NOTE_U 0 /* of the best hit */
 #define TBVHI_NOTE_V 1
 #define TBVHI_NOTE_IN_DOUBT 2 /* whether anything is left to a careful walk: see walk.cl */
+#define TBVHI_NOTE_RAY 3 /* the world's origin and direction, with TBVHI_RAY_IN_NOTES */
+
+TBVHI_INLINE void tbvhi_note_ray(tbvhi_top notes, const tbvh_ray *ray) {
+#if TBVHI_RAY_IN_NOTES
+    for (int axis = 0; axis < 3; axis++) {
+        tbvhi_write_note(notes, TBVHI_NOTE_RAY + axis, as_uint(ray->origin[axis]));
+        tbvhi_write_note(notes, TBVHI_NOTE_RAY + 3 + axis, as_uint(ray->dir[axis]));
+    }
+#else
+    (void)notes, (void)ray;
+#endif
+}
+
+/* A copy of the ray that tbvhi_note_ray was given. */
+TBVHI_INLINE tbvh_ray tbvhi_recall_ray(tbvhi_top notes, const tbvh_ray *ray) {
+    tbvh_ray copy = *ray;
+#if TBVHI_RAY_IN_NOTES
+    for (int axis = 0; axis < 3; axis++) {
+        copy.origin[axis] = as_float(tbvhi_read_note(notes, TBVHI_NOTE_RAY + axis));
+        copy.dir[axis] = as_float(tbvhi_read_note(notes, TBVHI_NOTE_RAY + 3 + axis));
+    }
+#else
+    (void)notes;
+#endif
+    return copy;
+}
 
 /* For any hit, it only matters that there is one. */
 TBVHI_INLINE void tbvhi_keep(const tbvh_hit *candidate, const int goal, tbvh_hit *best, tbvhi_top notes) {
@@ -536,6 +569,15 @@ TBVHI_INLINE void tbvhi_keep(const tbvh_hit *candidate, const int goal, tbvh_hit
 }
 
 /* ---- The few instructions that differ by vendor, each with a portable twin ---- */
+
+/* AMD's compiler moves no instruction across this. Interleaving two long computations would cost it registers. */
+TBVHI_INLINE void tbvhi_keep_order(void) {
+#if defined(__AMDGCN__) && defined(__clang_major__)
+#if __has_builtin(__builtin_amdgcn_sched_barrier)
+    __builtin_amdgcn_sched_barrier(0);
+#endif
+#endif
+}
 
 #if TBVH_USE_PTX
 
@@ -1179,6 +1221,7 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
     if (goal == TBVHI_CLOSEST_POINT) order = 0;
     uint bits = tbvhi_test_four(box_test, &grid, (uint3)(quad2.x, quad2.z, quad3.x), (uint3)(quad3.z, quad4.x, quad4.z),
                                 quad1.z, order, 0, goal, &nearest);
+    tbvhi_keep_order();
     bits |= tbvhi_test_four(box_test, &grid, (uint3)(quad2.y, quad2.w, quad3.y), (uint3)(quad3.w, quad4.y, quad4.w),
                             quad1.w, order, 4, goal, &nearest);
     uint children = bits & ~TBVHI_SLOT_BITS;
@@ -1897,18 +1940,18 @@ TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads i
     level->slots = (instance != 0 ? ids.z : 0) + header.z;
     level->kind = header.y;
     level->instance = instance != 0 ? ids.x : TBVH_NONE;
-    level->ray = *ray;
     const bool has_shapes = goal == TBVHI_CLOSEST_POINT ? TBVH_SHAPE_POINTS : TBVH_SHAPES;
     const bool has_kind =
         header.y == TBVHI_KIND_TRIANGLES || (header.y == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES);
     const bool known = tbvhi_both(header.x == TBVH_LAYOUT, has_kind);
     if (goal == TBVHI_CLOSEST_POINT)
         return tbvhi_both(tbvhi_prepare_point(search, instance, level->header, &level->box_test), known);
+    level->ray = tbvhi_recall_ray(level->shear.notes, ray);
     if (instance != 0) {
         float4 inverse[3];
         tbvhi_load_rows(instance, inverse);
-        level->ray = tbvh_make_ray(tbvhi_to_object(inverse, tbvhi_vector(ray->origin), true),
-                                   tbvhi_to_object(inverse, tbvhi_vector(ray->dir), false), ray->tmin, ray->tmax);
+        level->ray = tbvh_make_ray(tbvhi_to_object(inverse, tbvhi_vector(level->ray.origin), true),
+                                   tbvhi_to_object(inverse, tbvhi_vector(level->ray.dir), false), ray->tmin, ray->tmax);
     }
     const bool usable = tbvhi_prepare_ray(&level->ray, known ? t : -INFINITY, level->header, as_float(header.w),
                                           careful, &level->box_test, &level->range, &level->shear);
@@ -2001,7 +2044,10 @@ TBVHI_INLINE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_qu
     *hit = miss;
     tbvhi_level level;
     level.shear.notes = memory;
-    if (goal != TBVHI_CLOSEST_POINT) tbvhi_write_note(memory, TBVHI_NOTE_IN_DOUBT, 0);
+    if (goal != TBVHI_CLOSEST_POINT) {
+        tbvhi_write_note(memory, TBVHI_NOTE_IN_DOUBT, 0);
+        tbvhi_note_ray(memory, ray);
+    }
 
     if (tbvhi_enter_root(&level, bvh, ray, hit->t, search, goal, false))
         tbvhi_traverse(&level, bvh, memory + TBVHI_NOTE_WORDS, ray, query, goal, false, hit, search);

@@ -260,8 +260,15 @@
 /* One entry may wait at each of those nodes, or three in BVH4, and one marks the bottom of each tree's part. */
 #define TBVHI_STACK_ENTRIES ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 3 : 1) * TBVHI_STACK_DEPTH + 1 + TBVH_INSTANCES)
 
+/* CWBVH's node test leaves AMD and Intel too few registers to hold the world's ray while the walk is in an instance. */
+#if (defined(ISAMD) || defined(ISINTEL)) && TBVH_INSTANCES && TBVH_LAYOUT == TBVH_LAYOUT_CWBVH
+#define TBVHI_RAY_IN_NOTES 1
+#else
+#define TBVHI_RAY_IN_NOTES 0
+#endif
+
 /* The words below the stack, for a walk's notes. They are an even number, which keeps the pairs above them aligned. */
-#define TBVHI_NOTE_WORDS 4
+#define TBVHI_NOTE_WORDS (4 + 6 * TBVHI_RAY_IN_NOTES)
 
 /* ---- The prelude of HLSL ---- */
 
@@ -485,6 +492,30 @@ bool tbvhi_passes_filter(const tbvh_query query, const tbvh_ray ray, const tbvh_
 #define TBVHI_NOTE_U 0 /* of the best hit */
 #define TBVHI_NOTE_V 1
 #define TBVHI_NOTE_IN_DOUBT 2 /* whether anything is left to a careful walk: see walk.cl */
+#define TBVHI_NOTE_RAY 3 /* the world's origin and direction, with TBVHI_RAY_IN_NOTES */
+
+void tbvhi_note_ray(uint notes, const tbvh_ray ray) {
+#if TBVHI_RAY_IN_NOTES
+    for (int axis = 0; axis < 3; axis++) {
+        tbvhi_write_note(notes, TBVHI_NOTE_RAY + axis, asuint(ray.origin[axis]));
+        tbvhi_write_note(notes, TBVHI_NOTE_RAY + 3 + axis, asuint(ray.dir[axis]));
+    }
+#else
+#endif
+}
+
+/* A copy of the ray that tbvhi_note_ray was given. */
+tbvh_ray tbvhi_recall_ray(uint notes, const tbvh_ray ray) {
+    precise tbvh_ray copy = ray;
+#if TBVHI_RAY_IN_NOTES
+    for (int axis = 0; axis < 3; axis++) {
+        copy.origin[axis] = asfloat(tbvhi_read_note(notes, TBVHI_NOTE_RAY + axis));
+        copy.dir[axis] = asfloat(tbvhi_read_note(notes, TBVHI_NOTE_RAY + 3 + axis));
+    }
+#else
+#endif
+    { precise tbvh_ray returned = copy; return returned; }
+}
 
 /* For any hit, it only matters that there is one. */
 void tbvhi_keep(const tbvh_hit candidate, const int goal, precise inout tbvh_hit best, uint notes) {
@@ -496,6 +527,15 @@ void tbvhi_keep(const tbvh_hit candidate, const int goal, precise inout tbvh_hit
 }
 
 /* ---- The few instructions that differ by vendor, each with a portable twin ---- */
+
+/* AMD's compiler moves no instruction across this. Interleaving two long computations would cost it registers. */
+void tbvhi_keep_order() {
+#if defined(__AMDGCN__) && defined(__clang_major__)
+#if __has_builtin(__builtin_amdgcn_sched_barrier)
+    __builtin_amdgcn_sched_barrier(0);
+#endif
+#endif
+}
 
 #if TBVH_USE_PTX
 
@@ -1137,6 +1177,7 @@ void tbvhi_visit_node(inout tbvhi_cursor cursor, inout uint top, uint nodes,
     if (goal == TBVHI_CLOSEST_POINT) order = 0;
     uint bits = tbvhi_test_four(box_test, grid, uint3(quad2.x, quad2.z, quad3.x), uint3(quad3.z, quad4.x, quad4.z),
                                 quad1.z, order, 0, goal, nearest);
+    tbvhi_keep_order();
     bits |= tbvhi_test_four(box_test, grid, uint3(quad2.y, quad2.w, quad3.y), uint3(quad3.w, quad4.y, quad4.w),
                             quad1.w, order, 4, goal, nearest);
     uint children = bits & ~TBVHI_SLOT_BITS;
@@ -1853,18 +1894,18 @@ bool tbvhi_enter(inout tbvhi_level level, uint bvh, uint instance, uint4 ids, co
     level.slots = (instance != 0 ? ids.z : 0) + header.z;
     level.kind = header.y;
     level.instance = instance != 0 ? ids.x : TBVH_NONE;
-    level.ray = ray;
     const bool has_shapes = goal == TBVHI_CLOSEST_POINT ? bool(TBVH_SHAPE_POINTS) : bool(TBVH_SHAPES);
     const bool has_kind =
         header.y == TBVHI_KIND_TRIANGLES || (header.y == TBVHI_KIND_SHAPES ? has_shapes : bool(TBVH_INSTANCES));
     const bool known = tbvhi_both(header.x == TBVH_LAYOUT, has_kind);
     if (goal == TBVHI_CLOSEST_POINT)
         return tbvhi_both(tbvhi_prepare_point(search, instance, level.header, level.box_test), known);
+    level.ray = tbvhi_recall_ray(level.shear.notes, ray);
     if (instance != 0) {
         precise float4 inverse[3];
         tbvhi_load_rows(instance, inverse);
-        level.ray = tbvh_make_ray(tbvhi_to_object(inverse, (ray.origin), true),
-                                   tbvhi_to_object(inverse, (ray.dir), false), ray.tmin, ray.tmax);
+        level.ray = tbvh_make_ray(tbvhi_to_object(inverse, (level.ray.origin), true),
+                                   tbvhi_to_object(inverse, (level.ray.dir), false), ray.tmin, ray.tmax);
     }
     const bool usable = tbvhi_prepare_ray(level.ray, known ? t : -TBVHI_INFINITY, level.header, asfloat(header.w),
                                           careful, level.box_test, level.range, level.shear);
@@ -1957,7 +1998,10 @@ bool tbvhi_walk(uint bvh, const tbvh_ray ray, const tbvh_query query, const int 
     hit = miss;
     tbvhi_level level;
     level.shear.notes = memory;
-    if (goal != TBVHI_CLOSEST_POINT) tbvhi_write_note(memory, TBVHI_NOTE_IN_DOUBT, 0);
+    if (goal != TBVHI_CLOSEST_POINT) {
+        tbvhi_write_note(memory, TBVHI_NOTE_IN_DOUBT, 0);
+        tbvhi_note_ray(memory, ray);
+    }
 
     if (tbvhi_enter_root(level, bvh, ray, hit.t, search, goal, false))
         tbvhi_traverse(level, bvh, memory + TBVHI_NOTE_WORDS, ray, query, goal, false, hit, search);

@@ -73,7 +73,14 @@
 /* One entry may wait at each of those nodes, or three in BVH4, and one marks the bottom of each tree's part. */
 #define TBVHI_STACK_ENTRIES ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 3 : 1) * TBVHI_STACK_DEPTH + 1 + TBVH_INSTANCES)
 
+/* CWBVH's node test leaves AMD and Intel too few registers to hold the world's ray while the walk is in an instance. */
+#if (defined(ISAMD) || defined(ISINTEL)) && TBVH_INSTANCES && TBVH_LAYOUT == TBVH_LAYOUT_CWBVH
+#define TBVHI_RAY_IN_NOTES 1
+#else
+#define TBVHI_RAY_IN_NOTES 0
+#endif
+
 /* The words below the stack, for a walk's notes. They are an even number, which keeps the pairs above them aligned. */
-#define TBVHI_NOTE_WORDS 4
+#define TBVHI_NOTE_WORDS (4 + 6 * TBVHI_RAY_IN_NOTES)
 
 #endif

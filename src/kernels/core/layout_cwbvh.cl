@@ -127,6 +127,7 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
     if (goal == TBVHI_CLOSEST_POINT) order = 0;
     uint bits = tbvhi_test_four(box_test, &grid, (uint3)(quad2.x, quad2.z, quad3.x), (uint3)(quad3.z, quad4.x, quad4.z),
                                 quad1.z, order, 0, goal, &nearest);
+    tbvhi_keep_order();
     bits |= tbvhi_test_four(box_test, &grid, (uint3)(quad2.y, quad2.w, quad3.y), (uint3)(quad3.w, quad4.y, quad4.w),
                             quad1.w, order, 4, goal, &nearest);
     uint children = bits & ~TBVHI_SLOT_BITS;

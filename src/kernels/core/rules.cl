@@ -39,6 +39,32 @@ TBVHI_INLINE bool tbvhi_passes_filter(const tbvh_query *query, const tbvh_ray *r
 #define TBVHI_NOTE_U 0 /* of the best hit */
 #define TBVHI_NOTE_V 1
 #define TBVHI_NOTE_IN_DOUBT 2 /* whether anything is left to a careful walk: see walk.cl */
+#define TBVHI_NOTE_RAY 3 /* the world's origin and direction, with TBVHI_RAY_IN_NOTES */
+
+TBVHI_INLINE void tbvhi_note_ray(tbvhi_top notes, const tbvh_ray *ray) {
+#if TBVHI_RAY_IN_NOTES
+    for (int axis = 0; axis < 3; axis++) {
+        tbvhi_write_note(notes, TBVHI_NOTE_RAY + axis, as_uint(ray->origin[axis]));
+        tbvhi_write_note(notes, TBVHI_NOTE_RAY + 3 + axis, as_uint(ray->dir[axis]));
+    }
+#else
+    (void)notes, (void)ray;
+#endif
+}
+
+/* A copy of the ray that tbvhi_note_ray was given. */
+TBVHI_INLINE tbvh_ray tbvhi_recall_ray(tbvhi_top notes, const tbvh_ray *ray) {
+    tbvh_ray copy = *ray;
+#if TBVHI_RAY_IN_NOTES
+    for (int axis = 0; axis < 3; axis++) {
+        copy.origin[axis] = as_float(tbvhi_read_note(notes, TBVHI_NOTE_RAY + axis));
+        copy.dir[axis] = as_float(tbvhi_read_note(notes, TBVHI_NOTE_RAY + 3 + axis));
+    }
+#else
+    (void)notes;
+#endif
+    return copy;
+}
 
 /* For any hit, it only matters that there is one. */
 TBVHI_INLINE void tbvhi_keep(const tbvh_hit *candidate, const int goal, tbvh_hit *best, tbvhi_top notes) {

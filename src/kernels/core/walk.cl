@@ -48,18 +48,18 @@ TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads i
     level->slots = (instance != 0 ? ids.z : 0) + header.z;
     level->kind = header.y;
     level->instance = instance != 0 ? ids.x : TBVH_NONE;
-    level->ray = *ray;
     const bool has_shapes = goal == TBVHI_CLOSEST_POINT ? TBVH_SHAPE_POINTS : TBVH_SHAPES;
     const bool has_kind =
         header.y == TBVHI_KIND_TRIANGLES || (header.y == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES);
     const bool known = tbvhi_both(header.x == TBVH_LAYOUT, has_kind);
     if (goal == TBVHI_CLOSEST_POINT)
         return tbvhi_both(tbvhi_prepare_point(search, instance, level->header, &level->box_test), known);
+    level->ray = tbvhi_recall_ray(level->shear.notes, ray);
     if (instance != 0) {
         float4 inverse[3];
         tbvhi_load_rows(instance, inverse);
-        level->ray = tbvh_make_ray(tbvhi_to_object(inverse, tbvhi_vector(ray->origin), true),
-                                   tbvhi_to_object(inverse, tbvhi_vector(ray->dir), false), ray->tmin, ray->tmax);
+        level->ray = tbvh_make_ray(tbvhi_to_object(inverse, tbvhi_vector(level->ray.origin), true),
+                                   tbvhi_to_object(inverse, tbvhi_vector(level->ray.dir), false), ray->tmin, ray->tmax);
     }
     const bool usable = tbvhi_prepare_ray(&level->ray, known ? t : -INFINITY, level->header, as_float(header.w),
                                           careful, &level->box_test, &level->range, &level->shear);
@@ -152,7 +152,10 @@ TBVHI_INLINE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_qu
     *hit = miss;
     tbvhi_level level;
     level.shear.notes = memory;
-    if (goal != TBVHI_CLOSEST_POINT) tbvhi_write_note(memory, TBVHI_NOTE_IN_DOUBT, 0);
+    if (goal != TBVHI_CLOSEST_POINT) {
+        tbvhi_write_note(memory, TBVHI_NOTE_IN_DOUBT, 0);
+        tbvhi_note_ray(memory, ray);
+    }
 
     if (tbvhi_enter_root(&level, bvh, ray, hit->t, search, goal, false))
         tbvhi_traverse(&level, bvh, memory + TBVHI_NOTE_WORDS, ray, query, goal, false, hit, search);

@@ -5,6 +5,15 @@
 #include "../settings.cl"
 #include "opencl.cl"
 
+/* AMD's compiler moves no instruction across this. Interleaving two long computations would cost it registers. */
+TBVHI_INLINE void tbvhi_keep_order(void) {
+#if defined(__AMDGCN__) && defined(__clang_major__)
+#if __has_builtin(__builtin_amdgcn_sched_barrier)
+    __builtin_amdgcn_sched_barrier(0);
+#endif
+#endif
+}
+
 #if TBVH_USE_PTX
 
 /* Both x and 1 / x must be normal floats, which spares the range checks of a division. */
