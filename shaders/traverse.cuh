@@ -600,7 +600,7 @@ TBVHI_DEVICE bool tbvhi_passes_filter(const tbvh_query *query, const tbvh_ray *r
 #define TBVHI_NOTE_U 0 /* of the best hit */
 #define TBVHI_NOTE_V 1
 #define TBVHI_NOTE_IN_DOUBT 2 /* whether anything is left to a careful walk: see walk.cl */
-#define TBVHI_NOTE_RAY 3 /* the world's origin and direction, with TBVHI_RAY_IN_NOTES */
+#define TBVHI_NOTE_RAY 3      /* the world's origin and direction, with TBVHI_RAY_IN_NOTES */
 
 TBVHI_DEVICE void tbvhi_note_ray(tbvhi_top notes, const tbvh_ray *ray) {
 #if TBVHI_RAY_IN_NOTES
@@ -1664,9 +1664,9 @@ TBVHI_DEVICE bool tbvhi_weigh(float3 x, float3 y, float3 *weights) {
     return !tbvhi_signs_differ(*weights);
 }
 
-/* As tbvhi_weigh, without the exact products that are dear where nothing fuses. Each weight is off by up to two roundings
- * of its part of *terms. Rounding never reverses the order of an edge function's two products, and a tie counts as a
- * hit. They are compared and not subtracted, which leaves a compiler nothing to fuse. */
+/* As tbvhi_weigh, without the exact products that are dear where nothing fuses. Each weight is off by up to two
+ * roundings of its part of *terms. Rounding never reverses the order of an edge function's two products, and a tie
+ * counts as a hit. They are compared and not subtracted, which leaves a compiler nothing to fuse. */
 TBVHI_DEVICE bool tbvhi_weigh_roughly(float3 x, float3 y, float3 *weights, float3 *terms) {
     const float3 first = x.swizzle(1, 2, 0) * y.swizzle(2, 0, 1), second = x.swizzle(2, 0, 1) * y.swizzle(1, 2, 0);
     *weights = first - second;

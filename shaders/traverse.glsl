@@ -497,7 +497,7 @@ bool tbvhi_passes_filter(const tbvh_query query, const tbvh_ray ray, const tbvh_
 #define TBVHI_NOTE_U 0 /* of the best hit */
 #define TBVHI_NOTE_V 1
 #define TBVHI_NOTE_IN_DOUBT 2 /* whether anything is left to a careful walk: see walk.cl */
-#define TBVHI_NOTE_RAY 3 /* the world's origin and direction, with TBVHI_RAY_IN_NOTES */
+#define TBVHI_NOTE_RAY 3      /* the world's origin and direction, with TBVHI_RAY_IN_NOTES */
 
 void tbvhi_note_ray(uint notes, const tbvh_ray ray) {
 #if TBVHI_RAY_IN_NOTES
@@ -1551,9 +1551,9 @@ bool tbvhi_weigh(vec3 x, vec3 y, precise inout vec3 weights) {
     return !tbvhi_signs_differ(weights);
 }
 
-/* As tbvhi_weigh, without the exact products that are dear where nothing fuses. Each weight is off by up to two roundings
- * of its part of *terms. Rounding never reverses the order of an edge function's two products, and a tie counts as a
- * hit. They are compared and not subtracted, which leaves a compiler nothing to fuse. */
+/* As tbvhi_weigh, without the exact products that are dear where nothing fuses. Each weight is off by up to two
+ * roundings of its part of *terms. Rounding never reverses the order of an edge function's two products, and a tie
+ * counts as a hit. They are compared and not subtracted, which leaves a compiler nothing to fuse. */
 bool tbvhi_weigh_roughly(vec3 x, vec3 y, precise inout vec3 weights, precise inout vec3 terms) {
     precise const vec3 first = x.yzx * y.zxy, second = x.zxy * y.yzx;
     weights = first - second;

@@ -80,6 +80,7 @@ static void measure_shader(const comparison *c, compute_source source, unsigned 
 }
 
 static void measure_language(const comparison *c, compute_language language, unsigned layouts) {
+    if (c->asked->unchecked) compute_skip_bounds_checks();
     const compute_device about = compute_open(language);
     results_note("%s: %s%s", compute_language_names[language], about.name, about.is_cpu ? " (a CPU)" : "");
     compute_source source = compute_default_source(language);

@@ -69,6 +69,7 @@ void read_request(int argc, char **argv, options *opts, request *out) {
         flag_custom("--option", "WORD", "an option of glslangValidator or NVRTC; may be repeated", add_word,
                     out->compiler_options),
         flag_number("--group-size", "that of the shaders", &out->group_size, 1, MAX_GROUP_SIZE),
+        flag_switch("--unchecked", "turn off Vulkan's bounds checks, with VK_EXT_pipeline_robustness", &out->unchecked),
         flag_switch("--json", "JSON on the standard output; the text moves to the standard error", &opts->json),
         flag_heading("  --help               print this and exit")};
     const flag_set set = {flags, COUNT(flags), &opts->scene, true};

@@ -12,7 +12,7 @@ typedef struct request {
     const char *folders[MAX_FOLDERS];
     unsigned folder_count, group_size;
     char defines[MAX_WORDS_SIZE], compiler_options[MAX_WORDS_SIZE]; /* with spaces between them */
-    bool instances;
+    bool instances, unchecked;
 } request;
 
 void read_request(int argc, char **argv, options *opts, request *out);

@@ -22,6 +22,9 @@ typedef struct compute_device {
 
 compute_device compute_open(compute_language language);
 
+/* Vulkan devices that are opened after this do not check loads against the size of a buffer. */
+void compute_skip_bounds_checks(void);
+
 /* All buffers and programs must have been freed. */
 void compute_close(void);
 

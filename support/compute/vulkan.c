@@ -44,6 +44,10 @@ static struct {
     void *staged; /* where the host sees `staging` */
 } vk;
 
+static bool skips_bounds_checks;
+
+void compute_skip_bounds_checks(void) { skips_bounds_checks = true; }
+
 static void must_succeed(VkResult result, const char *call) {
     if (result < VK_SUCCESS) compute_fail("%s: Vulkan error %d", call, (int)result);
 }
@@ -182,7 +186,17 @@ static void make_queue(void) {
     DESCRIBE(VkDeviceCreateInfo, device, DEVICE_CREATE_INFO);
     device.queueCreateInfoCount = 1;
     device.pQueueCreateInfos = &queue;
-    MUST(vkCreateDevice(vk.physical, &device, NULL, &vk.device));
+    const char *const extension = VK_EXT_PIPELINE_ROBUSTNESS_EXTENSION_NAME;
+    DESCRIBE(VkPhysicalDevicePipelineRobustnessFeaturesEXT, features, PHYSICAL_DEVICE_PIPELINE_ROBUSTNESS_FEATURES_EXT);
+    features.pipelineRobustness = VK_TRUE;
+    if (skips_bounds_checks) {
+        device.enabledExtensionCount = 1;
+        device.ppEnabledExtensionNames = &extension;
+        device.pNext = &features;
+    }
+    const VkResult result = vkCreateDevice(vk.physical, &device, NULL, &vk.device);
+    if (result == VK_ERROR_EXTENSION_NOT_PRESENT) compute_fail("%s lacks %s", vk.properties.deviceName, extension);
+    must_succeed(result, "vkCreateDevice");
     vkGetDeviceQueue(vk.device, vk.family, 0, &vk.queue);
 
     DESCRIBE(VkCommandPoolCreateInfo, pool, COMMAND_POOL_CREATE_INFO);
@@ -237,7 +251,10 @@ static void make_descriptors(void) {
 
 static compute_device open_device(compute_language language) {
     vk.language = language;
+    DESCRIBE(VkApplicationInfo, application, APPLICATION_INFO);
+    application.apiVersion = skips_bounds_checks ? VK_API_VERSION_1_1 : VK_API_VERSION_1_0;
     DESCRIBE(VkInstanceCreateInfo, info, INSTANCE_CREATE_INFO);
+    info.pApplicationInfo = &application;
     MUST(vkCreateInstance(&info, NULL, &vk.instance));
     choose_device();
     choose_queue_family();
@@ -276,6 +293,9 @@ static void *compile(const char *text, const char *options) {
     info.stage.stage = VK_SHADER_STAGE_COMPUTE_BIT;
     info.stage.pName = "main";
     info.layout = vk.pipeline_layout;
+    DESCRIBE(VkPipelineRobustnessCreateInfoEXT, robustness, PIPELINE_ROBUSTNESS_CREATE_INFO_EXT);
+    robustness.storageBuffers = VK_PIPELINE_ROBUSTNESS_BUFFER_BEHAVIOR_DISABLED_EXT;
+    if (skips_bounds_checks) info.pNext = &robustness;
     MUST(vkCreateShaderModule(vk.device, &shader, NULL, &info.stage.module));
     VkPipeline *pipeline = (VkPipeline *)compute_allocate(sizeof(VkPipeline));
     MUST(vkCreateComputePipelines(vk.device, VK_NULL_HANDLE, 1, &info, NULL, pipeline));

@@ -70,6 +70,25 @@ static void own_kernels_find_what_they_were_built_for(void) {
     }
 }
 
+/* No device at hand takes these by default: the ray that waits in memory, and the tests that need no fma. */
+static void paths_of_other_gpus_agree_with_the_oracle(void) {
+    CHECK_TOCL(tocl_override(device_context(), "ISAMD", 1));
+    CHECK_TOCL(tocl_override(device_context(), "TBVH_USE_FMA", 0));
+    tocl_source source = plain_source();
+    source.layout = TBVH_LAYOUT_CWBVH;
+    source.instances = true;
+    tocl_program *program = device_program("tests/ocl/own_kernel.cl", source);
+    geometry *g = geometry_sample(SAMPLE_INSTANCES, 200, 1);
+    query_set q = query_set_of_sample(g, EVERYTHING, INPUTS, INPUTS);
+    for (backend b = backends_of_quality(g, TBVH_QUALITY_HIGH); backend_next(&b);)
+        if (b.scene) run_own_kernel(program, b.scene, &q, b.options.layout == source.layout);
+    query_set_free(&q);
+    geometry_free(g);
+    tocl_free_program(program);
+    CHECK_TOCL(tocl_override(device_context(), "ISAMD", TOCL_NO_OVERRIDE));
+    CHECK_TOCL(tocl_override(device_context(), "TBVH_USE_FMA", TOCL_NO_OVERRIDE));
+}
+
 /* Takes the settings from tiny_ocl.h's own list, after the vendor's macro, so that a new one is tested too. The last
  * is left out: TBVH_USE_FMA changes the last bits of a hit. */
 static bool get_setting(unsigned index, tbvh_layout layout, tocl_setting *setting) {
@@ -135,6 +154,7 @@ static void variants_give_the_same_hits(void) {
 
 int main(void) {
     RUN(own_kernels_find_what_they_were_built_for);
+    RUN(paths_of_other_gpus_agree_with_the_oracle);
     RUN(variants_give_the_same_hits);
     return check_summary();
 }

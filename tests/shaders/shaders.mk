@@ -43,6 +43,7 @@ $(OUT)/shader_tests $(OUT)/cuda_text: $(SHADER_KIT)
 SHADER_COMMANDS = $(LANGUAGES:%='SHADER_LANGUAGE=% $(OUT)/shader_tests $(CHOSEN_SHADER_SUITES)')
 
 ifeq ($(ONLY_GIVEN),)
+SHADER_COMMANDS += 'tests/shaders/manual_test.sh $(if $(CUDA),$(NVCC))'
 ifneq ($(filter glsl,$(LANGUAGES)),)
 shader-suite: $(BUILD)/minimal_vulkan
 SHADER_COMMANDS += 'tests/shaders/example_test.sh $(BUILD)/minimal_vulkan $(BUILD)/minimal_vulkan.spv'

@@ -26,9 +26,9 @@ TBVHI_INLINE bool tbvhi_weigh(float3 x, float3 y, float3 *weights) {
     return !tbvhi_signs_differ(*weights);
 }
 
-/* As tbvhi_weigh, without the exact products that are dear where nothing fuses. Each weight is off by up to two roundings
- * of its part of *terms. Rounding never reverses the order of an edge function's two products, and a tie counts as a
- * hit. They are compared and not subtracted, which leaves a compiler nothing to fuse. */
+/* As tbvhi_weigh, without the exact products that are dear where nothing fuses. Each weight is off by up to two
+ * roundings of its part of *terms. Rounding never reverses the order of an edge function's two products, and a tie
+ * counts as a hit. They are compared and not subtracted, which leaves a compiler nothing to fuse. */
 TBVHI_INLINE bool tbvhi_weigh_roughly(float3 x, float3 y, float3 *weights, float3 *terms) {
     const float3 first = x.yzx * y.zxy, second = x.zxy * y.yzx;
     *weights = first - second;

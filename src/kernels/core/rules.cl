@@ -39,7 +39,7 @@ TBVHI_INLINE bool tbvhi_passes_filter(const tbvh_query *query, const tbvh_ray *r
 #define TBVHI_NOTE_U 0 /* of the best hit */
 #define TBVHI_NOTE_V 1
 #define TBVHI_NOTE_IN_DOUBT 2 /* whether anything is left to a careful walk: see walk.cl */
-#define TBVHI_NOTE_RAY 3 /* the world's origin and direction, with TBVHI_RAY_IN_NOTES */
+#define TBVHI_NOTE_RAY 3      /* the world's origin and direction, with TBVHI_RAY_IN_NOTES */
 
 TBVHI_INLINE void tbvhi_note_ray(tbvhi_top notes, const tbvh_ray *ray) {
 #if TBVHI_RAY_IN_NOTES
