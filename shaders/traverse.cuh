@@ -401,6 +401,7 @@ TBVHI_DEVICE void operator-=(float3 &a, float3 b) { a = a - b; }
 TBVHI_DEVICE void operator*=(float3 &a, float3 b) { a = a * b; }
 TBVHI_DEVICE void operator+=(uint3 &a, uint3 b) { a = a + b; }
 
+TBVHI_DEVICE float copysign(float size, float model) { return copysignf(size, model); }
 TBVHI_DEVICE float fmin(float a, float b) { return fminf(a, b); }
 TBVHI_DEVICE float fmax(float a, float b) { return fmaxf(a, b); }
 TBVHI_DEVICE float fma(float a, float b, float c) { return fmaf(a, b, c); }
@@ -436,7 +437,7 @@ typedef uint *tbvhi_top;
 TBVHI_DEVICE void tbvhi_write_note(volatile uint *memory, int which, uint word) { memory[which] = word; }
 TBVHI_DEVICE uint tbvhi_read_note(const volatile uint *memory, int which) { return memory[which]; }
 
-/* If the pointer moved first, NVIDIA's compiler would keep a copy of it, which costs a ray 3% of its speed. */
+/* If the pointer moved first, NVIDIA's compiler would keep a copy of it, which costs each push an instruction. */
 TBVHI_DEVICE void tbvhi_push_word(tbvhi_top *top, uint word) {
     **top = word;
     *top += 1;
@@ -482,7 +483,7 @@ TBVHI_DEVICE bool tbvhi_is_finite(float3 v) {
     return max(max(exponents.x, exponents.y), exponents.z) != TBVHI_EXPONENT_MASK;
 }
 
-/* Gives `size`, which is not negative, the sign of `model`. */
+/* Gives `size`, which is not negative, the sign of `model`. Shaders have this for copysign. */
 TBVHI_DEVICE float tbvhi_with_sign(float size, float model) {
     return as_float(as_uint(size) | (as_uint(model) & ~TBVHI_MAGNITUDE_MASK));
 }
@@ -1920,7 +1921,7 @@ TBVHI_DEVICE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_quads he
     const bool along_x = fabs(dir.x) == length, along_y = !along_x && fabs(dir.y) == length;
     shear->rows = along_x ? uint3(1, 2, 0) : along_y ? uint3(2, 0, 1) : uint3(0, 1, 2);
     shear->origin = along_x ? origin.swizzle(1, 2, 0) : along_y ? origin.swizzle(2, 0, 1) : origin;
-    shear->t_per_z = tbvhi_with_sign(per_length, along_x ? dir.x : along_y ? dir.y : dir.z);
+    shear->t_per_z = copysign(per_length, along_x ? dir.x : along_y ? dir.y : dir.z);
     shear->slope = (along_x ? dir.swizzle(1, 2) : along_y ? dir.swizzle(2, 0) : dir.swizzle(0, 1)) * shear->t_per_z;
 
     const float origin_size = tbvhi_sum_of_sizes(origin);

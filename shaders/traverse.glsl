@@ -380,7 +380,7 @@ bool tbvhi_is_finite(vec3 v) {
     return max(max(exponents.x, exponents.y), exponents.z) != TBVHI_EXPONENT_MASK;
 }
 
-/* Gives `size`, which is not negative, the sign of `model`. */
+/* Gives `size`, which is not negative, the sign of `model`. Shaders have this for copysign. */
 float tbvhi_with_sign(float size, float model) {
     { precise float returned = uintBitsToFloat(floatBitsToUint(size) | (floatBitsToUint(model) & ~TBVHI_MAGNITUDE_MASK)); return returned; }
 }

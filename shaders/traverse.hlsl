@@ -375,7 +375,7 @@ bool tbvhi_is_finite(float3 v) {
     return max(max(exponents.x, exponents.y), exponents.z) != TBVHI_EXPONENT_MASK;
 }
 
-/* Gives `size`, which is not negative, the sign of `model`. */
+/* Gives `size`, which is not negative, the sign of `model`. Shaders have this for copysign. */
 float tbvhi_with_sign(float size, float model) {
     { precise float returned = asfloat(asuint(size) | (asuint(model) & ~TBVHI_MAGNITUDE_MASK)); return returned; }
 }

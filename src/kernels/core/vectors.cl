@@ -20,7 +20,7 @@ TBVHI_INLINE bool tbvhi_is_finite(float3 v) {
     return max(max(exponents.x, exponents.y), exponents.z) != TBVHI_EXPONENT_MASK;
 }
 
-/* Gives `size`, which is not negative, the sign of `model`. */
+/* Gives `size`, which is not negative, the sign of `model`. Shaders have this for copysign. */
 TBVHI_INLINE float tbvhi_with_sign(float size, float model) {
     return as_float(as_uint(size) | (as_uint(model) & ~TBVHI_MAGNITUDE_MASK));
 }

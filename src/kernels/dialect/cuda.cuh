@@ -85,6 +85,7 @@ TBVHI_DEVICE void operator-=(float3 &a, float3 b) { a = a - b; }
 TBVHI_DEVICE void operator*=(float3 &a, float3 b) { a = a * b; }
 TBVHI_DEVICE void operator+=(uint3 &a, uint3 b) { a = a + b; }
 
+TBVHI_DEVICE float copysign(float size, float model) { return copysignf(size, model); }
 TBVHI_DEVICE float fmin(float a, float b) { return fminf(a, b); }
 TBVHI_DEVICE float fmax(float a, float b) { return fmaxf(a, b); }
 TBVHI_DEVICE float fma(float a, float b, float c) { return fmaf(a, b, c); }

@@ -21,7 +21,7 @@ typedef uint *tbvhi_top;
 TBVHI_INLINE void tbvhi_write_note(volatile uint *memory, int which, uint word) { memory[which] = word; }
 TBVHI_INLINE uint tbvhi_read_note(const volatile uint *memory, int which) { return memory[which]; }
 
-/* If the pointer moved first, NVIDIA's compiler would keep a copy of it, which costs a ray 3% of its speed. */
+/* If the pointer moved first, NVIDIA's compiler would keep a copy of it, which costs each push an instruction. */
 TBVHI_INLINE void tbvhi_push_word(tbvhi_top *top, uint word) {
     **top = word;
     *top += 1;

@@ -1,5 +1,5 @@
 /* @replaces ../api.cl opencl.cl pointers.cl */
-/* @rename size_t=uint tbvhi_quads=uint tbvhi_top=uint fmin=min fmax=max fabs=abs */
+/* @rename size_t=uint tbvhi_quads=uint tbvhi_top=uint fmin=min fmax=max fabs=abs copysign=tbvhi_with_sign */
 /* @rename TBVHI_INLINE= TBVHI_PUBLIC= tbvhi_vector= */
 
 /* ---- Types: the first four have the bytes and the meaning that they have in tiny_bvh.h. ------------------------- */
