@@ -459,11 +459,11 @@ TBVHI_INLINE float tbvhi_edge(float2 a, float2 b) {
 /* This keeps 12 of a float's 24 bits. The products of such halves are exact, fused or not (Dekker 1971). */
 #define TBVHI_HIGH_HALF 0xfffff000u
 
+/* The order of the sums matters, so none is a tbvhi_mad, which a shader's compiler may rearrange. */
 TBVHI_INLINE float tbvhi_product_error(float a, float b) {
     const float a_high = as_float(as_uint(a) & TBVHI_HIGH_HALF), a_low = a - a_high;
     const float b_high = as_float(as_uint(b) & TBVHI_HIGH_HALF), b_low = b - b_high;
-    const float high_error = tbvhi_mad(a_high, b_high, -(a * b));
-    return tbvhi_mad(a_low, b_low, tbvhi_mad(a_low, b_high, tbvhi_mad(a_high, b_low, high_error)));
+    return (((a_high * b_high - a * b) + a_high * b_low) + a_low * b_high) + a_low * b_low;
 }
 
 /* Swapping a and b negates this to the bit. */

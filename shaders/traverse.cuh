@@ -528,11 +528,11 @@ TBVHI_DEVICE float tbvhi_edge(float2 a, float2 b) {
 /* This keeps 12 of a float's 24 bits. The products of such halves are exact, fused or not (Dekker 1971). */
 #define TBVHI_HIGH_HALF 0xfffff000u
 
+/* The order of the sums matters, so none is a tbvhi_mad, which a shader's compiler may rearrange. */
 TBVHI_DEVICE float tbvhi_product_error(float a, float b) {
     const float a_high = as_float(as_uint(a) & TBVHI_HIGH_HALF), a_low = a - a_high;
     const float b_high = as_float(as_uint(b) & TBVHI_HIGH_HALF), b_low = b - b_high;
-    const float high_error = fma(a_high, b_high, -(a * b));
-    return fma(a_low, b_low, fma(a_low, b_high, fma(a_high, b_low, high_error)));
+    return (((a_high * b_high - a * b) + a_high * b_low) + a_low * b_high) + a_low * b_low;
 }
 
 /* Swapping a and b negates this to the bit. */

@@ -425,11 +425,11 @@ float tbvhi_edge(vec2 a, vec2 b) {
 /* This keeps 12 of a float's 24 bits. The products of such halves are exact, fused or not (Dekker 1971). */
 #define TBVHI_HIGH_HALF 0xfffff000u
 
+/* The order of the sums matters, so none is a tbvhi_mad, which a shader's compiler may rearrange. */
 float tbvhi_product_error(float a, float b) {
     precise const float a_high = uintBitsToFloat(floatBitsToUint(a) & TBVHI_HIGH_HALF), a_low = a - a_high;
     precise const float b_high = uintBitsToFloat(floatBitsToUint(b) & TBVHI_HIGH_HALF), b_low = b - b_high;
-    precise const float high_error = fma(a_high, b_high, -(a * b));
-    { precise float returned = fma(a_low, b_low, fma(a_low, b_high, fma(a_high, b_low, high_error))); return returned; }
+    { precise float returned = (((a_high * b_high - a * b) + a_high * b_low) + a_low * b_high) + a_low * b_low; return returned; }
 }
 
 /* Swapping a and b negates this to the bit. */
