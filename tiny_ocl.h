@@ -9104,13 +9104,15 @@ static tocl_status tocli_start_dispatch(tocl_scene *scene, tocl_query_kind query
     return TOCL_OK;
 }
 
-/* Finds the kernel that has the settings in force, and a stack for the scene as it is now. */
+/* Finds the kernel that has the settings in force, and a stack for the scene as it is now. A shape's function keeps the
+ * full stack, as it may query a tree of its own. */
 static tocl_status tocli_choose_kernel(tocli_dispatch *dispatch) {
     const tocl_scene *scene = dispatch->scene;
     tocli_variant variant =
         tocli_resolve_variant(scene->context, scene->layout, scene->instances, dispatch->query_kind, TOCLI_WITH_TUNING);
-    variant.stack_depth = tocli_stack_depth(scene);
-    return tocli_find_batch_kernel(dispatch->query.program, &variant, dispatch->query_kind, &dispatch->batch);
+    tocl_program *program = dispatch->query.program;
+    if (!program->shapes && !program->shape_points) variant.stack_depth = tocli_stack_depth(scene);
+    return tocli_find_batch_kernel(program, &variant, dispatch->query_kind, &dispatch->batch);
 }
 
 /* Launches the kernel on the first `count` elements of the buffers. `first` is their index in the whole batch, which

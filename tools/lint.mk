@@ -13,6 +13,7 @@
 LINTED_FOLDERS = $(wildcard src tests speedtest support examples tools)
 FILES = $(sort $(shell find $(LINTED_FOLDERS) -name '*.[ch]' -o -name '*.cpp' -o -name '*.cl' -o -name '*.py') $(SHADER_FILES))
 SHADER_FILES = $(wildcard $(foreach folder,examples support/compute tests/shaders,$(addprefix $(folder)/*.,$(SHADER_KINDS))))
+SHADER_FILES += $(shell find src/kernels -type f ! -name '*.cl')
 SHADER_KINDS = cu cuh comp shader
 C_FILES = $(filter %.c %.cpp %.h %.cl,$(FILES))
 FORMATTED_FILES = $(C_FILES) $(filter $(SHADER_FILES),$(FILES))

@@ -148,6 +148,21 @@ static void kernels_that_the_user_launches_have_the_full_stack(void) {
     close_mock(context);
 }
 
+static void a_shape_has_the_full_stack_for_queries_of_its_own(void) {
+    tocl_context *context = open_with(test_options());
+    tocl_scene *scene = upload(context, fixture.tree);
+    for (int for_points = 0; for_points < 2; for_points++) {
+        tocl_source source = source_of("");
+        source.shapes = !for_points;
+        source.shape_points = for_points;
+        tocl_program *program = build_program(context, source);
+        CHECK(stack_of(scene, program) == FULL);
+        tocl_free_program(program);
+    }
+    tocl_free_scene(scene);
+    close_mock(context);
+}
+
 static void expect_32_levels(mock_variant *variant) { CHECK(stack_in(variant->source) == 32); }
 
 static void the_tuner_measures_the_stack_that_queries_get(void) {
@@ -178,6 +193,7 @@ int main(void) {
     RUN(the_top_level_and_the_deepest_tree_add_up);
     RUN(a_refit_keeps_the_stack_and_a_build_needs_all_of_it);
     RUN(kernels_that_the_user_launches_have_the_full_stack);
+    RUN(a_shape_has_the_full_stack_for_queries_of_its_own);
     RUN(the_tuner_measures_the_stack_that_queries_get);
     RUN(a_cpu_has_the_full_stack);
     return finish_fixture();

@@ -63,12 +63,13 @@ uint tbvhi_load_w(uint quad) { return tbvhi_load(quad).w; }
 TBVHI_PRIVATE uint tbvhi_words[TBVHI_NOTE_WORDS + TBVHI_STACK_ENTRIES];
 TBVHI_PRIVATE uint2 tbvhi_pairs[TBVHI_NOTE_WORDS + TBVHI_STACK_ENTRIES];
 
-/* The last of the notes' words is 0, which a compiler does not see past the pushes. tbvhi_anew in pointers.cl says why. */
+/* The last of the notes' words is always 0, but a compiler cannot tell that no push writes it. */
 #define TBVHI_ZERO_WORD tbvhi_words[TBVHI_NOTE_WORDS - 1]
 #define TBVHI_DECLARE_MEMORY(name, entry_words)                                                                        \
     const uint name = 0;                                                                                               \
     TBVHI_ZERO_WORD = 0
 
+/* Hides the slot's number, so that a rare case loads its triangle again and the usual one needs fewer registers. */
 uint tbvhi_anew(uint slot) { return slot + TBVHI_ZERO_WORD; }
 
 void tbvhi_write_note(uint memory, int which, uint word) { tbvhi_words[which] = word; }
