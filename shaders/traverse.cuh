@@ -299,7 +299,9 @@ static __device__ bool tbvh_shape_closest_point(const tbvh_device_query *query, 
 #ifndef TBVH_GROUP_SIZE
 #define TBVH_GROUP_SIZE TBVHI_DEFAULT_GROUP_SIZE
 #endif
-#ifndef TBVH_NODE_STEPS
+#if !defined(TBVH_NODE_STEPS) && defined(TBVHI_BVH2_NODE_STEPS) && TBVH_LAYOUT == TBVH_LAYOUT_BVH2
+#define TBVH_NODE_STEPS TBVHI_BVH2_NODE_STEPS
+#elif !defined(TBVH_NODE_STEPS)
 #define TBVH_NODE_STEPS TBVHI_DEFAULT_NODE_STEPS(TBVH_LAYOUT == TBVH_LAYOUT_CWBVH)
 #endif
 #ifndef TBVH_PRIM_STEPS

@@ -51,6 +51,9 @@
 #error TBVH_USE_FMA must be 0 in a shader
 #endif
 
+/* A triangle costs a shader more than it does a kernel, so it pays to visit more of the cheapest nodes between two. */
+#define TBVHI_BVH2_NODE_STEPS 3
+
 /* ---- Constants, with the values that they have in tiny_bvh.h ---- */
 
 #define TBVH_LAYOUT_BVH2 TBVHI_LAYOUT_BVH2
@@ -244,7 +247,9 @@
 #ifndef TBVH_GROUP_SIZE
 #define TBVH_GROUP_SIZE TBVHI_DEFAULT_GROUP_SIZE
 #endif
-#ifndef TBVH_NODE_STEPS
+#if !defined(TBVH_NODE_STEPS) && defined(TBVHI_BVH2_NODE_STEPS) && TBVH_LAYOUT == TBVH_LAYOUT_BVH2
+#define TBVH_NODE_STEPS TBVHI_BVH2_NODE_STEPS
+#elif !defined(TBVH_NODE_STEPS)
 #define TBVH_NODE_STEPS TBVHI_DEFAULT_NODE_STEPS(TBVH_LAYOUT == TBVH_LAYOUT_CWBVH)
 #endif
 #ifndef TBVH_PRIM_STEPS

@@ -252,9 +252,9 @@ awk 'NR == FNR { seen[$0]; next }
     "$work/fields" "$here/release_fields.txt" >"$work/err" && [ -s "$work/fields" ] && [ ! -s "$work/err" ]
 verdict $? 'no field of the release is missing'
 
-# ---- No file calls one that calls it back
-(cd "$here/../.." && find speedtest support -name '*.c' -o -name '*.cpp') | sed "s|^\(.*\.\)[cp]*$|$speedtest-objects/\1o|" |
-    xargs python3 "$here/link_order.py" 2>"$work/err"
+# ---- No file calls one that calls it back. The two folders that are left out belong to the shaders' speedtest.
+(cd "$here/../.." && find speedtest support -name '*.c' -o -name '*.cpp') | grep -v '^speedtest/shaders/\|^support/compute/' |
+    sed "s|^\(.*\.\)[cp]*$|$speedtest-objects/\1o|" | xargs python3 "$here/link_order.py" 2>"$work/err"
 verdict $? 'the objects have an order'
 
 # ---- Validation: each fault is caught, and answers that differ but are right are not

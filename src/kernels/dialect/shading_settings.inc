@@ -13,4 +13,7 @@
 #elif TBVH_USE_FMA
 #error TBVH_USE_FMA must be 0 in a shader
 #endif
+
+/* A triangle costs a shader more than it does a kernel, so it pays to visit more of the cheapest nodes between two. */
+#define TBVHI_BVH2_NODE_STEPS 3
 #include "../settings.cl"
