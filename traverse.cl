@@ -581,6 +581,14 @@ TBVHI_INLINE void tbvhi_keep_order(void) {
 #endif
 }
 
+/* Goes at the end of a loop, so that all its paths meet there. NVIDIA's compiler would otherwise give the usual path a
+ * loop of its own, and a ray that leaves an instance would wait until its neighbours had left theirs. */
+TBVHI_INLINE void tbvhi_end_turn(void) {
+#if TBVH_USE_PTX
+    __asm__ volatile("");
+#endif
+}
+
 #if TBVH_USE_PTX
 
 /* Both x and 1 / x must be normal floats, which spares the range checks of a division. */
@@ -2024,18 +2032,21 @@ TBVHI_INLINE void tbvhi_traverse(tbvhi_level *level, tbvhi_quads bvh, tbvhi_top 
                 if (found && goal == TBVHI_ANY_HIT) cursor = outside = tbvhi_done();
             }
         }
-        if (!tbvhi_is_done(&cursor)) continue;
-        if (careful && goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE) break;
-        if (careful && tbvhi_runs_backward(&level->range)) {
-            tbvhi_turn_round(&level->box_test, &level->range, hit->t);
-            cursor = tbvhi_begin(&top, goal);
-            continue;
+        if (tbvhi_is_done(&cursor)) {
+            if (careful && goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE) break;
+            if (careful && tbvhi_runs_backward(&level->range)) {
+                tbvhi_turn_round(&level->box_test, &level->range, hit->t);
+                cursor = tbvhi_begin(&top, goal);
+                continue;
+            }
+            if (!TBVH_INSTANCES || level->instance == TBVH_NONE || (tbvhi_is_done(&outside) && !outside_backward))
+                break;
+            cursor = outside;
+            (void)tbvhi_enter_root(level, bvh, ray, hit->t, search, goal, careful);
+            if (careful && tbvhi_runs_backward(&level->range) && !outside_backward)
+                tbvhi_turn_round(&level->box_test, &level->range, hit->t);
         }
-        if (!TBVH_INSTANCES || level->instance == TBVH_NONE || (tbvhi_is_done(&outside) && !outside_backward)) break;
-        cursor = outside;
-        (void)tbvhi_enter_root(level, bvh, ray, hit->t, search, goal, careful);
-        if (careful && tbvhi_runs_backward(&level->range) && !outside_backward)
-            tbvhi_turn_round(&level->box_test, &level->range, hit->t);
+        if (TBVH_INSTANCES) tbvhi_end_turn();
     }
 }
 

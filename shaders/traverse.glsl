@@ -548,6 +548,14 @@ void tbvhi_keep_order() {
 #endif
 }
 
+/* Goes at the end of a loop, so that all its paths meet there. NVIDIA's compiler would otherwise give the usual path a
+ * loop of its own, and a ray that leaves an instance would wait until its neighbours had left theirs. */
+void tbvhi_end_turn() {
+#if TBVH_USE_PTX
+    __asm__ volatile("");
+#endif
+}
+
 #if TBVH_USE_PTX
 
 /* Both x and 1 / x must be normal floats, which spares the range checks of a division. */
@@ -1979,18 +1987,21 @@ void tbvhi_traverse(inout tbvhi_level level, uint bvh, uint top, const tbvh_ray 
                 if (found && goal == TBVHI_ANY_HIT) cursor = outside = tbvhi_done();
             }
         }
-        if (!tbvhi_is_done(cursor)) continue;
-        if (careful && goal == TBVHI_ANY_HIT && hit.prim != TBVH_NONE) break;
-        if (careful && tbvhi_runs_backward(level.range)) {
-            tbvhi_turn_round(level.box_test, level.range, hit.t);
-            cursor = tbvhi_begin(top, goal);
-            continue;
+        if (tbvhi_is_done(cursor)) {
+            if (careful && goal == TBVHI_ANY_HIT && hit.prim != TBVH_NONE) break;
+            if (careful && tbvhi_runs_backward(level.range)) {
+                tbvhi_turn_round(level.box_test, level.range, hit.t);
+                cursor = tbvhi_begin(top, goal);
+                continue;
+            }
+            if (!bool(TBVH_INSTANCES) || level.instance == TBVH_NONE || (tbvhi_is_done(outside) && !outside_backward))
+                break;
+            cursor = outside;
+            tbvhi_enter_root(level, bvh, ray, hit.t, search, goal, careful);
+            if (careful && tbvhi_runs_backward(level.range) && !outside_backward)
+                tbvhi_turn_round(level.box_test, level.range, hit.t);
         }
-        if (!bool(TBVH_INSTANCES) || level.instance == TBVH_NONE || (tbvhi_is_done(outside) && !outside_backward)) break;
-        cursor = outside;
-        tbvhi_enter_root(level, bvh, ray, hit.t, search, goal, careful);
-        if (careful && tbvhi_runs_backward(level.range) && !outside_backward)
-            tbvhi_turn_round(level.box_test, level.range, hit.t);
+        if (bool(TBVH_INSTANCES)) tbvhi_end_turn();
     }
 }
 

@@ -17,6 +17,7 @@
 #include "../settings.cl"
 #include "../dialect/opencl.cl"
 #include "../dialect/pointers.cl"
+#include "../dialect/instructions.cl"
 #include "vectors.cl"
 #include "rules.cl"
 #include "boxes.cl"
@@ -130,18 +131,21 @@ TBVHI_INLINE void tbvhi_traverse(tbvhi_level *level, tbvhi_quads bvh, tbvhi_top 
                 if (found && goal == TBVHI_ANY_HIT) cursor = outside = tbvhi_done();
             }
         }
-        if (!tbvhi_is_done(&cursor)) continue;
-        if (careful && goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE) break;
-        if (careful && tbvhi_runs_backward(&level->range)) {
-            tbvhi_turn_round(&level->box_test, &level->range, hit->t);
-            cursor = tbvhi_begin(&top, goal);
-            continue;
+        if (tbvhi_is_done(&cursor)) {
+            if (careful && goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE) break;
+            if (careful && tbvhi_runs_backward(&level->range)) {
+                tbvhi_turn_round(&level->box_test, &level->range, hit->t);
+                cursor = tbvhi_begin(&top, goal);
+                continue;
+            }
+            if (!TBVH_INSTANCES || level->instance == TBVH_NONE || (tbvhi_is_done(&outside) && !outside_backward))
+                break;
+            cursor = outside;
+            (void)tbvhi_enter_root(level, bvh, ray, hit->t, search, goal, careful);
+            if (careful && tbvhi_runs_backward(&level->range) && !outside_backward)
+                tbvhi_turn_round(&level->box_test, &level->range, hit->t);
         }
-        if (!TBVH_INSTANCES || level->instance == TBVH_NONE || (tbvhi_is_done(&outside) && !outside_backward)) break;
-        cursor = outside;
-        (void)tbvhi_enter_root(level, bvh, ray, hit->t, search, goal, careful);
-        if (careful && tbvhi_runs_backward(&level->range) && !outside_backward)
-            tbvhi_turn_round(&level->box_test, &level->range, hit->t);
+        if (TBVH_INSTANCES) tbvhi_end_turn();
     }
 }
 

@@ -14,6 +14,14 @@ TBVHI_INLINE void tbvhi_keep_order(void) {
 #endif
 }
 
+/* Goes at the end of a loop, so that all its paths meet there. NVIDIA's compiler would otherwise give the usual path a
+ * loop of its own, and a ray that leaves an instance would wait until its neighbours had left theirs. */
+TBVHI_INLINE void tbvhi_end_turn(void) {
+#if TBVH_USE_PTX
+    __asm__ volatile("");
+#endif
+}
+
 #if TBVH_USE_PTX
 
 /* Both x and 1 / x must be normal floats, which spares the range checks of a division. */
