@@ -1733,6 +1733,7 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
     const float depth = tbvhi_dot(weights, z);
     /* The margin grows with the farthest vertex, however little that weighs. */
     float spread = by_margin ? tbvhi_largest(fabs(z)) : tbvhi_dot(weights, fabs(z));
+    /* The error of a rough weight moves the depth towards that vertex, or away from it. */
     if (rough) spread = tbvhi_mad(tbvhi_dot(terms, fabs(z - depth)), fabs(per_area), spread);
     float t = tbvhi_t_at(shear, depth);
     if (!tbvhi_both(has_area, spread <= TBVHI_SURE_SPREAD * fabs(depth))) {
@@ -1862,6 +1863,7 @@ TBVHI_INLINE bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_quads he
     const bool along_x = fabs(dir.x) == length, along_y = !along_x && fabs(dir.y) == length;
     shear->rows = along_x ? (uint3)(1, 2, 0) : along_y ? (uint3)(2, 0, 1) : (uint3)(0, 1, 2);
     shear->origin = along_x ? origin.yzx : along_y ? origin.zxy : origin;
+    /* With tbvhi_with_sign here, NVIDIA's OpenCL compiler makes the walk 2% slower. */
     shear->t_per_z = copysign(per_length, along_x ? dir.x : along_y ? dir.y : dir.z);
     shear->slope = (along_x ? dir.yz : along_y ? dir.zx : dir.xy) * shear->t_per_z;
 

@@ -76,6 +76,7 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
     const float depth = tbvhi_dot(weights, z);
     /* The margin grows with the farthest vertex, however little that weighs. */
     float spread = by_margin ? tbvhi_largest(fabs(z)) : tbvhi_dot(weights, fabs(z));
+    /* The error of a rough weight moves the depth towards that vertex, or away from it. */
     if (rough) spread = tbvhi_mad(tbvhi_dot(terms, fabs(z - depth)), fabs(per_area), spread);
     float t = tbvhi_t_at(shear, depth);
     if (!tbvhi_both(has_area, spread <= TBVHI_SURE_SPREAD * fabs(depth))) {
