@@ -1,9 +1,16 @@
 # The runner of compute shaders, for tests/shaders/shaders.mk and the shaders' speedtest. On Debian it needs
 # libvulkan-dev, libegl-dev and libgl-dev to be built, and glslang-tools and the drivers to be run.
-#   CUDA=folder   CUDA's toolkit. The default is that of the nvcc on PATH, and CUDA= leaves it out.
+#   CUDA=folder   CUDA's toolkit. The default is that of the nvcc on PATH, if it has NVRTC, and CUDA= leaves it out.
 
-CUDA ?= $(patsubst %/bin/nvcc,%,$(shell command -v nvcc))
-NVCC = $(if $(CUDA),$(CUDA)/bin/)nvcc
+NVCC := $(if $(CUDA),$(CUDA)/bin/)nvcc
+
+# The nvcc on PATH may be a script that calls the real one, so it is asked where it lies. The script's own folder comes
+# second, for a toolkit that is spread over /usr.
+ifeq ($(origin CUDA),undefined)
+NVCC_FOLDERS := $(shell nvcc --dryrun -E -x cu /dev/null 2>&1 | sed -n 's/^.. _HERE_=//p') $(dir $(shell command -v nvcc))
+CUDA := $(patsubst %/include/nvrtc.h,%,$(abspath $(firstword $(wildcard $(NVCC_FOLDERS:%=%/../include/nvrtc.h)))))
+endif
+
 NVCC_FLAGS ?= $(filter -O%,$(CFLAGS)) -Werror all-warnings
 
 CUDA_SOURCES = support/compute/cuda.c support/compute/cubin.c

@@ -1,5 +1,6 @@
 #!/bin/sh
 # cuda_test.sh NVCC CUDA_TEXT compiles the tests' CUDA programs with NVRTC and with nvcc. It needs no GPU.
+# It also checks that make finds the toolkit behind a script, and leaves out one that lacks NVRTC.
 nvcc=$1
 cuda_text=$2
 out=$(mktemp -d) || exit 1
@@ -19,5 +20,17 @@ check compiles -I. 1 1 1 2
 check compiles '' 2 1 1 0
 check compiles '' 3 0 0 1
 check compiles -I.
+
+# toolkit_behind 'COMMAND' prints the toolkit that make finds when the only nvcc on PATH is a script with that command.
+toolkit_behind() {
+    mkdir -p "$out/bin"
+    printf '#!/bin/sh\n%s\n' "$1" >"$out/bin/nvcc"
+    chmod +x "$out/bin/nvcc"
+    ln -sf "$(command -v sed)" "$(command -v make)" "$out/bin"
+    echo 'toolkit: ; $(info $(CUDA))' | env -i PATH="$out/bin" make -s -f support/compute.mk -f - toolkit
+}
+
+check test -e "$(toolkit_behind "PATH='$PATH' exec '$nvcc' \"\$@\"")/include/nvrtc.h"
+check test -z "$(toolkit_behind "echo '#\$ _HERE_=$out/bin'")"
 
 check_summary
