@@ -8,7 +8,7 @@
 #   make test-runtimes   the device tests on three more OpenCL runtimes. Each is a target too:
 #   make test-intel-cpu  Intel's runtime for CPUs. CL_CONFIG_USE_VECTORIZER=False makes it compile seven times as fast.
 #   make test-pocl       PoCL 7
-#   make test-rusticl    Mesa's rusticl, on llvmpipe
+#   make test-rusticl    Mesa's rusticl, on llvmpipe. It takes over 20 minutes on two cores.
 # ONLY and JOBS are as for `make test`.
 
 RUNTIME_TARGETS = test-intel-cpu test-pocl test-rusticl
