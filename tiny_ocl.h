@@ -321,6 +321,13 @@ typedef struct tocl_query {
     tbvh_cull cull;        /* rays only */
     tocl_program *program; /* its filter and shape functions, for a scene of any layout; shapes need one */
     cl_mem buffers[4];     /* what those functions find in query->buffers */
+    float time;            /* see tbvh_query.time */
+    /* An entry for each input, as in tbvh_query. The calls on host arrays take the first three, and the tocl_enqueue_
+     * calls the buffers. Each refuses the others. */
+    const float *times;
+    const uint32_t *masks;
+    const tbvh_hit *skips;
+    cl_mem time_buffer, mask_buffer, skip_buffer;
 } tocl_query;
 
 /* Host arrays of any length. These block, give the results of their namesakes in tiny_bvh.h, and write exactly `count`
@@ -331,6 +338,11 @@ TOCL_API tocl_status tocl_occluded(tocl_scene *scene, const tbvh_ray *rays, size
                                    const tocl_query *query);
 TOCL_API tocl_status tocl_closest_point(tocl_scene *scene, const tbvh_sphere *spheres, size_t count, tbvh_point *points,
                                         const tocl_query *query);
+
+/* As tbvh_get_surface_batch. A device needs the index of each tree, so it refuses a scene unless all its trees are
+ * shapes or come from tbvh_build_meshes, tbvh_build_curves or tbvh_build_scene. */
+TOCL_API tocl_status tocl_get_surface(tocl_scene *scene, const tbvh_hit *hits, size_t count, tbvh_surface *surfaces,
+                                      const tocl_query *query);
 
 /* Pinned host memory. Arrays inside it cross at the speed of the bus; others are first copied by the host, which is
  * slower than a fast bus. Free it before tocl_close, or leave it to tocl_close. NULL may be freed. */
@@ -346,6 +358,9 @@ TOCL_API tocl_status tocl_enqueue_occluded(tocl_scene *scene, cl_mem rays, size_
                                            const tocl_query *query, const tocl_events *events);
 TOCL_API tocl_status tocl_enqueue_closest_point(tocl_scene *scene, cl_mem spheres, size_t count, cl_mem points,
                                                 const tocl_query *query, const tocl_events *events);
+
+TOCL_API tocl_status tocl_enqueue_get_surface(tocl_scene *scene, cl_mem hits, size_t count, cl_mem surfaces,
+                                              const tocl_query *query, const tocl_events *events);
 
 /* Compiles now the batch kernel that such a query would use. `kernel`, if not NULL, receives it, lent for as long as
  * the context and query->program live. traverse.cl describes its launch; take the group size from its
@@ -372,6 +387,9 @@ typedef struct tocl_source {
     tbvh_layout layout;
     bool instances;
     tocl_query_kind kind;
+    /* Without `scene`, what else they trace: see TBVH_CURVES, TBVH_MOTION, TBVH_MESH_MASKS and TBVH_LEVELS. */
+    bool curves, motion, mesh_masks;
+    unsigned levels;
 } tocl_source;
 
 TOCL_API tocl_status tocl_build(tocl_context *context, const tocl_source *source, tocl_program **out);
@@ -1229,6 +1247,7 @@ static const char *const tocli_traverse_lines[] = {
     "\n",
     "#define TBVHI_NONE 0xffffffffu\n",
     "#define TBVHI_MAX_DEPTH 64\n",
+    "#define TBVHI_MAX_LEVELS 8\n",
     "\n",
     "#define TBVHI_LAYOUT_BVH2 1\n",
     "#define TBVHI_LAYOUT_BVH4 2\n",
@@ -1237,6 +1256,15 @@ static const char *const tocli_traverse_lines[] = {
     "#define TBVHI_KIND_TRIANGLES 0u\n",
     "#define TBVHI_KIND_SHAPES 1u\n",
     "#define TBVHI_KIND_INSTANCES 2u\n",
+    "#define TBVHI_KIND_CURVES 3u\n",
+    "\n",
+    "/* A header's first word has the layout in its low byte, and above it a bit for each feature that a walk must know. So a\n",
+    " * kernel that lacks the feature takes the tree for one of another layout, and finds nothing in it. */\n",
+    "#define TBVHI_LAYOUT_MASK 0xffu\n",
+    "#define TBVHI_HAS_CURVES 0x100u\n",
+    "#define TBVHI_HAS_MOTION 0x200u\n",
+    "#define TBVHI_HAS_MASKS 0x400u\n",
+    "#define TBVHI_HAS_SCENES 0x800u\n",
     "\n",
     "#define TBVHI_CULL_NONE 0u\n",
     "#define TBVHI_CULL_BACK 1u\n",
@@ -1250,14 +1278,29 @@ static const char *const tocli_traverse_lines[] = {
     "#define TBVHI_TRIANGLE_QUADS 3u\n",
     "#define TBVHI_SHAPE_QUADS 2u\n",
     "#define TBVHI_INSTANCE_QUADS 8u\n",
+    "#define TBVHI_INDEXED_QUADS 1u /* of a curve's segment or a moving triangle */\n",
+    "#define TBVHI_POSE_QUADS 4u\n",
     "\n",
     "/* The quads in which a kernel finds the fields that do not come first. */\n",
     "#define TBVHI_HEADER_TAG_QUAD 1u\n",
     "#define TBVHI_HEADER_BOUNDS_QUAD 2u\n",
+    "#define TBVHI_HEADER_SECTIONS_QUAD 6u /* key frames, and the offsets of the data, the meshes and the index */\n",
+    "#define TBVHI_HEADER_COUNTS_QUAD 7u   /* levels, records of data, meshes, and paths */\n",
     "#define TBVHI_SHAPE_IDS_QUAD 1u\n",
     "#define TBVHI_INSTANCE_IDS_QUAD 3u\n",
     "#define TBVHI_INSTANCE_TRANSFORM_QUAD 4u\n",
     "#define TBVHI_INSTANCE_SCALE_QUAD 7u\n",
+    "\n",
+    "/* A moving instance has its first pose above this many bits, which hold its number of key frames less one. */\n",
+    "#define TBVHI_POSE_COUNT_BITS 8\n",
+    "\n",
+    "/* The flags of a curve's slot. A long segment has several slots, each of which bounds one of its equal pieces. */\n",
+    "#define TBVHI_IS_SEGMENT 1u /* and not a sphere */\n",
+    "#define TBVHI_JOINS_PREVIOUS 2u\n",
+    "#define TBVHI_JOINS_NEXT 4u\n",
+    "#define TBVHI_PIECE_BITS 12\n",
+    "#define TBVHI_PIECE_SHIFT 8       /* the number of the piece */\n",
+    "#define TBVHI_LAST_PIECE_SHIFT 20 /* that of the segment's last */\n",
     "\n",
     "/* A link leads to a child. To a node, it is the node's index. To a leaf, it has three fields:\n",
     " *\n",
@@ -1327,6 +1370,11 @@ static const char *const tocli_traverse_lines[] = {
     "#define TBVHI_SAFE_LONGEST (TBVHI_ROUNDING / 65536.0f)\n",
     "#define TBVHI_SAFE_CLEARANCE 6.0f\n",
     "#define TBVHI_SAFE_LONGEST_MOVE 32.0f\n",
+    "\n",
+    "/* On a curve, this times the sum of the segment's length and its larger radius takes the place of TILT and LONGEST. */\n",
+    "#define TBVHI_SAFE_CURVE (32.0f * TBVHI_ROUNDING)\n",
+    "/* A moving instance's matrices are worked out anew for each ray, so OBJECT counts this many times. */\n",
+    "#define TBVHI_SAFE_MOVING 4.0f\n",
     "\n",
     "/* ---- The defaults of the settings, which traverse.cl and tiny_ocl.h share ---- */\n",
     "\n",
@@ -4388,6 +4436,7 @@ static void tocli_free_executables(const tbvh_allocator *allocator, tocli_execut
 
 #define TBVHI_NONE 0xffffffffu
 #define TBVHI_MAX_DEPTH 64
+#define TBVHI_MAX_LEVELS 8
 
 #define TBVHI_LAYOUT_BVH2 1
 #define TBVHI_LAYOUT_BVH4 2
@@ -4396,6 +4445,15 @@ static void tocli_free_executables(const tbvh_allocator *allocator, tocli_execut
 #define TBVHI_KIND_TRIANGLES 0u
 #define TBVHI_KIND_SHAPES 1u
 #define TBVHI_KIND_INSTANCES 2u
+#define TBVHI_KIND_CURVES 3u
+
+/* A header's first word has the layout in its low byte, and above it a bit for each feature that a walk must know. So a
+ * kernel that lacks the feature takes the tree for one of another layout, and finds nothing in it. */
+#define TBVHI_LAYOUT_MASK 0xffu
+#define TBVHI_HAS_CURVES 0x100u
+#define TBVHI_HAS_MOTION 0x200u
+#define TBVHI_HAS_MASKS 0x400u
+#define TBVHI_HAS_SCENES 0x800u
 
 #define TBVHI_CULL_NONE 0u
 #define TBVHI_CULL_BACK 1u
@@ -4409,14 +4467,29 @@ static void tocli_free_executables(const tbvh_allocator *allocator, tocli_execut
 #define TBVHI_TRIANGLE_QUADS 3u
 #define TBVHI_SHAPE_QUADS 2u
 #define TBVHI_INSTANCE_QUADS 8u
+#define TBVHI_INDEXED_QUADS 1u /* of a curve's segment or a moving triangle */
+#define TBVHI_POSE_QUADS 4u
 
 /* The quads in which a kernel finds the fields that do not come first. */
 #define TBVHI_HEADER_TAG_QUAD 1u
 #define TBVHI_HEADER_BOUNDS_QUAD 2u
+#define TBVHI_HEADER_SECTIONS_QUAD 6u /* key frames, and the offsets of the data, the meshes and the index */
+#define TBVHI_HEADER_COUNTS_QUAD 7u   /* levels, records of data, meshes, and paths */
 #define TBVHI_SHAPE_IDS_QUAD 1u
 #define TBVHI_INSTANCE_IDS_QUAD 3u
 #define TBVHI_INSTANCE_TRANSFORM_QUAD 4u
 #define TBVHI_INSTANCE_SCALE_QUAD 7u
+
+/* A moving instance has its first pose above this many bits, which hold its number of key frames less one. */
+#define TBVHI_POSE_COUNT_BITS 8
+
+/* The flags of a curve's slot. A long segment has several slots, each of which bounds one of its equal pieces. */
+#define TBVHI_IS_SEGMENT 1u /* and not a sphere */
+#define TBVHI_JOINS_PREVIOUS 2u
+#define TBVHI_JOINS_NEXT 4u
+#define TBVHI_PIECE_BITS 12
+#define TBVHI_PIECE_SHIFT 8       /* the number of the piece */
+#define TBVHI_LAST_PIECE_SHIFT 20 /* that of the segment's last */
 
 /* A link leads to a child. To a node, it is the node's index. To a leaf, it has three fields:
  *
@@ -4486,6 +4559,11 @@ static void tocli_free_executables(const tbvh_allocator *allocator, tocli_execut
 #define TBVHI_SAFE_LONGEST (TBVHI_ROUNDING / 65536.0f)
 #define TBVHI_SAFE_CLEARANCE 6.0f
 #define TBVHI_SAFE_LONGEST_MOVE 32.0f
+
+/* On a curve, this times the sum of the segment's length and its larger radius takes the place of TILT and LONGEST. */
+#define TBVHI_SAFE_CURVE (32.0f * TBVHI_ROUNDING)
+/* A moving instance's matrices are worked out anew for each ray, so OBJECT counts this many times. */
+#define TBVHI_SAFE_MOVING 4.0f
 
 /* ---- What tiny_ocl.h and its build kernels share ----
  *

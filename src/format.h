@@ -7,6 +7,7 @@
 
 #define TBVHI_NONE 0xffffffffu
 #define TBVHI_MAX_DEPTH 64
+#define TBVHI_MAX_LEVELS 8
 
 #define TBVHI_LAYOUT_BVH2 1
 #define TBVHI_LAYOUT_BVH4 2
@@ -15,6 +16,15 @@
 #define TBVHI_KIND_TRIANGLES 0u
 #define TBVHI_KIND_SHAPES 1u
 #define TBVHI_KIND_INSTANCES 2u
+#define TBVHI_KIND_CURVES 3u
+
+/* A header's first word has the layout in its low byte, and above it a bit for each feature that a walk must know. So a
+ * kernel that lacks the feature takes the tree for one of another layout, and finds nothing in it. */
+#define TBVHI_LAYOUT_MASK 0xffu
+#define TBVHI_HAS_CURVES 0x100u
+#define TBVHI_HAS_MOTION 0x200u
+#define TBVHI_HAS_MASKS 0x400u
+#define TBVHI_HAS_SCENES 0x800u
 
 #define TBVHI_CULL_NONE 0u
 #define TBVHI_CULL_BACK 1u
@@ -28,14 +38,29 @@
 #define TBVHI_TRIANGLE_QUADS 3u
 #define TBVHI_SHAPE_QUADS 2u
 #define TBVHI_INSTANCE_QUADS 8u
+#define TBVHI_INDEXED_QUADS 1u /* of a curve's segment or a moving triangle */
+#define TBVHI_POSE_QUADS 4u
 
 /* The quads in which a kernel finds the fields that do not come first. */
 #define TBVHI_HEADER_TAG_QUAD 1u
 #define TBVHI_HEADER_BOUNDS_QUAD 2u
+#define TBVHI_HEADER_SECTIONS_QUAD 6u /* key frames, and the offsets of the data, the meshes and the index */
+#define TBVHI_HEADER_COUNTS_QUAD 7u   /* levels, records of data, meshes, and paths */
 #define TBVHI_SHAPE_IDS_QUAD 1u
 #define TBVHI_INSTANCE_IDS_QUAD 3u
 #define TBVHI_INSTANCE_TRANSFORM_QUAD 4u
 #define TBVHI_INSTANCE_SCALE_QUAD 7u
+
+/* A moving instance has its first pose above this many bits, which hold its number of key frames less one. */
+#define TBVHI_POSE_COUNT_BITS 8
+
+/* The flags of a curve's slot. A long segment has several slots, each of which bounds one of its equal pieces. */
+#define TBVHI_IS_SEGMENT 1u /* and not a sphere */
+#define TBVHI_JOINS_PREVIOUS 2u
+#define TBVHI_JOINS_NEXT 4u
+#define TBVHI_PIECE_BITS 12
+#define TBVHI_PIECE_SHIFT 8       /* the number of the piece */
+#define TBVHI_LAST_PIECE_SHIFT 20 /* that of the segment's last */
 
 /* A link leads to a child. To a node, it is the node's index. To a leaf, it has three fields:
  *
@@ -105,5 +130,10 @@
 #define TBVHI_SAFE_LONGEST (TBVHI_ROUNDING / 65536.0f)
 #define TBVHI_SAFE_CLEARANCE 6.0f
 #define TBVHI_SAFE_LONGEST_MOVE 32.0f
+
+/* On a curve, this times the sum of the segment's length and its larger radius takes the place of TILT and LONGEST. */
+#define TBVHI_SAFE_CURVE (32.0f * TBVHI_ROUNDING)
+/* A moving instance's matrices are worked out anew for each ray, so OBJECT counts this many times. */
+#define TBVHI_SAFE_MOVING 4.0f
 
 #endif

@@ -32,10 +32,12 @@ extern "C" {
 TBVH_API uint32_t tbvh_version(void);
 
 #define TBVH_NONE 0xffffffffu     /* no primitive, or no instance */
-#define TBVH_MAX_PRIMS 250000000u /* the most triangles, shapes or instances in one tree */
+#define TBVH_MAX_PRIMS 250000000u /* the most triangles, curve segments, shapes or instances in one tree */
 #define TBVH_MAX_DEPTH 64         /* no path from a root to a leaf passes more nodes than this */
+#define TBVH_MAX_LEVELS 8         /* the most instances within one another */
+#define TBVH_MAX_KEY_FRAMES 129   /* of one mesh, curve or instance */
 
-/* A tree over triangles, over custom shapes, or over instances of such trees. Every query takes all three kinds. Any
+/* A tree over triangles, curves, custom shapes or instances of other trees. Every query takes all four kinds. Any
  * number of threads may query a tree at once; a refit or an update needs it, and any scene it is in, to itself. */
 typedef struct tbvh_bvh tbvh_bvh;
 
@@ -44,16 +46,18 @@ typedef enum {
     TBVH_ERROR_ARGUMENT,   /* a NULL or misaligned pointer, an unknown enum value, or a bad stride or index size */
     TBVH_ERROR_MEMORY,     /* an allocation failed */
     TBVH_ERROR_TOO_LARGE,  /* more than TBVH_MAX_PRIMS, or more bytes than can be addressed */
-    TBVH_ERROR_INDEX,      /* a triangle names a vertex past vertex_count; tbvh_check_mesh tells which */
+    TBVH_ERROR_INDEX,      /* an index is past vertex_count; tbvh_check_mesh or tbvh_check_curves tells which */
     TBVH_ERROR_TRANSFORM,  /* a transform is singular or not finite; tbvh_check_instances tells which */
-    TBVH_ERROR_INSTANCE,   /* an instance's tree is NULL, is itself instanced, or has another layout than the scene */
+    TBVH_ERROR_INSTANCE,   /* an instance's tree is NULL, in another layout, or a scene outside tbvh_build_scene */
     TBVH_ERROR_MISMATCH,   /* a refit or update was given another kind or number of primitives than the tree holds */
     TBVH_ERROR_ISA,        /* this processor or build lacks the instruction set that the options force */
     TBVH_ERROR_CALLBACK,   /* custom shapes were built or loaded without options.shapes.intersect */
     TBVH_ERROR_NOT_A_TREE, /* tbvh_load: the data was not written by tbvh_save */
     TBVH_ERROR_TRUNCATED,  /* tbvh_load: the data ends early */
     TBVH_ERROR_DAMAGED,    /* tbvh_load: the checksum or the structure is wrong */
-    TBVH_ERROR_NEWER       /* tbvh_load: a later version of this library wrote the data */
+    TBVH_ERROR_NEWER,      /* tbvh_load: a later version of this library wrote the data */
+    TBVH_ERROR_NESTING,    /* instances are nested beyond a limit of tbvh_build_scene */
+    TBVH_ERROR_KEY_FRAMES  /* more than TBVH_MAX_KEY_FRAMES, or two moving parts of one tree differ in their number */
 } tbvh_status;
 
 /* A sentence for any value, in static storage. */
@@ -65,10 +69,12 @@ typedef struct tbvh_ray {
     float origin[3], tmin, dir[3], tmax;
 } tbvh_ray;
 
-/* The point (1-u-v) v0 + u v1 + v v2 of the caller's triangle number `prim`. `instance` is the index in the caller's
- * array of instances, or TBVH_NONE outside an instanced scene. A miss has t = tmax, u = v = 0 and both numbers
- * TBVH_NONE. Of several hits at exactly the same t, the lowest instance and then the lowest prim is the closest. The
- * same bytes on the device. */
+/* The point (1-u-v) v0 + u v1 + v v2 of the caller's triangle number `prim`; tbvh_curves gives u and v on a curve.
+ * `instance` is the index in the caller's array of instances, or TBVH_NONE outside an instanced scene. With several
+ * meshes or nested instances the numbers run on through all of them, and tbvh_locate takes them apart.
+ *
+ * A miss has t = tmax, u = v = 0 and both numbers TBVH_NONE. Of several hits at exactly the same t, the lowest instance
+ * and then the lowest prim is the closest. The same bytes on the device. */
 typedef struct tbvh_hit {
     float t, u, v;
     uint32_t prim, instance;
@@ -162,6 +168,11 @@ typedef struct tbvh_mesh {
     const void *indices;  /* NULL = three vertices per triangle, in order */
     size_t index_size;    /* 2 or 4 bytes; 0 = 4 */
     size_t triangle_count;
+    uint32_t mask; /* a query sees the mesh if their masks share a bit; 0 = all bits */
+    /* Motion blur: with two or more, these arrays take the place of `vertices`. They are evenly spaced from time 0 to
+     * time 1, and each vertex moves in a straight line from one to the next. */
+    const void *const *key_frames;
+    size_t key_frame_count;
 } tbvh_mesh;
 
 /* An empty mesh builds. No query finds a triangle that has zero area or a vertex that is not finite. One of zero area
@@ -177,6 +188,42 @@ TBVH_API tbvh_status tbvh_check_mesh(const tbvh_mesh *mesh, size_t *triangle);
  * split boxes become whole. Follow it with tbvh_update_instances on each scene that holds the tree. */
 TBVH_API tbvh_status tbvh_refit(tbvh_bvh *bvh, const tbvh_mesh *mesh);
 
+/* Several meshes in one tree. A hit's `prim` counts on through them in order, and tbvh_locate gives the mesh and the
+ * triangle in it. Those that move must have the same number of key frames. A primitive that is not finite in one key
+ * frame is left out at all times. */
+TBVH_API tbvh_status tbvh_build_meshes(const tbvh_mesh *meshes, size_t count, const tbvh_options *options,
+                                       tbvh_bvh **out);
+/* The list must be as long as the tree's, with as many triangles in each mesh. If anything moves, the numbers of
+ * vertices in each mesh, and of key frames in the tree, must also stay. Masks may change. A tree from tbvh_build has no
+ * room for masks unless its mesh had one. */
+TBVH_API tbvh_status tbvh_refit_meshes(tbvh_bvh *bvh, const tbvh_mesh *meshes, size_t count);
+
+/* Hair, wires and particles. A vertex is a sphere, and a segment is all that lies between the spheres of two
+ * consecutive vertices, those included. If segment i + 1 starts at the vertex where segment i ends, the two are joined:
+ * rays meet only their common outside. Rays hit where they enter, which is the front, and where they leave.
+ *
+ * A hit's u runs from 0 to 1 along the segment and goes on over the rounded ends, by up to 2, so clamp it before you
+ * interpolate. Its v runs from 0 to 1 around the axis. A segment with a number that is not finite, or with a negative
+ * radius, is left out. */
+typedef struct tbvh_curves {
+    const void *vertices; /* floats x, y, z and radius, 4-byte aligned */
+    size_t vertex_count;
+    size_t vertex_stride;    /* bytes; 0 = 16 */
+    const uint32_t *indices; /* each segment's first vertex; NULL = 0, 1, 2 and so on, which makes one strand */
+    size_t segment_count;
+    bool spheres; /* whether each segment is the sphere of its first vertex alone */
+    /* These are as in tbvh_mesh. */
+    uint32_t mask;
+    const void *const *key_frames;
+    size_t key_frame_count;
+} tbvh_curves;
+
+/* As the calls for meshes, with segments for triangles. A refit must keep the numbers of vertices too. */
+TBVH_API tbvh_status tbvh_build_curves(const tbvh_curves *curves, size_t count, const tbvh_options *options,
+                                       tbvh_bvh **out);
+TBVH_API tbvh_status tbvh_refit_curves(tbvh_bvh *bvh, const tbvh_curves *curves, size_t count);
+TBVH_API tbvh_status tbvh_check_curves(const tbvh_curves *curves, size_t *segment);
+
 /* Custom primitives, known to the tree by their boxes and to queries through options.shapes. A box that is inverted or
  * not finite is left out. */
 typedef struct tbvh_shapes {
@@ -189,7 +236,7 @@ TBVH_API tbvh_status tbvh_build_shapes(const tbvh_shapes *shapes, const tbvh_opt
 TBVH_API tbvh_status tbvh_refit_shapes(tbvh_bvh *bvh, const tbvh_shapes *shapes);
 
 typedef struct tbvh_instance {
-    tbvh_bvh *bvh;       /* triangles or shapes, in the scene's layout */
+    tbvh_bvh *bvh;       /* in the scene's layout; only tbvh_build_scene allows another scene */
     float transform[12]; /* object to world: three rows of four, the translation last in each row. It has no default. */
     uint32_t mask;       /* a query sees the instance if their masks share a bit; 0 = all bits */
 } tbvh_instance;
@@ -211,9 +258,36 @@ TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance 
 TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t count, tbvh_layout layout,
                                           size_t *instance);
 
+/* How an instance moves. Each key frame is split into a translation, a rotation about the object's origin, and a scale.
+ * The rotation turns at an even rate, the short way round, and the others change linearly. Either all key frames mirror
+ * the object or none may. */
+typedef struct tbvh_motion {
+    const float *transforms; /* twelve floats for each key frame, which are evenly spaced from time 0 to time 1 */
+    size_t key_frame_count;  /* below 2, the instance stays at its own transform, which is otherwise ignored */
+} tbvh_motion;
+
+/* As the three calls above, for instances that may move, and whose trees may be scenes. `motions` is NULL, or has an
+ * entry for each instance. A query enters an instance only if it also sees those that hold it.
+ *
+ * A hit's `instance` numbers the paths from this scene down to a tree that is no scene, in the order of the instances.
+ * There may be 2^31 - 1 paths, of up to TBVH_MAX_LEVELS instances. A scene cannot be updated to hold itself, or to have
+ * more levels while another holds it. After an update of an inner scene, update those that hold it, from the inside
+ * out. */
+TBVH_API tbvh_status tbvh_build_scene(const tbvh_instance *instances, const tbvh_motion *motions, size_t count,
+                                      const tbvh_options *options, tbvh_bvh **out);
+TBVH_API tbvh_status tbvh_update_scene(tbvh_bvh *scene, const tbvh_instance *instances, const tbvh_motion *motions,
+                                       size_t count);
+TBVH_API tbvh_status tbvh_check_scene(const tbvh_instance *instances, const tbvh_motion *motions, size_t count,
+                                      tbvh_layout layout, size_t *instance);
+
 /* Instance `index` as it was given or loaded, or false if there is none. Its tree is lent: refit it or use it in a
- * scene while this scene holds it, but do not free it. The tree is NULL for a hidden instance that has none. */
+ * scene while this scene holds it, but do not free it. The tree is NULL for a hidden instance that has none. The
+ * transform of one that moves is its first key frame. */
 TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instance *instance);
+
+/* Copies a tree, or a scene with all its trees, into options.layout, in a fraction of the time of a build. The copy has
+ * the same hits, and the quality of the original. Its other options are as given. */
+TBVH_API tbvh_status tbvh_convert(const tbvh_bvh *bvh, const tbvh_options *options, tbvh_bvh **out);
 
 /* Gives up the handle that a build or tbvh_load returned. NULL is allowed. */
 TBVH_API void tbvh_free(tbvh_bvh *bvh);
@@ -229,13 +303,18 @@ typedef enum { TBVH_CULL_NONE, TBVH_CULL_BACK, TBVH_CULL_FRONT } tbvh_cull;
 /* Zero means the default, and NULL all defaults: the calling thread, every primitive. */
 typedef struct tbvh_query {
     unsigned threads; /* the most that a batch uses; 0 = the calling thread alone, or TBVH_ALL_THREADS */
-    uint32_t mask;    /* see tbvh_instance.mask; 0 = all bits. Ignored outside an instanced scene. */
+    uint32_t mask;    /* see tbvh_instance.mask and tbvh_mesh.mask; 0 = all bits */
     tbvh_cull cull;   /* rays only */
     /* Returns whether a candidate counts. `ray` is in world space, and `index` is its position in the batch, or 0.
      * Candidates come in no order, and some more than once. A closest-point query passes a ray from its centre that
      * reaches the candidate at t = 1. Overlap queries do not call it. */
     bool (*filter)(void *user, const tbvh_ray *ray, size_t index, const tbvh_hit *candidate);
     void *user;
+    float time; /* at which moving things are seen. It is clamped to between 0 and 1, and a NaN counts as 0. */
+    /* Each of these is NULL, or has an entry for each input of a batch. A single query reads the first. */
+    const float *times;    /* in place of `time` */
+    const uint32_t *masks; /* in place of `mask` */
+    const tbvh_hit *skips; /* the prim and instance to pass over, such as the hit that a ray leaves; not the results */
 } tbvh_query;
 
 /* The closest hit. *hit is written on a miss too. */
@@ -263,7 +342,10 @@ TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray
 
 /* The point of the geometry nearest to the sphere's centre, at a distance of at most its radius. *point is written
  * either way. Points are compared before their distances are rounded, and a tie goes to the lowest instance and then
- * the lowest prim. A sphere with a NaN, an infinite centre or a negative radius finds nothing. */
+ * the lowest prim. A sphere with a NaN, an infinite centre or a negative radius finds nothing.
+ *
+ * Curves are solid, so a centre inside one is its own nearest point. Their u is that of the nearest sphere along the
+ * segment, from 0 to 1, and v is 0. Under an uneven scale, the point is nearest in the curve's own space. */
 TBVH_API bool tbvh_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
                                  const tbvh_query *query);
 TBVH_API tbvh_status tbvh_closest_point_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
@@ -273,13 +355,48 @@ typedef struct tbvh_overlap {
     uint32_t prim, instance;
 } tbvh_overlap;
 
-/* The triangles that touch a solid region, and the shapes whose boxes do: each once, in order of instance and then
- * prim. *count receives their number, and `found` the first `capacity` of them. Under a rotated instance, a shape
- * whose box only comes near the region may be listed too. */
+/* The triangles and segments that touch a solid region, and the shapes whose boxes do: each once, in order of instance
+ * and then prim. *count receives their number, and `found` the first `capacity` of them. Under a rotated instance, a
+ * shape whose box only comes near the region may be listed too, and so may a segment under an uneven scale. */
 TBVH_API tbvh_status tbvh_overlap_box(const tbvh_bvh *bvh, const tbvh_box *box, tbvh_overlap *found, size_t capacity,
                                       size_t *count, const tbvh_query *query);
 TBVH_API tbvh_status tbvh_overlap_sphere(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_overlap *found,
                                          size_t capacity, size_t *count, const tbvh_query *query);
+
+/* ---- What was hit ----------------------------------------------------------------------------------------------- */
+
+/* A hit in the caller's own numbers. The same bytes on the device. */
+typedef struct tbvh_location {
+    uint32_t mesh; /* the index in the list of meshes or curves, or else 0 */
+    uint32_t prim; /* the triangle, segment or shape in that */
+    uint32_t levels;
+    uint32_t path[TBVH_MAX_LEVELS]; /* `levels` indices of instances, the outermost first, and then TBVH_NONE */
+} tbvh_location;
+
+/* Reads only the hit's two numbers, and is cheap enough for a filter. If they name nothing, as in a miss, it returns
+ * false, with `levels` 0 and all else TBVH_NONE. */
+TBVH_API bool tbvh_locate(const tbvh_bvh *bvh, const tbvh_hit *hit, tbvh_location *location);
+
+/* All points and directions are in world space, at the query's time. The same bytes on the device. */
+typedef struct tbvh_surface {
+    tbvh_location location;
+    float position[3];
+    float normal[3]; /* geometric, of length 1, and towards the front, which a mirrored instance keeps */
+    /* Origins for rays with tmin = 0 that leave towards the front and towards the back, as from tbvh_safe_origin. */
+    float front_origin[3], back_origin[3];
+    float vertices[3][3]; /* of a triangle; of a segment, its two ends and the centre of the sphere that was hit */
+    float transform[12];  /* from the mesh's own space, through all instances of the path */
+} tbvh_surface;
+
+/* Describes a hit, which must have been found at the time that `query` gives. For a miss, the floats are all 0. For a
+ * custom shape, all but the transform are.
+ *
+ * A tree from tbvh_build has no index of its triangles. The first of these calls makes one, of 4 bytes a triangle, and
+ * may fail for lack of memory. Any number of threads may call at once. */
+TBVH_API tbvh_status tbvh_get_surface(const tbvh_bvh *bvh, const tbvh_hit *hit, tbvh_surface *surface,
+                                      const tbvh_query *query);
+TBVH_API tbvh_status tbvh_get_surface_batch(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count,
+                                            tbvh_surface *surfaces, const tbvh_query *query);
 
 /* The origin for a ray that leaves a hit along `dir`, with tmin = 0: the hit point, moved to that side of the triangle
  * and clear of its edges by just more than rounding can undo, at any scale. v0, v1 and v2 are the triangle's vertices
@@ -290,7 +407,7 @@ TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float
 
 /* ---- Inspecting ------------------------------------------------------------------------------------------------- */
 
-typedef enum { TBVH_KIND_TRIANGLES, TBVH_KIND_SHAPES, TBVH_KIND_INSTANCES } tbvh_kind;
+typedef enum { TBVH_KIND_TRIANGLES, TBVH_KIND_SHAPES, TBVH_KIND_INSTANCES, TBVH_KIND_CURVES } tbvh_kind;
 
 /* For an instanced scene, these describe the top level alone. */
 typedef struct tbvh_stats {
@@ -298,9 +415,9 @@ typedef struct tbvh_stats {
     tbvh_layout layout;
     tbvh_quality quality;
     tbvh_isa isa;      /* the one in use, never AUTO */
-    size_t prims;      /* triangles, shapes or instances given */
+    size_t prims;      /* triangles, segments, shapes or instances given */
     size_t left_out;   /* those that are not finite, or instances that are hidden or of empty trees */
-    size_t references; /* primitives in leaves: more than `prims` after spatial splits */
+    size_t references; /* primitives in leaves: more than `prims` after splits */
     size_t nodes;
     size_t bytes; /* nodes and primitives */
     unsigned depth;
@@ -315,6 +432,9 @@ typedef struct tbvh_stats {
     /* Triangles whose vertices lie on one line, which no query finds. Many of them mean that the mesh is too far from 0
      * for floats to hold its detail. It is 0 for a tree that release 1.0.0 saved, until a refit. */
     size_t without_area;
+    size_t meshes;   /* the length of the list of meshes or curves; 1 after tbvh_build, and 0 for other kinds */
+    unsigned levels; /* the most instances on a path, or 0 if the tree is no scene */
+    bool moves;      /* whether it, or any tree in it, has key frames */
 } tbvh_stats;
 
 TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats);
@@ -327,7 +447,8 @@ typedef struct tbvh_cost {
 TBVH_API void tbvh_trace_cost(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_cost *cost);
 
 /* A device traces one buffer of tbvh_device_size bytes, filled by copying each segment to its offset; docs/formats.md
- * describes the bytes. A mesh is one segment. A scene is its top level, then one segment for each distinct tree. */
+ * describes the bytes. A mesh is one segment. A scene is its top level, then one segment for each distinct tree,
+ * those of inner scenes and their top levels included. */
 typedef struct tbvh_segment {
     const void *bytes; /* valid until the tree is refitted, updated or freed */
     size_t size, offset;
@@ -362,6 +483,10 @@ TBVH_API size_t tbvh_save(const tbvh_bvh *bvh, void *buffer, size_t capacity);
 /* Checks and copies saved data, which may have any alignment. The layout and the quality come from the data and the
  * other options from the caller. Whatever the data holds, a tree that loads is safe to query. */
 TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out);
+
+/* After TBVH_ERROR_NEWER: gives the name of the first section of the data that this version does not know, as four
+ * printable characters and a 0. False if there is none. */
+TBVH_API bool tbvh_unknown_section(const void *data, size_t size, char name[5]);
 
 /* As tbvh_load, with the same checks of structure, for the bytes of a device's buffer: see docs/formats.md. The tree,
  * or a scene's top level, is at the start. A scene's trees may lie anywhere after it, and are put in the order in which

@@ -287,6 +287,13 @@ typedef struct tocl_query {
     tbvh_cull cull;        /* rays only */
     tocl_program *program; /* its filter and shape functions, for a scene of any layout; shapes need one */
     cl_mem buffers[4];     /* what those functions find in query->buffers */
+    float time;            /* see tbvh_query.time */
+    /* An entry for each input, as in tbvh_query. The calls on host arrays take the first three, and the tocl_enqueue_
+     * calls the buffers. Each refuses the others. */
+    const float *times;
+    const uint32_t *masks;
+    const tbvh_hit *skips;
+    cl_mem time_buffer, mask_buffer, skip_buffer;
 } tocl_query;
 
 /* Host arrays of any length. These block, give the results of their namesakes in tiny_bvh.h, and write exactly `count`
@@ -297,6 +304,11 @@ TOCL_API tocl_status tocl_occluded(tocl_scene *scene, const tbvh_ray *rays, size
                                    const tocl_query *query);
 TOCL_API tocl_status tocl_closest_point(tocl_scene *scene, const tbvh_sphere *spheres, size_t count, tbvh_point *points,
                                         const tocl_query *query);
+
+/* As tbvh_get_surface_batch. A device needs the index of each tree, so it refuses a scene unless all its trees are
+ * shapes or come from tbvh_build_meshes, tbvh_build_curves or tbvh_build_scene. */
+TOCL_API tocl_status tocl_get_surface(tocl_scene *scene, const tbvh_hit *hits, size_t count, tbvh_surface *surfaces,
+                                      const tocl_query *query);
 
 /* Pinned host memory. Arrays inside it cross at the speed of the bus; others are first copied by the host, which is
  * slower than a fast bus. Free it before tocl_close, or leave it to tocl_close. NULL may be freed. */
@@ -312,6 +324,9 @@ TOCL_API tocl_status tocl_enqueue_occluded(tocl_scene *scene, cl_mem rays, size_
                                            const tocl_query *query, const tocl_events *events);
 TOCL_API tocl_status tocl_enqueue_closest_point(tocl_scene *scene, cl_mem spheres, size_t count, cl_mem points,
                                                 const tocl_query *query, const tocl_events *events);
+
+TOCL_API tocl_status tocl_enqueue_get_surface(tocl_scene *scene, cl_mem hits, size_t count, cl_mem surfaces,
+                                              const tocl_query *query, const tocl_events *events);
 
 /* Compiles now the batch kernel that such a query would use. `kernel`, if not NULL, receives it, lent for as long as
  * the context and query->program live. traverse.cl describes its launch; take the group size from its
@@ -338,6 +353,9 @@ typedef struct tocl_source {
     tbvh_layout layout;
     bool instances;
     tocl_query_kind kind;
+    /* Without `scene`, what else they trace: see TBVH_CURVES, TBVH_MOTION, TBVH_MESH_MASKS and TBVH_LEVELS. */
+    bool curves, motion, mesh_masks;
+    unsigned levels;
 } tocl_source;
 
 TOCL_API tocl_status tocl_build(tocl_context *context, const tocl_source *source, tocl_program **out);
