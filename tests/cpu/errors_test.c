@@ -14,7 +14,7 @@
 #include <string.h>
 
 static const float VERTICES[12] = {0, 0, 1, 1, 0, 1, 0, 1, 1, 1, 1, 1};
-static const tbvh_mesh TRIANGLE = {VERTICES, 3, 0, NULL, 0, 1};
+static const tbvh_mesh TRIANGLE = {VERTICES, 3, 0, NULL, 0, 1, 0, NULL, 0};
 
 /* What *out holds before a call that must clear it. */
 static tbvh_bvh *stale(void) {
@@ -52,17 +52,17 @@ static void each_status_has_its_own_text(void) {
 
 static void meshes_that_cannot_be(void) {
     const uint32_t indices[3] = {0, 1, 2};
-    const tbvh_mesh wrong[] = {{NULL, 3, 0, NULL, 0, 1},
-                               {VERTICES, 3, 8, NULL, 0, 1},
-                               {VERTICES, 3, 14, NULL, 0, 1},
-                               {VERTICES, 3, 0, indices, 1, 1},
-                               {VERTICES, 3, 0, indices, 8, 1}};
+    const tbvh_mesh wrong[] = {{NULL, 3, 0, NULL, 0, 1, 0, NULL, 0},
+                               {VERTICES, 3, 8, NULL, 0, 1, 0, NULL, 0},
+                               {VERTICES, 3, 14, NULL, 0, 1, 0, NULL, 0},
+                               {VERTICES, 3, 0, indices, 1, 1, 0, NULL, 0},
+                               {VERTICES, 3, 0, indices, 8, 1, 0, NULL, 0}};
     for (size_t i = 0; i < COUNT(wrong); i++) {
         check_context("mesh %zu", i);
         expect_build(&wrong[i], NULL, TBVH_ERROR_ARGUMENT);
         CHECK(tbvh_check_mesh(&wrong[i], NULL) == TBVH_ERROR_ARGUMENT);
     }
-    const tbvh_mesh empty = {NULL, 0, 0, NULL, 0, 0};
+    const tbvh_mesh empty = {NULL, 0, 0, NULL, 0, 0, 0, NULL, 0};
     expect_build(&empty, NULL, TBVH_OK);
     expect_build(NULL, NULL, TBVH_ERROR_ARGUMENT);
     CHECK(tbvh_build(&TRIANGLE, NULL, NULL) == TBVH_ERROR_ARGUMENT);
@@ -95,8 +95,9 @@ static void options_that_cannot_be(void) {
 static void a_bad_index_names_its_triangle(void) {
     const uint32_t wide[9] = {0, 1, 2, 1, 2, 4, 0xffffffffu, 0, 0};
     const uint16_t narrow[9] = {0, 1, 2, 1, 2, 3, 0xffff, 0, 0};
-    const tbvh_mesh wrong[] = {
-        {VERTICES, 2, 0, NULL, 0, 3}, {VERTICES, 4, 0, wide, 0, 3}, {VERTICES, 4, 0, narrow, 2, 3}};
+    const tbvh_mesh wrong[] = {{VERTICES, 2, 0, NULL, 0, 3, 0, NULL, 0},
+                               {VERTICES, 4, 0, wide, 0, 3, 0, NULL, 0},
+                               {VERTICES, 4, 0, narrow, 2, 3, 0, NULL, 0}};
     geometry *g = geometry_of(mesh_stack(3));
     for (backend b = backends(g, EACH_LAYOUT); backend_next(&b);) {
         const bytes before = saved(b.trees.root);
@@ -125,7 +126,7 @@ static void too_many_are_refused_at_once(void) {
     tbvh_options options = tree_set_begin(&set, g, options_for(0, 0));
     options.allocator = counted_heap_open(&heap);
     for (size_t i = 0; i < COUNT(counts); i++) {
-        const tbvh_mesh m = {VERTICES, 3, 0, VERTICES, 0, counts[i]};
+        const tbvh_mesh m = {VERTICES, 3, 0, VERTICES, 0, counts[i], 0, NULL, 0};
         const tbvh_shapes shapes = {&box, counts[i], 0};
         expect_build(&m, &options, TBVH_ERROR_TOO_LARGE);
         CHECK(tbvh_check_mesh(&m, NULL) == TBVH_ERROR_TOO_LARGE);

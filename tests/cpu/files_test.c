@@ -138,7 +138,7 @@ static void forged_floats_are_safe_on_the_device(void) {
     const tbvh_sphere sphere = sphere_at(xyz(0, 0, 0), INFINITY);
     geometry *g = geometry_instanced();
     geometry_add_instance(g, geometry_add_mesh(g, mesh_stack(3)), scaled(2), 0);
-    const query_data data = {g, EVERYTHING, NULL};
+    const query_data data = {g, EVERYTHING, NULL, ALL_ALIKE};
     for (backend b = backends_of_quality(g, TBVH_QUALITY_DEFAULT); backend_next(&b);) {
         if (!b.scene) continue;
         size_t loaded = 0;

@@ -155,7 +155,7 @@ static void short_queries_and_batches_allocate_nothing(void) {
     geometry *g = geometry_of(mesh_stack(128));
     const ray_list list = mixed_rays(g, 5000, 8, 1);
     tbvh_hit *hits = NEW(tbvh_hit, list.count);
-    const tbvh_query query = {3, 0, TBVH_CULL_NONE, NULL, NULL};
+    const tbvh_query query = query_on_threads(3);
     for (int layout = 0; layout < LAYOUTS; layout++) {
         fixture fx;
         fx.first = g;

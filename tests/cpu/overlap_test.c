@@ -14,7 +14,8 @@ enum { MOST_FOUND = 4096 };
 
 static tbvh_status overlap(const tbvh_bvh *bvh, region r, uint32_t mask, tbvh_overlap *found, size_t capacity,
                            size_t *count) {
-    const tbvh_query query = {0, mask, TBVH_CULL_NONE, NULL, NULL};
+    tbvh_query query = query_on_threads(0);
+    query.mask = mask;
     return r.box ? tbvh_overlap_box(bvh, r.box, found, capacity, count, &query)
                  : tbvh_overlap_sphere(bvh, r.sphere, found, capacity, count, &query);
 }

@@ -24,7 +24,7 @@ typedef struct worker {
 static void *query_everything(void *argument) {
     worker *me = (worker *)argument;
     const tbvh_bvh *bvh = me->shared->trees.root;
-    const tbvh_query query = {2, 0, TBVH_CULL_NONE, NULL, NULL};
+    const tbvh_query query = query_on_threads(2);
     me->sum = tbvh_intersect_batch(bvh, me->rays, RAYS, me->hits, &query);
     for (size_t i = 0; i < RAYS; i += 16) {
         const tbvh_sphere sphere = sphere_at(load(me->rays[i].origin), 3);

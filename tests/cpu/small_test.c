@@ -144,7 +144,7 @@ static void expect_quad_from(size_t stride, size_t index_size, size_t misalignme
     for (size_t i = 0; i < count; i++) memcpy(memory + misalignment + i * step, corners[index_size ? i : wide[i]], 12);
     const void *indices = index_size == 2 ? (const void *)narrow : index_size ? wide : NULL;
     const tbvh_mesh input = {
-        memory + misalignment, count, stride, indices, index_size == 4 && !stride ? 0 : index_size, 2};
+        memory + misalignment, count, stride, indices, index_size == 4 && !stride ? 0 : index_size, 2, 0, NULL, 0};
     geometry *g = geometry_of(mesh_grid(1));
     for (backend b = backends_of_input(g, &input); backend_next(&b);) {
         CHECK(tbvh_refit(b.trees.root, &input) == TBVH_OK);

@@ -60,7 +60,7 @@ static bytes outcome(const geometry *g, tbvh_options options) {
     const ray_list list = mixed_rays(g, 3000, 1, 1);
     const bytes refitted = saved(set.root),
                 hits = {NEW(unsigned char, list.count * sizeof(tbvh_hit)), list.count * sizeof(tbvh_hit)};
-    const tbvh_query query = {options.threads, 0, TBVH_CULL_NONE, NULL, NULL};
+    const tbvh_query query = query_on_threads(options.threads);
     CHECK(tbvh_intersect_batch(set.root, list.rays, list.count, (tbvh_hit *)(void *)hits.data, &query) == TBVH_OK);
     bytes_append(&all, refitted);
     bytes_append(&all, hits);
@@ -210,7 +210,9 @@ static void thread_local_data_leaves_the_stack_whole(void) {
     uint8_t *occluded = NEW(uint8_t, RAYS_FOR_WORKERS);
     for (size_t i = 0; i < RAYS_FOR_WORKERS; i++) rays[i] = stack_ray();
     unsigned arrived = 0;
-    const tbvh_query query = {WORKERS, 0, TBVH_CULL_NONE, meet_in_filter, &arrived};
+    tbvh_query query = query_on_threads(WORKERS);
+    query.filter = meet_in_filter;
+    query.user = &arrived;
     reset_counts(0);
     CHECK(tbvh_occluded_batch(set.root, rays, RAYS_FOR_WORKERS, occluded, &query) == TBVH_OK);
     CHECK(arrived == WORKERS && refused == 0);

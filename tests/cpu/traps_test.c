@@ -64,7 +64,8 @@ static void query_and_reload(const tbvh_bvh *bvh, const tbvh_options *options) {
         spheres[i] = sphere_at(origin, 0.01);
     }
     rays[0].origin[1] = rays[1].dir[1] = rays[2].tmax = NAN;
-    const tbvh_query query = {2, 0, TBVH_CULL_NONE, dividing_filter, NULL};
+    tbvh_query query = query_on_threads(2);
+    query.filter = dividing_filter;
     for (size_t i = 0; i < SINGLE_RAYS; i++) query_singly(bvh, rays[i], &query);
     CHECK_TRAPPING(tbvh_intersect_batch(bvh, rays, RAYS, hits, NULL) == TBVH_OK);
     CHECK_TRAPPING(tbvh_occluded_batch(bvh, rays, RAYS, occluded, &query) == TBVH_OK);

@@ -38,7 +38,7 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size) {
 
     tbvh_bvh *bvh = NULL, *scene;
     for (int refit = 0; refit < 2; refit++) {
-        const tbvh_mesh m = {in.floats + refit, floats / 3, 0, NULL, 0, floats / 9};
+        const tbvh_mesh m = {in.floats + refit, floats / 3, 0, NULL, 0, floats / 9, 0, NULL, 0};
         const tbvh_shapes shapes = {(const tbvh_box *)(const void *)(in.floats + refit), floats / 6, 0};
         tbvh_status status;
         if (in.as_shapes & 1)

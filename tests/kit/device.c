@@ -97,7 +97,14 @@ static tocl_program *with_other_options(void) {
 }
 
 static tocl_query begin_query(query_data data, size_t count) {
-    tocl_query query = {data.visible.mask, data.visible.cull, NULL, {NULL, NULL, NULL, NULL}};
+    tocl_query query;
+    memset(&query, 0, sizeof query);
+    query.mask = data.visible.mask;
+    query.cull = data.visible.cull;
+    query.time = data.each.time;
+    query.times = data.each.times;
+    query.masks = data.each.masks;
+    query.skips = data.each.skips;
     query.program = with_other_options();
     if (!data.visible.alphas && !data.geom->sphere_count) return query;
     query.program = callbacks();
@@ -112,22 +119,22 @@ static void end_query(const tocl_query *query) {
         if (query->buffers[i]) clReleaseMemObject(query->buffers[i]);
 }
 
-static const tocl_query *unless_default(const tocl_query *query) {
-    return query->mask || query->cull || query->program ? query : NULL;
+static const tocl_query *unless_default(const tocl_query *query, per_input each) {
+    return query->mask || query->cull || query->program || !is_all_alike(each) ? query : NULL;
 }
 
 void device_trace(tocl_scene *scene, query_data data, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
                   uint8_t *occluded) {
     const tocl_query query = begin_query(data, count);
-    REQUIRE(CHECK_TOCL(tocl_intersect(scene, rays, count, hits, unless_default(&query))));
-    if (occluded) REQUIRE(CHECK_TOCL(tocl_occluded(scene, rays, count, occluded, unless_default(&query))));
+    REQUIRE(CHECK_TOCL(tocl_intersect(scene, rays, count, hits, unless_default(&query, data.each))));
+    if (occluded) REQUIRE(CHECK_TOCL(tocl_occluded(scene, rays, count, occluded, unless_default(&query, data.each))));
     end_query(&query);
 }
 
 void device_find_points(tocl_scene *scene, query_data data, const tbvh_sphere *spheres, size_t count,
                         tbvh_point *points) {
     const tocl_query query = begin_query(data, count);
-    REQUIRE(CHECK_TOCL(tocl_closest_point(scene, spheres, count, points, unless_default(&query))));
+    REQUIRE(CHECK_TOCL(tocl_closest_point(scene, spheres, count, points, unless_default(&query, data.each))));
     end_query(&query);
 }
 

@@ -30,11 +30,13 @@ void device_build_mesh(struct tocl_scene *scene, uint32_t tree, tbvh_mesh m);
 /* `tree` may be TBVH_NONE, for the whole scene. */
 tbvh_bvh *device_download(struct tocl_scene *scene, uint32_t tree, const tbvh_options *options);
 
-/* What a query's filter and shapes read. `origins` has three floats for each input, and is needed with a filter. */
+/* What a query sees, and what its filter and shapes read. `origins` has three floats for each input, and is needed with
+ * a filter. */
 typedef struct query_data {
     const geometry *geom;
     visibility visible;
     const float *origins;
+    per_input each;
 } query_data;
 
 /* `occluded` may be NULL. */
@@ -42,6 +44,10 @@ void device_trace(struct tocl_scene *scene, query_data data, const tbvh_ray *ray
                   uint8_t *occluded);
 void device_find_points(struct tocl_scene *scene, query_data data, const tbvh_sphere *spheres, size_t count,
                         tbvh_point *points);
+
+/* Each of the scene's trees must have an index. Of the data, only the geometry and the times count. */
+void device_get_surfaces(struct tocl_scene *scene, query_data data, const tbvh_hit *hits, size_t count,
+                         tbvh_surface *surfaces);
 
 /* The arguments and the result of tbvh_safe_origin; safe_origin.cl has the same struct. */
 typedef struct safe_origin_call {

@@ -159,7 +159,7 @@ void check_answers(const backend *b, const query_set *q) {
 void check_all_hits(const backend *b, const query_set *q) {
     for (size_t i = 0; i < q->list.count && !b->scene; i++) {
         const tbvh_ray *ray = &q->list.rays[i];
-        query_data data = {q->geom, q->visible, ray->origin};
+        query_data data = {q->geom, q->visible, ray->origin, ALL_ALIKE};
         const tbvh_query query = query_for(&data);
         const size_t most = q->oracle.first[i + 1] - q->oracle.first[i];
         tbvh_hit *hits = NEW(tbvh_hit, most);

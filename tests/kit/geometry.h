@@ -64,4 +64,16 @@ typedef struct visibility {
 
 static const visibility EVERYTHING = {0, TBVH_CULL_NONE, NULL};
 
+/* What travels beside a query's inputs, as in tbvh_query. Each array is NULL, or has an entry for each input. */
+typedef struct per_input {
+    float time;
+    const float *times;
+    const uint32_t *masks;
+    const tbvh_hit *skips;
+} per_input;
+
+static const per_input ALL_ALIKE = {0, NULL, NULL, NULL};
+
+static inline bool is_all_alike(per_input each) { return each.time == 0 && !each.times && !each.masks && !each.skips; }
+
 #endif

@@ -45,7 +45,7 @@ void mesh_corners(const mesh *m, size_t triangle, vec corners[3]) {
 }
 
 tbvh_mesh mesh_view(const mesh *m) {
-    tbvh_mesh view = {m->floats, 3 * m->count, 0, NULL, 0, m->count};
+    tbvh_mesh view = {m->floats, 3 * m->count, 0, NULL, 0, m->count, 0, NULL, 0};
     return view;
 }
 

@@ -29,4 +29,9 @@ void device_find_points(struct tocl_scene *scene, query_data data, const tbvh_sp
                         tbvh_point *points) {
     UNREACHABLE();
 }
+
+void device_get_surfaces(struct tocl_scene *scene, query_data data, const tbvh_hit *hits, size_t count,
+                         tbvh_surface *surfaces) {
+    UNREACHABLE();
+}
 /* NOLINTEND(misc-unused-parameters) */

@@ -21,7 +21,10 @@ static bool cut_out(void *user, const tbvh_ray *ray, size_t index, const tbvh_hi
 }
 
 tbvh_query query_for(query_data *data) {
-    const tbvh_query query = {0, data->visible.mask, data->visible.cull, data->visible.alphas ? cut_out : NULL, data};
+    const visibility v = data->visible;
+    const per_input each = data->each;
+    const tbvh_query query = {0,          v.mask,     v.cull,    v.alphas ? cut_out : NULL, data, each.time,
+                              each.times, each.masks, each.skips};
     return query;
 }
 
@@ -53,7 +56,7 @@ static void release_guarded(void *results, size_t size) {
 static void trace_batch(const backend *b, const tbvh_ray *rays, size_t count, visibility v, unsigned threads,
                         tbvh_hit *hits) {
     float *origins = origins_of(rays, count, sizeof *rays);
-    query_data data = {b->geom, v, origins};
+    query_data data = {b->geom, v, origins, ALL_ALIKE};
     tbvh_hit *found = (tbvh_hit *)guarded(count * sizeof *hits);
     uint8_t *occluded = (uint8_t *)guarded(count);
     if (b->scene) {
@@ -76,7 +79,7 @@ static void trace_batch(const backend *b, const tbvh_ray *rays, size_t count, vi
 
 static void check_singly(const backend *b, const tbvh_ray *ray, visibility v, const tbvh_hit *batched,
                          const char *batch) {
-    query_data data = {b->geom, v, ray->origin};
+    query_data data = {b->geom, v, ray->origin, ALL_ALIKE};
     const tbvh_query query = query_for(&data);
     const tbvh_bvh *bvh = b->trees.root;
     const bool plain = !unless_default(&query);
@@ -120,7 +123,7 @@ void trace(const backend *b, const tbvh_ray *rays, size_t count, visibility v, t
 
 void find_points(const backend *b, const tbvh_sphere *spheres, size_t count, visibility v, tbvh_point *points) {
     float *origins = origins_of(spheres, count, sizeof *spheres);
-    query_data data = {b->geom, v, origins};
+    query_data data = {b->geom, v, origins, ALL_ALIKE};
     tbvh_query query = query_for(&data);
     query.threads = count < THREADED_FROM ? 0 : 3;
     tbvh_point *found = (tbvh_point *)guarded(count * sizeof *points);

@@ -78,6 +78,11 @@ static inline tbvh_ray ray_at(vec origin, vec target) {
     return ray;
 }
 
+static inline tbvh_query query_on_threads(unsigned threads) {
+    const tbvh_query query = {threads, 0, TBVH_CULL_NONE, NULL, NULL, 0, NULL, NULL, NULL};
+    return query;
+}
+
 static inline tbvh_sphere sphere_at(vec center, double radius) {
     tbvh_sphere sphere = {{0, 0, 0}, (float)radius};
     store(sphere.center, center);

@@ -56,8 +56,8 @@ static void aim(const mesh *m, const affine *transform, const affine *to_world, 
 }
 
 static size_t losses(const backend *b, const tbvh_ray *rays, size_t count, tbvh_hit *hits, uint8_t *occluded) {
-    const tbvh_query query = {TBVH_ALL_THREADS, 0, TBVH_CULL_NONE, NULL, NULL};
-    const query_data data = {b->geom, EVERYTHING, NULL};
+    const tbvh_query query = query_on_threads(TBVH_ALL_THREADS);
+    const query_data data = {b->geom, EVERYTHING, NULL, ALL_ALIKE};
     memset(occluded, 0, count);
     if (b->scene) {
         device_trace(b->scene, data, rays, count, hits, occluded);

@@ -53,7 +53,7 @@ static void measure(const char *name, mesh m, bool closed) {
         check_context("%s, quality %d", name, quality);
         usage memory = {0, 0};
         const tbvh_allocator allocator = {allocate, release, &memory};
-        const tbvh_query query = {TBVH_ALL_THREADS, 0, TBVH_CULL_NONE, NULL, NULL};
+        const tbvh_query query = query_on_threads(TBVH_ALL_THREADS);
         tbvh_options options = options_for((int)number_from_environment("LAYOUT", TBVH_LAYOUT_CPU), quality);
         options.allocator = allocator;
         tree_set set;

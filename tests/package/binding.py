@@ -8,7 +8,8 @@ from ctypes import CDLL, Structure, byref, c_bool, c_float, c_size_t, c_uint32, 
 
 class Mesh(Structure):
     _fields_ = [("vertices", c_void_p), ("vertex_count", c_size_t), ("vertex_stride", c_size_t),
-                ("indices", c_void_p), ("index_size", c_size_t), ("triangle_count", c_size_t)]
+                ("indices", c_void_p), ("index_size", c_size_t), ("triangle_count", c_size_t),
+                ("mask", c_uint32), ("key_frames", c_void_p), ("key_frame_count", c_size_t)]
 
 
 class Hit(Structure):

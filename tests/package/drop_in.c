@@ -56,8 +56,8 @@ static void make_grid(void) {
 static bool is_on_grid(tbvh_hit hit) { return hit.prim < 2 * CELLS && hit.t > 1.999f && hit.t < 2.001f; }
 
 static bool every_ray_hits(int layout, int isa) {
-    const tbvh_mesh mesh = {points, VERTICES, 0, cells, 0, (size_t)2 * CELLS};
-    const tbvh_query query = {4, 0, TBVH_CULL_NONE, NULL, NULL};
+    const tbvh_mesh mesh = {points, VERTICES, 0, cells, 0, (size_t)2 * CELLS, 0, NULL, 0};
+    const tbvh_query query = {4, 0, TBVH_CULL_NONE, NULL, NULL, 0, NULL, NULL, NULL};
     tbvh_options options;
     memset(&options, 0, sizeof options);
     options.layout = (tbvh_layout)layout;
@@ -83,7 +83,7 @@ static void run_in_turn(void *most_jobs, void (*work)(void *job, unsigned index)
 
 /* Without threads of its own, the library cannot count the processors, and must still share out the work. */
 static bool tasks_get_jobs(void) {
-    const tbvh_mesh mesh = {points, VERTICES, 0, cells, 0, (size_t)2 * CELLS};
+    const tbvh_mesh mesh = {points, VERTICES, 0, cells, 0, (size_t)2 * CELLS, 0, NULL, 0};
     unsigned most_jobs = 0;
     tbvh_options options;
     memset(&options, 0, sizeof options);

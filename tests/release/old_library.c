@@ -27,7 +27,11 @@ static tbvh_options default_options(void) {
 }
 
 static tbvh_bvh *build_object(const old_object *object, const tbvh_options *options) {
-    const tbvh_mesh mesh = {object->floats, 3 * object->count, 0, NULL, 0, object->count};
+    tbvh_mesh mesh;
+    memset(&mesh, 0, sizeof mesh);
+    mesh.vertices = object->floats;
+    mesh.vertex_count = 3 * object->count;
+    mesh.triangle_count = object->count;
     const tbvh_shapes shapes = {(const tbvh_box *)(const void *)object->floats, object->count, object->tag};
     tbvh_bvh *bvh;
     const tbvh_status status =
