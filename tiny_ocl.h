@@ -3466,23 +3466,47 @@ static const uint32_t tocli_released_hashes[] = {
 /* ---- The queries and layouts of traverse.cl ---- */
 
 typedef struct tocli_query_spec {
-    const char *name;               /* in the tuner's table and in the tuning file */
-    const char *function, *kernel;  /* in traverse.cl: for one input, and for a batch */
+    tocl_query_kind kind; /* whose settings it gets */
+    const char *name;     /* in the tuner's table and in the tuning file */
+    /* In traverse.cl: for one input, for a batch, and for a batch with a time or with an array beside its inputs. */
+    const char *function, *batch_kernel, *each_kernel;
     size_t input_size, result_size; /* bytes */
 } tocli_query_spec;
 
 /* In the order of tocl_query_kind. */
 static const tocli_query_spec tocli_queries[] = {
-    {"intersect", "tbvh_intersect", "tbvh_intersect_batch", sizeof(tbvh_ray), sizeof(tbvh_hit)},
-    {"occluded", "tbvh_occluded", "tbvh_occluded_batch", sizeof(tbvh_ray), sizeof(uint8_t)},
-    {"closest_point", "tbvh_closest_point", "tbvh_closest_point_batch", sizeof(tbvh_sphere), sizeof(tbvh_point)},
+    {TOCL_QUERY_INTERSECT, "intersect", "tbvh_intersect", "tbvh_intersect_batch", "tbvh_intersect_each",
+     sizeof(tbvh_ray), sizeof(tbvh_hit)},
+    {TOCL_QUERY_OCCLUDED, "occluded", "tbvh_occluded", "tbvh_occluded_batch", "tbvh_occluded_each", sizeof(tbvh_ray),
+     sizeof(uint8_t)},
+    {TOCL_QUERY_CLOSEST_POINT, "closest_point", "tbvh_closest_point", "tbvh_closest_point_batch",
+     "tbvh_closest_point_each", sizeof(tbvh_sphere), sizeof(tbvh_point)},
 };
+
+/* It walks no tree, so it has no settings of its own. With those of closest hit, the two can share an executable. */
+static const tocli_query_spec tocli_surface_query = {
+    TOCL_QUERY_INTERSECT, NULL, "tbvh_get_surface", NULL, "tbvh_get_surface_each", sizeof(tbvh_hit),
+    sizeof(tbvh_surface)};
 
 #define TOCLI_QUERIES TOCLI_COUNT(tocli_queries)
 TOCLI_STATIC_ASSERT(every_query_has_a_row, TOCLI_QUERIES == TOCL_QUERY_CLOSEST_POINT + 1);
 
-#define TOCLI_LARGEST_ELEMENT sizeof(tbvh_ray) /* no input or result is larger */
-#define TOCLI_MAX_BATCH ((size_t)1 << 31)      /* so that a kernel's 32-bit index cannot wrap in the last group */
+/* The arrays that a kernel reads, each with an element for every input. All but the first may be absent. */
+enum { TOCLI_INPUTS, TOCLI_TIMES, TOCLI_MASKS, TOCLI_SKIPS, TOCLI_ARRAYS };
+
+static const char *const tocli_array_names[TOCLI_ARRAYS] = {"inputs", "times", "masks", "skips"};
+
+static size_t tocli_element_size(const tocli_query_spec *spec, size_t array) {
+    const size_t sizes[TOCLI_ARRAYS] = {spec->input_size, sizeof(float), sizeof(uint32_t), sizeof(tbvh_hit)};
+    return sizes[array];
+}
+
+/* Of a query's arrays and its results. Nothing but a surface is larger than a ray. */
+static size_t tocli_largest_element(const tocli_query_spec *spec) {
+    return tocli_max(spec->result_size, sizeof(tbvh_ray));
+}
+
+#define TOCLI_MAX_BATCH ((size_t)1 << 31) /* so that a kernel's 32-bit index cannot wrap in the last group */
 
 static bool tocli_is_query_kind(tocl_query_kind query_kind) { return (unsigned)query_kind < TOCLI_QUERIES; }
 
@@ -4125,11 +4149,23 @@ static int tocli_default_value(const tocl_device *device, bool has_fma, tocl_ven
 
 /* ---- Variants: the choices with which traverse.cl is compiled ---- */
 
+/* What the kernels trace, beyond one static tree. Each costs registers, so they get only what their scene has. */
+typedef struct tocli_features {
+    int levels; /* the most instances on a path */
+    int curves, motion, mesh_masks;
+} tocli_features;
+
+static const tocli_features tocli_no_features = {0, 0, 0, 0};
+
+/* The kernels of traverse.cl that are compiled in: none, those named tbvh_*_batch, or those named tbvh_*_each. */
+enum { TOCLI_NO_KERNELS, TOCLI_BATCH_KERNELS, TOCLI_EACH_KERNELS };
+
 typedef struct tocli_variant {
-    int vendor, layout;           /* a tocl_vendor and a tbvh_layout */
-    int instances, batch_kernels; /* whether to compile these in */
-    int stack_depth;              /* the levels that the stack has room for; 0 = those of any scene */
-    int values[TOCLI_SETTINGS];   /* TOCLI_UNSET where a setting does not apply */
+    int vendor, layout; /* a tocl_vendor and a tbvh_layout */
+    tocli_features features;
+    int kernels;
+    int stack_depth;            /* the most nodes on a path that the stack has room for; 0 = those of any scene */
+    int values[TOCLI_SETTINGS]; /* TOCLI_UNSET where a setting does not apply */
 } tocli_variant;
 
 /* The fields are all ints, so there is no padding to upset memcmp. */
@@ -4578,7 +4614,10 @@ typedef struct tbvhi_block_header {
     float lo[3], hi[3];
     unsigned quality, left_out, depth;
     float sah_cost, built_sah_cost, local_cost, built_local_cost;
-    unsigned without_area, zero[10];
+    unsigned without_area, zero[2];
+    /* The rest is 0 in a tree that the device built, and a refit there leaves it alone. */
+    unsigned key_frames, data_offset, mesh_offset, index_offset;
+    unsigned levels, data_count, mesh_count, path_count;
 } tbvhi_block_header;
 
 /* The nodes and the slots each start at a multiple of 8 quads, and a block has at least 16 after its last slot. */
@@ -4708,8 +4747,8 @@ typedef struct tocli_pinned {
 /* A piece of a host array on its way through the device, and the buffers that it uses. Later chunks reuse them. */
 typedef struct tocli_chunk {
     size_t first, count; /* its elements */
-    tocli_buffer inputs, results;
-    tocli_pinned staged_inputs, staged_results;
+    tocli_buffer arrays[TOCLI_ARRAYS], results;
+    tocli_pinned staged_arrays[TOCLI_ARRAYS], staged_results;
     cl_event downloaded; /* NULL while the buffers are free */
 } tocli_chunk;
 
@@ -4878,9 +4917,9 @@ static size_t tocli_max_allocation(const tocl_context *context) {
     return limit < SIZE_MAX / 2 ? (size_t)limit : SIZE_MAX / 2;
 }
 
-/* The most inputs that one launch can take: they and their results must each fit one buffer. */
+/* The most rays that one launch can take: they and their hits must each fit one buffer. */
 static size_t tocli_max_launch(const tocl_context *context) {
-    return tocli_min(tocli_max_allocation(context) / TOCLI_LARGEST_ELEMENT, TOCLI_MAX_BATCH);
+    return tocli_min(tocli_max_allocation(context) / sizeof(tbvh_ray), TOCLI_MAX_BATCH);
 }
 
 /* This is safe while commands use the buffer: OpenCL keeps the memory until they are done. */
@@ -5313,9 +5352,9 @@ static bool tocli_is_left_to_tuner(const tocl_context *context, size_t setting) 
 }
 
 /* The variant with the batch kernels, the full stack, and every setting resolved. */
-static tocli_variant tocli_resolve_variant(const tocl_context *context, tbvh_layout layout, bool instances,
+static tocli_variant tocli_resolve_variant(const tocl_context *context, tbvh_layout layout, tocli_features features,
                                            tocl_query_kind query_kind, tocli_tuning_use use) {
-    tocli_variant variant = {(int)tocli_vendor_in_force(context), (int)layout, instances, true, 0, {0}};
+    tocli_variant variant = {(int)tocli_vendor_in_force(context), (int)layout, features, TOCLI_BATCH_KERNELS, 0, {0}};
     for (size_t setting = 0; setting < TOCLI_SETTINGS; setting++)
         variant.values[setting] = tocli_applies(setting, layout, query_kind)
                                       ? tocli_resolve(context, setting, layout, query_kind, use).value
@@ -5417,9 +5456,11 @@ static void tocli_release_context(tocl_context *context) {
     for (size_t i = 0; i < TOCLI_CHUNKS_IN_FLIGHT; i++) {
         tocli_chunk *chunk = &context->chunks[i];
         TOCLI_ASSERT(!chunk->downloaded);
-        tocli_free_buffer(&chunk->inputs);
+        for (size_t array = 0; array < TOCLI_ARRAYS; array++) {
+            tocli_free_buffer(&chunk->arrays[array]);
+            tocli_unpin(context, &chunk->staged_arrays[array]);
+        }
         tocli_free_buffer(&chunk->results);
-        tocli_unpin(context, &chunk->staged_inputs);
         tocli_unpin(context, &chunk->staged_results);
     }
     while (context->pinned) tocl_free_pinned(context, context->pinned->memory);
@@ -5630,6 +5671,8 @@ static void tocli_give_room(tocli_room *room, uint64_t start, uint64_t size) {
 TOCLI_STATIC_ASSERT(header_size, sizeof(tbvhi_block_header) == (size_t)TBVHI_HEADER_QUADS * TBVHI_QUAD_BYTES);
 TOCLI_STATIC_ASSERT(header_bounds,
                     offsetof(tbvhi_block_header, lo) == (size_t)TBVHI_HEADER_BOUNDS_QUAD * TBVHI_QUAD_BYTES);
+TOCLI_STATIC_ASSERT(header_sections,
+                    offsetof(tbvhi_block_header, key_frames) == (size_t)TBVHI_HEADER_SECTIONS_QUAD * TBVHI_QUAD_BYTES);
 TOCLI_STATIC_ASSERT(device_quality, TBVHI_DEVICE_QUALITY == TBVH_QUALITY_FAST);
 
 /* A kernel's offsets are 32-bit numbers of quads. */
@@ -5639,6 +5682,7 @@ static uint64_t tocli_section_size(uint64_t quads) {
     return (quads + TBVHI_SECTION_QUADS - 1) / TBVHI_SECTION_QUADS * TBVHI_SECTION_QUADS * TBVHI_QUAD_BYTES;
 }
 
+/* Of a static tree without sections. */
 static uint64_t tocli_block_size(tbvh_layout layout, tbvh_kind kind, uint64_t nodes, uint64_t slots) {
     const unsigned pairs = layout == TBVH_LAYOUT_BVH2 ? 1 : 2;
     const unsigned node_quads = layout == TBVH_LAYOUT_CWBVH ? TBVHI_CWBVH_QUADS : pairs * TBVHI_PAIR_QUADS;
@@ -5651,6 +5695,43 @@ static uint64_t tocli_largest_block(tbvh_layout layout, tbvh_kind kind, uint64_t
     return tocli_block_size(layout, kind, prims + 1, prims + 1);
 }
 
+/* ---- The traits of a tree, which decide what kernels its scene needs and which calls it allows ---- */
+
+/* A set of traits has a bit for each. */
+typedef enum {
+    TOCLI_HAS_SHAPES,
+    TOCLI_HAS_CURVES,
+    TOCLI_HAS_INSTANCES,
+    TOCLI_HAS_MOTION,
+    TOCLI_HAS_MESH_MASKS,
+    TOCLI_LACKS_INDEX, /* so that a kernel cannot get from a hit to its slot */
+    TOCLI_TRAITS
+} tocli_trait;
+
+static unsigned tocli_trait_if(bool condition, tocli_trait trait) { return condition ? 1u << trait : 0; }
+static bool tocli_has_trait(unsigned traits, tocli_trait trait) { return (traits >> trait & 1) != 0; }
+
+/* For a tree without features or sections, such as the device builds. Nothing is looked up in a shape's slot. */
+static unsigned tocli_plain_traits(unsigned kind, unsigned prims) {
+    return tocli_trait_if(kind == TBVHI_KIND_SHAPES, TOCLI_HAS_SHAPES) |
+           tocli_trait_if(kind == TBVHI_KIND_INSTANCES, TOCLI_HAS_INSTANCES) |
+           tocli_trait_if(kind != TBVHI_KIND_SHAPES && prims > 0, TOCLI_LACKS_INDEX);
+}
+
+static unsigned tocli_traits_of(const tbvhi_block_header *header) {
+    const unsigned plain = tocli_plain_traits(header->kind, header->prim_count);
+    return (plain & ~tocli_trait_if(header->index_offset != 0, TOCLI_LACKS_INDEX)) |
+           tocli_trait_if((header->layout & TBVHI_HAS_CURVES) != 0, TOCLI_HAS_CURVES) |
+           tocli_trait_if((header->layout & TBVHI_HAS_MOTION) != 0, TOCLI_HAS_MOTION) |
+           tocli_trait_if((header->layout & TBVHI_HAS_MASKS) != 0, TOCLI_HAS_MESH_MASKS);
+}
+
+/* The most instances on a path from this tree down. */
+static unsigned tocli_levels_of(const tbvhi_block_header *header) {
+    if (header->kind != TBVHI_KIND_INSTANCES) return 0;
+    return header->layout & TBVHI_HAS_SCENES ? header->levels : 1;
+}
+
 /* ---- A scene: one buffer on the device, and what the host knows of the trees in it ----
  *
  *     | top level, and room for it to grow | tree 2 | gap | tree 0 | tree 5 | free |
@@ -5661,7 +5742,9 @@ typedef struct tocli_tree {
     uint64_t offset, room; /* in bytes, from trees_start */
     uint64_t revision;     /* of the segment that it is a copy of, or 0 */
     uint64_t last_call;    /* that named it, by which a call finds a number that it was given twice */
+    uint64_t size;         /* of its block, or 0 if only the device knows it */
     tbvh_kind kind;
+    unsigned traits;
     uint32_t prims, references;
     uint32_t depth;      /* TBVH_MAX_DEPTH if only the device knows it */
     bool has_local_cost; /* whether its header has one from before any refit */
@@ -5678,7 +5761,11 @@ struct tocl_scene {
     bool root_is_damaged; /* A call failed after it had begun to write the top level. */
     uint64_t trees_start;
     uint64_t calls;
-    size_t tree_depth, top_level_depth; /* the greatest that it has ever held, so that its kernels seldom change */
+    unsigned levels, top_level_traits; /* both 0 without instances */
+    uint64_t top_level_size;           /* as tocli_tree.size */
+    /* The greatest that it has ever held, so that its kernels seldom change. The second is of inner scenes' top levels.
+     */
+    size_t top_level_depth, inner_depth, tree_depth;
 
     /* One allocation holds these four arrays, each for `tree_capacity` trees. */
     tocli_tree *trees;
@@ -5686,11 +5773,31 @@ struct tocl_scene {
     uint64_t *revisions;           /* a hash table with two entries a tree, for an update */
     size_t tree_capacity;          /* a power of two */
     size_t tree_count;             /* one more than the highest number that has a tree */
-    size_t shape_trees, damaged_trees;
+    size_t trees_with[TOCLI_TRAITS], damaged_trees;
 };
 
 static const tocli_tree *tocli_find_tree(const tocl_scene *scene, uint32_t number) {
     return number < scene->tree_count && scene->trees[number].room > 0 ? &scene->trees[number] : NULL;
+}
+
+/* The lowest number of a tree that has the trait, or TBVH_NONE. */
+static uint32_t tocli_tree_with(const tocl_scene *scene, tocli_trait trait) {
+    if (scene->trees_with[trait] == 0) return TBVH_NONE;
+    uint32_t number = 0;
+    while (!tocli_has_trait(scene->trees[number].traits, trait)) number++;
+    return number;
+}
+
+/* Whether the top level or any tree has the trait. */
+static bool tocli_scene_has(const tocl_scene *scene, tocli_trait trait) {
+    return scene->trees_with[trait] > 0 || tocli_has_trait(scene->top_level_traits, trait);
+}
+
+static tocli_features tocli_features_of_scene(const tocl_scene *scene) {
+    const tocli_features features = {(int)scene->levels, tocli_scene_has(scene, TOCLI_HAS_CURVES),
+                                     tocli_scene_has(scene, TOCLI_HAS_MOTION),
+                                     tocli_scene_has(scene, TOCLI_HAS_MESH_MASKS)};
+    return features;
 }
 
 static tocl_status tocli_reserve_trees(tocl_scene *scene, size_t count) {
@@ -5721,11 +5828,14 @@ static tocl_status tocli_reserve_trees(tocl_scene *scene, size_t count) {
 static void tocli_set_tree(tocl_scene *scene, size_t number, tocli_tree tree) {
     TOCLI_ASSERT(number < scene->tree_capacity);
     const tocli_tree old = scene->trees[number];
-    scene->shape_trees += (size_t)(tree.kind == TBVH_KIND_SHAPES) - (size_t)(old.kind == TBVH_KIND_SHAPES);
+    for (int trait = 0; trait < TOCLI_TRAITS; trait++)
+        scene->trees_with[trait] += (size_t)tocli_has_trait(tree.traits, (tocli_trait)trait) -
+                                    (size_t)tocli_has_trait(old.traits, (tocli_trait)trait);
     scene->damaged_trees += (size_t)tree.is_damaged - (size_t)old.is_damaged;
     scene->root_is_current = scene->instances ? scene->root_is_current && old.room == 0 : tree.room > 0;
     scene->tree_count = tocli_max(scene->tree_count, number + 1);
-    scene->tree_depth = tocli_max(scene->tree_depth, tree.depth);
+    size_t *depth = tree.kind == TBVH_KIND_INSTANCES ? &scene->inner_depth : &scene->tree_depth;
+    *depth = tocli_max(*depth, tree.depth);
     scene->trees[number] = tree;
     while (scene->tree_count > 0 && scene->trees[scene->tree_count - 1].room == 0) scene->tree_count--;
 }
@@ -5733,7 +5843,8 @@ static void tocli_set_tree(tocl_scene *scene, size_t number, tocli_tree tree) {
 /* Forgets the trees and the top level. */
 static void tocli_empty_scene(tocl_scene *scene) {
     memset(scene->trees, 0, scene->tree_count * sizeof *scene->trees);
-    scene->tree_count = scene->shape_trees = scene->damaged_trees = 0;
+    memset(scene->trees_with, 0, sizeof scene->trees_with);
+    scene->tree_count = scene->damaged_trees = 0;
     scene->root_is_current = scene->root_is_damaged = false;
     tocli_reset_room(&scene->room, 0);
 }
@@ -5839,6 +5950,7 @@ TOCL_API tocl_status tocl_create_scene(tocl_context *context, const tocl_scene_o
     context->owners++;
     scene->layout = layout;
     scene->instances = options->instances;
+    scene->levels = options->instances ? 1 : 0;
     const size_t instance_room = options->instance_room ? options->instance_room : TOCLI_DEFAULT_INSTANCE_ROOM;
     if (scene->instances) scene->trees_start = tocli_largest_block(layout, TBVH_KIND_INSTANCES, instance_room);
     const tocl_status status = tocli_reserve_trees(scene, 1);
@@ -5889,15 +6001,22 @@ static uint64_t tocli_plan_place(tocl_scene *scene, const tocli_tree *old, uint6
     return tocli_take_room(&scene->planned_room, tocli_room_for(old, size));
 }
 
-/* What the host keeps of a tree that the CPU built. */
-static tocli_tree tocli_tree_of_segment(const tbvh_segment *segment, uint64_t offset, uint64_t room) {
+static tbvhi_block_header tocli_header_of(const tbvh_segment *segment) {
     tbvhi_block_header header;
     memcpy(&header, segment->bytes, sizeof header);
+    return header;
+}
+
+/* What the host keeps of a tree that the CPU built. */
+static tocli_tree tocli_tree_of_segment(const tbvh_segment *segment, uint64_t offset, uint64_t room) {
+    const tbvhi_block_header header = tocli_header_of(segment);
     tocli_tree tree;
     memset(&tree, 0, sizeof tree);
     tree.offset = offset;
     tree.room = room;
+    tree.size = segment->size;
     tree.kind = (tbvh_kind)header.kind;
+    tree.traits = tocli_traits_of(&header);
     tree.prims = header.prim_count;
     tree.references = header.slot_count - 1;
     tree.depth = header.depth;
@@ -5918,7 +6037,11 @@ static tocl_status tocli_upload_tree(tocl_scene *scene, uint32_t number, const t
         return TOCLI_REFUSE(context, "the tree's layout is %s, and the scene's is %s", tocli_layout_names[stats.layout],
                             tocli_layout_names[scene->layout]);
     if (stats.kind == TBVH_KIND_INSTANCES)
-        return TOCLI_REFUSE(context, "an instanced scene cannot be a tree of another");
+        return TOCLI_REFUSE(context, "an instanced scene cannot be a tree of another that is built on the device: nest "
+                                     "them with tbvh_build_scene, and upload the whole");
+    if (stats.moves && scene->instances)
+        return TOCLI_REFUSE(context, "the tree has key frames, and the device builds no top level over such a tree: "
+                                     "use tbvh_build_scene, and upload the whole");
     TOCLI_TRY(tocli_admit_number(scene, number));
 
     const tocli_tree *old = &scene->trees[number];
@@ -5983,12 +6106,23 @@ static size_t tocli_compare_segments(tocl_scene *scene, const tbvh_bvh *bvh, boo
     return changed;
 }
 
+/* Notes whether `bvh` has a top level, and what that is like. */
+static void tocli_adopt_top_level(tocl_scene *scene, const tbvh_bvh *bvh) {
+    tbvh_segment root;
+    if (!tbvh_get_segment(bvh, 0, &root)) return;
+    const tbvhi_block_header header = tocli_header_of(&root);
+    scene->instances = header.kind == TBVH_KIND_INSTANCES;
+    scene->levels = tocli_levels_of(&header);
+    scene->top_level_traits = scene->instances ? tocli_traits_of(&header) : 0;
+    scene->top_level_size = root.size;
+    if (scene->instances) scene->top_level_depth = tocli_max(scene->top_level_depth, header.depth);
+}
+
 /* Lists the trees of `bvh` as the scene's. The holes between them stay unused. */
 static void tocli_adopt_segments(tocl_scene *scene, const tbvh_bvh *bvh, const tbvh_stats *stats) {
     tocli_empty_scene(scene);
     scene->layout = stats->layout;
-    scene->instances = stats->kind == TBVH_KIND_INSTANCES;
-    if (scene->instances) scene->top_level_depth = tocli_max(scene->top_level_depth, stats->depth);
+    tocli_adopt_top_level(scene, bvh);
     const size_t first = scene->instances ? 1 : 0;
     size_t trees_start = tbvh_device_size(bvh), used = 0;
     tbvh_segment segment;
@@ -6080,6 +6214,15 @@ static tocl_status tocli_read_scene(const tocl_scene *scene, uint32_t number, vo
                       tocl_tree_offset(scene, number), size, bytes, 0, NULL, NULL);
 }
 
+/* Only a tree from the CPU can have key frames or sections, and the host knows the size of those. */
+static uint64_t tocli_size_of_tree(const tocl_scene *scene, uint32_t number, const tbvhi_block_header *header) {
+    const bool is_whole = number == TOCL_WHOLE_SCENE;
+    const uint64_t size =
+        is_whole && scene->instances ? scene->top_level_size : scene->trees[is_whole ? 0 : number].size;
+    if (size > 0) return size;
+    return tocli_block_size(scene->layout, (tbvh_kind)header->kind, header->node_count, header->slot_count);
+}
+
 static tocl_status tocli_read_stats(tocl_scene *scene, uint32_t number, tbvh_stats *stats) {
     if (!scene) return TOCL_ERROR_ARGUMENT;
     if (!stats) return TOCLI_REFUSE_NULL_OUT(scene->context);
@@ -6097,7 +6240,7 @@ static tocl_status tocli_read_stats(tocl_scene *scene, uint32_t number, tbvh_sta
     stats->left_out = header.left_out;
     stats->references = header.slot_count - 1;
     stats->nodes = header.node_count;
-    stats->bytes = (size_t)tocli_block_size(scene->layout, stats->kind, header.node_count, header.slot_count);
+    stats->bytes = (size_t)tocli_size_of_tree(scene, number, &header);
     stats->depth = header.depth;
     stats->sah_cost = header.sah_cost;
     stats->built_sah_cost = header.built_sah_cost;
@@ -6107,6 +6250,9 @@ static tocl_status tocli_read_stats(tocl_scene *scene, uint32_t number, tbvh_sta
                       : header.built_sah_cost > 0 ? header.sah_cost / header.built_sah_cost
                                                   : 1.0f;
     stats->without_area = header.without_area;
+    stats->meshes = header.mesh_offset == 0 && stats->kind == TBVH_KIND_TRIANGLES ? 1 : header.mesh_count;
+    stats->levels = tocli_levels_of(&header);
+    stats->moves = tree ? tocli_has_trait(tree->traits, TOCLI_HAS_MOTION) : tocli_scene_has(scene, TOCLI_HAS_MOTION);
     return TOCL_OK;
 }
 
@@ -6132,6 +6278,9 @@ static tocl_status tocli_download(tocl_scene *scene, uint32_t number, const tbvh
     tbvh_stats stats;
     TOCLI_TRY(tocli_read_stats(scene, number, &stats));
     const bool with_trees = number == TOCL_WHOLE_SCENE && scene->instances;
+    if (stats.kind == TBVH_KIND_INSTANCES && !with_trees)
+        return TOCLI_REFUSE(context, "tree %u is an inner scene: download TOCL_WHOLE_SCENE, and use tbvh_get_instance",
+                            (unsigned)number);
     const uint64_t size = with_trees ? scene->trees_start + tocli_used_room(&scene->room) : stats.bytes;
     char *bytes = TOCLI_NEW(&context->allocator, char, (size_t)size);
     if (!bytes) return TOCLI_OUT_OF_MEMORY(context);
@@ -6151,6 +6300,14 @@ TOCL_API tocl_status tocl_download(tocl_scene *scene, uint32_t tree, const tbvh_
 
 static void tocli_define(tocli_text *source, const char *name, int value) {
     tocli_appendf(source, "#define %s %d\n", name, value);
+}
+
+static void tocli_define_features(tocli_text *source, const tocli_features *features) {
+    tocli_define(source, "TBVH_INSTANCES", features->levels > 0);
+    tocli_define(source, "TBVH_LEVELS", features->levels > 1 ? features->levels : 1);
+    tocli_define(source, "TBVH_CURVES", features->curves);
+    tocli_define(source, "TBVH_MOTION", features->motion);
+    tocli_define(source, "TBVH_MESH_MASKS", features->mesh_masks);
 }
 
 /* As it stands in a string literal. A question mark is escaped because it could start a trigraph. A quote is written
@@ -6185,8 +6342,11 @@ static void tocli_forbid_undeclared(tocli_text *source, const tocl_program *prog
     if (!program->filter) tocli_forbid(source, "tbvh_filter", "tocl_source_filter");
     if (!program->shapes) tocli_forbid(source, "tbvh_shape_intersect", "tocl_source_shapes");
     if (!program->shape_points) tocli_forbid(source, "tbvh_shape_closest_point", "tocl_source_shape_points");
-    for (size_t i = 0; !program->has_layout && i < TOCLI_QUERIES; i++)
-        tocli_forbid(source, tocli_queries[i].function, "tocl_source_scene_or_layout");
+    if (program->has_layout) return;
+    const char *remedy = "tocl_source_scene_or_layout";
+    for (size_t i = 0; i < TOCLI_QUERIES; i++) tocli_forbid(source, tocli_queries[i].function, remedy);
+    tocli_forbid(source, tocli_surface_query.function, remedy);
+    tocli_forbid(source, "tbvh_locate", remedy);
 }
 
 /* Writes the whole text, and returns the number of lines before the user's first. The macros go into the text because,
@@ -6195,8 +6355,9 @@ static int tocli_compose(tocli_text *source, const tocl_program *program, const 
     const tocli_variant *variant = &executable->variant;
     tocli_define(source, tocli_vendors[variant->vendor].macro, 1);
     tocli_define(source, "TBVH_LAYOUT", variant->layout);
-    tocli_define(source, "TBVH_INSTANCES", variant->instances);
-    tocli_define(source, "TBVH_NO_BATCH_KERNELS", !variant->batch_kernels);
+    tocli_define_features(source, &variant->features);
+    tocli_define(source, "TBVH_NO_BATCH_KERNELS", variant->kernels == TOCLI_NO_KERNELS);
+    tocli_define(source, "TBVH_EACH_KERNELS", variant->kernels == TOCLI_EACH_KERNELS);
     if (variant->stack_depth > 0) tocli_define(source, "TBVHI_STACK_DEPTH", variant->stack_depth);
     tocli_define(source, "TBVH_FILTER", program->filter);
     tocli_define(source, "TBVH_SHAPES", program->shapes);
@@ -6311,7 +6472,7 @@ static tocl_status tocli_new_executable(const tocl_program *program, const tocli
 /* Finds the executable among the program's, or compiles and adds it. Nothing compiled outlives its program. */
 static tocl_status tocli_find_executable(tocl_program *program, const tocli_variant *variant, size_t group_size,
                                          tocli_executable **out) {
-    TOCLI_ASSERT(variant->batch_kernels);
+    TOCLI_ASSERT(variant->kernels != TOCLI_NO_KERNELS);
     for (*out = program->batch; *out; *out = (*out)->next)
         if ((*out)->group_size == group_size && tocli_same_variant(&(*out)->variant, variant)) return TOCL_OK;
     TOCLI_TRY(tocli_new_executable(program, variant, group_size, out));
@@ -6372,8 +6533,8 @@ typedef struct tocli_batch_kernel {
 /* The group size is compiled into a batch kernel, but only a compiled kernel can say how large a group it allows. So
  * this halves the size and compiles again until the kernel can run. */
 static tocl_status tocli_find_batch_kernel(tocl_program *program, const tocli_variant *variant,
-                                           tocl_query_kind query_kind, tocli_batch_kernel *out) {
-    const char *name = tocli_queries[query_kind].kernel;
+                                           const tocli_query_spec *spec, tocli_batch_kernel *out) {
+    const char *name = variant->kernels == TOCLI_EACH_KERNELS ? spec->each_kernel : spec->batch_kernel;
     for (out->group_size = tocli_group_size_of(variant); out->group_size > 0; out->group_size /= 2) {
         tocli_executable *executable = NULL;
         TOCLI_TRY(tocli_find_executable(program, variant, out->group_size, &executable));
@@ -6490,6 +6651,7 @@ static tocl_status tocli_check_source(tocl_context *context, const tocl_source *
     if (!source || !source->text) return TOCLI_REFUSE(context, "the source or its text is NULL");
     if ((unsigned)source->layout >= TOCLI_LAYOUTS || !tocli_is_query_kind(source->kind))
         return TOCLI_REFUSE(context, "the source has an unknown layout or kind of query");
+    if (source->levels > TBVH_MAX_LEVELS) return TOCLI_REFUSE(context, "the source's levels are above TBVH_MAX_LEVELS");
     for (size_t i = 0; source->options && i < TOCLI_COUNT(tocli_leaky_options); i++)
         if (strstr(source->options, tocli_leaky_options[i]))
             return TOCLI_REFUSE(context, "%s would let rays leak: use native_ functions in your own code",
@@ -6501,6 +6663,16 @@ static tocl_status tocli_check_source(tocl_context *context, const tocl_source *
 static const char *tocli_skip_byte_order_mark(const char *text) {
     const char *mark = "\xef\xbb\xbf";
     return strncmp(text, mark, strlen(mark)) == 0 ? text + strlen(mark) : text;
+}
+
+static tocli_features tocli_features_of_source(const tocl_source *source) {
+    tocli_features features = source->scene ? tocli_features_of_scene(source->scene) : tocli_no_features;
+    if (!source->scene && source->instances) features.levels = 1;
+    if ((int)source->levels > features.levels) features.levels = (int)source->levels;
+    features.curves |= source->curves;
+    features.motion |= source->motion;
+    features.mesh_masks |= source->mesh_masks;
+    return features;
 }
 
 /* Copies the source into a zeroed program, and compiles the text's own kernels. */
@@ -6521,9 +6693,9 @@ static tocl_status tocli_start_program(tocl_program *program, const tocl_source 
     tbvh_layout layout = source->scene ? source->scene->layout : source->layout;
     program->has_layout = layout != TBVH_LAYOUT_CPU;
     if (!program->has_layout) layout = TOCLI_DEFAULT_LAYOUT; /* traverse.cl needs one, though nothing will trace it */
-    const bool instances = source->scene ? source->scene->instances : source->instances;
-    tocli_variant variant = tocli_resolve_variant(context, layout, instances, source->kind, TOCLI_WITH_TUNING);
-    variant.batch_kernels = false;
+    tocli_variant variant =
+        tocli_resolve_variant(context, layout, tocli_features_of_source(source), source->kind, TOCLI_WITH_TUNING);
+    variant.kernels = TOCLI_NO_KERNELS;
     return tocli_new_executable(program, &variant, tocli_group_size_of(&variant), &program->own);
 }
 
@@ -6582,7 +6754,10 @@ static const char *const tocli_build_lines[] = {
     "    float lo[3], hi[3];\n",
     "    unsigned quality, left_out, depth;\n",
     "    float sah_cost, built_sah_cost, local_cost, built_local_cost;\n",
-    "    unsigned without_area, zero[10];\n",
+    "    unsigned without_area, zero[2];\n",
+    "    /* The rest is 0 in a tree that the device built, and a refit there leaves it alone. */\n",
+    "    unsigned key_frames, data_offset, mesh_offset, index_offset;\n",
+    "    unsigned levels, data_count, mesh_count, path_count;\n",
     "} tbvhi_block_header;\n",
     "\n",
     "/* The nodes and the slots each start at a multiple of 8 quads, and a block has at least 16 after its last slot. */\n",
@@ -8618,8 +8793,9 @@ static size_t tocli_largest_build_group(const tocl_device *device) {
 static tocl_status tocli_try_builder(const tocl_program *program, tbvh_layout layout, size_t group_size,
                                      tocli_builder *builder) {
     tocl_context *context = program->context;
-    tocli_variant variant = tocli_resolve_variant(context, layout, false, TOCL_QUERY_INTERSECT, TOCLI_WITHOUT_TUNING);
-    variant.batch_kernels = false;
+    tocli_variant variant =
+        tocli_resolve_variant(context, layout, tocli_no_features, TOCL_QUERY_INTERSECT, TOCLI_WITHOUT_TUNING);
+    variant.kernels = TOCLI_NO_KERNELS;
     variant.values[TOCLI_GROUP_SIZE_SETTING] = (int)group_size;
     variant.values[TOCLI_FMA_SETTING] = 1; /* so that a tree does not depend on how it will be traced */
     tocli_executable *executable = NULL;
@@ -8987,6 +9163,7 @@ static void tocli_note_build(const tocli_call *call, bool is_whole) {
         tree.offset = (uint64_t)job->block * TBVHI_QUAD_BYTES - scene->trees_start;
         tree.room = tocli_room_for(&scene->trees[call->geometries[i].tree], tocli_size_for_job(scene, job));
         tree.kind = (tbvh_kind)job->kind;
+        tree.traits = tocli_plain_traits(job->kind, job->prims);
         tree.prims = tree.references = job->prims;
         tree.depth = TBVH_MAX_DEPTH;
         tree.has_local_cost = tree.has_structure = is_whole;
@@ -9017,11 +9194,24 @@ static tocl_status tocli_build_trees(tocl_scene *scene, const tocl_geometry *geo
     return status;
 }
 
+/* Why the build kernels would misread a tree's nodes or slots, or NULL. */
+static const char *tocli_refit_obstacle(const tocli_tree *tree) {
+    if (tree->kind == TBVH_KIND_INSTANCES) return "is an inner scene";
+    if (tree->kind == TBVH_KIND_CURVES) return "has curves";
+    return tocli_has_trait(tree->traits, TOCLI_HAS_MOTION) ? "has key frames" : NULL;
+}
+
 /* Points a job at the tree that it refits. An empty geometry suits an empty tree of either kind. */
 static tocl_status tocli_match_tree(const tocl_scene *scene, uint32_t number, tbvhi_job *job) {
     const tocli_tree *tree = tocli_find_tree(scene, number);
     if (!tree) return tocli_refuse_missing_tree(scene, number);
     if (!tree->has_structure) return tocli_check_undamaged(scene);
+    const char *obstacle = tocli_refit_obstacle(tree);
+    if (obstacle)
+        return TOCLI_REFUSE(scene->context,
+                            "tree %u %s, and the device refits only static triangles and shapes: refit it on the CPU, "
+                            "and upload it again",
+                            (unsigned)number, obstacle);
     if (job->prims != tree->prims || (job->prims > 0 && job->kind != (unsigned)tree->kind))
         return TOCLI_REFUSE(scene->context, "tree %u has %u %s, and a refit must give it as many", (unsigned)number,
                             (unsigned)tree->prims, tree->kind == TBVH_KIND_SHAPES ? "shapes" : "triangles");
@@ -9106,12 +9296,24 @@ static uint64_t tocli_top_level_room(const tocl_scene *scene, size_t count) {
     return size > 2 * scene->trees_start ? size : 2 * scene->trees_start;
 }
 
+/* The host cannot tell which trees the instances use, so every tree must be one that they may. */
+static tocl_status tocli_check_no_tree(const tocl_scene *scene, tocli_trait trait, const char *fault) {
+    const uint32_t number = tocli_tree_with(scene, trait);
+    if (number == TBVH_NONE) return TOCL_OK;
+    return TOCLI_REFUSE(scene->context,
+                        "tree %u %s, and the device builds no top level over such a tree: remove it, or use "
+                        "tbvh_update_scene and tocl_update",
+                        (unsigned)number, fault);
+}
+
 static tocl_status tocli_build_top_level(tocl_scene *scene, const tocl_instances *instances,
                                          const tocl_events *events) {
     tocl_context *context = scene->context;
     if (!instances) return TOCLI_REFUSE(context, "the instances are NULL");
     if (!scene->instances) return TOCLI_REFUSE(context, "the scene has no instances: see tocl_scene_options.instances");
     TOCLI_TRY(tocli_check_undamaged(scene));
+    TOCLI_TRY(tocli_check_no_tree(scene, TOCLI_HAS_INSTANCES, "is an inner scene"));
+    TOCLI_TRY(tocli_check_no_tree(scene, TOCLI_HAS_MOTION, "has key frames"));
     tocli_call call;
     memset(&call, 0, sizeof call);
     call.scene = scene;
@@ -9132,6 +9334,9 @@ static tocl_status tocli_build_top_level(tocl_scene *scene, const tocl_instances
     TOCLI_TRY(tocli_grow_scene(scene, trees_start, used));
     TOCLI_TRY(tocli_launch_step(&call, TOCLI_STEP_LINK, 0));
     const tocl_status status = tocli_fit_trees(&call, TBVHI_PASS_FILL);
+    scene->levels = 1;
+    scene->top_level_traits = tocli_plain_traits(TBVH_KIND_INSTANCES, call.jobs->prims);
+    scene->top_level_size = 0;
     scene->top_level_depth = TBVH_MAX_DEPTH;
     scene->root_is_current = status == TOCL_OK;
     scene->root_is_damaged = status != TOCL_OK;
@@ -9147,21 +9352,25 @@ TOCL_API tocl_status tocl_enqueue_build_instances(tocl_scene *scene, const tocl_
 
 /* ---- Sizing a batch kernel's stack for its scene ----
  * A GPU reserves the stack for every thread that it can run, so a smaller one saves much memory. The kernels do not
- * check it: a walk goes down the top level and then one tree, and the size must cover the deepest of each. */
+ * check it: a walk goes down the top level, an inner scene for each further level, and then one tree, and the size must
+ * cover the deepest of each. */
 
 #define TOCLI_LEAST_STACK_DEPTH 16
 
 /* For tocli_variant.stack_depth. Each size costs a compilation, so they are powers of two. A CPU would gain nothing. */
 static int tocli_stack_depth(const tocl_scene *scene) {
     if (!tocli_is_gpu(&scene->context->info.device)) return 0;
-    const size_t needed = scene->tree_depth + (scene->instances ? scene->top_level_depth : 0);
-    const size_t full = scene->instances ? 2 * TBVH_MAX_DEPTH : TBVH_MAX_DEPTH;
+    const size_t levels = scene->levels, full = (1 + levels) * TBVH_MAX_DEPTH;
+    const size_t above = levels > 0 ? scene->top_level_depth + (levels - 1) * scene->inner_depth : 0;
+    const size_t needed = above + scene->tree_depth;
     size_t depth = TOCLI_LEAST_STACK_DEPTH;
     while (depth < needed) depth *= 2;
     return depth < full ? (int)depth : 0;
 }
 
-static void tocli_keep_full_stack(tocl_scene *scene) { scene->tree_depth = scene->top_level_depth = TBVH_MAX_DEPTH; }
+static void tocli_keep_full_stack(tocl_scene *scene) {
+    scene->top_level_depth = scene->inner_depth = scene->tree_depth = TBVH_MAX_DEPTH;
+}
 
 /* ---- Checking a query and launching its batch kernel ---- */
 
@@ -9169,57 +9378,93 @@ static void tocli_keep_full_stack(tocl_scene *scene) { scene->tree_depth = scene
 typedef struct tocli_dispatch {
     tocl_scene *scene;
     cl_command_queue queue;
-    tocl_query_kind query_kind;
-    tocl_query query; /* its program is never NULL */
+    const tocli_query_spec *spec;
+    tocl_query query;         /* its program is never NULL */
+    bool reads[TOCLI_ARRAYS]; /* the arrays that were given and can change a result */
+    int kernels;              /* as tocli_variant.kernels */
     tocli_batch_kernel batch;
 } tocli_dispatch;
 
+static tocl_status tocli_check_indices(const tocl_scene *scene) {
+    if (tocli_has_trait(scene->top_level_traits, TOCLI_LACKS_INDEX))
+        return TOCLI_REFUSE(scene->context, "surfaces need an index of the instances: build the top level with "
+                                            "tbvh_build_scene, and upload it");
+    const uint32_t number = tocli_tree_with(scene, TOCLI_LACKS_INDEX);
+    if (number == TBVH_NONE) return TOCL_OK;
+    return TOCLI_REFUSE(scene->context, "surfaces need an index, and tree %u has none: build it with %s, and upload it",
+                        (unsigned)number,
+                        scene->trees[number].kind == TBVH_KIND_INSTANCES ? "tbvh_build_scene" : "tbvh_build_meshes");
+}
+
+/* Decides what the kernel reads beside its inputs. If that is nothing, a batch kernel does, which is a little faster.
+ * The caller's own functions may look at the time even if nothing moves. */
+static void tocli_choose_arrays(tocli_dispatch *dispatch) {
+    const tocl_query *query = &dispatch->query;
+    const bool walks = dispatch->spec != &tocli_surface_query;
+    const bool time_matters =
+        tocli_scene_has(dispatch->scene, TOCLI_HAS_MOTION) || query->program != &dispatch->scene->context->plain;
+    bool *reads = dispatch->reads;
+    reads[TOCLI_INPUTS] = true;
+    reads[TOCLI_TIMES] = time_matters && (query->times || query->time_buffer);
+    reads[TOCLI_MASKS] = walks && (query->masks || query->mask_buffer);
+    reads[TOCLI_SKIPS] = walks && (query->skips || query->skip_buffer);
+    const bool needs_more =
+        reads[TOCLI_TIMES] || reads[TOCLI_MASKS] || reads[TOCLI_SKIPS] || (time_matters && query->time > 0);
+    dispatch->kernels = walks && !needs_more ? TOCLI_BATCH_KERNELS : TOCLI_EACH_KERNELS;
+}
+
 /* Checks a query, and fills in all of the dispatch but its kernel. That can take a compilation, so it is left until the
- * other arguments have been checked too. */
-static tocl_status tocli_start_dispatch(tocl_scene *scene, tocl_query_kind query_kind, const tocl_query *query,
+ * other arguments have been checked too. `spec` is NULL for an unknown kind of query. */
+static tocl_status tocli_start_dispatch(tocl_scene *scene, const tocli_query_spec *spec, const tocl_query *query,
                                         tocli_dispatch *dispatch) {
     if (!scene) return TOCL_ERROR_ARGUMENT;
     tocl_context *context = scene->context;
     memset(dispatch, 0, sizeof *dispatch);
     dispatch->scene = scene;
     dispatch->queue = context->info.queue;
-    dispatch->query_kind = query_kind;
+    dispatch->spec = spec;
     if (query) dispatch->query = *query;
-    if (!dispatch->query.program) dispatch->query.program = &context->plain;
+    if (!dispatch->query.program || spec == &tocli_surface_query) dispatch->query.program = &context->plain;
     TOCLI_TRY(tocli_check_traceable(scene));
-    if (!tocli_is_query_kind(query_kind) || (unsigned)dispatch->query.cull > TBVH_CULL_FRONT)
+    if (!spec || (unsigned)dispatch->query.cull > TBVH_CULL_FRONT)
         return TOCLI_REFUSE(context, "the kind of query or its cull is unknown");
     if (dispatch->query.program->context != context)
         return TOCLI_REFUSE(context, "the program and the scene belong to different contexts");
-    if (scene->shape_trees > 0 && query_kind != TOCL_QUERY_CLOSEST_POINT && !dispatch->query.program->shapes)
+    tocli_choose_arrays(dispatch);
+    if (spec == &tocli_surface_query) return tocli_check_indices(scene);
+    if (tocli_scene_has(scene, TOCLI_HAS_SHAPES) && spec->kind != TOCL_QUERY_CLOSEST_POINT &&
+        !dispatch->query.program->shapes)
         return TOCLI_REFUSE(context, "the scene has custom shapes: give the query a program that defines "
                                      "tbvh_shape_intersect, built with tocl_source.shapes");
     return TOCL_OK;
 }
 
-/* Finds the kernel that has the settings in force, and a stack for the scene as it is now. A shape's function keeps the
- * full stack, as it may query a tree of its own. */
+/* Finds the kernel that has the settings in force, and the features and a stack for the scene as it is now. A shape's
+ * function keeps the full stack, as it may query a tree of its own. */
 static tocl_status tocli_choose_kernel(tocli_dispatch *dispatch) {
     const tocl_scene *scene = dispatch->scene;
-    tocli_variant variant =
-        tocli_resolve_variant(scene->context, scene->layout, scene->instances, dispatch->query_kind, TOCLI_WITH_TUNING);
+    tocli_variant variant = tocli_resolve_variant(scene->context, scene->layout, tocli_features_of_scene(scene),
+                                                  dispatch->spec->kind, TOCLI_WITH_TUNING);
+    variant.kernels = dispatch->kernels;
     tocl_program *program = dispatch->query.program;
     if (!program->shapes && !program->shape_points) variant.stack_depth = tocli_stack_depth(scene);
-    return tocli_find_batch_kernel(program, &variant, dispatch->query_kind, &dispatch->batch);
+    return tocli_find_batch_kernel(program, &variant, dispatch->spec, &dispatch->batch);
 }
 
+#define TOCLI_BATCH_KERNEL_ARGS 11
+
 /* Launches the kernel on the first `count` elements of the buffers. `first` is their index in the whole batch, which
- * the user's functions see in tbvh_query.index. */
-static tocl_status tocli_launch_batch(const tocli_dispatch *dispatch, cl_mem inputs, cl_mem results, size_t first,
-                                      size_t count, const tocl_events *events) {
+ * the user's functions see in tbvh_query.index. An array that the kernel is not to read must be NULL. */
+static tocl_status tocli_launch_batch(const tocli_dispatch *dispatch, const cl_mem arrays[TOCLI_ARRAYS], cl_mem results,
+                                      size_t first, size_t count, const tocl_events *events) {
     TOCLI_ASSERT(dispatch->batch.kernel && count <= TOCLI_MAX_BATCH);
     tocl_context *context = dispatch->scene->context;
     const tocl_query *query = &dispatch->query;
     const cl_uint count_arg = (cl_uint)count, first_arg = (cl_uint)first;
     const cl_uint mask = query->mask, cull = (cl_uint)query->cull;
-    /* All batch kernels take these arguments, as traverse.cl describes. */
+    /* As traverse.cl describes them. The batch kernels stop before the time. */
     const tocl_arg args[] = {TOCL_ARG(dispatch->scene->buffer.handle),
-                             TOCL_ARG(inputs),
+                             TOCL_ARG(arrays[TOCLI_INPUTS]),
                              TOCL_ARG(results),
                              TOCL_ARG(count_arg),
                              TOCL_ARG(first_arg),
@@ -9228,17 +9473,22 @@ static tocl_status tocli_launch_batch(const tocli_dispatch *dispatch, cl_mem inp
                              TOCL_ARG(query->buffers[0]),
                              TOCL_ARG(query->buffers[1]),
                              TOCL_ARG(query->buffers[2]),
-                             TOCL_ARG(query->buffers[3])};
+                             TOCL_ARG(query->buffers[3]),
+                             TOCL_ARG(query->time),
+                             TOCL_ARG(arrays[TOCLI_TIMES]),
+                             TOCL_ARG(arrays[TOCLI_MASKS]),
+                             TOCL_ARG(arrays[TOCLI_SKIPS])};
+    const size_t arg_count = dispatch->kernels == TOCLI_EACH_KERNELS ? TOCLI_COUNT(args) : TOCLI_BATCH_KERNEL_ARGS;
     const tocli_batch_kernel *batch = &dispatch->batch;
-    TOCLI_TRY(tocli_set_args(context, batch->kernel, args, TOCLI_COUNT(args)));
+    TOCLI_TRY(tocli_set_args(context, batch->kernel, args, arg_count));
     return tocli_enqueue_kernel(context, dispatch->queue, batch->kernel, count, batch->group_size, events);
 }
 
 static tocl_status tocli_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel) {
     if (kernel) *kernel = NULL;
     tocli_dispatch dispatch;
-    TOCLI_TRY(tocli_start_dispatch(scene, kind, query, &dispatch));
-    if (kernel) tocli_keep_full_stack(scene); /* the caller may launch it on any scene */
+    TOCLI_TRY(tocli_start_dispatch(scene, tocli_is_query_kind(kind) ? &tocli_queries[kind] : NULL, query, &dispatch));
+    if (kernel) tocli_keep_full_stack(scene); /* the caller may launch it on any scene with the same features */
     TOCLI_TRY(tocli_choose_kernel(&dispatch));
     if (kernel) *kernel = dispatch.batch.kernel->handle;
     return TOCL_OK;
@@ -9261,35 +9511,53 @@ static tocl_status tocli_check_buffer(tocl_context *context, const char *role, c
     return TOCLI_REFUSE(context, "the buffer of %s has room for %.0f, not %.0f", role, (double)room, (double)count);
 }
 
-static tocl_status tocli_enqueue_query(tocl_scene *scene, tocl_query_kind query_kind, cl_mem inputs, size_t count,
+static tocl_status tocli_enqueue_query(tocl_scene *scene, const tocli_query_spec *spec, cl_mem inputs, size_t count,
                                        cl_mem results, const tocl_query *query, const tocl_events *events) {
     tocli_clear_done(events);
     tocli_dispatch dispatch;
-    TOCLI_TRY(tocli_start_dispatch(scene, query_kind, query, &dispatch));
+    TOCLI_TRY(tocli_start_dispatch(scene, spec, query, &dispatch));
     tocl_context *context = scene->context;
+    query = &dispatch.query;
+    if (query->times || query->masks || query->skips)
+        return TOCLI_REFUSE(context, "a query on buffers takes time_buffer, mask_buffer and skip_buffer, and not the "
+                                     "host's times, masks or skips");
     if (count == 0) return tocli_enqueue_nothing(context, events);
     if (count > TOCLI_MAX_BATCH) return TOCLI_REFUSE(context, "one launch takes at most 2^31 entries");
-    TOCLI_TRY(tocli_check_buffer(context, "inputs", inputs, count, tocli_queries[query_kind].input_size));
-    TOCLI_TRY(tocli_check_buffer(context, "results", results, count, tocli_queries[query_kind].result_size));
-    if (inputs == results) return TOCLI_REFUSE(context, "the inputs and the results are the same buffer");
+    cl_mem arrays[TOCLI_ARRAYS] = {inputs, query->time_buffer, query->mask_buffer, query->skip_buffer};
+    for (size_t i = 0; i < TOCLI_ARRAYS; i++)
+        if (arrays[i] || i == TOCLI_INPUTS)
+            TOCLI_TRY(tocli_check_buffer(context, tocli_array_names[i], arrays[i], count, tocli_element_size(spec, i)));
+    TOCLI_TRY(tocli_check_buffer(context, "results", results, count, spec->result_size));
+    for (size_t i = 0; i < TOCLI_ARRAYS; i++) {
+        if (arrays[i] == results)
+            return TOCLI_REFUSE(context, "the %s and the results are the same buffer", tocli_array_names[i]);
+        if (!dispatch.reads[i]) arrays[i] = NULL;
+    }
     TOCLI_TRY(tocli_choose_kernel(&dispatch));
-    return tocli_launch_batch(&dispatch, inputs, results, 0, count, events);
+    return tocli_launch_batch(&dispatch, arrays, results, 0, count, events);
 }
 
 TOCL_API tocl_status tocl_enqueue_intersect(tocl_scene *scene, cl_mem rays, size_t count, cl_mem hits,
                                             const tocl_query *query, const tocl_events *events) {
-    TOCLI_RETURN_WITHOUT_TRAPS(tocli_enqueue_query(scene, TOCL_QUERY_INTERSECT, rays, count, hits, query, events));
+    TOCLI_RETURN_WITHOUT_TRAPS(
+        tocli_enqueue_query(scene, &tocli_queries[TOCL_QUERY_INTERSECT], rays, count, hits, query, events));
 }
 
 TOCL_API tocl_status tocl_enqueue_occluded(tocl_scene *scene, cl_mem rays, size_t count, cl_mem occluded,
                                            const tocl_query *query, const tocl_events *events) {
-    TOCLI_RETURN_WITHOUT_TRAPS(tocli_enqueue_query(scene, TOCL_QUERY_OCCLUDED, rays, count, occluded, query, events));
+    TOCLI_RETURN_WITHOUT_TRAPS(
+        tocli_enqueue_query(scene, &tocli_queries[TOCL_QUERY_OCCLUDED], rays, count, occluded, query, events));
 }
 
 TOCL_API tocl_status tocl_enqueue_closest_point(tocl_scene *scene, cl_mem spheres, size_t count, cl_mem points,
                                                 const tocl_query *query, const tocl_events *events) {
     TOCLI_RETURN_WITHOUT_TRAPS(
-        tocli_enqueue_query(scene, TOCL_QUERY_CLOSEST_POINT, spheres, count, points, query, events));
+        tocli_enqueue_query(scene, &tocli_queries[TOCL_QUERY_CLOSEST_POINT], spheres, count, points, query, events));
+}
+
+TOCL_API tocl_status tocl_enqueue_get_surface(tocl_scene *scene, cl_mem hits, size_t count, cl_mem surfaces,
+                                              const tocl_query *query, const tocl_events *events) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_enqueue_query(scene, &tocli_surface_query, hits, count, surfaces, query, events));
 }
 
 /* ---- Queries on host arrays ----
@@ -9302,10 +9570,9 @@ TOCL_API tocl_status tocl_enqueue_closest_point(tocl_scene *scene, cl_mem sphere
 typedef struct tocli_pipeline {
     tocli_dispatch dispatch; /* has the kernels' queue */
     cl_command_queue upload_queue, download_queue;
-    const char *inputs;
+    const char *arrays[TOCLI_ARRAYS]; /* NULL for those that the kernel does not read */
     char *results;
-    size_t input_size, result_size;   /* bytes an element */
-    bool stage_inputs, stage_results; /* whether the host copies them through pinned memory */
+    bool stage_arrays[TOCLI_ARRAYS], stage_results; /* whether the host copies them through pinned memory */
 } tocli_pipeline;
 
 /* A chunk's buffers grow in powers of two, up to `max_count` elements, so that growing batches seldom allocate.
@@ -9313,39 +9580,54 @@ typedef struct tocli_pipeline {
 static tocl_status tocli_reserve_chunk(tocl_context *context, const tocli_pipeline *pipeline, tocli_chunk *chunk,
                                        size_t max_count) {
     TOCLI_ASSERT(!chunk->downloaded && chunk->count > 0 && chunk->count <= max_count);
+    const tocli_query_spec *spec = pipeline->dispatch.spec;
     size_t room = 1;
     while (room < chunk->count) room *= 2;
     room = tocli_min(room, max_count);
-    TOCLI_TRY(tocli_reserve_buffer(context, &chunk->inputs, room * pipeline->input_size, CL_MEM_READ_ONLY));
-    TOCLI_TRY(tocli_reserve_buffer(context, &chunk->results, room * pipeline->result_size, CL_MEM_READ_WRITE));
-    if (pipeline->stage_inputs)
-        TOCLI_TRY(tocli_pin(context, context->info.queue, &chunk->staged_inputs, room * pipeline->input_size));
+    for (size_t i = 0; i < TOCLI_ARRAYS; i++) {
+        if (!pipeline->arrays[i]) continue;
+        const size_t size = room * tocli_element_size(spec, i);
+        TOCLI_TRY(tocli_reserve_buffer(context, &chunk->arrays[i], size, CL_MEM_READ_ONLY));
+        if (pipeline->stage_arrays[i])
+            TOCLI_TRY(tocli_pin(context, context->info.queue, &chunk->staged_arrays[i], size));
+    }
+    TOCLI_TRY(tocli_reserve_buffer(context, &chunk->results, room * spec->result_size, CL_MEM_READ_WRITE));
     if (pipeline->stage_results)
-        TOCLI_TRY(tocli_pin(context, context->info.queue, &chunk->staged_results, room * pipeline->result_size));
+        TOCLI_TRY(tocli_pin(context, context->info.queue, &chunk->staged_results, room * spec->result_size));
     return TOCL_OK;
 }
 
-/* Enqueues the upload, the kernel and the download, each waiting for the one before. Every queue is flushed, because
+static tocl_status tocli_upload_array(tocl_context *context, const tocli_pipeline *pipeline, const tocli_chunk *chunk,
+                                      size_t array, cl_event *uploaded) {
+    const size_t element_size = tocli_element_size(pipeline->dispatch.spec, array), size = chunk->count * element_size;
+    const char *from = pipeline->arrays[array] + chunk->first * element_size;
+    if (pipeline->stage_arrays[array]) {
+        tocli_copy_bytes(&context->tasks, chunk->staged_arrays[array].memory, from, size);
+        from = chunk->staged_arrays[array].memory;
+    }
+    return TOCLI_CALL(context, clEnqueueWriteBuffer, pipeline->upload_queue, chunk->arrays[array].handle, CL_FALSE, 0,
+                      size, from, 0, NULL, uploaded);
+}
+
+/* Enqueues the uploads, the kernel and the download, each waiting for those before. Every queue is flushed, because
  * OpenCL lets a command wait for another queue's event only after that. */
 static tocl_status tocli_enqueue_chunk(tocl_context *context, const tocli_pipeline *pipeline, tocli_chunk *chunk,
-                                       cl_event *uploaded, cl_event *traced) {
-    const size_t input_bytes = chunk->count * pipeline->input_size, result_bytes = chunk->count * pipeline->result_size;
-    const char *from = pipeline->inputs + chunk->first * pipeline->input_size;
-    char *to = pipeline->stage_results ? chunk->staged_results.memory
-                                       : pipeline->results + chunk->first * pipeline->result_size;
-    if (pipeline->stage_inputs) {
-        tocli_copy_bytes(&context->tasks, chunk->staged_inputs.memory, from, input_bytes);
-        from = chunk->staged_inputs.memory;
+                                       cl_event uploaded[TOCLI_ARRAYS], cl_event *traced) {
+    cl_mem arrays[TOCLI_ARRAYS] = {NULL};
+    tocl_events events = {0, uploaded, traced};
+    for (size_t i = 0; i < TOCLI_ARRAYS; i++) {
+        if (!pipeline->arrays[i]) continue;
+        TOCLI_TRY(tocli_upload_array(context, pipeline, chunk, i, &uploaded[events.wait_count++]));
+        arrays[i] = chunk->arrays[i].handle;
     }
-    TOCLI_TRY(TOCLI_CALL(context, clEnqueueWriteBuffer, pipeline->upload_queue, chunk->inputs.handle, CL_FALSE, 0,
-                         input_bytes, from, 0, NULL, uploaded));
     TOCLI_TRY(TOCLI_CALL(context, clFlush, pipeline->upload_queue));
-    const tocl_events events = {1, uploaded, traced};
-    TOCLI_TRY(tocli_launch_batch(&pipeline->dispatch, chunk->inputs.handle, chunk->results.handle, chunk->first,
-                                 chunk->count, &events));
+    TOCLI_TRY(
+        tocli_launch_batch(&pipeline->dispatch, arrays, chunk->results.handle, chunk->first, chunk->count, &events));
     TOCLI_TRY(TOCLI_CALL(context, clFlush, pipeline->dispatch.queue));
+    const size_t result_size = pipeline->dispatch.spec->result_size;
+    char *to = pipeline->stage_results ? chunk->staged_results.memory : pipeline->results + chunk->first * result_size;
     TOCLI_TRY(TOCLI_CALL(context, clEnqueueReadBuffer, pipeline->download_queue, chunk->results.handle, CL_FALSE, 0,
-                         result_bytes, to, 1, traced, &chunk->downloaded));
+                         chunk->count * result_size, to, 1, traced, &chunk->downloaded));
     return TOCLI_CALL(context, clFlush, pipeline->download_queue);
 }
 
@@ -9355,9 +9637,9 @@ static void tocli_drop_event(cl_event *event) {
 }
 
 static tocl_status tocli_send_chunk(tocl_context *context, const tocli_pipeline *pipeline, tocli_chunk *chunk) {
-    cl_event uploaded = NULL, traced = NULL;
-    const tocl_status status = tocli_enqueue_chunk(context, pipeline, chunk, &uploaded, &traced);
-    tocli_drop_event(&uploaded);
+    cl_event uploaded[TOCLI_ARRAYS] = {NULL}, traced = NULL;
+    const tocl_status status = tocli_enqueue_chunk(context, pipeline, chunk, uploaded, &traced);
+    for (size_t i = 0; i < TOCLI_ARRAYS; i++) tocli_drop_event(&uploaded[i]);
     tocli_drop_event(&traced);
     return status;
 }
@@ -9367,15 +9649,21 @@ static tocl_status tocli_receive_chunk(tocl_context *context, const tocli_pipeli
     if (!chunk->downloaded) return TOCL_OK;
     TOCLI_TRY(TOCLI_CALL(context, clWaitForEvents, 1, &chunk->downloaded));
     tocli_drop_event(&chunk->downloaded);
+    const size_t result_size = pipeline->dispatch.spec->result_size;
     if (pipeline->stage_results)
-        tocli_copy_bytes(&context->tasks, pipeline->results + chunk->first * pipeline->result_size,
-                         chunk->staged_results.memory, chunk->count * pipeline->result_size);
+        tocli_copy_bytes(&context->tasks, pipeline->results + chunk->first * result_size, chunk->staged_results.memory,
+                         chunk->count * result_size);
     return TOCL_OK;
 }
 
+/* A chunk of surfaces has fewer elements, so that it takes no more memory than one of rays. */
+static size_t tocli_chunk_size(const tocl_context *context, const tocli_query_spec *spec) {
+    const size_t rays = tocli_min(context->chunk_size, tocli_max_launch(context));
+    return tocli_max(rays * sizeof(tbvh_ray) / tocli_largest_element(spec), 1);
+}
+
 static tocl_status tocli_run_pipeline(tocl_context *context, tocli_pipeline *pipeline, size_t count) {
-    const size_t max_launch = tocli_max_launch(context);
-    const size_t chunk_size = tocli_min(context->chunk_size, max_launch > 0 ? max_launch : 1);
+    const size_t chunk_size = tocli_chunk_size(context, pipeline->dispatch.spec);
     /* A single chunk has nothing to overlap with, and comes back sooner if it stays on one queue. */
     pipeline->upload_queue = pipeline->download_queue = context->info.queue;
     if (count > chunk_size) {
@@ -9410,24 +9698,33 @@ static void tocli_drain_pipeline(tocl_context *context) {
     for (size_t i = 0; i < TOCLI_CHUNKS_IN_FLIGHT; i++) tocli_drop_event(&context->chunks[i].downloaded);
 }
 
-static tocl_status tocli_query_arrays(tocl_scene *scene, tocl_query_kind query_kind, const void *inputs, size_t count,
+/* Drivers make the host wait for a transfer whose memory is not pinned, and then the stages could not overlap. */
+static bool tocli_needs_staging(const tocl_context *context, const void *memory) {
+    return !context->info.device.shared_memory && !tocli_is_pinned(context, memory);
+}
+
+static tocl_status tocli_query_arrays(tocl_scene *scene, const tocli_query_spec *spec, const void *inputs, size_t count,
                                       void *results, const tocl_query *query) {
     tocli_pipeline pipeline;
-    TOCLI_TRY(tocli_start_dispatch(scene, query_kind, query, &pipeline.dispatch));
+    TOCLI_TRY(tocli_start_dispatch(scene, spec, query, &pipeline.dispatch));
     tocl_context *context = scene->context;
+    query = &pipeline.dispatch.query;
+    if (query->time_buffer || query->mask_buffer || query->skip_buffer)
+        return TOCLI_REFUSE(context, "a query on host arrays takes times, masks and skips, and not time_buffer, "
+                                     "mask_buffer or skip_buffer");
     if (count == 0) return TOCL_OK;
     if (!inputs || !results) return TOCLI_REFUSE(context, "the array of inputs or of results is NULL");
-    if (count > SIZE_MAX / TOCLI_LARGEST_ELEMENT)
+    if (query->skips == results) return TOCLI_REFUSE(context, "the skips and the results are the same array");
+    if (count > SIZE_MAX / tocli_largest_element(spec))
         return TOCLI_REFUSE(context, "no array has %.0f entries", (double)count);
     TOCLI_TRY(tocli_choose_kernel(&pipeline.dispatch));
-    pipeline.inputs = (const char *)inputs;
+    const void *const arrays[TOCLI_ARRAYS] = {inputs, query->times, query->masks, query->skips};
+    for (size_t i = 0; i < TOCLI_ARRAYS; i++) {
+        pipeline.arrays[i] = pipeline.dispatch.reads[i] ? (const char *)arrays[i] : NULL;
+        pipeline.stage_arrays[i] = pipeline.arrays[i] && tocli_needs_staging(context, arrays[i]);
+    }
     pipeline.results = (char *)results;
-    pipeline.input_size = tocli_queries[query_kind].input_size;
-    pipeline.result_size = tocli_queries[query_kind].result_size;
-    TOCLI_ASSERT(pipeline.input_size <= TOCLI_LARGEST_ELEMENT && pipeline.result_size <= TOCLI_LARGEST_ELEMENT);
-    /* Drivers make the host wait for a transfer whose memory is not pinned, and then the stages could not overlap. */
-    pipeline.stage_inputs = !context->info.device.shared_memory && !tocli_is_pinned(context, inputs);
-    pipeline.stage_results = !context->info.device.shared_memory && !tocli_is_pinned(context, results);
+    pipeline.stage_results = tocli_needs_staging(context, results);
     const tocl_status status = tocli_run_pipeline(context, &pipeline, count);
     if (status != TOCL_OK) tocli_drain_pipeline(context);
     return status;
@@ -9435,17 +9732,25 @@ static tocl_status tocli_query_arrays(tocl_scene *scene, tocl_query_kind query_k
 
 TOCL_API tocl_status tocl_intersect(tocl_scene *scene, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
                                     const tocl_query *query) {
-    TOCLI_RETURN_WITHOUT_TRAPS(tocli_query_arrays(scene, TOCL_QUERY_INTERSECT, rays, count, hits, query));
+    TOCLI_RETURN_WITHOUT_TRAPS(
+        tocli_query_arrays(scene, &tocli_queries[TOCL_QUERY_INTERSECT], rays, count, hits, query));
 }
 
 TOCL_API tocl_status tocl_occluded(tocl_scene *scene, const tbvh_ray *rays, size_t count, uint8_t *occluded,
                                    const tocl_query *query) {
-    TOCLI_RETURN_WITHOUT_TRAPS(tocli_query_arrays(scene, TOCL_QUERY_OCCLUDED, rays, count, occluded, query));
+    TOCLI_RETURN_WITHOUT_TRAPS(
+        tocli_query_arrays(scene, &tocli_queries[TOCL_QUERY_OCCLUDED], rays, count, occluded, query));
 }
 
 TOCL_API tocl_status tocl_closest_point(tocl_scene *scene, const tbvh_sphere *spheres, size_t count, tbvh_point *points,
                                         const tocl_query *query) {
-    TOCLI_RETURN_WITHOUT_TRAPS(tocli_query_arrays(scene, TOCL_QUERY_CLOSEST_POINT, spheres, count, points, query));
+    TOCLI_RETURN_WITHOUT_TRAPS(
+        tocli_query_arrays(scene, &tocli_queries[TOCL_QUERY_CLOSEST_POINT], spheres, count, points, query));
+}
+
+TOCL_API tocl_status tocl_get_surface(tocl_scene *scene, const tbvh_hit *hits, size_t count, tbvh_surface *surfaces,
+                                      const tocl_query *query) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_query_arrays(scene, &tocli_surface_query, hits, count, surfaces, query));
 }
 
 /* ---- The sample of rays on which the tuner checks a variant's results ----
@@ -9609,6 +9914,12 @@ static void tocli_close_benchmark(tocli_benchmark *benchmark) {
     tocli_free_buffer(&benchmark->results);
 }
 
+static tocl_status tocli_launch_set(const tocli_benchmark *benchmark, const tocli_dispatch *dispatch,
+                                    const tocli_device_set *set, const tocl_events *events) {
+    const cl_mem arrays[TOCLI_ARRAYS] = {set->rays.handle};
+    return tocli_launch_batch(dispatch, arrays, benchmark->results.handle, 0, set->count, events);
+}
+
 /* Traces the set, and reads the sample's results into `latest`. The buffer is first filled with rubbish, or a kernel
  * that writes nothing would pass with the results of the one before it. */
 static tocl_status tocli_trace_on_device(tocli_benchmark *benchmark, const tocli_dispatch *dispatch,
@@ -9619,10 +9930,10 @@ static tocl_status tocli_trace_on_device(tocli_benchmark *benchmark, const tocli
     const size_t size = tocli_queries[benchmark->query_kind].result_size;
     const bool occlusion = benchmark->query_kind == TOCL_QUERY_OCCLUDED;
     const cl_uchar rubbish = 0x55;
-    TOCLI_ASSERT(set->given->kind == dispatch->query_kind && set->count * size <= benchmark->results.size);
+    TOCLI_ASSERT(set->given->kind == dispatch->spec->kind && set->count * size <= benchmark->results.size);
     TOCLI_TRY(TOCLI_CALL(context, clEnqueueFillBuffer, benchmark->queue, results, &rubbish, sizeof rubbish, 0,
                          set->count * size, 0, NULL, NULL));
-    TOCLI_TRY(tocli_launch_batch(dispatch, set->rays.handle, results, 0, set->count, NULL));
+    TOCLI_TRY(tocli_launch_set(benchmark, dispatch, set, NULL));
     for (size_t span = 0; span < TOCLI_SPANS; span++) {
         tbvh_hit *hits = sample->latest + span * sample->span_size;
         uint8_t occluded[TOCLI_MAX_SPAN_SIZE];
@@ -9639,7 +9950,7 @@ static tocl_status tocli_time_run(tocli_benchmark *benchmark, const tocli_dispat
     cl_event done = NULL;
     const tocl_events events = {0, NULL, &done};
     timing->enqueued = tocli_host_time();
-    TOCLI_TRY(tocli_launch_batch(dispatch, set->rays.handle, benchmark->results.handle, 0, set->count, &events));
+    TOCLI_TRY(tocli_launch_set(benchmark, dispatch, set, &events));
     return tocli_check(benchmark->context, "timing a kernel", tocli_finish_timing(done, timing));
 }
 
@@ -9701,9 +10012,9 @@ static bool tocli_beats(const tocli_trial *trial, const tocli_trial *rival) {
 
 /* Compiles the trial's variant, unless that has been done. */
 static tocl_status tocli_prepare_trial(tocli_benchmark *benchmark, const tocli_trial *trial, tocli_dispatch *dispatch) {
-    TOCLI_TRY(tocli_start_dispatch(benchmark->scene, benchmark->query_kind, NULL, dispatch));
+    TOCLI_TRY(tocli_start_dispatch(benchmark->scene, &tocli_queries[benchmark->query_kind], NULL, dispatch));
     dispatch->queue = benchmark->queue;
-    return tocli_find_batch_kernel(dispatch->query.program, &trial->variant, benchmark->query_kind, &dispatch->batch);
+    return tocli_find_batch_kernel(dispatch->query.program, &trial->variant, dispatch->spec, &dispatch->batch);
 }
 
 static tocl_status tocli_measure(tocli_benchmark *benchmark, tocli_trial *trial) {
@@ -9856,9 +10167,9 @@ static void tocli_report_step(tocli_search *search) {
 
 /* Lists the defaults, with the caller's overrides, and then each single change to them. Returns their number.
  */
-static size_t tocli_plan_trials(const tocl_context *context, tbvh_layout layout, bool instances,
+static size_t tocli_plan_trials(const tocl_context *context, tbvh_layout layout, tocli_features features,
                                 tocl_query_kind query_kind, tocli_trial trials[TOCLI_MAX_TRIALS]) {
-    const tocli_variant variant = tocli_resolve_variant(context, layout, instances, query_kind, TOCLI_WITHOUT_TUNING);
+    const tocli_variant variant = tocli_resolve_variant(context, layout, features, query_kind, TOCLI_WITHOUT_TUNING);
     const tocli_trial defaults = {variant, TOCLI_NO_SETTING, NULL, 0, 0};
     size_t count = 0;
     trials[count++] = defaults;
@@ -9922,8 +10233,8 @@ static tocl_status tocli_find_winner(tocli_search *search, tocli_trial *winner) 
     tocli_benchmark *benchmark = &search->benchmark;
     const tocl_scene *scene = benchmark->scene;
     tocli_trial trials[TOCLI_MAX_TRIALS], *defaults = &trials[0];
-    const size_t count =
-        tocli_plan_trials(benchmark->context, scene->layout, scene->instances, benchmark->query_kind, trials);
+    const size_t count = tocli_plan_trials(benchmark->context, scene->layout, tocli_features_of_scene(scene),
+                                           benchmark->query_kind, trials);
     for (size_t i = 0; i < count; i++) trials[i].variant.stack_depth = tocli_stack_depth(scene);
     /* All are compiled first, because a GPU that idles between measurements lowers its clock. A failure can be ignored
      * here, since it will happen again when the trial runs. */
@@ -9987,14 +10298,15 @@ static tocl_status tocli_read_workload(tocli_tuner *tuner) {
     return TOCL_OK;
 }
 
-/* The total for tocl_workload.progress. Whether a scene has instances does not change the number of trials. */
+/* The total for tocl_workload.progress. A scene's features do not change the number of trials. */
 static unsigned tocli_count_steps(const tocli_tuner *tuner) {
     tocli_trial trials[TOCLI_MAX_TRIALS];
     size_t count = 0;
     for (int layout = TOCLI_FIRST_DEVICE_LAYOUT; layout < TOCLI_LAYOUTS; layout++)
         for (int query = 0; query < TOCLI_TUNED_QUERIES; query++)
             if (tuner->has_layout[layout] && tuner->has_query[query])
-                count += tocli_plan_trials(tuner->context, (tbvh_layout)layout, false, (tocl_query_kind)query, trials);
+                count += tocli_plan_trials(tuner->context, (tbvh_layout)layout, tocli_no_features,
+                                           (tocl_query_kind)query, trials);
     return (unsigned)count * TOCLI_STEPS_PER_TRIAL;
 }
 

@@ -15,7 +15,10 @@ typedef struct tbvhi_block_header {
     float lo[3], hi[3];
     unsigned quality, left_out, depth;
     float sah_cost, built_sah_cost, local_cost, built_local_cost;
-    unsigned without_area, zero[10];
+    unsigned without_area, zero[2];
+    /* The rest is 0 in a tree that the device built, and a refit there leaves it alone. */
+    unsigned key_frames, data_offset, mesh_offset, index_offset;
+    unsigned levels, data_count, mesh_count, path_count;
 } tbvhi_block_header;
 
 /* The nodes and the slots each start at a multiple of 8 quads, and a block has at least 16 after its last slot. */

@@ -78,6 +78,7 @@
 
 #include "scene/room.h"
 #include "scene/blocks.h"
+#include "scene/traits.h"
 #include "scene/scene.h"
 #include "scene/trees.h"
 #include "scene/update.h"

@@ -38,8 +38,9 @@ static size_t tocli_largest_build_group(const tocl_device *device) {
 static tocl_status tocli_try_builder(const tocl_program *program, tbvh_layout layout, size_t group_size,
                                      tocli_builder *builder) {
     tocl_context *context = program->context;
-    tocli_variant variant = tocli_resolve_variant(context, layout, false, TOCL_QUERY_INTERSECT, TOCLI_WITHOUT_TUNING);
-    variant.batch_kernels = false;
+    tocli_variant variant =
+        tocli_resolve_variant(context, layout, tocli_no_features, TOCL_QUERY_INTERSECT, TOCLI_WITHOUT_TUNING);
+    variant.kernels = TOCLI_NO_KERNELS;
     variant.values[TOCLI_GROUP_SIZE_SETTING] = (int)group_size;
     variant.values[TOCLI_FMA_SETTING] = 1; /* so that a tree does not depend on how it will be traced */
     tocli_executable *executable = NULL;

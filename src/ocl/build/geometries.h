@@ -14,6 +14,7 @@
 #include "../scene/blocks.h"
 #include "../scene/room.h"
 #include "../scene/scene.h"
+#include "../scene/traits.h"
 #include "../scene/trees.h"
 #include "arrays.h"
 #include "steps.h"
@@ -81,6 +82,7 @@ static void tocli_note_build(const tocli_call *call, bool is_whole) {
         tree.offset = (uint64_t)job->block * TBVHI_QUAD_BYTES - scene->trees_start;
         tree.room = tocli_room_for(&scene->trees[call->geometries[i].tree], tocli_size_for_job(scene, job));
         tree.kind = (tbvh_kind)job->kind;
+        tree.traits = tocli_plain_traits(job->kind, job->prims);
         tree.prims = tree.references = job->prims;
         tree.depth = TBVH_MAX_DEPTH;
         tree.has_local_cost = tree.has_structure = is_whole;
@@ -111,11 +113,24 @@ static tocl_status tocli_build_trees(tocl_scene *scene, const tocl_geometry *geo
     return status;
 }
 
+/* Why the build kernels would misread a tree's nodes or slots, or NULL. */
+static const char *tocli_refit_obstacle(const tocli_tree *tree) {
+    if (tree->kind == TBVH_KIND_INSTANCES) return "is an inner scene";
+    if (tree->kind == TBVH_KIND_CURVES) return "has curves";
+    return tocli_has_trait(tree->traits, TOCLI_HAS_MOTION) ? "has key frames" : NULL;
+}
+
 /* Points a job at the tree that it refits. An empty geometry suits an empty tree of either kind. */
 static tocl_status tocli_match_tree(const tocl_scene *scene, uint32_t number, tbvhi_job *job) {
     const tocli_tree *tree = tocli_find_tree(scene, number);
     if (!tree) return tocli_refuse_missing_tree(scene, number);
     if (!tree->has_structure) return tocli_check_undamaged(scene);
+    const char *obstacle = tocli_refit_obstacle(tree);
+    if (obstacle)
+        return TOCLI_REFUSE(scene->context,
+                            "tree %u %s, and the device refits only static triangles and shapes: refit it on the CPU, "
+                            "and upload it again",
+                            (unsigned)number, obstacle);
     if (job->prims != tree->prims || (job->prims > 0 && job->kind != (unsigned)tree->kind))
         return TOCLI_REFUSE(scene->context, "tree %u has %u %s, and a refit must give it as many", (unsigned)number,
                             (unsigned)tree->prims, tree->kind == TBVH_KIND_SHAPES ? "shapes" : "triangles");

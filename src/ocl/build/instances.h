@@ -14,6 +14,7 @@
 #include "../scene/blocks.h"
 #include "../scene/room.h"
 #include "../scene/scene.h"
+#include "../scene/traits.h"
 #include "arrays.h"
 #include "steps.h"
 
@@ -49,12 +50,24 @@ static uint64_t tocli_top_level_room(const tocl_scene *scene, size_t count) {
     return size > 2 * scene->trees_start ? size : 2 * scene->trees_start;
 }
 
+/* The host cannot tell which trees the instances use, so every tree must be one that they may. */
+static tocl_status tocli_check_no_tree(const tocl_scene *scene, tocli_trait trait, const char *fault) {
+    const uint32_t number = tocli_tree_with(scene, trait);
+    if (number == TBVH_NONE) return TOCL_OK;
+    return TOCLI_REFUSE(scene->context,
+                        "tree %u %s, and the device builds no top level over such a tree: remove it, or use "
+                        "tbvh_update_scene and tocl_update",
+                        (unsigned)number, fault);
+}
+
 static tocl_status tocli_build_top_level(tocl_scene *scene, const tocl_instances *instances,
                                          const tocl_events *events) {
     tocl_context *context = scene->context;
     if (!instances) return TOCLI_REFUSE(context, "the instances are NULL");
     if (!scene->instances) return TOCLI_REFUSE(context, "the scene has no instances: see tocl_scene_options.instances");
     TOCLI_TRY(tocli_check_undamaged(scene));
+    TOCLI_TRY(tocli_check_no_tree(scene, TOCLI_HAS_INSTANCES, "is an inner scene"));
+    TOCLI_TRY(tocli_check_no_tree(scene, TOCLI_HAS_MOTION, "has key frames"));
     tocli_call call;
     memset(&call, 0, sizeof call);
     call.scene = scene;
@@ -75,6 +88,9 @@ static tocl_status tocli_build_top_level(tocl_scene *scene, const tocl_instances
     TOCLI_TRY(tocli_grow_scene(scene, trees_start, used));
     TOCLI_TRY(tocli_launch_step(&call, TOCLI_STEP_LINK, 0));
     const tocl_status status = tocli_fit_trees(&call, TBVHI_PASS_FILL);
+    scene->levels = 1;
+    scene->top_level_traits = tocli_plain_traits(TBVH_KIND_INSTANCES, call.jobs->prims);
+    scene->top_level_size = 0;
     scene->top_level_depth = TBVH_MAX_DEPTH;
     scene->root_is_current = status == TOCL_OK;
     scene->root_is_damaged = status != TOCL_OK;

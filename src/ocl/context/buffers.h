@@ -16,9 +16,9 @@ static size_t tocli_max_allocation(const tocl_context *context) {
     return limit < SIZE_MAX / 2 ? (size_t)limit : SIZE_MAX / 2;
 }
 
-/* The most inputs that one launch can take: they and their results must each fit one buffer. */
+/* The most rays that one launch can take: they and their hits must each fit one buffer. */
 static size_t tocli_max_launch(const tocl_context *context) {
-    return tocli_min(tocli_max_allocation(context) / TOCLI_LARGEST_ELEMENT, TOCLI_MAX_BATCH);
+    return tocli_min(tocli_max_allocation(context) / sizeof(tbvh_ray), TOCLI_MAX_BATCH);
 }
 
 /* This is safe while commands use the buffer: OpenCL keeps the memory until they are done. */

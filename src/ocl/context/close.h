@@ -23,9 +23,11 @@ static void tocli_release_context(tocl_context *context) {
     for (size_t i = 0; i < TOCLI_CHUNKS_IN_FLIGHT; i++) {
         tocli_chunk *chunk = &context->chunks[i];
         TOCLI_ASSERT(!chunk->downloaded);
-        tocli_free_buffer(&chunk->inputs);
+        for (size_t array = 0; array < TOCLI_ARRAYS; array++) {
+            tocli_free_buffer(&chunk->arrays[array]);
+            tocli_unpin(context, &chunk->staged_arrays[array]);
+        }
         tocli_free_buffer(&chunk->results);
-        tocli_unpin(context, &chunk->staged_inputs);
         tocli_unpin(context, &chunk->staged_results);
     }
     while (context->pinned) tocl_free_pinned(context, context->pinned->memory);

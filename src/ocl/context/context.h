@@ -26,8 +26,8 @@ typedef struct tocli_pinned {
 /* A piece of a host array on its way through the device, and the buffers that it uses. Later chunks reuse them. */
 typedef struct tocli_chunk {
     size_t first, count; /* its elements */
-    tocli_buffer inputs, results;
-    tocli_pinned staged_inputs, staged_results;
+    tocli_buffer arrays[TOCLI_ARRAYS], results;
+    tocli_pinned staged_arrays[TOCLI_ARRAYS], staged_results;
     cl_event downloaded; /* NULL while the buffers are free */
 } tocli_chunk;
 

@@ -56,9 +56,9 @@ static bool tocli_is_left_to_tuner(const tocl_context *context, size_t setting) 
 }
 
 /* The variant with the batch kernels, the full stack, and every setting resolved. */
-static tocli_variant tocli_resolve_variant(const tocl_context *context, tbvh_layout layout, bool instances,
+static tocli_variant tocli_resolve_variant(const tocl_context *context, tbvh_layout layout, tocli_features features,
                                            tocl_query_kind query_kind, tocli_tuning_use use) {
-    tocli_variant variant = {(int)tocli_vendor_in_force(context), (int)layout, instances, true, 0, {0}};
+    tocli_variant variant = {(int)tocli_vendor_in_force(context), (int)layout, features, TOCLI_BATCH_KERNELS, 0, {0}};
     for (size_t setting = 0; setting < TOCLI_SETTINGS; setting++)
         variant.values[setting] = tocli_applies(setting, layout, query_kind)
                                       ? tocli_resolve(context, setting, layout, query_kind, use).value

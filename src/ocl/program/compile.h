@@ -57,7 +57,7 @@ static tocl_status tocli_new_executable(const tocl_program *program, const tocli
 /* Finds the executable among the program's, or compiles and adds it. Nothing compiled outlives its program. */
 static tocl_status tocli_find_executable(tocl_program *program, const tocli_variant *variant, size_t group_size,
                                          tocli_executable **out) {
-    TOCLI_ASSERT(variant->batch_kernels);
+    TOCLI_ASSERT(variant->kernels != TOCLI_NO_KERNELS);
     for (*out = program->batch; *out; *out = (*out)->next)
         if ((*out)->group_size == group_size && tocli_same_variant(&(*out)->variant, variant)) return TOCL_OK;
     TOCLI_TRY(tocli_new_executable(program, variant, group_size, out));

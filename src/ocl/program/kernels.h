@@ -62,8 +62,8 @@ typedef struct tocli_batch_kernel {
 /* The group size is compiled into a batch kernel, but only a compiled kernel can say how large a group it allows. So
  * this halves the size and compiles again until the kernel can run. */
 static tocl_status tocli_find_batch_kernel(tocl_program *program, const tocli_variant *variant,
-                                           tocl_query_kind query_kind, tocli_batch_kernel *out) {
-    const char *name = tocli_queries[query_kind].kernel;
+                                           const tocli_query_spec *spec, tocli_batch_kernel *out) {
+    const char *name = variant->kernels == TOCLI_EACH_KERNELS ? spec->each_kernel : spec->batch_kernel;
     for (out->group_size = tocli_group_size_of(variant); out->group_size > 0; out->group_size /= 2) {
         tocli_executable *executable = NULL;
         TOCLI_TRY(tocli_find_executable(program, variant, out->group_size, &executable));

@@ -26,6 +26,7 @@ static tocl_status tocli_check_source(tocl_context *context, const tocl_source *
     if (!source || !source->text) return TOCLI_REFUSE(context, "the source or its text is NULL");
     if ((unsigned)source->layout >= TOCLI_LAYOUTS || !tocli_is_query_kind(source->kind))
         return TOCLI_REFUSE(context, "the source has an unknown layout or kind of query");
+    if (source->levels > TBVH_MAX_LEVELS) return TOCLI_REFUSE(context, "the source's levels are above TBVH_MAX_LEVELS");
     for (size_t i = 0; source->options && i < TOCLI_COUNT(tocli_leaky_options); i++)
         if (strstr(source->options, tocli_leaky_options[i]))
             return TOCLI_REFUSE(context, "%s would let rays leak: use native_ functions in your own code",
@@ -37,6 +38,16 @@ static tocl_status tocli_check_source(tocl_context *context, const tocl_source *
 static const char *tocli_skip_byte_order_mark(const char *text) {
     const char *mark = "\xef\xbb\xbf";
     return strncmp(text, mark, strlen(mark)) == 0 ? text + strlen(mark) : text;
+}
+
+static tocli_features tocli_features_of_source(const tocl_source *source) {
+    tocli_features features = source->scene ? tocli_features_of_scene(source->scene) : tocli_no_features;
+    if (!source->scene && source->instances) features.levels = 1;
+    if ((int)source->levels > features.levels) features.levels = (int)source->levels;
+    features.curves |= source->curves;
+    features.motion |= source->motion;
+    features.mesh_masks |= source->mesh_masks;
+    return features;
 }
 
 /* Copies the source into a zeroed program, and compiles the text's own kernels. */
@@ -57,9 +68,9 @@ static tocl_status tocli_start_program(tocl_program *program, const tocl_source 
     tbvh_layout layout = source->scene ? source->scene->layout : source->layout;
     program->has_layout = layout != TBVH_LAYOUT_CPU;
     if (!program->has_layout) layout = TOCLI_DEFAULT_LAYOUT; /* traverse.cl needs one, though nothing will trace it */
-    const bool instances = source->scene ? source->scene->instances : source->instances;
-    tocli_variant variant = tocli_resolve_variant(context, layout, instances, source->kind, TOCLI_WITH_TUNING);
-    variant.batch_kernels = false;
+    tocli_variant variant =
+        tocli_resolve_variant(context, layout, tocli_features_of_source(source), source->kind, TOCLI_WITH_TUNING);
+    variant.kernels = TOCLI_NO_KERNELS;
     return tocli_new_executable(program, &variant, tocli_group_size_of(&variant), &program->own);
 }
 

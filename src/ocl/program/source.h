@@ -19,6 +19,14 @@ static void tocli_define(tocli_text *source, const char *name, int value) {
     tocli_appendf(source, "#define %s %d\n", name, value);
 }
 
+static void tocli_define_features(tocli_text *source, const tocli_features *features) {
+    tocli_define(source, "TBVH_INSTANCES", features->levels > 0);
+    tocli_define(source, "TBVH_LEVELS", features->levels > 1 ? features->levels : 1);
+    tocli_define(source, "TBVH_CURVES", features->curves);
+    tocli_define(source, "TBVH_MOTION", features->motion);
+    tocli_define(source, "TBVH_MESH_MASKS", features->mesh_masks);
+}
+
 /* As it stands in a string literal. A question mark is escaped because it could start a trigraph. A quote is written
  * in octal, because Intel's compiler for CPUs ends the name at any quote. */
 static void tocli_append_escaped(tocli_text *source, const char *name) {
@@ -51,8 +59,11 @@ static void tocli_forbid_undeclared(tocli_text *source, const tocl_program *prog
     if (!program->filter) tocli_forbid(source, "tbvh_filter", "tocl_source_filter");
     if (!program->shapes) tocli_forbid(source, "tbvh_shape_intersect", "tocl_source_shapes");
     if (!program->shape_points) tocli_forbid(source, "tbvh_shape_closest_point", "tocl_source_shape_points");
-    for (size_t i = 0; !program->has_layout && i < TOCLI_QUERIES; i++)
-        tocli_forbid(source, tocli_queries[i].function, "tocl_source_scene_or_layout");
+    if (program->has_layout) return;
+    const char *remedy = "tocl_source_scene_or_layout";
+    for (size_t i = 0; i < TOCLI_QUERIES; i++) tocli_forbid(source, tocli_queries[i].function, remedy);
+    tocli_forbid(source, tocli_surface_query.function, remedy);
+    tocli_forbid(source, "tbvh_locate", remedy);
 }
 
 /* Writes the whole text, and returns the number of lines before the user's first. The macros go into the text because,
@@ -61,8 +72,9 @@ static int tocli_compose(tocli_text *source, const tocl_program *program, const 
     const tocli_variant *variant = &executable->variant;
     tocli_define(source, tocli_vendors[variant->vendor].macro, 1);
     tocli_define(source, "TBVH_LAYOUT", variant->layout);
-    tocli_define(source, "TBVH_INSTANCES", variant->instances);
-    tocli_define(source, "TBVH_NO_BATCH_KERNELS", !variant->batch_kernels);
+    tocli_define_features(source, &variant->features);
+    tocli_define(source, "TBVH_NO_BATCH_KERNELS", variant->kernels == TOCLI_NO_KERNELS);
+    tocli_define(source, "TBVH_EACH_KERNELS", variant->kernels == TOCLI_EACH_KERNELS);
     if (variant->stack_depth > 0) tocli_define(source, "TBVHI_STACK_DEPTH", variant->stack_depth);
     tocli_define(source, "TBVH_FILTER", program->filter);
     tocli_define(source, "TBVH_SHAPES", program->shapes);

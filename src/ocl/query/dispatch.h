@@ -11,6 +11,7 @@
 #include "../program/kernels.h"
 #include "../program/launch.h"
 #include "../scene/scene.h"
+#include "../scene/traits.h"
 #include "../settings/variant.h"
 #include "../traverse/queries.h"
 #include "stack.h"
@@ -19,57 +20,93 @@
 typedef struct tocli_dispatch {
     tocl_scene *scene;
     cl_command_queue queue;
-    tocl_query_kind query_kind;
-    tocl_query query; /* its program is never NULL */
+    const tocli_query_spec *spec;
+    tocl_query query;         /* its program is never NULL */
+    bool reads[TOCLI_ARRAYS]; /* the arrays that were given and can change a result */
+    int kernels;              /* as tocli_variant.kernels */
     tocli_batch_kernel batch;
 } tocli_dispatch;
 
+static tocl_status tocli_check_indices(const tocl_scene *scene) {
+    if (tocli_has_trait(scene->top_level_traits, TOCLI_LACKS_INDEX))
+        return TOCLI_REFUSE(scene->context, "surfaces need an index of the instances: build the top level with "
+                                            "tbvh_build_scene, and upload it");
+    const uint32_t number = tocli_tree_with(scene, TOCLI_LACKS_INDEX);
+    if (number == TBVH_NONE) return TOCL_OK;
+    return TOCLI_REFUSE(scene->context, "surfaces need an index, and tree %u has none: build it with %s, and upload it",
+                        (unsigned)number,
+                        scene->trees[number].kind == TBVH_KIND_INSTANCES ? "tbvh_build_scene" : "tbvh_build_meshes");
+}
+
+/* Decides what the kernel reads beside its inputs. If that is nothing, a batch kernel does, which is a little faster.
+ * The caller's own functions may look at the time even if nothing moves. */
+static void tocli_choose_arrays(tocli_dispatch *dispatch) {
+    const tocl_query *query = &dispatch->query;
+    const bool walks = dispatch->spec != &tocli_surface_query;
+    const bool time_matters =
+        tocli_scene_has(dispatch->scene, TOCLI_HAS_MOTION) || query->program != &dispatch->scene->context->plain;
+    bool *reads = dispatch->reads;
+    reads[TOCLI_INPUTS] = true;
+    reads[TOCLI_TIMES] = time_matters && (query->times || query->time_buffer);
+    reads[TOCLI_MASKS] = walks && (query->masks || query->mask_buffer);
+    reads[TOCLI_SKIPS] = walks && (query->skips || query->skip_buffer);
+    const bool needs_more =
+        reads[TOCLI_TIMES] || reads[TOCLI_MASKS] || reads[TOCLI_SKIPS] || (time_matters && query->time > 0);
+    dispatch->kernels = walks && !needs_more ? TOCLI_BATCH_KERNELS : TOCLI_EACH_KERNELS;
+}
+
 /* Checks a query, and fills in all of the dispatch but its kernel. That can take a compilation, so it is left until the
- * other arguments have been checked too. */
-static tocl_status tocli_start_dispatch(tocl_scene *scene, tocl_query_kind query_kind, const tocl_query *query,
+ * other arguments have been checked too. `spec` is NULL for an unknown kind of query. */
+static tocl_status tocli_start_dispatch(tocl_scene *scene, const tocli_query_spec *spec, const tocl_query *query,
                                         tocli_dispatch *dispatch) {
     if (!scene) return TOCL_ERROR_ARGUMENT;
     tocl_context *context = scene->context;
     memset(dispatch, 0, sizeof *dispatch);
     dispatch->scene = scene;
     dispatch->queue = context->info.queue;
-    dispatch->query_kind = query_kind;
+    dispatch->spec = spec;
     if (query) dispatch->query = *query;
-    if (!dispatch->query.program) dispatch->query.program = &context->plain;
+    if (!dispatch->query.program || spec == &tocli_surface_query) dispatch->query.program = &context->plain;
     TOCLI_TRY(tocli_check_traceable(scene));
-    if (!tocli_is_query_kind(query_kind) || (unsigned)dispatch->query.cull > TBVH_CULL_FRONT)
+    if (!spec || (unsigned)dispatch->query.cull > TBVH_CULL_FRONT)
         return TOCLI_REFUSE(context, "the kind of query or its cull is unknown");
     if (dispatch->query.program->context != context)
         return TOCLI_REFUSE(context, "the program and the scene belong to different contexts");
-    if (scene->shape_trees > 0 && query_kind != TOCL_QUERY_CLOSEST_POINT && !dispatch->query.program->shapes)
+    tocli_choose_arrays(dispatch);
+    if (spec == &tocli_surface_query) return tocli_check_indices(scene);
+    if (tocli_scene_has(scene, TOCLI_HAS_SHAPES) && spec->kind != TOCL_QUERY_CLOSEST_POINT &&
+        !dispatch->query.program->shapes)
         return TOCLI_REFUSE(context, "the scene has custom shapes: give the query a program that defines "
                                      "tbvh_shape_intersect, built with tocl_source.shapes");
     return TOCL_OK;
 }
 
-/* Finds the kernel that has the settings in force, and a stack for the scene as it is now. A shape's function keeps the
- * full stack, as it may query a tree of its own. */
+/* Finds the kernel that has the settings in force, and the features and a stack for the scene as it is now. A shape's
+ * function keeps the full stack, as it may query a tree of its own. */
 static tocl_status tocli_choose_kernel(tocli_dispatch *dispatch) {
     const tocl_scene *scene = dispatch->scene;
-    tocli_variant variant =
-        tocli_resolve_variant(scene->context, scene->layout, scene->instances, dispatch->query_kind, TOCLI_WITH_TUNING);
+    tocli_variant variant = tocli_resolve_variant(scene->context, scene->layout, tocli_features_of_scene(scene),
+                                                  dispatch->spec->kind, TOCLI_WITH_TUNING);
+    variant.kernels = dispatch->kernels;
     tocl_program *program = dispatch->query.program;
     if (!program->shapes && !program->shape_points) variant.stack_depth = tocli_stack_depth(scene);
-    return tocli_find_batch_kernel(program, &variant, dispatch->query_kind, &dispatch->batch);
+    return tocli_find_batch_kernel(program, &variant, dispatch->spec, &dispatch->batch);
 }
 
+#define TOCLI_BATCH_KERNEL_ARGS 11
+
 /* Launches the kernel on the first `count` elements of the buffers. `first` is their index in the whole batch, which
- * the user's functions see in tbvh_query.index. */
-static tocl_status tocli_launch_batch(const tocli_dispatch *dispatch, cl_mem inputs, cl_mem results, size_t first,
-                                      size_t count, const tocl_events *events) {
+ * the user's functions see in tbvh_query.index. An array that the kernel is not to read must be NULL. */
+static tocl_status tocli_launch_batch(const tocli_dispatch *dispatch, const cl_mem arrays[TOCLI_ARRAYS], cl_mem results,
+                                      size_t first, size_t count, const tocl_events *events) {
     TOCLI_ASSERT(dispatch->batch.kernel && count <= TOCLI_MAX_BATCH);
     tocl_context *context = dispatch->scene->context;
     const tocl_query *query = &dispatch->query;
     const cl_uint count_arg = (cl_uint)count, first_arg = (cl_uint)first;
     const cl_uint mask = query->mask, cull = (cl_uint)query->cull;
-    /* All batch kernels take these arguments, as traverse.cl describes. */
+    /* As traverse.cl describes them. The batch kernels stop before the time. */
     const tocl_arg args[] = {TOCL_ARG(dispatch->scene->buffer.handle),
-                             TOCL_ARG(inputs),
+                             TOCL_ARG(arrays[TOCLI_INPUTS]),
                              TOCL_ARG(results),
                              TOCL_ARG(count_arg),
                              TOCL_ARG(first_arg),
@@ -78,17 +115,22 @@ static tocl_status tocli_launch_batch(const tocli_dispatch *dispatch, cl_mem inp
                              TOCL_ARG(query->buffers[0]),
                              TOCL_ARG(query->buffers[1]),
                              TOCL_ARG(query->buffers[2]),
-                             TOCL_ARG(query->buffers[3])};
+                             TOCL_ARG(query->buffers[3]),
+                             TOCL_ARG(query->time),
+                             TOCL_ARG(arrays[TOCLI_TIMES]),
+                             TOCL_ARG(arrays[TOCLI_MASKS]),
+                             TOCL_ARG(arrays[TOCLI_SKIPS])};
+    const size_t arg_count = dispatch->kernels == TOCLI_EACH_KERNELS ? TOCLI_COUNT(args) : TOCLI_BATCH_KERNEL_ARGS;
     const tocli_batch_kernel *batch = &dispatch->batch;
-    TOCLI_TRY(tocli_set_args(context, batch->kernel, args, TOCLI_COUNT(args)));
+    TOCLI_TRY(tocli_set_args(context, batch->kernel, args, arg_count));
     return tocli_enqueue_kernel(context, dispatch->queue, batch->kernel, count, batch->group_size, events);
 }
 
 static tocl_status tocli_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel) {
     if (kernel) *kernel = NULL;
     tocli_dispatch dispatch;
-    TOCLI_TRY(tocli_start_dispatch(scene, kind, query, &dispatch));
-    if (kernel) tocli_keep_full_stack(scene); /* the caller may launch it on any scene */
+    TOCLI_TRY(tocli_start_dispatch(scene, tocli_is_query_kind(kind) ? &tocli_queries[kind] : NULL, query, &dispatch));
+    if (kernel) tocli_keep_full_stack(scene); /* the caller may launch it on any scene with the same features */
     TOCLI_TRY(tocli_choose_kernel(&dispatch));
     if (kernel) *kernel = dispatch.batch.kernel->handle;
     return TOCL_OK;

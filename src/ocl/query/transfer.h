@@ -21,10 +21,9 @@
 typedef struct tocli_pipeline {
     tocli_dispatch dispatch; /* has the kernels' queue */
     cl_command_queue upload_queue, download_queue;
-    const char *inputs;
+    const char *arrays[TOCLI_ARRAYS]; /* NULL for those that the kernel does not read */
     char *results;
-    size_t input_size, result_size;   /* bytes an element */
-    bool stage_inputs, stage_results; /* whether the host copies them through pinned memory */
+    bool stage_arrays[TOCLI_ARRAYS], stage_results; /* whether the host copies them through pinned memory */
 } tocli_pipeline;
 
 /* A chunk's buffers grow in powers of two, up to `max_count` elements, so that growing batches seldom allocate.
@@ -32,39 +31,54 @@ typedef struct tocli_pipeline {
 static tocl_status tocli_reserve_chunk(tocl_context *context, const tocli_pipeline *pipeline, tocli_chunk *chunk,
                                        size_t max_count) {
     TOCLI_ASSERT(!chunk->downloaded && chunk->count > 0 && chunk->count <= max_count);
+    const tocli_query_spec *spec = pipeline->dispatch.spec;
     size_t room = 1;
     while (room < chunk->count) room *= 2;
     room = tocli_min(room, max_count);
-    TOCLI_TRY(tocli_reserve_buffer(context, &chunk->inputs, room * pipeline->input_size, CL_MEM_READ_ONLY));
-    TOCLI_TRY(tocli_reserve_buffer(context, &chunk->results, room * pipeline->result_size, CL_MEM_READ_WRITE));
-    if (pipeline->stage_inputs)
-        TOCLI_TRY(tocli_pin(context, context->info.queue, &chunk->staged_inputs, room * pipeline->input_size));
+    for (size_t i = 0; i < TOCLI_ARRAYS; i++) {
+        if (!pipeline->arrays[i]) continue;
+        const size_t size = room * tocli_element_size(spec, i);
+        TOCLI_TRY(tocli_reserve_buffer(context, &chunk->arrays[i], size, CL_MEM_READ_ONLY));
+        if (pipeline->stage_arrays[i])
+            TOCLI_TRY(tocli_pin(context, context->info.queue, &chunk->staged_arrays[i], size));
+    }
+    TOCLI_TRY(tocli_reserve_buffer(context, &chunk->results, room * spec->result_size, CL_MEM_READ_WRITE));
     if (pipeline->stage_results)
-        TOCLI_TRY(tocli_pin(context, context->info.queue, &chunk->staged_results, room * pipeline->result_size));
+        TOCLI_TRY(tocli_pin(context, context->info.queue, &chunk->staged_results, room * spec->result_size));
     return TOCL_OK;
 }
 
-/* Enqueues the upload, the kernel and the download, each waiting for the one before. Every queue is flushed, because
+static tocl_status tocli_upload_array(tocl_context *context, const tocli_pipeline *pipeline, const tocli_chunk *chunk,
+                                      size_t array, cl_event *uploaded) {
+    const size_t element_size = tocli_element_size(pipeline->dispatch.spec, array), size = chunk->count * element_size;
+    const char *from = pipeline->arrays[array] + chunk->first * element_size;
+    if (pipeline->stage_arrays[array]) {
+        tocli_copy_bytes(&context->tasks, chunk->staged_arrays[array].memory, from, size);
+        from = chunk->staged_arrays[array].memory;
+    }
+    return TOCLI_CALL(context, clEnqueueWriteBuffer, pipeline->upload_queue, chunk->arrays[array].handle, CL_FALSE, 0,
+                      size, from, 0, NULL, uploaded);
+}
+
+/* Enqueues the uploads, the kernel and the download, each waiting for those before. Every queue is flushed, because
  * OpenCL lets a command wait for another queue's event only after that. */
 static tocl_status tocli_enqueue_chunk(tocl_context *context, const tocli_pipeline *pipeline, tocli_chunk *chunk,
-                                       cl_event *uploaded, cl_event *traced) {
-    const size_t input_bytes = chunk->count * pipeline->input_size, result_bytes = chunk->count * pipeline->result_size;
-    const char *from = pipeline->inputs + chunk->first * pipeline->input_size;
-    char *to = pipeline->stage_results ? chunk->staged_results.memory
-                                       : pipeline->results + chunk->first * pipeline->result_size;
-    if (pipeline->stage_inputs) {
-        tocli_copy_bytes(&context->tasks, chunk->staged_inputs.memory, from, input_bytes);
-        from = chunk->staged_inputs.memory;
+                                       cl_event uploaded[TOCLI_ARRAYS], cl_event *traced) {
+    cl_mem arrays[TOCLI_ARRAYS] = {NULL};
+    tocl_events events = {0, uploaded, traced};
+    for (size_t i = 0; i < TOCLI_ARRAYS; i++) {
+        if (!pipeline->arrays[i]) continue;
+        TOCLI_TRY(tocli_upload_array(context, pipeline, chunk, i, &uploaded[events.wait_count++]));
+        arrays[i] = chunk->arrays[i].handle;
     }
-    TOCLI_TRY(TOCLI_CALL(context, clEnqueueWriteBuffer, pipeline->upload_queue, chunk->inputs.handle, CL_FALSE, 0,
-                         input_bytes, from, 0, NULL, uploaded));
     TOCLI_TRY(TOCLI_CALL(context, clFlush, pipeline->upload_queue));
-    const tocl_events events = {1, uploaded, traced};
-    TOCLI_TRY(tocli_launch_batch(&pipeline->dispatch, chunk->inputs.handle, chunk->results.handle, chunk->first,
-                                 chunk->count, &events));
+    TOCLI_TRY(
+        tocli_launch_batch(&pipeline->dispatch, arrays, chunk->results.handle, chunk->first, chunk->count, &events));
     TOCLI_TRY(TOCLI_CALL(context, clFlush, pipeline->dispatch.queue));
+    const size_t result_size = pipeline->dispatch.spec->result_size;
+    char *to = pipeline->stage_results ? chunk->staged_results.memory : pipeline->results + chunk->first * result_size;
     TOCLI_TRY(TOCLI_CALL(context, clEnqueueReadBuffer, pipeline->download_queue, chunk->results.handle, CL_FALSE, 0,
-                         result_bytes, to, 1, traced, &chunk->downloaded));
+                         chunk->count * result_size, to, 1, traced, &chunk->downloaded));
     return TOCLI_CALL(context, clFlush, pipeline->download_queue);
 }
 
@@ -74,9 +88,9 @@ static void tocli_drop_event(cl_event *event) {
 }
 
 static tocl_status tocli_send_chunk(tocl_context *context, const tocli_pipeline *pipeline, tocli_chunk *chunk) {
-    cl_event uploaded = NULL, traced = NULL;
-    const tocl_status status = tocli_enqueue_chunk(context, pipeline, chunk, &uploaded, &traced);
-    tocli_drop_event(&uploaded);
+    cl_event uploaded[TOCLI_ARRAYS] = {NULL}, traced = NULL;
+    const tocl_status status = tocli_enqueue_chunk(context, pipeline, chunk, uploaded, &traced);
+    for (size_t i = 0; i < TOCLI_ARRAYS; i++) tocli_drop_event(&uploaded[i]);
     tocli_drop_event(&traced);
     return status;
 }
@@ -86,15 +100,21 @@ static tocl_status tocli_receive_chunk(tocl_context *context, const tocli_pipeli
     if (!chunk->downloaded) return TOCL_OK;
     TOCLI_TRY(TOCLI_CALL(context, clWaitForEvents, 1, &chunk->downloaded));
     tocli_drop_event(&chunk->downloaded);
+    const size_t result_size = pipeline->dispatch.spec->result_size;
     if (pipeline->stage_results)
-        tocli_copy_bytes(&context->tasks, pipeline->results + chunk->first * pipeline->result_size,
-                         chunk->staged_results.memory, chunk->count * pipeline->result_size);
+        tocli_copy_bytes(&context->tasks, pipeline->results + chunk->first * result_size, chunk->staged_results.memory,
+                         chunk->count * result_size);
     return TOCL_OK;
 }
 
+/* A chunk of surfaces has fewer elements, so that it takes no more memory than one of rays. */
+static size_t tocli_chunk_size(const tocl_context *context, const tocli_query_spec *spec) {
+    const size_t rays = tocli_min(context->chunk_size, tocli_max_launch(context));
+    return tocli_max(rays * sizeof(tbvh_ray) / tocli_largest_element(spec), 1);
+}
+
 static tocl_status tocli_run_pipeline(tocl_context *context, tocli_pipeline *pipeline, size_t count) {
-    const size_t max_launch = tocli_max_launch(context);
-    const size_t chunk_size = tocli_min(context->chunk_size, max_launch > 0 ? max_launch : 1);
+    const size_t chunk_size = tocli_chunk_size(context, pipeline->dispatch.spec);
     /* A single chunk has nothing to overlap with, and comes back sooner if it stays on one queue. */
     pipeline->upload_queue = pipeline->download_queue = context->info.queue;
     if (count > chunk_size) {
@@ -129,24 +149,33 @@ static void tocli_drain_pipeline(tocl_context *context) {
     for (size_t i = 0; i < TOCLI_CHUNKS_IN_FLIGHT; i++) tocli_drop_event(&context->chunks[i].downloaded);
 }
 
-static tocl_status tocli_query_arrays(tocl_scene *scene, tocl_query_kind query_kind, const void *inputs, size_t count,
+/* Drivers make the host wait for a transfer whose memory is not pinned, and then the stages could not overlap. */
+static bool tocli_needs_staging(const tocl_context *context, const void *memory) {
+    return !context->info.device.shared_memory && !tocli_is_pinned(context, memory);
+}
+
+static tocl_status tocli_query_arrays(tocl_scene *scene, const tocli_query_spec *spec, const void *inputs, size_t count,
                                       void *results, const tocl_query *query) {
     tocli_pipeline pipeline;
-    TOCLI_TRY(tocli_start_dispatch(scene, query_kind, query, &pipeline.dispatch));
+    TOCLI_TRY(tocli_start_dispatch(scene, spec, query, &pipeline.dispatch));
     tocl_context *context = scene->context;
+    query = &pipeline.dispatch.query;
+    if (query->time_buffer || query->mask_buffer || query->skip_buffer)
+        return TOCLI_REFUSE(context, "a query on host arrays takes times, masks and skips, and not time_buffer, "
+                                     "mask_buffer or skip_buffer");
     if (count == 0) return TOCL_OK;
     if (!inputs || !results) return TOCLI_REFUSE(context, "the array of inputs or of results is NULL");
-    if (count > SIZE_MAX / TOCLI_LARGEST_ELEMENT)
+    if (query->skips == results) return TOCLI_REFUSE(context, "the skips and the results are the same array");
+    if (count > SIZE_MAX / tocli_largest_element(spec))
         return TOCLI_REFUSE(context, "no array has %.0f entries", (double)count);
     TOCLI_TRY(tocli_choose_kernel(&pipeline.dispatch));
-    pipeline.inputs = (const char *)inputs;
+    const void *const arrays[TOCLI_ARRAYS] = {inputs, query->times, query->masks, query->skips};
+    for (size_t i = 0; i < TOCLI_ARRAYS; i++) {
+        pipeline.arrays[i] = pipeline.dispatch.reads[i] ? (const char *)arrays[i] : NULL;
+        pipeline.stage_arrays[i] = pipeline.arrays[i] && tocli_needs_staging(context, arrays[i]);
+    }
     pipeline.results = (char *)results;
-    pipeline.input_size = tocli_queries[query_kind].input_size;
-    pipeline.result_size = tocli_queries[query_kind].result_size;
-    TOCLI_ASSERT(pipeline.input_size <= TOCLI_LARGEST_ELEMENT && pipeline.result_size <= TOCLI_LARGEST_ELEMENT);
-    /* Drivers make the host wait for a transfer whose memory is not pinned, and then the stages could not overlap. */
-    pipeline.stage_inputs = !context->info.device.shared_memory && !tocli_is_pinned(context, inputs);
-    pipeline.stage_results = !context->info.device.shared_memory && !tocli_is_pinned(context, results);
+    pipeline.stage_results = tocli_needs_staging(context, results);
     const tocl_status status = tocli_run_pipeline(context, &pipeline, count);
     if (status != TOCL_OK) tocli_drain_pipeline(context);
     return status;
@@ -154,17 +183,25 @@ static tocl_status tocli_query_arrays(tocl_scene *scene, tocl_query_kind query_k
 
 TOCL_API tocl_status tocl_intersect(tocl_scene *scene, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
                                     const tocl_query *query) {
-    TOCLI_RETURN_WITHOUT_TRAPS(tocli_query_arrays(scene, TOCL_QUERY_INTERSECT, rays, count, hits, query));
+    TOCLI_RETURN_WITHOUT_TRAPS(
+        tocli_query_arrays(scene, &tocli_queries[TOCL_QUERY_INTERSECT], rays, count, hits, query));
 }
 
 TOCL_API tocl_status tocl_occluded(tocl_scene *scene, const tbvh_ray *rays, size_t count, uint8_t *occluded,
                                    const tocl_query *query) {
-    TOCLI_RETURN_WITHOUT_TRAPS(tocli_query_arrays(scene, TOCL_QUERY_OCCLUDED, rays, count, occluded, query));
+    TOCLI_RETURN_WITHOUT_TRAPS(
+        tocli_query_arrays(scene, &tocli_queries[TOCL_QUERY_OCCLUDED], rays, count, occluded, query));
 }
 
 TOCL_API tocl_status tocl_closest_point(tocl_scene *scene, const tbvh_sphere *spheres, size_t count, tbvh_point *points,
                                         const tocl_query *query) {
-    TOCLI_RETURN_WITHOUT_TRAPS(tocli_query_arrays(scene, TOCL_QUERY_CLOSEST_POINT, spheres, count, points, query));
+    TOCLI_RETURN_WITHOUT_TRAPS(
+        tocli_query_arrays(scene, &tocli_queries[TOCL_QUERY_CLOSEST_POINT], spheres, count, points, query));
+}
+
+TOCL_API tocl_status tocl_get_surface(tocl_scene *scene, const tbvh_hit *hits, size_t count, tbvh_surface *surfaces,
+                                      const tocl_query *query) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_query_arrays(scene, &tocli_surface_query, hits, count, surfaces, query));
 }
 
 #endif

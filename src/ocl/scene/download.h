@@ -12,6 +12,7 @@
 #include "blocks.h"
 #include "room.h"
 #include "scene.h"
+#include "traits.h"
 #include "trees.h"
 
 static tocl_status tocli_read_scene(const tocl_scene *scene, uint32_t number, void *bytes, size_t size) {
@@ -19,6 +20,15 @@ static tocl_status tocli_read_scene(const tocl_scene *scene, uint32_t number, vo
     TOCLI_TRY(tocli_order_queue(context));
     return TOCLI_CALL(context, clEnqueueReadBuffer, context->info.queue, scene->buffer.handle, CL_TRUE,
                       tocl_tree_offset(scene, number), size, bytes, 0, NULL, NULL);
+}
+
+/* Only a tree from the CPU can have key frames or sections, and the host knows the size of those. */
+static uint64_t tocli_size_of_tree(const tocl_scene *scene, uint32_t number, const tbvhi_block_header *header) {
+    const bool is_whole = number == TOCL_WHOLE_SCENE;
+    const uint64_t size =
+        is_whole && scene->instances ? scene->top_level_size : scene->trees[is_whole ? 0 : number].size;
+    if (size > 0) return size;
+    return tocli_block_size(scene->layout, (tbvh_kind)header->kind, header->node_count, header->slot_count);
 }
 
 static tocl_status tocli_read_stats(tocl_scene *scene, uint32_t number, tbvh_stats *stats) {
@@ -38,7 +48,7 @@ static tocl_status tocli_read_stats(tocl_scene *scene, uint32_t number, tbvh_sta
     stats->left_out = header.left_out;
     stats->references = header.slot_count - 1;
     stats->nodes = header.node_count;
-    stats->bytes = (size_t)tocli_block_size(scene->layout, stats->kind, header.node_count, header.slot_count);
+    stats->bytes = (size_t)tocli_size_of_tree(scene, number, &header);
     stats->depth = header.depth;
     stats->sah_cost = header.sah_cost;
     stats->built_sah_cost = header.built_sah_cost;
@@ -48,6 +58,9 @@ static tocl_status tocli_read_stats(tocl_scene *scene, uint32_t number, tbvh_sta
                       : header.built_sah_cost > 0 ? header.sah_cost / header.built_sah_cost
                                                   : 1.0f;
     stats->without_area = header.without_area;
+    stats->meshes = header.mesh_offset == 0 && stats->kind == TBVH_KIND_TRIANGLES ? 1 : header.mesh_count;
+    stats->levels = tocli_levels_of(&header);
+    stats->moves = tree ? tocli_has_trait(tree->traits, TOCLI_HAS_MOTION) : tocli_scene_has(scene, TOCLI_HAS_MOTION);
     return TOCL_OK;
 }
 
@@ -73,6 +86,9 @@ static tocl_status tocli_download(tocl_scene *scene, uint32_t number, const tbvh
     tbvh_stats stats;
     TOCLI_TRY(tocli_read_stats(scene, number, &stats));
     const bool with_trees = number == TOCL_WHOLE_SCENE && scene->instances;
+    if (stats.kind == TBVH_KIND_INSTANCES && !with_trees)
+        return TOCLI_REFUSE(context, "tree %u is an inner scene: download TOCL_WHOLE_SCENE, and use tbvh_get_instance",
+                            (unsigned)number);
     const uint64_t size = with_trees ? scene->trees_start + tocli_used_room(&scene->room) : stats.bytes;
     char *bytes = TOCLI_NEW(&context->allocator, char, (size_t)size);
     if (!bytes) return TOCLI_OUT_OF_MEMORY(context);

@@ -14,16 +14,20 @@
 #include "../context/context.h"
 #include "../context/errors.h"
 #include "../context/queues.h"
+#include "../settings/variant.h"
 #include "../traverse/queries.h"
 #include "blocks.h"
 #include "room.h"
+#include "traits.h"
 
 /* A number without a tree has all zeros. */
 typedef struct tocli_tree {
     uint64_t offset, room; /* in bytes, from trees_start */
     uint64_t revision;     /* of the segment that it is a copy of, or 0 */
     uint64_t last_call;    /* that named it, by which a call finds a number that it was given twice */
+    uint64_t size;         /* of its block, or 0 if only the device knows it */
     tbvh_kind kind;
+    unsigned traits;
     uint32_t prims, references;
     uint32_t depth;      /* TBVH_MAX_DEPTH if only the device knows it */
     bool has_local_cost; /* whether its header has one from before any refit */
@@ -40,7 +44,11 @@ struct tocl_scene {
     bool root_is_damaged; /* A call failed after it had begun to write the top level. */
     uint64_t trees_start;
     uint64_t calls;
-    size_t tree_depth, top_level_depth; /* the greatest that it has ever held, so that its kernels seldom change */
+    unsigned levels, top_level_traits; /* both 0 without instances */
+    uint64_t top_level_size;           /* as tocli_tree.size */
+    /* The greatest that it has ever held, so that its kernels seldom change. The second is of inner scenes' top levels.
+     */
+    size_t top_level_depth, inner_depth, tree_depth;
 
     /* One allocation holds these four arrays, each for `tree_capacity` trees. */
     tocli_tree *trees;
@@ -48,11 +56,31 @@ struct tocl_scene {
     uint64_t *revisions;           /* a hash table with two entries a tree, for an update */
     size_t tree_capacity;          /* a power of two */
     size_t tree_count;             /* one more than the highest number that has a tree */
-    size_t shape_trees, damaged_trees;
+    size_t trees_with[TOCLI_TRAITS], damaged_trees;
 };
 
 static const tocli_tree *tocli_find_tree(const tocl_scene *scene, uint32_t number) {
     return number < scene->tree_count && scene->trees[number].room > 0 ? &scene->trees[number] : NULL;
+}
+
+/* The lowest number of a tree that has the trait, or TBVH_NONE. */
+static uint32_t tocli_tree_with(const tocl_scene *scene, tocli_trait trait) {
+    if (scene->trees_with[trait] == 0) return TBVH_NONE;
+    uint32_t number = 0;
+    while (!tocli_has_trait(scene->trees[number].traits, trait)) number++;
+    return number;
+}
+
+/* Whether the top level or any tree has the trait. */
+static bool tocli_scene_has(const tocl_scene *scene, tocli_trait trait) {
+    return scene->trees_with[trait] > 0 || tocli_has_trait(scene->top_level_traits, trait);
+}
+
+static tocli_features tocli_features_of_scene(const tocl_scene *scene) {
+    const tocli_features features = {(int)scene->levels, tocli_scene_has(scene, TOCLI_HAS_CURVES),
+                                     tocli_scene_has(scene, TOCLI_HAS_MOTION),
+                                     tocli_scene_has(scene, TOCLI_HAS_MESH_MASKS)};
+    return features;
 }
 
 static tocl_status tocli_reserve_trees(tocl_scene *scene, size_t count) {
@@ -83,11 +111,14 @@ static tocl_status tocli_reserve_trees(tocl_scene *scene, size_t count) {
 static void tocli_set_tree(tocl_scene *scene, size_t number, tocli_tree tree) {
     TOCLI_ASSERT(number < scene->tree_capacity);
     const tocli_tree old = scene->trees[number];
-    scene->shape_trees += (size_t)(tree.kind == TBVH_KIND_SHAPES) - (size_t)(old.kind == TBVH_KIND_SHAPES);
+    for (int trait = 0; trait < TOCLI_TRAITS; trait++)
+        scene->trees_with[trait] += (size_t)tocli_has_trait(tree.traits, (tocli_trait)trait) -
+                                    (size_t)tocli_has_trait(old.traits, (tocli_trait)trait);
     scene->damaged_trees += (size_t)tree.is_damaged - (size_t)old.is_damaged;
     scene->root_is_current = scene->instances ? scene->root_is_current && old.room == 0 : tree.room > 0;
     scene->tree_count = tocli_max(scene->tree_count, number + 1);
-    scene->tree_depth = tocli_max(scene->tree_depth, tree.depth);
+    size_t *depth = tree.kind == TBVH_KIND_INSTANCES ? &scene->inner_depth : &scene->tree_depth;
+    *depth = tocli_max(*depth, tree.depth);
     scene->trees[number] = tree;
     while (scene->tree_count > 0 && scene->trees[scene->tree_count - 1].room == 0) scene->tree_count--;
 }
@@ -95,7 +126,8 @@ static void tocli_set_tree(tocl_scene *scene, size_t number, tocli_tree tree) {
 /* Forgets the trees and the top level. */
 static void tocli_empty_scene(tocl_scene *scene) {
     memset(scene->trees, 0, scene->tree_count * sizeof *scene->trees);
-    scene->tree_count = scene->shape_trees = scene->damaged_trees = 0;
+    memset(scene->trees_with, 0, sizeof scene->trees_with);
+    scene->tree_count = scene->damaged_trees = 0;
     scene->root_is_current = scene->root_is_damaged = false;
     tocli_reset_room(&scene->room, 0);
 }
@@ -201,6 +233,7 @@ TOCL_API tocl_status tocl_create_scene(tocl_context *context, const tocl_scene_o
     context->owners++;
     scene->layout = layout;
     scene->instances = options->instances;
+    scene->levels = options->instances ? 1 : 0;
     const size_t instance_room = options->instance_room ? options->instance_room : TOCLI_DEFAULT_INSTANCE_ROOM;
     if (scene->instances) scene->trees_start = tocli_largest_block(layout, TBVH_KIND_INSTANCES, instance_room);
     const tocl_status status = tocli_reserve_trees(scene, 1);

@@ -14,6 +14,7 @@
 #include "blocks.h"
 #include "room.h"
 #include "scene.h"
+#include "traits.h"
 
 /* Checks the number of a tree that is to be made, and makes sure that the scene can list it. */
 static tocl_status tocli_admit_number(tocl_scene *scene, uint32_t number) {
@@ -43,15 +44,22 @@ static uint64_t tocli_plan_place(tocl_scene *scene, const tocli_tree *old, uint6
     return tocli_take_room(&scene->planned_room, tocli_room_for(old, size));
 }
 
-/* What the host keeps of a tree that the CPU built. */
-static tocli_tree tocli_tree_of_segment(const tbvh_segment *segment, uint64_t offset, uint64_t room) {
+static tbvhi_block_header tocli_header_of(const tbvh_segment *segment) {
     tbvhi_block_header header;
     memcpy(&header, segment->bytes, sizeof header);
+    return header;
+}
+
+/* What the host keeps of a tree that the CPU built. */
+static tocli_tree tocli_tree_of_segment(const tbvh_segment *segment, uint64_t offset, uint64_t room) {
+    const tbvhi_block_header header = tocli_header_of(segment);
     tocli_tree tree;
     memset(&tree, 0, sizeof tree);
     tree.offset = offset;
     tree.room = room;
+    tree.size = segment->size;
     tree.kind = (tbvh_kind)header.kind;
+    tree.traits = tocli_traits_of(&header);
     tree.prims = header.prim_count;
     tree.references = header.slot_count - 1;
     tree.depth = header.depth;
@@ -72,7 +80,11 @@ static tocl_status tocli_upload_tree(tocl_scene *scene, uint32_t number, const t
         return TOCLI_REFUSE(context, "the tree's layout is %s, and the scene's is %s", tocli_layout_names[stats.layout],
                             tocli_layout_names[scene->layout]);
     if (stats.kind == TBVH_KIND_INSTANCES)
-        return TOCLI_REFUSE(context, "an instanced scene cannot be a tree of another");
+        return TOCLI_REFUSE(context, "an instanced scene cannot be a tree of another that is built on the device: nest "
+                                     "them with tbvh_build_scene, and upload the whole");
+    if (stats.moves && scene->instances)
+        return TOCLI_REFUSE(context, "the tree has key frames, and the device builds no top level over such a tree: "
+                                     "use tbvh_build_scene, and upload the whole");
     TOCLI_TRY(tocli_admit_number(scene, number));
 
     const tocli_tree *old = &scene->trees[number];

@@ -3,6 +3,7 @@
 #define TOCLI_SCENE_UPDATE_H
 
 #include "../api.h"
+#include "../../jobs.h"
 #include "../base/basics.h"
 #include "../context/buffers.h"
 #include "../context/context.h"
@@ -12,6 +13,7 @@
 #include "../traverse/queries.h"
 #include "room.h"
 #include "scene.h"
+#include "traits.h"
 #include "trees.h"
 
 /* The entry that holds a revision, or the empty one where it would go. Revisions are already well mixed. */
@@ -43,12 +45,23 @@ static size_t tocli_compare_segments(tocl_scene *scene, const tbvh_bvh *bvh, boo
     return changed;
 }
 
+/* Notes whether `bvh` has a top level, and what that is like. */
+static void tocli_adopt_top_level(tocl_scene *scene, const tbvh_bvh *bvh) {
+    tbvh_segment root;
+    if (!tbvh_get_segment(bvh, 0, &root)) return;
+    const tbvhi_block_header header = tocli_header_of(&root);
+    scene->instances = header.kind == TBVH_KIND_INSTANCES;
+    scene->levels = tocli_levels_of(&header);
+    scene->top_level_traits = scene->instances ? tocli_traits_of(&header) : 0;
+    scene->top_level_size = root.size;
+    if (scene->instances) scene->top_level_depth = tocli_max(scene->top_level_depth, header.depth);
+}
+
 /* Lists the trees of `bvh` as the scene's. The holes between them stay unused. */
 static void tocli_adopt_segments(tocl_scene *scene, const tbvh_bvh *bvh, const tbvh_stats *stats) {
     tocli_empty_scene(scene);
     scene->layout = stats->layout;
-    scene->instances = stats->kind == TBVH_KIND_INSTANCES;
-    if (scene->instances) scene->top_level_depth = tocli_max(scene->top_level_depth, stats->depth);
+    tocli_adopt_top_level(scene, bvh);
     const size_t first = scene->instances ? 1 : 0;
     size_t trees_start = tbvh_device_size(bvh), used = 0;
     tbvh_segment segment;

@@ -5,11 +5,23 @@
 #include "../base/basics.h"
 #include "table.h"
 
+/* What the kernels trace, beyond one static tree. Each costs registers, so they get only what their scene has. */
+typedef struct tocli_features {
+    int levels; /* the most instances on a path */
+    int curves, motion, mesh_masks;
+} tocli_features;
+
+static const tocli_features tocli_no_features = {0, 0, 0, 0};
+
+/* The kernels of traverse.cl that are compiled in: none, those named tbvh_*_batch, or those named tbvh_*_each. */
+enum { TOCLI_NO_KERNELS, TOCLI_BATCH_KERNELS, TOCLI_EACH_KERNELS };
+
 typedef struct tocli_variant {
-    int vendor, layout;           /* a tocl_vendor and a tbvh_layout */
-    int instances, batch_kernels; /* whether to compile these in */
-    int stack_depth;              /* the levels that the stack has room for; 0 = those of any scene */
-    int values[TOCLI_SETTINGS];   /* TOCLI_UNSET where a setting does not apply */
+    int vendor, layout; /* a tocl_vendor and a tbvh_layout */
+    tocli_features features;
+    int kernels;
+    int stack_depth;            /* the most nodes on a path that the stack has room for; 0 = those of any scene */
+    int values[TOCLI_SETTINGS]; /* TOCLI_UNSET where a setting does not apply */
 } tocli_variant;
 
 /* The fields are all ints, so there is no padding to upset memcmp. */

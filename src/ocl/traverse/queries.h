@@ -6,23 +6,47 @@
 #include "../base/basics.h"
 
 typedef struct tocli_query_spec {
-    const char *name;               /* in the tuner's table and in the tuning file */
-    const char *function, *kernel;  /* in traverse.cl: for one input, and for a batch */
+    tocl_query_kind kind; /* whose settings it gets */
+    const char *name;     /* in the tuner's table and in the tuning file */
+    /* In traverse.cl: for one input, for a batch, and for a batch with a time or with an array beside its inputs. */
+    const char *function, *batch_kernel, *each_kernel;
     size_t input_size, result_size; /* bytes */
 } tocli_query_spec;
 
 /* In the order of tocl_query_kind. */
 static const tocli_query_spec tocli_queries[] = {
-    {"intersect", "tbvh_intersect", "tbvh_intersect_batch", sizeof(tbvh_ray), sizeof(tbvh_hit)},
-    {"occluded", "tbvh_occluded", "tbvh_occluded_batch", sizeof(tbvh_ray), sizeof(uint8_t)},
-    {"closest_point", "tbvh_closest_point", "tbvh_closest_point_batch", sizeof(tbvh_sphere), sizeof(tbvh_point)},
+    {TOCL_QUERY_INTERSECT, "intersect", "tbvh_intersect", "tbvh_intersect_batch", "tbvh_intersect_each",
+     sizeof(tbvh_ray), sizeof(tbvh_hit)},
+    {TOCL_QUERY_OCCLUDED, "occluded", "tbvh_occluded", "tbvh_occluded_batch", "tbvh_occluded_each", sizeof(tbvh_ray),
+     sizeof(uint8_t)},
+    {TOCL_QUERY_CLOSEST_POINT, "closest_point", "tbvh_closest_point", "tbvh_closest_point_batch",
+     "tbvh_closest_point_each", sizeof(tbvh_sphere), sizeof(tbvh_point)},
 };
+
+/* It walks no tree, so it has no settings of its own. With those of closest hit, the two can share an executable. */
+static const tocli_query_spec tocli_surface_query = {
+    TOCL_QUERY_INTERSECT, NULL, "tbvh_get_surface", NULL, "tbvh_get_surface_each", sizeof(tbvh_hit),
+    sizeof(tbvh_surface)};
 
 #define TOCLI_QUERIES TOCLI_COUNT(tocli_queries)
 TOCLI_STATIC_ASSERT(every_query_has_a_row, TOCLI_QUERIES == TOCL_QUERY_CLOSEST_POINT + 1);
 
-#define TOCLI_LARGEST_ELEMENT sizeof(tbvh_ray) /* no input or result is larger */
-#define TOCLI_MAX_BATCH ((size_t)1 << 31)      /* so that a kernel's 32-bit index cannot wrap in the last group */
+/* The arrays that a kernel reads, each with an element for every input. All but the first may be absent. */
+enum { TOCLI_INPUTS, TOCLI_TIMES, TOCLI_MASKS, TOCLI_SKIPS, TOCLI_ARRAYS };
+
+static const char *const tocli_array_names[TOCLI_ARRAYS] = {"inputs", "times", "masks", "skips"};
+
+static size_t tocli_element_size(const tocli_query_spec *spec, size_t array) {
+    const size_t sizes[TOCLI_ARRAYS] = {spec->input_size, sizeof(float), sizeof(uint32_t), sizeof(tbvh_hit)};
+    return sizes[array];
+}
+
+/* Of a query's arrays and its results. Nothing but a surface is larger than a ray. */
+static size_t tocli_largest_element(const tocli_query_spec *spec) {
+    return tocli_max(spec->result_size, sizeof(tbvh_ray));
+}
+
+#define TOCLI_MAX_BATCH ((size_t)1 << 31) /* so that a kernel's 32-bit index cannot wrap in the last group */
 
 static bool tocli_is_query_kind(tocl_query_kind query_kind) { return (unsigned)query_kind < TOCLI_QUERIES; }
 

@@ -72,6 +72,12 @@ static void tocli_close_benchmark(tocli_benchmark *benchmark) {
     tocli_free_buffer(&benchmark->results);
 }
 
+static tocl_status tocli_launch_set(const tocli_benchmark *benchmark, const tocli_dispatch *dispatch,
+                                    const tocli_device_set *set, const tocl_events *events) {
+    const cl_mem arrays[TOCLI_ARRAYS] = {set->rays.handle};
+    return tocli_launch_batch(dispatch, arrays, benchmark->results.handle, 0, set->count, events);
+}
+
 /* Traces the set, and reads the sample's results into `latest`. The buffer is first filled with rubbish, or a kernel
  * that writes nothing would pass with the results of the one before it. */
 static tocl_status tocli_trace_on_device(tocli_benchmark *benchmark, const tocli_dispatch *dispatch,
@@ -82,10 +88,10 @@ static tocl_status tocli_trace_on_device(tocli_benchmark *benchmark, const tocli
     const size_t size = tocli_queries[benchmark->query_kind].result_size;
     const bool occlusion = benchmark->query_kind == TOCL_QUERY_OCCLUDED;
     const cl_uchar rubbish = 0x55;
-    TOCLI_ASSERT(set->given->kind == dispatch->query_kind && set->count * size <= benchmark->results.size);
+    TOCLI_ASSERT(set->given->kind == dispatch->spec->kind && set->count * size <= benchmark->results.size);
     TOCLI_TRY(TOCLI_CALL(context, clEnqueueFillBuffer, benchmark->queue, results, &rubbish, sizeof rubbish, 0,
                          set->count * size, 0, NULL, NULL));
-    TOCLI_TRY(tocli_launch_batch(dispatch, set->rays.handle, results, 0, set->count, NULL));
+    TOCLI_TRY(tocli_launch_set(benchmark, dispatch, set, NULL));
     for (size_t span = 0; span < TOCLI_SPANS; span++) {
         tbvh_hit *hits = sample->latest + span * sample->span_size;
         uint8_t occluded[TOCLI_MAX_SPAN_SIZE];
@@ -102,7 +108,7 @@ static tocl_status tocli_time_run(tocli_benchmark *benchmark, const tocli_dispat
     cl_event done = NULL;
     const tocl_events events = {0, NULL, &done};
     timing->enqueued = tocli_host_time();
-    TOCLI_TRY(tocli_launch_batch(dispatch, set->rays.handle, benchmark->results.handle, 0, set->count, &events));
+    TOCLI_TRY(tocli_launch_set(benchmark, dispatch, set, &events));
     return tocli_check(benchmark->context, "timing a kernel", tocli_finish_timing(done, timing));
 }
 

@@ -39,9 +39,9 @@ static void tocli_report_step(tocli_search *search) {
 
 /* Lists the defaults, with the caller's overrides, and then each single change to them. Returns their number.
  */
-static size_t tocli_plan_trials(const tocl_context *context, tbvh_layout layout, bool instances,
+static size_t tocli_plan_trials(const tocl_context *context, tbvh_layout layout, tocli_features features,
                                 tocl_query_kind query_kind, tocli_trial trials[TOCLI_MAX_TRIALS]) {
-    const tocli_variant variant = tocli_resolve_variant(context, layout, instances, query_kind, TOCLI_WITHOUT_TUNING);
+    const tocli_variant variant = tocli_resolve_variant(context, layout, features, query_kind, TOCLI_WITHOUT_TUNING);
     const tocli_trial defaults = {variant, TOCLI_NO_SETTING, NULL, 0, 0};
     size_t count = 0;
     trials[count++] = defaults;
@@ -105,8 +105,8 @@ static tocl_status tocli_find_winner(tocli_search *search, tocli_trial *winner) 
     tocli_benchmark *benchmark = &search->benchmark;
     const tocl_scene *scene = benchmark->scene;
     tocli_trial trials[TOCLI_MAX_TRIALS], *defaults = &trials[0];
-    const size_t count =
-        tocli_plan_trials(benchmark->context, scene->layout, scene->instances, benchmark->query_kind, trials);
+    const size_t count = tocli_plan_trials(benchmark->context, scene->layout, tocli_features_of_scene(scene),
+                                           benchmark->query_kind, trials);
     for (size_t i = 0; i < count; i++) trials[i].variant.stack_depth = tocli_stack_depth(scene);
     /* All are compiled first, because a GPU that idles between measurements lowers its clock. A failure can be ignored
      * here, since it will happen again when the trial runs. */

@@ -9,6 +9,7 @@
 #include "../query/dispatch.h"
 #include "../settings/table.h"
 #include "../settings/variant.h"
+#include "../traverse/queries.h"
 #include "benchmark.h"
 #include "sample.h"
 
@@ -30,9 +31,9 @@ static bool tocli_beats(const tocli_trial *trial, const tocli_trial *rival) {
 
 /* Compiles the trial's variant, unless that has been done. */
 static tocl_status tocli_prepare_trial(tocli_benchmark *benchmark, const tocli_trial *trial, tocli_dispatch *dispatch) {
-    TOCLI_TRY(tocli_start_dispatch(benchmark->scene, benchmark->query_kind, NULL, dispatch));
+    TOCLI_TRY(tocli_start_dispatch(benchmark->scene, &tocli_queries[benchmark->query_kind], NULL, dispatch));
     dispatch->queue = benchmark->queue;
-    return tocli_find_batch_kernel(dispatch->query.program, &trial->variant, benchmark->query_kind, &dispatch->batch);
+    return tocli_find_batch_kernel(dispatch->query.program, &trial->variant, dispatch->spec, &dispatch->batch);
 }
 
 static tocl_status tocli_measure(tocli_benchmark *benchmark, tocli_trial *trial) {

@@ -12,6 +12,7 @@
 #include "../settings/file.h"
 #include "../settings/table.h"
 #include "../settings/tuned.h"
+#include "../settings/variant.h"
 #include "../traverse/queries.h"
 #include "benchmark.h"
 #include "losers.h"
@@ -57,14 +58,15 @@ static tocl_status tocli_read_workload(tocli_tuner *tuner) {
     return TOCL_OK;
 }
 
-/* The total for tocl_workload.progress. Whether a scene has instances does not change the number of trials. */
+/* The total for tocl_workload.progress. A scene's features do not change the number of trials. */
 static unsigned tocli_count_steps(const tocli_tuner *tuner) {
     tocli_trial trials[TOCLI_MAX_TRIALS];
     size_t count = 0;
     for (int layout = TOCLI_FIRST_DEVICE_LAYOUT; layout < TOCLI_LAYOUTS; layout++)
         for (int query = 0; query < TOCLI_TUNED_QUERIES; query++)
             if (tuner->has_layout[layout] && tuner->has_query[query])
-                count += tocli_plan_trials(tuner->context, (tbvh_layout)layout, false, (tocl_query_kind)query, trials);
+                count += tocli_plan_trials(tuner->context, (tbvh_layout)layout, tocli_no_features,
+                                           (tocl_query_kind)query, trials);
     return (unsigned)count * TOCLI_STEPS_PER_TRIAL;
 }
 
