@@ -187,9 +187,9 @@ TOCL_API const tocl_info *tocl_get_info(const tocl_context *context);
  * afterwards. */
 TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out);
 
-/* Brings the copy up to date after a refit or tbvh_update_instances, once the work on the queue is done, and blocks. Of
- * an instanced scene it copies the top level and the trees that changed. `bvh` may also be any other tree or scene.
- * After a failed copy, the scene refuses queries until an update succeeds. */
+/* Brings the copy up to date after a refit or an update on the CPU, once the work on the queue is done, and blocks. Of
+ * an instanced scene it copies the top level, and the trees and inner scenes that changed. `bvh` may also be any other
+ * tree or scene. After a failed copy, the scene refuses queries until an update succeeds. */
 TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh);
 
 /* The same without waiting. What has changed is first copied to pinned memory, which the context keeps for later calls,
@@ -207,7 +207,10 @@ TOCL_API void tocl_free_scene(tocl_scene *scene);
 
 /* The trees of a scene have numbers, which the caller chooses. A scene without instances has only tree 0. An instanced
  * scene from tocl_upload or tocl_update has its trees in the order of its segments, which for a new one is the order in
- * which its instances first use them.
+ * which its instances first use them. The top level of an inner scene counts as a tree.
+ *
+ * The device builds and refits static triangles and shapes, and builds one level of static instances. Those may also
+ * use uploaded trees of static curves or of several meshes. The calls refuse anything else.
  *
  * The tocl_enqueue_ calls of this section, and tocl_enqueue_update, never wait for the device. They follow all earlier
  * work on the queue and come before all later work, even if it is out of order. The first build or refit in a layout
@@ -256,12 +259,13 @@ typedef struct tocl_geometry {
 TOCL_API tocl_status tocl_enqueue_build(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
                                         const tocl_events *events);
 
-/* As tbvh_refit and tbvh_refit_shapes, for trees that were built on the device or uploaded. */
+/* As tbvh_refit and tbvh_refit_shapes, for trees that were built on the device or uploaded. A tree of several meshes
+ * takes all their triangles as one geometry, and keeps its masks. Curves and key frames are refitted on the CPU. */
 TOCL_API tocl_status tocl_enqueue_refit(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
                                         const tocl_events *events);
 
-/* Copies a tree of triangles or shapes in the scene's layout, in place of any that has that number. As with
- * tocl_enqueue_update, `bvh` may be changed or freed at once. */
+/* Copies a tree of triangles, curves or shapes in the scene's layout, in place of any that has that number. In an
+ * instanced scene it must be static. As with tocl_enqueue_update, `bvh` may be changed or freed at once. */
 TOCL_API tocl_status tocl_enqueue_upload_tree(tocl_scene *scene, uint32_t tree, const tbvh_bvh *bvh,
                                               const tocl_events *events);
 
@@ -278,7 +282,8 @@ typedef struct tocl_instances {
 } tocl_instances;
 
 /* Builds the top level of an instanced scene. An instance is left out if its transform is singular or not finite, or if
- * the scene has no tree of its number, such as TBVH_NONE. The others keep their numbers in hits. */
+ * the scene has no tree of its number, such as TBVH_NONE. The others keep their numbers in hits. The scene must hold no
+ * inner scene and no tree with key frames, not even one that is unused. */
 TOCL_API tocl_status tocl_enqueue_build_instances(tocl_scene *scene, const tocl_instances *instances,
                                                   const tocl_events *events);
 
@@ -290,7 +295,8 @@ typedef struct tocl_memory {
 
 /* What a build of `count` primitives of a kind needs. It is enough for a refit too, if `count` is the tree's
  * tbvh_stats.references. For several trees in one call, add the figures. The descriptors take about 1 KiB more for each
- * tree, and so does a top level for each number up to the highest in use. Both are 0 for a bad argument. */
+ * tree, and so does a top level for each number up to the highest in use. Both are 0 for a bad argument, and for
+ * curves, which the device does not build. */
 TOCL_API tocl_memory tocl_memory_needed(tbvh_layout layout, tbvh_kind kind, size_t count);
 
 /* The present sizes of the two buffers, which grow by more than is needed so that they seldom have to. */
@@ -301,7 +307,8 @@ TOCL_API tocl_memory tocl_memory_held(const tocl_scene *scene);
 TOCL_API void tocl_free_scratch(tocl_context *context);
 
 /* These two wait for the queue, and take TOCL_WHOLE_SCENE. The first reads only a tree's header, and gives
- * TBVH_ISA_AUTO as its `isa`. The second gives an ordinary tree or scene, as tbvh_load would with those options. */
+ * TBVH_ISA_AUTO as its `isa`. The second gives an ordinary tree or scene, as tbvh_load would with those options.
+ * An inner scene comes only as a part of the whole. */
 TOCL_API tocl_status tocl_read_stats(tocl_scene *scene, uint32_t tree, tbvh_stats *stats);
 TOCL_API tocl_status tocl_download(tocl_scene *scene, uint32_t tree, const tbvh_options *options, tbvh_bvh **out);
 
@@ -315,15 +322,16 @@ TOCL_API size_t tocl_tree_offset(const tocl_scene *scene, uint32_t tree);
 
 typedef enum { TOCL_QUERY_INTERSECT, TOCL_QUERY_OCCLUDED, TOCL_QUERY_CLOSEST_POINT } tocl_query_kind;
 
-/* Zero means the default, and NULL all defaults. */
+/* Zero means the default, and NULL all defaults. A query's kernel is compiled for what the scene holds at that moment:
+ * its levels of instances, and whether it has curves, key frames and meshes with masks. */
 typedef struct tocl_query {
-    uint32_t mask;         /* see tbvh_instance.mask; 0 = all bits */
+    uint32_t mask;         /* see tbvh_instance.mask and tbvh_mesh.mask; 0 = all bits */
     tbvh_cull cull;        /* rays only */
     tocl_program *program; /* its filter and shape functions, for a scene of any layout; shapes need one */
     cl_mem buffers[4];     /* what those functions find in query->buffers */
     float time;            /* see tbvh_query.time */
     /* An entry for each input, as in tbvh_query. The calls on host arrays take the first three, and the tocl_enqueue_
-     * calls the buffers. Each refuses the others. */
+     * calls the buffers. Each refuses the others, and the results must not be among them. */
     const float *times;
     const uint32_t *masks;
     const tbvh_hit *skips;
@@ -340,7 +348,8 @@ TOCL_API tocl_status tocl_closest_point(tocl_scene *scene, const tbvh_sphere *sp
                                         const tocl_query *query);
 
 /* As tbvh_get_surface_batch. A device needs the index of each tree, so it refuses a scene unless all its trees are
- * shapes or come from tbvh_build_meshes, tbvh_build_curves or tbvh_build_scene. */
+ * shapes or come from tbvh_build_meshes, tbvh_build_curves or tbvh_build_scene. That goes for the top level too. Of the
+ * query, only the time and the times count. */
 TOCL_API tocl_status tocl_get_surface(tocl_scene *scene, const tbvh_hit *hits, size_t count, tbvh_surface *surfaces,
                                       const tocl_query *query);
 
@@ -366,8 +375,13 @@ TOCL_API tocl_status tocl_enqueue_get_surface(tocl_scene *scene, cl_mem hits, si
  * the context and query->program live. traverse.cl describes its launch; take the group size from its
  * CL_KERNEL_COMPILE_WORK_GROUP_SIZE, which may be less than the setting.
  *
+ * It is the tbvh_*_each kernel, with its four more arguments, if the query has masks or skips, as arrays or as buffers.
+ * So it is for times, or a time above 0, if the scene moves or the query has a program. Otherwise it is tbvh_*_batch.
+ * It finds nothing in a scene with more levels than this one, or in trees with a feature that this scene lacks.
+ *
  * On a GPU, a kernel's stack is sized for its scene, so a query may compile again once the scene has become deeper.
- * Asking for `kernel` prevents that: it has the full stack, as do all this scene's queries from then on. */
+ * Asking for `kernel` prevents that: it has the full stack, as do all this scene's queries from then on. A change in
+ * the scene's levels or features needs another kernel in any case. */
 TOCL_API tocl_status tocl_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel);
 
 /* ---- Your own kernels ------------------------------------------------------------------------------------------- */
@@ -387,9 +401,9 @@ typedef struct tocl_source {
     tbvh_layout layout;
     bool instances;
     tocl_query_kind kind;
-    /* Without `scene`, what else they trace: see TBVH_CURVES, TBVH_MOTION, TBVH_MESH_MASKS and TBVH_LEVELS. */
+    /* What else they trace, beyond what `scene` holds now: see TBVH_CURVES, TBVH_MOTION and TBVH_MESH_MASKS. */
     bool curves, motion, mesh_masks;
-    unsigned levels;
+    unsigned levels; /* the most instances on a path, up to TBVH_MAX_LEVELS; 1 is the same as `instances` */
 } tocl_source;
 
 TOCL_API tocl_status tocl_build(tocl_context *context, const tocl_source *source, tocl_program **out);
@@ -450,7 +464,7 @@ typedef struct tocl_ray_set {
 typedef struct tocl_workload {
     const tbvh_mesh *mesh; /* built in each device layout, at `quality`; or NULL, and then: */
     tbvh_quality quality;
-    const tbvh_bvh *trees[3]; /* the same triangles or instances in up to three layouts, the rest NULL */
+    const tbvh_bvh *trees[3]; /* the same tree or scene in up to three layouts, the rest NULL; traced at time 0 */
     const tocl_ray_set *sets; /* those for one query are tuned together, on the geometric mean of their speeds */
     size_t set_count;
     void (*progress)(void *user, unsigned done, unsigned total); /* may be NULL; must not use the context */
