@@ -2,6 +2,7 @@
 #ifndef EXAMPLES_GRID_H
 #define EXAMPLES_GRID_H
 
+#include "support/macros.h"
 #include "support/vec3.h"
 #include "tiny_bvh.h"
 #include <math.h>
@@ -37,8 +38,13 @@ static inline tbvh_mesh grid_sample(grid *g, surface_function *surface, float ti
         for (unsigned half = 0; half < 2; half++, count++)
             for (unsigned k = 0; k < 3; k++) g->triangles[count][k] = (uint16_t)corners[k ? k + half : 0];
     }
-    const tbvh_mesh mesh = {g->vertices, (size_t)GRID_SIDE * GRID_SIDE, sizeof(vertex), g->triangles, sizeof(uint16_t),
-                            count};
+    tbvh_mesh mesh = ZERO;
+    mesh.vertices = g->vertices;
+    mesh.vertex_count = (size_t)GRID_SIDE * GRID_SIDE;
+    mesh.vertex_stride = sizeof(vertex);
+    mesh.indices = g->triangles;
+    mesh.index_size = sizeof(uint16_t);
+    mesh.triangle_count = count;
     return mesh;
 }
 

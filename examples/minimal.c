@@ -4,11 +4,17 @@
 #include "tiny_bvh.h"
 #include <math.h>
 #include <stdio.h>
+#include <string.h>
 
 int main(void) {
     const float square[4][3] = {{0, 0, 2}, {1, 0, 2}, {1, 1, 2}, {0, 1, 2}};
     const uint32_t triangles[2][3] = {{0, 1, 2}, {0, 2, 3}};
-    const tbvh_mesh mesh = {square, 4, sizeof square[0], triangles, sizeof(uint32_t), 2};
+    tbvh_mesh mesh;
+    memset(&mesh, 0, sizeof mesh);
+    mesh.vertices = square;
+    mesh.vertex_count = 4;
+    mesh.indices = triangles;
+    mesh.triangle_count = 2;
 
     tbvh_bvh *bvh = NULL;
     const tbvh_status status = tbvh_build(&mesh, NULL, &bvh);

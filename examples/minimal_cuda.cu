@@ -43,7 +43,11 @@ static uint4 *upload(const tbvh_bvh *bvh) {
 int main() {
     const float square[4][3] = {{0, 0, 2}, {1, 0, 2}, {1, 1, 2}, {0, 1, 2}};
     const uint32_t triangles[2][3] = {{0, 1, 2}, {0, 2, 3}};
-    const tbvh_mesh mesh = {square, 4, sizeof square[0], triangles, sizeof(uint32_t), 2};
+    tbvh_mesh mesh = {};
+    mesh.vertices = square;
+    mesh.vertex_count = 4;
+    mesh.indices = triangles;
+    mesh.triangle_count = 2;
 
     cudaDeviceProp device;
     check(cudaGetDeviceProperties(&device, 0));

@@ -236,7 +236,12 @@ int main(int argc, char **argv) {
     if (argc != 2) die("usage: minimal_vulkan minimal_vulkan.spv");
     const float square[4][3] = {{0, 0, 2}, {1, 0, 2}, {1, 1, 2}, {0, 1, 2}};
     const uint32_t triangles[2][3] = {{0, 1, 2}, {0, 2, 3}};
-    const tbvh_mesh mesh = {square, 4, sizeof square[0], triangles, sizeof(uint32_t), 2};
+    tbvh_mesh mesh;
+    memset(&mesh, 0, sizeof mesh);
+    mesh.vertices = square;
+    mesh.vertex_count = 4;
+    mesh.indices = triangles;
+    mesh.triangle_count = 2;
     const tbvh_ray rays[RAYS] = {{{0.75f, 0.25f, 0}, 0, {0, 0, 1}, INFINITY}, /* origin, tmin, direction, tmax */
                                  {{0.25f, 0.75f, 1}, 0, {0, 0, 1}, INFINITY},
                                  {{1.25f, 0.75f, 0}, 0, {0, 0, 1}, INFINITY}};
