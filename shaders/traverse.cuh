@@ -16,12 +16,16 @@
  *
  *   TBVH_LAYOUT        TBVH_LAYOUT_BVH2 (the default), TBVH_LAYOUT_BVH4 or TBVH_LAYOUT_CWBVH.
  *   TBVH_INSTANCES     1: instanced scenes as well as single trees.
+ *   TBVH_LEVELS        with that, the most instances within one another, from 1 (the default) to 8.
+ *   TBVH_CURVES        1: curves and spheres.
+ *   TBVH_MOTION        1: trees and instances with key frames.
+ *   TBVH_MESH_MASKS    1: trees whose meshes or curves have masks.
  *   TBVH_FILTER        1: the program defines tbvh_filter.
  *   TBVH_SHAPES        1: the program defines tbvh_shape_intersect.
  *   TBVH_SHAPE_POINTS  1: the program defines tbvh_shape_closest_point.
  *   TBVH_NODE_STEPS, TBVH_PRIM_STEPS  the most nodes, and then primitives, that one turn of the loop visits.
  *
- * Nothing is found in a tree of another layout, or in instances or shapes that the program was not built for.
+ * Nothing is found in a tree of another layout, or in one that needs more than the program was built for.
  * Names that start with tbvhi or TBVHI_ are private. */
 #ifndef TBVHI_TRAVERSE_CUH
 #define TBVHI_TRAVERSE_CUH
@@ -30,7 +34,7 @@
 #include <hip/hip_runtime.h>
 #endif
 
-/* ---- Types: the first four are those of tiny_bvh.h, which NVRTC cannot read. ------------------------------------ */
+/* ---- Types: the first six are those of tiny_bvh.h, which NVRTC cannot read. ------------------------------------ */
 
 #if !defined(__CUDACC_RTC__) && defined(__has_include)
 #if __has_include("tiny_bvh.h")
@@ -56,6 +60,21 @@ struct tbvh_point {
     float position[3], distance, u, v;
     unsigned prim, instance;
 };
+
+struct tbvh_location {
+    unsigned mesh, prim, levels;
+    unsigned path[8]; /* TBVH_MAX_LEVELS */
+};
+
+struct tbvh_surface {
+    tbvh_location location;
+    float position[3];
+    float normal[3];
+    float front_origin[3];
+    float back_origin[3];
+    float vertices[3][3];
+    float transform[12];
+};
 #endif
 
 /* Zero means the default, and a null pointer all defaults. Later versions may add fields at the end. */
@@ -64,6 +83,9 @@ struct tbvh_device_query {
     unsigned cull;          /* TBVH_CULL_NONE, TBVH_CULL_BACK or TBVH_CULL_FRONT */
     unsigned index;         /* for the program's own functions */
     const void *buffers[4]; /* for the program's own functions */
+    float time;             /* at which moving things are seen, from 0 to 1 */
+    unsigned skip;          /* unless this is 0, the query passes over the primitive with the next two numbers */
+    unsigned skip_prim, skip_instance;
 };
 
 /* ---- Functions for your kernels: each does what its namesake in tiny_bvh.h does. -------------------------------- */
@@ -75,6 +97,12 @@ TBVHI_DEVICE bool tbvh_intersect(const uint4 *bvh, const tbvh_ray *ray, tbvh_hit
 TBVHI_DEVICE bool tbvh_occluded(const uint4 *bvh, const tbvh_ray *ray, const tbvh_device_query *query);
 TBVHI_DEVICE bool tbvh_closest_point(const uint4 *bvh, const tbvh_sphere *sphere, tbvh_point *point,
                                      const tbvh_device_query *query);
+/* These two are false for a miss, for numbers that name nothing, and if they need an index that is not there. A scene
+ * has one if it comes from tbvh_build_scene. tbvh_get_surface also needs that of the triangles, which tbvh_build_meshes
+ * makes and tbvh_build does not. Of the query, it reads only the time. */
+TBVHI_DEVICE bool tbvh_locate(const uint4 *bvh, const tbvh_hit *hit, tbvh_location *location);
+TBVHI_DEVICE bool tbvh_get_surface(const uint4 *bvh, const tbvh_hit *hit, tbvh_surface *surface,
+                                   const tbvh_device_query *query);
 /* `transform` is 12 floats, or null. */
 TBVHI_DEVICE float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
                                      float3 dir);
@@ -105,6 +133,7 @@ static __device__ bool tbvh_shape_closest_point(const tbvh_device_query *query, 
 
 /* The core's constants are macros, so that #if can read them. Those of tiny_bvh.h come back at the end of this file. */
 #undef TBVH_NONE
+#undef TBVH_MAX_LEVELS
 
 /* ---- Constants, with the values that they have in tiny_bvh.h ---- */
 
@@ -113,6 +142,7 @@ static __device__ bool tbvh_shape_closest_point(const tbvh_device_query *query, 
 #define TBVH_LAYOUT_CWBVH TBVHI_LAYOUT_CWBVH
 
 #define TBVH_NONE TBVHI_NONE
+#define TBVH_MAX_LEVELS TBVHI_MAX_LEVELS
 
 #define TBVH_CULL_NONE TBVHI_CULL_NONE
 #define TBVH_CULL_BACK TBVHI_CULL_BACK
@@ -320,6 +350,21 @@ static __device__ bool tbvh_shape_closest_point(const tbvh_device_query *query, 
 #ifndef TBVH_SHAPE_POINTS
 #define TBVH_SHAPE_POINTS 0
 #endif
+#ifndef TBVH_CURVES
+#define TBVH_CURVES 0
+#endif
+#ifndef TBVH_MOTION
+#define TBVH_MOTION 0
+#endif
+#ifndef TBVH_MESH_MASKS
+#define TBVH_MESH_MASKS 0
+#endif
+#ifndef TBVH_LEVELS
+#define TBVH_LEVELS 1
+#endif
+#if TBVH_LEVELS < 1 || TBVH_LEVELS > TBVHI_MAX_LEVELS
+#error TBVH_LEVELS must be from 1 to 8
+#endif
 #ifndef TBVH_USE_PTX
 #define TBVH_USE_PTX 0
 #endif
@@ -338,24 +383,39 @@ static __device__ bool tbvh_shape_closest_point(const tbvh_device_query *query, 
 #define TBVH_PRIM_STEPS TBVHI_DEFAULT_PRIM_STEPS(TBVH_LAYOUT == TBVH_LAYOUT_CWBVH)
 #endif
 
-/* The most nodes on a path through the root's tree and then an instance's. tiny_ocl.h lowers it for a scene that it
- * knows. */
+/* The most instances on a path. */
+#if TBVH_INSTANCES
+#define TBVHI_LEVELS TBVH_LEVELS
+#else
+#define TBVHI_LEVELS 0
+#endif
+
+/* The bits of a header's first word that the program can deal with. */
+#define TBVHI_FEATURES                                                                                                 \
+    ((TBVH_CURVES ? TBVHI_HAS_CURVES : 0u) | (TBVH_MOTION ? TBVHI_HAS_MOTION : 0u) |                                   \
+     (TBVH_MESH_MASKS ? TBVHI_HAS_MASKS : 0u) | (TBVHI_LEVELS > 1 ? TBVHI_HAS_SCENES : 0u))
+
+/* The most nodes on a path through the root's tree and then those of its instances. tiny_ocl.h lowers it for a scene
+ * that it knows. */
 #ifndef TBVHI_STACK_DEPTH
-#define TBVHI_STACK_DEPTH ((1 + TBVH_INSTANCES) * TBVHI_MAX_DEPTH)
+#define TBVHI_STACK_DEPTH ((1 + TBVHI_LEVELS) * TBVHI_MAX_DEPTH)
 #endif
 
 /* One entry may wait at each of those nodes, or three in BVH4, and one marks the bottom of each tree's part. */
-#define TBVHI_STACK_ENTRIES ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 3 : 1) * TBVHI_STACK_DEPTH + 1 + TBVH_INSTANCES)
+#define TBVHI_STACK_ENTRIES ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 3 : 1) * TBVHI_STACK_DEPTH + 1 + TBVHI_LEVELS)
 
 /* CWBVH's node test leaves AMD and Intel too few registers to hold the world's ray while the walk is in an instance. */
-#if (defined(ISAMD) || defined(ISINTEL)) && TBVH_INSTANCES && TBVH_LAYOUT == TBVH_LAYOUT_CWBVH
+#if (defined(ISAMD) || defined(ISINTEL)) && TBVHI_LEVELS == 1 && TBVH_LAYOUT == TBVH_LAYOUT_CWBVH
 #define TBVHI_RAY_IN_NOTES 1
 #else
 #define TBVHI_RAY_IN_NOTES 0
 #endif
 
+/* With nested instances, the notes have this many words about each scene that the walk is in: see core/nesting.cl. */
+#define TBVHI_SCENE_WORDS 22
+
 /* The words below the stack, for a walk's notes. They are an even number, which keeps the pairs above them aligned. */
-#define TBVHI_NOTE_WORDS (4 + 6 * TBVHI_RAY_IN_NOTES)
+#define TBVHI_NOTE_WORDS (4 + (TBVHI_LEVELS > 1 ? TBVHI_LEVELS * TBVHI_SCENE_WORDS : 6 * TBVHI_RAY_IN_NOTES))
 
 /* ---- The limits that OpenCL C has built in ---- */
 
@@ -538,6 +598,12 @@ TBVHI_DEVICE void tbvhi_load_rows(tbvhi_quads quads, float4 rows[3]) {
     rows[2] = as_float(tbvhi_load(quads + 2));
 }
 
+TBVHI_DEVICE void tbvhi_set_identity(float4 rows[3]) {
+    rows[0] = float4(1.0f, 0.0f, 0.0f, 0.0f);
+    rows[1] = float4(0.0f, 1.0f, 0.0f, 0.0f);
+    rows[2] = float4(0.0f, 0.0f, 1.0f, 0.0f);
+}
+
 /* A world vector or point in the space of the instance with these inverse rows. */
 TBVHI_DEVICE float3 tbvhi_to_object(const float4 inverse[3], float3 v, const bool is_point) {
     if (is_point) v -= float3(inverse[0].w, inverse[1].w, inverse[2].w);
@@ -592,11 +658,59 @@ TBVHI_DEVICE float tbvhi_length(float3 v) {
     return sqrt(tbvhi_dot(v * rescale, v * rescale)) / rescale;
 }
 
+/* `v` with a length of 1, or else 0. */
+TBVHI_DEVICE float3 tbvhi_unit(float3 v) {
+    v *= tbvhi_normalizer(tbvhi_largest(fabs(v)));
+    return v / sqrt(fmax(tbvhi_dot(v, v), TBVHI_FLT_MIN));
+}
+
 /* The normal of a triangle with these edges, with a largest component between 1 and 4. */
 TBVHI_DEVICE float3 tbvhi_normal(float3 first, float3 second) {
     const float rescale = tbvhi_normalizer(tbvhi_largest(fmax(fabs(first), fabs(second))));
     const float3 normal = tbvhi_cross(first * rescale, second * rescale);
     return normal * tbvhi_normalizer(tbvhi_largest(fabs(normal)));
+}
+
+/* ---- A tree's header, and its table of meshes. docs/formats.md describes their bytes. ---- */
+
+/* Whether the program was built for the layout and the features in a header's first word. */
+TBVHI_DEVICE bool tbvhi_can_read(uint first_word) { return (first_word & ~TBVHI_FEATURES) == TBVH_LAYOUT; }
+
+typedef struct tbvhi_sections {
+    uint key_frames;          /* 0 without motion */
+    uint data, meshes, index; /* in quads from the header, or 0 for one that is absent */
+    uint levels, paths;       /* 0 except in a scene of scenes */
+    uint mesh_count, prim_count;
+} tbvhi_sections;
+
+/* A compiler drops the loads of the fields that are not read. */
+TBVHI_DEVICE tbvhi_sections tbvhi_sections_of(tbvhi_quads header) {
+    const uint4 starts = tbvhi_load(header + TBVHI_HEADER_SECTIONS_QUAD);
+    const uint4 counts = tbvhi_load(header + TBVHI_HEADER_COUNTS_QUAD);
+    const uint prim_count = tbvhi_load_w(header + TBVHI_HEADER_TAG_QUAD);
+    const tbvhi_sections sections = {starts.x, starts.y, starts.z, starts.w, counts.x, counts.w, counts.z, prim_count};
+    return sections;
+}
+
+/* The last mesh that starts at or before the primitive, which passes over empty ones. A mesh is a quad that begins with
+ * its first primitive and its mask. */
+TBVHI_DEVICE uint tbvhi_find_mesh(tbvhi_quads meshes, uint count, uint prim) {
+    uint first = 0;
+    while (count > 1) {
+        const uint before = count / 2;
+        if (tbvhi_load(meshes + (first + before)).x <= prim) first += before;
+        count -= before;
+    }
+    return first;
+}
+
+/* Whether the query's mask shares a bit with that of the primitive's mesh. No mesh has a mask of 0. */
+TBVHI_DEVICE bool tbvhi_sees_mesh(tbvhi_quads header, const tbvh_query *query, uint prim) {
+    if (!TBVH_MESH_MASKS || query->mask == 0) return true;
+    if ((tbvhi_load(header).x & TBVHI_HAS_MASKS) == 0) return true;
+    const tbvhi_sections sections = tbvhi_sections_of(header);
+    const tbvhi_quads meshes = header + sections.meshes;
+    return (tbvhi_load(meshes + tbvhi_find_mesh(meshes, sections.mesh_count, prim)).y & query->mask) != 0;
 }
 
 /* ---- What a query looks for, which candidates it accepts, and which of them wins ---- */
@@ -620,12 +734,21 @@ TBVHI_DEVICE bool tbvhi_beats(const tbvh_hit *candidate, const tbvh_hit *best, c
 }
 
 TBVHI_DEVICE bool tbvhi_passes_filter(const tbvh_query *query, const tbvh_ray *ray, const tbvh_hit *candidate) {
+    if (query->skip != 0 && candidate->prim == query->skip_prim && candidate->instance == query->skip_instance)
+        return false;
 #if TBVH_FILTER
     return tbvh_filter(query, ray, candidate);
 #else
-    (void)query, (void)ray, (void)candidate;
+    (void)ray;
     return true;
 #endif
+}
+
+/* The last test of a candidate that would win, since finding its mesh takes a search. `header` is that of its tree. */
+TBVHI_DEVICE bool tbvhi_accepts(tbvhi_quads header, const tbvh_query *query, const tbvh_ray *ray,
+                                const tbvh_hit *candidate) {
+    if (!tbvhi_sees_mesh(header, query, candidate->prim)) return false;
+    return tbvhi_passes_filter(query, ray, candidate);
 }
 
 /* A ray's walk writes these notes seldom, and reads them only at its end. They are not worth registers, so they lie in
@@ -667,6 +790,139 @@ TBVHI_DEVICE void tbvhi_keep(const tbvh_hit *candidate, const int goal, tbvh_hit
     *best = *candidate;
     tbvhi_write_note(notes, TBVHI_NOTE_U, as_uint(candidate->u));
     tbvhi_write_note(notes, TBVHI_NOTE_V, as_uint(candidate->v));
+}
+
+/* ---- Vectors of about twice a float's precision, each the sum of two (Dekker 1971) ---- */
+
+/* The error of a few operations on them, as a share of the largest operand. */
+#define TBVHI_WIDE_ERROR 2.842170943e-14f
+
+typedef struct tbvhi_wide {
+    float3 high, low;
+} tbvhi_wide;
+
+TBVHI_DEVICE tbvhi_wide tbvhi_make_wide(float3 high, float3 low) {
+    const tbvhi_wide wide = {high, low};
+    return wide;
+}
+
+TBVHI_DEVICE tbvhi_wide tbvhi_widen(float3 a) { return tbvhi_make_wide(a, tbvhi_splat(0.0f)); }
+
+TBVHI_DEVICE tbvhi_wide tbvhi_wide_add(tbvhi_wide a, tbvhi_wide b) {
+    const float3 sum = a.high + b.high, from_b = sum - a.high;
+    return tbvhi_make_wide(sum, ((a.high - (sum - from_b)) + (b.high - from_b)) + (a.low + b.low));
+}
+
+TBVHI_DEVICE tbvhi_wide tbvhi_wide_subtract(tbvhi_wide a, tbvhi_wide b) {
+    return tbvhi_wide_add(a, tbvhi_make_wide(-b.high, -b.low));
+}
+
+TBVHI_DEVICE tbvhi_wide tbvhi_wide_difference(float3 a, float3 b) {
+    return tbvhi_wide_subtract(tbvhi_widen(a), tbvhi_widen(b));
+}
+
+TBVHI_DEVICE tbvhi_wide tbvhi_wide_scale(tbvhi_wide a, float3 factor) {
+    const float3 error = float3(tbvhi_product_error(a.high.x, factor.x), tbvhi_product_error(a.high.y, factor.y),
+                                  tbvhi_product_error(a.high.z, factor.z));
+    return tbvhi_make_wide(a.high * factor, fma(a.low, factor, error));
+}
+
+TBVHI_DEVICE tbvhi_wide tbvhi_wide_transform(const float4 rows[3], tbvhi_wide v) {
+    const tbvhi_wide x =
+        tbvhi_wide_scale(tbvhi_make_wide(v.high.swizzle(0, 0, 0), v.low.swizzle(0, 0, 0)), float3(rows[0].x, rows[1].x, rows[2].x));
+    const tbvhi_wide y =
+        tbvhi_wide_scale(tbvhi_make_wide(v.high.swizzle(1, 1, 1), v.low.swizzle(1, 1, 1)), float3(rows[0].y, rows[1].y, rows[2].y));
+    const tbvhi_wide z =
+        tbvhi_wide_scale(tbvhi_make_wide(v.high.swizzle(2, 2, 2), v.low.swizzle(2, 2, 2)), float3(rows[0].z, rows[1].z, rows[2].z));
+    const tbvhi_wide sum = tbvhi_wide_add(tbvhi_wide_add(x, y), z);
+    return tbvhi_wide_add(sum, tbvhi_widen(float3(rows[0].w, rows[1].w, rows[2].w)));
+}
+
+TBVHI_DEVICE float3 tbvhi_narrow(tbvhi_wide a) { return a.high + a.low; }
+
+/* Makes `inner` the transform that applies `outer` after it. The translations may all but cancel. */
+TBVHI_DEVICE void tbvhi_compose(const float4 outer[3], float4 inner[3]) {
+    const float3 shift =
+        tbvhi_narrow(tbvhi_wide_transform(outer, tbvhi_widen(float3(inner[0].w, inner[1].w, inner[2].w))));
+    const float3 x = tbvhi_transform(outer, float3(inner[0].x, inner[1].x, inner[2].x), 0.0f);
+    const float3 y = tbvhi_transform(outer, float3(inner[0].y, inner[1].y, inner[2].y), 0.0f);
+    const float3 z = tbvhi_transform(outer, float3(inner[0].z, inner[1].z, inner[2].z), 0.0f);
+    inner[0] = float4(x.x, y.x, z.x, shift.x);
+    inner[1] = float4(x.y, y.y, z.y, shift.y);
+    inner[2] = float4(x.z, y.z, z.z, shift.z);
+}
+
+/* ---- Key frames, and the vertices between them ---- */
+
+/* A time among `count` key frames: `share` of the way from frame `first` to the next. What stands still has one. */
+typedef struct tbvhi_moment {
+    uint count, first;
+    float share;
+} tbvhi_moment;
+
+TBVHI_DEVICE tbvhi_moment tbvhi_moment_at(float time, uint count) {
+    const tbvhi_moment still = {1, 0, 0.0f};
+    if (!TBVH_MOTION || count < 2) return still;
+    /* As bits, negative numbers and NaNs lie above infinity. */
+    const uint bits = as_uint(time) > TBVHI_EXPONENT_MASK ? 0u : min(as_uint(time), as_uint(1.0f));
+    /* This is a product of vectors so that CUDA rounds it. */
+    const float3 frames = tbvhi_splat(as_float(bits)) * (float)(count - 1);
+    const uint first = min((uint)frames.x, count - 2);
+    const tbvhi_moment moment = {count, first, frames.x - (float)first};
+    return moment;
+}
+
+TBVHI_DEVICE bool tbvhi_moves(const tbvhi_moment *moment) { return TBVH_MOTION && moment->count > 1; }
+
+/* Nodes and vertices are stored once for each key frame, in a row. This is the earlier of the two to blend. */
+TBVHI_DEVICE uint tbvhi_record_of(const tbvhi_moment *moment, uint index) {
+    return TBVH_MOTION ? index * moment->count + moment->first : index;
+}
+
+/* Both products are rounded, so that a vertex has the same bits wherever this is compiled. */
+TBVHI_DEVICE float4 tbvhi_blend(uint4 earlier, uint4 later, float share) {
+    return as_float(earlier) * (1.0f - share) + as_float(later) * share;
+}
+
+/* A position and a radius from a tree's data. */
+TBVHI_DEVICE float4 tbvhi_load_vertex(tbvhi_quads data, const tbvhi_moment *moment, uint vertex) {
+    const tbvhi_quads record = data + tbvhi_record_of(moment, vertex);
+    const uint4 earlier = tbvhi_load(record);
+    if (!tbvhi_moves(moment)) return as_float(earlier);
+    return tbvhi_blend(earlier, tbvhi_load(record + 1), moment->share);
+}
+
+TBVHI_DEVICE uint tbvhi_triangle_quads(const tbvhi_moment *moment) {
+    return tbvhi_moves(moment) ? TBVHI_INDEXED_QUADS : TBVHI_TRIANGLE_QUADS;
+}
+
+/* Gives any triangle in the form of a static one's slot: a row for each axis, with the number last. */
+TBVHI_DEVICE void tbvhi_load_triangle(tbvhi_quads slot, tbvhi_quads data, const tbvhi_moment *moment, uint4 rows[3]) {
+    rows[0] = tbvhi_load(slot);
+    if (!tbvhi_moves(moment)) {
+        rows[1] = tbvhi_load(slot + 1);
+        rows[2] = tbvhi_load(slot + 2);
+        return;
+    }
+    const uint4 ids = rows[0];
+    const uint3 a = as_uint(tbvhi_load_vertex(data, moment, ids.x).swizzle(0, 1, 2)),
+                b = as_uint(tbvhi_load_vertex(data, moment, ids.y).swizzle(0, 1, 2)),
+                c = as_uint(tbvhi_load_vertex(data, moment, ids.z).swizzle(0, 1, 2));
+    rows[0] = uint4(a.x, b.x, c.x, ids.w);
+    rows[1] = uint4(a.y, b.y, c.y, ids.w);
+    rows[2] = uint4(a.z, b.z, c.z, ids.w);
+}
+
+/* Whether a triangle's vertices surely lie on one line. The builder has left out the static ones that do, but a moving
+ * one may collapse for an instant. */
+TBVHI_DEVICE bool tbvhi_is_collapsed(const uint4 rows[3]) {
+    const float3 a = as_float(uint3(rows[0].x, rows[1].x, rows[2].x));
+    const tbvhi_wide first = tbvhi_wide_difference(as_float(uint3(rows[0].y, rows[1].y, rows[2].y)), a);
+    const tbvhi_wide second = tbvhi_wide_difference(as_float(uint3(rows[0].z, rows[1].z, rows[2].z)), a);
+    const bool are_exact = tbvhi_same(fabs(first.low) + fabs(second.low), tbvhi_splat(0.0f));
+    const bool are_one = tbvhi_same(first.high, second.high) && tbvhi_same(first.low, second.low);
+    const bool lacks_edge = fmin(tbvhi_sum_of_sizes(first.high), tbvhi_sum_of_sizes(second.high)) == 0.0f;
+    return are_one || lacks_edge || (are_exact && tbvhi_same(tbvhi_normal(first.high, second.high), tbvhi_splat(0.0f)));
 }
 
 /* ---- The few instructions that differ by vendor, each with a portable twin ---- */
@@ -734,57 +990,6 @@ TBVHI_DEVICE float tbvhi_far_byte(uint bytes, const uint which) { return tbvhi_n
 TBVHI_DEVICE uint tbvhi_shift_left(uint bits, uint by) { return bits << (by & 31u); }
 
 #endif
-
-/* ---- Vectors of about twice a float's precision, each the sum of two (Dekker 1971) ---- */
-
-/* The error of a few operations on them, as a share of the largest operand. */
-#define TBVHI_WIDE_ERROR 2.842170943e-14f
-
-typedef struct tbvhi_wide {
-    float3 high, low;
-} tbvhi_wide;
-
-TBVHI_DEVICE tbvhi_wide tbvhi_make_wide(float3 high, float3 low) {
-    const tbvhi_wide wide = {high, low};
-    return wide;
-}
-
-TBVHI_DEVICE tbvhi_wide tbvhi_widen(float3 a) { return tbvhi_make_wide(a, tbvhi_splat(0.0f)); }
-
-TBVHI_DEVICE tbvhi_wide tbvhi_wide_add(tbvhi_wide a, tbvhi_wide b) {
-    const float3 sum = a.high + b.high, from_b = sum - a.high;
-    return tbvhi_make_wide(sum, ((a.high - (sum - from_b)) + (b.high - from_b)) + (a.low + b.low));
-}
-
-TBVHI_DEVICE tbvhi_wide tbvhi_wide_subtract(tbvhi_wide a, tbvhi_wide b) {
-    return tbvhi_wide_add(a, tbvhi_make_wide(-b.high, -b.low));
-}
-
-TBVHI_DEVICE tbvhi_wide tbvhi_wide_difference(float3 a, float3 b) {
-    return tbvhi_wide_subtract(tbvhi_widen(a), tbvhi_widen(b));
-}
-
-TBVHI_DEVICE tbvhi_wide tbvhi_wide_scale(tbvhi_wide a, float3 factor) {
-    const float3 error = float3(tbvhi_product_error(a.high.x, factor.x), tbvhi_product_error(a.high.y, factor.y),
-                                  tbvhi_product_error(a.high.z, factor.z));
-    return tbvhi_make_wide(a.high * factor, fma(a.low, factor, error));
-}
-
-/* A vector or a point of an instance, in the world. `instance` is its slot, or null for none. */
-TBVHI_DEVICE tbvhi_wide tbvhi_wide_to_world(tbvhi_quads instance, tbvhi_wide v, const bool is_point) {
-    if (!TBVH_INSTANCES || instance == 0) return v;
-    float4 rows[3];
-    tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
-    const tbvhi_wide x =
-        tbvhi_wide_scale(tbvhi_make_wide(v.high.swizzle(0, 0, 0), v.low.swizzle(0, 0, 0)), float3(rows[0].x, rows[1].x, rows[2].x));
-    const tbvhi_wide y =
-        tbvhi_wide_scale(tbvhi_make_wide(v.high.swizzle(1, 1, 1), v.low.swizzle(1, 1, 1)), float3(rows[0].y, rows[1].y, rows[2].y));
-    const tbvhi_wide z =
-        tbvhi_wide_scale(tbvhi_make_wide(v.high.swizzle(2, 2, 2), v.low.swizzle(2, 2, 2)), float3(rows[0].z, rows[1].z, rows[2].z));
-    const tbvhi_wide sum = tbvhi_wide_add(tbvhi_wide_add(x, y), z);
-    if (!is_point) return sum;
-    return tbvhi_wide_add(sum, tbvhi_widen(float3(rows[0].w, rows[1].w, rows[2].w)));
-}
 
 /* ---- Lower bounds on the distance from a point to a tree's boxes ----
  *
@@ -917,16 +1122,14 @@ TBVHI_DEVICE float tbvhi_least_rise(float rise, float anchor, float lo, float hi
     return only_uphill ? fabs(rise) : -fabs(rise);
 }
 
-/* Turns the root's gauge into that of the instance in a slot, whose tree has this header and sees the centre at
- * `local_center`. Returns what must be added to an excess to make it a key. */
-TBVHI_DEVICE float tbvhi_gauge_instance(tbvhi_gauge *gauge, tbvhi_quads instance, tbvhi_quads header,
+/* Turns the root's gauge into that of an instance with this transform, whose tree has this header and sees the centre
+ * at `local_center`. Returns what must be added to an excess to make it a key. */
+TBVHI_DEVICE float tbvhi_gauge_instance(tbvhi_gauge *gauge, const float4 rows[3], tbvhi_quads header,
                                         float3 local_center) {
     float3 lo, hi, weights;
-    float4 rows[3];
     tbvhi_load_box(header + TBVHI_HEADER_BOUNDS_QUAD, &lo, &hi);
-    tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
     const float3 anchor = fmin(fmax(local_center, lo), hi);
-    const tbvhi_wide placed = tbvhi_wide_to_world(instance, tbvhi_widen(anchor), true);
+    const tbvhi_wide placed = tbvhi_wide_transform(rows, tbvhi_widen(anchor));
     const float3 shift = (placed.high - gauge->anchor) + placed.low, away = (placed.high - gauge->center) + placed.low;
     const float excess = tbvhi_dot(shift, fma(tbvhi_splat(2.0f), gauge->away, shift));
     const float error = TBVHI_KEY_ERROR * tbvhi_dot(fabs(shift), fabs(shift) + gauge->slope);
@@ -972,6 +1175,7 @@ typedef struct tbvhi_box_test {
     uint slack;
     int limit;
     tbvhi_gauge gauge;
+    tbvhi_moment moment; /* among the key frames of the tree that the walk is in */
 } tbvhi_box_test;
 
 /* The boxes allow for one rounding of the origin's coordinates, which a fused multiply-add keeps to. Without one, the
@@ -994,6 +1198,12 @@ TBVHI_DEVICE bool tbvhi_clip(const tbvhi_box_test *box_test, float3 enters, floa
 TBVHI_DEVICE bool tbvhi_key_within(const tbvhi_box_test *box_test, float value, int *key) {
     *key = __float_as_int(value);
     return *key <= box_test->limit;
+}
+
+/* A moving box's centre, size or origin. Unlike a vertex, it may be rounded in any way. */
+TBVHI_DEVICE float3 tbvhi_blend_box(const tbvhi_box_test *box_test, float3 earlier, uint3 later) {
+    const float share = box_test->moment.share;
+    return fma(as_float(later), tbvhi_splat(share), earlier * (1.0f - share));
 }
 
 /* Tests a box of BVH2 or BVH4. An empty one has negative half sizes. */
@@ -1055,14 +1265,41 @@ TBVHI_DEVICE tbvhi_planes tbvhi_face_planes(const tbvhi_box_test *box_test, uint
     return planes;
 }
 
-/* Tests the box of one of those four children. */
+TBVHI_DEVICE float3 tbvhi_near_bytes(const tbvhi_planes *planes, const uint child) {
+    return float3(tbvhi_near_byte(planes->near_bytes.x, child), tbvhi_near_byte(planes->near_bytes.y, child),
+                    tbvhi_near_byte(planes->near_bytes.z, child));
+}
+
+TBVHI_DEVICE float3 tbvhi_far_bytes(const tbvhi_planes *planes, const uint child) {
+    return float3(tbvhi_far_byte(planes->far_bytes.x, child), tbvhi_far_byte(planes->far_bytes.y, child),
+                    tbvhi_far_byte(planes->far_bytes.z, child));
+}
+
+/* In a moving node, the grid has the blend of two origins and the earlier key frame's share of its cells. This is what
+ * the later one adds to four children's planes. */
+typedef struct tbvhi_drift {
+    bool moves;
+    float3 step;
+    tbvhi_planes planes;
+} tbvhi_drift;
+
+TBVHI_DEVICE bool tbvhi_test_drifting(const tbvhi_box_test *box_test, const tbvhi_grid *grid,
+                                      const tbvhi_planes *planes, const tbvhi_drift *drift, const uint child,
+                                      const int goal, int *key) {
+    const bool is_point = goal == TBVHI_CLOSEST_POINT; /* whose bases have no bias */
+    float3 first = tbvhi_near_bytes(planes, child), last = tbvhi_far_bytes(planes, child);
+    first = fma(is_point ? first - TBVHI_NEAR_BIAS : first, grid->step, grid->near_base);
+    last = fma(is_point ? last - TBVHI_FAR_BIAS : last, grid->step, grid->far_base);
+    first = fma(tbvhi_near_bytes(&drift->planes, child) - TBVHI_NEAR_BIAS, drift->step, first);
+    last = fma(tbvhi_far_bytes(&drift->planes, child) - TBVHI_FAR_BIAS, drift->step, last);
+    if (is_point) return tbvhi_key_within(box_test, tbvhi_key_of_corners(&box_test->gauge, first, last), key);
+    return tbvhi_clip(box_test, first, last, goal, key);
+}
+
+/* Tests the box of one of four children that stand still. */
 TBVHI_DEVICE bool tbvhi_test_quantized(const tbvhi_box_test *box_test, const tbvhi_grid *grid,
                                        const tbvhi_planes *planes, const uint child, const int goal, int *key) {
-    const float3 first =
-        float3(tbvhi_near_byte(planes->near_bytes.x, child), tbvhi_near_byte(planes->near_bytes.y, child),
-                 tbvhi_near_byte(planes->near_bytes.z, child));
-    const float3 last = float3(tbvhi_far_byte(planes->far_bytes.x, child), tbvhi_far_byte(planes->far_bytes.y, child),
-                                 tbvhi_far_byte(planes->far_bytes.z, child));
+    const float3 first = tbvhi_near_bytes(planes, child), last = tbvhi_far_bytes(planes, child);
     if (goal == TBVHI_CLOSEST_POINT)
         return tbvhi_key_within(box_test,
                                 tbvhi_key_of_corners(&box_test->gauge,
@@ -1094,6 +1331,7 @@ TBVHI_DEVICE bool tbvhi_test_quantized(const tbvhi_box_test *box_test, const tbv
  *     tbvhi_at_node, tbvhi_at_slot, tbvhi_is_done   where a cursor is
  *     tbvhi_visit_node              tests the node's children, and moves on
  *     tbvhi_slot, tbvhi_next_slot   the slot to test, and moving on from it
+ *     tbvhi_pack_cursor, tbvhi_unpack_cursor   a cursor as a quad, of which TBVHI_CURSOR_WORDS count
  *
  * Here the cursor is a link. */
 
@@ -1131,6 +1369,10 @@ TBVHI_DEVICE tbvhi_cursor tbvhi_begin(tbvhi_top *top, const int goal) {
 
 TBVHI_DEVICE tbvhi_cursor tbvhi_done(void) { return TBVHI_DONE; }
 
+TBVHI_DEVICE uint4 tbvhi_pack_cursor(const tbvhi_cursor *cursor) { return uint4(*cursor, 0, 0, 0); }
+TBVHI_DEVICE tbvhi_cursor tbvhi_unpack_cursor(uint4 words) { return words.x; }
+#define TBVHI_CURSOR_WORDS 1
+
 /* As an int, a link to a leaf is negative, and TBVHI_DONE is -1. */
 TBVHI_DEVICE bool tbvhi_at_node(const tbvhi_cursor *cursor) { return (int)*cursor >= 0; }
 TBVHI_DEVICE bool tbvhi_at_slot(const tbvhi_cursor *cursor) { return (int)*cursor < -1; }
@@ -1153,13 +1395,30 @@ typedef struct tbvhi_child {
     bool hit;
 } tbvhi_child;
 
+#define TBVHI_NODE_QUADS ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 2 : 1) * TBVHI_PAIR_QUADS)
+
 /* A pair is three quads: a centre and a link for each child, and then the half sizes of both. */
 TBVHI_DEVICE void tbvhi_test_pair(tbvhi_quads pair, const tbvhi_box_test *box_test, const int goal, tbvhi_child *a,
                                   tbvhi_child *b) {
     const uint4 first = tbvhi_load(pair), second = tbvhi_load(pair + 1), half_sizes = tbvhi_load(pair + 2);
+#if TBVH_MOTION
+    float3 a_center = as_float(first.swizzle(0, 1, 2)), a_size = as_float(half_sizes.swizzle(0, 1, 2) << TBVHI_HALF_SIZE_BITS);
+    float3 b_center = as_float(second.swizzle(0, 1, 2)), b_size = as_float(half_sizes.swizzle(0, 1, 2));
+    if (tbvhi_moves(&box_test->moment)) {
+        const tbvhi_quads later = pair + TBVHI_NODE_QUADS;
+        const uint3 later_sizes = tbvhi_load(later + 2).swizzle(0, 1, 2);
+        a_center = tbvhi_blend_box(box_test, a_center, tbvhi_load(later).swizzle(0, 1, 2));
+        b_center = tbvhi_blend_box(box_test, b_center, tbvhi_load(later + 1).swizzle(0, 1, 2));
+        a_size = tbvhi_blend_box(box_test, a_size, later_sizes << TBVHI_HALF_SIZE_BITS);
+        b_size = tbvhi_blend_box(box_test, b_size, later_sizes);
+    }
+    a->hit = tbvhi_test_centered(box_test, a_center, a_size, goal, &a->key);
+    b->hit = tbvhi_test_centered(box_test, b_center, b_size, goal, &b->key);
+#else
     a->hit = tbvhi_test_centered(box_test, as_float(first.swizzle(0, 1, 2)), as_float(half_sizes.swizzle(0, 1, 2) << TBVHI_HALF_SIZE_BITS),
                                  goal, &a->key);
     b->hit = tbvhi_test_centered(box_test, as_float(second.swizzle(0, 1, 2)), as_float(half_sizes.swizzle(0, 1, 2)), goal, &b->key);
+#endif
     a->link = first.w;
     b->link = second.w;
 }
@@ -1169,7 +1428,8 @@ TBVHI_DEVICE void tbvhi_test_pair(tbvhi_quads pair, const tbvhi_box_test *box_te
 TBVHI_DEVICE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_quads nodes,
                                    const tbvhi_box_test *box_test, const int goal) {
     tbvhi_child a, b;
-    tbvhi_test_pair(nodes + (size_t)*cursor * TBVHI_PAIR_QUADS, box_test, goal, &a, &b);
+    const uint record = tbvhi_record_of(&box_test->moment, *cursor);
+    tbvhi_test_pair(nodes + (size_t)record * TBVHI_NODE_QUADS, box_test, goal, &a, &b);
     const bool b_first = tbvhi_either(!a.hit, tbvhi_both(b.hit, b.key < a.key));
     *cursor = b_first ? b.link : a.link;
     if (tbvhi_both(a.hit, b.hit)) tbvhi_push(top, b_first ? a.link : b.link, max(a.key, b.key), goal);
@@ -1190,7 +1450,8 @@ TBVHI_DEVICE void tbvhi_order_pair(tbvhi_child *a, tbvhi_child *b) {
 TBVHI_DEVICE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_quads nodes,
                                    const tbvhi_box_test *box_test, const int goal) {
     tbvhi_child children[4];
-    const tbvhi_quads node = nodes + (size_t)*cursor * (2 * TBVHI_PAIR_QUADS);
+    const uint record = tbvhi_record_of(&box_test->moment, *cursor);
+    const tbvhi_quads node = nodes + (size_t)record * TBVHI_NODE_QUADS;
     tbvhi_test_pair(node, box_test, goal, &children[0], &children[1]);
     tbvhi_test_pair(node + TBVHI_PAIR_QUADS, box_test, goal, &children[2], &children[3]);
 #pragma unroll
@@ -1254,6 +1515,16 @@ TBVHI_DEVICE tbvhi_cursor tbvhi_done(void) {
     return done;
 }
 
+TBVHI_DEVICE uint4 tbvhi_pack_cursor(const tbvhi_cursor *cursor) {
+    return uint4(cursor->nodes.x, cursor->nodes.y, cursor->slots.x, cursor->slots.y);
+}
+
+TBVHI_DEVICE tbvhi_cursor tbvhi_unpack_cursor(uint4 words) {
+    const tbvhi_cursor cursor = {words.swizzle(0, 1), words.swizzle(2, 3)};
+    return cursor;
+}
+#define TBVHI_CURSOR_WORDS 4
+
 TBVHI_DEVICE bool tbvhi_at_slot(const tbvhi_cursor *cursor) { return cursor->slots.y != 0; }
 TBVHI_DEVICE bool tbvhi_at_node(const tbvhi_cursor *cursor) {
     return !tbvhi_at_slot(cursor) && tbvhi_has_nodes(cursor->nodes);
@@ -1269,15 +1540,50 @@ TBVHI_DEVICE void tbvhi_next_slot(tbvhi_cursor *cursor, tbvhi_top *top, const tb
     cursor->slots.y ^= 1u << tbvhi_highest_bit(cursor->slots.y);
 }
 
+/* A node's quads hold the fields below, with two words, of four children each, for each row of planes.
+ *
+ *     grid      origin x     origin y     origin z     exponents, inner mask
+ *     links     first node   first slot   meta bytes   meta bytes
+ *     lows      low x        low x        low y        low y
+ *     mixed     low z        low z        high x       high x
+ *     highs     high y       high y       high z       high z */
+typedef struct tbvhi_node {
+    uint4 grid, links, lows, mixed, highs;
+} tbvhi_node;
+
+TBVHI_DEVICE tbvhi_node tbvhi_load_node(tbvhi_quads quads) {
+    const tbvhi_node node = {tbvhi_load(quads), tbvhi_load(quads + 1), tbvhi_load(quads + 2), tbvhi_load(quads + 3),
+                             tbvhi_load(quads + 4)};
+    return node;
+}
+
+TBVHI_DEVICE float3 tbvhi_cell_of(const tbvhi_node *node) {
+    const uint3 exponents = uint3(node->grid.w << TBVHI_MANTISSA_BITS, node->grid.w << (TBVHI_MANTISSA_BITS - 8),
+                                    node->grid.w << (TBVHI_MANTISSA_BITS - 16));
+    return as_float(exponents & TBVHI_EXPONENT_MASK);
+}
+
+/* The planes of the four children from `first` on, which is 0 or 4. */
+TBVHI_DEVICE tbvhi_planes tbvhi_planes_of(const tbvhi_node *node, const tbvhi_box_test *box_test, const uint first,
+                                          const int goal) {
+    if (first == 0)
+        return tbvhi_face_planes(box_test, uint3(node->lows.x, node->lows.z, node->mixed.x),
+                                 uint3(node->mixed.z, node->highs.x, node->highs.z), goal);
+    return tbvhi_face_planes(box_test, uint3(node->lows.y, node->lows.w, node->mixed.y),
+                             uint3(node->mixed.w, node->highs.y, node->highs.w), goal);
+}
+
 /* Multiplying a byte by this puts it in all four bytes of a word. */
 #define TBVHI_EACH_BYTE 0x01010101u
 
 /* Tests four children, and returns the bits of those that are hit: a leaf's slots in the low 24, and an inner child at
  * its position XOR `order`. For a point it also keeps the key of the nearest child, with that child's index in its low
  * bits. */
-TBVHI_DEVICE uint tbvhi_test_four(const tbvhi_box_test *box_test, const tbvhi_grid *grid, uint3 lo, uint3 hi, uint meta,
-                                  uint order, const uint first, const int goal, int *nearest) {
-    const tbvhi_planes planes = tbvhi_face_planes(box_test, lo, hi, goal);
+TBVHI_DEVICE uint tbvhi_test_four(const tbvhi_box_test *box_test, const tbvhi_grid *grid, const tbvhi_node *node,
+                                  const tbvhi_drift *drift, uint order, const uint first, const int goal,
+                                  int *nearest) {
+    const tbvhi_planes planes = tbvhi_planes_of(node, box_test, first, goal);
+    const uint meta = first == 0 ? node->links.z : node->links.w;
     /* Four meta bytes are decoded at once. Only an inner child's position, 24 or more, has both bits 3 and 4. */
     const uint is_inner = meta >> 3 & meta >> 4 & TBVHI_EACH_BYTE;
     const uint positions = meta ^ is_inner * order;
@@ -1286,12 +1592,35 @@ TBVHI_DEVICE uint tbvhi_test_four(const tbvhi_box_test *box_test, const tbvhi_gr
 #pragma unroll
     for (uint child = 0; child < 4; child++) {
         int key;
-        const bool hit = tbvhi_test_quantized(box_test, grid, &planes, child, goal, &key);
+        bool hit;
+        if (TBVH_MOTION && drift->moves)
+            hit = tbvhi_test_drifting(box_test, grid, &planes, drift, child, goal, &key);
+        else
+            hit = tbvhi_test_quantized(box_test, grid, &planes, child, goal, &key);
         if (hit) bits |= tbvhi_shift_left(unary >> 8 * child & 255u, positions >> 8 * child);
         if (goal == TBVHI_CLOSEST_POINT)
             *nearest = min(*nearest, (key & ~(int)TBVHI_CHILD_MASK) | (int)(first + child));
     }
     return bits;
+}
+
+/* As tbvhi_test_four, for all of a node. If that `moves`, which is a constant, `later` is its next key frame. */
+TBVHI_DEVICE uint tbvhi_test_eight(const tbvhi_box_test *box_test, const tbvhi_node *node, const tbvhi_node *later,
+                                   const bool moves, uint order, const int goal, int *nearest) {
+    float3 origin = as_float(node->grid.swizzle(0, 1, 2)), cell = tbvhi_cell_of(node);
+    tbvhi_drift drift;
+    drift.moves = moves;
+    if (moves) {
+        origin = tbvhi_blend_box(box_test, origin, later->grid.swizzle(0, 1, 2));
+        cell *= 1.0f - box_test->moment.share;
+        drift.step = tbvhi_enter_grid(box_test, origin, tbvhi_cell_of(later) * box_test->moment.share, goal).step;
+        drift.planes = tbvhi_planes_of(later, box_test, 0, goal);
+    }
+    const tbvhi_grid grid = tbvhi_enter_grid(box_test, origin, cell, goal);
+    const uint bits = tbvhi_test_four(box_test, &grid, node, &drift, order, 0, goal, nearest);
+    tbvhi_keep_order();
+    if (moves) drift.planes = tbvhi_planes_of(later, box_test, 4, goal);
+    return bits | tbvhi_test_four(box_test, &grid, node, &drift, order, 4, goal, nearest);
 }
 
 /* Moves bit 24 + i to bit 24 + (i XOR order), by swapping neighbouring bits, then pairs, then fours. */
@@ -1310,40 +1639,32 @@ TBVHI_DEVICE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
                      : (signs.x | signs.y << 1 | signs.z << 2) ^ (goal == TBVHI_ANY_HIT ? 0u : TBVHI_CHILD_MASK);
     const uint bit = tbvhi_highest_bit(cursor->nodes.y), child = (bit - TBVHI_CWBVH_INNER) ^ order;
     const uint inner_before = __popc(cursor->nodes.y & ~(~0u << child));
-    const tbvhi_quads node = nodes + (size_t)(cursor->nodes.x + inner_before) * TBVHI_CWBVH_QUADS;
-    /* The quads hold the fields below, with two words, of four children each, for each row of planes.
-     *
-     *     quad0   origin x     origin y     origin z     exponents, inner mask
-     *     quad1   first node   first slot   meta bytes   meta bytes
-     *     quad2   low x        low x        low y        low y
-     *     quad3   low z        low z        high x       high x
-     *     quad4   high y       high y       high z       high z */
-    const uint4 quad0 = tbvhi_load(node), quad1 = tbvhi_load(node + 1), quad2 = tbvhi_load(node + 2),
-                quad3 = tbvhi_load(node + 3), quad4 = tbvhi_load(node + 4);
+    const uint record = tbvhi_record_of(&box_test->moment, cursor->nodes.x + inner_before);
+    const tbvhi_quads quads = nodes + (size_t)record * TBVHI_CWBVH_QUADS;
+    const tbvhi_node node = tbvhi_load_node(quads);
     cursor->nodes.y ^= 1u << bit;
 
-    const uint3 exponents = uint3(quad0.w << TBVHI_MANTISSA_BITS, quad0.w << (TBVHI_MANTISSA_BITS - 8),
-                                    quad0.w << (TBVHI_MANTISSA_BITS - 16));
-    const float3 cell = as_float(exponents & TBVHI_EXPONENT_MASK);
-    const tbvhi_grid grid = tbvhi_enter_grid(box_test, as_float(quad0.swizzle(0, 1, 2)), cell, goal);
     int nearest = TBVHI_MISSED;
     if (goal == TBVHI_CLOSEST_POINT) order = 0;
-    uint bits = tbvhi_test_four(box_test, &grid, uint3(quad2.x, quad2.z, quad3.x), uint3(quad3.z, quad4.x, quad4.z),
-                                quad1.z, order, 0, goal, &nearest);
-    tbvhi_keep_order();
-    bits |= tbvhi_test_four(box_test, &grid, uint3(quad2.y, quad2.w, quad3.y), uint3(quad3.w, quad4.y, quad4.w),
-                            quad1.w, order, 4, goal, &nearest);
+    uint bits;
+#if TBVH_MOTION
+    if (tbvhi_moves(&box_test->moment)) {
+        const tbvhi_node later = tbvhi_load_node(quads + TBVHI_CWBVH_QUADS);
+        bits = tbvhi_test_eight(box_test, &node, &later, true, order, goal, &nearest);
+    } else
+#endif
+        bits = tbvhi_test_eight(box_test, &node, &node, false, order, goal, &nearest);
     uint children = bits & ~TBVHI_SLOT_BITS;
     if (goal == TBVHI_CLOSEST_POINT && children != 0) {
         order = ((uint)nearest & TBVHI_CHILD_MASK) ^ TBVHI_CHILD_MASK;
         children = tbvhi_reorder(children, order) | order << TBVHI_ORDER_SHIFT;
     }
 
-    cursor->slots = uint2(quad1.y, bits & TBVHI_SLOT_BITS);
+    cursor->slots = uint2(node.links.y, bits & TBVHI_SLOT_BITS);
     if (children != 0) {
         if (tbvhi_has_nodes(cursor->nodes)) tbvhi_push_pair(top, cursor->nodes);
-        const uint inner_mask = quad0.w >> 24;
-        cursor->nodes = uint2(quad1.x, children | inner_mask);
+        const uint inner_mask = node.grid.w >> 24;
+        cursor->nodes = uint2(node.links.x, children | inner_mask);
     } else if (!tbvhi_has_nodes(cursor->nodes)) {
         cursor->nodes = tbvhi_pop_pair(top);
     }
@@ -1351,77 +1672,84 @@ TBVHI_DEVICE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
 
 #endif
 
-/* ---- The foot: a triangle's point that is nearest to the query's centre ----
- *
- * It is found by the signs of dot products, and never by comparing distances, which tie from afar. The edges are taken
- * from the corners themselves, since the vectors to a far centre have lost the bits for them. */
+/* ---- An instance's matrices, which for a moving one come from two of its poses ---- */
 
-/* The foot is `corner` + `offset`, in the tree's space. */
-typedef struct tbvhi_foot {
-    float3 corner, offset;
-    float3 terms; /* the sum of the magnitudes that were added to find `offset` */
-    float3 apart; /* from the foot to the centre, in the world and times `rescale` */
-    float u, v, rescale;
-} tbvhi_foot;
+#if TBVH_MOTION
 
-/* A corner in the tree's space, and the vector from it to the centre, in the world and rescaled. */
-typedef struct tbvhi_corner {
-    float3 at, to_center;
-} tbvhi_corner;
-
-/* The nearest point of an edge, which is `along` in the world. Here u is the weight of `start` and v that of `end`, and
- * their sum is exactly 1. It works from the nearer end, so that triangles that share the point get the same bits. */
-TBVHI_DEVICE tbvhi_foot tbvhi_foot_on_edge(tbvhi_corner start, tbvhi_corner end, float3 along, float rescale) {
-    const float ahead = tbvhi_dot(start.to_center, along), behind = -tbvhi_dot(end.to_center, along);
-    const bool backward = behind < ahead;
-    const float nearer = backward ? behind : ahead;
-    const float share = nearer > 0.0f ? fmin(nearer / tbvhi_dot(along, along), 1.0f) : 0.0f;
-    const float step = backward ? -share : share, u = backward ? share : 1.0f - share, v = 1.0f - u;
-    const float3 at = backward ? end.at : start.at, to_center = backward ? end.to_center : start.to_center;
-    const float3 offset = step * (end.at - start.at);
-    const tbvhi_foot foot = {at,       offset, fabs(offset), fma(tbvhi_splat(-step), along, to_center),
-                             1.0f - v, v,      rescale};
-    return foot;
+/* sin(x) / x up to a right angle, by its series. A shader's own sine may have only 11 good bits. */
+TBVHI_DEVICE float tbvhi_sinc(float x) {
+    float sum = 1.0f;
+#pragma unroll
+    for (int n = 12; n > 0; n -= 2) sum = 1.0f - x * x * (1.0f / (float)(n * (n + 1))) * sum;
+    return sum;
 }
 
-TBVHI_DEVICE tbvhi_foot tbvhi_find_foot(const tbvhi_gauge *gauge, float3 a, float3 b, float3 c) {
-    float3 ab = tbvhi_world_step(gauge, b - a), ac = tbvhi_world_step(gauge, c - a), from_a = tbvhi_to_center(gauge, a);
-    const float rescale = tbvhi_normalizer(tbvhi_largest(fmax(fmax(fabs(ab), fabs(ac)), fabs(from_a))));
-    ab *= rescale;
-    ac *= rescale;
-    from_a *= rescale;
-    const float3 from_b = tbvhi_to_center(gauge, b) * rescale, from_c = tbvhi_to_center(gauge, c) * rescale;
-    const float3 area = tbvhi_cross(ab, ac), normal = area * tbvhi_normalizer(tbvhi_largest(fabs(area)));
+/* The rows of the rotation by a quaternion of any length. */
+TBVHI_DEVICE void tbvhi_rotation_rows(float4 q, float3 rows[3]) {
+    const float3 axis = q.swizzle(0, 1, 2), scaled = axis * (2.0f / fma(q.w, q.w, tbvhi_dot(axis, axis)));
+    const float3 squares = axis * scaled, mixed = axis.swizzle(1, 2, 0) * scaled.swizzle(2, 0, 1), turned = scaled * q.w;
+    const float3 diagonal = 1.0f - (squares.swizzle(1, 2, 0) + squares.swizzle(2, 0, 1)), more = mixed + turned, less = mixed - turned;
+    rows[0] = float3(diagonal.x, less.z, more.y);
+    rows[1] = float3(more.z, diagonal.y, less.x);
+    rows[2] = float3(less.y, more.x, diagonal.z);
+}
 
-    /* In a sliver, v has a large error. Taking u from it cancels that along the sliver's length. */
-    const float3 inward = fma(normal.swizzle(1, 2, 0), ab.swizzle(2, 0, 1), -normal.swizzle(2, 0, 1) * ab.swizzle(1, 2, 0));
-    const float v = tbvhi_dot(from_a, inward) / (tbvhi_dot(area, normal) + TBVHI_FLT_MIN);
-    const float u = tbvhi_dot(fma(tbvhi_splat(-v), ac, from_a), ab) / (tbvhi_dot(ab, ab) + TBVHI_FLT_MIN);
+/* The transform T R S, `share` of the way from a pose to the next. A pose's quads hold R, then T and the angle to the
+ * next R, then the diagonal of S, and then the rest of it. */
+TBVHI_DEVICE void tbvhi_blend_poses(tbvhi_quads pose, float share, float4 rows[3]) {
+    const tbvhi_quads next = pose + TBVHI_POSE_QUADS;
+    const uint4 start = tbvhi_load(pose + 1);
+    const float angle = as_float(start.w), rest = 1.0f - share;
+    float3 rotation[3];
+    tbvhi_rotation_rows(as_float(tbvhi_load(pose)) * (rest * tbvhi_sinc(rest * angle)) +
+                            as_float(tbvhi_load(next)) * (share * tbvhi_sinc(share * angle)),
+                        rotation);
+    const float4 shift = tbvhi_blend(start, tbvhi_load(next + 1), share);
+    const float4 scale = tbvhi_blend(tbvhi_load(pose + 2), tbvhi_load(next + 2), share);
+    const float4 skew = tbvhi_blend(tbvhi_load(pose + 3), tbvhi_load(next + 3), share);
+#pragma unroll
+    for (int i = 0; i < 3; i++)
+        rows[i] = float4(tbvhi_dot(rotation[i], float3(scale.x, skew.z, skew.y)),
+                           tbvhi_dot(rotation[i], float3(skew.z, scale.y, skew.x)),
+                           tbvhi_dot(rotation[i], float3(skew.y, skew.x, scale.z)),
+                           i == 0   ? shift.x
+                           : i == 1 ? shift.y
+                                    : shift.z);
+}
 
-    /* A centre that is on a corner must be at a distance of exactly 0. */
-    const bool on_b_or_c = tbvhi_either(tbvhi_same(from_b, tbvhi_splat(0.0f)), tbvhi_same(from_c, tbvhi_splat(0.0f)));
-    if (u > 0.0f && v > 0.0f && u + v < 1.0f && !on_b_or_c) {
-        const float3 to_b = u * (b - a), to_c = v * (c - a);
-        const float height = tbvhi_dot(from_a, normal) / tbvhi_dot(normal, normal);
-        const tbvhi_foot inside = {a, to_b + to_c, fabs(to_b) + fabs(to_c), height * normal, u, v, rescale};
-        return inside;
+/* The inverse in the form that a slot has. It is that of the rows as they were rounded, and not the product of the
+ * inverses of S and R, so that a safe origin comes back to the side that it was put on. */
+TBVHI_DEVICE void tbvhi_invert_rows(const float4 rows[3], float4 inverse[3]) {
+    const float3 sizes = fmax(fmax(fabs(rows[0].swizzle(0, 1, 2)), fabs(rows[1].swizzle(0, 1, 2))), fabs(rows[2].swizzle(0, 1, 2)));
+    const float3 rescale = float3(tbvhi_normalizer(sizes.x), tbvhi_normalizer(sizes.y), tbvhi_normalizer(sizes.z));
+    const float3 a = rows[0].swizzle(0, 1, 2) * rescale, b = rows[1].swizzle(0, 1, 2) * rescale, c = rows[2].swizzle(0, 1, 2) * rescale;
+    const float3 cofactors = tbvhi_cross(b, c), factors = rescale / tbvhi_dot(a, cofactors);
+    const float3 x = cofactors * factors, y = tbvhi_cross(c, a) * factors, z = tbvhi_cross(a, b) * factors;
+    inverse[0] = float4(x.x, y.x, z.x, rows[0].w);
+    inverse[1] = float4(x.y, y.y, z.y, rows[1].w);
+    inverse[2] = float4(x.z, y.z, z.z, rows[2].w);
+}
+
+#endif
+
+/* Gives the transform and the inverse of the instance in a slot of `scene`, and returns whether it moves. */
+TBVHI_DEVICE bool tbvhi_load_matrices(tbvhi_quads scene, tbvhi_quads instance, float time, float4 rows[3],
+                                      float4 inverse[3]) {
+#if TBVH_MOTION
+    const uint poses = tbvhi_load(instance + TBVHI_INSTANCE_SCALE_QUAD).z;
+    const tbvhi_moment moment = tbvhi_moment_at(time, (poses & ((1u << TBVHI_POSE_COUNT_BITS) - 1)) + 1);
+    if (tbvhi_moves(&moment)) {
+        const uint pose = (poses >> TBVHI_POSE_COUNT_BITS) + moment.first;
+        tbvhi_blend_poses(scene + (tbvhi_sections_of(scene).data + pose * TBVHI_POSE_QUADS), moment.share, rows);
+        tbvhi_invert_rows(rows, inverse);
+        return true;
     }
-
-    /* The foot is on an edge that the centre lies beyond, unless the way along that edge ends at a corner from which
-     * the next edge leads nearer still. */
-    const float3 bc = tbvhi_world_step(gauge, c - b) * rescale;
-    const bool turns_at_a = tbvhi_dot(from_a, ab) <= 0.0f && tbvhi_dot(from_a, ac) > 0.0f;
-    const bool turns_at_b = tbvhi_dot(from_b, ab) >= 0.0f && tbvhi_dot(from_b, bc) > 0.0f;
-    const bool turns_at_c = tbvhi_dot(from_c, ac) >= 0.0f && tbvhi_dot(from_c, bc) < 0.0f;
-    const bool beyond_ab = !(v > 0.0f), on_ac = beyond_ab ? turns_at_a : !(u > 0.0f);
-    const bool on_bc = tbvhi_either(on_b_or_c, on_ac ? turns_at_c : tbvhi_either(!beyond_ab, turns_at_b));
-    const bool on_ab = !tbvhi_either(on_ac, on_bc);
-    const tbvhi_corner start = {on_bc ? b : a, on_bc ? from_b : from_a}, end = {on_ab ? b : c, on_ab ? from_b : from_c};
-    const float3 along = on_bc ? bc : on_ac ? ac : ab;
-    tbvhi_foot foot = tbvhi_foot_on_edge(start, end, along, rescale);
-    foot.u = on_bc ? foot.u : on_ac ? 0.0f : foot.v;
-    foot.v = on_ab ? 0.0f : foot.v;
-    return foot;
+#else
+    (void)scene, (void)time;
+#endif
+    tbvhi_load_rows(instance, inverse);
+    tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
+    return false;
 }
 
 /* ---- Which of two points is nearer to the query's centre ----
@@ -1431,12 +1759,36 @@ TBVHI_DEVICE tbvhi_foot tbvhi_find_foot(const tbvhi_gauge *gauge, float3 a, floa
 /* The error of u and v, as a share of themselves, when the centre is near. */
 #define TBVHI_FOOT_BLUR (2.0f * TBVHI_ROUNDING)
 
+/* A static triangle in at most one static instance can be loaded again for the rare close comparison. In a program
+ * for more than that, a candidate holds its place in the world. */
+#if TBVH_CURVES || TBVH_MOTION || TBVHI_LEVELS > 1
+#define TBVHI_HOLDS_PLACE 1
+#else
+#define TBVHI_HOLDS_PLACE 0
+#endif
+
 typedef struct tbvhi_candidate {
     tbvh_hit hit;        /* t is the distance */
     float error;         /* of the distance */
     float3 position;     /* in its tree's space */
     uint slot, instance; /* its own slot and its instance's, in quads from the start of the buffer. A shape's is 0. */
+#if TBVHI_HOLDS_PLACE
+    float3 in_world;  /* `position`, transformed */
+    tbvhi_wide place; /* the same, as it follows from u and v */
+    float3 blur;
+#endif
 } tbvhi_candidate;
+
+TBVHI_DEVICE tbvhi_candidate tbvhi_make_candidate(tbvh_hit hit, float error, float3 position, uint slot,
+                                                  uint instance) {
+#if TBVHI_HOLDS_PLACE
+    const tbvhi_candidate candidate = {
+        hit, error, position, slot, instance, position, tbvhi_widen(position), tbvhi_splat(0.0f)};
+#else
+    const tbvhi_candidate candidate = {hit, error, position, slot, instance};
+#endif
+    return candidate;
+}
 
 /* One coordinate of a candidate, in every lane. `blur` is how far the rounding of u and v may have moved it. */
 typedef struct tbvhi_coordinate {
@@ -1445,6 +1797,18 @@ typedef struct tbvhi_coordinate {
 } tbvhi_coordinate;
 
 TBVHI_DEVICE float3 tbvhi_spread_axis(float3 v, uint axis) { return axis == 0 ? v.swizzle(0, 0, 0) : axis == 1 ? v.swizzle(1, 1, 1) : v.swizzle(2, 2, 2); }
+
+#if TBVHI_HOLDS_PLACE
+
+TBVHI_DEVICE tbvhi_coordinate tbvhi_world_coordinate(tbvhi_quads bvh, const tbvhi_candidate *candidate, uint axis) {
+    (void)bvh;
+    const tbvhi_coordinate coordinate = {
+        tbvhi_make_wide(tbvhi_spread_axis(candidate->place.high, axis), tbvhi_spread_axis(candidate->place.low, axis)),
+        tbvhi_spread_axis(candidate->blur, axis).x};
+    return coordinate;
+}
+
+#else
 
 /* Rounding takes a position off its triangle, which changes its distance by more than a long step along the triangle
  * would. So this finds it again from u and v. */
@@ -1476,6 +1840,8 @@ TBVHI_DEVICE tbvhi_coordinate tbvhi_world_coordinate(tbvhi_quads bvh, const tbvh
     }
     return sum;
 }
+
+#endif
 
 /* Negative if the first is nearer, positive if it is farther, and 0 for a tie. The squared distances from c to p and to
  * q differ by (p - q) . (p + q - 2c), and an axis on which the two agree adds no error to that. The axes are taken in
@@ -1509,19 +1875,16 @@ TBVHI_DEVICE bool tbvhi_is_nearer(tbvhi_quads bvh, float3 center, const tbvhi_ca
     if (best->hit.prim == TBVH_NONE) return true;
     float farther = candidate->hit.t - best->hit.t;
     if (fabs(farther) > candidate->error + best->error) return farther < 0.0f;
-    const bool same = candidate->instance == best->instance && tbvhi_same(candidate->position, best->position);
+    bool same = candidate->instance == best->instance && tbvhi_same(candidate->position, best->position);
+    /* One slot of an inner scene serves many paths. */
+    if (TBVHI_LEVELS > 1 && candidate->instance != 0) same = same && candidate->hit.instance == best->hit.instance;
     farther = 0.0f;
     if (!same) farther = tbvhi_compare_closely(bvh, center, candidate, best);
     return farther < 0.0f || (farther == 0.0f && tbvhi_wins_tie(candidate->hit.instance, candidate->hit.prim,
                                                                 best->hit.instance, best->hit.prim));
 }
 
-/* ---- Closest points ----
- *
- * Primitives are measured in the world, so that an unevenly scaled instance gives the true nearest point. */
-
-/* This share of a squared distance is far more than its rounding. */
-#define TBVHI_CLEAR_MARGIN 7.629394531e-06f
+/* ---- A search for the closest point: how it sees each tree, and what it keeps ---- */
 
 /* What one query keeps from tree to tree. */
 typedef struct tbvhi_search {
@@ -1531,38 +1894,77 @@ typedef struct tbvhi_search {
     tbvhi_candidate best;
     float3 center, local_center; /* in the world, and in the space of the instance that the walk is in */
     uint instance;               /* that instance's slot, or 0 */
+    float4 rows[3];              /* from that space to the world */
+    tbvhi_quads header;          /* of the tree that the walk is in */
 } tbvhi_search;
 
 TBVHI_DEVICE tbvhi_search tbvhi_begin_search(tbvhi_quads bvh, float3 center, float radius) {
     const float3 away = tbvhi_clamp_to_box(bvh + TBVHI_HEADER_BOUNDS_QUAD, center) - center;
     const float reach = radius * (1.0f + 2.0f * TBVHI_LENGTH_ERROR);
-    const tbvhi_candidate none = {{radius, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE}, 0.0f, center, 0, 0};
-    const tbvhi_search search = {bvh, radius, reach * reach - tbvhi_dot(away, away), none, center, center, 0};
+    const tbvh_hit miss = {radius, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE};
+    tbvhi_search search;
+    search.bvh = bvh;
+    search.radius = radius;
+    search.excess = reach * reach - tbvhi_dot(away, away);
+    search.best = tbvhi_make_candidate(miss, 0.0f, center, 0, 0);
+    search.center = center;
     return search;
 }
 
-/* `instance` is the slot of the instance that the tree is seen through, or null. False if nothing in it can win. */
-TBVHI_DEVICE bool tbvhi_prepare_point(tbvhi_search *search, tbvhi_quads instance, tbvhi_quads header,
+TBVHI_DEVICE void tbvhi_view_root(tbvhi_search *search) {
+    search->instance = 0;
+    search->local_center = search->center;
+    tbvhi_set_identity(search->rows);
+}
+
+/* Goes on from the space of a scene into that of the instance in one of its slots. */
+TBVHI_DEVICE void tbvhi_view_instance(tbvhi_search *search, tbvhi_quads scene, tbvhi_quads instance, float time) {
+    float4 rows[3];
+    float4 inverse[3];
+    (void)tbvhi_load_matrices(scene, instance, time, rows, inverse);
+    if (TBVHI_LEVELS > 1) tbvhi_compose(search->rows, rows);
+    search->instance = (uint)(instance - search->bvh);
+    search->local_center = tbvhi_to_object(inverse, search->local_center, true);
+    search->rows[0] = rows[0];
+    search->rows[1] = rows[1];
+    search->rows[2] = rows[2];
+}
+
+/* Prepares for the tree in whose space the search is. False if nothing in it can win. */
+TBVHI_DEVICE bool tbvhi_prepare_point(tbvhi_search *search, bool in_instance, tbvhi_quads header,
                                       tbvhi_box_test *box_test) {
     float key = search->excess;
-    search->instance = instance != 0 ? (uint)(instance - search->bvh) : 0;
-    search->local_center = search->center;
+    search->header = header;
     tbvhi_gauge_root(&box_test->gauge, search->bvh, search->center);
-    if (instance != 0) {
-        float4 inverse[3];
-        tbvhi_load_rows(instance, inverse);
-        search->local_center = tbvhi_to_object(inverse, search->center, true);
-        key += tbvhi_gauge_instance(&box_test->gauge, instance, header, search->local_center);
-    }
+    if (in_instance) key += tbvhi_gauge_instance(&box_test->gauge, search->rows, header, search->local_center);
     box_test->limit = tbvhi_limit_of(key);
     return !(key < -TBVHI_LEAST_LIMIT) && tbvhi_is_finite(search->center) && search->radius >= 0.0f;
 }
 
+/* Gives a candidate its place in the world, if it must hold that. `place` and `blur` are in its tree's space. */
+TBVHI_DEVICE void tbvhi_hold_place(const tbvhi_search *search, const tbvhi_gauge *gauge, tbvhi_wide place, float3 blur,
+                                   tbvhi_candidate *candidate) {
+#if TBVHI_HOLDS_PLACE
+    candidate->place = place;
+    candidate->blur = tbvhi_world_size(gauge, blur);
+    if (!TBVH_INSTANCES || search->instance == 0) return;
+    candidate->place = tbvhi_wide_transform(search->rows, place);
+    candidate->in_world = tbvhi_transform(search->rows, candidate->position, 1.0f);
+#else
+    (void)search, (void)gauge, (void)place, (void)blur, (void)candidate;
+#endif
+}
+
 TBVHI_DEVICE float3 tbvhi_world_position(const tbvhi_search *search, const tbvhi_candidate *candidate) {
+#if TBVHI_HOLDS_PLACE
+    (void)search;
+    return candidate->in_world;
+#else
     if (!TBVH_INSTANCES || candidate->instance == 0) return candidate->position;
     float4 rows[3];
     tbvhi_load_rows(search->bvh + candidate->instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
     return tbvhi_transform(rows, candidate->position, 1.0f);
+#endif
 }
 
 /* Takes the candidate and narrows the search, if it is the nearest so far and the filter agrees. `rise` is what
@@ -1575,79 +1977,11 @@ TBVHI_DEVICE bool tbvhi_offer_point(tbvhi_search *search, tbvhi_box_test *box_te
         tbvh_make_ray(search->center, tbvhi_world_position(search, candidate) - search->center, 0.0f, TBVHI_FLT_MAX);
     tbvh_hit shown = candidate->hit;
     shown.t = 1.0f;
-    if (!tbvhi_passes_filter(query, &ray, &shown)) return false;
+    if (!tbvhi_accepts(search->header, query, &ray, &shown)) return false;
     search->best = *candidate;
     search->excess = rise + box_test->gauge.excess;
     box_test->limit = tbvhi_limit_of(rise + box_test->gauge.lift);
     return true;
-}
-
-/* Whether all three corners lie clearly farther than `reach` in the direction of the first, which rules out most of the
- * triangles that their boxes let through. Overflow and underflow make it false. */
-TBVHI_DEVICE bool tbvhi_is_beyond(const tbvhi_gauge *gauge, float3 a, float3 b, float3 c, float reach) {
-    a = tbvhi_to_center(gauge, a);
-    b = tbvhi_to_center(gauge, b);
-    c = tbvhi_to_center(gauge, c);
-    const float squared = tbvhi_dot(a, a), least = fmin(squared, fmin(tbvhi_dot(a, b), tbvhi_dot(a, c)));
-    const float margin = fma(TBVHI_CLEAR_MARGIN, squared + tbvhi_dot(b, b) + tbvhi_dot(c, c), TBVHI_LEAST_LIMIT);
-    return least > fma(reach, sqrt(squared), margin);
-}
-
-/* A triangle's own box is not padded as its leaf's is, and from afar that rules out most of a plane's triangles. */
-TBVHI_DEVICE bool tbvhi_is_box_within(const tbvhi_box_test *box_test, float3 a, float3 b, float3 c) {
-    const float3 lo = fmin(fmin(a, b), c), size = fmax(fmax(a, b), c) - lo;
-    const float3 middle = fma(tbvhi_splat(0.5f), size, lo - box_test->gauge.anchor);
-    return __float_as_int(tbvhi_key_of_centered(&box_test->gauge, middle, 0.5f * size)) <= box_test->limit;
-}
-
-/* `slot` is in quads from the start of the buffer. */
-TBVHI_DEVICE bool tbvhi_measure_triangle(tbvhi_search *search, tbvhi_box_test *box_test, uint slot, uint instance,
-                                         const tbvh_query *query) {
-    const tbvhi_gauge *gauge = &box_test->gauge;
-    const tbvhi_quads quads = search->bvh + slot;
-    const uint4 x = tbvhi_load(quads), y = tbvhi_load(quads + 1), z = tbvhi_load(quads + 2);
-    const uint3 any_bits = x.swizzle(0, 1, 2) | y.swizzle(0, 1, 2) | z.swizzle(0, 1, 2);
-    if ((any_bits.x | any_bits.y | any_bits.z) == 0) return false;
-    const float3 a = as_float(uint3(x.x, y.x, z.x)), b = as_float(uint3(x.y, y.y, z.y)),
-                 c = as_float(uint3(x.z, y.z, z.z));
-    if (tbvhi_is_beyond(gauge, a, b, c, search->best.hit.t + search->best.error)) return false;
-
-    /* The radius is a limit on the rounded distance, which may be less than that of the box. */
-    if (search->best.hit.prim != TBVH_NONE && !tbvhi_is_box_within(box_test, a, b, c)) return false;
-    const tbvhi_foot foot = tbvhi_find_foot(gauge, a, b, c);
-
-    /* Only the error along `apart` changes the distance, so a floor's width does not blur the height above it. */
-    const float3 to_corner = foot.corner - gauge->anchor, terms = fabs(to_corner) + foot.terms;
-    const float3 errors = TBVHI_KEY_ERROR * (tbvhi_world_size(gauge, terms) + fabs(gauge->away));
-    const float length = sqrt(tbvhi_dot(foot.apart, foot.apart));
-    const float error = tbvhi_dot(fabs(foot.apart), errors) * tbvhi_reciprocal(length + TBVHI_FLT_MIN);
-    const tbvh_hit hit = {length / foot.rescale, foot.u, foot.v, x.w, instance};
-    const tbvhi_candidate candidate = {hit, error, foot.corner + foot.offset, slot, search->instance};
-    const float rise = tbvhi_rise_to(gauge, to_corner + foot.offset, terms);
-    return tbvhi_offer_point(search, box_test, &candidate, rise, query);
-}
-
-/* Rounding in the shape's function can leave its point just outside the box, where a search would not look for it. */
-TBVHI_DEVICE bool tbvhi_measure_shape(tbvhi_search *search, tbvhi_box_test *box_test, uint slot, uint tag,
-                                      uint instance, const tbvh_query *query) {
-#if TBVH_SHAPE_POINTS
-    const tbvhi_gauge *gauge = &box_test->gauge;
-    const uint4 ids = tbvhi_load(search->bvh + slot + TBVHI_SHAPE_IDS_QUAD);
-    const uint prim = ids.z, live = ids.w;
-    tbvh_point given = {{0.0f, 0.0f, 0.0f}, 0.0f, 0.0f, 0.0f, 0, 0};
-    if (live == 0) return false;
-    if (!tbvh_shape_closest_point(query, tag, prim, search->local_center, &given)) return false;
-    if (!tbvhi_is_finite(tbvhi_vector(given.position))) return false;
-    const float3 position = tbvhi_clamp_to_box(search->bvh + slot, tbvhi_vector(given.position));
-    const float3 step = position - gauge->anchor;
-    const float error = TBVHI_KEY_ERROR * tbvhi_length(tbvhi_world_size(gauge, fabs(step)) + fabs(gauge->away));
-    const tbvh_hit hit = {tbvhi_length(tbvhi_to_center(gauge, position)), given.u, given.v, prim, instance};
-    const tbvhi_candidate candidate = {hit, error, position, 0, search->instance};
-    return tbvhi_offer_point(search, box_test, &candidate, tbvhi_rise_to(gauge, step, fabs(step)), query);
-#else
-    (void)search, (void)box_test, (void)slot, (void)tag, (void)instance, (void)query;
-    return false;
-#endif
 }
 
 /* ---- The space in which a ray meets triangles ----
@@ -1662,20 +1996,53 @@ typedef struct tbvhi_shear {
     float t_per_z, t_at_origin;
     uint3 rows; /* the quads of slot 0 that become x, y and z */
     tbvhi_top notes;
+#if TBVH_MOTION
+    uint4 held[3]; /* the rows of the triangle that is being tested, in that order */
+    bool held_moves;
+#endif
 } tbvhi_shear;
 
 TBVHI_DEVICE float tbvhi_t_at(const tbvhi_shear *shear, float depth) {
     return fma(depth, shear->t_per_z, shear->t_at_origin);
 }
 
-/* A triangle's three coordinates on one axis, and its number. `row` is one of the shear's. */
-TBVHI_DEVICE uint4 tbvhi_load_row(tbvhi_quads bvh, uint slot, uint row) {
+#if TBVH_MOTION
+
+/* A moving triangle is dear to load, so a program with motion loads each triangle once, before its test. `slots` is
+ * where the tree's slots start. */
+TBVHI_DEVICE void tbvhi_hold_triangle(tbvhi_shear *shear, tbvhi_quads bvh, uint slots, uint slot, tbvhi_quads data,
+                                      const tbvhi_moment *moment) {
+    uint4 rows[3];
+    tbvhi_load_triangle(bvh + (slots + slot * tbvhi_triangle_quads(moment)), data, moment, rows);
+    const bool along_x = shear->rows.z == slots, along_y = shear->rows.z == slots + 1;
+    shear->held[0] = along_x ? rows[1] : along_y ? rows[2] : rows[0];
+    shear->held[1] = along_x ? rows[2] : along_y ? rows[0] : rows[1];
+    shear->held[2] = along_x ? rows[0] : along_y ? rows[1] : rows[2];
+    shear->held_moves = tbvhi_moves(moment);
+}
+
+TBVHI_DEVICE uint4 tbvhi_load_row(tbvhi_quads bvh, uint slot, const tbvhi_shear *shear, const int axis) {
+    (void)bvh, (void)slot;
+    return shear->held[axis];
+}
+
+TBVHI_DEVICE uint tbvhi_load_prim(tbvhi_quads bvh, uint slot, const tbvhi_shear *shear) {
+    return tbvhi_load_row(bvh, slot, shear, 0).w;
+}
+
+#else
+
+/* A triangle's three coordinates on one of the turned axes, and its number. */
+TBVHI_DEVICE uint4 tbvhi_load_row(tbvhi_quads bvh, uint slot, const tbvhi_shear *shear, const int axis) {
+    const uint row = axis == 0 ? shear->rows.x : axis == 1 ? shear->rows.y : shear->rows.z;
     return tbvhi_load(bvh + (slot * TBVHI_TRIANGLE_QUADS + row));
 }
 
 TBVHI_DEVICE uint tbvhi_load_prim(tbvhi_quads bvh, uint slot, const tbvhi_shear *shear) {
     return tbvhi_load_w(bvh + (slot * TBVHI_TRIANGLE_QUADS + shear->rows.x));
 }
+
+#endif
 
 /* Shears three vertices along one axis. A vertex must round alike in each of its triangles, so this is no tbvhi_mad. */
 TBVHI_DEVICE float3 tbvhi_shear_axis(float3 from_origin, float slope, float3 depths) {
@@ -1783,9 +2150,9 @@ TBVHI_DEVICE bool tbvhi_weigh_with_margin(float3 x, float3 y, float3 z, float2 s
  * as much as the normal does, so a triangle that lies along two axes may be of any size. */
 TBVHI_DEVICE float tbvhi_meet_plane(tbvhi_quads bvh, uint slot, const tbvhi_shear *shear, float interpolated,
                                     const bool careful) {
-    const float3 x = as_float(tbvhi_load_row(bvh, slot, shear->rows.x).swizzle(0, 1, 2)),
-                 y = as_float(tbvhi_load_row(bvh, slot, shear->rows.y).swizzle(0, 1, 2)),
-                 z = as_float(tbvhi_load_row(bvh, slot, shear->rows.z).swizzle(0, 1, 2));
+    const float3 x = as_float(tbvhi_load_row(bvh, slot, shear, 0).swizzle(0, 1, 2)),
+                 y = as_float(tbvhi_load_row(bvh, slot, shear, 1).swizzle(0, 1, 2)),
+                 z = as_float(tbvhi_load_row(bvh, slot, shear, 2).swizzle(0, 1, 2));
     const float3 vertex = float3(x.x, y.x, z.x);
     const float3 first = float3(x.y, y.y, z.y) - vertex, second = float3(x.z, y.z, z.z) - vertex;
     const float3 normal = careful ? tbvhi_normal(first, second) : tbvhi_cross(first, second);
@@ -1803,11 +2170,11 @@ TBVHI_DEVICE float tbvhi_meet_plane(tbvhi_quads bvh, uint slot, const tbvhi_shea
 #define TBVHI_SPREAD_ERROR (64.0f * TBVHI_ROUNDING)
 
 /* Makes the triangle the hit, if it is hit, beats *hit and meets the query. `ray` is in the world. */
-TBVHI_DEVICE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_shear *shear, const tbvh_ray *ray,
-                                       uint instance, const tbvh_query *query, const int goal, const bool careful,
-                                       tbvh_hit *hit) {
-    const uint4 x_row = tbvhi_load_row(bvh, slot, shear->rows.x), y_row = tbvhi_load_row(bvh, slot, shear->rows.y);
-    uint4 z_row = tbvhi_load_row(bvh, slot, shear->rows.z);
+TBVHI_DEVICE bool tbvhi_trace_triangle(tbvhi_quads bvh, tbvhi_quads header, uint slot, const tbvhi_shear *shear,
+                                       const tbvh_ray *ray, uint instance, const tbvh_query *query, const int goal,
+                                       const bool careful, tbvh_hit *hit) {
+    const uint4 x_row = tbvhi_load_row(bvh, slot, shear, 0), y_row = tbvhi_load_row(bvh, slot, shear, 1);
+    uint4 z_row = tbvhi_load_row(bvh, slot, shear, 2);
     float3 z = as_float(z_row.swizzle(0, 1, 2)) - shear->origin.z, weights;
     const float3 x = tbvhi_shear_axis(as_float(x_row.swizzle(0, 1, 2)) - shear->origin.x, shear->slope.x, z);
     const float3 y = tbvhi_shear_axis(as_float(y_row.swizzle(0, 1, 2)) - shear->origin.y, shear->slope.y, z);
@@ -1820,7 +2187,7 @@ TBVHI_DEVICE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
         if (!tbvhi_weigh(x, y, &weights)) return false;
     } else {
         if (!tbvhi_weigh_with_margin(x, y, z, shear->slope, &weights, &by_margin)) return false;
-        z_row = tbvhi_load_row(bvh, tbvhi_anew(slot), shear->rows.z);
+        z_row = tbvhi_load_row(bvh, tbvhi_anew(slot), shear, 2);
         z = as_float(z_row.swizzle(0, 1, 2)) - shear->origin.z;
     }
 
@@ -1850,7 +2217,13 @@ TBVHI_DEVICE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
     /* The front's number follows the back's. */
     const uint side = TBVH_CULL_BACK + ((as_uint(area) ^ as_uint(shear->t_per_z)) >> TBVHI_SIGN_SHIFT);
     if (!tbvhi_both(tbvhi_both(t > ray->tmin, tbvhi_beats(&candidate, hit, goal)), side != query->cull)) return false;
-    if (!tbvhi_passes_filter(query, ray, &candidate)) return false;
+#if TBVH_MOTION
+    if (shear->held_moves && tbvhi_is_collapsed(shear->held)) {
+        tbvhi_write_note(shear->notes, TBVHI_NOTE_IN_DOUBT, 1);
+        return false;
+    }
+#endif
+    if (!tbvhi_accepts(header, query, ray, &candidate)) return false;
     tbvhi_keep(&candidate, goal, hit, shear->notes);
     return true;
 }
@@ -2020,6 +2393,666 @@ TBVHI_DEVICE bool tbvhi_trace_shape(tbvhi_quads shape, uint tag, tbvh_ray local_
     return false;
 }
 
+/* ---- A curve's segment: its shape, and the meaning of u and v on it ----
+ *
+ * It is the convex hull of two spheres, which is also the union of the spheres that are interpolated between them. A
+ * cone touches the two along a rim on each, and beyond the rims lie the caps. A lone sphere is a segment of length 0.
+ */
+
+#if TBVH_CURVES
+
+typedef struct tbvhi_segment {
+    float4 start, end; /* each with its radius last */
+} tbvhi_segment;
+
+/* `slot` holds the first vertex, the segment's number and its flags. */
+TBVHI_DEVICE tbvhi_segment tbvhi_load_segment(uint4 slot, tbvhi_quads data, const tbvhi_moment *moment) {
+    const uint last = slot.x + ((slot.z & TBVHI_IS_SEGMENT) != 0 ? 1u : 0u);
+    const tbvhi_segment segment = {tbvhi_load_vertex(data, moment, slot.x), tbvhi_load_vertex(data, moment, last)};
+    return segment;
+}
+
+/* Three unit vectors at right angles. */
+typedef struct tbvhi_basis {
+    float3 x, y, z;
+} tbvhi_basis;
+
+/* The basis whose z is along `dir`, or is the z axis if that is 0 (Duff and others 2017). */
+TBVHI_DEVICE tbvhi_basis tbvhi_basis_along(float3 dir) {
+    const float3 z = tbvhi_same(dir, tbvhi_splat(0.0f)) ? float3(0.0f, 0.0f, 1.0f) : tbvhi_unit(dir);
+    const float side = z.z < 0.0f ? -1.0f : 1.0f, factor = -1.0f / (side + z.z), mixed = z.x * z.y * factor;
+    const tbvhi_basis basis = {float3(1.0f + side * z.x * z.x * factor, side * mixed, -side * z.x),
+                               float3(mixed, side + z.y * z.y * factor, -z.y), z};
+    return basis;
+}
+
+TBVHI_DEVICE float3 tbvhi_into_basis(const tbvhi_basis *basis, float3 v) {
+    return float3(tbvhi_dot(basis->x, v), tbvhi_dot(basis->y, v), tbvhi_dot(basis->z, v));
+}
+
+TBVHI_DEVICE float3 tbvhi_out_of_basis(const tbvhi_basis *basis, float3 v) {
+    return v.x * basis->x + v.y * basis->y + v.z * basis->z;
+}
+
+/* The cone's unit normal, as its parts along the axis and across it. `span` is the end less the start. If one sphere
+ * holds the other, all of the surface is that one's cap. */
+TBVHI_DEVICE float2 tbvhi_rim_of(float4 span) {
+    const float size = tbvhi_length(span.swizzle(0, 1, 2));
+    const float along = fabs(span.w) < size ? -span.w / size : span.w > 0.0f ? -1.0f : 1.0f;
+    return float2(along, sqrt(fmax((1.0f - along) * (1.0f + along), 0.0f)));
+}
+
+/* The share of the way to the sphere whose surface is nearest to a position, which is given from the start. */
+TBVHI_DEVICE float tbvhi_nearest_share(float4 span, float3 position) {
+    const float2 rim = tbvhi_rim_of(span);
+    if (rim.y == 0.0f) return rim.x < 0.0f ? 1.0f : 0.0f;
+    const float3 axis = tbvhi_unit(span.swizzle(0, 1, 2));
+    const float along = tbvhi_dot(position, axis), across = tbvhi_length(position - along * axis);
+    return fmin(fmax((along - across * rim.x / rim.y) / tbvhi_length(span.swizzle(0, 1, 2)), 0.0f), 1.0f);
+}
+
+/* u and v measure angles on the square |x| + |y| = 1, so that they need no trigonometry. This goes from 1 along +x to
+ * -1 along -x. */
+TBVHI_DEVICE float tbvhi_square_cosine(float2 v) {
+    const float size = fabs(v.x) + fabs(v.y);
+    return size > 0.0f ? v.x / size : 1.0f;
+}
+
+/* The u and v of the point with this normal on the sphere at `share` of the way. At 0 and 1, that is on a cap. */
+TBVHI_DEVICE float2 tbvhi_coordinates_on(float4 span, float share, float3 normal) {
+    const tbvhi_basis basis = tbvhi_basis_along(span.swizzle(0, 1, 2));
+    const float3 local_normal = tbvhi_into_basis(&basis, normal);
+    const float across = sqrt(local_normal.x * local_normal.x + local_normal.y * local_normal.y);
+    const float past_rim =
+        tbvhi_square_cosine(float2(local_normal.z, across)) - tbvhi_square_cosine(tbvhi_rim_of(span));
+    const float turn = tbvhi_square_cosine(local_normal.swizzle(0, 1));
+    const float u = share <= 0.0f ? fmin(past_rim, 0.0f) : share >= 1.0f ? 1.0f + fmax(past_rim, 0.0f) : share;
+    return float2(u, 0.25f * (local_normal.y >= 0.0f ? 1.0f - turn : 3.0f + turn));
+}
+
+/* The unit normal at u and v. */
+TBVHI_DEVICE float3 tbvhi_normal_at(float4 span, float u, float v) {
+    const float past_rim = u - fmin(fmax(u, 0.0f), 1.0f);
+    const float latitude = fmin(fmax(tbvhi_square_cosine(tbvhi_rim_of(span)) + past_rim, -1.0f), 1.0f);
+    const float turn = v <= 0.5f ? 1.0f - 4.0f * v : 4.0f * v - 3.0f, rest = 1.0f - fabs(turn);
+    const float3 around = tbvhi_unit(float3(turn, v <= 0.5f ? rest : -rest, 0.0f)) * (1.0f - fabs(latitude));
+    const tbvhi_basis basis = tbvhi_basis_along(span.swizzle(0, 1, 2));
+    return tbvhi_unit(tbvhi_out_of_basis(&basis, float3(around.x, around.y, latitude)));
+}
+
+#endif
+
+/* ---- Testing a ray against a curve's segment ----
+ *
+ * The test works in a basis whose z runs along the ray. There the sphere with the centre c and the radius r is met at
+ * the depths c.z - sqrt(h) and c.z + sqrt(h), where h = r^2 - c.x^2 - c.y^2. The ray enters the segment at the least of
+ * these over all its spheres, and leaves at the greatest. */
+
+#if TBVH_CURVES
+
+/* A segment as a ray sees it. The pivot is the sphere whose centre is nearest to the ray. It is measured from the
+ * ray's point beside it, so the numbers that matter are no larger than the radius, however long and far the segment. */
+typedef struct tbvhi_passage {
+    float4 pivot, span; /* times `rescale`, each with its radius last */
+    float2 radii;       /* of the two ends, likewise */
+    float share;        /* of the way from the start to the pivot */
+    float rescale;
+    float t_at_pivot, t_per_z;
+} tbvhi_passage;
+
+TBVHI_DEVICE float tbvhi_flat_dot(float2 a, float2 b) { return fma(a.x, b.x, a.y * b.y); }
+TBVHI_DEVICE float4 tbvhi_with_radius(float3 center, float radius) {
+    return float4(center.x, center.y, center.z, radius);
+}
+
+/* False if the ray clearly passes the segment by, which plain floats can tell. */
+TBVHI_DEVICE bool tbvhi_find_passage(const tbvhi_segment *segment, const tbvh_ray *ray, const tbvhi_basis *basis,
+                                     tbvhi_passage *passage) {
+    const float3 origin = tbvhi_vector(ray->origin), start = segment->start.swizzle(0, 1, 2), end = segment->end.swizzle(0, 1, 2);
+    const float3 from = tbvhi_into_basis(basis, start - origin), span = tbvhi_into_basis(basis, end - start);
+    const float radius = fmax(segment->start.w, segment->end.w), growth = segment->end.w - segment->start.w;
+    const float size = tbvhi_sum_of_sizes(span) + radius,
+                reach = fma(TBVHI_PAD, size + tbvhi_sum_of_sizes(from), radius);
+    const float rescale = tbvhi_normalizer(size + reach);
+    const float2 flat_from = from.swizzle(0, 1) * rescale, flat_span = span.swizzle(0, 1) * rescale;
+    const float share = fmin(
+        fmax(-tbvhi_flat_dot(flat_from, flat_span) / (tbvhi_flat_dot(flat_span, flat_span) + TBVHI_FLT_MIN), 0.0f), 1.0f);
+    const float2 gap = flat_from + share * flat_span;
+    if (!(radius > 0.0f && tbvhi_flat_dot(gap, gap) <= (reach * rescale) * (reach * rescale))) return false;
+
+    /* The way from the origin to the pivot, less the way along the ray, cancels all but its last bits. */
+    const float per_dir = tbvhi_normalizer(tbvhi_largest(fabs(tbvhi_vector(ray->dir))));
+    const float3 dir = tbvhi_vector(ray->dir) * per_dir;
+    const float per_speed = 1.0f / tbvhi_dot(dir, basis->z), ahead = fma(share, span.z, from.z) * per_speed;
+    const tbvhi_wide to_pivot = tbvhi_wide_add(tbvhi_wide_difference(start, origin),
+                                               tbvhi_wide_scale(tbvhi_wide_difference(end, start), tbvhi_splat(share)));
+    const float3 pivot =
+        tbvhi_narrow(tbvhi_wide_subtract(to_pivot, tbvhi_wide_scale(tbvhi_widen(dir), tbvhi_splat(ahead))));
+    passage->radii = float2(segment->start.w, segment->end.w) * rescale;
+    passage->pivot = tbvhi_with_radius(tbvhi_into_basis(basis, pivot * rescale),
+                                       (1.0f - share) * passage->radii.x + share * passage->radii.y);
+    passage->span = tbvhi_with_radius(span, growth) * rescale;
+    passage->share = share;
+    passage->rescale = rescale;
+    passage->t_at_pivot = ahead * per_dir;
+    passage->t_per_z = per_speed * per_dir;
+    return true;
+}
+
+/* Where a ray meets one of a segment's spheres, in the units of the passage. */
+typedef struct tbvhi_contact {
+    bool exists;
+    float share, depth;
+    float3 outward; /* from the sphere's centre */
+} tbvhi_contact;
+
+/* `side` is -1 for the entry and 1 for the exit. */
+TBVHI_DEVICE tbvhi_contact tbvhi_meet_end(const tbvhi_passage *passage, float share, float radius, float side) {
+    const float3 center = passage->pivot.swizzle(0, 1, 2) + (share - passage->share) * passage->span.swizzle(0, 1, 2);
+    const float height = radius * radius - tbvhi_flat_dot(center.swizzle(0, 1), center.swizzle(0, 1)), rise = side * sqrt(fmax(height, 0.0f));
+    const tbvhi_contact contact = {height > 0.0f, share, center.z + rise, float3(-center.x, -center.y, rise)};
+    return contact;
+}
+
+/* At a step s from the pivot, h = gamma + 2 beta s - alpha s^2. The cone is met where the depth has a turning point. */
+TBVHI_DEVICE tbvhi_contact tbvhi_meet_cone(const tbvhi_passage *passage, float side) {
+    const float4 pivot = passage->pivot, span = passage->span;
+    const float alpha = tbvhi_flat_dot(span.swizzle(0, 1), span.swizzle(0, 1)) - span.w * span.w, slant = alpha + span.z * span.z;
+    const float beta = pivot.w * span.w - tbvhi_flat_dot(pivot.swizzle(0, 1), span.swizzle(0, 1));
+    const float gamma = pivot.w * pivot.w - tbvhi_flat_dot(pivot.swizzle(0, 1), pivot.swizzle(0, 1));
+    /* This form of beta^2 + alpha gamma has no terms that cancel in a thin cone. */
+    const float2 width = pivot.w * span.swizzle(0, 1) - span.w * pivot.swizzle(0, 1);
+    const float miss = tbvhi_edge(pivot.swizzle(0, 1), span.swizzle(0, 1)), discriminant = tbvhi_flat_dot(width, width) - miss * miss;
+    const float rise = side * sqrt(fmax(discriminant, 0.0f) / fmax(slant, TBVHI_FLT_MIN)), lean = rise * span.z;
+    /* Of the two forms of the root, this takes the one that does not cancel. */
+    const bool opposed = beta * lean < 0.0f;
+    const float above = opposed ? beta * beta - span.z * span.z * gamma : beta + lean;
+    const float below = opposed ? slant * (beta - lean) : alpha;
+    const bool is_near = slant > 0.0f && discriminant > 0.0f && fabs(above) < fabs(below);
+    const float way = is_near ? above / below : 0.0f;
+    const float3 center = pivot.swizzle(0, 1, 2) + way * span.swizzle(0, 1, 2);
+    const tbvhi_contact contact = {is_near && way > -passage->share && way < 1.0f - passage->share,
+                                   passage->share + way, center.z + rise, float3(-center.x, -center.y, rise)};
+    return contact;
+}
+
+TBVHI_DEVICE tbvhi_contact tbvhi_meet_segment(const tbvhi_passage *passage, float side) {
+    const tbvhi_contact cone = tbvhi_meet_cone(passage, side);
+    if (cone.exists) return cone;
+    const tbvhi_contact start = tbvhi_meet_end(passage, 0.0f, passage->radii.x, side);
+    const tbvhi_contact end = tbvhi_meet_end(passage, 1.0f, passage->radii.y, side);
+    /* In a short segment the two depths may tie, so this asks on which side of the rims the points lie. */
+    const float past_rims = tbvhi_dot(start.outward + end.outward, passage->span.swizzle(0, 1, 2)) +
+                            (passage->radii.x + passage->radii.y) * passage->span.w;
+    if (end.exists && (!start.exists || past_rims > 0.0f)) return end;
+    return start;
+}
+
+/* Whether a position, given from the sphere at a joint, lies clearly inside the segment from there to `other`. The
+ * position has the errors of a segment of this `size`. */
+TBVHI_DEVICE bool tbvhi_is_buried(float3 position, float4 joint, float4 other, float size) {
+    const float4 span = other - joint;
+    const float share = tbvhi_nearest_share(span, position);
+    const float depth = fma(share, span.w, joint.w) - tbvhi_length(position - share * span.swizzle(0, 1, 2));
+    return depth > TBVHI_PAD * (size + tbvhi_length(span.swizzle(0, 1, 2)) + other.w);
+}
+
+/* Whether a point of a segment is no part of the outside of its strand, or is left for the segment before to report.
+ * Near a seam both segments keep their hits, so that no ray slips in between them. */
+TBVHI_DEVICE bool tbvhi_is_hidden(const tbvhi_segment *segment, uint4 slot, tbvhi_quads data,
+                                  const tbvhi_moment *moment, float share, float3 outward) {
+    const float4 span = segment->end - segment->start;
+    const float size = tbvhi_length(span.swizzle(0, 1, 2)) + fmax(segment->start.w, segment->end.w);
+    if ((slot.z & TBVHI_JOINS_PREVIOUS) != 0 && share <= 0.0f) {
+        const float along = tbvhi_dot(outward, tbvhi_basis_along(span.swizzle(0, 1, 2)).z);
+        if (tbvhi_rim_of(span).x * segment->start.w - along > TBVHI_PAD * size) return true;
+    }
+#pragma unroll 1
+    for (int next = 0; next < 2; next++) {
+        if ((slot.z & (next == 0 ? TBVHI_JOINS_PREVIOUS : TBVHI_JOINS_NEXT)) == 0) continue;
+        const float4 other = tbvhi_load_vertex(data, moment, next == 0 ? slot.x - 1 : slot.x + 2);
+        const float3 position = (share - (float)next) * span.swizzle(0, 1, 2) + outward;
+        if (tbvhi_is_buried(position, next == 0 ? segment->start : segment->end, other, size)) return true;
+    }
+    return false;
+}
+
+/* Makes the segment's entry, or else its exit, the hit, if that beats *hit and meets the query. `local_ray` is `ray` in
+ * the space of the tree. */
+TBVHI_DEVICE bool tbvhi_trace_segment(uint4 slot, tbvhi_quads header, tbvhi_quads data, const tbvhi_moment *moment,
+                                      const tbvh_ray *local_ray, const tbvh_ray *ray, uint instance,
+                                      const tbvh_query *query, const int goal, tbvh_hit *hit, tbvhi_top notes) {
+    const tbvhi_segment segment = tbvhi_load_segment(slot, data, moment);
+    const tbvhi_basis basis = tbvhi_basis_along(tbvhi_vector(local_ray->dir));
+    tbvhi_passage passage;
+    if (slot.x == 0) return false;
+    if (!tbvhi_find_passage(&segment, local_ray, &basis, &passage)) return false;
+#pragma unroll 1
+    for (uint face = TBVH_CULL_FRONT; face >= TBVH_CULL_BACK; face--) {
+        const tbvhi_contact contact = tbvhi_meet_segment(&passage, face == TBVH_CULL_FRONT ? -1.0f : 1.0f);
+        const float t = fma(contact.depth / passage.rescale, passage.t_per_z, passage.t_at_pivot);
+        tbvh_hit candidate = {t, 0.0f, 0.0f, slot.y, instance};
+        if (!contact.exists || face == query->cull || !(t > ray->tmin) || !tbvhi_beats(&candidate, hit, goal)) continue;
+        const float3 outward = tbvhi_out_of_basis(&basis, contact.outward);
+        if (tbvhi_is_hidden(&segment, slot, data, moment, contact.share, outward / passage.rescale)) continue;
+        const float2 coordinates =
+            tbvhi_coordinates_on(segment.end - segment.start, contact.share, tbvhi_unit(outward));
+        candidate.u = coordinates.x;
+        candidate.v = coordinates.y;
+        if (!tbvhi_accepts(header, query, ray, &candidate)) continue;
+        tbvhi_keep(&candidate, goal, hit, notes);
+        return true;
+    }
+    return false;
+}
+
+#endif
+
+/* ---- The foot: a triangle's point that is nearest to the query's centre ----
+ *
+ * It is found by the signs of dot products, and never by comparing distances, which tie from afar. The edges are taken
+ * from the corners themselves, since the vectors to a far centre have lost the bits for them. */
+
+/* The foot is `corner` + `offset`, in the tree's space. */
+typedef struct tbvhi_foot {
+    float3 corner, offset;
+    float3 terms; /* the sum of the magnitudes that were added to find `offset` */
+    float3 apart; /* from the foot to the centre, in the world and times `rescale` */
+    float u, v, rescale;
+} tbvhi_foot;
+
+/* A corner in the tree's space, and the vector from it to the centre, in the world and rescaled. */
+typedef struct tbvhi_corner {
+    float3 at, to_center;
+} tbvhi_corner;
+
+/* The nearest point of an edge, which is `along` in the world. Here u is the weight of `start` and v that of `end`, and
+ * their sum is exactly 1. It works from the nearer end, so that triangles that share the point get the same bits. */
+TBVHI_DEVICE tbvhi_foot tbvhi_foot_on_edge(tbvhi_corner start, tbvhi_corner end, float3 along, float rescale) {
+    const float ahead = tbvhi_dot(start.to_center, along), behind = -tbvhi_dot(end.to_center, along);
+    const bool backward = behind < ahead;
+    const float nearer = backward ? behind : ahead;
+    const float share = nearer > 0.0f ? fmin(nearer / tbvhi_dot(along, along), 1.0f) : 0.0f;
+    const float step = backward ? -share : share, u = backward ? share : 1.0f - share, v = 1.0f - u;
+    const float3 at = backward ? end.at : start.at, to_center = backward ? end.to_center : start.to_center;
+    const float3 offset = step * (end.at - start.at);
+    const tbvhi_foot foot = {at,       offset, fabs(offset), fma(tbvhi_splat(-step), along, to_center),
+                             1.0f - v, v,      rescale};
+    return foot;
+}
+
+TBVHI_DEVICE tbvhi_foot tbvhi_find_foot(const tbvhi_gauge *gauge, float3 a, float3 b, float3 c) {
+    float3 ab = tbvhi_world_step(gauge, b - a), ac = tbvhi_world_step(gauge, c - a), from_a = tbvhi_to_center(gauge, a);
+    const float rescale = tbvhi_normalizer(tbvhi_largest(fmax(fmax(fabs(ab), fabs(ac)), fabs(from_a))));
+    ab *= rescale;
+    ac *= rescale;
+    from_a *= rescale;
+    const float3 from_b = tbvhi_to_center(gauge, b) * rescale, from_c = tbvhi_to_center(gauge, c) * rescale;
+    const float3 area = tbvhi_cross(ab, ac), normal = area * tbvhi_normalizer(tbvhi_largest(fabs(area)));
+
+    /* In a sliver, v has a large error. Taking u from it cancels that along the sliver's length. */
+    const float3 inward = fma(normal.swizzle(1, 2, 0), ab.swizzle(2, 0, 1), -normal.swizzle(2, 0, 1) * ab.swizzle(1, 2, 0));
+    const float v = tbvhi_dot(from_a, inward) / (tbvhi_dot(area, normal) + TBVHI_FLT_MIN);
+    const float u = tbvhi_dot(fma(tbvhi_splat(-v), ac, from_a), ab) / (tbvhi_dot(ab, ab) + TBVHI_FLT_MIN);
+
+    /* A centre that is on a corner must be at a distance of exactly 0. */
+    const bool on_b_or_c = tbvhi_either(tbvhi_same(from_b, tbvhi_splat(0.0f)), tbvhi_same(from_c, tbvhi_splat(0.0f)));
+    if (u > 0.0f && v > 0.0f && u + v < 1.0f && !on_b_or_c) {
+        const float3 to_b = u * (b - a), to_c = v * (c - a);
+        const float height = tbvhi_dot(from_a, normal) / tbvhi_dot(normal, normal);
+        const tbvhi_foot inside = {a, to_b + to_c, fabs(to_b) + fabs(to_c), height * normal, u, v, rescale};
+        return inside;
+    }
+
+    /* The foot is on an edge that the centre lies beyond, unless the way along that edge ends at a corner from which
+     * the next edge leads nearer still. */
+    const float3 bc = tbvhi_world_step(gauge, c - b) * rescale;
+    const bool turns_at_a = tbvhi_dot(from_a, ab) <= 0.0f && tbvhi_dot(from_a, ac) > 0.0f;
+    const bool turns_at_b = tbvhi_dot(from_b, ab) >= 0.0f && tbvhi_dot(from_b, bc) > 0.0f;
+    const bool turns_at_c = tbvhi_dot(from_c, ac) >= 0.0f && tbvhi_dot(from_c, bc) < 0.0f;
+    const bool beyond_ab = !(v > 0.0f), on_ac = beyond_ab ? turns_at_a : !(u > 0.0f);
+    const bool on_bc = tbvhi_either(on_b_or_c, on_ac ? turns_at_c : tbvhi_either(!beyond_ab, turns_at_b));
+    const bool on_ab = !tbvhi_either(on_ac, on_bc);
+    const tbvhi_corner start = {on_bc ? b : a, on_bc ? from_b : from_a}, end = {on_ab ? b : c, on_ab ? from_b : from_c};
+    const float3 along = on_bc ? bc : on_ac ? ac : ab;
+    tbvhi_foot foot = tbvhi_foot_on_edge(start, end, along, rescale);
+    foot.u = on_bc ? foot.u : on_ac ? 0.0f : foot.v;
+    foot.v = on_ab ? 0.0f : foot.v;
+    return foot;
+}
+
+/* ---- Closest points ----
+ *
+ * Primitives are measured in the world, so that an unevenly scaled instance gives the true nearest point. */
+
+/* This share of a squared distance is far more than its rounding. */
+#define TBVHI_CLEAR_MARGIN 7.629394531e-06f
+
+/* Whether all three corners lie clearly farther than `reach` in the direction of the first, which rules out most of the
+ * triangles that their boxes let through. Overflow and underflow make it false. */
+TBVHI_DEVICE bool tbvhi_is_beyond(const tbvhi_gauge *gauge, float3 a, float3 b, float3 c, float reach) {
+    a = tbvhi_to_center(gauge, a);
+    b = tbvhi_to_center(gauge, b);
+    c = tbvhi_to_center(gauge, c);
+    const float squared = tbvhi_dot(a, a), least = fmin(squared, fmin(tbvhi_dot(a, b), tbvhi_dot(a, c)));
+    const float margin = fma(TBVHI_CLEAR_MARGIN, squared + tbvhi_dot(b, b) + tbvhi_dot(c, c), TBVHI_LEAST_LIMIT);
+    return least > fma(reach, sqrt(squared), margin);
+}
+
+/* A triangle's own box is not padded as its leaf's is, and from afar that rules out most of a plane's triangles. */
+TBVHI_DEVICE bool tbvhi_is_box_within(const tbvhi_box_test *box_test, float3 a, float3 b, float3 c) {
+    const float3 lo = fmin(fmin(a, b), c), size = fmax(fmax(a, b), c) - lo;
+    const float3 middle = fma(tbvhi_splat(0.5f), size, lo - box_test->gauge.anchor);
+    return __float_as_int(tbvhi_key_of_centered(&box_test->gauge, middle, 0.5f * size)) <= box_test->limit;
+}
+
+/* `slot` is in quads from the start of the buffer. */
+TBVHI_DEVICE bool tbvhi_measure_triangle(tbvhi_search *search, tbvhi_box_test *box_test, uint slot, tbvhi_quads data,
+                                         uint instance, const tbvh_query *query) {
+    const tbvhi_gauge *gauge = &box_test->gauge;
+    uint4 rows[3];
+    tbvhi_load_triangle(search->bvh + slot, data, &box_test->moment, rows);
+    const uint4 x = rows[0], y = rows[1], z = rows[2];
+    const uint3 any_bits = x.swizzle(0, 1, 2) | y.swizzle(0, 1, 2) | z.swizzle(0, 1, 2);
+    if ((any_bits.x | any_bits.y | any_bits.z) == 0) return false;
+    const float3 a = as_float(uint3(x.x, y.x, z.x)), b = as_float(uint3(x.y, y.y, z.y)),
+                 c = as_float(uint3(x.z, y.z, z.z));
+    if (tbvhi_is_beyond(gauge, a, b, c, search->best.hit.t + search->best.error)) return false;
+
+    /* The radius is a limit on the rounded distance, which may be less than that of the box. */
+    if (search->best.hit.prim != TBVH_NONE && !tbvhi_is_box_within(box_test, a, b, c)) return false;
+#if TBVH_MOTION
+    if (tbvhi_moves(&box_test->moment) && tbvhi_is_collapsed(rows)) return false;
+#endif
+    const tbvhi_foot foot = tbvhi_find_foot(gauge, a, b, c);
+
+    /* Only the error along `apart` changes the distance, so a floor's width does not blur the height above it. */
+    const float3 to_corner = foot.corner - gauge->anchor, terms = fabs(to_corner) + foot.terms;
+    const float3 errors = TBVHI_KEY_ERROR * (tbvhi_world_size(gauge, terms) + fabs(gauge->away));
+    const float length = sqrt(tbvhi_dot(foot.apart, foot.apart));
+    const float error = tbvhi_dot(fabs(foot.apart), errors) * tbvhi_reciprocal(length + TBVHI_FLT_MIN);
+    const tbvh_hit hit = {length / foot.rescale, foot.u, foot.v, x.w, instance};
+    tbvhi_candidate candidate = tbvhi_make_candidate(hit, error, foot.corner + foot.offset, slot, search->instance);
+#if TBVHI_HOLDS_PLACE
+    const tbvhi_wide to_b = tbvhi_wide_scale(tbvhi_wide_difference(b, a), tbvhi_splat(foot.u));
+    const tbvhi_wide to_c = tbvhi_wide_scale(tbvhi_wide_difference(c, a), tbvhi_splat(foot.v));
+    tbvhi_hold_place(search, gauge, tbvhi_wide_add(tbvhi_wide_add(tbvhi_widen(a), to_b), to_c),
+                     TBVHI_FOOT_BLUR * (fabs(to_b.high) + fabs(to_c.high)), &candidate);
+#endif
+    const float rise = tbvhi_rise_to(gauge, to_corner + foot.offset, terms);
+    return tbvhi_offer_point(search, box_test, &candidate, rise, query);
+}
+
+#if TBVH_CURVES
+
+/* The point is found in the segment's own space. It is taken from the nearer end, so that segments that share a sphere
+ * get the same bits for it. */
+TBVHI_DEVICE bool tbvhi_measure_segment(tbvhi_search *search, tbvhi_box_test *box_test, uint4 slot, tbvhi_quads data,
+                                        uint instance, const tbvh_query *query) {
+    if (slot.x == 0) return false;
+    const tbvhi_gauge *gauge = &box_test->gauge;
+    const tbvhi_segment segment = tbvhi_load_segment(slot, data, &box_test->moment);
+    const float4 span = segment.end - segment.start;
+    const float share = tbvhi_nearest_share(span, search->local_center - segment.start.swizzle(0, 1, 2));
+    const float4 end = share > 0.5f ? segment.end : segment.start, along = span * (share > 0.5f ? share - 1.0f : share);
+    const float3 outward = (search->local_center - end.swizzle(0, 1, 2)) - along.swizzle(0, 1, 2);
+    const float radius = end.w + along.w;
+    const float3 offset = along.swizzle(0, 1, 2) + radius * tbvhi_unit(outward), to_end = end.swizzle(0, 1, 2) - gauge->anchor;
+    const float3 terms = fabs(to_end) + fabs(along.swizzle(0, 1, 2)) + radius;
+    const float error = TBVHI_KEY_ERROR * tbvhi_length(tbvhi_world_size(gauge, terms) + fabs(gauge->away));
+    tbvh_hit hit = {tbvhi_length(tbvhi_world_step(gauge, to_end + offset) + gauge->away), share, 0.0f, slot.y,
+                    instance};
+    tbvhi_candidate candidate = tbvhi_make_candidate(hit, error, end.swizzle(0, 1, 2) + offset, 0, search->instance);
+    tbvhi_hold_place(search, gauge, tbvhi_wide_add(tbvhi_widen(end.swizzle(0, 1, 2)), tbvhi_widen(offset)), tbvhi_splat(0.0f),
+                     &candidate);
+    float rise = tbvhi_rise_to(gauge, to_end + offset, terms);
+    if (tbvhi_length(outward) <= radius) {
+        /* The centre is inside. The search goes on as far as rounding may take it from there in another instance, which
+         * could win the tie. */
+        const float blur = TBVHI_LENGTH_ERROR * as_float(tbvhi_load_w(search->bvh));
+        hit.t = 0.0f;
+        candidate = tbvhi_make_candidate(hit, 0.0f, search->center, 0, 0);
+        rise = TBVH_INSTANCES ? blur * blur : 0.0f;
+    }
+    return tbvhi_offer_point(search, box_test, &candidate, rise, query);
+}
+
+#endif
+
+/* Rounding in the shape's function can leave its point just outside the box, where a search would not look for it. */
+TBVHI_DEVICE bool tbvhi_measure_shape(tbvhi_search *search, tbvhi_box_test *box_test, uint slot, uint tag,
+                                      uint instance, const tbvh_query *query) {
+#if TBVH_SHAPE_POINTS
+    const tbvhi_gauge *gauge = &box_test->gauge;
+    const uint4 ids = tbvhi_load(search->bvh + slot + TBVHI_SHAPE_IDS_QUAD);
+    const uint prim = ids.z, live = ids.w;
+    tbvh_point given = {{0.0f, 0.0f, 0.0f}, 0.0f, 0.0f, 0.0f, 0, 0};
+    if (live == 0) return false;
+    if (!tbvh_shape_closest_point(query, tag, prim, search->local_center, &given)) return false;
+    if (!tbvhi_is_finite(tbvhi_vector(given.position))) return false;
+    const float3 position = tbvhi_clamp_to_box(search->bvh + slot, tbvhi_vector(given.position));
+    const float3 step = position - gauge->anchor;
+    const float error = TBVHI_KEY_ERROR * tbvhi_length(tbvhi_world_size(gauge, fabs(step)) + fabs(gauge->away));
+    const tbvh_hit hit = {tbvhi_length(tbvhi_to_center(gauge, position)), given.u, given.v, prim, instance};
+    tbvhi_candidate candidate = tbvhi_make_candidate(hit, error, position, 0, search->instance);
+    tbvhi_hold_place(search, gauge, tbvhi_widen(position), tbvhi_splat(0.0f), &candidate);
+    return tbvhi_offer_point(search, box_test, &candidate, tbvhi_rise_to(gauge, step, fabs(step)), query);
+#else
+    (void)search, (void)box_test, (void)slot, (void)tag, (void)instance, (void)query;
+    return false;
+#endif
+}
+
+/* ---- Entering a tree ---- */
+
+/* Where a walk is: in the top level or a lone tree, or in the tree of an instance. */
+typedef struct tbvhi_level {
+    tbvhi_quads header, data;
+    uint slots; /* in quads from the start of the buffer */
+    uint kind, instance;
+    uint depth;      /* the number of instances around the tree, if they can nest */
+    float magnitude; /* the tree's largest coordinate */
+    tbvh_ray ray;    /* in this tree's space */
+    tbvhi_box_test box_test;
+    tbvhi_range range;
+    tbvhi_shear shear;
+} tbvhi_level;
+
+/* Reads the header of the tree that starts `offset` quads into the buffer. False if the program was not built for it.
+ */
+TBVHI_DEVICE bool tbvhi_open(tbvhi_level *level, tbvhi_quads header, uint offset, const tbvh_query *query,
+                             const int goal) {
+    const uint4 first = tbvhi_load(header); /* layout, kind, offset of the slots, largest coordinate */
+    level->header = level->data = header;
+    level->slots = offset + first.z;
+    level->kind = first.y;
+    level->magnitude = as_float(first.w);
+    uint key_frames = 0;
+    if (TBVH_CURVES || TBVH_MOTION) {
+        const tbvhi_sections sections = tbvhi_sections_of(header);
+        level->data = header + sections.data;
+        key_frames = sections.key_frames;
+    }
+    level->box_test.moment = tbvhi_moment_at(query->time, key_frames);
+    const bool has_shapes = goal == TBVHI_CLOSEST_POINT ? TBVH_SHAPE_POINTS : TBVH_SHAPES;
+    bool has_kind = first.y == TBVHI_KIND_TRIANGLES || (first.y == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES);
+    if (TBVH_CURVES && first.y == TBVHI_KIND_CURVES) has_kind = true;
+    if (TBVHI_LEVELS > 1 && first.y == TBVHI_KIND_INSTANCES)
+        has_kind = level->depth + max(tbvhi_sections_of(header).levels, 1u) <= TBVHI_LEVELS;
+    return tbvhi_both(tbvhi_can_read(first.x), has_kind);
+}
+
+/* Takes the level's ray from the space of a scene into that of the instance in one of its slots. */
+TBVHI_DEVICE void tbvhi_transform_ray(tbvhi_level *level, tbvhi_quads scene, tbvhi_quads instance, float time) {
+    float4 rows[3];
+    float4 inverse[3];
+    (void)tbvhi_load_matrices(scene, instance, time, rows, inverse);
+    level->ray =
+        tbvh_make_ray(tbvhi_to_object(inverse, tbvhi_vector(level->ray.origin), true),
+                      tbvhi_to_object(inverse, tbvhi_vector(level->ray.dir), false), level->ray.tmin, level->ray.tmax);
+}
+
+/* Prepares the level's ray, which ends at t, for the tree that is open. False if it can hit nothing there. */
+TBVHI_DEVICE bool tbvhi_prepare_level(tbvhi_level *level, float t, const bool careful) {
+    const bool usable = tbvhi_prepare_ray(&level->ray, t, level->header, level->magnitude, careful, &level->box_test,
+                                          &level->range, &level->shear);
+    level->shear.rows += level->slots;
+    return usable;
+}
+
+/* Enters the tree of the instance in a slot of the root, or the root if `instance` is null. `ids` is the slot's quad of
+ * numbers: that of its first path, its mask, and the offset of its tree. False if nothing can be found in the tree. */
+TBVHI_DEVICE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads instance, uint4 ids, const tbvh_ray *ray,
+                              const tbvh_query *query, float t, tbvhi_search *search, const int goal,
+                              const bool careful) {
+    level->depth = 0;
+    const bool known = tbvhi_open(level, instance != 0 ? bvh + ids.z : bvh, instance != 0 ? ids.z : 0, query, goal);
+    level->instance = instance != 0 ? ids.x : TBVH_NONE;
+    if (goal == TBVHI_CLOSEST_POINT) {
+        tbvhi_view_root(search);
+        if (instance != 0) tbvhi_view_instance(search, bvh, instance, query->time);
+        return tbvhi_both(tbvhi_prepare_point(search, instance != 0, level->header, &level->box_test), known);
+    }
+    level->ray = tbvhi_recall_ray(level->shear.notes, ray);
+    if (instance != 0) tbvhi_transform_ray(level, bvh, instance, query->time);
+    return tbvhi_prepare_level(level, known ? t : -TBVHI_INFINITY, careful);
+}
+
+TBVHI_DEVICE bool tbvhi_enter_root(tbvhi_level *level, tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_query *query,
+                                   float t, tbvhi_search *search, const int goal, const bool careful) {
+    return tbvhi_enter(level, bvh, 0, uint4(0, 0, 0, 0), ray, query, t, search, goal, careful);
+}
+
+/* ---- Instances within instances ----
+ *
+ * With one level of instances, a walk keeps its place in the top level in registers. With more, it has notes on each
+ * scene that it is in. */
+
+#if TBVHI_LEVELS > 1
+
+/* The words of a scene's notes. The first two are written as the walk leaves for an instance, and the rest as it enters
+ * the scene. */
+#define TBVHI_SCENE_CURSOR 0
+#define TBVHI_SCENE_BACKWARD 4
+#define TBVHI_SCENE_OFFSET 5
+#define TBVHI_SCENE_INSTANCE 6
+#define TBVHI_SCENE_ORIGIN 7 /* of the ray, or the query's centre, in the scene's space */
+#define TBVHI_SCENE_DIR 10
+#define TBVHI_SCENE_ROWS 10 /* in place of that, for a point */
+
+/* The first word for the scene at the level's depth. The scenes take the place of the ray. */
+TBVHI_DEVICE int tbvhi_scene_notes(const tbvhi_level *level) {
+    return TBVHI_NOTE_RAY + (int)level->depth * TBVHI_SCENE_WORDS;
+}
+
+/* These move the first `count` lanes. */
+TBVHI_DEVICE void tbvhi_write_notes(tbvhi_top notes, int first, uint4 words, const int count) {
+    tbvhi_write_note(notes, first, words.x);
+    if (count > 1) tbvhi_write_note(notes, first + 1, words.y);
+    if (count > 2) tbvhi_write_note(notes, first + 2, words.z);
+    if (count > 3) tbvhi_write_note(notes, first + 3, words.w);
+}
+
+TBVHI_DEVICE uint4 tbvhi_read_notes(tbvhi_top notes, int first, const int count) {
+    return uint4(tbvhi_read_note(notes, first), count > 1 ? tbvhi_read_note(notes, first + 1) : 0u,
+                   count > 2 ? tbvhi_read_note(notes, first + 2) : 0u,
+                   count > 3 ? tbvhi_read_note(notes, first + 3) : 0u);
+}
+
+TBVHI_DEVICE void tbvhi_note_vector(tbvhi_top notes, int first, float3 v) {
+    tbvhi_write_notes(notes, first, uint4(as_uint(v.x), as_uint(v.y), as_uint(v.z), 0), 3);
+}
+
+TBVHI_DEVICE float3 tbvhi_recall_vector(tbvhi_top notes, int first) {
+    return as_float(tbvhi_read_notes(notes, first, 3).swizzle(0, 1, 2));
+}
+
+/* Notes how the query sees the tree that the level has entered, if that is a scene. */
+TBVHI_DEVICE void tbvhi_note_scene(const tbvhi_level *level, tbvhi_quads bvh, const tbvhi_search *search,
+                                   const int goal) {
+    if (level->kind != TBVHI_KIND_INSTANCES) return;
+    const tbvhi_top notes = level->shear.notes;
+    const int first = tbvhi_scene_notes(level);
+    tbvhi_write_note(notes, first + TBVHI_SCENE_OFFSET, (uint)(level->header - bvh));
+    tbvhi_write_note(notes, first + TBVHI_SCENE_INSTANCE, level->instance);
+    if (goal == TBVHI_CLOSEST_POINT) {
+        tbvhi_note_vector(notes, first + TBVHI_SCENE_ORIGIN, search->local_center);
+#pragma unroll
+        for (int i = 0; i < 3; i++)
+            tbvhi_write_notes(notes, first + TBVHI_SCENE_ROWS + 4 * i, as_uint(search->rows[i]), 4);
+    } else {
+        tbvhi_note_vector(notes, first + TBVHI_SCENE_ORIGIN, tbvhi_vector(level->ray.origin));
+        tbvhi_note_vector(notes, first + TBVHI_SCENE_DIR, tbvhi_vector(level->ray.dir));
+    }
+}
+
+/* Puts the query back into the space of the scene at the level's depth. */
+TBVHI_DEVICE void tbvhi_recall_space(tbvhi_level *level, const tbvh_ray *ray, tbvhi_search *search, const int goal) {
+    const tbvhi_top notes = level->shear.notes;
+    const int first = tbvhi_scene_notes(level);
+    const float3 origin = tbvhi_recall_vector(notes, first + TBVHI_SCENE_ORIGIN);
+    if (goal == TBVHI_CLOSEST_POINT) {
+        search->local_center = origin;
+#pragma unroll
+        for (int i = 0; i < 3; i++)
+            search->rows[i] = as_float(tbvhi_read_notes(notes, first + TBVHI_SCENE_ROWS + 4 * i, 4));
+    } else {
+        level->ray = tbvh_make_ray(origin, tbvhi_recall_vector(notes, first + TBVHI_SCENE_DIR), ray->tmin, ray->tmax);
+    }
+}
+
+/* As tbvhi_enter, for an instance of any scene. `cursor` is where the walk goes on in that scene afterwards. */
+TBVHI_DEVICE bool tbvhi_descend(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads instance, uint4 ids,
+                                const tbvhi_cursor *cursor, const tbvh_ray *ray, const tbvh_query *query, float t,
+                                tbvhi_search *search, const int goal, const bool careful) {
+    const int first = tbvhi_scene_notes(level);
+    tbvhi_write_notes(level->shear.notes, first + TBVHI_SCENE_CURSOR, tbvhi_pack_cursor(cursor), TBVHI_CURSOR_WORDS);
+    if (careful)
+        tbvhi_write_note(level->shear.notes, first + TBVHI_SCENE_BACKWARD,
+                         tbvhi_runs_backward(&level->range) ? 1u : 0u);
+    tbvhi_recall_space(level, ray, search, goal);
+    if (goal == TBVHI_CLOSEST_POINT)
+        tbvhi_view_instance(search, level->header, instance, query->time);
+    else
+        tbvhi_transform_ray(level, level->header, instance, query->time);
+    level->instance = level->depth == 0 ? ids.x : level->instance + ids.x;
+    level->depth++;
+    const bool known = tbvhi_open(level, bvh + ids.z, ids.z, query, goal);
+    if (known) tbvhi_note_scene(level, bvh, search, goal);
+    if (goal == TBVHI_CLOSEST_POINT)
+        return tbvhi_both(tbvhi_prepare_point(search, true, level->header, &level->box_test), known);
+    return tbvhi_prepare_level(level, known ? t : -TBVHI_INFINITY, careful);
+}
+
+/* Returns to the innermost scene that has more to visit, and gives its cursor. False if there is none. */
+TBVHI_DEVICE bool tbvhi_ascend(tbvhi_level *level, tbvhi_quads bvh, tbvhi_cursor *cursor, const tbvh_ray *ray,
+                               const tbvh_query *query, float t, tbvhi_search *search, const int goal,
+                               const bool careful) {
+    const tbvhi_top notes = level->shear.notes;
+    bool backward = false;
+    while (level->depth > 0 && tbvhi_is_done(cursor) && !backward) {
+        level->depth--;
+        *cursor = tbvhi_unpack_cursor(
+            tbvhi_read_notes(notes, tbvhi_scene_notes(level) + TBVHI_SCENE_CURSOR, TBVHI_CURSOR_WORDS));
+        backward = careful && tbvhi_read_note(notes, tbvhi_scene_notes(level) + TBVHI_SCENE_BACKWARD) != 0;
+    }
+    if (tbvhi_is_done(cursor) && !backward) return false;
+    const uint offset = tbvhi_read_note(notes, tbvhi_scene_notes(level) + TBVHI_SCENE_OFFSET);
+    level->instance = tbvhi_read_note(notes, tbvhi_scene_notes(level) + TBVHI_SCENE_INSTANCE);
+    tbvhi_recall_space(level, ray, search, goal);
+    (void)tbvhi_open(level, bvh + offset, offset, query, goal);
+    if (goal == TBVHI_CLOSEST_POINT) {
+        (void)tbvhi_prepare_point(search, level->depth != 0, level->header, &level->box_test);
+        return true;
+    }
+    (void)tbvhi_prepare_level(level, t, careful);
+    if (careful && tbvhi_runs_backward(&level->range) && !backward)
+        tbvhi_turn_round(&level->box_test, &level->range, t);
+    return true;
+}
+
+#endif
+
 /* ---- The traversal loop, for every layout and every query ----
  *
  * A GPU pays for each instruction and each register of this loop, so a ray first takes a quick walk, which handles only
@@ -2031,82 +3064,60 @@ TBVHI_DEVICE bool tbvhi_trace_shape(tbvhi_quads shape, uint tag, tbvh_ray local_
  *
  * Like the goal, `careful` is always a constant. */
 
-/* Where a walk is: in the top level or a lone tree, or in the tree of an instance. */
-typedef struct tbvhi_level {
-    tbvhi_quads header;
-    uint slots; /* in quads from the start of the buffer */
-    uint kind, instance;
-    tbvh_ray ray; /* in this tree's space */
-    tbvhi_box_test box_test;
-    tbvhi_range range;
-    tbvhi_shear shear;
-} tbvhi_level;
-
-/* Enters the tree of the instance in a slot, or the root if `instance` is null. `ids` is the slot's quad of numbers:
- * the instance's own, its mask, and the offset of its tree. False if nothing can be found in the tree. */
-TBVHI_DEVICE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads instance, uint4 ids, const tbvh_ray *ray,
-                              float t, tbvhi_search *search, const int goal, const bool careful) {
-    level->header = instance != 0 ? bvh + ids.z : bvh;
-    const uint4 header = tbvhi_load(level->header); /* layout, kind, offset of the slots, largest coordinate */
-    level->slots = (instance != 0 ? ids.z : 0) + header.z;
-    level->kind = header.y;
-    level->instance = instance != 0 ? ids.x : TBVH_NONE;
-    const bool has_shapes = goal == TBVHI_CLOSEST_POINT ? TBVH_SHAPE_POINTS : TBVH_SHAPES;
-    const bool has_kind =
-        header.y == TBVHI_KIND_TRIANGLES || (header.y == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES);
-    const bool known = tbvhi_both(header.x == TBVH_LAYOUT, has_kind);
-    if (goal == TBVHI_CLOSEST_POINT)
-        return tbvhi_both(tbvhi_prepare_point(search, instance, level->header, &level->box_test), known);
-    level->ray = tbvhi_recall_ray(level->shear.notes, ray);
-    if (instance != 0) {
-        float4 inverse[3];
-        tbvhi_load_rows(instance, inverse);
-        level->ray = tbvh_make_ray(tbvhi_to_object(inverse, tbvhi_vector(level->ray.origin), true),
-                                   tbvhi_to_object(inverse, tbvhi_vector(level->ray.dir), false), ray->tmin, ray->tmax);
+/* Tests one primitive, and keeps it if it is the best so far. */
+TBVHI_DEVICE bool tbvhi_test_primitive(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
+                                       const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
+                                       tbvhi_search *search) {
+#if TBVH_CURVES
+    if (level->kind == TBVHI_KIND_CURVES) {
+        const uint4 segment = tbvhi_load(bvh + (level->slots + slot * TBVHI_INDEXED_QUADS));
+        if (goal == TBVHI_CLOSEST_POINT)
+            return tbvhi_measure_segment(search, &level->box_test, segment, level->data, level->instance, query);
+        return tbvhi_trace_segment(segment, level->header, level->data, &level->box_test.moment, &level->ray, ray,
+                                   level->instance, query, goal, hit, level->shear.notes);
     }
-    const bool usable = tbvhi_prepare_ray(&level->ray, known ? t : -TBVHI_INFINITY, level->header, as_float(header.w),
-                                          careful, &level->box_test, &level->range, &level->shear);
-    level->shear.rows += level->slots;
-    return usable;
-}
-
-TBVHI_DEVICE bool tbvhi_enter_root(tbvhi_level *level, tbvhi_quads bvh, const tbvh_ray *ray, float t,
-                                   tbvhi_search *search, const int goal, const bool careful) {
-    return tbvhi_enter(level, bvh, 0, uint4(0, 0, 0, 0), ray, t, search, goal, careful);
-}
-
-/* Tests one triangle or shape, and narrows the search if it is the best so far. */
-TBVHI_DEVICE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
-                                  const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
-                                  tbvhi_search *search) {
+#endif
     const bool is_shape = (TBVH_SHAPES || TBVH_SHAPE_POINTS) && level->kind == TBVHI_KIND_SHAPES;
-    const uint offset = level->slots + slot * (is_shape ? TBVHI_SHAPE_QUADS : TBVHI_TRIANGLE_QUADS);
+    const uint offset =
+        level->slots + slot * (is_shape ? TBVHI_SHAPE_QUADS : tbvhi_triangle_quads(&level->box_test.moment));
     const uint tag = is_shape ? tbvhi_load(level->header + TBVHI_HEADER_TAG_QUAD).x : 0;
     if (goal == TBVHI_CLOSEST_POINT) {
         if (is_shape) return tbvhi_measure_shape(search, &level->box_test, offset, tag, level->instance, query);
-        return tbvhi_measure_triangle(search, &level->box_test, offset, level->instance, query);
+        return tbvhi_measure_triangle(search, &level->box_test, offset, level->data, level->instance, query);
     }
-    if (is_shape) {
-        if (!tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit,
-                               level->shear.notes))
-            return false;
-    } else if (!tbvhi_trace_triangle(bvh, slot, &level->shear, ray, level->instance, query, goal, careful, hit)) {
-        return false;
-    }
+    if (is_shape)
+        return tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit,
+                                 level->shear.notes);
+#if TBVH_MOTION
+    tbvhi_hold_triangle(&level->shear, bvh, level->slots, slot, level->data, &level->box_test.moment);
+#endif
+    return tbvhi_trace_triangle(bvh, level->header, slot, &level->shear, ray, level->instance, query, goal, careful,
+                                hit);
+}
+
+/* The same, and a hit shortens the ray. */
+TBVHI_DEVICE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
+                                  const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
+                                  tbvhi_search *search) {
+    if (!tbvhi_test_primitive(level, bvh, slot, ray, query, goal, careful, hit, search)) return false;
     if (goal == TBVHI_CLOSEST_HIT && !(careful && tbvhi_runs_backward(&level->range)))
         tbvhi_shorten(&level->box_test, &level->range, hit->t);
     return true;
 }
 
-/* Walks on from the root, which `level` has entered. An instance's entries go on the same stack, above the top level's.
+/* Walks on from the root, which `level` has entered. An instance's entries go on the same stack, above its scene's.
  *
  * Work-items that run in step pay for a primitive test whenever one of them needs it, so each turn of a quick walk
  * visits up to TBVH_NODE_STEPS nodes and then up to TBVH_PRIM_STEPS primitives. */
 TBVHI_DEVICE void tbvhi_traverse(tbvhi_level *level, tbvhi_quads bvh, tbvhi_top top, const tbvh_ray *ray,
                                  const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
                                  tbvhi_search *search) {
-    tbvhi_cursor cursor = tbvhi_begin(&top, goal), outside = cursor; /* the top level's, while in an instance */
+    tbvhi_cursor cursor = tbvhi_begin(&top, goal), outside = cursor; /* the scene's, while in an instance */
+#if TBVHI_LEVELS > 1
+    tbvhi_note_scene(level, bvh, search, goal);
+#else
     bool outside_backward = false;
+#endif
     for (;;) {
 #pragma unroll
         for (int step = 0; step < TBVH_NODE_STEPS; step++)
@@ -2122,9 +3133,13 @@ TBVHI_DEVICE void tbvhi_traverse(tbvhi_level *level, tbvhi_quads bvh, tbvhi_top 
                 tbvhi_next_slot(&cursor, &top, &level->box_test, goal);
                 if ((ids.y & (query->mask != 0 ? query->mask : ~0u)) != 0) {
                     outside = cursor;
-                    outside_backward = careful && tbvhi_runs_backward(&level->range);
                     cursor = tbvhi_done();
-                    if (tbvhi_enter(level, bvh, instance, ids, ray, hit->t, search, goal, careful))
+#if TBVHI_LEVELS > 1
+                    if (tbvhi_descend(level, bvh, instance, ids, &outside, ray, query, hit->t, search, goal, careful))
+#else
+                    outside_backward = careful && tbvhi_runs_backward(&level->range);
+                    if (tbvhi_enter(level, bvh, instance, ids, ray, query, hit->t, search, goal, careful))
+#endif
                         cursor = tbvhi_begin(&top, goal);
                 }
             } else {
@@ -2134,18 +3149,22 @@ TBVHI_DEVICE void tbvhi_traverse(tbvhi_level *level, tbvhi_quads bvh, tbvhi_top 
             }
         }
         if (tbvhi_is_done(&cursor)) {
-            if (careful && goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE) break;
+            if ((careful || TBVHI_LEVELS > 1) && goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE) break;
             if (careful && tbvhi_runs_backward(&level->range)) {
                 tbvhi_turn_round(&level->box_test, &level->range, hit->t);
                 cursor = tbvhi_begin(&top, goal);
                 continue;
             }
+#if TBVHI_LEVELS > 1
+            if (!tbvhi_ascend(level, bvh, &cursor, ray, query, hit->t, search, goal, careful)) break;
+#else
             if (!TBVH_INSTANCES || level->instance == TBVH_NONE || (tbvhi_is_done(&outside) && !outside_backward))
                 break;
             cursor = outside;
-            (void)tbvhi_enter_root(level, bvh, ray, hit->t, search, goal, careful);
+            (void)tbvhi_enter_root(level, bvh, ray, query, hit->t, search, goal, careful);
             if (careful && tbvhi_runs_backward(&level->range) && !outside_backward)
                 tbvhi_turn_round(&level->box_test, &level->range, hit->t);
+#endif
         }
         if (TBVH_INSTANCES) tbvhi_end_turn();
     }
@@ -2163,12 +3182,12 @@ TBVHI_DEVICE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_qu
         tbvhi_note_ray(memory, ray);
     }
 
-    if (tbvhi_enter_root(&level, bvh, ray, hit->t, search, goal, false))
+    if (tbvhi_enter_root(&level, bvh, ray, query, hit->t, search, goal, false))
         tbvhi_traverse(&level, bvh, memory + TBVHI_NOTE_WORDS, ray, query, goal, false, hit, search);
     const bool finished = goal == TBVHI_CLOSEST_POINT || (goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE);
     if (!finished && tbvhi_read_note(memory, TBVHI_NOTE_IN_DOUBT) != 0) {
         /* Without instances, the level is still the root, so the ray need not stay in registers. */
-        if (TBVH_INSTANCES) (void)tbvhi_enter_root(&level, bvh, ray, hit->t, search, goal, true);
+        if (TBVH_INSTANCES) (void)tbvhi_enter_root(&level, bvh, ray, query, hit->t, search, goal, true);
         tbvhi_traverse(&level, bvh, memory + TBVHI_NOTE_WORDS, ray, query, goal, true, hit, search);
     }
 
@@ -2247,19 +3266,33 @@ TBVHI_DEVICE float3 tbvhi_clear_edges(float3 first, float3 second, float u, floa
            move * fmin((TBVHI_SAFE_LONGEST_MOVE * clearance) / tbvhi_length(move), 1.0f);
 }
 
-/* `rows` is the transform of the triangle's instance, and counts only if it has one. */
-TBVHI_DEVICE float3 tbvhi_safe_origin(float3 v0, float3 v1, float3 v2, bool in_instance, const float4 rows[3],
-                                      const tbvh_hit *hit, float3 dir) {
-    float3 first = v1 - v0, second = v2 - v0, error = tbvhi_splat(0.0f);
-    float3 position = v0 + fma(tbvhi_splat(hit->u), first, hit->v * second);
-    const float extent = tbvhi_largest(fmax(fabs(first), fabs(second)));
-    if (in_instance) {
-        error = tbvhi_object_error(rows, tbvhi_transform(rows, position, 0.0f));
-        position = tbvhi_transform(rows, position, 1.0f);
-        first = tbvhi_transform(rows, first, 0.0f);
-        second = tbvhi_transform(rows, second, 0.0f);
-    }
-    error += TBVHI_SAFE_POINT * fabs(position);
+/* A point of a triangle, on its way from the triangle's own space to the world. */
+typedef struct tbvhi_spot {
+    float3 position, first, second; /* the last two are the edges from the first vertex */
+    float3 error;                   /* what the instances so far cost on each axis */
+    float extent;                   /* in the triangle's own space */
+} tbvhi_spot;
+
+TBVHI_DEVICE tbvhi_spot tbvhi_spot_on(float3 v0, float3 v1, float3 v2, const tbvh_hit *hit) {
+    const float3 first = v1 - v0, second = v2 - v0;
+    const tbvhi_spot spot = {v0 + fma(tbvhi_splat(hit->u), first, hit->v * second), first, second,
+                             tbvhi_splat(0.0f), tbvhi_largest(fmax(fabs(first), fabs(second)))};
+    return spot;
+}
+
+/* Takes it out of an instance, and replaces its error by that of this instance. */
+TBVHI_DEVICE void tbvhi_transform_spot(const float4 rows[3], tbvhi_spot *spot) {
+    spot->error = tbvhi_object_error(rows, tbvhi_transform(rows, spot->position, 0.0f));
+    spot->position = tbvhi_transform(rows, spot->position, 1.0f);
+    spot->first = tbvhi_transform(rows, spot->first, 0.0f);
+    spot->second = tbvhi_transform(rows, spot->second, 0.0f);
+}
+
+/* The spot is in the world. `rows` is the whole transform that took it there, and counts only `in_instance`. */
+TBVHI_DEVICE float3 tbvhi_leave_spot(const tbvhi_spot *spot, bool in_instance, const float4 rows[3],
+                                     const tbvh_hit *hit, float3 dir) {
+    const float3 position = spot->position, first = spot->first, second = spot->second;
+    const float3 error = spot->error + TBVHI_SAFE_POINT * fabs(position);
     const float3 normal = tbvhi_normal(first, second);
     const float longest = tbvhi_largest(fmax(fabs(first), fabs(second)));
     const float rescale = tbvhi_normalizer(longest), size = tbvhi_length(normal);
@@ -2269,7 +3302,7 @@ TBVHI_DEVICE float3 tbvhi_safe_origin(float3 v0, float3 v1, float3 v2, bool in_i
     const float3 rise =
         fabs(in_instance ? normal.x * rows[0].swizzle(0, 1, 2) + normal.y * rows[1].swizzle(0, 1, 2) + normal.z * rows[2].swizzle(0, 1, 2) : normal);
     const float tilt = fmin(rise.x, rise.y) + fmin(fmax(rise.x, rise.y), rise.z);
-    const float blur = TBVHI_SAFE_TILT * extent * tilt / size;
+    const float blur = TBVHI_SAFE_TILT * spot->extent * tilt / size;
     const float step = (tbvhi_dot(fabs(normal), error) / size + blur + TBVHI_SAFE_LONGEST * longest) / size;
     const float largest_error = fmax(fmax(tbvhi_largest(error), blur), TBVHI_ROUNDING * longest);
     const float3 move = tbvhi_clear_edges(first * rescale, second * rescale, hit->u, hit->v,
@@ -2277,10 +3310,201 @@ TBVHI_DEVICE float3 tbvhi_safe_origin(float3 v0, float3 v1, float3 v2, bool in_i
     return position + fma(tbvhi_splat(tbvhi_dot(normal, dir) < 0.0f ? -step : step), normal, move / rescale);
 }
 
+/* `rows` is the transform of the triangle's instance, and counts only if it has one. */
+TBVHI_DEVICE float3 tbvhi_safe_origin(float3 v0, float3 v1, float3 v2, bool in_instance, const float4 rows[3],
+                                      const tbvh_hit *hit, float3 dir) {
+    tbvhi_spot spot = tbvhi_spot_on(v0, v1, v2, hit);
+    if (in_instance) tbvhi_transform_spot(rows, &spot);
+    return tbvhi_leave_spot(&spot, in_instance, rows, hit, dir);
+}
+
+/* ---- From a hit's two numbers to its instances, its mesh and its slot ---- */
+
+/* The way to a hit, in quads from the start of the buffer. trees[i] is the scene with the slot instances[i], and the
+ * tree after the last scene holds the primitive. */
+typedef struct tbvhi_trail {
+    uint trees[TBVH_LEVELS + 1], instances[TBVH_LEVELS];
+} tbvhi_trail;
+
+/* Where a primitive's slot starts, in quads from its tree's header. The tree must have an index. */
+TBVHI_DEVICE uint tbvhi_find_slot(tbvhi_quads header, uint prim, uint slot_quads) {
+    const uint4 links = tbvhi_load(header + (tbvhi_sections_of(header).index + prim / 4));
+    const uint lane = prim % 4, link = lane == 0 ? links.x : lane == 1 ? links.y : lane == 2 ? links.z : links.w;
+    return tbvhi_load(header).z + ((link & ~TBVHI_LEAF) >> TBVHI_LEAF_COUNT_BITS) * slot_quads;
+}
+
+/* The last instance of a scene of scenes whose first path is not after `path`. */
+TBVHI_DEVICE uint tbvhi_find_instance(tbvhi_quads scene, uint count, uint path) {
+    uint first = 0;
+    while (count > 1) {
+        const uint before = count / 2, slot = tbvhi_find_slot(scene, first + before, TBVHI_INSTANCE_QUADS);
+        if (tbvhi_load(scene + (slot + TBVHI_INSTANCE_IDS_QUAD)).x <= path) first += before;
+        count -= before;
+    }
+    return first;
+}
+
+TBVHI_DEVICE void tbvhi_clear_location(tbvh_location *location) {
+    location->mesh = location->prim = TBVH_NONE;
+    location->levels = 0;
+    for (int i = 0; i < TBVH_MAX_LEVELS; i++) location->path[i] = TBVH_NONE;
+}
+
+/* Fills in the location's path and the trail. False if the number names no path, or a scene lacks its index. */
+TBVHI_DEVICE bool tbvhi_follow_path(tbvhi_quads bvh, uint path, tbvh_location *location, tbvhi_trail *trail) {
+    uint tree = 0;
+    trail->trees[0] = 0;
+    for (uint depth = 0;; depth++) {
+        const uint4 first = tbvhi_load(bvh + tree);
+        if (!tbvhi_can_read(first.x)) return false;
+        if (first.y != TBVHI_KIND_INSTANCES) return path == (depth == 0 ? TBVH_NONE : 0u);
+        const tbvhi_sections sections = tbvhi_sections_of(bvh + tree);
+        const bool has_scenes = (first.x & TBVHI_HAS_SCENES) != 0;
+        if (depth + max(sections.levels, 1u) > TBVHI_LEVELS || sections.index == 0) return false;
+        if (path >= (has_scenes ? sections.paths : sections.prim_count)) return false;
+        uint own = path;
+        if (has_scenes) own = tbvhi_find_instance(bvh + tree, sections.prim_count, path);
+        const uint slot = tree + tbvhi_find_slot(bvh + tree, own, TBVHI_INSTANCE_QUADS);
+        const uint4 ids = tbvhi_load(bvh + (slot + TBVHI_INSTANCE_IDS_QUAD));
+        if (ids.z == 0) return false; /* It is hidden, and has no tree. */
+        path -= ids.x;
+        tree = ids.z;
+        location->path[depth] = own;
+        location->levels = depth + 1;
+        trail->instances[depth] = slot;
+        trail->trees[depth + 1] = tree;
+    }
+    return false;
+}
+
+TBVHI_DEVICE bool tbvhi_locate(tbvhi_quads bvh, const tbvh_hit *hit, tbvh_location *location, tbvhi_trail *trail) {
+    tbvhi_clear_location(location);
+    if (tbvhi_follow_path(bvh, hit->instance, location, trail)) {
+        const tbvhi_quads header = bvh + trail->trees[location->levels];
+        const tbvhi_sections sections = tbvhi_sections_of(header);
+        location->mesh = tbvhi_find_mesh(header + sections.meshes, sections.mesh_count, hit->prim);
+        location->prim = hit->prim;
+        if (sections.mesh_count != 0) location->prim -= tbvhi_load(header + (sections.meshes + location->mesh)).x;
+        if (hit->prim < sections.prim_count) return true;
+    }
+    tbvhi_clear_location(location);
+    return false;
+}
+
+/* ---- Describing a hit. It is found in its own space, and then taken out through its instances one by one. ---- */
+
+/* A curve's spot has no edges. Its `first` is the step along the normal that clears the rounding of the ray's test. */
+typedef struct tbvhi_patch {
+    tbvhi_spot spot;
+    float3 normal, vertices[3];
+    float4 rows[3];
+} tbvhi_patch;
+
+TBVHI_DEVICE void tbvhi_clear_patch(tbvhi_patch *part) {
+    const float3 zero = tbvhi_splat(0.0f);
+    const tbvhi_spot nowhere = {zero, zero, zero, zero, 0.0f};
+    part->spot = nowhere;
+    part->normal = zero;
+    for (int i = 0; i < 3; i++) {
+        part->vertices[i] = zero;
+        part->rows[i] = float4(0.0f, 0.0f, 0.0f, 0.0f);
+    }
+}
+
+/* Fills in all but the rows, for a triangle or a segment of a tree that has an index. */
+TBVHI_DEVICE void tbvhi_read_patch(tbvhi_quads header, const tbvh_hit *hit, float time, tbvhi_patch *part) {
+    const tbvhi_sections sections = tbvhi_sections_of(header);
+    const tbvhi_moment moment = tbvhi_moment_at(time, sections.key_frames);
+#if TBVH_CURVES
+    if (tbvhi_load(header).y == TBVHI_KIND_CURVES) {
+        const uint4 slot = tbvhi_load(header + tbvhi_find_slot(header, hit->prim, TBVHI_INDEXED_QUADS));
+        const tbvhi_segment segment = tbvhi_load_segment(slot, header + sections.data, &moment);
+        const float4 span = segment.end - segment.start, along = span * fmin(fmax(hit->u, 0.0f), 1.0f);
+        const float size = tbvhi_length(span.swizzle(0, 1, 2)) + fmax(segment.start.w, segment.end.w);
+        part->normal = tbvhi_normal_at(span, hit->u, hit->v);
+        part->spot.position = segment.start.swizzle(0, 1, 2) + (along.swizzle(0, 1, 2) + (segment.start.w + along.w) * part->normal);
+        part->spot.first = TBVHI_SAFE_CURVE * size * part->normal;
+        part->vertices[0] = segment.start.swizzle(0, 1, 2);
+        part->vertices[1] = segment.end.swizzle(0, 1, 2);
+        part->vertices[2] = segment.start.swizzle(0, 1, 2) + along.swizzle(0, 1, 2);
+        return;
+    }
+#endif
+    uint4 rows[3];
+    tbvhi_load_triangle(header + tbvhi_find_slot(header, hit->prim, tbvhi_triangle_quads(&moment)),
+                        header + sections.data, &moment, rows);
+    part->vertices[0] = as_float(uint3(rows[0].x, rows[1].x, rows[2].x));
+    part->vertices[1] = as_float(uint3(rows[0].y, rows[1].y, rows[2].y));
+    part->vertices[2] = as_float(uint3(rows[0].z, rows[1].z, rows[2].z));
+    part->spot = tbvhi_spot_on(part->vertices[0], part->vertices[1], part->vertices[2], hit);
+    part->normal = tbvhi_unit(tbvhi_normal(part->spot.first, part->spot.second));
+}
+
+/* Takes a patch out of the instance in a slot of `scene`. The errors of the instances within go along. */
+TBVHI_DEVICE void tbvhi_lift_patch(tbvhi_quads scene, tbvhi_quads instance, float time, tbvhi_patch *part) {
+    float4 rows[3];
+    float4 inverse[3];
+    const bool moves = tbvhi_load_matrices(scene, instance, time, rows, inverse);
+    const float4 sizes[3] = {fabs(rows[0]), fabs(rows[1]), fabs(rows[2])};
+    const float3 inner_error = tbvhi_transform(sizes, part->spot.error, 0.0f), normal = part->normal;
+    tbvhi_transform_spot(rows, &part->spot);
+    part->spot.error = inner_error + (moves ? TBVHI_SAFE_MOVING : 1.0f) * part->spot.error;
+    part->normal = tbvhi_unit(normal.x * inverse[0].swizzle(0, 1, 2) + normal.y * inverse[1].swizzle(0, 1, 2) + normal.z * inverse[2].swizzle(0, 1, 2));
+    for (int i = 0; i < 3; i++) part->vertices[i] = tbvhi_transform(rows, part->vertices[i], 1.0f);
+    tbvhi_compose(rows, part->rows);
+}
+
+/* `side` is 1 for the front and -1 for the back. */
+TBVHI_DEVICE float3 tbvhi_leave_patch(const tbvhi_patch *part, uint kind, const tbvh_hit *hit, float side) {
+    if (kind == TBVHI_KIND_TRIANGLES)
+        return tbvhi_leave_spot(&part->spot, TBVH_INSTANCES, part->rows, hit, side * part->normal);
+    const float3 error = part->spot.error + TBVHI_SAFE_POINT * fabs(part->spot.position);
+    return part->spot.position + side * (part->spot.first + tbvhi_dot(fabs(part->normal), error) * part->normal);
+}
+
+TBVHI_DEVICE void tbvhi_store_vector(float to[3], float3 v) {
+    to[0] = v.x;
+    to[1] = v.y;
+    to[2] = v.z;
+}
+
+TBVHI_DEVICE bool tbvhi_get_surface(tbvhi_quads bvh, const tbvh_hit *hit, tbvh_surface *surface, float time) {
+    tbvhi_trail trail;
+    tbvhi_patch part;
+    tbvhi_clear_patch(&part);
+    uint kind = TBVHI_KIND_SHAPES;
+    bool found = tbvhi_locate(bvh, hit, &surface->location, &trail);
+    const tbvhi_quads header = bvh + trail.trees[surface->location.levels];
+    if (found) kind = tbvhi_load(header).y;
+    if (kind != TBVHI_KIND_SHAPES && tbvhi_sections_of(header).index == 0) {
+        tbvhi_clear_location(&surface->location);
+        found = false;
+    }
+    if (found) tbvhi_set_identity(part.rows);
+    const bool has_patch = found && kind != TBVHI_KIND_SHAPES;
+    if (has_patch) tbvhi_read_patch(header, hit, time, &part);
+    for (uint depth = TBVH_INSTANCES ? surface->location.levels : 0; depth > 0; depth--)
+        tbvhi_lift_patch(bvh + trail.trees[depth - 1], bvh + trail.instances[depth - 1], time, &part);
+
+    for (int i = 0; i < 3; i++) {
+        surface->transform[4 * i] = part.rows[i].x;
+        surface->transform[4 * i + 1] = part.rows[i].y;
+        surface->transform[4 * i + 2] = part.rows[i].z;
+        surface->transform[4 * i + 3] = part.rows[i].w;
+    }
+    if (!has_patch) tbvhi_clear_patch(&part);
+    for (int i = 0; i < 3; i++) tbvhi_store_vector(surface->vertices[i], part.vertices[i]);
+    tbvhi_store_vector(surface->position, part.spot.position);
+    tbvhi_store_vector(surface->normal, part.normal);
+    tbvhi_store_vector(surface->front_origin, tbvhi_leave_patch(&part, kind, hit, 1.0f));
+    tbvhi_store_vector(surface->back_origin, tbvhi_leave_patch(&part, kind, hit, -1.0f));
+    return found;
+}
+
 /* ---- The queries that a program's own kernels call ---- */
 
 TBVHI_DEVICE tbvh_query tbvhi_or_defaults(const tbvh_query *given) {
-    const tbvh_query defaults = {0, TBVH_CULL_NONE, 0, {0, 0, 0, 0}};
+    const tbvh_query defaults = {0, TBVH_CULL_NONE, 0, {0, 0, 0, 0}, 0.0f, 0, 0, 0};
     return given ? *given : defaults;
 }
 
@@ -2298,6 +3522,16 @@ TBVHI_DEVICE bool tbvh_closest_point(tbvhi_quads bvh, const tbvh_sphere *sphere,
                                      const tbvh_query *given) {
     const tbvh_query query = tbvhi_or_defaults(given);
     return tbvhi_closest_point(bvh, sphere, point, &query);
+}
+
+TBVHI_DEVICE bool tbvh_locate(tbvhi_quads bvh, const tbvh_hit *hit, tbvh_location *location) {
+    tbvhi_trail trail;
+    return tbvhi_locate(bvh, hit, location, &trail);
+}
+
+TBVHI_DEVICE bool tbvh_get_surface(tbvhi_quads bvh, const tbvh_hit *hit, tbvh_surface *surface,
+                                   const tbvh_query *given) {
+    return tbvhi_get_surface(bvh, hit, surface, given ? given->time : 0.0f);
 }
 
 TBVHI_DEVICE float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
@@ -2330,6 +3564,15 @@ TBVHI_DEVICE bool tbvh_occluded(const uint4 *bvh, const tbvh_ray *ray, const tbv
 TBVHI_DEVICE bool tbvh_closest_point(const uint4 *bvh, const tbvh_sphere *sphere, tbvh_point *point,
                                      const tbvh_device_query *query) {
     return tbvhi::tbvh_closest_point(bvh, sphere, point, query);
+}
+
+TBVHI_DEVICE bool tbvh_locate(const uint4 *bvh, const tbvh_hit *hit, tbvh_location *location) {
+    return tbvhi::tbvh_locate(bvh, hit, location);
+}
+
+TBVHI_DEVICE bool tbvh_get_surface(const uint4 *bvh, const tbvh_hit *hit, tbvh_surface *surface,
+                                   const tbvh_device_query *query) {
+    return tbvhi::tbvh_get_surface(bvh, hit, surface, query);
 }
 
 TBVHI_DEVICE float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,

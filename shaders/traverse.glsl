@@ -12,6 +12,10 @@
  *
  *   TBVH_LAYOUT        TBVH_LAYOUT_BVH2 (the default), TBVH_LAYOUT_BVH4 or TBVH_LAYOUT_CWBVH.
  *   TBVH_INSTANCES     1: instanced scenes as well as single trees.
+ *   TBVH_LEVELS        with that, the most instances within one another, from 1 (the default) to 8.
+ *   TBVH_CURVES        1: curves and spheres.
+ *   TBVH_MOTION        1: trees and instances with key frames.
+ *   TBVH_MESH_MASKS    1: trees whose meshes or curves have masks.
  *   TBVH_FILTER        1: the shader defines tbvh_filter.
  *   TBVH_SHAPES        1: the shader defines tbvh_shape_intersect.
  *   TBVH_SHAPE_POINTS  1: the shader defines tbvh_shape_closest_point.
@@ -19,7 +23,7 @@
  *   TBVH_LOAD(index)   gives the buffer's 16 bytes of that index as four uints, if you declare the buffer yourself.
  *   TBVH_NODE_STEPS, TBVH_PRIM_STEPS  the most nodes, and then primitives, that one turn of the loop visits.
  *
- * Nothing is found in a tree of another layout, or in instances or shapes that the shader was not built for.
+ * Nothing is found in a tree of another layout, or in one that needs more than the shader was built for.
  *
  * Each function does what its namesake in tiny_bvh.h does. An argument in brackets may be left out.
  *
@@ -28,7 +32,13 @@
  *   bool tbvh_intersect(ray, out hit, [query])
  *   bool tbvh_occluded(ray, [query])
  *   bool tbvh_closest_point(sphere, out found, [query])
+ *   bool tbvh_locate(hit, out location)
+ *   bool tbvh_get_surface(hit, out surface, [query])
  *   tbvh_safe_origin(v0, v1, v2, [transform], hit, dir) gives a vector. `transform` is an array of three rows.
+ *
+ * tbvh_locate and tbvh_get_surface are false for a miss, for numbers that name nothing, and if they need an index that
+ * is not there. A scene has one if it comes from tbvh_build_scene. tbvh_get_surface also needs that of the triangles,
+ * which tbvh_build_meshes makes and tbvh_build does not.
  *
  * Names that start with tbvhi_ or TBVHI_ are private. */
 
@@ -61,6 +71,7 @@
 #define TBVH_LAYOUT_CWBVH TBVHI_LAYOUT_CWBVH
 
 #define TBVH_NONE TBVHI_NONE
+#define TBVH_MAX_LEVELS TBVHI_MAX_LEVELS
 
 #define TBVH_CULL_NONE TBVHI_CULL_NONE
 #define TBVH_CULL_BACK TBVHI_CULL_BACK
@@ -268,6 +279,21 @@
 #ifndef TBVH_SHAPE_POINTS
 #define TBVH_SHAPE_POINTS 0
 #endif
+#ifndef TBVH_CURVES
+#define TBVH_CURVES 0
+#endif
+#ifndef TBVH_MOTION
+#define TBVH_MOTION 0
+#endif
+#ifndef TBVH_MESH_MASKS
+#define TBVH_MESH_MASKS 0
+#endif
+#ifndef TBVH_LEVELS
+#define TBVH_LEVELS 1
+#endif
+#if TBVH_LEVELS < 1 || TBVH_LEVELS > TBVHI_MAX_LEVELS
+#error TBVH_LEVELS must be from 1 to 8
+#endif
 #ifndef TBVH_USE_PTX
 #define TBVH_USE_PTX 0
 #endif
@@ -286,24 +312,39 @@
 #define TBVH_PRIM_STEPS TBVHI_DEFAULT_PRIM_STEPS(TBVH_LAYOUT == TBVH_LAYOUT_CWBVH)
 #endif
 
-/* The most nodes on a path through the root's tree and then an instance's. tiny_ocl.h lowers it for a scene that it
- * knows. */
+/* The most instances on a path. */
+#if TBVH_INSTANCES
+#define TBVHI_LEVELS TBVH_LEVELS
+#else
+#define TBVHI_LEVELS 0
+#endif
+
+/* The bits of a header's first word that the program can deal with. */
+#define TBVHI_FEATURES                                                                                                 \
+    ((bool(TBVH_CURVES) ? TBVHI_HAS_CURVES : 0u) | (bool(TBVH_MOTION) ? TBVHI_HAS_MOTION : 0u) |                                   \
+     (bool(TBVH_MESH_MASKS) ? TBVHI_HAS_MASKS : 0u) | (TBVHI_LEVELS > 1 ? TBVHI_HAS_SCENES : 0u))
+
+/* The most nodes on a path through the root's tree and then those of its instances. tiny_ocl.h lowers it for a scene
+ * that it knows. */
 #ifndef TBVHI_STACK_DEPTH
-#define TBVHI_STACK_DEPTH ((1 + TBVH_INSTANCES) * TBVHI_MAX_DEPTH)
+#define TBVHI_STACK_DEPTH ((1 + TBVHI_LEVELS) * TBVHI_MAX_DEPTH)
 #endif
 
 /* One entry may wait at each of those nodes, or three in BVH4, and one marks the bottom of each tree's part. */
-#define TBVHI_STACK_ENTRIES ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 3 : 1) * TBVHI_STACK_DEPTH + 1 + TBVH_INSTANCES)
+#define TBVHI_STACK_ENTRIES ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 3 : 1) * TBVHI_STACK_DEPTH + 1 + TBVHI_LEVELS)
 
 /* CWBVH's node test leaves AMD and Intel too few registers to hold the world's ray while the walk is in an instance. */
-#if (defined(ISAMD) || defined(ISINTEL)) && TBVH_INSTANCES && TBVH_LAYOUT == TBVH_LAYOUT_CWBVH
+#if (defined(ISAMD) || defined(ISINTEL)) && TBVHI_LEVELS == 1 && TBVH_LAYOUT == TBVH_LAYOUT_CWBVH
 #define TBVHI_RAY_IN_NOTES 1
 #else
 #define TBVHI_RAY_IN_NOTES 0
 #endif
 
+/* With nested instances, the notes have this many words about each scene that the walk is in: see core/nesting.cl. */
+#define TBVHI_SCENE_WORDS 22
+
 /* The words below the stack, for a walk's notes. They are an even number, which keeps the pairs above them aligned. */
-#define TBVHI_NOTE_WORDS (4 + 6 * TBVHI_RAY_IN_NOTES)
+#define TBVHI_NOTE_WORDS (4 + (TBVHI_LEVELS > 1 ? TBVHI_LEVELS * TBVHI_SCENE_WORDS : 6 * TBVHI_RAY_IN_NOTES))
 
 /* ---- The prelude of GLSL ---- */
 
@@ -319,7 +360,7 @@ layout(std430, binding = TBVH_BINDING) readonly restrict buffer tbvhi_block { uv
 uint tbvhi_highest_bit(uint bits) { return uint(findMSB(bits)); }
 uint tbvhi_popcount(uint bits) { return uint(bitCount(bits)); }
 
-/* ---- Types: the first four have the bytes and the meaning that they have in tiny_bvh.h. ------------------------- */
+/* ---- Types: the first six have the bytes and the meaning that they have in tiny_bvh.h. ------------------------- */
 
 struct tbvh_ray {
     vec3 origin;
@@ -344,11 +385,29 @@ struct tbvh_point {
     uint prim, instance;
 };
 
+struct tbvh_location {
+    uint mesh, prim, levels;
+    uint path[TBVH_MAX_LEVELS];
+};
+
+struct tbvh_surface {
+    tbvh_location location;
+    float position[3];
+    float normal[3];
+    float front_origin[3];
+    float back_origin[3];
+    float vertices[3][3];
+    float transform[12];
+};
+
 /* Start from tbvh_default_query(), as later versions may add fields. */
 struct tbvh_query {
     uint mask;  /* 0 = all bits */
     uint cull;  /* TBVH_CULL_NONE, TBVH_CULL_BACK or TBVH_CULL_FRONT */
     uint index; /* for the shader's own functions */
+    float time; /* at which moving things are seen, from 0 to 1 */
+    uint skip;  /* unless this is 0, the query passes over the primitive with the next two numbers */
+    uint skip_prim, skip_instance;
 };
 
 /* ---- Functions that your shader defines, after this file, if it sets their macro. --------------------------------
@@ -439,6 +498,12 @@ void tbvhi_load_rows(uint quads, precise inout vec4 rows[3]) {
     rows[2] = uintBitsToFloat(tbvhi_load(quads + 2));
 }
 
+void tbvhi_set_identity(precise inout vec4 rows[3]) {
+    rows[0] = vec4(1.0f, 0.0f, 0.0f, 0.0f);
+    rows[1] = vec4(0.0f, 1.0f, 0.0f, 0.0f);
+    rows[2] = vec4(0.0f, 0.0f, 1.0f, 0.0f);
+}
+
 /* A world vector or point in the space of the instance with these inverse rows. */
 vec3 tbvhi_to_object(const vec4 inverse[3], vec3 v, const bool is_point) {
     if (is_point) v -= vec3(inverse[0].w, inverse[1].w, inverse[2].w);
@@ -493,11 +558,59 @@ float tbvhi_length(vec3 v) {
     { precise float returned = sqrt(tbvhi_dot(v * rescale, v * rescale)) / rescale; return returned; }
 }
 
+/* `v` with a length of 1, or else 0. */
+vec3 tbvhi_unit(vec3 v) {
+    v *= tbvhi_normalizer(tbvhi_largest(abs(v)));
+    { precise vec3 returned = v / sqrt(max(tbvhi_dot(v, v), TBVHI_FLT_MIN)); return returned; }
+}
+
 /* The normal of a triangle with these edges, with a largest component between 1 and 4. */
 vec3 tbvhi_normal(vec3 first, vec3 second) {
     precise const float rescale = tbvhi_normalizer(tbvhi_largest(max(abs(first), abs(second))));
     precise const vec3 normal = tbvhi_cross(first * rescale, second * rescale);
     { precise vec3 returned = normal * tbvhi_normalizer(tbvhi_largest(abs(normal))); return returned; }
+}
+
+/* ---- A tree's header, and its table of meshes. docs/formats.md describes their bytes. ---- */
+
+/* Whether the program was built for the layout and the features in a header's first word. */
+bool tbvhi_can_read(uint first_word) { return (first_word & ~TBVHI_FEATURES) == TBVH_LAYOUT; }
+
+struct tbvhi_sections {
+    uint key_frames;          /* 0 without motion */
+    uint data, meshes, index; /* in quads from the header, or 0 for one that is absent */
+    uint levels, paths;       /* 0 except in a scene of scenes */
+    uint mesh_count, prim_count;
+};
+
+/* A compiler drops the loads of the fields that are not read. */
+tbvhi_sections tbvhi_sections_of(uint header) {
+    const uvec4 starts = tbvhi_load(header + TBVHI_HEADER_SECTIONS_QUAD);
+    const uvec4 counts = tbvhi_load(header + TBVHI_HEADER_COUNTS_QUAD);
+    const uint prim_count = tbvhi_load_w(header + TBVHI_HEADER_TAG_QUAD);
+    const tbvhi_sections sections = {starts.x, starts.y, starts.z, starts.w, counts.x, counts.w, counts.z, prim_count};
+    return sections;
+}
+
+/* The last mesh that starts at or before the primitive, which passes over empty ones. A mesh is a quad that begins with
+ * its first primitive and its mask. */
+uint tbvhi_find_mesh(uint meshes, uint count, uint prim) {
+    uint first = 0;
+    while (count > 1) {
+        const uint before = count / 2;
+        if (tbvhi_load(meshes + (first + before)).x <= prim) first += before;
+        count -= before;
+    }
+    return first;
+}
+
+/* Whether the query's mask shares a bit with that of the primitive's mesh. No mesh has a mask of 0. */
+bool tbvhi_sees_mesh(uint header, const tbvh_query query, uint prim) {
+    if (!bool(TBVH_MESH_MASKS) || query.mask == 0) return true;
+    if ((tbvhi_load(header).x & TBVHI_HAS_MASKS) == 0) return true;
+    const tbvhi_sections sections = tbvhi_sections_of(header);
+    const uint meshes = header + sections.meshes;
+    return (tbvhi_load(meshes + tbvhi_find_mesh(meshes, sections.mesh_count, prim)).y & query.mask) != 0;
 }
 
 /* ---- What a query looks for, which candidates it accepts, and which of them wins ---- */
@@ -521,11 +634,20 @@ bool tbvhi_beats(const tbvh_hit candidate, const tbvh_hit best, const int goal) 
 }
 
 bool tbvhi_passes_filter(const tbvh_query query, const tbvh_ray ray, const tbvh_hit candidate) {
+    if (query.skip != 0 && candidate.prim == query.skip_prim && candidate.instance == query.skip_instance)
+        return false;
 #if TBVH_FILTER
     return tbvh_filter(query, ray, candidate);
 #else
     return true;
 #endif
+}
+
+/* The last test of a candidate that would win, since finding its mesh takes a search. `header` is that of its tree. */
+bool tbvhi_accepts(uint header, const tbvh_query query, const tbvh_ray ray,
+                                const tbvh_hit candidate) {
+    if (!tbvhi_sees_mesh(header, query, candidate.prim)) return false;
+    return tbvhi_passes_filter(query, ray, candidate);
 }
 
 /* A ray's walk writes these notes seldom, and reads them only at its end. They are not worth registers, so they lie in
@@ -565,6 +687,139 @@ void tbvhi_keep(const tbvh_hit candidate, const int goal, precise inout tbvh_hit
     best = candidate;
     tbvhi_write_note(notes, TBVHI_NOTE_U, floatBitsToUint(candidate.u));
     tbvhi_write_note(notes, TBVHI_NOTE_V, floatBitsToUint(candidate.v));
+}
+
+/* ---- Vectors of about twice a float's precision, each the sum of two (Dekker 1971) ---- */
+
+/* The error of a few operations on them, as a share of the largest operand. */
+#define TBVHI_WIDE_ERROR 2.842170943e-14f
+
+struct tbvhi_wide {
+    vec3 high, low;
+};
+
+tbvhi_wide tbvhi_make_wide(vec3 high, vec3 low) {
+    precise const tbvhi_wide wide = {high, low};
+    { precise tbvhi_wide returned = wide; return returned; }
+}
+
+tbvhi_wide tbvhi_widen(vec3 a) { { precise tbvhi_wide returned = tbvhi_make_wide(a, tbvhi_splat(0.0f)); return returned; } }
+
+tbvhi_wide tbvhi_wide_add(tbvhi_wide a, tbvhi_wide b) {
+    precise const vec3 sum = a.high + b.high, from_b = sum - a.high;
+    { precise tbvhi_wide returned = tbvhi_make_wide(sum, ((a.high - (sum - from_b)) + (b.high - from_b)) + (a.low + b.low)); return returned; }
+}
+
+tbvhi_wide tbvhi_wide_subtract(tbvhi_wide a, tbvhi_wide b) {
+    { precise tbvhi_wide returned = tbvhi_wide_add(a, tbvhi_make_wide(-b.high, -b.low)); return returned; }
+}
+
+tbvhi_wide tbvhi_wide_difference(vec3 a, vec3 b) {
+    { precise tbvhi_wide returned = tbvhi_wide_subtract(tbvhi_widen(a), tbvhi_widen(b)); return returned; }
+}
+
+tbvhi_wide tbvhi_wide_scale(tbvhi_wide a, vec3 factor) {
+    precise const vec3 error = vec3(tbvhi_product_error(a.high.x, factor.x), tbvhi_product_error(a.high.y, factor.y),
+                                  tbvhi_product_error(a.high.z, factor.z));
+    { precise tbvhi_wide returned = tbvhi_make_wide(a.high * factor, fma(a.low, factor, error)); return returned; }
+}
+
+tbvhi_wide tbvhi_wide_transform(const vec4 rows[3], tbvhi_wide v) {
+    precise const tbvhi_wide x =
+        tbvhi_wide_scale(tbvhi_make_wide(v.high.xxx, v.low.xxx), vec3(rows[0].x, rows[1].x, rows[2].x));
+    precise const tbvhi_wide y =
+        tbvhi_wide_scale(tbvhi_make_wide(v.high.yyy, v.low.yyy), vec3(rows[0].y, rows[1].y, rows[2].y));
+    precise const tbvhi_wide z =
+        tbvhi_wide_scale(tbvhi_make_wide(v.high.zzz, v.low.zzz), vec3(rows[0].z, rows[1].z, rows[2].z));
+    precise const tbvhi_wide sum = tbvhi_wide_add(tbvhi_wide_add(x, y), z);
+    { precise tbvhi_wide returned = tbvhi_wide_add(sum, tbvhi_widen(vec3(rows[0].w, rows[1].w, rows[2].w))); return returned; }
+}
+
+vec3 tbvhi_narrow(tbvhi_wide a) { { precise vec3 returned = a.high + a.low; return returned; } }
+
+/* Makes `inner` the transform that applies `outer` after it. The translations may all but cancel. */
+void tbvhi_compose(const vec4 outer[3], precise inout vec4 inner[3]) {
+    precise const vec3 shift =
+        tbvhi_narrow(tbvhi_wide_transform(outer, tbvhi_widen(vec3(inner[0].w, inner[1].w, inner[2].w))));
+    precise const vec3 x = tbvhi_transform(outer, vec3(inner[0].x, inner[1].x, inner[2].x), 0.0f);
+    precise const vec3 y = tbvhi_transform(outer, vec3(inner[0].y, inner[1].y, inner[2].y), 0.0f);
+    precise const vec3 z = tbvhi_transform(outer, vec3(inner[0].z, inner[1].z, inner[2].z), 0.0f);
+    inner[0] = vec4(x.x, y.x, z.x, shift.x);
+    inner[1] = vec4(x.y, y.y, z.y, shift.y);
+    inner[2] = vec4(x.z, y.z, z.z, shift.z);
+}
+
+/* ---- Key frames, and the vertices between them ---- */
+
+/* A time among `count` key frames: `share` of the way from frame `first` to the next. What stands still has one. */
+struct tbvhi_moment {
+    uint count, first;
+    float share;
+};
+
+tbvhi_moment tbvhi_moment_at(float time, uint count) {
+    precise const tbvhi_moment still = {1, 0, 0.0f};
+    if (!bool(TBVH_MOTION) || count < 2) { precise tbvhi_moment returned = still; return returned; }
+    /* As bits, negative numbers and NaNs lie above infinity. */
+    const uint bits = floatBitsToUint(time) > TBVHI_EXPONENT_MASK ? 0u : min(floatBitsToUint(time), floatBitsToUint(1.0f));
+    /* This is a product of vectors so that CUDA rounds it. */
+    precise const vec3 frames = tbvhi_splat(uintBitsToFloat(bits)) * float(count - 1);
+    const uint first = min(uint(frames.x), count - 2);
+    precise const tbvhi_moment moment = {count, first, frames.x - float(first)};
+    { precise tbvhi_moment returned = moment; return returned; }
+}
+
+bool tbvhi_moves(const tbvhi_moment moment) { return bool(TBVH_MOTION) && moment.count > 1; }
+
+/* Nodes and vertices are stored once for each key frame, in a row. This is the earlier of the two to blend. */
+uint tbvhi_record_of(const tbvhi_moment moment, uint index) {
+    return bool(TBVH_MOTION) ? index * moment.count + moment.first : index;
+}
+
+/* Both products are rounded, so that a vertex has the same bits wherever this is compiled. */
+vec4 tbvhi_blend(uvec4 earlier, uvec4 later, float share) {
+    { precise vec4 returned = uintBitsToFloat(earlier) * (1.0f - share) + uintBitsToFloat(later) * share; return returned; }
+}
+
+/* A position and a radius from a tree's data. */
+vec4 tbvhi_load_vertex(uint data, const tbvhi_moment moment, uint vertex) {
+    const uint record = data + tbvhi_record_of(moment, vertex);
+    const uvec4 earlier = tbvhi_load(record);
+    if (!tbvhi_moves(moment)) { precise vec4 returned = uintBitsToFloat(earlier); return returned; }
+    { precise vec4 returned = tbvhi_blend(earlier, tbvhi_load(record + 1), moment.share); return returned; }
+}
+
+uint tbvhi_triangle_quads(const tbvhi_moment moment) {
+    return tbvhi_moves(moment) ? TBVHI_INDEXED_QUADS : TBVHI_TRIANGLE_QUADS;
+}
+
+/* Gives any triangle in the form of a static one's slot: a row for each axis, with the number last. */
+void tbvhi_load_triangle(uint slot, uint data, const tbvhi_moment moment, inout uvec4 rows[3]) {
+    rows[0] = tbvhi_load(slot);
+    if (!tbvhi_moves(moment)) {
+        rows[1] = tbvhi_load(slot + 1);
+        rows[2] = tbvhi_load(slot + 2);
+        return;
+    }
+    const uvec4 ids = rows[0];
+    const uvec3 a = floatBitsToUint(tbvhi_load_vertex(data, moment, ids.x).xyz),
+                b = floatBitsToUint(tbvhi_load_vertex(data, moment, ids.y).xyz),
+                c = floatBitsToUint(tbvhi_load_vertex(data, moment, ids.z).xyz);
+    rows[0] = uvec4(a.x, b.x, c.x, ids.w);
+    rows[1] = uvec4(a.y, b.y, c.y, ids.w);
+    rows[2] = uvec4(a.z, b.z, c.z, ids.w);
+}
+
+/* Whether a triangle's vertices surely lie on one line. The builder has left out the static ones that do, but a moving
+ * one may collapse for an instant. */
+bool tbvhi_is_collapsed(const uvec4 rows[3]) {
+    precise const vec3 a = uintBitsToFloat(uvec3(rows[0].x, rows[1].x, rows[2].x));
+    precise const tbvhi_wide first = tbvhi_wide_difference(uintBitsToFloat(uvec3(rows[0].y, rows[1].y, rows[2].y)), a);
+    precise const tbvhi_wide second = tbvhi_wide_difference(uintBitsToFloat(uvec3(rows[0].z, rows[1].z, rows[2].z)), a);
+    const bool are_exact = tbvhi_same(abs(first.low) + abs(second.low), tbvhi_splat(0.0f));
+    const bool are_one = tbvhi_same(first.high, second.high) && tbvhi_same(first.low, second.low);
+    const bool lacks_edge = min(tbvhi_sum_of_sizes(first.high), tbvhi_sum_of_sizes(second.high)) == 0.0f;
+    return are_one || lacks_edge || (are_exact && tbvhi_same(tbvhi_normal(first.high, second.high), tbvhi_splat(0.0f)));
 }
 
 /* ---- The few instructions that differ by vendor, each with a portable twin ---- */
@@ -632,57 +887,6 @@ float tbvhi_far_byte(uint bytes, const uint which) { { precise float returned = 
 uint tbvhi_shift_left(uint bits, uint by) { return bits << (by & 31u); }
 
 #endif
-
-/* ---- Vectors of about twice a float's precision, each the sum of two (Dekker 1971) ---- */
-
-/* The error of a few operations on them, as a share of the largest operand. */
-#define TBVHI_WIDE_ERROR 2.842170943e-14f
-
-struct tbvhi_wide {
-    vec3 high, low;
-};
-
-tbvhi_wide tbvhi_make_wide(vec3 high, vec3 low) {
-    precise const tbvhi_wide wide = {high, low};
-    { precise tbvhi_wide returned = wide; return returned; }
-}
-
-tbvhi_wide tbvhi_widen(vec3 a) { { precise tbvhi_wide returned = tbvhi_make_wide(a, tbvhi_splat(0.0f)); return returned; } }
-
-tbvhi_wide tbvhi_wide_add(tbvhi_wide a, tbvhi_wide b) {
-    precise const vec3 sum = a.high + b.high, from_b = sum - a.high;
-    { precise tbvhi_wide returned = tbvhi_make_wide(sum, ((a.high - (sum - from_b)) + (b.high - from_b)) + (a.low + b.low)); return returned; }
-}
-
-tbvhi_wide tbvhi_wide_subtract(tbvhi_wide a, tbvhi_wide b) {
-    { precise tbvhi_wide returned = tbvhi_wide_add(a, tbvhi_make_wide(-b.high, -b.low)); return returned; }
-}
-
-tbvhi_wide tbvhi_wide_difference(vec3 a, vec3 b) {
-    { precise tbvhi_wide returned = tbvhi_wide_subtract(tbvhi_widen(a), tbvhi_widen(b)); return returned; }
-}
-
-tbvhi_wide tbvhi_wide_scale(tbvhi_wide a, vec3 factor) {
-    precise const vec3 error = vec3(tbvhi_product_error(a.high.x, factor.x), tbvhi_product_error(a.high.y, factor.y),
-                                  tbvhi_product_error(a.high.z, factor.z));
-    { precise tbvhi_wide returned = tbvhi_make_wide(a.high * factor, fma(a.low, factor, error)); return returned; }
-}
-
-/* A vector or a point of an instance, in the world. `instance` is its slot, or null for none. */
-tbvhi_wide tbvhi_wide_to_world(uint instance, tbvhi_wide v, const bool is_point) {
-    if (!bool(TBVH_INSTANCES) || instance == 0) { precise tbvhi_wide returned = v; return returned; }
-    precise vec4 rows[3];
-    tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
-    precise const tbvhi_wide x =
-        tbvhi_wide_scale(tbvhi_make_wide(v.high.xxx, v.low.xxx), vec3(rows[0].x, rows[1].x, rows[2].x));
-    precise const tbvhi_wide y =
-        tbvhi_wide_scale(tbvhi_make_wide(v.high.yyy, v.low.yyy), vec3(rows[0].y, rows[1].y, rows[2].y));
-    precise const tbvhi_wide z =
-        tbvhi_wide_scale(tbvhi_make_wide(v.high.zzz, v.low.zzz), vec3(rows[0].z, rows[1].z, rows[2].z));
-    precise const tbvhi_wide sum = tbvhi_wide_add(tbvhi_wide_add(x, y), z);
-    if (!is_point) { precise tbvhi_wide returned = sum; return returned; }
-    { precise tbvhi_wide returned = tbvhi_wide_add(sum, tbvhi_widen(vec3(rows[0].w, rows[1].w, rows[2].w))); return returned; }
-}
 
 /* ---- Lower bounds on the distance from a point to a tree's boxes ----
  *
@@ -815,16 +1019,14 @@ float tbvhi_least_rise(float rise, float anchor, float lo, float hi) {
     { precise float returned = only_uphill ? abs(rise) : -abs(rise); return returned; }
 }
 
-/* Turns the root's gauge into that of the instance in a slot, whose tree has this header and sees the centre at
- * `local_center`. Returns what must be added to an excess to make it a key. */
-float tbvhi_gauge_instance(precise inout tbvhi_gauge gauge, uint instance, uint header,
+/* Turns the root's gauge into that of an instance with this transform, whose tree has this header and sees the centre
+ * at `local_center`. Returns what must be added to an excess to make it a key. */
+float tbvhi_gauge_instance(precise inout tbvhi_gauge gauge, const vec4 rows[3], uint header,
                                         vec3 local_center) {
     precise vec3 lo, hi, weights;
-    precise vec4 rows[3];
     tbvhi_load_box(header + TBVHI_HEADER_BOUNDS_QUAD, lo, hi);
-    tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
     precise const vec3 anchor = min(max(local_center, lo), hi);
-    precise const tbvhi_wide placed = tbvhi_wide_to_world(instance, tbvhi_widen(anchor), true);
+    precise const tbvhi_wide placed = tbvhi_wide_transform(rows, tbvhi_widen(anchor));
     precise const vec3 shift = (placed.high - gauge.anchor) + placed.low, away = (placed.high - gauge.center) + placed.low;
     precise const float excess = tbvhi_dot(shift, fma(tbvhi_splat(2.0f), gauge.away, shift));
     precise const float error = TBVHI_KEY_ERROR * tbvhi_dot(abs(shift), abs(shift) + gauge.slope);
@@ -870,6 +1072,7 @@ struct tbvhi_box_test {
     uint slack;
     int limit;
     tbvhi_gauge gauge;
+    tbvhi_moment moment; /* among the key frames of the tree that the walk is in */
 };
 
 /* The boxes allow for one rounding of the origin's coordinates, which a fused multiply-add keeps to. Without one, the
@@ -892,6 +1095,12 @@ bool tbvhi_clip(const tbvhi_box_test box_test, vec3 enters, vec3 exits, const in
 bool tbvhi_key_within(const tbvhi_box_test box_test, float value, inout int key) {
     key = floatBitsToInt(value);
     return key <= box_test.limit;
+}
+
+/* A moving box's centre, size or origin. Unlike a vertex, it may be rounded in any way. */
+vec3 tbvhi_blend_box(const tbvhi_box_test box_test, vec3 earlier, uvec3 later) {
+    precise const float share = box_test.moment.share;
+    { precise vec3 returned = fma(uintBitsToFloat(later), tbvhi_splat(share), earlier * (1.0f - share)); return returned; }
 }
 
 /* Tests a box of BVH2 or BVH4. An empty one has negative half sizes. */
@@ -953,14 +1162,41 @@ tbvhi_planes tbvhi_face_planes(const tbvhi_box_test box_test, uvec3 lo, uvec3 hi
     return planes;
 }
 
-/* Tests the box of one of those four children. */
+vec3 tbvhi_near_bytes(const tbvhi_planes planes, const uint child) {
+    { precise vec3 returned = vec3(tbvhi_near_byte(planes.near_bytes.x, child), tbvhi_near_byte(planes.near_bytes.y, child),
+                    tbvhi_near_byte(planes.near_bytes.z, child)); return returned; }
+}
+
+vec3 tbvhi_far_bytes(const tbvhi_planes planes, const uint child) {
+    { precise vec3 returned = vec3(tbvhi_far_byte(planes.far_bytes.x, child), tbvhi_far_byte(planes.far_bytes.y, child),
+                    tbvhi_far_byte(planes.far_bytes.z, child)); return returned; }
+}
+
+/* In a moving node, the grid has the blend of two origins and the earlier key frame's share of its cells. This is what
+ * the later one adds to four children's planes. */
+struct tbvhi_drift {
+    bool moves;
+    vec3 step;
+    tbvhi_planes planes;
+};
+
+bool tbvhi_test_drifting(const tbvhi_box_test box_test, const tbvhi_grid grid,
+                                      const tbvhi_planes planes, const tbvhi_drift drift, const uint child,
+                                      const int goal, inout int key) {
+    const bool is_point = goal == TBVHI_CLOSEST_POINT; /* whose bases have no bias */
+    precise vec3 first = tbvhi_near_bytes(planes, child), last = tbvhi_far_bytes(planes, child);
+    first = fma(is_point ? first - TBVHI_NEAR_BIAS : first, grid.step, grid.near_base);
+    last = fma(is_point ? last - TBVHI_FAR_BIAS : last, grid.step, grid.far_base);
+    first = fma(tbvhi_near_bytes(drift.planes, child) - TBVHI_NEAR_BIAS, drift.step, first);
+    last = fma(tbvhi_far_bytes(drift.planes, child) - TBVHI_FAR_BIAS, drift.step, last);
+    if (is_point) return tbvhi_key_within(box_test, tbvhi_key_of_corners(box_test.gauge, first, last), key);
+    return tbvhi_clip(box_test, first, last, goal, key);
+}
+
+/* Tests the box of one of four children that stand still. */
 bool tbvhi_test_quantized(const tbvhi_box_test box_test, const tbvhi_grid grid,
                                        const tbvhi_planes planes, const uint child, const int goal, inout int key) {
-    precise const vec3 first =
-        vec3(tbvhi_near_byte(planes.near_bytes.x, child), tbvhi_near_byte(planes.near_bytes.y, child),
-                 tbvhi_near_byte(planes.near_bytes.z, child));
-    precise const vec3 last = vec3(tbvhi_far_byte(planes.far_bytes.x, child), tbvhi_far_byte(planes.far_bytes.y, child),
-                                 tbvhi_far_byte(planes.far_bytes.z, child));
+    precise const vec3 first = tbvhi_near_bytes(planes, child), last = tbvhi_far_bytes(planes, child);
     if (goal == TBVHI_CLOSEST_POINT)
         return tbvhi_key_within(box_test,
                                 tbvhi_key_of_corners(box_test.gauge,
@@ -992,6 +1228,7 @@ bool tbvhi_test_quantized(const tbvhi_box_test box_test, const tbvhi_grid grid,
  *     tbvhi_at_node, tbvhi_at_slot, tbvhi_is_done   where a cursor is
  *     tbvhi_visit_node              tests the node's children, and moves on
  *     tbvhi_slot, tbvhi_next_slot   the slot to test, and moving on from it
+ *     tbvhi_pack_cursor, tbvhi_unpack_cursor   a cursor as a quad, of which TBVHI_CURSOR_WORDS count
  *
  * Here the cursor is a link. */
 
@@ -1029,6 +1266,10 @@ tbvhi_cursor tbvhi_begin(inout uint top, const int goal) {
 
 tbvhi_cursor tbvhi_done() { return TBVHI_DONE; }
 
+uvec4 tbvhi_pack_cursor(const tbvhi_cursor cursor) { return uvec4(cursor, 0, 0, 0); }
+tbvhi_cursor tbvhi_unpack_cursor(uvec4 words) { return words.x; }
+#define TBVHI_CURSOR_WORDS 1
+
 /* As an int, a link to a leaf is negative, and TBVHI_DONE is -1. */
 bool tbvhi_at_node(const tbvhi_cursor cursor) { return int(cursor) >= 0; }
 bool tbvhi_at_slot(const tbvhi_cursor cursor) { return int(cursor) < -1; }
@@ -1051,13 +1292,30 @@ struct tbvhi_child {
     bool hit;
 };
 
+#define TBVHI_NODE_QUADS ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 2 : 1) * TBVHI_PAIR_QUADS)
+
 /* A pair is three quads: a centre and a link for each child, and then the half sizes of both. */
 void tbvhi_test_pair(uint pair, const tbvhi_box_test box_test, const int goal, inout tbvhi_child a,
                                   inout tbvhi_child b) {
     const uvec4 first = tbvhi_load(pair), second = tbvhi_load(pair + 1), half_sizes = tbvhi_load(pair + 2);
+#if TBVH_MOTION
+    precise vec3 a_center = uintBitsToFloat(first.xyz), a_size = uintBitsToFloat(half_sizes.xyz << TBVHI_HALF_SIZE_BITS);
+    precise vec3 b_center = uintBitsToFloat(second.xyz), b_size = uintBitsToFloat(half_sizes.xyz);
+    if (tbvhi_moves(box_test.moment)) {
+        const uint later = pair + TBVHI_NODE_QUADS;
+        const uvec3 later_sizes = tbvhi_load(later + 2).xyz;
+        a_center = tbvhi_blend_box(box_test, a_center, tbvhi_load(later).xyz);
+        b_center = tbvhi_blend_box(box_test, b_center, tbvhi_load(later + 1).xyz);
+        a_size = tbvhi_blend_box(box_test, a_size, later_sizes << TBVHI_HALF_SIZE_BITS);
+        b_size = tbvhi_blend_box(box_test, b_size, later_sizes);
+    }
+    a.hit = tbvhi_test_centered(box_test, a_center, a_size, goal, a.key);
+    b.hit = tbvhi_test_centered(box_test, b_center, b_size, goal, b.key);
+#else
     a.hit = tbvhi_test_centered(box_test, uintBitsToFloat(first.xyz), uintBitsToFloat(half_sizes.xyz << TBVHI_HALF_SIZE_BITS),
                                  goal, a.key);
     b.hit = tbvhi_test_centered(box_test, uintBitsToFloat(second.xyz), uintBitsToFloat(half_sizes.xyz), goal, b.key);
+#endif
     a.link = first.w;
     b.link = second.w;
 }
@@ -1067,7 +1325,8 @@ void tbvhi_test_pair(uint pair, const tbvhi_box_test box_test, const int goal, i
 void tbvhi_visit_node(inout tbvhi_cursor cursor, inout uint top, uint nodes,
                                    const tbvhi_box_test box_test, const int goal) {
     tbvhi_child a, b;
-    tbvhi_test_pair(nodes + uint(cursor) * TBVHI_PAIR_QUADS, box_test, goal, a, b);
+    const uint record = tbvhi_record_of(box_test.moment, cursor);
+    tbvhi_test_pair(nodes + uint(record) * TBVHI_NODE_QUADS, box_test, goal, a, b);
     const bool b_first = tbvhi_either(!a.hit, tbvhi_both(b.hit, b.key < a.key));
     cursor = b_first ? b.link : a.link;
     if (tbvhi_both(a.hit, b.hit)) tbvhi_push(top, b_first ? a.link : b.link, max(a.key, b.key), goal);
@@ -1088,7 +1347,8 @@ void tbvhi_order_pair(inout tbvhi_child a, inout tbvhi_child b) {
 void tbvhi_visit_node(inout tbvhi_cursor cursor, inout uint top, uint nodes,
                                    const tbvhi_box_test box_test, const int goal) {
     tbvhi_child children[4];
-    const uint node = nodes + uint(cursor) * (2 * TBVHI_PAIR_QUADS);
+    const uint record = tbvhi_record_of(box_test.moment, cursor);
+    const uint node = nodes + uint(record) * TBVHI_NODE_QUADS;
     tbvhi_test_pair(node, box_test, goal, children[0], children[1]);
     tbvhi_test_pair(node + TBVHI_PAIR_QUADS, box_test, goal, children[2], children[3]);
     for (int i = 0; i < 4; i++) children[i].key = children[i].hit ? children[i].key : TBVHI_MISSED;
@@ -1149,6 +1409,16 @@ tbvhi_cursor tbvhi_done() {
     return done;
 }
 
+uvec4 tbvhi_pack_cursor(const tbvhi_cursor cursor) {
+    return uvec4(cursor.nodes.x, cursor.nodes.y, cursor.slots.x, cursor.slots.y);
+}
+
+tbvhi_cursor tbvhi_unpack_cursor(uvec4 words) {
+    const tbvhi_cursor cursor = {words.xy, words.zw};
+    return cursor;
+}
+#define TBVHI_CURSOR_WORDS 4
+
 bool tbvhi_at_slot(const tbvhi_cursor cursor) { return cursor.slots.y != 0; }
 bool tbvhi_at_node(const tbvhi_cursor cursor) {
     return !tbvhi_at_slot(cursor) && tbvhi_has_nodes(cursor.nodes);
@@ -1163,15 +1433,50 @@ void tbvhi_next_slot(inout tbvhi_cursor cursor, inout uint top, const tbvhi_box_
     cursor.slots.y ^= 1u << tbvhi_highest_bit(cursor.slots.y);
 }
 
+/* A node's quads hold the fields below, with two words, of four children each, for each row of planes.
+ *
+ *     grid      origin x     origin y     origin z     exponents, inner mask
+ *     links     first node   first slot   meta bytes   meta bytes
+ *     lows      low x        low x        low y        low y
+ *     mixed     low z        low z        high x       high x
+ *     highs     high y       high y       high z       high z */
+struct tbvhi_node {
+    uvec4 grid, links, lows, mixed, highs;
+};
+
+tbvhi_node tbvhi_load_node(uint quads) {
+    const tbvhi_node node = {tbvhi_load(quads), tbvhi_load(quads + 1), tbvhi_load(quads + 2), tbvhi_load(quads + 3),
+                             tbvhi_load(quads + 4)};
+    return node;
+}
+
+vec3 tbvhi_cell_of(const tbvhi_node node) {
+    const uvec3 exponents = uvec3(node.grid.w << TBVHI_MANTISSA_BITS, node.grid.w << (TBVHI_MANTISSA_BITS - 8),
+                                    node.grid.w << (TBVHI_MANTISSA_BITS - 16));
+    { precise vec3 returned = uintBitsToFloat(exponents & TBVHI_EXPONENT_MASK); return returned; }
+}
+
+/* The planes of the four children from `first` on, which is 0 or 4. */
+tbvhi_planes tbvhi_planes_of(const tbvhi_node node, const tbvhi_box_test box_test, const uint first,
+                                          const int goal) {
+    if (first == 0)
+        return tbvhi_face_planes(box_test, uvec3(node.lows.x, node.lows.z, node.mixed.x),
+                                 uvec3(node.mixed.z, node.highs.x, node.highs.z), goal);
+    return tbvhi_face_planes(box_test, uvec3(node.lows.y, node.lows.w, node.mixed.y),
+                             uvec3(node.mixed.w, node.highs.y, node.highs.w), goal);
+}
+
 /* Multiplying a byte by this puts it in all four bytes of a word. */
 #define TBVHI_EACH_BYTE 0x01010101u
 
 /* Tests four children, and returns the bits of those that are hit: a leaf's slots in the low 24, and an inner child at
  * its position XOR `order`. For a point it also keeps the key of the nearest child, with that child's index in its low
  * bits. */
-uint tbvhi_test_four(const tbvhi_box_test box_test, const tbvhi_grid grid, uvec3 lo, uvec3 hi, uint meta,
-                                  uint order, const uint first, const int goal, inout int nearest) {
-    const tbvhi_planes planes = tbvhi_face_planes(box_test, lo, hi, goal);
+uint tbvhi_test_four(const tbvhi_box_test box_test, const tbvhi_grid grid, const tbvhi_node node,
+                                  const tbvhi_drift drift, uint order, const uint first, const int goal,
+                                  inout int nearest) {
+    const tbvhi_planes planes = tbvhi_planes_of(node, box_test, first, goal);
+    const uint meta = first == 0 ? node.links.z : node.links.w;
     /* Four meta bytes are decoded at once. Only an inner child's position, 24 or more, has both bits 3 and 4. */
     const uint is_inner = meta >> 3 & meta >> 4 & TBVHI_EACH_BYTE;
     const uint positions = meta ^ is_inner * order;
@@ -1179,12 +1484,35 @@ uint tbvhi_test_four(const tbvhi_box_test box_test, const tbvhi_grid grid, uvec3
     uint bits = 0;
     for (uint child = 0; child < 4; child++) {
         int key;
-        const bool hit = tbvhi_test_quantized(box_test, grid, planes, child, goal, key);
+        bool hit;
+        if (bool(TBVH_MOTION) && drift.moves)
+            hit = tbvhi_test_drifting(box_test, grid, planes, drift, child, goal, key);
+        else
+            hit = tbvhi_test_quantized(box_test, grid, planes, child, goal, key);
         if (hit) bits |= tbvhi_shift_left(unary >> 8 * child & 255u, positions >> 8 * child);
         if (goal == TBVHI_CLOSEST_POINT)
             nearest = min(nearest, (key & ~int(TBVHI_CHILD_MASK)) | int(first + child));
     }
     return bits;
+}
+
+/* As tbvhi_test_four, for all of a node. If that `moves`, which is a constant, `later` is its next key frame. */
+uint tbvhi_test_eight(const tbvhi_box_test box_test, const tbvhi_node node, const tbvhi_node later,
+                                   const bool moves, uint order, const int goal, inout int nearest) {
+    precise vec3 origin = uintBitsToFloat(node.grid.xyz), cell = tbvhi_cell_of(node);
+    tbvhi_drift drift;
+    drift.moves = moves;
+    if (moves) {
+        origin = tbvhi_blend_box(box_test, origin, later.grid.xyz);
+        cell *= 1.0f - box_test.moment.share;
+        drift.step = tbvhi_enter_grid(box_test, origin, tbvhi_cell_of(later) * box_test.moment.share, goal).step;
+        drift.planes = tbvhi_planes_of(later, box_test, 0, goal);
+    }
+    precise const tbvhi_grid grid = tbvhi_enter_grid(box_test, origin, cell, goal);
+    const uint bits = tbvhi_test_four(box_test, grid, node, drift, order, 0, goal, nearest);
+    tbvhi_keep_order();
+    if (moves) drift.planes = tbvhi_planes_of(later, box_test, 4, goal);
+    return bits | tbvhi_test_four(box_test, grid, node, drift, order, 4, goal, nearest);
 }
 
 /* Moves bit 24 + i to bit 24 + (i XOR order), by swapping neighbouring bits, then pairs, then fours. */
@@ -1203,40 +1531,32 @@ void tbvhi_visit_node(inout tbvhi_cursor cursor, inout uint top, uint nodes,
                      : (signs.x | signs.y << 1 | signs.z << 2) ^ (goal == TBVHI_ANY_HIT ? 0u : TBVHI_CHILD_MASK);
     const uint bit = tbvhi_highest_bit(cursor.nodes.y), child = (bit - TBVHI_CWBVH_INNER) ^ order;
     const uint inner_before = tbvhi_popcount(cursor.nodes.y & ~(~0u << child));
-    const uint node = nodes + uint(cursor.nodes.x + inner_before) * TBVHI_CWBVH_QUADS;
-    /* The quads hold the fields below, with two words, of four children each, for each row of planes.
-     *
-     *     quad0   origin x     origin y     origin z     exponents, inner mask
-     *     quad1   first node   first slot   meta bytes   meta bytes
-     *     quad2   low x        low x        low y        low y
-     *     quad3   low z        low z        high x       high x
-     *     quad4   high y       high y       high z       high z */
-    const uvec4 quad0 = tbvhi_load(node), quad1 = tbvhi_load(node + 1), quad2 = tbvhi_load(node + 2),
-                quad3 = tbvhi_load(node + 3), quad4 = tbvhi_load(node + 4);
+    const uint record = tbvhi_record_of(box_test.moment, cursor.nodes.x + inner_before);
+    const uint quads = nodes + uint(record) * TBVHI_CWBVH_QUADS;
+    const tbvhi_node node = tbvhi_load_node(quads);
     cursor.nodes.y ^= 1u << bit;
 
-    const uvec3 exponents = uvec3(quad0.w << TBVHI_MANTISSA_BITS, quad0.w << (TBVHI_MANTISSA_BITS - 8),
-                                    quad0.w << (TBVHI_MANTISSA_BITS - 16));
-    precise const vec3 cell = uintBitsToFloat(exponents & TBVHI_EXPONENT_MASK);
-    precise const tbvhi_grid grid = tbvhi_enter_grid(box_test, uintBitsToFloat(quad0.xyz), cell, goal);
     int nearest = TBVHI_MISSED;
     if (goal == TBVHI_CLOSEST_POINT) order = 0;
-    uint bits = tbvhi_test_four(box_test, grid, uvec3(quad2.x, quad2.z, quad3.x), uvec3(quad3.z, quad4.x, quad4.z),
-                                quad1.z, order, 0, goal, nearest);
-    tbvhi_keep_order();
-    bits |= tbvhi_test_four(box_test, grid, uvec3(quad2.y, quad2.w, quad3.y), uvec3(quad3.w, quad4.y, quad4.w),
-                            quad1.w, order, 4, goal, nearest);
+    uint bits;
+#if TBVH_MOTION
+    if (tbvhi_moves(box_test.moment)) {
+        const tbvhi_node later = tbvhi_load_node(quads + TBVHI_CWBVH_QUADS);
+        bits = tbvhi_test_eight(box_test, node, later, true, order, goal, nearest);
+    } else
+#endif
+        bits = tbvhi_test_eight(box_test, node, node, false, order, goal, nearest);
     uint children = bits & ~TBVHI_SLOT_BITS;
     if (goal == TBVHI_CLOSEST_POINT && children != 0) {
         order = (uint(nearest) & TBVHI_CHILD_MASK) ^ TBVHI_CHILD_MASK;
         children = tbvhi_reorder(children, order) | order << TBVHI_ORDER_SHIFT;
     }
 
-    cursor.slots = uvec2(quad1.y, bits & TBVHI_SLOT_BITS);
+    cursor.slots = uvec2(node.links.y, bits & TBVHI_SLOT_BITS);
     if (children != 0) {
         if (tbvhi_has_nodes(cursor.nodes)) tbvhi_push_pair(top, cursor.nodes);
-        const uint inner_mask = quad0.w >> 24;
-        cursor.nodes = uvec2(quad1.x, children | inner_mask);
+        const uint inner_mask = node.grid.w >> 24;
+        cursor.nodes = uvec2(node.links.x, children | inner_mask);
     } else if (!tbvhi_has_nodes(cursor.nodes)) {
         cursor.nodes = tbvhi_pop_pair(top);
     }
@@ -1244,77 +1564,81 @@ void tbvhi_visit_node(inout tbvhi_cursor cursor, inout uint top, uint nodes,
 
 #endif
 
-/* ---- The foot: a triangle's point that is nearest to the query's centre ----
- *
- * It is found by the signs of dot products, and never by comparing distances, which tie from afar. The edges are taken
- * from the corners themselves, since the vectors to a far centre have lost the bits for them. */
+/* ---- An instance's matrices, which for a moving one come from two of its poses ---- */
 
-/* The foot is `corner` + `offset`, in the tree's space. */
-struct tbvhi_foot {
-    vec3 corner, offset;
-    vec3 terms; /* the sum of the magnitudes that were added to find `offset` */
-    vec3 apart; /* from the foot to the centre, in the world and times `rescale` */
-    float u, v, rescale;
-};
+#if TBVH_MOTION
 
-/* A corner in the tree's space, and the vector from it to the centre, in the world and rescaled. */
-struct tbvhi_corner {
-    vec3 at, to_center;
-};
-
-/* The nearest point of an edge, which is `along` in the world. Here u is the weight of `start` and v that of `end`, and
- * their sum is exactly 1. It works from the nearer end, so that triangles that share the point get the same bits. */
-tbvhi_foot tbvhi_foot_on_edge(tbvhi_corner start, tbvhi_corner end, vec3 along, float rescale) {
-    precise const float ahead = tbvhi_dot(start.to_center, along), behind = -tbvhi_dot(end.to_center, along);
-    const bool backward = behind < ahead;
-    precise const float nearer = backward ? behind : ahead;
-    precise const float share = nearer > 0.0f ? min(nearer / tbvhi_dot(along, along), 1.0f) : 0.0f;
-    precise const float step = backward ? -share : share, u = backward ? share : 1.0f - share, v = 1.0f - u;
-    precise const vec3 at = backward ? end.at : start.at, to_center = backward ? end.to_center : start.to_center;
-    precise const vec3 offset = step * (end.at - start.at);
-    precise const tbvhi_foot foot = {at,       offset, abs(offset), fma(tbvhi_splat(-step), along, to_center),
-                             1.0f - v, v,      rescale};
-    { precise tbvhi_foot returned = foot; return returned; }
+/* sin(x) / x up to a right angle, by its series. A shader's own sine may have only 11 good bits. */
+float tbvhi_sinc(float x) {
+    precise float sum = 1.0f;
+    for (int n = 12; n > 0; n -= 2) sum = 1.0f - x * x * (1.0f / float(n * (n + 1))) * sum;
+    { precise float returned = sum; return returned; }
 }
 
-tbvhi_foot tbvhi_find_foot(const tbvhi_gauge gauge, vec3 a, vec3 b, vec3 c) {
-    precise vec3 ab = tbvhi_world_step(gauge, b - a), ac = tbvhi_world_step(gauge, c - a), from_a = tbvhi_to_center(gauge, a);
-    precise const float rescale = tbvhi_normalizer(tbvhi_largest(max(max(abs(ab), abs(ac)), abs(from_a))));
-    ab *= rescale;
-    ac *= rescale;
-    from_a *= rescale;
-    precise const vec3 from_b = tbvhi_to_center(gauge, b) * rescale, from_c = tbvhi_to_center(gauge, c) * rescale;
-    precise const vec3 area = tbvhi_cross(ab, ac), normal = area * tbvhi_normalizer(tbvhi_largest(abs(area)));
+/* The rows of the rotation by a quaternion of any length. */
+void tbvhi_rotation_rows(vec4 q, precise inout vec3 rows[3]) {
+    precise const vec3 axis = q.xyz, scaled = axis * (2.0f / fma(q.w, q.w, tbvhi_dot(axis, axis)));
+    precise const vec3 squares = axis * scaled, mixed = axis.yzx * scaled.zxy, turned = scaled * q.w;
+    precise const vec3 diagonal = 1.0f - (squares.yzx + squares.zxy), more = mixed + turned, less = mixed - turned;
+    rows[0] = vec3(diagonal.x, less.z, more.y);
+    rows[1] = vec3(more.z, diagonal.y, less.x);
+    rows[2] = vec3(less.y, more.x, diagonal.z);
+}
 
-    /* In a sliver, v has a large error. Taking u from it cancels that along the sliver's length. */
-    precise const vec3 inward = fma(normal.yzx, ab.zxy, -normal.zxy * ab.yzx);
-    precise const float v = tbvhi_dot(from_a, inward) / (tbvhi_dot(area, normal) + TBVHI_FLT_MIN);
-    precise const float u = tbvhi_dot(fma(tbvhi_splat(-v), ac, from_a), ab) / (tbvhi_dot(ab, ab) + TBVHI_FLT_MIN);
+/* The transform T R S, `share` of the way from a pose to the next. A pose's quads hold R, then T and the angle to the
+ * next R, then the diagonal of S, and then the rest of it. */
+void tbvhi_blend_poses(uint pose, float share, precise inout vec4 rows[3]) {
+    const uint next = pose + TBVHI_POSE_QUADS;
+    const uvec4 start = tbvhi_load(pose + 1);
+    precise const float angle = uintBitsToFloat(start.w), rest = 1.0f - share;
+    precise vec3 rotation[3];
+    tbvhi_rotation_rows(uintBitsToFloat(tbvhi_load(pose)) * (rest * tbvhi_sinc(rest * angle)) +
+                            uintBitsToFloat(tbvhi_load(next)) * (share * tbvhi_sinc(share * angle)),
+                        rotation);
+    precise const vec4 shift = tbvhi_blend(start, tbvhi_load(next + 1), share);
+    precise const vec4 scale = tbvhi_blend(tbvhi_load(pose + 2), tbvhi_load(next + 2), share);
+    precise const vec4 skew = tbvhi_blend(tbvhi_load(pose + 3), tbvhi_load(next + 3), share);
+    for (int i = 0; i < 3; i++)
+        rows[i] = vec4(tbvhi_dot(rotation[i], vec3(scale.x, skew.z, skew.y)),
+                           tbvhi_dot(rotation[i], vec3(skew.z, scale.y, skew.x)),
+                           tbvhi_dot(rotation[i], vec3(skew.y, skew.x, scale.z)),
+                           i == 0   ? shift.x
+                           : i == 1 ? shift.y
+                                    : shift.z);
+}
 
-    /* A centre that is on a corner must be at a distance of exactly 0. */
-    const bool on_b_or_c = tbvhi_either(tbvhi_same(from_b, tbvhi_splat(0.0f)), tbvhi_same(from_c, tbvhi_splat(0.0f)));
-    if (u > 0.0f && v > 0.0f && u + v < 1.0f && !on_b_or_c) {
-        precise const vec3 to_b = u * (b - a), to_c = v * (c - a);
-        precise const float height = tbvhi_dot(from_a, normal) / tbvhi_dot(normal, normal);
-        precise const tbvhi_foot inside = {a, to_b + to_c, abs(to_b) + abs(to_c), height * normal, u, v, rescale};
-        { precise tbvhi_foot returned = inside; return returned; }
+/* The inverse in the form that a slot has. It is that of the rows as they were rounded, and not the product of the
+ * inverses of S and R, so that a safe origin comes back to the side that it was put on. */
+void tbvhi_invert_rows(const vec4 rows[3], precise inout vec4 inverse[3]) {
+    precise const vec3 sizes = max(max(abs(rows[0].xyz), abs(rows[1].xyz)), abs(rows[2].xyz));
+    precise const vec3 rescale = vec3(tbvhi_normalizer(sizes.x), tbvhi_normalizer(sizes.y), tbvhi_normalizer(sizes.z));
+    precise const vec3 a = rows[0].xyz * rescale, b = rows[1].xyz * rescale, c = rows[2].xyz * rescale;
+    precise const vec3 cofactors = tbvhi_cross(b, c), factors = rescale / tbvhi_dot(a, cofactors);
+    precise const vec3 x = cofactors * factors, y = tbvhi_cross(c, a) * factors, z = tbvhi_cross(a, b) * factors;
+    inverse[0] = vec4(x.x, y.x, z.x, rows[0].w);
+    inverse[1] = vec4(x.y, y.y, z.y, rows[1].w);
+    inverse[2] = vec4(x.z, y.z, z.z, rows[2].w);
+}
+
+#endif
+
+/* Gives the transform and the inverse of the instance in a slot of `scene`, and returns whether it moves. */
+bool tbvhi_load_matrices(uint scene, uint instance, float time, precise inout vec4 rows[3],
+                                      precise inout vec4 inverse[3]) {
+#if TBVH_MOTION
+    const uint poses = tbvhi_load(instance + TBVHI_INSTANCE_SCALE_QUAD).z;
+    precise const tbvhi_moment moment = tbvhi_moment_at(time, (poses & ((1u << TBVHI_POSE_COUNT_BITS) - 1)) + 1);
+    if (tbvhi_moves(moment)) {
+        const uint pose = (poses >> TBVHI_POSE_COUNT_BITS) + moment.first;
+        tbvhi_blend_poses(scene + (tbvhi_sections_of(scene).data + pose * TBVHI_POSE_QUADS), moment.share, rows);
+        tbvhi_invert_rows(rows, inverse);
+        return true;
     }
-
-    /* The foot is on an edge that the centre lies beyond, unless the way along that edge ends at a corner from which
-     * the next edge leads nearer still. */
-    precise const vec3 bc = tbvhi_world_step(gauge, c - b) * rescale;
-    const bool turns_at_a = tbvhi_dot(from_a, ab) <= 0.0f && tbvhi_dot(from_a, ac) > 0.0f;
-    const bool turns_at_b = tbvhi_dot(from_b, ab) >= 0.0f && tbvhi_dot(from_b, bc) > 0.0f;
-    const bool turns_at_c = tbvhi_dot(from_c, ac) >= 0.0f && tbvhi_dot(from_c, bc) < 0.0f;
-    const bool beyond_ab = !(v > 0.0f), on_ac = beyond_ab ? turns_at_a : !(u > 0.0f);
-    const bool on_bc = tbvhi_either(on_b_or_c, on_ac ? turns_at_c : tbvhi_either(!beyond_ab, turns_at_b));
-    const bool on_ab = !tbvhi_either(on_ac, on_bc);
-    const tbvhi_corner start = {on_bc ? b : a, on_bc ? from_b : from_a}, end = {on_ab ? b : c, on_ab ? from_b : from_c};
-    precise const vec3 along = on_bc ? bc : on_ac ? ac : ab;
-    precise tbvhi_foot foot = tbvhi_foot_on_edge(start, end, along, rescale);
-    foot.u = on_bc ? foot.u : on_ac ? 0.0f : foot.v;
-    foot.v = on_ab ? 0.0f : foot.v;
-    { precise tbvhi_foot returned = foot; return returned; }
+#else
+#endif
+    tbvhi_load_rows(instance, inverse);
+    tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
+    return false;
 }
 
 /* ---- Which of two points is nearer to the query's centre ----
@@ -1324,12 +1648,36 @@ tbvhi_foot tbvhi_find_foot(const tbvhi_gauge gauge, vec3 a, vec3 b, vec3 c) {
 /* The error of u and v, as a share of themselves, when the centre is near. */
 #define TBVHI_FOOT_BLUR (2.0f * TBVHI_ROUNDING)
 
+/* A static triangle in at most one static instance can be loaded again for the rare close comparison. In a program
+ * for more than that, a candidate holds its place in the world. */
+#if TBVH_CURVES || TBVH_MOTION || TBVHI_LEVELS > 1
+#define TBVHI_HOLDS_PLACE 1
+#else
+#define TBVHI_HOLDS_PLACE 0
+#endif
+
 struct tbvhi_candidate {
     tbvh_hit hit;        /* t is the distance */
     float error;         /* of the distance */
     vec3 position;     /* in its tree's space */
     uint slot, instance; /* its own slot and its instance's, in quads from the start of the buffer. A shape's is 0. */
+#if TBVHI_HOLDS_PLACE
+    vec3 in_world;  /* `position`, transformed */
+    tbvhi_wide place; /* the same, as it follows from u and v */
+    vec3 blur;
+#endif
 };
+
+tbvhi_candidate tbvhi_make_candidate(tbvh_hit hit, float error, vec3 position, uint slot,
+                                                  uint instance) {
+#if TBVHI_HOLDS_PLACE
+    const tbvhi_candidate candidate = {
+        hit, error, position, slot, instance, position, tbvhi_widen(position), tbvhi_splat(0.0f)};
+#else
+    const tbvhi_candidate candidate = {hit, error, position, slot, instance};
+#endif
+    return candidate;
+}
 
 /* One coordinate of a candidate, in every lane. `blur` is how far the rounding of u and v may have moved it. */
 struct tbvhi_coordinate {
@@ -1338,6 +1686,17 @@ struct tbvhi_coordinate {
 };
 
 vec3 tbvhi_spread_axis(vec3 v, uint axis) { { precise vec3 returned = axis == 0 ? v.xxx : axis == 1 ? v.yyy : v.zzz; return returned; } }
+
+#if TBVHI_HOLDS_PLACE
+
+tbvhi_coordinate tbvhi_world_coordinate(uint bvh, const tbvhi_candidate candidate, uint axis) {
+    precise const tbvhi_coordinate coordinate = {
+        tbvhi_make_wide(tbvhi_spread_axis(candidate.place.high, axis), tbvhi_spread_axis(candidate.place.low, axis)),
+        tbvhi_spread_axis(candidate.blur, axis).x};
+    { precise tbvhi_coordinate returned = coordinate; return returned; }
+}
+
+#else
 
 /* Rounding takes a position off its triangle, which changes its distance by more than a long step along the triangle
  * would. So this finds it again from u and v. */
@@ -1368,6 +1727,8 @@ tbvhi_coordinate tbvhi_world_coordinate(uint bvh, const tbvhi_candidate candidat
     }
     { precise tbvhi_coordinate returned = sum; return returned; }
 }
+
+#endif
 
 /* Negative if the first is nearer, positive if it is farther, and 0 for a tie. The squared distances from c to p and to
  * q differ by (p - q) . (p + q - 2c), and an axis on which the two agree adds no error to that. The axes are taken in
@@ -1400,19 +1761,16 @@ bool tbvhi_is_nearer(uint bvh, vec3 center, const tbvhi_candidate candidate,
     if (best.hit.prim == TBVH_NONE) return true;
     precise float farther = candidate.hit.t - best.hit.t;
     if (abs(farther) > candidate.error + best.error) return farther < 0.0f;
-    const bool same = candidate.instance == best.instance && tbvhi_same(candidate.position, best.position);
+    bool same = candidate.instance == best.instance && tbvhi_same(candidate.position, best.position);
+    /* One slot of an inner scene serves many paths. */
+    if (TBVHI_LEVELS > 1 && candidate.instance != 0) same = same && candidate.hit.instance == best.hit.instance;
     farther = 0.0f;
     if (!same) farther = tbvhi_compare_closely(bvh, center, candidate, best);
     return farther < 0.0f || (farther == 0.0f && tbvhi_wins_tie(candidate.hit.instance, candidate.hit.prim,
                                                                 best.hit.instance, best.hit.prim));
 }
 
-/* ---- Closest points ----
- *
- * Primitives are measured in the world, so that an unevenly scaled instance gives the true nearest point. */
-
-/* This share of a squared distance is far more than its rounding. */
-#define TBVHI_CLEAR_MARGIN 7.629394531e-06f
+/* ---- A search for the closest point: how it sees each tree, and what it keeps ---- */
 
 /* What one query keeps from tree to tree. */
 struct tbvhi_search {
@@ -1422,38 +1780,75 @@ struct tbvhi_search {
     tbvhi_candidate best;
     vec3 center, local_center; /* in the world, and in the space of the instance that the walk is in */
     uint instance;               /* that instance's slot, or 0 */
+    vec4 rows[3];              /* from that space to the world */
+    uint header;          /* of the tree that the walk is in */
 };
 
 tbvhi_search tbvhi_begin_search(uint bvh, vec3 center, float radius) {
     precise const vec3 away = tbvhi_clamp_to_box(bvh + TBVHI_HEADER_BOUNDS_QUAD, center) - center;
     precise const float reach = radius * (1.0f + 2.0f * TBVHI_LENGTH_ERROR);
-    const tbvhi_candidate none = {{radius, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE}, 0.0f, center, 0, 0};
-    precise const tbvhi_search search = {bvh, radius, reach * reach - tbvhi_dot(away, away), none, center, center, 0};
+    precise const tbvh_hit miss = {radius, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE};
+    precise tbvhi_search search;
+    search.bvh = bvh;
+    search.radius = radius;
+    search.excess = reach * reach - tbvhi_dot(away, away);
+    search.best = tbvhi_make_candidate(miss, 0.0f, center, 0, 0);
+    search.center = center;
     { precise tbvhi_search returned = search; return returned; }
 }
 
-/* `instance` is the slot of the instance that the tree is seen through, or null. False if nothing in it can win. */
-bool tbvhi_prepare_point(precise inout tbvhi_search search, uint instance, uint header,
+void tbvhi_view_root(precise inout tbvhi_search search) {
+    search.instance = 0;
+    search.local_center = search.center;
+    tbvhi_set_identity(search.rows);
+}
+
+/* Goes on from the space of a scene into that of the instance in one of its slots. */
+void tbvhi_view_instance(precise inout tbvhi_search search, uint scene, uint instance, float time) {
+    precise vec4 rows[3];
+    precise vec4 inverse[3];
+    tbvhi_load_matrices(scene, instance, time, rows, inverse);
+    if (TBVHI_LEVELS > 1) tbvhi_compose(search.rows, rows);
+    search.instance = uint(instance - search.bvh);
+    search.local_center = tbvhi_to_object(inverse, search.local_center, true);
+    search.rows[0] = rows[0];
+    search.rows[1] = rows[1];
+    search.rows[2] = rows[2];
+}
+
+/* Prepares for the tree in whose space the search is. False if nothing in it can win. */
+bool tbvhi_prepare_point(precise inout tbvhi_search search, bool in_instance, uint header,
                                       precise inout tbvhi_box_test box_test) {
     precise float key = search.excess;
-    search.instance = instance != 0 ? uint(instance - search.bvh) : 0;
-    search.local_center = search.center;
+    search.header = header;
     tbvhi_gauge_root(box_test.gauge, search.bvh, search.center);
-    if (instance != 0) {
-        precise vec4 inverse[3];
-        tbvhi_load_rows(instance, inverse);
-        search.local_center = tbvhi_to_object(inverse, search.center, true);
-        key += tbvhi_gauge_instance(box_test.gauge, instance, header, search.local_center);
-    }
+    if (in_instance) key += tbvhi_gauge_instance(box_test.gauge, search.rows, header, search.local_center);
     box_test.limit = tbvhi_limit_of(key);
     return !(key < -TBVHI_LEAST_LIMIT) && tbvhi_is_finite(search.center) && search.radius >= 0.0f;
 }
 
+/* Gives a candidate its place in the world, if it must hold that. `place` and `blur` are in its tree's space. */
+void tbvhi_hold_place(const tbvhi_search search, const tbvhi_gauge gauge, tbvhi_wide place, vec3 blur,
+                                   inout tbvhi_candidate candidate) {
+#if TBVHI_HOLDS_PLACE
+    candidate.place = place;
+    candidate.blur = tbvhi_world_size(gauge, blur);
+    if (!bool(TBVH_INSTANCES) || search.instance == 0) return;
+    candidate.place = tbvhi_wide_transform(search.rows, place);
+    candidate.in_world = tbvhi_transform(search.rows, candidate.position, 1.0f);
+#else
+#endif
+}
+
 vec3 tbvhi_world_position(const tbvhi_search search, const tbvhi_candidate candidate) {
+#if TBVHI_HOLDS_PLACE
+    { precise vec3 returned = candidate.in_world; return returned; }
+#else
     if (!bool(TBVH_INSTANCES) || candidate.instance == 0) { precise vec3 returned = candidate.position; return returned; }
     precise vec4 rows[3];
     tbvhi_load_rows(search.bvh + candidate.instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
     { precise vec3 returned = tbvhi_transform(rows, candidate.position, 1.0f); return returned; }
+#endif
 }
 
 /* Takes the candidate and narrows the search, if it is the nearest so far and the filter agrees. `rise` is what
@@ -1466,78 +1861,11 @@ bool tbvhi_offer_point(precise inout tbvhi_search search, precise inout tbvhi_bo
         tbvh_make_ray(search.center, tbvhi_world_position(search, candidate) - search.center, 0.0f, TBVHI_FLT_MAX);
     precise tbvh_hit shown = candidate.hit;
     shown.t = 1.0f;
-    if (!tbvhi_passes_filter(query, ray, shown)) return false;
+    if (!tbvhi_accepts(search.header, query, ray, shown)) return false;
     search.best = candidate;
     search.excess = rise + box_test.gauge.excess;
     box_test.limit = tbvhi_limit_of(rise + box_test.gauge.lift);
     return true;
-}
-
-/* Whether all three corners lie clearly farther than `reach` in the direction of the first, which rules out most of the
- * triangles that their boxes let through. Overflow and underflow make it false. */
-bool tbvhi_is_beyond(const tbvhi_gauge gauge, vec3 a, vec3 b, vec3 c, float reach) {
-    a = tbvhi_to_center(gauge, a);
-    b = tbvhi_to_center(gauge, b);
-    c = tbvhi_to_center(gauge, c);
-    precise const float squared = tbvhi_dot(a, a), least = min(squared, min(tbvhi_dot(a, b), tbvhi_dot(a, c)));
-    precise const float margin = fma(TBVHI_CLEAR_MARGIN, squared + tbvhi_dot(b, b) + tbvhi_dot(c, c), TBVHI_LEAST_LIMIT);
-    return least > fma(reach, sqrt(squared), margin);
-}
-
-/* A triangle's own box is not padded as its leaf's is, and from afar that rules out most of a plane's triangles. */
-bool tbvhi_is_box_within(const tbvhi_box_test box_test, vec3 a, vec3 b, vec3 c) {
-    precise const vec3 lo = min(min(a, b), c), size = max(max(a, b), c) - lo;
-    precise const vec3 middle = fma(tbvhi_splat(0.5f), size, lo - box_test.gauge.anchor);
-    return floatBitsToInt(tbvhi_key_of_centered(box_test.gauge, middle, 0.5f * size)) <= box_test.limit;
-}
-
-/* `slot` is in quads from the start of the buffer. */
-bool tbvhi_measure_triangle(precise inout tbvhi_search search, precise inout tbvhi_box_test box_test, uint slot, uint instance,
-                                         const tbvh_query query) {
-    precise const tbvhi_gauge gauge = box_test.gauge;
-    const uint quads = search.bvh + slot;
-    const uvec4 x = tbvhi_load(quads), y = tbvhi_load(quads + 1), z = tbvhi_load(quads + 2);
-    const uvec3 any_bits = x.xyz | y.xyz | z.xyz;
-    if ((any_bits.x | any_bits.y | any_bits.z) == 0) return false;
-    precise const vec3 a = uintBitsToFloat(uvec3(x.x, y.x, z.x)), b = uintBitsToFloat(uvec3(x.y, y.y, z.y)),
-                 c = uintBitsToFloat(uvec3(x.z, y.z, z.z));
-    if (tbvhi_is_beyond(gauge, a, b, c, search.best.hit.t + search.best.error)) return false;
-
-    /* The radius is a limit on the rounded distance, which may be less than that of the box. */
-    if (search.best.hit.prim != TBVH_NONE && !tbvhi_is_box_within(box_test, a, b, c)) return false;
-    precise const tbvhi_foot foot = tbvhi_find_foot(gauge, a, b, c);
-
-    /* Only the error along `apart` changes the distance, so a floor's width does not blur the height above it. */
-    precise const vec3 to_corner = foot.corner - gauge.anchor, terms = abs(to_corner) + foot.terms;
-    precise const vec3 errors = TBVHI_KEY_ERROR * (tbvhi_world_size(gauge, terms) + abs(gauge.away));
-    precise const float length = sqrt(tbvhi_dot(foot.apart, foot.apart));
-    precise const float error = tbvhi_dot(abs(foot.apart), errors) * tbvhi_reciprocal(length + TBVHI_FLT_MIN);
-    precise const tbvh_hit hit = {length / foot.rescale, foot.u, foot.v, x.w, instance};
-    const tbvhi_candidate candidate = {hit, error, foot.corner + foot.offset, slot, search.instance};
-    precise const float rise = tbvhi_rise_to(gauge, to_corner + foot.offset, terms);
-    return tbvhi_offer_point(search, box_test, candidate, rise, query);
-}
-
-/* Rounding in the shape's function can leave its point just outside the box, where a search would not look for it. */
-bool tbvhi_measure_shape(precise inout tbvhi_search search, precise inout tbvhi_box_test box_test, uint slot, uint tag,
-                                      uint instance, const tbvh_query query) {
-#if TBVH_SHAPE_POINTS
-    precise const tbvhi_gauge gauge = box_test.gauge;
-    const uvec4 ids = tbvhi_load(search.bvh + slot + TBVHI_SHAPE_IDS_QUAD);
-    const uint prim = ids.z, live = ids.w;
-    precise tbvh_point given = {{0.0f, 0.0f, 0.0f}, 0.0f, 0.0f, 0.0f, 0, 0};
-    if (live == 0) return false;
-    if (!tbvh_shape_closest_point(query, tag, prim, search.local_center, given)) return false;
-    if (!tbvhi_is_finite((given.position))) return false;
-    precise const vec3 position = tbvhi_clamp_to_box(search.bvh + slot, (given.position));
-    precise const vec3 step = position - gauge.anchor;
-    precise const float error = TBVHI_KEY_ERROR * tbvhi_length(tbvhi_world_size(gauge, abs(step)) + abs(gauge.away));
-    precise const tbvh_hit hit = {tbvhi_length(tbvhi_to_center(gauge, position)), given.u, given.v, prim, instance};
-    const tbvhi_candidate candidate = {hit, error, position, 0, search.instance};
-    return tbvhi_offer_point(search, box_test, candidate, tbvhi_rise_to(gauge, step, abs(step)), query);
-#else
-    return false;
-#endif
 }
 
 /* ---- The space in which a ray meets triangles ----
@@ -1552,20 +1880,52 @@ struct tbvhi_shear {
     float t_per_z, t_at_origin;
     uvec3 rows; /* the quads of slot 0 that become x, y and z */
     uint notes;
+#if TBVH_MOTION
+    uvec4 held[3]; /* the rows of the triangle that is being tested, in that order */
+    bool held_moves;
+#endif
 };
 
 float tbvhi_t_at(const tbvhi_shear shear, float depth) {
     { precise float returned = fma(depth, shear.t_per_z, shear.t_at_origin); return returned; }
 }
 
-/* A triangle's three coordinates on one axis, and its number. `row` is one of the shear's. */
-uvec4 tbvhi_load_row(uint bvh, uint slot, uint row) {
+#if TBVH_MOTION
+
+/* A moving triangle is dear to load, so a program with motion loads each triangle once, before its test. `slots` is
+ * where the tree's slots start. */
+void tbvhi_hold_triangle(precise inout tbvhi_shear shear, uint bvh, uint slots, uint slot, uint data,
+                                      const tbvhi_moment moment) {
+    uvec4 rows[3];
+    tbvhi_load_triangle(bvh + (slots + slot * tbvhi_triangle_quads(moment)), data, moment, rows);
+    const bool along_x = shear.rows.z == slots, along_y = shear.rows.z == slots + 1;
+    shear.held[0] = along_x ? rows[1] : along_y ? rows[2] : rows[0];
+    shear.held[1] = along_x ? rows[2] : along_y ? rows[0] : rows[1];
+    shear.held[2] = along_x ? rows[0] : along_y ? rows[1] : rows[2];
+    shear.held_moves = tbvhi_moves(moment);
+}
+
+uvec4 tbvhi_load_row(uint bvh, uint slot, const tbvhi_shear shear, const int axis) {
+    return shear.held[axis];
+}
+
+uint tbvhi_load_prim(uint bvh, uint slot, const tbvhi_shear shear) {
+    return tbvhi_load_row(bvh, slot, shear, 0).w;
+}
+
+#else
+
+/* A triangle's three coordinates on one of the turned axes, and its number. */
+uvec4 tbvhi_load_row(uint bvh, uint slot, const tbvhi_shear shear, const int axis) {
+    const uint row = axis == 0 ? shear.rows.x : axis == 1 ? shear.rows.y : shear.rows.z;
     return tbvhi_load(bvh + (slot * TBVHI_TRIANGLE_QUADS + row));
 }
 
 uint tbvhi_load_prim(uint bvh, uint slot, const tbvhi_shear shear) {
     return tbvhi_load_w(bvh + (slot * TBVHI_TRIANGLE_QUADS + shear.rows.x));
 }
+
+#endif
 
 /* Shears three vertices along one axis. A vertex must round alike in each of its triangles, so this is no tbvhi_mad. */
 vec3 tbvhi_shear_axis(vec3 from_origin, float slope, vec3 depths) {
@@ -1672,9 +2032,9 @@ bool tbvhi_weigh_with_margin(vec3 x, vec3 y, vec3 z, vec2 slope, precise inout v
  * as much as the normal does, so a triangle that lies along two axes may be of any size. */
 float tbvhi_meet_plane(uint bvh, uint slot, const tbvhi_shear shear, float interpolated,
                                     const bool careful) {
-    precise const vec3 x = uintBitsToFloat(tbvhi_load_row(bvh, slot, shear.rows.x).xyz),
-                 y = uintBitsToFloat(tbvhi_load_row(bvh, slot, shear.rows.y).xyz),
-                 z = uintBitsToFloat(tbvhi_load_row(bvh, slot, shear.rows.z).xyz);
+    precise const vec3 x = uintBitsToFloat(tbvhi_load_row(bvh, slot, shear, 0).xyz),
+                 y = uintBitsToFloat(tbvhi_load_row(bvh, slot, shear, 1).xyz),
+                 z = uintBitsToFloat(tbvhi_load_row(bvh, slot, shear, 2).xyz);
     precise const vec3 vertex = vec3(x.x, y.x, z.x);
     precise const vec3 first = vec3(x.y, y.y, z.y) - vertex, second = vec3(x.z, y.z, z.z) - vertex;
     precise const vec3 normal = careful ? tbvhi_normal(first, second) : tbvhi_cross(first, second);
@@ -1692,11 +2052,11 @@ float tbvhi_meet_plane(uint bvh, uint slot, const tbvhi_shear shear, float inter
 #define TBVHI_SPREAD_ERROR (64.0f * TBVHI_ROUNDING)
 
 /* Makes the triangle the hit, if it is hit, beats *hit and meets the query. `ray` is in the world. */
-bool tbvhi_trace_triangle(uint bvh, uint slot, const tbvhi_shear shear, const tbvh_ray ray,
-                                       uint instance, const tbvh_query query, const int goal, const bool careful,
-                                       precise inout tbvh_hit hit) {
-    const uvec4 x_row = tbvhi_load_row(bvh, slot, shear.rows.x), y_row = tbvhi_load_row(bvh, slot, shear.rows.y);
-    uvec4 z_row = tbvhi_load_row(bvh, slot, shear.rows.z);
+bool tbvhi_trace_triangle(uint bvh, uint header, uint slot, const tbvhi_shear shear,
+                                       const tbvh_ray ray, uint instance, const tbvh_query query, const int goal,
+                                       const bool careful, precise inout tbvh_hit hit) {
+    const uvec4 x_row = tbvhi_load_row(bvh, slot, shear, 0), y_row = tbvhi_load_row(bvh, slot, shear, 1);
+    uvec4 z_row = tbvhi_load_row(bvh, slot, shear, 2);
     precise vec3 z = uintBitsToFloat(z_row.xyz) - shear.origin.z, weights;
     precise const vec3 x = tbvhi_shear_axis(uintBitsToFloat(x_row.xyz) - shear.origin.x, shear.slope.x, z);
     precise const vec3 y = tbvhi_shear_axis(uintBitsToFloat(y_row.xyz) - shear.origin.y, shear.slope.y, z);
@@ -1709,7 +2069,7 @@ bool tbvhi_trace_triangle(uint bvh, uint slot, const tbvhi_shear shear, const tb
         if (!tbvhi_weigh(x, y, weights)) return false;
     } else {
         if (!tbvhi_weigh_with_margin(x, y, z, shear.slope, weights, by_margin)) return false;
-        z_row = tbvhi_load_row(bvh, tbvhi_anew(slot), shear.rows.z);
+        z_row = tbvhi_load_row(bvh, tbvhi_anew(slot), shear, 2);
         z = uintBitsToFloat(z_row.xyz) - shear.origin.z;
     }
 
@@ -1739,7 +2099,13 @@ bool tbvhi_trace_triangle(uint bvh, uint slot, const tbvhi_shear shear, const tb
     /* The front's number follows the back's. */
     const uint side = TBVH_CULL_BACK + ((floatBitsToUint(area) ^ floatBitsToUint(shear.t_per_z)) >> TBVHI_SIGN_SHIFT);
     if (!tbvhi_both(tbvhi_both(t > ray.tmin, tbvhi_beats(candidate, hit, goal)), side != query.cull)) return false;
-    if (!tbvhi_passes_filter(query, ray, candidate)) return false;
+#if TBVH_MOTION
+    if (shear.held_moves && tbvhi_is_collapsed(shear.held)) {
+        tbvhi_write_note(shear.notes, TBVHI_NOTE_IN_DOUBT, 1);
+        return false;
+    }
+#endif
+    if (!tbvhi_accepts(header, query, ray, candidate)) return false;
     tbvhi_keep(candidate, goal, hit, shear.notes);
     return true;
 }
@@ -1908,6 +2274,661 @@ bool tbvhi_trace_shape(uint shape, uint tag, tbvh_ray local_ray, const tbvh_ray 
     return false;
 }
 
+/* ---- A curve's segment: its shape, and the meaning of u and v on it ----
+ *
+ * It is the convex hull of two spheres, which is also the union of the spheres that are interpolated between them. A
+ * cone touches the two along a rim on each, and beyond the rims lie the caps. A lone sphere is a segment of length 0.
+ */
+
+#if TBVH_CURVES
+
+struct tbvhi_segment {
+    vec4 start, end; /* each with its radius last */
+};
+
+/* `slot` holds the first vertex, the segment's number and its flags. */
+tbvhi_segment tbvhi_load_segment(uvec4 slot, uint data, const tbvhi_moment moment) {
+    const uint last = slot.x + ((slot.z & TBVHI_IS_SEGMENT) != 0 ? 1u : 0u);
+    precise const tbvhi_segment segment = {tbvhi_load_vertex(data, moment, slot.x), tbvhi_load_vertex(data, moment, last)};
+    { precise tbvhi_segment returned = segment; return returned; }
+}
+
+/* Three unit vectors at right angles. */
+struct tbvhi_basis {
+    vec3 x, y, z;
+};
+
+/* The basis whose z is along `dir`, or is the z axis if that is 0 (Duff and others 2017). */
+tbvhi_basis tbvhi_basis_along(vec3 dir) {
+    precise const vec3 z = tbvhi_same(dir, tbvhi_splat(0.0f)) ? vec3(0.0f, 0.0f, 1.0f) : tbvhi_unit(dir);
+    precise const float side = z.z < 0.0f ? -1.0f : 1.0f, factor = -1.0f / (side + z.z), mixed = z.x * z.y * factor;
+    precise const tbvhi_basis basis = {vec3(1.0f + side * z.x * z.x * factor, side * mixed, -side * z.x),
+                               vec3(mixed, side + z.y * z.y * factor, -z.y), z};
+    { precise tbvhi_basis returned = basis; return returned; }
+}
+
+vec3 tbvhi_into_basis(const tbvhi_basis basis, vec3 v) {
+    { precise vec3 returned = vec3(tbvhi_dot(basis.x, v), tbvhi_dot(basis.y, v), tbvhi_dot(basis.z, v)); return returned; }
+}
+
+vec3 tbvhi_out_of_basis(const tbvhi_basis basis, vec3 v) {
+    { precise vec3 returned = v.x * basis.x + v.y * basis.y + v.z * basis.z; return returned; }
+}
+
+/* The cone's unit normal, as its parts along the axis and across it. `span` is the end less the start. If one sphere
+ * holds the other, all of the surface is that one's cap. */
+vec2 tbvhi_rim_of(vec4 span) {
+    precise const float size = tbvhi_length(span.xyz);
+    precise const float along = abs(span.w) < size ? -span.w / size : span.w > 0.0f ? -1.0f : 1.0f;
+    { precise vec2 returned = vec2(along, sqrt(max((1.0f - along) * (1.0f + along), 0.0f))); return returned; }
+}
+
+/* The share of the way to the sphere whose surface is nearest to a position, which is given from the start. */
+float tbvhi_nearest_share(vec4 span, vec3 position) {
+    precise const vec2 rim = tbvhi_rim_of(span);
+    if (rim.y == 0.0f) { precise float returned = rim.x < 0.0f ? 1.0f : 0.0f; return returned; }
+    precise const vec3 axis = tbvhi_unit(span.xyz);
+    precise const float along = tbvhi_dot(position, axis), across = tbvhi_length(position - along * axis);
+    { precise float returned = min(max((along - across * rim.x / rim.y) / tbvhi_length(span.xyz), 0.0f), 1.0f); return returned; }
+}
+
+/* u and v measure angles on the square |x| + |y| = 1, so that they need no trigonometry. This goes from 1 along +x to
+ * -1 along -x. */
+float tbvhi_square_cosine(vec2 v) {
+    precise const float size = abs(v.x) + abs(v.y);
+    { precise float returned = size > 0.0f ? v.x / size : 1.0f; return returned; }
+}
+
+/* The u and v of the point with this normal on the sphere at `share` of the way. At 0 and 1, that is on a cap. */
+vec2 tbvhi_coordinates_on(vec4 span, float share, vec3 normal) {
+    precise const tbvhi_basis basis = tbvhi_basis_along(span.xyz);
+    precise const vec3 local_normal = tbvhi_into_basis(basis, normal);
+    precise const float across = sqrt(local_normal.x * local_normal.x + local_normal.y * local_normal.y);
+    precise const float past_rim =
+        tbvhi_square_cosine(vec2(local_normal.z, across)) - tbvhi_square_cosine(tbvhi_rim_of(span));
+    precise const float turn = tbvhi_square_cosine(local_normal.xy);
+    precise const float u = share <= 0.0f ? min(past_rim, 0.0f) : share >= 1.0f ? 1.0f + max(past_rim, 0.0f) : share;
+    { precise vec2 returned = vec2(u, 0.25f * (local_normal.y >= 0.0f ? 1.0f - turn : 3.0f + turn)); return returned; }
+}
+
+/* The unit normal at u and v. */
+vec3 tbvhi_normal_at(vec4 span, float u, float v) {
+    precise const float past_rim = u - min(max(u, 0.0f), 1.0f);
+    precise const float latitude = min(max(tbvhi_square_cosine(tbvhi_rim_of(span)) + past_rim, -1.0f), 1.0f);
+    precise const float turn = v <= 0.5f ? 1.0f - 4.0f * v : 4.0f * v - 3.0f, rest = 1.0f - abs(turn);
+    precise const vec3 around = tbvhi_unit(vec3(turn, v <= 0.5f ? rest : -rest, 0.0f)) * (1.0f - abs(latitude));
+    precise const tbvhi_basis basis = tbvhi_basis_along(span.xyz);
+    { precise vec3 returned = tbvhi_unit(tbvhi_out_of_basis(basis, vec3(around.x, around.y, latitude))); return returned; }
+}
+
+#endif
+
+/* ---- Testing a ray against a curve's segment ----
+ *
+ * The test works in a basis whose z runs along the ray. There the sphere with the centre c and the radius r is met at
+ * the depths c.z - sqrt(h) and c.z + sqrt(h), where h = r^2 - c.x^2 - c.y^2. The ray enters the segment at the least of
+ * these over all its spheres, and leaves at the greatest. */
+
+#if TBVH_CURVES
+
+/* A segment as a ray sees it. The pivot is the sphere whose centre is nearest to the ray. It is measured from the
+ * ray's point beside it, so the numbers that matter are no larger than the radius, however long and far the segment. */
+struct tbvhi_passage {
+    vec4 pivot, span; /* times `rescale`, each with its radius last */
+    vec2 radii;       /* of the two ends, likewise */
+    float share;        /* of the way from the start to the pivot */
+    float rescale;
+    float t_at_pivot, t_per_z;
+};
+
+float tbvhi_flat_dot(vec2 a, vec2 b) { { precise float returned = fma(a.x, b.x, a.y * b.y); return returned; } }
+vec4 tbvhi_with_radius(vec3 center, float radius) {
+    { precise vec4 returned = vec4(center.x, center.y, center.z, radius); return returned; }
+}
+
+/* False if the ray clearly passes the segment by, which plain floats can tell. */
+bool tbvhi_find_passage(const tbvhi_segment segment, const tbvh_ray ray, const tbvhi_basis basis,
+                                     precise inout tbvhi_passage passage) {
+    precise const vec3 origin = (ray.origin), start = segment.start.xyz, end = segment.end.xyz;
+    precise const vec3 from = tbvhi_into_basis(basis, start - origin), span = tbvhi_into_basis(basis, end - start);
+    precise const float radius = max(segment.start.w, segment.end.w), growth = segment.end.w - segment.start.w;
+    precise const float size = tbvhi_sum_of_sizes(span) + radius,
+                reach = fma(TBVHI_PAD, size + tbvhi_sum_of_sizes(from), radius);
+    precise const float rescale = tbvhi_normalizer(size + reach);
+    precise const vec2 flat_from = from.xy * rescale, flat_span = span.xy * rescale;
+    precise const float share = min(
+        max(-tbvhi_flat_dot(flat_from, flat_span) / (tbvhi_flat_dot(flat_span, flat_span) + TBVHI_FLT_MIN), 0.0f), 1.0f);
+    precise const vec2 gap = flat_from + share * flat_span;
+    if (!(radius > 0.0f && tbvhi_flat_dot(gap, gap) <= (reach * rescale) * (reach * rescale))) return false;
+
+    /* The way from the origin to the pivot, less the way along the ray, cancels all but its last bits. */
+    precise const float per_dir = tbvhi_normalizer(tbvhi_largest(abs((ray.dir))));
+    precise const vec3 dir = (ray.dir) * per_dir;
+    precise const float per_speed = 1.0f / tbvhi_dot(dir, basis.z), ahead = fma(share, span.z, from.z) * per_speed;
+    precise const tbvhi_wide to_pivot = tbvhi_wide_add(tbvhi_wide_difference(start, origin),
+                                               tbvhi_wide_scale(tbvhi_wide_difference(end, start), tbvhi_splat(share)));
+    precise const vec3 pivot =
+        tbvhi_narrow(tbvhi_wide_subtract(to_pivot, tbvhi_wide_scale(tbvhi_widen(dir), tbvhi_splat(ahead))));
+    passage.radii = vec2(segment.start.w, segment.end.w) * rescale;
+    passage.pivot = tbvhi_with_radius(tbvhi_into_basis(basis, pivot * rescale),
+                                       (1.0f - share) * passage.radii.x + share * passage.radii.y);
+    passage.span = tbvhi_with_radius(span, growth) * rescale;
+    passage.share = share;
+    passage.rescale = rescale;
+    passage.t_at_pivot = ahead * per_dir;
+    passage.t_per_z = per_speed * per_dir;
+    return true;
+}
+
+/* Where a ray meets one of a segment's spheres, in the units of the passage. */
+struct tbvhi_contact {
+    bool exists;
+    float share, depth;
+    vec3 outward; /* from the sphere's centre */
+};
+
+/* `side` is -1 for the entry and 1 for the exit. */
+tbvhi_contact tbvhi_meet_end(const tbvhi_passage passage, float share, float radius, float side) {
+    precise const vec3 center = passage.pivot.xyz + (share - passage.share) * passage.span.xyz;
+    precise const float height = radius * radius - tbvhi_flat_dot(center.xy, center.xy), rise = side * sqrt(max(height, 0.0f));
+    precise const tbvhi_contact contact = {height > 0.0f, share, center.z + rise, vec3(-center.x, -center.y, rise)};
+    { precise tbvhi_contact returned = contact; return returned; }
+}
+
+/* At a step s from the pivot, h = gamma + 2 beta s - alpha s^2. The cone is met where the depth has a turning point. */
+tbvhi_contact tbvhi_meet_cone(const tbvhi_passage passage, float side) {
+    precise const vec4 pivot = passage.pivot, span = passage.span;
+    precise const float alpha = tbvhi_flat_dot(span.xy, span.xy) - span.w * span.w, slant = alpha + span.z * span.z;
+    precise const float beta = pivot.w * span.w - tbvhi_flat_dot(pivot.xy, span.xy);
+    precise const float gamma = pivot.w * pivot.w - tbvhi_flat_dot(pivot.xy, pivot.xy);
+    /* This form of beta^2 + alpha gamma has no terms that cancel in a thin cone. */
+    precise const vec2 width = pivot.w * span.xy - span.w * pivot.xy;
+    precise const float miss = tbvhi_edge(pivot.xy, span.xy), discriminant = tbvhi_flat_dot(width, width) - miss * miss;
+    precise const float rise = side * sqrt(max(discriminant, 0.0f) / max(slant, TBVHI_FLT_MIN)), lean = rise * span.z;
+    /* Of the two forms of the root, this takes the one that does not cancel. */
+    const bool opposed = beta * lean < 0.0f;
+    precise const float above = opposed ? beta * beta - span.z * span.z * gamma : beta + lean;
+    precise const float below = opposed ? slant * (beta - lean) : alpha;
+    const bool is_near = slant > 0.0f && discriminant > 0.0f && abs(above) < abs(below);
+    precise const float way = is_near ? above / below : 0.0f;
+    precise const vec3 center = pivot.xyz + way * span.xyz;
+    precise const tbvhi_contact contact = {is_near && way > -passage.share && way < 1.0f - passage.share,
+                                   passage.share + way, center.z + rise, vec3(-center.x, -center.y, rise)};
+    { precise tbvhi_contact returned = contact; return returned; }
+}
+
+tbvhi_contact tbvhi_meet_segment(const tbvhi_passage passage, float side) {
+    precise const tbvhi_contact cone = tbvhi_meet_cone(passage, side);
+    if (cone.exists) { precise tbvhi_contact returned = cone; return returned; }
+    precise const tbvhi_contact start = tbvhi_meet_end(passage, 0.0f, passage.radii.x, side);
+    precise const tbvhi_contact end = tbvhi_meet_end(passage, 1.0f, passage.radii.y, side);
+    /* In a short segment the two depths may tie, so this asks on which side of the rims the points lie. */
+    precise const float past_rims = tbvhi_dot(start.outward + end.outward, passage.span.xyz) +
+                            (passage.radii.x + passage.radii.y) * passage.span.w;
+    if (end.exists && (!start.exists || past_rims > 0.0f)) { precise tbvhi_contact returned = end; return returned; }
+    { precise tbvhi_contact returned = start; return returned; }
+}
+
+/* Whether a position, given from the sphere at a joint, lies clearly inside the segment from there to `other`. The
+ * position has the errors of a segment of this `size`. */
+bool tbvhi_is_buried(vec3 position, vec4 joint, vec4 other, float size) {
+    precise const vec4 span = other - joint;
+    precise const float share = tbvhi_nearest_share(span, position);
+    precise const float depth = fma(share, span.w, joint.w) - tbvhi_length(position - share * span.xyz);
+    return depth > TBVHI_PAD * (size + tbvhi_length(span.xyz) + other.w);
+}
+
+/* Whether a point of a segment is no part of the outside of its strand, or is left for the segment before to report.
+ * Near a seam both segments keep their hits, so that no ray slips in between them. */
+bool tbvhi_is_hidden(const tbvhi_segment segment, uvec4 slot, uint data,
+                                  const tbvhi_moment moment, float share, vec3 outward) {
+    precise const vec4 span = segment.end - segment.start;
+    precise const float size = tbvhi_length(span.xyz) + max(segment.start.w, segment.end.w);
+    if ((slot.z & TBVHI_JOINS_PREVIOUS) != 0 && share <= 0.0f) {
+        precise const float along = tbvhi_dot(outward, tbvhi_basis_along(span.xyz).z);
+        if (tbvhi_rim_of(span).x * segment.start.w - along > TBVHI_PAD * size) return true;
+    }
+    for (int next = 0; next < 2; next++) {
+        if ((slot.z & (next == 0 ? TBVHI_JOINS_PREVIOUS : TBVHI_JOINS_NEXT)) == 0) continue;
+        precise const vec4 other = tbvhi_load_vertex(data, moment, next == 0 ? slot.x - 1 : slot.x + 2);
+        precise const vec3 position = (share - float(next)) * span.xyz + outward;
+        if (tbvhi_is_buried(position, next == 0 ? segment.start : segment.end, other, size)) return true;
+    }
+    return false;
+}
+
+/* Makes the segment's entry, or else its exit, the hit, if that beats *hit and meets the query. `local_ray` is `ray` in
+ * the space of the tree. */
+bool tbvhi_trace_segment(uvec4 slot, uint header, uint data, const tbvhi_moment moment,
+                                      const tbvh_ray local_ray, const tbvh_ray ray, uint instance,
+                                      const tbvh_query query, const int goal, precise inout tbvh_hit hit, uint notes) {
+    precise const tbvhi_segment segment = tbvhi_load_segment(slot, data, moment);
+    precise const tbvhi_basis basis = tbvhi_basis_along((local_ray.dir));
+    precise tbvhi_passage passage;
+    if (slot.x == 0) return false;
+    if (!tbvhi_find_passage(segment, local_ray, basis, passage)) return false;
+    for (uint face = TBVH_CULL_FRONT; face >= TBVH_CULL_BACK; face--) {
+        precise const tbvhi_contact contact = tbvhi_meet_segment(passage, face == TBVH_CULL_FRONT ? -1.0f : 1.0f);
+        precise const float t = fma(contact.depth / passage.rescale, passage.t_per_z, passage.t_at_pivot);
+        precise tbvh_hit candidate = {t, 0.0f, 0.0f, slot.y, instance};
+        if (!contact.exists || face == query.cull || !(t > ray.tmin) || !tbvhi_beats(candidate, hit, goal)) continue;
+        precise const vec3 outward = tbvhi_out_of_basis(basis, contact.outward);
+        if (tbvhi_is_hidden(segment, slot, data, moment, contact.share, outward / passage.rescale)) continue;
+        precise const vec2 coordinates =
+            tbvhi_coordinates_on(segment.end - segment.start, contact.share, tbvhi_unit(outward));
+        candidate.u = coordinates.x;
+        candidate.v = coordinates.y;
+        if (!tbvhi_accepts(header, query, ray, candidate)) continue;
+        tbvhi_keep(candidate, goal, hit, notes);
+        return true;
+    }
+    return false;
+}
+
+#endif
+
+/* ---- The foot: a triangle's point that is nearest to the query's centre ----
+ *
+ * It is found by the signs of dot products, and never by comparing distances, which tie from afar. The edges are taken
+ * from the corners themselves, since the vectors to a far centre have lost the bits for them. */
+
+/* The foot is `corner` + `offset`, in the tree's space. */
+struct tbvhi_foot {
+    vec3 corner, offset;
+    vec3 terms; /* the sum of the magnitudes that were added to find `offset` */
+    vec3 apart; /* from the foot to the centre, in the world and times `rescale` */
+    float u, v, rescale;
+};
+
+/* A corner in the tree's space, and the vector from it to the centre, in the world and rescaled. */
+struct tbvhi_corner {
+    vec3 at, to_center;
+};
+
+/* The nearest point of an edge, which is `along` in the world. Here u is the weight of `start` and v that of `end`, and
+ * their sum is exactly 1. It works from the nearer end, so that triangles that share the point get the same bits. */
+tbvhi_foot tbvhi_foot_on_edge(tbvhi_corner start, tbvhi_corner end, vec3 along, float rescale) {
+    precise const float ahead = tbvhi_dot(start.to_center, along), behind = -tbvhi_dot(end.to_center, along);
+    const bool backward = behind < ahead;
+    precise const float nearer = backward ? behind : ahead;
+    precise const float share = nearer > 0.0f ? min(nearer / tbvhi_dot(along, along), 1.0f) : 0.0f;
+    precise const float step = backward ? -share : share, u = backward ? share : 1.0f - share, v = 1.0f - u;
+    precise const vec3 at = backward ? end.at : start.at, to_center = backward ? end.to_center : start.to_center;
+    precise const vec3 offset = step * (end.at - start.at);
+    precise const tbvhi_foot foot = {at,       offset, abs(offset), fma(tbvhi_splat(-step), along, to_center),
+                             1.0f - v, v,      rescale};
+    { precise tbvhi_foot returned = foot; return returned; }
+}
+
+tbvhi_foot tbvhi_find_foot(const tbvhi_gauge gauge, vec3 a, vec3 b, vec3 c) {
+    precise vec3 ab = tbvhi_world_step(gauge, b - a), ac = tbvhi_world_step(gauge, c - a), from_a = tbvhi_to_center(gauge, a);
+    precise const float rescale = tbvhi_normalizer(tbvhi_largest(max(max(abs(ab), abs(ac)), abs(from_a))));
+    ab *= rescale;
+    ac *= rescale;
+    from_a *= rescale;
+    precise const vec3 from_b = tbvhi_to_center(gauge, b) * rescale, from_c = tbvhi_to_center(gauge, c) * rescale;
+    precise const vec3 area = tbvhi_cross(ab, ac), normal = area * tbvhi_normalizer(tbvhi_largest(abs(area)));
+
+    /* In a sliver, v has a large error. Taking u from it cancels that along the sliver's length. */
+    precise const vec3 inward = fma(normal.yzx, ab.zxy, -normal.zxy * ab.yzx);
+    precise const float v = tbvhi_dot(from_a, inward) / (tbvhi_dot(area, normal) + TBVHI_FLT_MIN);
+    precise const float u = tbvhi_dot(fma(tbvhi_splat(-v), ac, from_a), ab) / (tbvhi_dot(ab, ab) + TBVHI_FLT_MIN);
+
+    /* A centre that is on a corner must be at a distance of exactly 0. */
+    const bool on_b_or_c = tbvhi_either(tbvhi_same(from_b, tbvhi_splat(0.0f)), tbvhi_same(from_c, tbvhi_splat(0.0f)));
+    if (u > 0.0f && v > 0.0f && u + v < 1.0f && !on_b_or_c) {
+        precise const vec3 to_b = u * (b - a), to_c = v * (c - a);
+        precise const float height = tbvhi_dot(from_a, normal) / tbvhi_dot(normal, normal);
+        precise const tbvhi_foot inside = {a, to_b + to_c, abs(to_b) + abs(to_c), height * normal, u, v, rescale};
+        { precise tbvhi_foot returned = inside; return returned; }
+    }
+
+    /* The foot is on an edge that the centre lies beyond, unless the way along that edge ends at a corner from which
+     * the next edge leads nearer still. */
+    precise const vec3 bc = tbvhi_world_step(gauge, c - b) * rescale;
+    const bool turns_at_a = tbvhi_dot(from_a, ab) <= 0.0f && tbvhi_dot(from_a, ac) > 0.0f;
+    const bool turns_at_b = tbvhi_dot(from_b, ab) >= 0.0f && tbvhi_dot(from_b, bc) > 0.0f;
+    const bool turns_at_c = tbvhi_dot(from_c, ac) >= 0.0f && tbvhi_dot(from_c, bc) < 0.0f;
+    const bool beyond_ab = !(v > 0.0f), on_ac = beyond_ab ? turns_at_a : !(u > 0.0f);
+    const bool on_bc = tbvhi_either(on_b_or_c, on_ac ? turns_at_c : tbvhi_either(!beyond_ab, turns_at_b));
+    const bool on_ab = !tbvhi_either(on_ac, on_bc);
+    const tbvhi_corner start = {on_bc ? b : a, on_bc ? from_b : from_a}, end = {on_ab ? b : c, on_ab ? from_b : from_c};
+    precise const vec3 along = on_bc ? bc : on_ac ? ac : ab;
+    precise tbvhi_foot foot = tbvhi_foot_on_edge(start, end, along, rescale);
+    foot.u = on_bc ? foot.u : on_ac ? 0.0f : foot.v;
+    foot.v = on_ab ? 0.0f : foot.v;
+    { precise tbvhi_foot returned = foot; return returned; }
+}
+
+/* ---- Closest points ----
+ *
+ * Primitives are measured in the world, so that an unevenly scaled instance gives the true nearest point. */
+
+/* This share of a squared distance is far more than its rounding. */
+#define TBVHI_CLEAR_MARGIN 7.629394531e-06f
+
+/* Whether all three corners lie clearly farther than `reach` in the direction of the first, which rules out most of the
+ * triangles that their boxes let through. Overflow and underflow make it false. */
+bool tbvhi_is_beyond(const tbvhi_gauge gauge, vec3 a, vec3 b, vec3 c, float reach) {
+    a = tbvhi_to_center(gauge, a);
+    b = tbvhi_to_center(gauge, b);
+    c = tbvhi_to_center(gauge, c);
+    precise const float squared = tbvhi_dot(a, a), least = min(squared, min(tbvhi_dot(a, b), tbvhi_dot(a, c)));
+    precise const float margin = fma(TBVHI_CLEAR_MARGIN, squared + tbvhi_dot(b, b) + tbvhi_dot(c, c), TBVHI_LEAST_LIMIT);
+    return least > fma(reach, sqrt(squared), margin);
+}
+
+/* A triangle's own box is not padded as its leaf's is, and from afar that rules out most of a plane's triangles. */
+bool tbvhi_is_box_within(const tbvhi_box_test box_test, vec3 a, vec3 b, vec3 c) {
+    precise const vec3 lo = min(min(a, b), c), size = max(max(a, b), c) - lo;
+    precise const vec3 middle = fma(tbvhi_splat(0.5f), size, lo - box_test.gauge.anchor);
+    return floatBitsToInt(tbvhi_key_of_centered(box_test.gauge, middle, 0.5f * size)) <= box_test.limit;
+}
+
+/* `slot` is in quads from the start of the buffer. */
+bool tbvhi_measure_triangle(precise inout tbvhi_search search, precise inout tbvhi_box_test box_test, uint slot, uint data,
+                                         uint instance, const tbvh_query query) {
+    precise const tbvhi_gauge gauge = box_test.gauge;
+    uvec4 rows[3];
+    tbvhi_load_triangle(search.bvh + slot, data, box_test.moment, rows);
+    const uvec4 x = rows[0], y = rows[1], z = rows[2];
+    const uvec3 any_bits = x.xyz | y.xyz | z.xyz;
+    if ((any_bits.x | any_bits.y | any_bits.z) == 0) return false;
+    precise const vec3 a = uintBitsToFloat(uvec3(x.x, y.x, z.x)), b = uintBitsToFloat(uvec3(x.y, y.y, z.y)),
+                 c = uintBitsToFloat(uvec3(x.z, y.z, z.z));
+    if (tbvhi_is_beyond(gauge, a, b, c, search.best.hit.t + search.best.error)) return false;
+
+    /* The radius is a limit on the rounded distance, which may be less than that of the box. */
+    if (search.best.hit.prim != TBVH_NONE && !tbvhi_is_box_within(box_test, a, b, c)) return false;
+#if TBVH_MOTION
+    if (tbvhi_moves(box_test.moment) && tbvhi_is_collapsed(rows)) return false;
+#endif
+    precise const tbvhi_foot foot = tbvhi_find_foot(gauge, a, b, c);
+
+    /* Only the error along `apart` changes the distance, so a floor's width does not blur the height above it. */
+    precise const vec3 to_corner = foot.corner - gauge.anchor, terms = abs(to_corner) + foot.terms;
+    precise const vec3 errors = TBVHI_KEY_ERROR * (tbvhi_world_size(gauge, terms) + abs(gauge.away));
+    precise const float length = sqrt(tbvhi_dot(foot.apart, foot.apart));
+    precise const float error = tbvhi_dot(abs(foot.apart), errors) * tbvhi_reciprocal(length + TBVHI_FLT_MIN);
+    precise const tbvh_hit hit = {length / foot.rescale, foot.u, foot.v, x.w, instance};
+    tbvhi_candidate candidate = tbvhi_make_candidate(hit, error, foot.corner + foot.offset, slot, search.instance);
+#if TBVHI_HOLDS_PLACE
+    precise const tbvhi_wide to_b = tbvhi_wide_scale(tbvhi_wide_difference(b, a), tbvhi_splat(foot.u));
+    precise const tbvhi_wide to_c = tbvhi_wide_scale(tbvhi_wide_difference(c, a), tbvhi_splat(foot.v));
+    tbvhi_hold_place(search, gauge, tbvhi_wide_add(tbvhi_wide_add(tbvhi_widen(a), to_b), to_c),
+                     TBVHI_FOOT_BLUR * (abs(to_b.high) + abs(to_c.high)), candidate);
+#endif
+    precise const float rise = tbvhi_rise_to(gauge, to_corner + foot.offset, terms);
+    return tbvhi_offer_point(search, box_test, candidate, rise, query);
+}
+
+#if TBVH_CURVES
+
+/* The point is found in the segment's own space. It is taken from the nearer end, so that segments that share a sphere
+ * get the same bits for it. */
+bool tbvhi_measure_segment(precise inout tbvhi_search search, precise inout tbvhi_box_test box_test, uvec4 slot, uint data,
+                                        uint instance, const tbvh_query query) {
+    if (slot.x == 0) return false;
+    precise const tbvhi_gauge gauge = box_test.gauge;
+    precise const tbvhi_segment segment = tbvhi_load_segment(slot, data, box_test.moment);
+    precise const vec4 span = segment.end - segment.start;
+    precise const float share = tbvhi_nearest_share(span, search.local_center - segment.start.xyz);
+    precise const vec4 end = share > 0.5f ? segment.end : segment.start, along = span * (share > 0.5f ? share - 1.0f : share);
+    precise const vec3 outward = (search.local_center - end.xyz) - along.xyz;
+    precise const float radius = end.w + along.w;
+    precise const vec3 offset = along.xyz + radius * tbvhi_unit(outward), to_end = end.xyz - gauge.anchor;
+    precise const vec3 terms = abs(to_end) + abs(along.xyz) + radius;
+    precise const float error = TBVHI_KEY_ERROR * tbvhi_length(tbvhi_world_size(gauge, terms) + abs(gauge.away));
+    precise tbvh_hit hit = {tbvhi_length(tbvhi_world_step(gauge, to_end + offset) + gauge.away), share, 0.0f, slot.y,
+                    instance};
+    tbvhi_candidate candidate = tbvhi_make_candidate(hit, error, end.xyz + offset, 0, search.instance);
+    tbvhi_hold_place(search, gauge, tbvhi_wide_add(tbvhi_widen(end.xyz), tbvhi_widen(offset)), tbvhi_splat(0.0f),
+                     candidate);
+    precise float rise = tbvhi_rise_to(gauge, to_end + offset, terms);
+    if (tbvhi_length(outward) <= radius) {
+        /* The centre is inside. The search goes on as far as rounding may take it from there in another instance, which
+         * could win the tie. */
+        precise const float blur = TBVHI_LENGTH_ERROR * uintBitsToFloat(tbvhi_load_w(search.bvh));
+        hit.t = 0.0f;
+        candidate = tbvhi_make_candidate(hit, 0.0f, search.center, 0, 0);
+        rise = bool(TBVH_INSTANCES) ? blur * blur : 0.0f;
+    }
+    return tbvhi_offer_point(search, box_test, candidate, rise, query);
+}
+
+#endif
+
+/* Rounding in the shape's function can leave its point just outside the box, where a search would not look for it. */
+bool tbvhi_measure_shape(precise inout tbvhi_search search, precise inout tbvhi_box_test box_test, uint slot, uint tag,
+                                      uint instance, const tbvh_query query) {
+#if TBVH_SHAPE_POINTS
+    precise const tbvhi_gauge gauge = box_test.gauge;
+    const uvec4 ids = tbvhi_load(search.bvh + slot + TBVHI_SHAPE_IDS_QUAD);
+    const uint prim = ids.z, live = ids.w;
+    precise tbvh_point given = {{0.0f, 0.0f, 0.0f}, 0.0f, 0.0f, 0.0f, 0, 0};
+    if (live == 0) return false;
+    if (!tbvh_shape_closest_point(query, tag, prim, search.local_center, given)) return false;
+    if (!tbvhi_is_finite((given.position))) return false;
+    precise const vec3 position = tbvhi_clamp_to_box(search.bvh + slot, (given.position));
+    precise const vec3 step = position - gauge.anchor;
+    precise const float error = TBVHI_KEY_ERROR * tbvhi_length(tbvhi_world_size(gauge, abs(step)) + abs(gauge.away));
+    precise const tbvh_hit hit = {tbvhi_length(tbvhi_to_center(gauge, position)), given.u, given.v, prim, instance};
+    tbvhi_candidate candidate = tbvhi_make_candidate(hit, error, position, 0, search.instance);
+    tbvhi_hold_place(search, gauge, tbvhi_widen(position), tbvhi_splat(0.0f), candidate);
+    return tbvhi_offer_point(search, box_test, candidate, tbvhi_rise_to(gauge, step, abs(step)), query);
+#else
+    return false;
+#endif
+}
+
+/* ---- Entering a tree ---- */
+
+/* Where a walk is: in the top level or a lone tree, or in the tree of an instance. */
+struct tbvhi_level {
+    uint header, data;
+    uint slots; /* in quads from the start of the buffer */
+    uint kind, instance;
+    uint depth;      /* the number of instances around the tree, if they can nest */
+    float magnitude; /* the tree's largest coordinate */
+    tbvh_ray ray;    /* in this tree's space */
+    tbvhi_box_test box_test;
+    tbvhi_range range;
+    tbvhi_shear shear;
+};
+
+/* Reads the header of the tree that starts `offset` quads into the buffer. False if the program was not built for it.
+ */
+bool tbvhi_open(inout tbvhi_level level, uint header, uint offset, const tbvh_query query,
+                             const int goal) {
+    const uvec4 first = tbvhi_load(header); /* layout, kind, offset of the slots, largest coordinate */
+    level.header = level.data = header;
+    level.slots = offset + first.z;
+    level.kind = first.y;
+    level.magnitude = uintBitsToFloat(first.w);
+    uint key_frames = 0;
+    if (bool(TBVH_CURVES) || bool(TBVH_MOTION)) {
+        const tbvhi_sections sections = tbvhi_sections_of(header);
+        level.data = header + sections.data;
+        key_frames = sections.key_frames;
+    }
+    level.box_test.moment = tbvhi_moment_at(query.time, key_frames);
+    const bool has_shapes = goal == TBVHI_CLOSEST_POINT ? bool(TBVH_SHAPE_POINTS) : bool(TBVH_SHAPES);
+    bool has_kind = first.y == TBVHI_KIND_TRIANGLES || (first.y == TBVHI_KIND_SHAPES ? has_shapes : bool(TBVH_INSTANCES));
+    if (bool(TBVH_CURVES) && first.y == TBVHI_KIND_CURVES) has_kind = true;
+    if (TBVHI_LEVELS > 1 && first.y == TBVHI_KIND_INSTANCES)
+        has_kind = level.depth + max(tbvhi_sections_of(header).levels, 1u) <= TBVHI_LEVELS;
+    return tbvhi_both(tbvhi_can_read(first.x), has_kind);
+}
+
+/* Takes the level's ray from the space of a scene into that of the instance in one of its slots. */
+void tbvhi_transform_ray(inout tbvhi_level level, uint scene, uint instance, float time) {
+    precise vec4 rows[3];
+    precise vec4 inverse[3];
+    tbvhi_load_matrices(scene, instance, time, rows, inverse);
+    level.ray =
+        tbvh_make_ray(tbvhi_to_object(inverse, (level.ray.origin), true),
+                      tbvhi_to_object(inverse, (level.ray.dir), false), level.ray.tmin, level.ray.tmax);
+}
+
+/* Prepares the level's ray, which ends at t, for the tree that is open. False if it can hit nothing there. */
+bool tbvhi_prepare_level(inout tbvhi_level level, float t, const bool careful) {
+    const bool usable = tbvhi_prepare_ray(level.ray, t, level.header, level.magnitude, careful, level.box_test,
+                                          level.range, level.shear);
+    level.shear.rows += level.slots;
+    return usable;
+}
+
+/* Enters the tree of the instance in a slot of the root, or the root if `instance` is null. `ids` is the slot's quad of
+ * numbers: that of its first path, its mask, and the offset of its tree. False if nothing can be found in the tree. */
+bool tbvhi_enter(inout tbvhi_level level, uint bvh, uint instance, uvec4 ids, const tbvh_ray ray,
+                              const tbvh_query query, float t, precise inout tbvhi_search search, const int goal,
+                              const bool careful) {
+    level.depth = 0;
+    const bool known = tbvhi_open(level, instance != 0 ? bvh + ids.z : bvh, instance != 0 ? ids.z : 0, query, goal);
+    level.instance = instance != 0 ? ids.x : TBVH_NONE;
+    if (goal == TBVHI_CLOSEST_POINT) {
+        tbvhi_view_root(search);
+        if (instance != 0) tbvhi_view_instance(search, bvh, instance, query.time);
+        return tbvhi_both(tbvhi_prepare_point(search, instance != 0, level.header, level.box_test), known);
+    }
+    level.ray = tbvhi_recall_ray(level.shear.notes, ray);
+    if (instance != 0) tbvhi_transform_ray(level, bvh, instance, query.time);
+    return tbvhi_prepare_level(level, known ? t : -TBVHI_INFINITY, careful);
+}
+
+bool tbvhi_enter_root(inout tbvhi_level level, uint bvh, const tbvh_ray ray, const tbvh_query query,
+                                   float t, precise inout tbvhi_search search, const int goal, const bool careful) {
+    return tbvhi_enter(level, bvh, 0, uvec4(0, 0, 0, 0), ray, query, t, search, goal, careful);
+}
+
+/* ---- Instances within instances ----
+ *
+ * With one level of instances, a walk keeps its place in the top level in registers. With more, it has notes on each
+ * scene that it is in. */
+
+#if TBVHI_LEVELS > 1
+
+/* The words of a scene's notes. The first two are written as the walk leaves for an instance, and the rest as it enters
+ * the scene. */
+#define TBVHI_SCENE_CURSOR 0
+#define TBVHI_SCENE_BACKWARD 4
+#define TBVHI_SCENE_OFFSET 5
+#define TBVHI_SCENE_INSTANCE 6
+#define TBVHI_SCENE_ORIGIN 7 /* of the ray, or the query's centre, in the scene's space */
+#define TBVHI_SCENE_DIR 10
+#define TBVHI_SCENE_ROWS 10 /* in place of that, for a point */
+
+/* The first word for the scene at the level's depth. The scenes take the place of the ray. */
+int tbvhi_scene_notes(const tbvhi_level level) {
+    return TBVHI_NOTE_RAY + int(level.depth) * TBVHI_SCENE_WORDS;
+}
+
+/* These move the first `count` lanes. */
+void tbvhi_write_notes(uint notes, int first, uvec4 words, const int count) {
+    tbvhi_write_note(notes, first, words.x);
+    if (count > 1) tbvhi_write_note(notes, first + 1, words.y);
+    if (count > 2) tbvhi_write_note(notes, first + 2, words.z);
+    if (count > 3) tbvhi_write_note(notes, first + 3, words.w);
+}
+
+uvec4 tbvhi_read_notes(uint notes, int first, const int count) {
+    return uvec4(tbvhi_read_note(notes, first), count > 1 ? tbvhi_read_note(notes, first + 1) : 0u,
+                   count > 2 ? tbvhi_read_note(notes, first + 2) : 0u,
+                   count > 3 ? tbvhi_read_note(notes, first + 3) : 0u);
+}
+
+void tbvhi_note_vector(uint notes, int first, vec3 v) {
+    tbvhi_write_notes(notes, first, uvec4(floatBitsToUint(v.x), floatBitsToUint(v.y), floatBitsToUint(v.z), 0), 3);
+}
+
+vec3 tbvhi_recall_vector(uint notes, int first) {
+    { precise vec3 returned = uintBitsToFloat(tbvhi_read_notes(notes, first, 3).xyz); return returned; }
+}
+
+/* Notes how the query sees the tree that the level has entered, if that is a scene. */
+void tbvhi_note_scene(const tbvhi_level level, uint bvh, const tbvhi_search search,
+                                   const int goal) {
+    if (level.kind != TBVHI_KIND_INSTANCES) return;
+    const uint notes = level.shear.notes;
+    const int first = tbvhi_scene_notes(level);
+    tbvhi_write_note(notes, first + TBVHI_SCENE_OFFSET, uint(level.header - bvh));
+    tbvhi_write_note(notes, first + TBVHI_SCENE_INSTANCE, level.instance);
+    if (goal == TBVHI_CLOSEST_POINT) {
+        tbvhi_note_vector(notes, first + TBVHI_SCENE_ORIGIN, search.local_center);
+        for (int i = 0; i < 3; i++)
+            tbvhi_write_notes(notes, first + TBVHI_SCENE_ROWS + 4 * i, floatBitsToUint(search.rows[i]), 4);
+    } else {
+        tbvhi_note_vector(notes, first + TBVHI_SCENE_ORIGIN, (level.ray.origin));
+        tbvhi_note_vector(notes, first + TBVHI_SCENE_DIR, (level.ray.dir));
+    }
+}
+
+/* Puts the query back into the space of the scene at the level's depth. */
+void tbvhi_recall_space(inout tbvhi_level level, const tbvh_ray ray, precise inout tbvhi_search search, const int goal) {
+    const uint notes = level.shear.notes;
+    const int first = tbvhi_scene_notes(level);
+    precise const vec3 origin = tbvhi_recall_vector(notes, first + TBVHI_SCENE_ORIGIN);
+    if (goal == TBVHI_CLOSEST_POINT) {
+        search.local_center = origin;
+        for (int i = 0; i < 3; i++)
+            search.rows[i] = uintBitsToFloat(tbvhi_read_notes(notes, first + TBVHI_SCENE_ROWS + 4 * i, 4));
+    } else {
+        level.ray = tbvh_make_ray(origin, tbvhi_recall_vector(notes, first + TBVHI_SCENE_DIR), ray.tmin, ray.tmax);
+    }
+}
+
+/* As tbvhi_enter, for an instance of any scene. `cursor` is where the walk goes on in that scene afterwards. */
+bool tbvhi_descend(inout tbvhi_level level, uint bvh, uint instance, uvec4 ids,
+                                const tbvhi_cursor cursor, const tbvh_ray ray, const tbvh_query query, float t,
+                                precise inout tbvhi_search search, const int goal, const bool careful) {
+    const int first = tbvhi_scene_notes(level);
+    tbvhi_write_notes(level.shear.notes, first + TBVHI_SCENE_CURSOR, tbvhi_pack_cursor(cursor), TBVHI_CURSOR_WORDS);
+    if (careful)
+        tbvhi_write_note(level.shear.notes, first + TBVHI_SCENE_BACKWARD,
+                         tbvhi_runs_backward(level.range) ? 1u : 0u);
+    tbvhi_recall_space(level, ray, search, goal);
+    if (goal == TBVHI_CLOSEST_POINT)
+        tbvhi_view_instance(search, level.header, instance, query.time);
+    else
+        tbvhi_transform_ray(level, level.header, instance, query.time);
+    level.instance = level.depth == 0 ? ids.x : level.instance + ids.x;
+    level.depth++;
+    const bool known = tbvhi_open(level, bvh + ids.z, ids.z, query, goal);
+    if (known) tbvhi_note_scene(level, bvh, search, goal);
+    if (goal == TBVHI_CLOSEST_POINT)
+        return tbvhi_both(tbvhi_prepare_point(search, true, level.header, level.box_test), known);
+    return tbvhi_prepare_level(level, known ? t : -TBVHI_INFINITY, careful);
+}
+
+/* Returns to the innermost scene that has more to visit, and gives its cursor. False if there is none. */
+bool tbvhi_ascend(inout tbvhi_level level, uint bvh, inout tbvhi_cursor cursor, const tbvh_ray ray,
+                               const tbvh_query query, float t, precise inout tbvhi_search search, const int goal,
+                               const bool careful) {
+    const uint notes = level.shear.notes;
+    bool backward = false;
+    while (level.depth > 0 && tbvhi_is_done(cursor) && !backward) {
+        level.depth--;
+        cursor = tbvhi_unpack_cursor(
+            tbvhi_read_notes(notes, tbvhi_scene_notes(level) + TBVHI_SCENE_CURSOR, TBVHI_CURSOR_WORDS));
+        backward = careful && tbvhi_read_note(notes, tbvhi_scene_notes(level) + TBVHI_SCENE_BACKWARD) != 0;
+    }
+    if (tbvhi_is_done(cursor) && !backward) return false;
+    const uint offset = tbvhi_read_note(notes, tbvhi_scene_notes(level) + TBVHI_SCENE_OFFSET);
+    level.instance = tbvhi_read_note(notes, tbvhi_scene_notes(level) + TBVHI_SCENE_INSTANCE);
+    tbvhi_recall_space(level, ray, search, goal);
+    tbvhi_open(level, bvh + offset, offset, query, goal);
+    if (goal == TBVHI_CLOSEST_POINT) {
+        tbvhi_prepare_point(search, level.depth != 0, level.header, level.box_test);
+        return true;
+    }
+    tbvhi_prepare_level(level, t, careful);
+    if (careful && tbvhi_runs_backward(level.range) && !backward)
+        tbvhi_turn_round(level.box_test, level.range, t);
+    return true;
+}
+
+#endif
+
 /* ---- The traversal loop, for every layout and every query ----
  *
  * A GPU pays for each instruction and each register of this loop, so a ray first takes a quick walk, which handles only
@@ -1919,82 +2940,60 @@ bool tbvhi_trace_shape(uint shape, uint tag, tbvh_ray local_ray, const tbvh_ray 
  *
  * Like the goal, `careful` is always a constant. */
 
-/* Where a walk is: in the top level or a lone tree, or in the tree of an instance. */
-struct tbvhi_level {
-    uint header;
-    uint slots; /* in quads from the start of the buffer */
-    uint kind, instance;
-    tbvh_ray ray; /* in this tree's space */
-    tbvhi_box_test box_test;
-    tbvhi_range range;
-    tbvhi_shear shear;
-};
-
-/* Enters the tree of the instance in a slot, or the root if `instance` is null. `ids` is the slot's quad of numbers:
- * the instance's own, its mask, and the offset of its tree. False if nothing can be found in the tree. */
-bool tbvhi_enter(inout tbvhi_level level, uint bvh, uint instance, uvec4 ids, const tbvh_ray ray,
-                              float t, precise inout tbvhi_search search, const int goal, const bool careful) {
-    level.header = instance != 0 ? bvh + ids.z : bvh;
-    const uvec4 header = tbvhi_load(level.header); /* layout, kind, offset of the slots, largest coordinate */
-    level.slots = (instance != 0 ? ids.z : 0) + header.z;
-    level.kind = header.y;
-    level.instance = instance != 0 ? ids.x : TBVH_NONE;
-    const bool has_shapes = goal == TBVHI_CLOSEST_POINT ? bool(TBVH_SHAPE_POINTS) : bool(TBVH_SHAPES);
-    const bool has_kind =
-        header.y == TBVHI_KIND_TRIANGLES || (header.y == TBVHI_KIND_SHAPES ? has_shapes : bool(TBVH_INSTANCES));
-    const bool known = tbvhi_both(header.x == TBVH_LAYOUT, has_kind);
-    if (goal == TBVHI_CLOSEST_POINT)
-        return tbvhi_both(tbvhi_prepare_point(search, instance, level.header, level.box_test), known);
-    level.ray = tbvhi_recall_ray(level.shear.notes, ray);
-    if (instance != 0) {
-        precise vec4 inverse[3];
-        tbvhi_load_rows(instance, inverse);
-        level.ray = tbvh_make_ray(tbvhi_to_object(inverse, (level.ray.origin), true),
-                                   tbvhi_to_object(inverse, (level.ray.dir), false), ray.tmin, ray.tmax);
+/* Tests one primitive, and keeps it if it is the best so far. */
+bool tbvhi_test_primitive(inout tbvhi_level level, uint bvh, uint slot, const tbvh_ray ray,
+                                       const tbvh_query query, const int goal, const bool careful, precise inout tbvh_hit hit,
+                                       precise inout tbvhi_search search) {
+#if TBVH_CURVES
+    if (level.kind == TBVHI_KIND_CURVES) {
+        const uvec4 segment = tbvhi_load(bvh + (level.slots + slot * TBVHI_INDEXED_QUADS));
+        if (goal == TBVHI_CLOSEST_POINT)
+            return tbvhi_measure_segment(search, level.box_test, segment, level.data, level.instance, query);
+        return tbvhi_trace_segment(segment, level.header, level.data, level.box_test.moment, level.ray, ray,
+                                   level.instance, query, goal, hit, level.shear.notes);
     }
-    const bool usable = tbvhi_prepare_ray(level.ray, known ? t : -TBVHI_INFINITY, level.header, uintBitsToFloat(header.w),
-                                          careful, level.box_test, level.range, level.shear);
-    level.shear.rows += level.slots;
-    return usable;
-}
-
-bool tbvhi_enter_root(inout tbvhi_level level, uint bvh, const tbvh_ray ray, float t,
-                                   precise inout tbvhi_search search, const int goal, const bool careful) {
-    return tbvhi_enter(level, bvh, 0, uvec4(0, 0, 0, 0), ray, t, search, goal, careful);
-}
-
-/* Tests one triangle or shape, and narrows the search if it is the best so far. */
-bool tbvhi_test_slot(inout tbvhi_level level, uint bvh, uint slot, const tbvh_ray ray,
-                                  const tbvh_query query, const int goal, const bool careful, precise inout tbvh_hit hit,
-                                  precise inout tbvhi_search search) {
+#endif
     const bool is_shape = (bool(TBVH_SHAPES) || bool(TBVH_SHAPE_POINTS)) && level.kind == TBVHI_KIND_SHAPES;
-    const uint offset = level.slots + slot * (is_shape ? TBVHI_SHAPE_QUADS : TBVHI_TRIANGLE_QUADS);
+    const uint offset =
+        level.slots + slot * (is_shape ? TBVHI_SHAPE_QUADS : tbvhi_triangle_quads(level.box_test.moment));
     const uint tag = is_shape ? tbvhi_load(level.header + TBVHI_HEADER_TAG_QUAD).x : 0;
     if (goal == TBVHI_CLOSEST_POINT) {
         if (is_shape) return tbvhi_measure_shape(search, level.box_test, offset, tag, level.instance, query);
-        return tbvhi_measure_triangle(search, level.box_test, offset, level.instance, query);
+        return tbvhi_measure_triangle(search, level.box_test, offset, level.data, level.instance, query);
     }
-    if (is_shape) {
-        if (!tbvhi_trace_shape(bvh + offset, tag, level.ray, ray, level.instance, query, goal, hit,
-                               level.shear.notes))
-            return false;
-    } else if (!tbvhi_trace_triangle(bvh, slot, level.shear, ray, level.instance, query, goal, careful, hit)) {
-        return false;
-    }
+    if (is_shape)
+        return tbvhi_trace_shape(bvh + offset, tag, level.ray, ray, level.instance, query, goal, hit,
+                                 level.shear.notes);
+#if TBVH_MOTION
+    tbvhi_hold_triangle(level.shear, bvh, level.slots, slot, level.data, level.box_test.moment);
+#endif
+    return tbvhi_trace_triangle(bvh, level.header, slot, level.shear, ray, level.instance, query, goal, careful,
+                                hit);
+}
+
+/* The same, and a hit shortens the ray. */
+bool tbvhi_test_slot(inout tbvhi_level level, uint bvh, uint slot, const tbvh_ray ray,
+                                  const tbvh_query query, const int goal, const bool careful, precise inout tbvh_hit hit,
+                                  precise inout tbvhi_search search) {
+    if (!tbvhi_test_primitive(level, bvh, slot, ray, query, goal, careful, hit, search)) return false;
     if (goal == TBVHI_CLOSEST_HIT && !(careful && tbvhi_runs_backward(level.range)))
         tbvhi_shorten(level.box_test, level.range, hit.t);
     return true;
 }
 
-/* Walks on from the root, which `level` has entered. An instance's entries go on the same stack, above the top level's.
+/* Walks on from the root, which `level` has entered. An instance's entries go on the same stack, above its scene's.
  *
  * Work-items that run in step pay for a primitive test whenever one of them needs it, so each turn of a quick walk
  * visits up to TBVH_NODE_STEPS nodes and then up to TBVH_PRIM_STEPS primitives. */
 void tbvhi_traverse(inout tbvhi_level level, uint bvh, uint top, const tbvh_ray ray,
                                  const tbvh_query query, const int goal, const bool careful, precise inout tbvh_hit hit,
                                  precise inout tbvhi_search search) {
-    tbvhi_cursor cursor = tbvhi_begin(top, goal), outside = cursor; /* the top level's, while in an instance */
+    tbvhi_cursor cursor = tbvhi_begin(top, goal), outside = cursor; /* the scene's, while in an instance */
+#if TBVHI_LEVELS > 1
+    tbvhi_note_scene(level, bvh, search, goal);
+#else
     bool outside_backward = false;
+#endif
     for (;;) {
         for (int step = 0; step < TBVH_NODE_STEPS; step++)
             if ((step == 0 || !careful) && tbvhi_at_node(cursor))
@@ -2008,9 +3007,13 @@ void tbvhi_traverse(inout tbvhi_level level, uint bvh, uint top, const tbvh_ray 
                 tbvhi_next_slot(cursor, top, level.box_test, goal);
                 if ((ids.y & (query.mask != 0 ? query.mask : ~0u)) != 0) {
                     outside = cursor;
-                    outside_backward = careful && tbvhi_runs_backward(level.range);
                     cursor = tbvhi_done();
-                    if (tbvhi_enter(level, bvh, instance, ids, ray, hit.t, search, goal, careful))
+#if TBVHI_LEVELS > 1
+                    if (tbvhi_descend(level, bvh, instance, ids, outside, ray, query, hit.t, search, goal, careful))
+#else
+                    outside_backward = careful && tbvhi_runs_backward(level.range);
+                    if (tbvhi_enter(level, bvh, instance, ids, ray, query, hit.t, search, goal, careful))
+#endif
                         cursor = tbvhi_begin(top, goal);
                 }
             } else {
@@ -2020,18 +3023,22 @@ void tbvhi_traverse(inout tbvhi_level level, uint bvh, uint top, const tbvh_ray 
             }
         }
         if (tbvhi_is_done(cursor)) {
-            if (careful && goal == TBVHI_ANY_HIT && hit.prim != TBVH_NONE) break;
+            if ((careful || TBVHI_LEVELS > 1) && goal == TBVHI_ANY_HIT && hit.prim != TBVH_NONE) break;
             if (careful && tbvhi_runs_backward(level.range)) {
                 tbvhi_turn_round(level.box_test, level.range, hit.t);
                 cursor = tbvhi_begin(top, goal);
                 continue;
             }
+#if TBVHI_LEVELS > 1
+            if (!tbvhi_ascend(level, bvh, cursor, ray, query, hit.t, search, goal, careful)) break;
+#else
             if (!bool(TBVH_INSTANCES) || level.instance == TBVH_NONE || (tbvhi_is_done(outside) && !outside_backward))
                 break;
             cursor = outside;
-            tbvhi_enter_root(level, bvh, ray, hit.t, search, goal, careful);
+            tbvhi_enter_root(level, bvh, ray, query, hit.t, search, goal, careful);
             if (careful && tbvhi_runs_backward(level.range) && !outside_backward)
                 tbvhi_turn_round(level.box_test, level.range, hit.t);
+#endif
         }
         if (bool(TBVH_INSTANCES)) tbvhi_end_turn();
     }
@@ -2049,12 +3056,12 @@ bool tbvhi_walk(uint bvh, const tbvh_ray ray, const tbvh_query query, const int 
         tbvhi_note_ray(memory, ray);
     }
 
-    if (tbvhi_enter_root(level, bvh, ray, hit.t, search, goal, false))
+    if (tbvhi_enter_root(level, bvh, ray, query, hit.t, search, goal, false))
         tbvhi_traverse(level, bvh, memory + TBVHI_NOTE_WORDS, ray, query, goal, false, hit, search);
     const bool finished = goal == TBVHI_CLOSEST_POINT || (goal == TBVHI_ANY_HIT && hit.prim != TBVH_NONE);
     if (!finished && tbvhi_read_note(memory, TBVHI_NOTE_IN_DOUBT) != 0) {
         /* Without instances, the level is still the root, so the ray need not stay in registers. */
-        if (bool(TBVH_INSTANCES)) tbvhi_enter_root(level, bvh, ray, hit.t, search, goal, true);
+        if (bool(TBVH_INSTANCES)) tbvhi_enter_root(level, bvh, ray, query, hit.t, search, goal, true);
         tbvhi_traverse(level, bvh, memory + TBVHI_NOTE_WORDS, ray, query, goal, true, hit, search);
     }
 
@@ -2133,19 +3140,33 @@ vec3 tbvhi_clear_edges(vec3 first, vec3 second, float u, float v, float clearanc
            move * min((TBVHI_SAFE_LONGEST_MOVE * clearance) / tbvhi_length(move), 1.0f); return returned; }
 }
 
-/* `rows` is the transform of the triangle's instance, and counts only if it has one. */
-vec3 tbvhi_safe_origin(vec3 v0, vec3 v1, vec3 v2, bool in_instance, const vec4 rows[3],
-                                      const tbvh_hit hit, vec3 dir) {
-    precise vec3 first = v1 - v0, second = v2 - v0, error = tbvhi_splat(0.0f);
-    precise vec3 position = v0 + fma(tbvhi_splat(hit.u), first, hit.v * second);
-    precise const float extent = tbvhi_largest(max(abs(first), abs(second)));
-    if (in_instance) {
-        error = tbvhi_object_error(rows, tbvhi_transform(rows, position, 0.0f));
-        position = tbvhi_transform(rows, position, 1.0f);
-        first = tbvhi_transform(rows, first, 0.0f);
-        second = tbvhi_transform(rows, second, 0.0f);
-    }
-    error += TBVHI_SAFE_POINT * abs(position);
+/* A point of a triangle, on its way from the triangle's own space to the world. */
+struct tbvhi_spot {
+    vec3 position, first, second; /* the last two are the edges from the first vertex */
+    vec3 error;                   /* what the instances so far cost on each axis */
+    float extent;                   /* in the triangle's own space */
+};
+
+tbvhi_spot tbvhi_spot_on(vec3 v0, vec3 v1, vec3 v2, const tbvh_hit hit) {
+    precise const vec3 first = v1 - v0, second = v2 - v0;
+    precise const tbvhi_spot spot = {v0 + fma(tbvhi_splat(hit.u), first, hit.v * second), first, second,
+                             tbvhi_splat(0.0f), tbvhi_largest(max(abs(first), abs(second)))};
+    { precise tbvhi_spot returned = spot; return returned; }
+}
+
+/* Takes it out of an instance, and replaces its error by that of this instance. */
+void tbvhi_transform_spot(const vec4 rows[3], precise inout tbvhi_spot spot) {
+    spot.error = tbvhi_object_error(rows, tbvhi_transform(rows, spot.position, 0.0f));
+    spot.position = tbvhi_transform(rows, spot.position, 1.0f);
+    spot.first = tbvhi_transform(rows, spot.first, 0.0f);
+    spot.second = tbvhi_transform(rows, spot.second, 0.0f);
+}
+
+/* The spot is in the world. `rows` is the whole transform that took it there, and counts only `in_instance`. */
+vec3 tbvhi_leave_spot(const tbvhi_spot spot, bool in_instance, const vec4 rows[3],
+                                     const tbvh_hit hit, vec3 dir) {
+    precise const vec3 position = spot.position, first = spot.first, second = spot.second;
+    precise const vec3 error = spot.error + TBVHI_SAFE_POINT * abs(position);
     precise const vec3 normal = tbvhi_normal(first, second);
     precise const float longest = tbvhi_largest(max(abs(first), abs(second)));
     precise const float rescale = tbvhi_normalizer(longest), size = tbvhi_length(normal);
@@ -2155,7 +3176,7 @@ vec3 tbvhi_safe_origin(vec3 v0, vec3 v1, vec3 v2, bool in_instance, const vec4 r
     precise const vec3 rise =
         abs(in_instance ? normal.x * rows[0].xyz + normal.y * rows[1].xyz + normal.z * rows[2].xyz : normal);
     precise const float tilt = min(rise.x, rise.y) + min(max(rise.x, rise.y), rise.z);
-    precise const float blur = TBVHI_SAFE_TILT * extent * tilt / size;
+    precise const float blur = TBVHI_SAFE_TILT * spot.extent * tilt / size;
     precise const float step = (tbvhi_dot(abs(normal), error) / size + blur + TBVHI_SAFE_LONGEST * longest) / size;
     precise const float largest_error = max(max(tbvhi_largest(error), blur), TBVHI_ROUNDING * longest);
     precise const vec3 move = tbvhi_clear_edges(first * rescale, second * rescale, hit.u, hit.v,
@@ -2163,10 +3184,201 @@ vec3 tbvhi_safe_origin(vec3 v0, vec3 v1, vec3 v2, bool in_instance, const vec4 r
     { precise vec3 returned = position + fma(tbvhi_splat(tbvhi_dot(normal, dir) < 0.0f ? -step : step), normal, move / rescale); return returned; }
 }
 
+/* `rows` is the transform of the triangle's instance, and counts only if it has one. */
+vec3 tbvhi_safe_origin(vec3 v0, vec3 v1, vec3 v2, bool in_instance, const vec4 rows[3],
+                                      const tbvh_hit hit, vec3 dir) {
+    precise tbvhi_spot spot = tbvhi_spot_on(v0, v1, v2, hit);
+    if (in_instance) tbvhi_transform_spot(rows, spot);
+    { precise vec3 returned = tbvhi_leave_spot(spot, in_instance, rows, hit, dir); return returned; }
+}
+
+/* ---- From a hit's two numbers to its instances, its mesh and its slot ---- */
+
+/* The way to a hit, in quads from the start of the buffer. trees[i] is the scene with the slot instances[i], and the
+ * tree after the last scene holds the primitive. */
+struct tbvhi_trail {
+    uint trees[TBVH_LEVELS + 1], instances[TBVH_LEVELS];
+};
+
+/* Where a primitive's slot starts, in quads from its tree's header. The tree must have an index. */
+uint tbvhi_find_slot(uint header, uint prim, uint slot_quads) {
+    const uvec4 links = tbvhi_load(header + (tbvhi_sections_of(header).index + prim / 4));
+    const uint lane = prim % 4, link = lane == 0 ? links.x : lane == 1 ? links.y : lane == 2 ? links.z : links.w;
+    return tbvhi_load(header).z + ((link & ~TBVHI_LEAF) >> TBVHI_LEAF_COUNT_BITS) * slot_quads;
+}
+
+/* The last instance of a scene of scenes whose first path is not after `path`. */
+uint tbvhi_find_instance(uint scene, uint count, uint path) {
+    uint first = 0;
+    while (count > 1) {
+        const uint before = count / 2, slot = tbvhi_find_slot(scene, first + before, TBVHI_INSTANCE_QUADS);
+        if (tbvhi_load(scene + (slot + TBVHI_INSTANCE_IDS_QUAD)).x <= path) first += before;
+        count -= before;
+    }
+    return first;
+}
+
+void tbvhi_clear_location(inout tbvh_location location) {
+    location.mesh = location.prim = TBVH_NONE;
+    location.levels = 0;
+    for (int i = 0; i < TBVH_MAX_LEVELS; i++) location.path[i] = TBVH_NONE;
+}
+
+/* Fills in the location's path and the trail. False if the number names no path, or a scene lacks its index. */
+bool tbvhi_follow_path(uint bvh, uint path, inout tbvh_location location, inout tbvhi_trail trail) {
+    uint tree = 0;
+    trail.trees[0] = 0;
+    for (uint depth = 0;; depth++) {
+        const uvec4 first = tbvhi_load(bvh + tree);
+        if (!tbvhi_can_read(first.x)) return false;
+        if (first.y != TBVHI_KIND_INSTANCES) return path == (depth == 0 ? TBVH_NONE : 0u);
+        const tbvhi_sections sections = tbvhi_sections_of(bvh + tree);
+        const bool has_scenes = (first.x & TBVHI_HAS_SCENES) != 0;
+        if (depth + max(sections.levels, 1u) > TBVHI_LEVELS || sections.index == 0) return false;
+        if (path >= (has_scenes ? sections.paths : sections.prim_count)) return false;
+        uint own = path;
+        if (has_scenes) own = tbvhi_find_instance(bvh + tree, sections.prim_count, path);
+        const uint slot = tree + tbvhi_find_slot(bvh + tree, own, TBVHI_INSTANCE_QUADS);
+        const uvec4 ids = tbvhi_load(bvh + (slot + TBVHI_INSTANCE_IDS_QUAD));
+        if (ids.z == 0) return false; /* It is hidden, and has no tree. */
+        path -= ids.x;
+        tree = ids.z;
+        location.path[depth] = own;
+        location.levels = depth + 1;
+        trail.instances[depth] = slot;
+        trail.trees[depth + 1] = tree;
+    }
+    return false;
+}
+
+bool tbvhi_locate(uint bvh, const tbvh_hit hit, inout tbvh_location location, inout tbvhi_trail trail) {
+    tbvhi_clear_location(location);
+    if (tbvhi_follow_path(bvh, hit.instance, location, trail)) {
+        const uint header = bvh + trail.trees[location.levels];
+        const tbvhi_sections sections = tbvhi_sections_of(header);
+        location.mesh = tbvhi_find_mesh(header + sections.meshes, sections.mesh_count, hit.prim);
+        location.prim = hit.prim;
+        if (sections.mesh_count != 0) location.prim -= tbvhi_load(header + (sections.meshes + location.mesh)).x;
+        if (hit.prim < sections.prim_count) return true;
+    }
+    tbvhi_clear_location(location);
+    return false;
+}
+
+/* ---- Describing a hit. It is found in its own space, and then taken out through its instances one by one. ---- */
+
+/* A curve's spot has no edges. Its `first` is the step along the normal that clears the rounding of the ray's test. */
+struct tbvhi_patch {
+    tbvhi_spot spot;
+    vec3 normal, vertices[3];
+    vec4 rows[3];
+};
+
+void tbvhi_clear_patch(precise inout tbvhi_patch part) {
+    precise const vec3 zero = tbvhi_splat(0.0f);
+    precise const tbvhi_spot nowhere = {zero, zero, zero, zero, 0.0f};
+    part.spot = nowhere;
+    part.normal = zero;
+    for (int i = 0; i < 3; i++) {
+        part.vertices[i] = zero;
+        part.rows[i] = vec4(0.0f, 0.0f, 0.0f, 0.0f);
+    }
+}
+
+/* Fills in all but the rows, for a triangle or a segment of a tree that has an index. */
+void tbvhi_read_patch(uint header, const tbvh_hit hit, float time, precise inout tbvhi_patch part) {
+    const tbvhi_sections sections = tbvhi_sections_of(header);
+    precise const tbvhi_moment moment = tbvhi_moment_at(time, sections.key_frames);
+#if TBVH_CURVES
+    if (tbvhi_load(header).y == TBVHI_KIND_CURVES) {
+        const uvec4 slot = tbvhi_load(header + tbvhi_find_slot(header, hit.prim, TBVHI_INDEXED_QUADS));
+        precise const tbvhi_segment segment = tbvhi_load_segment(slot, header + sections.data, moment);
+        precise const vec4 span = segment.end - segment.start, along = span * min(max(hit.u, 0.0f), 1.0f);
+        precise const float size = tbvhi_length(span.xyz) + max(segment.start.w, segment.end.w);
+        part.normal = tbvhi_normal_at(span, hit.u, hit.v);
+        part.spot.position = segment.start.xyz + (along.xyz + (segment.start.w + along.w) * part.normal);
+        part.spot.first = TBVHI_SAFE_CURVE * size * part.normal;
+        part.vertices[0] = segment.start.xyz;
+        part.vertices[1] = segment.end.xyz;
+        part.vertices[2] = segment.start.xyz + along.xyz;
+        return;
+    }
+#endif
+    uvec4 rows[3];
+    tbvhi_load_triangle(header + tbvhi_find_slot(header, hit.prim, tbvhi_triangle_quads(moment)),
+                        header + sections.data, moment, rows);
+    part.vertices[0] = uintBitsToFloat(uvec3(rows[0].x, rows[1].x, rows[2].x));
+    part.vertices[1] = uintBitsToFloat(uvec3(rows[0].y, rows[1].y, rows[2].y));
+    part.vertices[2] = uintBitsToFloat(uvec3(rows[0].z, rows[1].z, rows[2].z));
+    part.spot = tbvhi_spot_on(part.vertices[0], part.vertices[1], part.vertices[2], hit);
+    part.normal = tbvhi_unit(tbvhi_normal(part.spot.first, part.spot.second));
+}
+
+/* Takes a patch out of the instance in a slot of `scene`. The errors of the instances within go along. */
+void tbvhi_lift_patch(uint scene, uint instance, float time, precise inout tbvhi_patch part) {
+    precise vec4 rows[3];
+    precise vec4 inverse[3];
+    const bool moves = tbvhi_load_matrices(scene, instance, time, rows, inverse);
+    precise const vec4 sizes[3] = {abs(rows[0]), abs(rows[1]), abs(rows[2])};
+    precise const vec3 inner_error = tbvhi_transform(sizes, part.spot.error, 0.0f), normal = part.normal;
+    tbvhi_transform_spot(rows, part.spot);
+    part.spot.error = inner_error + (moves ? TBVHI_SAFE_MOVING : 1.0f) * part.spot.error;
+    part.normal = tbvhi_unit(normal.x * inverse[0].xyz + normal.y * inverse[1].xyz + normal.z * inverse[2].xyz);
+    for (int i = 0; i < 3; i++) part.vertices[i] = tbvhi_transform(rows, part.vertices[i], 1.0f);
+    tbvhi_compose(rows, part.rows);
+}
+
+/* `side` is 1 for the front and -1 for the back. */
+vec3 tbvhi_leave_patch(const tbvhi_patch part, uint kind, const tbvh_hit hit, float side) {
+    if (kind == TBVHI_KIND_TRIANGLES)
+        { precise vec3 returned = tbvhi_leave_spot(part.spot, bool(TBVH_INSTANCES), part.rows, hit, side * part.normal); return returned; }
+    precise const vec3 error = part.spot.error + TBVHI_SAFE_POINT * abs(part.spot.position);
+    { precise vec3 returned = part.spot.position + side * (part.spot.first + tbvhi_dot(abs(part.normal), error) * part.normal); return returned; }
+}
+
+void tbvhi_store_vector(precise inout float to[3], vec3 v) {
+    to[0] = v.x;
+    to[1] = v.y;
+    to[2] = v.z;
+}
+
+bool tbvhi_get_surface(uint bvh, const tbvh_hit hit, inout tbvh_surface surface, float time) {
+    tbvhi_trail trail;
+    precise tbvhi_patch part;
+    tbvhi_clear_patch(part);
+    uint kind = TBVHI_KIND_SHAPES;
+    bool found = tbvhi_locate(bvh, hit, surface.location, trail);
+    const uint header = bvh + trail.trees[surface.location.levels];
+    if (found) kind = tbvhi_load(header).y;
+    if (kind != TBVHI_KIND_SHAPES && tbvhi_sections_of(header).index == 0) {
+        tbvhi_clear_location(surface.location);
+        found = false;
+    }
+    if (found) tbvhi_set_identity(part.rows);
+    const bool has_patch = found && kind != TBVHI_KIND_SHAPES;
+    if (has_patch) tbvhi_read_patch(header, hit, time, part);
+    for (uint depth = bool(TBVH_INSTANCES) ? surface.location.levels : 0; depth > 0; depth--)
+        tbvhi_lift_patch(bvh + trail.trees[depth - 1], bvh + trail.instances[depth - 1], time, part);
+
+    for (int i = 0; i < 3; i++) {
+        surface.transform[4 * i] = part.rows[i].x;
+        surface.transform[4 * i + 1] = part.rows[i].y;
+        surface.transform[4 * i + 2] = part.rows[i].z;
+        surface.transform[4 * i + 3] = part.rows[i].w;
+    }
+    if (!has_patch) tbvhi_clear_patch(part);
+    for (int i = 0; i < 3; i++) tbvhi_store_vector(surface.vertices[i], part.vertices[i]);
+    tbvhi_store_vector(surface.position, part.spot.position);
+    tbvhi_store_vector(surface.normal, part.normal);
+    tbvhi_store_vector(surface.front_origin, tbvhi_leave_patch(part, kind, hit, 1.0f));
+    tbvhi_store_vector(surface.back_origin, tbvhi_leave_patch(part, kind, hit, -1.0f));
+    return found;
+}
+
 /* ---- The queries that a shader calls ---- */
 
 tbvh_query tbvh_default_query() {
-    const tbvh_query query = {0, TBVH_CULL_NONE, 0};
+    const tbvh_query query = {0, TBVH_CULL_NONE, 0, 0.0f, 0, 0, 0};
     return query;
 }
 
@@ -2183,6 +3395,17 @@ bool tbvh_closest_point(tbvh_sphere sphere, out tbvh_point found, tbvh_query que
 bool tbvh_closest_point(tbvh_sphere sphere, out tbvh_point found) {
     return tbvh_closest_point(sphere, found, tbvh_default_query());
 }
+
+bool tbvh_locate(tbvh_hit hit, out tbvh_location location) {
+    tbvhi_trail trail;
+    return tbvhi_locate(0, hit, location, trail);
+}
+
+bool tbvh_get_surface(tbvh_hit hit, out tbvh_surface surface, tbvh_query query) {
+    return tbvhi_get_surface(0, hit, surface, query.time);
+}
+
+bool tbvh_get_surface(tbvh_hit hit, out tbvh_surface surface) { return tbvhi_get_surface(0, hit, surface, 0.0f); }
 
 vec3 tbvh_safe_origin(vec3 v0, vec3 v1, vec3 v2, const vec4 transform[3], tbvh_hit hit, vec3 dir) {
     return tbvhi_safe_origin(v0, v1, v2, true, transform, hit, dir);

@@ -104,7 +104,7 @@ function translate_code(code) {
     if (language == "cuh") return rename_words(swizzles(code))
     if (code ~ /^#pragma unroll/) return loop_hint(code)
     if (code ~ /^#/) return rename_words(code)
-    code = rewrite(code, "TBVH_(INSTANCES|SHAPES|SHAPE_POINTS|USE_FMA)", 0, 0, "bool(", ")")
+    code = rewrite(code, "TBVH_(INSTANCES|SHAPES|SHAPE_POINTS|CURVES|MOTION|MESH_MASKS|USE_FMA)", 0, 0, "bool(", ")")
     return rename_words(precise_results(precise_variables(typedefs(casts(without_pointers(code))))))
 }
 
@@ -121,6 +121,7 @@ BEGIN {
     language = ARGV[1]
     sub(/.*\./, "", language)
     TYPE = "(bool|u?int[234]?|float[234]?|tbvhi?_[a-z_]+)"
-    FLOAT_TYPE = "(float[234]?|tbvh_(ray|hit|point)|tbvhi_(wide|gauge|grid|foot|coordinate|search|box_test|range|shear))"
+    FLOAT_TYPE = "(float[234]?|tbvh_(ray|hit|point)|tbvhi_(wide|gauge|grid|foot|coordinate|search|box_test|range|shear"
+    FLOAT_TYPE = FLOAT_TYPE "|moment|segment|basis|passage|contact|spot|patch))"
     DROPPED = "@dropped"
 }

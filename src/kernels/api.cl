@@ -3,10 +3,14 @@
  * What the program traces:
  *   TBVH_LAYOUT        TBVH_LAYOUT_BVH2 (the default), TBVH_LAYOUT_BVH4 or TBVH_LAYOUT_CWBVH.
  *   TBVH_INSTANCES     1: instanced scenes as well as single trees.
+ *   TBVH_LEVELS        with that, the most instances within one another, from 1 (the default) to 8.
+ *   TBVH_CURVES        1: curves and spheres.
+ *   TBVH_MOTION        1: trees and instances with key frames.
+ *   TBVH_MESH_MASKS    1: trees whose meshes or curves have masks.
  *   TBVH_FILTER        1: the program defines tbvh_filter.
  *   TBVH_SHAPES        1: the program defines tbvh_shape_intersect.
  *   TBVH_SHAPE_POINTS  1: the program defines tbvh_shape_closest_point.
- * Nothing is found in a tree of another layout, or in instances or shapes that the program was not built for.
+ * Nothing is found in a tree of another layout, or in one that needs more than the program was built for.
  *
  * How it traces, with the same hits either way:
  *   ISNVIDIA, ISAMD, ISINTEL, ISAPPLE or ISOTHER, defined as anything: the vendor, which gives the next two defaults.
@@ -16,6 +20,7 @@
  *   TBVH_GROUP_SIZE    the work-group size that the batch kernels are launched with; 64 by default.
  *   TBVH_NODE_STEPS, TBVH_PRIM_STEPS  the most nodes, and then primitives, that one turn of the loop visits.
  *   TBVH_NO_BATCH_KERNELS  1: leave the batch kernels out, which shortens the build of a program that has its own.
+ *   TBVH_EACH_KERNELS  1: the kernels whose names end in _each take the place of those that end in _batch.
  *
  * And one that can change the last bits of a hit. It is watertight either way:
  *   TBVH_USE_FMA       1, the default: fma is fast. 0: it is never called, for a device that lacks CL_FP_FMA.
@@ -25,7 +30,7 @@
 #ifndef TBVHI_API_CL
 #define TBVHI_API_CL
 
-/* ---- Types: the first four have the bytes and the meaning that they have in tiny_bvh.h. ------------------------- */
+/* ---- Types: the first six have the bytes and the meaning that they have in tiny_bvh.h. ------------------------- */
 
 typedef struct tbvh_ray {
     float origin[3], tmin, dir[3], tmax;
@@ -45,6 +50,21 @@ typedef struct tbvh_point {
     uint prim, instance;
 } tbvh_point;
 
+typedef struct tbvh_location {
+    uint mesh, prim, levels;
+    uint path[8]; /* TBVH_MAX_LEVELS */
+} tbvh_location;
+
+typedef struct tbvh_surface {
+    tbvh_location location;
+    float position[3];
+    float normal[3];
+    float front_origin[3];
+    float back_origin[3];
+    float vertices[3][3];
+    float transform[12];
+} tbvh_surface;
+
 /* A kernel takes a tree, or a whole instanced scene, as one argument: `__global const tbvh_bvh *`. */
 typedef uint4 tbvh_bvh;
 
@@ -54,6 +74,9 @@ typedef struct tbvh_query {
     uint cull;  /* TBVH_CULL_NONE, TBVH_CULL_BACK or TBVH_CULL_FRONT */
     uint index; /* for the program's own functions; the batch kernels give the ray's position in the batch */
     __global const void *buffers[4]; /* for the program's own functions */
+    float time;                      /* at which moving things are seen, from 0 to 1 */
+    uint skip; /* unless this is 0, the query passes over the primitive with the next two numbers */
+    uint skip_prim, skip_instance;
 } tbvh_query;
 
 /* ---- Functions for your kernels: each does what its namesake in tiny_bvh.h does. -------------------------------- */
@@ -64,6 +87,12 @@ static inline bool tbvh_intersect(__global const tbvh_bvh *bvh, const tbvh_ray *
 static inline bool tbvh_occluded(__global const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_query *query);
 static inline bool tbvh_closest_point(__global const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
                                       const tbvh_query *query);
+/* These two are false for a miss, for numbers that name nothing, and if they need an index that is not there. A scene
+ * has one if it comes from tbvh_build_scene. tbvh_get_surface also needs that of the triangles, which tbvh_build_meshes
+ * makes and tbvh_build does not. Of the query, it reads only the time. */
+static inline bool tbvh_locate(__global const tbvh_bvh *bvh, const tbvh_hit *hit, tbvh_location *location);
+static inline bool tbvh_get_surface(__global const tbvh_bvh *bvh, const tbvh_hit *hit, tbvh_surface *surface,
+                                    const tbvh_query *query);
 /* `transform` is 12 floats in private memory, or 0. */
 static inline float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
                                       float3 dir);
@@ -84,7 +113,15 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
  * All take (bvh, inputs, results, uint count, uint first_index, uint mask, uint cull, buffer0, ..., buffer3), where the
  * buffers may be null and input i gets query.index = first_index + i. `count` is at most 2^31. Launch them in one
  * dimension, with enough whole groups of TBVH_GROUP_SIZE work-items to give one to each input. These arguments
- * will not change: a query that needs more will get a kernel of another name. */
+ * will not change: a query that needs more will get a kernel of another name.
+ *
+ * With TBVH_EACH_KERNELS, these are there instead:
+ *
+ *   tbvh_intersect_each, tbvh_occluded_each and tbvh_closest_point_each, as above
+ *   tbvh_get_surface_each     inputs: tbvh_hit     results: tbvh_surface
+ *
+ * They take the same eleven arguments and then (float time, times, masks, skips). The last three are null, or hold a
+ * float, a uint and a tbvh_hit for each input, as in the tbvh_query of tiny_bvh.h. */
 
 #include "constants.cl"
 

@@ -3,7 +3,7 @@
 #include <hip/hip_runtime.h>
 #endif
 
-/* ---- Types: the first four are those of tiny_bvh.h, which NVRTC cannot read. ------------------------------------ */
+/* ---- Types: the first six are those of tiny_bvh.h, which NVRTC cannot read. ------------------------------------ */
 
 #if !defined(__CUDACC_RTC__) && defined(__has_include)
 #if __has_include("tiny_bvh.h")
@@ -29,6 +29,21 @@ struct tbvh_point {
     float position[3], distance, u, v;
     unsigned prim, instance;
 };
+
+struct tbvh_location {
+    unsigned mesh, prim, levels;
+    unsigned path[8]; /* TBVH_MAX_LEVELS */
+};
+
+struct tbvh_surface {
+    tbvh_location location;
+    float position[3];
+    float normal[3];
+    float front_origin[3];
+    float back_origin[3];
+    float vertices[3][3];
+    float transform[12];
+};
 #endif
 
 /* Zero means the default, and a null pointer all defaults. Later versions may add fields at the end. */
@@ -37,6 +52,9 @@ struct tbvh_device_query {
     unsigned cull;          /* TBVH_CULL_NONE, TBVH_CULL_BACK or TBVH_CULL_FRONT */
     unsigned index;         /* for the program's own functions */
     const void *buffers[4]; /* for the program's own functions */
+    float time;             /* at which moving things are seen, from 0 to 1 */
+    unsigned skip;          /* unless this is 0, the query passes over the primitive with the next two numbers */
+    unsigned skip_prim, skip_instance;
 };
 
 /* ---- Functions for your kernels: each does what its namesake in tiny_bvh.h does. -------------------------------- */
@@ -48,6 +66,12 @@ TBVHI_DEVICE bool tbvh_intersect(const uint4 *bvh, const tbvh_ray *ray, tbvh_hit
 TBVHI_DEVICE bool tbvh_occluded(const uint4 *bvh, const tbvh_ray *ray, const tbvh_device_query *query);
 TBVHI_DEVICE bool tbvh_closest_point(const uint4 *bvh, const tbvh_sphere *sphere, tbvh_point *point,
                                      const tbvh_device_query *query);
+/* These two are false for a miss, for numbers that name nothing, and if they need an index that is not there. A scene
+ * has one if it comes from tbvh_build_scene. tbvh_get_surface also needs that of the triangles, which tbvh_build_meshes
+ * makes and tbvh_build does not. Of the query, it reads only the time. */
+TBVHI_DEVICE bool tbvh_locate(const uint4 *bvh, const tbvh_hit *hit, tbvh_location *location);
+TBVHI_DEVICE bool tbvh_get_surface(const uint4 *bvh, const tbvh_hit *hit, tbvh_surface *surface,
+                                   const tbvh_device_query *query);
 /* `transform` is 12 floats, or null. */
 TBVHI_DEVICE float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
                                      float3 dir);

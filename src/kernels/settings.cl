@@ -48,6 +48,21 @@
 #ifndef TBVH_SHAPE_POINTS
 #define TBVH_SHAPE_POINTS 0
 #endif
+#ifndef TBVH_CURVES
+#define TBVH_CURVES 0
+#endif
+#ifndef TBVH_MOTION
+#define TBVH_MOTION 0
+#endif
+#ifndef TBVH_MESH_MASKS
+#define TBVH_MESH_MASKS 0
+#endif
+#ifndef TBVH_LEVELS
+#define TBVH_LEVELS 1
+#endif
+#if TBVH_LEVELS < 1 || TBVH_LEVELS > TBVHI_MAX_LEVELS
+#error TBVH_LEVELS must be from 1 to 8
+#endif
 #ifndef TBVH_USE_PTX
 #define TBVH_USE_PTX 0
 #endif
@@ -66,23 +81,38 @@
 #define TBVH_PRIM_STEPS TBVHI_DEFAULT_PRIM_STEPS(TBVH_LAYOUT == TBVH_LAYOUT_CWBVH)
 #endif
 
-/* The most nodes on a path through the root's tree and then an instance's. tiny_ocl.h lowers it for a scene that it
- * knows. */
+/* The most instances on a path. */
+#if TBVH_INSTANCES
+#define TBVHI_LEVELS TBVH_LEVELS
+#else
+#define TBVHI_LEVELS 0
+#endif
+
+/* The bits of a header's first word that the program can deal with. */
+#define TBVHI_FEATURES                                                                                                 \
+    ((TBVH_CURVES ? TBVHI_HAS_CURVES : 0u) | (TBVH_MOTION ? TBVHI_HAS_MOTION : 0u) |                                   \
+     (TBVH_MESH_MASKS ? TBVHI_HAS_MASKS : 0u) | (TBVHI_LEVELS > 1 ? TBVHI_HAS_SCENES : 0u))
+
+/* The most nodes on a path through the root's tree and then those of its instances. tiny_ocl.h lowers it for a scene
+ * that it knows. */
 #ifndef TBVHI_STACK_DEPTH
-#define TBVHI_STACK_DEPTH ((1 + TBVH_INSTANCES) * TBVHI_MAX_DEPTH)
+#define TBVHI_STACK_DEPTH ((1 + TBVHI_LEVELS) * TBVHI_MAX_DEPTH)
 #endif
 
 /* One entry may wait at each of those nodes, or three in BVH4, and one marks the bottom of each tree's part. */
-#define TBVHI_STACK_ENTRIES ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 3 : 1) * TBVHI_STACK_DEPTH + 1 + TBVH_INSTANCES)
+#define TBVHI_STACK_ENTRIES ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 3 : 1) * TBVHI_STACK_DEPTH + 1 + TBVHI_LEVELS)
 
 /* CWBVH's node test leaves AMD and Intel too few registers to hold the world's ray while the walk is in an instance. */
-#if (defined(ISAMD) || defined(ISINTEL)) && TBVH_INSTANCES && TBVH_LAYOUT == TBVH_LAYOUT_CWBVH
+#if (defined(ISAMD) || defined(ISINTEL)) && TBVHI_LEVELS == 1 && TBVH_LAYOUT == TBVH_LAYOUT_CWBVH
 #define TBVHI_RAY_IN_NOTES 1
 #else
 #define TBVHI_RAY_IN_NOTES 0
 #endif
 
+/* With nested instances, the notes have this many words about each scene that the walk is in: see core/nesting.cl. */
+#define TBVHI_SCENE_WORDS 22
+
 /* The words below the stack, for a walk's notes. They are an even number, which keeps the pairs above them aligned. */
-#define TBVHI_NOTE_WORDS (4 + 6 * TBVHI_RAY_IN_NOTES)
+#define TBVHI_NOTE_WORDS (4 + (TBVHI_LEVELS > 1 ? TBVHI_LEVELS * TBVHI_SCENE_WORDS : 6 * TBVHI_RAY_IN_NOTES))
 
 #endif

@@ -14,12 +14,16 @@
  *
  *   TBVH_LAYOUT        TBVH_LAYOUT_BVH2 (the default), TBVH_LAYOUT_BVH4 or TBVH_LAYOUT_CWBVH.
  *   TBVH_INSTANCES     1: instanced scenes as well as single trees.
+ *   TBVH_LEVELS        with that, the most instances within one another, from 1 (the default) to 8.
+ *   TBVH_CURVES        1: curves and spheres.
+ *   TBVH_MOTION        1: trees and instances with key frames.
+ *   TBVH_MESH_MASKS    1: trees whose meshes or curves have masks.
  *   TBVH_FILTER        1: the program defines tbvh_filter.
  *   TBVH_SHAPES        1: the program defines tbvh_shape_intersect.
  *   TBVH_SHAPE_POINTS  1: the program defines tbvh_shape_closest_point.
  *   TBVH_NODE_STEPS, TBVH_PRIM_STEPS  the most nodes, and then primitives, that one turn of the loop visits.
  *
- * Nothing is found in a tree of another layout, or in instances or shapes that the program was not built for.
+ * Nothing is found in a tree of another layout, or in one that needs more than the program was built for.
  * Names that start with tbvhi or TBVHI_ are private. */
 #ifndef TBVHI_TRAVERSE_CUH
 #define TBVHI_TRAVERSE_CUH

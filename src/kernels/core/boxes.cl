@@ -12,6 +12,7 @@
 #include "../dialect/instructions.cl"
 #include "vectors.cl"
 #include "rules.cl"
+#include "motion.cl"
 #include "gauge.cl"
 
 /* The key that comes after all others. */
@@ -27,6 +28,7 @@ typedef struct tbvhi_box_test {
     uint slack;
     int limit;
     tbvhi_gauge gauge;
+    tbvhi_moment moment; /* among the key frames of the tree that the walk is in */
 } tbvhi_box_test;
 
 /* The boxes allow for one rounding of the origin's coordinates, which a fused multiply-add keeps to. Without one, the
@@ -49,6 +51,12 @@ TBVHI_INLINE bool tbvhi_clip(const tbvhi_box_test *box_test, float3 enters, floa
 TBVHI_INLINE bool tbvhi_key_within(const tbvhi_box_test *box_test, float value, int *key) {
     *key = as_int(value);
     return *key <= box_test->limit;
+}
+
+/* A moving box's centre, size or origin. Unlike a vertex, it may be rounded in any way. */
+TBVHI_INLINE float3 tbvhi_blend_box(const tbvhi_box_test *box_test, float3 earlier, uint3 later) {
+    const float share = box_test->moment.share;
+    return tbvhi_mad(as_float3(later), tbvhi_splat(share), earlier * (1.0f - share));
 }
 
 /* Tests a box of BVH2 or BVH4. An empty one has negative half sizes. */
@@ -110,14 +118,41 @@ TBVHI_INLINE tbvhi_planes tbvhi_face_planes(const tbvhi_box_test *box_test, uint
     return planes;
 }
 
-/* Tests the box of one of those four children. */
+TBVHI_INLINE float3 tbvhi_near_bytes(const tbvhi_planes *planes, const uint child) {
+    return (float3)(tbvhi_near_byte(planes->near_bytes.x, child), tbvhi_near_byte(planes->near_bytes.y, child),
+                    tbvhi_near_byte(planes->near_bytes.z, child));
+}
+
+TBVHI_INLINE float3 tbvhi_far_bytes(const tbvhi_planes *planes, const uint child) {
+    return (float3)(tbvhi_far_byte(planes->far_bytes.x, child), tbvhi_far_byte(planes->far_bytes.y, child),
+                    tbvhi_far_byte(planes->far_bytes.z, child));
+}
+
+/* In a moving node, the grid has the blend of two origins and the earlier key frame's share of its cells. This is what
+ * the later one adds to four children's planes. */
+typedef struct tbvhi_drift {
+    bool moves;
+    float3 step;
+    tbvhi_planes planes;
+} tbvhi_drift;
+
+TBVHI_INLINE bool tbvhi_test_drifting(const tbvhi_box_test *box_test, const tbvhi_grid *grid,
+                                      const tbvhi_planes *planes, const tbvhi_drift *drift, const uint child,
+                                      const int goal, int *key) {
+    const bool is_point = goal == TBVHI_CLOSEST_POINT; /* whose bases have no bias */
+    float3 first = tbvhi_near_bytes(planes, child), last = tbvhi_far_bytes(planes, child);
+    first = tbvhi_mad(is_point ? first - TBVHI_NEAR_BIAS : first, grid->step, grid->near_base);
+    last = tbvhi_mad(is_point ? last - TBVHI_FAR_BIAS : last, grid->step, grid->far_base);
+    first = tbvhi_mad(tbvhi_near_bytes(&drift->planes, child) - TBVHI_NEAR_BIAS, drift->step, first);
+    last = tbvhi_mad(tbvhi_far_bytes(&drift->planes, child) - TBVHI_FAR_BIAS, drift->step, last);
+    if (is_point) return tbvhi_key_within(box_test, tbvhi_key_of_corners(&box_test->gauge, first, last), key);
+    return tbvhi_clip(box_test, first, last, goal, key);
+}
+
+/* Tests the box of one of four children that stand still. */
 TBVHI_INLINE bool tbvhi_test_quantized(const tbvhi_box_test *box_test, const tbvhi_grid *grid,
                                        const tbvhi_planes *planes, const uint child, const int goal, int *key) {
-    const float3 first =
-        (float3)(tbvhi_near_byte(planes->near_bytes.x, child), tbvhi_near_byte(planes->near_bytes.y, child),
-                 tbvhi_near_byte(planes->near_bytes.z, child));
-    const float3 last = (float3)(tbvhi_far_byte(planes->far_bytes.x, child), tbvhi_far_byte(planes->far_bytes.y, child),
-                                 tbvhi_far_byte(planes->far_bytes.z, child));
+    const float3 first = tbvhi_near_bytes(planes, child), last = tbvhi_far_bytes(planes, child);
     if (goal == TBVHI_CLOSEST_POINT)
         return tbvhi_key_within(box_test,
                                 tbvhi_key_of_corners(&box_test->gauge,

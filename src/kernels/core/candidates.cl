@@ -16,12 +16,36 @@
 /* The error of u and v, as a share of themselves, when the centre is near. */
 #define TBVHI_FOOT_BLUR (2.0f * TBVHI_ROUNDING)
 
+/* A static triangle in at most one static instance can be loaded again for the rare close comparison. In a program
+ * for more than that, a candidate holds its place in the world. */
+#if TBVH_CURVES || TBVH_MOTION || TBVHI_LEVELS > 1
+#define TBVHI_HOLDS_PLACE 1
+#else
+#define TBVHI_HOLDS_PLACE 0
+#endif
+
 typedef struct tbvhi_candidate {
     tbvh_hit hit;        /* t is the distance */
     float error;         /* of the distance */
     float3 position;     /* in its tree's space */
     uint slot, instance; /* its own slot and its instance's, in quads from the start of the buffer. A shape's is 0. */
+#if TBVHI_HOLDS_PLACE
+    float3 in_world;  /* `position`, transformed */
+    tbvhi_wide place; /* the same, as it follows from u and v */
+    float3 blur;
+#endif
 } tbvhi_candidate;
+
+TBVHI_INLINE tbvhi_candidate tbvhi_make_candidate(tbvh_hit hit, float error, float3 position, uint slot,
+                                                  uint instance) {
+#if TBVHI_HOLDS_PLACE
+    const tbvhi_candidate candidate = {
+        hit, error, position, slot, instance, position, tbvhi_widen(position), tbvhi_splat(0.0f)};
+#else
+    const tbvhi_candidate candidate = {hit, error, position, slot, instance};
+#endif
+    return candidate;
+}
 
 /* One coordinate of a candidate, in every lane. `blur` is how far the rounding of u and v may have moved it. */
 typedef struct tbvhi_coordinate {
@@ -30,6 +54,18 @@ typedef struct tbvhi_coordinate {
 } tbvhi_coordinate;
 
 TBVHI_INLINE float3 tbvhi_spread_axis(float3 v, uint axis) { return axis == 0 ? v.xxx : axis == 1 ? v.yyy : v.zzz; }
+
+#if TBVHI_HOLDS_PLACE
+
+TBVHI_INLINE tbvhi_coordinate tbvhi_world_coordinate(tbvhi_quads bvh, const tbvhi_candidate *candidate, uint axis) {
+    (void)bvh;
+    const tbvhi_coordinate coordinate = {
+        tbvhi_make_wide(tbvhi_spread_axis(candidate->place.high, axis), tbvhi_spread_axis(candidate->place.low, axis)),
+        tbvhi_spread_axis(candidate->blur, axis).x};
+    return coordinate;
+}
+
+#else
 
 /* Rounding takes a position off its triangle, which changes its distance by more than a long step along the triangle
  * would. So this finds it again from u and v. */
@@ -61,6 +97,8 @@ TBVHI_INLINE tbvhi_coordinate tbvhi_world_coordinate(tbvhi_quads bvh, const tbvh
     }
     return sum;
 }
+
+#endif
 
 /* Negative if the first is nearer, positive if it is farther, and 0 for a tie. The squared distances from c to p and to
  * q differ by (p - q) . (p + q - 2c), and an axis on which the two agree adds no error to that. The axes are taken in
@@ -94,7 +132,9 @@ TBVHI_INLINE bool tbvhi_is_nearer(tbvhi_quads bvh, float3 center, const tbvhi_ca
     if (best->hit.prim == TBVH_NONE) return true;
     float farther = candidate->hit.t - best->hit.t;
     if (fabs(farther) > candidate->error + best->error) return farther < 0.0f;
-    const bool same = candidate->instance == best->instance && tbvhi_same(candidate->position, best->position);
+    bool same = candidate->instance == best->instance && tbvhi_same(candidate->position, best->position);
+    /* One slot of an inner scene serves many paths. */
+    if (TBVHI_LEVELS > 1 && candidate->instance != 0) same = same && candidate->hit.instance == best->hit.instance;
     farther = 0.0f;
     if (!same) farther = tbvhi_compare_closely(bvh, center, candidate, best);
     return farther < 0.0f || (farther == 0.0f && tbvhi_wins_tie(candidate->hit.instance, candidate->hit.prim,

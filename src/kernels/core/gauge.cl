@@ -137,16 +137,14 @@ TBVHI_INLINE float tbvhi_least_rise(float rise, float anchor, float lo, float hi
     return only_uphill ? fabs(rise) : -fabs(rise);
 }
 
-/* Turns the root's gauge into that of the instance in a slot, whose tree has this header and sees the centre at
- * `local_center`. Returns what must be added to an excess to make it a key. */
-TBVHI_INLINE float tbvhi_gauge_instance(tbvhi_gauge *gauge, tbvhi_quads instance, tbvhi_quads header,
+/* Turns the root's gauge into that of an instance with this transform, whose tree has this header and sees the centre
+ * at `local_center`. Returns what must be added to an excess to make it a key. */
+TBVHI_INLINE float tbvhi_gauge_instance(tbvhi_gauge *gauge, const float4 rows[3], tbvhi_quads header,
                                         float3 local_center) {
     float3 lo, hi, weights;
-    float4 rows[3];
     tbvhi_load_box(header + TBVHI_HEADER_BOUNDS_QUAD, &lo, &hi);
-    tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
     const float3 anchor = fmin(fmax(local_center, lo), hi);
-    const tbvhi_wide placed = tbvhi_wide_to_world(instance, tbvhi_widen(anchor), true);
+    const tbvhi_wide placed = tbvhi_wide_transform(rows, tbvhi_widen(anchor));
     const float3 shift = (placed.high - gauge->anchor) + placed.low, away = (placed.high - gauge->center) + placed.low;
     const float excess = tbvhi_dot(shift, tbvhi_mad(tbvhi_splat(2.0f), gauge->away, shift));
     const float error = TBVHI_KEY_ERROR * tbvhi_dot(fabs(shift), fabs(shift) + gauge->slope);

@@ -8,6 +8,7 @@
  *     tbvhi_at_node, tbvhi_at_slot, tbvhi_is_done   where a cursor is
  *     tbvhi_visit_node              tests the node's children, and moves on
  *     tbvhi_slot, tbvhi_next_slot   the slot to test, and moving on from it
+ *     tbvhi_pack_cursor, tbvhi_unpack_cursor   a cursor as a quad, of which TBVHI_CURSOR_WORDS count
  *
  * Here the cursor is a link. */
 #ifndef TBVHI_CORE_LAYOUT_LINKS_CL
@@ -20,6 +21,7 @@
 #include "../dialect/opencl.cl"
 #include "../dialect/pointers.cl"
 #include "rules.cl"
+#include "motion.cl"
 #include "boxes.cl"
 
 #if TBVH_LAYOUT == TBVH_LAYOUT_BVH2 || TBVH_LAYOUT == TBVH_LAYOUT_BVH4
@@ -56,6 +58,10 @@ TBVHI_INLINE tbvhi_cursor tbvhi_begin(tbvhi_top *top, const int goal) {
 
 TBVHI_INLINE tbvhi_cursor tbvhi_done(void) { return TBVHI_DONE; }
 
+TBVHI_INLINE uint4 tbvhi_pack_cursor(const tbvhi_cursor *cursor) { return (uint4)(*cursor, 0, 0, 0); }
+TBVHI_INLINE tbvhi_cursor tbvhi_unpack_cursor(uint4 words) { return words.x; }
+#define TBVHI_CURSOR_WORDS 1
+
 /* As an int, a link to a leaf is negative, and TBVHI_DONE is -1. */
 TBVHI_INLINE bool tbvhi_at_node(const tbvhi_cursor *cursor) { return (int)*cursor >= 0; }
 TBVHI_INLINE bool tbvhi_at_slot(const tbvhi_cursor *cursor) { return (int)*cursor < -1; }
@@ -78,13 +84,30 @@ typedef struct tbvhi_child {
     bool hit;
 } tbvhi_child;
 
+#define TBVHI_NODE_QUADS ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 2 : 1) * TBVHI_PAIR_QUADS)
+
 /* A pair is three quads: a centre and a link for each child, and then the half sizes of both. */
 TBVHI_INLINE void tbvhi_test_pair(tbvhi_quads pair, const tbvhi_box_test *box_test, const int goal, tbvhi_child *a,
                                   tbvhi_child *b) {
     const uint4 first = tbvhi_load(pair), second = tbvhi_load(pair + 1), half_sizes = tbvhi_load(pair + 2);
+#if TBVH_MOTION
+    float3 a_center = as_float3(first.xyz), a_size = as_float3(half_sizes.xyz << TBVHI_HALF_SIZE_BITS);
+    float3 b_center = as_float3(second.xyz), b_size = as_float3(half_sizes.xyz);
+    if (tbvhi_moves(&box_test->moment)) {
+        const tbvhi_quads later = pair + TBVHI_NODE_QUADS;
+        const uint3 later_sizes = tbvhi_load(later + 2).xyz;
+        a_center = tbvhi_blend_box(box_test, a_center, tbvhi_load(later).xyz);
+        b_center = tbvhi_blend_box(box_test, b_center, tbvhi_load(later + 1).xyz);
+        a_size = tbvhi_blend_box(box_test, a_size, later_sizes << TBVHI_HALF_SIZE_BITS);
+        b_size = tbvhi_blend_box(box_test, b_size, later_sizes);
+    }
+    a->hit = tbvhi_test_centered(box_test, a_center, a_size, goal, &a->key);
+    b->hit = tbvhi_test_centered(box_test, b_center, b_size, goal, &b->key);
+#else
     a->hit = tbvhi_test_centered(box_test, as_float3(first.xyz), as_float3(half_sizes.xyz << TBVHI_HALF_SIZE_BITS),
                                  goal, &a->key);
     b->hit = tbvhi_test_centered(box_test, as_float3(second.xyz), as_float3(half_sizes.xyz), goal, &b->key);
+#endif
     a->link = first.w;
     b->link = second.w;
 }
@@ -94,7 +117,8 @@ TBVHI_INLINE void tbvhi_test_pair(tbvhi_quads pair, const tbvhi_box_test *box_te
 TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_quads nodes,
                                    const tbvhi_box_test *box_test, const int goal) {
     tbvhi_child a, b;
-    tbvhi_test_pair(nodes + (size_t)*cursor * TBVHI_PAIR_QUADS, box_test, goal, &a, &b);
+    const uint record = tbvhi_record_of(&box_test->moment, *cursor);
+    tbvhi_test_pair(nodes + (size_t)record * TBVHI_NODE_QUADS, box_test, goal, &a, &b);
     const bool b_first = tbvhi_either(!a.hit, tbvhi_both(b.hit, b.key < a.key));
     *cursor = b_first ? b.link : a.link;
     if (tbvhi_both(a.hit, b.hit)) tbvhi_push(top, b_first ? a.link : b.link, max(a.key, b.key), goal);
@@ -115,7 +139,8 @@ TBVHI_INLINE void tbvhi_order_pair(tbvhi_child *a, tbvhi_child *b) {
 TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_quads nodes,
                                    const tbvhi_box_test *box_test, const int goal) {
     tbvhi_child children[4];
-    const tbvhi_quads node = nodes + (size_t)*cursor * (2 * TBVHI_PAIR_QUADS);
+    const uint record = tbvhi_record_of(&box_test->moment, *cursor);
+    const tbvhi_quads node = nodes + (size_t)record * TBVHI_NODE_QUADS;
     tbvhi_test_pair(node, box_test, goal, &children[0], &children[1]);
     tbvhi_test_pair(node + TBVHI_PAIR_QUADS, box_test, goal, &children[2], &children[3]);
 #pragma unroll

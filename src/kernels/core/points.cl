@@ -12,73 +12,18 @@
 #include "../dialect/pointers.cl"
 #include "../dialect/instructions.cl"
 #include "vectors.cl"
+#include "wide.cl"
 #include "rules.cl"
+#include "motion.cl"
+#include "segments.cl"
 #include "gauge.cl"
 #include "boxes.cl"
 #include "foot.cl"
 #include "candidates.cl"
+#include "search.cl"
 
 /* This share of a squared distance is far more than its rounding. */
 #define TBVHI_CLEAR_MARGIN 0x1p-17f
-
-/* What one query keeps from tree to tree. */
-typedef struct tbvhi_search {
-    tbvhi_quads bvh;
-    float radius;
-    float excess; /* beyond which nothing can win */
-    tbvhi_candidate best;
-    float3 center, local_center; /* in the world, and in the space of the instance that the walk is in */
-    uint instance;               /* that instance's slot, or 0 */
-} tbvhi_search;
-
-TBVHI_INLINE tbvhi_search tbvhi_begin_search(tbvhi_quads bvh, float3 center, float radius) {
-    const float3 away = tbvhi_clamp_to_box(bvh + TBVHI_HEADER_BOUNDS_QUAD, center) - center;
-    const float reach = radius * (1.0f + 2.0f * TBVHI_LENGTH_ERROR);
-    const tbvhi_candidate none = {{radius, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE}, 0.0f, center, 0, 0};
-    const tbvhi_search search = {bvh, radius, reach * reach - tbvhi_dot(away, away), none, center, center, 0};
-    return search;
-}
-
-/* `instance` is the slot of the instance that the tree is seen through, or null. False if nothing in it can win. */
-TBVHI_INLINE bool tbvhi_prepare_point(tbvhi_search *search, tbvhi_quads instance, tbvhi_quads header,
-                                      tbvhi_box_test *box_test) {
-    float key = search->excess;
-    search->instance = instance != 0 ? (uint)(instance - search->bvh) : 0;
-    search->local_center = search->center;
-    tbvhi_gauge_root(&box_test->gauge, search->bvh, search->center);
-    if (instance != 0) {
-        float4 inverse[3];
-        tbvhi_load_rows(instance, inverse);
-        search->local_center = tbvhi_to_object(inverse, search->center, true);
-        key += tbvhi_gauge_instance(&box_test->gauge, instance, header, search->local_center);
-    }
-    box_test->limit = tbvhi_limit_of(key);
-    return !(key < -TBVHI_LEAST_LIMIT) && tbvhi_is_finite(search->center) && search->radius >= 0.0f;
-}
-
-TBVHI_INLINE float3 tbvhi_world_position(const tbvhi_search *search, const tbvhi_candidate *candidate) {
-    if (!TBVH_INSTANCES || candidate->instance == 0) return candidate->position;
-    float4 rows[3];
-    tbvhi_load_rows(search->bvh + candidate->instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
-    return tbvhi_transform(rows, candidate->position, 1.0f);
-}
-
-/* Takes the candidate and narrows the search, if it is the nearest so far and the filter agrees. `rise` is what
- * tbvhi_rise_to gives for it. */
-TBVHI_INLINE bool tbvhi_offer_point(tbvhi_search *search, tbvhi_box_test *box_test, const tbvhi_candidate *candidate,
-                                    float rise, const tbvh_query *query) {
-    if (!(candidate->hit.t <= search->radius)) return false;
-    if (!tbvhi_is_nearer(search->bvh, search->center, candidate, &search->best)) return false;
-    const tbvh_ray ray =
-        tbvh_make_ray(search->center, tbvhi_world_position(search, candidate) - search->center, 0.0f, FLT_MAX);
-    tbvh_hit shown = candidate->hit;
-    shown.t = 1.0f;
-    if (!tbvhi_passes_filter(query, &ray, &shown)) return false;
-    search->best = *candidate;
-    search->excess = rise + box_test->gauge.excess;
-    box_test->limit = tbvhi_limit_of(rise + box_test->gauge.lift);
-    return true;
-}
 
 /* Whether all three corners lie clearly farther than `reach` in the direction of the first, which rules out most of the
  * triangles that their boxes let through. Overflow and underflow make it false. */
@@ -99,11 +44,12 @@ TBVHI_INLINE bool tbvhi_is_box_within(const tbvhi_box_test *box_test, float3 a, 
 }
 
 /* `slot` is in quads from the start of the buffer. */
-TBVHI_INLINE bool tbvhi_measure_triangle(tbvhi_search *search, tbvhi_box_test *box_test, uint slot, uint instance,
-                                         const tbvh_query *query) {
+TBVHI_INLINE bool tbvhi_measure_triangle(tbvhi_search *search, tbvhi_box_test *box_test, uint slot, tbvhi_quads data,
+                                         uint instance, const tbvh_query *query) {
     const tbvhi_gauge *gauge = &box_test->gauge;
-    const tbvhi_quads quads = search->bvh + slot;
-    const uint4 x = tbvhi_load(quads), y = tbvhi_load(quads + 1), z = tbvhi_load(quads + 2);
+    uint4 rows[3];
+    tbvhi_load_triangle(search->bvh + slot, data, &box_test->moment, rows);
+    const uint4 x = rows[0], y = rows[1], z = rows[2];
     const uint3 any_bits = x.xyz | y.xyz | z.xyz;
     if ((any_bits.x | any_bits.y | any_bits.z) == 0) return false;
     const float3 a = as_float3((uint3)(x.x, y.x, z.x)), b = as_float3((uint3)(x.y, y.y, z.y)),
@@ -112,6 +58,9 @@ TBVHI_INLINE bool tbvhi_measure_triangle(tbvhi_search *search, tbvhi_box_test *b
 
     /* The radius is a limit on the rounded distance, which may be less than that of the box. */
     if (search->best.hit.prim != TBVH_NONE && !tbvhi_is_box_within(box_test, a, b, c)) return false;
+#if TBVH_MOTION
+    if (tbvhi_moves(&box_test->moment) && tbvhi_is_collapsed(rows)) return false;
+#endif
     const tbvhi_foot foot = tbvhi_find_foot(gauge, a, b, c);
 
     /* Only the error along `apart` changes the distance, so a floor's width does not blur the height above it. */
@@ -120,10 +69,52 @@ TBVHI_INLINE bool tbvhi_measure_triangle(tbvhi_search *search, tbvhi_box_test *b
     const float length = sqrt(tbvhi_dot(foot.apart, foot.apart));
     const float error = tbvhi_dot(fabs(foot.apart), errors) * tbvhi_reciprocal(length + FLT_MIN);
     const tbvh_hit hit = {length / foot.rescale, foot.u, foot.v, x.w, instance};
-    const tbvhi_candidate candidate = {hit, error, foot.corner + foot.offset, slot, search->instance};
+    tbvhi_candidate candidate = tbvhi_make_candidate(hit, error, foot.corner + foot.offset, slot, search->instance);
+#if TBVHI_HOLDS_PLACE
+    const tbvhi_wide to_b = tbvhi_wide_scale(tbvhi_wide_difference(b, a), tbvhi_splat(foot.u));
+    const tbvhi_wide to_c = tbvhi_wide_scale(tbvhi_wide_difference(c, a), tbvhi_splat(foot.v));
+    tbvhi_hold_place(search, gauge, tbvhi_wide_add(tbvhi_wide_add(tbvhi_widen(a), to_b), to_c),
+                     TBVHI_FOOT_BLUR * (fabs(to_b.high) + fabs(to_c.high)), &candidate);
+#endif
     const float rise = tbvhi_rise_to(gauge, to_corner + foot.offset, terms);
     return tbvhi_offer_point(search, box_test, &candidate, rise, query);
 }
+
+#if TBVH_CURVES
+
+/* The point is found in the segment's own space. It is taken from the nearer end, so that segments that share a sphere
+ * get the same bits for it. */
+TBVHI_INLINE bool tbvhi_measure_segment(tbvhi_search *search, tbvhi_box_test *box_test, uint4 slot, tbvhi_quads data,
+                                        uint instance, const tbvh_query *query) {
+    if (slot.x == 0) return false;
+    const tbvhi_gauge *gauge = &box_test->gauge;
+    const tbvhi_segment segment = tbvhi_load_segment(slot, data, &box_test->moment);
+    const float4 span = segment.end - segment.start;
+    const float share = tbvhi_nearest_share(span, search->local_center - segment.start.xyz);
+    const float4 end = share > 0.5f ? segment.end : segment.start, along = span * (share > 0.5f ? share - 1.0f : share);
+    const float3 outward = (search->local_center - end.xyz) - along.xyz;
+    const float radius = end.w + along.w;
+    const float3 offset = along.xyz + radius * tbvhi_unit(outward), to_end = end.xyz - gauge->anchor;
+    const float3 terms = fabs(to_end) + fabs(along.xyz) + radius;
+    const float error = TBVHI_KEY_ERROR * tbvhi_length(tbvhi_world_size(gauge, terms) + fabs(gauge->away));
+    tbvh_hit hit = {tbvhi_length(tbvhi_world_step(gauge, to_end + offset) + gauge->away), share, 0.0f, slot.y,
+                    instance};
+    tbvhi_candidate candidate = tbvhi_make_candidate(hit, error, end.xyz + offset, 0, search->instance);
+    tbvhi_hold_place(search, gauge, tbvhi_wide_add(tbvhi_widen(end.xyz), tbvhi_widen(offset)), tbvhi_splat(0.0f),
+                     &candidate);
+    float rise = tbvhi_rise_to(gauge, to_end + offset, terms);
+    if (tbvhi_length(outward) <= radius) {
+        /* The centre is inside. The search goes on as far as rounding may take it from there in another instance, which
+         * could win the tie. */
+        const float blur = TBVHI_LENGTH_ERROR * as_float(tbvhi_load_w(search->bvh));
+        hit.t = 0.0f;
+        candidate = tbvhi_make_candidate(hit, 0.0f, search->center, 0, 0);
+        rise = TBVH_INSTANCES ? blur * blur : 0.0f;
+    }
+    return tbvhi_offer_point(search, box_test, &candidate, rise, query);
+}
+
+#endif
 
 /* Rounding in the shape's function can leave its point just outside the box, where a search would not look for it. */
 TBVHI_INLINE bool tbvhi_measure_shape(tbvhi_search *search, tbvhi_box_test *box_test, uint slot, uint tag,
@@ -140,7 +131,8 @@ TBVHI_INLINE bool tbvhi_measure_shape(tbvhi_search *search, tbvhi_box_test *box_
     const float3 step = position - gauge->anchor;
     const float error = TBVHI_KEY_ERROR * tbvhi_length(tbvhi_world_size(gauge, fabs(step)) + fabs(gauge->away));
     const tbvh_hit hit = {tbvhi_length(tbvhi_to_center(gauge, position)), given.u, given.v, prim, instance};
-    const tbvhi_candidate candidate = {hit, error, position, 0, search->instance};
+    tbvhi_candidate candidate = tbvhi_make_candidate(hit, error, position, 0, search->instance);
+    tbvhi_hold_place(search, gauge, tbvhi_widen(position), tbvhi_splat(0.0f), &candidate);
     return tbvhi_offer_point(search, box_test, &candidate, tbvhi_rise_to(gauge, step, fabs(step)), query);
 #else
     (void)search, (void)box_test, (void)slot, (void)tag, (void)instance, (void)query;

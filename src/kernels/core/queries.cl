@@ -10,7 +10,7 @@
 #include "rules.cl"
 #include "layout_links.cl"
 #include "layout_cwbvh.cl"
-#include "points.cl"
+#include "search.cl"
 #include "walk.cl"
 
 TBVHI_INLINE bool tbvhi_intersect(tbvhi_quads bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvh_query *query) {

@@ -6,6 +6,7 @@
 #include "../settings.cl"
 #include "../dialect/opencl.cl"
 #include "../dialect/pointers.cl"
+#include "header.cl"
 
 /* The goal of a walk. It is always a constant, so that each query gets a loop of its own. */
 #define TBVHI_CLOSEST_HIT 0
@@ -26,12 +27,21 @@ TBVHI_INLINE bool tbvhi_beats(const tbvh_hit *candidate, const tbvh_hit *best, c
 }
 
 TBVHI_INLINE bool tbvhi_passes_filter(const tbvh_query *query, const tbvh_ray *ray, const tbvh_hit *candidate) {
+    if (query->skip != 0 && candidate->prim == query->skip_prim && candidate->instance == query->skip_instance)
+        return false;
 #if TBVH_FILTER
     return tbvh_filter(query, ray, candidate);
 #else
-    (void)query, (void)ray, (void)candidate;
+    (void)ray;
     return true;
 #endif
+}
+
+/* The last test of a candidate that would win, since finding its mesh takes a search. `header` is that of its tree. */
+TBVHI_INLINE bool tbvhi_accepts(tbvhi_quads header, const tbvh_query *query, const tbvh_ray *ray,
+                                const tbvh_hit *candidate) {
+    if (!tbvhi_sees_mesh(header, query, candidate->prim)) return false;
+    return tbvhi_passes_filter(query, ray, candidate);
 }
 
 /* A ray's walk writes these notes seldom, and reads them only at its end. They are not worth registers, so they lie in

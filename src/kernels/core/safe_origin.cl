@@ -43,19 +43,33 @@ TBVHI_INLINE float3 tbvhi_clear_edges(float3 first, float3 second, float u, floa
            move * fmin((TBVHI_SAFE_LONGEST_MOVE * clearance) / tbvhi_length(move), 1.0f);
 }
 
-/* `rows` is the transform of the triangle's instance, and counts only if it has one. */
-TBVHI_INLINE float3 tbvhi_safe_origin(float3 v0, float3 v1, float3 v2, bool in_instance, const float4 rows[3],
-                                      const tbvh_hit *hit, float3 dir) {
-    float3 first = v1 - v0, second = v2 - v0, error = tbvhi_splat(0.0f);
-    float3 position = v0 + tbvhi_mad(tbvhi_splat(hit->u), first, hit->v * second);
-    const float extent = tbvhi_largest(fmax(fabs(first), fabs(second)));
-    if (in_instance) {
-        error = tbvhi_object_error(rows, tbvhi_transform(rows, position, 0.0f));
-        position = tbvhi_transform(rows, position, 1.0f);
-        first = tbvhi_transform(rows, first, 0.0f);
-        second = tbvhi_transform(rows, second, 0.0f);
-    }
-    error += TBVHI_SAFE_POINT * fabs(position);
+/* A point of a triangle, on its way from the triangle's own space to the world. */
+typedef struct tbvhi_spot {
+    float3 position, first, second; /* the last two are the edges from the first vertex */
+    float3 error;                   /* what the instances so far cost on each axis */
+    float extent;                   /* in the triangle's own space */
+} tbvhi_spot;
+
+TBVHI_INLINE tbvhi_spot tbvhi_spot_on(float3 v0, float3 v1, float3 v2, const tbvh_hit *hit) {
+    const float3 first = v1 - v0, second = v2 - v0;
+    const tbvhi_spot spot = {v0 + tbvhi_mad(tbvhi_splat(hit->u), first, hit->v * second), first, second,
+                             tbvhi_splat(0.0f), tbvhi_largest(fmax(fabs(first), fabs(second)))};
+    return spot;
+}
+
+/* Takes it out of an instance, and replaces its error by that of this instance. */
+TBVHI_INLINE void tbvhi_transform_spot(const float4 rows[3], tbvhi_spot *spot) {
+    spot->error = tbvhi_object_error(rows, tbvhi_transform(rows, spot->position, 0.0f));
+    spot->position = tbvhi_transform(rows, spot->position, 1.0f);
+    spot->first = tbvhi_transform(rows, spot->first, 0.0f);
+    spot->second = tbvhi_transform(rows, spot->second, 0.0f);
+}
+
+/* The spot is in the world. `rows` is the whole transform that took it there, and counts only `in_instance`. */
+TBVHI_INLINE float3 tbvhi_leave_spot(const tbvhi_spot *spot, bool in_instance, const float4 rows[3],
+                                     const tbvh_hit *hit, float3 dir) {
+    const float3 position = spot->position, first = spot->first, second = spot->second;
+    const float3 error = spot->error + TBVHI_SAFE_POINT * fabs(position);
     const float3 normal = tbvhi_normal(first, second);
     const float longest = tbvhi_largest(fmax(fabs(first), fabs(second)));
     const float rescale = tbvhi_normalizer(longest), size = tbvhi_length(normal);
@@ -65,12 +79,20 @@ TBVHI_INLINE float3 tbvhi_safe_origin(float3 v0, float3 v1, float3 v2, bool in_i
     const float3 rise =
         fabs(in_instance ? normal.x * rows[0].xyz + normal.y * rows[1].xyz + normal.z * rows[2].xyz : normal);
     const float tilt = fmin(rise.x, rise.y) + fmin(fmax(rise.x, rise.y), rise.z);
-    const float blur = TBVHI_SAFE_TILT * extent * tilt / size;
+    const float blur = TBVHI_SAFE_TILT * spot->extent * tilt / size;
     const float step = (tbvhi_dot(fabs(normal), error) / size + blur + TBVHI_SAFE_LONGEST * longest) / size;
     const float largest_error = fmax(fmax(tbvhi_largest(error), blur), TBVHI_ROUNDING * longest);
     const float3 move = tbvhi_clear_edges(first * rescale, second * rescale, hit->u, hit->v,
                                           TBVHI_SAFE_CLEARANCE * largest_error * rescale);
     return position + tbvhi_mad(tbvhi_splat(tbvhi_dot(normal, dir) < 0.0f ? -step : step), normal, move / rescale);
+}
+
+/* `rows` is the transform of the triangle's instance, and counts only if it has one. */
+TBVHI_INLINE float3 tbvhi_safe_origin(float3 v0, float3 v1, float3 v2, bool in_instance, const float4 rows[3],
+                                      const tbvh_hit *hit, float3 dir) {
+    tbvhi_spot spot = tbvhi_spot_on(v0, v1, v2, hit);
+    if (in_instance) tbvhi_transform_spot(rows, &spot);
+    return tbvhi_leave_spot(&spot, in_instance, rows, hit, dir);
 }
 
 #endif

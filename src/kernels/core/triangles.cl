@@ -11,6 +11,7 @@
 #include "../dialect/instructions.cl"
 #include "vectors.cl"
 #include "rules.cl"
+#include "motion.cl"
 #include "shear.cl"
 #include "edges.cl"
 
@@ -27,9 +28,9 @@
  * as much as the normal does, so a triangle that lies along two axes may be of any size. */
 TBVHI_INLINE float tbvhi_meet_plane(tbvhi_quads bvh, uint slot, const tbvhi_shear *shear, float interpolated,
                                     const bool careful) {
-    const float3 x = as_float3(tbvhi_load_row(bvh, slot, shear->rows.x).xyz),
-                 y = as_float3(tbvhi_load_row(bvh, slot, shear->rows.y).xyz),
-                 z = as_float3(tbvhi_load_row(bvh, slot, shear->rows.z).xyz);
+    const float3 x = as_float3(tbvhi_load_row(bvh, slot, shear, 0).xyz),
+                 y = as_float3(tbvhi_load_row(bvh, slot, shear, 1).xyz),
+                 z = as_float3(tbvhi_load_row(bvh, slot, shear, 2).xyz);
     const float3 vertex = (float3)(x.x, y.x, z.x);
     const float3 first = (float3)(x.y, y.y, z.y) - vertex, second = (float3)(x.z, y.z, z.z) - vertex;
     const float3 normal = careful ? tbvhi_normal(first, second) : tbvhi_cross(first, second);
@@ -47,11 +48,11 @@ TBVHI_INLINE float tbvhi_meet_plane(tbvhi_quads bvh, uint slot, const tbvhi_shea
 #define TBVHI_SPREAD_ERROR (64.0f * TBVHI_ROUNDING)
 
 /* Makes the triangle the hit, if it is hit, beats *hit and meets the query. `ray` is in the world. */
-TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_shear *shear, const tbvh_ray *ray,
-                                       uint instance, const tbvh_query *query, const int goal, const bool careful,
-                                       tbvh_hit *hit) {
-    const uint4 x_row = tbvhi_load_row(bvh, slot, shear->rows.x), y_row = tbvhi_load_row(bvh, slot, shear->rows.y);
-    uint4 z_row = tbvhi_load_row(bvh, slot, shear->rows.z);
+TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, tbvhi_quads header, uint slot, const tbvhi_shear *shear,
+                                       const tbvh_ray *ray, uint instance, const tbvh_query *query, const int goal,
+                                       const bool careful, tbvh_hit *hit) {
+    const uint4 x_row = tbvhi_load_row(bvh, slot, shear, 0), y_row = tbvhi_load_row(bvh, slot, shear, 1);
+    uint4 z_row = tbvhi_load_row(bvh, slot, shear, 2);
     float3 z = as_float3(z_row.xyz) - shear->origin.z, weights;
     const float3 x = tbvhi_shear_axis(as_float3(x_row.xyz) - shear->origin.x, shear->slope.x, z);
     const float3 y = tbvhi_shear_axis(as_float3(y_row.xyz) - shear->origin.y, shear->slope.y, z);
@@ -64,7 +65,7 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
         if (!tbvhi_weigh(x, y, &weights)) return false;
     } else {
         if (!tbvhi_weigh_with_margin(x, y, z, shear->slope, &weights, &by_margin)) return false;
-        z_row = tbvhi_load_row(bvh, tbvhi_anew(slot), shear->rows.z);
+        z_row = tbvhi_load_row(bvh, tbvhi_anew(slot), shear, 2);
         z = as_float3(z_row.xyz) - shear->origin.z;
     }
 
@@ -94,7 +95,13 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, uint slot, const tbvhi_s
     /* The front's number follows the back's. */
     const uint side = TBVH_CULL_BACK + ((as_uint(area) ^ as_uint(shear->t_per_z)) >> TBVHI_SIGN_SHIFT);
     if (!tbvhi_both(tbvhi_both(t > ray->tmin, tbvhi_beats(&candidate, hit, goal)), side != query->cull)) return false;
-    if (!tbvhi_passes_filter(query, ray, &candidate)) return false;
+#if TBVH_MOTION
+    if (shear->held_moves && tbvhi_is_collapsed(shear->held)) {
+        tbvhi_write_note(shear->notes, TBVHI_NOTE_IN_DOUBT, 1);
+        return false;
+    }
+#endif
+    if (!tbvhi_accepts(header, query, ray, &candidate)) return false;
     tbvhi_keep(&candidate, goal, hit, shear->notes);
     return true;
 }

@@ -43,6 +43,12 @@ TBVHI_INLINE void tbvhi_load_rows(tbvhi_quads quads, float4 rows[3]) {
     rows[2] = as_float4(tbvhi_load(quads + 2));
 }
 
+TBVHI_INLINE void tbvhi_set_identity(float4 rows[3]) {
+    rows[0] = (float4)(1.0f, 0.0f, 0.0f, 0.0f);
+    rows[1] = (float4)(0.0f, 1.0f, 0.0f, 0.0f);
+    rows[2] = (float4)(0.0f, 0.0f, 1.0f, 0.0f);
+}
+
 /* A world vector or point in the space of the instance with these inverse rows. */
 TBVHI_INLINE float3 tbvhi_to_object(const float4 inverse[3], float3 v, const bool is_point) {
     if (is_point) v -= (float3)(inverse[0].w, inverse[1].w, inverse[2].w);
@@ -95,6 +101,12 @@ TBVHI_INLINE float tbvhi_normalizer(float size) {
 TBVHI_INLINE float tbvhi_length(float3 v) {
     const float rescale = tbvhi_normalizer(fmax(tbvhi_largest(fabs(v)), 0x1p-120f));
     return sqrt(tbvhi_dot(v * rescale, v * rescale)) / rescale;
+}
+
+/* `v` with a length of 1, or else 0. */
+TBVHI_INLINE float3 tbvhi_unit(float3 v) {
+    v *= tbvhi_normalizer(tbvhi_largest(fabs(v)));
+    return v / sqrt(fmax(tbvhi_dot(v, v), FLT_MIN));
 }
 
 /* The normal of a triangle with these edges, with a largest component between 1 and 4. */

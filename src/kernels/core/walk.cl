@@ -18,8 +18,8 @@
 #include "../dialect/opencl.cl"
 #include "../dialect/pointers.cl"
 #include "../dialect/instructions.cl"
-#include "vectors.cl"
 #include "rules.cl"
+#include "motion.cl"
 #include "boxes.cl"
 #include "layout_links.cl"
 #include "layout_cwbvh.cl"
@@ -27,84 +27,66 @@
 #include "shear.cl"
 #include "rays.cl"
 #include "shapes.cl"
+#include "curves.cl"
+#include "search.cl"
 #include "points.cl"
+#include "level.cl"
+#include "nesting.cl"
 
-/* Where a walk is: in the top level or a lone tree, or in the tree of an instance. */
-typedef struct tbvhi_level {
-    tbvhi_quads header;
-    uint slots; /* in quads from the start of the buffer */
-    uint kind, instance;
-    tbvh_ray ray; /* in this tree's space */
-    tbvhi_box_test box_test;
-    tbvhi_range range;
-    tbvhi_shear shear;
-} tbvhi_level;
-
-/* Enters the tree of the instance in a slot, or the root if `instance` is null. `ids` is the slot's quad of numbers:
- * the instance's own, its mask, and the offset of its tree. False if nothing can be found in the tree. */
-TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads instance, uint4 ids, const tbvh_ray *ray,
-                              float t, tbvhi_search *search, const int goal, const bool careful) {
-    level->header = instance != 0 ? bvh + ids.z : bvh;
-    const uint4 header = tbvhi_load(level->header); /* layout, kind, offset of the slots, largest coordinate */
-    level->slots = (instance != 0 ? ids.z : 0) + header.z;
-    level->kind = header.y;
-    level->instance = instance != 0 ? ids.x : TBVH_NONE;
-    const bool has_shapes = goal == TBVHI_CLOSEST_POINT ? TBVH_SHAPE_POINTS : TBVH_SHAPES;
-    const bool has_kind =
-        header.y == TBVHI_KIND_TRIANGLES || (header.y == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES);
-    const bool known = tbvhi_both(header.x == TBVH_LAYOUT, has_kind);
-    if (goal == TBVHI_CLOSEST_POINT)
-        return tbvhi_both(tbvhi_prepare_point(search, instance, level->header, &level->box_test), known);
-    level->ray = tbvhi_recall_ray(level->shear.notes, ray);
-    if (instance != 0) {
-        float4 inverse[3];
-        tbvhi_load_rows(instance, inverse);
-        level->ray = tbvh_make_ray(tbvhi_to_object(inverse, tbvhi_vector(level->ray.origin), true),
-                                   tbvhi_to_object(inverse, tbvhi_vector(level->ray.dir), false), ray->tmin, ray->tmax);
+/* Tests one primitive, and keeps it if it is the best so far. */
+TBVHI_INLINE bool tbvhi_test_primitive(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
+                                       const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
+                                       tbvhi_search *search) {
+#if TBVH_CURVES
+    if (level->kind == TBVHI_KIND_CURVES) {
+        const uint4 segment = tbvhi_load(bvh + (level->slots + slot * TBVHI_INDEXED_QUADS));
+        if (goal == TBVHI_CLOSEST_POINT)
+            return tbvhi_measure_segment(search, &level->box_test, segment, level->data, level->instance, query);
+        return tbvhi_trace_segment(segment, level->header, level->data, &level->box_test.moment, &level->ray, ray,
+                                   level->instance, query, goal, hit, level->shear.notes);
     }
-    const bool usable = tbvhi_prepare_ray(&level->ray, known ? t : -INFINITY, level->header, as_float(header.w),
-                                          careful, &level->box_test, &level->range, &level->shear);
-    level->shear.rows += level->slots;
-    return usable;
-}
-
-TBVHI_INLINE bool tbvhi_enter_root(tbvhi_level *level, tbvhi_quads bvh, const tbvh_ray *ray, float t,
-                                   tbvhi_search *search, const int goal, const bool careful) {
-    return tbvhi_enter(level, bvh, 0, (uint4)(0, 0, 0, 0), ray, t, search, goal, careful);
-}
-
-/* Tests one triangle or shape, and narrows the search if it is the best so far. */
-TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
-                                  const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
-                                  tbvhi_search *search) {
+#endif
     const bool is_shape = (TBVH_SHAPES || TBVH_SHAPE_POINTS) && level->kind == TBVHI_KIND_SHAPES;
-    const uint offset = level->slots + slot * (is_shape ? TBVHI_SHAPE_QUADS : TBVHI_TRIANGLE_QUADS);
+    const uint offset =
+        level->slots + slot * (is_shape ? TBVHI_SHAPE_QUADS : tbvhi_triangle_quads(&level->box_test.moment));
     const uint tag = is_shape ? tbvhi_load(level->header + TBVHI_HEADER_TAG_QUAD).x : 0;
     if (goal == TBVHI_CLOSEST_POINT) {
         if (is_shape) return tbvhi_measure_shape(search, &level->box_test, offset, tag, level->instance, query);
-        return tbvhi_measure_triangle(search, &level->box_test, offset, level->instance, query);
+        return tbvhi_measure_triangle(search, &level->box_test, offset, level->data, level->instance, query);
     }
-    if (is_shape) {
-        if (!tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit,
-                               level->shear.notes))
-            return false;
-    } else if (!tbvhi_trace_triangle(bvh, slot, &level->shear, ray, level->instance, query, goal, careful, hit)) {
-        return false;
-    }
+    if (is_shape)
+        return tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit,
+                                 level->shear.notes);
+#if TBVH_MOTION
+    tbvhi_hold_triangle(&level->shear, bvh, level->slots, slot, level->data, &level->box_test.moment);
+#endif
+    return tbvhi_trace_triangle(bvh, level->header, slot, &level->shear, ray, level->instance, query, goal, careful,
+                                hit);
+}
+
+/* The same, and a hit shortens the ray. */
+TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
+                                  const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
+                                  tbvhi_search *search) {
+    if (!tbvhi_test_primitive(level, bvh, slot, ray, query, goal, careful, hit, search)) return false;
     if (goal == TBVHI_CLOSEST_HIT && !(careful && tbvhi_runs_backward(&level->range)))
         tbvhi_shorten(&level->box_test, &level->range, hit->t);
     return true;
 }
 
-/* Walks on from the root, which `level` has entered. An instance's entries go on the same stack, above the top level's.
+/* Walks on from the root, which `level` has entered. An instance's entries go on the same stack, above its scene's.
  *
  * Work-items that run in step pay for a primitive test whenever one of them needs it, so each turn of a quick walk
  * visits up to TBVH_NODE_STEPS nodes and then up to TBVH_PRIM_STEPS primitives. */
 TBVHI_INLINE void tbvhi_traverse(tbvhi_level *level, tbvhi_quads bvh, tbvhi_top top, const tbvh_ray *ray,
                                  const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
                                  tbvhi_search *search) {
-    tbvhi_cursor cursor = tbvhi_begin(&top, goal), outside = cursor; /* the top level's, while in an instance */
+    tbvhi_cursor cursor = tbvhi_begin(&top, goal), outside = cursor; /* the scene's, while in an instance */
+#if TBVHI_LEVELS > 1
+    tbvhi_note_scene(level, bvh, search, goal);
+#else
     bool outside_backward = false;
+#endif
     for (;;) {
 #pragma unroll
         for (int step = 0; step < TBVH_NODE_STEPS; step++)
@@ -120,9 +102,13 @@ TBVHI_INLINE void tbvhi_traverse(tbvhi_level *level, tbvhi_quads bvh, tbvhi_top 
                 tbvhi_next_slot(&cursor, &top, &level->box_test, goal);
                 if ((ids.y & (query->mask != 0 ? query->mask : ~0u)) != 0) {
                     outside = cursor;
-                    outside_backward = careful && tbvhi_runs_backward(&level->range);
                     cursor = tbvhi_done();
-                    if (tbvhi_enter(level, bvh, instance, ids, ray, hit->t, search, goal, careful))
+#if TBVHI_LEVELS > 1
+                    if (tbvhi_descend(level, bvh, instance, ids, &outside, ray, query, hit->t, search, goal, careful))
+#else
+                    outside_backward = careful && tbvhi_runs_backward(&level->range);
+                    if (tbvhi_enter(level, bvh, instance, ids, ray, query, hit->t, search, goal, careful))
+#endif
                         cursor = tbvhi_begin(&top, goal);
                 }
             } else {
@@ -132,18 +118,22 @@ TBVHI_INLINE void tbvhi_traverse(tbvhi_level *level, tbvhi_quads bvh, tbvhi_top 
             }
         }
         if (tbvhi_is_done(&cursor)) {
-            if (careful && goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE) break;
+            if ((careful || TBVHI_LEVELS > 1) && goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE) break;
             if (careful && tbvhi_runs_backward(&level->range)) {
                 tbvhi_turn_round(&level->box_test, &level->range, hit->t);
                 cursor = tbvhi_begin(&top, goal);
                 continue;
             }
+#if TBVHI_LEVELS > 1
+            if (!tbvhi_ascend(level, bvh, &cursor, ray, query, hit->t, search, goal, careful)) break;
+#else
             if (!TBVH_INSTANCES || level->instance == TBVH_NONE || (tbvhi_is_done(&outside) && !outside_backward))
                 break;
             cursor = outside;
-            (void)tbvhi_enter_root(level, bvh, ray, hit->t, search, goal, careful);
+            (void)tbvhi_enter_root(level, bvh, ray, query, hit->t, search, goal, careful);
             if (careful && tbvhi_runs_backward(&level->range) && !outside_backward)
                 tbvhi_turn_round(&level->box_test, &level->range, hit->t);
+#endif
         }
         if (TBVH_INSTANCES) tbvhi_end_turn();
     }
@@ -161,12 +151,12 @@ TBVHI_INLINE bool tbvhi_walk(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_qu
         tbvhi_note_ray(memory, ray);
     }
 
-    if (tbvhi_enter_root(&level, bvh, ray, hit->t, search, goal, false))
+    if (tbvhi_enter_root(&level, bvh, ray, query, hit->t, search, goal, false))
         tbvhi_traverse(&level, bvh, memory + TBVHI_NOTE_WORDS, ray, query, goal, false, hit, search);
     const bool finished = goal == TBVHI_CLOSEST_POINT || (goal == TBVHI_ANY_HIT && hit->prim != TBVH_NONE);
     if (!finished && tbvhi_read_note(memory, TBVHI_NOTE_IN_DOUBT) != 0) {
         /* Without instances, the level is still the root, so the ray need not stay in registers. */
-        if (TBVH_INSTANCES) (void)tbvhi_enter_root(&level, bvh, ray, hit->t, search, goal, true);
+        if (TBVH_INSTANCES) (void)tbvhi_enter_root(&level, bvh, ray, query, hit->t, search, goal, true);
         tbvhi_traverse(&level, bvh, memory + TBVHI_NOTE_WORDS, ray, query, goal, true, hit, search);
     }
 

@@ -2,8 +2,6 @@
 #ifndef TBVHI_CORE_WIDE_CL
 #define TBVHI_CORE_WIDE_CL
 
-#include "../../format.h"
-#include "../settings.cl"
 #include "../dialect/opencl.cl"
 #include "vectors.cl"
 
@@ -40,11 +38,7 @@ TBVHI_INLINE tbvhi_wide tbvhi_wide_scale(tbvhi_wide a, float3 factor) {
     return tbvhi_make_wide(a.high * factor, tbvhi_mad(a.low, factor, error));
 }
 
-/* A vector or a point of an instance, in the world. `instance` is its slot, or null for none. */
-TBVHI_INLINE tbvhi_wide tbvhi_wide_to_world(tbvhi_quads instance, tbvhi_wide v, const bool is_point) {
-    if (!TBVH_INSTANCES || instance == 0) return v;
-    float4 rows[3];
-    tbvhi_load_rows(instance + TBVHI_INSTANCE_TRANSFORM_QUAD, rows);
+TBVHI_INLINE tbvhi_wide tbvhi_wide_transform(const float4 rows[3], tbvhi_wide v) {
     const tbvhi_wide x =
         tbvhi_wide_scale(tbvhi_make_wide(v.high.xxx, v.low.xxx), (float3)(rows[0].x, rows[1].x, rows[2].x));
     const tbvhi_wide y =
@@ -52,8 +46,21 @@ TBVHI_INLINE tbvhi_wide tbvhi_wide_to_world(tbvhi_quads instance, tbvhi_wide v, 
     const tbvhi_wide z =
         tbvhi_wide_scale(tbvhi_make_wide(v.high.zzz, v.low.zzz), (float3)(rows[0].z, rows[1].z, rows[2].z));
     const tbvhi_wide sum = tbvhi_wide_add(tbvhi_wide_add(x, y), z);
-    if (!is_point) return sum;
     return tbvhi_wide_add(sum, tbvhi_widen((float3)(rows[0].w, rows[1].w, rows[2].w)));
+}
+
+TBVHI_INLINE float3 tbvhi_narrow(tbvhi_wide a) { return a.high + a.low; }
+
+/* Makes `inner` the transform that applies `outer` after it. The translations may all but cancel. */
+TBVHI_INLINE void tbvhi_compose(const float4 outer[3], float4 inner[3]) {
+    const float3 shift =
+        tbvhi_narrow(tbvhi_wide_transform(outer, tbvhi_widen((float3)(inner[0].w, inner[1].w, inner[2].w))));
+    const float3 x = tbvhi_transform(outer, (float3)(inner[0].x, inner[1].x, inner[2].x), 0.0f);
+    const float3 y = tbvhi_transform(outer, (float3)(inner[0].y, inner[1].y, inner[2].y), 0.0f);
+    const float3 z = tbvhi_transform(outer, (float3)(inner[0].z, inner[1].z, inner[2].z), 0.0f);
+    inner[0] = (float4)(x.x, y.x, z.x, shift.x);
+    inner[1] = (float4)(x.y, y.y, z.y, shift.y);
+    inner[2] = (float4)(x.z, y.z, z.z, shift.z);
 }
 
 #endif

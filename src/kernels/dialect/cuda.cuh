@@ -1,6 +1,7 @@
 /* @replaces opencl.cl */
 /* @rename TBVHI_INLINE=TBVHI_DEVICE TBVHI_PUBLIC=TBVHI_DEVICE tbvhi_mad=fma popcount=__popc rsqrt=reciprocal_root */
-/* @rename as_float3=as_float as_float4=as_float as_uint3=as_uint as_int=__float_as_int __asm__=asm */
+/* @rename as_float3=as_float as_float4=as_float as_uint3=as_uint as_uint4=as_uint */
+/* @rename as_int=__float_as_int __asm__=asm */
 
 #if !defined(TBVH_USE_PTX) && defined(__CUDA_ARCH__) && !defined(__HIP_DEVICE_COMPILE__) && __CUDA_ARCH__ >= 610
 #define TBVH_USE_PTX 1
@@ -13,6 +14,7 @@
 
 /* The core's constants are macros, so that #if can read them. Those of tiny_bvh.h come back at the end of this file. */
 #undef TBVH_NONE
+#undef TBVH_MAX_LEVELS
 #include "../settings.cl"
 #include "limits.inc"
 

@@ -1,6 +1,6 @@
 /* ---- The prelude of HLSL ---- */
 /* @rename as_float=asfloat as_float3=asfloat as_float4=asfloat as_int=asint as_uint=asuint as_uint3=asuint */
-/* @rename tbvhi_mad=mad tbvhi_highest_bit=firstbithigh popcount=countbits TBVHI_PRIVATE=static */
+/* @rename as_uint4=asuint tbvhi_mad=mad tbvhi_highest_bit=firstbithigh popcount=countbits TBVHI_PRIVATE=static */
 
 #ifndef TBVH_LOAD
 #define TBVHI_PASTE(word, number) word##number

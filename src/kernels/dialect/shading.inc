@@ -2,7 +2,7 @@
 /* @rename size_t=uint tbvhi_quads=uint tbvhi_top=uint fmin=min fmax=max fabs=abs copysign=tbvhi_with_sign */
 /* @rename TBVHI_INLINE= TBVHI_PUBLIC= tbvhi_vector= */
 
-/* ---- Types: the first four have the bytes and the meaning that they have in tiny_bvh.h. ------------------------- */
+/* ---- Types: the first six have the bytes and the meaning that they have in tiny_bvh.h. ------------------------- */
 
 typedef struct tbvh_ray {
     float3 origin;
@@ -27,11 +27,29 @@ typedef struct tbvh_point {
     uint prim, instance;
 } tbvh_point;
 
+typedef struct tbvh_location {
+    uint mesh, prim, levels;
+    uint path[TBVH_MAX_LEVELS];
+} tbvh_location;
+
+typedef struct tbvh_surface {
+    tbvh_location location;
+    float position[3];
+    float normal[3];
+    float front_origin[3];
+    float back_origin[3];
+    float vertices[3][3];
+    float transform[12];
+} tbvh_surface;
+
 /* Start from tbvh_default_query(), as later versions may add fields. */
 typedef struct tbvh_query {
     uint mask;  /* 0 = all bits */
     uint cull;  /* TBVH_CULL_NONE, TBVH_CULL_BACK or TBVH_CULL_FRONT */
     uint index; /* for the shader's own functions */
+    float time; /* at which moving things are seen, from 0 to 1 */
+    uint skip;  /* unless this is 0, the query passes over the primitive with the next two numbers */
+    uint skip_prim, skip_instance;
 } tbvh_query;
 
 /* ---- Functions that your shader defines, after this file, if it sets their macro. --------------------------------

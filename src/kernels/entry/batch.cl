@@ -10,17 +10,16 @@
 
 #if !defined(TBVH_NO_BATCH_KERNELS) || !TBVH_NO_BATCH_KERNELS
 
-#define TBVHI_BATCH_KERNEL(name, result_type)                                                                          \
-    __kernel __attribute__((reqd_work_group_size(TBVH_GROUP_SIZE, 1, 1))) void name(                                   \
-        __global const tbvh_bvh *restrict bvh, __global const uint4 *restrict inputs,                                  \
+#define TBVHI_KERNEL __kernel __attribute__((reqd_work_group_size(TBVH_GROUP_SIZE, 1, 1))) void
+
+#define TBVHI_BATCH_ARGUMENTS(input_type, result_type)                                                                 \
+    __global const tbvh_bvh *restrict bvh, __global const input_type *restrict inputs,                                 \
         __global result_type *restrict results, uint count, uint first_index, uint mask, uint cull,                    \
         __global const void *buffer0, __global const void *buffer1, __global const void *buffer2,                      \
-        __global const void *buffer3)
+        __global const void *buffer3
 
 #define TBVHI_BATCH_QUERY                                                                                              \
-    {                                                                                                                  \
-        mask, cull, first_index, { buffer0, buffer1, buffer2, buffer3 }                                                \
-    }
+    { mask, cull, first_index, {buffer0, buffer1, buffer2, buffer3}, 0.0f, 0, 0, 0 }
 
 TBVHI_INLINE tbvh_ray tbvhi_load_ray(tbvhi_quads rays, uint index) {
     const float4 origin = as_float4(tbvhi_load(rays + (size_t)index * 2)),
@@ -55,28 +54,84 @@ TBVHI_INLINE void tbvhi_trace_entry(tbvhi_quads bvh, tbvhi_quads rays, uint coun
     tbvhi_store_hit(&hits[in_launch + (uint)get_global_offset(0)], &hit);
 }
 
-TBVHI_BATCH_KERNEL(tbvh_intersect_batch, tbvh_hit) {
+TBVHI_INLINE void tbvhi_measure_entry(tbvhi_quads bvh, tbvhi_quads spheres, uint count, tbvh_query query,
+                                      __global tbvh_point *points) {
+    const uint index = (uint)get_global_id(0);
+    if (index >= count) return;
+    query.index += index;
+    const float4 given = as_float4(tbvhi_load(spheres + index));
+    const tbvh_sphere sphere = {{given.x, given.y, given.z}, given.w};
+    tbvh_point point;
+    (void)tbvh_closest_point(bvh, &sphere, &point, &query);
+    points[index] = point;
+}
+
+#if defined(TBVH_EACH_KERNELS) && TBVH_EACH_KERNELS
+
+#define TBVHI_EACH_ARGUMENTS(input_type, result_type)                                                                  \
+    TBVHI_BATCH_ARGUMENTS(input_type, result_type), float time, __global const float *times,                           \
+        __global const uint *masks, __global const tbvh_hit *skips
+
+/* Adds to a batch's query what is given for this work-item's input. */
+TBVHI_INLINE void tbvhi_read_each(tbvh_query *query, uint count, float time, __global const float *times,
+                                  __global const uint *masks, __global const tbvh_hit *skips) {
+    const uint index = (uint)get_global_id(0);
+    if (index >= count) return;
+    query->time = times ? times[index] : time;
+    if (masks) query->mask = masks[index];
+    if (!skips) return;
+    query->skip = 1;
+    query->skip_prim = skips[index].prim;
+    query->skip_instance = skips[index].instance;
+}
+
+TBVHI_KERNEL tbvh_intersect_each(TBVHI_EACH_ARGUMENTS(uint4, tbvh_hit)) {
+    tbvh_query query = TBVHI_BATCH_QUERY;
+    tbvhi_read_each(&query, count, time, times, masks, skips);
+    tbvhi_trace_entry(bvh, inputs, count, query, TBVHI_CLOSEST_HIT, results, 0);
+}
+
+TBVHI_KERNEL tbvh_occluded_each(TBVHI_EACH_ARGUMENTS(uint4, uchar)) {
+    tbvh_query query = TBVHI_BATCH_QUERY;
+    tbvhi_read_each(&query, count, time, times, masks, skips);
+    tbvhi_trace_entry(bvh, inputs, count, query, TBVHI_ANY_HIT, 0, results);
+}
+
+TBVHI_KERNEL tbvh_closest_point_each(TBVHI_EACH_ARGUMENTS(uint4, tbvh_point)) {
+    tbvh_query query = TBVHI_BATCH_QUERY;
+    tbvhi_read_each(&query, count, time, times, masks, skips);
+    tbvhi_measure_entry(bvh, inputs, count, query, results);
+}
+
+TBVHI_KERNEL tbvh_get_surface_each(TBVHI_EACH_ARGUMENTS(tbvh_hit, tbvh_surface)) {
+    const uint index = (uint)get_global_id(0);
+    if (index >= count) return;
+    tbvh_query query = TBVHI_BATCH_QUERY;
+    tbvhi_read_each(&query, count, time, times, masks, skips);
+    const tbvh_hit hit = inputs[index];
+    tbvh_surface surface;
+    (void)tbvh_get_surface(bvh, &hit, &surface, &query);
+    results[index] = surface;
+}
+
+#else
+
+TBVHI_KERNEL tbvh_intersect_batch(TBVHI_BATCH_ARGUMENTS(uint4, tbvh_hit)) {
     const tbvh_query query = TBVHI_BATCH_QUERY;
     tbvhi_trace_entry(bvh, inputs, count, query, TBVHI_CLOSEST_HIT, results, 0);
 }
 
-TBVHI_BATCH_KERNEL(tbvh_occluded_batch, uchar) {
+TBVHI_KERNEL tbvh_occluded_batch(TBVHI_BATCH_ARGUMENTS(uint4, uchar)) {
     const tbvh_query query = TBVHI_BATCH_QUERY;
     tbvhi_trace_entry(bvh, inputs, count, query, TBVHI_ANY_HIT, 0, results);
 }
 
-TBVHI_BATCH_KERNEL(tbvh_closest_point_batch, tbvh_point) {
-    const uint index = (uint)get_global_id(0);
-    if (index >= count) return;
-    tbvh_query query = TBVHI_BATCH_QUERY;
-    query.index += index;
-    const float4 given = as_float4(tbvhi_load(inputs + index));
-    const tbvh_sphere sphere = {{given.x, given.y, given.z}, given.w};
-    tbvh_point point;
-    (void)tbvh_closest_point(bvh, &sphere, &point, &query);
-    results[index] = point;
+TBVHI_KERNEL tbvh_closest_point_batch(TBVHI_BATCH_ARGUMENTS(uint4, tbvh_point)) {
+    const tbvh_query query = TBVHI_BATCH_QUERY;
+    tbvhi_measure_entry(bvh, inputs, count, query, results);
 }
 
+#endif
 #endif
 
 #endif

@@ -22,6 +22,15 @@ TBVHI_DEVICE bool tbvh_closest_point(const uint4 *bvh, const tbvh_sphere *sphere
     return tbvhi::tbvh_closest_point(bvh, sphere, point, query);
 }
 
+TBVHI_DEVICE bool tbvh_locate(const uint4 *bvh, const tbvh_hit *hit, tbvh_location *location) {
+    return tbvhi::tbvh_locate(bvh, hit, location);
+}
+
+TBVHI_DEVICE bool tbvh_get_surface(const uint4 *bvh, const tbvh_hit *hit, tbvh_surface *surface,
+                                   const tbvh_device_query *query) {
+    return tbvhi::tbvh_get_surface(bvh, hit, surface, query);
+}
+
 TBVHI_DEVICE float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
                                      float3 dir) {
     return tbvhi::tbvh_safe_origin(v0, v1, v2, transform, hit, dir);

@@ -8,9 +8,11 @@
 #include "../dialect/pointers.cl"
 #include "../core/queries.cl"
 #include "../core/safe_origin.cl"
+#include "../core/locate.cl"
+#include "../core/surface.cl"
 
 TBVHI_INLINE tbvh_query tbvhi_or_defaults(const tbvh_query *given) {
-    const tbvh_query defaults = {0, TBVH_CULL_NONE, 0, {0, 0, 0, 0}};
+    const tbvh_query defaults = {0, TBVH_CULL_NONE, 0, {0, 0, 0, 0}, 0.0f, 0, 0, 0};
     return given ? *given : defaults;
 }
 
@@ -28,6 +30,16 @@ TBVHI_PUBLIC bool tbvh_closest_point(tbvhi_quads bvh, const tbvh_sphere *sphere,
                                      const tbvh_query *given) {
     const tbvh_query query = tbvhi_or_defaults(given);
     return tbvhi_closest_point(bvh, sphere, point, &query);
+}
+
+TBVHI_PUBLIC bool tbvh_locate(tbvhi_quads bvh, const tbvh_hit *hit, tbvh_location *location) {
+    tbvhi_trail trail;
+    return tbvhi_locate(bvh, hit, location, &trail);
+}
+
+TBVHI_PUBLIC bool tbvh_get_surface(tbvhi_quads bvh, const tbvh_hit *hit, tbvh_surface *surface,
+                                   const tbvh_query *given) {
+    return tbvhi_get_surface(bvh, hit, surface, given ? given->time : 0.0f);
 }
 
 TBVHI_PUBLIC float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
