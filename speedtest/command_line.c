@@ -7,6 +7,7 @@
 #include "support/flags.h"
 #include "support/macros.h"
 #include "support/system.h"
+#include "bench/recipes.h"
 #include "tiny_bvh.h"
 #include <stdbool.h>
 #include <stdio.h>
@@ -30,6 +31,12 @@ static unsigned parse_parts(const char *list) {
 }
 
 static void read_parts(void *set, const char *list) { *(unsigned *)set = parse_parts(list); }
+
+static void read_workloads(void *set, const char *list) {
+    const char *names[RECIPES];
+    for (unsigned i = 0; i < RECIPES; i++) names[i] = recipes[i].name;
+    *(unsigned *)set = parse_list("--workload", list, names, RECIPES, full_set(RECIPES));
+}
 
 static void read_isa(void *target, const char *name) {
     tbvh_isa isa = (tbvh_isa)find_name("--isa", name, strlen(name), isa_names, ISAS);
@@ -61,7 +68,9 @@ static void print_help(const flag_set *set) {
     puts("\nThe parts:");
     for (const part *p = parts; p < parts + part_count; p++)
         printf("  %-19s  %s%s\n", p->name, p->about, p->traits & PART_OPT_IN ? " (opt-in)" : "");
-    puts("\n--tune, --loads and --overhead run alone unless --only is given too.\n"
+    puts("\nThe workloads:");
+    for (const recipe *r = recipes; r < recipes + RECIPES; r++) printf("  %-19s  in %s\n", r->name, r->part);
+    puts("\n--tune, --loads, --overhead and --workload run alone unless --only is given too.\n"
          "Exit status: 0 if all is well, 1 after a wrong result, 2 after any other error.");
 }
 
@@ -81,6 +90,7 @@ static device_need need_for_device(const options *o) {
 static void fill_defaults(options *o, unsigned added_parts) {
     if (!o->parts && o->tune) o->parts = parse_parts("device");
     o->parts |= added_parts;
+    FOR_EACH(i, o->workloads) o->parts |= parse_parts(recipes[i].part);
     if (!o->parts) o->parts = default_parts();
     o->layouts_given = o->layouts != 0;
     if (!o->layouts_given) o->layouts = full_set(LAYOUTS);
@@ -97,6 +107,8 @@ void read_command_line(int argc, char **argv, options *out) {
         flag_heading("What to measure (a LIST has commas between its names, or is 'all'):"),
         flag_custom("--only", "LIST", "the parts below; default: all, which leaves out those that are opt-in",
                     read_parts, &out->parts),
+        flag_custom("--workload", "LIST", "add the parts of these workloads, without their others", read_workloads,
+                    &out->workloads),
         flag_custom("--layout", "LIST", "cpu, bvh2, bvh4, cwbvh; default: all", read_layouts, &out->layouts),
         flag_custom("--quality", "LIST", "fast, default, high; default: default", read_qualities, &out->qualities),
         flag_custom("--camera", "NUMBERS", "eye x,y,z, target x,y,z, up x,y,z and vertical field of view in degrees",

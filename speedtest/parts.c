@@ -2,6 +2,7 @@
 #include "cpu/build.h"
 #include "cpu/queries.h"
 #include "cpu/refit.h"
+#include "cpu/workloads.h"
 #include "support/macros.h"
 #include <stddef.h>
 
@@ -24,6 +25,11 @@ const part parts[] = {
     {"instances", "rays through 10,000 instances", measure_cpu_instances, IF_OPENCL(measure_device_instances), 0},
     {"refit", "refitting and loading", measure_refit, IF_OPENCL(measure_device_refit), 0},
     {"points", "closest points", measure_cpu_points, IF_OPENCL(measure_device_points), 0},
+    {"curves", "fur, long hair and spheres", measure_cpu_curves, IF_OPENCL(measure_device_curves), PART_OPT_IN},
+    {"motion", "a deforming mesh and moving instances", measure_cpu_motion, IF_OPENCL(measure_device_motion),
+     PART_OPT_IN},
+    {"scenes", "many meshes, nested instances and converting", measure_cpu_scenes, IF_OPENCL(measure_device_scenes),
+     PART_OPT_IN},
     {"loads", "vload against typed loads", NULL, IF_OPENCL(measure_loads), PART_OPT_IN},
     {"overhead", "tiny_ocl.h against raw OpenCL calls and bare copies", NULL, IF_OPENCL(measure_overhead),
      PART_OPT_IN | PART_UNPROFILED},

@@ -55,6 +55,8 @@ $(SPEEDTEST): $(SPEEDTEST_OBJECTS)
 $(SPEEDTEST)-faulty: $(SPEEDTEST_OBJECTS) $(SPEEDTEST_DIR)/tests/programs/speedtest_faults.o
 	$(CC) $(CFLAGS) $^ $(SPEEDTEST_LIBS) -o $@ \
 	    -Wl,--wrap=tbvh_intersect,--wrap=tbvh_intersect_batch,--wrap=tbvh_occluded_batch,--wrap=tbvh_closest_point \
+	    -Wl,--wrap=tbvh_intersect_with,--wrap=tbvh_locate,--wrap=tbvh_get_surface_batch,--wrap=tbvh_convert \
+	    -Wl,--wrap=tocl_enqueue_intersect \
 	    -Wl,--wrap=tocl_get_info,--wrap=tocl_list_devices,--wrap=tocl_tune,--wrap=tocl_enqueue_refit \
 	    -Wl,--wrap=clGetEventProfilingInfo
 

@@ -16,25 +16,33 @@
 enum { SUMMARY_LINES = 15, HEADING_LINES = 2, MAX_ENTRIES = SUMMARY_LINES - HEADING_LINES };
 enum { VALUE_WIDTH = TEXT_WIDTH - LABEL_WIDTH };
 
-/* The tables that have speeds of queries. For each processor, the summary quotes the first that was measured. */
+/* The tables that have speeds of queries. For each processor, the summary quotes the first that was measured, and
+ * of several workloads the first. */
 typedef struct speed_source {
     const char *cpu_key, *device_key, *unit, *prefix;
 } speed_source;
 
 static const speed_source speed_sources[] = {{"cpu", "device", "  MRay/s", ""},
                                              {"instances", "device_instances", "  MRay/s", "instanced: "},
-                                             {"points", "device_points", "  MPoint/s", ""}};
+                                             {"points", "device_points", "  MPoint/s", ""},
+                                             {"curves", "device_curves", "  MRay/s", ""},
+                                             {"motion", "device_motion", "  MRay/s", ""},
+                                             {"scenes", "device_scenes", "  MRay/s", ""}};
 
 /* The tables that have a speedup over Embree, and which of their rows to take. */
 typedef struct peer_ratio {
-    const char *name, *key, *calls;
+    const char *name, *key, *column, *value;
 } peer_ratio;
 
-static const peer_ratio peer_ratios[] = {{"rays", "cpu", "single"},
-                                         {"batches", "cpu", "batch"},
-                                         {"build", "build", NULL},
-                                         {"instances", "instances", "single"},
-                                         {"points", "points", "single"}};
+static const peer_ratio peer_ratios[] = {{"rays", "cpu", "calls", "single"},
+                                         {"batches", "cpu", "calls", "batch"},
+                                         {"build", "build", NULL, NULL},
+                                         {"instances", "instances", "calls", "single"},
+                                         {"points", "points", "calls", "single"},
+                                         {"fur", "curves", "workload", "fur"},
+                                         {"motion", "motion", NULL, NULL},
+                                         {"meshes", "scenes", "workload", "meshes"},
+                                         {"nested", "scenes", "embree_form", "flattened"}};
 
 typedef struct summary {
     const options *opts;
@@ -158,12 +166,16 @@ static void add_scene(summary *s) {
 static char *add_speeds(summary *s, const speed_source *source, const table *t, row_filter filter,
                         const char *occlusion_layout) {
     char *text = add_entry(s, source->unit);
+    const char *workload = first_value(t, filter, "workload"), *form = first_value(t, filter, "embree_form");
     for (size_t row = 0; row < t->row_count; row++) {
         row_filter for_set = filter;
         if (cell_is(t, row, "set", "occlusion")) for_set.layout = occlusion_layout;
-        if (!row_matches(t, row, for_set)) continue;
-        text_append(text, ", ", "%s%s %s", *text ? "" : source->prefix, table_value(t, row, "set"),
-                    table_value(t, row, "speed"));
+        if (!row_matches(t, row, for_set) || !cell_is(t, row, "workload", workload) ||
+            !cell_is(t, row, "embree_form", form))
+            continue;
+        const char *separator = *text ? ", " : "";
+        if (!*text) text_append(text, "", "%s%s%s", source->prefix, workload, *workload ? ": " : "");
+        text_append(text, separator, "%s %s", table_value(t, row, "set"), table_value(t, row, "speed"));
     }
     return text;
 }
@@ -255,7 +267,7 @@ static void add_frame(summary *s) {
 static void add_peer_ratios(summary *s) {
     char ratios[TEXT_SIZE] = "";
     for (const peer_ratio *r = peer_ratios; r < peer_ratios + COUNT(peer_ratios); r++) {
-        const row_filter filter = {s->cpu_layout, s->quality, "calls", r->calls};
+        const row_filter filter = {s->cpu_layout, s->quality, r->column, r->value};
         const double speedup = geometric_mean(results_table(r->key), filter, "speedup");
         if (speedup >= 0) text_append(ratios, ", ", "%s %.2f", r->name, speedup);
     }

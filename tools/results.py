@@ -81,6 +81,12 @@ def figures_by_size(runs: list[Run], table: str, column: str, unit: str, **wante
     return figures([{"scene": f"{row[unit]} {unit}", table: [row]} for row in rows], table, column, **wanted)
 
 
+def kinds_of_row(runs: list[Run], table: str, *keys: str) -> list[dict[str, str]]:
+    """Each combination of values that the table has in those columns, in order. A row may lack some of them."""
+    kinds = (tuple((key, row[key]) for key in keys if key in row) for run in runs for row in run.get(table, []))
+    return [dict(kind) for kind in dict.fromkeys(kinds)]
+
+
 def chosen_gpu_speeds(runs: list[Run]) -> tuple[Figures, str]:
     """The speeds of the layout that the tuner chose, or else of the default one, and "tuner" or "default"."""
     for chooser in ("tuner", "default"):

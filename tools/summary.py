@@ -9,10 +9,12 @@ from typing import Iterator, NamedTuple
 
 sys.dont_write_bytecode = True
 from results import Figures, Run, by_machine, chosen_gpu_speeds, figures, figures_by_size  # noqa: E402
-from results import gpu_of, gpu_peers, gpu_with_defines, optix_times, processor_of, runs_from_arguments  # noqa: E402
+from results import gpu_of, gpu_peers, gpu_with_defines, kinds_of_row, optix_times, processor_of  # noqa: E402
+from results import runs_from_arguments  # noqa: E402
 
 DEVICE_LAYOUTS = ("bvh2", "bvh4", "cwbvh")
 INCOHERENT = ("diffuse", "occlusion")
+GENERATED = ("curves", "motion", "scenes")
 EMBREE_QUALITIES = {"default": "MEDIUM", "high": "HIGH", "fast": "LOW"}
 
 
@@ -49,6 +51,21 @@ def cpu_lines(runs: list[Run]) -> Iterator[Line]:
         yield Line(f"Bytes a triangle, {layout}, default", sizes, higher_is_better=False)
         times = figures(runs, "build", "time_over_cpu_layout", layout=layout, quality="default")
         yield Line(f"Build speed over cpu's, {layout}, default", {key: 1 / time for key, time in times.items() if time})
+    for part in GENERATED:
+        for label, table, column in (
+            ("Single rays", part, "speedup"),
+            ("Memory", f"{part}_trees", "memory_over_embree"),
+        ):
+            for kind in kinds_of_row(runs, table, "workload", "embree_form", "quality"):
+                pair = f"{kind['quality']} over Embree's {EMBREE_QUALITIES[kind['quality']]}"
+                words = filter(None, (label, kind["workload"], pair, kind.get("embree_form")))
+                yield Line(", ".join(words), ours(table, column, **kind), higher_is_better=column == "speedup")
+
+
+def generated_gpu_lines(runs: list[Run]) -> Iterator[Line]:
+    for table in (f"device_{part}" for part in GENERATED):
+        for kind in kinds_of_row(runs, table, "workload", "layout", "quality", "set"):
+            yield Line(", ".join(kind.values()), figures(runs, table, "speed", **kind))
 
 
 def gpu_lines(runs: list[Run]) -> Iterator[Line]:
@@ -111,6 +128,7 @@ def main() -> None:
     count = sum(print_table(name, cpu_lines(group)) for name, group in by_machine(runs, processor_of).items())
     for name, group in by_machine(runs, gpu_of).items():
         count += print_table(f"{name}, high quality, against the peers on an H100", gpu_lines(group))
+        count += print_table(f"{name}, MRay/s through curves, motion and scenes", generated_gpu_lines(group))
     for name, group in by_machine(runs, gpu_with_defines).items():
         count += print_table(f"{name}, building on the device, against OptiX on an H200", frame_lines(group))
     if not count:

@@ -6,8 +6,12 @@
 #include "support/scene.h"
 #include "support/system.h"
 #include "support/vec3.h"
+#include "geometry.h"
+#include "precise.h"
+#include "support/macros.h"
 #include "tiny_bvh.h"
 #include <math.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 #include <string.h>
@@ -20,11 +24,11 @@ enum { UNWRITTEN_BYTE = 0xee }; /* no valid flag, and as a word no valid primiti
 #define OCCLUSION_RANGE 0.1f
 #define NEAR_RANGE 0.01f
 
-static void start_batch(batch *set, const batch_source *source, const char *name, query_kind kind, size_t count) {
+static void start_batch(batch *set, const geometry *world, const char *name, query_kind kind, size_t count) {
     memset(set, 0, sizeof *set);
     set->name = name;
     set->kind = kind;
-    set->world = source->world;
+    set->world = *world;
     set->count = count;
     if (kind == QUERY_POINT) {
         set->spheres = (tbvh_sphere *)allocate(count, sizeof(tbvh_sphere));
@@ -32,6 +36,7 @@ static void start_batch(batch *set, const batch_source *source, const char *name
     } else {
         set->rays = (tbvh_ray *)allocate(count, sizeof(tbvh_ray));
         set->hits = (tbvh_hit *)allocate(count, sizeof(tbvh_hit));
+        if (world->key_frames) set->times = (float *)allocate(count, sizeof(float));
     }
 }
 
@@ -39,6 +44,7 @@ void batch_free(batch *sets, size_t count) {
     for (batch *set = sets; set < sets + count; set++) {
         free(set->rays);
         free(set->hits);
+        free(set->times);
         free(set->spheres);
         free(set->points);
         memset(set, 0, sizeof *set);
@@ -68,17 +74,16 @@ static void make_primary(void *argument, size_t begin, size_t end, unsigned work
         unsigned x, y;
         pixel_of(i, job->width, &x, &y);
         set->rays[i] = lens_ray(&job->optics, (float)x + 0.5f, (float)y + 0.5f);
-        tbvh_intersect(job->source->tree, &set->rays[i], &set->hits[i]);
+        uint64_t seed = ~(uint64_t)i; /* not that of any diffuse ray */
+        if (set->times) set->times[i] = random_float(&seed);
+        batch_intersect(set, i, job->source->tree, &set->hits[i]);
     }
 }
 
-static vec3 facing_normal(const geometry *world, const tbvh_hit *hit, vec3 dir) {
-    vec3 normal = scene_normal(world->mesh, hit->prim);
-    if (world->instance_count) {
-        const float *rows = world->instances[hit->instance].transform;
-        normal = v3_unit(
-            v3(v3_dot(v3_load(rows), normal), v3_dot(v3_load(rows + 4), normal), v3_dot(v3_load(rows + 8), normal)));
-    }
+static vec3 facing_normal(const batch *set, size_t i) {
+    const surface_truth truth = oracle_surface(&set->world, &set->rays[i], batch_time(set, i), &set->hits[i]);
+    const vec3 dir = v3_load(set->rays[i].dir);
+    vec3 normal = v3((float)truth.normal[0], (float)truth.normal[1], (float)truth.normal[2]);
     if (!(v3_length(normal) > 0)) normal = dir; /* a sliver too thin for its normal to survive rounding */
     return v3_dot(normal, dir) > 0 ? v3_scale(normal, -1) : normal;
 }
@@ -90,16 +95,23 @@ static void make_secondary(void *argument, size_t begin, size_t end, unsigned wo
     for (size_t i = begin; i < end; i++) {
         const tbvh_ray *parent = &job->sets[SET_PRIMARY].rays[job->parents[i]];
         const tbvh_hit *hit = &job->sets[SET_PRIMARY].hits[job->parents[i]];
-        vec3 normal = facing_normal(&job->source->world, hit, v3_load(parent->dir));
+        vec3 normal = facing_normal(&job->sets[SET_PRIMARY], job->parents[i]);
         vec3 point = v3_step(v3_load(parent->origin), v3_load(parent->dir), hit->t);
         uint64_t seed = i;
         diffuse->rays[i] = occlusion->rays[i] =
             make_ray(v3_step(point, normal, SURFACE_OFFSET * job->diagonal), random_diffuse(&seed, normal), INFINITY);
-        tbvh_intersect(job->source->tree, &diffuse->rays[i], &diffuse->hits[i]);
+        if (diffuse->times) diffuse->times[i] = occlusion->times[i] = job->sets[SET_PRIMARY].times[job->parents[i]];
+        batch_intersect(diffuse, i, job->source->tree, &diffuse->hits[i]);
         tbvh_hit miss = {OCCLUSION_RANGE * job->diagonal, 0, 0, TBVH_NONE, TBVH_NONE};
         occlusion->rays[i].tmax = miss.t;
         occlusion->hits[i] = diffuse->hits[i].t < miss.t ? diffuse->hits[i] : miss;
     }
+}
+
+/* A wrong hit may name nothing, and is reported only after the rays have been made. */
+static bool names_a_primitive(const batch *set, size_t i) {
+    return set->hits[i].prim < geometry_prim_count(&set->world) &&
+           (!set->world.instance_count || set->hits[i].instance < set->world.instance_count);
 }
 
 void batch_make_rays(const batch_source *source, const camera *view, float diagonal, unsigned width, unsigned height,
@@ -108,14 +120,27 @@ void batch_make_rays(const batch_source *source, const camera *view, float diago
     uint32_t *parents = (uint32_t *)allocate(pixels, sizeof(uint32_t));
     ray_job job = {source, sets, diagonal, camera_lens(view, width, height), width, parents};
     progress("Making rays for %ux%u pixels", width, height);
-    start_batch(&sets[SET_PRIMARY], source, "primary", QUERY_INTERSECT, pixels);
+    start_batch(&sets[SET_PRIMARY], &source->world, "primary", QUERY_INTERSECT, pixels);
     parallel_for(source->threads, pixels, CHUNK, make_primary, &job);
     for (size_t i = 0; i < pixels; i++)
-        if (sets[SET_PRIMARY].hits[i].prim < source->world.mesh->triangle_count) parents[hits++] = (uint32_t)i;
-    start_batch(&sets[SET_DIFFUSE], source, "diffuse", QUERY_INTERSECT, hits);
-    start_batch(&sets[SET_OCCLUSION], source, "occlusion", QUERY_OCCLUDED, hits);
+        if (names_a_primitive(&sets[SET_PRIMARY], i)) parents[hits++] = (uint32_t)i;
+    start_batch(&sets[SET_DIFFUSE], &source->world, "diffuse", QUERY_INTERSECT, hits);
+    start_batch(&sets[SET_OCCLUSION], &source->world, "occlusion", QUERY_OCCLUDED, hits);
     parallel_for(source->threads, hits, CHUNK, make_secondary, &job);
     free(parents);
+}
+
+batch batch_of_hits(const batch *set) {
+    batch kept;
+    start_batch(&kept, &set->world, set->name, set->kind, set->count);
+    kept.count = 0;
+    for (size_t i = 0; i < set->count; i++) {
+        if (!names_a_primitive(set, i)) continue;
+        if (kept.times) kept.times[kept.count] = batch_time(set, i);
+        kept.rays[kept.count] = set->rays[i];
+        kept.hits[kept.count++] = set->hits[i];
+    }
+    return kept;
 }
 
 void batch_make_points(const batch_source *source, size_t count, batch sets[POINT_SETS]) {
@@ -123,8 +148,8 @@ void batch_make_points(const batch_source *source, size_t count, batch sets[POIN
     float range = NEAR_RANGE * v3_length(v3_sub(mesh->hi, mesh->lo));
     uint64_t seed = 1;
     progress("Making points");
-    start_batch(&sets[SET_NEAR], source, "near", QUERY_POINT, count);
-    start_batch(&sets[SET_VOLUME], source, "volume", QUERY_POINT, count);
+    start_batch(&sets[SET_NEAR], &source->world, "near", QUERY_POINT, count);
+    start_batch(&sets[SET_VOLUME], &source->world, "volume", QUERY_POINT, count);
     for (size_t i = 0; i < count; i++) {
         vec3 anywhere = random_in_box(&seed, mesh->lo, mesh->hi), away = random_direction(&seed);
         vec3 vertex = scene_vertex(mesh, (size_t)(random_bits(&seed) % mesh->triangle_count), i % 3);
@@ -133,7 +158,8 @@ void batch_make_points(const batch_source *source, size_t count, batch sets[POIN
         v3_store(sets[SET_VOLUME].spheres[i].center, anywhere);
         sets[SET_NEAR].spheres[i].radius = sets[SET_VOLUME].spheres[i].radius = INFINITY;
     }
-    tbvh_query query = {source->threads, 0, TBVH_CULL_NONE, NULL, NULL};
+    tbvh_query query = ZERO;
+    query.threads = source->threads;
     for (batch *set = sets; set < sets + POINT_SETS; set++)
         must(tbvh_closest_point_batch(source->tree, set->spheres, count, set->points, &query), "find points");
 }

@@ -2,9 +2,11 @@
 #ifndef SPEEDTEST_BENCH_BATCH_H
 #define SPEEDTEST_BENCH_BATCH_H
 
-#include "oracle.h"
+#include "geometry.h"
 #include "support/camera.h"
+#include "support/macros.h"
 #include "tiny_bvh.h"
+#include <stdbool.h>
 #include <stddef.h>
 
 typedef enum { QUERY_INTERSECT, QUERY_OCCLUDED, QUERY_POINT, QUERY_KINDS } query_kind;
@@ -19,6 +21,7 @@ typedef struct batch {
     size_t count;
     tbvh_ray *rays;       /* NULL for QUERY_POINT */
     tbvh_hit *hits;       /* the rays' closest hits, also for QUERY_OCCLUDED */
+    float *times;         /* one for each ray; NULL unless something moves */
     tbvh_sphere *spheres; /* NULL unless it is QUERY_POINT */
     tbvh_point *points;   /* the spheres' closest points */
 } batch;
@@ -30,14 +33,38 @@ typedef struct batch_source {
     unsigned threads;
 } batch_source;
 
-/* The primary, diffuse and occlusion rays for an image of whole tiles. `diagonal` is that of the geometry's bounds. */
+/* The primary, diffuse and occlusion rays for an image of whole tiles. `diagonal` is that of the geometry's bounds.
+ * If the geometry moves, each pixel's rays have a random time. */
 void batch_make_rays(const batch_source *source, const camera *view, float diagonal, unsigned width, unsigned height,
                      batch sets[RAY_SETS]);
 
 /* Points near the surface, and points anywhere in the bounds, with no limit on the radius. */
 void batch_make_points(const batch_source *source, size_t count, batch sets[POINT_SETS]);
 
+/* A new batch of those rays that hit. */
+batch batch_of_hits(const batch *set);
+
 void batch_free(batch *sets, size_t count);
+
+static inline float batch_time(const batch *set, size_t i) { return set->times ? set->times[i] : 0; }
+
+/* The single call for ray i, at its time. */
+static inline void batch_intersect(const batch *set, size_t i, const tbvh_bvh *tree, tbvh_hit *hit) {
+    if (!set->times) {
+        tbvh_intersect(tree, &set->rays[i], hit);
+        return;
+    }
+    tbvh_query query = ZERO;
+    query.time = set->times[i];
+    tbvh_intersect_with(tree, &set->rays[i], hit, &query);
+}
+
+static inline bool batch_occluded(const batch *set, size_t i, const tbvh_bvh *tree) {
+    if (!set->times) return tbvh_occluded(tree, &set->rays[i]);
+    tbvh_query query = ZERO;
+    query.time = set->times[i];
+    return tbvh_occluded_with(tree, &set->rays[i], &query);
+}
 
 const void *batch_inputs(const batch *set);
 size_t batch_input_size(const batch *set);

@@ -3,7 +3,7 @@
 #include "embree.h"
 #include "instance_grid.h"
 #include "options.h"
-#include "oracle.h"
+#include "geometry.h"
 #include "peer.h"
 #include "speedtest/output/report.h"
 #include "speedtest/output/results.h"
@@ -36,8 +36,9 @@
 static void open_instanced(bench *b) {
     b->instances = (tbvh_instance *)allocate(GRID_INSTANCES, sizeof(tbvh_instance));
     grid_instances(&b->mesh, NULL, 0, b->instances);
-    geometry world = {&b->mesh, b->instances, GRID_INSTANCES};
-    b->instanced.world = world;
+    b->instanced.world.mesh = &b->mesh;
+    b->instanced.world.instances = b->instances;
+    b->instanced.world.instance_count = GRID_INSTANCES;
     b->instanced.view = grid_camera(&b->mesh);
     b->instanced.diagonal = grid_diagonal(&b->mesh);
 }
@@ -104,6 +105,8 @@ tbvh_bvh *bench_tree(bench *b, workload *work, unsigned layout, unsigned quality
     if (work == &b->instanced) {
         grid_instances(&b->mesh, bench_tree(b, &b->plain, layout, quality), 0, b->instances);
         must(tbvh_build_instances(b->instances, GRID_INSTANCES, &chosen, tree), "build the instances");
+    } else if (work->name) {
+        *tree = geometry_build(&work->world, &chosen);
     } else {
         tbvh_mesh mesh = scene_mesh(work->world.mesh);
         must(tbvh_build(&mesh, &chosen, tree), "build");
@@ -120,6 +123,10 @@ peer_tree *bench_peer_tree(bench *b, workload *work, unsigned quality) {
         *tree = b->peer->build((tbvh_quality)quality);
     return *tree;
 }
+
+unsigned bench_cpu_layouts(const bench *b) { return b->opts.layouts_given ? b->opts.layouts : 1u << TBVH_LAYOUT_CPU; }
+
+batch_size bench_cpu_size(unsigned layout) { return layout == TBVH_LAYOUT_CPU ? SIZE_CPU : SIZE_SMALL; }
 
 /* Images are 4:3, in whole tiles. */
 static unsigned image_width(const bench *b, batch_size size) {
@@ -169,8 +176,12 @@ schedule bench_schedule(const bench *b) {
     return plan;
 }
 
-void bench_tree_row(unsigned layout, unsigned quality) {
+void bench_tree_row(unsigned layout, unsigned quality) { bench_workload_row(NULL, NULL, layout, quality); }
+
+void bench_workload_row(const char *name, const char *peer_form, unsigned layout, unsigned quality) {
     results_row();
+    if (name) cell_id("workload", "workload", name);
+    if (peer_form) cell_id("embree_form", "Embree's", peer_form);
     cell_id("layout", "layout", layout_names[layout]);
     cell_id("quality", "quality", quality_names[quality]);
 }

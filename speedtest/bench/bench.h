@@ -4,7 +4,7 @@
 
 #include "batch.h"
 #include "options.h"
-#include "oracle.h"
+#include "geometry.h"
 #include "peer.h"
 #include "support/camera.h"
 #include "support/scene.h"
@@ -17,8 +17,11 @@
 /* How many rays a processor needs to show its speed. */
 typedef enum { SIZE_SMALL, SIZE_CPU, SIZE_GPU, SIZES } batch_size;
 
-/* Geometry with its camera, trees and queries: the scene itself, the grid of its instances, or one of blobs.h. */
+/* Geometry with its camera, trees and queries: the scene itself, the grid of its instances, or one of blobs.h or
+ * recipes.h. */
 typedef struct workload {
+    const char *name;      /* NULL unless it comes from a recipe */
+    const char *peer_form; /* how the peer holds it, if there is a choice; else NULL */
     geometry world;
     camera view;
     float diagonal;
@@ -47,6 +50,12 @@ tbvh_options bench_options(const bench *b, unsigned layout, unsigned quality);
 tbvh_bvh *bench_tree(bench *b, workload *work, unsigned layout, unsigned quality);
 peer_tree *bench_peer_tree(bench *b, workload *work, unsigned quality); /* NULL without a peer */
 
+/* The layouts of --layout, or if that was not given, only the CPU's own. */
+unsigned bench_cpu_layouts(const bench *b);
+
+/* The device layouts are slow on the CPU, so they get fewer queries. */
+batch_size bench_cpu_size(unsigned layout);
+
 /* These return RAY_SETS and POINT_SETS batches, whose own answers have been validated. */
 const batch *bench_rays(bench *b, workload *work, batch_size size);
 const batch *bench_points(bench *b, batch_size size);
@@ -59,6 +68,9 @@ schedule bench_schedule(const bench *b);
 
 /* Starts a row that says which tree it is about. */
 void bench_tree_row(unsigned layout, unsigned quality);
+
+/* The same with a workload's `name` and `peer_form`, either of which may be NULL. */
+void bench_workload_row(const char *name, const char *peer_form, unsigned layout, unsigned quality);
 
 /* Adds the cells that tell how a validation went. */
 void bench_tally_cells(tally found);

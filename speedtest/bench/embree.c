@@ -15,7 +15,9 @@ const peer_library *embree_open(const scene *mesh, unsigned threads, tbvh_isa is
 
 #include "batch.h"
 #include "options.h"
-#include "oracle.h"
+#include "embree_calls.h"
+#include "embree_geometry.h"
+#include "geometry.h"
 #include "speedtest/output/report.h"
 #include "support/vec3.h"
 #include <embree4/rtcore.h>
@@ -46,62 +48,40 @@ static bool on_allocation(void *user, ssize_t bytes, bool afterwards) {
 
 static size_t held_bytes(void) { return (size_t)__atomic_load_n(&embree.bytes, __ATOMIC_RELAXED); }
 
-static enum RTCBuildQuality matching_quality(tbvh_quality quality) {
-    static const enum RTCBuildQuality qualities[QUALITIES] = {RTC_BUILD_QUALITY_MEDIUM, RTC_BUILD_QUALITY_LOW,
-                                                              RTC_BUILD_QUALITY_HIGH};
-    return qualities[quality];
-}
-
-static void attach(RTCScene tree, RTCGeometry part) {
-    rtcCommitGeometry(part);
-    rtcAttachGeometry(tree, part);
-    rtcReleaseGeometry(part);
-}
-
-static peer_tree *commit(RTCScene tree, tbvh_quality quality) {
-    rtcSetSceneBuildQuality(tree, matching_quality(quality));
-    rtcCommitScene(tree);
-    return (peer_tree *)tree;
-}
-
 static peer_tree *build(tbvh_quality quality) {
-    RTCScene tree = rtcNewScene(embree.device);
+    peer_tree *tree = new_tree();
+    tree->scene = rtcNewScene(embree.device);
     RTCGeometry triangles = rtcNewGeometry(embree.device, RTC_GEOMETRY_TYPE_TRIANGLE);
     rtcSetSharedGeometryBuffer(triangles, RTC_BUFFER_TYPE_VERTEX, 0, RTC_FORMAT_FLOAT3, embree.vertices, 0,
                                sizeof(vec3), embree.mesh->vertex_count);
     rtcSetSharedGeometryBuffer(triangles, RTC_BUFFER_TYPE_INDEX, 0, RTC_FORMAT_UINT3, embree.mesh->indices, 0,
                                3 * sizeof(uint32_t), embree.mesh->triangle_count);
     rtcSetGeometryBuildQuality(triangles, matching_quality(quality));
-    attach(tree, triangles);
-    return commit(tree, quality);
+    attach(tree->scene, triangles);
+    commit(tree->scene, quality);
+    return tree;
 }
 
 static peer_tree *build_instances(peer_tree *mesh, const geometry *world, tbvh_quality quality) {
-    RTCScene tree = rtcNewScene(embree.device);
-    for (size_t i = 0; i < world->instance_count; i++) {
-        RTCGeometry instance = rtcNewGeometry(embree.device, RTC_GEOMETRY_TYPE_INSTANCE);
-        rtcSetGeometryInstancedScene(instance, (RTCScene)mesh);
-        rtcSetGeometryTransform(instance, 0, RTC_FORMAT_FLOAT3X4_ROW_MAJOR, world->instances[i].transform);
-        attach(tree, instance);
-    }
-    return commit(tree, quality);
+    peer_tree *tree = new_tree();
+    tree->scene = embree_instances(embree.device, mesh->scene, world, quality);
+    return tree;
+}
+
+static peer_tree *build_geometry(const geometry *world, tbvh_quality quality, peer_nesting nesting) {
+    return embree_build_geometry(embree.device, world, quality, nesting);
 }
 
 static void release(peer_tree *tree) {
-    if (tree) rtcReleaseScene((RTCScene)tree);
+    if (!tree) return;
+    rtcReleaseScene(tree->scene);
+    for (forwarding *f = tree->outer; f < tree->outer + FORWARDING_LEVELS && f->inner; f++) {
+        rtcReleaseScene(f->inner);
+        free(f->inverses);
+    }
+    free(tree->first_prims);
+    free(tree);
 }
-
-/* Embree's single rays and its packets have the same field names: `lane` is empty, or an index in brackets. */
-#define FILL_RAY(to, lane, from)                                                                                       \
-    ((to).org_x lane = (from).origin[0], (to).org_y lane = (from).origin[1], (to).org_z lane = (from).origin[2],       \
-     (to).tnear lane = (from).tmin, (to).dir_x lane = (from).dir[0], (to).dir_y lane = (from).dir[1],                  \
-     (to).dir_z lane = (from).dir[2], (to).time lane = 0, (to).tfar lane = (from).tmax, (to).mask lane = ~0u,          \
-     (to).id lane = 0, (to).flags lane = 0)
-#define CLEAR_HIT(to, lane)                                                                                            \
-    ((to).u lane = (to).v lane = 0, (to).geomID lane = (to).primID lane = (to).instID[0] lane = RTC_INVALID_GEOMETRY_ID)
-#define READ_HIT(to, from, lane)                                                                                       \
-    ((to).t = (from).ray.tfar lane, (to).u = (from).hit.u lane, (to).v = (from).hit.v lane,                            \
-     (to).prim = (from).hit.primID lane, (to).instance = (from).hit.instID[0] lane)
 
 /* Ericson, Real-Time Collision Detection, 5.1.5: finds the Voronoi region of the triangle that holds p. */
 static vec3 closest_on_triangle(vec3 p, vec3 a, vec3 b, vec3 c) {
@@ -154,17 +134,17 @@ static void query(peer_tree *tree, const batch *set, size_t begin, size_t end, v
         for (size_t i = begin; i < end; i++) {
             FILL_RAY(single.ray, , set->rays[i]);
             CLEAR_HIT(single.hit, );
-            rtcIntersect1((RTCScene)tree, &single, NULL);
+            rtcIntersect1(tree->scene, &single, NULL);
             READ_HIT(((tbvh_hit *)results)[i], single, );
         }
     } else if (set->kind == QUERY_OCCLUDED) {
         for (size_t i = begin; i < end; i++) {
             FILL_RAY(single.ray, , set->rays[i]);
-            rtcOccluded1((RTCScene)tree, &single.ray, NULL);
+            rtcOccluded1(tree->scene, &single.ray, NULL);
             ((uint8_t *)results)[i] = single.ray.tfar < 0;
         }
     } else {
-        for (size_t i = begin; i < end; i++) find_point((RTCScene)tree, &set->spheres[i], (tbvh_point *)results + i);
+        for (size_t i = begin; i < end; i++) find_point(tree->scene, &set->spheres[i], (tbvh_point *)results + i);
     }
 }
 
@@ -191,7 +171,7 @@ static size_t in_packet_order(size_t i) {
                 FILL_RAY(packet.ray, [lane], *ray);                                                                    \
                 CLEAR_HIT(packet.hit, [lane]);                                                                         \
             }                                                                                                          \
-            rtcIntersect##WIDTH(valid, (RTCScene)tree, &packet, &coherent);                                            \
+            rtcIntersect##WIDTH(valid, tree->scene, &packet, &coherent);                                               \
             for (size_t lane = 0; lane < (WIDTH); lane++) {                                                            \
                 tbvh_hit *hit = (tbvh_hit *)results + in_packet_order(first + lane);                                   \
                 READ_HIT(*hit, packet, [lane]);                                                                        \
@@ -211,7 +191,16 @@ static void close_embree(void) {
 static int property(enum RTCDeviceProperty which) { return (int)rtcGetDeviceProperty(embree.device, which); }
 
 const peer_library *embree_open(const scene *mesh, unsigned threads, tbvh_isa isa) {
-    static peer_library calls = {"", build, build_instances, release, held_bytes, query, trace_packets4, close_embree};
+    static peer_library calls = {"",
+                                 build,
+                                 build_instances,
+                                 release,
+                                 held_bytes,
+                                 query,
+                                 trace_packets4,
+                                 build_geometry,
+                                 embree_trace_geometry,
+                                 close_embree};
     static const char *const limits[ISAS] = {"", ",max_isa=sse2", ",max_isa=sse4.2", ",max_isa=avx2", ""};
     char settings[64];
     snprintf(settings, sizeof settings, "threads=%u,start_threads=1%s", threads, limits[isa]);

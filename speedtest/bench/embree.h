@@ -1,5 +1,5 @@
 /* Embree 4 as a peer, run as its users do: in the default non-robust mode, with shared buffers, and with rays filled
- * in just before each call. */
+ * in just before each call. The trees of embree_geometry.h own their buffers instead. */
 #ifndef SPEEDTEST_BENCH_EMBREE_H
 #define SPEEDTEST_BENCH_EMBREE_H
 

@@ -37,6 +37,7 @@ typedef enum {
 typedef struct options {
     const char *scene, *device, *png;   /* NULL if not given */
     unsigned parts, layouts, qualities; /* sets */
+    unsigned workloads;                 /* the set of recipes that were named */
     bool layouts_given;
     device_need need;
     unsigned threads, rounds;

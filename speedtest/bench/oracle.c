@@ -1,15 +1,19 @@
 #include "oracle.h"
 #include "support/scene.h"
 #include "support/vec3.h"
+#include "geometry.h"
+#include "oracle_curves.h"
+#include "pose.h"
+#include "precise.h"
 #include "tiny_bvh.h"
 #include <float.h>
+#include <stdint.h>
 #include <math.h>
 #include <stdbool.h>
 #include <string.h>
 
-/* How far single precision may move a vertex, as a share of the largest coordinate in the calculation: a handful of
- * roundings of half an epsilon each, with room to spare. */
-#define ROUNDING (8.0 * FLT_EPSILON)
+/* Nested and moving instances round a ray about this many times as much as one that stands still. */
+#define COMPOUND_ROUNDING 2.0
 
 /* The radius of a sphere that holds a box, in diagonals of the box: a half, and a little more against rounding. */
 #define BOUNDING_RADIUS 0.51
@@ -19,22 +23,6 @@ enum { MAX_GRAZED_EDGES = 64 };
 typedef struct triangle {
     double v[3][3];
 } triangle;
-
-/* Unlike fmax and fmin, these are inlined. */
-static double larger(double a, double b) { return a > b ? a : b; }
-static double smaller(double a, double b) { return a < b ? a : b; }
-static double largest(const double p[3]) { return larger(p[0], larger(p[1], p[2])); }
-static double smallest(const double p[3]) { return smaller(p[0], smaller(p[1], p[2])); }
-static double magnitude(const double p[3]) { return larger(largest(p), -smallest(p)); }
-static double dot(const double a[3], const double b[3]) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
-
-static void subtract(const double a[3], const double b[3], double out[3]) {
-    for (int k = 0; k < 3; k++) out[k] = a[k] - b[k];
-}
-
-static void cross(const double a[3], const double b[3], double out[3]) {
-    for (int k = 0; k < 3; k++) out[k] = a[(k + 1) % 3] * b[(k + 2) % 3] - a[(k + 2) % 3] * b[(k + 1) % 3];
-}
 
 /* `transform` may be NULL. */
 static inline void transform_point(vec3 p, const float *transform, double out[3]) {
@@ -55,16 +43,42 @@ static inline bool transform_triangle(const scene *mesh, size_t prim, const floa
     return fabs(sum) <= DBL_MAX;
 }
 
+/* The same at a time, for a mesh that may deform. */
+static inline bool place_triangle(const geometry *world, size_t prim, const float *transform, float time,
+                                  triangle *out) {
+    if (!world->frames[0]) return transform_triangle(world->mesh, prim, transform, out);
+    double share, sum = 0;
+    const vec3 *const *frames = world->frames + key_frame_at(world->key_frames, time, &share);
+    for (size_t i = 0; i < 3; i++) {
+        const uint32_t vertex = world->mesh->indices[3 * prim + i];
+        double from[3], to[3];
+        transform_point(frames[0][vertex], transform, from);
+        transform_point(frames[1][vertex], transform, to);
+        for (size_t k = 0; k < 3; k++) sum += out->v[i][k] = (1 - share) * from[k] + share * to[k];
+    }
+    return fabs(sum) <= DBL_MAX;
+}
+
+/* An instance's transform at a time, which may be written into `room`. NULL if there are no instances. */
+static const float *place_instance(const geometry *world, size_t instance, float time, float room[12]) {
+    if (!world->poses) return world->instance_count ? world->instances[instance].transform : NULL;
+    const pose now = pose_at(world->poses + instance * world->key_frames, world->key_frames, time);
+    pose_transform(&now, room);
+    return room;
+}
+
 /* ---- Rays ---- */
 
 /* The shear that takes the ray to the z axis and its t to z, as in Woop, Benthin and Wald (2013). */
 typedef struct ray_frame {
     double origin[3], tmin, tmax, shear_x, shear_y, scale_z;
-    double offset; /* the size of the coordinates that are rounded when the ray enters an instance; 0 without one */
+    double offset; /* the size of the coordinates that are rounded to enter an instance or to move a vertex, or 0 */
+    double rounding;
+    float time;
     int x, y, z;
 } ray_frame;
 
-static ray_frame make_frame(const geometry *world, const tbvh_ray *ray) {
+static ray_frame make_frame(const geometry *world, const tbvh_ray *ray, float time) {
     ray_frame f;
     transform_point(v3_load(ray->origin), NULL, f.origin);
     f.z = 0;
@@ -78,7 +92,9 @@ static ray_frame make_frame(const geometry *world, const tbvh_ray *ray) {
     f.tmin = ray->tmin;
     f.tmax = ray->tmax;
     f.offset = 0;
-    if (world->instance_count) {
+    f.rounding = ROUNDING * (world->poses || world->levels ? COMPOUND_ROUNDING : 1);
+    f.time = time;
+    if (world->instance_count || world->key_frames) {
         double lo[3], hi[3];
         transform_point(world->mesh->lo, NULL, lo);
         transform_point(world->mesh->hi, NULL, hi);
@@ -106,7 +122,7 @@ static inline bool cross_triangle(const ray_frame *f, const triangle *tri, cross
         z[i] = f->scale_z * p[f->z];
         reach = larger(reach, magnitude(p));
     }
-    double shift = ROUNDING * (reach + f->offset);
+    double shift = f->rounding * (reach + f->offset);
     if (larger(larger(smallest(x), -largest(x)), larger(smallest(y), -largest(y))) > shift) return false;
 
     double weight[3], error[3], area = 0, area_error = 0, weighted_z = 0;
@@ -145,16 +161,18 @@ static inline bool cross_triangle(const ray_frame *f, const triangle *tri, cross
     return c->latest > f->tmin && c->earliest < f->tmax;
 }
 
-bool oracle_allows_hit(const geometry *world, const tbvh_ray *ray, const tbvh_hit *hit, double *latest) {
+bool oracle_allows_hit(const geometry *world, const tbvh_ray *ray, float time, const tbvh_hit *hit, double *latest) {
     *latest = ray->tmax;
     if (hit->prim == TBVH_NONE) return hit->instance == TBVH_NONE && hit->t == ray->tmax && hit->u == 0 && hit->v == 0;
-    if (hit->prim >= world->mesh->triangle_count) return false;
+    if (hit->prim >= geometry_prim_count(world)) return false;
     if (world->instance_count ? hit->instance >= world->instance_count : hit->instance != TBVH_NONE) return false;
-    const float *transform = world->instance_count ? world->instances[hit->instance].transform : NULL;
-    ray_frame frame = make_frame(world, ray);
+    if (world->curves) return curves_allow_hit(world->curves, ray, hit, latest);
+    float room[12];
+    const float *transform = place_instance(world, hit->instance, time, room);
+    ray_frame frame = make_frame(world, ray, time);
     triangle tri;
     crossing c;
-    if (!transform_triangle(world->mesh, hit->prim, transform, &tri) || !cross_triangle(&frame, &tri, &c)) return false;
+    if (!place_triangle(world, hit->prim, transform, time, &tri) || !cross_triangle(&frame, &tri, &c)) return false;
     *latest = c.latest;
     return hit->t > ray->tmin && hit->t < ray->tmax && hit->t >= c.earliest && hit->t <= c.latest &&
            fabs(hit->u - c.u) <= c.uv_error && fabs(hit->v - c.v) <= c.uv_error;
@@ -179,13 +197,13 @@ static double graze_edge(grazed_edge *edges, size_t count, const triangle *tri, 
     return INFINITY;
 }
 
-static void trace_mesh(const scene *mesh, const float *transform, const ray_frame *frame, ray_truth *truth) {
+static void trace_mesh(const geometry *world, const float *transform, const ray_frame *frame, ray_truth *truth) {
     grazed_edge edges[MAX_GRAZED_EDGES];
     size_t edge_count = 0;
-    for (size_t prim = 0; prim < mesh->triangle_count; prim++) {
+    for (size_t prim = 0; prim < world->mesh->triangle_count; prim++) {
         triangle tri;
         crossing c;
-        if (!transform_triangle(mesh, prim, transform, &tri) || !cross_triangle(frame, &tri, &c)) continue;
+        if (!place_triangle(world, prim, transform, frame->time, &tri) || !cross_triangle(frame, &tri, &c)) continue;
         truth->may_hit = true;
         if (!c.facing || c.earliest <= frame->tmin || c.latest >= frame->tmax) continue;
         if (!c.grazed) truth->must_hit_by = smaller(truth->must_hit_by, c.latest);
@@ -205,18 +223,38 @@ static bool passes_near(const scene *mesh, const float *transform, const tbvh_ra
     for (int k = 0; k < 3; k++) center[k] = (lo[k] + hi[k]) / 2 - frame->origin[k];
     cross(center, dir, moment);
     double radius =
-        BOUNDING_RADIUS * sqrt(dot(diagonal, diagonal)) + 4 * ROUNDING * (frame->offset + magnitude(center));
+        BOUNDING_RADIUS * sqrt(dot(diagonal, diagonal)) + 4 * frame->rounding * (frame->offset + magnitude(center));
     return dot(moment, moment) <= radius * radius * dot(dir, dir);
 }
 
-ray_truth oracle_trace(const geometry *world, const tbvh_ray *ray) {
+ray_truth oracle_trace(const geometry *world, const tbvh_ray *ray, float time) {
+    if (world->curves) return curves_trace(world->curves, ray);
     ray_truth truth = {false, INFINITY};
-    ray_frame frame = make_frame(world, ray);
-    if (!world->instance_count) trace_mesh(world->mesh, NULL, &frame, &truth);
+    ray_frame frame = make_frame(world, ray, time);
+    if (!world->instance_count) trace_mesh(world, NULL, &frame, &truth);
     for (size_t i = 0; i < world->instance_count; i++) {
-        const float *transform = world->instances[i].transform;
-        if (passes_near(world->mesh, transform, ray, &frame)) trace_mesh(world->mesh, transform, &frame, &truth);
+        float room[12];
+        const float *transform = place_instance(world, i, time, room);
+        if (passes_near(world->mesh, transform, ray, &frame)) trace_mesh(world, transform, &frame, &truth);
     }
+    return truth;
+}
+
+surface_truth oracle_surface(const geometry *world, const tbvh_ray *ray, float time, const tbvh_hit *hit) {
+    if (world->curves) return curves_surface(world->curves, ray, hit);
+    const ray_frame frame = make_frame(world, ray, time);
+    float room[12];
+    triangle tri;
+    place_triangle(world, hit->prim, place_instance(world, hit->instance, time, room), time, &tri);
+    surface_truth truth;
+    double edges[2][3];
+    for (int i = 0; i < 2; i++) subtract(tri.v[i + 1], tri.v[0], edges[i]);
+    step(tri.v[0], edges[0], hit->u, truth.position);
+    step(truth.position, edges[1], hit->v, truth.position);
+    cross(edges[0], edges[1], truth.normal);
+    const double size = magnitude(edges[0]) + magnitude(edges[1]), twice_area = make_unit(truth.normal);
+    truth.position_error = frame.rounding * (magnitude(tri.v[0]) + size + frame.offset);
+    truth.normal_error = ROUNDING + 2 * truth.position_error * size / twice_area;
     return truth;
 }
 
@@ -225,12 +263,6 @@ ray_truth oracle_trace(const geometry *world, const tbvh_ray *ray) {
 static double point_slack(const triangle *tri, const double p[3]) {
     double sizes[3] = {magnitude(tri->v[0]), magnitude(tri->v[1]), magnitude(tri->v[2])};
     return 2 * ROUNDING * larger(largest(sizes), magnitude(p));
-}
-
-static double distance_between(const double a[3], const double b[3]) {
-    double gap[3];
-    subtract(a, b, gap);
-    return sqrt(dot(gap, gap));
 }
 
 /* The distance to the plane if the point lies over the triangle, or else to the nearest edge. It is INFINITY for a

@@ -3,11 +3,15 @@
 #define SPEEDTEST_BENCH_PEER_H
 
 #include "batch.h"
-#include "oracle.h"
+#include "geometry.h"
 #include "tiny_bvh.h"
 #include <stddef.h>
 
 typedef struct peer_tree peer_tree;
+
+/* How a peer that allows one level of instances holds several: with an instance for each path, or with the outer levels
+ * as custom primitives that pass a ray on. */
+typedef enum { NESTING_FLATTENED, NESTING_FORWARDED, NESTINGS } peer_nesting;
 
 typedef struct peer_library {
     char description[128];
@@ -19,6 +23,9 @@ typedef struct peer_library {
      * tiles of primary rays in packets. */
     void (*query)(peer_tree *tree, const batch *set, size_t begin, size_t end, void *results);
     void (*trace_packets)(peer_tree *tree, const batch *set, size_t begin, size_t end, void *results);
+    /* For any geometry: a tree with its own copy of it, and as `query`, a call for each ray through such a tree. */
+    peer_tree *(*build_geometry)(const geometry *world, tbvh_quality quality, peer_nesting nesting);
+    void (*trace_geometry)(peer_tree *tree, const batch *set, size_t begin, size_t end, void *results);
     void (*close)(void);
 } peer_library;
 

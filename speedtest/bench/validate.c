@@ -3,6 +3,8 @@
 #include "oracle.h"
 #include "speedtest/output/report.h"
 #include "support/system.h"
+#include "geometry.h"
+#include "precise.h"
 #include "tiny_bvh.h"
 #include <math.h>
 #include <stdbool.h>
@@ -33,7 +35,7 @@ static bool same_primitive(const tbvh_hit *a, const tbvh_hit *b) {
 }
 
 static bool hit_is_allowed(const batch *set, size_t i, const tbvh_hit *hit, double *latest) {
-    return oracle_allows_hit(&set->world, &set->rays[i], hit, latest);
+    return oracle_allows_hit(&set->world, &set->rays[i], batch_time(set, i), hit, latest);
 }
 
 static bool is_soon_enough(const tbvh_hit *hit, ray_truth truth) {
@@ -42,7 +44,7 @@ static bool is_soon_enough(const tbvh_hit *hit, ray_truth truth) {
 
 static ray_truth search(const batch *set, size_t i, tally *counts) {
     counts->searched++;
-    return oracle_trace(&set->world, &set->rays[i]);
+    return oracle_trace(&set->world, &set->rays[i], batch_time(set, i));
 }
 
 /* Whether two hits, the first of them allowed until `latest`, are at the same distance as far as rounding can tell. */
@@ -110,6 +112,29 @@ static bool point_is_right(const inspection *job, size_t i, tally *counts) {
     return point_is_nearest(set, i, point, counts) && point_is_nearest(set, i, answer, counts);
 }
 
+static bool is_located(const batch *set, size_t i, const tbvh_location *location) {
+    const tbvh_location expected = geometry_location(&set->world, &set->hits[i]);
+    return memcmp(location, &expected, sizeof expected) == 0;
+}
+
+static bool location_is_right(const inspection *job, size_t i, tally *counts) {
+    counts->checked++;
+    return is_located(job->set, i, (const tbvh_location *)job->results + i);
+}
+
+static bool surface_is_right(const inspection *job, size_t i, tally *counts) {
+    const batch *set = job->set;
+    const tbvh_surface *surface = (const tbvh_surface *)job->results + i;
+    const surface_truth truth = oracle_surface(&set->world, &set->rays[i], batch_time(set, i), &set->hits[i]);
+    double position[3], normal[3];
+    widen(surface->position, position);
+    widen(surface->normal, normal);
+    counts->checked++;
+    return is_located(set, i, &surface->location) &&
+           distance_between(position, truth.position) <= truth.position_error &&
+           distance_between(normal, truth.normal) <= truth.normal_error;
+}
+
 /* `sooner` receives whether the peer found something nearer. Only then can it show that the answer is wrong. */
 static bool peer_differs(const inspection *job, size_t i, bool *sooner) {
     const batch *set = job->set;
@@ -172,6 +197,7 @@ static void warn_of_entry(const batch *set, const void *results, size_t i, const
     const tbvh_ray *ray = &set->rays[i];
     warn("  from %.9g, %.9g, %.9g along %.9g, %.9g, %.9g up to %.9g", ray->origin[0], ray->origin[1], ray->origin[2],
          ray->dir[0], ray->dir[1], ray->dir[2], ray->tmax);
+    if (set->times) warn("  at time %.9g", set->times[i]);
     warn_of_hit("the CPU layout gave", &set->hits[i]);
     if (results && set->kind == QUERY_INTERSECT) warn_of_hit("the other gave", (const tbvh_hit *)results + i);
     if (results && set->kind == QUERY_OCCLUDED) warn("  the other gave %d", ((const uint8_t *)results)[i]);
@@ -191,8 +217,10 @@ static tally inspect(validator *v, const batch *set, const void *results, const 
     if (job.stride % 2 == 0) job.stride--; /* an even stride could sample only one corner of each tile */
     progress("Checking the %s set with %s", set->name, source);
     parallel_for(v->threads, count, is_right == answer_is_nearest ? 1 : CHUNK, inspect_range, &job);
+    const bool are_lookups = is_right == location_is_right || is_right == surface_is_right;
     for (unsigned worker = 0; worker < v->threads; worker++) {
-        if (job.counts[worker].wrong && !sum.wrong) warn_of_entry(set, results, job.first_wrong[worker], source);
+        if (job.counts[worker].wrong && !sum.wrong)
+            warn_of_entry(set, are_lookups ? NULL : results, job.first_wrong[worker], source);
         add_tally(&sum, job.counts[worker]);
     }
     add_tally(&v->total, sum);
@@ -200,7 +228,7 @@ static tally inspect(validator *v, const batch *set, const void *results, const 
 }
 
 tally validate_batch(validator *v, const batch *set) {
-    double tests = (double)set->world.mesh->triangle_count * (set->world.instance_count ? INSTANCES_NEAR_A_RAY : 1);
+    double tests = (double)geometry_prim_count(&set->world) * (set->world.instance_count ? INSTANCES_NEAR_A_RAY : 1);
     double sample = fmin(
         fmax(v->tests_per_sample * v->threads / tests, set->world.instance_count ? MIN_INSTANCED_SAMPLE : MIN_SAMPLE),
         MAX_SAMPLE);
@@ -213,6 +241,14 @@ tally validate_results(validator *v, const batch *set, const void *results, cons
     bool (*const checks[QUERY_KINDS])(const inspection *, size_t, tally *) = {hit_is_right, flag_is_right,
                                                                               point_is_right};
     return inspect(v, set, results, source, set->count, checks[set->kind]);
+}
+
+tally validate_locations(validator *v, const batch *set, const tbvh_location *locations) {
+    return inspect(v, set, locations, "tbvh_locate", set->count, location_is_right);
+}
+
+tally validate_surfaces(validator *v, const batch *set, const tbvh_surface *surfaces) {
+    return inspect(v, set, surfaces, "tbvh_get_surface_batch", set->count, surface_is_right);
 }
 
 tally validate_with_peer(validator *v, const batch *set, const void *results, const char *source) {

@@ -3,6 +3,7 @@
 #define SPEEDTEST_BENCH_VALIDATE_H
 
 #include "batch.h"
+#include "tiny_bvh.h"
 #include <stddef.h>
 
 typedef struct tally {
@@ -27,6 +28,10 @@ tally validate_batch(validator *v, const batch *set);
 
 /* Checks results that this library gave in some other way, which `source` names. */
 tally validate_results(validator *v, const batch *set, const void *results, const char *source);
+
+/* These check what was looked up from the batch's own answers, which must all be hits. */
+tally validate_locations(validator *v, const batch *set, const tbvh_location *locations);
+tally validate_surfaces(validator *v, const batch *set, const tbvh_surface *surfaces);
 
 /* Compares a peer's results. A peer may err, so only the batch's own answers can be found wrong. */
 tally validate_with_peer(validator *v, const batch *set, const void *results, const char *source);

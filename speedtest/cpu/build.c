@@ -5,9 +5,10 @@
 #include "speedtest/bench/timing.h"
 #include "speedtest/output/report.h"
 #include "speedtest/output/results.h"
+#include "usage.h"
 #include "tiny_bvh.h"
 #include "tree_job.h"
-#include <stdlib.h>
+#include <stddef.h>
 
 typedef struct peer_job {
     const peer_library *peer;
@@ -27,27 +28,10 @@ static void run_peer_build(void *argument, size_t begin, size_t end) {
     job->tree = job->peer->build(job->quality);
 }
 
-typedef struct usage {
-    size_t now, peak;
-} usage;
-
-static void *counted_allocate(void *user, size_t size) {
-    usage *bytes = (usage *)user;
-    bytes->now += size;
-    if (bytes->now > bytes->peak) bytes->peak = bytes->now;
-    return malloc(size);
-}
-
-static void counted_release(void *user, void *memory, size_t size) {
-    ((usage *)user)->now -= size;
-    free(memory);
-}
-
 /* Builds once through a counting allocator, which also warms up the timed builds. */
 static void cells_of_memory(tree_job job) {
     usage bytes = {0, 0};
-    tbvh_allocator counting = {counted_allocate, counted_release, &bytes};
-    job.settings.allocator = counting;
+    job.settings.allocator = counting_allocator(&bytes);
     tree_job_build(&job);
     tbvh_stats stats;
     tbvh_get_stats(job.tree, &stats);

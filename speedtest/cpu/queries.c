@@ -7,6 +7,7 @@
 #include "speedtest/bench/validate.h"
 #include "speedtest/output/report.h"
 #include "speedtest/output/results.h"
+#include "support/macros.h"
 #include "tiny_bvh.h"
 #include <stdbool.h>
 #include <stdint.h>
@@ -29,9 +30,9 @@ static void run_singly(void *argument, size_t begin, size_t end) {
     const our_job *job = (const our_job *)argument;
     const batch *set = job->set;
     if (set->kind == QUERY_INTERSECT)
-        for (size_t i = begin; i < end; i++) tbvh_intersect(job->tree, &set->rays[i], (tbvh_hit *)job->results + i);
+        for (size_t i = begin; i < end; i++) batch_intersect(set, i, job->tree, (tbvh_hit *)job->results + i);
     else if (set->kind == QUERY_OCCLUDED)
-        for (size_t i = begin; i < end; i++) ((uint8_t *)job->results)[i] = tbvh_occluded(job->tree, &set->rays[i]);
+        for (size_t i = begin; i < end; i++) ((uint8_t *)job->results)[i] = batch_occluded(set, i, job->tree);
     else
         for (size_t i = begin; i < end; i++)
             tbvh_closest_point(job->tree, &set->spheres[i], (tbvh_point *)job->results + i, NULL);
@@ -77,14 +78,13 @@ static void measure_case(bench *b, const query_case *c) {
     static const char *const style_names[CALL_STYLES] = {"single", "batch", "threads"};
     const batch *set = c->set;
     bool threaded = c->style == CALLS_THREADS, packets = c->coherent && c->style == CALLS_BATCH;
-    our_job job = {bench_tree(b, c->work, c->layout, c->quality),
-                   set,
-                   batch_new_results(set),
-                   {threaded ? b->opts.threads : 0, 0, TBVH_CULL_NONE, NULL, NULL}};
+    our_job job = {bench_tree(b, c->work, c->layout, c->quality), set, batch_new_results(set), ZERO};
+    if (threaded) job.query.threads = b->opts.threads;
     timed_work ours = {c->style == CALLS_SINGLE ? run_singly : run_batch, NULL, &job}, peer_work = no_work;
     peer_job theirs = {NULL, NULL, set, NULL};
     if (b->peer && c->layout == TBVH_LAYOUT_CPU && !threaded) {
         theirs.query = packets ? b->peer->trace_packets : b->peer->query;
+        if (c->work->name) theirs.query = b->peer->trace_geometry;
         theirs.tree = bench_peer_tree(b, c->work, c->quality);
         theirs.results = batch_new_results(set);
         peer_work.run = run_peer;
@@ -97,11 +97,11 @@ static void measure_case(bench *b, const query_case *c) {
     timing time = time_pair(ours, peer_work, plan);
 
     double millions = 1e-6 * (double)set->count;
-    bench_tree_row(c->layout, c->quality);
+    bench_workload_row(c->work->name, c->work->peer_form, c->layout, c->quality);
     cell_id("set", "set", set->name);
-    cell_id("calls", "calls", style_names[c->style]);
+    cell_id("calls", c->work->name ? NULL : "calls", style_names[c->style]);
     cell_count("count", NULL, set->count);
-    if (set->rays) cell_number("hit_percent", NULL, 1, 100 * batch_hit_share(set));
+    if (set->rays) cell_number("hit_percent", c->work->name ? "hit %" : NULL, 1, 100 * batch_hit_share(set));
     cell_number("speed", set->rays ? "MRay/s" : "MPoint/s", 3, millions / time.seconds);
     if (peer_work.run) {
         cell_number("embree_speed", "Embree", 3, millions / time.other_seconds);
@@ -120,7 +120,7 @@ static const batch *sets_of(bench *b, workload *work, bool points, batch_size si
     return points ? bench_points(b, size) : bench_rays(b, work, size);
 }
 
-/* The device layouts are slow here, so they get fewer queries, and single calls only. */
+/* The device layouts are slow here, so they get single calls only. */
 static void measure_queries(bench *b, workload *work, bool points, unsigned layouts) {
     size_t set_count = points ? (size_t)POINT_SETS : (size_t)RAY_SETS;
     if (has(layouts, TBVH_LAYOUT_CPU)) bench_note_sets("Sets", sets_of(b, work, points, SIZE_CPU), set_count);
@@ -128,7 +128,7 @@ static void measure_queries(bench *b, workload *work, bool points, unsigned layo
         bench_note_sets("Sets for the other layouts", sets_of(b, work, points, SIZE_SMALL), set_count);
     FOR_EACH(quality, b->opts.qualities) FOR_EACH(layout, layouts) {
         bool cpu_layout = layout == TBVH_LAYOUT_CPU;
-        const batch *sets = sets_of(b, work, points, cpu_layout ? SIZE_CPU : SIZE_SMALL);
+        const batch *sets = sets_of(b, work, points, bench_cpu_size(layout));
         unsigned styles = 1u << CALLS_SINGLE;
         if (cpu_layout && !points) styles |= 1u << CALLS_BATCH;
         if (cpu_layout && b->opts.threads > 1) styles |= 1u << CALLS_THREADS;
@@ -140,8 +140,12 @@ static void measure_queries(bench *b, workload *work, bool points, unsigned layo
     results_end();
 }
 
-static unsigned cpu_layout_unless_given(const bench *b) {
-    return b->opts.layouts_given ? b->opts.layouts : 1u << TBVH_LAYOUT_CPU;
+void measure_single_rays(bench *b, workload *work, unsigned layout, unsigned quality) {
+    const batch *sets = bench_rays(b, work, bench_cpu_size(layout));
+    for (const batch *set = sets; set < sets + RAY_SETS && set->count; set++) {
+        const query_case c = {work, layout, quality, set, false, CALLS_SINGLE};
+        measure_case(b, &c);
+    }
 }
 
 void measure_cpu_rays(bench *b) {
@@ -151,10 +155,10 @@ void measure_cpu_rays(bench *b) {
 
 void measure_cpu_instances(bench *b) {
     results_begin("instances", "Rays on the CPU, through 10,000 instances of the scene");
-    measure_queries(b, &b->instanced, false, cpu_layout_unless_given(b));
+    measure_queries(b, &b->instanced, false, bench_cpu_layouts(b));
 }
 
 void measure_cpu_points(bench *b) {
     results_begin("points", "Closest points on the CPU");
-    measure_queries(b, &b->plain, true, cpu_layout_unless_given(b));
+    measure_queries(b, &b->plain, true, bench_cpu_layouts(b));
 }

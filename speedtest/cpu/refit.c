@@ -6,8 +6,10 @@
 #include "speedtest/output/report.h"
 #include "speedtest/output/results.h"
 #include "support/vec3.h"
+#include "support/macros.h"
 #include "tiny_bvh.h"
 #include "tree_job.h"
+#include <stdbool.h>
 #include <stdlib.h>
 
 static void run_refit(void *argument, size_t begin, size_t end) {
@@ -30,6 +32,19 @@ static void run_load(void *argument, size_t begin, size_t end) {
 
 static void prepare_load(void *job) { tree_job_free(((load_job *)job)->target); }
 
+typedef struct convert_job {
+    tree_job *target;
+    const tbvh_bvh *original;
+} convert_job;
+
+static void run_convert(void *argument, size_t begin, size_t end) {
+    const convert_job *job = (const convert_job *)argument;
+    (void)begin, (void)end;
+    must(tbvh_convert(job->original, &job->target->settings, &job->target->tree), "convert a tree");
+}
+
+static void prepare_convert(void *job) { tree_job_free(((convert_job *)job)->target); }
+
 /* Times work that leaves the scene's tree in `job`, and then traces that tree. */
 static void measure_operation(bench *b, const char *name, timed_work work, const tree_job *job) {
     progress("Timing the %s of %s", name, layout_names[job->settings.layout]);
@@ -46,7 +61,8 @@ static void measure_operation(bench *b, const char *name, timed_work work, const
     const batch *sets = bench_rays(b, &b->plain, SIZE_SMALL);
     const batch *set = &sets[sets[SET_DIFFUSE].count ? SET_DIFFUSE : SET_PRIMARY];
     tbvh_hit *hits = (tbvh_hit *)batch_new_results(set);
-    tbvh_query query = {b->opts.threads, 0, TBVH_CULL_NONE, NULL, NULL};
+    tbvh_query query = ZERO;
+    query.threads = b->opts.threads;
     must(tbvh_intersect_batch(job->tree, set->rays, set->count, hits, &query), "run a batch");
     bench_validate(b, set, hits, name);
     free(hits);
@@ -79,4 +95,18 @@ void measure_refit(bench *b) {
     FOR_EACH(layout, b->opts.layouts) measure_refit_and_load(b, layout, quality, bent);
     results_end();
     free(bent);
+}
+
+void measure_conversions(bench *b) {
+    results_begin("convert", "Converting the scene's tree to another layout");
+    results_note_ratio("speedup: a default build's time over the operation's");
+    FOR_EACH(quality, b->opts.qualities) FOR_EACH(layout, b->opts.layouts) {
+        const bool to_cpu = layout == TBVH_LAYOUT_CPU;
+        tree_job job = make_tree_job(b, layout, quality);
+        convert_job converting = {&job, bench_tree(b, &b->plain, to_cpu ? TBVH_LAYOUT_BVH2 : TBVH_LAYOUT_CPU, quality)};
+        const timed_work convert = {run_convert, prepare_convert, &converting};
+        measure_operation(b, to_cpu ? "convert from bvh2" : "convert from cpu", convert, &job);
+        tree_job_free(&job);
+    }
+    results_end();
 }

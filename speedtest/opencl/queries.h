@@ -10,4 +10,9 @@ void measure_device_points(const device *d);
 /* Also times moving the instances. */
 void measure_device_instances(const device *d);
 
+/* The generated workloads, in each layout. */
+void measure_device_curves(const device *d);
+void measure_device_motion(const device *d);
+void measure_device_scenes(const device *d);
+
 #endif

@@ -11,6 +11,7 @@ typedef struct resident_batch {
     tocl_scene *tree;
     const batch *set;
     cl_mem inputs, outputs;
+    cl_mem times;  /* NULL if the batch has none */
     void *results; /* on the host */
     double upload_seconds;
 } resident_batch;

@@ -12,6 +12,8 @@ from pathlib import Path
 
 RATIOS = {"speedup", "vs cpu", "vs default", "vs one", "vload/typed", "% of limit", "Ratio"}
 
+GENERATED = "curves motion scenes"
+
 
 def check_tables(text):
     for match in re.finditer(r"^(\|.*\n)\|-.*\n((?:\|.*\n)+)", text, re.MULTILINE):
@@ -56,6 +58,10 @@ def rows_of(run, tables, **wanted):
     return [row for row in rows if all(row.get(key) == value for key, value in wanted.items())]
 
 
+def of_first_workload(rows):
+    return [row for row in rows if all(row.get(key) == rows[0].get(key) for key in ("workload", "embree_form"))]
+
+
 def mean(values):
     return math.prod(values) ** (1 / len(values))
 
@@ -71,8 +77,8 @@ def names(entry, name):
 def check_cpu(run, entries, tree):
     assert names(entries["Processor"], run["processor"]) and f"{run['threads']} thread" in entries["Processor"]
     styles = ("single", "threads" if run["threads"] > 1 else "batch")
-    groups = [rows_of(run, "cpu instances points", calls=calls, **tree) for calls in styles]
-    expected = [{row["set"]: row["speed"] for row in rows} for rows in groups if rows]
+    groups = [rows_of(run, f"cpu instances points {GENERATED}", calls=calls, **tree) for calls in styles]
+    expected = [{row["set"]: row["speed"] for row in of_first_workload(rows)} for rows in groups if rows]
     assert [speeds_in(entry) for entry in entries["Processor speeds"]] == (expected or [{}])
 
     for row in rows_of(run, "build", **tree):
@@ -85,6 +91,10 @@ def check_cpu(run, entries, tree):
                "instances": ("instances", "single"), "points": ("points", "single")}
     ratios = {name: [row["speedup"] for row in rows_of(run, table, calls=calls, **tree) if "speedup" in row]
               for name, (table, calls) in sources.items()}
+    sources = {"fur": ("curves", {"workload": "fur"}), "motion": ("motion", {}),
+               "meshes": ("scenes", {"workload": "meshes"}), "nested": ("scenes", {"embree_form": "flattened"})}
+    ratios.update({name: [row["speedup"] for row in rows_of(run, table, **wanted, **tree) if "speedup" in row]
+                   for name, (table, wanted) in sources.items()})
     shown = speeds_in(entries.get("Speed/Embree", ""))
     assert set(shown) == {name for name in ratios if ratios[name]}
     assert all(abs(value - mean(ratios[name])) < 0.00501 for name, value in shown.items())
@@ -102,7 +112,8 @@ def check_device(run, entries, quality):
     assert ("a CPU" in entries["Device"]) == (run["device_type"] == "CPU")
     layout, other = re.search(r"(\w+) on the device(?: but (\w+) for occlusion)?", entries["Layout"]).groups()
     occlusion_layout = other or layout
-    rows = rows_of(run, "device device_instances device_points", quality=quality)
+    rows = rows_of(run, "device device_instances device_points device_curves device_motion device_scenes",
+                   quality=quality)
 
     tuned = {row["query"]: row["layout"] for row in rows_of(run, "settings", chosen="tuner")}
     if "intersect" in tuned:
@@ -111,6 +122,7 @@ def check_device(run, entries, quality):
         means = {row["layout"]: mean([r["speed"] for r in rows if r["layout"] == row["layout"]]) for row in rows}
         assert math.isclose(means[layout], max(means.values())) and not other
 
+    rows = of_first_workload(rows)
     expected = {row["set"]: row["speed"] for row in rows if row["layout"] == layout}
     expected.update({r["set"]: r["speed"] for r in rows if (r["layout"], r["set"]) == (other, "occlusion")})
     assert [speeds_in(entry) for entry in entries["Device speeds"]] == [expected]
@@ -133,7 +145,8 @@ def check_device(run, entries, quality):
 def check_against_json(run, entries):
     quality = re.search(r", (\d+) triangles, (\w+) quality$", entries["Scene"])
     assert int(quality[1]) == run["triangles"]
-    first_rows = rows_of(run, "build cpu instances refit points") or [{"layout": "cpu", "quality": quality[2]}]
+    first_rows = rows_of(run, f"build cpu instances refit points {GENERATED}")
+    first_rows = first_rows or [{"layout": "cpu", "quality": quality[2]}]
     assert first_rows[0]["quality"] == quality[2]
     check_cpu(run, entries, {"layout": first_rows[0]["layout"], "quality": quality[2]})
     if "device_name" in run:

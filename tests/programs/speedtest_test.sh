@@ -245,6 +245,35 @@ expect 1 'found with a refit on the device' env FAULT=no-refit "$speedtest-fault
     --only frame-scene --layout bvh2 --json
 json '[row["wrong"] > 0 for row in r["frame"]] == [False, True, True]'
 
+# ---- Curves, motion and scenes
+quick '^  MRay/s +fur: primary ' "$speedtest" --only curves,motion,scenes --layout cpu,bvh2
+json '[len({row["workload"] for row in r[t]}) for t in ("curves", "motion", "scenes")] == [3, 8, 2]'
+json 'all(len(r["device_" + t]) == 3 * len({row["workload"] for row in r[t]}) for t in ("curves", "motion", "scenes"))'
+json 'all(row["hit_percent"] > 5 for t in ("curves", "motion", "scenes") for row in r[t] if row["set"] == "primary")'
+json 'all(row["megabytes"] > 16e-6 * row["primitives"] for row in r["curves_trees"])'
+json 'all(r[t + "_hits"] for t in ("curves", "motion", "scenes")) and r["searched"] > 1000 and "cpu" not in r'
+json '[row["operation"] for row in r["convert"]] == ["convert from bvh2", "convert from cpu"]'
+quick '^  MRay/s +spheres: ' "$speedtest" --workload spheres,meshes --layout cpu --quality fast,high
+json '[{row["workload"] for row in r[t]} for t in ("curves", "scenes")] == [{"spheres"}, {"meshes"}] and "motion" not in r'
+expect 2 "--workload: 'wool' is not one of fur, diagonal" "$speedtest" --workload wool
+for name in far holed; do
+    expect 0 '^Results +every result was right' "$speedtest" "$work/$name.bin" --quick --layout cpu \
+        --workload deform-large-5,move-large-2,meshes,nested
+done
+expect 0 'no primary ray hits' "$speedtest" "$room" --quick --layout cpu --camera 0,0,9,0,0,10,0,1,0,60 \
+    --workload deform-small-2,meshes
+# Each has a fault, a workload, and what catches the fault.
+for each in 'reference fur brute' 'reference-distance diagonal double' 'reference-v spheres double' 'normal fur tbvh_get' \
+    'reference deform-small-2 brute' 'time deform-large-5 double' 'reference move-large-5 brute' \
+    'time move-large-2 double' 'reference nested brute' 'mesh meshes tbvh_locate' 'path nested tbvh_locate' \
+    'surface meshes tbvh_get' 'empty-copy meshes convert'; do
+    set -- $each
+    expect 1 "WRONG RESULT .* found with $3" env FAULT="$1" "$speedtest-faulty" "$room" "$view" --quick --layout cpu \
+        --workload "$2"
+done
+expect 1 'found with the device' env FAULT=no-times "$speedtest-faulty" "$room" "$view" --quick --layout bvh2 \
+    --workload deform-small-2
+
 # ---- The JSON of all those runs has had every field of the release
 awk 'NR == FNR { seen[$0]; next }
      /^#/ || $3 == "embree" && !("peer string" in seen) { next }
@@ -282,6 +311,10 @@ cat >"$work/sponza.json" <<'EOF'
  "device": [{"layout": "bvh2", "quality": "high", "set": "primary", "speed": 10180, "chosen": "tuner"},
             {"layout": "bvh2", "quality": "high", "set": "diffuse", "speed": 14240, "chosen": "tuner"},
             {"layout": "bvh4", "quality": "high", "set": "diffuse", "speed": 99999}],
+ "motion": [{"workload": "a", "layout": "cpu", "quality": "default", "set": "primary", "speedup": 2},
+            {"workload": "a", "layout": "cpu", "quality": "default", "set": "diffuse", "speedup": 8}],
+ "scenes_trees": [{"workload": "b", "embree_form": "c", "layout": "cpu", "quality": "default", "memory_over_embree": 0.5}],
+ "device_curves": [{"workload": "d", "layout": "bvh4", "quality": "default", "set": "primary", "speed": 7}],
  "settings": [{"by_define": "TBVH_USE_PTX=0"}],
  "frame": [{"layout": "bvh2", "operation": "build", "ms": 0.76}, {"layout": "bvh2", "operation": "refit", "ms": 0.03125}],
  "frame_instances": [{"layout": "bvh2", "instances": 10000, "ms": 0.245},
@@ -290,7 +323,9 @@ EOF
 expect 0 'Single rays, default.*\| 4.00 \| 2.00 \| sponza primary' python3 "$tools/summary.py" "$work/sponza.json"
 expect 0 'chosen layout.*\| 4.00 \| 2.00 \| sponza primary' python3 "$tools/summary.py" "$work/sponza.json"
 for line in '^### A GPU, TBVH_USE_PTX=0, building' 'bvh2: build, over OptiX.*\| 2.00 \| 2.00 \| sponza' \
-    'bvh2: refit, over OptiX.*\| 8.00 \|' 'bvh2: top level.*\| 4.00 \| 2.00 \| 10000 instances'; do
+    'bvh2: refit, over OptiX.*\| 8.00 \|' 'bvh2: top level.*\| 4.00 \| 2.00 \| 10000 instances' \
+    'Single rays, a, default.*\| 4.00 \| 2.00 \| sponza primary' 'Memory, b, default.* MEDIUM, c \| 0.50 ' \
+    'd, bvh4, default, primary \| 7.00 '; do
     grep -Eq "$line" "$work/out"
     verdict $? "summary.py prints '$line'"
 done
