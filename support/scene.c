@@ -1,4 +1,5 @@
 #include "scene.h"
+#include "macros.h"
 #include "tiny_bvh.h"
 #include "vec3.h"
 #include <stdint.h>
@@ -15,7 +16,13 @@ void scene_free(scene *s) {
 }
 
 tbvh_mesh scene_mesh(const scene *s) {
-    tbvh_mesh mesh = {s->vertices, s->vertex_count, sizeof(vec3), s->indices, sizeof(uint32_t), s->triangle_count};
+    tbvh_mesh mesh = ZERO;
+    mesh.vertices = s->vertices;
+    mesh.vertex_count = s->vertex_count;
+    mesh.vertex_stride = sizeof(vec3);
+    mesh.indices = s->indices;
+    mesh.index_size = sizeof(uint32_t);
+    mesh.triangle_count = s->triangle_count;
     return mesh;
 }
 
