@@ -733,13 +733,16 @@ TBVHI_DEVICE bool tbvhi_beats(const tbvh_hit *candidate, const tbvh_hit *best, c
     return tbvhi_either(candidate->t < best->t, wins_tie);
 }
 
+/* It has no branch, so a query that is known to skip nothing leaves no trace of it in the code. */
+TBVHI_DEVICE bool tbvhi_is_skipped(const tbvh_query *query, uint prim, uint instance) {
+    return tbvhi_both(query->skip != 0, tbvhi_both(prim == query->skip_prim, instance == query->skip_instance));
+}
+
 TBVHI_DEVICE bool tbvhi_passes_filter(const tbvh_query *query, const tbvh_ray *ray, const tbvh_hit *candidate) {
-    if (query->skip != 0 && candidate->prim == query->skip_prim && candidate->instance == query->skip_instance)
-        return false;
 #if TBVH_FILTER
     return tbvh_filter(query, ray, candidate);
 #else
-    (void)ray;
+    (void)query, (void)ray, (void)candidate;
     return true;
 #endif
 }
@@ -1582,8 +1585,8 @@ TBVHI_DEVICE tbvhi_planes tbvhi_planes_of(const tbvhi_node *node, const tbvhi_bo
 TBVHI_DEVICE uint tbvhi_test_four(const tbvhi_box_test *box_test, const tbvhi_grid *grid, const tbvhi_node *node,
                                   const tbvhi_drift *drift, uint order, const uint first, const int goal,
                                   int *nearest) {
-    const tbvhi_planes planes = tbvhi_planes_of(node, box_test, first, goal);
     const uint meta = first == 0 ? node->links.z : node->links.w;
+    const tbvhi_planes planes = tbvhi_planes_of(node, box_test, first, goal);
     /* Four meta bytes are decoded at once. Only an inner child's position, 24 or more, has both bits 3 and 4. */
     const uint is_inner = meta >> 3 & meta >> 4 & TBVHI_EACH_BYTE;
     const uint positions = meta ^ is_inner * order;
@@ -1923,20 +1926,24 @@ TBVHI_DEVICE void tbvhi_view_instance(tbvhi_search *search, tbvhi_quads scene, t
     float4 inverse[3];
     (void)tbvhi_load_matrices(scene, instance, time, rows, inverse);
     if (TBVHI_LEVELS > 1) tbvhi_compose(search->rows, rows);
-    search->instance = (uint)(instance - search->bvh);
     search->local_center = tbvhi_to_object(inverse, search->local_center, true);
     search->rows[0] = rows[0];
     search->rows[1] = rows[1];
     search->rows[2] = rows[2];
 }
 
-/* Prepares for the tree in whose space the search is. False if nothing in it can win. */
-TBVHI_DEVICE bool tbvhi_prepare_point(tbvhi_search *search, bool in_instance, tbvhi_quads header,
-                                      tbvhi_box_test *box_test) {
+/* Prepares for a tree. That of an instance is in the search's space, or else one step further in, through the slot
+ * `instance` of `scene`. Without that step, `instance` is null. False if nothing in the tree can win. */
+TBVHI_DEVICE bool tbvhi_prepare_point(tbvhi_search *search, bool in_instance, tbvhi_quads scene, tbvhi_quads instance,
+                                      float time, tbvhi_quads header, tbvhi_box_test *box_test) {
     float key = search->excess;
     search->header = header;
+    if (instance != 0) search->instance = (uint)(instance - search->bvh);
     tbvhi_gauge_root(&box_test->gauge, search->bvh, search->center);
-    if (in_instance) key += tbvhi_gauge_instance(&box_test->gauge, search->rows, header, search->local_center);
+    if (in_instance) {
+        if (instance != 0) tbvhi_view_instance(search, scene, instance, time);
+        key += tbvhi_gauge_instance(&box_test->gauge, search->rows, header, search->local_center);
+    }
     box_test->limit = tbvhi_limit_of(key);
     return !(key < -TBVHI_LEAST_LIMIT) && tbvhi_is_finite(search->center) && search->radius >= 0.0f;
 }
@@ -1971,7 +1978,8 @@ TBVHI_DEVICE float3 tbvhi_world_position(const tbvhi_search *search, const tbvhi
  * tbvhi_rise_to gives for it. */
 TBVHI_DEVICE bool tbvhi_offer_point(tbvhi_search *search, tbvhi_box_test *box_test, const tbvhi_candidate *candidate,
                                     float rise, const tbvh_query *query) {
-    if (!(candidate->hit.t <= search->radius)) return false;
+    const bool is_skipped = tbvhi_is_skipped(query, candidate->hit.prim, candidate->hit.instance);
+    if (!tbvhi_both(candidate->hit.t <= search->radius, !is_skipped)) return false;
     if (!tbvhi_is_nearer(search->bvh, search->center, candidate, &search->best)) return false;
     const tbvh_ray ray =
         tbvh_make_ray(search->center, tbvhi_world_position(search, candidate) - search->center, 0.0f, TBVHI_FLT_MAX);
@@ -2010,10 +2018,10 @@ TBVHI_DEVICE float tbvhi_t_at(const tbvhi_shear *shear, float depth) {
 
 /* A moving triangle is dear to load, so a program with motion loads each triangle once, before its test. `slots` is
  * where the tree's slots start. */
-TBVHI_DEVICE void tbvhi_hold_triangle(tbvhi_shear *shear, tbvhi_quads bvh, uint slots, uint slot, tbvhi_quads data,
+TBVHI_DEVICE void tbvhi_hold_triangle(tbvhi_shear *shear, tbvhi_quads slot, uint slots, tbvhi_quads data,
                                       const tbvhi_moment *moment) {
     uint4 rows[3];
-    tbvhi_load_triangle(bvh + (slots + slot * tbvhi_triangle_quads(moment)), data, moment, rows);
+    tbvhi_load_triangle(slot, data, moment, rows);
     const bool along_x = shear->rows.z == slots, along_y = shear->rows.z == slots + 1;
     shear->held[0] = along_x ? rows[1] : along_y ? rows[2] : rows[0];
     shear->held[1] = along_x ? rows[2] : along_y ? rows[0] : rows[1];
@@ -2216,7 +2224,8 @@ TBVHI_DEVICE bool tbvhi_trace_triangle(tbvhi_quads bvh, tbvhi_quads header, uint
     const tbvh_hit candidate = {t, weights.y, weights.z, z_row.w, instance};
     /* The front's number follows the back's. */
     const uint side = TBVH_CULL_BACK + ((as_uint(area) ^ as_uint(shear->t_per_z)) >> TBVHI_SIGN_SHIFT);
-    if (!tbvhi_both(tbvhi_both(t > ray->tmin, tbvhi_beats(&candidate, hit, goal)), side != query->cull)) return false;
+    const bool wins = tbvhi_both(tbvhi_both(t > ray->tmin, tbvhi_beats(&candidate, hit, goal)), side != query->cull);
+    if (!tbvhi_both(wins, !tbvhi_is_skipped(query, candidate.prim, instance))) return false;
 #if TBVH_MOTION
     if (shear->held_moves && tbvhi_is_collapsed(shear->held)) {
         tbvhi_write_note(shear->notes, TBVHI_NOTE_IN_DOUBT, 1);
@@ -2375,7 +2384,7 @@ TBVHI_DEVICE bool tbvhi_trace_shape(tbvhi_quads shape, uint tag, tbvh_ray local_
                                     const tbvh_query *query, const int goal, tbvh_hit *hit, tbvhi_top notes) {
 #if TBVH_SHAPES
     const uint4 ids = tbvhi_load(shape + TBVHI_SHAPE_IDS_QUAD);
-    const uint prim = ids.z, live = ids.w;
+    const uint prim = ids.z, live = tbvhi_is_skipped(query, prim, instance) ? 0u : ids.w;
     local_ray.tmax = hit->prim == TBVH_NONE ? hit->t : tbvhi_next_float(hit->t); /* lets a tie through */
     tbvh_hit candidate = {0.0f, 0.0f, 0.0f, 0, 0};
     for (; live != 0; local_ray.tmin = candidate.t) {
@@ -2625,7 +2634,7 @@ TBVHI_DEVICE bool tbvhi_trace_segment(uint4 slot, tbvhi_quads header, tbvhi_quad
     const tbvhi_segment segment = tbvhi_load_segment(slot, data, moment);
     const tbvhi_basis basis = tbvhi_basis_along(tbvhi_vector(local_ray->dir));
     tbvhi_passage passage;
-    if (slot.x == 0) return false;
+    if (slot.x == 0 || tbvhi_is_skipped(query, slot.y, instance)) return false;
     if (!tbvhi_find_passage(&segment, local_ray, &basis, &passage)) return false;
 #pragma unroll 1
     for (uint face = TBVH_CULL_FRONT; face >= TBVH_CULL_BACK; face--) {
@@ -2849,24 +2858,23 @@ TBVHI_DEVICE bool tbvhi_measure_shape(tbvhi_search *search, tbvhi_box_test *box_
 typedef struct tbvhi_level {
     tbvhi_quads header, data;
     uint slots; /* in quads from the start of the buffer */
-    uint kind, instance;
-    uint depth;      /* the number of instances around the tree, if they can nest */
-    float magnitude; /* the tree's largest coordinate */
-    tbvh_ray ray;    /* in this tree's space */
+    uint format, kind, instance;
+    uint depth;     /* the number of instances around the tree, if they can nest */
+    uint magnitude; /* the bits of the tree's largest coordinate */
+    tbvh_ray ray;   /* in this tree's space */
     tbvhi_box_test box_test;
     tbvhi_range range;
     tbvhi_shear shear;
 } tbvhi_level;
 
-/* Reads the header of the tree that starts `offset` quads into the buffer. False if the program was not built for it.
- */
-TBVHI_DEVICE bool tbvhi_open(tbvhi_level *level, tbvhi_quads header, uint offset, const tbvh_query *query,
-                             const int goal) {
+/* Reads the header of the tree that starts `offset` quads into the buffer. */
+TBVHI_DEVICE void tbvhi_open(tbvhi_level *level, tbvhi_quads header, uint offset, const tbvh_query *query) {
     const uint4 first = tbvhi_load(header); /* layout, kind, offset of the slots, largest coordinate */
     level->header = level->data = header;
     level->slots = offset + first.z;
+    level->format = first.x;
     level->kind = first.y;
-    level->magnitude = as_float(first.w);
+    level->magnitude = first.w;
     uint key_frames = 0;
     if (TBVH_CURVES || TBVH_MOTION) {
         const tbvhi_sections sections = tbvhi_sections_of(header);
@@ -2874,12 +2882,17 @@ TBVHI_DEVICE bool tbvhi_open(tbvhi_level *level, tbvhi_quads header, uint offset
         key_frames = sections.key_frames;
     }
     level->box_test.moment = tbvhi_moment_at(query->time, key_frames);
+}
+
+/* Whether the program was built for the tree that is open. */
+TBVHI_DEVICE bool tbvhi_knows(const tbvhi_level *level, const int goal) {
     const bool has_shapes = goal == TBVHI_CLOSEST_POINT ? TBVH_SHAPE_POINTS : TBVH_SHAPES;
-    bool has_kind = first.y == TBVHI_KIND_TRIANGLES || (first.y == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES);
-    if (TBVH_CURVES && first.y == TBVHI_KIND_CURVES) has_kind = true;
-    if (TBVHI_LEVELS > 1 && first.y == TBVHI_KIND_INSTANCES)
-        has_kind = level->depth + max(tbvhi_sections_of(header).levels, 1u) <= TBVHI_LEVELS;
-    return tbvhi_both(tbvhi_can_read(first.x), has_kind);
+    bool has_kind =
+        level->kind == TBVHI_KIND_TRIANGLES || (level->kind == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES);
+    if (TBVH_CURVES && level->kind == TBVHI_KIND_CURVES) has_kind = true;
+    if (TBVHI_LEVELS > 1 && level->kind == TBVHI_KIND_INSTANCES)
+        has_kind = level->depth + max(tbvhi_sections_of(level->header).levels, 1u) <= TBVHI_LEVELS;
+    return tbvhi_both(tbvhi_can_read(level->format), has_kind);
 }
 
 /* Takes the level's ray from the space of a scene into that of the instance in one of its slots. */
@@ -2894,8 +2907,8 @@ TBVHI_DEVICE void tbvhi_transform_ray(tbvhi_level *level, tbvhi_quads scene, tbv
 
 /* Prepares the level's ray, which ends at t, for the tree that is open. False if it can hit nothing there. */
 TBVHI_DEVICE bool tbvhi_prepare_level(tbvhi_level *level, float t, const bool careful) {
-    const bool usable = tbvhi_prepare_ray(&level->ray, t, level->header, level->magnitude, careful, &level->box_test,
-                                          &level->range, &level->shear);
+    const bool usable = tbvhi_prepare_ray(&level->ray, t, level->header, as_float(level->magnitude), careful,
+                                          &level->box_test, &level->range, &level->shear);
     level->shear.rows += level->slots;
     return usable;
 }
@@ -2906,12 +2919,14 @@ TBVHI_DEVICE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads i
                               const tbvh_query *query, float t, tbvhi_search *search, const int goal,
                               const bool careful) {
     level->depth = 0;
-    const bool known = tbvhi_open(level, instance != 0 ? bvh + ids.z : bvh, instance != 0 ? ids.z : 0, query, goal);
+    tbvhi_open(level, instance != 0 ? bvh + ids.z : bvh, instance != 0 ? ids.z : 0, query);
     level->instance = instance != 0 ? ids.x : TBVH_NONE;
+    const bool known = tbvhi_knows(level, goal);
     if (goal == TBVHI_CLOSEST_POINT) {
         tbvhi_view_root(search);
-        if (instance != 0) tbvhi_view_instance(search, bvh, instance, query->time);
-        return tbvhi_both(tbvhi_prepare_point(search, instance != 0, level->header, &level->box_test), known);
+        return tbvhi_both(
+            tbvhi_prepare_point(search, instance != 0, bvh, instance, query->time, level->header, &level->box_test),
+            known);
     }
     level->ray = tbvhi_recall_ray(level->shear.notes, ray);
     if (instance != 0) tbvhi_transform_ray(level, bvh, instance, query->time);
@@ -3011,17 +3026,21 @@ TBVHI_DEVICE bool tbvhi_descend(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads
         tbvhi_write_note(level->shear.notes, first + TBVHI_SCENE_BACKWARD,
                          tbvhi_runs_backward(&level->range) ? 1u : 0u);
     tbvhi_recall_space(level, ray, search, goal);
-    if (goal == TBVHI_CLOSEST_POINT)
-        tbvhi_view_instance(search, level->header, instance, query->time);
-    else
-        tbvhi_transform_ray(level, level->header, instance, query->time);
+    const tbvhi_quads scene = level->header;
     level->instance = level->depth == 0 ? ids.x : level->instance + ids.x;
     level->depth++;
-    const bool known = tbvhi_open(level, bvh + ids.z, ids.z, query, goal);
-    if (known) tbvhi_note_scene(level, bvh, search, goal);
-    if (goal == TBVHI_CLOSEST_POINT)
-        return tbvhi_both(tbvhi_prepare_point(search, true, level->header, &level->box_test), known);
-    return tbvhi_prepare_level(level, known ? t : -TBVHI_INFINITY, careful);
+    tbvhi_open(level, bvh + ids.z, ids.z, query);
+    const bool known = tbvhi_knows(level, goal);
+    bool usable;
+    if (goal == TBVHI_CLOSEST_POINT) {
+        usable = tbvhi_both(
+            tbvhi_prepare_point(search, true, scene, instance, query->time, level->header, &level->box_test), known);
+    } else {
+        tbvhi_transform_ray(level, scene, instance, query->time);
+        usable = tbvhi_prepare_level(level, known ? t : -TBVHI_INFINITY, careful);
+    }
+    if (usable) tbvhi_note_scene(level, bvh, search, goal);
+    return usable;
 }
 
 /* Returns to the innermost scene that has more to visit, and gives its cursor. False if there is none. */
@@ -3040,9 +3059,9 @@ TBVHI_DEVICE bool tbvhi_ascend(tbvhi_level *level, tbvhi_quads bvh, tbvhi_cursor
     const uint offset = tbvhi_read_note(notes, tbvhi_scene_notes(level) + TBVHI_SCENE_OFFSET);
     level->instance = tbvhi_read_note(notes, tbvhi_scene_notes(level) + TBVHI_SCENE_INSTANCE);
     tbvhi_recall_space(level, ray, search, goal);
-    (void)tbvhi_open(level, bvh + offset, offset, query, goal);
+    tbvhi_open(level, bvh + offset, offset, query);
     if (goal == TBVHI_CLOSEST_POINT) {
-        (void)tbvhi_prepare_point(search, level->depth != 0, level->header, &level->box_test);
+        (void)tbvhi_prepare_point(search, level->depth != 0, 0, 0, 0.0f, level->header, &level->box_test);
         return true;
     }
     (void)tbvhi_prepare_level(level, t, careful);
@@ -3064,42 +3083,39 @@ TBVHI_DEVICE bool tbvhi_ascend(tbvhi_level *level, tbvhi_quads bvh, tbvhi_cursor
  *
  * Like the goal, `careful` is always a constant. */
 
-/* Tests one primitive, and keeps it if it is the best so far. */
-TBVHI_DEVICE bool tbvhi_test_primitive(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
-                                       const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
-                                       tbvhi_search *search) {
+/* Tests one primitive, and narrows the search if it is the best so far. */
+TBVHI_DEVICE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
+                                  const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
+                                  tbvhi_search *search) {
+    const bool is_shape = (TBVH_SHAPES || TBVH_SHAPE_POINTS) && level->kind == TBVHI_KIND_SHAPES;
+    const uint offset =
+        level->slots + slot * (is_shape ? TBVHI_SHAPE_QUADS : tbvhi_triangle_quads(&level->box_test.moment));
+    const uint tag = is_shape ? tbvhi_load(level->header + TBVHI_HEADER_TAG_QUAD).x : 0;
 #if TBVH_CURVES
     if (level->kind == TBVHI_KIND_CURVES) {
         const uint4 segment = tbvhi_load(bvh + (level->slots + slot * TBVHI_INDEXED_QUADS));
         if (goal == TBVHI_CLOSEST_POINT)
             return tbvhi_measure_segment(search, &level->box_test, segment, level->data, level->instance, query);
-        return tbvhi_trace_segment(segment, level->header, level->data, &level->box_test.moment, &level->ray, ray,
-                                   level->instance, query, goal, hit, level->shear.notes);
-    }
+        if (!tbvhi_trace_segment(segment, level->header, level->data, &level->box_test.moment, &level->ray, ray,
+                                 level->instance, query, goal, hit, level->shear.notes))
+            return false;
+    } else
 #endif
-    const bool is_shape = (TBVH_SHAPES || TBVH_SHAPE_POINTS) && level->kind == TBVHI_KIND_SHAPES;
-    const uint offset =
-        level->slots + slot * (is_shape ? TBVHI_SHAPE_QUADS : tbvhi_triangle_quads(&level->box_test.moment));
-    const uint tag = is_shape ? tbvhi_load(level->header + TBVHI_HEADER_TAG_QUAD).x : 0;
-    if (goal == TBVHI_CLOSEST_POINT) {
+        if (goal == TBVHI_CLOSEST_POINT) {
         if (is_shape) return tbvhi_measure_shape(search, &level->box_test, offset, tag, level->instance, query);
         return tbvhi_measure_triangle(search, &level->box_test, offset, level->data, level->instance, query);
-    }
-    if (is_shape)
-        return tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit,
-                                 level->shear.notes);
+    } else if (is_shape) {
+        if (!tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit,
+                               level->shear.notes))
+            return false;
+    } else {
 #if TBVH_MOTION
-    tbvhi_hold_triangle(&level->shear, bvh, level->slots, slot, level->data, &level->box_test.moment);
+        tbvhi_hold_triangle(&level->shear, bvh + offset, level->slots, level->data, &level->box_test.moment);
 #endif
-    return tbvhi_trace_triangle(bvh, level->header, slot, &level->shear, ray, level->instance, query, goal, careful,
-                                hit);
-}
-
-/* The same, and a hit shortens the ray. */
-TBVHI_DEVICE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
-                                  const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
-                                  tbvhi_search *search) {
-    if (!tbvhi_test_primitive(level, bvh, slot, ray, query, goal, careful, hit, search)) return false;
+        if (!tbvhi_trace_triangle(bvh, level->header, slot, &level->shear, ray, level->instance, query, goal, careful,
+                                  hit))
+            return false;
+    }
     if (goal == TBVHI_CLOSEST_HIT && !(careful && tbvhi_runs_backward(&level->range)))
         tbvhi_shorten(&level->box_test, &level->range, hit->t);
     return true;

@@ -155,7 +155,7 @@ TBVHI_INLINE bool tbvhi_trace_segment(uint4 slot, tbvhi_quads header, tbvhi_quad
     const tbvhi_segment segment = tbvhi_load_segment(slot, data, moment);
     const tbvhi_basis basis = tbvhi_basis_along(tbvhi_vector(local_ray->dir));
     tbvhi_passage passage;
-    if (slot.x == 0) return false;
+    if (slot.x == 0 || tbvhi_is_skipped(query, slot.y, instance)) return false;
     if (!tbvhi_find_passage(&segment, local_ray, &basis, &passage)) return false;
 #pragma unroll 1
     for (uint face = TBVH_CULL_FRONT; face >= TBVH_CULL_BACK; face--) {

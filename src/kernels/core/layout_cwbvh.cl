@@ -120,8 +120,8 @@ TBVHI_INLINE tbvhi_planes tbvhi_planes_of(const tbvhi_node *node, const tbvhi_bo
 TBVHI_INLINE uint tbvhi_test_four(const tbvhi_box_test *box_test, const tbvhi_grid *grid, const tbvhi_node *node,
                                   const tbvhi_drift *drift, uint order, const uint first, const int goal,
                                   int *nearest) {
-    const tbvhi_planes planes = tbvhi_planes_of(node, box_test, first, goal);
     const uint meta = first == 0 ? node->links.z : node->links.w;
+    const tbvhi_planes planes = tbvhi_planes_of(node, box_test, first, goal);
     /* Four meta bytes are decoded at once. Only an inner child's position, 24 or more, has both bits 3 and 4. */
     const uint is_inner = meta >> 3 & meta >> 4 & TBVHI_EACH_BYTE;
     const uint positions = meta ^ is_inner * order;

@@ -22,24 +22,23 @@
 typedef struct tbvhi_level {
     tbvhi_quads header, data;
     uint slots; /* in quads from the start of the buffer */
-    uint kind, instance;
-    uint depth;      /* the number of instances around the tree, if they can nest */
-    float magnitude; /* the tree's largest coordinate */
-    tbvh_ray ray;    /* in this tree's space */
+    uint format, kind, instance;
+    uint depth;     /* the number of instances around the tree, if they can nest */
+    uint magnitude; /* the bits of the tree's largest coordinate */
+    tbvh_ray ray;   /* in this tree's space */
     tbvhi_box_test box_test;
     tbvhi_range range;
     tbvhi_shear shear;
 } tbvhi_level;
 
-/* Reads the header of the tree that starts `offset` quads into the buffer. False if the program was not built for it.
- */
-TBVHI_INLINE bool tbvhi_open(tbvhi_level *level, tbvhi_quads header, uint offset, const tbvh_query *query,
-                             const int goal) {
+/* Reads the header of the tree that starts `offset` quads into the buffer. */
+TBVHI_INLINE void tbvhi_open(tbvhi_level *level, tbvhi_quads header, uint offset, const tbvh_query *query) {
     const uint4 first = tbvhi_load(header); /* layout, kind, offset of the slots, largest coordinate */
     level->header = level->data = header;
     level->slots = offset + first.z;
+    level->format = first.x;
     level->kind = first.y;
-    level->magnitude = as_float(first.w);
+    level->magnitude = first.w;
     uint key_frames = 0;
     if (TBVH_CURVES || TBVH_MOTION) {
         const tbvhi_sections sections = tbvhi_sections_of(header);
@@ -47,12 +46,17 @@ TBVHI_INLINE bool tbvhi_open(tbvhi_level *level, tbvhi_quads header, uint offset
         key_frames = sections.key_frames;
     }
     level->box_test.moment = tbvhi_moment_at(query->time, key_frames);
+}
+
+/* Whether the program was built for the tree that is open. */
+TBVHI_INLINE bool tbvhi_knows(const tbvhi_level *level, const int goal) {
     const bool has_shapes = goal == TBVHI_CLOSEST_POINT ? TBVH_SHAPE_POINTS : TBVH_SHAPES;
-    bool has_kind = first.y == TBVHI_KIND_TRIANGLES || (first.y == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES);
-    if (TBVH_CURVES && first.y == TBVHI_KIND_CURVES) has_kind = true;
-    if (TBVHI_LEVELS > 1 && first.y == TBVHI_KIND_INSTANCES)
-        has_kind = level->depth + max(tbvhi_sections_of(header).levels, 1u) <= TBVHI_LEVELS;
-    return tbvhi_both(tbvhi_can_read(first.x), has_kind);
+    bool has_kind =
+        level->kind == TBVHI_KIND_TRIANGLES || (level->kind == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES);
+    if (TBVH_CURVES && level->kind == TBVHI_KIND_CURVES) has_kind = true;
+    if (TBVHI_LEVELS > 1 && level->kind == TBVHI_KIND_INSTANCES)
+        has_kind = level->depth + max(tbvhi_sections_of(level->header).levels, 1u) <= TBVHI_LEVELS;
+    return tbvhi_both(tbvhi_can_read(level->format), has_kind);
 }
 
 /* Takes the level's ray from the space of a scene into that of the instance in one of its slots. */
@@ -67,8 +71,8 @@ TBVHI_INLINE void tbvhi_transform_ray(tbvhi_level *level, tbvhi_quads scene, tbv
 
 /* Prepares the level's ray, which ends at t, for the tree that is open. False if it can hit nothing there. */
 TBVHI_INLINE bool tbvhi_prepare_level(tbvhi_level *level, float t, const bool careful) {
-    const bool usable = tbvhi_prepare_ray(&level->ray, t, level->header, level->magnitude, careful, &level->box_test,
-                                          &level->range, &level->shear);
+    const bool usable = tbvhi_prepare_ray(&level->ray, t, level->header, as_float(level->magnitude), careful,
+                                          &level->box_test, &level->range, &level->shear);
     level->shear.rows += level->slots;
     return usable;
 }
@@ -79,12 +83,14 @@ TBVHI_INLINE bool tbvhi_enter(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads i
                               const tbvh_query *query, float t, tbvhi_search *search, const int goal,
                               const bool careful) {
     level->depth = 0;
-    const bool known = tbvhi_open(level, instance != 0 ? bvh + ids.z : bvh, instance != 0 ? ids.z : 0, query, goal);
+    tbvhi_open(level, instance != 0 ? bvh + ids.z : bvh, instance != 0 ? ids.z : 0, query);
     level->instance = instance != 0 ? ids.x : TBVH_NONE;
+    const bool known = tbvhi_knows(level, goal);
     if (goal == TBVHI_CLOSEST_POINT) {
         tbvhi_view_root(search);
-        if (instance != 0) tbvhi_view_instance(search, bvh, instance, query->time);
-        return tbvhi_both(tbvhi_prepare_point(search, instance != 0, level->header, &level->box_test), known);
+        return tbvhi_both(
+            tbvhi_prepare_point(search, instance != 0, bvh, instance, query->time, level->header, &level->box_test),
+            known);
     }
     level->ray = tbvhi_recall_ray(level->shear.notes, ray);
     if (instance != 0) tbvhi_transform_ray(level, bvh, instance, query->time);

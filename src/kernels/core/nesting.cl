@@ -101,17 +101,21 @@ TBVHI_INLINE bool tbvhi_descend(tbvhi_level *level, tbvhi_quads bvh, tbvhi_quads
         tbvhi_write_note(level->shear.notes, first + TBVHI_SCENE_BACKWARD,
                          tbvhi_runs_backward(&level->range) ? 1u : 0u);
     tbvhi_recall_space(level, ray, search, goal);
-    if (goal == TBVHI_CLOSEST_POINT)
-        tbvhi_view_instance(search, level->header, instance, query->time);
-    else
-        tbvhi_transform_ray(level, level->header, instance, query->time);
+    const tbvhi_quads scene = level->header;
     level->instance = level->depth == 0 ? ids.x : level->instance + ids.x;
     level->depth++;
-    const bool known = tbvhi_open(level, bvh + ids.z, ids.z, query, goal);
-    if (known) tbvhi_note_scene(level, bvh, search, goal);
-    if (goal == TBVHI_CLOSEST_POINT)
-        return tbvhi_both(tbvhi_prepare_point(search, true, level->header, &level->box_test), known);
-    return tbvhi_prepare_level(level, known ? t : -INFINITY, careful);
+    tbvhi_open(level, bvh + ids.z, ids.z, query);
+    const bool known = tbvhi_knows(level, goal);
+    bool usable;
+    if (goal == TBVHI_CLOSEST_POINT) {
+        usable = tbvhi_both(
+            tbvhi_prepare_point(search, true, scene, instance, query->time, level->header, &level->box_test), known);
+    } else {
+        tbvhi_transform_ray(level, scene, instance, query->time);
+        usable = tbvhi_prepare_level(level, known ? t : -INFINITY, careful);
+    }
+    if (usable) tbvhi_note_scene(level, bvh, search, goal);
+    return usable;
 }
 
 /* Returns to the innermost scene that has more to visit, and gives its cursor. False if there is none. */
@@ -130,9 +134,9 @@ TBVHI_INLINE bool tbvhi_ascend(tbvhi_level *level, tbvhi_quads bvh, tbvhi_cursor
     const uint offset = tbvhi_read_note(notes, tbvhi_scene_notes(level) + TBVHI_SCENE_OFFSET);
     level->instance = tbvhi_read_note(notes, tbvhi_scene_notes(level) + TBVHI_SCENE_INSTANCE);
     tbvhi_recall_space(level, ray, search, goal);
-    (void)tbvhi_open(level, bvh + offset, offset, query, goal);
+    tbvhi_open(level, bvh + offset, offset, query);
     if (goal == TBVHI_CLOSEST_POINT) {
-        (void)tbvhi_prepare_point(search, level->depth != 0, level->header, &level->box_test);
+        (void)tbvhi_prepare_point(search, level->depth != 0, 0, 0, 0.0f, level->header, &level->box_test);
         return true;
     }
     (void)tbvhi_prepare_level(level, t, careful);

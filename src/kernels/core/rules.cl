@@ -26,13 +26,16 @@ TBVHI_INLINE bool tbvhi_beats(const tbvh_hit *candidate, const tbvh_hit *best, c
     return tbvhi_either(candidate->t < best->t, wins_tie);
 }
 
+/* It has no branch, so a query that is known to skip nothing leaves no trace of it in the code. */
+TBVHI_INLINE bool tbvhi_is_skipped(const tbvh_query *query, uint prim, uint instance) {
+    return tbvhi_both(query->skip != 0, tbvhi_both(prim == query->skip_prim, instance == query->skip_instance));
+}
+
 TBVHI_INLINE bool tbvhi_passes_filter(const tbvh_query *query, const tbvh_ray *ray, const tbvh_hit *candidate) {
-    if (query->skip != 0 && candidate->prim == query->skip_prim && candidate->instance == query->skip_instance)
-        return false;
 #if TBVH_FILTER
     return tbvh_filter(query, ray, candidate);
 #else
-    (void)ray;
+    (void)query, (void)ray, (void)candidate;
     return true;
 #endif
 }

@@ -52,20 +52,24 @@ TBVHI_INLINE void tbvhi_view_instance(tbvhi_search *search, tbvhi_quads scene, t
     float4 inverse[3];
     (void)tbvhi_load_matrices(scene, instance, time, rows, inverse);
     if (TBVHI_LEVELS > 1) tbvhi_compose(search->rows, rows);
-    search->instance = (uint)(instance - search->bvh);
     search->local_center = tbvhi_to_object(inverse, search->local_center, true);
     search->rows[0] = rows[0];
     search->rows[1] = rows[1];
     search->rows[2] = rows[2];
 }
 
-/* Prepares for the tree in whose space the search is. False if nothing in it can win. */
-TBVHI_INLINE bool tbvhi_prepare_point(tbvhi_search *search, bool in_instance, tbvhi_quads header,
-                                      tbvhi_box_test *box_test) {
+/* Prepares for a tree. That of an instance is in the search's space, or else one step further in, through the slot
+ * `instance` of `scene`. Without that step, `instance` is null. False if nothing in the tree can win. */
+TBVHI_INLINE bool tbvhi_prepare_point(tbvhi_search *search, bool in_instance, tbvhi_quads scene, tbvhi_quads instance,
+                                      float time, tbvhi_quads header, tbvhi_box_test *box_test) {
     float key = search->excess;
     search->header = header;
+    if (instance != 0) search->instance = (uint)(instance - search->bvh);
     tbvhi_gauge_root(&box_test->gauge, search->bvh, search->center);
-    if (in_instance) key += tbvhi_gauge_instance(&box_test->gauge, search->rows, header, search->local_center);
+    if (in_instance) {
+        if (instance != 0) tbvhi_view_instance(search, scene, instance, time);
+        key += tbvhi_gauge_instance(&box_test->gauge, search->rows, header, search->local_center);
+    }
     box_test->limit = tbvhi_limit_of(key);
     return !(key < -TBVHI_LEAST_LIMIT) && tbvhi_is_finite(search->center) && search->radius >= 0.0f;
 }
@@ -100,7 +104,8 @@ TBVHI_INLINE float3 tbvhi_world_position(const tbvhi_search *search, const tbvhi
  * tbvhi_rise_to gives for it. */
 TBVHI_INLINE bool tbvhi_offer_point(tbvhi_search *search, tbvhi_box_test *box_test, const tbvhi_candidate *candidate,
                                     float rise, const tbvh_query *query) {
-    if (!(candidate->hit.t <= search->radius)) return false;
+    const bool is_skipped = tbvhi_is_skipped(query, candidate->hit.prim, candidate->hit.instance);
+    if (!tbvhi_both(candidate->hit.t <= search->radius, !is_skipped)) return false;
     if (!tbvhi_is_nearer(search->bvh, search->center, candidate, &search->best)) return false;
     const tbvh_ray ray =
         tbvh_make_ray(search->center, tbvhi_world_position(search, candidate) - search->center, 0.0f, FLT_MAX);

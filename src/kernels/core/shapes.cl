@@ -22,7 +22,7 @@ TBVHI_INLINE bool tbvhi_trace_shape(tbvhi_quads shape, uint tag, tbvh_ray local_
                                     const tbvh_query *query, const int goal, tbvh_hit *hit, tbvhi_top notes) {
 #if TBVH_SHAPES
     const uint4 ids = tbvhi_load(shape + TBVHI_SHAPE_IDS_QUAD);
-    const uint prim = ids.z, live = ids.w;
+    const uint prim = ids.z, live = tbvhi_is_skipped(query, prim, instance) ? 0u : ids.w;
     local_ray.tmax = hit->prim == TBVH_NONE ? hit->t : tbvhi_next_float(hit->t); /* lets a tie through */
     tbvh_hit candidate = {0.0f, 0.0f, 0.0f, 0, 0};
     for (; live != 0; local_ray.tmin = candidate.t) {

@@ -33,10 +33,10 @@ TBVHI_INLINE float tbvhi_t_at(const tbvhi_shear *shear, float depth) {
 
 /* A moving triangle is dear to load, so a program with motion loads each triangle once, before its test. `slots` is
  * where the tree's slots start. */
-TBVHI_INLINE void tbvhi_hold_triangle(tbvhi_shear *shear, tbvhi_quads bvh, uint slots, uint slot, tbvhi_quads data,
+TBVHI_INLINE void tbvhi_hold_triangle(tbvhi_shear *shear, tbvhi_quads slot, uint slots, tbvhi_quads data,
                                       const tbvhi_moment *moment) {
     uint4 rows[3];
-    tbvhi_load_triangle(bvh + (slots + slot * tbvhi_triangle_quads(moment)), data, moment, rows);
+    tbvhi_load_triangle(slot, data, moment, rows);
     const bool along_x = shear->rows.z == slots, along_y = shear->rows.z == slots + 1;
     shear->held[0] = along_x ? rows[1] : along_y ? rows[2] : rows[0];
     shear->held[1] = along_x ? rows[2] : along_y ? rows[0] : rows[1];

@@ -94,7 +94,8 @@ TBVHI_INLINE bool tbvhi_trace_triangle(tbvhi_quads bvh, tbvhi_quads header, uint
     const tbvh_hit candidate = {t, weights.y, weights.z, z_row.w, instance};
     /* The front's number follows the back's. */
     const uint side = TBVH_CULL_BACK + ((as_uint(area) ^ as_uint(shear->t_per_z)) >> TBVHI_SIGN_SHIFT);
-    if (!tbvhi_both(tbvhi_both(t > ray->tmin, tbvhi_beats(&candidate, hit, goal)), side != query->cull)) return false;
+    const bool wins = tbvhi_both(tbvhi_both(t > ray->tmin, tbvhi_beats(&candidate, hit, goal)), side != query->cull);
+    if (!tbvhi_both(wins, !tbvhi_is_skipped(query, candidate.prim, instance))) return false;
 #if TBVH_MOTION
     if (shear->held_moves && tbvhi_is_collapsed(shear->held)) {
         tbvhi_write_note(shear->notes, TBVHI_NOTE_IN_DOUBT, 1);

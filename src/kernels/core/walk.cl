@@ -33,42 +33,39 @@
 #include "level.cl"
 #include "nesting.cl"
 
-/* Tests one primitive, and keeps it if it is the best so far. */
-TBVHI_INLINE bool tbvhi_test_primitive(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
-                                       const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
-                                       tbvhi_search *search) {
+/* Tests one primitive, and narrows the search if it is the best so far. */
+TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
+                                  const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
+                                  tbvhi_search *search) {
+    const bool is_shape = (TBVH_SHAPES || TBVH_SHAPE_POINTS) && level->kind == TBVHI_KIND_SHAPES;
+    const uint offset =
+        level->slots + slot * (is_shape ? TBVHI_SHAPE_QUADS : tbvhi_triangle_quads(&level->box_test.moment));
+    const uint tag = is_shape ? tbvhi_load(level->header + TBVHI_HEADER_TAG_QUAD).x : 0;
 #if TBVH_CURVES
     if (level->kind == TBVHI_KIND_CURVES) {
         const uint4 segment = tbvhi_load(bvh + (level->slots + slot * TBVHI_INDEXED_QUADS));
         if (goal == TBVHI_CLOSEST_POINT)
             return tbvhi_measure_segment(search, &level->box_test, segment, level->data, level->instance, query);
-        return tbvhi_trace_segment(segment, level->header, level->data, &level->box_test.moment, &level->ray, ray,
-                                   level->instance, query, goal, hit, level->shear.notes);
-    }
+        if (!tbvhi_trace_segment(segment, level->header, level->data, &level->box_test.moment, &level->ray, ray,
+                                 level->instance, query, goal, hit, level->shear.notes))
+            return false;
+    } else
 #endif
-    const bool is_shape = (TBVH_SHAPES || TBVH_SHAPE_POINTS) && level->kind == TBVHI_KIND_SHAPES;
-    const uint offset =
-        level->slots + slot * (is_shape ? TBVHI_SHAPE_QUADS : tbvhi_triangle_quads(&level->box_test.moment));
-    const uint tag = is_shape ? tbvhi_load(level->header + TBVHI_HEADER_TAG_QUAD).x : 0;
-    if (goal == TBVHI_CLOSEST_POINT) {
+        if (goal == TBVHI_CLOSEST_POINT) {
         if (is_shape) return tbvhi_measure_shape(search, &level->box_test, offset, tag, level->instance, query);
         return tbvhi_measure_triangle(search, &level->box_test, offset, level->data, level->instance, query);
-    }
-    if (is_shape)
-        return tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit,
-                                 level->shear.notes);
+    } else if (is_shape) {
+        if (!tbvhi_trace_shape(bvh + offset, tag, level->ray, ray, level->instance, query, goal, hit,
+                               level->shear.notes))
+            return false;
+    } else {
 #if TBVH_MOTION
-    tbvhi_hold_triangle(&level->shear, bvh, level->slots, slot, level->data, &level->box_test.moment);
+        tbvhi_hold_triangle(&level->shear, bvh + offset, level->slots, level->data, &level->box_test.moment);
 #endif
-    return tbvhi_trace_triangle(bvh, level->header, slot, &level->shear, ray, level->instance, query, goal, careful,
-                                hit);
-}
-
-/* The same, and a hit shortens the ray. */
-TBVHI_INLINE bool tbvhi_test_slot(tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
-                                  const tbvh_query *query, const int goal, const bool careful, tbvh_hit *hit,
-                                  tbvhi_search *search) {
-    if (!tbvhi_test_primitive(level, bvh, slot, ray, query, goal, careful, hit, search)) return false;
+        if (!tbvhi_trace_triangle(bvh, level->header, slot, &level->shear, ray, level->instance, query, goal, careful,
+                                  hit))
+            return false;
+    }
     if (goal == TBVHI_CLOSEST_HIT && !(careful && tbvhi_runs_backward(&level->range)))
         tbvhi_shorten(&level->box_test, &level->range, hit->t);
     return true;
