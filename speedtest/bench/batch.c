@@ -132,7 +132,7 @@ void batch_make_rays(const batch_source *source, const camera *view, float diago
 
 batch batch_of_hits(const batch *set) {
     batch kept;
-    start_batch(&kept, &set->world, set->name, set->kind, set->count);
+    start_batch(&kept, &set->world, set->name, QUERY_INTERSECT, set->count);
     kept.count = 0;
     for (size_t i = 0; i < set->count; i++) {
         if (!names_a_primitive(set, i)) continue;

@@ -41,7 +41,7 @@ void batch_make_rays(const batch_source *source, const camera *view, float diago
 /* Points near the surface, and points anywhere in the bounds, with no limit on the radius. */
 void batch_make_points(const batch_source *source, size_t count, batch sets[POINT_SETS]);
 
-/* A new batch of those rays that hit. */
+/* A new batch of closest-hit queries: those of the rays that hit. */
 batch batch_of_hits(const batch *set);
 
 void batch_free(batch *sets, size_t count);

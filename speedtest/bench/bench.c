@@ -180,8 +180,10 @@ void bench_tree_row(unsigned layout, unsigned quality) { bench_workload_row(NULL
 
 void bench_workload_row(const char *name, const char *peer_form, unsigned layout, unsigned quality) {
     results_row();
-    if (name) cell_id("workload", "workload", name);
-    if (peer_form) cell_id("embree_form", "Embree's", peer_form);
+    if (name) {
+        cell_id("workload", "workload", name);
+        cell_id("embree_form", "Embree's", peer_form ? peer_form : "");
+    }
     cell_id("layout", "layout", layout_names[layout]);
     cell_id("quality", "quality", quality_names[quality]);
 }

@@ -48,7 +48,7 @@ static tbvh_sphere *start_curves(generated *out, size_t strands, size_t segments
     curves->segment_count = curves->spheres ? strands : strands * segments;
     tbvh_sphere *vertices = (tbvh_sphere *)generated_allocate(out, curves->vertex_count, sizeof(tbvh_sphere));
     uint32_t *indices = (uint32_t *)generated_allocate(out, curves->segment_count, sizeof(uint32_t));
-    for (size_t i = 0; i < curves->segment_count; i++) indices[i] = (uint32_t)(curves->spheres ? i : i + i / segments);
+    for (size_t i = 0; i < curves->segment_count; i++) indices[i] = (uint32_t)(segments ? i + i / segments : i);
     curves->vertices = vertices;
     curves->indices = indices;
     out->work.world.curves = curves;
