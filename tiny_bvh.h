@@ -508,7 +508,8 @@ TBVH_API bool tbvh_has_shapes(const tbvh_bvh *bvh);
 
 /* ---- Saving ----------------------------------------------------------------------------------------------------- */
 
-/* Returns the size needed, and writes only if it fits; `buffer` may be NULL. A scene is saved with its trees. */
+/* Returns the size needed, and writes only if it fits; `buffer` may be NULL. A scene is saved with its trees. One that
+ * needs version 2 of the file allocates a list of them, and gives 0 if that fails. */
 TBVH_API size_t tbvh_save(const tbvh_bvh *bvh, void *buffer, size_t capacity);
 
 /* Checks and copies saved data, which may have any alignment. The layout and the quality come from the data and the
@@ -545,12 +546,14 @@ TBVH_API const char *tbvh_status_text(tbvh_status status) {
         return "A pointer is NULL or misaligned, or an option, stride or index size has no meaning.";
     case TBVH_ERROR_MEMORY: return "Out of memory.";
     case TBVH_ERROR_TOO_LARGE: return "More than 250,000,000 primitives, or more bytes than can be addressed.";
-    case TBVH_ERROR_INDEX: return "A triangle names a vertex past vertex_count; tbvh_check_mesh tells which.";
+    case TBVH_ERROR_INDEX:
+        return "An index names a vertex past vertex_count; tbvh_check_mesh or tbvh_check_curves tells which.";
     case TBVH_ERROR_TRANSFORM:
-        return "An instance's transform is singular or not finite; tbvh_check_instances tells which.";
+        return "An instance's transform is singular or not finite, or only some of its key frames mirror; "
+               "tbvh_check_instances or tbvh_check_scene tells which.";
     case TBVH_ERROR_INSTANCE:
-        return "An instance's tree is NULL, instanced or in another layout than the scene; tbvh_check_instances tells "
-               "which.";
+        return "An instance's tree is NULL, in another layout than the scene, or a scene itself, which needs "
+               "tbvh_build_scene; tbvh_check_instances tells which.";
     case TBVH_ERROR_MISMATCH: return "The tree holds another kind or number of primitives; build a new one.";
     case TBVH_ERROR_ISA: return "This processor or build lacks the instruction set in the options.";
     case TBVH_ERROR_CALLBACK: return "Custom shapes need options.shapes.intersect.";
@@ -558,8 +561,281 @@ TBVH_API const char *tbvh_status_text(tbvh_status status) {
     case TBVH_ERROR_TRUNCATED: return "The saved tree is truncated.";
     case TBVH_ERROR_DAMAGED: return "The saved tree is damaged: its checksum or its structure is wrong.";
     case TBVH_ERROR_NEWER: return "The tree was saved by a newer version of tiny_bvh.";
+    case TBVH_ERROR_NESTING:
+        return "Instances have more than 8 levels or 2^31 - 1 paths, or a scene would hold itself or gain levels while "
+               "another holds it.";
+    case TBVH_ERROR_KEY_FRAMES:
+        return "More than 129 key frames, or the moving parts of one tree differ in their number.";
     default: return "Unknown status.";
     }
+}
+
+/* ---- What differs between compilers and processors, and the parts of the C library that all files use ---- */
+
+#include <float.h>
+#include <math.h>
+#include <stdlib.h>
+#include <string.h>
+
+#ifdef _MSC_VER
+#include <intrin.h>
+#endif
+
+#if defined(__SSE2__) || defined(_M_X64) || (defined(_M_IX86_FP) && _M_IX86_FP >= 2)
+#define TBVHI_SSE2
+#include <emmintrin.h>
+#elif defined(__aarch64__) || defined(_M_ARM64)
+#define TBVHI_NEON
+#include <arm_neon.h>
+#endif
+
+#if defined(TBVHI_SSE2) && (defined(__x86_64__) || defined(_M_X64)) && !defined(_M_ARM64EC)
+#define TBVHI_AVX
+#include <immintrin.h>
+#if defined(_MSC_VER) && defined(__clang__)
+/* clang-cl's immintrin.h leaves out what the command line does not enable. The order matters. */
+#include <smmintrin.h>
+#include <avxintrin.h>
+#include <avx2intrin.h>
+#include <fmaintrin.h>
+#include <avx512fintrin.h>
+#include <avx512vlintrin.h>
+#endif
+#endif
+
+/* On Windows gcc can use aligned 32-byte moves on a stack that it has aligned to 16 (its bug 54412). Some builds of
+ * MinGW are patched to emit only the unaligned moves, which are as fast. For the rest, the assembler does it. */
+#if defined(TBVHI_AVX) && defined(__MINGW32__) && !defined(__clang__)
+#define TBVHI_RESPELL(from, to) ".macro " #from " operands:vararg\n" #to " \\operands\n.endm\n"
+__asm__(".ifndef .Ltbvhi_respelled\n.set .Ltbvhi_respelled, 1\n" /* link-time optimisation can join two copies */
+        TBVHI_RESPELL(vmovaps, vmovups) TBVHI_RESPELL(vmovapd, vmovupd) TBVHI_RESPELL(vmovdqa, vmovdqu)
+            TBVHI_RESPELL(vmovdqa32, vmovdqu32) TBVHI_RESPELL(vmovdqa64, vmovdqu64) ".endif");
+#endif
+
+#if defined(__GNUC__) || defined(__clang__)
+#define TBVHI_GNU
+#if defined(__clang__) || __GNUC__ < 8
+#define TBVHI_NOINLINE static __attribute__((noinline))
+#else
+/* When gcc knows which registers a function leaves alone, it calls it from AVX code without a vzeroupper. Each SSE
+ * instruction in the function then pays for the change of state. */
+#define TBVHI_NOINLINE static __attribute__((noipa))
+#endif
+#define TBVHI_TARGET(features) __attribute__((target(features)))
+#define TBVHI_RARELY(condition) __builtin_expect(!!(condition), 0)
+#define TBVHI_UNROLL _Pragma("GCC unroll 8")
+#ifdef __NVCC_DIAG_PRAGMA_SUPPORT__
+#pragma nv_diag_suppress 1675 /* nvcc hands that pragma to the host's compiler, but warns that it does not know it. */
+#endif
+#define TBVHI_ON_A_CACHE_LINE __attribute__((aligned(64)))
+#else
+#define TBVHI_NOINLINE static __declspec(noinline)
+#define TBVHI_TARGET(features)
+#define TBVHI_RARELY(condition) (condition)
+#define TBVHI_UNROLL
+#define TBVHI_ON_A_CACHE_LINE __declspec(align(64))
+#endif
+
+/* TBVHI_STEP marks a function that is passed by pointer to an inline loop. gcc resolves such pointers only at some
+ * levels of optimisation, and stops with an error if it meets an always_inline function too late. */
+#ifndef TBVHI_GNU
+#define TBVHI_INLINE static __forceinline
+#define TBVHI_STEP static __forceinline
+#define TBVHI_FLATTEN
+#else
+#define TBVHI_INLINE static inline __attribute__((always_inline, unused))
+#define TBVHI_STEP static inline
+#define TBVHI_FLATTEN __attribute__((flatten))
+#endif
+
+/* Makes the compiler round a float or a vector here, and forget how it was computed: it can then neither fuse nor
+ * reorder across this point, whatever its flags. MSVC and WebAssembly do neither unless told to. */
+#if defined(TBVHI_GNU) && defined(TBVHI_SSE2)
+#define TBVHI_OPAQUE(value) __asm__("" : "+x"(value))
+#elif defined(TBVHI_GNU) && defined(TBVHI_NEON)
+#define TBVHI_OPAQUE(value) __asm__("" : "+w"(value))
+#elif defined(TBVHI_GNU) && !defined(__wasm__)
+#define TBVHI_OPAQUE(value) __asm__("" : "+m"(value))
+#else
+#define TBVHI_OPAQUE(value) (void)(value)
+#endif
+
+/* With -ffast-math, x86 compilers divide vectors by an estimate and a Newton step, which turns x / 0 into NaN. */
+#if defined(TBVHI_GNU) && defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
+#define TBVHI_ESTIMATES_DIVISION
+#endif
+
+/* Hides from the compiler where a pointer came from. It then loads through the pointer at each use, and does not tie up
+ * registers with the values or the addresses behind it. */
+#ifdef TBVHI_GNU
+#define TBVHI_FORGET(pointer) __asm__("" : "+r"(pointer))
+#else
+#define TBVHI_FORGET(pointer) (void)(pointer)
+#endif
+
+/* Keeps a branch from becoming a conditional move, which the processor would wait for instead of guessing. */
+#ifdef TBVHI_GNU
+#define TBVHI_KEEP_BRANCH() __asm__ volatile("")
+#else
+#define TBVHI_KEEP_BRANCH() (void)0
+#endif
+
+TBVHI_INLINE void tbvhi_prefetch(const void *address) {
+#if defined(TBVHI_GNU)
+    __builtin_prefetch(address);
+#elif defined(TBVHI_SSE2)
+    _mm_prefetch((const char *)address, _MM_HINT_T0);
+#else
+    (void)address;
+#endif
+}
+
+/* The index of the lowest and of the highest bit that is set. `bits` must not be 0. */
+#ifdef TBVHI_GNU
+TBVHI_INLINE unsigned tbvhi_lowest_bit(uint32_t bits) { return (unsigned)__builtin_ctz(bits); }
+TBVHI_INLINE unsigned tbvhi_highest_bit(uint32_t bits) { return 31u - (unsigned)__builtin_clz(bits); }
+#else
+TBVHI_INLINE unsigned tbvhi_lowest_bit(uint32_t bits) {
+    unsigned long index;
+    _BitScanForward(&index, bits);
+    return index;
+}
+TBVHI_INLINE unsigned tbvhi_highest_bit(uint32_t bits) {
+    unsigned long index;
+    _BitScanReverse(&index, bits);
+    return index;
+}
+#endif
+
+/* ---- Telling Linux how to back a range of memory. Elsewhere, these do nothing. ---- */
+
+#ifdef __linux__
+#include <sys/mman.h>
+#ifndef MADV_HUGEPAGE
+/* Strict C99 hides the declaration. */
+extern int madvise(void *, size_t, int);
+#endif
+#define TBVHI_HAS_HUGE_PAGES 1
+#else
+#define TBVHI_HAS_HUGE_PAGES 0
+#endif
+
+#define TBVHI_MADV_DONTNEED 4
+#define TBVHI_MADV_HUGEPAGE 14
+#define TBVHI_MADV_NOHUGEPAGE 15
+
+#define TBVHI_HUGE_PAGE ((size_t)2 << 20)
+/* Ordinary pages have at most this size. */
+#define TBVHI_LARGEST_SMALL_PAGE ((size_t)64 << 10)
+
+/* The bytes from an address to the next multiple of `alignment`. */
+TBVHI_INLINE size_t tbvhi_gap_after(const char *address, size_t alignment) {
+    return (alignment - (uintptr_t)address % alignment) % alignment;
+}
+
+/* Applies to the pages that lie wholly within the range. */
+static void tbvhi_advise(char *start, const char *end, size_t page, int advice) {
+    const size_t size = (size_t)(end - start), gap = tbvhi_gap_after(start, page);
+    if (size < gap + page) return;
+#if TBVHI_HAS_HUGE_PAGES
+    (void)madvise(start + gap, (size - gap) / page * page, advice);
+#else
+    (void)advice;
+#endif
+}
+
+static void tbvhi_use_huge_pages(char *start, const char *end) {
+    tbvhi_advise(start, end, TBVHI_HUGE_PAGE, TBVHI_MADV_HUGEPAGE);
+}
+
+/* For a range that will not be touched. It may be resident from an earlier use, and a huge page could make it so. */
+static void tbvhi_give_pages_back(char *start, const char *end) {
+    tbvhi_advise(start, end, TBVHI_LARGEST_SMALL_PAGE, TBVHI_MADV_NOHUGEPAGE);
+    tbvhi_advise(start, end, TBVHI_LARGEST_SMALL_PAGE, TBVHI_MADV_DONTNEED);
+}
+
+/* ---- Aligned arrays from the caller's allocator ----
+ *
+ * Large arrays from malloc ask for huge pages, which spare a build most of its page faults and a traversal most of its
+ * TLB misses. */
+
+#define TBVHI_CACHE_LINE ((size_t)64)
+
+/* What the allocator returned. This record lies just before each array. */
+typedef struct tbvhi_allocation {
+    void *start;
+    size_t size;
+} tbvhi_allocation;
+
+static char *tbvhi_allocate_aligned(const tbvh_allocator *allocator, size_t size, size_t alignment) {
+    tbvhi_allocation allocation;
+    allocation.size = size + sizeof allocation + alignment;
+    allocation.start =
+        allocator->allocate ? allocator->allocate(allocator->user, allocation.size) : malloc(allocation.size);
+    if (!allocation.start) return NULL;
+    char *array = (char *)allocation.start + sizeof allocation;
+    array += tbvhi_gap_after(array, alignment);
+    memcpy(array - sizeof allocation, &allocation, sizeof allocation);
+    return array;
+}
+
+TBVHI_INLINE tbvhi_allocation tbvhi_allocation_of(const void *array) {
+    tbvhi_allocation allocation;
+    memcpy(&allocation, (const char *)array - sizeof allocation, sizeof allocation);
+    return allocation;
+}
+
+TBVHI_INLINE bool tbvhi_wants_huge_pages(const tbvh_allocator *allocator, size_t size) {
+    return TBVHI_HAS_HUGE_PAGES && !allocator->allocate && size >= TBVHI_HUGE_PAGE / 2;
+}
+
+/* Rounds up to whole huge pages, if that adds no more than `most`. */
+TBVHI_INLINE size_t tbvhi_fill_last_page(size_t size, size_t most) {
+    const size_t gap = (TBVHI_HUGE_PAGE - size % TBVHI_HUGE_PAGE) % TBVHI_HUGE_PAGE;
+    return gap <= most ? size + gap : size;
+}
+
+/* Returns an array that is aligned to a cache line, or NULL. */
+static void *tbvhi_allocate(const tbvh_allocator *allocator, size_t count, size_t item_size) {
+    if (count > SIZE_MAX / 2 / item_size) return NULL;
+    size_t size = count * item_size;
+    if (!tbvhi_wants_huge_pages(allocator, size)) return tbvhi_allocate_aligned(allocator, size, TBVHI_CACHE_LINE);
+    size = tbvhi_fill_last_page(size, TBVHI_HUGE_PAGE / 2);
+    char *array = tbvhi_allocate_aligned(allocator, size, TBVHI_HUGE_PAGE);
+    if (array) tbvhi_use_huge_pages(array, array + size);
+    return array;
+}
+
+#define TBVHI_NEW(allocator, type, count) ((type *)tbvhi_allocate(allocator, count, sizeof(type)))
+
+/* A lasting array starts on a huge page from this size on. A smaller one gets those that happen to lie within it. */
+#define TBVHI_LEAST_ALIGNED_SIZE (4 * TBVHI_HUGE_PAGE)
+/* Its last page may add one part in this many to its size. */
+#define TBVHI_LAST_PAGE_SHARE 16u
+
+/* As tbvhi_allocate, for an array that outlives the call. A program may hold many, so little memory around it stays
+ * resident. */
+static char *tbvhi_allocate_lasting(const tbvh_allocator *allocator, size_t size) {
+    const bool is_huge = tbvhi_wants_huge_pages(allocator, size);
+    const bool is_aligned = is_huge && size >= TBVHI_LEAST_ALIGNED_SIZE;
+    if (is_aligned) size = tbvhi_fill_last_page(size, size / TBVHI_LAST_PAGE_SHARE);
+    char *array = tbvhi_allocate_aligned(allocator, size, is_aligned ? TBVHI_HUGE_PAGE : TBVHI_CACHE_LINE);
+    if (array && is_huge) tbvhi_use_huge_pages(array, array + size);
+    if (array && is_aligned) {
+        const tbvhi_allocation allocation = tbvhi_allocation_of(array);
+        tbvhi_give_pages_back((char *)allocation.start, array - sizeof allocation);
+        tbvhi_give_pages_back(array + size, (char *)allocation.start + allocation.size);
+    }
+    return array;
+}
+
+static void tbvhi_release(const tbvh_allocator *allocator, void *array) {
+    if (!array) return;
+    const tbvhi_allocation allocation = tbvhi_allocation_of(array);
+    if (allocator->release)
+        allocator->release(allocator->user, allocation.start, allocation.size);
+    else
+        free(allocation.start);
 }
 
 /* ---- Masking the floating-point exceptions that the caller traps ----
@@ -809,143 +1085,6 @@ static inline void tbvhi_restore_traps(const tbvhi_traps *traps) { (void)traps; 
 /* A moving instance's matrices are worked out anew for each ray, so OBJECT counts this many times. */
 #define TBVHI_SAFE_MOVING 4.0f
 
-/* ---- What differs between compilers and processors, and the parts of the C library that all files use ---- */
-
-#include <float.h>
-#include <math.h>
-#include <stdlib.h>
-#include <string.h>
-
-#ifdef _MSC_VER
-#include <intrin.h>
-#endif
-
-#if defined(__SSE2__) || defined(_M_X64) || (defined(_M_IX86_FP) && _M_IX86_FP >= 2)
-#define TBVHI_SSE2
-#include <emmintrin.h>
-#elif defined(__aarch64__) || defined(_M_ARM64)
-#define TBVHI_NEON
-#include <arm_neon.h>
-#endif
-
-#if defined(TBVHI_SSE2) && (defined(__x86_64__) || defined(_M_X64)) && !defined(_M_ARM64EC)
-#define TBVHI_AVX
-#include <immintrin.h>
-#if defined(_MSC_VER) && defined(__clang__)
-/* clang-cl's immintrin.h leaves out what the command line does not enable. The order matters. */
-#include <smmintrin.h>
-#include <avxintrin.h>
-#include <avx2intrin.h>
-#include <fmaintrin.h>
-#include <avx512fintrin.h>
-#include <avx512vlintrin.h>
-#endif
-#endif
-
-/* On Windows gcc can use aligned 32-byte moves on a stack that it has aligned to 16 (its bug 54412). Some builds of
- * MinGW are patched to emit only the unaligned moves, which are as fast. For the rest, the assembler does it. */
-#if defined(TBVHI_AVX) && defined(__MINGW32__) && !defined(__clang__)
-#define TBVHI_RESPELL(from, to) ".macro " #from " operands:vararg\n" #to " \\operands\n.endm\n"
-__asm__(".ifndef .Ltbvhi_respelled\n.set .Ltbvhi_respelled, 1\n" /* link-time optimisation can join two copies */
-        TBVHI_RESPELL(vmovaps, vmovups) TBVHI_RESPELL(vmovapd, vmovupd) TBVHI_RESPELL(vmovdqa, vmovdqu)
-            TBVHI_RESPELL(vmovdqa32, vmovdqu32) TBVHI_RESPELL(vmovdqa64, vmovdqu64) ".endif");
-#endif
-
-#if defined(__GNUC__) || defined(__clang__)
-#define TBVHI_GNU
-#if defined(__clang__) || __GNUC__ < 8
-#define TBVHI_NOINLINE static __attribute__((noinline))
-#else
-/* When gcc knows which registers a function leaves alone, it calls it from AVX code without a vzeroupper. Each SSE
- * instruction in the function then pays for the change of state. */
-#define TBVHI_NOINLINE static __attribute__((noipa))
-#endif
-#define TBVHI_TARGET(features) __attribute__((target(features)))
-#define TBVHI_RARELY(condition) __builtin_expect(!!(condition), 0)
-#define TBVHI_UNROLL _Pragma("GCC unroll 8")
-#ifdef __NVCC_DIAG_PRAGMA_SUPPORT__
-#pragma nv_diag_suppress 1675 /* nvcc hands that pragma to the host's compiler, but warns that it does not know it. */
-#endif
-#define TBVHI_ON_A_CACHE_LINE __attribute__((aligned(64)))
-#else
-#define TBVHI_NOINLINE static __declspec(noinline)
-#define TBVHI_TARGET(features)
-#define TBVHI_RARELY(condition) (condition)
-#define TBVHI_UNROLL
-#define TBVHI_ON_A_CACHE_LINE __declspec(align(64))
-#endif
-
-/* TBVHI_STEP marks a function that is passed by pointer to an inline loop. gcc resolves such pointers only at some
- * levels of optimisation, and stops with an error if it meets an always_inline function too late. */
-#ifndef TBVHI_GNU
-#define TBVHI_INLINE static __forceinline
-#define TBVHI_STEP static __forceinline
-#define TBVHI_FLATTEN
-#else
-#define TBVHI_INLINE static inline __attribute__((always_inline, unused))
-#define TBVHI_STEP static inline
-#define TBVHI_FLATTEN __attribute__((flatten))
-#endif
-
-/* Makes the compiler round a float or a vector here, and forget how it was computed: it can then neither fuse nor
- * reorder across this point, whatever its flags. MSVC and WebAssembly do neither unless told to. */
-#if defined(TBVHI_GNU) && defined(TBVHI_SSE2)
-#define TBVHI_OPAQUE(value) __asm__("" : "+x"(value))
-#elif defined(TBVHI_GNU) && defined(TBVHI_NEON)
-#define TBVHI_OPAQUE(value) __asm__("" : "+w"(value))
-#elif defined(TBVHI_GNU) && !defined(__wasm__)
-#define TBVHI_OPAQUE(value) __asm__("" : "+m"(value))
-#else
-#define TBVHI_OPAQUE(value) (void)(value)
-#endif
-
-/* With -ffast-math, x86 compilers divide vectors by an estimate and a Newton step, which turns x / 0 into NaN. */
-#if defined(TBVHI_GNU) && defined(__FINITE_MATH_ONLY__) && __FINITE_MATH_ONLY__
-#define TBVHI_ESTIMATES_DIVISION
-#endif
-
-/* Hides from the compiler where a pointer came from. It then loads through the pointer at each use, and does not tie up
- * registers with the values or the addresses behind it. */
-#ifdef TBVHI_GNU
-#define TBVHI_FORGET(pointer) __asm__("" : "+r"(pointer))
-#else
-#define TBVHI_FORGET(pointer) (void)(pointer)
-#endif
-
-/* Keeps a branch from becoming a conditional move, which the processor would wait for instead of guessing. */
-#ifdef TBVHI_GNU
-#define TBVHI_KEEP_BRANCH() __asm__ volatile("")
-#else
-#define TBVHI_KEEP_BRANCH() (void)0
-#endif
-
-TBVHI_INLINE void tbvhi_prefetch(const void *address) {
-#if defined(TBVHI_GNU)
-    __builtin_prefetch(address);
-#elif defined(TBVHI_SSE2)
-    _mm_prefetch((const char *)address, _MM_HINT_T0);
-#else
-    (void)address;
-#endif
-}
-
-/* The index of the lowest and of the highest bit that is set. `bits` must not be 0. */
-#ifdef TBVHI_GNU
-TBVHI_INLINE unsigned tbvhi_lowest_bit(uint32_t bits) { return (unsigned)__builtin_ctz(bits); }
-TBVHI_INLINE unsigned tbvhi_highest_bit(uint32_t bits) { return 31u - (unsigned)__builtin_clz(bits); }
-#else
-TBVHI_INLINE unsigned tbvhi_lowest_bit(uint32_t bits) {
-    unsigned long index;
-    _BitScanForward(&index, bits);
-    return index;
-}
-TBVHI_INLINE unsigned tbvhi_highest_bit(uint32_t bits) {
-    unsigned long index;
-    _BitScanReverse(&index, bits);
-    return index;
-}
-#endif
-
 /* ---- Single floats and integers ---- */
 
 /* The value rounded to a float, so that it is not fused with what follows. */
@@ -986,6 +1125,11 @@ TBVHI_INLINE uint32_t tbvhi_minu(uint32_t a, uint32_t b) { return a < b ? a : b;
 TBVHI_INLINE uint32_t tbvhi_maxu(uint32_t a, uint32_t b) { return a > b ? a : b; }
 TBVHI_INLINE uint32_t tbvhi_div_up(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
 
+/* A NaN becomes `lo`. */
+TBVHI_INLINE double tbvhi_clamp(double value, double lo, double hi) {
+    return value > lo ? (value < hi ? value : hi) : lo;
+}
+
 /* The nearest finite float. */
 TBVHI_INLINE float tbvhi_saturate(double value) {
     return value > FLT_MAX ? FLT_MAX : value < -FLT_MAX ? -FLT_MAX : (float)value;
@@ -1004,7 +1148,7 @@ TBVHI_INLINE uint64_t tbvhi_stir(uint64_t state, uint64_t value) {
 
 #define TBVHI_COUNT(array) (sizeof(array) / sizeof *(array))
 
-/* ---- Atomic counters. All operations are sequentially consistent. ---- */
+/* ---- Atomic counters and pointers. All operations are sequentially consistent. ---- */
 
 /* tbvhi_atomic_add and tbvhi_atomic_decrement return the value that the counter had before. */
 #ifdef TBVHI_GNU
@@ -1028,6 +1172,20 @@ TBVHI_INLINE void tbvhi_atomic_set(tbvhi_atomic *a, uint32_t n) { _InterlockedEx
 #endif
 
 TBVHI_INLINE uint32_t tbvhi_atomic_decrement(tbvhi_atomic *a) { return tbvhi_atomic_add(a, UINT32_MAX); }
+
+/* Stores `value` if the pointer is still NULL, and returns whether it was. */
+#ifdef TBVHI_GNU
+TBVHI_INLINE bool tbvhi_publish(void **pointer, void *value) {
+    void *expected = NULL;
+    return __atomic_compare_exchange_n(pointer, &expected, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+}
+TBVHI_INLINE void *tbvhi_published(void **pointer) { return __atomic_load_n(pointer, __ATOMIC_SEQ_CST); }
+#else
+TBVHI_INLINE bool tbvhi_publish(void **pointer, void *value) {
+    return !_InterlockedCompareExchangePointer(pointer, value, NULL);
+}
+TBVHI_INLINE void *tbvhi_published(void **pointer) { return _InterlockedCompareExchangePointer(pointer, NULL, NULL); }
+#endif
 
 /* ---- How much of a new thread's stack goes to the program's thread-local variables ----
  *
@@ -1570,6 +1728,124 @@ TBVHI_INLINE tbvhi_f4 tbvhi_f4_with_w(tbvhi_f4 a, float w) {
     return tbvhi_f4_add(tbvhi_f4_xyz0(a), tbvhi_f4_set(0.0f, 0.0f, 0.0f, w));
 }
 
+/* ---- Vectors of three doubles ---- */
+
+TBVHI_INLINE double tbvhi_dot(const double a[3], const double b[3]) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
+
+TBVHI_INLINE void tbvhi_cross(const double a[3], const double b[3], double out[3]) {
+    out[0] = a[1] * b[2] - a[2] * b[1];
+    out[1] = a[2] * b[0] - a[0] * b[2];
+    out[2] = a[0] * b[1] - a[1] * b[0];
+}
+
+TBVHI_INLINE void tbvhi_subtract(const double a[3], const double b[3], double out[3]) {
+    for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] - b[axis];
+}
+
+TBVHI_INLINE void tbvhi_scale(const double a[3], double factor, double out[3]) {
+    for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] * factor;
+}
+
+/* ---- The solid of a curve's segment: a cone with a sphere at each end ----
+ *
+ * It is the union of the spheres that lie between those two. The one at s has its centre at start + s * along, and the
+ * radius radius + s * growth. */
+
+typedef struct tbvhi_cone {
+    double start[3], along[3];
+    double radius, growth;
+} tbvhi_cone;
+
+/* Each end is x, y, z and a radius. */
+TBVHI_INLINE tbvhi_cone tbvhi_cone_between(tbvhi_f4 first, tbvhi_f4 second) {
+    float a[4], b[4];
+    tbvhi_f4_store(a, first);
+    tbvhi_f4_store(b, second);
+    const tbvhi_cone cone = {
+        {a[0], a[1], a[2]}, {(double)b[0] - a[0], (double)b[1] - a[1], (double)b[2] - a[2]}, a[3], (double)b[3] - a[3]};
+    return cone;
+}
+
+/* Gives the centre of the sphere at s, and returns its radius. */
+TBVHI_INLINE double tbvhi_sphere_at(const tbvhi_cone *cone, double s, double center[3]) {
+    for (unsigned axis = 0; axis < 3; axis++) center[axis] = cone->start[axis] + s * cone->along[axis];
+    return cone->radius + s * cone->growth;
+}
+
+/* The s of the sphere whose surface is nearest to a point outside, or that holds a point inside most deeply. */
+static double tbvhi_nearest_sphere(const tbvhi_cone *cone, const double point[3]) {
+    const double length2 = tbvhi_dot(cone->along, cone->along), slant2 = length2 - cone->growth * cone->growth;
+    if (!(slant2 > 0)) return cone->growth > 0 ? 1 : 0; /* One end holds the other. */
+    double apart[3], across[3];
+    tbvhi_subtract(point, cone->start, apart);
+    tbvhi_cross(apart, cone->along, across);
+    const double lean = cone->growth * sqrt(tbvhi_dot(across, across) / slant2);
+    return tbvhi_clamp((tbvhi_dot(apart, cone->along) + lean) / length2, 0, 1);
+}
+
+/* Whether a point lies more than `depth` below the surface. */
+TBVHI_INLINE bool tbvhi_cone_holds(const tbvhi_cone *cone, const double point[3], double depth) {
+    double center[3], apart[3];
+    const double reach = tbvhi_sphere_at(cone, tbvhi_nearest_sphere(cone, point), center) - depth;
+    tbvhi_subtract(point, center, apart);
+    return reach > 0 && tbvhi_dot(apart, apart) < reach * reach;
+}
+
+/* A hit's u and v name a point of the surface. They measure angles as the way round a square that stands on its corner,
+ * which a shader can undo to the last bits, as it cannot a sine. docs/formats.md has the formulas. */
+typedef struct tbvhi_cone_frame {
+    double axis[3], first[3], second[3];
+    double rim; /* the latitude at which the cone meets its spheres */
+} tbvhi_cone_frame;
+
+/* A latitude runs from -1 at the start's pole to 1 at the end's. The arguments are the parts of a direction. */
+TBVHI_INLINE double tbvhi_latitude(double along, double across) { return along / (fabs(along) + across + DBL_MIN); }
+
+/* The two directions across the axis are those of Duff et al., "Building an orthonormal basis, revisited", 2017. */
+TBVHI_INLINE void tbvhi_complete_basis(const double axis[3], double first[3], double second[3]) {
+    const double sign = axis[2] < 0 ? -1 : 1, factor = -1 / (sign + axis[2]), mixed = axis[0] * axis[1] * factor;
+    first[0] = 1 + sign * axis[0] * axis[0] * factor;
+    first[1] = sign * mixed;
+    first[2] = -sign * axis[0];
+    second[0] = mixed;
+    second[1] = sign + axis[1] * axis[1] * factor;
+    second[2] = -axis[1];
+}
+
+TBVHI_INLINE tbvhi_cone_frame tbvhi_frame_of(const tbvhi_cone *cone) {
+    tbvhi_cone_frame frame = {{0, 0, 1}, {0, 0, 0}, {0, 0, 0}, cone->growth > 0 ? -1.0 : 1.0};
+    const double length2 = tbvhi_dot(cone->along, cone->along), slant2 = length2 - cone->growth * cone->growth;
+    if (length2 > 0) tbvhi_scale(cone->along, 1 / sqrt(length2), frame.axis);
+    if (slant2 > 0) frame.rim = tbvhi_latitude(-cone->growth, sqrt(slant2));
+    tbvhi_complete_basis(frame.axis, frame.first, frame.second);
+    return frame;
+}
+
+/* The u and v of the point that lies in the direction `outward` from the centre of the sphere at s. */
+TBVHI_INLINE void tbvhi_name_point(const tbvhi_cone *cone, double s, const double outward[3], tbvh_hit *hit) {
+    const tbvhi_cone_frame frame = tbvhi_frame_of(cone);
+    const double x = tbvhi_dot(outward, frame.first), y = tbvhi_dot(outward, frame.second), size = fabs(x) + fabs(y);
+    const double turn = size > 0 ? x / size : 1;
+    hit->v = (float)((y >= 0 ? 1 - turn : 3 + turn) / 4);
+    if (s <= 0 || s >= 1) {
+        const double past_rim = tbvhi_latitude(tbvhi_dot(outward, frame.axis), sqrt(x * x + y * y)) - frame.rim;
+        s += s <= 0 ? tbvhi_clamp(past_rim, -2, 0) : tbvhi_clamp(past_rim, 0, 2);
+    }
+    hit->u = (float)s;
+}
+
+/* The reverse: gives the normal, of length 1, and returns s. */
+static double tbvhi_named_point(const tbvhi_cone *cone, const tbvh_hit *hit, double normal[3]) {
+    const tbvhi_cone_frame frame = tbvhi_frame_of(cone);
+    const double s = tbvhi_clamp(hit->u, 0, 1), latitude = tbvhi_clamp(frame.rim + (hit->u - s), -1, 1);
+    const double v = tbvhi_clamp(hit->v, 0, 1), x = fabs(4 * v - 2) - 1, y = v <= 0.5 ? 1 - fabs(x) : fabs(x) - 1;
+    const double across = (1 - fabs(latitude)) / sqrt(x * x + y * y);
+    for (unsigned i = 0; i < 3; i++)
+        normal[i] = latitude * frame.axis[i] + across * (x * frame.first[i] + y * frame.second[i]);
+    tbvhi_scale(normal, 1 / sqrt(tbvhi_dot(normal, normal)), normal);
+    return s;
+}
+
 /* ---- The constants that the CPU's builders and the device's share ---- */
 
 /* Areas are capped, so that sums of them stay finite. */
@@ -1726,6 +2002,44 @@ TBVHI_INLINE tbvh_box tbvhi_bounds_to_box(tbvhi_bounds a) {
 static bool tbvhi_box_is_usable(const tbvh_box *box) {
     return tbvhi_all_finite(box->lo, 3) && tbvhi_all_finite(box->hi, 3) &&
            !tbvhi_bounds_is_empty(tbvhi_bounds_from_box(box));
+}
+
+/* ---- Where a time falls among key frames, which are evenly spaced from 0 to 1 ---- */
+
+/* A time lies between the key frames `frame` and `frame + 1`, and `share` of the way to the second. */
+typedef struct tbvhi_moment {
+    uint32_t frame;
+    float share;
+} tbvhi_moment;
+
+/* The structure of a moving tree is chosen for this time. */
+#define TBVHI_MIDDLE_TIME 0.5f
+
+TBVHI_INLINE float tbvhi_clamp_time(float time) {
+    return tbvhi_is_nan(time) ? 0.0f : tbvhi_minf(tbvhi_maxf(time, 0.0f), 1.0f);
+}
+
+/* `time` is from 0 to 1. What does not move has 0 key frames, and is always at frame 0. */
+TBVHI_INLINE tbvhi_moment tbvhi_moment_at(float time, uint32_t key_frames) {
+    tbvhi_moment moment = {0, 0.0f};
+    if (key_frames == 0) return moment;
+    const float position = tbvhi_rounded(time * (float)(key_frames - 1));
+    moment.frame = tbvhi_minu((uint32_t)position, key_frames - 2);
+    moment.share = position - (float)moment.frame;
+    return moment;
+}
+
+/* Both products are rounded, so that a vertex comes out alike in all its triangles, and on a device. */
+TBVHI_INLINE tbvhi_f4 tbvhi_blend(tbvhi_f4 first, tbvhi_f4 second, float share) {
+    return tbvhi_f4_add(tbvhi_f4_rounded(tbvhi_f4_scale(first, tbvhi_rounded(1.0f - share))),
+                        tbvhi_f4_rounded(tbvhi_f4_scale(second, share)));
+}
+
+/* A key frame's box is widened by this share of its coordinates, for the blending of both it and its contents. */
+#define TBVHI_BLEND_ERROR (8.0f * TBVHI_ROUNDING)
+
+TBVHI_INLINE tbvhi_bounds tbvhi_allow_for_blending(tbvhi_bounds box) {
+    return tbvhi_bounds_widen(box, tbvhi_f4_scale(tbvhi_bounds_reach(box), TBVHI_BLEND_ERROR));
 }
 
 /* ---- Links, and the node that every layout is encoded from and decoded to ---- */
@@ -2087,146 +2401,17 @@ static const tbvhi_layout tbvhi_layouts[] = {
      tbvhi_cwbvh_is_valid},
 };
 
-/* ---- Telling Linux how to back a range of memory. Elsewhere, these do nothing. ---- */
-
-#ifdef __linux__
-#include <sys/mman.h>
-#ifndef MADV_HUGEPAGE
-/* Strict C99 hides the declaration. */
-extern int madvise(void *, size_t, int);
-#endif
-#define TBVHI_HAS_HUGE_PAGES 1
-#else
-#define TBVHI_HAS_HUGE_PAGES 0
-#endif
-
-#define TBVHI_MADV_DONTNEED 4
-#define TBVHI_MADV_HUGEPAGE 14
-#define TBVHI_MADV_NOHUGEPAGE 15
-
-#define TBVHI_HUGE_PAGE ((size_t)2 << 20)
-/* Ordinary pages have at most this size. */
-#define TBVHI_LARGEST_SMALL_PAGE ((size_t)64 << 10)
-
-/* The bytes from an address to the next multiple of `alignment`. */
-TBVHI_INLINE size_t tbvhi_gap_after(const char *address, size_t alignment) {
-    return (alignment - (uintptr_t)address % alignment) % alignment;
-}
-
-/* Applies to the pages that lie wholly within the range. */
-static void tbvhi_advise(char *start, const char *end, size_t page, int advice) {
-    const size_t size = (size_t)(end - start), gap = tbvhi_gap_after(start, page);
-    if (size < gap + page) return;
-#if TBVHI_HAS_HUGE_PAGES
-    (void)madvise(start + gap, (size - gap) / page * page, advice);
-#else
-    (void)advice;
-#endif
-}
-
-static void tbvhi_use_huge_pages(char *start, const char *end) {
-    tbvhi_advise(start, end, TBVHI_HUGE_PAGE, TBVHI_MADV_HUGEPAGE);
-}
-
-/* For a range that will not be touched. It may be resident from an earlier use, and a huge page could make it so. */
-static void tbvhi_give_pages_back(char *start, const char *end) {
-    tbvhi_advise(start, end, TBVHI_LARGEST_SMALL_PAGE, TBVHI_MADV_NOHUGEPAGE);
-    tbvhi_advise(start, end, TBVHI_LARGEST_SMALL_PAGE, TBVHI_MADV_DONTNEED);
-}
-
-/* ---- Aligned arrays from the caller's allocator ----
- *
- * Large arrays from malloc ask for huge pages, which spare a build most of its page faults and a traversal most of its
- * TLB misses. */
-
-#define TBVHI_CACHE_LINE ((size_t)64)
-
-/* What the allocator returned. This record lies just before each array. */
-typedef struct tbvhi_allocation {
-    void *start;
-    size_t size;
-} tbvhi_allocation;
-
-static char *tbvhi_allocate_aligned(const tbvh_allocator *allocator, size_t size, size_t alignment) {
-    tbvhi_allocation allocation;
-    allocation.size = size + sizeof allocation + alignment;
-    allocation.start =
-        allocator->allocate ? allocator->allocate(allocator->user, allocation.size) : malloc(allocation.size);
-    if (!allocation.start) return NULL;
-    char *array = (char *)allocation.start + sizeof allocation;
-    array += tbvhi_gap_after(array, alignment);
-    memcpy(array - sizeof allocation, &allocation, sizeof allocation);
-    return array;
-}
-
-TBVHI_INLINE tbvhi_allocation tbvhi_allocation_of(const void *array) {
-    tbvhi_allocation allocation;
-    memcpy(&allocation, (const char *)array - sizeof allocation, sizeof allocation);
-    return allocation;
-}
-
-TBVHI_INLINE bool tbvhi_wants_huge_pages(const tbvh_allocator *allocator, size_t size) {
-    return TBVHI_HAS_HUGE_PAGES && !allocator->allocate && size >= TBVHI_HUGE_PAGE / 2;
-}
-
-/* Rounds up to whole huge pages, if that adds no more than `most`. */
-TBVHI_INLINE size_t tbvhi_fill_last_page(size_t size, size_t most) {
-    const size_t gap = (TBVHI_HUGE_PAGE - size % TBVHI_HUGE_PAGE) % TBVHI_HUGE_PAGE;
-    return gap <= most ? size + gap : size;
-}
-
-/* Returns an array that is aligned to a cache line, or NULL. */
-static void *tbvhi_allocate(const tbvh_allocator *allocator, size_t count, size_t item_size) {
-    if (count > SIZE_MAX / 2 / item_size) return NULL;
-    size_t size = count * item_size;
-    if (!tbvhi_wants_huge_pages(allocator, size)) return tbvhi_allocate_aligned(allocator, size, TBVHI_CACHE_LINE);
-    size = tbvhi_fill_last_page(size, TBVHI_HUGE_PAGE / 2);
-    char *array = tbvhi_allocate_aligned(allocator, size, TBVHI_HUGE_PAGE);
-    if (array) tbvhi_use_huge_pages(array, array + size);
-    return array;
-}
-
-#define TBVHI_NEW(allocator, type, count) ((type *)tbvhi_allocate(allocator, count, sizeof(type)))
-
-/* A lasting array starts on a huge page from this size on. A smaller one gets those that happen to lie within it. */
-#define TBVHI_LEAST_ALIGNED_SIZE (4 * TBVHI_HUGE_PAGE)
-/* Its last page may add one part in this many to its size. */
-#define TBVHI_LAST_PAGE_SHARE 16u
-
-/* As tbvhi_allocate, for an array that outlives the call. A program may hold many, so little memory around it stays
- * resident. */
-static char *tbvhi_allocate_lasting(const tbvh_allocator *allocator, size_t size) {
-    const bool is_huge = tbvhi_wants_huge_pages(allocator, size);
-    const bool is_aligned = is_huge && size >= TBVHI_LEAST_ALIGNED_SIZE;
-    if (is_aligned) size = tbvhi_fill_last_page(size, size / TBVHI_LAST_PAGE_SHARE);
-    char *array = tbvhi_allocate_aligned(allocator, size, is_aligned ? TBVHI_HUGE_PAGE : TBVHI_CACHE_LINE);
-    if (array && is_huge) tbvhi_use_huge_pages(array, array + size);
-    if (array && is_aligned) {
-        const tbvhi_allocation allocation = tbvhi_allocation_of(array);
-        tbvhi_give_pages_back((char *)allocation.start, array - sizeof allocation);
-        tbvhi_give_pages_back(array + size, (char *)allocation.start + allocation.size);
-    }
-    return array;
-}
-
-static void tbvhi_release(const tbvh_allocator *allocator, void *array) {
-    if (!array) return;
-    const tbvhi_allocation allocation = tbvhi_allocation_of(array);
-    if (allocator->release)
-        allocator->release(allocator->user, allocation.start, allocation.size);
-    else
-        free(allocation.start);
-}
-
 /* ---- The block: a tree as one run of bytes, with no pointers ----
  *
- *     | header | nodes ... | gap | slot 0 | slots ... | gap |
+ *     | header | nodes ... | gap | slot 0 | slots ... | gap | data | meshes | index |
  *
- * The root is node 0, and a node's children come after it. docs/formats.md describes every byte. Saved files and
+ * The root is node 0, and a node's children come after it. With motion, each node is there once for each key frame. The
+ * last three parts are the sections, which most trees lack. docs/formats.md describes every byte. Saved files and
  * devices both get the block as it is. */
 
 typedef struct tbvhi_header {
-    uint32_t layout, kind;
+    uint32_t format; /* the layout, and the TBVHI_HAS_ bits */
+    uint32_t kind;
     uint32_t slot_offset; /* from the header, in quads */
     float magnitude;      /* the largest coordinate of the bounds */
     uint32_t tag;
@@ -2236,7 +2421,12 @@ typedef struct tbvhi_header {
     float sah_cost, built_sah_cost;
     float local_cost, built_local_cost; /* 0 until the first refit; see scene/slowdown.h */
     uint32_t without_area;
-    uint32_t zero[10];
+    uint32_t zero[2];
+    /* A file of version 1 has none of the rest. */
+    uint32_t key_frames;                             /* 0 without motion */
+    uint32_t data_offset, mesh_offset, index_offset; /* as slot_offset; 0 for a section that is absent */
+    uint32_t levels;                                 /* 0 except in a scene of scenes, like path_count */
+    uint32_t data_count, mesh_count, path_count;
 } tbvhi_header;
 
 #define TBVHI_QUAD_OF(type, field) (offsetof(type, field) / TBVHI_QUAD_BYTES)
@@ -2246,19 +2436,36 @@ TBVHI_STATIC_ASSERT(header_tag, TBVHI_QUAD_OF(tbvhi_header, tag) == TBVHI_HEADER
 TBVHI_STATIC_ASSERT(header_bounds,
                     offsetof(tbvhi_header, bounds) == (size_t)TBVHI_HEADER_BOUNDS_QUAD * TBVHI_QUAD_BYTES);
 
+TBVHI_STATIC_ASSERT(header_sections, TBVHI_QUAD_OF(tbvhi_header, key_frames) == TBVHI_HEADER_SECTIONS_QUAD &&
+                                         TBVHI_QUAD_OF(tbvhi_header, levels) == TBVHI_HEADER_COUNTS_QUAD);
+
 /* The public header spells out its values for its readers. They must be those that the kernels have. */
 TBVHI_STATIC_ASSERT(same_none, TBVH_NONE == TBVHI_NONE);
-TBVHI_STATIC_ASSERT(same_depth, TBVH_MAX_DEPTH == TBVHI_MAX_DEPTH);
+TBVHI_STATIC_ASSERT(same_depth, TBVH_MAX_DEPTH == TBVHI_MAX_DEPTH && TBVH_MAX_LEVELS == TBVHI_MAX_LEVELS);
 TBVHI_STATIC_ASSERT(same_layouts, TBVH_LAYOUT_BVH2 == TBVHI_LAYOUT_BVH2 && TBVH_LAYOUT_BVH4 == TBVHI_LAYOUT_BVH4 &&
                                       TBVH_LAYOUT_CWBVH == TBVHI_LAYOUT_CWBVH);
 TBVHI_STATIC_ASSERT(same_kinds, TBVH_KIND_TRIANGLES == TBVHI_KIND_TRIANGLES && TBVH_KIND_SHAPES == TBVHI_KIND_SHAPES &&
-                                    TBVH_KIND_INSTANCES == TBVHI_KIND_INSTANCES);
+                                    TBVH_KIND_INSTANCES == TBVHI_KIND_INSTANCES &&
+                                    TBVH_KIND_CURVES == TBVHI_KIND_CURVES);
 TBVHI_STATIC_ASSERT(same_culls, TBVH_CULL_NONE == TBVHI_CULL_NONE && TBVH_CULL_BACK == TBVHI_CULL_BACK &&
                                     TBVH_CULL_FRONT == TBVHI_CULL_FRONT);
 
 /* These cross to a device as bytes. */
 TBVHI_STATIC_ASSERT(ray_and_hit_size, sizeof(tbvh_ray) == 32 && sizeof(tbvh_hit) == 20);
 TBVHI_STATIC_ASSERT(sphere_and_point_size, sizeof(tbvh_sphere) == 16 && sizeof(tbvh_point) == 32);
+TBVHI_STATIC_ASSERT(location_and_surface_size, sizeof(tbvh_location) == 44 && sizeof(tbvh_surface) == 176);
+
+TBVHI_INLINE tbvh_layout tbvhi_layout_of(const tbvhi_header *header) {
+    return (tbvh_layout)(header->format & TBVHI_LAYOUT_MASK);
+}
+
+/* How often each node and each vertex is stored. */
+TBVHI_INLINE uint32_t tbvhi_frame_count(const tbvhi_header *header) { return tbvhi_maxu(header->key_frames, 1); }
+
+/* `offset` is one of the header's. */
+TBVHI_INLINE void *tbvhi_section_at(const tbvhi_header *header, uint32_t offset) {
+    return (char *)header + (size_t)offset * TBVHI_QUAD_BYTES;
+}
 
 typedef struct tbvhi_block {
     tbvhi_header *header; /* also the start of the allocation */
@@ -2273,8 +2480,8 @@ TBVHI_INLINE uint64_t tbvhi_align_section(uint64_t size) {
     return (size + TBVHI_SECTION_ALIGNMENT - 1) / TBVHI_SECTION_ALIGNMENT * TBVHI_SECTION_ALIGNMENT;
 }
 
-static uint64_t tbvhi_slots_start(tbvh_layout layout, uint32_t node_count) {
-    return tbvhi_align_section(sizeof(tbvhi_header) + (uint64_t)node_count * tbvhi_layouts[layout].node_size);
+static uint64_t tbvhi_nodes_size(const tbvhi_header *header) {
+    return (uint64_t)header->node_count * tbvhi_frame_count(header) * tbvhi_layouts[tbvhi_layout_of(header)].node_size;
 }
 
 /* The last gap is at least this long, so that vector loads and prefetches may run past the last slot. */
@@ -2321,91 +2528,465 @@ struct tbvh_bvh {
     tbvh_options options;
     tbvhi_atomic owners; /* the caller's handle, and the scenes that use the tree */
     uint64_t revision;   /* of the block; see scene/revision.h */
+    void *index;         /* made on demand, if the block has none; see tree/index.h */
+
     /* The rest is for instanced scenes. */
     tbvhi_blas_list blases;
-    uint32_t blases_revision; /* counts the changes to that list, unless the scene is editable */
+    tbvhi_blas_list residents; /* of a scene of scenes in a device's layout; see scene/nesting.h */
+    uint32_t blases_revision;  /* counts the changes to the device's buffer, unless the scene is editable */
     uint32_t *slot_of_instance;
+    tbvhi_atomic holders; /* the lists of BLASes that it is in */
+    bool holds_shapes;    /* at any level */
 };
+
+/* A plain tree is one of static triangles in TBVH_LAYOUT_CPU. */
+TBVHI_INLINE bool tbvhi_is_plain(const tbvh_bvh *bvh) {
+    return bvh->options.layout == TBVH_LAYOUT_CPU && bvh->kind == TBVH_KIND_TRIANGLES && !bvh->block.header->key_frames;
+}
 
 TBVHI_INLINE const tbvhi_node *tbvhi_cpu_node(const tbvh_bvh *bvh, uint32_t index) {
     TBVHI_ASSERT(index < bvh->block.header->node_count);
     return (const tbvhi_node *)(const void *)bvh->block.nodes + index;
 }
 
-/* Gives a node of any layout. One that must be decoded is put in `buffer`. */
-TBVHI_INLINE const tbvhi_node *tbvhi_read_node(const tbvh_bvh *bvh, uint32_t index, tbvhi_node *buffer) {
-    if (!bvh->layout->read) return tbvhi_cpu_node(bvh, index);
-    TBVHI_ASSERT(index < bvh->block.header->node_count);
-    bvh->layout->read(bvh->block.nodes + index * bvh->layout->node_size, buffer);
+/* Gives a node of any layout, in one key frame. One that must be decoded is put in `buffer`. */
+TBVHI_INLINE const tbvhi_node *tbvhi_read_frame(const tbvh_bvh *bvh, uint32_t index, uint32_t frame,
+                                                tbvhi_node *buffer) {
+    const tbvhi_header *header = bvh->block.header;
+    TBVHI_ASSERT(index < header->node_count && frame < tbvhi_frame_count(header));
+    const size_t position = (size_t)index * tbvhi_frame_count(header) + frame;
+    if (!bvh->layout->read) return (const tbvhi_node *)(const void *)bvh->block.nodes + position;
+    bvh->layout->read(bvh->block.nodes + position * bvh->layout->node_size, buffer);
     return buffer;
 }
 
-/* ---- Reading the caller's mesh, whose stride and index size are no longer 0 ---- */
-
-TBVHI_INLINE void tbvhi_triangle_indices(const tbvh_mesh *mesh, uint32_t prim, uint32_t indices[3]) {
-    if (!mesh->indices) {
-        for (uint32_t i = 0; i < 3; i++) indices[i] = 3 * prim + i;
-    } else if (mesh->index_size == sizeof(uint32_t)) {
-        memcpy(indices, (const char *)mesh->indices + (size_t)prim * 3 * sizeof *indices, 3 * sizeof *indices);
-    } else {
-        uint16_t narrow[3];
-        memcpy(narrow, (const char *)mesh->indices + (size_t)prim * sizeof narrow, sizeof narrow);
-        for (uint32_t i = 0; i < 3; i++) indices[i] = narrow[i];
-    }
+/* The same in the first key frame, which has the links of them all. */
+TBVHI_INLINE const tbvhi_node *tbvhi_read_node(const tbvh_bvh *bvh, uint32_t index, tbvhi_node *buffer) {
+    return tbvhi_read_frame(bvh, index, 0, buffer);
 }
 
-/* The first triangle in a range with an index past the vertices, or TBVH_NONE. */
-static uint32_t tbvhi_first_bad_triangle(const tbvh_mesh *mesh, uint32_t begin, uint32_t end) {
-    for (uint32_t prim = begin; prim < end; prim++) {
-        uint32_t indices[3];
-        tbvhi_triangle_indices(mesh, prim, indices);
-        if (tbvhi_maxu(tbvhi_maxu(indices[0], indices[1]), indices[2]) >= mesh->vertex_count) return prim;
-    }
-    return TBVH_NONE;
+TBVHI_NOINLINE const tbvhi_node *tbvhi_blend_node(const tbvh_bvh *bvh, uint32_t index, tbvhi_moment moment,
+                                                  tbvhi_node *buffer) {
+    tbvhi_node next_buffer;
+    const tbvhi_node *first = tbvhi_read_frame(bvh, index, moment.frame, buffer);
+    const tbvhi_node *second = tbvhi_read_frame(bvh, index, moment.frame + 1, &next_buffer);
+    for (unsigned row = 0; row < 6; row++)
+        for (unsigned i = 0; i < TBVHI_MAX_WIDTH; i += 4)
+            tbvhi_f4_store(&buffer->planes[row][i], tbvhi_blend(tbvhi_f4_load(&first->planes[row][i]),
+                                                                tbvhi_f4_load(&second->planes[row][i]), moment.share));
+    memcpy(buffer->links, second->links, sizeof buffer->links);
+    return buffer;
 }
 
-TBVHI_INLINE tbvhi_f4 tbvhi_load_vertex(const tbvh_mesh *mesh, uint32_t index) {
-    TBVHI_ASSERT(index < mesh->vertex_count);
-    return tbvhi_f4_load3((const float *)(const void *)((const char *)mesh->vertices + index * mesh->vertex_stride));
+/* The same at a moment of the tree's own. */
+TBVHI_INLINE const tbvhi_node *tbvhi_node_at(const tbvh_bvh *bvh, uint32_t index, tbvhi_moment moment,
+                                             tbvhi_node *buffer) {
+    return bvh->block.header->key_frames ? tbvhi_blend_node(bvh, index, moment, buffer)
+                                         : tbvhi_read_node(bvh, index, buffer);
 }
 
-TBVHI_INLINE void tbvhi_load_triangle(const tbvh_mesh *mesh, uint32_t prim, tbvhi_f4 vertices[3]) {
-    uint32_t indices[3];
-    tbvhi_triangle_indices(mesh, prim, indices);
-    vertices[0] = tbvhi_load_vertex(mesh, indices[0]);
-    vertices[1] = tbvhi_load_vertex(mesh, indices[1]);
-    vertices[2] = tbvhi_load_vertex(mesh, indices[2]);
+TBVHI_INLINE tbvhi_moment tbvhi_moment_of(const tbvh_bvh *bvh, float time) {
+    return tbvhi_moment_at(time, bvh->block.header->key_frames);
 }
 
-TBVHI_INLINE bool tbvhi_triangle_is_finite(const tbvhi_f4 vertices[3]) {
-#ifndef __FAST_MATH__
-    /* A finite sum proves it quickly. The sum of finite vertices may overflow, so otherwise each is looked at. */
-    const tbvhi_f4 sum = tbvhi_f4_add(tbvhi_f4_add(vertices[0], vertices[1]), vertices[2]);
-    if (tbvhi_f4_less(tbvhi_f4_abs(sum), tbvhi_f4_splat(FLT_MAX)) == TBVHI_LANES_XYZW) return true;
-#endif
-    float values[12];
-    tbvhi_f4_store(values, vertices[0]);
-    tbvhi_f4_store(values + 4, vertices[1]);
-    tbvhi_f4_store(values + 8, vertices[2]);
-    return tbvhi_all_finite(values, 12);
+/* The most instances on a path from the tree down. */
+TBVHI_INLINE uint32_t tbvhi_levels(const tbvh_bvh *bvh) {
+    return bvh->kind == TBVH_KIND_INSTANCES ? tbvhi_maxu(bvh->block.header->levels, 1) : 0;
+}
+
+/* How many values of tbvh_hit.instance an instance of the tree takes. `bvh` may be NULL. */
+TBVHI_INLINE uint32_t tbvhi_path_count(const tbvh_bvh *bvh) {
+    if (!bvh || bvh->kind != TBVH_KIND_INSTANCES) return 1;
+    const tbvhi_header *header = bvh->block.header;
+    return tbvhi_maxu(header->levels ? header->path_count : header->prim_count, 1);
+}
+
+/* The trees that follow a scene's top level in a device's buffer. */
+TBVHI_INLINE const tbvhi_blas_list *tbvhi_device_list(const tbvh_bvh *scene) {
+    return scene->residents.trees ? &scene->residents : &scene->blases;
+}
+
+/* ---- How segments and moving triangles are stored ----
+ *
+ * Their slots name vertices in the block's data, where each vertex has its key frames side by side. So key frames and
+ * pieces share what they can, and a segment finds its neighbours. Vertex 0 is all zeros, and serves what is left out.
+ */
+
+typedef struct tbvhi_vertex {
+    float xyz[3], radius;
+} tbvhi_vertex;
+
+typedef struct tbvhi_moving_triangle {
+    uint32_t vertices[3], prim;
+} tbvhi_moving_triangle;
+
+typedef struct tbvhi_segment {
+    uint32_t vertex, prim;
+    uint32_t flags; /* src/format.h lists them */
+    uint32_t zero;
+} tbvhi_segment;
+
+TBVHI_STATIC_ASSERT(indexed_sizes,
+                    sizeof(tbvhi_vertex) == TBVHI_QUAD_BYTES &&
+                        sizeof(tbvhi_moving_triangle) == (size_t)TBVHI_INDEXED_QUADS * TBVHI_QUAD_BYTES &&
+                        sizeof(tbvhi_segment) == sizeof(tbvhi_moving_triangle));
+
+/* The vertices of a tree at one moment. */
+typedef struct tbvhi_vertices {
+    const tbvhi_vertex *first; /* vertex 0 in the moment's key frame */
+    size_t frames;
+    float share;
+    bool blends; /* whether the next key frame counts too */
+} tbvhi_vertices;
+
+TBVHI_INLINE tbvhi_vertices tbvhi_vertices_in_frame(const tbvhi_header *header, const void *data, uint32_t frame) {
+    const tbvhi_vertices vertices = {(const tbvhi_vertex *)data + frame, tbvhi_frame_count(header), 0.0f, false};
+    return vertices;
+}
+
+TBVHI_INLINE tbvhi_vertices tbvhi_vertices_at(const tbvhi_header *header, const void *data, tbvhi_moment moment) {
+    tbvhi_vertices vertices = tbvhi_vertices_in_frame(header, data, moment.frame);
+    vertices.share = moment.share;
+    vertices.blends = header->key_frames != 0;
+    return vertices;
+}
+
+TBVHI_INLINE tbvhi_vertices tbvhi_vertices_of(const tbvh_bvh *bvh, tbvhi_moment moment) {
+    const tbvhi_header *header = bvh->block.header;
+    return tbvhi_vertices_at(header, tbvhi_section_at(header, header->data_offset), moment);
+}
+
+TBVHI_INLINE tbvhi_f4 tbvhi_vertex_at(const tbvhi_vertices *vertices, uint32_t index) {
+    const tbvhi_vertex *vertex = vertices->first + index * vertices->frames;
+    return vertices->blends ? tbvhi_blend(tbvhi_f4_load(vertex), tbvhi_f4_load(vertex + 1), vertices->share)
+                            : tbvhi_f4_load(vertex);
+}
+
+TBVHI_INLINE const tbvhi_moving_triangle *tbvhi_moving_triangles(const tbvh_bvh *bvh, uint32_t link) {
+    return (const tbvhi_moving_triangle *)(const void *)bvh->block.slots + tbvhi_leaf_first(link);
+}
+
+TBVHI_INLINE const tbvhi_segment *tbvhi_segments(const tbvh_bvh *bvh, uint32_t link) {
+    return (const tbvhi_segment *)(const void *)bvh->block.slots + tbvhi_leaf_first(link);
+}
+
+TBVHI_INLINE uint32_t tbvhi_last_vertex(const tbvhi_segment *segment) {
+    return segment->vertex + (segment->flags & TBVHI_IS_SEGMENT);
+}
+
+TBVHI_INLINE tbvhi_cone tbvhi_cone_of(const tbvhi_vertices *vertices, const tbvhi_segment *segment) {
+    return tbvhi_cone_between(tbvhi_vertex_at(vertices, segment->vertex),
+                              tbvhi_vertex_at(vertices, tbvhi_last_vertex(segment)));
+}
+
+#define TBVHI_MAX_PIECES (1u << TBVHI_PIECE_BITS)
+#define TBVHI_PIECE_FLAGS (~0u << TBVHI_PIECE_SHIFT)
+TBVHI_INLINE uint32_t tbvhi_piece(const tbvhi_segment *segment) {
+    return segment->flags >> TBVHI_PIECE_SHIFT & (TBVHI_MAX_PIECES - 1);
+}
+TBVHI_INLINE uint32_t tbvhi_piece_count(const tbvhi_segment *segment) {
+    return (segment->flags >> TBVHI_LAST_PIECE_SHIFT) + 1;
 }
 
 /* ---- The primitives that a build or a refit is given, whatever their kind ---- */
 
 typedef struct tbvhi_source {
-    tbvh_kind kind;
-    uint32_t count;
-    tbvh_mesh mesh;        /* of triangles; the stride and the index size are never 0 */
-    const tbvh_box *boxes; /* of shapes and instances */
-    const void *slots;     /* of instances, ready to be copied into the block */
-    uint32_t tag;
+    /* What the tree's header takes from its contents: the kind, the tag, the features, the numbers of primitives and
+     * key frames, and what the sections hold. It gets an index if `index_offset` is not 0. */
+    tbvhi_header header;
+    uint32_t count;            /* a long segment counts once for each of its pieces */
+    tbvh_mesh mesh;            /* of static triangles; the stride and the index size are never 0 */
+    const uint32_t *numbers;   /* of those triangles in hits; NULL = 0, 1, 2 and so on */
+    const tbvh_box *boxes;     /* of shapes and instances */
+    const void *slots;         /* of instances, segments and moving triangles, ready to be copied into the block */
+    const void *data, *meshes; /* the contents of those sections */
+    uint32_t frame;            /* the key frame whose boxes are being fitted */
 } tbvhi_source;
 
-/* Bounds the primitives of a kind that comes with boxes. */
-static void tbvhi_bound_boxes(const tbvhi_source *source, uint32_t first, uint32_t count, tbvhi_bounds *bounds) {
+static void tbvhi_start_source(tbvhi_source *source, tbvh_kind kind, uint32_t count) {
+    memset(source, 0, sizeof *source);
+    source->header.kind = (uint32_t)kind;
+    source->header.prim_count = source->count = count;
+}
+
+/* ---- A node's children on their way into a block, in a build or a refit ---- */
+
+/* The primitives that no query finds. */
+typedef struct tbvhi_unfound {
+    uint32_t left_out, without_area;
+} tbvhi_unfound;
+
+TBVHI_INLINE void tbvhi_add_unfound(tbvhi_unfound *sum, tbvhi_unfound more) {
+    sum->left_out += more.left_out;
+    sum->without_area += more.without_area;
+}
+
+/* The leaves of a node have consecutive slots. Their primitives are listed in one run, so that one loop serves them all
+ * and its cache misses overlap. The run has room for one leaf more, because leaves are copied in at their greatest
+ * length. */
+typedef struct tbvhi_children {
+    tbvhi_bounds boxes[TBVHI_MAX_WIDTH];
+    uint32_t links[TBVHI_MAX_WIDTH];
+    uint32_t prims[(TBVHI_MAX_WIDTH + 1) * TBVHI_MAX_LEAF];
+    uint8_t leaf_of[(TBVHI_MAX_WIDTH + 1) * TBVHI_MAX_LEAF]; /* the child that each primitive is in */
+    uint32_t prim_count;
+    tbvhi_unfound unfound; /* counted as the slots are written */
+} tbvhi_children;
+
+/* The slot of the run's first primitive. */
+TBVHI_INLINE uint32_t tbvhi_first_slot(const tbvhi_children *children) {
+    return tbvhi_leaf_first(children->links[children->leaf_of[0]]);
+}
+
+/* Makes a child a leaf. The caller has just written its primitives at the end of the run. */
+TBVHI_INLINE void tbvhi_add_leaf(tbvhi_children *children, unsigned child, uint32_t link) {
+    TBVHI_ASSERT(children->prim_count == 0 ||
+                 tbvhi_leaf_first(link) == tbvhi_first_slot(children) + children->prim_count);
+    children->links[child] = link;
+    memset(children->leaf_of + children->prim_count, (int)child, TBVHI_MAX_LEAF);
+    children->prim_count += tbvhi_leaf_count(link);
+}
+
+/* ---- Custom shapes as a kind of primitive. kinds.h describes these functions. ---- */
+
+typedef struct tbvhi_shape_slot {
+    tbvh_box box;
+    uint32_t prim;
+    uint32_t live; /* 0 if the shape is left out */
+} tbvhi_shape_slot;
+
+TBVHI_STATIC_ASSERT(shape_size, sizeof(tbvhi_shape_slot) == (size_t)TBVHI_SHAPE_QUADS * TBVHI_QUAD_BYTES);
+TBVHI_STATIC_ASSERT(shape_ids, TBVHI_QUAD_OF(tbvhi_shape_slot, prim) == TBVHI_SHAPE_IDS_QUAD);
+
+TBVHI_INLINE const tbvhi_shape_slot *tbvhi_shape_at(const tbvh_bvh *bvh, uint32_t slot) {
+    TBVHI_ASSERT(bvh->kind == TBVH_KIND_SHAPES && slot < bvh->block.header->slot_count);
+    return (const tbvhi_shape_slot *)(const void *)bvh->block.slots + slot;
+}
+
+static tbvh_status tbvhi_shape_source(const tbvh_shapes *shapes, tbvhi_source *source) {
+    memset(source, 0, sizeof *source);
+    if (!shapes) return TBVH_ERROR_ARGUMENT;
+    if (shapes->count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
+    tbvhi_start_source(source, TBVH_KIND_SHAPES, (uint32_t)shapes->count);
+    source->boxes = shapes->boxes;
+    source->header.tag = shapes->tag;
+    return shapes->count > 0 && !shapes->boxes ? TBVH_ERROR_ARGUMENT : TBVH_OK;
+}
+
+static void tbvhi_bound_shapes(const tbvhi_source *source, uint32_t first, uint32_t count, tbvhi_bounds *bounds) {
     const tbvh_box *boxes = source->boxes + first;
     for (uint32_t i = 0; i < count; i++)
         bounds[i] = tbvhi_box_is_usable(&boxes[i]) ? tbvhi_bounds_from_box(&boxes[i]) : tbvhi_bounds_empty();
+}
+
+static void tbvhi_write_shapes(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                               bool fit_boxes) {
+    tbvhi_shape_slot *slots = (tbvhi_shape_slot *)(void *)block->slots + tbvhi_first_slot(children);
+    memset(slots, 0, children->prim_count * sizeof *slots);
+    for (uint32_t i = 0; i < children->prim_count; i++) {
+        const tbvh_box *box = &source->boxes[children->prims[i]];
+        slots[i].prim = children->prims[i];
+        slots[i].live = tbvhi_box_is_usable(box);
+        children->unfound.left_out += !slots[i].live;
+        if (!slots[i].live) continue;
+        slots[i].box = *box;
+        if (fit_boxes) children->boxes[children->leaf_of[i]] = tbvhi_bounds_padded(tbvhi_bounds_from_box(box));
+    }
+}
+
+static void tbvhi_read_shape_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims) {
+    prims[0] = tbvhi_shape_at(bvh, tbvhi_leaf_first(link))->prim;
+}
+
+static bool tbvhi_shape_is_valid(const tbvh_bvh *bvh, uint32_t link) {
+    return tbvhi_shape_at(bvh, tbvhi_leaf_first(link))->prim < bvh->block.header->prim_count;
+}
+
+/* ---- Points and boxes under a transform, which is three rows of four as in tbvh_instance ---- */
+
+/* `transform` may be NULL, for the identity. */
+TBVHI_INLINE void tbvhi_to_world(const float *transform, const float point[3], double out[3]) {
+    for (size_t axis = 0; axis < 3; axis++) {
+        out[axis] = point[axis];
+        if (!transform) continue;
+        const float *row = transform + 4 * axis;
+        out[axis] = (double)row[0] * point[0] + (double)row[1] * point[1] + (double)row[2] * point[2] + row[3];
+    }
+}
+
+/* The same for doubles: a point if `w` is 1, and a direction if it is 0. `out` may be `in`. */
+static void tbvhi_apply(const float *transform, const double in[3], double w, double out[3]) {
+    const double x = in[0], y = in[1], z = in[2];
+    for (size_t axis = 0; axis < 3; axis++) {
+        const float *row = transform ? transform + 4 * axis : NULL;
+        out[axis] = row ? row[0] * x + row[1] * y + row[2] * z + row[3] * w : in[axis];
+    }
+}
+
+/* The box in the world around a box in the object. It is widened all round by `slack` times its coordinates
+ * before the translation. A ray has that taken off first, so it adds only the rounding of the box itself. */
+static tbvh_box tbvhi_world_box(const tbvh_box *box, const float transform[12], double slack) {
+    if (box->lo[0] > box->hi[0]) return *box;
+    tbvh_box world;
+    for (size_t axis = 0; axis < 3; axis++) {
+        const float *row = transform + 4 * axis;
+        double center = 0, radius = 0;
+        for (unsigned i = 0; i < 3; i++) {
+            center += row[i] * 0.5 * ((double)box->lo[i] + box->hi[i]);
+            radius += fabsf(row[i]) * 0.5 * ((double)box->hi[i] - box->lo[i]);
+        }
+        radius += slack * (fabs(center) + radius);
+        center += row[3];
+        if (slack > 0) radius += TBVHI_ROUNDING * fabs(center);
+        world.lo[axis] = tbvhi_saturate(center - radius);
+        world.hi[axis] = tbvhi_saturate(center + radius);
+    }
+    return world;
+}
+
+/* The transform that applies `inner` and then `outer`. `out` may be either. */
+static void tbvhi_compose(const float outer[12], const float inner[12], float out[12]) {
+    float product[12];
+    for (size_t i = 0; i < 12; i++) {
+        const float *row = outer + i / 4 * 4, *column = inner + i % 4;
+        product[i] = tbvhi_saturate((double)row[0] * column[0] + (double)row[1] * column[4] +
+                                    (double)row[2] * column[8] + (i % 4 == 3 ? row[3] : 0.0f));
+    }
+    memcpy(out, product, sizeof product);
+}
+
+/* ---- How triangles are stored ----
+ *
+ * Both forms keep the coordinates by axis, so that a ray can pick the axes in its own order. A device's triangle stands
+ * alone, as three quads. The CPU's leaf is ten rows with a word for each of its triangles, here a and b:
+ *
+ *     device   [ x0 x1 x2 id ][ y0 y1 y2 id ][ z0 z1 z2 id ]
+ *     CPU      [ ax0 bx0 ][ ax1 bx1 ][ ax2 bx2 ][ ay0 by0 ] ... [ az2 bz2 ][ a's id, b's id ]
+ *
+ * A triangle that nothing may find has all its coordinates 0. */
+
+#define TBVHI_COORDINATE_ROWS 9u
+#define TBVHI_CPU_TRIANGLE_WORDS (TBVHI_COORDINATE_ROWS + 1)
+
+typedef struct tbvhi_device_triangle {
+    struct {
+        float vertex[3];
+        uint32_t prim;
+    } axis[3];
+} tbvhi_device_triangle;
+
+TBVHI_STATIC_ASSERT(triangle_size, sizeof(tbvhi_device_triangle) == (size_t)TBVHI_TRIANGLE_QUADS * TBVHI_QUAD_BYTES);
+
+TBVHI_INLINE const tbvhi_device_triangle *tbvhi_device_triangles(const tbvh_bvh *bvh, uint32_t link) {
+    return (const tbvhi_device_triangle *)(const void *)bvh->block.slots + tbvhi_leaf_first(link);
+}
+
+/* A leaf's triangles in the form of TBVH_LAYOUT_CPU. Eight words can be read from the start of any row. */
+typedef struct tbvhi_triangles {
+    const float *rows;
+    size_t count;
+} tbvhi_triangles;
+
+typedef struct tbvhi_triangle_buffer {
+    float rows[(TBVHI_CPU_TRIANGLE_WORDS + 1) * TBVHI_MAX_LEAF];
+} tbvhi_triangle_buffer;
+
+/* This bit is set in an id that lies among floats. Vector loads take the id in with them, and as a float a small
+ * integer would be a denormal, which slows arithmetic down. */
+#define TBVHI_ID_TAG 0x40000000u
+
+TBVHI_INLINE const float *tbvhi_triangle_row(tbvhi_triangles leaf, size_t axis, size_t vertex) {
+    return leaf.rows + (3 * axis + vertex) * leaf.count;
+}
+
+TBVHI_INLINE uint32_t tbvhi_triangle_prim(tbvhi_triangles leaf, size_t lane) {
+    return tbvhi_bits(leaf.rows[TBVHI_COORDINATE_ROWS * leaf.count + lane]) & ~TBVHI_ID_TAG;
+}
+
+TBVHI_INLINE tbvhi_triangles tbvhi_cpu_triangles(const char *slots, uint32_t link) {
+    const tbvhi_triangles leaf = {(const float *)(const void *)slots +
+                                      (size_t)tbvhi_leaf_first(link) * TBVHI_CPU_TRIANGLE_WORDS,
+                                  tbvhi_leaf_count(link)};
+    return leaf;
+}
+
+/* Places a leaf's moving triangles, four at a time. Their rows are written in order, so that each overwrites what the
+ * last spilled. */
+TBVHI_INLINE tbvhi_triangles tbvhi_blend_triangles(const tbvh_bvh *bvh, uint32_t link, tbvhi_moment moment,
+                                                   tbvhi_triangle_buffer *buffer) {
+    const tbvhi_moving_triangle *from = tbvhi_moving_triangles(bvh, link);
+    const tbvhi_vertices vertices = tbvhi_vertices_of(bvh, moment);
+    const uint32_t count = tbvhi_leaf_count(link);
+    tbvhi_f4 points[2][3][4];
+    for (uint32_t first = 0; first < count; first += 4) {
+        for (unsigned corner = 0; corner < 3; corner++) {
+            tbvhi_f4 *four = points[first / 4][corner];
+            for (uint32_t i = 0; i < 4; i++)
+                four[i] = tbvhi_vertex_at(&vertices, from[tbvhi_minu(first + i, count - 1)].vertices[corner]);
+            tbvhi_f4_transpose(four);
+        }
+    }
+    for (size_t row = 0; row < TBVHI_COORDINATE_ROWS; row++)
+        for (uint32_t first = 0; first < count; first += 4)
+            tbvhi_f4_store(buffer->rows + row * count + first, points[first / 4][row % 3][row / 3]);
+    float *ids = buffer->rows + (size_t)TBVHI_COORDINATE_ROWS * count;
+    for (uint32_t i = 0; i < TBVHI_MAX_LEAF; i++)
+        ids[i] = tbvhi_float(from[tbvhi_minu(i, count - 1)].prim | TBVHI_ID_TAG);
+    const tbvhi_triangles leaf = {buffer->rows, count};
+    return leaf;
+}
+
+/* Gives a leaf of any layout, at a moment of the tree's own. One that must be converted is put in `buffer`. */
+TBVHI_NOINLINE tbvhi_triangles tbvhi_read_triangles(const tbvh_bvh *bvh, uint32_t link, tbvhi_moment moment,
+                                                    tbvhi_triangle_buffer *buffer) {
+    if (bvh->block.header->key_frames) return tbvhi_blend_triangles(bvh, link, moment, buffer);
+    if (bvh->options.layout == TBVH_LAYOUT_CPU) return tbvhi_cpu_triangles(bvh->block.slots, link);
+    const tbvhi_device_triangle *from = tbvhi_device_triangles(bvh, link);
+    const size_t count = tbvhi_leaf_count(link);
+    memset(buffer->rows + TBVHI_COORDINATE_ROWS * count, 0, TBVHI_MAX_LEAF * sizeof(float));
+    for (size_t lane = 0; lane < count; lane++) {
+        for (size_t axis = 0; axis < 3; axis++)
+            for (size_t vertex = 0; vertex < 3; vertex++)
+                buffer->rows[(3 * axis + vertex) * count + lane] = from[lane].axis[axis].vertex[vertex];
+        buffer->rows[TBVHI_COORDINATE_ROWS * count + lane] = tbvhi_float(from[lane].axis[0].prim | TBVHI_ID_TAG);
+    }
+    const tbvhi_triangles leaf = {buffer->rows, count};
+    return leaf;
+}
+
+/* The vertices of one triangle under `transform`, which may be NULL. False if nothing may find it. */
+static bool tbvhi_world_triangle(tbvhi_triangles leaf, size_t lane, const float *transform, double vertices[3][3]) {
+    uint32_t any_bits = 0;
+    for (size_t vertex = 0; vertex < 3; vertex++) {
+        float point[3];
+        for (size_t axis = 0; axis < 3; axis++) {
+            point[axis] = tbvhi_triangle_row(leaf, axis, vertex)[lane];
+            any_bits |= tbvhi_bits(point[axis]);
+        }
+        tbvhi_to_world(transform, point, vertices[vertex]);
+    }
+    return any_bits != 0;
+}
+
+/* `to` is the triangle's word in the first row, and `stride` the number of triangles in its leaf. */
+TBVHI_INLINE void tbvhi_store_cpu_triangle(float *to, size_t stride, const tbvhi_f4 vertices[3], uint32_t prim) {
+    TBVHI_UNROLL
+    for (unsigned row = 0; row < TBVHI_COORDINATE_ROWS; row++) {
+        *to = tbvhi_f4_lane(vertices[row % 3], row / 3);
+        to += stride;
+        TBVHI_FORGET(to);
+    }
+    *to = tbvhi_float(prim | TBVHI_ID_TAG);
+}
+
+TBVHI_INLINE void tbvhi_store_device_triangle(tbvhi_device_triangle *to, const tbvhi_f4 vertices[3], uint32_t prim) {
+    tbvhi_f4 rows[4] = {vertices[0], vertices[1], vertices[2], tbvhi_f4_splat(0.0f)};
+    tbvhi_f4_transpose(rows);
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        tbvhi_f4_store(&to->axis[axis], rows[axis]);
+        to->axis[axis].prim = prim;
+    }
 }
 
 /* ---- Exact arithmetic, for decisions that rounding must not change ---- */
@@ -2516,199 +3097,63 @@ TBVHI_INLINE bool tbvhi_has_area(const tbvhi_f4 vertices[3]) {
     return !tbvhi_is_collinear(values);
 }
 
-/* ---- A node's children on their way into a block, in a build or a refit ---- */
+/* ---- Reading the caller's mesh, whose stride and index size are no longer 0 ---- */
 
-/* The primitives that no query finds. */
-typedef struct tbvhi_unfound {
-    uint32_t left_out, without_area;
-} tbvhi_unfound;
-
-TBVHI_INLINE void tbvhi_add_unfound(tbvhi_unfound *sum, tbvhi_unfound more) {
-    sum->left_out += more.left_out;
-    sum->without_area += more.without_area;
-}
-
-/* The leaves of a node have consecutive slots. Their primitives are listed in one run, so that one loop serves them all
- * and its cache misses overlap. The run has room for one leaf more, because leaves are copied in at their greatest
- * length. */
-typedef struct tbvhi_children {
-    tbvhi_bounds boxes[TBVHI_MAX_WIDTH];
-    uint32_t links[TBVHI_MAX_WIDTH];
-    uint32_t prims[(TBVHI_MAX_WIDTH + 1) * TBVHI_MAX_LEAF];
-    uint8_t leaf_of[(TBVHI_MAX_WIDTH + 1) * TBVHI_MAX_LEAF]; /* the child that each primitive is in */
-    uint32_t prim_count;
-    tbvhi_unfound unfound; /* counted as the slots are written */
-} tbvhi_children;
-
-/* The slot of the run's first primitive. */
-TBVHI_INLINE uint32_t tbvhi_first_slot(const tbvhi_children *children) {
-    return tbvhi_leaf_first(children->links[children->leaf_of[0]]);
-}
-
-/* Makes a child a leaf. The caller has just written its primitives at the end of the run. */
-TBVHI_INLINE void tbvhi_add_leaf(tbvhi_children *children, unsigned child, uint32_t link) {
-    TBVHI_ASSERT(children->prim_count == 0 ||
-                 tbvhi_leaf_first(link) == tbvhi_first_slot(children) + children->prim_count);
-    children->links[child] = link;
-    memset(children->leaf_of + children->prim_count, (int)child, TBVHI_MAX_LEAF);
-    children->prim_count += tbvhi_leaf_count(link);
-}
-
-/* ---- Points and boxes under a transform, which is three rows of four as in tbvh_instance ---- */
-
-/* `transform` may be NULL, for the identity. */
-TBVHI_INLINE void tbvhi_to_world(const float *transform, const float point[3], double out[3]) {
-    for (size_t axis = 0; axis < 3; axis++) {
-        out[axis] = point[axis];
-        if (!transform) continue;
-        const float *row = transform + 4 * axis;
-        out[axis] = (double)row[0] * point[0] + (double)row[1] * point[1] + (double)row[2] * point[2] + row[3];
+TBVHI_INLINE void tbvhi_triangle_indices(const tbvh_mesh *mesh, uint32_t prim, uint32_t indices[3]) {
+    if (!mesh->indices) {
+        for (uint32_t i = 0; i < 3; i++) indices[i] = 3 * prim + i;
+    } else if (mesh->index_size == sizeof(uint32_t)) {
+        memcpy(indices, (const char *)mesh->indices + (size_t)prim * 3 * sizeof *indices, 3 * sizeof *indices);
+    } else {
+        uint16_t narrow[3];
+        memcpy(narrow, (const char *)mesh->indices + (size_t)prim * sizeof narrow, sizeof narrow);
+        for (uint32_t i = 0; i < 3; i++) indices[i] = narrow[i];
     }
 }
 
-/* The box in the world around a box in the object. It is widened all round by `slack` times its coordinates
- * before the translation. A ray has that taken off first, so it adds only the rounding of the box itself. */
-static tbvh_box tbvhi_world_box(const tbvh_box *box, const float transform[12], double slack) {
-    if (box->lo[0] > box->hi[0]) return *box;
-    tbvh_box world;
-    for (size_t axis = 0; axis < 3; axis++) {
-        const float *row = transform + 4 * axis;
-        double center = 0, radius = 0;
-        for (unsigned i = 0; i < 3; i++) {
-            center += row[i] * 0.5 * ((double)box->lo[i] + box->hi[i]);
-            radius += fabsf(row[i]) * 0.5 * ((double)box->hi[i] - box->lo[i]);
-        }
-        radius += slack * (fabs(center) + radius);
-        center += row[3];
-        if (slack > 0) radius += TBVHI_ROUNDING * fabs(center);
-        world.lo[axis] = tbvhi_saturate(center - radius);
-        world.hi[axis] = tbvhi_saturate(center + radius);
+/* The first triangle in a range with an index past the vertices, or TBVH_NONE. */
+static uint32_t tbvhi_first_bad_triangle(const tbvh_mesh *mesh, uint32_t begin, uint32_t end) {
+    for (uint32_t prim = begin; prim < end; prim++) {
+        uint32_t indices[3];
+        tbvhi_triangle_indices(mesh, prim, indices);
+        if (tbvhi_maxu(tbvhi_maxu(indices[0], indices[1]), indices[2]) >= mesh->vertex_count) return prim;
     }
-    return world;
+    return TBVH_NONE;
 }
 
-/* ---- How triangles are stored ----
- *
- * Both forms keep the coordinates by axis, so that a ray can pick the axes in its own order. A device's triangle stands
- * alone, as three quads. The CPU's leaf is ten rows with a word for each of its triangles, here a and b:
- *
- *     device   [ x0 x1 x2 id ][ y0 y1 y2 id ][ z0 z1 z2 id ]
- *     CPU      [ ax0 bx0 ][ ax1 bx1 ][ ax2 bx2 ][ ay0 by0 ] ... [ az2 bz2 ][ a's id, b's id ]
- *
- * A triangle that nothing may find has all its coordinates 0. */
-
-#define TBVHI_COORDINATE_ROWS 9u
-#define TBVHI_CPU_TRIANGLE_WORDS (TBVHI_COORDINATE_ROWS + 1)
-
-typedef struct tbvhi_device_triangle {
-    struct {
-        float vertex[3];
-        uint32_t prim;
-    } axis[3];
-} tbvhi_device_triangle;
-
-TBVHI_STATIC_ASSERT(triangle_size, sizeof(tbvhi_device_triangle) == (size_t)TBVHI_TRIANGLE_QUADS * TBVHI_QUAD_BYTES);
-
-TBVHI_INLINE const tbvhi_device_triangle *tbvhi_device_triangles(const tbvh_bvh *bvh, uint32_t link) {
-    return (const tbvhi_device_triangle *)(const void *)bvh->block.slots + tbvhi_leaf_first(link);
+TBVHI_INLINE tbvhi_f4 tbvhi_load_vertex(const tbvh_mesh *mesh, uint32_t index) {
+    TBVHI_ASSERT(index < mesh->vertex_count);
+    return tbvhi_f4_load3((const float *)(const void *)((const char *)mesh->vertices + index * mesh->vertex_stride));
 }
 
-/* A leaf's triangles in the form of TBVH_LAYOUT_CPU. Eight words can be read from the start of any row. */
-typedef struct tbvhi_triangles {
-    const float *rows;
-    size_t count;
-} tbvhi_triangles;
-
-typedef struct tbvhi_triangle_buffer {
-    float rows[(TBVHI_CPU_TRIANGLE_WORDS + 1) * TBVHI_MAX_LEAF];
-} tbvhi_triangle_buffer;
-
-/* This bit is set in an id that lies among floats. Vector loads take the id in with them, and as a float a small
- * integer would be a denormal, which slows arithmetic down. */
-#define TBVHI_ID_TAG 0x40000000u
-
-TBVHI_INLINE const float *tbvhi_triangle_row(tbvhi_triangles leaf, size_t axis, size_t vertex) {
-    return leaf.rows + (3 * axis + vertex) * leaf.count;
+TBVHI_INLINE void tbvhi_load_triangle(const tbvh_mesh *mesh, uint32_t prim, tbvhi_f4 vertices[3]) {
+    uint32_t indices[3];
+    tbvhi_triangle_indices(mesh, prim, indices);
+    vertices[0] = tbvhi_load_vertex(mesh, indices[0]);
+    vertices[1] = tbvhi_load_vertex(mesh, indices[1]);
+    vertices[2] = tbvhi_load_vertex(mesh, indices[2]);
 }
 
-TBVHI_INLINE uint32_t tbvhi_triangle_prim(tbvhi_triangles leaf, size_t lane) {
-    return tbvhi_bits(leaf.rows[TBVHI_COORDINATE_ROWS * leaf.count + lane]) & ~TBVHI_ID_TAG;
+TBVHI_INLINE bool tbvhi_triangle_is_finite(const tbvhi_f4 vertices[3]) {
+#ifndef __FAST_MATH__
+    /* A finite sum proves it quickly. The sum of finite vertices may overflow, so otherwise each is looked at. */
+    const tbvhi_f4 sum = tbvhi_f4_add(tbvhi_f4_add(vertices[0], vertices[1]), vertices[2]);
+    if (tbvhi_f4_less(tbvhi_f4_abs(sum), tbvhi_f4_splat(FLT_MAX)) == TBVHI_LANES_XYZW) return true;
+#endif
+    float values[12];
+    tbvhi_f4_store(values, vertices[0]);
+    tbvhi_f4_store(values + 4, vertices[1]);
+    tbvhi_f4_store(values + 8, vertices[2]);
+    return tbvhi_all_finite(values, 12);
 }
 
-TBVHI_INLINE tbvhi_triangles tbvhi_cpu_triangles(const char *slots, uint32_t link) {
-    const tbvhi_triangles leaf = {(const float *)(const void *)slots +
-                                      (size_t)tbvhi_leaf_first(link) * TBVHI_CPU_TRIANGLE_WORDS,
-                                  tbvhi_leaf_count(link)};
-    return leaf;
-}
-
-/* Gives a leaf of any layout. A device's leaf is converted into `buffer`. */
-static tbvhi_triangles tbvhi_read_triangles(const tbvh_bvh *bvh, uint32_t link, tbvhi_triangle_buffer *buffer) {
-    if (bvh->options.layout == TBVH_LAYOUT_CPU) return tbvhi_cpu_triangles(bvh->block.slots, link);
-    const tbvhi_device_triangle *from = tbvhi_device_triangles(bvh, link);
-    const size_t count = tbvhi_leaf_count(link);
-    memset(buffer->rows + TBVHI_COORDINATE_ROWS * count, 0, TBVHI_MAX_LEAF * sizeof(float));
-    for (size_t lane = 0; lane < count; lane++) {
-        for (size_t axis = 0; axis < 3; axis++)
-            for (size_t vertex = 0; vertex < 3; vertex++)
-                buffer->rows[(3 * axis + vertex) * count + lane] = from[lane].axis[axis].vertex[vertex];
-        buffer->rows[TBVHI_COORDINATE_ROWS * count + lane] = tbvhi_float(from[lane].axis[0].prim | TBVHI_ID_TAG);
-    }
-    const tbvhi_triangles leaf = {buffer->rows, count};
-    return leaf;
-}
-
-/* The vertices of one triangle under `transform`, which may be NULL. False if nothing may find it. */
-static bool tbvhi_world_triangle(tbvhi_triangles leaf, size_t lane, const float *transform, double vertices[3][3]) {
-    uint32_t any_bits = 0;
-    for (size_t vertex = 0; vertex < 3; vertex++) {
-        float point[3];
-        for (size_t axis = 0; axis < 3; axis++) {
-            point[axis] = tbvhi_triangle_row(leaf, axis, vertex)[lane];
-            any_bits |= tbvhi_bits(point[axis]);
-        }
-        tbvhi_to_world(transform, point, vertices[vertex]);
-    }
-    return any_bits != 0;
-}
-
-/* `to` is the triangle's word in the first row, and `stride` the number of triangles in its leaf. */
-TBVHI_INLINE void tbvhi_store_cpu_triangle(float *to, size_t stride, const tbvhi_f4 vertices[3], uint32_t prim) {
-    TBVHI_UNROLL
-    for (unsigned row = 0; row < TBVHI_COORDINATE_ROWS; row++) {
-        *to = tbvhi_f4_lane(vertices[row % 3], row / 3);
-        to += stride;
-        TBVHI_FORGET(to);
-    }
-    *to = tbvhi_float(prim | TBVHI_ID_TAG);
-}
-
-TBVHI_INLINE void tbvhi_store_device_triangle(tbvhi_device_triangle *to, const tbvhi_f4 vertices[3], uint32_t prim) {
-    tbvhi_f4 rows[4] = {vertices[0], vertices[1], vertices[2], tbvhi_f4_splat(0.0f)};
-    tbvhi_f4_transpose(rows);
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) {
-        tbvhi_f4_store(&to->axis[axis], rows[axis]);
-        to->axis[axis].prim = prim;
-    }
+TBVHI_INLINE tbvh_mesh tbvhi_mesh_without_indices(const float *xyz, uint32_t triangle_count) {
+    const tbvh_mesh mesh = {
+        xyz, 3 * (size_t)triangle_count, 3 * sizeof(float), NULL, sizeof(uint32_t), triangle_count, 0, NULL, 0};
+    return mesh;
 }
 
 /* ---- Triangles as a kind of primitive. kinds.h describes these functions. ---- */
-
-static tbvh_status tbvhi_mesh_source(const tbvh_mesh *mesh, tbvhi_source *source) {
-    memset(source, 0, sizeof *source);
-    if (!mesh) return TBVH_ERROR_ARGUMENT;
-    if (mesh->triangle_count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
-    source->kind = TBVH_KIND_TRIANGLES;
-    source->count = (uint32_t)mesh->triangle_count;
-    source->mesh = *mesh;
-    const size_t stride = source->mesh.vertex_stride = mesh->vertex_stride ? mesh->vertex_stride : 3 * sizeof(float);
-    const size_t index_size = source->mesh.index_size = mesh->index_size ? mesh->index_size : sizeof(uint32_t);
-    if (stride < 3 * sizeof(float) || stride % 4 != 0 || (index_size != 2 && index_size != 4))
-        return TBVH_ERROR_ARGUMENT;
-    if (source->count > 0 && (!mesh->vertices || (uintptr_t)mesh->vertices % 4 != 0)) return TBVH_ERROR_ARGUMENT;
-    return mesh->vertex_count > SIZE_MAX / stride ? TBVH_ERROR_TOO_LARGE : TBVH_OK;
-}
 
 #define TBVHI_MESH_CHUNK 16384u
 
@@ -2738,9 +3183,9 @@ static void tbvhi_bound_triangles(const tbvhi_source *source, uint32_t first, ui
 }
 
 /* All the indices are read before any vertex, so that the cache misses of each overlap. */
-TBVHI_INLINE void tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh, tbvhi_children *children,
-                                        bool fit_boxes) {
-    const bool for_cpu = block->header->layout == TBVH_LAYOUT_CPU;
+TBVHI_INLINE void tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh, const uint32_t *numbers,
+                                        tbvhi_children *children, bool fit_boxes) {
+    const bool for_cpu = tbvhi_layout_of(block->header) == TBVH_LAYOUT_CPU;
     const uint32_t first_slot = tbvhi_first_slot(children), count = children->prim_count;
     void *slots = block->slots;
     uint32_t indices[TBVHI_MAX_WIDTH * TBVHI_MAX_LEAF][3];
@@ -2759,11 +3204,12 @@ TBVHI_INLINE void tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh
             children->unfound.without_area += finite;
         }
         const size_t slot = (size_t)first_slot + i, leaf = tbvhi_leaf_first(children->links[child]);
+        const uint32_t prim = numbers ? numbers[children->prims[i]] : children->prims[i];
         if (for_cpu)
             tbvhi_store_cpu_triangle((float *)slots + leaf * TBVHI_CPU_TRIANGLE_WORDS + (slot - leaf),
-                                     tbvhi_leaf_count(children->links[child]), vertices, children->prims[i]);
+                                     tbvhi_leaf_count(children->links[child]), vertices, prim);
         else
-            tbvhi_store_device_triangle((tbvhi_device_triangle *)slots + slot, vertices, children->prims[i]);
+            tbvhi_store_device_triangle((tbvhi_device_triangle *)slots + slot, vertices, prim);
     }
 }
 
@@ -2771,9 +3217,9 @@ TBVHI_INLINE void tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh
 static void tbvhi_write_triangles(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
                                   bool fit_boxes) {
     if (fit_boxes)
-        tbvhi_store_triangles(block, source->mesh, children, true);
+        tbvhi_store_triangles(block, source->mesh, NULL, children, true);
     else
-        tbvhi_store_triangles(block, source->mesh, children, false);
+        tbvhi_store_triangles(block, source->mesh, source->numbers, children, false);
 }
 
 typedef struct tbvhi_triangle_census {
@@ -2795,10 +3241,12 @@ static void tbvhi_count_triangle_range(void *context, uint32_t begin, uint32_t e
     tbvhi_atomic_add(&census->without_area, unfound.without_area);
 }
 
-/* Turns a count of slots into one of primitives. They differ after spatial splits, which cut only triangles. */
+/* Turns a count of slots into one of primitives. They differ after spatial splits, which cut only the triangles of a
+ * mesh. */
 static tbvhi_unfound tbvhi_count_once(tbvhi_pool *pool, const tbvhi_header *header, const tbvhi_source *source,
                                       tbvhi_unfound slots) {
-    if (header->slot_count - 1 == source->count || slots.left_out + slots.without_area == 0) return slots;
+    if (!source->mesh.vertices || header->slot_count - 1 == source->count || slots.left_out + slots.without_area == 0)
+        return slots;
     tbvhi_triangle_census census = {&source->mesh, {0}, {0}};
     tbvhi_parallel_for(pool, source->count, TBVHI_MESH_CHUNK, tbvhi_count_triangle_range, &census);
     const tbvhi_unfound unfound = {tbvhi_atomic_get(&census.left_out), tbvhi_atomic_get(&census.without_area)};
@@ -2833,73 +3281,108 @@ static bool tbvhi_triangles_are_valid(const tbvh_bvh *bvh, uint32_t link) {
     return valid;
 }
 
-/* ---- Custom shapes as a kind of primitive. kinds.h describes these functions. ---- */
+/* ---- A key frame of a moving instance, and its transform at any time ----
+ *
+ * Blending two matrices would shrink whatever turns. So a key frame is kept as translation * rotation * scale, where
+ * the scale is a symmetric matrix (Shoemake and Duff, "Matrix animation and polar decomposition", 1992). */
 
-typedef struct tbvhi_shape_slot {
-    tbvh_box box;
-    uint32_t prim;
-    uint32_t live; /* 0 if the shape is left out */
-} tbvhi_shape_slot;
+typedef struct tbvhi_pose {
+    float rotation[4]; /* a quaternion: x, y, z, w */
+    float translation[3];
+    float angle;                 /* to the next quaternion, which is half the angle that the object turns */
+    float diagonal[4], shear[4]; /* of the scale: xx, yy, zz, 0 and yz, zx, xy, 0 */
+} tbvhi_pose;
+TBVHI_STATIC_ASSERT(pose_size, sizeof(tbvhi_pose) == (size_t)TBVHI_POSE_QUADS * TBVHI_QUAD_BYTES);
 
-TBVHI_STATIC_ASSERT(shape_size, sizeof(tbvhi_shape_slot) == (size_t)TBVHI_SHAPE_QUADS * TBVHI_QUAD_BYTES);
-TBVHI_STATIC_ASSERT(shape_ids, TBVHI_QUAD_OF(tbvhi_shape_slot, prim) == TBVHI_SHAPE_IDS_QUAD);
+#define TBVHI_MAX_POSES (1u << (32 - TBVHI_POSE_COUNT_BITS))
+TBVHI_STATIC_ASSERT(key_frames_fit, TBVH_MAX_KEY_FRAMES <= 1 << TBVHI_POSE_COUNT_BITS);
 
-TBVHI_INLINE const tbvhi_shape_slot *tbvhi_shape_at(const tbvh_bvh *bvh, uint32_t slot) {
-    TBVHI_ASSERT(bvh->kind == TBVH_KIND_SHAPES && slot < bvh->block.header->slot_count);
-    return (const tbvhi_shape_slot *)(const void *)bvh->block.slots + slot;
+/* sin(x) / x up to a right angle, by its Taylor series. */
+TBVHI_INLINE tbvhi_f4 tbvhi_sinc(tbvhi_f4 x) {
+    static const float terms[] = {-1.0f / 39916800, 1.0f / 362880, -1.0f / 5040, 1.0f / 120, -1.0f / 6, 1.0f};
+    const tbvhi_f4 square = tbvhi_f4_mul(x, x);
+    tbvhi_f4 sum = tbvhi_f4_splat(terms[0]);
+    TBVHI_UNROLL
+    for (unsigned i = 1; i < TBVHI_COUNT(terms); i++)
+        sum = tbvhi_f4_add(tbvhi_f4_mul(sum, square), tbvhi_f4_splat(terms[i]));
+    return sum;
 }
 
-static tbvh_status tbvhi_shape_source(const tbvh_shapes *shapes, tbvhi_source *source) {
-    memset(source, 0, sizeof *source);
-    if (!shapes) return TBVH_ERROR_ARGUMENT;
-    if (shapes->count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
-    source->kind = TBVH_KIND_SHAPES;
-    source->count = (uint32_t)shapes->count;
-    source->boxes = shapes->boxes;
-    source->tag = shapes->tag;
-    return shapes->count > 0 && !shapes->boxes ? TBVH_ERROR_ARGUMENT : TBVH_OK;
+/* The pose that lies `share` of the way from poses[0] to poses[1]. Its quaternion is not quite of length 1. */
+TBVHI_INLINE tbvhi_pose tbvhi_blend_poses(const tbvhi_pose *poses, float share) {
+    const tbvhi_f4 shares = tbvhi_f4_set(1.0f - share, share, 0.0f, 0.0f);
+    const tbvhi_f4 weights = tbvhi_f4_mul(shares, tbvhi_sinc(tbvhi_f4_scale(shares, poses[0].angle)));
+    tbvhi_f4 quads[TBVHI_POSE_QUADS];
+    quads[0] = tbvhi_f4_add(tbvhi_f4_scale(tbvhi_f4_load(&poses[0]), tbvhi_f4_lane(weights, 0)),
+                            tbvhi_f4_scale(tbvhi_f4_load(&poses[1]), tbvhi_f4_lane(weights, 1)));
+    TBVHI_UNROLL
+    for (size_t i = 1; i < TBVHI_POSE_QUADS; i++)
+        quads[i] = tbvhi_blend(tbvhi_f4_load((const char *)&poses[0] + i * TBVHI_QUAD_BYTES),
+                               tbvhi_f4_load((const char *)&poses[1] + i * TBVHI_QUAD_BYTES), share);
+    tbvhi_pose pose;
+    memcpy(&pose, quads, sizeof pose);
+    return pose;
 }
 
-static void tbvhi_write_shapes(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
-                               bool fit_boxes) {
-    tbvhi_shape_slot *slots = (tbvhi_shape_slot *)(void *)block->slots + tbvhi_first_slot(children);
-    memset(slots, 0, children->prim_count * sizeof *slots);
-    for (uint32_t i = 0; i < children->prim_count; i++) {
-        const tbvh_box *box = &source->boxes[children->prims[i]];
-        slots[i].prim = children->prims[i];
-        slots[i].live = tbvhi_box_is_usable(box);
-        children->unfound.left_out += !slots[i].live;
-        if (!slots[i].live) continue;
-        slots[i].box = *box;
-        if (fit_boxes) children->boxes[children->leaf_of[i]] = tbvhi_bounds_padded(tbvhi_bounds_from_box(box));
+/* Gives both matrices by their rows. */
+TBVHI_INLINE void tbvhi_pose_matrices(const tbvhi_pose *pose, double rotation[3][3], double scale[3][3]) {
+    const double q[4] = {pose->rotation[0], pose->rotation[1], pose->rotation[2], pose->rotation[3]};
+    const double twice = 2 / (tbvhi_dot(q, q) + q[3] * q[3]);
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        const unsigned j = (i + 1) % 3, k = (i + 2) % 3;
+        rotation[i][i] = 1 - twice * (q[j] * q[j] + q[k] * q[k]);
+        rotation[j][k] = twice * (q[j] * q[k] - q[i] * q[3]);
+        rotation[k][j] = twice * (q[j] * q[k] + q[i] * q[3]);
+        scale[i][i] = pose->diagonal[i];
+        scale[j][k] = scale[k][j] = pose->shear[i];
     }
 }
 
-static void tbvhi_read_shape_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims) {
-    prims[0] = tbvhi_shape_at(bvh, tbvhi_leaf_first(link))->prim;
+TBVHI_INLINE void tbvhi_pose_transform(const tbvhi_pose *pose, float transform[12]) {
+    double rotation[3][3], scale[3][3];
+    tbvhi_pose_matrices(pose, rotation, scale);
+    for (size_t row = 0; row < 3; row++) {
+        for (size_t column = 0; column < 3; column++)
+            transform[4 * row + column] = tbvhi_saturate(tbvhi_dot(rotation[row], scale[column]));
+        transform[4 * row + 3] = pose->translation[row];
+    }
 }
 
-static bool tbvhi_shape_is_valid(const tbvh_bvh *bvh, uint32_t link) {
-    return tbvhi_shape_at(bvh, tbvhi_leaf_first(link))->prim < bvh->block.header->prim_count;
+/* The rows are as in an instance's slot. */
+TBVHI_INLINE void tbvhi_pose_inverse(const tbvhi_pose *pose, float inverse[3][4]) {
+    double rotation[3][3], scale[3][3], adjugate[3][3];
+    tbvhi_pose_matrices(pose, rotation, scale);
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) tbvhi_cross(scale[(i + 1) % 3], scale[(i + 2) % 3], adjugate[i]);
+    const double per_determinant = 1 / tbvhi_dot(adjugate[0], scale[0]);
+    TBVHI_UNROLL
+    for (unsigned row = 0; row < 3; row++) {
+        const double *of = adjugate[row];
+        tbvhi_f4_store(inverse[row],
+                       tbvhi_f4_set((float)(tbvhi_dot(of, rotation[0]) * per_determinant),
+                                    (float)(tbvhi_dot(of, rotation[1]) * per_determinant),
+                                    (float)(tbvhi_dot(of, rotation[2]) * per_determinant), pose->translation[row]));
+    }
 }
 
 /* ---- Instances as a kind of primitive. kinds.h describes these functions. ---- */
 
 typedef struct tbvhi_instance_slot {
     float inverse[3][4]; /* object = inverse * (world - translation), with the translation last in each row */
-    uint32_t instance;
-    uint32_t mask;   /* 0 in slot 0 and in a hidden instance, so that no query enters them */
-    uint32_t offset; /* of the BLAS in the device's buffer, in quads; 0 if there is none */
-    uint32_t blas;   /* its index in the scene's list, or TBVH_NONE in a hidden instance that has none */
+    uint32_t first_path; /* what it adds to tbvh_hit.instance */
+    uint32_t mask;       /* 0 in slot 0 and in a hidden instance, so that no query enters them */
+    uint32_t offset;     /* of the BLAS in the device's buffer, in quads; 0 if there is none */
+    uint32_t blas;       /* its index in the scene's list, or TBVH_NONE in a hidden instance that has none */
     float transform[12];
     float min_scale; /* a lower bound on the factor by which a length changes, for the kernels of release 1.0.0 */
     uint32_t given_mask;
-    uint32_t has_stand_in; /* 0 except in a saved file; see file/stand_in.h */
-    uint32_t zero;
+    uint32_t poses;       /* 0 unless it moves: see src/format.h. file/stand_in.h has another use for it. */
+    uint32_t inner_paths; /* first_path less the caller's number for the instance */
 } tbvhi_instance_slot;
 
 TBVHI_STATIC_ASSERT(instance_size, sizeof(tbvhi_instance_slot) == (size_t)TBVHI_INSTANCE_QUADS * TBVHI_QUAD_BYTES);
-TBVHI_STATIC_ASSERT(instance_ids, TBVHI_QUAD_OF(tbvhi_instance_slot, instance) == TBVHI_INSTANCE_IDS_QUAD);
+TBVHI_STATIC_ASSERT(instance_ids, TBVHI_QUAD_OF(tbvhi_instance_slot, first_path) == TBVHI_INSTANCE_IDS_QUAD);
 TBVHI_STATIC_ASSERT(instance_rows, TBVHI_QUAD_OF(tbvhi_instance_slot, transform) == TBVHI_INSTANCE_TRANSFORM_QUAD);
 TBVHI_STATIC_ASSERT(instance_scale, TBVHI_QUAD_OF(tbvhi_instance_slot, min_scale) == TBVHI_INSTANCE_SCALE_QUAD);
 
@@ -2924,21 +3407,211 @@ TBVHI_INLINE const tbvh_bvh *tbvhi_blas_of(const tbvh_bvh *scene, const tbvhi_in
     return scene->blases.trees[instance->blas];
 }
 
-/* A top level is always rebuilt, never refitted. */
+TBVHI_INLINE uint32_t tbvhi_instance_number(const tbvhi_instance_slot *slot) {
+    return slot->first_path - slot->inner_paths;
+}
+
+/* A hit's `instance` inside this instance, given that outside it. */
+TBVHI_INLINE uint32_t tbvhi_extend_path(uint32_t path, const tbvhi_instance_slot *slot) {
+    return (path == TBVH_NONE ? 0 : path) + slot->first_path;
+}
+
+TBVHI_INLINE uint32_t tbvhi_first_pose(const tbvhi_instance_slot *slot) { return slot->poses >> TBVHI_POSE_COUNT_BITS; }
+TBVHI_INLINE uint32_t tbvhi_pose_count(const tbvhi_instance_slot *slot) {
+    return slot->poses % (1u << TBVHI_POSE_COUNT_BITS) + 1;
+}
+
+/* The instance must move. `poses` are all those of its scene. */
+TBVHI_INLINE tbvhi_pose tbvhi_pose_at(const tbvhi_pose *poses, const tbvhi_instance_slot *slot, float time) {
+    const tbvhi_moment moment = tbvhi_moment_at(time, tbvhi_pose_count(slot));
+    return tbvhi_blend_poses(poses + tbvhi_first_pose(slot) + moment.frame, moment.share);
+}
+
+TBVHI_INLINE const tbvhi_pose *tbvhi_poses_of(const tbvh_bvh *scene) {
+    return (const tbvhi_pose *)tbvhi_section_at(scene->block.header, scene->block.header->data_offset);
+}
+
+TBVHI_NOINLINE void tbvhi_inverse_when(const tbvh_bvh *scene, const tbvhi_instance_slot *slot, float time,
+                                       float inverse[3][4]) {
+    const tbvhi_pose pose = tbvhi_pose_at(tbvhi_poses_of(scene), slot, time);
+    tbvhi_pose_inverse(&pose, inverse);
+}
+
+/* Gives the slot with its two matrices as they are at a time. */
+static tbvhi_instance_slot tbvhi_instance_when(const tbvh_bvh *scene, const tbvhi_instance_slot *slot, float time) {
+    tbvhi_instance_slot placed = *slot;
+    if (!slot->poses) return placed;
+    const tbvhi_pose pose = tbvhi_pose_at(tbvhi_poses_of(scene), slot, time);
+    tbvhi_pose_transform(&pose, placed.transform);
+    tbvhi_inverse_when(scene, slot, time, placed.inverse);
+    return placed;
+}
+
+/* A source has the box of each instance in each key frame, side by side. */
+static void tbvhi_bound_instances(const tbvhi_source *source, uint32_t first, uint32_t count, tbvhi_bounds *bounds) {
+    const size_t frames = tbvhi_frame_count(&source->header);
+    const tbvhi_moment middle = tbvhi_moment_at(TBVHI_MIDDLE_TIME, source->header.key_frames);
+    for (uint32_t i = 0; i < count; i++) {
+        const tbvh_box *box = &source->boxes[(first + i) * frames + middle.frame];
+        bounds[i] = tbvhi_box_is_usable(box) ? tbvhi_bounds_from_box(box) : tbvhi_bounds_empty();
+        if (frames == 1 || tbvhi_bounds_is_empty(bounds[i])) continue;
+        const tbvhi_bounds next = tbvhi_bounds_from_box(box + 1);
+        bounds[i] = tbvhi_bounds_make(tbvhi_blend(bounds[i].lo, next.lo, middle.share),
+                                      tbvhi_blend(bounds[i].hi, next.hi, middle.share));
+    }
+}
+
+/* A fit leaves the slots as they are, and takes the boxes of one key frame. */
 static void tbvhi_write_instances(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
                                   bool fit_boxes) {
-    TBVHI_ASSERT(!fit_boxes);
-    (void)fit_boxes;
     const tbvhi_instance_slot *given = (const tbvhi_instance_slot *)source->slots;
     tbvhi_instance_slot *slots = (tbvhi_instance_slot *)(void *)block->slots + tbvhi_first_slot(children);
-    for (uint32_t i = 0; i < children->prim_count; i++) slots[i] = given[children->prims[i]];
+    for (uint32_t i = 0; i < children->prim_count && !fit_boxes; i++) slots[i] = given[children->prims[i]];
+    for (uint32_t i = 0; i < children->prim_count && fit_boxes; i++) {
+        const tbvh_box *box = &source->boxes[(size_t)children->prims[i] * block->header->key_frames + source->frame];
+        if (tbvhi_box_is_usable(box))
+            children->boxes[children->leaf_of[i]] =
+                tbvhi_bounds_padded(tbvhi_allow_for_blending(tbvhi_bounds_from_box(box)));
+    }
+}
+
+static void tbvhi_read_instance_prims(const tbvh_bvh *scene, uint32_t link, uint32_t *prims) {
+    prims[0] = tbvhi_instance_number(tbvhi_instance_at(scene, tbvhi_leaf_first(link)));
 }
 
 /* The CPU finds the BLAS by its index, and a kernel by its offset, so the two must agree. */
 static bool tbvhi_instance_is_valid(const tbvh_bvh *scene, uint32_t link) {
     const tbvhi_instance_slot *slot = tbvhi_instance_at(scene, tbvhi_leaf_first(link));
     const bool blas_is_valid = slot->blas == TBVH_NONE ? slot->mask == 0 : slot->blas < scene->blases.count;
-    return blas_is_valid && slot->offset == tbvhi_blas_offset(&scene->blases, slot->blas);
+    const uint32_t pose_count = scene->block.header->data_count;
+    const bool poses_are_valid =
+        !pose_count || !slot->poses ||
+        (tbvhi_pose_count(slot) >= 2 && tbvhi_first_pose(slot) + tbvhi_pose_count(slot) <= pose_count);
+    return blas_is_valid && poses_are_valid && slot->offset == tbvhi_blas_offset(&scene->blases, slot->blas);
+}
+
+/* ---- Segments and moving triangles as kinds of primitive. kinds.h describes these functions. ----
+ *
+ * A build sees their boxes at the middle time. A fit leaves the slots as they are, and bounds them in one key frame. */
+
+TBVHI_INLINE tbvhi_bounds tbvhi_bound_moving_triangle(const tbvhi_vertices *vertices, const void *slots, size_t index) {
+    const uint32_t *corners = ((const tbvhi_moving_triangle *)slots)[index].vertices;
+    if (corners[0] == 0) return tbvhi_bounds_empty();
+    const tbvhi_f4 points[3] = {tbvhi_vertex_at(vertices, corners[0]), tbvhi_vertex_at(vertices, corners[1]),
+                                tbvhi_vertex_at(vertices, corners[2])};
+    return tbvhi_triangle_bounds(points);
+}
+
+TBVHI_INLINE tbvhi_bounds tbvhi_bound_sphere(tbvhi_f4 sphere) {
+    return tbvhi_bounds_widen(tbvhi_bounds_make(sphere, sphere), tbvhi_f4_splat(tbvhi_f4_lane(sphere, 3)));
+}
+
+/* A piece lies within the box of the spheres at its ends. Their rounding grows with the whole segment's coordinates. */
+TBVHI_INLINE tbvhi_bounds tbvhi_bound_segment(const tbvhi_vertices *vertices, const void *slots, size_t index) {
+    const tbvhi_segment *segment = (const tbvhi_segment *)slots + index;
+    if (segment->vertex == 0) return tbvhi_bounds_empty();
+    const tbvhi_f4 a = tbvhi_vertex_at(vertices, segment->vertex),
+                   b = tbvhi_vertex_at(vertices, tbvhi_last_vertex(segment));
+    const float pieces = (float)tbvhi_piece_count(segment), piece = (float)tbvhi_piece(segment);
+    const tbvhi_bounds whole = tbvhi_bounds_union(tbvhi_bound_sphere(a), tbvhi_bound_sphere(b));
+    const tbvhi_bounds box = tbvhi_bounds_union(tbvhi_bound_sphere(tbvhi_blend(a, b, piece / pieces)),
+                                                tbvhi_bound_sphere(tbvhi_blend(a, b, (piece + 1.0f) / pieces)));
+    return tbvhi_bounds_widen(box, tbvhi_f4_scale(tbvhi_bounds_reach(whole), TBVHI_BLEND_ERROR));
+}
+
+TBVHI_INLINE tbvhi_bounds tbvhi_bound_slot(const tbvhi_header *header, const tbvhi_vertices *vertices,
+                                           const void *slots, size_t index) {
+    return header->kind == TBVH_KIND_CURVES ? tbvhi_bound_segment(vertices, slots, index)
+                                            : tbvhi_bound_moving_triangle(vertices, slots, index);
+}
+
+static void tbvhi_bound_indexed(const tbvhi_source *source, uint32_t first, uint32_t count, tbvhi_bounds *bounds) {
+    const tbvhi_header *header = &source->header;
+    const tbvhi_vertices vertices =
+        tbvhi_vertices_at(header, source->data, tbvhi_moment_at(TBVHI_MIDDLE_TIME, header->key_frames));
+    for (uint32_t i = 0; i < count; i++) bounds[i] = tbvhi_bound_slot(header, &vertices, source->slots, first + i);
+}
+
+static void tbvhi_write_indexed(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
+                                bool fit_boxes) {
+    const size_t size = sizeof(tbvhi_segment);
+    char *slots = block->slots + tbvhi_first_slot(children) * size;
+    if (!fit_boxes) {
+        for (uint32_t i = 0; i < children->prim_count; i++)
+            memcpy(slots + i * size, (const char *)source->slots + children->prims[i] * size, size);
+        return;
+    }
+    const tbvhi_vertices vertices = tbvhi_vertices_in_frame(block->header, source->data, source->frame);
+    for (uint32_t i = 0; i < children->prim_count; i++) {
+        tbvhi_bounds box = tbvhi_bound_slot(block->header, &vertices, slots, i);
+        if (tbvhi_bounds_is_empty(box)) continue;
+        if (block->header->key_frames) box = tbvhi_allow_for_blending(box);
+        children->boxes[children->leaf_of[i]] =
+            tbvhi_bounds_union(children->boxes[children->leaf_of[i]], tbvhi_bounds_padded(box));
+    }
+}
+
+static void tbvhi_read_segment_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims) {
+    for (uint32_t i = 0; i < tbvhi_leaf_count(link); i++) prims[i] = tbvhi_segments(bvh, link)[i].prim;
+}
+
+static void tbvhi_read_moving_prims(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims) {
+    for (uint32_t i = 0; i < tbvhi_leaf_count(link); i++) prims[i] = tbvhi_moving_triangles(bvh, link)[i].prim;
+}
+
+TBVHI_INLINE uint32_t tbvhi_vertex_count(const tbvhi_header *header) {
+    return header->data_count / tbvhi_frame_count(header);
+}
+
+/* Counts the primitives that are left out. A segment counts by its first piece. */
+static uint32_t tbvhi_count_left_out(const tbvh_bvh *bvh) {
+    uint32_t left_out = 0;
+    for (uint32_t slot = 1; slot < bvh->block.header->slot_count; slot++) {
+        const uint32_t link = tbvhi_leaf_link(slot, 1);
+        if (bvh->kind == TBVH_KIND_CURVES)
+            left_out += tbvhi_segments(bvh, link)->vertex == 0 && tbvhi_piece(tbvhi_segments(bvh, link)) == 0;
+        else
+            left_out += tbvhi_moving_triangles(bvh, link)->vertices[0] == 0;
+    }
+    return tbvhi_minu(left_out, bvh->block.header->prim_count);
+}
+
+/* Gives each slot the vertices that its primitive has in the source. A segment keeps its pieces. */
+static void tbvhi_renew_slots(const tbvh_bvh *bvh, const tbvhi_source *source) {
+    for (uint32_t slot = 1; slot < bvh->block.header->slot_count; slot++) {
+        if (bvh->kind == TBVH_KIND_CURVES) {
+            tbvhi_segment *segment = (tbvhi_segment *)(void *)bvh->block.slots + slot;
+            const uint32_t pieces = segment->flags & TBVHI_PIECE_FLAGS;
+            *segment = ((const tbvhi_segment *)source->slots)[segment->prim];
+            segment->flags |= pieces;
+        } else {
+            tbvhi_moving_triangle *triangle = (tbvhi_moving_triangle *)(void *)bvh->block.slots + slot;
+            *triangle = ((const tbvhi_moving_triangle *)source->slots)[triangle->prim];
+        }
+    }
+}
+
+static bool tbvhi_segments_are_valid(const tbvh_bvh *bvh, uint32_t link) {
+    const tbvhi_segment *segments = tbvhi_segments(bvh, link);
+    bool valid = true;
+    for (const tbvhi_segment *segment = segments; segment < segments + tbvhi_leaf_count(link); segment++) {
+        const uint32_t after = segment->flags & TBVHI_JOINS_NEXT ? 2 : segment->flags & TBVHI_IS_SEGMENT;
+        valid &= segment->prim < bvh->block.header->prim_count &&
+                 (uint64_t)segment->vertex + after < tbvhi_vertex_count(bvh->block.header) &&
+                 (segment->vertex > 0 || !(segment->flags & TBVHI_JOINS_PREVIOUS));
+    }
+    return valid;
+}
+
+static bool tbvhi_moving_triangles_are_valid(const tbvh_bvh *bvh, uint32_t link) {
+    const tbvhi_moving_triangle *triangles = tbvhi_moving_triangles(bvh, link);
+    bool valid = true;
+    for (uint32_t i = 0; i < tbvhi_leaf_count(link); i++) {
+        valid &= triangles[i].prim < bvh->block.header->prim_count;
+        for (unsigned corner = 0; corner < 3; corner++)
+            valid &= triangles[i].vertices[corner] < tbvhi_vertex_count(bvh->block.header);
+    }
+    return valid;
 }
 
 /* ---- The table of primitive kinds ----
@@ -2951,6 +3624,9 @@ static bool tbvhi_instance_is_valid(const tbvh_bvh *scene, uint32_t link) {
 
 typedef struct tbvhi_kind {
     size_t cpu_slot_size, device_slot_size;
+    /* The size of a record in the data, or 0 if the kind has none. */
+    size_t record_size;
+
     /* The most primitives in a leaf. One that costs far more than a node should have a box to itself. */
     unsigned max_leaf;
     /* Whether spatial splits can cut a primitive, which then has several slots. They cut the triangles of
@@ -2958,7 +3634,7 @@ typedef struct tbvhi_kind {
     bool is_splittable;
     /* Whether queries need tbvh_options.shapes. */
     bool needs_callbacks;
-    /* Whether the slots are tbvhi_instance_slots, which refer to BLASes. Such a tree cannot be a BLAS itself. */
+    /* Whether the slots are tbvhi_instance_slots, which refer to BLASes.  */
     bool has_blases;
     /* Looks through all of the caller's data for what would make the other functions unsafe. NULL if nothing can. */
     tbvh_status (*check_source)(tbvhi_pool *pool, const tbvhi_source *source);
@@ -2967,19 +3643,20 @@ typedef struct tbvhi_kind {
     void (*bound)(const tbvhi_source *source, uint32_t first, uint32_t count, tbvhi_bounds *bounds);
     /* Does the work of tbvhi_write_leaves. */
     void (*write_slots)(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children, bool fit_boxes);
-    /* Gives a refit the caller's numbers of the primitives in a leaf. `prims` has room for TBVHI_MAX_LEAF. NULL for a
-     * kind that is never refitted. */
+    /* Gives the caller's numbers of the primitives in a leaf. `prims` has room for TBVHI_MAX_LEAF. */
     void (*read_prims)(const tbvh_bvh *bvh, uint32_t link, uint32_t *prims);
     /* Whether every number that a query or a refit follows in a loaded leaf is in range. */
     bool (*leaf_is_valid)(const tbvh_bvh *bvh, uint32_t link);
 } tbvhi_kind;
 
-/* The rows are in the order of tbvh_kind. */
+/* The rows are in the order of tbvh_kind, and then comes one for triangles that move. */
+#define TBVHI_MOVING_TRIANGLES_ROW (TBVHI_KIND_CURVES + 1)
 static const tbvhi_kind tbvhi_kinds[] = {
     /* Triangles */
     {
         TBVHI_CPU_TRIANGLE_WORDS * sizeof(float), /* cpu_slot_size */
         sizeof(tbvhi_device_triangle),            /* device_slot_size */
+        0,                                        /* record_size */
         TBVHI_MAX_LEAF,                           /* max_leaf */
         true,                                     /* is_splittable */
         false,                                    /* needs_callbacks */
@@ -2994,12 +3671,13 @@ static const tbvhi_kind tbvhi_kinds[] = {
     {
         sizeof(tbvhi_shape_slot), /* cpu_slot_size */
         sizeof(tbvhi_shape_slot), /* device_slot_size */
+        0,                        /* record_size */
         1,                        /* max_leaf */
         false,                    /* is_splittable */
         true,                     /* needs_callbacks */
         false,                    /* has_blases */
         NULL,                     /* check_source */
-        tbvhi_bound_boxes,        /* bound */
+        tbvhi_bound_shapes,       /* bound */
         tbvhi_write_shapes,       /* write_slots */
         tbvhi_read_shape_prims,   /* read_prims */
         tbvhi_shape_is_valid,     /* leaf_is_valid */
@@ -3008,24 +3686,66 @@ static const tbvhi_kind tbvhi_kinds[] = {
     {
         sizeof(tbvhi_instance_slot), /* cpu_slot_size */
         sizeof(tbvhi_instance_slot), /* device_slot_size */
+        sizeof(tbvhi_pose),          /* record_size */
         1,                           /* max_leaf */
         false,                       /* is_splittable */
         false,                       /* needs_callbacks */
         true,                        /* has_blases */
         NULL,                        /* check_source */
-        tbvhi_bound_boxes,           /* bound */
+        tbvhi_bound_instances,       /* bound */
         tbvhi_write_instances,       /* write_slots */
-        NULL,                        /* read_prims */
+        tbvhi_read_instance_prims,   /* read_prims */
         tbvhi_instance_is_valid,     /* leaf_is_valid */
+    },
+    /* Curves */
+    {
+        sizeof(tbvhi_segment),    /* cpu_slot_size */
+        sizeof(tbvhi_segment),    /* device_slot_size */
+        sizeof(tbvhi_vertex),     /* record_size */
+        TBVHI_MAX_LEAF,           /* max_leaf */
+        false,                    /* is_splittable */
+        false,                    /* needs_callbacks */
+        false,                    /* has_blases */
+        NULL,                     /* check_source */
+        tbvhi_bound_indexed,      /* bound */
+        tbvhi_write_indexed,      /* write_slots */
+        tbvhi_read_segment_prims, /* read_prims */
+        tbvhi_segments_are_valid, /* leaf_is_valid */
+    },
+    /* Moving triangles */
+    {
+        sizeof(tbvhi_moving_triangle),    /* cpu_slot_size */
+        sizeof(tbvhi_moving_triangle),    /* device_slot_size */
+        sizeof(tbvhi_vertex),             /* record_size */
+        TBVHI_MAX_LEAF,                   /* max_leaf */
+        false,                            /* is_splittable */
+        false,                            /* needs_callbacks */
+        false,                            /* has_blases */
+        NULL,                             /* check_source */
+        tbvhi_bound_indexed,              /* bound */
+        tbvhi_write_indexed,              /* write_slots */
+        tbvhi_read_moving_prims,          /* read_prims */
+        tbvhi_moving_triangles_are_valid, /* leaf_is_valid */
     },
 };
 
-TBVHI_INLINE size_t tbvhi_slot_size(tbvh_layout layout, tbvh_kind kind) {
-    return layout == TBVH_LAYOUT_CPU ? tbvhi_kinds[kind].cpu_slot_size : tbvhi_kinds[kind].device_slot_size;
+TBVHI_INLINE const tbvhi_kind *tbvhi_kind_of(const tbvhi_header *header) {
+    return &tbvhi_kinds[header->kind == TBVH_KIND_TRIANGLES && header->key_frames ? TBVHI_MOVING_TRIANGLES_ROW
+                                                                                  : header->kind];
+}
+
+/* Whether the slots name vertices in the data. */
+TBVHI_INLINE bool tbvhi_is_indexed(const tbvhi_header *header) {
+    return tbvhi_kind_of(header)->write_slots == tbvhi_write_indexed;
+}
+
+TBVHI_INLINE size_t tbvhi_slot_size(const tbvhi_header *header) {
+    const tbvhi_kind *kind = tbvhi_kind_of(header);
+    return tbvhi_layout_of(header) == TBVH_LAYOUT_CPU ? kind->cpu_slot_size : kind->device_slot_size;
 }
 
 static tbvh_status tbvhi_check_source(tbvhi_pool *pool, const tbvhi_source *source) {
-    const tbvhi_kind *kind = &tbvhi_kinds[source->kind];
+    const tbvhi_kind *kind = tbvhi_kind_of(&source->header);
     return kind->check_source ? kind->check_source(pool, source) : TBVH_OK;
 }
 
@@ -3040,7 +3760,7 @@ static bool tbvhi_lacks_callbacks(tbvh_kind kind, const tbvh_options *options) {
 TBVHI_INLINE tbvhi_bounds tbvhi_next_bounds(const tbvhi_source *source, uint32_t prim, uint32_t begin, uint32_t end,
                                             tbvhi_bounds run[TBVHI_BOUND_RUN]) {
     const uint32_t index = (prim - begin) % TBVHI_BOUND_RUN;
-    if (index == 0) tbvhi_kinds[source->kind].bound(source, prim, tbvhi_minu(end - prim, TBVHI_BOUND_RUN), run);
+    if (index == 0) tbvhi_kind_of(&source->header)->bound(source, prim, tbvhi_minu(end - prim, TBVHI_BOUND_RUN), run);
     return run[index];
 }
 
@@ -3173,9 +3893,8 @@ typedef struct tbvhi_costs {
     tbvhi_layout_preset preset;
 } tbvhi_costs;
 
-static tbvhi_costs tbvhi_costs_for(tbvh_layout layout, tbvh_kind kind) {
-    const tbvhi_costs costs = {tbvhi_layouts[layout].width,
-                               tbvhi_minu(tbvhi_layouts[layout].max_leaf, tbvhi_kinds[kind].max_leaf),
+static tbvhi_costs tbvhi_costs_for(tbvh_layout layout, const tbvhi_kind *kind) {
+    const tbvhi_costs costs = {tbvhi_layouts[layout].width, tbvhi_minu(tbvhi_layouts[layout].max_leaf, kind->max_leaf),
                                tbvhi_layout_presets[layout]};
     return costs;
 }
@@ -4150,17 +4869,17 @@ TBVHI_INLINE unsigned tbvhi_closest_pair(const tbvhi_bounds *boxes, uint32_t cou
     return tbvhi_key_index(best, TBVHI_CLUSTER_PAIR_BITS);
 }
 
-/* Makes node `root` a subtree with a leaf for each reference. Their entries in tree->prims start at `first`. */
-TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_t root, const tbvhi_ref *refs,
-                                uint32_t first, uint32_t count) {
+/* Subtrees that wait to be joined, with the fields of their binary nodes. */
+typedef struct tbvhi_clusters {
     tbvhi_bounds boxes[TBVHI_MAX_CLUSTER];
     uint32_t links[TBVHI_MAX_CLUSTER], counts[TBVHI_MAX_CLUSTER];
-    for (uint32_t i = 0; i < count; i++) {
-        boxes[i] = tbvhi_ref_bounds(&refs[i]);
-        links[i] = TBVHI_LEAF | (first + i);
-        counts[i] = 1;
-        tree->prims[first + i] = tbvhi_ref_prim(&refs[i]);
-    }
+} tbvhi_clusters;
+
+/* Joins the first `count` subtrees into one, which becomes the first. */
+TBVHI_INLINE void tbvhi_join_clusters(tbvhi_binary *tree, tbvhi_node_run *run, tbvhi_clusters *clusters,
+                                      uint32_t count) {
+    tbvhi_bounds *boxes = clusters->boxes;
+    uint32_t *links = clusters->links, *counts = clusters->counts;
     while (count > 1) {
         const unsigned closest = tbvhi_closest_pair(boxes, count), a = closest / 8, b = closest % 8;
         const uint32_t pair = tbvhi_claim_pair(tree, run);
@@ -4174,7 +4893,20 @@ TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_
         links[b] = links[count];
         counts[b] = counts[count];
     }
-    tbvhi_set_binary(&tree->nodes[root], boxes[0], links[0], counts[0]);
+}
+
+/* Makes node `root` a subtree with a leaf for each reference. Their entries in tree->prims start at `first`. */
+TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_t root, const tbvhi_ref *refs,
+                                uint32_t first, uint32_t count) {
+    tbvhi_clusters clusters;
+    for (uint32_t i = 0; i < count; i++) {
+        clusters.boxes[i] = tbvhi_ref_bounds(&refs[i]);
+        clusters.links[i] = TBVHI_LEAF | (first + i);
+        clusters.counts[i] = 1;
+        tree->prims[first + i] = tbvhi_ref_prim(&refs[i]);
+    }
+    tbvhi_join_clusters(tree, run, &clusters, count);
+    tbvhi_set_binary(&tree->nodes[root], clusters.boxes[0], clusters.links[0], clusters.counts[0]);
 }
 
 /* ---- The top-down SAH builder ----
@@ -5041,45 +5773,101 @@ TBVHI_INLINE uint32_t tbvhi_gather_prims(const tbvhi_binary *tree, uint32_t inde
     }
 }
 
-/* ---- Making a block and writing into it, for a build, a refit and a load ---- */
+/* ---- The table of the meshes, or sets of curves, that share a tree ---- */
 
-static uint64_t tbvhi_block_size(tbvh_layout layout, tbvh_kind kind, uint32_t node_count, uint32_t slot_count) {
-    return tbvhi_align_section(tbvhi_slots_start(layout, node_count) +
-                               (uint64_t)slot_count * tbvhi_slot_size(layout, kind) + TBVHI_BLOCK_TAIL_BYTES);
+typedef struct tbvhi_mesh_entry {
+    uint32_t first_prim;
+    uint32_t mask;         /* never 0 */
+    uint32_t first_vertex; /* in the data, or 0 if the tree has none */
+    uint32_t zero;
+} tbvhi_mesh_entry;
+TBVHI_STATIC_ASSERT(mesh_entry_size, sizeof(tbvhi_mesh_entry) == TBVHI_QUAD_BYTES);
+
+TBVHI_INLINE const tbvhi_mesh_entry *tbvhi_mesh_table(const tbvhi_header *header) {
+    return (const tbvhi_mesh_entry *)tbvhi_section_at(header, header->mesh_offset);
+}
+
+/* The mesh that holds a primitive: the last that starts at or before it, as the others there are empty. */
+TBVHI_INLINE uint32_t tbvhi_find_mesh(const tbvhi_mesh_entry *meshes, uint32_t count, uint32_t prim) {
+    uint32_t first = 0;
+    for (; count > 1; count -= count / 2) first += meshes[first + count / 2].first_prim <= prim ? count / 2 : 0;
+    return first;
+}
+
+TBVHI_INLINE bool tbvhi_mask_sees(const tbvhi_header *header, uint32_t prim, uint32_t mask) {
+    if (!(header->format & TBVHI_HAS_MASKS)) return true;
+    const tbvhi_mesh_entry *meshes = tbvhi_mesh_table(header);
+    return (meshes[tbvhi_find_mesh(meshes, header->mesh_count, prim)].mask & mask) != 0;
+}
+
+/* ---- Where the parts of a block lie, which follows from the counts in its header ---- */
+
+/* Bytes from the header. The data starts where the last gap ends. */
+typedef struct tbvhi_extents {
+    uint64_t slots, data, meshes, index, end;
+} tbvhi_extents;
+
+TBVHI_INLINE uint64_t tbvhi_data_size(const tbvhi_header *header) {
+    return (uint64_t)header->data_count * tbvhi_kind_of(header)->record_size;
+}
+TBVHI_INLINE uint64_t tbvhi_meshes_size(const tbvhi_header *header) {
+    return (uint64_t)header->mesh_count * sizeof(tbvhi_mesh_entry);
+}
+
+static tbvhi_extents tbvhi_extents_of(const tbvhi_header *header) {
+    tbvhi_extents at;
+    at.slots = tbvhi_align_section(sizeof *header + tbvhi_nodes_size(header));
+    at.data =
+        tbvhi_align_section(at.slots + (uint64_t)header->slot_count * tbvhi_slot_size(header) + TBVHI_BLOCK_TAIL_BYTES);
+    at.meshes = at.data + tbvhi_align_section(tbvhi_data_size(header));
+    at.index = at.meshes + tbvhi_align_section(tbvhi_meshes_size(header));
+    at.end =
+        at.index + (header->index_offset ? tbvhi_align_section((uint64_t)header->prim_count * sizeof(uint32_t)) : 0);
+    return at;
+}
+
+static uint64_t tbvhi_block_size(const tbvhi_header *header) { return tbvhi_extents_of(header).end; }
+
+static void tbvhi_set_offsets(tbvhi_header *header) {
+    const tbvhi_extents at = tbvhi_extents_of(header);
+    header->slot_offset = (uint32_t)(at.slots / TBVHI_QUAD_BYTES);
+    header->data_offset = header->data_count ? (uint32_t)(at.data / TBVHI_QUAD_BYTES) : 0;
+    header->mesh_offset = header->mesh_count ? (uint32_t)(at.meshes / TBVHI_QUAD_BYTES) : 0;
+    header->index_offset = header->index_offset ? (uint32_t)(at.index / TBVHI_QUAD_BYTES) : 0;
 }
 
 static void tbvhi_clear_gaps(const tbvhi_block *block) {
     const tbvhi_header *header = block->header;
-    const tbvh_layout layout = (tbvh_layout)header->layout;
-    char *nodes_end = block->nodes + header->node_count * tbvhi_layouts[layout].node_size;
-    char *slots_end = block->slots + header->slot_count * tbvhi_slot_size(layout, (tbvh_kind)header->kind);
-    memset(nodes_end, 0, (size_t)(block->slots - nodes_end));
-    memset(slots_end, 0, (size_t)((char *)block->header + block->size - slots_end));
+    const tbvhi_extents at = tbvhi_extents_of(header);
+    const uint64_t gaps[][2] = {
+        {sizeof *header + tbvhi_nodes_size(header), at.slots},
+        {at.slots + (uint64_t)header->slot_count * tbvhi_slot_size(header), at.data},
+        {at.data + tbvhi_data_size(header), at.meshes},
+        {at.meshes + tbvhi_meshes_size(header), at.index},
+        {header->index_offset ? at.index + (uint64_t)header->prim_count * sizeof(uint32_t) : at.end, at.end}};
+    for (size_t i = 0; i < TBVHI_COUNT(gaps); i++)
+        memset((char *)block->header + gaps[i][0], 0, (size_t)(gaps[i][1] - gaps[i][0]));
 }
 
-static uint64_t tbvhi_size_by_header(const tbvhi_header *header) {
-    return tbvhi_block_size((tbvh_layout)header->layout, (tbvh_kind)header->kind, header->node_count,
-                            header->slot_count);
-}
+/* ---- Making a block and writing into it, for a build, a refit and a load ---- */
 
 /* Makes `bytes` the block that `header` describes, with that header, and with zeros in slot 0 and in the gaps. */
 static void tbvhi_block_begin(char *bytes, const tbvhi_header *header, tbvhi_block *block) {
-    const tbvh_layout layout = (tbvh_layout)header->layout;
-    const size_t slots_start = (size_t)tbvhi_slots_start(layout, header->node_count);
+    const tbvhi_extents at = tbvhi_extents_of(header);
     block->header = (tbvhi_header *)(void *)bytes;
     block->nodes = bytes + sizeof *header;
-    block->slots = bytes + slots_start;
-    block->size = (size_t)tbvhi_size_by_header(header);
+    block->slots = bytes + at.slots;
+    block->size = (size_t)at.end;
     *block->header = *header;
-    block->header->slot_offset = (uint32_t)(slots_start / TBVHI_QUAD_BYTES);
-    memset(block->slots, 0, tbvhi_slot_size(layout, (tbvh_kind)header->kind));
+    tbvhi_set_offsets(block->header);
+    memset(block->slots, 0, tbvhi_slot_size(header));
     tbvhi_clear_gaps(block);
 }
 
 /* The same in memory of its own. */
 static tbvh_status tbvhi_block_create(const tbvh_allocator *allocator, tbvhi_pool *pool, const tbvhi_header *header,
                                       tbvhi_block *block) {
-    const uint64_t size = tbvhi_size_by_header(header);
+    const uint64_t size = tbvhi_block_size(header);
     if (!tbvhi_is_addressable(size)) return TBVH_ERROR_TOO_LARGE;
     char *bytes = tbvhi_allocate_lasting(allocator, (size_t)size);
     if (!bytes) return TBVH_ERROR_MEMORY;
@@ -5087,6 +5875,15 @@ static tbvh_status tbvhi_block_create(const tbvh_allocator *allocator, tbvhi_poo
     tbvhi_touch_pages(pool, fresh);
     tbvhi_block_begin(bytes, header, block);
     return TBVH_OK;
+}
+
+/* Copies the source's data and meshes into the block. */
+static void tbvhi_write_sections(const tbvhi_block *block, const tbvhi_source *source) {
+    const tbvhi_header *header = block->header;
+    if (header->data_count)
+        memcpy(tbvhi_section_at(header, header->data_offset), source->data, (size_t)tbvhi_data_size(header));
+    if (header->mesh_count)
+        memcpy(tbvhi_section_at(header, header->mesh_offset), source->meshes, (size_t)tbvhi_meshes_size(header));
 }
 
 /* A node's share of the SAH cost: the area of each child, times the nodes or primitives that a ray tests on entering
@@ -5112,16 +5909,16 @@ static void tbvhi_set_root(tbvhi_header *header, tbvhi_bounds bounds, double cos
     header->sah_cost = (float)tbvhi_sah_cost(bounds, cost);
 }
 
-/* Encodes node `index` from TBVHI_MAX_WIDTH boxes and links, and returns its share of the SAH cost. */
-static double tbvhi_write_node(const tbvhi_block *block, uint32_t index, const tbvhi_bounds *boxes,
+/* Encodes a key frame of node `index` from TBVHI_MAX_WIDTH boxes and links, and returns its share of the SAH cost. */
+static double tbvhi_write_node(const tbvhi_block *block, uint32_t index, uint32_t frame, const tbvhi_bounds *boxes,
                                const uint32_t *links) {
-    const tbvhi_layout *layout = &tbvhi_layouts[block->header->layout];
+    const tbvhi_layout *layout = &tbvhi_layouts[tbvhi_layout_of(block->header)];
     TBVHI_ASSERT(index < block->header->node_count);
     tbvhi_node node;
     tbvhi_set_child_bounds(&node, 0, boxes);
     if (layout->width > 4) tbvhi_set_child_bounds(&node, 4, boxes + 4);
     memcpy(node.links, links, sizeof node.links);
-    layout->write(block->nodes + index * layout->node_size, &node);
+    layout->write(block->nodes + ((size_t)index * tbvhi_frame_count(block->header) + frame) * layout->node_size, &node);
     return tbvhi_node_cost(boxes, links, layout->width);
 }
 
@@ -5133,7 +5930,7 @@ TBVHI_INLINE void tbvhi_write_leaves(const tbvhi_block *block, const tbvhi_sourc
     if (children->prim_count == 0) return;
     TBVHI_ASSERT(tbvhi_first_slot(children) > 0 &&
                  tbvhi_first_slot(children) + children->prim_count <= block->header->slot_count);
-    tbvhi_kinds[source->kind].write_slots(block, source, children, fit_boxes);
+    tbvhi_kind_of(&source->header)->write_slots(block, source, children, fit_boxes);
 }
 
 /* ---- Writing the collapsed tree in its layout ----
@@ -5183,7 +5980,7 @@ TBVHI_INLINE void tbvhi_arrange_children(const tbvhi_encoder *encoder, uint32_t 
 /* This is not inlined, so that its buffers are not on the stack at each level of the recursion. */
 TBVHI_NOINLINE double tbvhi_encode_node(const tbvhi_encoder *encoder, uint32_t index, tbvhi_children *children) {
     tbvhi_write_leaves(encoder->block, encoder->source, children, false);
-    return tbvhi_write_node(encoder->block, index, children->boxes, children->links);
+    return tbvhi_write_node(encoder->block, index, 0, children->boxes, children->links);
 }
 
 /* Leaves a subtree to the threads if it has a task's size, and moves the cursor past it. */
@@ -5241,13 +6038,14 @@ static void tbvhi_encode_loop(void *context, uint32_t begin, uint32_t end) {
     }
 }
 
-/* Completes `header`, which names the layout, and makes the block. */
+/* Completes `header`, which names the layout, and makes the block. Of a moving tree it writes only the first key frame,
+ * with the boxes of the builder. */
 static tbvh_status tbvhi_encode(const tbvhi_builder *builder, const tbvhi_collapse *collapse, tbvhi_header *header,
                                 tbvhi_block *block) {
     const tbvhi_plan plan = tbvhi_plan_of(collapse, 0);
     header->node_count = tbvhi_maxu(plan.nodes, 1);
     header->slot_count = plan.prims + 1;
-    tbvhi_encoder encoder = {collapse, builder->source, &tbvhi_layouts[header->layout], block, NULL, 0};
+    tbvhi_encoder encoder = {collapse, builder->source, &tbvhi_layouts[tbvhi_layout_of(header)], block, NULL, 0};
     encoder.tasks = TBVHI_NEW(builder->allocator, tbvhi_encode_task, tbvhi_task_limit(collapse->total));
     const tbvh_status status =
         encoder.tasks ? tbvhi_block_create(builder->allocator, builder->pool, header, block) : TBVH_ERROR_MEMORY;
@@ -5261,6 +6059,7 @@ static tbvh_status tbvhi_encode(const tbvhi_builder *builder, const tbvhi_collap
             tbvhi_add_unfound(&top.unfound, encoder.tasks[i].cursor.unfound);
             top.depth = tbvhi_maxu(top.depth, encoder.tasks[i].cursor.depth);
         }
+        tbvhi_write_sections(block, builder->source);
         tbvhi_set_root(block->header, builder->bounds, top.cost);
         block->header->built_sah_cost = block->header->sah_cost;
         block->header->depth = top.depth;
@@ -5291,7 +6090,7 @@ static size_t tbvhi_likely_binary_nodes(const tbvhi_builder *builder) {
 static tbvh_status tbvhi_build_binary(tbvhi_builder *builder) {
     const bool is_morton = builder->quality->builder == TBVHI_BUILDER_MORTON;
     const uint32_t refs_per_prim =
-        tbvhi_kinds[builder->source->kind].is_splittable ? builder->quality->refs_per_prim : 1;
+        tbvhi_kind_of(&builder->source->header)->is_splittable ? builder->quality->refs_per_prim : 1;
     tbvhi_binary *tree = &builder->tree;
     tree->capacity = tbvhi_minu(refs_per_prim * builder->source->count, TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS);
     tree->nodes = TBVHI_NEW(builder->allocator, tbvhi_binary_node,
@@ -5315,37 +6114,363 @@ static tbvh_status tbvhi_build_binary(tbvhi_builder *builder) {
     return status;
 }
 
-static tbvh_status tbvhi_build_block(const tbvh_options *options, tbvhi_pool *pool, const tbvhi_source *source,
-                                     tbvhi_block *block) {
+static tbvhi_builder tbvhi_start_builder(const tbvh_options *options, tbvhi_pool *pool, const tbvhi_source *source) {
     tbvhi_builder builder;
     memset(&builder, 0, sizeof builder);
     builder.allocator = &options->allocator;
     builder.pool = pool;
     builder.source = source;
     builder.quality = &tbvhi_quality_presets[options->quality];
-    builder.costs = tbvhi_costs_for(options->layout, source->kind);
+    builder.costs = tbvhi_costs_for(options->layout, tbvhi_kind_of(&source->header));
+    return builder;
+}
+
+/* Collapses and encodes the binary tree, if `status` says that there is one, and releases it. */
+static tbvh_status tbvhi_finish_block(const tbvh_options *options, const tbvhi_builder *builder, tbvh_status status,
+                                      tbvhi_block *block) {
     tbvhi_collapse collapse;
     collapse.plans = NULL;
+    if (status == TBVH_OK) status = tbvhi_plan_collapse(builder, &collapse);
+    if (status == TBVH_OK) {
+        tbvhi_header header = builder->source->header;
+        header.format = (header.format & ~TBVHI_LAYOUT_MASK) | (uint32_t)options->layout;
+        header.quality = (uint32_t)options->quality;
+        header.left_out = builder->left_out;
+        status = tbvhi_encode(builder, &collapse, &header, block);
+    }
+    tbvhi_release(builder->allocator, collapse.plans);
+    tbvhi_release(builder->allocator, builder->tree.nodes);
+    tbvhi_release(builder->allocator, builder->tree.prims);
+    return status;
+}
 
+static tbvh_status tbvhi_build_block(const tbvh_options *options, tbvhi_pool *pool, const tbvhi_source *source,
+                                     tbvhi_block *block) {
+    tbvhi_builder builder = tbvhi_start_builder(options, pool, source);
     tbvh_status status = tbvhi_check_source(pool, source);
     if (status == TBVH_OK) status = tbvhi_build_binary(&builder);
     if (status == TBVH_OK) status = tbvhi_reinsert(&builder);
-    if (status == TBVH_OK) status = tbvhi_plan_collapse(&builder, &collapse);
-    if (status == TBVH_OK) {
-        tbvhi_header header;
-        memset(&header, 0, sizeof header);
-        header.layout = (uint32_t)options->layout;
-        header.kind = (uint32_t)source->kind;
-        header.tag = source->tag;
-        header.prim_count = source->count;
-        header.quality = (uint32_t)options->quality;
-        header.left_out = builder.left_out;
-        status = tbvhi_encode(&builder, &collapse, &header, block);
+    return tbvhi_finish_block(options, &builder, status, block);
+}
+
+/* ---- Cutting long diagonal segments into pieces, before a build ----
+ *
+ * The box of such a segment is nearly empty. If its area is W, the boxes of n equal pieces have W / n together. With a
+ * price p for each piece, W / n + n p is least at n = sqrt(W / p). Pieces are shares of their segment, so they last
+ * through refits and key frames. */
+
+/* The price is the area that a typical segment would have if there were so many of them along a line through the tree.
+ */
+#define TBVHI_PIECE_PRICE 64.0
+/* A piece is at least this many radii long. */
+#define TBVHI_SHORTEST_PIECE 8.0f
+/* The pieces may add this many references, and one for so many segments. */
+#define TBVHI_SPARE_PIECES (1u << 20)
+#define TBVHI_SEGMENTS_PER_PIECE 2u
+
+/* The root of W, and the most pieces that are of use. */
+typedef struct tbvhi_waste {
+    float width, most_pieces;
+} tbvhi_waste;
+
+TBVHI_INLINE tbvhi_waste tbvhi_waste_of(const tbvhi_vertices *vertices, const tbvhi_segment *segment) {
+    const tbvhi_f4 a = tbvhi_vertex_at(vertices, segment->vertex),
+                   b = tbvhi_vertex_at(vertices, tbvhi_last_vertex(segment));
+    const tbvhi_bounds axis = tbvhi_bounds_grow(tbvhi_bounds_make(a, a), b);
+    const float width = (float)sqrt(tbvhi_bounds_double_area(axis) / 4), radius = tbvhi_f4_lane(axis.hi, 3);
+    const tbvhi_waste waste = {
+        width, radius > 0.0f ? tbvhi_minf(2.0f * width / (TBVHI_SHORTEST_PIECE * radius), TBVHI_MAX_PIECES) : 1.0f};
+    return waste;
+}
+
+TBVHI_INLINE uint32_t tbvhi_pieces_for(tbvhi_waste waste, double per_width) {
+    return (uint32_t)tbvhi_clamp(waste.width * per_width + 0.5, 1, tbvhi_maxf(waste.most_pieces, 1.0f));
+}
+
+/* The pieces for each unit of a segment's width. */
+static double tbvhi_piece_rate(const tbvhi_source *source, const tbvhi_vertices *vertices) {
+    const tbvhi_segment *segments = (const tbvhi_segment *)source->slots;
+    tbvhi_bounds all = tbvhi_bounds_empty();
+    double widths = 0, areas = 0;
+    for (uint32_t i = 0; i < source->count; i++) {
+        const double width = tbvhi_waste_of(vertices, &segments[i]).width;
+        widths += width;
+        areas += width * width;
+        if (segments[i].vertex) all = tbvhi_bounds_grow(all, tbvhi_vertex_at(vertices, segments[i].vertex));
     }
-    tbvhi_release(builder.allocator, collapse.plans);
-    tbvhi_release(builder.allocator, builder.tree.nodes);
-    tbvhi_release(builder.allocator, builder.tree.prims);
-    return status;
+    if (!(widths > 0)) return 0;
+    const uint32_t room = TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS - source->count;
+    const double spare =
+        tbvhi_minu(TBVHI_SPARE_PIECES + source->count / TBVHI_SEGMENTS_PER_PIECE, room) * (1.0 - TBVHI_PAD);
+    const double wanted = 4 * widths / (TBVHI_PIECE_PRICE * tbvhi_bounds_double_area(all) + DBL_MIN);
+    (void)areas;
+#ifdef TUNE
+    if (getenv("RATE")) return atof(getenv("RATE")) * source->count / widths;
+#endif
+    return fmin(wanted, spare / widths);
+}
+
+/* Gives a source of segments a slot for each piece, in a new array that the caller releases. */
+static tbvhi_segment *tbvhi_cut_segments(const tbvh_allocator *allocator, tbvhi_source *source) {
+    const tbvhi_header *header = &source->header;
+    const tbvhi_vertices vertices =
+        tbvhi_vertices_at(header, source->data, tbvhi_moment_at(TBVHI_MIDDLE_TIME, header->key_frames));
+    const tbvhi_segment *segments = (const tbvhi_segment *)source->slots;
+    const double rate = tbvhi_piece_rate(source, &vertices);
+    uint16_t *counts = TBVHI_NEW(allocator, uint16_t, source->count);
+    uint32_t total = 0;
+    for (uint32_t i = 0; counts && i < source->count; i++)
+        total += counts[i] = (uint16_t)tbvhi_pieces_for(tbvhi_waste_of(&vertices, &segments[i]), rate);
+    tbvhi_segment *pieces = counts ? TBVHI_NEW(allocator, tbvhi_segment, total) : NULL;
+    for (uint32_t i = 0, next = 0; pieces && i < source->count; i++) {
+        for (uint32_t piece = 0; piece < counts[i]; piece++) {
+            pieces[next] = segments[i];
+            pieces[next++].flags |= piece << TBVHI_PIECE_SHIFT | (counts[i] - 1u) << TBVHI_LAST_PIECE_SHIFT;
+        }
+    }
+    tbvhi_release(allocator, counts);
+    source->slots = pieces;
+    source->count = total;
+    return pieces;
+}
+
+/* ---- The index, which leads from a primitive's number to a leaf that holds it ----
+ *
+ * Refits move no primitive, so it is made once. A tree without that section gets one beside its block when it is first
+ * needed. */
+
+static void tbvhi_fill_index(const tbvh_bvh *bvh, uint32_t *index) {
+    const tbvhi_header *header = bvh->block.header;
+    const tbvhi_kind *kind = tbvhi_kind_of(header);
+    uint32_t prims[TBVHI_MAX_LEAF];
+    for (uint32_t prim = 0; prim < header->prim_count; prim++) index[prim] = TBVHI_NO_CHILD;
+    if (!tbvhi_is_plain(bvh)) {
+        for (uint32_t slot = 1; slot < header->slot_count; slot++) {
+            kind->read_prims(bvh, tbvhi_leaf_link(slot, 1), prims);
+            index[prims[0]] = tbvhi_leaf_link(slot, 1);
+        }
+        return;
+    }
+    /* These slots can only be read as whole leaves. */
+    for (uint32_t node = 0; node < header->node_count; node++) {
+        for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
+            const uint32_t link = tbvhi_cpu_node(bvh, node)->links[child];
+            if (!tbvhi_is_leaf(link) || link == TBVHI_NO_CHILD) continue;
+            kind->read_prims(bvh, link, prims);
+            for (uint32_t i = 0; i < tbvhi_leaf_count(link); i++) index[prims[i]] = link;
+        }
+    }
+}
+
+/* NULL if memory ran out. Threads that ask at once may each make an index, and all but one drop theirs. */
+static const uint32_t *tbvhi_index_of(const tbvh_bvh *bvh) {
+    const tbvhi_header *header = bvh->block.header;
+    if (header->index_offset) return (const uint32_t *)tbvhi_section_at(header, header->index_offset);
+    void **shared = (void **)&bvh->index;
+    if (!tbvhi_published(shared)) {
+        uint32_t *index = TBVHI_NEW(&bvh->options.allocator, uint32_t, header->prim_count);
+        if (index) tbvhi_fill_index(bvh, index);
+        if (!tbvhi_publish(shared, index)) tbvhi_release(&bvh->options.allocator, index);
+    }
+    return (const uint32_t *)tbvhi_published(shared);
+}
+
+/* ---- The top of a finished tree, for sharing a pass from its leaves up among threads ---- */
+
+#define TBVHI_MAX_TOP_NODES 256u
+#define TBVHI_PRIMS_PER_TOP_NODE 512u
+
+/* The nodes are listed breadth first. The first `opened` have their inner children in the list; the rest are the roots
+ * of the tasks. */
+typedef struct tbvhi_tree_top {
+    uint32_t nodes[TBVHI_MAX_TOP_NODES], first_child[TBVHI_MAX_TOP_NODES];
+    uint32_t count, opened;
+} tbvhi_tree_top;
+
+/* Lists the top of the tree, until there are enough tasks. */
+static void tbvhi_open_top(const tbvh_bvh *bvh, tbvhi_tree_top *top) {
+    const uint32_t wanted =
+        tbvhi_minu(bvh->block.header->prim_count / TBVHI_PRIMS_PER_TOP_NODE, TBVHI_MAX_TOP_NODES - TBVHI_MAX_WIDTH);
+    top->nodes[0] = 0;
+    top->count = 1;
+    for (top->opened = 0; top->opened < top->count && top->count < wanted; top->opened++) {
+        tbvhi_node buffer;
+        const uint32_t *links = tbvhi_read_node(bvh, top->nodes[top->opened], &buffer)->links;
+        top->first_child[top->opened] = top->count;
+        for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++)
+            if (!tbvhi_is_leaf(links[child])) top->nodes[top->count++] = links[child];
+    }
+}
+
+/* ---- Estimating how much refits have slowed a tree ----
+ *
+ * The SAH cost is that of a random line through the whole tree's bounds. If a few huge or distant primitives set those
+ * bounds, the line misses the rest, and the cost says nothing about it. But every subtree has an SAH cost of its own,
+ * for lines through its own bounds. A subtree's local cost is the greater of that cost and the mean of its children's
+ * local costs, weighted by their primitives. The slowdown is the root's local cost now over that after the build.
+ *
+ * A build measures none of this. The first refit measures the boxes that it is about to replace. */
+
+/* These are sums, so that subtrees can be added. */
+typedef struct tbvhi_subtree_cost {
+    double areas; /* of tbvhi_node_cost */
+    double local; /* the local cost, times the number of slots */
+} tbvhi_subtree_cost;
+
+TBVHI_INLINE void tbvhi_add_subtree_cost(tbvhi_subtree_cost *sum, tbvhi_subtree_cost child) {
+    sum->areas += child.areas;
+    sum->local += child.local;
+}
+
+/* Turns the sum over a node's inner children into the cost of the node's subtree, which has `slots` in all. */
+TBVHI_INLINE void tbvhi_add_node_cost(tbvhi_subtree_cost *cost, double node_cost, tbvhi_bounds bounds, uint32_t slots) {
+    cost->areas += node_cost;
+    const double own = tbvhi_sah_cost(bounds, cost->areas) * slots;
+    cost->local = own > cost->local ? own : cost->local;
+}
+
+/* The same for a node as it was stored. */
+TBVHI_NOINLINE tbvhi_subtree_cost tbvhi_stored_cost(tbvhi_subtree_cost cost, const tbvhi_node *node, unsigned width,
+                                                    uint32_t slots) {
+    tbvhi_bounds boxes[TBVHI_MAX_WIDTH], bounds = tbvhi_bounds_empty();
+    for (unsigned child = 0; child < width; child++) {
+        boxes[child] = tbvhi_child_bounds(node, child);
+        if (!tbvhi_bounds_is_empty(boxes[child])) bounds = tbvhi_bounds_union(bounds, boxes[child]);
+    }
+    tbvhi_add_node_cost(&cost, tbvhi_node_cost(boxes, node->links, width), bounds, slots);
+    return cost;
+}
+
+TBVHI_INLINE bool tbvhi_knows_local_cost(const tbvhi_header *header) { return header->built_local_cost > 0; }
+
+/* Stores the root's local cost, while the header still has its old bounds. `stored` counts only in the first refit.
+ * Stored boxes may be rounded outward, and release 1.0.0 may have refitted them. The SAH cost tells by how much they
+ * differ from those of the build. */
+static void tbvhi_set_local_cost(tbvhi_header *header, tbvhi_subtree_cost fitted, tbvhi_subtree_cost stored) {
+    const uint32_t slots = header->slot_count - 1;
+    if (slots == 0) return;
+    header->local_cost = tbvhi_saturate(fitted.local / slots);
+    if (tbvhi_knows_local_cost(header)) return;
+    const double stored_sah_cost = tbvhi_sah_cost(tbvhi_bounds_from_box(&header->bounds), stored.areas);
+    header->built_local_cost = tbvhi_saturate(stored.local / slots * header->built_sah_cost / stored_sah_cost);
+}
+
+/* Until the first refit, the SAH costs stand in. They are equal, unless release 1.0.0 refitted the tree. */
+static float tbvhi_slowdown(const tbvhi_header *header) {
+    if (tbvhi_knows_local_cost(header)) return header->local_cost / header->built_local_cost;
+    return header->built_sah_cost > 0 ? header->sah_cost / header->built_sah_cost : 1.0f;
+}
+
+/* ---- Fitting a tree's boxes to its primitives, from the leaves up and one key frame at a time ---- */
+
+/* What a subtree adds up to. */
+typedef struct tbvhi_fit {
+    tbvhi_bounds bounds;
+    tbvhi_subtree_cost cost, stored_cost; /* with the new boxes, and in the first refit with the old ones */
+    uint32_t slots;
+    tbvhi_unfound unfound;
+} tbvhi_fit;
+
+typedef struct tbvhi_refitter {
+    const tbvh_bvh *bvh;
+    const tbvhi_source *source;
+    tbvhi_tree_top top;
+    tbvhi_fit fits[TBVHI_MAX_TOP_NODES];
+    bool is_first; /* whether the tree's local cost is yet to be measured */
+} tbvhi_refitter;
+
+TBVHI_NOINLINE void tbvhi_refit_leaves(const tbvhi_refitter *refitter, const uint32_t *links,
+                                       tbvhi_children *children) {
+    const tbvhi_kind *kind = tbvhi_kind_of(refitter->bvh->block.header);
+    children->prim_count = 0;
+    memcpy(children->links, links, sizeof children->links);
+    TBVHI_UNROLL
+    for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) children->boxes[child] = tbvhi_bounds_empty();
+    for (unsigned child = 0; child < refitter->bvh->layout->width; child++) {
+        if (!tbvhi_is_leaf(links[child]) || links[child] == TBVHI_NO_CHILD) continue;
+        kind->read_prims(refitter->bvh, links[child], children->prims + children->prim_count);
+        tbvhi_add_leaf(children, child, links[child]);
+    }
+    tbvhi_write_leaves(&refitter->bvh->block, refitter->source, children, true);
+}
+
+TBVHI_INLINE void tbvhi_add_fit(tbvhi_fit *sum, const tbvhi_fit *child) {
+    tbvhi_add_subtree_cost(&sum->cost, child->cost);
+    tbvhi_add_subtree_cost(&sum->stored_cost, child->stored_cost);
+    sum->slots += child->slots;
+    tbvhi_add_unfound(&sum->unfound, child->unfound);
+}
+
+/* `fitted` holds the inner children's fits, or is NULL to have them refitted first. */
+static void tbvhi_refit_node(const tbvhi_refitter *refitter, uint32_t index, const tbvhi_fit *fitted, tbvhi_fit *out) {
+    const tbvh_bvh *bvh = refitter->bvh;
+    tbvhi_node buffer;
+    const tbvhi_node *node = tbvhi_read_node(bvh, index, &buffer);
+    tbvhi_children children;
+    tbvhi_refit_leaves(refitter, node->links, &children);
+    tbvhi_fit fit = {tbvhi_bounds_empty(), {0, 0}, {0, 0}, children.prim_count, children.unfound};
+    for (unsigned child = 0; child < bvh->layout->width; child++) {
+        if (!tbvhi_is_leaf(children.links[child])) {
+            tbvhi_fit fresh;
+            if (!fitted) tbvhi_refit_node(refitter, children.links[child], NULL, &fresh);
+            const tbvhi_fit *inner = fitted ? fitted++ : &fresh;
+            tbvhi_add_fit(&fit, inner);
+            children.boxes[child] = inner->bounds;
+        }
+        fit.bounds = tbvhi_bounds_union(fit.bounds, children.boxes[child]);
+    }
+    if (refitter->is_first) fit.stored_cost = tbvhi_stored_cost(fit.stored_cost, node, bvh->layout->width, fit.slots);
+    const double node_cost =
+        tbvhi_write_node(&bvh->block, index, refitter->source->frame, children.boxes, children.links);
+    tbvhi_add_node_cost(&fit.cost, node_cost, fit.bounds, fit.slots);
+    *out = fit;
+}
+
+static void tbvhi_refit_listed(tbvhi_refitter *refitter, uint32_t i) {
+    tbvhi_refit_node(refitter, refitter->top.nodes[i],
+                     i < refitter->top.opened ? refitter->fits + refitter->top.first_child[i] : NULL,
+                     &refitter->fits[i]);
+}
+
+static void tbvhi_refit_loop(void *context, uint32_t begin, uint32_t end) {
+    tbvhi_refitter *refitter = (tbvhi_refitter *)context;
+    for (uint32_t i = refitter->top.opened + begin; i < refitter->top.opened + end; i++)
+        tbvhi_refit_listed(refitter, i);
+}
+
+/* Returns the root's fit. Over several key frames, its bounds hold them all, and its costs are their mean. */
+static tbvhi_fit tbvhi_fit_frames(const tbvh_bvh *bvh, tbvhi_pool *pool, tbvhi_source source, bool is_first) {
+    tbvhi_refitter refitter;
+    refitter.bvh = bvh;
+    refitter.source = &source;
+    refitter.is_first = is_first;
+    tbvhi_open_top(bvh, &refitter.top);
+    const uint32_t frames = tbvhi_frame_count(bvh->block.header);
+    tbvhi_bounds bounds = tbvhi_bounds_empty();
+    double sah_cost = 0, local_cost = 0;
+    for (source.frame = 0; source.frame < frames; source.frame++) {
+        tbvhi_parallel_for(pool, refitter.top.count - refitter.top.opened, 1, tbvhi_refit_loop, &refitter);
+        for (uint32_t i = refitter.top.opened; i-- > 0;) tbvhi_refit_listed(&refitter, i);
+        bounds = tbvhi_bounds_union(bounds, refitter.fits[0].bounds);
+        sah_cost += tbvhi_sah_cost(refitter.fits[0].bounds, refitter.fits[0].cost.areas) / frames;
+        local_cost += refitter.fits[0].cost.local / frames;
+    }
+    tbvhi_fit root = refitter.fits[0];
+    root.bounds = bounds;
+    root.cost.local = local_cost;
+    if (frames > 1) root.cost.areas = (sah_cost - 1) * tbvhi_bounds_double_area(bounds);
+    return root;
+}
+
+/* Gives a block that has just been encoded the boxes of its key frames, and its index. */
+static void tbvhi_complete_block(const tbvh_bvh *bvh, tbvhi_pool *pool, const tbvhi_source *source) {
+    tbvhi_header *header = bvh->block.header;
+    if (header->index_offset) tbvhi_fill_index(bvh, (uint32_t *)tbvhi_section_at(header, header->index_offset));
+    if (!header->key_frames) return;
+    const tbvhi_fit root = tbvhi_fit_frames(bvh, pool, *source, false);
+    tbvhi_set_root(header, root.bounds, root.cost.areas);
+    header->built_sah_cost = header->sah_cost;
+    header->local_cost = header->built_local_cost = tbvhi_saturate(root.cost.local / tbvhi_maxu(root.slots, 1));
 }
 
 /* ---- What an instruction set offers the queries: functions for one ray, for a stream and for a packet ---- */
@@ -5373,18 +6498,13 @@ typedef void tbvhi_stream_function(const tbvhi_batch *batch, size_t begin, size_
 /* Traces TBVHI_PACKET_SIZE rays, or returns false if they do not belong together. */
 typedef bool tbvhi_packet_function(const tbvhi_batch *batch, size_t begin);
 
-/* Each array has the function for the closest hit, and then that for any hit. A plain tree is one of triangles in
- * TBVH_LAYOUT_CPU. */
+/* Each array has the function for the closest hit, and then that for any hit.  */
 struct tbvhi_isa {
     tbvh_isa name;
     tbvhi_trace_function *plain[2], *general[2];
     tbvhi_stream_function *stream[2]; /* for plain trees, or NULL */
     tbvhi_packet_function *packet;    /* likewise */
 };
-
-TBVHI_INLINE bool tbvhi_is_plain(const tbvh_bvh *bvh) {
-    return bvh->options.layout == TBVH_LAYOUT_CPU && bvh->kind == TBVH_KIND_TRIANGLES;
-}
 
 /* Only the general functions count their tests in tbvhi_rules.cost. */
 static tbvhi_trace_function *tbvhi_counting_trace(const tbvh_bvh *bvh) { return bvh->isa->general[0]; }
@@ -5608,10 +6728,10 @@ TBVHI_INLINE void tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_slabs *s
     tbvhi_set_rows(slabs, ray->dir);
 }
 
-/* The ray in an instance's own space, with the same t. */
-TBVHI_INLINE void tbvhi_to_object(const tbvhi_instance_slot *instance, const tbvh_ray *ray, tbvh_ray *local) {
-    tbvhi_f4 columns[4] = {tbvhi_f4_load(instance->inverse[0]), tbvhi_f4_load(instance->inverse[1]),
-                           tbvhi_f4_load(instance->inverse[2]), tbvhi_f4_splat(0.0f)};
+/* The ray in an instance's own space, with the same t. `inverse` has the three rows of four of its slot. */
+TBVHI_INLINE void tbvhi_to_object(const void *inverse, const tbvh_ray *ray, tbvh_ray *local) {
+    const float *rows = (const float *)inverse;
+    tbvhi_f4 columns[4] = {tbvhi_f4_load(rows), tbvhi_f4_load(rows + 4), tbvhi_f4_load(rows + 8), tbvhi_f4_splat(0.0f)};
     tbvhi_f4_transpose(columns);
     const tbvhi_f4 from = tbvhi_f4_sub(tbvhi_f4_load(ray), columns[3]);
     const tbvhi_f4 origin = tbvhi_f4_add(tbvhi_f4_add(tbvhi_f4_scale(columns[0], tbvhi_f4_lane(from, 0)),
@@ -5630,23 +6750,36 @@ TBVHI_INLINE void tbvhi_to_object(const tbvhi_instance_slot *instance, const tbv
 /* What a query asks for beyond the nearest primitive. Code that traces rays takes a NULL pointer for no rules at all,
  * which is faster. */
 struct tbvhi_rules {
-    tbvh_query query;          /* the mask is never 0 */
+    const tbvh_query *query;   /* for its filter and its cull; NULL if no candidate can fail, by any rule */
     const tbvh_ray *world_ray; /* for the filter */
-    size_t index;              /* in the batch, for the filter */
-    uint32_t instance;         /* the one that the walk is in, or TBVH_NONE */
-    bool edges_once;           /* a ray on a shared edge hits only one of its triangles */
+    size_t index;              /* in the batch */
     tbvh_cost *cost;           /* counts the tests, unless NULL */
+    uint32_t mask;             /* never 0 */
+    uint32_t instance;         /* the path that the walk is on, or TBVH_NONE */
+    float time;                /* from 0 to 1 */
+    bool edges_once;           /* a ray on a shared edge hits only one of its triangles */
 };
 
+TBVHI_INLINE bool tbvhi_can_reject(const tbvh_query *query) {
+    return query->mask || query->masks || query->skips || query->cull != TBVH_CULL_NONE || query->filter;
+}
+
+TBVHI_INLINE float tbvhi_time_of(const tbvh_query *query, size_t index) {
+    return query ? tbvhi_clamp_time(query->times ? query->times[index] : query->time) : 0.0f;
+}
+
 TBVHI_INLINE tbvhi_rules tbvhi_rules_for(const tbvh_query *query, const tbvh_ray *ray, size_t index) {
-    tbvhi_rules rules = {{0, 0, TBVH_CULL_NONE, NULL, NULL}, ray, index, TBVH_NONE, false, NULL};
-    if (query) rules.query = *query;
-    if (!rules.query.mask) rules.query.mask = ~0u;
+    tbvhi_rules rules = {NULL, ray, index, NULL, ~0u, TBVH_NONE, 0.0f, false};
+    if (!query) return rules;
+    const uint32_t mask = query->masks ? query->masks[index] : query->mask;
+    if (mask) rules.mask = mask;
+    if (tbvhi_can_reject(query)) rules.query = query;
+    rules.time = tbvhi_time_of(query, index);
     return rules;
 }
 
-TBVHI_INLINE bool tbvhi_has_rules(const tbvh_query *query) {
-    return query && (query->mask || query->cull != TBVH_CULL_NONE || query->filter);
+TBVHI_INLINE bool tbvhi_has_rules(const tbvh_bvh *bvh, const tbvh_query *query) {
+    return query && (tbvhi_can_reject(query) || bvh->block.header->key_frames);
 }
 
 TBVHI_INLINE bool tbvhi_query_is_valid(const tbvh_query *query) {
@@ -5669,8 +6802,23 @@ TBVHI_INLINE bool tbvhi_beats(const tbvh_hit *candidate, const tbvh_hit *best) {
     return candidate->t < best->t;
 }
 
+/* Whether a primitive of the tree that the walk is in has the right mask, and is not the one to skip. */
+TBVHI_INLINE bool tbvhi_is_seen(const tbvhi_rules *rules, const tbvh_bvh *bvh, uint32_t prim) {
+    if (!rules->query) return true;
+    const tbvh_hit *skips = rules->query->skips;
+    if (skips && skips[rules->index].prim == prim && skips[rules->index].instance == rules->instance) return false;
+    return rules->mask == ~0u || tbvhi_mask_sees(bvh->block.header, prim, rules->mask);
+}
+
 TBVHI_INLINE bool tbvhi_passes_filter(const tbvhi_rules *rules, const tbvh_hit *candidate) {
-    return !rules->query.filter || rules->query.filter(rules->query.user, rules->world_ray, rules->index, candidate);
+    const tbvh_query *query = rules->query;
+    return !query || !query->filter || query->filter(query->user, rules->world_ray, rules->index, candidate);
+}
+
+/* All the rules for a ray's hit. `rules->query` is not NULL. */
+TBVHI_NOINLINE bool tbvhi_meets_rules(const tbvhi_rules *rules, const tbvh_bvh *bvh, tbvh_hit candidate, bool front) {
+    return rules->query->cull != (front ? TBVH_CULL_FRONT : TBVH_CULL_BACK) &&
+           tbvhi_is_seen(rules, bvh, candidate.prim) && tbvhi_passes_filter(rules, &candidate);
 }
 
 /* ---- Settling a hit that floats leave in doubt ----
@@ -5832,11 +6980,6 @@ TBVHI_INLINE unsigned tbvhi_verdict(tbvhi_findings findings, unsigned mask) {
     return (mask & sure & findings.in_range) | (mask & ~sure) << TBVHI_UNDECIDED_SHIFT;
 }
 
-TBVHI_NOINLINE bool tbvhi_meets_rules(const tbvhi_rules *rules, tbvh_hit candidate, float facing) {
-    return rules->query.cull != (tbvhi_sign_bit(facing) ? TBVH_CULL_FRONT : TBVH_CULL_BACK) &&
-           tbvhi_passes_filter(rules, &candidate);
-}
-
 /* A triangle that a ray has been tested against. `axes` are those of the ray's shear. */
 typedef struct tbvhi_tested {
     tbvhi_triangles leaf;
@@ -5867,8 +7010,8 @@ TBVHI_NOINLINE bool tbvhi_settle_lane(const tbvhi_tested *tested, bool edges_onc
 }
 
 /* Makes a triangle the hit, if it beats *hit and meets the rules. `bit` is one of those that the test returned. */
-TBVHI_INLINE bool tbvhi_offer_triangle(tbvhi_lanes *lanes, unsigned bit, tbvhi_tested tested, const tbvhi_rules *rules,
-                                       tbvh_hit *hit) {
+TBVHI_INLINE bool tbvhi_offer_triangle(tbvhi_lanes *lanes, unsigned bit, tbvhi_tested tested, const tbvh_bvh *bvh,
+                                       const tbvhi_rules *rules, tbvh_hit *hit) {
     const unsigned lane = bit % TBVHI_UNDECIDED_SHIFT;
     if (TBVHI_RARELY(bit >= TBVHI_UNDECIDED_SHIFT)) {
         const tbvhi_tested copy = tested; /* so that `tested` can stay in registers */
@@ -5877,8 +7020,7 @@ TBVHI_INLINE bool tbvhi_offer_triangle(tbvhi_lanes *lanes, unsigned bit, tbvhi_t
     const tbvh_hit candidate = {lanes->t[lane], lanes->u[lane], lanes->v[lane],
                                 tbvhi_triangle_prim(tested.leaf, tested.triangle), rules ? rules->instance : TBVH_NONE};
     if (!tbvhi_beats(&candidate, hit)) return false;
-    if (rules && (rules->query.cull != TBVH_CULL_NONE || rules->query.filter) &&
-        !tbvhi_meets_rules(rules, candidate, lanes->facing[lane]))
+    if (rules && rules->query && !tbvhi_meets_rules(rules, bvh, candidate, tbvhi_sign_bit(lanes->facing[lane])))
         return false;
     *hit = candidate;
     return true;
@@ -5988,6 +7130,224 @@ TBVHI_INLINE void tbvhi_anchor_ray(const tbvh_ray *ray, double moved, float way,
     range->size = size * TBVHI_ANCHOR_SCALE;
 }
 
+/* ---- Where a ray enters and leaves a curve's segment ----
+ *
+ * The ray meets the sphere at s at the depth z(s) -+ sqrt(h(s)), where h is the squared radius less the squared
+ * distance of the centre from the ray. It enters the segment at the least of those depths: on an end, or where the
+ * derivative is 0. All is measured across the ray and in doubles, so a hair may be thin and far away. */
+
+/* Three directions at right angles and of length 1, of which the last is the ray's. */
+typedef struct tbvhi_ray_space {
+    double origin[3], axes[3][3];
+    double t_per_depth;
+    float rough_axes[3][3];
+    float depth_per_t;
+} tbvhi_ray_space;
+
+TBVHI_INLINE void tbvhi_enter_ray_space(const tbvh_ray *ray, tbvhi_ray_space *space) {
+    const double dir[3] = {ray->dir[0], ray->dir[1], ray->dir[2]}, length = sqrt(tbvhi_dot(dir, dir));
+    space->t_per_depth = 1 / length;
+    space->depth_per_t = tbvhi_saturate(length);
+    tbvhi_scale(dir, space->t_per_depth, space->axes[2]);
+    tbvhi_complete_basis(space->axes[2], space->axes[0], space->axes[1]);
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        space->origin[i] = ray->origin[i];
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++) space->rough_axes[i][axis] = (float)space->axes[i][axis];
+    }
+}
+
+/* A cone in the ray's space. */
+TBVHI_INLINE tbvhi_cone tbvhi_cone_from_ray(const tbvhi_ray_space *space, const tbvhi_cone *cone) {
+    tbvhi_cone seen = *cone;
+    double apart[3];
+    tbvhi_subtract(cone->start, space->origin, apart);
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        seen.start[i] = tbvhi_dot(space->axes[i], apart);
+        seen.along[i] = tbvhi_dot(space->axes[i], cone->along);
+    }
+    return seen;
+}
+
+/* A point where the ray meets the sphere at s. `rise` is its depth less that of the sphere's centre. */
+typedef struct tbvhi_contact {
+    double s, rise, depth;
+} tbvhi_contact;
+
+/* `side` is -1 for the entry and 1 for the exit. Takes the sphere at s, if the ray meets it farther to that side. */
+TBVHI_INLINE bool tbvhi_try_sphere(const tbvhi_cone *seen, double s, double h, double side, bool found,
+                                   tbvhi_contact *contact) {
+    if (!(h > 0)) return found;
+    const double rise = side * sqrt(h), depth = seen->start[2] + s * seen->along[2] + rise;
+    if (found && side * depth <= side * contact->depth) return true;
+    const tbvhi_contact better = {s, rise, depth};
+    *contact = better;
+    return true;
+}
+
+/* False if the ray's line misses. */
+TBVHI_INLINE bool tbvhi_meet_cone(const tbvhi_cone *seen, double side, tbvhi_contact *contact) {
+    const double x = seen->start[0], y = seen->start[1], dx = seen->along[0], dy = seen->along[1], dz = seen->along[2];
+    const double r = seen->radius, dr = seen->growth;
+    /* h(s) is gamma + 2 beta s - alpha s^2. `spread` is beta^2 + alpha gamma, in a form that a thin hair does not
+     * cancel. */
+    const double alpha = dx * dx + dy * dy - dr * dr, beta = r * dr - x * dx - y * dy, gamma = r * r - x * x - y * y;
+    const double wide_x = r * dx - dr * x, wide_y = r * dy - dr * y, aside = x * dy - y * dx;
+    const double spread = wide_x * wide_x + wide_y * wide_y - aside * aside, slant2 = alpha + dz * dz;
+    bool found = false;
+    if (slant2 > 0 && spread > 0) {
+        const double h = spread / slant2, lean = -side * dz * sqrt(h);
+        const double s =
+            beta * lean > 0 ? (beta * beta - dz * dz * gamma) / (slant2 * (beta + lean)) : (beta - lean) / alpha;
+        if (s > 0 && s < 1) return tbvhi_try_sphere(seen, s, h, side, false, contact);
+    }
+    found = tbvhi_try_sphere(seen, 0, gamma, side, found, contact);
+    return tbvhi_try_sphere(seen, 1, (r + dr) * (r + dr) - (x + dx) * (x + dx) - (y + dy) * (y + dy), side, found,
+                            contact);
+}
+
+/* A point counts as inside a neighbour if it is deeper than these shares of the radius and of the coordinates. As the
+ * first entry into a strand is never that deep, no joint has a gap. */
+#define TBVHI_JOINT_DEPTH (TBVHI_ROUNDING / 4.0)
+#define TBVHI_JOINT_ERROR (64 * TBVHI_DOUBLE_ROUNDING)
+
+/* Whether a hit is left to a neighbour, or hidden in one. The sphere at a joint belongs to the segment before it. */
+static bool tbvhi_lies_in_joint(const tbvhi_vertices *vertices, const tbvhi_segment *segment, const tbvh_hit *hit,
+                                const double point[3], double depth) {
+    if (segment->flags & TBVHI_JOINS_PREVIOUS) {
+        const tbvhi_cone previous = tbvhi_cone_between(tbvhi_vertex_at(vertices, segment->vertex - 1),
+                                                       tbvhi_vertex_at(vertices, segment->vertex));
+        if (hit->u < -TBVHI_PAD || tbvhi_cone_holds(&previous, point, depth)) return true;
+    }
+    if (!(segment->flags & TBVHI_JOINS_NEXT)) return false;
+    const tbvhi_cone next = tbvhi_cone_between(tbvhi_vertex_at(vertices, segment->vertex + 1),
+                                               tbvhi_vertex_at(vertices, segment->vertex + 2));
+    return tbvhi_cone_holds(&next, point, depth);
+}
+
+/* One ray's view of a tree of curves. */
+typedef struct tbvhi_curve_walk {
+    tbvhi_ray_space space;
+    tbvhi_vertices vertices;
+    const tbvh_bvh *bvh;
+    const tbvh_ray *ray;
+    const tbvhi_rules *rules;
+} tbvhi_curve_walk;
+
+TBVHI_INLINE void tbvhi_start_curve_walk(tbvhi_curve_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray,
+                                         const tbvhi_rules *rules, tbvhi_moment moment) {
+    tbvhi_enter_ray_space(ray, &walk->space);
+    walk->vertices = tbvhi_vertices_of(bvh, moment);
+    walk->bvh = bvh;
+    walk->ray = ray;
+    walk->rules = rules;
+}
+
+/* Makes the segment's entry or else its exit the hit, if that beats *hit and meets the rules. */
+TBVHI_NOINLINE bool tbvhi_offer_segment(const tbvhi_curve_walk *walk, const tbvhi_segment *segment, tbvh_hit *hit) {
+    const tbvhi_ray_space *space = &walk->space;
+    const tbvhi_rules *rules = walk->rules;
+    const tbvhi_cone cone = tbvhi_cone_of(&walk->vertices, segment), seen = tbvhi_cone_from_ray(space, &cone);
+    for (int side = -1; side <= 1; side += 2) {
+        tbvhi_contact contact = {0, 0, 0};
+        if (!tbvhi_meet_cone(&seen, side, &contact)) return false;
+        tbvh_hit candidate = {(float)(contact.depth * space->t_per_depth), 0.0f, 0.0f, segment->prim,
+                              rules ? rules->instance : TBVH_NONE};
+        if (!tbvhi_beats(&candidate, hit)) return false;
+        if (!(candidate.t > walk->ray->tmin)) continue;
+        double center[3], outward[3], point[3], size = fabs(contact.depth);
+        (void)tbvhi_sphere_at(&seen, contact.s, center);
+        const double radius = tbvhi_sphere_at(&cone, contact.s, point);
+        for (unsigned axis = 0; axis < 3; axis++) {
+            outward[axis] = contact.rise * space->axes[2][axis] - center[0] * space->axes[0][axis] -
+                            center[1] * space->axes[1][axis];
+            point[axis] += outward[axis];
+            size += fabs(point[axis]) + fabs(cone.along[axis]);
+        }
+        tbvhi_name_point(&cone, contact.s, outward, &candidate);
+        if (tbvhi_lies_in_joint(&walk->vertices, segment, &candidate, point,
+                                TBVHI_JOINT_DEPTH * radius + TBVHI_JOINT_ERROR * size))
+            continue;
+        if (rules && rules->query && !tbvhi_meets_rules(rules, walk->bvh, candidate, side < 0)) continue;
+        *hit = candidate;
+        return true;
+    }
+    return false;
+}
+
+/* ---- Testing a leaf of segments against a ray ----
+ *
+ * Floats rule out the segments whose axes pass the ray at more than their larger radius. segment.h decides the rest. */
+
+/* No rough coordinate in the ray's space is off by more than this share of its point's distance from the origin. */
+#define TBVHI_ROUGH_ERROR (16.0f * TBVHI_ROUNDING)
+/* Below this distance, squares underflow. */
+#define TBVHI_LEAST_REACH 1e-18f
+
+/* Returns a bit for each segment of a leaf that the ray may hit before `t`. */
+typedef unsigned tbvhi_curve_test(const tbvhi_curve_walk *walk, const tbvhi_segment *segments, uint32_t count, float t);
+
+/* Takes four vertices, and leaves their x, y and z in the ray's space and their radii. */
+TBVHI_INLINE void tbvhi_four_from_ray(const tbvhi_curve_walk *walk, tbvhi_f4 four[4]) {
+    tbvhi_f4 apart[3];
+    tbvhi_f4_transpose(four);
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++)
+        apart[axis] = tbvhi_f4_rounded(tbvhi_f4_sub(four[axis], tbvhi_f4_splat(walk->ray->origin[axis])));
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        const float *axis = walk->space.rough_axes[i];
+        four[i] = tbvhi_f4_add(tbvhi_f4_add(tbvhi_f4_scale(apart[0], axis[0]), tbvhi_f4_scale(apart[1], axis[1])),
+                               tbvhi_f4_scale(apart[2], axis[2]));
+    }
+}
+
+TBVHI_INLINE tbvhi_f4 tbvhi_f4_dot2(tbvhi_f4 ax, tbvhi_f4 ay, tbvhi_f4 bx, tbvhi_f4 by) {
+    return tbvhi_f4_add(tbvhi_f4_mul(ax, bx), tbvhi_f4_mul(ay, by));
+}
+
+TBVHI_STEP unsigned tbvhi_test_segments(const tbvhi_curve_walk *walk, const tbvhi_segment *segments, uint32_t count,
+                                        float t) {
+    unsigned missed = 0;
+    for (uint32_t first = 0; first < count; first += 4) {
+        tbvhi_f4 a[4], b[4], size = tbvhi_f4_splat(0.0f);
+        TBVHI_UNROLL
+        for (uint32_t i = 0; i < 4; i++) {
+            const tbvhi_segment *segment = &segments[tbvhi_minu(first + i, count - 1)];
+            a[i] = tbvhi_vertex_at(&walk->vertices, segment->vertex);
+            b[i] = tbvhi_vertex_at(&walk->vertices, tbvhi_last_vertex(segment));
+        }
+        tbvhi_four_from_ray(walk, a);
+        tbvhi_four_from_ray(walk, b);
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 4; i++)
+            size = tbvhi_f4_add(size, tbvhi_f4_max(tbvhi_f4_abs(a[i]), tbvhi_f4_abs(b[i])));
+        const tbvhi_f4 dx = tbvhi_f4_sub(b[0], a[0]), dy = tbvhi_f4_sub(b[1], a[1]);
+        const tbvhi_f4 length2 = tbvhi_f4_add(tbvhi_f4_dot2(dx, dy, dx, dy), tbvhi_f4_splat(FLT_MIN));
+        const tbvhi_f4 back = tbvhi_f4_clamp(tbvhi_f4_div(tbvhi_f4_dot2(a[0], a[1], dx, dy), length2), -1.0f, 0.0f);
+        const tbvhi_f4 x = tbvhi_f4_sub(a[0], tbvhi_f4_mul(back, dx)), y = tbvhi_f4_sub(a[1], tbvhi_f4_mul(back, dy));
+        const tbvhi_f4 reach =
+            tbvhi_f4_add(tbvhi_f4_max(a[3], b[3]),
+                         tbvhi_f4_add(tbvhi_f4_scale(size, TBVHI_ROUGH_ERROR), tbvhi_f4_splat(TBVHI_LEAST_REACH)));
+        const unsigned beside = tbvhi_f4_less(tbvhi_f4_mul(reach, reach), tbvhi_f4_dot2(x, y, x, y));
+        const unsigned beyond =
+            tbvhi_f4_less(tbvhi_f4_splat(t * walk->space.depth_per_t), tbvhi_f4_sub(tbvhi_f4_min(a[2], b[2]), reach));
+        missed |= ((beside | beyond) & tbvhi_f4_less(size, tbvhi_f4_splat(1.0f / TBVHI_LEAST_REACH))) << first;
+    }
+    return ((1u << count) - 1) & ~missed;
+}
+
+TBVHI_INLINE bool tbvhi_trace_segments(const tbvhi_curve_walk *walk, uint32_t link, bool any_hit, tbvh_hit *hit) {
+    const tbvhi_segment *segments = tbvhi_segments(walk->bvh, link);
+    bool closer = false;
+    for (unsigned bits = tbvhi_test_segments(walk, segments, tbvhi_leaf_count(link), hit->t);
+         bits && !(any_hit && closer); bits &= bits - 1)
+        closer |= tbvhi_offer_segment(walk, &segments[tbvhi_lowest_bit(bits)], hit);
+    return closer;
+}
+
 /* ---- One ray's visits to nodes and leaves ----
  *
  * An instruction set supplies three operations: a tbvhi_node_test, a tbvhi_order_step and a tbvhi_leaf_test.
@@ -6018,6 +7378,8 @@ typedef struct tbvhi_ray_walk {
     const tbvhi_rules *rules;
     tbvh_hit *hit;
     const tbvhi_anchored_range *range; /* set only for an anchored ray */
+    const tbvhi_curve_walk *curves;    /* set only in a tree of curves */
+    tbvhi_moment moment;               /* not set in a plain tree */
 } tbvhi_ray_walk;
 
 /* The ray must be usable. */
@@ -6043,7 +7405,7 @@ TBVHI_NOINLINE bool tbvhi_trace_shape(const tbvh_bvh *bvh, uint32_t slot, const 
     const tbvh_shape_callbacks *callbacks = &bvh->options.shapes;
     tbvh_ray rest = *ray;
     rest.tmax = hit->prim == TBVH_NONE ? hit->t : nextafterf(hit->t, FLT_MAX); /* lets a tie through */
-    while (shape->live) {
+    while (shape->live && (!rules || tbvhi_is_seen(rules, bvh, shape->prim))) {
         tbvh_hit candidate = {0.0f, 0.0f, 0.0f, 0, 0};
         if (!callbacks->intersect(callbacks->user, bvh->block.header->tag, shape->prim, &rest, &candidate)) break;
         candidate.prim = shape->prim;
@@ -6061,11 +7423,13 @@ TBVHI_INLINE bool tbvhi_trace_instance(const tbvh_bvh *scene, uint32_t slot, con
                                        const tbvhi_rules *rules, bool any_hit) {
     const tbvhi_instance_slot *instance = tbvhi_instance_at(scene, slot);
     tbvhi_rules inner = rules ? *rules : tbvhi_rules_for(NULL, ray, 0);
-    if (!(instance->mask & inner.query.mask)) return false;
+    if (!(instance->mask & inner.mask)) return false;
     const tbvh_bvh *blas = tbvhi_blas_of(scene, instance);
     tbvh_ray local;
-    tbvhi_to_object(instance, ray, &local);
-    inner.instance = instance->instance;
+    float inverse[3][4];
+    if (instance->poses) tbvhi_inverse_when(scene, instance, inner.time, inverse);
+    tbvhi_to_object(instance->poses ? (const void *)inverse : instance->inverse, ray, &local);
+    inner.instance = tbvhi_extend_path(inner.instance, instance);
     return (inner.cost ? tbvhi_counting_trace(blas) : blas->trace[any_hit])(blas, &local, hit, &inner);
 }
 
@@ -6088,7 +7452,8 @@ TBVHI_INLINE uint32_t tbvhi_trace_node(tbvhi_ray_walk *walk, uint32_t link, bool
                                        tbvhi_node_test *test, tbvhi_order_step *order) {
     tbvhi_node buffer;
     uint32_t keys[TBVHI_MAX_WIDTH];
-    const tbvhi_node *node = general ? tbvhi_read_node(walk->bvh, link, &buffer) : tbvhi_cpu_node(walk->bvh, link);
+    const tbvhi_node *node =
+        general ? tbvhi_node_at(walk->bvh, link, walk->moment, &buffer) : tbvhi_cpu_node(walk->bvh, link);
     TBVHI_ASSERT(tbvhi_has_room(walk->stack, walk->top));
     if (general && walk->rules && walk->rules->cost) walk->rules->cost->nodes++;
     const tbvhi_slabs *slabs = &walk->prepared->slabs;
@@ -6100,14 +7465,14 @@ TBVHI_INLINE bool tbvhi_trace_triangles(const tbvhi_ray_walk *walk, uint32_t lin
                                         tbvhi_leaf_test *test) {
     tbvhi_triangle_buffer buffer;
     tbvhi_lanes lanes;
-    const tbvhi_triangles leaf =
-        general ? tbvhi_read_triangles(walk->bvh, link, &buffer) : tbvhi_cpu_triangles(walk->bvh->block.slots, link);
+    const tbvhi_triangles leaf = general ? tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer)
+                                         : tbvhi_cpu_triangles(walk->bvh->block.slots, link);
     const tbvhi_shear *shear = &walk->prepared->shear;
     bool closer = false;
     for (unsigned bits = test(leaf, shear, &lanes); bits && !(any_hit && closer); bits &= bits - 1) {
         const unsigned bit = tbvhi_lowest_bit(bits);
         const tbvhi_tested tested = {leaf, bit % TBVHI_UNDECIDED_SHIFT, walk->ray, shear->axes};
-        closer |= tbvhi_offer_triangle(&lanes, bit, tested, walk->rules, walk->hit);
+        closer |= tbvhi_offer_triangle(&lanes, bit, tested, walk->bvh, walk->rules, walk->hit);
     }
     return closer;
 }
@@ -6122,6 +7487,7 @@ TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool
     bool closer = false;
     switch (kind) {
     case TBVH_KIND_TRIANGLES: closer = tbvhi_trace_triangles(walk, link, general, any_hit, test); break;
+    case TBVH_KIND_CURVES: closer = tbvhi_trace_segments(walk->curves, link, any_hit, walk->hit); break;
     case TBVH_KIND_SHAPES: closer = tbvhi_trace_shape(bvh, slot, walk->ray, walk->hit, walk->rules); break;
     case TBVH_KIND_INSTANCES:
         closer = tbvhi_trace_instance(bvh, slot, walk->ray, walk->hit, walk->rules, any_hit);
@@ -6156,6 +7522,10 @@ TBVHI_INLINE bool tbvhi_trace_ray(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh
     const tbvh_box *bounds = &bvh->block.header->bounds;
     const tbvhi_route route = ordinary ? tbvhi_one_way(0) : tbvhi_plan_route(bounds, ray, bvh->near_limit);
     walk.range = &range;
+    tbvhi_curve_walk curves;
+    walk.curves = &curves;
+    if (general) walk.moment = tbvhi_moment_of(bvh, rules ? rules->time : 0.0f);
+    if (general && bvh->kind == TBVH_KIND_CURVES) tbvhi_start_curve_walk(&curves, bvh, ray, rules, walk.moment);
     for (int way = route.first_way; way <= 1 && !(any_hit && walk.found); way += 2) {
         if (!ordinary) {
             tbvhi_anchor_ray(ray, route.anchor, (float)way, bounds, &prepared.slabs, &range);
@@ -7321,7 +8691,7 @@ TBVHI_NOINLINE unsigned tbvhi_offer_lanes(const tbvhi_packet *packet, size_t gro
         tbvh_hit hit;
         tbvhi_read_group_hit(&packet->groups[group_index], lane, &hit);
         const tbvhi_tested tested = {leaf, triangle, ray, packet->axes};
-        if (tbvhi_offer_triangle(lanes, bit, tested, &rules, &hit)) mask |= 1u << lane;
+        if (tbvhi_offer_triangle(lanes, bit, tested, packet->batch->bvh, &rules, &hit)) mask |= 1u << lane;
     }
     return mask;
 }
@@ -7524,13 +8894,16 @@ static tbvh_bvh *tbvhi_create(const tbvh_options *options, tbvh_kind kind) {
     bvh->kind = kind;
     bvh->layout = &tbvhi_layouts[options->layout];
     bvh->isa = tbvhi_find_isa(options->isa);
-    memcpy(bvh->trace, tbvhi_is_plain(bvh) ? bvh->isa->plain : bvh->isa->general, sizeof bvh->trace);
+
     tbvhi_atomic_set(&bvh->owners, 1);
     return bvh;
 }
 
 static void tbvhi_release_blases(const tbvh_allocator *allocator, tbvhi_blas_list *blases) {
-    for (uint32_t i = 0; i < blases->count; i++) tbvh_free(blases->trees[i]);
+    for (uint32_t i = 0; i < blases->count; i++) {
+        tbvhi_atomic_decrement(&blases->trees[i]->holders);
+        tbvh_free(blases->trees[i]);
+    }
     tbvhi_release(allocator, blases->trees);
     tbvhi_release(allocator, blases->offsets);
     tbvhi_release(allocator, blases->packed_offsets);
@@ -7540,7 +8913,9 @@ TBVH_API void tbvh_free(tbvh_bvh *bvh) {
     if (!bvh || tbvhi_atomic_decrement(&bvh->owners) != 1) return;
     const tbvh_allocator allocator = bvh->options.allocator;
     tbvhi_release_blases(&allocator, &bvh->blases);
+    tbvhi_release_blases(&allocator, &bvh->residents);
     tbvhi_release(&allocator, bvh->slot_of_instance);
+    tbvhi_release(&allocator, bvh->index);
     tbvhi_release(&allocator, bvh->block.header);
     tbvhi_release(&allocator, bvh);
 }
@@ -7559,6 +8934,301 @@ static tbvh_status tbvhi_return_or_free(tbvh_bvh *bvh, tbvh_status status, tbvh_
 
 static void tbvhi_open_pool_for(tbvhi_pool *pool, const tbvh_options *options, uint32_t prim_count) {
     tbvhi_pool_open(pool, &options->tasks, options->threads, prim_count / TBVHI_PRIMS_PER_THREAD);
+}
+
+/* ---- One mesh or set of curves from the caller, in a form that serves both ---- */
+
+typedef struct tbvhi_part {
+    tbvh_mesh mesh; /* its stride and index size are never 0, and it counts segments as triangles */
+    bool is_curves, spheres;
+    uint32_t key_frames; /* 0 if it does not move */
+} tbvhi_part;
+
+/* The caller's list: an array of tbvh_mesh or of tbvh_curves. */
+typedef struct tbvhi_list {
+    tbvh_kind kind;
+    const void *items;
+    size_t count;
+} tbvhi_list;
+
+TBVHI_INLINE size_t tbvhi_vertex_size(const tbvhi_part *part) { return (part->is_curves ? 4 : 3) * sizeof(float); }
+
+static tbvhi_part tbvhi_part_at(const tbvhi_list *list, size_t index) {
+    tbvhi_part part;
+    memset(&part, 0, sizeof part);
+    part.is_curves = list->kind == TBVH_KIND_CURVES;
+    if (part.is_curves) {
+        const tbvh_curves *curves = (const tbvh_curves *)list->items + index;
+        const tbvh_mesh mesh = {
+            curves->vertices,      curves->vertex_count, curves->vertex_stride, curves->indices,        0,
+            curves->segment_count, curves->mask,         curves->key_frames,    curves->key_frame_count};
+        part.mesh = mesh;
+        part.spheres = curves->spheres;
+    } else {
+        part.mesh = ((const tbvh_mesh *)list->items)[index];
+    }
+    if (!part.mesh.vertex_stride) part.mesh.vertex_stride = tbvhi_vertex_size(&part);
+    if (!part.mesh.index_size) part.mesh.index_size = sizeof(uint32_t);
+    part.key_frames = part.mesh.key_frame_count < 2 ? 0 : (uint32_t)part.mesh.key_frame_count;
+    return part;
+}
+
+/* A part that does not move has the same vertices in every key frame. */
+TBVHI_INLINE const char *tbvhi_key_frame(const tbvhi_part *part, uint32_t frame) {
+    return (const char *)(part->key_frames ? part->mesh.key_frames[frame] : part->mesh.vertices);
+}
+
+/* Checks all but the indices. */
+static tbvh_status tbvhi_check_part(const tbvhi_part *part) {
+    const tbvh_mesh *mesh = &part->mesh;
+    if (mesh->triangle_count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
+    if (mesh->key_frame_count > TBVH_MAX_KEY_FRAMES) return TBVH_ERROR_KEY_FRAMES;
+    if (mesh->vertex_stride < tbvhi_vertex_size(part) || mesh->vertex_stride % 4 != 0 ||
+        (mesh->index_size != 2 && mesh->index_size != 4))
+        return TBVH_ERROR_ARGUMENT;
+    if (mesh->triangle_count > 0 && part->key_frames && !mesh->key_frames) return TBVH_ERROR_ARGUMENT;
+    for (uint32_t frame = 0; mesh->triangle_count > 0 && frame < tbvhi_maxu(part->key_frames, 1); frame++)
+        if (!tbvhi_key_frame(part, frame) || (uintptr_t)tbvhi_key_frame(part, frame) % 4 != 0)
+            return TBVH_ERROR_ARGUMENT;
+    return mesh->vertex_count > SIZE_MAX / mesh->vertex_stride ? TBVH_ERROR_TOO_LARGE : TBVH_OK;
+}
+
+TBVHI_INLINE uint32_t tbvhi_segment_start(const tbvhi_part *part, uint32_t segment) {
+    uint32_t start = segment;
+    if (part->mesh.indices) memcpy(&start, (const char *)part->mesh.indices + segment * sizeof start, sizeof start);
+    return start;
+}
+
+/* The first primitive in a range that names a vertex past the last, or TBVH_NONE. */
+static uint32_t tbvhi_first_bad_prim(const tbvhi_part *part, uint32_t begin, uint32_t end) {
+    if (!part->is_curves) return tbvhi_first_bad_triangle(&part->mesh, begin, end);
+    for (uint32_t segment = begin; segment < end; segment++)
+        if ((uint64_t)tbvhi_segment_start(part, segment) + !part->spheres >= part->mesh.vertex_count) return segment;
+    return TBVH_NONE;
+}
+
+static tbvh_status tbvhi_check_one(tbvh_kind kind, const void *item, size_t *prim) {
+    if (prim) *prim = SIZE_MAX;
+    if (!item) return TBVH_ERROR_ARGUMENT;
+    const tbvhi_list list = {kind, item, 1};
+    const tbvhi_part part = tbvhi_part_at(&list, 0);
+    const tbvh_status status = tbvhi_check_part(&part);
+    const uint32_t bad =
+        status == TBVH_OK ? tbvhi_first_bad_prim(&part, 0, (uint32_t)part.mesh.triangle_count) : TBVH_NONE;
+    if (prim && bad != TBVH_NONE) *prim = bad;
+    return bad == TBVH_NONE ? status : TBVH_ERROR_INDEX;
+}
+
+TBVH_API tbvh_status tbvh_check_mesh(const tbvh_mesh *mesh, size_t *triangle) {
+    return tbvhi_check_one(TBVH_KIND_TRIANGLES, mesh, triangle);
+}
+TBVH_API tbvh_status tbvh_check_curves(const tbvh_curves *curves, size_t *segment) {
+    return tbvhi_check_one(TBVH_KIND_CURVES, curves, segment);
+}
+
+/* Whether there is a mesh, and it neither moves nor has a mask. */
+TBVHI_INLINE bool tbvhi_needs_no_sections(const tbvh_mesh *mesh) {
+    return mesh && !mesh->mask && mesh->key_frame_count < 2;
+}
+
+/* Makes the source of such a mesh, which is read where it lies. */
+static tbvh_status tbvhi_mesh_source(const tbvh_mesh *mesh, tbvhi_source *source) {
+    const tbvhi_list list = {TBVH_KIND_TRIANGLES, mesh, 1};
+    const tbvhi_part part = tbvhi_part_at(&list, 0);
+    tbvhi_start_source(source, TBVH_KIND_TRIANGLES, (uint32_t)mesh->triangle_count);
+    source->mesh = part.mesh;
+    return tbvhi_check_part(&part);
+}
+
+/* ---- Joining a list of meshes or curves into one source ----
+ *
+ * Static triangles become one mesh without indices. Segments and moving triangles become slots, and their vertices the
+ * data. That is a copy, but a quick one, and the builders stay as they are for a single mesh. */
+
+typedef struct tbvhi_joined {
+    tbvhi_source source;
+    tbvhi_list list;
+    tbvhi_mesh_entry *meshes;
+    tbvhi_vertex *vertices;
+    void *prims; /* nine floats for each static triangle, or else the slots */
+    tbvhi_atomic has_bad_index;
+} tbvhi_joined;
+
+/* Counts the primitives and the key frames into a new source. */
+static tbvh_status tbvhi_survey_list(const tbvhi_list *list, tbvhi_source *source) {
+    tbvhi_start_source(source, list->kind, 0);
+    if (list->count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
+    if (list->count > 0 && !list->items) return TBVH_ERROR_ARGUMENT;
+    tbvhi_header *header = &source->header;
+    header->format = list->kind == TBVH_KIND_CURVES ? TBVHI_HAS_CURVES : 0;
+    header->mesh_count = (uint32_t)list->count;
+    header->index_offset = 1;
+    for (size_t i = 0; i < list->count; i++) {
+        const tbvhi_part part = tbvhi_part_at(list, i);
+        const tbvh_status status = tbvhi_check_part(&part);
+        if (status != TBVH_OK) return status;
+        if (part.key_frames && header->key_frames && part.key_frames != header->key_frames)
+            return TBVH_ERROR_KEY_FRAMES;
+        header->key_frames = tbvhi_maxu(header->key_frames, part.key_frames);
+        header->format |=
+            (part.key_frames ? TBVHI_HAS_MOTION : 0) | (part.mesh.mask && ~part.mesh.mask ? TBVHI_HAS_MASKS : 0);
+        source->count = header->prim_count += (uint32_t)part.mesh.triangle_count;
+        if (source->count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
+    }
+    return TBVH_OK;
+}
+
+/* The groups of one model often come with the same vertices, which are then stored once. */
+static bool tbvhi_share_vertices(const tbvhi_part *a, const tbvhi_part *b) {
+    bool same = a->mesh.triangle_count > 0 && a->mesh.vertex_count == b->mesh.vertex_count &&
+                a->mesh.vertex_stride == b->mesh.vertex_stride && a->key_frames == b->key_frames;
+    for (uint32_t frame = 0; same && frame < tbvhi_maxu(a->key_frames, 1); frame++)
+        same = tbvhi_key_frame(a, frame) == tbvhi_key_frame(b, frame);
+    return same;
+}
+
+/* Fills the table of meshes, and counts the records of the data. */
+static tbvh_status tbvhi_list_meshes(tbvhi_joined *joined) {
+    tbvhi_header *header = &joined->source.header;
+    const bool is_indexed = tbvhi_is_indexed(header);
+    const uint32_t most_vertices = UINT32_MAX / tbvhi_frame_count(header);
+    tbvhi_mesh_entry entry = {0, 0, 0, 0};
+    tbvhi_part stored; /* the last whose vertices were */
+    memset(&stored, 0, sizeof stored);
+    uint32_t vertex_count = 1;
+    for (uint32_t i = 0; i < header->mesh_count; i++) {
+        const tbvhi_part part = tbvhi_part_at(&joined->list, i);
+        if (is_indexed && part.mesh.triangle_count > 0 && !tbvhi_share_vertices(&stored, &part)) {
+            if (part.mesh.vertex_count > most_vertices - vertex_count) return TBVH_ERROR_TOO_LARGE;
+            entry.first_vertex = vertex_count;
+            vertex_count += (uint32_t)part.mesh.vertex_count;
+            stored = part;
+        }
+        entry.mask = part.mesh.mask ? part.mesh.mask : ~0u;
+        joined->meshes[i] = entry;
+        entry.first_prim += (uint32_t)part.mesh.triangle_count;
+    }
+    header->data_count = is_indexed ? vertex_count * tbvhi_frame_count(header) : 0;
+    return TBVH_OK;
+}
+
+static void tbvhi_copy_vertices(const tbvhi_joined *joined) {
+    const uint32_t frames = tbvhi_frame_count(&joined->source.header);
+    memset(joined->vertices, 0, frames * sizeof *joined->vertices);
+    for (uint32_t i = 0; i < joined->source.header.mesh_count; i++) {
+        if (joined->meshes[i].first_vertex == (i > 0 ? joined->meshes[i - 1].first_vertex : 0)) continue;
+        const tbvhi_part part = tbvhi_part_at(&joined->list, i);
+        tbvhi_vertex *to = joined->vertices + (size_t)joined->meshes[i].first_vertex * frames;
+        for (size_t vertex = 0; vertex < part.mesh.vertex_count; vertex++) {
+            for (uint32_t frame = 0; frame < frames; frame++) {
+                const float *from =
+                    (const float *)(const void *)(tbvhi_key_frame(&part, frame) + vertex * part.mesh.vertex_stride);
+                tbvhi_f4_store(to++, part.is_curves ? tbvhi_f4_load(from) : tbvhi_f4_load3(from));
+            }
+        }
+    }
+}
+
+/* Whether a vertex of the data is finite, with a radius that is not negative, in all key frames. */
+TBVHI_INLINE bool tbvhi_vertex_is_usable(const tbvhi_joined *joined, uint32_t index) {
+    const uint32_t frames = tbvhi_frame_count(&joined->source.header);
+    const tbvhi_vertex *vertex = joined->vertices + (size_t)index * frames;
+    bool usable = true;
+    for (uint32_t frame = 0; frame < frames; frame++)
+        usable &= tbvhi_all_finite(vertex[frame].xyz, 3) && tbvhi_is_finite(vertex[frame].radius) &&
+                  vertex[frame].radius >= 0.0f;
+    return usable;
+}
+
+/* These three write primitive `prim` of a part, whose indices have been checked. */
+static void tbvhi_join_triangle(const tbvhi_joined *joined, const tbvhi_part *part, const tbvhi_mesh_entry *entry,
+                                uint32_t prim) {
+    tbvhi_f4 vertices[3];
+    tbvhi_load_triangle(&part->mesh, prim, vertices);
+    for (size_t i = 0; i < 3; i++)
+        memcpy((float *)joined->prims + 3 * (3 * (size_t)(entry->first_prim + prim) + i), &vertices[i],
+               3 * sizeof(float));
+}
+
+static void tbvhi_join_moving_triangle(const tbvhi_joined *joined, const tbvhi_part *part,
+                                       const tbvhi_mesh_entry *entry, uint32_t prim) {
+    tbvhi_moving_triangle slot = {{0, 0, 0}, entry->first_prim + prim};
+    bool usable = true;
+    tbvhi_triangle_indices(&part->mesh, prim, slot.vertices);
+    for (unsigned i = 0; i < 3; i++) usable &= tbvhi_vertex_is_usable(joined, slot.vertices[i] += entry->first_vertex);
+    if (!usable) memset(slot.vertices, 0, sizeof slot.vertices);
+    ((tbvhi_moving_triangle *)joined->prims)[slot.prim] = slot;
+}
+
+static void tbvhi_join_segment(const tbvhi_joined *joined, const tbvhi_part *part, const tbvhi_mesh_entry *entry,
+                               uint32_t prim) {
+    const uint32_t start = tbvhi_segment_start(part, prim), vertex = entry->first_vertex + start;
+    tbvhi_segment slot = {0, entry->first_prim + prim, 0, 0};
+    if (tbvhi_vertex_is_usable(joined, vertex) && (part->spheres || tbvhi_vertex_is_usable(joined, vertex + 1)))
+        slot.vertex = vertex;
+    if (slot.vertex && !part->spheres) {
+        const bool has_previous = prim > 0 && start > 0 && tbvhi_segment_start(part, prim - 1) == start - 1;
+        const bool has_next = prim + 1 < part->mesh.triangle_count &&
+                              tbvhi_segment_start(part, prim + 1) == start + 1 && start + 2 < part->mesh.vertex_count;
+        slot.flags = TBVHI_IS_SEGMENT |
+                     (has_previous && tbvhi_vertex_is_usable(joined, vertex - 1) ? TBVHI_JOINS_PREVIOUS : 0) |
+                     (has_next && tbvhi_vertex_is_usable(joined, vertex + 2) ? TBVHI_JOINS_NEXT : 0);
+    }
+    ((tbvhi_segment *)joined->prims)[slot.prim] = slot;
+}
+
+static void tbvhi_join_prims(void *context, uint32_t begin, uint32_t end) {
+    tbvhi_joined *joined = (tbvhi_joined *)context;
+    const tbvhi_header *header = &joined->source.header;
+    for (uint32_t mesh = tbvhi_find_mesh(joined->meshes, header->mesh_count, begin); begin < end; mesh++) {
+        const tbvhi_part part = tbvhi_part_at(&joined->list, mesh);
+        const tbvhi_mesh_entry *entry = &joined->meshes[mesh];
+        const uint32_t first = begin - entry->first_prim,
+                       stop = tbvhi_minu(end - entry->first_prim, (uint32_t)part.mesh.triangle_count);
+        if (tbvhi_first_bad_prim(&part, first, stop) != TBVH_NONE) {
+            tbvhi_atomic_set(&joined->has_bad_index, 1);
+            return;
+        }
+        for (uint32_t prim = first; prim < stop; prim++, begin++)
+            (part.is_curves       ? tbvhi_join_segment
+             : header->key_frames ? tbvhi_join_moving_triangle
+                                  : tbvhi_join_triangle)(joined, &part, entry, prim);
+    }
+}
+
+/* Surveys a list. The caller ends with tbvhi_release_joined, whatever the status. */
+static tbvh_status tbvhi_start_joining(tbvhi_joined *joined, tbvh_kind kind, const void *items, size_t count) {
+    const tbvhi_list list = {kind, items, count};
+    memset(joined, 0, sizeof *joined);
+    joined->list = list;
+    return tbvhi_survey_list(&list, &joined->source);
+}
+
+/* Completes the source. */
+static tbvh_status tbvhi_join(const tbvh_allocator *allocator, tbvhi_pool *pool, tbvhi_joined *joined) {
+    tbvhi_source *source = &joined->source;
+    const bool is_indexed = tbvhi_is_indexed(&source->header);
+    source->meshes = joined->meshes = TBVHI_NEW(allocator, tbvhi_mesh_entry, source->header.mesh_count);
+    const tbvh_status status = joined->meshes ? tbvhi_list_meshes(joined) : TBVH_ERROR_MEMORY;
+    if (status != TBVH_OK) return status;
+    source->data = joined->vertices = TBVHI_NEW(allocator, tbvhi_vertex, source->header.data_count);
+    joined->prims = tbvhi_allocate(allocator, source->count,
+                                   is_indexed ? sizeof(tbvhi_segment) : TBVHI_COORDINATE_ROWS * sizeof(float));
+    if (!joined->vertices || !joined->prims) return TBVH_ERROR_MEMORY;
+    if (is_indexed) {
+        tbvhi_copy_vertices(joined);
+        source->slots = joined->prims;
+    } else {
+        source->mesh = tbvhi_mesh_without_indices((const float *)joined->prims, source->count);
+    }
+    tbvhi_parallel_for(pool, source->count, TBVHI_MESH_CHUNK, tbvhi_join_prims, joined);
+    return tbvhi_atomic_get(&joined->has_bad_index) ? TBVH_ERROR_INDEX : TBVH_OK;
+}
+
+static void tbvhi_release_joined(const tbvh_allocator *allocator, tbvhi_joined *joined) {
+    tbvhi_release(allocator, joined->meshes);
+    tbvhi_release(allocator, joined->vertices);
+    tbvhi_release(allocator, joined->prims);
 }
 
 /* ---- How far from 0 a ray may start and still take the ordinary box test ----
@@ -7629,6 +9299,7 @@ static uint64_t tbvhi_stamp(const tbvhi_block *block) {
 
 /* Called whenever a tree's block has been made or changed. Only the device layouts have segments. */
 static void tbvhi_revise(tbvh_bvh *bvh) {
+    memcpy(bvh->trace, tbvhi_is_plain(bvh) ? bvh->isa->plain : bvh->isa->general, sizeof bvh->trace);
     TBVHI_WITHOUT_TRAPS(bvh->near_limit = tbvhi_near_limit(bvh));
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return;
     bvh->revision = tbvhi_stir(tbvhi_stir(bvh->revision, (uintptr_t)bvh), tbvhi_stamp(&bvh->block));
@@ -7640,346 +9311,148 @@ static uint64_t tbvhi_segment_revision(const tbvh_bvh *root, const tbvh_bvh *tre
     return tbvhi_stir(tbvhi_stir(tree->revision, root->blases_revision), offset);
 }
 
-/* ---- Building a tree over a mesh or over custom shapes ---- */
+/* ---- Building a tree over meshes, curves or custom shapes ---- */
 
-/* `status` is that of making `source`. */
-static tbvh_status tbvhi_build(const tbvhi_source *source, tbvh_status status, const tbvh_options *given,
-                               tbvh_bvh **out) {
+/* Gives a new tree its block. */
+static tbvh_status tbvhi_fill_tree(tbvh_bvh *bvh, tbvhi_pool *pool, tbvhi_source source) {
+    tbvhi_segment *pieces = NULL;
+    if (bvh->kind == TBVH_KIND_CURVES) {
+        pieces = tbvhi_cut_segments(&bvh->options.allocator, &source);
+        if (!pieces) return TBVH_ERROR_MEMORY;
+    }
+    const tbvh_status status = tbvhi_build_block(&bvh->options, pool, &source, &bvh->block);
+    if (status == TBVH_OK) {
+        tbvhi_complete_block(bvh, pool, &source);
+        tbvhi_revise(bvh);
+    }
+    tbvhi_release(&bvh->options.allocator, pieces);
+    return status;
+}
+
+/* `status` is that of making `source`. If that is to come from a list, `joined` holds it and is otherwise NULL. */
+static tbvh_status tbvhi_build(const tbvhi_source *source, tbvhi_joined *joined, tbvh_status status,
+                               const tbvh_options *given, tbvh_bvh **out) {
     if (!out) return TBVH_ERROR_ARGUMENT;
     *out = NULL;
     tbvh_options options;
     if (status == TBVH_OK) status = tbvhi_resolve_options(given, &options);
     if (status != TBVH_OK) return status;
-    if (tbvhi_lacks_callbacks(source->kind, &options)) return TBVH_ERROR_CALLBACK;
-    tbvh_bvh *bvh = tbvhi_create(&options, source->kind);
+    const tbvh_kind kind = (tbvh_kind)source->header.kind;
+    if (tbvhi_lacks_callbacks(kind, &options)) return TBVH_ERROR_CALLBACK;
+    tbvh_bvh *bvh = tbvhi_create(&options, kind);
     if (!bvh) return TBVH_ERROR_MEMORY;
     tbvhi_pool pool;
     tbvhi_open_pool_for(&pool, &options, source->count);
-    status = tbvhi_build_block(&options, &pool, source, &bvh->block);
+    if (joined) status = tbvhi_join(&options.allocator, &pool, joined);
+    if (status == TBVH_OK) status = tbvhi_fill_tree(bvh, &pool, *source);
     tbvhi_pool_close(&pool);
-    if (status == TBVH_OK) tbvhi_revise(bvh);
+    if (joined) tbvhi_release_joined(&options.allocator, joined);
     return tbvhi_return_or_free(bvh, status, out);
 }
 
+static tbvh_status tbvhi_build_list(tbvh_kind kind, const void *items, size_t count, const tbvh_options *options,
+                                    tbvh_bvh **out) {
+    tbvhi_joined joined;
+    const tbvh_status status = tbvhi_start_joining(&joined, kind, items, count);
+    return tbvhi_build(&joined.source, &joined, status, options, out);
+}
+
+TBVH_API tbvh_status tbvh_build_meshes(const tbvh_mesh *meshes, size_t count, const tbvh_options *options,
+                                       tbvh_bvh **out) {
+    return tbvhi_build_list(TBVH_KIND_TRIANGLES, meshes, count, options, out);
+}
+
+TBVH_API tbvh_status tbvh_build_curves(const tbvh_curves *curves, size_t count, const tbvh_options *options,
+                                       tbvh_bvh **out) {
+    return tbvhi_build_list(TBVH_KIND_CURVES, curves, count, options, out);
+}
+
 TBVH_API tbvh_status tbvh_build(const tbvh_mesh *mesh, const tbvh_options *options, tbvh_bvh **out) {
+    if (!tbvhi_needs_no_sections(mesh)) return tbvh_build_meshes(mesh, 1, options, out);
     tbvhi_source source;
     const tbvh_status status = tbvhi_mesh_source(mesh, &source);
-    return tbvhi_build(&source, status, options, out);
+    return tbvhi_build(&source, NULL, status, options, out);
 }
 
 TBVH_API tbvh_status tbvh_build_shapes(const tbvh_shapes *shapes, const tbvh_options *options, tbvh_bvh **out) {
     tbvhi_source source;
     const tbvh_status status = tbvhi_shape_source(shapes, &source);
-    return tbvhi_build(&source, status, options, out);
+    return tbvhi_build(&source, NULL, status, options, out);
 }
 
-TBVH_API tbvh_status tbvh_check_mesh(const tbvh_mesh *mesh, size_t *triangle) {
-    tbvhi_source source;
-    const tbvh_status status = tbvhi_mesh_source(mesh, &source);
-    const uint32_t bad = status == TBVH_OK ? tbvhi_first_bad_triangle(&source.mesh, 0, source.count) : TBVH_NONE;
-    if (triangle) *triangle = bad == TBVH_NONE ? SIZE_MAX : bad;
-    return bad == TBVH_NONE ? status : TBVH_ERROR_INDEX;
-}
-
-/* ---- Estimating how much refits have slowed a tree ----
- *
- * The SAH cost is that of a random line through the whole tree's bounds. If a few huge or distant primitives set those
- * bounds, the line misses the rest, and the cost says nothing about it. But every subtree has an SAH cost of its own,
- * for lines through its own bounds. A subtree's local cost is the greater of that cost and the mean of its children's
- * local costs, weighted by their primitives. The slowdown is the root's local cost now over that after the build.
- *
- * A build measures none of this. The first refit measures the boxes that it is about to replace. */
-
-/* These are sums, so that subtrees can be added. */
-typedef struct tbvhi_subtree_cost {
-    double areas; /* of tbvhi_node_cost */
-    double local; /* the local cost, times the number of slots */
-} tbvhi_subtree_cost;
-
-TBVHI_INLINE void tbvhi_add_subtree_cost(tbvhi_subtree_cost *sum, tbvhi_subtree_cost child) {
-    sum->areas += child.areas;
-    sum->local += child.local;
-}
-
-/* Turns the sum over a node's inner children into the cost of the node's subtree, which has `slots` in all. */
-TBVHI_INLINE void tbvhi_add_node_cost(tbvhi_subtree_cost *cost, double node_cost, tbvhi_bounds bounds, uint32_t slots) {
-    cost->areas += node_cost;
-    const double own = tbvhi_sah_cost(bounds, cost->areas) * slots;
-    cost->local = own > cost->local ? own : cost->local;
-}
-
-/* The same for a node as it was stored. */
-TBVHI_NOINLINE tbvhi_subtree_cost tbvhi_stored_cost(tbvhi_subtree_cost cost, const tbvhi_node *node, unsigned width,
-                                                    uint32_t slots) {
-    tbvhi_bounds boxes[TBVHI_MAX_WIDTH], bounds = tbvhi_bounds_empty();
-    for (unsigned child = 0; child < width; child++) {
-        boxes[child] = tbvhi_child_bounds(node, child);
-        if (!tbvhi_bounds_is_empty(boxes[child])) bounds = tbvhi_bounds_union(bounds, boxes[child]);
-    }
-    tbvhi_add_node_cost(&cost, tbvhi_node_cost(boxes, node->links, width), bounds, slots);
-    return cost;
-}
-
-TBVHI_INLINE bool tbvhi_knows_local_cost(const tbvhi_header *header) { return header->built_local_cost > 0; }
-
-/* Stores the root's local cost, while the header still has its old bounds. `stored` counts only in the first refit.
- * Stored boxes may be rounded outward, and release 1.0.0 may have refitted them. The SAH cost tells by how much they
- * differ from those of the build. */
-static void tbvhi_set_local_cost(tbvhi_header *header, tbvhi_subtree_cost fitted, tbvhi_subtree_cost stored) {
-    const uint32_t slots = header->slot_count - 1;
-    if (slots == 0) return;
-    header->local_cost = tbvhi_saturate(fitted.local / slots);
-    if (tbvhi_knows_local_cost(header)) return;
-    const double stored_sah_cost = tbvhi_sah_cost(tbvhi_bounds_from_box(&header->bounds), stored.areas);
-    header->built_local_cost = tbvhi_saturate(stored.local / slots * header->built_sah_cost / stored_sah_cost);
-}
-
-/* Until the first refit, the SAH costs stand in. They are equal, unless release 1.0.0 refitted the tree. */
-static float tbvhi_slowdown(const tbvhi_header *header) {
-    if (tbvhi_knows_local_cost(header)) return header->local_cost / header->built_local_cost;
-    return header->built_sah_cost > 0 ? header->sah_cost / header->built_sah_cost : 1.0f;
-}
-
-/* ---- Refitting: new vertices in the same slots, and new boxes from the leaves up ---- */
-
-#define TBVHI_MAX_REFIT_TASKS 256u
-#define TBVHI_PRIMS_PER_REFIT_TASK 512u
+/* ---- Refitting: new vertices in the same slots, and new boxes around them ---- */
 
 /* A refit does less for each primitive than a build, so it needs this many times as many to be worth a thread. */
 #define TBVHI_REFIT_THREAD_FACTOR 4u
 
-/* What a subtree adds up to. */
-typedef struct tbvhi_fit {
-    tbvhi_bounds bounds;
-    tbvhi_subtree_cost cost, stored_cost; /* with the new boxes, and in the first refit with the old ones */
-    uint32_t slots;
-    tbvhi_unfound unfound;
-} tbvhi_fit;
-
-/* The nodes at the top of the tree, breadth first. The first `opened` have their inner children in the list; the rest
- * are the roots of the tasks. */
-typedef struct tbvhi_refitter {
-    const tbvh_bvh *bvh;
-    const tbvhi_source *source;
-    uint32_t nodes[TBVHI_MAX_REFIT_TASKS], first_child[TBVHI_MAX_REFIT_TASKS];
-    tbvhi_fit fits[TBVHI_MAX_REFIT_TASKS];
-    uint32_t count, opened;
-    bool is_first; /* whether the tree's local cost is yet to be measured */
-} tbvhi_refitter;
-
-TBVHI_NOINLINE void tbvhi_refit_leaves(const tbvhi_refitter *refitter, const uint32_t *links,
-                                       tbvhi_children *children) {
-    const tbvhi_kind *kind = &tbvhi_kinds[refitter->bvh->kind];
-    children->prim_count = 0;
-    memcpy(children->links, links, sizeof children->links);
-    TBVHI_UNROLL
-    for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) children->boxes[child] = tbvhi_bounds_empty();
-    for (unsigned child = 0; child < refitter->bvh->layout->width; child++) {
-        if (!tbvhi_is_leaf(links[child]) || links[child] == TBVHI_NO_CHILD) continue;
-        kind->read_prims(refitter->bvh, links[child], children->prims + children->prim_count);
-        tbvhi_add_leaf(children, child, links[child]);
-    }
-    tbvhi_write_leaves(&refitter->bvh->block, refitter->source, children, true);
+/* Whether the sections of a list can take the place of the tree's. */
+static bool tbvhi_sections_match(const tbvhi_header *header, const tbvhi_source *source) {
+    const tbvhi_mesh_entry *given = (const tbvhi_mesh_entry *)source->meshes;
+    bool match = source->header.mesh_count == header->mesh_count && source->header.data_count == header->data_count;
+    for (uint32_t i = 0; match && i < header->mesh_count; i++)
+        match = given[i].first_prim == tbvhi_mesh_table(header)[i].first_prim;
+    return match;
 }
 
-TBVHI_INLINE void tbvhi_add_fit(tbvhi_fit *sum, const tbvhi_fit *child) {
-    tbvhi_add_subtree_cost(&sum->cost, child->cost);
-    tbvhi_add_subtree_cost(&sum->stored_cost, child->stored_cost);
-    sum->slots += child->slots;
-    tbvhi_add_unfound(&sum->unfound, child->unfound);
+/* The source has been checked, so this cannot fail. */
+static void tbvhi_refit_block(tbvh_bvh *bvh, tbvhi_pool *pool, const tbvhi_source *source) {
+    tbvhi_header *header = bvh->block.header;
+    const bool is_indexed = tbvhi_is_indexed(header);
+    tbvhi_write_sections(&bvh->block, source);
+    if (is_indexed) tbvhi_renew_slots(bvh, source);
+    const tbvhi_fit root = tbvhi_fit_frames(bvh, pool, *source, !tbvhi_knows_local_cost(header));
+    tbvhi_set_local_cost(header, root.cost, root.stored_cost);
+    tbvhi_set_root(header, root.bounds, root.cost.areas);
+    const tbvhi_unfound unfound = tbvhi_count_once(pool, header, source, root.unfound);
+    header->left_out = is_indexed ? tbvhi_count_left_out(bvh) : unfound.left_out;
+    header->without_area = unfound.without_area;
+    header->tag = source->header.tag;
+    header->format = (uint32_t)bvh->options.layout | source->header.format;
+    tbvhi_revise(bvh);
 }
 
-/* `fitted` holds the inner children's fits, or is NULL to have them refitted first. */
-static void tbvhi_refit_node(const tbvhi_refitter *refitter, uint32_t index, const tbvhi_fit *fitted, tbvhi_fit *out) {
-    const tbvh_bvh *bvh = refitter->bvh;
-    tbvhi_node buffer;
-    const tbvhi_node *node = tbvhi_read_node(bvh, index, &buffer);
-    tbvhi_children children;
-    tbvhi_refit_leaves(refitter, node->links, &children);
-    tbvhi_fit fit = {tbvhi_bounds_empty(), {0, 0}, {0, 0}, children.prim_count, children.unfound};
-    for (unsigned child = 0; child < bvh->layout->width; child++) {
-        if (!tbvhi_is_leaf(children.links[child])) {
-            tbvhi_fit fresh;
-            if (!fitted) tbvhi_refit_node(refitter, children.links[child], NULL, &fresh);
-            const tbvhi_fit *inner = fitted ? fitted++ : &fresh;
-            tbvhi_add_fit(&fit, inner);
-            children.boxes[child] = inner->bounds;
-        }
-        fit.bounds = tbvhi_bounds_union(fit.bounds, children.boxes[child]);
-    }
-    if (refitter->is_first) fit.stored_cost = tbvhi_stored_cost(fit.stored_cost, node, bvh->layout->width, fit.slots);
-    const double node_cost = tbvhi_write_node(&bvh->block, index, children.boxes, children.links);
-    tbvhi_add_node_cost(&fit.cost, node_cost, fit.bounds, fit.slots);
-    *out = fit;
-}
-
-static void tbvhi_refit_listed(tbvhi_refitter *refitter, uint32_t i) {
-    tbvhi_refit_node(refitter, refitter->nodes[i],
-                     i < refitter->opened ? refitter->fits + refitter->first_child[i] : NULL, &refitter->fits[i]);
-}
-
-/* Lists the top of the tree, until there are enough tasks. */
-static void tbvhi_open_top(tbvhi_refitter *refitter) {
-    const uint32_t wanted =
-        tbvhi_minu(refitter->source->count / TBVHI_PRIMS_PER_REFIT_TASK, TBVHI_MAX_REFIT_TASKS - TBVHI_MAX_WIDTH);
-    refitter->nodes[0] = 0;
-    refitter->count = 1;
-    for (refitter->opened = 0; refitter->opened < refitter->count && refitter->count < wanted; refitter->opened++) {
-        tbvhi_node buffer;
-        const uint32_t *links = tbvhi_read_node(refitter->bvh, refitter->nodes[refitter->opened], &buffer)->links;
-        refitter->first_child[refitter->opened] = refitter->count;
-        for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++)
-            if (!tbvhi_is_leaf(links[child])) refitter->nodes[refitter->count++] = links[child];
-    }
-}
-
-static void tbvhi_refit_loop(void *context, uint32_t begin, uint32_t end) {
-    tbvhi_refitter *refitter = (tbvhi_refitter *)context;
-    for (uint32_t i = refitter->opened + begin; i < refitter->opened + end; i++) tbvhi_refit_listed(refitter, i);
-}
-
-/* `status` is that of making `source`. */
-static tbvh_status tbvhi_refit(tbvh_bvh *bvh, const tbvhi_source *source, tbvh_status status) {
+/* The arguments are as for tbvhi_build. */
+static tbvh_status tbvhi_refit(tbvh_bvh *bvh, const tbvhi_source *source, tbvhi_joined *joined, tbvh_status status) {
     if (!bvh) return TBVH_ERROR_ARGUMENT;
     if (status != TBVH_OK) return status;
-    tbvhi_header *header = bvh->block.header;
-    if (source->kind != bvh->kind || source->count != header->prim_count) return TBVH_ERROR_MISMATCH;
+    const tbvhi_header *header = bvh->block.header;
+    if (source->header.kind != header->kind || source->count != header->prim_count ||
+        source->header.key_frames != header->key_frames)
+        return TBVH_ERROR_MISMATCH;
     tbvhi_pool pool;
     tbvhi_open_pool_for(&pool, &bvh->options, source->count / TBVHI_REFIT_THREAD_FACTOR);
-    status = tbvhi_check_source(&pool, source);
-    if (status == TBVH_OK) {
-        tbvhi_refitter refitter;
-        refitter.bvh = bvh;
-        refitter.source = source;
-        refitter.is_first = !tbvhi_knows_local_cost(header);
-        tbvhi_open_top(&refitter);
-        tbvhi_parallel_for(&pool, refitter.count - refitter.opened, 1, tbvhi_refit_loop, &refitter);
-        for (uint32_t i = refitter.opened; i-- > 0;) tbvhi_refit_listed(&refitter, i);
-        const tbvhi_fit *root = &refitter.fits[0];
-        tbvhi_set_local_cost(header, root->cost, root->stored_cost);
-        tbvhi_set_root(header, root->bounds, root->cost.areas);
-        const tbvhi_unfound unfound = tbvhi_count_once(&pool, header, source, root->unfound);
-        header->left_out = unfound.left_out;
-        header->without_area = unfound.without_area;
-        header->tag = source->tag;
-        tbvhi_revise(bvh);
-    }
+    status = joined ? tbvhi_join(&bvh->options.allocator, &pool, joined) : tbvhi_check_source(&pool, source);
+    if (status == TBVH_OK && !tbvhi_sections_match(header, source)) status = TBVH_ERROR_MISMATCH;
+    if (status == TBVH_OK) tbvhi_refit_block(bvh, &pool, source);
     tbvhi_pool_close(&pool);
+    if (joined) tbvhi_release_joined(&bvh->options.allocator, joined);
     return status;
 }
 
-TBVH_API tbvh_status tbvh_refit(tbvh_bvh *bvh, const tbvh_mesh *mesh) {
+static tbvh_status tbvhi_refit_list(tbvh_bvh *bvh, tbvh_kind kind, const void *items, size_t count) {
+    tbvhi_joined joined;
+    const tbvh_status status = tbvhi_start_joining(&joined, kind, items, count);
+    return tbvhi_refit(bvh, &joined.source, &joined, status);
+}
+
+TBVH_API tbvh_status tbvh_refit_meshes(tbvh_bvh *bvh, const tbvh_mesh *meshes, size_t count) {
+    if (!bvh || bvh->block.header->index_offset || count != 1 || !tbvhi_needs_no_sections(meshes))
+        return tbvhi_refit_list(bvh, TBVH_KIND_TRIANGLES, meshes, count);
     tbvhi_source source;
-    const tbvh_status status = tbvhi_mesh_source(mesh, &source);
-    return tbvhi_refit(bvh, &source, status);
+    const tbvh_status status = tbvhi_mesh_source(meshes, &source);
+    return tbvhi_refit(bvh, &source, NULL, status);
+}
+
+TBVH_API tbvh_status tbvh_refit(tbvh_bvh *bvh, const tbvh_mesh *mesh) { return tbvh_refit_meshes(bvh, mesh, 1); }
+
+TBVH_API tbvh_status tbvh_refit_curves(tbvh_bvh *bvh, const tbvh_curves *curves, size_t count) {
+    return tbvhi_refit_list(bvh, TBVH_KIND_CURVES, curves, count);
 }
 
 TBVH_API tbvh_status tbvh_refit_shapes(tbvh_bvh *bvh, const tbvh_shapes *shapes) {
     tbvhi_source source;
     const tbvh_status status = tbvhi_shape_source(shapes, &source);
-    return tbvhi_refit(bvh, &source, status);
-}
-
-/* ---- The box of a tree under a transform ----
- *
- * The box around a rotated box is mostly empty. The box around the tree's largest nodes, each rotated, is much tighter,
- * so fewer rays enter it for nothing. Those nodes' boxes are the tree's outline. */
-
-#define TBVHI_OUTLINE_BOXES 32u
-
-/* Boxes that between them hold all of a tree, in rows as in a tbvhi_node. They are read four at a time, so copies of
- * the first box round `count` up to a multiple of four. */
-typedef struct tbvhi_outline {
-    float planes[6][TBVHI_OUTLINE_BOXES];
-    unsigned count;
-} tbvhi_outline;
-
-/* Starts with the root's box, and replaces the largest by those of its children for as long as there is room. Returns
- * the number of boxes. */
-static unsigned tbvhi_cut_tree(const tbvh_bvh *tree, tbvhi_bounds boxes[TBVHI_OUTLINE_BOXES]) {
-    uint32_t links[TBVHI_OUTLINE_BOXES] = {0};
-    float areas[TBVHI_OUTLINE_BOXES] = {0.0f}; /* below 0 for leaves */
-    unsigned count = 1;
-    boxes[0] = tbvhi_bounds_from_box(&tree->block.header->bounds);
-    while (count > 0 && count - 1 + tree->layout->width <= TBVHI_OUTLINE_BOXES) {
-        unsigned largest = 0;
-        for (unsigned i = 1; i < count; i++) largest = areas[i] > areas[largest] ? i : largest;
-        if (tbvhi_is_leaf(links[largest])) break;
-        tbvhi_node buffer;
-        const tbvhi_node *node = tbvhi_read_node(tree, links[largest], &buffer);
-        const tbvhi_bounds parent = boxes[largest];
-        count--;
-        boxes[largest] = boxes[count];
-        links[largest] = links[count];
-        areas[largest] = areas[count];
-        for (unsigned child = 0; child < tree->layout->width; child++) {
-            boxes[count] = tbvhi_bounds_intersection(tbvhi_child_bounds(node, child), parent);
-            links[count] = node->links[child];
-            areas[count] = tbvhi_is_leaf(links[count]) ? -1.0f : tbvhi_bounds_area(boxes[count]);
-            count += links[count] != TBVHI_NO_CHILD && !tbvhi_bounds_is_empty(boxes[count]);
-        }
-    }
-    return count;
-}
-
-static void tbvhi_make_outline(const tbvh_bvh *tree, tbvhi_outline *outline) {
-    tbvhi_bounds boxes[TBVHI_OUTLINE_BOXES];
-    const unsigned count = tbvhi_cut_tree(tree, boxes);
-    outline->count = (count + 3) / 4 * 4;
-    for (unsigned i = 0; i < outline->count; i++) {
-        const tbvh_box box = tbvhi_bounds_to_box(boxes[i < count ? i : 0]);
-        for (size_t axis = 0; axis < 3; axis++) {
-            outline->planes[2 * axis][i] = box.lo[axis];
-            outline->planes[2 * axis + 1][i] = box.hi[axis];
-        }
-    }
-}
-
-/* The largest dot product of (x, y, z) with a point of the outline. */
-TBVHI_INLINE float tbvhi_outline_extent(const tbvhi_outline *outline, float x, float y, float z) {
-    const float *xs = outline->planes[x > 0], *ys = outline->planes[2 + (y > 0)], *zs = outline->planes[4 + (z > 0)];
-    tbvhi_f4 most = tbvhi_f4_splat(-FLT_MAX);
-    for (unsigned i = 0; i < outline->count; i += 4) {
-        const tbvhi_f4 xy =
-            tbvhi_f4_add(tbvhi_f4_scale(tbvhi_f4_load(xs + i), x), tbvhi_f4_scale(tbvhi_f4_load(ys + i), y));
-        most = tbvhi_f4_max(most, tbvhi_f4_add(xy, tbvhi_f4_scale(tbvhi_f4_load(zs + i), z)));
-    }
-    return tbvhi_maxf(tbvhi_maxf(tbvhi_f4_lane(most, 0), tbvhi_f4_lane(most, 1)),
-                      tbvhi_maxf(tbvhi_f4_lane(most, 2), tbvhi_f4_lane(most, 3)));
-}
-
-/* The instance's box in the world: that of tbvhi_world_box, shrunk to the outline on each axis where the dot products
- * cannot overflow. The outline's margin is at least what `slack` adds there, plus the rounding of those products. */
-static tbvh_box tbvhi_instance_box(const tbvh_instance *instance, const tbvhi_outline *outline, double slack) {
-    const tbvhi_header *header = instance->bvh->block.header;
-    tbvh_box box = tbvhi_world_box(&header->bounds, instance->transform, slack);
-    for (size_t axis = 0; axis < 3 && outline->count > 0; axis++) {
-        const float *row = instance->transform + 4 * axis;
-        const double reach = ((double)fabsf(row[0]) + fabsf(row[1]) + fabsf(row[2])) * header->magnitude;
-        if (reach > FLT_MAX / 2) continue;
-        /* The last term covers products that underflow. */
-        const double margin =
-            (slack + TBVHI_TRANSFORM_ERROR) * reach + TBVHI_ROUNDING * (double)fabsf(row[3]) + 4 * FLT_MIN;
-        const double below = tbvhi_outline_extent(outline, -row[0], -row[1], -row[2]) + margin;
-        const double above = tbvhi_outline_extent(outline, row[0], row[1], row[2]) + margin;
-        box.lo[axis] = tbvhi_maxf(box.lo[axis], tbvhi_saturate(row[3] - below));
-        box.hi[axis] = tbvhi_minf(box.hi[axis], tbvhi_saturate(row[3] + above));
-    }
-    return box;
-}
-
-/* ---- Vectors of three doubles ---- */
-
-TBVHI_INLINE double tbvhi_dot(const double a[3], const double b[3]) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
-
-TBVHI_INLINE void tbvhi_cross(const double a[3], const double b[3], double out[3]) {
-    out[0] = a[1] * b[2] - a[2] * b[1];
-    out[1] = a[2] * b[0] - a[0] * b[2];
-    out[2] = a[0] * b[1] - a[1] * b[0];
-}
-
-TBVHI_INLINE void tbvhi_subtract(const double a[3], const double b[3], double out[3]) {
-    for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] - b[axis];
+    return tbvhi_refit(bvh, &source, NULL, status);
 }
 
 /* ---- Inverting an instance's transform ---- */
@@ -8018,10 +9491,89 @@ static bool tbvhi_invert(const float transform[12], tbvhi_instance_slot *slot, d
     return *condition < TBVHI_WORST_CONDITION;
 }
 
+/* Gives an instance as the world sees it at a time. `outer` is the same for the instance that holds its scene, or NULL.
+ * If it differs from the slot, it is put in `buffer`. */
+static const tbvhi_instance_slot *tbvhi_instance_in_world(const tbvh_bvh *scene, const tbvhi_instance_slot *slot,
+                                                          const tbvhi_instance_slot *outer, float time,
+                                                          tbvhi_instance_slot *buffer) {
+    if (!outer && !slot->poses) return slot;
+    *buffer = tbvhi_instance_when(scene, slot, time);
+    if (!outer) return buffer;
+    float transform[12];
+    double condition;
+    tbvhi_compose(outer->transform, buffer->transform, transform);
+    (void)tbvhi_invert(transform, buffer, &condition);
+    buffer->first_path += outer->first_path;
+    return buffer;
+}
+
+/* ---- A hash map from addresses to pointers, which keeps its entries in the order in which they came ---- */
+
+typedef struct tbvhi_map_entry {
+    const void *key;
+    void *value;
+} tbvhi_map_entry;
+
+/* All zeros is an empty map. The table has twice as many places as there is room for entries, and is probed linearly.
+ */
+typedef struct tbvhi_map {
+    tbvhi_map_entry *entries;
+    uint32_t *table; /* indices of entries, or TBVH_NONE */
+    uint32_t count, room;
+} tbvhi_map;
+
+#define TBVHI_FIRST_MAP_ROOM 16u
+
+/* The place that holds the key's index, or the empty one where it would go. */
+TBVHI_INLINE uint32_t *tbvhi_map_place(const tbvhi_map *map, const void *key) {
+    const uint32_t mask = 2 * map->room - 1;
+    uint32_t at = (uint32_t)((uint64_t)(uintptr_t)key * TBVHI_GOLDEN_RATIO >> 32) & mask;
+    while (map->table[at] != TBVH_NONE && map->entries[map->table[at]].key != key) at = (at + 1) & mask;
+    return &map->table[at];
+}
+
+/* The index of the key's entry, or TBVH_NONE. */
+TBVHI_INLINE uint32_t tbvhi_map_find(const tbvhi_map *map, const void *key) {
+    return map->count ? *tbvhi_map_place(map, key) : TBVH_NONE;
+}
+
+static void tbvhi_release_map(const tbvh_allocator *allocator, tbvhi_map *map) {
+    tbvhi_release(allocator, map->entries);
+    tbvhi_release(allocator, map->table);
+}
+
+static bool tbvhi_grow_map(const tbvh_allocator *allocator, tbvhi_map *map) {
+    tbvhi_map larger = {NULL, NULL, map->count, tbvhi_maxu(2 * map->room, TBVHI_FIRST_MAP_ROOM)};
+    larger.entries = TBVHI_NEW(allocator, tbvhi_map_entry, larger.room);
+    larger.table = TBVHI_NEW(allocator, uint32_t, 2 * (size_t)larger.room);
+    if (!larger.entries || !larger.table) {
+        tbvhi_release_map(allocator, &larger);
+        return false;
+    }
+    memset(larger.table, 0xff, 2 * (size_t)larger.room * sizeof *larger.table);
+    for (uint32_t i = 0; i < map->count; i++) {
+        larger.entries[i] = map->entries[i];
+        *tbvhi_map_place(&larger, map->entries[i].key) = i;
+    }
+    tbvhi_release_map(allocator, map);
+    *map = larger;
+    return true;
+}
+
+/* Adds an entry unless the key has one, and returns its index. TBVH_NONE if memory ran out. */
+TBVHI_INLINE uint32_t tbvhi_map_add(const tbvh_allocator *allocator, tbvhi_map *map, const void *key, void *value) {
+    const uint32_t found = tbvhi_map_find(map, key);
+    if (found != TBVH_NONE || (map->count == map->room && !tbvhi_grow_map(allocator, map))) return found;
+    const tbvhi_map_entry entry = {key, value};
+    map->entries[map->count] = entry;
+    *tbvhi_map_place(map, key) = map->count;
+    return map->count++;
+}
+
 /* ---- A scene's list of BLASes: the distinct trees that its instances use ---- */
 
-static bool tbvhi_can_be_instanced(const tbvh_bvh *bvh, tbvh_layout layout) {
-    return bvh && !tbvhi_kinds[bvh->kind].has_blases && bvh->options.layout == layout;
+static bool tbvhi_can_be_instanced(const tbvh_bvh *bvh, tbvh_layout layout, bool may_nest) {
+    return bvh && (may_nest || !tbvhi_kinds[bvh->kind].has_blases) && bvh->options.layout == layout;
 }
 
 /* Makes an empty list with room for `capacity` trees. The caller releases it, even if this fails. */
@@ -8034,16 +9586,18 @@ static bool tbvhi_create_blas_list(const tbvh_allocator *allocator, uint32_t cap
     return blases->trees && blases->offsets && blases->packed_offsets;
 }
 
-/* The size of the largest top level that so many instances can need. */
-static uint64_t tbvhi_top_level_room(tbvh_layout layout, uint32_t instance_count) {
-    return tbvhi_block_size(layout, TBVH_KIND_INSTANCES, instance_count + 1, instance_count + 1);
+/* The size of the largest top level with that header's key frames and sections that so many instances can need. */
+static uint64_t tbvhi_top_level_room(tbvhi_header header, uint32_t instance_count) {
+    header.prim_count = instance_count;
+    header.node_count = header.slot_count = instance_count + 1;
+    return tbvhi_block_size(&header);
 }
 
 /* Lays the BLASes out in a device's buffer, one after another. They start after the top level's room, so that no BLAS
  * has to be copied again when the instances move. */
-static tbvh_status tbvhi_pack_blases(tbvhi_blas_list *blases, tbvh_layout layout, uint32_t instance_count) {
-    const bool on_device = layout != TBVH_LAYOUT_CPU;
-    uint64_t offset = on_device ? tbvhi_top_level_room(layout, instance_count) : 0;
+static tbvh_status tbvhi_pack_blases(tbvhi_blas_list *blases, const tbvhi_header *top) {
+    const bool on_device = tbvhi_layout_of(top) != TBVH_LAYOUT_CPU;
+    uint64_t offset = on_device ? tbvhi_top_level_room(*top, top->prim_count) : 0;
     for (uint32_t i = 0; i <= blases->count; i++) {
         if (!tbvhi_is_addressable(offset)) return TBVH_ERROR_TOO_LARGE;
         blases->offsets[i] = blases->packed_offsets[i] = (size_t)offset;
@@ -8057,58 +9611,52 @@ static bool tbvhi_same_blases(const tbvhi_blas_list *a, const tbvhi_blas_list *b
            memcmp(a->trees, b->trees, a->count * sizeof(tbvh_bvh *)) == 0;
 }
 
-/* A set of trees: their list, and a hash table of indices into it, with linear probing. */
-typedef struct tbvhi_tree_set {
-    tbvh_bvh **trees;
-    uint32_t count;
-    uint32_t *table, mask; /* the table has mask + 1 entries, at least twice as many as there can be trees */
-} tbvhi_tree_set;
-
-/* The entry that holds the tree's index, or the empty one where it would go. */
-static uint32_t *tbvhi_tree_entry(const tbvhi_tree_set *set, const tbvh_bvh *tree) {
-    uint32_t at = (uint32_t)((uint64_t)(uintptr_t)tree * TBVHI_GOLDEN_RATIO >> 32) & set->mask;
-    while (set->table[at] != TBVH_NONE && set->trees[set->table[at]] != tree) at = (at + 1) & set->mask;
-    return &set->table[at];
+TBVHI_INLINE tbvh_bvh *tbvhi_tree_in(const tbvhi_map *trees, uint32_t index) {
+    return (tbvh_bvh *)trees->entries[index].value;
 }
 
-/* Adds a tree if it is new, and returns its index. */
-static uint32_t tbvhi_add_to_set(tbvhi_tree_set *set, tbvh_bvh *tree) {
-    uint32_t *entry = tbvhi_tree_entry(set, tree);
-    if (*entry == TBVH_NONE) {
-        *entry = set->count;
-        set->trees[set->count++] = tree;
+/* Frees the trees of a map that owns them, and the map. */
+static void tbvhi_free_trees(const tbvh_allocator *allocator, tbvhi_map *trees) {
+    for (uint32_t i = 0; i < trees->count; i++) tbvh_free(tbvhi_tree_in(trees, i));
+    tbvhi_release_map(allocator, trees);
+}
+
+/* Adds the trees of a list to a map from each tree to itself. An inner scene comes after its own trees. */
+static bool tbvhi_map_all_trees(const tbvh_allocator *allocator, const tbvhi_blas_list *blases, tbvhi_map *trees) {
+    for (uint32_t i = 0; i < blases->count; i++) {
+        tbvh_bvh *tree = blases->trees[i];
+        if (tbvhi_map_find(trees, tree) != TBVH_NONE) continue;
+        if (!tbvhi_map_all_trees(allocator, &tree->blases, trees) ||
+            tbvhi_map_add(allocator, trees, tree, tree) == TBVH_NONE)
+            return false;
     }
-    return *entry;
+    return true;
 }
 
 /* Makes the list an owner of the tree, and returns its index there. */
 static uint32_t tbvhi_add_blas(tbvhi_blas_list *blases, tbvh_bvh *tree) {
     tbvhi_atomic_add(&tree->owners, 1);
+    tbvhi_atomic_add(&tree->holders, 1);
     blases->trees[blases->count] = tree;
     return blases->count++;
 }
 
-/* Makes `blases` a list of the trees in `used`, and turns each slot's `blas` from an index of the set into one of the
- * list. The trees that the scene already has come first in the list, in their old order, so that they can keep
- * their offsets in the buffer of a device. */
-static bool tbvhi_order_blases(const tbvh_bvh *scene, const tbvhi_tree_set *used, tbvhi_instance_slot *slots,
-                               uint32_t count, tbvhi_blas_list *blases) {
-    const tbvh_allocator *allocator = &scene->options.allocator;
-    uint32_t *indices = TBVHI_NEW(allocator, uint32_t, used->count);
-    const bool allocated = tbvhi_create_blas_list(allocator, used->count, blases) && indices;
-    if (allocated) {
-        memset(indices, 0xff, used->count * sizeof *indices);
-        for (uint32_t i = 0; i < scene->blases.count; i++) {
-            const uint32_t found = *tbvhi_tree_entry(used, scene->blases.trees[i]);
-            if (found != TBVH_NONE) indices[found] = tbvhi_add_blas(blases, used->trees[found]);
-        }
-        for (uint32_t i = 0; i < used->count; i++)
-            if (indices[i] == TBVH_NONE) indices[i] = tbvhi_add_blas(blases, used->trees[i]);
-        for (uint32_t i = 0; i < count; i++)
-            if (slots[i].blas != TBVH_NONE) slots[i].blas = indices[slots[i].blas];
+/* Makes `blases` a list of the trees in `used`. Those of `old` come first, in their old order, so that they can keep
+ * their offsets in the buffer of a device. Returns each entry's index in the list, in an array that the caller releases
+ * like the list, or NULL if memory ran out. */
+static uint32_t *tbvhi_order_blases(const tbvh_allocator *allocator, const tbvhi_blas_list *old, const tbvhi_map *used,
+                                    tbvhi_blas_list *blases) {
+    uint32_t *indices =
+        tbvhi_create_blas_list(allocator, used->count, blases) ? TBVHI_NEW(allocator, uint32_t, used->count) : NULL;
+    if (!indices) return NULL;
+    memset(indices, 0xff, used->count * sizeof *indices);
+    for (uint32_t i = 0; i < old->count; i++) {
+        const uint32_t found = tbvhi_map_find(used, old->trees[i]);
+        if (found != TBVH_NONE) indices[found] = tbvhi_add_blas(blases, tbvhi_tree_in(used, found));
     }
-    tbvhi_release(allocator, indices);
-    return allocated;
+    for (uint32_t i = 0; i < used->count; i++)
+        if (indices[i] == TBVH_NONE) indices[i] = tbvhi_add_blas(blases, tbvhi_tree_in(used, i));
+    return indices;
 }
 
 /* Makes the list for a scene's new instances, and sets `blas` in their slots. The caller releases the list, whatever
@@ -8116,19 +9664,113 @@ static bool tbvhi_order_blases(const tbvh_bvh *scene, const tbvhi_tree_set *used
 static tbvh_status tbvhi_collect_blases(const tbvh_bvh *scene, const tbvh_instance *instances,
                                         tbvhi_instance_slot *slots, uint32_t count, tbvhi_blas_list *blases) {
     const tbvh_allocator *allocator = &scene->options.allocator;
-    tbvhi_tree_set used = {NULL, 0, NULL, (4u << tbvhi_highest_bit(count | 1u)) - 1};
-    used.table = TBVHI_NEW(allocator, uint32_t, (size_t)used.mask + 1);
-    used.trees = TBVHI_NEW(allocator, tbvh_bvh *, count);
-    bool allocated = used.table && used.trees;
-    if (allocated) {
-        memset(used.table, 0xff, ((size_t)used.mask + 1) * sizeof *used.table);
-        for (uint32_t i = 0; i < count; i++)
-            slots[i].blas = instances[i].bvh ? tbvhi_add_to_set(&used, instances[i].bvh) : TBVH_NONE;
-        allocated = tbvhi_order_blases(scene, &used, slots, count, blases);
+    tbvhi_map used = {NULL, NULL, 0, 0};
+    bool allocated = true;
+    for (uint32_t i = 0; i < count && allocated; i++) {
+        tbvh_bvh *tree = instances[i].bvh;
+        slots[i].blas = tree ? tbvhi_map_add(allocator, &used, tree, tree) : TBVH_NONE;
+        allocated = !tree || slots[i].blas != TBVH_NONE;
     }
-    tbvhi_release(allocator, used.table);
-    tbvhi_release(allocator, used.trees);
-    return allocated ? tbvhi_pack_blases(blases, scene->options.layout, count) : TBVH_ERROR_MEMORY;
+    uint32_t *indices = allocated ? tbvhi_order_blases(allocator, tbvhi_device_list(scene), &used, blases) : NULL;
+    for (uint32_t i = 0; i < count && indices; i++)
+        if (slots[i].blas != TBVH_NONE) slots[i].blas = indices[slots[i].blas];
+    tbvhi_release(allocator, indices);
+    tbvhi_release_map(allocator, &used);
+    return indices ? TBVH_OK : TBVH_ERROR_MEMORY;
+}
+
+static bool tbvhi_any_holds_shapes(const tbvhi_blas_list *blases) {
+    bool found = false;
+    for (uint32_t i = 0; i < blases->count; i++) found |= tbvh_has_shapes(blases->trees[i]);
+    return found;
+}
+
+/* ---- Splitting an instance's key frames into poses ---- */
+
+/* The iteration doubles its correct digits at each step, once it has evened out the scales. */
+#define TBVHI_POLAR_STEPS 32u
+#define TBVHI_POLAR_TOLERANCE 1e-16
+
+/* Turns a matrix into the orthogonal one that is nearest to it, by averaging it with its inverse transpose again and
+ * again (Higham 1986). Returns the sign of its determinant. */
+static double tbvhi_orthogonalize(double rows[3][3]) {
+    double determinant = 0, change = 1;
+    for (unsigned step = 0; step < TBVHI_POLAR_STEPS && change > TBVHI_POLAR_TOLERANCE; step++) {
+        double cofactors[3][3], size = 0, cofactor_size = 0;
+        for (unsigned i = 0; i < 3; i++) {
+            tbvhi_cross(rows[(i + 1) % 3], rows[(i + 2) % 3], cofactors[i]);
+            size += tbvhi_dot(rows[i], rows[i]);
+            cofactor_size += tbvhi_dot(cofactors[i], cofactors[i]);
+        }
+        determinant = tbvhi_dot(rows[0], cofactors[0]);
+        const double balance = sqrt(sqrt(cofactor_size / size) / fabs(determinant));
+        change = 0;
+        for (unsigned i = 0; i < 9; i++) {
+            double *entry = &rows[i / 3][i % 3];
+            const double own = balance * *entry, inverse = cofactors[i / 3][i % 3] / (balance * determinant);
+            *entry = (own + inverse) / 2;
+            change += (own - inverse) * (own - inverse);
+        }
+    }
+    return determinant < 0 ? -1 : 1;
+}
+
+/* Each row below is the quaternion times four of its own components. The largest of those loses no digits. */
+static void tbvhi_quaternion_of(double r[3][3], double quaternion[4]) {
+    const double rows[4][4] = {
+        {1 + r[0][0] - r[1][1] - r[2][2], r[0][1] + r[1][0], r[0][2] + r[2][0], r[2][1] - r[1][2]},
+        {r[0][1] + r[1][0], 1 - r[0][0] + r[1][1] - r[2][2], r[1][2] + r[2][1], r[0][2] - r[2][0]},
+        {r[0][2] + r[2][0], r[1][2] + r[2][1], 1 - r[0][0] - r[1][1] + r[2][2], r[1][0] - r[0][1]},
+        {r[2][1] - r[1][2], r[0][2] - r[2][0], r[1][0] - r[0][1], 1 + r[0][0] + r[1][1] + r[2][2]}};
+    unsigned best = 0;
+    for (unsigned i = 1; i < 4; i++) best = rows[i][i] > rows[best][best] ? i : best;
+    for (unsigned i = 0; i < 4; i++) quaternion[i] = rows[best][i] / (2 * sqrt(rows[best][best]));
+}
+
+/* The transform must be invertible. Returns -1 if it mirrors, which the scale then does, and otherwise 1. */
+static double tbvhi_decompose(const float transform[12], tbvhi_pose *pose) {
+    double rotation[3][3], scale[3][3] = {{0, 0, 0}, {0, 0, 0}, {0, 0, 0}}, quaternion[4];
+    for (unsigned i = 0; i < 9; i++) rotation[i / 3][i % 3] = transform[i / 3 * 4 + i % 3];
+    const double sign = tbvhi_orthogonalize(rotation);
+    for (unsigned row = 0; row < 3; row++) {
+        tbvhi_scale(rotation[row], sign, rotation[row]);
+        for (unsigned i = 0; i < 9; i++) scale[i / 3][i % 3] += rotation[row][i / 3] * transform[4 * row + i % 3];
+    }
+    tbvhi_quaternion_of(rotation, quaternion);
+    memset(pose, 0, sizeof *pose);
+    for (unsigned i = 0; i < 4; i++) pose->rotation[i] = (float)quaternion[i];
+    for (unsigned i = 0; i < 3; i++) {
+        pose->translation[i] = transform[4 * i + 3];
+        pose->diagonal[i] = tbvhi_saturate(scale[i][i]);
+        pose->shear[i] = tbvhi_saturate(scale[(i + 1) % 3][(i + 2) % 3]);
+    }
+    return sign;
+}
+
+/* Of the two quaternions of the next rotation, takes the nearer, and gives the angle to it. */
+static void tbvhi_turn_short_way(tbvhi_pose *pose, tbvhi_pose *next) {
+    double dot = 0, apart = 0;
+    for (unsigned i = 0; i < 4; i++) dot += (double)pose->rotation[i] * next->rotation[i];
+    for (unsigned i = 0; i < 4; i++) {
+        if (dot < 0) next->rotation[i] = -next->rotation[i];
+        apart += ((double)next->rotation[i] - pose->rotation[i]) * ((double)next->rotation[i] - pose->rotation[i]);
+    }
+    pose->angle = (float)(2 * asin(sqrt(apart) / 2));
+}
+
+/* Makes the poses of a motion. False if a key frame is singular or not finite, or if only some mirror. */
+static bool tbvhi_make_poses(const tbvh_motion *motion, tbvhi_pose *poses) {
+    double first_sign = 0;
+    for (size_t i = 0; i < motion->key_frame_count; i++) {
+        tbvhi_instance_slot slot;
+        double condition;
+        if (!tbvhi_invert(motion->transforms + 12 * i, &slot, &condition)) return false;
+        const double sign = tbvhi_decompose(slot.transform, &poses[i]);
+        if (i == 0) first_sign = sign;
+        if (sign != first_sign) return false;
+        if (i > 0) tbvhi_turn_short_way(&poses[i - 1], &poses[i]);
+    }
+    return true;
 }
 
 /* ---- Where the BLASes of an editable scene lie in a device's buffer ----
@@ -8236,12 +9878,13 @@ static uint32_t tbvhi_keep_offsets(const tbvhi_blas_list *old, tbvhi_blas_list *
 
 /* Moves the trees of a list that has been packed, if its scene is editable. `old` is the list that it replaces, which
  * is all zeros in a new scene. */
-static tbvh_status tbvhi_place_blases(const tbvh_options *options, const tbvhi_blas_list *old, uint32_t instance_count,
+static tbvh_status tbvhi_place_blases(const tbvh_options *options, const tbvhi_blas_list *old, const tbvhi_header *top,
                                       tbvhi_blas_list *blases) {
     if (!options->editable || options->layout == TBVH_LAYOUT_CPU) return TBVH_OK;
+    const uint32_t instance_count = top->prim_count;
     const uint32_t ample_count = instance_count + instance_count / TBVHI_GROWTH_SHARE + TBVHI_SPARE_INSTANCES;
-    blases->top_room = tbvhi_grown(old->top_room, tbvhi_top_level_room(options->layout, instance_count),
-                                   tbvhi_top_level_room(options->layout, ample_count));
+    blases->top_room =
+        tbvhi_grown(old->top_room, tbvhi_top_level_room(*top, instance_count), tbvhi_top_level_room(*top, ample_count));
     if (tbvhi_keep_offsets(old, blases) < blases->count) {
         const tbvh_status status = tbvhi_fill_holes(&options->allocator, blases);
         if (status != TBVH_OK) return status;
@@ -8257,168 +9900,702 @@ static tbvh_status tbvhi_place_blases(const tbvh_options *options, const tbvhi_b
     return TBVH_OK;
 }
 
-/* ---- Instanced scenes: a tree over the boxes of other trees ---- */
+/* ---- Scenes of scenes: the numbers of their paths, and their trees in a device's buffer ----
+ *
+ * The CPU walks the inner scenes themselves. On a device, an instance names its tree by an offset that only the
+ * outermost scene can give. So that scene lists all the distinct trees below it, its residents, with a copy of its own
+ * in place of each inner top level. */
 
-static bool tbvhi_is_invertible(const float transform[12]) {
-    tbvhi_instance_slot slot;
-    double condition;
-    bool invertible;
-    TBVHI_WITHOUT_TRAPS(invertible = tbvhi_invert(transform, &slot, &condition));
-    return invertible;
+/* A kernel compares two paths as signed numbers. */
+#define TBVHI_MAX_PATHS 0x7fffffffu
+
+/* The `levels` of a header whose scene has these BLASes. */
+static uint32_t tbvhi_levels_above(const tbvhi_blas_list *blases) {
+    uint32_t inner = 0;
+    for (uint32_t i = 0; i < blases->count; i++) inner = tbvhi_maxu(inner, tbvhi_levels(blases->trees[i]));
+    return inner ? inner + 1 : 0;
 }
 
-TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t count, tbvh_layout layout,
-                                          size_t *instance) {
-    if (instance) *instance = SIZE_MAX;
-    if (count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
-    if (count > 0 && !instances) return TBVH_ERROR_ARGUMENT;
-    for (size_t i = 0; i < count; i++) {
-        const bool has_tree = tbvhi_can_be_instanced(instances[i].bvh, layout);
-        if (has_tree && tbvhi_is_invertible(instances[i].transform)) continue;
-        if (instance) *instance = i;
-        return has_tree ? TBVH_ERROR_TRANSFORM : TBVH_ERROR_INSTANCE;
+/* Sets the paths in the header and in the slots, of which instance i has slots[order[i]], or slots[i] without `order`.
+ */
+static tbvh_status tbvhi_number_paths(tbvhi_header *header, const tbvhi_blas_list *blases, tbvhi_instance_slot *slots,
+                                      const uint32_t *order) {
+    header->levels = tbvhi_levels_above(blases);
+    header->format = (header->format & ~TBVHI_HAS_SCENES) | (header->levels ? TBVHI_HAS_SCENES : 0);
+    uint64_t paths = 0;
+    for (uint32_t i = 0; i < header->prim_count; i++) {
+        tbvhi_instance_slot *slot = &slots[order ? order[i] : i];
+        slot->first_path = (uint32_t)paths;
+        slot->inner_paths = (uint32_t)paths - i;
+        paths += header->levels && slot->blas != TBVH_NONE ? tbvhi_path_count(blases->trees[slot->blas]) : 1;
+    }
+    header->path_count = header->levels ? (uint32_t)paths : 0;
+    return header->levels > TBVH_MAX_LEVELS || paths > TBVHI_MAX_PATHS ? TBVH_ERROR_NESTING : TBVH_OK;
+}
+
+/* `trees` maps all the trees, and `indices` gives each of its entries' positions among the residents. */
+typedef struct tbvhi_directory {
+    tbvhi_map trees;
+    uint32_t *indices;
+    const tbvhi_blas_list *residents;
+} tbvhi_directory;
+
+static size_t tbvhi_resident_offset(const tbvhi_directory *directory, const tbvh_bvh *tree) {
+    return directory->residents->offsets[directory->indices[tbvhi_map_find(&directory->trees, tree)]];
+}
+
+/* Returns a top level without trees, whose instances have the offsets of the directory. NULL if memory ran out. */
+static tbvh_bvh *tbvhi_copy_top_level(const tbvh_options *options, const tbvh_bvh *scene,
+                                      const tbvhi_directory *directory) {
+    tbvh_bvh *copy = tbvhi_create(options, TBVH_KIND_INSTANCES);
+    char *bytes = copy ? tbvhi_allocate_lasting(&options->allocator, scene->block.size) : NULL;
+    if (!bytes) {
+        tbvh_free(copy);
+        return NULL;
+    }
+    tbvhi_block_begin(bytes, scene->block.header, &copy->block);
+    memcpy(bytes, scene->block.header, scene->block.size);
+    tbvhi_instance_slot *slots = (tbvhi_instance_slot *)(void *)copy->block.slots;
+    for (uint32_t i = 1; i < scene->block.header->slot_count; i++)
+        if (slots[i].blas != TBVH_NONE)
+            slots[i].offset =
+                (uint32_t)(tbvhi_resident_offset(directory, tbvhi_blas_of(scene, &slots[i])) / TBVHI_QUAD_BYTES);
+    tbvhi_revise(copy);
+    return copy;
+}
+
+static tbvh_status tbvhi_copy_inner_scenes(const tbvh_options *options, const tbvhi_directory *directory,
+                                           tbvhi_blas_list *residents) {
+    for (uint32_t i = 0; i < residents->count; i++) {
+        tbvh_bvh *inner = residents->trees[i];
+        if (inner->kind != TBVH_KIND_INSTANCES) continue;
+        tbvh_bvh *copy = tbvhi_copy_top_level(options, inner, directory);
+        if (!copy) return TBVH_ERROR_MEMORY;
+        tbvhi_atomic_set(&copy->holders, 1);
+        residents->trees[i] = copy;
+        tbvhi_atomic_decrement(&inner->holders);
+        tbvh_free(inner);
     }
     return TBVH_OK;
 }
+
+static tbvh_status tbvhi_pack_and_place(const tbvh_options *options, const tbvhi_blas_list *old,
+                                        const tbvhi_header *top, tbvhi_blas_list *list) {
+    const tbvh_status status = tbvhi_pack_blases(list, top);
+    return status == TBVH_OK ? tbvhi_place_blases(options, old, top, list) : status;
+}
+
+/* Gives the BLASes of a new top level their offsets, and makes its residents if it needs them. `old` is the device's
+ * list that they replace. The caller releases `residents`, which starts as all zeros, whatever the status. */
+static tbvh_status tbvhi_lay_out_trees(const tbvh_options *options, const tbvhi_blas_list *old, const tbvhi_header *top,
+                                       tbvhi_blas_list *blases, tbvhi_blas_list *residents) {
+    if (!top->levels || options->layout == TBVH_LAYOUT_CPU) return tbvhi_pack_and_place(options, old, top, blases);
+    const tbvh_allocator *allocator = &options->allocator;
+    tbvhi_directory directory = {{NULL, NULL, 0, 0}, NULL, residents};
+    if (tbvhi_map_all_trees(allocator, blases, &directory.trees))
+        directory.indices = tbvhi_order_blases(allocator, old, &directory.trees, residents);
+    tbvh_status status = directory.indices ? tbvhi_pack_and_place(options, old, top, residents) : TBVH_ERROR_MEMORY;
+    if (status == TBVH_OK) status = tbvhi_copy_inner_scenes(options, &directory, residents);
+    for (uint32_t i = 0; i < blases->count && status == TBVH_OK; i++)
+        blases->offsets[i] = tbvhi_resident_offset(&directory, blases->trees[i]);
+    tbvhi_release(allocator, directory.indices);
+    tbvhi_release_map(allocator, &directory.trees);
+    return status;
+}
+
+/* ---- The box of a tree under a transform ----
+ *
+ * The box around a rotated box is mostly empty. The box around the tree's largest nodes, each rotated, is much tighter,
+ * so fewer rays enter it for nothing. Those nodes' boxes are the tree's outline. */
+
+#define TBVHI_OUTLINE_BOXES 32u
+
+/* Boxes that between them hold all of a tree, in rows as in a tbvhi_node. They are read four at a time, so copies of
+ * the first box round `count` up to a multiple of four. */
+typedef struct tbvhi_outline {
+    float planes[6][TBVHI_OUTLINE_BOXES];
+    unsigned count;
+} tbvhi_outline;
+
+/* Starts with the root's box, and replaces the largest by those of its children for as long as there is room. Returns
+ * the number of boxes. */
+static unsigned tbvhi_cut_tree(const tbvh_bvh *tree, tbvhi_bounds boxes[TBVHI_OUTLINE_BOXES]) {
+    uint32_t links[TBVHI_OUTLINE_BOXES] = {0};
+    float areas[TBVHI_OUTLINE_BOXES] = {0.0f}; /* below 0 for leaves */
+    unsigned count = 1;
+    boxes[0] = tbvhi_bounds_from_box(&tree->block.header->bounds);
+    while (count > 0 && count - 1 + tree->layout->width <= TBVHI_OUTLINE_BOXES) {
+        unsigned largest = 0;
+        for (unsigned i = 1; i < count; i++) largest = areas[i] > areas[largest] ? i : largest;
+        if (tbvhi_is_leaf(links[largest])) break;
+        tbvhi_node buffer;
+        const tbvhi_node *node = tbvhi_read_node(tree, links[largest], &buffer);
+        const tbvhi_bounds parent = boxes[largest];
+        count--;
+        boxes[largest] = boxes[count];
+        links[largest] = links[count];
+        areas[largest] = areas[count];
+        for (unsigned child = 0; child < tree->layout->width; child++) {
+            boxes[count] = tbvhi_bounds_intersection(tbvhi_child_bounds(node, child), parent);
+            links[count] = node->links[child];
+            areas[count] = tbvhi_is_leaf(links[count]) ? -1.0f : tbvhi_bounds_area(boxes[count]);
+            count += links[count] != TBVHI_NO_CHILD && !tbvhi_bounds_is_empty(boxes[count]);
+        }
+    }
+    return count;
+}
+
+/* A moving tree gives only the children of its root, as they are at a time. */
+static unsigned tbvhi_cut_moving_tree(const tbvh_bvh *tree, float time, tbvhi_bounds boxes[TBVHI_OUTLINE_BOXES]) {
+    tbvhi_node buffer;
+    const tbvhi_node *root = tbvhi_node_at(tree, 0, tbvhi_moment_of(tree, time), &buffer);
+    unsigned count = 0;
+    for (unsigned child = 0; child < tree->layout->width; child++) {
+        boxes[count] = tbvhi_child_bounds(root, child);
+        count += root->links[child] != TBVHI_NO_CHILD && !tbvhi_bounds_is_empty(boxes[count]);
+    }
+    return count;
+}
+
+static void tbvhi_make_outline(const tbvh_bvh *tree, float time, tbvhi_outline *outline) {
+    tbvhi_bounds boxes[TBVHI_OUTLINE_BOXES];
+    const unsigned count =
+        tree->block.header->key_frames ? tbvhi_cut_moving_tree(tree, time, boxes) : tbvhi_cut_tree(tree, boxes);
+    outline->count = (count + 3) / 4 * 4;
+    for (unsigned i = 0; i < outline->count; i++) {
+        const tbvh_box box = tbvhi_bounds_to_box(boxes[i < count ? i : 0]);
+        for (size_t axis = 0; axis < 3; axis++) {
+            outline->planes[2 * axis][i] = box.lo[axis];
+            outline->planes[2 * axis + 1][i] = box.hi[axis];
+        }
+    }
+}
+
+/* The largest dot product of (x, y, z) with a point of the outline. */
+TBVHI_INLINE float tbvhi_outline_extent(const tbvhi_outline *outline, float x, float y, float z) {
+    const float *xs = outline->planes[x > 0], *ys = outline->planes[2 + (y > 0)], *zs = outline->planes[4 + (z > 0)];
+    tbvhi_f4 most = tbvhi_f4_splat(-FLT_MAX);
+    for (unsigned i = 0; i < outline->count; i += 4) {
+        const tbvhi_f4 xy =
+            tbvhi_f4_add(tbvhi_f4_scale(tbvhi_f4_load(xs + i), x), tbvhi_f4_scale(tbvhi_f4_load(ys + i), y));
+        most = tbvhi_f4_max(most, tbvhi_f4_add(xy, tbvhi_f4_scale(tbvhi_f4_load(zs + i), z)));
+    }
+    return tbvhi_maxf(tbvhi_maxf(tbvhi_f4_lane(most, 0), tbvhi_f4_lane(most, 1)),
+                      tbvhi_maxf(tbvhi_f4_lane(most, 2), tbvhi_f4_lane(most, 3)));
+}
+
+/* The instance's box in the world: that of tbvhi_world_box, shrunk to the outline on each axis where the dot products
+ * cannot overflow. The outline's margin is at least what `slack` adds there, plus the rounding of those products. */
+static tbvh_box tbvhi_instance_box(const tbvh_bvh *tree, const float transform[12], const tbvhi_outline *outline,
+                                   double slack) {
+    const tbvhi_header *header = tree->block.header;
+    tbvh_box box = tbvhi_world_box(&header->bounds, transform, slack);
+    for (size_t axis = 0; axis < 3 && outline->count > 0; axis++) {
+        const float *row = transform + 4 * axis;
+        const double reach = ((double)fabsf(row[0]) + fabsf(row[1]) + fabsf(row[2])) * header->magnitude;
+        if (reach > FLT_MAX / 2) continue;
+        /* The last term covers products that underflow. */
+        const double margin =
+            (slack + TBVHI_TRANSFORM_ERROR) * reach + TBVHI_ROUNDING * (double)fabsf(row[3]) + 4 * FLT_MIN;
+        const double below = tbvhi_outline_extent(outline, -row[0], -row[1], -row[2]) + margin;
+        const double above = tbvhi_outline_extent(outline, row[0], row[1], row[2]) + margin;
+        box.lo[axis] = tbvhi_maxf(box.lo[axis], tbvhi_saturate(row[3] - below));
+        box.hi[axis] = tbvhi_minf(box.hi[axis], tbvhi_saturate(row[3] + above));
+    }
+    return box;
+}
+
+/* ---- The boxes of an instance in the key frames of its scene ----
+ *
+ * Between two of them the blended box must hold the instance, which may turn, and have other key frames, as may its
+ * tree. So the instance is bounded at each of those times, and at more while it turns. From one such sample to the
+ * next, a point strays from a straight line by at most an eighth of its acceleration times the square of the step. Both
+ * boxes are then widened by the most that any sample sticks out of their blend. */
+
+/* A scene gets a key frame for each turn by the first angle, and a sample for each by the second. */
+#define TBVHI_TURN_PER_FRAME 0.55
+#define TBVHI_TURN_PER_SAMPLE 0.2
+/* Each key frame costs a scene all its nodes again, so it has at most this many. */
+#define TBVHI_MAX_SCENE_FRAMES 17u
+
+/* The length of a vector whose components are all 1, rounded up. */
+#define TBVHI_ROOT_3 1.7321
+
+/* The angle that an instance turns in the whole time, at its fastest. */
+static double tbvhi_turn_rate(const tbvhi_pose *poses, const tbvhi_instance_slot *slot) {
+    const uint32_t steps = tbvhi_pose_count(slot) - 1;
+    float angle = 0.0f;
+    for (uint32_t i = 0; i < steps; i++) angle = tbvhi_maxf(angle, poses[tbvhi_first_pose(slot) + i].angle);
+    return 2.0 * angle * steps;
+}
+
+/* The key frames that suit a moving instance: its own, and evenly more between them if it turns. */
+static uint32_t tbvhi_frames_wanted(const tbvhi_pose *poses, const tbvhi_instance_slot *slot) {
+    const uint32_t steps = tbvhi_pose_count(slot) - 1;
+    return steps * (1 + (uint32_t)(tbvhi_turn_rate(poses, slot) / steps / TBVHI_TURN_PER_FRAME)) + 1;
+}
+
+/* The greatest speed of a corner of a tree's outline. */
+static double tbvhi_outline_speed(const tbvh_bvh *tree) {
+    const uint32_t frames = tbvhi_frame_count(tree->block.header);
+    double step = 0;
+    for (uint32_t frame = 1; frame < frames; frame++) {
+        tbvhi_node buffers[2];
+        const tbvhi_node *before = tbvhi_read_frame(tree, 0, frame - 1, &buffers[0]),
+                         *after = tbvhi_read_frame(tree, 0, frame, &buffers[1]);
+        for (unsigned child = 0; child < tree->layout->width; child++)
+            for (unsigned row = 0; row < 6 && !tbvhi_bounds_is_empty(tbvhi_child_bounds(after, child)) &&
+                                   after->links[child] != TBVHI_NO_CHILD;
+                 row++)
+                step = fmax(step, fabs((double)after->planes[row][child] - before->planes[row][child]));
+    }
+    return TBVHI_ROOT_3 * step * (frames - 1);
+}
+
+typedef struct tbvhi_mover {
+    const tbvh_bvh *tree;
+    const tbvhi_outline *outline; /* of a tree that does not move */
+    const tbvhi_instance_slot *slot;
+    const tbvhi_pose *poses;
+    double slack; /* for tbvhi_instance_box */
+    double turn_rate, acceleration;
+    double error[3]; /* what rounding the time and the translation can add, on each axis */
+} tbvhi_mover;
+
+/* A bound on how much the scale of `pose`, less that of `other`, can stretch a vector: its largest sum of a row. */
+static double tbvhi_stretch(const tbvhi_pose *pose, const tbvhi_pose *other) {
+    double most = 0;
+    for (unsigned i = 0; i < 3; i++) {
+        double sum = fabs((double)pose->diagonal[i] - other->diagonal[i]);
+        for (unsigned j = 1; j < 3; j++) sum += fabs((double)pose->shear[(i + j) % 3] - other->shear[(i + j) % 3]);
+        most = fmax(most, sum);
+    }
+    return most;
+}
+
+/* Fills in the last three members. A point of the tree is at T + R S p, and all four of those change. */
+static void tbvhi_measure_motion(tbvhi_mover *mover, double tree_speed) {
+    const tbvhi_pose none = {{0, 0, 0, 0}, {0, 0, 0}, 0, {0, 0, 0, 0}, {0, 0, 0, 0}};
+    const uint32_t steps = tbvhi_pose_count(mover->slot) - 1;
+    double scale = 0, scale_rate = 0, shifts[3] = {0, 0, 0};
+    for (uint32_t i = 0; i < steps; i++) {
+        const tbvhi_pose *pose = &mover->poses[tbvhi_first_pose(mover->slot) + i];
+        scale = fmax(scale, fmax(tbvhi_stretch(pose, &none), tbvhi_stretch(pose + 1, &none)));
+        scale_rate = fmax(scale_rate, tbvhi_stretch(pose, pose + 1) * steps);
+        for (unsigned axis = 0; axis < 3; axis++) {
+            const double from = pose[0].translation[axis], to = pose[1].translation[axis];
+            shifts[axis] = fmax(shifts[axis], fmax(fabs(from), fabs(to)) + fabs(to - from) * steps);
+        }
+    }
+    for (size_t i = 0; i < 12 && steps == 0; i++) scale += i % 4 < 3 ? fabsf(mover->slot->transform[i]) : 0.0f;
+    const double reach = TBVHI_ROOT_3 * mover->tree->block.header->magnitude,
+                 turn = tbvhi_turn_rate(mover->poses, mover->slot);
+    const double inner_speed = scale_rate * reach + scale * tree_speed;
+    mover->turn_rate = turn;
+    mover->acceleration = turn * turn * scale * reach + 2 * turn * inner_speed + 2 * scale_rate * tree_speed;
+    for (unsigned axis = 0; axis < 3; axis++)
+        mover->error[axis] = TBVHI_PAD * (shifts[axis] + (1 + turn) * scale * reach + inner_speed);
+}
+
+static tbvh_box tbvhi_box_when(const tbvhi_mover *mover, double time) {
+    float transform[12];
+    memcpy(transform, mover->slot->transform, sizeof transform);
+    if (mover->slot->poses) {
+        const tbvhi_pose pose = tbvhi_pose_at(mover->poses, mover->slot, (float)time);
+        tbvhi_pose_transform(&pose, transform);
+    }
+    if (!mover->tree->block.header->key_frames)
+        return tbvhi_instance_box(mover->tree, transform, mover->outline, mover->slack);
+    tbvhi_outline outline;
+    tbvhi_make_outline(mover->tree, (float)time, &outline);
+    return tbvhi_instance_box(mover->tree, transform, &outline, mover->slack);
+}
+
+/* The first of so many evenly spaced key frames that comes clearly after a time. */
+static double tbvhi_next_key_time(double time, uint32_t key_frames) {
+    return key_frames < 2 ? 1 : (floor(time * (key_frames - 1) + TBVHI_ROUNDING) + 1) / (key_frames - 1);
+}
+
+/* Gives how far the instance sticks out below and above the blend of two boxes, which it has at the times `from` and
+ * `to`. */
+static void tbvhi_measure_overhang(const tbvhi_mover *mover, const tbvh_box ends[2], double from, double to,
+                                   double overhang[2][3]) {
+    double longest_step = 0;
+    memset(overhang, 0, 2 * sizeof *overhang);
+    for (double time = from; time < to;) {
+        double next = fmin(tbvhi_next_key_time(time, tbvhi_pose_count(mover->slot)),
+                           tbvhi_next_key_time(time, mover->tree->block.header->key_frames));
+        next = fmin(fmin(next, to), time + TBVHI_TURN_PER_SAMPLE / (mover->turn_rate + FLT_MIN));
+        longest_step = fmax(longest_step, next - time);
+        time = next;
+        if (time >= to) break;
+        const tbvh_box box = tbvhi_box_when(mover, time);
+        const double share = (time - from) / (to - from);
+        for (unsigned axis = 0; axis < 3; axis++) {
+            overhang[0][axis] =
+                fmax(overhang[0][axis], ends[0].lo[axis] * (1 - share) + ends[1].lo[axis] * share - box.lo[axis]);
+            overhang[1][axis] =
+                fmax(overhang[1][axis], box.hi[axis] - ends[0].hi[axis] * (1 - share) - ends[1].hi[axis] * share);
+        }
+    }
+    for (unsigned i = 0; i < 6; i++)
+        overhang[i / 3][i % 3] += mover->acceleration * longest_step * longest_step / 8 + mover->error[i % 3];
+}
+
+/* Gives the instance a box for each of its scene's key frames. */
+static void tbvhi_sweep_instance(const tbvhi_mover *mover, uint32_t frames, tbvh_box *boxes) {
+    for (uint32_t frame = 0; frame < frames; frame++) boxes[frame] = tbvhi_box_when(mover, frame / (frames - 1.0));
+    if (!tbvhi_box_is_usable(boxes)) return;
+    double before[2][3] = {{0, 0, 0}, {0, 0, 0}}, after[2][3];
+    for (uint32_t frame = 0; frame < frames; frame++) {
+        if (frame + 1 < frames)
+            tbvhi_measure_overhang(mover, boxes + frame, frame / (frames - 1.0), (frame + 1) / (frames - 1.0), after);
+        for (unsigned axis = 0; axis < 3; axis++) {
+            boxes[frame].lo[axis] = tbvhi_saturate(boxes[frame].lo[axis] - fmax(before[0][axis], after[0][axis]));
+            boxes[frame].hi[axis] = tbvhi_saturate(boxes[frame].hi[axis] + fmax(before[1][axis], after[1][axis]));
+        }
+        memcpy(before, after, sizeof before);
+    }
+}
+
+/* ---- Making a top level: a tree over the boxes of other trees ---- */
 
 #define TBVHI_OUTLINES_PER_CHUNK 256u
 #define TBVHI_INSTANCES_PER_CHUNK 1024u
 
+typedef struct tbvhi_blas_facts {
+    tbvhi_outline outline;
+    double speed; /* see tbvhi_outline_speed */
+} tbvhi_blas_facts;
+
 /* A new top level is made beside the scene, which stays as it was if that fails. */
 typedef struct tbvhi_top_level {
     const tbvh_instance *instances;
-    uint32_t count;
+    const tbvh_motion *motions;
+    tbvhi_source source;
     tbvhi_instance_slot *slots;
+    tbvhi_pose *poses;
     tbvh_box *boxes;
-    tbvhi_blas_list blases;
-    tbvhi_outline *outlines; /* of the BLASes */
+    tbvhi_blas_list blases, residents;
+    tbvhi_blas_facts *facts;
     tbvhi_atomic has_hidden;
 } tbvhi_top_level;
 
-static void tbvhi_outline_blases(void *context, uint32_t begin, uint32_t end) {
-    const tbvhi_top_level *top = (const tbvhi_top_level *)context;
-    for (uint32_t i = begin; i < end; i++) tbvhi_make_outline(top->blases.trees[i], &top->outlines[i]);
+/* The motion of an instance, or NULL if it has none. */
+TBVHI_INLINE const tbvh_motion *tbvhi_motion_of(const tbvh_motion *motions, size_t instance) {
+    return motions && motions[instance].key_frame_count >= 2 ? &motions[instance] : NULL;
 }
 
-/* Leaves the instance nothing by which a query could reach or enter it. */
-static void tbvhi_hide_instance(const tbvh_instance *instance, tbvhi_instance_slot *slot, tbvh_box *box) {
+/* Gives each moving instance its place among the poses. */
+static tbvh_status tbvhi_count_poses(tbvhi_top_level *top) {
+    uint32_t *count = &top->source.header.data_count;
+    for (uint32_t i = 0; i < top->source.count; i++) {
+        const tbvh_motion *motion = tbvhi_motion_of(top->motions, i);
+        top->slots[i].poses = motion ? *count << TBVHI_POSE_COUNT_BITS | (uint32_t)(motion->key_frame_count - 1) : 0;
+        if (motion && (*count += (uint32_t)motion->key_frame_count) > TBVHI_MAX_POSES) return TBVH_ERROR_TOO_LARGE;
+    }
+    return TBVH_OK;
+}
+
+/* An instance whose poses cannot be made loses its motion, and is hidden for that. */
+static void tbvhi_pose_instances(void *context, uint32_t begin, uint32_t end) {
+    const tbvhi_top_level *top = (const tbvhi_top_level *)context;
+    for (uint32_t i = begin; i < end; i++) {
+        tbvhi_instance_slot *slot = &top->slots[i];
+        tbvhi_pose *poses = top->poses + tbvhi_first_pose(slot);
+        if (!slot->poses || tbvhi_make_poses(&top->motions[i], poses)) continue;
+        memset(poses, 0, tbvhi_pose_count(slot) * sizeof *poses);
+        slot->poses = 0;
+    }
+}
+
+/* A scene has key frames if any of its instances or trees has. */
+static void tbvhi_choose_frames(tbvhi_top_level *top) {
+    tbvhi_header *header = &top->source.header;
+    uint32_t frames = header->data_count ? 2 : 0;
+    for (uint32_t i = 0; i < top->blases.count; i++)
+        frames = tbvhi_maxu(frames, top->blases.trees[i]->block.header->key_frames);
+    for (uint32_t i = 0; i < top->source.count && header->data_count; i++)
+        if (top->slots[i].poses) frames = tbvhi_maxu(frames, tbvhi_frames_wanted(top->poses, &top->slots[i]));
+    header->key_frames = tbvhi_minu(frames, TBVHI_MAX_SCENE_FRAMES);
+    if (frames) header->format |= TBVHI_HAS_MOTION;
+}
+
+static void tbvhi_outline_blases(void *context, uint32_t begin, uint32_t end) {
+    const tbvhi_top_level *top = (const tbvhi_top_level *)context;
+    for (uint32_t i = begin; i < end; i++) {
+        tbvhi_make_outline(top->blases.trees[i], 0.0f, &top->facts[i].outline);
+        top->facts[i].speed = tbvhi_outline_speed(top->blases.trees[i]);
+    }
+}
+
+/* `condition` is that of its first key frame. */
+static void tbvhi_bound_moving_instance(const tbvhi_top_level *top, uint32_t index, double condition, tbvh_box *boxes) {
+    const tbvhi_instance_slot *slot = &top->slots[index];
+    for (uint32_t frame = 1; frame < tbvhi_pose_count(slot); frame++) {
+        tbvhi_instance_slot later;
+        double own;
+        (void)tbvhi_invert(top->motions[index].transforms + 12 * (size_t)frame, &later, &own);
+        condition = fmax(condition, own);
+    }
+    /* Between key frames, a rotation can make the condition three times as large. */
+    const tbvhi_blas_facts *facts = &top->facts[slot->blas];
+    tbvhi_mover mover = {
+        top->instances[index].bvh, &facts->outline, slot, top->poses, condition * TBVHI_PAD, 0, 0, {0, 0, 0}};
+    tbvhi_measure_motion(&mover, facts->speed);
+    tbvhi_sweep_instance(&mover, top->source.header.key_frames, boxes);
+}
+
+/* Leaves the instance nothing by which a query could enter it. */
+static void tbvhi_hide_instance(const float transform[12], tbvhi_instance_slot *slot) {
     memset(slot->inverse, 0, sizeof slot->inverse);
-    memcpy(slot->transform, instance->transform, sizeof slot->transform);
+    memcpy(slot->transform, transform, sizeof slot->transform);
     slot->min_scale = 0.0f;
-    slot->mask = 0;
-    *box = tbvhi_bounds_to_box(tbvhi_bounds_empty());
+    slot->mask = slot->poses = 0;
 }
 
 static void tbvhi_prepare_instances(void *context, uint32_t begin, uint32_t end) {
     tbvhi_top_level *top = (tbvhi_top_level *)context;
+    const uint32_t frames = tbvhi_frame_count(&top->source.header);
     bool has_hidden = false;
     for (uint32_t i = begin; i < end; i++) {
         const tbvh_instance *instance = &top->instances[i];
+        const tbvh_motion *motion = tbvhi_motion_of(top->motions, i);
+        const float *transform = motion ? motion->transforms : instance->transform;
         tbvhi_instance_slot *slot = &top->slots[i];
-        slot->instance = i;
+        tbvh_box *boxes = top->boxes + (size_t)i * frames;
         slot->given_mask = instance->mask;
+        slot->mask = instance->mask ? instance->mask : ~0u;
         slot->offset = tbvhi_blas_offset(&top->blases, slot->blas);
-        slot->has_stand_in = slot->zero = 0;
         double condition;
-        if (instance->bvh && tbvhi_invert(instance->transform, slot, &condition)) {
-            slot->mask = instance->mask ? instance->mask : ~0u;
-            top->boxes[i] = tbvhi_instance_box(instance, &top->outlines[slot->blas], condition * TBVHI_TRANSFORM_ERROR);
-        } else {
-            tbvhi_hide_instance(instance, slot, &top->boxes[i]);
+        uint32_t done = 1;
+        if (!instance->bvh || (motion && !slot->poses) || !tbvhi_invert(transform, slot, &condition)) {
+            tbvhi_hide_instance(transform, slot);
+            boxes[0] = tbvhi_bounds_to_box(tbvhi_bounds_empty());
             has_hidden = true;
+        } else if (frames > 1 && (motion || instance->bvh->block.header->key_frames)) {
+            tbvhi_bound_moving_instance(top, i, condition, boxes);
+            done = frames;
+        } else {
+            boxes[0] = tbvhi_instance_box(instance->bvh, transform, &top->facts[slot->blas].outline,
+                                          condition * TBVHI_TRANSFORM_ERROR);
         }
+        for (; done < frames; done++) boxes[done] = boxes[0];
     }
     if (has_hidden) tbvhi_atomic_set(&top->has_hidden, 1);
 }
 
-static tbvh_status tbvhi_build_top_level(tbvhi_top_level *top, const tbvh_bvh *scene, tbvhi_block *block) {
-    tbvh_status status = tbvhi_collect_blases(scene, top->instances, top->slots, top->count, &top->blases);
-    if (status == TBVH_OK) status = tbvhi_place_blases(&scene->options, &scene->blases, top->count, &top->blases);
-    if (status != TBVH_OK) return status;
-    top->outlines = TBVHI_NEW(&scene->options.allocator, tbvhi_outline, top->blases.count);
-    if (!top->outlines) return TBVH_ERROR_MEMORY;
-    tbvhi_source source;
-    memset(&source, 0, sizeof source);
-    source.kind = TBVH_KIND_INSTANCES;
-    source.count = top->count;
-    source.boxes = top->boxes;
-    source.slots = top->slots;
-    tbvhi_pool pool;
-    tbvhi_open_pool_for(&pool, &scene->options, top->count);
-    tbvhi_parallel_for(&pool, top->blases.count, TBVHI_OUTLINES_PER_CHUNK, tbvhi_outline_blases, top);
-    tbvhi_parallel_for(&pool, top->count, TBVHI_INSTANCES_PER_CHUNK, tbvhi_prepare_instances, top);
-    tbvhi_release(&scene->options.allocator, top->outlines);
-    const bool is_refused = !scene->options.editable && tbvhi_atomic_get(&top->has_hidden);
-    status = is_refused ? TBVH_ERROR_TRANSFORM : tbvhi_build_block(&scene->options, &pool, &source, block);
-    tbvhi_pool_close(&pool);
-    return status;
-}
-
-static void tbvhi_index_instances(tbvh_bvh *scene) {
-    for (uint32_t slot = 1; slot < scene->block.header->slot_count; slot++)
-        scene->slot_of_instance[tbvhi_instance_at(scene, slot)->instance] = slot;
-}
-
-TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance *instances, size_t count) {
-    if (!scene || (count > 0 && !instances)) return TBVH_ERROR_ARGUMENT;
-    if (scene->kind != TBVH_KIND_INSTANCES) return TBVH_ERROR_MISMATCH;
-    if (count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
-    for (size_t i = 0; i < count; i++) {
-        if (tbvhi_can_be_instanced(instances[i].bvh, scene->options.layout)) continue;
-        if (!scene->options.editable) return tbvh_check_instances(instances, count, scene->options.layout, NULL);
-        if (instances[i].bvh) return TBVH_ERROR_INSTANCE;
-    }
-
+/* Completes the source's header, and the lists of trees. */
+static tbvh_status tbvhi_plan_top_level(tbvhi_top_level *top, const tbvh_bvh *scene, tbvhi_pool *pool) {
     const tbvh_allocator *allocator = &scene->options.allocator;
-    tbvhi_top_level top = {instances, (uint32_t)count, NULL, NULL, {NULL, NULL, NULL, 0, 0}, NULL, {0}};
-    tbvhi_block block = {NULL, NULL, NULL, 0};
-    top.slots = TBVHI_NEW(allocator, tbvhi_instance_slot, count);
-    top.boxes = TBVHI_NEW(allocator, tbvh_box, count);
-    uint32_t *slot_of_instance = TBVHI_NEW(allocator, uint32_t, count);
-    const tbvh_status status =
-        top.slots && top.boxes && slot_of_instance ? tbvhi_build_top_level(&top, scene, &block) : TBVH_ERROR_MEMORY;
-    tbvhi_release(allocator, top.slots);
-    tbvhi_release(allocator, top.boxes);
-    if (status != TBVH_OK) {
-        tbvhi_release_blases(allocator, &top.blases);
-        tbvhi_release(allocator, slot_of_instance);
+    tbvhi_header *header = &top->source.header;
+    top->source.slots = top->slots = TBVHI_NEW(allocator, tbvhi_instance_slot, top->source.count);
+    tbvh_status status = top->slots
+                             ? tbvhi_collect_blases(scene, top->instances, top->slots, top->source.count, &top->blases)
+                             : TBVH_ERROR_MEMORY;
+    if (status == TBVH_OK) status = tbvhi_number_paths(header, &top->blases, top->slots, NULL);
+    if (status == TBVH_OK) status = tbvhi_count_poses(top);
+    if (status != TBVH_OK) return status;
+    if (header->data_count) {
+        top->source.data = top->poses = TBVHI_NEW(allocator, tbvhi_pose, header->data_count);
+        if (!top->poses) return TBVH_ERROR_MEMORY;
+        tbvhi_parallel_for(pool, top->source.count, TBVHI_INSTANCES_PER_CHUNK, tbvhi_pose_instances, top);
+    }
+    tbvhi_choose_frames(top);
+    return tbvhi_lay_out_trees(&scene->options, tbvhi_device_list(scene), header, &top->blases, &top->residents);
+}
+
+/* Completes the source. The caller releases what `top` then holds, whatever the status. */
+static tbvh_status tbvhi_prepare_top_level(tbvhi_top_level *top, const tbvh_bvh *scene, tbvhi_pool *pool) {
+    const tbvh_allocator *allocator = &scene->options.allocator;
+    const tbvh_status status = tbvhi_plan_top_level(top, scene, pool);
+    if (status != TBVH_OK) return status;
+    top->source.boxes = top->boxes = (tbvh_box *)tbvhi_allocate(
+        allocator, top->source.count, tbvhi_frame_count(&top->source.header) * sizeof(tbvh_box));
+    top->facts = TBVHI_NEW(allocator, tbvhi_blas_facts, top->blases.count);
+    if (top->boxes && top->facts) {
+        tbvhi_parallel_for(pool, top->blases.count, TBVHI_OUTLINES_PER_CHUNK, tbvhi_outline_blases, top);
+        tbvhi_parallel_for(pool, top->source.count, TBVHI_INSTANCES_PER_CHUNK, tbvhi_prepare_instances, top);
+    }
+    tbvhi_release(allocator, top->facts);
+    if (!top->boxes || !top->facts) return TBVH_ERROR_MEMORY;
+    return !scene->options.editable && tbvhi_atomic_get(&top->has_hidden) ? TBVH_ERROR_TRANSFORM : TBVH_OK;
+}
+
+/* ---- The calls that build, update and check scenes ---- */
+
+/* What one of those calls was given. `is_general` is set by the calls that allow motion and inner scenes. */
+typedef struct tbvhi_instances {
+    const tbvh_instance *instances;
+    const tbvh_motion *motions;
+    size_t count;
+    bool is_general;
+} tbvhi_instances;
+
+static bool tbvhi_has_inverse(const tbvh_instance *instance, const tbvh_motion *motion) {
+    tbvhi_pose poses[TBVH_MAX_KEY_FRAMES];
+    tbvhi_instance_slot slot;
+    double condition;
+    bool valid;
+    TBVHI_WITHOUT_TRAPS(valid = motion ? tbvhi_make_poses(motion, poses)
+                                       : tbvhi_invert(instance->transform, &slot, &condition));
+    return valid;
+}
+
+/* Checks all of an instance but its transforms. */
+TBVHI_INLINE tbvh_status tbvhi_check_instance(const tbvhi_instances *given, size_t index, tbvh_layout layout,
+                                              bool needs_tree) {
+    const tbvh_bvh *tree = given->instances[index].bvh;
+    const tbvh_motion *motion = tbvhi_motion_of(given->motions, index);
+    if ((tree || needs_tree) && !tbvhi_can_be_instanced(tree, layout, given->is_general)) return TBVH_ERROR_INSTANCE;
+    if (motion && motion->key_frame_count > TBVH_MAX_KEY_FRAMES) return TBVH_ERROR_KEY_FRAMES;
+    return motion && !motion->transforms ? TBVH_ERROR_ARGUMENT : TBVH_OK;
+}
+
+static tbvh_status tbvhi_check_instances(const tbvhi_instances *given, tbvh_layout layout, size_t *instance) {
+    if (instance) *instance = SIZE_MAX;
+    if (given->count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
+    if (given->count > 0 && !given->instances) return TBVH_ERROR_ARGUMENT;
+    uint64_t paths = 0;
+    for (size_t i = 0; i < given->count; i++) {
+        const tbvh_bvh *tree = given->instances[i].bvh;
+        tbvh_status status = tbvhi_check_instance(given, i, layout, true);
+        if (status == TBVH_OK && !tbvhi_has_inverse(&given->instances[i], tbvhi_motion_of(given->motions, i)))
+            status = TBVH_ERROR_TRANSFORM;
+        if (status == TBVH_OK &&
+            (tbvhi_levels(tree) == TBVH_MAX_LEVELS || (paths += tbvhi_path_count(tree)) > TBVHI_MAX_PATHS))
+            status = TBVH_ERROR_NESTING;
+        if (status == TBVH_OK) continue;
+        if (instance) *instance = i;
         return status;
     }
-
-    if (!scene->options.editable) scene->blases_revision += !tbvhi_same_blases(&scene->blases, &top.blases);
-    tbvhi_release_blases(allocator, &scene->blases);
-    tbvhi_release(allocator, scene->slot_of_instance);
-    tbvhi_release(allocator, scene->block.header);
-    scene->blases = top.blases;
-    scene->slot_of_instance = slot_of_instance;
-    scene->block = block;
-    tbvhi_index_instances(scene);
-    tbvhi_revise(scene);
     return TBVH_OK;
 }
 
-TBVH_API tbvh_status tbvh_build_instances(const tbvh_instance *instances, size_t count, const tbvh_options *options,
-                                          tbvh_bvh **out) {
+/* No scene that another holds may gain levels. That keeps every walk within TBVH_MAX_LEVELS, and rules out circles. */
+static tbvh_status tbvhi_check_update(tbvh_bvh *scene, const tbvhi_instances *given) {
+    if (!scene || (given->count > 0 && !given->instances)) return TBVH_ERROR_ARGUMENT;
+    if (scene->kind != TBVH_KIND_INSTANCES) return TBVH_ERROR_MISMATCH;
+    if (given->count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
+    const tbvh_options *options = &scene->options;
+    const uint32_t most_levels = tbvhi_atomic_get(&scene->holders) ? tbvhi_levels(scene) : TBVH_MAX_LEVELS;
+    for (size_t i = 0; i < given->count; i++) {
+        const tbvh_bvh *tree = given->instances[i].bvh;
+        const tbvh_status status = tbvhi_check_instance(given, i, options->layout, !options->editable);
+        if (status != TBVH_OK) return options->editable ? status : tbvhi_check_instances(given, options->layout, NULL);
+        if (tree && (tree == scene || tbvhi_levels(tree) >= most_levels)) return TBVH_ERROR_NESTING;
+    }
+    return TBVH_OK;
+}
+
+/* Whether a device needs all the segments again. The copies in a list of residents are new each time, so there only the
+ * size counts. */
+static bool tbvhi_buffer_changes(const tbvh_bvh *scene, const tbvhi_top_level *top) {
+    const tbvhi_blas_list *old = tbvhi_device_list(scene), *now = &top->residents;
+    if (scene->options.editable) return false;
+    return old->trees && now->trees ? old->offsets[old->count] != now->offsets[now->count]
+                                    : !tbvhi_same_blases(old, &top->blases);
+}
+
+/* Gives the scene its new top level, and leaves its old lists in `top`. */
+static void tbvhi_replace_top_level(tbvh_bvh *scene, tbvhi_top_level *top, tbvhi_block block,
+                                    uint32_t *slot_of_instance) {
+    const tbvhi_blas_list blases = scene->blases, residents = scene->residents;
+    scene->blases_revision += tbvhi_buffer_changes(scene, top);
+    scene->blases = top->blases;
+    scene->residents = top->residents;
+    top->blases = blases;
+    top->residents = residents;
+    tbvhi_release(&scene->options.allocator, scene->slot_of_instance);
+    tbvhi_release(&scene->options.allocator, scene->block.header);
+    scene->block = block;
+    scene->slot_of_instance = slot_of_instance;
+    for (uint32_t slot = 1; slot < block.header->slot_count; slot++)
+        slot_of_instance[tbvhi_instance_number(tbvhi_instance_at(scene, slot))] = slot;
+    scene->holds_shapes = tbvhi_any_holds_shapes(&scene->blases);
+}
+
+static tbvh_status tbvhi_update(tbvh_bvh *scene, const tbvhi_instances *given) {
+    tbvh_status status = tbvhi_check_update(scene, given);
+    if (status != TBVH_OK) return status;
+    const tbvh_allocator *allocator = &scene->options.allocator;
+    tbvhi_top_level top;
+    memset(&top, 0, sizeof top);
+    top.instances = given->instances;
+    top.motions = given->motions;
+    tbvhi_start_source(&top.source, TBVH_KIND_INSTANCES, (uint32_t)given->count);
+    top.source.header.format = (uint32_t)scene->options.layout;
+    top.source.header.index_offset = given->is_general || (scene->block.header && scene->block.header->index_offset);
+
+    tbvhi_pool pool;
+    tbvhi_block block = {NULL, NULL, NULL, 0};
+    tbvhi_open_pool_for(&pool, &scene->options, top.source.count);
+    uint32_t *slot_of_instance = TBVHI_NEW(allocator, uint32_t, given->count);
+    status = slot_of_instance ? tbvhi_prepare_top_level(&top, scene, &pool) : TBVH_ERROR_MEMORY;
+    if (status == TBVH_OK) status = tbvhi_build_block(&scene->options, &pool, &top.source, &block);
+    if (status == TBVH_OK) {
+        tbvhi_replace_top_level(scene, &top, block, slot_of_instance);
+        tbvhi_complete_block(scene, &pool, &top.source);
+        tbvhi_revise(scene);
+    } else {
+        tbvhi_release(allocator, slot_of_instance);
+    }
+    tbvhi_pool_close(&pool);
+    tbvhi_release(allocator, top.slots);
+    tbvhi_release(allocator, top.poses);
+    tbvhi_release(allocator, top.boxes);
+    tbvhi_release_blases(allocator, &top.blases);
+    tbvhi_release_blases(allocator, &top.residents);
+    return status;
+}
+
+static tbvh_status tbvhi_build_scene(const tbvhi_instances *given, const tbvh_options *options, tbvh_bvh **out) {
     if (!out) return TBVH_ERROR_ARGUMENT;
     *out = NULL;
     tbvh_options resolved;
     const tbvh_status status =
-        count > TBVH_MAX_PRIMS ? TBVH_ERROR_TOO_LARGE : tbvhi_resolve_options(options, &resolved);
+        given->count > TBVH_MAX_PRIMS ? TBVH_ERROR_TOO_LARGE : tbvhi_resolve_options(options, &resolved);
     if (status != TBVH_OK) return status;
     tbvh_bvh *scene = tbvhi_create(&resolved, TBVH_KIND_INSTANCES);
-    return tbvhi_return_or_free(scene, scene ? tbvh_update_instances(scene, instances, count) : TBVH_ERROR_MEMORY, out);
+    return tbvhi_return_or_free(scene, scene ? tbvhi_update(scene, given) : TBVH_ERROR_MEMORY, out);
 }
 
-TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instance *instance) {
-    if (scene->kind != TBVH_KIND_INSTANCES || index >= scene->block.header->prim_count) return false;
-    const tbvhi_instance_slot *slot = tbvhi_slot_of(scene, (uint32_t)index);
-    instance->bvh = slot->blas == TBVH_NONE ? NULL : scene->blases.trees[slot->blas];
-    memcpy(instance->transform, slot->transform, sizeof instance->transform);
-    instance->mask = slot->given_mask;
-    return true;
+TBVH_API tbvh_status tbvh_build_instances(const tbvh_instance *instances, size_t count, const tbvh_options *options,
+                                          tbvh_bvh **out) {
+    const tbvhi_instances given = {instances, NULL, count, false};
+    return tbvhi_build_scene(&given, options, out);
 }
 
-/* ---- A tree's statistics, and its bytes for a device ---- */
+TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance *instances, size_t count) {
+    const tbvhi_instances given = {instances, NULL, count, false};
+    return tbvhi_update(scene, &given);
+}
+
+TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t count, tbvh_layout layout,
+                                          size_t *instance) {
+    const tbvhi_instances given = {instances, NULL, count, false};
+    return tbvhi_check_instances(&given, layout, instance);
+}
+
+TBVH_API tbvh_status tbvh_build_scene(const tbvh_instance *instances, const tbvh_motion *motions, size_t count,
+                                      const tbvh_options *options, tbvh_bvh **out) {
+    const tbvhi_instances given = {instances, motions, count, true};
+    return tbvhi_build_scene(&given, options, out);
+}
+
+TBVH_API tbvh_status tbvh_update_scene(tbvh_bvh *scene, const tbvh_instance *instances, const tbvh_motion *motions,
+                                       size_t count) {
+    const tbvhi_instances given = {instances, motions, count, true};
+    return tbvhi_update(scene, &given);
+}
+
+TBVH_API tbvh_status tbvh_check_scene(const tbvh_instance *instances, const tbvh_motion *motions, size_t count,
+                                      tbvh_layout layout, size_t *instance) {
+    const tbvhi_instances given = {instances, motions, count, true};
+    return tbvhi_check_instances(&given, layout, instance);
+}
+
+/* ---- A tree's statistics, its instances, and its bytes for a device ---- */
 
 TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats) {
     const tbvhi_header *header = bvh->block.header;
@@ -8438,31 +10615,425 @@ TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats) {
     stats->bounds = header->bounds;
     TBVHI_WITHOUT_TRAPS(stats->slowdown = tbvhi_slowdown(header));
     stats->without_area = header->without_area;
+    stats->meshes = header->index_offset ? header->mesh_count : bvh->kind == TBVH_KIND_TRIANGLES;
+    stats->levels = tbvhi_levels(bvh);
+    stats->moves = header->key_frames != 0;
+}
+
+TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instance *instance) {
+    if (scene->kind != TBVH_KIND_INSTANCES || index >= scene->block.header->prim_count) return false;
+    const tbvhi_instance_slot *slot = tbvhi_slot_of(scene, (uint32_t)index);
+    instance->bvh = slot->blas == TBVH_NONE ? NULL : scene->blases.trees[slot->blas];
+    memcpy(instance->transform, slot->transform, sizeof instance->transform);
+    instance->mask = slot->given_mask;
+    return true;
 }
 
 TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh) {
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return 0;
-    return tbvhi_kinds[bvh->kind].has_blases ? bvh->blases.offsets[bvh->blases.count] : bvh->block.size;
+    const tbvhi_blas_list *list = tbvhi_device_list(bvh);
+    return tbvhi_kinds[bvh->kind].has_blases ? list->offsets[list->count] : bvh->block.size;
 }
 
 TBVH_API size_t tbvh_segment_count(const tbvh_bvh *bvh) {
-    return bvh->options.layout == TBVH_LAYOUT_CPU ? 0 : (size_t)bvh->blases.count + 1;
+    return bvh->options.layout == TBVH_LAYOUT_CPU ? 0 : (size_t)tbvhi_device_list(bvh)->count + 1;
 }
 
 TBVH_API bool tbvh_get_segment(const tbvh_bvh *bvh, size_t index, tbvh_segment *segment) {
     if (index >= tbvh_segment_count(bvh)) return false;
-    const tbvh_bvh *tree = index == 0 ? bvh : bvh->blases.trees[index - 1];
+    const tbvh_bvh *tree = index == 0 ? bvh : tbvhi_device_list(bvh)->trees[index - 1];
     segment->bytes = tree->block.header;
     segment->size = tree->block.size;
-    segment->offset = index == 0 ? 0 : bvh->blases.offsets[index - 1];
+    segment->offset = index == 0 ? 0 : tbvhi_device_list(bvh)->offsets[index - 1];
     segment->revision = tbvhi_segment_revision(bvh, tree, segment->offset);
     return true;
 }
 
 TBVH_API bool tbvh_has_shapes(const tbvh_bvh *bvh) {
-    for (uint32_t i = 0; i < bvh->blases.count; i++)
-        if (tbvhi_kinds[bvh->blases.trees[i]->kind].needs_callbacks) return true;
-    return tbvhi_kinds[bvh->kind].needs_callbacks;
+    return tbvhi_kinds[bvh->kind].needs_callbacks || bvh->holds_shapes;
+}
+
+/* ---- A binary tree from a finished tree of any layout ----
+ *
+ * Clustering joins the children of each node, and the primitives of each leaf. That keeps all that the first build
+ * found out, spatial splits included, and sorts nothing. */
+
+typedef struct tbvhi_subtree {
+    tbvhi_bounds bounds;
+    uint32_t link, count; /* as in a binary node */
+    uint32_t depth;       /* no leaf is more than this far below its root */
+} tbvhi_subtree;
+
+typedef struct tbvhi_unfolder {
+    const tbvh_bvh *bvh;
+    tbvhi_builder *builder;
+    tbvhi_tree_top top;
+    tbvhi_subtree subtrees[TBVHI_MAX_TOP_NODES];
+} tbvhi_unfolder;
+
+/* The source has a kind that is one to a leaf in the order of its numbers, and the others in that of their slots. */
+TBVHI_INLINE uint32_t tbvhi_first_in_source(const tbvh_bvh *bvh, uint32_t link) {
+    const tbvhi_kind *kind = tbvhi_kind_of(bvh->block.header);
+    uint32_t prims[TBVHI_MAX_LEAF];
+    if (kind->max_leaf > 1) return tbvhi_leaf_first(link) - 1;
+    kind->read_prims(bvh, link, prims);
+    return prims[0];
+}
+
+/* `box` is the leaf's, which may cut a split triangle. It also stands in for that of a triangle without area, whose
+ * coordinates are gone, but which kernels must still visit. */
+static tbvhi_subtree tbvhi_unfold_leaf(const tbvhi_unfolder *unfolder, tbvhi_node_run *run, uint32_t link,
+                                       tbvhi_bounds box) {
+    const tbvhi_source *source = unfolder->builder->source;
+    const tbvhi_kind *kind = tbvhi_kind_of(&source->header);
+    tbvhi_binary *tree = &unfolder->builder->tree;
+    const uint32_t count = tbvhi_leaf_count(link), first = tbvhi_first_in_source(unfolder->bvh, link),
+                   entry = tbvhi_leaf_first(link) - 1;
+    tbvhi_clusters clusters;
+    kind->bound(source, first, count, clusters.boxes);
+    for (uint32_t i = 0; i < count; i++) {
+        const tbvhi_bounds own = clusters.boxes[i];
+        if (!tbvhi_bounds_is_empty(own)) clusters.boxes[i] = tbvhi_bounds_padded(own);
+        if (kind->is_splittable) {
+            const bool is_gone = tbvhi_f4_lane(tbvhi_bounds_magnitude(own), 0) == 0.0f;
+            const tbvhi_bounds piece = is_gone ? box : tbvhi_bounds_intersection(clusters.boxes[i], box);
+            clusters.boxes[i] = tbvhi_bounds_is_empty(piece) ? tbvhi_bounds_empty() : piece;
+        }
+        clusters.links[i] = TBVHI_LEAF | (entry + i);
+        clusters.counts[i] = 1;
+        tree->prims[entry + i] = first + i;
+    }
+    tbvhi_join_clusters(tree, run, &clusters, count);
+    const tbvhi_subtree subtree = {clusters.boxes[0], clusters.links[0], count, count - 1};
+    return subtree;
+}
+
+/* `inner` holds the subtrees of the inner children, or is NULL to have them made first. */
+static tbvhi_subtree tbvhi_unfold_node(const tbvhi_unfolder *unfolder, tbvhi_node_run *run, uint32_t index,
+                                       const tbvhi_subtree *inner) {
+    tbvhi_node buffer;
+    const tbvhi_node *node = tbvhi_read_node(unfolder->bvh, index, &buffer);
+    tbvhi_subtree subtree = {tbvhi_bounds_empty(), TBVHI_LEAF, 0, 0};
+    tbvhi_clusters clusters;
+    uint32_t count = 0;
+    for (unsigned i = 0; i < unfolder->bvh->layout->width; i++) {
+        const uint32_t link = node->links[i];
+        if (link == TBVHI_NO_CHILD) continue;
+        const tbvhi_subtree child = tbvhi_is_leaf(link)
+                                        ? tbvhi_unfold_leaf(unfolder, run, link, tbvhi_child_bounds(node, i))
+                                    : inner ? *inner++
+                                            : tbvhi_unfold_node(unfolder, run, link, NULL);
+        clusters.boxes[count] = child.bounds;
+        clusters.links[count] = child.link;
+        clusters.counts[count] = child.count;
+        count += child.count > 0;
+        subtree.depth = tbvhi_maxu(subtree.depth, child.depth);
+    }
+    if (count == 0) return subtree;
+    tbvhi_join_clusters(&unfolder->builder->tree, run, &clusters, count);
+    const tbvhi_subtree joined = {clusters.boxes[0], clusters.links[0], clusters.counts[0], subtree.depth + count - 1};
+    return joined;
+}
+
+static void tbvhi_unfold_loop(void *context, uint32_t begin, uint32_t end) {
+    tbvhi_unfolder *unfolder = (tbvhi_unfolder *)context;
+    tbvhi_node_run run = {0, 0, UINT32_MAX};
+    for (uint32_t i = unfolder->top.opened + begin; i < unfolder->top.opened + end; i++)
+        unfolder->subtrees[i] = tbvhi_unfold_node(unfolder, &run, unfolder->top.nodes[i], NULL);
+}
+
+/* The depth of a subtree, which recursion can measure as it is at most eight times that of the finished tree. */
+static uint32_t tbvhi_binary_depth(const tbvhi_binary *tree, uint32_t link) {
+    if (tbvhi_is_leaf(link)) return 0;
+    return 1 + tbvhi_maxu(tbvhi_binary_depth(tree, tree->nodes[link].link),
+                          tbvhi_binary_depth(tree, tree->nodes[link + 1].link));
+}
+
+static void tbvhi_gather_refs(tbvhi_builder *builder, uint32_t index) {
+    const tbvhi_binary_node *node = &builder->tree.nodes[index];
+    const uint32_t entry = node->link & ~TBVHI_LEAF;
+    if (tbvhi_is_leaf(node->link)) {
+        tbvhi_set_ref(&builder->refs[entry], tbvhi_binary_bounds(node), builder->tree.prims[entry] | TBVHI_ID_TAG,
+                      0.0f);
+        return;
+    }
+    tbvhi_gather_refs(builder, node->link);
+    tbvhi_gather_refs(builder, node->link + 1);
+}
+
+/* A very deep tree can unfold past the limit on depth. The SAH builder then starts afresh from its leaves. */
+static tbvh_status tbvhi_rebuild_binary(tbvhi_builder *builder) {
+    const uint32_t count = builder->tree.capacity = builder->source->count;
+    builder->refs = TBVHI_NEW(builder->allocator, tbvhi_ref, count);
+    builder->scratch = TBVHI_NEW(builder->allocator, tbvhi_ref, count);
+    tbvh_status status = TBVH_ERROR_MEMORY;
+    if (builder->refs && builder->scratch) {
+        tbvhi_gather_refs(builder, 0);
+        builder->centroids = tbvhi_centroid_bounds(builder->refs, count);
+        tbvhi_atomic_set(&builder->tree.claimed, 0);
+        status = tbvhi_build_sah(builder);
+    }
+    tbvhi_release(builder->allocator, builder->refs);
+    tbvhi_release(builder->allocator, builder->scratch);
+    return status;
+}
+
+/* The builder's source holds the primitives of `bvh`. The caller releases builder->tree, whatever the status. */
+static tbvh_status tbvhi_unfold(tbvhi_builder *builder, const tbvh_bvh *bvh) {
+    tbvhi_unfolder unfolder;
+    unfolder.bvh = bvh;
+    unfolder.builder = builder;
+    const tbvhi_tree_top *top = &unfolder.top;
+    tbvhi_open_top(bvh, &unfolder.top);
+
+    /* Each task, and the top, may leave most of its last claim unused. */
+    tbvhi_binary *tree = &builder->tree;
+    const uint32_t count = builder->source->count, tasks = top->count - top->opened;
+    tree->capacity = count + (tasks + 1) * TBVHI_PAIRS_PER_CLAIM;
+    tree->nodes = TBVHI_NEW(builder->allocator, tbvhi_binary_node,
+                            TBVHI_FIRST_PAIR + 2 * (size_t)tree->capacity + TBVHI_NODES_AHEAD);
+    tree->prims = TBVHI_NEW(builder->allocator, uint32_t, (size_t)count + TBVHI_MAX_LEAF);
+    if (!tree->nodes || !tree->prims) return TBVH_ERROR_MEMORY;
+
+    tbvhi_parallel_for(builder->pool, tasks, 1, tbvhi_unfold_loop, &unfolder);
+    tbvhi_node_run run = {0, 0, UINT32_MAX};
+    for (uint32_t i = top->opened; i-- > 0;)
+        unfolder.subtrees[i] =
+            tbvhi_unfold_node(&unfolder, &run, top->nodes[i], unfolder.subtrees + top->first_child[i]);
+    const tbvhi_subtree root = unfolder.subtrees[0];
+    tbvhi_set_binary(&tree->nodes[0], root.bounds, root.link, root.count);
+    builder->bounds = root.bounds;
+    const bool fits = root.depth <= TBVH_MAX_DEPTH || tbvhi_binary_depth(tree, root.link) <= TBVH_MAX_DEPTH;
+    return fits ? TBVH_OK : tbvhi_rebuild_binary(builder);
+}
+
+/* ---- Giving its trees to a top level that was loaded or converted ---- */
+
+/* Makes scene->slot_of_instance, and checks that the scene holds each instance once. */
+static tbvh_status tbvhi_index_instances(tbvh_bvh *scene) {
+    const uint32_t count = scene->block.header->prim_count;
+    scene->slot_of_instance = TBVHI_NEW(&scene->options.allocator, uint32_t, count);
+    if (!scene->slot_of_instance) return TBVH_ERROR_MEMORY;
+    memset(scene->slot_of_instance, 0, count * sizeof(uint32_t));
+    for (uint32_t slot = 1; slot <= count; slot++) {
+        const uint32_t instance = tbvhi_instance_number(tbvhi_instance_at(scene, slot));
+        if (instance >= count || scene->slot_of_instance[instance] != 0) return TBVH_ERROR_DAMAGED;
+        scene->slot_of_instance[instance] = slot;
+    }
+    return TBVH_OK;
+}
+
+/* Numbers the paths of a scene that has its list of BLASes, and gives them their offsets, in its slots too. */
+static tbvh_status tbvhi_settle_scene(tbvh_bvh *scene) {
+    const tbvhi_blas_list none = {NULL, NULL, NULL, 0, 0};
+    tbvhi_header *header = scene->block.header;
+    tbvh_status status = tbvhi_number_paths(header, &scene->blases, (tbvhi_instance_slot *)(void *)scene->block.slots,
+                                            scene->slot_of_instance);
+    if (status == TBVH_OK)
+        status = tbvhi_lay_out_trees(&scene->options, &none, header, &scene->blases, &scene->residents);
+    for (uint32_t i = 0; i < header->prim_count && status == TBVH_OK; i++) {
+        tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
+        slot->offset = tbvhi_blas_offset(&scene->blases, slot->blas);
+        if (!header->data_count) slot->poses = 0;
+    }
+    scene->holds_shapes = tbvhi_any_holds_shapes(&scene->blases);
+    return status;
+}
+
+/* The scene has been indexed, and each slot's `blas` is TBVH_NONE or an index of `trees`. It gets a list of those that
+ * it uses, in the order of their first use. */
+static tbvh_status tbvhi_link_scene(tbvh_bvh *scene, const tbvhi_map *trees) {
+    const tbvh_allocator *allocator = &scene->options.allocator;
+    tbvhi_map used = {NULL, NULL, 0, 0};
+    tbvh_status status = TBVH_OK;
+    for (uint32_t i = 0; i < scene->block.header->prim_count && status == TBVH_OK; i++) {
+        tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
+        if (slot->blas == TBVH_NONE) continue;
+        tbvh_bvh *tree = slot->blas < trees->count ? tbvhi_tree_in(trees, slot->blas) : NULL;
+        if (!tbvhi_can_be_instanced(tree, scene->options.layout, true))
+            status = TBVH_ERROR_DAMAGED;
+        else if ((slot->blas = tbvhi_map_add(allocator, &used, tree, tree)) == TBVH_NONE)
+            status = TBVH_ERROR_MEMORY;
+    }
+    if (status == TBVH_OK && !tbvhi_create_blas_list(allocator, used.count, &scene->blases)) status = TBVH_ERROR_MEMORY;
+    for (uint32_t i = 0; i < used.count && status == TBVH_OK; i++)
+        (void)tbvhi_add_blas(&scene->blases, tbvhi_tree_in(&used, i));
+    tbvhi_release_map(allocator, &used);
+    return status == TBVH_OK ? tbvhi_settle_scene(scene) : status;
+}
+
+/* Gives a map that owns its trees a new one, or frees that if making it failed. */
+static tbvh_status tbvhi_keep_tree(const tbvh_allocator *allocator, tbvhi_map *trees, const void *key, tbvh_bvh *tree,
+                                   tbvh_status status) {
+    if (status == TBVH_OK && tbvhi_map_add(allocator, trees, key, tree) == TBVH_NONE) status = TBVH_ERROR_MEMORY;
+    if (status != TBVH_OK) tbvh_free(tree);
+    return status;
+}
+
+/* Hands the caller the last tree of such a map, which is the outermost, and gives up the rest. */
+static tbvh_status tbvhi_return_last(const tbvh_allocator *allocator, tbvhi_map *trees, tbvh_status status,
+                                     tbvh_bvh **out) {
+    if (status == TBVH_OK) *out = tbvhi_tree_in(trees, --trees->count);
+    tbvhi_free_trees(allocator, trees);
+    return status;
+}
+
+/* ---- Copying a tree or a scene into another layout ---- */
+
+#define TBVHI_NODES_PER_CHUNK 256u
+
+/* The source that a finished tree's leaves make. Segments and moving triangles are read where they lie. */
+typedef struct tbvhi_extract {
+    const tbvh_bvh *bvh;
+    tbvhi_source source;
+    float *triangles; /* by slot, as are their numbers */
+    uint32_t *numbers;
+    tbvh_box *boxes; /* by number, as are the instances */
+    tbvhi_instance_slot *instances;
+} tbvhi_extract;
+
+static void tbvhi_extract_triangles(const tbvhi_extract *extract, uint32_t link) {
+    tbvhi_triangle_buffer buffer;
+    const tbvhi_triangles leaf = tbvhi_read_triangles(extract->bvh, link, tbvhi_moment_at(0.0f, 0), &buffer);
+    const size_t first = tbvhi_leaf_first(link) - 1;
+    for (size_t lane = 0; lane < leaf.count; lane++) {
+        float *to = extract->triangles + (first + lane) * TBVHI_COORDINATE_ROWS;
+        for (size_t i = 0; i < TBVHI_COORDINATE_ROWS; i++) to[i] = tbvhi_triangle_row(leaf, i % 3, i / 3)[lane];
+        extract->numbers[first + lane] = tbvhi_triangle_prim(leaf, lane);
+    }
+}
+
+/* An instance keeps the boxes that it has in its node. */
+static void tbvhi_extract_instance(const tbvhi_extract *extract, uint32_t index, unsigned child, uint32_t link) {
+    const tbvhi_instance_slot *slot = tbvhi_instance_at(extract->bvh, tbvhi_leaf_first(link));
+    const size_t number = tbvhi_instance_number(slot);
+    const uint32_t frames = tbvhi_frame_count(extract->bvh->block.header);
+    extract->instances[number] = *slot;
+    for (uint32_t frame = 0; frame < frames; frame++) {
+        tbvhi_node buffer;
+        const tbvhi_bounds box = tbvhi_child_bounds(tbvhi_read_frame(extract->bvh, index, frame, &buffer), child);
+        const tbvhi_bounds finite =
+            tbvhi_bounds_intersection(box, tbvhi_bounds_from_box(&extract->bvh->block.header->bounds));
+        extract->boxes[number * frames + frame] = tbvhi_bounds_to_box(finite);
+    }
+}
+
+static void tbvhi_extract_nodes(void *context, uint32_t begin, uint32_t end) {
+    const tbvhi_extract *extract = (const tbvhi_extract *)context;
+    for (uint32_t index = begin; index < end; index++) {
+        tbvhi_node buffer;
+        const uint32_t *links = tbvhi_read_node(extract->bvh, index, &buffer)->links;
+        for (unsigned child = 0; child < extract->bvh->layout->width; child++) {
+            if (!tbvhi_is_leaf(links[child]) || links[child] == TBVHI_NO_CHILD) continue;
+            if (extract->instances)
+                tbvhi_extract_instance(extract, index, child, links[child]);
+            else
+                tbvhi_extract_triangles(extract, links[child]);
+        }
+    }
+}
+
+static void tbvhi_extract_shapes(const tbvhi_extract *extract) {
+    for (uint32_t i = 0; i < extract->source.count; i++) extract->boxes[i] = tbvhi_bounds_to_box(tbvhi_bounds_empty());
+    for (uint32_t slot = 1; slot <= extract->source.count; slot++) {
+        const tbvhi_shape_slot *shape = tbvhi_shape_at(extract->bvh, slot);
+        if (shape->live) extract->boxes[shape->prim] = shape->box;
+    }
+}
+
+/* `extract` starts as all zeros but for its tree. The caller releases its arrays. False if memory ran out. */
+static bool tbvhi_extract_source(const tbvh_allocator *allocator, tbvhi_pool *pool, tbvhi_extract *extract) {
+    const tbvh_bvh *bvh = extract->bvh;
+    const tbvhi_header *header = bvh->block.header;
+    tbvhi_source *source = &extract->source;
+    const uint32_t count = source->count = header->slot_count - 1;
+    source->header = *header;
+    source->header.local_cost = source->header.built_local_cost = 0.0f;
+    source->data = tbvhi_section_at(header, header->data_offset);
+    source->meshes = tbvhi_mesh_table(header);
+    if (tbvhi_is_indexed(header)) {
+        source->slots = bvh->block.slots + tbvhi_slot_size(header);
+        return true;
+    }
+    if (bvh->kind == TBVH_KIND_TRIANGLES) {
+        extract->triangles = (float *)tbvhi_allocate(allocator, count, TBVHI_COORDINATE_ROWS * sizeof(float));
+        source->numbers = extract->numbers = TBVHI_NEW(allocator, uint32_t, count);
+        source->mesh = tbvhi_mesh_without_indices(extract->triangles, count);
+        if (!extract->triangles || !extract->numbers) return false;
+    } else {
+        source->boxes = extract->boxes =
+            (tbvh_box *)tbvhi_allocate(allocator, count, tbvhi_frame_count(header) * sizeof(tbvh_box));
+        if (bvh->kind == TBVH_KIND_INSTANCES)
+            source->slots = extract->instances = TBVHI_NEW(allocator, tbvhi_instance_slot, count);
+        if (!extract->boxes || (bvh->kind == TBVH_KIND_INSTANCES && !extract->instances)) return false;
+    }
+    if (bvh->kind == TBVH_KIND_SHAPES)
+        tbvhi_extract_shapes(extract);
+    else
+        tbvhi_parallel_for(pool, header->node_count, TBVHI_NODES_PER_CHUNK, tbvhi_extract_nodes, extract);
+    return true;
+}
+
+/* Gives a new tree the block of `bvh`, in its own layout. */
+static tbvh_status tbvhi_convert_block(const tbvh_bvh *bvh, tbvh_bvh *copy) {
+    const tbvh_options *options = &copy->options;
+    tbvhi_pool pool;
+    tbvhi_extract extract;
+    memset(&extract, 0, sizeof extract);
+    extract.bvh = bvh;
+    tbvhi_open_pool_for(&pool, options, bvh->block.header->slot_count);
+    tbvh_status status = TBVH_ERROR_MEMORY;
+    if (tbvhi_extract_source(&options->allocator, &pool, &extract)) {
+        tbvhi_builder builder = tbvhi_start_builder(options, &pool, &extract.source);
+        builder.left_out = bvh->block.header->left_out;
+        status = tbvhi_finish_block(options, &builder, tbvhi_unfold(&builder, bvh), &copy->block);
+    }
+    if (status == TBVH_OK) {
+        copy->block.header->without_area = bvh->block.header->without_area;
+        tbvhi_complete_block(copy, &pool, &extract.source);
+    }
+    tbvhi_pool_close(&pool);
+    tbvhi_release(&options->allocator, extract.triangles);
+    tbvhi_release(&options->allocator, extract.numbers);
+    tbvhi_release(&options->allocator, extract.boxes);
+    tbvhi_release(&options->allocator, extract.instances);
+    return status;
+}
+
+/* Gives the copy of a scene the copies of its trees. */
+static tbvh_status tbvhi_link_copy(const tbvh_bvh *scene, tbvh_bvh *copy, const tbvhi_map *copies) {
+    const tbvh_status status = tbvhi_index_instances(copy);
+    if (status != TBVH_OK) return status;
+    for (uint32_t i = 0; i < copy->block.header->prim_count; i++) {
+        tbvhi_instance_slot *slot = tbvhi_slot_of(copy, i);
+        if (slot->blas != TBVH_NONE) slot->blas = tbvhi_map_find(copies, tbvhi_blas_of(scene, slot));
+    }
+    return tbvhi_link_scene(copy, copies);
+}
+
+/* Adds a copy of the tree to a map from each tree to its copy, after those of its own trees. */
+static tbvh_status tbvhi_convert_tree(const tbvh_bvh *bvh, tbvh_options options, tbvhi_map *copies) {
+    if (tbvhi_map_find(copies, bvh) != TBVH_NONE) return TBVH_OK;
+    tbvh_status status = tbvhi_lacks_callbacks(bvh->kind, &options) ? TBVH_ERROR_CALLBACK : TBVH_OK;
+    for (uint32_t i = 0; i < bvh->blases.count && status == TBVH_OK; i++)
+        status = tbvhi_convert_tree(bvh->blases.trees[i], options, copies);
+    if (status != TBVH_OK) return status;
+    options.quality = bvh->options.quality;
+    tbvh_bvh *copy = tbvhi_create(&options, bvh->kind);
+    status = copy ? tbvhi_convert_block(bvh, copy) : TBVH_ERROR_MEMORY;
+    if (status == TBVH_OK && bvh->kind == TBVH_KIND_INSTANCES) status = tbvhi_link_copy(bvh, copy, copies);
+    if (status == TBVH_OK) tbvhi_revise(copy);
+    return tbvhi_keep_tree(&options.allocator, copies, bvh, copy, status);
+}
+
+TBVH_API tbvh_status tbvh_convert(const tbvh_bvh *bvh, const tbvh_options *options, tbvh_bvh **out) {
+    if (!out) return TBVH_ERROR_ARGUMENT;
+    *out = NULL;
+    tbvh_options resolved;
+    const tbvh_status status = bvh ? tbvhi_resolve_options(options, &resolved) : TBVH_ERROR_ARGUMENT;
+    if (status != TBVH_OK) return status;
+    tbvhi_map copies = {NULL, NULL, 0, 0};
+    return tbvhi_return_last(&resolved.allocator, &copies, tbvhi_convert_tree(bvh, resolved, &copies), out);
 }
 
 /* ---- Sharing a batch of any queries among threads ---- */
@@ -8502,7 +11073,7 @@ static tbvh_status tbvhi_run_batch(const tbvh_bvh *bvh, const void *inputs, cons
 TBVHI_INLINE bool tbvhi_trace_one(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvh_query *query,
                                   size_t index, bool any_hit) {
     tbvhi_set_miss(hit, ray);
-    if (!tbvhi_has_rules(query)) return bvh->trace[any_hit](bvh, ray, hit, NULL);
+    if (!tbvhi_has_rules(bvh, query)) return bvh->trace[any_hit](bvh, ray, hit, NULL);
     const tbvhi_rules rules = tbvhi_rules_for(query, ray, index);
     return bvh->trace[any_hit](bvh, ray, hit, &rules);
 }
@@ -8576,14 +11147,14 @@ static void tbvhi_trace_chunk(const void *context, size_t begin, size_t end) {
 
 TBVH_API tbvh_status tbvh_intersect_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
                                           const tbvh_query *query) {
-    const tbvhi_batch batch = {bvh, rays, hits, NULL, tbvhi_has_rules(query) ? query : NULL};
+    const tbvhi_batch batch = {bvh, rays, hits, NULL, bvh && tbvhi_has_rules(bvh, query) ? query : NULL};
     const tbvhi_batch_job job = {tbvhi_trace_chunk, &batch, count};
     return tbvhi_run_batch(bvh, rays, hits, query, job);
 }
 
 TBVH_API tbvh_status tbvh_occluded_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, uint8_t *occluded,
                                          const tbvh_query *query) {
-    const tbvhi_batch batch = {bvh, rays, NULL, occluded, tbvhi_has_rules(query) ? query : NULL};
+    const tbvhi_batch batch = {bvh, rays, NULL, occluded, bvh && tbvhi_has_rules(bvh, query) ? query : NULL};
     const tbvhi_batch_job job = {tbvhi_trace_chunk, &batch, count};
     return tbvhi_run_batch(bvh, rays, occluded, query, job);
 }
@@ -8664,9 +11235,13 @@ TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray
     tbvhi_traps traps;
     tbvhi_mask_traps(&traps);
     tbvhi_hit_collector collector;
-    tbvhi_rules rules = collector.given = tbvhi_rules_for(query, ray, 0);
-    rules.query.filter = tbvhi_collect_hit;
-    rules.query.user = &collector;
+    tbvh_query collecting;
+    memset(&collecting, 0, sizeof collecting);
+    if (query) collecting = *query;
+    collecting.filter = tbvhi_collect_hit;
+    collecting.user = &collector;
+    collector.given = tbvhi_rules_for(query, ray, 0);
+    tbvhi_rules rules = tbvhi_rules_for(&collecting, ray, 0);
     rules.edges_once = true;
     tbvh_hit none;
     tbvhi_set_miss(&none, ray);
@@ -8971,13 +11546,16 @@ typedef struct tbvhi_nearest {
     tbvh_point *point; /* the best so far */
     tbvhi_spot spot;   /* its position before rounding */
     tbvhi_rules rules;
+    const tbvhi_gauge *root_gauge;
 } tbvhi_nearest;
 
 typedef struct tbvhi_point_walk {
     tbvhi_gauge gauge;
     tbvhi_nearest *nearest;
     const tbvh_bvh *bvh;
-    const float *transform;
+    const tbvhi_instance_slot *instance; /* that the tree is seen through, as the world sees it, or NULL */
+    const float *transform;              /* of that */
+    tbvhi_moment moment;
     float center[3]; /* in the tree's space */
     float limit;     /* the key beyond which nothing can win */
     uint32_t *top;
@@ -8999,7 +11577,7 @@ TBVHI_STEP uint32_t tbvhi_nearest_node(void *state, uint32_t link) {
     tbvhi_node buffer;
     uint32_t keys[TBVHI_MAX_WIDTH];
     TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
-    const tbvhi_node *node = tbvhi_read_node(walk->bvh, link, &buffer);
+    const tbvhi_node *node = tbvhi_node_at(walk->bvh, link, walk->moment, &buffer);
     const unsigned within = tbvhi_children_within(&walk->gauge, node, walk->limit, keys);
     return tbvhi_order_by_insertion(node->links, keys, within, &walk->top);
 }
@@ -9017,7 +11595,8 @@ static bool tbvhi_is_nearer(const tbvhi_nearest *nearest, const tbvhi_spot *spot
 /* Takes a candidate whose u, v and prim are set, if it is the nearest so far and the filter agrees. */
 static void tbvhi_offer_point(tbvhi_point_walk *walk, tbvh_point candidate, const tbvhi_spot *spot, double squared) {
     tbvhi_nearest *nearest = walk->nearest;
-    if (!tbvhi_is_nearer(nearest, spot, candidate.prim)) return;
+    if (!tbvhi_is_nearer(nearest, spot, candidate.prim) || !tbvhi_is_seen(&nearest->rules, walk->bvh, candidate.prim))
+        return;
     candidate.distance = (float)sqrt(squared);
     candidate.instance = nearest->rules.instance;
     if (!(candidate.distance <= nearest->radius)) return;
@@ -9040,7 +11619,7 @@ static void tbvhi_offer_point(tbvhi_point_walk *walk, tbvh_point candidate, cons
 static void tbvhi_measure_triangles(tbvhi_point_walk *walk, uint32_t link) {
     tbvhi_triangle_buffer buffer;
     float box_keys[TBVHI_MAX_LEAF];
-    const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, &buffer);
+    const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer);
     tbvhi_triangle_keys(&walk->gauge, leaf, box_keys);
     for (uint32_t waiting = (1u << leaf.count) - 1; waiting;) {
         uint32_t key = UINT32_MAX;
@@ -9081,19 +11660,41 @@ static void tbvhi_measure_shape(tbvhi_point_walk *walk, const tbvhi_shape_slot *
     tbvhi_offer_point(walk, candidate, &spot, tbvhi_dot(apart, apart));
 }
 
+static void tbvhi_measure_segment(tbvhi_point_walk *walk, const tbvhi_segment *segment) {
+    if (segment->vertex == 0) return;
+    const tbvhi_vertices vertices = tbvhi_vertices_of(walk->bvh, walk->moment);
+    const tbvhi_cone cone = tbvhi_cone_of(&vertices, segment);
+    const double from[3] = {walk->center[0], walk->center[1], walk->center[2]}, s = tbvhi_nearest_sphere(&cone, from);
+    double center[3], apart[3];
+    const double radius = tbvhi_sphere_at(&cone, s, center);
+    tbvhi_subtract(from, center, apart);
+    const double distance = sqrt(tbvhi_dot(apart, apart));
+    tbvhi_spot spot = {{0, 0, 0}, {0, 0, 0}};
+    for (unsigned axis = 0; axis < 3; axis++) center[axis] += distance > radius ? apart[axis] * (radius / distance) : 0;
+    if (distance > radius)
+        tbvhi_apply(walk->transform, center, 1, spot.at);
+    else
+        memcpy(spot.at, walk->nearest->center, sizeof spot.at);
+    tbvhi_subtract(spot.at, walk->nearest->center, apart);
+    const tbvh_point candidate = {{0.0f, 0.0f, 0.0f}, 0.0f, (float)s, 0.0f, segment->prim, 0};
+    tbvhi_offer_point(walk, candidate, &spot, tbvhi_dot(apart, apart));
+}
+
 static void tbvhi_find_nearest(tbvhi_point_walk *walk);
 
-static void tbvhi_measure_instance(tbvhi_point_walk *top, const tbvhi_instance_slot *instance) {
+static void tbvhi_measure_instance(tbvhi_point_walk *top, const tbvhi_instance_slot *slot) {
     tbvhi_nearest *nearest = top->nearest;
-    if (!(instance->mask & nearest->rules.query.mask)) return;
+    if (!(slot->mask & nearest->rules.mask)) return;
+    tbvhi_instance_slot buffer;
     tbvhi_point_walk walk;
     walk.nearest = nearest;
-    walk.bvh = tbvhi_blas_of(top->bvh, instance);
-    walk.transform = instance->transform;
-    tbvhi_point_to_object(instance, nearest->center, walk.center);
-    tbvhi_gauge_instance(&walk.gauge, &top->gauge, &walk.bvh->block.header->bounds, walk.transform, nearest->center,
-                         walk.center);
-    nearest->rules.instance = instance->instance;
+    walk.bvh = tbvhi_blas_of(top->bvh, slot);
+    walk.instance = tbvhi_instance_in_world(top->bvh, slot, top->instance, nearest->rules.time, &buffer);
+    walk.transform = walk.instance->transform;
+    tbvhi_point_to_object(walk.instance, nearest->center, walk.center);
+    tbvhi_gauge_instance(&walk.gauge, nearest->root_gauge, &walk.bvh->block.header->bounds, walk.transform,
+                         nearest->center, walk.center);
+    nearest->rules.instance = walk.instance->first_path;
     tbvhi_find_nearest(&walk);
     (void)tbvhi_update_limit(top);
 }
@@ -9104,6 +11705,10 @@ TBVHI_STEP uint32_t tbvhi_nearest_leaf(void *state, uint32_t link) {
     const float limit = walk->limit;
     switch (bvh->kind) {
     case TBVH_KIND_TRIANGLES: tbvhi_measure_triangles(walk, link); break;
+    case TBVH_KIND_CURVES:
+        for (uint32_t i = 0; i < tbvhi_leaf_count(link); i++)
+            tbvhi_measure_segment(walk, tbvhi_segments(bvh, link) + i);
+        break;
     case TBVH_KIND_SHAPES: tbvhi_measure_shape(walk, tbvhi_shape_at(bvh, tbvhi_leaf_first(link))); break;
     case TBVH_KIND_INSTANCES: tbvhi_measure_instance(walk, tbvhi_instance_at(bvh, tbvhi_leaf_first(link))); break;
     }
@@ -9111,8 +11716,9 @@ TBVHI_STEP uint32_t tbvhi_nearest_leaf(void *state, uint32_t link) {
     return tbvhi_pop(&walk->top);
 }
 
-/* Searches the tree of a walk that has all but its limit and its stack. */
+/* Searches the tree of a walk that has all but its moment, its limit and its stack. */
 static void tbvhi_find_nearest(tbvhi_point_walk *walk) {
+    walk->moment = tbvhi_moment_of(walk->bvh, walk->nearest->rules.time);
     walk->top = tbvhi_stack_start(&walk->stack);
     if (tbvhi_update_limit(walk)) tbvhi_walk(walk, tbvhi_nearest_node, tbvhi_nearest_leaf);
 }
@@ -9132,7 +11738,9 @@ static bool tbvhi_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, 
     nearest.rules = tbvhi_rules_for(query, NULL, index);
     walk.nearest = &nearest;
     walk.bvh = bvh;
+    walk.instance = NULL;
     walk.transform = NULL;
+    nearest.root_gauge = &walk.gauge;
     tbvhi_gauge_root(&walk.gauge, &bvh->block.header->bounds, within.center);
     tbvhi_find_nearest(&walk);
     return point->prim != TBVH_NONE;
@@ -9165,24 +11773,15 @@ TBVH_API tbvh_status tbvh_closest_point_batch(const tbvh_bvh *bvh, const tbvh_sp
     return tbvhi_run_batch(bvh, spheres, points, query, job);
 }
 
-/* ---- The primitives that touch a box or a sphere. They are judged in the world, in doubles. ---- */
+/* ---- Whether a primitive touches a box or a sphere. It is judged in the world, in doubles. ---- */
 
 /* The points within `radius` of a box: a sphere if the box is a point. */
 typedef struct tbvhi_region {
     double lo[3], hi[3], radius;
     bool is_sphere;
-    uint32_t mask;
+    tbvhi_rules rules;
     tbvhi_results results;
 } tbvhi_region;
-
-typedef struct tbvhi_overlap_walk {
-    tbvhi_region *region;
-    const tbvh_bvh *bvh;
-    const tbvhi_instance_slot *instance; /* the one that the tree is seen through, or NULL */
-    tbvh_box box;                        /* holds the region, in the tree's space */
-    uint32_t *top;
-    tbvhi_stack stack;
-} tbvhi_overlap_walk;
 
 /* Whether the triangle and the box project on `axis` without touching. */
 static bool tbvhi_separates(const double axis[3], double vertices[3][3], const tbvhi_region *region) {
@@ -9226,11 +11825,63 @@ static bool tbvhi_box_touches(const tbvh_box *box, const tbvhi_region *region) {
     return tbvhi_dot(gaps, gaps) <= region->radius * region->radius;
 }
 
+/* How far the cone's sphere at s is from the region, or below 0 if they overlap. */
+static double tbvhi_sphere_gap(const tbvhi_cone *cone, double s, const tbvhi_region *region) {
+    double center[3], gaps[3];
+    const double radius = tbvhi_sphere_at(cone, s, center);
+    for (unsigned axis = 0; axis < 3; axis++)
+        gaps[axis] = center[axis] - tbvhi_clamp(center[axis], region->lo[axis], region->hi[axis]);
+    return sqrt(tbvhi_dot(gaps, gaps)) - radius - region->radius;
+}
+
+/* Each step keeps two thirds of the range, so this many narrow it to less than a float can tell. */
+#define TBVHI_GAP_STEPS 48u
+
+/* The gap is convex in s, so a ternary search finds its least. The radii grow as the transform's longest direction
+ * does, by Gershgorin's bound. */
+static bool tbvhi_cone_touches(tbvhi_cone cone, const float *transform, const tbvhi_region *region) {
+    double stretch2 = transform ? 0 : 1;
+    for (size_t row = 0; row < 3 && transform; row++) {
+        double products[3] = {transform[4 * row], transform[4 * row + 1], transform[4 * row + 2]};
+        tbvhi_apply(transform, products, 0, products);
+        stretch2 = fmax(stretch2, fabs(products[0]) + fabs(products[1]) + fabs(products[2]));
+    }
+    tbvhi_apply(transform, cone.start, 1, cone.start);
+    tbvhi_apply(transform, cone.along, 0, cone.along);
+    cone.radius *= sqrt(stretch2);
+    cone.growth *= sqrt(stretch2);
+    const double steepest = sqrt(tbvhi_dot(cone.along, cone.along)) + fabs(cone.growth);
+    double from = 0, to = 1;
+    for (unsigned step = 0; step < TBVHI_GAP_STEPS; step++) {
+        const double third = (to - from) / 3, first = tbvhi_sphere_gap(&cone, from + third, region),
+                     second = tbvhi_sphere_gap(&cone, to - third, region);
+        if (first <= 0 || second <= 0) return true;
+        if (fmin(first, second) > steepest * third) return false;
+        if (first < second)
+            to -= third;
+        else
+            from += third;
+    }
+    return true;
+}
+
+/* ---- The primitives that touch a box or a sphere.  ---- */
+
+typedef struct tbvhi_overlap_walk {
+    tbvhi_region *region;
+    const tbvh_bvh *bvh;
+    const tbvhi_instance_slot *instance; /* the one that the tree is seen through, as the world sees it, or NULL */
+    tbvhi_moment moment;
+    tbvh_box box; /* holds the region, in the tree's space */
+    uint32_t *top;
+    tbvhi_stack stack;
+} tbvhi_overlap_walk;
+
 TBVHI_STEP uint32_t tbvhi_overlap_node(void *state, uint32_t link) {
     tbvhi_overlap_walk *walk = (tbvhi_overlap_walk *)state;
     tbvhi_node buffer;
     TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
-    const tbvhi_node *node = tbvhi_read_node(walk->bvh, link, &buffer);
+    const tbvhi_node *node = tbvhi_node_at(walk->bvh, link, walk->moment, &buffer);
     const uint32_t keys[TBVHI_MAX_WIDTH] = {0};
     unsigned apart = 0;
     for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4)
@@ -9243,14 +11894,14 @@ TBVHI_STEP uint32_t tbvhi_overlap_node(void *state, uint32_t link) {
 }
 
 static void tbvhi_note_overlap(const tbvhi_overlap_walk *walk, uint32_t prim) {
-    const tbvh_hit found = {0.0f, 0.0f, 0.0f, prim, walk->instance ? walk->instance->instance : TBVH_NONE};
-    tbvhi_results_add(&walk->region->results, &found);
+    const tbvh_hit found = {0.0f, 0.0f, 0.0f, prim, walk->region->rules.instance};
+    if (tbvhi_is_seen(&walk->region->rules, walk->bvh, prim)) tbvhi_results_add(&walk->region->results, &found);
 }
 
 static void tbvhi_overlap_triangles(const tbvhi_overlap_walk *walk, uint32_t link) {
     const float *transform = walk->instance ? walk->instance->transform : NULL;
     tbvhi_triangle_buffer buffer;
-    const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, &buffer);
+    const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer);
     double vertices[3][3];
     for (size_t lane = 0; lane < leaf.count; lane++)
         if (tbvhi_world_triangle(leaf, lane, transform, vertices) && tbvhi_triangle_touches(vertices, walk->region))
@@ -9266,11 +11917,23 @@ static void tbvhi_overlap_shape(const tbvhi_overlap_walk *walk, const tbvhi_shap
     if (shape->live && meets_here && tbvhi_box_touches(&box, walk->region)) tbvhi_note_overlap(walk, shape->prim);
 }
 
+static void tbvhi_overlap_segments(const tbvhi_overlap_walk *walk, uint32_t link) {
+    const tbvhi_vertices vertices = tbvhi_vertices_of(walk->bvh, walk->moment);
+    const tbvhi_segment *segments = tbvhi_segments(walk->bvh, link);
+    for (uint32_t i = 0; i < tbvhi_leaf_count(link); i++)
+        if (segments[i].vertex && tbvhi_cone_touches(tbvhi_cone_of(&vertices, &segments[i]),
+                                                     walk->instance ? walk->instance->transform : NULL, walk->region))
+            tbvhi_note_overlap(walk, segments[i].prim);
+}
+
 static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
 
-static void tbvhi_overlap_instance(const tbvhi_overlap_walk *walk, const tbvhi_instance_slot *instance) {
-    if (instance->mask & walk->region->mask)
-        tbvhi_overlap_tree(walk->region, tbvhi_blas_of(walk->bvh, instance), instance);
+static void tbvhi_overlap_instance(const tbvhi_overlap_walk *walk, const tbvhi_instance_slot *slot) {
+    const tbvhi_rules *rules = &walk->region->rules;
+    tbvhi_instance_slot buffer;
+    if (slot->mask & rules->mask)
+        tbvhi_overlap_tree(walk->region, tbvhi_blas_of(walk->bvh, slot),
+                           tbvhi_instance_in_world(walk->bvh, slot, walk->instance, rules->time, &buffer));
 }
 
 TBVHI_STEP uint32_t tbvhi_overlap_leaf(void *state, uint32_t link) {
@@ -9278,6 +11941,7 @@ TBVHI_STEP uint32_t tbvhi_overlap_leaf(void *state, uint32_t link) {
     const tbvh_bvh *bvh = walk->bvh;
     switch (bvh->kind) {
     case TBVH_KIND_TRIANGLES: tbvhi_overlap_triangles(walk, link); break;
+    case TBVH_KIND_CURVES: tbvhi_overlap_segments(walk, link); break;
     case TBVH_KIND_SHAPES: tbvhi_overlap_shape(walk, tbvhi_shape_at(bvh, tbvhi_leaf_first(link))); break;
     case TBVH_KIND_INSTANCES: tbvhi_overlap_instance(walk, tbvhi_instance_at(bvh, tbvhi_leaf_first(link))); break;
     }
@@ -9290,6 +11954,8 @@ static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const 
     walk.region = region;
     walk.bvh = bvh;
     walk.instance = instance;
+    walk.moment = tbvhi_moment_of(bvh, region->rules.time);
+    region->rules.instance = instance ? instance->first_path : TBVH_NONE;
     walk.top = tbvhi_stack_start(&walk.stack);
     for (unsigned axis = 0; axis < 3; axis++) {
         double lo = 0, hi = 0, reach = 0;
@@ -9325,7 +11991,7 @@ static tbvh_status tbvhi_overlap(const tbvh_bvh *bvh, const tbvh_box *box, float
     region.is_sphere = radius >= 0.0f;
     /* No two finite points are farther apart than this, and an infinite radius would give NaNs. */
     region.radius = region.is_sphere ? fmin(radius, 4.0 * FLT_MAX) : 0;
-    region.mask = tbvhi_rules_for(query, NULL, 0).query.mask;
+    region.rules = tbvhi_rules_for(query, NULL, 0);
     tbvhi_results_open(&region.results, bvh);
     tbvhi_overlap_tree(&region, bvh, NULL);
     const tbvh_status status = tbvhi_results_finish(&region.results, count);
@@ -9367,8 +12033,8 @@ TBVH_API tbvh_status tbvh_overlap_sphere(const tbvh_bvh *bvh, const tbvh_sphere 
 
 /* ---- A safe origin for secondary rays. src/format.h describes its distances. ---- */
 
-/* Adds to `error` what it costs to take a world point into an instance's space, and back. */
-static void tbvhi_add_object_error(const float transform[12], const double point[3], double error[3]) {
+/* Adds to `error` what it costs to take a world point into an instance's space, and back, so many times. */
+static void tbvhi_add_object_error(const float transform[12], const double point[3], double times, double error[3]) {
     double columns[3][3];
     for (unsigned i = 0; i < 9; i++) columns[i % 3][i / 3] = transform[i / 3 * 4 + i % 3];
     for (unsigned i = 0; i < 3; i++) {
@@ -9378,7 +12044,7 @@ static void tbvhi_add_object_error(const float transform[12], const double point
         for (unsigned axis = 0; axis < 3; axis++)
             terms += fabs(inverse_row[axis] * (point[axis] - transform[4 * axis + 3]));
         for (unsigned axis = 0; axis < 3 && determinant > 0; axis++)
-            error[axis] += TBVHI_SAFE_OBJECT * fabs(columns[i][axis]) * terms / determinant;
+            error[axis] += times * TBVHI_SAFE_OBJECT * fabs(columns[i][axis]) * terms / determinant;
     }
 }
 
@@ -9425,35 +12091,65 @@ static void tbvhi_clear_edges(double corners[3][3], const double given[3], doubl
         point[axis] += length > longest ? move[axis] * longest / length : move[axis];
 }
 
-static void tbvhi_safe_origin(const float v0[3], const float v1[3], const float v2[3], const float *transform,
-                              const tbvh_hit *hit, const float dir[3], float origin[3]) {
-    const double towards[3] = {dir[0], dir[1], dir[2]}, weights[3] = {1.0 - hit->u - hit->v, hit->u, hit->v};
-    double corners[3][3], first[3], second[3], normal[3], point[3], error[3], longest = 0;
-    tbvhi_to_world(transform, v0, corners[0]);
-    tbvhi_to_world(transform, v1, corners[1]);
-    tbvhi_to_world(transform, v2, corners[2]);
-    tbvhi_subtract(corners[1], corners[0], first);
-    tbvhi_subtract(corners[2], corners[0], second);
+TBVHI_INLINE void tbvhi_point_on(double corners[3][3], const tbvh_hit *hit, double point[3]) {
+    for (unsigned axis = 0; axis < 3; axis++)
+        point[axis] = corners[0][axis] + hit->u * (corners[1][axis] - corners[0][axis]) +
+                      hit->v * (corners[2][axis] - corners[0][axis]);
+}
+
+/* A point of a surface, from which rays may leave by `step` to its front, or by that much the other way to its back. */
+typedef struct tbvhi_footing {
+    double point[3], step[3];
+} tbvhi_footing;
+
+/* A triangle in its own space and in the world. `error` is what its instances add on each axis. */
+typedef struct tbvhi_placed_triangle {
+    const float *vertices[3], *transform;
+    double corners[3][3], error[3];
+} tbvhi_placed_triangle;
+
+/* The step is along (v1 - v0) x (v2 - v0) of the corners. */
+static tbvhi_footing tbvhi_footing_on(tbvhi_placed_triangle *triangle, const tbvh_hit *hit) {
+    const double weights[3] = {1.0 - hit->u - hit->v, hit->u, hit->v};
+    double first[3], second[3], normal[3], error[3], longest = 0;
+    tbvhi_footing footing = {{0, 0, 0}, {0, 0, 0}};
+    tbvhi_subtract(triangle->corners[1], triangle->corners[0], first);
+    tbvhi_subtract(triangle->corners[2], triangle->corners[0], second);
     tbvhi_cross(first, second, normal);
+    tbvhi_point_on(triangle->corners, hit, footing.point);
     for (unsigned axis = 0; axis < 3; axis++) {
-        point[axis] = corners[0][axis] + weights[1] * first[axis] + weights[2] * second[axis];
-        error[axis] = TBVHI_SAFE_POINT * fabs(point[axis]);
+        error[axis] = TBVHI_SAFE_POINT * fabs(footing.point[axis]) + triangle->error[axis];
         longest = fmax(longest, fmax(fabs(first[axis]), fabs(second[axis])));
     }
-    if (transform) tbvhi_add_object_error(transform, point, error);
-
     const double area = sqrt(tbvhi_dot(normal, normal));
-    double step = 0;
-    if (area > 0) {
-        const double sizes[3] = {fabs(normal[0]), fabs(normal[1]), fabs(normal[2])};
-        const double blur = tbvhi_plane_error(v0, v1, v2, transform, normal) / area;
-        const double height = tbvhi_dot(sizes, error) / area + blur + TBVHI_SAFE_LONGEST * longest;
-        const double largest_error = fmax(fmax(error[0], error[1]), fmax(error[2], blur));
-        step = (tbvhi_dot(normal, towards) < 0 ? -height : height) / area;
-        tbvhi_clear_edges(corners, weights, area, TBVHI_SAFE_CLEARANCE * fmax(largest_error, TBVHI_ROUNDING * longest),
-                          point);
-    }
-    for (unsigned axis = 0; axis < 3; axis++) origin[axis] = (float)(point[axis] + step * normal[axis]);
+    if (!(area > 0)) return footing;
+    const double sizes[3] = {fabs(normal[0]), fabs(normal[1]), fabs(normal[2])};
+    const double blur = tbvhi_plane_error(triangle->vertices[0], triangle->vertices[1], triangle->vertices[2],
+                                          triangle->transform, normal) /
+                        area;
+    const double height = tbvhi_dot(sizes, error) / area + blur + TBVHI_SAFE_LONGEST * longest;
+    const double largest_error = fmax(fmax(error[0], error[1]), fmax(error[2], blur));
+    tbvhi_scale(normal, height / area, footing.step);
+    tbvhi_clear_edges(triangle->corners, weights, area,
+                      TBVHI_SAFE_CLEARANCE * fmax(largest_error, TBVHI_ROUNDING * longest), footing.point);
+    return footing;
+}
+
+/* `side` is 1 or -1. */
+TBVHI_INLINE void tbvhi_step_off(const tbvhi_footing *footing, double side, float origin[3]) {
+    for (unsigned axis = 0; axis < 3; axis++) origin[axis] = (float)(footing->point[axis] + side * footing->step[axis]);
+}
+
+static void tbvhi_safe_origin(const float v0[3], const float v1[3], const float v2[3], const float *transform,
+                              const tbvh_hit *hit, const float dir[3], float origin[3]) {
+    const double towards[3] = {dir[0], dir[1], dir[2]};
+    tbvhi_placed_triangle triangle = {{v0, v1, v2}, transform, {{0, 0, 0}, {0, 0, 0}, {0, 0, 0}}, {0, 0, 0}};
+    double point[3];
+    for (unsigned i = 0; i < 3; i++) tbvhi_to_world(transform, triangle.vertices[i], triangle.corners[i]);
+    tbvhi_point_on(triangle.corners, hit, point);
+    if (transform) tbvhi_add_object_error(transform, point, 1, triangle.error);
+    const tbvhi_footing footing = tbvhi_footing_on(&triangle, hit);
+    tbvhi_step_off(&footing, tbvhi_dot(footing.step, towards) < 0 ? -1 : 1, origin);
 }
 
 TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float v2[3], const float *transform,
@@ -9461,22 +12157,227 @@ TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float
     TBVHI_WITHOUT_TRAPS(tbvhi_safe_origin(v0, v1, v2, transform, hit, dir, origin));
 }
 
-/* ---- A saved file: this header, the blocks of a scene's BLASes, and then the tree's own block ---- */
+/* ---- From a hit's two numbers to its instances, its mesh and its primitive ---- */
 
-#define TBVHI_FILE_VERSION 1u
+/* The instances on a hit's path, the outermost first, and the tree that they lead to. */
+typedef struct tbvhi_path {
+    const tbvh_bvh *scenes[TBVH_MAX_LEVELS], *tree;
+    const tbvhi_instance_slot *slots[TBVH_MAX_LEVELS];
+    uint32_t levels;
+} tbvhi_path;
 
-typedef struct tbvhi_file_header {
-    char magic[8];
-    uint32_t version, blas_count;
-    uint64_t size;
-    uint64_t checksum;
-} tbvhi_file_header;
+/* The last instance whose paths start at or before this one. Inner scenes are often alike, so a division is tried
+ * first. */
+TBVHI_INLINE const tbvhi_instance_slot *tbvhi_instance_of_path(const tbvh_bvh *scene, uint32_t path) {
+    const tbvhi_header *header = scene->block.header;
+    uint32_t first = 0, count = header->prim_count;
+    if (path >= (header->levels ? header->path_count : count)) return NULL;
+    if (!header->levels) return tbvhi_slot_of(scene, path);
+    const uint32_t guess = (uint32_t)((uint64_t)path * count / header->path_count);
+    if (tbvhi_slot_of(scene, guess)->first_path <= path &&
+        (guess + 1 == count || path < tbvhi_slot_of(scene, guess + 1)->first_path))
+        return tbvhi_slot_of(scene, guess);
+    for (; count > 1; count -= count / 2)
+        first += tbvhi_slot_of(scene, first + count / 2)->first_path <= path ? count / 2 : 0;
+    return tbvhi_slot_of(scene, first);
+}
 
-TBVHI_STATIC_ASSERT(file_header_size, sizeof(tbvhi_file_header) == 32 && offsetof(tbvhi_file_header, checksum) == 24);
+/* False if the hit names nothing. */
+static bool tbvhi_follow_path(const tbvh_bvh *bvh, const tbvh_hit *hit, tbvhi_path *path) {
+    uint32_t rest = hit->instance;
+    for (path->levels = 0; bvh->kind == TBVH_KIND_INSTANCES; path->levels++) {
+        const tbvhi_instance_slot *slot = tbvhi_instance_of_path(bvh, rest);
+        if (!slot || !slot->mask) return false;
+        TBVHI_ASSERT(path->levels < TBVH_MAX_LEVELS);
+        path->scenes[path->levels] = bvh;
+        path->slots[path->levels] = slot;
+        rest -= slot->first_path;
+        bvh = tbvhi_blas_of(bvh, slot);
+    }
+    path->tree = bvh;
+    return rest == (path->levels ? 0 : TBVH_NONE) && hit->prim < bvh->block.header->prim_count;
+}
 
-/* As in PNG, the first byte and the line ends are there to be damaged by a transfer in text mode, so that it is
- * noticed. */
-static const char tbvhi_magic[8] = {'\x89', 'B', 'V', 'H', '\r', '\n', '\x1a', '\n'};
+static bool tbvhi_locate(const tbvh_bvh *bvh, const tbvh_hit *hit, tbvhi_path *path, tbvh_location *location) {
+    const bool found = tbvhi_follow_path(bvh, hit, path);
+    memset(location, 0xff, sizeof *location);
+    location->levels = found ? path->levels : 0;
+    if (!found) return false;
+    for (uint32_t level = 0; level < path->levels; level++)
+        location->path[level] = tbvhi_instance_number(path->slots[level]);
+    const tbvhi_header *header = path->tree->block.header;
+    location->mesh = tbvhi_find_mesh(tbvhi_mesh_table(header), header->mesh_count, hit->prim);
+    location->prim = hit->prim - (header->mesh_count ? tbvhi_mesh_table(header)[location->mesh].first_prim : 0);
+    return true;
+}
+
+TBVH_API bool tbvh_locate(const tbvh_bvh *bvh, const tbvh_hit *hit, tbvh_location *location) {
+    tbvhi_path path;
+    return tbvhi_locate(bvh, hit, &path, location);
+}
+
+/* ---- What was hit: a primitive's vertices, and the position, the normal and the safe origins on it ---- */
+
+/* A surface on its way from its own space out to the world, one instance at a time. */
+typedef struct tbvhi_patch {
+    double corners[3][3]; /* as tbvh_surface.vertices */
+    double point[3], normal[3];
+    double error[3]; /* see tbvhi_placed_triangle */
+    double lift[3];  /* on a curve, the step that clears its own rounding */
+    bool is_mirrored;
+} tbvhi_patch;
+
+static void tbvhi_triangle_patch(const tbvh_bvh *tree, uint32_t link, const tbvh_hit *hit, float time,
+                                 float vertices[3][3], tbvhi_patch *patch) {
+    tbvhi_triangle_buffer buffer;
+    const tbvhi_triangles leaf = tbvhi_read_triangles(tree, link, tbvhi_moment_of(tree, time), &buffer);
+    size_t lane = 0;
+    while (lane + 1 < leaf.count && tbvhi_triangle_prim(leaf, lane) != hit->prim) lane++;
+    for (size_t i = 0; i < 3; i++)
+        for (size_t axis = 0; axis < 3; axis++)
+            patch->corners[i][axis] = vertices[i][axis] = tbvhi_triangle_row(leaf, axis, i)[lane];
+    double first[3], second[3];
+    tbvhi_subtract(patch->corners[1], patch->corners[0], first);
+    tbvhi_subtract(patch->corners[2], patch->corners[0], second);
+    tbvhi_cross(first, second, patch->normal);
+    tbvhi_point_on(patch->corners, hit, patch->point);
+}
+
+static void tbvhi_segment_patch(const tbvh_bvh *tree, uint32_t link, const tbvh_hit *hit, float time,
+                                tbvhi_patch *patch) {
+    const tbvhi_vertices vertices = tbvhi_vertices_of(tree, tbvhi_moment_of(tree, time));
+    const tbvhi_cone cone = tbvhi_cone_of(&vertices, tbvhi_segments(tree, link));
+    const double radius = tbvhi_sphere_at(&cone, tbvhi_named_point(&cone, hit, patch->normal), patch->corners[2]);
+    const double thickest =
+        fmax(tbvhi_sphere_at(&cone, 0, patch->corners[0]), tbvhi_sphere_at(&cone, 1, patch->corners[1]));
+    for (unsigned axis = 0; axis < 3; axis++)
+        patch->point[axis] = patch->corners[2][axis] + radius * patch->normal[axis];
+    tbvhi_scale(patch->normal, TBVHI_SAFE_CURVE * (sqrt(tbvhi_dot(cone.along, cone.along)) + thickest), patch->lift);
+}
+
+TBVHI_INLINE void tbvhi_normalize(double vector[3]) {
+    const double length = sqrt(tbvhi_dot(vector, vector));
+    if (length > 0) tbvhi_scale(vector, 1 / length, vector);
+}
+
+/* Takes a patch out of an instance. A normal goes by the inverse transpose, which keeps it on the front. */
+static void tbvhi_lift_patch(const tbvhi_instance_slot *instance, tbvhi_patch *patch) {
+    double rows[3][3], cofactors[3], normal[3], error[3], determinant = 0;
+    for (size_t i = 0; i < 9; i++) rows[i / 3][i % 3] = instance->transform[i / 3 * 4 + i % 3];
+    for (unsigned i = 0; i < 3; i++) {
+        tbvhi_cross(rows[(i + 1) % 3], rows[(i + 2) % 3], cofactors);
+        determinant = tbvhi_dot(cofactors, rows[i]);
+        normal[i] = tbvhi_dot(cofactors, patch->normal) / determinant;
+        error[i] = fabs(rows[i][0]) * patch->error[0] + fabs(rows[i][1]) * patch->error[1] +
+                   fabs(rows[i][2]) * patch->error[2];
+        tbvhi_apply(instance->transform, patch->corners[i], 1, patch->corners[i]);
+    }
+    memcpy(patch->normal, normal, sizeof normal);
+    memcpy(patch->error, error, sizeof error);
+    patch->is_mirrored ^= determinant < 0;
+    tbvhi_apply(instance->transform, patch->point, 1, patch->point);
+    tbvhi_apply(instance->transform, patch->lift, 0, patch->lift);
+    tbvhi_add_object_error(instance->transform, patch->point, instance->poses ? TBVHI_SAFE_MOVING : 1, patch->error);
+}
+
+static tbvhi_footing tbvhi_footing_on_curve(const tbvhi_patch *patch) {
+    tbvhi_footing footing;
+    double height = tbvhi_dot(patch->lift, patch->normal);
+    for (unsigned axis = 0; axis < 3; axis++) {
+        footing.point[axis] = patch->point[axis];
+        height += fabs(patch->normal[axis]) * (TBVHI_SAFE_POINT * fabs(patch->point[axis]) + patch->error[axis]);
+    }
+    tbvhi_scale(patch->normal, height, footing.step);
+    return footing;
+}
+
+/* The step of the result leads to the front. */
+static tbvhi_footing tbvhi_footing_on_mesh(const tbvhi_patch *patch, float vertices[3][3], const float *transform,
+                                           const tbvh_hit *hit) {
+    tbvhi_placed_triangle triangle = {
+        {vertices[0], vertices[1], vertices[2]}, transform, {{0, 0, 0}, {0, 0, 0}, {0, 0, 0}}, {0, 0, 0}};
+    memcpy(triangle.corners, patch->corners, sizeof triangle.corners);
+    memcpy(triangle.error, patch->error, sizeof triangle.error);
+    tbvhi_footing footing = tbvhi_footing_on(&triangle, hit);
+    if (patch->is_mirrored) tbvhi_scale(footing.step, -1, footing.step);
+    return footing;
+}
+
+static tbvh_status tbvhi_get_surface(const tbvh_bvh *bvh, const tbvh_hit *hit, float time, tbvh_surface *surface) {
+    tbvhi_path path;
+    memset(surface, 0, sizeof *surface);
+    if (!tbvhi_locate(bvh, hit, &path, &surface->location)) return TBVH_OK;
+    const tbvh_kind kind = path.tree->kind;
+    const uint32_t *index = kind == TBVH_KIND_SHAPES ? NULL : tbvhi_index_of(path.tree);
+    if (kind != TBVH_KIND_SHAPES && !index) return TBVH_ERROR_MEMORY;
+    tbvhi_patch patch;
+    float vertices[3][3];
+    memset(&patch, 0, sizeof patch);
+    if (kind == TBVH_KIND_TRIANGLES) tbvhi_triangle_patch(path.tree, index[hit->prim], hit, time, vertices, &patch);
+    if (kind == TBVH_KIND_CURVES) tbvhi_segment_patch(path.tree, index[hit->prim], hit, time, &patch);
+
+    surface->transform[0] = surface->transform[5] = surface->transform[10] = 1.0f;
+    for (uint32_t level = path.levels; level-- > 0;) {
+        const tbvhi_instance_slot instance = tbvhi_instance_when(path.scenes[level], path.slots[level], time);
+        tbvhi_compose(instance.transform, surface->transform, surface->transform);
+        tbvhi_lift_patch(&instance, &patch);
+    }
+    if (kind == TBVH_KIND_SHAPES) return TBVH_OK;
+
+    tbvhi_normalize(patch.normal);
+    const tbvhi_footing footing =
+        kind == TBVH_KIND_TRIANGLES
+            ? tbvhi_footing_on_mesh(&patch, vertices, path.levels ? surface->transform : NULL, hit)
+            : tbvhi_footing_on_curve(&patch);
+    tbvhi_step_off(&footing, 1, surface->front_origin);
+    tbvhi_step_off(&footing, -1, surface->back_origin);
+    for (unsigned axis = 0; axis < 3; axis++) {
+        surface->position[axis] = (float)patch.point[axis];
+        surface->normal[axis] = (float)patch.normal[axis];
+        for (unsigned i = 0; i < 3; i++) surface->vertices[i][axis] = (float)patch.corners[i][axis];
+    }
+    return TBVH_OK;
+}
+
+TBVH_API tbvh_status tbvh_get_surface(const tbvh_bvh *bvh, const tbvh_hit *hit, tbvh_surface *surface,
+                                      const tbvh_query *query) {
+    if (!bvh || !hit || !surface) return TBVH_ERROR_ARGUMENT;
+    tbvh_status status;
+    TBVHI_WITHOUT_TRAPS(status = tbvhi_get_surface(bvh, hit, tbvhi_time_of(query, 0), surface));
+    return status;
+}
+
+typedef struct tbvhi_surface_batch {
+    const tbvh_bvh *bvh;
+    const tbvh_hit *hits;
+    tbvh_surface *surfaces;
+    const tbvh_query *query;
+} tbvhi_surface_batch;
+
+static void tbvhi_surface_chunk(const void *context, size_t begin, size_t end) {
+    const tbvhi_surface_batch *batch = (const tbvhi_surface_batch *)context;
+    for (size_t i = begin; i < end; i++)
+        (void)tbvhi_get_surface(batch->bvh, &batch->hits[i], tbvhi_time_of(batch->query, i), &batch->surfaces[i]);
+}
+
+/* Workers may not allocate, so the trees that the hits name get their indices first. */
+static bool tbvhi_index_hit_trees(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count) {
+    for (size_t i = 0; i < count; i++) {
+        tbvhi_path path;
+        if (!tbvhi_follow_path(bvh, &hits[i], &path) || path.tree->kind == TBVH_KIND_SHAPES) continue;
+        if (!tbvhi_index_of(path.tree)) return false;
+        if (path.levels == 0) break;
+    }
+    return true;
+}
+
+TBVH_API tbvh_status tbvh_get_surface_batch(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count,
+                                            tbvh_surface *surfaces, const tbvh_query *query) {
+    const tbvhi_surface_batch batch = {bvh, hits, surfaces, query};
+    const tbvhi_batch_job job = {tbvhi_surface_chunk, &batch, count};
+    if (bvh && hits && surfaces && !tbvhi_index_hit_trees(bvh, hits, count)) return TBVH_ERROR_MEMORY;
+    return tbvhi_run_batch(bvh, hits, surfaces, query, job);
+}
 
 /* ---- The checksum of a saved file, which docs/formats.md defines ---- */
 
@@ -9528,29 +12429,78 @@ static uint64_t tbvhi_checksum(tbvhi_pool *pool, const void *file, size_t size) 
     return sum;
 }
 
+/* ---- A saved file: this header, the trees that a scene holds, and then the tree itself ----
+ *
+ * In version 1, each tree is its block. In version 2 it is a few tagged sections, so that a later version can add
+ * others. */
+
+#define TBVHI_PLAIN_VERSION 1u
+#define TBVHI_TAGGED_VERSION 2u
+
+typedef struct tbvhi_file_header {
+    char magic[8];
+    uint32_t version, blas_count;
+    uint64_t size;
+    uint64_t checksum;
+} tbvhi_file_header;
+
+TBVHI_STATIC_ASSERT(file_header_size, sizeof(tbvhi_file_header) == 32 && offsetof(tbvhi_file_header, checksum) == 24);
+
+/* As in PNG, the first byte and the line ends are there to be damaged by a transfer in text mode, so that it is
+ * noticed. */
+static const char tbvhi_magic[8] = {'\x89', 'B', 'V', 'H', '\r', '\n', '\x1a', '\n'};
+
+/* This comes before the contents of each section. */
+typedef struct tbvhi_tag {
+    char name[4];
+    uint32_t unused;
+    uint64_t size;
+    uint64_t spare[2];
+} tbvhi_tag;
+TBVHI_STATIC_ASSERT(tag_size, sizeof(tbvhi_tag) == 32);
+
+/* The sections of one tree, in their order. Each is a run of its block, and an empty one is left out. */
+#define TBVHI_SECTION_COUNT 3u
+static const char tbvhi_section_names[TBVHI_SECTION_COUNT][5] = {"TREE", "DATA", "MESH"};
+
+/* Section i runs from starts[i] to starts[i + 1]. */
+static void tbvhi_find_sections(const tbvhi_header *header, uint64_t starts[TBVHI_SECTION_COUNT + 1]) {
+    const tbvhi_extents at = tbvhi_extents_of(header);
+    starts[0] = 0;
+    starts[1] = at.data;
+    starts[2] = at.meshes;
+    starts[3] = at.index;
+}
+
 /* ---- The empty tree that stands in for none ----
  *
  * A hidden instance need not have a tree, but release 1.0.0 loads only files in which every instance has one. So in a
- * file those instances are marked, and share an empty tree that comes after the others. */
+ * file of version 1 those instances are marked by their `poses`, and share an empty tree that comes after the others.
+ */
 
 /* The size of an empty tree in the layout with the largest nodes. */
 #define TBVHI_MAX_STAND_IN_BYTES 768u
 
+static tbvhi_header tbvhi_stand_in_header(tbvh_layout layout) {
+    tbvhi_header header;
+    memset(&header, 0, sizeof header);
+    header.format = (uint32_t)layout;
+    header.kind = TBVH_KIND_TRIANGLES;
+    header.node_count = header.slot_count = header.depth = 1;
+    return header;
+}
+
 /* The size of the stand-in in the tree's file, or 0 if it needs none. */
 static size_t tbvhi_stand_in_size(const tbvh_bvh *bvh) {
+    const tbvhi_header header = tbvhi_stand_in_header(bvh->options.layout);
     for (uint32_t slot = 1; tbvhi_kinds[bvh->kind].has_blases && slot < bvh->block.header->slot_count; slot++)
-        if (tbvhi_instance_at(bvh, slot)->blas == TBVH_NONE)
-            return (size_t)tbvhi_block_size(bvh->options.layout, TBVH_KIND_TRIANGLES, 1, 1);
+        if (tbvhi_instance_at(bvh, slot)->blas == TBVH_NONE) return (size_t)tbvhi_block_size(&header);
     return 0;
 }
 
 /* `to` may have any alignment. */
 static void tbvhi_write_stand_in(tbvh_layout layout, char *to) {
-    tbvhi_header header;
-    memset(&header, 0, sizeof header);
-    header.layout = (uint32_t)layout;
-    header.kind = TBVH_KIND_TRIANGLES;
-    header.node_count = header.slot_count = header.depth = 1;
+    tbvhi_header header = tbvhi_stand_in_header(layout);
     tbvhi_set_root(&header, tbvhi_bounds_empty(), 0);
     header.built_sah_cost = header.sah_cost;
     tbvhi_bounds boxes[TBVHI_MAX_WIDTH];
@@ -9564,10 +12514,10 @@ static void tbvhi_write_stand_in(tbvh_layout layout, char *to) {
         tbvhi_f4 alignment;
         char bytes[TBVHI_MAX_STAND_IN_BYTES];
     } room;
-    TBVHI_ASSERT(tbvhi_size_by_header(&header) <= sizeof room);
+    TBVHI_ASSERT(tbvhi_block_size(&header) <= sizeof room);
     tbvhi_block block;
     tbvhi_block_begin(room.bytes, &header, &block);
-    (void)tbvhi_write_node(&block, 0, boxes, links);
+    (void)tbvhi_write_node(&block, 0, 0, boxes, links);
     memcpy(to, room.bytes, block.size);
 }
 
@@ -9578,57 +12528,110 @@ static void tbvhi_drop_stand_in(tbvh_bvh *scene) {
     for (uint32_t i = 0; i < scene->block.header->prim_count; i++) {
         tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
         const bool has_last = blases->count > 0 && slot->blas == blases->count - 1;
-        if (has_last && slot->has_stand_in && slot->mask == 0) {
+        if (has_last && slot->poses && slot->mask == 0) {
             slot->blas = TBVH_NONE;
             slot->offset = 0;
             was_used = true;
         } else if (has_last) {
             is_used = true;
         }
-        slot->has_stand_in = 0;
+        slot->poses = 0;
     }
     if (was_used && !is_used) tbvh_free(blases->trees[--blases->count]);
 }
 
-/* ---- Saving ---- */
+/* ---- Saving, in version 1 whenever that suffices ---- */
 
-/* Returns the end of the copy. */
-static char *tbvhi_save_block(const tbvhi_block *block, char *to) {
-    memcpy(to, block->header, block->size);
-    return to + block->size;
+/* The bytes go to `start`, unless that is NULL and they are only counted. */
+typedef struct tbvhi_writer {
+    char *start;
+    size_t size;
+} tbvhi_writer;
+
+/* Returns the copy, or NULL. */
+static char *tbvhi_put(tbvhi_writer *writer, const void *bytes, size_t size) {
+    char *copy = writer->start ? writer->start + writer->size : NULL;
+    if (copy) memcpy(copy, bytes, size);
+    writer->size += size;
+    return copy;
 }
 
-/* In `copy`, which holds the scene's block, makes the slots name their trees as a loader expects. */
-static void tbvhi_save_instances(const tbvh_bvh *scene, char *copy) {
+/* In `copy`, which holds the scene's block, makes the slots name their trees as a loader expects. `trees` maps those of
+ * a file of version 2, and is NULL for version 1. */
+static void tbvhi_save_instances(const tbvh_bvh *scene, const tbvhi_map *trees, char *copy) {
+    if (!copy || scene->kind != TBVH_KIND_INSTANCES) return;
     char *slots = copy + (size_t)scene->block.header->slot_offset * TBVHI_QUAD_BYTES;
     for (uint32_t i = 1; i < scene->block.header->slot_count; i++) {
-        tbvhi_instance_slot slot;
-        memcpy(&slot, tbvhi_instance_at(scene, i), sizeof slot);
-        slot.has_stand_in = slot.blas == TBVH_NONE;
-        if (slot.has_stand_in) slot.blas = scene->blases.count;
-        slot.offset = (uint32_t)(scene->blases.packed_offsets[slot.blas] / TBVHI_QUAD_BYTES);
+        tbvhi_instance_slot slot = *tbvhi_instance_at(scene, i);
+        if (trees) {
+            if (slot.blas != TBVH_NONE) slot.blas = tbvhi_map_find(trees, tbvhi_blas_of(scene, &slot));
+            slot.offset = 0;
+        } else {
+            slot.poses = slot.blas == TBVH_NONE;
+            if (slot.blas == TBVH_NONE) slot.blas = scene->blases.count;
+            slot.offset = (uint32_t)(scene->blases.packed_offsets[slot.blas] / TBVHI_QUAD_BYTES);
+        }
         memcpy(slots + i * sizeof slot, &slot, sizeof slot);
     }
 }
 
-TBVH_API size_t tbvh_save(const tbvh_bvh *bvh, void *buffer, size_t capacity) {
-    if (!bvh) return 0;
+/* These two return the number of trees before the last. */
+static uint32_t tbvhi_save_plain(const tbvh_bvh *bvh, tbvhi_writer *writer) {
+    for (uint32_t i = 0; i < bvh->blases.count; i++)
+        (void)tbvhi_put(writer, bvh->blases.trees[i]->block.header, bvh->blases.trees[i]->block.size);
     const size_t stand_in_size = tbvhi_stand_in_size(bvh);
-    size_t size = sizeof(tbvhi_file_header) + stand_in_size + bvh->block.size;
-    for (uint32_t i = 0; i < bvh->blases.count; i++) size += bvh->blases.trees[i]->block.size;
-    if (!buffer || capacity < size) return size;
+    if (stand_in_size > 0 && writer->start)
+        TBVHI_WITHOUT_TRAPS(tbvhi_write_stand_in(bvh->options.layout, writer->start + writer->size));
+    writer->size += stand_in_size;
+    tbvhi_save_instances(bvh, NULL, tbvhi_put(writer, bvh->block.header, bvh->block.size));
+    return bvh->blases.count + (stand_in_size > 0);
+}
 
-    tbvhi_file_header header = {{0}, TBVHI_FILE_VERSION, bvh->blases.count + (stand_in_size > 0), size, 0};
+static uint32_t tbvhi_save_tagged(const tbvh_bvh *bvh, const tbvhi_map *trees, tbvhi_writer *writer) {
+    for (uint32_t i = 0; i <= trees->count; i++) {
+        const tbvh_bvh *tree = i < trees->count ? tbvhi_tree_in(trees, i) : bvh;
+        uint64_t starts[TBVHI_SECTION_COUNT + 1];
+        tbvhi_find_sections(tree->block.header, starts);
+        for (unsigned section = 0; section < TBVHI_SECTION_COUNT; section++) {
+            tbvhi_tag tag = {{0, 0, 0, 0}, 0, starts[section + 1] - starts[section], {0, 0}};
+            if (tag.size == 0) continue;
+            memcpy(tag.name, tbvhi_section_names[section], sizeof tag.name);
+            (void)tbvhi_put(writer, &tag, sizeof tag);
+            char *copy = tbvhi_put(writer, (const char *)tree->block.header + starts[section], (size_t)tag.size);
+            if (section == 0) tbvhi_save_instances(tree, trees, copy);
+        }
+    }
+    return trees->count;
+}
+
+/* Every tree with a section has an index, or else a feature. */
+static bool tbvhi_needs_tags(const tbvh_bvh *bvh) {
+    bool needs = bvh->block.header->index_offset || bvh->block.header->format > TBVHI_LAYOUT_MASK;
+    for (uint32_t i = 0; i < bvh->blases.count && !needs; i++) needs = tbvhi_needs_tags(bvh->blases.trees[i]);
+    return needs;
+}
+
+static size_t tbvhi_save(const tbvh_bvh *bvh, const tbvhi_map *trees, char *buffer) {
+    tbvhi_file_header header = {{0}, trees ? TBVHI_TAGGED_VERSION : TBVHI_PLAIN_VERSION, 0, 0, 0};
+    tbvhi_writer writer = {buffer, sizeof header};
+    header.blas_count = trees ? tbvhi_save_tagged(bvh, trees, &writer) : tbvhi_save_plain(bvh, &writer);
+    if (!buffer) return writer.size;
+    header.size = writer.size;
     memcpy(header.magic, tbvhi_magic, sizeof header.magic);
     memcpy(buffer, &header, sizeof header);
-    char *at = (char *)buffer + sizeof header;
-    for (uint32_t i = 0; i < bvh->blases.count; i++) at = tbvhi_save_block(&bvh->blases.trees[i]->block, at);
-    if (stand_in_size > 0) TBVHI_WITHOUT_TRAPS(tbvhi_write_stand_in(bvh->options.layout, at));
-    at += stand_in_size;
-    (void)tbvhi_save_block(&bvh->block, at);
-    if (tbvhi_kinds[bvh->kind].has_blases) tbvhi_save_instances(bvh, at);
-    header.checksum = tbvhi_checksum(NULL, buffer, size);
+    header.checksum = tbvhi_checksum(NULL, buffer, writer.size);
     memcpy(buffer, &header, sizeof header);
+    return writer.size;
+}
+
+TBVH_API size_t tbvh_save(const tbvh_bvh *bvh, void *buffer, size_t capacity) {
+    if (!bvh) return 0;
+    tbvhi_map map = {NULL, NULL, 0, 0};
+    const tbvhi_map *trees = tbvhi_needs_tags(bvh) ? &map : NULL;
+    const size_t size =
+        !trees || tbvhi_map_all_trees(&bvh->options.allocator, &bvh->blases, &map) ? tbvhi_save(bvh, trees, NULL) : 0;
+    if (buffer && size > 0 && capacity >= size) (void)tbvhi_save(bvh, trees, (char *)buffer);
+    tbvhi_release_map(&bvh->options.allocator, &map);
     return size;
 }
 
@@ -9637,21 +12640,60 @@ TBVH_API size_t tbvh_save(const tbvh_bvh *bvh, void *buffer, size_t capacity) {
  * Queries are safe with any floats, so only the structure is checked: that the links form one tree of bounded depth,
  * and that every number that indexes something is in range. */
 
+static bool tbvhi_is_zero(const char *bytes, size_t size) {
+    for (size_t i = 0; i < size; i++)
+        if (bytes[i]) return false;
+    return true;
+}
+
+/* Whether the features and the sections are those of the kind. */
+static bool tbvhi_features_are_valid(const tbvhi_header *header) {
+    const tbvhi_kind *kind = tbvhi_kind_of(header);
+    const bool may_have_meshes = header->kind == TBVH_KIND_TRIANGLES || header->kind == TBVH_KIND_CURVES;
+    const uint32_t features =
+        (header->kind == TBVH_KIND_CURVES ? TBVHI_HAS_CURVES : 0) | (header->key_frames ? TBVHI_HAS_MOTION : 0) |
+        (header->mesh_count ? header->format & TBVHI_HAS_MASKS : 0) | (header->levels ? TBVHI_HAS_SCENES : 0);
+    if ((header->format & ~TBVHI_LAYOUT_MASK) != features || (header->levels && !kind->has_blases)) return false;
+    if (header->key_frames == 1 || header->key_frames > TBVH_MAX_KEY_FRAMES || header->mesh_count > TBVH_MAX_PRIMS)
+        return false;
+    if (header->kind == TBVH_KIND_SHAPES && (header->key_frames || header->index_offset)) return false;
+    if (header->mesh_count && !(may_have_meshes && header->index_offset)) return false;
+    if (may_have_meshes && header->index_offset && header->prim_count && !header->mesh_count) return false;
+    if (tbvhi_is_indexed(header)) return header->index_offset && tbvhi_vertex_count(header) > 0;
+    return !header->data_count || (kind->has_blases && header->key_frames);
+}
+
 static bool tbvhi_header_is_valid(const tbvhi_header *header) {
-    if (header->layout >= TBVHI_COUNT(tbvhi_layouts) || header->kind >= TBVHI_COUNT(tbvhi_kinds) ||
-        header->quality >= TBVHI_COUNT(tbvhi_quality_presets))
+    if ((header->format & TBVHI_LAYOUT_MASK) >= TBVHI_COUNT(tbvhi_layouts) || header->kind > TBVH_KIND_CURVES ||
+        header->quality >= TBVHI_COUNT(tbvhi_quality_presets) || !tbvhi_features_are_valid(header))
         return false;
     if (header->prim_count > TBVH_MAX_PRIMS || header->slot_count > TBVHI_MAX_SLOTS ||
         header->slot_count <= header->prim_count)
         return false;
-    if (!tbvhi_kinds[header->kind].is_splittable && header->slot_count != header->prim_count + 1) return false;
+    const bool has_pieces = tbvhi_kind_of(header)->is_splittable || header->kind == TBVH_KIND_CURVES;
+    if (!has_pieces && header->slot_count != header->prim_count + 1) return false;
+    tbvhi_header expected = *header;
+    tbvhi_set_offsets(&expected);
     return header->node_count > 0 && header->node_count <= header->slot_count && header->depth <= TBVH_MAX_DEPTH &&
-           header->left_out <= header->prim_count &&
-           header->slot_offset == tbvhi_slots_start((tbvh_layout)header->layout, header->node_count) / TBVHI_QUAD_BYTES;
+           header->left_out <= header->prim_count && header->slot_offset == expected.slot_offset &&
+           header->data_offset == expected.data_offset && header->mesh_offset == expected.mesh_offset &&
+           header->index_offset == expected.index_offset;
+}
+
+/* The meshes must share out the primitives in order, and vertex 0 must be one that nothing finds. */
+static bool tbvhi_sections_are_valid(const tbvhi_header *header) {
+    const tbvhi_mesh_entry *meshes = tbvhi_mesh_table(header);
+    bool valid = !tbvhi_is_indexed(header) || tbvhi_is_zero((const char *)tbvhi_section_at(header, header->data_offset),
+                                                            tbvhi_frame_count(header) * sizeof(tbvhi_vertex));
+    for (uint32_t i = 0; i < header->mesh_count; i++)
+        valid &= i == 0
+                     ? meshes[0].first_prim == 0
+                     : meshes[i].first_prim >= meshes[i - 1].first_prim && meshes[i].first_prim <= header->prim_count;
+    return valid;
 }
 
 static bool tbvhi_leaf_is_valid(const tbvh_bvh *bvh, uint32_t link) {
-    const tbvhi_kind *kind = &tbvhi_kinds[bvh->kind];
+    const tbvhi_kind *kind = tbvhi_kind_of(bvh->block.header);
     const uint32_t count = tbvhi_leaf_count(link);
     return tbvhi_leaf_first(link) + count <= bvh->block.header->slot_count && count <= kind->max_leaf &&
            kind->leaf_is_valid(bvh, link);
@@ -9665,11 +12707,25 @@ typedef struct tbvhi_claim {
     bool is_valid;
 } tbvhi_claim;
 
+/* Whether a node can be decoded in each key frame, with the same links. */
+static bool tbvhi_frames_are_valid(const tbvh_bvh *bvh, uint32_t index) {
+    const uint32_t frames = tbvhi_frame_count(bvh->block.header);
+    for (uint32_t frame = 0; frame < frames; frame++) {
+        tbvhi_node first, own;
+        if (bvh->layout->is_valid &&
+            !bvh->layout->is_valid(bvh->block.nodes + ((size_t)index * frames + frame) * bvh->layout->node_size))
+            return false;
+        if (frame > 0 && memcmp(tbvhi_read_node(bvh, index, &first)->links,
+                                tbvhi_read_frame(bvh, index, frame, &own)->links, sizeof own.links) != 0)
+            return false;
+    }
+    return true;
+}
+
 /* Whether a node's links are in range and lead to later nodes, with siblings consecutive. `claim` starts as 0. */
 static bool tbvhi_node_is_valid(const tbvh_bvh *bvh, uint32_t index, tbvhi_claim *claim) {
-    if (bvh->layout->is_valid && !bvh->layout->is_valid(bvh->block.nodes + index * bvh->layout->node_size))
-        return false;
     tbvhi_node buffer;
+    if (!tbvhi_frames_are_valid(bvh, index)) return false;
     const uint32_t *links = tbvhi_read_node(bvh, index, &buffer)->links;
     for (unsigned child = 0; child < bvh->layout->width; child++) {
         const uint32_t link = links[child], first = tbvhi_leaf_first(link);
@@ -9736,17 +12792,12 @@ static bool tbvhi_claims_are_valid(const tbvhi_header *header, const tbvhi_claim
     return slots == header->slot_count;
 }
 
-static bool tbvhi_is_zero(const char *bytes, size_t size) {
-    for (size_t i = 0; i < size; i++)
-        if (bytes[i]) return false;
-    return true;
-}
-
 /* A scene must have its BLASes and their offsets by now. */
 static tbvh_status tbvhi_check_block(tbvhi_pool *pool, const tbvh_bvh *bvh) {
     const tbvhi_header *header = bvh->block.header;
     const tbvh_allocator *allocator = &bvh->options.allocator;
-    if (!tbvhi_is_zero(bvh->block.slots, tbvhi_slot_size(bvh->options.layout, bvh->kind))) return TBVH_ERROR_DAMAGED;
+    if (!tbvhi_is_zero(bvh->block.slots, tbvhi_slot_size(header)) || !tbvhi_sections_are_valid(header))
+        return TBVH_ERROR_DAMAGED;
     /* One array holds a bit for each slot, and then a byte of depth for each node. */
     const size_t slot_entries = header->slot_count / 64 + 2, mark_entries = slot_entries + header->node_count / 8 + 1;
     uint64_t *marks = TBVHI_NEW(allocator, uint64_t, mark_entries);
@@ -9789,83 +12840,178 @@ static void tbvhi_copy_pieces(void *context, uint32_t begin, uint32_t end) {
     memcpy(copying->to + start, copying->from + start, (stop < copying->size ? stop : copying->size) - start);
 }
 
-/* Gives the next block's header, if that is valid and the whole block is there. */
-static tbvh_status tbvhi_peek_header(const tbvhi_reader *reader, tbvhi_header *header) {
-    const size_t left = (size_t)(reader->end - reader->at);
-    if (left < sizeof *header) return reader->if_short;
-    memcpy(header, reader->at, sizeof *header);
-    if (!tbvhi_header_is_valid(header)) return TBVH_ERROR_DAMAGED;
-    return tbvhi_size_by_header(header) > left ? reader->if_short : TBVH_OK;
+static void tbvhi_copy_bytes(tbvhi_reader *reader, char *to, const char *from, size_t size) {
+    tbvhi_copying copying = {to, from, size};
+    tbvhi_parallel_for(&reader->pool, tbvhi_file_pieces(size), 1, tbvhi_copy_pieces, &copying);
+}
+
+TBVHI_INLINE size_t tbvhi_bytes_left(const tbvhi_reader *reader) { return (size_t)(reader->end - reader->at); }
+
+/* Gives the header that comes next, if it is valid. Version 1 ignores the words that later versions use. */
+static tbvh_status tbvhi_peek_header(const tbvhi_reader *reader, bool is_plain, tbvhi_header *header) {
+    if (tbvhi_bytes_left(reader) < sizeof *header) return reader->if_short;
+    memset(header, 0, sizeof *header);
+    memcpy(header, reader->at, is_plain ? offsetof(tbvhi_header, key_frames) : sizeof *header);
+    return tbvhi_header_is_valid(header) ? TBVH_OK : TBVH_ERROR_DAMAGED;
+}
+
+/* Makes a tree whose block has that header and is otherwise empty. The caller frees *out, whatever the status. */
+static tbvh_status tbvhi_create_for(tbvhi_reader *reader, const tbvhi_header *header, tbvh_bvh **out) {
+    const tbvh_kind kind = (tbvh_kind)header->kind;
+    reader->options.layout = tbvhi_layout_of(header);
+    reader->options.quality = (tbvh_quality)header->quality;
+    if (tbvhi_lacks_callbacks(kind, &reader->options)) return TBVH_ERROR_CALLBACK;
+    *out = tbvhi_create(&reader->options, kind);
+    return *out ? tbvhi_block_create(&reader->options.allocator, &reader->pool, header, &(*out)->block)
+                : TBVH_ERROR_MEMORY;
 }
 
 /* Copies the next block into a new tree, unchecked below its header. The caller frees *out, whatever the status. */
-static tbvh_status tbvhi_read_block(tbvhi_reader *reader, tbvh_bvh **out) {
+static tbvh_status tbvhi_read_block(tbvhi_reader *reader, bool is_plain, tbvh_bvh **out) {
     tbvhi_header header;
     *out = NULL;
-    tbvh_status status = tbvhi_peek_header(reader, &header);
+    tbvh_status status = tbvhi_peek_header(reader, is_plain, &header);
+    if (status == TBVH_OK)
+        status = tbvhi_block_size(&header) > tbvhi_bytes_left(reader) ? reader->if_short
+                                                                      : tbvhi_create_for(reader, &header, out);
     if (status != TBVH_OK) return status;
-    const tbvh_kind kind = (tbvh_kind)header.kind;
-    reader->options.layout = (tbvh_layout)header.layout;
-    reader->options.quality = (tbvh_quality)header.quality;
-    if (tbvhi_lacks_callbacks(kind, &reader->options)) return TBVH_ERROR_CALLBACK;
-
-    tbvh_bvh *bvh = *out = tbvhi_create(&reader->options, kind);
-    status =
-        bvh ? tbvhi_block_create(&reader->options.allocator, &reader->pool, &header, &bvh->block) : TBVH_ERROR_MEMORY;
-    if (status != TBVH_OK) return status;
-    tbvhi_copying copying = {bvh->block.nodes, reader->at + sizeof header, bvh->block.size - sizeof header};
-    tbvhi_parallel_for(&reader->pool, tbvhi_file_pieces(copying.size), 1, tbvhi_copy_pieces, &copying);
-    tbvhi_clear_gaps(&bvh->block); /* a device may have left anything there */
-    reader->at += bvh->block.size;
+    tbvhi_copy_bytes(reader, (*out)->block.nodes, reader->at + sizeof header, (*out)->block.size - sizeof header);
+    reader->at += (*out)->block.size;
     return TBVH_OK;
 }
 
-/* Nothing may decode a block's nodes before it has been checked. */
+/* Nothing may decode a block's nodes before it has been checked. The index is not believed, but made again. */
 static tbvh_status tbvhi_admit_block(tbvhi_pool *pool, tbvh_bvh *bvh) {
+    const tbvhi_header *header = bvh->block.header;
     const tbvh_status status = tbvhi_check_block(pool, bvh);
-    if (status == TBVH_OK) tbvhi_revise(bvh);
-    return status;
-}
-
-/* Reads and checks the next block as one more tree of the list, which has room for it. */
-static tbvh_status tbvhi_read_blas(tbvhi_reader *reader, tbvhi_blas_list *blases) {
-    tbvh_bvh **blas = &blases->trees[blases->count++];
-    const tbvh_status status = tbvhi_read_block(reader, blas);
     if (status != TBVH_OK) return status;
-    return tbvhi_kinds[(*blas)->kind].has_blases ? TBVH_ERROR_DAMAGED : tbvhi_admit_block(&reader->pool, *blas);
-}
-
-/* Makes scene->slot_of_instance, and checks that the scene holds each instance once. */
-static tbvh_status tbvhi_index_loaded_instances(tbvh_bvh *scene) {
-    const uint32_t count = scene->block.header->prim_count;
-    scene->slot_of_instance = TBVHI_NEW(&scene->options.allocator, uint32_t, count);
-    if (!scene->slot_of_instance) return TBVH_ERROR_MEMORY;
-    memset(scene->slot_of_instance, 0, count * sizeof(uint32_t));
-    for (uint32_t slot = 1; slot <= count; slot++) {
-        const uint32_t instance = tbvhi_instance_at(scene, slot)->instance;
-        if (instance >= count || scene->slot_of_instance[instance] != 0) return TBVH_ERROR_DAMAGED;
-        scene->slot_of_instance[instance] = slot;
-    }
+    tbvhi_clear_gaps(&bvh->block); /* a device may have left anything there */
+    if (header->index_offset) tbvhi_fill_index(bvh, (uint32_t *)tbvhi_section_at(header, header->index_offset));
+    tbvhi_revise(bvh);
     return TBVH_OK;
 }
 
-/* Checks that the BLASes suit their scene, and gives them the offsets that they have in a saved file's slots. */
-static tbvh_status tbvhi_pack_loaded_blases(tbvh_bvh *scene) {
-    for (uint32_t i = 0; i < scene->blases.count; i++)
-        if (!tbvhi_can_be_instanced(scene->blases.trees[i], scene->options.layout)) return TBVH_ERROR_DAMAGED;
-    return tbvhi_pack_blases(&scene->blases, scene->options.layout, scene->block.header->prim_count);
+/* The same for a scene that tbvhi_link_scene can take. */
+static tbvh_status tbvhi_admit_scene(tbvhi_pool *pool, tbvh_bvh *scene, const tbvhi_map *trees) {
+    const tbvh_status status = tbvhi_link_scene(scene, trees);
+    return status == TBVH_OK              ? tbvhi_admit_block(pool, scene)
+           : status == TBVH_ERROR_NESTING ? TBVH_ERROR_DAMAGED
+                                          : status;
 }
 
-/* Gives the packed BLASes of a loaded scene their final offsets, in its slots too. */
-static tbvh_status tbvhi_place_loaded_blases(tbvh_bvh *scene) {
-    const tbvhi_blas_list none = {NULL, NULL, NULL, 0, 0};
-    const uint32_t count = scene->block.header->prim_count;
-    const tbvh_status status = tbvhi_place_blases(&scene->options, &none, count, &scene->blases);
-    for (uint32_t i = 0; i < count && status == TBVH_OK; i++) {
-        tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
-        slot->offset = tbvhi_blas_offset(&scene->blases, slot->blas);
+/* ---- Loading a file of version 1: the blocks of the BLASes, and then the tree's own ---- */
+
+static tbvh_status tbvhi_read_blases(tbvhi_reader *reader, uint32_t count, tbvhi_blas_list *blases) {
+    tbvh_status status =
+        tbvhi_create_blas_list(&reader->options.allocator, count, blases) ? TBVH_OK : TBVH_ERROR_MEMORY;
+    while (status == TBVH_OK && blases->count < count) {
+        tbvh_bvh *blas;
+        status = tbvhi_read_block(reader, true, &blas);
+        if (status == TBVH_OK)
+            status = tbvhi_kinds[blas->kind].has_blases ? TBVH_ERROR_DAMAGED : tbvhi_admit_block(&reader->pool, blas);
+        if (status == TBVH_OK) (void)tbvhi_add_blas(blases, blas);
+        tbvh_free(blas);
     }
     return status;
+}
+
+/* Checks the file's last tree, whose BLASes are the trees before it. Its slots have the offsets of a packed list. */
+static tbvh_status tbvhi_check_loaded(tbvhi_pool *pool, tbvh_bvh *bvh) {
+    if (!tbvhi_kinds[bvh->kind].has_blases)
+        return bvh->blases.count == 0 ? tbvhi_admit_block(pool, bvh) : TBVH_ERROR_DAMAGED;
+    for (uint32_t i = 0; i < bvh->blases.count; i++)
+        if (!tbvhi_can_be_instanced(bvh->blases.trees[i], bvh->options.layout, false)) return TBVH_ERROR_DAMAGED;
+    for (uint32_t slot = 1; slot < bvh->block.header->slot_count; slot++)
+        ((tbvhi_instance_slot *)(void *)bvh->block.slots)[slot].inner_paths = 0;
+    tbvh_status status = tbvhi_index_instances(bvh);
+    if (status == TBVH_OK) status = tbvhi_pack_blases(&bvh->blases, bvh->block.header);
+    if (status == TBVH_OK) status = tbvhi_admit_block(pool, bvh);
+    if (status != TBVH_OK) return status;
+    tbvhi_drop_stand_in(bvh);
+    return tbvhi_settle_scene(bvh);
+}
+
+static tbvh_status tbvhi_read_plain(tbvhi_reader *reader, uint32_t blas_count, tbvh_bvh **out) {
+    tbvhi_blas_list blases;
+    tbvh_bvh *bvh = NULL;
+    tbvh_status status = tbvhi_read_blases(reader, blas_count, &blases);
+    if (status == TBVH_OK) status = tbvhi_read_block(reader, true, &bvh);
+    if (bvh)
+        bvh->blases = blases;
+    else
+        tbvhi_release_blases(&reader->options.allocator, &blases);
+    if (status == TBVH_OK)
+        status = reader->at == reader->end ? tbvhi_check_loaded(&reader->pool, bvh) : TBVH_ERROR_DAMAGED;
+    return tbvhi_return_or_free(bvh, status, out);
+}
+
+/* ---- Loading a file of version 2, whose trees are tagged sections ---- */
+
+/* Gives the first tag whose name this version does not know. False if there is none before the tags stop making sense.
+ */
+static bool tbvhi_find_unknown_tag(const char *at, const char *end, tbvhi_tag *tag) {
+    for (; (size_t)(end - at) >= sizeof *tag; at += sizeof *tag + tag->size) {
+        memcpy(tag, at, sizeof *tag);
+        bool known = false;
+        for (unsigned i = 0; i < TBVHI_SECTION_COUNT; i++)
+            known |= memcmp(tag->name, tbvhi_section_names[i], sizeof tag->name) == 0;
+        if (!known) return true;
+        if (tag->size > (size_t)(end - at) - sizeof *tag) break;
+    }
+    return false;
+}
+
+/* Whether a whole section of that kind and size starts at `at`. */
+static bool tbvhi_has_section(const char *at, const char *end, unsigned section, uint64_t size) {
+    tbvhi_tag tag;
+    if ((size_t)(end - at) < sizeof tag) return false;
+    memcpy(&tag, at, sizeof tag);
+    return memcmp(tag.name, tbvhi_section_names[section], sizeof tag.name) == 0 && tag.size == size &&
+           size <= (size_t)(end - at) - sizeof tag;
+}
+
+/* As tbvhi_read_block, from the sections of one tree. */
+static tbvh_status tbvhi_read_sections(tbvhi_reader *reader, tbvh_bvh **out) {
+    tbvhi_header header;
+    uint64_t starts[TBVHI_SECTION_COUNT + 1];
+    const char *at = reader->at;
+    *out = NULL;
+    if (tbvhi_bytes_left(reader) < sizeof(tbvhi_tag)) return TBVH_ERROR_DAMAGED;
+    reader->at += sizeof(tbvhi_tag);
+    tbvh_status status = tbvhi_peek_header(reader, false, &header);
+    if (status != TBVH_OK) return status;
+    tbvhi_find_sections(&header, starts);
+    status = starts[TBVHI_SECTION_COUNT] > tbvhi_bytes_left(reader) ? TBVH_ERROR_DAMAGED
+                                                                    : tbvhi_create_for(reader, &header, out);
+    for (unsigned i = 0; i < TBVHI_SECTION_COUNT && status == TBVH_OK; i++) {
+        const size_t size = (size_t)(starts[i + 1] - starts[i]), checked = i == 0 ? sizeof header : 0;
+        if (size == 0) continue;
+        if (!tbvhi_has_section(at, reader->end, i, size)) return TBVH_ERROR_DAMAGED;
+        at += sizeof(tbvhi_tag);
+        tbvhi_copy_bytes(reader, (char *)(*out)->block.header + starts[i] + checked, at + checked, size - checked);
+        at += size;
+    }
+    reader->at = at;
+    return status;
+}
+
+static tbvh_status tbvhi_read_tagged(tbvhi_reader *reader, uint32_t inner_count, tbvh_bvh **out) {
+    tbvhi_tag unknown;
+    if (tbvhi_find_unknown_tag(reader->at, reader->end, &unknown)) return TBVH_ERROR_NEWER;
+    const tbvh_allocator *allocator = &reader->options.allocator;
+    tbvhi_map trees = {NULL, NULL, 0, 0};
+    tbvh_status status = TBVH_OK;
+    while (status == TBVH_OK && trees.count <= inner_count) {
+        tbvh_bvh *bvh;
+        status = tbvhi_read_sections(reader, &bvh);
+        if (status == TBVH_OK && bvh->kind == TBVH_KIND_INSTANCES) status = tbvhi_index_instances(bvh);
+        if (status == TBVH_OK)
+            status = bvh->kind == TBVH_KIND_INSTANCES ? tbvhi_admit_scene(&reader->pool, bvh, &trees)
+                                                      : tbvhi_admit_block(&reader->pool, bvh);
+        status = tbvhi_keep_tree(allocator, &trees, bvh, bvh, status);
+    }
+    return tbvhi_return_last(allocator, &trees,
+                             status == TBVH_OK && reader->at != reader->end ? TBVH_ERROR_DAMAGED : status, out);
 }
 
 /* ---- Loading a saved file ---- */
@@ -9875,46 +13021,11 @@ static tbvh_status tbvhi_read_file_header(const void *data, size_t size, tbvhi_f
         return TBVH_ERROR_NOT_A_TREE;
     if (size < sizeof *header) return TBVH_ERROR_TRUNCATED;
     memcpy(header, data, sizeof *header);
-    if (header->version > TBVHI_FILE_VERSION) return TBVH_ERROR_NEWER;
+    if (header->version > TBVHI_TAGGED_VERSION) return TBVH_ERROR_NEWER;
     if (header->size > size) return TBVH_ERROR_TRUNCATED;
     const bool valid = header->version > 0 && header->size >= sizeof *header &&
                        header->blas_count <= header->size / sizeof(tbvhi_header);
     return valid ? TBVH_OK : TBVH_ERROR_DAMAGED;
-}
-
-static tbvh_status tbvhi_read_blases(tbvhi_reader *reader, uint32_t count, tbvhi_blas_list *blases) {
-    tbvh_status status =
-        tbvhi_create_blas_list(&reader->options.allocator, count, blases) ? TBVH_OK : TBVH_ERROR_MEMORY;
-    while (status == TBVH_OK && blases->count < count) status = tbvhi_read_blas(reader, blases);
-    return status;
-}
-
-/* Checks the file's last tree, whose BLASes are the trees before it. */
-static tbvh_status tbvhi_check_loaded(tbvhi_pool *pool, tbvh_bvh *bvh) {
-    if (!tbvhi_kinds[bvh->kind].has_blases)
-        return bvh->blases.count == 0 ? tbvhi_admit_block(pool, bvh) : TBVH_ERROR_DAMAGED;
-    tbvh_status status = tbvhi_index_loaded_instances(bvh);
-    if (status == TBVH_OK) status = tbvhi_pack_loaded_blases(bvh);
-    if (status == TBVH_OK) status = tbvhi_check_block(pool, bvh);
-    if (status != TBVH_OK) return status;
-    tbvhi_drop_stand_in(bvh);
-    status = tbvhi_place_loaded_blases(bvh);
-    if (status == TBVH_OK) tbvhi_revise(bvh);
-    return status;
-}
-
-static tbvh_status tbvhi_read_trees(tbvhi_reader *reader, uint32_t blas_count, tbvh_bvh **out) {
-    tbvhi_blas_list blases;
-    tbvh_bvh *bvh = NULL;
-    tbvh_status status = tbvhi_read_blases(reader, blas_count, &blases);
-    if (status == TBVH_OK) status = tbvhi_read_block(reader, &bvh);
-    if (bvh)
-        bvh->blases = blases;
-    else
-        tbvhi_release_blases(&reader->options.allocator, &blases);
-    if (status == TBVH_OK)
-        status = reader->at == reader->end ? tbvhi_check_loaded(&reader->pool, bvh) : TBVH_ERROR_DAMAGED;
-    return tbvhi_return_or_free(bvh, status, out);
 }
 
 TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out) {
@@ -9930,11 +13041,26 @@ TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options
     reader.end = (const char *)data + size;
     reader.if_short = TBVH_ERROR_DAMAGED; /* the file is as long as it says */
     tbvhi_open_reader_pool(&reader, size);
-    status = header.checksum == tbvhi_checksum(&reader.pool, data, size)
-                 ? tbvhi_read_trees(&reader, header.blas_count, out)
-                 : TBVH_ERROR_DAMAGED;
+    if (header.checksum != tbvhi_checksum(&reader.pool, data, size))
+        status = TBVH_ERROR_DAMAGED;
+    else
+        status = (header.version == TBVHI_PLAIN_VERSION ? tbvhi_read_plain : tbvhi_read_tagged)(&reader,
+                                                                                                header.blas_count, out);
     tbvhi_pool_close(&reader.pool);
     return status;
+}
+
+TBVH_API bool tbvh_unknown_section(const void *data, size_t size, char name[5]) {
+    tbvhi_file_header header;
+    tbvhi_tag tag;
+    if (!data || !name || tbvhi_read_file_header(data, size, &header) != TBVH_OK ||
+        header.version != TBVHI_TAGGED_VERSION ||
+        !tbvhi_find_unknown_tag((const char *)data + sizeof header, (const char *)data + header.size, &tag))
+        return false;
+    for (size_t i = 0; i < sizeof tag.name; i++)
+        name[i] = (char)(tag.name[i] >= ' ' && tag.name[i] <= '~' ? tag.name[i] : '?');
+    name[sizeof tag.name] = 0;
+    return true;
 }
 
 /* ---- Loading the bytes of a device's buffer ----
@@ -9942,75 +13068,68 @@ TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options
  * A kernel finds an instance's tree by the offset in its slot, so only that is believed. The index beside it is
  * whatever the builder called the tree. */
 
-/* Counts the distinct trees, and checks that no two blocks overlap, so that their copies are no larger than the buffer.
- * Each slot's `blas` becomes the first instance that uses the same tree, or TBVH_NONE. `keys` has room for one key an
- * instance. */
-static tbvh_status tbvhi_find_blases(tbvhi_reader *reader, const char *buffer, tbvh_bvh *scene, uint64_t *keys,
-                                     uint32_t *blas_count) {
-    uint32_t key_count = 0;
-    for (uint32_t i = 0; i < scene->block.header->prim_count; i++) {
-        tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
-        slot->blas = TBVH_NONE;
-        slot->has_stand_in = slot->zero = 0;
-        if (slot->offset != 0) keys[key_count++] = tbvhi_long_key(slot->offset, i);
-    }
-    tbvhi_sort_long_keys(keys, key_count);
-    uint64_t taken = scene->block.size, first_key = 0;
-    for (uint32_t i = 0; i < key_count; i++) {
-        if (tbvhi_long_key_value(keys[i]) != tbvhi_long_key_value(first_key)) {
-            first_key = keys[i];
-            const uint64_t offset = (uint64_t)tbvhi_long_key_value(first_key) * TBVHI_QUAD_BYTES;
-            if (offset < taken) return TBVH_ERROR_DAMAGED;
-            if (offset > (size_t)(reader->end - buffer)) return TBVH_ERROR_TRUNCATED;
-            reader->at = buffer + offset;
-            tbvhi_header header;
-            const tbvh_status status = tbvhi_peek_header(reader, &header);
-            if (status != TBVH_OK) return status;
-            taken = offset + tbvhi_size_by_header(&header);
-            ++*blas_count;
-        }
-        tbvhi_slot_of(scene, tbvhi_long_key_index(keys[i]))->blas = tbvhi_long_key_index(first_key);
-    }
-    return TBVH_OK;
-}
+typedef struct tbvhi_buffer {
+    tbvhi_reader *reader;
+    const char *start;
+    size_t unread;   /* the blocks' sizes may add up to no more than the buffer's, however they overlap */
+    size_t top_size; /* of the first block */
+    tbvhi_map trees; /* from their addresses in the buffer */
+} tbvhi_buffer;
 
-/* Reads each tree at its first instance, and makes each slot's `blas` an index of the scene's list. */
-static tbvh_status tbvhi_gather_blases(tbvhi_reader *reader, const char *buffer, tbvh_bvh *scene) {
-    const tbvh_allocator *allocator = &scene->options.allocator;
-    const uint32_t count = scene->block.header->prim_count;
-    uint32_t blas_count = 0;
-    uint64_t *keys = TBVHI_NEW(allocator, uint64_t, count);
-    tbvh_status status = keys ? tbvhi_find_blases(reader, buffer, scene, keys, &blas_count) : TBVH_ERROR_MEMORY;
-    tbvhi_release(allocator, keys);
-    if (status == TBVH_OK && !tbvhi_create_blas_list(allocator, blas_count, &scene->blases)) status = TBVH_ERROR_MEMORY;
-    for (uint32_t i = 0; i < count && status == TBVH_OK; i++) {
+static tbvh_status tbvhi_read_tree_at(tbvhi_buffer *buffer, uint64_t offset, uint32_t level, uint32_t *index);
+
+/* Reads the trees of a scene, and makes each slot's `blas` an index of the buffer's map. */
+static tbvh_status tbvhi_read_inner_trees(tbvhi_buffer *buffer, tbvh_bvh *scene, uint32_t level) {
+    tbvh_status status = level < TBVH_MAX_LEVELS ? tbvhi_index_instances(scene) : TBVH_ERROR_DAMAGED;
+    for (uint32_t i = 0; i < scene->block.header->prim_count && status == TBVH_OK; i++) {
         tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
-        if (slot->blas == i) {
-            slot->blas = scene->blases.count;
-            reader->at = buffer + (size_t)slot->offset * TBVHI_QUAD_BYTES;
-            status = tbvhi_read_blas(reader, &scene->blases);
-        } else if (slot->blas != TBVH_NONE) {
-            slot->blas = tbvhi_slot_of(scene, slot->blas)->blas;
-        }
+        const uint64_t offset = (uint64_t)slot->offset * TBVHI_QUAD_BYTES;
+        slot->blas = TBVH_NONE;
+        if (offset > 0)
+            status = offset < buffer->top_size ? TBVH_ERROR_DAMAGED
+                                               : tbvhi_read_tree_at(buffer, offset, level + 1, &slot->blas);
     }
     return status;
 }
 
-/* The caller frees *out, whatever the status. */
-static tbvh_status tbvhi_read_buffer(tbvhi_reader *reader, tbvh_bvh **out) {
-    const char *buffer = reader->at;
-    tbvh_status status = tbvhi_read_block(reader, out);
-    if (status != TBVH_OK) return status;
-    tbvh_bvh *bvh = *out;
-    if (bvh->options.layout == TBVH_LAYOUT_CPU) return TBVH_ERROR_DAMAGED;
-    if (tbvhi_kinds[bvh->kind].has_blases) {
-        status = tbvhi_index_loaded_instances(bvh);
-        if (status == TBVH_OK) status = tbvhi_gather_blases(reader, buffer, bvh);
-        if (status == TBVH_OK) status = tbvhi_pack_loaded_blases(bvh);
-        if (status == TBVH_OK) status = tbvhi_place_loaded_blases(bvh);
-        if (status != TBVH_OK) return status;
+/* Adds a tree to the map unless it is there, and gives its index. `level` counts the instances that lead to it. */
+static tbvh_status tbvhi_read_tree_at(tbvhi_buffer *buffer, uint64_t offset, uint32_t level, uint32_t *index) {
+    tbvhi_reader *reader = buffer->reader;
+    if (offset > (size_t)(reader->end - buffer->start)) return TBVH_ERROR_TRUNCATED;
+    const char *address = reader->at = buffer->start + offset;
+    if ((*index = tbvhi_map_find(&buffer->trees, address)) != TBVH_NONE) return TBVH_OK;
+    tbvh_bvh *bvh;
+    tbvh_status status = tbvhi_read_block(reader, false, &bvh);
+    if (status == TBVH_OK && (bvh->options.layout == TBVH_LAYOUT_CPU || bvh->block.size > buffer->unread))
+        status = TBVH_ERROR_DAMAGED;
+    if (status == TBVH_OK) {
+        buffer->unread -= bvh->block.size;
+        if (level == 0) buffer->top_size = bvh->block.size;
+        if (bvh->kind == TBVH_KIND_INSTANCES) status = tbvhi_read_inner_trees(buffer, bvh, level);
     }
-    return tbvhi_admit_block(&reader->pool, bvh);
+    if (status == TBVH_OK)
+        status = bvh->kind == TBVH_KIND_INSTANCES ? tbvhi_admit_scene(&reader->pool, bvh, &buffer->trees)
+                                                  : tbvhi_admit_block(&reader->pool, bvh);
+    *index = buffer->trees.count;
+    return tbvhi_keep_tree(&reader->options.allocator, &buffer->trees, address, bvh, status);
+}
+
+static tbvh_status tbvhi_check_apart(const tbvhi_buffer *buffer) {
+    const tbvhi_map *trees = &buffer->trees;
+    uint64_t *keys = TBVHI_NEW(&buffer->reader->options.allocator, uint64_t, trees->count), taken = 0;
+    if (!keys) return TBVH_ERROR_MEMORY;
+    for (uint32_t i = 0; i < trees->count; i++)
+        keys[i] = tbvhi_long_key(
+            (uint32_t)((size_t)((const char *)trees->entries[i].key - buffer->start) / TBVHI_QUAD_BYTES), i);
+    tbvhi_sort_long_keys(keys, trees->count);
+    bool apart = true;
+    for (uint32_t i = 0; i < trees->count; i++) {
+        const uint64_t offset = (uint64_t)tbvhi_long_key_value(keys[i]) * TBVHI_QUAD_BYTES;
+        apart &= offset >= taken;
+        taken = offset + tbvhi_tree_in(trees, tbvhi_long_key_index(keys[i]))->block.size;
+    }
+    tbvhi_release(&buffer->reader->options.allocator, keys);
+    return apart ? TBVH_OK : TBVH_ERROR_DAMAGED;
 }
 
 TBVH_API tbvh_status tbvh_load_device(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out) {
@@ -10024,10 +13143,12 @@ TBVH_API tbvh_status tbvh_load_device(const void *data, size_t size, const tbvh_
     reader.end = reader.at + size;
     reader.if_short = TBVH_ERROR_TRUNCATED;
     tbvhi_open_reader_pool(&reader, size);
-    tbvh_bvh *bvh;
-    status = tbvhi_read_buffer(&reader, &bvh);
+    tbvhi_buffer buffer = {&reader, reader.at, size, 0, {NULL, NULL, 0, 0}};
+    uint32_t index;
+    status = tbvhi_read_tree_at(&buffer, 0, 0, &index);
+    if (status == TBVH_OK) status = tbvhi_check_apart(&buffer);
     tbvhi_pool_close(&reader.pool);
-    return tbvhi_return_or_free(bvh, status, out);
+    return tbvhi_return_last(&reader.options.allocator, &buffer.trees, status, out);
 }
 
 #endif

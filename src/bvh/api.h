@@ -477,7 +477,8 @@ TBVH_API bool tbvh_has_shapes(const tbvh_bvh *bvh);
 
 /* ---- Saving ----------------------------------------------------------------------------------------------------- */
 
-/* Returns the size needed, and writes only if it fits; `buffer` may be NULL. A scene is saved with its trees. */
+/* Returns the size needed, and writes only if it fits; `buffer` may be NULL. A scene is saved with its trees. One that
+ * needs version 2 of the file allocates a list of them, and gives 0 if that fails. */
 TBVH_API size_t tbvh_save(const tbvh_bvh *bvh, void *buffer, size_t capacity);
 
 /* Checks and copies saved data, which may have any alignment. The layout and the quality come from the data and the

@@ -1,4 +1,4 @@
-/* ---- Atomic counters. All operations are sequentially consistent. ---- */
+/* ---- Atomic counters and pointers. All operations are sequentially consistent. ---- */
 #ifndef TBVHI_BASE_ATOMIC_H
 #define TBVHI_BASE_ATOMIC_H
 
@@ -26,5 +26,19 @@ TBVHI_INLINE void tbvhi_atomic_set(tbvhi_atomic *a, uint32_t n) { _InterlockedEx
 #endif
 
 TBVHI_INLINE uint32_t tbvhi_atomic_decrement(tbvhi_atomic *a) { return tbvhi_atomic_add(a, UINT32_MAX); }
+
+/* Stores `value` if the pointer is still NULL, and returns whether it was. */
+#ifdef TBVHI_GNU
+TBVHI_INLINE bool tbvhi_publish(void **pointer, void *value) {
+    void *expected = NULL;
+    return __atomic_compare_exchange_n(pointer, &expected, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+}
+TBVHI_INLINE void *tbvhi_published(void **pointer) { return __atomic_load_n(pointer, __ATOMIC_SEQ_CST); }
+#else
+TBVHI_INLINE bool tbvhi_publish(void **pointer, void *value) {
+    return !_InterlockedCompareExchangePointer(pointer, value, NULL);
+}
+TBVHI_INLINE void *tbvhi_published(void **pointer) { return _InterlockedCompareExchangePointer(pointer, NULL, NULL); }
+#endif
 
 #endif

@@ -43,6 +43,11 @@ TBVHI_INLINE uint32_t tbvhi_minu(uint32_t a, uint32_t b) { return a < b ? a : b;
 TBVHI_INLINE uint32_t tbvhi_maxu(uint32_t a, uint32_t b) { return a > b ? a : b; }
 TBVHI_INLINE uint32_t tbvhi_div_up(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
 
+/* A NaN becomes `lo`. */
+TBVHI_INLINE double tbvhi_clamp(double value, double lo, double hi) {
+    return value > lo ? (value < hi ? value : hi) : lo;
+}
+
 /* The nearest finite float. */
 TBVHI_INLINE float tbvhi_saturate(double value) {
     return value > FLT_MAX ? FLT_MAX : value < -FLT_MAX ? -FLT_MAX : (float)value;

@@ -13,12 +13,14 @@ TBVH_API const char *tbvh_status_text(tbvh_status status) {
         return "A pointer is NULL or misaligned, or an option, stride or index size has no meaning.";
     case TBVH_ERROR_MEMORY: return "Out of memory.";
     case TBVH_ERROR_TOO_LARGE: return "More than 250,000,000 primitives, or more bytes than can be addressed.";
-    case TBVH_ERROR_INDEX: return "A triangle names a vertex past vertex_count; tbvh_check_mesh tells which.";
+    case TBVH_ERROR_INDEX:
+        return "An index names a vertex past vertex_count; tbvh_check_mesh or tbvh_check_curves tells which.";
     case TBVH_ERROR_TRANSFORM:
-        return "An instance's transform is singular or not finite; tbvh_check_instances tells which.";
+        return "An instance's transform is singular or not finite, or only some of its key frames mirror; "
+               "tbvh_check_instances or tbvh_check_scene tells which.";
     case TBVH_ERROR_INSTANCE:
-        return "An instance's tree is NULL, instanced or in another layout than the scene; tbvh_check_instances tells "
-               "which.";
+        return "An instance's tree is NULL, in another layout than the scene, or a scene itself, which needs "
+               "tbvh_build_scene; tbvh_check_instances tells which.";
     case TBVH_ERROR_MISMATCH: return "The tree holds another kind or number of primitives; build a new one.";
     case TBVH_ERROR_ISA: return "This processor or build lacks the instruction set in the options.";
     case TBVH_ERROR_CALLBACK: return "Custom shapes need options.shapes.intersect.";
@@ -26,6 +28,11 @@ TBVH_API const char *tbvh_status_text(tbvh_status status) {
     case TBVH_ERROR_TRUNCATED: return "The saved tree is truncated.";
     case TBVH_ERROR_DAMAGED: return "The saved tree is damaged: its checksum or its structure is wrong.";
     case TBVH_ERROR_NEWER: return "The tree was saved by a newer version of tiny_bvh.";
+    case TBVH_ERROR_NESTING:
+        return "Instances have more than 8 levels or 2^31 - 1 paths, or a scene would hold itself or gain levels while "
+               "another holds it.";
+    case TBVH_ERROR_KEY_FRAMES:
+        return "More than 129 key frames, or the moving parts of one tree differ in their number.";
     default: return "Unknown status.";
     }
 }

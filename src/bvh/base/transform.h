@@ -17,6 +17,15 @@ TBVHI_INLINE void tbvhi_to_world(const float *transform, const float point[3], d
     }
 }
 
+/* The same for doubles: a point if `w` is 1, and a direction if it is 0. `out` may be `in`. */
+static void tbvhi_apply(const float *transform, const double in[3], double w, double out[3]) {
+    const double x = in[0], y = in[1], z = in[2];
+    for (size_t axis = 0; axis < 3; axis++) {
+        const float *row = transform ? transform + 4 * axis : NULL;
+        out[axis] = row ? row[0] * x + row[1] * y + row[2] * z + row[3] * w : in[axis];
+    }
+}
+
 /* The box in the world around a box in the object. It is widened all round by `slack` times its coordinates
  * before the translation. A ray has that taken off first, so it adds only the rounding of the box itself. */
 static tbvh_box tbvhi_world_box(const tbvh_box *box, const float transform[12], double slack) {
@@ -36,6 +45,17 @@ static tbvh_box tbvhi_world_box(const tbvh_box *box, const float transform[12], 
         world.hi[axis] = tbvhi_saturate(center + radius);
     }
     return world;
+}
+
+/* The transform that applies `inner` and then `outer`. `out` may be either. */
+static void tbvhi_compose(const float outer[12], const float inner[12], float out[12]) {
+    float product[12];
+    for (size_t i = 0; i < 12; i++) {
+        const float *row = outer + i / 4 * 4, *column = inner + i % 4;
+        product[i] = tbvhi_saturate((double)row[0] * column[0] + (double)row[1] * column[4] +
+                                    (double)row[2] * column[8] + (i % 4 == 3 ? row[3] : 0.0f));
+    }
+    memcpy(out, product, sizeof product);
 }
 
 #endif

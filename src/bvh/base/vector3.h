@@ -16,4 +16,8 @@ TBVHI_INLINE void tbvhi_subtract(const double a[3], const double b[3], double ou
     for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] - b[axis];
 }
 
+TBVHI_INLINE void tbvhi_scale(const double a[3], double factor, double out[3]) {
+    for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] * factor;
+}
+
 #endif

@@ -31,17 +31,17 @@ TBVHI_INLINE unsigned tbvhi_closest_pair(const tbvhi_bounds *boxes, uint32_t cou
     return tbvhi_key_index(best, TBVHI_CLUSTER_PAIR_BITS);
 }
 
-/* Makes node `root` a subtree with a leaf for each reference. Their entries in tree->prims start at `first`. */
-TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_t root, const tbvhi_ref *refs,
-                                uint32_t first, uint32_t count) {
+/* Subtrees that wait to be joined, with the fields of their binary nodes. */
+typedef struct tbvhi_clusters {
     tbvhi_bounds boxes[TBVHI_MAX_CLUSTER];
     uint32_t links[TBVHI_MAX_CLUSTER], counts[TBVHI_MAX_CLUSTER];
-    for (uint32_t i = 0; i < count; i++) {
-        boxes[i] = tbvhi_ref_bounds(&refs[i]);
-        links[i] = TBVHI_LEAF | (first + i);
-        counts[i] = 1;
-        tree->prims[first + i] = tbvhi_ref_prim(&refs[i]);
-    }
+} tbvhi_clusters;
+
+/* Joins the first `count` subtrees into one, which becomes the first. */
+TBVHI_INLINE void tbvhi_join_clusters(tbvhi_binary *tree, tbvhi_node_run *run, tbvhi_clusters *clusters,
+                                      uint32_t count) {
+    tbvhi_bounds *boxes = clusters->boxes;
+    uint32_t *links = clusters->links, *counts = clusters->counts;
     while (count > 1) {
         const unsigned closest = tbvhi_closest_pair(boxes, count), a = closest / 8, b = closest % 8;
         const uint32_t pair = tbvhi_claim_pair(tree, run);
@@ -55,7 +55,20 @@ TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_
         links[b] = links[count];
         counts[b] = counts[count];
     }
-    tbvhi_set_binary(&tree->nodes[root], boxes[0], links[0], counts[0]);
+}
+
+/* Makes node `root` a subtree with a leaf for each reference. Their entries in tree->prims start at `first`. */
+TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_t root, const tbvhi_ref *refs,
+                                uint32_t first, uint32_t count) {
+    tbvhi_clusters clusters;
+    for (uint32_t i = 0; i < count; i++) {
+        clusters.boxes[i] = tbvhi_ref_bounds(&refs[i]);
+        clusters.links[i] = TBVHI_LEAF | (first + i);
+        clusters.counts[i] = 1;
+        tree->prims[first + i] = tbvhi_ref_prim(&refs[i]);
+    }
+    tbvhi_join_clusters(tree, run, &clusters, count);
+    tbvhi_set_binary(&tree->nodes[root], clusters.boxes[0], clusters.links[0], clusters.counts[0]);
 }
 
 #endif

@@ -67,7 +67,7 @@ TBVHI_INLINE void tbvhi_arrange_children(const tbvhi_encoder *encoder, uint32_t 
 /* This is not inlined, so that its buffers are not on the stack at each level of the recursion. */
 TBVHI_NOINLINE double tbvhi_encode_node(const tbvhi_encoder *encoder, uint32_t index, tbvhi_children *children) {
     tbvhi_write_leaves(encoder->block, encoder->source, children, false);
-    return tbvhi_write_node(encoder->block, index, children->boxes, children->links);
+    return tbvhi_write_node(encoder->block, index, 0, children->boxes, children->links);
 }
 
 /* Leaves a subtree to the threads if it has a task's size, and moves the cursor past it. */
@@ -125,13 +125,14 @@ static void tbvhi_encode_loop(void *context, uint32_t begin, uint32_t end) {
     }
 }
 
-/* Completes `header`, which names the layout, and makes the block. */
+/* Completes `header`, which names the layout, and makes the block. Of a moving tree it writes only the first key frame,
+ * with the boxes of the builder. */
 static tbvh_status tbvhi_encode(const tbvhi_builder *builder, const tbvhi_collapse *collapse, tbvhi_header *header,
                                 tbvhi_block *block) {
     const tbvhi_plan plan = tbvhi_plan_of(collapse, 0);
     header->node_count = tbvhi_maxu(plan.nodes, 1);
     header->slot_count = plan.prims + 1;
-    tbvhi_encoder encoder = {collapse, builder->source, &tbvhi_layouts[header->layout], block, NULL, 0};
+    tbvhi_encoder encoder = {collapse, builder->source, &tbvhi_layouts[tbvhi_layout_of(header)], block, NULL, 0};
     encoder.tasks = TBVHI_NEW(builder->allocator, tbvhi_encode_task, tbvhi_task_limit(collapse->total));
     const tbvh_status status =
         encoder.tasks ? tbvhi_block_create(builder->allocator, builder->pool, header, block) : TBVH_ERROR_MEMORY;
@@ -145,6 +146,7 @@ static tbvh_status tbvhi_encode(const tbvhi_builder *builder, const tbvhi_collap
             tbvhi_add_unfound(&top.unfound, encoder.tasks[i].cursor.unfound);
             top.depth = tbvhi_maxu(top.depth, encoder.tasks[i].cursor.depth);
         }
+        tbvhi_write_sections(block, builder->source);
         tbvhi_set_root(block->header, builder->bounds, top.cost);
         block->header->built_sah_cost = block->header->sah_cost;
         block->header->depth = top.depth;

@@ -3,6 +3,7 @@
 #define TBVHI_BUILD_PIPELINE_H
 
 #include "../api.h"
+#include "../../format.h"
 #include "../base/assertions.h"
 #include "../base/scalar.h"
 #include "../base/memory.h"
@@ -40,7 +41,7 @@ static size_t tbvhi_likely_binary_nodes(const tbvhi_builder *builder) {
 static tbvh_status tbvhi_build_binary(tbvhi_builder *builder) {
     const bool is_morton = builder->quality->builder == TBVHI_BUILDER_MORTON;
     const uint32_t refs_per_prim =
-        tbvhi_kinds[builder->source->kind].is_splittable ? builder->quality->refs_per_prim : 1;
+        tbvhi_kind_of(&builder->source->header)->is_splittable ? builder->quality->refs_per_prim : 1;
     tbvhi_binary *tree = &builder->tree;
     tree->capacity = tbvhi_minu(refs_per_prim * builder->source->count, TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS);
     tree->nodes = TBVHI_NEW(builder->allocator, tbvhi_binary_node,
@@ -64,37 +65,43 @@ static tbvh_status tbvhi_build_binary(tbvhi_builder *builder) {
     return status;
 }
 
-static tbvh_status tbvhi_build_block(const tbvh_options *options, tbvhi_pool *pool, const tbvhi_source *source,
-                                     tbvhi_block *block) {
+static tbvhi_builder tbvhi_start_builder(const tbvh_options *options, tbvhi_pool *pool, const tbvhi_source *source) {
     tbvhi_builder builder;
     memset(&builder, 0, sizeof builder);
     builder.allocator = &options->allocator;
     builder.pool = pool;
     builder.source = source;
     builder.quality = &tbvhi_quality_presets[options->quality];
-    builder.costs = tbvhi_costs_for(options->layout, source->kind);
+    builder.costs = tbvhi_costs_for(options->layout, tbvhi_kind_of(&source->header));
+    return builder;
+}
+
+/* Collapses and encodes the binary tree, if `status` says that there is one, and releases it. */
+static tbvh_status tbvhi_finish_block(const tbvh_options *options, const tbvhi_builder *builder, tbvh_status status,
+                                      tbvhi_block *block) {
     tbvhi_collapse collapse;
     collapse.plans = NULL;
+    if (status == TBVH_OK) status = tbvhi_plan_collapse(builder, &collapse);
+    if (status == TBVH_OK) {
+        tbvhi_header header = builder->source->header;
+        header.format = (header.format & ~TBVHI_LAYOUT_MASK) | (uint32_t)options->layout;
+        header.quality = (uint32_t)options->quality;
+        header.left_out = builder->left_out;
+        status = tbvhi_encode(builder, &collapse, &header, block);
+    }
+    tbvhi_release(builder->allocator, collapse.plans);
+    tbvhi_release(builder->allocator, builder->tree.nodes);
+    tbvhi_release(builder->allocator, builder->tree.prims);
+    return status;
+}
 
+static tbvh_status tbvhi_build_block(const tbvh_options *options, tbvhi_pool *pool, const tbvhi_source *source,
+                                     tbvhi_block *block) {
+    tbvhi_builder builder = tbvhi_start_builder(options, pool, source);
     tbvh_status status = tbvhi_check_source(pool, source);
     if (status == TBVH_OK) status = tbvhi_build_binary(&builder);
     if (status == TBVH_OK) status = tbvhi_reinsert(&builder);
-    if (status == TBVH_OK) status = tbvhi_plan_collapse(&builder, &collapse);
-    if (status == TBVH_OK) {
-        tbvhi_header header;
-        memset(&header, 0, sizeof header);
-        header.layout = (uint32_t)options->layout;
-        header.kind = (uint32_t)source->kind;
-        header.tag = source->tag;
-        header.prim_count = source->count;
-        header.quality = (uint32_t)options->quality;
-        header.left_out = builder.left_out;
-        status = tbvhi_encode(&builder, &collapse, &header, block);
-    }
-    tbvhi_release(builder.allocator, collapse.plans);
-    tbvhi_release(builder.allocator, builder.tree.nodes);
-    tbvhi_release(builder.allocator, builder.tree.prims);
-    return status;
+    return tbvhi_finish_block(options, &builder, status, block);
 }
 
 #endif

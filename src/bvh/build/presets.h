@@ -104,9 +104,8 @@ typedef struct tbvhi_costs {
     tbvhi_layout_preset preset;
 } tbvhi_costs;
 
-static tbvhi_costs tbvhi_costs_for(tbvh_layout layout, tbvh_kind kind) {
-    const tbvhi_costs costs = {tbvhi_layouts[layout].width,
-                               tbvhi_minu(tbvhi_layouts[layout].max_leaf, tbvhi_kinds[kind].max_leaf),
+static tbvhi_costs tbvhi_costs_for(tbvh_layout layout, const tbvhi_kind *kind) {
+    const tbvhi_costs costs = {tbvhi_layouts[layout].width, tbvhi_minu(tbvhi_layouts[layout].max_leaf, kind->max_leaf),
                                tbvhi_layout_presets[layout]};
     return costs;
 }

@@ -5,62 +5,23 @@
 #include "../api.h"
 #include "../base/pool.h"
 #include "../tree/block.h"
-#include "../tree/tree.h"
-#include "../tree/kinds.h"
 #include "../scene/handle.h"
-#include "../scene/revision.h"
-#include "../scene/blases.h"
 #include "header.h"
 #include "checksum.h"
-#include "check.h"
 #include "reader.h"
-#include "stand_in.h"
+#include "load_plain.h"
+#include "load_tagged.h"
 
 static tbvh_status tbvhi_read_file_header(const void *data, size_t size, tbvhi_file_header *header) {
     if (size > 0 && memcmp(data, tbvhi_magic, size < sizeof tbvhi_magic ? size : sizeof tbvhi_magic) != 0)
         return TBVH_ERROR_NOT_A_TREE;
     if (size < sizeof *header) return TBVH_ERROR_TRUNCATED;
     memcpy(header, data, sizeof *header);
-    if (header->version > TBVHI_FILE_VERSION) return TBVH_ERROR_NEWER;
+    if (header->version > TBVHI_TAGGED_VERSION) return TBVH_ERROR_NEWER;
     if (header->size > size) return TBVH_ERROR_TRUNCATED;
     const bool valid = header->version > 0 && header->size >= sizeof *header &&
                        header->blas_count <= header->size / sizeof(tbvhi_header);
     return valid ? TBVH_OK : TBVH_ERROR_DAMAGED;
-}
-
-static tbvh_status tbvhi_read_blases(tbvhi_reader *reader, uint32_t count, tbvhi_blas_list *blases) {
-    tbvh_status status =
-        tbvhi_create_blas_list(&reader->options.allocator, count, blases) ? TBVH_OK : TBVH_ERROR_MEMORY;
-    while (status == TBVH_OK && blases->count < count) status = tbvhi_read_blas(reader, blases);
-    return status;
-}
-
-/* Checks the file's last tree, whose BLASes are the trees before it. */
-static tbvh_status tbvhi_check_loaded(tbvhi_pool *pool, tbvh_bvh *bvh) {
-    if (!tbvhi_kinds[bvh->kind].has_blases)
-        return bvh->blases.count == 0 ? tbvhi_admit_block(pool, bvh) : TBVH_ERROR_DAMAGED;
-    tbvh_status status = tbvhi_index_loaded_instances(bvh);
-    if (status == TBVH_OK) status = tbvhi_pack_loaded_blases(bvh);
-    if (status == TBVH_OK) status = tbvhi_check_block(pool, bvh);
-    if (status != TBVH_OK) return status;
-    tbvhi_drop_stand_in(bvh);
-    status = tbvhi_place_loaded_blases(bvh);
-    if (status == TBVH_OK) tbvhi_revise(bvh);
-    return status;
-}
-
-static tbvh_status tbvhi_read_trees(tbvhi_reader *reader, uint32_t blas_count, tbvh_bvh **out) {
-    tbvhi_blas_list blases;
-    tbvh_bvh *bvh = NULL;
-    tbvh_status status = tbvhi_read_blases(reader, blas_count, &blases);
-    if (status == TBVH_OK) status = tbvhi_read_block(reader, &bvh);
-    if (bvh)
-        bvh->blases = blases;
-    else
-        tbvhi_release_blases(&reader->options.allocator, &blases);
-    if (status == TBVH_OK)
-        status = reader->at == reader->end ? tbvhi_check_loaded(&reader->pool, bvh) : TBVH_ERROR_DAMAGED;
-    return tbvhi_return_or_free(bvh, status, out);
 }
 
 TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out) {
@@ -76,11 +37,26 @@ TBVH_API tbvh_status tbvh_load(const void *data, size_t size, const tbvh_options
     reader.end = (const char *)data + size;
     reader.if_short = TBVH_ERROR_DAMAGED; /* the file is as long as it says */
     tbvhi_open_reader_pool(&reader, size);
-    status = header.checksum == tbvhi_checksum(&reader.pool, data, size)
-                 ? tbvhi_read_trees(&reader, header.blas_count, out)
-                 : TBVH_ERROR_DAMAGED;
+    if (header.checksum != tbvhi_checksum(&reader.pool, data, size))
+        status = TBVH_ERROR_DAMAGED;
+    else
+        status = (header.version == TBVHI_PLAIN_VERSION ? tbvhi_read_plain : tbvhi_read_tagged)(&reader,
+                                                                                                header.blas_count, out);
     tbvhi_pool_close(&reader.pool);
     return status;
+}
+
+TBVH_API bool tbvh_unknown_section(const void *data, size_t size, char name[5]) {
+    tbvhi_file_header header;
+    tbvhi_tag tag;
+    if (!data || !name || tbvhi_read_file_header(data, size, &header) != TBVH_OK ||
+        header.version != TBVHI_TAGGED_VERSION ||
+        !tbvhi_find_unknown_tag((const char *)data + sizeof header, (const char *)data + header.size, &tag))
+        return false;
+    for (size_t i = 0; i < sizeof tag.name; i++)
+        name[i] = (char)(tag.name[i] >= ' ' && tag.name[i] <= '~' ? tag.name[i] : '?');
+    name[sizeof tag.name] = 0;
+    return true;
 }
 
 #endif

@@ -11,84 +11,76 @@
 #include "../base/memory.h"
 #include "../base/pool.h"
 #include "../base/sort.h"
-#include "../tree/block.h"
-#include "../tree/tree.h"
+#include "../base/map.h"
 #include "../tree/kind_instances.h"
-#include "../tree/kinds.h"
-#include "../tree/write.h"
+#include "../tree/tree.h"
 #include "../scene/handle.h"
 #include "../scene/blases.h"
+#include "../scene/link.h"
 #include "reader.h"
 
-/* Counts the distinct trees, and checks that no two blocks overlap, so that their copies are no larger than the buffer.
- * Each slot's `blas` becomes the first instance that uses the same tree, or TBVH_NONE. `keys` has room for one key an
- * instance. */
-static tbvh_status tbvhi_find_blases(tbvhi_reader *reader, const char *buffer, tbvh_bvh *scene, uint64_t *keys,
-                                     uint32_t *blas_count) {
-    uint32_t key_count = 0;
-    for (uint32_t i = 0; i < scene->block.header->prim_count; i++) {
-        tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
-        slot->blas = TBVH_NONE;
-        slot->has_stand_in = slot->zero = 0;
-        if (slot->offset != 0) keys[key_count++] = tbvhi_long_key(slot->offset, i);
-    }
-    tbvhi_sort_long_keys(keys, key_count);
-    uint64_t taken = scene->block.size, first_key = 0;
-    for (uint32_t i = 0; i < key_count; i++) {
-        if (tbvhi_long_key_value(keys[i]) != tbvhi_long_key_value(first_key)) {
-            first_key = keys[i];
-            const uint64_t offset = (uint64_t)tbvhi_long_key_value(first_key) * TBVHI_QUAD_BYTES;
-            if (offset < taken) return TBVH_ERROR_DAMAGED;
-            if (offset > (size_t)(reader->end - buffer)) return TBVH_ERROR_TRUNCATED;
-            reader->at = buffer + offset;
-            tbvhi_header header;
-            const tbvh_status status = tbvhi_peek_header(reader, &header);
-            if (status != TBVH_OK) return status;
-            taken = offset + tbvhi_size_by_header(&header);
-            ++*blas_count;
-        }
-        tbvhi_slot_of(scene, tbvhi_long_key_index(keys[i]))->blas = tbvhi_long_key_index(first_key);
-    }
-    return TBVH_OK;
-}
+typedef struct tbvhi_buffer {
+    tbvhi_reader *reader;
+    const char *start;
+    size_t unread;   /* the blocks' sizes may add up to no more than the buffer's, however they overlap */
+    size_t top_size; /* of the first block */
+    tbvhi_map trees; /* from their addresses in the buffer */
+} tbvhi_buffer;
 
-/* Reads each tree at its first instance, and makes each slot's `blas` an index of the scene's list. */
-static tbvh_status tbvhi_gather_blases(tbvhi_reader *reader, const char *buffer, tbvh_bvh *scene) {
-    const tbvh_allocator *allocator = &scene->options.allocator;
-    const uint32_t count = scene->block.header->prim_count;
-    uint32_t blas_count = 0;
-    uint64_t *keys = TBVHI_NEW(allocator, uint64_t, count);
-    tbvh_status status = keys ? tbvhi_find_blases(reader, buffer, scene, keys, &blas_count) : TBVH_ERROR_MEMORY;
-    tbvhi_release(allocator, keys);
-    if (status == TBVH_OK && !tbvhi_create_blas_list(allocator, blas_count, &scene->blases)) status = TBVH_ERROR_MEMORY;
-    for (uint32_t i = 0; i < count && status == TBVH_OK; i++) {
+static tbvh_status tbvhi_read_tree_at(tbvhi_buffer *buffer, uint64_t offset, uint32_t level, uint32_t *index);
+
+/* Reads the trees of a scene, and makes each slot's `blas` an index of the buffer's map. */
+static tbvh_status tbvhi_read_inner_trees(tbvhi_buffer *buffer, tbvh_bvh *scene, uint32_t level) {
+    tbvh_status status = level < TBVH_MAX_LEVELS ? tbvhi_index_instances(scene) : TBVH_ERROR_DAMAGED;
+    for (uint32_t i = 0; i < scene->block.header->prim_count && status == TBVH_OK; i++) {
         tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
-        if (slot->blas == i) {
-            slot->blas = scene->blases.count;
-            reader->at = buffer + (size_t)slot->offset * TBVHI_QUAD_BYTES;
-            status = tbvhi_read_blas(reader, &scene->blases);
-        } else if (slot->blas != TBVH_NONE) {
-            slot->blas = tbvhi_slot_of(scene, slot->blas)->blas;
-        }
+        const uint64_t offset = (uint64_t)slot->offset * TBVHI_QUAD_BYTES;
+        slot->blas = TBVH_NONE;
+        if (offset > 0)
+            status = offset < buffer->top_size ? TBVH_ERROR_DAMAGED
+                                               : tbvhi_read_tree_at(buffer, offset, level + 1, &slot->blas);
     }
     return status;
 }
 
-/* The caller frees *out, whatever the status. */
-static tbvh_status tbvhi_read_buffer(tbvhi_reader *reader, tbvh_bvh **out) {
-    const char *buffer = reader->at;
-    tbvh_status status = tbvhi_read_block(reader, out);
-    if (status != TBVH_OK) return status;
-    tbvh_bvh *bvh = *out;
-    if (bvh->options.layout == TBVH_LAYOUT_CPU) return TBVH_ERROR_DAMAGED;
-    if (tbvhi_kinds[bvh->kind].has_blases) {
-        status = tbvhi_index_loaded_instances(bvh);
-        if (status == TBVH_OK) status = tbvhi_gather_blases(reader, buffer, bvh);
-        if (status == TBVH_OK) status = tbvhi_pack_loaded_blases(bvh);
-        if (status == TBVH_OK) status = tbvhi_place_loaded_blases(bvh);
-        if (status != TBVH_OK) return status;
+/* Adds a tree to the map unless it is there, and gives its index. `level` counts the instances that lead to it. */
+static tbvh_status tbvhi_read_tree_at(tbvhi_buffer *buffer, uint64_t offset, uint32_t level, uint32_t *index) {
+    tbvhi_reader *reader = buffer->reader;
+    if (offset > (size_t)(reader->end - buffer->start)) return TBVH_ERROR_TRUNCATED;
+    const char *address = reader->at = buffer->start + offset;
+    if ((*index = tbvhi_map_find(&buffer->trees, address)) != TBVH_NONE) return TBVH_OK;
+    tbvh_bvh *bvh;
+    tbvh_status status = tbvhi_read_block(reader, false, &bvh);
+    if (status == TBVH_OK && (bvh->options.layout == TBVH_LAYOUT_CPU || bvh->block.size > buffer->unread))
+        status = TBVH_ERROR_DAMAGED;
+    if (status == TBVH_OK) {
+        buffer->unread -= bvh->block.size;
+        if (level == 0) buffer->top_size = bvh->block.size;
+        if (bvh->kind == TBVH_KIND_INSTANCES) status = tbvhi_read_inner_trees(buffer, bvh, level);
     }
-    return tbvhi_admit_block(&reader->pool, bvh);
+    if (status == TBVH_OK)
+        status = bvh->kind == TBVH_KIND_INSTANCES ? tbvhi_admit_scene(&reader->pool, bvh, &buffer->trees)
+                                                  : tbvhi_admit_block(&reader->pool, bvh);
+    *index = buffer->trees.count;
+    return tbvhi_keep_tree(&reader->options.allocator, &buffer->trees, address, bvh, status);
+}
+
+static tbvh_status tbvhi_check_apart(const tbvhi_buffer *buffer) {
+    const tbvhi_map *trees = &buffer->trees;
+    uint64_t *keys = TBVHI_NEW(&buffer->reader->options.allocator, uint64_t, trees->count), taken = 0;
+    if (!keys) return TBVH_ERROR_MEMORY;
+    for (uint32_t i = 0; i < trees->count; i++)
+        keys[i] = tbvhi_long_key(
+            (uint32_t)((size_t)((const char *)trees->entries[i].key - buffer->start) / TBVHI_QUAD_BYTES), i);
+    tbvhi_sort_long_keys(keys, trees->count);
+    bool apart = true;
+    for (uint32_t i = 0; i < trees->count; i++) {
+        const uint64_t offset = (uint64_t)tbvhi_long_key_value(keys[i]) * TBVHI_QUAD_BYTES;
+        apart &= offset >= taken;
+        taken = offset + tbvhi_tree_in(trees, tbvhi_long_key_index(keys[i]))->block.size;
+    }
+    tbvhi_release(&buffer->reader->options.allocator, keys);
+    return apart ? TBVH_OK : TBVH_ERROR_DAMAGED;
 }
 
 TBVH_API tbvh_status tbvh_load_device(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out) {
@@ -102,10 +94,12 @@ TBVH_API tbvh_status tbvh_load_device(const void *data, size_t size, const tbvh_
     reader.end = reader.at + size;
     reader.if_short = TBVH_ERROR_TRUNCATED;
     tbvhi_open_reader_pool(&reader, size);
-    tbvh_bvh *bvh;
-    status = tbvhi_read_buffer(&reader, &bvh);
+    tbvhi_buffer buffer = {&reader, reader.at, size, 0, {NULL, NULL, 0, 0}};
+    uint32_t index;
+    status = tbvhi_read_tree_at(&buffer, 0, 0, &index);
+    if (status == TBVH_OK) status = tbvhi_check_apart(&buffer);
     tbvhi_pool_close(&reader.pool);
-    return tbvhi_return_or_free(bvh, status, out);
+    return tbvhi_return_last(&reader.options.allocator, &buffer.trees, status, out);
 }
 
 #endif

@@ -3,17 +3,18 @@
 #define TBVHI_FILE_READER_H
 
 #include "../api.h"
-#include "../base/memory.h"
+#include "../base/platform.h"
 #include "../base/pool.h"
+#include "../base/map.h"
 #include "../tree/block.h"
-#include "../tree/tree.h"
-#include "../tree/kind_instances.h"
 #include "../tree/kinds.h"
 #include "../tree/write.h"
+#include "../tree/extents.h"
+#include "../tree/index.h"
+#include "../tree/tree.h"
 #include "../scene/handle.h"
 #include "../scene/revision.h"
-#include "../scene/blases.h"
-#include "../scene/placement.h"
+#include "../scene/link.h"
 #include "checksum.h"
 #include "check.h"
 
@@ -41,83 +42,63 @@ static void tbvhi_copy_pieces(void *context, uint32_t begin, uint32_t end) {
     memcpy(copying->to + start, copying->from + start, (stop < copying->size ? stop : copying->size) - start);
 }
 
-/* Gives the next block's header, if that is valid and the whole block is there. */
-static tbvh_status tbvhi_peek_header(const tbvhi_reader *reader, tbvhi_header *header) {
-    const size_t left = (size_t)(reader->end - reader->at);
-    if (left < sizeof *header) return reader->if_short;
-    memcpy(header, reader->at, sizeof *header);
-    if (!tbvhi_header_is_valid(header)) return TBVH_ERROR_DAMAGED;
-    return tbvhi_size_by_header(header) > left ? reader->if_short : TBVH_OK;
+static void tbvhi_copy_bytes(tbvhi_reader *reader, char *to, const char *from, size_t size) {
+    tbvhi_copying copying = {to, from, size};
+    tbvhi_parallel_for(&reader->pool, tbvhi_file_pieces(size), 1, tbvhi_copy_pieces, &copying);
+}
+
+TBVHI_INLINE size_t tbvhi_bytes_left(const tbvhi_reader *reader) { return (size_t)(reader->end - reader->at); }
+
+/* Gives the header that comes next, if it is valid. Version 1 ignores the words that later versions use. */
+static tbvh_status tbvhi_peek_header(const tbvhi_reader *reader, bool is_plain, tbvhi_header *header) {
+    if (tbvhi_bytes_left(reader) < sizeof *header) return reader->if_short;
+    memset(header, 0, sizeof *header);
+    memcpy(header, reader->at, is_plain ? offsetof(tbvhi_header, key_frames) : sizeof *header);
+    return tbvhi_header_is_valid(header) ? TBVH_OK : TBVH_ERROR_DAMAGED;
+}
+
+/* Makes a tree whose block has that header and is otherwise empty. The caller frees *out, whatever the status. */
+static tbvh_status tbvhi_create_for(tbvhi_reader *reader, const tbvhi_header *header, tbvh_bvh **out) {
+    const tbvh_kind kind = (tbvh_kind)header->kind;
+    reader->options.layout = tbvhi_layout_of(header);
+    reader->options.quality = (tbvh_quality)header->quality;
+    if (tbvhi_lacks_callbacks(kind, &reader->options)) return TBVH_ERROR_CALLBACK;
+    *out = tbvhi_create(&reader->options, kind);
+    return *out ? tbvhi_block_create(&reader->options.allocator, &reader->pool, header, &(*out)->block)
+                : TBVH_ERROR_MEMORY;
 }
 
 /* Copies the next block into a new tree, unchecked below its header. The caller frees *out, whatever the status. */
-static tbvh_status tbvhi_read_block(tbvhi_reader *reader, tbvh_bvh **out) {
+static tbvh_status tbvhi_read_block(tbvhi_reader *reader, bool is_plain, tbvh_bvh **out) {
     tbvhi_header header;
     *out = NULL;
-    tbvh_status status = tbvhi_peek_header(reader, &header);
+    tbvh_status status = tbvhi_peek_header(reader, is_plain, &header);
+    if (status == TBVH_OK)
+        status = tbvhi_block_size(&header) > tbvhi_bytes_left(reader) ? reader->if_short
+                                                                      : tbvhi_create_for(reader, &header, out);
     if (status != TBVH_OK) return status;
-    const tbvh_kind kind = (tbvh_kind)header.kind;
-    reader->options.layout = (tbvh_layout)header.layout;
-    reader->options.quality = (tbvh_quality)header.quality;
-    if (tbvhi_lacks_callbacks(kind, &reader->options)) return TBVH_ERROR_CALLBACK;
-
-    tbvh_bvh *bvh = *out = tbvhi_create(&reader->options, kind);
-    status =
-        bvh ? tbvhi_block_create(&reader->options.allocator, &reader->pool, &header, &bvh->block) : TBVH_ERROR_MEMORY;
-    if (status != TBVH_OK) return status;
-    tbvhi_copying copying = {bvh->block.nodes, reader->at + sizeof header, bvh->block.size - sizeof header};
-    tbvhi_parallel_for(&reader->pool, tbvhi_file_pieces(copying.size), 1, tbvhi_copy_pieces, &copying);
-    tbvhi_clear_gaps(&bvh->block); /* a device may have left anything there */
-    reader->at += bvh->block.size;
+    tbvhi_copy_bytes(reader, (*out)->block.nodes, reader->at + sizeof header, (*out)->block.size - sizeof header);
+    reader->at += (*out)->block.size;
     return TBVH_OK;
 }
 
-/* Nothing may decode a block's nodes before it has been checked. */
+/* Nothing may decode a block's nodes before it has been checked. The index is not believed, but made again. */
 static tbvh_status tbvhi_admit_block(tbvhi_pool *pool, tbvh_bvh *bvh) {
+    const tbvhi_header *header = bvh->block.header;
     const tbvh_status status = tbvhi_check_block(pool, bvh);
-    if (status == TBVH_OK) tbvhi_revise(bvh);
-    return status;
-}
-
-/* Reads and checks the next block as one more tree of the list, which has room for it. */
-static tbvh_status tbvhi_read_blas(tbvhi_reader *reader, tbvhi_blas_list *blases) {
-    tbvh_bvh **blas = &blases->trees[blases->count++];
-    const tbvh_status status = tbvhi_read_block(reader, blas);
     if (status != TBVH_OK) return status;
-    return tbvhi_kinds[(*blas)->kind].has_blases ? TBVH_ERROR_DAMAGED : tbvhi_admit_block(&reader->pool, *blas);
-}
-
-/* Makes scene->slot_of_instance, and checks that the scene holds each instance once. */
-static tbvh_status tbvhi_index_loaded_instances(tbvh_bvh *scene) {
-    const uint32_t count = scene->block.header->prim_count;
-    scene->slot_of_instance = TBVHI_NEW(&scene->options.allocator, uint32_t, count);
-    if (!scene->slot_of_instance) return TBVH_ERROR_MEMORY;
-    memset(scene->slot_of_instance, 0, count * sizeof(uint32_t));
-    for (uint32_t slot = 1; slot <= count; slot++) {
-        const uint32_t instance = tbvhi_instance_at(scene, slot)->instance;
-        if (instance >= count || scene->slot_of_instance[instance] != 0) return TBVH_ERROR_DAMAGED;
-        scene->slot_of_instance[instance] = slot;
-    }
+    tbvhi_clear_gaps(&bvh->block); /* a device may have left anything there */
+    if (header->index_offset) tbvhi_fill_index(bvh, (uint32_t *)tbvhi_section_at(header, header->index_offset));
+    tbvhi_revise(bvh);
     return TBVH_OK;
 }
 
-/* Checks that the BLASes suit their scene, and gives them the offsets that they have in a saved file's slots. */
-static tbvh_status tbvhi_pack_loaded_blases(tbvh_bvh *scene) {
-    for (uint32_t i = 0; i < scene->blases.count; i++)
-        if (!tbvhi_can_be_instanced(scene->blases.trees[i], scene->options.layout)) return TBVH_ERROR_DAMAGED;
-    return tbvhi_pack_blases(&scene->blases, scene->options.layout, scene->block.header->prim_count);
-}
-
-/* Gives the packed BLASes of a loaded scene their final offsets, in its slots too. */
-static tbvh_status tbvhi_place_loaded_blases(tbvh_bvh *scene) {
-    const tbvhi_blas_list none = {NULL, NULL, NULL, 0, 0};
-    const uint32_t count = scene->block.header->prim_count;
-    const tbvh_status status = tbvhi_place_blases(&scene->options, &none, count, &scene->blases);
-    for (uint32_t i = 0; i < count && status == TBVH_OK; i++) {
-        tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
-        slot->offset = tbvhi_blas_offset(&scene->blases, slot->blas);
-    }
-    return status;
+/* The same for a scene that tbvhi_link_scene can take. */
+static tbvh_status tbvhi_admit_scene(tbvhi_pool *pool, tbvh_bvh *scene, const tbvhi_map *trees) {
+    const tbvh_status status = tbvhi_link_scene(scene, trees);
+    return status == TBVH_OK              ? tbvhi_admit_block(pool, scene)
+           : status == TBVH_ERROR_NESTING ? TBVH_ERROR_DAMAGED
+                                          : status;
 }
 
 #endif

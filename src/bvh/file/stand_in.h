@@ -1,7 +1,8 @@
 /* ---- The empty tree that stands in for none ----
  *
  * A hidden instance need not have a tree, but release 1.0.0 loads only files in which every instance has one. So in a
- * file those instances are marked, and share an empty tree that comes after the others. */
+ * file of version 1 those instances are marked by their `poses`, and share an empty tree that comes after the others.
+ */
 #ifndef TBVHI_FILE_STAND_IN_H
 #define TBVHI_FILE_STAND_IN_H
 
@@ -16,25 +17,31 @@
 #include "../tree/kind_instances.h"
 #include "../tree/kinds.h"
 #include "../tree/write.h"
+#include "../tree/extents.h"
 
 /* The size of an empty tree in the layout with the largest nodes. */
 #define TBVHI_MAX_STAND_IN_BYTES 768u
 
+static tbvhi_header tbvhi_stand_in_header(tbvh_layout layout) {
+    tbvhi_header header;
+    memset(&header, 0, sizeof header);
+    header.format = (uint32_t)layout;
+    header.kind = TBVH_KIND_TRIANGLES;
+    header.node_count = header.slot_count = header.depth = 1;
+    return header;
+}
+
 /* The size of the stand-in in the tree's file, or 0 if it needs none. */
 static size_t tbvhi_stand_in_size(const tbvh_bvh *bvh) {
+    const tbvhi_header header = tbvhi_stand_in_header(bvh->options.layout);
     for (uint32_t slot = 1; tbvhi_kinds[bvh->kind].has_blases && slot < bvh->block.header->slot_count; slot++)
-        if (tbvhi_instance_at(bvh, slot)->blas == TBVH_NONE)
-            return (size_t)tbvhi_block_size(bvh->options.layout, TBVH_KIND_TRIANGLES, 1, 1);
+        if (tbvhi_instance_at(bvh, slot)->blas == TBVH_NONE) return (size_t)tbvhi_block_size(&header);
     return 0;
 }
 
 /* `to` may have any alignment. */
 static void tbvhi_write_stand_in(tbvh_layout layout, char *to) {
-    tbvhi_header header;
-    memset(&header, 0, sizeof header);
-    header.layout = (uint32_t)layout;
-    header.kind = TBVH_KIND_TRIANGLES;
-    header.node_count = header.slot_count = header.depth = 1;
+    tbvhi_header header = tbvhi_stand_in_header(layout);
     tbvhi_set_root(&header, tbvhi_bounds_empty(), 0);
     header.built_sah_cost = header.sah_cost;
     tbvhi_bounds boxes[TBVHI_MAX_WIDTH];
@@ -48,10 +55,10 @@ static void tbvhi_write_stand_in(tbvh_layout layout, char *to) {
         tbvhi_f4 alignment;
         char bytes[TBVHI_MAX_STAND_IN_BYTES];
     } room;
-    TBVHI_ASSERT(tbvhi_size_by_header(&header) <= sizeof room);
+    TBVHI_ASSERT(tbvhi_block_size(&header) <= sizeof room);
     tbvhi_block block;
     tbvhi_block_begin(room.bytes, &header, &block);
-    (void)tbvhi_write_node(&block, 0, boxes, links);
+    (void)tbvhi_write_node(&block, 0, 0, boxes, links);
     memcpy(to, room.bytes, block.size);
 }
 
@@ -62,14 +69,14 @@ static void tbvhi_drop_stand_in(tbvh_bvh *scene) {
     for (uint32_t i = 0; i < scene->block.header->prim_count; i++) {
         tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
         const bool has_last = blases->count > 0 && slot->blas == blases->count - 1;
-        if (has_last && slot->has_stand_in && slot->mask == 0) {
+        if (has_last && slot->poses && slot->mask == 0) {
             slot->blas = TBVH_NONE;
             slot->offset = 0;
             was_used = true;
         } else if (has_last) {
             is_used = true;
         }
-        slot->has_stand_in = 0;
+        slot->poses = 0;
     }
     if (was_used && !is_used) tbvh_free(blases->trees[--blases->count]);
 }

@@ -27,9 +27,13 @@ TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray
     tbvhi_traps traps;
     tbvhi_mask_traps(&traps);
     tbvhi_hit_collector collector;
-    tbvhi_rules rules = collector.given = tbvhi_rules_for(query, ray, 0);
-    rules.query.filter = tbvhi_collect_hit;
-    rules.query.user = &collector;
+    tbvh_query collecting;
+    memset(&collecting, 0, sizeof collecting);
+    if (query) collecting = *query;
+    collecting.filter = tbvhi_collect_hit;
+    collecting.user = &collector;
+    collector.given = tbvhi_rules_for(query, ray, 0);
+    tbvhi_rules rules = tbvhi_rules_for(&collecting, ray, 0);
     rules.edges_once = true;
     tbvh_hit none;
     tbvhi_set_miss(&none, ray);

@@ -13,11 +13,16 @@
 #include "../base/scalar.h"
 #include "../base/keys.h"
 #include "../base/vector3.h"
+#include "../base/cone.h"
+#include "../base/time.h"
+#include "../base/transform.h"
 #include "../tree/node.h"
 #include "../tree/tree.h"
 #include "../tree/triangle_slots.h"
 #include "../tree/kind_shapes.h"
 #include "../tree/kind_instances.h"
+#include "../tree/indexed_slots.h"
+#include "../tree/invert.h"
 #include "../trace/walk.h"
 #include "../trace/rules.h"
 #include "batch.h"
@@ -39,13 +44,16 @@ typedef struct tbvhi_nearest {
     tbvh_point *point; /* the best so far */
     tbvhi_spot spot;   /* its position before rounding */
     tbvhi_rules rules;
+    const tbvhi_gauge *root_gauge;
 } tbvhi_nearest;
 
 typedef struct tbvhi_point_walk {
     tbvhi_gauge gauge;
     tbvhi_nearest *nearest;
     const tbvh_bvh *bvh;
-    const float *transform;
+    const tbvhi_instance_slot *instance; /* that the tree is seen through, as the world sees it, or NULL */
+    const float *transform;              /* of that */
+    tbvhi_moment moment;
     float center[3]; /* in the tree's space */
     float limit;     /* the key beyond which nothing can win */
     uint32_t *top;
@@ -67,7 +75,7 @@ TBVHI_STEP uint32_t tbvhi_nearest_node(void *state, uint32_t link) {
     tbvhi_node buffer;
     uint32_t keys[TBVHI_MAX_WIDTH];
     TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
-    const tbvhi_node *node = tbvhi_read_node(walk->bvh, link, &buffer);
+    const tbvhi_node *node = tbvhi_node_at(walk->bvh, link, walk->moment, &buffer);
     const unsigned within = tbvhi_children_within(&walk->gauge, node, walk->limit, keys);
     return tbvhi_order_by_insertion(node->links, keys, within, &walk->top);
 }
@@ -85,7 +93,8 @@ static bool tbvhi_is_nearer(const tbvhi_nearest *nearest, const tbvhi_spot *spot
 /* Takes a candidate whose u, v and prim are set, if it is the nearest so far and the filter agrees. */
 static void tbvhi_offer_point(tbvhi_point_walk *walk, tbvh_point candidate, const tbvhi_spot *spot, double squared) {
     tbvhi_nearest *nearest = walk->nearest;
-    if (!tbvhi_is_nearer(nearest, spot, candidate.prim)) return;
+    if (!tbvhi_is_nearer(nearest, spot, candidate.prim) || !tbvhi_is_seen(&nearest->rules, walk->bvh, candidate.prim))
+        return;
     candidate.distance = (float)sqrt(squared);
     candidate.instance = nearest->rules.instance;
     if (!(candidate.distance <= nearest->radius)) return;
@@ -108,7 +117,7 @@ static void tbvhi_offer_point(tbvhi_point_walk *walk, tbvh_point candidate, cons
 static void tbvhi_measure_triangles(tbvhi_point_walk *walk, uint32_t link) {
     tbvhi_triangle_buffer buffer;
     float box_keys[TBVHI_MAX_LEAF];
-    const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, &buffer);
+    const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer);
     tbvhi_triangle_keys(&walk->gauge, leaf, box_keys);
     for (uint32_t waiting = (1u << leaf.count) - 1; waiting;) {
         uint32_t key = UINT32_MAX;
@@ -149,19 +158,41 @@ static void tbvhi_measure_shape(tbvhi_point_walk *walk, const tbvhi_shape_slot *
     tbvhi_offer_point(walk, candidate, &spot, tbvhi_dot(apart, apart));
 }
 
+static void tbvhi_measure_segment(tbvhi_point_walk *walk, const tbvhi_segment *segment) {
+    if (segment->vertex == 0) return;
+    const tbvhi_vertices vertices = tbvhi_vertices_of(walk->bvh, walk->moment);
+    const tbvhi_cone cone = tbvhi_cone_of(&vertices, segment);
+    const double from[3] = {walk->center[0], walk->center[1], walk->center[2]}, s = tbvhi_nearest_sphere(&cone, from);
+    double center[3], apart[3];
+    const double radius = tbvhi_sphere_at(&cone, s, center);
+    tbvhi_subtract(from, center, apart);
+    const double distance = sqrt(tbvhi_dot(apart, apart));
+    tbvhi_spot spot = {{0, 0, 0}, {0, 0, 0}};
+    for (unsigned axis = 0; axis < 3; axis++) center[axis] += distance > radius ? apart[axis] * (radius / distance) : 0;
+    if (distance > radius)
+        tbvhi_apply(walk->transform, center, 1, spot.at);
+    else
+        memcpy(spot.at, walk->nearest->center, sizeof spot.at);
+    tbvhi_subtract(spot.at, walk->nearest->center, apart);
+    const tbvh_point candidate = {{0.0f, 0.0f, 0.0f}, 0.0f, (float)s, 0.0f, segment->prim, 0};
+    tbvhi_offer_point(walk, candidate, &spot, tbvhi_dot(apart, apart));
+}
+
 static void tbvhi_find_nearest(tbvhi_point_walk *walk);
 
-static void tbvhi_measure_instance(tbvhi_point_walk *top, const tbvhi_instance_slot *instance) {
+static void tbvhi_measure_instance(tbvhi_point_walk *top, const tbvhi_instance_slot *slot) {
     tbvhi_nearest *nearest = top->nearest;
-    if (!(instance->mask & nearest->rules.query.mask)) return;
+    if (!(slot->mask & nearest->rules.mask)) return;
+    tbvhi_instance_slot buffer;
     tbvhi_point_walk walk;
     walk.nearest = nearest;
-    walk.bvh = tbvhi_blas_of(top->bvh, instance);
-    walk.transform = instance->transform;
-    tbvhi_point_to_object(instance, nearest->center, walk.center);
-    tbvhi_gauge_instance(&walk.gauge, &top->gauge, &walk.bvh->block.header->bounds, walk.transform, nearest->center,
-                         walk.center);
-    nearest->rules.instance = instance->instance;
+    walk.bvh = tbvhi_blas_of(top->bvh, slot);
+    walk.instance = tbvhi_instance_in_world(top->bvh, slot, top->instance, nearest->rules.time, &buffer);
+    walk.transform = walk.instance->transform;
+    tbvhi_point_to_object(walk.instance, nearest->center, walk.center);
+    tbvhi_gauge_instance(&walk.gauge, nearest->root_gauge, &walk.bvh->block.header->bounds, walk.transform,
+                         nearest->center, walk.center);
+    nearest->rules.instance = walk.instance->first_path;
     tbvhi_find_nearest(&walk);
     (void)tbvhi_update_limit(top);
 }
@@ -172,6 +203,10 @@ TBVHI_STEP uint32_t tbvhi_nearest_leaf(void *state, uint32_t link) {
     const float limit = walk->limit;
     switch (bvh->kind) {
     case TBVH_KIND_TRIANGLES: tbvhi_measure_triangles(walk, link); break;
+    case TBVH_KIND_CURVES:
+        for (uint32_t i = 0; i < tbvhi_leaf_count(link); i++)
+            tbvhi_measure_segment(walk, tbvhi_segments(bvh, link) + i);
+        break;
     case TBVH_KIND_SHAPES: tbvhi_measure_shape(walk, tbvhi_shape_at(bvh, tbvhi_leaf_first(link))); break;
     case TBVH_KIND_INSTANCES: tbvhi_measure_instance(walk, tbvhi_instance_at(bvh, tbvhi_leaf_first(link))); break;
     }
@@ -179,8 +214,9 @@ TBVHI_STEP uint32_t tbvhi_nearest_leaf(void *state, uint32_t link) {
     return tbvhi_pop(&walk->top);
 }
 
-/* Searches the tree of a walk that has all but its limit and its stack. */
+/* Searches the tree of a walk that has all but its moment, its limit and its stack. */
 static void tbvhi_find_nearest(tbvhi_point_walk *walk) {
+    walk->moment = tbvhi_moment_of(walk->bvh, walk->nearest->rules.time);
     walk->top = tbvhi_stack_start(&walk->stack);
     if (tbvhi_update_limit(walk)) tbvhi_walk(walk, tbvhi_nearest_node, tbvhi_nearest_leaf);
 }
@@ -200,7 +236,9 @@ static bool tbvhi_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, 
     nearest.rules = tbvhi_rules_for(query, NULL, index);
     walk.nearest = &nearest;
     walk.bvh = bvh;
+    walk.instance = NULL;
     walk.transform = NULL;
+    nearest.root_gauge = &walk.gauge;
     tbvhi_gauge_root(&walk.gauge, &bvh->block.header->bounds, within.center);
     tbvhi_find_nearest(&walk);
     return point->prim != TBVH_NONE;

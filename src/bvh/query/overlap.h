@@ -1,4 +1,4 @@
-/* ---- The primitives that touch a box or a sphere. They are judged in the world, in doubles. ---- */
+/* ---- The primitives that touch a box or a sphere.  ---- */
 #ifndef TBVHI_QUERY_OVERLAP_H
 #define TBVHI_QUERY_OVERLAP_H
 
@@ -8,84 +8,38 @@
 #include "../base/platform.h"
 #include "../base/assertions.h"
 #include "../base/scalar.h"
-#include "../base/vector3.h"
 #include "../base/simd4.h"
 #include "../base/bounds.h"
 #include "../base/transform.h"
+#include "../base/time.h"
 #include "../tree/node.h"
 #include "../tree/tree.h"
 #include "../tree/triangle_slots.h"
 #include "../tree/kind_shapes.h"
 #include "../tree/kind_instances.h"
+#include "../tree/indexed_slots.h"
+#include "../tree/invert.h"
 #include "../trace/walk.h"
 #include "../trace/rules.h"
 #include "results.h"
 #include "distance.h"
-
-/* The points within `radius` of a box: a sphere if the box is a point. */
-typedef struct tbvhi_region {
-    double lo[3], hi[3], radius;
-    bool is_sphere;
-    uint32_t mask;
-    tbvhi_results results;
-} tbvhi_region;
+#include "region.h"
 
 typedef struct tbvhi_overlap_walk {
     tbvhi_region *region;
     const tbvh_bvh *bvh;
-    const tbvhi_instance_slot *instance; /* the one that the tree is seen through, or NULL */
-    tbvh_box box;                        /* holds the region, in the tree's space */
+    const tbvhi_instance_slot *instance; /* the one that the tree is seen through, as the world sees it, or NULL */
+    tbvhi_moment moment;
+    tbvh_box box; /* holds the region, in the tree's space */
     uint32_t *top;
     tbvhi_stack stack;
 } tbvhi_overlap_walk;
-
-/* Whether the triangle and the box project on `axis` without touching. */
-static bool tbvhi_separates(const double axis[3], double vertices[3][3], const tbvhi_region *region) {
-    bool all_below = true, all_above = true;
-    for (unsigned vertex = 0; vertex < 3; vertex++) {
-        double least = 0, most = 0;
-        for (unsigned i = 0; i < 3; i++) {
-            const double to_lo = axis[i] * (region->lo[i] - vertices[vertex][i]),
-                         to_hi = axis[i] * (region->hi[i] - vertices[vertex][i]);
-            least += axis[i] > 0 ? to_lo : to_hi;
-            most += axis[i] > 0 ? to_hi : to_lo;
-        }
-        all_below &= least > 0;
-        all_above &= most < 0;
-    }
-    return all_below || all_above;
-}
-
-/* A box is tested on the thirteen separating axes of Akenine-Moeller (2001). */
-static bool tbvhi_triangle_touches(double vertices[3][3], const tbvhi_region *region) {
-    double edges[3][3], axis[3], u, v;
-    if (region->is_sphere)
-        return tbvhi_nearest_on_triangle(vertices, region->lo, &u, &v) <= region->radius * region->radius;
-    for (unsigned i = 0; i < 3; i++) tbvhi_subtract(vertices[(i + 1) % 3], vertices[i], edges[i]);
-    for (unsigned i = 0; i < 3; i++) {
-        const double side[3] = {i == 0 ? 1.0 : 0.0, i == 1 ? 1.0 : 0.0, i == 2 ? 1.0 : 0.0};
-        if (tbvhi_separates(side, vertices, region)) return false;
-        for (unsigned edge = 0; edge < 3; edge++) {
-            tbvhi_cross(side, edges[edge], axis);
-            if (tbvhi_separates(axis, vertices, region)) return false;
-        }
-    }
-    tbvhi_cross(edges[0], edges[1], axis);
-    return !tbvhi_separates(axis, vertices, region);
-}
-
-static bool tbvhi_box_touches(const tbvh_box *box, const tbvhi_region *region) {
-    double gaps[3];
-    for (unsigned axis = 0; axis < 3; axis++)
-        gaps[axis] = fmax(fmax(box->lo[axis] - region->hi[axis], region->lo[axis] - box->hi[axis]), 0);
-    return tbvhi_dot(gaps, gaps) <= region->radius * region->radius;
-}
 
 TBVHI_STEP uint32_t tbvhi_overlap_node(void *state, uint32_t link) {
     tbvhi_overlap_walk *walk = (tbvhi_overlap_walk *)state;
     tbvhi_node buffer;
     TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
-    const tbvhi_node *node = tbvhi_read_node(walk->bvh, link, &buffer);
+    const tbvhi_node *node = tbvhi_node_at(walk->bvh, link, walk->moment, &buffer);
     const uint32_t keys[TBVHI_MAX_WIDTH] = {0};
     unsigned apart = 0;
     for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4)
@@ -98,14 +52,14 @@ TBVHI_STEP uint32_t tbvhi_overlap_node(void *state, uint32_t link) {
 }
 
 static void tbvhi_note_overlap(const tbvhi_overlap_walk *walk, uint32_t prim) {
-    const tbvh_hit found = {0.0f, 0.0f, 0.0f, prim, walk->instance ? walk->instance->instance : TBVH_NONE};
-    tbvhi_results_add(&walk->region->results, &found);
+    const tbvh_hit found = {0.0f, 0.0f, 0.0f, prim, walk->region->rules.instance};
+    if (tbvhi_is_seen(&walk->region->rules, walk->bvh, prim)) tbvhi_results_add(&walk->region->results, &found);
 }
 
 static void tbvhi_overlap_triangles(const tbvhi_overlap_walk *walk, uint32_t link) {
     const float *transform = walk->instance ? walk->instance->transform : NULL;
     tbvhi_triangle_buffer buffer;
-    const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, &buffer);
+    const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer);
     double vertices[3][3];
     for (size_t lane = 0; lane < leaf.count; lane++)
         if (tbvhi_world_triangle(leaf, lane, transform, vertices) && tbvhi_triangle_touches(vertices, walk->region))
@@ -121,11 +75,23 @@ static void tbvhi_overlap_shape(const tbvhi_overlap_walk *walk, const tbvhi_shap
     if (shape->live && meets_here && tbvhi_box_touches(&box, walk->region)) tbvhi_note_overlap(walk, shape->prim);
 }
 
+static void tbvhi_overlap_segments(const tbvhi_overlap_walk *walk, uint32_t link) {
+    const tbvhi_vertices vertices = tbvhi_vertices_of(walk->bvh, walk->moment);
+    const tbvhi_segment *segments = tbvhi_segments(walk->bvh, link);
+    for (uint32_t i = 0; i < tbvhi_leaf_count(link); i++)
+        if (segments[i].vertex && tbvhi_cone_touches(tbvhi_cone_of(&vertices, &segments[i]),
+                                                     walk->instance ? walk->instance->transform : NULL, walk->region))
+            tbvhi_note_overlap(walk, segments[i].prim);
+}
+
 static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
 
-static void tbvhi_overlap_instance(const tbvhi_overlap_walk *walk, const tbvhi_instance_slot *instance) {
-    if (instance->mask & walk->region->mask)
-        tbvhi_overlap_tree(walk->region, tbvhi_blas_of(walk->bvh, instance), instance);
+static void tbvhi_overlap_instance(const tbvhi_overlap_walk *walk, const tbvhi_instance_slot *slot) {
+    const tbvhi_rules *rules = &walk->region->rules;
+    tbvhi_instance_slot buffer;
+    if (slot->mask & rules->mask)
+        tbvhi_overlap_tree(walk->region, tbvhi_blas_of(walk->bvh, slot),
+                           tbvhi_instance_in_world(walk->bvh, slot, walk->instance, rules->time, &buffer));
 }
 
 TBVHI_STEP uint32_t tbvhi_overlap_leaf(void *state, uint32_t link) {
@@ -133,6 +99,7 @@ TBVHI_STEP uint32_t tbvhi_overlap_leaf(void *state, uint32_t link) {
     const tbvh_bvh *bvh = walk->bvh;
     switch (bvh->kind) {
     case TBVH_KIND_TRIANGLES: tbvhi_overlap_triangles(walk, link); break;
+    case TBVH_KIND_CURVES: tbvhi_overlap_segments(walk, link); break;
     case TBVH_KIND_SHAPES: tbvhi_overlap_shape(walk, tbvhi_shape_at(bvh, tbvhi_leaf_first(link))); break;
     case TBVH_KIND_INSTANCES: tbvhi_overlap_instance(walk, tbvhi_instance_at(bvh, tbvhi_leaf_first(link))); break;
     }
@@ -145,6 +112,8 @@ static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const 
     walk.region = region;
     walk.bvh = bvh;
     walk.instance = instance;
+    walk.moment = tbvhi_moment_of(bvh, region->rules.time);
+    region->rules.instance = instance ? instance->first_path : TBVH_NONE;
     walk.top = tbvhi_stack_start(&walk.stack);
     for (unsigned axis = 0; axis < 3; axis++) {
         double lo = 0, hi = 0, reach = 0;
@@ -180,7 +149,7 @@ static tbvh_status tbvhi_overlap(const tbvh_bvh *bvh, const tbvh_box *box, float
     region.is_sphere = radius >= 0.0f;
     /* No two finite points are farther apart than this, and an infinite radius would give NaNs. */
     region.radius = region.is_sphere ? fmin(radius, 4.0 * FLT_MAX) : 0;
-    region.mask = tbvhi_rules_for(query, NULL, 0).query.mask;
+    region.rules = tbvhi_rules_for(query, NULL, 0);
     tbvhi_results_open(&region.results, bvh);
     tbvhi_overlap_tree(&region, bvh, NULL);
     const tbvh_status status = tbvhi_results_finish(&region.results, count);

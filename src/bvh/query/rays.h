@@ -13,7 +13,7 @@
 TBVHI_INLINE bool tbvhi_trace_one(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvh_query *query,
                                   size_t index, bool any_hit) {
     tbvhi_set_miss(hit, ray);
-    if (!tbvhi_has_rules(query)) return bvh->trace[any_hit](bvh, ray, hit, NULL);
+    if (!tbvhi_has_rules(bvh, query)) return bvh->trace[any_hit](bvh, ray, hit, NULL);
     const tbvhi_rules rules = tbvhi_rules_for(query, ray, index);
     return bvh->trace[any_hit](bvh, ray, hit, &rules);
 }
@@ -87,14 +87,14 @@ static void tbvhi_trace_chunk(const void *context, size_t begin, size_t end) {
 
 TBVH_API tbvh_status tbvh_intersect_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
                                           const tbvh_query *query) {
-    const tbvhi_batch batch = {bvh, rays, hits, NULL, tbvhi_has_rules(query) ? query : NULL};
+    const tbvhi_batch batch = {bvh, rays, hits, NULL, bvh && tbvhi_has_rules(bvh, query) ? query : NULL};
     const tbvhi_batch_job job = {tbvhi_trace_chunk, &batch, count};
     return tbvhi_run_batch(bvh, rays, hits, query, job);
 }
 
 TBVH_API tbvh_status tbvh_occluded_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, uint8_t *occluded,
                                          const tbvh_query *query) {
-    const tbvhi_batch batch = {bvh, rays, NULL, occluded, tbvhi_has_rules(query) ? query : NULL};
+    const tbvhi_batch batch = {bvh, rays, NULL, occluded, bvh && tbvhi_has_rules(bvh, query) ? query : NULL};
     const tbvhi_batch_job job = {tbvhi_trace_chunk, &batch, count};
     return tbvhi_run_batch(bvh, rays, occluded, query, job);
 }

@@ -5,11 +5,12 @@
 #include "../api.h"
 #include "../../format.h"
 #include "../../traps.h"
+#include "../base/platform.h"
 #include "../base/vector3.h"
 #include "../base/transform.h"
 
-/* Adds to `error` what it costs to take a world point into an instance's space, and back. */
-static void tbvhi_add_object_error(const float transform[12], const double point[3], double error[3]) {
+/* Adds to `error` what it costs to take a world point into an instance's space, and back, so many times. */
+static void tbvhi_add_object_error(const float transform[12], const double point[3], double times, double error[3]) {
     double columns[3][3];
     for (unsigned i = 0; i < 9; i++) columns[i % 3][i / 3] = transform[i / 3 * 4 + i % 3];
     for (unsigned i = 0; i < 3; i++) {
@@ -19,7 +20,7 @@ static void tbvhi_add_object_error(const float transform[12], const double point
         for (unsigned axis = 0; axis < 3; axis++)
             terms += fabs(inverse_row[axis] * (point[axis] - transform[4 * axis + 3]));
         for (unsigned axis = 0; axis < 3 && determinant > 0; axis++)
-            error[axis] += TBVHI_SAFE_OBJECT * fabs(columns[i][axis]) * terms / determinant;
+            error[axis] += times * TBVHI_SAFE_OBJECT * fabs(columns[i][axis]) * terms / determinant;
     }
 }
 
@@ -66,35 +67,65 @@ static void tbvhi_clear_edges(double corners[3][3], const double given[3], doubl
         point[axis] += length > longest ? move[axis] * longest / length : move[axis];
 }
 
-static void tbvhi_safe_origin(const float v0[3], const float v1[3], const float v2[3], const float *transform,
-                              const tbvh_hit *hit, const float dir[3], float origin[3]) {
-    const double towards[3] = {dir[0], dir[1], dir[2]}, weights[3] = {1.0 - hit->u - hit->v, hit->u, hit->v};
-    double corners[3][3], first[3], second[3], normal[3], point[3], error[3], longest = 0;
-    tbvhi_to_world(transform, v0, corners[0]);
-    tbvhi_to_world(transform, v1, corners[1]);
-    tbvhi_to_world(transform, v2, corners[2]);
-    tbvhi_subtract(corners[1], corners[0], first);
-    tbvhi_subtract(corners[2], corners[0], second);
+TBVHI_INLINE void tbvhi_point_on(double corners[3][3], const tbvh_hit *hit, double point[3]) {
+    for (unsigned axis = 0; axis < 3; axis++)
+        point[axis] = corners[0][axis] + hit->u * (corners[1][axis] - corners[0][axis]) +
+                      hit->v * (corners[2][axis] - corners[0][axis]);
+}
+
+/* A point of a surface, from which rays may leave by `step` to its front, or by that much the other way to its back. */
+typedef struct tbvhi_footing {
+    double point[3], step[3];
+} tbvhi_footing;
+
+/* A triangle in its own space and in the world. `error` is what its instances add on each axis. */
+typedef struct tbvhi_placed_triangle {
+    const float *vertices[3], *transform;
+    double corners[3][3], error[3];
+} tbvhi_placed_triangle;
+
+/* The step is along (v1 - v0) x (v2 - v0) of the corners. */
+static tbvhi_footing tbvhi_footing_on(tbvhi_placed_triangle *triangle, const tbvh_hit *hit) {
+    const double weights[3] = {1.0 - hit->u - hit->v, hit->u, hit->v};
+    double first[3], second[3], normal[3], error[3], longest = 0;
+    tbvhi_footing footing = {{0, 0, 0}, {0, 0, 0}};
+    tbvhi_subtract(triangle->corners[1], triangle->corners[0], first);
+    tbvhi_subtract(triangle->corners[2], triangle->corners[0], second);
     tbvhi_cross(first, second, normal);
+    tbvhi_point_on(triangle->corners, hit, footing.point);
     for (unsigned axis = 0; axis < 3; axis++) {
-        point[axis] = corners[0][axis] + weights[1] * first[axis] + weights[2] * second[axis];
-        error[axis] = TBVHI_SAFE_POINT * fabs(point[axis]);
+        error[axis] = TBVHI_SAFE_POINT * fabs(footing.point[axis]) + triangle->error[axis];
         longest = fmax(longest, fmax(fabs(first[axis]), fabs(second[axis])));
     }
-    if (transform) tbvhi_add_object_error(transform, point, error);
-
     const double area = sqrt(tbvhi_dot(normal, normal));
-    double step = 0;
-    if (area > 0) {
-        const double sizes[3] = {fabs(normal[0]), fabs(normal[1]), fabs(normal[2])};
-        const double blur = tbvhi_plane_error(v0, v1, v2, transform, normal) / area;
-        const double height = tbvhi_dot(sizes, error) / area + blur + TBVHI_SAFE_LONGEST * longest;
-        const double largest_error = fmax(fmax(error[0], error[1]), fmax(error[2], blur));
-        step = (tbvhi_dot(normal, towards) < 0 ? -height : height) / area;
-        tbvhi_clear_edges(corners, weights, area, TBVHI_SAFE_CLEARANCE * fmax(largest_error, TBVHI_ROUNDING * longest),
-                          point);
-    }
-    for (unsigned axis = 0; axis < 3; axis++) origin[axis] = (float)(point[axis] + step * normal[axis]);
+    if (!(area > 0)) return footing;
+    const double sizes[3] = {fabs(normal[0]), fabs(normal[1]), fabs(normal[2])};
+    const double blur = tbvhi_plane_error(triangle->vertices[0], triangle->vertices[1], triangle->vertices[2],
+                                          triangle->transform, normal) /
+                        area;
+    const double height = tbvhi_dot(sizes, error) / area + blur + TBVHI_SAFE_LONGEST * longest;
+    const double largest_error = fmax(fmax(error[0], error[1]), fmax(error[2], blur));
+    tbvhi_scale(normal, height / area, footing.step);
+    tbvhi_clear_edges(triangle->corners, weights, area,
+                      TBVHI_SAFE_CLEARANCE * fmax(largest_error, TBVHI_ROUNDING * longest), footing.point);
+    return footing;
+}
+
+/* `side` is 1 or -1. */
+TBVHI_INLINE void tbvhi_step_off(const tbvhi_footing *footing, double side, float origin[3]) {
+    for (unsigned axis = 0; axis < 3; axis++) origin[axis] = (float)(footing->point[axis] + side * footing->step[axis]);
+}
+
+static void tbvhi_safe_origin(const float v0[3], const float v1[3], const float v2[3], const float *transform,
+                              const tbvh_hit *hit, const float dir[3], float origin[3]) {
+    const double towards[3] = {dir[0], dir[1], dir[2]};
+    tbvhi_placed_triangle triangle = {{v0, v1, v2}, transform, {{0, 0, 0}, {0, 0, 0}, {0, 0, 0}}, {0, 0, 0}};
+    double point[3];
+    for (unsigned i = 0; i < 3; i++) tbvhi_to_world(transform, triangle.vertices[i], triangle.corners[i]);
+    tbvhi_point_on(triangle.corners, hit, point);
+    if (transform) tbvhi_add_object_error(transform, point, 1, triangle.error);
+    const tbvhi_footing footing = tbvhi_footing_on(&triangle, hit);
+    tbvhi_step_off(&footing, tbvhi_dot(footing.step, towards) < 0 ? -1 : 1, origin);
 }
 
 TBVH_API void tbvh_safe_origin(const float v0[3], const float v1[3], const float v2[3], const float *transform,

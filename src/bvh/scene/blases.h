@@ -4,17 +4,17 @@
 
 #include "../api.h"
 #include "../base/platform.h"
-#include "../base/scalar.h"
 #include "../base/memory.h"
 #include "../base/atomic.h"
+#include "../base/map.h"
 #include "../tree/block.h"
 #include "../tree/tree.h"
 #include "../tree/kind_instances.h"
 #include "../tree/kinds.h"
-#include "../tree/write.h"
+#include "../tree/extents.h"
 
-static bool tbvhi_can_be_instanced(const tbvh_bvh *bvh, tbvh_layout layout) {
-    return bvh && !tbvhi_kinds[bvh->kind].has_blases && bvh->options.layout == layout;
+static bool tbvhi_can_be_instanced(const tbvh_bvh *bvh, tbvh_layout layout, bool may_nest) {
+    return bvh && (may_nest || !tbvhi_kinds[bvh->kind].has_blases) && bvh->options.layout == layout;
 }
 
 /* Makes an empty list with room for `capacity` trees. The caller releases it, even if this fails. */
@@ -27,16 +27,18 @@ static bool tbvhi_create_blas_list(const tbvh_allocator *allocator, uint32_t cap
     return blases->trees && blases->offsets && blases->packed_offsets;
 }
 
-/* The size of the largest top level that so many instances can need. */
-static uint64_t tbvhi_top_level_room(tbvh_layout layout, uint32_t instance_count) {
-    return tbvhi_block_size(layout, TBVH_KIND_INSTANCES, instance_count + 1, instance_count + 1);
+/* The size of the largest top level with that header's key frames and sections that so many instances can need. */
+static uint64_t tbvhi_top_level_room(tbvhi_header header, uint32_t instance_count) {
+    header.prim_count = instance_count;
+    header.node_count = header.slot_count = instance_count + 1;
+    return tbvhi_block_size(&header);
 }
 
 /* Lays the BLASes out in a device's buffer, one after another. They start after the top level's room, so that no BLAS
  * has to be copied again when the instances move. */
-static tbvh_status tbvhi_pack_blases(tbvhi_blas_list *blases, tbvh_layout layout, uint32_t instance_count) {
-    const bool on_device = layout != TBVH_LAYOUT_CPU;
-    uint64_t offset = on_device ? tbvhi_top_level_room(layout, instance_count) : 0;
+static tbvh_status tbvhi_pack_blases(tbvhi_blas_list *blases, const tbvhi_header *top) {
+    const bool on_device = tbvhi_layout_of(top) != TBVH_LAYOUT_CPU;
+    uint64_t offset = on_device ? tbvhi_top_level_room(*top, top->prim_count) : 0;
     for (uint32_t i = 0; i <= blases->count; i++) {
         if (!tbvhi_is_addressable(offset)) return TBVH_ERROR_TOO_LARGE;
         blases->offsets[i] = blases->packed_offsets[i] = (size_t)offset;
@@ -50,58 +52,52 @@ static bool tbvhi_same_blases(const tbvhi_blas_list *a, const tbvhi_blas_list *b
            memcmp(a->trees, b->trees, a->count * sizeof(tbvh_bvh *)) == 0;
 }
 
-/* A set of trees: their list, and a hash table of indices into it, with linear probing. */
-typedef struct tbvhi_tree_set {
-    tbvh_bvh **trees;
-    uint32_t count;
-    uint32_t *table, mask; /* the table has mask + 1 entries, at least twice as many as there can be trees */
-} tbvhi_tree_set;
-
-/* The entry that holds the tree's index, or the empty one where it would go. */
-static uint32_t *tbvhi_tree_entry(const tbvhi_tree_set *set, const tbvh_bvh *tree) {
-    uint32_t at = (uint32_t)((uint64_t)(uintptr_t)tree * TBVHI_GOLDEN_RATIO >> 32) & set->mask;
-    while (set->table[at] != TBVH_NONE && set->trees[set->table[at]] != tree) at = (at + 1) & set->mask;
-    return &set->table[at];
+TBVHI_INLINE tbvh_bvh *tbvhi_tree_in(const tbvhi_map *trees, uint32_t index) {
+    return (tbvh_bvh *)trees->entries[index].value;
 }
 
-/* Adds a tree if it is new, and returns its index. */
-static uint32_t tbvhi_add_to_set(tbvhi_tree_set *set, tbvh_bvh *tree) {
-    uint32_t *entry = tbvhi_tree_entry(set, tree);
-    if (*entry == TBVH_NONE) {
-        *entry = set->count;
-        set->trees[set->count++] = tree;
+/* Frees the trees of a map that owns them, and the map. */
+static void tbvhi_free_trees(const tbvh_allocator *allocator, tbvhi_map *trees) {
+    for (uint32_t i = 0; i < trees->count; i++) tbvh_free(tbvhi_tree_in(trees, i));
+    tbvhi_release_map(allocator, trees);
+}
+
+/* Adds the trees of a list to a map from each tree to itself. An inner scene comes after its own trees. */
+static bool tbvhi_map_all_trees(const tbvh_allocator *allocator, const tbvhi_blas_list *blases, tbvhi_map *trees) {
+    for (uint32_t i = 0; i < blases->count; i++) {
+        tbvh_bvh *tree = blases->trees[i];
+        if (tbvhi_map_find(trees, tree) != TBVH_NONE) continue;
+        if (!tbvhi_map_all_trees(allocator, &tree->blases, trees) ||
+            tbvhi_map_add(allocator, trees, tree, tree) == TBVH_NONE)
+            return false;
     }
-    return *entry;
+    return true;
 }
 
 /* Makes the list an owner of the tree, and returns its index there. */
 static uint32_t tbvhi_add_blas(tbvhi_blas_list *blases, tbvh_bvh *tree) {
     tbvhi_atomic_add(&tree->owners, 1);
+    tbvhi_atomic_add(&tree->holders, 1);
     blases->trees[blases->count] = tree;
     return blases->count++;
 }
 
-/* Makes `blases` a list of the trees in `used`, and turns each slot's `blas` from an index of the set into one of the
- * list. The trees that the scene already has come first in the list, in their old order, so that they can keep
- * their offsets in the buffer of a device. */
-static bool tbvhi_order_blases(const tbvh_bvh *scene, const tbvhi_tree_set *used, tbvhi_instance_slot *slots,
-                               uint32_t count, tbvhi_blas_list *blases) {
-    const tbvh_allocator *allocator = &scene->options.allocator;
-    uint32_t *indices = TBVHI_NEW(allocator, uint32_t, used->count);
-    const bool allocated = tbvhi_create_blas_list(allocator, used->count, blases) && indices;
-    if (allocated) {
-        memset(indices, 0xff, used->count * sizeof *indices);
-        for (uint32_t i = 0; i < scene->blases.count; i++) {
-            const uint32_t found = *tbvhi_tree_entry(used, scene->blases.trees[i]);
-            if (found != TBVH_NONE) indices[found] = tbvhi_add_blas(blases, used->trees[found]);
-        }
-        for (uint32_t i = 0; i < used->count; i++)
-            if (indices[i] == TBVH_NONE) indices[i] = tbvhi_add_blas(blases, used->trees[i]);
-        for (uint32_t i = 0; i < count; i++)
-            if (slots[i].blas != TBVH_NONE) slots[i].blas = indices[slots[i].blas];
+/* Makes `blases` a list of the trees in `used`. Those of `old` come first, in their old order, so that they can keep
+ * their offsets in the buffer of a device. Returns each entry's index in the list, in an array that the caller releases
+ * like the list, or NULL if memory ran out. */
+static uint32_t *tbvhi_order_blases(const tbvh_allocator *allocator, const tbvhi_blas_list *old, const tbvhi_map *used,
+                                    tbvhi_blas_list *blases) {
+    uint32_t *indices =
+        tbvhi_create_blas_list(allocator, used->count, blases) ? TBVHI_NEW(allocator, uint32_t, used->count) : NULL;
+    if (!indices) return NULL;
+    memset(indices, 0xff, used->count * sizeof *indices);
+    for (uint32_t i = 0; i < old->count; i++) {
+        const uint32_t found = tbvhi_map_find(used, old->trees[i]);
+        if (found != TBVH_NONE) indices[found] = tbvhi_add_blas(blases, tbvhi_tree_in(used, found));
     }
-    tbvhi_release(allocator, indices);
-    return allocated;
+    for (uint32_t i = 0; i < used->count; i++)
+        if (indices[i] == TBVH_NONE) indices[i] = tbvhi_add_blas(blases, tbvhi_tree_in(used, i));
+    return indices;
 }
 
 /* Makes the list for a scene's new instances, and sets `blas` in their slots. The caller releases the list, whatever
@@ -109,19 +105,25 @@ static bool tbvhi_order_blases(const tbvh_bvh *scene, const tbvhi_tree_set *used
 static tbvh_status tbvhi_collect_blases(const tbvh_bvh *scene, const tbvh_instance *instances,
                                         tbvhi_instance_slot *slots, uint32_t count, tbvhi_blas_list *blases) {
     const tbvh_allocator *allocator = &scene->options.allocator;
-    tbvhi_tree_set used = {NULL, 0, NULL, (4u << tbvhi_highest_bit(count | 1u)) - 1};
-    used.table = TBVHI_NEW(allocator, uint32_t, (size_t)used.mask + 1);
-    used.trees = TBVHI_NEW(allocator, tbvh_bvh *, count);
-    bool allocated = used.table && used.trees;
-    if (allocated) {
-        memset(used.table, 0xff, ((size_t)used.mask + 1) * sizeof *used.table);
-        for (uint32_t i = 0; i < count; i++)
-            slots[i].blas = instances[i].bvh ? tbvhi_add_to_set(&used, instances[i].bvh) : TBVH_NONE;
-        allocated = tbvhi_order_blases(scene, &used, slots, count, blases);
+    tbvhi_map used = {NULL, NULL, 0, 0};
+    bool allocated = true;
+    for (uint32_t i = 0; i < count && allocated; i++) {
+        tbvh_bvh *tree = instances[i].bvh;
+        slots[i].blas = tree ? tbvhi_map_add(allocator, &used, tree, tree) : TBVH_NONE;
+        allocated = !tree || slots[i].blas != TBVH_NONE;
     }
-    tbvhi_release(allocator, used.table);
-    tbvhi_release(allocator, used.trees);
-    return allocated ? tbvhi_pack_blases(blases, scene->options.layout, count) : TBVH_ERROR_MEMORY;
+    uint32_t *indices = allocated ? tbvhi_order_blases(allocator, tbvhi_device_list(scene), &used, blases) : NULL;
+    for (uint32_t i = 0; i < count && indices; i++)
+        if (slots[i].blas != TBVH_NONE) slots[i].blas = indices[slots[i].blas];
+    tbvhi_release(allocator, indices);
+    tbvhi_release_map(allocator, &used);
+    return indices ? TBVH_OK : TBVH_ERROR_MEMORY;
+}
+
+static bool tbvhi_any_holds_shapes(const tbvhi_blas_list *blases) {
+    bool found = false;
+    for (uint32_t i = 0; i < blases->count; i++) found |= tbvh_has_shapes(blases->trees[i]);
+    return found;
 }
 
 #endif

@@ -10,7 +10,6 @@
 #include "../tree/layouts.h"
 #include "../tree/tree.h"
 #include "../build/presets.h"
-#include "../trace/dispatch.h"
 #include "../trace/isa/choose.h"
 
 static tbvh_status tbvhi_resolve_options(const tbvh_options *given, tbvh_options *options) {
@@ -34,13 +33,16 @@ static tbvh_bvh *tbvhi_create(const tbvh_options *options, tbvh_kind kind) {
     bvh->kind = kind;
     bvh->layout = &tbvhi_layouts[options->layout];
     bvh->isa = tbvhi_find_isa(options->isa);
-    memcpy(bvh->trace, tbvhi_is_plain(bvh) ? bvh->isa->plain : bvh->isa->general, sizeof bvh->trace);
+
     tbvhi_atomic_set(&bvh->owners, 1);
     return bvh;
 }
 
 static void tbvhi_release_blases(const tbvh_allocator *allocator, tbvhi_blas_list *blases) {
-    for (uint32_t i = 0; i < blases->count; i++) tbvh_free(blases->trees[i]);
+    for (uint32_t i = 0; i < blases->count; i++) {
+        tbvhi_atomic_decrement(&blases->trees[i]->holders);
+        tbvh_free(blases->trees[i]);
+    }
     tbvhi_release(allocator, blases->trees);
     tbvhi_release(allocator, blases->offsets);
     tbvhi_release(allocator, blases->packed_offsets);
@@ -50,7 +52,9 @@ TBVH_API void tbvh_free(tbvh_bvh *bvh) {
     if (!bvh || tbvhi_atomic_decrement(&bvh->owners) != 1) return;
     const tbvh_allocator allocator = bvh->options.allocator;
     tbvhi_release_blases(&allocator, &bvh->blases);
+    tbvhi_release_blases(&allocator, &bvh->residents);
     tbvhi_release(&allocator, bvh->slot_of_instance);
+    tbvhi_release(&allocator, bvh->index);
     tbvhi_release(&allocator, bvh->block.header);
     tbvhi_release(&allocator, bvh);
 }

@@ -1,4 +1,4 @@
-/* ---- A tree's statistics, and its bytes for a device ---- */
+/* ---- A tree's statistics, its instances, and its bytes for a device ---- */
 #ifndef TBVHI_SCENE_INSPECT_H
 #define TBVHI_SCENE_INSPECT_H
 
@@ -7,7 +7,7 @@
 #include "../tree/block.h"
 #include "../tree/tree.h"
 #include "../tree/kinds.h"
-#include "../trace/dispatch.h"
+#include "../tree/kind_instances.h"
 #include "revision.h"
 #include "slowdown.h"
 
@@ -29,31 +29,42 @@ TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats) {
     stats->bounds = header->bounds;
     TBVHI_WITHOUT_TRAPS(stats->slowdown = tbvhi_slowdown(header));
     stats->without_area = header->without_area;
+    stats->meshes = header->index_offset ? header->mesh_count : bvh->kind == TBVH_KIND_TRIANGLES;
+    stats->levels = tbvhi_levels(bvh);
+    stats->moves = header->key_frames != 0;
+}
+
+TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instance *instance) {
+    if (scene->kind != TBVH_KIND_INSTANCES || index >= scene->block.header->prim_count) return false;
+    const tbvhi_instance_slot *slot = tbvhi_slot_of(scene, (uint32_t)index);
+    instance->bvh = slot->blas == TBVH_NONE ? NULL : scene->blases.trees[slot->blas];
+    memcpy(instance->transform, slot->transform, sizeof instance->transform);
+    instance->mask = slot->given_mask;
+    return true;
 }
 
 TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh) {
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return 0;
-    return tbvhi_kinds[bvh->kind].has_blases ? bvh->blases.offsets[bvh->blases.count] : bvh->block.size;
+    const tbvhi_blas_list *list = tbvhi_device_list(bvh);
+    return tbvhi_kinds[bvh->kind].has_blases ? list->offsets[list->count] : bvh->block.size;
 }
 
 TBVH_API size_t tbvh_segment_count(const tbvh_bvh *bvh) {
-    return bvh->options.layout == TBVH_LAYOUT_CPU ? 0 : (size_t)bvh->blases.count + 1;
+    return bvh->options.layout == TBVH_LAYOUT_CPU ? 0 : (size_t)tbvhi_device_list(bvh)->count + 1;
 }
 
 TBVH_API bool tbvh_get_segment(const tbvh_bvh *bvh, size_t index, tbvh_segment *segment) {
     if (index >= tbvh_segment_count(bvh)) return false;
-    const tbvh_bvh *tree = index == 0 ? bvh : bvh->blases.trees[index - 1];
+    const tbvh_bvh *tree = index == 0 ? bvh : tbvhi_device_list(bvh)->trees[index - 1];
     segment->bytes = tree->block.header;
     segment->size = tree->block.size;
-    segment->offset = index == 0 ? 0 : bvh->blases.offsets[index - 1];
+    segment->offset = index == 0 ? 0 : tbvhi_device_list(bvh)->offsets[index - 1];
     segment->revision = tbvhi_segment_revision(bvh, tree, segment->offset);
     return true;
 }
 
 TBVH_API bool tbvh_has_shapes(const tbvh_bvh *bvh) {
-    for (uint32_t i = 0; i < bvh->blases.count; i++)
-        if (tbvhi_kinds[bvh->blases.trees[i]->kind].needs_callbacks) return true;
-    return tbvhi_kinds[bvh->kind].needs_callbacks;
+    return tbvhi_kinds[bvh->kind].needs_callbacks || bvh->holds_shapes;
 }
 
 #endif

@@ -1,184 +1,197 @@
-/* ---- Instanced scenes: a tree over the boxes of other trees ---- */
+/* ---- The calls that build, update and check scenes ---- */
 #ifndef TBVHI_SCENE_INSTANCES_H
 #define TBVHI_SCENE_INSTANCES_H
 
 #include "../api.h"
-#include "../../format.h"
-#include "../../building.h"
 #include "../../traps.h"
-#include "../base/bounds.h"
-#include "../base/memory.h"
+#include "../base/platform.h"
 #include "../base/atomic.h"
+#include "../base/memory.h"
 #include "../base/pool.h"
 #include "../tree/block.h"
-#include "../tree/tree.h"
-#include "../tree/source.h"
+#include "../tree/invert.h"
 #include "../tree/kind_instances.h"
+#include "../tree/pose.h"
+#include "../tree/source.h"
+#include "../tree/tree.h"
 #include "../build/pipeline.h"
-#include "handle.h"
-#include "revision.h"
-#include "outline.h"
-#include "invert.h"
 #include "blases.h"
-#include "placement.h"
+#include "decompose.h"
+#include "fit.h"
+#include "handle.h"
+#include "nesting.h"
+#include "revision.h"
+#include "top_level.h"
 
-static bool tbvhi_is_invertible(const float transform[12]) {
+/* What one of those calls was given. `is_general` is set by the calls that allow motion and inner scenes. */
+typedef struct tbvhi_instances {
+    const tbvh_instance *instances;
+    const tbvh_motion *motions;
+    size_t count;
+    bool is_general;
+} tbvhi_instances;
+
+static bool tbvhi_has_inverse(const tbvh_instance *instance, const tbvh_motion *motion) {
+    tbvhi_pose poses[TBVH_MAX_KEY_FRAMES];
     tbvhi_instance_slot slot;
     double condition;
-    bool invertible;
-    TBVHI_WITHOUT_TRAPS(invertible = tbvhi_invert(transform, &slot, &condition));
-    return invertible;
+    bool valid;
+    TBVHI_WITHOUT_TRAPS(valid = motion ? tbvhi_make_poses(motion, poses)
+                                       : tbvhi_invert(instance->transform, &slot, &condition));
+    return valid;
 }
 
-TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t count, tbvh_layout layout,
-                                          size_t *instance) {
+/* Checks all of an instance but its transforms. */
+TBVHI_INLINE tbvh_status tbvhi_check_instance(const tbvhi_instances *given, size_t index, tbvh_layout layout,
+                                              bool needs_tree) {
+    const tbvh_bvh *tree = given->instances[index].bvh;
+    const tbvh_motion *motion = tbvhi_motion_of(given->motions, index);
+    if ((tree || needs_tree) && !tbvhi_can_be_instanced(tree, layout, given->is_general)) return TBVH_ERROR_INSTANCE;
+    if (motion && motion->key_frame_count > TBVH_MAX_KEY_FRAMES) return TBVH_ERROR_KEY_FRAMES;
+    return motion && !motion->transforms ? TBVH_ERROR_ARGUMENT : TBVH_OK;
+}
+
+static tbvh_status tbvhi_check_instances(const tbvhi_instances *given, tbvh_layout layout, size_t *instance) {
     if (instance) *instance = SIZE_MAX;
-    if (count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
-    if (count > 0 && !instances) return TBVH_ERROR_ARGUMENT;
-    for (size_t i = 0; i < count; i++) {
-        const bool has_tree = tbvhi_can_be_instanced(instances[i].bvh, layout);
-        if (has_tree && tbvhi_is_invertible(instances[i].transform)) continue;
+    if (given->count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
+    if (given->count > 0 && !given->instances) return TBVH_ERROR_ARGUMENT;
+    uint64_t paths = 0;
+    for (size_t i = 0; i < given->count; i++) {
+        const tbvh_bvh *tree = given->instances[i].bvh;
+        tbvh_status status = tbvhi_check_instance(given, i, layout, true);
+        if (status == TBVH_OK && !tbvhi_has_inverse(&given->instances[i], tbvhi_motion_of(given->motions, i)))
+            status = TBVH_ERROR_TRANSFORM;
+        if (status == TBVH_OK &&
+            (tbvhi_levels(tree) == TBVH_MAX_LEVELS || (paths += tbvhi_path_count(tree)) > TBVHI_MAX_PATHS))
+            status = TBVH_ERROR_NESTING;
+        if (status == TBVH_OK) continue;
         if (instance) *instance = i;
-        return has_tree ? TBVH_ERROR_TRANSFORM : TBVH_ERROR_INSTANCE;
+        return status;
     }
     return TBVH_OK;
 }
 
-#define TBVHI_OUTLINES_PER_CHUNK 256u
-#define TBVHI_INSTANCES_PER_CHUNK 1024u
-
-/* A new top level is made beside the scene, which stays as it was if that fails. */
-typedef struct tbvhi_top_level {
-    const tbvh_instance *instances;
-    uint32_t count;
-    tbvhi_instance_slot *slots;
-    tbvh_box *boxes;
-    tbvhi_blas_list blases;
-    tbvhi_outline *outlines; /* of the BLASes */
-    tbvhi_atomic has_hidden;
-} tbvhi_top_level;
-
-static void tbvhi_outline_blases(void *context, uint32_t begin, uint32_t end) {
-    const tbvhi_top_level *top = (const tbvhi_top_level *)context;
-    for (uint32_t i = begin; i < end; i++) tbvhi_make_outline(top->blases.trees[i], &top->outlines[i]);
-}
-
-/* Leaves the instance nothing by which a query could reach or enter it. */
-static void tbvhi_hide_instance(const tbvh_instance *instance, tbvhi_instance_slot *slot, tbvh_box *box) {
-    memset(slot->inverse, 0, sizeof slot->inverse);
-    memcpy(slot->transform, instance->transform, sizeof slot->transform);
-    slot->min_scale = 0.0f;
-    slot->mask = 0;
-    *box = tbvhi_bounds_to_box(tbvhi_bounds_empty());
-}
-
-static void tbvhi_prepare_instances(void *context, uint32_t begin, uint32_t end) {
-    tbvhi_top_level *top = (tbvhi_top_level *)context;
-    bool has_hidden = false;
-    for (uint32_t i = begin; i < end; i++) {
-        const tbvh_instance *instance = &top->instances[i];
-        tbvhi_instance_slot *slot = &top->slots[i];
-        slot->instance = i;
-        slot->given_mask = instance->mask;
-        slot->offset = tbvhi_blas_offset(&top->blases, slot->blas);
-        slot->has_stand_in = slot->zero = 0;
-        double condition;
-        if (instance->bvh && tbvhi_invert(instance->transform, slot, &condition)) {
-            slot->mask = instance->mask ? instance->mask : ~0u;
-            top->boxes[i] = tbvhi_instance_box(instance, &top->outlines[slot->blas], condition * TBVHI_TRANSFORM_ERROR);
-        } else {
-            tbvhi_hide_instance(instance, slot, &top->boxes[i]);
-            has_hidden = true;
-        }
+/* No scene that another holds may gain levels. That keeps every walk within TBVH_MAX_LEVELS, and rules out circles. */
+static tbvh_status tbvhi_check_update(tbvh_bvh *scene, const tbvhi_instances *given) {
+    if (!scene || (given->count > 0 && !given->instances)) return TBVH_ERROR_ARGUMENT;
+    if (scene->kind != TBVH_KIND_INSTANCES) return TBVH_ERROR_MISMATCH;
+    if (given->count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
+    const tbvh_options *options = &scene->options;
+    const uint32_t most_levels = tbvhi_atomic_get(&scene->holders) ? tbvhi_levels(scene) : TBVH_MAX_LEVELS;
+    for (size_t i = 0; i < given->count; i++) {
+        const tbvh_bvh *tree = given->instances[i].bvh;
+        const tbvh_status status = tbvhi_check_instance(given, i, options->layout, !options->editable);
+        if (status != TBVH_OK) return options->editable ? status : tbvhi_check_instances(given, options->layout, NULL);
+        if (tree && (tree == scene || tbvhi_levels(tree) >= most_levels)) return TBVH_ERROR_NESTING;
     }
-    if (has_hidden) tbvhi_atomic_set(&top->has_hidden, 1);
+    return TBVH_OK;
 }
 
-static tbvh_status tbvhi_build_top_level(tbvhi_top_level *top, const tbvh_bvh *scene, tbvhi_block *block) {
-    tbvh_status status = tbvhi_collect_blases(scene, top->instances, top->slots, top->count, &top->blases);
-    if (status == TBVH_OK) status = tbvhi_place_blases(&scene->options, &scene->blases, top->count, &top->blases);
+/* Whether a device needs all the segments again. The copies in a list of residents are new each time, so there only the
+ * size counts. */
+static bool tbvhi_buffer_changes(const tbvh_bvh *scene, const tbvhi_top_level *top) {
+    const tbvhi_blas_list *old = tbvhi_device_list(scene), *now = &top->residents;
+    if (scene->options.editable) return false;
+    return old->trees && now->trees ? old->offsets[old->count] != now->offsets[now->count]
+                                    : !tbvhi_same_blases(old, &top->blases);
+}
+
+/* Gives the scene its new top level, and leaves its old lists in `top`. */
+static void tbvhi_replace_top_level(tbvh_bvh *scene, tbvhi_top_level *top, tbvhi_block block,
+                                    uint32_t *slot_of_instance) {
+    const tbvhi_blas_list blases = scene->blases, residents = scene->residents;
+    scene->blases_revision += tbvhi_buffer_changes(scene, top);
+    scene->blases = top->blases;
+    scene->residents = top->residents;
+    top->blases = blases;
+    top->residents = residents;
+    tbvhi_release(&scene->options.allocator, scene->slot_of_instance);
+    tbvhi_release(&scene->options.allocator, scene->block.header);
+    scene->block = block;
+    scene->slot_of_instance = slot_of_instance;
+    for (uint32_t slot = 1; slot < block.header->slot_count; slot++)
+        slot_of_instance[tbvhi_instance_number(tbvhi_instance_at(scene, slot))] = slot;
+    scene->holds_shapes = tbvhi_any_holds_shapes(&scene->blases);
+}
+
+static tbvh_status tbvhi_update(tbvh_bvh *scene, const tbvhi_instances *given) {
+    tbvh_status status = tbvhi_check_update(scene, given);
     if (status != TBVH_OK) return status;
-    top->outlines = TBVHI_NEW(&scene->options.allocator, tbvhi_outline, top->blases.count);
-    if (!top->outlines) return TBVH_ERROR_MEMORY;
-    tbvhi_source source;
-    memset(&source, 0, sizeof source);
-    source.kind = TBVH_KIND_INSTANCES;
-    source.count = top->count;
-    source.boxes = top->boxes;
-    source.slots = top->slots;
+    const tbvh_allocator *allocator = &scene->options.allocator;
+    tbvhi_top_level top;
+    memset(&top, 0, sizeof top);
+    top.instances = given->instances;
+    top.motions = given->motions;
+    tbvhi_start_source(&top.source, TBVH_KIND_INSTANCES, (uint32_t)given->count);
+    top.source.header.format = (uint32_t)scene->options.layout;
+    top.source.header.index_offset = given->is_general || (scene->block.header && scene->block.header->index_offset);
+
     tbvhi_pool pool;
-    tbvhi_open_pool_for(&pool, &scene->options, top->count);
-    tbvhi_parallel_for(&pool, top->blases.count, TBVHI_OUTLINES_PER_CHUNK, tbvhi_outline_blases, top);
-    tbvhi_parallel_for(&pool, top->count, TBVHI_INSTANCES_PER_CHUNK, tbvhi_prepare_instances, top);
-    tbvhi_release(&scene->options.allocator, top->outlines);
-    const bool is_refused = !scene->options.editable && tbvhi_atomic_get(&top->has_hidden);
-    status = is_refused ? TBVH_ERROR_TRANSFORM : tbvhi_build_block(&scene->options, &pool, &source, block);
+    tbvhi_block block = {NULL, NULL, NULL, 0};
+    tbvhi_open_pool_for(&pool, &scene->options, top.source.count);
+    uint32_t *slot_of_instance = TBVHI_NEW(allocator, uint32_t, given->count);
+    status = slot_of_instance ? tbvhi_prepare_top_level(&top, scene, &pool) : TBVH_ERROR_MEMORY;
+    if (status == TBVH_OK) status = tbvhi_build_block(&scene->options, &pool, &top.source, &block);
+    if (status == TBVH_OK) {
+        tbvhi_replace_top_level(scene, &top, block, slot_of_instance);
+        tbvhi_complete_block(scene, &pool, &top.source);
+        tbvhi_revise(scene);
+    } else {
+        tbvhi_release(allocator, slot_of_instance);
+    }
     tbvhi_pool_close(&pool);
+    tbvhi_release(allocator, top.slots);
+    tbvhi_release(allocator, top.poses);
+    tbvhi_release(allocator, top.boxes);
+    tbvhi_release_blases(allocator, &top.blases);
+    tbvhi_release_blases(allocator, &top.residents);
     return status;
 }
 
-static void tbvhi_index_instances(tbvh_bvh *scene) {
-    for (uint32_t slot = 1; slot < scene->block.header->slot_count; slot++)
-        scene->slot_of_instance[tbvhi_instance_at(scene, slot)->instance] = slot;
-}
-
-TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance *instances, size_t count) {
-    if (!scene || (count > 0 && !instances)) return TBVH_ERROR_ARGUMENT;
-    if (scene->kind != TBVH_KIND_INSTANCES) return TBVH_ERROR_MISMATCH;
-    if (count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
-    for (size_t i = 0; i < count; i++) {
-        if (tbvhi_can_be_instanced(instances[i].bvh, scene->options.layout)) continue;
-        if (!scene->options.editable) return tbvh_check_instances(instances, count, scene->options.layout, NULL);
-        if (instances[i].bvh) return TBVH_ERROR_INSTANCE;
-    }
-
-    const tbvh_allocator *allocator = &scene->options.allocator;
-    tbvhi_top_level top = {instances, (uint32_t)count, NULL, NULL, {NULL, NULL, NULL, 0, 0}, NULL, {0}};
-    tbvhi_block block = {NULL, NULL, NULL, 0};
-    top.slots = TBVHI_NEW(allocator, tbvhi_instance_slot, count);
-    top.boxes = TBVHI_NEW(allocator, tbvh_box, count);
-    uint32_t *slot_of_instance = TBVHI_NEW(allocator, uint32_t, count);
-    const tbvh_status status =
-        top.slots && top.boxes && slot_of_instance ? tbvhi_build_top_level(&top, scene, &block) : TBVH_ERROR_MEMORY;
-    tbvhi_release(allocator, top.slots);
-    tbvhi_release(allocator, top.boxes);
-    if (status != TBVH_OK) {
-        tbvhi_release_blases(allocator, &top.blases);
-        tbvhi_release(allocator, slot_of_instance);
-        return status;
-    }
-
-    if (!scene->options.editable) scene->blases_revision += !tbvhi_same_blases(&scene->blases, &top.blases);
-    tbvhi_release_blases(allocator, &scene->blases);
-    tbvhi_release(allocator, scene->slot_of_instance);
-    tbvhi_release(allocator, scene->block.header);
-    scene->blases = top.blases;
-    scene->slot_of_instance = slot_of_instance;
-    scene->block = block;
-    tbvhi_index_instances(scene);
-    tbvhi_revise(scene);
-    return TBVH_OK;
-}
-
-TBVH_API tbvh_status tbvh_build_instances(const tbvh_instance *instances, size_t count, const tbvh_options *options,
-                                          tbvh_bvh **out) {
+static tbvh_status tbvhi_build_scene(const tbvhi_instances *given, const tbvh_options *options, tbvh_bvh **out) {
     if (!out) return TBVH_ERROR_ARGUMENT;
     *out = NULL;
     tbvh_options resolved;
     const tbvh_status status =
-        count > TBVH_MAX_PRIMS ? TBVH_ERROR_TOO_LARGE : tbvhi_resolve_options(options, &resolved);
+        given->count > TBVH_MAX_PRIMS ? TBVH_ERROR_TOO_LARGE : tbvhi_resolve_options(options, &resolved);
     if (status != TBVH_OK) return status;
     tbvh_bvh *scene = tbvhi_create(&resolved, TBVH_KIND_INSTANCES);
-    return tbvhi_return_or_free(scene, scene ? tbvh_update_instances(scene, instances, count) : TBVH_ERROR_MEMORY, out);
+    return tbvhi_return_or_free(scene, scene ? tbvhi_update(scene, given) : TBVH_ERROR_MEMORY, out);
 }
 
-TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instance *instance) {
-    if (scene->kind != TBVH_KIND_INSTANCES || index >= scene->block.header->prim_count) return false;
-    const tbvhi_instance_slot *slot = tbvhi_slot_of(scene, (uint32_t)index);
-    instance->bvh = slot->blas == TBVH_NONE ? NULL : scene->blases.trees[slot->blas];
-    memcpy(instance->transform, slot->transform, sizeof instance->transform);
-    instance->mask = slot->given_mask;
-    return true;
+TBVH_API tbvh_status tbvh_build_instances(const tbvh_instance *instances, size_t count, const tbvh_options *options,
+                                          tbvh_bvh **out) {
+    const tbvhi_instances given = {instances, NULL, count, false};
+    return tbvhi_build_scene(&given, options, out);
+}
+
+TBVH_API tbvh_status tbvh_update_instances(tbvh_bvh *scene, const tbvh_instance *instances, size_t count) {
+    const tbvhi_instances given = {instances, NULL, count, false};
+    return tbvhi_update(scene, &given);
+}
+
+TBVH_API tbvh_status tbvh_check_instances(const tbvh_instance *instances, size_t count, tbvh_layout layout,
+                                          size_t *instance) {
+    const tbvhi_instances given = {instances, NULL, count, false};
+    return tbvhi_check_instances(&given, layout, instance);
+}
+
+TBVH_API tbvh_status tbvh_build_scene(const tbvh_instance *instances, const tbvh_motion *motions, size_t count,
+                                      const tbvh_options *options, tbvh_bvh **out) {
+    const tbvhi_instances given = {instances, motions, count, true};
+    return tbvhi_build_scene(&given, options, out);
+}
+
+TBVH_API tbvh_status tbvh_update_scene(tbvh_bvh *scene, const tbvh_instance *instances, const tbvh_motion *motions,
+                                       size_t count) {
+    const tbvhi_instances given = {instances, motions, count, true};
+    return tbvhi_update(scene, &given);
+}
+
+TBVH_API tbvh_status tbvh_check_scene(const tbvh_instance *instances, const tbvh_motion *motions, size_t count,
+                                      tbvh_layout layout, size_t *instance) {
+    const tbvhi_instances given = {instances, motions, count, true};
+    return tbvhi_check_instances(&given, layout, instance);
 }
 
 #endif

@@ -54,9 +54,22 @@ static unsigned tbvhi_cut_tree(const tbvh_bvh *tree, tbvhi_bounds boxes[TBVHI_OU
     return count;
 }
 
-static void tbvhi_make_outline(const tbvh_bvh *tree, tbvhi_outline *outline) {
+/* A moving tree gives only the children of its root, as they are at a time. */
+static unsigned tbvhi_cut_moving_tree(const tbvh_bvh *tree, float time, tbvhi_bounds boxes[TBVHI_OUTLINE_BOXES]) {
+    tbvhi_node buffer;
+    const tbvhi_node *root = tbvhi_node_at(tree, 0, tbvhi_moment_of(tree, time), &buffer);
+    unsigned count = 0;
+    for (unsigned child = 0; child < tree->layout->width; child++) {
+        boxes[count] = tbvhi_child_bounds(root, child);
+        count += root->links[child] != TBVHI_NO_CHILD && !tbvhi_bounds_is_empty(boxes[count]);
+    }
+    return count;
+}
+
+static void tbvhi_make_outline(const tbvh_bvh *tree, float time, tbvhi_outline *outline) {
     tbvhi_bounds boxes[TBVHI_OUTLINE_BOXES];
-    const unsigned count = tbvhi_cut_tree(tree, boxes);
+    const unsigned count =
+        tree->block.header->key_frames ? tbvhi_cut_moving_tree(tree, time, boxes) : tbvhi_cut_tree(tree, boxes);
     outline->count = (count + 3) / 4 * 4;
     for (unsigned i = 0; i < outline->count; i++) {
         const tbvh_box box = tbvhi_bounds_to_box(boxes[i < count ? i : 0]);
@@ -82,11 +95,12 @@ TBVHI_INLINE float tbvhi_outline_extent(const tbvhi_outline *outline, float x, f
 
 /* The instance's box in the world: that of tbvhi_world_box, shrunk to the outline on each axis where the dot products
  * cannot overflow. The outline's margin is at least what `slack` adds there, plus the rounding of those products. */
-static tbvh_box tbvhi_instance_box(const tbvh_instance *instance, const tbvhi_outline *outline, double slack) {
-    const tbvhi_header *header = instance->bvh->block.header;
-    tbvh_box box = tbvhi_world_box(&header->bounds, instance->transform, slack);
+static tbvh_box tbvhi_instance_box(const tbvh_bvh *tree, const float transform[12], const tbvhi_outline *outline,
+                                   double slack) {
+    const tbvhi_header *header = tree->block.header;
+    tbvh_box box = tbvhi_world_box(&header->bounds, transform, slack);
     for (size_t axis = 0; axis < 3 && outline->count > 0; axis++) {
-        const float *row = instance->transform + 4 * axis;
+        const float *row = transform + 4 * axis;
         const double reach = ((double)fabsf(row[0]) + fabsf(row[1]) + fabsf(row[2])) * header->magnitude;
         if (reach > FLT_MAX / 2) continue;
         /* The last term covers products that underflow. */

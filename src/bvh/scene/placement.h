@@ -115,12 +115,13 @@ static uint32_t tbvhi_keep_offsets(const tbvhi_blas_list *old, tbvhi_blas_list *
 
 /* Moves the trees of a list that has been packed, if its scene is editable. `old` is the list that it replaces, which
  * is all zeros in a new scene. */
-static tbvh_status tbvhi_place_blases(const tbvh_options *options, const tbvhi_blas_list *old, uint32_t instance_count,
+static tbvh_status tbvhi_place_blases(const tbvh_options *options, const tbvhi_blas_list *old, const tbvhi_header *top,
                                       tbvhi_blas_list *blases) {
     if (!options->editable || options->layout == TBVH_LAYOUT_CPU) return TBVH_OK;
+    const uint32_t instance_count = top->prim_count;
     const uint32_t ample_count = instance_count + instance_count / TBVHI_GROWTH_SHARE + TBVHI_SPARE_INSTANCES;
-    blases->top_room = tbvhi_grown(old->top_room, tbvhi_top_level_room(options->layout, instance_count),
-                                   tbvhi_top_level_room(options->layout, ample_count));
+    blases->top_room =
+        tbvhi_grown(old->top_room, tbvhi_top_level_room(*top, instance_count), tbvhi_top_level_room(*top, ample_count));
     if (tbvhi_keep_offsets(old, blases) < blases->count) {
         const tbvh_status status = tbvhi_fill_holes(&options->allocator, blases);
         if (status != TBVH_OK) return status;

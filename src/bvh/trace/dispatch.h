@@ -29,18 +29,13 @@ typedef void tbvhi_stream_function(const tbvhi_batch *batch, size_t begin, size_
 /* Traces TBVHI_PACKET_SIZE rays, or returns false if they do not belong together. */
 typedef bool tbvhi_packet_function(const tbvhi_batch *batch, size_t begin);
 
-/* Each array has the function for the closest hit, and then that for any hit. A plain tree is one of triangles in
- * TBVH_LAYOUT_CPU. */
+/* Each array has the function for the closest hit, and then that for any hit.  */
 struct tbvhi_isa {
     tbvh_isa name;
     tbvhi_trace_function *plain[2], *general[2];
     tbvhi_stream_function *stream[2]; /* for plain trees, or NULL */
     tbvhi_packet_function *packet;    /* likewise */
 };
-
-TBVHI_INLINE bool tbvhi_is_plain(const tbvh_bvh *bvh) {
-    return bvh->options.layout == TBVH_LAYOUT_CPU && bvh->kind == TBVH_KIND_TRIANGLES;
-}
 
 /* Only the general functions count their tests in tbvhi_rules.cost. */
 static tbvhi_trace_function *tbvhi_counting_trace(const tbvh_bvh *bvh) { return bvh->isa->general[0]; }

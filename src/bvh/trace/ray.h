@@ -8,7 +8,6 @@
 #include "../base/scalar.h"
 #include "../base/simd4.h"
 #include "../tree/node.h"
-#include "../tree/kind_instances.h"
 
 /* The box test measures along the ray by s, which is the distance on the direction's main axis, so that no length of
  * direction overflows. It looks only where s is not negative, so that distances compare as integers.
@@ -140,10 +139,10 @@ TBVHI_INLINE void tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_slabs *s
     tbvhi_set_rows(slabs, ray->dir);
 }
 
-/* The ray in an instance's own space, with the same t. */
-TBVHI_INLINE void tbvhi_to_object(const tbvhi_instance_slot *instance, const tbvh_ray *ray, tbvh_ray *local) {
-    tbvhi_f4 columns[4] = {tbvhi_f4_load(instance->inverse[0]), tbvhi_f4_load(instance->inverse[1]),
-                           tbvhi_f4_load(instance->inverse[2]), tbvhi_f4_splat(0.0f)};
+/* The ray in an instance's own space, with the same t. `inverse` has the three rows of four of its slot. */
+TBVHI_INLINE void tbvhi_to_object(const void *inverse, const tbvh_ray *ray, tbvh_ray *local) {
+    const float *rows = (const float *)inverse;
+    tbvhi_f4 columns[4] = {tbvhi_f4_load(rows), tbvhi_f4_load(rows + 4), tbvhi_f4_load(rows + 8), tbvhi_f4_splat(0.0f)};
     tbvhi_f4_transpose(columns);
     const tbvhi_f4 from = tbvhi_f4_sub(tbvhi_f4_load(ray), columns[3]);
     const tbvhi_f4 origin = tbvhi_f4_add(tbvhi_f4_add(tbvhi_f4_scale(columns[0], tbvhi_f4_lane(from, 0)),

@@ -9,6 +9,7 @@
 #include "../../format.h"
 #include "../base/platform.h"
 #include "../base/assertions.h"
+#include "../base/time.h"
 #include "../tree/node.h"
 #include "../tree/tree.h"
 #include "../tree/triangle_slots.h"
@@ -20,6 +21,8 @@
 #include "ray.h"
 #include "anchor.h"
 #include "triangle.h"
+#include "curves.h"
+#include "segment.h"
 
 /* Returns a bit for each child that the ray enters, and every child's key. The far planes have a scale of their own, so
  * that the slabs can stand for a whole packet. `anchored` says which form of the test they are for. */
@@ -46,6 +49,8 @@ typedef struct tbvhi_ray_walk {
     const tbvhi_rules *rules;
     tbvh_hit *hit;
     const tbvhi_anchored_range *range; /* set only for an anchored ray */
+    const tbvhi_curve_walk *curves;    /* set only in a tree of curves */
+    tbvhi_moment moment;               /* not set in a plain tree */
 } tbvhi_ray_walk;
 
 /* The ray must be usable. */
@@ -71,7 +76,7 @@ TBVHI_NOINLINE bool tbvhi_trace_shape(const tbvh_bvh *bvh, uint32_t slot, const 
     const tbvh_shape_callbacks *callbacks = &bvh->options.shapes;
     tbvh_ray rest = *ray;
     rest.tmax = hit->prim == TBVH_NONE ? hit->t : nextafterf(hit->t, FLT_MAX); /* lets a tie through */
-    while (shape->live) {
+    while (shape->live && (!rules || tbvhi_is_seen(rules, bvh, shape->prim))) {
         tbvh_hit candidate = {0.0f, 0.0f, 0.0f, 0, 0};
         if (!callbacks->intersect(callbacks->user, bvh->block.header->tag, shape->prim, &rest, &candidate)) break;
         candidate.prim = shape->prim;
@@ -89,11 +94,13 @@ TBVHI_INLINE bool tbvhi_trace_instance(const tbvh_bvh *scene, uint32_t slot, con
                                        const tbvhi_rules *rules, bool any_hit) {
     const tbvhi_instance_slot *instance = tbvhi_instance_at(scene, slot);
     tbvhi_rules inner = rules ? *rules : tbvhi_rules_for(NULL, ray, 0);
-    if (!(instance->mask & inner.query.mask)) return false;
+    if (!(instance->mask & inner.mask)) return false;
     const tbvh_bvh *blas = tbvhi_blas_of(scene, instance);
     tbvh_ray local;
-    tbvhi_to_object(instance, ray, &local);
-    inner.instance = instance->instance;
+    float inverse[3][4];
+    if (instance->poses) tbvhi_inverse_when(scene, instance, inner.time, inverse);
+    tbvhi_to_object(instance->poses ? (const void *)inverse : instance->inverse, ray, &local);
+    inner.instance = tbvhi_extend_path(inner.instance, instance);
     return (inner.cost ? tbvhi_counting_trace(blas) : blas->trace[any_hit])(blas, &local, hit, &inner);
 }
 
@@ -116,7 +123,8 @@ TBVHI_INLINE uint32_t tbvhi_trace_node(tbvhi_ray_walk *walk, uint32_t link, bool
                                        tbvhi_node_test *test, tbvhi_order_step *order) {
     tbvhi_node buffer;
     uint32_t keys[TBVHI_MAX_WIDTH];
-    const tbvhi_node *node = general ? tbvhi_read_node(walk->bvh, link, &buffer) : tbvhi_cpu_node(walk->bvh, link);
+    const tbvhi_node *node =
+        general ? tbvhi_node_at(walk->bvh, link, walk->moment, &buffer) : tbvhi_cpu_node(walk->bvh, link);
     TBVHI_ASSERT(tbvhi_has_room(walk->stack, walk->top));
     if (general && walk->rules && walk->rules->cost) walk->rules->cost->nodes++;
     const tbvhi_slabs *slabs = &walk->prepared->slabs;
@@ -128,14 +136,14 @@ TBVHI_INLINE bool tbvhi_trace_triangles(const tbvhi_ray_walk *walk, uint32_t lin
                                         tbvhi_leaf_test *test) {
     tbvhi_triangle_buffer buffer;
     tbvhi_lanes lanes;
-    const tbvhi_triangles leaf =
-        general ? tbvhi_read_triangles(walk->bvh, link, &buffer) : tbvhi_cpu_triangles(walk->bvh->block.slots, link);
+    const tbvhi_triangles leaf = general ? tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer)
+                                         : tbvhi_cpu_triangles(walk->bvh->block.slots, link);
     const tbvhi_shear *shear = &walk->prepared->shear;
     bool closer = false;
     for (unsigned bits = test(leaf, shear, &lanes); bits && !(any_hit && closer); bits &= bits - 1) {
         const unsigned bit = tbvhi_lowest_bit(bits);
         const tbvhi_tested tested = {leaf, bit % TBVHI_UNDECIDED_SHIFT, walk->ray, shear->axes};
-        closer |= tbvhi_offer_triangle(&lanes, bit, tested, walk->rules, walk->hit);
+        closer |= tbvhi_offer_triangle(&lanes, bit, tested, walk->bvh, walk->rules, walk->hit);
     }
     return closer;
 }
@@ -150,6 +158,7 @@ TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool
     bool closer = false;
     switch (kind) {
     case TBVH_KIND_TRIANGLES: closer = tbvhi_trace_triangles(walk, link, general, any_hit, test); break;
+    case TBVH_KIND_CURVES: closer = tbvhi_trace_segments(walk->curves, link, any_hit, walk->hit); break;
     case TBVH_KIND_SHAPES: closer = tbvhi_trace_shape(bvh, slot, walk->ray, walk->hit, walk->rules); break;
     case TBVH_KIND_INSTANCES:
         closer = tbvhi_trace_instance(bvh, slot, walk->ray, walk->hit, walk->rules, any_hit);
@@ -184,6 +193,10 @@ TBVHI_INLINE bool tbvhi_trace_ray(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh
     const tbvh_box *bounds = &bvh->block.header->bounds;
     const tbvhi_route route = ordinary ? tbvhi_one_way(0) : tbvhi_plan_route(bounds, ray, bvh->near_limit);
     walk.range = &range;
+    tbvhi_curve_walk curves;
+    walk.curves = &curves;
+    if (general) walk.moment = tbvhi_moment_of(bvh, rules ? rules->time : 0.0f);
+    if (general && bvh->kind == TBVH_KIND_CURVES) tbvhi_start_curve_walk(&curves, bvh, ray, rules, walk.moment);
     for (int way = route.first_way; way <= 1 && !(any_hit && walk.found); way += 2) {
         if (!ordinary) {
             tbvhi_anchor_ray(ray, route.anchor, (float)way, bounds, &prepared.slabs, &range);

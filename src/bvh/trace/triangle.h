@@ -60,11 +60,6 @@ TBVHI_INLINE unsigned tbvhi_verdict(tbvhi_findings findings, unsigned mask) {
     return (mask & sure & findings.in_range) | (mask & ~sure) << TBVHI_UNDECIDED_SHIFT;
 }
 
-TBVHI_NOINLINE bool tbvhi_meets_rules(const tbvhi_rules *rules, tbvh_hit candidate, float facing) {
-    return rules->query.cull != (tbvhi_sign_bit(facing) ? TBVH_CULL_FRONT : TBVH_CULL_BACK) &&
-           tbvhi_passes_filter(rules, &candidate);
-}
-
 /* A triangle that a ray has been tested against. `axes` are those of the ray's shear. */
 typedef struct tbvhi_tested {
     tbvhi_triangles leaf;
@@ -95,8 +90,8 @@ TBVHI_NOINLINE bool tbvhi_settle_lane(const tbvhi_tested *tested, bool edges_onc
 }
 
 /* Makes a triangle the hit, if it beats *hit and meets the rules. `bit` is one of those that the test returned. */
-TBVHI_INLINE bool tbvhi_offer_triangle(tbvhi_lanes *lanes, unsigned bit, tbvhi_tested tested, const tbvhi_rules *rules,
-                                       tbvh_hit *hit) {
+TBVHI_INLINE bool tbvhi_offer_triangle(tbvhi_lanes *lanes, unsigned bit, tbvhi_tested tested, const tbvh_bvh *bvh,
+                                       const tbvhi_rules *rules, tbvh_hit *hit) {
     const unsigned lane = bit % TBVHI_UNDECIDED_SHIFT;
     if (TBVHI_RARELY(bit >= TBVHI_UNDECIDED_SHIFT)) {
         const tbvhi_tested copy = tested; /* so that `tested` can stay in registers */
@@ -105,8 +100,7 @@ TBVHI_INLINE bool tbvhi_offer_triangle(tbvhi_lanes *lanes, unsigned bit, tbvhi_t
     const tbvh_hit candidate = {lanes->t[lane], lanes->u[lane], lanes->v[lane],
                                 tbvhi_triangle_prim(tested.leaf, tested.triangle), rules ? rules->instance : TBVH_NONE};
     if (!tbvhi_beats(&candidate, hit)) return false;
-    if (rules && (rules->query.cull != TBVH_CULL_NONE || rules->query.filter) &&
-        !tbvhi_meets_rules(rules, candidate, lanes->facing[lane]))
+    if (rules && rules->query && !tbvhi_meets_rules(rules, bvh, candidate, tbvhi_sign_bit(lanes->facing[lane])))
         return false;
     *hit = candidate;
     return true;

@@ -9,9 +9,9 @@
 #include "../base/bounds.h"
 #include "node.h"
 #include "block.h"
-#include "tree.h"
 #include "source.h"
 #include "children.h"
+#include "tree.h"
 
 typedef struct tbvhi_shape_slot {
     tbvh_box box;
@@ -31,11 +31,16 @@ static tbvh_status tbvhi_shape_source(const tbvh_shapes *shapes, tbvhi_source *s
     memset(source, 0, sizeof *source);
     if (!shapes) return TBVH_ERROR_ARGUMENT;
     if (shapes->count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
-    source->kind = TBVH_KIND_SHAPES;
-    source->count = (uint32_t)shapes->count;
+    tbvhi_start_source(source, TBVH_KIND_SHAPES, (uint32_t)shapes->count);
     source->boxes = shapes->boxes;
-    source->tag = shapes->tag;
+    source->header.tag = shapes->tag;
     return shapes->count > 0 && !shapes->boxes ? TBVH_ERROR_ARGUMENT : TBVH_OK;
+}
+
+static void tbvhi_bound_shapes(const tbvhi_source *source, uint32_t first, uint32_t count, tbvhi_bounds *bounds) {
+    const tbvh_box *boxes = source->boxes + first;
+    for (uint32_t i = 0; i < count; i++)
+        bounds[i] = tbvhi_box_is_usable(&boxes[i]) ? tbvhi_bounds_from_box(&boxes[i]) : tbvhi_bounds_empty();
 }
 
 static void tbvhi_write_shapes(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,

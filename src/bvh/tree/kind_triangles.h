@@ -12,26 +12,11 @@
 #include "../base/pool.h"
 #include "node.h"
 #include "block.h"
-#include "tree.h"
 #include "mesh.h"
 #include "source.h"
 #include "children.h"
 #include "triangle_slots.h"
-
-static tbvh_status tbvhi_mesh_source(const tbvh_mesh *mesh, tbvhi_source *source) {
-    memset(source, 0, sizeof *source);
-    if (!mesh) return TBVH_ERROR_ARGUMENT;
-    if (mesh->triangle_count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
-    source->kind = TBVH_KIND_TRIANGLES;
-    source->count = (uint32_t)mesh->triangle_count;
-    source->mesh = *mesh;
-    const size_t stride = source->mesh.vertex_stride = mesh->vertex_stride ? mesh->vertex_stride : 3 * sizeof(float);
-    const size_t index_size = source->mesh.index_size = mesh->index_size ? mesh->index_size : sizeof(uint32_t);
-    if (stride < 3 * sizeof(float) || stride % 4 != 0 || (index_size != 2 && index_size != 4))
-        return TBVH_ERROR_ARGUMENT;
-    if (source->count > 0 && (!mesh->vertices || (uintptr_t)mesh->vertices % 4 != 0)) return TBVH_ERROR_ARGUMENT;
-    return mesh->vertex_count > SIZE_MAX / stride ? TBVH_ERROR_TOO_LARGE : TBVH_OK;
-}
+#include "tree.h"
 
 #define TBVHI_MESH_CHUNK 16384u
 
@@ -61,9 +46,9 @@ static void tbvhi_bound_triangles(const tbvhi_source *source, uint32_t first, ui
 }
 
 /* All the indices are read before any vertex, so that the cache misses of each overlap. */
-TBVHI_INLINE void tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh, tbvhi_children *children,
-                                        bool fit_boxes) {
-    const bool for_cpu = block->header->layout == TBVH_LAYOUT_CPU;
+TBVHI_INLINE void tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh, const uint32_t *numbers,
+                                        tbvhi_children *children, bool fit_boxes) {
+    const bool for_cpu = tbvhi_layout_of(block->header) == TBVH_LAYOUT_CPU;
     const uint32_t first_slot = tbvhi_first_slot(children), count = children->prim_count;
     void *slots = block->slots;
     uint32_t indices[TBVHI_MAX_WIDTH * TBVHI_MAX_LEAF][3];
@@ -82,11 +67,12 @@ TBVHI_INLINE void tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh
             children->unfound.without_area += finite;
         }
         const size_t slot = (size_t)first_slot + i, leaf = tbvhi_leaf_first(children->links[child]);
+        const uint32_t prim = numbers ? numbers[children->prims[i]] : children->prims[i];
         if (for_cpu)
             tbvhi_store_cpu_triangle((float *)slots + leaf * TBVHI_CPU_TRIANGLE_WORDS + (slot - leaf),
-                                     tbvhi_leaf_count(children->links[child]), vertices, children->prims[i]);
+                                     tbvhi_leaf_count(children->links[child]), vertices, prim);
         else
-            tbvhi_store_device_triangle((tbvhi_device_triangle *)slots + slot, vertices, children->prims[i]);
+            tbvhi_store_device_triangle((tbvhi_device_triangle *)slots + slot, vertices, prim);
     }
 }
 
@@ -94,9 +80,9 @@ TBVHI_INLINE void tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh
 static void tbvhi_write_triangles(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
                                   bool fit_boxes) {
     if (fit_boxes)
-        tbvhi_store_triangles(block, source->mesh, children, true);
+        tbvhi_store_triangles(block, source->mesh, NULL, children, true);
     else
-        tbvhi_store_triangles(block, source->mesh, children, false);
+        tbvhi_store_triangles(block, source->mesh, source->numbers, children, false);
 }
 
 typedef struct tbvhi_triangle_census {
@@ -118,10 +104,12 @@ static void tbvhi_count_triangle_range(void *context, uint32_t begin, uint32_t e
     tbvhi_atomic_add(&census->without_area, unfound.without_area);
 }
 
-/* Turns a count of slots into one of primitives. They differ after spatial splits, which cut only triangles. */
+/* Turns a count of slots into one of primitives. They differ after spatial splits, which cut only the triangles of a
+ * mesh. */
 static tbvhi_unfound tbvhi_count_once(tbvhi_pool *pool, const tbvhi_header *header, const tbvhi_source *source,
                                       tbvhi_unfound slots) {
-    if (header->slot_count - 1 == source->count || slots.left_out + slots.without_area == 0) return slots;
+    if (!source->mesh.vertices || header->slot_count - 1 == source->count || slots.left_out + slots.without_area == 0)
+        return slots;
     tbvhi_triangle_census census = {&source->mesh, {0}, {0}};
     tbvhi_parallel_for(pool, source->count, TBVHI_MESH_CHUNK, tbvhi_count_triangle_range, &census);
     const tbvhi_unfound unfound = {tbvhi_atomic_get(&census.left_out), tbvhi_atomic_get(&census.without_area)};

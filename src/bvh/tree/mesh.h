@@ -56,4 +56,10 @@ TBVHI_INLINE bool tbvhi_triangle_is_finite(const tbvhi_f4 vertices[3]) {
     return tbvhi_all_finite(values, 12);
 }
 
+TBVHI_INLINE tbvh_mesh tbvhi_mesh_without_indices(const float *xyz, uint32_t triangle_count) {
+    const tbvh_mesh mesh = {
+        xyz, 3 * (size_t)triangle_count, 3 * sizeof(float), NULL, sizeof(uint32_t), triangle_count, 0, NULL, 0};
+    return mesh;
+}
+
 #endif

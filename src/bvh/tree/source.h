@@ -3,22 +3,25 @@
 #define TBVHI_TREE_SOURCE_H
 
 #include "../api.h"
-#include "../base/bounds.h"
+#include "block.h"
 
 typedef struct tbvhi_source {
-    tbvh_kind kind;
-    uint32_t count;
-    tbvh_mesh mesh;        /* of triangles; the stride and the index size are never 0 */
-    const tbvh_box *boxes; /* of shapes and instances */
-    const void *slots;     /* of instances, ready to be copied into the block */
-    uint32_t tag;
+    /* What the tree's header takes from its contents: the kind, the tag, the features, the numbers of primitives and
+     * key frames, and what the sections hold. It gets an index if `index_offset` is not 0. */
+    tbvhi_header header;
+    uint32_t count;            /* a long segment counts once for each of its pieces */
+    tbvh_mesh mesh;            /* of static triangles; the stride and the index size are never 0 */
+    const uint32_t *numbers;   /* of those triangles in hits; NULL = 0, 1, 2 and so on */
+    const tbvh_box *boxes;     /* of shapes and instances */
+    const void *slots;         /* of instances, segments and moving triangles, ready to be copied into the block */
+    const void *data, *meshes; /* the contents of those sections */
+    uint32_t frame;            /* the key frame whose boxes are being fitted */
 } tbvhi_source;
 
-/* Bounds the primitives of a kind that comes with boxes. */
-static void tbvhi_bound_boxes(const tbvhi_source *source, uint32_t first, uint32_t count, tbvhi_bounds *bounds) {
-    const tbvh_box *boxes = source->boxes + first;
-    for (uint32_t i = 0; i < count; i++)
-        bounds[i] = tbvhi_box_is_usable(&boxes[i]) ? tbvhi_bounds_from_box(&boxes[i]) : tbvhi_bounds_empty();
+static void tbvhi_start_source(tbvhi_source *source, tbvh_kind kind, uint32_t count) {
+    memset(source, 0, sizeof *source);
+    source->header.kind = (uint32_t)kind;
+    source->header.prim_count = source->count = count;
 }
 
 #endif

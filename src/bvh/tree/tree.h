@@ -5,7 +5,10 @@
 #include "../api.h"
 #include "../base/platform.h"
 #include "../base/assertions.h"
+#include "../base/scalar.h"
+#include "../base/simd4.h"
 #include "../base/atomic.h"
+#include "../base/time.h"
 #include "node.h"
 #include "layouts.h"
 #include "block.h"
@@ -36,23 +39,82 @@ struct tbvh_bvh {
     tbvh_options options;
     tbvhi_atomic owners; /* the caller's handle, and the scenes that use the tree */
     uint64_t revision;   /* of the block; see scene/revision.h */
+    void *index;         /* made on demand, if the block has none; see tree/index.h */
+
     /* The rest is for instanced scenes. */
     tbvhi_blas_list blases;
-    uint32_t blases_revision; /* counts the changes to that list, unless the scene is editable */
+    tbvhi_blas_list residents; /* of a scene of scenes in a device's layout; see scene/nesting.h */
+    uint32_t blases_revision;  /* counts the changes to the device's buffer, unless the scene is editable */
     uint32_t *slot_of_instance;
+    tbvhi_atomic holders; /* the lists of BLASes that it is in */
+    bool holds_shapes;    /* at any level */
 };
+
+/* A plain tree is one of static triangles in TBVH_LAYOUT_CPU. */
+TBVHI_INLINE bool tbvhi_is_plain(const tbvh_bvh *bvh) {
+    return bvh->options.layout == TBVH_LAYOUT_CPU && bvh->kind == TBVH_KIND_TRIANGLES && !bvh->block.header->key_frames;
+}
 
 TBVHI_INLINE const tbvhi_node *tbvhi_cpu_node(const tbvh_bvh *bvh, uint32_t index) {
     TBVHI_ASSERT(index < bvh->block.header->node_count);
     return (const tbvhi_node *)(const void *)bvh->block.nodes + index;
 }
 
-/* Gives a node of any layout. One that must be decoded is put in `buffer`. */
-TBVHI_INLINE const tbvhi_node *tbvhi_read_node(const tbvh_bvh *bvh, uint32_t index, tbvhi_node *buffer) {
-    if (!bvh->layout->read) return tbvhi_cpu_node(bvh, index);
-    TBVHI_ASSERT(index < bvh->block.header->node_count);
-    bvh->layout->read(bvh->block.nodes + index * bvh->layout->node_size, buffer);
+/* Gives a node of any layout, in one key frame. One that must be decoded is put in `buffer`. */
+TBVHI_INLINE const tbvhi_node *tbvhi_read_frame(const tbvh_bvh *bvh, uint32_t index, uint32_t frame,
+                                                tbvhi_node *buffer) {
+    const tbvhi_header *header = bvh->block.header;
+    TBVHI_ASSERT(index < header->node_count && frame < tbvhi_frame_count(header));
+    const size_t position = (size_t)index * tbvhi_frame_count(header) + frame;
+    if (!bvh->layout->read) return (const tbvhi_node *)(const void *)bvh->block.nodes + position;
+    bvh->layout->read(bvh->block.nodes + position * bvh->layout->node_size, buffer);
     return buffer;
+}
+
+/* The same in the first key frame, which has the links of them all. */
+TBVHI_INLINE const tbvhi_node *tbvhi_read_node(const tbvh_bvh *bvh, uint32_t index, tbvhi_node *buffer) {
+    return tbvhi_read_frame(bvh, index, 0, buffer);
+}
+
+TBVHI_NOINLINE const tbvhi_node *tbvhi_blend_node(const tbvh_bvh *bvh, uint32_t index, tbvhi_moment moment,
+                                                  tbvhi_node *buffer) {
+    tbvhi_node next_buffer;
+    const tbvhi_node *first = tbvhi_read_frame(bvh, index, moment.frame, buffer);
+    const tbvhi_node *second = tbvhi_read_frame(bvh, index, moment.frame + 1, &next_buffer);
+    for (unsigned row = 0; row < 6; row++)
+        for (unsigned i = 0; i < TBVHI_MAX_WIDTH; i += 4)
+            tbvhi_f4_store(&buffer->planes[row][i], tbvhi_blend(tbvhi_f4_load(&first->planes[row][i]),
+                                                                tbvhi_f4_load(&second->planes[row][i]), moment.share));
+    memcpy(buffer->links, second->links, sizeof buffer->links);
+    return buffer;
+}
+
+/* The same at a moment of the tree's own. */
+TBVHI_INLINE const tbvhi_node *tbvhi_node_at(const tbvh_bvh *bvh, uint32_t index, tbvhi_moment moment,
+                                             tbvhi_node *buffer) {
+    return bvh->block.header->key_frames ? tbvhi_blend_node(bvh, index, moment, buffer)
+                                         : tbvhi_read_node(bvh, index, buffer);
+}
+
+TBVHI_INLINE tbvhi_moment tbvhi_moment_of(const tbvh_bvh *bvh, float time) {
+    return tbvhi_moment_at(time, bvh->block.header->key_frames);
+}
+
+/* The most instances on a path from the tree down. */
+TBVHI_INLINE uint32_t tbvhi_levels(const tbvh_bvh *bvh) {
+    return bvh->kind == TBVH_KIND_INSTANCES ? tbvhi_maxu(bvh->block.header->levels, 1) : 0;
+}
+
+/* How many values of tbvh_hit.instance an instance of the tree takes. `bvh` may be NULL. */
+TBVHI_INLINE uint32_t tbvhi_path_count(const tbvh_bvh *bvh) {
+    if (!bvh || bvh->kind != TBVH_KIND_INSTANCES) return 1;
+    const tbvhi_header *header = bvh->block.header;
+    return tbvhi_maxu(header->levels ? header->path_count : header->prim_count, 1);
+}
+
+/* The trees that follow a scene's top level in a device's buffer. */
+TBVHI_INLINE const tbvhi_blas_list *tbvhi_device_list(const tbvh_bvh *scene) {
+    return scene->residents.trees ? &scene->residents : &scene->blases;
 }
 
 #endif

@@ -17,7 +17,9 @@
 #include "../base/scalar.h"
 #include "../base/simd4.h"
 #include "../base/transform.h"
+#include "../base/time.h"
 #include "node.h"
+#include "indexed_slots.h"
 #include "tree.h"
 
 #define TBVHI_COORDINATE_ROWS 9u
@@ -65,8 +67,36 @@ TBVHI_INLINE tbvhi_triangles tbvhi_cpu_triangles(const char *slots, uint32_t lin
     return leaf;
 }
 
-/* Gives a leaf of any layout. A device's leaf is converted into `buffer`. */
-static tbvhi_triangles tbvhi_read_triangles(const tbvh_bvh *bvh, uint32_t link, tbvhi_triangle_buffer *buffer) {
+/* Places a leaf's moving triangles, four at a time. Their rows are written in order, so that each overwrites what the
+ * last spilled. */
+TBVHI_INLINE tbvhi_triangles tbvhi_blend_triangles(const tbvh_bvh *bvh, uint32_t link, tbvhi_moment moment,
+                                                   tbvhi_triangle_buffer *buffer) {
+    const tbvhi_moving_triangle *from = tbvhi_moving_triangles(bvh, link);
+    const tbvhi_vertices vertices = tbvhi_vertices_of(bvh, moment);
+    const uint32_t count = tbvhi_leaf_count(link);
+    tbvhi_f4 points[2][3][4];
+    for (uint32_t first = 0; first < count; first += 4) {
+        for (unsigned corner = 0; corner < 3; corner++) {
+            tbvhi_f4 *four = points[first / 4][corner];
+            for (uint32_t i = 0; i < 4; i++)
+                four[i] = tbvhi_vertex_at(&vertices, from[tbvhi_minu(first + i, count - 1)].vertices[corner]);
+            tbvhi_f4_transpose(four);
+        }
+    }
+    for (size_t row = 0; row < TBVHI_COORDINATE_ROWS; row++)
+        for (uint32_t first = 0; first < count; first += 4)
+            tbvhi_f4_store(buffer->rows + row * count + first, points[first / 4][row % 3][row / 3]);
+    float *ids = buffer->rows + (size_t)TBVHI_COORDINATE_ROWS * count;
+    for (uint32_t i = 0; i < TBVHI_MAX_LEAF; i++)
+        ids[i] = tbvhi_float(from[tbvhi_minu(i, count - 1)].prim | TBVHI_ID_TAG);
+    const tbvhi_triangles leaf = {buffer->rows, count};
+    return leaf;
+}
+
+/* Gives a leaf of any layout, at a moment of the tree's own. One that must be converted is put in `buffer`. */
+TBVHI_NOINLINE tbvhi_triangles tbvhi_read_triangles(const tbvh_bvh *bvh, uint32_t link, tbvhi_moment moment,
+                                                    tbvhi_triangle_buffer *buffer) {
+    if (bvh->block.header->key_frames) return tbvhi_blend_triangles(bvh, link, moment, buffer);
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return tbvhi_cpu_triangles(bvh->block.slots, link);
     const tbvhi_device_triangle *from = tbvhi_device_triangles(bvh, link);
     const size_t count = tbvhi_leaf_count(link);

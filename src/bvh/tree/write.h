@@ -3,7 +3,6 @@
 #define TBVHI_TREE_WRITE_H
 
 #include "../api.h"
-#include "../../format.h"
 #include "../base/platform.h"
 #include "../base/assertions.h"
 #include "../base/simd4.h"
@@ -17,44 +16,25 @@
 #include "source.h"
 #include "children.h"
 #include "kinds.h"
-
-static uint64_t tbvhi_block_size(tbvh_layout layout, tbvh_kind kind, uint32_t node_count, uint32_t slot_count) {
-    return tbvhi_align_section(tbvhi_slots_start(layout, node_count) +
-                               (uint64_t)slot_count * tbvhi_slot_size(layout, kind) + TBVHI_BLOCK_TAIL_BYTES);
-}
-
-static void tbvhi_clear_gaps(const tbvhi_block *block) {
-    const tbvhi_header *header = block->header;
-    const tbvh_layout layout = (tbvh_layout)header->layout;
-    char *nodes_end = block->nodes + header->node_count * tbvhi_layouts[layout].node_size;
-    char *slots_end = block->slots + header->slot_count * tbvhi_slot_size(layout, (tbvh_kind)header->kind);
-    memset(nodes_end, 0, (size_t)(block->slots - nodes_end));
-    memset(slots_end, 0, (size_t)((char *)block->header + block->size - slots_end));
-}
-
-static uint64_t tbvhi_size_by_header(const tbvhi_header *header) {
-    return tbvhi_block_size((tbvh_layout)header->layout, (tbvh_kind)header->kind, header->node_count,
-                            header->slot_count);
-}
+#include "extents.h"
 
 /* Makes `bytes` the block that `header` describes, with that header, and with zeros in slot 0 and in the gaps. */
 static void tbvhi_block_begin(char *bytes, const tbvhi_header *header, tbvhi_block *block) {
-    const tbvh_layout layout = (tbvh_layout)header->layout;
-    const size_t slots_start = (size_t)tbvhi_slots_start(layout, header->node_count);
+    const tbvhi_extents at = tbvhi_extents_of(header);
     block->header = (tbvhi_header *)(void *)bytes;
     block->nodes = bytes + sizeof *header;
-    block->slots = bytes + slots_start;
-    block->size = (size_t)tbvhi_size_by_header(header);
+    block->slots = bytes + at.slots;
+    block->size = (size_t)at.end;
     *block->header = *header;
-    block->header->slot_offset = (uint32_t)(slots_start / TBVHI_QUAD_BYTES);
-    memset(block->slots, 0, tbvhi_slot_size(layout, (tbvh_kind)header->kind));
+    tbvhi_set_offsets(block->header);
+    memset(block->slots, 0, tbvhi_slot_size(header));
     tbvhi_clear_gaps(block);
 }
 
 /* The same in memory of its own. */
 static tbvh_status tbvhi_block_create(const tbvh_allocator *allocator, tbvhi_pool *pool, const tbvhi_header *header,
                                       tbvhi_block *block) {
-    const uint64_t size = tbvhi_size_by_header(header);
+    const uint64_t size = tbvhi_block_size(header);
     if (!tbvhi_is_addressable(size)) return TBVH_ERROR_TOO_LARGE;
     char *bytes = tbvhi_allocate_lasting(allocator, (size_t)size);
     if (!bytes) return TBVH_ERROR_MEMORY;
@@ -62,6 +42,15 @@ static tbvh_status tbvhi_block_create(const tbvh_allocator *allocator, tbvhi_poo
     tbvhi_touch_pages(pool, fresh);
     tbvhi_block_begin(bytes, header, block);
     return TBVH_OK;
+}
+
+/* Copies the source's data and meshes into the block. */
+static void tbvhi_write_sections(const tbvhi_block *block, const tbvhi_source *source) {
+    const tbvhi_header *header = block->header;
+    if (header->data_count)
+        memcpy(tbvhi_section_at(header, header->data_offset), source->data, (size_t)tbvhi_data_size(header));
+    if (header->mesh_count)
+        memcpy(tbvhi_section_at(header, header->mesh_offset), source->meshes, (size_t)tbvhi_meshes_size(header));
 }
 
 /* A node's share of the SAH cost: the area of each child, times the nodes or primitives that a ray tests on entering
@@ -87,16 +76,16 @@ static void tbvhi_set_root(tbvhi_header *header, tbvhi_bounds bounds, double cos
     header->sah_cost = (float)tbvhi_sah_cost(bounds, cost);
 }
 
-/* Encodes node `index` from TBVHI_MAX_WIDTH boxes and links, and returns its share of the SAH cost. */
-static double tbvhi_write_node(const tbvhi_block *block, uint32_t index, const tbvhi_bounds *boxes,
+/* Encodes a key frame of node `index` from TBVHI_MAX_WIDTH boxes and links, and returns its share of the SAH cost. */
+static double tbvhi_write_node(const tbvhi_block *block, uint32_t index, uint32_t frame, const tbvhi_bounds *boxes,
                                const uint32_t *links) {
-    const tbvhi_layout *layout = &tbvhi_layouts[block->header->layout];
+    const tbvhi_layout *layout = &tbvhi_layouts[tbvhi_layout_of(block->header)];
     TBVHI_ASSERT(index < block->header->node_count);
     tbvhi_node node;
     tbvhi_set_child_bounds(&node, 0, boxes);
     if (layout->width > 4) tbvhi_set_child_bounds(&node, 4, boxes + 4);
     memcpy(node.links, links, sizeof node.links);
-    layout->write(block->nodes + index * layout->node_size, &node);
+    layout->write(block->nodes + ((size_t)index * tbvhi_frame_count(block->header) + frame) * layout->node_size, &node);
     return tbvhi_node_cost(boxes, links, layout->width);
 }
 
@@ -108,7 +97,7 @@ TBVHI_INLINE void tbvhi_write_leaves(const tbvhi_block *block, const tbvhi_sourc
     if (children->prim_count == 0) return;
     TBVHI_ASSERT(tbvhi_first_slot(children) > 0 &&
                  tbvhi_first_slot(children) + children->prim_count <= block->header->slot_count);
-    tbvhi_kinds[source->kind].write_slots(block, source, children, fit_boxes);
+    tbvhi_kind_of(&source->header)->write_slots(block, source, children, fit_boxes);
 }
 
 #endif

@@ -269,7 +269,7 @@ TBVHI_NOINLINE unsigned tbvhi_offer_lanes(const tbvhi_packet *packet, size_t gro
         tbvh_hit hit;
         tbvhi_read_group_hit(&packet->groups[group_index], lane, &hit);
         const tbvhi_tested tested = {leaf, triangle, ray, packet->axes};
-        if (tbvhi_offer_triangle(lanes, bit, tested, &rules, &hit)) mask |= 1u << lane;
+        if (tbvhi_offer_triangle(lanes, bit, tested, packet->batch->bvh, &rules, &hit)) mask |= 1u << lane;
     }
     return mask;
 }

@@ -1,11 +1,13 @@
 /* ---- Inverting an instance's transform ---- */
-#ifndef TBVHI_SCENE_INVERT_H
-#define TBVHI_SCENE_INVERT_H
+#ifndef TBVHI_TREE_INVERT_H
+#define TBVHI_TREE_INVERT_H
 
+#include "../api.h"
 #include "../../building.h"
 #include "../base/scalar.h"
 #include "../base/vector3.h"
-#include "../tree/kind_instances.h"
+#include "../base/transform.h"
+#include "kind_instances.h"
 
 /* Fills in the slot's two matrices and `min_scale`, and gives the condition number. False if the transform is singular
  * or not finite. */
@@ -39,6 +41,22 @@ static bool tbvhi_invert(const float transform[12], tbvhi_instance_slot *slot, d
     slot->min_scale = (float)(TBVHI_MIN_SCALE_MARGIN / sqrt(stretch));
     memcpy(slot->transform, transform, sizeof slot->transform);
     return *condition < TBVHI_WORST_CONDITION;
+}
+
+/* Gives an instance as the world sees it at a time. `outer` is the same for the instance that holds its scene, or NULL.
+ * If it differs from the slot, it is put in `buffer`. */
+static const tbvhi_instance_slot *tbvhi_instance_in_world(const tbvh_bvh *scene, const tbvhi_instance_slot *slot,
+                                                          const tbvhi_instance_slot *outer, float time,
+                                                          tbvhi_instance_slot *buffer) {
+    if (!outer && !slot->poses) return slot;
+    *buffer = tbvhi_instance_when(scene, slot, time);
+    if (!outer) return buffer;
+    float transform[12];
+    double condition;
+    tbvhi_compose(outer->transform, buffer->transform, transform);
+    (void)tbvhi_invert(transform, buffer, &condition);
+    buffer->first_path += outer->first_path;
+    return buffer;
 }
 
 #endif

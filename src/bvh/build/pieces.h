@@ -1,0 +1,98 @@
+/* ---- Cutting long diagonal segments into pieces, before a build ----
+ *
+ * The box of such a segment is nearly empty. If its area is W, the boxes of n equal pieces have W / n together. With a
+ * price p for each piece, W / n + n p is least at n = sqrt(W / p). Pieces are shares of their segment, so they last
+ * through refits and key frames. */
+#ifndef TBVHI_BUILD_PIECES_H
+#define TBVHI_BUILD_PIECES_H
+
+#include "../api.h"
+#include "../../format.h"
+#include "../base/platform.h"
+#include "../base/scalar.h"
+#include "../base/simd4.h"
+#include "../base/bounds.h"
+#include "../base/memory.h"
+#include "../base/time.h"
+#include "../tree/block.h"
+#include "../tree/indexed_slots.h"
+#include "../tree/node.h"
+#include "../tree/source.h"
+#include "pipeline.h"
+
+/* The price is the area that a typical segment would have if there were so many of them along a line through the tree.
+ */
+#define TBVHI_PIECE_PRICE 64.0
+/* A piece is at least this many radii long. */
+#define TBVHI_SHORTEST_PIECE 8.0f
+/* The pieces may add this many references, and one for so many segments. */
+#define TBVHI_SPARE_PIECES (1u << 20)
+#define TBVHI_SEGMENTS_PER_PIECE 2u
+
+/* The root of W, and the most pieces that are of use. */
+typedef struct tbvhi_waste {
+    float width, most_pieces;
+} tbvhi_waste;
+
+TBVHI_INLINE tbvhi_waste tbvhi_waste_of(const tbvhi_vertices *vertices, const tbvhi_segment *segment) {
+    const tbvhi_f4 a = tbvhi_vertex_at(vertices, segment->vertex),
+                   b = tbvhi_vertex_at(vertices, tbvhi_last_vertex(segment));
+    const tbvhi_bounds axis = tbvhi_bounds_grow(tbvhi_bounds_make(a, a), b);
+    const float width = (float)sqrt(tbvhi_bounds_double_area(axis) / 4), radius = tbvhi_f4_lane(axis.hi, 3);
+    const tbvhi_waste waste = {
+        width, radius > 0.0f ? tbvhi_minf(2.0f * width / (TBVHI_SHORTEST_PIECE * radius), TBVHI_MAX_PIECES) : 1.0f};
+    return waste;
+}
+
+TBVHI_INLINE uint32_t tbvhi_pieces_for(tbvhi_waste waste, double per_width) {
+    return (uint32_t)tbvhi_clamp(waste.width * per_width + 0.5, 1, tbvhi_maxf(waste.most_pieces, 1.0f));
+}
+
+/* The pieces for each unit of a segment's width. */
+static double tbvhi_piece_rate(const tbvhi_source *source, const tbvhi_vertices *vertices) {
+    const tbvhi_segment *segments = (const tbvhi_segment *)source->slots;
+    tbvhi_bounds all = tbvhi_bounds_empty();
+    double widths = 0, areas = 0;
+    for (uint32_t i = 0; i < source->count; i++) {
+        const double width = tbvhi_waste_of(vertices, &segments[i]).width;
+        widths += width;
+        areas += width * width;
+        if (segments[i].vertex) all = tbvhi_bounds_grow(all, tbvhi_vertex_at(vertices, segments[i].vertex));
+    }
+    if (!(widths > 0)) return 0;
+    const uint32_t room = TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS - source->count;
+    const double spare =
+        tbvhi_minu(TBVHI_SPARE_PIECES + source->count / TBVHI_SEGMENTS_PER_PIECE, room) * (1.0 - TBVHI_PAD);
+    const double wanted = 4 * widths / (TBVHI_PIECE_PRICE * tbvhi_bounds_double_area(all) + DBL_MIN);
+    (void)areas;
+#ifdef TUNE
+    if (getenv("RATE")) return atof(getenv("RATE")) * source->count / widths;
+#endif
+    return fmin(wanted, spare / widths);
+}
+
+/* Gives a source of segments a slot for each piece, in a new array that the caller releases. */
+static tbvhi_segment *tbvhi_cut_segments(const tbvh_allocator *allocator, tbvhi_source *source) {
+    const tbvhi_header *header = &source->header;
+    const tbvhi_vertices vertices =
+        tbvhi_vertices_at(header, source->data, tbvhi_moment_at(TBVHI_MIDDLE_TIME, header->key_frames));
+    const tbvhi_segment *segments = (const tbvhi_segment *)source->slots;
+    const double rate = tbvhi_piece_rate(source, &vertices);
+    uint16_t *counts = TBVHI_NEW(allocator, uint16_t, source->count);
+    uint32_t total = 0;
+    for (uint32_t i = 0; counts && i < source->count; i++)
+        total += counts[i] = (uint16_t)tbvhi_pieces_for(tbvhi_waste_of(&vertices, &segments[i]), rate);
+    tbvhi_segment *pieces = counts ? TBVHI_NEW(allocator, tbvhi_segment, total) : NULL;
+    for (uint32_t i = 0, next = 0; pieces && i < source->count; i++) {
+        for (uint32_t piece = 0; piece < counts[i]; piece++) {
+            pieces[next] = segments[i];
+            pieces[next++].flags |= piece << TBVHI_PIECE_SHIFT | (counts[i] - 1u) << TBVHI_LAST_PIECE_SHIFT;
+        }
+    }
+    tbvhi_release(allocator, counts);
+    source->slots = pieces;
+    source->count = total;
+    return pieces;
+}
+
+#endif
