@@ -75,7 +75,7 @@ static float twice_area(const scene *skin, size_t triangle) {
 /* A point of the skin, with the same chance for all, and its outward normal. */
 static vec3 pick_root(const scene *skin, float largest, uint64_t *seed, vec3 *normal) {
     size_t triangle;
-    do triangle = (size_t)(random_bits(seed) % skin->triangle_count);
+    do triangle = (size_t)(random_bits(seed) % BLOB_TRIANGLES);
     while (random_float(seed) * largest > twice_area(skin, triangle));
     const vec3 on_edge = v3_mix(scene_vertex(skin, triangle, 1), scene_vertex(skin, triangle, 2), random_float(seed));
     *normal = scene_normal(skin, triangle);
@@ -102,7 +102,7 @@ static void grow_hair(generated *out, const bench *b, const hair_style *style) {
     blobs_open_mesh(&blob, 1);
     const scene *skin = generated_centred_mesh(out, &blob.mesh);
     float largest = 0;
-    for (size_t i = 0; i < skin->triangle_count; i++) largest = fmaxf(largest, twice_area(skin, i));
+    for (size_t i = 0; i < BLOB_TRIANGLES; i++) largest = fmaxf(largest, twice_area(skin, i));
     const size_t strands = style->strands / divisor_of(b);
     tbvh_sphere *vertices = start_curves(out, strands, style->segments);
     uint64_t seed = 1;
