@@ -188,8 +188,8 @@ TOCL_API const tocl_info *tocl_get_info(const tocl_context *context);
 TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out);
 
 /* Brings the copy up to date after a refit or an update on the CPU, once the work on the queue is done, and blocks. Of
- * an instanced scene it copies the top level, and the trees and inner scenes that changed. `bvh` may also be any other
- * tree or scene. After a failed copy, the scene refuses queries until an update succeeds. */
+ * an instanced scene it copies the top level, those of inner scenes, and the trees that changed. `bvh` may also be any
+ * other tree or scene. After a failed copy, the scene refuses queries until an update succeeds. */
 TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh);
 
 /* The same without waiting. What has changed is first copied to pinned memory, which the context keeps for later calls,
@@ -7579,7 +7579,7 @@ static tocl_status tocli_read_stats(tocl_scene *scene, uint32_t number, tbvh_sta
     stats->without_area = header.without_area;
     stats->meshes = header.mesh_offset == 0 && stats->kind == TBVH_KIND_TRIANGLES ? 1 : header.mesh_count;
     stats->levels = tocli_levels_of(&header);
-    stats->moves = tree ? tocli_has_trait(tree->traits, TOCLI_HAS_MOTION) : tocli_scene_has(scene, TOCLI_HAS_MOTION);
+    stats->moves = header.key_frames > 0;
     return TOCL_OK;
 }
 

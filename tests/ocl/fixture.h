@@ -142,6 +142,8 @@ static inline bool setting_is(const tocl_context *context, const char *name, int
     return setting.value == value && setting.origin == origin;
 }
 
+#define CHECK_OK(context, call) CHECKF((call) == TOCL_OK, "%s: %s", #call, tocl_last_error(context))
+
 /* Checks the status of a call, and that the context's message contains the text. */
 #define CHECK_ERROR(context, call, status, text)                                                                       \
     CHECKF((call) == (status) && strstr(tocl_last_error(context), text), "%s: %s", #call, tocl_last_error(context))

@@ -13,8 +13,6 @@
 
 enum { TRIANGLE_SIZE = 9 * sizeof(float), TRANSFORM_SIZE = 12 * sizeof(float), INPUT_ELEMENTS = 100000 };
 
-#define CHECK_OK(context, call) CHECKF((call) == TOCL_OK, "%s: %s", #call, tocl_last_error(context))
-
 static inline cl_mem new_input(tocl_context *context) {
     return new_buffer(context, NULL, (size_t)INPUT_ELEMENTS * TRANSFORM_SIZE);
 }

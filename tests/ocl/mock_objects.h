@@ -15,10 +15,14 @@
 typedef union mock_arg {
     struct mock_object *buffer;
     cl_uint number;
+    float time;
 } mock_arg;
 
 /* The arguments of a batch kernel. Those from the count to the cull are numbers, and the others are buffers. */
-enum { MOCK_INPUTS_ARG = 1, MOCK_RESULTS_ARG = 2, MOCK_COUNT_ARG = 3, MOCK_CULL_ARG = 6, MOCK_BATCH_ARGS = 11 };
+enum { MOCK_INPUTS_ARG = 1, MOCK_RESULTS_ARG, MOCK_COUNT_ARG, MOCK_FIRST_ARG, MOCK_MASK_ARG, MOCK_CULL_ARG };
+enum { MOCK_BATCH_ARGS = 11 };
+/* A tbvh_*_each kernel goes on with a number and three buffers. */
+enum { MOCK_TIME_ARG = MOCK_BATCH_ARGS, MOCK_TIMES_ARG, MOCK_MASKS_ARG, MOCK_SKIPS_ARG, MOCK_EACH_ARGS };
 enum { MOCK_BUILD_ARGS = 11, MOCK_MOST_ARGS = 16, MOCK_MOST_WAITS = 4 };
 
 /* Every handle is one of these. They stay allocated until mock_reset, so that a use after release is seen. */
@@ -194,10 +198,18 @@ cl_kernel clCreateKernel(cl_program program, const char *name, cl_int *code) {
 /* Only the batch kernels do anything. The library's build kernels take arguments of any type, and all others none. */
 static inline bool mock_is_batch(const mock_object *kernel) { return strncmp(kernel->bytes, "tbvh_", 5) == 0; }
 static inline bool mock_is_build(const mock_object *kernel) { return strncmp(kernel->bytes, "tbvhi_", 6) == 0; }
+static inline bool mock_is_each(const mock_object *kernel) { return strstr(kernel->bytes, "_each") != NULL; }
+static inline cl_uint mock_batch_args(const mock_object *kernel) {
+    return mock_is_each(kernel) ? MOCK_EACH_ARGS : MOCK_BATCH_ARGS;
+}
+
+static inline bool mock_is_number_arg(size_t index) {
+    return (index >= MOCK_COUNT_ARG && index <= MOCK_CULL_ARG) || index == MOCK_TIME_ARG;
+}
 
 cl_int clGetKernelInfo(cl_kernel kernel, cl_kernel_info what, size_t room, void *out, size_t *size_out) {
     REQUIRE(what == CL_KERNEL_NUM_ARGS);
-    MOCK_ANSWER(cl_uint, mock_is_batch(mock_live(kernel))   ? MOCK_BATCH_ARGS
+    MOCK_ANSWER(cl_uint, mock_is_batch(mock_live(kernel))   ? mock_batch_args(mock_live(kernel))
                          : mock_is_build(mock_live(kernel)) ? MOCK_BUILD_ARGS
                                                             : 0);
 }
@@ -226,8 +238,8 @@ cl_int clSetKernelArg(cl_kernel kernel, cl_uint index, size_t size, const void *
         mock_live(kernel)->args[index].buffer = mock_buffer_in(size, value);
         return CL_SUCCESS;
     }
-    const bool is_number = index >= MOCK_COUNT_ARG && index <= MOCK_CULL_ARG;
-    REQUIRE(index < MOCK_BATCH_ARGS && size == (is_number ? sizeof(cl_uint) : sizeof(cl_mem)));
+    REQUIRE(index < mock_batch_args(mock_live(kernel)));
+    REQUIRE(size == (mock_is_number_arg(index) ? sizeof(cl_uint) : sizeof(cl_mem)));
     memcpy(&mock_live(kernel)->args[index], value, size);
     return CL_SUCCESS;
 }

@@ -23,22 +23,43 @@ int gettimeofday(struct timeval *now, void *zone) {
     return 0;
 }
 
-static inline void mock_run_batch(const mock_object *command) {
-    const mock_object *kernel = command->kernel;
-    const mock_object *inputs = command->args[MOCK_INPUTS_ARG].buffer,
-                      *results = command->args[MOCK_RESULTS_ARG].buffer;
-    const bool occlusion = strstr(kernel->bytes, "occluded"), points = strstr(kernel->bytes, "point");
-    for (size_t i = 0; i < command->args[MOCK_COUNT_ARG].number && !kernel->variant.idle; i++) {
-        tbvh_ray ray = ((const tbvh_ray *)inputs->bytes)[points ? 0 : i];
-        if (kernel->variant.wrong && i % MOCK_WRONG_EVERY == 0) ray.tmax = 0;
-        if (points)
-            tbvh_closest_point(mock.tree, (const tbvh_sphere *)inputs->bytes + i, (tbvh_point *)results->bytes + i,
-                               NULL);
-        else if (occlusion)
-            results->bytes[i] = (char)tbvh_occluded(mock.tree, &ray);
+/* An element of a buffer that is an argument, or NULL without the buffer. */
+static inline void *mock_element(const mock_object *command, size_t arg, size_t index, size_t size) {
+    const mock_object *buffer = command->args[arg].buffer;
+    REQUIRE(!buffer || (index + 1) * size <= buffer->size);
+    return buffer ? buffer->bytes + index * size : NULL;
+}
+
+#define MOCK_ELEMENT(type, arg) ((type *)mock_element(command, arg, index, sizeof(type)))
+
+static inline void mock_run_item(const mock_object *command, size_t index) {
+    const char *name = command->kernel->bytes;
+    tbvh_query query;
+    memset(&query, 0, sizeof query);
+    query.mask = command->args[MOCK_MASK_ARG].number;
+    query.time = command->args[MOCK_TIME_ARG].time;
+    query.times = MOCK_ELEMENT(float, MOCK_TIMES_ARG);
+    query.masks = MOCK_ELEMENT(uint32_t, MOCK_MASKS_ARG);
+    query.skips = MOCK_ELEMENT(tbvh_hit, MOCK_SKIPS_ARG);
+    if (strstr(name, "surface")) {
+        REQUIRE(tbvh_get_surface(mock.tree, MOCK_ELEMENT(tbvh_hit, MOCK_INPUTS_ARG),
+                                 MOCK_ELEMENT(tbvh_surface, MOCK_RESULTS_ARG), &query) == TBVH_OK);
+    } else if (strstr(name, "point")) {
+        tbvh_closest_point(mock.tree, MOCK_ELEMENT(tbvh_sphere, MOCK_INPUTS_ARG),
+                           MOCK_ELEMENT(tbvh_point, MOCK_RESULTS_ARG), &query);
+    } else {
+        tbvh_ray ray = *MOCK_ELEMENT(tbvh_ray, MOCK_INPUTS_ARG);
+        if (command->kernel->variant.wrong && index % MOCK_WRONG_EVERY == 0) ray.tmax = 0;
+        if (strstr(name, "occluded"))
+            *MOCK_ELEMENT(uint8_t, MOCK_RESULTS_ARG) = tbvh_occluded_with(mock.tree, &ray, &query);
         else
-            tbvh_intersect(mock.tree, &ray, (tbvh_hit *)results->bytes + i);
+            tbvh_intersect_with(mock.tree, &ray, MOCK_ELEMENT(tbvh_hit, MOCK_RESULTS_ARG), &query);
     }
+}
+
+static inline void mock_run_batch(const mock_object *command) {
+    for (size_t i = 0; i < command->args[MOCK_COUNT_ARG].number && !command->kernel->variant.idle; i++)
+        mock_run_item(command, i);
 }
 
 static inline void mock_run(mock_object *command) {
@@ -194,7 +215,7 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_uint 
                               cl_event *done) {
     mock_object *kernel = mock_live(handle);
     for (size_t i = 0; i < MOCK_MOST_ARGS; i++) {
-        const bool is_number = mock_is_batch(kernel) && i >= MOCK_COUNT_ARG && i <= MOCK_CULL_ARG;
+        const bool is_number = mock_is_batch(kernel) && mock_is_number_arg(i);
         if (is_number || !kernel->args[i].buffer) continue;
         MOCK_NEEDS_MEMORY(kernel->args[i].buffer);
     }
@@ -211,6 +232,7 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_uint 
 
     command->size = command->args[MOCK_COUNT_ARG].number;
     CHECK((int)*group == mock_define(kernel->parent->bytes, "TBVH_GROUP_SIZE"));
+    CHECK(mock_define(kernel->parent->bytes, "TBVH_EACH_KERNELS") == mock_is_each(kernel));
     CHECK(*global / *group == (command->size + *group - 1) / *group);
     return CL_SUCCESS;
 }

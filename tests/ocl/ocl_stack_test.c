@@ -112,6 +112,41 @@ static void the_top_level_and_the_deepest_tree_add_up(void) {
     }
 }
 
+static tbvh_bvh *scene_over(tbvh_bvh *last, size_t count) {
+    const tbvh_options options = options_for(TBVH_LAYOUT_BVH2);
+    tbvh_bvh *bvh = NULL;
+    REQUIRE(tbvh_build_scene(spiral_of_instances(count, last), NULL, count, &options, &bvh) == TBVH_OK);
+    return bvh;
+}
+
+/* Each level is a new scene over the one before, so that a path passes through all of them. */
+static void the_stack_covers_every_level_of_a_nested_scene(void) {
+    static const size_t counts[] = {1, 12, 60};
+    for (size_t i = 0; i < COUNT(counts); i++) {
+        tocl_context *context = open_with(test_options());
+        tbvh_bvh *bvh = tree_of_depth(13);
+        tocl_scene *scene = upload(context, bvh);
+        unsigned needed = depth_of(bvh);
+        for (int levels = 1; levels <= TBVH_MAX_LEVELS; levels++) {
+            check_context("%zu instances, %d levels", counts[i], levels);
+            tbvh_bvh *outer = scene_over(bvh, counts[i]);
+            tbvh_free(bvh);
+            bvh = outer;
+            needed += depth_of(bvh);
+            CHECK_OK(context, tocl_update(scene, bvh));
+            const int given = stack_of(scene, NULL), stack = given == FULL ? (1 + levels) * TBVH_MAX_DEPTH : given;
+            CHECKF(stack >= (int)needed && stack < 4 * (int)needed, "a stack of %d for %u nodes", stack, needed);
+            CHECK(mock_define(mock.last_launched, "TBVH_LEVELS") == levels);
+        }
+        cl_kernel lent = NULL;
+        CHECK_OK(context, tocl_prepare(scene, TOCL_QUERY_INTERSECT, NULL, &lent));
+        CHECK(stack_in(mock_live(lent)->parent->bytes) == FULL && stack_of(scene, NULL) == FULL);
+        tocl_free_scene(scene);
+        close_mock(context);
+        tbvh_free(bvh);
+    }
+}
+
 static void a_refit_keeps_the_stack_and_a_build_needs_all_of_it(void) {
     tbvh_bvh *world = new_editable_scene();
     tocl_context *context = open_with(test_options());
@@ -191,6 +226,7 @@ int main(void) {
     start_mock();
     RUN(the_stack_grows_with_a_tree_and_never_shrinks);
     RUN(the_top_level_and_the_deepest_tree_add_up);
+    RUN(the_stack_covers_every_level_of_a_nested_scene);
     RUN(a_refit_keeps_the_stack_and_a_build_needs_all_of_it);
     RUN(kernels_that_the_user_launches_have_the_full_stack);
     RUN(a_shape_has_the_full_stack_for_queries_of_its_own);

@@ -60,7 +60,7 @@ static tocl_status tocli_read_stats(tocl_scene *scene, uint32_t number, tbvh_sta
     stats->without_area = header.without_area;
     stats->meshes = header.mesh_offset == 0 && stats->kind == TBVH_KIND_TRIANGLES ? 1 : header.mesh_count;
     stats->levels = tocli_levels_of(&header);
-    stats->moves = tree ? tocli_has_trait(tree->traits, TOCLI_HAS_MOTION) : tocli_scene_has(scene, TOCLI_HAS_MOTION);
+    stats->moves = header.key_frames > 0;
     return TOCL_OK;
 }
 
