@@ -20,9 +20,15 @@ typedef union mock_arg {
 
 /* The arguments of a batch kernel. Those from the count to the cull are numbers, and the others are buffers. */
 enum { MOCK_INPUTS_ARG = 1, MOCK_RESULTS_ARG, MOCK_COUNT_ARG, MOCK_FIRST_ARG, MOCK_MASK_ARG, MOCK_CULL_ARG };
-enum { MOCK_BATCH_ARGS = 11 };
 /* A tbvh_*_each kernel goes on with a number and three buffers. */
-enum { MOCK_TIME_ARG = MOCK_BATCH_ARGS, MOCK_TIMES_ARG, MOCK_MASKS_ARG, MOCK_SKIPS_ARG, MOCK_EACH_ARGS };
+enum {
+    MOCK_BATCH_ARGS = 11,
+    MOCK_TIME_ARG = MOCK_BATCH_ARGS,
+    MOCK_TIMES_ARG,
+    MOCK_MASKS_ARG,
+    MOCK_SKIPS_ARG,
+    MOCK_EACH_ARGS
+};
 enum { MOCK_BUILD_ARGS = 11, MOCK_MOST_ARGS = 16, MOCK_MOST_WAITS = 4 };
 
 /* Every handle is one of these. They stay allocated until mock_reset, so that a use after release is seen. */
