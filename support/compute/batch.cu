@@ -16,6 +16,13 @@ RUN_KERNEL(float4, batch_result) {
     query.cull = constants.cull;
     query.index = index;
     query.buffers[0] = extras;
+#if defined(BATCH_EACH)
+    query.time = __uint_as_float(each[index].x);
+    query.mask = each[index].y;
+    query.skip = 1;
+    query.skip_prim = each[index].z;
+    query.skip_instance = each[index].w;
+#endif
     batch_result result;
 #if defined(BATCH_CLOSEST_POINT)
     const float4 given = inputs[index];

@@ -11,6 +11,14 @@
 READ_BUFFER(1, vec4, inputs);
 WRITE_BUFFER(2, RESULT, results);
 
+#if defined(BATCH_EACH)
+struct each_input {
+    float time;
+    uint mask, skip_prim, skip_instance;
+};
+READ_BUFFER(4, each_input, each);
+#endif
+
 tbvh_ray load_ray(uint index) {
     const vec4 origin = inputs[2u * index], dir = inputs[2u * index + 1u];
     return tbvh_make_ray(origin.xyz, dir.xyz, origin.w, dir.w);
@@ -21,6 +29,13 @@ void run(uint index, uint mask, uint cull) {
     query.mask = mask;
     query.cull = cull;
     query.index = index;
+#if defined(BATCH_EACH)
+    query.time = each[index].time;
+    query.mask = each[index].mask;
+    query.skip = 1u;
+    query.skip_prim = each[index].skip_prim;
+    query.skip_instance = each[index].skip_instance;
+#endif
     RESULT result;
 #if defined(BATCH_INTERSECT)
     tbvh_intersect(load_ray(index), result, query);

@@ -42,7 +42,13 @@ compute_program *compute_compile(const char *text, const char *options, unsigned
 void compute_free_program(compute_program *program);
 
 /* The bindings of a shader, and the first arguments of a CUDA kernel. */
-enum { COMPUTE_TREE, COMPUTE_INPUTS, COMPUTE_RESULTS, COMPUTE_EXTRAS, COMPUTE_BUFFERS };
+enum { COMPUTE_TREE, COMPUTE_INPUTS, COMPUTE_RESULTS, COMPUTE_EXTRAS, COMPUTE_EACH, COMPUTE_BUFFERS };
+
+/* COMPUTE_EACH holds one of these for each input. To skip nothing, `skip_prim` is TBVH_NONE. */
+typedef struct compute_each {
+    float time;
+    uint32_t mask, skip_prim, skip_instance;
+} compute_each;
 
 typedef struct compute_launch {
     compute_program *program;

@@ -33,6 +33,11 @@ static void add_defines(blob *text, const compute_source *source) {
     static const char *const queries[BATCH_QUERIES] = {"INTERSECT", "OCCLUDED", "CLOSEST_POINT"};
     blob_print(text, "#define TBVH_LAYOUT %d\n#define TBVH_INSTANCES %d\n", (int)source->layout, source->instances);
     blob_print(text, "#define BATCH_%s\n#define GROUP_SIZE %u\n", queries[source->query], source->group_size);
+    if (source->features.curves) blob_print(text, "#define TBVH_CURVES 1\n");
+    if (source->features.motion) blob_print(text, "#define TBVH_MOTION 1\n");
+    if (source->features.mesh_masks) blob_print(text, "#define TBVH_MESH_MASKS 1\n");
+    if (source->features.levels) blob_print(text, "#define TBVH_LEVELS %u\n", source->features.levels);
+    if (source->each) blob_print(text, "#define BATCH_EACH\n");
     if (source->callbacks)
         blob_print(text, "#define TBVH_FILTER 1\n#define TBVH_SHAPES 1\n#define TBVH_SHAPE_POINTS 1\n");
     const word_list defines = split_words(source->defines ? source->defines : "");

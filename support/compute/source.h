@@ -13,6 +13,12 @@
 /* What the batch program answers. Its results are a tbvh_hit, a word that is 0 or 1, and a tbvh_point. */
 typedef enum { BATCH_INTERSECT, BATCH_OCCLUDED, BATCH_CLOSEST_POINT, BATCH_QUERIES } batch_query;
 
+/* What a program traces besides static triangles and one level of instances. */
+typedef struct compute_features {
+    bool curves, motion, mesh_masks;
+    unsigned levels; /* TBVH_LEVELS, or 0 for its default */
+} compute_features;
+
 enum { SOURCE_HEADERS = 2 };
 
 typedef struct compute_source {
@@ -24,7 +30,9 @@ typedef struct compute_source {
     const char *defines;                 /* NAME=VALUE, with spaces between them, or NULL */
     tbvh_layout layout;
     bool instances;
+    compute_features features;
     batch_query query;
+    bool each; /* whether the batch program reads COMPUTE_EACH */
     unsigned group_size;
 } compute_source;
 

@@ -7,7 +7,7 @@ out=$(mktemp -d) || exit 1
 trap 'rm -rf "$out"' EXIT
 . tests/kit/check.sh
 
-# compiles 'OPTIONS OF NVCC' [LAYOUT INSTANCES CALLBACKS QUERY]
+# compiles 'OPTIONS OF NVCC' [LAYOUT INSTANCES CALLBACKS QUERY ALL]
 compiles() {
     options=$1
     shift
@@ -15,10 +15,12 @@ compiles() {
         "$nvcc" $options -Werror all-warnings -cubin "$out/program.cu" -o "$out/program.cubin"
 }
 
-# Each layout and each query comes once, and so does the safe origin. With -I. the types are those of tiny_bvh.h.
-check compiles -I. 1 1 1 2
-check compiles '' 2 1 1 0
-check compiles '' 3 0 0 1
+# Each layout and each query comes once, and so do the surface and the safe origin. With -I. the types are those of
+# tiny_bvh.h.
+check compiles -I. 1 1 1 2 1
+check compiles '' 2 1 1 0 0
+check compiles '' 3 0 0 1 1
+check compiles '' 1 1 0 3 1
 check compiles -I.
 
 # toolkit_behind 'COMMAND' prints the toolkit that make finds when the only nvcc on PATH is a script with that command.

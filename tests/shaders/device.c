@@ -1,6 +1,7 @@
 /* Takes the place of tests/kit/device.c, so that the backends "on the device" trace in the language that
  * SHADER_LANGUAGE names. KERNEL_OPTIONS goes to glslangValidator or NVRTC. FEW_SHADERS=1 leaves a third of the
- * compilations: every program then has instances, a filter and shapes, except that for closest hits in one mesh. */
+ * compilations: every program then has instances, a filter and shapes, except that for closest hits in one mesh.
+ * One that needs curves, motion, masks, nesting or anything for each input then has all of them. */
 #include "tests/kit/device.h"
 
 #include "extras.h"
@@ -19,19 +20,26 @@
 #include <string.h>
 
 /* The bytes after the results would hold those of a whole group, if it ran past the end. */
-enum { SENTINEL = 0xa5, GUARD = 64 * sizeof(tbvh_point) };
+enum { SENTINEL = 0xa5, GUARD = 64 * sizeof(tbvh_surface) };
+
+typedef struct built_program {
+    char *text;
+    compute_program *program;
+    struct built_program *next;
+} built_program;
 
 /* The kit knows these two only by their names, which are those of OpenCL's. */
 struct tocl_context {
     compute_language language;
     size_t max_buffer_size;
-    compute_program *batches[LAYOUTS][2][2][BATCH_QUERIES], *safe_origin;
+    built_program *programs;
 };
 
 struct tocl_scene {
     compute_buffer *buffer;
     tbvh_layout layout;
     bool instanced;
+    compute_features features;
 };
 
 static compute_language chosen_language(void) {
@@ -58,6 +66,7 @@ void device_update(struct tocl_scene *scene, const tbvh_bvh *bvh) {
     scene->buffer = compute_upload_tree(scene->buffer, bvh);
     scene->layout = stats.layout;
     scene->instanced = stats.kind == TBVH_KIND_INSTANCES;
+    scene->features = compute_features_of(bvh);
 }
 
 struct tocl_scene *device_upload(const tbvh_bvh *bvh) {
@@ -78,18 +87,48 @@ void device_free(struct tocl_scene *scene) {
 const void *device_storage(const struct tocl_scene *scene) { return scene->buffer; }
 
 static batch_variant variant_for(const struct tocl_scene *scene, query_data data, batch_query query) {
-    batch_variant v = {scene->layout, scene->instanced, data.visible.alphas || data.geom->sphere_count, query};
-    const bool is_plain_hit = query == BATCH_INTERSECT && !v.instances && !v.callbacks;
-    if (!is_plain_hit && number_from_environment("FEW_SHADERS", 0)) v.instances = v.callbacks = true;
+    const compute_features needs = scene->features;
+    batch_variant v = {scene->layout, scene->instanced,        data.visible.alphas || data.geom->sphere_count, query,
+                       needs,         !is_all_alike(data.each)};
+    if (!number_from_environment("FEW_SHADERS", 0)) return v;
+    if (v.each || needs.curves || needs.motion || needs.mesh_masks || needs.levels) {
+        v.features = ALL_FEATURES;
+        v.each = true;
+    }
+    const bool is_plain_hit = query == BATCH_INTERSECT && !v.instances && !v.callbacks && !v.each;
+    if (!is_plain_hit) v.instances = v.callbacks = true;
     return v;
 }
 
-static compute_program *batch_program(batch_variant v) {
+/* Compiles each text once. */
+static compute_program *program_for(compute_source source) {
     struct tocl_context *context = device_context();
-    compute_program **program = &context->batches[v.layout][v.instances][v.callbacks][v.query];
-    const compute_source source = batch_source(context->language, v);
-    if (!*program) *program = compute_build(&source, getenv("KERNEL_OPTIONS"));
-    return *program;
+    char *text = compute_source_text(&source);
+    built_program *built = context->programs;
+    while (built && strcmp(built->text, text) != 0) built = built->next;
+    if (built) {
+        free(text);
+        return built->program;
+    }
+    built = NEW(built_program, 1);
+    built->text = text;
+    built->program = compute_compile(text, getenv("KERNEL_OPTIONS"), source.group_size);
+    built->next = context->programs;
+    context->programs = built;
+    return built->program;
+}
+
+static compute_buffer *upload_each(query_data data, size_t count) {
+    compute_each *each = NEW(compute_each, count);
+    for (size_t i = 0; i < count; i++) {
+        each[i].time = data.each.times ? data.each.times[i] : data.each.time;
+        each[i].mask = data.each.masks ? data.each.masks[i] : data.visible.mask;
+        each[i].skip_prim = data.each.skips ? data.each.skips[i].prim : TBVH_NONE;
+        each[i].skip_instance = data.each.skips ? data.each.skips[i].instance : TBVH_NONE;
+    }
+    compute_buffer *buffer = compute_new_buffer(each, count * sizeof *each);
+    free(each);
+    return buffer;
 }
 
 static compute_buffer *upload_extras(query_data data, size_t count) {
@@ -129,13 +168,15 @@ static void run_batch(const struct tocl_scene *scene, query_data data, batch_que
     static const size_t result_sizes[BATCH_QUERIES] = {sizeof(tbvh_hit), sizeof(uint32_t), sizeof(tbvh_point)};
     const batch_variant variant = variant_for(scene, data, query);
     compute_buffer *extras = variant.callbacks ? upload_extras(data, count) : NULL;
-    const compute_launch launch = {batch_program(variant),
-                                   {scene->buffer, NULL, NULL, extras},
+    compute_buffer *each = variant.each ? upload_each(data, count) : NULL;
+    const compute_launch launch = {program_for(batch_source(device_context()->language, variant)),
+                                   {scene->buffer, NULL, NULL, extras, each},
                                    (uint32_t)count,
                                    data.visible.mask,
                                    (uint32_t)data.visible.cull};
     run(launch, inputs, input_sizes[query], results, result_sizes[query]);
     compute_free_buffer(extras);
+    compute_free_buffer(each);
 }
 
 void device_trace(struct tocl_scene *scene, query_data data, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
@@ -153,11 +194,23 @@ void device_find_points(struct tocl_scene *scene, query_data data, const tbvh_sp
     run_batch(scene, data, BATCH_CLOSEST_POINT, spheres, count, points);
 }
 
+void device_get_surfaces(struct tocl_scene *scene, query_data data, const tbvh_hit *hits, size_t count,
+                         tbvh_surface *surfaces) {
+    batch_variant variant = variant_for(scene, data, BATCH_OCCLUDED);
+    variant.each = true;
+    compute_buffer *each = upload_each(data, count);
+    const compute_launch launch = {program_for(surface_source(device_context()->language, variant)),
+                                   {scene->buffer, NULL, NULL, NULL, each},
+                                   (uint32_t)count,
+                                   0,
+                                   0};
+    run(launch, hits, sizeof *hits, surfaces, sizeof *surfaces);
+    compute_free_buffer(each);
+}
+
 void device_safe_origins(safe_origin_call *calls, size_t count) {
-    struct tocl_context *context = device_context();
-    const compute_source source = safe_origin_source(context->language);
-    if (!context->safe_origin) context->safe_origin = compute_build(&source, getenv("KERNEL_OPTIONS"));
-    const compute_launch launch = {context->safe_origin, {NULL}, (uint32_t)count, 0, 0};
+    const compute_launch launch = {
+        program_for(safe_origin_source(device_context()->language)), {NULL}, (uint32_t)count, 0, 0};
     float *origins = NEW(float, 3 * count);
     run(launch, calls, sizeof *calls, origins, sizeof calls->origin);
     for (size_t i = 0; i < count; i++) memcpy(calls[i].origin, origins + 3 * i, sizeof calls->origin);

@@ -18,15 +18,16 @@ glsl() { listing glsl 1 >"$out/a.comp" && compiles "$out/a.comp"; }
 hlsl() { listing hlsl 1 >"$out/a.hlsl" && compiles -D -e main "$out/a.hlsl"; }
 cuda() { listing cuda 1 >"$out/a.cu" && "$1" -Ishaders -Werror all-warnings -cubin "$out/a.cu" -o "$out/a.cubin"; }
 
-# The filter's listing is not a whole shader. It takes the place of the first one's #include.
-filter() {
-    listing glsl 2 >"$out/filter" && listing glsl 1 | sed -e "/^#include/{r $out/filter" -e 'd;}' >"$out/b.comp" &&
+# The later listings are not whole shaders. Each takes the place of the first one's #include.
+fragment() {
+    listing glsl "$1" >"$out/part" && listing glsl 1 | sed -e "/^#include/{r $out/part" -e 'd;}' >"$out/b.comp" &&
         compiles "$out/b.comp"
 }
 
 check glsl
 check hlsl
-check filter
+check fragment 2
+check fragment 3
 [ $# -eq 0 ] || check cuda "$1"
 
 check_summary

@@ -11,9 +11,15 @@ typedef struct batch_variant {
     tbvh_layout layout;
     bool instances, callbacks;
     batch_query query;
+    compute_features features;
+    bool each;
 } batch_variant;
 
+static const compute_features ALL_FEATURES = {true, true, true, TBVH_MAX_LEVELS};
+
 compute_source batch_source(compute_language language, batch_variant variant);
+/* Of the variant, only the layout, the instances and the features count. */
+compute_source surface_source(compute_language language, batch_variant variant);
 compute_source safe_origin_source(compute_language language);
 
 #endif
