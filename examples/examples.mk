@@ -7,7 +7,7 @@ EXAMPLE_OBJECTS = $(BUILD)/speedtest-objects
 EXAMPLE_SOURCES = examples/cli.c $(filter-out support/tiny_ocl.c,$(wildcard support/*.c support/load/*.c))
 EXAMPLE_OBJ_READER = $(if $(filter 0,$(ASSIMP)),,$(EXAMPLE_OBJECTS)/support/load/import_obj.o)
 EXAMPLE_SHARED = $(EXAMPLE_SOURCES:%.c=$(EXAMPLE_OBJECTS)/%.o) $(EXAMPLE_OBJ_READER)
-EXAMPLES = $(addprefix $(BUILD)/,path_tracer wavefront animation crowd distance_slice spheres)
+EXAMPLES = $(addprefix $(BUILD)/,path_tracer wavefront animation crowd distance_slice spheres forest)
 MINIMAL_EXAMPLES = $(BUILD)/minimal $(BUILD)/minimal_gpu
 KERNEL_EXAMPLES = $(BUILD)/wavefront $(BUILD)/crowd
 OPENCL_EXAMPLES = $(KERNEL_EXAMPLES) $(BUILD)/minimal_gpu
@@ -18,6 +18,7 @@ $(EXAMPLES): $(BUILD)/%: $(EXAMPLE_OBJECTS)/examples/%.o $(EXAMPLE_SHARED)
 	$(CC) $(CFLAGS) $(filter %.o,$^) $(SPEEDTEST_LIBS) -o $@
 
 $(BUILD)/path_tracer $(BUILD)/wavefront: $(EXAMPLE_OBJECTS)/examples/render_setup.o
+$(BUILD)/forest: $(EXAMPLE_OBJECTS)/examples/forest_land.o $(EXAMPLE_OBJECTS)/examples/forest_cub.o
 $(KERNEL_EXAMPLES): %: %.cl $(EXAMPLE_OBJECTS)/examples/opencl.o $(EXAMPLE_OBJECTS)/support/tiny_ocl.o
 
 $(KERNEL_EXAMPLES:=.cl): $(BUILD)/%: examples/%

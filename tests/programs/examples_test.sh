@@ -134,9 +134,31 @@ holds 'share("one.png", lambda r, g, b: r == 0) == 0'
 draw many spheres --size 100 --samples 1
 holds 'share("many.png", lambda r, g, b: r == 0) > 0.05 and share("many.png", lambda r, g, b: r > b + 50) > 0.1'
 
+# ---- The forest ----
+
+# Nested scenes are shared, so a billion trees and their meadow fit in a few megabytes.
+flags='--width 64 --height 36 --samples 2'
+check ends 0 '^bald.png: .* 1000000000 trees, 5 levels of instances, 1?[0-9]\.[0-9] MB' forest $flags --hairs 0 \
+    --shutter 0 --output bald.png
+draw still forest $flags --hairs 4000 --shutter 0
+draw blurred forest $flags --hairs 4000
+draw few forest $flags --hairs 0 --shutter 0 --count 1
+
+# The path and the mesh of a hit pick its colour: a red head and a white chest, in green grass.
+holds 'tint("bald.png", 12, 12, 20, 16) > 1.25 and 0.9 < tint("bald.png", 14, 20, 18, 26) < 1.15'
+holds 'tint("bald.png", 30, 28, 64, 36) < 0.95'
+
+# Fur covers the sitting cub, and the far hills come from the outermost of the nested scenes.
+holds 'changed("bald.png", "still.png", 8, 18, 20, 30) > 0.6'
+holds 'changed("bald.png", "few.png", 26, 8, 40, 14) > 0.9'
+
+# Time moves the leaping cub, and leaves the hills alone.
+holds 'changed("still.png", "blurred.png", 46, 8, 54, 18) > 0.9'
+holds 'changed("still.png", "blurred.png", 26, 0, 40, 14) == 0'
+
 # ---- The command line ----
 
-for program in path_tracer wavefront animation crowd distance_slice spheres; do
+for program in path_tracer wavefront animation crowd distance_slice spheres forest; do
     check ends 0 '^  --output .*default' $program --help
     check ends 1 "unexpected argument '--colour'" $program --colour
 done

@@ -55,6 +55,23 @@ def rms(a, b):
     return math.sqrt(sum(error * error for error in errors) / len(errors))
 
 
+def crop(path, left, top, right, bottom):
+    """The pixels of a rectangle, whose right and bottom edges are outside it."""
+    return [pixel(path, x, y) for y in range(top, bottom) for x in range(left, right)]
+
+
+def tint(path, *rectangle):
+    """The mean red over the mean green."""
+    pixels = crop(path, *rectangle)
+    return sum(rgb[0] for rgb in pixels) / sum(rgb[1] for rgb in pixels)
+
+
+def changed(a, b, *rectangle):
+    """The share of its pixels that differ."""
+    same = [x == y for x, y in zip(crop(a, *rectangle), crop(b, *rectangle))]
+    return same.count(False) / len(same)
+
+
 def bias(a, b):
     """The largest mean difference of a channel."""
     errors = differences(a, b)
