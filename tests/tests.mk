@@ -13,7 +13,7 @@
 #   make fuzz           each tests/fuzz/fuzz_NAME.c, or those in FUZZERS, for FUZZ_SECONDS
 #   make no-ray-lost    RAYS rays at the seams of closed meshes. EMBREE=prefix counts Embree's losses too.
 #   make size           time and memory of large builds, up to MILLIONS million triangles
-#   make fixtures       rewrites tests/fixtures/, which only a new version of the file format should need
+#   make fixtures       writes the latest version's files in tests/fixtures/, which only a new version should need
 
 .PHONY: test test-plain test-races test-oclgrind test-flushed test-neon test-long fast-math fuzz no-ray-lost size fixtures
 .PHONY: suite oclgrind-each fuzz-each program always
@@ -95,6 +95,7 @@ test-neon:
 
 test-long:
 	+@BUILDS=5000 ALL_SWITCHES=1 $(IN)plain suite ONLY='threads kernels'
+	+@ALL_LAYOUTS=1 TRACERS=device $(IN)plain suite ONLY='combinations curves meshes motion nested per_ray surfaces'
 
 # A build is slow there, so only ocl_small_builds has any: with groups of 16 in each layout, and of 256 in one. A CPU
 # builds in groups of one, and its trees must be the same.
@@ -117,7 +118,7 @@ fast-math:
 	@tests/cpu/compilers_test.sh $(BUILD) fast-math all
 
 fixtures:
-	+@WRITE_FIXTURES=1 TEST=version_1 $(IN)$(CONFIG) suite ONLY=files
+	+@WRITE_FIXTURES=1 TEST=version_2 $(IN)$(CONFIG) suite ONLY=sections
 
 FUZZ_SECONDS = 10
 FUZZ_FLAGS = -seed=1 -timeout=20 -max_total_time=$(FUZZ_SECONDS)

@@ -70,6 +70,29 @@ static tbvh_status change(fixture *fx) {
     return status;
 }
 
+static tbvh_status convert(fixture *fx) {
+    tree_set set;
+    tbvh_options options = fx->options;
+    options.layout = (tbvh_layout)(((int)options.layout + (int)options.quality + 1) % LAYOUTS);
+    const tbvh_status status = tree_set_convert(&set, fx->trees.root, fx->first, options);
+    CHECK(!set.root == (status != TBVH_OK) && saves_as(fx->trees.root, fx->file));
+    tree_set_free(&set);
+    return status;
+}
+
+/* The buffer is made with calloc. The CPU layout has none, and loads the file in its place. */
+static tbvh_status load_buffer(fixture *fx) {
+    if (fx->options.layout == TBVH_LAYOUT_CPU) return load_file(fx);
+    tree_set set;
+    const tbvh_options options = tree_set_begin(&set, fx->first, fx->options);
+    const bytes buffer = device_image(fx->trees.root);
+    const tbvh_status status = tbvh_load_device(buffer.data, buffer.size, &options, &set.root);
+    CHECK(!set.root == (status != TBVH_OK));
+    tree_set_free(&set);
+    free(buffer.data);
+    return status;
+}
+
 static tbvh_status list_hits(fixture *fx) {
     const tbvh_ray ray = stack_ray();
     size_t count = 0;
@@ -123,10 +146,10 @@ static void fail_in_each_tree(const geometry *first, const geometry *second, ope
 }
 
 static void fail_in_each_sample(operation attempt) {
-    for (int kind = 0; kind < SAMPLE_KINDS; kind++) {
+    for (int kind = 0; kind < ALL_SAMPLE_KINDS; kind++) {
         geometry *first = geometry_sample(kind, 90, 1), *second = geometry_sample(kind, 90, 2);
         for (int i = 0; i < 20 && second->instanced; i++) geometry_add_instance(second, 0, moved(i, 0, 0), 0);
-        fail_in_each_tree(first, second, attempt, 1);
+        fail_in_each_tree(first, second, attempt, first->general ? 5 : 1);
         geometry_free(first);
         geometry_free(second);
     }
@@ -135,6 +158,42 @@ static void fail_in_each_sample(operation attempt) {
 static void builds_survive_each_failure(void) { fail_in_each_sample(build); }
 static void loads_survive_each_failure(void) { fail_in_each_sample(load_file); }
 static void refits_and_updates_survive_each_failure(void) { fail_in_each_sample(change); }
+static void conversions_survive_each_failure(void) { fail_in_each_sample(convert); }
+static void buffer_loads_survive_each_failure(void) { fail_in_each_sample(load_buffer); }
+
+/* Trees from tbvh_build make their index now, and keep it. The general ones have it already. */
+static void surfaces_survive_each_failure(void) {
+    for (int kind = 0; kind < ALL_SAMPLE_KINDS; kind++) {
+        check_context("sample %d", kind);
+        geometry *g = geometry_sample(kind, 90, 1);
+        tbvh_hit hits[8];
+        tbvh_surface surfaces[COUNT(hits)];
+        for (size_t i = 0; i < COUNT(hits); i++) {
+            const tbvh_hit hit = {1, 0.25f, 0.25f, 0, instance_number(g, i % geometry_paths(g))};
+            hits[i] = hit;
+        }
+        for (size_t failing = 1, calls = 1; calls >= failing - 1; failing++) {
+            counted_heap heap;
+            tree_set set;
+            tbvh_options options = options_for(kind % LAYOUTS, 0);
+            options.allocator = counted_heap_open(&heap);
+            REQUIRE(tree_set_build(&set, g, options) == TBVH_OK);
+            malloc_calls = heap.calls = 0;
+            heap.failing_call = failing;
+            const tbvh_status status = tbvh_get_surface_batch(set.root, hits, COUNT(hits), surfaces, NULL);
+            calls = heap.calls;
+            CHECK(status == (calls >= failing ? TBVH_ERROR_MEMORY : TBVH_OK));
+            CHECK(g->general ? calls == 0 : calls > 0 || kind == SAMPLE_SHAPES);
+            heap.failing_call = 0;
+            CHECK(tbvh_get_surface_batch(set.root, hits, COUNT(hits), surfaces, NULL) == TBVH_OK);
+            heap.calls = 0;
+            CHECK(tbvh_get_surface(set.root, hits, surfaces, NULL) == TBVH_OK && heap.calls == 0);
+            tree_set_free(&set);
+            CHECK(counted_heap_is_clean(&heap) && malloc_calls == 0);
+        }
+        geometry_free(g);
+    }
+}
 
 static void threaded_builds_survive_each_failure(void) {
     geometry *first = geometry_of(mesh_soup(THREADED_SIZE, 1)), *second = geometry_of(mesh_soup(THREADED_SIZE, 2));
@@ -232,6 +291,9 @@ int main(void) {
     RUN(builds_survive_each_failure);
     RUN(loads_survive_each_failure);
     RUN(refits_and_updates_survive_each_failure);
+    RUN(conversions_survive_each_failure);
+    RUN(buffer_loads_survive_each_failure);
+    RUN(surfaces_survive_each_failure);
     RUN(threaded_builds_survive_each_failure);
     RUN(long_lists_survive_each_failure);
     RUN(short_queries_and_batches_allocate_nothing);

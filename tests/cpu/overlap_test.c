@@ -4,6 +4,7 @@
 #include "tests/kit/geometry.h"
 #include "tests/kit/meshes.h"
 #include "tests/kit/oracle.h"
+#include "tests/kit/placement.h"
 #include "tests/kit/tree_set.h"
 #include "tests/kit/vectors.h"
 #include "tiny_bvh.h"
@@ -12,10 +13,12 @@
 
 enum { MOST_FOUND = 4096 };
 
-static tbvh_status overlap(const tbvh_bvh *bvh, region r, uint32_t mask, tbvh_overlap *found, size_t capacity,
+static tbvh_status overlap(const tbvh_bvh *bvh, region r, viewpoint v, tbvh_overlap *found, size_t capacity,
                            size_t *count) {
     tbvh_query query = query_on_threads(0);
-    query.mask = mask;
+    query.mask = v.visible.mask;
+    query.time = v.time;
+    query.skips = v.skip;
     return r.box ? tbvh_overlap_box(bvh, r.box, found, capacity, count, &query)
                  : tbvh_overlap_sphere(bvh, r.sphere, found, capacity, count, &query);
 }
@@ -39,16 +42,22 @@ static void check_regions(const geometry *g, size_t region_count, const geometry
     rng r = 1;
     for (size_t i = 0; i < region_count; i++) {
         const double size = log_uniform(&r, 0.01, i % 50 ? 1.5 : 20);
-        const vec target = geometry_random_point(g, &r), center = add(target, random_point(&r, size));
+        viewpoint v = {{i % 3 ? 0u : 2u, TBVH_CULL_NONE, NULL}, (float)(i % 11) / 10, NULL};
+        const vec target = geometry_random_point_at(g, v.time, &r), center = add(target, random_point(&r, size));
         const tbvh_box box = box_around(center, add(xyz(size, size, size), random_point(&r, size)));
         const tbvh_sphere sphere = sphere_at(center, size);
         const region shape = {i % 2 ? &box : NULL, i % 2 ? NULL : &sphere};
-        const uint32_t mask = i % 3 ? 0 : 2;
-        const size_t least = oracle_overlap(g, shape, mask, -1, must), most = oracle_overlap(g, shape, mask, 1, may);
+        tbvh_hit skip = {0, 0, 0, TBVH_NONE, TBVH_NONE};
+        if (i % 5 == 4 && oracle_overlap(g, shape, v, -1, must)) {
+            skip.prim = must[0].prim;
+            skip.instance = must[0].instance;
+            v.skip = &skip;
+        }
+        const size_t least = oracle_overlap(g, shape, v, -1, must), most = oracle_overlap(g, shape, v, 1, may);
         certain += least > 0;
         for (int k = 0; k < LAYOUTS * QUALITIES; k++) {
             size_t count = 0;
-            CHECK(overlap(trees[k].root, shape, mask, found, MOST_FOUND, &count) == TBVH_OK);
+            CHECK(overlap(trees[k].root, shape, v, found, MOST_FOUND, &count) == TBVH_OK);
             CHECKF(count <= most && is_subsequence(must, least, found, count) &&
                        is_subsequence(found, count, may, most),
                    "region %zu, tree %d: found %zu, expected %zu to %zu", i, k, count, least, most);
@@ -71,10 +80,10 @@ static void regions_on_split_slivers(void) {
 }
 
 static void regions_in_each_sample(void) {
-    for (int kind = 0; kind < SAMPLE_KINDS; kind++) {
+    for (int kind = 0; kind < ALL_SAMPLE_KINDS; kind++) {
         check_context("sample %d", kind);
         geometry *g = geometry_sample(kind, 300, 1), *other = geometry_sample(kind, 300, 2);
-        check_regions(g, 300, g);
+        check_regions(g, g->general ? 150 : 300, g);
         check_regions(g, 100, other);
         geometry_free(g);
         geometry_free(other);

@@ -171,7 +171,7 @@ static void check_positions(geometry *g, vec up, double size, rng *r) {
 /* By turns: even, uneven, rotated, rotated and uneven, and sheared by an uneven scale after a rotation. */
 enum { PLACEMENTS = 5 };
 
-static affine placement(size_t turn, double scale, vec offset, rng *r) {
+static affine transform_for(size_t turn, double scale, vec offset, rng *r) {
     const vec even = xyz(scale, scale, scale), uneven = xyz(scale, -0.3 * scale, 0.02 * scale);
     if (turn % PLACEMENTS < 2) return stretched(turn % PLACEMENTS ? uneven : even, offset);
     affine transform = random_rotation(r, turn % PLACEMENTS == 3 ? uneven : even, offset);
@@ -188,7 +188,7 @@ static void planes_and_hills_however_placed(void) {
         const size_t which = turn / PLACEMENTS % COUNT(scales);
         const bool flat = turn < COUNT(scales) * PLACEMENTS;
         const double scale = scales[which], size = (double)SIDE * scale;
-        const affine transform = placement(turn, scale, random_point(&r, offsets[which] * scale), &r);
+        const affine transform = transform_for(turn, scale, random_point(&r, offsets[which] * scale), &r);
         const vec up = up_under(&transform);
         check_context("turn %zu, baked", turn);
         check_positions(geometry_of(mesh_under(flat ? mesh_grid(SIDE) : mesh_hills(SIDE), transform)), up, size, &r);
@@ -202,7 +202,7 @@ static void tiles_that_are_instances(void) {
     rng r = number_from_environment("SEED", 1);
     for (size_t turn = 0; turn < PLACEMENTS; turn++) {
         check_context("turn %zu", turn);
-        const affine whole = placement(turn, 1, xyz(0, 0, 0), &r);
+        const affine whole = transform_for(turn, 1, xyz(0, 0, 0), &r);
         geometry *g = geometry_instanced();
         const unsigned tile = geometry_add_mesh(g, mesh_grid(SIDE / 3));
         const vec across = column(&whole, 0), down = column(&whole, 1), up = column(&whole, 2);
@@ -220,7 +220,7 @@ static void slivers_and_soups(void) {
     geometry *g = geometry_instanced();
     const unsigned soup = geometry_add_mesh(g, mesh_soup(30, r));
     for (size_t turn = 0; turn < (size_t)2 * PLACEMENTS; turn++)
-        geometry_add_instance(g, soup, placement(turn, 1, random_point(&r, 4), &r), 0);
+        geometry_add_instance(g, soup, transform_for(turn, 1, random_point(&r, 4), &r), 0);
     check_positions(g, xyz(0, 0, 1), SIDE, &r);
 }
 
@@ -295,13 +295,13 @@ static void searches_stay_narrow(void) {
     for (int layout = 0; layout < LAYOUTS; layout++) {
         for (size_t turn = 0; turn < PLACEMENTS; turn++) {
             check_context("layout %d, turn %zu", layout, turn);
-            const affine transform = placement(turn, 1, xyz(0, 0, 0), &r);
+            const affine transform = transform_for(turn, 1, xyz(0, 0, 0), &r);
             const double baked = dots_asked(layout, 0.1, transform, true, 0);
             const double instanced = dots_asked(layout, 0.1, transform, false, 0);
             CHECKF(instanced <= 3 * baked, "%g dots through an instance, and %g baked", instanced, baked);
         }
         const double flat = dots_asked(layout, 0, scaled(1), true, 100);
-        const double tilted = dots_asked(layout, 0, placement(2, 1, xyz(0, 0, 0), &r), false, 100);
+        const double tilted = dots_asked(layout, 0, transform_for(2, 1, xyz(0, 0, 0), &r), false, 100);
         CHECKF(flat <= 10 && tilted <= 10, "%g and %g dots from afar", flat, tilted);
     }
 }

@@ -24,8 +24,16 @@ typedef struct worker {
 static void *query_everything(void *argument) {
     worker *me = (worker *)argument;
     const tbvh_bvh *bvh = me->shared->trees.root;
-    const tbvh_query query = query_on_threads(2);
+    tbvh_query query = query_on_threads(2);
+    query.time = 0.4f;
     me->sum = tbvh_intersect_batch(bvh, me->rays, RAYS, me->hits, &query);
+    tbvh_surface *surfaces = NEW(tbvh_surface, RAYS); /* All threads ask for the first time at once. */
+    me->sum += tbvh_get_surface_batch(bvh, me->hits, RAYS, surfaces, &query);
+    for (size_t i = 0; i < RAYS; i++) me->sum += surfaces[i].normal[0] > 0;
+    free(surfaces);
+    tbvh_bvh *copy;
+    if (tbvh_convert(bvh, &me->shared->options, &copy) == TBVH_OK) me->sum += stats_of(copy).nodes;
+    tbvh_free(copy);
     for (size_t i = 0; i < RAYS; i += 16) {
         const tbvh_sphere sphere = sphere_at(load(me->rays[i].origin), 3);
         tbvh_point point;
@@ -45,13 +53,19 @@ static void *query_everything(void *argument) {
 /* Each scene takes and gives up a share of the same trees. */
 static void *build_scenes(void *argument) {
     worker *me = (worker *)argument;
+    const geometry *g = me->shared->geom;
     tbvh_instance instances[8];
-    for (size_t i = 0; i < COUNT(instances); i++) tbvh_get_instance(me->shared->trees.root, i, &instances[i]);
+    for (size_t i = 0; i < COUNT(instances); i++)
+        tbvh_get_instance(me->shared->trees.root, i % g->instance_count, &instances[i]);
     me->sum = 0;
     for (int round = 0; round < 20; round++) {
         tbvh_bvh *scene;
-        if (tbvh_build_instances(instances, COUNT(instances), &me->shared->options, &scene) != TBVH_OK) break;
-        me->sum += tbvh_update_instances(scene, instances, 3) == TBVH_OK;
+        const tbvh_options *options = &me->shared->options;
+        if ((g->general ? tbvh_build_scene(instances, NULL, COUNT(instances), options, &scene)
+                        : tbvh_build_instances(instances, COUNT(instances), options, &scene)) != TBVH_OK)
+            break;
+        me->sum += (g->general ? tbvh_update_scene(scene, instances, NULL, 3)
+                               : tbvh_update_instances(scene, instances, 3)) == TBVH_OK;
         tbvh_intersect_batch(scene, me->rays, 64, me->hits, NULL);
         tbvh_free(scene);
     }
@@ -63,6 +77,7 @@ static void expect_the_same_from_each_thread(int kind, void *(*job)(void *)) {
     const ray_list list = mixed_rays(g, RAYS, 8, 1);
     worker *workers = NEW(worker, THREADS + 1), *alone = &workers[THREADS];
     for (backend b = backends(g, ON_THE_CPU); backend_next(&b);) {
+        if (g->general && b.options.quality != TBVH_QUALITY_DEFAULT) continue;
         pthread_t threads[THREADS];
         for (int i = 0; i <= THREADS; i++) {
             workers[i].shared = &b;
@@ -83,6 +98,24 @@ static void expect_the_same_from_each_thread(int kind, void *(*job)(void *)) {
 static void queries_share_a_mesh(void) { expect_the_same_from_each_thread(SAMPLE_MESH, query_everything); }
 static void queries_share_a_scene(void) { expect_the_same_from_each_thread(SAMPLE_MIXED, query_everything); }
 static void scenes_share_their_trees(void) { expect_the_same_from_each_thread(SAMPLE_INSTANCES, build_scenes); }
+static void queries_share_every_feature(void) { expect_the_same_from_each_thread(SAMPLE_COMBINED, query_everything); }
+static void scenes_share_inner_scenes(void) { expect_the_same_from_each_thread(SAMPLE_NESTED, build_scenes); }
+
+static void threaded_lists(void) {
+    for (int kind = SAMPLE_MESH_LIST; kind <= SAMPLE_CURVES; kind++) {
+        geometry *g = geometry_sample(kind, THREADED_SIZE * 5 / 4, 1);
+        tbvh_options options = options_for(kind % LAYOUTS, 0);
+        options.threads = THREADS;
+        tree_set built, converted;
+        REQUIRE(tree_set_build(&built, g, options) == TBVH_OK);
+        options.layout = TBVH_LAYOUT_CWBVH;
+        CHECK(tree_set_refit(&built, g) == TBVH_OK);
+        CHECK(tree_set_convert(&converted, built.root, g, options) == TBVH_OK);
+        tree_set_free(&built);
+        tree_set_free(&converted);
+        geometry_free(g);
+    }
+}
 
 static void threaded_builds_refits_and_loads(void) {
     geometry *geoms[] = {geometry_of(mesh_ball(70, 0.3)), geometry_instanced()};
@@ -113,6 +146,9 @@ int main(void) {
     RUN(queries_share_a_mesh);
     RUN(queries_share_a_scene);
     RUN(scenes_share_their_trees);
+    RUN(queries_share_every_feature);
+    RUN(scenes_share_inner_scenes);
+    RUN(threaded_lists);
     RUN(threaded_builds_refits_and_loads);
     return check_summary();
 }

@@ -46,7 +46,17 @@ static void run_backwards(void *user, void (*work)(void *job, unsigned index), v
     while (count--) work(job, count);
 }
 
-/* The bytes of a tree as built and as refitted, and the hits of a batch. New memory holds another byte each
+static void append_conversion(bytes *all, const tree_set *set, const geometry *g, tbvh_options options) {
+    tree_set copy;
+    options.layout = (tbvh_layout)(((int)options.layout + 1) % LAYOUTS);
+    REQUIRE(tree_set_convert(&copy, set->root, g, options) == TBVH_OK);
+    const bytes file = saved(copy.root);
+    bytes_append(all, file);
+    free(file.data);
+    tree_set_free(&copy);
+}
+
+/* The bytes of a tree as built, refitted and converted, and the hits of a batch. New memory holds another byte each
  * time, so that anything left uninitialised shows as a difference. */
 static bytes outcome(const geometry *g, tbvh_options options) {
     static unsigned char fill_byte;
@@ -62,6 +72,7 @@ static bytes outcome(const geometry *g, tbvh_options options) {
                 hits = {NEW(unsigned char, list.count * sizeof(tbvh_hit)), list.count * sizeof(tbvh_hit)};
     const tbvh_query query = query_on_threads(options.threads);
     CHECK(tbvh_intersect_batch(set.root, list.rays, list.count, (tbvh_hit *)(void *)hits.data, &query) == TBVH_OK);
+    if (g->general || g->instanced) append_conversion(&all, &set, g, options);
     bytes_append(&all, refitted);
     bytes_append(&all, hits);
     free(refitted.data);
@@ -122,6 +133,27 @@ static void same_scene_from_any_threads(void) {
         geometry_add_instance(g, i % g->object_count, random_rotation(&r, xyz(1, 1, 1), offset), 0);
     }
     for (int layout = 0; layout < LAYOUTS; layout++) expect_determinism(g, layout, layout % QUALITIES);
+    geometry_free(g);
+}
+
+static void same_lists_from_any_threads(void) {
+    for (int kind = SAMPLE_MESH_LIST; kind <= SAMPLE_CURVES; kind++) {
+        geometry *g = geometry_sample(kind, THREADED_SIZE * 5 / 4, 1);
+        expect_determinism(g, kind % LAYOUTS, kind % QUALITIES);
+        geometry_free(g);
+    }
+}
+
+static void same_moving_scene_from_any_threads(void) {
+    geometry *g = geometry_sample(SAMPLE_COMBINED, 16, 1);
+    rng r = 1;
+    for (unsigned i = 0; i < THREADED_SIZE; i++) {
+        const vec offset = random_point(&r, 500);
+        affine frames[3];
+        for (size_t k = 0; k < COUNT(frames); k++) frames[k] = random_rotation(&r, xyz(1, 1, 1), offset);
+        geometry_add_moving_instance(g, i % 2 ? MAX_OBJECTS : i % g->object_count, frames, 1 + i % 3, 0);
+    }
+    expect_determinism(g, TBVH_LAYOUT_CWBVH, TBVH_QUALITY_DEFAULT);
     geometry_free(g);
 }
 
@@ -225,6 +257,8 @@ static void thread_local_data_leaves_the_stack_whole(void) {
 int main(void) {
     RUN(same_bytes_from_any_threads);
     RUN(same_scene_from_any_threads);
+    RUN(same_lists_from_any_threads);
+    RUN(same_moving_scene_from_any_threads);
     RUN(threads_that_cannot_start_are_not_missed);
     RUN(small_builds_start_no_thread);
     RUN(many_threaded_builds_leave_nothing);

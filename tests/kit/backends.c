@@ -4,6 +4,7 @@
 #include "device.h"
 #include "files.h"
 #include "geometry.h"
+#include "parts.h"
 #include "structure.h"
 #include "tree_set.h"
 #include "tiny_bvh.h"
@@ -47,7 +48,7 @@ backend backends(const geometry *g, backend_scope scope) {
     backend b;
     memset(&b, 0, sizeof b);
     b.original = g;
-    b.scope = scope;
+    b.scope = scope == RARELY_ON_DEVICE && number_from_environment("ALL_LAYOUTS", 0) ? EVERYWHERE : scope;
     b.end = QUALITIES * COUNT(ROWS);
     return b;
 }
@@ -71,9 +72,21 @@ bool backend_is_selected(const char *name) {
     return !only || strstr(name, only);
 }
 
+/* Motion and nesting are what a layout changes most, so deforming meshes and the full mixture get every layout. */
+static bool goes_to_device(const geometry *g, tbvh_layout layout) {
+    if (!g->general || number_from_environment("ALL_LAYOUTS", 0)) return true;
+    if (g->scene_count) return g->sphere_count || layout == TBVH_LAYOUT_CWBVH;
+    if (g->instanced) return layout == TBVH_LAYOUT_BVH2;
+    const object *o = g->objects;
+    if (o->part_count && o->parts[0].kind != TRIANGLES_PART) return layout == TBVH_LAYOUT_BVH4;
+    return has_key_frames(o) || layout == TBVH_LAYOUT_BVH2;
+}
+
 static bool is_wanted(const backend *b, const row *r) {
     const bool in_last_quality = b->end - b->position < COUNT(ROWS);
     if (!backend_is_selected(b->name)) return false;
+    if (r->source > UPLOADED && b->original->general) return false;
+    if (r->source == UPLOADED && !goes_to_device(b->original, r->layout)) return false;
     if (r->source > UPLOADED && (!device_can_build() || number_from_environment("ONLY_UPLOADS", 0))) return false;
     if (r->source == DEVICE_REFITTED && b->row && !b->refits) return false;
     if (r->source == DEVICE_BUILT && (b->skip_device_builds || !in_last_quality)) return false;
@@ -93,7 +106,7 @@ static void build(backend *b, const row *r, int quality) {
     REQUIRE(CHECKF(status == TBVH_OK, "%s", tbvh_status_text(status)));
     const tbvh_stats stats = stats_of(b->trees.root);
     CHECK(stats.depth <= TBVH_MAX_DEPTH);
-    CHECK(stats.references <= 2 * stats.prims);
+    CHECK(stats.kind == TBVH_KIND_CURVES || stats.references <= 2 * stats.prims);
     CHECK(stats.layout == r->layout && (b->options.isa == TBVH_ISA_AUTO || stats.isa == r->isa));
 }
 
@@ -124,6 +137,13 @@ static void check_meshes(const backend *b) {
         const tbvh_bvh *tree = g->instanced ? b->trees.objects[i] : b->trees.root;
         if (tree && !g->objects[i].sphere_count) check_mesh_structure(tree, &g->objects[i].triangles);
     }
+}
+
+void check_lists(const backend *b) {
+    const geometry *g = b->geom;
+    for (unsigned i = 0; i < g->object_count && b->options.layout != TBVH_LAYOUT_CPU; i++)
+        if (g->objects[i].parts)
+            check_list_structure(g->instanced ? b->trees.objects[i] : b->trees.root, &g->objects[i]);
 }
 
 static void build_on_device(backend *b) {
@@ -182,14 +202,26 @@ static void change(backend *b, const geometry *g, bool deformed) {
 void backend_refit(backend *b, const geometry *deformed) { change(b, deformed, true); }
 void backend_update(backend *b, const geometry *rearranged) { change(b, rearranged, false); }
 
-void backend_load(backend *b, bytes content) {
-    tree_set_free(&b->trees);
-    const tbvh_status status = tree_set_load(&b->trees, content, b->geom, b->options);
+static void use_new_trees(backend *b, tbvh_status status) {
     REQUIRE(CHECKF(status == TBVH_OK, "%s", tbvh_status_text(status)));
     b->changed = true;
     if (!b->scene) return;
     device_free(b->scene);
     upload(b);
+}
+
+void backend_load(backend *b, bytes content) {
+    tree_set_free(&b->trees);
+    use_new_trees(b, tree_set_load(&b->trees, content, b->geom, b->options));
+}
+
+void backend_convert(backend *b, tbvh_layout from) {
+    tree_set original;
+    REQUIRE(tree_set_build(&original, b->geom, options_for((int)from, (int)b->options.quality)) == TBVH_OK);
+    tree_set_free(&b->trees);
+    const tbvh_status status = tree_set_convert(&b->trees, original.root, b->geom, b->options);
+    tree_set_free(&original);
+    use_new_trees(b, status);
 }
 
 void backend_reload(backend *b) {

@@ -11,6 +11,9 @@
  *
  * Whatever the device has written is downloaded, checked, and kept as the backend's trees.
  *
+ * The device cannot build or refit general geometry. Each mixture of features costs compilations there, so most go to
+ * it in just one layout, unless ALL_LAYOUTS=1 is in the environment.
+ *
  * TRACERS=text in the environment keeps the backends whose names contain the text, such as "device" or "CWBVH".
  * ONLY_UPLOADS=1 drops those that the device builds or refits. KERNEL_OPTIONS=text gives the compiler of the queries
  * more options. */
@@ -25,8 +28,9 @@
 enum { LAYOUTS = 4, QUALITIES = 3 };
 extern const char *const QUALITY_NAMES[QUALITIES];
 
-/* Which backends a loop visits. EACH_LAYOUT is ON_THE_CPU with only the default instruction set. */
-typedef enum { EVERYWHERE, ON_THE_CPU, EACH_LAYOUT } backend_scope;
+/* Which backends a loop visits. EACH_LAYOUT is ON_THE_CPU with only the default instruction set.
+ * RARELY_ON_DEVICE is for what would need kernels of its own: ON_THE_CPU, or with ALL_LAYOUTS=1, EVERYWHERE. */
+typedef enum { EVERYWHERE, RARELY_ON_DEVICE, ON_THE_CPU, EACH_LAYOUT } backend_scope;
 
 typedef struct backend {
     const geometry *geom; /* what the trees hold now */
@@ -68,7 +72,11 @@ bool backend_next(backend *b);
 void backend_refit(backend *b, const geometry *deformed);
 void backend_update(backend *b, const geometry *rearranged);
 void backend_load(backend *b, bytes content);
-void backend_reload(backend *b); /* saves the trees and loads them again */
+void backend_reload(backend *b);                    /* saves the trees and loads them again */
+void backend_convert(backend *b, tbvh_layout from); /* builds the trees in another layout, and converts them */
+
+/* Calls check_list_structure for each list of meshes or curves, unless the layout is the CPU's. */
+void check_lists(const backend *b);
 
 tbvh_stats stats_of(const tbvh_bvh *bvh);
 

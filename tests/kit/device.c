@@ -138,6 +138,13 @@ void device_find_points(tocl_scene *scene, query_data data, const tbvh_sphere *s
     end_query(&query);
 }
 
+void device_get_surfaces(tocl_scene *scene, query_data data, const tbvh_hit *hits, size_t count,
+                         tbvh_surface *surfaces) {
+    const tocl_query query = begin_query(data, count);
+    REQUIRE(CHECK_TOCL(tocl_get_surface(scene, hits, count, surfaces, unless_default(&query, data.each))));
+    end_query(&query);
+}
+
 void device_safe_origins(safe_origin_call *calls, size_t count) {
     static tocl_program *program;
     if (!program) program = device_program("tests/kit/safe_origin.cl", plain_source());

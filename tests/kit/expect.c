@@ -7,6 +7,7 @@
 #include "geometry.h"
 #include "meshes.h"
 #include "oracle.h"
+#include "placement.h"
 #include "queries.h"
 #include "vectors.h"
 #include "tiny_bvh.h"
@@ -15,7 +16,7 @@
 #include <stdlib.h>
 
 const float PARTIAL_CUT_OUT[ALPHA_COUNT] = {2, -1, 0.3f, 0.5f, 2, 0.1f, -1, 0.7f, 0.3f, 2, -1, 0.5f, 0.2f, 2, 0.4f, -1};
-const float WHOLE_CUT_OUT[ALPHA_COUNT] = {2, -1, -1, 2, 2, -1, 2, -1, -1, 2, -1, 2, 2, -1, -1, -1};
+const float WHOLE_CUT_OUT[ALPHA_COUNT] = {4, -3, -3, 4, 4, -3, 4, -3, -3, 4, -3, 4, 4, -3, -3, -3};
 
 void add_ray(ray_list *list, tbvh_ray ray) {
     /* The capacities are 0, 1, 3, 7, ..., so the list is full when its count is one less than a power of two. */
@@ -27,8 +28,8 @@ void add_ray(ray_list *list, tbvh_ray ray) {
     list->rays[list->count++] = ray;
 }
 
-static tbvh_ray mixed_ray(const geometry *g, double reach, rng *r) {
-    const vec target = geometry_random_point(g, r);
+static tbvh_ray mixed_ray(const geometry *g, float time, double reach, rng *r) {
+    const vec target = geometry_random_point_at(g, time, r);
     vec offset = random_point(r, reach);
     switch (random_below(r, 10)) {
     case 0: offset.x = offset.y = 0; break;
@@ -55,18 +56,22 @@ static tbvh_ray mixed_ray(const geometry *g, double reach, rng *r) {
     return ray;
 }
 
-static void add_tile(ray_list *list, const geometry *g, double reach, rng *r) {
-    const vec target = geometry_random_point(g, r), offset = random_point(r, reach);
+static void add_tile(ray_list *list, const geometry *g, float time, double reach, rng *r) {
+    const vec target = geometry_random_point_at(g, time, r), offset = random_point(r, reach);
     const vec across = mul(perpendicular(offset), reach * log_uniform(r, 1e-4, 2e-2)), up = cross(unit(offset), across);
     for (int y = -4; y < 4; y++)
         for (int x = -4; x < 4; x++) add_ray(list, ray_at(add(target, offset), along(along(target, across, x), up, y)));
 }
 
-ray_list mixed_rays(const geometry *g, size_t count, double reach, rng seed) {
+static ray_list mixed_rays_at(const geometry *g, per_input each, size_t count, double reach, rng seed) {
     ray_list list = NO_RAYS;
-    for (size_t i = 0; i < count / 256; i++) add_tile(&list, g, reach, &seed);
-    while (list.count < count) add_ray(&list, mixed_ray(g, reach, &seed));
+    for (size_t i = 0; i < count / 256; i++) add_tile(&list, g, time_of(each, list.count), reach, &seed);
+    while (list.count < count) add_ray(&list, mixed_ray(g, time_of(each, list.count), reach, &seed));
     return list;
+}
+
+ray_list mixed_rays(const geometry *g, size_t count, double reach, rng seed) {
+    return mixed_rays_at(g, ALL_ALIKE, count, reach, seed);
 }
 
 ray_list seam_rays(const mesh *m, const affine *transform, vec origin) {
@@ -109,27 +114,82 @@ void expect_all_to_hit(const backend *b, ray_list list) {
     free(hits);
 }
 
-query_set query_set_of_rays(const geometry *g, ray_list list, visibility v) {
-    const query_set q = {g, v, list, ray_oracle_solve(g, list.rays, list.count, v), NULL, NULL, 0};
+query_set query_set_of_each(const geometry *g, ray_list list, visibility v, per_input each) {
+    const query_set q = {g, v, list, ray_oracle_solve_each(g, list.rays, list.count, v, each), NULL, NULL, 0};
     CHECKF(10 * q.oracle.certain_hits >= list.count, "only %zu of %zu rays must hit", q.oracle.certain_hits,
            list.count);
     return q;
 }
 
+query_set query_set_of_rays(const geometry *g, ray_list list, visibility v) {
+    return query_set_of_each(g, list, v, ALL_ALIKE);
+}
+
+/* A point on what input i skips, so that the skip matters, or else on anything. */
+static vec target_of_point(const query_set *q, size_t i, rng *r) {
+    const per_input each = q->oracle.each;
+    if (!each.skips || each.skips[i].prim == TBVH_NONE) return geometry_random_point_at(q->geom, time_of(each, i), r);
+    return along(load(q->list.rays[i].origin), load(q->list.rays[i].dir), each.skips[i].t);
+}
+
 void query_set_add_points(query_set *q, size_t count, double reach, rng seed) {
+    REQUIRE(count <= q->list.count || is_all_alike(q->oracle.each));
     q->spheres = NEW(tbvh_sphere, count);
     q->distances = NEW(double, count);
     q->sphere_count = count;
     for (size_t i = 0; i < count; i++) {
         const double gaps[] = {0, 1e-3, 0.03, 0.3, 100}, gap = reach * gaps[i % COUNT(gaps)];
-        const vec target = geometry_random_point(q->geom, &seed), center = add(target, random_point(&seed, gap));
+        const vec target = target_of_point(q, i, &seed), center = add(target, random_point(&seed, gap));
         q->spheres[i] = sphere_at(center, i % 2 ? INFINITY : uniform(&seed, 0, gap));
-        q->distances[i] = oracle_distance(q->geom, load(q->spheres[i].center), q->visible);
+        q->distances[i] =
+            oracle_distance(q->geom, load(q->spheres[i].center), viewpoint_of(q->visible, q->oracle.each, i));
     }
 }
 
 query_set query_set_of_sample(const geometry *g, visibility v, size_t ray_count, size_t point_count) {
     query_set q = query_set_of_rays(g, mixed_rays(g, ray_count, 8, 1), v);
+    query_set_add_points(&q, point_count, 8, 2);
+    return q;
+}
+
+static float *random_times(size_t count, rng seed) {
+    const float special[] = {0, 1, 0.5f, 0.25f, -3, 7, NAN, INFINITY, 0.99999994f, 1e-30f};
+    float *times = NEW(float, count);
+    for (size_t i = 0; i < count; i++)
+        times[i] = i % 4 == 3 ? special[i / 4 % COUNT(special)] : (float)uniform(&seed, 0, 1);
+    return times;
+}
+
+static uint32_t *random_masks(size_t count, rng seed) {
+    const uint32_t choices[] = {0, 1, 2, 3, 0x100, 0x80000001u, 0x80000102u, 0x10};
+    uint32_t *masks = NEW(uint32_t, count);
+    for (size_t i = 0; i < count; i++) masks[i] = choices[random_below(&seed, COUNT(choices))];
+    return masks;
+}
+
+/* Every other skip has the right prim in the wrong instance, and so must change nothing there. */
+static tbvh_hit *first_crossings(const geometry *g, ray_list list, visibility v, per_input each) {
+    ray_oracle oracle = ray_oracle_solve_each(g, list.rays, list.count, v, each);
+    tbvh_hit *skips = NEW(tbvh_hit, list.count);
+    for (size_t i = 0; i < list.count; i++) {
+        tbvh_hit first = {INFINITY, 0, 0, TBVH_NONE, TBVH_NONE};
+        for (const crossing *c = oracle.crossings + oracle.first[i]; c < oracle.crossings + oracle.first[i + 1]; c++) {
+            const tbvh_hit hit = {(float)c->t, 0, 0, c->prim, c->instance + (i % 2 == 1)};
+            if (hit.t < first.t) first = hit;
+        }
+        skips[i] = first;
+    }
+    ray_oracle_free(&oracle);
+    return skips;
+}
+
+query_set query_set_varied(const geometry *g, visibility v, unsigned varied, size_t ray_count, size_t point_count) {
+    per_input each = {0.7f, NULL, NULL, NULL};
+    if (varied & VARY_TIMES) each.times = random_times(ray_count, 3);
+    if (varied & VARY_MASKS) each.masks = random_masks(ray_count, 4);
+    const ray_list list = mixed_rays_at(g, each, ray_count, 8, 1);
+    if (varied & VARY_SKIPS) each.skips = first_crossings(g, list, v, each);
+    query_set q = query_set_of_each(g, list, v, each);
     query_set_add_points(&q, point_count, 8, 2);
     return q;
 }
@@ -145,21 +205,22 @@ query_set query_set_of_even_instances(geometry *g, size_t ray_count, size_t poin
 
 void check_answers(const backend *b, const query_set *q) {
     tbvh_hit *hits = NEW(tbvh_hit, q->list.count);
-    if (q->list.count) trace(b, q->list.rays, q->list.count, q->visible, hits);
+    if (q->list.count) trace_each(b, q->list.rays, q->list.count, q->visible, q->oracle.each, hits);
     for (size_t i = 0; i < q->list.count; i++) ray_oracle_check_closest(&q->oracle, i, &hits[i]);
     free(hits);
 
     tbvh_point *points = NEW(tbvh_point, q->sphere_count);
-    if (q->sphere_count) find_points(b, q->spheres, q->sphere_count, q->visible, points);
+    if (q->sphere_count) find_points_each(b, q->spheres, q->sphere_count, q->visible, q->oracle.each, points);
     for (size_t i = 0; i < q->sphere_count; i++)
-        oracle_check_point(q->geom, &q->spheres[i], q->visible, q->distances[i], &points[i]);
+        oracle_check_point_from(q->geom, &q->spheres[i], viewpoint_of(q->visible, q->oracle.each, i), q->distances[i],
+                                &points[i]);
     free(points);
 }
 
 void check_all_hits(const backend *b, const query_set *q) {
     for (size_t i = 0; i < q->list.count && !b->scene; i++) {
         const tbvh_ray *ray = &q->list.rays[i];
-        query_data data = {q->geom, q->visible, ray->origin, ALL_ALIKE};
+        query_data data = {q->geom, q->visible, ray->origin, from_input(q->oracle.each, i)};
         const tbvh_query query = query_for(&data);
         const size_t most = q->oracle.first[i + 1] - q->oracle.first[i];
         tbvh_hit *hits = NEW(tbvh_hit, most);
@@ -171,7 +232,25 @@ void check_all_hits(const backend *b, const query_set *q) {
     }
 }
 
+void check_surfaces(const backend *b, const query_set *q) {
+    if (b->scene && !q->geom->general) return;
+    const per_input each = q->oracle.each;
+    tbvh_hit *hits = NEW(tbvh_hit, q->list.count);
+    tbvh_surface *surfaces = NEW(tbvh_surface, q->list.count);
+    backend without_packets = *b;
+    without_packets.skip_packets = true;
+    trace_each(&without_packets, q->list.rays, q->list.count, q->visible, each, hits);
+    get_surfaces(b, hits, q->list.count, each, surfaces);
+    for (size_t i = 0; i < q->list.count; i++)
+        oracle_check_surface(q->geom, &q->list.rays[i], time_of(each, i), &hits[i], &surfaces[i]);
+    free(hits);
+    free(surfaces);
+}
+
 void query_set_free(query_set *q) {
+    free((void *)q->oracle.each.times);
+    free((void *)q->oracle.each.masks);
+    free((void *)q->oracle.each.skips);
     ray_oracle_free(&q->oracle);
     free(q->list.rays);
     free(q->spheres);

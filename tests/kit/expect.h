@@ -44,11 +44,19 @@ typedef struct query_set {
 /* Takes ownership of the rays. At least a tenth of them must be certain to hit, or the test would prove little. */
 query_set query_set_of_rays(const geometry *g, ray_list list, visibility v);
 
+/* The same with times, masks or skips, of whose arrays it also takes ownership. Points that are added share them. */
+query_set query_set_of_each(const geometry *g, ray_list list, visibility v, per_input each);
+
 /* Adds closest-point queries on, near and far from the geometry, with and without a radius. */
 void query_set_add_points(query_set *q, size_t count, double reach, rng seed);
 
 /* Mixed rays and points for geometry of the samples' size. */
 query_set query_set_of_sample(const geometry *g, visibility v, size_t ray_count, size_t point_count);
+
+/* The same, where each input has a time, a mask or a skip of its own. Some times are outside 0 to 1, and half the skips
+ * name what the ray would hit first. */
+enum { VARY_TIMES = 1, VARY_MASKS = 2, VARY_SKIPS = 4, VARY_ALL = 7 };
+query_set query_set_varied(const geometry *g, visibility v, unsigned varied, size_t ray_count, size_t point_count);
 
 /* The same for a scene in which the odd instances are hidden. It changes their masks, to hide them from the oracle. The
  * queries aim at them too, and have no mask. */
@@ -59,6 +67,9 @@ void check_answers(const backend *b, const query_set *q);
 
 /* The same for tbvh_intersect_all. It does nothing on a device, which lacks that query. */
 void check_all_hits(const backend *b, const query_set *q);
+
+/* The same for the surfaces of the closest hits. It does nothing on a device whose trees lack an index. */
+void check_surfaces(const backend *b, const query_set *q);
 
 void query_set_free(query_set *q);
 

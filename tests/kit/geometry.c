@@ -2,6 +2,7 @@
 
 #include "check.h"
 #include "meshes.h"
+#include "parts.h"
 #include "vectors.h"
 #include "tiny_bvh.h"
 
@@ -13,7 +14,7 @@ geometry *geometry_instanced(void) {
     return g;
 }
 
-static geometry *without_instancing(geometry *g) {
+geometry *geometry_without_instancing(geometry *g) {
     g->instanced = false;
     geometry_add_instance(g, 0, scaled(1), 0);
     return g;
@@ -22,13 +23,13 @@ static geometry *without_instancing(geometry *g) {
 geometry *geometry_of(mesh m) {
     geometry *g = geometry_instanced();
     geometry_add_mesh(g, m);
-    return without_instancing(g);
+    return geometry_without_instancing(g);
 }
 
 geometry *geometry_of_spheres(unsigned count, rng seed) {
     geometry *g = geometry_instanced();
     geometry_add_spheres(g, count, seed);
-    return without_instancing(g);
+    return geometry_without_instancing(g);
 }
 
 unsigned geometry_add_mesh(geometry *g, mesh m) {
@@ -56,48 +57,69 @@ void geometry_add_instance(geometry *g, unsigned object, affine transform, uint3
         REQUIRE(grown);
         g->instances = grown;
     }
-    const instance_desc p = {object, transform, mask};
+    const instance_desc p = {object, transform, mask, NULL, 0};
     g->instances[count] = p;
 }
 
-void geometry_free(geometry *g) {
-    for (unsigned i = 0; i < g->object_count; i++) mesh_free(&g->objects[i].triangles);
-    free(g->instances);
-    free(g);
-}
-
-geometry *geometry_sample(int kind, size_t prims, rng seed) {
-    const unsigned spheres = prims < MAX_SPHERES ? (unsigned)prims : (unsigned)MAX_SPHERES;
-    if (kind == SAMPLE_MESH) return geometry_of(mesh_soup(prims, seed));
-    if (kind == SAMPLE_SHAPES) return geometry_of_spheres(spheres, seed);
+geometry *geometry_of_parts(const part *parts, size_t count) {
     geometry *g = geometry_instanced();
-    geometry_add_mesh(g, mesh_soup(prims / 4 + 1, seed));
-    geometry_add_mesh(g, mesh_ball(prims < 100 ? 1 : 3, uniform(&seed, 0, 0.3)));
-    geometry_add_mesh(g, mesh_stack(1));
-    for (unsigned i = 0; kind == SAMPLE_MIXED && i < 2; i++) geometry_add_spheres(g, spheres / 8 + 1, seed + i);
-    const uint32_t masks[] = {0, 1, 2, 3, 0x80000000u, 0x100, 1};
-    for (unsigned i = 0; i < 15; i++) {
-        const unsigned chosen = i % g->object_count;
-        vec scale = add(xyz(0.6, 0.6, 0.6), random_point(&seed, 0.45));
-        if (g->objects[chosen].sphere_count) scale.y = scale.z = scale.x;
-        if (i % 2) scale.x = -scale.x;
-        const vec offset = random_point(&seed, 5);
-        geometry_add_instance(g, chosen, random_rotation(&seed, scale, offset), masks[i % COUNT(masks)]);
-    }
-    return g;
+    geometry_add_parts(g, parts, count);
+    return geometry_without_instancing(g);
 }
 
-vec geometry_random_point(const geometry *g, rng *r) {
-    const size_t i = random_below(r, g->instance_count);
-    const object *o = object_of_instance(g, i);
-    const size_t prim = random_below(r, object_prims(o));
-    const affine *transform = &g->instances[i].transform;
-    if (o->sphere_count) {
-        const tbvh_sphere *sphere = &g->spheres[o->first_sphere + prim];
-        return apply(transform, along(load(sphere->center), random_direction(r), sphere->radius));
+unsigned geometry_add_parts(geometry *g, const part *parts, size_t count) {
+    REQUIRE(g->object_count < MAX_OBJECTS);
+    object *o = &g->objects[g->object_count];
+    o->parts = NEW(part, count);
+    for (; o->part_count < count; o->part_count++) {
+        o->parts[o->part_count] = parts[o->part_count];
+        o->part_prims += parts[o->part_count].count;
     }
-    vec corners[3];
-    mesh_corners(&o->triangles, prim, corners);
-    const double u = uniform(r, 0, 1);
-    return apply(transform, barycentric(corners, u, uniform(r, 0, 1 - u)));
+    g->general = true;
+    return g->object_count++;
+}
+
+void geometry_add_moving_instance(geometry *g, unsigned object, const affine *key_frames, size_t count, uint32_t mask) {
+    geometry_add_instance(g, object, key_frames[0], mask);
+    if (count < 2) return;
+    instance_desc *added = &g->instances[g->instance_count - 1];
+    added->key_frames = NEW(affine, count);
+    for (size_t k = 0; k < count; k++) added->key_frames[k] = key_frames[k];
+    added->key_frame_count = count;
+    g->general = true;
+}
+
+size_t geometry_paths(const geometry *g) {
+    if (!g->scene_count) return g->instance_count;
+    size_t paths = 0;
+    for (size_t i = 0; i < g->instance_count; i++) paths += object_paths(object_of_instance(g, i));
+    return paths;
+}
+
+unsigned geometry_make_scene(geometry *g) {
+    REQUIRE(g->scene_count < MAX_SCENES && g->instances);
+    object *o = &g->objects[MAX_OBJECTS + g->scene_count];
+    o->paths = geometry_paths(g);
+    o->instances = g->instances;
+    o->instance_count = g->instance_count;
+    g->instances = NULL;
+    g->instance_count = 0;
+    g->general = true;
+    return MAX_OBJECTS + g->scene_count++;
+}
+
+static void free_instances(instance_desc *instances, size_t count) {
+    for (size_t i = 0; i < count; i++) free(instances[i].key_frames);
+    free(instances);
+}
+
+void geometry_free(geometry *g) {
+    for (object *o = g->objects; o < g->objects + MAX_TREES; o++) {
+        mesh_free(&o->triangles);
+        for (size_t i = 0; i < o->part_count; i++) part_free(&o->parts[i]);
+        free(o->parts);
+        free_instances(o->instances, o->instance_count);
+    }
+    free_instances(g->instances, g->general ? g->instance_count : 0);
+    free(g);
 }

@@ -3,7 +3,7 @@
 #include "callbacks.h"
 #include "check.h"
 #include "geometry.h"
-#include "meshes.h"
+#include "placement.h"
 #include "vectors.h"
 #include "tiny_bvh.h"
 
@@ -22,22 +22,35 @@ typedef struct frame {
 static vec magnitudes(vec a) { return xyz(fabs(a.x), fabs(a.y), fabs(a.z)); }
 static vec times(const vec rows[3], vec a) { return xyz(dot(rows[0], a), dot(rows[1], a), dot(rows[2], a)); }
 
-static frame frame_of(const tbvh_ray *ray, const affine *transform, bool instanced) {
-    vec inverse[3], bound[3];
-    for (int i = 0; i < 3; i++) {
-        const vec row = cross(column(transform, (i + 1) % 3), column(transform, (i + 2) % 3));
-        inverse[i] = mul(row, 1 / dot(row, column(transform, i)));
-        bound[i] = mul(magnitudes(inverse[i]), instanced ? ROUNDING : 0);
+/* Each level adds errors of its own, and stretches those of the levels above. */
+static frame frame_of(const tbvh_ray *ray, const placement *where) {
+    vec origin = load(ray->origin), dir = load(ray->dir);
+    double origin_error = 0, dir_error = 0;
+    for (unsigned level = 0; level < where->levels && where->number != TBVH_NONE; level++) {
+        const instance_desc *instance = where->instances[level];
+        const vec offset = where->transforms[level].columns[3], ones = xyz(1, 1, 1);
+        vec inverse[3], bound[3];
+        double stretch = 0;
+        for (int i = 0; i < 3; i++) {
+            inverse[i] = inverse_row(&where->transforms[level], i);
+            stretch = fmax(stretch, length(inverse[i]));
+            bound[i] = instance->key_frames ? mul(ones, length(inverse[i])) : magnitudes(inverse[i]);
+            bound[i] = mul(bound[i], instance_rounding(instance));
+        }
+        const vec travel = instance->key_frames ? xyz(instance_travel(instance), 0, 0) : magnitudes(offset);
+        origin_error = stretch * origin_error + length(times(bound, add(magnitudes(origin), travel)));
+        dir_error = stretch * dir_error + length(times(bound, magnitudes(dir)));
+        origin = times(inverse, sub(origin, offset));
+        dir = times(inverse, dir);
     }
-    const vec origin = load(ray->origin), dir = load(ray->dir), offset = column(transform, 3);
     frame f;
-    f.origin = times(inverse, sub(origin, offset));
-    f.speed = length(times(inverse, dir));
-    f.z = unit(times(inverse, dir));
+    f.origin = origin;
+    f.speed = length(dir);
+    f.z = unit(dir);
     f.x = perpendicular(f.z);
     f.y = cross(f.z, f.x);
-    f.origin_error = length(times(bound, add(magnitudes(origin), magnitudes(offset))));
-    f.angle_error = length(times(bound, magnitudes(dir))) / f.speed;
+    f.origin_error = origin_error;
+    f.angle_error = dir_error / f.speed;
     return f;
 }
 
@@ -58,9 +71,11 @@ static bool all_beyond(double a, double b, double c, double limit) {
 /* Projects the triangle along the ray. Rounding can move each vertex by a margin, so the ray may hit if it passes
  * within that margin of the triangle, and must hit if it is further than that inside each edge. The thinner the
  * projection, the larger the error that the margin causes in u, v and t. */
-static bool cross_triangle(const frame *f, const vec corners[3], tbvh_cull cull, crossing *c) {
+static bool cross_triangle(const frame *f, const primitive *triangle, tbvh_cull cull, crossing *c) {
+    const vec *corners = triangle->corners;
     const vec p[3] = {into(f, corners[0]), into(f, corners[1]), into(f, corners[2])};
-    const double margin = margin_at(f, sqrt(fmax(dot(p[0], p[0]), fmax(dot(p[1], p[1]), dot(p[2], p[2])))));
+    const double margin =
+        triangle->blend_error + margin_at(f, sqrt(fmax(dot(p[0], p[0]), fmax(dot(p[1], p[1]), dot(p[2], p[2])))));
     if (!isfinite(p[0].z + p[1].z + p[2].z)) return false;
     if (all_beyond(p[0].x, p[1].x, p[2].x, margin) || all_beyond(p[0].y, p[1].y, p[2].y, margin)) return false;
     if (length(cross(sub(corners[1], corners[0]), sub(corners[2], corners[0]))) == 0) return false;
@@ -91,9 +106,9 @@ static bool cross_triangle(const frame *f, const vec corners[3], tbvh_cull cull,
     return true;
 }
 
-static bool cross_sphere(const frame *f, const tbvh_sphere *sphere, bool entry, crossing *c) {
-    const vec p = into(f, load(sphere->center));
-    const double r = sphere->radius, margin = 2 * margin_at(f, length(p) + r), beside = hypot(p.x, p.y);
+static bool cross_sphere(const frame *f, const primitive *sphere, bool entry, crossing *c) {
+    const vec p = into(f, sphere->corners[0]);
+    const double r = sphere->radii[0], margin = 2 * margin_at(f, length(p) + r), beside = hypot(p.x, p.y);
     if (beside > r + margin) return false;
     const double most = sqrt((r + margin) * (r + margin) - beside * beside);
     const double least = sqrt(fmax(0, (r - margin) * (r - margin) - beside * beside));
@@ -122,33 +137,70 @@ static void record(ray_oracle *oracle, const float *alphas, crossing c) {
     oracle->crossings[(*end)++] = c;
 }
 
-static void solve_instance(ray_oracle *oracle, const geometry *g, size_t i, visibility v) {
-    const frame f = frame_of(&oracle->rays[oracle->count], &g->instances[i].transform, g->instanced);
-    const object *o = object_of_instance(g, i);
-    crossing c = {0, 0, 0, 0, 0, 0, instance_number(g, i), false};
-    for (c.prim = 0; c.prim < o->triangles.count; c.prim++) {
-        vec corners[3];
-        mesh_corners(&o->triangles, c.prim, corners);
-        if (cross_triangle(&f, corners, v.cull, &c)) record(oracle, v.alphas, c);
+static size_t cross_curve(const frame *f, const geometry *g, const object *o, uint32_t prim, const viewpoint *v,
+                          crossing found[2]) {
+    primitive segment, neighbours[2];
+    find_primitive(g, o, prim, v->time, &segment);
+    find_primitive(g, o, prim - segment.joins_previous, v->time, &neighbours[0]);
+    find_primitive(g, o, prim + segment.joins_next, v->time, &neighbours[1]);
+    const double own_error = segment.blend_error + primitive_reach(&segment) * ROUNDING / 8;
+    for (int i = 0; i < 2; i++) {
+        segment.corners[i] = into(f, segment.corners[i]);
+        for (int k = 0; k < 2; k++) neighbours[k].corners[i] = into(f, neighbours[k].corners[i]);
     }
-    for (uint32_t k = 0; k < 2 * o->sphere_count; k++) {
-        c.prim = k / 2;
-        if (cross_sphere(&f, &g->spheres[o->first_sphere + c.prim], k % 2 == 0, &c)) record(oracle, v.alphas, c);
+    const double reach =
+        fmax(length(segment.corners[0]) + segment.radii[0], length(segment.corners[1]) + segment.radii[1]);
+    const size_t count =
+        cross_segment(&segment, neighbours, own_error + 2 * margin_at(f, reach), v->visible.cull, found);
+    for (size_t i = 0; i < count; i++) {
+        found[i].t /= f->speed;
+        found[i].t_slack /= f->speed;
+    }
+    return count;
+}
+
+static void solve_path(ray_oracle *oracle, const geometry *g, const placement *where, const viewpoint *v) {
+    const frame f = frame_of(&oracle->rays[oracle->count], where);
+    const crossing blank = {0, 0, 0, 0, 0, 0, where->number, false, false};
+    for (uint32_t prim = 0; prim < object_prims(where->placed); prim++) {
+        primitive p;
+        find_primitive(g, where->placed, prim, v->time, &p);
+        if (!viewpoint_sees(v, &p, prim, where->number)) continue;
+        crossing found[2] = {blank, blank};
+        size_t count;
+        if (p.is_custom)
+            count = cross_sphere(&f, &p, true, &found[0]) && cross_sphere(&f, &p, false, &found[1]) ? 2 : 0;
+        else if (p.is_round)
+            count = cross_curve(&f, g, where->placed, prim, v, found);
+        else
+            count = cross_triangle(&f, &p, v->visible.cull, found);
+        for (size_t i = 0; i < count; i++) {
+            found[i].prim = prim;
+            record(oracle, v->visible.alphas, found[i]);
+        }
     }
 }
 
-ray_oracle ray_oracle_solve(const geometry *g, const tbvh_ray *rays, size_t count, visibility v) {
-    ray_oracle oracle = {rays, NEW(crossing, 64), NEW(size_t, count + 1), 0, 64, 0};
-    for (; oracle.count < count; oracle.count++) {
+ray_oracle ray_oracle_solve_each(const geometry *g, const tbvh_ray *rays, size_t count, visibility v, per_input each) {
+    ray_oracle oracle = {rays, each, NEW(crossing, 64), NEW(size_t, count + 1), 0, 64, 0};
+    for (const size_t paths = geometry_paths(g); oracle.count < count; oracle.count++) {
+        const viewpoint seen = viewpoint_of(v, each, oracle.count);
         size_t *range = &oracle.first[oracle.count];
         range[1] = range[0];
-        for (size_t i = 0; i < g->instance_count; i++)
-            if (mask_sees(g->instances[i].mask, v.mask)) solve_instance(&oracle, g, i, v);
+        for (size_t i = 0; i < paths; i++) {
+            placement where;
+            find_placement(g, i, seen.time, &where);
+            if (placement_is_seen(&where, seen.visible.mask)) solve_path(&oracle, g, &where, &seen);
+        }
         bool certain = false;
         for (size_t k = range[0]; k < range[1]; k++) certain |= oracle.crossings[k].certain;
         oracle.certain_hits += certain;
     }
     return oracle;
+}
+
+ray_oracle ray_oracle_solve(const geometry *g, const tbvh_ray *rays, size_t count, visibility v) {
+    return ray_oracle_solve_each(g, rays, count, v, ALL_ALIKE);
 }
 
 void ray_oracle_free(ray_oracle *oracle) {
@@ -194,7 +246,7 @@ void ray_oracle_check_all(const ray_oracle *oracle, size_t ray, const tbvh_hit *
         const crossing *c = &oracle->crossings[k];
         size_t times_found = 0;
         for (size_t i = 0; i < count; i++) times_found += matches(c, &hits[i]);
-        CHECKF(times_found <= 1 && times_found >= c->certain, "ray %zu found prim %u, instance %d %zu times", ray,
-               c->prim, (int)c->instance, times_found);
+        CHECKF(times_found <= 1u + c->grazes && times_found >= c->certain,
+               "ray %zu found prim %u, instance %d %zu times", ray, c->prim, (int)c->instance, times_found);
     }
 }

@@ -3,25 +3,21 @@
 #include "callbacks.h"
 #include "check.h"
 #include "geometry.h"
-#include "meshes.h"
+#include "placement.h"
 #include "vectors.h"
 #include "tiny_bvh.h"
 
 #include <math.h>
 #include <string.h>
 
-static void corners_in_world_space(const geometry *g, size_t i, size_t prim, vec corners[3]) {
-    mesh_corners(&object_of_instance(g, i)->triangles, prim, corners);
-    for (int k = 0; k < 3; k++) corners[k] = apply(&g->instances[i].transform, corners[k]);
-}
+enum { TERNARY_STEPS = 60 };
 
 static vec normal_of(const vec c[3]) { return cross(sub(c[1], c[0]), sub(c[2], c[0])); }
 
-static bool has_area(const object *o, size_t prim) {
-    vec corners[3];
-    mesh_corners(&o->triangles, prim, corners);
-    const double area = length(normal_of(corners));
-    return area > 0 && isfinite(area);
+static bool can_be_found(const primitive *p) {
+    if (p->is_round) return !p->is_left_out;
+    const double area = length(normal_of(p->corners));
+    return !p->is_left_out && area > 0 && isfinite(area);
 }
 
 static double triangle_distance(const vec c[3], vec p) {
@@ -38,51 +34,58 @@ static double triangle_distance(const vec c[3], vec p) {
     return above ? fabs(dot(sub(p, c[0]), normal)) : nearest_edge;
 }
 
-/* The tests scale spheres evenly, so that they stay spheres. */
-static double prim_distance(const geometry *g, size_t i, uint32_t prim, vec p) {
-    const object *o = object_of_instance(g, i);
-    const affine *transform = &g->instances[i].transform;
-    if (o->sphere_count) {
-        const tbvh_sphere *sphere = &g->spheres[o->first_sphere + prim];
-        return fabs(length(sub(p, apply(transform, load(sphere->center)))) -
-                    sphere->radius * length(column(transform, 0)));
-    }
-    vec corners[3];
-    corners_in_world_space(g, i, prim, corners);
-    return has_area(o, prim) ? triangle_distance(corners, p) : INFINITY;
+/* The tests scale spheres and curves evenly, so that they stay round. Curves are solid, and custom spheres hollow. */
+static double prim_distance(const primitive *world, vec p) {
+    if (!world->is_round) return triangle_distance(world->corners, p);
+    const double distance = sphere_nearest_to(world, p).distance;
+    return world->is_custom ? fabs(distance) : fmax(distance, 0);
 }
 
-static bool sees(const geometry *g, size_t i, uint32_t prim, visibility v) {
-    return mask_sees(g->instances[i].mask, v.mask) &&
-           (!v.alphas || v.alphas[alpha_index(prim, instance_number(g, i))] > 0);
+/* Finds a primitive in its own space, and tells whether the query may report it. */
+static bool find_seen(const geometry *g, const placement *where, uint32_t prim, const viewpoint *v, primitive *p) {
+    const float *alphas = v->visible.alphas;
+    find_primitive(g, where->placed, prim, v->time, p);
+    return placement_is_seen(where, v->visible.mask) && viewpoint_sees(v, p, prim, where->number) &&
+           (!alphas || alphas[alpha_index(prim, where->number)] > 0) && can_be_found(p);
 }
 
 /* How far rounding can move a point of this primitive, seen from `from`. */
-static double prim_margin(const geometry *g, size_t i, uint32_t prim, vec from) {
-    const object *o = object_of_instance(g, i);
-    const affine *transform = &g->instances[i].transform;
-    double reach = 0;
-    if (o->sphere_count) {
-        reach = length(load(g->spheres[o->first_sphere + prim].center)) + g->spheres[o->first_sphere + prim].radius;
-    } else {
-        vec corners[3];
-        mesh_corners(&o->triangles, prim, corners);
-        reach = length(corners[0]) + length(corners[1]) + length(corners[2]);
-    }
-    const double stretch = length(column(transform, 0)) + length(column(transform, 1)) + length(column(transform, 2));
-    return ROUNDING * (length(from) + length(column(transform, 3)) + stretch * reach);
+static double prim_margin(const placement *where, const primitive *p, vec from) {
+    return ROUNDING * length(from) * where->levels +
+           placement_error(where, primitive_reach(p) + p->blend_error / ROUNDING);
 }
 
-double oracle_distance(const geometry *g, vec from, visibility v) {
+double oracle_distance(const geometry *g, vec from, viewpoint v) {
     double nearest = INFINITY;
-    for (size_t i = 0; i < g->instance_count; i++)
-        for (uint32_t prim = 0; prim < object_prims(object_of_instance(g, i)); prim++)
-            if (sees(g, i, prim, v)) nearest = fmin(nearest, prim_distance(g, i, prim, from));
+    for (size_t i = 0, paths = geometry_paths(g); i < paths; i++) {
+        placement where;
+        find_placement(g, i, v.time, &where);
+        for (uint32_t prim = 0; prim < object_prims(where.placed); prim++) {
+            primitive p;
+            if (!find_seen(g, &where, prim, &v, &p)) continue;
+            p = primitive_in_world(p, &where);
+            nearest = fmin(nearest, prim_distance(&p, from));
+        }
+    }
     return nearest;
 }
 
-void oracle_check_point(const geometry *g, const tbvh_sphere *query, visibility v, double distance,
-                        const tbvh_point *point) {
+static void check_point_on(const primitive *world, const tbvh_point *point, double margin) {
+    const vec position = load(point->position);
+    if (world->is_custom) {
+        CHECK(prim_distance(world, position) <= margin && point->u == 0 && point->v == 0.5f);
+    } else if (world->is_round) {
+        const double radius = world->radii[0] + point->u * (world->radii[1] - world->radii[0]);
+        CHECK(point->u >= 0 && point->u <= 1 && point->v == 0);
+        CHECK(length(sub(mix(world->corners[0], world->corners[1], point->u), position)) <= radius + margin);
+    } else {
+        CHECK(point->u >= 0 && point->v >= 0 && point->u + point->v <= 1 + ROUNDING);
+        CHECK(length(sub(barycentric(world->corners, point->u, point->v), position)) <= margin);
+    }
+}
+
+void oracle_check_point_from(const geometry *g, const tbvh_sphere *query, viewpoint v, double distance,
+                             const tbvh_point *point) {
     const vec from = load(query->center), position = load(point->position);
     if (point->prim == TBVH_NONE) {
         CHECKF(isinf(distance) || distance > query->radius - 8 * ROUNDING * (length(from) + distance),
@@ -91,22 +94,22 @@ void oracle_check_point(const geometry *g, const tbvh_sphere *query, visibility 
         return;
     }
     const size_t i = g->instanced ? point->instance : 0;
-    if (!CHECK(i < g->instance_count && point->instance == instance_number(g, i) &&
-               point->prim < object_prims(object_of_instance(g, i)) && sees(g, i, point->prim, v)))
-        return;
-    const double margin = prim_margin(g, i, point->prim, from);
+    if (!CHECK(i < geometry_paths(g) && point->instance == instance_number(g, i))) return;
+    placement where;
+    primitive p;
+    find_placement(g, i, v.time, &where);
+    if (!CHECK(point->prim < object_prims(where.placed) && find_seen(g, &where, point->prim, &v, &p))) return;
+    const double margin = prim_margin(&where, &p, from);
     CHECKF(fabs(point->distance - distance) <= margin, "distance %.9g, not %.9g", point->distance, distance);
     CHECK(point->distance <= query->radius);
     CHECK(fabs(length(sub(position, from)) - point->distance) <= margin);
-    if (object_of_instance(g, i)->sphere_count) {
-        CHECK(prim_distance(g, i, point->prim, position) <= margin && point->u == 0 && point->v == 0.5f);
-        return;
-    }
-    vec corners[3];
-    corners_in_world_space(g, i, point->prim, corners);
-    CHECK(has_area(object_of_instance(g, i), point->prim));
-    CHECK(point->u >= 0 && point->v >= 0 && point->u + point->v <= 1 + ROUNDING);
-    CHECK(length(sub(barycentric(corners, point->u, point->v), position)) <= margin);
+    p = primitive_in_world(p, &where);
+    check_point_on(&p, point, margin);
+}
+
+void oracle_check_point(const geometry *g, const tbvh_sphere *query, visibility v, double distance,
+                        const tbvh_point *point) {
+    oracle_check_point_from(g, query, viewpoint_of(v, ALL_ALIKE, 0), distance, point);
 }
 
 /* Clips the triangle to each side of the box in turn: another method than the library's separating axes. */
@@ -131,39 +134,61 @@ static bool triangle_in_box(const vec corners[3], const tbvh_box *box, double gr
     return count > 0;
 }
 
-/* The library tests a shape's box, which it may pad, rotate and bound again. So it must find a sphere that touches the
- * region, and may find one within three radii: bounding the sphere and then its rotated box each add sqrt(3). */
-static bool shape_touches(const geometry *g, size_t i, uint32_t prim, region r, double grow) {
-    const tbvh_sphere *sphere = &g->spheres[object_of_instance(g, i)->first_sphere + prim];
-    const affine *transform = &g->instances[i].transform;
-    const vec center = apply(transform, load(sphere->center));
-    const double reach = sphere->radius * length(column(transform, 0)) * (grow > 0 ? 3 : 1) + grow;
-    if (r.sphere) return length(sub(center, load(r.sphere->center))) <= r.sphere->radius + reach;
+static double distance_from_box(const tbvh_box *box, vec p) {
     double gap2 = 0;
     for (int axis = 0; axis < 3; axis++) {
-        const double c = component(center, axis), gap = fmax(0, fmax(r.box->lo[axis] - c, c - r.box->hi[axis]));
+        const double c = component(p, axis), gap = fmax(0, fmax(box->lo[axis] - c, c - box->hi[axis]));
         gap2 += gap * gap;
     }
-    return sqrt(gap2) <= reach;
+    return sqrt(gap2);
 }
 
-static bool touches(const geometry *g, size_t i, uint32_t prim, region r, double sign) {
+/* The library tests a shape's box, which it may pad, rotate and bound again. So it must find a sphere that touches the
+ * region, and may find one within three radii: bounding the sphere and then its rotated box each add sqrt(3). */
+static bool shape_touches(const primitive *sphere, region r, double grow) {
+    const double reach = sphere->radii[0] * (grow > 0 ? 3 : 1) + grow;
+    if (r.sphere) return length(sub(sphere->corners[0], load(r.sphere->center))) <= r.sphere->radius + reach;
+    return distance_from_box(r.box, sphere->corners[0]) <= reach;
+}
+
+static double gap_at(const primitive *segment, const tbvh_box *box, double share) {
+    const double radius = segment->radii[0] + share * (segment->radii[1] - segment->radii[0]);
+    return distance_from_box(box, mix(segment->corners[0], segment->corners[1], share)) - radius;
+}
+
+/* The gap between the box and a sphere of the segment is convex along it. */
+static bool segment_in_box(const primitive *segment, const tbvh_box *box, double grow) {
+    const double size = length(sub(segment->corners[1], segment->corners[0]));
+    if (gap_at(segment, box, 0) > size + segment->radii[1] + grow) return false;
+    double lo = 0, hi = 1;
+    for (int i = 0; i < TERNARY_STEPS; i++) {
+        const double third = (hi - lo) / 3;
+        if (gap_at(segment, box, lo + third) < gap_at(segment, box, hi - third))
+            hi -= third;
+        else
+            lo += third;
+    }
+    return gap_at(segment, box, lo) <= grow;
+}
+
+static bool touches(const placement *where, primitive p, region r, double sign) {
     const vec far = r.sphere ? load(r.sphere->center) : xyz(length(load(r.box->lo)), length(load(r.box->hi)), 0);
-    const double grow = sign * prim_margin(g, i, prim, far);
-    if (object_of_instance(g, i)->sphere_count) return shape_touches(g, i, prim, r, grow);
-    if (r.sphere) return prim_distance(g, i, prim, load(r.sphere->center)) <= r.sphere->radius + grow;
-    vec corners[3];
-    corners_in_world_space(g, i, prim, corners);
-    return has_area(object_of_instance(g, i), prim) && triangle_in_box(corners, r.box, grow);
+    const double grow = sign * prim_margin(where, &p, far);
+    p = primitive_in_world(p, where);
+    if (p.is_custom) return shape_touches(&p, r, grow);
+    if (r.sphere) return prim_distance(&p, load(r.sphere->center)) <= r.sphere->radius + grow;
+    return p.is_round ? segment_in_box(&p, r.box, grow) : triangle_in_box(p.corners, r.box, grow);
 }
 
-size_t oracle_overlap(const geometry *g, region r, uint32_t mask, double sign, tbvh_overlap *found) {
+size_t oracle_overlap(const geometry *g, region r, viewpoint v, double sign, tbvh_overlap *found) {
     size_t count = 0;
-    for (size_t i = 0; i < g->instance_count; i++) {
-        if (!mask_sees(g->instances[i].mask, mask)) continue;
-        for (uint32_t prim = 0; prim < object_prims(object_of_instance(g, i)); prim++) {
-            const tbvh_overlap overlap = {prim, instance_number(g, i)};
-            if (touches(g, i, prim, r, sign)) found[count++] = overlap;
+    for (size_t i = 0, paths = geometry_paths(g); i < paths; i++) {
+        placement where;
+        find_placement(g, i, v.time, &where);
+        for (uint32_t prim = 0; prim < object_prims(where.placed); prim++) {
+            const tbvh_overlap overlap = {prim, where.number};
+            primitive p;
+            if (find_seen(g, &where, prim, &v, &p) && touches(&where, p, r, sign)) found[count++] = overlap;
         }
     }
     return count;

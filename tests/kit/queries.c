@@ -29,7 +29,8 @@ tbvh_query query_for(query_data *data) {
 }
 
 static const tbvh_query *unless_default(const tbvh_query *query) {
-    return query->threads || query->mask || query->cull || query->filter ? query : NULL;
+    const per_input each = ((const query_data *)query->user)->each;
+    return query->threads || query->mask || query->cull || query->filter || !is_all_alike(each) ? query : NULL;
 }
 
 /* Copies the first three floats of each input, which are a ray's origin or a sphere's centre. */
@@ -53,10 +54,10 @@ static void release_guarded(void *results, size_t size) {
     free(memory);
 }
 
-static void trace_batch(const backend *b, const tbvh_ray *rays, size_t count, visibility v, unsigned threads,
-                        tbvh_hit *hits) {
+static void trace_batch(const backend *b, const tbvh_ray *rays, size_t count, visibility v, per_input each,
+                        unsigned threads, tbvh_hit *hits) {
     float *origins = origins_of(rays, count, sizeof *rays);
-    query_data data = {b->geom, v, origins, ALL_ALIKE};
+    query_data data = {b->geom, v, origins, each};
     tbvh_hit *found = (tbvh_hit *)guarded(count * sizeof *hits);
     uint8_t *occluded = (uint8_t *)guarded(count);
     if (b->scene) {
@@ -77,9 +78,9 @@ static void trace_batch(const backend *b, const tbvh_ray *rays, size_t count, vi
     free(origins);
 }
 
-static void check_singly(const backend *b, const tbvh_ray *ray, visibility v, const tbvh_hit *batched,
+static void check_singly(const backend *b, const tbvh_ray *ray, visibility v, per_input each, const tbvh_hit *batched,
                          const char *batch) {
-    query_data data = {b->geom, v, ray->origin, ALL_ALIKE};
+    query_data data = {b->geom, v, ray->origin, each};
     const tbvh_query query = query_for(&data);
     const tbvh_bvh *bvh = b->trees.root;
     const bool plain = !unless_default(&query);
@@ -93,13 +94,23 @@ static void check_singly(const backend *b, const tbvh_ray *ray, visibility v, co
 }
 
 /* Makes the ray the corner of an 8x8 tile, so that hard cases take the packet path too. By turns the tile is 64 times
- * the same ray, narrow, wide, and made of parallel rays. */
-static void check_as_packet(const backend *b, const tbvh_ray *ray, visibility v, size_t turn) {
+ * the same ray, narrow, wide, and made of parallel rays. A third of its rays keep what travels with the first,
+ * and the others take that of the inputs after it, of which there are `count` with the first. */
+static void check_as_packet(const backend *b, const tbvh_ray *ray, visibility v, per_input each, size_t count,
+                            size_t turn) {
     const double spreads[4] = {0, 1e-7, 2e-3, 1e-3};
     const vec dir = load(ray->dir), across = perpendicular(dir), up = unit(cross(dir, across));
     tbvh_ray tile[TILE];
-    tbvh_hit hits[TILE];
+    tbvh_hit hits[TILE], skips[TILE];
+    float times[TILE];
+    uint32_t masks[TILE];
+    const per_input of_tile = {each.time, each.times ? times : NULL, each.masks ? masks : NULL,
+                               each.skips ? skips : NULL};
     for (int i = 0; i < TILE; i++) {
+        const size_t from = i / 9 % 3 ? (size_t)i % count : 0;
+        if (each.times) times[i] = each.times[from];
+        if (each.masks) masks[i] = each.masks[from];
+        if (each.skips) skips[i] = each.skips[from];
         tile[i] = *ray;
         const int x = i % 8, y = i / 8;
         const vec step = mul(along(mul(across, x), up, y), spreads[turn % 4]);
@@ -108,22 +119,30 @@ static void check_as_packet(const backend *b, const tbvh_ray *ray, visibility v,
         else if (i && turn % 4)
             store(tile[i].dir, along(dir, step, length(dir)));
     }
-    trace_batch(b, tile, TILE, v, 0, hits);
-    for (int i = 0; i < TILE; i += 9) check_singly(b, &tile[i], v, &hits[i], "packet");
+    trace_batch(b, tile, TILE, v, of_tile, 0, hits);
+    for (size_t i = 0; i < TILE; i += 9) check_singly(b, &tile[i], v, from_input(of_tile, i), &hits[i], "packet");
+}
+
+void trace_each(const backend *b, const tbvh_ray *rays, size_t count, visibility v, per_input each, tbvh_hit *hits) {
+    trace_batch(b, rays, count, v, each, count < THREADED_FROM ? 0 : 3, hits);
+    if (b->scene) return;
+    for (size_t i = 0; i < count; i++) check_singly(b, &rays[i], v, from_input(each, i), &hits[i], "batch");
+    if (b->options.layout != TBVH_LAYOUT_CPU) return;
+    const size_t tiles = count < MOST_TILES / 4 ? 4 * count : (size_t)MOST_TILES;
+    for (size_t i = 0; i < tiles && !b->skip_packets; i++) {
+        const size_t first = i * count / tiles;
+        check_as_packet(b, &rays[first], v, from_input(each, first), count - first, i);
+    }
 }
 
 void trace(const backend *b, const tbvh_ray *rays, size_t count, visibility v, tbvh_hit *hits) {
-    trace_batch(b, rays, count, v, count < THREADED_FROM ? 0 : 3, hits);
-    if (b->scene) return;
-    for (size_t i = 0; i < count; i++) check_singly(b, &rays[i], v, &hits[i], "batch");
-    if (b->options.layout != TBVH_LAYOUT_CPU) return;
-    const size_t tiles = count < MOST_TILES / 4 ? 4 * count : (size_t)MOST_TILES;
-    for (size_t i = 0; i < tiles && !b->skip_packets; i++) check_as_packet(b, &rays[i * count / tiles], v, i);
+    trace_each(b, rays, count, v, ALL_ALIKE, hits);
 }
 
-void find_points(const backend *b, const tbvh_sphere *spheres, size_t count, visibility v, tbvh_point *points) {
+void find_points_each(const backend *b, const tbvh_sphere *spheres, size_t count, visibility v, per_input each,
+                      tbvh_point *points) {
     float *origins = origins_of(spheres, count, sizeof *spheres);
-    query_data data = {b->geom, v, origins, ALL_ALIKE};
+    query_data data = {b->geom, v, origins, each};
     tbvh_query query = query_for(&data);
     query.threads = count < THREADED_FROM ? 0 : 3;
     tbvh_point *found = (tbvh_point *)guarded(count * sizeof *points);
@@ -135,9 +154,45 @@ void find_points(const backend *b, const tbvh_sphere *spheres, size_t count, vis
         points[i] = found[i];
         if (b->scene) continue;
         data.origins = spheres[i].center;
+        data.each = from_input(each, i);
+        query = query_for(&data);
         const bool any = tbvh_closest_point(b->trees.root, &spheres[i], &points[i], unless_default(&query));
         CHECK(any == (points[i].prim != TBVH_NONE) && same_bytes(&points[i], &found[i], sizeof *points));
     }
     release_guarded(found, count * sizeof *points);
     free(origins);
+}
+
+void find_points(const backend *b, const tbvh_sphere *spheres, size_t count, visibility v, tbvh_point *points) {
+    find_points_each(b, spheres, count, v, ALL_ALIKE, points);
+}
+
+static void check_surface_singly(const tbvh_bvh *bvh, const tbvh_hit *hit, query_data data,
+                                 const tbvh_surface *batched) {
+    const tbvh_query query = query_for(&data);
+    tbvh_surface surface;
+    tbvh_location location;
+    memset(&surface, ~SENTINEL, sizeof surface);
+    memset(&location, SENTINEL, sizeof location);
+    CHECK(tbvh_get_surface(bvh, hit, &surface, unless_default(&query)) == TBVH_OK);
+    CHECK(same_bytes(&surface, batched, sizeof surface));
+    CHECK(tbvh_locate(bvh, hit, &location) == (surface.location.prim != TBVH_NONE));
+    CHECK(same_bytes(&location, &surface.location, sizeof location));
+}
+
+void get_surfaces(const backend *b, const tbvh_hit *hits, size_t count, per_input each, tbvh_surface *surfaces) {
+    query_data data = {b->geom, EVERYTHING, NULL, each};
+    tbvh_query query = query_for(&data);
+    query.threads = count < THREADED_FROM ? 0 : 3;
+    tbvh_surface *found = (tbvh_surface *)guarded(count * sizeof *surfaces);
+    if (b->scene)
+        device_get_surfaces(b->scene, data, hits, count, found);
+    else
+        CHECK(tbvh_get_surface_batch(b->trees.root, hits, count, found, unless_default(&query)) == TBVH_OK);
+    for (size_t i = 0; i < count; i++) {
+        surfaces[i] = found[i];
+        data.each = from_input(each, i);
+        if (!b->scene) check_surface_singly(b->trees.root, &hits[i], data, &found[i]);
+    }
+    release_guarded(found, count * sizeof *surfaces);
 }

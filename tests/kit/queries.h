@@ -15,4 +15,12 @@ tbvh_query query_for(query_data *data);
 void trace(const backend *b, const tbvh_ray *rays, size_t count, visibility v, tbvh_hit *hits);
 void find_points(const backend *b, const tbvh_sphere *spheres, size_t count, visibility v, tbvh_point *points);
 
+/* The same with times, masks and skips. */
+void trace_each(const backend *b, const tbvh_ray *rays, size_t count, visibility v, per_input each, tbvh_hit *hits);
+void find_points_each(const backend *b, const tbvh_sphere *spheres, size_t count, visibility v, per_input each,
+                      tbvh_point *points);
+
+/* On the CPU this also checks that batches, single calls and tbvh_locate agree. A device needs general geometry. */
+void get_surfaces(const backend *b, const tbvh_hit *hits, size_t count, per_input each, tbvh_surface *surfaces);
+
 #endif

@@ -2,7 +2,11 @@
 
 #include "check.h"
 #include "files.h"
+#include "geometry.h"
 #include "meshes.h"
+#include "parts.h"
+#include "placement.h"
+#include "vectors.h"
 #include "tiny_bvh.h"
 
 #include <float.h>
@@ -14,6 +18,10 @@ enum { QUAD = 16, HEADER_SIZE = 128, SLOTS_START_AT = 8, TAG_AT = 16, MOST_CHILD
 enum { PAIR_SIZE = 48, PAIR_LINK_AT = 12, PAIR_HALVES_AT = 32 };
 enum { CWBVH_SIZE = 80, CELLS_AT = 12, INNER_MASK_AT = 15, FIRST_NODE_AT = 16, FIRST_SLOT_AT = 20, META_AT = 24 };
 enum { LOW_PLANES_AT = 32, HIGH_PLANES_AT = 56 };
+enum { KEY_FRAMES_AT = 96, MESHES_START_AT = 104, INDEX_START_AT = 108, MESH_COUNT_AT = 120 };
+enum { HAS_CURVES = 0x100, HAS_MOTION = 0x200, HAS_MASKS = 0x400 };
+enum { SEGMENT_NUMBER_AT = 4, SEGMENT_FLAGS_AT = 8, IS_SEGMENT = 1, JOINS_PREVIOUS = 2, JOINS_NEXT = 4 };
+enum { PIECE_SHIFT = 8, LAST_PIECE_SHIFT = 20, PIECE_MASK = 0xfff };
 static const uint32_t LEAF = 0x80000000u, LARGEST_HALF_SIZE = 0x7f7f0000u;
 
 /* For triangles, shapes and instances. */
@@ -37,6 +45,8 @@ typedef struct walk {
     const tbvh_box *boxes;
     size_t *references; /* to each primitive */
     unsigned depth;
+    const object *list; /* in place of the boxes */
+    size_t key_frame, key_frame_count;
 } walk;
 
 static uint32_t word_at(const unsigned char *at) {
@@ -114,12 +124,47 @@ static extent extent_of(const tbvh_box *box) {
     return e;
 }
 
+static const unsigned char *slot_at(const walk *w, size_t slot) {
+    const bool indexed = w->stats.kind == TBVH_KIND_CURVES || w->key_frame_count > 1;
+    return w->slots + slot * (indexed ? (size_t)QUAD : SLOT_SIZES[w->stats.kind]);
+}
+
+static uint32_t number_in(const walk *w, size_t slot) {
+    const bool curves = w->stats.kind == TBVH_KIND_CURVES;
+    return word_at(slot_at(w, slot) + (curves ? (size_t)SEGMENT_NUMBER_AT : NUMBER_AT[w->stats.kind]));
+}
+
+static void grow_by_sphere(extent *e, vec center, double radius) {
+    const extent own = {{center.x - radius, center.y - radius, center.z - radius},
+                        {center.x + radius, center.y + radius, center.z + radius}};
+    grow(e, &own);
+}
+
+/* The extent of a triangle, or of one piece of a segment, in the walk's key frame. */
+static extent extent_in_list(const walk *w, size_t slot, uint32_t prim) {
+    primitive p;
+    find_in_key_frame(w->list, prim, w->key_frame, &p);
+    extent e = NOTHING;
+    if (p.is_left_out) return e;
+    for (int i = 0; i < 3 && !p.is_round; i++) grow_by_sphere(&e, p.corners[i], 0);
+    if (!p.is_round) return e;
+    const uint32_t flags = word_at(slot_at(w, slot) + SEGMENT_FLAGS_AT);
+    const uint32_t piece = flags >> PIECE_SHIFT & PIECE_MASK, pieces = (flags >> LAST_PIECE_SHIFT) + 1;
+    CHECK(!(flags & IS_SEGMENT) == (w->list->parts[p.mesh_index].kind == SPHERES_PART) && piece < pieces);
+    CHECK(!(flags & JOINS_PREVIOUS) == !p.joins_previous && !(flags & JOINS_NEXT) == !p.joins_next);
+    for (uint32_t end = piece; end <= piece + 1; end++) {
+        const double share = (double)end / pieces;
+        grow_by_sphere(&e, mix(p.corners[0], p.corners[1], share), p.radii[0] + share * (p.radii[1] - p.radii[0]));
+    }
+    return e;
+}
+
 static extent visit_leaf(walk *w, const child *leaf) {
     extent all = NOTHING;
     for (size_t slot = leaf->first; slot < leaf->first + leaf->slots; slot++) {
-        const uint32_t prim = word_at(w->slots + slot * SLOT_SIZES[w->stats.kind] + NUMBER_AT[w->stats.kind]);
+        const uint32_t prim = number_in(w, slot);
         REQUIRE(prim < w->stats.prims);
-        const extent own = extent_of(&w->boxes[prim]);
+        const extent own = w->list ? extent_in_list(w, slot, prim) : extent_of(&w->boxes[prim]);
         grow(&all, &own);
         w->references[prim]++;
     }
@@ -130,9 +175,10 @@ static extent visit_leaf(walk *w, const child *leaf) {
 static extent visit_node(walk *w, size_t index, unsigned depth) {
     child children[MOST_CHILDREN];
     const size_t pairs = w->stats.layout == TBVH_LAYOUT_BVH4 ? 2 : 1;
+    const size_t stored = index * w->key_frame_count + w->key_frame;
     const size_t count = w->stats.layout == TBVH_LAYOUT_CWBVH
-                             ? read_cwbvh(w->nodes + index * CWBVH_SIZE, children)
-                             : read_pairs(w->nodes + index * pairs * PAIR_SIZE, 2 * pairs, children);
+                             ? read_cwbvh(w->nodes + stored * CWBVH_SIZE, children)
+                             : read_pairs(w->nodes + stored * pairs * PAIR_SIZE, 2 * pairs, children);
     if (depth > w->depth) w->depth = depth;
     extent all = NOTHING;
     for (const child *c = children; c < children + count; c++) {
@@ -158,20 +204,66 @@ uint32_t tag_of(const tbvh_bvh *bvh) {
     return word_at((const unsigned char *)block.bytes + TAG_AT);
 }
 
-void check_structure(const tbvh_bvh *bvh, const tbvh_box *boxes, size_t count) {
+static walk begin_walk(const tbvh_bvh *bvh, size_t count) {
     tbvh_segment block;
-    tbvh_stats stats;
-    tbvh_get_stats(bvh, &stats);
-    REQUIRE(tbvh_get_segment(bvh, 0, &block) && stats.prims == count);
-    walk w = {stats, (const unsigned char *)block.bytes + HEADER_SIZE, slots_of(bvh).data, boxes, NEW(size_t, count),
-              0};
-    const extent all = visit_node(&w, 0, 1), bounds = extent_of(&stats.bounds);
+    walk w;
+    memset(&w, 0, sizeof w);
+    tbvh_get_stats(bvh, &w.stats);
+    REQUIRE(tbvh_get_segment(bvh, 0, &block) && w.stats.prims == count);
+    w.nodes = (const unsigned char *)block.bytes + HEADER_SIZE;
+    w.slots = slots_of(bvh).data;
+    w.key_frame_count = 1;
+    return w;
+}
+
+static void visit_tree(walk w) {
+    w.references = NEW(size_t, w.stats.prims);
+    const extent all = visit_node(&w, 0, 1), bounds = extent_of(&w.stats.bounds);
+    const bool may_split = w.stats.quality == TBVH_QUALITY_HIGH || w.stats.kind == TBVH_KIND_CURVES;
     CHECK(contains(&bounds, &all));
-    CHECKF(w.depth == stats.depth && w.depth <= TBVH_MAX_DEPTH, "%u nodes deep, and it says %u", w.depth, stats.depth);
-    for (size_t i = 0; i < count; i++)
-        CHECKF(w.references[i] == 1 || (w.references[i] > 1 && stats.quality == TBVH_QUALITY_HIGH),
-               "primitive %zu is in %zu leaves", i, w.references[i]);
+    CHECKF(w.depth == w.stats.depth && w.depth <= TBVH_MAX_DEPTH, "%u nodes deep, and it says %u", w.depth,
+           w.stats.depth);
+    for (size_t i = 0; i < w.stats.prims; i++)
+        CHECKF(w.references[i] == 1 || (w.references[i] > 1 && may_split), "primitive %zu is in %zu leaves", i,
+               w.references[i]);
     free(w.references);
+}
+
+void check_structure(const tbvh_bvh *bvh, const tbvh_box *boxes, size_t count) {
+    walk w = begin_walk(bvh, count);
+    w.boxes = boxes;
+    visit_tree(w);
+}
+
+static void check_meshes_and_index(const walk *w, const unsigned char *header) {
+    const unsigned char *meshes = header + (size_t)QUAD * word_at(header + MESHES_START_AT);
+    const unsigned char *index = header + (size_t)QUAD * word_at(header + INDEX_START_AT);
+    REQUIRE(meshes != header && word_at(header + MESH_COUNT_AT) == w->list->part_count);
+    size_t first = 0;
+    for (size_t i = 0; i < w->list->part_count; i++) {
+        const part *p = &w->list->parts[i];
+        CHECK(word_at(meshes + i * QUAD) == first && word_at(meshes + i * QUAD + 4) == (p->mask ? p->mask : ~0u));
+        first += p->count;
+    }
+    for (size_t prim = 0; prim < w->stats.prims; prim++) {
+        const uint32_t link = word_at(index + 4 * prim);
+        CHECKF(link & LEAF && link % 8 == 0 && number_in(w, (link - LEAF) / 8) == prim, "the index loses %zu", prim);
+    }
+}
+
+void check_list_structure(const tbvh_bvh *bvh, const object *o) {
+    walk w = begin_walk(bvh, o->part_prims);
+    const unsigned char *header = w.nodes - HEADER_SIZE;
+    uint32_t features = w.stats.kind == TBVH_KIND_CURVES ? HAS_CURVES : 0;
+    w.list = o;
+    for (const part *p = o->parts; p < o->parts + o->part_count; p++) {
+        if (p->key_frame_count > 1) w.key_frame_count = p->key_frame_count;
+        features |= (p->key_frame_count > 1 ? HAS_MOTION : 0u) | (p->mask && p->mask != ~0u ? HAS_MASKS : 0u);
+    }
+    CHECK(word_at(header) == (features | (uint32_t)w.stats.layout));
+    REQUIRE(word_at(header + KEY_FRAMES_AT) == (features & HAS_MOTION ? w.key_frame_count : 0));
+    for (; w.key_frame < w.key_frame_count; w.key_frame++) visit_tree(w);
+    check_meshes_and_index(&w, header);
 }
 
 /* The padding is half of what the format promises, which leaves room for rounding. */

@@ -3,6 +3,7 @@
 #define STRUCTURE_H
 
 #include "files.h"
+#include "geometry.h"
 #include "meshes.h"
 #include "tiny_bvh.h"
 
@@ -13,6 +14,10 @@ void check_structure(const tbvh_bvh *bvh, const tbvh_box *boxes, size_t count);
 
 /* The same for triangles, whose boxes must also be padded. A tree with split references must have been refitted. */
 void check_mesh_structure(const tbvh_bvh *bvh, const mesh *m);
+
+/* The same for a list of meshes or curves, in each of its key frames. It also checks the header's features, the pieces
+ * of segments, the table of meshes and the index. */
+void check_list_structure(const tbvh_bvh *bvh, const object *o);
 
 bytes slots_of(const tbvh_bvh *bvh); /* lent */
 uint32_t tag_of(const tbvh_bvh *bvh);

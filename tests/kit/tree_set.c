@@ -5,6 +5,7 @@
 #include "files.h"
 #include "geometry.h"
 #include "meshes.h"
+#include "parts.h"
 #include "vectors.h"
 #include "tiny_bvh.h"
 
@@ -17,6 +18,12 @@ tbvh_options options_for(int layout, int quality) {
     options.layout = (tbvh_layout)layout;
     options.quality = (tbvh_quality)quality;
     return options;
+}
+
+tbvh_instance instance_with(tbvh_bvh *bvh, affine transform, uint32_t mask) {
+    tbvh_instance instance = {bvh, {0}, mask};
+    memcpy(instance.transform, transform.m, sizeof transform.m);
+    return instance;
 }
 
 static bool intersect_shape(void *user, uint32_t tag, uint32_t prim, const tbvh_ray *ray, tbvh_hit *hit) {
@@ -35,8 +42,22 @@ tbvh_options tree_set_begin(tree_set *set, const geometry *g, tbvh_options optio
     return options;
 }
 
-/* Refits *tree if there are no options to build it with. */
+/* Each of these refits or updates *tree if there are no options to build it with. */
+static tbvh_status fit_list(const object *o, const tbvh_options *options, tbvh_bvh **tree) {
+    part_list list = part_list_of(o->parts, o->part_count);
+    tbvh_status status;
+    if (list.curves)
+        status = options ? tbvh_build_curves(list.curves, list.count, options, tree)
+                         : tbvh_refit_curves(*tree, list.curves, list.count);
+    else
+        status = options ? tbvh_build_meshes(list.meshes, list.count, options, tree)
+                         : tbvh_refit_meshes(*tree, list.meshes, list.count);
+    part_list_free(&list);
+    return status;
+}
+
 static tbvh_status fit_object(const geometry *g, const object *o, const tbvh_options *options, tbvh_bvh **tree) {
+    if (o->parts) return fit_list(o, options, tree);
     const tbvh_mesh triangles = mesh_view(&o->triangles);
     if (!o->sphere_count) return options ? tbvh_build(&triangles, options, tree) : tbvh_refit(*tree, &triangles);
     tbvh_box boxes[MAX_SPHERES];
@@ -45,23 +66,44 @@ static tbvh_status fit_object(const geometry *g, const object *o, const tbvh_opt
     return options ? tbvh_build_shapes(&shapes, options, tree) : tbvh_refit_shapes(*tree, &shapes);
 }
 
-static tbvh_status fit_top_level(tree_set *set, const geometry *g, const tbvh_options *options) {
-    tbvh_instance *instances = NEW(tbvh_instance, g->instance_count);
-    for (size_t i = 0; i < g->instance_count; i++) {
-        instances[i].bvh = set->objects[g->instances[i].object];
-        memcpy(instances[i].transform, g->instances[i].transform.m, sizeof instances[i].transform);
-        instances[i].mask = g->instances[i].mask;
+/* The transform of an instance that moves is to be ignored, so it gets a singular one. */
+static tbvh_status fit_scene(const tree_set *set, const geometry *g, const instance_desc *given, size_t count,
+                             const tbvh_options *options, tbvh_bvh **tree) {
+    tbvh_instance *instances = NEW(tbvh_instance, count);
+    tbvh_motion *motions = NEW(tbvh_motion, count);
+    const tbvh_motion *if_moving = NULL;
+    for (size_t i = 0; i < count; i++) {
+        instances[i] = instance_with(set->objects[given[i].object],
+                                     given[i].key_frames ? scaled(0) : given[i].transform, given[i].mask);
+        motions[i].transforms = (const float *)(const void *)given[i].key_frames;
+        motions[i].key_frame_count = given[i].key_frame_count;
+        if (given[i].key_frames) if_moving = motions;
     }
-    const tbvh_status status = options ? tbvh_build_instances(instances, g->instance_count, options, &set->root)
-                                       : tbvh_update_instances(set->root, instances, g->instance_count);
+    tbvh_status status;
+    if (g->general)
+        status = options ? tbvh_build_scene(instances, if_moving, count, options, tree)
+                         : tbvh_update_scene(*tree, instances, if_moving, count);
+    else
+        status = options ? tbvh_build_instances(instances, count, options, tree)
+                         : tbvh_update_instances(*tree, instances, count);
     free(instances);
+    free(motions);
     return status;
+}
+
+static tbvh_status fit_top_level(tree_set *set, const geometry *g, const tbvh_options *options) {
+    return fit_scene(set, g, g->instances, g->instance_count, options, &set->root);
 }
 
 static tbvh_status fit_all(tree_set *set, const geometry *g, const tbvh_options *options) {
     if (!g->instanced) return fit_object(g, g->objects, options, &set->root);
     for (unsigned i = 0; i < g->object_count; i++) {
         const tbvh_status status = fit_object(g, &g->objects[i], options, &set->objects[i]);
+        if (status != TBVH_OK) return status;
+    }
+    for (unsigned i = MAX_OBJECTS; i < MAX_OBJECTS + g->scene_count; i++) {
+        const object *o = &g->objects[i];
+        const tbvh_status status = fit_scene(set, g, o->instances, o->instance_count, options, &set->objects[i]);
         if (status != TBVH_OK) return status;
     }
     return fit_top_level(set, g, options);
@@ -74,12 +116,28 @@ tbvh_status tree_set_build(tree_set *set, const geometry *g, tbvh_options option
     return status;
 }
 
+static void find_objects(tree_set *set, const geometry *g, const tbvh_bvh *scene, const instance_desc *given,
+                         size_t count) {
+    tbvh_instance instance;
+    for (size_t i = 0; i < count && tbvh_get_instance(scene, i, &instance); i++) {
+        const object *o = &g->objects[given[i].object];
+        if (o->instances && !set->objects[given[i].object])
+            find_objects(set, g, instance.bvh, o->instances, o->instance_count);
+        set->objects[given[i].object] = instance.bvh;
+    }
+}
+
 void tree_set_adopt(tree_set *set, const geometry *g, tbvh_bvh *root) {
     set->root = root;
     set->root_owns_objects = true;
-    tbvh_instance instance;
-    for (size_t i = 0; i < g->instance_count && tbvh_get_instance(root, i, &instance); i++)
-        set->objects[g->instances[i].object] = instance.bvh;
+    find_objects(set, g, root, g->instances, g->instance_count);
+}
+
+tbvh_status tree_set_convert(tree_set *set, const tbvh_bvh *from, const geometry *g, tbvh_options options) {
+    options = tree_set_begin(set, g, options);
+    const tbvh_status status = tbvh_convert(from, &options, &set->root);
+    if (status == TBVH_OK) tree_set_adopt(set, g, set->root);
+    return status;
 }
 
 tbvh_status tree_set_load(tree_set *set, bytes content, const geometry *g, tbvh_options options) {
@@ -99,7 +157,7 @@ tbvh_status tree_set_update(tree_set *set, const geometry *g) { return fit_top_l
 
 /* Freeing the objects before the top level checks that it keeps them alive. */
 void tree_set_free(tree_set *set) {
-    for (int i = 0; i < MAX_OBJECTS && !set->root_owns_objects; i++) tbvh_free(set->objects[i]);
+    for (int i = 0; i < MAX_TREES && !set->root_owns_objects; i++) tbvh_free(set->objects[i]);
     tbvh_free(set->root);
     memset(set, 0, sizeof *set);
 }

@@ -4,18 +4,20 @@
 
 #include "files.h"
 #include "geometry.h"
+#include "vectors.h"
 #include "tiny_bvh.h"
 
 typedef struct tree_set {
-    tbvh_bvh *root, *objects[MAX_OBJECTS]; /* `objects` is used for instanced geometry only */
-    const geometry *shapes;                /* the callbacks find their spheres here, so a set must not move */
-    bool root_owns_objects;                /* as after a load; `objects` are then not to be freed */
+    tbvh_bvh *root, *objects[MAX_TREES]; /* `objects` is used for instanced geometry only */
+    const geometry *shapes;              /* the callbacks find their spheres here, so a set must not move */
+    bool root_owns_objects;              /* as after a load; `objects` are then not to be freed */
 } tree_set;
 
 /* A build of this many triangles uses threads, as threads_test.c checks. */
 enum { THREADED_SIZE = 12500 };
 
 tbvh_options options_for(int layout, int quality);
+tbvh_instance instance_with(tbvh_bvh *bvh, affine transform, uint32_t mask);
 
 /* Empties the set, and adds to the options the callbacks for its spheres, if the geometry has any. */
 tbvh_options tree_set_begin(tree_set *set, const geometry *g, tbvh_options options);
@@ -23,10 +25,12 @@ tbvh_options tree_set_begin(tree_set *set, const geometry *g, tbvh_options optio
 /* Completes a set that was begun, with a tree that owns its objects' trees. */
 void tree_set_adopt(tree_set *set, const geometry *g, tbvh_bvh *root);
 
-/* A failed build or load leaves nothing to free. The latest geometry must outlive the trees if it has spheres. */
+/* A failed build, load or conversion leaves nothing to free. The latest geometry must outlive the trees if it has
+ * spheres. */
 tbvh_status tree_set_build(tree_set *set, const geometry *g, tbvh_options options);
 tbvh_status tree_set_load(tree_set *set, bytes content, const geometry *g, tbvh_options options);
-tbvh_status tree_set_refit(tree_set *set, const geometry *g);  /* every object, then the top level */
+tbvh_status tree_set_convert(tree_set *set, const tbvh_bvh *from, const geometry *g, tbvh_options options);
+tbvh_status tree_set_refit(tree_set *set, const geometry *g);  /* every object and inner scene, then the top level */
 tbvh_status tree_set_update(tree_set *set, const geometry *g); /* the top level alone */
 void tree_set_free(tree_set *set);
 

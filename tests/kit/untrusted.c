@@ -63,29 +63,40 @@ tbvh_options untrusting_options(unsigned choice) {
 
 /* Callers index their own arrays with these numbers. */
 static bool is_in_range(const tbvh_bvh *bvh, uint32_t prim, uint32_t instance) {
-    tbvh_instance given;
-    if (prim == TBVH_NONE) return instance == TBVH_NONE;
-    if (stats_of(bvh).kind != TBVH_KIND_INSTANCES) return instance == TBVH_NONE && prim < stats_of(bvh).prims;
-    return tbvh_get_instance(bvh, instance, &given) && given.bvh && prim < stats_of(given.bvh).prims;
+    const tbvh_hit hit = {0, 0, 0, prim, instance};
+    tbvh_location at;
+    if (!tbvh_locate(bvh, &hit, &at)) return prim == TBVH_NONE && instance == TBVH_NONE;
+    if (stats_of(bvh).levels < 2 && at.path[0] != instance) return false;
+    for (uint32_t level = 0; level < at.levels; level++) {
+        tbvh_instance given;
+        if (!tbvh_get_instance(bvh, at.path[level], &given) || !given.bvh) return false;
+        bvh = given.bvh;
+    }
+    const tbvh_stats stats = stats_of(bvh);
+    return stats.kind != TBVH_KIND_INSTANCES && prim < stats.prims && at.prim <= prim &&
+           (at.mesh == 0 || at.mesh < stats.meshes);
 }
 
-static void query_around(const tbvh_bvh *bvh, const tbvh_ray *ray) {
+static void query_around(const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_query *query) {
     const tbvh_sphere sphere = sphere_at(load(ray->origin), ray->tmax);
     const tbvh_box box = box_around(load(ray->origin), load(ray->dir));
     tbvh_hit hit;
+    tbvh_surface surface;
     tbvh_point point;
     tbvh_overlap overlap;
     tbvh_cost cost;
     size_t count;
-    if (tbvh_intersect(bvh, ray, &hit)) INSIST(hit.t > ray->tmin && hit.t < ray->tmax);
-    INSIST(is_in_range(bvh, hit.prim, hit.instance));
-    INSIST(tbvh_intersect_all(bvh, ray, &hit, 1, &count, NULL) == TBVH_OK);
+    if (tbvh_intersect_with(bvh, ray, &hit, query)) INSIST(hit.t > ray->tmin && hit.t < ray->tmax);
+    INSIST(is_in_range(bvh, hit.prim, hit.instance) && tbvh_get_surface(bvh, &hit, &surface, query) == TBVH_OK);
+    INSIST(tbvh_intersect_all(bvh, ray, &hit, 1, &count, query) == TBVH_OK);
     INSIST(!count || is_in_range(bvh, hit.prim, hit.instance));
-    tbvh_closest_point(bvh, &sphere, &point, NULL);
+    tbvh_closest_point(bvh, &sphere, &point, query);
     INSIST(is_in_range(bvh, point.prim, point.instance));
-    INSIST(tbvh_overlap_box(bvh, &box, &overlap, 1, &count, NULL) == TBVH_OK);
+    const tbvh_hit near_hit = {ray->tmin, ray->dir[0], ray->dir[1], point.prim, point.instance};
+    INSIST(tbvh_get_surface_batch(bvh, &near_hit, 1, &surface, query) == TBVH_OK);
+    INSIST(tbvh_overlap_box(bvh, &box, &overlap, 1, &count, query) == TBVH_OK);
     INSIST(!count || is_in_range(bvh, overlap.prim, overlap.instance));
-    INSIST(tbvh_overlap_sphere(bvh, &sphere, &overlap, 1, &count, NULL) == TBVH_OK);
+    INSIST(tbvh_overlap_sphere(bvh, &sphere, &overlap, 1, &count, query) == TBVH_OK);
     INSIST(!count || is_in_range(bvh, overlap.prim, overlap.instance));
     tbvh_trace_cost(bvh, ray, &cost);
 }
@@ -100,7 +111,14 @@ void query_in_every_way(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count)
     INSIST(tbvh_occluded_batch(bvh, batch, 64 + count, occluded, NULL) == TBVH_OK);
     for (size_t i = 63; i < 64 + count; i++)
         INSIST(is_in_range(bvh, hits[i].prim, hits[i].instance) && occluded[i] <= 1);
-    for (size_t i = 0; i < count; i++) query_around(bvh, &rays[i]);
+    const uint32_t mask = 3;
+    tbvh_query query = query_on_threads(0);
+    query.masks = &mask;
+    for (size_t i = 0; i < count; i++) {
+        query.times = &rays[i].origin[i % 3];
+        query.skips = &hits[64 + i];
+        query_around(bvh, &rays[i], i ? &query : NULL);
+    }
 }
 
 static void refit_to_anything(tbvh_bvh *bvh) {
@@ -109,16 +127,30 @@ static void refit_to_anything(tbvh_bvh *bvh) {
     const tbvh_mesh triangles = mesh_view(&m);
     const tbvh_shapes shapes = {(const tbvh_box *)(const void *)m.floats, stats.prims, 0};
     tbvh_instance *instances = NEW(tbvh_instance, stats.prims);
-    if (stats.kind == TBVH_KIND_TRIANGLES) INSIST(tbvh_refit(bvh, &triangles) == TBVH_OK);
+    if (stats.kind == TBVH_KIND_TRIANGLES)
+        INSIST((tbvh_refit(bvh, &triangles) == TBVH_OK) == (stats.meshes == 1 && !stats.moves));
     if (stats.kind == TBVH_KIND_SHAPES) INSIST(tbvh_refit_shapes(bvh, &shapes) == TBVH_OK);
     if (stats.kind == TBVH_KIND_INSTANCES) {
         for (size_t i = 0; i < stats.prims; i++) INSIST(tbvh_get_instance(bvh, i, &instances[i]));
         if (stats.prims && instances[0].bvh) refit_to_anything(instances[0].bvh);
-        const tbvh_status status = tbvh_update_instances(bvh, instances, stats.prims);
+        const tbvh_status status = stats.levels > 1 || stats.moves
+                                       ? tbvh_update_scene(bvh, instances, NULL, stats.prims)
+                                       : tbvh_update_instances(bvh, instances, stats.prims);
         INSIST(status == TBVH_OK || status == TBVH_ERROR_TRANSFORM || status == TBVH_ERROR_INSTANCE);
     }
     free(instances);
     mesh_free(&m);
+}
+
+void convert_and_query(const tbvh_bvh *bvh, unsigned choice, const tbvh_ray *rays, size_t count) {
+    tbvh_options options = untrusting_options(choice);
+    options.layout = (tbvh_layout)(choice % LAYOUTS);
+    options.editable = true;
+    tbvh_bvh *copy;
+    const tbvh_status status = tbvh_convert(bvh, &options, &copy);
+    INSIST(!copy == (status != TBVH_OK));
+    if (copy) query_in_every_way(copy, rays, count);
+    tbvh_free(copy);
 }
 
 typedef tbvh_status load_function(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out);
@@ -126,12 +158,15 @@ typedef tbvh_status load_function(const void *data, size_t size, const tbvh_opti
 static tbvh_status use_if_it_loads(load_function *load_tree, bytes file) {
     const tbvh_options options = untrusting_options(file.size ? file.data[file.size / 2] : 0);
     tbvh_bvh *bvh, *again;
+    char name[5];
+    if (tbvh_unknown_section(file.data, file.size, name)) INSIST(strlen(name) == 4);
     const tbvh_status status = load_tree(file.data, file.size, &options, &bvh);
     INSIST(!bvh == (status != TBVH_OK));
     if (!bvh) return status;
     const tbvh_ray rays[] = {
         ray_along(xyz(-9, -8, -7), xyz(1, 1, 1)), stack_ray(), {{1, 2, 3}, -INFINITY, {3, -2, 1}, 9}};
     query_in_every_way(bvh, rays, COUNT(rays));
+    convert_and_query(bvh, file.data[FILE_CHECKSUM_AT], rays, 1);
     refit_to_anything(bvh);
     query_in_every_way(bvh, rays, COUNT(rays));
     const bytes resaved = saved(bvh);

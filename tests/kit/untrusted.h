@@ -17,7 +17,10 @@ tbvh_options untrusting_options(unsigned choice);
 /* Makes every kind of query from these rays, at most 64. Ends the program if a result names what the tree lacks. */
 void query_in_every_way(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count);
 
-/* If the file loads, queries the tree, refits or updates it, and loads what it then saves. */
+/* The same of a copy, if the tree converts. `choice` also picks its layout. */
+void convert_and_query(const tbvh_bvh *bvh, unsigned choice, const tbvh_ray *rays, size_t count);
+
+/* If the file loads, queries and converts the tree, refits or updates it, and loads what it then saves. */
 tbvh_status load_and_use(bytes file);
 
 /* The same for the bytes of a device's buffer. */

@@ -1,12 +1,15 @@
 /* Aims RAYS rays, 100 million by default, from inside closed meshes at their vertices and edges, and counts those that
  * get out. Every backend traces every ray, in batches on all threads, for the closest hit and for occlusion. Those that
- * the device only refits trace the third of the rays that follow a refit. */
+ * the device only refits trace the third of the rays that follow a refit. A quarter as many again go at meshes that
+ * move, each at a time of its own. */
 #include "embree_losses.h"
 #include "tests/kit/backends.h"
 #include "tests/kit/check.h"
 #include "tests/kit/device.h"
 #include "tests/kit/geometry.h"
 #include "tests/kit/meshes.h"
+#include "tests/kit/parts.h"
+#include "tests/kit/placement.h"
 #include "tests/kit/vectors.h"
 #include "tiny_bvh.h"
 
@@ -33,6 +36,12 @@ static void count_losses(const char *name, size_t traced, size_t lost) {
     t->lost += lost;
 }
 
+static void print_losses(void) {
+    printf("| Backend | Rays | Lost |\n|---|---|---|\n");
+    for (const tally *b = tallies; b->traced; b++) printf("| %s | %zu | %zu |\n", b->name, b->traced, b->lost);
+    memset(tallies, 0, sizeof tallies);
+}
+
 static mesh closed_mesh(int which, unsigned side) {
     if (which == MESHES - 1) return mesh_sealed_ball(side);
     return which ? mesh_ball(side * (unsigned)which, 0.15 * which) : mesh_cube(side);
@@ -55,9 +64,11 @@ static void aim(const mesh *m, const affine *transform, const affine *to_world, 
     }
 }
 
-static size_t losses(const backend *b, const tbvh_ray *rays, size_t count, tbvh_hit *hits, uint8_t *occluded) {
-    const tbvh_query query = query_on_threads(TBVH_ALL_THREADS);
-    const query_data data = {b->geom, EVERYTHING, NULL, ALL_ALIKE};
+static size_t losses(const backend *b, const tbvh_ray *rays, const float *times, size_t count, tbvh_hit *hits,
+                     uint8_t *occluded) {
+    tbvh_query query = query_on_threads(TBVH_ALL_THREADS);
+    query_data data = {b->geom, EVERYTHING, NULL, ALL_ALIKE};
+    query.times = data.each.times = times;
     memset(occluded, 0, count);
     if (b->scene) {
         device_trace(b->scene, data, rays, count, hits, occluded);
@@ -93,7 +104,7 @@ static void no_ray_is_lost(void) {
         b.skip_device_builds = false;
         while (backend_next(&b)) {
             if (form == REFITTED) backend_refit(&b, g);
-            const size_t lost = losses(&b, rays, count, hits, occluded);
+            const size_t lost = losses(&b, rays, NULL, count, hits, occluded);
             CHECKF(lost == 0, "%zu rays were lost", lost);
             count_losses(b.base_name, count, lost);
         }
@@ -104,14 +115,49 @@ static void no_ray_is_lost(void) {
         geometry_free(before);
         geometry_free(g);
     }
-    printf("| Backend | Rays | Lost |\n|---|---|---|\n");
-    for (const tally *b = tallies; b->traced; b++) printf("| %s | %zu | %zu |\n", b->name, b->traced, b->lost);
+    print_losses();
     free(rays);
+    free(hits);
+    free(occluded);
+}
+
+static void no_ray_is_lost_in_motion(void) {
+    const int cases = MESHES * TRANSFORMS;
+    const size_t key_frames[QUALITIES] = {2, 3, 10};
+    const size_t count = number_from_environment("RAYS", 100000000) / 4 / (size_t)cases + 1;
+    tbvh_ray *rays = NEW(tbvh_ray, count);
+    float *times = NEW(float, count);
+    tbvh_hit *hits = NEW(tbvh_hit, count);
+    uint8_t *occluded = NEW(uint8_t, count);
+    rng r = 1;
+    for (int i = 0; i < cases; i++) {
+        check_context("moving mesh %d, transform %d", i % MESHES, i / MESHES);
+        const affine to_world = transform_of(i / MESHES, &r);
+        const part tumbling =
+            part_tumbling(closed_mesh(i % MESHES, count < 10000 ? 4 : 16), key_frames[i / 2 % QUALITIES], r);
+        geometry *g = geometry_of_part(part_under(tumbling, to_world));
+        for (size_t k = 0; k < count; k++) {
+            times[k] = k % 8 ? (float)uniform(&r, 0, 1) : (float)random_below(&r, 3) / 2;
+            const vec origin = apply(&to_world, random_point(&r, 0.5));
+            rays[k] = ray_at(origin, geometry_seam_point_at(g, times[k], &r));
+        }
+        for (backend b = backends_of_quality(g, (tbvh_quality)(i % QUALITIES)); backend_next(&b);) {
+            const size_t lost = losses(&b, rays, times, count, hits, occluded);
+            CHECKF(lost == 0, "%zu rays were lost", lost);
+            count_losses(b.base_name, count, lost);
+        }
+        geometry_free(g);
+    }
+    printf("\nIn motion:\n\n");
+    print_losses();
+    free(rays);
+    free(times);
     free(hits);
     free(occluded);
 }
 
 int main(void) {
     RUN(no_ray_is_lost);
+    RUN(no_ray_is_lost_in_motion);
     return check_summary();
 }

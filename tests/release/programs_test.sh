@@ -13,8 +13,9 @@ export TINY_OCL_TUNING_FILE=
 
 cp -R "$release/." "$work" && cp tiny_bvh.h tiny_ocl.h traverse.cl "$work" && cd "$work" || exit 1
 
-# The runs are so short that optimising would cost more time than it saves.
-make -s examples speedtest CFLAGS=-O0 >log 2>&1 || { cat log && exit 1; }
+# The runs are so short that optimising would cost more time than it saves. Descriptors may grow at their ends, and a
+# list that leaves the new fields zero is right, though -Wextra remarks on it.
+make -s examples speedtest CFLAGS='-O0 -Wno-missing-field-initializers' >log 2>&1 || { cat log && exit 1; }
 
 # prints PATTERN PROGRAM ARGUMENT...: the program succeeds, and prints a line that matches.
 prints() {
