@@ -814,7 +814,7 @@ TBVHI_INLINE tbvhi_moment tbvhi_moment_at(float time, uint count) {
     return moment;
 }
 
-TBVHI_INLINE bool tbvhi_moves(const tbvhi_moment *moment) { return TBVH_MOTION && moment->count > 1; }
+TBVHI_INLINE bool tbvhi_has_motion(const tbvhi_moment *moment) { return TBVH_MOTION && moment->count > 1; }
 
 /* Nodes and vertices are stored once for each key frame, in a row. This is the earlier of the two to blend. */
 TBVHI_INLINE uint tbvhi_record_of(const tbvhi_moment *moment, uint index) {
@@ -830,18 +830,18 @@ TBVHI_INLINE float4 tbvhi_blend(uint4 earlier, uint4 later, float share) {
 TBVHI_INLINE float4 tbvhi_load_vertex(tbvhi_quads data, const tbvhi_moment *moment, uint vertex) {
     const tbvhi_quads record = data + tbvhi_record_of(moment, vertex);
     const uint4 earlier = tbvhi_load(record);
-    if (!tbvhi_moves(moment)) return as_float4(earlier);
+    if (!tbvhi_has_motion(moment)) return as_float4(earlier);
     return tbvhi_blend(earlier, tbvhi_load(record + 1), moment->share);
 }
 
 TBVHI_INLINE uint tbvhi_triangle_quads(const tbvhi_moment *moment) {
-    return tbvhi_moves(moment) ? TBVHI_INDEXED_QUADS : TBVHI_TRIANGLE_QUADS;
+    return tbvhi_has_motion(moment) ? TBVHI_INDEXED_QUADS : TBVHI_TRIANGLE_QUADS;
 }
 
 /* Gives any triangle in the form of a static one's slot: a row for each axis, with the number last. */
 TBVHI_INLINE void tbvhi_load_triangle(tbvhi_quads slot, tbvhi_quads data, const tbvhi_moment *moment, uint4 rows[3]) {
     rows[0] = tbvhi_load(slot);
-    if (!tbvhi_moves(moment)) {
+    if (!tbvhi_has_motion(moment)) {
         rows[1] = tbvhi_load(slot + 1);
         rows[2] = tbvhi_load(slot + 2);
         return;
@@ -1337,7 +1337,7 @@ typedef struct tbvhi_child {
     bool hit;
 } tbvhi_child;
 
-#define TBVHI_NODE_QUADS ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 2 : 1) * TBVHI_PAIR_QUADS)
+#define TBVHI_LINKED_NODE_QUADS ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 2 : 1) * TBVHI_PAIR_QUADS)
 
 /* A pair is three quads: a centre and a link for each child, and then the half sizes of both. */
 TBVHI_INLINE void tbvhi_test_pair(tbvhi_quads pair, const tbvhi_box_test *box_test, const int goal, tbvhi_child *a,
@@ -1346,8 +1346,8 @@ TBVHI_INLINE void tbvhi_test_pair(tbvhi_quads pair, const tbvhi_box_test *box_te
 #if TBVH_MOTION
     float3 a_center = as_float3(first.xyz), a_size = as_float3(half_sizes.xyz << TBVHI_HALF_SIZE_BITS);
     float3 b_center = as_float3(second.xyz), b_size = as_float3(half_sizes.xyz);
-    if (tbvhi_moves(&box_test->moment)) {
-        const tbvhi_quads later = pair + TBVHI_NODE_QUADS;
+    if (tbvhi_has_motion(&box_test->moment)) {
+        const tbvhi_quads later = pair + TBVHI_LINKED_NODE_QUADS;
         const uint3 later_sizes = tbvhi_load(later + 2).xyz;
         a_center = tbvhi_blend_box(box_test, a_center, tbvhi_load(later).xyz);
         b_center = tbvhi_blend_box(box_test, b_center, tbvhi_load(later + 1).xyz);
@@ -1371,7 +1371,7 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
                                    const tbvhi_box_test *box_test, const int goal) {
     tbvhi_child a, b;
     const uint record = tbvhi_record_of(&box_test->moment, *cursor);
-    tbvhi_test_pair(nodes + (size_t)record * TBVHI_NODE_QUADS, box_test, goal, &a, &b);
+    tbvhi_test_pair(nodes + (size_t)record * TBVHI_LINKED_NODE_QUADS, box_test, goal, &a, &b);
     const bool b_first = tbvhi_either(!a.hit, tbvhi_both(b.hit, b.key < a.key));
     *cursor = b_first ? b.link : a.link;
     if (tbvhi_both(a.hit, b.hit)) tbvhi_push(top, b_first ? a.link : b.link, max(a.key, b.key), goal);
@@ -1393,7 +1393,7 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
                                    const tbvhi_box_test *box_test, const int goal) {
     tbvhi_child children[4];
     const uint record = tbvhi_record_of(&box_test->moment, *cursor);
-    const tbvhi_quads node = nodes + (size_t)record * TBVHI_NODE_QUADS;
+    const tbvhi_quads node = nodes + (size_t)record * TBVHI_LINKED_NODE_QUADS;
     tbvhi_test_pair(node, box_test, goal, &children[0], &children[1]);
     tbvhi_test_pair(node + TBVHI_PAIR_QUADS, box_test, goal, &children[2], &children[3]);
 #pragma unroll
@@ -1590,7 +1590,7 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
     if (goal == TBVHI_CLOSEST_POINT) order = 0;
     uint bits;
 #if TBVH_MOTION
-    if (tbvhi_moves(&box_test->moment)) {
+    if (tbvhi_has_motion(&box_test->moment)) {
         const tbvhi_node later = tbvhi_load_node(quads + TBVHI_CWBVH_QUADS);
         bits = tbvhi_test_eight(box_test, &node, &later, true, order, goal, &nearest);
     } else
@@ -1680,7 +1680,7 @@ TBVHI_INLINE bool tbvhi_load_matrices(tbvhi_quads scene, tbvhi_quads instance, f
 #if TBVH_MOTION
     const uint poses = tbvhi_load(instance + TBVHI_INSTANCE_SCALE_QUAD).z;
     const tbvhi_moment moment = tbvhi_moment_at(time, (poses & ((1u << TBVHI_POSE_COUNT_BITS) - 1)) + 1);
-    if (tbvhi_moves(&moment)) {
+    if (tbvhi_has_motion(&moment)) {
         const uint pose = (poses >> TBVHI_POSE_COUNT_BITS) + moment.first;
         tbvhi_blend_poses(scene + (tbvhi_sections_of(scene).data + pose * TBVHI_POSE_QUADS), moment.share, rows);
         tbvhi_invert_rows(rows, inverse);
@@ -1965,7 +1965,7 @@ TBVHI_INLINE void tbvhi_hold_triangle(tbvhi_shear *shear, tbvhi_quads slot, uint
     shear->held[0] = along_x ? rows[1] : along_y ? rows[2] : rows[0];
     shear->held[1] = along_x ? rows[2] : along_y ? rows[0] : rows[1];
     shear->held[2] = along_x ? rows[0] : along_y ? rows[1] : rows[2];
-    shear->held_moves = tbvhi_moves(moment);
+    shear->held_moves = tbvhi_has_motion(moment);
 }
 
 TBVHI_INLINE uint4 tbvhi_load_row(tbvhi_quads bvh, uint slot, const tbvhi_shear *shear, const int axis) {
@@ -2710,7 +2710,7 @@ TBVHI_INLINE bool tbvhi_measure_triangle(tbvhi_search *search, tbvhi_box_test *b
     /* The radius is a limit on the rounded distance, which may be less than that of the box. */
     if (search->best.hit.prim != TBVH_NONE && !tbvhi_is_box_within(box_test, a, b, c)) return false;
 #if TBVH_MOTION
-    if (tbvhi_moves(&box_test->moment) && tbvhi_is_collapsed(rows)) return false;
+    if (tbvhi_has_motion(&box_test->moment) && tbvhi_is_collapsed(rows)) return false;
 #endif
     const tbvhi_foot foot = tbvhi_find_foot(gauge, a, b, c);
 

@@ -772,7 +772,7 @@ tbvhi_moment tbvhi_moment_at(float time, uint count) {
     { precise tbvhi_moment returned = moment; return returned; }
 }
 
-bool tbvhi_moves(const tbvhi_moment moment) { return bool(TBVH_MOTION) && moment.count > 1; }
+bool tbvhi_has_motion(const tbvhi_moment moment) { return bool(TBVH_MOTION) && moment.count > 1; }
 
 /* Nodes and vertices are stored once for each key frame, in a row. This is the earlier of the two to blend. */
 uint tbvhi_record_of(const tbvhi_moment moment, uint index) {
@@ -788,18 +788,18 @@ vec4 tbvhi_blend(uvec4 earlier, uvec4 later, float share) {
 vec4 tbvhi_load_vertex(uint data, const tbvhi_moment moment, uint vertex) {
     const uint record = data + tbvhi_record_of(moment, vertex);
     const uvec4 earlier = tbvhi_load(record);
-    if (!tbvhi_moves(moment)) { precise vec4 returned = uintBitsToFloat(earlier); return returned; }
+    if (!tbvhi_has_motion(moment)) { precise vec4 returned = uintBitsToFloat(earlier); return returned; }
     { precise vec4 returned = tbvhi_blend(earlier, tbvhi_load(record + 1), moment.share); return returned; }
 }
 
 uint tbvhi_triangle_quads(const tbvhi_moment moment) {
-    return tbvhi_moves(moment) ? TBVHI_INDEXED_QUADS : TBVHI_TRIANGLE_QUADS;
+    return tbvhi_has_motion(moment) ? TBVHI_INDEXED_QUADS : TBVHI_TRIANGLE_QUADS;
 }
 
 /* Gives any triangle in the form of a static one's slot: a row for each axis, with the number last. */
 void tbvhi_load_triangle(uint slot, uint data, const tbvhi_moment moment, inout uvec4 rows[3]) {
     rows[0] = tbvhi_load(slot);
-    if (!tbvhi_moves(moment)) {
+    if (!tbvhi_has_motion(moment)) {
         rows[1] = tbvhi_load(slot + 1);
         rows[2] = tbvhi_load(slot + 2);
         return;
@@ -1295,7 +1295,7 @@ struct tbvhi_child {
     bool hit;
 };
 
-#define TBVHI_NODE_QUADS ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 2 : 1) * TBVHI_PAIR_QUADS)
+#define TBVHI_LINKED_NODE_QUADS ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 2 : 1) * TBVHI_PAIR_QUADS)
 
 /* A pair is three quads: a centre and a link for each child, and then the half sizes of both. */
 void tbvhi_test_pair(uint pair, const tbvhi_box_test box_test, const int goal, inout tbvhi_child a,
@@ -1304,8 +1304,8 @@ void tbvhi_test_pair(uint pair, const tbvhi_box_test box_test, const int goal, i
 #if TBVH_MOTION
     precise vec3 a_center = uintBitsToFloat(first.xyz), a_size = uintBitsToFloat(half_sizes.xyz << TBVHI_HALF_SIZE_BITS);
     precise vec3 b_center = uintBitsToFloat(second.xyz), b_size = uintBitsToFloat(half_sizes.xyz);
-    if (tbvhi_moves(box_test.moment)) {
-        const uint later = pair + TBVHI_NODE_QUADS;
+    if (tbvhi_has_motion(box_test.moment)) {
+        const uint later = pair + TBVHI_LINKED_NODE_QUADS;
         const uvec3 later_sizes = tbvhi_load(later + 2).xyz;
         a_center = tbvhi_blend_box(box_test, a_center, tbvhi_load(later).xyz);
         b_center = tbvhi_blend_box(box_test, b_center, tbvhi_load(later + 1).xyz);
@@ -1329,7 +1329,7 @@ void tbvhi_visit_node(inout tbvhi_cursor cursor, inout uint top, uint nodes,
                                    const tbvhi_box_test box_test, const int goal) {
     tbvhi_child a, b;
     const uint record = tbvhi_record_of(box_test.moment, cursor);
-    tbvhi_test_pair(nodes + uint(record) * TBVHI_NODE_QUADS, box_test, goal, a, b);
+    tbvhi_test_pair(nodes + uint(record) * TBVHI_LINKED_NODE_QUADS, box_test, goal, a, b);
     const bool b_first = tbvhi_either(!a.hit, tbvhi_both(b.hit, b.key < a.key));
     cursor = b_first ? b.link : a.link;
     if (tbvhi_both(a.hit, b.hit)) tbvhi_push(top, b_first ? a.link : b.link, max(a.key, b.key), goal);
@@ -1351,7 +1351,7 @@ void tbvhi_visit_node(inout tbvhi_cursor cursor, inout uint top, uint nodes,
                                    const tbvhi_box_test box_test, const int goal) {
     tbvhi_child children[4];
     const uint record = tbvhi_record_of(box_test.moment, cursor);
-    const uint node = nodes + uint(record) * TBVHI_NODE_QUADS;
+    const uint node = nodes + uint(record) * TBVHI_LINKED_NODE_QUADS;
     tbvhi_test_pair(node, box_test, goal, children[0], children[1]);
     tbvhi_test_pair(node + TBVHI_PAIR_QUADS, box_test, goal, children[2], children[3]);
     for (int i = 0; i < 4; i++) children[i].key = children[i].hit ? children[i].key : TBVHI_MISSED;
@@ -1543,7 +1543,7 @@ void tbvhi_visit_node(inout tbvhi_cursor cursor, inout uint top, uint nodes,
     if (goal == TBVHI_CLOSEST_POINT) order = 0;
     uint bits;
 #if TBVH_MOTION
-    if (tbvhi_moves(box_test.moment)) {
+    if (tbvhi_has_motion(box_test.moment)) {
         const tbvhi_node later = tbvhi_load_node(quads + TBVHI_CWBVH_QUADS);
         bits = tbvhi_test_eight(box_test, node, later, true, order, goal, nearest);
     } else
@@ -1631,7 +1631,7 @@ bool tbvhi_load_matrices(uint scene, uint instance, float time, precise inout ve
 #if TBVH_MOTION
     const uint poses = tbvhi_load(instance + TBVHI_INSTANCE_SCALE_QUAD).z;
     precise const tbvhi_moment moment = tbvhi_moment_at(time, (poses & ((1u << TBVHI_POSE_COUNT_BITS) - 1)) + 1);
-    if (tbvhi_moves(moment)) {
+    if (tbvhi_has_motion(moment)) {
         const uint pose = (poses >> TBVHI_POSE_COUNT_BITS) + moment.first;
         tbvhi_blend_poses(scene + (tbvhi_sections_of(scene).data + pose * TBVHI_POSE_QUADS), moment.share, rows);
         tbvhi_invert_rows(rows, inverse);
@@ -1910,7 +1910,7 @@ void tbvhi_hold_triangle(precise inout tbvhi_shear shear, uint slot, uint slots,
     shear.held[0] = along_x ? rows[1] : along_y ? rows[2] : rows[0];
     shear.held[1] = along_x ? rows[2] : along_y ? rows[0] : rows[1];
     shear.held[2] = along_x ? rows[0] : along_y ? rows[1] : rows[2];
-    shear.held_moves = tbvhi_moves(moment);
+    shear.held_moves = tbvhi_has_motion(moment);
 }
 
 uvec4 tbvhi_load_row(uint bvh, uint slot, const tbvhi_shear shear, const int axis) {
@@ -2650,7 +2650,7 @@ bool tbvhi_measure_triangle(precise inout tbvhi_search search, precise inout tbv
     /* The radius is a limit on the rounded distance, which may be less than that of the box. */
     if (search.best.hit.prim != TBVH_NONE && !tbvhi_is_box_within(box_test, a, b, c)) return false;
 #if TBVH_MOTION
-    if (tbvhi_moves(box_test.moment) && tbvhi_is_collapsed(rows)) return false;
+    if (tbvhi_has_motion(box_test.moment) && tbvhi_is_collapsed(rows)) return false;
 #endif
     precise const tbvhi_foot foot = tbvhi_find_foot(gauge, a, b, c);
 

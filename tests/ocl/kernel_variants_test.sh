@@ -6,7 +6,8 @@
 clang='clang -x cl -cl-std=CL1.2 -pedantic-errors -Wall -Wextra -Wundef -Werror -Wno-unused-function'
 
 compiles() { $clang -fsyntax-only "$@" traverse.cl; }
-build_compiles() { $clang -fsyntax-only "$@" src/kernels/build/build.cl; }
+# tiny_ocl.h puts them after the traversal, so their names must differ from its.
+build_compiles() { $clang -fsyntax-only "$@" -include src/kernels/traverse.cl src/kernels/build/build.cl; }
 
 for layout in 1 2 3; do
     for vendor in ISNVIDIA ISAMD ISINTEL ISAPPLE ISOTHER; do

@@ -73,7 +73,7 @@ TBVHI_INLINE bool tbvhi_load_matrices(tbvhi_quads scene, tbvhi_quads instance, f
 #if TBVH_MOTION
     const uint poses = tbvhi_load(instance + TBVHI_INSTANCE_SCALE_QUAD).z;
     const tbvhi_moment moment = tbvhi_moment_at(time, (poses & ((1u << TBVHI_POSE_COUNT_BITS) - 1)) + 1);
-    if (tbvhi_moves(&moment)) {
+    if (tbvhi_has_motion(&moment)) {
         const uint pose = (poses >> TBVHI_POSE_COUNT_BITS) + moment.first;
         tbvhi_blend_poses(scene + (tbvhi_sections_of(scene).data + pose * TBVHI_POSE_QUADS), moment.share, rows);
         tbvhi_invert_rows(rows, inverse);

@@ -186,7 +186,7 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
     if (goal == TBVHI_CLOSEST_POINT) order = 0;
     uint bits;
 #if TBVH_MOTION
-    if (tbvhi_moves(&box_test->moment)) {
+    if (tbvhi_has_motion(&box_test->moment)) {
         const tbvhi_node later = tbvhi_load_node(quads + TBVHI_CWBVH_QUADS);
         bits = tbvhi_test_eight(box_test, &node, &later, true, order, goal, &nearest);
     } else

@@ -84,7 +84,7 @@ typedef struct tbvhi_child {
     bool hit;
 } tbvhi_child;
 
-#define TBVHI_NODE_QUADS ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 2 : 1) * TBVHI_PAIR_QUADS)
+#define TBVHI_LINKED_NODE_QUADS ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 2 : 1) * TBVHI_PAIR_QUADS)
 
 /* A pair is three quads: a centre and a link for each child, and then the half sizes of both. */
 TBVHI_INLINE void tbvhi_test_pair(tbvhi_quads pair, const tbvhi_box_test *box_test, const int goal, tbvhi_child *a,
@@ -93,8 +93,8 @@ TBVHI_INLINE void tbvhi_test_pair(tbvhi_quads pair, const tbvhi_box_test *box_te
 #if TBVH_MOTION
     float3 a_center = as_float3(first.xyz), a_size = as_float3(half_sizes.xyz << TBVHI_HALF_SIZE_BITS);
     float3 b_center = as_float3(second.xyz), b_size = as_float3(half_sizes.xyz);
-    if (tbvhi_moves(&box_test->moment)) {
-        const tbvhi_quads later = pair + TBVHI_NODE_QUADS;
+    if (tbvhi_has_motion(&box_test->moment)) {
+        const tbvhi_quads later = pair + TBVHI_LINKED_NODE_QUADS;
         const uint3 later_sizes = tbvhi_load(later + 2).xyz;
         a_center = tbvhi_blend_box(box_test, a_center, tbvhi_load(later).xyz);
         b_center = tbvhi_blend_box(box_test, b_center, tbvhi_load(later + 1).xyz);
@@ -118,7 +118,7 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
                                    const tbvhi_box_test *box_test, const int goal) {
     tbvhi_child a, b;
     const uint record = tbvhi_record_of(&box_test->moment, *cursor);
-    tbvhi_test_pair(nodes + (size_t)record * TBVHI_NODE_QUADS, box_test, goal, &a, &b);
+    tbvhi_test_pair(nodes + (size_t)record * TBVHI_LINKED_NODE_QUADS, box_test, goal, &a, &b);
     const bool b_first = tbvhi_either(!a.hit, tbvhi_both(b.hit, b.key < a.key));
     *cursor = b_first ? b.link : a.link;
     if (tbvhi_both(a.hit, b.hit)) tbvhi_push(top, b_first ? a.link : b.link, max(a.key, b.key), goal);
@@ -140,7 +140,7 @@ TBVHI_INLINE void tbvhi_visit_node(tbvhi_cursor *cursor, tbvhi_top *top, tbvhi_q
                                    const tbvhi_box_test *box_test, const int goal) {
     tbvhi_child children[4];
     const uint record = tbvhi_record_of(&box_test->moment, *cursor);
-    const tbvhi_quads node = nodes + (size_t)record * TBVHI_NODE_QUADS;
+    const tbvhi_quads node = nodes + (size_t)record * TBVHI_LINKED_NODE_QUADS;
     tbvhi_test_pair(node, box_test, goal, &children[0], &children[1]);
     tbvhi_test_pair(node + TBVHI_PAIR_QUADS, box_test, goal, &children[2], &children[3]);
 #pragma unroll

@@ -28,7 +28,7 @@ TBVHI_INLINE tbvhi_moment tbvhi_moment_at(float time, uint count) {
     return moment;
 }
 
-TBVHI_INLINE bool tbvhi_moves(const tbvhi_moment *moment) { return TBVH_MOTION && moment->count > 1; }
+TBVHI_INLINE bool tbvhi_has_motion(const tbvhi_moment *moment) { return TBVH_MOTION && moment->count > 1; }
 
 /* Nodes and vertices are stored once for each key frame, in a row. This is the earlier of the two to blend. */
 TBVHI_INLINE uint tbvhi_record_of(const tbvhi_moment *moment, uint index) {
@@ -44,18 +44,18 @@ TBVHI_INLINE float4 tbvhi_blend(uint4 earlier, uint4 later, float share) {
 TBVHI_INLINE float4 tbvhi_load_vertex(tbvhi_quads data, const tbvhi_moment *moment, uint vertex) {
     const tbvhi_quads record = data + tbvhi_record_of(moment, vertex);
     const uint4 earlier = tbvhi_load(record);
-    if (!tbvhi_moves(moment)) return as_float4(earlier);
+    if (!tbvhi_has_motion(moment)) return as_float4(earlier);
     return tbvhi_blend(earlier, tbvhi_load(record + 1), moment->share);
 }
 
 TBVHI_INLINE uint tbvhi_triangle_quads(const tbvhi_moment *moment) {
-    return tbvhi_moves(moment) ? TBVHI_INDEXED_QUADS : TBVHI_TRIANGLE_QUADS;
+    return tbvhi_has_motion(moment) ? TBVHI_INDEXED_QUADS : TBVHI_TRIANGLE_QUADS;
 }
 
 /* Gives any triangle in the form of a static one's slot: a row for each axis, with the number last. */
 TBVHI_INLINE void tbvhi_load_triangle(tbvhi_quads slot, tbvhi_quads data, const tbvhi_moment *moment, uint4 rows[3]) {
     rows[0] = tbvhi_load(slot);
-    if (!tbvhi_moves(moment)) {
+    if (!tbvhi_has_motion(moment)) {
         rows[1] = tbvhi_load(slot + 1);
         rows[2] = tbvhi_load(slot + 2);
         return;

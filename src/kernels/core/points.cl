@@ -59,7 +59,7 @@ TBVHI_INLINE bool tbvhi_measure_triangle(tbvhi_search *search, tbvhi_box_test *b
     /* The radius is a limit on the rounded distance, which may be less than that of the box. */
     if (search->best.hit.prim != TBVH_NONE && !tbvhi_is_box_within(box_test, a, b, c)) return false;
 #if TBVH_MOTION
-    if (tbvhi_moves(&box_test->moment) && tbvhi_is_collapsed(rows)) return false;
+    if (tbvhi_has_motion(&box_test->moment) && tbvhi_is_collapsed(rows)) return false;
 #endif
     const tbvhi_foot foot = tbvhi_find_foot(gauge, a, b, c);
 

@@ -41,7 +41,7 @@ TBVHI_INLINE void tbvhi_hold_triangle(tbvhi_shear *shear, tbvhi_quads slot, uint
     shear->held[0] = along_x ? rows[1] : along_y ? rows[2] : rows[0];
     shear->held[1] = along_x ? rows[2] : along_y ? rows[0] : rows[1];
     shear->held[2] = along_x ? rows[0] : along_y ? rows[1] : rows[2];
-    shear->held_moves = tbvhi_moves(moment);
+    shear->held_moves = tbvhi_has_motion(moment);
 }
 
 TBVHI_INLINE uint4 tbvhi_load_row(tbvhi_quads bvh, uint slot, const tbvhi_shear *shear, const int axis) {
