@@ -6159,9 +6159,9 @@ static tbvh_status tbvhi_build_block(const tbvh_options *options, tbvhi_pool *po
  * price p for each piece, W / n + n p is least at n = sqrt(W / p). Pieces are shares of their segment, so they last
  * through refits and key frames. */
 
-/* The price is the area that a typical segment would have if there were so many of them along a line through the tree.
- */
-#define TBVHI_PIECE_PRICE 64.0
+/* The price is such that a random line through the tree meets about this many pieces' boxes. Fewer cost much memory for
+ * little speed, and ordinary fur is not cut at all. */
+#define TBVHI_BOXES_ON_A_LINE 128.0
 /* A piece is at least this many radii long. */
 #define TBVHI_SHORTEST_PIECE 8.0f
 /* The pieces may add this many references, and one for so many segments. */
@@ -6177,9 +6177,9 @@ TBVHI_INLINE tbvhi_waste tbvhi_waste_of(const tbvhi_vertices *vertices, const tb
     const tbvhi_f4 a = tbvhi_vertex_at(vertices, segment->vertex),
                    b = tbvhi_vertex_at(vertices, tbvhi_last_vertex(segment));
     const tbvhi_bounds axis = tbvhi_bounds_grow(tbvhi_bounds_make(a, a), b);
-    const float width = (float)sqrt(tbvhi_bounds_double_area(axis) / 4), radius = tbvhi_f4_lane(axis.hi, 3);
+    const float width = (float)sqrt(tbvhi_bounds_double_area(axis)), radius = tbvhi_f4_lane(axis.hi, 3);
     const tbvhi_waste waste = {
-        width, radius > 0.0f ? tbvhi_minf(2.0f * width / (TBVHI_SHORTEST_PIECE * radius), TBVHI_MAX_PIECES) : 1.0f};
+        width, radius > 0.0f ? tbvhi_minf(width / (TBVHI_SHORTEST_PIECE * radius), TBVHI_MAX_PIECES) : 1.0f};
     return waste;
 }
 
@@ -6191,22 +6191,17 @@ TBVHI_INLINE uint32_t tbvhi_pieces_for(tbvhi_waste waste, double per_width) {
 static double tbvhi_piece_rate(const tbvhi_source *source, const tbvhi_vertices *vertices) {
     const tbvhi_segment *segments = (const tbvhi_segment *)source->slots;
     tbvhi_bounds all = tbvhi_bounds_empty();
-    double widths = 0, areas = 0;
+    double widths = 0;
     for (uint32_t i = 0; i < source->count; i++) {
-        const double width = tbvhi_waste_of(vertices, &segments[i]).width;
-        widths += width;
-        areas += width * width;
+        widths += tbvhi_waste_of(vertices, &segments[i]).width;
         if (segments[i].vertex) all = tbvhi_bounds_grow(all, tbvhi_vertex_at(vertices, segments[i].vertex));
     }
     if (!(widths > 0)) return 0;
     const uint32_t room = TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS - source->count;
     const double spare =
         tbvhi_minu(TBVHI_SPARE_PIECES + source->count / TBVHI_SEGMENTS_PER_PIECE, room) * (1.0 - TBVHI_PAD);
-    const double wanted = 4 * widths / (TBVHI_PIECE_PRICE * tbvhi_bounds_double_area(all) + DBL_MIN);
-    (void)areas;
-#ifdef TUNE
-    if (getenv("RATE")) return atof(getenv("RATE")) * source->count / widths;
-#endif
+    /* With rate * sqrt(W) pieces each, the areas add up to widths / rate. */
+    const double wanted = widths / (TBVHI_BOXES_ON_A_LINE * tbvhi_bounds_double_area(all) + DBL_MIN);
     return fmin(wanted, spare / widths);
 }
 
@@ -6504,7 +6499,17 @@ struct tbvhi_isa {
     tbvhi_trace_function *plain[2], *general[2];
     tbvhi_stream_function *stream[2]; /* for plain trees, or NULL */
     tbvhi_packet_function *packet;    /* likewise */
+    tbvhi_trace_function *const (
+        *kinds)[2]; /* for other trees in TBVH_LAYOUT_CPU, by their kind; it or a row may be NULL */
 };
+
+/* The quickest functions for a tree. */
+static tbvhi_trace_function *const *tbvhi_traces_for(const tbvh_bvh *bvh) {
+    const tbvhi_isa *isa = bvh->isa;
+    if (tbvhi_is_plain(bvh)) return isa->plain;
+    return bvh->options.layout == TBVH_LAYOUT_CPU && isa->kinds && isa->kinds[bvh->kind][0] ? isa->kinds[bvh->kind]
+                                                                                            : isa->general;
+}
 
 /* Only the general functions count their tests in tbvhi_rules.cost. */
 static tbvhi_trace_function *tbvhi_counting_trace(const tbvh_bvh *bvh) { return bvh->isa->general[0]; }
@@ -6697,8 +6702,8 @@ TBVHI_INLINE bool tbvhi_ray_is_ordinary(const tbvh_ray *ray, float t, float near
            tbvhi_largest_magnitude_bits(ray->origin) < tbvhi_bits(near_limit);
 }
 
-/* Prepares a usable ray that ends at `t`. The slabs serve only an ordinary one as they are. */
-TBVHI_INLINE void tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_slabs *slabs, tbvhi_shear *shear) {
+/* These two prepare a usable ray that ends at `t`. */
+TBVHI_INLINE void tbvhi_prepare_shear(const tbvh_ray *ray, float t, tbvhi_shear *shear) {
     const uint32_t main_axis = tbvhi_main_axis(ray->dir);
     tbvhi_set_axes(shear->axes, main_axis);
     shear->origin[0] = ray->origin[shear->axes[0]];
@@ -6709,7 +6714,10 @@ TBVHI_INLINE void tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_slabs *s
     shear->t = t;
     shear->slope[0] = ray->dir[shear->axes[0]] / shear->dir_z;
     shear->slope[1] = ray->dir[shear->axes[1]] / shear->dir_z;
+}
 
+/* The slabs serve only an ordinary ray as they are. */
+TBVHI_INLINE void tbvhi_prepare_slabs(const tbvh_ray *ray, float t, tbvhi_slabs *slabs) {
     const float length = tbvhi_float(tbvhi_largest_magnitude_bits(ray->dir));
     const tbvhi_f4 origin = tbvhi_f4_xyz0(tbvhi_f4_load(ray)),
                    dir = tbvhi_f4_load((const char *)ray + offsetof(tbvh_ray, dir));
@@ -6740,7 +6748,7 @@ TBVHI_INLINE void tbvhi_to_object(const void *inverse, const tbvh_ray *ray, tbvh
     const tbvhi_f4 dir =
         tbvhi_f4_add(tbvhi_f4_add(tbvhi_f4_scale(columns[0], ray->dir[0]), tbvhi_f4_scale(columns[1], ray->dir[1])),
                      tbvhi_f4_scale(columns[2], ray->dir[2]));
-    /* Whole vectors are stored, because tbvhi_prepare_ray would stall on loading single floats as vectors. */
+    /* Whole vectors are stored, because tbvhi_prepare_slabs would stall on loading single floats as vectors. */
     tbvhi_f4_store(local, tbvhi_f4_with_w(origin, ray->tmin));
     tbvhi_f4_store((char *)local + offsetof(tbvh_ray, dir), tbvhi_f4_with_w(dir, ray->tmax));
 }
@@ -7236,8 +7244,8 @@ typedef struct tbvhi_curve_walk {
     const tbvhi_rules *rules;
 } tbvhi_curve_walk;
 
-TBVHI_INLINE void tbvhi_start_curve_walk(tbvhi_curve_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray,
-                                         const tbvhi_rules *rules, tbvhi_moment moment) {
+TBVHI_NOINLINE void tbvhi_start_curve_walk(tbvhi_curve_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray,
+                                           const tbvhi_rules *rules, tbvhi_moment moment) {
     tbvhi_enter_ray_space(ray, &walk->space);
     walk->vertices = tbvhi_vertices_of(bvh, moment);
     walk->bvh = bvh;
@@ -7339,11 +7347,12 @@ TBVHI_STEP unsigned tbvhi_test_segments(const tbvhi_curve_walk *walk, const tbvh
     return ((1u << count) - 1) & ~missed;
 }
 
-TBVHI_INLINE bool tbvhi_trace_segments(const tbvhi_curve_walk *walk, uint32_t link, bool any_hit, tbvh_hit *hit) {
+TBVHI_INLINE bool tbvhi_trace_segments(const tbvhi_curve_walk *walk, uint32_t link, bool any_hit, tbvh_hit *hit,
+                                       tbvhi_curve_test *test) {
     const tbvhi_segment *segments = tbvhi_segments(walk->bvh, link);
     bool closer = false;
-    for (unsigned bits = tbvhi_test_segments(walk, segments, tbvhi_leaf_count(link), hit->t);
-         bits && !(any_hit && closer); bits &= bits - 1)
+    for (unsigned bits = test(walk, segments, tbvhi_leaf_count(link), hit->t); bits && !(any_hit && closer);
+         bits &= bits - 1)
         closer |= tbvhi_offer_segment(walk, &segments[tbvhi_lowest_bit(bits)], hit);
     return closer;
 }
@@ -7382,8 +7391,8 @@ typedef struct tbvhi_ray_walk {
     tbvhi_moment moment;               /* not set in a plain tree */
 } tbvhi_ray_walk;
 
-/* The ray must be usable. */
-TBVHI_INLINE void tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
+/* The ray must be usable. This prepares it for boxes alone. */
+TBVHI_INLINE void tbvhi_start_box_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
                                        const tbvhi_rules *rules, tbvhi_prepared_ray *prepared, tbvhi_stack *stack) {
     walk->prepared = prepared;
     TBVHI_FORGET(walk->prepared);
@@ -7394,8 +7403,15 @@ TBVHI_INLINE void tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh
     walk->ray = ray;
     walk->rules = rules;
     walk->hit = hit;
-    tbvhi_prepare_ray(ray, hit->t, &prepared->slabs, &prepared->shear);
+    tbvhi_prepare_slabs(ray, hit->t, &prepared->slabs);
+}
+
+/* The same for triangles too. */
+TBVHI_INLINE void tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
+                                       const tbvhi_rules *rules, tbvhi_prepared_ray *prepared, tbvhi_stack *stack) {
+    tbvhi_prepare_shear(ray, hit->t, &prepared->shear);
     prepared->shear.edges_once = rules && rules->edges_once;
+    tbvhi_start_box_walk(walk, bvh, ray, hit, rules, prepared, stack);
 }
 
 /* Asks the caller's function for the shape's hits, nearest first, until the filter accepts one. */
@@ -7419,18 +7435,36 @@ TBVHI_NOINLINE bool tbvhi_trace_shape(const tbvh_bvh *bvh, uint32_t slot, const 
     return false;
 }
 
-TBVHI_INLINE bool tbvhi_trace_instance(const tbvh_bvh *scene, uint32_t slot, const tbvh_ray *ray, tbvh_hit *hit,
-                                       const tbvhi_rules *rules, bool any_hit) {
-    const tbvhi_instance_slot *instance = tbvhi_instance_at(scene, slot);
-    tbvhi_rules inner = rules ? *rules : tbvhi_rules_for(NULL, ray, 0);
-    if (!(instance->mask & inner.mask)) return false;
-    const tbvh_bvh *blas = tbvhi_blas_of(scene, instance);
+/* `inner` are the rules for the scene's trees, of which this sets the path. `moves` is false if no instance does. */
+TBVHI_INLINE bool tbvhi_trace_instance(const tbvhi_ray_walk *walk, uint32_t slot, tbvhi_rules *inner, bool moves,
+                                       bool any_hit) {
+    const tbvhi_instance_slot *instance = tbvhi_instance_at(walk->bvh, slot);
+    if (!(instance->mask & inner->mask)) return false;
+    const tbvh_bvh *blas = tbvhi_blas_of(walk->bvh, instance);
     tbvh_ray local;
     float inverse[3][4];
-    if (instance->poses) tbvhi_inverse_when(scene, instance, inner.time, inverse);
-    tbvhi_to_object(instance->poses ? (const void *)inverse : instance->inverse, ray, &local);
-    inner.instance = tbvhi_extend_path(inner.instance, instance);
-    return (inner.cost ? tbvhi_counting_trace(blas) : blas->trace[any_hit])(blas, &local, hit, &inner);
+    moves = moves && instance->poses;
+    if (moves) tbvhi_inverse_when(walk->bvh, instance, inner->time, inverse);
+    tbvhi_to_object(moves ? (const void *)inverse : instance->inverse, walk->ray, &local);
+    inner->instance = tbvhi_extend_path(walk->rules ? walk->rules->instance : TBVH_NONE, instance);
+    return (inner->cost ? tbvhi_counting_trace(blas) : blas->trace[any_hit])(blas, &local, walk->hit, inner);
+}
+
+TBVHI_INLINE tbvhi_rules tbvhi_inner_rules(const tbvhi_ray_walk *walk) {
+    return walk->rules ? *walk->rules : tbvhi_rules_for(NULL, walk->ray, 0);
+}
+
+/* Tests a leaf of any kind but triangles. */
+TBVHI_NOINLINE bool tbvhi_trace_other(const tbvhi_ray_walk *walk, uint32_t link, bool any_hit) {
+    tbvhi_rules inner = tbvhi_inner_rules(walk);
+    switch (walk->bvh->kind) {
+    case TBVH_KIND_TRIANGLES: break;
+    case TBVH_KIND_SHAPES:
+        return tbvhi_trace_shape(walk->bvh, tbvhi_leaf_first(link), walk->ray, walk->hit, walk->rules);
+    case TBVH_KIND_INSTANCES: return tbvhi_trace_instance(walk, tbvhi_leaf_first(link), &inner, true, any_hit);
+    case TBVH_KIND_CURVES: return tbvhi_trace_segments(walk->curves, link, any_hit, walk->hit, tbvhi_test_segments);
+    }
+    return false;
 }
 
 /* A ray that needs any hit visits the farthest child first, because near its origin it mostly meets the boxes of the
@@ -7461,15 +7495,14 @@ TBVHI_INLINE uint32_t tbvhi_trace_node(tbvhi_ray_walk *walk, uint32_t link, bool
     return order(node->links, keys, mask, &walk->top);
 }
 
-TBVHI_INLINE bool tbvhi_trace_triangles(const tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
+/* Only the triangles in the lanes of `mask` count. */
+TBVHI_INLINE bool tbvhi_trace_triangles(const tbvhi_ray_walk *walk, tbvhi_triangles leaf, unsigned mask, bool any_hit,
                                         tbvhi_leaf_test *test) {
-    tbvhi_triangle_buffer buffer;
     tbvhi_lanes lanes;
-    const tbvhi_triangles leaf = general ? tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer)
-                                         : tbvhi_cpu_triangles(walk->bvh->block.slots, link);
     const tbvhi_shear *shear = &walk->prepared->shear;
     bool closer = false;
-    for (unsigned bits = test(leaf, shear, &lanes); bits && !(any_hit && closer); bits &= bits - 1) {
+    for (unsigned bits = test(leaf, shear, &lanes) & (mask | mask << TBVHI_UNDECIDED_SHIFT);
+         bits && !(any_hit && closer); bits &= bits - 1) {
         const unsigned bit = tbvhi_lowest_bit(bits);
         const tbvhi_tested tested = {leaf, bit % TBVHI_UNDECIDED_SHIFT, walk->ray, shear->axes};
         closer |= tbvhi_offer_triangle(&lanes, bit, tested, walk->bvh, walk->rules, walk->hit);
@@ -7477,22 +7510,8 @@ TBVHI_INLINE bool tbvhi_trace_triangles(const tbvhi_ray_walk *walk, uint32_t lin
     return closer;
 }
 
-TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
-                                       tbvhi_leaf_test *test) {
-    const tbvh_bvh *bvh = walk->bvh;
-    const uint32_t slot = tbvhi_leaf_first(link);
-    TBVHI_ASSERT(slot + tbvhi_leaf_count(link) <= bvh->block.header->slot_count);
-    if (general && walk->rules && walk->rules->cost) walk->rules->cost->prims += tbvhi_leaf_count(link);
-    const tbvh_kind kind = general ? bvh->kind : TBVH_KIND_TRIANGLES;
-    bool closer = false;
-    switch (kind) {
-    case TBVH_KIND_TRIANGLES: closer = tbvhi_trace_triangles(walk, link, general, any_hit, test); break;
-    case TBVH_KIND_CURVES: closer = tbvhi_trace_segments(walk->curves, link, any_hit, walk->hit); break;
-    case TBVH_KIND_SHAPES: closer = tbvhi_trace_shape(bvh, slot, walk->ray, walk->hit, walk->rules); break;
-    case TBVH_KIND_INSTANCES:
-        closer = tbvhi_trace_instance(bvh, slot, walk->ray, walk->hit, walk->rules, any_hit);
-        break;
-    }
+/* Narrows the search if a leaf had a closer hit, and returns the next link to visit. */
+TBVHI_INLINE uint32_t tbvhi_leave_leaf(tbvhi_ray_walk *walk, bool closer, bool general, bool any_hit) {
     if (closer) {
         walk->found = true;
         if (any_hit) return TBVHI_DONE;
@@ -7504,6 +7523,19 @@ TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool
         tbvhi_cull_stack(walk->stack, &walk->top, walk->prepared->slabs.to);
     }
     return tbvhi_pop(&walk->top);
+}
+
+TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
+                                       tbvhi_leaf_test *test) {
+    const tbvh_bvh *bvh = walk->bvh;
+    TBVHI_ASSERT(tbvhi_leaf_first(link) + tbvhi_leaf_count(link) <= bvh->block.header->slot_count);
+    if (general && walk->rules && walk->rules->cost) walk->rules->cost->prims += tbvhi_leaf_count(link);
+    if (general && bvh->kind != TBVH_KIND_TRIANGLES)
+        return tbvhi_leave_leaf(walk, tbvhi_trace_other(walk, link, any_hit), general, any_hit);
+    tbvhi_triangle_buffer buffer;
+    const tbvhi_triangles leaf =
+        general ? tbvhi_read_triangles(bvh, link, walk->moment, &buffer) : tbvhi_cpu_triangles(bvh->block.slots, link);
+    return tbvhi_leave_leaf(walk, tbvhi_trace_triangles(walk, leaf, ~0u, any_hit, test), general, any_hit);
 }
 
 /* The body of a tbvhi_trace_function. */
@@ -7624,6 +7656,7 @@ static const tbvhi_isa tbvhi_isa_portable = {TBVH_ISA_PORTABLE,
                                              {tbvhi_portable_closest, tbvhi_portable_any},
                                              {tbvhi_portable_closest, tbvhi_portable_any},
                                              {NULL, NULL},
+                                             NULL,
                                              NULL};
 
 /* ---- The three operations on four lanes: SSE2 and NEON ---- */
@@ -7769,128 +7802,10 @@ static const tbvhi_isa tbvhi_isa_simd128 = {TBVH_ISA_SIMD128,
                                             {tbvhi_simd128_closest, tbvhi_simd128_any},
                                             {tbvhi_simd128_general_closest, tbvhi_simd128_general_any},
                                             {NULL, NULL},
+                                            NULL,
                                             NULL};
 
 #endif
-
-/* ---- Streams: several rays in flight ----
- *
- * A single ray waits for each node to arrive from memory, and for each mispredicted branch. Here rays take turns, one
- * visit at a time, and what a ray needs next is fetched while the others work. The rays wait in three lists: at a node,
- * at a leaf, or done. Each list has its own loop, so no branch depends on what a ray needs next. */
-
-/* The rays in flight. A word must have a bit for each. */
-#define TBVHI_STREAM_WIDTH 24u
-TBVHI_STATIC_ASSERT(stream_width, TBVHI_STREAM_WIDTH <= 32);
-
-/* Addresses that are this far apart compete for one set of a first-level cache. */
-#define TBVHI_CACHE_WAY 4096u
-
-/* A ray's stack is mostly unused. It is padded to a whole way, so that the rays' other members lie side by side in the
- * cache. */
-typedef struct tbvhi_stream_ray {
-    TBVHI_ON_A_CACHE_LINE tbvhi_prepared_ray prepared;
-    tbvhi_ray_walk walk;
-    size_t index;
-    uint32_t link;
-    tbvh_hit hit;
-    tbvhi_rules rules;
-    tbvhi_stack stack;
-    char padding[TBVHI_CACHE_WAY - sizeof(tbvhi_stack)];
-} tbvhi_stream_ray;
-
-/* The ends of the three lists. */
-typedef struct tbvhi_stream_lists {
-    tbvhi_stream_ray **at_node, **at_leaf, **done;
-} tbvhi_stream_lists;
-
-/* Moves rays to the lists for their next links, in a loop of its own: a store to an address that depends on a visit
- * would hold up the loads of the next visit. A list may be rewritten in place, as it is never written ahead of where it
- * is read. Each ray is stored in all three lists, and only its own list moves on. */
-TBVHI_INLINE void tbvhi_move_to_lists(tbvhi_stream_lists *lists, tbvhi_stream_ray *const *rays,
-                                      tbvhi_stream_ray *const *end) {
-    uint32_t leaves = 0, finished = 0;
-    for (tbvhi_stream_ray *const *ray = end; ray > rays; ray--) {
-        leaves = 2 * leaves + tbvhi_is_leaf(ray[-1]->link);
-        finished = 2 * finished + (ray[-1]->link == TBVHI_DONE);
-    }
-    for (; rays < end; rays++, leaves >>= 1, finished >>= 1) {
-        *lists->at_node = *lists->at_leaf = *lists->done = *rays;
-        lists->at_node += ~leaves & 1u;
-        lists->at_leaf += (leaves ^ finished) & 1u;
-        lists->done += finished & 1u;
-    }
-}
-
-/* Fetches what a link leads to, or the root for TBVHI_DONE. Masks choose the offset, so there is no branch. */
-TBVHI_INLINE void tbvhi_prefetch_link(const tbvhi_block *block, uint32_t link) {
-    const size_t is_leaf = tbvhi_is_leaf(link), is_done = link == TBVHI_DONE, node = (size_t)link * sizeof(tbvhi_node);
-    const size_t leaf = (size_t)(block->slots - block->nodes) +
-                        (size_t)tbvhi_leaf_first(link) * TBVHI_CPU_TRIANGLE_WORDS * sizeof(float);
-    tbvhi_prefetch_lines(block->nodes + ((node & (is_leaf - 1)) | (leaf & (is_done - is_leaf))));
-}
-
-/* Starts the batch's next ordinary ray, and traces the others before it one by one. False if none is left. */
-TBVHI_INLINE bool tbvhi_stream_refill(tbvhi_stream_ray *ray, const tbvhi_batch *batch, size_t *next, size_t end,
-                                      bool any_hit) {
-    while (*next < end) {
-        const tbvh_ray *given = &batch->rays[ray->index = (*next)++];
-        tbvhi_set_miss(&ray->hit, given);
-        if (batch->query) ray->rules = tbvhi_rules_for(batch->query, given, ray->index);
-        const tbvhi_rules *rules = batch->query ? &ray->rules : NULL;
-        if (!TBVHI_RARELY(!tbvhi_ray_is_ordinary(given, given->tmax, batch->bvh->near_limit))) {
-            ray->link = 0;
-            tbvhi_start_ray_walk(&ray->walk, batch->bvh, given, &ray->hit, rules, &ray->prepared, &ray->stack);
-            return true;
-        }
-        (void)batch->bvh->isa->general[any_hit](batch->bvh, given, &ray->hit, rules);
-        tbvhi_store_result(batch, ray->index, &ray->hit, any_hit);
-    }
-    return false;
-}
-
-/* `order` should have no branches, and must end in a pop: the next link is read from the stack. */
-TBVHI_INLINE void tbvhi_stream(const tbvhi_batch *batch, size_t next, size_t end, bool any_hit,
-                               tbvhi_node_test *test_node, tbvhi_order_step *order, tbvhi_leaf_test *test_leaf) {
-    const tbvhi_block block = batch->bvh->block;
-    tbvhi_stream_ray rays[TBVHI_STREAM_WIDTH];
-    tbvhi_stream_ray *at_node[TBVHI_STREAM_WIDTH + 1], *at_leaf[TBVHI_STREAM_WIDTH + 1], *done[TBVHI_STREAM_WIDTH + 1];
-    tbvhi_stream_lists lists = {at_node, at_leaf, done};
-    for (unsigned i = 0; i < TBVHI_STREAM_WIDTH && tbvhi_stream_refill(&rays[i], batch, &next, end, any_hit); i++)
-        *lists.at_node++ = &rays[i];
-
-    while (lists.at_node > at_node || lists.at_leaf > at_leaf) {
-        tbvhi_stream_ray **const nodes_end = lists.at_node;
-        for (tbvhi_stream_ray **ray = at_node; ray < nodes_end; ray++)
-            (void)tbvhi_trace_node(&(*ray)->walk, (*ray)->link, false, any_hit, test_node, order);
-        for (tbvhi_stream_ray **ray = at_node; ray < nodes_end; ray++)
-            tbvhi_prefetch_link(&block, (*ray)->link = *(*ray)->walk.top);
-        lists.at_node = at_node;
-        tbvhi_move_to_lists(&lists, at_node, nodes_end);
-
-        tbvhi_stream_ray **const leaves_end = lists.at_leaf;
-        for (tbvhi_stream_ray **ray = at_leaf; ray < leaves_end; ray++)
-            tbvhi_prefetch_link(&block, (*ray)->link =
-                                            tbvhi_trace_leaf(&(*ray)->walk, (*ray)->link, false, any_hit, test_leaf));
-        lists.at_leaf = at_leaf;
-        tbvhi_move_to_lists(&lists, at_leaf, leaves_end);
-
-        while (lists.done > done) {
-            tbvhi_stream_ray *ray = *--lists.done;
-            tbvhi_store_result(batch, ray->index, &ray->hit, any_hit);
-            if (tbvhi_stream_refill(ray, batch, &next, end, any_hit)) *lists.at_node++ = ray;
-        }
-    }
-}
-
-/* Defines the tbvhi_stream_functions `isa`_stream_closest and _stream_any. */
-#define TBVHI_DEFINE_STREAMS(isa, target, test_node, order, test_leaf)                                                 \
-    target TBVHI_FLATTEN static void isa##_stream_closest(const tbvhi_batch *batch, size_t begin, size_t end) {        \
-        tbvhi_stream(batch, begin, end, false, test_node, order, test_leaf);                                           \
-    }                                                                                                                  \
-    target TBVHI_FLATTEN static void isa##_stream_any(const tbvhi_batch *batch, size_t begin, size_t end) {            \
-        tbvhi_stream(batch, begin, end, true, test_node, order, test_leaf);                                            \
-    }
 
 /* ---- Eight lanes: small helpers over AVX2 ---- */
 
@@ -7964,125 +7879,6 @@ TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_is_normal(__m256 values) {
 /* All ones where the magnitude is above the float with these bits, or is a NaN. */
 TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_exceeds(__m256 values, __m256i bits) {
     return _mm256_cmpgt_epi32(_mm256_castps_si256(tbvhi_avx2_abs(values)), bits);
-}
-
-#endif
-
-/* ---- Testing and ordering the children of a node, on AVX2 with FMA ---- */
-
-#ifdef TBVHI_AVX
-
-/* `anchor` is NULL for an ordinary ray. */
-TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_plane_distances(const float *row, const float *anchor, float scale,
-                                                           float offset) {
-    const __m256 planes = _mm256_loadu_ps(row), scales = _mm256_set1_ps(scale), offsets = _mm256_set1_ps(offset);
-    if (!anchor) return _mm256_castps_si256(_mm256_fmadd_ps(planes, scales, offsets));
-    const __m256 apart = _mm256_fmsub_ps(planes, _mm256_set1_ps(TBVHI_ANCHOR_SCALE), _mm256_set1_ps(*anchor));
-    return _mm256_castps_si256(_mm256_mul_ps(_mm256_add_ps(tbvhi_avx2_rounded(apart), offsets), scales));
-}
-
-/* Gives where the ray enters and leaves each child. Minima and maxima are quicker on the floats' bits as integers. That
- * order is wrong only among negative distances, and it does no harm: `from` outweighs any negative entry, and any
- * negative exit is a miss. */
-TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_clip(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
-                                             bool anchored, __m256i *enter, __m256i *leave) {
-    __m256i enters[3], exits[3];
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) {
-        const float *anchor = anchored ? &slabs->anchor[axis] : NULL;
-        enters[axis] = tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->near_row[axis]), anchor, slabs->scale[axis],
-                                                  slabs->near_offset[axis]);
-        exits[axis] = tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->far_row[axis]), anchor, far_scale[axis],
-                                                 slabs->far_offset[axis]);
-    }
-    const __m256i from = _mm256_castps_si256(_mm256_set1_ps(slabs->from)),
-                  to = _mm256_castps_si256(_mm256_set1_ps(slabs->to));
-    *enter = _mm256_max_epi32(_mm256_max_epi32(enters[0], from), _mm256_max_epi32(enters[1], enters[2]));
-    *leave = _mm256_min_epi32(_mm256_min_epi32(exits[0], to), _mm256_min_epi32(exits[1], exits[2]));
-}
-
-/* A child that is missed gets a key of all ones, which sorts as -1 below the others. */
-TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_node(const tbvhi_node *node, const tbvhi_slabs *slabs,
-                                                    const float *far_scale, bool anchored, uint32_t *keys) {
-    __m256i enter, leave;
-    tbvhi_avx2_clip(node, slabs, far_scale, anchored, &enter, &leave);
-    const __m256i missed =
-        _mm256_cmpgt_epi32(enter, _mm256_add_epi32(leave, _mm256_set1_epi32(TBVHI_SLAB_SLACK_STEPS)));
-    tbvhi_avx2_store(keys, _mm256_or_si256(enter, missed));
-    return tbvhi_avx2_signs(missed) ^ TBVHI_ALL_CHILDREN;
-}
-
-/* Puts each child's index in its key, as tbvhi_key does. A sorted key then tells a permutation which link to take. */
-TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_number_keys(const uint32_t *keys) {
-    return _mm256_or_si256(_mm256_and_si256(tbvhi_avx2_load(keys), _mm256_set1_epi32(~(int)TBVHI_CHILD_MASK)),
-                           tbvhi_avx2_lane_indices());
-}
-
-/* Shuffles of each four lanes, abcd. */
-#define TBVHI_BADC 0xb1
-#define TBVHI_CDAB 0x4e
-#define TBVHI_DCBA 0x1b
-
-/* A bitonic network that sorts `keys` downward. Each exchange pairs the lanes off by a shuffle, and of each pair the
- * lane in the mask takes the smaller key. */
-#define TBVHI_SORT_EIGHT(keys, exchange)                                                                               \
-    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_BADC), 0xaa);                                                      \
-    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_DCBA), 0x3c);                                                      \
-    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_BADC), 0x5a);                                                      \
-    exchange(keys, _mm256_permute2x128_si256(keys, keys, 1), 0xf0);                                                    \
-    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_CDAB), 0xcc);                                                      \
-    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_BADC), 0xaa)
-
-#define TBVHI_AVX2_EXCHANGE(keys, other, mask)                                                                         \
-    ((keys) = _mm256_blend_epi32(_mm256_max_epi32(keys, other), _mm256_min_epi32(keys, other), mask))
-
-TBVHI_AVX2 TBVHI_INLINE uint32_t tbvhi_avx2_push_sorted(const uint32_t *links, __m256i sorted, unsigned mask,
-                                                        uint32_t **top) {
-    uint32_t *at = *top;
-    tbvhi_avx2_store(at, _mm256_permutevar8x32_epi32(tbvhi_avx2_load(links), sorted));
-    tbvhi_avx2_store(at + TBVHI_STACK_SIZE, sorted);
-    *top = at + _mm_popcnt_u32(mask);
-    return tbvhi_pop(top);
-}
-
-/* Sorts and pushes all eight children, and keeps those that were hit. It has no branch, which suits a stream. */
-TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_avx2_order_all(const uint32_t *links, const uint32_t *keys, unsigned mask,
-                                                    uint32_t **top) {
-    __m256i sorted = tbvhi_avx2_number_keys(keys);
-    TBVHI_SORT_EIGHT(sorted, TBVHI_AVX2_EXCHANGE);
-    return tbvhi_avx2_push_sorted(links, sorted, mask, top);
-}
-
-/* Most nodes have two children hit or fewer, and a single ray cannot wait for a whole sort. */
-TBVHI_AVX2 TBVHI_INLINE uint32_t tbvhi_order_few(const uint32_t *links, const uint32_t *keys, unsigned mask,
-                                                 uint32_t **top, tbvhi_order_step *order_all) {
-    if (!mask) return tbvhi_pop(top);
-    const unsigned first = tbvhi_lowest_bit(mask), others = mask & (mask - 1);
-    if (!others) return links[first];
-    if (others & (others - 1)) {
-        /* The nearest is found apart, so that the next visit need not wait for the sort. */
-        __m256i least = tbvhi_avx2_number_keys(keys);
-        least = _mm256_min_epu32(least, _mm256_permute2x128_si256(least, least, 1));
-        least = _mm256_min_epu32(least, _mm256_shuffle_epi32(least, TBVHI_CDAB));
-        least = _mm256_min_epu32(least, _mm256_shuffle_epi32(least, TBVHI_BADC));
-        (void)order_all(links, keys, mask, top);
-        return links[_mm_cvtsi128_si32(_mm256_castsi256_si128(least)) & (int)TBVHI_CHILD_MASK];
-    }
-    const unsigned second = tbvhi_lowest_bit(others);
-    const uint32_t first_key = keys[first], second_key = keys[second], first_link = links[first],
-                   second_link = links[second];
-    if (second_key < first_key) {
-        tbvhi_push(top, first_link, first_key);
-        TBVHI_KEEP_BRANCH();
-        return second_link;
-    }
-    tbvhi_push(top, second_link, second_key);
-    return first_link;
-}
-
-TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_avx2_order(const uint32_t *links, const uint32_t *keys, unsigned mask,
-                                                uint32_t **top) {
-    return tbvhi_order_few(links, keys, mask, top, tbvhi_avx2_order_all);
 }
 
 #endif
@@ -8208,6 +8004,114 @@ TBVHI_AVX2 TBVHI_INLINE tbvhi_findings tbvhi_avx2_meet_planes(const tbvhi_avx2_e
         tbvhi_avx2_both(_mm256_cmp_ps(least_height, tbvhi_avx2_abs(height), _CMP_LT_OQ), tbvhi_avx2_is_normal(rate)),
         tbvhi_avx2_both(_mm256_cmp_ps(t, ray->tmin, _CMP_GT_OQ), _mm256_cmp_ps(t, ray->t, _CMP_LE_OQ))};
     return findings;
+}
+
+#endif
+
+/* ---- Gathering eight moving triangles or segments, and ruling segments out, on AVX2 ---- */
+
+#ifdef TBVHI_AVX
+
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_two_vertices(const tbvhi_vertex *low, const tbvhi_vertex *high) {
+    return _mm256_insertf128_ps(_mm256_castps128_ps256(tbvhi_f4_load(low)), tbvhi_f4_load(high), 1);
+}
+
+/* Gives the x, y, z and radii of eight vertices, with the roundings of tbvhi_blend. */
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_gather(const tbvhi_vertex *const eight[8], bool blends, float share,
+                                               __m256 rows[4]) {
+    __m256 pairs[4];
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 4; i++) {
+        pairs[i] = tbvhi_avx2_two_vertices(eight[i], eight[i + 4]);
+        if (!blends) continue;
+        const __m256 next = tbvhi_avx2_two_vertices(eight[i] + 1, eight[i + 4] + 1);
+        pairs[i] =
+            _mm256_add_ps(tbvhi_avx2_rounded(_mm256_mul_ps(pairs[i], _mm256_set1_ps(tbvhi_rounded(1.0f - share)))),
+                          tbvhi_avx2_rounded(_mm256_mul_ps(next, _mm256_set1_ps(share))));
+    }
+    const __m256 xy01 = _mm256_unpacklo_ps(pairs[0], pairs[1]), xy23 = _mm256_unpacklo_ps(pairs[2], pairs[3]);
+    const __m256 zw01 = _mm256_unpackhi_ps(pairs[0], pairs[1]), zw23 = _mm256_unpackhi_ps(pairs[2], pairs[3]);
+    rows[0] = _mm256_shuffle_ps(xy01, xy23, _MM_SHUFFLE(1, 0, 1, 0));
+    rows[1] = _mm256_shuffle_ps(xy01, xy23, _MM_SHUFFLE(3, 2, 3, 2));
+    rows[2] = _mm256_shuffle_ps(zw01, zw23, _MM_SHUFFLE(1, 0, 1, 0));
+    rows[3] = _mm256_shuffle_ps(zw01, zw23, _MM_SHUFFLE(3, 2, 3, 2));
+}
+
+/* Makes a leaf of eight triangles, in which the last of the `count` fills the spare lanes. */
+TBVHI_AVX2 TBVHI_INLINE tbvhi_triangles tbvhi_avx2_blend_triangles(const tbvhi_vertices *vertices,
+                                                                   const tbvhi_moving_triangle *slots, uint32_t count,
+                                                                   tbvhi_triangle_buffer *buffer) {
+    const tbvhi_moving_triangle *triangles[TBVHI_MAX_LEAF];
+    TBVHI_UNROLL
+    for (uint32_t i = 0; i < TBVHI_MAX_LEAF; i++) {
+        triangles[i] = slots + tbvhi_minu(i, count - 1);
+        buffer->rows[TBVHI_COORDINATE_ROWS * TBVHI_MAX_LEAF + i] = tbvhi_float(triangles[i]->prim);
+    }
+    TBVHI_UNROLL
+    for (size_t corner = 0; corner < 3; corner++) {
+        const tbvhi_vertex *eight[TBVHI_MAX_LEAF];
+        __m256 rows[4];
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < TBVHI_MAX_LEAF; i++)
+            eight[i] = vertices->first + triangles[i]->vertices[corner] * vertices->frames;
+        tbvhi_avx2_gather(eight, true, vertices->share, rows);
+        TBVHI_UNROLL
+        for (size_t axis = 0; axis < 3; axis++)
+            _mm256_storeu_ps(buffer->rows + (3 * axis + corner) * TBVHI_MAX_LEAF, rows[axis]);
+    }
+    const tbvhi_triangles leaf = {buffer->rows, TBVHI_MAX_LEAF};
+    return leaf;
+}
+
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_from_ray(const tbvhi_curve_walk *walk, __m256 rows[4]) {
+    __m256 apart[3];
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++)
+        apart[axis] = tbvhi_avx2_apart(rows[axis], _mm256_set1_ps(walk->ray->origin[axis]));
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        const float *axis = walk->space.rough_axes[i];
+        const __m256 spread[3] = {_mm256_set1_ps(axis[0]), _mm256_set1_ps(axis[1]), _mm256_set1_ps(axis[2])};
+        rows[i] = tbvhi_avx2_dot(apart, spread);
+    }
+}
+
+/* As tbvhi_test_segments. */
+TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_segments(const tbvhi_curve_walk *walk, const tbvhi_segment *segments,
+                                                        uint32_t count, float t) {
+    const tbvhi_vertices *vertices = &walk->vertices;
+    const tbvhi_vertex *starts[TBVHI_MAX_LEAF], *ends[TBVHI_MAX_LEAF];
+    TBVHI_UNROLL
+    for (uint32_t i = 0; i < TBVHI_MAX_LEAF; i++) {
+        const tbvhi_segment *segment = &segments[tbvhi_minu(i, count - 1)];
+        starts[i] = vertices->first + segment->vertex * vertices->frames;
+        ends[i] = vertices->first + tbvhi_last_vertex(segment) * vertices->frames;
+    }
+    __m256 a[4], b[4], size = _mm256_setzero_ps();
+    if (vertices->blends) {
+        tbvhi_avx2_gather(starts, true, vertices->share, a);
+        tbvhi_avx2_gather(ends, true, vertices->share, b);
+    } else {
+        tbvhi_avx2_gather(starts, false, 0.0f, a);
+        tbvhi_avx2_gather(ends, false, 0.0f, b);
+    }
+    tbvhi_avx2_from_ray(walk, a);
+    tbvhi_avx2_from_ray(walk, b);
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 4; i++)
+        size = _mm256_add_ps(size, _mm256_max_ps(tbvhi_avx2_abs(a[i]), tbvhi_avx2_abs(b[i])));
+    const __m256 dx = _mm256_sub_ps(a[0], b[0]), dy = _mm256_sub_ps(a[1], b[1]);
+    const __m256 length2 = _mm256_fmadd_ps(dx, dx, _mm256_fmadd_ps(dy, dy, _mm256_set1_ps(FLT_MIN)));
+    const __m256 unclamped = tbvhi_avx2_div(_mm256_fmadd_ps(a[0], dx, _mm256_mul_ps(a[1], dy)), length2);
+    const __m256 s = _mm256_min_ps(_mm256_max_ps(unclamped, _mm256_setzero_ps()), _mm256_set1_ps(1.0f));
+    const __m256 x = _mm256_fnmadd_ps(s, dx, a[0]), y = _mm256_fnmadd_ps(s, dy, a[1]);
+    const __m256 reach =
+        _mm256_add_ps(_mm256_max_ps(a[3], b[3]),
+                      _mm256_fmadd_ps(size, _mm256_set1_ps(TBVHI_ROUGH_ERROR), _mm256_set1_ps(TBVHI_LEAST_REACH)));
+    const unsigned beside = tbvhi_avx2_less(_mm256_mul_ps(reach, reach), _mm256_fmadd_ps(x, x, _mm256_mul_ps(y, y)));
+    const unsigned beyond =
+        tbvhi_avx2_less(_mm256_set1_ps(t * walk->space.depth_per_t), _mm256_sub_ps(_mm256_min_ps(a[2], b[2]), reach));
+    return ((1u << count) - 1) & ~((beside | beyond) & tbvhi_avx2_less(size, _mm256_set1_ps(1.0f / TBVHI_LEAST_REACH)));
 }
 
 #endif
@@ -8345,6 +8249,393 @@ TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_leaf(tbvhi_triangles leaf, const 
 }
 
 #endif
+
+/* ---- Testing and ordering the children of a node, on AVX2 with FMA ---- */
+
+#ifdef TBVHI_AVX
+
+/* `anchor` is NULL for an ordinary ray. */
+TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_plane_distances(const float *row, const float *anchor, float scale,
+                                                           float offset) {
+    const __m256 planes = _mm256_loadu_ps(row), scales = _mm256_set1_ps(scale), offsets = _mm256_set1_ps(offset);
+    if (!anchor) return _mm256_castps_si256(_mm256_fmadd_ps(planes, scales, offsets));
+    const __m256 apart = _mm256_fmsub_ps(planes, _mm256_set1_ps(TBVHI_ANCHOR_SCALE), _mm256_set1_ps(*anchor));
+    return _mm256_castps_si256(_mm256_mul_ps(_mm256_add_ps(tbvhi_avx2_rounded(apart), offsets), scales));
+}
+
+/* Gives where the ray enters and leaves each child. Minima and maxima are quicker on the floats' bits as integers. That
+ * order is wrong only among negative distances, and it does no harm: `from` outweighs any negative entry, and any
+ * negative exit is a miss. */
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_clip(const tbvhi_node *node, const tbvhi_slabs *slabs, const float *far_scale,
+                                             bool anchored, __m256i *enter, __m256i *leave) {
+    __m256i enters[3], exits[3];
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const float *anchor = anchored ? &slabs->anchor[axis] : NULL;
+        enters[axis] = tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->near_row[axis]), anchor, slabs->scale[axis],
+                                                  slabs->near_offset[axis]);
+        exits[axis] = tbvhi_avx2_plane_distances(tbvhi_row(node, slabs->far_row[axis]), anchor, far_scale[axis],
+                                                 slabs->far_offset[axis]);
+    }
+    const __m256i from = _mm256_castps_si256(_mm256_set1_ps(slabs->from)),
+                  to = _mm256_castps_si256(_mm256_set1_ps(slabs->to));
+    *enter = _mm256_max_epi32(_mm256_max_epi32(enters[0], from), _mm256_max_epi32(enters[1], enters[2]));
+    *leave = _mm256_min_epi32(_mm256_min_epi32(exits[0], to), _mm256_min_epi32(exits[1], exits[2]));
+}
+
+/* The result of a tbvhi_node_test. A child that is missed gets a key of all ones, which sorts as -1 below the others.
+ */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_judge(__m256i enter, __m256i leave, uint32_t *keys) {
+    const __m256i missed =
+        _mm256_cmpgt_epi32(enter, _mm256_add_epi32(leave, _mm256_set1_epi32(TBVHI_SLAB_SLACK_STEPS)));
+    tbvhi_avx2_store(keys, _mm256_or_si256(enter, missed));
+    return tbvhi_avx2_signs(missed) ^ TBVHI_ALL_CHILDREN;
+}
+
+TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_node(const tbvhi_node *node, const tbvhi_slabs *slabs,
+                                                    const float *far_scale, bool anchored, uint32_t *keys) {
+    __m256i enter, leave;
+    tbvhi_avx2_clip(node, slabs, far_scale, anchored, &enter, &leave);
+    return tbvhi_avx2_judge(enter, leave, keys);
+}
+
+/* Puts each child's index in its key, as tbvhi_key does. A sorted key then tells a permutation which link to take. */
+TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_number_keys(const uint32_t *keys) {
+    return _mm256_or_si256(_mm256_and_si256(tbvhi_avx2_load(keys), _mm256_set1_epi32(~(int)TBVHI_CHILD_MASK)),
+                           tbvhi_avx2_lane_indices());
+}
+
+/* Shuffles of each four lanes, abcd. */
+#define TBVHI_BADC 0xb1
+#define TBVHI_CDAB 0x4e
+#define TBVHI_DCBA 0x1b
+
+/* A bitonic network that sorts `keys` downward. Each exchange pairs the lanes off by a shuffle, and of each pair the
+ * lane in the mask takes the smaller key. */
+#define TBVHI_SORT_EIGHT(keys, exchange)                                                                               \
+    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_BADC), 0xaa);                                                      \
+    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_DCBA), 0x3c);                                                      \
+    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_BADC), 0x5a);                                                      \
+    exchange(keys, _mm256_permute2x128_si256(keys, keys, 1), 0xf0);                                                    \
+    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_CDAB), 0xcc);                                                      \
+    exchange(keys, _mm256_shuffle_epi32(keys, TBVHI_BADC), 0xaa)
+
+#define TBVHI_AVX2_EXCHANGE(keys, other, mask)                                                                         \
+    ((keys) = _mm256_blend_epi32(_mm256_max_epi32(keys, other), _mm256_min_epi32(keys, other), mask))
+
+TBVHI_AVX2 TBVHI_INLINE uint32_t tbvhi_avx2_push_sorted(const uint32_t *links, __m256i sorted, unsigned mask,
+                                                        uint32_t **top) {
+    uint32_t *at = *top;
+    tbvhi_avx2_store(at, _mm256_permutevar8x32_epi32(tbvhi_avx2_load(links), sorted));
+    tbvhi_avx2_store(at + TBVHI_STACK_SIZE, sorted);
+    *top = at + _mm_popcnt_u32(mask);
+    return tbvhi_pop(top);
+}
+
+/* Sorts and pushes all eight children, and keeps those that were hit. It has no branch, which suits a stream. */
+TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_avx2_order_all(const uint32_t *links, const uint32_t *keys, unsigned mask,
+                                                    uint32_t **top) {
+    __m256i sorted = tbvhi_avx2_number_keys(keys);
+    TBVHI_SORT_EIGHT(sorted, TBVHI_AVX2_EXCHANGE);
+    return tbvhi_avx2_push_sorted(links, sorted, mask, top);
+}
+
+/* Most nodes have two children hit or fewer, and a single ray cannot wait for a whole sort. */
+TBVHI_AVX2 TBVHI_INLINE uint32_t tbvhi_order_few(const uint32_t *links, const uint32_t *keys, unsigned mask,
+                                                 uint32_t **top, tbvhi_order_step *order_all) {
+    if (!mask) return tbvhi_pop(top);
+    const unsigned first = tbvhi_lowest_bit(mask), others = mask & (mask - 1);
+    if (!others) return links[first];
+    if (others & (others - 1)) {
+        /* The nearest is found apart, so that the next visit need not wait for the sort. */
+        __m256i least = tbvhi_avx2_number_keys(keys);
+        least = _mm256_min_epu32(least, _mm256_permute2x128_si256(least, least, 1));
+        least = _mm256_min_epu32(least, _mm256_shuffle_epi32(least, TBVHI_CDAB));
+        least = _mm256_min_epu32(least, _mm256_shuffle_epi32(least, TBVHI_BADC));
+        (void)order_all(links, keys, mask, top);
+        return links[_mm_cvtsi128_si32(_mm256_castsi256_si128(least)) & (int)TBVHI_CHILD_MASK];
+    }
+    const unsigned second = tbvhi_lowest_bit(others);
+    const uint32_t first_key = keys[first], second_key = keys[second], first_link = links[first],
+                   second_link = links[second];
+    if (second_key < first_key) {
+        tbvhi_push(top, first_link, first_key);
+        TBVHI_KEEP_BRANCH();
+        return second_link;
+    }
+    tbvhi_push(top, second_link, second_key);
+    return first_link;
+}
+
+TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_avx2_order(const uint32_t *links, const uint32_t *keys, unsigned mask,
+                                                uint32_t **top) {
+    return tbvhi_order_few(links, keys, mask, top, tbvhi_avx2_order_all);
+}
+
+#endif
+
+/* ---- Ordinary rays through scenes, curves and moving triangles in the CPU layout, on AVX2 ----
+ *
+ * The general code traces these too. Here each kind has a loop of its own, which prepares and tests only what it needs.
+ */
+
+#ifdef TBVHI_AVX
+
+typedef struct tbvhi_kind_walk {
+    tbvhi_ray_walk walk;
+    const tbvhi_node *nodes; /* node 0 in the key frame before the ray's time */
+    size_t frames;
+    const float *scales; /* the slabs' scales, times the weights of that key frame and of the next */
+    tbvhi_vertices vertices;
+    tbvhi_rules *inner;
+} tbvhi_kind_walk;
+
+/* As tbvhi_avx2_test_node, for the blend of a node and the one after it. The sum has one more rounding of the origin,
+ * for which the slack has room since the products are fused. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_test_moving_node(const tbvhi_node *node, const tbvhi_slabs *slabs,
+                                                             const float *scales, uint32_t *keys) {
+    __m256i enter = _mm256_castps_si256(_mm256_set1_ps(slabs->from)),
+            leave = _mm256_castps_si256(_mm256_set1_ps(slabs->to));
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const __m256 first = _mm256_set1_ps(scales[axis]), second = _mm256_set1_ps(scales[4 + axis]);
+        const uint32_t rows[2] = {slabs->near_row[axis], slabs->far_row[axis]};
+        __m256 ends[2] = {_mm256_set1_ps(slabs->near_offset[axis]), _mm256_set1_ps(slabs->far_offset[axis])};
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 2; i++)
+            ends[i] = _mm256_fmadd_ps(_mm256_loadu_ps(tbvhi_row(node + 1, rows[i])), second,
+                                      _mm256_fmadd_ps(_mm256_loadu_ps(tbvhi_row(node, rows[i])), first, ends[i]));
+        enter = _mm256_max_epi32(enter, _mm256_castps_si256(ends[0]));
+        leave = _mm256_min_epi32(leave, _mm256_castps_si256(ends[1]));
+    }
+    return tbvhi_avx2_judge(enter, leave, keys);
+}
+
+/* A leaf of these kinds waits for its slots and then for its vertices, and a moving node is long. So the children that
+ * the ray enters are fetched at once. */
+TBVHI_INLINE void tbvhi_prefetch_children(const tbvhi_kind_walk *state, const uint32_t *links, unsigned mask) {
+    for (; mask; mask &= mask - 1) {
+        const uint32_t link = links[tbvhi_lowest_bit(mask)];
+        tbvhi_prefetch_lines(tbvhi_is_leaf(link) ? (const char *)tbvhi_segments(state->walk.bvh, link)
+                                                 : (const char *)(state->nodes + link * state->frames));
+    }
+}
+
+TBVHI_AVX2 TBVHI_INLINE uint32_t tbvhi_avx2_kind_node(tbvhi_kind_walk *state, uint32_t link, tbvh_kind kind,
+                                                      bool any_hit) {
+    tbvhi_ray_walk *walk = &state->walk;
+    const tbvhi_slabs *slabs = &walk->prepared->slabs;
+    const tbvhi_node *node = state->nodes + link * state->frames;
+    uint32_t keys[TBVHI_MAX_WIDTH];
+    TBVHI_ASSERT(link < walk->bvh->block.header->node_count && tbvhi_has_room(walk->stack, walk->top));
+    const unsigned mask = kind == TBVH_KIND_TRIANGLES || state->frames > 1
+                              ? tbvhi_avx2_test_moving_node(node, slabs, state->scales, keys)
+                              : tbvhi_avx2_test_node(node, slabs, slabs->scale, false, keys);
+    if (kind != TBVH_KIND_INSTANCES) tbvhi_prefetch_children(state, node->links, mask);
+    /* tbvhi_test_children says why any hit is sought from afar. Among hair, a near one is as likely, and in the cache.
+     */
+    if (any_hit && kind != TBVH_KIND_CURVES)
+        for (unsigned i = 0; i < TBVHI_MAX_WIDTH; i++) keys[i] ^= TBVHI_MAGNITUDE_MASK;
+    return tbvhi_avx2_order(node->links, keys, mask, &walk->top);
+}
+
+TBVHI_AVX2 TBVHI_INLINE uint32_t tbvhi_avx2_kind_leaf(tbvhi_kind_walk *state, uint32_t link, tbvh_kind kind,
+                                                      bool any_hit) {
+    tbvhi_ray_walk *walk = &state->walk;
+    bool closer;
+    if (kind == TBVH_KIND_INSTANCES) {
+        closer = tbvhi_trace_instance(walk, tbvhi_leaf_first(link), state->inner, state->frames > 1, any_hit);
+    } else if (kind == TBVH_KIND_CURVES) {
+        closer = tbvhi_trace_segments(walk->curves, link, any_hit, walk->hit, tbvhi_avx2_test_segments);
+    } else {
+        tbvhi_triangle_buffer buffer;
+        const uint32_t count = tbvhi_leaf_count(link);
+        const tbvhi_triangles leaf =
+            tbvhi_avx2_blend_triangles(&state->vertices, tbvhi_moving_triangles(walk->bvh, link), count, &buffer);
+        closer = tbvhi_trace_triangles(walk, leaf, (1u << count) - 1, any_hit, tbvhi_avx2_test_leaf);
+    }
+    return tbvhi_leave_leaf(walk, closer, false, any_hit);
+}
+
+/* The body of a tbvhi_trace_function, in which `kind` is a constant. */
+TBVHI_AVX2 TBVHI_INLINE bool tbvhi_avx2_trace_kind(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
+                                                   const tbvhi_rules *rules, tbvh_kind kind, bool any_hit,
+                                                   tbvhi_visit *visit_node, tbvhi_visit *visit_leaf) {
+    if (TBVHI_RARELY(!tbvhi_ray_is_ordinary(ray, hit->t, bvh->near_limit)))
+        return bvh->isa->general[any_hit](bvh, ray, hit, rules);
+    tbvhi_stack stack;
+    tbvhi_prepared_ray prepared;
+    tbvhi_curve_walk curves;
+    tbvhi_rules inner;
+    tbvhi_kind_walk state;
+    float scales[8];
+    if (kind == TBVH_KIND_TRIANGLES)
+        tbvhi_start_ray_walk(&state.walk, bvh, ray, hit, rules, &prepared, &stack);
+    else
+        tbvhi_start_box_walk(&state.walk, bvh, ray, hit, rules, &prepared, &stack);
+    const tbvhi_moment moment = tbvhi_moment_of(bvh, rules ? rules->time : 0.0f);
+    state.nodes = tbvhi_cpu_node(bvh, 0) + moment.frame;
+    state.frames = tbvhi_frame_count(bvh->block.header);
+    state.scales = scales;
+    TBVHI_FORGET(state.scales);
+    if (state.frames > 1) {
+        tbvhi_f4_store(scales, tbvhi_f4_scale(tbvhi_f4_load(prepared.slabs.scale), 1.0f - moment.share));
+        tbvhi_f4_store(scales + 4, tbvhi_f4_scale(tbvhi_f4_load(prepared.slabs.scale), moment.share));
+    }
+    state.vertices = tbvhi_vertices_of(bvh, moment);
+    state.inner = &inner;
+    state.walk.curves = &curves;
+    if (kind == TBVH_KIND_INSTANCES) inner = tbvhi_inner_rules(&state.walk);
+    if (kind == TBVH_KIND_CURVES) tbvhi_start_curve_walk(&curves, bvh, ray, rules, moment);
+    tbvhi_walk(&state, visit_node, visit_leaf);
+    return state.walk.found;
+}
+
+#define TBVHI_DEFINE_KIND_TRACE(name, kind, any_hit)                                                                   \
+    TBVHI_AVX2 TBVHI_STEP uint32_t name##_node(void *state, uint32_t link) {                                           \
+        return tbvhi_avx2_kind_node((tbvhi_kind_walk *)state, link, kind, any_hit);                                    \
+    }                                                                                                                  \
+    TBVHI_AVX2 TBVHI_STEP uint32_t name##_leaf(void *state, uint32_t link) {                                           \
+        return tbvhi_avx2_kind_leaf((tbvhi_kind_walk *)state, link, kind, any_hit);                                    \
+    }                                                                                                                  \
+    TBVHI_AVX2 TBVHI_FLATTEN static bool name(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,                 \
+                                              const tbvhi_rules *rules) {                                              \
+        return tbvhi_avx2_trace_kind(bvh, ray, hit, rules, kind, any_hit, name##_node, name##_leaf);                   \
+    }
+
+TBVHI_DEFINE_KIND_TRACE(tbvhi_moving_closest, TBVH_KIND_TRIANGLES, false)
+TBVHI_DEFINE_KIND_TRACE(tbvhi_moving_any, TBVH_KIND_TRIANGLES, true)
+TBVHI_DEFINE_KIND_TRACE(tbvhi_scene_closest, TBVH_KIND_INSTANCES, false)
+TBVHI_DEFINE_KIND_TRACE(tbvhi_scene_any, TBVH_KIND_INSTANCES, true)
+TBVHI_DEFINE_KIND_TRACE(tbvhi_curves_closest, TBVH_KIND_CURVES, false)
+TBVHI_DEFINE_KIND_TRACE(tbvhi_curves_any, TBVH_KIND_CURVES, true)
+
+/* The rows are in the order of tbvh_kind. */
+static tbvhi_trace_function *const tbvhi_avx2_kinds[][2] = {{tbvhi_moving_closest, tbvhi_moving_any},
+                                                            {NULL, NULL},
+                                                            {tbvhi_scene_closest, tbvhi_scene_any},
+                                                            {tbvhi_curves_closest, tbvhi_curves_any}};
+
+#endif
+
+/* ---- Streams: several rays in flight ----
+ *
+ * A single ray waits for each node to arrive from memory, and for each mispredicted branch. Here rays take turns, one
+ * visit at a time, and what a ray needs next is fetched while the others work. The rays wait in three lists: at a node,
+ * at a leaf, or done. Each list has its own loop, so no branch depends on what a ray needs next. */
+
+/* The rays in flight. A word must have a bit for each. */
+#define TBVHI_STREAM_WIDTH 24u
+TBVHI_STATIC_ASSERT(stream_width, TBVHI_STREAM_WIDTH <= 32);
+
+/* Addresses that are this far apart compete for one set of a first-level cache. */
+#define TBVHI_CACHE_WAY 4096u
+
+/* A ray's stack is mostly unused. It is padded to a whole way, so that the rays' other members lie side by side in the
+ * cache. */
+typedef struct tbvhi_stream_ray {
+    TBVHI_ON_A_CACHE_LINE tbvhi_prepared_ray prepared;
+    tbvhi_ray_walk walk;
+    size_t index;
+    uint32_t link;
+    tbvh_hit hit;
+    tbvhi_rules rules;
+    tbvhi_stack stack;
+    char padding[TBVHI_CACHE_WAY - sizeof(tbvhi_stack)];
+} tbvhi_stream_ray;
+
+/* The ends of the three lists. */
+typedef struct tbvhi_stream_lists {
+    tbvhi_stream_ray **at_node, **at_leaf, **done;
+} tbvhi_stream_lists;
+
+/* Moves rays to the lists for their next links, in a loop of its own: a store to an address that depends on a visit
+ * would hold up the loads of the next visit. A list may be rewritten in place, as it is never written ahead of where it
+ * is read. Each ray is stored in all three lists, and only its own list moves on. */
+TBVHI_INLINE void tbvhi_move_to_lists(tbvhi_stream_lists *lists, tbvhi_stream_ray *const *rays,
+                                      tbvhi_stream_ray *const *end) {
+    uint32_t leaves = 0, finished = 0;
+    for (tbvhi_stream_ray *const *ray = end; ray > rays; ray--) {
+        leaves = 2 * leaves + tbvhi_is_leaf(ray[-1]->link);
+        finished = 2 * finished + (ray[-1]->link == TBVHI_DONE);
+    }
+    for (; rays < end; rays++, leaves >>= 1, finished >>= 1) {
+        *lists->at_node = *lists->at_leaf = *lists->done = *rays;
+        lists->at_node += ~leaves & 1u;
+        lists->at_leaf += (leaves ^ finished) & 1u;
+        lists->done += finished & 1u;
+    }
+}
+
+/* Fetches what a link leads to, or the root for TBVHI_DONE. Masks choose the offset, so there is no branch. */
+TBVHI_INLINE void tbvhi_prefetch_link(const tbvhi_block *block, uint32_t link) {
+    const size_t is_leaf = tbvhi_is_leaf(link), is_done = link == TBVHI_DONE, node = (size_t)link * sizeof(tbvhi_node);
+    const size_t leaf = (size_t)(block->slots - block->nodes) +
+                        (size_t)tbvhi_leaf_first(link) * TBVHI_CPU_TRIANGLE_WORDS * sizeof(float);
+    tbvhi_prefetch_lines(block->nodes + ((node & (is_leaf - 1)) | (leaf & (is_done - is_leaf))));
+}
+
+/* Starts the batch's next ordinary ray, and traces the others before it one by one. False if none is left. */
+TBVHI_INLINE bool tbvhi_stream_refill(tbvhi_stream_ray *ray, const tbvhi_batch *batch, size_t *next, size_t end,
+                                      bool any_hit) {
+    while (*next < end) {
+        const tbvh_ray *given = &batch->rays[ray->index = (*next)++];
+        tbvhi_set_miss(&ray->hit, given);
+        if (batch->query) ray->rules = tbvhi_rules_for(batch->query, given, ray->index);
+        const tbvhi_rules *rules = batch->query ? &ray->rules : NULL;
+        if (!TBVHI_RARELY(!tbvhi_ray_is_ordinary(given, given->tmax, batch->bvh->near_limit))) {
+            ray->link = 0;
+            tbvhi_start_ray_walk(&ray->walk, batch->bvh, given, &ray->hit, rules, &ray->prepared, &ray->stack);
+            return true;
+        }
+        (void)batch->bvh->isa->general[any_hit](batch->bvh, given, &ray->hit, rules);
+        tbvhi_store_result(batch, ray->index, &ray->hit, any_hit);
+    }
+    return false;
+}
+
+/* `order` should have no branches, and must end in a pop: the next link is read from the stack. */
+TBVHI_INLINE void tbvhi_stream(const tbvhi_batch *batch, size_t next, size_t end, bool any_hit,
+                               tbvhi_node_test *test_node, tbvhi_order_step *order, tbvhi_leaf_test *test_leaf) {
+    const tbvhi_block block = batch->bvh->block;
+    tbvhi_stream_ray rays[TBVHI_STREAM_WIDTH];
+    tbvhi_stream_ray *at_node[TBVHI_STREAM_WIDTH + 1], *at_leaf[TBVHI_STREAM_WIDTH + 1], *done[TBVHI_STREAM_WIDTH + 1];
+    tbvhi_stream_lists lists = {at_node, at_leaf, done};
+    for (unsigned i = 0; i < TBVHI_STREAM_WIDTH && tbvhi_stream_refill(&rays[i], batch, &next, end, any_hit); i++)
+        *lists.at_node++ = &rays[i];
+
+    while (lists.at_node > at_node || lists.at_leaf > at_leaf) {
+        tbvhi_stream_ray **const nodes_end = lists.at_node;
+        for (tbvhi_stream_ray **ray = at_node; ray < nodes_end; ray++)
+            (void)tbvhi_trace_node(&(*ray)->walk, (*ray)->link, false, any_hit, test_node, order);
+        for (tbvhi_stream_ray **ray = at_node; ray < nodes_end; ray++)
+            tbvhi_prefetch_link(&block, (*ray)->link = *(*ray)->walk.top);
+        lists.at_node = at_node;
+        tbvhi_move_to_lists(&lists, at_node, nodes_end);
+
+        tbvhi_stream_ray **const leaves_end = lists.at_leaf;
+        for (tbvhi_stream_ray **ray = at_leaf; ray < leaves_end; ray++)
+            tbvhi_prefetch_link(&block, (*ray)->link =
+                                            tbvhi_trace_leaf(&(*ray)->walk, (*ray)->link, false, any_hit, test_leaf));
+        lists.at_leaf = at_leaf;
+        tbvhi_move_to_lists(&lists, at_leaf, leaves_end);
+
+        while (lists.done > done) {
+            tbvhi_stream_ray *ray = *--lists.done;
+            tbvhi_store_result(batch, ray->index, &ray->hit, any_hit);
+            if (tbvhi_stream_refill(ray, batch, &next, end, any_hit)) *lists.at_node++ = ray;
+        }
+    }
+}
+
+/* Defines the tbvhi_stream_functions `isa`_stream_closest and _stream_any. */
+#define TBVHI_DEFINE_STREAMS(isa, target, test_node, order, test_leaf)                                                 \
+    target TBVHI_FLATTEN static void isa##_stream_closest(const tbvhi_batch *batch, size_t begin, size_t end) {        \
+        tbvhi_stream(batch, begin, end, false, test_node, order, test_leaf);                                           \
+    }                                                                                                                  \
+    target TBVHI_FLATTEN static void isa##_stream_any(const tbvhi_batch *batch, size_t begin, size_t end) {            \
+        tbvhi_stream(batch, begin, end, true, test_node, order, test_leaf);                                            \
+    }
 
 /* ---- Testing a leaf's triangles against the groups of eight rays in a packet ---- */
 
@@ -8786,7 +9077,8 @@ static const tbvhi_isa tbvhi_isa_avx2 = {TBVH_ISA_AVX2,
                                          {tbvhi_avx2_closest, tbvhi_avx2_any},
                                          {tbvhi_avx2_general_closest, tbvhi_avx2_general_any},
                                          {tbvhi_avx2_stream_closest, tbvhi_avx2_stream_any},
-                                         tbvhi_trace_packet};
+                                         tbvhi_trace_packet,
+                                         tbvhi_avx2_kinds};
 
 #endif
 
@@ -8810,14 +9102,18 @@ TBVHI_AVX512 TBVHI_STEP uint32_t tbvhi_avx512_order(const uint32_t *links, const
     return tbvhi_order_few(links, keys, mask, top, tbvhi_avx512_order_all);
 }
 
-TBVHI_DEFINE_TRACES(tbvhi_avx512, TBVHI_AVX512, tbvhi_avx2_test_node, tbvhi_avx512_order, tbvhi_avx2_test_leaf)
+TBVHI_DEFINE_TRACE(tbvhi_avx512_closest, TBVHI_AVX512, false, false, tbvhi_avx2_test_node, tbvhi_avx512_order,
+                   tbvhi_avx2_test_leaf)
+TBVHI_DEFINE_TRACE(tbvhi_avx512_any, TBVHI_AVX512, false, true, tbvhi_avx2_test_node, tbvhi_avx512_order,
+                   tbvhi_avx2_test_leaf)
 TBVHI_DEFINE_STREAMS(tbvhi_avx512, TBVHI_AVX512, tbvhi_avx2_test_node, tbvhi_avx512_order_all, tbvhi_avx2_test_leaf)
 
 static const tbvhi_isa tbvhi_isa_avx512 = {TBVH_ISA_AVX512,
                                            {tbvhi_avx512_closest, tbvhi_avx512_any},
-                                           {tbvhi_avx512_general_closest, tbvhi_avx512_general_any},
+                                           {tbvhi_avx2_general_closest, tbvhi_avx2_general_any},
                                            {tbvhi_avx512_stream_closest, tbvhi_avx512_stream_any},
-                                           tbvhi_trace_packet};
+                                           tbvhi_trace_packet,
+                                           tbvhi_avx2_kinds};
 
 #endif
 
@@ -9299,7 +9595,7 @@ static uint64_t tbvhi_stamp(const tbvhi_block *block) {
 
 /* Called whenever a tree's block has been made or changed. Only the device layouts have segments. */
 static void tbvhi_revise(tbvh_bvh *bvh) {
-    memcpy(bvh->trace, tbvhi_is_plain(bvh) ? bvh->isa->plain : bvh->isa->general, sizeof bvh->trace);
+    memcpy(bvh->trace, tbvhi_traces_for(bvh), sizeof bvh->trace);
     TBVHI_WITHOUT_TRAPS(bvh->near_limit = tbvhi_near_limit(bvh));
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return;
     bvh->revision = tbvhi_stir(tbvhi_stir(bvh->revision, (uintptr_t)bvh), tbvhi_stamp(&bvh->block));
@@ -9316,7 +9612,7 @@ static uint64_t tbvhi_segment_revision(const tbvh_bvh *root, const tbvh_bvh *tre
 /* Gives a new tree its block. */
 static tbvh_status tbvhi_fill_tree(tbvh_bvh *bvh, tbvhi_pool *pool, tbvhi_source source) {
     tbvhi_segment *pieces = NULL;
-    if (bvh->kind == TBVH_KIND_CURVES) {
+    if (source.header.kind == TBVH_KIND_CURVES) {
         pieces = tbvhi_cut_segments(&bvh->options.allocator, &source);
         if (!pieces) return TBVH_ERROR_MEMORY;
     }

@@ -20,9 +20,9 @@
 #include "../tree/source.h"
 #include "pipeline.h"
 
-/* The price is the area that a typical segment would have if there were so many of them along a line through the tree.
- */
-#define TBVHI_PIECE_PRICE 64.0
+/* The price is such that a random line through the tree meets about this many pieces' boxes. Fewer cost much memory for
+ * little speed, and ordinary fur is not cut at all. */
+#define TBVHI_BOXES_ON_A_LINE 128.0
 /* A piece is at least this many radii long. */
 #define TBVHI_SHORTEST_PIECE 8.0f
 /* The pieces may add this many references, and one for so many segments. */
@@ -38,9 +38,9 @@ TBVHI_INLINE tbvhi_waste tbvhi_waste_of(const tbvhi_vertices *vertices, const tb
     const tbvhi_f4 a = tbvhi_vertex_at(vertices, segment->vertex),
                    b = tbvhi_vertex_at(vertices, tbvhi_last_vertex(segment));
     const tbvhi_bounds axis = tbvhi_bounds_grow(tbvhi_bounds_make(a, a), b);
-    const float width = (float)sqrt(tbvhi_bounds_double_area(axis) / 4), radius = tbvhi_f4_lane(axis.hi, 3);
+    const float width = (float)sqrt(tbvhi_bounds_double_area(axis)), radius = tbvhi_f4_lane(axis.hi, 3);
     const tbvhi_waste waste = {
-        width, radius > 0.0f ? tbvhi_minf(2.0f * width / (TBVHI_SHORTEST_PIECE * radius), TBVHI_MAX_PIECES) : 1.0f};
+        width, radius > 0.0f ? tbvhi_minf(width / (TBVHI_SHORTEST_PIECE * radius), TBVHI_MAX_PIECES) : 1.0f};
     return waste;
 }
 
@@ -52,22 +52,17 @@ TBVHI_INLINE uint32_t tbvhi_pieces_for(tbvhi_waste waste, double per_width) {
 static double tbvhi_piece_rate(const tbvhi_source *source, const tbvhi_vertices *vertices) {
     const tbvhi_segment *segments = (const tbvhi_segment *)source->slots;
     tbvhi_bounds all = tbvhi_bounds_empty();
-    double widths = 0, areas = 0;
+    double widths = 0;
     for (uint32_t i = 0; i < source->count; i++) {
-        const double width = tbvhi_waste_of(vertices, &segments[i]).width;
-        widths += width;
-        areas += width * width;
+        widths += tbvhi_waste_of(vertices, &segments[i]).width;
         if (segments[i].vertex) all = tbvhi_bounds_grow(all, tbvhi_vertex_at(vertices, segments[i].vertex));
     }
     if (!(widths > 0)) return 0;
     const uint32_t room = TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS - source->count;
     const double spare =
         tbvhi_minu(TBVHI_SPARE_PIECES + source->count / TBVHI_SEGMENTS_PER_PIECE, room) * (1.0 - TBVHI_PAD);
-    const double wanted = 4 * widths / (TBVHI_PIECE_PRICE * tbvhi_bounds_double_area(all) + DBL_MIN);
-    (void)areas;
-#ifdef TUNE
-    if (getenv("RATE")) return atof(getenv("RATE")) * source->count / widths;
-#endif
+    /* With rate * sqrt(W) pieces each, the areas add up to widths / rate. */
+    const double wanted = widths / (TBVHI_BOXES_ON_A_LINE * tbvhi_bounds_double_area(all) + DBL_MIN);
     return fmin(wanted, spare / widths);
 }
 

@@ -21,7 +21,7 @@
 /* Gives a new tree its block. */
 static tbvh_status tbvhi_fill_tree(tbvh_bvh *bvh, tbvhi_pool *pool, tbvhi_source source) {
     tbvhi_segment *pieces = NULL;
-    if (bvh->kind == TBVH_KIND_CURVES) {
+    if (source.header.kind == TBVH_KIND_CURVES) {
         pieces = tbvhi_cut_segments(&bvh->options.allocator, &source);
         if (!pieces) return TBVH_ERROR_MEMORY;
     }

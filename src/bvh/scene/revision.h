@@ -11,6 +11,7 @@
 #include "../base/scalar.h"
 #include "../tree/block.h"
 #include "../tree/tree.h"
+#include "../trace/dispatch.h"
 #include "near_limit.h"
 
 /* Making a tree takes many ticks of these clocks. Where there is none, as in WebAssembly, the block is hashed. */
@@ -35,7 +36,7 @@ static uint64_t tbvhi_stamp(const tbvhi_block *block) {
 
 /* Called whenever a tree's block has been made or changed. Only the device layouts have segments. */
 static void tbvhi_revise(tbvh_bvh *bvh) {
-    memcpy(bvh->trace, tbvhi_is_plain(bvh) ? bvh->isa->plain : bvh->isa->general, sizeof bvh->trace);
+    memcpy(bvh->trace, tbvhi_traces_for(bvh), sizeof bvh->trace);
     TBVHI_WITHOUT_TRAPS(bvh->near_limit = tbvhi_near_limit(bvh));
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return;
     bvh->revision = tbvhi_stir(tbvhi_stir(bvh->revision, (uintptr_t)bvh), tbvhi_stamp(&bvh->block));

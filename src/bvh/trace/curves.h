@@ -71,11 +71,12 @@ TBVHI_STEP unsigned tbvhi_test_segments(const tbvhi_curve_walk *walk, const tbvh
     return ((1u << count) - 1) & ~missed;
 }
 
-TBVHI_INLINE bool tbvhi_trace_segments(const tbvhi_curve_walk *walk, uint32_t link, bool any_hit, tbvh_hit *hit) {
+TBVHI_INLINE bool tbvhi_trace_segments(const tbvhi_curve_walk *walk, uint32_t link, bool any_hit, tbvh_hit *hit,
+                                       tbvhi_curve_test *test) {
     const tbvhi_segment *segments = tbvhi_segments(walk->bvh, link);
     bool closer = false;
-    for (unsigned bits = tbvhi_test_segments(walk, segments, tbvhi_leaf_count(link), hit->t);
-         bits && !(any_hit && closer); bits &= bits - 1)
+    for (unsigned bits = test(walk, segments, tbvhi_leaf_count(link), hit->t); bits && !(any_hit && closer);
+         bits &= bits - 1)
         closer |= tbvhi_offer_segment(walk, &segments[tbvhi_lowest_bit(bits)], hit);
     return closer;
 }

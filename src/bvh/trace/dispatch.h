@@ -35,7 +35,17 @@ struct tbvhi_isa {
     tbvhi_trace_function *plain[2], *general[2];
     tbvhi_stream_function *stream[2]; /* for plain trees, or NULL */
     tbvhi_packet_function *packet;    /* likewise */
+    tbvhi_trace_function *const (
+        *kinds)[2]; /* for other trees in TBVH_LAYOUT_CPU, by their kind; it or a row may be NULL */
 };
+
+/* The quickest functions for a tree. */
+static tbvhi_trace_function *const *tbvhi_traces_for(const tbvh_bvh *bvh) {
+    const tbvhi_isa *isa = bvh->isa;
+    if (tbvhi_is_plain(bvh)) return isa->plain;
+    return bvh->options.layout == TBVH_LAYOUT_CPU && isa->kinds && isa->kinds[bvh->kind][0] ? isa->kinds[bvh->kind]
+                                                                                            : isa->general;
+}
 
 /* Only the general functions count their tests in tbvhi_rules.cost. */
 static tbvhi_trace_function *tbvhi_counting_trace(const tbvh_bvh *bvh) { return bvh->isa->general[0]; }

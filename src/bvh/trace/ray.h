@@ -108,8 +108,8 @@ TBVHI_INLINE bool tbvhi_ray_is_ordinary(const tbvh_ray *ray, float t, float near
            tbvhi_largest_magnitude_bits(ray->origin) < tbvhi_bits(near_limit);
 }
 
-/* Prepares a usable ray that ends at `t`. The slabs serve only an ordinary one as they are. */
-TBVHI_INLINE void tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_slabs *slabs, tbvhi_shear *shear) {
+/* These two prepare a usable ray that ends at `t`. */
+TBVHI_INLINE void tbvhi_prepare_shear(const tbvh_ray *ray, float t, tbvhi_shear *shear) {
     const uint32_t main_axis = tbvhi_main_axis(ray->dir);
     tbvhi_set_axes(shear->axes, main_axis);
     shear->origin[0] = ray->origin[shear->axes[0]];
@@ -120,7 +120,10 @@ TBVHI_INLINE void tbvhi_prepare_ray(const tbvh_ray *ray, float t, tbvhi_slabs *s
     shear->t = t;
     shear->slope[0] = ray->dir[shear->axes[0]] / shear->dir_z;
     shear->slope[1] = ray->dir[shear->axes[1]] / shear->dir_z;
+}
 
+/* The slabs serve only an ordinary ray as they are. */
+TBVHI_INLINE void tbvhi_prepare_slabs(const tbvh_ray *ray, float t, tbvhi_slabs *slabs) {
     const float length = tbvhi_float(tbvhi_largest_magnitude_bits(ray->dir));
     const tbvhi_f4 origin = tbvhi_f4_xyz0(tbvhi_f4_load(ray)),
                    dir = tbvhi_f4_load((const char *)ray + offsetof(tbvh_ray, dir));
@@ -151,7 +154,7 @@ TBVHI_INLINE void tbvhi_to_object(const void *inverse, const tbvh_ray *ray, tbvh
     const tbvhi_f4 dir =
         tbvhi_f4_add(tbvhi_f4_add(tbvhi_f4_scale(columns[0], ray->dir[0]), tbvhi_f4_scale(columns[1], ray->dir[1])),
                      tbvhi_f4_scale(columns[2], ray->dir[2]));
-    /* Whole vectors are stored, because tbvhi_prepare_ray would stall on loading single floats as vectors. */
+    /* Whole vectors are stored, because tbvhi_prepare_slabs would stall on loading single floats as vectors. */
     tbvhi_f4_store(local, tbvhi_f4_with_w(origin, ray->tmin));
     tbvhi_f4_store((char *)local + offsetof(tbvh_ray, dir), tbvhi_f4_with_w(dir, ray->tmax));
 }

@@ -53,8 +53,8 @@ typedef struct tbvhi_ray_walk {
     tbvhi_moment moment;               /* not set in a plain tree */
 } tbvhi_ray_walk;
 
-/* The ray must be usable. */
-TBVHI_INLINE void tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
+/* The ray must be usable. This prepares it for boxes alone. */
+TBVHI_INLINE void tbvhi_start_box_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
                                        const tbvhi_rules *rules, tbvhi_prepared_ray *prepared, tbvhi_stack *stack) {
     walk->prepared = prepared;
     TBVHI_FORGET(walk->prepared);
@@ -65,8 +65,15 @@ TBVHI_INLINE void tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh
     walk->ray = ray;
     walk->rules = rules;
     walk->hit = hit;
-    tbvhi_prepare_ray(ray, hit->t, &prepared->slabs, &prepared->shear);
+    tbvhi_prepare_slabs(ray, hit->t, &prepared->slabs);
+}
+
+/* The same for triangles too. */
+TBVHI_INLINE void tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
+                                       const tbvhi_rules *rules, tbvhi_prepared_ray *prepared, tbvhi_stack *stack) {
+    tbvhi_prepare_shear(ray, hit->t, &prepared->shear);
     prepared->shear.edges_once = rules && rules->edges_once;
+    tbvhi_start_box_walk(walk, bvh, ray, hit, rules, prepared, stack);
 }
 
 /* Asks the caller's function for the shape's hits, nearest first, until the filter accepts one. */
@@ -90,18 +97,36 @@ TBVHI_NOINLINE bool tbvhi_trace_shape(const tbvh_bvh *bvh, uint32_t slot, const 
     return false;
 }
 
-TBVHI_INLINE bool tbvhi_trace_instance(const tbvh_bvh *scene, uint32_t slot, const tbvh_ray *ray, tbvh_hit *hit,
-                                       const tbvhi_rules *rules, bool any_hit) {
-    const tbvhi_instance_slot *instance = tbvhi_instance_at(scene, slot);
-    tbvhi_rules inner = rules ? *rules : tbvhi_rules_for(NULL, ray, 0);
-    if (!(instance->mask & inner.mask)) return false;
-    const tbvh_bvh *blas = tbvhi_blas_of(scene, instance);
+/* `inner` are the rules for the scene's trees, of which this sets the path. `moves` is false if no instance does. */
+TBVHI_INLINE bool tbvhi_trace_instance(const tbvhi_ray_walk *walk, uint32_t slot, tbvhi_rules *inner, bool moves,
+                                       bool any_hit) {
+    const tbvhi_instance_slot *instance = tbvhi_instance_at(walk->bvh, slot);
+    if (!(instance->mask & inner->mask)) return false;
+    const tbvh_bvh *blas = tbvhi_blas_of(walk->bvh, instance);
     tbvh_ray local;
     float inverse[3][4];
-    if (instance->poses) tbvhi_inverse_when(scene, instance, inner.time, inverse);
-    tbvhi_to_object(instance->poses ? (const void *)inverse : instance->inverse, ray, &local);
-    inner.instance = tbvhi_extend_path(inner.instance, instance);
-    return (inner.cost ? tbvhi_counting_trace(blas) : blas->trace[any_hit])(blas, &local, hit, &inner);
+    moves = moves && instance->poses;
+    if (moves) tbvhi_inverse_when(walk->bvh, instance, inner->time, inverse);
+    tbvhi_to_object(moves ? (const void *)inverse : instance->inverse, walk->ray, &local);
+    inner->instance = tbvhi_extend_path(walk->rules ? walk->rules->instance : TBVH_NONE, instance);
+    return (inner->cost ? tbvhi_counting_trace(blas) : blas->trace[any_hit])(blas, &local, walk->hit, inner);
+}
+
+TBVHI_INLINE tbvhi_rules tbvhi_inner_rules(const tbvhi_ray_walk *walk) {
+    return walk->rules ? *walk->rules : tbvhi_rules_for(NULL, walk->ray, 0);
+}
+
+/* Tests a leaf of any kind but triangles. */
+TBVHI_NOINLINE bool tbvhi_trace_other(const tbvhi_ray_walk *walk, uint32_t link, bool any_hit) {
+    tbvhi_rules inner = tbvhi_inner_rules(walk);
+    switch (walk->bvh->kind) {
+    case TBVH_KIND_TRIANGLES: break;
+    case TBVH_KIND_SHAPES:
+        return tbvhi_trace_shape(walk->bvh, tbvhi_leaf_first(link), walk->ray, walk->hit, walk->rules);
+    case TBVH_KIND_INSTANCES: return tbvhi_trace_instance(walk, tbvhi_leaf_first(link), &inner, true, any_hit);
+    case TBVH_KIND_CURVES: return tbvhi_trace_segments(walk->curves, link, any_hit, walk->hit, tbvhi_test_segments);
+    }
+    return false;
 }
 
 /* A ray that needs any hit visits the farthest child first, because near its origin it mostly meets the boxes of the
@@ -132,15 +157,14 @@ TBVHI_INLINE uint32_t tbvhi_trace_node(tbvhi_ray_walk *walk, uint32_t link, bool
     return order(node->links, keys, mask, &walk->top);
 }
 
-TBVHI_INLINE bool tbvhi_trace_triangles(const tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
+/* Only the triangles in the lanes of `mask` count. */
+TBVHI_INLINE bool tbvhi_trace_triangles(const tbvhi_ray_walk *walk, tbvhi_triangles leaf, unsigned mask, bool any_hit,
                                         tbvhi_leaf_test *test) {
-    tbvhi_triangle_buffer buffer;
     tbvhi_lanes lanes;
-    const tbvhi_triangles leaf = general ? tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer)
-                                         : tbvhi_cpu_triangles(walk->bvh->block.slots, link);
     const tbvhi_shear *shear = &walk->prepared->shear;
     bool closer = false;
-    for (unsigned bits = test(leaf, shear, &lanes); bits && !(any_hit && closer); bits &= bits - 1) {
+    for (unsigned bits = test(leaf, shear, &lanes) & (mask | mask << TBVHI_UNDECIDED_SHIFT);
+         bits && !(any_hit && closer); bits &= bits - 1) {
         const unsigned bit = tbvhi_lowest_bit(bits);
         const tbvhi_tested tested = {leaf, bit % TBVHI_UNDECIDED_SHIFT, walk->ray, shear->axes};
         closer |= tbvhi_offer_triangle(&lanes, bit, tested, walk->bvh, walk->rules, walk->hit);
@@ -148,22 +172,8 @@ TBVHI_INLINE bool tbvhi_trace_triangles(const tbvhi_ray_walk *walk, uint32_t lin
     return closer;
 }
 
-TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
-                                       tbvhi_leaf_test *test) {
-    const tbvh_bvh *bvh = walk->bvh;
-    const uint32_t slot = tbvhi_leaf_first(link);
-    TBVHI_ASSERT(slot + tbvhi_leaf_count(link) <= bvh->block.header->slot_count);
-    if (general && walk->rules && walk->rules->cost) walk->rules->cost->prims += tbvhi_leaf_count(link);
-    const tbvh_kind kind = general ? bvh->kind : TBVH_KIND_TRIANGLES;
-    bool closer = false;
-    switch (kind) {
-    case TBVH_KIND_TRIANGLES: closer = tbvhi_trace_triangles(walk, link, general, any_hit, test); break;
-    case TBVH_KIND_CURVES: closer = tbvhi_trace_segments(walk->curves, link, any_hit, walk->hit); break;
-    case TBVH_KIND_SHAPES: closer = tbvhi_trace_shape(bvh, slot, walk->ray, walk->hit, walk->rules); break;
-    case TBVH_KIND_INSTANCES:
-        closer = tbvhi_trace_instance(bvh, slot, walk->ray, walk->hit, walk->rules, any_hit);
-        break;
-    }
+/* Narrows the search if a leaf had a closer hit, and returns the next link to visit. */
+TBVHI_INLINE uint32_t tbvhi_leave_leaf(tbvhi_ray_walk *walk, bool closer, bool general, bool any_hit) {
     if (closer) {
         walk->found = true;
         if (any_hit) return TBVHI_DONE;
@@ -175,6 +185,19 @@ TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool
         tbvhi_cull_stack(walk->stack, &walk->top, walk->prepared->slabs.to);
     }
     return tbvhi_pop(&walk->top);
+}
+
+TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool general, bool any_hit,
+                                       tbvhi_leaf_test *test) {
+    const tbvh_bvh *bvh = walk->bvh;
+    TBVHI_ASSERT(tbvhi_leaf_first(link) + tbvhi_leaf_count(link) <= bvh->block.header->slot_count);
+    if (general && walk->rules && walk->rules->cost) walk->rules->cost->prims += tbvhi_leaf_count(link);
+    if (general && bvh->kind != TBVH_KIND_TRIANGLES)
+        return tbvhi_leave_leaf(walk, tbvhi_trace_other(walk, link, any_hit), general, any_hit);
+    tbvhi_triangle_buffer buffer;
+    const tbvhi_triangles leaf =
+        general ? tbvhi_read_triangles(bvh, link, walk->moment, &buffer) : tbvhi_cpu_triangles(bvh->block.slots, link);
+    return tbvhi_leave_leaf(walk, tbvhi_trace_triangles(walk, leaf, ~0u, any_hit, test), general, any_hit);
 }
 
 /* The body of a tbvhi_trace_function. */

@@ -118,8 +118,8 @@ typedef struct tbvhi_curve_walk {
     const tbvhi_rules *rules;
 } tbvhi_curve_walk;
 
-TBVHI_INLINE void tbvhi_start_curve_walk(tbvhi_curve_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray,
-                                         const tbvhi_rules *rules, tbvhi_moment moment) {
+TBVHI_NOINLINE void tbvhi_start_curve_walk(tbvhi_curve_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray,
+                                           const tbvhi_rules *rules, tbvhi_moment moment) {
     tbvhi_enter_ray_space(ray, &walk->space);
     walk->vertices = tbvhi_vertices_of(bvh, moment);
     walk->bvh = bvh;

@@ -5,7 +5,7 @@
 #include "../../api.h"
 #include "../../base/platform.h"
 #include "../../tree/tree.h"
-#include "../dispatch.h"
+#include "avx2_kinds.h"
 #include "../ray_walk.h"
 #include "../stream.h"
 #include "simd8.h"
@@ -22,7 +22,8 @@ static const tbvhi_isa tbvhi_isa_avx2 = {TBVH_ISA_AVX2,
                                          {tbvhi_avx2_closest, tbvhi_avx2_any},
                                          {tbvhi_avx2_general_closest, tbvhi_avx2_general_any},
                                          {tbvhi_avx2_stream_closest, tbvhi_avx2_stream_any},
-                                         tbvhi_trace_packet};
+                                         tbvhi_trace_packet,
+                                         tbvhi_avx2_kinds};
 
 #endif
 

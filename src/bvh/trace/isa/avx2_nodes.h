@@ -40,15 +40,20 @@ TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_clip(const tbvhi_node *node, const tbvhi
     *leave = _mm256_min_epi32(_mm256_min_epi32(exits[0], to), _mm256_min_epi32(exits[1], exits[2]));
 }
 
-/* A child that is missed gets a key of all ones, which sorts as -1 below the others. */
-TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_node(const tbvhi_node *node, const tbvhi_slabs *slabs,
-                                                    const float *far_scale, bool anchored, uint32_t *keys) {
-    __m256i enter, leave;
-    tbvhi_avx2_clip(node, slabs, far_scale, anchored, &enter, &leave);
+/* The result of a tbvhi_node_test. A child that is missed gets a key of all ones, which sorts as -1 below the others.
+ */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_judge(__m256i enter, __m256i leave, uint32_t *keys) {
     const __m256i missed =
         _mm256_cmpgt_epi32(enter, _mm256_add_epi32(leave, _mm256_set1_epi32(TBVHI_SLAB_SLACK_STEPS)));
     tbvhi_avx2_store(keys, _mm256_or_si256(enter, missed));
     return tbvhi_avx2_signs(missed) ^ TBVHI_ALL_CHILDREN;
+}
+
+TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_test_node(const tbvhi_node *node, const tbvhi_slabs *slabs,
+                                                    const float *far_scale, bool anchored, uint32_t *keys) {
+    __m256i enter, leave;
+    tbvhi_avx2_clip(node, slabs, far_scale, anchored, &enter, &leave);
+    return tbvhi_avx2_judge(enter, leave, keys);
 }
 
 /* Puts each child's index in its key, as tbvhi_key does. A sorted key then tells a permutation which link to take. */

@@ -5,10 +5,11 @@
 #include "../../api.h"
 #include "../../base/platform.h"
 #include "../../tree/tree.h"
-#include "../dispatch.h"
+#include "avx2_kinds.h"
 #include "../ray_walk.h"
 #include "../stream.h"
 #include "avx2_nodes.h"
+#include "avx2.h"
 #include "avx2_leaves.h"
 #include "avx2_packet.h"
 
@@ -30,14 +31,18 @@ TBVHI_AVX512 TBVHI_STEP uint32_t tbvhi_avx512_order(const uint32_t *links, const
     return tbvhi_order_few(links, keys, mask, top, tbvhi_avx512_order_all);
 }
 
-TBVHI_DEFINE_TRACES(tbvhi_avx512, TBVHI_AVX512, tbvhi_avx2_test_node, tbvhi_avx512_order, tbvhi_avx2_test_leaf)
+TBVHI_DEFINE_TRACE(tbvhi_avx512_closest, TBVHI_AVX512, false, false, tbvhi_avx2_test_node, tbvhi_avx512_order,
+                   tbvhi_avx2_test_leaf)
+TBVHI_DEFINE_TRACE(tbvhi_avx512_any, TBVHI_AVX512, false, true, tbvhi_avx2_test_node, tbvhi_avx512_order,
+                   tbvhi_avx2_test_leaf)
 TBVHI_DEFINE_STREAMS(tbvhi_avx512, TBVHI_AVX512, tbvhi_avx2_test_node, tbvhi_avx512_order_all, tbvhi_avx2_test_leaf)
 
 static const tbvhi_isa tbvhi_isa_avx512 = {TBVH_ISA_AVX512,
                                            {tbvhi_avx512_closest, tbvhi_avx512_any},
-                                           {tbvhi_avx512_general_closest, tbvhi_avx512_general_any},
+                                           {tbvhi_avx2_general_closest, tbvhi_avx2_general_any},
                                            {tbvhi_avx512_stream_closest, tbvhi_avx512_stream_any},
-                                           tbvhi_trace_packet};
+                                           tbvhi_trace_packet,
+                                           tbvhi_avx2_kinds};
 
 #endif
 

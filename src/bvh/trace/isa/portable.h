@@ -9,7 +9,6 @@
 #include "../../tree/tree.h"
 #include "../../tree/triangle_slots.h"
 #include "../walk.h"
-#include "../dispatch.h"
 #include "../ray.h"
 #include "../triangle.h"
 #include "../ray_walk.h"
@@ -76,6 +75,7 @@ static const tbvhi_isa tbvhi_isa_portable = {TBVH_ISA_PORTABLE,
                                              {tbvhi_portable_closest, tbvhi_portable_any},
                                              {tbvhi_portable_closest, tbvhi_portable_any},
                                              {NULL, NULL},
+                                             NULL,
                                              NULL};
 
 #endif

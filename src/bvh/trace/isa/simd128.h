@@ -9,7 +9,6 @@
 #include "../../tree/tree.h"
 #include "../../tree/triangle_slots.h"
 #include "../walk.h"
-#include "../dispatch.h"
 #include "../ray.h"
 #include "../triangle.h"
 #include "../ray_walk.h"
@@ -155,6 +154,7 @@ static const tbvhi_isa tbvhi_isa_simd128 = {TBVH_ISA_SIMD128,
                                             {tbvhi_simd128_closest, tbvhi_simd128_any},
                                             {tbvhi_simd128_general_closest, tbvhi_simd128_general_any},
                                             {NULL, NULL},
+                                            NULL,
                                             NULL};
 
 #endif
