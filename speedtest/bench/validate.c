@@ -18,6 +18,7 @@ enum { MAX_WRONG = 16, MAX_PEER_SEARCHES = 32 };
 enum { MIN_SAMPLE = 32, MIN_INSTANCED_SAMPLE = 4, MAX_SAMPLE = 4096 };
 
 enum { INSTANCES_NEAR_A_RAY = 32 }; /* roughly; brute force tests all of their triangles */
+enum { TESTS_FOR_A_POSE = 8 };      /* roughly what it costs to place a moving instance, in triangle tests */
 enum { CHUNK = 4096 };
 
 typedef struct inspection inspection;
@@ -229,6 +230,8 @@ static tally inspect(validator *v, const batch *set, const void *results, const 
 
 tally validate_batch(validator *v, const batch *set) {
     double tests = (double)geometry_prim_count(&set->world) * (set->world.instance_count ? INSTANCES_NEAR_A_RAY : 1);
+    if (set->world.poses) tests += TESTS_FOR_A_POSE * (double)set->world.instance_count;
+    if (set->world.levels) tests += (double)set->world.instance_count;
     double sample = fmin(
         fmax(v->tests_per_sample * v->threads / tests, set->world.instance_count ? MIN_INSTANCED_SAMPLE : MIN_SAMPLE),
         MAX_SAMPLE);
