@@ -490,7 +490,7 @@ typedef struct tbvh_segment {
 } tbvh_segment;
 
 /* Both are 0 for TBVH_LAYOUT_CPU. The size stays the same over refits, and over updates that keep the number of
- * instances and the trees that they use.
+ * instances and the trees that they use, unless anything in the scene moves.
  *
  * An editable scene's size never shrinks, and grows by half or more. An update changes only the segments of its top
  * level and of new trees, which take the room of removed ones where they fit. The top level has spare room; when it
@@ -7184,15 +7184,11 @@ typedef struct tbvhi_contact {
     double s, rise, depth;
 } tbvhi_contact;
 
-/* `side` is -1 for the entry and 1 for the exit. Takes the sphere at s, if the ray meets it farther to that side. */
-TBVHI_INLINE bool tbvhi_try_sphere(const tbvhi_cone *seen, double s, double h, double side, bool found,
-                                   tbvhi_contact *contact) {
-    if (!(h > 0)) return found;
-    const double rise = side * sqrt(h), depth = seen->start[2] + s * seen->along[2] + rise;
-    if (found && side * depth <= side * contact->depth) return true;
-    const tbvhi_contact better = {s, rise, depth};
-    *contact = better;
-    return true;
+/* `side` is -1 for the entry and 1 for the exit. */
+TBVHI_INLINE tbvhi_contact tbvhi_contact_at(const tbvhi_cone *seen, double s, double h, double side) {
+    const double rise = h > 0 ? side * sqrt(h) : 0;
+    const tbvhi_contact contact = {s, rise, seen->start[2] + s * seen->along[2] + rise};
+    return contact;
 }
 
 /* False if the ray's line misses. */
@@ -7204,16 +7200,25 @@ TBVHI_INLINE bool tbvhi_meet_cone(const tbvhi_cone *seen, double side, tbvhi_con
     const double alpha = dx * dx + dy * dy - dr * dr, beta = r * dr - x * dx - y * dy, gamma = r * r - x * x - y * y;
     const double wide_x = r * dx - dr * x, wide_y = r * dy - dr * y, aside = x * dy - y * dx;
     const double spread = wide_x * wide_x + wide_y * wide_y - aside * aside, slant2 = alpha + dz * dz;
-    bool found = false;
-    if (slant2 > 0 && spread > 0) {
-        const double h = spread / slant2, lean = -side * dz * sqrt(h);
+    const double at_ends[2] = {gamma, (r + dr) * (r + dr) - (x + dx) * (x + dx) - (y + dy) * (y + dy)};
+    /* A ray that is steeper than the cone's side, and goes this way towards its narrow end, cannot miss that side. */
+    const bool faces_tip = alpha < 0 && side * dz * dr < 0;
+    if (slant2 > 0 && (spread > 0 || faces_tip)) {
+        const double h = spread > 0 ? spread / slant2 : 0, lean = -side * dz * sqrt(h);
         const double s =
             beta * lean > 0 ? (beta * beta - dz * dz * gamma) / (slant2 * (beta + lean)) : (beta - lean) / alpha;
-        if (s > 0 && s < 1) return tbvhi_try_sphere(seen, s, h, side, false, contact);
+        const bool on_side = s > 0 && s < 1, on_tip = faces_tip && (dr > 0 ? s <= 0 : s >= 1);
+        if (on_side || on_tip) {
+            *contact =
+                on_side ? tbvhi_contact_at(seen, s, h, side) : tbvhi_contact_at(seen, dr < 0, at_ends[dr < 0], side);
+            return true;
+        }
     }
-    found = tbvhi_try_sphere(seen, 0, gamma, side, found, contact);
-    return tbvhi_try_sphere(seen, 1, (r + dr) * (r + dr) - (x + dx) * (x + dx) - (y + dy) * (y + dy), side, found,
-                            contact);
+    if (!(at_ends[0] > 0 || at_ends[1] > 0)) return false;
+    const tbvhi_contact first = tbvhi_contact_at(seen, 0, at_ends[0], side),
+                        second = tbvhi_contact_at(seen, 1, at_ends[1], side);
+    *contact = at_ends[1] > 0 && (!(at_ends[0] > 0) || side * second.depth > side * first.depth) ? second : first;
+    return true;
 }
 
 /* A point counts as inside a neighbour if it is deeper than these shares of the radius and of the coordinates. As the
@@ -9889,6 +9894,13 @@ static uint64_t tbvhi_top_level_room(tbvhi_header header, uint32_t instance_coun
     return tbvhi_block_size(&header);
 }
 
+/* The bytes that a tree takes in a device's buffer. An inner scene gets as many as any update of it can need. */
+static uint64_t tbvhi_room_for(const tbvh_bvh *tree) {
+    const tbvhi_header *header = tree->block.header;
+    const uint64_t room = tree->kind == TBVH_KIND_INSTANCES ? tbvhi_top_level_room(*header, header->prim_count) : 0;
+    return room > tree->block.size ? room : tree->block.size;
+}
+
 /* Lays the BLASes out in a device's buffer, one after another. They start after the top level's room, so that no BLAS
  * has to be copied again when the instances move. */
 static tbvh_status tbvhi_pack_blases(tbvhi_blas_list *blases, const tbvhi_header *top) {
@@ -9897,7 +9909,7 @@ static tbvh_status tbvhi_pack_blases(tbvhi_blas_list *blases, const tbvhi_header
     for (uint32_t i = 0; i <= blases->count; i++) {
         if (!tbvhi_is_addressable(offset)) return TBVH_ERROR_TOO_LARGE;
         blases->offsets[i] = blases->packed_offsets[i] = (size_t)offset;
-        if (on_device && i < blases->count) offset += blases->trees[i]->block.size;
+        if (on_device && i < blases->count) offset += tbvhi_room_for(blases->trees[i]);
     }
     return TBVH_OK;
 }
@@ -9967,7 +9979,8 @@ static tbvh_status tbvhi_collect_blases(const tbvh_bvh *scene, const tbvh_instan
         slots[i].blas = tree ? tbvhi_map_add(allocator, &used, tree, tree) : TBVH_NONE;
         allocated = !tree || slots[i].blas != TBVH_NONE;
     }
-    uint32_t *indices = allocated ? tbvhi_order_blases(allocator, tbvhi_device_list(scene), &used, blases) : NULL;
+    const tbvhi_blas_list *old = scene->options.editable ? tbvhi_device_list(scene) : &scene->blases;
+    uint32_t *indices = allocated ? tbvhi_order_blases(allocator, old, &used, blases) : NULL;
     for (uint32_t i = 0; i < count && indices; i++)
         if (slots[i].blas != TBVH_NONE) slots[i].blas = indices[slots[i].blas];
     tbvhi_release(allocator, indices);
@@ -10288,6 +10301,8 @@ static tbvh_status tbvhi_lay_out_trees(const tbvh_options *options, const tbvhi_
     if (!top->levels || options->layout == TBVH_LAYOUT_CPU) return tbvhi_pack_and_place(options, old, top, blases);
     const tbvh_allocator *allocator = &options->allocator;
     tbvhi_directory directory = {{NULL, NULL, 0, 0}, NULL, residents};
+    const tbvhi_blas_list none = {NULL, NULL, NULL, 0, 0};
+    if (!options->editable) old = &none; /* Its order then follows from the instances alone. */
     if (tbvhi_map_all_trees(allocator, blases, &directory.trees))
         directory.indices = tbvhi_order_blases(allocator, old, &directory.trees, residents);
     tbvh_status status = directory.indices ? tbvhi_pack_and_place(options, old, top, residents) : TBVH_ERROR_MEMORY;

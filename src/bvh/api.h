@@ -459,7 +459,7 @@ typedef struct tbvh_segment {
 } tbvh_segment;
 
 /* Both are 0 for TBVH_LAYOUT_CPU. The size stays the same over refits, and over updates that keep the number of
- * instances and the trees that they use.
+ * instances and the trees that they use, unless anything in the scene moves.
  *
  * An editable scene's size never shrinks, and grows by half or more. An update changes only the segments of its top
  * level and of new trees, which take the room of removed ones where they fit. The top level has spare room; when it

@@ -34,6 +34,13 @@ static uint64_t tbvhi_top_level_room(tbvhi_header header, uint32_t instance_coun
     return tbvhi_block_size(&header);
 }
 
+/* The bytes that a tree takes in a device's buffer. An inner scene gets as many as any update of it can need. */
+static uint64_t tbvhi_room_for(const tbvh_bvh *tree) {
+    const tbvhi_header *header = tree->block.header;
+    const uint64_t room = tree->kind == TBVH_KIND_INSTANCES ? tbvhi_top_level_room(*header, header->prim_count) : 0;
+    return room > tree->block.size ? room : tree->block.size;
+}
+
 /* Lays the BLASes out in a device's buffer, one after another. They start after the top level's room, so that no BLAS
  * has to be copied again when the instances move. */
 static tbvh_status tbvhi_pack_blases(tbvhi_blas_list *blases, const tbvhi_header *top) {
@@ -42,7 +49,7 @@ static tbvh_status tbvhi_pack_blases(tbvhi_blas_list *blases, const tbvhi_header
     for (uint32_t i = 0; i <= blases->count; i++) {
         if (!tbvhi_is_addressable(offset)) return TBVH_ERROR_TOO_LARGE;
         blases->offsets[i] = blases->packed_offsets[i] = (size_t)offset;
-        if (on_device && i < blases->count) offset += blases->trees[i]->block.size;
+        if (on_device && i < blases->count) offset += tbvhi_room_for(blases->trees[i]);
     }
     return TBVH_OK;
 }
@@ -112,7 +119,8 @@ static tbvh_status tbvhi_collect_blases(const tbvh_bvh *scene, const tbvh_instan
         slots[i].blas = tree ? tbvhi_map_add(allocator, &used, tree, tree) : TBVH_NONE;
         allocated = !tree || slots[i].blas != TBVH_NONE;
     }
-    uint32_t *indices = allocated ? tbvhi_order_blases(allocator, tbvhi_device_list(scene), &used, blases) : NULL;
+    const tbvhi_blas_list *old = scene->options.editable ? tbvhi_device_list(scene) : &scene->blases;
+    uint32_t *indices = allocated ? tbvhi_order_blases(allocator, old, &used, blases) : NULL;
     for (uint32_t i = 0; i < count && indices; i++)
         if (slots[i].blas != TBVH_NONE) slots[i].blas = indices[slots[i].blas];
     tbvhi_release(allocator, indices);

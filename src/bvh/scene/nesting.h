@@ -107,6 +107,8 @@ static tbvh_status tbvhi_lay_out_trees(const tbvh_options *options, const tbvhi_
     if (!top->levels || options->layout == TBVH_LAYOUT_CPU) return tbvhi_pack_and_place(options, old, top, blases);
     const tbvh_allocator *allocator = &options->allocator;
     tbvhi_directory directory = {{NULL, NULL, 0, 0}, NULL, residents};
+    const tbvhi_blas_list none = {NULL, NULL, NULL, 0, 0};
+    if (!options->editable) old = &none; /* Its order then follows from the instances alone. */
     if (tbvhi_map_all_trees(allocator, blases, &directory.trees))
         directory.indices = tbvhi_order_blases(allocator, old, &directory.trees, residents);
     tbvh_status status = directory.indices ? tbvhi_pack_and_place(options, old, top, residents) : TBVH_ERROR_MEMORY;

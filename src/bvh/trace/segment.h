@@ -58,15 +58,11 @@ typedef struct tbvhi_contact {
     double s, rise, depth;
 } tbvhi_contact;
 
-/* `side` is -1 for the entry and 1 for the exit. Takes the sphere at s, if the ray meets it farther to that side. */
-TBVHI_INLINE bool tbvhi_try_sphere(const tbvhi_cone *seen, double s, double h, double side, bool found,
-                                   tbvhi_contact *contact) {
-    if (!(h > 0)) return found;
-    const double rise = side * sqrt(h), depth = seen->start[2] + s * seen->along[2] + rise;
-    if (found && side * depth <= side * contact->depth) return true;
-    const tbvhi_contact better = {s, rise, depth};
-    *contact = better;
-    return true;
+/* `side` is -1 for the entry and 1 for the exit. */
+TBVHI_INLINE tbvhi_contact tbvhi_contact_at(const tbvhi_cone *seen, double s, double h, double side) {
+    const double rise = h > 0 ? side * sqrt(h) : 0;
+    const tbvhi_contact contact = {s, rise, seen->start[2] + s * seen->along[2] + rise};
+    return contact;
 }
 
 /* False if the ray's line misses. */
@@ -78,16 +74,25 @@ TBVHI_INLINE bool tbvhi_meet_cone(const tbvhi_cone *seen, double side, tbvhi_con
     const double alpha = dx * dx + dy * dy - dr * dr, beta = r * dr - x * dx - y * dy, gamma = r * r - x * x - y * y;
     const double wide_x = r * dx - dr * x, wide_y = r * dy - dr * y, aside = x * dy - y * dx;
     const double spread = wide_x * wide_x + wide_y * wide_y - aside * aside, slant2 = alpha + dz * dz;
-    bool found = false;
-    if (slant2 > 0 && spread > 0) {
-        const double h = spread / slant2, lean = -side * dz * sqrt(h);
+    const double at_ends[2] = {gamma, (r + dr) * (r + dr) - (x + dx) * (x + dx) - (y + dy) * (y + dy)};
+    /* A ray that is steeper than the cone's side, and goes this way towards its narrow end, cannot miss that side. */
+    const bool faces_tip = alpha < 0 && side * dz * dr < 0;
+    if (slant2 > 0 && (spread > 0 || faces_tip)) {
+        const double h = spread > 0 ? spread / slant2 : 0, lean = -side * dz * sqrt(h);
         const double s =
             beta * lean > 0 ? (beta * beta - dz * dz * gamma) / (slant2 * (beta + lean)) : (beta - lean) / alpha;
-        if (s > 0 && s < 1) return tbvhi_try_sphere(seen, s, h, side, false, contact);
+        const bool on_side = s > 0 && s < 1, on_tip = faces_tip && (dr > 0 ? s <= 0 : s >= 1);
+        if (on_side || on_tip) {
+            *contact =
+                on_side ? tbvhi_contact_at(seen, s, h, side) : tbvhi_contact_at(seen, dr < 0, at_ends[dr < 0], side);
+            return true;
+        }
     }
-    found = tbvhi_try_sphere(seen, 0, gamma, side, found, contact);
-    return tbvhi_try_sphere(seen, 1, (r + dr) * (r + dr) - (x + dx) * (x + dx) - (y + dy) * (y + dy), side, found,
-                            contact);
+    if (!(at_ends[0] > 0 || at_ends[1] > 0)) return false;
+    const tbvhi_contact first = tbvhi_contact_at(seen, 0, at_ends[0], side),
+                        second = tbvhi_contact_at(seen, 1, at_ends[1], side);
+    *contact = at_ends[1] > 0 && (!(at_ends[0] > 0) || side * second.depth > side * first.depth) ? second : first;
+    return true;
 }
 
 /* A point counts as inside a neighbour if it is deeper than these shares of the radius and of the coordinates. As the
