@@ -2395,38 +2395,47 @@ vec4 tbvhi_with_radius(vec3 center, float radius) {
     { precise vec4 returned = vec4(center.x, center.y, center.z, radius); return returned; }
 }
 
-/* False if the ray clearly passes the segment by, which plain floats can tell. */
-bool tbvhi_find_passage(const tbvhi_segment segment, const tbvh_ray ray, const tbvhi_basis basis,
-                                     precise inout tbvhi_passage passage) {
-    precise const vec3 origin = (ray.origin), start = segment.start.xyz, end = segment.end.xyz;
-    precise const vec3 from = tbvhi_into_basis(basis, start - origin), span = tbvhi_into_basis(basis, end - start);
-    precise const float radius = max(segment.start.w, segment.end.w), growth = segment.end.w - segment.start.w;
-    precise const float size = tbvhi_sum_of_sizes(span) + radius,
-                reach = fma(TBVHI_PAD, size + tbvhi_sum_of_sizes(from), radius);
-    precise const float rescale = tbvhi_normalizer(size + reach);
-    precise const vec2 flat_from = from.xy * rescale, flat_span = span.xy * rescale;
-    precise const float share = min(
-        max(-tbvhi_flat_dot(flat_from, flat_span) / (tbvhi_flat_dot(flat_span, flat_span) + TBVHI_FLT_MIN), 0.0f), 1.0f);
-    precise const vec2 gap = flat_from + share * flat_span;
-    if (!(radius > 0.0f && tbvhi_flat_dot(gap, gap) <= (reach * rescale) * (reach * rescale))) return false;
+/* A plain cross product. It keeps the part of `v` across `dir`, turned by a right angle. */
+vec3 tbvhi_across(vec3 v, vec3 dir) { { precise vec3 returned = fma(v.yzx, dir.zxy, -v.zxy * dir.yzx); return returned; } }
 
+/* False if the ray clearly passes the segment by, which plain floats can tell. Otherwise *share places the pivot. */
+bool tbvhi_comes_near(const tbvhi_segment segment, vec3 origin, vec3 dir, precise inout float share) {
+    precise const vec3 from = segment.start.xyz - origin, span = segment.end.xyz - segment.start.xyz;
+    precise const float radius = max(segment.start.w, segment.end.w), size = tbvhi_sum_of_sizes(span) + radius;
+    precise const float reach = fma(TBVHI_PAD, size + tbvhi_sum_of_sizes(from), radius);
+    precise const vec3 scaled = dir * tbvhi_normalizer(max(size + reach, 7.523163845e-37f));
+    precise const vec3 flat_from = tbvhi_across(from, scaled), flat_span = tbvhi_across(span, scaled), limit = reach * scaled;
+    precise const float nearest =
+        -tbvhi_dot(flat_from, flat_span) * tbvhi_reciprocal(tbvhi_dot(flat_span, flat_span) + TBVHI_FLT_MIN);
+    share = min(max(nearest, 0.0f), 1.0f);
+    precise const vec3 gap = fma(tbvhi_splat(share), flat_span, flat_from);
+    return radius > 0.0f && tbvhi_dot(gap, gap) <= tbvhi_dot(limit, limit);
+}
+
+/* `dir` is the ray's direction times `per_dir`. */
+tbvhi_passage tbvhi_find_passage(const tbvhi_segment segment, vec3 origin, vec3 dir, float per_dir,
+                                              float share) {
     /* The way from the origin to the pivot, less the way along the ray, cancels all but its last bits. */
-    precise const float per_dir = tbvhi_normalizer(tbvhi_largest(abs((ray.dir))));
-    precise const vec3 dir = (ray.dir) * per_dir;
-    precise const float per_speed = 1.0f / tbvhi_dot(dir, basis.z), ahead = fma(share, span.z, from.z) * per_speed;
-    precise const tbvhi_wide to_pivot = tbvhi_wide_add(tbvhi_wide_difference(start, origin),
-                                               tbvhi_wide_scale(tbvhi_wide_difference(end, start), tbvhi_splat(share)));
+    precise const tbvhi_wide span = tbvhi_wide_difference(segment.end.xyz, segment.start.xyz);
+    precise const tbvhi_wide to_pivot =
+        tbvhi_wide_add(tbvhi_wide_difference(segment.start.xyz, origin), tbvhi_wide_scale(span, tbvhi_splat(share)));
+    precise const float per_speed = 1.0f / sqrt(tbvhi_dot(dir, dir)),
+                ahead = tbvhi_dot(to_pivot.high, dir * per_speed) * per_speed;
     precise const vec3 pivot =
         tbvhi_narrow(tbvhi_wide_subtract(to_pivot, tbvhi_wide_scale(tbvhi_widen(dir), tbvhi_splat(ahead))));
-    passage.radii = vec2(segment.start.w, segment.end.w) * rescale;
-    passage.pivot = tbvhi_with_radius(tbvhi_into_basis(basis, pivot * rescale),
-                                       (1.0f - share) * passage.radii.x + share * passage.radii.y);
-    passage.span = tbvhi_with_radius(span, growth) * rescale;
+
+    precise const tbvhi_basis basis = tbvhi_basis_along(dir);
+    precise tbvhi_passage passage;
     passage.share = share;
-    passage.rescale = rescale;
+    passage.rescale = tbvhi_normalizer(tbvhi_sum_of_sizes(span.high) + max(segment.start.w, segment.end.w));
+    passage.radii = vec2(segment.start.w, segment.end.w) * passage.rescale;
+    passage.pivot = tbvhi_with_radius(tbvhi_into_basis(basis, pivot * passage.rescale),
+                                      (1.0f - share) * passage.radii.x + share * passage.radii.y);
+    passage.span =
+        tbvhi_with_radius(tbvhi_into_basis(basis, span.high * passage.rescale), passage.radii.y - passage.radii.x);
     passage.t_at_pivot = ahead * per_dir;
     passage.t_per_z = per_speed * per_dir;
-    return true;
+    { precise tbvhi_passage returned = passage; return returned; }
 }
 
 /* Where a ray meets one of a segment's spheres, in the units of the passage. */
@@ -2466,6 +2475,11 @@ tbvhi_contact tbvhi_meet_cone(const tbvhi_passage passage, float side) {
     { precise tbvhi_contact returned = contact; return returned; }
 }
 
+/* Whether the ray is within rounding of an end's sphere. The passage's size is about 1. */
+bool tbvhi_grazes(const tbvhi_contact contact, float radius) {
+    return tbvhi_flat_dot(contact.outward.xy, contact.outward.xy) <= (radius + TBVHI_PAD) * (radius + TBVHI_PAD);
+}
+
 tbvhi_contact tbvhi_meet_segment(const tbvhi_passage passage, float side) {
     precise const tbvhi_contact cone = tbvhi_meet_cone(passage, side);
     if (cone.exists) { precise tbvhi_contact returned = cone; return returned; }
@@ -2474,8 +2488,13 @@ tbvhi_contact tbvhi_meet_segment(const tbvhi_passage passage, float side) {
     /* In a short segment the two depths may tie, so this asks on which side of the rims the points lie. */
     precise const float past_rims = tbvhi_dot(start.outward + end.outward, passage.span.xyz) +
                             (passage.radii.x + passage.radii.y) * passage.span.w;
-    if (end.exists && (!start.exists || past_rims > 0.0f)) { precise tbvhi_contact returned = end; return returned; }
-    { precise tbvhi_contact returned = start; return returned; }
+    /* A ray through a pointed tip only touches that end's sphere, and the cone has no turning point for it. */
+    const bool may_start = start.exists || (end.exists && tbvhi_grazes(start, passage.radii.x));
+    const bool may_end = end.exists || (start.exists && tbvhi_grazes(end, passage.radii.y));
+    precise tbvhi_contact contact = start;
+    if (may_end && (!may_start || past_rims > 0.0f)) contact = end;
+    contact.exists = may_start || may_end;
+    { precise tbvhi_contact returned = contact; return returned; }
 }
 
 /* Whether a position, given from the sphere at a joint, lies clearly inside the segment from there to `other`. The
@@ -2506,21 +2525,29 @@ bool tbvhi_is_hidden(const tbvhi_segment segment, uvec4 slot, uint data,
     return false;
 }
 
+/* A compiler must work out anew what follows from this, and cannot hold that in registers throughout the walk. */
+vec3 tbvhi_afresh(vec3 v) { { precise vec3 returned = vec3(uintBitsToFloat(tbvhi_anew(floatBitsToUint(v.x))), v.y, v.z); return returned; } }
+
 /* Makes the segment's entry, or else its exit, the hit, if that beats *hit and meets the query. `local_ray` is `ray` in
  * the space of the tree. */
 bool tbvhi_trace_segment(uvec4 slot, uint header, uint data, const tbvhi_moment moment,
                                       const tbvh_ray local_ray, const tbvh_ray ray, uint instance,
                                       const tbvh_query query, const int goal, precise inout tbvh_hit hit, uint notes) {
-    precise const tbvhi_segment segment = tbvhi_load_segment(slot, data, moment);
-    precise const tbvhi_basis basis = tbvhi_basis_along((local_ray.dir));
-    precise tbvhi_passage passage;
+    precise tbvhi_segment segment = tbvhi_load_segment(slot, data, moment);
+    precise const float per_dir = tbvhi_normalizer(tbvhi_largest(abs((local_ray.dir))));
+    precise const vec3 origin = (local_ray.origin), dir = (local_ray.dir) * per_dir;
+    precise float share;
     if (slot.x == 0 || tbvhi_is_skipped(query, slot.y, instance)) return false;
-    if (!tbvhi_find_passage(segment, local_ray, basis, passage)) return false;
+    if (!tbvhi_comes_near(segment, origin, dir, share)) return false;
+    precise const tbvhi_passage passage = tbvhi_find_passage(segment, origin, tbvhi_afresh(dir), per_dir, share);
     for (uint face = TBVH_CULL_FRONT; face >= TBVH_CULL_BACK; face--) {
         precise const tbvhi_contact contact = tbvhi_meet_segment(passage, face == TBVH_CULL_FRONT ? -1.0f : 1.0f);
         precise const float t = fma(contact.depth / passage.rescale, passage.t_per_z, passage.t_at_pivot);
         precise tbvh_hit candidate = {t, 0.0f, 0.0f, slot.y, instance};
         if (!contact.exists || face == query.cull || !(t > ray.tmin) || !tbvhi_beats(candidate, hit, goal)) continue;
+        slot.x = tbvhi_anew(slot.x);
+        segment = tbvhi_load_segment(slot, data, moment);
+        precise const tbvhi_basis basis = tbvhi_basis_along(tbvhi_afresh(dir));
         precise const vec3 outward = tbvhi_out_of_basis(basis, contact.outward);
         if (tbvhi_is_hidden(segment, slot, data, moment, contact.share, outward / passage.rescale)) continue;
         precise const vec2 coordinates =
@@ -3256,7 +3283,7 @@ bool tbvhi_follow_path(uint bvh, uint path, inout tbvh_location location, inout 
         if (has_scenes) own = tbvhi_find_instance(bvh + tree, sections.prim_count, path);
         const uint slot = tree + tbvhi_find_slot(bvh + tree, own, TBVHI_INSTANCE_QUADS);
         const uvec4 ids = tbvhi_load(bvh + (slot + TBVHI_INSTANCE_IDS_QUAD));
-        if (ids.z == 0) return false; /* It is hidden, and has no tree. */
+        if (ids.y == 0) return false; /* It is hidden. */
         path -= ids.x;
         tree = ids.z;
         location.path[depth] = own;

@@ -35,38 +35,47 @@ TBVHI_INLINE float4 tbvhi_with_radius(float3 center, float radius) {
     return (float4)(center.x, center.y, center.z, radius);
 }
 
-/* False if the ray clearly passes the segment by, which plain floats can tell. */
-TBVHI_INLINE bool tbvhi_find_passage(const tbvhi_segment *segment, const tbvh_ray *ray, const tbvhi_basis *basis,
-                                     tbvhi_passage *passage) {
-    const float3 origin = tbvhi_vector(ray->origin), start = segment->start.xyz, end = segment->end.xyz;
-    const float3 from = tbvhi_into_basis(basis, start - origin), span = tbvhi_into_basis(basis, end - start);
-    const float radius = fmax(segment->start.w, segment->end.w), growth = segment->end.w - segment->start.w;
-    const float size = tbvhi_sum_of_sizes(span) + radius,
-                reach = tbvhi_mad(TBVHI_PAD, size + tbvhi_sum_of_sizes(from), radius);
-    const float rescale = tbvhi_normalizer(size + reach);
-    const float2 flat_from = from.xy * rescale, flat_span = span.xy * rescale;
-    const float share = fmin(
-        fmax(-tbvhi_flat_dot(flat_from, flat_span) / (tbvhi_flat_dot(flat_span, flat_span) + FLT_MIN), 0.0f), 1.0f);
-    const float2 gap = flat_from + share * flat_span;
-    if (!(radius > 0.0f && tbvhi_flat_dot(gap, gap) <= (reach * rescale) * (reach * rescale))) return false;
+/* A plain cross product. It keeps the part of `v` across `dir`, turned by a right angle. */
+TBVHI_INLINE float3 tbvhi_across(float3 v, float3 dir) { return tbvhi_mad(v.yzx, dir.zxy, -v.zxy * dir.yzx); }
 
+/* False if the ray clearly passes the segment by, which plain floats can tell. Otherwise *share places the pivot. */
+TBVHI_INLINE bool tbvhi_comes_near(const tbvhi_segment *segment, float3 origin, float3 dir, float *share) {
+    const float3 from = segment->start.xyz - origin, span = segment->end.xyz - segment->start.xyz;
+    const float radius = fmax(segment->start.w, segment->end.w), size = tbvhi_sum_of_sizes(span) + radius;
+    const float reach = tbvhi_mad(TBVHI_PAD, size + tbvhi_sum_of_sizes(from), radius);
+    const float3 scaled = dir * tbvhi_normalizer(fmax(size + reach, 0x1p-120f));
+    const float3 flat_from = tbvhi_across(from, scaled), flat_span = tbvhi_across(span, scaled), limit = reach * scaled;
+    const float nearest =
+        -tbvhi_dot(flat_from, flat_span) * tbvhi_reciprocal(tbvhi_dot(flat_span, flat_span) + FLT_MIN);
+    *share = fmin(fmax(nearest, 0.0f), 1.0f);
+    const float3 gap = tbvhi_mad(tbvhi_splat(*share), flat_span, flat_from);
+    return radius > 0.0f && tbvhi_dot(gap, gap) <= tbvhi_dot(limit, limit);
+}
+
+/* `dir` is the ray's direction times `per_dir`. */
+TBVHI_INLINE tbvhi_passage tbvhi_find_passage(const tbvhi_segment *segment, float3 origin, float3 dir, float per_dir,
+                                              float share) {
     /* The way from the origin to the pivot, less the way along the ray, cancels all but its last bits. */
-    const float per_dir = tbvhi_normalizer(tbvhi_largest(fabs(tbvhi_vector(ray->dir))));
-    const float3 dir = tbvhi_vector(ray->dir) * per_dir;
-    const float per_speed = 1.0f / tbvhi_dot(dir, basis->z), ahead = tbvhi_mad(share, span.z, from.z) * per_speed;
-    const tbvhi_wide to_pivot = tbvhi_wide_add(tbvhi_wide_difference(start, origin),
-                                               tbvhi_wide_scale(tbvhi_wide_difference(end, start), tbvhi_splat(share)));
+    const tbvhi_wide span = tbvhi_wide_difference(segment->end.xyz, segment->start.xyz);
+    const tbvhi_wide to_pivot =
+        tbvhi_wide_add(tbvhi_wide_difference(segment->start.xyz, origin), tbvhi_wide_scale(span, tbvhi_splat(share)));
+    const float per_speed = 1.0f / sqrt(tbvhi_dot(dir, dir)),
+                ahead = tbvhi_dot(to_pivot.high, dir * per_speed) * per_speed;
     const float3 pivot =
         tbvhi_narrow(tbvhi_wide_subtract(to_pivot, tbvhi_wide_scale(tbvhi_widen(dir), tbvhi_splat(ahead))));
-    passage->radii = (float2)(segment->start.w, segment->end.w) * rescale;
-    passage->pivot = tbvhi_with_radius(tbvhi_into_basis(basis, pivot * rescale),
-                                       (1.0f - share) * passage->radii.x + share * passage->radii.y);
-    passage->span = tbvhi_with_radius(span, growth) * rescale;
-    passage->share = share;
-    passage->rescale = rescale;
-    passage->t_at_pivot = ahead * per_dir;
-    passage->t_per_z = per_speed * per_dir;
-    return true;
+
+    const tbvhi_basis basis = tbvhi_basis_along(dir);
+    tbvhi_passage passage;
+    passage.share = share;
+    passage.rescale = tbvhi_normalizer(tbvhi_sum_of_sizes(span.high) + fmax(segment->start.w, segment->end.w));
+    passage.radii = (float2)(segment->start.w, segment->end.w) * passage.rescale;
+    passage.pivot = tbvhi_with_radius(tbvhi_into_basis(&basis, pivot * passage.rescale),
+                                      (1.0f - share) * passage.radii.x + share * passage.radii.y);
+    passage.span =
+        tbvhi_with_radius(tbvhi_into_basis(&basis, span.high * passage.rescale), passage.radii.y - passage.radii.x);
+    passage.t_at_pivot = ahead * per_dir;
+    passage.t_per_z = per_speed * per_dir;
+    return passage;
 }
 
 /* Where a ray meets one of a segment's spheres, in the units of the passage. */
@@ -106,6 +115,11 @@ TBVHI_INLINE tbvhi_contact tbvhi_meet_cone(const tbvhi_passage *passage, float s
     return contact;
 }
 
+/* Whether the ray is within rounding of an end's sphere. The passage's size is about 1. */
+TBVHI_INLINE bool tbvhi_grazes(const tbvhi_contact *contact, float radius) {
+    return tbvhi_flat_dot(contact->outward.xy, contact->outward.xy) <= (radius + TBVHI_PAD) * (radius + TBVHI_PAD);
+}
+
 TBVHI_INLINE tbvhi_contact tbvhi_meet_segment(const tbvhi_passage *passage, float side) {
     const tbvhi_contact cone = tbvhi_meet_cone(passage, side);
     if (cone.exists) return cone;
@@ -114,8 +128,13 @@ TBVHI_INLINE tbvhi_contact tbvhi_meet_segment(const tbvhi_passage *passage, floa
     /* In a short segment the two depths may tie, so this asks on which side of the rims the points lie. */
     const float past_rims = tbvhi_dot(start.outward + end.outward, passage->span.xyz) +
                             (passage->radii.x + passage->radii.y) * passage->span.w;
-    if (end.exists && (!start.exists || past_rims > 0.0f)) return end;
-    return start;
+    /* A ray through a pointed tip only touches that end's sphere, and the cone has no turning point for it. */
+    const bool may_start = start.exists || (end.exists && tbvhi_grazes(&start, passage->radii.x));
+    const bool may_end = end.exists || (start.exists && tbvhi_grazes(&end, passage->radii.y));
+    tbvhi_contact contact = start;
+    if (may_end && (!may_start || past_rims > 0.0f)) contact = end;
+    contact.exists = may_start || may_end;
+    return contact;
 }
 
 /* Whether a position, given from the sphere at a joint, lies clearly inside the segment from there to `other`. The
@@ -147,22 +166,30 @@ TBVHI_INLINE bool tbvhi_is_hidden(const tbvhi_segment *segment, uint4 slot, tbvh
     return false;
 }
 
+/* A compiler must work out anew what follows from this, and cannot hold that in registers throughout the walk. */
+TBVHI_INLINE float3 tbvhi_afresh(float3 v) { return (float3)(as_float(tbvhi_anew(as_uint(v.x))), v.y, v.z); }
+
 /* Makes the segment's entry, or else its exit, the hit, if that beats *hit and meets the query. `local_ray` is `ray` in
  * the space of the tree. */
 TBVHI_INLINE bool tbvhi_trace_segment(uint4 slot, tbvhi_quads header, tbvhi_quads data, const tbvhi_moment *moment,
                                       const tbvh_ray *local_ray, const tbvh_ray *ray, uint instance,
                                       const tbvh_query *query, const int goal, tbvh_hit *hit, tbvhi_top notes) {
-    const tbvhi_segment segment = tbvhi_load_segment(slot, data, moment);
-    const tbvhi_basis basis = tbvhi_basis_along(tbvhi_vector(local_ray->dir));
-    tbvhi_passage passage;
+    tbvhi_segment segment = tbvhi_load_segment(slot, data, moment);
+    const float per_dir = tbvhi_normalizer(tbvhi_largest(fabs(tbvhi_vector(local_ray->dir))));
+    const float3 origin = tbvhi_vector(local_ray->origin), dir = tbvhi_vector(local_ray->dir) * per_dir;
+    float share;
     if (slot.x == 0 || tbvhi_is_skipped(query, slot.y, instance)) return false;
-    if (!tbvhi_find_passage(&segment, local_ray, &basis, &passage)) return false;
+    if (!tbvhi_comes_near(&segment, origin, dir, &share)) return false;
+    const tbvhi_passage passage = tbvhi_find_passage(&segment, origin, tbvhi_afresh(dir), per_dir, share);
 #pragma unroll 1
     for (uint face = TBVH_CULL_FRONT; face >= TBVH_CULL_BACK; face--) {
         const tbvhi_contact contact = tbvhi_meet_segment(&passage, face == TBVH_CULL_FRONT ? -1.0f : 1.0f);
         const float t = tbvhi_mad(contact.depth / passage.rescale, passage.t_per_z, passage.t_at_pivot);
         tbvh_hit candidate = {t, 0.0f, 0.0f, slot.y, instance};
         if (!contact.exists || face == query->cull || !(t > ray->tmin) || !tbvhi_beats(&candidate, hit, goal)) continue;
+        slot.x = tbvhi_anew(slot.x);
+        segment = tbvhi_load_segment(slot, data, moment);
+        const tbvhi_basis basis = tbvhi_basis_along(tbvhi_afresh(dir));
         const float3 outward = tbvhi_out_of_basis(&basis, contact.outward);
         if (tbvhi_is_hidden(&segment, slot, data, moment, contact.share, outward / passage.rescale)) continue;
         const float2 coordinates =

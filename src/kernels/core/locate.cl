@@ -55,7 +55,7 @@ TBVHI_INLINE bool tbvhi_follow_path(tbvhi_quads bvh, uint path, tbvh_location *l
         if (has_scenes) own = tbvhi_find_instance(bvh + tree, sections.prim_count, path);
         const uint slot = tree + tbvhi_find_slot(bvh + tree, own, TBVHI_INSTANCE_QUADS);
         const uint4 ids = tbvhi_load(bvh + (slot + TBVHI_INSTANCE_IDS_QUAD));
-        if (ids.z == 0) return false; /* It is hidden, and has no tree. */
+        if (ids.y == 0) return false; /* It is hidden. */
         path -= ids.x;
         tree = ids.z;
         location->path[depth] = own;
