@@ -8,7 +8,8 @@
 /* clang-format off */
 #define EACH_SUITE(X)                                                                                                  \
     X(watertight) X(no_ray_lost) X(random) X(features) X(instances) X(points) X(safe_origin) X(seals) X(small)         \
-    X(precision) X(far) X(adverse) X(editing) X(buffers) X(files)
+    X(precision) X(far) X(adverse) X(editing) X(buffers) X(files) X(meshes) X(surfaces) X(per_ray) X(nested)         \
+    X(curves) X(motion) X(combinations)
 /* clang-format on */
 
 #define DECLARE(name) int name##_main(void);

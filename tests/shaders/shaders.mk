@@ -15,7 +15,7 @@ SHADER_OUT = $(OUT)/shaders
 
 # main.c has the same list.
 SHADER_SUITES = watertight no_ray_lost random features instances points safe_origin seals small precision far adverse
-SHADER_SUITES += editing buffers files
+SHADER_SUITES += editing buffers files meshes surfaces per_ray nested curves motion combinations
 QUICK_SHADER_SUITES = watertight no_ray_lost random features points safe_origin seals
 ONLY_GIVEN = $(filter-out file,$(origin ONLY))
 CHOSEN_SHADER_SUITES = $(if $(ONLY_GIVEN),$(ONLY),$(if $(ALL),$(SHADER_SUITES),$(QUICK_SHADER_SUITES)))
@@ -41,6 +41,17 @@ $(OUT)/shader_tests $(OUT)/cuda_text: $(SHADER_KIT)
 	@$(COMPILE) $^ $(filter-out -lOpenCL,$(TEST_LIBS)) $(COMPUTE_LIBS) -o $@
 
 SHADER_COMMANDS = $(LANGUAGES:%='SHADER_LANGUAGE=% $(OUT)/shader_tests $(CHOSEN_SHADER_SUITES)')
+
+# A shader with every feature is slow to compile, so the quick run gives each language one layout of those.
+LAYOUT_OF_hlsl = BVH2
+LAYOUT_OF_glsl = CWBVH
+LAYOUT_OF_opengl = BVH4
+LAYOUT_OF_cuda = CWBVH
+mixture_in = 'SHADER_LANGUAGE=$(1) TRACERS="$(LAYOUT_OF_$(1)) on the device" TEST=every_feature_at_once $(OUT)/shader_tests combinations'
+
+ifeq ($(ONLY_GIVEN)$(ALL),)
+SHADER_COMMANDS += $(foreach language,$(LANGUAGES),$(call mixture_in,$(language)))
+endif
 
 ifeq ($(ONLY_GIVEN),)
 SHADER_COMMANDS += 'tests/shaders/manual_test.sh $(if $(CUDA),$(NVCC))'
