@@ -221,7 +221,7 @@ TBVH_API tbvh_status tbvh_refit(tbvh_bvh *bvh, const tbvh_mesh *mesh);
 
 /* Several meshes in one tree. A hit's `prim` counts on through them in order, and tbvh_locate gives the mesh and the
  * triangle in it. Those that move must have the same number of key frames. A primitive that is not finite in one key
- * frame is left out at all times. */
+ * frame is left out at all times. Closest points and overlaps may find a moving triangle while it has no area. */
 TBVH_API tbvh_status tbvh_build_meshes(const tbvh_mesh *meshes, size_t count, const tbvh_options *options,
                                        tbvh_bvh **out);
 /* The list must be as long as the tree's, with as many triangles in each mesh. If anything moves, the numbers of
@@ -301,9 +301,9 @@ typedef struct tbvh_motion {
  * entry for each instance. A query enters an instance only if it also sees those that hold it.
  *
  * A hit's `instance` numbers the paths from this scene down to a tree that is no scene, in the order of the instances.
- * There may be 2^31 - 1 paths, of up to TBVH_MAX_LEVELS instances. A scene cannot be updated to hold itself, or to have
- * more levels while another holds it. After an update of an inner scene, update those that hold it, from the inside
- * out. */
+ * They shift if an inner scene comes, goes or changes in length, while tbvh_location.path does not. There may be 2^31 -
+ * 1 paths, of up to TBVH_MAX_LEVELS instances. A scene cannot be updated to hold itself, or to have more levels while
+ * another holds it. After an update of an inner scene, update those that hold it, from the inside out. */
 TBVH_API tbvh_status tbvh_build_scene(const tbvh_instance *instances, const tbvh_motion *motions, size_t count,
                                       const tbvh_options *options, tbvh_bvh **out);
 TBVH_API tbvh_status tbvh_update_scene(tbvh_bvh *scene, const tbvh_instance *instances, const tbvh_motion *motions,
@@ -1121,6 +1121,8 @@ TBVHI_INLINE bool tbvhi_all_finite(const float *values, unsigned count) {
 /* With a NaN, the result is b. */
 TBVHI_INLINE float tbvhi_minf(float a, float b) { return a < b ? a : b; }
 TBVHI_INLINE float tbvhi_maxf(float a, float b) { return a > b ? a : b; }
+TBVHI_INLINE double tbvhi_mind(double a, double b) { return a < b ? a : b; }
+TBVHI_INLINE double tbvhi_maxd(double a, double b) { return a > b ? a : b; }
 TBVHI_INLINE uint32_t tbvhi_minu(uint32_t a, uint32_t b) { return a < b ? a : b; }
 TBVHI_INLINE uint32_t tbvhi_maxu(uint32_t a, uint32_t b) { return a > b ? a : b; }
 TBVHI_INLINE uint32_t tbvhi_div_up(uint32_t a, uint32_t b) { return (a + b - 1) / b; }
@@ -4873,13 +4875,14 @@ TBVHI_INLINE unsigned tbvhi_closest_pair(const tbvhi_bounds *boxes, uint32_t cou
 typedef struct tbvhi_clusters {
     tbvhi_bounds boxes[TBVHI_MAX_CLUSTER];
     uint32_t links[TBVHI_MAX_CLUSTER], counts[TBVHI_MAX_CLUSTER];
+    uint32_t depths[TBVHI_MAX_CLUSTER]; /* how far the deepest leaf is below the root */
 } tbvhi_clusters;
 
 /* Joins the first `count` subtrees into one, which becomes the first. */
 TBVHI_INLINE void tbvhi_join_clusters(tbvhi_binary *tree, tbvhi_node_run *run, tbvhi_clusters *clusters,
                                       uint32_t count) {
     tbvhi_bounds *boxes = clusters->boxes;
-    uint32_t *links = clusters->links, *counts = clusters->counts;
+    uint32_t *links = clusters->links, *counts = clusters->counts, *depths = clusters->depths;
     while (count > 1) {
         const unsigned closest = tbvhi_closest_pair(boxes, count), a = closest / 8, b = closest % 8;
         const uint32_t pair = tbvhi_claim_pair(tree, run);
@@ -4888,10 +4891,12 @@ TBVHI_INLINE void tbvhi_join_clusters(tbvhi_binary *tree, tbvhi_node_run *run, t
         boxes[a] = tbvhi_bounds_union(boxes[a], boxes[b]);
         links[a] = pair;
         counts[a] += counts[b];
+        depths[a] = 1 + tbvhi_maxu(depths[a], depths[b]);
         count--;
         boxes[b] = boxes[count];
         links[b] = links[count];
         counts[b] = counts[count];
+        depths[b] = depths[count];
     }
 }
 
@@ -4903,6 +4908,7 @@ TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_
         clusters.boxes[i] = tbvhi_ref_bounds(&refs[i]);
         clusters.links[i] = TBVHI_LEAF | (first + i);
         clusters.counts[i] = 1;
+        clusters.depths[i] = 0;
         tree->prims[first + i] = tbvhi_ref_prim(&refs[i]);
     }
     tbvhi_join_clusters(tree, run, &clusters, count);
@@ -9565,8 +9571,10 @@ static float tbvhi_typical_box(const tbvh_bvh *bvh) {
     return boxes ? tbvhi_float((uint32_t)(bits / boxes)) : FLT_MAX;
 }
 
-/* If the whole tree lies beyond the limit, no ray is near both it and 0, and the limit is 0. */
+/* If the whole tree lies beyond the limit, no ray is near both it and 0, and the limit is 0. So it is for a moving tree
+ * whose planes could overflow before they are blended. */
 static float tbvhi_near_limit(const tbvh_bvh *bvh) {
+    if (bvh->block.header->key_frames && !(bvh->block.header->magnitude < TBVHI_LARGEST_NEAR_LIMIT)) return 0.0f;
     const float limit = tbvhi_minf(tbvhi_typical_box(bvh) * TBVHI_NEAR_BOXES, TBVHI_LARGEST_NEAR_LIMIT);
     const tbvhi_bounds near_zero = tbvhi_bounds_make(tbvhi_f4_splat(-limit), tbvhi_f4_splat(limit));
     const tbvhi_bounds bounds = tbvhi_bounds_from_box(&bvh->block.header->bounds);
@@ -10972,7 +10980,7 @@ TBVH_API bool tbvh_has_shapes(const tbvh_bvh *bvh) {
 typedef struct tbvhi_subtree {
     tbvhi_bounds bounds;
     uint32_t link, count; /* as in a binary node */
-    uint32_t depth;       /* no leaf is more than this far below its root */
+    uint32_t depth;       /* as in tbvhi_clusters */
 } tbvhi_subtree;
 
 typedef struct tbvhi_unfolder {
@@ -10981,6 +10989,13 @@ typedef struct tbvhi_unfolder {
     tbvhi_tree_top top;
     tbvhi_subtree subtrees[TBVHI_MAX_TOP_NODES];
 } tbvhi_unfolder;
+
+TBVHI_INLINE tbvhi_subtree tbvhi_join_subtrees(tbvhi_binary *tree, tbvhi_node_run *run, tbvhi_clusters *clusters,
+                                               uint32_t count) {
+    tbvhi_join_clusters(tree, run, clusters, count);
+    const tbvhi_subtree joined = {clusters->boxes[0], clusters->links[0], clusters->counts[0], clusters->depths[0]};
+    return joined;
+}
 
 /* The source has a kind that is one to a leaf in the order of its numbers, and the others in that of their slots. */
 TBVHI_INLINE uint32_t tbvhi_first_in_source(const tbvh_bvh *bvh, uint32_t link) {
@@ -11012,11 +11027,10 @@ static tbvhi_subtree tbvhi_unfold_leaf(const tbvhi_unfolder *unfolder, tbvhi_nod
         }
         clusters.links[i] = TBVHI_LEAF | (entry + i);
         clusters.counts[i] = 1;
+        clusters.depths[i] = 0;
         tree->prims[entry + i] = first + i;
     }
-    tbvhi_join_clusters(tree, run, &clusters, count);
-    const tbvhi_subtree subtree = {clusters.boxes[0], clusters.links[0], count, count - 1};
-    return subtree;
+    return tbvhi_join_subtrees(tree, run, &clusters, count);
 }
 
 /* `inner` holds the subtrees of the inner children, or is NULL to have them made first. */
@@ -11024,7 +11038,7 @@ static tbvhi_subtree tbvhi_unfold_node(const tbvhi_unfolder *unfolder, tbvhi_nod
                                        const tbvhi_subtree *inner) {
     tbvhi_node buffer;
     const tbvhi_node *node = tbvhi_read_node(unfolder->bvh, index, &buffer);
-    tbvhi_subtree subtree = {tbvhi_bounds_empty(), TBVHI_LEAF, 0, 0};
+
     tbvhi_clusters clusters;
     uint32_t count = 0;
     for (unsigned i = 0; i < unfolder->bvh->layout->width; i++) {
@@ -11037,13 +11051,11 @@ static tbvhi_subtree tbvhi_unfold_node(const tbvhi_unfolder *unfolder, tbvhi_nod
         clusters.boxes[count] = child.bounds;
         clusters.links[count] = child.link;
         clusters.counts[count] = child.count;
+        clusters.depths[count] = child.depth;
         count += child.count > 0;
-        subtree.depth = tbvhi_maxu(subtree.depth, child.depth);
     }
-    if (count == 0) return subtree;
-    tbvhi_join_clusters(&unfolder->builder->tree, run, &clusters, count);
-    const tbvhi_subtree joined = {clusters.boxes[0], clusters.links[0], clusters.counts[0], subtree.depth + count - 1};
-    return joined;
+    const tbvhi_subtree empty = {tbvhi_bounds_empty(), TBVHI_LEAF, 0, 0};
+    return count ? tbvhi_join_subtrees(&unfolder->builder->tree, run, &clusters, count) : empty;
 }
 
 static void tbvhi_unfold_loop(void *context, uint32_t begin, uint32_t end) {
@@ -11051,13 +11063,6 @@ static void tbvhi_unfold_loop(void *context, uint32_t begin, uint32_t end) {
     tbvhi_node_run run = {0, 0, UINT32_MAX};
     for (uint32_t i = unfolder->top.opened + begin; i < unfolder->top.opened + end; i++)
         unfolder->subtrees[i] = tbvhi_unfold_node(unfolder, &run, unfolder->top.nodes[i], NULL);
-}
-
-/* The depth of a subtree, which recursion can measure as it is at most eight times that of the finished tree. */
-static uint32_t tbvhi_binary_depth(const tbvhi_binary *tree, uint32_t link) {
-    if (tbvhi_is_leaf(link)) return 0;
-    return 1 + tbvhi_maxu(tbvhi_binary_depth(tree, tree->nodes[link].link),
-                          tbvhi_binary_depth(tree, tree->nodes[link + 1].link));
 }
 
 static void tbvhi_gather_refs(tbvhi_builder *builder, uint32_t index) {
@@ -11114,8 +11119,7 @@ static tbvh_status tbvhi_unfold(tbvhi_builder *builder, const tbvh_bvh *bvh) {
     const tbvhi_subtree root = unfolder.subtrees[0];
     tbvhi_set_binary(&tree->nodes[0], root.bounds, root.link, root.count);
     builder->bounds = root.bounds;
-    const bool fits = root.depth <= TBVH_MAX_DEPTH || tbvhi_binary_depth(tree, root.link) <= TBVH_MAX_DEPTH;
-    return fits ? TBVH_OK : tbvhi_rebuild_binary(builder);
+    return root.depth <= TBVH_MAX_DEPTH ? TBVH_OK : tbvhi_rebuild_binary(builder);
 }
 
 /* ---- Giving its trees to a top level that was loaded or converted ---- */
@@ -11209,7 +11213,10 @@ static void tbvhi_extract_triangles(const tbvhi_extract *extract, uint32_t link)
     const size_t first = tbvhi_leaf_first(link) - 1;
     for (size_t lane = 0; lane < leaf.count; lane++) {
         float *to = extract->triangles + (first + lane) * TBVHI_COORDINATE_ROWS;
-        for (size_t i = 0; i < TBVHI_COORDINATE_ROWS; i++) to[i] = tbvhi_triangle_row(leaf, i % 3, i / 3)[lane];
+        for (size_t corner = 0; corner < 3; corner++, to += 3) {
+            TBVHI_UNROLL
+            for (size_t axis = 0; axis < 3; axis++) to[axis] = tbvhi_triangle_row(leaf, axis, corner)[lane];
+        }
         extract->numbers[first + lane] = tbvhi_triangle_prim(leaf, lane);
     }
 }
@@ -12367,9 +12374,9 @@ static double tbvhi_plane_error(const float v0[3], const float v1[3], const floa
         const double rise =
             fabs(transform ? normal[0] * transform[i] + normal[1] * transform[4 + i] + normal[2] * transform[8 + i]
                            : normal[i]);
-        extent = fmax(extent, fmax(fabs((double)v1[i] - v0[i]), fabs((double)v2[i] - v0[i])));
-        rises += fmin(rise, steepest);
-        steepest = fmax(rise, steepest);
+        extent = tbvhi_maxd(extent, tbvhi_maxd(fabs((double)v1[i] - v0[i]), fabs((double)v2[i] - v0[i])));
+        rises += tbvhi_mind(rise, steepest);
+        steepest = tbvhi_maxd(rise, steepest);
     }
     return TBVHI_SAFE_TILT * extent * rises;
 }
@@ -12384,7 +12391,7 @@ static void tbvhi_clear_edges(double corners[3][3], const double given[3], doubl
         tbvhi_subtract(corners[(i + 1) % 3], corners[(i + 2) % 3], edges[i]);
         outline += sides[i] = sqrt(tbvhi_dot(edges[i], edges[i]));
     }
-    clearance = fmin(clearance, area / outline / 2);
+    clearance = tbvhi_mind(clearance, area / outline / 2);
     for (unsigned i = 0; i < 3; i++) {
         least[i] = clearance * sides[i] / area;
         for (unsigned k = 0; k < 3 && given[i] < least[i]; k++)
@@ -12430,7 +12437,7 @@ static tbvhi_footing tbvhi_footing_on(tbvhi_placed_triangle *triangle, const tbv
     tbvhi_point_on(triangle->corners, hit, footing.point);
     for (unsigned axis = 0; axis < 3; axis++) {
         error[axis] = TBVHI_SAFE_POINT * fabs(footing.point[axis]) + triangle->error[axis];
-        longest = fmax(longest, fmax(fabs(first[axis]), fabs(second[axis])));
+        longest = tbvhi_maxd(longest, tbvhi_maxd(fabs(first[axis]), fabs(second[axis])));
     }
     const double area = sqrt(tbvhi_dot(normal, normal));
     if (!(area > 0)) return footing;
@@ -12439,10 +12446,13 @@ static tbvhi_footing tbvhi_footing_on(tbvhi_placed_triangle *triangle, const tbv
                                           triangle->transform, normal) /
                         area;
     const double height = tbvhi_dot(sizes, error) / area + blur + TBVHI_SAFE_LONGEST * longest;
-    const double largest_error = fmax(fmax(error[0], error[1]), fmax(error[2], blur));
+    const double largest_error = tbvhi_maxd(tbvhi_maxd(error[0], error[1]), tbvhi_maxd(error[2], blur));
     tbvhi_scale(normal, height / area, footing.step);
-    tbvhi_clear_edges(triangle->corners, weights, area,
-                      TBVHI_SAFE_CLEARANCE * fmax(largest_error, TBVHI_ROUNDING * longest), footing.point);
+    /* No side is four times `longest`, so most points are seen at once to be clear. */
+    const double clearance = TBVHI_SAFE_CLEARANCE * tbvhi_maxd(largest_error, TBVHI_ROUNDING * longest),
+                 least = 4 * longest * clearance / area;
+    if (weights[0] < least || weights[1] < least || weights[2] < least)
+        tbvhi_clear_edges(triangle->corners, weights, area, clearance, footing.point);
     return footing;
 }
 

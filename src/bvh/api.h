@@ -190,7 +190,7 @@ TBVH_API tbvh_status tbvh_refit(tbvh_bvh *bvh, const tbvh_mesh *mesh);
 
 /* Several meshes in one tree. A hit's `prim` counts on through them in order, and tbvh_locate gives the mesh and the
  * triangle in it. Those that move must have the same number of key frames. A primitive that is not finite in one key
- * frame is left out at all times. */
+ * frame is left out at all times. Closest points and overlaps may find a moving triangle while it has no area. */
 TBVH_API tbvh_status tbvh_build_meshes(const tbvh_mesh *meshes, size_t count, const tbvh_options *options,
                                        tbvh_bvh **out);
 /* The list must be as long as the tree's, with as many triangles in each mesh. If anything moves, the numbers of
@@ -270,9 +270,9 @@ typedef struct tbvh_motion {
  * entry for each instance. A query enters an instance only if it also sees those that hold it.
  *
  * A hit's `instance` numbers the paths from this scene down to a tree that is no scene, in the order of the instances.
- * There may be 2^31 - 1 paths, of up to TBVH_MAX_LEVELS instances. A scene cannot be updated to hold itself, or to have
- * more levels while another holds it. After an update of an inner scene, update those that hold it, from the inside
- * out. */
+ * They shift if an inner scene comes, goes or changes in length, while tbvh_location.path does not. There may be 2^31 -
+ * 1 paths, of up to TBVH_MAX_LEVELS instances. A scene cannot be updated to hold itself, or to have more levels while
+ * another holds it. After an update of an inner scene, update those that hold it, from the inside out. */
 TBVH_API tbvh_status tbvh_build_scene(const tbvh_instance *instances, const tbvh_motion *motions, size_t count,
                                       const tbvh_options *options, tbvh_bvh **out);
 TBVH_API tbvh_status tbvh_update_scene(tbvh_bvh *scene, const tbvh_instance *instances, const tbvh_motion *motions,

@@ -39,6 +39,8 @@ TBVHI_INLINE bool tbvhi_all_finite(const float *values, unsigned count) {
 /* With a NaN, the result is b. */
 TBVHI_INLINE float tbvhi_minf(float a, float b) { return a < b ? a : b; }
 TBVHI_INLINE float tbvhi_maxf(float a, float b) { return a > b ? a : b; }
+TBVHI_INLINE double tbvhi_mind(double a, double b) { return a < b ? a : b; }
+TBVHI_INLINE double tbvhi_maxd(double a, double b) { return a > b ? a : b; }
 TBVHI_INLINE uint32_t tbvhi_minu(uint32_t a, uint32_t b) { return a < b ? a : b; }
 TBVHI_INLINE uint32_t tbvhi_maxu(uint32_t a, uint32_t b) { return a > b ? a : b; }
 TBVHI_INLINE uint32_t tbvhi_div_up(uint32_t a, uint32_t b) { return (a + b - 1) / b; }

@@ -35,13 +35,14 @@ TBVHI_INLINE unsigned tbvhi_closest_pair(const tbvhi_bounds *boxes, uint32_t cou
 typedef struct tbvhi_clusters {
     tbvhi_bounds boxes[TBVHI_MAX_CLUSTER];
     uint32_t links[TBVHI_MAX_CLUSTER], counts[TBVHI_MAX_CLUSTER];
+    uint32_t depths[TBVHI_MAX_CLUSTER]; /* how far the deepest leaf is below the root */
 } tbvhi_clusters;
 
 /* Joins the first `count` subtrees into one, which becomes the first. */
 TBVHI_INLINE void tbvhi_join_clusters(tbvhi_binary *tree, tbvhi_node_run *run, tbvhi_clusters *clusters,
                                       uint32_t count) {
     tbvhi_bounds *boxes = clusters->boxes;
-    uint32_t *links = clusters->links, *counts = clusters->counts;
+    uint32_t *links = clusters->links, *counts = clusters->counts, *depths = clusters->depths;
     while (count > 1) {
         const unsigned closest = tbvhi_closest_pair(boxes, count), a = closest / 8, b = closest % 8;
         const uint32_t pair = tbvhi_claim_pair(tree, run);
@@ -50,10 +51,12 @@ TBVHI_INLINE void tbvhi_join_clusters(tbvhi_binary *tree, tbvhi_node_run *run, t
         boxes[a] = tbvhi_bounds_union(boxes[a], boxes[b]);
         links[a] = pair;
         counts[a] += counts[b];
+        depths[a] = 1 + tbvhi_maxu(depths[a], depths[b]);
         count--;
         boxes[b] = boxes[count];
         links[b] = links[count];
         counts[b] = counts[count];
+        depths[b] = depths[count];
     }
 }
 
@@ -65,6 +68,7 @@ TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_
         clusters.boxes[i] = tbvhi_ref_bounds(&refs[i]);
         clusters.links[i] = TBVHI_LEAF | (first + i);
         clusters.counts[i] = 1;
+        clusters.depths[i] = 0;
         tree->prims[first + i] = tbvhi_ref_prim(&refs[i]);
     }
     tbvhi_join_clusters(tree, run, &clusters, count);

@@ -8,7 +8,6 @@
 #include "../api.h"
 #include "../../format.h"
 #include "../base/platform.h"
-#include "../base/scalar.h"
 #include "../base/simd4.h"
 #include "../base/atomic.h"
 #include "../base/bounds.h"
@@ -29,7 +28,7 @@
 typedef struct tbvhi_subtree {
     tbvhi_bounds bounds;
     uint32_t link, count; /* as in a binary node */
-    uint32_t depth;       /* no leaf is more than this far below its root */
+    uint32_t depth;       /* as in tbvhi_clusters */
 } tbvhi_subtree;
 
 typedef struct tbvhi_unfolder {
@@ -38,6 +37,13 @@ typedef struct tbvhi_unfolder {
     tbvhi_tree_top top;
     tbvhi_subtree subtrees[TBVHI_MAX_TOP_NODES];
 } tbvhi_unfolder;
+
+TBVHI_INLINE tbvhi_subtree tbvhi_join_subtrees(tbvhi_binary *tree, tbvhi_node_run *run, tbvhi_clusters *clusters,
+                                               uint32_t count) {
+    tbvhi_join_clusters(tree, run, clusters, count);
+    const tbvhi_subtree joined = {clusters->boxes[0], clusters->links[0], clusters->counts[0], clusters->depths[0]};
+    return joined;
+}
 
 /* The source has a kind that is one to a leaf in the order of its numbers, and the others in that of their slots. */
 TBVHI_INLINE uint32_t tbvhi_first_in_source(const tbvh_bvh *bvh, uint32_t link) {
@@ -69,11 +75,10 @@ static tbvhi_subtree tbvhi_unfold_leaf(const tbvhi_unfolder *unfolder, tbvhi_nod
         }
         clusters.links[i] = TBVHI_LEAF | (entry + i);
         clusters.counts[i] = 1;
+        clusters.depths[i] = 0;
         tree->prims[entry + i] = first + i;
     }
-    tbvhi_join_clusters(tree, run, &clusters, count);
-    const tbvhi_subtree subtree = {clusters.boxes[0], clusters.links[0], count, count - 1};
-    return subtree;
+    return tbvhi_join_subtrees(tree, run, &clusters, count);
 }
 
 /* `inner` holds the subtrees of the inner children, or is NULL to have them made first. */
@@ -81,7 +86,7 @@ static tbvhi_subtree tbvhi_unfold_node(const tbvhi_unfolder *unfolder, tbvhi_nod
                                        const tbvhi_subtree *inner) {
     tbvhi_node buffer;
     const tbvhi_node *node = tbvhi_read_node(unfolder->bvh, index, &buffer);
-    tbvhi_subtree subtree = {tbvhi_bounds_empty(), TBVHI_LEAF, 0, 0};
+
     tbvhi_clusters clusters;
     uint32_t count = 0;
     for (unsigned i = 0; i < unfolder->bvh->layout->width; i++) {
@@ -94,13 +99,11 @@ static tbvhi_subtree tbvhi_unfold_node(const tbvhi_unfolder *unfolder, tbvhi_nod
         clusters.boxes[count] = child.bounds;
         clusters.links[count] = child.link;
         clusters.counts[count] = child.count;
+        clusters.depths[count] = child.depth;
         count += child.count > 0;
-        subtree.depth = tbvhi_maxu(subtree.depth, child.depth);
     }
-    if (count == 0) return subtree;
-    tbvhi_join_clusters(&unfolder->builder->tree, run, &clusters, count);
-    const tbvhi_subtree joined = {clusters.boxes[0], clusters.links[0], clusters.counts[0], subtree.depth + count - 1};
-    return joined;
+    const tbvhi_subtree empty = {tbvhi_bounds_empty(), TBVHI_LEAF, 0, 0};
+    return count ? tbvhi_join_subtrees(&unfolder->builder->tree, run, &clusters, count) : empty;
 }
 
 static void tbvhi_unfold_loop(void *context, uint32_t begin, uint32_t end) {
@@ -108,13 +111,6 @@ static void tbvhi_unfold_loop(void *context, uint32_t begin, uint32_t end) {
     tbvhi_node_run run = {0, 0, UINT32_MAX};
     for (uint32_t i = unfolder->top.opened + begin; i < unfolder->top.opened + end; i++)
         unfolder->subtrees[i] = tbvhi_unfold_node(unfolder, &run, unfolder->top.nodes[i], NULL);
-}
-
-/* The depth of a subtree, which recursion can measure as it is at most eight times that of the finished tree. */
-static uint32_t tbvhi_binary_depth(const tbvhi_binary *tree, uint32_t link) {
-    if (tbvhi_is_leaf(link)) return 0;
-    return 1 + tbvhi_maxu(tbvhi_binary_depth(tree, tree->nodes[link].link),
-                          tbvhi_binary_depth(tree, tree->nodes[link + 1].link));
 }
 
 static void tbvhi_gather_refs(tbvhi_builder *builder, uint32_t index) {
@@ -171,8 +167,7 @@ static tbvh_status tbvhi_unfold(tbvhi_builder *builder, const tbvh_bvh *bvh) {
     const tbvhi_subtree root = unfolder.subtrees[0];
     tbvhi_set_binary(&tree->nodes[0], root.bounds, root.link, root.count);
     builder->bounds = root.bounds;
-    const bool fits = root.depth <= TBVH_MAX_DEPTH || tbvhi_binary_depth(tree, root.link) <= TBVH_MAX_DEPTH;
-    return fits ? TBVH_OK : tbvhi_rebuild_binary(builder);
+    return root.depth <= TBVH_MAX_DEPTH ? TBVH_OK : tbvhi_rebuild_binary(builder);
 }
 
 #endif

@@ -6,6 +6,7 @@
 #include "../../format.h"
 #include "../../traps.h"
 #include "../base/platform.h"
+#include "../base/scalar.h"
 #include "../base/vector3.h"
 #include "../base/transform.h"
 
@@ -32,9 +33,9 @@ static double tbvhi_plane_error(const float v0[3], const float v1[3], const floa
         const double rise =
             fabs(transform ? normal[0] * transform[i] + normal[1] * transform[4 + i] + normal[2] * transform[8 + i]
                            : normal[i]);
-        extent = fmax(extent, fmax(fabs((double)v1[i] - v0[i]), fabs((double)v2[i] - v0[i])));
-        rises += fmin(rise, steepest);
-        steepest = fmax(rise, steepest);
+        extent = tbvhi_maxd(extent, tbvhi_maxd(fabs((double)v1[i] - v0[i]), fabs((double)v2[i] - v0[i])));
+        rises += tbvhi_mind(rise, steepest);
+        steepest = tbvhi_maxd(rise, steepest);
     }
     return TBVHI_SAFE_TILT * extent * rises;
 }
@@ -49,7 +50,7 @@ static void tbvhi_clear_edges(double corners[3][3], const double given[3], doubl
         tbvhi_subtract(corners[(i + 1) % 3], corners[(i + 2) % 3], edges[i]);
         outline += sides[i] = sqrt(tbvhi_dot(edges[i], edges[i]));
     }
-    clearance = fmin(clearance, area / outline / 2);
+    clearance = tbvhi_mind(clearance, area / outline / 2);
     for (unsigned i = 0; i < 3; i++) {
         least[i] = clearance * sides[i] / area;
         for (unsigned k = 0; k < 3 && given[i] < least[i]; k++)
@@ -95,7 +96,7 @@ static tbvhi_footing tbvhi_footing_on(tbvhi_placed_triangle *triangle, const tbv
     tbvhi_point_on(triangle->corners, hit, footing.point);
     for (unsigned axis = 0; axis < 3; axis++) {
         error[axis] = TBVHI_SAFE_POINT * fabs(footing.point[axis]) + triangle->error[axis];
-        longest = fmax(longest, fmax(fabs(first[axis]), fabs(second[axis])));
+        longest = tbvhi_maxd(longest, tbvhi_maxd(fabs(first[axis]), fabs(second[axis])));
     }
     const double area = sqrt(tbvhi_dot(normal, normal));
     if (!(area > 0)) return footing;
@@ -104,10 +105,13 @@ static tbvhi_footing tbvhi_footing_on(tbvhi_placed_triangle *triangle, const tbv
                                           triangle->transform, normal) /
                         area;
     const double height = tbvhi_dot(sizes, error) / area + blur + TBVHI_SAFE_LONGEST * longest;
-    const double largest_error = fmax(fmax(error[0], error[1]), fmax(error[2], blur));
+    const double largest_error = tbvhi_maxd(tbvhi_maxd(error[0], error[1]), tbvhi_maxd(error[2], blur));
     tbvhi_scale(normal, height / area, footing.step);
-    tbvhi_clear_edges(triangle->corners, weights, area,
-                      TBVHI_SAFE_CLEARANCE * fmax(largest_error, TBVHI_ROUNDING * longest), footing.point);
+    /* No side is four times `longest`, so most points are seen at once to be clear. */
+    const double clearance = TBVHI_SAFE_CLEARANCE * tbvhi_maxd(largest_error, TBVHI_ROUNDING * longest),
+                 least = 4 * longest * clearance / area;
+    if (weights[0] < least || weights[1] < least || weights[2] < least)
+        tbvhi_clear_edges(triangle->corners, weights, area, clearance, footing.point);
     return footing;
 }
 

@@ -4,6 +4,7 @@
 
 #include "../api.h"
 #include "../../format.h"
+#include "../base/platform.h"
 #include "../base/bounds.h"
 #include "../base/map.h"
 #include "../base/memory.h"
@@ -45,7 +46,10 @@ static void tbvhi_extract_triangles(const tbvhi_extract *extract, uint32_t link)
     const size_t first = tbvhi_leaf_first(link) - 1;
     for (size_t lane = 0; lane < leaf.count; lane++) {
         float *to = extract->triangles + (first + lane) * TBVHI_COORDINATE_ROWS;
-        for (size_t i = 0; i < TBVHI_COORDINATE_ROWS; i++) to[i] = tbvhi_triangle_row(leaf, i % 3, i / 3)[lane];
+        for (size_t corner = 0; corner < 3; corner++, to += 3) {
+            TBVHI_UNROLL
+            for (size_t axis = 0; axis < 3; axis++) to[axis] = tbvhi_triangle_row(leaf, axis, corner)[lane];
+        }
         extract->numbers[first + lane] = tbvhi_triangle_prim(leaf, lane);
     }
 }

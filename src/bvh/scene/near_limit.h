@@ -8,7 +8,6 @@
 
 #include "../api.h"
 #include "../../format.h"
-#include "../base/platform.h"
 #include "../base/scalar.h"
 #include "../base/simd4.h"
 #include "../base/bounds.h"
@@ -42,8 +41,10 @@ static float tbvhi_typical_box(const tbvh_bvh *bvh) {
     return boxes ? tbvhi_float((uint32_t)(bits / boxes)) : FLT_MAX;
 }
 
-/* If the whole tree lies beyond the limit, no ray is near both it and 0, and the limit is 0. */
+/* If the whole tree lies beyond the limit, no ray is near both it and 0, and the limit is 0. So it is for a moving tree
+ * whose planes could overflow before they are blended. */
 static float tbvhi_near_limit(const tbvh_bvh *bvh) {
+    if (bvh->block.header->key_frames && !(bvh->block.header->magnitude < TBVHI_LARGEST_NEAR_LIMIT)) return 0.0f;
     const float limit = tbvhi_minf(tbvhi_typical_box(bvh) * TBVHI_NEAR_BOXES, TBVHI_LARGEST_NEAR_LIMIT);
     const tbvhi_bounds near_zero = tbvhi_bounds_make(tbvhi_f4_splat(-limit), tbvhi_f4_splat(limit));
     const tbvhi_bounds bounds = tbvhi_bounds_from_box(&bvh->block.header->bounds);
