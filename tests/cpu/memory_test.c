@@ -48,8 +48,18 @@ typedef struct fixture {
 /* A call of the library that may allocate. It frees whatever it makes. */
 typedef tbvh_status (*operation)(fixture *fx);
 
-static tbvh_status expect_file(const fixture *fx, tree_set *set, tbvh_status status) {
-    CHECK(status == TBVH_OK ? saves_as(set->root, fx->file) : !set->root);
+/* Saving may allocate too, which must neither fail nor count here. */
+static bool is_as_built(fixture *fx, const tbvh_bvh *bvh) {
+    const size_t calls = fx->heap.calls, failing_call = fx->heap.failing_call;
+    fx->heap.failing_call = 0;
+    const bool same = saves_as(bvh, fx->file);
+    fx->heap.calls = calls;
+    fx->heap.failing_call = failing_call;
+    return same;
+}
+
+static tbvh_status expect_file(fixture *fx, tree_set *set, tbvh_status status) {
+    CHECK(status == TBVH_OK ? is_as_built(fx, set->root) : !set->root);
     tree_set_free(set);
     return status;
 }
@@ -66,8 +76,16 @@ static tbvh_status load_file(fixture *fx) {
 
 static tbvh_status change(fixture *fx) {
     const tbvh_status status = (fx->first->instanced ? tree_set_update : tree_set_refit)(&fx->trees, fx->second);
-    CHECK(saves_as(fx->trees.root, fx->file) == (status != TBVH_OK));
+    CHECK(is_as_built(fx, fx->trees.root) == (status != TBVH_OK));
     return status;
+}
+
+static tbvh_status save(fixture *fx) {
+    unsigned char *data = NEW(unsigned char, fx->file.size);
+    const size_t size = tbvh_save(fx->trees.root, data, fx->file.size);
+    CHECK(size ? size == fx->file.size && same_bytes(data, fx->file.data, size) : data[0] == 0);
+    free(data);
+    return size ? TBVH_OK : TBVH_ERROR_MEMORY;
 }
 
 static tbvh_status convert(fixture *fx) {
@@ -75,7 +93,7 @@ static tbvh_status convert(fixture *fx) {
     tbvh_options options = fx->options;
     options.layout = (tbvh_layout)(((int)options.layout + (int)options.quality + 1) % LAYOUTS);
     const tbvh_status status = tree_set_convert(&set, fx->trees.root, fx->first, options);
-    CHECK(!set.root == (status != TBVH_OK) && saves_as(fx->trees.root, fx->file));
+    CHECK(!set.root == (status != TBVH_OK) && is_as_built(fx, fx->trees.root));
     tree_set_free(&set);
     return status;
 }
@@ -160,6 +178,12 @@ static void loads_survive_each_failure(void) { fail_in_each_sample(load_file); }
 static void refits_and_updates_survive_each_failure(void) { fail_in_each_sample(change); }
 static void conversions_survive_each_failure(void) { fail_in_each_sample(convert); }
 static void buffer_loads_survive_each_failure(void) { fail_in_each_sample(load_buffer); }
+
+static void saves_survive_each_failure(void) {
+    geometry *g = geometry_sample(SAMPLE_COMBINED, 20, 1);
+    fail_in_each_tree(g, NULL, save, 5);
+    geometry_free(g);
+}
 
 /* Trees from tbvh_build make their index now, and keep it. The general ones have it already. */
 static void surfaces_survive_each_failure(void) {
@@ -293,6 +317,7 @@ int main(void) {
     RUN(refits_and_updates_survive_each_failure);
     RUN(conversions_survive_each_failure);
     RUN(buffer_loads_survive_each_failure);
+    RUN(saves_survive_each_failure);
     RUN(surfaces_survive_each_failure);
     RUN(threaded_builds_survive_each_failure);
     RUN(long_lists_survive_each_failure);

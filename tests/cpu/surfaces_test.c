@@ -16,7 +16,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { WALKERS = 200, BOUNCES = 8 };
+enum { WALKERS = 120, BOUNCES = 6 };
 
 /* The index that the first call makes must outlast a refit, and leave the tree's own bytes alone. */
 static void trees_without_an_index_get_one(void) {

@@ -102,21 +102,24 @@ static void query_around(const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_qu
 }
 
 void query_in_every_way(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count) {
-    tbvh_ray batch[128]; /* a packet, then all the rays */
-    tbvh_hit hits[128];
-    uint8_t occluded[128];
-    INSIST(count > 0 && count <= 64 && stats_of(bvh).depth <= TBVH_MAX_DEPTH);
-    for (size_t i = 0; i < 64 + count; i++) batch[i] = rays[i < 64 ? 0 : i - 64];
-    INSIST(tbvh_intersect_batch(bvh, batch, 64 + count, hits, NULL) == TBVH_OK);
-    INSIST(tbvh_occluded_batch(bvh, batch, 64 + count, occluded, NULL) == TBVH_OK);
-    for (size_t i = 63; i < 64 + count; i++)
+    enum { PACKET = 64 };
+    tbvh_ray batch[2 * PACKET]; /* a packet, if the tree can trace those, and then all the rays */
+    tbvh_hit hits[2 * PACKET];
+    uint8_t occluded[2 * PACKET];
+    const tbvh_stats stats = stats_of(bvh);
+    const size_t first = stats.layout == TBVH_LAYOUT_CPU && stats.levels < 2 ? PACKET : 1;
+    INSIST(count > 0 && count <= PACKET && stats.depth <= TBVH_MAX_DEPTH);
+    for (size_t i = 0; i < first + count; i++) batch[i] = rays[i < first ? 0 : i - first];
+    INSIST(tbvh_intersect_batch(bvh, batch, first + count, hits, NULL) == TBVH_OK);
+    INSIST(tbvh_occluded_batch(bvh, batch, first + count, occluded, NULL) == TBVH_OK);
+    for (size_t i = first - 1; i < first + count; i++)
         INSIST(is_in_range(bvh, hits[i].prim, hits[i].instance) && occluded[i] <= 1);
     const uint32_t mask = 3;
     tbvh_query query = query_on_threads(0);
     query.masks = &mask;
     for (size_t i = 0; i < count; i++) {
         query.times = &rays[i].origin[i % 3];
-        query.skips = &hits[64 + i];
+        query.skips = &hits[first + i];
         query_around(bvh, &rays[i], i ? &query : NULL);
     }
 }
