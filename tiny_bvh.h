@@ -135,7 +135,7 @@ typedef enum { TBVH_LAYOUT_CPU, TBVH_LAYOUT_BVH2, TBVH_LAYOUT_BVH4, TBVH_LAYOUT_
 
 /* FAST sorts along a Morton curve, for trees rebuilt each frame. DEFAULT is a binned SAH build. Both then reinsert the
  * largest nodes. HIGH reinserts more and adds spatial splits, which at most double the references to triangles: for
- * static geometry. */
+ * static geometry. All three cut long curve segments where their boxes crowd, and HIGH does so soonest. */
 typedef enum { TBVH_QUALITY_DEFAULT, TBVH_QUALITY_FAST, TBVH_QUALITY_HIGH } tbvh_quality;
 
 /* The code that traces rays on the CPU. AUTO takes the fastest that the processor has. SIMD128 is SSE2 or NEON. */
@@ -3301,7 +3301,7 @@ TBVHI_STATIC_ASSERT(key_frames_fit, TBVH_MAX_KEY_FRAMES <= 1 << TBVHI_POSE_COUNT
 
 /* sin(x) / x up to a right angle, by its Taylor series. */
 TBVHI_INLINE tbvhi_f4 tbvhi_sinc(tbvhi_f4 x) {
-    static const float terms[] = {-1.0f / 39916800, 1.0f / 362880, -1.0f / 5040, 1.0f / 120, -1.0f / 6, 1.0f};
+    static const float terms[] = {-1 / 39916800.0f, 1 / 362880.0f, -1 / 5040.0f, 1 / 120.0f, -1 / 6.0f, 1.0f};
     const tbvhi_f4 square = tbvhi_f4_mul(x, x);
     tbvhi_f4 sum = tbvhi_f4_splat(terms[0]);
     TBVHI_UNROLL
@@ -3842,14 +3842,22 @@ typedef struct tbvhi_quality_preset {
     uint32_t prims_per_node, extra_nodes;
     /* The rounds in which all of those nodes may move. */
     unsigned full_rounds;
+
+    /* Segments are cut into pieces from this crowding on, down to the second: see pieces.h. Ordinary fur has 2 to 10.
+     */
+    float cut_from, aimed_crowding;
 } tbvhi_quality_preset;
 
 /* clang-format off */
 static const tbvhi_quality_preset tbvhi_quality_presets[] = {
-    /*            builder                refs_per_prim reinsert_from        prims_per_node  extra_nodes  full_rounds */
-    /* DEFAULT */ {TBVHI_BUILDER_SAH,    1,            TBVHI_REINSERT_FROM, 128,            0,           1},
-    /* FAST    */ {TBVHI_BUILDER_MORTON, 1,            TBVHI_REINSERT_FROM, 1024,           0,           1},
-    /* HIGH    */ {TBVHI_BUILDER_SAH,    2,            0,                   16,             256,         2},
+    /*            builder               refs_per_prim  reinsert_from        prims_per_node  extra_nodes  full_rounds
+ *            cut_from              aimed_crowding */
+/* DEFAULT */ {TBVHI_BUILDER_SAH,    1,            TBVHI_REINSERT_FROM, 128,            0,           1,
+               32.0f,                8.0f},
+/* FAST    */ {TBVHI_BUILDER_MORTON, 1,            TBVHI_REINSERT_FROM, 1024,           0,           1,
+               64.0f,                16.0f},
+/* HIGH    */ {TBVHI_BUILDER_SAH,    2,            0,                   16,             256,         2,
+               2.0f,                 2.0f},
 };
 /* clang-format on */
 
@@ -6165,14 +6173,17 @@ static tbvh_status tbvhi_build_block(const tbvh_options *options, tbvhi_pool *po
  * price p for each piece, W / n + n p is least at n = sqrt(W / p). Pieces are shares of their segment, so they last
  * through refits and key frames. */
 
-/* The price is such that a random line through the tree meets about this many pieces' boxes. Fewer cost much memory for
- * little speed, and ordinary fur is not cut at all. */
-#define TBVHI_BOXES_ON_A_LINE 128.0
+/* The price follows from the crowding: the number of boxes that hold a typical point of a hair. Cutting each segment
+ * into n pieces divides that by n^2. It is estimated at a few points, against a sample of the segments. */
+#define TBVHI_FEWEST_PROBES 32u
+#define TBVHI_MOST_PROBES 512u
+#define TBVHI_SEGMENTS_PER_PROBE 256u
+#define TBVHI_SAMPLED_SEGMENTS 32768u
 /* A piece is at least this many radii long. */
 #define TBVHI_SHORTEST_PIECE 8.0f
-/* The pieces may add this many references, and one for so many segments. */
+/* The pieces may add this many references, and so many for each segment. */
 #define TBVHI_SPARE_PIECES (1u << 20)
-#define TBVHI_SEGMENTS_PER_PIECE 2u
+#define TBVHI_PIECES_PER_SEGMENT 3u
 
 /* The root of W, and the most pieces that are of use. */
 typedef struct tbvhi_waste {
@@ -6193,31 +6204,57 @@ TBVHI_INLINE uint32_t tbvhi_pieces_for(tbvhi_waste waste, double per_width) {
     return (uint32_t)tbvhi_clamp(waste.width * per_width + 0.5, 1, tbvhi_maxf(waste.most_pieces, 1.0f));
 }
 
-/* The pieces for each unit of a segment's width. */
-static double tbvhi_piece_rate(const tbvhi_source *source, const tbvhi_vertices *vertices) {
+/* Sample i of `samples` is somewhere in the i-th equal run of the segments, so that no period of the strands shows. */
+TBVHI_INLINE uint32_t tbvhi_sample(uint32_t i, uint32_t samples, uint32_t count) {
+    const uint64_t start = (uint64_t)i * count / samples, end = (uint64_t)(i + 1) * count / samples;
+    return (uint32_t)(start + (tbvhi_stir(samples, i) >> 32) % (end - start));
+}
+
+/* The source has at least one segment. */
+static double tbvhi_crowding(const tbvhi_source *source, const tbvhi_vertices *vertices) {
     const tbvhi_segment *segments = (const tbvhi_segment *)source->slots;
-    tbvhi_bounds all = tbvhi_bounds_empty();
-    double widths = 0;
-    for (uint32_t i = 0; i < source->count; i++) {
-        widths += tbvhi_waste_of(vertices, &segments[i]).width;
-        if (segments[i].vertex) all = tbvhi_bounds_grow(all, tbvhi_vertex_at(vertices, segments[i].vertex));
+    const uint32_t count = source->count, samples = tbvhi_minu(count, TBVHI_SAMPLED_SEGMENTS);
+    const uint32_t probes =
+        tbvhi_minu(tbvhi_minu(count, TBVHI_MOST_PROBES), TBVHI_FEWEST_PROBES + count / TBVHI_SEGMENTS_PER_PROBE);
+    tbvhi_f4 points[TBVHI_MOST_PROBES];
+    for (uint32_t i = 0; i < probes; i++) {
+        const tbvhi_segment *segment = &segments[tbvhi_sample(i, probes, count)];
+        points[i] = tbvhi_blend(tbvhi_vertex_at(vertices, segment->vertex),
+                                tbvhi_vertex_at(vertices, tbvhi_last_vertex(segment)), 0.5f);
     }
+    uint32_t held = 0;
+    for (uint32_t sample = 0; sample < samples; sample++) {
+        const tbvhi_bounds box = tbvhi_bound_segment(vertices, segments, tbvhi_sample(sample, samples, count));
+        for (uint32_t i = 0; i < probes; i++)
+            held += !((tbvhi_f4_less(points[i], box.lo) | tbvhi_f4_less(box.hi, points[i])) & TBVHI_LANES_XYZ);
+    }
+    return (double)held / probes * count / samples;
+}
+
+/* The pieces for each unit of a segment's width. */
+static double tbvhi_piece_rate(const tbvhi_quality_preset *quality, const tbvhi_source *source,
+                               const tbvhi_vertices *vertices) {
+    double widths = 0;
+    for (uint32_t i = 0; i < source->count; i++)
+        widths += tbvhi_waste_of(vertices, (const tbvhi_segment *)source->slots + i).width;
     if (!(widths > 0)) return 0;
     const uint32_t room = TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS - source->count;
     const double spare =
-        tbvhi_minu(TBVHI_SPARE_PIECES + source->count / TBVHI_SEGMENTS_PER_PIECE, room) * (1.0 - TBVHI_PAD);
-    /* With rate * sqrt(W) pieces each, the areas add up to widths / rate. */
-    const double wanted = widths / (TBVHI_BOXES_ON_A_LINE * tbvhi_bounds_double_area(all) + DBL_MIN);
-    return fmin(wanted, spare / widths);
+        tbvhi_minu(TBVHI_SPARE_PIECES + TBVHI_PIECES_PER_SEGMENT * source->count, room) * (1.0 - TBVHI_PAD);
+    const double crowding = tbvhi_crowding(source, vertices);
+    return crowding < quality->cut_from
+               ? 0
+               : fmin(sqrt(crowding / quality->aimed_crowding) * source->count, spare) / widths;
 }
 
 /* Gives a source of segments a slot for each piece, in a new array that the caller releases. */
-static tbvhi_segment *tbvhi_cut_segments(const tbvh_allocator *allocator, tbvhi_source *source) {
+static tbvhi_segment *tbvhi_cut_segments(const tbvh_options *options, tbvhi_source *source) {
+    const tbvh_allocator *allocator = &options->allocator;
     const tbvhi_header *header = &source->header;
     const tbvhi_vertices vertices =
         tbvhi_vertices_at(header, source->data, tbvhi_moment_at(TBVHI_MIDDLE_TIME, header->key_frames));
     const tbvhi_segment *segments = (const tbvhi_segment *)source->slots;
-    const double rate = tbvhi_piece_rate(source, &vertices);
+    const double rate = tbvhi_piece_rate(&tbvhi_quality_presets[options->quality], source, &vertices);
     uint16_t *counts = TBVHI_NEW(allocator, uint16_t, source->count);
     uint32_t total = 0;
     for (uint32_t i = 0; counts && i < source->count; i++)
@@ -9626,7 +9663,7 @@ static uint64_t tbvhi_segment_revision(const tbvh_bvh *root, const tbvh_bvh *tre
 static tbvh_status tbvhi_fill_tree(tbvh_bvh *bvh, tbvhi_pool *pool, tbvhi_source source) {
     tbvhi_segment *pieces = NULL;
     if (source.header.kind == TBVH_KIND_CURVES) {
-        pieces = tbvhi_cut_segments(&bvh->options.allocator, &source);
+        pieces = tbvhi_cut_segments(&bvh->options, &source);
         if (!pieces) return TBVH_ERROR_MEMORY;
     }
     const tbvh_status status = tbvhi_build_block(&bvh->options, pool, &source, &bvh->block);

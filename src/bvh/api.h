@@ -104,7 +104,7 @@ typedef enum { TBVH_LAYOUT_CPU, TBVH_LAYOUT_BVH2, TBVH_LAYOUT_BVH4, TBVH_LAYOUT_
 
 /* FAST sorts along a Morton curve, for trees rebuilt each frame. DEFAULT is a binned SAH build. Both then reinsert the
  * largest nodes. HIGH reinserts more and adds spatial splits, which at most double the references to triangles: for
- * static geometry. */
+ * static geometry. All three cut long curve segments where their boxes crowd, and HIGH does so soonest. */
 typedef enum { TBVH_QUALITY_DEFAULT, TBVH_QUALITY_FAST, TBVH_QUALITY_HIGH } tbvh_quality;
 
 /* The code that traces rays on the CPU. AUTO takes the fastest that the processor has. SIMD128 is SSE2 or NEON. */

@@ -18,16 +18,21 @@
 #include "../tree/indexed_slots.h"
 #include "../tree/node.h"
 #include "../tree/source.h"
+#include "../tree/kind_indexed.h"
 #include "pipeline.h"
+#include "presets.h"
 
-/* The price is such that a random line through the tree meets about this many pieces' boxes. Fewer cost much memory for
- * little speed, and ordinary fur is not cut at all. */
-#define TBVHI_BOXES_ON_A_LINE 128.0
+/* The price follows from the crowding: the number of boxes that hold a typical point of a hair. Cutting each segment
+ * into n pieces divides that by n^2. It is estimated at a few points, against a sample of the segments. */
+#define TBVHI_FEWEST_PROBES 32u
+#define TBVHI_MOST_PROBES 512u
+#define TBVHI_SEGMENTS_PER_PROBE 256u
+#define TBVHI_SAMPLED_SEGMENTS 32768u
 /* A piece is at least this many radii long. */
 #define TBVHI_SHORTEST_PIECE 8.0f
-/* The pieces may add this many references, and one for so many segments. */
+/* The pieces may add this many references, and so many for each segment. */
 #define TBVHI_SPARE_PIECES (1u << 20)
-#define TBVHI_SEGMENTS_PER_PIECE 2u
+#define TBVHI_PIECES_PER_SEGMENT 3u
 
 /* The root of W, and the most pieces that are of use. */
 typedef struct tbvhi_waste {
@@ -48,31 +53,57 @@ TBVHI_INLINE uint32_t tbvhi_pieces_for(tbvhi_waste waste, double per_width) {
     return (uint32_t)tbvhi_clamp(waste.width * per_width + 0.5, 1, tbvhi_maxf(waste.most_pieces, 1.0f));
 }
 
-/* The pieces for each unit of a segment's width. */
-static double tbvhi_piece_rate(const tbvhi_source *source, const tbvhi_vertices *vertices) {
+/* Sample i of `samples` is somewhere in the i-th equal run of the segments, so that no period of the strands shows. */
+TBVHI_INLINE uint32_t tbvhi_sample(uint32_t i, uint32_t samples, uint32_t count) {
+    const uint64_t start = (uint64_t)i * count / samples, end = (uint64_t)(i + 1) * count / samples;
+    return (uint32_t)(start + (tbvhi_stir(samples, i) >> 32) % (end - start));
+}
+
+/* The source has at least one segment. */
+static double tbvhi_crowding(const tbvhi_source *source, const tbvhi_vertices *vertices) {
     const tbvhi_segment *segments = (const tbvhi_segment *)source->slots;
-    tbvhi_bounds all = tbvhi_bounds_empty();
-    double widths = 0;
-    for (uint32_t i = 0; i < source->count; i++) {
-        widths += tbvhi_waste_of(vertices, &segments[i]).width;
-        if (segments[i].vertex) all = tbvhi_bounds_grow(all, tbvhi_vertex_at(vertices, segments[i].vertex));
+    const uint32_t count = source->count, samples = tbvhi_minu(count, TBVHI_SAMPLED_SEGMENTS);
+    const uint32_t probes =
+        tbvhi_minu(tbvhi_minu(count, TBVHI_MOST_PROBES), TBVHI_FEWEST_PROBES + count / TBVHI_SEGMENTS_PER_PROBE);
+    tbvhi_f4 points[TBVHI_MOST_PROBES];
+    for (uint32_t i = 0; i < probes; i++) {
+        const tbvhi_segment *segment = &segments[tbvhi_sample(i, probes, count)];
+        points[i] = tbvhi_blend(tbvhi_vertex_at(vertices, segment->vertex),
+                                tbvhi_vertex_at(vertices, tbvhi_last_vertex(segment)), 0.5f);
     }
+    uint32_t held = 0;
+    for (uint32_t sample = 0; sample < samples; sample++) {
+        const tbvhi_bounds box = tbvhi_bound_segment(vertices, segments, tbvhi_sample(sample, samples, count));
+        for (uint32_t i = 0; i < probes; i++)
+            held += !((tbvhi_f4_less(points[i], box.lo) | tbvhi_f4_less(box.hi, points[i])) & TBVHI_LANES_XYZ);
+    }
+    return (double)held / probes * count / samples;
+}
+
+/* The pieces for each unit of a segment's width. */
+static double tbvhi_piece_rate(const tbvhi_quality_preset *quality, const tbvhi_source *source,
+                               const tbvhi_vertices *vertices) {
+    double widths = 0;
+    for (uint32_t i = 0; i < source->count; i++)
+        widths += tbvhi_waste_of(vertices, (const tbvhi_segment *)source->slots + i).width;
     if (!(widths > 0)) return 0;
     const uint32_t room = TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS - source->count;
     const double spare =
-        tbvhi_minu(TBVHI_SPARE_PIECES + source->count / TBVHI_SEGMENTS_PER_PIECE, room) * (1.0 - TBVHI_PAD);
-    /* With rate * sqrt(W) pieces each, the areas add up to widths / rate. */
-    const double wanted = widths / (TBVHI_BOXES_ON_A_LINE * tbvhi_bounds_double_area(all) + DBL_MIN);
-    return fmin(wanted, spare / widths);
+        tbvhi_minu(TBVHI_SPARE_PIECES + TBVHI_PIECES_PER_SEGMENT * source->count, room) * (1.0 - TBVHI_PAD);
+    const double crowding = tbvhi_crowding(source, vertices);
+    return crowding < quality->cut_from
+               ? 0
+               : fmin(sqrt(crowding / quality->aimed_crowding) * source->count, spare) / widths;
 }
 
 /* Gives a source of segments a slot for each piece, in a new array that the caller releases. */
-static tbvhi_segment *tbvhi_cut_segments(const tbvh_allocator *allocator, tbvhi_source *source) {
+static tbvhi_segment *tbvhi_cut_segments(const tbvh_options *options, tbvhi_source *source) {
+    const tbvh_allocator *allocator = &options->allocator;
     const tbvhi_header *header = &source->header;
     const tbvhi_vertices vertices =
         tbvhi_vertices_at(header, source->data, tbvhi_moment_at(TBVHI_MIDDLE_TIME, header->key_frames));
     const tbvhi_segment *segments = (const tbvhi_segment *)source->slots;
-    const double rate = tbvhi_piece_rate(source, &vertices);
+    const double rate = tbvhi_piece_rate(&tbvhi_quality_presets[options->quality], source, &vertices);
     uint16_t *counts = TBVHI_NEW(allocator, uint16_t, source->count);
     uint32_t total = 0;
     for (uint32_t i = 0; counts && i < source->count; i++)

@@ -51,14 +51,22 @@ typedef struct tbvhi_quality_preset {
     uint32_t prims_per_node, extra_nodes;
     /* The rounds in which all of those nodes may move. */
     unsigned full_rounds;
+
+    /* Segments are cut into pieces from this crowding on, down to the second: see pieces.h. Ordinary fur has 2 to 10.
+     */
+    float cut_from, aimed_crowding;
 } tbvhi_quality_preset;
 
 /* clang-format off */
 static const tbvhi_quality_preset tbvhi_quality_presets[] = {
-    /*            builder                refs_per_prim reinsert_from        prims_per_node  extra_nodes  full_rounds */
-    /* DEFAULT */ {TBVHI_BUILDER_SAH,    1,            TBVHI_REINSERT_FROM, 128,            0,           1},
-    /* FAST    */ {TBVHI_BUILDER_MORTON, 1,            TBVHI_REINSERT_FROM, 1024,           0,           1},
-    /* HIGH    */ {TBVHI_BUILDER_SAH,    2,            0,                   16,             256,         2},
+    /*            builder               refs_per_prim  reinsert_from        prims_per_node  extra_nodes  full_rounds
+ *            cut_from              aimed_crowding */
+/* DEFAULT */ {TBVHI_BUILDER_SAH,    1,            TBVHI_REINSERT_FROM, 128,            0,           1,
+               32.0f,                8.0f},
+/* FAST    */ {TBVHI_BUILDER_MORTON, 1,            TBVHI_REINSERT_FROM, 1024,           0,           1,
+               64.0f,                16.0f},
+/* HIGH    */ {TBVHI_BUILDER_SAH,    2,            0,                   16,             256,         2,
+               2.0f,                 2.0f},
 };
 /* clang-format on */
 

@@ -22,7 +22,7 @@
 static tbvh_status tbvhi_fill_tree(tbvh_bvh *bvh, tbvhi_pool *pool, tbvhi_source source) {
     tbvhi_segment *pieces = NULL;
     if (source.header.kind == TBVH_KIND_CURVES) {
-        pieces = tbvhi_cut_segments(&bvh->options.allocator, &source);
+        pieces = tbvhi_cut_segments(&bvh->options, &source);
         if (!pieces) return TBVH_ERROR_MEMORY;
     }
     const tbvh_status status = tbvhi_build_block(&bvh->options, pool, &source, &bvh->block);

@@ -27,7 +27,7 @@ TBVHI_STATIC_ASSERT(key_frames_fit, TBVH_MAX_KEY_FRAMES <= 1 << TBVHI_POSE_COUNT
 
 /* sin(x) / x up to a right angle, by its Taylor series. */
 TBVHI_INLINE tbvhi_f4 tbvhi_sinc(tbvhi_f4 x) {
-    static const float terms[] = {-1.0f / 39916800, 1.0f / 362880, -1.0f / 5040, 1.0f / 120, -1.0f / 6, 1.0f};
+    static const float terms[] = {-1 / 39916800.0f, 1 / 362880.0f, -1 / 5040.0f, 1 / 120.0f, -1 / 6.0f, 1.0f};
     const tbvhi_f4 square = tbvhi_f4_mul(x, x);
     tbvhi_f4 sum = tbvhi_f4_splat(terms[0]);
     TBVHI_UNROLL
