@@ -31,6 +31,13 @@ KERNEL safe_origin(const float3 *vertices, const float *transform, const tbvh_hi
     rays[item()] = tbvh_make_ray(origin, dir, 0, hit.t);
 }
 
+KERNEL get_surface(const uint4 *bvh, const tbvh_hit *hits, tbvh_surface *surfaces, tbvh_device_query query) {
+    const tbvh_hit hit = hits[item()];
+    tbvh_surface surface;
+    tbvh_get_surface(bvh, &hit, &surface, &query);
+    surfaces[item()] = surface;
+}
+
 /* The callbacks read their answers from the query's buffers, so that the compiler cannot foresee them. */
 #if TBVH_FILTER
 static __device__ bool tbvh_filter(const tbvh_device_query *query, const tbvh_ray *ray, const tbvh_hit *candidate) {

@@ -1,10 +1,11 @@
 # Other vendors' compilers and runtimes, none of which needs a GPU. `tools/setup.sh vendors` and `tools/setup.sh runtimes`
 # put them in TOOLCHAINS, and then run these.
 #   make test-vendors    compiles every kernel for Intel's and AMD's GPUs, prints its figures, and fails on a spill.
+#                        Only curves, motion and nesting on Intel may spill.
 #                        The assembly stays in build/vendors/. These narrow it, and OPTIONS goes to the compilers:
 #                            GPUS='dg2 gfx1031 gfx1100 hip', of which the last is traverse.cuh for gfx1030
 #                            LAYOUTS='BVH2 BVH4 CWBVH'
-#                            VARIANTS='single instances callbacks build'
+#                            VARIANTS='single instances callbacks curves motion nested build'
 #   make test-runtimes   the device tests on three more OpenCL runtimes. Each is a target too:
 #   make test-intel-cpu  Intel's runtime for CPUs. CL_CONFIG_USE_VECTORIZER=False makes it compile seven times as fast.
 #   make test-pocl       PoCL 7

@@ -1,7 +1,8 @@
 #!/usr/bin/env python3
 """Compiles the kernels with Intel's and AMD's GPU compilers, and prints what each kernel needs. No GPU is used.
 
-It fails if a kernel does not compile or spills registers. Run it from the root of the repository: see tools/vendors.mk.
+It fails if a kernel does not compile or spills registers where its variant does not allow that. Run it from the root of
+the repository: see tools/vendors.mk.
 """
 
 import argparse
@@ -27,6 +28,7 @@ class Variant(NamedTuple):
 
     defines: list[str]
     files: list[str]
+    may_spill_on: str = ""  # a GPU that has too few registers for it
 
 
 VARIANTS = {
@@ -34,6 +36,9 @@ VARIANTS = {
     "instances": Variant(["TBVH_INSTANCES=1"], []),
     "callbacks": Variant(["TBVH_INSTANCES=1", "TBVH_FILTER=1", "TBVH_SHAPES=1", "TBVH_SHAPE_POINTS=1"],
                          ["tests/kit/callbacks.h", "tests/kit/callbacks.cl"]),
+    "curves": Variant(["TBVH_CURVES=1"], [], "dg2"),
+    "motion": Variant(["TBVH_INSTANCES=1", "TBVH_MOTION=1", "TBVH_EACH_KERNELS=1"], [], "dg2"),
+    "nested": Variant(["TBVH_INSTANCES=1", "TBVH_LEVELS=4", "TBVH_MESH_MASKS=1"], [], "dg2"),
     "build": Variant(["TBVH_NO_BATCH_KERNELS=1", f"TBVH_GROUP_SIZE={BUILD_GROUP_SIZE}"],
                      ["src/kernels/build/build.cl"]),
 }
@@ -178,7 +183,7 @@ def report(job: Job, result: list[Figures] | Failure) -> Iterator[str]:
         return
     for figures in result:
         print_row(job.gpu, job.layout, job.variant, *figures)
-        if figures.spills:
+        if figures.spills and job.gpu != VARIANTS[job.variant].may_spill_on:
             yield f"{name}: {figures.kernel} spills {figures.spills} bytes"
 
 

@@ -42,15 +42,14 @@ $(OUT)/shader_tests $(OUT)/cuda_text: $(SHADER_KIT)
 
 SHADER_COMMANDS = $(LANGUAGES:%='SHADER_LANGUAGE=% $(OUT)/shader_tests $(CHOSEN_SHADER_SUITES)')
 
-# A shader with every feature is slow to compile, so the quick run gives each language one layout of those.
+# A shader with every feature is slow to compile, so the quick run tries each file of shaders/ in one layout.
 LAYOUT_OF_hlsl = BVH2
-LAYOUT_OF_glsl = CWBVH
-LAYOUT_OF_opengl = BVH4
-LAYOUT_OF_cuda = CWBVH
+LAYOUT_OF_opengl = CWBVH
+LAYOUT_OF_cuda = BVH4
 mixture_in = 'SHADER_LANGUAGE=$(1) TRACERS="$(LAYOUT_OF_$(1)) on the device" TEST=every_feature_at_once $(OUT)/shader_tests combinations'
 
 ifeq ($(ONLY_GIVEN)$(ALL),)
-SHADER_COMMANDS += $(foreach language,$(LANGUAGES),$(call mixture_in,$(language)))
+SHADER_COMMANDS += $(foreach language,$(filter-out glsl,$(LANGUAGES)),$(call mixture_in,$(language)))
 endif
 
 ifeq ($(ONLY_GIVEN),)

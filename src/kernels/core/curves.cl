@@ -12,6 +12,7 @@
 #include "../settings.cl"
 #include "../dialect/opencl.cl"
 #include "../dialect/pointers.cl"
+#include "../dialect/instructions.cl"
 #include "vectors.cl"
 #include "wide.cl"
 #include "rules.cl"

@@ -5,6 +5,7 @@
 #ifndef TBVHI_CORE_NESTING_CL
 #define TBVHI_CORE_NESTING_CL
 
+#include "../../format.h"
 #include "../constants.cl"
 #include "../api.cl"
 #include "../settings.cl"
