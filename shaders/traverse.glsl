@@ -1841,12 +1841,8 @@ void tbvhi_hold_place(const tbvhi_search search, const tbvhi_gauge gauge, tbvhi_
     candidate.place = place;
     candidate.blur = tbvhi_world_size(gauge, blur);
     if (!bool(TBVH_INSTANCES) || search.instance == 0) return;
-    /* The gauge has most of the transform in registers already. */
-    precise vec4 rows[3];
-    for (int i = 0; i < 3; i++)
-        rows[i] = vec4(gauge.rows[i].x, gauge.rows[i].y, gauge.rows[i].z, search.rows[i].w);
-    candidate.place = tbvhi_wide_transform(rows, place);
-    candidate.in_world = tbvhi_transform(rows, candidate.position, 1.0f);
+    candidate.place = tbvhi_wide_transform(search.rows, place);
+    candidate.in_world = tbvhi_transform(search.rows, candidate.position, 1.0f);
 #else
 #endif
 }
