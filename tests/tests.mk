@@ -6,7 +6,8 @@
 #   make test-oclgrind  the small cases on a simulated device that reports stray accesses and races
 #   make test-flushed   some cases on a device that is told to flush denormal numbers to zero
 #   make test-neon      the CPU tests for AArch64, under qemu
-#   make test-long      what is too slow for every run: 5,000 threaded builds, and every variant of the kernels
+#   make test-long      what is too slow for every run: 5,000 threaded builds, every variant of the kernels, and curves,
+#                       motion and nesting in every layout on the device
 #   make test-release   the releases' programs, saved trees and kernels: see tests/release/release.mk
 #   make test-shaders   the tests in GLSL, HLSL and CUDA: see tests/shaders/shaders.mk
 #   make fast-math      checks at more length, with gcc and clang, that -ffast-math loses no ray
@@ -138,7 +139,7 @@ no-ray-lost size:
 PROGRAM_CONFIG = plain
 
 program: $(OUT)/$(PROGRAM)
-	@RAYS=$(RAYS) MILLIONS=$(MILLIONS) $<
+	@ALL_LAYOUTS=1 RAYS=$(RAYS) MILLIONS=$(MILLIONS) $<
 
 # Compiled each time, as EMBREE may have changed.
 $(OUT)/long/no_ray_lost.o: always

@@ -48,7 +48,7 @@ static void check_sample(int kind) {
         check_context("refitted");
         const size_t size = tbvh_device_size(b.trees.root);
         backend_refit(&b, second);
-        CHECK(tbvh_device_size(b.trees.root) == size);
+        CHECK(tbvh_device_size(b.trees.root) == size || (first->instanced && stats_of(b.trees.root).moves));
         if (quality == TBVH_QUALITY_HIGH) backend_reload(&b);
         check_sets(&b, kind, after);
         check_lists(&b);

@@ -104,12 +104,23 @@ static void add_lengthwise_rays(ray_list *list, const tbvh_sphere ends[2], rng s
     }
 }
 
+/* A pointed tip is where the cone's two roots meet. These pass through it into the cone, or out of it. */
+static void add_rays_through_start(ray_list *list, const tbvh_sphere ends[2], rng seed) {
+    for (size_t i = 0; i < 100; i++) {
+        const vec step = add(sub(load(ends[1].center), load(ends[0].center)), random_point(&seed, 1));
+        const vec exact = mul(xyz(round(8 * step.x), round(8 * step.y), round(8 * step.z)), i % 2 ? 0.125 : -0.125);
+        if (length(exact) > 0)
+            add_ray(list, ray_at(along(load(ends[0].center), exact, i % 4 < 2 ? 0.5 : 3), load(ends[0].center)));
+    }
+}
+
 static void segments_of_every_shape(void) {
     for (size_t i = 0; i < COUNT(SEGMENTS); i++) {
         check_context("segment %zu", i);
         geometry *g = geometry_of_part(part_of_strand(SEGMENTS[i], 2));
         ray_list list = mixed_rays(g, 250, 8, i);
         add_lengthwise_rays(&list, SEGMENTS[i], i);
+        add_rays_through_start(&list, SEGMENTS[i], i);
         query_set q = query_set_of_rays(g, list, EVERYTHING);
         query_set_add_points(&q, 40, 8, i);
         check_everything(q, EVERYWHERE);

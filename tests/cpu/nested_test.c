@@ -140,6 +140,35 @@ static void shared_trees_are_one_segment_each(void) {
     geometry_free(g);
 }
 
+static bool has_revision(const tbvh_bvh *bvh, uint64_t revision) {
+    tbvh_segment segment;
+    for (size_t i = 0; tbvh_get_segment(bvh, i, &segment); i++)
+        if (segment.revision == revision) return true;
+    return false;
+}
+
+/* Inner scenes stand between the meshes in the buffer, and their updates must not make those be copied again. */
+static void updates_leave_the_meshes_in_place(void) {
+    geometry *first = geometry_sample(SAMPLE_NESTED, 40, 1), *second = geometry_sample(SAMPLE_NESTED, 40, 2);
+    for (int i = 2; i < 2 * LAYOUTS; i++) {
+        check_context("layout %d, editable %d", i / 2, i % 2);
+        tbvh_options options = options_for(i / 2, 0);
+        options.editable = i % 2;
+        tree_set set;
+        REQUIRE(tree_set_build(&set, first, options) == TBVH_OK);
+        tbvh_segment before[MAX_TREES];
+        size_t count = 0, kept = 0;
+        while (tbvh_get_segment(set.root, count, &before[count])) count++;
+        CHECK(tree_set_update(&set, second) == TBVH_OK);
+        while (count) kept += has_revision(set.root, before[--count].revision);
+        CHECKF(kept >= first->object_count && !has_revision(set.root, before[0].revision), "%zu segments are kept",
+               kept);
+        tree_set_free(&set);
+    }
+    geometry_free(first);
+    geometry_free(second);
+}
+
 static void each_level_must_be_seen(void) {
     geometry *g = with_triangle();
     for (unsigned level = 0, inner = 0; level < 3; level++) {
@@ -408,6 +437,7 @@ int main(void) {
     RUN(a_billion_trees_have_their_own_paths);
     RUN(a_billion_trees_cost_three_thousand_instances);
     RUN(shared_trees_are_one_segment_each);
+    RUN(updates_leave_the_meshes_in_place);
     RUN(each_level_must_be_seen);
     RUN(a_tie_goes_to_the_first_path);
     RUN(a_ninth_level_is_refused);

@@ -72,14 +72,18 @@ bool backend_is_selected(const char *name) {
     return !only || strstr(name, only);
 }
 
-/* Motion and nesting are what a layout changes most, so deforming meshes and the full mixture get every layout. */
-static bool goes_to_device(const geometry *g, tbvh_layout layout) {
-    if (!g->general || number_from_environment("ALL_LAYOUTS", 0)) return true;
-    if (g->scene_count) return g->sphere_count || layout == TBVH_LAYOUT_CWBVH;
-    if (g->instanced) return layout == TBVH_LAYOUT_BVH2;
+/* Motion and nesting are what a layout changes most, so each of the two comes in every layout. */
+static tbvh_layout device_layout_for(const geometry *g) {
+    if (g->scene_count)
+        return g->sphere_count ? TBVH_LAYOUT_BVH4 : g->scene_count > 2 ? TBVH_LAYOUT_BVH2 : TBVH_LAYOUT_CWBVH;
+    if (g->instanced) return TBVH_LAYOUT_BVH2;
     const object *o = g->objects;
-    if (o->part_count && o->parts[0].kind != TRIANGLES_PART) return layout == TBVH_LAYOUT_BVH4;
-    return has_key_frames(o) || layout == TBVH_LAYOUT_BVH2;
+    if (o->part_count && o->parts[0].kind != TRIANGLES_PART) return TBVH_LAYOUT_BVH4;
+    return has_key_frames(o) ? TBVH_LAYOUT_CWBVH : TBVH_LAYOUT_BVH2;
+}
+
+static bool goes_to_device(const geometry *g, tbvh_layout layout) {
+    return !g->general || layout == device_layout_for(g) || number_from_environment("ALL_LAYOUTS", 0);
 }
 
 static bool is_wanted(const backend *b, const row *r) {

@@ -11,8 +11,8 @@
  *
  * Whatever the device has written is downloaded, checked, and kept as the backend's trees.
  *
- * The device cannot build or refit general geometry. Each mixture of features costs compilations there, so most go to
- * it in just one layout, unless ALL_LAYOUTS=1 is in the environment.
+ * The device cannot build or refit general geometry. Each mixture of features costs compilations there, so it goes to
+ * the device in just one layout, unless ALL_LAYOUTS=1 is in the environment.
  *
  * TRACERS=text in the environment keeps the backends whose names contain the text, such as "device" or "CWBVH".
  * ONLY_UPLOADS=1 drops those that the device builds or refits. KERNEL_OPTIONS=text gives the compiler of the queries

@@ -237,12 +237,15 @@ void check_surfaces(const backend *b, const query_set *q) {
     const per_input each = q->oracle.each;
     tbvh_hit *hits = NEW(tbvh_hit, q->list.count);
     tbvh_surface *surfaces = NEW(tbvh_surface, q->list.count);
-    backend without_packets = *b;
-    without_packets.skip_packets = true;
-    trace_each(&without_packets, q->list.rays, q->list.count, q->visible, each, hits);
-    get_surfaces(b, hits, q->list.count, each, surfaces);
-    for (size_t i = 0; i < q->list.count; i++)
-        oracle_check_surface(q->geom, &q->list.rays[i], time_of(each, i), &hits[i], &surfaces[i]);
+    backend asked = *b;
+    asked.skip_packets = true;
+    trace_each(&asked, q->list.rays, q->list.count, q->visible, each, hits);
+    for (int pass = 0; pass < (b->scene ? 2 : 1); pass++) {
+        get_surfaces(&asked, hits, q->list.count, each, surfaces);
+        for (size_t i = 0; i < q->list.count; i++)
+            oracle_check_surface(q->geom, &q->list.rays[i], time_of(each, i), &hits[i], &surfaces[i]);
+        asked.scene = NULL; /* The CPU must understand the device's hits too. */
+    }
     free(hits);
     free(surfaces);
 }

@@ -110,7 +110,9 @@ static void check_segment(const primitive *p, const placement *where, const tbvh
     const vec travel = mul(load(ray->dir), hit->t);
     const double ray_margin = 4 * (margin + ROUNDING * (length(travel) + length(load(ray->origin))) * where->levels);
     check_near(s->position, add(load(ray->origin), travel), ray_margin * condition(m), "position");
-    check_near(s->normal, normal_in_world(m, sub(position, center)), 2 * own_margin / radius * condition(m), "normal");
+    if (radius > own_margin) /* A pointed tip has no one normal. */
+        check_near(s->normal, normal_in_world(m, sub(position, center)), 2 * own_margin / radius * condition(m),
+                   "normal");
     CHECK(sphere_nearest_to(p, point_in_object(m, load(s->front_origin))).distance > 0);
     CHECK(radius < FURTHEST_ORIGIN * own_margin ||
           sphere_nearest_to(p, point_in_object(m, load(s->back_origin))).distance < 0);

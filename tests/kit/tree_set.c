@@ -91,7 +91,12 @@ static tbvh_status fit_scene(const tree_set *set, const geometry *g, const insta
     return status;
 }
 
-static tbvh_status fit_top_level(tree_set *set, const geometry *g, const tbvh_options *options) {
+static tbvh_status fit_scenes(tree_set *set, const geometry *g, const tbvh_options *options) {
+    for (unsigned i = MAX_OBJECTS; i < MAX_OBJECTS + g->scene_count; i++) {
+        const object *o = &g->objects[i];
+        const tbvh_status status = fit_scene(set, g, o->instances, o->instance_count, options, &set->objects[i]);
+        if (status != TBVH_OK) return status;
+    }
     return fit_scene(set, g, g->instances, g->instance_count, options, &set->root);
 }
 
@@ -101,12 +106,7 @@ static tbvh_status fit_all(tree_set *set, const geometry *g, const tbvh_options 
         const tbvh_status status = fit_object(g, &g->objects[i], options, &set->objects[i]);
         if (status != TBVH_OK) return status;
     }
-    for (unsigned i = MAX_OBJECTS; i < MAX_OBJECTS + g->scene_count; i++) {
-        const object *o = &g->objects[i];
-        const tbvh_status status = fit_scene(set, g, o->instances, o->instance_count, options, &set->objects[i]);
-        if (status != TBVH_OK) return status;
-    }
-    return fit_top_level(set, g, options);
+    return fit_scenes(set, g, options);
 }
 
 tbvh_status tree_set_build(tree_set *set, const geometry *g, tbvh_options options) {
@@ -153,7 +153,7 @@ tbvh_status tree_set_refit(tree_set *set, const geometry *g) {
     return fit_all(set, g, NULL);
 }
 
-tbvh_status tree_set_update(tree_set *set, const geometry *g) { return fit_top_level(set, g, NULL); }
+tbvh_status tree_set_update(tree_set *set, const geometry *g) { return fit_scenes(set, g, NULL); }
 
 /* Freeing the objects before the top level checks that it keeps them alive. */
 void tree_set_free(tree_set *set) {

@@ -30,8 +30,8 @@ void tree_set_adopt(tree_set *set, const geometry *g, tbvh_bvh *root);
 tbvh_status tree_set_build(tree_set *set, const geometry *g, tbvh_options options);
 tbvh_status tree_set_load(tree_set *set, bytes content, const geometry *g, tbvh_options options);
 tbvh_status tree_set_convert(tree_set *set, const tbvh_bvh *from, const geometry *g, tbvh_options options);
-tbvh_status tree_set_refit(tree_set *set, const geometry *g);  /* every object and inner scene, then the top level */
-tbvh_status tree_set_update(tree_set *set, const geometry *g); /* the top level alone */
+tbvh_status tree_set_refit(tree_set *set, const geometry *g);  /* every object, then the scenes */
+tbvh_status tree_set_update(tree_set *set, const geometry *g); /* the scenes alone, from the inside out */
 void tree_set_free(tree_set *set);
 
 #endif
