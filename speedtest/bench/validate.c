@@ -230,7 +230,7 @@ static tally inspect(validator *v, const batch *set, const void *results, const 
 
 tally validate_batch(validator *v, const batch *set) {
     double tests = (double)geometry_prim_count(&set->world) * (set->world.instance_count ? INSTANCES_NEAR_A_RAY : 1);
-    if (set->world.poses) tests += TESTS_FOR_A_POSE * (double)set->world.instance_count;
+    if (set->world.poses) tests += (double)(TESTS_FOR_A_POSE * set->world.instance_count);
     if (set->world.levels) tests += (double)set->world.instance_count;
     double sample = fmin(
         fmax(v->tests_per_sample * v->threads / tests, set->world.instance_count ? MIN_INSTANCED_SAMPLE : MIN_SAMPLE),
