@@ -191,16 +191,8 @@ static void close_embree(void) {
 static int property(enum RTCDeviceProperty which) { return (int)rtcGetDeviceProperty(embree.device, which); }
 
 const peer_library *embree_open(const scene *mesh, unsigned threads, tbvh_isa isa) {
-    static peer_library calls = {"",
-                                 build,
-                                 build_instances,
-                                 release,
-                                 held_bytes,
-                                 query,
-                                 trace_packets4,
-                                 build_geometry,
-                                 embree_trace_geometry,
-                                 close_embree};
+    static peer_library calls = {"",    EMBREE_NESTS,   build,          build_instances,       release,     held_bytes,
+                                 query, trace_packets4, build_geometry, embree_trace_geometry, close_embree};
     static const char *const limits[ISAS] = {"", ",max_isa=sse2", ",max_isa=sse4.2", ",max_isa=avx2", ""};
     char settings[64];
     snprintf(settings, sizeof settings, "threads=%u,start_threads=1%s", threads, limits[isa]);

@@ -22,12 +22,13 @@ typedef struct forwarding {
     uint32_t inner_paths;
 } forwarding;
 
-enum { FORWARDING_LEVELS = NESTED_LEVELS - 1 };
+enum { FORWARDING_LEVELS = NESTED_LEVELS - 1, EMBREE_NESTS = RTC_MAX_INSTANCE_LEVEL_COUNT >= NESTED_LEVELS };
 
 struct peer_tree {
     RTCScene scene;
     uint32_t *first_prims; /* with several meshes: 0 for a miss, and then the first triangle of each */
     forwarding outer[FORWARDING_LEVELS];
+    const instance_level *levels; /* if Embree nests them itself */
 };
 
 static inline peer_tree *new_tree(void) { return (peer_tree *)allocate(1, sizeof(peer_tree)); }

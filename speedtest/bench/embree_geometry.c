@@ -203,20 +203,32 @@ peer_tree *embree_build_geometry(RTCDevice device, const geometry *world, tbvh_q
             tree->first_prims[i + 1] = tree->first_prims[i] + (uint32_t)world->pieces[i - 1].triangle_count;
     }
     if (!world->instance_count) return tree;
-    geometry innermost = *world;
-    if (nesting == NESTING_FORWARDED) {
-        innermost.instances = world->levels[0].instances;
-        innermost.instance_count = world->levels[0].count;
+    const size_t levels = nesting == NESTING_KEPT && EMBREE_NESTS ? NESTED_LEVELS : 1;
+    for (size_t i = 0; i < levels; i++) {
+        geometry level = *world;
+        if (nesting == NESTING_KEPT) {
+            level.instances = world->levels[i].instances;
+            level.instance_count = world->levels[i].count;
+        }
+        RTCScene inner = tree->scene;
+        tree->scene = embree_instances(device, inner, &level, quality);
+        rtcReleaseScene(inner);
     }
-    RTCScene mesh = tree->scene;
-    tree->scene = embree_instances(device, mesh, &innermost, quality);
-    rtcReleaseScene(mesh);
-    if (nesting == NESTING_FORWARDED) add_forwarding(device, tree, world->levels, quality);
+    if (levels > 1)
+        tree->levels = world->levels;
+    else if (nesting == NESTING_KEPT)
+        add_forwarding(device, tree, world->levels, quality);
     return tree;
 }
 
+static uint32_t nested_path(const unsigned *instances, const instance_level *levels) {
+    uint32_t path = 0;
+    for (size_t i = NESTED_LEVELS; i-- > 0;) path = path * (uint32_t)levels[i].count + *instances++;
+    return path;
+}
+
 static uint32_t forwarded_path(const struct RTCHit *hit, const path_context *context) {
-    uint32_t path = hit->instID[RTC_MAX_INSTANCE_LEVEL_COUNT > FORWARDING_LEVELS ? FORWARDING_LEVELS : 0];
+    uint32_t path = hit->instID[0];
     for (size_t i = 0; i < FORWARDING_LEVELS; i++) path += context->first_paths[i];
     return path;
 }
@@ -241,6 +253,8 @@ void embree_trace_geometry(peer_tree *tree, const batch *set, size_t begin, size
         rtcIntersect1(tree->scene, &single, &arguments);
         READ_HIT(*hit, single, );
         if (tree->first_prims) hit->prim += tree->first_prims[single.hit.geomID + 1];
+        if (EMBREE_NESTS && tree->levels && hit->prim != TBVH_NONE)
+            hit->instance = nested_path(single.hit.instID, tree->levels);
         if (tree->outer[0].inner && hit->prim != TBVH_NONE) hit->instance = forwarded_path(&single.hit, &context);
     }
 }

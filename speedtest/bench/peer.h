@@ -9,12 +9,12 @@
 
 typedef struct peer_tree peer_tree;
 
-/* How a peer that allows one level of instances holds several: with an instance for each path, or with the outer levels
- * as custom primitives that pass a ray on. */
-typedef enum { NESTING_FLATTENED, NESTING_FORWARDED, NESTINGS } peer_nesting;
+/* How a peer holds several levels of instances: as one level with an instance for each path, or as they are. */
+typedef enum { NESTING_FLATTENED, NESTING_KEPT, NESTINGS } peer_nesting;
 
 typedef struct peer_library {
     char description[128];
+    bool nests; /* whether it has levels of its own; if not, custom primitives that pass a ray on stand in for them */
     peer_tree *(*build)(tbvh_quality quality);
     peer_tree *(*build_instances)(peer_tree *mesh, const geometry *world, tbvh_quality quality);
     void (*release)(peer_tree *tree); /* NULL is allowed */

@@ -79,7 +79,7 @@ static size_t count_bytes(const bench *b, const geometry *world, unsigned layout
 
 /* Fills a row, or with nested instances one for each way in which the peer can hold them. Returns the next row. */
 static tree_row *measure_tree(bench *b, workload *work, unsigned layout, unsigned quality, tree_row *row) {
-    static const char *const forms[NESTINGS] = {"flattened", "forwarded"};
+    const char *const forms[NESTINGS] = {"flattened", b->peer && b->peer->nests ? "nested" : "forwarded"};
     const bool has_peer = b->peer && layout == TBVH_LAYOUT_CPU, has_forms = has_peer && work->world.levels;
     progress("Building %s, %s, %s", work->name, layout_names[layout], quality_names[quality]);
     const size_t bytes = count_bytes(b, &work->world, layout, quality);
@@ -96,10 +96,9 @@ static tree_row *measure_tree(bench *b, workload *work, unsigned layout, unsigne
         measure_single_rays(b, work, layout, quality);
         if (nesting == 0) row->lookups = measure_lookups(b, work, layout, quality);
     }
-    if (has_forms)
-        results_note(
-            "Embree's: 'flattened' is one level, with an instance for each path; in 'forwarded', the two outer "
-            "levels are user geometry that calls rtcForwardIntersect1.");
+    if (has_forms) results_note("Embree's: 'flattened' is one level, with an instance for each path.");
+    if (has_forms && !b->peer->nests)
+        results_note("It was built for fewer levels, so in 'forwarded' the outer two are user geometry.");
     return row;
 }
 
