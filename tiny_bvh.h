@@ -216,7 +216,8 @@ TBVH_API tbvh_status tbvh_check_mesh(const tbvh_mesh *mesh, size_t *triangle);
 
 /* Fits the tree to a mesh with the same number of triangles, keeping its structure and size. Tracing slows as the mesh
  * departs from the one built: see tbvh_stats.slowdown. A HIGH tree traces several times slower after any refit, as its
- * split boxes become whole. Follow it with tbvh_update_instances on each scene that holds the tree. */
+ * split boxes become whole. Follow it with tbvh_update_instances or tbvh_update_scene on each scene that holds the
+ * tree. */
 TBVH_API tbvh_status tbvh_refit(tbvh_bvh *bvh, const tbvh_mesh *mesh);
 
 /* Several meshes in one tree. A hit's `prim` counts on through them in order, and tbvh_locate gives the mesh and the
@@ -225,13 +226,15 @@ TBVH_API tbvh_status tbvh_refit(tbvh_bvh *bvh, const tbvh_mesh *mesh);
 TBVH_API tbvh_status tbvh_build_meshes(const tbvh_mesh *meshes, size_t count, const tbvh_options *options,
                                        tbvh_bvh **out);
 /* The list must be as long as the tree's, with as many triangles in each mesh. If anything moves, the numbers of
- * vertices in each mesh, and of key frames in the tree, must also stay. Masks may change. A tree from tbvh_build has no
- * room for masks unless its mesh had one. */
+ * vertices in each mesh, and of key frames in the tree, must also stay, and neighbours in the list that shared their
+ * vertex arrays must still do so. Masks may change. A tree from tbvh_build has no room for masks unless its mesh had
+ * one. */
 TBVH_API tbvh_status tbvh_refit_meshes(tbvh_bvh *bvh, const tbvh_mesh *meshes, size_t count);
 
 /* Hair, wires and particles. A vertex is a sphere, and a segment is all that lies between the spheres of two
  * consecutive vertices, those included. If segment i + 1 starts at the vertex where segment i ends, the two are joined:
- * rays meet only their common outside. Rays hit where they enter, which is the front, and where they leave.
+ * rays meet only their common outside. Other segments keep their surfaces within each other. Rays hit where they enter,
+ * which is the front, and where they leave.
  *
  * A hit's u runs from 0 to 1 along the segment and goes on over the rounded ends, by up to 2, so clamp it before you
  * interpolate. Its v runs from 0 to 1 around the axis. A segment with a number that is not finite, or with a negative
@@ -315,6 +318,11 @@ TBVH_API tbvh_status tbvh_check_scene(const tbvh_instance *instances, const tbvh
  * scene while this scene holds it, but do not free it. The tree is NULL for a hidden instance that has none. The
  * transform of one that moves is its first key frame. */
 TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instance *instance);
+
+/* Returns the instance's number of key frames, or 0 if it does not move, and gives the first `capacity` of them as
+ * twelve floats each. They are put together from their parts, so they may differ from those given by a few roundings.
+ */
+TBVH_API size_t tbvh_get_motion(const tbvh_bvh *scene, size_t index, float *transforms, size_t capacity);
 
 /* Copies a tree, or a scene with all its trees, into options.layout, in a fraction of the time of a build. The copy has
  * the same hits, and the quality of the original. Its other options are as given. */
@@ -500,7 +508,8 @@ typedef struct tbvh_segment {
 TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh);
 TBVH_API size_t tbvh_segment_count(const tbvh_bvh *bvh);
 
-/* False if there is no such segment. */
+/* False if there is no such segment. For a scene of scenes, the first call after a build or an update copies the inner
+ * top levels, and is also false if there is no memory for that. */
 TBVH_API bool tbvh_get_segment(const tbvh_bvh *bvh, size_t index, tbvh_segment *segment);
 
 /* Whether the tree, or a tree in the scene, holds custom shapes: a device then needs the caller's function for them. */
@@ -2511,6 +2520,9 @@ typedef struct tbvhi_blas_list {
     size_t *packed_offsets; /* the same in a saved file. They differ only in an editable scene. */
     size_t top_room;        /* the bytes before the first tree that an editable scene keeps for its top level */
     uint32_t count;
+    /* Only a list of residents has these: see scene/residents.h. */
+    uint32_t *inner_offsets;
+    void *copies;
 } tbvhi_blas_list;
 
 /* These two are defined in trace/. */
@@ -2534,7 +2546,9 @@ struct tbvh_bvh {
 
     /* The rest is for instanced scenes. */
     tbvhi_blas_list blases;
-    tbvhi_blas_list residents; /* of a scene of scenes in a device's layout; see scene/nesting.h */
+    tbvhi_blas_list residents; /* of a scene of scenes in a device's layout; see scene/residents.h */
+    tbvh_bvh *top_level;       /* in a device's layout, the owner of the block; likewise */
+    uint32_t most_levels;      /* see scene/nesting.h */
     uint32_t blases_revision;  /* counts the changes to the device's buffer, unless the scene is editable */
     uint32_t *slot_of_instance;
     tbvhi_atomic holders; /* the lists of BLASes that it is in */
@@ -7266,16 +7280,17 @@ TBVHI_INLINE bool tbvhi_meet_cone(const tbvhi_cone *seen, double side, tbvhi_con
 
 /* A point counts as inside a neighbour if it is deeper than these shares of the radius and of the coordinates. As the
  * first entry into a strand is never that deep, no joint has a gap. */
-#define TBVHI_JOINT_DEPTH (TBVHI_ROUNDING / 4.0)
+#define TBVHI_JOINT_DEPTH (TBVHI_ROUNDING / 4096.0)
 #define TBVHI_JOINT_ERROR (64 * TBVHI_DOUBLE_ROUNDING)
 
-/* Whether a hit is left to a neighbour, or hidden in one. The sphere at a joint belongs to the segment before it. */
-static bool tbvhi_lies_in_joint(const tbvhi_vertices *vertices, const tbvhi_segment *segment, const tbvh_hit *hit,
+/* Whether a hit is left to a neighbour, or hidden in one. The sphere at a joint belongs to the segment before it, and
+ * so does the ring where it meets the cone. */
+static bool tbvhi_lies_in_joint(const tbvhi_vertices *vertices, const tbvhi_segment *segment, double s,
                                 const double point[3], double depth) {
     if (segment->flags & TBVHI_JOINS_PREVIOUS) {
         const tbvhi_cone previous = tbvhi_cone_between(tbvhi_vertex_at(vertices, segment->vertex - 1),
                                                        tbvhi_vertex_at(vertices, segment->vertex));
-        if (hit->u < -TBVHI_PAD || tbvhi_cone_holds(&previous, point, depth)) return true;
+        if (s < TBVHI_JOINT_ERROR || tbvhi_cone_holds(&previous, point, depth)) return true;
     }
     if (!(segment->flags & TBVHI_JOINS_NEXT)) return false;
     const tbvhi_cone next = tbvhi_cone_between(tbvhi_vertex_at(vertices, segment->vertex + 1),
@@ -7322,10 +7337,10 @@ TBVHI_NOINLINE bool tbvhi_offer_segment(const tbvhi_curve_walk *walk, const tbvh
             point[axis] += outward[axis];
             size += fabs(point[axis]) + fabs(cone.along[axis]);
         }
-        tbvhi_name_point(&cone, contact.s, outward, &candidate);
-        if (tbvhi_lies_in_joint(&walk->vertices, segment, &candidate, point,
+        if (tbvhi_lies_in_joint(&walk->vertices, segment, contact.s, point,
                                 TBVHI_JOINT_DEPTH * radius + TBVHI_JOINT_ERROR * size))
             continue;
+        tbvhi_name_point(&cone, contact.s, outward, &candidate);
         if (rules && rules->query && !tbvhi_meets_rules(rules, walk->bvh, candidate, side < 0)) continue;
         *hit = candidate;
         return true;
@@ -9251,6 +9266,15 @@ static void tbvhi_release_blases(const tbvh_allocator *allocator, tbvhi_blas_lis
     tbvhi_release(allocator, blases->trees);
     tbvhi_release(allocator, blases->offsets);
     tbvhi_release(allocator, blases->packed_offsets);
+    tbvhi_release(allocator, blases->inner_offsets);
+    tbvhi_release(allocator, blases->copies);
+}
+
+static void tbvhi_release_block(tbvh_bvh *bvh) {
+    if (bvh->top_level)
+        tbvh_free(bvh->top_level);
+    else
+        tbvhi_release(&bvh->options.allocator, bvh->block.header);
 }
 
 TBVH_API void tbvh_free(tbvh_bvh *bvh) {
@@ -9260,7 +9284,7 @@ TBVH_API void tbvh_free(tbvh_bvh *bvh) {
     tbvhi_release_blases(&allocator, &bvh->residents);
     tbvhi_release(&allocator, bvh->slot_of_instance);
     tbvhi_release(&allocator, bvh->index);
-    tbvhi_release(&allocator, bvh->block.header);
+    tbvhi_release_block(bvh);
     tbvhi_release(&allocator, bvh);
 }
 
@@ -9392,6 +9416,7 @@ static tbvh_status tbvhi_mesh_source(const tbvh_mesh *mesh, tbvhi_source *source
 typedef struct tbvhi_joined {
     tbvhi_source source;
     tbvhi_list list;
+    const tbvhi_mesh_entry *stored; /* in a refit, the table that the list must fit; otherwise NULL */
     tbvhi_mesh_entry *meshes;
     tbvhi_vertex *vertices;
     void *prims; /* nine floats for each static triangle, or else the slots */
@@ -9437,16 +9462,17 @@ static tbvh_status tbvhi_list_meshes(tbvhi_joined *joined) {
     const bool is_indexed = tbvhi_is_indexed(header);
     const uint32_t most_vertices = UINT32_MAX / tbvhi_frame_count(header);
     tbvhi_mesh_entry entry = {0, 0, 0, 0};
-    tbvhi_part stored; /* the last whose vertices were */
-    memset(&stored, 0, sizeof stored);
+    tbvhi_part last; /* that brought vertices of its own */
+    memset(&last, 0, sizeof last);
     uint32_t vertex_count = 1;
     for (uint32_t i = 0; i < header->mesh_count; i++) {
         const tbvhi_part part = tbvhi_part_at(&joined->list, i);
-        if (is_indexed && part.mesh.triangle_count > 0 && !tbvhi_share_vertices(&stored, &part)) {
+        const bool may_share = !joined->stored || joined->stored[i].first_vertex == entry.first_vertex;
+        if (is_indexed && part.mesh.triangle_count > 0 && !(may_share && tbvhi_share_vertices(&last, &part))) {
             if (part.mesh.vertex_count > most_vertices - vertex_count) return TBVH_ERROR_TOO_LARGE;
             entry.first_vertex = vertex_count;
             vertex_count += (uint32_t)part.mesh.vertex_count;
-            stored = part;
+            last = part;
         }
         entry.mask = part.mesh.mask ? part.mesh.mask : ~0u;
         joined->meshes[i] = entry;
@@ -9649,6 +9675,7 @@ static void tbvhi_revise(tbvh_bvh *bvh) {
     TBVHI_WITHOUT_TRAPS(bvh->near_limit = tbvhi_near_limit(bvh));
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return;
     bvh->revision = tbvhi_stir(tbvhi_stir(bvh->revision, (uintptr_t)bvh), tbvhi_stamp(&bvh->block));
+    if (bvh->top_level) bvh->top_level->revision = bvh->revision;
 }
 
 /* The revision of `tree` at an offset in the buffer of `root`. A change to a scene's list of trees may resize the
@@ -9767,6 +9794,7 @@ static tbvh_status tbvhi_refit(tbvh_bvh *bvh, const tbvhi_source *source, tbvhi_
         return TBVH_ERROR_MISMATCH;
     tbvhi_pool pool;
     tbvhi_open_pool_for(&pool, &bvh->options, source->count / TBVHI_REFIT_THREAD_FACTOR);
+    if (joined && header->mesh_count == source->header.mesh_count) joined->stored = tbvhi_mesh_table(header);
     status = joined ? tbvhi_join(&bvh->options.allocator, &pool, joined) : tbvhi_check_source(&pool, source);
     if (status == TBVH_OK && !tbvhi_sections_match(header, source)) status = TBVH_ERROR_MISMATCH;
     if (status == TBVH_OK) tbvhi_refit_block(bvh, &pool, source);
@@ -9849,6 +9877,7 @@ static const tbvhi_instance_slot *tbvhi_instance_in_world(const tbvh_bvh *scene,
     double condition;
     tbvhi_compose(outer->transform, buffer->transform, transform);
     (void)tbvhi_invert(transform, buffer, &condition);
+    memcpy(buffer->transform, transform, sizeof transform); /* even if it has no inverse */
     buffer->first_path += outer->first_path;
     return buffer;
 }
@@ -9924,8 +9953,7 @@ static bool tbvhi_can_be_instanced(const tbvh_bvh *bvh, tbvh_layout layout, bool
 
 /* Makes an empty list with room for `capacity` trees. The caller releases it, even if this fails. */
 static bool tbvhi_create_blas_list(const tbvh_allocator *allocator, uint32_t capacity, tbvhi_blas_list *blases) {
-    blases->count = 0;
-    blases->top_room = 0;
+    memset(blases, 0, sizeof *blases);
     blases->trees = TBVHI_NEW(allocator, tbvh_bvh *, capacity);
     blases->offsets = TBVHI_NEW(allocator, size_t, (size_t)capacity + 1);
     blases->packed_offsets = TBVHI_NEW(allocator, size_t, (size_t)capacity + 1);
@@ -10033,12 +10061,6 @@ static tbvh_status tbvhi_collect_blases(const tbvh_bvh *scene, const tbvh_instan
     return indices ? TBVH_OK : TBVH_ERROR_MEMORY;
 }
 
-static bool tbvhi_any_holds_shapes(const tbvhi_blas_list *blases) {
-    bool found = false;
-    for (uint32_t i = 0; i < blases->count; i++) found |= tbvh_has_shapes(blases->trees[i]);
-    return found;
-}
-
 /* ---- Splitting an instance's key frames into poses ---- */
 
 /* The iteration doubles its correct digits at each step, once it has evened out the scales. */
@@ -10127,138 +10149,10 @@ static bool tbvhi_make_poses(const tbvh_motion *motion, tbvhi_pose *poses) {
     return true;
 }
 
-/* ---- Where the BLASes of an editable scene lie in a device's buffer ----
+/* ---- Scenes of scenes: their levels, and the numbers of their paths ----
  *
- *     | top level | spare | tree 0 | hole | tree 3 | tree 1 | hole ... |
- *     0                   top_room                                     offsets[count]
- *
- * A tree stays where it is, unless the top level's room grows over it. The others go into the first hole that holds
- * them. Holes are not stored: they are whatever the trees that stay leave free. */
-
-/* The top level's room and the buffer grow by at least one part in this many. */
-#define TBVHI_GROWTH_SHARE 2u
-
-/* The top level gets room for this many instances besides, so that a small one seldom grows. */
-#define TBVHI_SPARE_INSTANCES 64u
-
-/* No BLAS has this offset, as the top level is there. */
-#define TBVHI_UNPLACED 0u
-
-/* The holes in order of their starts. `longest` is a binary heap in shape: entry `leaves + i` is the length of hole i,
- * and entry k below `leaves` is the larger of entries 2k and 2k + 1. So a search from entry 1 finds the first hole of
- * any length in a logarithmic time. */
-typedef struct tbvhi_holes {
-    uint64_t *starts, *longest;
-    size_t leaves; /* a power of two */
-} tbvhi_holes;
-
-static void tbvhi_set_hole(tbvhi_holes *holes, size_t hole, uint64_t start, uint64_t length) {
-    holes->starts[hole] = start;
-    size_t entry = holes->leaves + hole;
-    for (holes->longest[entry] = length; entry > 1; entry /= 2) {
-        const uint64_t own = holes->longest[entry], sibling = holes->longest[entry ^ 1];
-        holes->longest[entry / 2] = own > sibling ? own : sibling;
-    }
-}
-
-/* There is a hole before each tree that has an offset, and one without end after them all. `keys` has room for one key
- * a tree. */
-static void tbvhi_find_holes(const tbvhi_blas_list *blases, uint64_t *keys, tbvhi_holes *holes) {
-    uint32_t placed = 0;
-    for (uint32_t i = 0; i < blases->count; i++)
-        if (blases->offsets[i] != TBVHI_UNPLACED)
-            keys[placed++] = tbvhi_long_key((uint32_t)(blases->offsets[i] / TBVHI_QUAD_BYTES), i);
-    tbvhi_sort_long_keys(keys, placed);
-    memset(holes->longest, 0, 2 * holes->leaves * sizeof *holes->longest);
-    uint64_t start = blases->top_room;
-    for (uint32_t hole = 0; hole < placed; hole++) {
-        const uint32_t i = tbvhi_long_key_index(keys[hole]);
-        tbvhi_set_hole(holes, hole, start, blases->offsets[i] - start);
-        start = blases->offsets[i] + blases->trees[i]->block.size;
-    }
-    tbvhi_set_hole(holes, placed, start, UINT64_MAX - start);
-}
-
-/* Takes `size` bytes from the start of the first hole that has them, and returns their offset. */
-static uint64_t tbvhi_take_from_holes(tbvhi_holes *holes, uint64_t size) {
-    size_t entry = 1;
-    while (entry < holes->leaves) entry = 2 * entry + (holes->longest[2 * entry] < size);
-    const uint64_t start = holes->starts[entry - holes->leaves];
-    tbvhi_set_hole(holes, entry - holes->leaves, start + size, holes->longest[entry] - size);
-    return start;
-}
-
-/* Gives an offset to each tree that has none. */
-static tbvh_status tbvhi_fill_holes(const tbvh_allocator *allocator, tbvhi_blas_list *blases) {
-    tbvhi_holes holes = {NULL, NULL, (size_t)2 << tbvhi_highest_bit(blases->count | 1u)};
-    holes.starts = TBVHI_NEW(allocator, uint64_t, holes.leaves);
-    holes.longest = TBVHI_NEW(allocator, uint64_t, 2 * holes.leaves);
-    uint64_t *keys = TBVHI_NEW(allocator, uint64_t, blases->count);
-    tbvh_status status = holes.starts && holes.longest && keys ? TBVH_OK : TBVH_ERROR_MEMORY;
-    if (status == TBVH_OK) tbvhi_find_holes(blases, keys, &holes);
-    for (uint32_t i = 0; i < blases->count && status == TBVH_OK; i++) {
-        if (blases->offsets[i] != TBVHI_UNPLACED) continue;
-        const uint64_t size = blases->trees[i]->block.size, offset = tbvhi_take_from_holes(&holes, size);
-        if (!tbvhi_is_addressable(offset + size)) status = TBVH_ERROR_TOO_LARGE;
-        blases->offsets[i] = (size_t)offset;
-    }
-    tbvhi_release(allocator, holes.starts);
-    tbvhi_release(allocator, holes.longest);
-    tbvhi_release(allocator, keys);
-    return status;
-}
-
-/* The new size of something that has `size` bytes. It becomes `ample` if it must grow and that can be addressed. */
-static size_t tbvhi_grown(size_t size, uint64_t needed, uint64_t ample) {
-    if (needed <= size) return size;
-    return (size_t)(ample > needed && tbvhi_is_addressable(ample) ? ample : needed);
-}
-
-/* Leaves their old offsets to the trees that can stay, and returns how many those are. The trees that were in the old
- * list come first in the new one, in the same order. */
-static uint32_t tbvhi_keep_offsets(const tbvhi_blas_list *old, tbvhi_blas_list *blases) {
-    uint32_t kept = 0;
-    for (uint32_t i = 0; i < blases->count; i++) blases->offsets[i] = TBVHI_UNPLACED;
-    for (uint32_t i = 0, next = 0; i < old->count && next < blases->count; i++) {
-        if (old->trees[i] != blases->trees[next]) continue;
-        if (old->offsets[i] >= blases->top_room) {
-            blases->offsets[next] = old->offsets[i];
-            kept++;
-        }
-        next++;
-    }
-    return kept;
-}
-
-/* Moves the trees of a list that has been packed, if its scene is editable. `old` is the list that it replaces, which
- * is all zeros in a new scene. */
-static tbvh_status tbvhi_place_blases(const tbvh_options *options, const tbvhi_blas_list *old, const tbvhi_header *top,
-                                      tbvhi_blas_list *blases) {
-    if (!options->editable || options->layout == TBVH_LAYOUT_CPU) return TBVH_OK;
-    const uint32_t instance_count = top->prim_count;
-    const uint32_t ample_count = instance_count + instance_count / TBVHI_GROWTH_SHARE + TBVHI_SPARE_INSTANCES;
-    blases->top_room =
-        tbvhi_grown(old->top_room, tbvhi_top_level_room(*top, instance_count), tbvhi_top_level_room(*top, ample_count));
-    if (tbvhi_keep_offsets(old, blases) < blases->count) {
-        const tbvh_status status = tbvhi_fill_holes(&options->allocator, blases);
-        if (status != TBVH_OK) return status;
-    }
-    size_t end = blases->top_room;
-    for (uint32_t i = 0; i < blases->count; i++) {
-        const size_t tree_end = blases->offsets[i] + blases->trees[i]->block.size;
-        end = tree_end > end ? tree_end : end;
-    }
-    const size_t size = old->offsets ? old->offsets[old->count] : 0;
-    blases->offsets[blases->count] =
-        tbvhi_grown(size, end, tbvhi_align_section((uint64_t)size + size / TBVHI_GROWTH_SHARE));
-    return TBVH_OK;
-}
-
-/* ---- Scenes of scenes: the numbers of their paths, and their trees in a device's buffer ----
- *
- * The CPU walks the inner scenes themselves. On a device, an instance names its tree by an offset that only the
- * outermost scene can give. So that scene lists all the distinct trees below it, its residents, with a copy of its own
- * in place of each inner top level. */
+ * A scene's `most_levels` is above that of each scene in it, and does not change while another holds it. So no walk
+ * passes TBVH_MAX_LEVELS, and no scene holds itself, whatever updates are still to come. */
 
 /* A kernel compares two paths as signed numbers. */
 #define TBVHI_MAX_PATHS 0x7fffffffu
@@ -10266,7 +10160,7 @@ static tbvh_status tbvhi_place_blases(const tbvh_options *options, const tbvhi_b
 /* The `levels` of a header whose scene has these BLASes. */
 static uint32_t tbvhi_levels_above(const tbvhi_blas_list *blases) {
     uint32_t inner = 0;
-    for (uint32_t i = 0; i < blases->count; i++) inner = tbvhi_maxu(inner, tbvhi_levels(blases->trees[i]));
+    for (uint32_t i = 0; i < blases->count; i++) inner = tbvhi_maxu(inner, blases->trees[i]->most_levels);
     return inner ? inner + 1 : 0;
 }
 
@@ -10287,76 +10181,11 @@ static tbvh_status tbvhi_number_paths(tbvhi_header *header, const tbvhi_blas_lis
     return header->levels > TBVH_MAX_LEVELS || paths > TBVHI_MAX_PATHS ? TBVH_ERROR_NESTING : TBVH_OK;
 }
 
-/* `trees` maps all the trees, and `indices` gives each of its entries' positions among the residents. */
-typedef struct tbvhi_directory {
-    tbvhi_map trees;
-    uint32_t *indices;
-    const tbvhi_blas_list *residents;
-} tbvhi_directory;
-
-static size_t tbvhi_resident_offset(const tbvhi_directory *directory, const tbvh_bvh *tree) {
-    return directory->residents->offsets[directory->indices[tbvhi_map_find(&directory->trees, tree)]];
-}
-
-/* Returns a top level without trees, whose instances have the offsets of the directory. NULL if memory ran out. */
-static tbvh_bvh *tbvhi_copy_top_level(const tbvh_options *options, const tbvh_bvh *scene,
-                                      const tbvhi_directory *directory) {
-    tbvh_bvh *copy = tbvhi_create(options, TBVH_KIND_INSTANCES);
-    char *bytes = copy ? tbvhi_allocate_lasting(&options->allocator, scene->block.size) : NULL;
-    if (!bytes) {
-        tbvh_free(copy);
-        return NULL;
-    }
-    tbvhi_block_begin(bytes, scene->block.header, &copy->block);
-    memcpy(bytes, scene->block.header, scene->block.size);
-    tbvhi_instance_slot *slots = (tbvhi_instance_slot *)(void *)copy->block.slots;
-    for (uint32_t i = 1; i < scene->block.header->slot_count; i++)
-        if (slots[i].blas != TBVH_NONE)
-            slots[i].offset =
-                (uint32_t)(tbvhi_resident_offset(directory, tbvhi_blas_of(scene, &slots[i])) / TBVHI_QUAD_BYTES);
-    tbvhi_revise(copy);
-    return copy;
-}
-
-static tbvh_status tbvhi_copy_inner_scenes(const tbvh_options *options, const tbvhi_directory *directory,
-                                           tbvhi_blas_list *residents) {
-    for (uint32_t i = 0; i < residents->count; i++) {
-        tbvh_bvh *inner = residents->trees[i];
-        if (inner->kind != TBVH_KIND_INSTANCES) continue;
-        tbvh_bvh *copy = tbvhi_copy_top_level(options, inner, directory);
-        if (!copy) return TBVH_ERROR_MEMORY;
-        tbvhi_atomic_set(&copy->holders, 1);
-        residents->trees[i] = copy;
-        tbvhi_atomic_decrement(&inner->holders);
-        tbvh_free(inner);
-    }
-    return TBVH_OK;
-}
-
-static tbvh_status tbvhi_pack_and_place(const tbvh_options *options, const tbvhi_blas_list *old,
-                                        const tbvhi_header *top, tbvhi_blas_list *list) {
-    const tbvh_status status = tbvhi_pack_blases(list, top);
-    return status == TBVH_OK ? tbvhi_place_blases(options, old, top, list) : status;
-}
-
-/* Gives the BLASes of a new top level their offsets, and makes its residents if it needs them. `old` is the device's
- * list that they replace. The caller releases `residents`, which starts as all zeros, whatever the status. */
-static tbvh_status tbvhi_lay_out_trees(const tbvh_options *options, const tbvhi_blas_list *old, const tbvhi_header *top,
-                                       tbvhi_blas_list *blases, tbvhi_blas_list *residents) {
-    if (!top->levels || options->layout == TBVH_LAYOUT_CPU) return tbvhi_pack_and_place(options, old, top, blases);
-    const tbvh_allocator *allocator = &options->allocator;
-    tbvhi_directory directory = {{NULL, NULL, 0, 0}, NULL, residents};
-    const tbvhi_blas_list none = {NULL, NULL, NULL, 0, 0};
-    if (!options->editable) old = &none; /* Its order then follows from the instances alone. */
-    if (tbvhi_map_all_trees(allocator, blases, &directory.trees))
-        directory.indices = tbvhi_order_blases(allocator, old, &directory.trees, residents);
-    tbvh_status status = directory.indices ? tbvhi_pack_and_place(options, old, top, residents) : TBVH_ERROR_MEMORY;
-    if (status == TBVH_OK) status = tbvhi_copy_inner_scenes(options, &directory, residents);
-    for (uint32_t i = 0; i < blases->count && status == TBVH_OK; i++)
-        blases->offsets[i] = tbvhi_resident_offset(&directory, blases->trees[i]);
-    tbvhi_release(allocator, directory.indices);
-    tbvhi_release_map(allocator, &directory.trees);
-    return status;
+/* Called when a scene has a new block and a new list of BLASes. */
+static void tbvhi_note_contents(tbvh_bvh *scene) {
+    if (!tbvhi_atomic_get(&scene->holders)) scene->most_levels = tbvhi_levels(scene);
+    scene->holds_shapes = false;
+    for (uint32_t i = 0; i < scene->blases.count; i++) scene->holds_shapes |= tbvh_has_shapes(scene->blases.trees[i]);
 }
 
 /* ---- The box of a tree under a transform ----
@@ -10614,6 +10443,269 @@ static void tbvhi_sweep_instance(const tbvhi_mover *mover, uint32_t frames, tbvh
     }
 }
 
+/* ---- Where the BLASes of an editable scene lie in a device's buffer ----
+ *
+ *     | top level | spare | tree 0 | hole | tree 3 | tree 1 | hole ... |
+ *     0                   top_room                                     offsets[count]
+ *
+ * A tree stays where it is, unless the top level's room grows over it. The others go into the first hole that holds
+ * them. Holes are not stored: they are whatever the trees that stay leave free. */
+
+/* The top level's room and the buffer grow by at least one part in this many. */
+#define TBVHI_GROWTH_SHARE 2u
+
+/* The top level gets room for this many instances besides, so that a small one seldom grows. */
+#define TBVHI_SPARE_INSTANCES 64u
+
+/* No BLAS has this offset, as the top level is there. */
+#define TBVHI_UNPLACED 0u
+
+/* The holes in order of their starts. `longest` is a binary heap in shape: entry `leaves + i` is the length of hole i,
+ * and entry k below `leaves` is the larger of entries 2k and 2k + 1. So a search from entry 1 finds the first hole of
+ * any length in a logarithmic time. */
+typedef struct tbvhi_holes {
+    uint64_t *starts, *longest;
+    size_t leaves; /* a power of two */
+} tbvhi_holes;
+
+static void tbvhi_set_hole(tbvhi_holes *holes, size_t hole, uint64_t start, uint64_t length) {
+    holes->starts[hole] = start;
+    size_t entry = holes->leaves + hole;
+    for (holes->longest[entry] = length; entry > 1; entry /= 2) {
+        const uint64_t own = holes->longest[entry], sibling = holes->longest[entry ^ 1];
+        holes->longest[entry / 2] = own > sibling ? own : sibling;
+    }
+}
+
+/* There is a hole before each tree that has an offset, and one without end after them all. `keys` has room for one key
+ * a tree. */
+static void tbvhi_find_holes(const tbvhi_blas_list *blases, uint64_t *keys, tbvhi_holes *holes) {
+    uint32_t placed = 0;
+    for (uint32_t i = 0; i < blases->count; i++)
+        if (blases->offsets[i] != TBVHI_UNPLACED)
+            keys[placed++] = tbvhi_long_key((uint32_t)(blases->offsets[i] / TBVHI_QUAD_BYTES), i);
+    tbvhi_sort_long_keys(keys, placed);
+    memset(holes->longest, 0, 2 * holes->leaves * sizeof *holes->longest);
+    uint64_t start = blases->top_room;
+    for (uint32_t hole = 0; hole < placed; hole++) {
+        const uint32_t i = tbvhi_long_key_index(keys[hole]);
+        tbvhi_set_hole(holes, hole, start, blases->offsets[i] - start);
+        start = blases->offsets[i] + blases->trees[i]->block.size;
+    }
+    tbvhi_set_hole(holes, placed, start, UINT64_MAX - start);
+}
+
+/* Takes `size` bytes from the start of the first hole that has them, and returns their offset. */
+static uint64_t tbvhi_take_from_holes(tbvhi_holes *holes, uint64_t size) {
+    size_t entry = 1;
+    while (entry < holes->leaves) entry = 2 * entry + (holes->longest[2 * entry] < size);
+    const uint64_t start = holes->starts[entry - holes->leaves];
+    tbvhi_set_hole(holes, entry - holes->leaves, start + size, holes->longest[entry] - size);
+    return start;
+}
+
+/* Gives an offset to each tree that has none. */
+static tbvh_status tbvhi_fill_holes(const tbvh_allocator *allocator, tbvhi_blas_list *blases) {
+    tbvhi_holes holes = {NULL, NULL, (size_t)2 << tbvhi_highest_bit(blases->count | 1u)};
+    holes.starts = TBVHI_NEW(allocator, uint64_t, holes.leaves);
+    holes.longest = TBVHI_NEW(allocator, uint64_t, 2 * holes.leaves);
+    uint64_t *keys = TBVHI_NEW(allocator, uint64_t, blases->count);
+    tbvh_status status = holes.starts && holes.longest && keys ? TBVH_OK : TBVH_ERROR_MEMORY;
+    if (status == TBVH_OK) tbvhi_find_holes(blases, keys, &holes);
+    for (uint32_t i = 0; i < blases->count && status == TBVH_OK; i++) {
+        if (blases->offsets[i] != TBVHI_UNPLACED) continue;
+        const uint64_t size = blases->trees[i]->block.size, offset = tbvhi_take_from_holes(&holes, size);
+        if (!tbvhi_is_addressable(offset + size)) status = TBVH_ERROR_TOO_LARGE;
+        blases->offsets[i] = (size_t)offset;
+    }
+    tbvhi_release(allocator, holes.starts);
+    tbvhi_release(allocator, holes.longest);
+    tbvhi_release(allocator, keys);
+    return status;
+}
+
+/* The new size of something that has `size` bytes. It becomes `ample` if it must grow and that can be addressed. */
+static size_t tbvhi_grown(size_t size, uint64_t needed, uint64_t ample) {
+    if (needed <= size) return size;
+    return (size_t)(ample > needed && tbvhi_is_addressable(ample) ? ample : needed);
+}
+
+/* Leaves their old offsets to the trees that can stay, and returns how many those are. The trees that were in the old
+ * list come first in the new one, in the same order. */
+static uint32_t tbvhi_keep_offsets(const tbvhi_blas_list *old, tbvhi_blas_list *blases) {
+    uint32_t kept = 0;
+    for (uint32_t i = 0; i < blases->count; i++) blases->offsets[i] = TBVHI_UNPLACED;
+    for (uint32_t i = 0, next = 0; i < old->count && next < blases->count; i++) {
+        if (old->trees[i] != blases->trees[next]) continue;
+        if (old->offsets[i] >= blases->top_room) {
+            blases->offsets[next] = old->offsets[i];
+            kept++;
+        }
+        next++;
+    }
+    return kept;
+}
+
+/* Moves the trees of a list that has been packed, if its scene is editable. `old` is the list that it replaces, which
+ * is all zeros in a new scene. */
+static tbvh_status tbvhi_place_blases(const tbvh_options *options, const tbvhi_blas_list *old, const tbvhi_header *top,
+                                      tbvhi_blas_list *blases) {
+    if (!options->editable || options->layout == TBVH_LAYOUT_CPU) return TBVH_OK;
+    const uint32_t instance_count = top->prim_count;
+    const uint32_t ample_count = instance_count + instance_count / TBVHI_GROWTH_SHARE + TBVHI_SPARE_INSTANCES;
+    blases->top_room =
+        tbvhi_grown(old->top_room, tbvhi_top_level_room(*top, instance_count), tbvhi_top_level_room(*top, ample_count));
+    if (tbvhi_keep_offsets(old, blases) < blases->count) {
+        const tbvh_status status = tbvhi_fill_holes(&options->allocator, blases);
+        if (status != TBVH_OK) return status;
+    }
+    size_t end = blases->top_room;
+    for (uint32_t i = 0; i < blases->count; i++) {
+        const size_t tree_end = blases->offsets[i] + blases->trees[i]->block.size;
+        end = tree_end > end ? tree_end : end;
+    }
+    const size_t size = old->offsets ? old->offsets[old->count] : 0;
+    blases->offsets[blases->count] =
+        tbvhi_grown(size, end, tbvhi_align_section((uint64_t)size + size / TBVHI_GROWTH_SHARE));
+    return TBVH_OK;
+}
+
+/* ---- The trees of a scene of scenes in a device's buffer ----
+ *
+ * On a device, an instance names its tree by an offset that only the outermost scene can give. So that scene lists all
+ * the distinct trees below it, its residents. An inner scene is there as its `top_level`: a tree that has just its
+ * block, and so outlives its updates. Copies of those blocks with the right offsets are made when a segment is first
+ * asked for, so that a scene which is only ever an inner one does not pay for them. */
+
+/* `inner_offsets` has an entry for each resident, which is 0 unless that is a top level. Then it is the index of this
+ * many more, and after them the offset of each of its BLASes in quads. */
+#define TBVHI_INNER_BLAS_COUNT 0u
+#define TBVHI_INNER_COPY_START 1u /* in `copies`, in quads */
+#define TBVHI_INNER_FIELDS 2u
+
+/* Gives the tree that will own a new block of the scene, or NULL in the CPU layout, which needs none. */
+static tbvh_status tbvhi_create_top_level(const tbvh_bvh *scene, tbvh_bvh **out) {
+    const bool on_device = scene->options.layout != TBVH_LAYOUT_CPU;
+    *out = on_device ? tbvhi_create(&scene->options, TBVH_KIND_INSTANCES) : NULL;
+    return on_device && !*out ? TBVH_ERROR_MEMORY : TBVH_OK;
+}
+
+TBVHI_INLINE tbvh_bvh *tbvhi_resident_of(tbvh_bvh *tree) { return tree->top_level ? tree->top_level : tree; }
+
+/* `trees` maps all the trees below a scene. `residents` maps their residents in the same order, and `indices` gives the
+ * positions of those in the list. */
+typedef struct tbvhi_directory {
+    tbvhi_map trees, residents;
+    uint32_t *indices;
+} tbvhi_directory;
+
+static size_t tbvhi_resident_offset(const tbvhi_directory *directory, const tbvhi_blas_list *residents,
+                                    const tbvh_bvh *tree) {
+    return residents->offsets[directory->indices[tbvhi_map_find(&directory->trees, tree)]];
+}
+
+/* Makes the list, whose trees have no offsets yet. */
+static bool tbvhi_list_residents(const tbvh_allocator *allocator, const tbvhi_blas_list *old,
+                                 const tbvhi_blas_list *blases, tbvhi_directory *directory,
+                                 tbvhi_blas_list *residents) {
+    bool allocated = tbvhi_map_all_trees(allocator, blases, &directory->trees);
+    for (uint32_t i = 0; i < directory->trees.count && allocated; i++) {
+        tbvh_bvh *resident = tbvhi_resident_of(tbvhi_tree_in(&directory->trees, i));
+        allocated = tbvhi_map_add(allocator, &directory->residents, resident, resident) != TBVH_NONE;
+    }
+    if (allocated) directory->indices = tbvhi_order_blases(allocator, old, &directory->residents, residents);
+    return directory->indices != NULL;
+}
+
+static tbvh_status tbvhi_note_inner_offsets(const tbvh_allocator *allocator, const tbvhi_directory *directory,
+                                            tbvhi_blas_list *residents) {
+    size_t length = residents->count;
+    for (uint32_t i = 0; i < residents->count; i++)
+        length += TBVHI_INNER_FIELDS + tbvhi_tree_in(&directory->trees, i)->blases.count;
+    uint32_t *entries = residents->inner_offsets = TBVHI_NEW(allocator, uint32_t, length);
+    if (!entries) return TBVH_ERROR_MEMORY;
+    uint32_t next = residents->count, copied = 0;
+    for (uint32_t i = 0; i < residents->count; i++) {
+        const tbvh_bvh *tree = tbvhi_tree_in(&directory->trees, i);
+        entries[directory->indices[i]] = tree->top_level ? next : 0;
+        if (!tree->top_level) continue;
+        entries[next + TBVHI_INNER_BLAS_COUNT] = tree->blases.count;
+        entries[next + TBVHI_INNER_COPY_START] = copied;
+        next += TBVHI_INNER_FIELDS;
+        copied += (uint32_t)(tree->block.size / TBVHI_QUAD_BYTES);
+        for (uint32_t blas = 0; blas < tree->blases.count; blas++)
+            entries[next++] =
+                (uint32_t)(tbvhi_resident_offset(directory, residents, tree->blases.trees[blas]) / TBVHI_QUAD_BYTES);
+    }
+    return TBVH_OK;
+}
+
+static tbvh_status tbvhi_pack_and_place(const tbvh_options *options, const tbvhi_blas_list *old,
+                                        const tbvhi_header *top, tbvhi_blas_list *list) {
+    const tbvh_status status = tbvhi_pack_blases(list, top);
+    return status == TBVH_OK ? tbvhi_place_blases(options, old, top, list) : status;
+}
+
+/* Gives the BLASes of a new top level their offsets, and makes its residents if it needs them. `old` is the device's
+ * list that they replace. The caller releases `residents`, which starts as all zeros, whatever the status. */
+static tbvh_status tbvhi_lay_out_trees(const tbvh_options *options, const tbvhi_blas_list *old, const tbvhi_header *top,
+                                       tbvhi_blas_list *blases, tbvhi_blas_list *residents) {
+    if (!top->levels || options->layout == TBVH_LAYOUT_CPU) return tbvhi_pack_and_place(options, old, top, blases);
+    const tbvh_allocator *allocator = &options->allocator;
+    const tbvhi_blas_list none = {NULL, NULL, NULL, 0, 0, NULL, NULL};
+    if (!options->editable) old = &none; /* Its order then follows from the instances alone. */
+    tbvhi_directory directory = {{NULL, NULL, 0, 0}, {NULL, NULL, 0, 0}, NULL};
+    tbvh_status status = tbvhi_list_residents(allocator, old, blases, &directory, residents)
+                             ? tbvhi_pack_and_place(options, old, top, residents)
+                             : TBVH_ERROR_MEMORY;
+    if (status == TBVH_OK) status = tbvhi_note_inner_offsets(allocator, &directory, residents);
+    for (uint32_t i = 0; i < blases->count && status == TBVH_OK; i++)
+        blases->offsets[i] = tbvhi_resident_offset(&directory, residents, blases->trees[i]);
+    tbvhi_release(allocator, directory.indices);
+    tbvhi_release_map(allocator, &directory.trees);
+    tbvhi_release_map(allocator, &directory.residents);
+    return status;
+}
+
+/* The entries of a resident that is a top level, or NULL for any other tree of any list. */
+TBVHI_INLINE const uint32_t *tbvhi_inner_entries(const tbvhi_blas_list *list, size_t index) {
+    return list->inner_offsets && list->inner_offsets[index] ? list->inner_offsets + list->inner_offsets[index] : NULL;
+}
+
+static void tbvhi_copy_top_level(const tbvh_bvh *top_level, const uint32_t *entries, char *copies) {
+    const tbvhi_header *header = top_level->block.header;
+    char *copy = copies + (size_t)entries[TBVHI_INNER_COPY_START] * TBVHI_QUAD_BYTES;
+    memcpy(copy, header, top_level->block.size);
+    tbvhi_instance_slot *slots = (tbvhi_instance_slot *)(void *)(copy + (size_t)header->slot_offset * TBVHI_QUAD_BYTES);
+    for (uint32_t i = 1; i < header->slot_count; i++)
+        if (slots[i].blas != TBVH_NONE) slots[i].offset = entries[TBVHI_INNER_FIELDS + slots[i].blas];
+}
+
+/* The copies of a scene that has residents, or NULL if memory ran out. Threads that ask at once may each make them, and
+ * all but one drop theirs. */
+static const char *tbvhi_inner_copies(const tbvh_bvh *scene) {
+    const tbvhi_blas_list *residents = &scene->residents;
+    void **shared = (void **)&residents->copies;
+    if (!tbvhi_published(shared)) {
+        size_t size = 0;
+        for (uint32_t i = 0; i < residents->count; i++)
+            size += tbvhi_inner_entries(residents, i) ? residents->trees[i]->block.size : 0;
+        char *copies = tbvhi_allocate_lasting(&scene->options.allocator, size);
+        for (uint32_t i = 0; i < residents->count && copies; i++)
+            if (tbvhi_inner_entries(residents, i))
+                tbvhi_copy_top_level(residents->trees[i], tbvhi_inner_entries(residents, i), copies);
+        if (!tbvhi_publish(shared, copies)) tbvhi_release(&scene->options.allocator, copies);
+    }
+    return (const char *)tbvhi_published(shared);
+}
+
+/* Turns the segment of an inner top level into that of its copy, whose revision also follows the offsets in it. */
+static void tbvhi_use_copy(const char *copies, const uint32_t *entries, tbvh_segment *segment) {
+    segment->bytes = copies + (size_t)entries[TBVHI_INNER_COPY_START] * TBVHI_QUAD_BYTES;
+    for (uint32_t i = 0; i < entries[TBVHI_INNER_BLAS_COUNT]; i++)
+        segment->revision = tbvhi_stir(segment->revision, entries[TBVHI_INNER_FIELDS + i]);
+}
+
 /* ---- Making a top level: a tree over the boxes of other trees ---- */
 
 #define TBVHI_OUTLINES_PER_CHUNK 256u
@@ -10694,7 +10786,8 @@ static void tbvhi_bound_moving_instance(const tbvhi_top_level *top, uint32_t ind
         (void)tbvhi_invert(top->motions[index].transforms + 12 * (size_t)frame, &later, &own);
         condition = fmax(condition, own);
     }
-    /* Between key frames, a rotation can make the condition three times as large. */
+    /* Between key frames, a rotation can triple the condition. So the slack is TBVHI_PAD, which is four times that of a
+     * static instance. */
     const tbvhi_blas_facts *facts = &top->facts[slot->blas];
     tbvhi_mover mover = {
         top->instances[index].bvh, &facts->outline, slot, top->poses, condition * TBVHI_PAD, 0, 0, {0, 0, 0}};
@@ -10819,7 +10912,7 @@ static tbvh_status tbvhi_check_instances(const tbvhi_instances *given, tbvh_layo
         if (status == TBVH_OK && !tbvhi_has_inverse(&given->instances[i], tbvhi_motion_of(given->motions, i)))
             status = TBVH_ERROR_TRANSFORM;
         if (status == TBVH_OK &&
-            (tbvhi_levels(tree) == TBVH_MAX_LEVELS || (paths += tbvhi_path_count(tree)) > TBVHI_MAX_PATHS))
+            (tree->most_levels == TBVH_MAX_LEVELS || (paths += tbvhi_path_count(tree)) > TBVHI_MAX_PATHS))
             status = TBVH_ERROR_NESTING;
         if (status == TBVH_OK) continue;
         if (instance) *instance = i;
@@ -10828,24 +10921,23 @@ static tbvh_status tbvhi_check_instances(const tbvhi_instances *given, tbvh_layo
     return TBVH_OK;
 }
 
-/* No scene that another holds may gain levels. That keeps every walk within TBVH_MAX_LEVELS, and rules out circles. */
 static tbvh_status tbvhi_check_update(tbvh_bvh *scene, const tbvhi_instances *given) {
     if (!scene || (given->count > 0 && !given->instances)) return TBVH_ERROR_ARGUMENT;
     if (scene->kind != TBVH_KIND_INSTANCES) return TBVH_ERROR_MISMATCH;
     if (given->count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
     const tbvh_options *options = &scene->options;
-    const uint32_t most_levels = tbvhi_atomic_get(&scene->holders) ? tbvhi_levels(scene) : TBVH_MAX_LEVELS;
+    const uint32_t most_levels = tbvhi_atomic_get(&scene->holders) ? scene->most_levels : TBVH_MAX_LEVELS;
     for (size_t i = 0; i < given->count; i++) {
         const tbvh_bvh *tree = given->instances[i].bvh;
         const tbvh_status status = tbvhi_check_instance(given, i, options->layout, !options->editable);
         if (status != TBVH_OK) return options->editable ? status : tbvhi_check_instances(given, options->layout, NULL);
-        if (tree && (tree == scene || tbvhi_levels(tree) >= most_levels)) return TBVH_ERROR_NESTING;
+        if (tree && (tree == scene || tree->most_levels >= most_levels)) return TBVH_ERROR_NESTING;
     }
     return TBVH_OK;
 }
 
-/* Whether a device needs all the segments again. The copies in a list of residents are new each time, so there only the
- * size counts. */
+/* Whether a device needs all the segments again. Among residents, each update of an inner scene is a new tree, so there
+ * only the size counts. */
 static bool tbvhi_buffer_changes(const tbvh_bvh *scene, const tbvhi_top_level *top) {
     const tbvhi_blas_list *old = tbvhi_device_list(scene), *now = &top->residents;
     if (scene->options.editable) return false;
@@ -10854,7 +10946,7 @@ static bool tbvhi_buffer_changes(const tbvh_bvh *scene, const tbvhi_top_level *t
 }
 
 /* Gives the scene its new top level, and leaves its old lists in `top`. */
-static void tbvhi_replace_top_level(tbvh_bvh *scene, tbvhi_top_level *top, tbvhi_block block,
+static void tbvhi_replace_top_level(tbvh_bvh *scene, tbvhi_top_level *top, tbvhi_block block, tbvh_bvh *owner,
                                     uint32_t *slot_of_instance) {
     const tbvhi_blas_list blases = scene->blases, residents = scene->residents;
     scene->blases_revision += tbvhi_buffer_changes(scene, top);
@@ -10863,12 +10955,14 @@ static void tbvhi_replace_top_level(tbvh_bvh *scene, tbvhi_top_level *top, tbvhi
     top->blases = blases;
     top->residents = residents;
     tbvhi_release(&scene->options.allocator, scene->slot_of_instance);
-    tbvhi_release(&scene->options.allocator, scene->block.header);
+    tbvhi_release_block(scene);
     scene->block = block;
+    scene->top_level = owner;
+    if (owner) owner->block = block;
     scene->slot_of_instance = slot_of_instance;
     for (uint32_t slot = 1; slot < block.header->slot_count; slot++)
         slot_of_instance[tbvhi_instance_number(tbvhi_instance_at(scene, slot))] = slot;
-    scene->holds_shapes = tbvhi_any_holds_shapes(&scene->blases);
+    tbvhi_note_contents(scene);
 }
 
 static tbvh_status tbvhi_update(tbvh_bvh *scene, const tbvhi_instances *given) {
@@ -10881,20 +10975,23 @@ static tbvh_status tbvhi_update(tbvh_bvh *scene, const tbvhi_instances *given) {
     top.motions = given->motions;
     tbvhi_start_source(&top.source, TBVH_KIND_INSTANCES, (uint32_t)given->count);
     top.source.header.format = (uint32_t)scene->options.layout;
-    top.source.header.index_offset = given->is_general || (scene->block.header && scene->block.header->index_offset);
+    top.source.header.index_offset = scene->block.header ? scene->block.header->index_offset : given->is_general;
 
     tbvhi_pool pool;
     tbvhi_block block = {NULL, NULL, NULL, 0};
     tbvhi_open_pool_for(&pool, &scene->options, top.source.count);
     uint32_t *slot_of_instance = TBVHI_NEW(allocator, uint32_t, given->count);
     status = slot_of_instance ? tbvhi_prepare_top_level(&top, scene, &pool) : TBVH_ERROR_MEMORY;
+    tbvh_bvh *owner = NULL;
+    if (status == TBVH_OK) status = tbvhi_create_top_level(scene, &owner);
     if (status == TBVH_OK) status = tbvhi_build_block(&scene->options, &pool, &top.source, &block);
     if (status == TBVH_OK) {
-        tbvhi_replace_top_level(scene, &top, block, slot_of_instance);
+        tbvhi_replace_top_level(scene, &top, block, owner, slot_of_instance);
         tbvhi_complete_block(scene, &pool, &top.source);
         tbvhi_revise(scene);
     } else {
         tbvhi_release(allocator, slot_of_instance);
+        tbvh_free(owner);
     }
     tbvhi_pool_close(&pool);
     tbvhi_release(allocator, top.slots);
@@ -10985,6 +11082,16 @@ TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instan
     return true;
 }
 
+TBVH_API size_t tbvh_get_motion(const tbvh_bvh *scene, size_t index, float *transforms, size_t capacity) {
+    if (scene->kind != TBVH_KIND_INSTANCES || index >= scene->block.header->prim_count) return 0;
+    const tbvhi_instance_slot *slot = tbvhi_slot_of(scene, (uint32_t)index);
+    const size_t count = slot->poses ? tbvhi_pose_count(slot) : 0;
+    for (size_t i = 0; i < count && i < capacity; i++)
+        TBVHI_WITHOUT_TRAPS(
+            tbvhi_pose_transform(tbvhi_poses_of(scene) + tbvhi_first_pose(slot) + i, transforms + 12 * i));
+    return count;
+}
+
 TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh) {
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return 0;
     const tbvhi_blas_list *list = tbvhi_device_list(bvh);
@@ -10997,11 +11104,15 @@ TBVH_API size_t tbvh_segment_count(const tbvh_bvh *bvh) {
 
 TBVH_API bool tbvh_get_segment(const tbvh_bvh *bvh, size_t index, tbvh_segment *segment) {
     if (index >= tbvh_segment_count(bvh)) return false;
+    const char *copies = bvh->residents.trees ? tbvhi_inner_copies(bvh) : NULL;
+    if (bvh->residents.trees && !copies) return false;
     const tbvh_bvh *tree = index == 0 ? bvh : tbvhi_device_list(bvh)->trees[index - 1];
     segment->bytes = tree->block.header;
     segment->size = tree->block.size;
     segment->offset = index == 0 ? 0 : tbvhi_device_list(bvh)->offsets[index - 1];
     segment->revision = tbvhi_segment_revision(bvh, tree, segment->offset);
+    const uint32_t *entries = index > 0 ? tbvhi_inner_entries(&bvh->residents, index - 1) : NULL;
+    if (entries) tbvhi_use_copy(copies, entries, segment);
     return true;
 }
 
@@ -11177,7 +11288,7 @@ static tbvh_status tbvhi_index_instances(tbvh_bvh *scene) {
 
 /* Numbers the paths of a scene that has its list of BLASes, and gives them their offsets, in its slots too. */
 static tbvh_status tbvhi_settle_scene(tbvh_bvh *scene) {
-    const tbvhi_blas_list none = {NULL, NULL, NULL, 0, 0};
+    const tbvhi_blas_list none = {NULL, NULL, NULL, 0, 0, NULL, NULL};
     tbvhi_header *header = scene->block.header;
     tbvh_status status = tbvhi_number_paths(header, &scene->blases, (tbvhi_instance_slot *)(void *)scene->block.slots,
                                             scene->slot_of_instance);
@@ -11188,7 +11299,12 @@ static tbvh_status tbvhi_settle_scene(tbvh_bvh *scene) {
         slot->offset = tbvhi_blas_offset(&scene->blases, slot->blas);
         if (!header->data_count) slot->poses = 0;
     }
-    scene->holds_shapes = tbvhi_any_holds_shapes(&scene->blases);
+    if (status == TBVH_OK) status = tbvhi_create_top_level(scene, &scene->top_level);
+    if (scene->top_level) {
+        scene->top_level->block = scene->block;
+        scene->top_level->revision = scene->revision;
+    }
+    tbvhi_note_contents(scene);
     return status;
 }
 

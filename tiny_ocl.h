@@ -188,7 +188,7 @@ TOCL_API const tocl_info *tocl_get_info(const tocl_context *context);
 TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out);
 
 /* Brings the copy up to date after a refit or an update on the CPU, once the work on the queue is done, and blocks. Of
- * an instanced scene it copies the top level, those of inner scenes, and the trees that changed. `bvh` may also be any
+ * an instanced scene it copies the top level, and the trees and inner scenes that changed. `bvh` may also be any
  * other tree or scene. After a failed copy, the scene refuses queries until an update succeeds. */
 TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh);
 
@@ -7517,6 +7517,8 @@ static tocl_status tocli_update(tocl_scene *scene, const tbvh_bvh *bvh, bool blo
     tbvh_stats stats;
     tbvh_get_stats(bvh, &stats);
     if (!tocli_is_device_layout(stats.layout)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_LAYOUT);
+    tbvh_segment top_level; /* Only this first call for a segment can run out of memory. */
+    if (!tbvh_get_segment(bvh, 0, &top_level)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
     TOCLI_TRY(tocli_reserve_trees(scene, tbvh_segment_count(bvh)));
     bool keeps_any;
     const size_t changed = tocli_compare_segments(scene, bvh, &keeps_any), size = tbvh_device_size(bvh);

@@ -185,7 +185,8 @@ TBVH_API tbvh_status tbvh_check_mesh(const tbvh_mesh *mesh, size_t *triangle);
 
 /* Fits the tree to a mesh with the same number of triangles, keeping its structure and size. Tracing slows as the mesh
  * departs from the one built: see tbvh_stats.slowdown. A HIGH tree traces several times slower after any refit, as its
- * split boxes become whole. Follow it with tbvh_update_instances on each scene that holds the tree. */
+ * split boxes become whole. Follow it with tbvh_update_instances or tbvh_update_scene on each scene that holds the
+ * tree. */
 TBVH_API tbvh_status tbvh_refit(tbvh_bvh *bvh, const tbvh_mesh *mesh);
 
 /* Several meshes in one tree. A hit's `prim` counts on through them in order, and tbvh_locate gives the mesh and the
@@ -194,13 +195,15 @@ TBVH_API tbvh_status tbvh_refit(tbvh_bvh *bvh, const tbvh_mesh *mesh);
 TBVH_API tbvh_status tbvh_build_meshes(const tbvh_mesh *meshes, size_t count, const tbvh_options *options,
                                        tbvh_bvh **out);
 /* The list must be as long as the tree's, with as many triangles in each mesh. If anything moves, the numbers of
- * vertices in each mesh, and of key frames in the tree, must also stay. Masks may change. A tree from tbvh_build has no
- * room for masks unless its mesh had one. */
+ * vertices in each mesh, and of key frames in the tree, must also stay, and neighbours in the list that shared their
+ * vertex arrays must still do so. Masks may change. A tree from tbvh_build has no room for masks unless its mesh had
+ * one. */
 TBVH_API tbvh_status tbvh_refit_meshes(tbvh_bvh *bvh, const tbvh_mesh *meshes, size_t count);
 
 /* Hair, wires and particles. A vertex is a sphere, and a segment is all that lies between the spheres of two
  * consecutive vertices, those included. If segment i + 1 starts at the vertex where segment i ends, the two are joined:
- * rays meet only their common outside. Rays hit where they enter, which is the front, and where they leave.
+ * rays meet only their common outside. Other segments keep their surfaces within each other. Rays hit where they enter,
+ * which is the front, and where they leave.
  *
  * A hit's u runs from 0 to 1 along the segment and goes on over the rounded ends, by up to 2, so clamp it before you
  * interpolate. Its v runs from 0 to 1 around the axis. A segment with a number that is not finite, or with a negative
@@ -284,6 +287,11 @@ TBVH_API tbvh_status tbvh_check_scene(const tbvh_instance *instances, const tbvh
  * scene while this scene holds it, but do not free it. The tree is NULL for a hidden instance that has none. The
  * transform of one that moves is its first key frame. */
 TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instance *instance);
+
+/* Returns the instance's number of key frames, or 0 if it does not move, and gives the first `capacity` of them as
+ * twelve floats each. They are put together from their parts, so they may differ from those given by a few roundings.
+ */
+TBVH_API size_t tbvh_get_motion(const tbvh_bvh *scene, size_t index, float *transforms, size_t capacity);
 
 /* Copies a tree, or a scene with all its trees, into options.layout, in a fraction of the time of a build. The copy has
  * the same hits, and the quality of the original. Its other options are as given. */
@@ -469,7 +477,8 @@ typedef struct tbvh_segment {
 TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh);
 TBVH_API size_t tbvh_segment_count(const tbvh_bvh *bvh);
 
-/* False if there is no such segment. */
+/* False if there is no such segment. For a scene of scenes, the first call after a build or an update copies the inner
+ * top levels, and is also false if there is no memory for that. */
 TBVH_API bool tbvh_get_segment(const tbvh_bvh *bvh, size_t index, tbvh_segment *segment);
 
 /* Whether the tree, or a tree in the scene, holds custom shapes: a device then needs the caller's function for them. */

@@ -154,7 +154,7 @@ TOCL_API const tocl_info *tocl_get_info(const tocl_context *context);
 TOCL_API tocl_status tocl_upload(tocl_context *context, const tbvh_bvh *bvh, tocl_scene **out);
 
 /* Brings the copy up to date after a refit or an update on the CPU, once the work on the queue is done, and blocks. Of
- * an instanced scene it copies the top level, those of inner scenes, and the trees that changed. `bvh` may also be any
+ * an instanced scene it copies the top level, and the trees and inner scenes that changed. `bvh` may also be any
  * other tree or scene. After a failed copy, the scene refuses queries until an update succeeds. */
 TOCL_API tocl_status tocl_update(tocl_scene *scene, const tbvh_bvh *bvh);
 

@@ -19,8 +19,7 @@ static bool tbvhi_can_be_instanced(const tbvh_bvh *bvh, tbvh_layout layout, bool
 
 /* Makes an empty list with room for `capacity` trees. The caller releases it, even if this fails. */
 static bool tbvhi_create_blas_list(const tbvh_allocator *allocator, uint32_t capacity, tbvhi_blas_list *blases) {
-    blases->count = 0;
-    blases->top_room = 0;
+    memset(blases, 0, sizeof *blases);
     blases->trees = TBVHI_NEW(allocator, tbvh_bvh *, capacity);
     blases->offsets = TBVHI_NEW(allocator, size_t, (size_t)capacity + 1);
     blases->packed_offsets = TBVHI_NEW(allocator, size_t, (size_t)capacity + 1);
@@ -126,12 +125,6 @@ static tbvh_status tbvhi_collect_blases(const tbvh_bvh *scene, const tbvh_instan
     tbvhi_release(allocator, indices);
     tbvhi_release_map(allocator, &used);
     return indices ? TBVH_OK : TBVH_ERROR_MEMORY;
-}
-
-static bool tbvhi_any_holds_shapes(const tbvhi_blas_list *blases) {
-    bool found = false;
-    for (uint32_t i = 0; i < blases->count; i++) found |= tbvh_has_shapes(blases->trees[i]);
-    return found;
 }
 
 #endif

@@ -46,6 +46,15 @@ static void tbvhi_release_blases(const tbvh_allocator *allocator, tbvhi_blas_lis
     tbvhi_release(allocator, blases->trees);
     tbvhi_release(allocator, blases->offsets);
     tbvhi_release(allocator, blases->packed_offsets);
+    tbvhi_release(allocator, blases->inner_offsets);
+    tbvhi_release(allocator, blases->copies);
+}
+
+static void tbvhi_release_block(tbvh_bvh *bvh) {
+    if (bvh->top_level)
+        tbvh_free(bvh->top_level);
+    else
+        tbvhi_release(&bvh->options.allocator, bvh->block.header);
 }
 
 TBVH_API void tbvh_free(tbvh_bvh *bvh) {
@@ -55,7 +64,7 @@ TBVH_API void tbvh_free(tbvh_bvh *bvh) {
     tbvhi_release_blases(&allocator, &bvh->residents);
     tbvhi_release(&allocator, bvh->slot_of_instance);
     tbvhi_release(&allocator, bvh->index);
-    tbvhi_release(&allocator, bvh->block.header);
+    tbvhi_release_block(bvh);
     tbvhi_release(&allocator, bvh);
 }
 

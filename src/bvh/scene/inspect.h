@@ -8,8 +8,10 @@
 #include "../tree/tree.h"
 #include "../tree/kinds.h"
 #include "../tree/kind_instances.h"
+#include "../tree/pose.h"
 #include "revision.h"
 #include "slowdown.h"
+#include "residents.h"
 
 TBVH_API void tbvh_get_stats(const tbvh_bvh *bvh, tbvh_stats *stats) {
     const tbvhi_header *header = bvh->block.header;
@@ -43,6 +45,16 @@ TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instan
     return true;
 }
 
+TBVH_API size_t tbvh_get_motion(const tbvh_bvh *scene, size_t index, float *transforms, size_t capacity) {
+    if (scene->kind != TBVH_KIND_INSTANCES || index >= scene->block.header->prim_count) return 0;
+    const tbvhi_instance_slot *slot = tbvhi_slot_of(scene, (uint32_t)index);
+    const size_t count = slot->poses ? tbvhi_pose_count(slot) : 0;
+    for (size_t i = 0; i < count && i < capacity; i++)
+        TBVHI_WITHOUT_TRAPS(
+            tbvhi_pose_transform(tbvhi_poses_of(scene) + tbvhi_first_pose(slot) + i, transforms + 12 * i));
+    return count;
+}
+
 TBVH_API size_t tbvh_device_size(const tbvh_bvh *bvh) {
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return 0;
     const tbvhi_blas_list *list = tbvhi_device_list(bvh);
@@ -55,11 +67,15 @@ TBVH_API size_t tbvh_segment_count(const tbvh_bvh *bvh) {
 
 TBVH_API bool tbvh_get_segment(const tbvh_bvh *bvh, size_t index, tbvh_segment *segment) {
     if (index >= tbvh_segment_count(bvh)) return false;
+    const char *copies = bvh->residents.trees ? tbvhi_inner_copies(bvh) : NULL;
+    if (bvh->residents.trees && !copies) return false;
     const tbvh_bvh *tree = index == 0 ? bvh : tbvhi_device_list(bvh)->trees[index - 1];
     segment->bytes = tree->block.header;
     segment->size = tree->block.size;
     segment->offset = index == 0 ? 0 : tbvhi_device_list(bvh)->offsets[index - 1];
     segment->revision = tbvhi_segment_revision(bvh, tree, segment->offset);
+    const uint32_t *entries = index > 0 ? tbvhi_inner_entries(&bvh->residents, index - 1) : NULL;
+    if (entries) tbvhi_use_copy(copies, entries, segment);
     return true;
 }
 

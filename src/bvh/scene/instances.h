@@ -22,6 +22,7 @@
 #include "nesting.h"
 #include "revision.h"
 #include "top_level.h"
+#include "residents.h"
 
 /* What one of those calls was given. `is_general` is set by the calls that allow motion and inner scenes. */
 typedef struct tbvhi_instances {
@@ -62,7 +63,7 @@ static tbvh_status tbvhi_check_instances(const tbvhi_instances *given, tbvh_layo
         if (status == TBVH_OK && !tbvhi_has_inverse(&given->instances[i], tbvhi_motion_of(given->motions, i)))
             status = TBVH_ERROR_TRANSFORM;
         if (status == TBVH_OK &&
-            (tbvhi_levels(tree) == TBVH_MAX_LEVELS || (paths += tbvhi_path_count(tree)) > TBVHI_MAX_PATHS))
+            (tree->most_levels == TBVH_MAX_LEVELS || (paths += tbvhi_path_count(tree)) > TBVHI_MAX_PATHS))
             status = TBVH_ERROR_NESTING;
         if (status == TBVH_OK) continue;
         if (instance) *instance = i;
@@ -71,24 +72,23 @@ static tbvh_status tbvhi_check_instances(const tbvhi_instances *given, tbvh_layo
     return TBVH_OK;
 }
 
-/* No scene that another holds may gain levels. That keeps every walk within TBVH_MAX_LEVELS, and rules out circles. */
 static tbvh_status tbvhi_check_update(tbvh_bvh *scene, const tbvhi_instances *given) {
     if (!scene || (given->count > 0 && !given->instances)) return TBVH_ERROR_ARGUMENT;
     if (scene->kind != TBVH_KIND_INSTANCES) return TBVH_ERROR_MISMATCH;
     if (given->count > TBVH_MAX_PRIMS) return TBVH_ERROR_TOO_LARGE;
     const tbvh_options *options = &scene->options;
-    const uint32_t most_levels = tbvhi_atomic_get(&scene->holders) ? tbvhi_levels(scene) : TBVH_MAX_LEVELS;
+    const uint32_t most_levels = tbvhi_atomic_get(&scene->holders) ? scene->most_levels : TBVH_MAX_LEVELS;
     for (size_t i = 0; i < given->count; i++) {
         const tbvh_bvh *tree = given->instances[i].bvh;
         const tbvh_status status = tbvhi_check_instance(given, i, options->layout, !options->editable);
         if (status != TBVH_OK) return options->editable ? status : tbvhi_check_instances(given, options->layout, NULL);
-        if (tree && (tree == scene || tbvhi_levels(tree) >= most_levels)) return TBVH_ERROR_NESTING;
+        if (tree && (tree == scene || tree->most_levels >= most_levels)) return TBVH_ERROR_NESTING;
     }
     return TBVH_OK;
 }
 
-/* Whether a device needs all the segments again. The copies in a list of residents are new each time, so there only the
- * size counts. */
+/* Whether a device needs all the segments again. Among residents, each update of an inner scene is a new tree, so there
+ * only the size counts. */
 static bool tbvhi_buffer_changes(const tbvh_bvh *scene, const tbvhi_top_level *top) {
     const tbvhi_blas_list *old = tbvhi_device_list(scene), *now = &top->residents;
     if (scene->options.editable) return false;
@@ -97,7 +97,7 @@ static bool tbvhi_buffer_changes(const tbvh_bvh *scene, const tbvhi_top_level *t
 }
 
 /* Gives the scene its new top level, and leaves its old lists in `top`. */
-static void tbvhi_replace_top_level(tbvh_bvh *scene, tbvhi_top_level *top, tbvhi_block block,
+static void tbvhi_replace_top_level(tbvh_bvh *scene, tbvhi_top_level *top, tbvhi_block block, tbvh_bvh *owner,
                                     uint32_t *slot_of_instance) {
     const tbvhi_blas_list blases = scene->blases, residents = scene->residents;
     scene->blases_revision += tbvhi_buffer_changes(scene, top);
@@ -106,12 +106,14 @@ static void tbvhi_replace_top_level(tbvh_bvh *scene, tbvhi_top_level *top, tbvhi
     top->blases = blases;
     top->residents = residents;
     tbvhi_release(&scene->options.allocator, scene->slot_of_instance);
-    tbvhi_release(&scene->options.allocator, scene->block.header);
+    tbvhi_release_block(scene);
     scene->block = block;
+    scene->top_level = owner;
+    if (owner) owner->block = block;
     scene->slot_of_instance = slot_of_instance;
     for (uint32_t slot = 1; slot < block.header->slot_count; slot++)
         slot_of_instance[tbvhi_instance_number(tbvhi_instance_at(scene, slot))] = slot;
-    scene->holds_shapes = tbvhi_any_holds_shapes(&scene->blases);
+    tbvhi_note_contents(scene);
 }
 
 static tbvh_status tbvhi_update(tbvh_bvh *scene, const tbvhi_instances *given) {
@@ -124,20 +126,23 @@ static tbvh_status tbvhi_update(tbvh_bvh *scene, const tbvhi_instances *given) {
     top.motions = given->motions;
     tbvhi_start_source(&top.source, TBVH_KIND_INSTANCES, (uint32_t)given->count);
     top.source.header.format = (uint32_t)scene->options.layout;
-    top.source.header.index_offset = given->is_general || (scene->block.header && scene->block.header->index_offset);
+    top.source.header.index_offset = scene->block.header ? scene->block.header->index_offset : given->is_general;
 
     tbvhi_pool pool;
     tbvhi_block block = {NULL, NULL, NULL, 0};
     tbvhi_open_pool_for(&pool, &scene->options, top.source.count);
     uint32_t *slot_of_instance = TBVHI_NEW(allocator, uint32_t, given->count);
     status = slot_of_instance ? tbvhi_prepare_top_level(&top, scene, &pool) : TBVH_ERROR_MEMORY;
+    tbvh_bvh *owner = NULL;
+    if (status == TBVH_OK) status = tbvhi_create_top_level(scene, &owner);
     if (status == TBVH_OK) status = tbvhi_build_block(&scene->options, &pool, &top.source, &block);
     if (status == TBVH_OK) {
-        tbvhi_replace_top_level(scene, &top, block, slot_of_instance);
+        tbvhi_replace_top_level(scene, &top, block, owner, slot_of_instance);
         tbvhi_complete_block(scene, &pool, &top.source);
         tbvhi_revise(scene);
     } else {
         tbvhi_release(allocator, slot_of_instance);
+        tbvh_free(owner);
     }
     tbvhi_pool_close(&pool);
     tbvhi_release(allocator, top.slots);

@@ -26,6 +26,7 @@
 typedef struct tbvhi_joined {
     tbvhi_source source;
     tbvhi_list list;
+    const tbvhi_mesh_entry *stored; /* in a refit, the table that the list must fit; otherwise NULL */
     tbvhi_mesh_entry *meshes;
     tbvhi_vertex *vertices;
     void *prims; /* nine floats for each static triangle, or else the slots */
@@ -71,16 +72,17 @@ static tbvh_status tbvhi_list_meshes(tbvhi_joined *joined) {
     const bool is_indexed = tbvhi_is_indexed(header);
     const uint32_t most_vertices = UINT32_MAX / tbvhi_frame_count(header);
     tbvhi_mesh_entry entry = {0, 0, 0, 0};
-    tbvhi_part stored; /* the last whose vertices were */
-    memset(&stored, 0, sizeof stored);
+    tbvhi_part last; /* that brought vertices of its own */
+    memset(&last, 0, sizeof last);
     uint32_t vertex_count = 1;
     for (uint32_t i = 0; i < header->mesh_count; i++) {
         const tbvhi_part part = tbvhi_part_at(&joined->list, i);
-        if (is_indexed && part.mesh.triangle_count > 0 && !tbvhi_share_vertices(&stored, &part)) {
+        const bool may_share = !joined->stored || joined->stored[i].first_vertex == entry.first_vertex;
+        if (is_indexed && part.mesh.triangle_count > 0 && !(may_share && tbvhi_share_vertices(&last, &part))) {
             if (part.mesh.vertex_count > most_vertices - vertex_count) return TBVH_ERROR_TOO_LARGE;
             entry.first_vertex = vertex_count;
             vertex_count += (uint32_t)part.mesh.vertex_count;
-            stored = part;
+            last = part;
         }
         entry.mask = part.mesh.mask ? part.mesh.mask : ~0u;
         joined->meshes[i] = entry;

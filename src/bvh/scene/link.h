@@ -10,6 +10,7 @@
 #include "../tree/tree.h"
 #include "blases.h"
 #include "nesting.h"
+#include "residents.h"
 
 /* Makes scene->slot_of_instance, and checks that the scene holds each instance once. */
 static tbvh_status tbvhi_index_instances(tbvh_bvh *scene) {
@@ -27,7 +28,7 @@ static tbvh_status tbvhi_index_instances(tbvh_bvh *scene) {
 
 /* Numbers the paths of a scene that has its list of BLASes, and gives them their offsets, in its slots too. */
 static tbvh_status tbvhi_settle_scene(tbvh_bvh *scene) {
-    const tbvhi_blas_list none = {NULL, NULL, NULL, 0, 0};
+    const tbvhi_blas_list none = {NULL, NULL, NULL, 0, 0, NULL, NULL};
     tbvhi_header *header = scene->block.header;
     tbvh_status status = tbvhi_number_paths(header, &scene->blases, (tbvhi_instance_slot *)(void *)scene->block.slots,
                                             scene->slot_of_instance);
@@ -38,7 +39,12 @@ static tbvh_status tbvhi_settle_scene(tbvh_bvh *scene) {
         slot->offset = tbvhi_blas_offset(&scene->blases, slot->blas);
         if (!header->data_count) slot->poses = 0;
     }
-    scene->holds_shapes = tbvhi_any_holds_shapes(&scene->blases);
+    if (status == TBVH_OK) status = tbvhi_create_top_level(scene, &scene->top_level);
+    if (scene->top_level) {
+        scene->top_level->block = scene->block;
+        scene->top_level->revision = scene->revision;
+    }
+    tbvhi_note_contents(scene);
     return status;
 }
 

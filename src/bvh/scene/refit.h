@@ -60,6 +60,7 @@ static tbvh_status tbvhi_refit(tbvh_bvh *bvh, const tbvhi_source *source, tbvhi_
         return TBVH_ERROR_MISMATCH;
     tbvhi_pool pool;
     tbvhi_open_pool_for(&pool, &bvh->options, source->count / TBVHI_REFIT_THREAD_FACTOR);
+    if (joined && header->mesh_count == source->header.mesh_count) joined->stored = tbvhi_mesh_table(header);
     status = joined ? tbvhi_join(&bvh->options.allocator, &pool, joined) : tbvhi_check_source(&pool, source);
     if (status == TBVH_OK && !tbvhi_sections_match(header, source)) status = TBVH_ERROR_MISMATCH;
     if (status == TBVH_OK) tbvhi_refit_block(bvh, &pool, source);

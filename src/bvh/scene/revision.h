@@ -40,6 +40,7 @@ static void tbvhi_revise(tbvh_bvh *bvh) {
     TBVHI_WITHOUT_TRAPS(bvh->near_limit = tbvhi_near_limit(bvh));
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return;
     bvh->revision = tbvhi_stir(tbvhi_stir(bvh->revision, (uintptr_t)bvh), tbvhi_stamp(&bvh->block));
+    if (bvh->top_level) bvh->top_level->revision = bvh->revision;
 }
 
 /* The revision of `tree` at an offset in the buffer of `root`. A change to a scene's list of trees may resize the

@@ -22,6 +22,7 @@
 #include "nesting.h"
 #include "outline.h"
 #include "sweep.h"
+#include "residents.h"
 
 #define TBVHI_OUTLINES_PER_CHUNK 256u
 #define TBVHI_INSTANCES_PER_CHUNK 1024u
@@ -101,7 +102,8 @@ static void tbvhi_bound_moving_instance(const tbvhi_top_level *top, uint32_t ind
         (void)tbvhi_invert(top->motions[index].transforms + 12 * (size_t)frame, &later, &own);
         condition = fmax(condition, own);
     }
-    /* Between key frames, a rotation can make the condition three times as large. */
+    /* Between key frames, a rotation can triple the condition. So the slack is TBVHI_PAD, which is four times that of a
+     * static instance. */
     const tbvhi_blas_facts *facts = &top->facts[slot->blas];
     tbvhi_mover mover = {
         top->instances[index].bvh, &facts->outline, slot, top->poses, condition * TBVHI_PAD, 0, 0, {0, 0, 0}};

@@ -97,16 +97,17 @@ TBVHI_INLINE bool tbvhi_meet_cone(const tbvhi_cone *seen, double side, tbvhi_con
 
 /* A point counts as inside a neighbour if it is deeper than these shares of the radius and of the coordinates. As the
  * first entry into a strand is never that deep, no joint has a gap. */
-#define TBVHI_JOINT_DEPTH (TBVHI_ROUNDING / 4.0)
+#define TBVHI_JOINT_DEPTH (TBVHI_ROUNDING / 4096.0)
 #define TBVHI_JOINT_ERROR (64 * TBVHI_DOUBLE_ROUNDING)
 
-/* Whether a hit is left to a neighbour, or hidden in one. The sphere at a joint belongs to the segment before it. */
-static bool tbvhi_lies_in_joint(const tbvhi_vertices *vertices, const tbvhi_segment *segment, const tbvh_hit *hit,
+/* Whether a hit is left to a neighbour, or hidden in one. The sphere at a joint belongs to the segment before it, and
+ * so does the ring where it meets the cone. */
+static bool tbvhi_lies_in_joint(const tbvhi_vertices *vertices, const tbvhi_segment *segment, double s,
                                 const double point[3], double depth) {
     if (segment->flags & TBVHI_JOINS_PREVIOUS) {
         const tbvhi_cone previous = tbvhi_cone_between(tbvhi_vertex_at(vertices, segment->vertex - 1),
                                                        tbvhi_vertex_at(vertices, segment->vertex));
-        if (hit->u < -TBVHI_PAD || tbvhi_cone_holds(&previous, point, depth)) return true;
+        if (s < TBVHI_JOINT_ERROR || tbvhi_cone_holds(&previous, point, depth)) return true;
     }
     if (!(segment->flags & TBVHI_JOINS_NEXT)) return false;
     const tbvhi_cone next = tbvhi_cone_between(tbvhi_vertex_at(vertices, segment->vertex + 1),
@@ -153,10 +154,10 @@ TBVHI_NOINLINE bool tbvhi_offer_segment(const tbvhi_curve_walk *walk, const tbvh
             point[axis] += outward[axis];
             size += fabs(point[axis]) + fabs(cone.along[axis]);
         }
-        tbvhi_name_point(&cone, contact.s, outward, &candidate);
-        if (tbvhi_lies_in_joint(&walk->vertices, segment, &candidate, point,
+        if (tbvhi_lies_in_joint(&walk->vertices, segment, contact.s, point,
                                 TBVHI_JOINT_DEPTH * radius + TBVHI_JOINT_ERROR * size))
             continue;
+        tbvhi_name_point(&cone, contact.s, outward, &candidate);
         if (rules && rules->query && !tbvhi_meets_rules(rules, walk->bvh, candidate, side < 0)) continue;
         *hit = candidate;
         return true;

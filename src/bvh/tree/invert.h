@@ -55,6 +55,7 @@ static const tbvhi_instance_slot *tbvhi_instance_in_world(const tbvh_bvh *scene,
     double condition;
     tbvhi_compose(outer->transform, buffer->transform, transform);
     (void)tbvhi_invert(transform, buffer, &condition);
+    memcpy(buffer->transform, transform, sizeof transform); /* even if it has no inverse */
     buffer->first_path += outer->first_path;
     return buffer;
 }

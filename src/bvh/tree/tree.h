@@ -20,6 +20,9 @@ typedef struct tbvhi_blas_list {
     size_t *packed_offsets; /* the same in a saved file. They differ only in an editable scene. */
     size_t top_room;        /* the bytes before the first tree that an editable scene keeps for its top level */
     uint32_t count;
+    /* Only a list of residents has these: see scene/residents.h. */
+    uint32_t *inner_offsets;
+    void *copies;
 } tbvhi_blas_list;
 
 /* These two are defined in trace/. */
@@ -43,7 +46,9 @@ struct tbvh_bvh {
 
     /* The rest is for instanced scenes. */
     tbvhi_blas_list blases;
-    tbvhi_blas_list residents; /* of a scene of scenes in a device's layout; see scene/nesting.h */
+    tbvhi_blas_list residents; /* of a scene of scenes in a device's layout; see scene/residents.h */
+    tbvh_bvh *top_level;       /* in a device's layout, the owner of the block; likewise */
+    uint32_t most_levels;      /* see scene/nesting.h */
     uint32_t blases_revision;  /* counts the changes to the device's buffer, unless the scene is editable */
     uint32_t *slot_of_instance;
     tbvhi_atomic holders; /* the lists of BLASes that it is in */

@@ -102,6 +102,8 @@ static tocl_status tocli_update(tocl_scene *scene, const tbvh_bvh *bvh, bool blo
     tbvh_stats stats;
     tbvh_get_stats(bvh, &stats);
     if (!tocli_is_device_layout(stats.layout)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_LAYOUT);
+    tbvh_segment top_level; /* Only this first call for a segment can run out of memory. */
+    if (!tbvh_get_segment(bvh, 0, &top_level)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
     TOCLI_TRY(tocli_reserve_trees(scene, tbvh_segment_count(bvh)));
     bool keeps_any;
     const size_t changed = tocli_compare_segments(scene, bvh, &keeps_any), size = tbvh_device_size(bvh);
