@@ -305,8 +305,9 @@ typedef struct tbvh_motion {
  *
  * A hit's `instance` numbers the paths from this scene down to a tree that is no scene, in the order of the instances.
  * They shift if an inner scene comes, goes or changes in length, while tbvh_location.path does not. There may be 2^31 -
- * 1 paths, of up to TBVH_MAX_LEVELS instances. A scene cannot be updated to hold itself, or to have more levels while
- * another holds it. After an update of an inner scene, update those that hold it, from the inside out. */
+ * 1 paths, of up to TBVH_MAX_LEVELS instances. A scene cannot be updated to hold itself, or, while another holds it, to
+ * have more levels than it had at first. After an update of an inner scene, update those that hold it, from the inside
+ * out. */
 TBVH_API tbvh_status tbvh_build_scene(const tbvh_instance *instances, const tbvh_motion *motions, size_t count,
                                       const tbvh_options *options, tbvh_bvh **out);
 TBVH_API tbvh_status tbvh_update_scene(tbvh_bvh *scene, const tbvh_instance *instances, const tbvh_motion *motions,

@@ -2,6 +2,7 @@
 #include "tests/kit/backends.h"
 #include "tests/kit/check.h"
 #include "tests/kit/expect.h"
+
 #include "tests/kit/geometry.h"
 #include "tests/kit/oracle.h"
 #include "tests/kit/parts.h"
@@ -12,6 +13,7 @@
 
 #include <math.h>
 #include <stdlib.h>
+#include <string.h>
 
 static const tbvh_sphere SEGMENTS[][2] = {
     {{{0, 0, 0}, 1}, {{0, 0, 4}, 1}},              /* a cylinder */
@@ -373,6 +375,45 @@ static void long_diagonal_hairs_do_not_ruin_the_tree(void) {
     geometry_free(g);
 }
 
+static void the_ring_of_a_straight_joint_counts_once(void) {
+    const float points[3][4] = {{0, 0, 0, 0.25f}, {1, 0, 0, 0.25f}, {2, 0, 0, 0.25f}};
+    const tbvh_curves wire = {points, 3, 0, NULL, 2, false, 0, NULL, 0};
+    const tbvh_ray ray = {{1, 0, -1}, 0, {0, 0, 1}, INFINITY};
+    tbvh_bvh *tree;
+    tbvh_hit hits[4];
+    size_t count;
+    REQUIRE(tbvh_build_curves(&wire, 1, NULL, &tree) == TBVH_OK);
+    CHECK(tbvh_intersect_all(tree, &ray, hits, COUNT(hits), &count, NULL) == TBVH_OK);
+    CHECK(count == 2 && hits[0].t == 0.75f && hits[1].t == 1.25f);
+    tbvh_free(tree);
+}
+
+static void pieces_follow_the_crowding_and_not_the_bounds(void) {
+    enum { HAIRS = 2000 };
+    static float points[HAIRS + 1][2][4];
+    static uint32_t starts[HAIRS + 1];
+    rng r = 1;
+    for (uint32_t i = 0; i <= HAIRS; i++) {
+        const vec root = i < HAIRS ? random_point(&r, 0.3) : xyz(100, 100, 100);
+        for (int end = 0; end < 2; end++) {
+            const float point[4] = {(float)root.x + (float)end, (float)root.y + (float)end, (float)root.z + (float)end,
+                                    1e-3f};
+            memcpy(points[i][end], point, sizeof point);
+        }
+        starts[i] = 2 * i;
+    }
+    size_t references[2];
+    for (size_t with_stray = 0; with_stray < 2; with_stray++) {
+        const tbvh_curves hair = {points, 2 * COUNT(points), 0, starts, HAIRS + with_stray, false, 0, NULL, 0};
+        tbvh_bvh *tree;
+        REQUIRE(tbvh_build_curves(&hair, 1, NULL, &tree) == TBVH_OK);
+        references[with_stray] = stats_of(tree).references;
+        tbvh_free(tree);
+    }
+    CHECKF(references[0] > (size_t)4 * HAIRS && references[1] > references[0] / 2, "%zu and %zu references",
+           references[0], references[1]);
+}
+
 int main(void) {
     RUN(the_oracle_agrees_with_many_spheres);
     RUN(hits_on_a_cylinder_stated_outright);
@@ -382,6 +423,8 @@ int main(void) {
     RUN(no_ray_slips_through_a_joint);
     RUN(joined_segments_show_only_their_outside);
     RUN(crossings_of_a_strand_are_odd_from_inside);
+    RUN(the_ring_of_a_straight_joint_counts_once);
+    RUN(pieces_follow_the_crowding_and_not_the_bounds);
     RUN(only_consecutive_segments_are_joined);
     RUN(bad_segments_are_left_out);
     RUN(bad_rays_and_curves_without_width_give_no_hit);

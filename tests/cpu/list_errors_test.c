@@ -283,12 +283,28 @@ static void shapes_deep_in_a_scene_need_their_callbacks(void) {
     geometry_free(g);
 }
 
+static void a_refit_may_share_more_vertices_but_not_fewer(void) {
+    const float first[4] = {0, 0, 0, 1}, second[4] = {0, 0, 5, 1};
+    const tbvh_curves one = {first, 1, 0, NULL, 1, true, 0, NULL, 0}, other = {second, 1, 0, NULL, 1, true, 0, NULL, 0};
+    const tbvh_curves shared[2] = {other, other}, apart[2] = {one, other};
+    const tbvh_ray ray = {{0, 0, -2}, 0, {0, 0, 1}, INFINITY};
+    tbvh_bvh *tree;
+    tbvh_hit hit;
+    REQUIRE(tbvh_build_curves(apart, 2, NULL, &tree) == TBVH_OK);
+    CHECK(tbvh_refit_curves(tree, shared, 2) == TBVH_OK && tbvh_intersect(tree, &ray, &hit) && hit.t == 6);
+    tbvh_free(tree);
+    REQUIRE(tbvh_build_curves(shared, 2, NULL, &tree) == TBVH_OK);
+    CHECK(tbvh_refit_curves(tree, apart, 2) == TBVH_ERROR_MISMATCH);
+    tbvh_free(tree);
+}
+
 int main(void) {
     RUN(a_bad_mesh_spoils_its_list);
     RUN(bad_curves_spoil_their_list);
     RUN(lists_that_add_up_to_too_much);
     RUN(moving_parts_need_the_same_key_frames);
     RUN(refits_need_a_list_like_the_first);
+    RUN(a_refit_may_share_more_vertices_but_not_fewer);
     RUN(a_bad_motion_is_named);
     RUN(null_pointers_and_wrong_kinds);
     RUN(shapes_deep_in_a_scene_need_their_callbacks);

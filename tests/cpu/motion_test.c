@@ -9,6 +9,7 @@
 #include "tests/kit/parts.h"
 #include "tests/kit/placement.h"
 #include "tests/kit/queries.h"
+#include "tests/kit/tree_set.h"
 #include "tests/kit/vectors.h"
 #include "tiny_bvh.h"
 
@@ -296,6 +297,26 @@ static void large_motion_costs_little_more_than_none(void) {
     }
 }
 
+static void a_scene_gives_its_key_frames_back(void) {
+    const float given[3][12] = {{2, 0, 0, 1, 0, 3, 0, 2, 0, 0, -1, 3},
+                                {0, -3, 1, 4, 2, 0, 0, 5, 0, 0, -1, 6},
+                                {0, 1, 0, 7, 1, 0, 0, 8, 0, 0, 1, 9}};
+    const tbvh_motion motions[2] = {{NULL, 0}, {given[0], 3}};
+    const tbvh_options options = options_for(0, 0);
+    tbvh_bvh *tree, *scene;
+    REQUIRE(tbvh_build_meshes(NULL, 0, &options, &tree) == TBVH_OK);
+    const tbvh_instance instances[2] = {instance_with(tree, scaled(1), 0), instance_with(tree, scaled(1), 0)};
+    REQUIRE(tbvh_build_scene(instances, motions, 2, &options, &scene) == TBVH_OK);
+    float found[3][12] = {{0}};
+    CHECK(tbvh_get_motion(scene, 0, found[0], 3) == 0 && tbvh_get_motion(scene, 2, found[0], 3) == 0);
+    CHECK(tbvh_get_motion(tree, 0, found[0], 3) == 0 && tbvh_get_motion(scene, 1, NULL, 0) == 3);
+    CHECK(tbvh_get_motion(scene, 1, found[0], 2) == 3 && found[2][3] == 0);
+    CHECK(tbvh_get_motion(scene, 1, found[0], 3) == 3);
+    for (int i = 0; i < 3 * 12; i++) CHECK(fabsf(found[i / 12][i % 12] - given[i / 12][i % 12]) < 2e-6f);
+    tbvh_free(scene);
+    tbvh_free(tree);
+}
+
 int main(void) {
     RUN(times_are_clamped_and_key_frames_evenly_spaced);
     RUN(closed_meshes_are_watertight_at_any_time);
@@ -303,6 +324,7 @@ int main(void) {
     RUN(a_turning_instance_is_watertight);
     RUN(rotations_keep_their_size_and_go_the_short_way);
     RUN(instances_differ_in_their_key_frames);
+    RUN(a_scene_gives_its_key_frames_back);
     RUN(curves_with_many_key_frames);
     RUN(a_triangle_is_judged_by_all_its_key_frames);
     RUN(an_update_starts_and_stops_motion);

@@ -432,12 +432,69 @@ static void an_outer_scene_is_safe_until_it_is_updated(void) {
     }
 }
 
+static void only_a_scene_that_goes_to_a_device_copies_its_inner_ones(void) {
+    counted_heap heap;
+    tbvh_options options = options_for(TBVH_LAYOUT_CWBVH, 0);
+    options.allocator = counted_heap_open(&heap);
+    tbvh_bvh *tree = stack_tree(1, &options), *grove, *forests[FAN];
+    tbvh_instance *trees = (tbvh_instance *)malloc(WIDE * sizeof *trees);
+    for (int i = 0; i < WIDE; i++) trees[i] = instance_with(tree, stretched(xyz(1, 1, 1), on_axis(0, 2 * i)), 0);
+    REQUIRE(tbvh_build_scene(trees, NULL, WIDE, &options, &grove) == TBVH_OK);
+    const size_t before = heap.bytes, grove_size = stats_of(grove).bytes;
+    for (int i = 0; i < FAN; i++) forests[i] = holding(grove, &options);
+    CHECKF(heap.bytes - before < grove_size, "%zu bytes for the forests", heap.bytes - before);
+
+    tbvh_segment segment;
+    heap.failing_call = heap.calls + 1;
+    CHECK(!tbvh_get_segment(forests[0], 0, &segment));
+    const size_t without_copy = heap.bytes;
+    CHECK(tbvh_get_segment(forests[0], 0, &segment) && heap.bytes >= without_copy + grove_size);
+    for (int i = 0; i < FAN; i++) tbvh_free(forests[i]);
+    tbvh_free(grove);
+    tbvh_free(tree);
+    free(trees);
+    CHECK(counted_heap_is_clean(&heap));
+}
+
+static void moving_an_outer_instance_changes_only_the_top_level(void) {
+    for (int editable = 0; editable < 2; editable++) {
+        tbvh_options options = options_for(TBVH_LAYOUT_BVH4, 0);
+        options.editable = editable;
+        tbvh_bvh *tree = stack_tree(1, &options), *inner = holding(tree, &options), *outer = holding(inner, &options);
+        tbvh_segment before[3];
+        for (size_t i = 0; i < 3; i++) REQUIRE(tbvh_get_segment(outer, i, &before[i]));
+        const tbvh_instance moved = instance_with(inner, scaled(2), 0);
+        CHECK(tbvh_update_scene(outer, &moved, NULL, 1) == TBVH_OK);
+        for (size_t i = 0; i < 3; i++) CHECK(has_revision(outer, before[i].revision) == (i > 0));
+        tbvh_free(tree);
+        tbvh_free(inner);
+        tbvh_free(outer);
+    }
+}
+
+static void a_held_scene_can_show_its_inner_one_again(void) {
+    tbvh_options options = options_for(0, 0);
+    options.editable = true;
+    tbvh_bvh *tree = stack_tree(1, &options), *inner = holding(tree, &options), *middle = holding(inner, &options);
+    tbvh_bvh *outer = holding(middle, &options);
+    const tbvh_instance hidden = instance_with(NULL, scaled(1), 0), shown = instance_with(inner, scaled(1), 0);
+    CHECK(tbvh_update_scene(middle, &hidden, NULL, 1) == TBVH_OK && stats_of(middle).levels == 1);
+    CHECK(tbvh_update_scene(middle, &shown, NULL, 1) == TBVH_OK && stats_of(middle).levels == 2);
+    tbvh_free(tree);
+    tbvh_free(inner);
+    tbvh_free(middle);
+    tbvh_free(outer);
+}
+
 int main(void) {
     RUN(towers_of_each_height);
     RUN(a_billion_trees_have_their_own_paths);
     RUN(a_billion_trees_cost_three_thousand_instances);
     RUN(shared_trees_are_one_segment_each);
     RUN(updates_leave_the_meshes_in_place);
+    RUN(only_a_scene_that_goes_to_a_device_copies_its_inner_ones);
+    RUN(moving_an_outer_instance_changes_only_the_top_level);
+    RUN(a_held_scene_can_show_its_inner_one_again);
     RUN(each_level_must_be_seen);
     RUN(a_tie_goes_to_the_first_path);
     RUN(a_ninth_level_is_refused);

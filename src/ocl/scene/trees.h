@@ -75,7 +75,8 @@ static tocl_status tocli_upload_tree(tocl_scene *scene, uint32_t number, const t
     tbvh_stats stats;
     tbvh_get_stats(bvh, &stats);
     tbvh_segment segment;
-    if (!tbvh_get_segment(bvh, 0, &segment)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_LAYOUT);
+    if (!tocli_is_device_layout(stats.layout)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_LAYOUT);
+    if (!tbvh_get_segment(bvh, 0, &segment)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
     if (stats.layout != scene->layout)
         return TOCLI_REFUSE(context, "the tree's layout is %s, and the scene's is %s", tocli_layout_names[stats.layout],
                             tocli_layout_names[scene->layout]);
