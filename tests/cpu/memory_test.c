@@ -74,8 +74,12 @@ static tbvh_status load_file(fixture *fx) {
     return expect_file(fx, &set, tree_set_load(&set, fx->file, fx->first, fx->options));
 }
 
+/* Only the outermost scene is updated, as each inner one would be a call of its own. */
 static tbvh_status change(fixture *fx) {
-    const tbvh_status status = (fx->first->instanced ? tree_set_update : tree_set_refit)(&fx->trees, fx->second);
+    geometry outermost = *fx->second;
+    outermost.scene_count = 0;
+    const tbvh_status status =
+        fx->first->instanced ? tree_set_update(&fx->trees, &outermost) : tree_set_refit(&fx->trees, fx->second);
     CHECK(is_as_built(fx, fx->trees.root) == (status != TBVH_OK));
     return status;
 }
@@ -156,6 +160,8 @@ static void fail_in_each_tree(const geometry *first, const geometry *second, ope
         malloc_calls = 0;
         REQUIRE(tree_set_build(&fx.trees, first, fx.options) == TBVH_OK);
         fx.file = saved(fx.trees.root);
+        tbvh_segment first_segment; /* Asking for it may allocate, once. */
+        (void)tbvh_get_segment(fx.trees.root, 0, &first_segment);
         CHECK(fail_each_allocation(&fx, attempt) > 0 || attempt == change);
         free(fx.file.data);
         tree_set_free(&fx.trees);
