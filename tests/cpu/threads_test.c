@@ -151,7 +151,7 @@ static void same_moving_scene_from_any_threads(void) {
         const vec offset = random_point(&r, 500);
         affine frames[3];
         for (size_t k = 0; k < COUNT(frames); k++) frames[k] = random_rotation(&r, xyz(1, 1, 1), offset);
-        geometry_add_moving_instance(g, i % 2 ? MAX_OBJECTS : i % g->object_count, frames, 1 + i % 3, 0);
+        geometry_add_moving_instance(g, i % 2 ? (unsigned)MAX_OBJECTS : i % g->object_count, frames, 1 + i % 3, 0);
     }
     expect_determinism(g, TBVH_LAYOUT_CWBVH, TBVH_QUALITY_DEFAULT);
     geometry_free(g);

@@ -79,6 +79,7 @@ static matrix transform_at(const instance_desc *instance, float time) {
 void find_placement(const geometry *g, size_t path, float time, placement *p) {
     p->number = instance_number(g, path);
     p->levels = 0;
+    REQUIRE(g->instances);
     for (const instance_desc *list = g->instances; list; list = p->placed->instances) {
         size_t i = g->scene_count ? 0 : path;
         while (g->scene_count && path >= object_paths(&g->objects[list[i].object]))

@@ -13,7 +13,7 @@ enum { SHARING_WINDOW = 32, FORMATS = 3, POINT_SIZE = 12 };
 
 static part new_part(part_kind kind, size_t vertex_count, size_t count) {
     const size_t index_count = kind == TRIANGLES_PART ? 3 * count : count;
-    const part p = {kind, NEW(tbvh_sphere, vertex_count), NEW(uint32_t, index_count), vertex_count, 1, count, 0};
+    const part p = {kind, 0, NEW(tbvh_sphere, vertex_count), NEW(uint32_t, index_count), vertex_count, 1, count};
     return p;
 }
 

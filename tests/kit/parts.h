@@ -10,10 +10,10 @@ typedef enum { TRIANGLES_PART, SEGMENTS_PART, SPHERES_PART } part_kind;
 
 typedef struct part {
     part_kind kind;
+    uint32_t mask;
     tbvh_sphere *vertices; /* one key frame after another; a mesh's radii are 0 */
     uint32_t *indices;     /* three for each triangle, or one for each segment */
     size_t vertex_count, key_frame_count, count;
-    uint32_t mask;
 } part;
 
 /* Frees the mesh. Triangles that are close in its order share their equal vertices. */

@@ -258,7 +258,8 @@ void check_list_structure(const tbvh_bvh *bvh, const object *o) {
     w.list = o;
     for (const part *p = o->parts; p < o->parts + o->part_count; p++) {
         if (p->key_frame_count > 1) w.key_frame_count = p->key_frame_count;
-        features |= (p->key_frame_count > 1 ? HAS_MOTION : 0u) | (p->mask && p->mask != ~0u ? HAS_MASKS : 0u);
+        features |= (p->key_frame_count > 1 ? (uint32_t)HAS_MOTION : 0u) |
+                    (p->mask && p->mask != ~0u ? (uint32_t)HAS_MASKS : 0u);
     }
     CHECK(word_at(header) == (features | (uint32_t)w.stats.layout));
     REQUIRE(word_at(header + KEY_FRAMES_AT) == (features & HAS_MOTION ? w.key_frame_count : 0));
