@@ -1736,10 +1736,6 @@ TBVHI_INLINE tbvhi_f4 tbvhi_f4_rounded(tbvhi_f4 a) {
     return a;
 }
 
-TBVHI_INLINE tbvhi_f4 tbvhi_f4_with_w(tbvhi_f4 a, float w) {
-    return tbvhi_f4_add(tbvhi_f4_xyz0(a), tbvhi_f4_set(0.0f, 0.0f, 0.0f, w));
-}
-
 /* ---- Vectors of three doubles ---- */
 
 TBVHI_INLINE double tbvhi_dot(const double a[3], const double b[3]) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
@@ -6800,15 +6796,16 @@ TBVHI_INLINE void tbvhi_to_object(const void *inverse, const tbvh_ray *ray, tbvh
     tbvhi_f4 columns[4] = {tbvhi_f4_load(rows), tbvhi_f4_load(rows + 4), tbvhi_f4_load(rows + 8), tbvhi_f4_splat(0.0f)};
     tbvhi_f4_transpose(columns);
     const tbvhi_f4 from = tbvhi_f4_sub(tbvhi_f4_load(ray), columns[3]);
-    const tbvhi_f4 origin = tbvhi_f4_add(tbvhi_f4_add(tbvhi_f4_scale(columns[0], tbvhi_f4_lane(from, 0)),
-                                                      tbvhi_f4_scale(columns[1], tbvhi_f4_lane(from, 1))),
-                                         tbvhi_f4_scale(columns[2], tbvhi_f4_lane(from, 2)));
-    const tbvhi_f4 dir =
-        tbvhi_f4_add(tbvhi_f4_add(tbvhi_f4_scale(columns[0], ray->dir[0]), tbvhi_f4_scale(columns[1], ray->dir[1])),
-                     tbvhi_f4_scale(columns[2], ray->dir[2]));
-    /* Whole vectors are stored, because tbvhi_prepare_slabs would stall on loading single floats as vectors. */
-    tbvhi_f4_store(local, tbvhi_f4_with_w(origin, ray->tmin));
-    tbvhi_f4_store((char *)local + offsetof(tbvh_ray, dir), tbvhi_f4_with_w(dir, ray->tmax));
+    /* The columns are 0 in w, so the ray's ends pass through the sums. Whole vectors are stored, because
+     * tbvhi_prepare_slabs would stall on loading single floats as vectors. */
+    tbvhi_f4 origin = tbvhi_f4_set(0.0f, 0.0f, 0.0f, ray->tmin), dir = tbvhi_f4_set(0.0f, 0.0f, 0.0f, ray->tmax);
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        origin = tbvhi_f4_add(origin, tbvhi_f4_scale(columns[axis], tbvhi_f4_lane(from, axis)));
+        dir = tbvhi_f4_add(dir, tbvhi_f4_scale(columns[axis], ray->dir[axis]));
+    }
+    tbvhi_f4_store(local, origin);
+    tbvhi_f4_store((char *)local + offsetof(tbvh_ray, dir), dir);
 }
 
 /* ---- Which candidates a query accepts, and which of them wins ---- */

@@ -175,8 +175,4 @@ TBVHI_INLINE tbvhi_f4 tbvhi_f4_rounded(tbvhi_f4 a) {
     return a;
 }
 
-TBVHI_INLINE tbvhi_f4 tbvhi_f4_with_w(tbvhi_f4 a, float w) {
-    return tbvhi_f4_add(tbvhi_f4_xyz0(a), tbvhi_f4_set(0.0f, 0.0f, 0.0f, w));
-}
-
 #endif
