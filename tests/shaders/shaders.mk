@@ -4,7 +4,7 @@
 #   LANGUAGES='glsl hlsl opengl cuda'   the first two run through Vulkan; the default is the first three
 #   ALL=1                               every test that has such backends, and not only those that fit in CI
 #   ONLY='a b'                          just a_test and b_test, or no_ray_lost with RAYS rays
-# TEST, TRACERS and JOBS are as for `make test`. sources.h and device.c name more variables.
+# TEST, TRACERS, ALL_LAYOUTS and JOBS are as for `make test`. sources.h and device.c name more variables.
 # Mesa's software devices end a shader's loops after 65,535 turns in all, so a walk through thousands of leaves may miss.
 
 .PHONY: test-shaders shader-suite
@@ -46,7 +46,8 @@ SHADER_COMMANDS = $(LANGUAGES:%='SHADER_LANGUAGE=% $(OUT)/shader_tests $(CHOSEN_
 LAYOUT_OF_hlsl = BVH2
 LAYOUT_OF_opengl = CWBVH
 LAYOUT_OF_cuda = BVH4
-mixture_in = 'SHADER_LANGUAGE=$(1) TRACERS="$(LAYOUT_OF_$(1)) on the device" TEST=every_feature_at_once $(OUT)/shader_tests combinations'
+mixture_in = 'SHADER_LANGUAGE=$(1) TRACERS="$(LAYOUT_OF_$(1)) on the device" ALL_LAYOUTS=1 \
+    TEST=every_feature_at_once $(OUT)/shader_tests combinations'
 
 ifeq ($(ONLY_GIVEN)$(ALL),)
 SHADER_COMMANDS += $(foreach language,$(filter-out glsl,$(LANGUAGES)),$(call mixture_in,$(language)))
