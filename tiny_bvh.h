@@ -11256,6 +11256,9 @@ static tbvh_status tbvhi_unfold(tbvhi_builder *builder, const tbvh_bvh *bvh) {
                             TBVHI_FIRST_PAIR + 2 * (size_t)tree->capacity + TBVHI_NODES_AHEAD);
     tree->prims = TBVHI_NEW(builder->allocator, uint32_t, (size_t)count + TBVHI_MAX_LEAF);
     if (!tree->nodes || !tree->prims) return TBVH_ERROR_MEMORY;
+    const tbvhi_fresh_arrays fresh = {{tree->nodes, tree->prims},
+                                      {2 * sizeof *tree->nodes * count, sizeof *tree->prims * count}};
+    tbvhi_touch_pages(builder->pool, fresh);
 
     tbvhi_parallel_for(builder->pool, tasks, 1, tbvhi_unfold_loop, &unfolder);
     tbvhi_node_run run = {0, 0, UINT32_MAX};
@@ -11429,6 +11432,9 @@ static bool tbvhi_extract_source(const tbvh_allocator *allocator, tbvhi_pool *po
         source->numbers = extract->numbers = TBVHI_NEW(allocator, uint32_t, count);
         source->mesh = tbvhi_mesh_without_indices(extract->triangles, count);
         if (!extract->triangles || !extract->numbers) return false;
+        const tbvhi_fresh_arrays fresh = {{extract->triangles, extract->numbers},
+                                          {sizeof(float) * TBVHI_COORDINATE_ROWS * count, sizeof(uint32_t) * count}};
+        tbvhi_touch_pages(pool, fresh);
     } else {
         source->boxes = extract->boxes =
             (tbvh_box *)tbvhi_allocate(allocator, count, tbvhi_frame_count(header) * sizeof(tbvh_box));

@@ -149,7 +149,7 @@ static void bad_indices_are_left_out_until_a_refit(void) {
         for (size_t index_size = 2; index_size <= 4; index_size += 2) {
             check_context("index size %zu", index_size);
             const void *indices = index_size == 2 ? (const void *)narrow : wide;
-            const tbvh_mesh view = {longer.floats, CORNERS + 3, 0, indices, index_size, TRIANGLES};
+            const tbvh_mesh view = {longer.floats, CORNERS + 3, 0, indices, index_size, TRIANGLES, 0, NULL, 0};
             tocl_geometry input = device_mesh(0, view);
             input.vertex_count = CORNERS;
             tocl_scene *scene = device_create(layout, false);

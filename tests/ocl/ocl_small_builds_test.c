@@ -82,7 +82,8 @@ static void meshes_of_several_tiles(void) {
 static void indices_stay_inside_their_buffers(void) {
     const float vertices[4][4] = {{0, 0, 1}, {1, 0, 1}, {1, 1, 1}, {0, 1, 1}};
     const uint16_t indices[] = {0, 1, 4, 0xffff, 1, 2, 0, 2, 3};
-    const tbvh_mesh view = {vertices, COUNT(vertices), sizeof *vertices, indices, sizeof *indices, COUNT(indices) / 3};
+    const tbvh_mesh view = {
+        vertices, COUNT(vertices), sizeof *vertices, indices, sizeof *indices, COUNT(indices) / 3, 0, NULL, 0};
     tocl_scene *scene = device_create(TBVH_LAYOUT_BVH2, false);
     device_build_mesh(scene, 0, view);
     CHECK(device_stats(scene, 0).left_out == 2);

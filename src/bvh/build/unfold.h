@@ -13,6 +13,7 @@
 #include "../base/bounds.h"
 #include "../base/memory.h"
 #include "../base/pool.h"
+#include "../base/pages.h"
 #include "../tree/kinds.h"
 #include "../tree/node.h"
 #include "../tree/source.h"
@@ -158,6 +159,9 @@ static tbvh_status tbvhi_unfold(tbvhi_builder *builder, const tbvh_bvh *bvh) {
                             TBVHI_FIRST_PAIR + 2 * (size_t)tree->capacity + TBVHI_NODES_AHEAD);
     tree->prims = TBVHI_NEW(builder->allocator, uint32_t, (size_t)count + TBVHI_MAX_LEAF);
     if (!tree->nodes || !tree->prims) return TBVH_ERROR_MEMORY;
+    const tbvhi_fresh_arrays fresh = {{tree->nodes, tree->prims},
+                                      {2 * sizeof *tree->nodes * count, sizeof *tree->prims * count}};
+    tbvhi_touch_pages(builder->pool, fresh);
 
     tbvhi_parallel_for(builder->pool, tasks, 1, tbvhi_unfold_loop, &unfolder);
     tbvhi_node_run run = {0, 0, UINT32_MAX};

@@ -10,6 +10,7 @@
 #include "../base/memory.h"
 #include "../base/pool.h"
 #include "../base/time.h"
+#include "../base/pages.h"
 #include "../tree/block.h"
 #include "../tree/kind_instances.h"
 #include "../tree/kind_shapes.h"
@@ -111,6 +112,9 @@ static bool tbvhi_extract_source(const tbvh_allocator *allocator, tbvhi_pool *po
         source->numbers = extract->numbers = TBVHI_NEW(allocator, uint32_t, count);
         source->mesh = tbvhi_mesh_without_indices(extract->triangles, count);
         if (!extract->triangles || !extract->numbers) return false;
+        const tbvhi_fresh_arrays fresh = {{extract->triangles, extract->numbers},
+                                          {sizeof(float) * TBVHI_COORDINATE_ROWS * count, sizeof(uint32_t) * count}};
+        tbvhi_touch_pages(pool, fresh);
     } else {
         source->boxes = extract->boxes =
             (tbvh_box *)tbvhi_allocate(allocator, count, tbvhi_frame_count(header) * sizeof(tbvh_box));
