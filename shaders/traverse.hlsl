@@ -3255,7 +3255,8 @@ struct tbvhi_trail {
 /* Where a primitive's slot starts, in quads from its tree's header. The tree must have an index. */
 uint tbvhi_find_slot(uint header, uint prim, uint slot_quads) {
     const uint4 links = tbvhi_load(header + (tbvhi_sections_of(header).index + prim / 4));
-    const uint lane = prim % 4, link = lane == 0 ? links.x : lane == 1 ? links.y : lane == 2 ? links.z : links.w;
+    const uint2 pair = (prim & 2u) != 0 ? links.zw : links.xy;
+    const uint link = (prim & 1u) != 0 ? pair.y : pair.x;
     return tbvhi_load(header).z + ((link & ~TBVHI_LEAF) >> TBVHI_LEAF_COUNT_BITS) * slot_quads;
 }
 
