@@ -1092,7 +1092,8 @@ static inline void tbvhi_restore_traps(const tbvhi_traps *traps) { (void)traps; 
 
 /* On a curve, this times the sum of the segment's length and its larger radius takes the place of TILT and LONGEST. */
 #define TBVHI_SAFE_CURVE (32.0f * TBVHI_ROUNDING)
-/* A moving instance's matrices are worked out anew for each ray, so OBJECT counts this many times. */
+/* A moving instance's matrices are worked out anew for each ray, so OBJECT counts this many times. The errors of its
+ * rotation reach every axis, so each also gets that of the point's largest coordinate before the translation. */
 #define TBVHI_SAFE_MOVING 4.0f
 
 /* ---- Single floats and integers ---- */
@@ -7281,14 +7282,13 @@ TBVHI_INLINE bool tbvhi_meet_cone(const tbvhi_cone *seen, double side, tbvhi_con
 #define TBVHI_JOINT_DEPTH (TBVHI_ROUNDING / 4096.0)
 #define TBVHI_JOINT_ERROR (64 * TBVHI_DOUBLE_ROUNDING)
 
-/* Whether a hit is left to a neighbour, or hidden in one. The sphere at a joint belongs to the segment before it, and
- * so does the ring where it meets the cone. */
-static bool tbvhi_lies_in_joint(const tbvhi_vertices *vertices, const tbvhi_segment *segment, double s,
+/* Whether a hit is left to a neighbour, or hidden in one. The sphere at a joint belongs to the segment before it. */
+static bool tbvhi_lies_in_joint(const tbvhi_vertices *vertices, const tbvhi_segment *segment, bool at_start,
                                 const double point[3], double depth) {
     if (segment->flags & TBVHI_JOINS_PREVIOUS) {
         const tbvhi_cone previous = tbvhi_cone_between(tbvhi_vertex_at(vertices, segment->vertex - 1),
                                                        tbvhi_vertex_at(vertices, segment->vertex));
-        if (s < TBVHI_JOINT_ERROR || tbvhi_cone_holds(&previous, point, depth)) return true;
+        if (at_start || tbvhi_cone_holds(&previous, point, depth)) return true;
     }
     if (!(segment->flags & TBVHI_JOINS_NEXT)) return false;
     const tbvhi_cone next = tbvhi_cone_between(tbvhi_vertex_at(vertices, segment->vertex + 1),
@@ -7335,10 +7335,12 @@ TBVHI_NOINLINE bool tbvhi_offer_segment(const tbvhi_curve_walk *walk, const tbvh
             point[axis] += outward[axis];
             size += fabs(point[axis]) + fabs(cone.along[axis]);
         }
-        if (tbvhi_lies_in_joint(&walk->vertices, segment, contact.s, point,
+        tbvhi_name_point(&cone, contact.s, outward, &candidate);
+        /* Both segments have the ring where that sphere meets the cone, unless each edge must count once. */
+        const bool at_start = rules && rules->edges_once ? contact.s < TBVHI_JOINT_ERROR : candidate.u < -TBVHI_PAD;
+        if (tbvhi_lies_in_joint(&walk->vertices, segment, at_start, point,
                                 TBVHI_JOINT_DEPTH * radius + TBVHI_JOINT_ERROR * size))
             continue;
-        tbvhi_name_point(&cone, contact.s, outward, &candidate);
         if (rules && rules->query && !tbvhi_meets_rules(rules, walk->bvh, candidate, side < 0)) continue;
         *hit = candidate;
         return true;
@@ -12756,6 +12758,11 @@ static void tbvhi_lift_patch(const tbvhi_instance_slot *instance, tbvhi_patch *p
     tbvhi_apply(instance->transform, patch->point, 1, patch->point);
     tbvhi_apply(instance->transform, patch->lift, 0, patch->lift);
     tbvhi_add_object_error(instance->transform, patch->point, instance->poses ? TBVHI_SAFE_MOVING : 1, patch->error);
+    if (!instance->poses) return;
+    double reach = 0;
+    for (size_t axis = 0; axis < 3; axis++)
+        reach = tbvhi_maxd(reach, fabs(patch->point[axis] - instance->transform[4 * axis + 3]));
+    for (size_t axis = 0; axis < 3; axis++) patch->error[axis] += TBVHI_SAFE_MOVING * TBVHI_SAFE_OBJECT * reach;
 }
 
 static tbvhi_footing tbvhi_footing_on_curve(const tbvhi_patch *patch) {

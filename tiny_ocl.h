@@ -1425,7 +1425,8 @@ static const char *const tocli_traverse_lines[] = {
     "\n",
     "/* On a curve, this times the sum of the segment's length and its larger radius takes the place of TILT and LONGEST. */\n",
     "#define TBVHI_SAFE_CURVE (32.0f * TBVHI_ROUNDING)\n",
-    "/* A moving instance's matrices are worked out anew for each ray, so OBJECT counts this many times. */\n",
+    "/* A moving instance's matrices are worked out anew for each ray, so OBJECT counts this many times. The errors of its\n",
+    " * rotation reach every axis, so each also gets that of the point's largest coordinate before the translation. */\n",
     "#define TBVHI_SAFE_MOVING 4.0f\n",
     "\n",
     "/* ---- The defaults of the settings, which traverse.cl and tiny_ocl.h share ---- */\n",
@@ -3555,7 +3556,8 @@ static const char *const tocli_traverse_lines[] = {
     "    const float across = sqrt(local_normal.x * local_normal.x + local_normal.y * local_normal.y);\n",
     "    const float past_rim =\n",
     "        tbvhi_square_cosine((float2)(local_normal.z, across)) - tbvhi_square_cosine(tbvhi_rim_of(span));\n",
-    "    const float turn = tbvhi_square_cosine(local_normal.xy);\n",
+    "    /* A device need not round a quotient exactly, so this may come out above 1. */\n",
+    "    const float turn = fmin(fmax(tbvhi_square_cosine(local_normal.xy), -1.0f), 1.0f);\n",
     "    const float u = share <= 0.0f ? fmin(past_rim, 0.0f) : share >= 1.0f ? 1.0f + fmax(past_rim, 0.0f) : share;\n",
     "    return (float2)(u, 0.25f * (local_normal.y >= 0.0f ? 1.0f - turn : 3.0f + turn));\n",
     "}\n",
@@ -4573,7 +4575,9 @@ static const char *const tocli_traverse_lines[] = {
     "    const float4 sizes[3] = {fabs(rows[0]), fabs(rows[1]), fabs(rows[2])};\n",
     "    const float3 inner_error = tbvhi_transform(sizes, part->spot.error, 0.0f), normal = part->normal;\n",
     "    tbvhi_transform_spot(rows, &part->spot);\n",
-    "    part->spot.error = inner_error + (moves ? TBVHI_SAFE_MOVING : 1.0f) * part->spot.error;\n",
+    "    const float reach = tbvhi_largest(fabs(part->spot.position - (float3)(rows[0].w, rows[1].w, rows[2].w)));\n",
+    "    if (moves) part->spot.error = TBVHI_SAFE_MOVING * (part->spot.error + TBVHI_SAFE_OBJECT * reach);\n",
+    "    part->spot.error += inner_error;\n",
     "    part->normal = tbvhi_unit(normal.x * inverse[0].xyz + normal.y * inverse[1].xyz + normal.z * inverse[2].xyz);\n",
     "    for (int i = 0; i < 3; i++) part->vertices[i] = tbvhi_transform(rows, part->vertices[i], 1.0f);\n",
     "    tbvhi_compose(rows, part->rows);\n",
@@ -5953,7 +5957,8 @@ static void tocli_free_executables(const tbvh_allocator *allocator, tocli_execut
 
 /* On a curve, this times the sum of the segment's length and its larger radius takes the place of TILT and LONGEST. */
 #define TBVHI_SAFE_CURVE (32.0f * TBVHI_ROUNDING)
-/* A moving instance's matrices are worked out anew for each ray, so OBJECT counts this many times. */
+/* A moving instance's matrices are worked out anew for each ray, so OBJECT counts this many times. The errors of its
+ * rotation reach every axis, so each also gets that of the point's largest coordinate before the translation. */
 #define TBVHI_SAFE_MOVING 4.0f
 
 /* ---- What tiny_ocl.h and its build kernels share ----

@@ -283,7 +283,8 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
 
 /* On a curve, this times the sum of the segment's length and its larger radius takes the place of TILT and LONGEST. */
 #define TBVHI_SAFE_CURVE (32.0f * TBVHI_ROUNDING)
-/* A moving instance's matrices are worked out anew for each ray, so OBJECT counts this many times. */
+/* A moving instance's matrices are worked out anew for each ray, so OBJECT counts this many times. The errors of its
+ * rotation reach every axis, so each also gets that of the point's largest coordinate before the translation. */
 #define TBVHI_SAFE_MOVING 4.0f
 
 /* ---- The defaults of the settings, which traverse.cl and tiny_ocl.h share ---- */
@@ -2413,7 +2414,8 @@ TBVHI_INLINE float2 tbvhi_coordinates_on(float4 span, float share, float3 normal
     const float across = sqrt(local_normal.x * local_normal.x + local_normal.y * local_normal.y);
     const float past_rim =
         tbvhi_square_cosine((float2)(local_normal.z, across)) - tbvhi_square_cosine(tbvhi_rim_of(span));
-    const float turn = tbvhi_square_cosine(local_normal.xy);
+    /* A device need not round a quotient exactly, so this may come out above 1. */
+    const float turn = fmin(fmax(tbvhi_square_cosine(local_normal.xy), -1.0f), 1.0f);
     const float u = share <= 0.0f ? fmin(past_rim, 0.0f) : share >= 1.0f ? 1.0f + fmax(past_rim, 0.0f) : share;
     return (float2)(u, 0.25f * (local_normal.y >= 0.0f ? 1.0f - turn : 3.0f + turn));
 }
@@ -3431,7 +3433,9 @@ TBVHI_INLINE void tbvhi_lift_patch(tbvhi_quads scene, tbvhi_quads instance, floa
     const float4 sizes[3] = {fabs(rows[0]), fabs(rows[1]), fabs(rows[2])};
     const float3 inner_error = tbvhi_transform(sizes, part->spot.error, 0.0f), normal = part->normal;
     tbvhi_transform_spot(rows, &part->spot);
-    part->spot.error = inner_error + (moves ? TBVHI_SAFE_MOVING : 1.0f) * part->spot.error;
+    const float reach = tbvhi_largest(fabs(part->spot.position - (float3)(rows[0].w, rows[1].w, rows[2].w)));
+    if (moves) part->spot.error = TBVHI_SAFE_MOVING * (part->spot.error + TBVHI_SAFE_OBJECT * reach);
+    part->spot.error += inner_error;
     part->normal = tbvhi_unit(normal.x * inverse[0].xyz + normal.y * inverse[1].xyz + normal.z * inverse[2].xyz);
     for (int i = 0; i < 3; i++) part->vertices[i] = tbvhi_transform(rows, part->vertices[i], 1.0f);
     tbvhi_compose(rows, part->rows);

@@ -210,7 +210,8 @@
 
 /* On a curve, this times the sum of the segment's length and its larger radius takes the place of TILT and LONGEST. */
 #define TBVHI_SAFE_CURVE (32.0f * TBVHI_ROUNDING)
-/* A moving instance's matrices are worked out anew for each ray, so OBJECT counts this many times. */
+/* A moving instance's matrices are worked out anew for each ray, so OBJECT counts this many times. The errors of its
+ * rotation reach every axis, so each also gets that of the point's largest coordinate before the translation. */
 #define TBVHI_SAFE_MOVING 4.0f
 
 /* ---- The defaults of the settings, which traverse.cl and tiny_ocl.h share ---- */
@@ -2358,7 +2359,8 @@ float2 tbvhi_coordinates_on(float4 span, float share, float3 normal) {
     precise const float across = sqrt(local_normal.x * local_normal.x + local_normal.y * local_normal.y);
     precise const float past_rim =
         tbvhi_square_cosine(float2(local_normal.z, across)) - tbvhi_square_cosine(tbvhi_rim_of(span));
-    precise const float turn = tbvhi_square_cosine(local_normal.xy);
+    /* A device need not round a quotient exactly, so this may come out above 1. */
+    precise const float turn = min(max(tbvhi_square_cosine(local_normal.xy), -1.0f), 1.0f);
     precise const float u = share <= 0.0f ? min(past_rim, 0.0f) : share >= 1.0f ? 1.0f + max(past_rim, 0.0f) : share;
     { precise float2 returned = float2(u, 0.25f * (local_normal.y >= 0.0f ? 1.0f - turn : 3.0f + turn)); return returned; }
 }
@@ -3375,7 +3377,9 @@ void tbvhi_lift_patch(uint scene, uint instance, float time, precise inout tbvhi
     precise const float4 sizes[3] = {abs(rows[0]), abs(rows[1]), abs(rows[2])};
     precise const float3 inner_error = tbvhi_transform(sizes, part.spot.error, 0.0f), normal = part.normal;
     tbvhi_transform_spot(rows, part.spot);
-    part.spot.error = inner_error + (moves ? TBVHI_SAFE_MOVING : 1.0f) * part.spot.error;
+    precise const float reach = tbvhi_largest(abs(part.spot.position - float3(rows[0].w, rows[1].w, rows[2].w)));
+    if (moves) part.spot.error = TBVHI_SAFE_MOVING * (part.spot.error + TBVHI_SAFE_OBJECT * reach);
+    part.spot.error += inner_error;
     part.normal = tbvhi_unit(normal.x * inverse[0].xyz + normal.y * inverse[1].xyz + normal.z * inverse[2].xyz);
     for (int i = 0; i < 3; i++) part.vertices[i] = tbvhi_transform(rows, part.vertices[i], 1.0f);
     tbvhi_compose(rows, part.rows);

@@ -133,7 +133,8 @@
 
 /* On a curve, this times the sum of the segment's length and its larger radius takes the place of TILT and LONGEST. */
 #define TBVHI_SAFE_CURVE (32.0f * TBVHI_ROUNDING)
-/* A moving instance's matrices are worked out anew for each ray, so OBJECT counts this many times. */
+/* A moving instance's matrices are worked out anew for each ray, so OBJECT counts this many times. The errors of its
+ * rotation reach every axis, so each also gets that of the point's largest coordinate before the translation. */
 #define TBVHI_SAFE_MOVING 4.0f
 
 #endif

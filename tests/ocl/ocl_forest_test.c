@@ -37,10 +37,16 @@ static bool same_surface(const tbvh_surface *a, const tbvh_surface *b) {
     return same;
 }
 
+/* Within rounding of a joint, a ray that skips one segment may or may not meet the other at the same place. */
+static bool is_at_skipped_joint(const tbvh_hit *found, const tbvh_hit *skip) {
+    return same_hit(found, skip) && (found->prim + 1 == skip->prim || skip->prim + 1 == found->prim);
+}
+
 static void check_hits(const tbvh_hit *found, const tbvh_hit *expected) {
     size_t wrong = 0, hits = 0;
     for (size_t i = 0; i < RAY_COUNT; i++) {
-        wrong += !same_hit(&found[i], &expected[i]) && !same_bytes(&found[i], &expected[i], sizeof *found);
+        wrong += !same_hit(&found[i], &expected[i]) && !same_bytes(&found[i], &expected[i], sizeof *found) &&
+                 !is_at_skipped_joint(&found[i], &beside.skips[i]);
         hits += expected[i].prim != TBVH_NONE;
     }
     CHECKF(wrong == 0 && hits > RAY_COUNT / 4, "%zu of %zu hits are wrong", wrong, hits);

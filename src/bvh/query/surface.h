@@ -6,6 +6,7 @@
 #include "../../format.h"
 #include "../../traps.h"
 #include "../base/platform.h"
+#include "../base/scalar.h"
 #include "../base/cone.h"
 #include "../base/transform.h"
 #include "../base/vector3.h"
@@ -79,6 +80,11 @@ static void tbvhi_lift_patch(const tbvhi_instance_slot *instance, tbvhi_patch *p
     tbvhi_apply(instance->transform, patch->point, 1, patch->point);
     tbvhi_apply(instance->transform, patch->lift, 0, patch->lift);
     tbvhi_add_object_error(instance->transform, patch->point, instance->poses ? TBVHI_SAFE_MOVING : 1, patch->error);
+    if (!instance->poses) return;
+    double reach = 0;
+    for (size_t axis = 0; axis < 3; axis++)
+        reach = tbvhi_maxd(reach, fabs(patch->point[axis] - instance->transform[4 * axis + 3]));
+    for (size_t axis = 0; axis < 3; axis++) patch->error[axis] += TBVHI_SAFE_MOVING * TBVHI_SAFE_OBJECT * reach;
 }
 
 static tbvhi_footing tbvhi_footing_on_curve(const tbvhi_patch *patch) {

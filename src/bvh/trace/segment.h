@@ -100,14 +100,13 @@ TBVHI_INLINE bool tbvhi_meet_cone(const tbvhi_cone *seen, double side, tbvhi_con
 #define TBVHI_JOINT_DEPTH (TBVHI_ROUNDING / 4096.0)
 #define TBVHI_JOINT_ERROR (64 * TBVHI_DOUBLE_ROUNDING)
 
-/* Whether a hit is left to a neighbour, or hidden in one. The sphere at a joint belongs to the segment before it, and
- * so does the ring where it meets the cone. */
-static bool tbvhi_lies_in_joint(const tbvhi_vertices *vertices, const tbvhi_segment *segment, double s,
+/* Whether a hit is left to a neighbour, or hidden in one. The sphere at a joint belongs to the segment before it. */
+static bool tbvhi_lies_in_joint(const tbvhi_vertices *vertices, const tbvhi_segment *segment, bool at_start,
                                 const double point[3], double depth) {
     if (segment->flags & TBVHI_JOINS_PREVIOUS) {
         const tbvhi_cone previous = tbvhi_cone_between(tbvhi_vertex_at(vertices, segment->vertex - 1),
                                                        tbvhi_vertex_at(vertices, segment->vertex));
-        if (s < TBVHI_JOINT_ERROR || tbvhi_cone_holds(&previous, point, depth)) return true;
+        if (at_start || tbvhi_cone_holds(&previous, point, depth)) return true;
     }
     if (!(segment->flags & TBVHI_JOINS_NEXT)) return false;
     const tbvhi_cone next = tbvhi_cone_between(tbvhi_vertex_at(vertices, segment->vertex + 1),
@@ -154,10 +153,12 @@ TBVHI_NOINLINE bool tbvhi_offer_segment(const tbvhi_curve_walk *walk, const tbvh
             point[axis] += outward[axis];
             size += fabs(point[axis]) + fabs(cone.along[axis]);
         }
-        if (tbvhi_lies_in_joint(&walk->vertices, segment, contact.s, point,
+        tbvhi_name_point(&cone, contact.s, outward, &candidate);
+        /* Both segments have the ring where that sphere meets the cone, unless each edge must count once. */
+        const bool at_start = rules && rules->edges_once ? contact.s < TBVHI_JOINT_ERROR : candidate.u < -TBVHI_PAD;
+        if (tbvhi_lies_in_joint(&walk->vertices, segment, at_start, point,
                                 TBVHI_JOINT_DEPTH * radius + TBVHI_JOINT_ERROR * size))
             continue;
-        tbvhi_name_point(&cone, contact.s, outward, &candidate);
         if (rules && rules->query && !tbvhi_meets_rules(rules, walk->bvh, candidate, side < 0)) continue;
         *hit = candidate;
         return true;

@@ -78,7 +78,8 @@ TBVHI_INLINE float2 tbvhi_coordinates_on(float4 span, float share, float3 normal
     const float across = sqrt(local_normal.x * local_normal.x + local_normal.y * local_normal.y);
     const float past_rim =
         tbvhi_square_cosine((float2)(local_normal.z, across)) - tbvhi_square_cosine(tbvhi_rim_of(span));
-    const float turn = tbvhi_square_cosine(local_normal.xy);
+    /* A device need not round a quotient exactly, so this may come out above 1. */
+    const float turn = fmin(fmax(tbvhi_square_cosine(local_normal.xy), -1.0f), 1.0f);
     const float u = share <= 0.0f ? fmin(past_rim, 0.0f) : share >= 1.0f ? 1.0f + fmax(past_rim, 0.0f) : share;
     return (float2)(u, 0.25f * (local_normal.y >= 0.0f ? 1.0f - turn : 3.0f + turn));
 }

@@ -70,7 +70,9 @@ TBVHI_INLINE void tbvhi_lift_patch(tbvhi_quads scene, tbvhi_quads instance, floa
     const float4 sizes[3] = {fabs(rows[0]), fabs(rows[1]), fabs(rows[2])};
     const float3 inner_error = tbvhi_transform(sizes, part->spot.error, 0.0f), normal = part->normal;
     tbvhi_transform_spot(rows, &part->spot);
-    part->spot.error = inner_error + (moves ? TBVHI_SAFE_MOVING : 1.0f) * part->spot.error;
+    const float reach = tbvhi_largest(fabs(part->spot.position - (float3)(rows[0].w, rows[1].w, rows[2].w)));
+    if (moves) part->spot.error = TBVHI_SAFE_MOVING * (part->spot.error + TBVHI_SAFE_OBJECT * reach);
+    part->spot.error += inner_error;
     part->normal = tbvhi_unit(normal.x * inverse[0].xyz + normal.y * inverse[1].xyz + normal.z * inverse[2].xyz);
     for (int i = 0; i < 3; i++) part->vertices[i] = tbvhi_transform(rows, part->vertices[i], 1.0f);
     tbvhi_compose(rows, part->rows);
