@@ -13334,8 +13334,8 @@ TBVHI_INLINE size_t tbvhi_bytes_left(const tbvhi_reader *reader) { return (size_
 
 /* Gives the header that comes next, if it is valid. Version 1 ignores the words that later versions use. */
 static tbvh_status tbvhi_peek_header(const tbvhi_reader *reader, bool is_plain, tbvhi_header *header) {
-    if (tbvhi_bytes_left(reader) < sizeof *header) return reader->if_short;
     memset(header, 0, sizeof *header);
+    if (tbvhi_bytes_left(reader) < sizeof *header) return reader->if_short;
     memcpy(header, reader->at, is_plain ? offsetof(tbvhi_header, key_frames) : sizeof *header);
     return tbvhi_header_is_valid(header) ? TBVH_OK : TBVH_ERROR_DAMAGED;
 }

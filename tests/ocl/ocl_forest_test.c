@@ -37,9 +37,10 @@ static bool same_surface(const tbvh_surface *a, const tbvh_surface *b) {
     return same;
 }
 
-/* Within rounding of a joint, a ray that skips one segment may or may not meet the other at the same place. */
+/* Near the seam of a joint, floats cannot tell whether the sphere there lies in the next segment. Both then report it,
+ * which shows if that segment is skipped. */
 static bool is_at_skipped_joint(const tbvh_hit *found, const tbvh_hit *skip) {
-    return same_hit(found, skip) && (found->prim + 1 == skip->prim || skip->prim + 1 == found->prim);
+    return found->instance == skip->instance && found->prim + 1 == skip->prim && found->u > 1;
 }
 
 static void check_hits(const tbvh_hit *found, const tbvh_hit *expected) {
