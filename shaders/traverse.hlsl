@@ -437,8 +437,14 @@ bool tbvhi_either(bool a, bool b) { return a || b; }
 uint4 tbvhi_load(uint quad) { return TBVH_LOAD(quad); }
 uint tbvhi_load_w(uint quad) { return tbvhi_load(quad).w; }
 
+/* NVIDIA's Vulkan refuses a shader whose two arrays are as long as several levels need, so there the pairs lie among the
+ * words. */
+#if TBVHI_LEVELS > 1
+static uint tbvhi_words[TBVHI_NOTE_WORDS + 2 * TBVHI_STACK_ENTRIES];
+#else
 static uint tbvhi_words[TBVHI_NOTE_WORDS + TBVHI_STACK_ENTRIES];
 static uint2 tbvhi_pairs[TBVHI_NOTE_WORDS + TBVHI_STACK_ENTRIES];
+#endif
 
 /* The last of the notes' words is always 0, but a compiler cannot tell that no push writes it. */
 #define TBVHI_ZERO_WORD tbvhi_words[TBVHI_NOTE_WORDS - 1]
@@ -454,8 +460,21 @@ uint tbvhi_read_note(uint memory, int which) { return tbvhi_words[which]; }
 
 void tbvhi_push_word(inout uint top, uint word) { tbvhi_words[(top)++] = word; }
 uint tbvhi_pop_word(inout uint top) { return tbvhi_words[--top]; }
+
+#if TBVHI_LEVELS > 1
+void tbvhi_push_pair(inout uint top, uint2 words) {
+    tbvhi_words[(top)++] = words.x;
+    tbvhi_words[(top)++] = words.y;
+}
+
+uint2 tbvhi_pop_pair(inout uint top) {
+    top -= 2;
+    return uint2(tbvhi_words[top], tbvhi_words[top + 1]);
+}
+#else
 void tbvhi_push_pair(inout uint top, uint2 words) { tbvhi_pairs[(top)++] = words; }
 uint2 tbvhi_pop_pair(inout uint top) { return tbvhi_pairs[--top]; }
+#endif
 
 /* ---- Vectors and transforms ---- */
 

@@ -40,11 +40,18 @@ static double tbvhi_plane_error(const float v0[3], const float v1[3], const floa
     return TBVHI_SAFE_TILT * extent * rises;
 }
 
+/* A triangle in its own space and in the world. `error` is what its instances add on each axis. */
+typedef struct tbvhi_placed_triangle {
+    const float *vertices[3], *transform;
+    double corners[3][3], error[3];
+} tbvhi_placed_triangle;
+
 /* Moves a point of the triangle away from each edge that it is too near. It first goes straight in from those edges,
  * and then, for what that lacks in a corner, towards the opposite vertices. `area` is twice the triangle's. In a
  * triangle that is too narrow for the clearance, the middle half is the aim. */
-static void tbvhi_clear_edges(double corners[3][3], const double given[3], double area, double clearance,
-                              double point[3]) {
+static void tbvhi_clear_edges(const tbvhi_placed_triangle *triangle, const double given[3], double area,
+                              double clearance, double point[3]) {
+    const double(*corners)[3] = triangle->corners;
     double edges[3][3], sides[3], least[3], weights[3] = {given[0], given[1], given[2]}, outline = 0;
     for (unsigned i = 0; i < 3; i++) {
         tbvhi_subtract(corners[(i + 1) % 3], corners[(i + 2) % 3], edges[i]);
@@ -79,12 +86,6 @@ typedef struct tbvhi_footing {
     double point[3], step[3];
 } tbvhi_footing;
 
-/* A triangle in its own space and in the world. `error` is what its instances add on each axis. */
-typedef struct tbvhi_placed_triangle {
-    const float *vertices[3], *transform;
-    double corners[3][3], error[3];
-} tbvhi_placed_triangle;
-
 /* The step is along (v1 - v0) x (v2 - v0) of the corners. */
 static tbvhi_footing tbvhi_footing_on(tbvhi_placed_triangle *triangle, const tbvh_hit *hit) {
     const double weights[3] = {1.0 - hit->u - hit->v, hit->u, hit->v};
@@ -111,7 +112,7 @@ static tbvhi_footing tbvhi_footing_on(tbvhi_placed_triangle *triangle, const tbv
     const double clearance = TBVHI_SAFE_CLEARANCE * tbvhi_maxd(largest_error, TBVHI_ROUNDING * longest),
                  least = 4 * longest * clearance / area;
     if (weights[0] < least || weights[1] < least || weights[2] < least)
-        tbvhi_clear_edges(triangle->corners, weights, area, clearance, footing.point);
+        tbvhi_clear_edges(triangle, weights, area, clearance, footing.point);
     return footing;
 }
 
