@@ -11111,7 +11111,7 @@ TBVH_API bool tbvh_get_segment(const tbvh_bvh *bvh, size_t index, tbvh_segment *
     segment->size = tree->block.size;
     segment->offset = index == 0 ? 0 : tbvhi_device_list(bvh)->offsets[index - 1];
     segment->revision = tbvhi_segment_revision(bvh, tree, segment->offset);
-    const uint32_t *entries = index > 0 ? tbvhi_inner_entries(&bvh->residents, index - 1) : NULL;
+    const uint32_t *entries = copies && index > 0 ? tbvhi_inner_entries(&bvh->residents, index - 1) : NULL;
     if (entries) tbvhi_use_copy(copies, entries, segment);
     return true;
 }

@@ -377,7 +377,7 @@ TOCL_API tocl_status tocl_enqueue_get_surface(tocl_scene *scene, cl_mem hits, si
  *
  * It is the tbvh_*_each kernel, with its four more arguments, if the query has masks or skips, as arrays or as buffers.
  * So it is for times, or a time above 0, if the scene moves or the query has a program. Otherwise it is tbvh_*_batch.
- * It finds nothing in a scene with more levels than this one, or in trees with a feature that this scene lacks.
+ * It finds nothing below as many levels as this scene has, or in trees with a feature that this scene lacks.
  *
  * On a GPU, a kernel's stack is sized for its scene, so a query may compile again once the scene has become deeper.
  * Asking for `kernel` prevents that: it has the full stack, as do all this scene's queries from then on. A change in
@@ -1761,7 +1761,7 @@ static const char *const tocli_traverse_lines[] = {
     "typedef struct tbvhi_sections {\n",
     "    uint key_frames;          /* 0 without motion */\n",
     "    uint data, meshes, index; /* in quads from the header, or 0 for one that is absent */\n",
-    "    uint levels, paths;       /* 0 except in a scene of scenes */\n",
+    "    uint paths;               /* 0 except in a scene of scenes */\n",
     "    uint mesh_count, prim_count;\n",
     "} tbvhi_sections;\n",
     "\n",
@@ -1770,7 +1770,7 @@ static const char *const tocli_traverse_lines[] = {
     "    const uint4 starts = tbvhi_load(header + TBVHI_HEADER_SECTIONS_QUAD);\n",
     "    const uint4 counts = tbvhi_load(header + TBVHI_HEADER_COUNTS_QUAD);\n",
     "    const uint prim_count = tbvhi_load_w(header + TBVHI_HEADER_TAG_QUAD);\n",
-    "    const tbvhi_sections sections = {starts.x, starts.y, starts.z, starts.w, counts.x, counts.w, counts.z, prim_count};\n",
+    "    const tbvhi_sections sections = {starts.x, starts.y, starts.z, starts.w, counts.w, counts.z, prim_count};\n",
     "    return sections;\n",
     "}\n",
     "\n",
@@ -4000,8 +4000,8 @@ static const char *const tocli_traverse_lines[] = {
     "    bool has_kind =\n",
     "        level->kind == TBVHI_KIND_TRIANGLES || (level->kind == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES);\n",
     "    if (TBVH_CURVES && level->kind == TBVHI_KIND_CURVES) has_kind = true;\n",
-    "    if (TBVHI_LEVELS > 1 && level->kind == TBVHI_KIND_INSTANCES)\n",
-    "        has_kind = level->depth + max(tbvhi_sections_of(level->header).levels, 1u) <= TBVHI_LEVELS;\n",
+    "    /* This does not read the scene's own count of levels, on which NVIDIA's OpenGL compiler crashes here. */\n",
+    "    if (TBVHI_LEVELS > 1 && level->kind == TBVHI_KIND_INSTANCES) has_kind = level->depth < TBVHI_LEVELS;\n",
     "    return tbvhi_both(tbvhi_can_read(level->format), has_kind);\n",
     "}\n",
     "\n",
@@ -4487,7 +4487,7 @@ static const char *const tocli_traverse_lines[] = {
     "        if (first.y != TBVHI_KIND_INSTANCES) return path == (depth == 0 ? TBVH_NONE : 0u);\n",
     "        const tbvhi_sections sections = tbvhi_sections_of(bvh + tree);\n",
     "        const bool has_scenes = (first.x & TBVHI_HAS_SCENES) != 0;\n",
-    "        if (depth + max(sections.levels, 1u) > TBVHI_LEVELS || sections.index == 0) return false;\n",
+    "        if (depth == TBVHI_LEVELS || sections.index == 0) return false;\n",
     "        if (path >= (has_scenes ? sections.paths : sections.prim_count)) return false;\n",
     "        uint own = path;\n",
     "        if (has_scenes) own = tbvhi_find_instance(bvh + tree, sections.prim_count, path);\n",

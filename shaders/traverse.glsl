@@ -599,7 +599,7 @@ bool tbvhi_can_read(uint first_word) { return (first_word & ~TBVHI_FEATURES) == 
 struct tbvhi_sections {
     uint key_frames;          /* 0 without motion */
     uint data, meshes, index; /* in quads from the header, or 0 for one that is absent */
-    uint levels, paths;       /* 0 except in a scene of scenes */
+    uint paths;               /* 0 except in a scene of scenes */
     uint mesh_count, prim_count;
 };
 
@@ -608,7 +608,7 @@ tbvhi_sections tbvhi_sections_of(uint header) {
     const uvec4 starts = tbvhi_load(header + TBVHI_HEADER_SECTIONS_QUAD);
     const uvec4 counts = tbvhi_load(header + TBVHI_HEADER_COUNTS_QUAD);
     const uint prim_count = tbvhi_load_w(header + TBVHI_HEADER_TAG_QUAD);
-    const tbvhi_sections sections = {starts.x, starts.y, starts.z, starts.w, counts.x, counts.w, counts.z, prim_count};
+    const tbvhi_sections sections = {starts.x, starts.y, starts.z, starts.w, counts.w, counts.z, prim_count};
     return sections;
 }
 
@@ -2816,8 +2816,8 @@ bool tbvhi_knows(const tbvhi_level level, const int goal) {
     bool has_kind =
         level.kind == TBVHI_KIND_TRIANGLES || (level.kind == TBVHI_KIND_SHAPES ? has_shapes : bool(TBVH_INSTANCES));
     if (bool(TBVH_CURVES) && level.kind == TBVHI_KIND_CURVES) has_kind = true;
-    if (TBVHI_LEVELS > 1 && level.kind == TBVHI_KIND_INSTANCES)
-        has_kind = level.depth + max(tbvhi_sections_of(level.header).levels, 1u) <= TBVHI_LEVELS;
+    /* This does not read the scene's own count of levels, on which NVIDIA's OpenGL compiler crashes here. */
+    if (TBVHI_LEVELS > 1 && level.kind == TBVHI_KIND_INSTANCES) has_kind = level.depth < TBVHI_LEVELS;
     return tbvhi_both(tbvhi_can_read(level.format), has_kind);
 }
 
@@ -3299,7 +3299,7 @@ bool tbvhi_follow_path(uint bvh, uint path, inout tbvh_location location, inout 
         if (first.y != TBVHI_KIND_INSTANCES) return path == (depth == 0 ? TBVH_NONE : 0u);
         const tbvhi_sections sections = tbvhi_sections_of(bvh + tree);
         const bool has_scenes = (first.x & TBVHI_HAS_SCENES) != 0;
-        if (depth + max(sections.levels, 1u) > TBVHI_LEVELS || sections.index == 0) return false;
+        if (depth == TBVHI_LEVELS || sections.index == 0) return false;
         if (path >= (has_scenes ? sections.paths : sections.prim_count)) return false;
         uint own = path;
         if (has_scenes) own = tbvhi_find_instance(bvh + tree, sections.prim_count, path);

@@ -74,8 +74,9 @@ $(OUT)/fuzz_%: TEST_LIBS += -fsanitize=fuzzer
 
 export JOBS
 
+# The scripts take longest, so they start first.
 suite: $(ONLY:%=$(OUT)/%_test)
-	@tests/run.sh $(ONLY:%='$(RUNNER) $(OUT)/%_test') $(SCRIPTS)
+	@tests/run.sh $(SCRIPTS) $(ONLY:%='$(RUNNER) $(OUT)/%_test')
 
 ifeq ($(origin ONLY),file)
 test: SCRIPTS = 'tests/cpu/compilers_test.sh $(BUILD)' 'tests/cpu/compilers_test.sh $(BUILD) fast-math'

@@ -343,7 +343,7 @@ TOCL_API tocl_status tocl_enqueue_get_surface(tocl_scene *scene, cl_mem hits, si
  *
  * It is the tbvh_*_each kernel, with its four more arguments, if the query has masks or skips, as arrays or as buffers.
  * So it is for times, or a time above 0, if the scene moves or the query has a program. Otherwise it is tbvh_*_batch.
- * It finds nothing in a scene with more levels than this one, or in trees with a feature that this scene lacks.
+ * It finds nothing below as many levels as this scene has, or in trees with a feature that this scene lacks.
  *
  * On a GPU, a kernel's stack is sized for its scene, so a query may compile again once the scene has become deeper.
  * Asking for `kernel` prevents that: it has the full stack, as do all this scene's queries from then on. A change in

@@ -13,7 +13,7 @@ TBVHI_INLINE bool tbvhi_can_read(uint first_word) { return (first_word & ~TBVHI_
 typedef struct tbvhi_sections {
     uint key_frames;          /* 0 without motion */
     uint data, meshes, index; /* in quads from the header, or 0 for one that is absent */
-    uint levels, paths;       /* 0 except in a scene of scenes */
+    uint paths;               /* 0 except in a scene of scenes */
     uint mesh_count, prim_count;
 } tbvhi_sections;
 
@@ -22,7 +22,7 @@ TBVHI_INLINE tbvhi_sections tbvhi_sections_of(tbvhi_quads header) {
     const uint4 starts = tbvhi_load(header + TBVHI_HEADER_SECTIONS_QUAD);
     const uint4 counts = tbvhi_load(header + TBVHI_HEADER_COUNTS_QUAD);
     const uint prim_count = tbvhi_load_w(header + TBVHI_HEADER_TAG_QUAD);
-    const tbvhi_sections sections = {starts.x, starts.y, starts.z, starts.w, counts.x, counts.w, counts.z, prim_count};
+    const tbvhi_sections sections = {starts.x, starts.y, starts.z, starts.w, counts.w, counts.z, prim_count};
     return sections;
 }
 

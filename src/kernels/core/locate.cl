@@ -50,7 +50,7 @@ TBVHI_INLINE bool tbvhi_follow_path(tbvhi_quads bvh, uint path, tbvh_location *l
         if (first.y != TBVHI_KIND_INSTANCES) return path == (depth == 0 ? TBVH_NONE : 0u);
         const tbvhi_sections sections = tbvhi_sections_of(bvh + tree);
         const bool has_scenes = (first.x & TBVHI_HAS_SCENES) != 0;
-        if (depth + max(sections.levels, 1u) > TBVHI_LEVELS || sections.index == 0) return false;
+        if (depth == TBVHI_LEVELS || sections.index == 0) return false;
         if (path >= (has_scenes ? sections.paths : sections.prim_count)) return false;
         uint own = path;
         if (has_scenes) own = tbvhi_find_instance(bvh + tree, sections.prim_count, path);
