@@ -325,7 +325,7 @@ TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instan
  */
 TBVH_API size_t tbvh_get_motion(const tbvh_bvh *scene, size_t index, float *transforms, size_t capacity);
 
-/* Copies a tree, or a scene with all its trees, into options.layout, in a fraction of the time of a build. The copy has
+/* Copies a tree, or a scene with all its trees, into options.layout, without sorting its primitives again. The copy has
  * the same hits, and the quality of the original. Its other options are as given. */
 TBVH_API tbvh_status tbvh_convert(const tbvh_bvh *bvh, const tbvh_options *options, tbvh_bvh **out);
 

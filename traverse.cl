@@ -2858,8 +2858,12 @@ TBVHI_INLINE bool tbvhi_knows(const tbvhi_level *level, const int goal) {
     bool has_kind =
         level->kind == TBVHI_KIND_TRIANGLES || (level->kind == TBVHI_KIND_SHAPES ? has_shapes : TBVH_INSTANCES);
     if (TBVH_CURVES && level->kind == TBVHI_KIND_CURVES) has_kind = true;
+
+#if TBVHI_LEVELS > 1
     /* This does not read the scene's own count of levels, on which NVIDIA's OpenGL compiler crashes here. */
-    if (TBVHI_LEVELS > 1 && level->kind == TBVHI_KIND_INSTANCES) has_kind = level->depth < TBVHI_LEVELS;
+    if (level->kind == TBVHI_KIND_INSTANCES) has_kind = level->depth < TBVHI_LEVELS;
+#endif
+
     return tbvhi_both(tbvhi_can_read(level->format), has_kind);
 }
 
