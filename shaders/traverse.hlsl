@@ -437,8 +437,8 @@ bool tbvhi_either(bool a, bool b) { return a || b; }
 uint4 tbvhi_load(uint quad) { return TBVH_LOAD(quad); }
 uint tbvhi_load_w(uint quad) { return tbvhi_load(quad).w; }
 
-/* NVIDIA's Vulkan refuses a shader whose two arrays are as long as several levels need, so there the pairs lie among the
- * words. */
+/* NVIDIA's Vulkan refuses a shader whose two arrays are as long as several levels need, so there the pairs lie among
+ * the words. */
 #if TBVHI_LEVELS > 1
 static uint tbvhi_words[TBVHI_NOTE_WORDS + 2 * TBVHI_STACK_ENTRIES];
 #else
