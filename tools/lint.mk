@@ -49,8 +49,10 @@ lint-header/%:
 lint-kernel/%:
 	@clang -x cl -cl-std=CL1.2 -target spir64 $(ALONE) $*
 
-# The analyser would otherwise spend a minute on the paths through the tests' nested loops.
-lint/tests/%_test.c: TIDY_FLAGS = -Xclang -analyzer-config -Xclang max-nodes=40000
+# The analyser would spend minutes on the paths through the programs' nested loops, so only the library has its whole
+# budget.
+TIDY_FLAGS = -Xclang -analyzer-config -Xclang max-nodes=40000
+lint/tests/kit/tiny_bvh.c lint/tests/kit/tiny_ocl.c: TIDY_FLAGS =
 
 # The library goes through clang-tidy as part of tests/kit/tiny_bvh.c and tiny_ocl.c. Finding its headers in src/ first
 # makes the messages name the source files and not the generated ones.
