@@ -6,8 +6,8 @@
 #   make test-oclgrind  the small cases on a simulated device that reports stray accesses and races
 #   make test-flushed   some cases on a device that is told to flush denormal numbers to zero
 #   make test-neon      the CPU tests for AArch64, under qemu
-#   make test-long      what is too slow for every run: 5,000 threaded builds, every variant of the kernels, curves,
-#                       motion and nesting in every layout on the device, and every compiler at -O3
+#   make test-long      what is too slow for every run: 5,000 threaded builds, every variant of the kernels, and curves,
+#                       motion and nesting in every layout on the device
 #   make test-release   the releases' programs, saved trees and kernels: see tests/release/release.mk
 #   make test-shaders   the tests in GLSL, HLSL and CUDA: see tests/shaders/shaders.mk
 #   make fast-math      checks at more length, with gcc and clang, that -ffast-math loses no ray
@@ -79,7 +79,7 @@ suite: $(ONLY:%=$(OUT)/%_test)
 	@tests/run.sh $(SCRIPTS) $(ONLY:%='$(RUNNER) $(OUT)/%_test')
 
 ifeq ($(origin ONLY),file)
-test: SCRIPTS = 'tests/cpu/compilers_test.sh $(BUILD) ieee' 'tests/cpu/compilers_test.sh $(BUILD) fast-math'
+test: SCRIPTS = 'tests/cpu/compilers_test.sh $(BUILD)' 'tests/cpu/compilers_test.sh $(BUILD) fast-math'
 test: SCRIPTS += tests/ocl/kernel_variants_test.sh 'tests/programs/speedtest_test.sh $(BUILD)/speedtest'
 test: SCRIPTS += tests/tools/check_includes_test.sh
 test: $(BUILD)/speedtest $(BUILD)/speedtest-faulty $(BUILD)/speedtest-no-opencl
@@ -98,7 +98,6 @@ test-neon:
 test-long:
 	+@BUILDS=5000 ALL_SWITCHES=1 $(IN)plain suite ONLY='threads kernels'
 	+@ALL_LAYOUTS=1 TRACERS=device $(IN)plain suite ONLY='combinations curves meshes motion nested per_ray surfaces'
-	@tests/cpu/compilers_test.sh $(BUILD) ieee all
 
 # A build is slow there, so only ocl_small_builds has any: with groups of 16 in each layout, and of 256 in one. A CPU
 # builds in groups of one, and its trees must be the same.

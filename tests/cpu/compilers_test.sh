@@ -1,12 +1,11 @@
 #!/bin/sh
-# compilers_test.sh BUILD ieee|fast-math [all]
+# compilers_test.sh BUILD [fast-math [all]]
 # Runs watertight_test.c on the CPU with the library compiled by gcc and clang, as C and C++, at -O0 and at
 # -O3 -march=native. The GNU dialects let gcc fuse multiplies and adds. With "fast-math" it runs no_ray_lost.c under
 # that flag instead, since batches then round differently from single rays, which watertight_test.c does not allow.
-# Optimised builds are slow to compile, so only "all" tries every one.
-out=$1/compilers-$2
+out=$1/compilers${2:+-$2}
 program=tests/cpu/watertight_test.c
-[ "$2" = fast-math ] && program=tests/long/no_ray_lost.c
+[ "${2:-}" = fast-math ] && program=tests/long/no_ray_lost.c
 mkdir -p "$out" || exit 1
 . tests/kit/check.sh
 
@@ -29,7 +28,7 @@ keeps_to_itself() {
 }
 
 link_flags=
-if [ "$2" = fast-math ]; then
+if [ "${2:-}" = fast-math ]; then
     link_flags=-ffast-math # flushes denormals to zero
     export RAYS=50000
     [ "${3:-}" = all ] && RAYS=2000000
@@ -40,18 +39,13 @@ if [ "$2" = fast-math ]; then
         check is_watertight clang -O3 -march=native -ffast-math
     fi
 else
-    export TEST=cube_has_no_cracks
     for compiler in 'gcc -std=gnu99' 'clang -std=gnu99' 'g++ -x c++ -std=gnu++11' 'clang++ -x c++ -std=gnu++11'; do
+        export TEST=cube_has_no_cracks
         check is_watertight $compiler -O0
         check keeps_to_itself
+        unset TEST
+        check is_watertight $compiler -O3 -march=native
     done
-    unset TEST
-    check is_watertight gcc -std=gnu99 -O3 -march=native
-    check is_watertight clang++ -x c++ -std=gnu++11 -O3 -march=native
-    if [ "${3:-}" = all ]; then
-        check is_watertight clang -std=gnu99 -O3 -march=native
-        check is_watertight g++ -x c++ -std=gnu++11 -O3 -march=native
-    fi
 fi
 
 check_summary

@@ -103,11 +103,11 @@ static void query_around(const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_qu
 
 void query_in_every_way(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count) {
     enum { PACKET = 64 };
-    tbvh_ray batch[2 * PACKET]; /* a packet, if the tree can trace those, and then all the rays */
+    tbvh_ray batch[2 * PACKET]; /* a packet, unless scenes are nested, and then all the rays */
     tbvh_hit hits[2 * PACKET];
     uint8_t occluded[2 * PACKET];
     const tbvh_stats stats = stats_of(bvh);
-    const size_t first = stats.layout == TBVH_LAYOUT_CPU && stats.levels < 2 ? PACKET : 1;
+    const size_t first = stats.levels < 2 ? PACKET : 1;
     INSIST(count > 0 && count <= PACKET && stats.depth <= TBVH_MAX_DEPTH);
     for (size_t i = 0; i < first + count; i++) batch[i] = rays[i < first ? 0 : i - first];
     INSIST(tbvh_intersect_batch(bvh, batch, first + count, hits, NULL) == TBVH_OK);
@@ -120,7 +120,8 @@ void query_in_every_way(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count)
     for (size_t i = 0; i < count; i++) {
         query.times = &rays[i].origin[i % 3];
         query.skips = &hits[first + i];
-        query_around(bvh, &rays[i], i ? &query : NULL);
+        query_around(bvh, &rays[i], NULL);
+        if (i > 0) query_around(bvh, &rays[i], &query);
     }
 }
 
