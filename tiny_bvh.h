@@ -483,7 +483,7 @@ typedef struct tbvh_cost {
     uint32_t nodes, prims;
 } tbvh_cost;
 
-/* Counts the nodes and primitives that the search for the ray's closest hit tests, for heat maps. */
+/* Counts the nodes and primitives that the search for the ray's closest hit tests at time 0, for heat maps. */
 TBVH_API void tbvh_trace_cost(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_cost *cost);
 
 /* A device traces one buffer of tbvh_device_size bytes, filled by copying each segment to its offset; docs/formats.md
@@ -1755,6 +1755,11 @@ TBVHI_INLINE void tbvhi_scale(const double a[3], double factor, double out[3]) {
     for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] * factor;
 }
 
+TBVHI_INLINE void tbvhi_normalize(double vector[3]) {
+    const double length = sqrt(tbvhi_dot(vector, vector));
+    if (length > 0) tbvhi_scale(vector, 1 / length, vector);
+}
+
 /* ---- The solid of a curve's segment: a cone with a sphere at each end ----
  *
  * It is the union of the spheres that lie between those two. The one at s has its centre at start + s * along, and the
@@ -1851,7 +1856,7 @@ static double tbvhi_named_point(const tbvhi_cone *cone, const tbvh_hit *hit, dou
     const double across = (1 - fabs(latitude)) / sqrt(x * x + y * y);
     for (unsigned i = 0; i < 3; i++)
         normal[i] = latitude * frame.axis[i] + across * (x * frame.first[i] + y * frame.second[i]);
-    tbvhi_scale(normal, 1 / sqrt(tbvhi_dot(normal, normal)), normal);
+    tbvhi_normalize(normal);
     return s;
 }
 
@@ -3648,7 +3653,7 @@ typedef struct tbvhi_kind {
     bool is_splittable;
     /* Whether queries need tbvh_options.shapes. */
     bool needs_callbacks;
-    /* Whether the slots are tbvhi_instance_slots, which refer to BLASes.  */
+    /* Whether the slots are tbvhi_instance_slots, which refer to BLASes. */
     bool has_blases;
     /* Looks through all of the caller's data for what would make the other functions unsafe. NULL if nothing can. */
     tbvh_status (*check_source)(tbvhi_pool *pool, const tbvhi_source *source);
@@ -3663,8 +3668,10 @@ typedef struct tbvhi_kind {
     bool (*leaf_is_valid)(const tbvh_bvh *bvh, uint32_t link);
 } tbvhi_kind;
 
+#define TBVHI_KINDS (TBVHI_KIND_CURVES + 1)
+
 /* The rows are in the order of tbvh_kind, and then comes one for triangles that move. */
-#define TBVHI_MOVING_TRIANGLES_ROW (TBVHI_KIND_CURVES + 1)
+#define TBVHI_MOVING_TRIANGLES_ROW TBVHI_KINDS
 static const tbvhi_kind tbvhi_kinds[] = {
     /* Triangles */
     {
@@ -3863,13 +3870,13 @@ typedef struct tbvhi_quality_preset {
 /* clang-format off */
 static const tbvhi_quality_preset tbvhi_quality_presets[] = {
     /*            builder               refs_per_prim  reinsert_from        prims_per_node  extra_nodes  full_rounds
- *            cut_from              aimed_crowding */
-/* DEFAULT */ {TBVHI_BUILDER_SAH,    1,            TBVHI_REINSERT_FROM, 128,            0,           1,
-               32.0f,                8.0f},
-/* FAST    */ {TBVHI_BUILDER_MORTON, 1,            TBVHI_REINSERT_FROM, 1024,           0,           1,
-               64.0f,                16.0f},
-/* HIGH    */ {TBVHI_BUILDER_SAH,    2,            0,                   16,             256,         2,
-               2.0f,                 2.0f},
+     *            cut_from              aimed_crowding */
+    /* DEFAULT */ {TBVHI_BUILDER_SAH,    1,            TBVHI_REINSERT_FROM, 128,            0,           1,
+                   32.0f,                8.0f},
+    /* FAST    */ {TBVHI_BUILDER_MORTON, 1,            TBVHI_REINSERT_FROM, 1024,           0,           1,
+                   64.0f,                16.0f},
+    /* HIGH    */ {TBVHI_BUILDER_SAH,    2,            0,                   16,             256,         2,
+                   2.0f,                 2.0f},
 };
 /* clang-format on */
 
@@ -6548,7 +6555,7 @@ typedef void tbvhi_stream_function(const tbvhi_batch *batch, size_t begin, size_
 /* Traces TBVHI_PACKET_SIZE rays, or returns false if they do not belong together. */
 typedef bool tbvhi_packet_function(const tbvhi_batch *batch, size_t begin);
 
-/* Each array has the function for the closest hit, and then that for any hit.  */
+/* Each array has the function for the closest hit, and then that for any hit. */
 struct tbvhi_isa {
     tbvh_isa name;
     tbvhi_trace_function *plain[2], *general[2];
@@ -12342,7 +12349,7 @@ static bool tbvhi_cone_touches(tbvhi_cone cone, const float *transform, const tb
     return true;
 }
 
-/* ---- The primitives that touch a box or a sphere.  ---- */
+/* ---- The primitives that touch a box or a sphere ---- */
 
 typedef struct tbvhi_overlap_walk {
     tbvhi_region *region;
@@ -12734,11 +12741,6 @@ static void tbvhi_segment_patch(const tbvh_bvh *tree, uint32_t link, const tbvh_
     for (unsigned axis = 0; axis < 3; axis++)
         patch->point[axis] = patch->corners[2][axis] + radius * patch->normal[axis];
     tbvhi_scale(patch->normal, TBVHI_SAFE_CURVE * (sqrt(tbvhi_dot(cone.along, cone.along)) + thickest), patch->lift);
-}
-
-TBVHI_INLINE void tbvhi_normalize(double vector[3]) {
-    const double length = sqrt(tbvhi_dot(vector, vector));
-    if (length > 0) tbvhi_scale(vector, 1 / length, vector);
 }
 
 /* Takes a patch out of an instance. A normal goes by the inverse transpose, which keeps it on the front. */
@@ -13150,7 +13152,7 @@ static bool tbvhi_features_are_valid(const tbvhi_header *header) {
 }
 
 static bool tbvhi_header_is_valid(const tbvhi_header *header) {
-    if ((header->format & TBVHI_LAYOUT_MASK) >= TBVHI_COUNT(tbvhi_layouts) || header->kind > TBVH_KIND_CURVES ||
+    if ((header->format & TBVHI_LAYOUT_MASK) >= TBVHI_COUNT(tbvhi_layouts) || header->kind >= TBVHI_KINDS ||
         header->quality >= TBVHI_COUNT(tbvhi_quality_presets) || !tbvhi_features_are_valid(header))
         return false;
     if (header->prim_count > TBVH_MAX_PRIMS || header->slot_count > TBVHI_MAX_SLOTS ||
@@ -13377,12 +13379,11 @@ static tbvh_status tbvhi_admit_block(tbvhi_pool *pool, tbvh_bvh *bvh) {
     return TBVH_OK;
 }
 
-/* The same for a scene that tbvhi_link_scene can take. */
-static tbvh_status tbvhi_admit_scene(tbvhi_pool *pool, tbvh_bvh *scene, const tbvhi_map *trees) {
-    const tbvh_status status = tbvhi_link_scene(scene, trees);
-    return status == TBVH_OK              ? tbvhi_admit_block(pool, scene)
-           : status == TBVH_ERROR_NESTING ? TBVH_ERROR_DAMAGED
-                                          : status;
+/* The same for any tree. A scene must be one that tbvhi_link_scene can take. */
+static tbvh_status tbvhi_admit_tree(tbvhi_pool *pool, tbvh_bvh *bvh, const tbvhi_map *trees) {
+    const tbvh_status status = bvh->kind == TBVH_KIND_INSTANCES ? tbvhi_link_scene(bvh, trees) : TBVH_OK;
+    if (status == TBVH_ERROR_NESTING) return TBVH_ERROR_DAMAGED;
+    return status == TBVH_OK ? tbvhi_admit_block(pool, bvh) : status;
 }
 
 /* ---- Loading a file of version 1: the blocks of the BLASes, and then the tree's own ---- */
@@ -13492,8 +13493,7 @@ static tbvh_status tbvhi_read_tagged(tbvhi_reader *reader, uint32_t inner_count,
         status = tbvhi_read_sections(reader, &bvh);
         if (status == TBVH_OK && bvh->kind == TBVH_KIND_INSTANCES) status = tbvhi_index_instances(bvh);
         if (status == TBVH_OK)
-            status = bvh->kind == TBVH_KIND_INSTANCES ? tbvhi_admit_scene(&reader->pool, bvh, &trees)
-                                                      : tbvhi_admit_block(&reader->pool, bvh);
+            status = tbvhi_admit_tree(&reader->pool, bvh, &trees);
         status = tbvhi_keep_tree(allocator, &trees, bvh, bvh, status);
     }
     return tbvhi_return_last(allocator, &trees,
@@ -13594,8 +13594,7 @@ static tbvh_status tbvhi_read_tree_at(tbvhi_buffer *buffer, uint64_t offset, uin
         if (bvh->kind == TBVH_KIND_INSTANCES) status = tbvhi_read_inner_trees(buffer, bvh, level);
     }
     if (status == TBVH_OK)
-        status = bvh->kind == TBVH_KIND_INSTANCES ? tbvhi_admit_scene(&reader->pool, bvh, &buffer->trees)
-                                                  : tbvhi_admit_block(&reader->pool, bvh);
+        status = tbvhi_admit_tree(&reader->pool, bvh, &buffer->trees);
     *index = buffer->trees.count;
     return tbvhi_keep_tree(&reader->options.allocator, &buffer->trees, address, bvh, status);
 }

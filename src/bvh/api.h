@@ -452,7 +452,7 @@ typedef struct tbvh_cost {
     uint32_t nodes, prims;
 } tbvh_cost;
 
-/* Counts the nodes and primitives that the search for the ray's closest hit tests, for heat maps. */
+/* Counts the nodes and primitives that the search for the ray's closest hit tests at time 0, for heat maps. */
 TBVH_API void tbvh_trace_cost(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_cost *cost);
 
 /* A device traces one buffer of tbvh_device_size bytes, filled by copying each segment to its offset; docs/formats.md

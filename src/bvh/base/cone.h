@@ -102,7 +102,7 @@ static double tbvhi_named_point(const tbvhi_cone *cone, const tbvh_hit *hit, dou
     const double across = (1 - fabs(latitude)) / sqrt(x * x + y * y);
     for (unsigned i = 0; i < 3; i++)
         normal[i] = latitude * frame.axis[i] + across * (x * frame.first[i] + y * frame.second[i]);
-    tbvhi_scale(normal, 1 / sqrt(tbvhi_dot(normal, normal)), normal);
+    tbvhi_normalize(normal);
     return s;
 }
 

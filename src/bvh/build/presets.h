@@ -60,13 +60,13 @@ typedef struct tbvhi_quality_preset {
 /* clang-format off */
 static const tbvhi_quality_preset tbvhi_quality_presets[] = {
     /*            builder               refs_per_prim  reinsert_from        prims_per_node  extra_nodes  full_rounds
- *            cut_from              aimed_crowding */
-/* DEFAULT */ {TBVHI_BUILDER_SAH,    1,            TBVHI_REINSERT_FROM, 128,            0,           1,
-               32.0f,                8.0f},
-/* FAST    */ {TBVHI_BUILDER_MORTON, 1,            TBVHI_REINSERT_FROM, 1024,           0,           1,
-               64.0f,                16.0f},
-/* HIGH    */ {TBVHI_BUILDER_SAH,    2,            0,                   16,             256,         2,
-               2.0f,                 2.0f},
+     *            cut_from              aimed_crowding */
+    /* DEFAULT */ {TBVHI_BUILDER_SAH,    1,            TBVHI_REINSERT_FROM, 128,            0,           1,
+                   32.0f,                8.0f},
+    /* FAST    */ {TBVHI_BUILDER_MORTON, 1,            TBVHI_REINSERT_FROM, 1024,           0,           1,
+                   64.0f,                16.0f},
+    /* HIGH    */ {TBVHI_BUILDER_SAH,    2,            0,                   16,             256,         2,
+                   2.0f,                 2.0f},
 };
 /* clang-format on */
 

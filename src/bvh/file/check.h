@@ -46,7 +46,7 @@ static bool tbvhi_features_are_valid(const tbvhi_header *header) {
 }
 
 static bool tbvhi_header_is_valid(const tbvhi_header *header) {
-    if ((header->format & TBVHI_LAYOUT_MASK) >= TBVHI_COUNT(tbvhi_layouts) || header->kind > TBVH_KIND_CURVES ||
+    if ((header->format & TBVHI_LAYOUT_MASK) >= TBVHI_COUNT(tbvhi_layouts) || header->kind >= TBVHI_KINDS ||
         header->quality >= TBVHI_COUNT(tbvhi_quality_presets) || !tbvhi_features_are_valid(header))
         return false;
     if (header->prim_count > TBVH_MAX_PRIMS || header->slot_count > TBVHI_MAX_SLOTS ||

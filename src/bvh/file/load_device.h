@@ -58,9 +58,7 @@ static tbvh_status tbvhi_read_tree_at(tbvhi_buffer *buffer, uint64_t offset, uin
         if (level == 0) buffer->top_size = bvh->block.size;
         if (bvh->kind == TBVH_KIND_INSTANCES) status = tbvhi_read_inner_trees(buffer, bvh, level);
     }
-    if (status == TBVH_OK)
-        status = bvh->kind == TBVH_KIND_INSTANCES ? tbvhi_admit_scene(&reader->pool, bvh, &buffer->trees)
-                                                  : tbvhi_admit_block(&reader->pool, bvh);
+    if (status == TBVH_OK) status = tbvhi_admit_tree(&reader->pool, bvh, &buffer->trees);
     *index = buffer->trees.count;
     return tbvhi_keep_tree(&reader->options.allocator, &buffer->trees, address, bvh, status);
 }

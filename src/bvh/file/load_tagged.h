@@ -68,9 +68,7 @@ static tbvh_status tbvhi_read_tagged(tbvhi_reader *reader, uint32_t inner_count,
         tbvh_bvh *bvh;
         status = tbvhi_read_sections(reader, &bvh);
         if (status == TBVH_OK && bvh->kind == TBVH_KIND_INSTANCES) status = tbvhi_index_instances(bvh);
-        if (status == TBVH_OK)
-            status = bvh->kind == TBVH_KIND_INSTANCES ? tbvhi_admit_scene(&reader->pool, bvh, &trees)
-                                                      : tbvhi_admit_block(&reader->pool, bvh);
+        if (status == TBVH_OK) status = tbvhi_admit_tree(&reader->pool, bvh, &trees);
         status = tbvhi_keep_tree(allocator, &trees, bvh, bvh, status);
     }
     return tbvhi_return_last(allocator, &trees,

@@ -93,12 +93,11 @@ static tbvh_status tbvhi_admit_block(tbvhi_pool *pool, tbvh_bvh *bvh) {
     return TBVH_OK;
 }
 
-/* The same for a scene that tbvhi_link_scene can take. */
-static tbvh_status tbvhi_admit_scene(tbvhi_pool *pool, tbvh_bvh *scene, const tbvhi_map *trees) {
-    const tbvh_status status = tbvhi_link_scene(scene, trees);
-    return status == TBVH_OK              ? tbvhi_admit_block(pool, scene)
-           : status == TBVH_ERROR_NESTING ? TBVH_ERROR_DAMAGED
-                                          : status;
+/* The same for any tree. A scene must be one that tbvhi_link_scene can take. */
+static tbvh_status tbvhi_admit_tree(tbvhi_pool *pool, tbvh_bvh *bvh, const tbvhi_map *trees) {
+    const tbvh_status status = bvh->kind == TBVH_KIND_INSTANCES ? tbvhi_link_scene(bvh, trees) : TBVH_OK;
+    if (status == TBVH_ERROR_NESTING) return TBVH_ERROR_DAMAGED;
+    return status == TBVH_OK ? tbvhi_admit_block(pool, bvh) : status;
 }
 
 #endif

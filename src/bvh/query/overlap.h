@@ -1,4 +1,4 @@
-/* ---- The primitives that touch a box or a sphere.  ---- */
+/* ---- The primitives that touch a box or a sphere ---- */
 #ifndef TBVHI_QUERY_OVERLAP_H
 #define TBVHI_QUERY_OVERLAP_H
 

@@ -57,11 +57,6 @@ static void tbvhi_segment_patch(const tbvh_bvh *tree, uint32_t link, const tbvh_
     tbvhi_scale(patch->normal, TBVHI_SAFE_CURVE * (sqrt(tbvhi_dot(cone.along, cone.along)) + thickest), patch->lift);
 }
 
-TBVHI_INLINE void tbvhi_normalize(double vector[3]) {
-    const double length = sqrt(tbvhi_dot(vector, vector));
-    if (length > 0) tbvhi_scale(vector, 1 / length, vector);
-}
-
 /* Takes a patch out of an instance. A normal goes by the inverse transpose, which keeps it on the front. */
 static void tbvhi_lift_patch(const tbvhi_instance_slot *instance, tbvhi_patch *patch) {
     double rows[3][3], cofactors[3], normal[3], error[3], determinant = 0;

@@ -29,7 +29,7 @@ typedef void tbvhi_stream_function(const tbvhi_batch *batch, size_t begin, size_
 /* Traces TBVHI_PACKET_SIZE rays, or returns false if they do not belong together. */
 typedef bool tbvhi_packet_function(const tbvhi_batch *batch, size_t begin);
 
-/* Each array has the function for the closest hit, and then that for any hit.  */
+/* Each array has the function for the closest hit, and then that for any hit. */
 struct tbvhi_isa {
     tbvh_isa name;
     tbvhi_trace_function *plain[2], *general[2];

@@ -38,7 +38,7 @@ typedef struct tbvhi_kind {
     bool is_splittable;
     /* Whether queries need tbvh_options.shapes. */
     bool needs_callbacks;
-    /* Whether the slots are tbvhi_instance_slots, which refer to BLASes.  */
+    /* Whether the slots are tbvhi_instance_slots, which refer to BLASes. */
     bool has_blases;
     /* Looks through all of the caller's data for what would make the other functions unsafe. NULL if nothing can. */
     tbvh_status (*check_source)(tbvhi_pool *pool, const tbvhi_source *source);
@@ -53,8 +53,10 @@ typedef struct tbvhi_kind {
     bool (*leaf_is_valid)(const tbvh_bvh *bvh, uint32_t link);
 } tbvhi_kind;
 
+#define TBVHI_KINDS (TBVHI_KIND_CURVES + 1)
+
 /* The rows are in the order of tbvh_kind, and then comes one for triangles that move. */
-#define TBVHI_MOVING_TRIANGLES_ROW (TBVHI_KIND_CURVES + 1)
+#define TBVHI_MOVING_TRIANGLES_ROW TBVHI_KINDS
 static const tbvhi_kind tbvhi_kinds[] = {
     /* Triangles */
     {

@@ -3,6 +3,7 @@
 #define TOCLI_SCENE_UPDATE_H
 
 #include "../api.h"
+#include "../../format.h"
 #include "../../jobs.h"
 #include "../base/basics.h"
 #include "../context/buffers.h"
@@ -45,23 +46,21 @@ static size_t tocli_compare_segments(tocl_scene *scene, const tbvh_bvh *bvh, boo
     return changed;
 }
 
-/* Notes whether `bvh` has a top level, and what that is like. */
-static void tocli_adopt_top_level(tocl_scene *scene, const tbvh_bvh *bvh) {
-    tbvh_segment root;
-    if (!tbvh_get_segment(bvh, 0, &root)) return;
-    const tbvhi_block_header header = tocli_header_of(&root);
+/* Notes the layout of the first segment, whether that is a top level, and what it is like. */
+static void tocli_adopt_root(tocl_scene *scene, const tbvh_segment *root) {
+    const tbvhi_block_header header = tocli_header_of(root);
+    scene->layout = (tbvh_layout)(header.layout & TBVHI_LAYOUT_MASK);
     scene->instances = header.kind == TBVH_KIND_INSTANCES;
     scene->levels = tocli_levels_of(&header);
     scene->top_level_traits = scene->instances ? tocli_traits_of(&header) : 0;
-    scene->top_level_size = root.size;
+    scene->top_level_size = root->size;
     if (scene->instances) scene->top_level_depth = tocli_max(scene->top_level_depth, header.depth);
 }
 
 /* Lists the trees of `bvh` as the scene's. The holes between them stay unused. */
-static void tocli_adopt_segments(tocl_scene *scene, const tbvh_bvh *bvh, const tbvh_stats *stats) {
+static void tocli_adopt_segments(tocl_scene *scene, const tbvh_bvh *bvh, const tbvh_segment *root) {
     tocli_empty_scene(scene);
-    scene->layout = stats->layout;
-    tocli_adopt_top_level(scene, bvh);
+    tocli_adopt_root(scene, root);
     const size_t first = scene->instances ? 1 : 0;
     size_t trees_start = tbvh_device_size(bvh), used = 0;
     tbvh_segment segment;
@@ -102,8 +101,8 @@ static tocl_status tocli_update(tocl_scene *scene, const tbvh_bvh *bvh, bool blo
     tbvh_stats stats;
     tbvh_get_stats(bvh, &stats);
     if (!tocli_is_device_layout(stats.layout)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_LAYOUT);
-    tbvh_segment top_level; /* Only this first call for a segment can run out of memory. */
-    if (!tbvh_get_segment(bvh, 0, &top_level)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
+    tbvh_segment root; /* Only this first call for a segment can run out of memory. */
+    if (!tbvh_get_segment(bvh, 0, &root)) return TOCLI_FAIL_PLAIN(context, TOCL_ERROR_MEMORY);
     TOCLI_TRY(tocli_reserve_trees(scene, tbvh_segment_count(bvh)));
     bool keeps_any;
     const size_t changed = tocli_compare_segments(scene, bvh, &keeps_any), size = tbvh_device_size(bvh);
@@ -120,7 +119,7 @@ static tocl_status tocli_update(tocl_scene *scene, const tbvh_bvh *bvh, bool blo
     /* The caller may free the tree next, so no copy may still be reading it. */
     if (status != TOCL_OK && blocking) clFinish(context->info.queue);
     if (status == TOCL_OK)
-        tocli_adopt_segments(scene, bvh, &stats);
+        tocli_adopt_segments(scene, bvh, &root);
     else if (is_lost)
         tocli_empty_scene(scene);
     return status;
