@@ -13492,8 +13492,7 @@ static tbvh_status tbvhi_read_tagged(tbvhi_reader *reader, uint32_t inner_count,
         tbvh_bvh *bvh;
         status = tbvhi_read_sections(reader, &bvh);
         if (status == TBVH_OK && bvh->kind == TBVH_KIND_INSTANCES) status = tbvhi_index_instances(bvh);
-        if (status == TBVH_OK)
-            status = tbvhi_admit_tree(&reader->pool, bvh, &trees);
+        if (status == TBVH_OK) status = tbvhi_admit_tree(&reader->pool, bvh, &trees);
         status = tbvhi_keep_tree(allocator, &trees, bvh, bvh, status);
     }
     return tbvhi_return_last(allocator, &trees,
@@ -13593,8 +13592,7 @@ static tbvh_status tbvhi_read_tree_at(tbvhi_buffer *buffer, uint64_t offset, uin
         if (level == 0) buffer->top_size = bvh->block.size;
         if (bvh->kind == TBVH_KIND_INSTANCES) status = tbvhi_read_inner_trees(buffer, bvh, level);
     }
-    if (status == TBVH_OK)
-        status = tbvhi_admit_tree(&reader->pool, bvh, &buffer->trees);
+    if (status == TBVH_OK) status = tbvhi_admit_tree(&reader->pool, bvh, &buffer->trees);
     *index = buffer->trees.count;
     return tbvhi_keep_tree(&reader->options.allocator, &buffer->trees, address, bvh, status);
 }

@@ -101,9 +101,7 @@ static vec3 color_of(uint32_t instance) {
 }
 
 static vec3 world_edge(const float transform[12], const float from[3], const float to[3]) {
-    const vec3 edge = v3_sub(v3_load(to), v3_load(from));
-    return v3(v3_dot(v3_load(transform), edge), v3_dot(v3_load(transform + 4), edge),
-              v3_dot(v3_load(transform + 8), edge));
+    return v3_transform(transform, v3_sub(v3_load(to), v3_load(from)));
 }
 
 /* Turns a camera ray that hit into a ray to the sun, and returns the cosine of the sunlight on the visible side. */

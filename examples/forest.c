@@ -53,10 +53,8 @@ static tbvh_bvh *build_world(unsigned count, unsigned hairs) {
 }
 
 /* The first instance on the hit's path says which part it belongs to, and that part knows the rest. */
-static vec3 color_at(const tbvh_bvh *world, const tbvh_hit *hit) {
-    tbvh_location where;
-    tbvh_locate(world, hit, &where);
-    return where.path[0] == LAND ? land_color(&where, where.path + 1) : cub_color(&where, where.path + 1, hit->u);
+static vec3 color_at(const tbvh_location *where, float u) {
+    return where->path[0] == LAND ? land_color(where, where->path + 1) : cub_color(where, where->path + 1, u);
 }
 
 static vec3 sky(vec3 dir) {
@@ -81,7 +79,7 @@ static vec3 trace_path(const tbvh_bvh *world, tbvh_ray ray, const tbvh_query *qu
         const bool front = v3_dot(v3_load(surface.normal), dir) < 0;
         const vec3 normal = v3_scale(v3_load(surface.normal), front ? 1 : -1);
         const vec3 origin = v3_load(front ? surface.front_origin : surface.back_origin);
-        throughput = v3_scale(v3_mul(throughput, color_at(world, &hit)), clearness);
+        throughput = v3_scale(v3_mul(throughput, color_at(&surface.location, hit.u)), clearness);
 
         const vec3 to_sun = random_around(seed, SUN_DIR, random_between(seed, SUN_COS, 1));
         const tbvh_ray shadow = make_ray(origin, to_sun, INFINITY);

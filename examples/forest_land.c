@@ -11,7 +11,6 @@
 #include <stdint.h>
 #include <stdlib.h>
 
-#define GOLDEN_ANGLE 2.39996323f
 #define MEADOW_RADIUS 7.0f
 
 enum { TRUNK, CROWN, TREE_MESHES };

@@ -6,6 +6,7 @@
 #include <stdbool.h>
 
 #define PI 3.14159265358979f
+#define GOLDEN_ANGLE 2.39996323f
 
 typedef struct vec3 {
     float x, y, z;
@@ -51,6 +52,11 @@ static inline vec3 v3_unit(vec3 a) {
 /* Some unit vector at right angles to the unit vector `a`. */
 static inline vec3 v3_perpendicular(vec3 a) {
     return v3_unit(v3_cross(a, fabsf(a.x) < 0.5f ? v3(1, 0, 0) : v3(0, 1, 0)));
+}
+
+/* A direction under a transform of three rows of four. */
+static inline vec3 v3_transform(const float rows[12], vec3 p) {
+    return v3(v3_dot(v3_load(rows), p), v3_dot(v3_load(rows + 4), p), v3_dot(v3_load(rows + 8), p));
 }
 
 #endif

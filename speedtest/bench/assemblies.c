@@ -15,7 +15,6 @@
 
 enum { PIECES = 400 };
 
-#define GOLDEN_ANGLE 2.39996323f
 #define SCALE_SPREAD 0.15f
 #define JITTER 0.3f /* in radii of the mesh, as is the eye's height */
 #define EYE_HEIGHT 12.0f

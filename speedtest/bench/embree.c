@@ -56,8 +56,7 @@ static peer_tree *build(tbvh_quality quality) {
                                sizeof(vec3), embree.mesh->vertex_count);
     rtcSetSharedGeometryBuffer(triangles, RTC_BUFFER_TYPE_INDEX, 0, RTC_FORMAT_UINT3, embree.mesh->indices, 0,
                                3 * sizeof(uint32_t), embree.mesh->triangle_count);
-    rtcSetGeometryBuildQuality(triangles, matching_quality(quality));
-    attach(tree->scene, triangles);
+    attach_at(tree->scene, triangles, quality);
     commit(tree->scene, quality);
     return tree;
 }

@@ -45,6 +45,11 @@ static inline void attach(RTCScene tree, RTCGeometry part) {
     rtcReleaseGeometry(part);
 }
 
+static inline void attach_at(RTCScene tree, RTCGeometry part, tbvh_quality quality) {
+    rtcSetGeometryBuildQuality(part, matching_quality(quality));
+    attach(tree, part);
+}
+
 static inline RTCScene commit(RTCScene tree, tbvh_quality quality) {
     rtcSetSceneBuildQuality(tree, matching_quality(quality));
     rtcCommitScene(tree);

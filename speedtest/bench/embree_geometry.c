@@ -49,11 +49,6 @@ static RTCGeometry new_curves(RTCDevice device, const tbvh_curves *curves) {
     return part;
 }
 
-static void attach_at(RTCScene tree, RTCGeometry part, tbvh_quality quality) {
-    rtcSetGeometryBuildQuality(part, matching_quality(quality));
-    attach(tree, part);
-}
-
 static RTCScene build_primitives(RTCDevice device, const geometry *world, tbvh_quality quality) {
     RTCScene tree = rtcNewScene(device);
     if (world->curves) {
@@ -107,12 +102,8 @@ typedef struct path_context {
     uint32_t first_paths[FORWARDING_LEVELS];
 } path_context;
 
-static vec3 transform_vector(const float rows[12], vec3 p) {
-    return v3(v3_dot(v3_load(rows), p), v3_dot(v3_load(rows + 4), p), v3_dot(v3_load(rows + 8), p));
-}
-
 static vec3 transform_point(const float rows[12], vec3 p) {
-    return v3_add(transform_vector(rows, p), v3(rows[3], rows[7], rows[11]));
+    return v3_add(v3_transform(rows, p), v3(rows[3], rows[7], rows[11]));
 }
 
 /* The inverse of a rotation with an even scale is its transpose over the square of the scale. */
@@ -142,7 +133,7 @@ static void on_bounds(const struct RTCBoundsFunctionArguments *arguments) {
 
 static inline struct RTCRay inner_ray(const float inverse[12], const struct RTCRay *outer) {
     const vec3 origin = transform_point(inverse, v3(outer->org_x, outer->org_y, outer->org_z));
-    const vec3 dir = transform_vector(inverse, v3(outer->dir_x, outer->dir_y, outer->dir_z));
+    const vec3 dir = v3_transform(inverse, v3(outer->dir_x, outer->dir_y, outer->dir_z));
     struct RTCRay ray = *outer;
     ray.org_x = origin.x, ray.org_y = origin.y, ray.org_z = origin.z;
     ray.dir_x = dir.x, ray.dir_y = dir.y, ray.dir_z = dir.z;

@@ -34,7 +34,7 @@ typedef struct geometry {
 /* The triangles of the mesh, or the segments. */
 size_t geometry_prim_count(const geometry *world);
 
-/* The caller frees the tree. */
+/* The caller frees the tree. Instances count only if there are `poses` or `levels`. */
 tbvh_bvh *geometry_build(const geometry *world, const tbvh_options *settings);
 
 /* What tbvh_locate must give for a hit or a miss. */

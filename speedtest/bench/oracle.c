@@ -80,7 +80,7 @@ typedef struct ray_frame {
 
 static ray_frame make_frame(const geometry *world, const tbvh_ray *ray, float time) {
     ray_frame f;
-    transform_point(v3_load(ray->origin), NULL, f.origin);
+    widen(ray->origin, f.origin);
     f.z = 0;
     for (int k = 1; k < 3; k++)
         if (fabsf(ray->dir[k]) > fabsf(ray->dir[f.z])) f.z = k;
@@ -218,7 +218,7 @@ static bool passes_near(const scene *mesh, const float *transform, const tbvh_ra
     double lo[3], hi[3], dir[3], diagonal[3], center[3], moment[3];
     transform_point(mesh->lo, transform, lo);
     transform_point(mesh->hi, transform, hi);
-    transform_point(v3_load(ray->dir), NULL, dir);
+    widen(ray->dir, dir);
     subtract(hi, lo, diagonal);
     for (int k = 0; k < 3; k++) center[k] = (lo[k] + hi[k]) / 2 - frame->origin[k];
     cross(center, dir, moment);
@@ -286,8 +286,8 @@ static double distance_to_triangle(const triangle *tri, const double p[3]) {
 
 bool oracle_allows_point(const scene *mesh, const tbvh_sphere *sphere, const tbvh_point *point, double *slack) {
     double center[3], position[3], blended[3], u = point->u, v = point->v;
-    transform_point(v3_load(sphere->center), NULL, center);
-    transform_point(v3_load(point->position), NULL, position);
+    widen(sphere->center, center);
+    widen(point->position, position);
     *slack = 0;
     if (point->instance != TBVH_NONE) return false;
     if (point->prim == TBVH_NONE) return point->distance == sphere->radius && same_point(center, position);
@@ -311,7 +311,7 @@ static bool box_is_beyond(const triangle *tri, const double p[3], double distanc
 
 double oracle_distance(const scene *mesh, const tbvh_sphere *sphere) {
     double center[3], nearest = sphere->radius;
-    transform_point(v3_load(sphere->center), NULL, center);
+    widen(sphere->center, center);
     for (size_t prim = 0; prim < mesh->triangle_count; prim++) {
         triangle tri;
         if (transform_triangle(mesh, prim, NULL, &tri) && !box_is_beyond(&tri, center, nearest))

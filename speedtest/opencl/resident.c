@@ -1,7 +1,7 @@
-#include "support/macros.h"
 #include "resident.h"
 #include "device.h"
 #include "speedtest/bench/batch.h"
+#include "support/macros.h"
 #include "tiny_ocl.h"
 #include <stdlib.h>
 
