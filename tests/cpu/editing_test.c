@@ -22,11 +22,7 @@ static tbvh_options editable(tbvh_options options) {
     return options;
 }
 
-static tbvh_instance instance_of(tbvh_bvh *tree, affine transform) {
-    tbvh_instance instance = {tree, {0}, 0};
-    memcpy(instance.transform, transform.m, sizeof instance.transform);
-    return instance;
-}
+static tbvh_instance instance_of(tbvh_bvh *tree, affine transform) { return instance_with(tree, transform, 0); }
 
 /* The sample's instances, with each way to hide one. The result is for free(). */
 static tbvh_instance *instances_with_hidden(const geometry *g, const tree_set *set) {

@@ -16,12 +16,6 @@
 static const float VERTICES[12] = {0, 0, 1, 1, 0, 1, 0, 1, 1, 1, 1, 1};
 static const tbvh_mesh TRIANGLE = {VERTICES, 3, 0, NULL, 0, 1, 0, NULL, 0};
 
-/* What *out holds before a call that must clear it. */
-static tbvh_bvh *stale(void) {
-    static char byte;
-    return (tbvh_bvh *)(void *)&byte;
-}
-
 static void expect_build(const tbvh_mesh *m, const tbvh_options *options, tbvh_status expected) {
     tbvh_bvh *bvh = stale();
     const tbvh_status status = tbvh_build(m, options, &bvh);

@@ -4,6 +4,7 @@
 #include "tests/kit/device.h"
 #include "tests/kit/expect.h"
 #include "tests/kit/files.h"
+#include "tests/kit/fixtures.h"
 #include "tests/kit/geometry.h"
 #include "tests/kit/meshes.h"
 #include "tests/kit/tree_set.h"
@@ -12,7 +13,6 @@
 #include "tiny_bvh.h"
 
 #include <math.h>
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -188,24 +188,11 @@ static void saving_and_loading_need_room_and_callbacks(void) {
     geometry_free(g);
 }
 
-/* The fixtures need not be what today's builders make, but they must always load and give the right answers. */
 static void version_1_files_still_load(void) {
-    const char *const layouts[LAYOUTS] = {"cpu", "bvh2", "bvh4", "cwbvh"};
     for (int kind = SAMPLE_MESH; kind <= SAMPLE_MIXED; kind += SAMPLE_MIXED) {
         geometry *g = geometry_sample(kind, 24, 1);
         query_set q = query_set_of_sample(g, EVERYTHING, 200, 20);
-        for (backend b = backends_of_quality(g, TBVH_QUALITY_HIGH); backend_next(&b);) {
-            char path[64];
-            snprintf(path, sizeof path, "tests/fixtures/v1_%s_%s.bvh", kind ? "scene" : "mesh",
-                     layouts[b.options.layout]);
-            const bytes file = number_from_environment("WRITE_FIXTURES", 0) ? saved(b.trees.root) : read_file(path);
-            if (number_from_environment("WRITE_FIXTURES", 0)) write_file(path, file);
-            CHECK(file.size > FILE_HEADER_SIZE && file.data[FILE_VERSION_AT] == 1);
-            backend_load(&b, file);
-            check_answers(&b, &q);
-            check_surfaces(&b, &q);
-            free(file.data);
-        }
+        check_fixtures(&q, 1, kind ? "scene" : "mesh");
         query_set_free(&q);
         geometry_free(g);
     }

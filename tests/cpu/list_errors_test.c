@@ -21,12 +21,6 @@ static const tbvh_mesh TRIANGLE = {VERTICES, 3, 0, NULL, 0, 1, 0, NULL, 0},
 static const tbvh_curves STRAND = {VERTICES, 3, 0, NULL, 2, false, 0, NULL, 0},
                          WAVING = {NULL, 3, 0, NULL, 2, false, 0, FRAMES, 2};
 
-/* What *out holds before a call that must clear it. */
-static tbvh_bvh *stale(void) {
-    static char byte;
-    return (tbvh_bvh *)(void *)&byte;
-}
-
 /* A list of one kind or the other. */
 typedef struct list {
     const tbvh_mesh *meshes;

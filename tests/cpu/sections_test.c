@@ -3,6 +3,7 @@
 #include "tests/kit/check.h"
 #include "tests/kit/expect.h"
 #include "tests/kit/files.h"
+#include "tests/kit/fixtures.h"
 #include "tests/kit/geometry.h"
 #include "tests/kit/meshes.h"
 #include "tests/kit/tree_set.h"
@@ -10,7 +11,6 @@
 #include "tests/kit/vectors.h"
 #include "tiny_bvh.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -193,23 +193,11 @@ static void buffers_load_and_are_checked(void) {
     }
 }
 
-/* The fixtures need not be what today's builders make, but they must always load and give the right answers. The
- * sample has every section and every feature. */
+/* The sample has every section and every feature. */
 static void version_2_files_still_load(void) {
-    const char *const layouts[LAYOUTS] = {"cpu", "bvh2", "bvh4", "cwbvh"};
     geometry *g = geometry_sample(SAMPLE_COMBINED, 16, 1);
     query_set q = query_set_varied(g, EVERYTHING, VARY_ALL, 300, 30);
-    for (backend b = backends_of_quality(g, TBVH_QUALITY_HIGH); backend_next(&b);) {
-        char path[64];
-        snprintf(path, sizeof path, "tests/fixtures/v2_scene_%s.bvh", layouts[b.options.layout]);
-        const bytes file = number_from_environment("WRITE_FIXTURES", 0) ? saved(b.trees.root) : read_file(path);
-        if (number_from_environment("WRITE_FIXTURES", 0)) write_file(path, file);
-        CHECK(file.size > FILE_HEADER_SIZE && file.data[FILE_VERSION_AT] == 2);
-        backend_load(&b, file);
-        check_answers(&b, &q);
-        check_surfaces(&b, &q);
-        free(file.data);
-    }
+    check_fixtures(&q, 2, "scene");
     query_set_free(&q);
     geometry_free(g);
 }

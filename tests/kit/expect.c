@@ -114,7 +114,8 @@ void expect_all_to_hit(const backend *b, ray_list list) {
     free(hits);
 }
 
-query_set query_set_of_each(const geometry *g, ray_list list, visibility v, per_input each) {
+/* Takes ownership of the rays, and of any times, masks or skips. Points that are added share those. */
+static query_set query_set_of_each(const geometry *g, ray_list list, visibility v, per_input each) {
     const query_set q = {g, v, list, ray_oracle_solve_each(g, list.rays, list.count, v, each), NULL, NULL, 0};
     CHECKF(10 * q.oracle.certain_hits >= list.count, "only %zu of %zu rays must hit", q.oracle.certain_hits,
            list.count);

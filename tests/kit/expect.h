@@ -44,9 +44,6 @@ typedef struct query_set {
 /* Takes ownership of the rays. At least a tenth of them must be certain to hit, or the test would prove little. */
 query_set query_set_of_rays(const geometry *g, ray_list list, visibility v);
 
-/* The same with times, masks or skips, of whose arrays it also takes ownership. Points that are added share them. */
-query_set query_set_of_each(const geometry *g, ray_list list, visibility v, per_input each);
-
 /* Adds closest-point queries on, near and far from the geometry, with and without a radius. */
 void query_set_add_points(query_set *q, size_t count, double reach, rng seed);
 

@@ -199,13 +199,12 @@ primitive primitive_in_world(primitive p, const placement *where) {
 nearest_sphere sphere_nearest_to(const primitive *segment, vec point) {
     const vec axis = sub(segment->corners[1], segment->corners[0]), to = sub(point, segment->corners[0]);
     const double size = length(axis), growth = segment->radii[1] - segment->radii[0];
-    nearest_sphere n = {0, growth > 0 ? 1.0 : 0.0, growth > 0 ? INFINITY : -INFINITY, 0};
+    nearest_sphere n = {0, growth > 0 ? 1.0 : 0.0, growth > 0 ? INFINITY : -INFINITY};
     if (size > fabs(growth)) {
         const double beside = length(cross(to, axis)) / size;
         n.past_start = dot(to, axis) / size + beside * growth / sqrt(size * size - growth * growth);
         n.share = fmax(0, fmin(1, n.past_start / size));
     }
-    n.past_end = n.past_start - size;
     n.distance = length(along(to, axis, -n.share)) - (segment->radii[0] + n.share * growth);
     return n;
 }

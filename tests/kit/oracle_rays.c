@@ -137,10 +137,9 @@ static void record(ray_oracle *oracle, const float *alphas, crossing c) {
     oracle->crossings[(*end)++] = c;
 }
 
-static size_t cross_curve(const frame *f, const geometry *g, const object *o, uint32_t prim, const viewpoint *v,
-                          crossing found[2]) {
-    primitive segment, neighbours[2];
-    find_primitive(g, o, prim, v->time, &segment);
+static size_t cross_curve(const frame *f, const geometry *g, const object *o, uint32_t prim, primitive segment,
+                          const viewpoint *v, crossing found[2]) {
+    primitive neighbours[2];
     find_primitive(g, o, prim - segment.joins_previous, v->time, &neighbours[0]);
     find_primitive(g, o, prim + segment.joins_next, v->time, &neighbours[1]);
     const double own_error = segment.blend_error + primitive_reach(&segment) * ROUNDING / 8;
@@ -171,7 +170,7 @@ static void solve_path(ray_oracle *oracle, const geometry *g, const placement *w
         if (p.is_custom)
             count = cross_sphere(&f, &p, true, &found[0]) && cross_sphere(&f, &p, false, &found[1]) ? 2 : 0;
         else if (p.is_round)
-            count = cross_curve(&f, g, where->placed, prim, v, found);
+            count = cross_curve(&f, g, where->placed, prim, p, v, found);
         else
             count = cross_triangle(&f, &p, v->visible.cull, found);
         for (size_t i = 0; i < count; i++) {

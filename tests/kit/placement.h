@@ -59,9 +59,9 @@ primitive primitive_in_world(primitive p, const placement *where);
 
 /* Of the spheres along a segment, the one whose surface is nearest to a point, or that holds it most deeply. */
 typedef struct nearest_sphere {
-    double distance;             /* from the segment's surface; negative inside it */
-    double share;                /* of the way along the segment */
-    double past_start, past_end; /* how far along the axis it would be, were the segment endless */
+    double distance;   /* from the segment's surface; negative inside it */
+    double share;      /* of the way along the segment */
+    double past_start; /* how far along the axis it would be, were the segment endless */
 } nearest_sphere;
 
 nearest_sphere sphere_nearest_to(const primitive *segment, vec point);

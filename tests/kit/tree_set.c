@@ -20,12 +20,6 @@ tbvh_options options_for(int layout, int quality) {
     return options;
 }
 
-tbvh_instance instance_with(tbvh_bvh *bvh, affine transform, uint32_t mask) {
-    tbvh_instance instance = {bvh, {0}, mask};
-    memcpy(instance.transform, transform.m, sizeof transform.m);
-    return instance;
-}
-
 static bool intersect_shape(void *user, uint32_t tag, uint32_t prim, const tbvh_ray *ray, tbvh_hit *hit) {
     return sphere_intersect(((const tree_set *)user)->shapes->spheres[tag + prim], ray, hit);
 }

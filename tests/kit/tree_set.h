@@ -17,7 +17,12 @@ typedef struct tree_set {
 enum { THREADED_SIZE = 12500 };
 
 tbvh_options options_for(int layout, int quality);
-tbvh_instance instance_with(tbvh_bvh *bvh, affine transform, uint32_t mask);
+
+/* What *out holds before a call that must clear it. */
+static inline tbvh_bvh *stale(void) {
+    static char byte;
+    return (tbvh_bvh *)(void *)&byte;
+}
 
 /* Empties the set, and adds to the options the callbacks for its spheres, if the geometry has any. */
 tbvh_options tree_set_begin(tree_set *set, const geometry *g, tbvh_options options);

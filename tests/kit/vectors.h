@@ -5,6 +5,7 @@
 #include "tiny_bvh.h"
 
 #include <math.h>
+#include <string.h>
 
 typedef struct vec {
     double x, y, z;
@@ -126,6 +127,16 @@ static inline vec random_direction(rng *r) { return unit(random_point(r, 1)); }
 static inline affine random_rotation(rng *r, vec scale, vec offset) {
     const vec x = random_direction(r), y = unit(cross(x, random_direction(r)));
     return affine_of(mul(x, scale.x), mul(y, scale.y), mul(cross(x, y), scale.z), offset);
+}
+
+static inline tbvh_instance instance_with(tbvh_bvh *bvh, affine transform, uint32_t mask) {
+    tbvh_instance instance = {bvh, {0}, mask};
+    memcpy(instance.transform, transform.m, sizeof transform.m);
+    return instance;
+}
+
+static inline vec on_axis(unsigned axis, double distance) {
+    return mul(xyz(axis == 0, axis == 1, axis == 2), distance);
 }
 
 #endif

@@ -149,4 +149,17 @@ static inline bool setting_is(const tocl_context *context, const char *name, int
     CHECKF((call) == (status) && strstr(tocl_last_error(context), text), "%s: %s", #call, tocl_last_error(context))
 #define CHECK_REFUSED(context, call, text) CHECK_ERROR(context, call, TOCL_ERROR_ARGUMENT, text)
 
+/* Opens a context on the owner's OpenCL context, with an out-of-order queue. */
+static inline tocl_context *adopt_out_of_order(tocl_context *owner, size_t chunk_size) {
+    const tocl_info *info = tocl_get_info(owner);
+    tocl_options options = test_options();
+    cl_int code = CL_SUCCESS;
+    options.chunk_size = chunk_size;
+    options.context = info->context; /* this alone is adopted where the device has no such queues */
+    options.queue = clCreateCommandQueue(info->context, info->device.id, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, &code);
+    tocl_context *adopter = open_with(options);
+    if (options.queue) clReleaseCommandQueue(options.queue);
+    return adopter;
+}
+
 #endif

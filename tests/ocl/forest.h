@@ -64,11 +64,7 @@ static inline void make_ring(tbvh_bvh **bvh, tbvh_layout layout, float thickness
     REQUIRE((*bvh ? tbvh_refit_curves(*bvh, &ring, 1) : tbvh_build_curves(&ring, 1, &options, bvh)) == TBVH_OK);
 }
 
-static inline tbvh_instance placed(tbvh_bvh *bvh, affine transform) {
-    tbvh_instance instance = {bvh, {0}, 0};
-    memcpy(instance.transform, transform.m, sizeof instance.transform);
-    return instance;
-}
+static inline tbvh_instance placed(tbvh_bvh *bvh, affine transform) { return instance_with(bvh, transform, 0); }
 
 static inline tbvh_bvh *scene_of(const tbvh_instance *instances, const tbvh_motion *motions, size_t count,
                                  tbvh_layout layout, bool editable) {
@@ -79,12 +75,16 @@ static inline tbvh_bvh *scene_of(const tbvh_instance *instances, const tbvh_moti
     return bvh;
 }
 
+static inline tbvh_stats stats_of_tree(const tbvh_bvh *bvh) {
+    tbvh_stats stats;
+    tbvh_get_stats(bvh, &stats);
+    return stats;
+}
+
 /* One static instance, of the tree as it is. */
 static inline tbvh_bvh *scene_around(tbvh_bvh *bvh) {
     const tbvh_instance instance = placed(bvh, scaled(1));
-    tbvh_stats stats;
-    tbvh_get_stats(bvh, &stats);
-    return scene_of(&instance, NULL, 1, stats.layout, false);
+    return scene_of(&instance, NULL, 1, stats_of_tree(bvh).layout, false);
 }
 
 /* The grove has one instance of each tree. The whole has two of the grove, of which the second moves. */
@@ -200,12 +200,6 @@ static inline answers *answers_of_device(tocl_context *context, tocl_scene *scen
     CHECK_OK(context, tocl_closest_point(scene, beside.spheres, count, a->points, query));
     CHECK_OK(context, tocl_get_surface(scene, beside.skips, count, a->surfaces, query));
     return a;
-}
-
-static inline tbvh_stats stats_of_tree(const tbvh_bvh *bvh) {
-    tbvh_stats stats;
-    tbvh_get_stats(bvh, &stats);
-    return stats;
 }
 
 #endif

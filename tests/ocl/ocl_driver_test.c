@@ -29,14 +29,7 @@ static void host_arrays_cross_in_chunks(void) {
 
 static void an_adopted_out_of_order_queue_works(void) {
     static tbvh_hit hits[RAY_COUNT];
-    const tocl_info *info = tocl_get_info(context);
-    tocl_options options = test_options();
-    cl_int code = CL_SUCCESS;
-    options.chunk_size = 200;
-    options.context = info->context; /* this alone is adopted where the device has no such queues */
-    options.queue = clCreateCommandQueue(info->context, info->device.id, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, &code);
-    tocl_context *adopter = open_with(options);
-    if (options.queue) clReleaseCommandQueue(options.queue);
+    tocl_context *adopter = adopt_out_of_order(context, 200);
     tocl_scene *copy = upload(adopter, fixture.tree);
     CHECK(tocl_intersect(copy, fixture.rays, RAY_COUNT, hits, NULL) == TOCL_OK && hits_are_right(hits, RAY_COUNT));
     tocl_free_scene(copy);

@@ -253,14 +253,7 @@ static void the_builder_works_with_uploaded_meshes_and_curves(void) {
 /* On an out-of-order queue, where the device has those. */
 static tocl_context *open_out_of_order(void) {
     tocl_context *owner = open_with(test_options());
-    const tocl_info *info = tocl_get_info(owner);
-    tocl_options options = test_options();
-    cl_int code = CL_SUCCESS;
-    options.chunk_size = CHUNK_SIZE;
-    options.context = info->context;
-    options.queue = clCreateCommandQueue(info->context, info->device.id, CL_QUEUE_OUT_OF_ORDER_EXEC_MODE_ENABLE, &code);
-    tocl_context *adopter = open_with(options);
-    if (options.queue) clReleaseCommandQueue(options.queue);
+    tocl_context *adopter = adopt_out_of_order(owner, CHUNK_SIZE);
     tocl_close(owner);
     return adopter;
 }

@@ -121,7 +121,7 @@ static compute_program *program_for(compute_source source) {
 static compute_buffer *upload_each(query_data data, size_t count) {
     compute_each *each = NEW(compute_each, count);
     for (size_t i = 0; i < count; i++) {
-        each[i].time = data.each.times ? data.each.times[i] : data.each.time;
+        each[i].time = time_of(data.each, i);
         each[i].mask = data.each.masks ? data.each.masks[i] : data.visible.mask;
         each[i].skip_prim = data.each.skips ? data.each.skips[i].prim : TBVH_NONE;
         each[i].skip_instance = data.each.skips ? data.each.skips[i].instance : TBVH_NONE;
