@@ -68,8 +68,9 @@ TBVH_API uint32_t tbvh_version(void);
 #define TBVH_MAX_LEVELS 8         /* the most instances within one another */
 #define TBVH_MAX_KEY_FRAMES 129   /* of one mesh, curve or instance */
 
-/* A tree over triangles, curves, custom shapes or instances of other trees. Every query takes all four kinds. Any
- * number of threads may query a tree at once; a refit or an update needs it, and any scene it is in, to itself. */
+/* A tree over triangles, curves, custom shapes or instances of other trees. A query takes all four kinds
+ * unless it says otherwise. Any number of threads may query a tree at once; a refit or an update needs it, and any
+ * scene it is in, to itself. */
 typedef struct tbvh_bvh tbvh_bvh;
 
 typedef enum {
@@ -88,7 +89,9 @@ typedef enum {
     TBVH_ERROR_DAMAGED,    /* tbvh_load: the checksum or the structure is wrong */
     TBVH_ERROR_NEWER,      /* tbvh_load: a later version of this library wrote the data */
     TBVH_ERROR_NESTING,    /* instances are nested beyond a limit of tbvh_build_scene */
-    TBVH_ERROR_KEY_FRAMES  /* more than TBVH_MAX_KEY_FRAMES, or two moving parts of one tree differ in their number */
+    TBVH_ERROR_KEY_FRAMES, /* more than TBVH_MAX_KEY_FRAMES, or two moving parts of one tree differ in their number */
+    TBVH_ERROR_VALUE,      /* a query's input is not finite, or its radius or length is negative */
+    TBVH_ERROR_UNSUPPORTED /* the query cannot handle a kind of geometry that it sees, or a field of its tbvh_query */
 } tbvh_status;
 
 /* A sentence for any value, in static storage. */
@@ -126,6 +129,16 @@ typedef struct tbvh_point {
     float position[3], distance, u, v;
     uint32_t prim, instance;
 } tbvh_point;
+
+/* A primitive, by the two numbers that it has in a hit. */
+typedef struct tbvh_overlap {
+    uint32_t prim, instance;
+} tbvh_overlap;
+
+/* A primitive of each of two trees, or two of the same tree. */
+typedef struct tbvh_pair {
+    tbvh_overlap first, second;
+} tbvh_pair;
 
 /* ---- Options ---------------------------------------------------------------------------------------------------- */
 
@@ -347,7 +360,7 @@ typedef struct tbvh_query {
     tbvh_cull cull;   /* rays only */
     /* Returns whether a candidate counts. `ray` is in world space, and `index` is its position in the batch, or 0.
      * Candidates come in no order, and some more than once. A closest-point query passes a ray from its centre that
-     * reaches the candidate at t = 1. Overlap queries do not call it. */
+     * reaches the candidate at t = 1. Overlaps and pairs have filters of their own, below. */
     bool (*filter)(void *user, const tbvh_ray *ray, size_t index, const tbvh_hit *candidate);
     void *user;
     float time; /* at which moving things are seen. It is clamped to between 0 and 1, and a NaN counts as 0. */
@@ -355,6 +368,11 @@ typedef struct tbvh_query {
     const float *times;    /* in place of `time` */
     const uint32_t *masks; /* in place of `mask` */
     const tbvh_hit *skips; /* the prim and instance to pass over, such as the hit that a ray leaves; not the results */
+    /* As `filter`, for the overlap queries, and for tbvh_collide and tbvh_closest_pair. */
+    bool (*overlap_filter)(void *user, size_t index, const tbvh_overlap *candidate);
+    bool (*pair_filter)(void *user, const tbvh_pair *candidate);
+    bool stop_at_first;     /* a list of overlaps or collisions ends at its first find, which may be any of them */
+    float winding_accuracy; /* see tbvh_winding_number; 0 = 2 */
 } tbvh_query;
 
 /* The closest hit. *hit is written on a miss too. */
@@ -390,10 +408,6 @@ TBVH_API bool tbvh_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere,
                                  const tbvh_query *query);
 TBVH_API tbvh_status tbvh_closest_point_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
                                               tbvh_point *points, const tbvh_query *query);
-
-typedef struct tbvh_overlap {
-    uint32_t prim, instance;
-} tbvh_overlap;
 
 /* The triangles and segments that touch a solid region, and the shapes whose boxes do: each once, in order of instance
  * and then prim. *count receives their number, and `found` the first `capacity` of them. Under a rotated instance, a
@@ -539,6 +553,120 @@ TBVH_API tbvh_status tbvh_load_device(const void *data, size_t size, const tbvh_
 }
 #endif
 
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+/* ---- Batches of counts and lists --------------------------------------------------------------------------------- */
+
+/* The number of hits that tbvh_intersect_all finds for each ray. */
+TBVH_API tbvh_status tbvh_count_hits_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, uint32_t *counts,
+                                           const tbvh_query *query);
+
+/* The lists of the single calls, one after another. `offsets` has count + 1 entries, and the list of input i runs from
+ * offsets[i] up to offsets[i + 1]. All the offsets are written, and the first `capacity` results. So if offsets[count]
+ * is above `capacity`, call again with that much room. */
+TBVH_API tbvh_status tbvh_intersect_all_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
+                                              size_t capacity, size_t *offsets, const tbvh_query *query);
+TBVH_API tbvh_status tbvh_overlap_box_batch(const tbvh_bvh *bvh, const tbvh_box *boxes, size_t count,
+                                            tbvh_overlap *found, size_t capacity, size_t *offsets,
+                                            const tbvh_query *query);
+TBVH_API tbvh_status tbvh_overlap_sphere_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
+                                               tbvh_overlap *found, size_t capacity, size_t *offsets,
+                                               const tbvh_query *query);
+
+/* ---- A traversal of your own ------------------------------------------------------------------------------------- */
+
+/* What a traversal shows its visitor. All but `transform` is in world space, at the query's time. */
+typedef struct tbvh_item {
+    tbvh_kind kind;
+    uint32_t prim, instance; /* as in a hit; an instance has its index in its own scene, and its first path */
+    unsigned levels;         /* the number of instances around it */
+    float key;               /* what the test gave for `box` */
+    tbvh_box box;
+    float vertices[3][3];   /* a triangle's corners, or a segment's two ends */
+    float radii[2];         /* of a segment's ends */
+    const float *transform; /* twelve floats, from its own space or an instance's tree to the world; NULL if the same */
+    const tbvh_bvh *bvh;    /* the tree that holds it, or an instance's own tree */
+} tbvh_item;
+
+/* CONTINUE enters an instance, and SKIP does not. For other items the two are the same. */
+typedef enum { TBVH_VISIT_CONTINUE, TBVH_VISIT_SKIP, TBVH_VISIT_STOP } tbvh_visit;
+
+typedef struct tbvh_visitor {
+    /* Gives a box its key, or a negative number to pass over all that is in it. Lower keys are visited first. */
+    float (*test)(void *user, const tbvh_box *box);
+    /* Gets each item whose box passed, once. It may lower *limit, which starts infinite: keys above it are dropped. */
+    tbvh_visit (*visit)(void *user, const tbvh_item *item, float *limit);
+    void *user;
+} tbvh_visitor;
+
+TBVH_API tbvh_status tbvh_traverse(const tbvh_bvh *bvh, const tbvh_visitor *visitor, const tbvh_query *query);
+
+/* ---- Inside or outside, and signed distance ---------------------------------------------------------------------- */
+
+/* How often the triangles wind around a point: 1 inside a closed mesh whose fronts face out, 0 outside, and in between
+ * near a hole. A point is inside if this is above 0.5 or below -0.5. Instances and overlapping parts add up.
+ *
+ * Triangles count exactly if they are near, so a closed mesh gives the right side however close the point is. A group
+ * of them is approximated if it is more than query.winding_accuracy times its radius away (Barill et al. 2018). That
+ * number must be at least 1. The error is about 0.002 at the default, and INFINITY sums every triangle.
+ *
+ * The first of these calls after a build, a refit or an update makes the tree's winding data, and may fail for lack of
+ * memory. Any number of threads may call at once. They refuse curves and custom shapes that the mask sees, meshes with
+ * key frames, a filter and skips. A point that is not finite gets a NaN and gives TBVH_ERROR_VALUE; the rest of a batch
+ * is still answered. The points of a batch are three floats each. */
+TBVH_API tbvh_status tbvh_winding_number(const tbvh_bvh *bvh, const float point[3], float *winding,
+                                         const tbvh_query *query);
+TBVH_API tbvh_status tbvh_winding_number_batch(const tbvh_bvh *bvh, const float *points, size_t count, float *windings,
+                                               const tbvh_query *query);
+
+/* As tbvh_closest_point, with a negative distance if the centre is inside. If nothing is within the radius, the
+ * distance is the radius with that sign, which gives a narrow band cheaply. */
+TBVH_API tbvh_status tbvh_signed_distance(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
+                                          const tbvh_query *query);
+TBVH_API tbvh_status tbvh_signed_distance_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
+                                                tbvh_point *points, const tbvh_query *query);
+
+/* ---- Sweeps of spheres and capsules ------------------------------------------------------------------------------ */
+
+/* The points within `radius` of the segment from origin to origin + axis, moved by t dir for t from 0 to tmax. With a
+ * zero axis it is a sphere. `dir` need not be normalised, and tmax may be INFINITY. */
+typedef struct tbvh_sweep {
+    float origin[3], radius, dir[3], tmax, axis[3];
+} tbvh_sweep;
+
+/* `position` is on the triangle, and `normal` is of length 1 and points from there towards the sphere or capsule.
+ * u, v, prim and instance are as in a hit. A miss has t = tmax and both numbers TBVH_NONE. */
+typedef struct tbvh_contact {
+    float t, position[3], normal[3];
+    float depth; /* how far the two overlap at t = 0, or else 0 */
+    float u, v;
+    uint32_t prim, instance;
+} tbvh_contact;
+
+TBVH_API tbvh_status tbvh_first_contact(const tbvh_bvh *bvh, const tbvh_sweep *sweep, tbvh_contact *contact,
+                                        const tbvh_query *query);
+TBVH_API tbvh_status tbvh_first_contact_batch(const tbvh_bvh *bvh, const tbvh_sweep *sweeps, size_t count,
+                                              tbvh_contact *contacts, const tbvh_query *query);
+
+/* ---- Collisions, and the distance between two trees -------------------------------------------------------------- */
+
+/* The pairs of triangles that have a point in common, each once and in order. `transform` takes the second tree into
+ * the space of the first, as in tbvh_instance, and NULL is the identity. *count receives the number of pairs, and
+ * `pairs` the first `capacity` of them. With a NULL `second`, the first tree is tested against itself, and neighbours
+ * that only share an edge or a vertex do not count. */
+TBVH_API tbvh_status tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform,
+                                  tbvh_pair *pairs, size_t capacity, size_t *count, const tbvh_query *query);
+
+/* The nearest points of two trees, at most `max_distance` apart, which may be INFINITY. Both are in the space of the
+ * first tree, and both have the distance between them. If there are none, their numbers are TBVH_NONE. */
+TBVH_API tbvh_status tbvh_closest_pair(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform,
+                                       float max_distance, tbvh_point points[2], const tbvh_query *query);
+
+#ifdef __cplusplus
+}
+#endif
 #endif
 
 #if defined(TINY_BVH_IMPLEMENTATION) && !defined(TBVHI_IMPLEMENTED)
@@ -576,6 +704,9 @@ TBVH_API const char *tbvh_status_text(tbvh_status status) {
                "another holds it.";
     case TBVH_ERROR_KEY_FRAMES:
         return "More than 129 key frames, or the moving parts of one tree differ in their number.";
+    case TBVH_ERROR_VALUE: return "A number of the query's input is not finite, or a radius or a length is negative.";
+    case TBVH_ERROR_UNSUPPORTED:
+        return "The query cannot handle the curves, custom shapes or key frames that it sees, or its filter or skips.";
     default: return "Unknown status.";
     }
 }
@@ -2554,8 +2685,9 @@ struct tbvh_bvh {
     uint32_t most_levels;      /* see scene/nesting.h */
     uint32_t blases_revision;  /* counts the changes to the device's buffer, unless the scene is editable */
     uint32_t *slot_of_instance;
-    tbvhi_atomic holders; /* the lists of BLASes that it is in */
-    bool holds_shapes;    /* at any level */
+    tbvhi_atomic holders;         /* the lists of BLASes that it is in */
+    bool holds_shapes;            /* at any level */
+    uint32_t mask_of_other_kinds; /* see tbvhi_sees_only_triangles */
 };
 
 /* A plain tree is one of static triangles in TBVH_LAYOUT_CPU. */
@@ -2618,6 +2750,11 @@ TBVHI_INLINE uint32_t tbvhi_path_count(const tbvh_bvh *bvh) {
     if (!bvh || bvh->kind != TBVH_KIND_INSTANCES) return 1;
     const tbvhi_header *header = bvh->block.header;
     return tbvhi_maxu(header->levels ? header->path_count : header->prim_count, 1);
+}
+
+/* Whether a query with this mask can meet neither curves nor shapes. In a scene, the outermost instances decide. */
+TBVHI_INLINE bool tbvhi_sees_only_triangles(const tbvh_bvh *bvh, uint32_t mask) {
+    return bvh->kind == TBVH_KIND_INSTANCES ? !(bvh->mask_of_other_kinds & mask) : bvh->kind == TBVH_KIND_TRIANGLES;
 }
 
 /* The trees that follow a scene's top level in a device's buffer. */
@@ -3014,9 +3151,9 @@ TBVHI_INLINE void tbvhi_store_device_triangle(tbvhi_device_triangle *to, const t
 #define TBVHI_DOUBLE_ROUNDING (DBL_EPSILON / 2)
 
 /* A sum held exactly, as doubles that do not overlap, from the smallest up (Shewchuk 1997). There is room for the terms
- * of a triple product. */
+ * of a tetrahedron's volume. */
 typedef struct tbvhi_exact_sum {
-    double parts[72];
+    double parts[96];
     unsigned count;
 } tbvhi_exact_sum;
 
@@ -3035,6 +3172,12 @@ static void tbvhi_add_exactly(tbvhi_exact_sum *sum, double term) {
     }
     sum->parts[kept] = term;
     sum->count = kept + (term != 0);
+}
+
+static double tbvhi_total(const tbvhi_exact_sum *sum) {
+    double total = 0;
+    for (unsigned i = 0; i < sum->count; i++) total += sum->parts[i];
+    return total;
 }
 
 /* The low bits of a double's mantissa, which a float does not have. */
@@ -3067,9 +3210,7 @@ TBVHI_NOINLINE double tbvhi_exact_triple_product(const float *const corners[3], 
             tbvhi_add_product(&sum, a[y], b[x], from[z]);
         }
     }
-    double total = 0;
-    for (unsigned i = 0; i < sum.count; i++) total += sum.parts[i];
-    return total;
+    return tbvhi_total(&sum);
 }
 
 /* Rounding changes a triple product by at most this share of the sum of its terms' sizes. */
@@ -10192,7 +10333,17 @@ static tbvh_status tbvhi_number_paths(tbvhi_header *header, const tbvhi_blas_lis
 static void tbvhi_note_contents(tbvh_bvh *scene) {
     if (!tbvhi_atomic_get(&scene->holders)) scene->most_levels = tbvhi_levels(scene);
     scene->holds_shapes = false;
-    for (uint32_t i = 0; i < scene->blases.count; i++) scene->holds_shapes |= tbvh_has_shapes(scene->blases.trees[i]);
+    bool only_triangles = true;
+    for (uint32_t i = 0; i < scene->blases.count; i++) {
+        scene->holds_shapes |= tbvh_has_shapes(scene->blases.trees[i]);
+        only_triangles &= tbvhi_sees_only_triangles(scene->blases.trees[i], ~0u);
+    }
+    scene->mask_of_other_kinds = 0;
+    for (uint32_t i = 0; i < scene->block.header->prim_count && !only_triangles; i++) {
+        const tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
+        if (slot->mask && slot->blas != TBVH_NONE && !tbvhi_sees_only_triangles(tbvhi_blas_of(scene, slot), ~0u))
+            scene->mask_of_other_kinds |= slot->mask;
+    }
 }
 
 /* ---- The box of a tree under a transform ----
@@ -12866,6 +13017,16 @@ TBVH_API tbvh_status tbvh_get_surface_batch(const tbvh_bvh *bvh, const tbvh_hit 
     if (bvh && hits && surfaces && !tbvhi_index_hit_trees(bvh, hits, count)) return TBVH_ERROR_MEMORY;
     return tbvhi_run_batch(bvh, hits, surfaces, query, job);
 }
+
+/* ----  ---- */
+
+/* ----  ---- */
+
+/* ----  ---- */
+
+/* ----  ---- */
+
+/* ----  ---- */
 
 /* ---- The checksum of a saved file, which docs/formats.md defines ---- */
 

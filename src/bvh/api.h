@@ -37,8 +37,9 @@ TBVH_API uint32_t tbvh_version(void);
 #define TBVH_MAX_LEVELS 8         /* the most instances within one another */
 #define TBVH_MAX_KEY_FRAMES 129   /* of one mesh, curve or instance */
 
-/* A tree over triangles, curves, custom shapes or instances of other trees. Every query takes all four kinds. Any
- * number of threads may query a tree at once; a refit or an update needs it, and any scene it is in, to itself. */
+/* A tree over triangles, curves, custom shapes or instances of other trees. A query takes all four kinds
+ * unless it says otherwise. Any number of threads may query a tree at once; a refit or an update needs it, and any
+ * scene it is in, to itself. */
 typedef struct tbvh_bvh tbvh_bvh;
 
 typedef enum {
@@ -57,7 +58,9 @@ typedef enum {
     TBVH_ERROR_DAMAGED,    /* tbvh_load: the checksum or the structure is wrong */
     TBVH_ERROR_NEWER,      /* tbvh_load: a later version of this library wrote the data */
     TBVH_ERROR_NESTING,    /* instances are nested beyond a limit of tbvh_build_scene */
-    TBVH_ERROR_KEY_FRAMES  /* more than TBVH_MAX_KEY_FRAMES, or two moving parts of one tree differ in their number */
+    TBVH_ERROR_KEY_FRAMES, /* more than TBVH_MAX_KEY_FRAMES, or two moving parts of one tree differ in their number */
+    TBVH_ERROR_VALUE,      /* a query's input is not finite, or its radius or length is negative */
+    TBVH_ERROR_UNSUPPORTED /* the query cannot handle a kind of geometry that it sees, or a field of its tbvh_query */
 } tbvh_status;
 
 /* A sentence for any value, in static storage. */
@@ -95,6 +98,16 @@ typedef struct tbvh_point {
     float position[3], distance, u, v;
     uint32_t prim, instance;
 } tbvh_point;
+
+/* A primitive, by the two numbers that it has in a hit. */
+typedef struct tbvh_overlap {
+    uint32_t prim, instance;
+} tbvh_overlap;
+
+/* A primitive of each of two trees, or two of the same tree. */
+typedef struct tbvh_pair {
+    tbvh_overlap first, second;
+} tbvh_pair;
 
 /* ---- Options ---------------------------------------------------------------------------------------------------- */
 
@@ -316,7 +329,7 @@ typedef struct tbvh_query {
     tbvh_cull cull;   /* rays only */
     /* Returns whether a candidate counts. `ray` is in world space, and `index` is its position in the batch, or 0.
      * Candidates come in no order, and some more than once. A closest-point query passes a ray from its centre that
-     * reaches the candidate at t = 1. Overlap queries do not call it. */
+     * reaches the candidate at t = 1. Overlaps and pairs have filters of their own, below. */
     bool (*filter)(void *user, const tbvh_ray *ray, size_t index, const tbvh_hit *candidate);
     void *user;
     float time; /* at which moving things are seen. It is clamped to between 0 and 1, and a NaN counts as 0. */
@@ -324,6 +337,11 @@ typedef struct tbvh_query {
     const float *times;    /* in place of `time` */
     const uint32_t *masks; /* in place of `mask` */
     const tbvh_hit *skips; /* the prim and instance to pass over, such as the hit that a ray leaves; not the results */
+    /* As `filter`, for the overlap queries, and for tbvh_collide and tbvh_closest_pair. */
+    bool (*overlap_filter)(void *user, size_t index, const tbvh_overlap *candidate);
+    bool (*pair_filter)(void *user, const tbvh_pair *candidate);
+    bool stop_at_first;     /* a list of overlaps or collisions ends at its first find, which may be any of them */
+    float winding_accuracy; /* see tbvh_winding_number; 0 = 2 */
 } tbvh_query;
 
 /* The closest hit. *hit is written on a miss too. */
@@ -359,10 +377,6 @@ TBVH_API bool tbvh_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere,
                                  const tbvh_query *query);
 TBVH_API tbvh_status tbvh_closest_point_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
                                               tbvh_point *points, const tbvh_query *query);
-
-typedef struct tbvh_overlap {
-    uint32_t prim, instance;
-} tbvh_overlap;
 
 /* The triangles and segments that touch a solid region, and the shapes whose boxes do: each once, in order of instance
  * and then prim. *count receives their number, and `found` the first `capacity` of them. Under a rotated instance, a

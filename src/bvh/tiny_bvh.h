@@ -30,6 +30,20 @@
 #ifndef TINY_BVH_H
 #define TINY_BVH_H
 #include "api.h"
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#include "api/lists.h"
+#include "api/traversal.h"
+#include "api/winding.h"
+#include "api/sweeps.h"
+#include "api/collisions.h"
+
+#ifdef __cplusplus
+}
+#endif
 #endif
 
 #if defined(TINY_BVH_IMPLEMENTATION) && !defined(TBVHI_IMPLEMENTED)
@@ -47,6 +61,11 @@
 #include "query/overlap.h"
 #include "query/safe_origin.h"
 #include "query/surface.h"
+#include "query/traverse.h"
+#include "query/lists.h"
+#include "geometry/signed_distance.h"
+#include "geometry/sweep.h"
+#include "geometry/collide.h"
 #include "file/save.h"
 #include "file/load.h"
 #include "file/load_device.h"

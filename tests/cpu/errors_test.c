@@ -33,7 +33,7 @@ static tbvh_bvh *triangle_in(int layout) {
 static tbvh_instance instance_of(tbvh_bvh *bvh, affine transform) { return instance_with(bvh, transform, 0); }
 
 static void each_status_has_its_own_text(void) {
-    for (int i = 0; i <= TBVH_ERROR_KEY_FRAMES + 1; i++) {
+    for (int i = 0; i <= TBVH_ERROR_UNSUPPORTED + 1; i++) {
         REQUIRE(tbvh_status_text((tbvh_status)i));
         for (int k = 0; k < i; k++)
             CHECK(strcmp(tbvh_status_text((tbvh_status)i), tbvh_status_text((tbvh_status)k)) != 0);

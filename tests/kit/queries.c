@@ -23,8 +23,9 @@ static bool cut_out(void *user, const tbvh_ray *ray, size_t index, const tbvh_hi
 tbvh_query query_for(query_data *data) {
     const visibility v = data->visible;
     const per_input each = data->each;
-    const tbvh_query query = {0,          v.mask,     v.cull,    v.alphas ? cut_out : NULL, data, each.time,
-                              each.times, each.masks, each.skips};
+    const tbvh_query query = {
+        0,    v.mask, v.cull, v.alphas ? cut_out : NULL, data, each.time, each.times, each.masks, each.skips, NULL,
+        NULL, false,  0};
     return query;
 }
 

@@ -80,7 +80,7 @@ static inline tbvh_ray ray_at(vec origin, vec target) {
 }
 
 static inline tbvh_query query_on_threads(unsigned threads) {
-    const tbvh_query query = {threads, 0, TBVH_CULL_NONE, NULL, NULL, 0, NULL, NULL, NULL};
+    const tbvh_query query = {threads, 0, TBVH_CULL_NONE, NULL, NULL, 0, NULL, NULL, NULL, NULL, NULL, false, 0};
     return query;
 }
 

@@ -57,7 +57,9 @@ static bool is_on_grid(tbvh_hit hit) { return hit.prim < 2 * CELLS && hit.t > 1.
 
 static bool every_ray_hits(int layout, int isa) {
     const tbvh_mesh mesh = {points, VERTICES, 0, cells, 0, (size_t)2 * CELLS, 0, NULL, 0};
-    const tbvh_query query = {4, 0, TBVH_CULL_NONE, NULL, NULL, 0, NULL, NULL, NULL};
+    tbvh_query query;
+    memset(&query, 0, sizeof query);
+    query.threads = 4;
     tbvh_options options;
     memset(&options, 0, sizeof options);
     options.layout = (tbvh_layout)layout;

@@ -10,9 +10,9 @@
 #define TBVHI_DOUBLE_ROUNDING (DBL_EPSILON / 2)
 
 /* A sum held exactly, as doubles that do not overlap, from the smallest up (Shewchuk 1997). There is room for the terms
- * of a triple product. */
+ * of a tetrahedron's volume. */
 typedef struct tbvhi_exact_sum {
-    double parts[72];
+    double parts[96];
     unsigned count;
 } tbvhi_exact_sum;
 
@@ -31,6 +31,12 @@ static void tbvhi_add_exactly(tbvhi_exact_sum *sum, double term) {
     }
     sum->parts[kept] = term;
     sum->count = kept + (term != 0);
+}
+
+static double tbvhi_total(const tbvhi_exact_sum *sum) {
+    double total = 0;
+    for (unsigned i = 0; i < sum->count; i++) total += sum->parts[i];
+    return total;
 }
 
 /* The low bits of a double's mantissa, which a float does not have. */
@@ -63,9 +69,7 @@ TBVHI_NOINLINE double tbvhi_exact_triple_product(const float *const corners[3], 
             tbvhi_add_product(&sum, a[y], b[x], from[z]);
         }
     }
-    double total = 0;
-    for (unsigned i = 0; i < sum.count; i++) total += sum.parts[i];
-    return total;
+    return tbvhi_total(&sum);
 }
 
 /* Rounding changes a triple product by at most this share of the sum of its terms' sizes. */

@@ -33,6 +33,9 @@ TBVH_API const char *tbvh_status_text(tbvh_status status) {
                "another holds it.";
     case TBVH_ERROR_KEY_FRAMES:
         return "More than 129 key frames, or the moving parts of one tree differ in their number.";
+    case TBVH_ERROR_VALUE: return "A number of the query's input is not finite, or a radius or a length is negative.";
+    case TBVH_ERROR_UNSUPPORTED:
+        return "The query cannot handle the curves, custom shapes or key frames that it sees, or its filter or skips.";
     default: return "Unknown status.";
     }
 }

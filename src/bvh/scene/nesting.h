@@ -44,7 +44,17 @@ static tbvh_status tbvhi_number_paths(tbvhi_header *header, const tbvhi_blas_lis
 static void tbvhi_note_contents(tbvh_bvh *scene) {
     if (!tbvhi_atomic_get(&scene->holders)) scene->most_levels = tbvhi_levels(scene);
     scene->holds_shapes = false;
-    for (uint32_t i = 0; i < scene->blases.count; i++) scene->holds_shapes |= tbvh_has_shapes(scene->blases.trees[i]);
+    bool only_triangles = true;
+    for (uint32_t i = 0; i < scene->blases.count; i++) {
+        scene->holds_shapes |= tbvh_has_shapes(scene->blases.trees[i]);
+        only_triangles &= tbvhi_sees_only_triangles(scene->blases.trees[i], ~0u);
+    }
+    scene->mask_of_other_kinds = 0;
+    for (uint32_t i = 0; i < scene->block.header->prim_count && !only_triangles; i++) {
+        const tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
+        if (slot->mask && slot->blas != TBVH_NONE && !tbvhi_sees_only_triangles(tbvhi_blas_of(scene, slot), ~0u))
+            scene->mask_of_other_kinds |= slot->mask;
+    }
 }
 
 #endif

@@ -51,8 +51,9 @@ struct tbvh_bvh {
     uint32_t most_levels;      /* see scene/nesting.h */
     uint32_t blases_revision;  /* counts the changes to the device's buffer, unless the scene is editable */
     uint32_t *slot_of_instance;
-    tbvhi_atomic holders; /* the lists of BLASes that it is in */
-    bool holds_shapes;    /* at any level */
+    tbvhi_atomic holders;         /* the lists of BLASes that it is in */
+    bool holds_shapes;            /* at any level */
+    uint32_t mask_of_other_kinds; /* see tbvhi_sees_only_triangles */
 };
 
 /* A plain tree is one of static triangles in TBVH_LAYOUT_CPU. */
@@ -115,6 +116,11 @@ TBVHI_INLINE uint32_t tbvhi_path_count(const tbvh_bvh *bvh) {
     if (!bvh || bvh->kind != TBVH_KIND_INSTANCES) return 1;
     const tbvhi_header *header = bvh->block.header;
     return tbvhi_maxu(header->levels ? header->path_count : header->prim_count, 1);
+}
+
+/* Whether a query with this mask can meet neither curves nor shapes. In a scene, the outermost instances decide. */
+TBVHI_INLINE bool tbvhi_sees_only_triangles(const tbvh_bvh *bvh, uint32_t mask) {
+    return bvh->kind == TBVH_KIND_INSTANCES ? !(bvh->mask_of_other_kinds & mask) : bvh->kind == TBVH_KIND_TRIANGLES;
 }
 
 /* The trees that follow a scene's top level in a device's buffer. */

@@ -1,0 +1,30 @@
+/* ---- Inside or outside, and signed distance ---------------------------------------------------------------------- */
+#ifndef TBVHI_API_WINDING_H
+#define TBVHI_API_WINDING_H
+
+#include "../api.h"
+
+/* How often the triangles wind around a point: 1 inside a closed mesh whose fronts face out, 0 outside, and in between
+ * near a hole. A point is inside if this is above 0.5 or below -0.5. Instances and overlapping parts add up.
+ *
+ * Triangles count exactly if they are near, so a closed mesh gives the right side however close the point is. A group
+ * of them is approximated if it is more than query.winding_accuracy times its radius away (Barill et al. 2018). That
+ * number must be at least 1. The error is about 0.002 at the default, and INFINITY sums every triangle.
+ *
+ * The first of these calls after a build, a refit or an update makes the tree's winding data, and may fail for lack of
+ * memory. Any number of threads may call at once. They refuse curves and custom shapes that the mask sees, meshes with
+ * key frames, a filter and skips. A point that is not finite gets a NaN and gives TBVH_ERROR_VALUE; the rest of a batch
+ * is still answered. The points of a batch are three floats each. */
+TBVH_API tbvh_status tbvh_winding_number(const tbvh_bvh *bvh, const float point[3], float *winding,
+                                         const tbvh_query *query);
+TBVH_API tbvh_status tbvh_winding_number_batch(const tbvh_bvh *bvh, const float *points, size_t count, float *windings,
+                                               const tbvh_query *query);
+
+/* As tbvh_closest_point, with a negative distance if the centre is inside. If nothing is within the radius, the
+ * distance is the radius with that sign, which gives a narrow band cheaply. */
+TBVH_API tbvh_status tbvh_signed_distance(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
+                                          const tbvh_query *query);
+TBVH_API tbvh_status tbvh_signed_distance_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
+                                                tbvh_point *points, const tbvh_query *query);
+
+#endif

@@ -1,0 +1,5 @@
+/* ----  ---- */
+#ifndef TBVHI_GEOMETRY_COLLIDE_H
+#define TBVHI_GEOMETRY_COLLIDE_H
+
+#endif

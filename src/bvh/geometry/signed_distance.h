@@ -1,0 +1,5 @@
+/* ----  ---- */
+#ifndef TBVHI_GEOMETRY_SIGNED_DISTANCE_H
+#define TBVHI_GEOMETRY_SIGNED_DISTANCE_H
+
+#endif
