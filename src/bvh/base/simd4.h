@@ -2,7 +2,7 @@
  *
  * min and max return one of their operands; given a NaN, which one differs between processors. A comparison returns one
  * bit for each lane, with x lowest. Conversions take values that fit an int32_t. A function named like xyz0 or yzxw
- * returns those lanes. */
+ * returns those lanes. tbvhi_f4_if_less(a, b, x, y) is x in the lanes where a < b, and y in the others. */
 #ifndef TBVHI_BASE_SIMD4_H
 #define TBVHI_BASE_SIMD4_H
 
@@ -39,6 +39,11 @@ TBVHI_INLINE tbvhi_f4 tbvhi_f4_xyz0(tbvhi_f4 a) {
 }
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_yzxw(tbvhi_f4 a) { return _mm_shuffle_ps(a, a, _MM_SHUFFLE(3, 0, 2, 1)); }
 TBVHI_INLINE unsigned tbvhi_f4_less(tbvhi_f4 a, tbvhi_f4 b) { return (unsigned)_mm_movemask_ps(_mm_cmplt_ps(a, b)); }
+TBVHI_INLINE tbvhi_f4 tbvhi_f4_if_less(tbvhi_f4 a, tbvhi_f4 b, tbvhi_f4 x, tbvhi_f4 y) {
+    const __m128 less = _mm_cmplt_ps(a, b);
+    return _mm_or_ps(_mm_and_ps(less, x), _mm_andnot_ps(less, y));
+}
+TBVHI_INLINE tbvhi_f4 tbvhi_f4_sqrt(tbvhi_f4 a) { return _mm_sqrt_ps(a); }
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_load3(const float *p) {
     return _mm_movelh_ps(_mm_castsi128_ps(_mm_loadl_epi64((const __m128i *)(const void *)p)), _mm_load_ss(p + 2));
 }
@@ -77,6 +82,10 @@ TBVHI_INLINE unsigned tbvhi_f4_less(tbvhi_f4 a, tbvhi_f4 b) {
     static const uint32_t lane_bits[4] = {1, 2, 4, 8};
     return vaddvq_u32(vandq_u32(vcltq_f32(a, b), vld1q_u32(lane_bits)));
 }
+TBVHI_INLINE tbvhi_f4 tbvhi_f4_if_less(tbvhi_f4 a, tbvhi_f4 b, tbvhi_f4 x, tbvhi_f4 y) {
+    return vbslq_f32(vcltq_f32(a, b), x, y);
+}
+TBVHI_INLINE tbvhi_f4 tbvhi_f4_sqrt(tbvhi_f4 a) { return vsqrtq_f32(a); }
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_load3(const float *p) {
     return vcombine_f32(vld1_f32(p), vld1_lane_f32(p + 2, vdup_n_f32(0.0f), 0));
 }
@@ -125,6 +134,13 @@ TBVHI_INLINE unsigned tbvhi_f4_less(tbvhi_f4 a, tbvhi_f4 b) {
     for (unsigned i = 0; i < 4; i++) bits |= (a.lane[i] < b.lane[i] ? 1u : 0u) << i;
     return bits;
 }
+TBVHI_INLINE tbvhi_f4 tbvhi_f4_if_less(tbvhi_f4 a, tbvhi_f4 b, tbvhi_f4 x, tbvhi_f4 y) {
+    for (unsigned i = 0; i < 4; i++) x.lane[i] = a.lane[i] < b.lane[i] ? x.lane[i] : y.lane[i];
+    return x;
+}
+TBVHI_INLINE tbvhi_f4 tbvhi_f4_sqrt(tbvhi_f4 a) {
+    return tbvhi_f4_set(sqrtf(a.lane[0]), sqrtf(a.lane[1]), sqrtf(a.lane[2]), sqrtf(a.lane[3]));
+}
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_load3(const float *p) { return tbvhi_f4_set(p[0], p[1], p[2], 0.0f); }
 TBVHI_INLINE void tbvhi_f4_truncate(tbvhi_f4 a, uint32_t out[4]) {
     for (unsigned i = 0; i < 4; i++) out[i] = (uint32_t)(int32_t)a.lane[i];
@@ -144,6 +160,12 @@ TBVHI_INLINE void tbvhi_f4_transpose(tbvhi_f4 rows[4]) {
 
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_splat(float value) { return tbvhi_f4_set(value, value, value, value); }
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_scale(tbvhi_f4 a, float factor) { return tbvhi_f4_mul(a, tbvhi_f4_splat(factor)); }
+
+/* a b + c, and the dot products of four pairs of vectors that are given by axis. */
+TBVHI_INLINE tbvhi_f4 tbvhi_f4_mad(tbvhi_f4 a, tbvhi_f4 b, tbvhi_f4 c) { return tbvhi_f4_add(tbvhi_f4_mul(a, b), c); }
+TBVHI_INLINE tbvhi_f4 tbvhi_f4_dot(const tbvhi_f4 a[3], const tbvhi_f4 b[3]) {
+    return tbvhi_f4_mad(a[0], b[0], tbvhi_f4_mad(a[1], b[1], tbvhi_f4_mul(a[2], b[2])));
+}
 
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_load(const void *from) {
     tbvhi_f4 result;
