@@ -2699,6 +2699,7 @@ struct tbvh_bvh {
     tbvhi_atomic owners; /* the caller's handle, and the scenes that use the tree */
     uint64_t revision;   /* of the block; see scene/revision.h */
     void *index;         /* made on demand, if the block has none; see tree/index.h */
+    void *winding;       /* made on demand; see geometry/winding_data.h */
 
     /* The rest is for instanced scenes. */
     tbvhi_blas_list blases;
@@ -9454,6 +9455,7 @@ TBVH_API void tbvh_free(tbvh_bvh *bvh) {
     tbvhi_release_blases(&allocator, &bvh->residents);
     tbvhi_release(&allocator, bvh->slot_of_instance);
     tbvhi_release(&allocator, bvh->index);
+    tbvhi_release(&allocator, bvh->winding);
     tbvhi_release_block(bvh);
     tbvhi_release(&allocator, bvh);
 }
@@ -9843,6 +9845,8 @@ static uint64_t tbvhi_stamp(const tbvhi_block *block) {
 static void tbvhi_revise(tbvh_bvh *bvh) {
     memcpy(bvh->trace, tbvhi_traces_for(bvh), sizeof bvh->trace);
     TBVHI_WITHOUT_TRAPS(bvh->near_limit = tbvhi_near_limit(bvh));
+    tbvhi_release(&bvh->options.allocator, bvh->winding);
+    bvh->winding = NULL;
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return;
     bvh->revision = tbvhi_stir(tbvhi_stir(bvh->revision, (uintptr_t)bvh), tbvhi_stamp(&bvh->block));
     if (bvh->top_level) bvh->top_level->revision = bvh->revision;
@@ -13044,7 +13048,956 @@ TBVH_API tbvh_status tbvh_get_surface_batch(const tbvh_bvh *bvh, const tbvh_hit 
 
 /* ----  ---- */
 
-/* ----  ---- */
+/* ---- What the winding numbers of tiny_bvh.h and traverse.cl share ----
+ *
+ * A multipole stands for a group of triangles within a sphere. From outside that sphere, the share of all directions
+ * that it covers is a sum of terms that fall with the second, third and fourth power of the distance (Barill et al.
+ * 2018).
+ *
+ * Let u lead from the point to the multipole's centre, in units of its radius, and let (x, y, z) = u / |u|^2. The sum
+ * is then a polynomial in x, y and z, divided by |u|. That polynomial is harmonic, so its terms without z^2 determine
+ * the others. A multipole stores those fifteen, and each stands for the harmonic polynomial that has no other such
+ * term:
+ *
+ *     X    x          XX   x^2 - z^2       XXX  x (x^2 - 3 z^2)      XXZ  z (x^2 - z^2 / 3)
+ *     Y    y          YY   y^2 - z^2       YYY  y (y^2 - 3 z^2)      YYZ  z (y^2 - z^2 / 3)
+ *     Z    z          XY, XZ, YZ           XXY  y (x^2 - z^2)        XYZ
+ *                                          XYY  x (y^2 - z^2) */
+
+/* clang-format off */
+enum {
+    TBVHI_X, TBVHI_Y, TBVHI_Z,
+    TBVHI_XX, TBVHI_YY, TBVHI_XY, TBVHI_XZ, TBVHI_YZ,
+    TBVHI_XXX, TBVHI_YYY, TBVHI_XXY, TBVHI_XYY, TBVHI_XXZ, TBVHI_YYZ, TBVHI_XYZ,
+    TBVHI_TERMS
+};
+/* clang-format on */
+
+/* A point is inside if its winding number is beyond this, on either side of 0. */
+#define TBVHI_INSIDE 0.5f
+
+/* The default of tbvh_query.winding_accuracy. */
+#define TBVHI_WINDING_ACCURACY 2.0f
+
+/* Under an uneven scale or a shear only the first three terms are used, and so from this many times as far away. An
+ * instance counts as even if the products of its axes are those of a rotation to within the second number. */
+#define TBVHI_UNEVEN_ACCURACY 3.0f
+#define TBVHI_MOST_UNEVENNESS 1e-4f
+
+/* A triangle's solid angle is twice the angle of the vector (cosine, sine) (Van Oosterom and Strackee 1983). Floats are
+ * not trusted if that vector is close to the negative axis or to 0, as a share of the product of the corners'
+ * distances. The point is then beside an edge or the triangle itself. The second share is added for each time that an
+ * uneven scale has squeezed the volume. */
+#define TBVHI_SURE_SOLID_ANGLE 1e-3f
+#define TBVHI_SQUEEZED_SOLID_ANGLE 4e-6f
+
+/* Nor are they if a corner's squared distance is outside this range, where that product could underflow or overflow. */
+#define TBVHI_NEAREST_CORNER 1e-22f
+#define TBVHI_FARTHEST_CORNER 1e24f
+
+/* ---- A multipole's moments, and the terms of its winding number that follow from them ---- */
+
+/* The solid angle of all directions, which is 4 pi. */
+#define TBVHI_FULL_SOLID_ANGLE 12.566370614359172
+
+/* For points y = (x - centre, 1) on the triangles, moments[i][j][k] is the integral of normal[i] y[j] y[k]. So index 3
+ * leaves a factor out, and moments[i][3][3] is the sum of the normals. */
+typedef struct tbvhi_multipole {
+    double moments[3][4][4];
+    double center[3]; /* floats, and near the centroid, from which the terms fall fastest */
+    double radius, area;
+    /* The bits that any of its members has, and those that every one has. So a mask sees nothing if it has none of the
+     * first, and everything if it has all of the first or one of the second. An empty multipole has none. */
+    uint32_t any_mask, every_mask;
+    bool moves; /* whether it holds an instance with key frames, so that the moments are of no use */
+} tbvhi_multipole;
+
+/* Gives a multipole whose centre is set the moments of one more triangle. */
+static void tbvhi_add_triangle_moments(tbvhi_multipole *multipole, double vertices[3][3], const double normal[3]) {
+    /* The mean of y y over a triangle is a twelfth of the sum for its three corners and for their total. */
+    double points[4][4] = {{0, 0, 0, 1}, {0, 0, 0, 1}, {0, 0, 0, 1}, {0, 0, 0, 3}};
+    for (unsigned corner = 0; corner < 3; corner++) {
+        tbvhi_subtract(vertices[corner], multipole->center, points[corner]);
+        for (unsigned axis = 0; axis < 3; axis++) points[3][axis] += points[corner][axis];
+    }
+    for (unsigned j = 0; j < 4; j++) {
+        double mean[4];
+        for (unsigned k = 0; k < 4; k++)
+            mean[k] = (points[0][j] * points[0][k] + points[1][j] * points[1][k] + points[2][j] * points[2][k] +
+                       points[3][j] * points[3][k]) *
+                      (1.0 / 12);
+        for (unsigned i = 0; i < 3; i++)
+            for (unsigned k = 0; k < 4; k++) multipole->moments[i][j][k] += normal[i] * mean[k];
+    }
+}
+
+/* Adds the moments of `part`, whose centre is at `offset` from that of `whole`. */
+static void tbvhi_add_moments(tbvhi_multipole *whole, const tbvhi_multipole *part, const double offset[3]) {
+    const double step[4] = {offset[0], offset[1], offset[2], 0};
+    for (unsigned i = 0; i < 3; i++) {
+        const double *last = part->moments[i][3];
+        for (unsigned j = 0; j < 4; j++)
+            for (unsigned k = 0; k < 4; k++)
+                whole->moments[i][j][k] +=
+                    part->moments[i][j][k] + step[j] * (last[k] + step[k] * last[3]) + step[k] * last[j];
+    }
+}
+
+/* What an instance's transform does to lengths and normals. */
+typedef struct tbvhi_linear_map {
+    double rows[3][3];
+    double normals[3][3]; /* the cofactors, with the sign that keeps a mirrored object's outside */
+    double determinant;
+    double stretch; /* no length grows by more than this, by Gershgorin's bound */
+    bool is_even;   /* whether it keeps angles */
+} tbvhi_linear_map;
+
+static tbvhi_linear_map tbvhi_linear_map_of(const float transform[12]) {
+    tbvhi_linear_map map;
+    for (unsigned i = 0; i < 9; i++) map.rows[i / 3][i % 3] = transform[i / 3 * 4 + i % 3];
+    for (unsigned i = 0; i < 3; i++) tbvhi_cross(map.rows[(i + 1) % 3], map.rows[(i + 2) % 3], map.normals[i]);
+    map.determinant = tbvhi_dot(map.rows[0], map.normals[0]);
+    double most = 0, least = DBL_MAX;
+    for (unsigned i = 0; i < 3; i++) {
+        tbvhi_scale(map.normals[i], map.determinant < 0 ? -1 : 1, map.normals[i]);
+        const double *row = map.rows[i], own = tbvhi_dot(row, row);
+        const double others = fabs(tbvhi_dot(row, map.rows[(i + 1) % 3])) + fabs(tbvhi_dot(row, map.rows[(i + 2) % 3]));
+        most = tbvhi_maxd(most, own + others);
+        least = tbvhi_mind(least, own - others);
+    }
+    map.stretch = sqrt(most);
+    map.is_even = least >= most * (1.0 - TBVHI_MOST_UNEVENNESS);
+    return map;
+}
+
+/* The multipole as an instance places it. */
+static tbvhi_multipole tbvhi_place_multipole(const tbvhi_multipole *own, const float transform[12]) {
+    const tbvhi_linear_map map = tbvhi_linear_map_of(transform);
+    tbvhi_multipole placed = *own;
+    double center[3], points[4][4] = {{0}, {0}, {0}, {0, 0, 0, 1}};
+    tbvhi_apply(transform, own->center, 1, center);
+    for (unsigned j = 0; j < 3; j++) {
+        placed.center[j] = tbvhi_saturate(center[j]);
+        memcpy(points[j], map.rows[j], sizeof map.rows[j]);
+        center[j] = points[j][3] = center[j] - placed.center[j];
+    }
+    placed.radius = own->radius * map.stretch + sqrt(tbvhi_dot(center, center));
+    placed.area = own->area * map.stretch * map.stretch;
+    memset(placed.moments, 0, sizeof placed.moments);
+    for (unsigned from = 0; from < 3; from++) {
+        double half[4][4] = {{0}}, both[4][4] = {{0}};
+        for (unsigned n = 0; n < 64; n++)
+            half[n / 16][n % 4] += points[n / 16][n / 4 % 4] * own->moments[from][n / 4 % 4][n % 4];
+        for (unsigned n = 0; n < 64; n++) both[n / 16][n % 4] += half[n / 16][n / 4 % 4] * points[n % 4][n / 4 % 4];
+        for (unsigned n = 0; n < 48; n++)
+            placed.moments[n / 16][n / 4 % 4][n % 4] += map.normals[n / 16][from] * both[n / 4 % 4][n % 4];
+    }
+    return placed;
+}
+
+/* A term's key has two bits for the power of each of x, y and z, so multiplying terms adds their keys. */
+#define TBVHI_POWERS(x, y, z) ((x) | (y) << 2 | (z) << 4)
+#define TBVHI_POWER_KEYS 64u
+
+/* Gives the terms that src/winding_format.h lists, for `scale` as the inverse of the radius. They come from the Taylor
+ * series of normal . r / |r|^3, for r from the point to the triangles. */
+static void tbvhi_multipole_terms(const tbvhi_multipole *multipole, double scale, float terms[TBVHI_TERMS]) {
+    static const uint8_t keys[TBVHI_TERMS] = {TBVHI_POWERS(1, 0, 0), TBVHI_POWERS(0, 1, 0), TBVHI_POWERS(0, 0, 1),
+                                              TBVHI_POWERS(2, 0, 0), TBVHI_POWERS(0, 2, 0), TBVHI_POWERS(1, 1, 0),
+                                              TBVHI_POWERS(1, 0, 1), TBVHI_POWERS(0, 1, 1), TBVHI_POWERS(3, 0, 0),
+                                              TBVHI_POWERS(0, 3, 0), TBVHI_POWERS(2, 1, 0), TBVHI_POWERS(1, 2, 0),
+                                              TBVHI_POWERS(2, 0, 1), TBVHI_POWERS(0, 2, 1), TBVHI_POWERS(1, 1, 1)};
+    const uint8_t *axis = keys + TBVHI_X;
+    double sums[TBVHI_POWER_KEYS] = {0};
+    for (unsigned i = 0; i < 3; i++) {
+        sums[axis[i]] = multipole->moments[i][3][3];
+        for (unsigned j = 0; j < 3; j++) {
+            sums[axis[i] + axis[j]] -= 3 * scale * multipole->moments[i][j][3];
+            sums[axis[i] + axis[i]] += scale * multipole->moments[j][j][3];
+            const double traces = 2 * multipole->moments[j][j][i] + multipole->moments[i][j][j];
+            for (unsigned k = 0; k < 3; k++) {
+                sums[axis[i] + axis[j] + axis[k]] += 7.5 * scale * scale * multipole->moments[i][j][k];
+                sums[axis[i] + axis[k] + axis[k]] -= 1.5 * scale * scale * traces;
+            }
+        }
+    }
+    for (unsigned term = 0; term < TBVHI_TERMS; term++)
+        terms[term] = tbvhi_saturate(sums[keys[term]] * (scale * scale / TBVHI_FULL_SOLID_ANGLE));
+}
+
+/* ---- Volumes and areas between points in doubles, with exact signs ----
+ *
+ * Each function takes the error that its value may have, as a share of that value. A share of 1 asks for the sign
+ * alone. Only what plain doubles cannot give to that precision is worked out exactly. */
+
+/* Rounding this many low bits off a double leaves two halves of 26 bits, any two of which multiply exactly. */
+#define TBVHI_LOW_HALF_BITS 27
+
+TBVHI_INLINE double tbvhi_high_half(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    bits = (bits + ((uint64_t)1 << (TBVHI_LOW_HALF_BITS - 1))) >> TBVHI_LOW_HALF_BITS << TBVHI_LOW_HALF_BITS;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* A product as its rounded value and the rest (Dekker 1971). volatile keeps the order of the steps. */
+static void tbvhi_multiply_exactly(double a, double b, double parts[2]) {
+    const double a_high = tbvhi_high_half(a), b_high = tbvhi_high_half(b);
+    volatile double a_low = a - a_high, b_low = b - b_high, product = a * b;
+    volatile double rest = a_high * b_high - product;
+    rest = rest + a_high * b_low;
+    rest = rest + a_low * b_high;
+    parts[0] = product;
+    parts[1] = rest + a_low * b_low;
+}
+
+/* Adds `factor` times the area of tbvhi_area, as six products of coordinates. */
+static void tbvhi_add_area(tbvhi_exact_sum *sum, const double *a, const double *b, const double *c, unsigned axis,
+                           double factor) {
+    const double *const corners[3] = {a, b, c};
+    for (unsigned i = 0; i < 6; i++) {
+        const double *from = corners[i % 3], *to = corners[(i + 1 + i / 3) % 3];
+        double product[2], parts[2];
+        tbvhi_multiply_exactly(i < 3 ? from[(axis + 1) % 3] : -from[(axis + 1) % 3], to[(axis + 2) % 3], product);
+        for (unsigned half = 0; half < 2 && product[half] != 0; half++) {
+            tbvhi_multiply_exactly(product[half], factor, parts);
+            tbvhi_add_exactly(sum, parts[0]);
+            tbvhi_add_exactly(sum, parts[1]);
+        }
+    }
+}
+
+/* Rounding changes an area by at most this share of the sum of its two terms' sizes. */
+#define TBVHI_AREA_ERROR (5 * TBVHI_DOUBLE_ROUNDING)
+
+/* One component of the normal (b - a) x (c - a), which is twice the triangle's area as seen along that axis. */
+static double tbvhi_area(const double a[3], const double b[3], const double c[3], unsigned axis, double share) {
+    const unsigned x = (axis + 1) % 3, y = (axis + 2) % 3;
+    const double plus = (b[x] - a[x]) * (c[y] - a[y]), minus = (b[y] - a[y]) * (c[x] - a[x]);
+    if ((fabs(plus) + fabs(minus)) * TBVHI_AREA_ERROR <= fabs(plus - minus) * share) return plus - minus;
+    tbvhi_exact_sum sum;
+    sum.count = 0;
+    tbvhi_add_area(&sum, a, b, c, axis, 1);
+    return tbvhi_total(&sum);
+}
+
+TBVHI_NOINLINE double tbvhi_exact_volume(const double a[3], const double b[3], const double c[3], const double d[3]) {
+    tbvhi_exact_sum sum;
+    sum.count = 0;
+    tbvhi_add_area(&sum, a, b, c, 2, d[2]);
+    tbvhi_add_area(&sum, a, d, b, 2, c[2]);
+    tbvhi_add_area(&sum, a, c, d, 2, b[2]);
+    tbvhi_add_area(&sum, b, d, c, 2, a[2]);
+    return tbvhi_total(&sum);
+}
+
+/* That normal dotted with d - a, which is six times the tetrahedron's volume. It is positive if d is in front. */
+static double tbvhi_volume(const double a[3], const double b[3], const double c[3], const double d[3], double share) {
+    double value = 0, size = 0;
+    TBVHI_UNROLL
+    for (unsigned x = 0; x < 3; x++) {
+        const unsigned y = (x + 1) % 3, z = (x + 2) % 3;
+        const double plus = (b[x] - a[x]) * (c[y] - a[y]), minus = (b[y] - a[y]) * (c[x] - a[x]), along = d[z] - a[z];
+        value += (plus - minus) * along;
+        size += (fabs(plus) + fabs(minus)) * fabs(along);
+    }
+    return size * TBVHI_TRIPLE_PRODUCT_ERROR <= fabs(value) * share ? value : tbvhi_exact_volume(a, b, c, d);
+}
+
+/* ---- Making a multipole of a leaf's triangles, of smaller multipoles, or of an instance ---- */
+
+TBVHI_INLINE uint32_t tbvhi_mask_of_triangle(const tbvh_bvh *bvh, uint32_t prim) {
+    const tbvhi_header *header = bvh->block.header;
+    if (!(header->format & TBVHI_HAS_MASKS)) return ~0u;
+    return tbvhi_mesh_table(header)[tbvhi_find_mesh(tbvhi_mesh_table(header), header->mesh_count, prim)].mask;
+}
+
+/* A multipole is made in two passes over its members. The first weighs them to find its centre. */
+static void tbvhi_weigh_member(tbvhi_multipole *multipole, const double center[3], double area, uint32_t any_mask,
+                               uint32_t every_mask) {
+    for (unsigned axis = 0; axis < 3; axis++) multipole->center[axis] += area * center[axis];
+    multipole->area += area;
+    multipole->every_mask = multipole->any_mask ? multipole->every_mask & every_mask : every_mask;
+    multipole->any_mask |= any_mask;
+}
+
+static void tbvhi_find_center(tbvhi_multipole *multipole) {
+    for (unsigned axis = 0; axis < 3 && multipole->area > 0; axis++)
+        multipole->center[axis] = tbvhi_saturate(multipole->center[axis] / multipole->area);
+}
+
+/* These three fill a multipole that is all zeros. */
+static void tbvhi_multipole_of_triangles(const tbvh_bvh *bvh, tbvhi_triangles leaf, tbvhi_multipole *multipole) {
+    double vertices[TBVHI_MAX_LEAF][3][3], normals[TBVHI_MAX_LEAF][3], edges[2][3], apart[3], center[3];
+    size_t count = 0;
+    for (size_t lane = 0; lane < leaf.count; lane++) {
+        double(*corners)[3] = vertices[count], *normal = normals[count];
+        if (!tbvhi_world_triangle(leaf, lane, NULL, corners)) continue;
+        for (unsigned i = 0; i < 2; i++) tbvhi_subtract(corners[i + 1], corners[0], edges[i]);
+        tbvhi_cross(edges[0], edges[1], normal);
+        tbvhi_scale(normal, 0.5, normal);
+        for (unsigned axis = 0; axis < 3; axis++)
+            center[axis] = corners[0][axis] + (edges[0][axis] + edges[1][axis]) / 3;
+        const uint32_t mask = tbvhi_mask_of_triangle(bvh, tbvhi_triangle_prim(leaf, lane));
+        tbvhi_weigh_member(multipole, center, sqrt(tbvhi_dot(normal, normal)), mask, mask);
+        count++;
+    }
+    tbvhi_find_center(multipole);
+    double farthest = 0;
+    for (size_t i = 0; i < count; i++) {
+        tbvhi_add_triangle_moments(multipole, vertices[i], normals[i]);
+        for (unsigned corner = 0; corner < 3; corner++) {
+            tbvhi_subtract(vertices[i][corner], multipole->center, apart);
+            farthest = tbvhi_maxd(farthest, tbvhi_dot(apart, apart));
+        }
+    }
+    multipole->radius = sqrt(farthest);
+}
+
+/* A part reaches no farther than its own sphere does, nor than its box in the guide. */
+static void tbvhi_join_multipoles(const tbvhi_multipole parts[TBVHI_MAX_WIDTH], const tbvhi_node *boxes,
+                                  tbvhi_multipole *whole) {
+    for (const tbvhi_multipole *part = parts; part < parts + TBVHI_MAX_WIDTH; part++)
+        if (part->any_mask) tbvhi_weigh_member(whole, part->center, part->area, part->any_mask, part->every_mask);
+    tbvhi_find_center(whole);
+    for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
+        if (!parts[child].any_mask) continue;
+        whole->moves |= parts[child].moves;
+        double offset[3], corner[3];
+        tbvhi_subtract(parts[child].center, whole->center, offset);
+        tbvhi_add_moments(whole, &parts[child], offset);
+        for (size_t axis = 0; axis < 3; axis++)
+            corner[axis] = tbvhi_maxd(whole->center[axis] - boxes->planes[2 * axis][child],
+                                      boxes->planes[2 * axis + 1][child] - whole->center[axis]);
+        const double by_sphere = sqrt(tbvhi_dot(offset, offset)) + parts[child].radius;
+        whole->radius = tbvhi_maxd(whole->radius, tbvhi_mind(by_sphere, sqrt(tbvhi_dot(corner, corner))));
+    }
+}
+
+/* `own` is the multipole of the instance's whole tree. A query must pass the masks of both, unless one has all bits. */
+static void tbvhi_multipole_of_instance(const tbvhi_instance_slot *slot, const tbvhi_multipole *own,
+                                        tbvhi_multipole *multipole) {
+    if (!own->any_mask) return;
+    *multipole = tbvhi_place_multipole(own, slot->transform);
+    if (slot->mask != ~0u) multipole->any_mask = slot->mask | (own->every_mask == ~0u ? 0 : own->any_mask);
+    multipole->every_mask &= slot->mask;
+    multipole->moves |= slot->poses != 0;
+}
+
+/* ---- A guide, which is the tree whose nodes become the multipoles of the winding data ----
+ *
+ * It is in TBVH_LAYOUT_CPU, so that eight multipoles are summed at once, and it holds each primitive once. For a tree
+ * that is not like that, one is built: over the triangles, or with the boxes of a scene's instances as its shapes. */
+
+static bool tbvhi_is_own_guide(const tbvh_bvh *bvh) {
+    return bvh->options.layout == TBVH_LAYOUT_CPU && bvh->block.header->slot_count - 1 == bvh->block.header->prim_count;
+}
+
+/* Gives each triangle's nine floats, by its number. One that nothing may find gets NaNs, so that a build leaves it out.
+ */
+static void tbvhi_gather_triangles(const tbvh_bvh *bvh, float *floats) {
+    const tbvhi_header *header = bvh->block.header;
+    memset(floats, 0xff, header->prim_count * sizeof(float[9]));
+    for (uint32_t index = 0; index < header->node_count; index++) {
+        tbvhi_node node_buffer;
+        tbvhi_triangle_buffer buffer;
+        const uint32_t *links = tbvhi_read_node(bvh, index, &node_buffer)->links;
+        for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
+            if (!tbvhi_is_leaf(links[child]) || links[child] == TBVHI_NO_CHILD) continue;
+            const tbvhi_triangles leaf = tbvhi_read_triangles(bvh, links[child], tbvhi_moment_of(bvh, 0.0f), &buffer);
+            double vertices[3][3];
+            for (size_t lane = 0; lane < leaf.count; lane++) {
+                if (!tbvhi_world_triangle(leaf, lane, NULL, vertices)) continue;
+                float *to = floats + (size_t)9 * tbvhi_triangle_prim(leaf, lane);
+                for (unsigned i = 0; i < 9; i++) to[i] = (float)vertices[i / 3][i % 3];
+            }
+        }
+    }
+}
+
+static void tbvhi_gather_instances(const tbvh_bvh *scene, tbvh_box *boxes) {
+    for (uint32_t i = 0; i < scene->block.header->prim_count; i++) {
+        const tbvhi_instance_slot *slot = tbvhi_slot_of(scene, i);
+        boxes[i] = slot->mask
+                       ? tbvhi_world_box(&tbvhi_blas_of(scene, slot)->block.header->bounds, slot->transform, TBVHI_PAD)
+                       : tbvhi_bounds_to_box(tbvhi_bounds_empty());
+    }
+}
+
+/* NULL if memory ran out. */
+static tbvh_bvh *tbvhi_build_guide(const tbvh_bvh *bvh, tbvhi_pool *pool) {
+    const bool is_scene = bvh->kind == TBVH_KIND_INSTANCES;
+    const uint32_t count = bvh->block.header->prim_count;
+    tbvh_options options = bvh->options;
+    options.layout = TBVH_LAYOUT_CPU;
+    if (options.quality == TBVH_QUALITY_HIGH) options.quality = TBVH_QUALITY_DEFAULT;
+    tbvhi_source source;
+    tbvhi_start_source(&source, is_scene ? TBVH_KIND_SHAPES : TBVH_KIND_TRIANGLES, count);
+    void *members = tbvhi_allocate(&options.allocator, count, is_scene ? sizeof(tbvh_box) : sizeof(float[9]));
+    if (!members) return NULL;
+    if (is_scene) {
+        tbvhi_gather_instances(bvh, (tbvh_box *)members);
+        source.boxes = (const tbvh_box *)members;
+    } else {
+        tbvhi_gather_triangles(bvh, (float *)members);
+        const tbvh_mesh mesh = {members, (size_t)3 * count, sizeof(float[3]), NULL, sizeof(uint32_t), count, 0, NULL,
+                                0};
+        source.mesh = mesh;
+    }
+    tbvh_bvh *built = tbvhi_create(&options, (tbvh_kind)source.header.kind), *guide = NULL;
+    if (built) (void)tbvhi_return_or_free(built, tbvhi_fill_tree(built, pool, source), &guide);
+    tbvhi_release(&options.allocator, members);
+    return guide;
+}
+
+/* ---- A tree's winding data, which is made when it is first needed and dropped when the tree changes ----
+ *
+ * It has a node for each node of the tree's guide, with a multipole in place of each child's box. */
+
+/* Each row has one number for all the children. An empty child is infinitely far from every point. */
+typedef struct tbvhi_winding_node {
+    float center[3][TBVHI_MAX_WIDTH];
+    float scale[TBVHI_MAX_WIDTH]; /* the inverse of the radius, or 0 if the multipole moves and so is never far */
+    float terms[TBVHI_TERMS][TBVHI_MAX_WIDTH];
+    uint32_t links[TBVHI_MAX_WIDTH]; /* a scene's leaves name its own slots */
+    uint32_t any_mask[TBVHI_MAX_WIDTH], every_mask[TBVHI_MAX_WIDTH];
+} tbvhi_winding_node;
+
+/* One allocation holds this, the nodes, and the triangles of a guide that is gone. */
+typedef struct tbvhi_winding {
+    tbvhi_multipole whole;
+    tbvhi_winding_node *nodes; /* NULL if the tree itself is refused */
+    const char *triangles;     /* the slots that the leaves lead to */
+    uint32_t refused_masks;    /* a query with one of these bits would see curves, shapes or moving triangles */
+} tbvhi_winding;
+
+/* NULL if the tree has none now. */
+TBVHI_INLINE const tbvhi_winding *tbvhi_winding_in(const tbvh_bvh *bvh) {
+    return (const tbvhi_winding *)tbvhi_published((void **)&bvh->winding);
+}
+
+static void tbvhi_store_multipole(const tbvhi_multipole *multipole, tbvhi_winding_node *node, unsigned child) {
+    const float scale = multipole->moves ? 0.0f : (float)(1 / tbvhi_maxd(multipole->radius, FLT_MIN));
+    float terms[TBVHI_TERMS] = {0};
+    if (multipole->any_mask) tbvhi_multipole_terms(multipole, scale, terms);
+    for (unsigned axis = 0; axis < 3; axis++)
+        node->center[axis][child] = multipole->any_mask ? (float)multipole->center[axis] : FLT_MAX;
+    node->scale[child] = scale;
+    for (unsigned term = 0; term < TBVHI_TERMS; term++) node->terms[term][child] = terms[term];
+    node->any_mask[child] = multipole->any_mask;
+    node->every_mask[child] = multipole->every_mask;
+}
+
+/* The nodes are filled in rounds, from those whose children are all leaves up to the root. */
+typedef struct tbvhi_winding_job {
+    const tbvh_bvh *bvh, *guide;
+    tbvhi_winding_node *nodes;
+    tbvhi_multipole *multipoles; /* of whole nodes */
+    uint8_t *rounds, round;
+} tbvhi_winding_job;
+
+#define TBVHI_WINDING_CHUNK 128u
+
+/* Gives the leaf's link in the winding data. */
+static uint32_t tbvhi_multipole_of_leaf(const tbvhi_winding_job *job, uint32_t link, tbvhi_multipole *multipole) {
+    if (link == TBVHI_NO_CHILD) return link;
+    if (job->bvh->kind == TBVH_KIND_TRIANGLES) {
+        tbvhi_multipole_of_triangles(job->bvh, tbvhi_cpu_triangles(job->guide->block.slots, link), multipole);
+        return link;
+    }
+    uint32_t numbers[TBVHI_MAX_LEAF];
+    tbvhi_kind_of(job->guide->block.header)->read_prims(job->guide, link, numbers);
+    const tbvhi_instance_slot *slot = tbvhi_slot_of(job->bvh, numbers[0]);
+    if (slot->mask)
+        tbvhi_multipole_of_instance(slot, &tbvhi_winding_in(tbvhi_blas_of(job->bvh, slot))->whole, multipole);
+    return tbvhi_leaf_link(job->bvh->slot_of_instance[numbers[0]], 1);
+}
+
+static void tbvhi_fill_winding_nodes(void *context, uint32_t begin, uint32_t end) {
+    const tbvhi_winding_job *job = (const tbvhi_winding_job *)context;
+    for (uint32_t index = begin; index < end; index++) {
+        if (job->rounds[index] != job->round) continue;
+        tbvhi_node buffer;
+        const tbvhi_node *guide = tbvhi_read_node(job->guide, index, &buffer);
+        tbvhi_multipole parts[TBVHI_MAX_WIDTH];
+        memset(parts, 0, sizeof parts);
+        for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
+            uint32_t link = guide->links[child];
+            if (tbvhi_is_leaf(link))
+                link = tbvhi_multipole_of_leaf(job, link, &parts[child]);
+            else
+                parts[child] = job->multipoles[link];
+            job->nodes[index].links[child] = link;
+            tbvhi_store_multipole(&parts[child], &job->nodes[index], child);
+        }
+        memset(&job->multipoles[index], 0, sizeof job->multipoles[index]);
+        tbvhi_join_multipoles(parts, guide, &job->multipoles[index]);
+    }
+}
+
+/* A node's round is one more than the last of its children, which come after it. */
+static void tbvhi_plan_rounds(const tbvh_bvh *guide, uint8_t *rounds) {
+    for (uint32_t index = guide->block.header->node_count; index-- > 0;) {
+        tbvhi_node buffer;
+        const uint32_t *links = tbvhi_read_node(guide, index, &buffer)->links;
+        rounds[index] = 0;
+        for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++)
+            if (!tbvhi_is_leaf(links[child]))
+                rounds[index] = (uint8_t)tbvhi_maxu(rounds[index], rounds[links[child]] + 1u);
+    }
+}
+
+static bool tbvhi_fill_winding(const tbvh_bvh *bvh, const tbvh_bvh *guide, tbvhi_pool *pool, tbvhi_winding *winding) {
+    const tbvh_allocator *allocator = &bvh->options.allocator;
+    const uint32_t count = guide->block.header->node_count;
+    tbvhi_winding_job job = {bvh, guide, winding->nodes, NULL, NULL, 0};
+    job.multipoles = TBVHI_NEW(allocator, tbvhi_multipole, count);
+    job.rounds = TBVHI_NEW(allocator, uint8_t, count);
+    const bool has_memory = job.multipoles && job.rounds;
+    if (has_memory) {
+        tbvhi_plan_rounds(guide, job.rounds);
+        for (; job.round <= job.rounds[0]; job.round++)
+            tbvhi_parallel_for(pool, count, TBVHI_WINDING_CHUNK, tbvhi_fill_winding_nodes, &job);
+        winding->whole = job.multipoles[0];
+    }
+    tbvhi_release(allocator, job.multipoles);
+    tbvhi_release(allocator, job.rounds);
+    return has_memory;
+}
+
+/* `guide` is NULL for a tree that is refused. The result is NULL if memory ran out. */
+static tbvhi_winding *tbvhi_allocate_winding(const tbvh_bvh *bvh, const tbvh_bvh *guide) {
+    const tbvhi_block *block = guide ? &guide->block : NULL;
+    const bool keeps_triangles = guide && guide != bvh && bvh->kind == TBVH_KIND_TRIANGLES;
+    const uint64_t first_node = tbvhi_align_section(sizeof(tbvhi_winding));
+    const uint64_t end = first_node + (guide ? block->header->node_count * (uint64_t)sizeof(tbvhi_winding_node) : 0);
+    const size_t kept = keeps_triangles ? block->size - (size_t)(block->slots - (char *)block->header) : 0;
+    char *bytes =
+        end + kept <= SIZE_MAX / 2 ? tbvhi_allocate_lasting(&bvh->options.allocator, (size_t)end + kept) : NULL;
+    if (!bytes) return NULL;
+    tbvhi_winding *winding = (tbvhi_winding *)memset(bytes, 0, sizeof *winding);
+    winding->nodes = guide ? (tbvhi_winding_node *)(void *)(bytes + first_node) : NULL;
+    winding->triangles = keeps_triangles ? (const char *)memcpy(bytes + end, block->slots, kept) : bvh->block.slots;
+    return winding;
+}
+
+static tbvhi_winding *tbvhi_make_winding(const tbvh_bvh *bvh) {
+    const tbvhi_header *header = bvh->block.header;
+    const bool is_scene = bvh->kind == TBVH_KIND_INSTANCES;
+    if (!is_scene && (bvh->kind != TBVH_KIND_TRIANGLES || header->key_frames)) {
+        tbvhi_winding *refusal = tbvhi_allocate_winding(bvh, NULL);
+        if (refusal) refusal->refused_masks = ~0u;
+        return refusal;
+    }
+    tbvhi_pool pool;
+    tbvhi_open_pool_for(&pool, &bvh->options, header->prim_count);
+    const tbvh_bvh *guide = tbvhi_is_own_guide(bvh) ? bvh : tbvhi_build_guide(bvh, &pool);
+    tbvhi_winding *winding = guide ? tbvhi_allocate_winding(bvh, guide) : NULL;
+    if (winding && !tbvhi_fill_winding(bvh, guide, &pool, winding)) {
+        tbvhi_release(&bvh->options.allocator, winding);
+        winding = NULL;
+    }
+    if (guide != bvh) tbvh_free((tbvh_bvh *)guide);
+    tbvhi_pool_close(&pool);
+    for (uint32_t i = 0; winding && is_scene && i < header->prim_count; i++) {
+        const tbvhi_instance_slot *slot = tbvhi_slot_of(bvh, i);
+        if (slot->mask && tbvhi_winding_in(tbvhi_blas_of(bvh, slot))->refused_masks)
+            winding->refused_masks |= slot->mask;
+    }
+    return winding;
+}
+
+/* Makes the data of the tree and of all the trees in it, unless it has some. NULL if memory ran out. Threads that ask
+ * at once may each make it, and all but one drop theirs. */
+static const tbvhi_winding *tbvhi_winding_of(const tbvh_bvh *bvh) {
+    if (tbvhi_winding_in(bvh)) return tbvhi_winding_in(bvh);
+    for (uint32_t i = 0; i < bvh->blases.count; i++)
+        if (!tbvhi_winding_of(bvh->blases.trees[i])) return NULL;
+    tbvhi_winding *winding = tbvhi_make_winding(bvh);
+    if (!tbvhi_publish((void **)&bvh->winding, winding)) tbvhi_release(&bvh->options.allocator, winding);
+    return tbvhi_winding_in(bvh);
+}
+
+/* ---- The shares of all directions that far multipoles and near triangles cover, as a point sees them ---- */
+
+/* A point in the space of one tree, with each number in all lanes. */
+typedef struct tbvhi_viewpoint {
+    tbvhi_f4 point[3], rest[3]; /* `rest` is what rounding it into an instance's space has left over */
+    /* An uneven instance changes angles. `warp` then takes a direction to the world, but for an even scale and a
+     * mirror. It lengthens none, and `volume` is its determinant. */
+    bool is_even;
+    tbvhi_f4 warp[3][3], volume;
+    float sure_share; /* see TBVHI_SURE_SOLID_ANGLE */
+} tbvhi_viewpoint;
+
+TBVHI_INLINE void tbvhi_warp(const tbvhi_viewpoint *view, tbvhi_f4 vector[3]) {
+    const tbvhi_f4 given[3] = {vector[0], vector[1], vector[2]};
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) vector[axis] = tbvhi_f4_dot(view->warp[axis], given);
+}
+
+TBVHI_INLINE tbvhi_f4 tbvhi_term(const tbvhi_winding_node *node, unsigned term, unsigned first) {
+    return tbvhi_f4_load(&node->terms[term][first]);
+}
+
+/* The polynomial of src/winding_format.h, for four children. */
+TBVHI_INLINE tbvhi_f4 tbvhi_sum_terms(const tbvhi_winding_node *node, unsigned first, tbvhi_f4 x, tbvhi_f4 y,
+                                      tbvhi_f4 z) {
+    const tbvhi_f4 xx = tbvhi_f4_mul(x, x), yy = tbvhi_f4_mul(y, y), zz = tbvhi_f4_mul(z, z);
+    const tbvhi_f4 thrice = tbvhi_f4_scale(zz, 3.0f), third = tbvhi_f4_scale(zz, 1.0f / 3);
+    tbvhi_f4 by_x =
+        tbvhi_f4_mad(tbvhi_term(node, TBVHI_XXX, first), tbvhi_f4_sub(xx, thrice), tbvhi_term(node, TBVHI_X, first));
+    tbvhi_f4 by_y =
+        tbvhi_f4_mad(tbvhi_term(node, TBVHI_YYY, first), tbvhi_f4_sub(yy, thrice), tbvhi_term(node, TBVHI_Y, first));
+    tbvhi_f4 by_z =
+        tbvhi_f4_mad(tbvhi_term(node, TBVHI_XXZ, first), tbvhi_f4_sub(xx, third), tbvhi_term(node, TBVHI_Z, first));
+    by_x =
+        tbvhi_f4_mad(tbvhi_f4_mad(tbvhi_term(node, TBVHI_XYZ, first), z, tbvhi_term(node, TBVHI_XY, first)), y, by_x);
+    by_z = tbvhi_f4_mad(tbvhi_term(node, TBVHI_YYZ, first), tbvhi_f4_sub(yy, third), by_z);
+    by_z = tbvhi_f4_mad(tbvhi_term(node, TBVHI_XZ, first), x, tbvhi_f4_mad(tbvhi_term(node, TBVHI_YZ, first), y, by_z));
+    const tbvhi_f4 by_xx = tbvhi_f4_mad(tbvhi_term(node, TBVHI_XXY, first), y, tbvhi_term(node, TBVHI_XX, first));
+    const tbvhi_f4 by_yy = tbvhi_f4_mad(tbvhi_term(node, TBVHI_XYY, first), x, tbvhi_term(node, TBVHI_YY, first));
+    const tbvhi_f4 squares = tbvhi_f4_mad(by_xx, tbvhi_f4_sub(xx, zz), tbvhi_f4_mul(by_yy, tbvhi_f4_sub(yy, zz)));
+    return tbvhi_f4_add(tbvhi_f4_mad(by_x, x, squares), tbvhi_f4_mad(by_y, y, tbvhi_f4_mul(by_z, z)));
+}
+
+/* Adds to *sum the children whose squared distances, in radii, are above their `limits`, and returns a bit for each. */
+TBVHI_INLINE unsigned tbvhi_sum_far_multipoles(const tbvhi_viewpoint *view, const tbvhi_winding_node *node,
+                                               const float limits[TBVHI_MAX_WIDTH], tbvhi_f4 *sum) {
+    const tbvhi_f4 zero = tbvhi_f4_splat(0.0f);
+    unsigned far_children = 0;
+    for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4) {
+        tbvhi_f4 to_center[3], dipole[3], share = zero;
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++) {
+            const tbvhi_f4 apart =
+                tbvhi_f4_rounded(tbvhi_f4_sub(tbvhi_f4_load(&node->center[axis][first]), view->point[axis]));
+            to_center[axis] = tbvhi_f4_mul(tbvhi_f4_sub(apart, view->rest[axis]), tbvhi_f4_load(&node->scale[first]));
+            dipole[axis] = tbvhi_term(node, TBVHI_X + axis, first);
+        }
+        if (TBVHI_RARELY(!view->is_even)) {
+            share = tbvhi_f4_mul(tbvhi_f4_dot(dipole, to_center), view->volume);
+            tbvhi_warp(view, to_center);
+        }
+        const tbvhi_f4 squared = tbvhi_f4_dot(to_center, to_center), limit = tbvhi_f4_load(limits + first);
+        const tbvhi_f4 inverse = tbvhi_f4_div(tbvhi_f4_splat(1.0f), squared);
+        share = !view->is_even
+                    ? tbvhi_f4_mul(share, inverse)
+                    : tbvhi_sum_terms(node, first, tbvhi_f4_mul(to_center[0], inverse),
+                                      tbvhi_f4_mul(to_center[1], inverse), tbvhi_f4_mul(to_center[2], inverse));
+        /* At a distance that overflows, the share is a NaN and counts as 0. */
+        share = tbvhi_f4_if_less(zero, inverse, tbvhi_f4_mul(share, tbvhi_f4_sqrt(inverse)), zero);
+        *sum = tbvhi_f4_add(*sum, tbvhi_f4_if_less(limit, squared, share, zero));
+        far_children |= tbvhi_f4_less(limit, squared) << first;
+    }
+    return far_children;
+}
+
+/* The odd powers' factors in a fit to the arctangent from 0 to 1, whose relative error is below 5e-6. */
+static const float tbvhi_arctangent[] = {-0.01348076f, 0.05747811f,  -0.12123988f,
+                                         0.19563628f,  -0.33299466f, 0.99999563f};
+
+/* atan2, for vectors that are not 0. */
+TBVHI_INLINE tbvhi_f4 tbvhi_angles(tbvhi_f4 y, tbvhi_f4 x) {
+    const tbvhi_f4 zero = tbvhi_f4_splat(0.0f), pi = tbvhi_f4_splat((float)(TBVHI_FULL_SOLID_ANGLE / 4));
+    const tbvhi_f4 height = tbvhi_f4_abs(y), width = tbvhi_f4_abs(x);
+    const tbvhi_f4 slope = tbvhi_f4_div(tbvhi_f4_min(height, width), tbvhi_f4_max(height, width));
+    tbvhi_f4 angle = tbvhi_f4_splat(tbvhi_arctangent[0]);
+    TBVHI_UNROLL
+    for (unsigned i = 1; i < TBVHI_COUNT(tbvhi_arctangent); i++)
+        angle = tbvhi_f4_mad(angle, tbvhi_f4_mul(slope, slope), tbvhi_f4_splat(tbvhi_arctangent[i]));
+    angle = tbvhi_f4_mul(angle, slope);
+    angle = tbvhi_f4_if_less(width, height, tbvhi_f4_sub(tbvhi_f4_scale(pi, 0.5f), angle), angle);
+    angle = tbvhi_f4_if_less(x, zero, tbvhi_f4_sub(pi, angle), angle);
+    return tbvhi_f4_if_less(y, zero, tbvhi_f4_sub(zero, angle), angle);
+}
+
+/* Gives half the solid angles of four of a leaf's triangles, and returns a bit for each that floats are sure of. */
+TBVHI_INLINE unsigned tbvhi_half_solid_angles(const tbvhi_viewpoint *view, tbvhi_triangles leaf, unsigned first,
+                                              float *angles) {
+    tbvhi_f4 corners[3][3], squared[3], lengths[3], normal[3];
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++) {
+            const tbvhi_f4 apart =
+                tbvhi_f4_sub(tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, i) + first), view->point[axis]);
+            corners[i][axis] = tbvhi_f4_sub(tbvhi_f4_rounded(apart), view->rest[axis]);
+        }
+        if (TBVHI_RARELY(!view->is_even)) tbvhi_warp(view, corners[i]);
+        squared[i] = tbvhi_f4_dot(corners[i], corners[i]);
+        lengths[i] = tbvhi_f4_sqrt(squared[i]);
+    }
+    const tbvhi_f4 size = tbvhi_f4_mul(tbvhi_f4_mul(lengths[0], lengths[1]), lengths[2]);
+    tbvhi_f4 cosine = size;
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        const unsigned j = (i + 1) % 3, k = (i + 2) % 3;
+        cosine = tbvhi_f4_mad(tbvhi_f4_dot(corners[j], corners[k]), lengths[i], cosine);
+        normal[i] =
+            tbvhi_f4_sub(tbvhi_f4_mul(corners[1][j], corners[2][k]), tbvhi_f4_mul(corners[1][k], corners[2][j]));
+    }
+    const tbvhi_f4 sine = tbvhi_f4_dot(corners[0], normal);
+    tbvhi_f4_store(angles + first, tbvhi_angles(sine, cosine));
+    const tbvhi_f4 nearest = tbvhi_f4_min(tbvhi_f4_min(squared[0], squared[1]), squared[2]);
+    const tbvhi_f4 farthest = tbvhi_f4_max(tbvhi_f4_max(squared[0], squared[1]), squared[2]);
+    return tbvhi_f4_less(tbvhi_f4_scale(size, view->sure_share), tbvhi_f4_max(tbvhi_f4_abs(sine), cosine)) &
+           tbvhi_f4_less(tbvhi_f4_splat(TBVHI_NEAREST_CORNER), nearest) &
+           tbvhi_f4_less(farthest, tbvhi_f4_splat(TBVHI_FARTHEST_CORNER));
+}
+
+/* Half a triangle's solid angle, from however near. The point and each edge span a plane, whose normal is known as
+ * precisely as a float. The solid angle is a full turn less the angles between those normals (Girard). */
+TBVHI_NOINLINE double tbvhi_careful_half_angle(double vertices[3][3], const double point[3]) {
+    const double volume = tbvhi_volume(vertices[0], vertices[1], vertices[2], point, 1);
+    if (volume == 0) return 0;
+    double normals[3][3], across[3], angle = TBVHI_FULL_SOLID_ANGLE / 2;
+    for (unsigned i = 0; i < 3; i++) {
+        for (unsigned axis = 0; axis < 3; axis++)
+            normals[i][axis] = tbvhi_area(point, vertices[i], vertices[(i + 1) % 3], axis, TBVHI_ROUNDING);
+        tbvhi_normalize(normals[i]);
+    }
+    for (unsigned i = 0; i < 3; i++) {
+        tbvhi_cross(normals[i], normals[(i + 1) % 3], across);
+        angle -= atan2(sqrt(tbvhi_dot(across, across)), tbvhi_dot(normals[i], normals[(i + 1) % 3]));
+    }
+    return volume < 0 ? angle / 2 : -angle / 2;
+}
+
+/* ---- Winding numbers: a walk that sums the far multipoles of each node, and goes on into the near ones ---- */
+
+/* What one query keeps from tree to tree. */
+typedef struct tbvhi_winding_sum {
+    double point[3], sum;
+    tbvhi_rules rules;
+    float accuracy;
+    bool is_outdated; /* whether a tree has changed since the last update of a scene that holds it */
+} tbvhi_winding_sum;
+
+typedef struct tbvhi_winding_walk {
+    tbvhi_viewpoint view;
+    tbvhi_f4 far_sum;
+    float limits[TBVHI_MAX_WIDTH]; /* all alike: the squared distance, in radii, beyond which a multipole is far */
+    tbvhi_winding_sum *total;
+    const tbvh_bvh *bvh;
+    const tbvhi_winding *data;
+    const tbvhi_instance_slot *instance; /* that the tree is seen through, as the world sees it, or NULL */
+    bool is_mirrored;
+    uint32_t *top;
+    tbvhi_stack stack;
+} tbvhi_winding_walk;
+
+/* Returns a bit for each child that the mask may see. One that it does not see whole is never far. */
+static unsigned tbvhi_mask_multipoles(const tbvhi_winding_node *node, uint32_t mask, float limit, float *limits) {
+    unsigned seen = 0;
+    for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
+        const bool is_whole = (mask & node->every_mask[child]) || !(node->any_mask[child] & ~mask);
+        limits[child] = is_whole ? limit : tbvhi_float(TBVHI_INFINITY_BITS);
+        seen |= (mask & node->any_mask[child] ? 1u : 0u) << child;
+    }
+    return seen;
+}
+
+TBVHI_STEP uint32_t tbvhi_winding_node_step(void *state, uint32_t link) {
+    tbvhi_winding_walk *walk = (tbvhi_winding_walk *)state;
+    const tbvhi_winding_node *node = &walk->data->nodes[link];
+    const uint32_t mask = walk->total->rules.mask, keys[TBVHI_MAX_WIDTH] = {0};
+    TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
+    float limits[TBVHI_MAX_WIDTH];
+    unsigned children = mask == ~0u ? TBVHI_ALL_CHILDREN : tbvhi_mask_multipoles(node, mask, walk->limits[0], limits);
+    children &= ~tbvhi_sum_far_multipoles(&walk->view, node, mask == ~0u ? walk->limits : limits, &walk->far_sum);
+    return tbvhi_order_as_stored(node->links, keys, children, &walk->top);
+}
+
+/* What floats are not sure of is worked out in the world, where the point is exact. */
+static void tbvhi_wind_triangles(const tbvhi_winding_walk *walk, tbvhi_triangles leaf) {
+    float angles[TBVHI_MAX_LEAF];
+    unsigned sure = 0;
+    for (unsigned first = 0; first < leaf.count; first += 4)
+        sure |= tbvhi_half_solid_angles(&walk->view, leaf, first, angles) << first;
+    const uint32_t mask = walk->total->rules.mask;
+    double sum = 0, vertices[3][3];
+    for (unsigned lane = 0; lane < leaf.count; lane++) {
+        if (mask != ~0u && !tbvhi_mask_sees(walk->bvh->block.header, tbvhi_triangle_prim(leaf, lane), mask)) continue;
+        if (sure >> lane & 1u)
+            sum += angles[lane];
+        else if (tbvhi_world_triangle(leaf, lane, walk->instance ? walk->instance->transform : NULL, vertices))
+            sum += (walk->is_mirrored ? -1 : 1) * tbvhi_careful_half_angle(vertices, walk->total->point);
+    }
+    walk->total->sum += sum * (2 / TBVHI_FULL_SOLID_ANGLE);
+}
+
+static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
+
+static void tbvhi_wind_instance(const tbvhi_winding_walk *walk, const tbvhi_instance_slot *slot) {
+    const tbvhi_rules *rules = &walk->total->rules;
+    tbvhi_instance_slot buffer;
+    if (slot->mask & rules->mask)
+        tbvhi_wind_tree(walk->total, tbvhi_blas_of(walk->bvh, slot),
+                        tbvhi_instance_in_world(walk->bvh, slot, walk->instance, rules->time, &buffer));
+}
+
+TBVHI_STEP uint32_t tbvhi_winding_leaf_step(void *state, uint32_t link) {
+    tbvhi_winding_walk *walk = (tbvhi_winding_walk *)state;
+    if (walk->bvh->kind == TBVH_KIND_INSTANCES)
+        tbvhi_wind_instance(walk, tbvhi_instance_at(walk->bvh, tbvhi_leaf_first(link)));
+    else
+        tbvhi_wind_triangles(walk, tbvhi_cpu_triangles(walk->data->triangles, link));
+    return tbvhi_pop(&walk->top);
+}
+
+/* Takes the point into an instance's space in doubles, so that it stays on its side of every triangle. False if the
+ * transforms on the path have no inverse together. */
+static bool tbvhi_view_from_instance(tbvhi_winding_walk *walk, double local[3]) {
+    const float *transform = walk->instance->transform;
+    const tbvhi_linear_map map = tbvhi_linear_map_of(transform);
+    const double volume = fabs(map.determinant) / (map.stretch * map.stretch * map.stretch);
+    if (!(volume > 0)) return false;
+    for (unsigned axis = 0; axis < 3; axis++) {
+        local[axis] = 0;
+        for (size_t i = 0; i < 3; i++)
+            local[axis] += map.normals[i][axis] * (walk->total->point[i] - transform[4 * i + 3]);
+        local[axis] /= fabs(map.determinant);
+    }
+    tbvhi_viewpoint *view = &walk->view;
+    walk->is_mirrored = map.determinant < 0;
+    view->is_even = map.is_even;
+    if (map.is_even) return true;
+    const double shrink = (walk->is_mirrored ? -1 : 1) / map.stretch;
+    for (unsigned i = 0; i < 9; i++)
+        view->warp[i / 3][i % 3] = tbvhi_f4_splat((float)(map.rows[i / 3][i % 3] * shrink));
+    view->volume = tbvhi_f4_splat((float)volume);
+    view->sure_share += tbvhi_saturate(TBVHI_SQUEEZED_SOLID_ANGLE / volume);
+    return true;
+}
+
+static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
+    tbvhi_winding_walk walk;
+    walk.total = total;
+    walk.bvh = bvh;
+    walk.data = tbvhi_winding_in(bvh);
+    if (!walk.data || !walk.data->nodes) {
+        total->is_outdated = true;
+        return;
+    }
+    walk.instance = instance;
+    walk.is_mirrored = false;
+    walk.view.is_even = true;
+    walk.view.sure_share = TBVHI_SURE_SOLID_ANGLE;
+    double local[3] = {total->point[0], total->point[1], total->point[2]};
+    if (instance && !tbvhi_view_from_instance(&walk, local)) return;
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const float rounded = tbvhi_rounded(tbvhi_saturate(local[axis]));
+        walk.view.point[axis] = tbvhi_f4_splat(rounded);
+        walk.view.rest[axis] = tbvhi_f4_splat(tbvhi_saturate(local[axis] - rounded));
+    }
+    const float accuracy = total->accuracy * (walk.view.is_even ? 1.0f : TBVHI_UNEVEN_ACCURACY);
+    for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) walk.limits[child] = accuracy * accuracy;
+    walk.far_sum = tbvhi_f4_splat(0.0f);
+    walk.top = tbvhi_stack_start(&walk.stack);
+    tbvhi_walk(&walk, tbvhi_winding_node_step, tbvhi_winding_leaf_step);
+    for (unsigned lane = 0; lane < 4; lane++) total->sum += tbvhi_f4_lane(walk.far_sum, lane);
+}
+
+/* The tree has its data, and the point is finite. */
+static tbvh_status tbvhi_winding_number(const tbvh_bvh *bvh, const float point[3], float *winding,
+                                        const tbvh_query *query, size_t index) {
+    const float accuracy = query && query->winding_accuracy != 0 ? query->winding_accuracy : TBVHI_WINDING_ACCURACY;
+    tbvhi_winding_sum total = {{point[0], point[1], point[2]}, 0, tbvhi_rules_for(query, NULL, index), accuracy, false};
+    tbvhi_wind_tree(&total, bvh, NULL);
+    *winding = (float)total.sum;
+    return total.is_outdated ? TBVH_ERROR_MISMATCH : TBVH_OK;
+}
+
+/* ---- The calls for winding numbers and signed distances ---- */
+
+/* It has either `points` and `windings`, or `spheres` and `nearest`. */
+typedef struct tbvhi_winding_batch {
+    const tbvh_bvh *bvh;
+    const float *points;
+    float *windings;
+    const tbvh_sphere *spheres;
+    tbvh_point *nearest;
+    const tbvh_query *query;
+    tbvhi_atomic *status; /* of any input that failed */
+} tbvhi_winding_batch;
+
+#define TBVHI_QUIET_NAN_BITS 0x7fc00000u
+
+static void tbvhi_winding_chunk(const void *context, size_t begin, size_t end) {
+    const tbvhi_winding_batch *batch = (const tbvhi_winding_batch *)context;
+    for (size_t i = begin; i < end; i++) {
+        const tbvh_sphere *sphere = batch->spheres ? &batch->spheres[i] : NULL;
+        const float *point = sphere ? sphere->center : batch->points + 3 * i;
+        float winding = tbvhi_float(TBVHI_QUIET_NAN_BITS);
+        const bool is_usable = sphere ? tbvhi_sphere_is_usable(sphere) : tbvhi_all_finite(point, 3);
+        const tbvh_status status =
+            is_usable ? tbvhi_winding_number(batch->bvh, point, &winding, batch->query, i) : TBVH_ERROR_VALUE;
+        if (status != TBVH_OK) tbvhi_atomic_set(batch->status, status);
+        if (!sphere) {
+            batch->windings[i] = winding;
+            continue;
+        }
+        tbvh_point *nearest = &batch->nearest[i];
+        (void)tbvhi_closest_point(batch->bvh, sphere, nearest, batch->query, i);
+        if (!is_usable)
+            nearest->distance = winding;
+        else if (fabsf(winding) > TBVHI_INSIDE)
+            nearest->distance = -nearest->distance;
+    }
+}
+
+/* Checks a query of `count` inputs, and makes the tree's winding data. */
+static tbvh_status tbvhi_prepare_winding(const tbvh_bvh *bvh, const tbvh_query *query, size_t count) {
+    const float accuracy = query ? query->winding_accuracy : 0.0f;
+    if (!tbvhi_query_is_valid(query) || tbvhi_is_nan(accuracy) || (accuracy != 0 && accuracy < 1))
+        return TBVH_ERROR_ARGUMENT;
+    if (query && (query->filter || query->skips)) return TBVH_ERROR_UNSUPPORTED;
+    const tbvhi_winding *data = tbvhi_winding_of(bvh);
+    if (!data) return TBVH_ERROR_MEMORY;
+    for (size_t i = 0; data->refused_masks && i < count; i++)
+        if (data->refused_masks & tbvhi_rules_for(query, NULL, i).mask) return TBVH_ERROR_UNSUPPORTED;
+    return TBVH_OK;
+}
+
+/* One input opens no pool. */
+static tbvh_status tbvhi_run_winding_batch(tbvhi_winding_batch batch, const void *inputs, const void *results,
+                                           size_t count) {
+    if (!batch.bvh || (count > 0 && (!inputs || !results))) return TBVH_ERROR_ARGUMENT;
+    tbvhi_atomic failure = {TBVH_OK};
+    batch.status = &failure;
+    const tbvhi_batch_job job = {tbvhi_winding_chunk, &batch, count};
+    tbvhi_traps traps;
+    tbvhi_mask_traps(&traps);
+    tbvh_status status = tbvhi_prepare_winding(batch.bvh, batch.query, count);
+    if (status == TBVH_OK && count == 1) tbvhi_winding_chunk(&batch, 0, 1);
+    if (status == TBVH_OK && count > 1) status = tbvhi_run_batch(batch.bvh, inputs, results, batch.query, job);
+    tbvhi_restore_traps(&traps);
+    return status == TBVH_OK ? (tbvh_status)tbvhi_atomic_get(&failure) : status;
+}
+
+TBVH_API tbvh_status tbvh_winding_number_batch(const tbvh_bvh *bvh, const float *points, size_t count, float *windings,
+                                               const tbvh_query *query) {
+    const tbvhi_winding_batch batch = {bvh, points, windings, NULL, NULL, query, NULL};
+    return tbvhi_run_winding_batch(batch, points, windings, count);
+}
+
+TBVH_API tbvh_status tbvh_winding_number(const tbvh_bvh *bvh, const float point[3], float *winding,
+                                         const tbvh_query *query) {
+    return tbvh_winding_number_batch(bvh, point, 1, winding, query);
+}
+
+TBVH_API tbvh_status tbvh_signed_distance_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
+                                                tbvh_point *points, const tbvh_query *query) {
+    const tbvhi_winding_batch batch = {bvh, NULL, NULL, spheres, points, query, NULL};
+    return tbvhi_run_winding_batch(batch, spheres, points, count);
+}
+
+TBVH_API tbvh_status tbvh_signed_distance(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
+                                          const tbvh_query *query) {
+    return tbvh_signed_distance_batch(bvh, sphere, 1, point, query);
+}
 
 /* ----  ---- */
 

@@ -9,6 +9,7 @@
 #include "../../traps.h"
 #include "../base/platform.h"
 #include "../base/scalar.h"
+#include "../base/memory.h"
 #include "../tree/block.h"
 #include "../tree/tree.h"
 #include "../trace/dispatch.h"
@@ -38,6 +39,8 @@ static uint64_t tbvhi_stamp(const tbvhi_block *block) {
 static void tbvhi_revise(tbvh_bvh *bvh) {
     memcpy(bvh->trace, tbvhi_traces_for(bvh), sizeof bvh->trace);
     TBVHI_WITHOUT_TRAPS(bvh->near_limit = tbvhi_near_limit(bvh));
+    tbvhi_release(&bvh->options.allocator, bvh->winding);
+    bvh->winding = NULL;
     if (bvh->options.layout == TBVH_LAYOUT_CPU) return;
     bvh->revision = tbvhi_stir(tbvhi_stir(bvh->revision, (uintptr_t)bvh), tbvhi_stamp(&bvh->block));
     if (bvh->top_level) bvh->top_level->revision = bvh->revision;

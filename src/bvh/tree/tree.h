@@ -43,6 +43,7 @@ struct tbvh_bvh {
     tbvhi_atomic owners; /* the caller's handle, and the scenes that use the tree */
     uint64_t revision;   /* of the block; see scene/revision.h */
     void *index;         /* made on demand, if the block has none; see tree/index.h */
+    void *winding;       /* made on demand; see geometry/winding_data.h */
 
     /* The rest is for instanced scenes. */
     tbvhi_blas_list blases;

@@ -1,0 +1,50 @@
+/* ---- What the winding numbers of tiny_bvh.h and traverse.cl share ----
+ *
+ * A multipole stands for a group of triangles within a sphere. From outside that sphere, the share of all directions
+ * that it covers is a sum of terms that fall with the second, third and fourth power of the distance (Barill et al.
+ * 2018).
+ *
+ * Let u lead from the point to the multipole's centre, in units of its radius, and let (x, y, z) = u / |u|^2. The sum
+ * is then a polynomial in x, y and z, divided by |u|. That polynomial is harmonic, so its terms without z^2 determine
+ * the others. A multipole stores those fifteen, and each stands for the harmonic polynomial that has no other such
+ * term:
+ *
+ *     X    x          XX   x^2 - z^2       XXX  x (x^2 - 3 z^2)      XXZ  z (x^2 - z^2 / 3)
+ *     Y    y          YY   y^2 - z^2       YYY  y (y^2 - 3 z^2)      YYZ  z (y^2 - z^2 / 3)
+ *     Z    z          XY, XZ, YZ           XXY  y (x^2 - z^2)        XYZ
+ *                                          XYY  x (y^2 - z^2) */
+#ifndef TBVHI_WINDING_FORMAT_H
+#define TBVHI_WINDING_FORMAT_H
+
+/* clang-format off */
+enum {
+    TBVHI_X, TBVHI_Y, TBVHI_Z,
+    TBVHI_XX, TBVHI_YY, TBVHI_XY, TBVHI_XZ, TBVHI_YZ,
+    TBVHI_XXX, TBVHI_YYY, TBVHI_XXY, TBVHI_XYY, TBVHI_XXZ, TBVHI_YYZ, TBVHI_XYZ,
+    TBVHI_TERMS
+};
+/* clang-format on */
+
+/* A point is inside if its winding number is beyond this, on either side of 0. */
+#define TBVHI_INSIDE 0.5f
+
+/* The default of tbvh_query.winding_accuracy. */
+#define TBVHI_WINDING_ACCURACY 2.0f
+
+/* Under an uneven scale or a shear only the first three terms are used, and so from this many times as far away. An
+ * instance counts as even if the products of its axes are those of a rotation to within the second number. */
+#define TBVHI_UNEVEN_ACCURACY 3.0f
+#define TBVHI_MOST_UNEVENNESS 1e-4f
+
+/* A triangle's solid angle is twice the angle of the vector (cosine, sine) (Van Oosterom and Strackee 1983). Floats are
+ * not trusted if that vector is close to the negative axis or to 0, as a share of the product of the corners'
+ * distances. The point is then beside an edge or the triangle itself. The second share is added for each time that an
+ * uneven scale has squeezed the volume. */
+#define TBVHI_SURE_SOLID_ANGLE 1e-3f
+#define TBVHI_SQUEEZED_SOLID_ANGLE 4e-6f
+
+/* Nor are they if a corner's squared distance is outside this range, where that product could underflow or overflow. */
+#define TBVHI_NEAREST_CORNER 1e-22f
+#define TBVHI_FARTHEST_CORNER 1e24f
+
+#endif
