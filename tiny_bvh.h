@@ -2243,6 +2243,14 @@ TBVHI_INLINE tbvhi_bounds tbvhi_child_bounds(const tbvhi_node *node, unsigned ch
         tbvhi_f4_set(node->planes[1][child], node->planes[3][child], node->planes[5][child], 0.0f));
 }
 
+/* The spans on each axis of four children, from `first` on. */
+TBVHI_INLINE void tbvhi_child_spans(const tbvhi_node *node, unsigned first, tbvhi_bounds spans[3]) {
+    TBVHI_UNROLL
+    for (size_t axis = 0; axis < 3; axis++)
+        spans[axis] = tbvhi_bounds_make(tbvhi_f4_load(&node->planes[2 * axis][first]),
+                                        tbvhi_f4_load(&node->planes[2 * axis + 1][first]));
+}
+
 /* Takes four boxes, for the children from `first` on. */
 TBVHI_INLINE void tbvhi_set_child_bounds(tbvhi_node *node, unsigned first, const tbvhi_bounds *boxes) {
     tbvhi_f4 lo[4] = {boxes[0].lo, boxes[1].lo, boxes[2].lo, boxes[3].lo};
@@ -3076,6 +3084,17 @@ typedef struct tbvhi_triangle_buffer {
 
 TBVHI_INLINE const float *tbvhi_triangle_row(tbvhi_triangles leaf, size_t axis, size_t vertex) {
     return leaf.rows + (3 * axis + vertex) * leaf.count;
+}
+
+/* The spans on each axis of four triangles, from `first` on. */
+TBVHI_INLINE void tbvhi_triangle_spans(tbvhi_triangles leaf, unsigned first, tbvhi_bounds spans[3]) {
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const tbvhi_f4 corners[3] = {tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 0) + first),
+                                     tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 1) + first),
+                                     tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 2) + first)};
+        spans[axis] = tbvhi_triangle_bounds(corners);
+    }
 }
 
 TBVHI_INLINE uint32_t tbvhi_triangle_prim(tbvhi_triangles leaf, size_t lane) {
@@ -12161,10 +12180,7 @@ TBVHI_INLINE unsigned tbvhi_children_within(const tbvhi_gauge *gauge, const tbvh
     TBVHI_UNROLL
     for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4) {
         tbvhi_bounds spans[3];
-        TBVHI_UNROLL
-        for (size_t axis = 0; axis < 3; axis++)
-            spans[axis] = tbvhi_bounds_make(tbvhi_f4_load(&node->planes[2 * axis][first]),
-                                            tbvhi_f4_load(&node->planes[2 * axis + 1][first]));
+        tbvhi_child_spans(node, first, spans);
         const tbvhi_f4 four = tbvhi_box_keys(gauge, spans);
         tbvhi_f4_store(keys + first, four);
         beyond |= tbvhi_f4_less(tbvhi_f4_splat(limit), four) << first;
@@ -12176,13 +12192,7 @@ TBVHI_INLINE unsigned tbvhi_children_within(const tbvhi_gauge *gauge, const tbvh
 TBVHI_INLINE void tbvhi_triangle_keys(const tbvhi_gauge *gauge, tbvhi_triangles leaf, float *keys) {
     for (unsigned first = 0; first < leaf.count; first += 4) {
         tbvhi_bounds spans[3];
-        TBVHI_UNROLL
-        for (unsigned axis = 0; axis < 3; axis++) {
-            const tbvhi_f4 corners[3] = {tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 0) + first),
-                                         tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 1) + first),
-                                         tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 2) + first)};
-            spans[axis] = tbvhi_triangle_bounds(corners);
-        }
+        tbvhi_triangle_spans(leaf, first, spans);
         tbvhi_f4_store(keys + first, tbvhi_box_keys(gauge, spans));
     }
 }
@@ -13095,6 +13105,180 @@ enum {
 #define TBVHI_NEAREST_CORNER 1e-22f
 #define TBVHI_FARTHEST_CORNER 1e24f
 
+/* ---- Volumes and areas between points in doubles, with exact signs ----
+ *
+ * Each function takes the error that its value may have, as a share of that value. A share of 1 asks for the sign
+ * alone. Only what plain doubles cannot give to that precision is worked out exactly. */
+
+/* Rounding this many low bits off a double leaves two halves of 26 bits, any two of which multiply exactly. */
+#define TBVHI_LOW_HALF_BITS 27
+
+TBVHI_INLINE double tbvhi_high_half(double value) {
+    uint64_t bits;
+    memcpy(&bits, &value, sizeof bits);
+    bits = (bits + ((uint64_t)1 << (TBVHI_LOW_HALF_BITS - 1))) >> TBVHI_LOW_HALF_BITS << TBVHI_LOW_HALF_BITS;
+    memcpy(&value, &bits, sizeof value);
+    return value;
+}
+
+/* A product as its rounded value and the rest (Dekker 1971). volatile keeps the order of the steps. */
+static void tbvhi_multiply_exactly(double a, double b, double parts[2]) {
+    const double a_high = tbvhi_high_half(a), b_high = tbvhi_high_half(b);
+    volatile double a_low = a - a_high, b_low = b - b_high, product = a * b;
+    volatile double rest = a_high * b_high - product;
+    rest = rest + a_high * b_low;
+    rest = rest + a_low * b_high;
+    parts[0] = product;
+    parts[1] = rest + a_low * b_low;
+}
+
+/* Adds `factor` times the area of tbvhi_area, as six products of coordinates. */
+static void tbvhi_add_area(tbvhi_exact_sum *sum, const double *a, const double *b, const double *c, unsigned axis,
+                           double factor) {
+    const double *const corners[3] = {a, b, c};
+    for (unsigned i = 0; i < 6; i++) {
+        const double *from = corners[i % 3], *to = corners[(i + 1 + i / 3) % 3];
+        double product[2], parts[2];
+        tbvhi_multiply_exactly(i < 3 ? from[(axis + 1) % 3] : -from[(axis + 1) % 3], to[(axis + 2) % 3], product);
+        for (unsigned half = 0; half < 2 && product[half] != 0; half++) {
+            tbvhi_multiply_exactly(product[half], factor, parts);
+            tbvhi_add_exactly(sum, parts[0]);
+            tbvhi_add_exactly(sum, parts[1]);
+        }
+    }
+}
+
+/* Rounding changes an area by at most this share of the sum of its two terms' sizes. */
+#define TBVHI_AREA_ERROR (5 * TBVHI_DOUBLE_ROUNDING)
+
+/* One component of the normal (b - a) x (c - a), which is twice the triangle's area as seen along that axis. */
+static double tbvhi_area(const double a[3], const double b[3], const double c[3], unsigned axis, double share) {
+    const unsigned x = (axis + 1) % 3, y = (axis + 2) % 3;
+    const double plus = (b[x] - a[x]) * (c[y] - a[y]), minus = (b[y] - a[y]) * (c[x] - a[x]);
+    if ((fabs(plus) + fabs(minus)) * TBVHI_AREA_ERROR <= fabs(plus - minus) * share) return plus - minus;
+    tbvhi_exact_sum sum;
+    sum.count = 0;
+    tbvhi_add_area(&sum, a, b, c, axis, 1);
+    return tbvhi_total(&sum);
+}
+
+TBVHI_NOINLINE double tbvhi_exact_volume(const double a[3], const double b[3], const double c[3], const double d[3]) {
+    tbvhi_exact_sum sum;
+    sum.count = 0;
+    tbvhi_add_area(&sum, a, b, c, 2, d[2]);
+    tbvhi_add_area(&sum, a, d, b, 2, c[2]);
+    tbvhi_add_area(&sum, a, c, d, 2, b[2]);
+    tbvhi_add_area(&sum, b, d, c, 2, a[2]);
+    return tbvhi_total(&sum);
+}
+
+/* That normal dotted with d - a, which is six times the tetrahedron's volume. It is positive if d is in front. */
+static double tbvhi_volume(const double a[3], const double b[3], const double c[3], const double d[3], double share) {
+    double value = 0, size = 0;
+    TBVHI_UNROLL
+    for (unsigned x = 0; x < 3; x++) {
+        const unsigned y = (x + 1) % 3, z = (x + 2) % 3;
+        const double plus = (b[x] - a[x]) * (c[y] - a[y]), minus = (b[y] - a[y]) * (c[x] - a[x]), along = d[z] - a[z];
+        value += (plus - minus) * along;
+        size += (fabs(plus) + fabs(minus)) * fabs(along);
+    }
+    return size * TBVHI_TRIPLE_PRODUCT_ERROR <= fabs(value) * share ? value : tbvhi_exact_volume(a, b, c, d);
+}
+
+/* ---- Closed meshes, whose winding numbers are whole, and are counted exactly along a ray ---- */
+
+/* A mesh is closed if each edge is passed as often in one direction as in the other. An edge's hash changes its sign
+ * with its direction, so the sum of these is 0 for a closed mesh, and for any other only by a chance of about 2^-60. */
+static uint64_t tbvhi_hash_edges(double vertices[3][3]) {
+    uint64_t first[3] = {0, 0, 0}, second[3], sum = 0;
+    for (unsigned i = 0; i < 3; i++) {
+        for (unsigned axis = 0; axis < 3; axis++) {
+            const uint32_t bits = tbvhi_bits((float)vertices[i][axis]);
+            first[i] = tbvhi_stir(first[i] + 1, bits & TBVHI_MAGNITUDE_MASK ? bits : 0);
+        }
+        second[i] = tbvhi_stir(first[i], 1);
+    }
+    for (unsigned i = 0; i < 3; i++) sum += first[i] * second[(i + 1) % 3] - second[i] * first[(i + 1) % 3];
+    return sum;
+}
+
+/* The ray rises from the point along z. Each triangle that it leaves by counts 1, and each that it enters by -1. */
+typedef struct tbvhi_rising_walk {
+    tbvhi_f4 rounded[3]; /* rounding the point to floats takes it out of no box */
+    const double *point;
+    const tbvhi_node *nodes;
+    const char *triangles;
+    int64_t count;
+    uint32_t *top;
+    tbvhi_stack stack;
+} tbvhi_rising_walk;
+
+/* A bit for each of four boxes that the ray misses. */
+TBVHI_INLINE unsigned tbvhi_rises_past(const tbvhi_f4 point[3], const tbvhi_bounds spans[3]) {
+    return tbvhi_f4_less(point[0], spans[0].lo) | tbvhi_f4_less(spans[0].hi, point[0]) |
+           tbvhi_f4_less(point[1], spans[1].lo) | tbvhi_f4_less(spans[1].hi, point[1]) |
+           tbvhi_f4_less(spans[2].hi, point[2]);
+}
+
+TBVHI_STEP uint32_t tbvhi_rising_node(void *state, uint32_t link) {
+    tbvhi_rising_walk *walk = (tbvhi_rising_walk *)state;
+    const tbvhi_node *node = &walk->nodes[link];
+    const uint32_t keys[TBVHI_MAX_WIDTH] = {0};
+    TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
+    unsigned missed = 0;
+    for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4) {
+        tbvhi_bounds spans[3];
+        tbvhi_child_spans(node, first, spans);
+        missed |= tbvhi_rises_past(walk->rounded, spans) << first;
+    }
+    return tbvhi_order_as_stored(node->links, keys, missed ^ TBVHI_ALL_CHILDREN, &walk->top);
+}
+
+/* Which side of an edge the ray passes. One that meets the edge counts as moved a little along x, and far less along y,
+ * so that all the triangles agree. */
+static int tbvhi_side_of_edge(const double point[3], const double from[3], const double to[3]) {
+    double side = tbvhi_area(point, from, to, 2, 1);
+    if (side == 0) side = from[1] != to[1] ? from[1] - to[1] : to[0] - from[0];
+    return (side > 0) - (side < 0);
+}
+
+static int tbvhi_rises_through(const double point[3], double vertices[3][3]) {
+    const int side = tbvhi_side_of_edge(point, vertices[0], vertices[1]);
+    if (tbvhi_side_of_edge(point, vertices[1], vertices[2]) != side ||
+        tbvhi_side_of_edge(point, vertices[2], vertices[0]) != side)
+        return 0;
+    return side * tbvhi_volume(vertices[0], vertices[1], vertices[2], point, 1) < 0 ? side : 0;
+}
+
+TBVHI_STEP uint32_t tbvhi_rising_leaf(void *state, uint32_t link) {
+    tbvhi_rising_walk *walk = (tbvhi_rising_walk *)state;
+    const tbvhi_triangles leaf = tbvhi_cpu_triangles(walk->triangles, link);
+    unsigned lanes = (1u << leaf.count) - 1;
+    for (unsigned first = 0; first < leaf.count; first += 4) {
+        tbvhi_bounds spans[3];
+        tbvhi_triangle_spans(leaf, first, spans);
+        lanes &= ~(tbvhi_rises_past(walk->rounded, spans) << first);
+    }
+    double vertices[3][3];
+    for (; lanes; lanes &= lanes - 1)
+        if (tbvhi_world_triangle(leaf, tbvhi_lowest_bit(lanes), NULL, vertices))
+            walk->count += tbvhi_rises_through(walk->point, vertices);
+    return tbvhi_pop(&walk->top);
+}
+
+/* The nodes and the triangles are in TBVH_LAYOUT_CPU, and hold each triangle once. */
+static int64_t tbvhi_count_turns(const tbvhi_node *nodes, const char *triangles, const double point[3]) {
+    tbvhi_rising_walk walk;
+    for (unsigned axis = 0; axis < 3; axis++) walk.rounded[axis] = tbvhi_f4_splat(tbvhi_saturate(point[axis]));
+    walk.point = point;
+    walk.nodes = nodes;
+    walk.triangles = triangles;
+    walk.count = 0;
+    walk.top = tbvhi_stack_start(&walk.stack);
+    tbvhi_walk(&walk, tbvhi_rising_node, tbvhi_rising_leaf);
+    return walk.count;
+}
+
 /* ---- A multipole's moments, and the terms of its winding number that follow from them ---- */
 
 /* The solid angle of all directions, which is 4 pi. */
@@ -13106,6 +13290,7 @@ typedef struct tbvhi_multipole {
     double moments[3][4][4];
     double center[3]; /* floats, and near the centroid, from which the terms fall fastest */
     double radius, area;
+    uint64_t edges; /* the sum of tbvhi_hash_edges */
     /* The bits that any of its members has, and those that every one has. So a mask sees nothing if it has none of the
      * first, and everything if it has all of the first or one of the second. An empty multipole has none. */
     uint32_t any_mask, every_mask;
@@ -13225,86 +13410,6 @@ static void tbvhi_multipole_terms(const tbvhi_multipole *multipole, double scale
         terms[term] = tbvhi_saturate(sums[keys[term]] * (scale * scale / TBVHI_FULL_SOLID_ANGLE));
 }
 
-/* ---- Volumes and areas between points in doubles, with exact signs ----
- *
- * Each function takes the error that its value may have, as a share of that value. A share of 1 asks for the sign
- * alone. Only what plain doubles cannot give to that precision is worked out exactly. */
-
-/* Rounding this many low bits off a double leaves two halves of 26 bits, any two of which multiply exactly. */
-#define TBVHI_LOW_HALF_BITS 27
-
-TBVHI_INLINE double tbvhi_high_half(double value) {
-    uint64_t bits;
-    memcpy(&bits, &value, sizeof bits);
-    bits = (bits + ((uint64_t)1 << (TBVHI_LOW_HALF_BITS - 1))) >> TBVHI_LOW_HALF_BITS << TBVHI_LOW_HALF_BITS;
-    memcpy(&value, &bits, sizeof value);
-    return value;
-}
-
-/* A product as its rounded value and the rest (Dekker 1971). volatile keeps the order of the steps. */
-static void tbvhi_multiply_exactly(double a, double b, double parts[2]) {
-    const double a_high = tbvhi_high_half(a), b_high = tbvhi_high_half(b);
-    volatile double a_low = a - a_high, b_low = b - b_high, product = a * b;
-    volatile double rest = a_high * b_high - product;
-    rest = rest + a_high * b_low;
-    rest = rest + a_low * b_high;
-    parts[0] = product;
-    parts[1] = rest + a_low * b_low;
-}
-
-/* Adds `factor` times the area of tbvhi_area, as six products of coordinates. */
-static void tbvhi_add_area(tbvhi_exact_sum *sum, const double *a, const double *b, const double *c, unsigned axis,
-                           double factor) {
-    const double *const corners[3] = {a, b, c};
-    for (unsigned i = 0; i < 6; i++) {
-        const double *from = corners[i % 3], *to = corners[(i + 1 + i / 3) % 3];
-        double product[2], parts[2];
-        tbvhi_multiply_exactly(i < 3 ? from[(axis + 1) % 3] : -from[(axis + 1) % 3], to[(axis + 2) % 3], product);
-        for (unsigned half = 0; half < 2 && product[half] != 0; half++) {
-            tbvhi_multiply_exactly(product[half], factor, parts);
-            tbvhi_add_exactly(sum, parts[0]);
-            tbvhi_add_exactly(sum, parts[1]);
-        }
-    }
-}
-
-/* Rounding changes an area by at most this share of the sum of its two terms' sizes. */
-#define TBVHI_AREA_ERROR (5 * TBVHI_DOUBLE_ROUNDING)
-
-/* One component of the normal (b - a) x (c - a), which is twice the triangle's area as seen along that axis. */
-static double tbvhi_area(const double a[3], const double b[3], const double c[3], unsigned axis, double share) {
-    const unsigned x = (axis + 1) % 3, y = (axis + 2) % 3;
-    const double plus = (b[x] - a[x]) * (c[y] - a[y]), minus = (b[y] - a[y]) * (c[x] - a[x]);
-    if ((fabs(plus) + fabs(minus)) * TBVHI_AREA_ERROR <= fabs(plus - minus) * share) return plus - minus;
-    tbvhi_exact_sum sum;
-    sum.count = 0;
-    tbvhi_add_area(&sum, a, b, c, axis, 1);
-    return tbvhi_total(&sum);
-}
-
-TBVHI_NOINLINE double tbvhi_exact_volume(const double a[3], const double b[3], const double c[3], const double d[3]) {
-    tbvhi_exact_sum sum;
-    sum.count = 0;
-    tbvhi_add_area(&sum, a, b, c, 2, d[2]);
-    tbvhi_add_area(&sum, a, d, b, 2, c[2]);
-    tbvhi_add_area(&sum, a, c, d, 2, b[2]);
-    tbvhi_add_area(&sum, b, d, c, 2, a[2]);
-    return tbvhi_total(&sum);
-}
-
-/* That normal dotted with d - a, which is six times the tetrahedron's volume. It is positive if d is in front. */
-static double tbvhi_volume(const double a[3], const double b[3], const double c[3], const double d[3], double share) {
-    double value = 0, size = 0;
-    TBVHI_UNROLL
-    for (unsigned x = 0; x < 3; x++) {
-        const unsigned y = (x + 1) % 3, z = (x + 2) % 3;
-        const double plus = (b[x] - a[x]) * (c[y] - a[y]), minus = (b[y] - a[y]) * (c[x] - a[x]), along = d[z] - a[z];
-        value += (plus - minus) * along;
-        size += (fabs(plus) + fabs(minus)) * fabs(along);
-    }
-    return size * TBVHI_TRIPLE_PRODUCT_ERROR <= fabs(value) * share ? value : tbvhi_exact_volume(a, b, c, d);
-}
-
 /* ---- Making a multipole of a leaf's triangles, of smaller multipoles, or of an instance ---- */
 
 TBVHI_INLINE uint32_t tbvhi_mask_of_triangle(const tbvh_bvh *bvh, uint32_t prim) {
@@ -13341,6 +13446,7 @@ static void tbvhi_multipole_of_triangles(const tbvh_bvh *bvh, tbvhi_triangles le
             center[axis] = corners[0][axis] + (edges[0][axis] + edges[1][axis]) / 3;
         const uint32_t mask = tbvhi_mask_of_triangle(bvh, tbvhi_triangle_prim(leaf, lane));
         tbvhi_weigh_member(multipole, center, sqrt(tbvhi_dot(normal, normal)), mask, mask);
+        multipole->edges += tbvhi_hash_edges(corners);
         count++;
     }
     tbvhi_find_center(multipole);
@@ -13363,6 +13469,7 @@ static void tbvhi_join_multipoles(const tbvhi_multipole parts[TBVHI_MAX_WIDTH], 
     tbvhi_find_center(whole);
     for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
         if (!parts[child].any_mask) continue;
+        whole->edges += parts[child].edges;
         whole->moves |= parts[child].moves;
         double offset[3], corner[3];
         tbvhi_subtract(parts[child].center, whole->center, offset);
@@ -13464,10 +13571,11 @@ typedef struct tbvhi_winding_node {
     uint32_t any_mask[TBVHI_MAX_WIDTH], every_mask[TBVHI_MAX_WIDTH];
 } tbvhi_winding_node;
 
-/* One allocation holds this, the nodes, and the triangles of a guide that is gone. */
+/* One allocation holds this, the nodes, and the boxes and triangles of a guide that is gone. */
 typedef struct tbvhi_winding {
     tbvhi_multipole whole;
     tbvhi_winding_node *nodes; /* NULL if the tree itself is refused */
+    const tbvhi_node *boxes;   /* the guide's nodes, in a tree of triangles */
     const char *triangles;     /* the slots that the leaves lead to */
     uint32_t refused_masks;    /* a query with one of these bits would see curves, shapes or moving triangles */
 } tbvhi_winding;
@@ -13569,16 +13677,18 @@ static bool tbvhi_fill_winding(const tbvh_bvh *bvh, const tbvh_bvh *guide, tbvhi
 /* `guide` is NULL for a tree that is refused. The result is NULL if memory ran out. */
 static tbvhi_winding *tbvhi_allocate_winding(const tbvh_bvh *bvh, const tbvh_bvh *guide) {
     const tbvhi_block *block = guide ? &guide->block : NULL;
-    const bool keeps_triangles = guide && guide != bvh && bvh->kind == TBVH_KIND_TRIANGLES;
+    const bool keeps_guide = guide && guide != bvh && bvh->kind == TBVH_KIND_TRIANGLES;
     const uint64_t first_node = tbvhi_align_section(sizeof(tbvhi_winding));
     const uint64_t end = first_node + (guide ? block->header->node_count * (uint64_t)sizeof(tbvhi_winding_node) : 0);
-    const size_t kept = keeps_triangles ? block->size - (size_t)(block->slots - (char *)block->header) : 0;
+    const size_t kept = keeps_guide ? block->size - sizeof(tbvhi_header) : 0;
     char *bytes =
         end + kept <= SIZE_MAX / 2 ? tbvhi_allocate_lasting(&bvh->options.allocator, (size_t)end + kept) : NULL;
     if (!bytes) return NULL;
     tbvhi_winding *winding = (tbvhi_winding *)memset(bytes, 0, sizeof *winding);
     winding->nodes = guide ? (tbvhi_winding_node *)(void *)(bytes + first_node) : NULL;
-    winding->triangles = keeps_triangles ? (const char *)memcpy(bytes + end, block->slots, kept) : bvh->block.slots;
+    const char *boxes = keeps_guide ? (const char *)memcpy(bytes + end, block->nodes, kept) : bvh->block.nodes;
+    winding->boxes = (const tbvhi_node *)(const void *)boxes;
+    winding->triangles = keeps_guide ? boxes + (block->slots - block->nodes) : bvh->block.slots;
     return winding;
 }
 
@@ -13788,11 +13898,15 @@ typedef struct tbvhi_winding_walk {
     tbvhi_stack stack;
 } tbvhi_winding_walk;
 
+TBVHI_INLINE bool tbvhi_sees_whole(uint32_t mask, uint32_t any_mask, uint32_t every_mask) {
+    return (mask & every_mask) || !(any_mask & ~mask);
+}
+
 /* Returns a bit for each child that the mask may see. One that it does not see whole is never far. */
 static unsigned tbvhi_mask_multipoles(const tbvhi_winding_node *node, uint32_t mask, float limit, float *limits) {
     unsigned seen = 0;
     for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
-        const bool is_whole = (mask & node->every_mask[child]) || !(node->any_mask[child] & ~mask);
+        const bool is_whole = tbvhi_sees_whole(mask, node->any_mask[child], node->every_mask[child]);
         limits[child] = is_whole ? limit : tbvhi_float(TBVHI_INFINITY_BITS);
         seen |= (mask & node->any_mask[child] ? 1u : 0u) << child;
     }
@@ -13887,6 +14001,12 @@ static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const
     walk.view.sure_share = TBVHI_SURE_SOLID_ANGLE;
     double local[3] = {total->point[0], total->point[1], total->point[2]};
     if (instance && !tbvhi_view_from_instance(&walk, local)) return;
+    const tbvhi_multipole *whole = &walk.data->whole;
+    if (bvh->kind == TBVH_KIND_TRIANGLES && whole->edges == 0 &&
+        tbvhi_sees_whole(total->rules.mask, whole->any_mask, whole->every_mask)) {
+        total->sum += (double)tbvhi_count_turns(walk.data->boxes, walk.data->triangles, local);
+        return;
+    }
     for (unsigned axis = 0; axis < 3; axis++) {
         const float rounded = tbvhi_rounded(tbvhi_saturate(local[axis]));
         walk.view.point[axis] = tbvhi_f4_splat(rounded);

@@ -17,6 +17,7 @@ typedef struct tbvhi_multipole {
     double moments[3][4][4];
     double center[3]; /* floats, and near the centroid, from which the terms fall fastest */
     double radius, area;
+    uint64_t edges; /* the sum of tbvhi_hash_edges */
     /* The bits that any of its members has, and those that every one has. So a mask sees nothing if it has none of the
      * first, and everything if it has all of the first or one of the second. An empty multipole has none. */
     uint32_t any_mask, every_mask;

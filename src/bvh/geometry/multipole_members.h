@@ -12,6 +12,7 @@
 #include "../tree/meshes.h"
 #include "../tree/node.h"
 #include "../tree/triangle_slots.h"
+#include "closed.h"
 #include "multipole.h"
 
 TBVHI_INLINE uint32_t tbvhi_mask_of_triangle(const tbvh_bvh *bvh, uint32_t prim) {
@@ -48,6 +49,7 @@ static void tbvhi_multipole_of_triangles(const tbvh_bvh *bvh, tbvhi_triangles le
             center[axis] = corners[0][axis] + (edges[0][axis] + edges[1][axis]) / 3;
         const uint32_t mask = tbvhi_mask_of_triangle(bvh, tbvhi_triangle_prim(leaf, lane));
         tbvhi_weigh_member(multipole, center, sqrt(tbvhi_dot(normal, normal)), mask, mask);
+        multipole->edges += tbvhi_hash_edges(corners);
         count++;
     }
     tbvhi_find_center(multipole);
@@ -70,6 +72,7 @@ static void tbvhi_join_multipoles(const tbvhi_multipole parts[TBVHI_MAX_WIDTH], 
     tbvhi_find_center(whole);
     for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
         if (!parts[child].any_mask) continue;
+        whole->edges += parts[child].edges;
         whole->moves |= parts[child].moves;
         double offset[3], corner[3];
         tbvhi_subtract(parts[child].center, whole->center, offset);

@@ -18,6 +18,7 @@
 #include "../tree/triangle_slots.h"
 #include "../trace/rules.h"
 #include "../trace/walk.h"
+#include "closed.h"
 #include "multipole.h"
 #include "solid_angles.h"
 #include "winding_data.h"
@@ -43,11 +44,15 @@ typedef struct tbvhi_winding_walk {
     tbvhi_stack stack;
 } tbvhi_winding_walk;
 
+TBVHI_INLINE bool tbvhi_sees_whole(uint32_t mask, uint32_t any_mask, uint32_t every_mask) {
+    return (mask & every_mask) || !(any_mask & ~mask);
+}
+
 /* Returns a bit for each child that the mask may see. One that it does not see whole is never far. */
 static unsigned tbvhi_mask_multipoles(const tbvhi_winding_node *node, uint32_t mask, float limit, float *limits) {
     unsigned seen = 0;
     for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
-        const bool is_whole = (mask & node->every_mask[child]) || !(node->any_mask[child] & ~mask);
+        const bool is_whole = tbvhi_sees_whole(mask, node->any_mask[child], node->every_mask[child]);
         limits[child] = is_whole ? limit : tbvhi_float(TBVHI_INFINITY_BITS);
         seen |= (mask & node->any_mask[child] ? 1u : 0u) << child;
     }
@@ -142,6 +147,12 @@ static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const
     walk.view.sure_share = TBVHI_SURE_SOLID_ANGLE;
     double local[3] = {total->point[0], total->point[1], total->point[2]};
     if (instance && !tbvhi_view_from_instance(&walk, local)) return;
+    const tbvhi_multipole *whole = &walk.data->whole;
+    if (bvh->kind == TBVH_KIND_TRIANGLES && whole->edges == 0 &&
+        tbvhi_sees_whole(total->rules.mask, whole->any_mask, whole->every_mask)) {
+        total->sum += (double)tbvhi_count_turns(walk.data->boxes, walk.data->triangles, local);
+        return;
+    }
     for (unsigned axis = 0; axis < 3; axis++) {
         const float rounded = tbvhi_rounded(tbvhi_saturate(local[axis]));
         walk.view.point[axis] = tbvhi_f4_splat(rounded);

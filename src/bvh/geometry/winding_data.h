@@ -32,10 +32,11 @@ typedef struct tbvhi_winding_node {
     uint32_t any_mask[TBVHI_MAX_WIDTH], every_mask[TBVHI_MAX_WIDTH];
 } tbvhi_winding_node;
 
-/* One allocation holds this, the nodes, and the triangles of a guide that is gone. */
+/* One allocation holds this, the nodes, and the boxes and triangles of a guide that is gone. */
 typedef struct tbvhi_winding {
     tbvhi_multipole whole;
     tbvhi_winding_node *nodes; /* NULL if the tree itself is refused */
+    const tbvhi_node *boxes;   /* the guide's nodes, in a tree of triangles */
     const char *triangles;     /* the slots that the leaves lead to */
     uint32_t refused_masks;    /* a query with one of these bits would see curves, shapes or moving triangles */
 } tbvhi_winding;
@@ -137,16 +138,18 @@ static bool tbvhi_fill_winding(const tbvh_bvh *bvh, const tbvh_bvh *guide, tbvhi
 /* `guide` is NULL for a tree that is refused. The result is NULL if memory ran out. */
 static tbvhi_winding *tbvhi_allocate_winding(const tbvh_bvh *bvh, const tbvh_bvh *guide) {
     const tbvhi_block *block = guide ? &guide->block : NULL;
-    const bool keeps_triangles = guide && guide != bvh && bvh->kind == TBVH_KIND_TRIANGLES;
+    const bool keeps_guide = guide && guide != bvh && bvh->kind == TBVH_KIND_TRIANGLES;
     const uint64_t first_node = tbvhi_align_section(sizeof(tbvhi_winding));
     const uint64_t end = first_node + (guide ? block->header->node_count * (uint64_t)sizeof(tbvhi_winding_node) : 0);
-    const size_t kept = keeps_triangles ? block->size - (size_t)(block->slots - (char *)block->header) : 0;
+    const size_t kept = keeps_guide ? block->size - sizeof(tbvhi_header) : 0;
     char *bytes =
         end + kept <= SIZE_MAX / 2 ? tbvhi_allocate_lasting(&bvh->options.allocator, (size_t)end + kept) : NULL;
     if (!bytes) return NULL;
     tbvhi_winding *winding = (tbvhi_winding *)memset(bytes, 0, sizeof *winding);
     winding->nodes = guide ? (tbvhi_winding_node *)(void *)(bytes + first_node) : NULL;
-    winding->triangles = keeps_triangles ? (const char *)memcpy(bytes + end, block->slots, kept) : bvh->block.slots;
+    const char *boxes = keeps_guide ? (const char *)memcpy(bytes + end, block->nodes, kept) : bvh->block.nodes;
+    winding->boxes = (const tbvhi_node *)(const void *)boxes;
+    winding->triangles = keeps_guide ? boxes + (block->slots - block->nodes) : bvh->block.slots;
     return winding;
 }
 

@@ -170,10 +170,7 @@ TBVHI_INLINE unsigned tbvhi_children_within(const tbvhi_gauge *gauge, const tbvh
     TBVHI_UNROLL
     for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4) {
         tbvhi_bounds spans[3];
-        TBVHI_UNROLL
-        for (size_t axis = 0; axis < 3; axis++)
-            spans[axis] = tbvhi_bounds_make(tbvhi_f4_load(&node->planes[2 * axis][first]),
-                                            tbvhi_f4_load(&node->planes[2 * axis + 1][first]));
+        tbvhi_child_spans(node, first, spans);
         const tbvhi_f4 four = tbvhi_box_keys(gauge, spans);
         tbvhi_f4_store(keys + first, four);
         beyond |= tbvhi_f4_less(tbvhi_f4_splat(limit), four) << first;
@@ -185,13 +182,7 @@ TBVHI_INLINE unsigned tbvhi_children_within(const tbvhi_gauge *gauge, const tbvh
 TBVHI_INLINE void tbvhi_triangle_keys(const tbvhi_gauge *gauge, tbvhi_triangles leaf, float *keys) {
     for (unsigned first = 0; first < leaf.count; first += 4) {
         tbvhi_bounds spans[3];
-        TBVHI_UNROLL
-        for (unsigned axis = 0; axis < 3; axis++) {
-            const tbvhi_f4 corners[3] = {tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 0) + first),
-                                         tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 1) + first),
-                                         tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 2) + first)};
-            spans[axis] = tbvhi_triangle_bounds(corners);
-        }
+        tbvhi_triangle_spans(leaf, first, spans);
         tbvhi_f4_store(keys + first, tbvhi_box_keys(gauge, spans));
     }
 }

@@ -40,6 +40,14 @@ TBVHI_INLINE tbvhi_bounds tbvhi_child_bounds(const tbvhi_node *node, unsigned ch
         tbvhi_f4_set(node->planes[1][child], node->planes[3][child], node->planes[5][child], 0.0f));
 }
 
+/* The spans on each axis of four children, from `first` on. */
+TBVHI_INLINE void tbvhi_child_spans(const tbvhi_node *node, unsigned first, tbvhi_bounds spans[3]) {
+    TBVHI_UNROLL
+    for (size_t axis = 0; axis < 3; axis++)
+        spans[axis] = tbvhi_bounds_make(tbvhi_f4_load(&node->planes[2 * axis][first]),
+                                        tbvhi_f4_load(&node->planes[2 * axis + 1][first]));
+}
+
 /* Takes four boxes, for the children from `first` on. */
 TBVHI_INLINE void tbvhi_set_child_bounds(tbvhi_node *node, unsigned first, const tbvhi_bounds *boxes) {
     tbvhi_f4 lo[4] = {boxes[0].lo, boxes[1].lo, boxes[2].lo, boxes[3].lo};

@@ -16,6 +16,7 @@
 #include "../base/assertions.h"
 #include "../base/scalar.h"
 #include "../base/simd4.h"
+#include "../base/bounds.h"
 #include "../base/transform.h"
 #include "../base/time.h"
 #include "node.h"
@@ -54,6 +55,17 @@ typedef struct tbvhi_triangle_buffer {
 
 TBVHI_INLINE const float *tbvhi_triangle_row(tbvhi_triangles leaf, size_t axis, size_t vertex) {
     return leaf.rows + (3 * axis + vertex) * leaf.count;
+}
+
+/* The spans on each axis of four triangles, from `first` on. */
+TBVHI_INLINE void tbvhi_triangle_spans(tbvhi_triangles leaf, unsigned first, tbvhi_bounds spans[3]) {
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const tbvhi_f4 corners[3] = {tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 0) + first),
+                                     tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 1) + first),
+                                     tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 2) + first)};
+        spans[axis] = tbvhi_triangle_bounds(corners);
+    }
 }
 
 TBVHI_INLINE uint32_t tbvhi_triangle_prim(tbvhi_triangles leaf, size_t lane) {
