@@ -4677,9 +4677,7 @@ static const char *const tocli_traverse_lines[] = {
     "    return tbvhi_safe_origin(v0, v1, v2, transform != 0, rows, hit, dir);\n",
     "}\n",
     "\n",
-    "/* ---- The batch kernels ---- */\n",
-    "\n",
-    "#if !defined(TBVH_NO_BATCH_KERNELS) || !TBVH_NO_BATCH_KERNELS\n",
+    "/* ---- The arguments that the kernels of all queries take ---- */\n",
     "\n",
     "#define TBVHI_KERNEL __kernel __attribute__((reqd_work_group_size(TBVH_GROUP_SIZE, 1, 1))) void\n",
     "\n",
@@ -4697,6 +4695,27 @@ static const char *const tocli_traverse_lines[] = {
     "                 dir = as_float4(tbvhi_load(rays + (size_t)index * 2 + 1));\n",
     "    return tbvh_make_ray(origin.xyz, dir.xyz, origin.w, dir.w);\n",
     "}\n",
+    "\n",
+    "#define TBVHI_EACH_ARGUMENTS(input_type, result_type)                                                                  \\\n",
+    "    TBVHI_BATCH_ARGUMENTS(input_type, result_type), float time, __global const float *times,                           \\\n",
+    "        __global const uint *masks, __global const tbvh_hit *skips\n",
+    "\n",
+    "/* Adds to a batch's query what is given for this work-item's input. */\n",
+    "TBVHI_INLINE void tbvhi_read_each(tbvh_query *query, uint count, float time, __global const float *times,\n",
+    "                                  __global const uint *masks, __global const tbvh_hit *skips) {\n",
+    "    const uint index = (uint)get_global_id(0);\n",
+    "    if (index >= count) return;\n",
+    "    query->time = times ? times[index] : time;\n",
+    "    if (masks) query->mask = masks[index];\n",
+    "    if (!skips) return;\n",
+    "    query->skip = 1;\n",
+    "    query->skip_prim = skips[index].prim;\n",
+    "    query->skip_instance = skips[index].instance;\n",
+    "}\n",
+    "\n",
+    "/* ---- The batch kernels ---- */\n",
+    "\n",
+    "#if !defined(TBVH_NO_BATCH_KERNELS) || !TBVH_NO_BATCH_KERNELS\n",
     "\n",
     "TBVHI_INLINE void tbvhi_store_hit(__global tbvh_hit *to, const tbvh_hit *hit) {\n",
     "#if USE_VLOAD_VSTORE\n",
@@ -4738,23 +4757,6 @@ static const char *const tocli_traverse_lines[] = {
     "}\n",
     "\n",
     "#if defined(TBVH_EACH_KERNELS) && TBVH_EACH_KERNELS\n",
-    "\n",
-    "#define TBVHI_EACH_ARGUMENTS(input_type, result_type)                                                                  \\\n",
-    "    TBVHI_BATCH_ARGUMENTS(input_type, result_type), float time, __global const float *times,                           \\\n",
-    "        __global const uint *masks, __global const tbvh_hit *skips\n",
-    "\n",
-    "/* Adds to a batch's query what is given for this work-item's input. */\n",
-    "TBVHI_INLINE void tbvhi_read_each(tbvh_query *query, uint count, float time, __global const float *times,\n",
-    "                                  __global const uint *masks, __global const tbvh_hit *skips) {\n",
-    "    const uint index = (uint)get_global_id(0);\n",
-    "    if (index >= count) return;\n",
-    "    query->time = times ? times[index] : time;\n",
-    "    if (masks) query->mask = masks[index];\n",
-    "    if (!skips) return;\n",
-    "    query->skip = 1;\n",
-    "    query->skip_prim = skips[index].prim;\n",
-    "    query->skip_instance = skips[index].instance;\n",
-    "}\n",
     "\n",
     "TBVHI_KERNEL tbvh_intersect_each(TBVHI_EACH_ARGUMENTS(uint4, tbvh_hit)) {\n",
     "    tbvh_query query = TBVHI_BATCH_QUERY;\n",
@@ -4805,6 +4807,90 @@ static const char *const tocli_traverse_lines[] = {
     "#endif\n",
     "#endif\n",
     "\n",
+    "/* ---- Exact arithmetic, for decisions that rounding must not change ----\n",
+    " *\n",
+    " * A float is an integer times a power of two, and so is a product of three. Such products are added up in one integer\n",
+    " * that is wide enough for them all (Kulisch's long accumulator). That needs no doubles, and it reads only the floats'\n",
+    " * bits, so a device that flushes denormals gets the same result. */\n",
+    "\n",
+    "/* A digit is as wide as a float's significand. It is kept in a long, so the carries can wait until the end. */\n",
+    "#define TBVHI_DIGIT_BITS (TBVHI_MANTISSA_BITS + 1)\n",
+    "#define TBVHI_DIGIT_BASE (1L << TBVHI_DIGIT_BITS)\n",
+    "\n",
+    "/* Every float is a multiple of 2^-149 and less than 2^128, so 36 products of three need 837 bits and a sign. */\n",
+    "#define TBVHI_LEAST_EXPONENT (-149)\n",
+    "#define TBVHI_DIGITS 35\n",
+    "\n",
+    "/* The size of the float with these bits is its significand, shifted left by its shift, times 2^TBVHI_LEAST_EXPONENT. */\n",
+    "TBVHI_INLINE uint tbvhi_shift_of(uint bits) { return max((bits & TBVHI_EXPONENT_MASK) >> TBVHI_MANTISSA_BITS, 1u) - 1; }\n",
+    "\n",
+    "TBVHI_INLINE long tbvhi_significand_of(uint bits) {\n",
+    "    return (bits & TBVHI_MAGNITUDE_MASK) - (tbvhi_shift_of(bits) << TBVHI_MANTISSA_BITS);\n",
+    "}\n",
+    "\n",
+    "/* Adds the product of the three floats with these bits, or subtracts it. */\n",
+    "TBVHI_INLINE void tbvhi_add_product(long digits[TBVHI_DIGITS], uint a, uint b, uint c, bool subtract) {\n",
+    "    const uint shift = tbvhi_shift_of(a) + tbvhi_shift_of(b) + tbvhi_shift_of(c), first = shift / TBVHI_DIGIT_BITS;\n",
+    "    const long sign = ((a ^ b ^ c) > TBVHI_MAGNITUDE_MASK) != subtract ? -1 : 1;\n",
+    "    const long left = tbvhi_significand_of(a) * tbvhi_significand_of(b), right = tbvhi_significand_of(c)\n",
+    "                                                                                 << shift % TBVHI_DIGIT_BITS;\n",
+    "    const long left_low = sign * (left & (TBVHI_DIGIT_BASE - 1)), left_high = sign * (left >> TBVHI_DIGIT_BITS);\n",
+    "    const long right_low = right & (TBVHI_DIGIT_BASE - 1), right_high = right >> TBVHI_DIGIT_BITS;\n",
+    "    digits[first] += left_low * right_low;\n",
+    "    digits[first + 1] += left_low * right_high + left_high * right_low;\n",
+    "    digits[first + 2] += left_high * right_high;\n",
+    "}\n",
+    "\n",
+    "/* The carries leave each digit within half the base of 0, so the highest that is not 0 outweighs all the others. */\n",
+    "TBVHI_INLINE float tbvhi_total(const long digits[TBVHI_DIGITS], int *exponent) {\n",
+    "    float total = 0.0f;\n",
+    "    int highest = 0;\n",
+    "    long carry = 0;\n",
+    "#pragma unroll 1\n",
+    "    for (int i = 0; i < TBVHI_DIGITS; i++) {\n",
+    "        const long sum = digits[i] + carry;\n",
+    "        carry = (sum + TBVHI_DIGIT_BASE / 2) >> TBVHI_DIGIT_BITS;\n",
+    "        const int digit = (int)(sum - carry * TBVHI_DIGIT_BASE);\n",
+    "        if (digit == 0) continue;\n",
+    "        total = (float)digit + (i == highest + 1 ? total / TBVHI_DIGIT_BASE : 0.0f);\n",
+    "        highest = i;\n",
+    "    }\n",
+    "    total = frexp(total, exponent);\n",
+    "    if (total != 0.0f) *exponent += highest * TBVHI_DIGIT_BITS + 3 * TBVHI_LEAST_EXPONENT;\n",
+    "    return total;\n",
+    "}\n",
+    "\n",
+    "/* The normal (b - a) x (c - a), dotted with to - from, is the result times 2^*exponent. For any finite floats the sign\n",
+    " * is exact, and the value is off by at most three roundings. As with frexp, the result's size is from 1/2 up to 1, or\n",
+    " * both numbers are 0. This is slow, so it is for what floats have left in doubt. */\n",
+    "static inline float tbvhi_exact_triple_product(float3 a, float3 b, float3 c, float3 from, float3 to, int *exponent) {\n",
+    "    long digits[TBVHI_DIGITS];\n",
+    "    for (int i = 0; i < TBVHI_DIGITS; i++) digits[i] = 0;\n",
+    "    /* The normal is a x b + b x c + c x a. The corners and the axes take turns, which keeps the code small. */\n",
+    "    uint3 first = as_uint3(a), second = as_uint3(b), third = as_uint3(c), start = as_uint3(from), end = as_uint3(to);\n",
+    "#pragma unroll 1\n",
+    "    for (int corner = 0; corner < 3; corner++) {\n",
+    "#pragma unroll 1\n",
+    "        for (int axis = 0; axis < 3; axis++) {\n",
+    "#pragma unroll 1\n",
+    "            for (int term = 0; term < 4; term++) {\n",
+    "                const bool swapped = term % 2 != 0, at_start = term >= 2;\n",
+    "                tbvhi_add_product(digits, swapped ? first.y : first.x, swapped ? second.x : second.y,\n",
+    "                                  at_start ? start.z : end.z, swapped != at_start);\n",
+    "            }\n",
+    "            first = first.yzx;\n",
+    "            second = second.yzx;\n",
+    "            start = start.yzx;\n",
+    "            end = end.yzx;\n",
+    "        }\n",
+    "        const uint3 done = first;\n",
+    "        first = second;\n",
+    "        second = third;\n",
+    "        third = done;\n",
+    "    }\n",
+    "    return tbvhi_total(digits, exponent);\n",
+    "}\n",
+    "\n",
     "#pragma OPENCL FP_CONTRACT DEFAULT\n",
     "#endif\n",
 };
@@ -4834,22 +4920,32 @@ typedef struct tocli_query_spec {
     /* In traverse.cl: for one input, for a batch, and for a batch with a time or with an array beside its inputs. */
     const char *function, *batch_kernel, *each_kernel;
     size_t input_size, result_size; /* bytes */
+    const char *macro;              /* brings in the kernel of a further query; NULL for the others */
 } tocli_query_spec;
 
 /* In the order of tocl_query_kind. */
 static const tocli_query_spec tocli_queries[] = {
     {TOCL_QUERY_INTERSECT, "intersect", "tbvh_intersect", "tbvh_intersect_batch", "tbvh_intersect_each",
-     sizeof(tbvh_ray), sizeof(tbvh_hit)},
+     sizeof(tbvh_ray), sizeof(tbvh_hit), NULL},
     {TOCL_QUERY_OCCLUDED, "occluded", "tbvh_occluded", "tbvh_occluded_batch", "tbvh_occluded_each", sizeof(tbvh_ray),
-     sizeof(uint8_t)},
+     sizeof(uint8_t), NULL},
     {TOCL_QUERY_CLOSEST_POINT, "closest_point", "tbvh_closest_point", "tbvh_closest_point_batch",
-     "tbvh_closest_point_each", sizeof(tbvh_sphere), sizeof(tbvh_point)},
+     "tbvh_closest_point_each", sizeof(tbvh_sphere), sizeof(tbvh_point), NULL},
 };
 
 /* It walks no tree, so it has no settings of its own. With those of closest hit, the two can share an executable. */
 static const tocli_query_spec tocli_surface_query = {
     TOCL_QUERY_INTERSECT, NULL, "tbvh_get_surface", NULL, "tbvh_get_surface_each", sizeof(tbvh_hit),
-    sizeof(tbvh_surface)};
+    sizeof(tbvh_surface), NULL};
+
+/* Each further query has one kernel, in an executable of its own, so a program that does not ask it never compiles it.
+ * The kernel takes the arguments of the tbvh_*_each kernels, and then any of its own. */
+enum { TOCLI_COUNT_HITS, TOCLI_FURTHER_QUERIES };
+
+static const tocli_query_spec tocli_further_queries[TOCLI_FURTHER_QUERIES] = {
+    {TOCL_QUERY_OCCLUDED, NULL, "tbvh_count_hits", NULL, "tbvh_count_hits_each", sizeof(tbvh_ray), sizeof(uint32_t),
+     "TBVH_COUNT_HITS_KERNEL"},
+};
 
 #define TOCLI_QUERIES TOCLI_COUNT(tocli_queries)
 TOCLI_STATIC_ASSERT(every_query_has_a_row, TOCLI_QUERIES == TOCL_QUERY_CLOSEST_POINT + 1);
@@ -5520,8 +5616,9 @@ typedef struct tocli_features {
 
 static const tocli_features tocli_no_features = {0, 0, 0, 0};
 
-/* The kernels of traverse.cl that are compiled in: none, those named tbvh_*_batch, or those named tbvh_*_each. */
-enum { TOCLI_NO_KERNELS, TOCLI_BATCH_KERNELS, TOCLI_EACH_KERNELS };
+/* The kernels of traverse.cl that are compiled in: none, those named tbvh_*_batch, or those named tbvh_*_each.
+ * TOCLI_FURTHER_KERNEL + i is the kernel of tocli_further_queries[i] alone. */
+enum { TOCLI_NO_KERNELS, TOCLI_BATCH_KERNELS, TOCLI_EACH_KERNELS, TOCLI_FURTHER_KERNEL };
 
 typedef struct tocli_variant {
     int vendor, layout; /* a tocl_vendor and a tbvh_layout */
@@ -7675,6 +7772,13 @@ static void tocli_define_features(tocli_text *source, const tocli_features *feat
     tocli_define(source, "TBVH_MESH_MASKS", features->mesh_masks);
 }
 
+static void tocli_define_kernels(tocli_text *source, int kernels) {
+    const bool is_further = kernels >= TOCLI_FURTHER_KERNEL;
+    tocli_define(source, "TBVH_NO_BATCH_KERNELS", kernels == TOCLI_NO_KERNELS || is_further);
+    tocli_define(source, "TBVH_EACH_KERNELS", kernels == TOCLI_EACH_KERNELS);
+    if (is_further) tocli_define(source, tocli_further_queries[kernels - TOCLI_FURTHER_KERNEL].macro, 1);
+}
+
 /* As it stands in a string literal. A question mark is escaped because it could start a trigraph. A quote is written
  * in octal, because Intel's compiler for CPUs ends the name at any quote. */
 static void tocli_append_escaped(tocli_text *source, const char *name) {
@@ -7710,6 +7814,7 @@ static void tocli_forbid_undeclared(tocli_text *source, const tocl_program *prog
     if (program->has_layout) return;
     const char *remedy = "tocl_source_scene_or_layout";
     for (size_t i = 0; i < TOCLI_QUERIES; i++) tocli_forbid(source, tocli_queries[i].function, remedy);
+    for (size_t i = 0; i < TOCLI_FURTHER_QUERIES; i++) tocli_forbid(source, tocli_further_queries[i].function, remedy);
     tocli_forbid(source, tocli_surface_query.function, remedy);
     tocli_forbid(source, "tbvh_locate", remedy);
 }
@@ -7721,8 +7826,7 @@ static int tocli_compose(tocli_text *source, const tocl_program *program, const 
     tocli_define(source, tocli_vendors[variant->vendor].macro, 1);
     tocli_define(source, "TBVH_LAYOUT", variant->layout);
     tocli_define_features(source, &variant->features);
-    tocli_define(source, "TBVH_NO_BATCH_KERNELS", variant->kernels == TOCLI_NO_KERNELS);
-    tocli_define(source, "TBVH_EACH_KERNELS", variant->kernels == TOCLI_EACH_KERNELS);
+    tocli_define_kernels(source, variant->kernels);
     if (variant->stack_depth > 0) tocli_define(source, "TBVHI_STACK_DEPTH", variant->stack_depth);
     tocli_define(source, "TBVH_FILTER", program->filter);
     tocli_define(source, "TBVH_SHAPES", program->shapes);
@@ -7899,7 +8003,7 @@ typedef struct tocli_batch_kernel {
  * this halves the size and compiles again until the kernel can run. */
 static tocl_status tocli_find_batch_kernel(tocl_program *program, const tocli_variant *variant,
                                            const tocli_query_spec *spec, tocli_batch_kernel *out) {
-    const char *name = variant->kernels == TOCLI_EACH_KERNELS ? spec->each_kernel : spec->batch_kernel;
+    const char *name = variant->kernels == TOCLI_BATCH_KERNELS ? spec->batch_kernel : spec->each_kernel;
     for (out->group_size = tocli_group_size_of(variant); out->group_size > 0; out->group_size /= 2) {
         tocli_executable *executable = NULL;
         TOCLI_TRY(tocli_find_executable(program, variant, out->group_size, &executable));
@@ -10739,6 +10843,11 @@ static void tocli_keep_full_stack(tocl_scene *scene) {
 
 /* ---- Checking a query and launching its batch kernel ---- */
 
+/* The arguments of a tbvh_*_batch kernel, those of a tbvh_*_each kernel, and the most that a further query adds. */
+#define TOCLI_BATCH_KERNEL_ARGS 11
+#define TOCLI_EACH_KERNEL_ARGS 15
+#define TOCLI_MAX_OWN_ARGS 2
+
 /* What stays the same over all the launches of one query. */
 typedef struct tocli_dispatch {
     tocl_scene *scene;
@@ -10748,6 +10857,7 @@ typedef struct tocli_dispatch {
     bool reads[TOCLI_ARRAYS]; /* the arrays that were given and can change a result */
     int kernels;              /* as tocli_variant.kernels */
     tocli_batch_kernel batch;
+    tocl_arg own_args[TOCLI_MAX_OWN_ARGS]; /* of a further query; those that it does not have are zero */
 } tocli_dispatch;
 
 static tocl_status tocli_check_indices(const tocl_scene *scene) {
@@ -10776,6 +10886,7 @@ static void tocli_choose_arrays(tocli_dispatch *dispatch) {
     const bool needs_more =
         reads[TOCLI_TIMES] || reads[TOCLI_MASKS] || reads[TOCLI_SKIPS] || (time_matters && query->time > 0);
     dispatch->kernels = walks && !needs_more ? TOCLI_BATCH_KERNELS : TOCLI_EACH_KERNELS;
+    if (dispatch->spec->macro) dispatch->kernels = TOCLI_FURTHER_KERNEL + (int)(dispatch->spec - tocli_further_queries);
 }
 
 /* Checks a query, and fills in all of the dispatch but its kernel. That can take a compilation, so it is left until the
@@ -10816,8 +10927,6 @@ static tocl_status tocli_choose_kernel(tocli_dispatch *dispatch) {
     return tocli_find_batch_kernel(program, &variant, dispatch->spec, &dispatch->batch);
 }
 
-#define TOCLI_BATCH_KERNEL_ARGS 11
-
 /* Launches the kernel on the first `count` elements of the buffers. `first` is their index in the whole batch, which
  * the user's functions see in tbvh_query.index. An array that the kernel is not to read must be NULL. */
 static tocl_status tocli_launch_batch(const tocli_dispatch *dispatch, const cl_mem arrays[TOCLI_ARRAYS], cl_mem results,
@@ -10842,8 +10951,11 @@ static tocl_status tocli_launch_batch(const tocli_dispatch *dispatch, const cl_m
                              TOCL_ARG(query->time),
                              TOCL_ARG(arrays[TOCLI_TIMES]),
                              TOCL_ARG(arrays[TOCLI_MASKS]),
-                             TOCL_ARG(arrays[TOCLI_SKIPS])};
-    const size_t arg_count = dispatch->kernels == TOCLI_EACH_KERNELS ? TOCLI_COUNT(args) : TOCLI_BATCH_KERNEL_ARGS;
+                             TOCL_ARG(arrays[TOCLI_SKIPS]),
+                             dispatch->own_args[0],
+                             dispatch->own_args[1]};
+    size_t arg_count = dispatch->kernels == TOCLI_BATCH_KERNELS ? TOCLI_BATCH_KERNEL_ARGS : TOCLI_EACH_KERNEL_ARGS;
+    for (size_t i = 0; i < TOCLI_MAX_OWN_ARGS; i++) arg_count += dispatch->own_args[i].size > 0;
     const tocli_batch_kernel *batch = &dispatch->batch;
     TOCLI_TRY(tocli_set_args(context, batch->kernel, args, arg_count));
     return tocli_enqueue_kernel(context, dispatch->queue, batch->kernel, count, batch->group_size, events);
@@ -10876,13 +10988,11 @@ static tocl_status tocli_check_buffer(tocl_context *context, const char *role, c
     return TOCLI_REFUSE(context, "the buffer of %s has room for %.0f, not %.0f", role, (double)room, (double)count);
 }
 
-static tocl_status tocli_enqueue_query(tocl_scene *scene, const tocli_query_spec *spec, cl_mem inputs, size_t count,
-                                       cl_mem results, const tocl_query *query, const tocl_events *events) {
-    tocli_clear_done(events);
-    tocli_dispatch dispatch;
-    TOCLI_TRY(tocli_start_dispatch(scene, spec, query, &dispatch));
-    tocl_context *context = scene->context;
-    query = &dispatch.query;
+static tocl_status tocli_dispatch_buffers(tocli_dispatch *dispatch, cl_mem inputs, size_t count, cl_mem results,
+                                          const tocl_events *events) {
+    tocl_context *context = dispatch->scene->context;
+    const tocli_query_spec *spec = dispatch->spec;
+    const tocl_query *query = &dispatch->query;
     if (query->times || query->masks || query->skips)
         return TOCLI_REFUSE(context, "a query on buffers takes time_buffer, mask_buffer and skip_buffer, and not the "
                                      "host's times, masks or skips");
@@ -10896,10 +11006,18 @@ static tocl_status tocli_enqueue_query(tocl_scene *scene, const tocli_query_spec
     for (size_t i = 0; i < TOCLI_ARRAYS; i++) {
         if (arrays[i] == results)
             return TOCLI_REFUSE(context, "the %s and the results are the same buffer", tocli_array_names[i]);
-        if (!dispatch.reads[i]) arrays[i] = NULL;
+        if (!dispatch->reads[i]) arrays[i] = NULL;
     }
-    TOCLI_TRY(tocli_choose_kernel(&dispatch));
-    return tocli_launch_batch(&dispatch, arrays, results, 0, count, events);
+    TOCLI_TRY(tocli_choose_kernel(dispatch));
+    return tocli_launch_batch(dispatch, arrays, results, 0, count, events);
+}
+
+static tocl_status tocli_enqueue_query(tocl_scene *scene, const tocli_query_spec *spec, cl_mem inputs, size_t count,
+                                       cl_mem results, const tocl_query *query, const tocl_events *events) {
+    tocli_clear_done(events);
+    tocli_dispatch dispatch;
+    TOCLI_TRY(tocli_start_dispatch(scene, spec, query, &dispatch));
+    return tocli_dispatch_buffers(&dispatch, inputs, count, results, events);
 }
 
 TOCL_API tocl_status tocl_enqueue_intersect(tocl_scene *scene, cl_mem rays, size_t count, cl_mem hits,
@@ -11068,20 +11186,20 @@ static bool tocli_needs_staging(const tocl_context *context, const void *memory)
     return !context->info.device.shared_memory && !tocli_is_pinned(context, memory);
 }
 
-static tocl_status tocli_query_arrays(tocl_scene *scene, const tocli_query_spec *spec, const void *inputs, size_t count,
-                                      void *results, const tocl_query *query) {
-    tocli_pipeline pipeline;
-    TOCLI_TRY(tocli_start_dispatch(scene, spec, query, &pipeline.dispatch));
-    tocl_context *context = scene->context;
-    query = &pipeline.dispatch.query;
+static tocl_status tocli_dispatch_arrays(const tocli_dispatch *dispatch, const void *inputs, size_t count,
+                                         void *results) {
+    tocl_context *context = dispatch->scene->context;
+    const tocl_query *query = &dispatch->query;
     if (query->time_buffer || query->mask_buffer || query->skip_buffer)
         return TOCLI_REFUSE(context, "a query on host arrays takes times, masks and skips, and not time_buffer, "
                                      "mask_buffer or skip_buffer");
     if (count == 0) return TOCL_OK;
     if (!inputs || !results) return TOCLI_REFUSE(context, "the array of inputs or of results is NULL");
     if (query->skips == results) return TOCLI_REFUSE(context, "the skips and the results are the same array");
-    if (count > SIZE_MAX / tocli_largest_element(spec))
+    if (count > SIZE_MAX / tocli_largest_element(dispatch->spec))
         return TOCLI_REFUSE(context, "no array has %.0f entries", (double)count);
+    tocli_pipeline pipeline;
+    pipeline.dispatch = *dispatch;
     TOCLI_TRY(tocli_choose_kernel(&pipeline.dispatch));
     const void *const arrays[TOCLI_ARRAYS] = {inputs, query->times, query->masks, query->skips};
     for (size_t i = 0; i < TOCLI_ARRAYS; i++) {
@@ -11093,6 +11211,13 @@ static tocl_status tocli_query_arrays(tocl_scene *scene, const tocli_query_spec 
     const tocl_status status = tocli_run_pipeline(context, &pipeline, count);
     if (status != TOCL_OK) tocli_drain_pipeline(context);
     return status;
+}
+
+static tocl_status tocli_query_arrays(tocl_scene *scene, const tocli_query_spec *spec, const void *inputs, size_t count,
+                                      void *results, const tocl_query *query) {
+    tocli_dispatch dispatch;
+    TOCLI_TRY(tocli_start_dispatch(scene, spec, query, &dispatch));
+    return tocli_dispatch_arrays(&dispatch, inputs, count, results);
 }
 
 TOCL_API tocl_status tocl_intersect(tocl_scene *scene, const tbvh_ray *rays, size_t count, tbvh_hit *hits,

@@ -63,7 +63,7 @@ typedef struct tocli_batch_kernel {
  * this halves the size and compiles again until the kernel can run. */
 static tocl_status tocli_find_batch_kernel(tocl_program *program, const tocli_variant *variant,
                                            const tocli_query_spec *spec, tocli_batch_kernel *out) {
-    const char *name = variant->kernels == TOCLI_EACH_KERNELS ? spec->each_kernel : spec->batch_kernel;
+    const char *name = variant->kernels == TOCLI_BATCH_KERNELS ? spec->batch_kernel : spec->each_kernel;
     for (out->group_size = tocli_group_size_of(variant); out->group_size > 0; out->group_size /= 2) {
         tocli_executable *executable = NULL;
         TOCLI_TRY(tocli_find_executable(program, variant, out->group_size, &executable));

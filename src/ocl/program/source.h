@@ -27,6 +27,13 @@ static void tocli_define_features(tocli_text *source, const tocli_features *feat
     tocli_define(source, "TBVH_MESH_MASKS", features->mesh_masks);
 }
 
+static void tocli_define_kernels(tocli_text *source, int kernels) {
+    const bool is_further = kernels >= TOCLI_FURTHER_KERNEL;
+    tocli_define(source, "TBVH_NO_BATCH_KERNELS", kernels == TOCLI_NO_KERNELS || is_further);
+    tocli_define(source, "TBVH_EACH_KERNELS", kernels == TOCLI_EACH_KERNELS);
+    if (is_further) tocli_define(source, tocli_further_queries[kernels - TOCLI_FURTHER_KERNEL].macro, 1);
+}
+
 /* As it stands in a string literal. A question mark is escaped because it could start a trigraph. A quote is written
  * in octal, because Intel's compiler for CPUs ends the name at any quote. */
 static void tocli_append_escaped(tocli_text *source, const char *name) {
@@ -62,6 +69,7 @@ static void tocli_forbid_undeclared(tocli_text *source, const tocl_program *prog
     if (program->has_layout) return;
     const char *remedy = "tocl_source_scene_or_layout";
     for (size_t i = 0; i < TOCLI_QUERIES; i++) tocli_forbid(source, tocli_queries[i].function, remedy);
+    for (size_t i = 0; i < TOCLI_FURTHER_QUERIES; i++) tocli_forbid(source, tocli_further_queries[i].function, remedy);
     tocli_forbid(source, tocli_surface_query.function, remedy);
     tocli_forbid(source, "tbvh_locate", remedy);
 }
@@ -73,8 +81,7 @@ static int tocli_compose(tocli_text *source, const tocl_program *program, const 
     tocli_define(source, tocli_vendors[variant->vendor].macro, 1);
     tocli_define(source, "TBVH_LAYOUT", variant->layout);
     tocli_define_features(source, &variant->features);
-    tocli_define(source, "TBVH_NO_BATCH_KERNELS", variant->kernels == TOCLI_NO_KERNELS);
-    tocli_define(source, "TBVH_EACH_KERNELS", variant->kernels == TOCLI_EACH_KERNELS);
+    tocli_define_kernels(source, variant->kernels);
     if (variant->stack_depth > 0) tocli_define(source, "TBVHI_STACK_DEPTH", variant->stack_depth);
     tocli_define(source, "TBVH_FILTER", program->filter);
     tocli_define(source, "TBVH_SHAPES", program->shapes);

@@ -16,6 +16,11 @@
 #include "../traverse/queries.h"
 #include "stack.h"
 
+/* The arguments of a tbvh_*_batch kernel, those of a tbvh_*_each kernel, and the most that a further query adds. */
+#define TOCLI_BATCH_KERNEL_ARGS 11
+#define TOCLI_EACH_KERNEL_ARGS 15
+#define TOCLI_MAX_OWN_ARGS 2
+
 /* What stays the same over all the launches of one query. */
 typedef struct tocli_dispatch {
     tocl_scene *scene;
@@ -25,6 +30,7 @@ typedef struct tocli_dispatch {
     bool reads[TOCLI_ARRAYS]; /* the arrays that were given and can change a result */
     int kernels;              /* as tocli_variant.kernels */
     tocli_batch_kernel batch;
+    tocl_arg own_args[TOCLI_MAX_OWN_ARGS]; /* of a further query; those that it does not have are zero */
 } tocli_dispatch;
 
 static tocl_status tocli_check_indices(const tocl_scene *scene) {
@@ -53,6 +59,7 @@ static void tocli_choose_arrays(tocli_dispatch *dispatch) {
     const bool needs_more =
         reads[TOCLI_TIMES] || reads[TOCLI_MASKS] || reads[TOCLI_SKIPS] || (time_matters && query->time > 0);
     dispatch->kernels = walks && !needs_more ? TOCLI_BATCH_KERNELS : TOCLI_EACH_KERNELS;
+    if (dispatch->spec->macro) dispatch->kernels = TOCLI_FURTHER_KERNEL + (int)(dispatch->spec - tocli_further_queries);
 }
 
 /* Checks a query, and fills in all of the dispatch but its kernel. That can take a compilation, so it is left until the
@@ -93,8 +100,6 @@ static tocl_status tocli_choose_kernel(tocli_dispatch *dispatch) {
     return tocli_find_batch_kernel(program, &variant, dispatch->spec, &dispatch->batch);
 }
 
-#define TOCLI_BATCH_KERNEL_ARGS 11
-
 /* Launches the kernel on the first `count` elements of the buffers. `first` is their index in the whole batch, which
  * the user's functions see in tbvh_query.index. An array that the kernel is not to read must be NULL. */
 static tocl_status tocli_launch_batch(const tocli_dispatch *dispatch, const cl_mem arrays[TOCLI_ARRAYS], cl_mem results,
@@ -119,8 +124,11 @@ static tocl_status tocli_launch_batch(const tocli_dispatch *dispatch, const cl_m
                              TOCL_ARG(query->time),
                              TOCL_ARG(arrays[TOCLI_TIMES]),
                              TOCL_ARG(arrays[TOCLI_MASKS]),
-                             TOCL_ARG(arrays[TOCLI_SKIPS])};
-    const size_t arg_count = dispatch->kernels == TOCLI_EACH_KERNELS ? TOCLI_COUNT(args) : TOCLI_BATCH_KERNEL_ARGS;
+                             TOCL_ARG(arrays[TOCLI_SKIPS]),
+                             dispatch->own_args[0],
+                             dispatch->own_args[1]};
+    size_t arg_count = dispatch->kernels == TOCLI_BATCH_KERNELS ? TOCLI_BATCH_KERNEL_ARGS : TOCLI_EACH_KERNEL_ARGS;
+    for (size_t i = 0; i < TOCLI_MAX_OWN_ARGS; i++) arg_count += dispatch->own_args[i].size > 0;
     const tocli_batch_kernel *batch = &dispatch->batch;
     TOCLI_TRY(tocli_set_args(context, batch->kernel, args, arg_count));
     return tocli_enqueue_kernel(context, dispatch->queue, batch->kernel, count, batch->group_size, events);

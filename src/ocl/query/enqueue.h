@@ -23,13 +23,11 @@ static tocl_status tocli_check_buffer(tocl_context *context, const char *role, c
     return TOCLI_REFUSE(context, "the buffer of %s has room for %.0f, not %.0f", role, (double)room, (double)count);
 }
 
-static tocl_status tocli_enqueue_query(tocl_scene *scene, const tocli_query_spec *spec, cl_mem inputs, size_t count,
-                                       cl_mem results, const tocl_query *query, const tocl_events *events) {
-    tocli_clear_done(events);
-    tocli_dispatch dispatch;
-    TOCLI_TRY(tocli_start_dispatch(scene, spec, query, &dispatch));
-    tocl_context *context = scene->context;
-    query = &dispatch.query;
+static tocl_status tocli_dispatch_buffers(tocli_dispatch *dispatch, cl_mem inputs, size_t count, cl_mem results,
+                                          const tocl_events *events) {
+    tocl_context *context = dispatch->scene->context;
+    const tocli_query_spec *spec = dispatch->spec;
+    const tocl_query *query = &dispatch->query;
     if (query->times || query->masks || query->skips)
         return TOCLI_REFUSE(context, "a query on buffers takes time_buffer, mask_buffer and skip_buffer, and not the "
                                      "host's times, masks or skips");
@@ -43,10 +41,18 @@ static tocl_status tocli_enqueue_query(tocl_scene *scene, const tocli_query_spec
     for (size_t i = 0; i < TOCLI_ARRAYS; i++) {
         if (arrays[i] == results)
             return TOCLI_REFUSE(context, "the %s and the results are the same buffer", tocli_array_names[i]);
-        if (!dispatch.reads[i]) arrays[i] = NULL;
+        if (!dispatch->reads[i]) arrays[i] = NULL;
     }
-    TOCLI_TRY(tocli_choose_kernel(&dispatch));
-    return tocli_launch_batch(&dispatch, arrays, results, 0, count, events);
+    TOCLI_TRY(tocli_choose_kernel(dispatch));
+    return tocli_launch_batch(dispatch, arrays, results, 0, count, events);
+}
+
+static tocl_status tocli_enqueue_query(tocl_scene *scene, const tocli_query_spec *spec, cl_mem inputs, size_t count,
+                                       cl_mem results, const tocl_query *query, const tocl_events *events) {
+    tocli_clear_done(events);
+    tocli_dispatch dispatch;
+    TOCLI_TRY(tocli_start_dispatch(scene, spec, query, &dispatch));
+    return tocli_dispatch_buffers(&dispatch, inputs, count, results, events);
 }
 
 TOCL_API tocl_status tocl_enqueue_intersect(tocl_scene *scene, cl_mem rays, size_t count, cl_mem hits,

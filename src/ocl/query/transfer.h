@@ -154,20 +154,20 @@ static bool tocli_needs_staging(const tocl_context *context, const void *memory)
     return !context->info.device.shared_memory && !tocli_is_pinned(context, memory);
 }
 
-static tocl_status tocli_query_arrays(tocl_scene *scene, const tocli_query_spec *spec, const void *inputs, size_t count,
-                                      void *results, const tocl_query *query) {
-    tocli_pipeline pipeline;
-    TOCLI_TRY(tocli_start_dispatch(scene, spec, query, &pipeline.dispatch));
-    tocl_context *context = scene->context;
-    query = &pipeline.dispatch.query;
+static tocl_status tocli_dispatch_arrays(const tocli_dispatch *dispatch, const void *inputs, size_t count,
+                                         void *results) {
+    tocl_context *context = dispatch->scene->context;
+    const tocl_query *query = &dispatch->query;
     if (query->time_buffer || query->mask_buffer || query->skip_buffer)
         return TOCLI_REFUSE(context, "a query on host arrays takes times, masks and skips, and not time_buffer, "
                                      "mask_buffer or skip_buffer");
     if (count == 0) return TOCL_OK;
     if (!inputs || !results) return TOCLI_REFUSE(context, "the array of inputs or of results is NULL");
     if (query->skips == results) return TOCLI_REFUSE(context, "the skips and the results are the same array");
-    if (count > SIZE_MAX / tocli_largest_element(spec))
+    if (count > SIZE_MAX / tocli_largest_element(dispatch->spec))
         return TOCLI_REFUSE(context, "no array has %.0f entries", (double)count);
+    tocli_pipeline pipeline;
+    pipeline.dispatch = *dispatch;
     TOCLI_TRY(tocli_choose_kernel(&pipeline.dispatch));
     const void *const arrays[TOCLI_ARRAYS] = {inputs, query->times, query->masks, query->skips};
     for (size_t i = 0; i < TOCLI_ARRAYS; i++) {
@@ -179,6 +179,13 @@ static tocl_status tocli_query_arrays(tocl_scene *scene, const tocli_query_spec 
     const tocl_status status = tocli_run_pipeline(context, &pipeline, count);
     if (status != TOCL_OK) tocli_drain_pipeline(context);
     return status;
+}
+
+static tocl_status tocli_query_arrays(tocl_scene *scene, const tocli_query_spec *spec, const void *inputs, size_t count,
+                                      void *results, const tocl_query *query) {
+    tocli_dispatch dispatch;
+    TOCLI_TRY(tocli_start_dispatch(scene, spec, query, &dispatch));
+    return tocli_dispatch_arrays(&dispatch, inputs, count, results);
 }
 
 TOCL_API tocl_status tocl_intersect(tocl_scene *scene, const tbvh_ray *rays, size_t count, tbvh_hit *hits,

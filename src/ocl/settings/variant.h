@@ -13,8 +13,9 @@ typedef struct tocli_features {
 
 static const tocli_features tocli_no_features = {0, 0, 0, 0};
 
-/* The kernels of traverse.cl that are compiled in: none, those named tbvh_*_batch, or those named tbvh_*_each. */
-enum { TOCLI_NO_KERNELS, TOCLI_BATCH_KERNELS, TOCLI_EACH_KERNELS };
+/* The kernels of traverse.cl that are compiled in: none, those named tbvh_*_batch, or those named tbvh_*_each.
+ * TOCLI_FURTHER_KERNEL + i is the kernel of tocli_further_queries[i] alone. */
+enum { TOCLI_NO_KERNELS, TOCLI_BATCH_KERNELS, TOCLI_EACH_KERNELS, TOCLI_FURTHER_KERNEL };
 
 typedef struct tocli_variant {
     int vendor, layout; /* a tocl_vendor and a tbvh_layout */

@@ -11,22 +11,32 @@ typedef struct tocli_query_spec {
     /* In traverse.cl: for one input, for a batch, and for a batch with a time or with an array beside its inputs. */
     const char *function, *batch_kernel, *each_kernel;
     size_t input_size, result_size; /* bytes */
+    const char *macro;              /* brings in the kernel of a further query; NULL for the others */
 } tocli_query_spec;
 
 /* In the order of tocl_query_kind. */
 static const tocli_query_spec tocli_queries[] = {
     {TOCL_QUERY_INTERSECT, "intersect", "tbvh_intersect", "tbvh_intersect_batch", "tbvh_intersect_each",
-     sizeof(tbvh_ray), sizeof(tbvh_hit)},
+     sizeof(tbvh_ray), sizeof(tbvh_hit), NULL},
     {TOCL_QUERY_OCCLUDED, "occluded", "tbvh_occluded", "tbvh_occluded_batch", "tbvh_occluded_each", sizeof(tbvh_ray),
-     sizeof(uint8_t)},
+     sizeof(uint8_t), NULL},
     {TOCL_QUERY_CLOSEST_POINT, "closest_point", "tbvh_closest_point", "tbvh_closest_point_batch",
-     "tbvh_closest_point_each", sizeof(tbvh_sphere), sizeof(tbvh_point)},
+     "tbvh_closest_point_each", sizeof(tbvh_sphere), sizeof(tbvh_point), NULL},
 };
 
 /* It walks no tree, so it has no settings of its own. With those of closest hit, the two can share an executable. */
 static const tocli_query_spec tocli_surface_query = {
     TOCL_QUERY_INTERSECT, NULL, "tbvh_get_surface", NULL, "tbvh_get_surface_each", sizeof(tbvh_hit),
-    sizeof(tbvh_surface)};
+    sizeof(tbvh_surface), NULL};
+
+/* Each further query has one kernel, in an executable of its own, so a program that does not ask it never compiles it.
+ * The kernel takes the arguments of the tbvh_*_each kernels, and then any of its own. */
+enum { TOCLI_COUNT_HITS, TOCLI_FURTHER_QUERIES };
+
+static const tocli_query_spec tocli_further_queries[TOCLI_FURTHER_QUERIES] = {
+    {TOCL_QUERY_OCCLUDED, NULL, "tbvh_count_hits", NULL, "tbvh_count_hits_each", sizeof(tbvh_ray), sizeof(uint32_t),
+     "TBVH_COUNT_HITS_KERNEL"},
+};
 
 #define TOCLI_QUERIES TOCLI_COUNT(tocli_queries)
 TOCLI_STATIC_ASSERT(every_query_has_a_row, TOCLI_QUERIES == TOCL_QUERY_CLOSEST_POINT + 1);
