@@ -113,17 +113,16 @@ static void tbvhi_offer_point(tbvhi_point_walk *walk, tbvh_point candidate, cons
     (void)tbvhi_update_limit(walk);
 }
 
-/* Triangles are measured in the order of their boxes' keys, so that the first rules out most of the others. */
+/* Triangles are measured in the order of their keys, so that the first rules out most of the others. */
 static void tbvhi_measure_triangles(tbvhi_point_walk *walk, uint32_t link) {
     tbvhi_triangle_buffer buffer;
-    float box_keys[TBVHI_MAX_LEAF];
+    float keys[TBVHI_MAX_LEAF];
     const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer);
-    tbvhi_triangle_keys(&walk->gauge, leaf, box_keys);
-    for (uint32_t waiting = (1u << leaf.count) - 1; waiting;) {
+    for (uint32_t waiting = tbvhi_triangles_within(&walk->gauge, leaf, walk->limit, keys); waiting;) {
         uint32_t key = UINT32_MAX;
         for (uint32_t lanes = waiting; lanes; lanes &= lanes - 1) {
             const unsigned candidate = tbvhi_lowest_bit(lanes);
-            key = tbvhi_minu(key, tbvhi_key(fabsf(box_keys[candidate]), candidate, TBVHI_LEAF_COUNT_BITS));
+            key = tbvhi_minu(key, tbvhi_key(fabsf(keys[candidate]), candidate, TBVHI_LEAF_COUNT_BITS));
         }
         if (tbvhi_key_value(key, TBVHI_LEAF_COUNT_BITS) > walk->limit) return;
         const uint32_t lane = tbvhi_key_index(key, TBVHI_LEAF_COUNT_BITS);

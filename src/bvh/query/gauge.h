@@ -178,13 +178,50 @@ TBVHI_INLINE unsigned tbvhi_children_within(const tbvhi_gauge *gauge, const tbvh
     return beyond ^ TBVHI_ALL_CHILDREN;
 }
 
-/* The keys of the boxes of a leaf's triangles. */
-TBVHI_INLINE void tbvhi_triangle_keys(const tbvhi_gauge *gauge, tbvhi_triangles leaf, float *keys) {
+/* The box of a slanted triangle is much nearer than the triangle. But a key, less the squared distance from the
+ * centroid, is a linear function on it, and so is least at a corner. This gives that bound for four triangles. It may
+ * be a NaN. */
+TBVHI_INLINE tbvhi_f4 tbvhi_corner_keys(const tbvhi_gauge *gauge, tbvhi_triangles leaf, unsigned first) {
+    const tbvhi_f4 zero = tbvhi_f4_splat(0.0f);
+    tbvhi_f4 keys[3] = {zero, zero, zero}, spreads[3] = {zero, zero, zero};
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        tbvhi_f4 steps[3];
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 3; i++)
+            steps[i] = tbvhi_f4_rounded(
+                tbvhi_f4_sub(tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, i) + first), gauge->anchor[axis]));
+        const tbvhi_f4 centroid =
+            tbvhi_f4_rounded(tbvhi_f4_scale(tbvhi_f4_add(tbvhi_f4_add(steps[0], steps[1]), steps[2]), 1.0f / 3));
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 3; i++) {
+            const tbvhi_f4 gap = tbvhi_f4_abs(steps[i]), outward = tbvhi_f4_sub(steps[i], centroid);
+            keys[i] = tbvhi_f4_mad(gap, tbvhi_f4_mad(gap, gauge->weight[axis], gauge->slope[axis]), keys[i]);
+            spreads[i] = tbvhi_f4_mad(outward, tbvhi_f4_mul(outward, gauge->weight[axis]), spreads[i]);
+        }
+    }
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++)
+        keys[i] = tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_min(keys[i], tbvhi_f4_splat(FLT_MAX)), 1 - TBVHI_PAD),
+                               tbvhi_f4_scale(spreads[i], 1 + TBVHI_PAD));
+    return tbvhi_f4_min(tbvhi_f4_min(keys[0], keys[1]), keys[2]);
+}
+
+/* Gives the keys of a leaf's triangles, and returns a bit for each that is within `limit`. */
+TBVHI_INLINE unsigned tbvhi_triangles_within(const tbvhi_gauge *gauge, tbvhi_triangles leaf, float limit, float *keys) {
+    unsigned within = (1u << leaf.count) - 1;
     for (unsigned first = 0; first < leaf.count; first += 4) {
         tbvhi_bounds spans[3];
         tbvhi_triangle_spans(leaf, first, spans);
-        tbvhi_f4_store(keys + first, tbvhi_box_keys(gauge, spans));
+        tbvhi_f4 four = tbvhi_box_keys(gauge, spans);
+        if (!gauge->shear) {
+            const tbvhi_f4 by_corners = tbvhi_corner_keys(gauge, leaf, first);
+            four = tbvhi_f4_if_less(four, by_corners, by_corners, four);
+        }
+        tbvhi_f4_store(keys + first, four);
+        within &= ~(tbvhi_f4_less(tbvhi_f4_splat(limit), four) << first);
     }
+    return within;
 }
 
 #endif
