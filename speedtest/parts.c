@@ -1,5 +1,6 @@
 #include "parts.h"
 #include "cpu/build.h"
+#include "cpu/geometry.h"
 #include "cpu/queries.h"
 #include "cpu/refit.h"
 #include "cpu/workloads.h"
@@ -30,6 +31,7 @@ const part parts[] = {
      PART_OPT_IN},
     {"scenes", "many meshes, nested instances and converting", measure_cpu_scenes, IF_OPENCL(measure_device_scenes),
      PART_OPT_IN},
+    {"geometry", "signed distance, sweeps, collisions, lists and a frustum", measure_cpu_geometry, NULL, PART_OPT_IN},
     {"loads", "vload against typed loads", NULL, IF_OPENCL(measure_loads), PART_OPT_IN},
     {"overhead", "tiny_ocl.h against raw OpenCL calls and bare copies", NULL, IF_OPENCL(measure_overhead),
      PART_OPT_IN | PART_UNPROFILED},

@@ -52,13 +52,11 @@ $(SPEEDTEST): $(SPEEDTEST_OBJECTS)
 	$(CC) $(CFLAGS) $^ $(SPEEDTEST_LIBS) -o $@
 
 # The speedtest with faults put into the library's answers, for tests/programs/speedtest_test.sh.
-$(SPEEDTEST)-faulty: $(SPEEDTEST_OBJECTS) $(SPEEDTEST_DIR)/tests/programs/speedtest_faults.o
-	$(CC) $(CFLAGS) $^ $(SPEEDTEST_LIBS) -o $@ \
-	    -Wl,--wrap=tbvh_intersect,--wrap=tbvh_intersect_batch,--wrap=tbvh_occluded_batch,--wrap=tbvh_closest_point \
-	    -Wl,--wrap=tbvh_intersect_with,--wrap=tbvh_locate,--wrap=tbvh_get_surface_batch,--wrap=tbvh_convert \
-	    -Wl,--wrap=tocl_enqueue_intersect \
-	    -Wl,--wrap=tocl_get_info,--wrap=tocl_list_devices,--wrap=tocl_tune,--wrap=tocl_enqueue_refit \
-	    -Wl,--wrap=clGetEventProfilingInfo
+# Each function for which those files have a __wrap_ is wrapped.
+FAULT_SOURCES = $(wildcard tests/programs/speedtest*_faults.c)
+$(SPEEDTEST)-faulty: $(SPEEDTEST_OBJECTS) $(FAULT_SOURCES:%.c=$(SPEEDTEST_DIR)/%.o)
+	@echo "link $@"
+	@$(CC) $(CFLAGS) $^ $(SPEEDTEST_LIBS) -o $@ $$(sed -n 's/.*__wrap_\([A-Za-z_]*\)(.*/-Wl,--wrap=\1/p' $(FAULT_SOURCES))
 
 # What OPENCL=0 builds, for the same test. Only two files differ, so it shares the objects of the others.
 SPEEDTEST_SWITCHED = speedtest/parts speedtest/device_parts

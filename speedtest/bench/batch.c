@@ -17,7 +17,6 @@
 #include <string.h>
 
 enum { CHUNK = 4096 };
-enum { UNWRITTEN_BYTE = 0xee }; /* no valid flag, and as a word no valid primitive */
 
 /* As shares of the diagonal of the geometry's bounds. */
 #define SURFACE_OFFSET 1e-5f
@@ -80,7 +79,7 @@ static void make_primary(void *argument, size_t begin, size_t end, unsigned work
     }
 }
 
-static vec3 facing_normal(const batch *set, size_t i) {
+vec3 batch_facing_normal(const batch *set, size_t i) {
     const surface_truth truth = oracle_surface(&set->world, &set->rays[i], batch_time(set, i), &set->hits[i]);
     const vec3 dir = v3_load(set->rays[i].dir);
     vec3 normal = v3((float)truth.normal[0], (float)truth.normal[1], (float)truth.normal[2]);
@@ -95,7 +94,7 @@ static void make_secondary(void *argument, size_t begin, size_t end, unsigned wo
     for (size_t i = begin; i < end; i++) {
         const tbvh_ray *parent = &job->sets[SET_PRIMARY].rays[job->parents[i]];
         const tbvh_hit *hit = &job->sets[SET_PRIMARY].hits[job->parents[i]];
-        vec3 normal = facing_normal(&job->sets[SET_PRIMARY], job->parents[i]);
+        vec3 normal = batch_facing_normal(&job->sets[SET_PRIMARY], job->parents[i]);
         vec3 point = v3_step(v3_load(parent->origin), v3_load(parent->dir), hit->t);
         uint64_t seed = i;
         diffuse->rays[i] = occlusion->rays[i] =

@@ -5,6 +5,7 @@
 #include "geometry.h"
 #include "support/camera.h"
 #include "support/macros.h"
+#include "support/vec3.h"
 #include "tiny_bvh.h"
 #include <stdbool.h>
 #include <stddef.h>
@@ -13,6 +14,7 @@ typedef enum { QUERY_INTERSECT, QUERY_OCCLUDED, QUERY_POINT, QUERY_KINDS } query
 enum { SET_PRIMARY, SET_DIFFUSE, SET_OCCLUSION, RAY_SETS };
 enum { SET_NEAR, SET_VOLUME, POINT_SETS };
 enum { TILE = 8, TILE_RAYS = TILE * TILE };
+enum { UNWRITTEN_BYTE = 0xee }; /* no valid flag, and as a word no valid primitive */
 
 typedef struct batch {
     const char *name;
@@ -43,6 +45,9 @@ void batch_make_points(const batch_source *source, size_t count, batch sets[POIN
 
 /* A new batch of closest-hit queries: those of the rays that hit. */
 batch batch_of_hits(const batch *set);
+
+/* The unit normal at hit i, on the side that its ray came from. */
+vec3 batch_facing_normal(const batch *set, size_t i);
 
 void batch_free(batch *sets, size_t count);
 

@@ -3,6 +3,7 @@
 #include "support/vec3.h"
 #include "geometry.h"
 #include "oracle_curves.h"
+#include "oracle_triangle.h"
 #include "pose.h"
 #include "precise.h"
 #include "tiny_bvh.h"
@@ -19,29 +20,6 @@
 #define BOUNDING_RADIUS 0.51
 
 enum { MAX_GRAZED_EDGES = 64 };
-
-typedef struct triangle {
-    double v[3][3];
-} triangle;
-
-/* `transform` may be NULL. */
-static inline void transform_point(vec3 p, const float *transform, double out[3]) {
-    double given[3] = {p.x, p.y, p.z};
-    for (size_t k = 0; k < 3; k++) {
-        const float *row = transform ? transform + 4 * k : NULL;
-        out[k] = row ? row[0] * given[0] + row[1] * given[1] + row[2] * given[2] + row[3] : given[k];
-    }
-}
-
-/* False for a triangle that is not finite, which no query may find. */
-static inline bool transform_triangle(const scene *mesh, size_t prim, const float *transform, triangle *out) {
-    double sum = 0;
-    for (size_t i = 0; i < 3; i++) {
-        transform_point(scene_vertex(mesh, prim, i), transform, out->v[i]);
-        sum += out->v[i][0] + out->v[i][1] + out->v[i][2];
-    }
-    return fabs(sum) <= DBL_MAX;
-}
 
 /* The same at a time, for a mesh that may deform. */
 static inline bool place_triangle(const geometry *world, size_t prim, const float *transform, float time,
@@ -240,6 +218,19 @@ ray_truth oracle_trace(const geometry *world, const tbvh_ray *ray, float time) {
     return truth;
 }
 
+count_truth oracle_count_hits(const geometry *world, const tbvh_ray *ray) {
+    const ray_frame frame = make_frame(world, ray, 0);
+    count_truth truth = {0, 0};
+    for (size_t prim = 0; prim < world->mesh->triangle_count; prim++) {
+        triangle tri;
+        crossing c;
+        if (!transform_triangle(world->mesh, prim, NULL, &tri) || !cross_triangle(&frame, &tri, &c)) continue;
+        truth.most++;
+        truth.least += c.facing && !c.grazed && c.earliest > frame.tmin && c.latest < frame.tmax;
+    }
+    return truth;
+}
+
 surface_truth oracle_surface(const geometry *world, const tbvh_ray *ray, float time, const tbvh_hit *hit) {
     if (world->curves) return curves_surface(world->curves, ray, hit);
     const ray_frame frame = make_frame(world, ray, time);
@@ -260,32 +251,8 @@ surface_truth oracle_surface(const geometry *world, const tbvh_ray *ray, float t
 
 /* ---- Points ---- */
 
-static double point_slack(const triangle *tri, const double p[3]) {
-    double sizes[3] = {magnitude(tri->v[0]), magnitude(tri->v[1]), magnitude(tri->v[2])};
-    return 2 * ROUNDING * larger(largest(sizes), magnitude(p));
-}
-
-/* The distance to the plane if the point lies over the triangle, or else to the nearest edge. It is INFINITY for a
- * triangle without area. */
-static double distance_to_triangle(const triangle *tri, const double p[3]) {
-    double edges[3][3], normal[3], offset[3], inward[3], nearest = INFINITY;
-    for (int i = 0; i < 3; i++) subtract(tri->v[(i + 1) % 3], tri->v[i], edges[i]);
-    cross(edges[0], edges[1], normal);
-    if (dot(normal, normal) == 0) return INFINITY;
-    bool over = true;
-    for (int i = 0; i < 3; i++) {
-        subtract(p, tri->v[i], offset);
-        cross(normal, edges[i], inward);
-        over = over && dot(inward, offset) > 0;
-        double along = smaller(larger(dot(offset, edges[i]) / dot(edges[i], edges[i]), 0), 1);
-        double foot[3] = {along * edges[i][0], along * edges[i][1], along * edges[i][2]};
-        nearest = smaller(nearest, distance_between(offset, foot));
-    }
-    return over ? fabs(dot(offset, normal)) / sqrt(dot(normal, normal)) : nearest;
-}
-
 bool oracle_allows_point(const scene *mesh, const tbvh_sphere *sphere, const tbvh_point *point, double *slack) {
-    double center[3], position[3], blended[3], u = point->u, v = point->v;
+    double center[3], position[3];
     widen(sphere->center, center);
     widen(point->position, position);
     *slack = 0;
@@ -293,20 +260,9 @@ bool oracle_allows_point(const scene *mesh, const tbvh_sphere *sphere, const tbv
     if (point->prim == TBVH_NONE) return point->distance == sphere->radius && same_point(center, position);
     triangle tri;
     if (point->prim >= mesh->triangle_count || !transform_triangle(mesh, point->prim, NULL, &tri)) return false;
-    for (int k = 0; k < 3; k++) blended[k] = (1 - u - v) * tri.v[0][k] + u * tri.v[1][k] + v * tri.v[2][k];
     *slack = point_slack(&tri, center);
-    return u >= -ROUNDING && v >= -ROUNDING && u + v <= 1 + ROUNDING && distance_between(position, blended) <= *slack &&
+    return lies_on(&tri, point->u, point->v, position, *slack) &&
            fabs(distance_between(position, center) - point->distance) <= *slack;
-}
-
-static bool box_is_beyond(const triangle *tri, const double p[3], double distance) {
-    double squared = 0;
-    for (int k = 0; k < 3; k++) {
-        double spread[3] = {tri->v[0][k], tri->v[1][k], tri->v[2][k]};
-        double gap = larger(larger(smallest(spread) - p[k], p[k] - largest(spread)), 0);
-        squared += gap * gap;
-    }
-    return squared > distance * distance;
 }
 
 double oracle_distance(const scene *mesh, const tbvh_sphere *sphere) {

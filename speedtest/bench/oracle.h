@@ -8,6 +8,7 @@
 #include "precise.h"
 #include "tiny_bvh.h"
 #include <stdbool.h>
+#include <stddef.h>
 
 /* Whether the ray may hit that primitive at that t, u and v, or for a miss, whether it is written as one. `latest`
  * receives the largest t that the same hit could have been given. */
@@ -15,6 +16,13 @@ bool oracle_allows_hit(const geometry *world, const tbvh_ray *ray, float time, c
 
 /* Tests every primitive. A ray along an edge that two triangles share must hit one of them. */
 ray_truth oracle_trace(const geometry *world, const tbvh_ray *ray, float time);
+
+typedef struct count_truth {
+    size_t least, most;
+} count_truth;
+
+/* How many triangles of a still mesh without instances the ray may cross. */
+count_truth oracle_count_hits(const geometry *world, const tbvh_ray *ray);
 
 /* The point that a hit's u and v name. The hit must name a primitive. A triangle without area has the normal 0. */
 surface_truth oracle_surface(const geometry *world, const tbvh_ray *ray, float time, const tbvh_hit *hit);

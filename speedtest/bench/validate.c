@@ -228,15 +228,21 @@ static tally inspect(validator *v, const batch *set, const void *results, const 
     return sum;
 }
 
+static size_t sample_size(const validator *v, double tests_each, double least, size_t count) {
+    return (size_t)fmin(fmin(fmax(v->tests_per_sample * v->threads / tests_each, least), MAX_SAMPLE), (double)count);
+}
+
+size_t validate_sample_size(const validator *v, size_t triangles, size_t count) {
+    return sample_size(v, (double)triangles, MIN_SAMPLE, count);
+}
+
 tally validate_batch(validator *v, const batch *set) {
     double tests = (double)geometry_prim_count(&set->world) * (set->world.instance_count ? INSTANCES_NEAR_A_RAY : 1);
     if (set->world.poses) tests += (double)(TESTS_FOR_A_POSE * set->world.instance_count);
     if (set->world.levels) tests += (double)set->world.instance_count;
-    double sample = fmin(
-        fmax(v->tests_per_sample * v->threads / tests, set->world.instance_count ? MIN_INSTANCED_SAMPLE : MIN_SAMPLE),
-        MAX_SAMPLE);
+    size_t sample = sample_size(v, tests, set->world.instance_count ? MIN_INSTANCED_SAMPLE : MIN_SAMPLE, set->count);
     tally sum = inspect(v, set, NULL, "double precision", set->count, answer_is_allowed);
-    add_tally(&sum, inspect(v, set, NULL, "brute force", (size_t)fmin(sample, (double)set->count), answer_is_nearest));
+    add_tally(&sum, inspect(v, set, NULL, "brute force", sample, answer_is_nearest));
     return sum;
 }
 

@@ -21,6 +21,9 @@ typedef struct validator {
     tally total;
 } validator;
 
+/* How many of `count` queries of a mesh are worth comparing with brute force. */
+size_t validate_sample_size(const validator *v, size_t triangles, size_t count);
+
 /* Each adds to the total, and warns of the first wrong result. */
 
 /* Checks the batch's own answers: each must lie on its triangle, and a sample must agree with brute force. */

@@ -1,11 +1,11 @@
 /* Linked into a copy of the speedtest with --wrap. It spoils the library's answers in the way that the environment
  * variable FAULT names, so that tests/programs/speedtest_test.sh can see the speedtest notice. The fault "long-names"
  * spoils nothing, but gives the device the longest names that it can have. */
+#include "speedtest_faults.h"
 #include "support/macros.h"
 #include "tiny_bvh.h"
 #include <stdbool.h>
 #include <stdint.h>
-#include <stdlib.h>
 #include <string.h>
 
 bool __real_tbvh_intersect(const tbvh_bvh *, const tbvh_ray *, tbvh_hit *);
@@ -17,11 +17,6 @@ tbvh_status __real_tbvh_convert(const tbvh_bvh *, const tbvh_options *, tbvh_bvh
 bool __real_tbvh_closest_point(const tbvh_bvh *, const tbvh_sphere *, tbvh_point *, const tbvh_query *);
 tbvh_status __real_tbvh_intersect_batch(const tbvh_bvh *, const tbvh_ray *, size_t, tbvh_hit *, const tbvh_query *);
 tbvh_status __real_tbvh_occluded_batch(const tbvh_bvh *, const tbvh_ray *, size_t, uint8_t *, const tbvh_query *);
-
-static bool fault_is(const char *name) {
-    const char *fault = getenv("FAULT");
-    return fault && strcmp(fault, name) == 0;
-}
 
 static void lose(const tbvh_ray *ray, tbvh_hit *hit) {
     tbvh_hit miss = {ray->tmax, 0, 0, TBVH_NONE, TBVH_NONE};

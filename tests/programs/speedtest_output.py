@@ -10,7 +10,7 @@ import re
 import sys
 from pathlib import Path
 
-RATIOS = {"speedup", "vs cpu", "vs default", "vs one", "vload/typed", "% of limit", "Ratio"}
+RATIOS = {"speedup", "vs cpu", "vs default", "vs one", "vs ray", "vload/typed", "% of limit", "Ratio"}
 
 GENERATED = "curves motion scenes"
 

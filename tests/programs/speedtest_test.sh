@@ -274,6 +274,20 @@ done
 expect 1 'found with the device' env FAULT=no-times "$speedtest-faulty" "$room" "$view" --quick --layout bvh2 \
     --workload deform-small-2
 
+# ---- Queries beyond rays
+quick '^Results +every result was right' "$speedtest" --only geometry --layout cpu,bvh2 --threads 2
+json 'all(row["per_second"] > 0 and row["wrong"] == 0 for row in r["geometry"]) and r["searched"] > 1000'
+json '[row["megabytes"] >= 0 and row["ms"] >= 0 for row in r["winding_data"]] == [True, True] and "cpu" not in r'
+for name in far holed twins; do
+    expect 0 '^Results +every result was right' "$speedtest" "$work/$name.bin" --quick --only geometry --layout cpu
+done
+# Each has a fault, and the queries whose rows must show it.
+for each in 'inexact winding signed' 'lost signed'; do
+    expect 1 'WRONG RESULT' env FAULT="${each%% *}" "$speedtest-faulty" "$room" "$view" --quick --only geometry \
+        --layout cpu --json
+    json "{row['query'].split()[0] for row in r['geometry'] if row['wrong']} == set('${each#* }'.split())"
+done
+
 # ---- The JSON of all those runs has had every field of the release
 awk 'NR == FNR { seen[$0]; next }
      /^#/ || $3 == "embree" && !("peer string" in seen) { next }
