@@ -608,14 +608,17 @@ TBVH_API tbvh_status tbvh_traverse(const tbvh_bvh *bvh, const tbvh_visitor *visi
 /* How often the triangles wind around a point: 1 inside a closed mesh whose fronts face out, 0 outside, and in between
  * near a hole. A point is inside if this is above 0.5 or below -0.5. Instances and overlapping parts add up.
  *
- * Triangles count exactly if they are near, so a closed mesh gives the right side however close the point is. A group
- * of them is approximated if it is more than query.winding_accuracy times its radius away (Barill et al. 2018). That
- * number must be at least 1. The error is about 0.002 at the default, and INFINITY sums every triangle.
+ * A tree of triangles is closed if each edge is used as often in one direction as in the other, going by its ends'
+ * positions, among the triangles that have area. Its number is then exact, however near the point is. In any other,
+ * near triangles count exactly, and a group is approximated if it is more than query.winding_accuracy times its radius
+ * away (Barill et al. 2018). That must be at least 1. The error is about 0.001 at the default, and INFINITY sums every
+ * triangle.
  *
  * The first of these calls after a build, a refit or an update makes the tree's winding data, and may fail for lack of
- * memory. Any number of threads may call at once. They refuse curves and custom shapes that the mask sees, meshes with
- * key frames, a filter and skips. A point that is not finite gets a NaN and gives TBVH_ERROR_VALUE; the rest of a batch
- * is still answered. The points of a batch are three floats each. */
+ * memory. Any number of threads may call at once. They refuse a filter, skips, and any curves, custom shapes and meshes
+ * with key frames that the mask sees. A scene must be updated after a refit of its trees, or they may give
+ * TBVH_ERROR_MISMATCH. A point that is not finite gets a NaN and gives TBVH_ERROR_VALUE; the rest of a batch is still
+ * answered. The points of a batch are three floats each. */
 TBVH_API tbvh_status tbvh_winding_number(const tbvh_bvh *bvh, const float point[3], float *winding,
                                          const tbvh_query *query);
 TBVH_API tbvh_status tbvh_winding_number_batch(const tbvh_bvh *bvh, const float *points, size_t count, float *windings,
@@ -627,6 +630,10 @@ TBVH_API tbvh_status tbvh_signed_distance(const tbvh_bvh *bvh, const tbvh_sphere
                                           const tbvh_query *query);
 TBVH_API tbvh_status tbvh_signed_distance_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
                                                 tbvh_point *points, const tbvh_query *query);
+
+/* The winding data for traverse.cl, if you do not use tiny_ocl.h. *size receives its size, and `bytes` all of it if
+ * `capacity` is enough. It refuses curves, custom shapes and key frames. The bytes are for this version alone. */
+TBVH_API tbvh_status tbvh_export_winding(const tbvh_bvh *bvh, void *bytes, size_t capacity, size_t *size);
 
 /* ---- Sweeps of spheres and capsules ------------------------------------------------------------------------------ */
 
@@ -13141,6 +13148,30 @@ enum {
 #define TBVHI_NEAREST_CORNER 1e-22f
 #define TBVHI_FARTHEST_CORNER 1e24f
 
+/* A device gets the multipoles as records, in depth-first order, so that it needs no stack. Each tree is there once.
+ * A bracket is a quad, and positions count quads.
+ *
+ *     data        [ TBVHI_WINDING_FORMAT, the root's position, levels, 0 ]  trees ...
+ *     tree        [ its end, is it closed, any mask, every mask ]  records ...
+ *     record      [ low corner, next ][ high corner, members ]       all that a closed tree's walk reads
+ *                 [ next, members, any mask, every mask ][ centre, 1 / radius ][ terms ] x 4
+ *                 its children's records if `members` is 0, or that many triangles, or a placement
+ *     triangle    [ corner, mask ][ corner, 0 ][ corner, 0 ]
+ *     placement   [ its tree's position, mask, is it even, volume ][ the inverse's row, 0 ] x 3
+ *                 [ what rounding took from that row, translation ] x 3  [ the warp's row, 0 ] x 3
+ *
+ * `next` is the position after all that belongs to the record. Any change to this needs a new format number. */
+#define TBVHI_WINDING_FORMAT 0x31646e77u
+#define TBVHI_ONE_INSTANCE 0xffffffffu /* as `members` */
+
+enum { TBVHI_RECORD_LINKS = 2, TBVHI_RECORD_SPHERE, TBVHI_RECORD_TERMS, TBVHI_RECORD_QUADS = 8 };
+enum {
+    TBVHI_PLACEMENT_INVERSE = 1,
+    TBVHI_PLACEMENT_INVERSE_REST = 4,
+    TBVHI_PLACEMENT_WARP = 7,
+    TBVHI_PLACEMENT_QUADS = 10
+};
+
 /* ---- Volumes and areas between points in doubles, with exact signs ----
  *
  * Each function takes the error that its value may have, as a share of that value. A share of 1 asks for the sign
@@ -13223,6 +13254,14 @@ static double tbvhi_volume(const double a[3], const double b[3], const double c[
 
 /* ---- Closed meshes, whose winding numbers are whole, and are counted exactly along a ray ---- */
 
+/* Every bit of the result depends on every bit of both numbers. One stir is too nearly linear: the edges around a
+ * square hole would cancel. */
+TBVHI_INLINE uint64_t tbvhi_scramble(uint64_t state, uint64_t value) {
+    state = tbvhi_stir(state + TBVHI_GOLDEN_RATIO, value);
+    state = tbvhi_stir(state, state >> 29);
+    return tbvhi_stir(state, state >> 32);
+}
+
 /* A mesh is closed if each edge is passed as often in one direction as in the other. An edge's hash changes its sign
  * with its direction, so the sum of these is 0 for a closed mesh, and for any other only by a chance of about 2^-60. */
 static uint64_t tbvhi_hash_edges(double vertices[3][3]) {
@@ -13230,9 +13269,9 @@ static uint64_t tbvhi_hash_edges(double vertices[3][3]) {
     for (unsigned i = 0; i < 3; i++) {
         for (unsigned axis = 0; axis < 3; axis++) {
             const uint32_t bits = tbvhi_bits((float)vertices[i][axis]);
-            first[i] = tbvhi_stir(first[i] + 1, bits & TBVHI_MAGNITUDE_MASK ? bits : 0);
+            first[i] = tbvhi_scramble(first[i], bits & TBVHI_MAGNITUDE_MASK ? bits : 0);
         }
-        second[i] = tbvhi_stir(first[i], 1);
+        second[i] = tbvhi_scramble(first[i], 0);
     }
     for (unsigned i = 0; i < 3; i++) sum += first[i] * second[(i + 1) % 3] - second[i] * first[(i + 1) % 3];
     return sum;
@@ -13370,6 +13409,8 @@ typedef struct tbvhi_linear_map {
     double normals[3][3]; /* the cofactors, with the sign that keeps a mirrored object's outside */
     double determinant;
     double stretch; /* no length grows by more than this, by Gershgorin's bound */
+    double shrink;  /* the factor that undoes that and a mirror, and makes the rows a warp */
+    double volume;  /* the warp's determinant */
     bool is_even;   /* whether it keeps angles */
 } tbvhi_linear_map;
 
@@ -13387,6 +13428,8 @@ static tbvhi_linear_map tbvhi_linear_map_of(const float transform[12]) {
         least = tbvhi_mind(least, own - others);
     }
     map.stretch = sqrt(most);
+    map.shrink = (map.determinant < 0 ? -1 : 1) / map.stretch;
+    map.volume = map.determinant * map.shrink / most;
     map.is_even = least >= most * (1.0 - TBVHI_MOST_UNEVENNESS);
     return map;
 }
@@ -13619,6 +13662,10 @@ typedef struct tbvhi_winding {
 /* NULL if the tree has none now. */
 TBVHI_INLINE const tbvhi_winding *tbvhi_winding_in(const tbvh_bvh *bvh) {
     return (const tbvhi_winding *)tbvhi_published((void **)&bvh->winding);
+}
+
+TBVHI_INLINE bool tbvhi_is_closed(const tbvh_bvh *bvh, const tbvhi_winding *data) {
+    return bvh->kind == TBVH_KIND_TRIANGLES && data->whole.edges == 0;
 }
 
 static void tbvhi_store_multipole(const tbvhi_multipole *multipole, tbvhi_winding_node *node, unsigned child) {
@@ -14002,8 +14049,7 @@ TBVHI_STEP uint32_t tbvhi_winding_leaf_step(void *state, uint32_t link) {
 static bool tbvhi_view_from_instance(tbvhi_winding_walk *walk, double local[3]) {
     const float *transform = walk->instance->transform;
     const tbvhi_linear_map map = tbvhi_linear_map_of(transform);
-    const double volume = fabs(map.determinant) / (map.stretch * map.stretch * map.stretch);
-    if (!(volume > 0)) return false;
+    if (!(map.volume > 0)) return false;
     for (unsigned axis = 0; axis < 3; axis++) {
         local[axis] = 0;
         for (size_t i = 0; i < 3; i++)
@@ -14014,11 +14060,10 @@ static bool tbvhi_view_from_instance(tbvhi_winding_walk *walk, double local[3]) 
     walk->is_mirrored = map.determinant < 0;
     view->is_even = map.is_even;
     if (map.is_even) return true;
-    const double shrink = (walk->is_mirrored ? -1 : 1) / map.stretch;
     for (unsigned i = 0; i < 9; i++)
-        view->warp[i / 3][i % 3] = tbvhi_f4_splat((float)(map.rows[i / 3][i % 3] * shrink));
-    view->volume = tbvhi_f4_splat((float)volume);
-    view->sure_share += tbvhi_saturate(TBVHI_SQUEEZED_SOLID_ANGLE / volume);
+        view->warp[i / 3][i % 3] = tbvhi_f4_splat((float)(map.rows[i / 3][i % 3] * map.shrink));
+    view->volume = tbvhi_f4_splat((float)map.volume);
+    view->sure_share += tbvhi_saturate(TBVHI_SQUEEZED_SOLID_ANGLE / map.volume);
     return true;
 }
 
@@ -14038,8 +14083,7 @@ static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const
     double local[3] = {total->point[0], total->point[1], total->point[2]};
     if (instance && !tbvhi_view_from_instance(&walk, local)) return;
     const tbvhi_multipole *whole = &walk.data->whole;
-    if (bvh->kind == TBVH_KIND_TRIANGLES && whole->edges == 0 &&
-        tbvhi_sees_whole(total->rules.mask, whole->any_mask, whole->every_mask)) {
+    if (tbvhi_is_closed(bvh, walk.data) && tbvhi_sees_whole(total->rules.mask, whole->any_mask, whole->every_mask)) {
         total->sum += (double)tbvhi_count_turns(walk.data->boxes, walk.data->triangles, local);
         return;
     }
@@ -14153,6 +14197,160 @@ TBVH_API tbvh_status tbvh_signed_distance_batch(const tbvh_bvh *bvh, const tbvh_
 TBVH_API tbvh_status tbvh_signed_distance(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
                                           const tbvh_query *query) {
     return tbvh_signed_distance_batch(bvh, sphere, 1, point, query);
+}
+
+/* ---- The winding data in the form that a device reads, which src/winding_format.h draws ---- */
+
+typedef struct tbvhi_winding_record {
+    float lo[3];
+    uint32_t box_next;
+    float hi[3];
+    uint32_t box_members;
+    uint32_t next, members, any_mask, every_mask;
+    float center[3], scale, terms[TBVHI_TERMS + 1];
+} tbvhi_winding_record;
+
+typedef struct tbvhi_winding_instance {
+    uint32_t tree, mask, is_even;
+    float volume, inverse[3][4], inverse_rest[3][4], warp[3][4];
+} tbvhi_winding_instance;
+
+TBVHI_STATIC_ASSERT(winding_record_size, sizeof(tbvhi_winding_record) == (size_t)TBVHI_RECORD_QUADS * TBVHI_QUAD_BYTES);
+TBVHI_STATIC_ASSERT(winding_instance_size,
+                    sizeof(tbvhi_winding_instance) == (size_t)TBVHI_PLACEMENT_QUADS * TBVHI_QUAD_BYTES);
+
+typedef struct tbvhi_winding_writer {
+    const tbvh_allocator *allocator;
+    char *bytes;      /* NULL while they are only counted */
+    uint64_t end;     /* in quads */
+    tbvhi_map starts; /* of the trees that have been written */
+} tbvhi_winding_writer;
+
+static void tbvhi_put_quads(const tbvhi_winding_writer *writer, uint64_t at, const void *quads, size_t size) {
+    if (writer->bytes) memcpy(writer->bytes + at * TBVHI_QUAD_BYTES, quads, size);
+}
+
+static void tbvhi_append_quads(tbvhi_winding_writer *writer, const void *quads, size_t size) {
+    tbvhi_put_quads(writer, writer->end, quads, size);
+    writer->end += size / TBVHI_QUAD_BYTES;
+}
+
+static uint32_t tbvhi_start_of_tree(const tbvhi_winding_writer *writer, const tbvh_bvh *bvh) {
+    return (uint32_t)(uintptr_t)writer->starts.entries[tbvhi_map_find(&writer->starts, bvh)].value;
+}
+
+/* Returns how many it wrote. */
+static uint32_t tbvhi_export_triangles(tbvhi_winding_writer *writer, const tbvh_bvh *bvh, tbvhi_triangles leaf) {
+    uint32_t count = 0;
+    for (size_t lane = 0; lane < leaf.count; lane++) {
+        double vertices[3][3];
+        if (!tbvhi_world_triangle(leaf, lane, NULL, vertices)) continue;
+        uint32_t quads[3][4] = {{0, 0, 0, tbvhi_mask_of_triangle(bvh, tbvhi_triangle_prim(leaf, lane))}};
+        for (unsigned i = 0; i < 9; i++) quads[i / 3][i % 3] = tbvhi_bits((float)vertices[i / 3][i % 3]);
+        tbvhi_append_quads(writer, quads, sizeof quads);
+        count++;
+    }
+    return count;
+}
+
+static void tbvhi_export_instance(tbvhi_winding_writer *writer, const tbvh_bvh *scene,
+                                  const tbvhi_instance_slot *slot) {
+    const tbvhi_linear_map map = tbvhi_linear_map_of(slot->transform);
+    tbvhi_winding_instance placed = {tbvhi_start_of_tree(writer, tbvhi_blas_of(scene, slot)),
+                                     slot->mask,
+                                     map.is_even,
+                                     (float)map.volume,
+                                     {{0}},
+                                     {{0}},
+                                     {{0}}};
+    for (size_t row = 0; row < 3; row++) {
+        for (size_t column = 0; column < 3; column++) {
+            const double inverse = map.normals[column][row] / fabs(map.determinant);
+            placed.inverse[row][column] = tbvhi_rounded(tbvhi_saturate(inverse));
+            placed.inverse_rest[row][column] = tbvhi_saturate(inverse - placed.inverse[row][column]);
+            placed.warp[row][column] = (float)(map.rows[row][column] * map.shrink);
+        }
+        placed.inverse_rest[row][3] = slot->transform[4 * row + 3];
+    }
+    tbvhi_append_quads(writer, &placed, sizeof placed);
+}
+
+static void tbvhi_export_children(tbvhi_winding_writer *writer, const tbvh_bvh *bvh, uint32_t index) {
+    const tbvhi_winding *data = tbvhi_winding_in(bvh);
+    const tbvhi_winding_node *node = &data->nodes[index];
+    const bool is_scene = bvh->kind == TBVH_KIND_INSTANCES;
+    for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
+        if (!node->any_mask[child]) continue;
+        tbvhi_winding_record record;
+        memset(&record, 0, sizeof record);
+        const uint32_t link = node->links[child];
+        const uint64_t at = writer->end;
+        writer->end += TBVHI_RECORD_QUADS;
+        if (!tbvhi_is_leaf(link)) {
+            tbvhi_export_children(writer, bvh, link);
+        } else if (is_scene) {
+            tbvhi_export_instance(writer, bvh, tbvhi_instance_at(bvh, tbvhi_leaf_first(link)));
+            record.members = TBVHI_ONE_INSTANCE;
+        } else {
+            record.members = tbvhi_export_triangles(writer, bvh, tbvhi_cpu_triangles(data->triangles, link));
+        }
+        for (size_t axis = 0; axis < 3; axis++) {
+            record.center[axis] = node->center[axis][child];
+            if (is_scene) continue;
+            record.lo[axis] = data->boxes[index].planes[2 * axis][child];
+            record.hi[axis] = data->boxes[index].planes[2 * axis + 1][child];
+        }
+        for (unsigned term = 0; term < TBVHI_TERMS; term++) record.terms[term] = node->terms[term][child];
+        record.scale = node->scale[child];
+        record.any_mask = node->any_mask[child];
+        record.every_mask = node->every_mask[child];
+        record.box_next = record.next = (uint32_t)writer->end;
+        record.box_members = record.members;
+        tbvhi_put_quads(writer, at, &record, sizeof record);
+    }
+}
+
+/* Writes a tree after all those in it, unless it has been written. */
+static tbvh_status tbvhi_export_tree(tbvhi_winding_writer *writer, const tbvh_bvh *bvh) {
+    if (tbvhi_map_find(&writer->starts, bvh) != TBVH_NONE) return TBVH_OK;
+    const tbvhi_winding *data = tbvhi_winding_in(bvh);
+    if (!data) return TBVH_ERROR_MISMATCH;
+    if (data->refused_masks || data->whole.moves) return TBVH_ERROR_UNSUPPORTED;
+    for (uint32_t i = 0; i < bvh->blases.count; i++) {
+        const tbvh_status status = tbvhi_export_tree(writer, bvh->blases.trees[i]);
+        if (status != TBVH_OK) return status;
+    }
+    const uint64_t start = writer->end++;
+    if (tbvhi_map_add(writer->allocator, &writer->starts, bvh, (void *)(uintptr_t)start) ==
+        TBVH_NONE) /* NOLINT(performance-no-int-to-ptr) */
+        return TBVH_ERROR_MEMORY;
+    tbvhi_export_children(writer, bvh, 0);
+    const uint32_t header[4] = {(uint32_t)writer->end, tbvhi_is_closed(bvh, data), data->whole.any_mask,
+                                data->whole.every_mask};
+    tbvhi_put_quads(writer, start, header, sizeof header);
+    return tbvhi_is_addressable(writer->end * TBVHI_QUAD_BYTES) ? TBVH_OK : TBVH_ERROR_TOO_LARGE;
+}
+
+static tbvh_status tbvhi_export_winding(const tbvh_bvh *bvh, void *bytes, size_t *size) {
+    if (!tbvhi_winding_of(bvh)) return TBVH_ERROR_MEMORY;
+    tbvhi_winding_writer writer = {&bvh->options.allocator, (char *)bytes, 1, {NULL, NULL, 0, 0}};
+    const tbvh_status status = tbvhi_export_tree(&writer, bvh);
+    if (status == TBVH_OK) {
+        const uint32_t header[4] = {TBVHI_WINDING_FORMAT, tbvhi_start_of_tree(&writer, bvh), tbvhi_levels(bvh), 0};
+        tbvhi_put_quads(&writer, 0, header, sizeof header);
+        *size = (size_t)writer.end * TBVHI_QUAD_BYTES;
+    }
+    tbvhi_release_map(writer.allocator, &writer.starts);
+    return status;
+}
+
+TBVH_API tbvh_status tbvh_export_winding(const tbvh_bvh *bvh, void *bytes, size_t capacity, size_t *size) {
+    if (size) *size = 0;
+    if (!bvh || !size || (capacity > 0 && !bytes)) return TBVH_ERROR_ARGUMENT;
+    tbvh_status status;
+    TBVHI_WITHOUT_TRAPS(status = tbvhi_export_winding(bvh, NULL, size));
+    if (status == TBVH_OK && *size <= capacity) TBVHI_WITHOUT_TRAPS(status = tbvhi_export_winding(bvh, bytes, size));
+    return status;
 }
 
 /* ----  ---- */

@@ -336,6 +336,7 @@ typedef struct tocl_query {
     const uint32_t *masks;
     const tbvh_hit *skips;
     cl_mem time_buffer, mask_buffer, skip_buffer;
+    float winding_accuracy; /* see tbvh_query.winding_accuracy */
 } tocl_query;
 
 /* Host arrays of any length. These block, give the results of their namesakes in tiny_bvh.h, and write exactly `count`
@@ -383,6 +384,25 @@ TOCL_API tocl_status tocl_enqueue_get_surface(tocl_scene *scene, cl_mem hits, si
  * Asking for `kernel` prevents that: it has the full stack, as do all this scene's queries from then on. A change in
  * the scene's levels or features needs another kernel in any case. */
 TOCL_API tocl_status tocl_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel);
+
+/* ---- Inside or outside, and signed distance ---------------------------------------------------------------------- */
+
+/* As their namesakes in tiny_bvh.h, on host arrays and on buffers. A point is three floats. An input that is not valid
+ * gets a NaN, but fails no call. They refuse a filter, skips, and a scene with curves, custom shapes or key frames.
+ *
+ * The first of these calls after any change to the scene waits for the queue, reads the scene back, and makes its
+ * winding data on the host, with the context's tasks or else on all cores. */
+TOCL_API tocl_status tocl_winding_number(tocl_scene *scene, const float *points, size_t count, float *windings,
+                                         const tocl_query *query);
+TOCL_API tocl_status tocl_signed_distance(tocl_scene *scene, const tbvh_sphere *spheres, size_t count,
+                                          tbvh_point *points, const tocl_query *query);
+TOCL_API tocl_status tocl_enqueue_winding_number(tocl_scene *scene, cl_mem points, size_t count, cl_mem windings,
+                                                 const tocl_query *query, const tocl_events *events);
+TOCL_API tocl_status tocl_enqueue_signed_distance(tocl_scene *scene, cl_mem spheres, size_t count, cl_mem points,
+                                                  const tocl_query *query, const tocl_events *events);
+
+/* Makes that data now, if it is out of date, and lends it for your own kernels until the scene next changes. */
+TOCL_API tocl_status tocl_winding_buffer(tocl_scene *scene, cl_mem *out);
 
 /* ---- Your own kernels ------------------------------------------------------------------------------------------- */
 
@@ -1252,6 +1272,15 @@ static const char *const tocli_traverse_lines[] = {
     "/* `transform` is 12 floats in private memory, or 0. */\n",
     "static inline float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,\n",
     "                                      float3 dir);\n",
+    "\n",
+    "/* `winding` is tocl_winding_buffer, or the bytes of tbvh_export_winding, and `accuracy` is as\n",
+    " * tbvh_query.winding_accuracy in tiny_bvh.h. The number or the distance is a NaN where those calls would fail, as they\n",
+    " * do in a program with a filter, and for more levels of instances than the program was built for. */\n",
+    "static inline float tbvh_winding_number(__global const uint4 *winding, float3 point, float accuracy,\n",
+    "                                        const tbvh_query *query);\n",
+    "static inline bool tbvh_signed_distance(__global const tbvh_bvh *bvh, __global const uint4 *winding,\n",
+    "                                        const tbvh_sphere *sphere, tbvh_point *point, float accuracy,\n",
+    "                                        const tbvh_query *query);\n",
     "\n",
     "/* ---- Functions that your program defines, after this file, if it sets their macro. -------------------------------\n",
     " * Their contracts are those of tbvh_query.filter and tbvh_shape_callbacks in tiny_bvh.h. `query` is never null. */\n",
@@ -4807,6 +4836,77 @@ static const char *const tocli_traverse_lines[] = {
     "#endif\n",
     "#endif\n",
     "\n",
+    "/* ---- What the winding numbers of tiny_bvh.h and traverse.cl share ----\n",
+    " *\n",
+    " * A multipole stands for a group of triangles within a sphere. From outside that sphere, the share of all directions\n",
+    " * that it covers is a sum of terms that fall with the second, third and fourth power of the distance (Barill et al.\n",
+    " * 2018).\n",
+    " *\n",
+    " * Let u lead from the point to the multipole's centre, in units of its radius, and let (x, y, z) = u / |u|^2. The sum\n",
+    " * is then a polynomial in x, y and z, divided by |u|. That polynomial is harmonic, so its terms without z^2 determine\n",
+    " * the others. A multipole stores those fifteen, and each stands for the harmonic polynomial that has no other such\n",
+    " * term:\n",
+    " *\n",
+    " *     X    x          XX   x^2 - z^2       XXX  x (x^2 - 3 z^2)      XXZ  z (x^2 - z^2 / 3)\n",
+    " *     Y    y          YY   y^2 - z^2       YYY  y (y^2 - 3 z^2)      YYZ  z (y^2 - z^2 / 3)\n",
+    " *     Z    z          XY, XZ, YZ           XXY  y (x^2 - z^2)        XYZ\n",
+    " *                                          XYY  x (y^2 - z^2) */\n",
+    "\n",
+    "/* clang-format off */\n",
+    "enum {\n",
+    "    TBVHI_X, TBVHI_Y, TBVHI_Z,\n",
+    "    TBVHI_XX, TBVHI_YY, TBVHI_XY, TBVHI_XZ, TBVHI_YZ,\n",
+    "    TBVHI_XXX, TBVHI_YYY, TBVHI_XXY, TBVHI_XYY, TBVHI_XXZ, TBVHI_YYZ, TBVHI_XYZ,\n",
+    "    TBVHI_TERMS\n",
+    "};\n",
+    "/* clang-format on */\n",
+    "\n",
+    "/* A point is inside if its winding number is beyond this, on either side of 0. */\n",
+    "#define TBVHI_INSIDE 0.5f\n",
+    "\n",
+    "/* The default of tbvh_query.winding_accuracy. */\n",
+    "#define TBVHI_WINDING_ACCURACY 2.0f\n",
+    "\n",
+    "/* Under an uneven scale or a shear only the first three terms are used, and so from this many times as far away. An\n",
+    " * instance counts as even if the products of its axes are those of a rotation to within the second number. */\n",
+    "#define TBVHI_UNEVEN_ACCURACY 3.0f\n",
+    "#define TBVHI_MOST_UNEVENNESS 1e-4f\n",
+    "\n",
+    "/* A triangle's solid angle is twice the angle of the vector (cosine, sine) (Van Oosterom and Strackee 1983). Floats are\n",
+    " * not trusted if that vector is close to the negative axis or to 0, as a share of the product of the corners'\n",
+    " * distances. The point is then beside an edge or the triangle itself. The second share is added for each time that an\n",
+    " * uneven scale has squeezed the volume. */\n",
+    "#define TBVHI_SURE_SOLID_ANGLE 1e-3f\n",
+    "#define TBVHI_SQUEEZED_SOLID_ANGLE 4e-6f\n",
+    "\n",
+    "/* Nor are they if a corner's squared distance is outside this range, where that product could underflow or overflow. */\n",
+    "#define TBVHI_NEAREST_CORNER 1e-22f\n",
+    "#define TBVHI_FARTHEST_CORNER 1e24f\n",
+    "\n",
+    "/* A device gets the multipoles as records, in depth-first order, so that it needs no stack. Each tree is there once.\n",
+    " * A bracket is a quad, and positions count quads.\n",
+    " *\n",
+    " *     data        [ TBVHI_WINDING_FORMAT, the root's position, levels, 0 ]  trees ...\n",
+    " *     tree        [ its end, is it closed, any mask, every mask ]  records ...\n",
+    " *     record      [ low corner, next ][ high corner, members ]       all that a closed tree's walk reads\n",
+    " *                 [ next, members, any mask, every mask ][ centre, 1 / radius ][ terms ] x 4\n",
+    " *                 its children's records if `members` is 0, or that many triangles, or a placement\n",
+    " *     triangle    [ corner, mask ][ corner, 0 ][ corner, 0 ]\n",
+    " *     placement   [ its tree's position, mask, is it even, volume ][ the inverse's row, 0 ] x 3\n",
+    " *                 [ what rounding took from that row, translation ] x 3  [ the warp's row, 0 ] x 3\n",
+    " *\n",
+    " * `next` is the position after all that belongs to the record. Any change to this needs a new format number. */\n",
+    "#define TBVHI_WINDING_FORMAT 0x31646e77u\n",
+    "#define TBVHI_ONE_INSTANCE 0xffffffffu /* as `members` */\n",
+    "\n",
+    "enum { TBVHI_RECORD_LINKS = 2, TBVHI_RECORD_SPHERE, TBVHI_RECORD_TERMS, TBVHI_RECORD_QUADS = 8 };\n",
+    "enum {\n",
+    "    TBVHI_PLACEMENT_INVERSE = 1,\n",
+    "    TBVHI_PLACEMENT_INVERSE_REST = 4,\n",
+    "    TBVHI_PLACEMENT_WARP = 7,\n",
+    "    TBVHI_PLACEMENT_QUADS = 10\n",
+    "};\n",
+    "\n",
     "/* ---- Exact arithmetic, for decisions that rounding must not change ----\n",
     " *\n",
     " * A float is an integer times a power of two, and so is a product of three. Such products are added up in one integer\n",
@@ -4860,12 +4960,9 @@ static const char *const tocli_traverse_lines[] = {
     "    return total;\n",
     "}\n",
     "\n",
-    "/* The normal (b - a) x (c - a), dotted with to - from, is the result times 2^*exponent. For any finite floats the sign\n",
-    " * is exact, and the value is off by at most three roundings. As with frexp, the result's size is from 1/2 up to 1, or\n",
-    " * both numbers are 0. This is slow, so it is for what floats have left in doubt. */\n",
-    "static inline float tbvhi_exact_triple_product(float3 a, float3 b, float3 c, float3 from, float3 to, int *exponent) {\n",
-    "    long digits[TBVHI_DIGITS];\n",
-    "    for (int i = 0; i < TBVHI_DIGITS; i++) digits[i] = 0;\n",
+    "/* Adds the normal (b - a) x (c - a), dotted with to - from. */\n",
+    "TBVHI_INLINE void tbvhi_add_triple_product(long digits[TBVHI_DIGITS], float3 a, float3 b, float3 c, float3 from,\n",
+    "                                           float3 to) {\n",
     "    /* The normal is a x b + b x c + c x a. The corners and the axes take turns, which keeps the code small. */\n",
     "    uint3 first = as_uint3(a), second = as_uint3(b), third = as_uint3(c), start = as_uint3(from), end = as_uint3(to);\n",
     "#pragma unroll 1\n",
@@ -4888,8 +4985,344 @@ static const char *const tocli_traverse_lines[] = {
     "        second = third;\n",
     "        third = done;\n",
     "    }\n",
+    "}\n",
+    "\n",
+    "/* That product is the result times 2^*exponent. For any finite floats the sign is exact, and the value is off by at\n",
+    " * most three roundings. As with frexp, the result's size is from 1/2 up to 1, or both numbers are 0. This is slow, so\n",
+    " * it is for what floats have left in doubt. */\n",
+    "static inline float tbvhi_exact_triple_product(float3 a, float3 b, float3 c, float3 from, float3 to, int *exponent) {\n",
+    "    long digits[TBVHI_DIGITS] = {0};\n",
+    "    tbvhi_add_triple_product(digits, a, b, c, from, to);\n",
     "    return tbvhi_total(digits, exponent);\n",
     "}\n",
+    "\n",
+    "/* ---- A point as a tree of the winding data sees it, and exact areas and volumes between it and a triangle ---- */\n",
+    "\n",
+    "/* An uneven instance changes angles. `warp` then takes a direction to the world, but for an even scale and a mirror. It\n",
+    " * lengthens none, and `volume` is its determinant. */\n",
+    "typedef struct tbvhi_viewpoint {\n",
+    "    tbvhi_wide at; /* wide, so that an instance's transform leaves it on its side of every triangle */\n",
+    "    float4 warp[3];\n",
+    "    float volume;\n",
+    "    bool is_even;\n",
+    "} tbvhi_viewpoint;\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_viewpoint tbvhi_view_from(float3 at) {\n",
+    "    tbvhi_viewpoint view;\n",
+    "    view.at = tbvhi_widen(at);\n",
+    "    tbvhi_set_identity(view.warp);\n",
+    "    view.volume = 1.0f;\n",
+    "    view.is_even = true;\n",
+    "    return view;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_view_through(tbvhi_viewpoint *view, tbvhi_quads placement) {\n",
+    "    const uint4 numbers = tbvhi_load(placement);\n",
+    "    float4 inverse[3], rest[3], warp[3];\n",
+    "    tbvhi_load_rows(placement + TBVHI_PLACEMENT_INVERSE, inverse);\n",
+    "    tbvhi_load_rows(placement + TBVHI_PLACEMENT_INVERSE_REST, rest);\n",
+    "    tbvhi_load_rows(placement + TBVHI_PLACEMENT_WARP, warp);\n",
+    "    const tbvhi_wide apart = tbvhi_wide_subtract(view->at, tbvhi_widen((float3)(rest[0].w, rest[1].w, rest[2].w)));\n",
+    "    const tbvhi_wide turned = tbvhi_wide_transform(inverse, apart);\n",
+    "    view->at =\n",
+    "        tbvhi_wide_add(tbvhi_widen(turned.high), tbvhi_widen(turned.low + tbvhi_transform(rest, apart.high, 0.0f)));\n",
+    "    for (int i = 0; i < 3; i++)\n",
+    "        view->warp[i] = view->warp[i].x * warp[0] + view->warp[i].y * warp[1] + view->warp[i].z * warp[2];\n",
+    "    view->volume *= as_float(numbers.w);\n",
+    "    view->is_even &= numbers.z != 0;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE bool tbvhi_is_warped(const tbvhi_viewpoint *view) { return TBVH_INSTANCES && !view->is_even; }\n",
+    "\n",
+    "TBVHI_INLINE float3 tbvhi_way_to(const tbvhi_viewpoint *view, float3 to) {\n",
+    "    return TBVH_INSTANCES ? to - view->at.high - view->at.low : to - view->at.high;\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE void tbvhi_load_corners(tbvhi_quads triangle, float3 corners[3]) {\n",
+    "    for (int i = 0; i < 3; i++) corners[i] = as_float4(tbvhi_load(triangle + i)).xyz;\n",
+    "}\n",
+    "\n",
+    "/* The z of (a - from) x (b - from), in the form of tbvhi_exact_triple_product. */\n",
+    "static inline float tbvhi_exact_area(tbvhi_wide from, float3 a, float3 b, int *exponent) {\n",
+    "    /* It is the sum of the products across each of these five pairs. */\n",
+    "    const float2 pairs[][2] = {\n",
+    "        {a.xy, b.xy}, {b.xy, from.high.xy}, {from.high.xy, a.xy}, {b.xy, from.low.xy}, {from.low.xy, a.xy}};\n",
+    "    long digits[TBVHI_DIGITS] = {0};\n",
+    "#pragma unroll 1\n",
+    "    for (int i = 0; i < (TBVH_INSTANCES ? 5 : 3); i++) {\n",
+    "        tbvhi_add_product(digits, as_uint(pairs[i][0].x), as_uint(pairs[i][1].y), as_uint(1.0f), false);\n",
+    "        tbvhi_add_product(digits, as_uint(pairs[i][0].y), as_uint(pairs[i][1].x), as_uint(1.0f), true);\n",
+    "    }\n",
+    "    return tbvhi_total(digits, exponent);\n",
+    "}\n",
+    "\n",
+    "/* Positive if the point is in front of the triangle, negative behind it, and 0 in its plane. */\n",
+    "static inline float tbvhi_exact_side(tbvhi_wide point, const float3 corners[3]) {\n",
+    "    long digits[TBVHI_DIGITS] = {0};\n",
+    "#pragma unroll 1\n",
+    "    for (int part = 0; part <= TBVH_INSTANCES; part++)\n",
+    "        tbvhi_add_triple_product(digits, corners[0], corners[1], corners[2], part ? tbvhi_splat(0.0f) : corners[0],\n",
+    "                                 part ? point.low : point.high);\n",
+    "    int exponent;\n",
+    "    return tbvhi_total(digits, &exponent);\n",
+    "}\n",
+    "\n",
+    "/* ---- Closed meshes, whose winding numbers are counted exactly along a ray that rises along z ---- */\n",
+    "\n",
+    "TBVHI_INLINE int tbvhi_compare(float a, float b) { return (a > b) - (a < b); }\n",
+    "\n",
+    "/* The same as below, exactly. A ray that meets an edge counts as moved a little along x, and far less along y, so that\n",
+    " * all the triangles agree. */\n",
+    "static inline int tbvhi_rises_through_exactly(tbvhi_wide point, tbvhi_quads triangle) {\n",
+    "    float3 corners[3];\n",
+    "    tbvhi_load_corners(triangle, corners);\n",
+    "    int sides = 0, exponent;\n",
+    "#pragma unroll 1\n",
+    "    for (int i = 0; i < 3; i++) {\n",
+    "        const float3 from = corners[i], to = corners[(i + 1) % 3];\n",
+    "        const float area = tbvhi_exact_area(point, from, to, &exponent);\n",
+    "        sides += area != 0.0f     ? tbvhi_compare(area, 0.0f)\n",
+    "                 : from.y != to.y ? tbvhi_compare(from.y, to.y)\n",
+    "                                  : tbvhi_compare(to.x, from.x);\n",
+    "    }\n",
+    "    const int facing = sides / 3;\n",
+    "    return facing != 0 && facing * tbvhi_exact_side(point, corners) < 0.0f ? facing : 0;\n",
+    "}\n",
+    "\n",
+    "/* 1 if the ray leaves by the triangle, -1 if it enters by it, and 0 if it misses. */\n",
+    "TBVHI_INLINE int tbvhi_rises_through(const tbvhi_viewpoint *view, tbvhi_quads triangle) {\n",
+    "    float3 to[3];\n",
+    "    tbvhi_load_corners(triangle, to);\n",
+    "    for (int i = 0; i < 3; i++) to[i] = tbvhi_way_to(view, to[i]);\n",
+    "    const float3 x = (float3)(to[0].x, to[1].x, to[2].x), y = (float3)(to[0].y, to[1].y, to[2].y);\n",
+    "    const float3 z = (float3)(to[0].z, to[1].z, to[2].z), plus = x.yzx * y.zxy, minus = y.yzx * x.zxy;\n",
+    "    /* The second term is for what underflows. */\n",
+    "    const float least = FLT_MIN * (1.0f + tbvhi_sum_of_sizes(x) + tbvhi_sum_of_sizes(y)) * 4;\n",
+    "    const float3 areas = plus - minus, errors = (fabs(plus) + fabs(minus)) * TBVHI_PAD + least;\n",
+    "    if (any(areas > errors) && any(areas < -errors)) return 0;\n",
+    "    const float height = tbvhi_dot(areas, z), doubt = tbvhi_dot(errors, fabs(z) + 4 * FLT_MIN / TBVHI_PAD) + least;\n",
+    "    if (!(all(fabs(areas) > errors) && fabs(height) > doubt)) return tbvhi_rises_through_exactly(view->at, triangle);\n",
+    "    const int facing = tbvhi_compare(areas.x, 0.0f);\n",
+    "    return facing * height > 0.0f ? facing : 0;\n",
+    "}\n",
+    "\n",
+    "/* `at` and `end` enclose the records of a closed tree. */\n",
+    "TBVHI_INLINE int tbvhi_count_turns(tbvhi_quads data, uint at, uint end, const tbvhi_viewpoint *view) {\n",
+    "    const float3 point = view->at.high;\n",
+    "    int count = 0;\n",
+    "    while (at < end) {\n",
+    "        uint triangles = 0;\n",
+    "        while (at < end && triangles == 0) {\n",
+    "            const uint4 lo = tbvhi_load(data + at), hi = tbvhi_load(data + at + 1);\n",
+    "            const bool is_met = all(as_float4(lo).xy <= point.xy) & all(point <= as_float4(hi).xyz);\n",
+    "            at = is_met ? at + TBVHI_RECORD_QUADS : lo.w;\n",
+    "            triangles = is_met ? hi.w : 0;\n",
+    "        }\n",
+    "        for (; triangles > 0; triangles--, at += TBVHI_TRIANGLE_QUADS) count += tbvhi_rises_through(view, data + at);\n",
+    "    }\n",
+    "    return count;\n",
+    "}\n",
+    "\n",
+    "/* ---- The shares of all directions that a far multipole and a near triangle cover, as a point sees them ---- */\n",
+    "\n",
+    "/* The polynomial of src/winding_format.h. */\n",
+    "TBVHI_INLINE float tbvhi_sum_terms(const float terms[TBVHI_TERMS], float3 v) {\n",
+    "    const float xx = v.x * v.x, yy = v.y * v.y, zz = v.z * v.z, third = zz * (1.0f / 3);\n",
+    "    float3 by = (float3)(tbvhi_mad(terms[TBVHI_XXX], xx - 3 * zz, terms[TBVHI_X]),\n",
+    "                         tbvhi_mad(terms[TBVHI_YYY], yy - 3 * zz, terms[TBVHI_Y]),\n",
+    "                         tbvhi_mad(terms[TBVHI_XXZ], xx - third, terms[TBVHI_Z]));\n",
+    "    by.x = tbvhi_mad(tbvhi_mad(terms[TBVHI_XYZ], v.z, terms[TBVHI_XY]), v.y, by.x);\n",
+    "    by.z += tbvhi_dot((float3)(terms[TBVHI_XZ], terms[TBVHI_YZ], terms[TBVHI_YYZ]), (float3)(v.xy, yy - third));\n",
+    "    const float by_xx = tbvhi_mad(terms[TBVHI_XXY], v.y, terms[TBVHI_XX]);\n",
+    "    const float by_yy = tbvhi_mad(terms[TBVHI_XYY], v.x, terms[TBVHI_YY]);\n",
+    "    return tbvhi_mad(by_xx, xx - zz, tbvhi_mad(by_yy, yy - zz, tbvhi_dot(by, v)));\n",
+    "}\n",
+    "\n",
+    "/* Adds a record's multipole to *sum, unless it is within `accuracy` of its radii. */\n",
+    "TBVHI_INLINE bool tbvhi_add_if_far(const tbvhi_viewpoint *view, tbvhi_quads record, float accuracy, float *sum) {\n",
+    "    const float4 sphere = as_float4(tbvhi_load(record + TBVHI_RECORD_SPHERE));\n",
+    "    const float3 to_center = tbvhi_way_to(view, sphere.xyz) * sphere.w;\n",
+    "    const bool is_warped = tbvhi_is_warped(view);\n",
+    "    const float3 seen = is_warped ? tbvhi_transform(view->warp, to_center, 0.0f) : to_center;\n",
+    "    const float squared = tbvhi_dot(seen, seen), limit = is_warped ? accuracy * TBVHI_UNEVEN_ACCURACY : accuracy;\n",
+    "    if (!(squared > limit * limit)) return false;\n",
+    "    float terms[TBVHI_TERMS + 1];\n",
+    "#pragma unroll\n",
+    "    for (int i = 0; i < TBVHI_RECORD_QUADS - TBVHI_RECORD_TERMS; i++) {\n",
+    "        const float4 four = as_float4(tbvhi_load(record + TBVHI_RECORD_TERMS + i));\n",
+    "        terms[4 * i] = four.x;\n",
+    "        terms[4 * i + 1] = four.y;\n",
+    "        terms[4 * i + 2] = four.z;\n",
+    "        terms[4 * i + 3] = four.w;\n",
+    "    }\n",
+    "    const float nearness = rsqrt(squared), inverse = nearness * nearness;\n",
+    "    const float3 dipole = (float3)(terms[TBVHI_X], terms[TBVHI_Y], terms[TBVHI_Z]);\n",
+    "    const float share =\n",
+    "        is_warped ? tbvhi_dot(dipole, to_center) * view->volume * inverse : tbvhi_sum_terms(terms, to_center * inverse);\n",
+    "    if (inverse > 0.0f) *sum = tbvhi_mad(share, nearness, *sum); /* at a distance that overflows, it is a NaN */\n",
+    "    return true;\n",
+    "}\n",
+    "\n",
+    "/* The normal in the world of the plane through the point and an edge, with a length of 1. */\n",
+    "static inline float3 tbvhi_plane_of_edge(const tbvhi_viewpoint *view, float3 from, float3 to) {\n",
+    "    tbvhi_wide at = view->at;\n",
+    "    float3 normal = tbvhi_splat(0.0f);\n",
+    "    int highest = 3 * TBVHI_LEAST_EXPONENT;\n",
+    "#pragma unroll 1\n",
+    "    for (int axis = 0; axis < 3; axis++) {\n",
+    "        at = tbvhi_make_wide(at.high.yzx, at.low.yzx);\n",
+    "        from = from.yzx;\n",
+    "        to = to.yzx;\n",
+    "        int exponent;\n",
+    "        const float area = tbvhi_exact_area(at, from, to, &exponent);\n",
+    "        const int common = area != 0.0f ? max(highest, exponent) : highest;\n",
+    "        normal = (float3)(ldexp(normal.yz, highest - common), ldexp(area, exponent - common));\n",
+    "        highest = common;\n",
+    "    }\n",
+    "    if (tbvhi_is_warped(view)) {\n",
+    "        const float3 x = view->warp[0].xyz, y = view->warp[1].xyz, z = view->warp[2].xyz;\n",
+    "        normal = (float3)(tbvhi_dot(tbvhi_cross(y, z), normal), tbvhi_dot(tbvhi_cross(z, x), normal),\n",
+    "                          tbvhi_dot(tbvhi_cross(x, y), normal));\n",
+    "    }\n",
+    "    return tbvhi_unit(normal);\n",
+    "}\n",
+    "\n",
+    "/* From however near, a triangle's solid angle is a full turn less the angles between those normals (Girard). */\n",
+    "static inline float tbvhi_careful_share(const tbvhi_viewpoint *view, tbvhi_quads triangle) {\n",
+    "    float3 corners[3], normals[3];\n",
+    "    tbvhi_load_corners(triangle, corners);\n",
+    "    const float side = tbvhi_exact_side(view->at, corners);\n",
+    "    if (side == 0.0f) return 0.0f;\n",
+    "#pragma unroll 1\n",
+    "    for (int i = 0; i < 3; i++) normals[i] = tbvhi_plane_of_edge(view, corners[i], corners[(i + 1) % 3]);\n",
+    "    float angle = 2 * M_PI_F;\n",
+    "#pragma unroll 1\n",
+    "    for (int i = 0; i < 3; i++) {\n",
+    "        const float3 next = normals[(i + 1) % 3];\n",
+    "        angle -= atan2(tbvhi_length(tbvhi_cross(normals[i], next)), tbvhi_dot(normals[i], next));\n",
+    "    }\n",
+    "    return (side < 0.0f ? angle : -angle) * (M_1_PI_F / 4);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE float tbvhi_share_of_triangle(const tbvhi_viewpoint *view, tbvhi_quads triangle) {\n",
+    "    float3 to[3];\n",
+    "    tbvhi_load_corners(triangle, to);\n",
+    "    for (int i = 0; i < 3; i++) {\n",
+    "        to[i] = tbvhi_way_to(view, to[i]);\n",
+    "        if (tbvhi_is_warped(view)) to[i] = tbvhi_transform(view->warp, to[i], 0.0f);\n",
+    "    }\n",
+    "    const float3 squared = (float3)(tbvhi_dot(to[0], to[0]), tbvhi_dot(to[1], to[1]), tbvhi_dot(to[2], to[2]));\n",
+    "    const float3 lengths = squared * rsqrt(squared);\n",
+    "    const float3 products = (float3)(tbvhi_dot(to[1], to[2]), tbvhi_dot(to[2], to[0]), tbvhi_dot(to[0], to[1]));\n",
+    "    const float size = lengths.x * lengths.y * lengths.z, cosine = size + tbvhi_dot(products, lengths);\n",
+    "    const float sine = tbvhi_dot(to[0], to[1].yzx * to[2].zxy - to[1].zxy * to[2].yzx);\n",
+    "    const float sure_share =\n",
+    "        TBVHI_SURE_SOLID_ANGLE + (tbvhi_is_warped(view) ? TBVHI_SQUEEZED_SOLID_ANGLE / view->volume : 0.0f);\n",
+    "    const bool is_sure = size * sure_share < fmax(fabs(sine), cosine) &&\n",
+    "                         -tbvhi_largest(-squared) > TBVHI_NEAREST_CORNER &&\n",
+    "                         tbvhi_largest(squared) < TBVHI_FARTHEST_CORNER;\n",
+    "    return is_sure ? atan2(sine, cosine) * (M_1_PI_F / 2) : tbvhi_careful_share(view, triangle);\n",
+    "}\n",
+    "\n",
+    "/* ---- Winding numbers: a walk without a stack, which passes over the records below each far multipole ---- */\n",
+    "\n",
+    "TBVHI_INLINE bool tbvhi_sees_whole(uint mask, uint any_mask, uint every_mask) {\n",
+    "    return (mask & every_mask) != 0 || (any_mask & ~mask) == 0;\n",
+    "}\n",
+    "\n",
+    "/* Adds up one tree's records from *at on. If it comes to an instance that must be entered, it returns true with *at on\n",
+    " * the instance's placement. */\n",
+    "TBVHI_INLINE bool tbvhi_wind_records(tbvhi_quads data, uint *at, uint end, const tbvhi_viewpoint *view, float accuracy,\n",
+    "                                     uint mask, float *sum) {\n",
+    "    while (*at < end) {\n",
+    "        uint members = 0;\n",
+    "        while (*at < end && members == 0) {\n",
+    "            const uint4 links = tbvhi_load(data + *at + TBVHI_RECORD_LINKS);\n",
+    "            const bool is_done = (mask & links.z) == 0 || (tbvhi_sees_whole(mask, links.z, links.w) &&\n",
+    "                                                           tbvhi_add_if_far(view, data + *at, accuracy, sum));\n",
+    "            *at = is_done ? links.x : *at + TBVHI_RECORD_QUADS;\n",
+    "            members = is_done ? 0 : links.y;\n",
+    "        }\n",
+    "        if (TBVH_INSTANCES && members == TBVHI_ONE_INSTANCE) {\n",
+    "            if ((mask & tbvhi_load(data + *at).y) != 0) return true;\n",
+    "            *at += TBVHI_PLACEMENT_QUADS;\n",
+    "            continue;\n",
+    "        }\n",
+    "        for (; members > 0; members--, *at += TBVHI_TRIANGLE_QUADS)\n",
+    "            if ((mask & tbvhi_load_w(data + *at)) != 0) *sum += tbvhi_share_of_triangle(view, data + *at);\n",
+    "    }\n",
+    "    return false;\n",
+    "}\n",
+    "\n",
+    "/* Of the levels above the present tree, it keeps only the instances, and follows them from the world at each change. */\n",
+    "TBVHI_INLINE float tbvhi_winding_number(tbvhi_quads data, float3 point, float accuracy, uint mask) {\n",
+    "    const uint4 header = tbvhi_load(data);\n",
+    "    if (header.x != TBVHI_WINDING_FORMAT || header.z > TBVHI_LEVELS || !tbvhi_is_finite(point)) return NAN;\n",
+    "    uint path[TBVHI_LEVELS + 1], at = header.y + 1;\n",
+    "    int level = 0;\n",
+    "    float sum = 0.0f;\n",
+    "    for (;;) {\n",
+    "        tbvhi_viewpoint view = tbvhi_view_from(point);\n",
+    "        for (int i = 0; TBVH_INSTANCES && i < level; i++) tbvhi_view_through(&view, data + path[i]);\n",
+    "        const uint4 tree = tbvhi_load(data + (level > 0 ? tbvhi_load(data + path[level - 1]).x : header.y));\n",
+    "        if (tree.y != 0 && tbvhi_sees_whole(mask, tree.z, tree.w)) {\n",
+    "            sum += (float)tbvhi_count_turns(data, at, tree.x, &view);\n",
+    "        } else if (tbvhi_wind_records(data, &at, tree.x, &view, accuracy, mask, &sum)) {\n",
+    "            path[level++] = at;\n",
+    "            at = tbvhi_load(data + at).x + 1;\n",
+    "            continue;\n",
+    "        }\n",
+    "        if (level == 0) return sum;\n",
+    "        at = path[--level] + TBVHI_PLACEMENT_QUADS;\n",
+    "    }\n",
+    "}\n",
+    "\n",
+    "/* ---- Winding numbers and signed distances, for a program's own kernels and in batches ---- */\n",
+    "\n",
+    "TBVHI_PUBLIC float tbvh_winding_number(tbvhi_quads winding, float3 point, float accuracy, const tbvh_query *given) {\n",
+    "    const tbvh_query query = tbvhi_or_defaults(given);\n",
+    "    if (TBVH_FILTER || query.skip != 0 || !(accuracy == 0.0f || accuracy >= 1.0f)) return NAN;\n",
+    "    return tbvhi_winding_number(winding, point, accuracy != 0.0f ? accuracy : TBVHI_WINDING_ACCURACY,\n",
+    "                                query.mask != 0 ? query.mask : ~0u);\n",
+    "}\n",
+    "\n",
+    "TBVHI_PUBLIC bool tbvh_signed_distance(tbvhi_quads bvh, tbvhi_quads winding, const tbvh_sphere *sphere,\n",
+    "                                       tbvh_point *point, float accuracy, const tbvh_query *query) {\n",
+    "    const float turns = tbvh_winding_number(winding, tbvhi_vector(sphere->center), accuracy, query);\n",
+    "    const bool found = tbvh_closest_point(bvh, sphere, point, query);\n",
+    "    if (fabs(turns) > TBVHI_INSIDE) point->distance = -point->distance;\n",
+    "    if (isnan(turns) || !(sphere->radius >= 0.0f)) point->distance = NAN;\n",
+    "    return found;\n",
+    "}\n",
+    "\n",
+    "#if defined(TBVH_WINDING_KERNEL) && TBVH_WINDING_KERNEL\n",
+    "\n",
+    "TBVHI_KERNEL tbvh_winding_number_each(TBVHI_EACH_ARGUMENTS(float, float), tbvhi_quads winding, float accuracy) {\n",
+    "    const uint index = (uint)get_global_id(0);\n",
+    "    if (index >= count) return;\n",
+    "    tbvh_query query = TBVHI_BATCH_QUERY;\n",
+    "    tbvhi_read_each(&query, count, time, times, masks, skips);\n",
+    "    (void)bvh;\n",
+    "    results[index] = tbvh_winding_number(winding, vload3(index, inputs), accuracy, &query);\n",
+    "}\n",
+    "\n",
+    "#endif\n",
+    "\n",
+    "#if defined(TBVH_SIGNED_DISTANCE_KERNEL) && TBVH_SIGNED_DISTANCE_KERNEL\n",
+    "\n",
+    "TBVHI_KERNEL tbvh_signed_distance_each(TBVHI_EACH_ARGUMENTS(tbvh_sphere, tbvh_point), tbvhi_quads winding,\n",
+    "                                       float accuracy) {\n",
+    "    const uint index = (uint)get_global_id(0);\n",
+    "    if (index >= count) return;\n",
+    "    tbvh_query query = TBVHI_BATCH_QUERY;\n",
+    "    tbvhi_read_each(&query, count, time, times, masks, skips);\n",
+    "    const tbvh_sphere sphere = inputs[index];\n",
+    "    tbvh_point point;\n",
+    "    (void)tbvh_signed_distance(bvh, winding, &sphere, &point, accuracy, &query);\n",
+    "    results[index] = point;\n",
+    "}\n",
+    "\n",
+    "#endif\n",
     "\n",
     "#pragma OPENCL FP_CONTRACT DEFAULT\n",
     "#endif\n",
@@ -4940,11 +5373,15 @@ static const tocli_query_spec tocli_surface_query = {
 
 /* Each further query has one kernel, in an executable of its own, so a program that does not ask it never compiles it.
  * The kernel takes the arguments of the tbvh_*_each kernels, and then any of its own. */
-enum { TOCLI_COUNT_HITS, TOCLI_FURTHER_QUERIES };
+enum { TOCLI_COUNT_HITS, TOCLI_WINDING_NUMBER, TOCLI_SIGNED_DISTANCE, TOCLI_FURTHER_QUERIES };
 
 static const tocli_query_spec tocli_further_queries[TOCLI_FURTHER_QUERIES] = {
     {TOCL_QUERY_OCCLUDED, NULL, "tbvh_count_hits", NULL, "tbvh_count_hits_each", sizeof(tbvh_ray), sizeof(uint32_t),
      "TBVH_COUNT_HITS_KERNEL"},
+    {TOCL_QUERY_CLOSEST_POINT, NULL, "tbvh_winding_number", NULL, "tbvh_winding_number_each", sizeof(float[3]),
+     sizeof(float), "TBVH_WINDING_KERNEL"},
+    {TOCL_QUERY_CLOSEST_POINT, NULL, "tbvh_signed_distance", NULL, "tbvh_signed_distance_each", sizeof(tbvh_sphere),
+     sizeof(tbvh_point), "TBVH_SIGNED_DISTANCE_KERNEL"},
 };
 
 #define TOCLI_QUERIES TOCLI_COUNT(tocli_queries)
@@ -7216,6 +7653,8 @@ typedef struct tocli_tree {
 struct tocl_scene {
     tocl_context *context;
     tocli_buffer buffer;
+    tocli_buffer winding;    /* made on demand; see query/winding.h */
+    bool winding_is_current; /* whether no tree and no top level has changed since then */
     tbvh_layout layout;
     bool instances;
     bool root_is_current; /* whether the top level fits the trees as they are now, or the only tree exists */
@@ -7294,6 +7733,7 @@ static void tocli_set_tree(tocl_scene *scene, size_t number, tocli_tree tree) {
                                     (size_t)tocli_has_trait(old.traits, (tocli_trait)trait);
     scene->damaged_trees += (size_t)tree.is_damaged - (size_t)old.is_damaged;
     scene->root_is_current = scene->instances ? scene->root_is_current && old.room == 0 : tree.room > 0;
+    scene->winding_is_current = false;
     scene->tree_count = tocli_max(scene->tree_count, number + 1);
     size_t *depth = tree.kind == TBVH_KIND_INSTANCES ? &scene->inner_depth : &scene->tree_depth;
     *depth = tocli_max(*depth, tree.depth);
@@ -7387,6 +7827,7 @@ TOCL_API void tocl_free_scene(tocl_scene *scene) {
     tbvhi_traps traps;
     tbvhi_mask_traps(&traps);
     tocli_free_buffer(&scene->buffer);
+    tocli_free_buffer(&scene->winding);
     tocli_release(&context->allocator, scene->trees);
     tocli_release(&context->allocator, scene);
     tocli_release_context(context);
@@ -7597,6 +8038,7 @@ static void tocli_adopt_segments(tocl_scene *scene, const tbvh_bvh *bvh, const t
     scene->trees_start = trees_start;
     tocli_reset_room(&scene->room, used);
     scene->root_is_current = true;
+    scene->winding_is_current = false;
 }
 
 /* A blocking update reads the tree's own bytes, and any other a staged copy. *has_written tells whether any write was
@@ -10809,6 +11251,7 @@ static tocl_status tocli_build_top_level(tocl_scene *scene, const tocl_instances
     scene->top_level_depth = TBVH_MAX_DEPTH;
     scene->root_is_current = status == TOCL_OK;
     scene->root_is_damaged = status != TOCL_OK;
+    scene->winding_is_current = false;
     return status;
 }
 
@@ -11241,6 +11684,112 @@ TOCL_API tocl_status tocl_closest_point(tocl_scene *scene, const tbvh_sphere *sp
 TOCL_API tocl_status tocl_get_surface(tocl_scene *scene, const tbvh_hit *hits, size_t count, tbvh_surface *surfaces,
                                       const tocl_query *query) {
     TOCLI_RETURN_WITHOUT_TRAPS(tocli_query_arrays(scene, &tocli_surface_query, hits, count, surfaces, query));
+}
+
+/* ---- Winding numbers and signed distances, whose data the host makes from a download of the scene ---- */
+
+static tocl_status tocli_export_winding(tocl_context *context, const tbvh_bvh *bvh, char *bytes, size_t *size) {
+    const tbvh_status status = tbvh_export_winding(bvh, bytes, *size, size);
+    if (status == TBVH_OK) return TOCL_OK;
+    if (status == TBVH_ERROR_MEMORY) return TOCLI_OUT_OF_MEMORY(context);
+    return TOCLI_REFUSE(context, "the winding data could not be made: %s", tbvh_status_text(status));
+}
+
+static tocl_status tocli_upload_winding(tocl_scene *scene, const tbvh_bvh *bvh) {
+    tocl_context *context = scene->context;
+    size_t size = 0;
+    TOCLI_TRY(tocli_export_winding(context, bvh, NULL, &size));
+    TOCLI_TRY(tocli_reserve_buffer(context, &scene->winding, size, CL_MEM_READ_ONLY));
+    char *bytes = TOCLI_NEW(&context->allocator, char, size);
+    if (!bytes) return TOCLI_OUT_OF_MEMORY(context);
+    tocl_status status = tocli_export_winding(context, bvh, bytes, &size);
+    if (status == TOCL_OK)
+        status = TOCLI_CALL(context, clEnqueueWriteBuffer, context->info.queue, scene->winding.handle, CL_TRUE, 0, size,
+                            bytes, 0, NULL, NULL);
+    tocli_release(&context->allocator, bytes);
+    return status;
+}
+
+/* The download waits for all earlier work, so no kernel still reads the old data. */
+static tocl_status tocli_update_winding(tocl_scene *scene) {
+    tocl_context *context = scene->context;
+    TOCLI_TRY(tocli_check_traceable(scene));
+    if (scene->winding_is_current) return TOCL_OK;
+    if (tocli_scene_has(scene, TOCLI_HAS_SHAPES) || tocli_scene_has(scene, TOCLI_HAS_CURVES) ||
+        tocli_scene_has(scene, TOCLI_HAS_MOTION))
+        return TOCLI_REFUSE(context, "winding numbers need a scene without curves, custom shapes and key frames");
+    tbvh_options options;
+    memset(&options, 0, sizeof options);
+    options.allocator = context->allocator;
+    options.tasks = context->tasks;
+    tbvh_bvh *bvh = NULL;
+    TOCLI_TRY(tocli_download(scene, TOCL_WHOLE_SCENE, &options, &bvh));
+    const tocl_status status = tocli_upload_winding(scene, bvh);
+    tbvh_free(bvh);
+    scene->winding_is_current = status == TOCL_OK;
+    return status;
+}
+
+static tocl_status tocli_winding_buffer(tocl_scene *scene, cl_mem *out) {
+    if (out) *out = NULL;
+    if (!scene) return TOCL_ERROR_ARGUMENT;
+    if (!out) return TOCLI_REFUSE_NULL_OUT(scene->context);
+    TOCLI_TRY(tocli_update_winding(scene));
+    *out = scene->winding.handle;
+    return TOCL_OK;
+}
+
+TOCL_API tocl_status tocl_winding_buffer(tocl_scene *scene, cl_mem *out) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_winding_buffer(scene, out));
+}
+
+/* `row` is one of tocli_further_queries. */
+static tocl_status tocli_start_winding(tocl_scene *scene, int row, const tocl_query *query, tocli_dispatch *dispatch) {
+    TOCLI_TRY(tocli_start_dispatch(scene, &tocli_further_queries[row], query, dispatch));
+    query = &dispatch->query;
+    if (query->program->filter || dispatch->reads[TOCLI_SKIPS])
+        return TOCLI_REFUSE(scene->context, "winding numbers take neither a filter nor skips");
+    if (!(query->winding_accuracy == 0 || query->winding_accuracy >= 1))
+        return TOCLI_REFUSE(scene->context, "winding_accuracy must be 0 or at least 1");
+    TOCLI_TRY(tocli_update_winding(scene));
+    const tocl_arg args[] = {TOCL_ARG(scene->winding.handle), TOCL_ARG(query->winding_accuracy)};
+    memcpy(dispatch->own_args, args, sizeof args);
+    return TOCL_OK;
+}
+
+static tocl_status tocli_wind_arrays(tocl_scene *scene, int row, const void *inputs, size_t count, void *results,
+                                     const tocl_query *query) {
+    tocli_dispatch dispatch;
+    TOCLI_TRY(tocli_start_winding(scene, row, query, &dispatch));
+    return tocli_dispatch_arrays(&dispatch, inputs, count, results);
+}
+
+static tocl_status tocli_wind_buffers(tocl_scene *scene, int row, cl_mem inputs, size_t count, cl_mem results,
+                                      const tocl_query *query, const tocl_events *events) {
+    tocli_clear_done(events);
+    tocli_dispatch dispatch;
+    TOCLI_TRY(tocli_start_winding(scene, row, query, &dispatch));
+    return tocli_dispatch_buffers(&dispatch, inputs, count, results, events);
+}
+
+TOCL_API tocl_status tocl_winding_number(tocl_scene *scene, const float *points, size_t count, float *windings,
+                                         const tocl_query *query) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_wind_arrays(scene, TOCLI_WINDING_NUMBER, points, count, windings, query));
+}
+
+TOCL_API tocl_status tocl_signed_distance(tocl_scene *scene, const tbvh_sphere *spheres, size_t count,
+                                          tbvh_point *points, const tocl_query *query) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_wind_arrays(scene, TOCLI_SIGNED_DISTANCE, spheres, count, points, query));
+}
+
+TOCL_API tocl_status tocl_enqueue_winding_number(tocl_scene *scene, cl_mem points, size_t count, cl_mem windings,
+                                                 const tocl_query *query, const tocl_events *events) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_wind_buffers(scene, TOCLI_WINDING_NUMBER, points, count, windings, query, events));
+}
+
+TOCL_API tocl_status tocl_enqueue_signed_distance(tocl_scene *scene, cl_mem spheres, size_t count, cl_mem points,
+                                                  const tocl_query *query, const tocl_events *events) {
+    TOCLI_RETURN_WITHOUT_TRAPS(tocli_wind_buffers(scene, TOCLI_SIGNED_DISTANCE, spheres, count, points, query, events));
 }
 
 /* ---- The sample of rays on which the tuner checks a variant's results ----

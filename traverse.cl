@@ -111,6 +111,15 @@ static inline bool tbvh_get_surface(__global const tbvh_bvh *bvh, const tbvh_hit
 static inline float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
                                       float3 dir);
 
+/* `winding` is tocl_winding_buffer, or the bytes of tbvh_export_winding, and `accuracy` is as
+ * tbvh_query.winding_accuracy in tiny_bvh.h. The number or the distance is a NaN where those calls would fail, as they
+ * do in a program with a filter, and for more levels of instances than the program was built for. */
+static inline float tbvh_winding_number(__global const uint4 *winding, float3 point, float accuracy,
+                                        const tbvh_query *query);
+static inline bool tbvh_signed_distance(__global const tbvh_bvh *bvh, __global const uint4 *winding,
+                                        const tbvh_sphere *sphere, tbvh_point *point, float accuracy,
+                                        const tbvh_query *query);
+
 /* ---- Functions that your program defines, after this file, if it sets their macro. -------------------------------
  * Their contracts are those of tbvh_query.filter and tbvh_shape_callbacks in tiny_bvh.h. `query` is never null. */
 
@@ -3665,6 +3674,77 @@ TBVHI_KERNEL tbvh_closest_point_batch(TBVHI_BATCH_ARGUMENTS(uint4, tbvh_point)) 
 #endif
 #endif
 
+/* ---- What the winding numbers of tiny_bvh.h and traverse.cl share ----
+ *
+ * A multipole stands for a group of triangles within a sphere. From outside that sphere, the share of all directions
+ * that it covers is a sum of terms that fall with the second, third and fourth power of the distance (Barill et al.
+ * 2018).
+ *
+ * Let u lead from the point to the multipole's centre, in units of its radius, and let (x, y, z) = u / |u|^2. The sum
+ * is then a polynomial in x, y and z, divided by |u|. That polynomial is harmonic, so its terms without z^2 determine
+ * the others. A multipole stores those fifteen, and each stands for the harmonic polynomial that has no other such
+ * term:
+ *
+ *     X    x          XX   x^2 - z^2       XXX  x (x^2 - 3 z^2)      XXZ  z (x^2 - z^2 / 3)
+ *     Y    y          YY   y^2 - z^2       YYY  y (y^2 - 3 z^2)      YYZ  z (y^2 - z^2 / 3)
+ *     Z    z          XY, XZ, YZ           XXY  y (x^2 - z^2)        XYZ
+ *                                          XYY  x (y^2 - z^2) */
+
+/* clang-format off */
+enum {
+    TBVHI_X, TBVHI_Y, TBVHI_Z,
+    TBVHI_XX, TBVHI_YY, TBVHI_XY, TBVHI_XZ, TBVHI_YZ,
+    TBVHI_XXX, TBVHI_YYY, TBVHI_XXY, TBVHI_XYY, TBVHI_XXZ, TBVHI_YYZ, TBVHI_XYZ,
+    TBVHI_TERMS
+};
+/* clang-format on */
+
+/* A point is inside if its winding number is beyond this, on either side of 0. */
+#define TBVHI_INSIDE 0.5f
+
+/* The default of tbvh_query.winding_accuracy. */
+#define TBVHI_WINDING_ACCURACY 2.0f
+
+/* Under an uneven scale or a shear only the first three terms are used, and so from this many times as far away. An
+ * instance counts as even if the products of its axes are those of a rotation to within the second number. */
+#define TBVHI_UNEVEN_ACCURACY 3.0f
+#define TBVHI_MOST_UNEVENNESS 1e-4f
+
+/* A triangle's solid angle is twice the angle of the vector (cosine, sine) (Van Oosterom and Strackee 1983). Floats are
+ * not trusted if that vector is close to the negative axis or to 0, as a share of the product of the corners'
+ * distances. The point is then beside an edge or the triangle itself. The second share is added for each time that an
+ * uneven scale has squeezed the volume. */
+#define TBVHI_SURE_SOLID_ANGLE 1e-3f
+#define TBVHI_SQUEEZED_SOLID_ANGLE 4e-6f
+
+/* Nor are they if a corner's squared distance is outside this range, where that product could underflow or overflow. */
+#define TBVHI_NEAREST_CORNER 1e-22f
+#define TBVHI_FARTHEST_CORNER 1e24f
+
+/* A device gets the multipoles as records, in depth-first order, so that it needs no stack. Each tree is there once.
+ * A bracket is a quad, and positions count quads.
+ *
+ *     data        [ TBVHI_WINDING_FORMAT, the root's position, levels, 0 ]  trees ...
+ *     tree        [ its end, is it closed, any mask, every mask ]  records ...
+ *     record      [ low corner, next ][ high corner, members ]       all that a closed tree's walk reads
+ *                 [ next, members, any mask, every mask ][ centre, 1 / radius ][ terms ] x 4
+ *                 its children's records if `members` is 0, or that many triangles, or a placement
+ *     triangle    [ corner, mask ][ corner, 0 ][ corner, 0 ]
+ *     placement   [ its tree's position, mask, is it even, volume ][ the inverse's row, 0 ] x 3
+ *                 [ what rounding took from that row, translation ] x 3  [ the warp's row, 0 ] x 3
+ *
+ * `next` is the position after all that belongs to the record. Any change to this needs a new format number. */
+#define TBVHI_WINDING_FORMAT 0x31646e77u
+#define TBVHI_ONE_INSTANCE 0xffffffffu /* as `members` */
+
+enum { TBVHI_RECORD_LINKS = 2, TBVHI_RECORD_SPHERE, TBVHI_RECORD_TERMS, TBVHI_RECORD_QUADS = 8 };
+enum {
+    TBVHI_PLACEMENT_INVERSE = 1,
+    TBVHI_PLACEMENT_INVERSE_REST = 4,
+    TBVHI_PLACEMENT_WARP = 7,
+    TBVHI_PLACEMENT_QUADS = 10
+};
+
 /* ---- Exact arithmetic, for decisions that rounding must not change ----
  *
  * A float is an integer times a power of two, and so is a product of three. Such products are added up in one integer
@@ -3718,12 +3798,9 @@ TBVHI_INLINE float tbvhi_total(const long digits[TBVHI_DIGITS], int *exponent) {
     return total;
 }
 
-/* The normal (b - a) x (c - a), dotted with to - from, is the result times 2^*exponent. For any finite floats the sign
- * is exact, and the value is off by at most three roundings. As with frexp, the result's size is from 1/2 up to 1, or
- * both numbers are 0. This is slow, so it is for what floats have left in doubt. */
-static inline float tbvhi_exact_triple_product(float3 a, float3 b, float3 c, float3 from, float3 to, int *exponent) {
-    long digits[TBVHI_DIGITS];
-    for (int i = 0; i < TBVHI_DIGITS; i++) digits[i] = 0;
+/* Adds the normal (b - a) x (c - a), dotted with to - from. */
+TBVHI_INLINE void tbvhi_add_triple_product(long digits[TBVHI_DIGITS], float3 a, float3 b, float3 c, float3 from,
+                                           float3 to) {
     /* The normal is a x b + b x c + c x a. The corners and the axes take turns, which keeps the code small. */
     uint3 first = as_uint3(a), second = as_uint3(b), third = as_uint3(c), start = as_uint3(from), end = as_uint3(to);
 #pragma unroll 1
@@ -3746,8 +3823,344 @@ static inline float tbvhi_exact_triple_product(float3 a, float3 b, float3 c, flo
         second = third;
         third = done;
     }
+}
+
+/* That product is the result times 2^*exponent. For any finite floats the sign is exact, and the value is off by at
+ * most three roundings. As with frexp, the result's size is from 1/2 up to 1, or both numbers are 0. This is slow, so
+ * it is for what floats have left in doubt. */
+static inline float tbvhi_exact_triple_product(float3 a, float3 b, float3 c, float3 from, float3 to, int *exponent) {
+    long digits[TBVHI_DIGITS] = {0};
+    tbvhi_add_triple_product(digits, a, b, c, from, to);
     return tbvhi_total(digits, exponent);
 }
+
+/* ---- A point as a tree of the winding data sees it, and exact areas and volumes between it and a triangle ---- */
+
+/* An uneven instance changes angles. `warp` then takes a direction to the world, but for an even scale and a mirror. It
+ * lengthens none, and `volume` is its determinant. */
+typedef struct tbvhi_viewpoint {
+    tbvhi_wide at; /* wide, so that an instance's transform leaves it on its side of every triangle */
+    float4 warp[3];
+    float volume;
+    bool is_even;
+} tbvhi_viewpoint;
+
+TBVHI_INLINE tbvhi_viewpoint tbvhi_view_from(float3 at) {
+    tbvhi_viewpoint view;
+    view.at = tbvhi_widen(at);
+    tbvhi_set_identity(view.warp);
+    view.volume = 1.0f;
+    view.is_even = true;
+    return view;
+}
+
+TBVHI_INLINE void tbvhi_view_through(tbvhi_viewpoint *view, tbvhi_quads placement) {
+    const uint4 numbers = tbvhi_load(placement);
+    float4 inverse[3], rest[3], warp[3];
+    tbvhi_load_rows(placement + TBVHI_PLACEMENT_INVERSE, inverse);
+    tbvhi_load_rows(placement + TBVHI_PLACEMENT_INVERSE_REST, rest);
+    tbvhi_load_rows(placement + TBVHI_PLACEMENT_WARP, warp);
+    const tbvhi_wide apart = tbvhi_wide_subtract(view->at, tbvhi_widen((float3)(rest[0].w, rest[1].w, rest[2].w)));
+    const tbvhi_wide turned = tbvhi_wide_transform(inverse, apart);
+    view->at =
+        tbvhi_wide_add(tbvhi_widen(turned.high), tbvhi_widen(turned.low + tbvhi_transform(rest, apart.high, 0.0f)));
+    for (int i = 0; i < 3; i++)
+        view->warp[i] = view->warp[i].x * warp[0] + view->warp[i].y * warp[1] + view->warp[i].z * warp[2];
+    view->volume *= as_float(numbers.w);
+    view->is_even &= numbers.z != 0;
+}
+
+TBVHI_INLINE bool tbvhi_is_warped(const tbvhi_viewpoint *view) { return TBVH_INSTANCES && !view->is_even; }
+
+TBVHI_INLINE float3 tbvhi_way_to(const tbvhi_viewpoint *view, float3 to) {
+    return TBVH_INSTANCES ? to - view->at.high - view->at.low : to - view->at.high;
+}
+
+TBVHI_INLINE void tbvhi_load_corners(tbvhi_quads triangle, float3 corners[3]) {
+    for (int i = 0; i < 3; i++) corners[i] = as_float4(tbvhi_load(triangle + i)).xyz;
+}
+
+/* The z of (a - from) x (b - from), in the form of tbvhi_exact_triple_product. */
+static inline float tbvhi_exact_area(tbvhi_wide from, float3 a, float3 b, int *exponent) {
+    /* It is the sum of the products across each of these five pairs. */
+    const float2 pairs[][2] = {
+        {a.xy, b.xy}, {b.xy, from.high.xy}, {from.high.xy, a.xy}, {b.xy, from.low.xy}, {from.low.xy, a.xy}};
+    long digits[TBVHI_DIGITS] = {0};
+#pragma unroll 1
+    for (int i = 0; i < (TBVH_INSTANCES ? 5 : 3); i++) {
+        tbvhi_add_product(digits, as_uint(pairs[i][0].x), as_uint(pairs[i][1].y), as_uint(1.0f), false);
+        tbvhi_add_product(digits, as_uint(pairs[i][0].y), as_uint(pairs[i][1].x), as_uint(1.0f), true);
+    }
+    return tbvhi_total(digits, exponent);
+}
+
+/* Positive if the point is in front of the triangle, negative behind it, and 0 in its plane. */
+static inline float tbvhi_exact_side(tbvhi_wide point, const float3 corners[3]) {
+    long digits[TBVHI_DIGITS] = {0};
+#pragma unroll 1
+    for (int part = 0; part <= TBVH_INSTANCES; part++)
+        tbvhi_add_triple_product(digits, corners[0], corners[1], corners[2], part ? tbvhi_splat(0.0f) : corners[0],
+                                 part ? point.low : point.high);
+    int exponent;
+    return tbvhi_total(digits, &exponent);
+}
+
+/* ---- Closed meshes, whose winding numbers are counted exactly along a ray that rises along z ---- */
+
+TBVHI_INLINE int tbvhi_compare(float a, float b) { return (a > b) - (a < b); }
+
+/* The same as below, exactly. A ray that meets an edge counts as moved a little along x, and far less along y, so that
+ * all the triangles agree. */
+static inline int tbvhi_rises_through_exactly(tbvhi_wide point, tbvhi_quads triangle) {
+    float3 corners[3];
+    tbvhi_load_corners(triangle, corners);
+    int sides = 0, exponent;
+#pragma unroll 1
+    for (int i = 0; i < 3; i++) {
+        const float3 from = corners[i], to = corners[(i + 1) % 3];
+        const float area = tbvhi_exact_area(point, from, to, &exponent);
+        sides += area != 0.0f     ? tbvhi_compare(area, 0.0f)
+                 : from.y != to.y ? tbvhi_compare(from.y, to.y)
+                                  : tbvhi_compare(to.x, from.x);
+    }
+    const int facing = sides / 3;
+    return facing != 0 && facing * tbvhi_exact_side(point, corners) < 0.0f ? facing : 0;
+}
+
+/* 1 if the ray leaves by the triangle, -1 if it enters by it, and 0 if it misses. */
+TBVHI_INLINE int tbvhi_rises_through(const tbvhi_viewpoint *view, tbvhi_quads triangle) {
+    float3 to[3];
+    tbvhi_load_corners(triangle, to);
+    for (int i = 0; i < 3; i++) to[i] = tbvhi_way_to(view, to[i]);
+    const float3 x = (float3)(to[0].x, to[1].x, to[2].x), y = (float3)(to[0].y, to[1].y, to[2].y);
+    const float3 z = (float3)(to[0].z, to[1].z, to[2].z), plus = x.yzx * y.zxy, minus = y.yzx * x.zxy;
+    /* The second term is for what underflows. */
+    const float least = FLT_MIN * (1.0f + tbvhi_sum_of_sizes(x) + tbvhi_sum_of_sizes(y)) * 4;
+    const float3 areas = plus - minus, errors = (fabs(plus) + fabs(minus)) * TBVHI_PAD + least;
+    if (any(areas > errors) && any(areas < -errors)) return 0;
+    const float height = tbvhi_dot(areas, z), doubt = tbvhi_dot(errors, fabs(z) + 4 * FLT_MIN / TBVHI_PAD) + least;
+    if (!(all(fabs(areas) > errors) && fabs(height) > doubt)) return tbvhi_rises_through_exactly(view->at, triangle);
+    const int facing = tbvhi_compare(areas.x, 0.0f);
+    return facing * height > 0.0f ? facing : 0;
+}
+
+/* `at` and `end` enclose the records of a closed tree. */
+TBVHI_INLINE int tbvhi_count_turns(tbvhi_quads data, uint at, uint end, const tbvhi_viewpoint *view) {
+    const float3 point = view->at.high;
+    int count = 0;
+    while (at < end) {
+        uint triangles = 0;
+        while (at < end && triangles == 0) {
+            const uint4 lo = tbvhi_load(data + at), hi = tbvhi_load(data + at + 1);
+            const bool is_met = all(as_float4(lo).xy <= point.xy) & all(point <= as_float4(hi).xyz);
+            at = is_met ? at + TBVHI_RECORD_QUADS : lo.w;
+            triangles = is_met ? hi.w : 0;
+        }
+        for (; triangles > 0; triangles--, at += TBVHI_TRIANGLE_QUADS) count += tbvhi_rises_through(view, data + at);
+    }
+    return count;
+}
+
+/* ---- The shares of all directions that a far multipole and a near triangle cover, as a point sees them ---- */
+
+/* The polynomial of src/winding_format.h. */
+TBVHI_INLINE float tbvhi_sum_terms(const float terms[TBVHI_TERMS], float3 v) {
+    const float xx = v.x * v.x, yy = v.y * v.y, zz = v.z * v.z, third = zz * (1.0f / 3);
+    float3 by = (float3)(tbvhi_mad(terms[TBVHI_XXX], xx - 3 * zz, terms[TBVHI_X]),
+                         tbvhi_mad(terms[TBVHI_YYY], yy - 3 * zz, terms[TBVHI_Y]),
+                         tbvhi_mad(terms[TBVHI_XXZ], xx - third, terms[TBVHI_Z]));
+    by.x = tbvhi_mad(tbvhi_mad(terms[TBVHI_XYZ], v.z, terms[TBVHI_XY]), v.y, by.x);
+    by.z += tbvhi_dot((float3)(terms[TBVHI_XZ], terms[TBVHI_YZ], terms[TBVHI_YYZ]), (float3)(v.xy, yy - third));
+    const float by_xx = tbvhi_mad(terms[TBVHI_XXY], v.y, terms[TBVHI_XX]);
+    const float by_yy = tbvhi_mad(terms[TBVHI_XYY], v.x, terms[TBVHI_YY]);
+    return tbvhi_mad(by_xx, xx - zz, tbvhi_mad(by_yy, yy - zz, tbvhi_dot(by, v)));
+}
+
+/* Adds a record's multipole to *sum, unless it is within `accuracy` of its radii. */
+TBVHI_INLINE bool tbvhi_add_if_far(const tbvhi_viewpoint *view, tbvhi_quads record, float accuracy, float *sum) {
+    const float4 sphere = as_float4(tbvhi_load(record + TBVHI_RECORD_SPHERE));
+    const float3 to_center = tbvhi_way_to(view, sphere.xyz) * sphere.w;
+    const bool is_warped = tbvhi_is_warped(view);
+    const float3 seen = is_warped ? tbvhi_transform(view->warp, to_center, 0.0f) : to_center;
+    const float squared = tbvhi_dot(seen, seen), limit = is_warped ? accuracy * TBVHI_UNEVEN_ACCURACY : accuracy;
+    if (!(squared > limit * limit)) return false;
+    float terms[TBVHI_TERMS + 1];
+#pragma unroll
+    for (int i = 0; i < TBVHI_RECORD_QUADS - TBVHI_RECORD_TERMS; i++) {
+        const float4 four = as_float4(tbvhi_load(record + TBVHI_RECORD_TERMS + i));
+        terms[4 * i] = four.x;
+        terms[4 * i + 1] = four.y;
+        terms[4 * i + 2] = four.z;
+        terms[4 * i + 3] = four.w;
+    }
+    const float nearness = rsqrt(squared), inverse = nearness * nearness;
+    const float3 dipole = (float3)(terms[TBVHI_X], terms[TBVHI_Y], terms[TBVHI_Z]);
+    const float share =
+        is_warped ? tbvhi_dot(dipole, to_center) * view->volume * inverse : tbvhi_sum_terms(terms, to_center * inverse);
+    if (inverse > 0.0f) *sum = tbvhi_mad(share, nearness, *sum); /* at a distance that overflows, it is a NaN */
+    return true;
+}
+
+/* The normal in the world of the plane through the point and an edge, with a length of 1. */
+static inline float3 tbvhi_plane_of_edge(const tbvhi_viewpoint *view, float3 from, float3 to) {
+    tbvhi_wide at = view->at;
+    float3 normal = tbvhi_splat(0.0f);
+    int highest = 3 * TBVHI_LEAST_EXPONENT;
+#pragma unroll 1
+    for (int axis = 0; axis < 3; axis++) {
+        at = tbvhi_make_wide(at.high.yzx, at.low.yzx);
+        from = from.yzx;
+        to = to.yzx;
+        int exponent;
+        const float area = tbvhi_exact_area(at, from, to, &exponent);
+        const int common = area != 0.0f ? max(highest, exponent) : highest;
+        normal = (float3)(ldexp(normal.yz, highest - common), ldexp(area, exponent - common));
+        highest = common;
+    }
+    if (tbvhi_is_warped(view)) {
+        const float3 x = view->warp[0].xyz, y = view->warp[1].xyz, z = view->warp[2].xyz;
+        normal = (float3)(tbvhi_dot(tbvhi_cross(y, z), normal), tbvhi_dot(tbvhi_cross(z, x), normal),
+                          tbvhi_dot(tbvhi_cross(x, y), normal));
+    }
+    return tbvhi_unit(normal);
+}
+
+/* From however near, a triangle's solid angle is a full turn less the angles between those normals (Girard). */
+static inline float tbvhi_careful_share(const tbvhi_viewpoint *view, tbvhi_quads triangle) {
+    float3 corners[3], normals[3];
+    tbvhi_load_corners(triangle, corners);
+    const float side = tbvhi_exact_side(view->at, corners);
+    if (side == 0.0f) return 0.0f;
+#pragma unroll 1
+    for (int i = 0; i < 3; i++) normals[i] = tbvhi_plane_of_edge(view, corners[i], corners[(i + 1) % 3]);
+    float angle = 2 * M_PI_F;
+#pragma unroll 1
+    for (int i = 0; i < 3; i++) {
+        const float3 next = normals[(i + 1) % 3];
+        angle -= atan2(tbvhi_length(tbvhi_cross(normals[i], next)), tbvhi_dot(normals[i], next));
+    }
+    return (side < 0.0f ? angle : -angle) * (M_1_PI_F / 4);
+}
+
+TBVHI_INLINE float tbvhi_share_of_triangle(const tbvhi_viewpoint *view, tbvhi_quads triangle) {
+    float3 to[3];
+    tbvhi_load_corners(triangle, to);
+    for (int i = 0; i < 3; i++) {
+        to[i] = tbvhi_way_to(view, to[i]);
+        if (tbvhi_is_warped(view)) to[i] = tbvhi_transform(view->warp, to[i], 0.0f);
+    }
+    const float3 squared = (float3)(tbvhi_dot(to[0], to[0]), tbvhi_dot(to[1], to[1]), tbvhi_dot(to[2], to[2]));
+    const float3 lengths = squared * rsqrt(squared);
+    const float3 products = (float3)(tbvhi_dot(to[1], to[2]), tbvhi_dot(to[2], to[0]), tbvhi_dot(to[0], to[1]));
+    const float size = lengths.x * lengths.y * lengths.z, cosine = size + tbvhi_dot(products, lengths);
+    const float sine = tbvhi_dot(to[0], to[1].yzx * to[2].zxy - to[1].zxy * to[2].yzx);
+    const float sure_share =
+        TBVHI_SURE_SOLID_ANGLE + (tbvhi_is_warped(view) ? TBVHI_SQUEEZED_SOLID_ANGLE / view->volume : 0.0f);
+    const bool is_sure = size * sure_share < fmax(fabs(sine), cosine) &&
+                         -tbvhi_largest(-squared) > TBVHI_NEAREST_CORNER &&
+                         tbvhi_largest(squared) < TBVHI_FARTHEST_CORNER;
+    return is_sure ? atan2(sine, cosine) * (M_1_PI_F / 2) : tbvhi_careful_share(view, triangle);
+}
+
+/* ---- Winding numbers: a walk without a stack, which passes over the records below each far multipole ---- */
+
+TBVHI_INLINE bool tbvhi_sees_whole(uint mask, uint any_mask, uint every_mask) {
+    return (mask & every_mask) != 0 || (any_mask & ~mask) == 0;
+}
+
+/* Adds up one tree's records from *at on. If it comes to an instance that must be entered, it returns true with *at on
+ * the instance's placement. */
+TBVHI_INLINE bool tbvhi_wind_records(tbvhi_quads data, uint *at, uint end, const tbvhi_viewpoint *view, float accuracy,
+                                     uint mask, float *sum) {
+    while (*at < end) {
+        uint members = 0;
+        while (*at < end && members == 0) {
+            const uint4 links = tbvhi_load(data + *at + TBVHI_RECORD_LINKS);
+            const bool is_done = (mask & links.z) == 0 || (tbvhi_sees_whole(mask, links.z, links.w) &&
+                                                           tbvhi_add_if_far(view, data + *at, accuracy, sum));
+            *at = is_done ? links.x : *at + TBVHI_RECORD_QUADS;
+            members = is_done ? 0 : links.y;
+        }
+        if (TBVH_INSTANCES && members == TBVHI_ONE_INSTANCE) {
+            if ((mask & tbvhi_load(data + *at).y) != 0) return true;
+            *at += TBVHI_PLACEMENT_QUADS;
+            continue;
+        }
+        for (; members > 0; members--, *at += TBVHI_TRIANGLE_QUADS)
+            if ((mask & tbvhi_load_w(data + *at)) != 0) *sum += tbvhi_share_of_triangle(view, data + *at);
+    }
+    return false;
+}
+
+/* Of the levels above the present tree, it keeps only the instances, and follows them from the world at each change. */
+TBVHI_INLINE float tbvhi_winding_number(tbvhi_quads data, float3 point, float accuracy, uint mask) {
+    const uint4 header = tbvhi_load(data);
+    if (header.x != TBVHI_WINDING_FORMAT || header.z > TBVHI_LEVELS || !tbvhi_is_finite(point)) return NAN;
+    uint path[TBVHI_LEVELS + 1], at = header.y + 1;
+    int level = 0;
+    float sum = 0.0f;
+    for (;;) {
+        tbvhi_viewpoint view = tbvhi_view_from(point);
+        for (int i = 0; TBVH_INSTANCES && i < level; i++) tbvhi_view_through(&view, data + path[i]);
+        const uint4 tree = tbvhi_load(data + (level > 0 ? tbvhi_load(data + path[level - 1]).x : header.y));
+        if (tree.y != 0 && tbvhi_sees_whole(mask, tree.z, tree.w)) {
+            sum += (float)tbvhi_count_turns(data, at, tree.x, &view);
+        } else if (tbvhi_wind_records(data, &at, tree.x, &view, accuracy, mask, &sum)) {
+            path[level++] = at;
+            at = tbvhi_load(data + at).x + 1;
+            continue;
+        }
+        if (level == 0) return sum;
+        at = path[--level] + TBVHI_PLACEMENT_QUADS;
+    }
+}
+
+/* ---- Winding numbers and signed distances, for a program's own kernels and in batches ---- */
+
+TBVHI_PUBLIC float tbvh_winding_number(tbvhi_quads winding, float3 point, float accuracy, const tbvh_query *given) {
+    const tbvh_query query = tbvhi_or_defaults(given);
+    if (TBVH_FILTER || query.skip != 0 || !(accuracy == 0.0f || accuracy >= 1.0f)) return NAN;
+    return tbvhi_winding_number(winding, point, accuracy != 0.0f ? accuracy : TBVHI_WINDING_ACCURACY,
+                                query.mask != 0 ? query.mask : ~0u);
+}
+
+TBVHI_PUBLIC bool tbvh_signed_distance(tbvhi_quads bvh, tbvhi_quads winding, const tbvh_sphere *sphere,
+                                       tbvh_point *point, float accuracy, const tbvh_query *query) {
+    const float turns = tbvh_winding_number(winding, tbvhi_vector(sphere->center), accuracy, query);
+    const bool found = tbvh_closest_point(bvh, sphere, point, query);
+    if (fabs(turns) > TBVHI_INSIDE) point->distance = -point->distance;
+    if (isnan(turns) || !(sphere->radius >= 0.0f)) point->distance = NAN;
+    return found;
+}
+
+#if defined(TBVH_WINDING_KERNEL) && TBVH_WINDING_KERNEL
+
+TBVHI_KERNEL tbvh_winding_number_each(TBVHI_EACH_ARGUMENTS(float, float), tbvhi_quads winding, float accuracy) {
+    const uint index = (uint)get_global_id(0);
+    if (index >= count) return;
+    tbvh_query query = TBVHI_BATCH_QUERY;
+    tbvhi_read_each(&query, count, time, times, masks, skips);
+    (void)bvh;
+    results[index] = tbvh_winding_number(winding, vload3(index, inputs), accuracy, &query);
+}
+
+#endif
+
+#if defined(TBVH_SIGNED_DISTANCE_KERNEL) && TBVH_SIGNED_DISTANCE_KERNEL
+
+TBVHI_KERNEL tbvh_signed_distance_each(TBVHI_EACH_ARGUMENTS(tbvh_sphere, tbvh_point), tbvhi_quads winding,
+                                       float accuracy) {
+    const uint index = (uint)get_global_id(0);
+    if (index >= count) return;
+    tbvh_query query = TBVHI_BATCH_QUERY;
+    tbvhi_read_each(&query, count, time, times, masks, skips);
+    const tbvh_sphere sphere = inputs[index];
+    tbvh_point point;
+    (void)tbvh_signed_distance(bvh, winding, &sphere, &point, accuracy, &query);
+    results[index] = point;
+}
+
+#endif
 
 #pragma OPENCL FP_CONTRACT DEFAULT
 #endif

@@ -47,4 +47,28 @@ enum {
 #define TBVHI_NEAREST_CORNER 1e-22f
 #define TBVHI_FARTHEST_CORNER 1e24f
 
+/* A device gets the multipoles as records, in depth-first order, so that it needs no stack. Each tree is there once.
+ * A bracket is a quad, and positions count quads.
+ *
+ *     data        [ TBVHI_WINDING_FORMAT, the root's position, levels, 0 ]  trees ...
+ *     tree        [ its end, is it closed, any mask, every mask ]  records ...
+ *     record      [ low corner, next ][ high corner, members ]       all that a closed tree's walk reads
+ *                 [ next, members, any mask, every mask ][ centre, 1 / radius ][ terms ] x 4
+ *                 its children's records if `members` is 0, or that many triangles, or a placement
+ *     triangle    [ corner, mask ][ corner, 0 ][ corner, 0 ]
+ *     placement   [ its tree's position, mask, is it even, volume ][ the inverse's row, 0 ] x 3
+ *                 [ what rounding took from that row, translation ] x 3  [ the warp's row, 0 ] x 3
+ *
+ * `next` is the position after all that belongs to the record. Any change to this needs a new format number. */
+#define TBVHI_WINDING_FORMAT 0x31646e77u
+#define TBVHI_ONE_INSTANCE 0xffffffffu /* as `members` */
+
+enum { TBVHI_RECORD_LINKS = 2, TBVHI_RECORD_SPHERE, TBVHI_RECORD_TERMS, TBVHI_RECORD_QUADS = 8 };
+enum {
+    TBVHI_PLACEMENT_INVERSE = 1,
+    TBVHI_PLACEMENT_INVERSE_REST = 4,
+    TBVHI_PLACEMENT_WARP = 7,
+    TBVHI_PLACEMENT_QUADS = 10
+};
+
 #endif

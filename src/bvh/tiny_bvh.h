@@ -64,6 +64,7 @@ extern "C" {
 #include "query/traverse.h"
 #include "query/lists.h"
 #include "geometry/signed_distance.h"
+#include "geometry/winding_export.h"
 #include "geometry/sweep.h"
 #include "geometry/collide.h"
 #include "file/save.h"

@@ -97,6 +97,15 @@ static inline bool tbvh_get_surface(__global const tbvh_bvh *bvh, const tbvh_hit
 static inline float3 tbvh_safe_origin(float3 v0, float3 v1, float3 v2, const float *transform, const tbvh_hit *hit,
                                       float3 dir);
 
+/* `winding` is tocl_winding_buffer, or the bytes of tbvh_export_winding, and `accuracy` is as
+ * tbvh_query.winding_accuracy in tiny_bvh.h. The number or the distance is a NaN where those calls would fail, as they
+ * do in a program with a filter, and for more levels of instances than the program was built for. */
+static inline float tbvh_winding_number(__global const uint4 *winding, float3 point, float accuracy,
+                                        const tbvh_query *query);
+static inline bool tbvh_signed_distance(__global const tbvh_bvh *bvh, __global const uint4 *winding,
+                                        const tbvh_sphere *sphere, tbvh_point *point, float accuracy,
+                                        const tbvh_query *query);
+
 /* ---- Functions that your program defines, after this file, if it sets their macro. -------------------------------
  * Their contracts are those of tbvh_query.filter and tbvh_shape_callbacks in tiny_bvh.h. `query` is never null. */
 

@@ -15,6 +15,7 @@
 #include "api.cl"
 #include "entry/queries.cl"
 #include "entry/batch.cl"
+#include "entry/winding.cl"
 #include "geometry/exact.cl"
 
 #pragma OPENCL FP_CONTRACT DEFAULT

@@ -302,6 +302,7 @@ typedef struct tocl_query {
     const uint32_t *masks;
     const tbvh_hit *skips;
     cl_mem time_buffer, mask_buffer, skip_buffer;
+    float winding_accuracy; /* see tbvh_query.winding_accuracy */
 } tocl_query;
 
 /* Host arrays of any length. These block, give the results of their namesakes in tiny_bvh.h, and write exactly `count`
@@ -349,6 +350,25 @@ TOCL_API tocl_status tocl_enqueue_get_surface(tocl_scene *scene, cl_mem hits, si
  * Asking for `kernel` prevents that: it has the full stack, as do all this scene's queries from then on. A change in
  * the scene's levels or features needs another kernel in any case. */
 TOCL_API tocl_status tocl_prepare(tocl_scene *scene, tocl_query_kind kind, const tocl_query *query, cl_kernel *kernel);
+
+/* ---- Inside or outside, and signed distance ---------------------------------------------------------------------- */
+
+/* As their namesakes in tiny_bvh.h, on host arrays and on buffers. A point is three floats. An input that is not valid
+ * gets a NaN, but fails no call. They refuse a filter, skips, and a scene with curves, custom shapes or key frames.
+ *
+ * The first of these calls after any change to the scene waits for the queue, reads the scene back, and makes its
+ * winding data on the host, with the context's tasks or else on all cores. */
+TOCL_API tocl_status tocl_winding_number(tocl_scene *scene, const float *points, size_t count, float *windings,
+                                         const tocl_query *query);
+TOCL_API tocl_status tocl_signed_distance(tocl_scene *scene, const tbvh_sphere *spheres, size_t count,
+                                          tbvh_point *points, const tocl_query *query);
+TOCL_API tocl_status tocl_enqueue_winding_number(tocl_scene *scene, cl_mem points, size_t count, cl_mem windings,
+                                                 const tocl_query *query, const tocl_events *events);
+TOCL_API tocl_status tocl_enqueue_signed_distance(tocl_scene *scene, cl_mem spheres, size_t count, cl_mem points,
+                                                  const tocl_query *query, const tocl_events *events);
+
+/* Makes that data now, if it is out of date, and lends it for your own kernels until the scene next changes. */
+TOCL_API tocl_status tocl_winding_buffer(tocl_scene *scene, cl_mem *out);
 
 /* ---- Your own kernels ------------------------------------------------------------------------------------------- */
 

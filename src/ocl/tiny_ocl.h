@@ -101,6 +101,7 @@
 #include "query/dispatch.h"
 #include "query/enqueue.h"
 #include "query/transfer.h"
+#include "query/winding.h"
 
 #include "tune/sample.h"
 #include "tune/benchmark.h"

@@ -9,6 +9,7 @@
 #include "tests/kit/vectors.h"
 #include "tiny_bvh.h"
 
+#include <math.h>
 #include <pthread.h>
 #include <stdlib.h>
 
@@ -31,6 +32,9 @@ static void *query_everything(void *argument) {
     me->sum += tbvh_get_surface_batch(bvh, me->hits, RAYS, surfaces, &query);
     for (size_t i = 0; i < RAYS; i++) me->sum += surfaces[i].normal[0] > 0;
     free(surfaces);
+    float winding = 0;
+    me->sum += tbvh_winding_number(bvh, me->rays[0].origin, &winding, &query);
+    me->sum += (size_t)(1000 * fabsf(winding));
     tbvh_bvh *copy;
     if (tbvh_convert(bvh, &me->shared->options, &copy) == TBVH_OK) me->sum += stats_of(copy).nodes;
     tbvh_free(copy);

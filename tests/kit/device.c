@@ -138,6 +138,15 @@ void device_find_points(tocl_scene *scene, query_data data, const tbvh_sphere *s
     end_query(&query);
 }
 
+void device_wind(tocl_scene *scene, query_data data, float accuracy, const float *points, const tbvh_sphere *spheres,
+                 size_t count, float *windings, tbvh_point *nearest) {
+    tocl_query query = begin_query(data, count);
+    query.winding_accuracy = accuracy;
+    REQUIRE(CHECK_TOCL(tocl_winding_number(scene, points, count, windings, &query)));
+    REQUIRE(CHECK_TOCL(tocl_signed_distance(scene, spheres, count, nearest, &query)));
+    end_query(&query);
+}
+
 void device_get_surfaces(tocl_scene *scene, query_data data, const tbvh_hit *hits, size_t count,
                          tbvh_surface *surfaces) {
     const tocl_query query = begin_query(data, count);

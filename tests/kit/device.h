@@ -45,6 +45,10 @@ void device_trace(struct tocl_scene *scene, query_data data, const tbvh_ray *ray
 void device_find_points(struct tocl_scene *scene, query_data data, const tbvh_sphere *spheres, size_t count,
                         tbvh_point *points);
 
+/* The winding numbers of the points, and the signed distances of the spheres. Shaders lack these. */
+void device_wind(struct tocl_scene *scene, query_data data, float accuracy, const float *points,
+                 const tbvh_sphere *spheres, size_t count, float *windings, tbvh_point *nearest);
+
 /* Each of the scene's trees must have an index. Of the data, only the geometry and the times count. */
 void device_get_surfaces(struct tocl_scene *scene, query_data data, const tbvh_hit *hits, size_t count,
                          tbvh_surface *surfaces);

@@ -30,6 +30,11 @@ void device_find_points(struct tocl_scene *scene, query_data data, const tbvh_sp
     UNREACHABLE();
 }
 
+void device_wind(struct tocl_scene *scene, query_data data, float accuracy, const float *points,
+                 const tbvh_sphere *spheres, size_t count, float *windings, tbvh_point *nearest) {
+    UNREACHABLE();
+}
+
 void device_get_surfaces(struct tocl_scene *scene, query_data data, const tbvh_hit *hits, size_t count,
                          tbvh_surface *surfaces) {
     UNREACHABLE();

@@ -87,6 +87,9 @@ void oracle_check_point_from(const geometry *g, const tbvh_sphere *query, viewpo
 void oracle_check_point(const geometry *g, const tbvh_sphere *query, visibility v, double distance,
                         const tbvh_point *point);
 
+/* The winding number of triangles around a point, or a NaN if it is on one. */
+double oracle_winding(const geometry *g, vec from, viewpoint v);
+
 /* A solid box, or else a solid sphere. */
 typedef struct region {
     const tbvh_box *box;

@@ -70,6 +70,40 @@ double oracle_distance(const geometry *g, vec from, viewpoint v) {
     return nearest;
 }
 
+/* Half a triangle's solid angle (Van Oosterom and Strackee 1983). Beside a sliver, doubles would be too short. */
+static double half_solid_angle(const vec corners[3], vec from) {
+    long double to[3][3], lengths[3], sine = 0;
+    for (int i = 0; i < 3; i++) {
+        for (int axis = 0; axis < 3; axis++)
+            to[i][axis] = (long double)component(corners[i], axis) - component(from, axis);
+        lengths[i] = sqrtl(to[i][0] * to[i][0] + to[i][1] * to[i][1] + to[i][2] * to[i][2]);
+    }
+    const long double size = lengths[0] * lengths[1] * lengths[2];
+    long double cosine = size;
+    for (int i = 0; i < 3; i++) {
+        const int j = (i + 1) % 3, k = (i + 2) % 3;
+        sine += to[0][i] * (to[1][j] * to[2][k] - to[1][k] * to[2][j]);
+        cosine += lengths[i] * (to[j][0] * to[k][0] + to[j][1] * to[k][1] + to[j][2] * to[k][2]);
+    }
+    return fmaxl(fabsl(sine), cosine) <= size * 1e5L * LDBL_EPSILON ? NAN : atan2((double)sine, (double)cosine);
+}
+
+double oracle_winding(const geometry *g, vec from, viewpoint v) {
+    double sum = 0;
+    for (size_t i = 0, paths = geometry_paths(g); i < paths; i++) {
+        placement where;
+        find_placement(g, i, v.time, &where);
+        for (uint32_t prim = 0; prim < object_prims(where.placed); prim++) {
+            primitive p;
+            if (!find_seen(g, &where, prim, &v, &p)) continue;
+            if (length(cross(sub(p.corners[1], p.corners[0]), sub(p.corners[2], p.corners[0]))) == 0) continue;
+            p = primitive_in_world(p, &where);
+            sum += copysign(1, determinant(&where.to_world)) * half_solid_angle(p.corners, from);
+        }
+    }
+    return sum / (2 * acos(-1));
+}
+
 static void check_point_on(const primitive *world, const tbvh_point *point, double margin) {
     const vec position = load(point->position);
     if (world->is_custom) {

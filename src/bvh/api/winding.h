@@ -7,14 +7,17 @@
 /* How often the triangles wind around a point: 1 inside a closed mesh whose fronts face out, 0 outside, and in between
  * near a hole. A point is inside if this is above 0.5 or below -0.5. Instances and overlapping parts add up.
  *
- * Triangles count exactly if they are near, so a closed mesh gives the right side however close the point is. A group
- * of them is approximated if it is more than query.winding_accuracy times its radius away (Barill et al. 2018). That
- * number must be at least 1. The error is about 0.002 at the default, and INFINITY sums every triangle.
+ * A tree of triangles is closed if each edge is used as often in one direction as in the other, going by its ends'
+ * positions, among the triangles that have area. Its number is then exact, however near the point is. In any other,
+ * near triangles count exactly, and a group is approximated if it is more than query.winding_accuracy times its radius
+ * away (Barill et al. 2018). That must be at least 1. The error is about 0.001 at the default, and INFINITY sums every
+ * triangle.
  *
  * The first of these calls after a build, a refit or an update makes the tree's winding data, and may fail for lack of
- * memory. Any number of threads may call at once. They refuse curves and custom shapes that the mask sees, meshes with
- * key frames, a filter and skips. A point that is not finite gets a NaN and gives TBVH_ERROR_VALUE; the rest of a batch
- * is still answered. The points of a batch are three floats each. */
+ * memory. Any number of threads may call at once. They refuse a filter, skips, and any curves, custom shapes and meshes
+ * with key frames that the mask sees. A scene must be updated after a refit of its trees, or they may give
+ * TBVH_ERROR_MISMATCH. A point that is not finite gets a NaN and gives TBVH_ERROR_VALUE; the rest of a batch is still
+ * answered. The points of a batch are three floats each. */
 TBVH_API tbvh_status tbvh_winding_number(const tbvh_bvh *bvh, const float point[3], float *winding,
                                          const tbvh_query *query);
 TBVH_API tbvh_status tbvh_winding_number_batch(const tbvh_bvh *bvh, const float *points, size_t count, float *windings,
@@ -26,5 +29,9 @@ TBVH_API tbvh_status tbvh_signed_distance(const tbvh_bvh *bvh, const tbvh_sphere
                                           const tbvh_query *query);
 TBVH_API tbvh_status tbvh_signed_distance_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
                                                 tbvh_point *points, const tbvh_query *query);
+
+/* The winding data for traverse.cl, if you do not use tiny_ocl.h. *size receives its size, and `bytes` all of it if
+ * `capacity` is enough. It refuses curves, custom shapes and key frames. The bytes are for this version alone. */
+TBVH_API tbvh_status tbvh_export_winding(const tbvh_bvh *bvh, void *bytes, size_t capacity, size_t *size);
 
 #endif

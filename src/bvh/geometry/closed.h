@@ -13,6 +13,14 @@
 #include "../tree/triangle_slots.h"
 #include "../trace/walk.h"
 
+/* Every bit of the result depends on every bit of both numbers. One stir is too nearly linear: the edges around a
+ * square hole would cancel. */
+TBVHI_INLINE uint64_t tbvhi_scramble(uint64_t state, uint64_t value) {
+    state = tbvhi_stir(state + TBVHI_GOLDEN_RATIO, value);
+    state = tbvhi_stir(state, state >> 29);
+    return tbvhi_stir(state, state >> 32);
+}
+
 /* A mesh is closed if each edge is passed as often in one direction as in the other. An edge's hash changes its sign
  * with its direction, so the sum of these is 0 for a closed mesh, and for any other only by a chance of about 2^-60. */
 static uint64_t tbvhi_hash_edges(double vertices[3][3]) {
@@ -20,9 +28,9 @@ static uint64_t tbvhi_hash_edges(double vertices[3][3]) {
     for (unsigned i = 0; i < 3; i++) {
         for (unsigned axis = 0; axis < 3; axis++) {
             const uint32_t bits = tbvhi_bits((float)vertices[i][axis]);
-            first[i] = tbvhi_stir(first[i] + 1, bits & TBVHI_MAGNITUDE_MASK ? bits : 0);
+            first[i] = tbvhi_scramble(first[i], bits & TBVHI_MAGNITUDE_MASK ? bits : 0);
         }
-        second[i] = tbvhi_stir(first[i], 1);
+        second[i] = tbvhi_scramble(first[i], 0);
     }
     for (unsigned i = 0; i < 3; i++) sum += first[i] * second[(i + 1) % 3] - second[i] * first[(i + 1) % 3];
     return sum;

@@ -61,6 +61,8 @@ typedef struct tbvhi_linear_map {
     double normals[3][3]; /* the cofactors, with the sign that keeps a mirrored object's outside */
     double determinant;
     double stretch; /* no length grows by more than this, by Gershgorin's bound */
+    double shrink;  /* the factor that undoes that and a mirror, and makes the rows a warp */
+    double volume;  /* the warp's determinant */
     bool is_even;   /* whether it keeps angles */
 } tbvhi_linear_map;
 
@@ -78,6 +80,8 @@ static tbvhi_linear_map tbvhi_linear_map_of(const float transform[12]) {
         least = tbvhi_mind(least, own - others);
     }
     map.stretch = sqrt(most);
+    map.shrink = (map.determinant < 0 ? -1 : 1) / map.stretch;
+    map.volume = map.determinant * map.shrink / most;
     map.is_even = least >= most * (1.0 - TBVHI_MOST_UNEVENNESS);
     return map;
 }

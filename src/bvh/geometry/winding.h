@@ -112,8 +112,7 @@ TBVHI_STEP uint32_t tbvhi_winding_leaf_step(void *state, uint32_t link) {
 static bool tbvhi_view_from_instance(tbvhi_winding_walk *walk, double local[3]) {
     const float *transform = walk->instance->transform;
     const tbvhi_linear_map map = tbvhi_linear_map_of(transform);
-    const double volume = fabs(map.determinant) / (map.stretch * map.stretch * map.stretch);
-    if (!(volume > 0)) return false;
+    if (!(map.volume > 0)) return false;
     for (unsigned axis = 0; axis < 3; axis++) {
         local[axis] = 0;
         for (size_t i = 0; i < 3; i++)
@@ -124,11 +123,10 @@ static bool tbvhi_view_from_instance(tbvhi_winding_walk *walk, double local[3]) 
     walk->is_mirrored = map.determinant < 0;
     view->is_even = map.is_even;
     if (map.is_even) return true;
-    const double shrink = (walk->is_mirrored ? -1 : 1) / map.stretch;
     for (unsigned i = 0; i < 9; i++)
-        view->warp[i / 3][i % 3] = tbvhi_f4_splat((float)(map.rows[i / 3][i % 3] * shrink));
-    view->volume = tbvhi_f4_splat((float)volume);
-    view->sure_share += tbvhi_saturate(TBVHI_SQUEEZED_SOLID_ANGLE / volume);
+        view->warp[i / 3][i % 3] = tbvhi_f4_splat((float)(map.rows[i / 3][i % 3] * map.shrink));
+    view->volume = tbvhi_f4_splat((float)map.volume);
+    view->sure_share += tbvhi_saturate(TBVHI_SQUEEZED_SOLID_ANGLE / map.volume);
     return true;
 }
 
@@ -148,8 +146,7 @@ static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const
     double local[3] = {total->point[0], total->point[1], total->point[2]};
     if (instance && !tbvhi_view_from_instance(&walk, local)) return;
     const tbvhi_multipole *whole = &walk.data->whole;
-    if (bvh->kind == TBVH_KIND_TRIANGLES && whole->edges == 0 &&
-        tbvhi_sees_whole(total->rules.mask, whole->any_mask, whole->every_mask)) {
+    if (tbvhi_is_closed(bvh, walk.data) && tbvhi_sees_whole(total->rules.mask, whole->any_mask, whole->every_mask)) {
         total->sum += (double)tbvhi_count_turns(walk.data->boxes, walk.data->triangles, local);
         return;
     }

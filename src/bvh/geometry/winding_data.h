@@ -46,6 +46,10 @@ TBVHI_INLINE const tbvhi_winding *tbvhi_winding_in(const tbvh_bvh *bvh) {
     return (const tbvhi_winding *)tbvhi_published((void **)&bvh->winding);
 }
 
+TBVHI_INLINE bool tbvhi_is_closed(const tbvh_bvh *bvh, const tbvhi_winding *data) {
+    return bvh->kind == TBVH_KIND_TRIANGLES && data->whole.edges == 0;
+}
+
 static void tbvhi_store_multipole(const tbvhi_multipole *multipole, tbvhi_winding_node *node, unsigned child) {
     const float scale = multipole->moves ? 0.0f : (float)(1 / tbvhi_maxd(multipole->radius, FLT_MIN));
     float terms[TBVHI_TERMS] = {0};

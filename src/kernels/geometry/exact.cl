@@ -56,12 +56,9 @@ TBVHI_INLINE float tbvhi_total(const long digits[TBVHI_DIGITS], int *exponent) {
     return total;
 }
 
-/* The normal (b - a) x (c - a), dotted with to - from, is the result times 2^*exponent. For any finite floats the sign
- * is exact, and the value is off by at most three roundings. As with frexp, the result's size is from 1/2 up to 1, or
- * both numbers are 0. This is slow, so it is for what floats have left in doubt. */
-static inline float tbvhi_exact_triple_product(float3 a, float3 b, float3 c, float3 from, float3 to, int *exponent) {
-    long digits[TBVHI_DIGITS];
-    for (int i = 0; i < TBVHI_DIGITS; i++) digits[i] = 0;
+/* Adds the normal (b - a) x (c - a), dotted with to - from. */
+TBVHI_INLINE void tbvhi_add_triple_product(long digits[TBVHI_DIGITS], float3 a, float3 b, float3 c, float3 from,
+                                           float3 to) {
     /* The normal is a x b + b x c + c x a. The corners and the axes take turns, which keeps the code small. */
     uint3 first = as_uint3(a), second = as_uint3(b), third = as_uint3(c), start = as_uint3(from), end = as_uint3(to);
 #pragma unroll 1
@@ -84,6 +81,14 @@ static inline float tbvhi_exact_triple_product(float3 a, float3 b, float3 c, flo
         second = third;
         third = done;
     }
+}
+
+/* That product is the result times 2^*exponent. For any finite floats the sign is exact, and the value is off by at
+ * most three roundings. As with frexp, the result's size is from 1/2 up to 1, or both numbers are 0. This is slow, so
+ * it is for what floats have left in doubt. */
+static inline float tbvhi_exact_triple_product(float3 a, float3 b, float3 c, float3 from, float3 to, int *exponent) {
+    long digits[TBVHI_DIGITS] = {0};
+    tbvhi_add_triple_product(digits, a, b, c, from, to);
     return tbvhi_total(digits, exponent);
 }
 

@@ -94,6 +94,7 @@ static tocl_status tocli_build_top_level(tocl_scene *scene, const tocl_instances
     scene->top_level_depth = TBVH_MAX_DEPTH;
     scene->root_is_current = status == TOCL_OK;
     scene->root_is_damaged = status != TOCL_OK;
+    scene->winding_is_current = false;
     return status;
 }
 

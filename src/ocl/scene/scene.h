@@ -38,6 +38,8 @@ typedef struct tocli_tree {
 struct tocl_scene {
     tocl_context *context;
     tocli_buffer buffer;
+    tocli_buffer winding;    /* made on demand; see query/winding.h */
+    bool winding_is_current; /* whether no tree and no top level has changed since then */
     tbvh_layout layout;
     bool instances;
     bool root_is_current; /* whether the top level fits the trees as they are now, or the only tree exists */
@@ -116,6 +118,7 @@ static void tocli_set_tree(tocl_scene *scene, size_t number, tocli_tree tree) {
                                     (size_t)tocli_has_trait(old.traits, (tocli_trait)trait);
     scene->damaged_trees += (size_t)tree.is_damaged - (size_t)old.is_damaged;
     scene->root_is_current = scene->instances ? scene->root_is_current && old.room == 0 : tree.room > 0;
+    scene->winding_is_current = false;
     scene->tree_count = tocli_max(scene->tree_count, number + 1);
     size_t *depth = tree.kind == TBVH_KIND_INSTANCES ? &scene->inner_depth : &scene->tree_depth;
     *depth = tocli_max(*depth, tree.depth);
@@ -209,6 +212,7 @@ TOCL_API void tocl_free_scene(tocl_scene *scene) {
     tbvhi_traps traps;
     tbvhi_mask_traps(&traps);
     tocli_free_buffer(&scene->buffer);
+    tocli_free_buffer(&scene->winding);
     tocli_release(&context->allocator, scene->trees);
     tocli_release(&context->allocator, scene);
     tocli_release_context(context);

@@ -75,6 +75,7 @@ static void tocli_adopt_segments(tocl_scene *scene, const tbvh_bvh *bvh, const t
     scene->trees_start = trees_start;
     tocli_reset_room(&scene->room, used);
     scene->root_is_current = true;
+    scene->winding_is_current = false;
 }
 
 /* A blocking update reads the tree's own bytes, and any other a staged copy. *has_written tells whether any write was

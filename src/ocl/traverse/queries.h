@@ -31,11 +31,15 @@ static const tocli_query_spec tocli_surface_query = {
 
 /* Each further query has one kernel, in an executable of its own, so a program that does not ask it never compiles it.
  * The kernel takes the arguments of the tbvh_*_each kernels, and then any of its own. */
-enum { TOCLI_COUNT_HITS, TOCLI_FURTHER_QUERIES };
+enum { TOCLI_COUNT_HITS, TOCLI_WINDING_NUMBER, TOCLI_SIGNED_DISTANCE, TOCLI_FURTHER_QUERIES };
 
 static const tocli_query_spec tocli_further_queries[TOCLI_FURTHER_QUERIES] = {
     {TOCL_QUERY_OCCLUDED, NULL, "tbvh_count_hits", NULL, "tbvh_count_hits_each", sizeof(tbvh_ray), sizeof(uint32_t),
      "TBVH_COUNT_HITS_KERNEL"},
+    {TOCL_QUERY_CLOSEST_POINT, NULL, "tbvh_winding_number", NULL, "tbvh_winding_number_each", sizeof(float[3]),
+     sizeof(float), "TBVH_WINDING_KERNEL"},
+    {TOCL_QUERY_CLOSEST_POINT, NULL, "tbvh_signed_distance", NULL, "tbvh_signed_distance_each", sizeof(tbvh_sphere),
+     sizeof(tbvh_point), "TBVH_SIGNED_DISTANCE_KERNEL"},
 };
 
 #define TOCLI_QUERIES TOCLI_COUNT(tocli_queries)
