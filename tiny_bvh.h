@@ -394,7 +394,7 @@ TBVH_API tbvh_status tbvh_occluded_batch(const tbvh_bvh *bvh, const tbvh_ray *ra
 /* Every hit, in order of t. *count receives their number, and `hits` the nearest `capacity` of them. A triangle comes
  * once. A ray exactly on an edge or a vertex counts as passing just beside it, the same way for all the triangles
  * there, so the count is odd from inside a closed mesh and even from outside; on the rim of an open mesh it may count
- * nothing. This and the overlap queries allocate if they find more than 128 results. */
+ * nothing. This and the overlap queries may allocate if they find more than 128 results. */
 TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hits, size_t capacity,
                                         size_t *count, const tbvh_query *query);
 
@@ -559,13 +559,15 @@ extern "C" {
 
 /* ---- Batches of counts and lists --------------------------------------------------------------------------------- */
 
-/* The number of hits that tbvh_intersect_all finds for each ray. */
+/* The number of hits that tbvh_intersect_all finds for each ray. It allocates only if primitives are split, as in a
+ * HIGH tree or long curves, or if a ray's tmin is negative. */
 TBVH_API tbvh_status tbvh_count_hits_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, uint32_t *counts,
                                            const tbvh_query *query);
 
 /* The lists of the single calls, one after another. `offsets` has count + 1 entries, and the list of input i runs from
  * offsets[i] up to offsets[i + 1]. All the offsets are written, and the first `capacity` results. So if offsets[count]
- * is above `capacity`, call again with that much room. */
+ * is above `capacity`, call again with that much room. A capacity of 0 only counts, and allocates no more than the
+ * call above. After an error, the offsets and the results mean nothing. */
 TBVH_API tbvh_status tbvh_intersect_all_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
                                               size_t capacity, size_t *offsets, const tbvh_query *query);
 TBVH_API tbvh_status tbvh_overlap_box_batch(const tbvh_bvh *bvh, const tbvh_box *boxes, size_t count,
@@ -2725,6 +2727,7 @@ struct tbvh_bvh {
     uint32_t *slot_of_instance;
     tbvhi_atomic holders;         /* the lists of BLASes that it is in */
     bool holds_shapes;            /* at any level */
+    bool holds_splits;            /* likewise */
     uint32_t mask_of_other_kinds; /* see tbvhi_sees_only_triangles */
 };
 
@@ -2793,6 +2796,11 @@ TBVHI_INLINE uint32_t tbvhi_path_count(const tbvh_bvh *bvh) {
 /* Whether a query with this mask can meet neither curves nor shapes. In a scene, the outermost instances decide. */
 TBVHI_INLINE bool tbvhi_sees_only_triangles(const tbvh_bvh *bvh, uint32_t mask) {
     return bvh->kind == TBVH_KIND_INSTANCES ? !(bvh->mask_of_other_kinds & mask) : bvh->kind == TBVH_KIND_TRIANGLES;
+}
+
+/* Whether a primitive has several slots, at any level: a triangle after spatial splits, or a segment in pieces. */
+TBVHI_INLINE bool tbvhi_has_splits(const tbvh_bvh *bvh) {
+    return bvh->holds_splits || bvh->block.header->slot_count - 1 > bvh->block.header->prim_count;
 }
 
 /* The trees that follow a scene's top level in a device's buffer. */
@@ -3015,6 +3023,17 @@ static void tbvhi_apply(const float *transform, const double in[3], double w, do
         const float *row = transform ? transform + 4 * axis : NULL;
         out[axis] = row ? row[0] * x + row[1] * y + row[2] * z + row[3] * w : in[axis];
     }
+}
+
+/* No length grows by more than this factor (Gershgorin). It is exact for a rotation with an even scale. */
+static double tbvhi_most_stretch(const float *transform) {
+    double squared = transform ? 0 : 1;
+    for (size_t row = 0; row < 3 && transform; row++) {
+        double products[3] = {transform[4 * row], transform[4 * row + 1], transform[4 * row + 2]};
+        tbvhi_apply(transform, products, 0, products);
+        squared = fmax(squared, fabs(products[0]) + fabs(products[1]) + fabs(products[2]));
+    }
+    return sqrt(squared);
 }
 
 /* The box in the world around a box in the object. It is widened all round by `slack` times its coordinates
@@ -10384,10 +10403,11 @@ static tbvh_status tbvhi_number_paths(tbvhi_header *header, const tbvhi_blas_lis
 /* Called when a scene has a new block and a new list of BLASes. */
 static void tbvhi_note_contents(tbvh_bvh *scene) {
     if (!tbvhi_atomic_get(&scene->holders)) scene->most_levels = tbvhi_levels(scene);
-    scene->holds_shapes = false;
+    scene->holds_shapes = scene->holds_splits = false;
     bool only_triangles = true;
     for (uint32_t i = 0; i < scene->blases.count; i++) {
         scene->holds_shapes |= tbvh_has_shapes(scene->blases.trees[i]);
+        scene->holds_splits |= tbvhi_has_splits(scene->blases.trees[i]);
         only_triangles &= tbvhi_sees_only_triangles(scene->blases.trees[i], ~0u);
     }
     scene->mask_of_other_kinds = 0;
@@ -11741,15 +11761,20 @@ static void tbvhi_batch_loop(void *context, uint32_t begin, uint32_t end) {
     job->run(job->batch, (size_t)begin * TBVHI_BATCH_CHUNK, stop < job->count ? stop : job->count);
 }
 
+/* Opens a pool with the query's threads, but no more than `useful`. */
+static void tbvhi_open_batch_pool(tbvhi_pool *pool, const tbvh_bvh *bvh, const tbvh_query *query, size_t useful) {
+    const unsigned threads = query && query->threads ? query->threads : 1;
+    tbvhi_pool_open(pool, &bvh->options.tasks, threads == TBVH_ALL_THREADS ? 0 : threads, useful);
+}
+
 /* Checks the caller's arguments, and calls job.run for each chunk. */
 static tbvh_status tbvhi_run_batch(const tbvh_bvh *bvh, const void *inputs, const void *results,
                                    const tbvh_query *query, tbvhi_batch_job job) {
     if (!bvh || (job.count > 0 && (!inputs || !results)) || !tbvhi_query_is_valid(query)) return TBVH_ERROR_ARGUMENT;
     const size_t whole_chunks = job.count / TBVHI_BATCH_CHUNK;
     if (whole_chunks >= INT32_MAX) return TBVH_ERROR_TOO_LARGE;
-    const unsigned threads = query && query->threads ? query->threads : 1;
     tbvhi_pool pool;
-    tbvhi_pool_open(&pool, &bvh->options.tasks, threads == TBVH_ALL_THREADS ? 0 : threads, whole_chunks);
+    tbvhi_open_batch_pool(&pool, bvh, query, whole_chunks);
     tbvhi_parallel_for(&pool, (uint32_t)whole_chunks + 1, 1, tbvhi_batch_loop, &job);
     tbvhi_pool_close(&pool);
     return TBVH_OK;
@@ -11846,43 +11871,138 @@ TBVH_API tbvh_status tbvh_occluded_batch(const tbvh_bvh *bvh, const tbvh_ray *ra
     return tbvhi_run_batch(bvh, rays, occluded, query, job);
 }
 
-/* ---- A list of results that grows, and drops the repeats that spatial splits cause ---- */
+/* ---- The results of a query that makes a list ----
+ *
+ * A search adds its finds in any order. They are then sorted, which also brings together the repeats that splits cause.
+ * Finds that have no room are still counted, so a list without any room is a counter. */
 
-/* This many fit without an allocation. */
-#define TBVHI_FIRST_RESULTS 128u
-
+/* All zeros is a counter. */
 typedef struct tbvhi_results {
-    const tbvh_allocator *allocator;
-    tbvh_hit *hits;
-    size_t count, capacity;
-    bool out_of_memory;
-    tbvh_hit first[TBVHI_FIRST_RESULTS];
+    char *items;
+    size_t count, room;
+    const tbvh_allocator *grows_from; /* NULL if it must do with the room that it has, as on a worker */
+    bool is_allocated;
 } tbvhi_results;
 
-static void tbvhi_results_open(tbvhi_results *results, const tbvh_bvh *bvh) {
-    results->allocator = &bvh->options.allocator;
-    results->hits = results->first;
-    results->count = 0;
-    results->capacity = TBVHI_FIRST_RESULTS;
-    results->out_of_memory = false;
+static void tbvhi_release_results(const tbvh_allocator *allocator, const tbvhi_results *results) {
+    if (results->is_allocated) tbvhi_release(allocator, results->items);
 }
 
-static void tbvhi_results_close(tbvhi_results *results) {
-    if (results->hits != results->first) tbvhi_release(results->allocator, results->hits);
+/* Moves the results, which must all have room, to a larger array. False if memory ran out. */
+TBVHI_NOINLINE bool tbvhi_grow_results(const tbvh_allocator *allocator, tbvhi_results *results, size_t room,
+                                       size_t size) {
+    char *larger = (char *)tbvhi_allocate(allocator, room, size);
+    if (!larger) return false;
+    if (results->count > 0) memcpy(larger, results->items, results->count * size);
+    tbvhi_release_results(allocator, results);
+    results->items = larger;
+    results->room = room;
+    results->is_allocated = true;
+    return true;
 }
 
-static void tbvhi_results_add(tbvhi_results *results, const tbvh_hit *hit) {
-    if (results->out_of_memory) return;
-    if (results->count == results->capacity) {
-        tbvh_hit *larger = TBVHI_NEW(results->allocator, tbvh_hit, 2 * results->capacity);
-        results->out_of_memory = !larger;
-        if (!larger) return;
-        memcpy(larger, results->hits, results->count * sizeof *larger);
-        tbvhi_results_close(results);
-        results->hits = larger;
-        results->capacity *= 2;
+TBVHI_INLINE void tbvhi_add_result(tbvhi_results *results, const void *result, size_t size) {
+    if (TBVHI_RARELY(results->count == results->room) && results->grows_from)
+        (void)tbvhi_grow_results(results->grows_from, results, 2 * results->room, size);
+    if (results->count < results->room) memcpy(results->items + results->count * size, result, size);
+    results->count++;
+}
+
+/* One input of a query. `index` is its position in the batch, or 0. */
+typedef struct tbvhi_list_input {
+    const tbvh_bvh *bvh;
+    const void *array;
+    size_t index;
+    const tbvh_query *query;
+} tbvhi_list_input;
+
+/* What the single calls and the batches need to know of a kind of list. */
+typedef struct tbvhi_list_kind {
+    size_t result_size;
+    void (*find)(const tbvhi_list_input *input, tbvhi_results *results);
+    bool (*may_repeat)(const tbvhi_list_input *input);
+    size_t (*sort)(void *results, size_t count); /* drops the repeats, and returns how many are left */
+} tbvhi_list_kind;
+
+/* Appends the input's sorted list to `results`, and gives its length. If that alone is wanted, it may append nothing.
+ * False if the room ran out, and `results->count` is then the room that was needed. */
+static bool tbvhi_append_list(const tbvhi_list_kind *kind, const tbvhi_list_input *input, bool only_length,
+                              tbvhi_results *results, size_t *length) {
+    if (only_length && !kind->may_repeat(input)) {
+        tbvhi_results counter = {NULL, 0, 0, NULL, false};
+        kind->find(input, &counter);
+        *length = counter.count;
+        return true;
     }
-    results->hits[results->count++] = *hit;
+    const size_t start = results->count;
+    kind->find(input, results);
+    if (results->count > results->room) return false;
+    *length =
+        results->count > start ? kind->sort(results->items + start * kind->result_size, results->count - start) : 0;
+    results->count = start + *length;
+    return true;
+}
+
+/* This many results fit without an allocation. */
+#define TBVHI_FIRST_RESULTS 128u
+
+/* The body of a single call. */
+static tbvh_status tbvhi_make_list(const tbvhi_list_kind *kind, const tbvh_bvh *bvh, const void *input, void *out,
+                                   size_t capacity, size_t *count, const tbvh_query *query) {
+    if (!bvh || !input || !count || (capacity > 0 && !out)) return TBVH_ERROR_ARGUMENT;
+    tbvh_hit first[TBVHI_FIRST_RESULTS]; /* no result is larger than a hit */
+    tbvhi_results results = {(char *)first, 0, TBVHI_FIRST_RESULTS, &bvh->options.allocator, false};
+    const tbvhi_list_input only = {bvh, input, 0, query};
+    size_t length = 0;
+    bool had_room;
+    TBVHI_WITHOUT_TRAPS(had_room = tbvhi_append_list(kind, &only, capacity == 0, &results, &length));
+    if (capacity > 0) memcpy(out, results.items, (length < capacity ? length : capacity) * kind->result_size);
+    *count = length;
+    tbvhi_release_results(&bvh->options.allocator, &results);
+    return had_room ? TBVH_OK : TBVH_ERROR_MEMORY;
+}
+
+/* ---- All hits: a search for the closest, under a filter that notes each candidate and rejects it ---- */
+
+typedef struct tbvhi_hit_collector {
+    tbvhi_rules given;
+    tbvhi_results *results;
+    tbvh_hit last;
+} tbvhi_hit_collector;
+
+static bool tbvhi_same_hit(const tbvh_hit *a, const tbvh_hit *b) {
+    return a->prim == b->prim && a->instance == b->instance && a->t == b->t;
+}
+
+/* A ray that grazes a curve may enter and leave it at the same t, which is one hit. */
+static bool tbvhi_collect_hit(void *user, const tbvh_ray *ray, size_t index, const tbvh_hit *candidate) {
+    tbvhi_hit_collector *collector = (tbvhi_hit_collector *)user;
+    (void)ray;
+    (void)index;
+    if (tbvhi_same_hit(candidate, &collector->last) || !tbvhi_passes_filter(&collector->given, candidate)) return false;
+    collector->last = *candidate;
+    tbvhi_add_result(collector->results, candidate, sizeof *candidate);
+    return false;
+}
+
+static void tbvhi_find_hits(const tbvhi_list_input *input, tbvhi_results *results) {
+    const tbvh_ray *ray = (const tbvh_ray *)input->array + input->index;
+    tbvh_hit none;
+    tbvhi_set_miss(&none, ray);
+    tbvhi_hit_collector collector = {tbvhi_rules_for(input->query, ray, input->index), results, none};
+    tbvh_query collecting;
+    memset(&collecting, 0, sizeof collecting);
+    if (input->query) collecting = *input->query;
+    collecting.filter = tbvhi_collect_hit;
+    collecting.user = &collector;
+    tbvhi_rules rules = tbvhi_rules_for(&collecting, ray, input->index);
+    rules.edges_once = true;
+    (void)input->bvh->trace[0](input->bvh, ray, &none, &rules);
+}
+
+/* A ray that starts behind its origin may walk a tree twice: see trace/anchor.h. */
+static bool tbvhi_hits_may_repeat(const tbvhi_list_input *input) {
+    return tbvhi_has_splits(input->bvh) || ((const tbvh_ray *)input->array)[input->index].tmin < 0.0f;
 }
 
 static int tbvhi_nearer_first(const void *a, const void *b) {
@@ -11890,55 +12010,23 @@ static int tbvhi_nearer_first(const void *a, const void *b) {
     return tbvhi_beats(second, first) - tbvhi_beats(first, second);
 }
 
-/* Sorts by t, instance and prim, and sets *count to the number of distinct results, or to 0 if memory ran out. */
-static tbvh_status tbvhi_results_finish(tbvhi_results *results, size_t *count) {
-    *count = 0;
-    if (results->out_of_memory) return TBVH_ERROR_MEMORY;
-    tbvh_hit *hits = results->hits;
-    tbvhi_sort(hits, results->count, sizeof *hits, tbvhi_nearer_first);
-    for (size_t i = 0; i < results->count; i++)
-        if (*count == 0 || tbvhi_beats(&hits[*count - 1], &hits[i])) hits[(*count)++] = hits[i];
-    return TBVH_OK;
+/* Sorts by t, instance and prim. */
+static size_t tbvhi_sort_hits(void *results, size_t count) {
+    tbvh_hit *hits = (tbvh_hit *)results;
+    size_t kept = 0;
+    tbvhi_sort(hits, count, sizeof *hits, tbvhi_nearer_first);
+    for (size_t i = 0; i < count; i++)
+        if (kept == 0 || !tbvhi_same_hit(&hits[kept - 1], &hits[i])) hits[kept++] = hits[i];
+    return kept;
 }
 
-/* ---- All hits: a search for the closest, under a filter that notes each candidate and rejects it ---- */
-
-typedef struct tbvhi_hit_collector {
-    tbvhi_rules given;
-    tbvhi_results results;
-} tbvhi_hit_collector;
-
-static bool tbvhi_collect_hit(void *user, const tbvh_ray *ray, size_t index, const tbvh_hit *candidate) {
-    tbvhi_hit_collector *collector = (tbvhi_hit_collector *)user;
-    (void)ray;
-    (void)index;
-    if (tbvhi_passes_filter(&collector->given, candidate)) tbvhi_results_add(&collector->results, candidate);
-    return false;
-}
+static const tbvhi_list_kind tbvhi_hit_lists = {sizeof(tbvh_hit), tbvhi_find_hits, tbvhi_hits_may_repeat,
+                                                tbvhi_sort_hits};
 
 TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hits, size_t capacity,
                                         size_t *count, const tbvh_query *query) {
-    if (!bvh || !ray || !count || (capacity > 0 && !hits) || !tbvhi_query_is_valid(query)) return TBVH_ERROR_ARGUMENT;
-    tbvhi_traps traps;
-    tbvhi_mask_traps(&traps);
-    tbvhi_hit_collector collector;
-    tbvh_query collecting;
-    memset(&collecting, 0, sizeof collecting);
-    if (query) collecting = *query;
-    collecting.filter = tbvhi_collect_hit;
-    collecting.user = &collector;
-    collector.given = tbvhi_rules_for(query, ray, 0);
-    tbvhi_rules rules = tbvhi_rules_for(&collecting, ray, 0);
-    rules.edges_once = true;
-    tbvh_hit none;
-    tbvhi_set_miss(&none, ray);
-    tbvhi_results_open(&collector.results, bvh);
-    (void)bvh->trace[0](bvh, ray, &none, &rules);
-    const tbvh_status status = tbvhi_results_finish(&collector.results, count);
-    for (size_t i = 0; i < *count && i < capacity; i++) hits[i] = collector.results.hits[i];
-    tbvhi_results_close(&collector.results);
-    tbvhi_restore_traps(&traps);
-    return status;
+    if (!tbvhi_query_is_valid(query)) return TBVH_ERROR_ARGUMENT;
+    return tbvhi_make_list(&tbvhi_hit_lists, bvh, ray, hits, capacity, count, query);
 }
 
 /* ---- Distances from a point, for closest points and for spheres ---- */
@@ -12493,8 +12581,6 @@ TBVH_API tbvh_status tbvh_closest_point_batch(const tbvh_bvh *bvh, const tbvh_sp
 typedef struct tbvhi_region {
     double lo[3], hi[3], radius;
     bool is_sphere;
-    tbvhi_rules rules;
-    tbvhi_results results;
 } tbvhi_region;
 
 /* Whether the triangle and the box project on `axis` without touching. */
@@ -12514,9 +12600,19 @@ static bool tbvhi_separates(const double axis[3], double vertices[3][3], const t
     return all_below || all_above;
 }
 
-/* A box is tested on the thirteen separating axes of Akenine-Moeller (2001). */
+TBVHI_INLINE bool tbvhi_region_holds(const tbvhi_region *region, const double point[3]) {
+    double gaps[3];
+    for (unsigned axis = 0; axis < 3; axis++)
+        gaps[axis] = point[axis] - tbvhi_mind(tbvhi_maxd(point[axis], region->lo[axis]), region->hi[axis]);
+    return tbvhi_dot(gaps, gaps) <= region->radius * region->radius;
+}
+
+/* In a long list, most triangles have a corner in the region. The others are tested against a box on the thirteen
+ * separating axes of Akenine-Moeller (2001). */
 static bool tbvhi_triangle_touches(double vertices[3][3], const tbvhi_region *region) {
     double edges[3][3], axis[3], u, v;
+    for (unsigned i = 0; i < 3; i++)
+        if (tbvhi_region_holds(region, vertices[i])) return true;
     if (region->is_sphere)
         return tbvhi_nearest_on_triangle(vertices, region->lo, &u, &v) <= region->radius * region->radius;
     for (unsigned i = 0; i < 3; i++) tbvhi_subtract(vertices[(i + 1) % 3], vertices[i], edges[i]);
@@ -12552,18 +12648,13 @@ static double tbvhi_sphere_gap(const tbvhi_cone *cone, double s, const tbvhi_reg
 #define TBVHI_GAP_STEPS 48u
 
 /* The gap is convex in s, so a ternary search finds its least. The radii grow as the transform's longest direction
- * does, by Gershgorin's bound. */
+ * does. */
 static bool tbvhi_cone_touches(tbvhi_cone cone, const float *transform, const tbvhi_region *region) {
-    double stretch2 = transform ? 0 : 1;
-    for (size_t row = 0; row < 3 && transform; row++) {
-        double products[3] = {transform[4 * row], transform[4 * row + 1], transform[4 * row + 2]};
-        tbvhi_apply(transform, products, 0, products);
-        stretch2 = fmax(stretch2, fabs(products[0]) + fabs(products[1]) + fabs(products[2]));
-    }
+    const double stretch = tbvhi_most_stretch(transform);
     tbvhi_apply(transform, cone.start, 1, cone.start);
     tbvhi_apply(transform, cone.along, 0, cone.along);
-    cone.radius *= sqrt(stretch2);
-    cone.growth *= sqrt(stretch2);
+    cone.radius *= stretch;
+    cone.growth *= stretch;
     const double steepest = sqrt(tbvhi_dot(cone.along, cone.along)) + fabs(cone.growth);
     double from = 0, to = 1;
     for (unsigned step = 0; step < TBVHI_GAP_STEPS; step++) {
@@ -12579,10 +12670,105 @@ static bool tbvhi_cone_touches(tbvhi_cone cone, const float *transform, const tb
     return true;
 }
 
+/* ---- Sorting overlaps by instance and prim ----
+ *
+ * A list may have millions, and a worker has no second array to sort them into. So this is a radix sort in place, from
+ * the highest digit down: the American flag sort of McIlroy, Bostic and McIlroy (1993). */
+
+#define TBVHI_MOST_BUCKETS 256u
+/* Up to this many are sorted by insertion. */
+#define TBVHI_FEW_OVERLAPS 24u
+
+TBVHI_INLINE uint64_t tbvhi_overlap_rank(tbvh_overlap overlap) {
+    return tbvhi_tie_rank(overlap.instance, overlap.prim);
+}
+
+static void tbvhi_sort_few_overlaps(tbvh_overlap *overlaps, size_t count) {
+    for (size_t i = 1; i < count; i++) {
+        const tbvh_overlap moved = overlaps[i];
+        size_t at = i;
+        for (; at > 0 && tbvhi_overlap_rank(overlaps[at - 1]) > tbvhi_overlap_rank(moved); at--)
+            overlaps[at] = overlaps[at - 1];
+        overlaps[at] = moved;
+    }
+}
+
+/* The buckets are equal ranges of rank, from the least that there is. */
+typedef struct tbvhi_buckets {
+    uint64_t least;
+    unsigned shift;
+    size_t count, ends[TBVHI_MOST_BUCKETS];
+} tbvhi_buckets;
+
+/* Puts each overlap in its bucket. Each swap settles one, and a sweep's swaps do not wait for each other's loads. */
+TBVHI_NOINLINE void tbvhi_fill_buckets(tbvh_overlap *overlaps, size_t count, tbvhi_buckets *buckets) {
+    const uint64_t least = buckets->least;
+    const unsigned shift = buckets->shift;
+    size_t next[TBVHI_MOST_BUCKETS], *ends = buckets->ends;
+    memset(ends, 0, buckets->count * sizeof *ends);
+    for (size_t i = 0; i < count; i++) ends[(tbvhi_overlap_rank(overlaps[i]) - least) >> shift]++;
+    for (size_t bucket = 0; bucket < buckets->count; bucket++) {
+        next[bucket] = bucket > 0 ? ends[bucket - 1] : 0;
+        ends[bucket] += next[bucket];
+    }
+    for (size_t unsettled = count; unsettled > 0;) {
+        for (size_t bucket = 0; bucket < buckets->count; bucket++) {
+            for (size_t i = next[bucket], end = ends[bucket]; i < end; i++, unsettled--) {
+                const tbvh_overlap moved = overlaps[i];
+                tbvh_overlap *home = &overlaps[next[(tbvhi_overlap_rank(moved) - least) >> shift]++];
+                overlaps[i] = *home;
+                *home = moved;
+            }
+        }
+    }
+}
+
+/* Each level of the recursion takes at least four bits off the range of the ranks. */
+TBVHI_NOINLINE void tbvhi_sort_by_rank(tbvh_overlap *overlaps, size_t count) {
+    if (count <= TBVHI_FEW_OVERLAPS) {
+        tbvhi_sort_few_overlaps(overlaps, count);
+        return;
+    }
+    uint64_t least = UINT64_MAX, most = 0;
+    for (size_t i = 0; i < count; i++) {
+        const uint64_t rank = tbvhi_overlap_rank(overlaps[i]);
+        least = rank < least ? rank : least;
+        most = rank > most ? rank : most;
+    }
+    tbvhi_buckets buckets;
+    const size_t useful = count < TBVHI_MOST_BUCKETS ? count : TBVHI_MOST_BUCKETS;
+    buckets.least = least;
+    for (buckets.shift = 0; (most - least) >> buckets.shift >= useful;) buckets.shift++;
+    buckets.count = (size_t)((most - least) >> buckets.shift) + 1;
+    tbvhi_fill_buckets(overlaps, count, &buckets);
+    for (size_t bucket = 0, start = 0; bucket < buckets.count && buckets.shift > 0; start = buckets.ends[bucket++])
+        if (buckets.ends[bucket] - start > 1) tbvhi_sort_by_rank(overlaps + start, buckets.ends[bucket] - start);
+}
+
+/* The `sort` of a tbvhi_list_kind. */
+static size_t tbvhi_sort_overlaps(void *results, size_t count) {
+    tbvh_overlap *overlaps = (tbvh_overlap *)results;
+    size_t kept = 0;
+    tbvhi_sort_by_rank(overlaps, count);
+    for (size_t i = 0; i < count; i++)
+        if (kept == 0 || tbvhi_overlap_rank(overlaps[kept - 1]) != tbvhi_overlap_rank(overlaps[i]))
+            overlaps[kept++] = overlaps[i];
+    return kept;
+}
+
 /* ---- The primitives that touch a box or a sphere ---- */
 
+/* What one query keeps from tree to tree. */
+typedef struct tbvhi_overlap_search {
+    tbvhi_region region;
+    const tbvh_query *query; /* may be NULL */
+    tbvhi_rules rules;
+    tbvhi_results *results;
+    bool is_over; /* after the first find, if the query stops there */
+} tbvhi_overlap_search;
+
 typedef struct tbvhi_overlap_walk {
-    tbvhi_region *region;
+    tbvhi_overlap_search *search;
     const tbvh_bvh *bvh;
     const tbvhi_instance_slot *instance; /* the one that the tree is seen through, as the world sees it, or NULL */
     tbvhi_moment moment;
@@ -12590,6 +12776,12 @@ typedef struct tbvhi_overlap_walk {
     uint32_t *top;
     tbvhi_stack stack;
 } tbvhi_overlap_walk;
+
+/* A bit for each of four boxes that misses the walk's box on an axis. */
+TBVHI_INLINE unsigned tbvhi_apart_on(const tbvhi_overlap_walk *walk, size_t axis, tbvhi_bounds spans) {
+    return tbvhi_f4_less(tbvhi_f4_splat(walk->box.hi[axis]), spans.lo) |
+           tbvhi_f4_less(spans.hi, tbvhi_f4_splat(walk->box.lo[axis]));
+}
 
 TBVHI_STEP uint32_t tbvhi_overlap_node(void *state, uint32_t link) {
     tbvhi_overlap_walk *walk = (tbvhi_overlap_walk *)state;
@@ -12600,26 +12792,43 @@ TBVHI_STEP uint32_t tbvhi_overlap_node(void *state, uint32_t link) {
     unsigned apart = 0;
     for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4)
         for (size_t axis = 0; axis < 3; axis++)
-            apart |=
-                (tbvhi_f4_less(tbvhi_f4_splat(walk->box.hi[axis]), tbvhi_f4_load(&node->planes[2 * axis][first])) |
-                 tbvhi_f4_less(tbvhi_f4_load(&node->planes[2 * axis + 1][first]), tbvhi_f4_splat(walk->box.lo[axis])))
-                << first;
+            apart |= tbvhi_apart_on(walk, axis,
+                                    tbvhi_bounds_make(tbvhi_f4_load(&node->planes[2 * axis][first]),
+                                                      tbvhi_f4_load(&node->planes[2 * axis + 1][first])))
+                     << first;
     return tbvhi_order_as_stored(node->links, keys, apart ^ TBVHI_ALL_CHILDREN, &walk->top);
 }
 
 static void tbvhi_note_overlap(const tbvhi_overlap_walk *walk, uint32_t prim) {
-    const tbvh_hit found = {0.0f, 0.0f, 0.0f, prim, walk->region->rules.instance};
-    if (tbvhi_is_seen(&walk->region->rules, walk->bvh, prim)) tbvhi_results_add(&walk->region->results, &found);
+    tbvhi_overlap_search *search = walk->search;
+    const tbvh_query *query = search->query;
+    const tbvh_overlap found = {prim, search->rules.instance};
+    if (search->is_over || !tbvhi_is_seen(&search->rules, walk->bvh, prim)) return;
+    if (query && query->overlap_filter && !query->overlap_filter(query->user, search->rules.index, &found)) return;
+    tbvhi_add_result(search->results, &found, sizeof found);
+    search->is_over = query && query->stop_at_first;
 }
 
 static void tbvhi_overlap_triangles(const tbvhi_overlap_walk *walk, uint32_t link) {
     const float *transform = walk->instance ? walk->instance->transform : NULL;
     tbvhi_triangle_buffer buffer;
     const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer);
-    double vertices[3][3];
-    for (size_t lane = 0; lane < leaf.count; lane++)
-        if (tbvhi_world_triangle(leaf, lane, transform, vertices) && tbvhi_triangle_touches(vertices, walk->region))
+    unsigned apart = 0;
+    for (unsigned first = 0; first < leaf.count; first += 4) {
+        for (size_t axis = 0; axis < 3; axis++) {
+            const tbvhi_f4 corners[3] = {tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 0) + first),
+                                         tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 1) + first),
+                                         tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, 2) + first)};
+            apart |= tbvhi_apart_on(walk, axis, tbvhi_triangle_bounds(corners)) << first;
+        }
+    }
+    for (unsigned lanes = ((1u << leaf.count) - 1) & ~apart; lanes && !walk->search->is_over; lanes &= lanes - 1) {
+        const unsigned lane = tbvhi_lowest_bit(lanes);
+        double vertices[3][3];
+        if (tbvhi_world_triangle(leaf, lane, transform, vertices) &&
+            tbvhi_triangle_touches(vertices, &walk->search->region))
             tbvhi_note_overlap(walk, tbvhi_triangle_prim(leaf, lane));
+    }
 }
 
 /* Under a rotation, either space alone has one of the two boxes too large. So the shape's box must meet the region in
@@ -12628,25 +12837,27 @@ static void tbvhi_overlap_shape(const tbvhi_overlap_walk *walk, const tbvhi_shap
     const tbvh_box box = walk->instance ? tbvhi_world_box(&shape->box, walk->instance->transform, 0) : shape->box;
     const bool meets_here = !tbvhi_bounds_is_empty(
         tbvhi_bounds_intersection(tbvhi_bounds_from_box(&shape->box), tbvhi_bounds_from_box(&walk->box)));
-    if (shape->live && meets_here && tbvhi_box_touches(&box, walk->region)) tbvhi_note_overlap(walk, shape->prim);
+    if (shape->live && meets_here && tbvhi_box_touches(&box, &walk->search->region))
+        tbvhi_note_overlap(walk, shape->prim);
 }
 
 static void tbvhi_overlap_segments(const tbvhi_overlap_walk *walk, uint32_t link) {
     const tbvhi_vertices vertices = tbvhi_vertices_of(walk->bvh, walk->moment);
     const tbvhi_segment *segments = tbvhi_segments(walk->bvh, link);
     for (uint32_t i = 0; i < tbvhi_leaf_count(link); i++)
-        if (segments[i].vertex && tbvhi_cone_touches(tbvhi_cone_of(&vertices, &segments[i]),
-                                                     walk->instance ? walk->instance->transform : NULL, walk->region))
+        if (segments[i].vertex &&
+            tbvhi_cone_touches(tbvhi_cone_of(&vertices, &segments[i]),
+                               walk->instance ? walk->instance->transform : NULL, &walk->search->region))
             tbvhi_note_overlap(walk, segments[i].prim);
 }
 
-static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
+static void tbvhi_overlap_tree(tbvhi_overlap_search *search, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
 
 static void tbvhi_overlap_instance(const tbvhi_overlap_walk *walk, const tbvhi_instance_slot *slot) {
-    const tbvhi_rules *rules = &walk->region->rules;
+    const tbvhi_rules *rules = &walk->search->rules;
     tbvhi_instance_slot buffer;
     if (slot->mask & rules->mask)
-        tbvhi_overlap_tree(walk->region, tbvhi_blas_of(walk->bvh, slot),
+        tbvhi_overlap_tree(walk->search, tbvhi_blas_of(walk->bvh, slot),
                            tbvhi_instance_in_world(walk->bvh, slot, walk->instance, rules->time, &buffer));
 }
 
@@ -12659,17 +12870,18 @@ TBVHI_STEP uint32_t tbvhi_overlap_leaf(void *state, uint32_t link) {
     case TBVH_KIND_SHAPES: tbvhi_overlap_shape(walk, tbvhi_shape_at(bvh, tbvhi_leaf_first(link))); break;
     case TBVH_KIND_INSTANCES: tbvhi_overlap_instance(walk, tbvhi_instance_at(bvh, tbvhi_leaf_first(link))); break;
     }
-    return tbvhi_pop(&walk->top);
+    return walk->search->is_over ? TBVHI_DONE : tbvhi_pop(&walk->top);
 }
 
 /* Searches one tree, with the box around the region in that tree's space. */
-static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
+static void tbvhi_overlap_tree(tbvhi_overlap_search *search, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
     tbvhi_overlap_walk walk;
-    walk.region = region;
+    const tbvhi_region *region = &search->region;
+    walk.search = search;
     walk.bvh = bvh;
     walk.instance = instance;
-    walk.moment = tbvhi_moment_of(bvh, region->rules.time);
-    region->rules.instance = instance ? instance->first_path : TBVH_NONE;
+    walk.moment = tbvhi_moment_of(bvh, search->rules.time);
+    search->rules.instance = instance ? instance->first_path : TBVH_NONE;
     walk.top = tbvhi_stack_start(&walk.stack);
     for (unsigned axis = 0; axis < 3; axis++) {
         double lo = 0, hi = 0, reach = 0;
@@ -12691,58 +12903,52 @@ static void tbvhi_overlap_tree(tbvhi_region *region, const tbvh_bvh *bvh, const 
     tbvhi_walk(&walk, tbvhi_overlap_node, tbvhi_overlap_leaf);
 }
 
-/* `box` is NULL for a region that holds nothing, and `radius` is negative for a box. */
-static tbvh_status tbvhi_overlap(const tbvh_bvh *bvh, const tbvh_box *box, float radius, tbvh_overlap *found,
-                                 size_t capacity, size_t *count, const tbvh_query *query) {
-    if (!bvh || !count || (capacity > 0 && !found)) return TBVH_ERROR_ARGUMENT;
-    *count = 0;
-    if (!box) return TBVH_OK;
-    tbvhi_region region;
+/* `radius` is negative for a box. */
+static void tbvhi_find_overlaps(const tbvhi_list_input *input, const float lo[3], const float hi[3], float radius,
+                                tbvhi_results *results) {
+    tbvhi_overlap_search search;
     for (unsigned axis = 0; axis < 3; axis++) {
-        region.lo[axis] = tbvhi_saturate(box->lo[axis]);
-        region.hi[axis] = tbvhi_saturate(box->hi[axis]);
+        search.region.lo[axis] = tbvhi_saturate(lo[axis]);
+        search.region.hi[axis] = tbvhi_saturate(hi[axis]);
     }
-    region.is_sphere = radius >= 0.0f;
+    search.region.is_sphere = radius >= 0.0f;
     /* No two finite points are farther apart than this, and an infinite radius would give NaNs. */
-    region.radius = region.is_sphere ? fmin(radius, 4.0 * FLT_MAX) : 0;
-    region.rules = tbvhi_rules_for(query, NULL, 0);
-    tbvhi_results_open(&region.results, bvh);
-    tbvhi_overlap_tree(&region, bvh, NULL);
-    const tbvh_status status = tbvhi_results_finish(&region.results, count);
-    for (size_t i = 0; i < *count && i < capacity; i++) {
-        found[i].prim = region.results.hits[i].prim;
-        found[i].instance = region.results.hits[i].instance;
-    }
-    tbvhi_results_close(&region.results);
-    return status;
+    search.region.radius = search.region.is_sphere ? fmin(radius, 4.0 * FLT_MAX) : 0;
+    search.query = input->query;
+    search.rules = tbvhi_rules_for(input->query, NULL, input->index);
+    search.results = results;
+    search.is_over = false;
+    tbvhi_overlap_tree(&search, input->bvh, NULL);
 }
 
-static bool tbvhi_is_region(const tbvh_box *box) {
-    bool usable = true;
+static void tbvhi_find_in_box(const tbvhi_list_input *input, tbvhi_results *results) {
+    const tbvh_box *box = (const tbvh_box *)input->array + input->index;
     for (unsigned axis = 0; axis < 3; axis++)
-        usable &= !tbvhi_is_nan(box->lo[axis]) && !tbvhi_is_nan(box->hi[axis]) && box->lo[axis] <= box->hi[axis];
-    return usable;
+        if (tbvhi_is_nan(box->lo[axis]) || tbvhi_is_nan(box->hi[axis]) || box->lo[axis] > box->hi[axis]) return;
+    tbvhi_find_overlaps(input, box->lo, box->hi, -1.0f, results);
 }
+
+static void tbvhi_find_in_sphere(const tbvhi_list_input *input, tbvhi_results *results) {
+    const tbvh_sphere *sphere = (const tbvh_sphere *)input->array + input->index;
+    if (tbvhi_sphere_is_usable(sphere))
+        tbvhi_find_overlaps(input, sphere->center, sphere->center, sphere->radius, results);
+}
+
+static bool tbvhi_overlaps_may_repeat(const tbvhi_list_input *input) { return tbvhi_has_splits(input->bvh); }
+
+static const tbvhi_list_kind tbvhi_box_lists = {sizeof(tbvh_overlap), tbvhi_find_in_box, tbvhi_overlaps_may_repeat,
+                                                tbvhi_sort_overlaps};
+static const tbvhi_list_kind tbvhi_sphere_lists = {sizeof(tbvh_overlap), tbvhi_find_in_sphere,
+                                                   tbvhi_overlaps_may_repeat, tbvhi_sort_overlaps};
 
 TBVH_API tbvh_status tbvh_overlap_box(const tbvh_bvh *bvh, const tbvh_box *box, tbvh_overlap *found, size_t capacity,
                                       size_t *count, const tbvh_query *query) {
-    if (!box) return TBVH_ERROR_ARGUMENT;
-    tbvh_status status;
-    TBVHI_WITHOUT_TRAPS(
-        status = tbvhi_overlap(bvh, tbvhi_is_region(box) ? box : NULL, -1.0f, found, capacity, count, query));
-    return status;
+    return tbvhi_make_list(&tbvhi_box_lists, bvh, box, found, capacity, count, query);
 }
 
 TBVH_API tbvh_status tbvh_overlap_sphere(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_overlap *found,
                                          size_t capacity, size_t *count, const tbvh_query *query) {
-    if (!sphere) return TBVH_ERROR_ARGUMENT;
-    tbvh_box center;
-    memcpy(center.lo, sphere->center, sizeof center.lo);
-    memcpy(center.hi, sphere->center, sizeof center.hi);
-    tbvh_status status;
-    TBVHI_WITHOUT_TRAPS(status = tbvhi_overlap(bvh, tbvhi_sphere_is_usable(sphere) ? &center : NULL, sphere->radius,
-                                               found, capacity, count, query));
-    return status;
+    return tbvhi_make_list(&tbvhi_sphere_lists, bvh, sphere, found, capacity, count, query);
 }
 
 /* ---- A safe origin for secondary rays. src/format.h describes its distances. ---- */
@@ -13099,7 +13305,173 @@ TBVH_API tbvh_status tbvh_get_surface_batch(const tbvh_bvh *bvh, const tbvh_hit 
 
 /* ----  ---- */
 
-/* ----  ---- */
+/* ---- Batches of counts and lists ----
+ *
+ * A list's place is known only when all before it are done. So a batch goes in rounds of a few chunks for each thread.
+ * Each chunk gathers its lists in an array of its own, and the round ends by copying those to their places.
+ *
+ * A worker cannot allocate. When a list does not fit, its chunk stops until the calling thread has enlarged the array.
+ * The arrays last from round to round, so few inputs are searched twice. */
+
+#define TBVHI_LIST_CHUNKS_PER_THREAD 16u
+#define TBVHI_LONGEST_LIST_CHUNK 256u
+/* A thread is worth starting for this many inputs. */
+#define TBVHI_LISTS_PER_THREAD 32u
+/* A chunk's array starts with room for this many results for each input. */
+#define TBVHI_EXPECTED_LIST 8u
+
+typedef struct tbvhi_list_chunk {
+    size_t begin, next, end; /* its inputs, of which those before `next` are done */
+    uint64_t offset, total;  /* where its lists go, and the sum of their lengths */
+    tbvhi_results kept;      /* as much of them as the caller may have room for */
+    size_t needed;           /* the room for want of which it has stopped, or 0 */
+} tbvhi_list_chunk;
+
+/* What the caller receives. There are either offsets or counts. */
+typedef struct tbvhi_list_output {
+    void *results;
+    size_t capacity, *offsets;
+    uint32_t *counts;
+} tbvhi_list_output;
+
+typedef struct tbvhi_list_batch {
+    const tbvhi_list_kind *kind;
+    tbvhi_list_input input;
+    tbvhi_list_output out;
+    uint64_t total; /* of the rounds so far */
+    tbvhi_pool pool;
+    uint32_t chunk_count;
+    tbvhi_list_chunk chunks[TBVHI_MAX_THREADS];
+} tbvhi_list_batch;
+
+/* How many of `count` results fit in the caller's array, from `offset` on. */
+static size_t tbvhi_results_that_fit(const tbvhi_list_output *out, uint64_t offset, uint64_t count) {
+    const uint64_t room = offset < out->capacity ? out->capacity - offset : 0;
+    return (size_t)(count < room ? count : room);
+}
+
+/* Goes on with a chunk, on a copy because its neighbours share its cache lines. Its offsets start from 0. */
+static void tbvhi_gather_lists(void *context, uint32_t index, uint32_t unused) {
+    tbvhi_list_batch *batch = (tbvhi_list_batch *)context;
+    tbvhi_list_chunk chunk = batch->chunks[index];
+    tbvhi_list_input input = batch->input;
+    (void)unused;
+    for (; chunk.next < chunk.end; chunk.next++) {
+        const bool only_length = batch->total + chunk.total >= batch->out.capacity;
+        size_t length = 0;
+        input.index = chunk.next;
+        if (!tbvhi_append_list(batch->kind, &input, only_length, &chunk.kept, &length)) chunk.needed = chunk.kept.count;
+        chunk.total += length;
+        chunk.kept.count = tbvhi_results_that_fit(&batch->out, batch->total, chunk.total);
+        if (chunk.needed) break;
+        if (batch->out.counts) batch->out.counts[chunk.next] = (uint32_t)length;
+        if (batch->out.offsets) batch->out.offsets[chunk.next + 1] = (size_t)chunk.total;
+    }
+    batch->chunks[index] = chunk;
+}
+
+static void tbvhi_deliver_lists(void *context, uint32_t index, uint32_t unused) {
+    const tbvhi_list_batch *batch = (const tbvhi_list_batch *)context;
+    const tbvhi_list_chunk *chunk = &batch->chunks[index];
+    const size_t size = batch->kind->result_size, offset = (size_t)chunk->offset;
+    const size_t fitting = tbvhi_results_that_fit(&batch->out, chunk->offset, chunk->total);
+    (void)unused;
+    if (fitting > 0) memcpy((char *)batch->out.results + offset * size, chunk->kept.items, fitting * size);
+    for (size_t i = chunk->begin; i < chunk->end; i++) batch->out.offsets[i + 1] += offset;
+}
+
+/* Gives a chunk room for twice what it needed. Without workers, the array may then grow in the middle of a search. */
+static bool tbvhi_enlarge_chunk(const tbvhi_list_batch *batch, tbvhi_list_chunk *chunk) {
+    const tbvh_allocator *allocator = &batch->input.bvh->options.allocator;
+    const size_t room = 2 * chunk->needed + TBVHI_EXPECTED_LIST * (chunk->end - chunk->begin);
+    if (chunk->kept.grows_from || chunk->needed > SIZE_MAX / 4) return false; /* the first has failed to grow */
+    chunk->needed = 0;
+    chunk->kept.grows_from = batch->pool.threads == 1 ? allocator : NULL;
+    return tbvhi_grow_results(allocator, &chunk->kept, room, batch->kind->result_size);
+}
+
+/* Handles the inputs from `first` up to `end`. */
+static tbvh_status tbvhi_run_round(tbvhi_list_batch *batch, size_t first, size_t end) {
+    const bool stores = batch->total < batch->out.capacity || tbvhi_has_splits(batch->input.bvh);
+    for (uint32_t i = 0; i < batch->chunk_count; i++) {
+        tbvhi_list_chunk *chunk = &batch->chunks[i];
+        chunk->begin = chunk->next = first + (end - first) * i / batch->chunk_count;
+        chunk->end = first + (end - first) * (i + 1) / batch->chunk_count;
+        chunk->total = chunk->kept.count = 0;
+        if (stores && !chunk->kept.items && !tbvhi_enlarge_chunk(batch, chunk)) return TBVH_ERROR_MEMORY;
+    }
+    for (bool done = false; !done;) {
+        tbvhi_parallel_for(&batch->pool, batch->chunk_count, 1, tbvhi_gather_lists, batch);
+        done = true;
+        for (tbvhi_list_chunk *chunk = batch->chunks; chunk < batch->chunks + batch->chunk_count; chunk++) {
+            done &= !chunk->needed;
+            if (chunk->needed && !tbvhi_enlarge_chunk(batch, chunk)) return TBVH_ERROR_MEMORY;
+        }
+    }
+    if (!batch->out.offsets) return TBVH_OK;
+    for (uint32_t i = 0; i < batch->chunk_count; i++) {
+        batch->chunks[i].offset = batch->total;
+        batch->total += batch->chunks[i].total;
+    }
+    if (batch->total != (size_t)batch->total) return TBVH_ERROR_TOO_LARGE;
+    tbvhi_parallel_for(&batch->pool, batch->chunk_count, 1, tbvhi_deliver_lists, batch);
+    return TBVH_OK;
+}
+
+TBVHI_NOINLINE tbvh_status tbvhi_make_lists(const tbvhi_list_kind *kind, const tbvh_bvh *bvh, const void *inputs,
+                                            size_t count, const tbvhi_list_output *out, const tbvh_query *query) {
+    const bool has_output = out->offsets || out->counts;
+    if (!bvh || (count > 0 && (!inputs || !has_output)) || (out->capacity > 0 && !out->results) ||
+        !tbvhi_query_is_valid(query))
+        return TBVH_ERROR_ARGUMENT;
+    if (count / TBVHI_BATCH_CHUNK >= INT32_MAX) return TBVH_ERROR_TOO_LARGE;
+    const tbvhi_list_input input = {bvh, inputs, 0, query};
+    tbvhi_list_batch batch;
+    batch.kind = kind;
+    batch.input = input;
+    batch.out = *out;
+    batch.total = 0;
+    tbvhi_open_batch_pool(&batch.pool, bvh, query, count / TBVHI_LISTS_PER_THREAD);
+    const uint32_t threads = batch.pool.threads;
+    batch.chunk_count =
+        threads == 1 ? 1 : tbvhi_minu(threads * TBVHI_LIST_CHUNKS_PER_THREAD, TBVHI_COUNT(batch.chunks));
+    memset(batch.chunks, 0, batch.chunk_count * sizeof *batch.chunks);
+    if (out->offsets) out->offsets[0] = 0;
+    const size_t round = (size_t)batch.chunk_count * TBVHI_LONGEST_LIST_CHUNK;
+    tbvh_status status = TBVH_OK;
+    for (size_t first = 0; first < count && status == TBVH_OK; first += round)
+        status = tbvhi_run_round(&batch, first, count - first < round ? count : first + round);
+    tbvhi_pool_close(&batch.pool);
+    for (uint32_t i = 0; i < batch.chunk_count; i++)
+        tbvhi_release_results(&bvh->options.allocator, &batch.chunks[i].kept);
+    return status;
+}
+
+TBVH_API tbvh_status tbvh_count_hits_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, uint32_t *counts,
+                                           const tbvh_query *query) {
+    const tbvhi_list_output out = {NULL, 0, NULL, counts};
+    return tbvhi_make_lists(&tbvhi_hit_lists, bvh, rays, count, &out, query);
+}
+
+TBVH_API tbvh_status tbvh_intersect_all_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
+                                              size_t capacity, size_t *offsets, const tbvh_query *query) {
+    const tbvhi_list_output out = {hits, capacity, offsets, NULL};
+    return tbvhi_make_lists(&tbvhi_hit_lists, bvh, rays, count, &out, query);
+}
+
+TBVH_API tbvh_status tbvh_overlap_box_batch(const tbvh_bvh *bvh, const tbvh_box *boxes, size_t count,
+                                            tbvh_overlap *found, size_t capacity, size_t *offsets,
+                                            const tbvh_query *query) {
+    const tbvhi_list_output out = {found, capacity, offsets, NULL};
+    return tbvhi_make_lists(&tbvhi_box_lists, bvh, boxes, count, &out, query);
+}
+
+TBVH_API tbvh_status tbvh_overlap_sphere_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
+                                               tbvh_overlap *found, size_t capacity, size_t *offsets,
+                                               const tbvh_query *query) {
+    const tbvhi_list_output out = {found, capacity, offsets, NULL};
+    return tbvhi_make_lists(&tbvhi_sphere_lists, bvh, spheres, count, &out, query);
+}
 
 /* ---- What the winding numbers of tiny_bvh.h and traverse.cl share ----
  *

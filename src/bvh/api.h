@@ -363,7 +363,7 @@ TBVH_API tbvh_status tbvh_occluded_batch(const tbvh_bvh *bvh, const tbvh_ray *ra
 /* Every hit, in order of t. *count receives their number, and `hits` the nearest `capacity` of them. A triangle comes
  * once. A ray exactly on an edge or a vertex counts as passing just beside it, the same way for all the triangles
  * there, so the count is odd from inside a closed mesh and even from outside; on the rim of an open mesh it may count
- * nothing. This and the overlap queries allocate if they find more than 128 results. */
+ * nothing. This and the overlap queries may allocate if they find more than 128 results. */
 TBVH_API tbvh_status tbvh_intersect_all(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hits, size_t capacity,
                                         size_t *count, const tbvh_query *query);
 

@@ -117,8 +117,9 @@ static tbvh_status load_buffer(fixture *fx) {
 
 static tbvh_status list_hits(fixture *fx) {
     const tbvh_ray ray = stack_ray();
+    tbvh_hit nearest;
     size_t count = 0;
-    const tbvh_status status = tbvh_intersect_all(fx->trees.root, &ray, NULL, 0, &count, NULL);
+    const tbvh_status status = tbvh_intersect_all(fx->trees.root, &ray, &nearest, 1, &count, NULL);
     CHECK(status != TBVH_OK || count == fx->first->objects[0].triangles.count);
     return status;
 }
@@ -126,9 +127,10 @@ static tbvh_status list_hits(fixture *fx) {
 static tbvh_status list_overlaps(fixture *fx) {
     const tbvh_sphere sphere = {{0, 0, 0}, 1e6f};
     const tbvh_box box = box_around(xyz(0, 0, 0), xyz(1e6, 1e6, 1e6));
+    tbvh_overlap first;
     size_t in_sphere = 0, in_box = 0;
-    tbvh_status status = tbvh_overlap_sphere(fx->trees.root, &sphere, NULL, 0, &in_sphere, NULL);
-    if (status == TBVH_OK) status = tbvh_overlap_box(fx->trees.root, &box, NULL, 0, &in_box, NULL);
+    tbvh_status status = tbvh_overlap_sphere(fx->trees.root, &sphere, &first, 1, &in_sphere, NULL);
+    if (status == TBVH_OK) status = tbvh_overlap_box(fx->trees.root, &box, &first, 1, &in_box, NULL);
     CHECK(status != TBVH_OK || (in_sphere == in_box && in_box == fx->first->objects[0].triangles.count));
     return status;
 }

@@ -90,6 +90,83 @@ static void regions_in_each_sample(void) {
     }
 }
 
+/* The filter sees the index of each region of a batch, and `user` holds the modulus. */
+static bool passes_one_in_some(void *user, size_t index, const tbvh_overlap *candidate) {
+    return (candidate->prim + candidate->instance + (uint32_t)index) % *(const uint32_t *)user == 0;
+}
+
+static bool rejects_all_hits(void *user, const tbvh_ray *ray, size_t index, const tbvh_hit *candidate) {
+    (void)user, (void)ray, (void)index, (void)candidate;
+    return false;
+}
+
+static void check_filtered(const tbvh_bvh *bvh, const tbvh_sphere spheres[2], uint32_t modulus) {
+    static tbvh_overlap all[2 * MOST_FOUND], filtered[2 * MOST_FOUND];
+    tbvh_overlap first[2];
+    size_t offsets[3], filtered_offsets[3], first_offsets[3], kept = 0, count = 0;
+    tbvh_query query = query_on_threads(0);
+    REQUIRE(tbvh_overlap_sphere_batch(bvh, spheres, 2, all, COUNT(all), offsets, &query) == TBVH_OK);
+    query.filter = rejects_all_hits;
+    query.overlap_filter = passes_one_in_some;
+    query.user = &modulus;
+    REQUIRE(tbvh_overlap_sphere_batch(bvh, spheres, 2, filtered, COUNT(all), filtered_offsets, &query) == TBVH_OK);
+    query.stop_at_first = true;
+    REQUIRE(tbvh_overlap_sphere_batch(bvh, spheres, 2, first, 2, first_offsets, &query) == TBVH_OK);
+    for (size_t region = 0; region < 2; region++) {
+        const size_t start = kept, firsts = first_offsets[region + 1] - first_offsets[region];
+        for (size_t i = offsets[region]; i < offsets[region + 1]; i++)
+            if (passes_one_in_some(&modulus, region, &all[i])) all[kept++] = all[i];
+        CHECK(filtered_offsets[region + 1] == kept && firsts == (kept > start));
+        CHECK(is_subsequence(first + first_offsets[region], firsts, all + start, kept - start));
+    }
+    CHECK(is_subsequence(all, kept, filtered, kept));
+    CHECK(tbvh_overlap_sphere(bvh, spheres, NULL, 0, &count, &query) == TBVH_OK && count == first_offsets[1]);
+}
+
+static void filters_and_first_finds(void) {
+    for (int kind = 0; kind < ALL_SAMPLE_KINDS; kind++) {
+        check_context("sample %d", kind);
+        geometry *g = geometry_sample(kind, 100, 1);
+        rng r = 1;
+        for (backend b = backends(g, EACH_LAYOUT); backend_next(&b);) {
+            const tbvh_sphere spheres[] = {sphere_at(geometry_random_point(g, &r), 1), sphere_at(xyz(0, 0, 0), 4)};
+            check_filtered(b.trees.root, spheres, 1 + (uint32_t)random_below(&r, 20));
+        }
+        geometry_free(g);
+    }
+}
+
+static bool counts_calls(void *user, size_t index, const tbvh_overlap *candidate) {
+    (void)index, (void)candidate;
+    ++*(size_t *)user;
+    return true;
+}
+
+/* Numbers of several digits in both halves take the sort through all its levels. */
+static void a_long_list_is_in_order_and_can_stop(void) {
+    enum { COPIES = 70, SIDE = 20, TRIANGLES = 2 * SIDE * SIDE };
+    geometry *g = geometry_instanced();
+    const unsigned hills = geometry_add_mesh(g, mesh_hills(SIDE));
+    rng r = 1;
+    for (int i = 0; i < COPIES; i++) geometry_add_instance(g, hills, stretched(xyz(1, 1, 1), random_point(&r, 50)), 0);
+    tree_set trees;
+    REQUIRE(tree_set_build(&trees, g, options_for(0, TBVH_QUALITY_HIGH)) == TBVH_OK);
+    const tbvh_box box = box_around(xyz(0, 0, 0), xyz(100, 100, 100));
+    static tbvh_overlap found[COPIES * TRIANGLES];
+    size_t count = 0, calls = 0, misplaced = 0;
+    CHECK(tbvh_overlap_box(trees.root, &box, found, COUNT(found), &count, NULL) == TBVH_OK && count == COUNT(found));
+    for (size_t i = 0; i < COUNT(found); i++)
+        misplaced += found[i].instance != i / TRIANGLES || found[i].prim != i % TRIANGLES;
+    CHECK(misplaced == 0);
+    tbvh_query query = query_on_threads(0);
+    query.overlap_filter = counts_calls;
+    query.user = &calls;
+    query.stop_at_first = true;
+    CHECK(tbvh_overlap_box(trees.root, &box, found, 1, &count, &query) == TBVH_OK && count == 1 && calls == 1);
+    tree_set_free(&trees);
+    geometry_free(g);
+}
+
 static void touching_endless_and_bad_regions(void) {
     const float inf = INFINITY;
     const struct {
@@ -125,6 +202,8 @@ int main(void) {
     RUN(regions_on_a_grid);
     RUN(regions_on_split_slivers);
     RUN(regions_in_each_sample);
+    RUN(filters_and_first_finds);
+    RUN(a_long_list_is_in_order_and_can_stop);
     RUN(touching_endless_and_bad_regions);
     return check_summary();
 }

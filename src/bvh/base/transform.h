@@ -26,6 +26,17 @@ static void tbvhi_apply(const float *transform, const double in[3], double w, do
     }
 }
 
+/* No length grows by more than this factor (Gershgorin). It is exact for a rotation with an even scale. */
+static double tbvhi_most_stretch(const float *transform) {
+    double squared = transform ? 0 : 1;
+    for (size_t row = 0; row < 3 && transform; row++) {
+        double products[3] = {transform[4 * row], transform[4 * row + 1], transform[4 * row + 2]};
+        tbvhi_apply(transform, products, 0, products);
+        squared = fmax(squared, fabs(products[0]) + fabs(products[1]) + fabs(products[2]));
+    }
+    return sqrt(squared);
+}
+
 /* The box in the world around a box in the object. It is widened all round by `slack` times its coordinates
  * before the translation. A ray has that taken off first, so it adds only the rounding of the box itself. */
 static tbvh_box tbvhi_world_box(const tbvh_box *box, const float transform[12], double slack) {

@@ -25,15 +25,20 @@ static void tbvhi_batch_loop(void *context, uint32_t begin, uint32_t end) {
     job->run(job->batch, (size_t)begin * TBVHI_BATCH_CHUNK, stop < job->count ? stop : job->count);
 }
 
+/* Opens a pool with the query's threads, but no more than `useful`. */
+static void tbvhi_open_batch_pool(tbvhi_pool *pool, const tbvh_bvh *bvh, const tbvh_query *query, size_t useful) {
+    const unsigned threads = query && query->threads ? query->threads : 1;
+    tbvhi_pool_open(pool, &bvh->options.tasks, threads == TBVH_ALL_THREADS ? 0 : threads, useful);
+}
+
 /* Checks the caller's arguments, and calls job.run for each chunk. */
 static tbvh_status tbvhi_run_batch(const tbvh_bvh *bvh, const void *inputs, const void *results,
                                    const tbvh_query *query, tbvhi_batch_job job) {
     if (!bvh || (job.count > 0 && (!inputs || !results)) || !tbvhi_query_is_valid(query)) return TBVH_ERROR_ARGUMENT;
     const size_t whole_chunks = job.count / TBVHI_BATCH_CHUNK;
     if (whole_chunks >= INT32_MAX) return TBVH_ERROR_TOO_LARGE;
-    const unsigned threads = query && query->threads ? query->threads : 1;
     tbvhi_pool pool;
-    tbvhi_pool_open(&pool, &bvh->options.tasks, threads == TBVH_ALL_THREADS ? 0 : threads, whole_chunks);
+    tbvhi_open_batch_pool(&pool, bvh, query, whole_chunks);
     tbvhi_parallel_for(&pool, (uint32_t)whole_chunks + 1, 1, tbvhi_batch_loop, &job);
     tbvhi_pool_close(&pool);
     return TBVH_OK;

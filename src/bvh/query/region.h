@@ -3,20 +3,17 @@
 #define TBVHI_QUERY_REGION_H
 
 #include "../api.h"
+#include "../base/platform.h"
 #include "../base/scalar.h"
 #include "../base/cone.h"
 #include "../base/transform.h"
 #include "../base/vector3.h"
-#include "../tree/tree.h"
 #include "distance.h"
-#include "results.h"
 
 /* The points within `radius` of a box: a sphere if the box is a point. */
 typedef struct tbvhi_region {
     double lo[3], hi[3], radius;
     bool is_sphere;
-    tbvhi_rules rules;
-    tbvhi_results results;
 } tbvhi_region;
 
 /* Whether the triangle and the box project on `axis` without touching. */
@@ -36,9 +33,19 @@ static bool tbvhi_separates(const double axis[3], double vertices[3][3], const t
     return all_below || all_above;
 }
 
-/* A box is tested on the thirteen separating axes of Akenine-Moeller (2001). */
+TBVHI_INLINE bool tbvhi_region_holds(const tbvhi_region *region, const double point[3]) {
+    double gaps[3];
+    for (unsigned axis = 0; axis < 3; axis++)
+        gaps[axis] = point[axis] - tbvhi_mind(tbvhi_maxd(point[axis], region->lo[axis]), region->hi[axis]);
+    return tbvhi_dot(gaps, gaps) <= region->radius * region->radius;
+}
+
+/* In a long list, most triangles have a corner in the region. The others are tested against a box on the thirteen
+ * separating axes of Akenine-Moeller (2001). */
 static bool tbvhi_triangle_touches(double vertices[3][3], const tbvhi_region *region) {
     double edges[3][3], axis[3], u, v;
+    for (unsigned i = 0; i < 3; i++)
+        if (tbvhi_region_holds(region, vertices[i])) return true;
     if (region->is_sphere)
         return tbvhi_nearest_on_triangle(vertices, region->lo, &u, &v) <= region->radius * region->radius;
     for (unsigned i = 0; i < 3; i++) tbvhi_subtract(vertices[(i + 1) % 3], vertices[i], edges[i]);
@@ -74,18 +81,13 @@ static double tbvhi_sphere_gap(const tbvhi_cone *cone, double s, const tbvhi_reg
 #define TBVHI_GAP_STEPS 48u
 
 /* The gap is convex in s, so a ternary search finds its least. The radii grow as the transform's longest direction
- * does, by Gershgorin's bound. */
+ * does. */
 static bool tbvhi_cone_touches(tbvhi_cone cone, const float *transform, const tbvhi_region *region) {
-    double stretch2 = transform ? 0 : 1;
-    for (size_t row = 0; row < 3 && transform; row++) {
-        double products[3] = {transform[4 * row], transform[4 * row + 1], transform[4 * row + 2]};
-        tbvhi_apply(transform, products, 0, products);
-        stretch2 = fmax(stretch2, fabs(products[0]) + fabs(products[1]) + fabs(products[2]));
-    }
+    const double stretch = tbvhi_most_stretch(transform);
     tbvhi_apply(transform, cone.start, 1, cone.start);
     tbvhi_apply(transform, cone.along, 0, cone.along);
-    cone.radius *= sqrt(stretch2);
-    cone.growth *= sqrt(stretch2);
+    cone.radius *= stretch;
+    cone.growth *= stretch;
     const double steepest = sqrt(tbvhi_dot(cone.along, cone.along)) + fabs(cone.growth);
     double from = 0, to = 1;
     for (unsigned step = 0; step < TBVHI_GAP_STEPS; step++) {

@@ -1,64 +1,100 @@
-/* ---- A list of results that grows, and drops the repeats that spatial splits cause ---- */
+/* ---- The results of a query that makes a list ----
+ *
+ * A search adds its finds in any order. They are then sorted, which also brings together the repeats that splits cause.
+ * Finds that have no room are still counted, so a list without any room is a counter. */
 #ifndef TBVHI_QUERY_RESULTS_H
 #define TBVHI_QUERY_RESULTS_H
 
 #include "../api.h"
+#include "../../traps.h"
+#include "../base/platform.h"
 #include "../base/memory.h"
-#include "../base/sort.h"
 #include "../tree/tree.h"
-#include "../trace/rules.h"
 
-/* This many fit without an allocation. */
-#define TBVHI_FIRST_RESULTS 128u
-
+/* All zeros is a counter. */
 typedef struct tbvhi_results {
-    const tbvh_allocator *allocator;
-    tbvh_hit *hits;
-    size_t count, capacity;
-    bool out_of_memory;
-    tbvh_hit first[TBVHI_FIRST_RESULTS];
+    char *items;
+    size_t count, room;
+    const tbvh_allocator *grows_from; /* NULL if it must do with the room that it has, as on a worker */
+    bool is_allocated;
 } tbvhi_results;
 
-static void tbvhi_results_open(tbvhi_results *results, const tbvh_bvh *bvh) {
-    results->allocator = &bvh->options.allocator;
-    results->hits = results->first;
-    results->count = 0;
-    results->capacity = TBVHI_FIRST_RESULTS;
-    results->out_of_memory = false;
+static void tbvhi_release_results(const tbvh_allocator *allocator, const tbvhi_results *results) {
+    if (results->is_allocated) tbvhi_release(allocator, results->items);
 }
 
-static void tbvhi_results_close(tbvhi_results *results) {
-    if (results->hits != results->first) tbvhi_release(results->allocator, results->hits);
+/* Moves the results, which must all have room, to a larger array. False if memory ran out. */
+TBVHI_NOINLINE bool tbvhi_grow_results(const tbvh_allocator *allocator, tbvhi_results *results, size_t room,
+                                       size_t size) {
+    char *larger = (char *)tbvhi_allocate(allocator, room, size);
+    if (!larger) return false;
+    if (results->count > 0) memcpy(larger, results->items, results->count * size);
+    tbvhi_release_results(allocator, results);
+    results->items = larger;
+    results->room = room;
+    results->is_allocated = true;
+    return true;
 }
 
-static void tbvhi_results_add(tbvhi_results *results, const tbvh_hit *hit) {
-    if (results->out_of_memory) return;
-    if (results->count == results->capacity) {
-        tbvh_hit *larger = TBVHI_NEW(results->allocator, tbvh_hit, 2 * results->capacity);
-        results->out_of_memory = !larger;
-        if (!larger) return;
-        memcpy(larger, results->hits, results->count * sizeof *larger);
-        tbvhi_results_close(results);
-        results->hits = larger;
-        results->capacity *= 2;
+TBVHI_INLINE void tbvhi_add_result(tbvhi_results *results, const void *result, size_t size) {
+    if (TBVHI_RARELY(results->count == results->room) && results->grows_from)
+        (void)tbvhi_grow_results(results->grows_from, results, 2 * results->room, size);
+    if (results->count < results->room) memcpy(results->items + results->count * size, result, size);
+    results->count++;
+}
+
+/* One input of a query. `index` is its position in the batch, or 0. */
+typedef struct tbvhi_list_input {
+    const tbvh_bvh *bvh;
+    const void *array;
+    size_t index;
+    const tbvh_query *query;
+} tbvhi_list_input;
+
+/* What the single calls and the batches need to know of a kind of list. */
+typedef struct tbvhi_list_kind {
+    size_t result_size;
+    void (*find)(const tbvhi_list_input *input, tbvhi_results *results);
+    bool (*may_repeat)(const tbvhi_list_input *input);
+    size_t (*sort)(void *results, size_t count); /* drops the repeats, and returns how many are left */
+} tbvhi_list_kind;
+
+/* Appends the input's sorted list to `results`, and gives its length. If that alone is wanted, it may append nothing.
+ * False if the room ran out, and `results->count` is then the room that was needed. */
+static bool tbvhi_append_list(const tbvhi_list_kind *kind, const tbvhi_list_input *input, bool only_length,
+                              tbvhi_results *results, size_t *length) {
+    if (only_length && !kind->may_repeat(input)) {
+        tbvhi_results counter = {NULL, 0, 0, NULL, false};
+        kind->find(input, &counter);
+        *length = counter.count;
+        return true;
     }
-    results->hits[results->count++] = *hit;
+    const size_t start = results->count;
+    kind->find(input, results);
+    if (results->count > results->room) return false;
+    *length =
+        results->count > start ? kind->sort(results->items + start * kind->result_size, results->count - start) : 0;
+    results->count = start + *length;
+    return true;
 }
 
-static int tbvhi_nearer_first(const void *a, const void *b) {
-    const tbvh_hit *first = (const tbvh_hit *)a, *second = (const tbvh_hit *)b;
-    return tbvhi_beats(second, first) - tbvhi_beats(first, second);
-}
+/* This many results fit without an allocation. */
+#define TBVHI_FIRST_RESULTS 128u
 
-/* Sorts by t, instance and prim, and sets *count to the number of distinct results, or to 0 if memory ran out. */
-static tbvh_status tbvhi_results_finish(tbvhi_results *results, size_t *count) {
-    *count = 0;
-    if (results->out_of_memory) return TBVH_ERROR_MEMORY;
-    tbvh_hit *hits = results->hits;
-    tbvhi_sort(hits, results->count, sizeof *hits, tbvhi_nearer_first);
-    for (size_t i = 0; i < results->count; i++)
-        if (*count == 0 || tbvhi_beats(&hits[*count - 1], &hits[i])) hits[(*count)++] = hits[i];
-    return TBVH_OK;
+/* The body of a single call. */
+static tbvh_status tbvhi_make_list(const tbvhi_list_kind *kind, const tbvh_bvh *bvh, const void *input, void *out,
+                                   size_t capacity, size_t *count, const tbvh_query *query) {
+    if (!bvh || !input || !count || (capacity > 0 && !out)) return TBVH_ERROR_ARGUMENT;
+    tbvh_hit first[TBVHI_FIRST_RESULTS]; /* no result is larger than a hit */
+    tbvhi_results results = {(char *)first, 0, TBVHI_FIRST_RESULTS, &bvh->options.allocator, false};
+    const tbvhi_list_input only = {bvh, input, 0, query};
+    size_t length = 0;
+    bool had_room;
+    TBVHI_WITHOUT_TRAPS(had_room = tbvhi_append_list(kind, &only, capacity == 0, &results, &length));
+    if (capacity > 0) memcpy(out, results.items, (length < capacity ? length : capacity) * kind->result_size);
+    *count = length;
+    tbvhi_release_results(&bvh->options.allocator, &results);
+    return had_room ? TBVH_OK : TBVH_ERROR_MEMORY;
 }
 
 #endif

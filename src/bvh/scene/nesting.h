@@ -43,10 +43,11 @@ static tbvh_status tbvhi_number_paths(tbvhi_header *header, const tbvhi_blas_lis
 /* Called when a scene has a new block and a new list of BLASes. */
 static void tbvhi_note_contents(tbvh_bvh *scene) {
     if (!tbvhi_atomic_get(&scene->holders)) scene->most_levels = tbvhi_levels(scene);
-    scene->holds_shapes = false;
+    scene->holds_shapes = scene->holds_splits = false;
     bool only_triangles = true;
     for (uint32_t i = 0; i < scene->blases.count; i++) {
         scene->holds_shapes |= tbvh_has_shapes(scene->blases.trees[i]);
+        scene->holds_splits |= tbvhi_has_splits(scene->blases.trees[i]);
         only_triangles &= tbvhi_sees_only_triangles(scene->blases.trees[i], ~0u);
     }
     scene->mask_of_other_kinds = 0;

@@ -54,6 +54,7 @@ struct tbvh_bvh {
     uint32_t *slot_of_instance;
     tbvhi_atomic holders;         /* the lists of BLASes that it is in */
     bool holds_shapes;            /* at any level */
+    bool holds_splits;            /* likewise */
     uint32_t mask_of_other_kinds; /* see tbvhi_sees_only_triangles */
 };
 
@@ -122,6 +123,11 @@ TBVHI_INLINE uint32_t tbvhi_path_count(const tbvh_bvh *bvh) {
 /* Whether a query with this mask can meet neither curves nor shapes. In a scene, the outermost instances decide. */
 TBVHI_INLINE bool tbvhi_sees_only_triangles(const tbvh_bvh *bvh, uint32_t mask) {
     return bvh->kind == TBVH_KIND_INSTANCES ? !(bvh->mask_of_other_kinds & mask) : bvh->kind == TBVH_KIND_TRIANGLES;
+}
+
+/* Whether a primitive has several slots, at any level: a triangle after spatial splits, or a segment in pieces. */
+TBVHI_INLINE bool tbvhi_has_splits(const tbvh_bvh *bvh) {
+    return bvh->holds_splits || bvh->block.header->slot_count - 1 > bvh->block.header->prim_count;
 }
 
 /* The trees that follow a scene's top level in a device's buffer. */
