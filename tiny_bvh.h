@@ -639,21 +639,32 @@ TBVH_API tbvh_status tbvh_export_winding(const tbvh_bvh *bvh, void *bytes, size_
 
 /* ---- Sweeps of spheres and capsules ------------------------------------------------------------------------------ */
 
-/* The points within `radius` of the segment from origin to origin + axis, moved by t dir for t from 0 to tmax. With a
- * zero axis it is a sphere. `dir` need not be normalised, and tmax may be INFINITY. */
+/* A body, which is the points within `radius` of the segment from origin to origin + axis, moved by t dir for t from 0
+ * to tmax. With a zero axis it is a sphere. `dir` need not be normalised, and tmax may be INFINITY. */
 typedef struct tbvh_sweep {
     float origin[3], radius, dir[3], tmax, axis[3];
 } tbvh_sweep;
 
-/* `position` is on the triangle, and `normal` is of length 1 and points from there towards the sphere or capsule.
- * u, v, prim and instance are as in a hit. A miss has t = tmax and both numbers TBVH_NONE. */
+/* `position` is on the triangle, and `normal` is of length 1 and points from there towards the body. u, v, prim and
+ * instance are as in a hit. A miss has t = tmax and both numbers TBVH_NONE. Its other floats are 0, but if the body
+ * starts in overlap, they describe the deepest one. So a sweep with a zero `dir` tells how to get free. */
 typedef struct tbvh_contact {
     float t, position[3], normal[3];
-    float depth; /* how far the two overlap at t = 0, or else 0 */
+    float
+        depth; /* how far along the normal the body must move from its start to be clear of the triangle; 0 if t > 0 */
     float u, v;
     uint32_t prim, instance;
 } tbvh_contact;
 
+/* Where the body first touches a triangle that it is moving into, from either side. docs/sweeps.md has all the rules.
+ *
+ * A body that starts in contact or in overlap is stopped at t = 0 if it moves further in, and not if it moves away or
+ * along. It passes what it would only graze by a few roundings of its coordinates, so it slides over inner edges. The
+ * radius counts as at least eight such roundings, so that origin + t dir, in floats, is never beyond a triangle.
+ *
+ * The filter gets the ray of the origin, and the contact's t. Curves and custom shapes that the mask sees are refused.
+ * A number that is not finite, or a negative radius or tmax, gives TBVH_ERROR_VALUE. Either way that sweep gets a miss,
+ * and the rest of a batch is still answered. */
 TBVH_API tbvh_status tbvh_first_contact(const tbvh_bvh *bvh, const tbvh_sweep *sweep, tbvh_contact *contact,
                                         const tbvh_query *query);
 TBVH_API tbvh_status tbvh_first_contact_batch(const tbvh_bvh *bvh, const tbvh_sweep *sweeps, size_t count,
@@ -1869,6 +1880,13 @@ TBVHI_INLINE tbvhi_f4 tbvhi_f4_dot(const tbvhi_f4 a[3], const tbvhi_f4 b[3]) {
     return tbvhi_f4_mad(a[0], b[0], tbvhi_f4_mad(a[1], b[1], tbvhi_f4_mul(a[2], b[2])));
 }
 
+TBVHI_INLINE void tbvhi_f4_cross(const tbvhi_f4 a[3], const tbvhi_f4 b[3], tbvhi_f4 cross[3]) {
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++)
+        cross[i] =
+            tbvhi_f4_sub(tbvhi_f4_mul(a[(i + 1) % 3], b[(i + 2) % 3]), tbvhi_f4_mul(a[(i + 2) % 3], b[(i + 1) % 3]));
+}
+
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_load(const void *from) {
     tbvhi_f4 result;
     memcpy(&result, from, sizeof result);
@@ -1915,6 +1933,11 @@ TBVHI_INLINE void tbvhi_subtract(const double a[3], const double b[3], double ou
 
 TBVHI_INLINE void tbvhi_scale(const double a[3], double factor, double out[3]) {
     for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] * factor;
+}
+
+/* a + factor b. `out` may be either. */
+TBVHI_INLINE void tbvhi_add_scaled(const double a[3], const double b[3], double factor, double out[3]) {
+    for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] + factor * b[axis];
 }
 
 TBVHI_INLINE void tbvhi_normalize(double vector[3]) {
@@ -7985,13 +8008,6 @@ TBVHI_INLINE tbvhi_f4 tbvhi_simd128_dot(const tbvhi_f4 a[3], const tbvhi_f4 b[3]
     return tbvhi_f4_add(tbvhi_f4_add(tbvhi_f4_mul(a[0], b[0]), tbvhi_f4_mul(a[1], b[1])), tbvhi_f4_mul(a[2], b[2]));
 }
 
-TBVHI_INLINE void tbvhi_simd128_cross(const tbvhi_f4 a[3], const tbvhi_f4 b[3], tbvhi_f4 cross[3]) {
-    TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++)
-        cross[i] =
-            tbvhi_f4_sub(tbvhi_f4_mul(a[(i + 1) % 3], b[(i + 2) % 3]), tbvhi_f4_mul(a[(i + 2) % 3], b[(i + 1) % 3]));
-}
-
 /* Fills in four lanes as if all were hit. Their edge functions are `weights`, and `inside` has those that are. */
 TBVHI_INLINE tbvhi_findings tbvhi_simd128_meet_planes(tbvhi_triangles leaf, const tbvhi_shear *shear, unsigned first,
                                                       const tbvhi_f4 weights[3], unsigned inside, tbvhi_lanes *lanes) {
@@ -8004,7 +8020,7 @@ TBVHI_INLINE tbvhi_findings tbvhi_simd128_meet_planes(tbvhi_triangles leaf, cons
         edges[1][axis] = tbvhi_simd128_apart(leaf, shear, axis, 2, first, vertex);
         volume = tbvhi_f4_mul(volume, tbvhi_f4_max(tbvhi_f4_abs(edges[0][axis]), tbvhi_f4_abs(edges[1][axis])));
     }
-    tbvhi_simd128_cross(edges[0], edges[1], normal);
+    tbvhi_f4_cross(edges[0], edges[1], normal);
     const tbvhi_f4 dir[3] = {tbvhi_f4_splat(shear->slope[0]), tbvhi_f4_splat(shear->slope[1]), tbvhi_f4_splat(1.0f)};
     const tbvhi_f4 height = tbvhi_simd128_dot(normal, corner), area = tbvhi_simd128_dot(normal, dir);
     const tbvhi_f4 t = tbvhi_f4_div(tbvhi_f4_rounded(tbvhi_f4_div(height, area)), tbvhi_f4_splat(shear->dir_z));
@@ -8052,7 +8068,7 @@ TBVHI_STEP unsigned tbvhi_simd128_test_leaf(tbvhi_triangles leaf, const tbvhi_sh
             y[i] = tbvhi_f4_sub(tbvhi_simd128_apart(leaf, shear, 1, i, first, tbvhi_f4_splat(shear->origin[1])),
                                 tbvhi_f4_scale(z[i], shear->slope[1]));
         }
-        tbvhi_simd128_cross(x, y, weights);
+        tbvhi_f4_cross(x, y, weights);
         const tbvhi_f4 error = tbvhi_f4_add(
             tbvhi_f4_scale(tbvhi_f4_add(tbvhi_simd128_dot(x, x), tbvhi_simd128_dot(y, y)), TBVHI_EDGE_ERROR_ACROSS),
             tbvhi_f4_add(tbvhi_f4_scale(tbvhi_simd128_dot(z, z), TBVHI_EDGE_ERROR_ALONG),
@@ -14725,7 +14741,776 @@ TBVH_API tbvh_status tbvh_export_winding(const tbvh_bvh *bvh, void *bytes, size_
     return status;
 }
 
-/* ----  ---- */
+/* ---- The gap between a swept body's core, which is a point or a segment, and one triangle ----
+ *
+ * All of this is in doubles, in the world, and measured from the sweep's origin. */
+
+typedef struct tbvhi_body {
+    double origin[3], axis[3], radius;
+    double dir[3]; /* of length 1, or 0 */
+    double axis_length;
+    double grain; /* the most that rounding to floats moves the body at its start */
+} tbvhi_body;
+
+typedef struct tbvhi_obstacle {
+    double corners[3][3], edges[3][3];
+    double normal[3]; /* of length 1, or 0 if the triangle has no area */
+    double area;      /* twice over */
+    double noise;     /* a distance below this may be the rounding of doubles alone */
+    double bump;      /* how far the rounding of its vertices may have put it out of its neighbours' plane */
+} tbvhi_obstacle;
+
+typedef struct tbvhi_gap {
+    double travel;    /* of the body, when the gap was measured */
+    double distance;  /* negative if the core pierces the triangle */
+    double normal[3]; /* from the triangle to the core */
+    double u, v;
+} tbvhi_gap;
+
+/* These are 2^-44 of the coordinates, and a squared sine of 2^-20, below which a plain cross product is too rough. */
+#define TBVHI_GAP_NOISE (256 * DBL_EPSILON)
+#define TBVHI_SLIVER (1.0 / 1048576)
+
+/* `shift` is the size of the translation that brought the vertices into the world. */
+static void tbvhi_set_obstacle(tbvhi_obstacle *to, const tbvhi_body *body, double vertices[3][3], double shift) {
+    double largest = 0;
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        tbvhi_subtract(vertices[i], body->origin, to->corners[i]);
+        tbvhi_subtract(vertices[(i + 1) % 3], vertices[i], to->edges[i]);
+        largest = tbvhi_maxd(largest, tbvhi_dot(vertices[i], vertices[i]));
+    }
+    largest = sqrt(largest) + shift;
+    to->noise = TBVHI_GAP_NOISE * largest;
+    to->bump = 2 * TBVHI_ROUNDING * largest;
+    tbvhi_cross(to->edges[0], to->edges[1], to->normal);
+    const double sides = tbvhi_dot(to->edges[0], to->edges[0]) * tbvhi_dot(to->edges[1], to->edges[1]);
+    if (TBVHI_RARELY(tbvhi_dot(to->normal, to->normal) < TBVHI_SLIVER * sides))
+        for (unsigned axis = 0; axis < 3; axis++)
+            to->normal[axis] = tbvhi_area(vertices[0], vertices[1], vertices[2], axis, TBVHI_GAP_NOISE);
+    to->area = sqrt(tbvhi_dot(to->normal, to->normal));
+    if (to->area > 0) tbvhi_scale(to->normal, 1 / to->area, to->normal);
+}
+
+/* Sets the gap's normal and distance to those of the triangle's plane, on the side that has more of the core. Returns
+ * the share of the axis at which the core is nearest to the plane. */
+TBVHI_INLINE double tbvhi_gap_to_plane(const tbvhi_body *body, const tbvhi_obstacle *obstacle, tbvhi_gap *gap) {
+    const double *normal = obstacle->normal;
+    const double height = gap->travel * tbvhi_dot(body->dir, normal) - tbvhi_dot(obstacle->corners[0], normal);
+    const double rise = tbvhi_dot(body->axis, normal), side = copysign(1, 2 * height + rise + DBL_MIN);
+    tbvhi_scale(normal, side, gap->normal);
+    gap->distance = side * height + tbvhi_mind(side * rise, 0);
+    return rise == 0 ? 0 : tbvhi_clamp(-height / rise, 0, 1);
+}
+
+/* The shortest step from an edge to the core, which starts at `from` as seen from the edge's start. Returns the share
+ * of the edge at which it begins. */
+TBVHI_INLINE double tbvhi_step_from_edge(const tbvhi_body *body, const double edge[3], const double from[3],
+                                         double step[3]) {
+    const double squared = tbvhi_dot(edge, edge) + DBL_MIN;
+    double along = tbvhi_dot(from, edge), skew[3], moment[3];
+    if (body->axis_length > 0) {
+        tbvhi_cross(body->axis, edge, skew);
+        tbvhi_cross(edge, from, moment);
+        along += tbvhi_dot(body->axis, edge) *
+                 tbvhi_clamp(tbvhi_dot(moment, skew) / (tbvhi_dot(skew, skew) + DBL_MIN), 0, 1);
+    }
+    const double share = tbvhi_mind(tbvhi_maxd(along, 0), squared) / squared;
+    tbvhi_add_scaled(from, edge, -share, step);
+    if (body->axis_length > 0) {
+        const double height = -tbvhi_dot(step, body->axis) / (body->axis_length * body->axis_length);
+        tbvhi_add_scaled(step, body->axis, tbvhi_clamp(height, 0, 1), step);
+    }
+    return share;
+}
+
+/* Measures the gap once the body has come `travel` far. A core that touches or pierces the triangle gets the way out
+ * along the triangle's normal. */
+TBVHI_NOINLINE void tbvhi_measure_gap(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double travel,
+                                      tbvhi_gap *gap) {
+    gap->travel = travel;
+    const double lowest = tbvhi_gap_to_plane(body, obstacle, gap);
+    double from[3][3], weights[3], probe[3], across[3];
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        tbvhi_scale(body->dir, travel, from[i]);
+        tbvhi_subtract(from[i], obstacle->corners[i], from[i]);
+        tbvhi_add_scaled(from[i], body->axis, lowest, probe);
+        tbvhi_cross(obstacle->edges[i], probe, across);
+        weights[i] = tbvhi_dot(across, obstacle->normal); /* of the vertex opposite edge i */
+    }
+    if (tbvhi_mind(tbvhi_mind(weights[0], weights[1]), weights[2]) > 0) {
+        const double per_sum = 1 / (weights[0] + weights[1] + weights[2]);
+        gap->u = weights[2] * per_sum;
+        gap->v = weights[0] * per_sum;
+        return;
+    }
+
+    double steps[3][3], shares[3], least = DBL_MAX;
+    unsigned edge = 0;
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        shares[i] = tbvhi_step_from_edge(body, obstacle->edges[i], from[i], steps[i]);
+        const double squared = tbvhi_dot(steps[i], steps[i]);
+        edge = squared < least ? i : edge;
+        least = tbvhi_mind(squared, least);
+    }
+    weights[edge] = 0;
+    weights[(edge + 1) % 3] = 1 - shares[edge];
+    weights[(edge + 2) % 3] = shares[edge];
+    gap->u = weights[2];
+    gap->v = weights[0];
+    const double distance = sqrt(least);
+    if (TBVHI_RARELY(!(distance > obstacle->noise))) {
+        gap->distance = tbvhi_mind(gap->distance, 0);
+        if (obstacle->area == 0) gap->normal[2] = 1; /* any way leads out */
+        return;
+    }
+    gap->distance = distance;
+    tbvhi_scale(steps[edge], 1 / distance, gap->normal);
+}
+
+/* The triangle's end of the gap. */
+TBVHI_INLINE void tbvhi_foot_of_gap(const tbvhi_obstacle *obstacle, const tbvhi_gap *gap, double foot[3]) {
+    tbvhi_add_scaled(obstacle->corners[0], obstacle->edges[0], gap->u, foot);
+    tbvhi_add_scaled(foot, obstacle->edges[2], -gap->v, foot);
+}
+
+/* ---- Whether one triangle stops a swept body, and where ----
+ *
+ * The distance from the core to a triangle is convex in the travel. So Newton's method comes to any given distance from
+ * above, and never steps past it (van den Bergen 2004). Three such distances matter, the last two in grains, which are
+ * roundings of the body's position:
+ *
+ *     the radius    ---------   where the body touches, and is stopped if it would go on to sink in
+ *     a graze less  - - - - -   how deep it may pass, since the body and a flat floor are both rounded
+ *
+ *     the guard     ---------   where it is stopped in any case, before rounding can carry its core through
+ *     the triangle  /////////
+ *
+ * Whether it would sink in is judged on its whole line, however short the sweep. Otherwise a slow body could creep
+ * through a wall, by a graze at a time. */
+
+/* The grain grows by this share of the travel, as the caller rounds both t dir and its sum with the origin. */
+#define TBVHI_GRAIN_GROWTH (2.0 * TBVHI_ROUNDING)
+
+/* In grains: the least radius, a graze, the guard, and how near Newton's method must come. */
+#define TBVHI_LEAST_RADIUS 8.0
+#define TBVHI_GRAZE 4.0
+#define TBVHI_GUARD 1.5
+#define TBVHI_NEAR_ENOUGH 0.0625
+
+/* A body that closes a gap by less than this share of its travel moves along the triangle. That allows for the rounding
+ * of a direction that the caller has projected on an earlier contact's plane. */
+#define TBVHI_LEAST_APPROACH (16.0 * TBVHI_ROUNDING)
+
+/* Each step at least halves the way that is left, so only a forged tree needs this limit. */
+#define TBVHI_MOST_ADVANCES 64u
+
+TBVHI_INLINE double tbvhi_grain(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double travel) {
+    return body->grain + obstacle->noise + TBVHI_GRAIN_GROWTH * travel;
+}
+
+TBVHI_INLINE double tbvhi_radius_at_start(const tbvhi_body *body, const tbvhi_obstacle *obstacle) {
+    return tbvhi_maxd(body->radius, TBVHI_LEAST_RADIUS * tbvhi_grain(body, obstacle, 0));
+}
+
+/* A graze less than `distance`, but no less than half of it. */
+TBVHI_INLINE double tbvhi_less_a_graze(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double travel,
+                                       double distance) {
+    return tbvhi_maxd(distance - TBVHI_GRAZE * tbvhi_grain(body, obstacle, travel) - obstacle->bump, distance / 2);
+}
+
+TBVHI_INLINE double tbvhi_approach(const tbvhi_body *body, const tbvhi_gap *gap) {
+    return -tbvhi_dot(gap->normal, body->dir);
+}
+
+/* A distance to come to: the greater of a length and a number of grains. */
+typedef struct tbvhi_level {
+    double length, grains;
+} tbvhi_level;
+
+/* How much further the body can go before the gap's tangent meets the level, or DBL_MAX if it never does. */
+TBVHI_INLINE double tbvhi_safe_step(const tbvhi_body *body, const tbvhi_obstacle *obstacle, const tbvhi_gap *gap,
+                                    tbvhi_level level) {
+    const double grain = tbvhi_grain(body, obstacle, gap->travel), approach = tbvhi_approach(body, gap);
+    const double over_length = gap->distance - level.length, over_grains = gap->distance - level.grains * grain;
+    const double approach_to_grains = approach + level.grains * TBVHI_GRAIN_GROWTH;
+    if (tbvhi_mind(over_length, over_grains) <= TBVHI_NEAR_ENOUGH * grain) return 0;
+    if (!(approach_to_grains > 0)) return DBL_MAX;
+    return over_length * approach_to_grains < over_grains * approach ? over_length / approach
+                                                                     : over_grains / approach_to_grains;
+}
+
+/* Moves the gap on until it has closed to the level. False if it does not within a travel of `limit`, or if the body's
+ * approach falls below `least_approach` first. */
+static bool tbvhi_advance(const tbvhi_body *body, const tbvhi_obstacle *obstacle, tbvhi_gap *gap, tbvhi_level level,
+                          double least_approach, double limit) {
+    for (unsigned i = 0; i < TBVHI_MOST_ADVANCES; i++) {
+        const double step = tbvhi_safe_step(body, obstacle, gap, level);
+        if (step == 0) break;
+        if (step > limit - gap->travel || tbvhi_approach(body, gap) < least_approach) return false;
+        tbvhi_measure_gap(body, obstacle, gap->travel + step, gap);
+    }
+    return true;
+}
+
+/* No approach is less than this. */
+#define TBVHI_ANY_APPROACH (-2.0)
+
+/* Finds where the body first touches the triangle, within a travel of `limit`. */
+static bool tbvhi_find_touch(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double limit, tbvhi_gap *gap) {
+    const tbvhi_level radius = {body->radius, TBVHI_LEAST_RADIUS};
+    gap->travel = 0;
+    (void)tbvhi_gap_to_plane(body, obstacle, gap);
+    const double to_plane = tbvhi_safe_step(body, obstacle, gap, radius);
+    if (to_plane > limit) return false;
+    tbvhi_measure_gap(body, obstacle, to_plane, gap);
+    return tbvhi_advance(body, obstacle, gap, radius, TBVHI_ANY_APPROACH, limit);
+}
+
+/* Whether the body's line goes on from a touch to more than a graze below `distance`. */
+static bool tbvhi_sinks_in(const tbvhi_body *body, const tbvhi_obstacle *obstacle, const tbvhi_gap *touch,
+                           double distance) {
+    const tbvhi_level deep = {tbvhi_less_a_graze(body, obstacle, touch->travel, distance), 0};
+    const double approach = tbvhi_approach(body, touch);
+    if (approach < TBVHI_LEAST_APPROACH) return false;
+    /* Most bodies pass that near to the very point that they touch. */
+    if (touch->distance * touch->distance * (1 - approach * approach) < deep.length * deep.length) return true;
+    tbvhi_gap ahead = *touch;
+    return tbvhi_advance(body, obstacle, &ahead, deep, TBVHI_LEAST_APPROACH, FLT_MAX);
+}
+
+/* Whether the gap widens faster than the guard does. */
+TBVHI_INLINE bool tbvhi_is_leaving(const tbvhi_body *body, const tbvhi_gap *gap) {
+    return tbvhi_approach(body, gap) < -TBVHI_GUARD * TBVHI_GRAIN_GROWTH;
+}
+
+/* Whether a triangle that the body touches also stops it, within a travel of `limit`. The gap is then the contact's.
+ * The body is already as near as `allowed` to the surface that the triangle is part of. */
+static bool tbvhi_is_stopped(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double allowed, double limit,
+                             tbvhi_gap *gap) {
+    const tbvhi_level guard = {0, TBVHI_GUARD};
+    if (tbvhi_is_leaving(body, gap)) return false;
+    const bool sinks = tbvhi_sinks_in(body, obstacle, gap, tbvhi_mind(allowed, gap->distance));
+    if (!sinks && !tbvhi_advance(body, obstacle, gap, guard, TBVHI_ANY_APPROACH, limit)) return false;
+
+    /* An edge that is met within a graze of the face may be an inner edge, whose own normal would be a bump. */
+    tbvhi_gap plane = *gap;
+    (void)tbvhi_gap_to_plane(body, obstacle, &plane);
+    if (obstacle->area > 0 && plane.distance >= tbvhi_less_a_graze(body, obstacle, gap->travel, gap->distance) &&
+        (sinks ? tbvhi_approach(body, &plane) >= TBVHI_LEAST_APPROACH : !tbvhi_is_leaving(body, &plane)))
+        memcpy(gap->normal, plane.normal, sizeof gap->normal);
+    return true;
+}
+
+/* ---- Lower bounds on how far a swept body travels before it touches boxes and triangles ----
+ *
+ * These are in floats, and make up for all their rounding by one margin on the radius. */
+
+/* The margin, as a share of the coordinates and the travel. It also covers the least radius. */
+#define TBVHI_SWEEP_MARGIN (2.0 * TBVHI_PAD)
+
+/* A sweep as one tree sees it. */
+typedef struct tbvhi_sweep_view {
+    /* For boxes, in the tree's space: the leading and trailing corners of the body's box, and 1 over its velocity. */
+    float front[3], back[3], per_step[3];
+    uint32_t near_row[3];
+    /* For triangles, in the world, from the middle of the body and in units of its radius with the margin. */
+    const float *transform; /* or NULL */
+    float shift[3], half_axis[3], dir[3], radius, per_radius;
+} tbvhi_sweep_view;
+
+TBVHI_INLINE double tbvhi_sum_of_sizes(const double vector[3]) {
+    return fabs(vector[0]) + fabs(vector[1]) + fabs(vector[2]);
+}
+
+/* `instance` may be NULL, `reach` is the sum of the largest coordinates of the tree's bounds, and `limit` the most that
+ * the body travels. */
+TBVHI_INLINE void tbvhi_set_view(tbvhi_sweep_view *view, const tbvhi_body *body, const tbvhi_instance_slot *instance,
+                                 double reach, double limit) {
+    double middle[3], stretch = instance ? 0 : 1;
+    tbvhi_add_scaled(body->origin, body->axis, 0.5, middle);
+    double size = tbvhi_sum_of_sizes(middle) + body->axis_length + body->radius + limit;
+    for (size_t axis = 0; axis < 3 && instance; axis++) {
+        const float *row = instance->transform + 4 * axis;
+        stretch += tbvhi_maxf(tbvhi_maxf(fabsf(row[0]), fabsf(row[1])), fabsf(row[2]));
+        size += fabsf(row[3]);
+        middle[axis] -= row[3];
+    }
+    const double radius = body->radius + TBVHI_SWEEP_MARGIN * (size + stretch * reach) + FLT_MIN;
+    view->transform = instance ? instance->transform : NULL;
+    view->radius = tbvhi_saturate(radius);
+    view->per_radius = (float)(1 / radius);
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        double center = middle[axis], step = body->dir[axis], extent = radius + fabs(body->axis[axis]) / 2;
+        if (instance) {
+            const double row[3] = {instance->inverse[axis][0], instance->inverse[axis][1], instance->inverse[axis][2]};
+            center = tbvhi_dot(row, middle);
+            step = tbvhi_dot(row, body->dir);
+            extent = radius * sqrt(tbvhi_dot(row, row)) + fabs(tbvhi_dot(row, body->axis)) / 2;
+        }
+        view->front[axis] = tbvhi_saturate(center + copysign(extent, step));
+        view->back[axis] = tbvhi_saturate(center - copysign(extent, step));
+        view->per_step[axis] = (float)copysign(1 / tbvhi_maxd(fabs(step), FLT_MIN), step);
+        view->near_row[axis] = 2 * axis + tbvhi_sign_bit(view->per_step[axis]);
+        view->shift[axis] = tbvhi_saturate(-middle[axis]);
+        view->half_axis[axis] = (float)(body->axis[axis] / 2) * view->per_radius;
+        view->dir[axis] = (float)body->dir[axis];
+    }
+}
+
+/* Gives the travel to each child, and returns a bit for each that is within `limit`. */
+TBVHI_INLINE unsigned tbvhi_sweep_children(const tbvhi_sweep_view *view, const tbvhi_node *node, float limit,
+                                           uint32_t *keys) {
+    unsigned missed = 0;
+    TBVHI_UNROLL
+    for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4) {
+        tbvhi_f4 enter = tbvhi_f4_splat(0.0f), leave = tbvhi_f4_splat(limit);
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++) {
+            const tbvhi_f4 to_near = tbvhi_f4_sub(tbvhi_f4_load(&node->planes[view->near_row[axis]][first]),
+                                                  tbvhi_f4_splat(view->front[axis]));
+            const tbvhi_f4 to_far = tbvhi_f4_sub(tbvhi_f4_load(&node->planes[view->near_row[axis] ^ 1u][first]),
+                                                 tbvhi_f4_splat(view->back[axis]));
+            enter = tbvhi_f4_max(tbvhi_f4_scale(to_near, view->per_step[axis]), enter);
+            leave = tbvhi_f4_min(tbvhi_f4_scale(to_far, view->per_step[axis]), leave);
+        }
+        tbvhi_f4_store(keys + first, tbvhi_f4_abs(enter));
+        missed |= tbvhi_f4_less(leave, enter) << first;
+    }
+    return missed ^ TBVHI_ALL_CHILDREN;
+}
+
+/* Four triangles and the body, in the units of the view. All vectors are given by axis. */
+typedef struct tbvhi_four_obstacles {
+    tbvhi_f4 corners[3][3], edges[3][3], dir[3], half_axis[3];
+    tbvhi_f4 travel; /* that the body can make without a touch */
+} tbvhi_four_obstacles;
+
+/* Far less than the margin, in those units. It keeps a divisor from being 0. */
+#define TBVHI_SWEEP_TINY 1e-18f
+
+TBVHI_INLINE void tbvhi_load_obstacles(const tbvhi_sweep_view *view, tbvhi_triangles leaf, unsigned first,
+                                       tbvhi_four_obstacles *four) {
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        tbvhi_f4 local[3];
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++)
+            local[axis] = tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, i) + first);
+        TBVHI_UNROLL
+        for (size_t axis = 0; axis < 3; axis++) {
+            tbvhi_f4 turned = local[axis];
+            if (view->transform) {
+                const float *row = view->transform + 4 * axis;
+                const tbvhi_f4 factors[3] = {tbvhi_f4_splat(row[0]), tbvhi_f4_splat(row[1]), tbvhi_f4_splat(row[2])};
+                turned = tbvhi_f4_dot(factors, local);
+            }
+            four->corners[i][axis] =
+                tbvhi_f4_scale(tbvhi_f4_add(turned, tbvhi_f4_splat(view->shift[axis])), view->per_radius);
+        }
+    }
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 3; i++)
+            four->edges[i][axis] = tbvhi_f4_sub(four->corners[(i + 1) % 3][axis], four->corners[i][axis]);
+        four->dir[axis] = tbvhi_f4_splat(view->dir[axis]);
+        four->half_axis[axis] = tbvhi_f4_splat(view->half_axis[axis]);
+    }
+    four->travel = tbvhi_f4_splat(0.0f);
+}
+
+/* Lets the body travel on for as long as a plane parts it from the triangle. `toward` is the plane's normal, from the
+ * body to the triangle. The bound holds for any direction at all, so that direction's own rounding does not matter. */
+TBVHI_INLINE void tbvhi_travel_to_plane(tbvhi_four_obstacles *four, const tbvhi_f4 toward[3]) {
+    const tbvhi_f4 tiny = tbvhi_f4_splat(TBVHI_SWEEP_TINY), approach = tbvhi_f4_dot(toward, four->dir);
+    const tbvhi_f4 nearest =
+        tbvhi_f4_min(tbvhi_f4_min(tbvhi_f4_dot(toward, four->corners[0]), tbvhi_f4_dot(toward, four->corners[1])),
+                     tbvhi_f4_dot(toward, four->corners[2]));
+    const tbvhi_f4 extent = tbvhi_f4_add(tbvhi_f4_sqrt(tbvhi_f4_add(tbvhi_f4_dot(toward, toward), tiny)),
+                                         tbvhi_f4_abs(tbvhi_f4_dot(toward, four->half_axis)));
+    const tbvhi_f4 gap = tbvhi_f4_sub(nearest, tbvhi_f4_mad(approach, four->travel, extent));
+    four->travel =
+        tbvhi_f4_add(four->travel, tbvhi_f4_div(tbvhi_f4_max(gap, tbvhi_f4_splat(0.0f)), tbvhi_f4_max(approach, tiny)));
+}
+
+TBVHI_INLINE void tbvhi_toward_face(const tbvhi_four_obstacles *four, tbvhi_f4 toward[3]) {
+    const tbvhi_f4 zero = tbvhi_f4_splat(0.0f);
+    tbvhi_f4_cross(four->edges[0], four->edges[1], toward);
+    const tbvhi_f4 side =
+        tbvhi_f4_if_less(tbvhi_f4_dot(toward, four->corners[0]), zero, tbvhi_f4_splat(-1.0f), tbvhi_f4_splat(1.0f));
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) toward[axis] = tbvhi_f4_mul(toward[axis], side);
+}
+
+/* The step from the body's middle to the nearest point of any edge. */
+TBVHI_INLINE void tbvhi_toward_edges(const tbvhi_four_obstacles *four, tbvhi_f4 toward[3]) {
+    tbvhi_f4 least = tbvhi_f4_splat(FLT_MAX);
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        const tbvhi_f4 *edge = four->edges[i];
+        tbvhi_f4 step[3];
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++)
+            step[axis] = tbvhi_f4_sub(four->corners[i][axis], tbvhi_f4_mul(four->dir[axis], four->travel));
+        const tbvhi_f4 squared = tbvhi_f4_add(tbvhi_f4_dot(edge, edge), tbvhi_f4_splat(TBVHI_SWEEP_TINY));
+        const tbvhi_f4 back = tbvhi_f4_clamp(tbvhi_f4_div(tbvhi_f4_dot(step, edge), squared), -1.0f, 0.0f);
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++) step[axis] = tbvhi_f4_sub(step[axis], tbvhi_f4_mul(edge[axis], back));
+        const tbvhi_f4 length = tbvhi_f4_dot(step, step);
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++)
+            toward[axis] = i == 0 ? step[axis] : tbvhi_f4_if_less(length, least, step[axis], toward[axis]);
+        least = tbvhi_f4_min(length, least);
+    }
+}
+
+/* Gives the travel to each triangle, and returns a bit for each that is within `limit`. */
+TBVHI_INLINE unsigned tbvhi_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf, float limit,
+                                            float *travels) {
+    const tbvhi_f4 farthest = tbvhi_f4_splat(limit * view->per_radius);
+    unsigned within = 0;
+    for (unsigned first = 0; first < leaf.count; first += 4) {
+        tbvhi_four_obstacles four;
+        tbvhi_f4 toward[3];
+        tbvhi_load_obstacles(view, leaf, first, &four);
+        tbvhi_toward_face(&four, toward);
+        tbvhi_travel_to_plane(&four, toward);
+        unsigned lanes = ((1u << leaf.count) - 1) >> first & TBVHI_LANES_XYZW & ~tbvhi_f4_less(farthest, four.travel);
+        if (!lanes) continue;
+        tbvhi_toward_edges(&four, toward);
+        tbvhi_travel_to_plane(&four, toward);
+        lanes &= ~tbvhi_f4_less(farthest, four.travel);
+        tbvhi_f4_store(travels + first, tbvhi_f4_abs(tbvhi_f4_scale(four.travel, view->radius)));
+        within |= lanes << first;
+    }
+    return within;
+}
+
+/* ---- The search for a sweep's first contact, among the triangles that a walk offers ----
+ *
+ * A body that starts sunk in a floor would be stopped by each of the floor's triangles that it has yet to reach. So a
+ * triangle that it starts in can be a support: those that lie behind its tangent plane count as the same surface, and
+ * stop the body only if it would sink deeper into them. Supports are looked for only when a contact calls for one. */
+
+/* A triangle that the body touches. It is none if `prim` is TBVH_NONE. */
+typedef struct tbvhi_touch {
+    tbvhi_gap gap;
+    double foot[3], depth;
+    uint32_t prim, instance;
+} tbvhi_touch;
+
+#define TBVHI_MOST_SUPPORTS 4u
+
+/* A surface may rise from a support's plane at this slope, since a small triangle's normal is rough. */
+#define TBVHI_SUPPORT_SLOPE (1.0 / 64)
+
+typedef struct tbvhi_sweep_search {
+    tbvhi_body body;
+    double speed; /* the length of the caller's `dir` */
+    double limit; /* the travel beyond which nothing can win */
+    tbvhi_rules rules;
+    tbvhi_touch first;      /* the contact so far */
+    tbvhi_obstacle stopper; /* its triangle */
+    tbvhi_touch deepest;    /* of the overlaps at the start */
+    bool seeks_support;     /* whether only the overlaps count that have the stopper behind them */
+    unsigned support_count;
+    tbvhi_touch supports[TBVHI_MOST_SUPPORTS];
+} tbvhi_sweep_search;
+
+/* A t that is never beyond the travel. */
+static float tbvhi_t_of(const tbvhi_sweep_search *search, double travel) {
+    if (travel == 0) return 0.0f;
+    const double t = travel / search->speed;
+    const float rounded = tbvhi_rounded(tbvhi_saturate(t));
+    return tbvhi_float(tbvhi_bits(rounded) - (rounded > t));
+}
+
+static bool tbvhi_is_behind(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle,
+                            const tbvhi_touch *support) {
+    const double slope = support->gap.distance > 0 ? TBVHI_SUPPORT_SLOPE : 0;
+    const double slack = TBVHI_GRAZE * search->body.grain + obstacle->bump;
+    for (unsigned i = 0; i < 3; i++) {
+        double apart[3];
+        tbvhi_subtract(obstacle->corners[i], support->foot, apart);
+        if (tbvhi_dot(apart, support->gap.normal) > slack + slope * sqrt(tbvhi_dot(apart, apart))) return false;
+    }
+    return true;
+}
+
+/* The earlier touch wins, then the deeper, and then the one with the lower numbers. */
+static bool tbvhi_touch_beats(const tbvhi_touch *touch, const tbvhi_touch *best) {
+    if (best->prim == TBVH_NONE) return true;
+    if (touch->gap.travel != best->gap.travel) return touch->gap.travel < best->gap.travel;
+    if (touch->depth != best->depth) return touch->depth > best->depth;
+    return tbvhi_tie_rank(touch->instance, touch->prim) < tbvhi_tie_rank(best->instance, best->prim);
+}
+
+/* Completes a touch that has its gap and its numbers, and returns whether it beats `best` and passes the filter. */
+static bool tbvhi_touch_wins(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch,
+                             const tbvhi_touch *best) {
+    const tbvhi_gap *gap = &touch->gap;
+    touch->depth = gap->travel > 0 ? 0 : tbvhi_maxd(tbvhi_radius_at_start(&search->body, obstacle) - gap->distance, 0);
+    if (!tbvhi_touch_beats(touch, best)) return false;
+    tbvhi_foot_of_gap(obstacle, gap, touch->foot);
+    if (!search->rules.query) return true;
+    const tbvh_hit shown = {tbvhi_t_of(search, gap->travel), (float)gap->u, (float)gap->v, touch->prim,
+                            touch->instance};
+    return tbvhi_passes_filter(&search->rules, &shown);
+}
+
+static void tbvhi_offer_obstacle(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, uint32_t prim) {
+    const tbvhi_body *body = &search->body;
+    tbvhi_touch touch;
+    touch.prim = prim;
+    touch.instance = search->rules.instance;
+    if (!tbvhi_find_touch(body, obstacle, search->limit, &touch.gap)) return;
+    double allowed = tbvhi_radius_at_start(body, obstacle);
+    if (touch.gap.travel == 0 && touch.gap.distance < allowed &&
+        tbvhi_touch_wins(search, obstacle, &touch, &search->deepest) &&
+        (!search->seeks_support || tbvhi_is_behind(search, &search->stopper, &touch)))
+        search->deepest = touch;
+    if (search->seeks_support || search->speed == 0) return;
+
+    for (const tbvhi_touch *support = search->supports; support < search->supports + search->support_count; support++) {
+        if (!tbvhi_is_behind(search, obstacle, support)) continue;
+        if (support->gap.distance > 0)
+            allowed = tbvhi_mind(allowed, support->gap.distance);
+        else if (tbvhi_is_leaving(body, &support->gap))
+            return; /* The core pierces this surface, and is on its way out. */
+    }
+    if (!tbvhi_is_stopped(body, obstacle, allowed, search->limit, &touch.gap) ||
+        !tbvhi_touch_wins(search, obstacle, &touch, &search->first))
+        return;
+    search->first = touch;
+    search->stopper = *obstacle;
+    /* Rounding must not hide a tie, or the order of the visits would show. */
+    search->limit = tbvhi_mind(search->limit, touch.gap.travel * (1 + TBVHI_GAP_NOISE));
+}
+
+/* ---- The first contact of a swept sphere or capsule: the walk, and the public calls ---- */
+
+typedef struct tbvhi_sweep_walk {
+    tbvhi_sweep_view view;
+    tbvhi_sweep_search *search;
+    const tbvh_bvh *bvh;
+    const tbvhi_instance_slot *instance; /* that the tree is seen through, as the world sees it, or NULL */
+    tbvhi_moment moment;
+    float limit;
+    uint32_t *top;
+    tbvhi_stack stack;
+} tbvhi_sweep_walk;
+
+TBVHI_STEP uint32_t tbvhi_sweep_node(void *state, uint32_t link) {
+    tbvhi_sweep_walk *walk = (tbvhi_sweep_walk *)state;
+    tbvhi_node buffer;
+    uint32_t keys[TBVHI_MAX_WIDTH];
+    TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
+    const tbvhi_node *node = tbvhi_node_at(walk->bvh, link, walk->moment, &buffer);
+    const unsigned within = tbvhi_sweep_children(&walk->view, node, walk->limit, keys);
+    return tbvhi_order_by_insertion(node->links, keys, within, &walk->top);
+}
+
+/* Offers the triangles in the order of their bounds, so that the first rules out most of the others. */
+static void tbvhi_offer_triangles(tbvhi_sweep_walk *walk, tbvhi_triangles leaf, unsigned waiting,
+                                  const float *travels) {
+    tbvhi_sweep_search *search = walk->search;
+    const float *transform = walk->view.transform;
+    const double shift = transform ? fabs((double)transform[3]) + fabsf(transform[7]) + fabsf(transform[11]) : 0;
+    while (waiting) {
+        uint32_t key = UINT32_MAX;
+        for (unsigned lanes = waiting; lanes; lanes &= lanes - 1) {
+            const unsigned candidate = tbvhi_lowest_bit(lanes);
+            key = tbvhi_minu(key, tbvhi_key(travels[candidate], candidate, TBVHI_LEAF_COUNT_BITS));
+        }
+        if (tbvhi_key_value(key, TBVHI_LEAF_COUNT_BITS) > search->limit) return;
+        const uint32_t lane = tbvhi_key_index(key, TBVHI_LEAF_COUNT_BITS), prim = tbvhi_triangle_prim(leaf, lane);
+        waiting &= ~(1u << lane);
+        double vertices[3][3];
+        if (!tbvhi_world_triangle(leaf, lane, transform, vertices) || !tbvhi_is_seen(&search->rules, walk->bvh, prim))
+            continue;
+        tbvhi_obstacle obstacle;
+        tbvhi_set_obstacle(&obstacle, &search->body, vertices, shift);
+        tbvhi_offer_obstacle(search, &obstacle, prim);
+    }
+}
+
+static void tbvhi_sweep_tree(tbvhi_sweep_search *search, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
+
+static void tbvhi_sweep_through_instance(const tbvhi_sweep_walk *walk, const tbvhi_instance_slot *slot) {
+    const tbvhi_rules *rules = &walk->search->rules;
+    tbvhi_instance_slot buffer;
+    if (slot->mask & rules->mask)
+        tbvhi_sweep_tree(walk->search, tbvhi_blas_of(walk->bvh, slot),
+                         tbvhi_instance_in_world(walk->bvh, slot, walk->instance, rules->time, &buffer));
+}
+
+TBVHI_STEP uint32_t tbvhi_sweep_leaf(void *state, uint32_t link) {
+    tbvhi_sweep_walk *walk = (tbvhi_sweep_walk *)state;
+    switch (walk->bvh->kind) {
+    case TBVH_KIND_TRIANGLES: {
+        tbvhi_triangle_buffer buffer;
+        float travels[TBVHI_MAX_LEAF];
+        const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer);
+        tbvhi_offer_triangles(walk, leaf, tbvhi_sweep_triangles(&walk->view, leaf, walk->limit, travels), travels);
+        break;
+    }
+    case TBVH_KIND_INSTANCES:
+        tbvhi_sweep_through_instance(walk, tbvhi_instance_at(walk->bvh, tbvhi_leaf_first(link)));
+        break;
+    case TBVH_KIND_CURVES:
+    case TBVH_KIND_SHAPES: break; /* refused before the walk */
+    }
+    const float limit = (float)walk->search->limit;
+    if (limit < walk->limit) tbvhi_cull_stack(&walk->stack, &walk->top, walk->limit = limit);
+    return tbvhi_pop(&walk->top);
+}
+
+/* No point of the tree is farther from 0 than this. */
+TBVHI_INLINE double tbvhi_reach_of(const tbvh_bvh *bvh) {
+    const tbvh_box *bounds = &bvh->block.header->bounds;
+    double reach = 0;
+    for (unsigned axis = 0; axis < 3; axis++)
+        reach += tbvhi_maxf(tbvhi_maxf(-bounds->lo[axis], bounds->hi[axis]), 0.0f);
+    return reach;
+}
+
+static void tbvhi_sweep_tree(tbvhi_sweep_search *search, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
+    tbvhi_sweep_walk walk;
+    tbvhi_set_view(&walk.view, &search->body, instance, tbvhi_reach_of(bvh), search->limit);
+    walk.search = search;
+    walk.bvh = bvh;
+    walk.instance = instance;
+    walk.moment = tbvhi_moment_of(bvh, search->rules.time);
+    walk.limit = (float)search->limit;
+    walk.top = tbvhi_stack_start(&walk.stack);
+    search->rules.instance = instance ? instance->first_path : TBVH_NONE;
+    tbvhi_walk(&walk, tbvhi_sweep_node, tbvhi_sweep_leaf);
+}
+
+TBVHI_INLINE bool tbvhi_is_same_triangle(const tbvhi_touch *a, const tbvhi_touch *b) {
+    return a->prim == b->prim && a->instance == b->instance;
+}
+
+/* Walks the tree until the contact needs no new support. */
+static void tbvhi_search_sweep(tbvhi_sweep_search *search, const tbvh_bvh *bvh, double length) {
+    tbvhi_touch *first = &search->first, *deepest = &search->deepest;
+    for (search->support_count = 0;; search->supports[search->support_count++] = *deepest) {
+        first->prim = deepest->prim = TBVH_NONE;
+        search->seeks_support = false;
+        search->limit = length;
+        tbvhi_sweep_tree(search, bvh, NULL);
+        if (first->prim == TBVH_NONE || deepest->prim == TBVH_NONE || deepest->depth < search->body.grain ||
+            (first->gap.travel == 0 && tbvhi_is_same_triangle(first, deepest)))
+            return;
+
+        deepest->prim = TBVH_NONE;
+        search->seeks_support = true;
+        search->limit = 0;
+        tbvhi_sweep_tree(search, bvh, NULL);
+        if (deepest->prim == TBVH_NONE || tbvhi_is_same_triangle(first, deepest)) return;
+        bool is_new = search->support_count < TBVHI_MOST_SUPPORTS;
+        for (unsigned i = 0; i < search->support_count; i++)
+            is_new &= !tbvhi_is_same_triangle(&search->supports[i], deepest);
+        if (is_new) continue;
+        /* The body sinks into the support's surface, so the support has the better normal. */
+        if (tbvhi_approach(&search->body, &deepest->gap) >= TBVHI_LEAST_APPROACH) *first = *deepest;
+        return;
+    }
+}
+
+static bool tbvhi_sweep_is_usable(const tbvh_sweep *sweep) {
+    return tbvhi_all_finite(sweep->origin, 3) && tbvhi_all_finite(sweep->dir, 3) && tbvhi_all_finite(sweep->axis, 3) &&
+           tbvhi_is_finite(sweep->radius) && !tbvhi_is_nan(sweep->tmax) && sweep->radius >= 0.0f && sweep->tmax >= 0.0f;
+}
+
+/* Fills in the body and the speed, and returns how far the body travels while it can touch the tree. */
+static double tbvhi_start_sweep(tbvhi_sweep_search *search, const tbvh_bvh *bvh, const tbvh_sweep *sweep) {
+    tbvhi_body *body = &search->body;
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        body->origin[axis] = sweep->origin[axis];
+        body->axis[axis] = sweep->axis[axis];
+        body->dir[axis] = sweep->dir[axis];
+    }
+    search->speed = sqrt(tbvhi_dot(body->dir, body->dir));
+    if (search->speed > 0) tbvhi_scale(body->dir, 1 / search->speed, body->dir);
+    body->radius = sweep->radius;
+    body->axis_length = sqrt(tbvhi_dot(body->axis, body->axis));
+    const double size = sqrt(tbvhi_dot(body->origin, body->origin)) + body->axis_length + body->radius;
+    body->grain = TBVHI_ROUNDING * size;
+    const double tmax = tbvhi_is_finite(sweep->tmax) ? sweep->tmax : FLT_MAX;
+    return tbvhi_mind(tbvhi_mind(tmax * search->speed, 2 * (size + tbvhi_reach_of(bvh))), FLT_MAX);
+}
+
+static tbvh_status tbvhi_first_contact(const tbvh_bvh *bvh, const tbvh_sweep *sweep, tbvh_contact *contact,
+                                       const tbvh_query *query, size_t index) {
+    const tbvh_contact miss = {sweep->tmax, {0, 0, 0}, {0, 0, 0}, 0, 0, 0, TBVH_NONE, TBVH_NONE};
+    const tbvh_ray ray = {{sweep->origin[0], sweep->origin[1], sweep->origin[2]},
+                          0.0f,
+                          {sweep->dir[0], sweep->dir[1], sweep->dir[2]},
+                          sweep->tmax};
+    tbvhi_sweep_search search;
+    search.rules = tbvhi_rules_for(query, &ray, index);
+    *contact = miss;
+    if (!tbvhi_sees_only_triangles(bvh, search.rules.mask)) return TBVH_ERROR_UNSUPPORTED;
+    if (!tbvhi_sweep_is_usable(sweep)) return TBVH_ERROR_VALUE;
+    tbvhi_search_sweep(&search, bvh, tbvhi_start_sweep(&search, bvh, sweep));
+
+    const bool is_stopped = search.first.prim != TBVH_NONE;
+    const tbvhi_touch *touch = is_stopped ? &search.first : &search.deepest;
+    if (touch->prim == TBVH_NONE) return TBVH_OK;
+    for (unsigned axis = 0; axis < 3; axis++) {
+        contact->position[axis] = tbvhi_saturate(search.body.origin[axis] + touch->foot[axis]);
+        contact->normal[axis] = (float)touch->gap.normal[axis];
+    }
+    contact->depth = tbvhi_saturate(touch->depth);
+    contact->u = (float)touch->gap.u;
+    contact->v = (float)touch->gap.v;
+    if (!is_stopped) return TBVH_OK;
+    contact->t = tbvhi_t_of(&search, touch->gap.travel);
+    contact->prim = touch->prim;
+    contact->instance = touch->instance;
+    return TBVH_OK;
+}
+
+TBVH_API tbvh_status tbvh_first_contact(const tbvh_bvh *bvh, const tbvh_sweep *sweep, tbvh_contact *contact,
+                                        const tbvh_query *query) {
+    if (!bvh || !sweep || !contact || !tbvhi_query_is_valid(query)) return TBVH_ERROR_ARGUMENT;
+    tbvh_status status;
+    TBVHI_WITHOUT_TRAPS(status = tbvhi_first_contact(bvh, sweep, contact, query, 0));
+    return status;
+}
+
+typedef struct tbvhi_sweep_batch {
+    const tbvh_bvh *bvh;
+    const tbvh_sweep *sweeps;
+    tbvh_contact *contacts;
+    const tbvh_query *query;
+    tbvhi_atomic *refused, *unusable; /* whether any sweep was */
+} tbvhi_sweep_batch;
+
+static void tbvhi_sweep_chunk(const void *context, size_t begin, size_t end) {
+    const tbvhi_sweep_batch *batch = (const tbvhi_sweep_batch *)context;
+    for (size_t i = begin; i < end; i++) {
+        const tbvh_status status =
+            tbvhi_first_contact(batch->bvh, &batch->sweeps[i], &batch->contacts[i], batch->query, i);
+        if (status != TBVH_OK) tbvhi_atomic_set(status == TBVH_ERROR_VALUE ? batch->unusable : batch->refused, 1);
+    }
+}
+
+TBVH_API tbvh_status tbvh_first_contact_batch(const tbvh_bvh *bvh, const tbvh_sweep *sweeps, size_t count,
+                                              tbvh_contact *contacts, const tbvh_query *query) {
+    tbvhi_atomic refused = {0}, unusable = {0};
+    const tbvhi_sweep_batch batch = {bvh, sweeps, contacts, query, &refused, &unusable};
+    const tbvhi_batch_job job = {tbvhi_sweep_chunk, &batch, count};
+    const tbvh_status status = tbvhi_run_batch(bvh, sweeps, contacts, query, job);
+    if (tbvhi_atomic_get(&refused)) return TBVH_ERROR_UNSUPPORTED;
+    return tbvhi_atomic_get(&unusable) ? TBVH_ERROR_VALUE : status;
+}
 
 /* ----  ---- */
 

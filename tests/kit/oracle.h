@@ -80,6 +80,14 @@ tbvh_location oracle_location(const geometry *g, const tbvh_hit *hit);
 void oracle_check_surface(const geometry *g, const tbvh_ray *ray, float time, const tbvh_hit *hit,
                           const tbvh_surface *surface);
 
+/* Finds a primitive in its own space, and tells whether the query may report it. */
+bool find_seen(const geometry *g, const placement *where, uint32_t prim, const viewpoint *v, primitive *p);
+
+/* How far rounding can move a point of this primitive, seen from `from`. */
+double prim_margin(const placement *where, const primitive *p, vec from);
+
+double triangle_distance(const vec c[3], vec p);
+
 /* The distance from a point to the geometry. A filter must keep or drop whole primitives. */
 double oracle_distance(const geometry *g, vec from, viewpoint v);
 void oracle_check_point_from(const geometry *g, const tbvh_sphere *query, viewpoint v, double distance,

@@ -20,7 +20,7 @@ static bool can_be_found(const primitive *p) {
     return !p->is_left_out && area > 0 && isfinite(area);
 }
 
-static double triangle_distance(const vec c[3], vec p) {
+double triangle_distance(const vec c[3], vec p) {
     const vec normal = unit(normal_of(c));
     double nearest_edge = INFINITY;
     bool above = true;
@@ -41,16 +41,14 @@ static double prim_distance(const primitive *world, vec p) {
     return world->is_custom ? fabs(distance) : fmax(distance, 0);
 }
 
-/* Finds a primitive in its own space, and tells whether the query may report it. */
-static bool find_seen(const geometry *g, const placement *where, uint32_t prim, const viewpoint *v, primitive *p) {
+bool find_seen(const geometry *g, const placement *where, uint32_t prim, const viewpoint *v, primitive *p) {
     const float *alphas = v->visible.alphas;
     find_primitive(g, where->placed, prim, v->time, p);
     return placement_is_seen(where, v->visible.mask) && viewpoint_sees(v, p, prim, where->number) &&
            (!alphas || alphas[alpha_index(prim, where->number)] > 0) && can_be_found(p);
 }
 
-/* How far rounding can move a point of this primitive, seen from `from`. */
-static double prim_margin(const placement *where, const primitive *p, vec from) {
+double prim_margin(const placement *where, const primitive *p, vec from) {
     return ROUNDING * length(from) * where->levels +
            placement_error(where, primitive_reach(p) + p->blend_error / ROUNDING);
 }

@@ -167,6 +167,13 @@ TBVHI_INLINE tbvhi_f4 tbvhi_f4_dot(const tbvhi_f4 a[3], const tbvhi_f4 b[3]) {
     return tbvhi_f4_mad(a[0], b[0], tbvhi_f4_mad(a[1], b[1], tbvhi_f4_mul(a[2], b[2])));
 }
 
+TBVHI_INLINE void tbvhi_f4_cross(const tbvhi_f4 a[3], const tbvhi_f4 b[3], tbvhi_f4 cross[3]) {
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++)
+        cross[i] =
+            tbvhi_f4_sub(tbvhi_f4_mul(a[(i + 1) % 3], b[(i + 2) % 3]), tbvhi_f4_mul(a[(i + 2) % 3], b[(i + 1) % 3]));
+}
+
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_load(const void *from) {
     tbvhi_f4 result;
     memcpy(&result, from, sizeof result);

@@ -20,6 +20,11 @@ TBVHI_INLINE void tbvhi_scale(const double a[3], double factor, double out[3]) {
     for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] * factor;
 }
 
+/* a + factor b. `out` may be either. */
+TBVHI_INLINE void tbvhi_add_scaled(const double a[3], const double b[3], double factor, double out[3]) {
+    for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] + factor * b[axis];
+}
+
 TBVHI_INLINE void tbvhi_normalize(double vector[3]) {
     const double length = sqrt(tbvhi_dot(vector, vector));
     if (length > 0) tbvhi_scale(vector, 1 / length, vector);

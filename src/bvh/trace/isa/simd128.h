@@ -58,13 +58,6 @@ TBVHI_INLINE tbvhi_f4 tbvhi_simd128_dot(const tbvhi_f4 a[3], const tbvhi_f4 b[3]
     return tbvhi_f4_add(tbvhi_f4_add(tbvhi_f4_mul(a[0], b[0]), tbvhi_f4_mul(a[1], b[1])), tbvhi_f4_mul(a[2], b[2]));
 }
 
-TBVHI_INLINE void tbvhi_simd128_cross(const tbvhi_f4 a[3], const tbvhi_f4 b[3], tbvhi_f4 cross[3]) {
-    TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++)
-        cross[i] =
-            tbvhi_f4_sub(tbvhi_f4_mul(a[(i + 1) % 3], b[(i + 2) % 3]), tbvhi_f4_mul(a[(i + 2) % 3], b[(i + 1) % 3]));
-}
-
 /* Fills in four lanes as if all were hit. Their edge functions are `weights`, and `inside` has those that are. */
 TBVHI_INLINE tbvhi_findings tbvhi_simd128_meet_planes(tbvhi_triangles leaf, const tbvhi_shear *shear, unsigned first,
                                                       const tbvhi_f4 weights[3], unsigned inside, tbvhi_lanes *lanes) {
@@ -77,7 +70,7 @@ TBVHI_INLINE tbvhi_findings tbvhi_simd128_meet_planes(tbvhi_triangles leaf, cons
         edges[1][axis] = tbvhi_simd128_apart(leaf, shear, axis, 2, first, vertex);
         volume = tbvhi_f4_mul(volume, tbvhi_f4_max(tbvhi_f4_abs(edges[0][axis]), tbvhi_f4_abs(edges[1][axis])));
     }
-    tbvhi_simd128_cross(edges[0], edges[1], normal);
+    tbvhi_f4_cross(edges[0], edges[1], normal);
     const tbvhi_f4 dir[3] = {tbvhi_f4_splat(shear->slope[0]), tbvhi_f4_splat(shear->slope[1]), tbvhi_f4_splat(1.0f)};
     const tbvhi_f4 height = tbvhi_simd128_dot(normal, corner), area = tbvhi_simd128_dot(normal, dir);
     const tbvhi_f4 t = tbvhi_f4_div(tbvhi_f4_rounded(tbvhi_f4_div(height, area)), tbvhi_f4_splat(shear->dir_z));
@@ -125,7 +118,7 @@ TBVHI_STEP unsigned tbvhi_simd128_test_leaf(tbvhi_triangles leaf, const tbvhi_sh
             y[i] = tbvhi_f4_sub(tbvhi_simd128_apart(leaf, shear, 1, i, first, tbvhi_f4_splat(shear->origin[1])),
                                 tbvhi_f4_scale(z[i], shear->slope[1]));
         }
-        tbvhi_simd128_cross(x, y, weights);
+        tbvhi_f4_cross(x, y, weights);
         const tbvhi_f4 error = tbvhi_f4_add(
             tbvhi_f4_scale(tbvhi_f4_add(tbvhi_simd128_dot(x, x), tbvhi_simd128_dot(y, y)), TBVHI_EDGE_ERROR_ACROSS),
             tbvhi_f4_add(tbvhi_f4_scale(tbvhi_simd128_dot(z, z), TBVHI_EDGE_ERROR_ALONG),
