@@ -38,6 +38,7 @@
  *   TBVH_NODE_STEPS, TBVH_PRIM_STEPS  the most nodes, and then primitives, that one turn of the loop visits.
  *   TBVH_NO_BATCH_KERNELS  1: leave the batch kernels out, which shortens the build of a program that has its own.
  *   TBVH_EACH_KERNELS  1: the kernels whose names end in _each take the place of those that end in _batch.
+ *   TBVH_COUNT_HITS_KERNEL  1: add the kernel tbvh_count_hits_each, whatever the last two say.
  *
  * And one that can change the last bits of a hit. It is watertight either way:
  *   TBVH_USE_FMA       1, the default: fma is fast. 0: it is never called, for a device that lacks CL_FP_FMA.
@@ -101,6 +102,9 @@ static inline bool tbvh_intersect(__global const tbvh_bvh *bvh, const tbvh_ray *
 static inline bool tbvh_occluded(__global const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_query *query);
 static inline bool tbvh_closest_point(__global const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
                                       const tbvh_query *query);
+/* The number of hits that tbvh_intersect_all finds. Curves cannot be counted: a ray that comes near one gets TBVH_NONE.
+ */
+static inline uint tbvh_count_hits(__global const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_query *query);
 /* These two are false for a miss, for numbers that name nothing, and if they need an index that is not there. A scene
  * has one if it comes from tbvh_build_scene. tbvh_get_surface also needs that of the triangles, which tbvh_build_meshes
  * makes and tbvh_build does not. Of the query, it reads only the time. */
@@ -144,7 +148,10 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
  *   tbvh_get_surface_each     inputs: tbvh_hit     results: tbvh_surface
  *
  * They take the same eleven arguments and then (float time, times, masks, skips). The last three are null, or hold a
- * float, a uint and a tbvh_hit for each input, as in the tbvh_query of tiny_bvh.h. */
+ * float, a uint and a tbvh_hit for each input, as in the tbvh_query of tiny_bvh.h. So does the kernel of
+ * TBVH_COUNT_HITS_KERNEL:
+ *
+ *   tbvh_count_hits_each      inputs: tbvh_ray     results: uint */
 
 /* ---- Constants, with the values that they have in tiny_bvh.h ---- */
 
@@ -4158,6 +4165,332 @@ TBVHI_KERNEL tbvh_signed_distance_each(TBVHI_EACH_ARGUMENTS(tbvh_sphere, tbvh_po
     tbvh_point point;
     (void)tbvh_signed_distance(bvh, winding, &sphere, &point, accuracy, &query);
     results[index] = point;
+}
+
+#endif
+
+/* ---- Whether a ray crosses a triangle, in exact arithmetic ----
+ *
+ * The test of core/triangles.cl loses no ray, but gives one that is near an edge to the triangles on both sides. A
+ * count needs it to go to just one. So floats decide here only what their rounding cannot have changed, and a ray that
+ * is exactly on an edge passes beside it in the same way as on the CPU. */
+
+/* A ray and a triangle. The axes are in the order of the shear, so the direction is largest in z. */
+typedef struct tbvhi_encounter {
+    float3 a, b, c, origin, dir;
+    uint prim;
+} tbvhi_encounter;
+
+TBVHI_INLINE float3 tbvhi_turn_axes(float3 v, uint main_axis) {
+    return main_axis == 0 ? v.yzx : main_axis == 1 ? v.zxy : v;
+}
+
+/* The origin is the ray's own, since that of the shear may have been moved, and so rounded. False for a slot that
+ * nothing may find. */
+TBVHI_INLINE bool tbvhi_load_encounter(const tbvhi_level *level, tbvhi_quads bvh, uint slot, tbvhi_encounter *met) {
+    const tbvhi_moment *moment = &level->box_test.moment;
+    const uint main_axis = level->shear.rows.z - level->slots;
+    uint4 rows[3];
+    tbvhi_load_triangle(bvh + (level->slots + slot * tbvhi_triangle_quads(moment)), level->data, moment, rows);
+    met->a = tbvhi_turn_axes(as_float3((uint3)(rows[0].x, rows[1].x, rows[2].x)), main_axis);
+    met->b = tbvhi_turn_axes(as_float3((uint3)(rows[0].y, rows[1].y, rows[2].y)), main_axis);
+    met->c = tbvhi_turn_axes(as_float3((uint3)(rows[0].z, rows[1].z, rows[2].z)), main_axis);
+    met->origin = tbvhi_turn_axes(tbvhi_vector(level->ray.origin), main_axis);
+    met->dir = tbvhi_turn_axes(tbvhi_vector(level->ray.dir), main_axis);
+    met->prim = rows[0].w;
+    return (rows[0].x | rows[0].y | rows[1].x | rows[1].y | rows[2].x | rows[2].y) != 0;
+}
+
+/* The three edge functions, each with the most that rounding can have changed it, and the depths of the vertices. An
+ * overflow makes the errors infinite or NaN, so that nothing passes for sure. */
+typedef struct tbvhi_weights {
+    float3 of, errors, depths;
+} tbvhi_weights;
+
+/* A sheared coordinate is off by at most this share of its two terms. Most of it is for the slope, which a device need
+ * not round exactly. A slope counts as steeper by the second number, in case it has underflowed. */
+#define TBVHI_SHEARED_ERROR (10.0f * TBVHI_ROUNDING)
+#define TBVHI_LEAST_STEEPNESS 0.0625f
+
+TBVHI_INLINE tbvhi_weights tbvhi_weigh_with_errors(const tbvhi_encounter *met, float2 slope) {
+    const float3 a = met->a - met->origin, b = met->b - met->origin, c = met->c - met->origin;
+    const float3 z = (float3)(a.z, b.z, c.z);
+    float3 x = tbvhi_shear_axis((float3)(a.x, b.x, c.x), slope.x, z);
+    float3 y = tbvhi_shear_axis((float3)(a.y, b.y, c.y), slope.y, z);
+    const float across = tbvhi_largest(fmax(fabs(x), fabs(y))), rescale = tbvhi_normalizer(across);
+    const float along = tbvhi_largest(fabs(z)) * (fmax(fabs(slope.x), fabs(slope.y)) + TBVHI_LEAST_STEEPNESS);
+    const float blur = tbvhi_mad(TBVHI_SHEARED_ERROR, across + along, 8.0f * FLT_MIN) * rescale;
+    x *= rescale;
+    y *= rescale;
+    const float3 sizes = fabs(x) + fabs(y) + blur;
+    const tbvhi_weights weights = {x.yzx * y.zxy - x.zxy * y.yzx, blur * (sizes.yzx + sizes.zxy), z};
+    return weights;
+}
+
+/* A number with the sign of the edge function from a to b. A ray that is exactly on the edge counts as moved by
+ * (e, e * e) for a vanishingly small e, so this is 0 only for an edge along the ray. */
+TBVHI_INLINE float tbvhi_side_of_edge(const tbvhi_encounter *met, float3 a, float3 b) {
+    const float3 zero = tbvhi_splat(0.0f);
+    int exponent;
+    float side = tbvhi_exact_triple_product(a, b, met->origin, zero, met->dir, &exponent);
+#pragma unroll 1
+    for (int axis = 0; axis < 2 && side == 0.0f; axis++)
+        side = tbvhi_exact_triple_product(zero, (float3)(axis == 0, axis == 1, 0.0f), met->dir, a, b, &exponent);
+    return met->dir.z < 0.0f ? -side : side;
+}
+
+/* The sign that the three edge functions share if the ray's line passes through the triangle, and otherwise 0. */
+TBVHI_INLINE int tbvhi_common_sign(const tbvhi_encounter *met, const tbvhi_weights *weights) {
+    const int3 above = weights->of > weights->errors, below = weights->of < -weights->errors;
+    if (any(above) && any(below)) return 0;
+    if (all(above) || all(below)) return above.x ? 1 : -1;
+    int3 signs = below - above; /* a comparison of vectors gives -1 for true */
+    float3 a = met->a, b = met->b, c = met->c;
+#pragma unroll 1
+    for (int turn = 0; turn < 3; turn++) {
+        if (signs.x == 0) signs.x = (int)sign(tbvhi_side_of_edge(met, b, c));
+        const float3 done = a;
+        a = b;
+        b = c;
+        c = done;
+        signs = signs.yzx;
+    }
+    return signs.x == signs.y && signs.y == signs.z ? signs.x : 0;
+}
+
+/* The quotient of two exact triple products. A device need not round it exactly, so it is corrected once, which
+ * makes it exact where it can be. */
+TBVHI_INLINE float tbvhi_divide_products(float above, float below, int exponent) {
+    const float rough = above / below, rest = (above - rough * below) - tbvhi_product_error(rough, below);
+    return ldexp(rough + rest / below, exponent);
+}
+
+/* Gives t to within a few roundings, however wide the triangle is. Only a filter needs u and v. */
+TBVHI_INLINE void tbvhi_place_exactly(const tbvhi_encounter *met, tbvh_hit *hit) {
+    const float3 zero = tbvhi_splat(0.0f);
+    int above, below;
+    const float rate = tbvhi_exact_triple_product(met->a, met->b, met->c, zero, met->dir, &below);
+    const float height = tbvhi_exact_triple_product(met->a, met->b, met->c, met->origin, met->a, &above);
+    hit->t = tbvhi_divide_products(height, rate, above - below);
+    if (!TBVH_FILTER) return;
+    const float u = tbvhi_exact_triple_product(met->c, met->a, met->origin, zero, met->dir, &above);
+    hit->u = fabs(tbvhi_divide_products(u, rate, above - below));
+    const float v = tbvhi_exact_triple_product(met->a, met->b, met->origin, zero, met->dir, &above);
+    hit->v = fabs(tbvhi_divide_products(v, rate, above - below));
+}
+
+/* Floats will do if they cannot be off by more than this share of t, or of the range of u and v. */
+#define TBVHI_COARSEST_CROSSING 0x1p-8f
+
+/* Places the crossing by its weights. False if that is too coarse, or cannot tell it from an end of the ray. */
+TBVHI_INLINE bool tbvhi_place_roughly(const tbvhi_weights *weights, float t_per_z, const tbvh_ray *ray, tbvh_hit *hit) {
+    const float area = tbvhi_sum_of_sizes(weights->of), share_error = tbvhi_sum_of_sizes(weights->errors) / area;
+    const float3 shares = fabs(weights->of) / area, z = weights->depths;
+    const float depth_error =
+        tbvhi_mad(share_error, tbvhi_largest(fabs(z - z.yzx)), tbvhi_mad(TBVHI_PAD, tbvhi_largest(fabs(z)), FLT_MIN));
+    const float t_error = depth_error * fabs(t_per_z);
+    hit->t = tbvhi_dot(shares, z) * t_per_z;
+    hit->u = shares.y;
+    hit->v = shares.z;
+    if (TBVH_FILTER && !(share_error < TBVHI_COARSEST_CROSSING)) return false;
+    return t_error < TBVHI_COARSEST_CROSSING * fabs(hit->t) &&
+           t_error < fmin(fabs(hit->t - ray->tmin), fabs(hit->t - ray->tmax));
+}
+
+/* Whether the line of the level's ray crosses the triangle in a slot, on a side that is not culled. `ray` has the ends
+ * that hit->t will be compared with. */
+TBVHI_INLINE bool tbvhi_cross_triangle(const tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
+                                       uint cull, tbvh_hit *hit) {
+    tbvhi_encounter met;
+    if (!tbvhi_load_encounter(level, bvh, slot, &met)) return false;
+    const tbvhi_weights weights = tbvhi_weigh_with_errors(&met, level->shear.slope);
+    const int common_sign = tbvhi_common_sign(&met, &weights);
+    const bool is_front = (common_sign < 0) != (met.dir.z < 0.0f);
+    if (common_sign == 0 || cull == (is_front ? TBVH_CULL_FRONT : TBVH_CULL_BACK)) return false;
+    if (!tbvhi_place_roughly(&weights, level->shear.t_per_z, ray, hit)) tbvhi_place_exactly(&met, hit);
+    hit->prim = met.prim;
+    hit->instance = level->instance;
+    return true;
+}
+
+/* ---- Counting distinct hits in a fixed amount of memory ----
+ *
+ * A walk can meet a hit more than once: a split triangle is in several leaves, and a ray that starts behind its origin
+ * passes over some boxes twice. So a walk lists the nearest hits in order, which shows the repeats. If the list fills
+ * up, another walk goes on from its last entry. */
+
+#define TBVHI_TALLY_ROOM 32u
+
+/* What tells one hit from another, and orders them. */
+typedef struct tbvhi_mark {
+    float t;
+    uint instance, prim;
+} tbvhi_mark;
+
+TBVHI_INLINE bool tbvhi_precedes(tbvhi_mark a, tbvhi_mark b) {
+    return a.t < b.t || (a.t == b.t && tbvhi_wins_tie(a.instance, a.prim, b.instance, b.prim));
+}
+
+typedef struct tbvhi_tally {
+    tbvhi_mark *marks; /* room for TBVHI_TALLY_ROOM */
+    uint count;
+    tbvhi_mark counted; /* the last hit of the earlier walks */
+} tbvhi_tally;
+
+TBVHI_INLINE bool tbvhi_is_full(const tbvhi_tally *tally) { return tally->count == TBVHI_TALLY_ROOM; }
+
+/* A full list drops its last entry for a nearer one. */
+TBVHI_INLINE void tbvhi_add_to_tally(tbvhi_tally *tally, const tbvh_hit *hit) {
+    const tbvhi_mark mark = {hit->t, hit->instance, hit->prim};
+    if (!tbvhi_precedes(tally->counted, mark)) return;
+    uint place = tally->count;
+    while (place > 0 && tbvhi_precedes(mark, tally->marks[place - 1])) place--;
+    if (place == TBVHI_TALLY_ROOM || (place > 0 && !tbvhi_precedes(tally->marks[place - 1], mark))) return;
+    if (!tbvhi_is_full(tally)) tally->count++;
+    for (uint i = tally->count - 1; i > place; i--) tally->marks[i] = tally->marks[i - 1];
+    tally->marks[place] = mark;
+}
+
+/* ---- Counting a ray's hits ----
+ *
+ * The loop is the careful walk of core/walk.cl, with other tests for the primitives. It stands apart so that it costs
+ * the other queries nothing. */
+
+/* Adds the hits of the primitive in a slot. `ray` is the caller's, so they are the same in every walk. */
+TBVHI_INLINE void tbvhi_count_slot(const tbvhi_level *level, tbvhi_quads bvh, uint slot, const tbvh_ray *ray,
+                                   const tbvh_query *query, tbvhi_tally *tally) {
+    tbvh_hit hit = {0.0f, 0.0f, 0.0f, 0, 0};
+#if TBVH_SHAPES
+    if (level->kind == TBVHI_KIND_SHAPES) {
+        const uint4 ids = tbvhi_load(bvh + (level->slots + slot * TBVHI_SHAPE_QUADS + TBVHI_SHAPE_IDS_QUAD));
+        const uint tag = tbvhi_load(level->header + TBVHI_HEADER_TAG_QUAD).x, prim = ids.z, live = ids.w;
+        if (live == 0 || tbvhi_is_skipped(query, prim, level->instance)) return;
+        tbvh_ray rest = level->ray;
+        for (rest.tmin = ray->tmin; tbvh_shape_intersect(query, tag, prim, &rest, &hit); rest.tmin = hit.t) {
+            if (!(hit.t > rest.tmin && hit.t < ray->tmax)) break;
+            hit.prim = prim;
+            hit.instance = level->instance;
+            if (tbvhi_passes_filter(query, ray, &hit)) tbvhi_add_to_tally(tally, &hit);
+        }
+        return;
+    }
+#endif
+    if (tbvhi_cross_triangle(level, bvh, slot, ray, query->cull, &hit) && hit.t > ray->tmin && hit.t < ray->tmax &&
+        !tbvhi_is_skipped(query, hit.prim, hit.instance) && tbvhi_accepts(level->header, query, ray, &hit))
+        tbvhi_add_to_tally(tally, &hit);
+}
+
+/* How far a walk must look past a hit's t to find all that may be listed on this side of it. */
+TBVHI_INLINE float tbvhi_margin_at(float t) { return tbvhi_mad(2.0f * TBVHI_COARSEST_CROSSING, fabs(t), FLT_MIN); }
+
+/* Entering a tree from far away moves the origin towards it, and rounds it off the ray's line. The other queries test
+ * their triangles from there too. A count tests them from the true origin, so this puts the box test back on the line.
+ */
+TBVHI_INLINE void tbvhi_stay_on_line(tbvhi_level *level) {
+    const float t = level->shear.t_at_origin;
+    if (t == 0.0f) return;
+    const tbvhi_wide way = tbvhi_wide_scale(tbvhi_widen(tbvhi_vector(level->ray.dir)), tbvhi_splat(t));
+    const tbvhi_wide back = tbvhi_wide_difference(tbvhi_vector(level->ray.origin), level->box_test.origin);
+    level->box_test.offset -= tbvhi_narrow(tbvhi_wide_add(back, way)) * level->box_test.scale;
+}
+
+/* Fills an empty tally with the nearest hits that have not been counted. False if the ray comes to a curve. */
+TBVHI_INLINE bool tbvhi_list_hits(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_query *query, tbvhi_tally *tally,
+                                  tbvhi_top memory) {
+    const int goal = TBVHI_CLOSEST_HIT;
+    tbvh_ray rest = *ray;
+    const float start = tally->counted.t - tbvhi_margin_at(tally->counted.t);
+    if (start > rest.tmin) rest.tmin = start;
+    float end = ray->tmax;
+    tbvhi_search no_search;
+    tbvhi_level level;
+    level.shear.notes = memory;
+    if (!tbvhi_enter_root(&level, bvh, &rest, query, end, &no_search, goal, true)) return true;
+    tbvhi_stay_on_line(&level);
+    tbvhi_top top = memory + TBVHI_NOTE_WORDS;
+    tbvhi_cursor cursor = tbvhi_begin(&top, goal), outside = cursor; /* the scene's, while in an instance */
+#if TBVHI_LEVELS > 1
+    tbvhi_note_scene(&level, bvh, &no_search, goal);
+#else
+    bool outside_backward = false;
+#endif
+    for (;; tbvhi_end_turn()) {
+        while (tbvhi_at_node(&cursor))
+            tbvhi_visit_node(&cursor, &top, level.header + TBVHI_HEADER_QUADS, &level.box_test, goal);
+        const bool backward = tbvhi_runs_backward(&level.range);
+        if (tbvhi_at_slot(&cursor)) {
+            const uint slot = tbvhi_slot(&cursor);
+            tbvhi_next_slot(&cursor, &top, &level.box_test, goal);
+            if (TBVH_CURVES && level.kind == TBVHI_KIND_CURVES) return false;
+            if (!TBVH_INSTANCES || level.kind != TBVHI_KIND_INSTANCES) {
+                tbvhi_count_slot(&level, bvh, slot, ray, query, tally);
+                if (!tbvhi_is_full(tally)) continue;
+                const float last = tally->marks[TBVHI_TALLY_ROOM - 1].t;
+                end = fmin(end, last + tbvhi_margin_at(last));
+                if (!backward) tbvhi_shorten(&level.box_test, &level.range, end);
+                continue;
+            }
+            const tbvhi_quads instance = bvh + (level.slots + slot * TBVHI_INSTANCE_QUADS);
+            const uint4 ids = tbvhi_load(instance + TBVHI_INSTANCE_IDS_QUAD);
+            if ((ids.y & (query->mask != 0 ? query->mask : ~0u)) == 0) continue;
+            outside = cursor;
+#if TBVHI_LEVELS > 1
+            const bool entered =
+                tbvhi_descend(&level, bvh, instance, ids, &outside, &rest, query, end, &no_search, goal, true);
+#else
+            outside_backward = backward;
+            const bool entered = tbvhi_enter(&level, bvh, instance, ids, &rest, query, end, &no_search, goal, true);
+#endif
+            tbvhi_stay_on_line(&level);
+            cursor = entered ? tbvhi_begin(&top, goal) : tbvhi_done();
+        } else if (backward) {
+            tbvhi_turn_round(&level.box_test, &level.range, end);
+            cursor = tbvhi_begin(&top, goal);
+        } else {
+#if TBVHI_LEVELS > 1
+            if (!tbvhi_ascend(&level, bvh, &cursor, &rest, query, end, &no_search, goal, true)) return true;
+#else
+            if (!TBVH_INSTANCES || level.instance == TBVH_NONE) return true;
+            cursor = outside;
+            (void)tbvhi_enter_root(&level, bvh, &rest, query, end, &no_search, goal, true);
+            if (tbvhi_runs_backward(&level.range) && !outside_backward)
+                tbvhi_turn_round(&level.box_test, &level.range, end);
+#endif
+            tbvhi_stay_on_line(&level);
+        }
+    }
+}
+
+TBVHI_INLINE uint tbvhi_count_hits(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_query *query) {
+    TBVHI_DECLARE_MEMORY(memory, TBVHI_ENTRY_WORDS(TBVHI_CLOSEST_HIT));
+    tbvhi_note_ray(memory, ray);
+    tbvhi_mark marks[TBVHI_TALLY_ROOM];
+    tbvhi_tally tally = {marks, 0, {-INFINITY, 0, 0}};
+    for (uint before = 0;; before += TBVHI_TALLY_ROOM) {
+        if (!tbvhi_list_hits(bvh, ray, query, &tally, memory)) return TBVH_NONE;
+        if (!tbvhi_is_full(&tally)) return before + tally.count;
+        tally.counted = marks[TBVHI_TALLY_ROOM - 1];
+        tally.count = 0;
+    }
+}
+
+/* ---- Counting hits, in a program's own kernels and in a batch ---- */
+
+TBVHI_PUBLIC uint tbvh_count_hits(tbvhi_quads bvh, const tbvh_ray *ray, const tbvh_query *given) {
+    const tbvh_query query = tbvhi_or_defaults(given);
+    return tbvhi_count_hits(bvh, ray, &query);
+}
+
+#if defined(TBVH_COUNT_HITS_KERNEL) && TBVH_COUNT_HITS_KERNEL
+
+TBVHI_KERNEL tbvh_count_hits_each(TBVHI_EACH_ARGUMENTS(uint4, uint)) {
+    const uint index = (uint)get_global_id(0);
+    if (index >= count) return;
+    tbvh_query query = TBVHI_BATCH_QUERY;
+    tbvhi_read_each(&query, count, time, times, masks, skips);
+    query.index += index;
+    const tbvh_ray ray = tbvhi_load_ray(inputs, index);
+    results[index] = tbvhi_count_hits(bvh, &ray, &query);
 }
 
 #endif

@@ -16,7 +16,7 @@
 #include "entry/queries.cl"
 #include "entry/batch.cl"
 #include "entry/winding.cl"
-#include "geometry/exact.cl"
+#include "entry/count.cl"
 
 #pragma OPENCL FP_CONTRACT DEFAULT
 #endif

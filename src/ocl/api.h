@@ -314,6 +314,11 @@ TOCL_API tocl_status tocl_occluded(tocl_scene *scene, const tbvh_ray *rays, size
 TOCL_API tocl_status tocl_closest_point(tocl_scene *scene, const tbvh_sphere *spheres, size_t count, tbvh_point *points,
                                         const tocl_query *query);
 
+/* As tbvh_count_hits_batch: a ray through a shared edge or vertex crosses once, and so does one through a triangle that
+ * was split. It refuses a scene with curves. Its kernel is compiled by the first count, and not by tocl_prepare. */
+TOCL_API tocl_status tocl_count_hits(tocl_scene *scene, const tbvh_ray *rays, size_t count, uint32_t *counts,
+                                     const tocl_query *query);
+
 /* As tbvh_get_surface_batch. A device needs the index of each tree, so it refuses a scene unless all its trees are
  * shapes or come from tbvh_build_meshes, tbvh_build_curves or tbvh_build_scene. That goes for the top level too. Of the
  * query, only the time and the times count. */
@@ -334,7 +339,8 @@ TOCL_API tocl_status tocl_enqueue_occluded(tocl_scene *scene, cl_mem rays, size_
                                            const tocl_query *query, const tocl_events *events);
 TOCL_API tocl_status tocl_enqueue_closest_point(tocl_scene *scene, cl_mem spheres, size_t count, cl_mem points,
                                                 const tocl_query *query, const tocl_events *events);
-
+TOCL_API tocl_status tocl_enqueue_count_hits(tocl_scene *scene, cl_mem rays, size_t count, cl_mem counts,
+                                             const tocl_query *query, const tocl_events *events);
 TOCL_API tocl_status tocl_enqueue_get_surface(tocl_scene *scene, cl_mem hits, size_t count, cl_mem surfaces,
                                               const tocl_query *query, const tocl_events *events);
 

@@ -131,6 +131,12 @@ void device_trace(tocl_scene *scene, query_data data, const tbvh_ray *rays, size
     end_query(&query);
 }
 
+void device_count_hits(tocl_scene *scene, query_data data, const tbvh_ray *rays, size_t count, uint32_t *counts) {
+    const tocl_query query = begin_query(data, count);
+    REQUIRE(CHECK_TOCL(tocl_count_hits(scene, rays, count, counts, unless_default(&query, data.each))));
+    end_query(&query);
+}
+
 void device_find_points(tocl_scene *scene, query_data data, const tbvh_sphere *spheres, size_t count,
                         tbvh_point *points) {
     const tocl_query query = begin_query(data, count);

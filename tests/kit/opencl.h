@@ -2,6 +2,7 @@
 #ifndef OPENCL_H
 #define OPENCL_H
 
+#include "device.h"
 #include "geometry.h"
 #include "tiny_bvh.h"
 #include "tiny_ocl.h"
@@ -24,6 +25,8 @@ void device_release(const tocl_geometry *input);
 /* The instances, with the tree of each object's number, as structs in one buffer that the caller releases. */
 tocl_instances device_instances(const geometry *g, const uint32_t trees[MAX_OBJECTS]);
 void device_build_top_level(tocl_scene *scene, const geometry *g, const uint32_t trees[MAX_OBJECTS]);
+
+void device_count_hits(tocl_scene *scene, query_data data, const tbvh_ray *rays, size_t count, uint32_t *counts);
 
 /* Compiles a file with the other fields of `source`. If that has a filter, callbacks.h is put before the file. */
 tocl_program *device_program(const char *path, tocl_source source);

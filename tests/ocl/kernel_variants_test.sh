@@ -5,7 +5,7 @@
 . tests/kit/check.sh
 clang='clang -x cl -cl-std=CL1.2 -pedantic-errors -Wall -Wextra -Wundef -Werror -Wno-unused-function'
 
-compiles() { $clang -fsyntax-only "$@" traverse.cl; }
+compiles() { $clang -fsyntax-only -DTBVH_COUNT_HITS_KERNEL=1 "$@" traverse.cl; }
 # tiny_ocl.h puts them after the traversal, so their names must differ from its.
 build_compiles() { $clang -fsyntax-only "$@" -include src/kernels/traverse.cl src/kernels/build/build.cl; }
 
@@ -51,7 +51,7 @@ selects_code() { [ "$(text -DTBVH_LAYOUT="$1" -D"$2"=0)" != "$(text -DTBVH_LAYOU
 for layout in 1 2 3; do
     check selects_code $layout SIMD_AABBTEST
     check selects_code $layout USE_VLOAD_VSTORE
-    for feature in CURVES MOTION MESH_MASKS EACH_KERNELS; do check selects_code $layout TBVH_$feature; done
+    for feature in CURVES MOTION MESH_MASKS EACH_KERNELS COUNT_HITS_KERNEL; do check selects_code $layout TBVH_$feature; done
 done
 
 check_summary

@@ -47,6 +47,11 @@ static inline void mock_run_item(const mock_object *command, size_t index) {
     } else if (strstr(name, "point")) {
         tbvh_closest_point(mock.tree, MOCK_ELEMENT(tbvh_sphere, MOCK_INPUTS_ARG),
                            MOCK_ELEMENT(tbvh_point, MOCK_RESULTS_ARG), &query);
+    } else if (strstr(name, "count_hits")) {
+        size_t hits = 0;
+        REQUIRE(tbvh_intersect_all(mock.tree, MOCK_ELEMENT(tbvh_ray, MOCK_INPUTS_ARG), NULL, 0, &hits, &query) ==
+                TBVH_OK);
+        *MOCK_ELEMENT(uint32_t, MOCK_RESULTS_ARG) = (uint32_t)hits;
     } else {
         tbvh_ray ray = *MOCK_ELEMENT(tbvh_ray, MOCK_INPUTS_ARG);
         if (command->kernel->variant.wrong && index % MOCK_WRONG_EVERY == 0) ray.tmax = 0;
@@ -232,7 +237,8 @@ cl_int clEnqueueNDRangeKernel(cl_command_queue queue, cl_kernel handle, cl_uint 
 
     command->size = command->args[MOCK_COUNT_ARG].number;
     CHECK((int)*group == mock_define(kernel->parent->bytes, "TBVH_GROUP_SIZE"));
-    CHECK(mock_define(kernel->parent->bytes, "TBVH_EACH_KERNELS") == mock_is_each(kernel));
+    const bool is_further = mock_define(kernel->parent->bytes, "TBVH_NO_BATCH_KERNELS") == 1;
+    CHECK((is_further || mock_define(kernel->parent->bytes, "TBVH_EACH_KERNELS") == 1) == mock_is_each(kernel));
     CHECK(*global / *group == (command->size + *group - 1) / *group);
     return CL_SUCCESS;
 }

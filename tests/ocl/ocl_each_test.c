@@ -1,5 +1,5 @@
-/* Times, masks and skips for each ray, and surfaces, on the mock driver. That traces on the CPU, so if every element
- * reaches its kernel the results agree to the bit. */
+/* Times, masks and skips for each ray, surfaces and counts, on the mock driver. That traces on the CPU, so if every
+ * element reaches its kernel the results agree to the bit. */
 #define _POSIX_C_SOURCE 200809L
 #include "faults.h"
 #include "fixture.h"
@@ -312,6 +312,77 @@ static void trace_buffers(void) {
     tocl_close(context);
 }
 
+static void count_on_arrays_and_buffers(void) {
+    enum { INPUTS = RAYS_IN_THREE_CHUNKS };
+    uint32_t counts[INPUTS];
+    tocl_query query;
+    cl_mem rays = NULL, results = NULL;
+    mock.tree = wood->shells;
+    context = open_retrying(test_options());
+    WITHOUT_FAULTS(query = query_with_buffers(context));
+    WITHOUT_FAULTS(rays = new_buffer(context, fixture.rays, INPUTS * sizeof(tbvh_ray)));
+    WITHOUT_FAULTS(results = new_buffer(context, NULL, sizeof counts));
+    RETRY(context, tocl_upload(context, wood->shells, &scene));
+    RETRY(context, tocl_count_hits(scene, fixture.rays, INPUTS, counts, &with_arrays));
+    RETRY(context, tocl_enqueue_count_hits(scene, rays, INPUTS, results, &query, NULL));
+    WITHOUT_FAULTS(clFinish(tocl_get_info(context)->queue));
+    /* Each mask shows one shell, and the skips are of another scene. */
+    for (size_t i = 0; i < INPUTS; i++) CHECK(counts[i] == (fixture.hits[i].prim != TBVH_NONE));
+    CHECK(same_bytes(mock_live(results)->bytes, counts, sizeof counts));
+    clReleaseMemObject(rays);
+    clReleaseMemObject(results);
+    release_buffers(&query);
+    tocl_free_scene(scene);
+    tocl_close(context);
+}
+
+static void only_a_count_compiles_its_kernel(void) {
+    tbvh_hit hit;
+    uint32_t count;
+    open_on(wood->shells, 0);
+    CHECK_OK(context, tocl_intersect(scene, fixture.rays, 1, &hit, &with_arrays));
+    CHECK(mock.compiles == 1 && !strstr(mock.last_launched, "#define TBVH_COUNT_HITS_KERNEL"));
+    CHECK_OK(context, tocl_count_hits(scene, fixture.rays, 1, &count, NULL));
+    CHECK(count == 2 && mock_define(mock.last_launched, "TBVH_COUNT_HITS_KERNEL") == 1);
+    CHECK_OK(context, tocl_count_hits(scene, fixture.rays, 1, &count, &with_arrays));
+    CHECK(count == 1 && mock.compiles == 2);
+    close_all();
+}
+
+static bool never_hit(void *user, uint32_t tag, uint32_t prim, const tbvh_ray *ray, tbvh_hit *hit) {
+    (void)user, (void)tag, (void)prim, (void)ray, (void)hit;
+    return false;
+}
+
+static void bad_counts_are_refused(void) {
+    uint32_t counts[2];
+    open_on(wood->whole, 0);
+    cl_mem rays = new_buffer(context, fixture.rays, sizeof fixture.rays);
+    cl_mem results = new_buffer(context, NULL, sizeof counts - 1);
+    CHECK_REFUSED(context, tocl_count_hits(scene, fixture.rays, 1, counts, NULL), "curves");
+    CHECK_REFUSED(context, tocl_enqueue_count_hits(scene, rays, 1, results, NULL, NULL), "curves");
+    const tbvh_box box = box_around(xyz(0, 0, 0), xyz(1, 1, 1));
+    ZEROED(tbvh_shapes, shapes);
+    shapes.boxes = &box;
+    shapes.count = 1;
+    tbvh_options options = options_for(TBVH_LAYOUT_BVH2);
+    options.shapes.intersect = never_hit;
+    tbvh_bvh *custom = NULL;
+    REQUIRE(tbvh_build_shapes(&shapes, &options, &custom) == TBVH_OK);
+    CHECK_OK(context, tocl_update(scene, custom));
+    CHECK_REFUSED(context, tocl_count_hits(scene, fixture.rays, 1, counts, NULL), "custom shapes");
+    CHECK_OK(context, tocl_update(scene, wood->shells));
+    CHECK_REFUSED(context, tocl_count_hits(scene, fixture.rays, 1, NULL, NULL), "NULL");
+    CHECK_REFUSED(context, tocl_enqueue_count_hits(scene, rays, 2, results, NULL, NULL), "results has room for 1");
+    CHECK(tocl_count_hits(NULL, fixture.rays, 1, counts, NULL) == TOCL_ERROR_ARGUMENT);
+    CHECK(tocl_count_hits(scene, NULL, 0, NULL, NULL) == TOCL_OK && mock.compiles == 0);
+    tbvh_free(custom);
+    clReleaseMemObject(rays);
+    clReleaseMemObject(results);
+    close_all();
+}
+
+static void counts_survive_faults(void) { fail_each_in_turn(count_on_arrays_and_buffers); }
 static void queries_on_arrays_survive_faults(void) { fail_each_in_turn(trace_arrays); }
 static void queries_on_buffers_survive_faults(void) { fail_each_in_turn(trace_buffers); }
 
@@ -331,6 +402,9 @@ int main(void) {
     RUN(bad_buffers_are_refused);
     RUN(queries_on_arrays_survive_faults);
     RUN(queries_on_buffers_survive_faults);
+    RUN(only_a_count_compiles_its_kernel);
+    RUN(bad_counts_are_refused);
+    RUN(counts_survive_faults);
     free_forest(wood);
     return finish_fixture();
 }

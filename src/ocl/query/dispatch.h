@@ -81,6 +81,9 @@ static tocl_status tocli_start_dispatch(tocl_scene *scene, const tocli_query_spe
         return TOCLI_REFUSE(context, "the program and the scene belong to different contexts");
     tocli_choose_arrays(dispatch);
     if (spec == &tocli_surface_query) return tocli_check_indices(scene);
+    /* Floats cannot tell which of two segments has a hit near their joint, so it would count twice. */
+    if (spec == &tocli_further_queries[TOCLI_COUNT_HITS] && tocli_scene_has(scene, TOCLI_HAS_CURVES))
+        return TOCLI_REFUSE(context, "a device cannot count the hits of curves: use tbvh_count_hits_batch");
     if (tocli_scene_has(scene, TOCLI_HAS_SHAPES) && spec->kind != TOCL_QUERY_CLOSEST_POINT &&
         !dispatch->query.program->shapes)
         return TOCLI_REFUSE(context, "the scene has custom shapes: give the query a program that defines "

@@ -73,6 +73,12 @@ TOCL_API tocl_status tocl_enqueue_closest_point(tocl_scene *scene, cl_mem sphere
         tocli_enqueue_query(scene, &tocli_queries[TOCL_QUERY_CLOSEST_POINT], spheres, count, points, query, events));
 }
 
+TOCL_API tocl_status tocl_enqueue_count_hits(tocl_scene *scene, cl_mem rays, size_t count, cl_mem counts,
+                                             const tocl_query *query, const tocl_events *events) {
+    TOCLI_RETURN_WITHOUT_TRAPS(
+        tocli_enqueue_query(scene, &tocli_further_queries[TOCLI_COUNT_HITS], rays, count, counts, query, events));
+}
+
 TOCL_API tocl_status tocl_enqueue_get_surface(tocl_scene *scene, cl_mem hits, size_t count, cl_mem surfaces,
                                               const tocl_query *query, const tocl_events *events) {
     TOCLI_RETURN_WITHOUT_TRAPS(tocli_enqueue_query(scene, &tocli_surface_query, hits, count, surfaces, query, events));

@@ -206,6 +206,12 @@ TOCL_API tocl_status tocl_closest_point(tocl_scene *scene, const tbvh_sphere *sp
         tocli_query_arrays(scene, &tocli_queries[TOCL_QUERY_CLOSEST_POINT], spheres, count, points, query));
 }
 
+TOCL_API tocl_status tocl_count_hits(tocl_scene *scene, const tbvh_ray *rays, size_t count, uint32_t *counts,
+                                     const tocl_query *query) {
+    TOCLI_RETURN_WITHOUT_TRAPS(
+        tocli_query_arrays(scene, &tocli_further_queries[TOCLI_COUNT_HITS], rays, count, counts, query));
+}
+
 TOCL_API tocl_status tocl_get_surface(tocl_scene *scene, const tbvh_hit *hits, size_t count, tbvh_surface *surfaces,
                                       const tocl_query *query) {
     TOCLI_RETURN_WITHOUT_TRAPS(tocli_query_arrays(scene, &tocli_surface_query, hits, count, surfaces, query));

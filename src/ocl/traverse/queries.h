@@ -34,7 +34,7 @@ static const tocli_query_spec tocli_surface_query = {
 enum { TOCLI_COUNT_HITS, TOCLI_WINDING_NUMBER, TOCLI_SIGNED_DISTANCE, TOCLI_FURTHER_QUERIES };
 
 static const tocli_query_spec tocli_further_queries[TOCLI_FURTHER_QUERIES] = {
-    {TOCL_QUERY_OCCLUDED, NULL, "tbvh_count_hits", NULL, "tbvh_count_hits_each", sizeof(tbvh_ray), sizeof(uint32_t),
+    {TOCL_QUERY_INTERSECT, NULL, "tbvh_count_hits", NULL, "tbvh_count_hits_each", sizeof(tbvh_ray), sizeof(uint32_t),
      "TBVH_COUNT_HITS_KERNEL"},
     {TOCL_QUERY_CLOSEST_POINT, NULL, "tbvh_winding_number", NULL, "tbvh_winding_number_each", sizeof(float[3]),
      sizeof(float), "TBVH_WINDING_KERNEL"},
