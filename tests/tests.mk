@@ -49,6 +49,15 @@ $(OUT)/%.o: tests/%.c
 	@echo "compile $< ($(CONFIG))"
 	@$(COMPILE) $(WARNINGS) -I$(HEADERS) -I. $(TEST_FLAGS) -MMD -MP -c $< -o $@
 
+# PLAIN_LIBRARY may name a folder that already has the two implementations, compiled with the same CC and CFLAGS.
+ifneq ($(and $(PLAIN_LIBRARY),$(filter plain,$(CONFIG))),)
+$(OUT)/kit/tiny_bvh.o $(OUT)/kit/tiny_ocl.o: $(OUT)/kit/%: $(PLAIN_LIBRARY)/%
+	@mkdir -p $(@D)
+	@cp $< $@
+endif
+$(OUT)/kit/tiny_bvh.o $(OUT)/kit/tiny_ocl.o: $(HEADERS)/tiny_bvh.h
+$(OUT)/kit/tiny_ocl.o: $(HEADERS)/tiny_ocl.h
+
 # Brute force takes most of the tests' time and touches none of the library's memory, so it is not sanitized.
 $(OUT)/kit/oracle_%.o $(OUT)/kit/meshes.o: TEST_FLAGS += -O2 -fno-sanitize=all
 

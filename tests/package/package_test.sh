@@ -5,6 +5,9 @@ trap 'rm -rf "$out"' EXIT
 . tests/kit/check.sh
 unset MAKEFLAGS BUILD DESTDIR PREFIX
 
+# These builds try the packaging. Forced inlining is two thirds of their time, and other tests compile with it.
+export CFLAGS=-Dalways_inline=unused
+
 quietly() { "$@" >"$out/log" 2>&1 || { cat "$out/log" && false; }; }
 
 mkdir "$out/repository" &&
@@ -45,7 +48,7 @@ traces() { "$1" | grep -q 'triangle 1 at t = [12]'; }
 
 # builds_with_pkg_config PACKAGE EXAMPLE
 builds_with_pkg_config() {
-    cc "$release/examples/$2.c" $(pkg-config --cflags --libs "$1 = $version") -o "$2" && traces "./$2"
+    cc $CFLAGS "$release/examples/$2.c" $(pkg-config --cflags --libs "$1 = $version") -o "$2" && traces "./$2"
 }
 
 has_the_shaders() { diff -r "$release/shaders" "$1"; }
@@ -107,7 +110,7 @@ check builds_with_cmake -DURL="file://$out/repository"
 check traces built/minimal_gpu
 check has_the_shaders built/shaders
 
-check quietly make -C "$release" shared-ocl CFLAGS=-O0
+check quietly make -C "$release" shared-ocl CFLAGS="-O0 $CFLAGS"
 check exports_the_api tiny_bvh
 check exports_the_api tiny_ocl
 check binding_gives_the_version
