@@ -579,30 +579,39 @@ TBVH_API tbvh_status tbvh_overlap_sphere_batch(const tbvh_bvh *bvh, const tbvh_s
 
 /* ---- A traversal of your own ------------------------------------------------------------------------------------- */
 
-/* What a traversal shows its visitor. All but `transform` is in world space, at the query's time. */
+/* A primitive or an instance, as a traversal shows it: in world space, at the query's time. Floats that its kind does
+ * not use are 0. The item and its transform last until the visit returns. */
 typedef struct tbvh_item {
     tbvh_kind kind;
     uint32_t prim, instance; /* as in a hit; an instance has its index in its own scene, and its first path */
     unsigned levels;         /* the number of instances around it */
     float key;               /* what the test gave for `box` */
-    tbvh_box box;
-    float vertices[3][3];   /* a triangle's corners, or a segment's two ends */
-    float radii[2];         /* of a segment's ends */
-    const float *transform; /* twelve floats, from its own space or an instance's tree to the world; NULL if the same */
-    const tbvh_bvh *bvh;    /* the tree that holds it, or an instance's own tree */
+    tbvh_box box;            /* slightly padded */
+    float vertices[3][3];    /* a triangle's corners, or a segment's two ends */
+    float radii[2];          /* of a segment's ends; under an uneven scale, of spheres that hold them */
+    const float *transform;  /* twelve floats, from `bvh` to the world; NULL outside all instances */
+    const tbvh_bvh *bvh;     /* the tree that holds a primitive, or the tree that an instance places */
 } tbvh_item;
 
-/* CONTINUE enters an instance, and SKIP does not. For other items the two are the same. */
+/* CONTINUE enters an instance, and SKIP does not. For other items the two are the same. STOP ends the traversal. */
 typedef enum { TBVH_VISIT_CONTINUE, TBVH_VISIT_SKIP, TBVH_VISIT_STOP } tbvh_visit;
 
 typedef struct tbvh_visitor {
-    /* Gives a box its key, or a negative number to pass over all that is in it. Lower keys are visited first. */
+    /* Gives a box its key, or a negative number to pass over all that is in it. A NaN counts as 0. The box is that of a
+     * node or an item, in world space, and is neither empty nor infinite. */
     float (*test)(void *user, const tbvh_box *box);
-    /* Gets each item whose box passed, once. It may lower *limit, which starts infinite: keys above it are dropped. */
+    /* Gets each item whose box passed, once. It may lower *limit, which starts infinite: boxes with keys above it no
+     * longer pass. Raising it has no effect. */
     tbvh_visit (*visit)(void *user, const tbvh_item *item, float *limit);
     void *user;
 } tbvh_visitor;
 
+/* Walks the tree depth first, taking each node's children and each leaf's primitives in the order of their keys. An
+ * item is sure to be reached if it has a point such that every box that holds the point passes. The callbacks run on
+ * the calling thread, and may query any tree.
+ *
+ * Of the query, it reads the mask, the time and the primitive to skip. It allocates only to remember more than 128
+ * primitives of a tree in which some are split. If that fails, it ends early with TBVH_ERROR_MEMORY. */
 TBVH_API tbvh_status tbvh_traverse(const tbvh_bvh *bvh, const tbvh_visitor *visitor, const tbvh_query *query);
 
 /* ---- Inside or outside, and signed distance ---------------------------------------------------------------------- */
@@ -13319,7 +13328,345 @@ TBVH_API tbvh_status tbvh_get_surface_batch(const tbvh_bvh *bvh, const tbvh_hit 
     return tbvhi_run_batch(bvh, hits, surfaces, query, job);
 }
 
-/* ----  ---- */
+/* ---- A leaf's primitives, as a traversal shows them to its visitor ---- */
+
+/* A box in the world that holds a box under `transform`, which may be NULL. */
+TBVHI_NOINLINE tbvh_box tbvhi_box_in_world(tbvh_box box, const float *transform) {
+    return transform ? tbvhi_world_box(&box, transform, TBVHI_PAD) : box;
+}
+
+/* Sets a box's planes on one axis, so that rounding to floats moves them outward. */
+static void tbvhi_round_outward(tbvh_box *box, size_t axis, double lo, double hi) {
+    box->lo[axis] = tbvhi_saturate(lo - TBVHI_ROUNDING * fabs(lo));
+    box->hi[axis] = tbvhi_saturate(hi + TBVHI_ROUNDING * fabs(hi));
+}
+
+/* Each of the next three takes an item that has what all those of its tree share, and is false if nothing may find the
+ * primitive. */
+
+static bool tbvhi_triangle_item(tbvhi_triangles leaf, size_t lane, tbvh_item *item) {
+    double vertices[3][3];
+    if (!tbvhi_world_triangle(leaf, lane, item->transform, vertices)) return false;
+    item->prim = tbvhi_triangle_prim(leaf, lane);
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const double a = vertices[0][axis], b = vertices[1][axis], c = vertices[2][axis];
+        for (unsigned corner = 0; corner < 3; corner++)
+            item->vertices[corner][axis] = tbvhi_saturate(vertices[corner][axis]);
+        tbvhi_round_outward(&item->box, axis, tbvhi_mind(tbvhi_mind(a, b), c), tbvhi_maxd(tbvhi_maxd(a, b), c));
+    }
+    return true;
+}
+
+/* Under a transform, a sphere reaches along each axis by its radius times the length of that row. */
+static bool tbvhi_segment_item(const tbvhi_vertices *vertices, const tbvhi_segment *segment, tbvh_item *item) {
+    if (segment->vertex == 0) return false;
+    const double stretch = tbvhi_most_stretch(item->transform);
+    double centers[2][3];
+    float ends[2][4];
+    item->prim = segment->prim;
+    for (unsigned end = 0; end < 2; end++) {
+        tbvhi_f4_store(ends[end], tbvhi_vertex_at(vertices, end ? tbvhi_last_vertex(segment) : segment->vertex));
+        tbvhi_to_world(item->transform, ends[end], centers[end]);
+        item->radii[end] = tbvhi_saturate(ends[end][3] * stretch);
+    }
+    for (size_t axis = 0; axis < 3; axis++) {
+        double row[3] = {1, 0, 0};
+        for (size_t i = 0; i < 3 && item->transform; i++) row[i] = item->transform[4 * axis + i];
+        const double scale = sqrt(tbvhi_dot(row, row)), a = centers[0][axis], b = centers[1][axis];
+        const double lo = tbvhi_mind(a - scale * ends[0][3], b - scale * ends[1][3]);
+        const double hi = tbvhi_maxd(a + scale * ends[0][3], b + scale * ends[1][3]);
+        item->vertices[0][axis] = tbvhi_saturate(a);
+        item->vertices[1][axis] = tbvhi_saturate(b);
+        tbvhi_round_outward(&item->box, axis, lo, hi);
+    }
+    return true;
+}
+
+static bool tbvhi_shape_item(const tbvhi_shape_slot *shape, tbvh_item *item) {
+    item->prim = shape->prim;
+    item->box = tbvhi_box_in_world(shape->box, item->transform);
+    return shape->live != 0;
+}
+
+/* Makes an item of each primitive in a leaf, starting from `shared`, and returns their number. */
+static unsigned tbvhi_read_items(const tbvh_item *shared, uint32_t link, tbvhi_moment moment,
+                                 tbvh_item items[TBVHI_MAX_LEAF]) {
+    const tbvh_bvh *bvh = shared->bvh;
+    unsigned count = 0;
+    switch (bvh->kind) {
+    case TBVH_KIND_TRIANGLES: {
+        tbvhi_triangle_buffer buffer;
+        const tbvhi_triangles leaf = tbvhi_read_triangles(bvh, link, moment, &buffer);
+        for (size_t lane = 0; lane < leaf.count; lane++) {
+            items[count] = *shared;
+            count += tbvhi_triangle_item(leaf, lane, &items[count]);
+        }
+        break;
+    }
+    case TBVH_KIND_CURVES: {
+        const tbvhi_vertices vertices = tbvhi_vertices_of(bvh, moment);
+        for (uint32_t i = 0; i < tbvhi_leaf_count(link); i++) {
+            items[count] = *shared;
+            count += tbvhi_segment_item(&vertices, tbvhi_segments(bvh, link) + i, &items[count]);
+        }
+        break;
+    }
+    case TBVH_KIND_SHAPES:
+        items[0] = *shared;
+        count = tbvhi_shape_item(tbvhi_shape_at(bvh, tbvhi_leaf_first(link)), items);
+        break;
+    case TBVH_KIND_INSTANCES: break; /* traverse.h makes these, as it goes on into them */
+    }
+    return count;
+}
+
+/* ---- The primitives of one tree that a traversal has visited ----
+ *
+ * A search may visit ten of a hundred million, or all of them. So this is a sparse array of bits: a hash table of the
+ * words that have a bit set. */
+
+#define TBVHI_PRIMS_PER_WORD 32u
+/* The table has this many places before it allocates. */
+#define TBVHI_FIRST_VISITED 256u
+
+typedef struct tbvhi_visited_word {
+    uint32_t index, bits; /* a free place has no bits */
+} tbvhi_visited_word;
+
+/* The table is probed linearly, and grows when it is over half full. */
+typedef struct tbvhi_visited {
+    tbvhi_visited_word *table;
+    uint32_t count, places;
+    tbvhi_visited_word first[TBVHI_FIRST_VISITED];
+} tbvhi_visited;
+
+static void tbvhi_open_visited(tbvhi_visited *visited) {
+    memset(visited, 0, sizeof *visited);
+    visited->table = visited->first;
+    visited->places = TBVHI_FIRST_VISITED;
+}
+
+static void tbvhi_close_visited(const tbvh_allocator *allocator, const tbvhi_visited *visited) {
+    if (visited->table != visited->first) tbvhi_release(allocator, visited->table);
+}
+
+/* The place that holds a word, or the free one where it would go. */
+static tbvhi_visited_word *tbvhi_visited_place(tbvhi_visited_word *table, uint32_t places, uint32_t index) {
+    uint32_t at = (uint32_t)(index * TBVHI_GOLDEN_RATIO >> 32) & (places - 1);
+    while (table[at].bits && table[at].index != index) at = (at + 1) & (places - 1);
+    return &table[at];
+}
+
+/* Makes sure that one more primitive can be added. False if memory ran out. */
+static bool tbvhi_reserve_visited(const tbvh_allocator *allocator, tbvhi_visited *visited) {
+    if (visited->count <= visited->places / 2) return true;
+    const uint32_t places = 4 * visited->places;
+    tbvhi_visited_word *larger = TBVHI_NEW(allocator, tbvhi_visited_word, places);
+    if (!larger) return false;
+    memset(larger, 0, places * sizeof *larger);
+    for (const tbvhi_visited_word *word = visited->table; word < visited->table + visited->places; word++)
+        if (word->bits) *tbvhi_visited_place(larger, places, word->index) = *word;
+    tbvhi_close_visited(allocator, visited);
+    visited->table = larger;
+    visited->places = places;
+    return true;
+}
+
+/* Adds a primitive, and returns whether it is new. */
+static bool tbvhi_add_visited(tbvhi_visited *visited, uint32_t prim) {
+    const uint32_t index = prim / TBVHI_PRIMS_PER_WORD, bit = 1u << prim % TBVHI_PRIMS_PER_WORD;
+    tbvhi_visited_word *word = tbvhi_visited_place(visited->table, visited->places, index);
+    const bool is_new = !(word->bits & bit);
+    visited->count += !word->bits;
+    word->index = index;
+    word->bits |= bit;
+    return is_new;
+}
+
+/* ---- A traversal with the caller's test for boxes ----
+ *
+ * Keys and the limit are kept as the bits of floats that are not negative, which have the same order. */
+
+/* The key of a box that fails the test. It is above every limit. */
+#define TBVHI_FAILED_KEY UINT32_MAX
+
+/* What one call keeps from tree to tree. */
+typedef struct tbvhi_traversal {
+    tbvh_visitor visitor;
+    tbvhi_rules rules;
+    const tbvh_allocator *allocator;
+    uint32_t limit;
+    bool is_over;
+    tbvh_status status;
+    tbvhi_visited visited; /* open while the walk is in a tree with splits, which holds no other trees */
+} tbvhi_traversal;
+
+typedef struct tbvhi_visitor_walk {
+    tbvhi_traversal *traversal;
+    const tbvhi_instance_slot *instance; /* the one that the tree is seen through, as the world sees it, or NULL */
+    tbvh_item shared;                    /* what the tree's items have in common */
+    tbvhi_moment moment;
+    bool has_repeats;
+    uint32_t *top;
+    tbvhi_stack stack;
+} tbvhi_visitor_walk;
+
+static uint32_t tbvhi_test_box(const tbvhi_traversal *traversal, const tbvh_box *box) {
+    const float key = traversal->visitor.test(traversal->visitor.user, box);
+    if (tbvhi_is_nan(key) || tbvhi_magnitude_bits(key) == 0) return 0;
+    return tbvhi_sign_bit(key) ? TBVHI_FAILED_KEY : tbvhi_bits(key);
+}
+
+/* Shows the visitor an item whose box has this key, and returns whether to go on into it. */
+static bool tbvhi_show_item(tbvhi_traversal *traversal, tbvh_item *item, uint32_t key) {
+    float limit = tbvhi_float(traversal->limit);
+    item->key = tbvhi_float(key);
+    const tbvh_visit answer = traversal->visitor.visit(traversal->visitor.user, item, &limit);
+    const bool is_negative = tbvhi_sign_bit(limit) && tbvhi_magnitude_bits(limit) != 0 && !tbvhi_is_nan(limit);
+    traversal->limit = tbvhi_minu(traversal->limit, tbvhi_magnitude_bits(limit));
+    if ((unsigned)answer > TBVH_VISIT_STOP) traversal->status = TBVH_ERROR_ARGUMENT;
+    traversal->is_over = (unsigned)answer >= TBVH_VISIT_STOP || is_negative;
+    return answer == TBVH_VISIT_CONTINUE && !traversal->is_over && key <= traversal->limit;
+}
+
+/* A child's box in the world. A layout's rounding may take it past the tree's bounds, even to infinity, so it is cut
+ * back to them. False if it is empty. */
+static bool tbvhi_child_in_world(const tbvhi_visitor_walk *walk, const tbvhi_node *node, unsigned child,
+                                 tbvh_box *box) {
+    const tbvhi_bounds bounds = tbvhi_bounds_intersection(
+        tbvhi_child_bounds(node, child), tbvhi_bounds_from_box(&walk->shared.bvh->block.header->bounds));
+    if (node->links[child] == TBVHI_NO_CHILD || tbvhi_bounds_is_empty(bounds)) return false;
+    *box = tbvhi_box_in_world(tbvhi_bounds_to_box(bounds), walk->shared.transform);
+    return true;
+}
+
+/* An instance has its box in its node, and not in its slot. So it waits on the stack as a leaf's link that holds the
+ * numbers of the node and the child. */
+TBVHI_STATIC_ASSERT(a_link_can_name_a_child, TBVHI_CHILD_BITS == TBVHI_LEAF_COUNT_BITS);
+
+TBVHI_STEP uint32_t tbvhi_traverse_node(void *state, uint32_t link) {
+    tbvhi_visitor_walk *walk = (tbvhi_visitor_walk *)state;
+    const tbvh_bvh *bvh = walk->shared.bvh;
+    tbvhi_node buffer;
+    TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
+    const tbvhi_node *node = tbvhi_node_at(bvh, link, walk->moment, &buffer);
+    uint32_t links[TBVHI_MAX_WIDTH], keys[TBVHI_MAX_WIDTH];
+    unsigned passed = 0;
+    for (unsigned child = 0; child < bvh->layout->width; child++) {
+        tbvh_box box;
+        if (!tbvhi_child_in_world(walk, node, child, &box)) continue;
+        const bool is_instance = bvh->kind == TBVH_KIND_INSTANCES && tbvhi_is_leaf(node->links[child]);
+        links[child] = is_instance ? TBVHI_LEAF | link << TBVHI_CHILD_BITS | child : node->links[child];
+        keys[child] = tbvhi_test_box(walk->traversal, &box);
+        passed |= (unsigned)(keys[child] <= walk->traversal->limit) << child;
+    }
+    return tbvhi_order_by_insertion(links, keys, passed, &walk->top);
+}
+
+static void tbvhi_traverse_tree(tbvhi_traversal *traversal, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance,
+                                unsigned levels);
+
+/* The box in the node is loose around an instance that moves or is nested, and that of the instance's own tree is loose
+ * under a rotation. Both hold it, so the item gets what they share. */
+static void tbvhi_traverse_instance(const tbvhi_visitor_walk *walk, uint32_t index, unsigned child) {
+    tbvhi_traversal *traversal = walk->traversal;
+    const tbvh_bvh *scene = walk->shared.bvh;
+    tbvhi_node node_buffer;
+    tbvhi_instance_slot slot_buffer;
+    tbvh_item item = walk->shared;
+    const tbvhi_node *node = tbvhi_node_at(scene, index, walk->moment, &node_buffer);
+    const tbvhi_instance_slot *slot = tbvhi_instance_at(scene, tbvhi_leaf_first(node->links[child]));
+    if (!(slot->mask & traversal->rules.mask) || !tbvhi_child_in_world(walk, node, child, &item.box)) return;
+    const tbvhi_instance_slot *placed =
+        tbvhi_instance_in_world(scene, slot, walk->instance, traversal->rules.time, &slot_buffer);
+    item.prim = tbvhi_instance_number(slot);
+    item.instance = placed->first_path;
+    item.transform = placed->transform;
+    item.bvh = tbvhi_blas_of(scene, slot);
+    const tbvh_box own = tbvhi_box_in_world(item.bvh->block.header->bounds, item.transform);
+    const tbvhi_bounds both = tbvhi_bounds_intersection(tbvhi_bounds_from_box(&item.box), tbvhi_bounds_from_box(&own));
+    if (tbvhi_bounds_is_empty(both)) return;
+    item.box = tbvhi_bounds_to_box(both);
+    const uint32_t key = tbvhi_test_box(traversal, &item.box);
+    if (key <= traversal->limit && tbvhi_show_item(traversal, &item, key))
+        tbvhi_traverse_tree(traversal, item.bvh, placed, item.levels + 1);
+}
+
+/* Whether a primitive of a tree with splits is met for the first time. It ends the traversal if memory runs out. */
+static bool tbvhi_is_first_visit(tbvhi_traversal *traversal, uint32_t prim) {
+    if (tbvhi_reserve_visited(traversal->allocator, &traversal->visited))
+        return tbvhi_add_visited(&traversal->visited, prim);
+    traversal->status = TBVH_ERROR_MEMORY;
+    traversal->is_over = true;
+    return false;
+}
+
+static void tbvhi_traverse_primitives(const tbvhi_visitor_walk *walk, uint32_t link) {
+    tbvhi_traversal *traversal = walk->traversal;
+    tbvh_item items[TBVHI_MAX_LEAF];
+    uint32_t keys[TBVHI_MAX_LEAF];
+    const unsigned count = tbvhi_read_items(&walk->shared, link, walk->moment, items);
+    for (unsigned i = 0; i < count; i++) {
+        const bool is_seen = tbvhi_is_seen(&traversal->rules, walk->shared.bvh, items[i].prim);
+        keys[i] = is_seen ? tbvhi_test_box(traversal, &items[i].box) : TBVHI_FAILED_KEY;
+    }
+    for (unsigned left = count; left > 0 && !traversal->is_over; left--) {
+        unsigned lowest = 0;
+        for (unsigned i = 1; i < count; i++) lowest = keys[i] < keys[lowest] ? i : lowest;
+        if (keys[lowest] > traversal->limit) return;
+        if (!walk->has_repeats || tbvhi_is_first_visit(traversal, items[lowest].prim))
+            (void)tbvhi_show_item(traversal, &items[lowest], keys[lowest]);
+        keys[lowest] = TBVHI_FAILED_KEY;
+    }
+}
+
+TBVHI_STEP uint32_t tbvhi_traverse_leaf(void *state, uint32_t link) {
+    tbvhi_visitor_walk *walk = (tbvhi_visitor_walk *)state;
+    const tbvhi_traversal *traversal = walk->traversal;
+    const uint32_t limit = traversal->limit;
+    if (walk->shared.kind == TBVH_KIND_INSTANCES)
+        tbvhi_traverse_instance(walk, tbvhi_leaf_first(link), link & TBVHI_CHILD_MASK);
+    else
+        tbvhi_traverse_primitives(walk, link);
+    if (traversal->is_over) return TBVHI_DONE;
+    if (traversal->limit < limit) tbvhi_cull_stack(&walk->stack, &walk->top, tbvhi_float(traversal->limit));
+    return tbvhi_pop(&walk->top);
+}
+
+static void tbvhi_traverse_tree(tbvhi_traversal *traversal, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance,
+                                unsigned levels) {
+    tbvhi_visitor_walk walk;
+    walk.traversal = traversal;
+    walk.instance = instance;
+    memset(&walk.shared, 0, sizeof walk.shared);
+    walk.shared.kind = bvh->kind;
+    walk.shared.instance = traversal->rules.instance = instance ? instance->first_path : TBVH_NONE;
+    walk.shared.levels = levels;
+    walk.shared.transform = instance ? instance->transform : NULL;
+    walk.shared.bvh = bvh;
+    walk.moment = tbvhi_moment_of(bvh, traversal->rules.time);
+    walk.has_repeats = bvh->kind != TBVH_KIND_INSTANCES && tbvhi_has_splits(bvh);
+    walk.top = tbvhi_stack_start(&walk.stack);
+    if (walk.has_repeats) tbvhi_open_visited(&traversal->visited);
+    tbvhi_walk(&walk, tbvhi_traverse_node, tbvhi_traverse_leaf);
+    if (walk.has_repeats) tbvhi_close_visited(traversal->allocator, &traversal->visited);
+}
+
+TBVH_API tbvh_status tbvh_traverse(const tbvh_bvh *bvh, const tbvh_visitor *visitor, const tbvh_query *query) {
+    if (!bvh || !visitor || !visitor->test || !visitor->visit) return TBVH_ERROR_ARGUMENT;
+    tbvhi_traps traps;
+    tbvhi_mask_traps(&traps);
+    tbvhi_traversal traversal;
+    traversal.visitor = *visitor;
+    traversal.rules = tbvhi_rules_for(query, NULL, 0);
+    traversal.allocator = &bvh->options.allocator;
+    traversal.limit = TBVHI_INFINITY_BITS;
+    traversal.is_over = false;
+    traversal.status = TBVH_OK;
+    tbvhi_traverse_tree(&traversal, bvh, NULL, 0);
+    tbvhi_restore_traps(&traps);
+    return traversal.status;
+}
 
 /* ---- Batches of counts and lists ----
  *

@@ -66,4 +66,5 @@ $(SHARED_OCL): tiny_ocl.h $(SHARED_BVH)
 	$(LINK_SHARED) -DTINY_OCL_IMPLEMENTATION $(SHARED_BVH) $(OPENCL_LIBS)
 
 test-package:
-	@tests/run.sh 'tests/package/headers_test.sh gcc g++' 'tests/package/headers_test.sh clang clang++' tests/package/package_test.sh tests/package/readme_test.sh
+	@tests/run.sh 'tests/package/headers_test.sh gcc g++' 'tests/package/headers_test.sh clang clang++' tests/package/package_test.sh tests/package/readme_test.sh \
+	    tests/package/traversal_test.sh

@@ -98,6 +98,8 @@ void oracle_check_point(const geometry *g, const tbvh_sphere *query, visibility 
 /* The winding number of triangles around a point, or a NaN if it is on one. */
 double oracle_winding(const geometry *g, vec from, viewpoint v);
 
+double distance_from_box(const tbvh_box *box, vec p);
+
 /* A solid box, or else a solid sphere. */
 typedef struct region {
     const tbvh_box *box;

@@ -166,7 +166,7 @@ static bool triangle_in_box(const vec corners[3], const tbvh_box *box, double gr
     return count > 0;
 }
 
-static double distance_from_box(const tbvh_box *box, vec p) {
+double distance_from_box(const tbvh_box *box, vec p) {
     double gap2 = 0;
     for (int axis = 0; axis < 3; axis++) {
         const double c = component(p, axis), gap = fmax(0, fmax(box->lo[axis] - c, c - box->hi[axis]));

@@ -77,6 +77,23 @@ static bool is_in_range(const tbvh_bvh *bvh, uint32_t prim, uint32_t instance) {
            (at.mesh == 0 || at.mesh < stats.meshes);
 }
 
+static float pass_any_box(void *user, const tbvh_box *box) {
+    (void)user;
+    return fabsf(box->lo[0]);
+}
+
+typedef struct item_check {
+    const tbvh_bvh *bvh;
+    unsigned visits_left;
+} item_check;
+
+static tbvh_visit check_item(void *user, const tbvh_item *item, float *limit) {
+    item_check *check = (item_check *)user;
+    (void)limit;
+    INSIST(item->kind == TBVH_KIND_INSTANCES || is_in_range(check->bvh, item->prim, item->instance));
+    return --check->visits_left ? TBVH_VISIT_CONTINUE : TBVH_VISIT_STOP;
+}
+
 static void query_around(const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_query *query) {
     const tbvh_sphere sphere = sphere_at(load(ray->origin), ray->tmax);
     const tbvh_box box = box_around(load(ray->origin), load(ray->dir));
@@ -102,7 +119,7 @@ static void query_around(const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_qu
 }
 
 void query_in_every_way(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count) {
-    enum { PACKET = 64 };
+    enum { PACKET = 64, MOST_VISITS = 64 };
     tbvh_ray batch[2 * PACKET]; /* a packet, unless scenes are nested, and then all the rays */
     tbvh_hit hits[2 * PACKET];
     uint8_t occluded[2 * PACKET];
@@ -114,6 +131,9 @@ void query_in_every_way(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count)
     INSIST(tbvh_occluded_batch(bvh, batch, first + count, occluded, NULL) == TBVH_OK);
     for (size_t i = first - 1; i < first + count; i++)
         INSIST(is_in_range(bvh, hits[i].prim, hits[i].instance) && occluded[i] <= 1);
+    item_check items = {bvh, MOST_VISITS};
+    const tbvh_visitor visitor = {pass_any_box, check_item, &items};
+    INSIST(tbvh_traverse(bvh, &visitor, NULL) == TBVH_OK);
     const uint32_t mask = 3;
     tbvh_query query = query_on_threads(0);
     query.masks = &mask;
