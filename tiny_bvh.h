@@ -681,15 +681,27 @@ TBVH_API tbvh_status tbvh_first_contact_batch(const tbvh_bvh *bvh, const tbvh_sw
 
 /* ---- Collisions, and the distance between two trees -------------------------------------------------------------- */
 
-/* The pairs of triangles that have a point in common, each once and in order. `transform` takes the second tree into
- * the space of the first, as in tbvh_instance, and NULL is the identity. *count receives the number of pairs, and
- * `pairs` the first `capacity` of them. With a NULL `second`, the first tree is tested against itself, and neighbours
- * that only share an edge or a vertex do not count. */
+/* The pairs of triangles that have a point in common, each once, in order of the first triangle's instance and prim and
+ * then the second's. `transform` takes the second tree into the space of the first, as in tbvh_instance, and NULL is
+ * the identity. *count receives the number of pairs, and `pairs` the first `capacity` of them. More than 128 finds
+ * allocate, through the first tree.
+ *
+ * Transforms are applied in doubles, and the test is exact for the vertices that result: touching counts. These are
+ * surfaces, so a mesh that is wholly inside another does not collide with it.
+ *
+ * With a NULL `second` and `transform`, the first tree is tested against itself, and each pair has its lower numbers
+ * first. Triangles of one instance, or of a tree that is no scene, do not count if all that they have in common is an
+ * edge or a vertex of both. Vertices are compared by position.
+ *
+ * Both calls refuse curves and custom shapes that the mask sees, and skips. The mask and the time hold for both trees.
+ */
 TBVH_API tbvh_status tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform,
                                   tbvh_pair *pairs, size_t capacity, size_t *count, const tbvh_query *query);
 
 /* The nearest points of two trees, at most `max_distance` apart, which may be INFINITY. Both are in the space of the
- * first tree, and both have the distance between them. If there are none, their numbers are TBVH_NONE. */
+ * first tree, and both have the distance between them, which is 0 if the trees collide. Of pairs whose distances differ
+ * by less than 4 parts in a million, any may be given; with query.stop_at_first, any within `max_distance`. If there is
+ * none, the numbers are TBVH_NONE, the positions 0 and the distances `max_distance`. */
 TBVH_API tbvh_status tbvh_closest_pair(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform,
                                        float max_distance, tbvh_point points[2], const tbvh_query *query);
 
@@ -15859,7 +15871,931 @@ TBVH_API tbvh_status tbvh_first_contact_batch(const tbvh_bvh *bvh, const tbvh_sw
     return tbvhi_atomic_get(&unusable) ? TBVH_ERROR_VALUE : status;
 }
 
-/* ----  ---- */
+/* ---- Whether two triangles have a point in common ----
+ *
+ * Every decision is the exact sign of a volume or an area, and no point is ever constructed. Edges and vertices belong
+ * to their triangle. One without area is the segment or the point that it has become. */
+
+/* A sign is one of these bits, or neither for 0. So `|` collects the signs that occur, and `&` the one that all have.
+ */
+#define TBVHI_POSITIVE 1u
+#define TBVHI_NEGATIVE 2u
+#define TBVHI_BOTH_SIGNS (TBVHI_POSITIVE | TBVHI_NEGATIVE)
+
+TBVHI_INLINE unsigned tbvhi_sign_of(double value) {
+    return (value > 0 ? TBVHI_POSITIVE : 0) | (value < 0 ? TBVHI_NEGATIVE : 0);
+}
+
+TBVHI_NOINLINE unsigned tbvhi_volume_sign(const double a[3], const double b[3], const double c[3], const double d[3]) {
+    return tbvhi_sign_of(tbvhi_volume(a, b, c, d, 1));
+}
+
+TBVHI_NOINLINE unsigned tbvhi_area_sign(const double a[3], const double b[3], const double c[3], unsigned axis) {
+    return tbvhi_sign_of(tbvhi_area(a, b, c, axis, 1));
+}
+
+/* The side of the triangle's plane on which a point lies. */
+TBVHI_INLINE unsigned tbvhi_side_of(double triangle[3][3], const double point[3]) {
+    return tbvhi_volume_sign(triangle[0], triangle[1], triangle[2], point);
+}
+
+/* Seen along an axis, the segment misses the triangle if the line of an edge or its own line separates them. If all lie
+ * on one line then none does, but a coordinate shows the gap. */
+static bool tbvhi_is_seen_apart(const double p[3], const double q[3], double triangle[3][3], unsigned axis) {
+    const unsigned inside = tbvhi_area_sign(triangle[0], triangle[1], triangle[2], axis);
+    unsigned beside_segment = TBVHI_BOTH_SIGNS, beyond_ends = TBVHI_BOTH_SIGNS;
+    for (unsigned i = 0; i < 3; i++) {
+        const double *from = triangle[i], *to = triangle[(i + 1) % 3];
+        const unsigned outside = tbvhi_area_sign(from, to, p, axis) & ~inside;
+        if (outside && outside == tbvhi_area_sign(from, to, q, axis)) return true;
+        if (beside_segment) beside_segment &= tbvhi_area_sign(p, q, from, axis);
+        beyond_ends &= tbvhi_sign_of(from[axis] - p[axis]) & tbvhi_sign_of(from[axis] - q[axis]);
+    }
+    return beside_segment || beyond_ends;
+}
+
+/* `p_side` and `q_side` are from tbvhi_side_of. */
+static bool tbvhi_segment_meets(const double p[3], const double q[3], unsigned p_side, unsigned q_side,
+                                double triangle[3][3]) {
+    if (p_side & q_side) return false;
+    /* What lies in one plane meets if it is seen to along every axis, since one of them is not in that plane. */
+    for (unsigned axis = 0; axis < 3 && !(p_side | q_side); axis++)
+        if (tbvhi_is_seen_apart(p, q, triangle, axis)) return false;
+    /* A line passes through a triangle if it passes all the edges on the same hand. */
+    unsigned hands = 0;
+    for (unsigned i = 0; i < 3 && hands != TBVHI_BOTH_SIGNS; i++)
+        hands |= tbvhi_volume_sign(p, q, triangle[i], triangle[(i + 1) % 3]);
+    return hands != TBVHI_BOTH_SIGNS;
+}
+
+/* Two triangles meet if an edge of either meets the other. */
+static bool tbvhi_triangles_meet(double triangles[2][3][3]) {
+    unsigned sides[2][3];
+    for (unsigned own = 0; own < 2; own++) {
+        for (unsigned i = 0; i < 3; i++) sides[own][i] = tbvhi_side_of(triangles[!own], triangles[own][i]);
+        if (sides[own][0] & sides[own][1] & sides[own][2]) return false;
+    }
+    for (unsigned edge = 0; edge < 6; edge++) {
+        const unsigned own = edge / 3, from = edge % 3, to = (edge + 1) % 3;
+        if (tbvhi_segment_meets(triangles[own][from], triangles[own][to], sides[own][from], sides[own][to],
+                                triangles[!own]))
+            return true;
+    }
+    return false;
+}
+
+/* Triangles on the edge from a to b overlap if their third vertices are in one plane with it, on the same side. */
+static bool tbvhi_is_folded(const double a[3], const double b[3], const double first[3], const double second[3]) {
+    unsigned any = 0;
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const unsigned side = tbvhi_area_sign(a, b, first, axis);
+        if (side != tbvhi_area_sign(a, b, second, axis)) return false;
+        any |= side;
+    }
+    return any && !tbvhi_volume_sign(a, b, first, second);
+}
+
+/* Whether two triangles have a point in common besides a vertex or an edge that both have. */
+static bool tbvhi_neighbours_meet(double triangles[2][3][3]) {
+    unsigned shared[2] = {0, 0}; /* a bit for each vertex */
+    for (unsigned i = 0; i < 3; i++) {
+        for (unsigned k = 0; k < 3; k++) {
+            const double *a = triangles[0][i], *b = triangles[1][k];
+            const unsigned same = a[0] == b[0] && a[1] == b[1] && a[2] == b[2];
+            shared[0] |= same << i;
+            shared[1] |= same << k;
+        }
+    }
+    if (!shared[0]) return tbvhi_triangles_meet(triangles);
+    if (shared[0] == TBVHI_LANES_XYZ || shared[1] == TBVHI_LANES_XYZ) return shared[0] == shared[1];
+    if (shared[0] & (shared[0] - 1)) {
+        const unsigned apex = tbvhi_lowest_bit(~shared[0]);
+        return tbvhi_is_folded(triangles[0][(apex + 1) % 3], triangles[0][(apex + 2) % 3], triangles[0][apex],
+                               triangles[1][tbvhi_lowest_bit(~shared[1])]);
+    }
+    /* Any more that they have in common stretches from the shared vertex to the opposite edge of one of them. */
+    for (unsigned own = 0; own < 2; own++) {
+        const unsigned vertex = tbvhi_lowest_bit(shared[own]);
+        const double *p = triangles[own][(vertex + 1) % 3], *q = triangles[own][(vertex + 2) % 3];
+        double(*other)[3] = triangles[!own];
+        if (tbvhi_segment_meets(p, q, tbvhi_side_of(other, p), tbvhi_side_of(other, q), other)) return true;
+    }
+    return false;
+}
+
+/* ---- Two trees in one space, and lower bounds on the distance between their boxes ----
+ *
+ * The gap between two boxes along any direction is at most their distance. So the directions need no precision, and
+ * only the rounding of the gaps must be allowed for, which is a box's slack. The directions are the normals of both
+ * trees' boxes and, for distances, the line between the boxes' centres. Any affine transform will do.
+ *
+ * Gaps are in floats. To keep them precise far from 0, each tree is measured from an anchor in its bounds. To keep
+ * their squares in range, the world is scaled to a fixed size. */
+
+/* A tree in the world, which is the space of the query's first tree. */
+typedef struct tbvhi_placed_tree {
+    const tbvh_bvh *bvh;
+    double columns[4][3]; /* of its transform: three axes and the translation */
+    uint32_t instance;    /* the path to it, or TBVH_NONE */
+    tbvhi_moment moment;
+} tbvhi_placed_tree;
+
+/* A point if `w` is 1, and a direction if it is 0. There is one copy of this code, so that a vertex comes out alike in
+ * all its triangles. */
+TBVHI_NOINLINE void tbvhi_place(const tbvhi_placed_tree *tree, double x, double y, double z, double w, double out[3]) {
+    for (unsigned axis = 0; axis < 3; axis++)
+        out[axis] = tree->columns[0][axis] * x + tree->columns[1][axis] * y + tree->columns[2][axis] * z +
+                    tree->columns[3][axis] * w;
+}
+
+/* Places `bvh` within `outer`, by a transform that may be NULL. */
+static tbvhi_placed_tree tbvhi_place_tree(const tbvhi_placed_tree *outer, const tbvh_bvh *bvh, const float *transform,
+                                          float time) {
+    tbvhi_placed_tree tree = *outer;
+    tree.bvh = bvh;
+    tree.moment = tbvhi_moment_of(bvh, time);
+    for (unsigned i = 0; i < 4 && transform; i++)
+        tbvhi_place(outer, transform[i], transform[4 + i], transform[8 + i], i == 3, tree.columns[i]);
+    return tree;
+}
+
+/* What measures one of the two trees. Each number is in all lanes. */
+typedef struct tbvhi_ruler {
+    tbvhi_f4 anchor[3];
+    tbvhi_f4 columns[4][3]; /* from the anchor into the scaled world, whose 0 is the first tree's anchor */
+    /* Along each normal of this tree's boxes: the step of its own axis, those of the other tree's three axes, and the
+     * way to the other's anchor. */
+    tbvhi_f4 own_step[3], other_steps[3][3], other_anchor[3];
+    tbvhi_f4 slack_rates[3], least_slack;
+    float lengths[3]; /* of the axes */
+} tbvhi_ruler;
+
+typedef struct tbvhi_pairing {
+    tbvhi_placed_tree trees[2];
+    tbvhi_ruler rulers[2];
+    double scale; /* from the world's lengths to gaps */
+} tbvhi_pairing;
+
+/* Both trees together are scaled to at most this size. */
+#define TBVHI_PAIRING_SIZE 1e17
+/* A tree counts as this large at least, so that its scaled axes fit in floats. */
+#define TBVHI_LEAST_TREE_SIZE 1e-20
+/* Rounding changes a gap by less than this share of the coordinates that went into it. */
+#define TBVHI_GAP_ERROR (2 * TBVHI_PAD)
+/* The same for a vertex that is placed in doubles. */
+#define TBVHI_PLACING_ERROR (16 * DBL_EPSILON)
+
+TBVHI_INLINE double tbvhi_length_of(const double vector[3]) { return sqrt(tbvhi_dot(vector, vector)); }
+
+/* The normals of a tree's boxes. Under a shear they are shortened, so that gaps along them still add up by Pythagoras
+ * to no more than the distance (Gershgorin). */
+static void tbvhi_box_normals(const tbvhi_placed_tree *tree, double normals[3][3]) {
+    double cosines = 0;
+    for (unsigned i = 0; i < 3; i++) {
+        tbvhi_cross(tree->columns[(i + 1) % 3], tree->columns[(i + 2) % 3], normals[i]);
+        tbvhi_normalize(normals[i]);
+    }
+    for (unsigned i = 0; i < 3; i++) cosines += fabs(tbvhi_dot(normals[i], normals[(i + 1) % 3]));
+    for (unsigned i = 0; i < 3; i++) tbvhi_scale(normals[i], 1 / sqrt(1 + cosines), normals[i]);
+}
+
+static tbvhi_f4 tbvhi_scaled_lanes(const tbvhi_pairing *pairing, double length) {
+    return tbvhi_f4_splat(tbvhi_saturate(length * pairing->scale));
+}
+
+/* `apart` leads from the first tree's anchor to the second's. */
+static void tbvhi_make_ruler(tbvhi_pairing *pairing, unsigned own, const double apart[3]) {
+    const tbvhi_placed_tree *tree = &pairing->trees[own], *other = &pairing->trees[!own];
+    tbvhi_ruler *ruler = &pairing->rulers[own];
+    double normals[3][3];
+    tbvhi_box_normals(tree, normals);
+    for (unsigned i = 0; i < 3; i++) {
+        const double *axis = tree->columns[i], length = tbvhi_length_of(axis);
+        /* An axis is taken to lie flat in the other two faces, and the slack makes up for what it does not. */
+        const double tilt = fabs(tbvhi_dot(normals[(i + 1) % 3], axis)) + fabs(tbvhi_dot(normals[(i + 2) % 3], axis));
+        ruler->lengths[i] = tbvhi_saturate(length * pairing->scale);
+        ruler->slack_rates[i] = tbvhi_scaled_lanes(pairing, TBVHI_GAP_ERROR * length + tilt + FLT_MIN / pairing->scale);
+        ruler->own_step[i] = tbvhi_scaled_lanes(pairing, tbvhi_dot(normals[i], axis));
+        ruler->other_anchor[i] = tbvhi_scaled_lanes(pairing, tbvhi_dot(normals[i], apart) * (own ? -1 : 1));
+        ruler->columns[3][i] = tbvhi_scaled_lanes(pairing, own ? apart[i] : 0);
+        for (unsigned k = 0; k < 3; k++) {
+            ruler->columns[i][k] = tbvhi_scaled_lanes(pairing, axis[k]);
+            ruler->other_steps[i][k] = tbvhi_scaled_lanes(pairing, tbvhi_dot(normals[i], other->columns[k]));
+        }
+    }
+}
+
+/* Completes a pairing that has its trees. An anchor is the point of the bounds that is nearest to 0, so no coordinate
+ * grows by being measured from it. */
+TBVHI_NOINLINE void tbvhi_pair_up(tbvhi_pairing *pairing) {
+    double anchors[2][3], apart[3], size = 0, doubt = 0;
+    for (unsigned own = 0; own < 2; own++) {
+        const tbvhi_placed_tree *tree = &pairing->trees[own];
+        const tbvh_box *bounds = &tree->bvh->block.header->bounds;
+        float anchor[3];
+        for (unsigned i = 0; i < 3; i++) {
+            const double length = tbvhi_length_of(tree->columns[i]);
+            anchor[i] = tbvhi_clamp_to_box(bounds, i, 0.0f);
+            pairing->rulers[own].anchor[i] = tbvhi_f4_splat(anchor[i]);
+            size += length * tbvhi_maxd((double)bounds->hi[i] - bounds->lo[i], TBVHI_LEAST_TREE_SIZE);
+            doubt += length * (TBVHI_PLACING_ERROR * fabsf(anchor[i]) + 2 * FLT_MIN);
+        }
+        doubt += TBVHI_PLACING_ERROR * tbvhi_length_of(tree->columns[3]);
+        tbvhi_place(tree, anchor[0], anchor[1], anchor[2], 1, anchors[own]);
+    }
+    tbvhi_subtract(anchors[1], anchors[0], apart);
+    const double distance = tbvhi_length_of(apart);
+    pairing->scale = TBVHI_PAIRING_SIZE / (size + distance + doubt);
+    for (unsigned own = 0; own < 2; own++) {
+        tbvhi_make_ruler(pairing, own, apart);
+        pairing->rulers[own].least_slack =
+            tbvhi_scaled_lanes(pairing, own ? TBVHI_GAP_ERROR * distance + doubt : 16 * FLT_MIN / pairing->scale);
+    }
+}
+
+/* The slack of what lies within `reach` of the anchor on each axis. */
+TBVHI_INLINE tbvhi_f4 tbvhi_slack_within(const tbvhi_ruler *ruler, const tbvhi_f4 reach[3]) {
+    return tbvhi_f4_add(tbvhi_f4_dot(ruler->slack_rates, reach), ruler->least_slack);
+}
+
+/* Takes four points, which are measured from the anchor, into the scaled world. */
+TBVHI_INLINE void tbvhi_to_scaled_world(const tbvhi_ruler *ruler, const tbvhi_f4 points[3], tbvhi_f4 out[3]) {
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const tbvhi_f4 row[3] = {ruler->columns[0][axis], ruler->columns[1][axis], ruler->columns[2][axis]};
+        out[axis] = tbvhi_f4_add(tbvhi_f4_dot(row, points), ruler->columns[3][axis]);
+    }
+}
+
+/* Gives four directions of at most length 1, and returns the way along them from `from` to `to`. */
+TBVHI_INLINE tbvhi_f4 tbvhi_directions(const tbvhi_f4 from[3], const tbvhi_f4 to[3], tbvhi_f4 directions[3]) {
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) directions[axis] = tbvhi_f4_sub(to[axis], from[axis]);
+    const tbvhi_f4 squared = tbvhi_f4_dot(directions, directions);
+    const tbvhi_f4 factor =
+        tbvhi_f4_div(tbvhi_f4_splat(1.0f), tbvhi_f4_sqrt(tbvhi_f4_add(squared, tbvhi_f4_splat(FLT_MIN))));
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) directions[axis] = tbvhi_f4_mul(directions[axis], factor);
+    return tbvhi_f4_mul(squared, factor);
+}
+
+/* Four boxes of one tree, measured from its anchor. A radius is half a side. */
+typedef struct tbvhi_four_boxes {
+    tbvhi_f4 center[3], radius[3];
+} tbvhi_four_boxes;
+
+TBVHI_INLINE tbvhi_f4 tbvhi_box_slack(const tbvhi_ruler *ruler, const tbvhi_four_boxes *boxes) {
+    tbvhi_f4 reach[3];
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++)
+        reach[axis] = tbvhi_f4_add(tbvhi_f4_abs(boxes->center[axis]), boxes->radius[axis]);
+    return tbvhi_slack_within(ruler, reach);
+}
+
+/* The gaps along the normals of the boxes `own`. They are negative where the boxes overlap. */
+TBVHI_INLINE void tbvhi_face_gaps(const tbvhi_ruler *ruler, const tbvhi_four_boxes *own, const tbvhi_four_boxes *other,
+                                  tbvhi_f4 gaps[3]) {
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        const tbvhi_f4 *steps = ruler->other_steps[i];
+        const tbvhi_f4 spreads[3] = {tbvhi_f4_abs(steps[0]), tbvhi_f4_abs(steps[1]), tbvhi_f4_abs(steps[2])};
+        const tbvhi_f4 center = tbvhi_f4_add(tbvhi_f4_dot(steps, other->center), ruler->other_anchor[i]);
+        const tbvhi_f4 apart = tbvhi_f4_abs(tbvhi_f4_sub(center, tbvhi_f4_mul(ruler->own_step[i], own->center[i])));
+        gaps[i] = tbvhi_f4_sub(apart, tbvhi_f4_mad(tbvhi_f4_abs(ruler->own_step[i]), own->radius[i],
+                                                   tbvhi_f4_dot(spreads, other->radius)));
+    }
+}
+
+TBVHI_INLINE tbvhi_f4 tbvhi_widest_gap(const tbvhi_f4 gaps[3]) {
+    return tbvhi_f4_max(tbvhi_f4_max(gaps[0], gaps[1]), gaps[2]);
+}
+
+TBVHI_INLINE tbvhi_f4 tbvhi_squared_gap(const tbvhi_f4 gaps[3]) {
+    const tbvhi_f4 zero = tbvhi_f4_splat(0.0f);
+    const tbvhi_f4 open[3] = {tbvhi_f4_max(gaps[0], zero), tbvhi_f4_max(gaps[1], zero), tbvhi_f4_max(gaps[2], zero)};
+    return tbvhi_f4_dot(open, open);
+}
+
+/* How far the boxes reach from their centres along directions of the world. */
+TBVHI_INLINE tbvhi_f4 tbvhi_radius_along(const tbvhi_ruler *ruler, const tbvhi_four_boxes *boxes,
+                                         const tbvhi_f4 directions[3]) {
+    const tbvhi_f4 spreads[3] = {tbvhi_f4_abs(tbvhi_f4_dot(ruler->columns[0], directions)),
+                                 tbvhi_f4_abs(tbvhi_f4_dot(ruler->columns[1], directions)),
+                                 tbvhi_f4_abs(tbvhi_f4_dot(ruler->columns[2], directions))};
+    return tbvhi_f4_dot(spreads, boxes->radius);
+}
+
+/* Lower bounds on the distances between boxes `a` and `b` of the two trees. Unless `measures` is set, they are only
+ * good for telling whether the boxes are apart. */
+TBVHI_INLINE tbvhi_f4 tbvhi_box_gaps(const tbvhi_ruler *a_ruler, const tbvhi_four_boxes *a, const tbvhi_ruler *b_ruler,
+                                     const tbvhi_four_boxes *b, bool measures) {
+    tbvhi_f4 a_gaps[3], b_gaps[3];
+    tbvhi_face_gaps(a_ruler, a, b, a_gaps);
+    tbvhi_face_gaps(b_ruler, b, a, b_gaps);
+    tbvhi_f4 gap = tbvhi_f4_max(tbvhi_widest_gap(a_gaps), tbvhi_widest_gap(b_gaps));
+    if (measures) {
+        tbvhi_f4 from[3], to[3], directions[3];
+        tbvhi_to_scaled_world(a_ruler, a->center, from);
+        tbvhi_to_scaled_world(b_ruler, b->center, to);
+        const tbvhi_f4 apart = tbvhi_directions(from, to, directions);
+        const tbvhi_f4 radii =
+            tbvhi_f4_add(tbvhi_radius_along(a_ruler, a, directions), tbvhi_radius_along(b_ruler, b, directions));
+        const tbvhi_f4 diagonal = tbvhi_f4_sqrt(tbvhi_f4_max(tbvhi_squared_gap(a_gaps), tbvhi_squared_gap(b_gaps)));
+        gap = tbvhi_f4_if_less(tbvhi_f4_splat(0.0f), diagonal, diagonal, gap);
+        gap = tbvhi_f4_max(gap, tbvhi_f4_sub(apart, radii));
+    }
+    return tbvhi_f4_sub(gap, tbvhi_f4_add(tbvhi_box_slack(a_ruler, a), tbvhi_box_slack(b_ruler, b)));
+}
+
+/* ---- A search for pairs of triangles, and the pairs that two leaves give it ---- */
+
+typedef struct tbvhi_pair_search tbvhi_pair_search;
+
+/* Judges two triangles, which are given in the world. */
+typedef void tbvhi_pair_judge(tbvhi_pair_search *search, tbvh_pair pair, double triangles[2][3][3]);
+
+struct tbvhi_pair_search {
+    tbvhi_pair_judge *judge;
+    double limit;  /* the distance beyond which no pair is wanted */
+    bool measures; /* whether that can be above 0 */
+    bool is_done;
+    const tbvh_query *query;
+    tbvhi_rules rules;
+};
+
+static bool tbvhi_passes_pair_filter(const tbvhi_pair_search *search, const tbvh_pair *pair) {
+    const tbvh_query *query = search->query;
+    return !query || !query->pair_filter || query->pair_filter(query->user, pair);
+}
+
+TBVHI_INLINE float tbvhi_gap_limit(const tbvhi_pair_search *search, const tbvhi_pairing *pairing) {
+    return (float)tbvhi_mind(search->limit * pairing->scale, FLT_MAX);
+}
+
+/* A leaf's triangles in the scaled world, with one in each column. */
+typedef struct tbvhi_placed_leaf {
+    uint32_t link;
+    tbvhi_triangles triangles;
+    tbvhi_triangle_buffer buffer;
+    float vertices[3][3][TBVHI_MAX_LEAF], lo[3][TBVHI_MAX_LEAF],
+        hi[3][TBVHI_MAX_LEAF]; /* the boxes include the slack */
+    float slack[TBVHI_MAX_LEAF];
+    /* A bit for each triangle that has been placed in doubles, and for each of those that the query sees. */
+    unsigned placed, seen;
+    double exact[TBVHI_MAX_LEAF][3][3];
+} tbvhi_placed_leaf;
+
+TBVHI_NOINLINE void tbvhi_place_leaf(const tbvhi_pairing *pairing, unsigned own, uint32_t link,
+                                     tbvhi_placed_leaf *leaf) {
+    const tbvhi_ruler *ruler = &pairing->rulers[own];
+    leaf->link = link;
+    leaf->triangles = tbvhi_read_triangles(pairing->trees[own].bvh, link, pairing->trees[own].moment, &leaf->buffer);
+    leaf->placed = leaf->seen = 0;
+    for (size_t first = 0; first < leaf->triangles.count; first += 4) {
+        tbvhi_f4 reach[3] = {tbvhi_f4_splat(0.0f), tbvhi_f4_splat(0.0f), tbvhi_f4_splat(0.0f)}, world[3][3];
+        for (unsigned vertex = 0; vertex < 3; vertex++) {
+            tbvhi_f4 point[3];
+            TBVHI_UNROLL
+            for (unsigned axis = 0; axis < 3; axis++) {
+                const float *row = tbvhi_triangle_row(leaf->triangles, axis, vertex);
+                point[axis] = tbvhi_f4_rounded(tbvhi_f4_sub(tbvhi_f4_load(row + first), ruler->anchor[axis]));
+                reach[axis] = tbvhi_f4_max(reach[axis], tbvhi_f4_abs(point[axis]));
+            }
+            tbvhi_to_scaled_world(ruler, point, world[vertex]);
+        }
+        const tbvhi_f4 slack = tbvhi_slack_within(ruler, reach);
+        tbvhi_f4_store(leaf->slack + first, slack);
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++) {
+            const tbvhi_f4 corners[3] = {world[0][axis], world[1][axis], world[2][axis]};
+            const tbvhi_bounds span = tbvhi_triangle_bounds(corners);
+            tbvhi_f4_store(leaf->lo[axis] + first, tbvhi_f4_sub(span.lo, slack));
+            tbvhi_f4_store(leaf->hi[axis] + first, tbvhi_f4_add(span.hi, slack));
+            TBVHI_UNROLL
+            for (unsigned vertex = 0; vertex < 3; vertex++)
+                tbvhi_f4_store(leaf->vertices[vertex][axis] + first, corners[vertex]);
+        }
+    }
+}
+
+/* Places a triangle in doubles, once, and returns whether the query sees it. A build has zeroed the static triangles
+ * that have no area, so one test finds both those and the moving ones. */
+TBVHI_NOINLINE bool tbvhi_place_exactly(const tbvhi_pair_search *search, const tbvhi_placed_tree *tree,
+                                        tbvhi_placed_leaf *leaf, unsigned lane) {
+    if (leaf->placed >> lane & 1u) return leaf->seen >> lane & 1u;
+    tbvhi_f4 vertices[3];
+    for (unsigned vertex = 0; vertex < 3; vertex++) {
+        const float x = tbvhi_triangle_row(leaf->triangles, 0, vertex)[lane],
+                    y = tbvhi_triangle_row(leaf->triangles, 1, vertex)[lane],
+                    z = tbvhi_triangle_row(leaf->triangles, 2, vertex)[lane];
+        vertices[vertex] = tbvhi_f4_set(x, y, z, 0.0f);
+        tbvhi_place(tree, x, y, z, 1, leaf->exact[lane][vertex]);
+    }
+    const bool seen = tbvhi_has_area(vertices) &&
+                      tbvhi_is_seen(&search->rules, tree->bvh, tbvhi_triangle_prim(leaf->triangles, lane));
+    leaf->placed |= 1u << lane;
+    leaf->seen |= (unsigned)seen << lane;
+    return seen;
+}
+
+/* The gaps between one triangle of `a` and four of `b`, along the lines between their centroids. */
+TBVHI_INLINE tbvhi_f4 tbvhi_triangle_gaps(const tbvhi_placed_leaf *a, unsigned lane, const tbvhi_placed_leaf *b,
+                                          unsigned first) {
+    tbvhi_f4 one[3][3], four[3][3], from[3], to[3], directions[3];
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        TBVHI_UNROLL
+        for (unsigned vertex = 0; vertex < 3; vertex++) {
+            one[vertex][axis] = tbvhi_f4_splat(a->vertices[vertex][axis][lane]);
+            four[vertex][axis] = tbvhi_f4_load(b->vertices[vertex][axis] + first);
+        }
+        from[axis] = tbvhi_f4_add(tbvhi_f4_add(one[0][axis], one[1][axis]), one[2][axis]);
+        to[axis] = tbvhi_f4_add(tbvhi_f4_add(four[0][axis], four[1][axis]), four[2][axis]);
+    }
+    (void)tbvhi_directions(from, to, directions);
+    tbvhi_f4 end = tbvhi_f4_splat(-FLT_MAX), start = tbvhi_f4_splat(FLT_MAX);
+    TBVHI_UNROLL
+    for (unsigned vertex = 0; vertex < 3; vertex++) {
+        end = tbvhi_f4_max(end, tbvhi_f4_dot(one[vertex], directions));
+        start = tbvhi_f4_min(start, tbvhi_f4_dot(four[vertex], directions));
+    }
+    const tbvhi_f4 slack = tbvhi_f4_add(tbvhi_f4_splat(a->slack[lane]), tbvhi_f4_load(b->slack + first));
+    return tbvhi_f4_sub(tbvhi_f4_sub(start, end), slack);
+}
+
+/* A bit for each triangle of `b` that may be within `limit` of one triangle of `a`. */
+TBVHI_INLINE unsigned tbvhi_lanes_within(const tbvhi_placed_leaf *a, unsigned lane, const tbvhi_placed_leaf *b,
+                                             float limit, bool measures) {
+    unsigned beyond = 0;
+    for (unsigned first = 0; first < b->triangles.count; first += 4) {
+        tbvhi_f4 gaps[3];
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++)
+            gaps[axis] =
+                tbvhi_f4_max(tbvhi_f4_sub(tbvhi_f4_load(b->lo[axis] + first), tbvhi_f4_splat(a->hi[axis][lane])),
+                             tbvhi_f4_sub(tbvhi_f4_splat(a->lo[axis][lane]), tbvhi_f4_load(b->hi[axis] + first)));
+        tbvhi_f4 gap = tbvhi_widest_gap(gaps);
+        if (measures) gap = tbvhi_f4_max(gap, tbvhi_triangle_gaps(a, lane, b, first));
+        beyond |= tbvhi_f4_less(tbvhi_f4_splat(limit), gap) << first;
+    }
+    return ~beyond & ((1u << b->triangles.count) - 1);
+}
+
+/* Gives the judge the pairs that floats cannot rule out. A leaf against itself gives each pair one way round. */
+TBVHI_NOINLINE void tbvhi_pair_leaves(tbvhi_pair_search *search, const tbvhi_pairing *pairing,
+                                      tbvhi_placed_leaf leaves[2], bool is_one_leaf) {
+    for (unsigned lane = 0; lane < leaves[0].triangles.count; lane++) {
+        unsigned within =
+            tbvhi_lanes_within(&leaves[0], lane, &leaves[1], tbvhi_gap_limit(search, pairing), search->measures);
+        if (is_one_leaf) within &= (1u << lane) - 1;
+        if (!within || !tbvhi_place_exactly(search, &pairing->trees[0], &leaves[0], lane)) continue;
+        for (; within && !search->is_done; within &= within - 1) {
+            const unsigned other = tbvhi_lowest_bit(within);
+            if (!tbvhi_place_exactly(search, &pairing->trees[1], &leaves[1], other)) continue;
+            const tbvh_pair pair = {{tbvhi_triangle_prim(leaves[0].triangles, lane), pairing->trees[0].instance},
+                                    {tbvhi_triangle_prim(leaves[1].triangles, other), pairing->trees[1].instance}};
+            double triangles[2][3][3];
+            memcpy(triangles[0], leaves[0].exact[lane], sizeof triangles[0]);
+            memcpy(triangles[1], leaves[1].exact[other], sizeof triangles[1]);
+            search->judge(search, pair, triangles);
+        }
+    }
+}
+
+/* ---- A walk through two trees at once ----
+ *
+ * Each step has a branch of either tree. It opens the larger, and goes on with those of its children that are within
+ * the search's limit of the other. Entering an instance makes a new pairing. */
+
+typedef struct tbvhi_pair_walk {
+    tbvhi_pair_search *search;
+    tbvhi_placed_leaf *leaves; /* the latest of each tree, which the next step often needs again */
+    tbvhi_pairing pairing;
+} tbvhi_pair_walk;
+
+/* A node's children, as in tbvhi_four_boxes. */
+typedef struct tbvhi_branches {
+    float center[3][TBVHI_MAX_WIDTH], radius[3][TBVHI_MAX_WIDTH];
+    uint32_t links[TBVHI_MAX_WIDTH];
+    unsigned used; /* a bit for each that holds anything */
+} tbvhi_branches;
+
+typedef struct tbvhi_branch {
+    const tbvhi_branches *among;
+    unsigned child;
+} tbvhi_branch;
+
+TBVHI_INLINE tbvhi_branch tbvhi_branch_of(const tbvhi_branches *among, unsigned child) {
+    const tbvhi_branch branch = {among, child};
+    return branch;
+}
+
+TBVHI_INLINE uint32_t tbvhi_branch_link(tbvhi_branch branch) { return branch.among->links[branch.child]; }
+
+static void tbvhi_measure_children(const tbvhi_ruler *ruler, const tbvhi_node *node, unsigned width,
+                                   tbvhi_branches *children) {
+    memcpy(children->links, node->links, sizeof node->links);
+    children->used = 0;
+    for (unsigned first = 0; first < width; first += 4) {
+        unsigned empty = 0;
+        TBVHI_UNROLL
+        for (size_t axis = 0; axis < 3; axis++) {
+            const tbvhi_f4 low = tbvhi_f4_load(&node->planes[2 * axis][first]),
+                           high = tbvhi_f4_load(&node->planes[2 * axis + 1][first]);
+            const tbvhi_f4 lo = tbvhi_f4_rounded(tbvhi_f4_scale(tbvhi_f4_sub(low, ruler->anchor[axis]), 0.5f)),
+                           hi = tbvhi_f4_rounded(tbvhi_f4_scale(tbvhi_f4_sub(high, ruler->anchor[axis]), 0.5f));
+            tbvhi_f4_store(children->center[axis] + first, tbvhi_f4_add(hi, lo));
+            tbvhi_f4_store(children->radius[axis] + first, tbvhi_f4_sub(hi, lo));
+            if (axis == 0) empty = tbvhi_f4_less(high, low);
+        }
+        children->used |= (empty ^ TBVHI_LANES_XYZW) << first;
+    }
+}
+
+TBVHI_NOINLINE void tbvhi_open_branch(const tbvhi_pairing *pairing, unsigned own, uint32_t link,
+                                      tbvhi_branches *children) {
+    const tbvhi_placed_tree *tree = &pairing->trees[own];
+    tbvhi_node buffer;
+    tbvhi_measure_children(&pairing->rulers[own], tbvhi_node_at(tree->bvh, link, tree->moment, &buffer),
+                           tree->bvh->layout->width, children);
+}
+
+/* Makes a tree's root the only child. */
+TBVHI_NOINLINE void tbvhi_root_branch(const tbvhi_pairing *pairing, unsigned own, tbvhi_branches *root) {
+    const tbvhi_bounds bounds = tbvhi_bounds_from_box(&pairing->trees[own].bvh->block.header->bounds);
+    const tbvhi_bounds boxes[4] = {bounds, bounds, bounds, bounds};
+    tbvhi_node node;
+    memset(node.links, 0, sizeof node.links);
+    tbvhi_set_child_bounds(&node, 0, boxes);
+    tbvhi_measure_children(&pairing->rulers[own], &node, 1, root);
+}
+
+/* Gives the gaps from the children in tree `own` to a branch of the other tree, and returns a bit for each child that
+ * is within the limit. */
+TBVHI_NOINLINE unsigned tbvhi_branches_within(const tbvhi_pair_walk *walk, unsigned own, const tbvhi_branches *children,
+                                              tbvhi_branch other, float gaps[TBVHI_MAX_WIDTH]) {
+    const tbvhi_ruler *rulers = walk->pairing.rulers;
+    const tbvhi_f4 limit = tbvhi_f4_splat(tbvhi_gap_limit(walk->search, &walk->pairing));
+    unsigned beyond = 0;
+    for (unsigned first = 0; children->used >> first; first += 4) {
+        tbvhi_four_boxes four, one;
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++) {
+            four.center[axis] = tbvhi_f4_load(children->center[axis] + first);
+            four.radius[axis] = tbvhi_f4_load(children->radius[axis] + first);
+            one.center[axis] = tbvhi_f4_splat(other.among->center[axis][other.child]);
+            one.radius[axis] = tbvhi_f4_splat(other.among->radius[axis][other.child]);
+        }
+        const tbvhi_f4 gap = tbvhi_box_gaps(&rulers[own], &four, &rulers[!own], &one, walk->search->measures);
+        tbvhi_f4_store(gaps + first, gap);
+        beyond |= tbvhi_f4_less(limit, gap) << first;
+    }
+    return children->used & ~beyond;
+}
+
+/* Negative for a leaf of triangles, which cannot be opened. */
+TBVHI_INLINE float tbvhi_branch_size(const tbvhi_pairing *pairing, unsigned own, tbvhi_branch branch) {
+    if (tbvhi_is_leaf(tbvhi_branch_link(branch)) && pairing->trees[own].bvh->kind != TBVH_KIND_INSTANCES) return -1.0f;
+    float size = 0.0f;
+    for (unsigned axis = 0; axis < 3; axis++)
+        size += pairing->rulers[own].lengths[axis] * branch.among->radius[axis][branch.child];
+    return tbvhi_float(tbvhi_minu(tbvhi_magnitude_bits(size), tbvhi_bits(FLT_MAX))); /* even of a forged box */
+}
+
+static void tbvhi_visit_leaves(const tbvhi_pair_walk *walk, uint32_t first, uint32_t second, bool is_one_leaf) {
+    if (walk->leaves[0].link != first) tbvhi_place_leaf(&walk->pairing, 0, first, &walk->leaves[0]);
+    if (walk->leaves[1].link != second) tbvhi_place_leaf(&walk->pairing, 1, second, &walk->leaves[1]);
+    tbvhi_pair_leaves(walk->search, &walk->pairing, walk->leaves, is_one_leaf);
+}
+
+/* Replaces a scene by the tree of its instance in a leaf. False if the query does not see that. */
+TBVHI_NOINLINE bool tbvhi_enter_instance(const tbvhi_rules *rules, tbvhi_placed_tree *tree, uint32_t link) {
+    const tbvhi_instance_slot *slot = tbvhi_instance_at(tree->bvh, tbvhi_leaf_first(link));
+    if (!(slot->mask & rules->mask)) return false;
+    const tbvhi_instance_slot now = tbvhi_instance_when(tree->bvh, slot, rules->time);
+    *tree = tbvhi_place_tree(tree, tbvhi_blas_of(tree->bvh, slot), now.transform, rules->time);
+    tree->instance = tbvhi_extend_path(tree->instance, slot);
+    return tree->bvh->kind == TBVH_KIND_TRIANGLES || tree->bvh->kind == TBVH_KIND_INSTANCES;
+}
+
+/* Completes a walk whose pairing has its trees. */
+static void tbvhi_start_pair_walk(tbvhi_pair_walk *walk) {
+    walk->leaves[0].link = walk->leaves[1].link = TBVHI_DONE;
+    tbvhi_pair_up(&walk->pairing);
+}
+
+static void tbvhi_visit_branches(const tbvhi_pair_walk *walk, unsigned own, tbvhi_branch branch, tbvhi_branch other);
+
+TBVHI_NOINLINE void tbvhi_visit_instance(const tbvhi_pair_walk *outer, unsigned own, uint32_t link,
+                                         tbvhi_branch other) {
+    tbvhi_pair_walk walk;
+    walk.search = outer->search;
+    walk.leaves = outer->leaves;
+    memcpy(walk.pairing.trees, outer->pairing.trees, sizeof walk.pairing.trees);
+    if (!tbvhi_enter_instance(&walk.search->rules, &walk.pairing.trees[own], link)) return;
+    tbvhi_start_pair_walk(&walk);
+    tbvhi_branches root;
+    tbvhi_root_branch(&walk.pairing, own, &root);
+    if (root.used) tbvhi_visit_branches(&walk, own, tbvhi_branch_of(&root, 0), other);
+}
+
+/* Visits those of the children in `mask` that are within the limit of `other`. A search that measures takes the nearest
+ * first, as each may lower the limit. */
+static void tbvhi_visit_children(const tbvhi_pair_walk *walk, unsigned own, const tbvhi_branches *children,
+                                 unsigned mask, tbvhi_branch other) {
+    const tbvhi_pair_search *search = walk->search;
+    float gaps[TBVHI_MAX_WIDTH];
+    mask &= tbvhi_branches_within(walk, own, children, other, gaps);
+    while (mask && !search->is_done) {
+        unsigned child = tbvhi_lowest_bit(mask);
+        if (search->measures) {
+            for (unsigned rest = mask & (mask - 1); rest; rest &= rest - 1)
+                child = gaps[tbvhi_lowest_bit(rest)] < gaps[child] ? tbvhi_lowest_bit(rest) : child;
+            if (gaps[child] > tbvhi_gap_limit(search, &walk->pairing)) return;
+        }
+        mask ^= 1u << child;
+        tbvhi_visit_branches(walk, own, tbvhi_branch_of(children, child), other);
+    }
+}
+
+/* `branch` is of the tree `own`. */
+static void tbvhi_visit_branches(const tbvhi_pair_walk *walk, unsigned own, tbvhi_branch branch, tbvhi_branch other) {
+    const tbvhi_branch branches[2] = {own ? other : branch, own ? branch : other};
+    const float sizes[2] = {tbvhi_branch_size(&walk->pairing, 0, branches[0]),
+                            tbvhi_branch_size(&walk->pairing, 1, branches[1])};
+    const unsigned larger = sizes[1] > sizes[0];
+    const uint32_t link = tbvhi_branch_link(branches[larger]);
+    if (sizes[larger] < 0.0f) {
+        tbvhi_visit_leaves(walk, tbvhi_branch_link(branches[0]), tbvhi_branch_link(branches[1]), false);
+    } else if (tbvhi_is_leaf(link)) {
+        tbvhi_visit_instance(walk, larger, link, branches[!larger]);
+    } else {
+        tbvhi_branches children;
+        tbvhi_open_branch(&walk->pairing, larger, link, &children);
+        tbvhi_visit_children(walk, larger, &children, TBVHI_ALL_CHILDREN, branches[!larger]);
+    }
+}
+
+static void tbvhi_visit_itself(const tbvhi_pair_walk *walk, uint32_t link);
+
+TBVHI_NOINLINE void tbvhi_visit_instance_itself(const tbvhi_pair_walk *outer, uint32_t link) {
+    tbvhi_pair_walk walk = *outer;
+    if (!tbvhi_enter_instance(&walk.search->rules, &walk.pairing.trees[0], link)) return;
+    walk.pairing.trees[1] = walk.pairing.trees[0];
+    tbvhi_start_pair_walk(&walk);
+    tbvhi_visit_itself(&walk, 0);
+}
+
+/* Finds the pairs within one branch of a tree that is paired with itself. */
+static void tbvhi_visit_itself(const tbvhi_pair_walk *walk, uint32_t link) {
+    if (!tbvhi_is_leaf(link)) {
+        tbvhi_branches children;
+        tbvhi_open_branch(&walk->pairing, 0, link, &children);
+        for (unsigned rest = children.used; rest && !walk->search->is_done; rest &= rest - 1) {
+            const unsigned child = tbvhi_lowest_bit(rest);
+            tbvhi_visit_itself(walk, children.links[child]);
+            tbvhi_visit_children(walk, 0, &children, rest & (rest - 1), tbvhi_branch_of(&children, child));
+        }
+    } else if (walk->pairing.trees[0].bvh->kind == TBVH_KIND_INSTANCES) {
+        tbvhi_visit_instance_itself(walk, link);
+    } else {
+        tbvhi_visit_leaves(walk, link, link, true);
+    }
+}
+
+/* Runs a search that has its judge, its limit and `measures`. A NULL `second` pairs the first tree with itself. */
+static tbvh_status tbvhi_search_pairs(tbvhi_pair_search *search, const tbvh_bvh *first, const tbvh_bvh *second,
+                                      const float *transform, const tbvh_query *query) {
+    const tbvhi_placed_tree world = {NULL, {{1, 0, 0}, {0, 1, 0}, {0, 0, 1}, {0, 0, 0}}, TBVH_NONE, {0, 0.0f}};
+    const tbvhi_rules rules = tbvhi_rules_for(query, NULL, 0);
+    tbvhi_instance_slot slot;
+    double condition;
+    if (transform && !tbvhi_invert(transform, &slot, &condition)) return TBVH_ERROR_TRANSFORM;
+    if ((query && query->skips) || !tbvhi_sees_only_triangles(first, rules.mask) ||
+        (second && !tbvhi_sees_only_triangles(second, rules.mask)))
+        return TBVH_ERROR_UNSUPPORTED;
+    search->is_done = false;
+    search->query = query;
+    search->rules = rules;
+    tbvhi_placed_leaf leaves[2];
+    tbvhi_pair_walk walk;
+    walk.search = search;
+    walk.leaves = leaves;
+    walk.pairing.trees[0] = tbvhi_place_tree(&world, first, NULL, rules.time);
+    walk.pairing.trees[1] = tbvhi_place_tree(&world, second ? second : first, transform, rules.time);
+    tbvhi_start_pair_walk(&walk);
+    tbvhi_branches roots[2];
+    for (unsigned own = 0; own < 2; own++) tbvhi_root_branch(&walk.pairing, own, &roots[own]);
+    if (!second)
+        tbvhi_visit_itself(&walk, 0);
+    else if (roots[1].used)
+        tbvhi_visit_children(&walk, 0, &roots[0], 1, tbvhi_branch_of(&roots[1], 0));
+    return TBVH_OK;
+}
+
+/* ---- The pairs of triangles that have a point in common ---- */
+
+typedef struct tbvhi_collisions {
+    tbvhi_pair_search search;
+    bool is_one_tree, out_of_memory;
+    const tbvh_allocator *allocator;
+    tbvh_pair *pairs;
+    size_t count, capacity;
+    tbvh_pair first_pairs[TBVHI_FIRST_RESULTS];
+} tbvhi_collisions;
+
+TBVHI_INLINE uint64_t tbvhi_rank_of(tbvh_overlap triangle) { return tbvhi_tie_rank(triangle.instance, triangle.prim); }
+
+static int tbvhi_compare_pairs(const void *a, const void *b) {
+    const tbvh_pair *p = (const tbvh_pair *)a, *q = (const tbvh_pair *)b;
+    const bool same_first = tbvhi_rank_of(p->first) == tbvhi_rank_of(q->first);
+    const uint64_t x = tbvhi_rank_of(same_first ? p->second : p->first),
+                   y = tbvhi_rank_of(same_first ? q->second : q->first);
+    return (x > y) - (x < y);
+}
+
+static void tbvhi_release_pairs(const tbvhi_collisions *found) {
+    if (found->pairs != found->first_pairs) tbvhi_release(found->allocator, found->pairs);
+}
+
+static bool tbvhi_grow_pairs(tbvhi_collisions *found) {
+    tbvh_pair *larger = TBVHI_NEW(found->allocator, tbvh_pair, 2 * found->capacity);
+    if (!larger) return false;
+    memcpy(larger, found->pairs, found->count * sizeof *larger);
+    tbvhi_release_pairs(found);
+    found->pairs = larger;
+    found->capacity *= 2;
+    return true;
+}
+
+static void tbvhi_judge_collision(tbvhi_pair_search *search, tbvh_pair pair, double triangles[2][3][3]) {
+    tbvhi_collisions *found = (tbvhi_collisions *)search;
+    const bool is_one_mesh = found->is_one_tree && pair.first.instance == pair.second.instance;
+    if (is_one_mesh && pair.first.prim == pair.second.prim) return; /* two pieces of a split triangle */
+    if (!(is_one_mesh ? tbvhi_neighbours_meet(triangles) : tbvhi_triangles_meet(triangles))) return;
+    if (found->is_one_tree && tbvhi_rank_of(pair.second) < tbvhi_rank_of(pair.first)) {
+        const tbvh_pair turned = {pair.second, pair.first};
+        pair = turned;
+    }
+    if (!tbvhi_passes_pair_filter(search, &pair)) return;
+    found->out_of_memory = found->count == found->capacity && !tbvhi_grow_pairs(found);
+    if (!found->out_of_memory) found->pairs[found->count++] = pair;
+    search->is_done = found->out_of_memory || (search->query && search->query->stop_at_first);
+}
+
+/* Sorts the pairs, drops the repeats that spatial splits cause, and returns how many remain. */
+static size_t tbvhi_list_pairs(tbvhi_collisions *found, tbvh_pair *pairs, size_t capacity) {
+    size_t count = 0;
+    tbvhi_sort(found->pairs, found->count, sizeof *found->pairs, tbvhi_compare_pairs);
+    for (size_t i = 0; i < found->count; i++) {
+        if (i > 0 && tbvhi_compare_pairs(&found->pairs[i - 1], &found->pairs[i]) == 0) continue;
+        if (count < capacity) pairs[count] = found->pairs[i];
+        count++;
+    }
+    return count;
+}
+
+TBVH_API tbvh_status tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform,
+                                  tbvh_pair *pairs, size_t capacity, size_t *count, const tbvh_query *query) {
+    if (count) *count = 0;
+    if (!first || !count || (capacity > 0 && !pairs) || (transform && !second)) return TBVH_ERROR_ARGUMENT;
+    tbvhi_collisions found;
+    found.search.judge = tbvhi_judge_collision;
+    found.search.limit = 0;
+    found.search.measures = false;
+    found.is_one_tree = !second;
+    found.out_of_memory = false;
+    found.allocator = &first->options.allocator;
+    found.pairs = found.first_pairs;
+    found.count = 0;
+    found.capacity = TBVHI_FIRST_RESULTS;
+    tbvh_status status;
+    TBVHI_WITHOUT_TRAPS(status = tbvhi_search_pairs(&found.search, first, second, transform, query));
+    if (found.out_of_memory) status = TBVH_ERROR_MEMORY;
+    if (status == TBVH_OK) *count = tbvhi_list_pairs(&found, pairs, capacity);
+    tbvhi_release_pairs(&found);
+    return status;
+}
+
+/* ---- The nearest points of two trees ---- */
+
+/* A point of each of two triangles. */
+typedef struct tbvhi_point_pair {
+    double squared_distance, u[2], v[2];
+} tbvhi_point_pair;
+
+/* Tries the point that is `share` of the way along an edge of the triangle `own`, with its nearest on the other. So
+ * whatever rounding did to the share, the distance is that between two points of the triangles. */
+TBVHI_NOINLINE void tbvhi_try_edge_point(double triangles[2][3][3], unsigned own, unsigned edge, double share,
+                                         tbvhi_point_pair *best) {
+    const double *from = triangles[own][edge], *to = triangles[own][(edge + 1) % 3];
+    double point[3], u, v;
+    for (unsigned axis = 0; axis < 3; axis++) point[axis] = from[axis] + share * (to[axis] - from[axis]);
+    const double squared = tbvhi_nearest_on_triangle(triangles[!own], point, &u, &v);
+    if (!(squared < best->squared_distance)) return;
+    best->squared_distance = squared;
+    best->u[own] = edge == 0 ? share : edge == 1 ? 1 - share : 0;
+    best->v[own] = edge == 0 ? 0 : edge == 1 ? share : 1 - share;
+    best->u[!own] = u;
+    best->v[!own] = v;
+}
+
+/* Tries the points where the edges of each triangle pass through the plane of the other. */
+static void tbvhi_try_crossings(double triangles[2][3][3], double edges[2][3][3], tbvhi_point_pair *best) {
+    for (unsigned own = 0; own < 2; own++) {
+        double normal[3], offset[3];
+        tbvhi_cross(edges[!own][0], edges[!own][1], normal);
+        for (unsigned edge = 0; edge < 3; edge++) {
+            tbvhi_subtract(triangles[!own][0], triangles[own][edge], offset);
+            const double height = tbvhi_dot(offset, normal), rise = tbvhi_dot(edges[own][edge], normal);
+            if (fabs(height) < fabs(rise) && (height > 0) == (rise > 0))
+                tbvhi_try_edge_point(triangles, own, edge, height / rise, best);
+        }
+    }
+}
+
+/* Triangles that are apart are nearest at a vertex of one of them, or between the ends of an edge of each. */
+static tbvhi_point_pair tbvhi_nearest_points(double triangles[2][3][3]) {
+    tbvhi_point_pair best = {DBL_MAX, {0, 0}, {0, 0}};
+    double edges[2][3][3];
+    for (unsigned i = 0; i < 6; i++) {
+        const unsigned own = i / 3, edge = i % 3;
+        tbvhi_subtract(triangles[own][(edge + 1) % 3], triangles[own][edge], edges[own][edge]);
+        tbvhi_try_edge_point(triangles, own, edge, 0, &best);
+    }
+    for (unsigned i = 0; i < 9; i++) {
+        const double *first = edges[0][i / 3], *second = edges[1][i % 3];
+        double normal[3], offset[3], across[3];
+        tbvhi_cross(first, second, normal);
+        tbvhi_subtract(triangles[1][i % 3], triangles[0][i / 3], offset);
+        tbvhi_cross(normal, offset, across);
+        const double whole = tbvhi_dot(normal, normal), along_first = tbvhi_dot(across, second),
+                     along_second = tbvhi_dot(across, first);
+        if (along_first > 0 && along_first < whole && along_second > 0 && along_second < whole)
+            tbvhi_try_edge_point(triangles, 0, i / 3, along_first / whole, &best);
+    }
+    if (tbvhi_triangles_meet(triangles)) {
+        tbvhi_try_crossings(triangles, edges, &best);
+        best.squared_distance = 0;
+    }
+    return best;
+}
+
+typedef struct tbvhi_pair_distance {
+    tbvhi_pair_search search;
+    double squared_distance; /* of the points */
+    float max_distance;
+    tbvh_point *points;
+} tbvhi_pair_distance;
+
+/* The search passes over what can be nearer by only this share. It exceeds the slack of the gaps, so that trees whose
+ * sizes floats cannot tell beside their distance are not compared triangle by triangle. */
+#define TBVHI_PAIR_TOLERANCE (2 * TBVHI_GAP_ERROR)
+
+static void tbvhi_judge_distance(tbvhi_pair_search *search, tbvh_pair pair, double triangles[2][3][3]) {
+    tbvhi_pair_distance *nearest = (tbvhi_pair_distance *)search;
+    const tbvhi_point_pair candidate = tbvhi_nearest_points(triangles);
+    if (!(candidate.squared_distance < nearest->squared_distance)) return;
+    const double distance = sqrt(candidate.squared_distance);
+    if (tbvhi_saturate(distance) > nearest->max_distance || !tbvhi_passes_pair_filter(search, &pair)) return;
+    for (unsigned own = 0; own < 2; own++) {
+        const tbvhi_spot spot = tbvhi_spot_on_triangle(triangles[own], candidate.u[own], candidate.v[own]);
+        const tbvh_overlap triangle = own ? pair.second : pair.first;
+        const tbvh_point point = {{tbvhi_saturate(spot.at[0]), tbvhi_saturate(spot.at[1]), tbvhi_saturate(spot.at[2])},
+                                  tbvhi_saturate(distance),
+                                  (float)candidate.u[own],
+                                  (float)candidate.v[own],
+                                  triangle.prim,
+                                  triangle.instance};
+        nearest->points[own] = point;
+    }
+    nearest->squared_distance = candidate.squared_distance;
+    search->limit = distance * (1 - TBVHI_PAIR_TOLERANCE);
+    search->is_done = distance == 0 || (search->query && search->query->stop_at_first);
+}
+
+static tbvh_status tbvhi_measure_trees(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform,
+                                       float max_distance, tbvh_point points[2], const tbvh_query *query) {
+    if (tbvhi_is_nan(max_distance) || max_distance < 0.0f) return TBVH_ERROR_VALUE;
+    tbvhi_pair_distance nearest;
+    nearest.squared_distance = DBL_MAX;
+    nearest.max_distance = tbvhi_is_finite(max_distance) ? max_distance : FLT_MAX;
+    nearest.points = points;
+    nearest.search.judge = tbvhi_judge_distance;
+    nearest.search.limit = nearest.max_distance * (tbvhi_is_finite(max_distance) ? 1.0 + FLT_EPSILON : FLT_MAX);
+    nearest.search.measures = true;
+    return tbvhi_search_pairs(&nearest.search, first, second, transform, query);
+}
+
+TBVH_API tbvh_status tbvh_closest_pair(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform,
+                                       float max_distance, tbvh_point points[2], const tbvh_query *query) {
+    const tbvh_point none = {{0.0f, 0.0f, 0.0f}, max_distance, 0.0f, 0.0f, TBVH_NONE, TBVH_NONE};
+    if (points) points[0] = points[1] = none;
+    if (!first || !second || !points) return TBVH_ERROR_ARGUMENT;
+    tbvh_status status;
+    TBVHI_WITHOUT_TRAPS(status = tbvhi_measure_trees(first, second, transform, max_distance, points, query));
+    return status;
+}
 
 /* ---- The checksum of a saved file, which docs/formats.md defines ---- */
 

@@ -3,7 +3,7 @@
 #   lint-includes   the direction of includes, circles and missing includes: see check_includes.py
 #   lint-python     flake8, and mypy on tools/
 #   each .c file    compiles with gcc and clang as C99 and as C++11, and passes clang-tidy
-#   each .cpp file  does the same as C++11 alone
+#   each .cpp file  does the same as C++11 alone, but for fcl_peer.cpp, which needs FCL
 #   each .h file    compiles alone, as an editor reads it
 #   each .cl file   in src/ compiles alone, with no defines
 # It needs the headers that support/compute.mk names. Without CUDA's toolkit, the two files that use it are not compiled.
@@ -25,7 +25,7 @@ LINT_FLAGS = -I. $(COMPUTE_FLAGS) $(if $(EMBREE),-isystem $(EMBREE)/include)
 # The quick checks come first, so that they fail early.
 lint: $(if $(FORMATTED_FILES),lint-format) $(if $(C_FILES),lint-includes) $(if $(PYTHON_FILES),lint-python)
 lint: $(patsubst %,lint-header/%,$(filter %.h,$(FILES))) $(patsubst %,lint-kernel/%,$(filter src/%.cl,$(FILES)))
-lint: $(patsubst %,lint/%,$(COMPILED_FILES)) $(patsubst %,lint-cpp/%,$(filter %.cpp,$(FILES)))
+lint: $(patsubst %,lint/%,$(COMPILED_FILES)) $(patsubst %,lint-cpp/%,$(filter-out tools/fcl_peer.cpp,$(filter %.cpp,$(FILES))))
 
 lint-format:
 	@clang-format --dry-run --Werror $(FORMATTED_FILES)

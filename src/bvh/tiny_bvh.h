@@ -67,6 +67,7 @@ extern "C" {
 #include "geometry/winding_export.h"
 #include "geometry/sweep.h"
 #include "geometry/collide.h"
+#include "geometry/closest_pair.h"
 #include "file/save.h"
 #include "file/load.h"
 #include "file/load_device.h"

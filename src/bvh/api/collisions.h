@@ -4,15 +4,27 @@
 
 #include "../api.h"
 
-/* The pairs of triangles that have a point in common, each once and in order. `transform` takes the second tree into
- * the space of the first, as in tbvh_instance, and NULL is the identity. *count receives the number of pairs, and
- * `pairs` the first `capacity` of them. With a NULL `second`, the first tree is tested against itself, and neighbours
- * that only share an edge or a vertex do not count. */
+/* The pairs of triangles that have a point in common, each once, in order of the first triangle's instance and prim and
+ * then the second's. `transform` takes the second tree into the space of the first, as in tbvh_instance, and NULL is
+ * the identity. *count receives the number of pairs, and `pairs` the first `capacity` of them. More than 128 finds
+ * allocate, through the first tree.
+ *
+ * Transforms are applied in doubles, and the test is exact for the vertices that result: touching counts. These are
+ * surfaces, so a mesh that is wholly inside another does not collide with it.
+ *
+ * With a NULL `second` and `transform`, the first tree is tested against itself, and each pair has its lower numbers
+ * first. Triangles of one instance, or of a tree that is no scene, do not count if all that they have in common is an
+ * edge or a vertex of both. Vertices are compared by position.
+ *
+ * Both calls refuse curves and custom shapes that the mask sees, and skips. The mask and the time hold for both trees.
+ */
 TBVH_API tbvh_status tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform,
                                   tbvh_pair *pairs, size_t capacity, size_t *count, const tbvh_query *query);
 
 /* The nearest points of two trees, at most `max_distance` apart, which may be INFINITY. Both are in the space of the
- * first tree, and both have the distance between them. If there are none, their numbers are TBVH_NONE. */
+ * first tree, and both have the distance between them, which is 0 if the trees collide. Of pairs whose distances differ
+ * by less than 4 parts in a million, any may be given; with query.stop_at_first, any within `max_distance`. If there is
+ * none, the numbers are TBVH_NONE, the positions 0 and the distances `max_distance`. */
 TBVH_API tbvh_status tbvh_closest_pair(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform,
                                        float max_distance, tbvh_point points[2], const tbvh_query *query);
 

@@ -1,5 +1,100 @@
-/* ----  ---- */
+/* ---- The pairs of triangles that have a point in common ---- */
 #ifndef TBVHI_GEOMETRY_COLLIDE_H
 #define TBVHI_GEOMETRY_COLLIDE_H
+
+#include "../api.h"
+#include "../api/collisions.h"
+#include "../../traps.h"
+#include "../base/platform.h"
+#include "../base/memory.h"
+#include "../base/sort.h"
+#include "../tree/tree.h"
+#include "../trace/rules.h"
+#include "../query/results.h"
+#include "triangles_meet.h"
+#include "leaf_pairs.h"
+#include "pair_walk.h"
+
+typedef struct tbvhi_collisions {
+    tbvhi_pair_search search;
+    bool is_one_tree, out_of_memory;
+    const tbvh_allocator *allocator;
+    tbvh_pair *pairs;
+    size_t count, capacity;
+    tbvh_pair first_pairs[TBVHI_FIRST_RESULTS];
+} tbvhi_collisions;
+
+TBVHI_INLINE uint64_t tbvhi_rank_of(tbvh_overlap triangle) { return tbvhi_tie_rank(triangle.instance, triangle.prim); }
+
+static int tbvhi_compare_pairs(const void *a, const void *b) {
+    const tbvh_pair *p = (const tbvh_pair *)a, *q = (const tbvh_pair *)b;
+    const bool same_first = tbvhi_rank_of(p->first) == tbvhi_rank_of(q->first);
+    const uint64_t x = tbvhi_rank_of(same_first ? p->second : p->first),
+                   y = tbvhi_rank_of(same_first ? q->second : q->first);
+    return (x > y) - (x < y);
+}
+
+static void tbvhi_release_pairs(const tbvhi_collisions *found) {
+    if (found->pairs != found->first_pairs) tbvhi_release(found->allocator, found->pairs);
+}
+
+static bool tbvhi_grow_pairs(tbvhi_collisions *found) {
+    tbvh_pair *larger = TBVHI_NEW(found->allocator, tbvh_pair, 2 * found->capacity);
+    if (!larger) return false;
+    memcpy(larger, found->pairs, found->count * sizeof *larger);
+    tbvhi_release_pairs(found);
+    found->pairs = larger;
+    found->capacity *= 2;
+    return true;
+}
+
+static void tbvhi_judge_collision(tbvhi_pair_search *search, tbvh_pair pair, double triangles[2][3][3]) {
+    tbvhi_collisions *found = (tbvhi_collisions *)search;
+    const bool is_one_mesh = found->is_one_tree && pair.first.instance == pair.second.instance;
+    if (is_one_mesh && pair.first.prim == pair.second.prim) return; /* two pieces of a split triangle */
+    if (!(is_one_mesh ? tbvhi_neighbours_meet(triangles) : tbvhi_triangles_meet(triangles))) return;
+    if (found->is_one_tree && tbvhi_rank_of(pair.second) < tbvhi_rank_of(pair.first)) {
+        const tbvh_pair turned = {pair.second, pair.first};
+        pair = turned;
+    }
+    if (!tbvhi_passes_pair_filter(search, &pair)) return;
+    found->out_of_memory = found->count == found->capacity && !tbvhi_grow_pairs(found);
+    if (!found->out_of_memory) found->pairs[found->count++] = pair;
+    search->is_done = found->out_of_memory || (search->query && search->query->stop_at_first);
+}
+
+/* Sorts the pairs, drops the repeats that spatial splits cause, and returns how many remain. */
+static size_t tbvhi_list_pairs(tbvhi_collisions *found, tbvh_pair *pairs, size_t capacity) {
+    size_t count = 0;
+    tbvhi_sort(found->pairs, found->count, sizeof *found->pairs, tbvhi_compare_pairs);
+    for (size_t i = 0; i < found->count; i++) {
+        if (i > 0 && tbvhi_compare_pairs(&found->pairs[i - 1], &found->pairs[i]) == 0) continue;
+        if (count < capacity) pairs[count] = found->pairs[i];
+        count++;
+    }
+    return count;
+}
+
+TBVH_API tbvh_status tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform,
+                                  tbvh_pair *pairs, size_t capacity, size_t *count, const tbvh_query *query) {
+    if (count) *count = 0;
+    if (!first || !count || (capacity > 0 && !pairs) || (transform && !second)) return TBVH_ERROR_ARGUMENT;
+    tbvhi_collisions found;
+    found.search.judge = tbvhi_judge_collision;
+    found.search.limit = 0;
+    found.search.measures = false;
+    found.is_one_tree = !second;
+    found.out_of_memory = false;
+    found.allocator = &first->options.allocator;
+    found.pairs = found.first_pairs;
+    found.count = 0;
+    found.capacity = TBVHI_FIRST_RESULTS;
+    tbvh_status status;
+    TBVHI_WITHOUT_TRAPS(status = tbvhi_search_pairs(&found.search, first, second, transform, query));
+    if (found.out_of_memory) status = TBVH_ERROR_MEMORY;
+    if (status == TBVH_OK) *count = tbvhi_list_pairs(&found, pairs, capacity);
+    tbvhi_release_pairs(&found);
+    return status;
+}
 
 #endif
