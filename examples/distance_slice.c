@@ -1,5 +1,5 @@
-/* A slice through a mesh's signed distance field. The closest point gives the distance, and the number of surfaces that
- * a ray crosses gives the sign, which is right for any closed mesh however its triangles are wound. */
+/* A slice through a mesh's signed distance field. The sign comes from the winding number, so the mesh may have holes.
+ */
 #include "cli.h"
 #include "grid.h"
 #include "support/camera.h"
@@ -10,6 +10,7 @@
 #include "tiny_bvh.h"
 #include <math.h>
 #include <stdbool.h>
+#include <stdint.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -38,12 +39,18 @@ static tbvh_bvh *build_tree(const char *path) {
     return bvh;
 }
 
-/* Any direction will do: a ray through an edge or a vertex still counts each crossing once. */
-static bool is_inside(const tbvh_bvh *bvh, const float point[3]) {
-    const tbvh_ray ray = make_ray(v3_load(point), v3(1, 0, 0), INFINITY);
-    size_t crossings = 0;
-    check_bvh(tbvh_intersect_all(bvh, &ray, NULL, 0, &crossings, NULL));
-    return crossings % 2 == 1;
+/* Winding numbers need triangles that agree on which side is out. Where they do not, but the mesh is closed, a point is
+ * inside if a ray from it crosses an odd number of them. Any direction will do. */
+static void sign_by_parity(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count, tbvh_point *points,
+                           const tbvh_query *query) {
+    tbvh_ray *rays = NEW(tbvh_ray, count);
+    uint32_t *crossings = NEW(uint32_t, count);
+    for (size_t i = 0; i < count; i++) rays[i] = make_ray(v3_load(spheres[i].center), v3(1, 0, 0), INFINITY);
+    check_bvh(tbvh_count_hits_batch(bvh, rays, count, crossings, query));
+    for (size_t i = 0; i < count; i++)
+        points[i].distance = copysignf(points[i].distance, crossings[i] % 2 ? -1.0f : 1.0f);
+    free(crossings);
+    free(rays);
 }
 
 /* Blue inside and orange outside, with contours, and white at the surface. `distance` is in widths of the picture. */
@@ -57,11 +64,12 @@ static vec3 distance_color(float distance) {
 int main(int argc, char **argv) {
     const char *path = NULL, *output = "slice.png";
     unsigned size = 512, depth = 50;
+    bool parity = false;
     const flag flags[] = {flag_text("--output", "FILE", "the PNG file to write", &output),
                           flag_number("--size", "width and height in pixels", &size, 1, MAX_SIDE),
-                          flag_number("--depth", "where to cut, in percent of the mesh's extent in z", &depth, 0, 100)};
-    parse_flags(argc, argv, "Draws the signed distance to a closed mesh, or to a built-in ring.", flags, COUNT(flags),
-                &path);
+                          flag_number("--depth", "where to cut, in percent of the mesh's extent in z", &depth, 0, 100),
+                          flag_switch("--parity", "for a closed mesh whose triangles face either way", &parity)};
+    parse_flags(argc, argv, "Draws the signed distance to a mesh, or to a built-in ring.", flags, COUNT(flags), &path);
 
     tbvh_bvh *bvh = build_tree(path);
     tbvh_stats stats;
@@ -81,14 +89,15 @@ int main(int argc, char **argv) {
     tbvh_point *points = NEW(tbvh_point, count);
     tbvh_query query = ZERO;
     query.threads = TBVH_ALL_THREADS;
-    check_bvh(tbvh_closest_point_batch(bvh, spheres, count, points, &query));
+    check_bvh(tbvh_signed_distance_batch(bvh, spheres, count, points, &query));
+    if (parity) sign_by_parity(bvh, spheres, count, points, &query);
 
     vec3 *pixels = NEW(vec3, count);
     size_t inside = 0;
     float least = INFINITY, most = -INFINITY;
     for (size_t i = 0; i < count; i++) {
         if (points[i].prim == TBVH_NONE) die("the mesh has no triangle with an area");
-        const float distance = is_inside(bvh, spheres[i].center) ? -points[i].distance : points[i].distance;
+        const float distance = points[i].distance;
         pixels[i] = distance_color(distance / extent);
         inside += distance < 0;
         least = fminf(least, distance);

@@ -49,6 +49,9 @@ static void upload_and_trace(void) {
     RETRY(context, tocl_intersect(scene, fixture.rays, BATCH, (tbvh_hit *)hits, NULL));
     RETRY(context, tocl_occluded(scene, fixture.rays, BATCH, occluded, NULL));
     RETRY(context, tocl_closest_point(scene, &sphere, 1, &point, NULL));
+    cl_mem winding = NULL;
+    RETRY(context, tocl_winding_buffer(scene, &winding));
+    CHECK(winding != NULL);
     CHECK(hits_are_right((tbvh_hit *)hits, BATCH) && occlusions_are_right(occluded, BATCH));
     CHECK(tbvh_closest_point(fixture.tree, &sphere, &expected, NULL) && point.prim == expected.prim);
     tocl_free_scene(scene);
