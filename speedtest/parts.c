@@ -12,6 +12,7 @@
 #else
 #include "opencl/frame.h"
 #include "opencl/frame_scene.h"
+#include "opencl/geometry.h"
 #include "opencl/loads.h"
 #include "opencl/overhead.h"
 #include "opencl/queries.h"
@@ -31,7 +32,8 @@ const part parts[] = {
      PART_OPT_IN},
     {"scenes", "many meshes, nested instances and converting", measure_cpu_scenes, IF_OPENCL(measure_device_scenes),
      PART_OPT_IN},
-    {"geometry", "signed distance, sweeps, collisions, lists and a frustum", measure_cpu_geometry, NULL, PART_OPT_IN},
+    {"geometry", "signed distance, sweeps, collisions, lists and a frustum", measure_cpu_geometry,
+     IF_OPENCL(measure_device_geometry), PART_OPT_IN},
     {"loads", "vload against typed loads", NULL, IF_OPENCL(measure_loads), PART_OPT_IN},
     {"overhead", "tiny_ocl.h against raw OpenCL calls and bare copies", NULL, IF_OPENCL(measure_overhead),
      PART_OPT_IN | PART_UNPROFILED},

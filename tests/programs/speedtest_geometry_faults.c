@@ -4,6 +4,7 @@
 #include <math.h>
 #include <stddef.h>
 #include <stdint.h>
+#include <string.h>
 
 tbvh_status __real_tbvh_winding_number_batch(const tbvh_bvh *, const float *, size_t, float *, const tbvh_query *);
 tbvh_status __real_tbvh_signed_distance_batch(const tbvh_bvh *, const tbvh_sphere *, size_t, tbvh_point *,
@@ -13,6 +14,7 @@ tbvh_status __wrap_tbvh_winding_number_batch(const tbvh_bvh *bvh, const float *p
                                              const tbvh_query *query) {
     const tbvh_status status = __real_tbvh_winding_number_batch(bvh, points, count, windings, query);
     if (fault_is("inexact")) windings[0] += 0.1f;
+    if (fault_is("lost")) memset(windings, 0, count * sizeof *windings);
     return status;
 }
 
@@ -23,3 +25,85 @@ tbvh_status __wrap_tbvh_signed_distance_batch(const tbvh_bvh *bvh, const tbvh_sp
     for (size_t i = 0; fault_is("lost") && i < count; i++) points[i].distance = fabsf(points[i].distance);
     return status;
 }
+
+tbvh_status __real_tbvh_first_contact(const tbvh_bvh *, const tbvh_sweep *, tbvh_contact *, const tbvh_query *);
+
+tbvh_status __wrap_tbvh_first_contact(const tbvh_bvh *bvh, const tbvh_sweep *sweep, tbvh_contact *contact,
+                                      const tbvh_query *query) {
+    const tbvh_status status = __real_tbvh_first_contact(bvh, sweep, contact, query);
+    if (fault_is("inexact") && contact->prim != TBVH_NONE) contact->t *= 0.99f;
+    if (fault_is("normal")) contact->normal[2] *= -1;
+    if (fault_is("lost")) {
+        contact->t = sweep->tmax;
+        contact->prim = TBVH_NONE;
+    }
+    return status;
+}
+
+tbvh_status __real_tbvh_count_hits_batch(const tbvh_bvh *, const tbvh_ray *, size_t, uint32_t *, const tbvh_query *);
+tbvh_status __real_tbvh_intersect_all_batch(const tbvh_bvh *, const tbvh_ray *, size_t, tbvh_hit *, size_t, size_t *,
+                                            const tbvh_query *);
+tbvh_status __real_tbvh_overlap_box_batch(const tbvh_bvh *, const tbvh_box *, size_t, tbvh_overlap *, size_t, size_t *,
+                                          const tbvh_query *);
+tbvh_status __real_tbvh_overlap_sphere_batch(const tbvh_bvh *, const tbvh_sphere *, size_t, tbvh_overlap *, size_t,
+                                             size_t *, const tbvh_query *);
+
+tbvh_status __wrap_tbvh_count_hits_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, uint32_t *counts,
+                                         const tbvh_query *query) {
+    const tbvh_status status = __real_tbvh_count_hits_batch(bvh, rays, count, counts, query);
+    if (fault_is("inexact")) counts[0]++;
+    if (fault_is("lost")) counts[0] = 0;
+    return status;
+}
+
+static tbvh_status lose_lists(tbvh_status status, size_t *offsets, size_t count) {
+    if (fault_is("lost")) memset(offsets, 0, (count + 1) * sizeof *offsets);
+    return status;
+}
+
+tbvh_status __wrap_tbvh_intersect_all_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
+                                            size_t capacity, size_t *offsets, const tbvh_query *query) {
+    const tbvh_status status = __real_tbvh_intersect_all_batch(bvh, rays, count, hits, capacity, offsets, query);
+    if (fault_is("inexact")) hits[0].t *= 1.01f;
+    return lose_lists(status, offsets, count);
+}
+
+tbvh_status __wrap_tbvh_overlap_box_batch(const tbvh_bvh *bvh, const tbvh_box *boxes, size_t count, tbvh_overlap *found,
+                                          size_t capacity, size_t *offsets, const tbvh_query *query) {
+    const tbvh_status status = __real_tbvh_overlap_box_batch(bvh, boxes, count, found, capacity, offsets, query);
+    for (size_t i = 0; fault_is("inexact") && i < capacity; i++) found[i].prim ^= 2;
+    return lose_lists(status, offsets, count);
+}
+
+tbvh_status __wrap_tbvh_overlap_sphere_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
+                                             tbvh_overlap *found, size_t capacity, size_t *offsets,
+                                             const tbvh_query *query) {
+    const tbvh_status status = __real_tbvh_overlap_sphere_batch(bvh, spheres, count, found, capacity, offsets, query);
+    for (size_t i = 0; fault_is("inexact") && i < capacity; i++) found[i].prim ^= 2;
+    return lose_lists(status, offsets, count);
+}
+
+tbvh_status __real_tbvh_traverse(const tbvh_bvh *, const tbvh_visitor *, const tbvh_query *);
+
+static float pass_all(void *user, const tbvh_box *box) {
+    (void)user, (void)box;
+    return 0;
+}
+
+tbvh_status __wrap_tbvh_traverse(const tbvh_bvh *bvh, const tbvh_visitor *visitor, const tbvh_query *query) {
+    tbvh_visitor changed = *visitor;
+    if (fault_is("inexact")) changed.test = pass_all;
+    return fault_is("lost") ? TBVH_OK : __real_tbvh_traverse(bvh, &changed, query);
+}
+
+#ifndef SPEEDTEST_NO_OPENCL
+#include "tiny_ocl.h"
+
+tocl_status __real_tocl_enqueue_signed_distance(tocl_scene *, cl_mem, size_t, cl_mem, const tocl_query *,
+                                                const tocl_events *);
+
+tocl_status __wrap_tocl_enqueue_signed_distance(tocl_scene *scene, cl_mem spheres, size_t count, cl_mem points,
+                                                const tocl_query *query, const tocl_events *events) {
+    return __real_tocl_enqueue_signed_distance(scene, spheres, count - fault_is("unwritten"), points, query, events);
+}
+#endif

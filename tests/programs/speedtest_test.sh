@@ -276,17 +276,22 @@ expect 1 'found with the device' env FAULT=no-times "$speedtest-faulty" "$room" 
 
 # ---- Queries beyond rays
 quick '^Results +every result was right' "$speedtest" --only geometry --layout cpu,bvh2 --threads 2
-json 'all(row["per_second"] > 0 and row["wrong"] == 0 for row in r["geometry"]) and r["searched"] > 1000'
+json 'all(row["per_second"] > 0 and row["wrong"] == 0 for row in r["geometry"] + r["device_geometry"])'
+json 'all(row["speed_over_ray"] > 0 and 0.1 < row["found"] < 0.9 for row in r["geometry"] if row["query"] == "sweep")'
+json 'all(row["found"] >= 1 for row in r["geometry"] + r["device_geometry"] if "hits" in row["query"])'
 json '[row["megabytes"] >= 0 and row["ms"] >= 0 for row in r["winding_data"]] == [True, True] and "cpu" not in r'
 for name in far holed twins; do
     expect 0 '^Results +every result was right' "$speedtest" "$work/$name.bin" --quick --only geometry --layout cpu
 done
-# Each has a fault, and the queries whose rows must show it.
-for each in 'inexact winding signed' 'lost signed'; do
-    expect 1 'WRONG RESULT' env FAULT="${each%% *}" "$speedtest-faulty" "$room" "$view" --quick --only geometry \
-        --layout cpu --json
-    json "{row['query'].split()[0] for row in r['geometry'] if row['wrong']} == set('${each#* }'.split())"
+expect 0 'no primary ray hits' "$speedtest" "$room" --quick --only geometry --layout cpu --camera 0,0,9,0,0,10,0,1,0,60
+# Each of these faults must show in every row.
+for fault in inexact lost; do
+    expect 1 'WRONG RESULT' env FAULT=$fault "$speedtest-faulty" "$room" "$view" --quick --only geometry --layout cpu --json
+    json 'all(row["wrong"] for row in r["geometry"])'
 done
+expect 1 'WRONG RESULT .* of sweep' env FAULT=normal "$speedtest-faulty" "$room" "$view" --quick --only geometry --layout cpu
+expect 1 'WRONG RESULT' env FAULT=unwritten "$speedtest-faulty" "$room" "$view" --quick --only geometry --layout bvh2 --json
+json '[row["wrong"] for row in r["device_geometry"]] == [0, 0, 1, 1, 0]'
 
 # ---- The JSON of all those runs has had every field of the release
 awk 'NR == FNR { seen[$0]; next }
