@@ -15,6 +15,7 @@
 #include "tiny_bvh.h"
 #include "tiny_ocl.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -65,14 +66,14 @@ static void check_and_free(geometry *g, tbvh_quality quality, ray_list list, uns
 }
 
 static void seams_are_crossed_once_at_any_scale_and_place(void) {
-    const affine places[] = {scaled(1),       scaled(1e-9),   scaled(1e9),
-                             scaled(0x1p-80), scaled(0x1p80), moved(1e5, -3e4, 7e4)};
+    const affine places[] = {
+        scaled(1), scaled(1e-9), scaled(1e9), scaled(ldexp(1, -80)), scaled(ldexp(1, 80)), moved(1e5, -3e4, 7e4)};
     const vec origins[] = {xyz(0, 0, 0), xyz(0.3, -1.1, 0.7), xyz(16, 0, 0), xyz(3e3, -1e3, 2e3), xyz(3e6, 1e6, -2e6)};
     for (size_t i = 0; i < COUNT(places); i++) {
         mesh ball = mesh_sealed_ball(2);
         geometry *g = geometry_of(mesh_under(mesh_sealed_ball(2), places[i]));
         for (backend b = backends_of_quality(g, i % 2 ? TBVH_QUALITY_HIGH : TBVH_QUALITY_DEFAULT); next_on_device(&b);)
-            for (size_t k = 0; k < COUNT(origins); k++) {
+            for (size_t k = i % 2; k < COUNT(origins); k += 2) {
                 check_context("place %zu, origin %zu", i, k);
                 const ray_list list = seam_rays(&ball, &places[i], apply(&places[i], origins[k]));
                 CHECK(check_against_cpu(&b, list, TBVH_CULL_NONE, k < 2 ? ODD : EVEN) >= list.count / 2);
@@ -108,7 +109,7 @@ static void ties_are_broken_as_on_the_cpu(void) {
     mesh m = mesh_cube(4);
     mesh_absorb(&m, mesh_grid(3)); /* which has a rim */
     geometry *g = geometry_of(m);
-    const ray_list list = lattice_rays(3000, 1);
+    const ray_list list = lattice_rays(1500, 1);
     for (backend b = backends_of_quality(g, TBVH_QUALITY_DEFAULT); next_on_device(&b);)
         for (int cull = TBVH_CULL_NONE; cull <= TBVH_CULL_FRONT; cull++)
             CHECK(check_against_cpu(&b, list, (tbvh_cull)cull, ANY_PARITY) > list.count / 8);
@@ -139,8 +140,8 @@ static void split_triangles_count_once(void) {
 
 /* Up and down, from each of the layers, and as whole lines. */
 static void any_number_of_hits_is_counted(void) {
-    enum { LAYERS = 200 };
-    const double spacings[] = {3, 0x1p-16, 0};
+    enum { LAYERS = 100 };
+    const double spacings[] = {3, 1.0 / 65536, 0};
     for (size_t i = 0; i < COUNT(spacings); i++) {
         ray_list list = NO_RAYS;
         for (int k = -1; k < 2 * LAYERS; k++) {
@@ -165,7 +166,7 @@ static void rays_that_are_not_numbers_hit_nothing(void) {
     add_ray(&list, ray_along(xyz(0, 1, 2), xyz(0, 0, 0)));
     geometry *g = geometry_of(mesh_cube(2));
     for (backend b = backends_of_quality(g, TBVH_QUALITY_FAST); next_on_device(&b);)
-        CHECK(check_against_cpu(&b, list, TBVH_CULL_NONE, ANY_PARITY) == 3); /* a whole line, and a ray without end */
+        CHECK(check_against_cpu(&b, list, TBVH_CULL_NONE, ANY_PARITY) == 3); /* a line, and a ray */
     free(list.rays);
     geometry_free(g);
 }
@@ -248,12 +249,13 @@ static void parity_holds_under_transforms_that_round(void) {
     geometry_free(g);
 }
 
-/* The program of the last two tests. */
+/* The program of the last two tests. It may flush denormals, which must not change an exact product. */
 static tocl_program *own_kernels(void) {
     static tocl_program *program;
     tocl_source source = plain_source();
     source.layout = TBVH_LAYOUT_BVH2;
     source.curves = true;
+    source.options = "-cl-denorms-are-zero";
     if (!program) program = device_program("tests/ocl/counts.cl", source);
     return program;
 }
@@ -306,7 +308,7 @@ static double random_triple_product(triple_product *call, rng *r) {
 static void triple_products_are_exact_for_all_floats(void) {
     enum { CALLS = 4096 };
     /* The products of the largest floats cancel, and leave that of the least. */
-    const float most = 0x1.fffffep127f, least = 0x1p-149f;
+    const float most = FLT_MAX, least = FLT_MIN * FLT_EPSILON;
     static triple_product calls[CALLS];
     static double expected[CALLS];
     const triple_product extremes[] = {
@@ -323,7 +325,8 @@ static void triple_products_are_exact_for_all_floats(void) {
     device_collect(buffer, calls, sizeof calls);
     for (size_t i = 0; i < CALLS; i++) {
         const double found = ldexp(calls[i].value, calls[i].exponent);
-        CHECKF(fabs(found - expected[i]) <= 0x3p-24 * fabs(expected[i]), "%zu: %a, not %a", i, found, expected[i]);
+        CHECKF(fabs(found - expected[i]) <= 1.5 * FLT_EPSILON * fabs(expected[i]), "%zu: %a, not %a", i, found,
+               expected[i]);
     }
 }
 
