@@ -15,7 +15,8 @@
 
 static const question *const questions[] = {&winding_in_volume, &winding_near,   &distance_in_volume, &distance_near,
                                             &sphere_sweeps,     &capsule_sweeps, &hit_counts,         &all_hits,
-                                            &sphere_overlaps,   &box_overlaps,   &frustum_culling};
+                                            &sphere_overlaps,   &box_overlaps,   &collision_pairs,    &any_collision,
+                                            &self_collision,    &least_distance, &frustum_culling};
 
 /* A query's cost differs a thousandfold between scenes. So a trial starts with a few of its inputs, and takes GROWTH
  * times as many until it has them all or a round takes this long. */

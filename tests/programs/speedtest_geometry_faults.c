@@ -1,7 +1,9 @@
 /* As speedtest_faults.c, for the part "geometry". The faults that lose something show only to brute force. */
 #include "speedtest_faults.h"
+#include "support/macros.h"
 #include "tiny_bvh.h"
 #include <math.h>
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -81,6 +83,36 @@ tbvh_status __wrap_tbvh_overlap_sphere_batch(const tbvh_bvh *bvh, const tbvh_sph
     const tbvh_status status = __real_tbvh_overlap_sphere_batch(bvh, spheres, count, found, capacity, offsets, query);
     for (size_t i = 0; fault_is("inexact") && i < capacity; i++) found[i].prim ^= 2;
     return lose_lists(status, offsets, count);
+}
+
+tbvh_status __real_tbvh_collide(const tbvh_bvh *, const tbvh_bvh *, const float *, tbvh_pair *, size_t, size_t *,
+                                const tbvh_query *);
+tbvh_status __real_tbvh_closest_pair(const tbvh_bvh *, const tbvh_bvh *, const float *, float, tbvh_point *,
+                                     const tbvh_query *);
+
+tbvh_status __wrap_tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform, tbvh_pair *pairs,
+                                size_t capacity, size_t *count, const tbvh_query *query) {
+    const tbvh_status status = __real_tbvh_collide(first, second, transform, pairs, capacity, count, query);
+    if (fault_is("inexact") && capacity) pairs[0].first.prim ^= 2;
+    if (fault_is("lost") && *count) --*count;
+    return status;
+}
+
+static bool is_not_a_wall(void *user, const tbvh_pair *candidate) {
+    enum { WALL_TRIANGLES = 12 };
+    (void)user;
+    return candidate->first.prim >= WALL_TRIANGLES;
+}
+
+/* What is lost here is the room's walls, which are nearer than what stands in it. */
+tbvh_status __wrap_tbvh_closest_pair(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform,
+                                     float max_distance, tbvh_point *points, const tbvh_query *query) {
+    tbvh_query without_walls = ZERO;
+    without_walls.pair_filter = is_not_a_wall;
+    const tbvh_status status = __real_tbvh_closest_pair(first, second, transform, max_distance, points,
+                                                        fault_is("lost") ? &without_walls : query);
+    if (fault_is("inexact")) points[1].position[0] += 0.01f;
+    return status;
 }
 
 tbvh_status __real_tbvh_traverse(const tbvh_bvh *, const tbvh_visitor *, const tbvh_query *);

@@ -54,6 +54,9 @@ def raw(faces, move=0): return struct.pack("<I", len(faces)) + b"".join(
     struct.pack("<4f", *(x + move for x in points[i]), 0) for face in faces for i in face)
 write("room.bin", raw(faces))
 write("twins.bin", raw(faces * 2))
+points += [(-1, 0.3, -1), (1, 0.3, -1), (0.2, 0.3, 1)]
+write("pierced.bin", raw(faces + [(12, 13, 14)]))
+del points[12:]
 write("far.bin", raw(faces, 1e5))
 write("holed.bin", raw(faces)[:-16] + struct.pack("<4f", *[float("nan")] * 4))
 write("none.bin", raw([]))
@@ -280,13 +283,14 @@ json 'all(row["per_second"] > 0 and row["wrong"] == 0 for row in r["geometry"] +
 json 'all(row["speed_over_ray"] > 0 and 0.1 < row["found"] < 0.9 for row in r["geometry"] if row["query"] == "sweep")'
 json 'all(row["found"] >= 1 for row in r["geometry"] + r["device_geometry"] if "hits" in row["query"])'
 json '[row["megabytes"] >= 0 and row["ms"] >= 0 for row in r["winding_data"]] == [True, True] and "cpu" not in r'
-for name in far holed twins; do
+for name in far holed twins pierced; do
     expect 0 '^Results +every result was right' "$speedtest" "$work/$name.bin" --quick --only geometry --layout cpu
 done
 expect 0 'no primary ray hits' "$speedtest" "$room" --quick --only geometry --layout cpu --camera 0,0,9,0,0,10,0,1,0,60
 # Each of these faults must show in every row.
 for fault in inexact lost; do
-    expect 1 'WRONG RESULT' env FAULT=$fault "$speedtest-faulty" "$room" "$view" --quick --only geometry --layout cpu --json
+    expect 1 'WRONG RESULT' env FAULT=$fault "$speedtest-faulty" "$work/pierced.bin" "$view" --quick --only geometry \
+        --layout cpu --json
     json 'all(row["wrong"] for row in r["geometry"])'
 done
 expect 1 'WRONG RESULT .* of sweep' env FAULT=normal "$speedtest-faulty" "$room" "$view" --quick --only geometry --layout cpu
