@@ -6826,6 +6826,8 @@ static tbvhi_trace_function *const *tbvhi_traces_for(const tbvh_bvh *bvh) {
                                                                                             : isa->general;
 }
 
+TBVHI_INLINE bool tbvhi_has_avx2(const tbvh_bvh *bvh) { return bvh->isa->name >= TBVH_ISA_AVX2; }
+
 /* Only the general functions count their tests in tbvhi_rules.cost. */
 static tbvhi_trace_function *tbvhi_counting_trace(const tbvh_bvh *bvh) { return bvh->isa->general[0]; }
 
@@ -8163,6 +8165,13 @@ TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_negate(__m256 values) {
     return _mm256_xor_ps(values, _mm256_castsi256_ps(_mm256_set1_epi32(INT32_MIN)));
 }
 
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_dot(const __m256 a[3], const __m256 b[3]) {
+    return _mm256_fmadd_ps(a[2], b[2], _mm256_fmadd_ps(a[1], b[1], _mm256_mul_ps(a[0], b[0])));
+}
+
+/* The four lanes, in both halves. */
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_twice(const __m128 *four) { return _mm256_broadcast_ps(four); }
+
 /* A bit for each lane in which a < b, and neither is a NaN. */
 TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_less(__m256 a, __m256 b) {
     return (unsigned)_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LT_OQ));
@@ -8218,10 +8227,6 @@ typedef struct tbvhi_avx2_edges {
     __m256 outside;          /* how far the ray is outside the triangle by those, or below 0 how far inside */
     __m256 error;            /* how far rounding can have moved them; see triangle.h */
 } tbvhi_avx2_edges;
-
-TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_dot(const __m256 a[3], const __m256 b[3]) {
-    return _mm256_fmadd_ps(a[2], b[2], _mm256_fmadd_ps(a[1], b[1], _mm256_mul_ps(a[0], b[0])));
-}
 
 TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_apart(__m256 to, __m256 from) {
     return tbvhi_avx2_rounded(_mm256_sub_ps(to, from));
@@ -12366,18 +12371,76 @@ TBVHI_INLINE unsigned tbvhi_triangles_within(const tbvhi_gauge *gauge, tbvhi_tri
     return within;
 }
 
-/* ---- The closest point ----
- *
- * Boxes are measured in floats, as lower bounds. Primitives are measured in the world and in doubles, so that an
- * unevenly scaled instance gives the true nearest point, and they are compared before their distances are rounded. */
+/* ---- The keys of gauge.h for eight boxes or triangles at once, on AVX2. None of these takes a shear. ---- */
 
-static void tbvhi_point_to_object(const tbvhi_instance_slot *instance, const double world[3], float local[3]) {
-    for (unsigned axis = 0; axis < 3; axis++) {
-        double sum = 0;
-        for (unsigned i = 0; i < 3; i++) sum += instance->inverse[axis][i] * (world[i] - instance->inverse[i][3]);
-        local[axis] = tbvhi_saturate(sum);
-    }
+#ifdef TBVHI_AVX
+
+/* Adds one axis's term to the keys. */
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_add_gap(const tbvhi_gauge *gauge, size_t axis, __m256 gap, __m256 keys) {
+    const __m256 rate =
+        _mm256_fmadd_ps(gap, tbvhi_avx2_twice(&gauge->weight[axis]), tbvhi_avx2_twice(&gauge->slope[axis]));
+    return _mm256_fmadd_ps(gap, rate, keys);
 }
+
+/* A child beyond the limit gets a key of all ones, as tbvhi_avx2_order asks. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_children_within(const tbvhi_gauge *gauge, const tbvhi_node *node,
+                                                            float limit, uint32_t *keys) {
+    const __m256 zero = _mm256_setzero_ps();
+    __m256 sum = zero;
+    TBVHI_UNROLL
+    for (size_t axis = 0; axis < 3; axis++) {
+        const __m256 anchor = tbvhi_avx2_twice(&gauge->anchor[axis]);
+        const __m256 above = _mm256_sub_ps(_mm256_loadu_ps(node->planes[2 * axis]), anchor);
+        const __m256 below = _mm256_sub_ps(anchor, _mm256_loadu_ps(node->planes[2 * axis + 1]));
+        sum = tbvhi_avx2_add_gap(gauge, axis, _mm256_max_ps(_mm256_max_ps(above, below), zero), sum);
+    }
+    sum = _mm256_max_ps(sum, zero);
+    const __m256 beyond = _mm256_cmp_ps(_mm256_set1_ps(limit), sum, _CMP_LT_OQ);
+    tbvhi_avx2_store(keys, _mm256_castps_si256(_mm256_or_ps(sum, beyond)));
+    return (unsigned)_mm256_movemask_ps(beyond) ^ TBVHI_ALL_CHILDREN;
+}
+
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_triangles_within(const tbvhi_gauge *gauge, tbvhi_triangles leaf,
+                                                             float limit, float *keys) {
+    const __m256 zero = _mm256_setzero_ps();
+    __m256 by_box = zero, corners[3] = {zero, zero, zero}, spreads[3] = {zero, zero, zero};
+    TBVHI_UNROLL
+    for (size_t axis = 0; axis < 3; axis++) {
+        __m256 steps[3];
+        TBVHI_UNROLL
+        for (size_t i = 0; i < 3; i++)
+            steps[i] = tbvhi_avx2_rounded(_mm256_sub_ps(_mm256_loadu_ps(tbvhi_triangle_row(leaf, axis, i)),
+                                                        tbvhi_avx2_twice(&gauge->anchor[axis])));
+        const __m256 above = _mm256_min_ps(_mm256_min_ps(steps[0], steps[1]), steps[2]);
+        const __m256 below = tbvhi_avx2_negate(_mm256_max_ps(_mm256_max_ps(steps[0], steps[1]), steps[2]));
+        by_box = tbvhi_avx2_add_gap(gauge, axis, _mm256_max_ps(_mm256_max_ps(above, below), zero), by_box);
+        const __m256 centroid = tbvhi_avx2_rounded(
+            _mm256_mul_ps(_mm256_add_ps(_mm256_add_ps(steps[0], steps[1]), steps[2]), _mm256_set1_ps(1.0f / 3)));
+        TBVHI_UNROLL
+        for (size_t i = 0; i < 3; i++) {
+            const __m256 outward = _mm256_sub_ps(steps[i], centroid);
+            corners[i] = tbvhi_avx2_add_gap(gauge, axis, tbvhi_avx2_abs(steps[i]), corners[i]);
+            spreads[i] =
+                _mm256_fmadd_ps(outward, _mm256_mul_ps(outward, tbvhi_avx2_twice(&gauge->weight[axis])), spreads[i]);
+        }
+    }
+    TBVHI_UNROLL
+    for (size_t i = 0; i < 3; i++)
+        corners[i] = _mm256_fmsub_ps(_mm256_min_ps(corners[i], _mm256_set1_ps(FLT_MAX)), _mm256_set1_ps(1 - TBVHI_PAD),
+                                     _mm256_mul_ps(spreads[i], _mm256_set1_ps(1 + TBVHI_PAD)));
+    /* Given a NaN, a maximum is its second operand. */
+    const __m256 by_corners = _mm256_min_ps(_mm256_min_ps(corners[0], corners[1]), corners[2]);
+    const __m256 eight = _mm256_max_ps(by_corners, _mm256_max_ps(by_box, zero));
+    _mm256_storeu_ps(keys, eight);
+    return ((1u << leaf.count) - 1) & ~tbvhi_avx2_less(_mm256_set1_ps(limit), eight);
+}
+
+#endif
+
+/* ---- The nearest point so far, and measuring primitives against it ----
+ *
+ * They are measured in the world and in doubles, so that an unevenly scaled instance gives the true nearest point, and
+ * they are compared before their distances are rounded. */
 
 /* What one query keeps from tree to tree. */
 typedef struct tbvhi_nearest {
@@ -12410,16 +12473,6 @@ static bool tbvhi_update_limit(tbvhi_point_walk *walk) {
                            : tbvhi_key_of_spot(&walk->gauge, nearest->center, &nearest->spot);
     walk->limit = tbvhi_maxf((float)(key * (1.0 + TBVHI_KEY_ERROR)), 0.0f) + FLT_MIN;
     return key >= 0;
-}
-
-TBVHI_STEP uint32_t tbvhi_nearest_node(void *state, uint32_t link) {
-    tbvhi_point_walk *walk = (tbvhi_point_walk *)state;
-    tbvhi_node buffer;
-    uint32_t keys[TBVHI_MAX_WIDTH];
-    TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
-    const tbvhi_node *node = tbvhi_node_at(walk->bvh, link, walk->moment, &buffer);
-    const unsigned within = tbvhi_children_within(&walk->gauge, node, walk->limit, keys);
-    return tbvhi_order_by_insertion(node->links, keys, within, &walk->top);
 }
 
 /* Points whose distances differ by no more than the rounding of doubles are a tie. */
@@ -12456,11 +12509,9 @@ static void tbvhi_offer_point(tbvhi_point_walk *walk, tbvh_point candidate, cons
 }
 
 /* Triangles are measured in the order of their keys, so that the first rules out most of the others. */
-static void tbvhi_measure_triangles(tbvhi_point_walk *walk, uint32_t link) {
-    tbvhi_triangle_buffer buffer;
-    float keys[TBVHI_MAX_LEAF];
-    const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer);
-    for (uint32_t waiting = tbvhi_triangles_within(&walk->gauge, leaf, walk->limit, keys); waiting;) {
+TBVHI_NOINLINE void tbvhi_measure_triangles(tbvhi_point_walk *walk, tbvhi_triangles leaf, const float *keys,
+                                            unsigned waiting) {
+    while (waiting) {
         uint32_t key = UINT32_MAX;
         for (uint32_t lanes = waiting; lanes; lanes &= lanes - 1) {
             const unsigned candidate = tbvhi_lowest_bit(lanes);
@@ -12519,6 +12570,26 @@ static void tbvhi_measure_segment(tbvhi_point_walk *walk, const tbvhi_segment *s
     tbvhi_offer_point(walk, candidate, &spot, tbvhi_dot(apart, apart));
 }
 
+/* ---- The closest point: a walk that takes boxes in the order of their keys, which are lower bounds in floats ---- */
+
+static void tbvhi_point_to_object(const tbvhi_instance_slot *instance, const double world[3], float local[3]) {
+    for (unsigned axis = 0; axis < 3; axis++) {
+        double sum = 0;
+        for (unsigned i = 0; i < 3; i++) sum += instance->inverse[axis][i] * (world[i] - instance->inverse[i][3]);
+        local[axis] = tbvhi_saturate(sum);
+    }
+}
+
+TBVHI_STEP uint32_t tbvhi_nearest_node(void *state, uint32_t link) {
+    tbvhi_point_walk *walk = (tbvhi_point_walk *)state;
+    tbvhi_node buffer;
+    uint32_t keys[TBVHI_MAX_WIDTH];
+    TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
+    const tbvhi_node *node = tbvhi_node_at(walk->bvh, link, walk->moment, &buffer);
+    const unsigned within = tbvhi_children_within(&walk->gauge, node, walk->limit, keys);
+    return tbvhi_order_by_insertion(node->links, keys, within, &walk->top);
+}
+
 static void tbvhi_find_nearest(tbvhi_point_walk *walk);
 
 static void tbvhi_measure_instance(tbvhi_point_walk *top, const tbvhi_instance_slot *slot) {
@@ -12543,7 +12614,13 @@ TBVHI_STEP uint32_t tbvhi_nearest_leaf(void *state, uint32_t link) {
     const tbvh_bvh *bvh = walk->bvh;
     const float limit = walk->limit;
     switch (bvh->kind) {
-    case TBVH_KIND_TRIANGLES: tbvhi_measure_triangles(walk, link); break;
+    case TBVH_KIND_TRIANGLES: {
+        tbvhi_triangle_buffer buffer;
+        float keys[TBVHI_MAX_LEAF];
+        const tbvhi_triangles leaf = tbvhi_read_triangles(bvh, link, walk->moment, &buffer);
+        tbvhi_measure_triangles(walk, leaf, keys, tbvhi_triangles_within(&walk->gauge, leaf, limit, keys));
+        break;
+    }
     case TBVH_KIND_CURVES:
         for (uint32_t i = 0; i < tbvhi_leaf_count(link); i++)
             tbvhi_measure_segment(walk, tbvhi_segments(bvh, link) + i);
@@ -12555,11 +12632,47 @@ TBVHI_STEP uint32_t tbvhi_nearest_leaf(void *state, uint32_t link) {
     return tbvhi_pop(&walk->top);
 }
 
+#ifdef TBVHI_AVX
+
+/* The same two steps for a plain tree that is not sheared. */
+TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_avx2_nearest_node(void *state, uint32_t link) {
+    tbvhi_point_walk *walk = (tbvhi_point_walk *)state;
+    uint32_t keys[TBVHI_MAX_WIDTH];
+    TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
+    const tbvhi_node *node = tbvhi_cpu_node(walk->bvh, link);
+    const unsigned within = tbvhi_avx2_children_within(&walk->gauge, node, walk->limit, keys);
+    return tbvhi_avx2_order_all(node->links, keys, within, &walk->top);
+}
+
+TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_avx2_nearest_leaf(void *state, uint32_t link) {
+    tbvhi_point_walk *walk = (tbvhi_point_walk *)state;
+    const float limit = walk->limit;
+    float keys[TBVHI_MAX_LEAF];
+    const tbvhi_triangles leaf = tbvhi_cpu_triangles(walk->bvh->block.slots, link);
+    const unsigned within = tbvhi_avx2_triangles_within(&walk->gauge, leaf, limit, keys);
+    if (within) tbvhi_measure_triangles(walk, leaf, keys, within);
+    if (walk->limit < limit) tbvhi_cull_stack(&walk->stack, &walk->top, walk->limit);
+    return tbvhi_pop(&walk->top);
+}
+
+TBVHI_AVX2 TBVHI_FLATTEN static void tbvhi_avx2_find_nearest(tbvhi_point_walk *walk) {
+    tbvhi_walk(walk, tbvhi_avx2_nearest_node, tbvhi_avx2_nearest_leaf);
+}
+
+#endif
+
 /* Searches the tree of a walk that has all but its moment, its limit and its stack. */
 static void tbvhi_find_nearest(tbvhi_point_walk *walk) {
     walk->moment = tbvhi_moment_of(walk->bvh, walk->nearest->rules.time);
     walk->top = tbvhi_stack_start(&walk->stack);
-    if (tbvhi_update_limit(walk)) tbvhi_walk(walk, tbvhi_nearest_node, tbvhi_nearest_leaf);
+    if (!tbvhi_update_limit(walk)) return;
+#ifdef TBVHI_AVX
+    if (tbvhi_has_avx2(walk->bvh) && tbvhi_is_plain(walk->bvh) && !walk->gauge.shear) {
+        tbvhi_avx2_find_nearest(walk);
+        return;
+    }
+#endif
+    tbvhi_walk(walk, tbvhi_nearest_node, tbvhi_nearest_leaf);
 }
 
 static bool tbvhi_closest_point(const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
@@ -14603,8 +14716,8 @@ TBVHI_INLINE tbvhi_f4 tbvhi_sum_terms(const tbvhi_winding_node *node, unsigned f
 }
 
 /* Adds to *sum the children whose squared distances, in radii, are above their `limits`, and returns a bit for each. */
-TBVHI_INLINE unsigned tbvhi_sum_far_multipoles(const tbvhi_viewpoint *view, const tbvhi_winding_node *node,
-                                               const float limits[TBVHI_MAX_WIDTH], tbvhi_f4 *sum) {
+TBVHI_STEP unsigned tbvhi_sum_far_multipoles(const tbvhi_viewpoint *view, const tbvhi_winding_node *node,
+                                             const float limits[TBVHI_MAX_WIDTH], tbvhi_f4 *sum) {
     const tbvhi_f4 zero = tbvhi_f4_splat(0.0f);
     unsigned far_children = 0;
     for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4) {
@@ -14654,8 +14767,8 @@ TBVHI_INLINE tbvhi_f4 tbvhi_angles(tbvhi_f4 y, tbvhi_f4 x) {
 }
 
 /* Gives half the solid angles of four of a leaf's triangles, and returns a bit for each that floats are sure of. */
-TBVHI_INLINE unsigned tbvhi_half_solid_angles(const tbvhi_viewpoint *view, tbvhi_triangles leaf, unsigned first,
-                                              float *angles) {
+TBVHI_INLINE unsigned tbvhi_four_half_angles(const tbvhi_viewpoint *view, tbvhi_triangles leaf, unsigned first,
+                                             float *angles) {
     tbvhi_f4 corners[3][3], squared[3], lengths[3], normal[3];
     TBVHI_UNROLL
     for (unsigned i = 0; i < 3; i++) {
@@ -14687,6 +14800,14 @@ TBVHI_INLINE unsigned tbvhi_half_solid_angles(const tbvhi_viewpoint *view, tbvhi
            tbvhi_f4_less(farthest, tbvhi_f4_splat(TBVHI_FARTHEST_CORNER));
 }
 
+/* The same for the whole leaf. */
+TBVHI_STEP unsigned tbvhi_half_solid_angles(const tbvhi_viewpoint *view, tbvhi_triangles leaf, float *angles) {
+    unsigned sure = 0;
+    for (unsigned first = 0; first < leaf.count; first += 4)
+        sure |= tbvhi_four_half_angles(view, leaf, first, angles) << first;
+    return sure;
+}
+
 /* Half a triangle's solid angle, from however near. The point and each edge span a plane, whose normal is known as
  * precisely as a float. The solid angle is a full turn less the angles between those normals (Girard). */
 TBVHI_NOINLINE double tbvhi_careful_half_angle(double vertices[3][3], const double point[3]) {
@@ -14705,7 +14826,102 @@ TBVHI_NOINLINE double tbvhi_careful_half_angle(double vertices[3][3], const doub
     return volume < 0 ? angle / 2 : -angle / 2;
 }
 
+/* ---- The sums of solid_angles.h for eight multipoles or triangles at once, on AVX2. They need an even view. ---- */
+
+#ifdef TBVHI_AVX
+
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_way_to(const tbvhi_viewpoint *view, size_t axis, const float *row) {
+    const __m256 apart = tbvhi_avx2_rounded(_mm256_sub_ps(_mm256_loadu_ps(row), tbvhi_avx2_twice(&view->point[axis])));
+    return _mm256_sub_ps(apart, tbvhi_avx2_twice(&view->rest[axis]));
+}
+
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_term(const tbvhi_winding_node *node, unsigned term) { return _mm256_loadu_ps(node->terms[term]); }
+
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_sum_terms(const tbvhi_winding_node *node, __m256 x, __m256 y, __m256 z) {
+    const __m256 zz = _mm256_mul_ps(z, z), thrice = _mm256_mul_ps(zz, _mm256_set1_ps(3.0f));
+    const __m256 third = _mm256_mul_ps(zz, _mm256_set1_ps(1.0f / 3));
+    __m256 by_x = _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_XXX), _mm256_fmsub_ps(x, x, thrice), tbvhi_avx2_term(node, TBVHI_X));
+    const __m256 by_y = _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_YYY), _mm256_fmsub_ps(y, y, thrice), tbvhi_avx2_term(node, TBVHI_Y));
+    __m256 by_z = _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_XXZ), _mm256_fmsub_ps(x, x, third), tbvhi_avx2_term(node, TBVHI_Z));
+    by_x = _mm256_fmadd_ps(_mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_XYZ), z, tbvhi_avx2_term(node, TBVHI_XY)), y, by_x);
+    by_z = _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_YYZ), _mm256_fmsub_ps(y, y, third), by_z);
+    by_z = _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_XZ), x, _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_YZ), y, by_z));
+    const __m256 by_xx = _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_XXY), y, tbvhi_avx2_term(node, TBVHI_XX));
+    const __m256 by_yy = _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_XYY), x, tbvhi_avx2_term(node, TBVHI_YY));
+    const __m256 squares =
+        _mm256_fmadd_ps(by_xx, _mm256_fmsub_ps(x, x, zz), _mm256_mul_ps(by_yy, _mm256_fmsub_ps(y, y, zz)));
+    return _mm256_add_ps(_mm256_fmadd_ps(by_x, x, squares), _mm256_fmadd_ps(by_y, y, _mm256_mul_ps(by_z, z)));
+}
+
+TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_sum_far_multipoles(const tbvhi_viewpoint *view,
+                                                             const tbvhi_winding_node *node,
+                                                             const float limits[TBVHI_MAX_WIDTH], tbvhi_f4 *sum) {
+    __m256 to_center[3];
+    TBVHI_UNROLL
+    for (size_t axis = 0; axis < 3; axis++)
+        to_center[axis] =
+            _mm256_mul_ps(tbvhi_avx2_way_to(view, axis, node->center[axis]), _mm256_loadu_ps(node->scale));
+    const __m256 squared = tbvhi_avx2_dot(to_center, to_center),
+                 inverse = tbvhi_avx2_div(_mm256_set1_ps(1.0f), squared);
+    const __m256 is_far = _mm256_cmp_ps(_mm256_loadu_ps(limits), squared, _CMP_LT_OQ);
+    const __m256 counts = _mm256_and_ps(is_far, _mm256_cmp_ps(_mm256_setzero_ps(), inverse, _CMP_LT_OQ));
+    __m256 share = tbvhi_avx2_sum_terms(node, _mm256_mul_ps(to_center[0], inverse),
+                                        _mm256_mul_ps(to_center[1], inverse), _mm256_mul_ps(to_center[2], inverse));
+    share = _mm256_and_ps(counts, _mm256_mul_ps(share, _mm256_sqrt_ps(inverse)));
+    *sum = _mm_add_ps(*sum, _mm_add_ps(_mm256_castps256_ps128(share), _mm256_extractf128_ps(share, 1)));
+    return (unsigned)_mm256_movemask_ps(is_far);
+}
+
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_angles(__m256 y, __m256 x) {
+    const float pi = (float)(TBVHI_FULL_SOLID_ANGLE / 4);
+    const __m256 height = tbvhi_avx2_abs(y), width = tbvhi_avx2_abs(x);
+    const __m256 slope = tbvhi_avx2_div(_mm256_min_ps(height, width), _mm256_max_ps(height, width));
+    __m256 angle = _mm256_set1_ps(tbvhi_arctangent[0]);
+    TBVHI_UNROLL
+    for (unsigned i = 1; i < TBVHI_COUNT(tbvhi_arctangent); i++)
+        angle = _mm256_fmadd_ps(angle, _mm256_mul_ps(slope, slope), _mm256_set1_ps(tbvhi_arctangent[i]));
+    angle = _mm256_mul_ps(angle, slope);
+    /* A blend goes by the sign of its last operand. */
+    angle = _mm256_blendv_ps(angle, _mm256_sub_ps(_mm256_set1_ps(pi / 2), angle), _mm256_sub_ps(width, height));
+    angle = _mm256_blendv_ps(angle, _mm256_sub_ps(_mm256_set1_ps(pi), angle), x);
+    return _mm256_blendv_ps(angle, tbvhi_avx2_negate(angle), y);
+}
+
+TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_half_solid_angles(const tbvhi_viewpoint *view, tbvhi_triangles leaf,
+                                                            float *angles) {
+    __m256 corners[3][3], squared[3], lengths[3], normal[3];
+    TBVHI_UNROLL
+    for (size_t i = 0; i < 3; i++) {
+        TBVHI_UNROLL
+        for (size_t axis = 0; axis < 3; axis++)
+            corners[i][axis] = tbvhi_avx2_way_to(view, axis, tbvhi_triangle_row(leaf, axis, i));
+        squared[i] = tbvhi_avx2_dot(corners[i], corners[i]);
+        lengths[i] = _mm256_sqrt_ps(squared[i]);
+    }
+    const __m256 size = _mm256_mul_ps(_mm256_mul_ps(lengths[0], lengths[1]), lengths[2]);
+    __m256 cosine = size;
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        const unsigned j = (i + 1) % 3, k = (i + 2) % 3;
+        cosine = _mm256_fmadd_ps(tbvhi_avx2_dot(corners[j], corners[k]), lengths[i], cosine);
+        normal[i] = _mm256_fmsub_ps(corners[1][j], corners[2][k], _mm256_mul_ps(corners[1][k], corners[2][j]));
+    }
+    const __m256 sine = tbvhi_avx2_dot(corners[0], normal);
+    _mm256_storeu_ps(angles, tbvhi_avx2_angles(sine, cosine));
+    const __m256 nearest = _mm256_min_ps(_mm256_min_ps(squared[0], squared[1]), squared[2]);
+    const __m256 farthest = _mm256_max_ps(_mm256_max_ps(squared[0], squared[1]), squared[2]);
+    return tbvhi_avx2_less(_mm256_mul_ps(size, _mm256_set1_ps(view->sure_share)),
+                           _mm256_max_ps(tbvhi_avx2_abs(sine), cosine)) &
+           tbvhi_avx2_less(_mm256_set1_ps(TBVHI_NEAREST_CORNER), nearest) &
+           tbvhi_avx2_less(farthest, _mm256_set1_ps(TBVHI_FARTHEST_CORNER));
+}
+
+#endif
+
 /* ---- Winding numbers: a walk that sums the far multipoles of each node, and goes on into the near ones ---- */
+
+/* The share of all directions for each unit of half a solid angle. */
+#define TBVHI_PER_HALF_ANGLE (2 / TBVHI_FULL_SOLID_ANGLE)
 
 /* What one query keeps from tree to tree. */
 typedef struct tbvhi_winding_sum {
@@ -14717,7 +14933,7 @@ typedef struct tbvhi_winding_sum {
 
 typedef struct tbvhi_winding_walk {
     tbvhi_viewpoint view;
-    tbvhi_f4 far_sum;
+    tbvhi_f4 sums;
     float limits[TBVHI_MAX_WIDTH]; /* all alike: the squared distance, in radii, beyond which a multipole is far */
     tbvhi_winding_sum *total;
     const tbvh_bvh *bvh;
@@ -14733,7 +14949,8 @@ TBVHI_INLINE bool tbvhi_sees_whole(uint32_t mask, uint32_t any_mask, uint32_t ev
 }
 
 /* Returns a bit for each child that the mask may see. One that it does not see whole is never far. */
-static unsigned tbvhi_mask_multipoles(const tbvhi_winding_node *node, uint32_t mask, float limit, float *limits) {
+TBVHI_NOINLINE unsigned tbvhi_mask_multipoles(const tbvhi_winding_node *node, uint32_t mask, float limit,
+                                              float *limits) {
     unsigned seen = 0;
     for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
         const bool is_whole = tbvhi_sees_whole(mask, node->any_mask[child], node->every_mask[child]);
@@ -14743,23 +14960,24 @@ static unsigned tbvhi_mask_multipoles(const tbvhi_winding_node *node, uint32_t m
     return seen;
 }
 
-TBVHI_STEP uint32_t tbvhi_winding_node_step(void *state, uint32_t link) {
-    tbvhi_winding_walk *walk = (tbvhi_winding_walk *)state;
+/* What an instruction set supplies: see solid_angles.h. */
+typedef unsigned tbvhi_multipole_sum(const tbvhi_viewpoint *view, const tbvhi_winding_node *node, const float *limits,
+                                     tbvhi_f4 *sum);
+typedef unsigned tbvhi_leaf_angles(const tbvhi_viewpoint *view, tbvhi_triangles leaf, float *angles);
+
+TBVHI_INLINE uint32_t tbvhi_wind_node(tbvhi_winding_walk *walk, uint32_t link, tbvhi_multipole_sum *sum_far) {
     const tbvhi_winding_node *node = &walk->data->nodes[link];
     const uint32_t mask = walk->total->rules.mask, keys[TBVHI_MAX_WIDTH] = {0};
     TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
     float limits[TBVHI_MAX_WIDTH];
     unsigned children = mask == ~0u ? TBVHI_ALL_CHILDREN : tbvhi_mask_multipoles(node, mask, walk->limits[0], limits);
-    children &= ~tbvhi_sum_far_multipoles(&walk->view, node, mask == ~0u ? walk->limits : limits, &walk->far_sum);
+    children &= ~sum_far(&walk->view, node, mask == ~0u ? walk->limits : limits, &walk->sums);
     return tbvhi_order_as_stored(node->links, keys, children, &walk->top);
 }
 
 /* What floats are not sure of is worked out in the world, where the point is exact. */
-static void tbvhi_wind_triangles(const tbvhi_winding_walk *walk, tbvhi_triangles leaf) {
-    float angles[TBVHI_MAX_LEAF];
-    unsigned sure = 0;
-    for (unsigned first = 0; first < leaf.count; first += 4)
-        sure |= tbvhi_half_solid_angles(&walk->view, leaf, first, angles) << first;
+TBVHI_NOINLINE double tbvhi_sum_carefully(const tbvhi_winding_walk *walk, tbvhi_triangles leaf, const float *angles,
+                                          unsigned sure) {
     const uint32_t mask = walk->total->rules.mask;
     double sum = 0, vertices[3][3];
     for (unsigned lane = 0; lane < leaf.count; lane++) {
@@ -14769,12 +14987,12 @@ static void tbvhi_wind_triangles(const tbvhi_winding_walk *walk, tbvhi_triangles
         else if (tbvhi_world_triangle(leaf, lane, walk->instance ? walk->instance->transform : NULL, vertices))
             sum += (walk->is_mirrored ? -1 : 1) * tbvhi_careful_half_angle(vertices, walk->total->point);
     }
-    walk->total->sum += sum * (2 / TBVHI_FULL_SOLID_ANGLE);
+    return sum;
 }
 
 static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
 
-static void tbvhi_wind_instance(const tbvhi_winding_walk *walk, const tbvhi_instance_slot *slot) {
+TBVHI_NOINLINE void tbvhi_wind_instance(const tbvhi_winding_walk *walk, const tbvhi_instance_slot *slot) {
     const tbvhi_rules *rules = &walk->total->rules;
     tbvhi_instance_slot buffer;
     if (slot->mask & rules->mask)
@@ -14782,14 +15000,38 @@ static void tbvhi_wind_instance(const tbvhi_winding_walk *walk, const tbvhi_inst
                         tbvhi_instance_in_world(walk->bvh, slot, walk->instance, rules->time, &buffer));
 }
 
-TBVHI_STEP uint32_t tbvhi_winding_leaf_step(void *state, uint32_t link) {
-    tbvhi_winding_walk *walk = (tbvhi_winding_walk *)state;
-    if (walk->bvh->kind == TBVH_KIND_INSTANCES)
+TBVHI_INLINE uint32_t tbvhi_wind_leaf(tbvhi_winding_walk *walk, uint32_t link, tbvhi_leaf_angles *find_angles) {
+    if (walk->bvh->kind == TBVH_KIND_INSTANCES) {
         tbvhi_wind_instance(walk, tbvhi_instance_at(walk->bvh, tbvhi_leaf_first(link)));
-    else
-        tbvhi_wind_triangles(walk, tbvhi_cpu_triangles(walk->data->triangles, link));
+        return tbvhi_pop(&walk->top);
+    }
+    const tbvhi_triangles leaf = tbvhi_cpu_triangles(walk->data->triangles, link);
+    float angles[TBVHI_MAX_LEAF] = {0};
+    const unsigned sure = find_angles(&walk->view, leaf, angles);
+    if (walk->total->rules.mask != ~0u || tbvhi_lowest_bit(~sure) < leaf.count) {
+        walk->total->sum += tbvhi_sum_carefully(walk, leaf, angles, sure) * TBVHI_PER_HALF_ANGLE;
+    } else {
+        const tbvhi_f4 zero = tbvhi_f4_splat(0.0f), count = tbvhi_f4_splat((float)leaf.count);
+        const tbvhi_f4 low = tbvhi_f4_if_less(tbvhi_f4_set(0, 1, 2, 3), count, tbvhi_f4_load(angles), zero);
+        const tbvhi_f4 high = tbvhi_f4_if_less(tbvhi_f4_set(4, 5, 6, 7), count, tbvhi_f4_load(angles + 4), zero);
+        walk->sums = tbvhi_f4_mad(tbvhi_f4_add(low, high), tbvhi_f4_splat((float)TBVHI_PER_HALF_ANGLE), walk->sums);
+    }
     return tbvhi_pop(&walk->top);
 }
+
+#define TBVHI_DEFINE_WINDING(name, target, sum_far, find_angles)                                                       \
+    target TBVHI_STEP uint32_t name##_node(void *walk, uint32_t link) {                                                \
+        return tbvhi_wind_node((tbvhi_winding_walk *)walk, link, sum_far);                                             \
+    }                                                                                                                  \
+    target TBVHI_STEP uint32_t name##_leaf(void *walk, uint32_t link) {                                                \
+        return tbvhi_wind_leaf((tbvhi_winding_walk *)walk, link, find_angles);                                         \
+    }                                                                                                                  \
+    target TBVHI_FLATTEN static void name(tbvhi_winding_walk *walk) { tbvhi_walk(walk, name##_node, name##_leaf); }
+
+TBVHI_DEFINE_WINDING(tbvhi_sum_tree, , tbvhi_sum_far_multipoles, tbvhi_half_solid_angles)
+#ifdef TBVHI_AVX
+TBVHI_DEFINE_WINDING(tbvhi_avx2_sum_tree, TBVHI_AVX2, tbvhi_avx2_sum_far_multipoles, tbvhi_avx2_half_solid_angles)
+#endif
 
 /* Takes the point into an instance's space in doubles, so that it stays on its side of every triangle. False if the
  * transforms on the path have no inverse together. */
@@ -14841,10 +15083,14 @@ static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const
     }
     const float accuracy = total->accuracy * (walk.view.is_even ? 1.0f : TBVHI_UNEVEN_ACCURACY);
     for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) walk.limits[child] = accuracy * accuracy;
-    walk.far_sum = tbvhi_f4_splat(0.0f);
+    walk.sums = tbvhi_f4_splat(0.0f);
     walk.top = tbvhi_stack_start(&walk.stack);
-    tbvhi_walk(&walk, tbvhi_winding_node_step, tbvhi_winding_leaf_step);
-    for (unsigned lane = 0; lane < 4; lane++) total->sum += tbvhi_f4_lane(walk.far_sum, lane);
+    void (*sum_tree)(tbvhi_winding_walk *) = tbvhi_sum_tree;
+#ifdef TBVHI_AVX
+    if (tbvhi_has_avx2(bvh) && walk.view.is_even) sum_tree = tbvhi_avx2_sum_tree;
+#endif
+    sum_tree(&walk);
+    for (unsigned lane = 0; lane < 4; lane++) total->sum += tbvhi_f4_lane(walk.sums, lane);
 }
 
 /* The tree has its data, and the point is finite. */

@@ -122,7 +122,7 @@ static void samples_before_and_after_a_refit(void) {
         scatter_points(&before, g, 1);
         scatter_points(&after, deformed, 2);
         for (backend b = backends(g, EVERYWHERE); backend_next(&b);) {
-            if (is_left_out(&b) || (b.options.isa != TBVH_ISA_AUTO && b.options.isa != TBVH_ISA_PORTABLE)) continue;
+            if (is_left_out(&b)) continue;
             expect_each_accuracy(&b, &before);
             backend_refit(&b, deformed);
             expect_windings(&b, &after, 0, 0.03);

@@ -56,8 +56,8 @@ TBVHI_INLINE tbvhi_f4 tbvhi_sum_terms(const tbvhi_winding_node *node, unsigned f
 }
 
 /* Adds to *sum the children whose squared distances, in radii, are above their `limits`, and returns a bit for each. */
-TBVHI_INLINE unsigned tbvhi_sum_far_multipoles(const tbvhi_viewpoint *view, const tbvhi_winding_node *node,
-                                               const float limits[TBVHI_MAX_WIDTH], tbvhi_f4 *sum) {
+TBVHI_STEP unsigned tbvhi_sum_far_multipoles(const tbvhi_viewpoint *view, const tbvhi_winding_node *node,
+                                             const float limits[TBVHI_MAX_WIDTH], tbvhi_f4 *sum) {
     const tbvhi_f4 zero = tbvhi_f4_splat(0.0f);
     unsigned far_children = 0;
     for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4) {
@@ -107,8 +107,8 @@ TBVHI_INLINE tbvhi_f4 tbvhi_angles(tbvhi_f4 y, tbvhi_f4 x) {
 }
 
 /* Gives half the solid angles of four of a leaf's triangles, and returns a bit for each that floats are sure of. */
-TBVHI_INLINE unsigned tbvhi_half_solid_angles(const tbvhi_viewpoint *view, tbvhi_triangles leaf, unsigned first,
-                                              float *angles) {
+TBVHI_INLINE unsigned tbvhi_four_half_angles(const tbvhi_viewpoint *view, tbvhi_triangles leaf, unsigned first,
+                                             float *angles) {
     tbvhi_f4 corners[3][3], squared[3], lengths[3], normal[3];
     TBVHI_UNROLL
     for (unsigned i = 0; i < 3; i++) {
@@ -138,6 +138,14 @@ TBVHI_INLINE unsigned tbvhi_half_solid_angles(const tbvhi_viewpoint *view, tbvhi
     return tbvhi_f4_less(tbvhi_f4_scale(size, view->sure_share), tbvhi_f4_max(tbvhi_f4_abs(sine), cosine)) &
            tbvhi_f4_less(tbvhi_f4_splat(TBVHI_NEAREST_CORNER), nearest) &
            tbvhi_f4_less(farthest, tbvhi_f4_splat(TBVHI_FARTHEST_CORNER));
+}
+
+/* The same for the whole leaf. */
+TBVHI_STEP unsigned tbvhi_half_solid_angles(const tbvhi_viewpoint *view, tbvhi_triangles leaf, float *angles) {
+    unsigned sure = 0;
+    for (unsigned first = 0; first < leaf.count; first += 4)
+        sure |= tbvhi_four_half_angles(view, leaf, first, angles) << first;
+    return sure;
 }
 
 /* Half a triangle's solid angle, from however near. The point and each edge span a plane, whose normal is known as

@@ -18,10 +18,16 @@
 #include "../tree/triangle_slots.h"
 #include "../trace/rules.h"
 #include "../trace/walk.h"
+#include "../trace/dispatch.h"
+#include "../trace/isa/simd8.h"
 #include "closed.h"
 #include "multipole.h"
 #include "solid_angles.h"
+#include "solid_angles_avx2.h"
 #include "winding_data.h"
+
+/* The share of all directions for each unit of half a solid angle. */
+#define TBVHI_PER_HALF_ANGLE (2 / TBVHI_FULL_SOLID_ANGLE)
 
 /* What one query keeps from tree to tree. */
 typedef struct tbvhi_winding_sum {
@@ -33,7 +39,7 @@ typedef struct tbvhi_winding_sum {
 
 typedef struct tbvhi_winding_walk {
     tbvhi_viewpoint view;
-    tbvhi_f4 far_sum;
+    tbvhi_f4 sums;
     float limits[TBVHI_MAX_WIDTH]; /* all alike: the squared distance, in radii, beyond which a multipole is far */
     tbvhi_winding_sum *total;
     const tbvh_bvh *bvh;
@@ -49,7 +55,8 @@ TBVHI_INLINE bool tbvhi_sees_whole(uint32_t mask, uint32_t any_mask, uint32_t ev
 }
 
 /* Returns a bit for each child that the mask may see. One that it does not see whole is never far. */
-static unsigned tbvhi_mask_multipoles(const tbvhi_winding_node *node, uint32_t mask, float limit, float *limits) {
+TBVHI_NOINLINE unsigned tbvhi_mask_multipoles(const tbvhi_winding_node *node, uint32_t mask, float limit,
+                                              float *limits) {
     unsigned seen = 0;
     for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) {
         const bool is_whole = tbvhi_sees_whole(mask, node->any_mask[child], node->every_mask[child]);
@@ -59,23 +66,24 @@ static unsigned tbvhi_mask_multipoles(const tbvhi_winding_node *node, uint32_t m
     return seen;
 }
 
-TBVHI_STEP uint32_t tbvhi_winding_node_step(void *state, uint32_t link) {
-    tbvhi_winding_walk *walk = (tbvhi_winding_walk *)state;
+/* What an instruction set supplies: see solid_angles.h. */
+typedef unsigned tbvhi_multipole_sum(const tbvhi_viewpoint *view, const tbvhi_winding_node *node, const float *limits,
+                                     tbvhi_f4 *sum);
+typedef unsigned tbvhi_leaf_angles(const tbvhi_viewpoint *view, tbvhi_triangles leaf, float *angles);
+
+TBVHI_INLINE uint32_t tbvhi_wind_node(tbvhi_winding_walk *walk, uint32_t link, tbvhi_multipole_sum *sum_far) {
     const tbvhi_winding_node *node = &walk->data->nodes[link];
     const uint32_t mask = walk->total->rules.mask, keys[TBVHI_MAX_WIDTH] = {0};
     TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
     float limits[TBVHI_MAX_WIDTH];
     unsigned children = mask == ~0u ? TBVHI_ALL_CHILDREN : tbvhi_mask_multipoles(node, mask, walk->limits[0], limits);
-    children &= ~tbvhi_sum_far_multipoles(&walk->view, node, mask == ~0u ? walk->limits : limits, &walk->far_sum);
+    children &= ~sum_far(&walk->view, node, mask == ~0u ? walk->limits : limits, &walk->sums);
     return tbvhi_order_as_stored(node->links, keys, children, &walk->top);
 }
 
 /* What floats are not sure of is worked out in the world, where the point is exact. */
-static void tbvhi_wind_triangles(const tbvhi_winding_walk *walk, tbvhi_triangles leaf) {
-    float angles[TBVHI_MAX_LEAF];
-    unsigned sure = 0;
-    for (unsigned first = 0; first < leaf.count; first += 4)
-        sure |= tbvhi_half_solid_angles(&walk->view, leaf, first, angles) << first;
+TBVHI_NOINLINE double tbvhi_sum_carefully(const tbvhi_winding_walk *walk, tbvhi_triangles leaf, const float *angles,
+                                          unsigned sure) {
     const uint32_t mask = walk->total->rules.mask;
     double sum = 0, vertices[3][3];
     for (unsigned lane = 0; lane < leaf.count; lane++) {
@@ -85,12 +93,12 @@ static void tbvhi_wind_triangles(const tbvhi_winding_walk *walk, tbvhi_triangles
         else if (tbvhi_world_triangle(leaf, lane, walk->instance ? walk->instance->transform : NULL, vertices))
             sum += (walk->is_mirrored ? -1 : 1) * tbvhi_careful_half_angle(vertices, walk->total->point);
     }
-    walk->total->sum += sum * (2 / TBVHI_FULL_SOLID_ANGLE);
+    return sum;
 }
 
 static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
 
-static void tbvhi_wind_instance(const tbvhi_winding_walk *walk, const tbvhi_instance_slot *slot) {
+TBVHI_NOINLINE void tbvhi_wind_instance(const tbvhi_winding_walk *walk, const tbvhi_instance_slot *slot) {
     const tbvhi_rules *rules = &walk->total->rules;
     tbvhi_instance_slot buffer;
     if (slot->mask & rules->mask)
@@ -98,14 +106,38 @@ static void tbvhi_wind_instance(const tbvhi_winding_walk *walk, const tbvhi_inst
                         tbvhi_instance_in_world(walk->bvh, slot, walk->instance, rules->time, &buffer));
 }
 
-TBVHI_STEP uint32_t tbvhi_winding_leaf_step(void *state, uint32_t link) {
-    tbvhi_winding_walk *walk = (tbvhi_winding_walk *)state;
-    if (walk->bvh->kind == TBVH_KIND_INSTANCES)
+TBVHI_INLINE uint32_t tbvhi_wind_leaf(tbvhi_winding_walk *walk, uint32_t link, tbvhi_leaf_angles *find_angles) {
+    if (walk->bvh->kind == TBVH_KIND_INSTANCES) {
         tbvhi_wind_instance(walk, tbvhi_instance_at(walk->bvh, tbvhi_leaf_first(link)));
-    else
-        tbvhi_wind_triangles(walk, tbvhi_cpu_triangles(walk->data->triangles, link));
+        return tbvhi_pop(&walk->top);
+    }
+    const tbvhi_triangles leaf = tbvhi_cpu_triangles(walk->data->triangles, link);
+    float angles[TBVHI_MAX_LEAF] = {0};
+    const unsigned sure = find_angles(&walk->view, leaf, angles);
+    if (walk->total->rules.mask != ~0u || tbvhi_lowest_bit(~sure) < leaf.count) {
+        walk->total->sum += tbvhi_sum_carefully(walk, leaf, angles, sure) * TBVHI_PER_HALF_ANGLE;
+    } else {
+        const tbvhi_f4 zero = tbvhi_f4_splat(0.0f), count = tbvhi_f4_splat((float)leaf.count);
+        const tbvhi_f4 low = tbvhi_f4_if_less(tbvhi_f4_set(0, 1, 2, 3), count, tbvhi_f4_load(angles), zero);
+        const tbvhi_f4 high = tbvhi_f4_if_less(tbvhi_f4_set(4, 5, 6, 7), count, tbvhi_f4_load(angles + 4), zero);
+        walk->sums = tbvhi_f4_mad(tbvhi_f4_add(low, high), tbvhi_f4_splat((float)TBVHI_PER_HALF_ANGLE), walk->sums);
+    }
     return tbvhi_pop(&walk->top);
 }
+
+#define TBVHI_DEFINE_WINDING(name, target, sum_far, find_angles)                                                       \
+    target TBVHI_STEP uint32_t name##_node(void *walk, uint32_t link) {                                                \
+        return tbvhi_wind_node((tbvhi_winding_walk *)walk, link, sum_far);                                             \
+    }                                                                                                                  \
+    target TBVHI_STEP uint32_t name##_leaf(void *walk, uint32_t link) {                                                \
+        return tbvhi_wind_leaf((tbvhi_winding_walk *)walk, link, find_angles);                                         \
+    }                                                                                                                  \
+    target TBVHI_FLATTEN static void name(tbvhi_winding_walk *walk) { tbvhi_walk(walk, name##_node, name##_leaf); }
+
+TBVHI_DEFINE_WINDING(tbvhi_sum_tree, , tbvhi_sum_far_multipoles, tbvhi_half_solid_angles)
+#ifdef TBVHI_AVX
+TBVHI_DEFINE_WINDING(tbvhi_avx2_sum_tree, TBVHI_AVX2, tbvhi_avx2_sum_far_multipoles, tbvhi_avx2_half_solid_angles)
+#endif
 
 /* Takes the point into an instance's space in doubles, so that it stays on its side of every triangle. False if the
  * transforms on the path have no inverse together. */
@@ -157,10 +189,14 @@ static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const
     }
     const float accuracy = total->accuracy * (walk.view.is_even ? 1.0f : TBVHI_UNEVEN_ACCURACY);
     for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) walk.limits[child] = accuracy * accuracy;
-    walk.far_sum = tbvhi_f4_splat(0.0f);
+    walk.sums = tbvhi_f4_splat(0.0f);
     walk.top = tbvhi_stack_start(&walk.stack);
-    tbvhi_walk(&walk, tbvhi_winding_node_step, tbvhi_winding_leaf_step);
-    for (unsigned lane = 0; lane < 4; lane++) total->sum += tbvhi_f4_lane(walk.far_sum, lane);
+    void (*sum_tree)(tbvhi_winding_walk *) = tbvhi_sum_tree;
+#ifdef TBVHI_AVX
+    if (tbvhi_has_avx2(bvh) && walk.view.is_even) sum_tree = tbvhi_avx2_sum_tree;
+#endif
+    sum_tree(&walk);
+    for (unsigned lane = 0; lane < 4; lane++) total->sum += tbvhi_f4_lane(walk.sums, lane);
 }
 
 /* The tree has its data, and the point is finite. */

@@ -47,6 +47,8 @@ static tbvhi_trace_function *const *tbvhi_traces_for(const tbvh_bvh *bvh) {
                                                                                             : isa->general;
 }
 
+TBVHI_INLINE bool tbvhi_has_avx2(const tbvh_bvh *bvh) { return bvh->isa->name >= TBVH_ISA_AVX2; }
+
 /* Only the general functions count their tests in tbvhi_rules.cost. */
 static tbvhi_trace_function *tbvhi_counting_trace(const tbvh_bvh *bvh) { return bvh->isa->general[0]; }
 

@@ -27,10 +27,6 @@ typedef struct tbvhi_avx2_edges {
     __m256 error;            /* how far rounding can have moved them; see triangle.h */
 } tbvhi_avx2_edges;
 
-TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_dot(const __m256 a[3], const __m256 b[3]) {
-    return _mm256_fmadd_ps(a[2], b[2], _mm256_fmadd_ps(a[1], b[1], _mm256_mul_ps(a[0], b[0])));
-}
-
 TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_apart(__m256 to, __m256 from) {
     return tbvhi_avx2_rounded(_mm256_sub_ps(to, from));
 }

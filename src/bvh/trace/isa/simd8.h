@@ -44,6 +44,13 @@ TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_negate(__m256 values) {
     return _mm256_xor_ps(values, _mm256_castsi256_ps(_mm256_set1_epi32(INT32_MIN)));
 }
 
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_dot(const __m256 a[3], const __m256 b[3]) {
+    return _mm256_fmadd_ps(a[2], b[2], _mm256_fmadd_ps(a[1], b[1], _mm256_mul_ps(a[0], b[0])));
+}
+
+/* The four lanes, in both halves. */
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_twice(const __m128 *four) { return _mm256_broadcast_ps(four); }
+
 /* A bit for each lane in which a < b, and neither is a NaN. */
 TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_less(__m256 a, __m256 b) {
     return (unsigned)_mm256_movemask_ps(_mm256_cmp_ps(a, b, _CMP_LT_OQ));
