@@ -14835,17 +14835,24 @@ TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_way_to(const tbvhi_viewpoint *view, si
     return _mm256_sub_ps(apart, tbvhi_avx2_twice(&view->rest[axis]));
 }
 
-TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_term(const tbvhi_winding_node *node, unsigned term) { return _mm256_loadu_ps(node->terms[term]); }
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_term(const tbvhi_winding_node *node, unsigned term) {
+    return _mm256_loadu_ps(node->terms[term]);
+}
 
 TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_sum_terms(const tbvhi_winding_node *node, __m256 x, __m256 y, __m256 z) {
     const __m256 zz = _mm256_mul_ps(z, z), thrice = _mm256_mul_ps(zz, _mm256_set1_ps(3.0f));
     const __m256 third = _mm256_mul_ps(zz, _mm256_set1_ps(1.0f / 3));
-    __m256 by_x = _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_XXX), _mm256_fmsub_ps(x, x, thrice), tbvhi_avx2_term(node, TBVHI_X));
-    const __m256 by_y = _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_YYY), _mm256_fmsub_ps(y, y, thrice), tbvhi_avx2_term(node, TBVHI_Y));
-    __m256 by_z = _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_XXZ), _mm256_fmsub_ps(x, x, third), tbvhi_avx2_term(node, TBVHI_Z));
-    by_x = _mm256_fmadd_ps(_mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_XYZ), z, tbvhi_avx2_term(node, TBVHI_XY)), y, by_x);
+    __m256 by_x = _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_XXX), _mm256_fmsub_ps(x, x, thrice),
+                                  tbvhi_avx2_term(node, TBVHI_X));
+    const __m256 by_y = _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_YYY), _mm256_fmsub_ps(y, y, thrice),
+                                        tbvhi_avx2_term(node, TBVHI_Y));
+    __m256 by_z =
+        _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_XXZ), _mm256_fmsub_ps(x, x, third), tbvhi_avx2_term(node, TBVHI_Z));
+    by_x =
+        _mm256_fmadd_ps(_mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_XYZ), z, tbvhi_avx2_term(node, TBVHI_XY)), y, by_x);
     by_z = _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_YYZ), _mm256_fmsub_ps(y, y, third), by_z);
-    by_z = _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_XZ), x, _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_YZ), y, by_z));
+    by_z =
+        _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_XZ), x, _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_YZ), y, by_z));
     const __m256 by_xx = _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_XXY), y, tbvhi_avx2_term(node, TBVHI_XX));
     const __m256 by_yy = _mm256_fmadd_ps(tbvhi_avx2_term(node, TBVHI_XYY), x, tbvhi_avx2_term(node, TBVHI_YY));
     const __m256 squares =

@@ -21,7 +21,7 @@
  *   TBVH_NODE_STEPS, TBVH_PRIM_STEPS  the most nodes, and then primitives, that one turn of the loop visits.
  *   TBVH_NO_BATCH_KERNELS  1: leave the batch kernels out, which shortens the build of a program that has its own.
  *   TBVH_EACH_KERNELS  1: the kernels whose names end in _each take the place of those that end in _batch.
- *   TBVH_COUNT_HITS_KERNEL  1: add the kernel tbvh_count_hits_each, whatever the last two say.
+ *   TBVH_COUNT_HITS_KERNEL, TBVH_WINDING_KERNEL, TBVH_SIGNED_DISTANCE_KERNEL  1: add it, whatever the last two say.
  *
  * And one that can change the last bits of a hit. It is watertight either way:
  *   TBVH_USE_FMA       1, the default: fma is fast. 0: it is never called, for a device that lacks CL_FP_FMA.
@@ -88,8 +88,7 @@ static inline bool tbvh_intersect(__global const tbvh_bvh *bvh, const tbvh_ray *
 static inline bool tbvh_occluded(__global const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_query *query);
 static inline bool tbvh_closest_point(__global const tbvh_bvh *bvh, const tbvh_sphere *sphere, tbvh_point *point,
                                       const tbvh_query *query);
-/* The number of hits that tbvh_intersect_all finds. Curves cannot be counted: a ray that comes near one gets TBVH_NONE.
- */
+/* The number of hits that tbvh_intersect_all finds. A ray that comes near a curve gets TBVH_NONE. */
 static inline uint tbvh_count_hits(__global const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_query *query);
 /* These two are false for a miss, for numbers that name nothing, and if they need an index that is not there. A scene
  * has one if it comes from tbvh_build_scene. tbvh_get_surface also needs that of the triangles, which tbvh_build_meshes
@@ -134,10 +133,14 @@ bool tbvh_shape_closest_point(const tbvh_query *query, uint tag, uint prim, floa
  *   tbvh_get_surface_each     inputs: tbvh_hit     results: tbvh_surface
  *
  * They take the same eleven arguments and then (float time, times, masks, skips). The last three are null, or hold a
- * float, a uint and a tbvh_hit for each input, as in the tbvh_query of tiny_bvh.h. So does the kernel of
- * TBVH_COUNT_HITS_KERNEL:
+ * float, a uint and a tbvh_hit for each input, as in the tbvh_query of tiny_bvh.h. So do these, each with its own
+ * macro:
  *
- *   tbvh_count_hits_each      inputs: tbvh_ray     results: uint */
+ *   tbvh_count_hits_each       inputs: tbvh_ray      results: uint
+ *   tbvh_winding_number_each   inputs: three floats  results: float
+ *   tbvh_signed_distance_each  inputs: tbvh_sphere   results: tbvh_point
+ *
+ * The last two end with (winding, float accuracy). */
 
 #include "constants.cl"
 
