@@ -12752,6 +12752,7 @@ static bool tbvhi_separates(const double axis[3], double vertices[3][3], const t
 
 TBVHI_INLINE bool tbvhi_region_holds(const tbvhi_region *region, const double point[3]) {
     double gaps[3];
+    TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++)
         gaps[axis] = point[axis] - tbvhi_mind(tbvhi_maxd(point[axis], region->lo[axis]), region->hi[axis]);
     return tbvhi_dot(gaps, gaps) <= region->radius * region->radius;
@@ -12933,6 +12934,15 @@ TBVHI_INLINE unsigned tbvhi_apart_on(const tbvhi_overlap_walk *walk, size_t axis
            tbvhi_f4_less(spans.hi, tbvhi_f4_splat(walk->box.lo[axis]));
 }
 
+/* Every child that meets the box will be visited, so their cache misses may as well overlap. */
+TBVHI_INLINE void tbvhi_prefetch_touched(const tbvh_bvh *plain, const uint32_t *links, unsigned mask) {
+    for (; mask; mask &= mask - 1) {
+        const uint32_t link = links[tbvhi_lowest_bit(mask)];
+        tbvhi_prefetch_lines(tbvhi_is_leaf(link) ? (const char *)tbvhi_cpu_triangles(plain->block.slots, link).rows
+                                                 : (const char *)tbvhi_cpu_node(plain, link));
+    }
+}
+
 TBVHI_STEP uint32_t tbvhi_overlap_node(void *state, uint32_t link) {
     tbvhi_overlap_walk *walk = (tbvhi_overlap_walk *)state;
     tbvhi_node buffer;
@@ -12946,6 +12956,7 @@ TBVHI_STEP uint32_t tbvhi_overlap_node(void *state, uint32_t link) {
                                     tbvhi_bounds_make(tbvhi_f4_load(&node->planes[2 * axis][first]),
                                                       tbvhi_f4_load(&node->planes[2 * axis + 1][first])))
                      << first;
+    if (tbvhi_is_plain(walk->bvh)) tbvhi_prefetch_touched(walk->bvh, node->links, apart ^ TBVHI_ALL_CHILDREN);
     return tbvhi_order_as_stored(node->links, keys, apart ^ TBVHI_ALL_CHILDREN, &walk->top);
 }
 

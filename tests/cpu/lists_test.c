@@ -1,5 +1,5 @@
 /* Batches of counts and lists. They must equal the single calls, which other tests compare with brute force. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #include "tests/kit/backends.h"
 #include "tests/kit/check.h"
 #include "tests/kit/counted_heap.h"

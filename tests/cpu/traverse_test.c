@@ -1,5 +1,5 @@
 /* tbvh_traverse against brute force. tests/package/traversal_test.sh runs the manual's examples of it. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #include "tests/kit/backends.h"
 #include "tests/kit/check.h"
 #include "tests/kit/counted_heap.h"
@@ -312,7 +312,7 @@ static void stopping_at_instances(void) {
     for (backend b = backends(g, EACH_LAYOUT); backend_next(&b);) {
         search *s = search_in(g, xyz(100, 100, 0), 30); /* reaches three cubes by three */
         CHECK(visits_with(b.trees.root, s, TBVH_VISIT_SKIP, INFINITY) == 9 && s->tests < SIDE * SIDE / 4);
-        CHECK(visits_with(b.trees.root, s, TBVH_VISIT_CONTINUE, INFINITY) > 9 * 10);
+        CHECK(visits_with(b.trees.root, s, TBVH_VISIT_CONTINUE, INFINITY) > 90);
         CHECK(visits_with(b.trees.root, s, TBVH_VISIT_STOP, INFINITY) == 1);
         s->view.visible.mask = 1;
         CHECK(visits_with(b.trees.root, s, TBVH_VISIT_SKIP, INFINITY) == 3);

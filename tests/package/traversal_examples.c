@@ -13,7 +13,8 @@ tbvh_status touches_another(const tbvh_bvh *scene, const tbvh_sphere *sphere, ui
 tbvh_status list_touched(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count, tbvh_overlap **found,
                          size_t *capacity, size_t *offsets);
 
-enum { PLACES = 1000, TRIALS = 100, REACH = 100, CUBE_REACH = 4 };
+enum { PLACES = 1000, TRIALS = 100 };
+static const float REACH = 100, CUBE_REACH = 4;
 
 /* What is nearer than this to a boundary may fall on either side. */
 static const double MARGIN = 1e-3;

@@ -35,6 +35,7 @@ static bool tbvhi_separates(const double axis[3], double vertices[3][3], const t
 
 TBVHI_INLINE bool tbvhi_region_holds(const tbvhi_region *region, const double point[3]) {
     double gaps[3];
+    TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++)
         gaps[axis] = point[axis] - tbvhi_mind(tbvhi_maxd(point[axis], region->lo[axis]), region->hi[axis]);
     return tbvhi_dot(gaps, gaps) <= region->radius * region->radius;
