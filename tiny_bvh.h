@@ -11968,8 +11968,8 @@ typedef struct tbvhi_list_kind {
 
 /* Appends the input's sorted list to `results`, and gives its length. If that alone is wanted, it may append nothing.
  * False if the room ran out, and `results->count` is then the room that was needed. */
-static bool tbvhi_append_list(const tbvhi_list_kind *kind, const tbvhi_list_input *input, bool only_length,
-                              tbvhi_results *results, size_t *length) {
+TBVHI_NOINLINE bool tbvhi_append_list(const tbvhi_list_kind *kind, const tbvhi_list_input *input, bool only_length,
+                                      tbvhi_results *results, size_t *length) {
     if (only_length && !kind->may_repeat(input)) {
         tbvhi_results counter = {NULL, 0, 0, NULL, false};
         kind->find(input, &counter);
@@ -11989,8 +11989,8 @@ static bool tbvhi_append_list(const tbvhi_list_kind *kind, const tbvhi_list_inpu
 #define TBVHI_FIRST_RESULTS 128u
 
 /* The body of a single call. */
-static tbvh_status tbvhi_make_list(const tbvhi_list_kind *kind, const tbvh_bvh *bvh, const void *input, void *out,
-                                   size_t capacity, size_t *count, const tbvh_query *query) {
+TBVHI_NOINLINE tbvh_status tbvhi_make_list(const tbvhi_list_kind *kind, const tbvh_bvh *bvh, const void *input,
+                                           void *out, size_t capacity, size_t *count, const tbvh_query *query) {
     if (!bvh || !input || !count || (capacity > 0 && !out)) return TBVH_ERROR_ARGUMENT;
     tbvh_hit first[TBVHI_FIRST_RESULTS]; /* no result is larger than a hit */
     tbvhi_results results = {(char *)first, 0, TBVHI_FIRST_RESULTS, &bvh->options.allocator, false};
@@ -13880,7 +13880,7 @@ static void tbvhi_deliver_lists(void *context, uint32_t index, uint32_t unused) 
 }
 
 /* Gives a chunk room for twice what it needed. Without workers, the array may then grow in the middle of a search. */
-static bool tbvhi_enlarge_chunk(const tbvhi_list_batch *batch, tbvhi_list_chunk *chunk) {
+TBVHI_NOINLINE bool tbvhi_enlarge_chunk(const tbvhi_list_batch *batch, tbvhi_list_chunk *chunk) {
     const tbvh_allocator *allocator = &batch->input.bvh->options.allocator;
     const size_t room = 2 * chunk->needed + TBVHI_EXPECTED_LIST * (chunk->end - chunk->begin);
     if (chunk->kept.grows_from || chunk->needed > SIZE_MAX / 4) return false; /* the first has failed to grow */

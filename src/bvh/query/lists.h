@@ -88,7 +88,7 @@ static void tbvhi_deliver_lists(void *context, uint32_t index, uint32_t unused) 
 }
 
 /* Gives a chunk room for twice what it needed. Without workers, the array may then grow in the middle of a search. */
-static bool tbvhi_enlarge_chunk(const tbvhi_list_batch *batch, tbvhi_list_chunk *chunk) {
+TBVHI_NOINLINE bool tbvhi_enlarge_chunk(const tbvhi_list_batch *batch, tbvhi_list_chunk *chunk) {
     const tbvh_allocator *allocator = &batch->input.bvh->options.allocator;
     const size_t room = 2 * chunk->needed + TBVHI_EXPECTED_LIST * (chunk->end - chunk->begin);
     if (chunk->kept.grows_from || chunk->needed > SIZE_MAX / 4) return false; /* the first has failed to grow */

@@ -61,8 +61,8 @@ typedef struct tbvhi_list_kind {
 
 /* Appends the input's sorted list to `results`, and gives its length. If that alone is wanted, it may append nothing.
  * False if the room ran out, and `results->count` is then the room that was needed. */
-static bool tbvhi_append_list(const tbvhi_list_kind *kind, const tbvhi_list_input *input, bool only_length,
-                              tbvhi_results *results, size_t *length) {
+TBVHI_NOINLINE bool tbvhi_append_list(const tbvhi_list_kind *kind, const tbvhi_list_input *input, bool only_length,
+                                      tbvhi_results *results, size_t *length) {
     if (only_length && !kind->may_repeat(input)) {
         tbvhi_results counter = {NULL, 0, 0, NULL, false};
         kind->find(input, &counter);
@@ -82,8 +82,8 @@ static bool tbvhi_append_list(const tbvhi_list_kind *kind, const tbvhi_list_inpu
 #define TBVHI_FIRST_RESULTS 128u
 
 /* The body of a single call. */
-static tbvh_status tbvhi_make_list(const tbvhi_list_kind *kind, const tbvh_bvh *bvh, const void *input, void *out,
-                                   size_t capacity, size_t *count, const tbvh_query *query) {
+TBVHI_NOINLINE tbvh_status tbvhi_make_list(const tbvhi_list_kind *kind, const tbvh_bvh *bvh, const void *input,
+                                           void *out, size_t capacity, size_t *count, const tbvh_query *query) {
     if (!bvh || !input || !count || (capacity > 0 && !out)) return TBVH_ERROR_ARGUMENT;
     tbvh_hit first[TBVHI_FIRST_RESULTS]; /* no result is larger than a hit */
     tbvhi_results results = {(char *)first, 0, TBVHI_FIRST_RESULTS, &bvh->options.allocator, false};
