@@ -16179,8 +16179,8 @@ static bool tbvhi_is_seen_apart(const double p[3], const double q[3], double tri
 }
 
 /* `p_side` and `q_side` are from tbvhi_side_of. */
-static bool tbvhi_segment_meets(const double p[3], const double q[3], unsigned p_side, unsigned q_side,
-                                double triangle[3][3]) {
+TBVHI_NOINLINE bool tbvhi_segment_meets(const double p[3], const double q[3], unsigned p_side, unsigned q_side,
+                                        double triangle[3][3]) {
     if (p_side & q_side) return false;
     /* What lies in one plane meets if it is seen to along every axis, since one of them is not in that plane. */
     for (unsigned axis = 0; axis < 3 && !(p_side | q_side); axis++)
@@ -16193,7 +16193,7 @@ static bool tbvhi_segment_meets(const double p[3], const double q[3], unsigned p
 }
 
 /* Two triangles meet if an edge of either meets the other. */
-static bool tbvhi_triangles_meet(double triangles[2][3][3]) {
+TBVHI_NOINLINE bool tbvhi_triangles_meet(double triangles[2][3][3]) {
     unsigned sides[2][3];
     for (unsigned own = 0; own < 2; own++) {
         for (unsigned i = 0; i < 3; i++) sides[own][i] = tbvhi_side_of(triangles[!own], triangles[own][i]);
@@ -16247,14 +16247,13 @@ static bool tbvhi_neighbours_meet(double triangles[2][3][3]) {
     return false;
 }
 
-/* ---- Two trees in one space, and lower bounds on the distance between their boxes ----
+/* ---- Two trees in one space, and what it takes to measure the gaps between them in floats ----
  *
- * The gap between two boxes along any direction is at most their distance. So the directions need no precision, and
- * only the rounding of the gaps must be allowed for, which is a box's slack. The directions are the normals of both
- * trees' boxes and, for distances, the line between the boxes' centres. Any affine transform will do.
+ * The gap between two things along any direction is at most their distance. So the directions need no precision, and
+ * any affine transform will do. Only the rounding of the gaps must be allowed for, which is each thing's slack.
  *
- * Gaps are in floats. To keep them precise far from 0, each tree is measured from an anchor in its bounds. To keep
- * their squares in range, the world is scaled to a fixed size. */
+ * To keep gaps precise far from 0, each tree is measured from an anchor in its bounds. To keep their powers in range,
+ * the world is scaled to a fixed size. */
 
 /* A tree in the world, which is the space of the query's first tree. */
 typedef struct tbvhi_placed_tree {
@@ -16273,8 +16272,8 @@ TBVHI_NOINLINE void tbvhi_place(const tbvhi_placed_tree *tree, double x, double 
 }
 
 /* Places `bvh` within `outer`, by a transform that may be NULL. */
-static tbvhi_placed_tree tbvhi_place_tree(const tbvhi_placed_tree *outer, const tbvh_bvh *bvh, const float *transform,
-                                          float time) {
+TBVHI_NOINLINE tbvhi_placed_tree tbvhi_place_tree(const tbvhi_placed_tree *outer, const tbvh_bvh *bvh,
+                                                  const float *transform, float time) {
     tbvhi_placed_tree tree = *outer;
     tree.bvh = bvh;
     tree.moment = tbvhi_moment_of(bvh, time);
@@ -16291,7 +16290,8 @@ typedef struct tbvhi_ruler {
      * way to the other's anchor. */
     tbvhi_f4 own_step[3], other_steps[3][3], other_anchor[3];
     tbvhi_f4 slack_rates[3], least_slack;
-    float lengths[3]; /* of the axes */
+    tbvhi_f4 most_slack; /* that of the whole tree */
+    float lengths[3];    /* of the axes */
 } tbvhi_ruler;
 
 typedef struct tbvhi_pairing {
@@ -16300,14 +16300,16 @@ typedef struct tbvhi_pairing {
     double scale; /* from the world's lengths to gaps */
 } tbvhi_pairing;
 
-/* Both trees together are scaled to at most this size. */
-#define TBVHI_PAIRING_SIZE 1e17
+/* Both trees together are scaled to at most this size, whose fourth power fits in a float. */
+#define TBVHI_PAIRING_SIZE 1e9
 /* A tree counts as this large at least, so that its scaled axes fit in floats. */
 #define TBVHI_LEAST_TREE_SIZE 1e-20
 /* Rounding changes a gap by less than this share of the coordinates that went into it. */
 #define TBVHI_GAP_ERROR (2 * TBVHI_PAD)
 /* The same for a vertex that is placed in doubles. */
 #define TBVHI_PLACING_ERROR (16 * DBL_EPSILON)
+/* The terms of a gap that underflow add up to less than this. */
+#define TBVHI_GAP_UNDERFLOW (16 * FLT_MIN)
 
 TBVHI_INLINE double tbvhi_length_of(const double vector[3]) { return sqrt(tbvhi_dot(vector, vector)); }
 
@@ -16323,7 +16325,7 @@ static void tbvhi_box_normals(const tbvhi_placed_tree *tree, double normals[3][3
     for (unsigned i = 0; i < 3; i++) tbvhi_scale(normals[i], 1 / sqrt(1 + cosines), normals[i]);
 }
 
-static tbvhi_f4 tbvhi_scaled_lanes(const tbvhi_pairing *pairing, double length) {
+TBVHI_NOINLINE tbvhi_f4 tbvhi_scaled_lanes(const tbvhi_pairing *pairing, double length) {
     return tbvhi_f4_splat(tbvhi_saturate(length * pairing->scale));
 }
 
@@ -16349,10 +16351,16 @@ static void tbvhi_make_ruler(tbvhi_pairing *pairing, unsigned own, const double 
     }
 }
 
+/* The slack of what lies within `reach` of the anchor on each axis. */
+TBVHI_INLINE tbvhi_f4 tbvhi_slack_within(const tbvhi_ruler *ruler, const tbvhi_f4 reach[3]) {
+    return tbvhi_f4_add(tbvhi_f4_dot(ruler->slack_rates, reach), ruler->least_slack);
+}
+
 /* Completes a pairing that has its trees. An anchor is the point of the bounds that is nearest to 0, so no coordinate
  * grows by being measured from it. */
 TBVHI_NOINLINE void tbvhi_pair_up(tbvhi_pairing *pairing) {
     double anchors[2][3], apart[3], size = 0, doubt = 0;
+    tbvhi_f4 reach[2][3];
     for (unsigned own = 0; own < 2; own++) {
         const tbvhi_placed_tree *tree = &pairing->trees[own];
         const tbvh_box *bounds = &tree->bvh->block.header->bounds;
@@ -16361,6 +16369,7 @@ TBVHI_NOINLINE void tbvhi_pair_up(tbvhi_pairing *pairing) {
             const double length = tbvhi_length_of(tree->columns[i]);
             anchor[i] = tbvhi_clamp_to_box(bounds, i, 0.0f);
             pairing->rulers[own].anchor[i] = tbvhi_f4_splat(anchor[i]);
+            reach[own][i] = tbvhi_f4_splat(tbvhi_maxf(bounds->hi[i] - anchor[i], anchor[i] - bounds->lo[i]));
             size += length * tbvhi_maxd((double)bounds->hi[i] - bounds->lo[i], TBVHI_LEAST_TREE_SIZE);
             doubt += length * (TBVHI_PLACING_ERROR * fabsf(anchor[i]) + 2 * FLT_MIN);
         }
@@ -16371,15 +16380,18 @@ TBVHI_NOINLINE void tbvhi_pair_up(tbvhi_pairing *pairing) {
     const double distance = tbvhi_length_of(apart);
     pairing->scale = TBVHI_PAIRING_SIZE / (size + distance + doubt);
     for (unsigned own = 0; own < 2; own++) {
+        tbvhi_ruler *ruler = &pairing->rulers[own];
         tbvhi_make_ruler(pairing, own, apart);
-        pairing->rulers[own].least_slack =
-            tbvhi_scaled_lanes(pairing, own ? TBVHI_GAP_ERROR * distance + doubt : 16 * FLT_MIN / pairing->scale);
+        /* Either tree could bear the slack that the two have together. */
+        ruler->least_slack =
+            own ? tbvhi_scaled_lanes(pairing, TBVHI_GAP_ERROR * distance + doubt) : tbvhi_f4_splat(TBVHI_GAP_UNDERFLOW);
+        ruler->most_slack = tbvhi_slack_within(ruler, reach[own]);
     }
 }
 
-/* The slack of what lies within `reach` of the anchor on each axis. */
-TBVHI_INLINE tbvhi_f4 tbvhi_slack_within(const tbvhi_ruler *ruler, const tbvhi_f4 reach[3]) {
-    return tbvhi_f4_add(tbvhi_f4_dot(ruler->slack_rates, reach), ruler->least_slack);
+/* Four coordinates on one axis, measured from the anchor's. */
+TBVHI_INLINE tbvhi_f4 tbvhi_from_anchor(tbvhi_f4 anchor, const float *coordinates) {
+    return tbvhi_f4_rounded(tbvhi_f4_sub(tbvhi_f4_load(coordinates), anchor));
 }
 
 /* Takes four points, which are measured from the anchor, into the scaled world. */
@@ -16391,17 +16403,26 @@ TBVHI_INLINE void tbvhi_to_scaled_world(const tbvhi_ruler *ruler, const tbvhi_f4
     }
 }
 
-/* Gives four directions of at most length 1, and returns the way along them from `from` to `to`. */
+/* Gives four vectors the length 1, or less if they are tiny, and returns the factors that did it. */
+TBVHI_INLINE tbvhi_f4 tbvhi_to_directions(tbvhi_f4 vectors[3]) {
+    const tbvhi_f4 squared = tbvhi_f4_add(tbvhi_f4_dot(vectors, vectors), tbvhi_f4_splat(TBVHI_GAP_UNDERFLOW));
+    const tbvhi_f4 factor = tbvhi_f4_div(tbvhi_f4_splat(1.0f), tbvhi_f4_sqrt(squared));
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) vectors[axis] = tbvhi_f4_mul(vectors[axis], factor);
+    return factor;
+}
+
+/* Gives the directions from four points to four others, and returns how far those are along them. */
 TBVHI_INLINE tbvhi_f4 tbvhi_directions(const tbvhi_f4 from[3], const tbvhi_f4 to[3], tbvhi_f4 directions[3]) {
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) directions[axis] = tbvhi_f4_sub(to[axis], from[axis]);
     const tbvhi_f4 squared = tbvhi_f4_dot(directions, directions);
-    const tbvhi_f4 factor =
-        tbvhi_f4_div(tbvhi_f4_splat(1.0f), tbvhi_f4_sqrt(tbvhi_f4_add(squared, tbvhi_f4_splat(FLT_MIN))));
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) directions[axis] = tbvhi_f4_mul(directions[axis], factor);
-    return tbvhi_f4_mul(squared, factor);
+    return tbvhi_f4_mul(squared, tbvhi_to_directions(directions));
 }
+
+/* ---- The branches of two paired trees, and lower bounds on the distances between their boxes ----
+ *
+ * Gaps are taken along the normals of both trees' boxes and, for distances, along the line between the centres. */
 
 /* Four boxes of one tree, measured from its anchor. A radius is half a side. */
 typedef struct tbvhi_four_boxes {
@@ -16471,172 +16492,6 @@ TBVHI_INLINE tbvhi_f4 tbvhi_box_gaps(const tbvhi_ruler *a_ruler, const tbvhi_fou
     return tbvhi_f4_sub(gap, tbvhi_f4_add(tbvhi_box_slack(a_ruler, a), tbvhi_box_slack(b_ruler, b)));
 }
 
-/* ---- A search for pairs of triangles, and the pairs that two leaves give it ---- */
-
-typedef struct tbvhi_pair_search tbvhi_pair_search;
-
-/* Judges two triangles, which are given in the world. */
-typedef void tbvhi_pair_judge(tbvhi_pair_search *search, tbvh_pair pair, double triangles[2][3][3]);
-
-struct tbvhi_pair_search {
-    tbvhi_pair_judge *judge;
-    double limit;  /* the distance beyond which no pair is wanted */
-    bool measures; /* whether that can be above 0 */
-    bool is_done;
-    const tbvh_query *query;
-    tbvhi_rules rules;
-};
-
-static bool tbvhi_passes_pair_filter(const tbvhi_pair_search *search, const tbvh_pair *pair) {
-    const tbvh_query *query = search->query;
-    return !query || !query->pair_filter || query->pair_filter(query->user, pair);
-}
-
-TBVHI_INLINE float tbvhi_gap_limit(const tbvhi_pair_search *search, const tbvhi_pairing *pairing) {
-    return (float)tbvhi_mind(search->limit * pairing->scale, FLT_MAX);
-}
-
-/* A leaf's triangles in the scaled world, with one in each column. */
-typedef struct tbvhi_placed_leaf {
-    uint32_t link;
-    tbvhi_triangles triangles;
-    tbvhi_triangle_buffer buffer;
-    float vertices[3][3][TBVHI_MAX_LEAF], lo[3][TBVHI_MAX_LEAF],
-        hi[3][TBVHI_MAX_LEAF]; /* the boxes include the slack */
-    float slack[TBVHI_MAX_LEAF];
-    /* A bit for each triangle that has been placed in doubles, and for each of those that the query sees. */
-    unsigned placed, seen;
-    double exact[TBVHI_MAX_LEAF][3][3];
-} tbvhi_placed_leaf;
-
-TBVHI_NOINLINE void tbvhi_place_leaf(const tbvhi_pairing *pairing, unsigned own, uint32_t link,
-                                     tbvhi_placed_leaf *leaf) {
-    const tbvhi_ruler *ruler = &pairing->rulers[own];
-    leaf->link = link;
-    leaf->triangles = tbvhi_read_triangles(pairing->trees[own].bvh, link, pairing->trees[own].moment, &leaf->buffer);
-    leaf->placed = leaf->seen = 0;
-    for (size_t first = 0; first < leaf->triangles.count; first += 4) {
-        tbvhi_f4 reach[3] = {tbvhi_f4_splat(0.0f), tbvhi_f4_splat(0.0f), tbvhi_f4_splat(0.0f)}, world[3][3];
-        for (unsigned vertex = 0; vertex < 3; vertex++) {
-            tbvhi_f4 point[3];
-            TBVHI_UNROLL
-            for (unsigned axis = 0; axis < 3; axis++) {
-                const float *row = tbvhi_triangle_row(leaf->triangles, axis, vertex);
-                point[axis] = tbvhi_f4_rounded(tbvhi_f4_sub(tbvhi_f4_load(row + first), ruler->anchor[axis]));
-                reach[axis] = tbvhi_f4_max(reach[axis], tbvhi_f4_abs(point[axis]));
-            }
-            tbvhi_to_scaled_world(ruler, point, world[vertex]);
-        }
-        const tbvhi_f4 slack = tbvhi_slack_within(ruler, reach);
-        tbvhi_f4_store(leaf->slack + first, slack);
-        TBVHI_UNROLL
-        for (unsigned axis = 0; axis < 3; axis++) {
-            const tbvhi_f4 corners[3] = {world[0][axis], world[1][axis], world[2][axis]};
-            const tbvhi_bounds span = tbvhi_triangle_bounds(corners);
-            tbvhi_f4_store(leaf->lo[axis] + first, tbvhi_f4_sub(span.lo, slack));
-            tbvhi_f4_store(leaf->hi[axis] + first, tbvhi_f4_add(span.hi, slack));
-            TBVHI_UNROLL
-            for (unsigned vertex = 0; vertex < 3; vertex++)
-                tbvhi_f4_store(leaf->vertices[vertex][axis] + first, corners[vertex]);
-        }
-    }
-}
-
-/* Places a triangle in doubles, once, and returns whether the query sees it. A build has zeroed the static triangles
- * that have no area, so one test finds both those and the moving ones. */
-TBVHI_NOINLINE bool tbvhi_place_exactly(const tbvhi_pair_search *search, const tbvhi_placed_tree *tree,
-                                        tbvhi_placed_leaf *leaf, unsigned lane) {
-    if (leaf->placed >> lane & 1u) return leaf->seen >> lane & 1u;
-    tbvhi_f4 vertices[3];
-    for (unsigned vertex = 0; vertex < 3; vertex++) {
-        const float x = tbvhi_triangle_row(leaf->triangles, 0, vertex)[lane],
-                    y = tbvhi_triangle_row(leaf->triangles, 1, vertex)[lane],
-                    z = tbvhi_triangle_row(leaf->triangles, 2, vertex)[lane];
-        vertices[vertex] = tbvhi_f4_set(x, y, z, 0.0f);
-        tbvhi_place(tree, x, y, z, 1, leaf->exact[lane][vertex]);
-    }
-    const bool seen = tbvhi_has_area(vertices) &&
-                      tbvhi_is_seen(&search->rules, tree->bvh, tbvhi_triangle_prim(leaf->triangles, lane));
-    leaf->placed |= 1u << lane;
-    leaf->seen |= (unsigned)seen << lane;
-    return seen;
-}
-
-/* The gaps between one triangle of `a` and four of `b`, along the lines between their centroids. */
-TBVHI_INLINE tbvhi_f4 tbvhi_triangle_gaps(const tbvhi_placed_leaf *a, unsigned lane, const tbvhi_placed_leaf *b,
-                                          unsigned first) {
-    tbvhi_f4 one[3][3], four[3][3], from[3], to[3], directions[3];
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) {
-        TBVHI_UNROLL
-        for (unsigned vertex = 0; vertex < 3; vertex++) {
-            one[vertex][axis] = tbvhi_f4_splat(a->vertices[vertex][axis][lane]);
-            four[vertex][axis] = tbvhi_f4_load(b->vertices[vertex][axis] + first);
-        }
-        from[axis] = tbvhi_f4_add(tbvhi_f4_add(one[0][axis], one[1][axis]), one[2][axis]);
-        to[axis] = tbvhi_f4_add(tbvhi_f4_add(four[0][axis], four[1][axis]), four[2][axis]);
-    }
-    (void)tbvhi_directions(from, to, directions);
-    tbvhi_f4 end = tbvhi_f4_splat(-FLT_MAX), start = tbvhi_f4_splat(FLT_MAX);
-    TBVHI_UNROLL
-    for (unsigned vertex = 0; vertex < 3; vertex++) {
-        end = tbvhi_f4_max(end, tbvhi_f4_dot(one[vertex], directions));
-        start = tbvhi_f4_min(start, tbvhi_f4_dot(four[vertex], directions));
-    }
-    const tbvhi_f4 slack = tbvhi_f4_add(tbvhi_f4_splat(a->slack[lane]), tbvhi_f4_load(b->slack + first));
-    return tbvhi_f4_sub(tbvhi_f4_sub(start, end), slack);
-}
-
-/* A bit for each triangle of `b` that may be within `limit` of one triangle of `a`. */
-TBVHI_INLINE unsigned tbvhi_lanes_within(const tbvhi_placed_leaf *a, unsigned lane, const tbvhi_placed_leaf *b,
-                                             float limit, bool measures) {
-    unsigned beyond = 0;
-    for (unsigned first = 0; first < b->triangles.count; first += 4) {
-        tbvhi_f4 gaps[3];
-        TBVHI_UNROLL
-        for (unsigned axis = 0; axis < 3; axis++)
-            gaps[axis] =
-                tbvhi_f4_max(tbvhi_f4_sub(tbvhi_f4_load(b->lo[axis] + first), tbvhi_f4_splat(a->hi[axis][lane])),
-                             tbvhi_f4_sub(tbvhi_f4_splat(a->lo[axis][lane]), tbvhi_f4_load(b->hi[axis] + first)));
-        tbvhi_f4 gap = tbvhi_widest_gap(gaps);
-        if (measures) gap = tbvhi_f4_max(gap, tbvhi_triangle_gaps(a, lane, b, first));
-        beyond |= tbvhi_f4_less(tbvhi_f4_splat(limit), gap) << first;
-    }
-    return ~beyond & ((1u << b->triangles.count) - 1);
-}
-
-/* Gives the judge the pairs that floats cannot rule out. A leaf against itself gives each pair one way round. */
-TBVHI_NOINLINE void tbvhi_pair_leaves(tbvhi_pair_search *search, const tbvhi_pairing *pairing,
-                                      tbvhi_placed_leaf leaves[2], bool is_one_leaf) {
-    for (unsigned lane = 0; lane < leaves[0].triangles.count; lane++) {
-        unsigned within =
-            tbvhi_lanes_within(&leaves[0], lane, &leaves[1], tbvhi_gap_limit(search, pairing), search->measures);
-        if (is_one_leaf) within &= (1u << lane) - 1;
-        if (!within || !tbvhi_place_exactly(search, &pairing->trees[0], &leaves[0], lane)) continue;
-        for (; within && !search->is_done; within &= within - 1) {
-            const unsigned other = tbvhi_lowest_bit(within);
-            if (!tbvhi_place_exactly(search, &pairing->trees[1], &leaves[1], other)) continue;
-            const tbvh_pair pair = {{tbvhi_triangle_prim(leaves[0].triangles, lane), pairing->trees[0].instance},
-                                    {tbvhi_triangle_prim(leaves[1].triangles, other), pairing->trees[1].instance}};
-            double triangles[2][3][3];
-            memcpy(triangles[0], leaves[0].exact[lane], sizeof triangles[0]);
-            memcpy(triangles[1], leaves[1].exact[other], sizeof triangles[1]);
-            search->judge(search, pair, triangles);
-        }
-    }
-}
-
-/* ---- A walk through two trees at once ----
- *
- * Each step has a branch of either tree. It opens the larger, and goes on with those of its children that are within
- * the search's limit of the other. Entering an instance makes a new pairing. */
-
-typedef struct tbvhi_pair_walk {
-    tbvhi_pair_search *search;
-    tbvhi_placed_leaf *leaves; /* the latest of each tree, which the next step often needs again */
-    tbvhi_pairing pairing;
-} tbvhi_pair_walk;
-
 /* A node's children, as in tbvhi_four_boxes. */
 typedef struct tbvhi_branches {
     float center[3][TBVHI_MAX_WIDTH], radius[3][TBVHI_MAX_WIDTH];
@@ -16656,22 +16511,41 @@ TBVHI_INLINE tbvhi_branch tbvhi_branch_of(const tbvhi_branches *among, unsigned 
 
 TBVHI_INLINE uint32_t tbvhi_branch_link(tbvhi_branch branch) { return branch.among->links[branch.child]; }
 
-static void tbvhi_measure_children(const tbvhi_ruler *ruler, const tbvhi_node *node, unsigned width,
-                                   tbvhi_branches *children) {
+/* The branch's box in all lanes. */
+TBVHI_INLINE tbvhi_four_boxes tbvhi_branch_box(tbvhi_branch branch) {
+    tbvhi_four_boxes box;
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        box.center[axis] = tbvhi_f4_splat(branch.among->center[axis][branch.child]);
+        box.radius[axis] = tbvhi_f4_splat(branch.among->radius[axis][branch.child]);
+    }
+    return box;
+}
+
+/* The sum of the box's radii in the scaled world. */
+TBVHI_INLINE float tbvhi_branch_size(const tbvhi_ruler *ruler, tbvhi_branch branch) {
+    const float(*radius)[TBVHI_MAX_WIDTH] = branch.among->radius;
+    return ruler->lengths[0] * radius[0][branch.child] + ruler->lengths[1] * radius[1][branch.child] +
+           ruler->lengths[2] * radius[2][branch.child];
+}
+
+TBVHI_NOINLINE void tbvhi_measure_children(const tbvhi_ruler *ruler, const tbvhi_node *node, unsigned width,
+                                           tbvhi_branches *children) {
     memcpy(children->links, node->links, sizeof node->links);
     children->used = 0;
     for (unsigned first = 0; first < width; first += 4) {
-        unsigned empty = 0;
         TBVHI_UNROLL
         for (size_t axis = 0; axis < 3; axis++) {
-            const tbvhi_f4 low = tbvhi_f4_load(&node->planes[2 * axis][first]),
-                           high = tbvhi_f4_load(&node->planes[2 * axis + 1][first]);
-            const tbvhi_f4 lo = tbvhi_f4_rounded(tbvhi_f4_scale(tbvhi_f4_sub(low, ruler->anchor[axis]), 0.5f)),
-                           hi = tbvhi_f4_rounded(tbvhi_f4_scale(tbvhi_f4_sub(high, ruler->anchor[axis]), 0.5f));
+            /* Halving first keeps the widest boxes finite. */
+            const tbvhi_f4 lo = tbvhi_f4_rounded(
+                tbvhi_f4_scale(tbvhi_from_anchor(ruler->anchor[axis], &node->planes[2 * axis][first]), 0.5f));
+            const tbvhi_f4 hi =
+                tbvhi_f4_scale(tbvhi_from_anchor(ruler->anchor[axis], &node->planes[2 * axis + 1][first]), 0.5f);
             tbvhi_f4_store(children->center[axis] + first, tbvhi_f4_add(hi, lo));
             tbvhi_f4_store(children->radius[axis] + first, tbvhi_f4_sub(hi, lo));
-            if (axis == 0) empty = tbvhi_f4_less(high, low);
         }
+        const unsigned empty =
+            tbvhi_f4_less(tbvhi_f4_load(&node->planes[1][first]), tbvhi_f4_load(&node->planes[0][first]));
         children->used |= (empty ^ TBVHI_LANES_XYZW) << first;
     }
 }
@@ -16696,40 +16570,409 @@ TBVHI_NOINLINE void tbvhi_root_branch(const tbvhi_pairing *pairing, unsigned own
 
 /* Gives the gaps from the children in tree `own` to a branch of the other tree, and returns a bit for each child that
  * is within the limit. */
-TBVHI_NOINLINE unsigned tbvhi_branches_within(const tbvhi_pair_walk *walk, unsigned own, const tbvhi_branches *children,
-                                              tbvhi_branch other, float gaps[TBVHI_MAX_WIDTH]) {
-    const tbvhi_ruler *rulers = walk->pairing.rulers;
-    const tbvhi_f4 limit = tbvhi_f4_splat(tbvhi_gap_limit(walk->search, &walk->pairing));
+TBVHI_NOINLINE unsigned tbvhi_branches_within(const tbvhi_pairing *pairing, unsigned own,
+                                              const tbvhi_branches *children, tbvhi_branch other, float limit,
+                                              bool measures, float *gaps) {
+    const tbvhi_four_boxes one = tbvhi_branch_box(other);
     unsigned beyond = 0;
     for (unsigned first = 0; children->used >> first; first += 4) {
-        tbvhi_four_boxes four, one;
+        tbvhi_four_boxes four;
         TBVHI_UNROLL
         for (unsigned axis = 0; axis < 3; axis++) {
             four.center[axis] = tbvhi_f4_load(children->center[axis] + first);
             four.radius[axis] = tbvhi_f4_load(children->radius[axis] + first);
-            one.center[axis] = tbvhi_f4_splat(other.among->center[axis][other.child]);
-            one.radius[axis] = tbvhi_f4_splat(other.among->radius[axis][other.child]);
         }
-        const tbvhi_f4 gap = tbvhi_box_gaps(&rulers[own], &four, &rulers[!own], &one, walk->search->measures);
+        const tbvhi_f4 gap = tbvhi_box_gaps(&pairing->rulers[own], &four, &pairing->rulers[!own], &one, measures);
         tbvhi_f4_store(gaps + first, gap);
-        beyond |= tbvhi_f4_less(limit, gap) << first;
+        beyond |= tbvhi_f4_less(tbvhi_f4_splat(limit), gap) << first;
     }
     return children->used & ~beyond;
 }
 
-/* Negative for a leaf of triangles, which cannot be opened. */
-TBVHI_INLINE float tbvhi_branch_size(const tbvhi_pairing *pairing, unsigned own, tbvhi_branch branch) {
-    if (tbvhi_is_leaf(tbvhi_branch_link(branch)) && pairing->trees[own].bvh->kind != TBVH_KIND_INSTANCES) return -1.0f;
-    float size = 0.0f;
-    for (unsigned axis = 0; axis < 3; axis++)
-        size += pairing->rulers[own].lengths[axis] * branch.among->radius[axis][branch.child];
-    return tbvhi_float(tbvhi_minu(tbvhi_magnitude_bits(size), tbvhi_bits(FLT_MAX))); /* even of a forged box */
+/* The index of the least of the values in `mask`, which is not 0. */
+TBVHI_INLINE unsigned tbvhi_least_of(const float *values, unsigned mask) {
+    unsigned least = tbvhi_lowest_bit(mask);
+    for (float value = values[least]; (mask &= mask - 1) != 0;) {
+        const unsigned next = tbvhi_lowest_bit(mask);
+        least += (next - least) * (values[next] < value); /* a branch would be mispredicted */
+        value = tbvhi_minf(values[next], value);
+    }
+    return least;
+}
+
+/* ---- A leaf's triangles in the scaled world of a pairing, and lower bounds on the distances to them ---- */
+
+/* Four triangles. A tbvhi_bounds here is a span in each lane, and includes the slack. */
+typedef struct tbvhi_four_triangles {
+    tbvhi_f4 vertices[3][3], normal[3], slack;
+    tbvhi_bounds box[3], slab; /* along the axes, and along the normal */
+} tbvhi_four_triangles;
+
+typedef struct tbvhi_placed_leaf {
+    uint32_t link;
+    tbvhi_triangles triangles;
+    tbvhi_triangle_buffer buffer;
+    tbvhi_four_triangles fours[TBVHI_MAX_LEAF / 4];
+    /* A bit for each triangle that has been placed in doubles too, and for each of those that the query sees. */
+    unsigned placed, seen;
+    double exact[TBVHI_MAX_LEAF][3][3];
+} tbvhi_placed_leaf;
+
+TBVHI_INLINE tbvhi_bounds tbvhi_span_of(tbvhi_f4 a, tbvhi_f4 b, tbvhi_f4 c, tbvhi_f4 slack) {
+    const tbvhi_f4 values[3] = {a, b, c};
+    const tbvhi_bounds span = tbvhi_triangle_bounds(values);
+    return tbvhi_bounds_make(tbvhi_f4_sub(span.lo, slack), tbvhi_f4_add(span.hi, slack));
+}
+
+TBVHI_INLINE tbvhi_bounds tbvhi_span_along(const tbvhi_four_triangles *four, const tbvhi_f4 directions[3]) {
+    return tbvhi_span_of(tbvhi_f4_dot(four->vertices[0], directions), tbvhi_f4_dot(four->vertices[1], directions),
+                         tbvhi_f4_dot(four->vertices[2], directions), four->slack);
+}
+
+TBVHI_INLINE tbvhi_f4 tbvhi_gap_between(tbvhi_bounds a, tbvhi_bounds b) {
+    return tbvhi_f4_max(tbvhi_f4_sub(a.lo, b.hi), tbvhi_f4_sub(b.lo, a.hi));
+}
+
+/* Completes four triangles that have their vertices and their slack. */
+TBVHI_INLINE void tbvhi_bound_four(tbvhi_four_triangles *four) {
+    tbvhi_f4 first[3], second[3];
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const tbvhi_f4 a = four->vertices[0][axis], b = four->vertices[1][axis], c = four->vertices[2][axis];
+        four->box[axis] = tbvhi_span_of(a, b, c, four->slack);
+        first[axis] = tbvhi_f4_sub(b, a);
+        second[axis] = tbvhi_f4_sub(c, a);
+    }
+    TBVHI_UNROLL
+    for (unsigned x = 0; x < 3; x++) {
+        const unsigned y = (x + 1) % 3, z = (x + 2) % 3;
+        four->normal[x] = tbvhi_f4_sub(tbvhi_f4_mul(first[y], second[z]), tbvhi_f4_mul(first[z], second[y]));
+    }
+    (void)tbvhi_to_directions(four->normal);
+    four->slab = tbvhi_span_along(four, four->normal);
+}
+
+TBVHI_NOINLINE void tbvhi_place_leaf(const tbvhi_pairing *pairing, unsigned own, uint32_t link,
+                                     tbvhi_placed_leaf *leaf) {
+    const tbvhi_ruler *ruler = &pairing->rulers[own];
+    leaf->link = link;
+    leaf->triangles = tbvhi_read_triangles(pairing->trees[own].bvh, link, pairing->trees[own].moment, &leaf->buffer);
+    leaf->placed = leaf->seen = 0;
+    for (size_t first = 0; first < leaf->triangles.count; first += 4) {
+        tbvhi_four_triangles *four = &leaf->fours[first / 4];
+        tbvhi_f4 reach[3] = {tbvhi_f4_splat(0.0f), tbvhi_f4_splat(0.0f), tbvhi_f4_splat(0.0f)};
+        TBVHI_UNROLL
+        for (unsigned vertex = 0; vertex < 3; vertex++) {
+            tbvhi_f4 point[3];
+            TBVHI_UNROLL
+            for (unsigned axis = 0; axis < 3; axis++) {
+                point[axis] =
+                    tbvhi_from_anchor(ruler->anchor[axis], tbvhi_triangle_row(leaf->triangles, axis, vertex) + first);
+                reach[axis] = tbvhi_f4_max(reach[axis], tbvhi_f4_abs(point[axis]));
+            }
+            tbvhi_to_scaled_world(ruler, point, four->vertices[vertex]);
+        }
+        four->slack = tbvhi_slack_within(ruler, reach);
+        tbvhi_bound_four(four);
+    }
+}
+
+/* Whether a branch of the other tree is more than `limit` from the plane of each triangle. */
+TBVHI_NOINLINE bool tbvhi_planes_rule_out(const tbvhi_placed_leaf *leaf, const tbvhi_ruler *ruler, tbvhi_branch branch,
+                                          float limit) {
+    const tbvhi_four_boxes box = tbvhi_branch_box(branch);
+    tbvhi_f4 center[3];
+    tbvhi_to_scaled_world(ruler, box.center, center);
+    unsigned within = (1u << leaf->triangles.count) - 1;
+    for (unsigned first = 0; first < leaf->triangles.count; first += 4) {
+        const tbvhi_four_triangles *four = &leaf->fours[first / 4];
+        const tbvhi_f4 middle = tbvhi_f4_dot(center, four->normal);
+        const tbvhi_f4 radius =
+            tbvhi_f4_add(tbvhi_radius_along(ruler, &box, four->normal), tbvhi_box_slack(ruler, &box));
+        const tbvhi_f4 gap = tbvhi_f4_sub(tbvhi_gap_between(tbvhi_bounds_make(middle, middle), four->slab), radius);
+        within &= ~(tbvhi_f4_less(tbvhi_f4_splat(limit), gap) << first);
+    }
+    return !within;
+}
+
+TBVHI_INLINE tbvhi_f4 tbvhi_splat_lane(const tbvhi_f4 *values, size_t lane) {
+    float value;
+    memcpy(&value, (const char *)values + lane * sizeof value, sizeof value);
+    return tbvhi_f4_splat(value);
+}
+
+TBVHI_INLINE tbvhi_bounds tbvhi_splat_span(const tbvhi_bounds *spans, size_t lane) {
+    return tbvhi_bounds_make(tbvhi_splat_lane(&spans->lo, lane), tbvhi_splat_lane(&spans->hi, lane));
+}
+
+/* Each of these two puts a part of one triangle in all lanes. Most triangles need only the first. */
+TBVHI_INLINE void tbvhi_splat_box(const tbvhi_four_triangles *four, size_t lane, tbvhi_four_triangles *one) {
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) one->box[axis] = tbvhi_splat_span(&four->box[axis], lane);
+}
+
+TBVHI_INLINE void tbvhi_splat_rest(const tbvhi_four_triangles *four, size_t lane, tbvhi_four_triangles *one) {
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 3; i++) one->vertices[i][axis] = tbvhi_splat_lane(&four->vertices[i][axis], lane);
+        one->normal[axis] = tbvhi_splat_lane(&four->normal[axis], lane);
+    }
+    one->slack = tbvhi_splat_lane(&four->slack, lane);
+    one->slab = tbvhi_splat_span(&four->slab, lane);
+}
+
+TBVHI_INLINE tbvhi_f4 tbvhi_gaps_along_axes(const tbvhi_four_triangles *a, const tbvhi_four_triangles *b) {
+    const tbvhi_f4 gaps[3] = {tbvhi_gap_between(a->box[0], b->box[0]), tbvhi_gap_between(a->box[1], b->box[1]),
+                              tbvhi_gap_between(a->box[2], b->box[2])};
+    return tbvhi_widest_gap(gaps);
+}
+
+TBVHI_INLINE tbvhi_f4 tbvhi_gaps_along_normals(const tbvhi_four_triangles *a, const tbvhi_four_triangles *b) {
+    return tbvhi_f4_max(tbvhi_gap_between(a->slab, tbvhi_span_along(b, a->normal)),
+                        tbvhi_gap_between(b->slab, tbvhi_span_along(a, b->normal)));
+}
+
+/* Along the lines between the centres of the triangles' boxes. */
+TBVHI_INLINE tbvhi_f4 tbvhi_gaps_head_on(const tbvhi_four_triangles *a, const tbvhi_four_triangles *b) {
+    tbvhi_f4 from[3], to[3], directions[3];
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        from[axis] = tbvhi_f4_add(a->box[axis].lo, a->box[axis].hi);
+        to[axis] = tbvhi_f4_add(b->box[axis].lo, b->box[axis].hi);
+    }
+    (void)tbvhi_directions(from, to, directions);
+    return tbvhi_f4_sub(tbvhi_span_along(b, directions).lo, tbvhi_span_along(a, directions).hi);
+}
+
+/* ---- A search for pairs of triangles, and the pairs that two leaves give it ---- */
+
+typedef struct tbvhi_pair_search tbvhi_pair_search;
+
+/* Judges two triangles, which are given in the world. */
+typedef void tbvhi_pair_judge(tbvhi_pair_search *search, tbvh_pair pair, double triangles[2][3][3]);
+
+struct tbvhi_pair_search {
+    tbvhi_pair_judge *judge;
+    double limit;  /* the distance beyond which no pair is wanted */
+    bool measures; /* whether that can be above 0 */
+    bool is_done;
+    double way[3]; /* the direction between the nearest points so far, or 0 */
+    const tbvh_query *query;
+    tbvhi_rules rules;
+};
+
+static bool tbvhi_passes_pair_filter(const tbvhi_pair_search *search, const tbvh_pair *pair) {
+    const tbvh_query *query = search->query;
+    return !query || !query->pair_filter || query->pair_filter(query->user, pair);
+}
+
+TBVHI_INLINE float tbvhi_gap_limit(const tbvhi_pair_search *search, const tbvhi_pairing *pairing) {
+    return (float)tbvhi_mind(search->limit * pairing->scale, FLT_MAX);
+}
+
+/* Places a triangle in doubles, once, and returns whether the query sees it. A build has zeroed the static triangles
+ * that have no area, so one test finds both those and the moving ones. */
+TBVHI_NOINLINE bool tbvhi_place_exactly(const tbvhi_pair_search *search, const tbvhi_placed_tree *tree,
+                                        tbvhi_placed_leaf *leaf, unsigned lane) {
+    if (leaf->placed >> lane & 1u) return leaf->seen >> lane & 1u;
+    tbvhi_f4 vertices[3];
+    for (unsigned vertex = 0; vertex < 3; vertex++) {
+        const float x = tbvhi_triangle_row(leaf->triangles, 0, vertex)[lane],
+                    y = tbvhi_triangle_row(leaf->triangles, 1, vertex)[lane],
+                    z = tbvhi_triangle_row(leaf->triangles, 2, vertex)[lane];
+        vertices[vertex] = tbvhi_f4_set(x, y, z, 0.0f);
+        tbvhi_place(tree, x, y, z, 1, leaf->exact[lane][vertex]);
+    }
+    const bool seen = tbvhi_has_area(vertices) &&
+                      tbvhi_is_seen(&search->rules, tree->bvh, tbvhi_triangle_prim(leaf->triangles, lane));
+    leaf->placed |= 1u << lane;
+    leaf->seen |= (unsigned)seen << lane;
+    return seen;
+}
+
+/* The key of two triangles is their gap, above the two lanes. */
+#define TBVHI_LANE_PAIR_BITS (2 * TBVHI_LEAF_COUNT_BITS)
+
+/* Gives the keys of the pairs that floats cannot rule out, and returns their number. A leaf against itself gives each
+ * pair one way round. */
+TBVHI_NOINLINE unsigned tbvhi_pairs_within(tbvhi_placed_leaf *const leaves[2], bool is_one_leaf, float limit,
+                                           bool measures, uint32_t *keys) {
+    unsigned count = 0;
+    for (unsigned lane = 0; lane < leaves[0]->triangles.count; lane++) {
+        const unsigned others = (1u << (is_one_leaf ? lane : leaves[1]->triangles.count)) - 1;
+        tbvhi_four_triangles one;
+        tbvhi_splat_box(&leaves[0]->fours[lane / 4], lane % 4, &one);
+        for (unsigned first = 0; others >> first; first += 4) {
+            const tbvhi_four_triangles *four = &leaves[1]->fours[first / 4];
+            tbvhi_f4 gap = tbvhi_gaps_along_axes(&one, four);
+            unsigned within = (others >> first) & (tbvhi_f4_less(tbvhi_f4_splat(limit), gap) ^ TBVHI_LANES_XYZW);
+            if (!within) continue;
+            tbvhi_splat_rest(&leaves[0]->fours[lane / 4], lane % 4, &one);
+            gap = tbvhi_f4_max(gap, tbvhi_gaps_along_normals(&one, four));
+            if (measures) gap = tbvhi_f4_max(gap, tbvhi_gaps_head_on(&one, four));
+            for (within &= ~tbvhi_f4_less(tbvhi_f4_splat(limit), gap); within; within &= within - 1) {
+                const unsigned other = tbvhi_lowest_bit(within);
+                keys[count++] = tbvhi_key(tbvhi_maxf(tbvhi_f4_lane(gap, other), 0.0f),
+                                          lane * TBVHI_MAX_LEAF + first + other, TBVHI_LANE_PAIR_BITS);
+            }
+        }
+    }
+    return count;
+}
+
+/* Gives the judge the pairs of two leaves. A search that measures takes the nearest first. */
+TBVHI_NOINLINE void tbvhi_pair_leaves(tbvhi_pair_search *search, const tbvhi_pairing *pairing,
+                                      tbvhi_placed_leaf *const leaves[2], bool is_one_leaf) {
+    uint32_t keys[TBVHI_MAX_LEAF * TBVHI_MAX_LEAF];
+    unsigned count = tbvhi_pairs_within(leaves, is_one_leaf, tbvhi_gap_limit(search, pairing), search->measures, keys);
+    while (count > 0 && !search->is_done) {
+        unsigned next = 0;
+        for (unsigned i = 1; i < count && search->measures; i++) next = keys[i] < keys[next] ? i : next;
+        if (tbvhi_key_value(keys[next], TBVHI_LANE_PAIR_BITS) > tbvhi_gap_limit(search, pairing)) return;
+        const unsigned lanes = tbvhi_key_index(keys[next], TBVHI_LANE_PAIR_BITS);
+        const unsigned first = lanes / TBVHI_MAX_LEAF, second = lanes % TBVHI_MAX_LEAF;
+        keys[next] = keys[--count];
+        if (!tbvhi_place_exactly(search, &pairing->trees[0], leaves[0], first) ||
+            !tbvhi_place_exactly(search, &pairing->trees[1], leaves[1], second))
+            continue;
+        const tbvh_pair pair = {{tbvhi_triangle_prim(leaves[0]->triangles, first), pairing->trees[0].instance},
+                                {tbvhi_triangle_prim(leaves[1]->triangles, second), pairing->trees[1].instance}};
+        double triangles[2][3][3];
+        memcpy(triangles[0], leaves[0]->exact[first], sizeof triangles[0]);
+        memcpy(triangles[1], leaves[1]->exact[second], sizeof triangles[1]);
+        search->judge(search, pair, triangles);
+    }
+}
+
+/* ---- How far the triangles of a branch reach in one direction ----
+ *
+ * Around the nearest points of two smooth surfaces, boxes stick out by more than the surfaces fall away. So n boxes of
+ * each tree are in doubt, and n^2 pairs. The heights of the triangles themselves, along the way from one branch to the
+ * other, take only those n boxes to find and rule out nearly all the pairs at once. */
+
+/* A direction of the world that counts as up, as one tree sees it. */
+typedef struct tbvhi_slope {
+    const tbvhi_placed_tree *tree;
+    const tbvhi_f4 *anchor;
+    tbvhi_f4 rises[3];  /* of a step along each axis */
+    size_t top_rows[3]; /* of a node's planes */
+    float ceiling;      /* above which the height is of no interest */
+} tbvhi_slope;
+
+/* The heights of four points above the anchor. */
+TBVHI_INLINE tbvhi_f4 tbvhi_heights_of(const tbvhi_slope *slope, const float *x, const float *y, const float *z) {
+    const tbvhi_f4 points[3] = {tbvhi_from_anchor(slope->anchor[0], x), tbvhi_from_anchor(slope->anchor[1], y),
+                                tbvhi_from_anchor(slope->anchor[2], z)};
+    return tbvhi_f4_dot(points, slope->rises);
+}
+
+/* A leaf's rows for one axis are adjacent, so its vertices are one run. The last four may overlap those before. */
+TBVHI_NOINLINE float tbvhi_leaf_height(const tbvhi_slope *slope, uint32_t link, float least) {
+    tbvhi_triangle_buffer buffer;
+    const tbvhi_triangles leaf = tbvhi_read_triangles(slope->tree->bvh, link, slope->tree->moment, &buffer);
+    const size_t count = 3 * leaf.count;
+    tbvhi_f4 highest = tbvhi_f4_splat(least);
+    for (size_t next = 0; next < count; next += 4) {
+        const float *x = leaf.rows + (next > 0 && next + 4 > count ? count - 4 : next);
+        highest = tbvhi_f4_max(highest, tbvhi_heights_of(slope, x, x + count, x + 2 * count));
+    }
+    return tbvhi_maxf(tbvhi_f4_lane(tbvhi_f4_largest(highest), 0), count < 4 ? least : tbvhi_f4_lane(highest, 3));
+}
+
+/* The height of a branch, or `least` if that is more. It stops once it is above the ceiling. */
+TBVHI_NOINLINE float tbvhi_branch_height(const tbvhi_slope *slope, uint32_t link, float least) {
+    if (tbvhi_is_leaf(link)) return tbvhi_leaf_height(slope, link, least);
+    tbvhi_node buffer;
+    const tbvhi_node *node = tbvhi_node_at(slope->tree->bvh, link, slope->tree->moment, &buffer);
+    const size_t *rows = slope->top_rows;
+    float depths[TBVHI_MAX_WIDTH]; /* of the boxes' tops, so that the highest is the least */
+    unsigned higher = 0;
+    for (unsigned first = 0; first < slope->tree->bvh->layout->width; first += 4) {
+        const tbvhi_f4 tops = tbvhi_heights_of(slope, &node->planes[rows[0]][first], &node->planes[rows[1]][first],
+                                               &node->planes[rows[2]][first]);
+        tbvhi_f4_store(depths + first, tbvhi_f4_scale(tops, -1.0f));
+        higher |= tbvhi_f4_less(tbvhi_f4_splat(least), tops) << first;
+    }
+    while (higher && least <= slope->ceiling) {
+        const unsigned child = tbvhi_least_of(depths, higher);
+        if (-depths[child] <= least) break;
+        higher ^= 1u << child;
+        /* A triangle that was split reaches beyond its box. */
+        least = tbvhi_minf(tbvhi_branch_height(slope, node->links[child], least), -depths[child]);
+    }
+    return least;
+}
+
+/* Up to the first of these sizes, in units of the limit, two branches face each other along the line between their
+ * centres. Up to the second, they are likely to do so as the nearest points so far do. Beyond it, heights seldom pay.
+ */
+#define TBVHI_FACING_SIZE 3.0f
+#define TBVHI_MOST_SIZE_FOR_HEIGHTS 30.0f
+
+/* Whether heights show two branches to be more than `limit` apart. `way` is the direction of the nearest points. */
+TBVHI_NOINLINE bool tbvhi_heights_rule_out(const tbvhi_pairing *pairing, const tbvhi_branch branches[2], float limit,
+                                           const double way[3]) {
+    const tbvhi_ruler *rulers = pairing->rulers;
+    const float size = tbvhi_branch_size(&rulers[0], branches[0]) + tbvhi_branch_size(&rulers[1], branches[1]);
+    if (limit > TBVHI_PAIRING_SIZE || size > TBVHI_MOST_SIZE_FOR_HEIGHTS * limit ||
+        pairing->trees[0].bvh->kind != TBVH_KIND_TRIANGLES || pairing->trees[1].bvh->kind != TBVH_KIND_TRIANGLES)
+        return false;
+    tbvhi_four_boxes boxes[2];
+    tbvhi_f4 centers[2][3], up[3];
+    for (unsigned own = 0; own < 2; own++) {
+        boxes[own] = tbvhi_branch_box(branches[own]);
+        tbvhi_to_scaled_world(&rulers[own], boxes[own].center, centers[own]);
+    }
+    (void)tbvhi_directions(centers[0], centers[1], up);
+    for (unsigned axis = 0; axis < 3 && size > TBVHI_FACING_SIZE * limit; axis++)
+        up[axis] = tbvhi_f4_splat((float)way[axis]);
+    /* Each tree's up is towards the other. */
+    tbvhi_slope slopes[2];
+    for (unsigned own = 0; own < 2; own++) {
+        slopes[own].tree = &pairing->trees[own];
+        slopes[own].anchor = rulers[own].anchor;
+        for (size_t axis = 0; axis < 3; axis++) {
+            slopes[own].rises[axis] = tbvhi_f4_scale(tbvhi_f4_dot(rulers[own].columns[axis], up), own ? -1.0f : 1.0f);
+            slopes[own].top_rows[axis] = 2 * axis + (tbvhi_f4_lane(slopes[own].rises[axis], 0) > 0.0f);
+        }
+    }
+    /* The two heights together must fit in `room`. The second is at most the top of its box, and seldom below the
+     * middle. */
+    const tbvhi_f4 slack = tbvhi_f4_add(rulers[0].most_slack, rulers[1].most_slack);
+    const float room = tbvhi_f4_lane(tbvhi_f4_sub(tbvhi_f4_dot(rulers[1].columns[3], up), slack), 0) - limit;
+    const float radius = tbvhi_f4_lane(tbvhi_radius_along(&rulers[1], &boxes[1], up), 0);
+    slopes[0].ceiling = room - tbvhi_f4_lane(tbvhi_f4_dot(slopes[1].rises, boxes[1].center), 0);
+    const float first = tbvhi_branch_height(&slopes[0], tbvhi_branch_link(branches[0]), slopes[0].ceiling - radius);
+    if (!(first <= slopes[0].ceiling)) return false;
+    slopes[1].ceiling = room - first;
+    return tbvhi_branch_height(&slopes[1], tbvhi_branch_link(branches[1]), slopes[1].ceiling) <= slopes[1].ceiling;
+}
+
+/* ---- A walk through two trees at once ----
+ *
+ * Each step has a branch of either tree. It opens the larger, and goes on with those of its children that are within
+ * the search's limit of the other. Entering an instance makes a new pairing. */
+
+/* A leaf meets several of the other tree in a short time, so each tree keeps this many placed. */
+#define TBVHI_KEPT_LEAF_BITS 3
+#define TBVHI_KEPT_LEAVES (1u << TBVHI_KEPT_LEAF_BITS)
+
+typedef struct tbvhi_pair_walk {
+    tbvhi_pair_search *search;
+    tbvhi_placed_leaf (*leaves)[TBVHI_KEPT_LEAVES];
+    tbvhi_pairing pairing;
+} tbvhi_pair_walk;
+
+TBVHI_INLINE tbvhi_placed_leaf *tbvhi_leaf_of(const tbvhi_pair_walk *walk, unsigned own, uint32_t link) {
+    tbvhi_placed_leaf *leaf = &walk->leaves[own][(link * TBVHI_GOLDEN_RATIO) >> (64 - TBVHI_KEPT_LEAF_BITS)];
+    if (leaf->link != link) tbvhi_place_leaf(&walk->pairing, own, link, leaf);
+    return leaf;
 }
 
 static void tbvhi_visit_leaves(const tbvhi_pair_walk *walk, uint32_t first, uint32_t second, bool is_one_leaf) {
-    if (walk->leaves[0].link != first) tbvhi_place_leaf(&walk->pairing, 0, first, &walk->leaves[0]);
-    if (walk->leaves[1].link != second) tbvhi_place_leaf(&walk->pairing, 1, second, &walk->leaves[1]);
-    tbvhi_pair_leaves(walk->search, &walk->pairing, walk->leaves, is_one_leaf);
+    tbvhi_placed_leaf *const leaves[2] = {tbvhi_leaf_of(walk, 0, first), tbvhi_leaf_of(walk, 1, second)};
+    tbvhi_pair_leaves(walk->search, &walk->pairing, leaves, is_one_leaf);
 }
 
 /* Replaces a scene by the tree of its instance in a leaf. False if the query does not see that. */
@@ -16744,63 +16987,80 @@ TBVHI_NOINLINE bool tbvhi_enter_instance(const tbvhi_rules *rules, tbvhi_placed_
 
 /* Completes a walk whose pairing has its trees. */
 static void tbvhi_start_pair_walk(tbvhi_pair_walk *walk) {
-    walk->leaves[0].link = walk->leaves[1].link = TBVHI_DONE;
+    for (unsigned i = 0; i < TBVHI_KEPT_LEAVES; i++) walk->leaves[0][i].link = walk->leaves[1][i].link = TBVHI_DONE;
     tbvhi_pair_up(&walk->pairing);
 }
 
-static void tbvhi_visit_branches(const tbvhi_pair_walk *walk, unsigned own, tbvhi_branch branch, tbvhi_branch other);
+TBVHI_NOINLINE void tbvhi_visit_branches(const tbvhi_pair_walk *walk, const tbvhi_branch branches[2]);
 
-TBVHI_NOINLINE void tbvhi_visit_instance(const tbvhi_pair_walk *outer, unsigned own, uint32_t link,
-                                         tbvhi_branch other) {
+/* The branch of the tree `own` is an instance. The other tree keeps its anchor, and so its branch. */
+TBVHI_NOINLINE void tbvhi_visit_instance(const tbvhi_pair_walk *outer, unsigned own, const tbvhi_branch branches[2]) {
     tbvhi_pair_walk walk;
     walk.search = outer->search;
     walk.leaves = outer->leaves;
     memcpy(walk.pairing.trees, outer->pairing.trees, sizeof walk.pairing.trees);
-    if (!tbvhi_enter_instance(&walk.search->rules, &walk.pairing.trees[own], link)) return;
+    if (!tbvhi_enter_instance(&walk.search->rules, &walk.pairing.trees[own], tbvhi_branch_link(branches[own]))) return;
     tbvhi_start_pair_walk(&walk);
     tbvhi_branches root;
+    tbvhi_branch inner[2] = {branches[0], branches[1]};
     tbvhi_root_branch(&walk.pairing, own, &root);
-    if (root.used) tbvhi_visit_branches(&walk, own, tbvhi_branch_of(&root, 0), other);
+    inner[own] = tbvhi_branch_of(&root, 0);
+    if (root.used) tbvhi_visit_branches(&walk, inner);
 }
 
 /* Visits those of the children in `mask` that are within the limit of `other`. A search that measures takes the nearest
  * first, as each may lower the limit. */
-static void tbvhi_visit_children(const tbvhi_pair_walk *walk, unsigned own, const tbvhi_branches *children,
-                                 unsigned mask, tbvhi_branch other) {
+TBVHI_NOINLINE void tbvhi_visit_children(const tbvhi_pair_walk *walk, unsigned own, const tbvhi_branches *children,
+                                         unsigned mask, tbvhi_branch other) {
     const tbvhi_pair_search *search = walk->search;
+    const tbvhi_pairing *pairing = &walk->pairing;
     float gaps[TBVHI_MAX_WIDTH];
-    mask &= tbvhi_branches_within(walk, own, children, other, gaps);
+    mask &=
+        tbvhi_branches_within(pairing, own, children, other, tbvhi_gap_limit(search, pairing), search->measures, gaps);
     while (mask && !search->is_done) {
-        unsigned child = tbvhi_lowest_bit(mask);
-        if (search->measures) {
-            for (unsigned rest = mask & (mask - 1); rest; rest &= rest - 1)
-                child = gaps[tbvhi_lowest_bit(rest)] < gaps[child] ? tbvhi_lowest_bit(rest) : child;
-            if (gaps[child] > tbvhi_gap_limit(search, &walk->pairing)) return;
-        }
+        const unsigned child = search->measures ? tbvhi_least_of(gaps, mask) : tbvhi_lowest_bit(mask);
+        if (search->measures && gaps[child] > tbvhi_gap_limit(search, pairing)) return;
         mask ^= 1u << child;
-        tbvhi_visit_branches(walk, own, tbvhi_branch_of(children, child), other);
+        const tbvhi_branch branch = tbvhi_branch_of(children, child);
+        const tbvhi_branch branches[2] = {own ? other : branch, own ? branch : other};
+        tbvhi_visit_branches(walk, branches);
     }
 }
 
-/* `branch` is of the tree `own`. */
-static void tbvhi_visit_branches(const tbvhi_pair_walk *walk, unsigned own, tbvhi_branch branch, tbvhi_branch other) {
-    const tbvhi_branch branches[2] = {own ? other : branch, own ? branch : other};
-    const float sizes[2] = {tbvhi_branch_size(&walk->pairing, 0, branches[0]),
-                            tbvhi_branch_size(&walk->pairing, 1, branches[1])};
-    const unsigned larger = sizes[1] > sizes[0];
-    const uint32_t link = tbvhi_branch_link(branches[larger]);
-    if (sizes[larger] < 0.0f) {
-        tbvhi_visit_leaves(walk, tbvhi_branch_link(branches[0]), tbvhi_branch_link(branches[1]), false);
-    } else if (tbvhi_is_leaf(link)) {
-        tbvhi_visit_instance(walk, larger, link, branches[!larger]);
-    } else {
-        tbvhi_branches children;
-        tbvhi_open_branch(&walk->pairing, larger, link, &children);
-        tbvhi_visit_children(walk, larger, &children, TBVHI_ALL_CHILDREN, branches[!larger]);
-    }
+TBVHI_INLINE bool tbvhi_holds_triangles(const tbvhi_pairing *pairing, unsigned own, uint32_t link) {
+    return tbvhi_is_leaf(link) && pairing->trees[own].bvh->kind == TBVH_KIND_TRIANGLES;
 }
 
-static void tbvhi_visit_itself(const tbvhi_pair_walk *walk, uint32_t link);
+TBVHI_NOINLINE void tbvhi_visit_branches(const tbvhi_pair_walk *walk, const tbvhi_branch branches[2]) {
+    const tbvhi_pair_search *search = walk->search;
+    const tbvhi_pairing *pairing = &walk->pairing;
+    const uint32_t links[2] = {tbvhi_branch_link(branches[0]), tbvhi_branch_link(branches[1])};
+    if (search->measures && tbvhi_heights_rule_out(pairing, branches, tbvhi_gap_limit(search, pairing), search->way))
+        return;
+    unsigned own =
+        tbvhi_branch_size(&pairing->rulers[1], branches[1]) > tbvhi_branch_size(&pairing->rulers[0], branches[0]);
+    if (tbvhi_holds_triangles(pairing, own, links[own])) {
+        own = !own;
+        if (tbvhi_holds_triangles(pairing, own, links[own])) {
+            tbvhi_visit_leaves(walk, links[0], links[1], false);
+            return;
+        }
+        /* The larger cannot be opened. Its box may hold much of the other tree, but the planes of its triangles do not.
+         */
+        if (tbvhi_planes_rule_out(tbvhi_leaf_of(walk, !own, links[!own]), &pairing->rulers[own], branches[own],
+                                  tbvhi_gap_limit(search, pairing)))
+            return;
+    }
+    if (tbvhi_is_leaf(links[own])) {
+        tbvhi_visit_instance(walk, own, branches);
+        return;
+    }
+    tbvhi_branches children;
+    tbvhi_open_branch(pairing, own, links[own], &children);
+    tbvhi_visit_children(walk, own, &children, TBVHI_ALL_CHILDREN, branches[!own]);
+}
+
+TBVHI_NOINLINE void tbvhi_visit_itself(const tbvhi_pair_walk *walk, uint32_t link);
 
 TBVHI_NOINLINE void tbvhi_visit_instance_itself(const tbvhi_pair_walk *outer, uint32_t link) {
     tbvhi_pair_walk walk = *outer;
@@ -16811,7 +17071,7 @@ TBVHI_NOINLINE void tbvhi_visit_instance_itself(const tbvhi_pair_walk *outer, ui
 }
 
 /* Finds the pairs within one branch of a tree that is paired with itself. */
-static void tbvhi_visit_itself(const tbvhi_pair_walk *walk, uint32_t link) {
+TBVHI_NOINLINE void tbvhi_visit_itself(const tbvhi_pair_walk *walk, uint32_t link) {
     if (!tbvhi_is_leaf(link)) {
         tbvhi_branches children;
         tbvhi_open_branch(&walk->pairing, 0, link, &children);
@@ -16839,9 +17099,10 @@ static tbvh_status tbvhi_search_pairs(tbvhi_pair_search *search, const tbvh_bvh 
         (second && !tbvhi_sees_only_triangles(second, rules.mask)))
         return TBVH_ERROR_UNSUPPORTED;
     search->is_done = false;
+    memset(search->way, 0, sizeof search->way);
     search->query = query;
     search->rules = rules;
-    tbvhi_placed_leaf leaves[2];
+    tbvhi_placed_leaf leaves[2][TBVHI_KEPT_LEAVES];
     tbvhi_pair_walk walk;
     walk.search = search;
     walk.leaves = leaves;
@@ -16979,7 +17240,7 @@ static void tbvhi_try_crossings(double triangles[2][3][3], double edges[2][3][3]
 }
 
 /* Triangles that are apart are nearest at a vertex of one of them, or between the ends of an edge of each. */
-static tbvhi_point_pair tbvhi_nearest_points(double triangles[2][3][3]) {
+TBVHI_NOINLINE tbvhi_point_pair tbvhi_nearest_points(double triangles[2][3][3]) {
     tbvhi_point_pair best = {DBL_MAX, {0, 0}, {0, 0}};
     double edges[2][3][3];
     for (unsigned i = 0; i < 6; i++) {
@@ -17005,22 +17266,49 @@ static tbvhi_point_pair tbvhi_nearest_points(double triangles[2][3][3]) {
     return best;
 }
 
+#define TBVHI_PROJECTION_STEPS 4u
+
+/* Rules most triangles out cheaply. Going from a point of one to its nearest on the other, and back, gives a direction
+ * in which their gap is close to their distance. */
+static bool tbvhi_are_beyond(double triangles[2][3][3], double limit) {
+    tbvhi_spot spots[2];
+    spots[1] = tbvhi_spot_on_triangle(triangles[1], 1.0 / 3, 1.0 / 3);
+    for (unsigned step = 0; step < TBVHI_PROJECTION_STEPS; step++) {
+        const unsigned own = step % 2;
+        double u, v, way[3], offset[3], end = -DBL_MAX, start = DBL_MAX;
+        const double squared = tbvhi_nearest_on_triangle(triangles[own], spots[!own].at, &u, &v);
+        if (squared <= limit * limit) return false;
+        spots[own] = tbvhi_spot_on_triangle(triangles[own], u, v);
+        tbvhi_subtract(spots[1].at, spots[0].at, way);
+        for (unsigned i = 0; i < 3; i++) {
+            tbvhi_subtract(triangles[0][i], spots[0].at, offset);
+            end = tbvhi_maxd(end, tbvhi_dot(offset, way));
+            tbvhi_subtract(triangles[1][i], spots[0].at, offset);
+            start = tbvhi_mind(start, tbvhi_dot(offset, way));
+        }
+        if (start - end > limit * tbvhi_length_of(way)) return true;
+    }
+    return false;
+}
+
 typedef struct tbvhi_pair_distance {
     tbvhi_pair_search search;
-    double squared_distance; /* of the points */
+    double distance_to_beat;
     float max_distance;
     tbvh_point *points;
 } tbvhi_pair_distance;
 
 /* The search passes over what can be nearer by only this share. It exceeds the slack of the gaps, so that trees whose
  * sizes floats cannot tell beside their distance are not compared triangle by triangle. */
-#define TBVHI_PAIR_TOLERANCE (2 * TBVHI_GAP_ERROR)
+#define TBVHI_PAIR_TOLERANCE (1.5 * TBVHI_GAP_ERROR)
 
 static void tbvhi_judge_distance(tbvhi_pair_search *search, tbvh_pair pair, double triangles[2][3][3]) {
     tbvhi_pair_distance *nearest = (tbvhi_pair_distance *)search;
+    if (tbvhi_are_beyond(triangles, nearest->distance_to_beat)) return;
     const tbvhi_point_pair candidate = tbvhi_nearest_points(triangles);
-    if (!(candidate.squared_distance < nearest->squared_distance)) return;
     const double distance = sqrt(candidate.squared_distance);
+    if (!(distance <= nearest->distance_to_beat)) return;
+    tbvhi_spot spots[2];
     if (tbvhi_saturate(distance) > nearest->max_distance || !tbvhi_passes_pair_filter(search, &pair)) return;
     for (unsigned own = 0; own < 2; own++) {
         const tbvhi_spot spot = tbvhi_spot_on_triangle(triangles[own], candidate.u[own], candidate.v[own]);
@@ -17032,8 +17320,12 @@ static void tbvhi_judge_distance(tbvhi_pair_search *search, tbvh_pair pair, doub
                                   triangle.prim,
                                   triangle.instance};
         nearest->points[own] = point;
+        spots[own] = spot;
     }
-    nearest->squared_distance = candidate.squared_distance;
+    tbvhi_subtract(spots[1].at, spots[0].at, search->way);
+    tbvhi_normalize(search->way);
+    /* All the triangles around a nearest vertex tie, and a gain that no float shows is not worth measuring them. */
+    nearest->distance_to_beat = distance * (1.0 - TBVHI_ROUNDING / 4.0);
     search->limit = distance * (1 - TBVHI_PAIR_TOLERANCE);
     search->is_done = distance == 0 || (search->query && search->query->stop_at_first);
 }
@@ -17042,11 +17334,11 @@ static tbvh_status tbvhi_measure_trees(const tbvh_bvh *first, const tbvh_bvh *se
                                        float max_distance, tbvh_point points[2], const tbvh_query *query) {
     if (tbvhi_is_nan(max_distance) || max_distance < 0.0f) return TBVH_ERROR_VALUE;
     tbvhi_pair_distance nearest;
-    nearest.squared_distance = DBL_MAX;
     nearest.max_distance = tbvhi_is_finite(max_distance) ? max_distance : FLT_MAX;
     nearest.points = points;
     nearest.search.judge = tbvhi_judge_distance;
     nearest.search.limit = nearest.max_distance * (tbvhi_is_finite(max_distance) ? 1.0 + FLT_EPSILON : FLT_MAX);
+    nearest.distance_to_beat = nearest.search.limit;
     nearest.search.measures = true;
     return tbvhi_search_pairs(&nearest.search, first, second, transform, query);
 }

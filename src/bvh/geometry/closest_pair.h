@@ -51,7 +51,7 @@ static void tbvhi_try_crossings(double triangles[2][3][3], double edges[2][3][3]
 }
 
 /* Triangles that are apart are nearest at a vertex of one of them, or between the ends of an edge of each. */
-static tbvhi_point_pair tbvhi_nearest_points(double triangles[2][3][3]) {
+TBVHI_NOINLINE tbvhi_point_pair tbvhi_nearest_points(double triangles[2][3][3]) {
     tbvhi_point_pair best = {DBL_MAX, {0, 0}, {0, 0}};
     double edges[2][3][3];
     for (unsigned i = 0; i < 6; i++) {
@@ -77,22 +77,49 @@ static tbvhi_point_pair tbvhi_nearest_points(double triangles[2][3][3]) {
     return best;
 }
 
+#define TBVHI_PROJECTION_STEPS 4u
+
+/* Rules most triangles out cheaply. Going from a point of one to its nearest on the other, and back, gives a direction
+ * in which their gap is close to their distance. */
+static bool tbvhi_are_beyond(double triangles[2][3][3], double limit) {
+    tbvhi_spot spots[2];
+    spots[1] = tbvhi_spot_on_triangle(triangles[1], 1.0 / 3, 1.0 / 3);
+    for (unsigned step = 0; step < TBVHI_PROJECTION_STEPS; step++) {
+        const unsigned own = step % 2;
+        double u, v, way[3], offset[3], end = -DBL_MAX, start = DBL_MAX;
+        const double squared = tbvhi_nearest_on_triangle(triangles[own], spots[!own].at, &u, &v);
+        if (squared <= limit * limit) return false;
+        spots[own] = tbvhi_spot_on_triangle(triangles[own], u, v);
+        tbvhi_subtract(spots[1].at, spots[0].at, way);
+        for (unsigned i = 0; i < 3; i++) {
+            tbvhi_subtract(triangles[0][i], spots[0].at, offset);
+            end = tbvhi_maxd(end, tbvhi_dot(offset, way));
+            tbvhi_subtract(triangles[1][i], spots[0].at, offset);
+            start = tbvhi_mind(start, tbvhi_dot(offset, way));
+        }
+        if (start - end > limit * tbvhi_length_of(way)) return true;
+    }
+    return false;
+}
+
 typedef struct tbvhi_pair_distance {
     tbvhi_pair_search search;
-    double squared_distance; /* of the points */
+    double distance_to_beat;
     float max_distance;
     tbvh_point *points;
 } tbvhi_pair_distance;
 
 /* The search passes over what can be nearer by only this share. It exceeds the slack of the gaps, so that trees whose
  * sizes floats cannot tell beside their distance are not compared triangle by triangle. */
-#define TBVHI_PAIR_TOLERANCE (2 * TBVHI_GAP_ERROR)
+#define TBVHI_PAIR_TOLERANCE (1.5 * TBVHI_GAP_ERROR)
 
 static void tbvhi_judge_distance(tbvhi_pair_search *search, tbvh_pair pair, double triangles[2][3][3]) {
     tbvhi_pair_distance *nearest = (tbvhi_pair_distance *)search;
+    if (tbvhi_are_beyond(triangles, nearest->distance_to_beat)) return;
     const tbvhi_point_pair candidate = tbvhi_nearest_points(triangles);
-    if (!(candidate.squared_distance < nearest->squared_distance)) return;
     const double distance = sqrt(candidate.squared_distance);
+    if (!(distance <= nearest->distance_to_beat)) return;
+    tbvhi_spot spots[2];
     if (tbvhi_saturate(distance) > nearest->max_distance || !tbvhi_passes_pair_filter(search, &pair)) return;
     for (unsigned own = 0; own < 2; own++) {
         const tbvhi_spot spot = tbvhi_spot_on_triangle(triangles[own], candidate.u[own], candidate.v[own]);
@@ -104,8 +131,12 @@ static void tbvhi_judge_distance(tbvhi_pair_search *search, tbvh_pair pair, doub
                                   triangle.prim,
                                   triangle.instance};
         nearest->points[own] = point;
+        spots[own] = spot;
     }
-    nearest->squared_distance = candidate.squared_distance;
+    tbvhi_subtract(spots[1].at, spots[0].at, search->way);
+    tbvhi_normalize(search->way);
+    /* All the triangles around a nearest vertex tie, and a gain that no float shows is not worth measuring them. */
+    nearest->distance_to_beat = distance * (1.0 - TBVHI_ROUNDING / 4.0);
     search->limit = distance * (1 - TBVHI_PAIR_TOLERANCE);
     search->is_done = distance == 0 || (search->query && search->query->stop_at_first);
 }
@@ -114,11 +145,11 @@ static tbvh_status tbvhi_measure_trees(const tbvh_bvh *first, const tbvh_bvh *se
                                        float max_distance, tbvh_point points[2], const tbvh_query *query) {
     if (tbvhi_is_nan(max_distance) || max_distance < 0.0f) return TBVH_ERROR_VALUE;
     tbvhi_pair_distance nearest;
-    nearest.squared_distance = DBL_MAX;
     nearest.max_distance = tbvhi_is_finite(max_distance) ? max_distance : FLT_MAX;
     nearest.points = points;
     nearest.search.judge = tbvhi_judge_distance;
     nearest.search.limit = nearest.max_distance * (tbvhi_is_finite(max_distance) ? 1.0 + FLT_EPSILON : FLT_MAX);
+    nearest.distance_to_beat = nearest.search.limit;
     nearest.search.measures = true;
     return tbvhi_search_pairs(&nearest.search, first, second, transform, query);
 }

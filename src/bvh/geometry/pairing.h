@@ -1,11 +1,10 @@
-/* ---- Two trees in one space, and lower bounds on the distance between their boxes ----
+/* ---- Two trees in one space, and what it takes to measure the gaps between them in floats ----
  *
- * The gap between two boxes along any direction is at most their distance. So the directions need no precision, and
- * only the rounding of the gaps must be allowed for, which is a box's slack. The directions are the normals of both
- * trees' boxes and, for distances, the line between the boxes' centres. Any affine transform will do.
+ * The gap between two things along any direction is at most their distance. So the directions need no precision, and
+ * any affine transform will do. Only the rounding of the gaps must be allowed for, which is each thing's slack.
  *
- * Gaps are in floats. To keep them precise far from 0, each tree is measured from an anchor in its bounds. To keep
- * their squares in range, the world is scaled to a fixed size. */
+ * To keep gaps precise far from 0, each tree is measured from an anchor in its bounds. To keep their powers in range,
+ * the world is scaled to a fixed size. */
 #ifndef TBVHI_GEOMETRY_PAIRING_H
 #define TBVHI_GEOMETRY_PAIRING_H
 
@@ -36,8 +35,8 @@ TBVHI_NOINLINE void tbvhi_place(const tbvhi_placed_tree *tree, double x, double 
 }
 
 /* Places `bvh` within `outer`, by a transform that may be NULL. */
-static tbvhi_placed_tree tbvhi_place_tree(const tbvhi_placed_tree *outer, const tbvh_bvh *bvh, const float *transform,
-                                          float time) {
+TBVHI_NOINLINE tbvhi_placed_tree tbvhi_place_tree(const tbvhi_placed_tree *outer, const tbvh_bvh *bvh,
+                                                  const float *transform, float time) {
     tbvhi_placed_tree tree = *outer;
     tree.bvh = bvh;
     tree.moment = tbvhi_moment_of(bvh, time);
@@ -54,7 +53,8 @@ typedef struct tbvhi_ruler {
      * way to the other's anchor. */
     tbvhi_f4 own_step[3], other_steps[3][3], other_anchor[3];
     tbvhi_f4 slack_rates[3], least_slack;
-    float lengths[3]; /* of the axes */
+    tbvhi_f4 most_slack; /* that of the whole tree */
+    float lengths[3];    /* of the axes */
 } tbvhi_ruler;
 
 typedef struct tbvhi_pairing {
@@ -63,14 +63,16 @@ typedef struct tbvhi_pairing {
     double scale; /* from the world's lengths to gaps */
 } tbvhi_pairing;
 
-/* Both trees together are scaled to at most this size. */
-#define TBVHI_PAIRING_SIZE 1e17
+/* Both trees together are scaled to at most this size, whose fourth power fits in a float. */
+#define TBVHI_PAIRING_SIZE 1e9
 /* A tree counts as this large at least, so that its scaled axes fit in floats. */
 #define TBVHI_LEAST_TREE_SIZE 1e-20
 /* Rounding changes a gap by less than this share of the coordinates that went into it. */
 #define TBVHI_GAP_ERROR (2 * TBVHI_PAD)
 /* The same for a vertex that is placed in doubles. */
 #define TBVHI_PLACING_ERROR (16 * DBL_EPSILON)
+/* The terms of a gap that underflow add up to less than this. */
+#define TBVHI_GAP_UNDERFLOW (16 * FLT_MIN)
 
 TBVHI_INLINE double tbvhi_length_of(const double vector[3]) { return sqrt(tbvhi_dot(vector, vector)); }
 
@@ -86,7 +88,7 @@ static void tbvhi_box_normals(const tbvhi_placed_tree *tree, double normals[3][3
     for (unsigned i = 0; i < 3; i++) tbvhi_scale(normals[i], 1 / sqrt(1 + cosines), normals[i]);
 }
 
-static tbvhi_f4 tbvhi_scaled_lanes(const tbvhi_pairing *pairing, double length) {
+TBVHI_NOINLINE tbvhi_f4 tbvhi_scaled_lanes(const tbvhi_pairing *pairing, double length) {
     return tbvhi_f4_splat(tbvhi_saturate(length * pairing->scale));
 }
 
@@ -112,10 +114,16 @@ static void tbvhi_make_ruler(tbvhi_pairing *pairing, unsigned own, const double 
     }
 }
 
+/* The slack of what lies within `reach` of the anchor on each axis. */
+TBVHI_INLINE tbvhi_f4 tbvhi_slack_within(const tbvhi_ruler *ruler, const tbvhi_f4 reach[3]) {
+    return tbvhi_f4_add(tbvhi_f4_dot(ruler->slack_rates, reach), ruler->least_slack);
+}
+
 /* Completes a pairing that has its trees. An anchor is the point of the bounds that is nearest to 0, so no coordinate
  * grows by being measured from it. */
 TBVHI_NOINLINE void tbvhi_pair_up(tbvhi_pairing *pairing) {
     double anchors[2][3], apart[3], size = 0, doubt = 0;
+    tbvhi_f4 reach[2][3];
     for (unsigned own = 0; own < 2; own++) {
         const tbvhi_placed_tree *tree = &pairing->trees[own];
         const tbvh_box *bounds = &tree->bvh->block.header->bounds;
@@ -124,6 +132,7 @@ TBVHI_NOINLINE void tbvhi_pair_up(tbvhi_pairing *pairing) {
             const double length = tbvhi_length_of(tree->columns[i]);
             anchor[i] = tbvhi_clamp_to_box(bounds, i, 0.0f);
             pairing->rulers[own].anchor[i] = tbvhi_f4_splat(anchor[i]);
+            reach[own][i] = tbvhi_f4_splat(tbvhi_maxf(bounds->hi[i] - anchor[i], anchor[i] - bounds->lo[i]));
             size += length * tbvhi_maxd((double)bounds->hi[i] - bounds->lo[i], TBVHI_LEAST_TREE_SIZE);
             doubt += length * (TBVHI_PLACING_ERROR * fabsf(anchor[i]) + 2 * FLT_MIN);
         }
@@ -134,15 +143,18 @@ TBVHI_NOINLINE void tbvhi_pair_up(tbvhi_pairing *pairing) {
     const double distance = tbvhi_length_of(apart);
     pairing->scale = TBVHI_PAIRING_SIZE / (size + distance + doubt);
     for (unsigned own = 0; own < 2; own++) {
+        tbvhi_ruler *ruler = &pairing->rulers[own];
         tbvhi_make_ruler(pairing, own, apart);
-        pairing->rulers[own].least_slack =
-            tbvhi_scaled_lanes(pairing, own ? TBVHI_GAP_ERROR * distance + doubt : 16 * FLT_MIN / pairing->scale);
+        /* Either tree could bear the slack that the two have together. */
+        ruler->least_slack =
+            own ? tbvhi_scaled_lanes(pairing, TBVHI_GAP_ERROR * distance + doubt) : tbvhi_f4_splat(TBVHI_GAP_UNDERFLOW);
+        ruler->most_slack = tbvhi_slack_within(ruler, reach[own]);
     }
 }
 
-/* The slack of what lies within `reach` of the anchor on each axis. */
-TBVHI_INLINE tbvhi_f4 tbvhi_slack_within(const tbvhi_ruler *ruler, const tbvhi_f4 reach[3]) {
-    return tbvhi_f4_add(tbvhi_f4_dot(ruler->slack_rates, reach), ruler->least_slack);
+/* Four coordinates on one axis, measured from the anchor's. */
+TBVHI_INLINE tbvhi_f4 tbvhi_from_anchor(tbvhi_f4 anchor, const float *coordinates) {
+    return tbvhi_f4_rounded(tbvhi_f4_sub(tbvhi_f4_load(coordinates), anchor));
 }
 
 /* Takes four points, which are measured from the anchor, into the scaled world. */
@@ -154,84 +166,21 @@ TBVHI_INLINE void tbvhi_to_scaled_world(const tbvhi_ruler *ruler, const tbvhi_f4
     }
 }
 
-/* Gives four directions of at most length 1, and returns the way along them from `from` to `to`. */
+/* Gives four vectors the length 1, or less if they are tiny, and returns the factors that did it. */
+TBVHI_INLINE tbvhi_f4 tbvhi_to_directions(tbvhi_f4 vectors[3]) {
+    const tbvhi_f4 squared = tbvhi_f4_add(tbvhi_f4_dot(vectors, vectors), tbvhi_f4_splat(TBVHI_GAP_UNDERFLOW));
+    const tbvhi_f4 factor = tbvhi_f4_div(tbvhi_f4_splat(1.0f), tbvhi_f4_sqrt(squared));
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) vectors[axis] = tbvhi_f4_mul(vectors[axis], factor);
+    return factor;
+}
+
+/* Gives the directions from four points to four others, and returns how far those are along them. */
 TBVHI_INLINE tbvhi_f4 tbvhi_directions(const tbvhi_f4 from[3], const tbvhi_f4 to[3], tbvhi_f4 directions[3]) {
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) directions[axis] = tbvhi_f4_sub(to[axis], from[axis]);
     const tbvhi_f4 squared = tbvhi_f4_dot(directions, directions);
-    const tbvhi_f4 factor =
-        tbvhi_f4_div(tbvhi_f4_splat(1.0f), tbvhi_f4_sqrt(tbvhi_f4_add(squared, tbvhi_f4_splat(FLT_MIN))));
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) directions[axis] = tbvhi_f4_mul(directions[axis], factor);
-    return tbvhi_f4_mul(squared, factor);
-}
-
-/* Four boxes of one tree, measured from its anchor. A radius is half a side. */
-typedef struct tbvhi_four_boxes {
-    tbvhi_f4 center[3], radius[3];
-} tbvhi_four_boxes;
-
-TBVHI_INLINE tbvhi_f4 tbvhi_box_slack(const tbvhi_ruler *ruler, const tbvhi_four_boxes *boxes) {
-    tbvhi_f4 reach[3];
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++)
-        reach[axis] = tbvhi_f4_add(tbvhi_f4_abs(boxes->center[axis]), boxes->radius[axis]);
-    return tbvhi_slack_within(ruler, reach);
-}
-
-/* The gaps along the normals of the boxes `own`. They are negative where the boxes overlap. */
-TBVHI_INLINE void tbvhi_face_gaps(const tbvhi_ruler *ruler, const tbvhi_four_boxes *own, const tbvhi_four_boxes *other,
-                                  tbvhi_f4 gaps[3]) {
-    TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++) {
-        const tbvhi_f4 *steps = ruler->other_steps[i];
-        const tbvhi_f4 spreads[3] = {tbvhi_f4_abs(steps[0]), tbvhi_f4_abs(steps[1]), tbvhi_f4_abs(steps[2])};
-        const tbvhi_f4 center = tbvhi_f4_add(tbvhi_f4_dot(steps, other->center), ruler->other_anchor[i]);
-        const tbvhi_f4 apart = tbvhi_f4_abs(tbvhi_f4_sub(center, tbvhi_f4_mul(ruler->own_step[i], own->center[i])));
-        gaps[i] = tbvhi_f4_sub(apart, tbvhi_f4_mad(tbvhi_f4_abs(ruler->own_step[i]), own->radius[i],
-                                                   tbvhi_f4_dot(spreads, other->radius)));
-    }
-}
-
-TBVHI_INLINE tbvhi_f4 tbvhi_widest_gap(const tbvhi_f4 gaps[3]) {
-    return tbvhi_f4_max(tbvhi_f4_max(gaps[0], gaps[1]), gaps[2]);
-}
-
-TBVHI_INLINE tbvhi_f4 tbvhi_squared_gap(const tbvhi_f4 gaps[3]) {
-    const tbvhi_f4 zero = tbvhi_f4_splat(0.0f);
-    const tbvhi_f4 open[3] = {tbvhi_f4_max(gaps[0], zero), tbvhi_f4_max(gaps[1], zero), tbvhi_f4_max(gaps[2], zero)};
-    return tbvhi_f4_dot(open, open);
-}
-
-/* How far the boxes reach from their centres along directions of the world. */
-TBVHI_INLINE tbvhi_f4 tbvhi_radius_along(const tbvhi_ruler *ruler, const tbvhi_four_boxes *boxes,
-                                         const tbvhi_f4 directions[3]) {
-    const tbvhi_f4 spreads[3] = {tbvhi_f4_abs(tbvhi_f4_dot(ruler->columns[0], directions)),
-                                 tbvhi_f4_abs(tbvhi_f4_dot(ruler->columns[1], directions)),
-                                 tbvhi_f4_abs(tbvhi_f4_dot(ruler->columns[2], directions))};
-    return tbvhi_f4_dot(spreads, boxes->radius);
-}
-
-/* Lower bounds on the distances between boxes `a` and `b` of the two trees. Unless `measures` is set, they are only
- * good for telling whether the boxes are apart. */
-TBVHI_INLINE tbvhi_f4 tbvhi_box_gaps(const tbvhi_ruler *a_ruler, const tbvhi_four_boxes *a, const tbvhi_ruler *b_ruler,
-                                     const tbvhi_four_boxes *b, bool measures) {
-    tbvhi_f4 a_gaps[3], b_gaps[3];
-    tbvhi_face_gaps(a_ruler, a, b, a_gaps);
-    tbvhi_face_gaps(b_ruler, b, a, b_gaps);
-    tbvhi_f4 gap = tbvhi_f4_max(tbvhi_widest_gap(a_gaps), tbvhi_widest_gap(b_gaps));
-    if (measures) {
-        tbvhi_f4 from[3], to[3], directions[3];
-        tbvhi_to_scaled_world(a_ruler, a->center, from);
-        tbvhi_to_scaled_world(b_ruler, b->center, to);
-        const tbvhi_f4 apart = tbvhi_directions(from, to, directions);
-        const tbvhi_f4 radii =
-            tbvhi_f4_add(tbvhi_radius_along(a_ruler, a, directions), tbvhi_radius_along(b_ruler, b, directions));
-        const tbvhi_f4 diagonal = tbvhi_f4_sqrt(tbvhi_f4_max(tbvhi_squared_gap(a_gaps), tbvhi_squared_gap(b_gaps)));
-        gap = tbvhi_f4_if_less(tbvhi_f4_splat(0.0f), diagonal, diagonal, gap);
-        gap = tbvhi_f4_max(gap, tbvhi_f4_sub(apart, radii));
-    }
-    return tbvhi_f4_sub(gap, tbvhi_f4_add(tbvhi_box_slack(a_ruler, a), tbvhi_box_slack(b_ruler, b)));
+    return tbvhi_f4_mul(squared, tbvhi_to_directions(directions));
 }
 
 #endif

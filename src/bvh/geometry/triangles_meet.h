@@ -48,8 +48,8 @@ static bool tbvhi_is_seen_apart(const double p[3], const double q[3], double tri
 }
 
 /* `p_side` and `q_side` are from tbvhi_side_of. */
-static bool tbvhi_segment_meets(const double p[3], const double q[3], unsigned p_side, unsigned q_side,
-                                double triangle[3][3]) {
+TBVHI_NOINLINE bool tbvhi_segment_meets(const double p[3], const double q[3], unsigned p_side, unsigned q_side,
+                                        double triangle[3][3]) {
     if (p_side & q_side) return false;
     /* What lies in one plane meets if it is seen to along every axis, since one of them is not in that plane. */
     for (unsigned axis = 0; axis < 3 && !(p_side | q_side); axis++)
@@ -62,7 +62,7 @@ static bool tbvhi_segment_meets(const double p[3], const double q[3], unsigned p
 }
 
 /* Two triangles meet if an edge of either meets the other. */
-static bool tbvhi_triangles_meet(double triangles[2][3][3]) {
+TBVHI_NOINLINE bool tbvhi_triangles_meet(double triangles[2][3][3]) {
     unsigned sides[2][3];
     for (unsigned own = 0; own < 2; own++) {
         for (unsigned i = 0; i < 3; i++) sides[own][i] = tbvhi_side_of(triangles[!own], triangles[own][i]);
