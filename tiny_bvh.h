@@ -16954,20 +16954,20 @@ TBVHI_NOINLINE bool tbvhi_heights_rule_out(const tbvhi_pairing *pairing, const t
  * Each step has a branch of either tree. It opens the larger, and goes on with those of its children that are within
  * the search's limit of the other. Entering an instance makes a new pairing. */
 
-/* A leaf meets several of the other tree in a short time, so each tree keeps this many placed. */
-#define TBVHI_KEPT_LEAF_BITS 3
-#define TBVHI_KEPT_LEAVES (1u << TBVHI_KEPT_LEAF_BITS)
-
 typedef struct tbvhi_pair_walk {
     tbvhi_pair_search *search;
-    tbvhi_placed_leaf (*leaves)[TBVHI_KEPT_LEAVES];
+    tbvhi_placed_leaf *leaves; /* the latest of each tree, which the next step often needs again */
     tbvhi_pairing pairing;
 } tbvhi_pair_walk;
 
+/* All the walks of a search share the two leaves, which hold for one pairing only. */
+TBVHI_INLINE void tbvhi_forget_leaves(const tbvhi_pair_walk *walk) {
+    walk->leaves[0].link = walk->leaves[1].link = TBVHI_DONE;
+}
+
 TBVHI_INLINE tbvhi_placed_leaf *tbvhi_leaf_of(const tbvhi_pair_walk *walk, unsigned own, uint32_t link) {
-    tbvhi_placed_leaf *leaf = &walk->leaves[own][(link * TBVHI_GOLDEN_RATIO) >> (64 - TBVHI_KEPT_LEAF_BITS)];
-    if (leaf->link != link) tbvhi_place_leaf(&walk->pairing, own, link, leaf);
-    return leaf;
+    if (walk->leaves[own].link != link) tbvhi_place_leaf(&walk->pairing, own, link, &walk->leaves[own]);
+    return &walk->leaves[own];
 }
 
 static void tbvhi_visit_leaves(const tbvhi_pair_walk *walk, uint32_t first, uint32_t second, bool is_one_leaf) {
@@ -16987,7 +16987,7 @@ TBVHI_NOINLINE bool tbvhi_enter_instance(const tbvhi_rules *rules, tbvhi_placed_
 
 /* Completes a walk whose pairing has its trees. */
 static void tbvhi_start_pair_walk(tbvhi_pair_walk *walk) {
-    for (unsigned i = 0; i < TBVHI_KEPT_LEAVES; i++) walk->leaves[0][i].link = walk->leaves[1][i].link = TBVHI_DONE;
+    tbvhi_forget_leaves(walk);
     tbvhi_pair_up(&walk->pairing);
 }
 
@@ -17006,6 +17006,7 @@ TBVHI_NOINLINE void tbvhi_visit_instance(const tbvhi_pair_walk *outer, unsigned 
     tbvhi_root_branch(&walk.pairing, own, &root);
     inner[own] = tbvhi_branch_of(&root, 0);
     if (root.used) tbvhi_visit_branches(&walk, inner);
+    tbvhi_forget_leaves(outer);
 }
 
 /* Visits those of the children in `mask` that are within the limit of `other`. A search that measures takes the nearest
@@ -17068,6 +17069,7 @@ TBVHI_NOINLINE void tbvhi_visit_instance_itself(const tbvhi_pair_walk *outer, ui
     walk.pairing.trees[1] = walk.pairing.trees[0];
     tbvhi_start_pair_walk(&walk);
     tbvhi_visit_itself(&walk, 0);
+    tbvhi_forget_leaves(outer);
 }
 
 /* Finds the pairs within one branch of a tree that is paired with itself. */
@@ -17102,7 +17104,7 @@ static tbvh_status tbvhi_search_pairs(tbvhi_pair_search *search, const tbvh_bvh 
     memset(search->way, 0, sizeof search->way);
     search->query = query;
     search->rules = rules;
-    tbvhi_placed_leaf leaves[2][TBVHI_KEPT_LEAVES];
+    tbvhi_placed_leaf leaves[2];
     tbvhi_pair_walk walk;
     walk.search = search;
     walk.leaves = leaves;
