@@ -3844,7 +3844,72 @@ static inline float tbvhi_exact_triple_product(float3 a, float3 b, float3 c, flo
     return tbvhi_total(digits, exponent);
 }
 
-/* ---- A point as a tree of the winding data sees it, and exact areas and volumes between it and a triangle ---- */
+/* ---- Exactly which side of an edge or a triangle a point is on ----
+ *
+ * Only an instance gives a point a low part. */
+
+TBVHI_INLINE int tbvhi_compare(float a, float b) { return (a > b) - (a < b); }
+
+/* The z of (a - from) x (b - from), in the form of tbvhi_exact_triple_product. */
+static inline float tbvhi_exact_area(tbvhi_wide from, float3 a, float3 b, int *exponent) {
+    /* It is the sum of the products across each of these five pairs. */
+    const float2 pairs[][2] = {
+        {a.xy, b.xy}, {b.xy, from.high.xy}, {from.high.xy, a.xy}, {b.xy, from.low.xy}, {from.low.xy, a.xy}};
+    long digits[TBVHI_DIGITS] = {0};
+#pragma unroll 1
+    for (int i = 0; i < (TBVH_INSTANCES ? 5 : 3); i++) {
+        tbvhi_add_product(digits, as_uint(pairs[i][0].x), as_uint(pairs[i][1].y), as_uint(1.0f), false);
+        tbvhi_add_product(digits, as_uint(pairs[i][0].y), as_uint(pairs[i][1].x), as_uint(1.0f), true);
+    }
+    return tbvhi_total(digits, exponent);
+}
+
+/* A triangle of the winding data. */
+TBVHI_INLINE void tbvhi_load_corners(tbvhi_quads triangle, float3 corners[3]) {
+    for (int i = 0; i < 3; i++) corners[i] = as_float4(tbvhi_load(triangle + i)).xyz;
+}
+
+/* Positive if the point is in front of the triangle, negative behind it, and 0 in its plane. */
+static inline float tbvhi_exact_side(tbvhi_wide point, tbvhi_quads triangle) {
+    float3 corners[3];
+    tbvhi_load_corners(triangle, corners);
+    long digits[TBVHI_DIGITS] = {0};
+#pragma unroll 1
+    for (int part = 0; part <= TBVH_INSTANCES; part++)
+        tbvhi_add_triple_product(digits, corners[0], corners[1], corners[2], part ? tbvhi_splat(0.0f) : corners[0],
+                                 part ? point.low : point.high);
+    int exponent;
+    return tbvhi_total(digits, &exponent);
+}
+
+/* Between these sizes, a product of two floats and its error neither underflow nor overflow. */
+#define TBVHI_LEAST_FACTOR 0x1p-36f
+#define TBVHI_GREATEST_FACTOR 0x1p60f
+
+/* Whether x and y of the way from a point to a corner are plain floats of such sizes, or 0. */
+TBVHI_INLINE bool tbvhi_is_plain_step(float3 point, float3 corner) {
+    const tbvhi_wide step = tbvhi_wide_difference(corner, point);
+    const float2 size = fabs(step.high.xy);
+    return all((corner.xy == point.xy) |
+               ((step.low.xy == 0.0f) & (size > TBVHI_LEAST_FACTOR) & (size < TBVHI_GREATEST_FACTOR)));
+}
+
+/* The sign of tbvhi_exact_area, for a ray along z. One that meets the edge counts as moved a little along x, and far
+ * less along y, so that all triangles agree. On a lattice most rays do, and the steps to the corners are then nearly
+ * always plain, so that two products decide. */
+TBVHI_INLINE int tbvhi_side_along_z(tbvhi_wide point, float3 from, float3 to) {
+    int side, exponent;
+    if (all(point.low.xy == 0.0f) && tbvhi_is_plain_step(point.high, from) && tbvhi_is_plain_step(point.high, to)) {
+        const float3 a = from - point.high, b = to - point.high;
+        side = tbvhi_compare(a.x * b.y, a.y * b.x);
+        if (side == 0) side = tbvhi_compare(tbvhi_product_error(a.x, b.y), tbvhi_product_error(a.y, b.x));
+    } else {
+        side = tbvhi_compare(tbvhi_exact_area(point, from, to, &exponent), 0.0f);
+    }
+    return side != 0 ? side : from.y != to.y ? tbvhi_compare(from.y, to.y) : tbvhi_compare(to.x, from.x);
+}
+
+/* ---- A point as a tree of the winding data sees it ---- */
 
 /* An uneven instance changes angles. `warp` then takes a direction to the world, but for an even scale and a mirror. It
  * lengthens none, and `volume` is its determinant. */
@@ -3886,55 +3951,16 @@ TBVHI_INLINE float3 tbvhi_way_to(const tbvhi_viewpoint *view, float3 to) {
     return TBVH_INSTANCES ? to - view->at.high - view->at.low : to - view->at.high;
 }
 
-TBVHI_INLINE void tbvhi_load_corners(tbvhi_quads triangle, float3 corners[3]) {
-    for (int i = 0; i < 3; i++) corners[i] = as_float4(tbvhi_load(triangle + i)).xyz;
-}
-
-/* The z of (a - from) x (b - from), in the form of tbvhi_exact_triple_product. */
-static inline float tbvhi_exact_area(tbvhi_wide from, float3 a, float3 b, int *exponent) {
-    /* It is the sum of the products across each of these five pairs. */
-    const float2 pairs[][2] = {
-        {a.xy, b.xy}, {b.xy, from.high.xy}, {from.high.xy, a.xy}, {b.xy, from.low.xy}, {from.low.xy, a.xy}};
-    long digits[TBVHI_DIGITS] = {0};
-#pragma unroll 1
-    for (int i = 0; i < (TBVH_INSTANCES ? 5 : 3); i++) {
-        tbvhi_add_product(digits, as_uint(pairs[i][0].x), as_uint(pairs[i][1].y), as_uint(1.0f), false);
-        tbvhi_add_product(digits, as_uint(pairs[i][0].y), as_uint(pairs[i][1].x), as_uint(1.0f), true);
-    }
-    return tbvhi_total(digits, exponent);
-}
-
-/* Positive if the point is in front of the triangle, negative behind it, and 0 in its plane. */
-static inline float tbvhi_exact_side(tbvhi_wide point, const float3 corners[3]) {
-    long digits[TBVHI_DIGITS] = {0};
-#pragma unroll 1
-    for (int part = 0; part <= TBVH_INSTANCES; part++)
-        tbvhi_add_triple_product(digits, corners[0], corners[1], corners[2], part ? tbvhi_splat(0.0f) : corners[0],
-                                 part ? point.low : point.high);
-    int exponent;
-    return tbvhi_total(digits, &exponent);
-}
-
 /* ---- Closed meshes, whose winding numbers are counted exactly along a ray that rises along z ---- */
 
-TBVHI_INLINE int tbvhi_compare(float a, float b) { return (a > b) - (a < b); }
-
-/* The same as below, exactly. A ray that meets an edge counts as moved a little along x, and far less along y, so that
- * all the triangles agree. */
-static inline int tbvhi_rises_through_exactly(tbvhi_wide point, tbvhi_quads triangle) {
-    float3 corners[3];
-    tbvhi_load_corners(triangle, corners);
-    int sides = 0, exponent;
+/* The sign that the three edges give a ray that passes through the triangle, and otherwise 0. */
+static inline int tbvhi_facing_exactly(tbvhi_wide point, tbvhi_quads triangle) {
+    int sides = 0;
 #pragma unroll 1
-    for (int i = 0; i < 3; i++) {
-        const float3 from = corners[i], to = corners[(i + 1) % 3];
-        const float area = tbvhi_exact_area(point, from, to, &exponent);
-        sides += area != 0.0f     ? tbvhi_compare(area, 0.0f)
-                 : from.y != to.y ? tbvhi_compare(from.y, to.y)
-                                  : tbvhi_compare(to.x, from.x);
-    }
-    const int facing = sides / 3;
-    return facing != 0 && facing * tbvhi_exact_side(point, corners) < 0.0f ? facing : 0;
+    for (int i = 0; i < 3; i++)
+        sides += tbvhi_side_along_z(point, as_float4(tbvhi_load(triangle + i)).xyz,
+                                    as_float4(tbvhi_load(triangle + (i + 1) % 3)).xyz);
+    return sides / 3;
 }
 
 /* 1 if the ray leaves by the triangle, -1 if it enters by it, and 0 if it misses. */
@@ -3948,9 +3974,12 @@ TBVHI_INLINE int tbvhi_rises_through(const tbvhi_viewpoint *view, tbvhi_quads tr
     const float least = FLT_MIN * (1.0f + tbvhi_sum_of_sizes(x) + tbvhi_sum_of_sizes(y)) * 4;
     const float3 areas = plus - minus, errors = (fabs(plus) + fabs(minus)) * TBVHI_PAD + least;
     if (any(areas > errors) && any(areas < -errors)) return 0;
-    const float height = tbvhi_dot(areas, z), doubt = tbvhi_dot(errors, fabs(z) + 4 * FLT_MIN / TBVHI_PAD) + least;
-    if (!(all(fabs(areas) > errors) && fabs(height) > doubt)) return tbvhi_rises_through_exactly(view->at, triangle);
-    const int facing = tbvhi_compare(areas.x, 0.0f);
+    const int facing =
+        all(fabs(areas) > errors) ? tbvhi_compare(areas.x, 0.0f) : tbvhi_facing_exactly(view->at, triangle);
+    if (facing == 0) return 0;
+    float height = tbvhi_dot(areas, z);
+    if (!(fabs(height) > tbvhi_dot(errors, fabs(z) + 4 * FLT_MIN / TBVHI_PAD) + least))
+        height = -tbvhi_exact_side(view->at, triangle);
     return facing * height > 0.0f ? facing : 0;
 }
 
@@ -4039,7 +4068,7 @@ static inline float3 tbvhi_plane_of_edge(const tbvhi_viewpoint *view, float3 fro
 static inline float tbvhi_careful_share(const tbvhi_viewpoint *view, tbvhi_quads triangle) {
     float3 corners[3], normals[3];
     tbvhi_load_corners(triangle, corners);
-    const float side = tbvhi_exact_side(view->at, corners);
+    const float side = tbvhi_exact_side(view->at, triangle);
     if (side == 0.0f) return 0.0f;
 #pragma unroll 1
     for (int i = 0; i < 3; i++) normals[i] = tbvhi_plane_of_edge(view, corners[i], corners[(i + 1) % 3]);
@@ -4233,6 +4262,7 @@ TBVHI_INLINE tbvhi_weights tbvhi_weigh_with_errors(const tbvhi_encounter *met, f
 /* A number with the sign of the edge function from a to b. A ray that is exactly on the edge counts as moved by
  * (e, e * e) for a vanishingly small e, so this is 0 only for an edge along the ray. */
 TBVHI_INLINE float tbvhi_side_of_edge(const tbvhi_encounter *met, float3 a, float3 b) {
+    if (met->dir.x == 0.0f && met->dir.y == 0.0f) return (float)tbvhi_side_along_z(tbvhi_widen(met->origin), a, b);
     const float3 zero = tbvhi_splat(0.0f);
     int exponent;
     float side = tbvhi_exact_triple_product(a, b, met->origin, zero, met->dir, &exponent);

@@ -7,26 +7,17 @@
 #include "../dialect/opencl.cl"
 #include "../core/vectors.cl"
 #include "../core/wide.cl"
+#include "sides.cl"
 #include "viewpoint.cl"
 
-TBVHI_INLINE int tbvhi_compare(float a, float b) { return (a > b) - (a < b); }
-
-/* The same as below, exactly. A ray that meets an edge counts as moved a little along x, and far less along y, so that
- * all the triangles agree. */
-static inline int tbvhi_rises_through_exactly(tbvhi_wide point, tbvhi_quads triangle) {
-    float3 corners[3];
-    tbvhi_load_corners(triangle, corners);
-    int sides = 0, exponent;
+/* The sign that the three edges give a ray that passes through the triangle, and otherwise 0. */
+static inline int tbvhi_facing_exactly(tbvhi_wide point, tbvhi_quads triangle) {
+    int sides = 0;
 #pragma unroll 1
-    for (int i = 0; i < 3; i++) {
-        const float3 from = corners[i], to = corners[(i + 1) % 3];
-        const float area = tbvhi_exact_area(point, from, to, &exponent);
-        sides += area != 0.0f     ? tbvhi_compare(area, 0.0f)
-                 : from.y != to.y ? tbvhi_compare(from.y, to.y)
-                                  : tbvhi_compare(to.x, from.x);
-    }
-    const int facing = sides / 3;
-    return facing != 0 && facing * tbvhi_exact_side(point, corners) < 0.0f ? facing : 0;
+    for (int i = 0; i < 3; i++)
+        sides += tbvhi_side_along_z(point, as_float4(tbvhi_load(triangle + i)).xyz,
+                                    as_float4(tbvhi_load(triangle + (i + 1) % 3)).xyz);
+    return sides / 3;
 }
 
 /* 1 if the ray leaves by the triangle, -1 if it enters by it, and 0 if it misses. */
@@ -40,9 +31,12 @@ TBVHI_INLINE int tbvhi_rises_through(const tbvhi_viewpoint *view, tbvhi_quads tr
     const float least = FLT_MIN * (1.0f + tbvhi_sum_of_sizes(x) + tbvhi_sum_of_sizes(y)) * 4;
     const float3 areas = plus - minus, errors = (fabs(plus) + fabs(minus)) * TBVHI_PAD + least;
     if (any(areas > errors) && any(areas < -errors)) return 0;
-    const float height = tbvhi_dot(areas, z), doubt = tbvhi_dot(errors, fabs(z) + 4 * FLT_MIN / TBVHI_PAD) + least;
-    if (!(all(fabs(areas) > errors) && fabs(height) > doubt)) return tbvhi_rises_through_exactly(view->at, triangle);
-    const int facing = tbvhi_compare(areas.x, 0.0f);
+    const int facing =
+        all(fabs(areas) > errors) ? tbvhi_compare(areas.x, 0.0f) : tbvhi_facing_exactly(view->at, triangle);
+    if (facing == 0) return 0;
+    float height = tbvhi_dot(areas, z);
+    if (!(fabs(height) > tbvhi_dot(errors, fabs(z) + 4 * FLT_MIN / TBVHI_PAD) + least))
+        height = -tbvhi_exact_side(view->at, triangle);
     return facing * height > 0.0f ? facing : 0;
 }
 

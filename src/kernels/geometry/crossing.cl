@@ -13,10 +13,12 @@
 #include "../dialect/opencl.cl"
 #include "../dialect/pointers.cl"
 #include "../core/vectors.cl"
+#include "../core/wide.cl"
 #include "../core/motion.cl"
 #include "../core/shear.cl"
 #include "../core/level.cl"
 #include "exact.cl"
+#include "sides.cl"
 
 /* A ray and a triangle. The axes are in the order of the shear, so the direction is largest in z. */
 typedef struct tbvhi_encounter {
@@ -73,6 +75,7 @@ TBVHI_INLINE tbvhi_weights tbvhi_weigh_with_errors(const tbvhi_encounter *met, f
 /* A number with the sign of the edge function from a to b. A ray that is exactly on the edge counts as moved by
  * (e, e * e) for a vanishingly small e, so this is 0 only for an edge along the ray. */
 TBVHI_INLINE float tbvhi_side_of_edge(const tbvhi_encounter *met, float3 a, float3 b) {
+    if (met->dir.x == 0.0f && met->dir.y == 0.0f) return (float)tbvhi_side_along_z(tbvhi_widen(met->origin), a, b);
     const float3 zero = tbvhi_splat(0.0f);
     int exponent;
     float side = tbvhi_exact_triple_product(a, b, met->origin, zero, met->dir, &exponent);

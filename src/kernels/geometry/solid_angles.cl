@@ -7,6 +7,7 @@
 #include "../core/vectors.cl"
 #include "../core/wide.cl"
 #include "exact.cl"
+#include "sides.cl"
 #include "viewpoint.cl"
 
 /* The polynomial of src/winding_format.h. */
@@ -75,7 +76,7 @@ static inline float3 tbvhi_plane_of_edge(const tbvhi_viewpoint *view, float3 fro
 static inline float tbvhi_careful_share(const tbvhi_viewpoint *view, tbvhi_quads triangle) {
     float3 corners[3], normals[3];
     tbvhi_load_corners(triangle, corners);
-    const float side = tbvhi_exact_side(view->at, corners);
+    const float side = tbvhi_exact_side(view->at, triangle);
     if (side == 0.0f) return 0.0f;
 #pragma unroll 1
     for (int i = 0; i < 3; i++) normals[i] = tbvhi_plane_of_edge(view, corners[i], corners[(i + 1) % 3]);

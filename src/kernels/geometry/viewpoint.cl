@@ -1,4 +1,4 @@
-/* ---- A point as a tree of the winding data sees it, and exact areas and volumes between it and a triangle ---- */
+/* ---- A point as a tree of the winding data sees it ---- */
 #ifndef TBVHI_GEOMETRY_VIEWPOINT_CL
 #define TBVHI_GEOMETRY_VIEWPOINT_CL
 
@@ -7,7 +7,6 @@
 #include "../dialect/opencl.cl"
 #include "../core/vectors.cl"
 #include "../core/wide.cl"
-#include "exact.cl"
 
 /* An uneven instance changes angles. `warp` then takes a direction to the world, but for an even scale and a mirror. It
  * lengthens none, and `volume` is its determinant. */
@@ -47,35 +46,6 @@ TBVHI_INLINE bool tbvhi_is_warped(const tbvhi_viewpoint *view) { return TBVH_INS
 
 TBVHI_INLINE float3 tbvhi_way_to(const tbvhi_viewpoint *view, float3 to) {
     return TBVH_INSTANCES ? to - view->at.high - view->at.low : to - view->at.high;
-}
-
-TBVHI_INLINE void tbvhi_load_corners(tbvhi_quads triangle, float3 corners[3]) {
-    for (int i = 0; i < 3; i++) corners[i] = as_float4(tbvhi_load(triangle + i)).xyz;
-}
-
-/* The z of (a - from) x (b - from), in the form of tbvhi_exact_triple_product. */
-static inline float tbvhi_exact_area(tbvhi_wide from, float3 a, float3 b, int *exponent) {
-    /* It is the sum of the products across each of these five pairs. */
-    const float2 pairs[][2] = {
-        {a.xy, b.xy}, {b.xy, from.high.xy}, {from.high.xy, a.xy}, {b.xy, from.low.xy}, {from.low.xy, a.xy}};
-    long digits[TBVHI_DIGITS] = {0};
-#pragma unroll 1
-    for (int i = 0; i < (TBVH_INSTANCES ? 5 : 3); i++) {
-        tbvhi_add_product(digits, as_uint(pairs[i][0].x), as_uint(pairs[i][1].y), as_uint(1.0f), false);
-        tbvhi_add_product(digits, as_uint(pairs[i][0].y), as_uint(pairs[i][1].x), as_uint(1.0f), true);
-    }
-    return tbvhi_total(digits, exponent);
-}
-
-/* Positive if the point is in front of the triangle, negative behind it, and 0 in its plane. */
-static inline float tbvhi_exact_side(tbvhi_wide point, const float3 corners[3]) {
-    long digits[TBVHI_DIGITS] = {0};
-#pragma unroll 1
-    for (int part = 0; part <= TBVH_INSTANCES; part++)
-        tbvhi_add_triple_product(digits, corners[0], corners[1], corners[2], part ? tbvhi_splat(0.0f) : corners[0],
-                                 part ? point.low : point.high);
-    int exponent;
-    return tbvhi_total(digits, &exponent);
 }
 
 #endif
