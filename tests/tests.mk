@@ -106,7 +106,7 @@ test-neon:
 
 test-long:
 	+@BUILDS=5000 ALL_SWITCHES=1 $(IN)plain suite ONLY='threads kernels'
-	+@ALL_LAYOUTS=1 TRACERS=device $(IN)plain suite ONLY='combinations curves meshes motion nested per_ray surfaces ocl_counts'
+	+@ALL_LAYOUTS=1 TRACERS=device $(IN)plain suite ONLY='combinations curves meshes motion nested per_ray surfaces ocl_counts winding'
 
 # A build is slow there, so only ocl_small_builds has any: with groups of 16 in each layout, and of 256 in one. A CPU
 # builds in groups of one, and its trees must be the same.

@@ -24,7 +24,7 @@ test-vendors:
 
 # The other tests run only on the CPU or on the mock driver.
 TRACING_TESTS = adverse buffers editing far features files instances points precision random safe_origin seals small \
-    watertight kernels ocl_driver ocl_counts
+    watertight kernels ocl_driver ocl_counts winding ocl_winding
 BUILDING_TESTS = ocl_build ocl_editing ocl_input ocl_small_builds ocl_top_level ocl_traps
 
 # llvmpipe cannot build trees. It ends a kernel's loops after 65,535 turns, and Mesa 22 counts local memory twice.
