@@ -193,20 +193,23 @@ def compare_distances(mesh: Mesh, tree: Tree, points: Array, exact: Array, runs:
             "".join(f"{each:8.2f}" for each in times.values()) + "".join(f"{each:8}" for each in wrong))
 
 
-def count_wrong_insides(library: ctypes.CDLL, closed: Mesh) -> None:
-    """The truth is the inside of the mesh before the holes were cut, so even exact winding numbers miss a few."""
+def cut_holes(closed: Mesh) -> Mesh:
     centers = closed.vertices[closed.faces].mean(axis=1)
     holes = centers[np.random.default_rng(1).choice(len(centers), HOLES)]
     kept = np.linalg.norm(centers[:, None] - holes, axis=2).min(axis=1) > HOLE_RADIUS
-    holed = make_mesh("holed", closed.vertices, closed.faces[kept])
+    return make_mesh(f"open {closed.name}", closed.vertices, closed.faces[kept])
+
+
+def count_wrong_insides(library: ctypes.CDLL, closed: Mesh, holed: Mesh) -> None:
+    """The truth is the inside of the mesh before the holes were cut, so even exact winding numbers miss a few."""
     axes = np.linspace(closed.vertices.min(axis=0), closed.vertices.max(axis=0), GRID).T
     grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 3).astype(np.float32)
     doubles = grid.astype(np.float64)
     truth = inside(igl.winding_number(closed.vertices, closed.faces, doubles))
     ours, theirs = (np.count_nonzero(inside(windings) != truth) for windings in (
         Tree(library, holed).windings(grid), igl.fast_winding_number(holed.vertices, holed.faces, doubles)))
-    print(f"Wrong insides of {len(grid)}, with {1 - kept.mean():.0%} of the {closed.name} cut away: "
-          f"ours {ours}, libigl {theirs}")
+    cut = 1 - len(holed.faces) / len(closed.faces)
+    print(f"Wrong insides of {len(grid)}, with {cut:.0%} of the {closed.name} cut away: ours {ours}, libigl {theirs}")
 
 
 TABLES = {
@@ -217,7 +220,7 @@ TABLES = {
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("meshes", nargs="*", type=Path, help="files to measure besides the generated ball")
+    parser.add_argument("meshes", nargs="*", type=Path, help="files to measure besides the generated balls")
     parser.add_argument("--only", choices=[*TABLES, "holes"])
     parser.add_argument("--points", type=int, default=200000, help="in each timed set (default: %(default)s)")
     parser.add_argument("--sample", type=int, default=2000, help="of those, with exact winding numbers (%(default)s)")
@@ -229,7 +232,7 @@ def main() -> None:
     library, ball = load_library(), bumpy_ball()
     tables = [table for name, table in TABLES.items() if arguments.only in (None, name)]
     cases = []
-    for mesh in [ball, *map(read_mesh, arguments.meshes)] if tables else []:
+    for mesh in [ball, cut_holes(ball), *map(read_mesh, arguments.meshes)] if tables else []:
         tree = Tree(library, mesh)
         for name, points in point_sets(mesh, arguments.points).items():
             exact = igl.winding_number(mesh.vertices, mesh.faces, points[:arguments.sample].astype(np.float64))
@@ -243,7 +246,7 @@ def main() -> None:
             print(f"{label:28}{ratio:8.2f}{details}", flush=True)
         print(f"{'geometric mean':28}{geometric_mean(ratios):8.2f}\n")
     if arguments.only in (None, "holes"):
-        count_wrong_insides(library, ball)
+        count_wrong_insides(library, ball, cut_holes(ball))
 
 
 if __name__ == "__main__":

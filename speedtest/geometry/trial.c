@@ -10,7 +10,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { SEEDS = 16, QUICK_SEEDS = 4 };
+enum { SEEDS = 16, QUICK_SEEDS = 4, FEWEST_RUNS = 64 };
 enum { CHUNK = 64, MAX_WRONG = 16 };
 
 static batch source_of(bench *b, input_source source, batch_size size) {
@@ -57,8 +57,10 @@ void trial_fill(trial *t, size_t stride) {
     t->inputs = q->make_input ? allocate(t->count, q->input_size) : NULL;
     t->results = unwritten(t->capacity, q->result_size);
     t->offsets = q->has_lists ? (size_t *)allocate(t->count + 1, sizeof(size_t)) : NULL;
+    /* Neighbours stay together, if there are enough, so that the caches help as much as they would with all inputs. */
+    const size_t run = t->count >= (size_t)FEWEST_RUNS * TILE_RAYS ? TILE_RAYS : 1;
     for (size_t i = 0; q->make_input && i < t->count; i++)
-        q->make_input(t, i * stride, (char *)t->inputs + i * q->input_size);
+        q->make_input(t, i / run * run * stride + i % run, (char *)t->inputs + i * q->input_size);
 }
 
 void trial_ask(trial *t) {
@@ -87,7 +89,7 @@ void trial_begin_row(const trial *t, unsigned layout, unsigned quality) {
 void trial_speed_cells(const trial *t, double seconds) {
     const double count = (double)t->count;
     cell_count("count", "count", t->count);
-    cell_number("per_second", "a second", 0, count / seconds);
+    cell_number("per_second", "a second", count / seconds < 100 ? 2 : 0, count / seconds);
     cell_number("microseconds", "us each", 4, 1e6 * seconds / count);
     if (!t->offsets && !t->q->found) return;
     size_t found = t->offsets ? t->offsets[t->count] : 0;

@@ -52,7 +52,7 @@ struct trial {
 trial trial_open(bench *b, const question *q, unsigned layout, unsigned quality, batch_size size);
 void trial_close(trial *t);
 
-/* Takes every `stride`-th input of the source, and marks the answers as unwritten. */
+/* Takes one in `stride` of the source's inputs, and marks the answers as unwritten. */
 void trial_fill(trial *t, size_t stride);
 
 /* Answers the inputs, after making room for lists if they need more. */
