@@ -1949,15 +1949,18 @@ TBVHI_INLINE void tbvhi_cross(const double a[3], const double b[3], double out[3
 }
 
 TBVHI_INLINE void tbvhi_subtract(const double a[3], const double b[3], double out[3]) {
+    TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] - b[axis];
 }
 
 TBVHI_INLINE void tbvhi_scale(const double a[3], double factor, double out[3]) {
+    TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] * factor;
 }
 
 /* a + factor b. `out` may be either. */
 TBVHI_INLINE void tbvhi_add_scaled(const double a[3], const double b[3], double factor, double out[3]) {
+    TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] + factor * b[axis];
 }
 
@@ -3052,6 +3055,7 @@ static bool tbvhi_shape_is_valid(const tbvh_bvh *bvh, uint32_t link) {
 
 /* `transform` may be NULL, for the identity. */
 TBVHI_INLINE void tbvhi_to_world(const float *transform, const float point[3], double out[3]) {
+    TBVHI_UNROLL
     for (size_t axis = 0; axis < 3; axis++) {
         out[axis] = point[axis];
         if (!transform) continue;
@@ -3225,8 +3229,10 @@ TBVHI_NOINLINE tbvhi_triangles tbvhi_read_triangles(const tbvh_bvh *bvh, uint32_
 /* The vertices of one triangle under `transform`, which may be NULL. False if nothing may find it. */
 static bool tbvhi_world_triangle(tbvhi_triangles leaf, size_t lane, const float *transform, double vertices[3][3]) {
     uint32_t any_bits = 0;
+    TBVHI_UNROLL
     for (size_t vertex = 0; vertex < 3; vertex++) {
         float point[3];
+        TBVHI_UNROLL
         for (size_t axis = 0; axis < 3; axis++) {
             point[axis] = tbvhi_triangle_row(leaf, axis, vertex)[lane];
             any_bits |= tbvhi_bits(point[axis]);
@@ -15371,79 +15377,89 @@ TBVH_API tbvh_status tbvh_export_winding(const tbvh_bvh *bvh, void *bytes, size_
 typedef struct tbvhi_body {
     double origin[3], axis[3], radius;
     double dir[3]; /* of length 1, or 0 */
-    double axis_length;
-    double grain; /* the most that rounding to floats moves the body at its start */
+    double size;   /* no point of it is farther from 0 at its start */
+    double grain;  /* the most that rounding to floats moves the body at its start */
+    bool is_capsule;
 } tbvhi_body;
 
 typedef struct tbvhi_obstacle {
     double corners[3][3], edges[3][3];
-    double normal[3]; /* of length 1, or 0 if the triangle has no area */
-    double area;      /* twice over */
-    double noise;     /* a distance below this may be the rounding of doubles alone */
-    double bump;      /* how far the rounding of its vertices may have put it out of its neighbours' plane */
+    double inward[3][3], limits[3]; /* each edge's plane, at a right angle to the triangle's */
+    double normal[3];               /* of length 1, or 0 if the triangle has no area */
+    /* The core's height over the triangle's plane at its start, and what a unit of travel and the axis add to that. */
+    double height, climb, rise;
+    double noise; /* a distance below this may be the rounding of doubles alone */
+    double bump;  /* how far the rounding of its vertices may have put it out of its neighbours' plane */
+    bool has_area;
 } tbvhi_obstacle;
 
 typedef struct tbvhi_gap {
     double travel;    /* of the body, when the gap was measured */
     double distance;  /* negative if the core pierces the triangle */
     double normal[3]; /* from the triangle to the core */
+    double approach;  /* how fast the distance falls with the travel */
     double u, v;
 } tbvhi_gap;
 
-/* These are 2^-44 of the coordinates, and a squared sine of 2^-20, below which a plain cross product is too rough. */
+/* These are 2^-44 of the coordinates, and the squared ratio of width to length, 2^-24, below which a plain cross
+ * product is too rough. */
 #define TBVHI_GAP_NOISE (256 * DBL_EPSILON)
-#define TBVHI_SLIVER (1.0 / 1048576)
+#define TBVHI_SLIVER (1.0 / 16777216)
 
 /* `shift` is the size of the translation that brought the vertices into the world. */
-static void tbvhi_set_obstacle(tbvhi_obstacle *to, const tbvhi_body *body, double vertices[3][3], double shift) {
-    double largest = 0;
+TBVHI_INLINE void tbvhi_set_obstacle(tbvhi_obstacle *to, const tbvhi_body *body, double vertices[3][3], double shift) {
+    double normal[3];
     TBVHI_UNROLL
     for (unsigned i = 0; i < 3; i++) {
         tbvhi_subtract(vertices[i], body->origin, to->corners[i]);
         tbvhi_subtract(vertices[(i + 1) % 3], vertices[i], to->edges[i]);
-        largest = tbvhi_maxd(largest, tbvhi_dot(vertices[i], vertices[i]));
     }
-    largest = sqrt(largest) + shift;
-    to->noise = TBVHI_GAP_NOISE * largest;
-    to->bump = 2 * TBVHI_ROUNDING * largest;
-    tbvhi_cross(to->edges[0], to->edges[1], to->normal);
-    const double sides = tbvhi_dot(to->edges[0], to->edges[0]) * tbvhi_dot(to->edges[1], to->edges[1]);
-    if (TBVHI_RARELY(tbvhi_dot(to->normal, to->normal) < TBVHI_SLIVER * sides))
+    const double squared_sides = tbvhi_dot(to->edges[0], to->edges[0]) + tbvhi_dot(to->edges[1], to->edges[1]);
+    const double size = sqrt(tbvhi_dot(vertices[0], vertices[0]) + squared_sides) + shift;
+    to->noise = TBVHI_GAP_NOISE * size;
+    to->bump = 2 * TBVHI_ROUNDING * size;
+    tbvhi_cross(to->edges[0], to->edges[1], normal);
+    if (TBVHI_RARELY(tbvhi_dot(normal, normal) < TBVHI_SLIVER * squared_sides * squared_sides))
         for (unsigned axis = 0; axis < 3; axis++)
-            to->normal[axis] = tbvhi_area(vertices[0], vertices[1], vertices[2], axis, TBVHI_GAP_NOISE);
-    to->area = sqrt(tbvhi_dot(to->normal, to->normal));
-    if (to->area > 0) tbvhi_scale(to->normal, 1 / to->area, to->normal);
+            normal[axis] = tbvhi_area(vertices[0], vertices[1], vertices[2], axis, TBVHI_GAP_NOISE);
+    to->has_area = tbvhi_dot(normal, normal) > 0;
+    tbvhi_normalize(normal);
+    memcpy(to->normal, normal, sizeof normal);
+    to->height = -tbvhi_dot(to->corners[0], normal);
+    to->climb = tbvhi_dot(body->dir, normal);
+    to->rise = tbvhi_dot(body->axis, normal);
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        tbvhi_cross(normal, to->edges[i], to->inward[i]);
+        to->limits[i] = tbvhi_dot(to->corners[i], to->inward[i]);
+    }
 }
 
-/* Sets the gap's normal and distance to those of the triangle's plane, on the side that has more of the core. Returns
- * the share of the axis at which the core is nearest to the plane. */
-TBVHI_INLINE double tbvhi_gap_to_plane(const tbvhi_body *body, const tbvhi_obstacle *obstacle, tbvhi_gap *gap) {
-    const double *normal = obstacle->normal;
-    const double height = gap->travel * tbvhi_dot(body->dir, normal) - tbvhi_dot(obstacle->corners[0], normal);
-    const double rise = tbvhi_dot(body->axis, normal), side = copysign(1, 2 * height + rise + DBL_MIN);
-    tbvhi_scale(normal, side, gap->normal);
-    gap->distance = side * height + tbvhi_mind(side * rise, 0);
-    return rise == 0 ? 0 : tbvhi_clamp(-height / rise, 0, 1);
+/* Sets the gap's normal and distance to those of the triangle's plane, on the side that has more of the core. A tie
+ * goes to the front. Returns the height of the core's start. */
+TBVHI_INLINE double tbvhi_gap_to_plane(const tbvhi_obstacle *obstacle, tbvhi_gap *gap) {
+    const double height = obstacle->height + gap->travel * obstacle->climb;
+    const double side = copysign(1, 2 * height + obstacle->rise + DBL_MIN);
+    tbvhi_scale(obstacle->normal, side, gap->normal);
+    gap->approach = -side * obstacle->climb;
+    gap->distance = side * height + tbvhi_mind(side * obstacle->rise, 0);
+    return height;
 }
 
 /* The shortest step from an edge to the core, which starts at `from` as seen from the edge's start. Returns the share
- * of the edge at which it begins. */
-TBVHI_INLINE double tbvhi_step_from_edge(const tbvhi_body *body, const double edge[3], const double from[3],
+ * of the edge at which it begins. `axis` is NULL for a sphere. */
+TBVHI_INLINE double tbvhi_step_from_edge(const double *axis, const double edge[3], const double from[3],
                                          double step[3]) {
     const double squared = tbvhi_dot(edge, edge) + DBL_MIN;
     double along = tbvhi_dot(from, edge), skew[3], moment[3];
-    if (body->axis_length > 0) {
-        tbvhi_cross(body->axis, edge, skew);
+    if (axis) {
+        tbvhi_cross(axis, edge, skew);
         tbvhi_cross(edge, from, moment);
-        along += tbvhi_dot(body->axis, edge) *
-                 tbvhi_clamp(tbvhi_dot(moment, skew) / (tbvhi_dot(skew, skew) + DBL_MIN), 0, 1);
+        along += tbvhi_dot(axis, edge) * tbvhi_clamp(tbvhi_dot(moment, skew) / (tbvhi_dot(skew, skew) + DBL_MIN), 0, 1);
     }
     const double share = tbvhi_mind(tbvhi_maxd(along, 0), squared) / squared;
     tbvhi_add_scaled(from, edge, -share, step);
-    if (body->axis_length > 0) {
-        const double height = -tbvhi_dot(step, body->axis) / (body->axis_length * body->axis_length);
-        tbvhi_add_scaled(step, body->axis, tbvhi_clamp(height, 0, 1), step);
-    }
+    if (axis) tbvhi_add_scaled(step, axis, tbvhi_clamp(-tbvhi_dot(step, axis) / tbvhi_dot(axis, axis), 0, 1), step);
     return share;
 }
 
@@ -15451,52 +15467,54 @@ TBVHI_INLINE double tbvhi_step_from_edge(const tbvhi_body *body, const double ed
  * along the triangle's normal. */
 TBVHI_NOINLINE void tbvhi_measure_gap(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double travel,
                                       tbvhi_gap *gap) {
+    const double *axis = body->is_capsule ? body->axis : NULL;
     gap->travel = travel;
-    const double lowest = tbvhi_gap_to_plane(body, obstacle, gap);
-    double from[3][3], weights[3], probe[3], across[3];
+    const double height = tbvhi_gap_to_plane(obstacle, gap);
+    double start[3], probe[3], weights[3]; /* of the vertices opposite the edges */
+    tbvhi_scale(body->dir, travel, start);
+    memcpy(probe, start, sizeof probe);
+    if (obstacle->rise != 0) tbvhi_add_scaled(start, body->axis, tbvhi_clamp(-height / obstacle->rise, 0, 1), probe);
     TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++) {
-        tbvhi_scale(body->dir, travel, from[i]);
-        tbvhi_subtract(from[i], obstacle->corners[i], from[i]);
-        tbvhi_add_scaled(from[i], body->axis, lowest, probe);
-        tbvhi_cross(obstacle->edges[i], probe, across);
-        weights[i] = tbvhi_dot(across, obstacle->normal); /* of the vertex opposite edge i */
-    }
-    if (tbvhi_mind(tbvhi_mind(weights[0], weights[1]), weights[2]) > 0) {
+    for (unsigned i = 0; i < 3; i++) weights[i] = tbvhi_dot(probe, obstacle->inward[i]) - obstacle->limits[i];
+    unsigned beyond = 0; /* a bit for each edge that the probe is not inside of */
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) beyond |= (weights[i] > 0 ? 0u : 1u) << i;
+    if (!beyond) {
         const double per_sum = 1 / (weights[0] + weights[1] + weights[2]);
         gap->u = weights[2] * per_sum;
         gap->v = weights[0] * per_sum;
         return;
     }
 
-    double steps[3][3], shares[3], least = DBL_MAX;
-    unsigned edge = 0;
-    TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++) {
-        shares[i] = tbvhi_step_from_edge(body, obstacle->edges[i], from[i], steps[i]);
-        const double squared = tbvhi_dot(steps[i], steps[i]);
-        edge = squared < least ? i : edge;
-        least = tbvhi_mind(squared, least);
+    double least = DBL_MAX, shortest[3] = {0, 0, 0};
+    for (beyond = axis ? TBVHI_LANES_XYZ : beyond; beyond; beyond &= beyond - 1) {
+        const unsigned i = tbvhi_lowest_bit(beyond);
+        double from[3], step[3];
+        tbvhi_subtract(start, obstacle->corners[i], from);
+        const double share = tbvhi_step_from_edge(axis, obstacle->edges[i], from, step),
+                     squared = tbvhi_dot(step, step);
+        if (squared >= least) continue;
+        least = squared;
+        memcpy(shortest, step, sizeof step);
+        gap->u = i == 0 ? share : i == 1 ? 1 - share : 0;
+        gap->v = i == 0 ? 0 : i == 1 ? share : 1 - share;
     }
-    weights[edge] = 0;
-    weights[(edge + 1) % 3] = 1 - shares[edge];
-    weights[(edge + 2) % 3] = shares[edge];
-    gap->u = weights[2];
-    gap->v = weights[0];
     const double distance = sqrt(least);
-    if (TBVHI_RARELY(!(distance > obstacle->noise))) {
+    if (distance > obstacle->noise) {
+        gap->distance = distance;
+        tbvhi_scale(shortest, 1 / distance, gap->normal);
+    } else {
         gap->distance = tbvhi_mind(gap->distance, 0);
-        if (obstacle->area == 0) gap->normal[2] = 1; /* any way leads out */
-        return;
+        if (!obstacle->has_area) gap->normal[2] = 1; /* any way leads out */
     }
-    gap->distance = distance;
-    tbvhi_scale(steps[edge], 1 / distance, gap->normal);
+    gap->approach = -tbvhi_dot(gap->normal, body->dir);
 }
 
 /* The triangle's end of the gap. */
 TBVHI_INLINE void tbvhi_foot_of_gap(const tbvhi_obstacle *obstacle, const tbvhi_gap *gap, double foot[3]) {
-    tbvhi_add_scaled(obstacle->corners[0], obstacle->edges[0], gap->u, foot);
-    tbvhi_add_scaled(foot, obstacle->edges[2], -gap->v, foot);
+    tbvhi_scale(obstacle->corners[0], 1 - gap->u - gap->v, foot);
+    tbvhi_add_scaled(foot, obstacle->corners[1], gap->u, foot);
+    tbvhi_add_scaled(foot, obstacle->corners[2], gap->v, foot);
 }
 
 /* ---- Whether one triangle stops a swept body, and where ----
@@ -15544,10 +15562,6 @@ TBVHI_INLINE double tbvhi_less_a_graze(const tbvhi_body *body, const tbvhi_obsta
     return tbvhi_maxd(distance - TBVHI_GRAZE * tbvhi_grain(body, obstacle, travel) - obstacle->bump, distance / 2);
 }
 
-TBVHI_INLINE double tbvhi_approach(const tbvhi_body *body, const tbvhi_gap *gap) {
-    return -tbvhi_dot(gap->normal, body->dir);
-}
-
 /* A distance to come to: the greater of a length and a number of grains. */
 typedef struct tbvhi_level {
     double length, grains;
@@ -15556,7 +15570,7 @@ typedef struct tbvhi_level {
 /* How much further the body can go before the gap's tangent meets the level, or DBL_MAX if it never does. */
 TBVHI_INLINE double tbvhi_safe_step(const tbvhi_body *body, const tbvhi_obstacle *obstacle, const tbvhi_gap *gap,
                                     tbvhi_level level) {
-    const double grain = tbvhi_grain(body, obstacle, gap->travel), approach = tbvhi_approach(body, gap);
+    const double grain = tbvhi_grain(body, obstacle, gap->travel), approach = gap->approach;
     const double over_length = gap->distance - level.length, over_grains = gap->distance - level.grains * grain;
     const double approach_to_grains = approach + level.grains * TBVHI_GRAIN_GROWTH;
     if (tbvhi_mind(over_length, over_grains) <= TBVHI_NEAR_ENOUGH * grain) return 0;
@@ -15567,12 +15581,12 @@ TBVHI_INLINE double tbvhi_safe_step(const tbvhi_body *body, const tbvhi_obstacle
 
 /* Moves the gap on until it has closed to the level. False if it does not within a travel of `limit`, or if the body's
  * approach falls below `least_approach` first. */
-static bool tbvhi_advance(const tbvhi_body *body, const tbvhi_obstacle *obstacle, tbvhi_gap *gap, tbvhi_level level,
-                          double least_approach, double limit) {
+TBVHI_INLINE bool tbvhi_advance(const tbvhi_body *body, const tbvhi_obstacle *obstacle, tbvhi_gap *gap,
+                                tbvhi_level level, double least_approach, double limit) {
     for (unsigned i = 0; i < TBVHI_MOST_ADVANCES; i++) {
         const double step = tbvhi_safe_step(body, obstacle, gap, level);
         if (step == 0) break;
-        if (step > limit - gap->travel || tbvhi_approach(body, gap) < least_approach) return false;
+        if (step > limit - gap->travel || gap->approach < least_approach) return false;
         tbvhi_measure_gap(body, obstacle, gap->travel + step, gap);
     }
     return true;
@@ -15585,7 +15599,7 @@ static bool tbvhi_advance(const tbvhi_body *body, const tbvhi_obstacle *obstacle
 static bool tbvhi_find_touch(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double limit, tbvhi_gap *gap) {
     const tbvhi_level radius = {body->radius, TBVHI_LEAST_RADIUS};
     gap->travel = 0;
-    (void)tbvhi_gap_to_plane(body, obstacle, gap);
+    (void)tbvhi_gap_to_plane(obstacle, gap);
     const double to_plane = tbvhi_safe_step(body, obstacle, gap, radius);
     if (to_plane > limit) return false;
     tbvhi_measure_gap(body, obstacle, to_plane, gap);
@@ -15596,7 +15610,7 @@ static bool tbvhi_find_touch(const tbvhi_body *body, const tbvhi_obstacle *obsta
 static bool tbvhi_sinks_in(const tbvhi_body *body, const tbvhi_obstacle *obstacle, const tbvhi_gap *touch,
                            double distance) {
     const tbvhi_level deep = {tbvhi_less_a_graze(body, obstacle, touch->travel, distance), 0};
-    const double approach = tbvhi_approach(body, touch);
+    const double approach = touch->approach;
     if (approach < TBVHI_LEAST_APPROACH) return false;
     /* Most bodies pass that near to the very point that they touch. */
     if (touch->distance * touch->distance * (1 - approach * approach) < deep.length * deep.length) return true;
@@ -15605,219 +15619,32 @@ static bool tbvhi_sinks_in(const tbvhi_body *body, const tbvhi_obstacle *obstacl
 }
 
 /* Whether the gap widens faster than the guard does. */
-TBVHI_INLINE bool tbvhi_is_leaving(const tbvhi_body *body, const tbvhi_gap *gap) {
-    return tbvhi_approach(body, gap) < -TBVHI_GUARD * TBVHI_GRAIN_GROWTH;
-}
+TBVHI_INLINE bool tbvhi_is_leaving(const tbvhi_gap *gap) { return gap->approach < -TBVHI_GUARD * TBVHI_GRAIN_GROWTH; }
 
-/* Whether a triangle that the body touches also stops it, within a travel of `limit`. The gap is then the contact's.
- * The body is already as near as `allowed` to the surface that the triangle is part of. */
+/* Whether a triangle that the body touches, and is not leaving, stops it, within a travel of `limit`. The gap is then
+ * the contact's. The body is already as near as `allowed` to the surface that the triangle is part of. */
 static bool tbvhi_is_stopped(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double allowed, double limit,
                              tbvhi_gap *gap) {
     const tbvhi_level guard = {0, TBVHI_GUARD};
-    if (tbvhi_is_leaving(body, gap)) return false;
     const bool sinks = tbvhi_sinks_in(body, obstacle, gap, tbvhi_mind(allowed, gap->distance));
     if (!sinks && !tbvhi_advance(body, obstacle, gap, guard, TBVHI_ANY_APPROACH, limit)) return false;
 
     /* An edge that is met within a graze of the face may be an inner edge, whose own normal would be a bump. */
     tbvhi_gap plane = *gap;
-    (void)tbvhi_gap_to_plane(body, obstacle, &plane);
-    if (obstacle->area > 0 && plane.distance >= tbvhi_less_a_graze(body, obstacle, gap->travel, gap->distance) &&
-        (sinks ? tbvhi_approach(body, &plane) >= TBVHI_LEAST_APPROACH : !tbvhi_is_leaving(body, &plane)))
-        memcpy(gap->normal, plane.normal, sizeof gap->normal);
+    (void)tbvhi_gap_to_plane(obstacle, &plane);
+    if (obstacle->has_area && plane.distance >= tbvhi_less_a_graze(body, obstacle, gap->travel, gap->distance) &&
+        (sinks ? plane.approach >= TBVHI_LEAST_APPROACH : !tbvhi_is_leaving(&plane))) {
+        plane.distance = gap->distance;
+        *gap = plane;
+    }
     return true;
-}
-
-/* ---- Lower bounds on how far a swept body travels before it touches boxes and triangles ----
- *
- * These are in floats, and make up for all their rounding by one margin on the radius. */
-
-/* The margin, as a share of the coordinates and the travel. It also covers the least radius. */
-#define TBVHI_SWEEP_MARGIN (2.0 * TBVHI_PAD)
-
-/* A sweep as one tree sees it. */
-typedef struct tbvhi_sweep_view {
-    /* For boxes, in the tree's space: the leading and trailing corners of the body's box, and 1 over its velocity. */
-    float front[3], back[3], per_step[3];
-    uint32_t near_row[3];
-    /* For triangles, in the world, from the middle of the body and in units of its radius with the margin. */
-    const float *transform; /* or NULL */
-    float shift[3], half_axis[3], dir[3], radius, per_radius;
-} tbvhi_sweep_view;
-
-TBVHI_INLINE double tbvhi_sum_of_sizes(const double vector[3]) {
-    return fabs(vector[0]) + fabs(vector[1]) + fabs(vector[2]);
-}
-
-/* `instance` may be NULL, `reach` is the sum of the largest coordinates of the tree's bounds, and `limit` the most that
- * the body travels. */
-TBVHI_INLINE void tbvhi_set_view(tbvhi_sweep_view *view, const tbvhi_body *body, const tbvhi_instance_slot *instance,
-                                 double reach, double limit) {
-    double middle[3], stretch = instance ? 0 : 1;
-    tbvhi_add_scaled(body->origin, body->axis, 0.5, middle);
-    double size = tbvhi_sum_of_sizes(middle) + body->axis_length + body->radius + limit;
-    for (size_t axis = 0; axis < 3 && instance; axis++) {
-        const float *row = instance->transform + 4 * axis;
-        stretch += tbvhi_maxf(tbvhi_maxf(fabsf(row[0]), fabsf(row[1])), fabsf(row[2]));
-        size += fabsf(row[3]);
-        middle[axis] -= row[3];
-    }
-    const double radius = body->radius + TBVHI_SWEEP_MARGIN * (size + stretch * reach) + FLT_MIN;
-    view->transform = instance ? instance->transform : NULL;
-    view->radius = tbvhi_saturate(radius);
-    view->per_radius = (float)(1 / radius);
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) {
-        double center = middle[axis], step = body->dir[axis], extent = radius + fabs(body->axis[axis]) / 2;
-        if (instance) {
-            const double row[3] = {instance->inverse[axis][0], instance->inverse[axis][1], instance->inverse[axis][2]};
-            center = tbvhi_dot(row, middle);
-            step = tbvhi_dot(row, body->dir);
-            extent = radius * sqrt(tbvhi_dot(row, row)) + fabs(tbvhi_dot(row, body->axis)) / 2;
-        }
-        view->front[axis] = tbvhi_saturate(center + copysign(extent, step));
-        view->back[axis] = tbvhi_saturate(center - copysign(extent, step));
-        view->per_step[axis] = (float)copysign(1 / tbvhi_maxd(fabs(step), FLT_MIN), step);
-        view->near_row[axis] = 2 * axis + tbvhi_sign_bit(view->per_step[axis]);
-        view->shift[axis] = tbvhi_saturate(-middle[axis]);
-        view->half_axis[axis] = (float)(body->axis[axis] / 2) * view->per_radius;
-        view->dir[axis] = (float)body->dir[axis];
-    }
-}
-
-/* Gives the travel to each child, and returns a bit for each that is within `limit`. */
-TBVHI_INLINE unsigned tbvhi_sweep_children(const tbvhi_sweep_view *view, const tbvhi_node *node, float limit,
-                                           uint32_t *keys) {
-    unsigned missed = 0;
-    TBVHI_UNROLL
-    for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4) {
-        tbvhi_f4 enter = tbvhi_f4_splat(0.0f), leave = tbvhi_f4_splat(limit);
-        TBVHI_UNROLL
-        for (unsigned axis = 0; axis < 3; axis++) {
-            const tbvhi_f4 to_near = tbvhi_f4_sub(tbvhi_f4_load(&node->planes[view->near_row[axis]][first]),
-                                                  tbvhi_f4_splat(view->front[axis]));
-            const tbvhi_f4 to_far = tbvhi_f4_sub(tbvhi_f4_load(&node->planes[view->near_row[axis] ^ 1u][first]),
-                                                 tbvhi_f4_splat(view->back[axis]));
-            enter = tbvhi_f4_max(tbvhi_f4_scale(to_near, view->per_step[axis]), enter);
-            leave = tbvhi_f4_min(tbvhi_f4_scale(to_far, view->per_step[axis]), leave);
-        }
-        tbvhi_f4_store(keys + first, tbvhi_f4_abs(enter));
-        missed |= tbvhi_f4_less(leave, enter) << first;
-    }
-    return missed ^ TBVHI_ALL_CHILDREN;
-}
-
-/* Four triangles and the body, in the units of the view. All vectors are given by axis. */
-typedef struct tbvhi_four_obstacles {
-    tbvhi_f4 corners[3][3], edges[3][3], dir[3], half_axis[3];
-    tbvhi_f4 travel; /* that the body can make without a touch */
-} tbvhi_four_obstacles;
-
-/* Far less than the margin, in those units. It keeps a divisor from being 0. */
-#define TBVHI_SWEEP_TINY 1e-18f
-
-TBVHI_INLINE void tbvhi_load_obstacles(const tbvhi_sweep_view *view, tbvhi_triangles leaf, unsigned first,
-                                       tbvhi_four_obstacles *four) {
-    TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++) {
-        tbvhi_f4 local[3];
-        TBVHI_UNROLL
-        for (unsigned axis = 0; axis < 3; axis++)
-            local[axis] = tbvhi_f4_load(tbvhi_triangle_row(leaf, axis, i) + first);
-        TBVHI_UNROLL
-        for (size_t axis = 0; axis < 3; axis++) {
-            tbvhi_f4 turned = local[axis];
-            if (view->transform) {
-                const float *row = view->transform + 4 * axis;
-                const tbvhi_f4 factors[3] = {tbvhi_f4_splat(row[0]), tbvhi_f4_splat(row[1]), tbvhi_f4_splat(row[2])};
-                turned = tbvhi_f4_dot(factors, local);
-            }
-            four->corners[i][axis] =
-                tbvhi_f4_scale(tbvhi_f4_add(turned, tbvhi_f4_splat(view->shift[axis])), view->per_radius);
-        }
-    }
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) {
-        TBVHI_UNROLL
-        for (unsigned i = 0; i < 3; i++)
-            four->edges[i][axis] = tbvhi_f4_sub(four->corners[(i + 1) % 3][axis], four->corners[i][axis]);
-        four->dir[axis] = tbvhi_f4_splat(view->dir[axis]);
-        four->half_axis[axis] = tbvhi_f4_splat(view->half_axis[axis]);
-    }
-    four->travel = tbvhi_f4_splat(0.0f);
-}
-
-/* Lets the body travel on for as long as a plane parts it from the triangle. `toward` is the plane's normal, from the
- * body to the triangle. The bound holds for any direction at all, so that direction's own rounding does not matter. */
-TBVHI_INLINE void tbvhi_travel_to_plane(tbvhi_four_obstacles *four, const tbvhi_f4 toward[3]) {
-    const tbvhi_f4 tiny = tbvhi_f4_splat(TBVHI_SWEEP_TINY), approach = tbvhi_f4_dot(toward, four->dir);
-    const tbvhi_f4 nearest =
-        tbvhi_f4_min(tbvhi_f4_min(tbvhi_f4_dot(toward, four->corners[0]), tbvhi_f4_dot(toward, four->corners[1])),
-                     tbvhi_f4_dot(toward, four->corners[2]));
-    const tbvhi_f4 extent = tbvhi_f4_add(tbvhi_f4_sqrt(tbvhi_f4_add(tbvhi_f4_dot(toward, toward), tiny)),
-                                         tbvhi_f4_abs(tbvhi_f4_dot(toward, four->half_axis)));
-    const tbvhi_f4 gap = tbvhi_f4_sub(nearest, tbvhi_f4_mad(approach, four->travel, extent));
-    four->travel =
-        tbvhi_f4_add(four->travel, tbvhi_f4_div(tbvhi_f4_max(gap, tbvhi_f4_splat(0.0f)), tbvhi_f4_max(approach, tiny)));
-}
-
-TBVHI_INLINE void tbvhi_toward_face(const tbvhi_four_obstacles *four, tbvhi_f4 toward[3]) {
-    const tbvhi_f4 zero = tbvhi_f4_splat(0.0f);
-    tbvhi_f4_cross(four->edges[0], four->edges[1], toward);
-    const tbvhi_f4 side =
-        tbvhi_f4_if_less(tbvhi_f4_dot(toward, four->corners[0]), zero, tbvhi_f4_splat(-1.0f), tbvhi_f4_splat(1.0f));
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) toward[axis] = tbvhi_f4_mul(toward[axis], side);
-}
-
-/* The step from the body's middle to the nearest point of any edge. */
-TBVHI_INLINE void tbvhi_toward_edges(const tbvhi_four_obstacles *four, tbvhi_f4 toward[3]) {
-    tbvhi_f4 least = tbvhi_f4_splat(FLT_MAX);
-    TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++) {
-        const tbvhi_f4 *edge = four->edges[i];
-        tbvhi_f4 step[3];
-        TBVHI_UNROLL
-        for (unsigned axis = 0; axis < 3; axis++)
-            step[axis] = tbvhi_f4_sub(four->corners[i][axis], tbvhi_f4_mul(four->dir[axis], four->travel));
-        const tbvhi_f4 squared = tbvhi_f4_add(tbvhi_f4_dot(edge, edge), tbvhi_f4_splat(TBVHI_SWEEP_TINY));
-        const tbvhi_f4 back = tbvhi_f4_clamp(tbvhi_f4_div(tbvhi_f4_dot(step, edge), squared), -1.0f, 0.0f);
-        TBVHI_UNROLL
-        for (unsigned axis = 0; axis < 3; axis++) step[axis] = tbvhi_f4_sub(step[axis], tbvhi_f4_mul(edge[axis], back));
-        const tbvhi_f4 length = tbvhi_f4_dot(step, step);
-        TBVHI_UNROLL
-        for (unsigned axis = 0; axis < 3; axis++)
-            toward[axis] = i == 0 ? step[axis] : tbvhi_f4_if_less(length, least, step[axis], toward[axis]);
-        least = tbvhi_f4_min(length, least);
-    }
-}
-
-/* Gives the travel to each triangle, and returns a bit for each that is within `limit`. */
-TBVHI_INLINE unsigned tbvhi_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf, float limit,
-                                            float *travels) {
-    const tbvhi_f4 farthest = tbvhi_f4_splat(limit * view->per_radius);
-    unsigned within = 0;
-    for (unsigned first = 0; first < leaf.count; first += 4) {
-        tbvhi_four_obstacles four;
-        tbvhi_f4 toward[3];
-        tbvhi_load_obstacles(view, leaf, first, &four);
-        tbvhi_toward_face(&four, toward);
-        tbvhi_travel_to_plane(&four, toward);
-        unsigned lanes = ((1u << leaf.count) - 1) >> first & TBVHI_LANES_XYZW & ~tbvhi_f4_less(farthest, four.travel);
-        if (!lanes) continue;
-        tbvhi_toward_edges(&four, toward);
-        tbvhi_travel_to_plane(&four, toward);
-        lanes &= ~tbvhi_f4_less(farthest, four.travel);
-        tbvhi_f4_store(travels + first, tbvhi_f4_abs(tbvhi_f4_scale(four.travel, view->radius)));
-        within |= lanes << first;
-    }
-    return within;
 }
 
 /* ---- The search for a sweep's first contact, among the triangles that a walk offers ----
  *
  * A body that starts sunk in a floor would be stopped by each of the floor's triangles that it has yet to reach. So a
  * triangle that it starts in can be a support: those that lie behind its tangent plane count as the same surface, and
- * stop the body only if it would sink deeper into them. Supports are looked for only when a contact calls for one. */
+ * stop the body only if it would sink deeper into them. */
 
 /* A triangle that the body touches. It is none if `prim` is TBVH_NONE. */
 typedef struct tbvhi_touch {
@@ -15831,90 +15658,577 @@ typedef struct tbvhi_touch {
 /* A surface may rise from a support's plane at this slope, since a small triangle's normal is rough. */
 #define TBVHI_SUPPORT_SLOPE (1.0 / 64)
 
+/* What a walk looks for. The first walk changes its goal to the second if it meets an overlap that is deeper than
+ * rounding makes them. */
+typedef enum {
+    TBVHI_SEEK_CONTACT,
+    TBVHI_SEEK_DEEPEST,
+    TBVHI_SEEK_CONTACT_WHILE_SUNK,
+    TBVHI_SEEK_SUPPORT /* the deepest overlap that has the stopper behind it, and is behind no support itself */
+} tbvhi_sweep_goal;
+
 typedef struct tbvhi_sweep_search {
     tbvhi_body body;
     double speed; /* the length of the caller's `dir` */
-    double limit; /* the travel beyond which nothing can win */
+    double limit; /* the travel beyond which nothing can win; below 0, the negative of the depth to beat */
     tbvhi_rules rules;
-    tbvhi_touch first;      /* the contact so far */
-    tbvhi_obstacle stopper; /* its triangle */
-    tbvhi_touch deepest;    /* of the overlaps at the start */
-    bool seeks_support;     /* whether only the overlaps count that have the stopper behind them */
+    tbvhi_sweep_goal goal;
+    tbvhi_touch first;   /* the contact so far */
+    tbvhi_touch deepest; /* of the overlaps at the start */
+    tbvhi_touch guarded; /* see tbvhi_note_guard */
+    /* The triangle of the best touch so far, and the one on offer. They swap between two places, to spare a copy. */
+    tbvhi_obstacle *stopper, *offered, obstacles[2];
     unsigned support_count;
-    tbvhi_touch supports[TBVHI_MOST_SUPPORTS];
+    tbvhi_touch supports[TBVHI_MOST_SUPPORTS]; /* the deepest overlap, and then any others */
 } tbvhi_sweep_search;
 
 /* A t that is never beyond the travel. */
-static float tbvhi_t_of(const tbvhi_sweep_search *search, double travel) {
-    if (travel == 0) return 0.0f;
+TBVHI_INLINE float tbvhi_t_of(const tbvhi_sweep_search *search, double travel) {
+    if (travel <= 0) return 0.0f;
     const double t = travel / search->speed;
     const float rounded = tbvhi_rounded(tbvhi_saturate(t));
     return tbvhi_float(tbvhi_bits(rounded) - (rounded > t));
 }
 
-static bool tbvhi_is_behind(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle,
-                            const tbvhi_touch *support) {
+static bool tbvhi_is_behind(const tbvhi_body *body, const tbvhi_obstacle *obstacle, const tbvhi_touch *support) {
     const double slope = support->gap.distance > 0 ? TBVHI_SUPPORT_SLOPE : 0;
-    const double slack = TBVHI_GRAZE * search->body.grain + obstacle->bump;
     for (unsigned i = 0; i < 3; i++) {
         double apart[3];
         tbvhi_subtract(obstacle->corners[i], support->foot, apart);
-        if (tbvhi_dot(apart, support->gap.normal) > slack + slope * sqrt(tbvhi_dot(apart, apart))) return false;
+        const double height = tbvhi_dot(apart, support->gap.normal) - TBVHI_GRAZE * body->grain - obstacle->bump;
+        if (height > 0 && height * height > slope * slope * tbvhi_dot(apart, apart)) return false;
     }
     return true;
 }
 
+/* Of the supports that the triangle lies behind, the deepest. NULL if there is none. */
+TBVHI_INLINE const tbvhi_touch *tbvhi_support_of(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle) {
+    const tbvhi_touch *deepest = NULL;
+    for (const tbvhi_touch *support = search->supports; support < search->supports + search->support_count; support++)
+        if ((!deepest || support->depth > deepest->depth) && tbvhi_is_behind(&search->body, obstacle, support))
+            deepest = support;
+    return deepest;
+}
+
 /* The earlier touch wins, then the deeper, and then the one with the lower numbers. */
-static bool tbvhi_touch_beats(const tbvhi_touch *touch, const tbvhi_touch *best) {
+TBVHI_INLINE bool tbvhi_touch_beats(const tbvhi_touch *touch, const tbvhi_touch *best) {
     if (best->prim == TBVH_NONE) return true;
     if (touch->gap.travel != best->gap.travel) return touch->gap.travel < best->gap.travel;
     if (touch->depth != best->depth) return touch->depth > best->depth;
     return tbvhi_tie_rank(touch->instance, touch->prim) < tbvhi_tie_rank(best->instance, best->prim);
 }
 
-/* Completes a touch that has its gap and its numbers, and returns whether it beats `best` and passes the filter. */
-static bool tbvhi_touch_wins(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch,
-                             const tbvhi_touch *best) {
+/* Puts a touch of the triangle on offer in place of `best`, if it wins and the filter agrees. */
+static bool tbvhi_take_touch(const tbvhi_sweep_search *search, const tbvhi_touch *touch, tbvhi_touch *best) {
     const tbvhi_gap *gap = &touch->gap;
-    touch->depth = gap->travel > 0 ? 0 : tbvhi_maxd(tbvhi_radius_at_start(&search->body, obstacle) - gap->distance, 0);
     if (!tbvhi_touch_beats(touch, best)) return false;
-    tbvhi_foot_of_gap(obstacle, gap, touch->foot);
-    if (!search->rules.query) return true;
-    const tbvh_hit shown = {tbvhi_t_of(search, gap->travel), (float)gap->u, (float)gap->v, touch->prim,
-                            touch->instance};
-    return tbvhi_passes_filter(&search->rules, &shown);
+    if (search->rules.query) {
+        const tbvh_hit shown = {tbvhi_t_of(search, gap->travel), (float)gap->u, (float)gap->v, touch->prim,
+                                touch->instance};
+        if (!tbvhi_passes_filter(&search->rules, &shown)) return false;
+    }
+    *best = *touch;
+    tbvhi_foot_of_gap(search->offered, gap, best->foot);
+    return true;
 }
 
-static void tbvhi_offer_obstacle(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, uint32_t prim) {
-    const tbvhi_body *body = &search->body;
+/* Rounding must not hide a tie, or the order of the visits would show. */
+TBVHI_INLINE void tbvhi_narrow_search(tbvhi_sweep_search *search, const tbvhi_gap *best) {
+    const double depth = tbvhi_maxd(search->body.radius - tbvhi_maxd(best->distance, 0), 0);
+    search->limit = tbvhi_mind(search->limit, best->travel > 0 ? best->travel * (1 + TBVHI_GAP_NOISE) : -depth);
+}
+
+TBVHI_INLINE void tbvhi_swap_obstacles(tbvhi_sweep_search *search) {
+    tbvhi_obstacle *offered = search->offered;
+    search->offered = search->stopper;
+    search->stopper = offered;
+}
+
+/* A core that starts within the guard must get clear of it or stay put, or rounding could carry it through by many
+ * short steps. The travel that it needs is kept as a negative one, so that the longest wins. */
+static void tbvhi_note_guard(tbvhi_sweep_search *search, tbvhi_touch *touch) {
+    const double within = TBVHI_GUARD * tbvhi_grain(&search->body, search->offered, 0) - touch->gap.distance;
+    if (within <= 0 || touch->gap.distance <= 0) return;
+    touch->gap.travel = within / (touch->gap.approach + TBVHI_GUARD * TBVHI_GRAIN_GROWTH);
+    (void)tbvhi_take_touch(search, touch, &search->guarded);
+}
+
+static void tbvhi_note_contact(tbvhi_sweep_search *search, tbvhi_touch *touch) {
+    const tbvhi_touch *support = tbvhi_support_of(search, search->offered);
+    /* A core that pierces a surface may leave it by way of any of its triangles. */
+    if (search->speed == 0 || (support && support->gap.distance <= 0 && tbvhi_is_leaving(&support->gap))) return;
+    if (tbvhi_is_leaving(&touch->gap)) {
+        tbvhi_note_guard(search, touch);
+        return;
+    }
+    const double allowed = support ? support->gap.distance : tbvhi_radius_at_start(&search->body, search->offered);
+    if (!tbvhi_is_stopped(&search->body, search->offered, allowed, tbvhi_maxd(search->limit, 0), &touch->gap)) return;
+    if (touch->gap.travel > 0) touch->depth = 0;
+    if (!tbvhi_take_touch(search, touch, &search->first)) return;
+    tbvhi_narrow_search(search, &touch->gap);
+    tbvhi_swap_obstacles(search);
+}
+
+static void tbvhi_note_depth(tbvhi_sweep_search *search, const tbvhi_touch *touch) {
+    if (!tbvhi_take_touch(search, touch, &search->deepest) || touch->depth < search->body.grain) return;
+    search->goal = TBVHI_SEEK_DEEPEST;
+    tbvhi_narrow_search(search, &touch->gap);
+    tbvhi_swap_obstacles(search);
+}
+
+static void tbvhi_note_support(tbvhi_sweep_search *search, tbvhi_touch *touch) {
+    tbvhi_foot_of_gap(search->offered, &touch->gap, touch->foot);
+    if (tbvhi_is_behind(&search->body, search->stopper, touch) && !tbvhi_support_of(search, search->offered) &&
+        tbvhi_take_touch(search, touch, &search->deepest))
+        tbvhi_narrow_search(search, &touch->gap);
+}
+
+/* `shift` is as for tbvhi_set_obstacle. */
+TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, double vertices[3][3], double shift, uint32_t prim) {
     tbvhi_touch touch;
+    tbvhi_set_obstacle(search->offered, &search->body, vertices, shift);
+    if (!tbvhi_find_touch(&search->body, search->offered, tbvhi_maxd(search->limit, 0), &touch.gap)) return;
+    const double depth = tbvhi_radius_at_start(&search->body, search->offered) - touch.gap.distance;
+    touch.depth = touch.gap.travel == 0 && depth > 0 ? depth : 0;
     touch.prim = prim;
     touch.instance = search->rules.instance;
-    if (!tbvhi_find_touch(body, obstacle, search->limit, &touch.gap)) return;
-    double allowed = tbvhi_radius_at_start(body, obstacle);
-    if (touch.gap.travel == 0 && touch.gap.distance < allowed &&
-        tbvhi_touch_wins(search, obstacle, &touch, &search->deepest) &&
-        (!search->seeks_support || tbvhi_is_behind(search, &search->stopper, &touch)))
-        search->deepest = touch;
-    if (search->seeks_support || search->speed == 0) return;
-
-    for (const tbvhi_touch *support = search->supports; support < search->supports + search->support_count; support++) {
-        if (!tbvhi_is_behind(search, obstacle, support)) continue;
-        if (support->gap.distance > 0)
-            allowed = tbvhi_mind(allowed, support->gap.distance);
-        else if (tbvhi_is_leaving(body, &support->gap))
-            return; /* The core pierces this surface, and is on its way out. */
-    }
-    if (!tbvhi_is_stopped(body, obstacle, allowed, search->limit, &touch.gap) ||
-        !tbvhi_touch_wins(search, obstacle, &touch, &search->first))
-        return;
-    search->first = touch;
-    search->stopper = *obstacle;
-    /* Rounding must not hide a tie, or the order of the visits would show. */
-    search->limit = tbvhi_mind(search->limit, touch.gap.travel * (1 + TBVHI_GAP_NOISE));
+    if (touch.depth > 0 && search->goal == TBVHI_SEEK_SUPPORT) tbvhi_note_support(search, &touch);
+    if (touch.depth > 0 && search->support_count == 0) tbvhi_note_depth(search, &touch);
+    if (search->goal == TBVHI_SEEK_CONTACT || search->goal == TBVHI_SEEK_CONTACT_WHILE_SUNK)
+        tbvhi_note_contact(search, &touch);
 }
 
-/* ---- The first contact of a swept sphere or capsule: the walk, and the public calls ---- */
+/* ---- A sweep as one tree sees it, for the tests in floats that rule boxes and triangles out ----
+ *
+ * Those tests make up for all their rounding by one margin on the radius, and the radius with that margin is their unit
+ * of length. So no number in them is above a million, at any scale. */
+
+/* The margin, as a share of the coordinates and the travel. It also covers the least radius. */
+#define TBVHI_SWEEP_MARGIN (2.0 * TBVHI_PAD)
+
+/* Far less than the margin, even when squared. It keeps a divisor from being 0. */
+#define TBVHI_SWEEP_TINY 1e-18f
+
+typedef struct tbvhi_sweep_view {
+    /* For boxes, each of the tree's axes is scaled so that the body's sphere fits in the unit ball, and mirrored so
+     * that it moves up. The core then starts between `back` and `front`, and moves by `step` for each unit of travel.
+     */
+    float scale[3], front[3], back[3], step[3], per_step[3];
+    uint32_t near_row[3];
+    /* This takes a vertex to where the body's middle starts at 0 and moves along z. */
+    float transform[3][4], half_axis[3];
+    /* While the body is sunk, the triangles that it is leaving do not matter, and nor do those whose corners all have
+     * dot products with `inward` above `surface`: they lie behind a support that it is leaving. */
+    bool is_sunk, is_capsule;
+    float inward[3], surface, margin;
+    double per_radius;
+} tbvhi_sweep_view;
+
+/* No point of the box is farther from 0 than this. */
+TBVHI_INLINE double tbvhi_reach_of_box(const tbvh_box *box) {
+    double reach = 0;
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) reach += tbvhi_maxf(tbvhi_maxf(-box->lo[axis], box->hi[axis]), 0.0f);
+    return reach;
+}
+
+/* The rows of the instance's inverse, with lengths such that they lengthen no vector (Gershgorin). `scales` receives
+ * what each was multiplied by. */
+static void tbvhi_shrink_inverse(const tbvhi_instance_slot *instance, double rows[3][3], double scales[3]) {
+    for (unsigned axis = 0; axis < 3; axis++) {
+        for (unsigned i = 0; i < 3; i++) rows[axis][i] = instance->inverse[axis][i];
+        scales[axis] = 1 / sqrt(tbvhi_dot(rows[axis], rows[axis]));
+        tbvhi_scale(rows[axis], scales[axis], rows[axis]);
+    }
+    const double skew =
+        fabs(tbvhi_dot(rows[0], rows[1])) + fabs(tbvhi_dot(rows[1], rows[2])) + fabs(tbvhi_dot(rows[2], rows[0]));
+    const double shrink = 1 / sqrt(1 + skew);
+    tbvhi_scale(scales, shrink, scales);
+    for (unsigned axis = 0; axis < 3; axis++) tbvhi_scale(rows[axis], shrink, rows[axis]);
+}
+
+/* `middle` is that of the body, less the instance's translation. */
+TBVHI_INLINE void tbvhi_view_boxes(tbvhi_sweep_view *view, const tbvhi_body *body, const tbvhi_instance_slot *instance,
+                                   const double middle[3]) {
+    double rows[3][3], scales[3];
+    if (instance) tbvhi_shrink_inverse(instance, rows, scales);
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const double step = instance ? tbvhi_dot(rows[axis], body->dir) : body->dir[axis];
+        const double unit = copysign(view->per_radius, step);
+        const double center = unit * (instance ? tbvhi_dot(rows[axis], middle) : middle[axis]);
+        const double half = fabs(unit * (instance ? tbvhi_dot(rows[axis], body->axis) : body->axis[axis])) / 2;
+        view->scale[axis] = (float)(instance ? unit * scales[axis] : unit);
+        view->front[axis] = (float)(center + half);
+        view->back[axis] = (float)(center - half);
+        view->step[axis] = fabsf((float)step) + TBVHI_SWEEP_TINY;
+        view->per_step[axis] = 1.0f / view->step[axis];
+        view->near_row[axis] = 2 * axis + tbvhi_sign_bit(view->scale[axis]);
+    }
+}
+
+/* The frame is a reflection that takes the direction to z or to -z, whichever is farther from it. Its last row is then
+ * turned forward. */
+TBVHI_INLINE void tbvhi_view_triangles(tbvhi_sweep_view *view, const tbvhi_sweep_search *search, const float *transform,
+                                       const double middle[3]) {
+    const tbvhi_body *body = &search->body;
+    const double x = body->dir[0], y = body->dir[1], z = body->dir[2], side = copysign(1, z), bend = 1 / (1 + fabs(z));
+    const double frame[3][3] = {{1 - x * x * bend, -x * y * bend, -side * x},
+                                {-x * y * bend, 1 - y * y * bend, -side * y},
+                                {x, y, x == 0 && y == 0 ? side : z}};
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        double row[3];
+        tbvhi_scale(frame[axis], view->per_radius, row);
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 3; i++)
+            view->transform[axis][i] =
+                (float)(transform ? row[0] * transform[i] + row[1] * transform[4 + i] + row[2] * transform[8 + i]
+                                  : row[i]);
+        view->transform[axis][3] = (float)-tbvhi_dot(row, middle);
+        view->half_axis[axis] = (float)(tbvhi_dot(row, body->axis) / 2);
+    }
+
+    /* A core that is nearly on a triangle needs them all, for the guard. */
+    const tbvhi_gap *support = &search->supports[0].gap;
+    view->is_sunk =
+        search->goal == TBVHI_SEEK_CONTACT_WHILE_SUNK && support->distance * view->per_radius > view->margin;
+    if (!view->is_sunk) return;
+    for (unsigned axis = 0; axis < 3; axis++) view->inward[axis] = (float)-tbvhi_dot(frame[axis], support->normal);
+    const double surface =
+        tbvhi_dot(body->axis, support->normal) / 2 - tbvhi_dot(search->supports[0].foot, support->normal);
+    view->surface = support->approach > 0 ? FLT_MAX : (float)(surface * view->per_radius) + view->margin;
+}
+
+/* `instance` may be NULL. */
+TBVHI_INLINE void tbvhi_set_view(tbvhi_sweep_view *view, const tbvhi_sweep_search *search, const tbvh_box *bounds,
+                                 const tbvhi_instance_slot *instance) {
+    const tbvhi_body *body = &search->body;
+    double middle[3], stretch = instance ? 0 : 1, size = body->size + tbvhi_maxd(search->limit, 0);
+    tbvhi_add_scaled(body->origin, body->axis, 0.5, middle);
+    for (size_t axis = 0; axis < 3 && instance; axis++) {
+        const float *row = instance->transform + 4 * axis;
+        stretch += tbvhi_maxf(tbvhi_maxf(fabsf(row[0]), fabsf(row[1])), fabsf(row[2]));
+        size += fabsf(row[3]);
+        middle[axis] -= row[3];
+    }
+    const double margin = TBVHI_SWEEP_MARGIN * (size + stretch * tbvhi_reach_of_box(bounds)) + FLT_MIN;
+    view->per_radius = 1 / (body->radius + margin);
+    view->margin = (float)(margin * view->per_radius);
+    view->is_capsule = body->is_capsule;
+    tbvhi_view_boxes(view, body, instance, middle);
+    tbvhi_view_triangles(view, search, instance ? instance->transform : NULL, middle);
+}
+
+/* ---- Lower bounds on how far a swept body travels before it touches boxes and triangles, on four lanes ----
+ *
+ * Each bound comes from a plane that parts the body from what it is tested against. Any plane gives a true bound, so
+ * the rounding of its normal does not matter, and the plane at the nearest point gives a step of Newton's method. A
+ * bound below 0 is the negative of the greatest depth at the start. All lengths are in the units of sweep_view.h. */
+
+/* A triangle's bound takes at most this many steps, and stops after one that is shorter than this. */
+#define TBVHI_CULL_STEPS 4u
+#define TBVHI_SHORT_STEP 0.1f
+
+/* Returns a bit for each child whose bound is within `limit`. Its key is that bound plus 1, which is not negative.
+ * The slabs treat the body as a cube, and one step from there rounds its corners off. */
+TBVHI_INLINE unsigned tbvhi_sweep_children(const tbvhi_sweep_view *view, const tbvhi_node *node, float limit,
+                                           uint32_t *keys) {
+    const tbvhi_f4 zero = tbvhi_f4_splat(0.0f), one = tbvhi_f4_splat(1.0f);
+    unsigned within = 0;
+    for (unsigned first = 0; first < TBVHI_MAX_WIDTH; first += 4) {
+        tbvhi_f4 to_near[3], to_far[3], toward[3], step[3];
+        tbvhi_f4 enter = zero, leave = tbvhi_f4_splat(tbvhi_maxf(limit, 0.0f));
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++) {
+            const tbvhi_f4 scale = tbvhi_f4_splat(view->scale[axis]);
+            to_near[axis] = tbvhi_f4_mad(tbvhi_f4_load(&node->planes[view->near_row[axis]][first]), scale,
+                                         tbvhi_f4_splat(-view->front[axis]));
+            to_far[axis] = tbvhi_f4_mad(tbvhi_f4_load(&node->planes[view->near_row[axis] ^ 1u][first]), scale,
+                                        tbvhi_f4_splat(-view->back[axis]));
+            enter = tbvhi_f4_max(tbvhi_f4_scale(tbvhi_f4_sub(to_near[axis], one), view->per_step[axis]), enter);
+            leave = tbvhi_f4_min(tbvhi_f4_scale(tbvhi_f4_add(to_far[axis], one), view->per_step[axis]), leave);
+        }
+        const unsigned lanes = tbvhi_f4_less(leave, enter) ^ TBVHI_LANES_XYZW;
+        if (!lanes) continue;
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++) {
+            step[axis] = tbvhi_f4_splat(view->step[axis]);
+            const tbvhi_f4 moved = tbvhi_f4_mul(step[axis], enter);
+            toward[axis] = tbvhi_f4_sub(tbvhi_f4_min(tbvhi_f4_max(moved, to_near[axis]), to_far[axis]), moved);
+        }
+        const tbvhi_f4 length = tbvhi_f4_sqrt(tbvhi_f4_dot(toward, toward)), gap = tbvhi_f4_sub(length, one);
+        const tbvhi_f4 approach = tbvhi_f4_max(tbvhi_f4_dot(toward, step), tbvhi_f4_splat(TBVHI_SWEEP_TINY));
+        const tbvhi_f4 further = tbvhi_f4_div(tbvhi_f4_mul(gap, length), approach);
+        const tbvhi_f4 bound = tbvhi_f4_add(enter, tbvhi_f4_if_less(zero, gap, further, gap));
+        tbvhi_f4_store(keys + first, tbvhi_f4_abs(tbvhi_f4_add(bound, one)));
+        within |= (lanes & ~tbvhi_f4_less(tbvhi_f4_splat(limit), bound)) << first;
+    }
+    return within;
+}
+
+/* Four triangles, as the view has them. All vectors are given by axis. */
+typedef struct tbvhi_four_obstacles {
+    tbvhi_f4 corners[3][3], edges[3][3], half_axis[3];
+    tbvhi_f4 travel, gap; /* that the body can make without a touch, and what parts them if that is 0 */
+} tbvhi_four_obstacles;
+
+TBVHI_INLINE void tbvhi_load_obstacles(const tbvhi_sweep_view *view, tbvhi_triangles leaf, unsigned first,
+                                       tbvhi_four_obstacles *four) {
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 3; i++) {
+            four->corners[i][axis] = tbvhi_f4_splat(view->transform[axis][3]);
+            TBVHI_UNROLL
+            for (unsigned k = 0; k < 3; k++)
+                four->corners[i][axis] = tbvhi_f4_mad(tbvhi_f4_load(tbvhi_triangle_row(leaf, k, i) + first),
+                                                      tbvhi_f4_splat(view->transform[axis][k]), four->corners[i][axis]);
+        }
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 3; i++)
+            four->edges[i][axis] = tbvhi_f4_sub(four->corners[i][axis], four->corners[(i + 1) % 3][axis]);
+        four->half_axis[axis] = tbvhi_f4_splat(view->half_axis[axis]);
+    }
+    four->travel = tbvhi_f4_splat(0.0f);
+    four->gap = tbvhi_f4_splat(-1.0f);
+}
+
+/* The least dot product of a direction with each triangle's corners. */
+TBVHI_INLINE tbvhi_f4 tbvhi_least_along(const tbvhi_four_obstacles *four, const tbvhi_f4 way[3]) {
+    return tbvhi_f4_min(tbvhi_f4_min(tbvhi_f4_dot(way, four->corners[0]), tbvhi_f4_dot(way, four->corners[1])),
+                        tbvhi_f4_dot(way, four->corners[2]));
+}
+
+/* Lets the body travel on while a plane parts it from the triangle, and returns that step. `toward` is the plane's
+ * normal, from the body to the triangle. */
+TBVHI_INLINE tbvhi_f4 tbvhi_travel_to_plane(tbvhi_four_obstacles *four, const tbvhi_f4 toward[3]) {
+    const tbvhi_f4 tiny = tbvhi_f4_splat(TBVHI_SWEEP_TINY);
+    const tbvhi_f4 length = tbvhi_f4_sqrt(tbvhi_f4_add(tbvhi_f4_dot(toward, toward), tiny));
+    const tbvhi_f4 core = tbvhi_f4_mad(toward[2], four->travel, tbvhi_f4_abs(tbvhi_f4_dot(toward, four->half_axis)));
+    const tbvhi_f4 gap = tbvhi_f4_sub(tbvhi_f4_sub(tbvhi_least_along(four, toward), core), length);
+    const tbvhi_f4 step = tbvhi_f4_div(tbvhi_f4_max(gap, tbvhi_f4_splat(0.0f)), tbvhi_f4_max(toward[2], tiny));
+    four->travel = tbvhi_f4_add(four->travel, step);
+    four->gap = tbvhi_f4_max(four->gap, tbvhi_f4_div(gap, length));
+    return step;
+}
+
+TBVHI_INLINE void tbvhi_toward_face(const tbvhi_four_obstacles *four, tbvhi_f4 toward[3]) {
+    tbvhi_f4_cross(four->edges[0], four->edges[1], toward);
+    const tbvhi_f4 side = tbvhi_f4_if_less(tbvhi_f4_dot(toward, four->corners[0]), tbvhi_f4_splat(0.0f),
+                                           tbvhi_f4_splat(-1.0f), tbvhi_f4_splat(1.0f));
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) toward[axis] = tbvhi_f4_mul(toward[axis], side);
+}
+
+/* Shortens `step` as far as a multiple of `along` can, from `least` times it up to once. */
+TBVHI_INLINE void tbvhi_shorten_step(tbvhi_f4 step[3], const tbvhi_f4 along[3], float least) {
+    const tbvhi_f4 squared = tbvhi_f4_add(tbvhi_f4_dot(along, along), tbvhi_f4_splat(TBVHI_SWEEP_TINY));
+    const tbvhi_f4 share = tbvhi_f4_clamp(tbvhi_f4_div(tbvhi_f4_dot(step, along), squared), least, 1.0f);
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) step[axis] = tbvhi_f4_sub(step[axis], tbvhi_f4_mul(along[axis], share));
+}
+
+/* The shortest step from the core to any edge. A capsule's is only nearly that. */
+TBVHI_INLINE void tbvhi_toward_edges(const tbvhi_four_obstacles *four, bool is_capsule, tbvhi_f4 toward[3]) {
+    tbvhi_f4 least = tbvhi_f4_splat(FLT_MAX);
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        tbvhi_f4 step[3] = {four->corners[i][0], four->corners[i][1], tbvhi_f4_sub(four->corners[i][2], four->travel)};
+        tbvhi_shorten_step(step, four->edges[i], 0.0f);
+        if (is_capsule) tbvhi_shorten_step(step, four->half_axis, -1.0f);
+        const tbvhi_f4 squared = tbvhi_f4_dot(step, step);
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++)
+            toward[axis] = i == 0 ? step[axis] : tbvhi_f4_if_less(squared, least, step[axis], toward[axis]);
+        least = tbvhi_f4_min(squared, least);
+    }
+}
+
+/* Gives the triangles' bounds, and returns a bit for each that is within `limit`. */
+TBVHI_INLINE unsigned tbvhi_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf, float limit,
+                                            float *bounds) {
+    unsigned within = 0;
+    for (unsigned first = 0; first < leaf.count; first += 4) {
+        tbvhi_four_obstacles four;
+        tbvhi_f4 toward[3];
+        tbvhi_load_obstacles(view, leaf, first, &four);
+        unsigned lanes = ((1u << leaf.count) - 1) >> first & TBVHI_LANES_XYZW;
+        tbvhi_toward_face(&four, toward);
+        for (unsigned steps = 0;; steps++) {
+            const tbvhi_f4 step = tbvhi_travel_to_plane(&four, toward);
+            const tbvhi_f4 bound = tbvhi_f4_if_less(tbvhi_f4_splat(0.0f), four.travel, four.travel, four.gap);
+            tbvhi_f4_store(bounds + first, bound);
+            lanes &= ~tbvhi_f4_less(tbvhi_f4_splat(limit), bound);
+            const unsigned unsettled = steps ? lanes & tbvhi_f4_less(tbvhi_f4_splat(TBVHI_SHORT_STEP), step) : lanes;
+            if (!unsettled || steps == TBVHI_CULL_STEPS) break;
+            tbvhi_toward_edges(&four, view->is_capsule, toward);
+        }
+        within |= lanes << first;
+    }
+    return within;
+}
+
+/* ---- The bounds of sweep_cull.h on eight lanes, with AVX2 and FMA. That file explains them. ---- */
+
+#ifdef TBVHI_AVX
+
+/* 1 over a square root, overstated by more than the error of the processor's estimate. */
+#define TBVHI_ROOT_SLACK 1.0004f
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_per_root(__m256 squared) {
+    return _mm256_mul_ps(_mm256_rsqrt_ps(squared), _mm256_set1_ps(TBVHI_ROOT_SLACK));
+}
+
+/* A child that is missed gets a key of all ones, as tbvhi_avx2_order needs. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_children(const tbvhi_sweep_view *view, const tbvhi_node *node,
+                                                           float limit, uint32_t *keys) {
+    const __m256 one = _mm256_set1_ps(1.0f);
+    __m256 to_near[3], to_far[3], toward[3], step[3];
+    __m256 enter = _mm256_setzero_ps(), leave = _mm256_max_ps(_mm256_set1_ps(limit), enter);
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const __m256 scale = _mm256_set1_ps(view->scale[axis]), per_step = _mm256_set1_ps(view->per_step[axis]);
+        to_near[axis] = _mm256_fmsub_ps(_mm256_loadu_ps(node->planes[view->near_row[axis]]), scale,
+                                        _mm256_set1_ps(view->front[axis]));
+        to_far[axis] = _mm256_fmsub_ps(_mm256_loadu_ps(node->planes[view->near_row[axis] ^ 1u]), scale,
+                                       _mm256_set1_ps(view->back[axis]));
+        enter = _mm256_max_ps(_mm256_fmsub_ps(to_near[axis], per_step, per_step), enter);
+        leave = _mm256_min_ps(_mm256_fmadd_ps(to_far[axis], per_step, per_step), leave);
+    }
+    __m256 missed = _mm256_cmp_ps(leave, enter, _CMP_LT_OQ);
+    const unsigned lanes = (unsigned)_mm256_movemask_ps(missed) ^ TBVHI_ALL_CHILDREN;
+    /* One inner node needs no key, and costs less to visit than to rule out. */
+    if (!((lanes & (lanes - 1)) | (lanes & tbvhi_avx2_signs(tbvhi_avx2_load(node->links))))) return lanes;
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        step[axis] = _mm256_set1_ps(view->step[axis]);
+        const __m256 moved = _mm256_mul_ps(step[axis], enter);
+        toward[axis] = _mm256_sub_ps(_mm256_min_ps(_mm256_max_ps(moved, to_near[axis]), to_far[axis]), moved);
+    }
+    const __m256 length = _mm256_sqrt_ps(tbvhi_avx2_dot(toward, toward)), gap = _mm256_sub_ps(length, one);
+    const __m256 approach = _mm256_max_ps(tbvhi_avx2_dot(toward, step), _mm256_set1_ps(TBVHI_SWEEP_TINY));
+    const __m256 further = _mm256_mul_ps(_mm256_mul_ps(gap, length), _mm256_div_ps(one, approach));
+    const __m256 bound = _mm256_add_ps(enter, _mm256_blendv_ps(further, gap, gap));
+    missed = _mm256_or_ps(missed, _mm256_cmp_ps(_mm256_set1_ps(limit), bound, _CMP_LT_OQ));
+    tbvhi_avx2_store(keys, _mm256_castps_si256(_mm256_or_ps(tbvhi_avx2_abs(_mm256_add_ps(bound, one)), missed)));
+    return (unsigned)_mm256_movemask_ps(missed) ^ TBVHI_ALL_CHILDREN;
+}
+
+typedef struct tbvhi_eight_obstacles {
+    __m256 corners[3][3], edges[3][3], half_axis[3], travel, gap, doubt;
+} tbvhi_eight_obstacles;
+
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_load_obstacles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
+                                                       tbvhi_eight_obstacles *eight) {
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 3; i++) {
+            eight->corners[i][axis] = _mm256_set1_ps(view->transform[axis][3]);
+            TBVHI_UNROLL
+            for (unsigned k = 0; k < 3; k++)
+                eight->corners[i][axis] =
+                    _mm256_fmadd_ps(_mm256_loadu_ps(tbvhi_triangle_row(leaf, k, i)),
+                                    _mm256_set1_ps(view->transform[axis][k]), eight->corners[i][axis]);
+        }
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 3; i++)
+            eight->edges[i][axis] = _mm256_sub_ps(eight->corners[i][axis], eight->corners[(i + 1) % 3][axis]);
+        eight->half_axis[axis] = _mm256_set1_ps(view->half_axis[axis]);
+    }
+    eight->travel = _mm256_setzero_ps();
+    eight->gap = _mm256_set1_ps(-1.0f);
+}
+
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_least_along(const tbvhi_eight_obstacles *eight, const __m256 way[3]) {
+    return _mm256_min_ps(_mm256_min_ps(tbvhi_avx2_dot(way, eight->corners[0]), tbvhi_avx2_dot(way, eight->corners[1])),
+                         tbvhi_avx2_dot(way, eight->corners[2]));
+}
+
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_travel_to_plane(tbvhi_eight_obstacles *eight, bool is_capsule,
+                                                          const __m256 toward[3]) {
+    const __m256 tiny = _mm256_set1_ps(TBVHI_SWEEP_TINY), one = _mm256_set1_ps(1.0f);
+    __m256 nearest = tbvhi_avx2_least_along(eight, toward);
+    if (is_capsule) nearest = _mm256_sub_ps(nearest, tbvhi_avx2_abs(tbvhi_avx2_dot(toward, eight->half_axis)));
+    const __m256 squared = _mm256_add_ps(tbvhi_avx2_dot(toward, toward), tiny),
+                 per_length = tbvhi_avx2_per_root(squared);
+    nearest = _mm256_fnmadd_ps(toward[2], eight->travel, nearest);
+    eight->doubt = _mm256_sub_ps(squared, nearest);
+    const __m256 gap = _mm256_fnmadd_ps(squared, per_length, nearest);
+    const __m256 step =
+        _mm256_mul_ps(_mm256_max_ps(gap, _mm256_setzero_ps()), _mm256_div_ps(one, _mm256_max_ps(toward[2], tiny)));
+    eight->travel = _mm256_add_ps(eight->travel, step);
+    eight->gap = _mm256_max_ps(eight->gap, _mm256_mul_ps(gap, per_length));
+    return step;
+}
+
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_toward_face(const tbvhi_eight_obstacles *eight, __m256 toward[3]) {
+    const __m256 *a = eight->edges[0], *b = eight->edges[1];
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++)
+        toward[i] = _mm256_fmsub_ps(a[(i + 1) % 3], b[(i + 2) % 3], _mm256_mul_ps(a[(i + 2) % 3], b[(i + 1) % 3]));
+    const __m256 height = tbvhi_avx2_dot(toward, eight->corners[0]);
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) toward[i] = _mm256_blendv_ps(toward[i], tbvhi_avx2_negate(toward[i]), height);
+}
+
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_shorten_step(__m256 step[3], const __m256 along[3], float least) {
+    const __m256 one = _mm256_set1_ps(1.0f);
+    const __m256 squared = _mm256_add_ps(tbvhi_avx2_dot(along, along), _mm256_set1_ps(TBVHI_SWEEP_TINY));
+    const __m256 share =
+        _mm256_min_ps(_mm256_max_ps(_mm256_div_ps(tbvhi_avx2_dot(step, along), squared), _mm256_set1_ps(least)), one);
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) step[axis] = _mm256_fnmadd_ps(along[axis], share, step[axis]);
+}
+
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_toward_edges(const tbvhi_eight_obstacles *eight, bool is_capsule,
+                                                     __m256 toward[3]) {
+    __m256 least = _mm256_set1_ps(FLT_MAX);
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        const __m256 *corner = eight->corners[i];
+        __m256 step[3] = {corner[0], corner[1], _mm256_sub_ps(corner[2], eight->travel)};
+        tbvhi_avx2_shorten_step(step, eight->edges[i], 0.0f);
+        if (is_capsule) tbvhi_avx2_shorten_step(step, eight->half_axis, -1.0f);
+        const __m256 squared = tbvhi_avx2_dot(step, step), is_less = _mm256_cmp_ps(squared, least, _CMP_LT_OQ);
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++)
+            toward[axis] = i == 0 ? step[axis] : _mm256_blendv_ps(toward[axis], step[axis], is_less);
+        least = _mm256_min_ps(squared, least);
+    }
+}
+
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
+                                                            float limit, float *bounds) {
+    tbvhi_eight_obstacles eight;
+    __m256 toward[3];
+    tbvhi_avx2_load_obstacles(view, leaf, &eight);
+    unsigned lanes = (1u << leaf.count) - 1;
+    if (view->is_sunk) {
+        const __m256 inward[3] = {_mm256_set1_ps(view->inward[0]), _mm256_set1_ps(view->inward[1]),
+                                  _mm256_set1_ps(view->inward[2])};
+        lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(view->surface), tbvhi_avx2_least_along(&eight, inward));
+    }
+    tbvhi_avx2_toward_face(&eight, toward);
+    for (unsigned steps = 0;; steps++) {
+        const __m256 step = tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward);
+        const __m256 bound =
+            _mm256_blendv_ps(eight.gap, eight.travel, _mm256_cmp_ps(_mm256_setzero_ps(), eight.travel, _CMP_LT_OQ));
+        _mm256_storeu_ps(bounds, bound);
+        lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(limit), bound);
+        if (view->is_sunk && steps) {
+            const __m256 doubt = _mm256_fmadd_ps(eight.doubt, _mm256_set1_ps(2.0f), _mm256_set1_ps(view->margin));
+            lanes &= ~tbvhi_avx2_less(doubt, _mm256_mul_ps(tbvhi_avx2_negate(toward[2]), tbvhi_avx2_abs(toward[2])));
+        }
+        const unsigned unsettled = steps ? lanes & tbvhi_avx2_less(_mm256_set1_ps(TBVHI_SHORT_STEP), step) : lanes;
+        if (!unsettled || steps == TBVHI_CULL_STEPS) return lanes;
+        tbvhi_avx2_toward_edges(&eight, view->is_capsule, toward);
+    }
+}
+
+#endif
+
+/* ---- A sweep's walk through a tree and its instances ---- */
 
 typedef struct tbvhi_sweep_walk {
     tbvhi_sweep_view view;
@@ -15922,132 +16236,182 @@ typedef struct tbvhi_sweep_walk {
     const tbvh_bvh *bvh;
     const tbvhi_instance_slot *instance; /* that the tree is seen through, as the world sees it, or NULL */
     tbvhi_moment moment;
-    float limit;
+    float limit; /* the search's, in the view's units */
+    bool is_plain;
     uint32_t *top;
     tbvhi_stack stack;
 } tbvhi_sweep_walk;
 
-TBVHI_STEP uint32_t tbvhi_sweep_node(void *state, uint32_t link) {
-    tbvhi_sweep_walk *walk = (tbvhi_sweep_walk *)state;
-    tbvhi_node buffer;
-    uint32_t keys[TBVHI_MAX_WIDTH];
-    TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));
-    const tbvhi_node *node = tbvhi_node_at(walk->bvh, link, walk->moment, &buffer);
-    const unsigned within = tbvhi_sweep_children(&walk->view, node, walk->limit, keys);
-    return tbvhi_order_by_insertion(node->links, keys, within, &walk->top);
+TBVHI_INLINE float tbvhi_limit_in_view(const tbvhi_sweep_walk *walk) {
+    return (float)(walk->search->limit * walk->view.per_radius);
+}
+
+TBVHI_INLINE void tbvhi_follow_limit(tbvhi_sweep_walk *walk) {
+    const float limit = tbvhi_limit_in_view(walk);
+    if (limit < walk->limit) tbvhi_cull_stack(&walk->stack, &walk->top, limit + 1.0f);
+    walk->limit = limit;
 }
 
 /* Offers the triangles in the order of their bounds, so that the first rules out most of the others. */
-static void tbvhi_offer_triangles(tbvhi_sweep_walk *walk, tbvhi_triangles leaf, unsigned waiting,
-                                  const float *travels) {
-    tbvhi_sweep_search *search = walk->search;
-    const float *transform = walk->view.transform;
+TBVHI_NOINLINE void tbvhi_offer_triangles(tbvhi_sweep_walk *walk, tbvhi_triangles leaf, unsigned waiting,
+                                          const float *bounds) {
+    const float *transform = walk->instance ? walk->instance->transform : NULL;
     const double shift = transform ? fabs((double)transform[3]) + fabsf(transform[7]) + fabsf(transform[11]) : 0;
     while (waiting) {
         uint32_t key = UINT32_MAX;
         for (unsigned lanes = waiting; lanes; lanes &= lanes - 1) {
             const unsigned candidate = tbvhi_lowest_bit(lanes);
-            key = tbvhi_minu(key, tbvhi_key(travels[candidate], candidate, TBVHI_LEAF_COUNT_BITS));
+            key = tbvhi_minu(key, tbvhi_key(fabsf(bounds[candidate] + 1.0f), candidate, TBVHI_LEAF_COUNT_BITS));
         }
-        if (tbvhi_key_value(key, TBVHI_LEAF_COUNT_BITS) > search->limit) return;
+        if (tbvhi_key_value(key, TBVHI_LEAF_COUNT_BITS) > tbvhi_limit_in_view(walk) + 1.0f) break;
         const uint32_t lane = tbvhi_key_index(key, TBVHI_LEAF_COUNT_BITS), prim = tbvhi_triangle_prim(leaf, lane);
         waiting &= ~(1u << lane);
         double vertices[3][3];
-        if (!tbvhi_world_triangle(leaf, lane, transform, vertices) || !tbvhi_is_seen(&search->rules, walk->bvh, prim))
-            continue;
-        tbvhi_obstacle obstacle;
-        tbvhi_set_obstacle(&obstacle, &search->body, vertices, shift);
-        tbvhi_offer_obstacle(search, &obstacle, prim);
+        if (tbvhi_world_triangle(leaf, lane, transform, vertices) &&
+            tbvhi_is_seen(&walk->search->rules, walk->bvh, prim))
+            tbvhi_offer_obstacle(walk->search, vertices, shift, prim);
     }
+    tbvhi_follow_limit(walk);
 }
 
 static void tbvhi_sweep_tree(tbvhi_sweep_search *search, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
 
-static void tbvhi_sweep_through_instance(const tbvhi_sweep_walk *walk, const tbvhi_instance_slot *slot) {
+TBVHI_NOINLINE void tbvhi_sweep_through_instance(tbvhi_sweep_walk *walk, uint32_t link) {
+    const tbvhi_instance_slot *slot = tbvhi_instance_at(walk->bvh, tbvhi_leaf_first(link));
     const tbvhi_rules *rules = &walk->search->rules;
     tbvhi_instance_slot buffer;
-    if (slot->mask & rules->mask)
-        tbvhi_sweep_tree(walk->search, tbvhi_blas_of(walk->bvh, slot),
-                         tbvhi_instance_in_world(walk->bvh, slot, walk->instance, rules->time, &buffer));
+    if (!(slot->mask & rules->mask)) return;
+    tbvhi_sweep_tree(walk->search, tbvhi_blas_of(walk->bvh, slot),
+                     tbvhi_instance_in_world(walk->bvh, slot, walk->instance, rules->time, &buffer));
+    tbvhi_follow_limit(walk);
 }
 
-TBVHI_STEP uint32_t tbvhi_sweep_leaf(void *state, uint32_t link) {
-    tbvhi_sweep_walk *walk = (tbvhi_sweep_walk *)state;
-    switch (walk->bvh->kind) {
-    case TBVH_KIND_TRIANGLES: {
-        tbvhi_triangle_buffer buffer;
-        float travels[TBVHI_MAX_LEAF];
-        const tbvhi_triangles leaf = tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer);
-        tbvhi_offer_triangles(walk, leaf, tbvhi_sweep_triangles(&walk->view, leaf, walk->limit, travels), travels);
-        break;
+/* Defines `name`, which walks a tree with one instruction set. Curves and shapes were refused before the walk. */
+#define TBVHI_DEFINE_SWEEP(name, target, test_children, order, test_triangles)                                         \
+    target TBVHI_STEP uint32_t name##_node(void *state, uint32_t link) {                                               \
+        tbvhi_sweep_walk *walk = (tbvhi_sweep_walk *)state;                                                            \
+        tbvhi_node buffer;                                                                                             \
+        uint32_t keys[TBVHI_MAX_WIDTH];                                                                                \
+        TBVHI_ASSERT(tbvhi_has_room(&walk->stack, walk->top));                                                         \
+        const tbvhi_node *node =                                                                                       \
+            walk->is_plain ? tbvhi_cpu_node(walk->bvh, link) : tbvhi_node_at(walk->bvh, link, walk->moment, &buffer);  \
+        return order(node->links, keys, test_children(&walk->view, node, walk->limit, keys), &walk->top);              \
+    }                                                                                                                  \
+    target TBVHI_STEP uint32_t name##_leaf(void *state, uint32_t link) {                                               \
+        tbvhi_sweep_walk *walk = (tbvhi_sweep_walk *)state;                                                            \
+        if (walk->bvh->kind == TBVH_KIND_INSTANCES) tbvhi_sweep_through_instance(walk, link);                          \
+        if (walk->bvh->kind != TBVH_KIND_TRIANGLES) return tbvhi_pop(&walk->top);                                      \
+        tbvhi_triangle_buffer buffer;                                                                                  \
+        float bounds[TBVHI_MAX_LEAF];                                                                                  \
+        const tbvhi_triangles leaf = walk->is_plain ? tbvhi_cpu_triangles(walk->bvh->block.slots, link)                \
+                                                    : tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer);    \
+        const unsigned within = test_triangles(&walk->view, leaf, walk->limit, bounds);                                \
+        if (within) tbvhi_offer_triangles(walk, leaf, within, bounds);                                                 \
+        return tbvhi_pop(&walk->top);                                                                                  \
+    }                                                                                                                  \
+    target TBVHI_FLATTEN TBVHI_NOINLINE void name(tbvhi_sweep_walk *walk) {                                            \
+        tbvhi_walk(walk, name##_node, name##_leaf);                                                                    \
     }
-    case TBVH_KIND_INSTANCES:
-        tbvhi_sweep_through_instance(walk, tbvhi_instance_at(walk->bvh, tbvhi_leaf_first(link)));
-        break;
-    case TBVH_KIND_CURVES:
-    case TBVH_KIND_SHAPES: break; /* refused before the walk */
-    }
-    const float limit = (float)walk->search->limit;
-    if (limit < walk->limit) tbvhi_cull_stack(&walk->stack, &walk->top, walk->limit = limit);
-    return tbvhi_pop(&walk->top);
-}
 
-/* No point of the tree is farther from 0 than this. */
-TBVHI_INLINE double tbvhi_reach_of(const tbvh_bvh *bvh) {
-    const tbvh_box *bounds = &bvh->block.header->bounds;
-    double reach = 0;
-    for (unsigned axis = 0; axis < 3; axis++)
-        reach += tbvhi_maxf(tbvhi_maxf(-bounds->lo[axis], bounds->hi[axis]), 0.0f);
-    return reach;
-}
+TBVHI_DEFINE_SWEEP(tbvhi_simd4_sweep, , tbvhi_sweep_children, tbvhi_order_by_insertion, tbvhi_sweep_triangles)
+#ifdef TBVHI_AVX
+TBVHI_DEFINE_SWEEP(tbvhi_avx2_sweep, TBVHI_AVX2, tbvhi_avx2_sweep_children, tbvhi_avx2_order,
+                   tbvhi_avx2_sweep_triangles)
+#endif
 
 static void tbvhi_sweep_tree(tbvhi_sweep_search *search, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
+    const tbvh_box *bounds = &bvh->block.header->bounds;
     tbvhi_sweep_walk walk;
-    tbvhi_set_view(&walk.view, &search->body, instance, tbvhi_reach_of(bvh), search->limit);
+    if (instance)
+        tbvhi_set_view(&walk.view, search, bounds, instance);
+    else
+        tbvhi_set_view(&walk.view, search, bounds, NULL); /* compiled apart, without the matrices */
     walk.search = search;
     walk.bvh = bvh;
     walk.instance = instance;
     walk.moment = tbvhi_moment_of(bvh, search->rules.time);
-    walk.limit = (float)search->limit;
+    walk.limit = tbvhi_limit_in_view(&walk);
+    walk.is_plain = tbvhi_is_plain(bvh);
     walk.top = tbvhi_stack_start(&walk.stack);
     search->rules.instance = instance ? instance->first_path : TBVH_NONE;
-    tbvhi_walk(&walk, tbvhi_sweep_node, tbvhi_sweep_leaf);
+#ifdef TBVHI_AVX
+    if (bvh->isa->name >= TBVH_ISA_AVX2) {
+        tbvhi_avx2_sweep(&walk);
+        return;
+    }
+#endif
+    tbvhi_simd4_sweep(&walk);
 }
 
-TBVHI_INLINE bool tbvhi_is_same_triangle(const tbvhi_touch *a, const tbvhi_touch *b) {
-    return a->prim == b->prim && a->instance == b->instance;
+/* ---- The first contact of a swept sphere or capsule: the order of the walks, and the public calls ---- */
+
+/* Whether the body starts sunk in the stopper's plane and does not move into it, so that it may have met an inner edge.
+ */
+static bool tbvhi_may_be_snagged(const tbvhi_sweep_search *search) {
+    tbvhi_gap plane;
+    plane.travel = 0;
+    (void)tbvhi_gap_to_plane(search->stopper, &plane);
+    return plane.distance < tbvhi_radius_at_start(&search->body, search->stopper) &&
+           plane.approach < TBVHI_SUPPORT_SLOPE;
 }
 
-/* Walks the tree until the contact needs no new support. */
-static void tbvhi_search_sweep(tbvhi_sweep_search *search, const tbvh_bvh *bvh, double length) {
-    tbvhi_touch *first = &search->first, *deepest = &search->deepest;
-    for (search->support_count = 0;; search->supports[search->support_count++] = *deepest) {
-        first->prim = deepest->prim = TBVH_NONE;
-        search->seeks_support = false;
+/* Looks for a further support that explains the contact away, as a wall does that the body is sunk in besides a floor.
+ * It is left in `deepest`. */
+static bool tbvhi_find_support(tbvhi_sweep_search *search, const tbvh_bvh *bvh) {
+    const tbvhi_touch *first = &search->first, *found = &search->deepest;
+    if (search->support_count == TBVHI_MOST_SUPPORTS || !tbvhi_may_be_snagged(search)) return false;
+    search->deepest.prim = TBVH_NONE;
+    search->goal = TBVHI_SEEK_SUPPORT;
+    search->limit = tbvhi_mind(search->limit, 0);
+    tbvhi_sweep_tree(search, bvh, NULL);
+    return found->prim != TBVH_NONE && (found->prim != first->prim || found->instance != first->instance);
+}
+
+/* Goes on from the deepest overlap. Unless that stops the body, it is the first support. */
+TBVHI_NOINLINE void tbvhi_sweep_while_sunk(tbvhi_sweep_search *search, const tbvh_bvh *bvh, double length) {
+    tbvhi_touch deepest = search->deepest;
+    search->first.prim = search->guarded.prim = TBVH_NONE;
+    tbvhi_swap_obstacles(search);
+    tbvhi_note_contact(search, &deepest);
+    if (search->first.prim != TBVH_NONE || search->speed == 0) return;
+    const tbvhi_touch *support = NULL;
+    do {
+        search->supports[search->support_count++] = search->deepest;
+        search->first.prim = search->guarded.prim = TBVH_NONE;
+        search->goal = TBVHI_SEEK_CONTACT_WHILE_SUNK;
         search->limit = length;
         tbvhi_sweep_tree(search, bvh, NULL);
-        if (first->prim == TBVH_NONE || deepest->prim == TBVH_NONE || deepest->depth < search->body.grain ||
-            (first->gap.travel == 0 && tbvhi_is_same_triangle(first, deepest)))
-            return;
+        if (search->first.prim == TBVH_NONE) break;
+        support = tbvhi_support_of(search, search->stopper);
+    } while (!support && tbvhi_find_support(search, bvh));
+    /* If the body sinks into a support's surface, the support has the better normal. */
+    if (support && support->gap.approach >= TBVHI_LEAST_APPROACH) search->first = *support;
+    search->deepest = search->supports[0];
+}
 
-        deepest->prim = TBVH_NONE;
-        search->seeks_support = true;
-        search->limit = 0;
-        tbvhi_sweep_tree(search, bvh, NULL);
-        if (deepest->prim == TBVH_NONE || tbvhi_is_same_triangle(first, deepest)) return;
-        bool is_new = search->support_count < TBVHI_MOST_SUPPORTS;
-        for (unsigned i = 0; i < search->support_count; i++)
-            is_new &= !tbvhi_is_same_triangle(&search->supports[i], deepest);
-        if (is_new) continue;
-        /* The body sinks into the support's surface, so the support has the better normal. */
-        if (tbvhi_approach(&search->body, &deepest->gap) >= TBVHI_LEAST_APPROACH) *first = *deepest;
-        return;
+TBVHI_INLINE void tbvhi_search_sweep(tbvhi_sweep_search *search, const tbvh_bvh *bvh, double length) {
+    search->first.prim = search->deepest.prim = search->guarded.prim = TBVH_NONE;
+    search->stopper = &search->obstacles[0];
+    search->offered = &search->obstacles[1];
+    search->support_count = 0;
+    search->goal = TBVHI_SEEK_CONTACT;
+    search->limit = length;
+    tbvhi_sweep_tree(search, bvh, NULL);
+    if (search->goal == TBVHI_SEEK_DEEPEST) tbvhi_sweep_while_sunk(search, bvh, length);
+    if (TBVHI_RARELY(search->guarded.prim != TBVH_NONE)) {
+        const double travel = search->first.prim == TBVH_NONE ? length : search->first.gap.travel;
+        if (travel > 0 && travel < -search->guarded.gap.travel) search->first = search->guarded;
     }
 }
 
-static bool tbvhi_sweep_is_usable(const tbvh_sweep *sweep) {
-    return tbvhi_all_finite(sweep->origin, 3) && tbvhi_all_finite(sweep->dir, 3) && tbvhi_all_finite(sweep->axis, 3) &&
-           tbvhi_is_finite(sweep->radius) && !tbvhi_is_nan(sweep->tmax) && sweep->radius >= 0.0f && sweep->tmax >= 0.0f;
+TBVHI_INLINE bool tbvhi_sweep_is_usable(const tbvh_sweep *sweep) {
+    uint32_t largest = tbvhi_magnitude_bits(sweep->radius);
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++)
+        largest =
+            tbvhi_maxu(tbvhi_maxu(largest, tbvhi_magnitude_bits(sweep->origin[axis])),
+                       tbvhi_maxu(tbvhi_magnitude_bits(sweep->dir[axis]), tbvhi_magnitude_bits(sweep->axis[axis])));
+    return largest < TBVHI_INFINITY_BITS && !tbvhi_is_nan(sweep->tmax) && sweep->radius >= 0.0f && sweep->tmax >= 0.0f;
 }
 
 /* Fills in the body and the speed, and returns how far the body travels while it can touch the tree. */
@@ -16062,11 +16426,13 @@ static double tbvhi_start_sweep(tbvhi_sweep_search *search, const tbvh_bvh *bvh,
     search->speed = sqrt(tbvhi_dot(body->dir, body->dir));
     if (search->speed > 0) tbvhi_scale(body->dir, 1 / search->speed, body->dir);
     body->radius = sweep->radius;
-    body->axis_length = sqrt(tbvhi_dot(body->axis, body->axis));
-    const double size = sqrt(tbvhi_dot(body->origin, body->origin)) + body->axis_length + body->radius;
-    body->grain = TBVHI_ROUNDING * size;
+    const double height = sqrt(tbvhi_dot(body->axis, body->axis));
+    body->is_capsule = height > 0;
+    body->size = sqrt(tbvhi_dot(body->origin, body->origin)) + height + body->radius;
+    body->grain = TBVHI_ROUNDING * body->size;
     const double tmax = tbvhi_is_finite(sweep->tmax) ? sweep->tmax : FLT_MAX;
-    return tbvhi_mind(tbvhi_mind(tmax * search->speed, 2 * (size + tbvhi_reach_of(bvh))), FLT_MAX);
+    return tbvhi_mind(
+        tbvhi_mind(tmax * search->speed, 2 * (body->size + tbvhi_reach_of_box(&bvh->block.header->bounds))), FLT_MAX);
 }
 
 static tbvh_status tbvhi_first_contact(const tbvh_bvh *bvh, const tbvh_sweep *sweep, tbvh_contact *contact,
@@ -16086,6 +16452,7 @@ static tbvh_status tbvhi_first_contact(const tbvh_bvh *bvh, const tbvh_sweep *sw
     const bool is_stopped = search.first.prim != TBVH_NONE;
     const tbvhi_touch *touch = is_stopped ? &search.first : &search.deepest;
     if (touch->prim == TBVH_NONE) return TBVH_OK;
+    TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
         contact->position[axis] = tbvhi_saturate(search.body.origin[axis] + touch->foot[axis]);
         contact->normal[axis] = (float)touch->gap.normal[axis];

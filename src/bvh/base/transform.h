@@ -9,6 +9,7 @@
 
 /* `transform` may be NULL, for the identity. */
 TBVHI_INLINE void tbvhi_to_world(const float *transform, const float point[3], double out[3]) {
+    TBVHI_UNROLL
     for (size_t axis = 0; axis < 3; axis++) {
         out[axis] = point[axis];
         if (!transform) continue;

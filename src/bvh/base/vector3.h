@@ -13,15 +13,18 @@ TBVHI_INLINE void tbvhi_cross(const double a[3], const double b[3], double out[3
 }
 
 TBVHI_INLINE void tbvhi_subtract(const double a[3], const double b[3], double out[3]) {
+    TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] - b[axis];
 }
 
 TBVHI_INLINE void tbvhi_scale(const double a[3], double factor, double out[3]) {
+    TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] * factor;
 }
 
 /* a + factor b. `out` may be either. */
 TBVHI_INLINE void tbvhi_add_scaled(const double a[3], const double b[3], double factor, double out[3]) {
+    TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) out[axis] = a[axis] + factor * b[axis];
 }
 

@@ -51,10 +51,6 @@ TBVHI_INLINE double tbvhi_less_a_graze(const tbvhi_body *body, const tbvhi_obsta
     return tbvhi_maxd(distance - TBVHI_GRAZE * tbvhi_grain(body, obstacle, travel) - obstacle->bump, distance / 2);
 }
 
-TBVHI_INLINE double tbvhi_approach(const tbvhi_body *body, const tbvhi_gap *gap) {
-    return -tbvhi_dot(gap->normal, body->dir);
-}
-
 /* A distance to come to: the greater of a length and a number of grains. */
 typedef struct tbvhi_level {
     double length, grains;
@@ -63,7 +59,7 @@ typedef struct tbvhi_level {
 /* How much further the body can go before the gap's tangent meets the level, or DBL_MAX if it never does. */
 TBVHI_INLINE double tbvhi_safe_step(const tbvhi_body *body, const tbvhi_obstacle *obstacle, const tbvhi_gap *gap,
                                     tbvhi_level level) {
-    const double grain = tbvhi_grain(body, obstacle, gap->travel), approach = tbvhi_approach(body, gap);
+    const double grain = tbvhi_grain(body, obstacle, gap->travel), approach = gap->approach;
     const double over_length = gap->distance - level.length, over_grains = gap->distance - level.grains * grain;
     const double approach_to_grains = approach + level.grains * TBVHI_GRAIN_GROWTH;
     if (tbvhi_mind(over_length, over_grains) <= TBVHI_NEAR_ENOUGH * grain) return 0;
@@ -74,12 +70,12 @@ TBVHI_INLINE double tbvhi_safe_step(const tbvhi_body *body, const tbvhi_obstacle
 
 /* Moves the gap on until it has closed to the level. False if it does not within a travel of `limit`, or if the body's
  * approach falls below `least_approach` first. */
-static bool tbvhi_advance(const tbvhi_body *body, const tbvhi_obstacle *obstacle, tbvhi_gap *gap, tbvhi_level level,
-                          double least_approach, double limit) {
+TBVHI_INLINE bool tbvhi_advance(const tbvhi_body *body, const tbvhi_obstacle *obstacle, tbvhi_gap *gap,
+                                tbvhi_level level, double least_approach, double limit) {
     for (unsigned i = 0; i < TBVHI_MOST_ADVANCES; i++) {
         const double step = tbvhi_safe_step(body, obstacle, gap, level);
         if (step == 0) break;
-        if (step > limit - gap->travel || tbvhi_approach(body, gap) < least_approach) return false;
+        if (step > limit - gap->travel || gap->approach < least_approach) return false;
         tbvhi_measure_gap(body, obstacle, gap->travel + step, gap);
     }
     return true;
@@ -92,7 +88,7 @@ static bool tbvhi_advance(const tbvhi_body *body, const tbvhi_obstacle *obstacle
 static bool tbvhi_find_touch(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double limit, tbvhi_gap *gap) {
     const tbvhi_level radius = {body->radius, TBVHI_LEAST_RADIUS};
     gap->travel = 0;
-    (void)tbvhi_gap_to_plane(body, obstacle, gap);
+    (void)tbvhi_gap_to_plane(obstacle, gap);
     const double to_plane = tbvhi_safe_step(body, obstacle, gap, radius);
     if (to_plane > limit) return false;
     tbvhi_measure_gap(body, obstacle, to_plane, gap);
@@ -103,7 +99,7 @@ static bool tbvhi_find_touch(const tbvhi_body *body, const tbvhi_obstacle *obsta
 static bool tbvhi_sinks_in(const tbvhi_body *body, const tbvhi_obstacle *obstacle, const tbvhi_gap *touch,
                            double distance) {
     const tbvhi_level deep = {tbvhi_less_a_graze(body, obstacle, touch->travel, distance), 0};
-    const double approach = tbvhi_approach(body, touch);
+    const double approach = touch->approach;
     if (approach < TBVHI_LEAST_APPROACH) return false;
     /* Most bodies pass that near to the very point that they touch. */
     if (touch->distance * touch->distance * (1 - approach * approach) < deep.length * deep.length) return true;
@@ -112,25 +108,24 @@ static bool tbvhi_sinks_in(const tbvhi_body *body, const tbvhi_obstacle *obstacl
 }
 
 /* Whether the gap widens faster than the guard does. */
-TBVHI_INLINE bool tbvhi_is_leaving(const tbvhi_body *body, const tbvhi_gap *gap) {
-    return tbvhi_approach(body, gap) < -TBVHI_GUARD * TBVHI_GRAIN_GROWTH;
-}
+TBVHI_INLINE bool tbvhi_is_leaving(const tbvhi_gap *gap) { return gap->approach < -TBVHI_GUARD * TBVHI_GRAIN_GROWTH; }
 
-/* Whether a triangle that the body touches also stops it, within a travel of `limit`. The gap is then the contact's.
- * The body is already as near as `allowed` to the surface that the triangle is part of. */
+/* Whether a triangle that the body touches, and is not leaving, stops it, within a travel of `limit`. The gap is then
+ * the contact's. The body is already as near as `allowed` to the surface that the triangle is part of. */
 static bool tbvhi_is_stopped(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double allowed, double limit,
                              tbvhi_gap *gap) {
     const tbvhi_level guard = {0, TBVHI_GUARD};
-    if (tbvhi_is_leaving(body, gap)) return false;
     const bool sinks = tbvhi_sinks_in(body, obstacle, gap, tbvhi_mind(allowed, gap->distance));
     if (!sinks && !tbvhi_advance(body, obstacle, gap, guard, TBVHI_ANY_APPROACH, limit)) return false;
 
     /* An edge that is met within a graze of the face may be an inner edge, whose own normal would be a bump. */
     tbvhi_gap plane = *gap;
-    (void)tbvhi_gap_to_plane(body, obstacle, &plane);
-    if (obstacle->area > 0 && plane.distance >= tbvhi_less_a_graze(body, obstacle, gap->travel, gap->distance) &&
-        (sinks ? tbvhi_approach(body, &plane) >= TBVHI_LEAST_APPROACH : !tbvhi_is_leaving(body, &plane)))
-        memcpy(gap->normal, plane.normal, sizeof gap->normal);
+    (void)tbvhi_gap_to_plane(obstacle, &plane);
+    if (obstacle->has_area && plane.distance >= tbvhi_less_a_graze(body, obstacle, gap->travel, gap->distance) &&
+        (sinks ? plane.approach >= TBVHI_LEAST_APPROACH : !tbvhi_is_leaving(&plane))) {
+        plane.distance = gap->distance;
+        *gap = plane;
+    }
     return true;
 }
 

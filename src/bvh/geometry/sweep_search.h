@@ -2,7 +2,7 @@
  *
  * A body that starts sunk in a floor would be stopped by each of the floor's triangles that it has yet to reach. So a
  * triangle that it starts in can be a support: those that lie behind its tangent plane count as the same surface, and
- * stop the body only if it would sink deeper into them. Supports are looked for only when a contact calls for one. */
+ * stop the body only if it would sink deeper into them. */
 #ifndef TBVHI_GEOMETRY_SWEEP_SEARCH_H
 #define TBVHI_GEOMETRY_SWEEP_SEARCH_H
 
@@ -26,87 +26,144 @@ typedef struct tbvhi_touch {
 /* A surface may rise from a support's plane at this slope, since a small triangle's normal is rough. */
 #define TBVHI_SUPPORT_SLOPE (1.0 / 64)
 
+/* What a walk looks for. The first walk changes its goal to the second if it meets an overlap that is deeper than
+ * rounding makes them. */
+typedef enum {
+    TBVHI_SEEK_CONTACT,
+    TBVHI_SEEK_DEEPEST,
+    TBVHI_SEEK_CONTACT_WHILE_SUNK,
+    TBVHI_SEEK_SUPPORT /* the deepest overlap that has the stopper behind it, and is behind no support itself */
+} tbvhi_sweep_goal;
+
 typedef struct tbvhi_sweep_search {
     tbvhi_body body;
     double speed; /* the length of the caller's `dir` */
-    double limit; /* the travel beyond which nothing can win */
+    double limit; /* the travel beyond which nothing can win; below 0, the negative of the depth to beat */
     tbvhi_rules rules;
-    tbvhi_touch first;      /* the contact so far */
-    tbvhi_obstacle stopper; /* its triangle */
-    tbvhi_touch deepest;    /* of the overlaps at the start */
-    bool seeks_support;     /* whether only the overlaps count that have the stopper behind them */
+    tbvhi_sweep_goal goal;
+    tbvhi_touch first;   /* the contact so far */
+    tbvhi_touch deepest; /* of the overlaps at the start */
+    tbvhi_touch guarded; /* see tbvhi_note_guard */
+    /* The triangle of the best touch so far, and the one on offer. They swap between two places, to spare a copy. */
+    tbvhi_obstacle *stopper, *offered, obstacles[2];
     unsigned support_count;
-    tbvhi_touch supports[TBVHI_MOST_SUPPORTS];
+    tbvhi_touch supports[TBVHI_MOST_SUPPORTS]; /* the deepest overlap, and then any others */
 } tbvhi_sweep_search;
 
 /* A t that is never beyond the travel. */
-static float tbvhi_t_of(const tbvhi_sweep_search *search, double travel) {
-    if (travel == 0) return 0.0f;
+TBVHI_INLINE float tbvhi_t_of(const tbvhi_sweep_search *search, double travel) {
+    if (travel <= 0) return 0.0f;
     const double t = travel / search->speed;
     const float rounded = tbvhi_rounded(tbvhi_saturate(t));
     return tbvhi_float(tbvhi_bits(rounded) - (rounded > t));
 }
 
-static bool tbvhi_is_behind(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle,
-                            const tbvhi_touch *support) {
+static bool tbvhi_is_behind(const tbvhi_body *body, const tbvhi_obstacle *obstacle, const tbvhi_touch *support) {
     const double slope = support->gap.distance > 0 ? TBVHI_SUPPORT_SLOPE : 0;
-    const double slack = TBVHI_GRAZE * search->body.grain + obstacle->bump;
     for (unsigned i = 0; i < 3; i++) {
         double apart[3];
         tbvhi_subtract(obstacle->corners[i], support->foot, apart);
-        if (tbvhi_dot(apart, support->gap.normal) > slack + slope * sqrt(tbvhi_dot(apart, apart))) return false;
+        const double height = tbvhi_dot(apart, support->gap.normal) - TBVHI_GRAZE * body->grain - obstacle->bump;
+        if (height > 0 && height * height > slope * slope * tbvhi_dot(apart, apart)) return false;
     }
     return true;
 }
 
+/* Of the supports that the triangle lies behind, the deepest. NULL if there is none. */
+TBVHI_INLINE const tbvhi_touch *tbvhi_support_of(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle) {
+    const tbvhi_touch *deepest = NULL;
+    for (const tbvhi_touch *support = search->supports; support < search->supports + search->support_count; support++)
+        if ((!deepest || support->depth > deepest->depth) && tbvhi_is_behind(&search->body, obstacle, support))
+            deepest = support;
+    return deepest;
+}
+
 /* The earlier touch wins, then the deeper, and then the one with the lower numbers. */
-static bool tbvhi_touch_beats(const tbvhi_touch *touch, const tbvhi_touch *best) {
+TBVHI_INLINE bool tbvhi_touch_beats(const tbvhi_touch *touch, const tbvhi_touch *best) {
     if (best->prim == TBVH_NONE) return true;
     if (touch->gap.travel != best->gap.travel) return touch->gap.travel < best->gap.travel;
     if (touch->depth != best->depth) return touch->depth > best->depth;
     return tbvhi_tie_rank(touch->instance, touch->prim) < tbvhi_tie_rank(best->instance, best->prim);
 }
 
-/* Completes a touch that has its gap and its numbers, and returns whether it beats `best` and passes the filter. */
-static bool tbvhi_touch_wins(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch,
-                             const tbvhi_touch *best) {
+/* Puts a touch of the triangle on offer in place of `best`, if it wins and the filter agrees. */
+static bool tbvhi_take_touch(const tbvhi_sweep_search *search, const tbvhi_touch *touch, tbvhi_touch *best) {
     const tbvhi_gap *gap = &touch->gap;
-    touch->depth = gap->travel > 0 ? 0 : tbvhi_maxd(tbvhi_radius_at_start(&search->body, obstacle) - gap->distance, 0);
     if (!tbvhi_touch_beats(touch, best)) return false;
-    tbvhi_foot_of_gap(obstacle, gap, touch->foot);
-    if (!search->rules.query) return true;
-    const tbvh_hit shown = {tbvhi_t_of(search, gap->travel), (float)gap->u, (float)gap->v, touch->prim,
-                            touch->instance};
-    return tbvhi_passes_filter(&search->rules, &shown);
+    if (search->rules.query) {
+        const tbvh_hit shown = {tbvhi_t_of(search, gap->travel), (float)gap->u, (float)gap->v, touch->prim,
+                                touch->instance};
+        if (!tbvhi_passes_filter(&search->rules, &shown)) return false;
+    }
+    *best = *touch;
+    tbvhi_foot_of_gap(search->offered, gap, best->foot);
+    return true;
 }
 
-static void tbvhi_offer_obstacle(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, uint32_t prim) {
-    const tbvhi_body *body = &search->body;
+/* Rounding must not hide a tie, or the order of the visits would show. */
+TBVHI_INLINE void tbvhi_narrow_search(tbvhi_sweep_search *search, const tbvhi_gap *best) {
+    const double depth = tbvhi_maxd(search->body.radius - tbvhi_maxd(best->distance, 0), 0);
+    search->limit = tbvhi_mind(search->limit, best->travel > 0 ? best->travel * (1 + TBVHI_GAP_NOISE) : -depth);
+}
+
+TBVHI_INLINE void tbvhi_swap_obstacles(tbvhi_sweep_search *search) {
+    tbvhi_obstacle *offered = search->offered;
+    search->offered = search->stopper;
+    search->stopper = offered;
+}
+
+/* A core that starts within the guard must get clear of it or stay put, or rounding could carry it through by many
+ * short steps. The travel that it needs is kept as a negative one, so that the longest wins. */
+static void tbvhi_note_guard(tbvhi_sweep_search *search, tbvhi_touch *touch) {
+    const double within = TBVHI_GUARD * tbvhi_grain(&search->body, search->offered, 0) - touch->gap.distance;
+    if (within <= 0 || touch->gap.distance <= 0) return;
+    touch->gap.travel = within / (touch->gap.approach + TBVHI_GUARD * TBVHI_GRAIN_GROWTH);
+    (void)tbvhi_take_touch(search, touch, &search->guarded);
+}
+
+static void tbvhi_note_contact(tbvhi_sweep_search *search, tbvhi_touch *touch) {
+    const tbvhi_touch *support = tbvhi_support_of(search, search->offered);
+    /* A core that pierces a surface may leave it by way of any of its triangles. */
+    if (search->speed == 0 || (support && support->gap.distance <= 0 && tbvhi_is_leaving(&support->gap))) return;
+    if (tbvhi_is_leaving(&touch->gap)) {
+        tbvhi_note_guard(search, touch);
+        return;
+    }
+    const double allowed = support ? support->gap.distance : tbvhi_radius_at_start(&search->body, search->offered);
+    if (!tbvhi_is_stopped(&search->body, search->offered, allowed, tbvhi_maxd(search->limit, 0), &touch->gap)) return;
+    if (touch->gap.travel > 0) touch->depth = 0;
+    if (!tbvhi_take_touch(search, touch, &search->first)) return;
+    tbvhi_narrow_search(search, &touch->gap);
+    tbvhi_swap_obstacles(search);
+}
+
+static void tbvhi_note_depth(tbvhi_sweep_search *search, const tbvhi_touch *touch) {
+    if (!tbvhi_take_touch(search, touch, &search->deepest) || touch->depth < search->body.grain) return;
+    search->goal = TBVHI_SEEK_DEEPEST;
+    tbvhi_narrow_search(search, &touch->gap);
+    tbvhi_swap_obstacles(search);
+}
+
+static void tbvhi_note_support(tbvhi_sweep_search *search, tbvhi_touch *touch) {
+    tbvhi_foot_of_gap(search->offered, &touch->gap, touch->foot);
+    if (tbvhi_is_behind(&search->body, search->stopper, touch) && !tbvhi_support_of(search, search->offered) &&
+        tbvhi_take_touch(search, touch, &search->deepest))
+        tbvhi_narrow_search(search, &touch->gap);
+}
+
+/* `shift` is as for tbvhi_set_obstacle. */
+TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, double vertices[3][3], double shift, uint32_t prim) {
     tbvhi_touch touch;
+    tbvhi_set_obstacle(search->offered, &search->body, vertices, shift);
+    if (!tbvhi_find_touch(&search->body, search->offered, tbvhi_maxd(search->limit, 0), &touch.gap)) return;
+    const double depth = tbvhi_radius_at_start(&search->body, search->offered) - touch.gap.distance;
+    touch.depth = touch.gap.travel == 0 && depth > 0 ? depth : 0;
     touch.prim = prim;
     touch.instance = search->rules.instance;
-    if (!tbvhi_find_touch(body, obstacle, search->limit, &touch.gap)) return;
-    double allowed = tbvhi_radius_at_start(body, obstacle);
-    if (touch.gap.travel == 0 && touch.gap.distance < allowed &&
-        tbvhi_touch_wins(search, obstacle, &touch, &search->deepest) &&
-        (!search->seeks_support || tbvhi_is_behind(search, &search->stopper, &touch)))
-        search->deepest = touch;
-    if (search->seeks_support || search->speed == 0) return;
-
-    for (const tbvhi_touch *support = search->supports; support < search->supports + search->support_count; support++) {
-        if (!tbvhi_is_behind(search, obstacle, support)) continue;
-        if (support->gap.distance > 0)
-            allowed = tbvhi_mind(allowed, support->gap.distance);
-        else if (tbvhi_is_leaving(body, &support->gap))
-            return; /* The core pierces this surface, and is on its way out. */
-    }
-    if (!tbvhi_is_stopped(body, obstacle, allowed, search->limit, &touch.gap) ||
-        !tbvhi_touch_wins(search, obstacle, &touch, &search->first))
-        return;
-    search->first = touch;
-    search->stopper = *obstacle;
-    /* Rounding must not hide a tie, or the order of the visits would show. */
-    search->limit = tbvhi_mind(search->limit, touch.gap.travel * (1 + TBVHI_GAP_NOISE));
+    if (touch.depth > 0 && search->goal == TBVHI_SEEK_SUPPORT) tbvhi_note_support(search, &touch);
+    if (touch.depth > 0 && search->support_count == 0) tbvhi_note_depth(search, &touch);
+    if (search->goal == TBVHI_SEEK_CONTACT || search->goal == TBVHI_SEEK_CONTACT_WHILE_SUNK)
+        tbvhi_note_contact(search, &touch);
 }
 
 #endif

@@ -126,8 +126,10 @@ TBVHI_NOINLINE tbvhi_triangles tbvhi_read_triangles(const tbvh_bvh *bvh, uint32_
 /* The vertices of one triangle under `transform`, which may be NULL. False if nothing may find it. */
 static bool tbvhi_world_triangle(tbvhi_triangles leaf, size_t lane, const float *transform, double vertices[3][3]) {
     uint32_t any_bits = 0;
+    TBVHI_UNROLL
     for (size_t vertex = 0; vertex < 3; vertex++) {
         float point[3];
+        TBVHI_UNROLL
         for (size_t axis = 0; axis < 3; axis++) {
             point[axis] = tbvhi_triangle_row(leaf, axis, vertex)[lane];
             any_bits |= tbvhi_bits(point[axis]);
