@@ -39,6 +39,8 @@ VARIANTS = {
     "curves": Variant(["TBVH_CURVES=1"], [], "dg2"),
     "motion": Variant(["TBVH_INSTANCES=1", "TBVH_MOTION=1", "TBVH_EACH_KERNELS=1"], [], "dg2"),
     "nested": Variant(["TBVH_INSTANCES=1", "TBVH_LEVELS=4", "TBVH_MESH_MASKS=1"], [], "dg2"),
+    "geometry": Variant(["TBVH_INSTANCES=1", "TBVH_NO_BATCH_KERNELS=1", "TBVH_COUNT_HITS_KERNEL=1",
+                         "TBVH_WINDING_KERNEL=1", "TBVH_SIGNED_DISTANCE_KERNEL=1"], [], "dg2"),
     "build": Variant(["TBVH_NO_BATCH_KERNELS=1", f"TBVH_GROUP_SIZE={BUILD_GROUP_SIZE}"],
                      ["src/kernels/build/build.cl"]),
 }
@@ -202,7 +204,7 @@ def main() -> int:
     given = read_arguments()
     jobs = [Job(gpu, layout, variant, given.options, given.toolchains.resolve(), given.out / gpu / layout / variant)
             for gpu, layout, variant in itertools.product(given.gpus, given.layouts, given.variants)
-            if (gpu, variant) != ("hip", "build")]  # The builders are OpenCL only.
+            if gpu != "hip" or variant not in ("geometry", "build")]  # Those two are OpenCL only.
     print_row("GPU", "Layout", "Variant", "Kernel", "Instructions", "Registers", "SIMD", "Waves", "Stack", "Spills")
     with ThreadPoolExecutor(given.jobs) as pool:
         faults = [fault for job, result in zip(jobs, pool.map(compile_job, jobs)) for fault in report(job, result)]
