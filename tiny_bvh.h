@@ -683,8 +683,8 @@ TBVH_API tbvh_status tbvh_first_contact_batch(const tbvh_bvh *bvh, const tbvh_sw
 
 /* The pairs of triangles that have a point in common, each once, in order of the first triangle's instance and prim and
  * then the second's. `transform` takes the second tree into the space of the first, as in tbvh_instance, and NULL is
- * the identity. *count receives the number of pairs, and `pairs` the first `capacity` of them. More than 128 finds
- * allocate, through the first tree.
+ * the identity. *count receives the number of pairs, and `pairs` the first `capacity` of them. It allocates through the
+ * first tree if it finds more than 128.
  *
  * Transforms are applied in doubles, and the test is exact for the vertices that result: touching counts. These are
  * surfaces, so a mesh that is wholly inside another does not collide with it.
@@ -693,8 +693,8 @@ TBVH_API tbvh_status tbvh_first_contact_batch(const tbvh_bvh *bvh, const tbvh_sw
  * first. Triangles of one instance, or of a tree that is no scene, do not count if all that they have in common is an
  * edge or a vertex of both. Vertices are compared by position.
  *
- * Both calls refuse curves and custom shapes that the mask sees, and skips. The mask and the time hold for both trees.
- */
+ * This call and the next refuse curves and custom shapes that the mask sees, and skips. The mask and the time hold for
+ * both trees. */
 TBVH_API tbvh_status tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform,
                                   tbvh_pair *pairs, size_t capacity, size_t *count, const tbvh_query *query);
 
@@ -16976,13 +16976,12 @@ typedef struct tbvhi_four_triangles {
 } tbvhi_four_triangles;
 
 typedef struct tbvhi_placed_leaf {
-    uint32_t link;
-    tbvhi_triangles triangles;
-    tbvhi_triangle_buffer buffer;
     tbvhi_four_triangles fours[TBVHI_MAX_LEAF / 4];
-    /* A bit for each triangle that has been placed in doubles too, and for each of those that the query sees. */
-    unsigned placed, seen;
+    tbvhi_triangles triangles;
     double exact[TBVHI_MAX_LEAF][3][3];
+    unsigned placed, seen; /* a bit for each triangle that is in `exact`, and for each of those that the query sees */
+    uint32_t link;
+    tbvhi_triangle_buffer buffer;
 } tbvhi_placed_leaf;
 
 TBVHI_INLINE tbvhi_bounds tbvhi_span_of(tbvhi_f4 a, tbvhi_f4 b, tbvhi_f4 c, tbvhi_f4 slack) {
@@ -17352,12 +17351,6 @@ TBVHI_NOINLINE bool tbvhi_enter_instance(const tbvhi_rules *rules, tbvhi_placed_
     return tree->bvh->kind == TBVH_KIND_TRIANGLES || tree->bvh->kind == TBVH_KIND_INSTANCES;
 }
 
-/* Completes a walk whose pairing has its trees. */
-static void tbvhi_start_pair_walk(tbvhi_pair_walk *walk) {
-    tbvhi_forget_leaves(walk);
-    tbvhi_pair_up(&walk->pairing);
-}
-
 TBVHI_NOINLINE void tbvhi_visit_branches(const tbvhi_pair_walk *walk, const tbvhi_branch branches[2]);
 
 /* The branch of the tree `own` is an instance. The other tree keeps its anchor, and so its branch. */
@@ -17367,7 +17360,8 @@ TBVHI_NOINLINE void tbvhi_visit_instance(const tbvhi_pair_walk *outer, unsigned 
     walk.leaves = outer->leaves;
     memcpy(walk.pairing.trees, outer->pairing.trees, sizeof walk.pairing.trees);
     if (!tbvhi_enter_instance(&walk.search->rules, &walk.pairing.trees[own], tbvhi_branch_link(branches[own]))) return;
-    tbvhi_start_pair_walk(&walk);
+    tbvhi_forget_leaves(&walk);
+    tbvhi_pair_up(&walk.pairing);
     tbvhi_branches root;
     tbvhi_branch inner[2] = {branches[0], branches[1]};
     tbvhi_root_branch(&walk.pairing, own, &root);
@@ -17413,8 +17407,7 @@ TBVHI_NOINLINE void tbvhi_visit_branches(const tbvhi_pair_walk *walk, const tbvh
             tbvhi_visit_leaves(walk, links[0], links[1], false);
             return;
         }
-        /* The larger cannot be opened. Its box may hold much of the other tree, but the planes of its triangles do not.
-         */
+        /* The larger cannot be opened. Its box may hold much of the other tree that its planes miss. */
         if (tbvhi_planes_rule_out(tbvhi_leaf_of(walk, !own, links[!own]), &pairing->rulers[own], branches[own],
                                   tbvhi_gap_limit(search, pairing)))
             return;
@@ -17428,74 +17421,57 @@ TBVHI_NOINLINE void tbvhi_visit_branches(const tbvhi_pair_walk *walk, const tbvh
     tbvhi_visit_children(walk, own, &children, TBVHI_ALL_CHILDREN, branches[!own]);
 }
 
-TBVHI_NOINLINE void tbvhi_visit_itself(const tbvhi_pair_walk *walk, uint32_t link);
-
-TBVHI_NOINLINE void tbvhi_visit_instance_itself(const tbvhi_pair_walk *outer, uint32_t link) {
-    tbvhi_pair_walk walk = *outer;
-    if (!tbvhi_enter_instance(&walk.search->rules, &walk.pairing.trees[0], link)) return;
-    walk.pairing.trees[1] = walk.pairing.trees[0];
-    tbvhi_start_pair_walk(&walk);
-    tbvhi_visit_itself(&walk, 0);
-    tbvhi_forget_leaves(outer);
-}
-
-/* Finds the pairs within one branch of a tree that is paired with itself. */
-TBVHI_NOINLINE void tbvhi_visit_itself(const tbvhi_pair_walk *walk, uint32_t link) {
-    if (!tbvhi_is_leaf(link)) {
-        tbvhi_branches children;
-        tbvhi_open_branch(&walk->pairing, 0, link, &children);
-        for (unsigned rest = children.used; rest && !walk->search->is_done; rest &= rest - 1) {
-            const unsigned child = tbvhi_lowest_bit(rest);
-            tbvhi_visit_itself(walk, children.links[child]);
-            tbvhi_visit_children(walk, 0, &children, rest & (rest - 1), tbvhi_branch_of(&children, child));
-        }
-    } else if (walk->pairing.trees[0].bvh->kind == TBVH_KIND_INSTANCES) {
-        tbvhi_visit_instance_itself(walk, link);
-    } else {
-        tbvhi_visit_leaves(walk, link, link, true);
-    }
-}
-
-/* Runs a search that has its judge, its limit and `measures`. A NULL `second` pairs the first tree with itself. */
-static tbvh_status tbvhi_search_pairs(tbvhi_pair_search *search, const tbvh_bvh *first, const tbvh_bvh *second,
+/* Checks the arguments, and completes a search that has its judge, its limit and `measures`. */
+static tbvh_status tbvhi_begin_search(tbvhi_pair_search *search, const tbvh_bvh *first, const tbvh_bvh *second,
                                       const float *transform, const tbvh_query *query) {
-    const tbvhi_placed_tree world = {NULL, {{1, 0, 0}, {0, 1, 0}, {0, 0, 1}, {0, 0, 0}}, TBVH_NONE, {0, 0.0f}};
-    const tbvhi_rules rules = tbvhi_rules_for(query, NULL, 0);
     tbvhi_instance_slot slot;
     double condition;
-    if (transform && !tbvhi_invert(transform, &slot, &condition)) return TBVH_ERROR_TRANSFORM;
-    if ((query && query->skips) || !tbvhi_sees_only_triangles(first, rules.mask) ||
-        (second && !tbvhi_sees_only_triangles(second, rules.mask)))
-        return TBVH_ERROR_UNSUPPORTED;
     search->is_done = false;
     memset(search->way, 0, sizeof search->way);
     search->query = query;
-    search->rules = rules;
+    search->rules = tbvhi_rules_for(query, NULL, 0);
+    if (transform && !tbvhi_invert(transform, &slot, &condition)) return TBVH_ERROR_TRANSFORM;
+    const bool is_supported = tbvhi_sees_only_triangles(first, search->rules.mask) &&
+                              tbvhi_sees_only_triangles(second, search->rules.mask) && !(query && query->skips);
+    return is_supported ? TBVH_OK : TBVH_ERROR_UNSUPPORTED;
+}
+
+/* Starts a walk in the space of the first tree. `instance` is the path to both. */
+TBVHI_NOINLINE void tbvhi_begin_walk(tbvhi_pair_walk *walk, const tbvh_bvh *first, const tbvh_bvh *second,
+                                     const float *transform, uint32_t instance) {
+    const tbvhi_placed_tree world = {NULL, {{1, 0, 0}, {0, 1, 0}, {0, 0, 1}, {0, 0, 0}}, instance, {0, 0.0f}};
+    walk->pairing.trees[0] = tbvhi_place_tree(&world, first, NULL, walk->search->rules.time);
+    walk->pairing.trees[1] = tbvhi_place_tree(&world, second, transform, walk->search->rules.time);
+    tbvhi_forget_leaves(walk);
+    tbvhi_pair_up(&walk->pairing);
+}
+
+static void tbvhi_search_two_trees(tbvhi_pair_search *search, const tbvh_bvh *first, const tbvh_bvh *second,
+                                   const float *transform) {
     tbvhi_placed_leaf leaves[2];
     tbvhi_pair_walk walk;
     walk.search = search;
     walk.leaves = leaves;
-    walk.pairing.trees[0] = tbvhi_place_tree(&world, first, NULL, rules.time);
-    walk.pairing.trees[1] = tbvhi_place_tree(&world, second ? second : first, transform, rules.time);
-    tbvhi_start_pair_walk(&walk);
+    tbvhi_begin_walk(&walk, first, second, transform, TBVH_NONE);
     tbvhi_branches roots[2];
     for (unsigned own = 0; own < 2; own++) tbvhi_root_branch(&walk.pairing, own, &roots[own]);
-    if (!second)
-        tbvhi_visit_itself(&walk, 0);
-    else if (roots[1].used)
-        tbvhi_visit_children(&walk, 0, &roots[0], 1, tbvhi_branch_of(&roots[1], 0));
-    return TBVH_OK;
+    if (roots[1].used) tbvhi_visit_children(&walk, 0, &roots[0], 1, tbvhi_branch_of(&roots[1], 0));
 }
 
 /* ---- The pairs of triangles that have a point in common ---- */
 
+#define TBVHI_CLEAN_TREE_BITS 8
+
 typedef struct tbvhi_collisions {
-    tbvhi_pair_search search;
+    tbvhi_pair_search search; /* first, so that the judge can cast it */
     bool is_one_tree, out_of_memory;
     const tbvh_allocator *allocator;
     tbvh_pair *pairs;
     size_t count, capacity;
     tbvh_pair first_pairs[TBVHI_FIRST_RESULTS];
+    size_t contacts; /* before the filter */
+    /* Trees that do not touch themselves, by a hash of their addresses. Their other instances need no test. */
+    const tbvh_bvh *clean_trees[1u << TBVHI_CLEAN_TREE_BITS];
 } tbvhi_collisions;
 
 TBVHI_INLINE uint64_t tbvhi_rank_of(tbvh_overlap triangle) { return tbvhi_tie_rank(triangle.instance, triangle.prim); }
@@ -17527,6 +17503,7 @@ static void tbvhi_judge_collision(tbvhi_pair_search *search, tbvh_pair pair, dou
     const bool is_one_mesh = found->is_one_tree && pair.first.instance == pair.second.instance;
     if (is_one_mesh && pair.first.prim == pair.second.prim) return; /* two pieces of a split triangle */
     if (!(is_one_mesh ? tbvhi_neighbours_meet(triangles) : tbvhi_triangles_meet(triangles))) return;
+    found->contacts++;
     if (found->is_one_tree && tbvhi_rank_of(pair.second) < tbvhi_rank_of(pair.first)) {
         const tbvh_pair turned = {pair.second, pair.first};
         pair = turned;
@@ -17535,6 +17512,55 @@ static void tbvhi_judge_collision(tbvhi_pair_search *search, tbvh_pair pair, dou
     found->out_of_memory = found->count == found->capacity && !tbvhi_grow_pairs(found);
     if (!found->out_of_memory) found->pairs[found->count++] = pair;
     search->is_done = found->out_of_memory || (search->query && search->query->stop_at_first);
+}
+
+TBVHI_NOINLINE void tbvhi_collide_branch(const tbvhi_pair_walk *walk, uint32_t link);
+
+/* No transform changes whether a tree touches itself, so it is tested in its own space. */
+TBVHI_NOINLINE void tbvhi_collide_tree(tbvhi_collisions *found, tbvhi_placed_leaf leaves[2], const tbvh_bvh *bvh,
+                                       uint32_t instance) {
+    const tbvh_bvh **clean = &found->clean_trees[(uintptr_t)bvh * TBVHI_GOLDEN_RATIO >> (64 - TBVHI_CLEAN_TREE_BITS)];
+    if (*clean == bvh) return;
+    const size_t contacts = found->contacts;
+    tbvhi_pair_walk walk;
+    walk.search = &found->search;
+    walk.leaves = leaves;
+    tbvhi_begin_walk(&walk, bvh, bvh, NULL, instance);
+    tbvhi_collide_branch(&walk, 0);
+    tbvhi_forget_leaves(&walk);
+    if (found->contacts == contacts) *clean = bvh;
+}
+
+/* Finds the pairs within one branch: those within each child, and those between two children. */
+TBVHI_NOINLINE void tbvhi_collide_branch(const tbvhi_pair_walk *walk, uint32_t link) {
+    tbvhi_placed_tree tree = walk->pairing.trees[0];
+    if (!tbvhi_is_leaf(link)) {
+        tbvhi_branches children;
+        tbvhi_open_branch(&walk->pairing, 0, link, &children);
+        for (unsigned rest = children.used; rest && !walk->search->is_done; rest &= rest - 1) {
+            const unsigned child = tbvhi_lowest_bit(rest);
+            tbvhi_collide_branch(walk, children.links[child]);
+            tbvhi_visit_children(walk, 0, &children, rest & (rest - 1), tbvhi_branch_of(&children, child));
+        }
+    } else if (tree.bvh->kind == TBVH_KIND_TRIANGLES) {
+        tbvhi_visit_leaves(walk, link, link, true);
+    } else if (tbvhi_enter_instance(&walk->search->rules, &tree, link)) {
+        tbvhi_collide_tree((tbvhi_collisions *)walk->search, walk->leaves, tree.bvh, tree.instance);
+    }
+}
+
+static tbvh_status tbvhi_find_collisions(tbvhi_collisions *found, const tbvh_bvh *first, const tbvh_bvh *second,
+                                         const float *transform, const tbvh_query *query) {
+    const tbvh_status status = tbvhi_begin_search(&found->search, first, second ? second : first, transform, query);
+    if (status != TBVH_OK) return status;
+    if (second) {
+        tbvhi_search_two_trees(&found->search, first, second, transform);
+    } else {
+        tbvhi_placed_leaf leaves[2];
+        memset((void *)found->clean_trees, 0, sizeof found->clean_trees);
+        tbvhi_collide_tree(found, leaves, first, TBVH_NONE);
+    }
+    return found->out_of_memory ? TBVH_ERROR_MEMORY : TBVH_OK;
 }
 
 /* Sorts the pairs, drops the repeats that spatial splits cause, and returns how many remain. */
@@ -17561,11 +17587,10 @@ TBVH_API tbvh_status tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second,
     found.out_of_memory = false;
     found.allocator = &first->options.allocator;
     found.pairs = found.first_pairs;
-    found.count = 0;
+    found.count = found.contacts = 0;
     found.capacity = TBVHI_FIRST_RESULTS;
     tbvh_status status;
-    TBVHI_WITHOUT_TRAPS(status = tbvhi_search_pairs(&found.search, first, second, transform, query));
-    if (found.out_of_memory) status = TBVH_ERROR_MEMORY;
+    TBVHI_WITHOUT_TRAPS(status = tbvhi_find_collisions(&found, first, second, transform, query));
     if (status == TBVH_OK) *count = tbvhi_list_pairs(&found, pairs, capacity);
     tbvhi_release_pairs(&found);
     return status;
@@ -17635,6 +17660,7 @@ TBVHI_NOINLINE tbvhi_point_pair tbvhi_nearest_points(double triangles[2][3][3]) 
     return best;
 }
 
+/* More steps than this seldom rule out what these have not. */
 #define TBVHI_PROJECTION_STEPS 4u
 
 /* Rules most triangles out cheaply. Going from a point of one to its nearest on the other, and back, gives a direction
@@ -17644,24 +17670,25 @@ static bool tbvhi_are_beyond(double triangles[2][3][3], double limit) {
     spots[1] = tbvhi_spot_on_triangle(triangles[1], 1.0 / 3, 1.0 / 3);
     for (unsigned step = 0; step < TBVHI_PROJECTION_STEPS; step++) {
         const unsigned own = step % 2;
-        double u, v, way[3], offset[3], end = -DBL_MAX, start = DBL_MAX;
+        double u, v, way[3], first[3], second[3], end = -DBL_MAX, start = DBL_MAX, reach = 0;
         const double squared = tbvhi_nearest_on_triangle(triangles[own], spots[!own].at, &u, &v);
         if (squared <= limit * limit) return false;
         spots[own] = tbvhi_spot_on_triangle(triangles[own], u, v);
         tbvhi_subtract(spots[1].at, spots[0].at, way);
         for (unsigned i = 0; i < 3; i++) {
-            tbvhi_subtract(triangles[0][i], spots[0].at, offset);
-            end = tbvhi_maxd(end, tbvhi_dot(offset, way));
-            tbvhi_subtract(triangles[1][i], spots[0].at, offset);
-            start = tbvhi_mind(start, tbvhi_dot(offset, way));
+            tbvhi_subtract(triangles[0][i], spots[0].at, first);
+            tbvhi_subtract(triangles[1][i], spots[0].at, second);
+            end = tbvhi_maxd(end, tbvhi_dot(first, way));
+            start = tbvhi_mind(start, tbvhi_dot(second, way));
+            reach += tbvhi_dot(first, first) + tbvhi_dot(second, second);
         }
-        if (start - end > limit * tbvhi_length_of(way)) return true;
+        if (start - end > (limit + TBVHI_PLACING_ERROR * sqrt(reach)) * tbvhi_length_of(way)) return true;
     }
     return false;
 }
 
 typedef struct tbvhi_pair_distance {
-    tbvhi_pair_search search;
+    tbvhi_pair_search search; /* first, so that the judge can cast it */
     double distance_to_beat;
     float max_distance;
     tbvh_point *points;
@@ -17677,19 +17704,17 @@ static void tbvhi_judge_distance(tbvhi_pair_search *search, tbvh_pair pair, doub
     const tbvhi_point_pair candidate = tbvhi_nearest_points(triangles);
     const double distance = sqrt(candidate.squared_distance);
     if (!(distance <= nearest->distance_to_beat)) return;
-    tbvhi_spot spots[2];
     if (tbvhi_saturate(distance) > nearest->max_distance || !tbvhi_passes_pair_filter(search, &pair)) return;
+    tbvhi_spot spots[2];
     for (unsigned own = 0; own < 2; own++) {
-        const tbvhi_spot spot = tbvhi_spot_on_triangle(triangles[own], candidate.u[own], candidate.v[own]);
-        const tbvh_overlap triangle = own ? pair.second : pair.first;
-        const tbvh_point point = {{tbvhi_saturate(spot.at[0]), tbvhi_saturate(spot.at[1]), tbvhi_saturate(spot.at[2])},
-                                  tbvhi_saturate(distance),
-                                  (float)candidate.u[own],
-                                  (float)candidate.v[own],
-                                  triangle.prim,
-                                  triangle.instance};
-        nearest->points[own] = point;
-        spots[own] = spot;
+        tbvh_point *point = &nearest->points[own];
+        spots[own] = tbvhi_spot_on_triangle(triangles[own], candidate.u[own], candidate.v[own]);
+        for (unsigned axis = 0; axis < 3; axis++) point->position[axis] = tbvhi_saturate(spots[own].at[axis]);
+        point->distance = tbvhi_saturate(distance);
+        point->u = (float)candidate.u[own];
+        point->v = (float)candidate.v[own];
+        point->prim = own ? pair.second.prim : pair.first.prim;
+        point->instance = own ? pair.second.instance : pair.first.instance;
     }
     tbvhi_subtract(spots[1].at, spots[0].at, search->way);
     tbvhi_normalize(search->way);
@@ -17706,10 +17731,14 @@ static tbvh_status tbvhi_measure_trees(const tbvh_bvh *first, const tbvh_bvh *se
     nearest.max_distance = tbvhi_is_finite(max_distance) ? max_distance : FLT_MAX;
     nearest.points = points;
     nearest.search.judge = tbvhi_judge_distance;
-    nearest.search.limit = nearest.max_distance * (tbvhi_is_finite(max_distance) ? 1.0 + FLT_EPSILON : FLT_MAX);
+    /* A distance counts if it rounds to the maximum. Without one, it may exceed any float. */
+    nearest.search.limit =
+        tbvhi_is_finite(max_distance) ? max_distance * (1.0 + FLT_EPSILON) : (double)FLT_MAX * FLT_MAX;
     nearest.distance_to_beat = nearest.search.limit;
     nearest.search.measures = true;
-    return tbvhi_search_pairs(&nearest.search, first, second, transform, query);
+    const tbvh_status status = tbvhi_begin_search(&nearest.search, first, second, transform, query);
+    if (status == TBVH_OK) tbvhi_search_two_trees(&nearest.search, first, second, transform);
+    return status;
 }
 
 TBVH_API tbvh_status tbvh_closest_pair(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform,

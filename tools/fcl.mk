@@ -9,7 +9,7 @@ FCL_PEER_SOURCES = support/tiny_bvh.c support/scene.c support/camera.c $(wildcar
 fcl-peer: $(BUILD)/fcl_peer
 	$< $(MESHES)
 
-# FCL's templates are compiled here, so they get the flags of a release.
+# Some of FCL's templates are compiled here, so they get the flags of a release.
 $(BUILD)/fcl_peer.o: tools/fcl_peer.cpp
 	@mkdir -p $(@D)
 	$(CXX) -std=c++14 $(WARNINGS) -O3 -DNDEBUG -I. $(FCL_FLAGS) -c $< -o $@

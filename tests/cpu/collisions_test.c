@@ -1,5 +1,5 @@
 /* Collisions and the distance between two trees, against brute force. */
-#define _GNU_SOURCE
+#define _GNU_SOURCE 1
 #include "tests/kit/backends.h"
 #include "tests/kit/check.h"
 #include "tests/kit/counted_heap.h"
@@ -109,6 +109,24 @@ static void expect_pairs(const tbvh_bvh *first, const tbvh_bvh *second, const fl
     CHECK(found.count == any && is_part_of(&found, &may));
 }
 
+static bool counts_and_rejects(void *user, const tbvh_pair *pair) {
+    (void)pair;
+    ++*(size_t *)user;
+    return false;
+}
+
+/* The trees have no splits, so a filter that rejects everything is shown each pair once. */
+static void expect_distance_0_for_each_pair(const tbvh_bvh *first, const tbvh_bvh *second, affine transform) {
+    size_t count, shown = 0;
+    tbvh_point points[2];
+    tbvh_query query = query_on_threads(0);
+    CHECK(tbvh_collide(first, second, transform.m, NULL, 0, &count, NULL) == TBVH_OK);
+    query.pair_filter = counts_and_rejects;
+    query.user = &shown;
+    CHECK(tbvh_closest_pair(first, second, transform.m, 0, points, &query) == TBVH_OK && points[0].prim == TBVH_NONE);
+    CHECKF(shown == count, "%zu of %zu", shown, count);
+}
+
 /* Returns the number of pairs that had to be found. The turn picks the query, and the mix of layouts. */
 static size_t check_pairs(const model *first, const model *second, affine transform, size_t turn, bool exact) {
     const tbvh_query query = query_number(turn);
@@ -209,6 +227,7 @@ static void meshes_on_a_lattice(void) {
         model *b = model_of(geometry_of(lattice_mesh(30, step, spread, i + 100)));
         own_pairs += check_pairs(a, NULL, scaled(1), i, true);
         pairs += check_pairs(a, b, scaled(1), i, true) + check_pairs(a, b, lattice_transform(&r, 3), i + 1, true);
+        expect_distance_0_for_each_pair(a->trees[0].root, b->trees[1].root, lattice_transform(&r, 3));
         for (size_t k = 0; k < 6; k++) apart += check_distance(a, b, lattice_transform(&r, 12), i + k, true) > 0;
         model_free(a);
         model_free(b);
@@ -248,7 +267,7 @@ static void scenes_on_a_lattice(void) {
 
 /* An affine map changes no contact. These keep a lattice exact in doubles, but not its volumes. */
 static void contacts_survive_any_scale_and_place(void) {
-    const double scales[] = {1, 0x1p-30, 0x1p30, 0x1p-100, 0x1p100}, remote = 1 << 20;
+    const double scales[] = {1, ldexp(1, -30), ldexp(1, 30), ldexp(1, -100), ldexp(1, 100)}, remote = 1 << 20;
     const tbvh_query query = query_on_threads(0);
     const vec steps = xyz(3, 3, 2);
     geometry *lattice = geometry_of(lattice_mesh(30, steps, steps, 1));
@@ -323,6 +342,20 @@ static void distances_at_any_scale_and_from_afar(void) {
     }
 }
 
+/* Deep trees of smooth surfaces are where heights rule out whole branches. The second mesh has an outlier. */
+static void smooth_surfaces_that_nearly_touch(void) {
+    mesh hills = mesh_under(mesh_hills(16), stretched(xyz(0.5, 0.5, 0.1), xyz(-4, -4, -0.5)));
+    mesh_absorb(&hills, mesh_under(mesh_square(1, 0), stretched(xyz(1e37, 1e37, 1), xyz(0, 0, -3e38))));
+    model *models[] = {model_of(geometry_of(mesh_ball(8, 0.05))), model_of(geometry_of(hills))};
+    rng r = 7;
+    for (size_t i = 0; i < 24; i++) {
+        check_context("pose %zu", i);
+        const vec away = mul(i % 4 == 3 ? xyz(0, 0, 0.55) : random_direction(&r), 8 + log_uniform(&r, 0.03, 30));
+        check_distance(models[i % 4 == 3], models[0], random_rotation(&r, xyz(1, i % 3 ? 1 : -0.7, 1), away), i, true);
+    }
+    for (size_t i = 0; i < COUNT(models); i++) model_free(models[i]);
+}
+
 static void a_closed_mesh_does_not_cross_itself(void) {
     const mesh meshes[] = {mesh_cube(6), mesh_ball(8, 0.2), mesh_hills(12)};
     for (size_t i = 0; i < COUNT(meshes); i++) {
@@ -331,6 +364,17 @@ static void a_closed_mesh_does_not_cross_itself(void) {
         for (size_t k = 0; k < TREES; k++) expect_pairs(m->trees[k].root, NULL, NULL, query_on_threads(0));
         model_free(m);
     }
+}
+
+/* Instances of a clean mesh are tested within themselves only once, and the others each time, whatever the filter said.
+ */
+static void instances_that_repeat(void) {
+    geometry *g = geometry_instanced();
+    const unsigned clean = geometry_add_mesh(g, mesh_cube(1)), doubled = geometry_add_mesh(g, mesh_identical(2));
+    for (unsigned i = 0; i < 12; i++) geometry_add_instance(g, i % 2 ? doubled : clean, moved(3.0 * i, 0, 0), 0);
+    model *m = model_of(g);
+    CHECK(check_pairs(m, NULL, scaled(1), 0, true) > 6 && check_pairs(m, NULL, scaled(1), 2, true) > 4);
+    model_free(m);
 }
 
 /* Doubles cannot hold the small triangle's shape beside its translation, so it becomes a segment or a point. */
@@ -440,7 +484,9 @@ int main(void) {
     RUN(samples_against_each_other);
     RUN(split_triangles_come_once);
     RUN(distances_at_any_scale_and_from_afar);
+    RUN(smooth_surfaces_that_nearly_touch);
     RUN(a_closed_mesh_does_not_cross_itself);
+    RUN(instances_that_repeat);
     RUN(a_collapsed_triangle_still_collides);
     RUN(bad_input_and_empty_trees);
     RUN(curves_and_shapes_are_refused_unless_masked);

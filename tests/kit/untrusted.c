@@ -118,6 +118,20 @@ static void query_around(const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_qu
     tbvh_trace_cost(bvh, ray, &cost);
 }
 
+static void query_pairs(const tbvh_bvh *bvh, const tbvh_ray *ray) {
+    rng seed = 1;
+    const affine move = random_rotation(&seed, xyz(1, 1, -1), load(ray->origin));
+    tbvh_query query = query_on_threads(0);
+    query.stop_at_first = true;
+    tbvh_pair pair;
+    tbvh_point points[2];
+    size_t count;
+    if (tbvh_collide(bvh, NULL, NULL, &pair, 1, &count, &query) != TBVH_OK) return;
+    INSIST(!count || is_in_range(bvh, pair.second.prim, pair.second.instance));
+    tbvh_closest_pair(bvh, bvh, move.m, INFINITY, points, NULL);
+    INSIST(is_in_range(bvh, points[1].prim, points[1].instance));
+}
+
 void query_in_every_way(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count) {
     enum { PACKET = 64, MOST_VISITS = 64 };
     tbvh_ray batch[2 * PACKET]; /* a packet, unless scenes are nested, and then all the rays */
@@ -190,6 +204,7 @@ static tbvh_status use_if_it_loads(load_function *load_tree, bytes file) {
     const tbvh_ray rays[] = {
         ray_along(xyz(-9, -8, -7), xyz(1, 1, 1)), stack_ray(), {{1, 2, 3}, -INFINITY, {3, -2, 1}, 9}};
     query_in_every_way(bvh, rays, COUNT(rays));
+    if (file.data[FILE_CHECKSUM_AT + 1] % 4 == 0) query_pairs(bvh, &rays[1]); /* these are slow */
     convert_and_query(bvh, file.data[FILE_CHECKSUM_AT], rays, 1);
     refit_to_anything(bvh);
     query_in_every_way(bvh, rays, COUNT(rays));

@@ -77,6 +77,7 @@ TBVHI_NOINLINE tbvhi_point_pair tbvhi_nearest_points(double triangles[2][3][3]) 
     return best;
 }
 
+/* More steps than this seldom rule out what these have not. */
 #define TBVHI_PROJECTION_STEPS 4u
 
 /* Rules most triangles out cheaply. Going from a point of one to its nearest on the other, and back, gives a direction
@@ -86,24 +87,25 @@ static bool tbvhi_are_beyond(double triangles[2][3][3], double limit) {
     spots[1] = tbvhi_spot_on_triangle(triangles[1], 1.0 / 3, 1.0 / 3);
     for (unsigned step = 0; step < TBVHI_PROJECTION_STEPS; step++) {
         const unsigned own = step % 2;
-        double u, v, way[3], offset[3], end = -DBL_MAX, start = DBL_MAX;
+        double u, v, way[3], first[3], second[3], end = -DBL_MAX, start = DBL_MAX, reach = 0;
         const double squared = tbvhi_nearest_on_triangle(triangles[own], spots[!own].at, &u, &v);
         if (squared <= limit * limit) return false;
         spots[own] = tbvhi_spot_on_triangle(triangles[own], u, v);
         tbvhi_subtract(spots[1].at, spots[0].at, way);
         for (unsigned i = 0; i < 3; i++) {
-            tbvhi_subtract(triangles[0][i], spots[0].at, offset);
-            end = tbvhi_maxd(end, tbvhi_dot(offset, way));
-            tbvhi_subtract(triangles[1][i], spots[0].at, offset);
-            start = tbvhi_mind(start, tbvhi_dot(offset, way));
+            tbvhi_subtract(triangles[0][i], spots[0].at, first);
+            tbvhi_subtract(triangles[1][i], spots[0].at, second);
+            end = tbvhi_maxd(end, tbvhi_dot(first, way));
+            start = tbvhi_mind(start, tbvhi_dot(second, way));
+            reach += tbvhi_dot(first, first) + tbvhi_dot(second, second);
         }
-        if (start - end > limit * tbvhi_length_of(way)) return true;
+        if (start - end > (limit + TBVHI_PLACING_ERROR * sqrt(reach)) * tbvhi_length_of(way)) return true;
     }
     return false;
 }
 
 typedef struct tbvhi_pair_distance {
-    tbvhi_pair_search search;
+    tbvhi_pair_search search; /* first, so that the judge can cast it */
     double distance_to_beat;
     float max_distance;
     tbvh_point *points;
@@ -119,19 +121,17 @@ static void tbvhi_judge_distance(tbvhi_pair_search *search, tbvh_pair pair, doub
     const tbvhi_point_pair candidate = tbvhi_nearest_points(triangles);
     const double distance = sqrt(candidate.squared_distance);
     if (!(distance <= nearest->distance_to_beat)) return;
-    tbvhi_spot spots[2];
     if (tbvhi_saturate(distance) > nearest->max_distance || !tbvhi_passes_pair_filter(search, &pair)) return;
+    tbvhi_spot spots[2];
     for (unsigned own = 0; own < 2; own++) {
-        const tbvhi_spot spot = tbvhi_spot_on_triangle(triangles[own], candidate.u[own], candidate.v[own]);
-        const tbvh_overlap triangle = own ? pair.second : pair.first;
-        const tbvh_point point = {{tbvhi_saturate(spot.at[0]), tbvhi_saturate(spot.at[1]), tbvhi_saturate(spot.at[2])},
-                                  tbvhi_saturate(distance),
-                                  (float)candidate.u[own],
-                                  (float)candidate.v[own],
-                                  triangle.prim,
-                                  triangle.instance};
-        nearest->points[own] = point;
-        spots[own] = spot;
+        tbvh_point *point = &nearest->points[own];
+        spots[own] = tbvhi_spot_on_triangle(triangles[own], candidate.u[own], candidate.v[own]);
+        for (unsigned axis = 0; axis < 3; axis++) point->position[axis] = tbvhi_saturate(spots[own].at[axis]);
+        point->distance = tbvhi_saturate(distance);
+        point->u = (float)candidate.u[own];
+        point->v = (float)candidate.v[own];
+        point->prim = own ? pair.second.prim : pair.first.prim;
+        point->instance = own ? pair.second.instance : pair.first.instance;
     }
     tbvhi_subtract(spots[1].at, spots[0].at, search->way);
     tbvhi_normalize(search->way);
@@ -148,10 +148,14 @@ static tbvh_status tbvhi_measure_trees(const tbvh_bvh *first, const tbvh_bvh *se
     nearest.max_distance = tbvhi_is_finite(max_distance) ? max_distance : FLT_MAX;
     nearest.points = points;
     nearest.search.judge = tbvhi_judge_distance;
-    nearest.search.limit = nearest.max_distance * (tbvhi_is_finite(max_distance) ? 1.0 + FLT_EPSILON : FLT_MAX);
+    /* A distance counts if it rounds to the maximum. Without one, it may exceed any float. */
+    nearest.search.limit =
+        tbvhi_is_finite(max_distance) ? max_distance * (1.0 + FLT_EPSILON) : (double)FLT_MAX * FLT_MAX;
     nearest.distance_to_beat = nearest.search.limit;
     nearest.search.measures = true;
-    return tbvhi_search_pairs(&nearest.search, first, second, transform, query);
+    const tbvh_status status = tbvhi_begin_search(&nearest.search, first, second, transform, query);
+    if (status == TBVH_OK) tbvhi_search_two_trees(&nearest.search, first, second, transform);
+    return status;
 }
 
 TBVH_API tbvh_status tbvh_closest_pair(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform,

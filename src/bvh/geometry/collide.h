@@ -6,22 +6,32 @@
 #include "../api/collisions.h"
 #include "../../traps.h"
 #include "../base/platform.h"
+#include "../base/scalar.h"
 #include "../base/memory.h"
 #include "../base/sort.h"
+#include "../tree/node.h"
 #include "../tree/tree.h"
 #include "../trace/rules.h"
 #include "../query/results.h"
 #include "triangles_meet.h"
+#include "pairing.h"
+#include "branches.h"
+#include "placed_leaf.h"
 #include "leaf_pairs.h"
 #include "pair_walk.h"
 
+#define TBVHI_CLEAN_TREE_BITS 8
+
 typedef struct tbvhi_collisions {
-    tbvhi_pair_search search;
+    tbvhi_pair_search search; /* first, so that the judge can cast it */
     bool is_one_tree, out_of_memory;
     const tbvh_allocator *allocator;
     tbvh_pair *pairs;
     size_t count, capacity;
     tbvh_pair first_pairs[TBVHI_FIRST_RESULTS];
+    size_t contacts; /* before the filter */
+    /* Trees that do not touch themselves, by a hash of their addresses. Their other instances need no test. */
+    const tbvh_bvh *clean_trees[1u << TBVHI_CLEAN_TREE_BITS];
 } tbvhi_collisions;
 
 TBVHI_INLINE uint64_t tbvhi_rank_of(tbvh_overlap triangle) { return tbvhi_tie_rank(triangle.instance, triangle.prim); }
@@ -53,6 +63,7 @@ static void tbvhi_judge_collision(tbvhi_pair_search *search, tbvh_pair pair, dou
     const bool is_one_mesh = found->is_one_tree && pair.first.instance == pair.second.instance;
     if (is_one_mesh && pair.first.prim == pair.second.prim) return; /* two pieces of a split triangle */
     if (!(is_one_mesh ? tbvhi_neighbours_meet(triangles) : tbvhi_triangles_meet(triangles))) return;
+    found->contacts++;
     if (found->is_one_tree && tbvhi_rank_of(pair.second) < tbvhi_rank_of(pair.first)) {
         const tbvh_pair turned = {pair.second, pair.first};
         pair = turned;
@@ -61,6 +72,55 @@ static void tbvhi_judge_collision(tbvhi_pair_search *search, tbvh_pair pair, dou
     found->out_of_memory = found->count == found->capacity && !tbvhi_grow_pairs(found);
     if (!found->out_of_memory) found->pairs[found->count++] = pair;
     search->is_done = found->out_of_memory || (search->query && search->query->stop_at_first);
+}
+
+TBVHI_NOINLINE void tbvhi_collide_branch(const tbvhi_pair_walk *walk, uint32_t link);
+
+/* No transform changes whether a tree touches itself, so it is tested in its own space. */
+TBVHI_NOINLINE void tbvhi_collide_tree(tbvhi_collisions *found, tbvhi_placed_leaf leaves[2], const tbvh_bvh *bvh,
+                                       uint32_t instance) {
+    const tbvh_bvh **clean = &found->clean_trees[(uintptr_t)bvh * TBVHI_GOLDEN_RATIO >> (64 - TBVHI_CLEAN_TREE_BITS)];
+    if (*clean == bvh) return;
+    const size_t contacts = found->contacts;
+    tbvhi_pair_walk walk;
+    walk.search = &found->search;
+    walk.leaves = leaves;
+    tbvhi_begin_walk(&walk, bvh, bvh, NULL, instance);
+    tbvhi_collide_branch(&walk, 0);
+    tbvhi_forget_leaves(&walk);
+    if (found->contacts == contacts) *clean = bvh;
+}
+
+/* Finds the pairs within one branch: those within each child, and those between two children. */
+TBVHI_NOINLINE void tbvhi_collide_branch(const tbvhi_pair_walk *walk, uint32_t link) {
+    tbvhi_placed_tree tree = walk->pairing.trees[0];
+    if (!tbvhi_is_leaf(link)) {
+        tbvhi_branches children;
+        tbvhi_open_branch(&walk->pairing, 0, link, &children);
+        for (unsigned rest = children.used; rest && !walk->search->is_done; rest &= rest - 1) {
+            const unsigned child = tbvhi_lowest_bit(rest);
+            tbvhi_collide_branch(walk, children.links[child]);
+            tbvhi_visit_children(walk, 0, &children, rest & (rest - 1), tbvhi_branch_of(&children, child));
+        }
+    } else if (tree.bvh->kind == TBVH_KIND_TRIANGLES) {
+        tbvhi_visit_leaves(walk, link, link, true);
+    } else if (tbvhi_enter_instance(&walk->search->rules, &tree, link)) {
+        tbvhi_collide_tree((tbvhi_collisions *)walk->search, walk->leaves, tree.bvh, tree.instance);
+    }
+}
+
+static tbvh_status tbvhi_find_collisions(tbvhi_collisions *found, const tbvh_bvh *first, const tbvh_bvh *second,
+                                         const float *transform, const tbvh_query *query) {
+    const tbvh_status status = tbvhi_begin_search(&found->search, first, second ? second : first, transform, query);
+    if (status != TBVH_OK) return status;
+    if (second) {
+        tbvhi_search_two_trees(&found->search, first, second, transform);
+    } else {
+        tbvhi_placed_leaf leaves[2];
+        memset((void *)found->clean_trees, 0, sizeof found->clean_trees);
+        tbvhi_collide_tree(found, leaves, first, TBVH_NONE);
+    }
+    return found->out_of_memory ? TBVH_ERROR_MEMORY : TBVH_OK;
 }
 
 /* Sorts the pairs, drops the repeats that spatial splits cause, and returns how many remain. */
@@ -87,11 +147,10 @@ TBVH_API tbvh_status tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second,
     found.out_of_memory = false;
     found.allocator = &first->options.allocator;
     found.pairs = found.first_pairs;
-    found.count = 0;
+    found.count = found.contacts = 0;
     found.capacity = TBVHI_FIRST_RESULTS;
     tbvh_status status;
-    TBVHI_WITHOUT_TRAPS(status = tbvhi_search_pairs(&found.search, first, second, transform, query));
-    if (found.out_of_memory) status = TBVH_ERROR_MEMORY;
+    TBVHI_WITHOUT_TRAPS(status = tbvhi_find_collisions(&found, first, second, transform, query));
     if (status == TBVH_OK) *count = tbvhi_list_pairs(&found, pairs, capacity);
     tbvhi_release_pairs(&found);
     return status;

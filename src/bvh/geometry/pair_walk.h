@@ -50,12 +50,6 @@ TBVHI_NOINLINE bool tbvhi_enter_instance(const tbvhi_rules *rules, tbvhi_placed_
     return tree->bvh->kind == TBVH_KIND_TRIANGLES || tree->bvh->kind == TBVH_KIND_INSTANCES;
 }
 
-/* Completes a walk whose pairing has its trees. */
-static void tbvhi_start_pair_walk(tbvhi_pair_walk *walk) {
-    tbvhi_forget_leaves(walk);
-    tbvhi_pair_up(&walk->pairing);
-}
-
 TBVHI_NOINLINE void tbvhi_visit_branches(const tbvhi_pair_walk *walk, const tbvhi_branch branches[2]);
 
 /* The branch of the tree `own` is an instance. The other tree keeps its anchor, and so its branch. */
@@ -65,7 +59,8 @@ TBVHI_NOINLINE void tbvhi_visit_instance(const tbvhi_pair_walk *outer, unsigned 
     walk.leaves = outer->leaves;
     memcpy(walk.pairing.trees, outer->pairing.trees, sizeof walk.pairing.trees);
     if (!tbvhi_enter_instance(&walk.search->rules, &walk.pairing.trees[own], tbvhi_branch_link(branches[own]))) return;
-    tbvhi_start_pair_walk(&walk);
+    tbvhi_forget_leaves(&walk);
+    tbvhi_pair_up(&walk.pairing);
     tbvhi_branches root;
     tbvhi_branch inner[2] = {branches[0], branches[1]};
     tbvhi_root_branch(&walk.pairing, own, &root);
@@ -111,8 +106,7 @@ TBVHI_NOINLINE void tbvhi_visit_branches(const tbvhi_pair_walk *walk, const tbvh
             tbvhi_visit_leaves(walk, links[0], links[1], false);
             return;
         }
-        /* The larger cannot be opened. Its box may hold much of the other tree, but the planes of its triangles do not.
-         */
+        /* The larger cannot be opened. Its box may hold much of the other tree that its planes miss. */
         if (tbvhi_planes_rule_out(tbvhi_leaf_of(walk, !own, links[!own]), &pairing->rulers[own], branches[own],
                                   tbvhi_gap_limit(search, pairing)))
             return;
@@ -126,63 +120,41 @@ TBVHI_NOINLINE void tbvhi_visit_branches(const tbvhi_pair_walk *walk, const tbvh
     tbvhi_visit_children(walk, own, &children, TBVHI_ALL_CHILDREN, branches[!own]);
 }
 
-TBVHI_NOINLINE void tbvhi_visit_itself(const tbvhi_pair_walk *walk, uint32_t link);
-
-TBVHI_NOINLINE void tbvhi_visit_instance_itself(const tbvhi_pair_walk *outer, uint32_t link) {
-    tbvhi_pair_walk walk = *outer;
-    if (!tbvhi_enter_instance(&walk.search->rules, &walk.pairing.trees[0], link)) return;
-    walk.pairing.trees[1] = walk.pairing.trees[0];
-    tbvhi_start_pair_walk(&walk);
-    tbvhi_visit_itself(&walk, 0);
-    tbvhi_forget_leaves(outer);
-}
-
-/* Finds the pairs within one branch of a tree that is paired with itself. */
-TBVHI_NOINLINE void tbvhi_visit_itself(const tbvhi_pair_walk *walk, uint32_t link) {
-    if (!tbvhi_is_leaf(link)) {
-        tbvhi_branches children;
-        tbvhi_open_branch(&walk->pairing, 0, link, &children);
-        for (unsigned rest = children.used; rest && !walk->search->is_done; rest &= rest - 1) {
-            const unsigned child = tbvhi_lowest_bit(rest);
-            tbvhi_visit_itself(walk, children.links[child]);
-            tbvhi_visit_children(walk, 0, &children, rest & (rest - 1), tbvhi_branch_of(&children, child));
-        }
-    } else if (walk->pairing.trees[0].bvh->kind == TBVH_KIND_INSTANCES) {
-        tbvhi_visit_instance_itself(walk, link);
-    } else {
-        tbvhi_visit_leaves(walk, link, link, true);
-    }
-}
-
-/* Runs a search that has its judge, its limit and `measures`. A NULL `second` pairs the first tree with itself. */
-static tbvh_status tbvhi_search_pairs(tbvhi_pair_search *search, const tbvh_bvh *first, const tbvh_bvh *second,
+/* Checks the arguments, and completes a search that has its judge, its limit and `measures`. */
+static tbvh_status tbvhi_begin_search(tbvhi_pair_search *search, const tbvh_bvh *first, const tbvh_bvh *second,
                                       const float *transform, const tbvh_query *query) {
-    const tbvhi_placed_tree world = {NULL, {{1, 0, 0}, {0, 1, 0}, {0, 0, 1}, {0, 0, 0}}, TBVH_NONE, {0, 0.0f}};
-    const tbvhi_rules rules = tbvhi_rules_for(query, NULL, 0);
     tbvhi_instance_slot slot;
     double condition;
-    if (transform && !tbvhi_invert(transform, &slot, &condition)) return TBVH_ERROR_TRANSFORM;
-    if ((query && query->skips) || !tbvhi_sees_only_triangles(first, rules.mask) ||
-        (second && !tbvhi_sees_only_triangles(second, rules.mask)))
-        return TBVH_ERROR_UNSUPPORTED;
     search->is_done = false;
     memset(search->way, 0, sizeof search->way);
     search->query = query;
-    search->rules = rules;
+    search->rules = tbvhi_rules_for(query, NULL, 0);
+    if (transform && !tbvhi_invert(transform, &slot, &condition)) return TBVH_ERROR_TRANSFORM;
+    const bool is_supported = tbvhi_sees_only_triangles(first, search->rules.mask) &&
+                              tbvhi_sees_only_triangles(second, search->rules.mask) && !(query && query->skips);
+    return is_supported ? TBVH_OK : TBVH_ERROR_UNSUPPORTED;
+}
+
+/* Starts a walk in the space of the first tree. `instance` is the path to both. */
+TBVHI_NOINLINE void tbvhi_begin_walk(tbvhi_pair_walk *walk, const tbvh_bvh *first, const tbvh_bvh *second,
+                                     const float *transform, uint32_t instance) {
+    const tbvhi_placed_tree world = {NULL, {{1, 0, 0}, {0, 1, 0}, {0, 0, 1}, {0, 0, 0}}, instance, {0, 0.0f}};
+    walk->pairing.trees[0] = tbvhi_place_tree(&world, first, NULL, walk->search->rules.time);
+    walk->pairing.trees[1] = tbvhi_place_tree(&world, second, transform, walk->search->rules.time);
+    tbvhi_forget_leaves(walk);
+    tbvhi_pair_up(&walk->pairing);
+}
+
+static void tbvhi_search_two_trees(tbvhi_pair_search *search, const tbvh_bvh *first, const tbvh_bvh *second,
+                                   const float *transform) {
     tbvhi_placed_leaf leaves[2];
     tbvhi_pair_walk walk;
     walk.search = search;
     walk.leaves = leaves;
-    walk.pairing.trees[0] = tbvhi_place_tree(&world, first, NULL, rules.time);
-    walk.pairing.trees[1] = tbvhi_place_tree(&world, second ? second : first, transform, rules.time);
-    tbvhi_start_pair_walk(&walk);
+    tbvhi_begin_walk(&walk, first, second, transform, TBVH_NONE);
     tbvhi_branches roots[2];
     for (unsigned own = 0; own < 2; own++) tbvhi_root_branch(&walk.pairing, own, &roots[own]);
-    if (!second)
-        tbvhi_visit_itself(&walk, 0);
-    else if (roots[1].used)
-        tbvhi_visit_children(&walk, 0, &roots[0], 1, tbvhi_branch_of(&roots[1], 0));
-    return TBVH_OK;
+    if (roots[1].used) tbvhi_visit_children(&walk, 0, &roots[0], 1, tbvhi_branch_of(&roots[1], 0));
 }
 
 #endif

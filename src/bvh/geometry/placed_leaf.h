@@ -17,13 +17,12 @@ typedef struct tbvhi_four_triangles {
 } tbvhi_four_triangles;
 
 typedef struct tbvhi_placed_leaf {
-    uint32_t link;
-    tbvhi_triangles triangles;
-    tbvhi_triangle_buffer buffer;
     tbvhi_four_triangles fours[TBVHI_MAX_LEAF / 4];
-    /* A bit for each triangle that has been placed in doubles too, and for each of those that the query sees. */
-    unsigned placed, seen;
+    tbvhi_triangles triangles;
     double exact[TBVHI_MAX_LEAF][3][3];
+    unsigned placed, seen; /* a bit for each triangle that is in `exact`, and for each of those that the query sees */
+    uint32_t link;
+    tbvhi_triangle_buffer buffer;
 } tbvhi_placed_leaf;
 
 TBVHI_INLINE tbvhi_bounds tbvhi_span_of(tbvhi_f4 a, tbvhi_f4 b, tbvhi_f4 c, tbvhi_f4 slack) {
