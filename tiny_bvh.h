@@ -15384,13 +15384,13 @@ typedef struct tbvhi_body {
 
 typedef struct tbvhi_obstacle {
     double corners[3][3], edges[3][3];
-    double inward[3][3], limits[3]; /* each edge's plane, at a right angle to the triangle's */
-    double normal[3];               /* of length 1, or 0 if the triangle has no area */
+    double inward[2][3]; /* from the first two edges, in the triangle's plane, as long as they are */
+    double area;         /* twice over */
+    double normal[3];    /* of length 1, or 0 if the triangle has no area */
     /* The core's height over the triangle's plane at its start, and what a unit of travel and the axis add to that. */
     double height, climb, rise;
     double noise; /* a distance below this may be the rounding of doubles alone */
     double bump;  /* how far the rounding of its vertices may have put it out of its neighbours' plane */
-    bool has_area;
 } tbvhi_obstacle;
 
 typedef struct tbvhi_gap {
@@ -15398,6 +15398,7 @@ typedef struct tbvhi_gap {
     double distance;  /* negative if the core pierces the triangle */
     double normal[3]; /* from the triangle to the core */
     double approach;  /* how fast the distance falls with the travel */
+    double bend; /* 0 over the face, 1 at a vertex, and at an edge the squared sine of its angle to the direction */
     double u, v;
 } tbvhi_gap;
 
@@ -15422,17 +15423,15 @@ TBVHI_INLINE void tbvhi_set_obstacle(tbvhi_obstacle *to, const tbvhi_body *body,
     if (TBVHI_RARELY(tbvhi_dot(normal, normal) < TBVHI_SLIVER * squared_sides * squared_sides))
         for (unsigned axis = 0; axis < 3; axis++)
             normal[axis] = tbvhi_area(vertices[0], vertices[1], vertices[2], axis, TBVHI_GAP_NOISE);
-    to->has_area = tbvhi_dot(normal, normal) > 0;
-    tbvhi_normalize(normal);
-    memcpy(to->normal, normal, sizeof normal);
+    to->area = sqrt(tbvhi_dot(normal, normal));
+    tbvhi_scale(normal, 1 / (to->area + DBL_MIN), normal);
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) to->normal[axis] = normal[axis];
     to->height = -tbvhi_dot(to->corners[0], normal);
     to->climb = tbvhi_dot(body->dir, normal);
     to->rise = tbvhi_dot(body->axis, normal);
-    TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++) {
-        tbvhi_cross(normal, to->edges[i], to->inward[i]);
-        to->limits[i] = tbvhi_dot(to->corners[i], to->inward[i]);
-    }
+    tbvhi_cross(normal, to->edges[0], to->inward[0]);
+    tbvhi_cross(normal, to->edges[1], to->inward[1]);
 }
 
 /* Sets the gap's normal and distance to those of the triangle's plane, on the side that has more of the core. A tie
@@ -15442,6 +15441,7 @@ TBVHI_INLINE double tbvhi_gap_to_plane(const tbvhi_obstacle *obstacle, tbvhi_gap
     const double side = copysign(1, 2 * height + obstacle->rise + DBL_MIN);
     tbvhi_scale(obstacle->normal, side, gap->normal);
     gap->approach = -side * obstacle->climb;
+    gap->bend = 0;
     gap->distance = side * height + tbvhi_mind(side * obstacle->rise, 0);
     return height;
 }
@@ -15457,7 +15457,7 @@ TBVHI_INLINE double tbvhi_step_from_edge(const double *axis, const double edge[3
         tbvhi_cross(edge, from, moment);
         along += tbvhi_dot(axis, edge) * tbvhi_clamp(tbvhi_dot(moment, skew) / (tbvhi_dot(skew, skew) + DBL_MIN), 0, 1);
     }
-    const double share = tbvhi_mind(tbvhi_maxd(along, 0), squared) / squared;
+    const double share = tbvhi_mind(tbvhi_maxd(along * (1 / squared), 0), 1);
     tbvhi_add_scaled(from, edge, -share, step);
     if (axis) tbvhi_add_scaled(step, axis, tbvhi_clamp(-tbvhi_dot(step, axis) / tbvhi_dot(axis, axis), 0, 1), step);
     return share;
@@ -15470,19 +15470,16 @@ TBVHI_NOINLINE void tbvhi_measure_gap(const tbvhi_body *body, const tbvhi_obstac
     const double *axis = body->is_capsule ? body->axis : NULL;
     gap->travel = travel;
     const double height = tbvhi_gap_to_plane(obstacle, gap);
-    double start[3], probe[3], weights[3]; /* of the vertices opposite the edges */
+    double start[3], probe[3];
     tbvhi_scale(body->dir, travel, start);
-    memcpy(probe, start, sizeof probe);
-    if (obstacle->rise != 0) tbvhi_add_scaled(start, body->axis, tbvhi_clamp(-height / obstacle->rise, 0, 1), probe);
-    TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++) weights[i] = tbvhi_dot(probe, obstacle->inward[i]) - obstacle->limits[i];
-    unsigned beyond = 0; /* a bit for each edge that the probe is not inside of */
-    TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++) beyond |= (weights[i] > 0 ? 0u : 1u) << i;
+    tbvhi_subtract(start, obstacle->corners[1], probe);
+    if (obstacle->rise != 0) tbvhi_add_scaled(probe, body->axis, tbvhi_clamp(-height / obstacle->rise, 0, 1), probe);
+    const double of_third = tbvhi_dot(probe, obstacle->inward[0]), of_first = tbvhi_dot(probe, obstacle->inward[1]);
+    const double of_second = obstacle->area - of_first - of_third;
+    unsigned beyond = (of_third > 0 ? 0 : 1u) | (of_first > 0 ? 0 : 2u) | (of_second > 0 ? 0 : 4u);
     if (!beyond) {
-        const double per_sum = 1 / (weights[0] + weights[1] + weights[2]);
-        gap->u = weights[2] * per_sum;
-        gap->v = weights[0] * per_sum;
+        gap->u = of_second / obstacle->area;
+        gap->v = of_third / obstacle->area;
         return;
     }
 
@@ -15495,7 +15492,9 @@ TBVHI_NOINLINE void tbvhi_measure_gap(const tbvhi_body *body, const tbvhi_obstac
                      squared = tbvhi_dot(step, step);
         if (squared >= least) continue;
         least = squared;
-        memcpy(shortest, step, sizeof step);
+        tbvhi_scale(step, 1, shortest);
+        const double along = tbvhi_dot(obstacle->edges[i], body->dir);
+        gap->bend = share * (1 - share) > 0 ? 1 - along * along / tbvhi_dot(obstacle->edges[i], obstacle->edges[i]) : 1;
         gap->u = i == 0 ? share : i == 1 ? 1 - share : 0;
         gap->v = i == 0 ? 0 : i == 1 ? share : 1 - share;
     }
@@ -15503,11 +15502,12 @@ TBVHI_NOINLINE void tbvhi_measure_gap(const tbvhi_body *body, const tbvhi_obstac
     if (distance > obstacle->noise) {
         gap->distance = distance;
         tbvhi_scale(shortest, 1 / distance, gap->normal);
+        gap->approach = -tbvhi_dot(shortest, body->dir) / distance;
     } else {
         gap->distance = tbvhi_mind(gap->distance, 0);
-        if (!obstacle->has_area) gap->normal[2] = 1; /* any way leads out */
+        if (obstacle->area == 0) gap->normal[2] = 1; /* any way leads out */
+        gap->approach = -tbvhi_dot(gap->normal, body->dir);
     }
-    gap->approach = -tbvhi_dot(gap->normal, body->dir);
 }
 
 /* The triangle's end of the gap. */
@@ -15595,6 +15595,19 @@ TBVHI_INLINE bool tbvhi_advance(const tbvhi_body *body, const tbvhi_obstacle *ob
 /* No approach is less than this. */
 #define TBVHI_ANY_APPROACH (-2.0)
 
+/* Moves a sphere's gap straight to where it touches the nearest vertex or edge's line, which spares several steps.
+ * It stays if some other part of the triangle comes first. */
+TBVHI_INLINE void tbvhi_leap(const tbvhi_body *body, const tbvhi_obstacle *obstacle, tbvhi_gap *gap) {
+    const double excess = gap->distance * gap->distance - body->radius * body->radius;
+    const double rate = gap->distance * gap->approach, discriminant = rate * rate - gap->bend * excess;
+    if (!(tbvhi_mind(tbvhi_mind(excess, rate), discriminant) > 0)) return;
+    tbvhi_gap there;
+    tbvhi_measure_gap(body, obstacle, gap->travel + excess / (rate + sqrt(discriminant)), &there);
+    const double grain = tbvhi_grain(body, obstacle, there.travel);
+    const double least = tbvhi_maxd(body->radius, TBVHI_LEAST_RADIUS * grain) - TBVHI_NEAR_ENOUGH * grain;
+    if (there.approach > 0 && there.distance >= least) *gap = there;
+}
+
 /* Finds where the body first touches the triangle, within a travel of `limit`. */
 static bool tbvhi_find_touch(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double limit, tbvhi_gap *gap) {
     const tbvhi_level radius = {body->radius, TBVHI_LEAST_RADIUS};
@@ -15603,6 +15616,8 @@ static bool tbvhi_find_touch(const tbvhi_body *body, const tbvhi_obstacle *obsta
     const double to_plane = tbvhi_safe_step(body, obstacle, gap, radius);
     if (to_plane > limit) return false;
     tbvhi_measure_gap(body, obstacle, to_plane, gap);
+    if (gap->bend > 0 && !body->is_capsule) tbvhi_leap(body, obstacle, gap);
+    if (gap->travel > limit) return false;
     return tbvhi_advance(body, obstacle, gap, radius, TBVHI_ANY_APPROACH, limit);
 }
 
@@ -15630,12 +15645,14 @@ static bool tbvhi_is_stopped(const tbvhi_body *body, const tbvhi_obstacle *obsta
     if (!sinks && !tbvhi_advance(body, obstacle, gap, guard, TBVHI_ANY_APPROACH, limit)) return false;
 
     /* An edge that is met within a graze of the face may be an inner edge, whose own normal would be a bump. */
-    tbvhi_gap plane = *gap;
+    tbvhi_gap plane;
+    plane.travel = gap->travel;
     (void)tbvhi_gap_to_plane(obstacle, &plane);
-    if (obstacle->has_area && plane.distance >= tbvhi_less_a_graze(body, obstacle, gap->travel, gap->distance) &&
-        (sinks ? plane.approach >= TBVHI_LEAST_APPROACH : !tbvhi_is_leaving(&plane))) {
-        plane.distance = gap->distance;
-        *gap = plane;
+    const bool is_level = plane.distance >= tbvhi_less_a_graze(body, obstacle, gap->travel, gap->distance);
+    const bool moves_in = sinks ? plane.approach >= TBVHI_LEAST_APPROACH : !tbvhi_is_leaving(&plane);
+    if (TBVHI_RARELY((plane.distance < gap->distance) & is_level & moves_in) && obstacle->area > 0) {
+        memcpy(gap->normal, plane.normal, sizeof gap->normal);
+        gap->approach = plane.approach;
     }
     return true;
 }
@@ -15801,26 +15818,33 @@ TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, double vertic
 /* ---- A sweep as one tree sees it, for the tests in floats that rule boxes and triangles out ----
  *
  * Those tests make up for all their rounding by one margin on the radius, and the radius with that margin is their unit
- * of length. So no number in them is above a million, at any scale. */
+ * of length. So no length in them is above a million, at any scale. */
 
 /* The margin, as a share of the coordinates and the travel. It also covers the least radius. */
 #define TBVHI_SWEEP_MARGIN (2.0 * TBVHI_PAD)
 
-/* Far less than the margin, even when squared. It keeps a divisor from being 0. */
+/* It has this share of the radius besides, for the processor's estimates of roots, which have twelve bits. */
+#define TBVHI_ROOT_MARGIN 0.001
+
+/* A smaller tree gets the margin of one of this size, which keeps the view's factors within the range of floats. */
+#define TBVHI_LEAST_REACH 1e-24
+
+/* Far less than the margin squared. It keeps a divisor from being 0. */
 #define TBVHI_SWEEP_TINY 1e-18f
 
+/* Each array of four is a vector, whose last lane means nothing. */
 typedef struct tbvhi_sweep_view {
-    /* For boxes, each of the tree's axes is scaled so that the body's sphere fits in the unit ball, and mirrored so
-     * that it moves up. The core then starts between `back` and `front`, and moves by `step` for each unit of travel.
-     */
-    float scale[3], front[3], back[3], step[3], per_step[3];
+    /* For boxes, each of the tree's axes is scaled so that the body's sphere fits in the unit ball. The core then moves
+     * by `step` for each unit of travel. The body meets a plane at a travel of plane * scale - front, and has passed it
+     * at plane * scale - back. */
+    float scale[4], front[4], back[4], step[4], per_step[4];
     uint32_t near_row[3];
-    /* This takes a vertex to where the body's middle starts at 0 and moves along z. */
-    float transform[3][4], half_axis[3];
-    /* While the body is sunk, the triangles that it is leaving do not matter, and nor do those whose corners all have
-     * dot products with `inward` above `surface`: they lie behind a support that it is leaving. */
+    /* For triangles, these take a vertex to where the body's middle starts at 0 and moves along z. */
+    float columns[4][4], half_axis[4];
+    /* While the body is sunk, the triangles that it is leaving do not matter. Nor do those behind a support that it is
+     * leaving, whose corners all have dot products with `inward` above `surface`. */
     bool is_sunk, is_capsule;
-    float inward[3], surface, margin;
+    float inward[4], surface, margin;
     double per_radius;
 } tbvhi_sweep_view;
 
@@ -15828,76 +15852,92 @@ typedef struct tbvhi_sweep_view {
 TBVHI_INLINE double tbvhi_reach_of_box(const tbvh_box *box) {
     double reach = 0;
     TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) reach += tbvhi_maxf(tbvhi_maxf(-box->lo[axis], box->hi[axis]), 0.0f);
-    return reach;
+    for (unsigned axis = 0; axis < 3; axis++) reach += tbvhi_maxf(fabsf(box->lo[axis]), fabsf(box->hi[axis]));
+    return box->lo[0] > box->hi[0] ? 0 : reach;
 }
 
-/* The rows of the instance's inverse, with lengths such that they lengthen no vector (Gershgorin). `scales` receives
- * what each was multiplied by. */
-static void tbvhi_shrink_inverse(const tbvhi_instance_slot *instance, double rows[3][3], double scales[3]) {
+TBVHI_INLINE tbvhi_f4 tbvhi_f4_of(const double vector[3]) {
+    return tbvhi_f4_set((float)vector[0], (float)vector[1], (float)vector[2], 0.0f);
+}
+
+/* A matrix times a vector. */
+TBVHI_INLINE tbvhi_f4 tbvhi_f4_turn(const tbvhi_f4 columns[3], tbvhi_f4 vector) {
+    const tbvhi_f4 lanes[3] = {tbvhi_f4_splat(tbvhi_f4_lane(vector, 0)), tbvhi_f4_splat(tbvhi_f4_lane(vector, 1)),
+                               tbvhi_f4_splat(tbvhi_f4_lane(vector, 2))};
+    return tbvhi_f4_dot(columns, lanes);
+}
+
+/* Gives the columns of the instance's inverse, with its rows scaled so that it lengthens no vector (Gershgorin).
+ * Returns those scales. */
+static tbvhi_f4 tbvhi_shrink_inverse(const tbvhi_instance_slot *instance, tbvhi_f4 columns[4]) {
+    double rows[3][3], scales[3], stretch = 1;
     for (unsigned axis = 0; axis < 3; axis++) {
         for (unsigned i = 0; i < 3; i++) rows[axis][i] = instance->inverse[axis][i];
         scales[axis] = 1 / sqrt(tbvhi_dot(rows[axis], rows[axis]));
         tbvhi_scale(rows[axis], scales[axis], rows[axis]);
     }
-    const double skew =
-        fabs(tbvhi_dot(rows[0], rows[1])) + fabs(tbvhi_dot(rows[1], rows[2])) + fabs(tbvhi_dot(rows[2], rows[0]));
-    const double shrink = 1 / sqrt(1 + skew);
-    tbvhi_scale(scales, shrink, scales);
-    for (unsigned axis = 0; axis < 3; axis++) tbvhi_scale(rows[axis], shrink, rows[axis]);
+    for (unsigned axis = 0; axis < 3; axis++) stretch += fabs(tbvhi_dot(rows[axis], rows[(axis + 1) % 3]));
+    const float shrink = (float)(1 / sqrt(stretch));
+    for (unsigned axis = 0; axis < 4; axis++) columns[axis] = tbvhi_f4_scale(tbvhi_f4_of(rows[axis % 3]), shrink);
+    tbvhi_f4_transpose(columns);
+    return tbvhi_f4_scale(tbvhi_f4_of(scales), shrink);
 }
 
-/* `middle` is that of the body, less the instance's translation. */
-TBVHI_INLINE void tbvhi_view_boxes(tbvhi_sweep_view *view, const tbvhi_body *body, const tbvhi_instance_slot *instance,
-                                   const double middle[3]) {
-    double rows[3][3], scales[3];
-    if (instance) tbvhi_shrink_inverse(instance, rows, scales);
+/* The body in floats. Its middle is measured from the instance's translation. */
+typedef struct tbvhi_rough_body {
+    tbvhi_f4 middle, half_axis, dir;
+} tbvhi_rough_body;
+
+TBVHI_INLINE void tbvhi_view_boxes(tbvhi_sweep_view *view, tbvhi_rough_body body, const tbvhi_instance_slot *instance) {
+    const tbvhi_f4 zero = tbvhi_f4_splat(0.0f), one = tbvhi_f4_splat(1.0f);
+    tbvhi_f4 scales = one, inverse[4];
+    if (instance) {
+        scales = tbvhi_shrink_inverse(instance, inverse);
+        body.middle = tbvhi_f4_turn(inverse, body.middle);
+        body.half_axis = tbvhi_f4_turn(inverse, body.half_axis);
+        body.dir = tbvhi_f4_turn(inverse, body.dir);
+    }
+    const tbvhi_f4 step = tbvhi_f4_add(tbvhi_f4_abs(body.dir), tbvhi_f4_splat(TBVHI_ROUNDING));
+    const tbvhi_f4 per_step = tbvhi_f4_div(one, step), unit = tbvhi_f4_scale(per_step, (float)view->per_radius);
+    const tbvhi_f4 signed_unit = tbvhi_f4_if_less(body.dir, zero, tbvhi_f4_sub(zero, unit), unit);
+    const tbvhi_f4 center = tbvhi_f4_mul(body.middle, signed_unit);
+    const tbvhi_f4 extent = tbvhi_f4_mad(tbvhi_f4_abs(body.half_axis), unit, per_step);
+    tbvhi_f4_store(view->scale, tbvhi_f4_mul(signed_unit, scales));
+    tbvhi_f4_store(view->front, tbvhi_f4_add(center, extent));
+    tbvhi_f4_store(view->back, tbvhi_f4_sub(center, extent));
+    tbvhi_f4_store(view->step, step);
+    tbvhi_f4_store(view->per_step, per_step);
     TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) {
-        const double step = instance ? tbvhi_dot(rows[axis], body->dir) : body->dir[axis];
-        const double unit = copysign(view->per_radius, step);
-        const double center = unit * (instance ? tbvhi_dot(rows[axis], middle) : middle[axis]);
-        const double half = fabs(unit * (instance ? tbvhi_dot(rows[axis], body->axis) : body->axis[axis])) / 2;
-        view->scale[axis] = (float)(instance ? unit * scales[axis] : unit);
-        view->front[axis] = (float)(center + half);
-        view->back[axis] = (float)(center - half);
-        view->step[axis] = fabsf((float)step) + TBVHI_SWEEP_TINY;
-        view->per_step[axis] = 1.0f / view->step[axis];
-        view->near_row[axis] = 2 * axis + tbvhi_sign_bit(view->scale[axis]);
+    for (unsigned axis = 0; axis < 3; axis++)
+        view->near_row[axis] = 2 * axis + (tbvhi_f4_less(body.dir, zero) >> axis & 1u);
+}
+
+/* Gives the columns of a mirror that takes the direction to z or to -z, whichever is farther from it, and then to z. */
+TBVHI_INLINE void tbvhi_frame_along(tbvhi_f4 dir, tbvhi_f4 frame[3]) {
+    const float side = copysignf(1.0f, tbvhi_f4_lane(dir, 2));
+    const tbvhi_f4 normal = tbvhi_f4_add(dir, tbvhi_f4_set(0.0f, 0.0f, side, 0.0f));
+    const tbvhi_f4 squares = tbvhi_f4_mul(normal, normal);
+    const float bend = 2.0f / (tbvhi_f4_lane(squares, 0) + tbvhi_f4_lane(squares, 1) + tbvhi_f4_lane(squares, 2));
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        const tbvhi_f4 unit = tbvhi_f4_set(i == 0 ? 1.0f : 0.0f, i == 1 ? 1.0f : 0.0f, i == 2 ? 1.0f : 0.0f, 0.0f);
+        frame[i] = tbvhi_f4_mul(tbvhi_f4_sub(unit, tbvhi_f4_scale(normal, bend * tbvhi_f4_lane(normal, i))),
+                                tbvhi_f4_set(1.0f, 1.0f, -side, 0.0f));
     }
 }
 
-/* The frame is a reflection that takes the direction to z or to -z, whichever is farther from it. Its last row is then
- * turned forward. */
-TBVHI_INLINE void tbvhi_view_triangles(tbvhi_sweep_view *view, const tbvhi_sweep_search *search, const float *transform,
-                                       const double middle[3]) {
-    const tbvhi_body *body = &search->body;
-    const double x = body->dir[0], y = body->dir[1], z = body->dir[2], side = copysign(1, z), bend = 1 / (1 + fabs(z));
-    const double frame[3][3] = {{1 - x * x * bend, -x * y * bend, -side * x},
-                                {-x * y * bend, 1 - y * y * bend, -side * y},
-                                {x, y, x == 0 && y == 0 ? side : z}};
+TBVHI_INLINE void tbvhi_view_triangles(tbvhi_sweep_view *view, tbvhi_rough_body body, const float *transform,
+                                       const tbvhi_f4 frame[3]) {
+    const float unit = (float)view->per_radius;
     TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) {
-        double row[3];
-        tbvhi_scale(frame[axis], view->per_radius, row);
-        TBVHI_UNROLL
-        for (unsigned i = 0; i < 3; i++)
-            view->transform[axis][i] =
-                (float)(transform ? row[0] * transform[i] + row[1] * transform[4 + i] + row[2] * transform[8 + i]
-                                  : row[i]);
-        view->transform[axis][3] = (float)-tbvhi_dot(row, middle);
-        view->half_axis[axis] = (float)(tbvhi_dot(row, body->axis) / 2);
+    for (unsigned i = 0; i < 3; i++) {
+        const tbvhi_f4 column =
+            transform ? tbvhi_f4_turn(frame, tbvhi_f4_set(transform[i], transform[4 + i], transform[8 + i], 0.0f))
+                      : frame[i];
+        tbvhi_f4_store(view->columns[i], tbvhi_f4_scale(column, unit));
     }
-
-    /* A core that is nearly on a triangle needs them all, for the guard. */
-    const tbvhi_gap *support = &search->supports[0].gap;
-    view->is_sunk =
-        search->goal == TBVHI_SEEK_CONTACT_WHILE_SUNK && support->distance * view->per_radius > view->margin;
-    if (!view->is_sunk) return;
-    for (unsigned axis = 0; axis < 3; axis++) view->inward[axis] = (float)-tbvhi_dot(frame[axis], support->normal);
-    const double surface =
-        tbvhi_dot(body->axis, support->normal) / 2 - tbvhi_dot(search->supports[0].foot, support->normal);
-    view->surface = support->approach > 0 ? FLT_MAX : (float)(surface * view->per_radius) + view->margin;
+    tbvhi_f4_store(view->columns[3], tbvhi_f4_turn(frame, tbvhi_f4_scale(body.middle, -unit)));
+    tbvhi_f4_store(view->half_axis, tbvhi_f4_turn(frame, tbvhi_f4_scale(body.half_axis, unit)));
 }
 
 /* `instance` may be NULL. */
@@ -15912,12 +15952,27 @@ TBVHI_INLINE void tbvhi_set_view(tbvhi_sweep_view *view, const tbvhi_sweep_searc
         size += fabsf(row[3]);
         middle[axis] -= row[3];
     }
-    const double margin = TBVHI_SWEEP_MARGIN * (size + stretch * tbvhi_reach_of_box(bounds)) + FLT_MIN;
+    size += stretch * (tbvhi_reach_of_box(bounds) + TBVHI_LEAST_REACH) + TBVHI_LEAST_REACH;
+    const double margin = TBVHI_SWEEP_MARGIN * size + TBVHI_ROOT_MARGIN * body->radius;
     view->per_radius = 1 / (body->radius + margin);
     view->margin = (float)(margin * view->per_radius);
     view->is_capsule = body->is_capsule;
-    tbvhi_view_boxes(view, body, instance, middle);
-    tbvhi_view_triangles(view, search, instance ? instance->transform : NULL, middle);
+
+    const tbvhi_rough_body rough = {tbvhi_f4_of(middle), tbvhi_f4_scale(tbvhi_f4_of(body->axis), 0.5f),
+                                    tbvhi_f4_of(body->dir)};
+    tbvhi_f4 frame[3];
+    tbvhi_view_boxes(view, rough, instance);
+    tbvhi_frame_along(rough.dir, frame);
+    tbvhi_view_triangles(view, rough, instance ? instance->transform : NULL, frame);
+
+    /* A core that is nearly on a triangle needs them all, for the guard. */
+    const tbvhi_gap *support = &search->supports[0].gap;
+    view->is_sunk = search->goal == TBVHI_SEEK_CONTACT_WHILE_SUNK && support->distance > margin;
+    if (!view->is_sunk) return;
+    const double height =
+        tbvhi_dot(body->axis, support->normal) / 2 - tbvhi_dot(search->supports[0].foot, support->normal);
+    tbvhi_f4_store(view->inward, tbvhi_f4_turn(frame, tbvhi_f4_scale(tbvhi_f4_of(support->normal), -1.0f)));
+    view->surface = support->approach > 0 ? FLT_MAX : (float)(height * view->per_radius) + view->margin;
 }
 
 /* ---- Lower bounds on how far a swept body travels before it touches boxes and triangles, on four lanes ----
@@ -15946,16 +16001,18 @@ TBVHI_INLINE unsigned tbvhi_sweep_children(const tbvhi_sweep_view *view, const t
                                          tbvhi_f4_splat(-view->front[axis]));
             to_far[axis] = tbvhi_f4_mad(tbvhi_f4_load(&node->planes[view->near_row[axis] ^ 1u][first]), scale,
                                         tbvhi_f4_splat(-view->back[axis]));
-            enter = tbvhi_f4_max(tbvhi_f4_scale(tbvhi_f4_sub(to_near[axis], one), view->per_step[axis]), enter);
-            leave = tbvhi_f4_min(tbvhi_f4_scale(tbvhi_f4_add(to_far[axis], one), view->per_step[axis]), leave);
+            enter = tbvhi_f4_max(to_near[axis], enter);
+            leave = tbvhi_f4_min(to_far[axis], leave);
         }
         const unsigned lanes = tbvhi_f4_less(leave, enter) ^ TBVHI_LANES_XYZW;
         if (!lanes) continue;
         TBVHI_UNROLL
         for (unsigned axis = 0; axis < 3; axis++) {
+            const tbvhi_f4 radius = tbvhi_f4_splat(view->per_step[axis]);
+            const tbvhi_f4 level = tbvhi_f4_min(tbvhi_f4_max(enter, tbvhi_f4_add(to_near[axis], radius)),
+                                                tbvhi_f4_sub(to_far[axis], radius));
             step[axis] = tbvhi_f4_splat(view->step[axis]);
-            const tbvhi_f4 moved = tbvhi_f4_mul(step[axis], enter);
-            toward[axis] = tbvhi_f4_sub(tbvhi_f4_min(tbvhi_f4_max(moved, to_near[axis]), to_far[axis]), moved);
+            toward[axis] = tbvhi_f4_mul(tbvhi_f4_sub(level, enter), step[axis]);
         }
         const tbvhi_f4 length = tbvhi_f4_sqrt(tbvhi_f4_dot(toward, toward)), gap = tbvhi_f4_sub(length, one);
         const tbvhi_f4 approach = tbvhi_f4_max(tbvhi_f4_dot(toward, step), tbvhi_f4_splat(TBVHI_SWEEP_TINY));
@@ -15979,11 +16036,11 @@ TBVHI_INLINE void tbvhi_load_obstacles(const tbvhi_sweep_view *view, tbvhi_trian
     for (unsigned axis = 0; axis < 3; axis++) {
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++) {
-            four->corners[i][axis] = tbvhi_f4_splat(view->transform[axis][3]);
+            four->corners[i][axis] = tbvhi_f4_splat(view->columns[3][axis]);
             TBVHI_UNROLL
             for (unsigned k = 0; k < 3; k++)
                 four->corners[i][axis] = tbvhi_f4_mad(tbvhi_f4_load(tbvhi_triangle_row(leaf, k, i) + first),
-                                                      tbvhi_f4_splat(view->transform[axis][k]), four->corners[i][axis]);
+                                                      tbvhi_f4_splat(view->columns[k][axis]), four->corners[i][axis]);
         }
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++)
@@ -16069,53 +16126,67 @@ TBVHI_INLINE unsigned tbvhi_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_
     return within;
 }
 
-/* ---- The bounds of sweep_cull.h on eight lanes, with AVX2 and FMA. That file explains them. ---- */
+/* ---- A sweep's bounds on eight lanes, with AVX2 and FMA ----
+ *
+ * sweep_cull.h explains what the two files share. This one also meets a sphere with edges in closed form, and drops the
+ * triangles that cannot stop a sunk body. */
 
 #ifdef TBVHI_AVX
 
-/* 1 over a square root, overstated by more than the error of the processor's estimate. */
-#define TBVHI_ROOT_SLACK 1.0004f
-TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_per_root(__m256 squared) {
-    return _mm256_mul_ps(_mm256_rsqrt_ps(squared), _mm256_set1_ps(TBVHI_ROOT_SLACK));
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_at_least_tiny(__m256 values) {
+    return _mm256_max_ps(values, _mm256_set1_ps(TBVHI_SWEEP_TINY));
 }
 
-/* A child that is missed gets a key of all ones, as tbvhi_avx2_order needs. */
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_per(__m256 values) {
+    return tbvhi_avx2_div(_mm256_set1_ps(1.0f), tbvhi_avx2_at_least_tiny(values));
+}
+
+/* The quotient, clamped to between `least` and 1. */
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_share(__m256 part, __m256 whole, float least) {
+    return _mm256_min_ps(_mm256_max_ps(_mm256_mul_ps(part, tbvhi_avx2_per(whole)), _mm256_set1_ps(least)),
+                         _mm256_set1_ps(1.0f));
+}
+
+/* A child that is missed gets a key of all ones, as tbvhi_avx2_order asks. A lone child needs no key. */
 TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_children(const tbvhi_sweep_view *view, const tbvhi_node *node,
                                                            float limit, uint32_t *keys) {
-    const __m256 one = _mm256_set1_ps(1.0f);
+    const __m256 zero = _mm256_setzero_ps(), one = _mm256_set1_ps(1.0f);
     __m256 to_near[3], to_far[3], toward[3], step[3];
-    __m256 enter = _mm256_setzero_ps(), leave = _mm256_max_ps(_mm256_set1_ps(limit), enter);
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
-        const __m256 scale = _mm256_set1_ps(view->scale[axis]), per_step = _mm256_set1_ps(view->per_step[axis]);
+        const __m256 scale = _mm256_set1_ps(view->scale[axis]);
         to_near[axis] = _mm256_fmsub_ps(_mm256_loadu_ps(node->planes[view->near_row[axis]]), scale,
                                         _mm256_set1_ps(view->front[axis]));
         to_far[axis] = _mm256_fmsub_ps(_mm256_loadu_ps(node->planes[view->near_row[axis] ^ 1u]), scale,
                                        _mm256_set1_ps(view->back[axis]));
-        enter = _mm256_max_ps(_mm256_fmsub_ps(to_near[axis], per_step, per_step), enter);
-        leave = _mm256_min_ps(_mm256_fmadd_ps(to_far[axis], per_step, per_step), leave);
     }
+    const __m256 enter = _mm256_max_ps(_mm256_max_ps(to_near[0], to_near[1]), _mm256_max_ps(to_near[2], zero));
+    const __m256 leave = _mm256_min_ps(_mm256_min_ps(to_far[0], to_far[1]),
+                                       _mm256_min_ps(to_far[2], _mm256_max_ps(_mm256_set1_ps(limit), zero)));
     __m256 missed = _mm256_cmp_ps(leave, enter, _CMP_LT_OQ);
     const unsigned lanes = (unsigned)_mm256_movemask_ps(missed) ^ TBVHI_ALL_CHILDREN;
-    /* One inner node needs no key, and costs less to visit than to rule out. */
-    if (!((lanes & (lanes - 1)) | (lanes & tbvhi_avx2_signs(tbvhi_avx2_load(node->links))))) return lanes;
+    if (!(lanes & (lanes - 1))) return lanes;
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
+        const __m256 radius = _mm256_set1_ps(view->per_step[axis]);
+        const __m256 level = _mm256_min_ps(_mm256_max_ps(enter, _mm256_add_ps(to_near[axis], radius)),
+                                           _mm256_sub_ps(to_far[axis], radius));
         step[axis] = _mm256_set1_ps(view->step[axis]);
-        const __m256 moved = _mm256_mul_ps(step[axis], enter);
-        toward[axis] = _mm256_sub_ps(_mm256_min_ps(_mm256_max_ps(moved, to_near[axis]), to_far[axis]), moved);
+        toward[axis] = _mm256_mul_ps(_mm256_sub_ps(level, enter), step[axis]);
     }
-    const __m256 length = _mm256_sqrt_ps(tbvhi_avx2_dot(toward, toward)), gap = _mm256_sub_ps(length, one);
-    const __m256 approach = _mm256_max_ps(tbvhi_avx2_dot(toward, step), _mm256_set1_ps(TBVHI_SWEEP_TINY));
-    const __m256 further = _mm256_mul_ps(_mm256_mul_ps(gap, length), _mm256_div_ps(one, approach));
-    const __m256 bound = _mm256_add_ps(enter, _mm256_blendv_ps(further, gap, gap));
+    const __m256 squared = tbvhi_avx2_at_least_tiny(tbvhi_avx2_dot(toward, toward));
+    const __m256 length = _mm256_mul_ps(squared, _mm256_rsqrt_ps(squared));
+    const __m256 excess = _mm256_sub_ps(squared, length), gap = _mm256_sub_ps(length, one);
+    const __m256 further = _mm256_mul_ps(excess, tbvhi_avx2_per(tbvhi_avx2_dot(toward, step)));
+    const __m256 bound = _mm256_add_ps(enter, _mm256_blendv_ps(further, gap, excess));
     missed = _mm256_or_ps(missed, _mm256_cmp_ps(_mm256_set1_ps(limit), bound, _CMP_LT_OQ));
     tbvhi_avx2_store(keys, _mm256_castps_si256(_mm256_or_ps(tbvhi_avx2_abs(_mm256_add_ps(bound, one)), missed)));
     return (unsigned)_mm256_movemask_ps(missed) ^ TBVHI_ALL_CHILDREN;
 }
 
 typedef struct tbvhi_eight_obstacles {
-    __m256 corners[3][3], edges[3][3], half_axis[3], travel, gap, doubt;
+    __m256 corners[3][3], edges[3][3], half_axis[3], travel, gap;
+    __m256 nearest; /* the least dot product of the last plane's normal with a step from the core to the triangle */
 } tbvhi_eight_obstacles;
 
 TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_load_obstacles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
@@ -16124,12 +16195,12 @@ TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_load_obstacles(const tbvhi_sweep_view *v
     for (unsigned axis = 0; axis < 3; axis++) {
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++) {
-            eight->corners[i][axis] = _mm256_set1_ps(view->transform[axis][3]);
+            eight->corners[i][axis] = _mm256_set1_ps(view->columns[3][axis]);
             TBVHI_UNROLL
             for (unsigned k = 0; k < 3; k++)
                 eight->corners[i][axis] =
                     _mm256_fmadd_ps(_mm256_loadu_ps(tbvhi_triangle_row(leaf, k, i)),
-                                    _mm256_set1_ps(view->transform[axis][k]), eight->corners[i][axis]);
+                                    _mm256_set1_ps(view->columns[k][axis]), eight->corners[i][axis]);
         }
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++)
@@ -16147,16 +16218,13 @@ TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_least_along(const tbvhi_eight_obstacle
 
 TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_travel_to_plane(tbvhi_eight_obstacles *eight, bool is_capsule,
                                                           const __m256 toward[3]) {
-    const __m256 tiny = _mm256_set1_ps(TBVHI_SWEEP_TINY), one = _mm256_set1_ps(1.0f);
-    __m256 nearest = tbvhi_avx2_least_along(eight, toward);
-    if (is_capsule) nearest = _mm256_sub_ps(nearest, tbvhi_avx2_abs(tbvhi_avx2_dot(toward, eight->half_axis)));
-    const __m256 squared = _mm256_add_ps(tbvhi_avx2_dot(toward, toward), tiny),
-                 per_length = tbvhi_avx2_per_root(squared);
-    nearest = _mm256_fnmadd_ps(toward[2], eight->travel, nearest);
-    eight->doubt = _mm256_sub_ps(squared, nearest);
-    const __m256 gap = _mm256_fnmadd_ps(squared, per_length, nearest);
-    const __m256 step =
-        _mm256_mul_ps(_mm256_max_ps(gap, _mm256_setzero_ps()), _mm256_div_ps(one, _mm256_max_ps(toward[2], tiny)));
+    eight->nearest = _mm256_fnmadd_ps(toward[2], eight->travel, tbvhi_avx2_least_along(eight, toward));
+    if (is_capsule)
+        eight->nearest = _mm256_sub_ps(eight->nearest, tbvhi_avx2_abs(tbvhi_avx2_dot(toward, eight->half_axis)));
+    const __m256 squared = tbvhi_avx2_at_least_tiny(tbvhi_avx2_dot(toward, toward));
+    const __m256 per_length = _mm256_rsqrt_ps(squared);
+    const __m256 gap = _mm256_fnmadd_ps(squared, per_length, eight->nearest);
+    const __m256 step = _mm256_mul_ps(_mm256_max_ps(gap, _mm256_setzero_ps()), tbvhi_avx2_per(toward[2]));
     eight->travel = _mm256_add_ps(eight->travel, step);
     eight->gap = _mm256_max_ps(eight->gap, _mm256_mul_ps(gap, per_length));
     return step;
@@ -16173,10 +16241,7 @@ TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_toward_face(const tbvhi_eight_obstacles 
 }
 
 TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_shorten_step(__m256 step[3], const __m256 along[3], float least) {
-    const __m256 one = _mm256_set1_ps(1.0f);
-    const __m256 squared = _mm256_add_ps(tbvhi_avx2_dot(along, along), _mm256_set1_ps(TBVHI_SWEEP_TINY));
-    const __m256 share =
-        _mm256_min_ps(_mm256_max_ps(_mm256_div_ps(tbvhi_avx2_dot(step, along), squared), _mm256_set1_ps(least)), one);
+    const __m256 share = tbvhi_avx2_share(tbvhi_avx2_dot(step, along), tbvhi_avx2_dot(along, along), least);
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) step[axis] = _mm256_fnmadd_ps(along[axis], share, step[axis]);
 }
@@ -16198,31 +16263,73 @@ TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_toward_edges(const tbvhi_eight_obstacles
     }
 }
 
+/* Lets a sphere travel on to its first edge, unless its line meets the face. On an edge's line, it first meets the
+ * point that is nearest to the z axis, moved towards the sphere by a part of the chord. Of the edge, it then meets the
+ * point that is nearest to that one. Rounding moves the point by less than the margin, but that may be out of the
+ * sphere's outline if the edge is nearly along z. */
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_travel_to_edges(tbvhi_eight_obstacles *eight, const __m256 normal[3],
+                                                        float margin) {
+    const __m256 zero = _mm256_setzero_ps(), one = _mm256_set1_ps(1.0f), slack = _mm256_set1_ps(2 * margin);
+    const __m256 per_length = tbvhi_avx2_per(_mm256_sqrt_ps(tbvhi_avx2_dot(normal, normal)));
+    const __m256 forward = _mm256_blendv_ps(per_length, tbvhi_avx2_negate(per_length), normal[2]);
+    const __m256 face_x = _mm256_mul_ps(normal[0], forward), face_y = _mm256_mul_ps(normal[1], forward);
+    __m256 first = _mm256_set1_ps(FLT_MAX), sides[3];
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        const __m256 *start = eight->corners[i], *edge = eight->edges[i];
+        const __m256 across = _mm256_fmadd_ps(edge[0], edge[0], _mm256_mul_ps(edge[1], edge[1]));
+        const __m256 moment = _mm256_fmsub_ps(start[0], edge[1], _mm256_mul_ps(start[1], edge[0]));
+        const __m256 chord = _mm256_max_ps(_mm256_fnmadd_ps(moment, moment, across), zero);
+        const __m256 whole = _mm256_fmadd_ps(edge[2], edge[2], across);
+        const __m256 per_root = _mm256_rsqrt_ps(_mm256_fmadd_ps(chord, whole, _mm256_set1_ps(FLT_MIN)));
+        const __m256 to_axis = _mm256_fmadd_ps(start[0], edge[0], _mm256_mul_ps(start[1], edge[1]));
+        const __m256 share =
+            tbvhi_avx2_share(_mm256_fmadd_ps(_mm256_mul_ps(chord, edge[2]), per_root, to_axis), across, 0.0f);
+        const __m256 x = _mm256_fnmadd_ps(share, edge[0], start[0]), y = _mm256_fnmadd_ps(share, edge[1], start[1]);
+        const __m256 room = _mm256_fnmadd_ps(x, x, _mm256_fnmadd_ps(y, y, one));
+        const __m256 travel =
+            _mm256_sub_ps(_mm256_fnmadd_ps(share, edge[2], start[2]), _mm256_sqrt_ps(_mm256_max_ps(room, zero)));
+        first = _mm256_blendv_ps(_mm256_min_ps(travel, first), first, _mm256_add_ps(room, slack));
+        sides[i] = _mm256_fnmadd_ps(face_x, edge[1], _mm256_fmadd_ps(face_y, edge[0], moment));
+    }
+    const __m256 outside = _mm256_or_ps(_mm256_xor_ps(sides[0], sides[1]), _mm256_xor_ps(sides[0], sides[2]));
+    eight->travel = _mm256_blendv_ps(eight->travel, _mm256_max_ps(first, eight->travel), outside);
+}
+
+/* The lanes that the body is surely leaving, after a plane at a step `toward` that ends on the triangle. The shortest
+ * step differs from that one by no more than the root of `doubt`. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_leaving(const tbvhi_eight_obstacles *eight, const __m256 toward[3],
+                                                    float margin) {
+    const __m256 doubt = _mm256_fmadd_ps(_mm256_sub_ps(tbvhi_avx2_dot(toward, toward), eight->nearest),
+                                         _mm256_set1_ps(2.0f), _mm256_set1_ps(margin));
+    return tbvhi_avx2_less(doubt, _mm256_mul_ps(tbvhi_avx2_negate(toward[2]), tbvhi_avx2_abs(toward[2])));
+}
+
 TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
                                                             float limit, float *bounds) {
+    const __m256 zero = _mm256_setzero_ps();
     tbvhi_eight_obstacles eight;
     __m256 toward[3];
-    tbvhi_avx2_load_obstacles(view, leaf, &eight);
     unsigned lanes = (1u << leaf.count) - 1;
+    tbvhi_avx2_load_obstacles(view, leaf, &eight);
     if (view->is_sunk) {
-        const __m256 inward[3] = {_mm256_set1_ps(view->inward[0]), _mm256_set1_ps(view->inward[1]),
-                                  _mm256_set1_ps(view->inward[2])};
-        lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(view->surface), tbvhi_avx2_least_along(&eight, inward));
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++) toward[axis] = _mm256_set1_ps(view->inward[axis]);
+        lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(view->surface), tbvhi_avx2_least_along(&eight, toward));
     }
     tbvhi_avx2_toward_face(&eight, toward);
+    (void)tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward);
+    if (!view->is_capsule && limit > 0) tbvhi_avx2_travel_to_edges(&eight, toward, view->margin);
+    unsigned settled = view->is_capsule ? 0 : tbvhi_avx2_less(zero, eight.travel);
     for (unsigned steps = 0;; steps++) {
-        const __m256 step = tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward);
-        const __m256 bound =
-            _mm256_blendv_ps(eight.gap, eight.travel, _mm256_cmp_ps(_mm256_setzero_ps(), eight.travel, _CMP_LT_OQ));
+        const __m256 bound = _mm256_blendv_ps(eight.gap, eight.travel, _mm256_cmp_ps(zero, eight.travel, _CMP_LT_OQ));
         _mm256_storeu_ps(bounds, bound);
         lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(limit), bound);
-        if (view->is_sunk && steps) {
-            const __m256 doubt = _mm256_fmadd_ps(eight.doubt, _mm256_set1_ps(2.0f), _mm256_set1_ps(view->margin));
-            lanes &= ~tbvhi_avx2_less(doubt, _mm256_mul_ps(tbvhi_avx2_negate(toward[2]), tbvhi_avx2_abs(toward[2])));
-        }
-        const unsigned unsettled = steps ? lanes & tbvhi_avx2_less(_mm256_set1_ps(TBVHI_SHORT_STEP), step) : lanes;
-        if (!unsettled || steps == TBVHI_CULL_STEPS) return lanes;
+        if (!(lanes & ~settled) || steps == TBVHI_CULL_STEPS) return lanes;
         tbvhi_avx2_toward_edges(&eight, view->is_capsule, toward);
+        settled = tbvhi_avx2_less(tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward),
+                                  _mm256_set1_ps(TBVHI_SHORT_STEP));
+        if (view->is_sunk) lanes &= ~tbvhi_avx2_leaving(&eight, toward, view->margin);
     }
 }
 
@@ -16320,12 +16427,8 @@ TBVHI_DEFINE_SWEEP(tbvhi_avx2_sweep, TBVHI_AVX2, tbvhi_avx2_sweep_children, tbvh
 #endif
 
 static void tbvhi_sweep_tree(tbvhi_sweep_search *search, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
-    const tbvh_box *bounds = &bvh->block.header->bounds;
     tbvhi_sweep_walk walk;
-    if (instance)
-        tbvhi_set_view(&walk.view, search, bounds, instance);
-    else
-        tbvhi_set_view(&walk.view, search, bounds, NULL); /* compiled apart, without the matrices */
+    tbvhi_set_view(&walk.view, search, &bvh->block.header->bounds, instance);
     walk.search = search;
     walk.bvh = bvh;
     walk.instance = instance;

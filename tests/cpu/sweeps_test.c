@@ -106,6 +106,28 @@ static void sweeps_at_any_scale_and_place(void) {
     }
 }
 
+/* Rounding is worst for a small body that closes in on a long edge at a shallow angle. */
+static void sweeps_nearly_along_edges(void) {
+    const viewpoint in_full = viewpoint_of(EVERYTHING, ALL_ALIKE, 0);
+    geometry *g = geometry_of(mesh_soup(3, 1));
+    for (backend b = backends(g, ON_THE_CPU); backend_next(&b);) {
+        rng r = 1;
+        for (size_t i = 0; i < 300 * number_from_environment("TIMES", 1); i++) {
+            vec corners[3];
+            mesh_corners(&g->objects[0].triangles, i / 3 % 3, corners);
+            const vec edge = sub(corners[(i + 1) % 3], corners[i % 3]);
+            const vec target = along(corners[i % 3], edge, uniform(&r, 0, 1));
+            const vec dir = add(edge, random_point(&r, length(edge) * log_uniform(&r, 1e-6, 0.1)));
+            const double radius = length(edge) * log_uniform(&r, 1e-8, 0.1);
+            const tbvh_sweep sweep = sweep_of(sub(target, dir), mul(edge, i % 7 ? 0 : 0.1), radius, dir, 2);
+            tbvh_contact contact;
+            CHECK(tbvh_first_contact(b.trees.root, &sweep, &contact, NULL) == TBVH_OK && contact.t < 1.5f);
+            oracle_check_contact(g, &sweep, in_full, &contact);
+        }
+    }
+    geometry_free(g);
+}
+
 /* The triangle is (0,0,1), (1,0,1), (0,1,1). */
 static void each_rule_has_its_answer(void) {
     const float inf = INFINITY;
@@ -232,6 +254,7 @@ int main(void) {
     RUN(sweeps_in_each_sample);
     RUN(sweeps_on_split_slivers);
     RUN(sweeps_at_any_scale_and_place);
+    RUN(sweeps_nearly_along_edges);
     RUN(each_rule_has_its_answer);
     RUN(batches_match_single_sweeps);
     RUN(bad_input_and_other_kinds_are_refused);

@@ -101,7 +101,9 @@ static void check_touch(const geometry *g, const tbvh_sweep *sweep, viewpoint v,
     /* Moved out by the depth, the body just touches the plane through the position, which has the triangle behind it.
      */
     const double height = dot(sub(core, position), normal) + fmin(dot(axis, normal), 0) + contact->depth;
-    CHECKF(fabs(height - sweep->radius) <= 2 * margin, "height %.9g, radius %.9g", height, sweep->radius);
+    const bool is_guarded = contact->t > 0 && distance <= margin; /* it was sunk, and its core came to the triangle */
+    CHECKF(fabs(height - (is_guarded ? 0 : sweep->radius)) <= 2 * margin, "height %.9g, radius %.9g", height,
+           sweep->radius);
     if (distance > margin) CHECK(fabs(distance + contact->depth - sweep->radius) <= margin);
     for (int k = 0; k < 3 && distance > margin; k++) {
         const vec to_corner = sub(p.corners[k], position);

@@ -1,9 +1,11 @@
-/* ---- The bounds of sweep_cull.h on eight lanes, with AVX2 and FMA. That file explains them. ---- */
+/* ---- A sweep's bounds on eight lanes, with AVX2 and FMA ----
+ *
+ * sweep_cull.h explains what the two files share. This one also meets a sphere with edges in closed form, and drops the
+ * triangles that cannot stop a sunk body. */
 #ifndef TBVHI_GEOMETRY_SWEEP_AVX2_H
 #define TBVHI_GEOMETRY_SWEEP_AVX2_H
 
 #include "../base/platform.h"
-#include "../base/scalar.h"
 #include "../tree/node.h"
 #include "../tree/triangle_slots.h"
 #include "../trace/isa/simd8.h"
@@ -12,49 +14,60 @@
 
 #ifdef TBVHI_AVX
 
-/* 1 over a square root, overstated by more than the error of the processor's estimate. */
-#define TBVHI_ROOT_SLACK 1.0004f
-TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_per_root(__m256 squared) {
-    return _mm256_mul_ps(_mm256_rsqrt_ps(squared), _mm256_set1_ps(TBVHI_ROOT_SLACK));
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_at_least_tiny(__m256 values) {
+    return _mm256_max_ps(values, _mm256_set1_ps(TBVHI_SWEEP_TINY));
 }
 
-/* A child that is missed gets a key of all ones, as tbvhi_avx2_order needs. */
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_per(__m256 values) {
+    return tbvhi_avx2_div(_mm256_set1_ps(1.0f), tbvhi_avx2_at_least_tiny(values));
+}
+
+/* The quotient, clamped to between `least` and 1. */
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_share(__m256 part, __m256 whole, float least) {
+    return _mm256_min_ps(_mm256_max_ps(_mm256_mul_ps(part, tbvhi_avx2_per(whole)), _mm256_set1_ps(least)),
+                         _mm256_set1_ps(1.0f));
+}
+
+/* A child that is missed gets a key of all ones, as tbvhi_avx2_order asks. A lone child needs no key. */
 TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_children(const tbvhi_sweep_view *view, const tbvhi_node *node,
                                                            float limit, uint32_t *keys) {
-    const __m256 one = _mm256_set1_ps(1.0f);
+    const __m256 zero = _mm256_setzero_ps(), one = _mm256_set1_ps(1.0f);
     __m256 to_near[3], to_far[3], toward[3], step[3];
-    __m256 enter = _mm256_setzero_ps(), leave = _mm256_max_ps(_mm256_set1_ps(limit), enter);
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
-        const __m256 scale = _mm256_set1_ps(view->scale[axis]), per_step = _mm256_set1_ps(view->per_step[axis]);
+        const __m256 scale = _mm256_set1_ps(view->scale[axis]);
         to_near[axis] = _mm256_fmsub_ps(_mm256_loadu_ps(node->planes[view->near_row[axis]]), scale,
                                         _mm256_set1_ps(view->front[axis]));
         to_far[axis] = _mm256_fmsub_ps(_mm256_loadu_ps(node->planes[view->near_row[axis] ^ 1u]), scale,
                                        _mm256_set1_ps(view->back[axis]));
-        enter = _mm256_max_ps(_mm256_fmsub_ps(to_near[axis], per_step, per_step), enter);
-        leave = _mm256_min_ps(_mm256_fmadd_ps(to_far[axis], per_step, per_step), leave);
     }
+    const __m256 enter = _mm256_max_ps(_mm256_max_ps(to_near[0], to_near[1]), _mm256_max_ps(to_near[2], zero));
+    const __m256 leave = _mm256_min_ps(_mm256_min_ps(to_far[0], to_far[1]),
+                                       _mm256_min_ps(to_far[2], _mm256_max_ps(_mm256_set1_ps(limit), zero)));
     __m256 missed = _mm256_cmp_ps(leave, enter, _CMP_LT_OQ);
     const unsigned lanes = (unsigned)_mm256_movemask_ps(missed) ^ TBVHI_ALL_CHILDREN;
-    /* One inner node needs no key, and costs less to visit than to rule out. */
-    if (!((lanes & (lanes - 1)) | (lanes & tbvhi_avx2_signs(tbvhi_avx2_load(node->links))))) return lanes;
+    if (!(lanes & (lanes - 1))) return lanes;
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
+        const __m256 radius = _mm256_set1_ps(view->per_step[axis]);
+        const __m256 level = _mm256_min_ps(_mm256_max_ps(enter, _mm256_add_ps(to_near[axis], radius)),
+                                           _mm256_sub_ps(to_far[axis], radius));
         step[axis] = _mm256_set1_ps(view->step[axis]);
-        const __m256 moved = _mm256_mul_ps(step[axis], enter);
-        toward[axis] = _mm256_sub_ps(_mm256_min_ps(_mm256_max_ps(moved, to_near[axis]), to_far[axis]), moved);
+        toward[axis] = _mm256_mul_ps(_mm256_sub_ps(level, enter), step[axis]);
     }
-    const __m256 length = _mm256_sqrt_ps(tbvhi_avx2_dot(toward, toward)), gap = _mm256_sub_ps(length, one);
-    const __m256 approach = _mm256_max_ps(tbvhi_avx2_dot(toward, step), _mm256_set1_ps(TBVHI_SWEEP_TINY));
-    const __m256 further = _mm256_mul_ps(_mm256_mul_ps(gap, length), _mm256_div_ps(one, approach));
-    const __m256 bound = _mm256_add_ps(enter, _mm256_blendv_ps(further, gap, gap));
+    const __m256 squared = tbvhi_avx2_at_least_tiny(tbvhi_avx2_dot(toward, toward));
+    const __m256 length = _mm256_mul_ps(squared, _mm256_rsqrt_ps(squared));
+    const __m256 excess = _mm256_sub_ps(squared, length), gap = _mm256_sub_ps(length, one);
+    const __m256 further = _mm256_mul_ps(excess, tbvhi_avx2_per(tbvhi_avx2_dot(toward, step)));
+    const __m256 bound = _mm256_add_ps(enter, _mm256_blendv_ps(further, gap, excess));
     missed = _mm256_or_ps(missed, _mm256_cmp_ps(_mm256_set1_ps(limit), bound, _CMP_LT_OQ));
     tbvhi_avx2_store(keys, _mm256_castps_si256(_mm256_or_ps(tbvhi_avx2_abs(_mm256_add_ps(bound, one)), missed)));
     return (unsigned)_mm256_movemask_ps(missed) ^ TBVHI_ALL_CHILDREN;
 }
 
 typedef struct tbvhi_eight_obstacles {
-    __m256 corners[3][3], edges[3][3], half_axis[3], travel, gap, doubt;
+    __m256 corners[3][3], edges[3][3], half_axis[3], travel, gap;
+    __m256 nearest; /* the least dot product of the last plane's normal with a step from the core to the triangle */
 } tbvhi_eight_obstacles;
 
 TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_load_obstacles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
@@ -63,12 +76,12 @@ TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_load_obstacles(const tbvhi_sweep_view *v
     for (unsigned axis = 0; axis < 3; axis++) {
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++) {
-            eight->corners[i][axis] = _mm256_set1_ps(view->transform[axis][3]);
+            eight->corners[i][axis] = _mm256_set1_ps(view->columns[3][axis]);
             TBVHI_UNROLL
             for (unsigned k = 0; k < 3; k++)
                 eight->corners[i][axis] =
                     _mm256_fmadd_ps(_mm256_loadu_ps(tbvhi_triangle_row(leaf, k, i)),
-                                    _mm256_set1_ps(view->transform[axis][k]), eight->corners[i][axis]);
+                                    _mm256_set1_ps(view->columns[k][axis]), eight->corners[i][axis]);
         }
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++)
@@ -86,16 +99,13 @@ TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_least_along(const tbvhi_eight_obstacle
 
 TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_travel_to_plane(tbvhi_eight_obstacles *eight, bool is_capsule,
                                                           const __m256 toward[3]) {
-    const __m256 tiny = _mm256_set1_ps(TBVHI_SWEEP_TINY), one = _mm256_set1_ps(1.0f);
-    __m256 nearest = tbvhi_avx2_least_along(eight, toward);
-    if (is_capsule) nearest = _mm256_sub_ps(nearest, tbvhi_avx2_abs(tbvhi_avx2_dot(toward, eight->half_axis)));
-    const __m256 squared = _mm256_add_ps(tbvhi_avx2_dot(toward, toward), tiny),
-                 per_length = tbvhi_avx2_per_root(squared);
-    nearest = _mm256_fnmadd_ps(toward[2], eight->travel, nearest);
-    eight->doubt = _mm256_sub_ps(squared, nearest);
-    const __m256 gap = _mm256_fnmadd_ps(squared, per_length, nearest);
-    const __m256 step =
-        _mm256_mul_ps(_mm256_max_ps(gap, _mm256_setzero_ps()), _mm256_div_ps(one, _mm256_max_ps(toward[2], tiny)));
+    eight->nearest = _mm256_fnmadd_ps(toward[2], eight->travel, tbvhi_avx2_least_along(eight, toward));
+    if (is_capsule)
+        eight->nearest = _mm256_sub_ps(eight->nearest, tbvhi_avx2_abs(tbvhi_avx2_dot(toward, eight->half_axis)));
+    const __m256 squared = tbvhi_avx2_at_least_tiny(tbvhi_avx2_dot(toward, toward));
+    const __m256 per_length = _mm256_rsqrt_ps(squared);
+    const __m256 gap = _mm256_fnmadd_ps(squared, per_length, eight->nearest);
+    const __m256 step = _mm256_mul_ps(_mm256_max_ps(gap, _mm256_setzero_ps()), tbvhi_avx2_per(toward[2]));
     eight->travel = _mm256_add_ps(eight->travel, step);
     eight->gap = _mm256_max_ps(eight->gap, _mm256_mul_ps(gap, per_length));
     return step;
@@ -112,10 +122,7 @@ TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_toward_face(const tbvhi_eight_obstacles 
 }
 
 TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_shorten_step(__m256 step[3], const __m256 along[3], float least) {
-    const __m256 one = _mm256_set1_ps(1.0f);
-    const __m256 squared = _mm256_add_ps(tbvhi_avx2_dot(along, along), _mm256_set1_ps(TBVHI_SWEEP_TINY));
-    const __m256 share =
-        _mm256_min_ps(_mm256_max_ps(_mm256_div_ps(tbvhi_avx2_dot(step, along), squared), _mm256_set1_ps(least)), one);
+    const __m256 share = tbvhi_avx2_share(tbvhi_avx2_dot(step, along), tbvhi_avx2_dot(along, along), least);
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) step[axis] = _mm256_fnmadd_ps(along[axis], share, step[axis]);
 }
@@ -137,31 +144,73 @@ TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_toward_edges(const tbvhi_eight_obstacles
     }
 }
 
+/* Lets a sphere travel on to its first edge, unless its line meets the face. On an edge's line, it first meets the
+ * point that is nearest to the z axis, moved towards the sphere by a part of the chord. Of the edge, it then meets the
+ * point that is nearest to that one. Rounding moves the point by less than the margin, but that may be out of the
+ * sphere's outline if the edge is nearly along z. */
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_travel_to_edges(tbvhi_eight_obstacles *eight, const __m256 normal[3],
+                                                        float margin) {
+    const __m256 zero = _mm256_setzero_ps(), one = _mm256_set1_ps(1.0f), slack = _mm256_set1_ps(2 * margin);
+    const __m256 per_length = tbvhi_avx2_per(_mm256_sqrt_ps(tbvhi_avx2_dot(normal, normal)));
+    const __m256 forward = _mm256_blendv_ps(per_length, tbvhi_avx2_negate(per_length), normal[2]);
+    const __m256 face_x = _mm256_mul_ps(normal[0], forward), face_y = _mm256_mul_ps(normal[1], forward);
+    __m256 first = _mm256_set1_ps(FLT_MAX), sides[3];
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        const __m256 *start = eight->corners[i], *edge = eight->edges[i];
+        const __m256 across = _mm256_fmadd_ps(edge[0], edge[0], _mm256_mul_ps(edge[1], edge[1]));
+        const __m256 moment = _mm256_fmsub_ps(start[0], edge[1], _mm256_mul_ps(start[1], edge[0]));
+        const __m256 chord = _mm256_max_ps(_mm256_fnmadd_ps(moment, moment, across), zero);
+        const __m256 whole = _mm256_fmadd_ps(edge[2], edge[2], across);
+        const __m256 per_root = _mm256_rsqrt_ps(_mm256_fmadd_ps(chord, whole, _mm256_set1_ps(FLT_MIN)));
+        const __m256 to_axis = _mm256_fmadd_ps(start[0], edge[0], _mm256_mul_ps(start[1], edge[1]));
+        const __m256 share =
+            tbvhi_avx2_share(_mm256_fmadd_ps(_mm256_mul_ps(chord, edge[2]), per_root, to_axis), across, 0.0f);
+        const __m256 x = _mm256_fnmadd_ps(share, edge[0], start[0]), y = _mm256_fnmadd_ps(share, edge[1], start[1]);
+        const __m256 room = _mm256_fnmadd_ps(x, x, _mm256_fnmadd_ps(y, y, one));
+        const __m256 travel =
+            _mm256_sub_ps(_mm256_fnmadd_ps(share, edge[2], start[2]), _mm256_sqrt_ps(_mm256_max_ps(room, zero)));
+        first = _mm256_blendv_ps(_mm256_min_ps(travel, first), first, _mm256_add_ps(room, slack));
+        sides[i] = _mm256_fnmadd_ps(face_x, edge[1], _mm256_fmadd_ps(face_y, edge[0], moment));
+    }
+    const __m256 outside = _mm256_or_ps(_mm256_xor_ps(sides[0], sides[1]), _mm256_xor_ps(sides[0], sides[2]));
+    eight->travel = _mm256_blendv_ps(eight->travel, _mm256_max_ps(first, eight->travel), outside);
+}
+
+/* The lanes that the body is surely leaving, after a plane at a step `toward` that ends on the triangle. The shortest
+ * step differs from that one by no more than the root of `doubt`. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_leaving(const tbvhi_eight_obstacles *eight, const __m256 toward[3],
+                                                    float margin) {
+    const __m256 doubt = _mm256_fmadd_ps(_mm256_sub_ps(tbvhi_avx2_dot(toward, toward), eight->nearest),
+                                         _mm256_set1_ps(2.0f), _mm256_set1_ps(margin));
+    return tbvhi_avx2_less(doubt, _mm256_mul_ps(tbvhi_avx2_negate(toward[2]), tbvhi_avx2_abs(toward[2])));
+}
+
 TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
                                                             float limit, float *bounds) {
+    const __m256 zero = _mm256_setzero_ps();
     tbvhi_eight_obstacles eight;
     __m256 toward[3];
-    tbvhi_avx2_load_obstacles(view, leaf, &eight);
     unsigned lanes = (1u << leaf.count) - 1;
+    tbvhi_avx2_load_obstacles(view, leaf, &eight);
     if (view->is_sunk) {
-        const __m256 inward[3] = {_mm256_set1_ps(view->inward[0]), _mm256_set1_ps(view->inward[1]),
-                                  _mm256_set1_ps(view->inward[2])};
-        lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(view->surface), tbvhi_avx2_least_along(&eight, inward));
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++) toward[axis] = _mm256_set1_ps(view->inward[axis]);
+        lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(view->surface), tbvhi_avx2_least_along(&eight, toward));
     }
     tbvhi_avx2_toward_face(&eight, toward);
+    (void)tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward);
+    if (!view->is_capsule && limit > 0) tbvhi_avx2_travel_to_edges(&eight, toward, view->margin);
+    unsigned settled = view->is_capsule ? 0 : tbvhi_avx2_less(zero, eight.travel);
     for (unsigned steps = 0;; steps++) {
-        const __m256 step = tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward);
-        const __m256 bound =
-            _mm256_blendv_ps(eight.gap, eight.travel, _mm256_cmp_ps(_mm256_setzero_ps(), eight.travel, _CMP_LT_OQ));
+        const __m256 bound = _mm256_blendv_ps(eight.gap, eight.travel, _mm256_cmp_ps(zero, eight.travel, _CMP_LT_OQ));
         _mm256_storeu_ps(bounds, bound);
         lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(limit), bound);
-        if (view->is_sunk && steps) {
-            const __m256 doubt = _mm256_fmadd_ps(eight.doubt, _mm256_set1_ps(2.0f), _mm256_set1_ps(view->margin));
-            lanes &= ~tbvhi_avx2_less(doubt, _mm256_mul_ps(tbvhi_avx2_negate(toward[2]), tbvhi_avx2_abs(toward[2])));
-        }
-        const unsigned unsettled = steps ? lanes & tbvhi_avx2_less(_mm256_set1_ps(TBVHI_SHORT_STEP), step) : lanes;
-        if (!unsettled || steps == TBVHI_CULL_STEPS) return lanes;
+        if (!(lanes & ~settled) || steps == TBVHI_CULL_STEPS) return lanes;
         tbvhi_avx2_toward_edges(&eight, view->is_capsule, toward);
+        settled = tbvhi_avx2_less(tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward),
+                                  _mm256_set1_ps(TBVHI_SHORT_STEP));
+        if (view->is_sunk) lanes &= ~tbvhi_avx2_leaving(&eight, toward, view->margin);
     }
 }
 

@@ -84,6 +84,19 @@ TBVHI_INLINE bool tbvhi_advance(const tbvhi_body *body, const tbvhi_obstacle *ob
 /* No approach is less than this. */
 #define TBVHI_ANY_APPROACH (-2.0)
 
+/* Moves a sphere's gap straight to where it touches the nearest vertex or edge's line, which spares several steps.
+ * It stays if some other part of the triangle comes first. */
+TBVHI_INLINE void tbvhi_leap(const tbvhi_body *body, const tbvhi_obstacle *obstacle, tbvhi_gap *gap) {
+    const double excess = gap->distance * gap->distance - body->radius * body->radius;
+    const double rate = gap->distance * gap->approach, discriminant = rate * rate - gap->bend * excess;
+    if (!(tbvhi_mind(tbvhi_mind(excess, rate), discriminant) > 0)) return;
+    tbvhi_gap there;
+    tbvhi_measure_gap(body, obstacle, gap->travel + excess / (rate + sqrt(discriminant)), &there);
+    const double grain = tbvhi_grain(body, obstacle, there.travel);
+    const double least = tbvhi_maxd(body->radius, TBVHI_LEAST_RADIUS * grain) - TBVHI_NEAR_ENOUGH * grain;
+    if (there.approach > 0 && there.distance >= least) *gap = there;
+}
+
 /* Finds where the body first touches the triangle, within a travel of `limit`. */
 static bool tbvhi_find_touch(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double limit, tbvhi_gap *gap) {
     const tbvhi_level radius = {body->radius, TBVHI_LEAST_RADIUS};
@@ -92,6 +105,8 @@ static bool tbvhi_find_touch(const tbvhi_body *body, const tbvhi_obstacle *obsta
     const double to_plane = tbvhi_safe_step(body, obstacle, gap, radius);
     if (to_plane > limit) return false;
     tbvhi_measure_gap(body, obstacle, to_plane, gap);
+    if (gap->bend > 0 && !body->is_capsule) tbvhi_leap(body, obstacle, gap);
+    if (gap->travel > limit) return false;
     return tbvhi_advance(body, obstacle, gap, radius, TBVHI_ANY_APPROACH, limit);
 }
 
@@ -119,12 +134,14 @@ static bool tbvhi_is_stopped(const tbvhi_body *body, const tbvhi_obstacle *obsta
     if (!sinks && !tbvhi_advance(body, obstacle, gap, guard, TBVHI_ANY_APPROACH, limit)) return false;
 
     /* An edge that is met within a graze of the face may be an inner edge, whose own normal would be a bump. */
-    tbvhi_gap plane = *gap;
+    tbvhi_gap plane;
+    plane.travel = gap->travel;
     (void)tbvhi_gap_to_plane(obstacle, &plane);
-    if (obstacle->has_area && plane.distance >= tbvhi_less_a_graze(body, obstacle, gap->travel, gap->distance) &&
-        (sinks ? plane.approach >= TBVHI_LEAST_APPROACH : !tbvhi_is_leaving(&plane))) {
-        plane.distance = gap->distance;
-        *gap = plane;
+    const bool is_level = plane.distance >= tbvhi_less_a_graze(body, obstacle, gap->travel, gap->distance);
+    const bool moves_in = sinks ? plane.approach >= TBVHI_LEAST_APPROACH : !tbvhi_is_leaving(&plane);
+    if (TBVHI_RARELY((plane.distance < gap->distance) & is_level & moves_in) && obstacle->area > 0) {
+        memcpy(gap->normal, plane.normal, sizeof gap->normal);
+        gap->approach = plane.approach;
     }
     return true;
 }

@@ -33,16 +33,18 @@ TBVHI_INLINE unsigned tbvhi_sweep_children(const tbvhi_sweep_view *view, const t
                                          tbvhi_f4_splat(-view->front[axis]));
             to_far[axis] = tbvhi_f4_mad(tbvhi_f4_load(&node->planes[view->near_row[axis] ^ 1u][first]), scale,
                                         tbvhi_f4_splat(-view->back[axis]));
-            enter = tbvhi_f4_max(tbvhi_f4_scale(tbvhi_f4_sub(to_near[axis], one), view->per_step[axis]), enter);
-            leave = tbvhi_f4_min(tbvhi_f4_scale(tbvhi_f4_add(to_far[axis], one), view->per_step[axis]), leave);
+            enter = tbvhi_f4_max(to_near[axis], enter);
+            leave = tbvhi_f4_min(to_far[axis], leave);
         }
         const unsigned lanes = tbvhi_f4_less(leave, enter) ^ TBVHI_LANES_XYZW;
         if (!lanes) continue;
         TBVHI_UNROLL
         for (unsigned axis = 0; axis < 3; axis++) {
+            const tbvhi_f4 radius = tbvhi_f4_splat(view->per_step[axis]);
+            const tbvhi_f4 level = tbvhi_f4_min(tbvhi_f4_max(enter, tbvhi_f4_add(to_near[axis], radius)),
+                                                tbvhi_f4_sub(to_far[axis], radius));
             step[axis] = tbvhi_f4_splat(view->step[axis]);
-            const tbvhi_f4 moved = tbvhi_f4_mul(step[axis], enter);
-            toward[axis] = tbvhi_f4_sub(tbvhi_f4_min(tbvhi_f4_max(moved, to_near[axis]), to_far[axis]), moved);
+            toward[axis] = tbvhi_f4_mul(tbvhi_f4_sub(level, enter), step[axis]);
         }
         const tbvhi_f4 length = tbvhi_f4_sqrt(tbvhi_f4_dot(toward, toward)), gap = tbvhi_f4_sub(length, one);
         const tbvhi_f4 approach = tbvhi_f4_max(tbvhi_f4_dot(toward, step), tbvhi_f4_splat(TBVHI_SWEEP_TINY));
@@ -66,11 +68,11 @@ TBVHI_INLINE void tbvhi_load_obstacles(const tbvhi_sweep_view *view, tbvhi_trian
     for (unsigned axis = 0; axis < 3; axis++) {
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++) {
-            four->corners[i][axis] = tbvhi_f4_splat(view->transform[axis][3]);
+            four->corners[i][axis] = tbvhi_f4_splat(view->columns[3][axis]);
             TBVHI_UNROLL
             for (unsigned k = 0; k < 3; k++)
                 four->corners[i][axis] = tbvhi_f4_mad(tbvhi_f4_load(tbvhi_triangle_row(leaf, k, i) + first),
-                                                      tbvhi_f4_splat(view->transform[axis][k]), four->corners[i][axis]);
+                                                      tbvhi_f4_splat(view->columns[k][axis]), four->corners[i][axis]);
         }
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++)

@@ -21,13 +21,13 @@ typedef struct tbvhi_body {
 
 typedef struct tbvhi_obstacle {
     double corners[3][3], edges[3][3];
-    double inward[3][3], limits[3]; /* each edge's plane, at a right angle to the triangle's */
-    double normal[3];               /* of length 1, or 0 if the triangle has no area */
+    double inward[2][3]; /* from the first two edges, in the triangle's plane, as long as they are */
+    double area;         /* twice over */
+    double normal[3];    /* of length 1, or 0 if the triangle has no area */
     /* The core's height over the triangle's plane at its start, and what a unit of travel and the axis add to that. */
     double height, climb, rise;
     double noise; /* a distance below this may be the rounding of doubles alone */
     double bump;  /* how far the rounding of its vertices may have put it out of its neighbours' plane */
-    bool has_area;
 } tbvhi_obstacle;
 
 typedef struct tbvhi_gap {
@@ -35,6 +35,7 @@ typedef struct tbvhi_gap {
     double distance;  /* negative if the core pierces the triangle */
     double normal[3]; /* from the triangle to the core */
     double approach;  /* how fast the distance falls with the travel */
+    double bend; /* 0 over the face, 1 at a vertex, and at an edge the squared sine of its angle to the direction */
     double u, v;
 } tbvhi_gap;
 
@@ -59,17 +60,15 @@ TBVHI_INLINE void tbvhi_set_obstacle(tbvhi_obstacle *to, const tbvhi_body *body,
     if (TBVHI_RARELY(tbvhi_dot(normal, normal) < TBVHI_SLIVER * squared_sides * squared_sides))
         for (unsigned axis = 0; axis < 3; axis++)
             normal[axis] = tbvhi_area(vertices[0], vertices[1], vertices[2], axis, TBVHI_GAP_NOISE);
-    to->has_area = tbvhi_dot(normal, normal) > 0;
-    tbvhi_normalize(normal);
-    memcpy(to->normal, normal, sizeof normal);
+    to->area = sqrt(tbvhi_dot(normal, normal));
+    tbvhi_scale(normal, 1 / (to->area + DBL_MIN), normal);
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) to->normal[axis] = normal[axis];
     to->height = -tbvhi_dot(to->corners[0], normal);
     to->climb = tbvhi_dot(body->dir, normal);
     to->rise = tbvhi_dot(body->axis, normal);
-    TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++) {
-        tbvhi_cross(normal, to->edges[i], to->inward[i]);
-        to->limits[i] = tbvhi_dot(to->corners[i], to->inward[i]);
-    }
+    tbvhi_cross(normal, to->edges[0], to->inward[0]);
+    tbvhi_cross(normal, to->edges[1], to->inward[1]);
 }
 
 /* Sets the gap's normal and distance to those of the triangle's plane, on the side that has more of the core. A tie
@@ -79,6 +78,7 @@ TBVHI_INLINE double tbvhi_gap_to_plane(const tbvhi_obstacle *obstacle, tbvhi_gap
     const double side = copysign(1, 2 * height + obstacle->rise + DBL_MIN);
     tbvhi_scale(obstacle->normal, side, gap->normal);
     gap->approach = -side * obstacle->climb;
+    gap->bend = 0;
     gap->distance = side * height + tbvhi_mind(side * obstacle->rise, 0);
     return height;
 }
@@ -94,7 +94,7 @@ TBVHI_INLINE double tbvhi_step_from_edge(const double *axis, const double edge[3
         tbvhi_cross(edge, from, moment);
         along += tbvhi_dot(axis, edge) * tbvhi_clamp(tbvhi_dot(moment, skew) / (tbvhi_dot(skew, skew) + DBL_MIN), 0, 1);
     }
-    const double share = tbvhi_mind(tbvhi_maxd(along, 0), squared) / squared;
+    const double share = tbvhi_mind(tbvhi_maxd(along * (1 / squared), 0), 1);
     tbvhi_add_scaled(from, edge, -share, step);
     if (axis) tbvhi_add_scaled(step, axis, tbvhi_clamp(-tbvhi_dot(step, axis) / tbvhi_dot(axis, axis), 0, 1), step);
     return share;
@@ -107,19 +107,16 @@ TBVHI_NOINLINE void tbvhi_measure_gap(const tbvhi_body *body, const tbvhi_obstac
     const double *axis = body->is_capsule ? body->axis : NULL;
     gap->travel = travel;
     const double height = tbvhi_gap_to_plane(obstacle, gap);
-    double start[3], probe[3], weights[3]; /* of the vertices opposite the edges */
+    double start[3], probe[3];
     tbvhi_scale(body->dir, travel, start);
-    memcpy(probe, start, sizeof probe);
-    if (obstacle->rise != 0) tbvhi_add_scaled(start, body->axis, tbvhi_clamp(-height / obstacle->rise, 0, 1), probe);
-    TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++) weights[i] = tbvhi_dot(probe, obstacle->inward[i]) - obstacle->limits[i];
-    unsigned beyond = 0; /* a bit for each edge that the probe is not inside of */
-    TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++) beyond |= (weights[i] > 0 ? 0u : 1u) << i;
+    tbvhi_subtract(start, obstacle->corners[1], probe);
+    if (obstacle->rise != 0) tbvhi_add_scaled(probe, body->axis, tbvhi_clamp(-height / obstacle->rise, 0, 1), probe);
+    const double of_third = tbvhi_dot(probe, obstacle->inward[0]), of_first = tbvhi_dot(probe, obstacle->inward[1]);
+    const double of_second = obstacle->area - of_first - of_third;
+    unsigned beyond = (of_third > 0 ? 0 : 1u) | (of_first > 0 ? 0 : 2u) | (of_second > 0 ? 0 : 4u);
     if (!beyond) {
-        const double per_sum = 1 / (weights[0] + weights[1] + weights[2]);
-        gap->u = weights[2] * per_sum;
-        gap->v = weights[0] * per_sum;
+        gap->u = of_second / obstacle->area;
+        gap->v = of_third / obstacle->area;
         return;
     }
 
@@ -132,7 +129,9 @@ TBVHI_NOINLINE void tbvhi_measure_gap(const tbvhi_body *body, const tbvhi_obstac
                      squared = tbvhi_dot(step, step);
         if (squared >= least) continue;
         least = squared;
-        memcpy(shortest, step, sizeof step);
+        tbvhi_scale(step, 1, shortest);
+        const double along = tbvhi_dot(obstacle->edges[i], body->dir);
+        gap->bend = share * (1 - share) > 0 ? 1 - along * along / tbvhi_dot(obstacle->edges[i], obstacle->edges[i]) : 1;
         gap->u = i == 0 ? share : i == 1 ? 1 - share : 0;
         gap->v = i == 0 ? 0 : i == 1 ? share : 1 - share;
     }
@@ -140,11 +139,12 @@ TBVHI_NOINLINE void tbvhi_measure_gap(const tbvhi_body *body, const tbvhi_obstac
     if (distance > obstacle->noise) {
         gap->distance = distance;
         tbvhi_scale(shortest, 1 / distance, gap->normal);
+        gap->approach = -tbvhi_dot(shortest, body->dir) / distance;
     } else {
         gap->distance = tbvhi_mind(gap->distance, 0);
-        if (!obstacle->has_area) gap->normal[2] = 1; /* any way leads out */
+        if (obstacle->area == 0) gap->normal[2] = 1; /* any way leads out */
+        gap->approach = -tbvhi_dot(gap->normal, body->dir);
     }
-    gap->approach = -tbvhi_dot(gap->normal, body->dir);
 }
 
 /* The triangle's end of the gap. */

@@ -116,12 +116,8 @@ TBVHI_DEFINE_SWEEP(tbvhi_avx2_sweep, TBVHI_AVX2, tbvhi_avx2_sweep_children, tbvh
 #endif
 
 static void tbvhi_sweep_tree(tbvhi_sweep_search *search, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
-    const tbvh_box *bounds = &bvh->block.header->bounds;
     tbvhi_sweep_walk walk;
-    if (instance)
-        tbvhi_set_view(&walk.view, search, bounds, instance);
-    else
-        tbvhi_set_view(&walk.view, search, bounds, NULL); /* compiled apart, without the matrices */
+    tbvhi_set_view(&walk.view, search, &bvh->block.header->bounds, instance);
     walk.search = search;
     walk.bvh = bvh;
     walk.instance = instance;
