@@ -15827,7 +15827,7 @@ TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, double vertic
 #define TBVHI_ROOT_MARGIN 0.001
 
 /* A smaller tree gets the margin of one of this size, which keeps the view's factors within the range of floats. */
-#define TBVHI_LEAST_REACH 1e-24
+#define TBVHI_SMALLEST_TREE 1e-24
 
 /* Far less than the margin squared. It keeps a divisor from being 0. */
 #define TBVHI_SWEEP_TINY 1e-18f
@@ -15952,7 +15952,7 @@ TBVHI_INLINE void tbvhi_set_view(tbvhi_sweep_view *view, const tbvhi_sweep_searc
         size += fabsf(row[3]);
         middle[axis] -= row[3];
     }
-    size += stretch * (tbvhi_reach_of_box(bounds) + TBVHI_LEAST_REACH) + TBVHI_LEAST_REACH;
+    size += stretch * (tbvhi_reach_of_box(bounds) + TBVHI_SMALLEST_TREE) + TBVHI_SMALLEST_TREE;
     const double margin = TBVHI_SWEEP_MARGIN * size + TBVHI_ROOT_MARGIN * body->radius;
     view->per_radius = 1 / (body->radius + margin);
     view->margin = (float)(margin * view->per_radius);

@@ -67,4 +67,4 @@ $(SHARED_OCL): tiny_ocl.h $(SHARED_BVH)
 
 test-package:
 	@tests/run.sh 'tests/package/headers_test.sh gcc g++' 'tests/package/headers_test.sh clang clang++' tests/package/package_test.sh tests/package/readme_test.sh \
-	    tests/package/traversal_test.sh
+	    tests/package/traversal_test.sh tests/package/slide_test.sh

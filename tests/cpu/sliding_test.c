@@ -144,6 +144,32 @@ static void slides_pass_inner_edges_and_meet_walls(void) {
     }
 }
 
+/* The body is sunk in the floor and in one or two walls, or its core even pierces the floor. */
+static void a_sunk_body_leaves_corners_freely(void) {
+    for (rng seed = 0; seed < 15 * number_from_environment("TIMES", 1); seed++) {
+        level l;
+        rng r = seed;
+        level_build(&l, mesh_yard(), seed);
+        for (int i = 0; i < 40; i++) {
+            const double radius = uniform(&r, 0.3, 1.5), tilt = 8 * l.grain / l.scale;
+            const vec gaps = mul(add(xyz(0.6, 0.6, 0.6), random_point(&r, 0.3)), radius);
+            const bool pierces = i % 4 == 3;
+            const vec start = xyz(8 - gaps.x, i % 2 ? 8 - gaps.y : 0, pierces ? -gaps.z : gaps.z);
+            const vec away = add(xyz(-0.6, -0.6, 0.6), random_point(&r, 0.5));
+            const vec move = xyz(i % 3 ? away.x : 0, away.y, i % 5 || pierces ? away.z : 0);
+            tbvh_sweep body = sweep_of(apply(&l.to_world, start), turned(&l, xyz(0, 0, pierces ? 4 : 0)),
+                                       radius * l.scale, turned(&l, move), 2);
+            CHECKF(contact_of(&l, &body).prim == TBVH_NONE, "move %d snags", i);
+            store(body.dir, turned(&l, xyz(0.1, move.y, move.z)));
+            const tbvh_contact wall = contact_of(&l, &body);
+            const bool is_the_walls = length(along(load(wall.normal), turned(&l, xyz(1, 0, 0)), 1 / l.scale)) <= tilt &&
+                                      fabs(wall.depth / l.scale - (radius - gaps.x)) <= tilt;
+            CHECKF(wall.t == 0 && is_the_walls, "move %d into the wall", i);
+        }
+        level_free(&l);
+    }
+}
+
 /* A walk that leans on the floor must get as far as it means to, and keep its height. */
 static void walks_under_gravity_lose_no_ground(void) {
     for (rng seed = 0; seed < 20 * number_from_environment("TIMES", 1); seed++) {
@@ -219,6 +245,16 @@ static void a_slow_body_does_not_creep_through(void) {
     level_free(&l);
 }
 
+static void a_vast_floor_costs_no_precision(void) {
+    level l;
+    l.g = geometry_of(mesh_square(1e7, 0));
+    REQUIRE(tree_set_build(&l.trees, l.g, options_for(0, 0)) == TBVH_OK);
+    tbvh_sweep body = sweep_of(xyz(1, -1, 1), xyz(0, 0, 0), 0.01, xyz(0, 0, 0), 1);
+    for (int step = 0; step < 100; step++) slide(&l, &body, xyz(-0.02, 0.02, -0.05));
+    CHECK(length(sub(load(body.origin), xyz(-1, 1, 0.01))) < 1e-5);
+    level_free(&l);
+}
+
 /* Points are shot at the seams of a closed mesh, and at slivers, from up to a million times their size away. */
 static void nothing_tunnels_from_afar(void) {
     for (rng seed = 0; seed < 15 * number_from_environment("TIMES", 1); seed++) {
@@ -244,9 +280,11 @@ static void nothing_tunnels_from_afar(void) {
 
 int main(void) {
     RUN(slides_pass_inner_edges_and_meet_walls);
+    RUN(a_sunk_body_leaves_corners_freely);
     RUN(walks_under_gravity_lose_no_ground);
     RUN(nothing_escapes_from_a_closed_mesh);
     RUN(a_slow_body_does_not_creep_through);
+    RUN(a_vast_floor_costs_no_precision);
     RUN(nothing_tunnels_from_afar);
     return check_summary();
 }

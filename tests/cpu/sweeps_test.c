@@ -90,13 +90,13 @@ static void sweeps_on_split_slivers(void) {
     geometry_free(g);
 }
 
-/* A grid has ties, and edges that are parallel to the sweep. */
+/* The cube has ties, and edges that are parallel to the sweep. It is sheared, mirrored and unevenly scaled. */
 static void sweeps_at_any_scale_and_place(void) {
     const double scales[] = {1, 1e-9, 1e9, 1e-20, 1e20, 1}, offsets[] = {0, 0, 0, 0, 0, 1e4};
     for (size_t i = 0; i < 2 * COUNT(scales); i++) {
         const double scale = scales[i / 2], offset = offsets[i / 2];
         check_context("scale %g, offset %g, instanced %zu", scale, offset, i % 2);
-        const affine transform = stretched(xyz(scale, scale * 2, -scale), xyz(offset, -offset, offset));
+        const affine transform = affine_of(xyz(scale, 0, 0), xyz(scale * 2, scale, 0), xyz(0, 0, -scale / 3), xyz(offset, -offset, offset));
         mesh m = mesh_cube(2);
         mesh_absorb(&m, mesh_soup(40, i));
         geometry *g = i % 2 ? geometry_instanced() : geometry_of(mesh_under(m, transform));

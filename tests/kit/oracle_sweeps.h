@@ -5,16 +5,7 @@
 
 #include "geometry.h"
 #include "oracle.h"
-#include "vectors.h"
 #include "tiny_bvh.h"
-
-static inline tbvh_sweep sweep_of(vec origin, vec axis, double radius, vec dir, double tmax) {
-    tbvh_sweep sweep = {{0, 0, 0}, (float)radius, {0, 0, 0}, (float)tmax, {0, 0, 0}};
-    store(sweep.origin, origin);
-    store(sweep.axis, axis);
-    store(sweep.dir, dir);
-    return sweep;
-}
 
 /* The distance from the core, at the sweep's start, to the geometry. */
 double oracle_clearance(const geometry *g, const tbvh_sweep *sweep, viewpoint v);

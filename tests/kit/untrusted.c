@@ -116,6 +116,10 @@ static void query_around(const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_qu
     INSIST(tbvh_overlap_sphere(bvh, &sphere, &overlap, 1, &count, query) == TBVH_OK);
     INSIST(!count || is_in_range(bvh, overlap.prim, overlap.instance));
     tbvh_trace_cost(bvh, ray, &cost);
+    tbvh_contact contact;
+    const tbvh_sweep sweep = sweep_of(load(ray->origin), xyz(query ? 1 : 0, 0, 0), 1, load(ray->dir), ray->tmax);
+    (void)tbvh_first_contact(bvh, &sweep, &contact, query);
+    INSIST(is_in_range(bvh, contact.prim, contact.instance));
 }
 
 static void query_pairs(const tbvh_bvh *bvh, const tbvh_ray *ray) {

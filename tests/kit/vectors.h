@@ -90,6 +90,14 @@ static inline tbvh_sphere sphere_at(vec center, double radius) {
     return sphere;
 }
 
+static inline tbvh_sweep sweep_of(vec origin, vec axis, double radius, vec dir, double tmax) {
+    tbvh_sweep sweep = {{0, 0, 0}, (float)radius, {0, 0, 0}, (float)tmax, {0, 0, 0}};
+    store(sweep.origin, origin);
+    store(sweep.axis, axis);
+    store(sweep.dir, dir);
+    return sweep;
+}
+
 static inline tbvh_box box_around(vec center, vec reach) {
     tbvh_box box;
     store(box.lo, sub(center, reach));
