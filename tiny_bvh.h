@@ -13660,7 +13660,7 @@ static uint32_t tbvhi_test_box(const tbvhi_traversal *traversal, const tbvh_box 
 }
 
 /* Shows the visitor an item whose box has this key, and returns whether to go on into it. */
-static bool tbvhi_show_item(tbvhi_traversal *traversal, tbvh_item *item, uint32_t key) {
+TBVHI_NOINLINE bool tbvhi_show_item(tbvhi_traversal *traversal, tbvh_item *item, uint32_t key) {
     float limit = tbvhi_float(traversal->limit);
     item->key = tbvhi_float(key);
     const tbvh_visit answer = traversal->visitor.visit(traversal->visitor.user, item, &limit);
@@ -13673,8 +13673,8 @@ static bool tbvhi_show_item(tbvhi_traversal *traversal, tbvh_item *item, uint32_
 
 /* A child's box in the world. A layout's rounding may take it past the tree's bounds, even to infinity, so it is cut
  * back to them. False if it is empty. */
-static bool tbvhi_child_in_world(const tbvhi_visitor_walk *walk, const tbvhi_node *node, unsigned child,
-                                 tbvh_box *box) {
+TBVHI_NOINLINE bool tbvhi_child_in_world(const tbvhi_visitor_walk *walk, const tbvhi_node *node, unsigned child,
+                                         tbvh_box *box) {
     const tbvhi_bounds bounds = tbvhi_bounds_intersection(
         tbvhi_child_bounds(node, child), tbvhi_bounds_from_box(&walk->shared.bvh->block.header->bounds));
     if (node->links[child] == TBVHI_NO_CHILD || tbvhi_bounds_is_empty(bounds)) return false;
@@ -13705,12 +13705,12 @@ TBVHI_STEP uint32_t tbvhi_traverse_node(void *state, uint32_t link) {
     return tbvhi_order_by_insertion(links, keys, passed, &walk->top);
 }
 
-static void tbvhi_traverse_tree(tbvhi_traversal *traversal, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance,
-                                unsigned levels);
+TBVHI_NOINLINE void tbvhi_traverse_tree(tbvhi_traversal *traversal, const tbvh_bvh *bvh,
+                                        const tbvhi_instance_slot *instance, unsigned levels);
 
 /* The box in the node is loose around an instance that moves or is nested, and that of the instance's own tree is loose
  * under a rotation. Both hold it, so the item gets what they share. */
-static void tbvhi_traverse_instance(const tbvhi_visitor_walk *walk, uint32_t index, unsigned child) {
+TBVHI_NOINLINE void tbvhi_traverse_instance(const tbvhi_visitor_walk *walk, uint32_t index, unsigned child) {
     tbvhi_traversal *traversal = walk->traversal;
     const tbvh_bvh *scene = walk->shared.bvh;
     tbvhi_node node_buffer;
@@ -13775,8 +13775,8 @@ TBVHI_STEP uint32_t tbvhi_traverse_leaf(void *state, uint32_t link) {
     return tbvhi_pop(&walk->top);
 }
 
-static void tbvhi_traverse_tree(tbvhi_traversal *traversal, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance,
-                                unsigned levels) {
+TBVHI_NOINLINE void tbvhi_traverse_tree(tbvhi_traversal *traversal, const tbvh_bvh *bvh,
+                                        const tbvhi_instance_slot *instance, unsigned levels) {
     tbvhi_visitor_walk walk;
     walk.traversal = traversal;
     walk.instance = instance;
@@ -14291,7 +14291,7 @@ typedef struct tbvhi_linear_map {
     bool is_even;   /* whether it keeps angles */
 } tbvhi_linear_map;
 
-static tbvhi_linear_map tbvhi_linear_map_of(const float transform[12]) {
+TBVHI_NOINLINE tbvhi_linear_map tbvhi_linear_map_of(const float transform[12]) {
     tbvhi_linear_map map;
     for (unsigned i = 0; i < 9; i++) map.rows[i / 3][i % 3] = transform[i / 3 * 4 + i % 3];
     for (unsigned i = 0; i < 3; i++) tbvhi_cross(map.rows[(i + 1) % 3], map.rows[(i + 2) % 3], map.normals[i]);
@@ -14312,7 +14312,7 @@ static tbvhi_linear_map tbvhi_linear_map_of(const float transform[12]) {
 }
 
 /* The multipole as an instance places it. */
-static tbvhi_multipole tbvhi_place_multipole(const tbvhi_multipole *own, const float transform[12]) {
+TBVHI_NOINLINE tbvhi_multipole tbvhi_place_multipole(const tbvhi_multipole *own, const float transform[12]) {
     const tbvhi_linear_map map = tbvhi_linear_map_of(transform);
     tbvhi_multipole placed = *own;
     double center[3], points[4][4] = {{0}, {0}, {0}, {0, 0, 0, 1}};
@@ -14389,7 +14389,8 @@ static void tbvhi_find_center(tbvhi_multipole *multipole) {
 }
 
 /* These three fill a multipole that is all zeros. */
-static void tbvhi_multipole_of_triangles(const tbvh_bvh *bvh, tbvhi_triangles leaf, tbvhi_multipole *multipole) {
+TBVHI_NOINLINE void tbvhi_multipole_of_triangles(const tbvh_bvh *bvh, tbvhi_triangles leaf,
+                                                 tbvhi_multipole *multipole) {
     double vertices[TBVHI_MAX_LEAF][3][3], normals[TBVHI_MAX_LEAF][3], edges[2][3], apart[3], center[3];
     size_t count = 0;
     for (size_t lane = 0; lane < leaf.count; lane++) {
@@ -14418,8 +14419,8 @@ static void tbvhi_multipole_of_triangles(const tbvh_bvh *bvh, tbvhi_triangles le
 }
 
 /* A part reaches no farther than its own sphere does, nor than its box in the guide. */
-static void tbvhi_join_multipoles(const tbvhi_multipole parts[TBVHI_MAX_WIDTH], const tbvhi_node *boxes,
-                                  tbvhi_multipole *whole) {
+TBVHI_NOINLINE void tbvhi_join_multipoles(const tbvhi_multipole parts[TBVHI_MAX_WIDTH], const tbvhi_node *boxes,
+                                          tbvhi_multipole *whole) {
     for (const tbvhi_multipole *part = parts; part < parts + TBVHI_MAX_WIDTH; part++)
         if (part->any_mask) tbvhi_weigh_member(whole, part->center, part->area, part->any_mask, part->every_mask);
     tbvhi_find_center(whole);
@@ -14545,7 +14546,7 @@ TBVHI_INLINE bool tbvhi_is_closed(const tbvh_bvh *bvh, const tbvhi_winding *data
     return bvh->kind == TBVH_KIND_TRIANGLES && data->whole.edges == 0;
 }
 
-static void tbvhi_store_multipole(const tbvhi_multipole *multipole, tbvhi_winding_node *node, unsigned child) {
+TBVHI_NOINLINE void tbvhi_store_multipole(const tbvhi_multipole *multipole, tbvhi_winding_node *node, unsigned child) {
     const float scale = multipole->moves ? 0.0f : (float)(1 / tbvhi_maxd(multipole->radius, FLT_MIN));
     float terms[TBVHI_TERMS] = {0};
     if (multipole->any_mask) tbvhi_multipole_terms(multipole, scale, terms);
@@ -14635,7 +14636,7 @@ static bool tbvhi_fill_winding(const tbvh_bvh *bvh, const tbvh_bvh *guide, tbvhi
 }
 
 /* `guide` is NULL for a tree that is refused. The result is NULL if memory ran out. */
-static tbvhi_winding *tbvhi_allocate_winding(const tbvh_bvh *bvh, const tbvh_bvh *guide) {
+TBVHI_NOINLINE tbvhi_winding *tbvhi_allocate_winding(const tbvh_bvh *bvh, const tbvh_bvh *guide) {
     const tbvhi_block *block = guide ? &guide->block : NULL;
     const bool keeps_guide = guide && guide != bvh && bvh->kind == TBVH_KIND_TRIANGLES;
     const uint64_t first_node = tbvhi_align_section(sizeof(tbvhi_winding));
@@ -14680,7 +14681,7 @@ static tbvhi_winding *tbvhi_make_winding(const tbvh_bvh *bvh) {
 
 /* Makes the data of the tree and of all the trees in it, unless it has some. NULL if memory ran out. Threads that ask
  * at once may each make it, and all but one drop theirs. */
-static const tbvhi_winding *tbvhi_winding_of(const tbvh_bvh *bvh) {
+TBVHI_NOINLINE const tbvhi_winding *tbvhi_winding_of(const tbvh_bvh *bvh) {
     if (tbvhi_winding_in(bvh)) return tbvhi_winding_in(bvh);
     for (uint32_t i = 0; i < bvh->blases.count; i++)
         if (!tbvhi_winding_of(bvh->blases.trees[i])) return NULL;
@@ -15292,7 +15293,7 @@ static void tbvhi_export_instance(tbvhi_winding_writer *writer, const tbvh_bvh *
     tbvhi_append_quads(writer, &placed, sizeof placed);
 }
 
-static void tbvhi_export_children(tbvhi_winding_writer *writer, const tbvh_bvh *bvh, uint32_t index) {
+TBVHI_NOINLINE void tbvhi_export_children(tbvhi_winding_writer *writer, const tbvh_bvh *bvh, uint32_t index) {
     const tbvhi_winding *data = tbvhi_winding_in(bvh);
     const tbvhi_winding_node *node = &data->nodes[index];
     const bool is_scene = bvh->kind == TBVH_KIND_INSTANCES;
@@ -15328,7 +15329,7 @@ static void tbvhi_export_children(tbvhi_winding_writer *writer, const tbvh_bvh *
 }
 
 /* Writes a tree after all those in it, unless it has been written. */
-static tbvh_status tbvhi_export_tree(tbvhi_winding_writer *writer, const tbvh_bvh *bvh) {
+TBVHI_NOINLINE tbvh_status tbvhi_export_tree(tbvhi_winding_writer *writer, const tbvh_bvh *bvh) {
     if (tbvhi_map_find(&writer->starts, bvh) != TBVH_NONE) return TBVH_OK;
     const tbvhi_winding *data = tbvhi_winding_in(bvh);
     if (!data) return TBVH_ERROR_MISMATCH;
@@ -15348,7 +15349,7 @@ static tbvh_status tbvhi_export_tree(tbvhi_winding_writer *writer, const tbvh_bv
     return tbvhi_is_addressable(writer->end * TBVHI_QUAD_BYTES) ? TBVH_OK : TBVH_ERROR_TOO_LARGE;
 }
 
-static tbvh_status tbvhi_export_winding(const tbvh_bvh *bvh, void *bytes, size_t *size) {
+TBVHI_NOINLINE tbvh_status tbvhi_export_winding(const tbvh_bvh *bvh, void *bytes, size_t *size) {
     if (!tbvhi_winding_of(bvh)) return TBVH_ERROR_MEMORY;
     tbvhi_winding_writer writer = {&bvh->options.allocator, (char *)bytes, 1, {NULL, NULL, 0, 0}};
     const tbvh_status status = tbvhi_export_tree(&writer, bvh);
@@ -17567,10 +17568,8 @@ static void tbvhi_search_two_trees(tbvhi_pair_search *search, const tbvh_bvh *fi
 
 typedef struct tbvhi_collisions {
     tbvhi_pair_search search; /* first, so that the judge can cast it */
-    bool is_one_tree, out_of_memory;
-    const tbvh_allocator *allocator;
-    tbvh_pair *pairs;
-    size_t count, capacity;
+    bool is_one_tree;
+    tbvhi_results pairs;
     tbvh_pair first_pairs[TBVHI_FIRST_RESULTS];
     size_t contacts; /* before the filter */
     /* Trees that do not touch themselves, by a hash of their addresses. Their other instances need no test. */
@@ -17587,20 +17586,6 @@ static int tbvhi_compare_pairs(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-static void tbvhi_release_pairs(const tbvhi_collisions *found) {
-    if (found->pairs != found->first_pairs) tbvhi_release(found->allocator, found->pairs);
-}
-
-static bool tbvhi_grow_pairs(tbvhi_collisions *found) {
-    tbvh_pair *larger = TBVHI_NEW(found->allocator, tbvh_pair, 2 * found->capacity);
-    if (!larger) return false;
-    memcpy(larger, found->pairs, found->count * sizeof *larger);
-    tbvhi_release_pairs(found);
-    found->pairs = larger;
-    found->capacity *= 2;
-    return true;
-}
-
 static void tbvhi_judge_collision(tbvhi_pair_search *search, tbvh_pair pair, double triangles[2][3][3]) {
     tbvhi_collisions *found = (tbvhi_collisions *)search;
     const bool is_one_mesh = found->is_one_tree && pair.first.instance == pair.second.instance;
@@ -17612,9 +17597,8 @@ static void tbvhi_judge_collision(tbvhi_pair_search *search, tbvh_pair pair, dou
         pair = turned;
     }
     if (!tbvhi_passes_pair_filter(search, &pair)) return;
-    found->out_of_memory = found->count == found->capacity && !tbvhi_grow_pairs(found);
-    if (!found->out_of_memory) found->pairs[found->count++] = pair;
-    search->is_done = found->out_of_memory || (search->query && search->query->stop_at_first);
+    tbvhi_add_result(&found->pairs, &pair, sizeof pair);
+    search->is_done = found->pairs.count > found->pairs.room || (search->query && search->query->stop_at_first);
 }
 
 TBVHI_NOINLINE void tbvhi_collide_branch(const tbvhi_pair_walk *walk, uint32_t link);
@@ -17663,16 +17647,17 @@ static tbvh_status tbvhi_find_collisions(tbvhi_collisions *found, const tbvh_bvh
         memset((void *)found->clean_trees, 0, sizeof found->clean_trees);
         tbvhi_collide_tree(found, leaves, first, TBVH_NONE);
     }
-    return found->out_of_memory ? TBVH_ERROR_MEMORY : TBVH_OK;
+    return found->pairs.count > found->pairs.room ? TBVH_ERROR_MEMORY : TBVH_OK;
 }
 
 /* Sorts the pairs, drops the repeats that spatial splits cause, and returns how many remain. */
-static size_t tbvhi_list_pairs(tbvhi_collisions *found, tbvh_pair *pairs, size_t capacity) {
+static size_t tbvhi_list_pairs(const tbvhi_results *results, tbvh_pair *pairs, size_t capacity) {
+    tbvh_pair *found = (tbvh_pair *)(void *)results->items;
     size_t count = 0;
-    tbvhi_sort(found->pairs, found->count, sizeof *found->pairs, tbvhi_compare_pairs);
-    for (size_t i = 0; i < found->count; i++) {
-        if (i > 0 && tbvhi_compare_pairs(&found->pairs[i - 1], &found->pairs[i]) == 0) continue;
-        if (count < capacity) pairs[count] = found->pairs[i];
+    tbvhi_sort(found, results->count, sizeof *found, tbvhi_compare_pairs);
+    for (size_t i = 0; i < results->count; i++) {
+        if (i > 0 && tbvhi_compare_pairs(&found[i - 1], &found[i]) == 0) continue;
+        if (count < capacity) pairs[count] = found[i];
         count++;
     }
     return count;
@@ -17687,15 +17672,13 @@ TBVH_API tbvh_status tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second,
     found.search.limit = 0;
     found.search.measures = false;
     found.is_one_tree = !second;
-    found.out_of_memory = false;
-    found.allocator = &first->options.allocator;
-    found.pairs = found.first_pairs;
-    found.count = found.contacts = 0;
-    found.capacity = TBVHI_FIRST_RESULTS;
+    const tbvhi_results none = {(char *)found.first_pairs, 0, TBVHI_FIRST_RESULTS, &first->options.allocator, false};
+    found.pairs = none;
+    found.contacts = 0;
     tbvh_status status;
     TBVHI_WITHOUT_TRAPS(status = tbvhi_find_collisions(&found, first, second, transform, query));
-    if (status == TBVH_OK) *count = tbvhi_list_pairs(&found, pairs, capacity);
-    tbvhi_release_pairs(&found);
+    if (status == TBVH_OK) *count = tbvhi_list_pairs(&found.pairs, pairs, capacity);
+    tbvhi_release_results(&first->options.allocator, &found.pairs);
     return status;
 }
 

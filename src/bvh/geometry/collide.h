@@ -7,7 +7,6 @@
 #include "../../traps.h"
 #include "../base/platform.h"
 #include "../base/scalar.h"
-#include "../base/memory.h"
 #include "../base/sort.h"
 #include "../tree/node.h"
 #include "../tree/tree.h"
@@ -24,10 +23,8 @@
 
 typedef struct tbvhi_collisions {
     tbvhi_pair_search search; /* first, so that the judge can cast it */
-    bool is_one_tree, out_of_memory;
-    const tbvh_allocator *allocator;
-    tbvh_pair *pairs;
-    size_t count, capacity;
+    bool is_one_tree;
+    tbvhi_results pairs;
     tbvh_pair first_pairs[TBVHI_FIRST_RESULTS];
     size_t contacts; /* before the filter */
     /* Trees that do not touch themselves, by a hash of their addresses. Their other instances need no test. */
@@ -44,20 +41,6 @@ static int tbvhi_compare_pairs(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
-static void tbvhi_release_pairs(const tbvhi_collisions *found) {
-    if (found->pairs != found->first_pairs) tbvhi_release(found->allocator, found->pairs);
-}
-
-static bool tbvhi_grow_pairs(tbvhi_collisions *found) {
-    tbvh_pair *larger = TBVHI_NEW(found->allocator, tbvh_pair, 2 * found->capacity);
-    if (!larger) return false;
-    memcpy(larger, found->pairs, found->count * sizeof *larger);
-    tbvhi_release_pairs(found);
-    found->pairs = larger;
-    found->capacity *= 2;
-    return true;
-}
-
 static void tbvhi_judge_collision(tbvhi_pair_search *search, tbvh_pair pair, double triangles[2][3][3]) {
     tbvhi_collisions *found = (tbvhi_collisions *)search;
     const bool is_one_mesh = found->is_one_tree && pair.first.instance == pair.second.instance;
@@ -69,9 +52,8 @@ static void tbvhi_judge_collision(tbvhi_pair_search *search, tbvh_pair pair, dou
         pair = turned;
     }
     if (!tbvhi_passes_pair_filter(search, &pair)) return;
-    found->out_of_memory = found->count == found->capacity && !tbvhi_grow_pairs(found);
-    if (!found->out_of_memory) found->pairs[found->count++] = pair;
-    search->is_done = found->out_of_memory || (search->query && search->query->stop_at_first);
+    tbvhi_add_result(&found->pairs, &pair, sizeof pair);
+    search->is_done = found->pairs.count > found->pairs.room || (search->query && search->query->stop_at_first);
 }
 
 TBVHI_NOINLINE void tbvhi_collide_branch(const tbvhi_pair_walk *walk, uint32_t link);
@@ -120,16 +102,17 @@ static tbvh_status tbvhi_find_collisions(tbvhi_collisions *found, const tbvh_bvh
         memset((void *)found->clean_trees, 0, sizeof found->clean_trees);
         tbvhi_collide_tree(found, leaves, first, TBVH_NONE);
     }
-    return found->out_of_memory ? TBVH_ERROR_MEMORY : TBVH_OK;
+    return found->pairs.count > found->pairs.room ? TBVH_ERROR_MEMORY : TBVH_OK;
 }
 
 /* Sorts the pairs, drops the repeats that spatial splits cause, and returns how many remain. */
-static size_t tbvhi_list_pairs(tbvhi_collisions *found, tbvh_pair *pairs, size_t capacity) {
+static size_t tbvhi_list_pairs(const tbvhi_results *results, tbvh_pair *pairs, size_t capacity) {
+    tbvh_pair *found = (tbvh_pair *)(void *)results->items;
     size_t count = 0;
-    tbvhi_sort(found->pairs, found->count, sizeof *found->pairs, tbvhi_compare_pairs);
-    for (size_t i = 0; i < found->count; i++) {
-        if (i > 0 && tbvhi_compare_pairs(&found->pairs[i - 1], &found->pairs[i]) == 0) continue;
-        if (count < capacity) pairs[count] = found->pairs[i];
+    tbvhi_sort(found, results->count, sizeof *found, tbvhi_compare_pairs);
+    for (size_t i = 0; i < results->count; i++) {
+        if (i > 0 && tbvhi_compare_pairs(&found[i - 1], &found[i]) == 0) continue;
+        if (count < capacity) pairs[count] = found[i];
         count++;
     }
     return count;
@@ -144,15 +127,13 @@ TBVH_API tbvh_status tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second,
     found.search.limit = 0;
     found.search.measures = false;
     found.is_one_tree = !second;
-    found.out_of_memory = false;
-    found.allocator = &first->options.allocator;
-    found.pairs = found.first_pairs;
-    found.count = found.contacts = 0;
-    found.capacity = TBVHI_FIRST_RESULTS;
+    const tbvhi_results none = {(char *)found.first_pairs, 0, TBVHI_FIRST_RESULTS, &first->options.allocator, false};
+    found.pairs = none;
+    found.contacts = 0;
     tbvh_status status;
     TBVHI_WITHOUT_TRAPS(status = tbvhi_find_collisions(&found, first, second, transform, query));
-    if (status == TBVH_OK) *count = tbvhi_list_pairs(&found, pairs, capacity);
-    tbvhi_release_pairs(&found);
+    if (status == TBVH_OK) *count = tbvhi_list_pairs(&found.pairs, pairs, capacity);
+    tbvhi_release_results(&first->options.allocator, &found.pairs);
     return status;
 }
 

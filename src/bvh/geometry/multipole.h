@@ -66,7 +66,7 @@ typedef struct tbvhi_linear_map {
     bool is_even;   /* whether it keeps angles */
 } tbvhi_linear_map;
 
-static tbvhi_linear_map tbvhi_linear_map_of(const float transform[12]) {
+TBVHI_NOINLINE tbvhi_linear_map tbvhi_linear_map_of(const float transform[12]) {
     tbvhi_linear_map map;
     for (unsigned i = 0; i < 9; i++) map.rows[i / 3][i % 3] = transform[i / 3 * 4 + i % 3];
     for (unsigned i = 0; i < 3; i++) tbvhi_cross(map.rows[(i + 1) % 3], map.rows[(i + 2) % 3], map.normals[i]);
@@ -87,7 +87,7 @@ static tbvhi_linear_map tbvhi_linear_map_of(const float transform[12]) {
 }
 
 /* The multipole as an instance places it. */
-static tbvhi_multipole tbvhi_place_multipole(const tbvhi_multipole *own, const float transform[12]) {
+TBVHI_NOINLINE tbvhi_multipole tbvhi_place_multipole(const tbvhi_multipole *own, const float transform[12]) {
     const tbvhi_linear_map map = tbvhi_linear_map_of(transform);
     tbvhi_multipole placed = *own;
     double center[3], points[4][4] = {{0}, {0}, {0}, {0, 0, 0, 1}};

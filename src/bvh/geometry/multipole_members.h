@@ -36,7 +36,8 @@ static void tbvhi_find_center(tbvhi_multipole *multipole) {
 }
 
 /* These three fill a multipole that is all zeros. */
-static void tbvhi_multipole_of_triangles(const tbvh_bvh *bvh, tbvhi_triangles leaf, tbvhi_multipole *multipole) {
+TBVHI_NOINLINE void tbvhi_multipole_of_triangles(const tbvh_bvh *bvh, tbvhi_triangles leaf,
+                                                 tbvhi_multipole *multipole) {
     double vertices[TBVHI_MAX_LEAF][3][3], normals[TBVHI_MAX_LEAF][3], edges[2][3], apart[3], center[3];
     size_t count = 0;
     for (size_t lane = 0; lane < leaf.count; lane++) {
@@ -65,8 +66,8 @@ static void tbvhi_multipole_of_triangles(const tbvh_bvh *bvh, tbvhi_triangles le
 }
 
 /* A part reaches no farther than its own sphere does, nor than its box in the guide. */
-static void tbvhi_join_multipoles(const tbvhi_multipole parts[TBVHI_MAX_WIDTH], const tbvhi_node *boxes,
-                                  tbvhi_multipole *whole) {
+TBVHI_NOINLINE void tbvhi_join_multipoles(const tbvhi_multipole parts[TBVHI_MAX_WIDTH], const tbvhi_node *boxes,
+                                          tbvhi_multipole *whole) {
     for (const tbvhi_multipole *part = parts; part < parts + TBVHI_MAX_WIDTH; part++)
         if (part->any_mask) tbvhi_weigh_member(whole, part->center, part->area, part->any_mask, part->every_mask);
     tbvhi_find_center(whole);

@@ -50,7 +50,7 @@ TBVHI_INLINE bool tbvhi_is_closed(const tbvh_bvh *bvh, const tbvhi_winding *data
     return bvh->kind == TBVH_KIND_TRIANGLES && data->whole.edges == 0;
 }
 
-static void tbvhi_store_multipole(const tbvhi_multipole *multipole, tbvhi_winding_node *node, unsigned child) {
+TBVHI_NOINLINE void tbvhi_store_multipole(const tbvhi_multipole *multipole, tbvhi_winding_node *node, unsigned child) {
     const float scale = multipole->moves ? 0.0f : (float)(1 / tbvhi_maxd(multipole->radius, FLT_MIN));
     float terms[TBVHI_TERMS] = {0};
     if (multipole->any_mask) tbvhi_multipole_terms(multipole, scale, terms);
@@ -140,7 +140,7 @@ static bool tbvhi_fill_winding(const tbvh_bvh *bvh, const tbvh_bvh *guide, tbvhi
 }
 
 /* `guide` is NULL for a tree that is refused. The result is NULL if memory ran out. */
-static tbvhi_winding *tbvhi_allocate_winding(const tbvh_bvh *bvh, const tbvh_bvh *guide) {
+TBVHI_NOINLINE tbvhi_winding *tbvhi_allocate_winding(const tbvh_bvh *bvh, const tbvh_bvh *guide) {
     const tbvhi_block *block = guide ? &guide->block : NULL;
     const bool keeps_guide = guide && guide != bvh && bvh->kind == TBVH_KIND_TRIANGLES;
     const uint64_t first_node = tbvhi_align_section(sizeof(tbvhi_winding));
@@ -185,7 +185,7 @@ static tbvhi_winding *tbvhi_make_winding(const tbvh_bvh *bvh) {
 
 /* Makes the data of the tree and of all the trees in it, unless it has some. NULL if memory ran out. Threads that ask
  * at once may each make it, and all but one drop theirs. */
-static const tbvhi_winding *tbvhi_winding_of(const tbvh_bvh *bvh) {
+TBVHI_NOINLINE const tbvhi_winding *tbvhi_winding_of(const tbvh_bvh *bvh) {
     if (tbvhi_winding_in(bvh)) return tbvhi_winding_in(bvh);
     for (uint32_t i = 0; i < bvh->blases.count; i++)
         if (!tbvhi_winding_of(bvh->blases.trees[i])) return NULL;

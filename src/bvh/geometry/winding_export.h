@@ -94,7 +94,7 @@ static void tbvhi_export_instance(tbvhi_winding_writer *writer, const tbvh_bvh *
     tbvhi_append_quads(writer, &placed, sizeof placed);
 }
 
-static void tbvhi_export_children(tbvhi_winding_writer *writer, const tbvh_bvh *bvh, uint32_t index) {
+TBVHI_NOINLINE void tbvhi_export_children(tbvhi_winding_writer *writer, const tbvh_bvh *bvh, uint32_t index) {
     const tbvhi_winding *data = tbvhi_winding_in(bvh);
     const tbvhi_winding_node *node = &data->nodes[index];
     const bool is_scene = bvh->kind == TBVH_KIND_INSTANCES;
@@ -130,7 +130,7 @@ static void tbvhi_export_children(tbvhi_winding_writer *writer, const tbvh_bvh *
 }
 
 /* Writes a tree after all those in it, unless it has been written. */
-static tbvh_status tbvhi_export_tree(tbvhi_winding_writer *writer, const tbvh_bvh *bvh) {
+TBVHI_NOINLINE tbvh_status tbvhi_export_tree(tbvhi_winding_writer *writer, const tbvh_bvh *bvh) {
     if (tbvhi_map_find(&writer->starts, bvh) != TBVH_NONE) return TBVH_OK;
     const tbvhi_winding *data = tbvhi_winding_in(bvh);
     if (!data) return TBVH_ERROR_MISMATCH;
@@ -150,7 +150,7 @@ static tbvh_status tbvhi_export_tree(tbvhi_winding_writer *writer, const tbvh_bv
     return tbvhi_is_addressable(writer->end * TBVHI_QUAD_BYTES) ? TBVH_OK : TBVH_ERROR_TOO_LARGE;
 }
 
-static tbvh_status tbvhi_export_winding(const tbvh_bvh *bvh, void *bytes, size_t *size) {
+TBVHI_NOINLINE tbvh_status tbvhi_export_winding(const tbvh_bvh *bvh, void *bytes, size_t *size) {
     if (!tbvhi_winding_of(bvh)) return TBVH_ERROR_MEMORY;
     tbvhi_winding_writer writer = {&bvh->options.allocator, (char *)bytes, 1, {NULL, NULL, 0, 0}};
     const tbvh_status status = tbvhi_export_tree(&writer, bvh);

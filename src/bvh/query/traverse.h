@@ -53,7 +53,7 @@ static uint32_t tbvhi_test_box(const tbvhi_traversal *traversal, const tbvh_box 
 }
 
 /* Shows the visitor an item whose box has this key, and returns whether to go on into it. */
-static bool tbvhi_show_item(tbvhi_traversal *traversal, tbvh_item *item, uint32_t key) {
+TBVHI_NOINLINE bool tbvhi_show_item(tbvhi_traversal *traversal, tbvh_item *item, uint32_t key) {
     float limit = tbvhi_float(traversal->limit);
     item->key = tbvhi_float(key);
     const tbvh_visit answer = traversal->visitor.visit(traversal->visitor.user, item, &limit);
@@ -66,8 +66,8 @@ static bool tbvhi_show_item(tbvhi_traversal *traversal, tbvh_item *item, uint32_
 
 /* A child's box in the world. A layout's rounding may take it past the tree's bounds, even to infinity, so it is cut
  * back to them. False if it is empty. */
-static bool tbvhi_child_in_world(const tbvhi_visitor_walk *walk, const tbvhi_node *node, unsigned child,
-                                 tbvh_box *box) {
+TBVHI_NOINLINE bool tbvhi_child_in_world(const tbvhi_visitor_walk *walk, const tbvhi_node *node, unsigned child,
+                                         tbvh_box *box) {
     const tbvhi_bounds bounds = tbvhi_bounds_intersection(
         tbvhi_child_bounds(node, child), tbvhi_bounds_from_box(&walk->shared.bvh->block.header->bounds));
     if (node->links[child] == TBVHI_NO_CHILD || tbvhi_bounds_is_empty(bounds)) return false;
@@ -98,12 +98,12 @@ TBVHI_STEP uint32_t tbvhi_traverse_node(void *state, uint32_t link) {
     return tbvhi_order_by_insertion(links, keys, passed, &walk->top);
 }
 
-static void tbvhi_traverse_tree(tbvhi_traversal *traversal, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance,
-                                unsigned levels);
+TBVHI_NOINLINE void tbvhi_traverse_tree(tbvhi_traversal *traversal, const tbvh_bvh *bvh,
+                                        const tbvhi_instance_slot *instance, unsigned levels);
 
 /* The box in the node is loose around an instance that moves or is nested, and that of the instance's own tree is loose
  * under a rotation. Both hold it, so the item gets what they share. */
-static void tbvhi_traverse_instance(const tbvhi_visitor_walk *walk, uint32_t index, unsigned child) {
+TBVHI_NOINLINE void tbvhi_traverse_instance(const tbvhi_visitor_walk *walk, uint32_t index, unsigned child) {
     tbvhi_traversal *traversal = walk->traversal;
     const tbvh_bvh *scene = walk->shared.bvh;
     tbvhi_node node_buffer;
@@ -168,8 +168,8 @@ TBVHI_STEP uint32_t tbvhi_traverse_leaf(void *state, uint32_t link) {
     return tbvhi_pop(&walk->top);
 }
 
-static void tbvhi_traverse_tree(tbvhi_traversal *traversal, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance,
-                                unsigned levels) {
+TBVHI_NOINLINE void tbvhi_traverse_tree(tbvhi_traversal *traversal, const tbvh_bvh *bvh,
+                                        const tbvhi_instance_slot *instance, unsigned levels) {
     tbvhi_visitor_walk walk;
     walk.traversal = traversal;
     walk.instance = instance;
