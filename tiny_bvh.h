@@ -15403,10 +15403,17 @@ typedef struct tbvhi_gap {
     double u, v;
 } tbvhi_gap;
 
-/* These are 2^-44 of the coordinates, and the squared ratio of width to length, 2^-24, below which a plain cross
- * product is too rough. */
+/* The most by which doubles round here, as a share of the coordinates. */
 #define TBVHI_GAP_NOISE (256 * DBL_EPSILON)
+
+/* Below this squared ratio of a triangle's width to its length, a plain cross product is too rough for its normal. */
 #define TBVHI_SLIVER (1.0 / 16777216)
+
+/* A memcpy of numbers that were just stored one by one would stall. */
+TBVHI_INLINE void tbvhi_copy3(const double from[3], double to[3]) {
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) to[axis] = from[axis];
+}
 
 /* `shift` is the size of the translation that brought the vertices into the world. */
 TBVHI_INLINE void tbvhi_set_obstacle(tbvhi_obstacle *to, const tbvhi_body *body, double vertices[3][3], double shift) {
@@ -15426,8 +15433,7 @@ TBVHI_INLINE void tbvhi_set_obstacle(tbvhi_obstacle *to, const tbvhi_body *body,
             normal[axis] = tbvhi_area(vertices[0], vertices[1], vertices[2], axis, TBVHI_GAP_NOISE);
     to->area = sqrt(tbvhi_dot(normal, normal));
     tbvhi_scale(normal, 1 / (to->area + DBL_MIN), normal);
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) to->normal[axis] = normal[axis];
+    tbvhi_copy3(normal, to->normal);
     to->height = -tbvhi_dot(to->corners[0], normal);
     to->climb = tbvhi_dot(body->dir, normal);
     to->rise = tbvhi_dot(body->axis, normal);
@@ -15464,6 +15470,8 @@ TBVHI_INLINE double tbvhi_step_from_edge(const double *axis, const double edge[3
     return share;
 }
 
+#define TBVHI_ALL_EDGES 7u
+
 /* Measures the gap once the body has come `travel` far. A core that touches or pierces the triangle gets the way out
  * along the triangle's normal. */
 TBVHI_NOINLINE void tbvhi_measure_gap(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double travel,
@@ -15475,6 +15483,8 @@ TBVHI_NOINLINE void tbvhi_measure_gap(const tbvhi_body *body, const tbvhi_obstac
     tbvhi_scale(body->dir, travel, start);
     tbvhi_subtract(start, obstacle->corners[1], probe);
     if (obstacle->rise != 0) tbvhi_add_scaled(probe, body->axis, tbvhi_clamp(-height / obstacle->rise, 0, 1), probe);
+    /* The corners' weights at the core's point that is nearest to the plane, and a bit for each edge that it is beyond.
+     */
     const double of_third = tbvhi_dot(probe, obstacle->inward[0]), of_first = tbvhi_dot(probe, obstacle->inward[1]);
     const double of_second = obstacle->area - of_first - of_third;
     unsigned beyond = (of_third > 0 ? 0 : 1u) | (of_first > 0 ? 0 : 2u) | (of_second > 0 ? 0 : 4u);
@@ -15484,8 +15494,9 @@ TBVHI_NOINLINE void tbvhi_measure_gap(const tbvhi_body *body, const tbvhi_obstac
         return;
     }
 
+    /* A point is nearest to one of those edges, and a segment to any. */
     double least = DBL_MAX, shortest[3] = {0, 0, 0};
-    for (beyond = axis ? TBVHI_LANES_XYZ : beyond; beyond; beyond &= beyond - 1) {
+    for (beyond = axis ? TBVHI_ALL_EDGES : beyond; beyond; beyond &= beyond - 1) {
         const unsigned i = tbvhi_lowest_bit(beyond);
         double from[3], step[3];
         tbvhi_subtract(start, obstacle->corners[i], from);
@@ -15493,7 +15504,7 @@ TBVHI_NOINLINE void tbvhi_measure_gap(const tbvhi_body *body, const tbvhi_obstac
                      squared = tbvhi_dot(step, step);
         if (squared >= least) continue;
         least = squared;
-        tbvhi_scale(step, 1, shortest);
+        tbvhi_copy3(step, shortest);
         const double along = tbvhi_dot(obstacle->edges[i], body->dir);
         gap->bend = share * (1 - share) > 0 ? 1 - along * along / tbvhi_dot(obstacle->edges[i], obstacle->edges[i]) : 1;
         gap->u = i == 0 ? share : i == 1 ? 1 - share : 0;
@@ -15521,8 +15532,8 @@ TBVHI_INLINE void tbvhi_foot_of_gap(const tbvhi_obstacle *obstacle, const tbvhi_
 /* ---- Whether one triangle stops a swept body, and where ----
  *
  * The distance from the core to a triangle is convex in the travel. So Newton's method comes to any given distance from
- * above, and never steps past it (van den Bergen 2004). Three such distances matter, the last two in grains, which are
- * roundings of the body's position:
+ * above, and never steps past it (van den Bergen 2004). Three such distances matter. Their tolerances are in
+ * grains, which are roundings of the body's position.
  *
  *     the radius    ---------   where the body touches, and is stopped if it would go on to sink in
  *     a graze less  - - - - -   how deep it may pass, since the body and a flat floor are both rounded
@@ -15546,7 +15557,7 @@ TBVHI_INLINE void tbvhi_foot_of_gap(const tbvhi_obstacle *obstacle, const tbvhi_
  * of a direction that the caller has projected on an earlier contact's plane. */
 #define TBVHI_LEAST_APPROACH (16.0 * TBVHI_ROUNDING)
 
-/* Each step at least halves the way that is left, so only a forged tree needs this limit. */
+/* Even at a graze, each step halves the way that is left. A body that takes more steps than this is stopped. */
 #define TBVHI_MOST_ADVANCES 64u
 
 TBVHI_INLINE double tbvhi_grain(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double travel) {
@@ -15651,8 +15662,8 @@ static bool tbvhi_is_stopped(const tbvhi_body *body, const tbvhi_obstacle *obsta
     (void)tbvhi_gap_to_plane(obstacle, &plane);
     const bool is_level = plane.distance >= tbvhi_less_a_graze(body, obstacle, gap->travel, gap->distance);
     const bool moves_in = sinks ? plane.approach >= TBVHI_LEAST_APPROACH : !tbvhi_is_leaving(&plane);
-    if (TBVHI_RARELY((plane.distance < gap->distance) & is_level & moves_in) && obstacle->area > 0) {
-        memcpy(gap->normal, plane.normal, sizeof gap->normal);
+    if (is_level && moves_in && obstacle->area > 0) {
+        tbvhi_copy3(plane.normal, gap->normal);
         gap->approach = plane.approach;
     }
     return true;
@@ -15700,12 +15711,12 @@ typedef struct tbvhi_sweep_search {
     tbvhi_touch supports[TBVHI_MOST_SUPPORTS]; /* the deepest overlap, and then any others */
 } tbvhi_sweep_search;
 
-/* A t that is never beyond the travel. */
+/* Rounds down, so that the body does not move beyond its contact. */
 TBVHI_INLINE float tbvhi_t_of(const tbvhi_sweep_search *search, double travel) {
     if (travel <= 0) return 0.0f;
     const double t = travel / search->speed;
     const float rounded = tbvhi_rounded(tbvhi_saturate(t));
-    return tbvhi_float(tbvhi_bits(rounded) - (rounded > t));
+    return tbvhi_float(tbvhi_bits(rounded) - (rounded > t * (1 + TBVHI_GAP_NOISE)));
 }
 
 static bool tbvhi_is_behind(const tbvhi_body *body, const tbvhi_obstacle *obstacle, const tbvhi_touch *support) {
@@ -16127,10 +16138,7 @@ TBVHI_INLINE unsigned tbvhi_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_
     return within;
 }
 
-/* ---- A sweep's bounds on eight lanes, with AVX2 and FMA ----
- *
- * sweep_cull.h explains what the two files share. This one also meets a sphere with edges in closed form, and drops the
- * triangles that cannot stop a sunk body. */
+/* ---- A sweep's bounds for eight boxes, with AVX2 and FMA. sweep_cull.h explains them. ---- */
 
 #ifdef TBVHI_AVX
 
@@ -16140,12 +16148,6 @@ TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_at_least_tiny(__m256 values) {
 
 TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_per(__m256 values) {
     return tbvhi_avx2_div(_mm256_set1_ps(1.0f), tbvhi_avx2_at_least_tiny(values));
-}
-
-/* The quotient, clamped to between `least` and 1. */
-TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_share(__m256 part, __m256 whole, float least) {
-    return _mm256_min_ps(_mm256_max_ps(_mm256_mul_ps(part, tbvhi_avx2_per(whole)), _mm256_set1_ps(least)),
-                         _mm256_set1_ps(1.0f));
 }
 
 /* A child that is missed gets a key of all ones, as tbvhi_avx2_order asks. A lone child needs no key. */
@@ -16183,6 +16185,21 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_children(const tbvhi_sweep_vie
     missed = _mm256_or_ps(missed, _mm256_cmp_ps(_mm256_set1_ps(limit), bound, _CMP_LT_OQ));
     tbvhi_avx2_store(keys, _mm256_castps_si256(_mm256_or_ps(tbvhi_avx2_abs(_mm256_add_ps(bound, one)), missed)));
     return (unsigned)_mm256_movemask_ps(missed) ^ TBVHI_ALL_CHILDREN;
+}
+
+#endif
+
+/* ---- A sweep's bounds for eight triangles, with AVX2 and FMA ----
+ *
+ * sweep_cull.h explains what the two files share. This one also meets a sphere with edges in closed form, and drops the
+ * triangles that cannot stop a sunk body. */
+
+#ifdef TBVHI_AVX
+
+/* The quotient, clamped to between `least` and 1. */
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_share(__m256 part, __m256 whole, float least) {
+    return _mm256_min_ps(_mm256_max_ps(_mm256_mul_ps(part, tbvhi_avx2_per(whole)), _mm256_set1_ps(least)),
+                         _mm256_set1_ps(1.0f));
 }
 
 typedef struct tbvhi_eight_obstacles {
@@ -16306,32 +16323,49 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_leaving(const tbvhi_eight_obstacles 
     return tbvhi_avx2_less(doubt, _mm256_mul_ps(tbvhi_avx2_negate(toward[2]), tbvhi_avx2_abs(toward[2])));
 }
 
-TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
-                                                            float limit, float *bounds) {
+/* The bounds of any body, by steps from plane to plane. Only the triangles in `lanes` matter. */
+TBVHI_AVX2 TBVHI_NOINLINE unsigned tbvhi_avx2_step_to_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
+                                                                unsigned lanes, float limit, float *bounds) {
     const __m256 zero = _mm256_setzero_ps();
     tbvhi_eight_obstacles eight;
     __m256 toward[3];
-    unsigned lanes = (1u << leaf.count) - 1;
     tbvhi_avx2_load_obstacles(view, leaf, &eight);
     if (view->is_sunk) {
         TBVHI_UNROLL
         for (unsigned axis = 0; axis < 3; axis++) toward[axis] = _mm256_set1_ps(view->inward[axis]);
         lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(view->surface), tbvhi_avx2_least_along(&eight, toward));
+        if (!lanes) return 0;
     }
     tbvhi_avx2_toward_face(&eight, toward);
     (void)tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward);
-    if (!view->is_capsule && limit > 0) tbvhi_avx2_travel_to_edges(&eight, toward, view->margin);
-    unsigned settled = view->is_capsule ? 0 : tbvhi_avx2_less(zero, eight.travel);
-    for (unsigned steps = 0;; steps++) {
+    for (unsigned steps = 1;; steps++) {
+        tbvhi_avx2_toward_edges(&eight, view->is_capsule, toward);
+        const __m256 step = tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward);
         const __m256 bound = _mm256_blendv_ps(eight.gap, eight.travel, _mm256_cmp_ps(zero, eight.travel, _CMP_LT_OQ));
         _mm256_storeu_ps(bounds, bound);
         lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(limit), bound);
-        if (!(lanes & ~settled) || steps == TBVHI_CULL_STEPS) return lanes;
-        tbvhi_avx2_toward_edges(&eight, view->is_capsule, toward);
-        settled = tbvhi_avx2_less(tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward),
-                                  _mm256_set1_ps(TBVHI_SHORT_STEP));
         if (view->is_sunk) lanes &= ~tbvhi_avx2_leaving(&eight, toward, view->margin);
+        if (!(lanes & tbvhi_avx2_less(_mm256_set1_ps(TBVHI_SHORT_STEP), step)) || steps == TBVHI_CULL_STEPS)
+            return lanes;
     }
+}
+
+/* A sphere needs no steps, unless it may start in overlap. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
+                                                            float limit, float *bounds) {
+    unsigned lanes = (1u << leaf.count) - 1;
+    if (!view->is_capsule && !view->is_sunk && limit > 0) {
+        tbvhi_eight_obstacles eight;
+        __m256 normal[3];
+        tbvhi_avx2_load_obstacles(view, leaf, &eight);
+        tbvhi_avx2_toward_face(&eight, normal);
+        (void)tbvhi_avx2_travel_to_plane(&eight, false, normal);
+        tbvhi_avx2_travel_to_edges(&eight, normal, view->margin);
+        _mm256_storeu_ps(bounds, eight.travel);
+        lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(limit), eight.travel);
+        if (!(lanes & ~tbvhi_avx2_less(_mm256_setzero_ps(), eight.travel))) return lanes;
+    }
+    return tbvhi_avx2_step_to_triangles(view, leaf, lanes, limit, bounds);
 }
 
 #endif
@@ -16421,7 +16455,8 @@ TBVHI_NOINLINE void tbvhi_sweep_through_instance(tbvhi_sweep_walk *walk, uint32_
         tbvhi_walk(walk, name##_node, name##_leaf);                                                                    \
     }
 
-TBVHI_DEFINE_SWEEP(tbvhi_simd4_sweep, , tbvhi_sweep_children, tbvhi_order_by_insertion, tbvhi_sweep_triangles)
+TBVHI_DEFINE_SWEEP(tbvhi_simd4_sweep, TBVHI_ANY_TARGET, tbvhi_sweep_children, tbvhi_order_by_insertion,
+                   tbvhi_sweep_triangles)
 #ifdef TBVHI_AVX
 TBVHI_DEFINE_SWEEP(tbvhi_avx2_sweep, TBVHI_AVX2, tbvhi_avx2_sweep_children, tbvhi_avx2_order,
                    tbvhi_avx2_sweep_triangles)
@@ -16439,7 +16474,7 @@ static void tbvhi_sweep_tree(tbvhi_sweep_search *search, const tbvh_bvh *bvh, co
     walk.top = tbvhi_stack_start(&walk.stack);
     search->rules.instance = instance ? instance->first_path : TBVH_NONE;
 #ifdef TBVHI_AVX
-    if (bvh->isa->name >= TBVH_ISA_AVX2) {
+    if (tbvhi_has_avx2(bvh)) {
         tbvhi_avx2_sweep(&walk);
         return;
     }
@@ -16447,16 +16482,20 @@ static void tbvhi_sweep_tree(tbvhi_sweep_search *search, const tbvh_bvh *bvh, co
     tbvhi_simd4_sweep(&walk);
 }
 
-/* ---- The first contact of a swept sphere or capsule: the order of the walks, and the public calls ---- */
+/* ---- The first contact of a swept sphere or capsule: the order of the walks, and the public calls ----
+ *
+ * A walk rules most triangles out in floats (sweep_view.h, sweep_cull.h), and offers the rest to the search, which
+ * judges each in doubles (sweep_gap.h, sweep_contact.h). One walk is enough unless the body starts in overlap. */
 
-/* Whether the body starts sunk in the stopper's plane and does not move into it, so that it may have met an inner edge.
- */
+/* A body that does not move into the stopper's plane may have met an inner edge, if it starts sunk in that plane. It
+ * cannot be much deeper in a surface than in its deepest overlap. */
 static bool tbvhi_may_be_snagged(const tbvhi_sweep_search *search) {
     tbvhi_gap plane;
     plane.travel = 0;
     (void)tbvhi_gap_to_plane(search->stopper, &plane);
-    return plane.distance < tbvhi_radius_at_start(&search->body, search->stopper) &&
-           plane.approach < TBVHI_SUPPORT_SLOPE;
+    const double radius = tbvhi_radius_at_start(&search->body, search->stopper);
+    return plane.approach < TBVHI_SUPPORT_SLOPE && plane.distance < radius &&
+           plane.distance > search->supports[0].gap.distance - TBVHI_SUPPORT_SLOPE * radius;
 }
 
 /* Looks for a further support that explains the contact away, as a wall does that the body is sunk in besides a floor.
@@ -16535,8 +16574,8 @@ static double tbvhi_start_sweep(tbvhi_sweep_search *search, const tbvh_bvh *bvh,
     body->size = sqrt(tbvhi_dot(body->origin, body->origin)) + height + body->radius;
     body->grain = TBVHI_ROUNDING * body->size;
     const double tmax = tbvhi_is_finite(sweep->tmax) ? sweep->tmax : FLT_MAX;
-    return tbvhi_mind(
-        tbvhi_mind(tmax * search->speed, 2 * (body->size + tbvhi_reach_of_box(&bvh->block.header->bounds))), FLT_MAX);
+    const double past_the_tree = 2 * (body->size + tbvhi_reach_of_box(&bvh->block.header->bounds));
+    return tbvhi_mind(tbvhi_mind(tmax * search->speed, past_the_tree), FLT_MAX);
 }
 
 static tbvh_status tbvhi_first_contact(const tbvh_bvh *bvh, const tbvh_sweep *sweep, tbvh_contact *contact,

@@ -96,7 +96,8 @@ static void sweeps_at_any_scale_and_place(void) {
     for (size_t i = 0; i < 2 * COUNT(scales); i++) {
         const double scale = scales[i / 2], offset = offsets[i / 2];
         check_context("scale %g, offset %g, instanced %zu", scale, offset, i % 2);
-        const affine transform = affine_of(xyz(scale, 0, 0), xyz(scale * 2, scale, 0), xyz(0, 0, -scale / 3), xyz(offset, -offset, offset));
+        const affine transform =
+            affine_of(xyz(scale, 0, 0), xyz(scale * 2, scale, 0), xyz(0, 0, -scale / 3), xyz(offset, -offset, offset));
         mesh m = mesh_cube(2);
         mesh_absorb(&m, mesh_soup(40, i));
         geometry *g = i % 2 ? geometry_instanced() : geometry_of(mesh_under(m, transform));

@@ -1,4 +1,7 @@
-/* ---- The first contact of a swept sphere or capsule: the order of the walks, and the public calls ---- */
+/* ---- The first contact of a swept sphere or capsule: the order of the walks, and the public calls ----
+ *
+ * A walk rules most triangles out in floats (sweep_view.h, sweep_cull.h), and offers the rest to the search, which
+ * judges each in doubles (sweep_gap.h, sweep_contact.h). One walk is enough unless the body starts in overlap. */
 #ifndef TBVHI_GEOMETRY_SWEEP_H
 #define TBVHI_GEOMETRY_SWEEP_H
 
@@ -19,14 +22,15 @@
 #include "sweep_view.h"
 #include "sweep_walk.h"
 
-/* Whether the body starts sunk in the stopper's plane and does not move into it, so that it may have met an inner edge.
- */
+/* A body that does not move into the stopper's plane may have met an inner edge, if it starts sunk in that plane. It
+ * cannot be much deeper in a surface than in its deepest overlap. */
 static bool tbvhi_may_be_snagged(const tbvhi_sweep_search *search) {
     tbvhi_gap plane;
     plane.travel = 0;
     (void)tbvhi_gap_to_plane(search->stopper, &plane);
-    return plane.distance < tbvhi_radius_at_start(&search->body, search->stopper) &&
-           plane.approach < TBVHI_SUPPORT_SLOPE;
+    const double radius = tbvhi_radius_at_start(&search->body, search->stopper);
+    return plane.approach < TBVHI_SUPPORT_SLOPE && plane.distance < radius &&
+           plane.distance > search->supports[0].gap.distance - TBVHI_SUPPORT_SLOPE * radius;
 }
 
 /* Looks for a further support that explains the contact away, as a wall does that the body is sunk in besides a floor.
@@ -105,8 +109,8 @@ static double tbvhi_start_sweep(tbvhi_sweep_search *search, const tbvh_bvh *bvh,
     body->size = sqrt(tbvhi_dot(body->origin, body->origin)) + height + body->radius;
     body->grain = TBVHI_ROUNDING * body->size;
     const double tmax = tbvhi_is_finite(sweep->tmax) ? sweep->tmax : FLT_MAX;
-    return tbvhi_mind(
-        tbvhi_mind(tmax * search->speed, 2 * (body->size + tbvhi_reach_of_box(&bvh->block.header->bounds))), FLT_MAX);
+    const double past_the_tree = 2 * (body->size + tbvhi_reach_of_box(&bvh->block.header->bounds));
+    return tbvhi_mind(tbvhi_mind(tmax * search->speed, past_the_tree), FLT_MAX);
 }
 
 static tbvh_status tbvhi_first_contact(const tbvh_bvh *bvh, const tbvh_sweep *sweep, tbvh_contact *contact,

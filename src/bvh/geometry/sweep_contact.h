@@ -1,8 +1,8 @@
 /* ---- Whether one triangle stops a swept body, and where ----
  *
  * The distance from the core to a triangle is convex in the travel. So Newton's method comes to any given distance from
- * above, and never steps past it (van den Bergen 2004). Three such distances matter, the last two in grains, which are
- * roundings of the body's position:
+ * above, and never steps past it (van den Bergen 2004). Three such distances matter. Their tolerances are in
+ * grains, which are roundings of the body's position.
  *
  *     the radius    ---------   where the body touches, and is stopped if it would go on to sink in
  *     a graze less  - - - - -   how deep it may pass, since the body and a flat floor are both rounded
@@ -34,7 +34,7 @@
  * of a direction that the caller has projected on an earlier contact's plane. */
 #define TBVHI_LEAST_APPROACH (16.0 * TBVHI_ROUNDING)
 
-/* Each step at least halves the way that is left, so only a forged tree needs this limit. */
+/* Even at a graze, each step halves the way that is left. A body that takes more steps than this is stopped. */
 #define TBVHI_MOST_ADVANCES 64u
 
 TBVHI_INLINE double tbvhi_grain(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double travel) {
@@ -139,8 +139,8 @@ static bool tbvhi_is_stopped(const tbvhi_body *body, const tbvhi_obstacle *obsta
     (void)tbvhi_gap_to_plane(obstacle, &plane);
     const bool is_level = plane.distance >= tbvhi_less_a_graze(body, obstacle, gap->travel, gap->distance);
     const bool moves_in = sinks ? plane.approach >= TBVHI_LEAST_APPROACH : !tbvhi_is_leaving(&plane);
-    if (TBVHI_RARELY((plane.distance < gap->distance) & is_level & moves_in) && obstacle->area > 0) {
-        memcpy(gap->normal, plane.normal, sizeof gap->normal);
+    if (is_level && moves_in && obstacle->area > 0) {
+        tbvhi_copy3(plane.normal, gap->normal);
         gap->approach = plane.approach;
     }
     return true;

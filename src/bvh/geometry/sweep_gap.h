@@ -7,7 +7,6 @@
 #include "../../format.h"
 #include "../base/platform.h"
 #include "../base/scalar.h"
-#include "../base/simd4.h"
 #include "../base/vector3.h"
 #include "../base/orientation.h"
 
@@ -39,10 +38,17 @@ typedef struct tbvhi_gap {
     double u, v;
 } tbvhi_gap;
 
-/* These are 2^-44 of the coordinates, and the squared ratio of width to length, 2^-24, below which a plain cross
- * product is too rough. */
+/* The most by which doubles round here, as a share of the coordinates. */
 #define TBVHI_GAP_NOISE (256 * DBL_EPSILON)
+
+/* Below this squared ratio of a triangle's width to its length, a plain cross product is too rough for its normal. */
 #define TBVHI_SLIVER (1.0 / 16777216)
+
+/* A memcpy of numbers that were just stored one by one would stall. */
+TBVHI_INLINE void tbvhi_copy3(const double from[3], double to[3]) {
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) to[axis] = from[axis];
+}
 
 /* `shift` is the size of the translation that brought the vertices into the world. */
 TBVHI_INLINE void tbvhi_set_obstacle(tbvhi_obstacle *to, const tbvhi_body *body, double vertices[3][3], double shift) {
@@ -62,8 +68,7 @@ TBVHI_INLINE void tbvhi_set_obstacle(tbvhi_obstacle *to, const tbvhi_body *body,
             normal[axis] = tbvhi_area(vertices[0], vertices[1], vertices[2], axis, TBVHI_GAP_NOISE);
     to->area = sqrt(tbvhi_dot(normal, normal));
     tbvhi_scale(normal, 1 / (to->area + DBL_MIN), normal);
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) to->normal[axis] = normal[axis];
+    tbvhi_copy3(normal, to->normal);
     to->height = -tbvhi_dot(to->corners[0], normal);
     to->climb = tbvhi_dot(body->dir, normal);
     to->rise = tbvhi_dot(body->axis, normal);
@@ -100,6 +105,8 @@ TBVHI_INLINE double tbvhi_step_from_edge(const double *axis, const double edge[3
     return share;
 }
 
+#define TBVHI_ALL_EDGES 7u
+
 /* Measures the gap once the body has come `travel` far. A core that touches or pierces the triangle gets the way out
  * along the triangle's normal. */
 TBVHI_NOINLINE void tbvhi_measure_gap(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double travel,
@@ -111,6 +118,8 @@ TBVHI_NOINLINE void tbvhi_measure_gap(const tbvhi_body *body, const tbvhi_obstac
     tbvhi_scale(body->dir, travel, start);
     tbvhi_subtract(start, obstacle->corners[1], probe);
     if (obstacle->rise != 0) tbvhi_add_scaled(probe, body->axis, tbvhi_clamp(-height / obstacle->rise, 0, 1), probe);
+    /* The corners' weights at the core's point that is nearest to the plane, and a bit for each edge that it is beyond.
+     */
     const double of_third = tbvhi_dot(probe, obstacle->inward[0]), of_first = tbvhi_dot(probe, obstacle->inward[1]);
     const double of_second = obstacle->area - of_first - of_third;
     unsigned beyond = (of_third > 0 ? 0 : 1u) | (of_first > 0 ? 0 : 2u) | (of_second > 0 ? 0 : 4u);
@@ -120,8 +129,9 @@ TBVHI_NOINLINE void tbvhi_measure_gap(const tbvhi_body *body, const tbvhi_obstac
         return;
     }
 
+    /* A point is nearest to one of those edges, and a segment to any. */
     double least = DBL_MAX, shortest[3] = {0, 0, 0};
-    for (beyond = axis ? TBVHI_LANES_XYZ : beyond; beyond; beyond &= beyond - 1) {
+    for (beyond = axis ? TBVHI_ALL_EDGES : beyond; beyond; beyond &= beyond - 1) {
         const unsigned i = tbvhi_lowest_bit(beyond);
         double from[3], step[3];
         tbvhi_subtract(start, obstacle->corners[i], from);
@@ -129,7 +139,7 @@ TBVHI_NOINLINE void tbvhi_measure_gap(const tbvhi_body *body, const tbvhi_obstac
                      squared = tbvhi_dot(step, step);
         if (squared >= least) continue;
         least = squared;
-        tbvhi_scale(step, 1, shortest);
+        tbvhi_copy3(step, shortest);
         const double along = tbvhi_dot(obstacle->edges[i], body->dir);
         gap->bend = share * (1 - share) > 0 ? 1 - along * along / tbvhi_dot(obstacle->edges[i], obstacle->edges[i]) : 1;
         gap->u = i == 0 ? share : i == 1 ? 1 - share : 0;

@@ -10,6 +10,7 @@
 #include "../base/platform.h"
 #include "../base/scalar.h"
 #include "../base/vector3.h"
+#include "../tree/tree.h"
 #include "../trace/rules.h"
 #include "sweep_gap.h"
 #include "sweep_contact.h"
@@ -50,12 +51,12 @@ typedef struct tbvhi_sweep_search {
     tbvhi_touch supports[TBVHI_MOST_SUPPORTS]; /* the deepest overlap, and then any others */
 } tbvhi_sweep_search;
 
-/* A t that is never beyond the travel. */
+/* Rounds down, so that the body does not move beyond its contact. */
 TBVHI_INLINE float tbvhi_t_of(const tbvhi_sweep_search *search, double travel) {
     if (travel <= 0) return 0.0f;
     const double t = travel / search->speed;
     const float rounded = tbvhi_rounded(tbvhi_saturate(t));
-    return tbvhi_float(tbvhi_bits(rounded) - (rounded > t));
+    return tbvhi_float(tbvhi_bits(rounded) - (rounded > t * (1 + TBVHI_GAP_NOISE)));
 }
 
 static bool tbvhi_is_behind(const tbvhi_body *body, const tbvhi_obstacle *obstacle, const tbvhi_touch *support) {

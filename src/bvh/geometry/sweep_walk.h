@@ -16,6 +16,7 @@
 #include "../tree/invert.h"
 #include "../trace/walk.h"
 #include "../trace/rules.h"
+#include "../trace/ray_walk.h"
 #include "../trace/dispatch.h"
 #include "../trace/isa/simd8.h"
 #include "../trace/isa/avx2_nodes.h"
@@ -24,7 +25,8 @@
 #include "sweep_search.h"
 #include "sweep_view.h"
 #include "sweep_cull.h"
-#include "sweep_avx2.h"
+#include "sweep_avx2_nodes.h"
+#include "sweep_avx2_leaves.h"
 
 typedef struct tbvhi_sweep_walk {
     tbvhi_sweep_view view;
@@ -109,7 +111,8 @@ TBVHI_NOINLINE void tbvhi_sweep_through_instance(tbvhi_sweep_walk *walk, uint32_
         tbvhi_walk(walk, name##_node, name##_leaf);                                                                    \
     }
 
-TBVHI_DEFINE_SWEEP(tbvhi_simd4_sweep, , tbvhi_sweep_children, tbvhi_order_by_insertion, tbvhi_sweep_triangles)
+TBVHI_DEFINE_SWEEP(tbvhi_simd4_sweep, TBVHI_ANY_TARGET, tbvhi_sweep_children, tbvhi_order_by_insertion,
+                   tbvhi_sweep_triangles)
 #ifdef TBVHI_AVX
 TBVHI_DEFINE_SWEEP(tbvhi_avx2_sweep, TBVHI_AVX2, tbvhi_avx2_sweep_children, tbvhi_avx2_order,
                    tbvhi_avx2_sweep_triangles)
@@ -127,7 +130,7 @@ static void tbvhi_sweep_tree(tbvhi_sweep_search *search, const tbvh_bvh *bvh, co
     walk.top = tbvhi_stack_start(&walk.stack);
     search->rules.instance = instance ? instance->first_path : TBVH_NONE;
 #ifdef TBVHI_AVX
-    if (bvh->isa->name >= TBVH_ISA_AVX2) {
+    if (tbvhi_has_avx2(bvh)) {
         tbvhi_avx2_sweep(&walk);
         return;
     }

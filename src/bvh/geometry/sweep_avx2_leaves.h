@@ -1,68 +1,23 @@
-/* ---- A sweep's bounds on eight lanes, with AVX2 and FMA ----
+/* ---- A sweep's bounds for eight triangles, with AVX2 and FMA ----
  *
  * sweep_cull.h explains what the two files share. This one also meets a sphere with edges in closed form, and drops the
  * triangles that cannot stop a sunk body. */
-#ifndef TBVHI_GEOMETRY_SWEEP_AVX2_H
-#define TBVHI_GEOMETRY_SWEEP_AVX2_H
+#ifndef TBVHI_GEOMETRY_SWEEP_AVX2_LEAVES_H
+#define TBVHI_GEOMETRY_SWEEP_AVX2_LEAVES_H
 
 #include "../base/platform.h"
-#include "../tree/node.h"
 #include "../tree/triangle_slots.h"
 #include "../trace/isa/simd8.h"
 #include "sweep_view.h"
 #include "sweep_cull.h"
+#include "sweep_avx2_nodes.h"
 
 #ifdef TBVHI_AVX
-
-TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_at_least_tiny(__m256 values) {
-    return _mm256_max_ps(values, _mm256_set1_ps(TBVHI_SWEEP_TINY));
-}
-
-TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_per(__m256 values) {
-    return tbvhi_avx2_div(_mm256_set1_ps(1.0f), tbvhi_avx2_at_least_tiny(values));
-}
 
 /* The quotient, clamped to between `least` and 1. */
 TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_avx2_share(__m256 part, __m256 whole, float least) {
     return _mm256_min_ps(_mm256_max_ps(_mm256_mul_ps(part, tbvhi_avx2_per(whole)), _mm256_set1_ps(least)),
                          _mm256_set1_ps(1.0f));
-}
-
-/* A child that is missed gets a key of all ones, as tbvhi_avx2_order asks. A lone child needs no key. */
-TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_children(const tbvhi_sweep_view *view, const tbvhi_node *node,
-                                                           float limit, uint32_t *keys) {
-    const __m256 zero = _mm256_setzero_ps(), one = _mm256_set1_ps(1.0f);
-    __m256 to_near[3], to_far[3], toward[3], step[3];
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) {
-        const __m256 scale = _mm256_set1_ps(view->scale[axis]);
-        to_near[axis] = _mm256_fmsub_ps(_mm256_loadu_ps(node->planes[view->near_row[axis]]), scale,
-                                        _mm256_set1_ps(view->front[axis]));
-        to_far[axis] = _mm256_fmsub_ps(_mm256_loadu_ps(node->planes[view->near_row[axis] ^ 1u]), scale,
-                                       _mm256_set1_ps(view->back[axis]));
-    }
-    const __m256 enter = _mm256_max_ps(_mm256_max_ps(to_near[0], to_near[1]), _mm256_max_ps(to_near[2], zero));
-    const __m256 leave = _mm256_min_ps(_mm256_min_ps(to_far[0], to_far[1]),
-                                       _mm256_min_ps(to_far[2], _mm256_max_ps(_mm256_set1_ps(limit), zero)));
-    __m256 missed = _mm256_cmp_ps(leave, enter, _CMP_LT_OQ);
-    const unsigned lanes = (unsigned)_mm256_movemask_ps(missed) ^ TBVHI_ALL_CHILDREN;
-    if (!(lanes & (lanes - 1))) return lanes;
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) {
-        const __m256 radius = _mm256_set1_ps(view->per_step[axis]);
-        const __m256 level = _mm256_min_ps(_mm256_max_ps(enter, _mm256_add_ps(to_near[axis], radius)),
-                                           _mm256_sub_ps(to_far[axis], radius));
-        step[axis] = _mm256_set1_ps(view->step[axis]);
-        toward[axis] = _mm256_mul_ps(_mm256_sub_ps(level, enter), step[axis]);
-    }
-    const __m256 squared = tbvhi_avx2_at_least_tiny(tbvhi_avx2_dot(toward, toward));
-    const __m256 length = _mm256_mul_ps(squared, _mm256_rsqrt_ps(squared));
-    const __m256 excess = _mm256_sub_ps(squared, length), gap = _mm256_sub_ps(length, one);
-    const __m256 further = _mm256_mul_ps(excess, tbvhi_avx2_per(tbvhi_avx2_dot(toward, step)));
-    const __m256 bound = _mm256_add_ps(enter, _mm256_blendv_ps(further, gap, excess));
-    missed = _mm256_or_ps(missed, _mm256_cmp_ps(_mm256_set1_ps(limit), bound, _CMP_LT_OQ));
-    tbvhi_avx2_store(keys, _mm256_castps_si256(_mm256_or_ps(tbvhi_avx2_abs(_mm256_add_ps(bound, one)), missed)));
-    return (unsigned)_mm256_movemask_ps(missed) ^ TBVHI_ALL_CHILDREN;
 }
 
 typedef struct tbvhi_eight_obstacles {
@@ -186,32 +141,49 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_leaving(const tbvhi_eight_obstacles 
     return tbvhi_avx2_less(doubt, _mm256_mul_ps(tbvhi_avx2_negate(toward[2]), tbvhi_avx2_abs(toward[2])));
 }
 
-TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
-                                                            float limit, float *bounds) {
+/* The bounds of any body, by steps from plane to plane. Only the triangles in `lanes` matter. */
+TBVHI_AVX2 TBVHI_NOINLINE unsigned tbvhi_avx2_step_to_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
+                                                                unsigned lanes, float limit, float *bounds) {
     const __m256 zero = _mm256_setzero_ps();
     tbvhi_eight_obstacles eight;
     __m256 toward[3];
-    unsigned lanes = (1u << leaf.count) - 1;
     tbvhi_avx2_load_obstacles(view, leaf, &eight);
     if (view->is_sunk) {
         TBVHI_UNROLL
         for (unsigned axis = 0; axis < 3; axis++) toward[axis] = _mm256_set1_ps(view->inward[axis]);
         lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(view->surface), tbvhi_avx2_least_along(&eight, toward));
+        if (!lanes) return 0;
     }
     tbvhi_avx2_toward_face(&eight, toward);
     (void)tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward);
-    if (!view->is_capsule && limit > 0) tbvhi_avx2_travel_to_edges(&eight, toward, view->margin);
-    unsigned settled = view->is_capsule ? 0 : tbvhi_avx2_less(zero, eight.travel);
-    for (unsigned steps = 0;; steps++) {
+    for (unsigned steps = 1;; steps++) {
+        tbvhi_avx2_toward_edges(&eight, view->is_capsule, toward);
+        const __m256 step = tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward);
         const __m256 bound = _mm256_blendv_ps(eight.gap, eight.travel, _mm256_cmp_ps(zero, eight.travel, _CMP_LT_OQ));
         _mm256_storeu_ps(bounds, bound);
         lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(limit), bound);
-        if (!(lanes & ~settled) || steps == TBVHI_CULL_STEPS) return lanes;
-        tbvhi_avx2_toward_edges(&eight, view->is_capsule, toward);
-        settled = tbvhi_avx2_less(tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward),
-                                  _mm256_set1_ps(TBVHI_SHORT_STEP));
         if (view->is_sunk) lanes &= ~tbvhi_avx2_leaving(&eight, toward, view->margin);
+        if (!(lanes & tbvhi_avx2_less(_mm256_set1_ps(TBVHI_SHORT_STEP), step)) || steps == TBVHI_CULL_STEPS)
+            return lanes;
     }
+}
+
+/* A sphere needs no steps, unless it may start in overlap. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
+                                                            float limit, float *bounds) {
+    unsigned lanes = (1u << leaf.count) - 1;
+    if (!view->is_capsule && !view->is_sunk && limit > 0) {
+        tbvhi_eight_obstacles eight;
+        __m256 normal[3];
+        tbvhi_avx2_load_obstacles(view, leaf, &eight);
+        tbvhi_avx2_toward_face(&eight, normal);
+        (void)tbvhi_avx2_travel_to_plane(&eight, false, normal);
+        tbvhi_avx2_travel_to_edges(&eight, normal, view->margin);
+        _mm256_storeu_ps(bounds, eight.travel);
+        lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(limit), eight.travel);
+        if (!(lanes & ~tbvhi_avx2_less(_mm256_setzero_ps(), eight.travel))) return lanes;
+    }
+    return tbvhi_avx2_step_to_triangles(view, leaf, lanes, limit, bounds);
 }
 
 #endif
