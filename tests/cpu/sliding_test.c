@@ -144,6 +144,33 @@ static void slides_pass_inner_edges_and_meet_walls(void) {
     }
 }
 
+/* Each tile is an instance with a rounded translation, so the seams are not quite level. */
+static void slides_pass_seams_between_instances(void) {
+    for (rng seed = 0; seed < 20 * number_from_environment("TIMES", 1); seed++) {
+        level l;
+        rng r = seed;
+        const vec place = random_point(&r, seed % 2 ? 1e3 : 0);
+        l.to_world = random_rotation(&r, xyz(1, 1, 1), place);
+        l.g = geometry_instanced();
+        const unsigned tile = geometry_add_mesh(l.g, mesh_square(50, 0));
+        for (int i = 0; i < 4; i++) {
+            const vec middle = apply(&l.to_world, xyz(i % 2 ? 50 : -50, i < 2 ? 50 : -50, 0));
+            const affine *m = &l.to_world;
+            geometry_add_instance(l.g, tile, affine_of(column(m, 0), column(m, 1), column(m, 2), middle), 0);
+        }
+        REQUIRE(tree_set_build(&l.trees, l.g, options_for(0, 0)) == TBVH_OK);
+        for (int i = 0; i < 50; i++) {
+            const double radius = log_uniform(&r, 0.01, 1);
+            const vec from = random_point(&r, 1), to = random_point(&r, 1);
+            const tbvh_sweep body =
+                sweep_of(apply(&l.to_world, xyz(from.x, from.y, radius)), turned(&l, random_axis(&r)), radius,
+                         turned(&l, xyz(to.x - from.x, to.y - from.y, 0)), 5);
+            CHECKF(contact_of(&l, &body).prim == TBVH_NONE, "level %u, slide %d", (unsigned)seed, i);
+        }
+        level_free(&l);
+    }
+}
+
 /* The body is sunk in the floor and in one or two walls, or its core even pierces the floor. */
 static void a_sunk_body_leaves_corners_freely(void) {
     for (rng seed = 0; seed < 15 * number_from_environment("TIMES", 1); seed++) {
@@ -280,6 +307,7 @@ static void nothing_tunnels_from_afar(void) {
 
 int main(void) {
     RUN(slides_pass_inner_edges_and_meet_walls);
+    RUN(slides_pass_seams_between_instances);
     RUN(a_sunk_body_leaves_corners_freely);
     RUN(walks_under_gravity_lose_no_ground);
     RUN(nothing_escapes_from_a_closed_mesh);
