@@ -622,14 +622,16 @@ TBVH_API tbvh_status tbvh_traverse(const tbvh_bvh *bvh, const tbvh_visitor *visi
  * A tree of triangles is closed if each edge is used as often in one direction as in the other, going by its ends'
  * positions, among the triangles that have area. Its number is then exact, however near the point is. In any other,
  * near triangles count exactly, and a group is approximated if it is more than query.winding_accuracy times its radius
- * away (Barill et al. 2018). That must be at least 1. The error is about 0.001 at the default, and INFINITY sums every
- * triangle.
+ * away (Barill et al. 2018). That must be at least 1. The mean error is about 0.001 at the default, and INFINITY sums
+ * every triangle.
  *
  * The first of these calls after a build, a refit or an update makes the tree's winding data, and may fail for lack of
- * memory. Any number of threads may call at once. They refuse a filter, skips, and any curves, custom shapes and meshes
- * with key frames that the mask sees. A scene must be updated after a refit of its trees, or they may give
- * TBVH_ERROR_MISMATCH. A point that is not finite gets a NaN and gives TBVH_ERROR_VALUE; the rest of a batch is still
- * answered. The points of a batch are three floats each. */
+ * memory. Any number of threads may call at once. A scene must be updated after a refit of its trees, or they may give
+ * TBVH_ERROR_MISMATCH.
+ *
+ * They refuse a filter and skips. They also refuse curves, custom shapes and meshes with key frames, unless every mask
+ * hides the outermost instances that hold those. A refused call writes nothing. A point that is not finite gets a NaN
+ * and gives TBVH_ERROR_VALUE, but the rest of its batch is answered. The points of a batch are three floats each. */
 TBVH_API tbvh_status tbvh_winding_number(const tbvh_bvh *bvh, const float point[3], float *winding,
                                          const tbvh_query *query);
 TBVH_API tbvh_status tbvh_winding_number_batch(const tbvh_bvh *bvh, const float *points, size_t count, float *windings,
@@ -14366,6 +14368,61 @@ static void tbvhi_multipole_terms(const tbvhi_multipole *multipole, double scale
         terms[term] = tbvhi_saturate(sums[keys[term]] * (scale * scale / TBVHI_FULL_SOLID_ANGLE));
 }
 
+/* ---- A point as the trees of a scene see it, one level of instances after another ---- */
+
+/* The point is in doubles, so that the transforms leave it on its side of every triangle. An uneven instance changes
+ * angles. `warp` then takes a direction to the world, but for an even scale and a mirror. It lengthens none, and
+ * `volume` is its determinant. */
+typedef struct tbvhi_standpoint {
+    double point[3], warp[3][3], volume;
+    bool is_even;
+} tbvhi_standpoint;
+
+static tbvhi_standpoint tbvhi_stand_at(const float point[3]) {
+    const tbvhi_standpoint world = {{point[0], point[1], point[2]}, {{1, 0, 0}, {0, 1, 0}, {0, 0, 1}}, 1, true};
+    return world;
+}
+
+/* False if the transform has no inverse, as can happen between key frames. */
+static bool tbvhi_stand_within(const tbvhi_standpoint *outer, const float transform[12], tbvhi_standpoint *inner) {
+    const tbvhi_linear_map map = tbvhi_linear_map_of(transform);
+    if (!(map.volume > 0)) return false;
+    memset(inner, 0, sizeof *inner);
+    for (size_t axis = 0; axis < 3; axis++) {
+        for (size_t i = 0; i < 3; i++) {
+            inner->point[axis] += map.normals[i][axis] * (outer->point[i] - transform[4 * i + 3]);
+            for (size_t row = 0; row < 3; row++)
+                inner->warp[row][axis] += outer->warp[row][i] * map.rows[i][axis] * map.shrink;
+        }
+        inner->point[axis] /= fabs(map.determinant);
+    }
+    inner->volume = outer->volume * map.volume;
+    inner->is_even = outer->is_even && map.is_even;
+    return true;
+}
+
+/* The same in floats, with each number in all lanes. Only an uneven one has its warp and volume. */
+typedef struct tbvhi_viewpoint {
+    tbvhi_f4 point[3], rest[3]; /* `rest` is what rounding the point has left over */
+    tbvhi_f4 warp[3][3], volume;
+    float sure_share; /* see TBVHI_SURE_SOLID_ANGLE */
+    bool is_even;
+} tbvhi_viewpoint;
+
+static void tbvhi_view_from(const tbvhi_standpoint *from, tbvhi_viewpoint *view) {
+    for (unsigned axis = 0; axis < 3; axis++) {
+        const float rounded = tbvhi_rounded(tbvhi_saturate(from->point[axis]));
+        view->point[axis] = tbvhi_f4_splat(rounded);
+        view->rest[axis] = tbvhi_f4_splat(tbvhi_saturate(from->point[axis] - rounded));
+    }
+    view->sure_share = TBVHI_SURE_SOLID_ANGLE;
+    view->is_even = from->is_even;
+    if (from->is_even) return;
+    for (unsigned i = 0; i < 9; i++) view->warp[i / 3][i % 3] = tbvhi_f4_splat((float)from->warp[i / 3][i % 3]);
+    view->volume = tbvhi_f4_splat((float)from->volume);
+    view->sure_share += tbvhi_saturate(TBVHI_SQUEEZED_SOLID_ANGLE / from->volume);
+}
+
 /* ---- Making a multipole of a leaf's triangles, of smaller multipoles, or of an instance ---- */
 
 TBVHI_INLINE uint32_t tbvhi_mask_of_triangle(const tbvh_bvh *bvh, uint32_t prim) {
@@ -14692,16 +14749,6 @@ TBVHI_NOINLINE const tbvhi_winding *tbvhi_winding_of(const tbvh_bvh *bvh) {
 
 /* ---- The shares of all directions that far multipoles and near triangles cover, as a point sees them ---- */
 
-/* A point in the space of one tree, with each number in all lanes. */
-typedef struct tbvhi_viewpoint {
-    tbvhi_f4 point[3], rest[3]; /* `rest` is what rounding it into an instance's space has left over */
-    /* An uneven instance changes angles. `warp` then takes a direction to the world, but for an even scale and a
-     * mirror. It lengthens none, and `volume` is its determinant. */
-    bool is_even;
-    tbvhi_f4 warp[3][3], volume;
-    float sure_share; /* see TBVHI_SURE_SOLID_ANGLE */
-} tbvhi_viewpoint;
-
 TBVHI_INLINE void tbvhi_warp(const tbvhi_viewpoint *view, tbvhi_f4 vector[3]) {
     const tbvhi_f4 given[3] = {vector[0], vector[1], vector[2]};
     TBVHI_UNROLL
@@ -14828,13 +14875,20 @@ TBVHI_STEP unsigned tbvhi_half_solid_angles(const tbvhi_viewpoint *view, tbvhi_t
 
 /* Half a triangle's solid angle, from however near. The point and each edge span a plane, whose normal is known as
  * precisely as a float. The solid angle is a full turn less the angles between those normals (Girard). */
-TBVHI_NOINLINE double tbvhi_careful_half_angle(double vertices[3][3], const double point[3]) {
+TBVHI_NOINLINE double tbvhi_careful_half_angle(double vertices[3][3], const tbvhi_standpoint *from) {
+    const double *point = from->point;
     const double volume = tbvhi_volume(vertices[0], vertices[1], vertices[2], point, 1);
     if (volume == 0) return 0;
     double normals[3][3], across[3], angle = TBVHI_FULL_SOLID_ANGLE / 2;
     for (unsigned i = 0; i < 3; i++) {
+        double own[3];
         for (unsigned axis = 0; axis < 3; axis++)
-            normals[i][axis] = tbvhi_area(point, vertices[i], vertices[(i + 1) % 3], axis, TBVHI_ROUNDING);
+            own[axis] = tbvhi_area(point, vertices[i], vertices[(i + 1) % 3], axis, TBVHI_ROUNDING);
+        for (unsigned axis = 0; axis < 3; axis++) {
+            tbvhi_cross(from->warp[(axis + 1) % 3], from->warp[(axis + 2) % 3],
+                        across); /* normals go by the cofactors */
+            normals[i][axis] = tbvhi_dot(across, own);
+        }
         tbvhi_normalize(normals[i]);
     }
     for (unsigned i = 0; i < 3; i++) {
@@ -14950,7 +15004,7 @@ TBVHI_AVX2 TBVHI_STEP unsigned tbvhi_avx2_half_solid_angles(const tbvhi_viewpoin
 
 /* What one query keeps from tree to tree. */
 typedef struct tbvhi_winding_sum {
-    double point[3], sum;
+    double sum;
     tbvhi_rules rules;
     float accuracy;
     bool is_outdated; /* whether a tree has changed since the last update of a scene that holds it */
@@ -14963,8 +15017,7 @@ typedef struct tbvhi_winding_walk {
     tbvhi_winding_sum *total;
     const tbvh_bvh *bvh;
     const tbvhi_winding *data;
-    const tbvhi_instance_slot *instance; /* that the tree is seen through, as the world sees it, or NULL */
-    bool is_mirrored;
+    const tbvhi_standpoint *from;
     uint32_t *top;
     tbvhi_stack stack;
 } tbvhi_winding_walk;
@@ -15000,7 +15053,7 @@ TBVHI_INLINE uint32_t tbvhi_wind_node(tbvhi_winding_walk *walk, uint32_t link, t
     return tbvhi_order_as_stored(node->links, keys, children, &walk->top);
 }
 
-/* What floats are not sure of is worked out in the world, where the point is exact. */
+/* Adds up the half angles that the mask sees, and works out again those that floats are not sure of. */
 TBVHI_NOINLINE double tbvhi_sum_carefully(const tbvhi_winding_walk *walk, tbvhi_triangles leaf, const float *angles,
                                           unsigned sure) {
     const uint32_t mask = walk->total->rules.mask;
@@ -15009,20 +15062,22 @@ TBVHI_NOINLINE double tbvhi_sum_carefully(const tbvhi_winding_walk *walk, tbvhi_
         if (mask != ~0u && !tbvhi_mask_sees(walk->bvh->block.header, tbvhi_triangle_prim(leaf, lane), mask)) continue;
         if (sure >> lane & 1u)
             sum += angles[lane];
-        else if (tbvhi_world_triangle(leaf, lane, walk->instance ? walk->instance->transform : NULL, vertices))
-            sum += (walk->is_mirrored ? -1 : 1) * tbvhi_careful_half_angle(vertices, walk->total->point);
+        else if (tbvhi_world_triangle(leaf, lane, NULL, vertices))
+            sum += tbvhi_careful_half_angle(vertices, walk->from);
     }
     return sum;
 }
 
-static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
+TBVHI_NOINLINE void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const tbvhi_standpoint *from);
 
 TBVHI_NOINLINE void tbvhi_wind_instance(const tbvhi_winding_walk *walk, const tbvhi_instance_slot *slot) {
     const tbvhi_rules *rules = &walk->total->rules;
     tbvhi_instance_slot buffer;
-    if (slot->mask & rules->mask)
-        tbvhi_wind_tree(walk->total, tbvhi_blas_of(walk->bvh, slot),
-                        tbvhi_instance_in_world(walk->bvh, slot, walk->instance, rules->time, &buffer));
+    tbvhi_standpoint inner;
+    if (!(slot->mask & rules->mask)) return;
+    const tbvhi_instance_slot *placed = tbvhi_instance_in_world(walk->bvh, slot, NULL, rules->time, &buffer);
+    if (tbvhi_stand_within(walk->from, placed->transform, &inner))
+        tbvhi_wind_tree(walk->total, tbvhi_blas_of(walk->bvh, slot), &inner);
 }
 
 TBVHI_INLINE uint32_t tbvhi_wind_leaf(tbvhi_winding_walk *walk, uint32_t link, tbvhi_leaf_angles *find_angles) {
@@ -15058,30 +15113,7 @@ TBVHI_DEFINE_WINDING(tbvhi_sum_tree, , tbvhi_sum_far_multipoles, tbvhi_half_soli
 TBVHI_DEFINE_WINDING(tbvhi_avx2_sum_tree, TBVHI_AVX2, tbvhi_avx2_sum_far_multipoles, tbvhi_avx2_half_solid_angles)
 #endif
 
-/* Takes the point into an instance's space in doubles, so that it stays on its side of every triangle. False if the
- * transforms on the path have no inverse together. */
-static bool tbvhi_view_from_instance(tbvhi_winding_walk *walk, double local[3]) {
-    const float *transform = walk->instance->transform;
-    const tbvhi_linear_map map = tbvhi_linear_map_of(transform);
-    if (!(map.volume > 0)) return false;
-    for (unsigned axis = 0; axis < 3; axis++) {
-        local[axis] = 0;
-        for (size_t i = 0; i < 3; i++)
-            local[axis] += map.normals[i][axis] * (walk->total->point[i] - transform[4 * i + 3]);
-        local[axis] /= fabs(map.determinant);
-    }
-    tbvhi_viewpoint *view = &walk->view;
-    walk->is_mirrored = map.determinant < 0;
-    view->is_even = map.is_even;
-    if (map.is_even) return true;
-    for (unsigned i = 0; i < 9; i++)
-        view->warp[i / 3][i % 3] = tbvhi_f4_splat((float)(map.rows[i / 3][i % 3] * map.shrink));
-    view->volume = tbvhi_f4_splat((float)map.volume);
-    view->sure_share += tbvhi_saturate(TBVHI_SQUEEZED_SOLID_ANGLE / map.volume);
-    return true;
-}
-
-static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
+TBVHI_NOINLINE void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const tbvhi_standpoint *from) {
     tbvhi_winding_walk walk;
     walk.total = total;
     walk.bvh = bvh;
@@ -15090,22 +15122,13 @@ static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const
         total->is_outdated = true;
         return;
     }
-    walk.instance = instance;
-    walk.is_mirrored = false;
-    walk.view.is_even = true;
-    walk.view.sure_share = TBVHI_SURE_SOLID_ANGLE;
-    double local[3] = {total->point[0], total->point[1], total->point[2]};
-    if (instance && !tbvhi_view_from_instance(&walk, local)) return;
     const tbvhi_multipole *whole = &walk.data->whole;
     if (tbvhi_is_closed(bvh, walk.data) && tbvhi_sees_whole(total->rules.mask, whole->any_mask, whole->every_mask)) {
-        total->sum += (double)tbvhi_count_turns(walk.data->boxes, walk.data->triangles, local);
+        total->sum += (double)tbvhi_count_turns(walk.data->boxes, walk.data->triangles, from->point);
         return;
     }
-    for (unsigned axis = 0; axis < 3; axis++) {
-        const float rounded = tbvhi_rounded(tbvhi_saturate(local[axis]));
-        walk.view.point[axis] = tbvhi_f4_splat(rounded);
-        walk.view.rest[axis] = tbvhi_f4_splat(tbvhi_saturate(local[axis] - rounded));
-    }
+    walk.from = from;
+    tbvhi_view_from(from, &walk.view);
     const float accuracy = total->accuracy * (walk.view.is_even ? 1.0f : TBVHI_UNEVEN_ACCURACY);
     for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) walk.limits[child] = accuracy * accuracy;
     walk.sums = tbvhi_f4_splat(0.0f);
@@ -15122,8 +15145,9 @@ static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const
 static tbvh_status tbvhi_winding_number(const tbvh_bvh *bvh, const float point[3], float *winding,
                                         const tbvh_query *query, size_t index) {
     const float accuracy = query && query->winding_accuracy != 0 ? query->winding_accuracy : TBVHI_WINDING_ACCURACY;
-    tbvhi_winding_sum total = {{point[0], point[1], point[2]}, 0, tbvhi_rules_for(query, NULL, index), accuracy, false};
-    tbvhi_wind_tree(&total, bvh, NULL);
+    tbvhi_winding_sum total = {0, tbvhi_rules_for(query, NULL, index), accuracy, false};
+    const tbvhi_standpoint from = tbvhi_stand_at(point);
+    tbvhi_wind_tree(&total, bvh, &from);
     *winding = (float)total.sum;
     return total.is_outdated ? TBVH_ERROR_MISMATCH : TBVH_OK;
 }

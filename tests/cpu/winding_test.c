@@ -224,6 +224,21 @@ static void points_on_a_lattice(void) {
     geometry_free(g);
 }
 
+/* The two shifts together are no float. The cube's face ends up 0.003 beyond a float, and the next is 0.0078 on. */
+static void nested_transforms_are_not_rounded_together(void) {
+    geometry *g = geometry_instanced();
+    geometry_add_instance(g, geometry_add_mesh(g, mesh_cube(1)), moved(0.003, 0, 0), 0);
+    const unsigned inner = geometry_make_scene(g);
+    geometry_add_instance(g, inner, moved(1e5, 0, 0), 0);
+    const float points[] = {99996, 0, 1, 99996.0078f, 0, 1, 100004, 0, 1};
+    for (backend b = backends(g, EACH_LAYOUT); backend_next(&b);) {
+        float windings[3];
+        CHECK(tbvh_winding_number_batch(b.trees.root, points, 3, windings, NULL) == TBVH_OK);
+        CHECK(windings[0] == 0 && windings[1] == 1 && windings[2] == 1);
+    }
+    geometry_free(g);
+}
+
 static tbvh_bvh *tree_of(mesh m, const tbvh_options *options) {
     const tbvh_mesh view = mesh_view(&m);
     tbvh_bvh *bvh;
@@ -356,6 +371,7 @@ int main(void) {
     RUN(moving_instances_and_split_triangles);
     RUN(closed_meshes_from_however_near);
     RUN(points_on_a_lattice);
+    RUN(nested_transforms_are_not_rounded_together);
     RUN(no_hole_passes_for_closed);
     RUN(threads_change_nothing);
     RUN(bad_input);

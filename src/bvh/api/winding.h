@@ -10,14 +10,16 @@
  * A tree of triangles is closed if each edge is used as often in one direction as in the other, going by its ends'
  * positions, among the triangles that have area. Its number is then exact, however near the point is. In any other,
  * near triangles count exactly, and a group is approximated if it is more than query.winding_accuracy times its radius
- * away (Barill et al. 2018). That must be at least 1. The error is about 0.001 at the default, and INFINITY sums every
- * triangle.
+ * away (Barill et al. 2018). That must be at least 1. The mean error is about 0.001 at the default, and INFINITY sums
+ * every triangle.
  *
  * The first of these calls after a build, a refit or an update makes the tree's winding data, and may fail for lack of
- * memory. Any number of threads may call at once. They refuse a filter, skips, and any curves, custom shapes and meshes
- * with key frames that the mask sees. A scene must be updated after a refit of its trees, or they may give
- * TBVH_ERROR_MISMATCH. A point that is not finite gets a NaN and gives TBVH_ERROR_VALUE; the rest of a batch is still
- * answered. The points of a batch are three floats each. */
+ * memory. Any number of threads may call at once. A scene must be updated after a refit of its trees, or they may give
+ * TBVH_ERROR_MISMATCH.
+ *
+ * They refuse a filter and skips. They also refuse curves, custom shapes and meshes with key frames, unless every mask
+ * hides the outermost instances that hold those. A refused call writes nothing. A point that is not finite gets a NaN
+ * and gives TBVH_ERROR_VALUE, but the rest of its batch is answered. The points of a batch are three floats each. */
 TBVH_API tbvh_status tbvh_winding_number(const tbvh_bvh *bvh, const float point[3], float *winding,
                                          const tbvh_query *query);
 TBVH_API tbvh_status tbvh_winding_number_batch(const tbvh_bvh *bvh, const float *points, size_t count, float *windings,

@@ -12,17 +12,8 @@
 #include "../tree/node.h"
 #include "../tree/triangle_slots.h"
 #include "multipole.h"
+#include "standpoint.h"
 #include "winding_data.h"
-
-/* A point in the space of one tree, with each number in all lanes. */
-typedef struct tbvhi_viewpoint {
-    tbvhi_f4 point[3], rest[3]; /* `rest` is what rounding it into an instance's space has left over */
-    /* An uneven instance changes angles. `warp` then takes a direction to the world, but for an even scale and a
-     * mirror. It lengthens none, and `volume` is its determinant. */
-    bool is_even;
-    tbvhi_f4 warp[3][3], volume;
-    float sure_share; /* see TBVHI_SURE_SOLID_ANGLE */
-} tbvhi_viewpoint;
 
 TBVHI_INLINE void tbvhi_warp(const tbvhi_viewpoint *view, tbvhi_f4 vector[3]) {
     const tbvhi_f4 given[3] = {vector[0], vector[1], vector[2]};
@@ -150,13 +141,20 @@ TBVHI_STEP unsigned tbvhi_half_solid_angles(const tbvhi_viewpoint *view, tbvhi_t
 
 /* Half a triangle's solid angle, from however near. The point and each edge span a plane, whose normal is known as
  * precisely as a float. The solid angle is a full turn less the angles between those normals (Girard). */
-TBVHI_NOINLINE double tbvhi_careful_half_angle(double vertices[3][3], const double point[3]) {
+TBVHI_NOINLINE double tbvhi_careful_half_angle(double vertices[3][3], const tbvhi_standpoint *from) {
+    const double *point = from->point;
     const double volume = tbvhi_volume(vertices[0], vertices[1], vertices[2], point, 1);
     if (volume == 0) return 0;
     double normals[3][3], across[3], angle = TBVHI_FULL_SOLID_ANGLE / 2;
     for (unsigned i = 0; i < 3; i++) {
+        double own[3];
         for (unsigned axis = 0; axis < 3; axis++)
-            normals[i][axis] = tbvhi_area(point, vertices[i], vertices[(i + 1) % 3], axis, TBVHI_ROUNDING);
+            own[axis] = tbvhi_area(point, vertices[i], vertices[(i + 1) % 3], axis, TBVHI_ROUNDING);
+        for (unsigned axis = 0; axis < 3; axis++) {
+            tbvhi_cross(from->warp[(axis + 1) % 3], from->warp[(axis + 2) % 3],
+                        across); /* normals go by the cofactors */
+            normals[i][axis] = tbvhi_dot(across, own);
+        }
         tbvhi_normalize(normals[i]);
     }
     for (unsigned i = 0; i < 3; i++) {

@@ -11,6 +11,7 @@
 #include "../trace/isa/simd8.h"
 #include "multipole.h"
 #include "solid_angles.h"
+#include "standpoint.h"
 #include "winding_data.h"
 
 #ifdef TBVHI_AVX

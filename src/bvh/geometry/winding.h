@@ -9,7 +9,6 @@
 #include "../base/assertions.h"
 #include "../base/scalar.h"
 #include "../base/simd4.h"
-#include "../base/vector3.h"
 #include "../tree/invert.h"
 #include "../tree/kind_instances.h"
 #include "../tree/meshes.h"
@@ -24,6 +23,7 @@
 #include "multipole.h"
 #include "solid_angles.h"
 #include "solid_angles_avx2.h"
+#include "standpoint.h"
 #include "winding_data.h"
 
 /* The share of all directions for each unit of half a solid angle. */
@@ -31,7 +31,7 @@
 
 /* What one query keeps from tree to tree. */
 typedef struct tbvhi_winding_sum {
-    double point[3], sum;
+    double sum;
     tbvhi_rules rules;
     float accuracy;
     bool is_outdated; /* whether a tree has changed since the last update of a scene that holds it */
@@ -44,8 +44,7 @@ typedef struct tbvhi_winding_walk {
     tbvhi_winding_sum *total;
     const tbvh_bvh *bvh;
     const tbvhi_winding *data;
-    const tbvhi_instance_slot *instance; /* that the tree is seen through, as the world sees it, or NULL */
-    bool is_mirrored;
+    const tbvhi_standpoint *from;
     uint32_t *top;
     tbvhi_stack stack;
 } tbvhi_winding_walk;
@@ -81,7 +80,7 @@ TBVHI_INLINE uint32_t tbvhi_wind_node(tbvhi_winding_walk *walk, uint32_t link, t
     return tbvhi_order_as_stored(node->links, keys, children, &walk->top);
 }
 
-/* What floats are not sure of is worked out in the world, where the point is exact. */
+/* Adds up the half angles that the mask sees, and works out again those that floats are not sure of. */
 TBVHI_NOINLINE double tbvhi_sum_carefully(const tbvhi_winding_walk *walk, tbvhi_triangles leaf, const float *angles,
                                           unsigned sure) {
     const uint32_t mask = walk->total->rules.mask;
@@ -90,20 +89,22 @@ TBVHI_NOINLINE double tbvhi_sum_carefully(const tbvhi_winding_walk *walk, tbvhi_
         if (mask != ~0u && !tbvhi_mask_sees(walk->bvh->block.header, tbvhi_triangle_prim(leaf, lane), mask)) continue;
         if (sure >> lane & 1u)
             sum += angles[lane];
-        else if (tbvhi_world_triangle(leaf, lane, walk->instance ? walk->instance->transform : NULL, vertices))
-            sum += (walk->is_mirrored ? -1 : 1) * tbvhi_careful_half_angle(vertices, walk->total->point);
+        else if (tbvhi_world_triangle(leaf, lane, NULL, vertices))
+            sum += tbvhi_careful_half_angle(vertices, walk->from);
     }
     return sum;
 }
 
-static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance);
+TBVHI_NOINLINE void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const tbvhi_standpoint *from);
 
 TBVHI_NOINLINE void tbvhi_wind_instance(const tbvhi_winding_walk *walk, const tbvhi_instance_slot *slot) {
     const tbvhi_rules *rules = &walk->total->rules;
     tbvhi_instance_slot buffer;
-    if (slot->mask & rules->mask)
-        tbvhi_wind_tree(walk->total, tbvhi_blas_of(walk->bvh, slot),
-                        tbvhi_instance_in_world(walk->bvh, slot, walk->instance, rules->time, &buffer));
+    tbvhi_standpoint inner;
+    if (!(slot->mask & rules->mask)) return;
+    const tbvhi_instance_slot *placed = tbvhi_instance_in_world(walk->bvh, slot, NULL, rules->time, &buffer);
+    if (tbvhi_stand_within(walk->from, placed->transform, &inner))
+        tbvhi_wind_tree(walk->total, tbvhi_blas_of(walk->bvh, slot), &inner);
 }
 
 TBVHI_INLINE uint32_t tbvhi_wind_leaf(tbvhi_winding_walk *walk, uint32_t link, tbvhi_leaf_angles *find_angles) {
@@ -139,30 +140,7 @@ TBVHI_DEFINE_WINDING(tbvhi_sum_tree, , tbvhi_sum_far_multipoles, tbvhi_half_soli
 TBVHI_DEFINE_WINDING(tbvhi_avx2_sum_tree, TBVHI_AVX2, tbvhi_avx2_sum_far_multipoles, tbvhi_avx2_half_solid_angles)
 #endif
 
-/* Takes the point into an instance's space in doubles, so that it stays on its side of every triangle. False if the
- * transforms on the path have no inverse together. */
-static bool tbvhi_view_from_instance(tbvhi_winding_walk *walk, double local[3]) {
-    const float *transform = walk->instance->transform;
-    const tbvhi_linear_map map = tbvhi_linear_map_of(transform);
-    if (!(map.volume > 0)) return false;
-    for (unsigned axis = 0; axis < 3; axis++) {
-        local[axis] = 0;
-        for (size_t i = 0; i < 3; i++)
-            local[axis] += map.normals[i][axis] * (walk->total->point[i] - transform[4 * i + 3]);
-        local[axis] /= fabs(map.determinant);
-    }
-    tbvhi_viewpoint *view = &walk->view;
-    walk->is_mirrored = map.determinant < 0;
-    view->is_even = map.is_even;
-    if (map.is_even) return true;
-    for (unsigned i = 0; i < 9; i++)
-        view->warp[i / 3][i % 3] = tbvhi_f4_splat((float)(map.rows[i / 3][i % 3] * map.shrink));
-    view->volume = tbvhi_f4_splat((float)map.volume);
-    view->sure_share += tbvhi_saturate(TBVHI_SQUEEZED_SOLID_ANGLE / map.volume);
-    return true;
-}
-
-static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const tbvhi_instance_slot *instance) {
+TBVHI_NOINLINE void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const tbvhi_standpoint *from) {
     tbvhi_winding_walk walk;
     walk.total = total;
     walk.bvh = bvh;
@@ -171,22 +149,13 @@ static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const
         total->is_outdated = true;
         return;
     }
-    walk.instance = instance;
-    walk.is_mirrored = false;
-    walk.view.is_even = true;
-    walk.view.sure_share = TBVHI_SURE_SOLID_ANGLE;
-    double local[3] = {total->point[0], total->point[1], total->point[2]};
-    if (instance && !tbvhi_view_from_instance(&walk, local)) return;
     const tbvhi_multipole *whole = &walk.data->whole;
     if (tbvhi_is_closed(bvh, walk.data) && tbvhi_sees_whole(total->rules.mask, whole->any_mask, whole->every_mask)) {
-        total->sum += (double)tbvhi_count_turns(walk.data->boxes, walk.data->triangles, local);
+        total->sum += (double)tbvhi_count_turns(walk.data->boxes, walk.data->triangles, from->point);
         return;
     }
-    for (unsigned axis = 0; axis < 3; axis++) {
-        const float rounded = tbvhi_rounded(tbvhi_saturate(local[axis]));
-        walk.view.point[axis] = tbvhi_f4_splat(rounded);
-        walk.view.rest[axis] = tbvhi_f4_splat(tbvhi_saturate(local[axis] - rounded));
-    }
+    walk.from = from;
+    tbvhi_view_from(from, &walk.view);
     const float accuracy = total->accuracy * (walk.view.is_even ? 1.0f : TBVHI_UNEVEN_ACCURACY);
     for (unsigned child = 0; child < TBVHI_MAX_WIDTH; child++) walk.limits[child] = accuracy * accuracy;
     walk.sums = tbvhi_f4_splat(0.0f);
@@ -203,8 +172,9 @@ static void tbvhi_wind_tree(tbvhi_winding_sum *total, const tbvh_bvh *bvh, const
 static tbvh_status tbvhi_winding_number(const tbvh_bvh *bvh, const float point[3], float *winding,
                                         const tbvh_query *query, size_t index) {
     const float accuracy = query && query->winding_accuracy != 0 ? query->winding_accuracy : TBVHI_WINDING_ACCURACY;
-    tbvhi_winding_sum total = {{point[0], point[1], point[2]}, 0, tbvhi_rules_for(query, NULL, index), accuracy, false};
-    tbvhi_wind_tree(&total, bvh, NULL);
+    tbvhi_winding_sum total = {0, tbvhi_rules_for(query, NULL, index), accuracy, false};
+    const tbvhi_standpoint from = tbvhi_stand_at(point);
+    tbvhi_wind_tree(&total, bvh, &from);
     *winding = (float)total.sum;
     return total.is_outdated ? TBVH_ERROR_MISMATCH : TBVH_OK;
 }
