@@ -15363,9 +15363,8 @@ TBVHI_NOINLINE tbvh_status tbvhi_export_tree(tbvhi_winding_writer *writer, const
         if (status != TBVH_OK) return status;
     }
     const uint64_t start = writer->end++;
-    if (tbvhi_map_add(writer->allocator, &writer->starts, bvh, (void *)(uintptr_t)start) ==
-        TBVH_NONE) /* NOLINT(performance-no-int-to-ptr) */
-        return TBVH_ERROR_MEMORY;
+    void *value = (void *)(uintptr_t)start; /* NOLINT(performance-no-int-to-ptr): the map holds it as a number */
+    if (tbvhi_map_add(writer->allocator, &writer->starts, bvh, value) == TBVH_NONE) return TBVH_ERROR_MEMORY;
     tbvhi_export_children(writer, bvh, 0);
     const uint32_t header[4] = {(uint32_t)writer->end, tbvhi_is_closed(bvh, data), data->whole.any_mask,
                                 data->whole.every_mask};

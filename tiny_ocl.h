@@ -5148,7 +5148,7 @@ static const char *const tocli_traverse_lines[] = {
     "    float height = tbvhi_dot(areas, z);\n",
     "    if (!(fabs(height) > tbvhi_dot(errors, fabs(z) + 4 * FLT_MIN / TBVHI_PAD) + least))\n",
     "        height = -tbvhi_exact_side(view->at, triangle);\n",
-    "    return facing * height > 0.0f ? facing : 0;\n",
+    "    return (float)facing * height > 0.0f ? facing : 0;\n",
     "}\n",
     "\n",
     "/* `at` and `end` enclose the records of a closed tree. */\n",

@@ -3980,7 +3980,7 @@ TBVHI_INLINE int tbvhi_rises_through(const tbvhi_viewpoint *view, tbvhi_quads tr
     float height = tbvhi_dot(areas, z);
     if (!(fabs(height) > tbvhi_dot(errors, fabs(z) + 4 * FLT_MIN / TBVHI_PAD) + least))
         height = -tbvhi_exact_side(view->at, triangle);
-    return facing * height > 0.0f ? facing : 0;
+    return (float)facing * height > 0.0f ? facing : 0;
 }
 
 /* `at` and `end` enclose the records of a closed tree. */

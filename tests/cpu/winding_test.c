@@ -1,5 +1,7 @@
 /* Winding numbers and signed distances, against the sum of all the triangles' solid angles. */
+#ifndef _GNU_SOURCE
 #define _GNU_SOURCE
+#endif
 #include "tests/kit/backends.h"
 #include "tests/kit/check.h"
 #include "tests/kit/counted_heap.h"
@@ -47,7 +49,8 @@ static bool is_left_out(const backend *b) {
 
 /* Also checks that a signed distance is the closest point with that sign, and that single calls agree with batches. */
 static void find_windings(const backend *b, const point_set *set, float accuracy, float windings[POINTS]) {
-    query_data data = {set->geom, EVERYTHING, NULL, {0, set->times, set->masks, NULL}};
+    const per_input each = {0, set->times, set->masks, NULL};
+    query_data data = {set->geom, EVERYTHING, NULL, each};
     tbvh_query query = query_for(&data);
     query.winding_accuracy = accuracy;
     const tbvh_bvh *bvh = b->trees.root;
@@ -59,13 +62,13 @@ static void find_windings(const backend *b, const point_set *set, float accuracy
         CHECK_TRAPPING(tbvh_signed_distance_batch(bvh, set->spheres, POINTS, points, &query) == TBVH_OK);
     }
     for (size_t i = 0; i < POINTS; i++) {
-        data.each = (per_input){0, set->times + i, set->masks + i, NULL};
+        data.each = from_input(each, i);
         query = query_for(&data);
         query.winding_accuracy = accuracy;
         const bool is_inside = fabsf(windings[i]) > 0.5f;
         CHECK(!signbit(points[i].distance) == !is_inside);
         if (i % 7) continue;
-        const viewpoint view = {{set->masks[i], TBVH_CULL_NONE, NULL}, set->times[i], NULL};
+        const viewpoint view = viewpoint_of(EVERYTHING, each, i);
         nearest = points[i];
         nearest.distance = fabsf(nearest.distance);
         oracle_check_point_from(set->geom, &set->spheres[i], view,
