@@ -1,7 +1,5 @@
 /* Winding numbers and signed distances, against the sum of all the triangles' solid angles. */
-#ifndef _GNU_SOURCE
-#define _GNU_SOURCE
-#endif
+#define _GNU_SOURCE 1
 #include "tests/kit/backends.h"
 #include "tests/kit/check.h"
 #include "tests/kit/counted_heap.h"
@@ -95,7 +93,7 @@ static double expect_windings(const backend *b, const point_set *set, float accu
         squares += error * error;
         answered++;
     }
-    CHECK(answered > POINTS / 2.0);
+    CHECK(2 * answered > (double)POINTS);
     return sqrt(squares / answered);
 }
 
