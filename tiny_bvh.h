@@ -235,7 +235,7 @@ TBVH_API tbvh_status tbvh_refit(tbvh_bvh *bvh, const tbvh_mesh *mesh);
 
 /* Several meshes in one tree. A hit's `prim` counts on through them in order, and tbvh_locate gives the mesh and the
  * triangle in it. Those that move must have the same number of key frames. A primitive that is not finite in one key
- * frame is left out at all times. Closest points and overlaps may find a moving triangle while it has no area. */
+ * frame is left out at all times. Closest points, overlaps and sweeps may find a moving triangle without area. */
 TBVH_API tbvh_status tbvh_build_meshes(const tbvh_mesh *meshes, size_t count, const tbvh_options *options,
                                        tbvh_bvh **out);
 /* The list must be as long as the tree's, with as many triangles in each mesh. If anything moves, the numbers of
@@ -661,8 +661,7 @@ typedef struct tbvh_sweep {
  * starts in overlap, they describe the deepest one. So a sweep with a zero `dir` tells how to get free. */
 typedef struct tbvh_contact {
     float t, position[3], normal[3];
-    float
-        depth; /* how far along the normal the body must move from its start to be clear of the triangle; 0 if t > 0 */
+    float depth; /* how far the body must move from its start along the normal to be clear; 0 if t > 0 */
     float u, v;
     uint32_t prim, instance;
 } tbvh_contact;
@@ -673,8 +672,9 @@ typedef struct tbvh_contact {
  * along. It passes what it would only graze by a few roundings of its coordinates, so it slides over inner edges. The
  * radius counts as at least eight such roundings, so that origin + t dir, in floats, is never beyond a triangle.
  *
- * The filter gets the ray of the origin, and the contact's t. Curves and custom shapes that the mask sees are refused.
- * A number that is not finite, or a negative radius or tmax, gives TBVH_ERROR_VALUE. Either way that sweep gets a miss,
+ * The filter gets the ray of the origin, and the contact's t. A moving triangle counts even while it has no area.
+ * Curves and custom shapes are refused; in a scene, that is if the mask sees an outermost instance that holds any. A
+ * number that is not finite, or a negative radius or tmax, gives TBVH_ERROR_VALUE. Either way that sweep gets a miss,
  * and the rest of a batch is still answered. */
 TBVH_API tbvh_status tbvh_first_contact(const tbvh_bvh *bvh, const tbvh_sweep *sweep, tbvh_contact *contact,
                                         const tbvh_query *query);
@@ -15400,6 +15400,7 @@ TBVH_API tbvh_status tbvh_export_winding(const tbvh_bvh *bvh, void *bytes, size_
 
 typedef struct tbvhi_body {
     double origin[3], axis[3], radius;
+    double length; /* of the axis */
     double dir[3]; /* of length 1, or 0 */
     double size;   /* no point of it is farther from 0 at its start */
     double grain;  /* the most that rounding to floats moves the body at its start */
@@ -15555,8 +15556,7 @@ TBVHI_INLINE void tbvhi_foot_of_gap(const tbvhi_obstacle *obstacle, const tbvhi_
 /* ---- Whether one triangle stops a swept body, and where ----
  *
  * The distance from the core to a triangle is convex in the travel. So Newton's method comes to any given distance from
- * above, and never steps past it (van den Bergen 2004). Three such distances matter. Their tolerances are in
- * grains, which are roundings of the body's position.
+ * above, and never steps past it (van den Bergen 2004). Three such distances matter.
  *
  *     the radius    ---------   where the body touches, and is stopped if it would go on to sink in
  *     a graze less  - - - - -   how deep it may pass, since the body and a flat floor are both rounded
@@ -15692,46 +15692,80 @@ static bool tbvhi_is_stopped(const tbvhi_body *body, const tbvhi_obstacle *obsta
     return true;
 }
 
-/* ---- The search for a sweep's first contact, among the triangles that a walk offers ----
- *
- * A body that starts sunk in a floor would be stopped by each of the floor's triangles that it has yet to reach. So a
- * triangle that it starts in can be a support: those that lie behind its tangent plane count as the same surface, and
- * stop the body only if it would sink deeper into them. */
+/* ---- Which triangles belong to the surface that a swept body is sunk in ---- */
 
 /* A triangle that the body touches. It is none if `prim` is TBVH_NONE. */
 typedef struct tbvhi_touch {
     tbvhi_gap gap;
     double foot[3], depth;
     uint32_t prim, instance;
+    bool is_overlap;
 } tbvhi_touch;
+
+/* A surface may stray from a support's plane at this slope, since a small triangle's normal is rough. */
+#define TBVHI_SUPPORT_SLOPE (1.0 / 64)
+
+/* The least cosine of the angle between a support's plane and a triangle that lies along it. */
+#define TBVHI_LEAST_ALIGNMENT 0.9
+
+/* A triangle is part of a support's surface if its corners are near the support's plane. One that the body starts in
+ * may also fall away behind that plane. A wall gets no slope, or its top would be near the plane from far enough away.
+ * The rules are strictest for a support that the core pierces, since the core may then pass through the surface. */
+static bool tbvhi_shares_surface(const tbvhi_body *body, const tbvhi_obstacle *obstacle, bool is_overlap,
+                                 const tbvhi_touch *support) {
+    const double graze = TBVHI_GRAZE * body->grain + obstacle->bump;
+    const double squared_sides =
+        tbvhi_dot(obstacle->edges[0], obstacle->edges[0]) + tbvhi_dot(obstacle->edges[1], obstacle->edges[1]);
+    /* A sliver's normal means little, so the angle is weighed by the triangle's width. */
+    const double skew =
+        obstacle->area * (TBVHI_LEAST_ALIGNMENT - fabs(tbvhi_dot(obstacle->normal, support->gap.normal)));
+    const bool is_pierced = support->gap.distance <= 0;
+    const bool is_akin = skew <= 0 || skew * skew <= graze * graze * squared_sides || (is_overlap && !is_pierced);
+    const double slope = is_akin && !is_pierced ? TBVHI_SUPPORT_SLOPE : 0;
+    for (unsigned i = 0; i < 3; i++) {
+        double apart[3];
+        tbvhi_subtract(obstacle->corners[i], support->foot, apart);
+        const double height = tbvhi_dot(apart, support->gap.normal);
+        const double excess = (is_akin && is_overlap ? height : fabs(height)) - graze;
+        if (excess > 0 && excess * excess > slope * slope * tbvhi_dot(apart, apart)) return false;
+    }
+    return true;
+}
+
+/* A core that pierces a support may leave by way of any triangle of its surface, if it comes out on the same side. */
+TBVHI_INLINE bool tbvhi_is_pulling_out(const tbvhi_obstacle *obstacle, const tbvhi_touch *support) {
+    return support->gap.distance <= 0 && tbvhi_is_leaving(&support->gap) &&
+           obstacle->climb * tbvhi_dot(obstacle->normal, support->gap.normal) >= 0;
+}
+
+/* ---- The search for a sweep's first contact, among the triangles that a walk offers ----
+ *
+ * sweep.h explains the terms and the goals. A body that starts sunk in a floor would be stopped by each of the floor's
+ * triangles that it has yet to reach. So the triangles of a support's surface stop it only if it would sink deeper. */
 
 #define TBVHI_MOST_SUPPORTS 4u
 
-/* A surface may rise from a support's plane at this slope, since a small triangle's normal is rough. */
-#define TBVHI_SUPPORT_SLOPE (1.0 / 64)
-
-/* What a walk looks for. The first walk changes its goal to the second if it meets an overlap that is deeper than
- * rounding makes them. */
 typedef enum {
     TBVHI_SEEK_CONTACT,
     TBVHI_SEEK_DEEPEST,
     TBVHI_SEEK_CONTACT_WHILE_SUNK,
-    TBVHI_SEEK_SUPPORT /* the deepest overlap that has the stopper behind it, and is behind no support itself */
+    TBVHI_SEEK_SUPPORT
 } tbvhi_sweep_goal;
 
 typedef struct tbvhi_sweep_search {
     tbvhi_body body;
     double speed; /* the length of the caller's `dir` */
-    double limit; /* the travel beyond which nothing can win; below 0, the negative of the depth to beat */
     tbvhi_rules rules;
     tbvhi_sweep_goal goal;
-    tbvhi_touch first;   /* the contact so far */
-    tbvhi_touch deepest; /* of the overlaps at the start */
-    tbvhi_touch guarded; /* see tbvhi_note_guard */
-    /* The triangle of the best touch so far, and the one on offer. They swap between two places, to spare a copy. */
-    tbvhi_obstacle *stopper, *offered, obstacles[2];
+    double most_travel, least_depth; /* of a touch that can still win; one of them is 0 */
+    double from, to;                 /* the leg of the travel that is being walked */
+    tbvhi_touch first;               /* the contact so far */
+    tbvhi_touch deepest;             /* of the overlaps */
+    tbvhi_touch guarded;             /* of the guards that the core starts in, the one that it leaves last */
+    double past_guard;               /* the travel at which it does */
+    tbvhi_obstacle obstacle;         /* of the deepest overlap, and then of the contact of a sunk body */
     unsigned support_count;
-    tbvhi_touch supports[TBVHI_MOST_SUPPORTS]; /* the deepest overlap, and then any others */
+    tbvhi_touch supports[TBVHI_MOST_SUPPORTS];
 } tbvhi_sweep_search;
 
 /* Rounds down, so that the body does not move beyond its contact. */
@@ -15742,22 +15776,13 @@ TBVHI_INLINE float tbvhi_t_of(const tbvhi_sweep_search *search, double travel) {
     return tbvhi_float(tbvhi_bits(rounded) - (rounded > t * (1 + TBVHI_GAP_NOISE)));
 }
 
-static bool tbvhi_is_behind(const tbvhi_body *body, const tbvhi_obstacle *obstacle, const tbvhi_touch *support) {
-    const double slope = support->gap.distance > 0 ? TBVHI_SUPPORT_SLOPE : 0;
-    for (unsigned i = 0; i < 3; i++) {
-        double apart[3];
-        tbvhi_subtract(obstacle->corners[i], support->foot, apart);
-        const double height = tbvhi_dot(apart, support->gap.normal) - TBVHI_GRAZE * body->grain - obstacle->bump;
-        if (height > 0 && height * height > slope * slope * tbvhi_dot(apart, apart)) return false;
-    }
-    return true;
-}
-
-/* Of the supports that the triangle lies behind, the deepest. NULL if there is none. */
-TBVHI_INLINE const tbvhi_touch *tbvhi_support_of(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle) {
+/* Of the supports whose surface the triangle is part of, the deepest. NULL if there is none. */
+TBVHI_INLINE const tbvhi_touch *tbvhi_support_of(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle,
+                                                 const tbvhi_touch *touch) {
     const tbvhi_touch *deepest = NULL;
     for (const tbvhi_touch *support = search->supports; support < search->supports + search->support_count; support++)
-        if ((!deepest || support->depth > deepest->depth) && tbvhi_is_behind(&search->body, obstacle, support))
+        if ((!deepest || support->depth > deepest->depth) &&
+            tbvhi_shares_surface(&search->body, obstacle, touch->is_overlap, support))
             deepest = support;
     return deepest;
 }
@@ -15770,99 +15795,112 @@ TBVHI_INLINE bool tbvhi_touch_beats(const tbvhi_touch *touch, const tbvhi_touch 
     return tbvhi_tie_rank(touch->instance, touch->prim) < tbvhi_tie_rank(best->instance, best->prim);
 }
 
-/* Puts a touch of the triangle on offer in place of `best`, if it wins and the filter agrees. */
-static bool tbvhi_take_touch(const tbvhi_sweep_search *search, const tbvhi_touch *touch, tbvhi_touch *best) {
+/* Puts the touch in place of `best`, if the filter agrees. */
+static bool tbvhi_take_touch(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, const tbvhi_touch *touch,
+                             tbvhi_touch *best) {
     const tbvhi_gap *gap = &touch->gap;
-    if (!tbvhi_touch_beats(touch, best)) return false;
     if (search->rules.query) {
         const tbvh_hit shown = {tbvhi_t_of(search, gap->travel), (float)gap->u, (float)gap->v, touch->prim,
                                 touch->instance};
         if (!tbvhi_passes_filter(&search->rules, &shown)) return false;
     }
     *best = *touch;
-    tbvhi_foot_of_gap(search->offered, gap, best->foot);
+    tbvhi_foot_of_gap(obstacle, gap, best->foot);
     return true;
 }
 
 /* Rounding must not hide a tie, or the order of the visits would show. */
 TBVHI_INLINE void tbvhi_narrow_search(tbvhi_sweep_search *search, const tbvhi_gap *best) {
-    const double depth = tbvhi_maxd(search->body.radius - tbvhi_maxd(best->distance, 0), 0);
-    search->limit = tbvhi_mind(search->limit, best->travel > 0 ? best->travel * (1 + TBVHI_GAP_NOISE) : -depth);
-}
-
-TBVHI_INLINE void tbvhi_swap_obstacles(tbvhi_sweep_search *search) {
-    tbvhi_obstacle *offered = search->offered;
-    search->offered = search->stopper;
-    search->stopper = offered;
+    search->most_travel = tbvhi_mind(search->most_travel, best->travel * (1 + TBVHI_GAP_NOISE));
+    if (best->travel > 0) return;
+    const double radius = tbvhi_maxd(search->body.radius, TBVHI_LEAST_RADIUS * search->body.grain);
+    search->least_depth = tbvhi_maxd(search->least_depth, radius - tbvhi_maxd(best->distance, 0));
 }
 
 /* A core that starts within the guard must get clear of it or stay put, or rounding could carry it through by many
- * short steps. The travel that it needs is kept as a negative one, so that the longest wins. */
-static void tbvhi_note_guard(tbvhi_sweep_search *search, tbvhi_touch *touch) {
-    const double within = TBVHI_GUARD * tbvhi_grain(&search->body, search->offered, 0) - touch->gap.distance;
+ * short steps. */
+static void tbvhi_note_guard(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, const tbvhi_touch *touch) {
+    const double within = TBVHI_GUARD * tbvhi_grain(&search->body, obstacle, 0) - touch->gap.distance;
     if (within <= 0 || touch->gap.distance <= 0) return;
-    touch->gap.travel = within / (touch->gap.approach + TBVHI_GUARD * TBVHI_GRAIN_GROWTH);
-    (void)tbvhi_take_touch(search, touch, &search->guarded);
+    const double past = within / -(touch->gap.approach + TBVHI_GUARD * TBVHI_GRAIN_GROWTH);
+    const bool wins =
+        past == search->past_guard ? tbvhi_touch_beats(touch, &search->guarded) : past > search->past_guard;
+    if (wins && tbvhi_take_touch(search, obstacle, touch, &search->guarded)) search->past_guard = past;
 }
 
-static void tbvhi_note_contact(tbvhi_sweep_search *search, tbvhi_touch *touch) {
-    const tbvhi_touch *support = tbvhi_support_of(search, search->offered);
-    /* A core that pierces a surface may leave it by way of any of its triangles. */
-    if (search->speed == 0 || (support && support->gap.distance <= 0 && tbvhi_is_leaving(&support->gap))) return;
+/* Returns whether the triangle is now the contact's. */
+static bool tbvhi_note_contact(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch) {
+    const tbvhi_touch *support = tbvhi_support_of(search, obstacle, touch);
+    if (search->speed == 0 || (support && tbvhi_is_pulling_out(obstacle, support))) return false;
     if (tbvhi_is_leaving(&touch->gap)) {
-        tbvhi_note_guard(search, touch);
-        return;
+        tbvhi_note_guard(search, obstacle, touch);
+        return false;
     }
-    const double allowed = support ? support->gap.distance : tbvhi_radius_at_start(&search->body, search->offered);
-    if (!tbvhi_is_stopped(&search->body, search->offered, allowed, tbvhi_maxd(search->limit, 0), &touch->gap)) return;
+    const double allowed = support ? support->gap.distance : tbvhi_radius_at_start(&search->body, obstacle);
+    if (!tbvhi_is_stopped(&search->body, obstacle, allowed, search->most_travel, &touch->gap)) return false;
     if (touch->gap.travel > 0) touch->depth = 0;
-    if (!tbvhi_take_touch(search, touch, &search->first)) return;
+    if (!tbvhi_touch_beats(touch, &search->first) || !tbvhi_take_touch(search, obstacle, touch, &search->first))
+        return false;
     tbvhi_narrow_search(search, &touch->gap);
-    tbvhi_swap_obstacles(search);
+    return true;
 }
 
-static void tbvhi_note_depth(tbvhi_sweep_search *search, const tbvhi_touch *touch) {
-    if (!tbvhi_take_touch(search, touch, &search->deepest) || touch->depth < search->body.grain) return;
+static void tbvhi_note_depth(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, const tbvhi_touch *touch) {
+    if (!tbvhi_touch_beats(touch, &search->deepest) || !tbvhi_take_touch(search, obstacle, touch, &search->deepest))
+        return;
+    if (touch->depth < search->body.grain) return;
     search->goal = TBVHI_SEEK_DEEPEST;
+    search->obstacle = *obstacle;
     tbvhi_narrow_search(search, &touch->gap);
-    tbvhi_swap_obstacles(search);
 }
 
-static void tbvhi_note_support(tbvhi_sweep_search *search, tbvhi_touch *touch) {
-    tbvhi_foot_of_gap(search->offered, &touch->gap, touch->foot);
-    if (tbvhi_is_behind(&search->body, search->stopper, touch) && !tbvhi_support_of(search, search->offered) &&
-        tbvhi_take_touch(search, touch, &search->deepest))
+/* The best candidate is kept in the first free place among the supports. */
+static void tbvhi_note_support(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch) {
+    tbvhi_touch *best = &search->supports[search->support_count];
+    tbvhi_foot_of_gap(obstacle, &touch->gap, touch->foot);
+    if (tbvhi_touch_beats(touch, best) &&
+        tbvhi_shares_surface(&search->body, &search->obstacle, search->first.is_overlap, touch) &&
+        !tbvhi_support_of(search, obstacle, touch) && tbvhi_take_touch(search, obstacle, touch, best))
         tbvhi_narrow_search(search, &touch->gap);
 }
 
-/* `shift` is as for tbvhi_set_obstacle. */
-TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, double vertices[3][3], double shift, uint32_t prim) {
+TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, uint32_t prim) {
     tbvhi_touch touch;
-    tbvhi_set_obstacle(search->offered, &search->body, vertices, shift);
-    if (!tbvhi_find_touch(&search->body, search->offered, tbvhi_maxd(search->limit, 0), &touch.gap)) return;
-    const double depth = tbvhi_radius_at_start(&search->body, search->offered) - touch.gap.distance;
-    touch.depth = touch.gap.travel == 0 && depth > 0 ? depth : 0;
+    if (!tbvhi_find_touch(&search->body, obstacle, search->most_travel, &touch.gap)) return;
+    const double depth = tbvhi_radius_at_start(&search->body, obstacle) - touch.gap.distance;
+    touch.is_overlap = touch.gap.travel == 0 && depth > 0;
+    touch.depth = touch.is_overlap ? depth : 0;
     touch.prim = prim;
     touch.instance = search->rules.instance;
-    if (touch.depth > 0 && search->goal == TBVHI_SEEK_SUPPORT) tbvhi_note_support(search, &touch);
-    if (touch.depth > 0 && search->support_count == 0) tbvhi_note_depth(search, &touch);
-    if (search->goal == TBVHI_SEEK_CONTACT || search->goal == TBVHI_SEEK_CONTACT_WHILE_SUNK)
-        tbvhi_note_contact(search, &touch);
+    if (touch.is_overlap && search->support_count == 0) tbvhi_note_depth(search, obstacle, &touch);
+    if (search->goal == TBVHI_SEEK_SUPPORT) {
+        if (touch.is_overlap) tbvhi_note_support(search, obstacle, &touch);
+    } else if (search->goal != TBVHI_SEEK_DEEPEST) {
+        if (tbvhi_note_contact(search, obstacle, &touch) && search->support_count) search->obstacle = *obstacle;
+    }
 }
 
 /* ---- A sweep as one tree sees it, for the tests in floats that rule boxes and triangles out ----
  *
- * Those tests make up for all their rounding by one margin on the radius, and the radius with that margin is their unit
- * of length. So no length in them is above a million, at any scale. */
+ * Those tests measure from an anchor, which is the float nearest to the body's middle in the tree's own space. So their
+ * rounding follows the length of the leg and the size of what they test, wherever the body is. They make up for it by a
+ * margin on the radius, and the radius with that margin is their unit of length, which suits any scale. A triangle that
+ * is too vast for the margin skips them. */
 
-/* The margin, as a share of the coordinates and the travel. It also covers the least radius. */
+/* The margin, as a share of the distances from the anchor. */
 #define TBVHI_SWEEP_MARGIN (2.0 * TBVHI_PAD)
 
 /* It has this share of the radius besides, for the processor's estimates of roots, which have twelve bits. */
 #define TBVHI_ROOT_MARGIN 0.001
 
-/* A smaller tree gets the margin of one of this size, which keeps the view's factors within the range of floats. */
-#define TBVHI_SMALLEST_TREE 1e-24
+/* The margin covers triangles that reach this many radii from the anchor, and twice as far as the body gets. */
+#define TBVHI_COVERED_RADII 1024.0
+
+/* Boxes are tested in fewer steps without the anchor, so each axis is padded by this share of its coordinate. */
+#define TBVHI_BOX_PAD (6.0f * TBVHI_ROUNDING)
+
+/* Any length counts as at least this, which keeps the view's factors within the range of floats. */
+#define TBVHI_SMALLEST_LENGTH 1e-24
 
 /* Far less than the margin squared. It keeps a divisor from being 0. */
 #define TBVHI_SWEEP_TINY 1e-18f
@@ -15874,22 +15912,15 @@ typedef struct tbvhi_sweep_view {
      * at plane * scale - back. */
     float scale[4], front[4], back[4], step[4], per_step[4];
     uint32_t near_row[3];
-    /* For triangles, these take a vertex to where the body's middle starts at 0 and moves along z. */
-    float columns[4][4], half_axis[4];
-    /* While the body is sunk, the triangles that it is leaving do not matter. Nor do those behind a support that it is
-     * leaving, whose corners all have dot products with `inward` above `surface`. */
-    bool is_sunk, is_capsule;
-    float inward[4], surface, margin;
+    /* For triangles, the columns take a step from the anchor to where the body's middle starts at 0 and moves along z.
+     */
+    float anchor[4], columns[4][4], half_axis[4];
+    float covered; /* a triangle is vast if a corner is farther than this from the anchor along any axis */
+    bool may_be_vast, is_capsule;
+    bool is_sunk; /* so that the triangles that it is leaving do not matter */
+    float margin;
     double per_radius;
 } tbvhi_sweep_view;
-
-/* No point of the box is farther from 0 than this. */
-TBVHI_INLINE double tbvhi_reach_of_box(const tbvh_box *box) {
-    double reach = 0;
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) reach += tbvhi_maxf(fabsf(box->lo[axis]), fabsf(box->hi[axis]));
-    return box->lo[0] > box->hi[0] ? 0 : reach;
-}
 
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_of(const double vector[3]) {
     return tbvhi_f4_set((float)vector[0], (float)vector[1], (float)vector[2], 0.0f);
@@ -15918,9 +15949,9 @@ static tbvhi_f4 tbvhi_shrink_inverse(const tbvhi_instance_slot *instance, tbvhi_
     return tbvhi_f4_scale(tbvhi_f4_of(scales), shrink);
 }
 
-/* The body in floats. Its middle is measured from the instance's translation. */
+/* The body in floats. Its middle is measured from the anchor. */
 typedef struct tbvhi_rough_body {
-    tbvhi_f4 middle, half_axis, dir;
+    tbvhi_f4 anchor, middle, half_axis, dir;
 } tbvhi_rough_body;
 
 TBVHI_INLINE void tbvhi_view_boxes(tbvhi_sweep_view *view, tbvhi_rough_body body, const tbvhi_instance_slot *instance) {
@@ -15935,9 +15966,11 @@ TBVHI_INLINE void tbvhi_view_boxes(tbvhi_sweep_view *view, tbvhi_rough_body body
     const tbvhi_f4 step = tbvhi_f4_add(tbvhi_f4_abs(body.dir), tbvhi_f4_splat(TBVHI_ROUNDING));
     const tbvhi_f4 per_step = tbvhi_f4_div(one, step), unit = tbvhi_f4_scale(per_step, (float)view->per_radius);
     const tbvhi_f4 signed_unit = tbvhi_f4_if_less(body.dir, zero, tbvhi_f4_sub(zero, unit), unit);
-    const tbvhi_f4 center = tbvhi_f4_mul(body.middle, signed_unit);
-    const tbvhi_f4 extent = tbvhi_f4_mad(tbvhi_f4_abs(body.half_axis), unit, per_step);
-    tbvhi_f4_store(view->scale, tbvhi_f4_mul(signed_unit, scales));
+    const tbvhi_f4 scale = tbvhi_f4_mul(signed_unit, scales);
+    const tbvhi_f4 center = tbvhi_f4_mad(body.anchor, scale, tbvhi_f4_mul(body.middle, signed_unit));
+    const tbvhi_f4 extent = tbvhi_f4_mad(tbvhi_f4_abs(center), tbvhi_f4_splat(TBVHI_BOX_PAD),
+                                         tbvhi_f4_mad(tbvhi_f4_abs(body.half_axis), unit, per_step));
+    tbvhi_f4_store(view->scale, scale);
     tbvhi_f4_store(view->front, tbvhi_f4_add(center, extent));
     tbvhi_f4_store(view->back, tbvhi_f4_sub(center, extent));
     tbvhi_f4_store(view->step, step);
@@ -15961,9 +15994,11 @@ TBVHI_INLINE void tbvhi_frame_along(tbvhi_f4 dir, tbvhi_f4 frame[3]) {
     }
 }
 
-TBVHI_INLINE void tbvhi_view_triangles(tbvhi_sweep_view *view, tbvhi_rough_body body, const float *transform,
-                                       const tbvhi_f4 frame[3]) {
+TBVHI_INLINE void tbvhi_view_triangles(tbvhi_sweep_view *view, tbvhi_rough_body body, const float *transform) {
     const float unit = (float)view->per_radius;
+    tbvhi_f4 frame[3];
+    tbvhi_frame_along(body.dir, frame);
+    tbvhi_f4_store(view->anchor, body.anchor);
     TBVHI_UNROLL
     for (unsigned i = 0; i < 3; i++) {
         const tbvhi_f4 column =
@@ -15975,39 +16010,67 @@ TBVHI_INLINE void tbvhi_view_triangles(tbvhi_sweep_view *view, tbvhi_rough_body 
     tbvhi_f4_store(view->half_axis, tbvhi_f4_turn(frame, tbvhi_f4_scale(body.half_axis, unit)));
 }
 
+/* Gives the anchor for a point of the world, and leaves in `point` the step from there. Returns the most by which the
+ * instance lengthens a step along each axis at once. */
+static double tbvhi_anchor_in_instance(const tbvhi_instance_slot *instance, double point[3], float anchor[3]) {
+    double stretch = 0;
+    for (size_t axis = 0; axis < 3; axis++) point[axis] -= instance->transform[4 * axis + 3];
+    for (size_t axis = 0; axis < 3; axis++) {
+        const float *row = instance->inverse[axis];
+        anchor[axis] = tbvhi_rounded(tbvhi_saturate(row[0] * point[0] + row[1] * point[1] + row[2] * point[2]));
+    }
+    for (size_t axis = 0; axis < 3; axis++)
+        for (size_t i = 0; i < 3; i++) {
+            point[axis] -= (double)instance->transform[4 * axis + i] * anchor[i];
+            stretch += fabsf(instance->transform[4 * axis + i]);
+        }
+    return stretch;
+}
+
+TBVHI_INLINE float tbvhi_largest_of_three(tbvhi_f4 vector) {
+    return tbvhi_f4_lane(tbvhi_f4_largest(tbvhi_f4_abs(vector)), 0);
+}
+
 /* `instance` may be NULL. */
 TBVHI_INLINE void tbvhi_set_view(tbvhi_sweep_view *view, const tbvhi_sweep_search *search, const tbvh_box *bounds,
                                  const tbvhi_instance_slot *instance) {
     const tbvhi_body *body = &search->body;
-    double middle[3], stretch = instance ? 0 : 1, size = body->size + tbvhi_maxd(search->limit, 0);
+    double middle[3], stretch = 3;
+    float anchor[3];
     tbvhi_add_scaled(body->origin, body->axis, 0.5, middle);
-    for (size_t axis = 0; axis < 3 && instance; axis++) {
-        const float *row = instance->transform + 4 * axis;
-        stretch += tbvhi_maxf(tbvhi_maxf(fabsf(row[0]), fabsf(row[1])), fabsf(row[2]));
-        size += fabsf(row[3]);
-        middle[axis] -= row[3];
+    tbvhi_add_scaled(middle, body->dir, search->from, middle);
+    if (instance) {
+        stretch = tbvhi_anchor_in_instance(instance, middle, anchor);
+    } else {
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++) {
+            anchor[axis] = tbvhi_rounded(tbvhi_saturate(middle[axis]));
+            middle[axis] -= anchor[axis];
+        }
     }
-    size += stretch * (tbvhi_reach_of_box(bounds) + TBVHI_SMALLEST_TREE) + TBVHI_SMALLEST_TREE;
-    const double margin = TBVHI_SWEEP_MARGIN * size + TBVHI_ROOT_MARGIN * body->radius;
-    view->per_radius = 1 / (body->radius + margin);
+    const tbvhi_rough_body rough = {tbvhi_f4_load3(anchor), tbvhi_f4_of(middle),
+                                    tbvhi_f4_scale(tbvhi_f4_of(body->axis), 0.5f), tbvhi_f4_of(body->dir)};
+
+    const double end = tbvhi_mind(search->to, search->most_travel), grain = body->grain + TBVHI_GRAIN_GROWTH * end;
+    const double radius = tbvhi_maxd(body->radius, TBVHI_LEAST_RADIUS * grain) + TBVHI_NEAR_ENOUGH * grain;
+    const double slack = fabs(middle[0]) + fabs(middle[1]) + fabs(middle[2]) +
+                         stretch * (TBVHI_ROUNDING * tbvhi_largest_of_three(rough.anchor) + TBVHI_SMALLEST_LENGTH);
+    const double reach = tbvhi_maxd(end - search->from, 0) + body->length + radius + slack + TBVHI_SMALLEST_LENGTH;
+    const double covered = TBVHI_COVERED_RADII * radius + 2 * reach;
+    const double tree =
+        stretch * tbvhi_largest_of_three(tbvhi_f4_max(tbvhi_f4_sub(rough.anchor, tbvhi_f4_load3(bounds->lo)),
+                                                      tbvhi_f4_sub(tbvhi_f4_load3(bounds->hi), rough.anchor)));
+    const double margin = TBVHI_SWEEP_MARGIN * (reach + tbvhi_mind(tree, covered)) + TBVHI_ROOT_MARGIN * radius;
+    view->per_radius = 1 / (radius + margin);
     view->margin = (float)(margin * view->per_radius);
+    view->may_be_vast = tree > covered;
+    if (view->may_be_vast) view->covered = tbvhi_saturate(covered / stretch);
     view->is_capsule = body->is_capsule;
-
-    const tbvhi_rough_body rough = {tbvhi_f4_of(middle), tbvhi_f4_scale(tbvhi_f4_of(body->axis), 0.5f),
-                                    tbvhi_f4_of(body->dir)};
-    tbvhi_f4 frame[3];
+    /* A core that is nearly on a triangle needs those that it is leaving too, for the guard. */
+    view->is_sunk =
+        search->goal == TBVHI_SEEK_CONTACT_WHILE_SUNK && search->deepest.gap.distance > TBVHI_GRAZE * grain + margin;
     tbvhi_view_boxes(view, rough, instance);
-    tbvhi_frame_along(rough.dir, frame);
-    tbvhi_view_triangles(view, rough, instance ? instance->transform : NULL, frame);
-
-    /* A core that is nearly on a triangle needs them all, for the guard. */
-    const tbvhi_gap *support = &search->supports[0].gap;
-    view->is_sunk = search->goal == TBVHI_SEEK_CONTACT_WHILE_SUNK && support->distance > margin;
-    if (!view->is_sunk) return;
-    const double height =
-        tbvhi_dot(body->axis, support->normal) / 2 - tbvhi_dot(search->supports[0].foot, support->normal);
-    tbvhi_f4_store(view->inward, tbvhi_f4_turn(frame, tbvhi_f4_scale(tbvhi_f4_of(support->normal), -1.0f)));
-    view->surface = support->approach > 0 ? FLT_MAX : (float)(height * view->per_radius) + view->margin;
+    tbvhi_view_triangles(view, rough, instance ? instance->transform : NULL);
 }
 
 /* ---- Lower bounds on how far a swept body travels before it touches boxes and triangles, on four lanes ----
@@ -16065,6 +16128,27 @@ typedef struct tbvhi_four_obstacles {
     tbvhi_f4 travel, gap; /* that the body can make without a touch, and what parts them if that is 0 */
 } tbvhi_four_obstacles;
 
+/* One coordinate of one corner of four triangles, measured from the anchor. */
+TBVHI_INLINE tbvhi_f4 tbvhi_row_in_view(const tbvhi_sweep_view *view, const float *row, unsigned axis) {
+    return tbvhi_f4_sub(tbvhi_f4_load(row), tbvhi_f4_splat(view->anchor[axis]));
+}
+
+/* Takes away the bounds of the vast triangles, and returns a bit for each. */
+TBVHI_NOINLINE unsigned tbvhi_vast_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf, float *bounds) {
+    unsigned vast = 0;
+    for (unsigned first = 0; first < leaf.count; first += 4) {
+        tbvhi_f4 farthest = tbvhi_f4_splat(0.0f);
+        for (unsigned axis = 0; axis < 3; axis++)
+            for (unsigned i = 0; i < 3; i++)
+                farthest = tbvhi_f4_max(
+                    farthest, tbvhi_f4_abs(tbvhi_row_in_view(view, tbvhi_triangle_row(leaf, axis, i) + first, axis)));
+        vast |= tbvhi_f4_less(tbvhi_f4_splat(view->covered), farthest) << first;
+    }
+    vast &= (1u << leaf.count) - 1;
+    for (unsigned lanes = vast; lanes; lanes &= lanes - 1) bounds[tbvhi_lowest_bit(lanes)] = -1.0f;
+    return vast;
+}
+
 TBVHI_INLINE void tbvhi_load_obstacles(const tbvhi_sweep_view *view, tbvhi_triangles leaf, unsigned first,
                                        tbvhi_four_obstacles *four) {
     TBVHI_UNROLL
@@ -16074,8 +16158,9 @@ TBVHI_INLINE void tbvhi_load_obstacles(const tbvhi_sweep_view *view, tbvhi_trian
             four->corners[i][axis] = tbvhi_f4_splat(view->columns[3][axis]);
             TBVHI_UNROLL
             for (unsigned k = 0; k < 3; k++)
-                four->corners[i][axis] = tbvhi_f4_mad(tbvhi_f4_load(tbvhi_triangle_row(leaf, k, i) + first),
-                                                      tbvhi_f4_splat(view->columns[k][axis]), four->corners[i][axis]);
+                four->corners[i][axis] =
+                    tbvhi_f4_mad(tbvhi_row_in_view(view, tbvhi_triangle_row(leaf, k, i) + first, k),
+                                 tbvhi_f4_splat(view->columns[k][axis]), four->corners[i][axis]);
         }
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++)
@@ -16215,7 +16300,7 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_children(const tbvhi_sweep_vie
 /* ---- A sweep's bounds for eight triangles, with AVX2 and FMA ----
  *
  * sweep_cull.h explains what the two files share. This one also meets a sphere with edges in closed form, and drops the
- * triangles that cannot stop a sunk body. */
+ * triangles that a sunk body is leaving. */
 
 #ifdef TBVHI_AVX
 
@@ -16239,9 +16324,9 @@ TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_load_obstacles(const tbvhi_sweep_view *v
             eight->corners[i][axis] = _mm256_set1_ps(view->columns[3][axis]);
             TBVHI_UNROLL
             for (unsigned k = 0; k < 3; k++)
-                eight->corners[i][axis] =
-                    _mm256_fmadd_ps(_mm256_loadu_ps(tbvhi_triangle_row(leaf, k, i)),
-                                    _mm256_set1_ps(view->columns[k][axis]), eight->corners[i][axis]);
+                eight->corners[i][axis] = _mm256_fmadd_ps(
+                    _mm256_sub_ps(_mm256_loadu_ps(tbvhi_triangle_row(leaf, k, i)), _mm256_set1_ps(view->anchor[k])),
+                    _mm256_set1_ps(view->columns[k][axis]), eight->corners[i][axis]);
         }
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++)
@@ -16353,12 +16438,6 @@ TBVHI_AVX2 TBVHI_NOINLINE unsigned tbvhi_avx2_step_to_triangles(const tbvhi_swee
     tbvhi_eight_obstacles eight;
     __m256 toward[3];
     tbvhi_avx2_load_obstacles(view, leaf, &eight);
-    if (view->is_sunk) {
-        TBVHI_UNROLL
-        for (unsigned axis = 0; axis < 3; axis++) toward[axis] = _mm256_set1_ps(view->inward[axis]);
-        lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(view->surface), tbvhi_avx2_least_along(&eight, toward));
-        if (!lanes) return 0;
-    }
     tbvhi_avx2_toward_face(&eight, toward);
     (void)tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward);
     for (unsigned steps = 1;; steps++) {
@@ -16401,14 +16480,17 @@ typedef struct tbvhi_sweep_walk {
     const tbvh_bvh *bvh;
     const tbvhi_instance_slot *instance; /* that the tree is seen through, as the world sees it, or NULL */
     tbvhi_moment moment;
-    float limit; /* the search's, in the view's units */
+    float limit; /* the greatest bound that can still win */
     bool is_plain;
     uint32_t *top;
     tbvhi_stack stack;
 } tbvhi_sweep_walk;
 
+/* A bound is a travel from the leg's start, or else a negative depth (sweep_cull.h). */
 TBVHI_INLINE float tbvhi_limit_in_view(const tbvhi_sweep_walk *walk) {
-    return (float)(walk->search->limit * walk->view.per_radius);
+    const tbvhi_sweep_search *search = walk->search;
+    const double travel = tbvhi_mind(search->to, search->most_travel) - search->from;
+    return (float)((travel - search->least_depth) * walk->view.per_radius);
 }
 
 TBVHI_INLINE void tbvhi_follow_limit(tbvhi_sweep_walk *walk) {
@@ -16432,9 +16514,12 @@ TBVHI_NOINLINE void tbvhi_offer_triangles(tbvhi_sweep_walk *walk, tbvhi_triangle
         const uint32_t lane = tbvhi_key_index(key, TBVHI_LEAF_COUNT_BITS), prim = tbvhi_triangle_prim(leaf, lane);
         waiting &= ~(1u << lane);
         double vertices[3][3];
-        if (tbvhi_world_triangle(leaf, lane, transform, vertices) &&
-            tbvhi_is_seen(&walk->search->rules, walk->bvh, prim))
-            tbvhi_offer_obstacle(walk->search, vertices, shift, prim);
+        if (!tbvhi_world_triangle(leaf, lane, transform, vertices) ||
+            !tbvhi_is_seen(&walk->search->rules, walk->bvh, prim))
+            continue;
+        tbvhi_obstacle obstacle;
+        tbvhi_set_obstacle(&obstacle, &walk->search->body, vertices, shift);
+        tbvhi_offer_obstacle(walk->search, &obstacle, prim);
     }
     tbvhi_follow_limit(walk);
 }
@@ -16470,7 +16555,8 @@ TBVHI_NOINLINE void tbvhi_sweep_through_instance(tbvhi_sweep_walk *walk, uint32_
         float bounds[TBVHI_MAX_LEAF];                                                                                  \
         const tbvhi_triangles leaf = walk->is_plain ? tbvhi_cpu_triangles(walk->bvh->block.slots, link)                \
                                                     : tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer);    \
-        const unsigned within = test_triangles(&walk->view, leaf, walk->limit, bounds);                                \
+        unsigned within = test_triangles(&walk->view, leaf, walk->limit, bounds);                                      \
+        if (walk->view.may_be_vast) within |= tbvhi_vast_triangles(&walk->view, leaf, bounds);                         \
         if (within) tbvhi_offer_triangles(walk, leaf, within, bounds);                                                 \
         return tbvhi_pop(&walk->top);                                                                                  \
     }                                                                                                                  \
@@ -16508,66 +16594,110 @@ static void tbvhi_sweep_tree(tbvhi_sweep_search *search, const tbvh_bvh *bvh, co
 /* ---- The first contact of a swept sphere or capsule: the order of the walks, and the public calls ----
  *
  * A walk rules most triangles out in floats (sweep_view.h, sweep_cull.h), and offers the rest to the search, which
- * judges each in doubles (sweep_gap.h, sweep_contact.h). One walk is enough unless the body starts in overlap. */
+ * judges each in doubles (sweep_gap.h, sweep_contact.h).
+ *
+ *     core      the point or the segment that the radius is measured from
+ *     travel    how far the body has moved
+ *     gap       the shortest step from a triangle to the core; its foot is the end on the triangle
+ *     touch     where a gap first closes to the radius: an overlap if it starts closer, a contact if it stops the body
+ *     grain     the most that rounding to floats moves the body
+ *     bump      the same for a triangle
+ *     noise     the most that the doubles round
+ *     graze     how far the body may dip into a triangle and pass, which is a few grains and a bump
+ *     guard     how near the core may come to a triangle in any case, which is over a grain
+ *     sunk      in an overlap that is deeper than a grain
+ *     support   an overlap of a sunk body that stands for a whole surface, such as a floor
+ *
+ * One walk is enough unless the body is sunk. Each walk has a goal:
+ *
+ *     goal                looks for                                        then
+ *     CONTACT             the first contact                                done, or DEEPEST at once if the body is sunk
+ *     DEEPEST             the deepest overlap                              done if that stops it, or else it is a
+ * support CONTACT_WHILE_SUNK  the first contact, given the supports            done, or SUPPORT if it may be an inner
+ * edge SUPPORT             an overlap whose surface that contact is part of done if none, or else CONTACT_WHILE_SUNK */
 
-/* A body that does not move into the stopper's plane may have met an inner edge, if it starts sunk in that plane. It
+/* A leg is this many times as long as the way to its start. The first has these shares of the radius and the size. */
+#define TBVHI_LEG_GROWTH 64.0
+#define TBVHI_LEG_IN_RADII 4096.0
+#define TBVHI_LEG_IN_SIZES 0.0625
+
+/* The margin of the tests in floats grows with the length of a walk. So a long way is walked in legs, lest a far wall
+ * blur what is near. */
+static void tbvhi_seek(tbvhi_sweep_search *search, const tbvh_bvh *bvh, tbvhi_sweep_goal goal, double most_travel) {
+    const double first_leg =
+        TBVHI_LEG_IN_RADII * search->body.radius + TBVHI_LEG_IN_SIZES * search->body.size + TBVHI_SMALLEST_LENGTH;
+    search->goal = goal;
+    search->most_travel = most_travel;
+    search->to = 0;
+    do {
+        search->from = search->to;
+        search->to += TBVHI_LEG_GROWTH * search->from + first_leg;
+        tbvhi_sweep_tree(search, bvh, NULL);
+    } while (search->to < search->most_travel);
+}
+
+TBVHI_INLINE void tbvhi_forget_contact(tbvhi_sweep_search *search) {
+    search->first.prim = search->guarded.prim = TBVH_NONE;
+    search->least_depth = search->past_guard = 0;
+}
+
+/* A body that does not move into its contact's plane may have met an inner edge, if it starts sunk in that plane. It
  * cannot be much deeper in a surface than in its deepest overlap. */
 static bool tbvhi_may_be_snagged(const tbvhi_sweep_search *search) {
     tbvhi_gap plane;
     plane.travel = 0;
-    (void)tbvhi_gap_to_plane(search->stopper, &plane);
-    const double radius = tbvhi_radius_at_start(&search->body, search->stopper);
+    (void)tbvhi_gap_to_plane(&search->obstacle, &plane);
+    const double radius = tbvhi_radius_at_start(&search->body, &search->obstacle);
     return plane.approach < TBVHI_SUPPORT_SLOPE && plane.distance < radius &&
-           plane.distance > search->supports[0].gap.distance - TBVHI_SUPPORT_SLOPE * radius;
+           plane.distance > search->deepest.gap.distance - TBVHI_SUPPORT_SLOPE * radius;
 }
 
 /* Looks for a further support that explains the contact away, as a wall does that the body is sunk in besides a floor.
- * It is left in `deepest`. */
+ */
 static bool tbvhi_find_support(tbvhi_sweep_search *search, const tbvh_bvh *bvh) {
-    const tbvhi_touch *first = &search->first, *found = &search->deepest;
     if (search->support_count == TBVHI_MOST_SUPPORTS || !tbvhi_may_be_snagged(search)) return false;
-    search->deepest.prim = TBVH_NONE;
-    search->goal = TBVHI_SEEK_SUPPORT;
-    search->limit = tbvhi_mind(search->limit, 0);
-    tbvhi_sweep_tree(search, bvh, NULL);
-    return found->prim != TBVH_NONE && (found->prim != first->prim || found->instance != first->instance);
+    tbvhi_touch *found = &search->supports[search->support_count];
+    found->prim = TBVH_NONE;
+    tbvhi_seek(search, bvh, TBVHI_SEEK_SUPPORT, 0);
+    return found->prim != TBVH_NONE && (found->prim != search->first.prim || found->instance != search->first.instance);
 }
 
-/* Goes on from the deepest overlap. Unless that stops the body, it is the first support. */
+/* Goes on from the deepest overlap. */
 TBVHI_NOINLINE void tbvhi_sweep_while_sunk(tbvhi_sweep_search *search, const tbvh_bvh *bvh, double length) {
     tbvhi_touch deepest = search->deepest;
-    search->first.prim = search->guarded.prim = TBVH_NONE;
-    tbvhi_swap_obstacles(search);
-    tbvhi_note_contact(search, &deepest);
-    if (search->first.prim != TBVH_NONE || search->speed == 0) return;
+    tbvhi_forget_contact(search);
+    if (tbvhi_note_contact(search, &search->obstacle, &deepest) || search->speed == 0) return;
+    search->supports[0] = search->deepest;
     const tbvhi_touch *support = NULL;
     do {
-        search->supports[search->support_count++] = search->deepest;
-        search->first.prim = search->guarded.prim = TBVH_NONE;
-        search->goal = TBVHI_SEEK_CONTACT_WHILE_SUNK;
-        search->limit = length;
-        tbvhi_sweep_tree(search, bvh, NULL);
-        if (search->first.prim == TBVH_NONE) break;
-        support = tbvhi_support_of(search, search->stopper);
+        search->support_count++;
+        tbvhi_forget_contact(search);
+        tbvhi_seek(search, bvh, TBVHI_SEEK_CONTACT_WHILE_SUNK, length);
+        if (search->first.prim == TBVH_NONE) return;
+        support = tbvhi_support_of(search, &search->obstacle, &search->first);
     } while (!support && tbvhi_find_support(search, bvh));
     /* If the body sinks into a support's surface, the support has the better normal. */
     if (support && support->gap.approach >= TBVHI_LEAST_APPROACH) search->first = *support;
-    search->deepest = search->supports[0];
 }
 
 TBVHI_INLINE void tbvhi_search_sweep(tbvhi_sweep_search *search, const tbvh_bvh *bvh, double length) {
-    search->first.prim = search->deepest.prim = search->guarded.prim = TBVH_NONE;
-    search->stopper = &search->obstacles[0];
-    search->offered = &search->obstacles[1];
+    search->deepest.prim = TBVH_NONE;
     search->support_count = 0;
-    search->goal = TBVHI_SEEK_CONTACT;
-    search->limit = length;
-    tbvhi_sweep_tree(search, bvh, NULL);
+    tbvhi_forget_contact(search);
+    tbvhi_seek(search, bvh, TBVHI_SEEK_CONTACT, length);
     if (search->goal == TBVHI_SEEK_DEEPEST) tbvhi_sweep_while_sunk(search, bvh, length);
     if (TBVHI_RARELY(search->guarded.prim != TBVH_NONE)) {
         const double travel = search->first.prim == TBVH_NONE ? length : search->first.gap.travel;
-        if (travel > 0 && travel < -search->guarded.gap.travel) search->first = search->guarded;
+        if (travel > 0 && travel < search->past_guard) search->first = search->guarded;
     }
+}
+
+/* No point of the box is farther from 0 than this. */
+TBVHI_INLINE double tbvhi_reach_of_box(const tbvh_box *box) {
+    double reach = 0;
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) reach += tbvhi_maxf(fabsf(box->lo[axis]), fabsf(box->hi[axis]));
+    return box->lo[0] > box->hi[0] ? 0 : reach;
 }
 
 TBVHI_INLINE bool tbvhi_sweep_is_usable(const tbvh_sweep *sweep) {
@@ -16592,9 +16722,9 @@ static double tbvhi_start_sweep(tbvhi_sweep_search *search, const tbvh_bvh *bvh,
     search->speed = sqrt(tbvhi_dot(body->dir, body->dir));
     if (search->speed > 0) tbvhi_scale(body->dir, 1 / search->speed, body->dir);
     body->radius = sweep->radius;
-    const double height = sqrt(tbvhi_dot(body->axis, body->axis));
-    body->is_capsule = height > 0;
-    body->size = sqrt(tbvhi_dot(body->origin, body->origin)) + height + body->radius;
+    body->length = sqrt(tbvhi_dot(body->axis, body->axis));
+    body->is_capsule = body->length > 0;
+    body->size = sqrt(tbvhi_dot(body->origin, body->origin)) + body->length + body->radius;
     body->grain = TBVHI_ROUNDING * body->size;
     const double tmax = tbvhi_is_finite(sweep->tmax) ? sweep->tmax : FLT_MAX;
     const double past_the_tree = 2 * (body->size + tbvhi_reach_of_box(&bvh->block.header->bounds));

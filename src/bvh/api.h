@@ -204,7 +204,7 @@ TBVH_API tbvh_status tbvh_refit(tbvh_bvh *bvh, const tbvh_mesh *mesh);
 
 /* Several meshes in one tree. A hit's `prim` counts on through them in order, and tbvh_locate gives the mesh and the
  * triangle in it. Those that move must have the same number of key frames. A primitive that is not finite in one key
- * frame is left out at all times. Closest points and overlaps may find a moving triangle while it has no area. */
+ * frame is left out at all times. Closest points, overlaps and sweeps may find a moving triangle without area. */
 TBVH_API tbvh_status tbvh_build_meshes(const tbvh_mesh *meshes, size_t count, const tbvh_options *options,
                                        tbvh_bvh **out);
 /* The list must be as long as the tree's, with as many triangles in each mesh. If anything moves, the numbers of

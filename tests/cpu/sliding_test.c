@@ -56,18 +56,28 @@ static void move_by(tbvh_sweep *body, float t) {
     for (int i = 0; i < 3; i++) body->origin[i] += t * body->dir[i];
 }
 
-static void turn_along(tbvh_sweep *body, const tbvh_contact *contact) {
-    const float *n = contact->normal, into = body->dir[0] * n[0] + body->dir[1] * n[1] + body->dir[2] * n[2];
+static float dot_of(const float a[3], const float b[3]) { return a[0] * b[0] + a[1] * b[1] + a[2] * b[2]; }
+
+static void turn_along(tbvh_sweep *body, const tbvh_contact *contact, const float last[3]) {
+    const float *n = contact->normal, into = dot_of(body->dir, n);
     for (int i = 0; i < 3; i++) body->dir[i] = (1 - contact->t) * (body->dir[i] - into * n[i]);
+    float crease[3];
+    for (int i = 0; i < 3; i++) crease[i] = n[(i + 1) % 3] * last[(i + 2) % 3] - n[(i + 2) % 3] * last[(i + 1) % 3];
+    if (dot_of(n, last) >= 0 || dot_of(crease, crease) == 0) return;
+    const float share = dot_of(body->dir, crease) / dot_of(crease, crease);
+    for (int i = 0; i < 3; i++) body->dir[i] = share * crease[i];
 }
 
+/* The controller of docs/sweeps.md. */
 static void slide(const level *l, tbvh_sweep *body, vec move) {
+    float last[3] = {0, 0, 0};
     store(body->dir, move);
     for (int i = 0; i < 4; i++) {
         const tbvh_contact contact = contact_of(l, body);
         move_by(body, contact.t);
         if (contact.prim == TBVH_NONE) return;
-        turn_along(body, &contact);
+        turn_along(body, &contact, last);
+        store(last, load(contact.normal));
     }
 }
 
@@ -197,6 +207,27 @@ static void a_sunk_body_leaves_corners_freely(void) {
     }
 }
 
+/* The core touches, pierces or just misses a small leaf. A wall, near or far, has its top just below the leaf. */
+static void a_leaf_does_not_hide_a_wall(void) {
+    for (rng seed = 0; seed < 60 * number_from_environment("TIMES", 1); seed++) {
+        level l;
+        rng r = seed + 1;
+        const double radius = 0.5, distance = log_uniform(&r, 0.6, 15), half = log_uniform(&r, 1, 100);
+        const double top = -uniform(&r, 0.01, 0.1), heights[] = {-0.4, 0, 0.01};
+        const size_t kind = random_below(&r, COUNT(heights));
+        mesh m = mesh_square(0.05, 0);
+        mesh_add(&m, xyz(distance, -half, top), xyz(distance, half, top), xyz(distance, 0, -0.8));
+        level_build(&l, m, seed);
+        const tbvh_sweep body =
+            sweep_of(apply(&l.to_world, xyz(0.01, 0, heights[kind])), turned(&l, xyz(0, 0, kind ? 0 : 2)),
+                     radius * l.scale, turned(&l, xyz(1, 0, 0.005)), 20);
+        const tbvh_contact contact = contact_of(&l, &body);
+        CHECKF(contact.prim != TBVH_NONE && contact.t < distance - radius / 2, "t = %g", contact.t);
+        if (seed % 5 == 0 && seed % 4 == 0) CHECK(contact.prim == 2 && contact.t > distance - radius - 0.02);
+        level_free(&l);
+    }
+}
+
 /* A walk that leans on the floor must get as far as it means to, and keep its height. */
 static void walks_under_gravity_lose_no_ground(void) {
     for (rng seed = 0; seed < 20 * number_from_environment("TIMES", 1); seed++) {
@@ -218,6 +249,30 @@ static void walks_under_gravity_lose_no_ground(void) {
             const double lost = length(sub(add(before, stride), load(body.origin)));
             CHECKF(lost <= 12 * l.grain, "step %d loses %g grains", step, lost / l.grain);
         }
+        level_free(&l);
+    }
+}
+
+/* The wall leans over the floor by anything from a hair to 70 degrees, and the body is pushed into both. */
+static void walks_follow_a_sharp_crease(void) {
+    for (rng seed = 0; seed < 40 * number_from_environment("TIMES", 1); seed++) {
+        level l;
+        rng r = seed;
+        const double lean = log_uniform(&r, 1e-5, 1.2);
+        const vec rise = xyz(-sin(lean), 0, cos(lean));
+        mesh m = mesh_square(8, 0);
+        mesh_absorb(&m, mesh_under(mesh_square(8, 0), affine_of(rise, xyz(0, 1, 0), xyz(1, 0, 0), xyz(3, 0, 0))));
+        level_build(&l, m, seed);
+        tbvh_sweep body = sweep_of(apply(&l.to_world, xyz(-2, -5, 1)), xyz(0, 0, 0), 0.5 * l.scale, xyz(0, 0, 0), 1);
+        for (int step = 0; step < 100; step++) {
+            store(body.dir, xyz(0, 0, 0));
+            const tbvh_contact overlap = contact_of(&l, &body);
+            slide(&l, &body, mul(load(overlap.normal), overlap.depth));
+            slide(&l, &body, turned(&l, xyz(0.1, 0.1, -0.1)));
+        }
+        const vec end = apply(&l.to_world, xyz(3 - 0.5 * (1 + sin(lean)) / cos(lean), 5, 0.5));
+        CHECKF(length(sub(load(body.origin), end)) <= 200 * l.grain, "lean %g: %g short", lean,
+               length(sub(load(body.origin), end)) / l.scale);
         level_free(&l);
     }
 }
@@ -309,7 +364,9 @@ int main(void) {
     RUN(slides_pass_inner_edges_and_meet_walls);
     RUN(slides_pass_seams_between_instances);
     RUN(a_sunk_body_leaves_corners_freely);
+    RUN(a_leaf_does_not_hide_a_wall);
     RUN(walks_under_gravity_lose_no_ground);
+    RUN(walks_follow_a_sharp_crease);
     RUN(nothing_escapes_from_a_closed_mesh);
     RUN(a_slow_body_does_not_creep_through);
     RUN(a_vast_floor_costs_no_precision);

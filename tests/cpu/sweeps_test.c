@@ -7,12 +7,14 @@
 #include "tests/kit/meshes.h"
 #include "tests/kit/oracle.h"
 #include "tests/kit/oracle_sweeps.h"
+#include "tests/kit/parts.h"
 #include "tests/kit/placement.h"
 #include "tests/kit/trapping.h"
 #include "tests/kit/tree_set.h"
 #include "tests/kit/vectors.h"
 #include "tiny_bvh.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
@@ -107,6 +109,44 @@ static void sweeps_at_any_scale_and_place(void) {
     }
 }
 
+/* Small triangles share their leaves with vast ones, and lie far from 0 or are brought back from there by an instance.
+ */
+static void sweeps_among_vast_and_distant_triangles(void) {
+    const viewpoint in_full = viewpoint_of(EVERYTHING, ALL_ALIKE, 0);
+    for (rng seed = 0; seed < 12 * number_from_environment("TIMES", 1); seed++) {
+        rng r = seed;
+        check_context("seed %u", (unsigned)seed);
+        const vec place = on_axis((unsigned)random_below(&r, 3), seed % 3 ? 8192 : 0), up = unit(xyz(-2, -1, 4));
+        const affine slope =
+            affine_of(xyz(1, 0, 0.5), xyz(0, 1, 0.25), xyz(0, 0, 1), xyz(0, 0, 0)); /* which is exact */
+        mesh m = mesh_soup(30, seed);
+        mesh_absorb(&m, mesh_under(mesh_square(ldexp(1, 16 + (int)random_below(&r, 7)), 0), slope));
+        mesh_absorb(&m, mesh_under(mesh_stack(1), moved(1e6, 0, 0)));
+        m = mesh_under(m, moved(place.x, place.y, place.z));
+        const vec shift = mul(place, seed % 4 == 1 ? -1 : 0);
+        geometry *g = seed % 2 ? geometry_instanced() : geometry_of(m);
+        if (seed % 2) geometry_add_instance(g, geometry_add_mesh(g, m), moved(shift.x, shift.y, shift.z), 0);
+        for (backend b = backends(g, ON_THE_CPU); backend_next(&b);)
+            for (int i = 0; i < 25; i++) {
+                const vec target = add(add(place, shift), random_point(&r, 4)), way = random_direction(&r);
+                const double distance = log_uniform(&r, 0.1, 1e4), radius = i % 5 ? log_uniform(&r, 1e-3, 1) : 0;
+                const tbvh_sweep sweep = sweep_of(along(target, way, -distance), random_point(&r, i % 3 ? 0 : 1),
+                                                  radius, mul(way, distance + 8), 2);
+                tbvh_contact contact;
+                CHECK(tbvh_first_contact(b.trees.root, &sweep, &contact, NULL) == TBVH_OK);
+                oracle_check_contact(g, &sweep, in_full, &contact);
+
+                /* The oracle allows a vast triangle much rounding, but this one has none. */
+                const vec start = sub(load(sweep.origin), add(place, shift));
+                const vec side = mul(up, copysign(1, dot(start, up)));
+                const double room = dot(start, side) + fmin(dot(load(sweep.axis), side), 0) - sweep.radius;
+                const double grain = FLT_EPSILON * (length(load(sweep.origin)) + distance + 16);
+                CHECK(room < 0 || -contact.t * dot(load(sweep.dir), side) <= room + grain);
+            }
+        geometry_free(g);
+    }
+}
+
 /* Rounding is worst for a small body that closes in on a long edge at a shallow angle. */
 static void sweeps_nearly_along_edges(void) {
     const viewpoint in_full = viewpoint_of(EVERYTHING, ALL_ALIKE, 0);
@@ -175,6 +215,22 @@ static void each_rule_has_its_answer(void) {
             CHECK(length(sub(load(c.normal), load(cases[i].normal))) <= ROUNDING);
             CHECK(fabsf(c.u - cases[i].u) <= ROUNDING && fabsf(c.v - cases[i].v) <= ROUNDING);
         }
+    geometry_free(g);
+}
+
+/* The triangle shrinks to a segment of the x axis, and opens again. */
+static void a_moving_triangle_stops_bodies_while_it_has_no_area(void) {
+    part p = part_of_mesh(mesh_stack(1), 0);
+    part_add_key_frame(&p, stretched(xyz(1, -1, 1), xyz(0, 0, 0)), 0);
+    geometry *g = geometry_of_part(p);
+    const tbvh_sweep sweep = {{0.5f, 0, 4}, 1, {0, 0, -1}, 9, {0}};
+    tbvh_query query = query_on_threads(0);
+    query.time = 0.5f;
+    for (backend b = backends(g, EACH_LAYOUT); backend_next(&b);) {
+        tbvh_contact c;
+        CHECK(tbvh_first_contact(b.trees.root, &sweep, &c, &query) == TBVH_OK);
+        CHECK(c.prim == 0 && fabsf(c.t - 2) <= ROUNDING && c.normal[2] == 1);
+    }
     geometry_free(g);
 }
 
@@ -255,8 +311,10 @@ int main(void) {
     RUN(sweeps_in_each_sample);
     RUN(sweeps_on_split_slivers);
     RUN(sweeps_at_any_scale_and_place);
+    RUN(sweeps_among_vast_and_distant_triangles);
     RUN(sweeps_nearly_along_edges);
     RUN(each_rule_has_its_answer);
+    RUN(a_moving_triangle_stops_bodies_while_it_has_no_area);
     RUN(batches_match_single_sweeps);
     RUN(bad_input_and_other_kinds_are_refused);
     return check_summary();

@@ -116,7 +116,8 @@ void oracle_check_contact(const geometry *g, const tbvh_sweep *sweep, viewpoint 
     const clearance least = clearance_until(g, sweep, v, fmin(contact->t, ENDLESS));
     CHECKF(least.distance >= fmin(sweep->radius, first.distance) - least.margin - first.margin,
            "sinks to %.9g from %.9g, with radius %.9g", least.distance, first.distance, sweep->radius);
-    const double hair = least.margin / 1000;
+    const double size = length(load(sweep->origin)) + fmin(contact->t, ENDLESS) * length(load(sweep->dir));
+    const double hair = fmin(least.margin, 2 * ROUNDING * size) / 1000;
     CHECKF(least.distance >= hair || first.distance < hair, "the core passes through a triangle");
     if (contact->prim != TBVH_NONE) {
         check_touch(g, sweep, v, contact);

@@ -15,8 +15,7 @@ typedef struct tbvh_sweep {
  * starts in overlap, they describe the deepest one. So a sweep with a zero `dir` tells how to get free. */
 typedef struct tbvh_contact {
     float t, position[3], normal[3];
-    float
-        depth; /* how far along the normal the body must move from its start to be clear of the triangle; 0 if t > 0 */
+    float depth; /* how far the body must move from its start along the normal to be clear; 0 if t > 0 */
     float u, v;
     uint32_t prim, instance;
 } tbvh_contact;
@@ -27,8 +26,9 @@ typedef struct tbvh_contact {
  * along. It passes what it would only graze by a few roundings of its coordinates, so it slides over inner edges. The
  * radius counts as at least eight such roundings, so that origin + t dir, in floats, is never beyond a triangle.
  *
- * The filter gets the ray of the origin, and the contact's t. Curves and custom shapes that the mask sees are refused.
- * A number that is not finite, or a negative radius or tmax, gives TBVH_ERROR_VALUE. Either way that sweep gets a miss,
+ * The filter gets the ray of the origin, and the contact's t. A moving triangle counts even while it has no area.
+ * Curves and custom shapes are refused; in a scene, that is if the mask sees an outermost instance that holds any. A
+ * number that is not finite, or a negative radius or tmax, gives TBVH_ERROR_VALUE. Either way that sweep gets a miss,
  * and the rest of a batch is still answered. */
 TBVH_API tbvh_status tbvh_first_contact(const tbvh_bvh *bvh, const tbvh_sweep *sweep, tbvh_contact *contact,
                                         const tbvh_query *query);

@@ -1,7 +1,7 @@
 /* ---- A sweep's bounds for eight triangles, with AVX2 and FMA ----
  *
  * sweep_cull.h explains what the two files share. This one also meets a sphere with edges in closed form, and drops the
- * triangles that cannot stop a sunk body. */
+ * triangles that a sunk body is leaving. */
 #ifndef TBVHI_GEOMETRY_SWEEP_AVX2_LEAVES_H
 #define TBVHI_GEOMETRY_SWEEP_AVX2_LEAVES_H
 
@@ -34,9 +34,9 @@ TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_load_obstacles(const tbvhi_sweep_view *v
             eight->corners[i][axis] = _mm256_set1_ps(view->columns[3][axis]);
             TBVHI_UNROLL
             for (unsigned k = 0; k < 3; k++)
-                eight->corners[i][axis] =
-                    _mm256_fmadd_ps(_mm256_loadu_ps(tbvhi_triangle_row(leaf, k, i)),
-                                    _mm256_set1_ps(view->columns[k][axis]), eight->corners[i][axis]);
+                eight->corners[i][axis] = _mm256_fmadd_ps(
+                    _mm256_sub_ps(_mm256_loadu_ps(tbvhi_triangle_row(leaf, k, i)), _mm256_set1_ps(view->anchor[k])),
+                    _mm256_set1_ps(view->columns[k][axis]), eight->corners[i][axis]);
         }
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++)
@@ -148,12 +148,6 @@ TBVHI_AVX2 TBVHI_NOINLINE unsigned tbvhi_avx2_step_to_triangles(const tbvhi_swee
     tbvhi_eight_obstacles eight;
     __m256 toward[3];
     tbvhi_avx2_load_obstacles(view, leaf, &eight);
-    if (view->is_sunk) {
-        TBVHI_UNROLL
-        for (unsigned axis = 0; axis < 3; axis++) toward[axis] = _mm256_set1_ps(view->inward[axis]);
-        lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(view->surface), tbvhi_avx2_least_along(&eight, toward));
-        if (!lanes) return 0;
-    }
     tbvhi_avx2_toward_face(&eight, toward);
     (void)tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward);
     for (unsigned steps = 1;; steps++) {

@@ -1,8 +1,7 @@
 /* ---- Whether one triangle stops a swept body, and where ----
  *
  * The distance from the core to a triangle is convex in the travel. So Newton's method comes to any given distance from
- * above, and never steps past it (van den Bergen 2004). Three such distances matter. Their tolerances are in
- * grains, which are roundings of the body's position.
+ * above, and never steps past it (van den Bergen 2004). Three such distances matter.
  *
  *     the radius    ---------   where the body touches, and is stopped if it would go on to sink in
  *     a graze less  - - - - -   how deep it may pass, since the body and a flat floor are both rounded

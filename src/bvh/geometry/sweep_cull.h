@@ -62,6 +62,27 @@ typedef struct tbvhi_four_obstacles {
     tbvhi_f4 travel, gap; /* that the body can make without a touch, and what parts them if that is 0 */
 } tbvhi_four_obstacles;
 
+/* One coordinate of one corner of four triangles, measured from the anchor. */
+TBVHI_INLINE tbvhi_f4 tbvhi_row_in_view(const tbvhi_sweep_view *view, const float *row, unsigned axis) {
+    return tbvhi_f4_sub(tbvhi_f4_load(row), tbvhi_f4_splat(view->anchor[axis]));
+}
+
+/* Takes away the bounds of the vast triangles, and returns a bit for each. */
+TBVHI_NOINLINE unsigned tbvhi_vast_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf, float *bounds) {
+    unsigned vast = 0;
+    for (unsigned first = 0; first < leaf.count; first += 4) {
+        tbvhi_f4 farthest = tbvhi_f4_splat(0.0f);
+        for (unsigned axis = 0; axis < 3; axis++)
+            for (unsigned i = 0; i < 3; i++)
+                farthest = tbvhi_f4_max(
+                    farthest, tbvhi_f4_abs(tbvhi_row_in_view(view, tbvhi_triangle_row(leaf, axis, i) + first, axis)));
+        vast |= tbvhi_f4_less(tbvhi_f4_splat(view->covered), farthest) << first;
+    }
+    vast &= (1u << leaf.count) - 1;
+    for (unsigned lanes = vast; lanes; lanes &= lanes - 1) bounds[tbvhi_lowest_bit(lanes)] = -1.0f;
+    return vast;
+}
+
 TBVHI_INLINE void tbvhi_load_obstacles(const tbvhi_sweep_view *view, tbvhi_triangles leaf, unsigned first,
                                        tbvhi_four_obstacles *four) {
     TBVHI_UNROLL
@@ -71,8 +92,9 @@ TBVHI_INLINE void tbvhi_load_obstacles(const tbvhi_sweep_view *view, tbvhi_trian
             four->corners[i][axis] = tbvhi_f4_splat(view->columns[3][axis]);
             TBVHI_UNROLL
             for (unsigned k = 0; k < 3; k++)
-                four->corners[i][axis] = tbvhi_f4_mad(tbvhi_f4_load(tbvhi_triangle_row(leaf, k, i) + first),
-                                                      tbvhi_f4_splat(view->columns[k][axis]), four->corners[i][axis]);
+                four->corners[i][axis] =
+                    tbvhi_f4_mad(tbvhi_row_in_view(view, tbvhi_triangle_row(leaf, k, i) + first, k),
+                                 tbvhi_f4_splat(view->columns[k][axis]), four->corners[i][axis]);
         }
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++)

@@ -12,6 +12,7 @@
 
 typedef struct tbvhi_body {
     double origin[3], axis[3], radius;
+    double length; /* of the axis */
     double dir[3]; /* of length 1, or 0 */
     double size;   /* no point of it is farther from 0 at its start */
     double grain;  /* the most that rounding to floats moves the body at its start */

@@ -1,8 +1,7 @@
 /* ---- The search for a sweep's first contact, among the triangles that a walk offers ----
  *
- * A body that starts sunk in a floor would be stopped by each of the floor's triangles that it has yet to reach. So a
- * triangle that it starts in can be a support: those that lie behind its tangent plane count as the same surface, and
- * stop the body only if it would sink deeper into them. */
+ * sweep.h explains the terms and the goals. A body that starts sunk in a floor would be stopped by each of the floor's
+ * triangles that it has yet to reach. So the triangles of a support's surface stop it only if it would sink deeper. */
 #ifndef TBVHI_GEOMETRY_SWEEP_SEARCH_H
 #define TBVHI_GEOMETRY_SWEEP_SEARCH_H
 
@@ -14,41 +13,31 @@
 #include "../trace/rules.h"
 #include "sweep_gap.h"
 #include "sweep_contact.h"
-
-/* A triangle that the body touches. It is none if `prim` is TBVH_NONE. */
-typedef struct tbvhi_touch {
-    tbvhi_gap gap;
-    double foot[3], depth;
-    uint32_t prim, instance;
-} tbvhi_touch;
+#include "sweep_support.h"
 
 #define TBVHI_MOST_SUPPORTS 4u
 
-/* A surface may rise from a support's plane at this slope, since a small triangle's normal is rough. */
-#define TBVHI_SUPPORT_SLOPE (1.0 / 64)
-
-/* What a walk looks for. The first walk changes its goal to the second if it meets an overlap that is deeper than
- * rounding makes them. */
 typedef enum {
     TBVHI_SEEK_CONTACT,
     TBVHI_SEEK_DEEPEST,
     TBVHI_SEEK_CONTACT_WHILE_SUNK,
-    TBVHI_SEEK_SUPPORT /* the deepest overlap that has the stopper behind it, and is behind no support itself */
+    TBVHI_SEEK_SUPPORT
 } tbvhi_sweep_goal;
 
 typedef struct tbvhi_sweep_search {
     tbvhi_body body;
     double speed; /* the length of the caller's `dir` */
-    double limit; /* the travel beyond which nothing can win; below 0, the negative of the depth to beat */
     tbvhi_rules rules;
     tbvhi_sweep_goal goal;
-    tbvhi_touch first;   /* the contact so far */
-    tbvhi_touch deepest; /* of the overlaps at the start */
-    tbvhi_touch guarded; /* see tbvhi_note_guard */
-    /* The triangle of the best touch so far, and the one on offer. They swap between two places, to spare a copy. */
-    tbvhi_obstacle *stopper, *offered, obstacles[2];
+    double most_travel, least_depth; /* of a touch that can still win; one of them is 0 */
+    double from, to;                 /* the leg of the travel that is being walked */
+    tbvhi_touch first;               /* the contact so far */
+    tbvhi_touch deepest;             /* of the overlaps */
+    tbvhi_touch guarded;             /* of the guards that the core starts in, the one that it leaves last */
+    double past_guard;               /* the travel at which it does */
+    tbvhi_obstacle obstacle;         /* of the deepest overlap, and then of the contact of a sunk body */
     unsigned support_count;
-    tbvhi_touch supports[TBVHI_MOST_SUPPORTS]; /* the deepest overlap, and then any others */
+    tbvhi_touch supports[TBVHI_MOST_SUPPORTS];
 } tbvhi_sweep_search;
 
 /* Rounds down, so that the body does not move beyond its contact. */
@@ -59,22 +48,13 @@ TBVHI_INLINE float tbvhi_t_of(const tbvhi_sweep_search *search, double travel) {
     return tbvhi_float(tbvhi_bits(rounded) - (rounded > t * (1 + TBVHI_GAP_NOISE)));
 }
 
-static bool tbvhi_is_behind(const tbvhi_body *body, const tbvhi_obstacle *obstacle, const tbvhi_touch *support) {
-    const double slope = support->gap.distance > 0 ? TBVHI_SUPPORT_SLOPE : 0;
-    for (unsigned i = 0; i < 3; i++) {
-        double apart[3];
-        tbvhi_subtract(obstacle->corners[i], support->foot, apart);
-        const double height = tbvhi_dot(apart, support->gap.normal) - TBVHI_GRAZE * body->grain - obstacle->bump;
-        if (height > 0 && height * height > slope * slope * tbvhi_dot(apart, apart)) return false;
-    }
-    return true;
-}
-
-/* Of the supports that the triangle lies behind, the deepest. NULL if there is none. */
-TBVHI_INLINE const tbvhi_touch *tbvhi_support_of(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle) {
+/* Of the supports whose surface the triangle is part of, the deepest. NULL if there is none. */
+TBVHI_INLINE const tbvhi_touch *tbvhi_support_of(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle,
+                                                 const tbvhi_touch *touch) {
     const tbvhi_touch *deepest = NULL;
     for (const tbvhi_touch *support = search->supports; support < search->supports + search->support_count; support++)
-        if ((!deepest || support->depth > deepest->depth) && tbvhi_is_behind(&search->body, obstacle, support))
+        if ((!deepest || support->depth > deepest->depth) &&
+            tbvhi_shares_surface(&search->body, obstacle, touch->is_overlap, support))
             deepest = support;
     return deepest;
 }
@@ -87,84 +67,89 @@ TBVHI_INLINE bool tbvhi_touch_beats(const tbvhi_touch *touch, const tbvhi_touch 
     return tbvhi_tie_rank(touch->instance, touch->prim) < tbvhi_tie_rank(best->instance, best->prim);
 }
 
-/* Puts a touch of the triangle on offer in place of `best`, if it wins and the filter agrees. */
-static bool tbvhi_take_touch(const tbvhi_sweep_search *search, const tbvhi_touch *touch, tbvhi_touch *best) {
+/* Puts the touch in place of `best`, if the filter agrees. */
+static bool tbvhi_take_touch(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, const tbvhi_touch *touch,
+                             tbvhi_touch *best) {
     const tbvhi_gap *gap = &touch->gap;
-    if (!tbvhi_touch_beats(touch, best)) return false;
     if (search->rules.query) {
         const tbvh_hit shown = {tbvhi_t_of(search, gap->travel), (float)gap->u, (float)gap->v, touch->prim,
                                 touch->instance};
         if (!tbvhi_passes_filter(&search->rules, &shown)) return false;
     }
     *best = *touch;
-    tbvhi_foot_of_gap(search->offered, gap, best->foot);
+    tbvhi_foot_of_gap(obstacle, gap, best->foot);
     return true;
 }
 
 /* Rounding must not hide a tie, or the order of the visits would show. */
 TBVHI_INLINE void tbvhi_narrow_search(tbvhi_sweep_search *search, const tbvhi_gap *best) {
-    const double depth = tbvhi_maxd(search->body.radius - tbvhi_maxd(best->distance, 0), 0);
-    search->limit = tbvhi_mind(search->limit, best->travel > 0 ? best->travel * (1 + TBVHI_GAP_NOISE) : -depth);
-}
-
-TBVHI_INLINE void tbvhi_swap_obstacles(tbvhi_sweep_search *search) {
-    tbvhi_obstacle *offered = search->offered;
-    search->offered = search->stopper;
-    search->stopper = offered;
+    search->most_travel = tbvhi_mind(search->most_travel, best->travel * (1 + TBVHI_GAP_NOISE));
+    if (best->travel > 0) return;
+    const double radius = tbvhi_maxd(search->body.radius, TBVHI_LEAST_RADIUS * search->body.grain);
+    search->least_depth = tbvhi_maxd(search->least_depth, radius - tbvhi_maxd(best->distance, 0));
 }
 
 /* A core that starts within the guard must get clear of it or stay put, or rounding could carry it through by many
- * short steps. The travel that it needs is kept as a negative one, so that the longest wins. */
-static void tbvhi_note_guard(tbvhi_sweep_search *search, tbvhi_touch *touch) {
-    const double within = TBVHI_GUARD * tbvhi_grain(&search->body, search->offered, 0) - touch->gap.distance;
+ * short steps. */
+static void tbvhi_note_guard(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, const tbvhi_touch *touch) {
+    const double within = TBVHI_GUARD * tbvhi_grain(&search->body, obstacle, 0) - touch->gap.distance;
     if (within <= 0 || touch->gap.distance <= 0) return;
-    touch->gap.travel = within / (touch->gap.approach + TBVHI_GUARD * TBVHI_GRAIN_GROWTH);
-    (void)tbvhi_take_touch(search, touch, &search->guarded);
+    const double past = within / -(touch->gap.approach + TBVHI_GUARD * TBVHI_GRAIN_GROWTH);
+    const bool wins =
+        past == search->past_guard ? tbvhi_touch_beats(touch, &search->guarded) : past > search->past_guard;
+    if (wins && tbvhi_take_touch(search, obstacle, touch, &search->guarded)) search->past_guard = past;
 }
 
-static void tbvhi_note_contact(tbvhi_sweep_search *search, tbvhi_touch *touch) {
-    const tbvhi_touch *support = tbvhi_support_of(search, search->offered);
-    /* A core that pierces a surface may leave it by way of any of its triangles. */
-    if (search->speed == 0 || (support && support->gap.distance <= 0 && tbvhi_is_leaving(&support->gap))) return;
+/* Returns whether the triangle is now the contact's. */
+static bool tbvhi_note_contact(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch) {
+    const tbvhi_touch *support = tbvhi_support_of(search, obstacle, touch);
+    if (search->speed == 0 || (support && tbvhi_is_pulling_out(obstacle, support))) return false;
     if (tbvhi_is_leaving(&touch->gap)) {
-        tbvhi_note_guard(search, touch);
-        return;
+        tbvhi_note_guard(search, obstacle, touch);
+        return false;
     }
-    const double allowed = support ? support->gap.distance : tbvhi_radius_at_start(&search->body, search->offered);
-    if (!tbvhi_is_stopped(&search->body, search->offered, allowed, tbvhi_maxd(search->limit, 0), &touch->gap)) return;
+    const double allowed = support ? support->gap.distance : tbvhi_radius_at_start(&search->body, obstacle);
+    if (!tbvhi_is_stopped(&search->body, obstacle, allowed, search->most_travel, &touch->gap)) return false;
     if (touch->gap.travel > 0) touch->depth = 0;
-    if (!tbvhi_take_touch(search, touch, &search->first)) return;
+    if (!tbvhi_touch_beats(touch, &search->first) || !tbvhi_take_touch(search, obstacle, touch, &search->first))
+        return false;
     tbvhi_narrow_search(search, &touch->gap);
-    tbvhi_swap_obstacles(search);
+    return true;
 }
 
-static void tbvhi_note_depth(tbvhi_sweep_search *search, const tbvhi_touch *touch) {
-    if (!tbvhi_take_touch(search, touch, &search->deepest) || touch->depth < search->body.grain) return;
+static void tbvhi_note_depth(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, const tbvhi_touch *touch) {
+    if (!tbvhi_touch_beats(touch, &search->deepest) || !tbvhi_take_touch(search, obstacle, touch, &search->deepest))
+        return;
+    if (touch->depth < search->body.grain) return;
     search->goal = TBVHI_SEEK_DEEPEST;
+    search->obstacle = *obstacle;
     tbvhi_narrow_search(search, &touch->gap);
-    tbvhi_swap_obstacles(search);
 }
 
-static void tbvhi_note_support(tbvhi_sweep_search *search, tbvhi_touch *touch) {
-    tbvhi_foot_of_gap(search->offered, &touch->gap, touch->foot);
-    if (tbvhi_is_behind(&search->body, search->stopper, touch) && !tbvhi_support_of(search, search->offered) &&
-        tbvhi_take_touch(search, touch, &search->deepest))
+/* The best candidate is kept in the first free place among the supports. */
+static void tbvhi_note_support(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch) {
+    tbvhi_touch *best = &search->supports[search->support_count];
+    tbvhi_foot_of_gap(obstacle, &touch->gap, touch->foot);
+    if (tbvhi_touch_beats(touch, best) &&
+        tbvhi_shares_surface(&search->body, &search->obstacle, search->first.is_overlap, touch) &&
+        !tbvhi_support_of(search, obstacle, touch) && tbvhi_take_touch(search, obstacle, touch, best))
         tbvhi_narrow_search(search, &touch->gap);
 }
 
-/* `shift` is as for tbvhi_set_obstacle. */
-TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, double vertices[3][3], double shift, uint32_t prim) {
+TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, uint32_t prim) {
     tbvhi_touch touch;
-    tbvhi_set_obstacle(search->offered, &search->body, vertices, shift);
-    if (!tbvhi_find_touch(&search->body, search->offered, tbvhi_maxd(search->limit, 0), &touch.gap)) return;
-    const double depth = tbvhi_radius_at_start(&search->body, search->offered) - touch.gap.distance;
-    touch.depth = touch.gap.travel == 0 && depth > 0 ? depth : 0;
+    if (!tbvhi_find_touch(&search->body, obstacle, search->most_travel, &touch.gap)) return;
+    const double depth = tbvhi_radius_at_start(&search->body, obstacle) - touch.gap.distance;
+    touch.is_overlap = touch.gap.travel == 0 && depth > 0;
+    touch.depth = touch.is_overlap ? depth : 0;
     touch.prim = prim;
     touch.instance = search->rules.instance;
-    if (touch.depth > 0 && search->goal == TBVHI_SEEK_SUPPORT) tbvhi_note_support(search, &touch);
-    if (touch.depth > 0 && search->support_count == 0) tbvhi_note_depth(search, &touch);
-    if (search->goal == TBVHI_SEEK_CONTACT || search->goal == TBVHI_SEEK_CONTACT_WHILE_SUNK)
-        tbvhi_note_contact(search, &touch);
+    if (touch.is_overlap && search->support_count == 0) tbvhi_note_depth(search, obstacle, &touch);
+    if (search->goal == TBVHI_SEEK_SUPPORT) {
+        if (touch.is_overlap) tbvhi_note_support(search, obstacle, &touch);
+    } else if (search->goal != TBVHI_SEEK_DEEPEST) {
+        if (tbvhi_note_contact(search, obstacle, &touch) && search->support_count) search->obstacle = *obstacle;
+    }
 }
 
 #endif

@@ -1,7 +1,9 @@
 /* ---- A sweep as one tree sees it, for the tests in floats that rule boxes and triangles out ----
  *
- * Those tests make up for all their rounding by one margin on the radius, and the radius with that margin is their unit
- * of length. So no length in them is above a million, at any scale. */
+ * Those tests measure from an anchor, which is the float nearest to the body's middle in the tree's own space. So their
+ * rounding follows the length of the leg and the size of what they test, wherever the body is. They make up for it by a
+ * margin on the radius, and the radius with that margin is their unit of length, which suits any scale. A triangle that
+ * is too vast for the margin skips them. */
 #ifndef TBVHI_GEOMETRY_SWEEP_VIEW_H
 #define TBVHI_GEOMETRY_SWEEP_VIEW_H
 
@@ -13,16 +15,23 @@
 #include "../base/vector3.h"
 #include "../tree/kind_instances.h"
 #include "sweep_gap.h"
+#include "sweep_contact.h"
 #include "sweep_search.h"
 
-/* The margin, as a share of the coordinates and the travel. It also covers the least radius. */
+/* The margin, as a share of the distances from the anchor. */
 #define TBVHI_SWEEP_MARGIN (2.0 * TBVHI_PAD)
 
 /* It has this share of the radius besides, for the processor's estimates of roots, which have twelve bits. */
 #define TBVHI_ROOT_MARGIN 0.001
 
-/* A smaller tree gets the margin of one of this size, which keeps the view's factors within the range of floats. */
-#define TBVHI_SMALLEST_TREE 1e-24
+/* The margin covers triangles that reach this many radii from the anchor, and twice as far as the body gets. */
+#define TBVHI_COVERED_RADII 1024.0
+
+/* Boxes are tested in fewer steps without the anchor, so each axis is padded by this share of its coordinate. */
+#define TBVHI_BOX_PAD (6.0f * TBVHI_ROUNDING)
+
+/* Any length counts as at least this, which keeps the view's factors within the range of floats. */
+#define TBVHI_SMALLEST_LENGTH 1e-24
 
 /* Far less than the margin squared. It keeps a divisor from being 0. */
 #define TBVHI_SWEEP_TINY 1e-18f
@@ -34,22 +43,15 @@ typedef struct tbvhi_sweep_view {
      * at plane * scale - back. */
     float scale[4], front[4], back[4], step[4], per_step[4];
     uint32_t near_row[3];
-    /* For triangles, these take a vertex to where the body's middle starts at 0 and moves along z. */
-    float columns[4][4], half_axis[4];
-    /* While the body is sunk, the triangles that it is leaving do not matter. Nor do those behind a support that it is
-     * leaving, whose corners all have dot products with `inward` above `surface`. */
-    bool is_sunk, is_capsule;
-    float inward[4], surface, margin;
+    /* For triangles, the columns take a step from the anchor to where the body's middle starts at 0 and moves along z.
+     */
+    float anchor[4], columns[4][4], half_axis[4];
+    float covered; /* a triangle is vast if a corner is farther than this from the anchor along any axis */
+    bool may_be_vast, is_capsule;
+    bool is_sunk; /* so that the triangles that it is leaving do not matter */
+    float margin;
     double per_radius;
 } tbvhi_sweep_view;
-
-/* No point of the box is farther from 0 than this. */
-TBVHI_INLINE double tbvhi_reach_of_box(const tbvh_box *box) {
-    double reach = 0;
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++) reach += tbvhi_maxf(fabsf(box->lo[axis]), fabsf(box->hi[axis]));
-    return box->lo[0] > box->hi[0] ? 0 : reach;
-}
 
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_of(const double vector[3]) {
     return tbvhi_f4_set((float)vector[0], (float)vector[1], (float)vector[2], 0.0f);
@@ -78,9 +80,9 @@ static tbvhi_f4 tbvhi_shrink_inverse(const tbvhi_instance_slot *instance, tbvhi_
     return tbvhi_f4_scale(tbvhi_f4_of(scales), shrink);
 }
 
-/* The body in floats. Its middle is measured from the instance's translation. */
+/* The body in floats. Its middle is measured from the anchor. */
 typedef struct tbvhi_rough_body {
-    tbvhi_f4 middle, half_axis, dir;
+    tbvhi_f4 anchor, middle, half_axis, dir;
 } tbvhi_rough_body;
 
 TBVHI_INLINE void tbvhi_view_boxes(tbvhi_sweep_view *view, tbvhi_rough_body body, const tbvhi_instance_slot *instance) {
@@ -95,9 +97,11 @@ TBVHI_INLINE void tbvhi_view_boxes(tbvhi_sweep_view *view, tbvhi_rough_body body
     const tbvhi_f4 step = tbvhi_f4_add(tbvhi_f4_abs(body.dir), tbvhi_f4_splat(TBVHI_ROUNDING));
     const tbvhi_f4 per_step = tbvhi_f4_div(one, step), unit = tbvhi_f4_scale(per_step, (float)view->per_radius);
     const tbvhi_f4 signed_unit = tbvhi_f4_if_less(body.dir, zero, tbvhi_f4_sub(zero, unit), unit);
-    const tbvhi_f4 center = tbvhi_f4_mul(body.middle, signed_unit);
-    const tbvhi_f4 extent = tbvhi_f4_mad(tbvhi_f4_abs(body.half_axis), unit, per_step);
-    tbvhi_f4_store(view->scale, tbvhi_f4_mul(signed_unit, scales));
+    const tbvhi_f4 scale = tbvhi_f4_mul(signed_unit, scales);
+    const tbvhi_f4 center = tbvhi_f4_mad(body.anchor, scale, tbvhi_f4_mul(body.middle, signed_unit));
+    const tbvhi_f4 extent = tbvhi_f4_mad(tbvhi_f4_abs(center), tbvhi_f4_splat(TBVHI_BOX_PAD),
+                                         tbvhi_f4_mad(tbvhi_f4_abs(body.half_axis), unit, per_step));
+    tbvhi_f4_store(view->scale, scale);
     tbvhi_f4_store(view->front, tbvhi_f4_add(center, extent));
     tbvhi_f4_store(view->back, tbvhi_f4_sub(center, extent));
     tbvhi_f4_store(view->step, step);
@@ -121,9 +125,11 @@ TBVHI_INLINE void tbvhi_frame_along(tbvhi_f4 dir, tbvhi_f4 frame[3]) {
     }
 }
 
-TBVHI_INLINE void tbvhi_view_triangles(tbvhi_sweep_view *view, tbvhi_rough_body body, const float *transform,
-                                       const tbvhi_f4 frame[3]) {
+TBVHI_INLINE void tbvhi_view_triangles(tbvhi_sweep_view *view, tbvhi_rough_body body, const float *transform) {
     const float unit = (float)view->per_radius;
+    tbvhi_f4 frame[3];
+    tbvhi_frame_along(body.dir, frame);
+    tbvhi_f4_store(view->anchor, body.anchor);
     TBVHI_UNROLL
     for (unsigned i = 0; i < 3; i++) {
         const tbvhi_f4 column =
@@ -135,39 +141,67 @@ TBVHI_INLINE void tbvhi_view_triangles(tbvhi_sweep_view *view, tbvhi_rough_body 
     tbvhi_f4_store(view->half_axis, tbvhi_f4_turn(frame, tbvhi_f4_scale(body.half_axis, unit)));
 }
 
+/* Gives the anchor for a point of the world, and leaves in `point` the step from there. Returns the most by which the
+ * instance lengthens a step along each axis at once. */
+static double tbvhi_anchor_in_instance(const tbvhi_instance_slot *instance, double point[3], float anchor[3]) {
+    double stretch = 0;
+    for (size_t axis = 0; axis < 3; axis++) point[axis] -= instance->transform[4 * axis + 3];
+    for (size_t axis = 0; axis < 3; axis++) {
+        const float *row = instance->inverse[axis];
+        anchor[axis] = tbvhi_rounded(tbvhi_saturate(row[0] * point[0] + row[1] * point[1] + row[2] * point[2]));
+    }
+    for (size_t axis = 0; axis < 3; axis++)
+        for (size_t i = 0; i < 3; i++) {
+            point[axis] -= (double)instance->transform[4 * axis + i] * anchor[i];
+            stretch += fabsf(instance->transform[4 * axis + i]);
+        }
+    return stretch;
+}
+
+TBVHI_INLINE float tbvhi_largest_of_three(tbvhi_f4 vector) {
+    return tbvhi_f4_lane(tbvhi_f4_largest(tbvhi_f4_abs(vector)), 0);
+}
+
 /* `instance` may be NULL. */
 TBVHI_INLINE void tbvhi_set_view(tbvhi_sweep_view *view, const tbvhi_sweep_search *search, const tbvh_box *bounds,
                                  const tbvhi_instance_slot *instance) {
     const tbvhi_body *body = &search->body;
-    double middle[3], stretch = instance ? 0 : 1, size = body->size + tbvhi_maxd(search->limit, 0);
+    double middle[3], stretch = 3;
+    float anchor[3];
     tbvhi_add_scaled(body->origin, body->axis, 0.5, middle);
-    for (size_t axis = 0; axis < 3 && instance; axis++) {
-        const float *row = instance->transform + 4 * axis;
-        stretch += tbvhi_maxf(tbvhi_maxf(fabsf(row[0]), fabsf(row[1])), fabsf(row[2]));
-        size += fabsf(row[3]);
-        middle[axis] -= row[3];
+    tbvhi_add_scaled(middle, body->dir, search->from, middle);
+    if (instance) {
+        stretch = tbvhi_anchor_in_instance(instance, middle, anchor);
+    } else {
+        TBVHI_UNROLL
+        for (unsigned axis = 0; axis < 3; axis++) {
+            anchor[axis] = tbvhi_rounded(tbvhi_saturate(middle[axis]));
+            middle[axis] -= anchor[axis];
+        }
     }
-    size += stretch * (tbvhi_reach_of_box(bounds) + TBVHI_SMALLEST_TREE) + TBVHI_SMALLEST_TREE;
-    const double margin = TBVHI_SWEEP_MARGIN * size + TBVHI_ROOT_MARGIN * body->radius;
-    view->per_radius = 1 / (body->radius + margin);
+    const tbvhi_rough_body rough = {tbvhi_f4_load3(anchor), tbvhi_f4_of(middle),
+                                    tbvhi_f4_scale(tbvhi_f4_of(body->axis), 0.5f), tbvhi_f4_of(body->dir)};
+
+    const double end = tbvhi_mind(search->to, search->most_travel), grain = body->grain + TBVHI_GRAIN_GROWTH * end;
+    const double radius = tbvhi_maxd(body->radius, TBVHI_LEAST_RADIUS * grain) + TBVHI_NEAR_ENOUGH * grain;
+    const double slack = fabs(middle[0]) + fabs(middle[1]) + fabs(middle[2]) +
+                         stretch * (TBVHI_ROUNDING * tbvhi_largest_of_three(rough.anchor) + TBVHI_SMALLEST_LENGTH);
+    const double reach = tbvhi_maxd(end - search->from, 0) + body->length + radius + slack + TBVHI_SMALLEST_LENGTH;
+    const double covered = TBVHI_COVERED_RADII * radius + 2 * reach;
+    const double tree =
+        stretch * tbvhi_largest_of_three(tbvhi_f4_max(tbvhi_f4_sub(rough.anchor, tbvhi_f4_load3(bounds->lo)),
+                                                      tbvhi_f4_sub(tbvhi_f4_load3(bounds->hi), rough.anchor)));
+    const double margin = TBVHI_SWEEP_MARGIN * (reach + tbvhi_mind(tree, covered)) + TBVHI_ROOT_MARGIN * radius;
+    view->per_radius = 1 / (radius + margin);
     view->margin = (float)(margin * view->per_radius);
+    view->may_be_vast = tree > covered;
+    if (view->may_be_vast) view->covered = tbvhi_saturate(covered / stretch);
     view->is_capsule = body->is_capsule;
-
-    const tbvhi_rough_body rough = {tbvhi_f4_of(middle), tbvhi_f4_scale(tbvhi_f4_of(body->axis), 0.5f),
-                                    tbvhi_f4_of(body->dir)};
-    tbvhi_f4 frame[3];
+    /* A core that is nearly on a triangle needs those that it is leaving too, for the guard. */
+    view->is_sunk =
+        search->goal == TBVHI_SEEK_CONTACT_WHILE_SUNK && search->deepest.gap.distance > TBVHI_GRAZE * grain + margin;
     tbvhi_view_boxes(view, rough, instance);
-    tbvhi_frame_along(rough.dir, frame);
-    tbvhi_view_triangles(view, rough, instance ? instance->transform : NULL, frame);
-
-    /* A core that is nearly on a triangle needs them all, for the guard. */
-    const tbvhi_gap *support = &search->supports[0].gap;
-    view->is_sunk = search->goal == TBVHI_SEEK_CONTACT_WHILE_SUNK && support->distance > margin;
-    if (!view->is_sunk) return;
-    const double height =
-        tbvhi_dot(body->axis, support->normal) / 2 - tbvhi_dot(search->supports[0].foot, support->normal);
-    tbvhi_f4_store(view->inward, tbvhi_f4_turn(frame, tbvhi_f4_scale(tbvhi_f4_of(support->normal), -1.0f)));
-    view->surface = support->approach > 0 ? FLT_MAX : (float)(height * view->per_radius) + view->margin;
+    tbvhi_view_triangles(view, rough, instance ? instance->transform : NULL);
 }
 
 #endif

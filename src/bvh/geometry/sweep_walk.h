@@ -34,14 +34,17 @@ typedef struct tbvhi_sweep_walk {
     const tbvh_bvh *bvh;
     const tbvhi_instance_slot *instance; /* that the tree is seen through, as the world sees it, or NULL */
     tbvhi_moment moment;
-    float limit; /* the search's, in the view's units */
+    float limit; /* the greatest bound that can still win */
     bool is_plain;
     uint32_t *top;
     tbvhi_stack stack;
 } tbvhi_sweep_walk;
 
+/* A bound is a travel from the leg's start, or else a negative depth (sweep_cull.h). */
 TBVHI_INLINE float tbvhi_limit_in_view(const tbvhi_sweep_walk *walk) {
-    return (float)(walk->search->limit * walk->view.per_radius);
+    const tbvhi_sweep_search *search = walk->search;
+    const double travel = tbvhi_mind(search->to, search->most_travel) - search->from;
+    return (float)((travel - search->least_depth) * walk->view.per_radius);
 }
 
 TBVHI_INLINE void tbvhi_follow_limit(tbvhi_sweep_walk *walk) {
@@ -65,9 +68,12 @@ TBVHI_NOINLINE void tbvhi_offer_triangles(tbvhi_sweep_walk *walk, tbvhi_triangle
         const uint32_t lane = tbvhi_key_index(key, TBVHI_LEAF_COUNT_BITS), prim = tbvhi_triangle_prim(leaf, lane);
         waiting &= ~(1u << lane);
         double vertices[3][3];
-        if (tbvhi_world_triangle(leaf, lane, transform, vertices) &&
-            tbvhi_is_seen(&walk->search->rules, walk->bvh, prim))
-            tbvhi_offer_obstacle(walk->search, vertices, shift, prim);
+        if (!tbvhi_world_triangle(leaf, lane, transform, vertices) ||
+            !tbvhi_is_seen(&walk->search->rules, walk->bvh, prim))
+            continue;
+        tbvhi_obstacle obstacle;
+        tbvhi_set_obstacle(&obstacle, &walk->search->body, vertices, shift);
+        tbvhi_offer_obstacle(walk->search, &obstacle, prim);
     }
     tbvhi_follow_limit(walk);
 }
@@ -103,7 +109,8 @@ TBVHI_NOINLINE void tbvhi_sweep_through_instance(tbvhi_sweep_walk *walk, uint32_
         float bounds[TBVHI_MAX_LEAF];                                                                                  \
         const tbvhi_triangles leaf = walk->is_plain ? tbvhi_cpu_triangles(walk->bvh->block.slots, link)                \
                                                     : tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer);    \
-        const unsigned within = test_triangles(&walk->view, leaf, walk->limit, bounds);                                \
+        unsigned within = test_triangles(&walk->view, leaf, walk->limit, bounds);                                      \
+        if (walk->view.may_be_vast) within |= tbvhi_vast_triangles(&walk->view, leaf, bounds);                         \
         if (within) tbvhi_offer_triangles(walk, leaf, within, bounds);                                                 \
         return tbvhi_pop(&walk->top);                                                                                  \
     }                                                                                                                  \
