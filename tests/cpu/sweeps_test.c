@@ -119,8 +119,10 @@ static void sweeps_among_vast_and_distant_triangles(void) {
         const vec place = on_axis((unsigned)random_below(&r, 3), seed % 3 ? 8192 : 0), up = unit(xyz(-2, -1, 4));
         const affine slope =
             affine_of(xyz(1, 0, 0.5), xyz(0, 1, 0.25), xyz(0, 0, 1), xyz(0, 0, 0)); /* which is exact */
+        const double half = ldexp(1, 17 + (int)random_below(&r, 5));
         mesh m = mesh_soup(30, seed);
-        mesh_absorb(&m, mesh_under(mesh_square(ldexp(1, 16 + (int)random_below(&r, 7)), 0), slope));
+        mesh_add(&m, apply(&slope, xyz(-half, -half, 0)), apply(&slope, xyz(half, -half, 0)),
+                 apply(&slope, xyz(0, half, 0)));
         mesh_absorb(&m, mesh_under(mesh_stack(1), moved(1e6, 0, 0)));
         m = mesh_under(m, moved(place.x, place.y, place.z));
         const vec shift = mul(place, seed % 4 == 1 ? -1 : 0);
