@@ -686,7 +686,7 @@ TBVH_API tbvh_status tbvh_first_contact_batch(const tbvh_bvh *bvh, const tbvh_sw
 /* The pairs of triangles that have a point in common, each once, in order of the first triangle's instance and prim and
  * then the second's. `transform` takes the second tree into the space of the first, as in tbvh_instance, and NULL is
  * the identity. *count receives the number of pairs, and `pairs` the first `capacity` of them. It allocates through the
- * first tree if it finds more than 128.
+ * first tree if it finds more than 128, unless `capacity` is 0 and no triangle was split.
  *
  * Transforms are applied in doubles, and the test is exact for the vertices that result: touching counts. These are
  * surfaces, so a mesh that is wholly inside another does not collide with it.
@@ -695,8 +695,9 @@ TBVH_API tbvh_status tbvh_first_contact_batch(const tbvh_bvh *bvh, const tbvh_sw
  * first. Triangles of one instance, or of a tree that is no scene, do not count if all that they have in common is an
  * edge or a vertex of both. Vertices are compared by position.
  *
- * This call and the next refuse curves and custom shapes that the mask sees, and skips. The mask and the time hold for
- * both trees. */
+ * This call and the next refuse skips, and a tree of curves or custom shapes. They refuse a scene if the query's mask
+ * sees an outermost instance that holds any, whatever the masks further in. The mask and the time hold for both trees.
+ * They call query.pair_filter, and not query.filter. */
 TBVH_API tbvh_status tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform,
                                   tbvh_pair *pairs, size_t capacity, size_t *count, const tbvh_query *query);
 
@@ -16873,13 +16874,11 @@ TBVHI_NOINLINE bool tbvhi_triangles_meet(double triangles[2][3][3]) {
 
 /* Triangles on the edge from a to b overlap if their third vertices are in one plane with it, on the same side. */
 static bool tbvhi_is_folded(const double a[3], const double b[3], const double first[3], const double second[3]) {
-    unsigned any = 0;
     for (unsigned axis = 0; axis < 3; axis++) {
         const unsigned side = tbvhi_area_sign(a, b, first, axis);
-        if (side != tbvhi_area_sign(a, b, second, axis)) return false;
-        any |= side;
+        if (side) return side == tbvhi_area_sign(a, b, second, axis) && !tbvhi_volume_sign(a, b, first, second);
     }
-    return any && !tbvhi_volume_sign(a, b, first, second);
+    return false;
 }
 
 /* Whether two triangles have a point in common besides a vertex or an edge that both have. */
@@ -16913,10 +16912,11 @@ static bool tbvhi_neighbours_meet(double triangles[2][3][3]) {
 /* ---- Two trees in one space, and what it takes to measure the gaps between them in floats ----
  *
  * The gap between two things along any direction is at most their distance. So the directions need no precision, and
- * any affine transform will do. Only the rounding of the gaps must be allowed for, which is each thing's slack.
+ * any affine transform will do. Only the rounding of the gaps must be allowed for, which is each thing's slack. That
+ * is kept for each axis, so that the width of a floor does not blur its height.
  *
- * To keep gaps precise far from 0, each tree is measured from an anchor in its bounds. To keep their powers in range,
- * the world is scaled to a fixed size. */
+ * A pairing is made for one box of each tree, its focus. To keep gaps precise far from 0, each tree is measured from an
+ * anchor in its focus. To keep their powers in range, the world is scaled to a fixed size. */
 
 /* A tree in the world, which is the space of the query's first tree. */
 typedef struct tbvhi_placed_tree {
@@ -16952,9 +16952,10 @@ typedef struct tbvhi_ruler {
     /* Along each normal of this tree's boxes: the step of its own axis, those of the other tree's three axes, and the
      * way to the other's anchor. */
     tbvhi_f4 own_step[3], other_steps[3][3], other_anchor[3];
-    tbvhi_f4 slack_rates[3], least_slack;
-    tbvhi_f4 most_slack; /* that of the whole tree */
-    float lengths[3];    /* of the axes */
+    tbvhi_f4 face_slack[3]; /* along each of those normals, besides the share of the boxes' own coordinates */
+    /* Along each axis of the world: the slack for each unit of the three coordinates, and that of the anchor itself. */
+    tbvhi_f4 slack_rates[3][3], least_slack[3];
+    tbvhi_f4 lengths[3]; /* of the axes */
 } tbvhi_ruler;
 
 typedef struct tbvhi_pairing {
@@ -16963,15 +16964,17 @@ typedef struct tbvhi_pairing {
     double scale; /* from the world's lengths to gaps */
 } tbvhi_pairing;
 
-/* Both trees together are scaled to at most this size, whose fourth power fits in a float. */
+/* What both have in focus is scaled to at most this size, whose fourth power fits in a float. */
 #define TBVHI_PAIRING_SIZE 1e9
-/* A tree counts as this large at least, so that its scaled axes fit in floats. */
-#define TBVHI_LEAST_TREE_SIZE 1e-20
+/* A focus counts as this large at least, so that its scaled axes fit in floats. */
+#define TBVHI_LEAST_FOCUS_SIZE 1e-20
+/* No float overflows by being measured from an anchor within this of 0. */
+#define TBVHI_FARTHEST_ANCHOR 1e30f
 /* Rounding changes a gap by less than this share of the coordinates that went into it. */
 #define TBVHI_GAP_ERROR (2 * TBVHI_PAD)
 /* The same for a vertex that is placed in doubles. */
 #define TBVHI_PLACING_ERROR (16 * DBL_EPSILON)
-/* The terms of a gap that underflow add up to less than this. */
+/* The terms of a squared length that underflow add up to less than this. */
 #define TBVHI_GAP_UNDERFLOW (16 * FLT_MIN)
 
 TBVHI_INLINE double tbvhi_length_of(const double vector[3]) { return sqrt(tbvhi_dot(vector, vector)); }
@@ -16992,64 +16995,77 @@ TBVHI_NOINLINE tbvhi_f4 tbvhi_scaled_lanes(const tbvhi_pairing *pairing, double 
     return tbvhi_f4_splat(tbvhi_saturate(length * pairing->scale));
 }
 
-/* `apart` leads from the first tree's anchor to the second's. */
-static void tbvhi_make_ruler(tbvhi_pairing *pairing, unsigned own, const double apart[3]) {
+/* `apart` leads from the first tree's anchor to the second's. The focus is within `reach` of this tree's anchor, and
+ * `doubt` is what doubles may have lost. */
+TBVHI_NOINLINE void tbvhi_make_ruler(tbvhi_pairing *pairing, unsigned own, const double apart[3], const double reach[3],
+                                     double doubt) {
     const tbvhi_placed_tree *tree = &pairing->trees[own], *other = &pairing->trees[!own];
     tbvhi_ruler *ruler = &pairing->rulers[own];
     double normals[3][3];
     tbvhi_box_normals(tree, normals);
     for (unsigned i = 0; i < 3; i++) {
-        const double *axis = tree->columns[i], length = tbvhi_length_of(axis);
-        /* An axis is taken to lie flat in the other two faces, and the slack makes up for what it does not. */
-        const double tilt = fabs(tbvhi_dot(normals[(i + 1) % 3], axis)) + fabs(tbvhi_dot(normals[(i + 2) % 3], axis));
-        ruler->lengths[i] = tbvhi_saturate(length * pairing->scale);
-        ruler->slack_rates[i] = tbvhi_scaled_lanes(pairing, TBVHI_GAP_ERROR * length + tilt + FLT_MIN / pairing->scale);
-        ruler->own_step[i] = tbvhi_scaled_lanes(pairing, tbvhi_dot(normals[i], axis));
-        ruler->other_anchor[i] = tbvhi_scaled_lanes(pairing, tbvhi_dot(normals[i], apart) * (own ? -1 : 1));
-        ruler->columns[3][i] = tbvhi_scaled_lanes(pairing, own ? apart[i] : 0);
+        const double *axis = tree->columns[i], shift = own ? apart[i] : 0, across = tbvhi_dot(normals[i], apart);
+        /* The other two axes are taken to lie flat in this face, and the slack makes up for what they do not. */
+        double tilt = 0;
         for (unsigned k = 0; k < 3; k++) {
+            const double step = tbvhi_dot(normals[i], tree->columns[k]);
+            if (k == i)
+                ruler->own_step[i] = tbvhi_scaled_lanes(pairing, step);
+            else
+                tilt += fabs(step) * reach[k];
             ruler->columns[i][k] = tbvhi_scaled_lanes(pairing, axis[k]);
             ruler->other_steps[i][k] = tbvhi_scaled_lanes(pairing, tbvhi_dot(normals[i], other->columns[k]));
+            ruler->slack_rates[k][i] = tbvhi_scaled_lanes(pairing, TBVHI_GAP_ERROR * fabs(axis[k]));
         }
+        ruler->lengths[i] = tbvhi_scaled_lanes(pairing, tbvhi_length_of(axis));
+        ruler->other_anchor[i] = tbvhi_scaled_lanes(pairing, own ? -across : across);
+        ruler->columns[3][i] = tbvhi_scaled_lanes(pairing, shift);
+        ruler->face_slack[i] = tbvhi_scaled_lanes(pairing, TBVHI_GAP_ERROR * fabs(across) + 2 * tilt + doubt);
+        ruler->least_slack[i] = tbvhi_scaled_lanes(pairing, TBVHI_GAP_ERROR * fabs(shift) + doubt);
     }
 }
 
-/* The slack of what lies within `reach` of the anchor on each axis. */
-TBVHI_INLINE tbvhi_f4 tbvhi_slack_within(const tbvhi_ruler *ruler, const tbvhi_f4 reach[3]) {
-    return tbvhi_f4_add(tbvhi_f4_dot(ruler->slack_rates, reach), ruler->least_slack);
-}
-
-/* Completes a pairing that has its trees. An anchor is the point of the bounds that is nearest to 0, so no coordinate
- * grows by being measured from it. */
-TBVHI_NOINLINE void tbvhi_pair_up(tbvhi_pairing *pairing) {
-    double anchors[2][3], apart[3], size = 0, doubt = 0;
-    tbvhi_f4 reach[2][3];
+/* Completes a pairing that has its trees. An anchor is the point of the focus that is nearest to 0, so no coordinate in
+ * there grows by being measured from it. */
+TBVHI_NOINLINE void tbvhi_pair_up(tbvhi_pairing *pairing, const tbvh_box focus[2]) {
+    double anchors[2][3], reach[2][3], apart[3], size = 0, doubt = 0, all_reach = 0;
     for (unsigned own = 0; own < 2; own++) {
         const tbvhi_placed_tree *tree = &pairing->trees[own];
-        const tbvh_box *bounds = &tree->bvh->block.header->bounds;
+        /* A triangle that was split reaches beyond its box. */
+        const tbvh_box *extent = tbvhi_has_splits(tree->bvh) ? &tree->bvh->block.header->bounds : &focus[own];
         float anchor[3];
         for (unsigned i = 0; i < 3; i++) {
             const double length = tbvhi_length_of(tree->columns[i]);
-            anchor[i] = tbvhi_clamp_to_box(bounds, i, 0.0f);
+            const float nearest = tbvhi_clamp_to_box(&focus[own], i, 0.0f);
+            anchor[i] = tbvhi_clamp_to_box(extent, i, fabsf(nearest) < TBVHI_FARTHEST_ANCHOR ? nearest : 0.0f);
             pairing->rulers[own].anchor[i] = tbvhi_f4_splat(anchor[i]);
-            reach[own][i] = tbvhi_f4_splat(tbvhi_maxf(bounds->hi[i] - anchor[i], anchor[i] - bounds->lo[i]));
-            size += length * tbvhi_maxd((double)bounds->hi[i] - bounds->lo[i], TBVHI_LEAST_TREE_SIZE);
+            reach[own][i] = tbvhi_maxd((double)extent->hi[i] - extent->lo[i], TBVHI_LEAST_FOCUS_SIZE);
+            all_reach += reach[own][i];
+            size += length * reach[own][i];
             doubt += length * (TBVHI_PLACING_ERROR * fabsf(anchor[i]) + 2 * FLT_MIN);
         }
         doubt += TBVHI_PLACING_ERROR * tbvhi_length_of(tree->columns[3]);
         tbvhi_place(tree, anchor[0], anchor[1], anchor[2], 1, anchors[own]);
     }
     tbvhi_subtract(anchors[1], anchors[0], apart);
-    const double distance = tbvhi_length_of(apart);
-    pairing->scale = TBVHI_PAIRING_SIZE / (size + distance + doubt);
-    for (unsigned own = 0; own < 2; own++) {
-        tbvhi_ruler *ruler = &pairing->rulers[own];
-        tbvhi_make_ruler(pairing, own, apart);
-        /* Either tree could bear the slack that the two have together. */
-        ruler->least_slack =
-            own ? tbvhi_scaled_lanes(pairing, TBVHI_GAP_ERROR * distance + doubt) : tbvhi_f4_splat(TBVHI_GAP_UNDERFLOW);
-        ruler->most_slack = tbvhi_slack_within(ruler, reach[own]);
-    }
+    size += tbvhi_length_of(apart) + doubt;
+    pairing->scale = TBVHI_PAIRING_SIZE / size;
+    /* A step that underflows is wrong by less than FLT_MIN for each unit of a coordinate. */
+    doubt += TBVHI_PLACING_ERROR * size + FLT_MIN * all_reach / pairing->scale;
+    for (unsigned own = 0; own < 2; own++) tbvhi_make_ruler(pairing, own, apart, reach[own], doubt);
+}
+
+/* The slack along each axis of the world, of what lies within `reach` of the anchor on each axis of the tree. */
+TBVHI_INLINE void tbvhi_slack_within(const tbvhi_ruler *ruler, const tbvhi_f4 reach[3], tbvhi_f4 slack[3]) {
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++)
+        slack[axis] = tbvhi_f4_add(tbvhi_f4_dot(ruler->slack_rates[axis], reach), ruler->least_slack[axis]);
+}
+
+/* How far a box with these radii reaches along a direction, given the step that each of its axes makes in it. */
+TBVHI_INLINE tbvhi_f4 tbvhi_spread(const tbvhi_f4 radii[3], const tbvhi_f4 steps[3]) {
+    const tbvhi_f4 sizes[3] = {tbvhi_f4_abs(steps[0]), tbvhi_f4_abs(steps[1]), tbvhi_f4_abs(steps[2])};
+    return tbvhi_f4_dot(radii, sizes);
 }
 
 /* Four coordinates on one axis, measured from the anchor's. */
@@ -17087,30 +17103,22 @@ TBVHI_INLINE tbvhi_f4 tbvhi_directions(const tbvhi_f4 from[3], const tbvhi_f4 to
  *
  * Gaps are taken along the normals of both trees' boxes and, for distances, along the line between the centres. */
 
-/* Four boxes of one tree, measured from its anchor. A radius is half a side. */
+/* Four boxes of one tree, measured from its anchor. A radius is half a side, and the slack of the centre. */
 typedef struct tbvhi_four_boxes {
     tbvhi_f4 center[3], radius[3];
 } tbvhi_four_boxes;
 
-TBVHI_INLINE tbvhi_f4 tbvhi_box_slack(const tbvhi_ruler *ruler, const tbvhi_four_boxes *boxes) {
-    tbvhi_f4 reach[3];
-    TBVHI_UNROLL
-    for (unsigned axis = 0; axis < 3; axis++)
-        reach[axis] = tbvhi_f4_add(tbvhi_f4_abs(boxes->center[axis]), boxes->radius[axis]);
-    return tbvhi_slack_within(ruler, reach);
-}
-
-/* The gaps along the normals of the boxes `own`. They are negative where the boxes overlap. */
+/* The gaps along the normals of the boxes `own`, less their slack. They are negative where the boxes overlap. */
 TBVHI_INLINE void tbvhi_face_gaps(const tbvhi_ruler *ruler, const tbvhi_four_boxes *own, const tbvhi_four_boxes *other,
                                   tbvhi_f4 gaps[3]) {
     TBVHI_UNROLL
     for (unsigned i = 0; i < 3; i++) {
         const tbvhi_f4 *steps = ruler->other_steps[i];
-        const tbvhi_f4 spreads[3] = {tbvhi_f4_abs(steps[0]), tbvhi_f4_abs(steps[1]), tbvhi_f4_abs(steps[2])};
         const tbvhi_f4 center = tbvhi_f4_add(tbvhi_f4_dot(steps, other->center), ruler->other_anchor[i]);
         const tbvhi_f4 apart = tbvhi_f4_abs(tbvhi_f4_sub(center, tbvhi_f4_mul(ruler->own_step[i], own->center[i])));
-        gaps[i] = tbvhi_f4_sub(apart, tbvhi_f4_mad(tbvhi_f4_abs(ruler->own_step[i]), own->radius[i],
-                                                   tbvhi_f4_dot(spreads, other->radius)));
+        const tbvhi_f4 radii =
+            tbvhi_f4_mad(tbvhi_f4_abs(ruler->own_step[i]), own->radius[i], tbvhi_spread(other->radius, steps));
+        gaps[i] = tbvhi_f4_sub(apart, tbvhi_f4_mad(radii, tbvhi_f4_splat(1 + TBVHI_GAP_ERROR), ruler->face_slack[i]));
     }
 }
 
@@ -17124,24 +17132,35 @@ TBVHI_INLINE tbvhi_f4 tbvhi_squared_gap(const tbvhi_f4 gaps[3]) {
     return tbvhi_f4_dot(open, open);
 }
 
-/* How far the boxes reach from their centres along directions of the world. */
-TBVHI_INLINE tbvhi_f4 tbvhi_radius_along(const tbvhi_ruler *ruler, const tbvhi_four_boxes *boxes,
-                                         const tbvhi_f4 directions[3]) {
-    const tbvhi_f4 spreads[3] = {tbvhi_f4_abs(tbvhi_f4_dot(ruler->columns[0], directions)),
-                                 tbvhi_f4_abs(tbvhi_f4_dot(ruler->columns[1], directions)),
-                                 tbvhi_f4_abs(tbvhi_f4_dot(ruler->columns[2], directions))};
-    return tbvhi_f4_dot(spreads, boxes->radius);
+/* The slack of boxes along directions of the world. Half of the margin in TBVHI_GAP_ERROR is enough, so the larger of
+ * the centre and the radius stands in for their sum, which could overflow. */
+TBVHI_INLINE tbvhi_f4 tbvhi_box_slack(const tbvhi_ruler *ruler, const tbvhi_four_boxes *boxes,
+                                      const tbvhi_f4 directions[3]) {
+    tbvhi_f4 reach[3], slack[3];
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++)
+        reach[axis] = tbvhi_f4_max(tbvhi_f4_abs(boxes->center[axis]), boxes->radius[axis]);
+    tbvhi_slack_within(ruler, reach, slack);
+    return tbvhi_spread(slack, directions);
+}
+
+/* How far the boxes reach from their centres along directions of the world, with their slack. */
+TBVHI_NOINLINE tbvhi_f4 tbvhi_radius_along(const tbvhi_ruler *ruler, const tbvhi_four_boxes *boxes,
+                                           const tbvhi_f4 directions[3]) {
+    const tbvhi_f4 steps[3] = {tbvhi_f4_dot(ruler->columns[0], directions), tbvhi_f4_dot(ruler->columns[1], directions),
+                               tbvhi_f4_dot(ruler->columns[2], directions)};
+    return tbvhi_f4_add(tbvhi_spread(boxes->radius, steps), tbvhi_box_slack(ruler, boxes, directions));
 }
 
 /* Lower bounds on the distances between boxes `a` and `b` of the two trees. Unless `measures` is set, they are only
- * good for telling whether the boxes are apart. */
+ * good for telling whether the boxes are apart. No more is done once all are beyond `limit`. */
 TBVHI_INLINE tbvhi_f4 tbvhi_box_gaps(const tbvhi_ruler *a_ruler, const tbvhi_four_boxes *a, const tbvhi_ruler *b_ruler,
-                                     const tbvhi_four_boxes *b, bool measures) {
+                                     const tbvhi_four_boxes *b, float limit, bool measures) {
     tbvhi_f4 a_gaps[3], b_gaps[3];
     tbvhi_face_gaps(a_ruler, a, b, a_gaps);
     tbvhi_face_gaps(b_ruler, b, a, b_gaps);
     tbvhi_f4 gap = tbvhi_f4_max(tbvhi_widest_gap(a_gaps), tbvhi_widest_gap(b_gaps));
-    if (measures) {
+    if (measures && tbvhi_f4_less(tbvhi_f4_splat(limit), gap) != TBVHI_LANES_XYZW) {
         tbvhi_f4 from[3], to[3], directions[3];
         tbvhi_to_scaled_world(a_ruler, a->center, from);
         tbvhi_to_scaled_world(b_ruler, b->center, to);
@@ -17152,14 +17171,16 @@ TBVHI_INLINE tbvhi_f4 tbvhi_box_gaps(const tbvhi_ruler *a_ruler, const tbvhi_fou
         gap = tbvhi_f4_if_less(tbvhi_f4_splat(0.0f), diagonal, diagonal, gap);
         gap = tbvhi_f4_max(gap, tbvhi_f4_sub(apart, radii));
     }
-    return tbvhi_f4_sub(gap, tbvhi_f4_add(tbvhi_box_slack(a_ruler, a), tbvhi_box_slack(b_ruler, b)));
+    return gap;
 }
 
 /* A node's children, as in tbvhi_four_boxes. */
 typedef struct tbvhi_branches {
     float center[3][TBVHI_MAX_WIDTH], radius[3][TBVHI_MAX_WIDTH];
-    uint32_t links[TBVHI_MAX_WIDTH];
-    unsigned used; /* a bit for each that holds anything */
+    float size[TBVHI_MAX_WIDTH]; /* the sum of the radii in the scaled world */
+    unsigned used;               /* a bit for each that holds anything */
+    const tbvhi_node *node;
+    tbvhi_node buffer;
 } tbvhi_branches;
 
 typedef struct tbvhi_branch {
@@ -17172,7 +17193,17 @@ TBVHI_INLINE tbvhi_branch tbvhi_branch_of(const tbvhi_branches *among, unsigned 
     return branch;
 }
 
-TBVHI_INLINE uint32_t tbvhi_branch_link(tbvhi_branch branch) { return branch.among->links[branch.child]; }
+TBVHI_INLINE uint32_t tbvhi_branch_link(tbvhi_branch branch) { return branch.among->node->links[branch.child]; }
+
+/* The branch's box as its tree has it. */
+TBVHI_NOINLINE tbvh_box tbvhi_focus_on(tbvhi_branch branch) {
+    tbvh_box box;
+    for (size_t axis = 0; axis < 3; axis++) {
+        box.lo[axis] = branch.among->node->planes[2 * axis][branch.child];
+        box.hi[axis] = branch.among->node->planes[2 * axis + 1][branch.child];
+    }
+    return box;
+}
 
 /* The branch's box in all lanes. */
 TBVHI_INLINE tbvhi_four_boxes tbvhi_branch_box(tbvhi_branch branch) {
@@ -17185,18 +17216,18 @@ TBVHI_INLINE tbvhi_four_boxes tbvhi_branch_box(tbvhi_branch branch) {
     return box;
 }
 
-/* The sum of the box's radii in the scaled world. */
-TBVHI_INLINE float tbvhi_branch_size(const tbvhi_ruler *ruler, tbvhi_branch branch) {
-    const float(*radius)[TBVHI_MAX_WIDTH] = branch.among->radius;
-    return ruler->lengths[0] * radius[0][branch.child] + ruler->lengths[1] * radius[1][branch.child] +
-           ruler->lengths[2] * radius[2][branch.child];
+TBVHI_INLINE float tbvhi_branch_size(tbvhi_branch branch) { return branch.among->size[branch.child]; }
+
+TBVHI_INLINE float tbvhi_size_of_both(const tbvhi_branch branches[2]) {
+    return tbvhi_branch_size(branches[0]) + tbvhi_branch_size(branches[1]);
 }
 
 TBVHI_NOINLINE void tbvhi_measure_children(const tbvhi_ruler *ruler, const tbvhi_node *node, unsigned width,
                                            tbvhi_branches *children) {
-    memcpy(children->links, node->links, sizeof node->links);
+    children->node = node;
     children->used = 0;
     for (unsigned first = 0; first < width; first += 4) {
+        tbvhi_f4 radius[3];
         TBVHI_UNROLL
         for (size_t axis = 0; axis < 3; axis++) {
             /* Halving first keeps the widest boxes finite. */
@@ -17204,9 +17235,12 @@ TBVHI_NOINLINE void tbvhi_measure_children(const tbvhi_ruler *ruler, const tbvhi
                 tbvhi_f4_scale(tbvhi_from_anchor(ruler->anchor[axis], &node->planes[2 * axis][first]), 0.5f));
             const tbvhi_f4 hi =
                 tbvhi_f4_scale(tbvhi_from_anchor(ruler->anchor[axis], &node->planes[2 * axis + 1][first]), 0.5f);
-            tbvhi_f4_store(children->center[axis] + first, tbvhi_f4_add(hi, lo));
-            tbvhi_f4_store(children->radius[axis] + first, tbvhi_f4_sub(hi, lo));
+            const tbvhi_f4 center = tbvhi_f4_add(hi, lo), slack = tbvhi_f4_scale(tbvhi_f4_abs(center), TBVHI_GAP_ERROR);
+            tbvhi_f4_store(children->center[axis] + first, center);
+            radius[axis] = tbvhi_f4_add(tbvhi_f4_rounded(tbvhi_f4_sub(hi, lo)), slack);
+            tbvhi_f4_store(children->radius[axis] + first, radius[axis]);
         }
+        tbvhi_f4_store(children->size + first, tbvhi_f4_dot(radius, ruler->lengths));
         const unsigned empty =
             tbvhi_f4_less(tbvhi_f4_load(&node->planes[1][first]), tbvhi_f4_load(&node->planes[0][first]));
         children->used |= (empty ^ TBVHI_LANES_XYZW) << first;
@@ -17216,19 +17250,20 @@ TBVHI_NOINLINE void tbvhi_measure_children(const tbvhi_ruler *ruler, const tbvhi
 TBVHI_NOINLINE void tbvhi_open_branch(const tbvhi_pairing *pairing, unsigned own, uint32_t link,
                                       tbvhi_branches *children) {
     const tbvhi_placed_tree *tree = &pairing->trees[own];
-    tbvhi_node buffer;
-    tbvhi_measure_children(&pairing->rulers[own], tbvhi_node_at(tree->bvh, link, tree->moment, &buffer),
+    tbvhi_measure_children(&pairing->rulers[own], tbvhi_node_at(tree->bvh, link, tree->moment, &children->buffer),
                            tree->bvh->layout->width, children);
 }
 
-/* Makes a tree's root the only child. */
-TBVHI_NOINLINE void tbvhi_root_branch(const tbvhi_pairing *pairing, unsigned own, tbvhi_branches *root) {
-    const tbvhi_bounds bounds = tbvhi_bounds_from_box(&pairing->trees[own].bvh->block.header->bounds);
-    const tbvhi_bounds boxes[4] = {bounds, bounds, bounds, bounds};
-    tbvhi_node node;
-    memset(node.links, 0, sizeof node.links);
-    tbvhi_set_child_bounds(&node, 0, boxes);
-    tbvhi_measure_children(&pairing->rulers[own], &node, 1, root);
+/* Makes a branch the only child. */
+TBVHI_NOINLINE void tbvhi_lone_branch(const tbvhi_ruler *ruler, const tbvh_box *box, uint32_t link,
+                                      tbvhi_branches *lone) {
+    for (size_t axis = 0; axis < 3; axis++) {
+        tbvhi_f4_store(lone->buffer.planes[2 * axis], tbvhi_f4_splat(box->lo[axis]));
+        tbvhi_f4_store(lone->buffer.planes[2 * axis + 1], tbvhi_f4_splat(box->hi[axis]));
+    }
+    lone->buffer.links[0] = link;
+    tbvhi_measure_children(ruler, &lone->buffer, 1, lone);
+    lone->used &= 1u;
 }
 
 /* Gives the gaps from the children in tree `own` to a branch of the other tree, and returns a bit for each child that
@@ -17245,7 +17280,8 @@ TBVHI_NOINLINE unsigned tbvhi_branches_within(const tbvhi_pairing *pairing, unsi
             four.center[axis] = tbvhi_f4_load(children->center[axis] + first);
             four.radius[axis] = tbvhi_f4_load(children->radius[axis] + first);
         }
-        const tbvhi_f4 gap = tbvhi_box_gaps(&pairing->rulers[own], &four, &pairing->rulers[!own], &one, measures);
+        const tbvhi_f4 gap =
+            tbvhi_box_gaps(&pairing->rulers[own], &four, &pairing->rulers[!own], &one, limit, measures);
         tbvhi_f4_store(gaps + first, gap);
         beyond |= tbvhi_f4_less(tbvhi_f4_splat(limit), gap) << first;
     }
@@ -17267,7 +17303,7 @@ TBVHI_INLINE unsigned tbvhi_least_of(const float *values, unsigned mask) {
 
 /* Four triangles. A tbvhi_bounds here is a span in each lane, and includes the slack. */
 typedef struct tbvhi_four_triangles {
-    tbvhi_f4 vertices[3][3], normal[3], slack;
+    tbvhi_f4 vertices[3][3], normal[3], slack[3];
     tbvhi_bounds box[3], slab; /* along the axes, and along the normal */
 } tbvhi_four_triangles;
 
@@ -17286,9 +17322,9 @@ TBVHI_INLINE tbvhi_bounds tbvhi_span_of(tbvhi_f4 a, tbvhi_f4 b, tbvhi_f4 c, tbvh
     return tbvhi_bounds_make(tbvhi_f4_sub(span.lo, slack), tbvhi_f4_add(span.hi, slack));
 }
 
-TBVHI_INLINE tbvhi_bounds tbvhi_span_along(const tbvhi_four_triangles *four, const tbvhi_f4 directions[3]) {
+TBVHI_NOINLINE tbvhi_bounds tbvhi_span_along(const tbvhi_four_triangles *four, const tbvhi_f4 directions[3]) {
     return tbvhi_span_of(tbvhi_f4_dot(four->vertices[0], directions), tbvhi_f4_dot(four->vertices[1], directions),
-                         tbvhi_f4_dot(four->vertices[2], directions), four->slack);
+                         tbvhi_f4_dot(four->vertices[2], directions), tbvhi_spread(four->slack, directions));
 }
 
 TBVHI_INLINE tbvhi_f4 tbvhi_gap_between(tbvhi_bounds a, tbvhi_bounds b) {
@@ -17301,15 +17337,11 @@ TBVHI_INLINE void tbvhi_bound_four(tbvhi_four_triangles *four) {
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
         const tbvhi_f4 a = four->vertices[0][axis], b = four->vertices[1][axis], c = four->vertices[2][axis];
-        four->box[axis] = tbvhi_span_of(a, b, c, four->slack);
+        four->box[axis] = tbvhi_span_of(a, b, c, four->slack[axis]);
         first[axis] = tbvhi_f4_sub(b, a);
         second[axis] = tbvhi_f4_sub(c, a);
     }
-    TBVHI_UNROLL
-    for (unsigned x = 0; x < 3; x++) {
-        const unsigned y = (x + 1) % 3, z = (x + 2) % 3;
-        four->normal[x] = tbvhi_f4_sub(tbvhi_f4_mul(first[y], second[z]), tbvhi_f4_mul(first[z], second[y]));
-    }
+    tbvhi_f4_cross(first, second, four->normal);
     (void)tbvhi_to_directions(four->normal);
     four->slab = tbvhi_span_along(four, four->normal);
 }
@@ -17334,7 +17366,7 @@ TBVHI_NOINLINE void tbvhi_place_leaf(const tbvhi_pairing *pairing, unsigned own,
             }
             tbvhi_to_scaled_world(ruler, point, four->vertices[vertex]);
         }
-        four->slack = tbvhi_slack_within(ruler, reach);
+        tbvhi_slack_within(ruler, reach, four->slack);
         tbvhi_bound_four(four);
     }
 }
@@ -17349,8 +17381,7 @@ TBVHI_NOINLINE bool tbvhi_planes_rule_out(const tbvhi_placed_leaf *leaf, const t
     for (unsigned first = 0; first < leaf->triangles.count; first += 4) {
         const tbvhi_four_triangles *four = &leaf->fours[first / 4];
         const tbvhi_f4 middle = tbvhi_f4_dot(center, four->normal);
-        const tbvhi_f4 radius =
-            tbvhi_f4_add(tbvhi_radius_along(ruler, &box, four->normal), tbvhi_box_slack(ruler, &box));
+        const tbvhi_f4 radius = tbvhi_radius_along(ruler, &box, four->normal);
         const tbvhi_f4 gap = tbvhi_f4_sub(tbvhi_gap_between(tbvhi_bounds_make(middle, middle), four->slab), radius);
         within &= ~(tbvhi_f4_less(tbvhi_f4_splat(limit), gap) << first);
     }
@@ -17379,8 +17410,8 @@ TBVHI_INLINE void tbvhi_splat_rest(const tbvhi_four_triangles *four, size_t lane
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++) one->vertices[i][axis] = tbvhi_splat_lane(&four->vertices[i][axis], lane);
         one->normal[axis] = tbvhi_splat_lane(&four->normal[axis], lane);
+        one->slack[axis] = tbvhi_splat_lane(&four->slack[axis], lane);
     }
-    one->slack = tbvhi_splat_lane(&four->slack, lane);
     one->slab = tbvhi_splat_span(&four->slab, lane);
 }
 
@@ -17407,6 +17438,67 @@ TBVHI_INLINE tbvhi_f4 tbvhi_gaps_head_on(const tbvhi_four_triangles *a, const tb
     return tbvhi_f4_sub(tbvhi_span_along(b, directions).lo, tbvhi_span_along(a, directions).hi);
 }
 
+/* ---- Ruling out neighbours within one mesh ----
+ *
+ * No gap separates triangles that share a vertex, and they are most of the pairs in a mesh. Seen along an axis, though,
+ * the first lies in a strip between any of its edges and the opposite vertex. If the second is surely on one side of
+ * that strip, except for vertices of both that are on its border there, the two have nothing else in common.
+ *
+ * This uses the floats of the mesh itself, so that shared vertices are equal and errors follow the triangles' sizes. */
+
+/* Bounds on twice the area from one point to the next and on to a third, which is positive if that is to the left. */
+TBVHI_INLINE tbvhi_bounds tbvhi_area_bounds(const tbvhi_f4 from[2], const tbvhi_f4 to[2], const tbvhi_f4 point[2]) {
+    const tbvhi_f4 plus = tbvhi_f4_mul(tbvhi_f4_sub(to[0], from[0]), tbvhi_f4_sub(point[1], from[1]));
+    const tbvhi_f4 minus = tbvhi_f4_mul(tbvhi_f4_sub(to[1], from[1]), tbvhi_f4_sub(point[0], from[0]));
+    const tbvhi_f4 size = tbvhi_f4_add(tbvhi_f4_abs(plus), tbvhi_f4_abs(minus)), area = tbvhi_f4_sub(plus, minus);
+    const tbvhi_f4 error = tbvhi_f4_mad(size, tbvhi_f4_splat(TBVHI_PAD), tbvhi_f4_splat(FLT_MIN));
+    return tbvhi_bounds_make(tbvhi_f4_sub(area, error), tbvhi_f4_add(area, error));
+}
+
+TBVHI_INLINE unsigned tbvhi_equal_points(const tbvhi_f4 a[3], const tbvhi_f4 b[3]) {
+    tbvhi_f4 most = tbvhi_f4_abs(tbvhi_f4_sub(a[0], b[0]));
+    most = tbvhi_f4_max(most,
+                        tbvhi_f4_max(tbvhi_f4_abs(tbvhi_f4_sub(a[1], b[1])), tbvhi_f4_abs(tbvhi_f4_sub(a[2], b[2]))));
+    return tbvhi_f4_less(tbvhi_f4_splat(0.0f), most) ^ TBVHI_LANES_XYZW;
+}
+
+/* A bit for each of four triangles, from `first` on, that shares at most a vertex or an edge with the one in `lane`.
+ * A pair that is in any doubt gets no bit. */
+TBVHI_NOINLINE unsigned tbvhi_mere_neighbours(const tbvhi_placed_leaf *leaf, size_t lane, tbvhi_triangles others,
+                                              size_t first) {
+    float normal[3];
+    for (unsigned axis = 0; axis < 3; axis++)
+        normal[axis] = tbvhi_f4_lane(tbvhi_splat_lane(&leaf->fours[lane / 4].normal[axis], lane % 4), 0);
+    /* The axes are put in such an order that the triangle faces the last, and runs anticlockwise. */
+    unsigned facing = fabsf(normal[1]) > fabsf(normal[0]);
+    facing = fabsf(normal[2]) > fabsf(normal[facing]) ? 2 : facing;
+    const unsigned turn = 1 + (normal[facing] < 0.0f), axes[3] = {(facing + turn) % 3, (facing + 2 * turn) % 3, facing};
+    tbvhi_f4 corners[3][3];
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 9; i++)
+        corners[i / 3][i % 3] = tbvhi_f4_splat(tbvhi_triangle_row(leaf->triangles, axes[i % 3], i / 3)[lane]);
+    const tbvhi_f4 zero = tbvhi_f4_splat(0.0f);
+    const tbvhi_bounds whole = tbvhi_area_bounds(corners[0], corners[1], corners[2]);
+    unsigned before_edge[3], past_corner[3];
+    for (unsigned i = 0; i < 3; i++) before_edge[i] = past_corner[i] = tbvhi_f4_less(zero, whole.lo);
+    for (unsigned vertex = 0; vertex < 3; vertex++) {
+        tbvhi_f4 point[3];
+        unsigned shared[3];
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 3; i++) point[i] = tbvhi_f4_load(tbvhi_triangle_row(others, axes[i], vertex) + first);
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 3; i++) shared[i] = tbvhi_equal_points(point, corners[i]);
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 3; i++) {
+            const unsigned from = (i + 1) % 3, to = (i + 2) % 3;
+            const tbvhi_bounds area = tbvhi_area_bounds(corners[from], corners[to], point);
+            before_edge[i] &= tbvhi_f4_less(area.hi, zero) | shared[from] | shared[to];
+            past_corner[i] &= tbvhi_f4_less(whole.hi, area.lo) | shared[i];
+        }
+    }
+    return before_edge[0] | before_edge[1] | before_edge[2] | past_corner[0] | past_corner[1] | past_corner[2];
+}
+
 /* ---- A search for pairs of triangles, and the pairs that two leaves give it ---- */
 
 typedef struct tbvhi_pair_search tbvhi_pair_search;
@@ -17416,8 +17508,9 @@ typedef void tbvhi_pair_judge(tbvhi_pair_search *search, tbvh_pair pair, double 
 
 struct tbvhi_pair_search {
     tbvhi_pair_judge *judge;
-    double limit;  /* the distance beyond which no pair is wanted */
-    bool measures; /* whether that can be above 0 */
+    double limit;     /* the distance beyond which no pair is wanted */
+    bool measures;    /* whether that can be above 0 */
+    bool is_one_tree; /* whether a tree is searched against itself */
     bool is_done;
     double way[3]; /* the direction between the nearest points so far, or 0 */
     const tbvh_query *query;
@@ -17458,8 +17551,8 @@ TBVHI_NOINLINE bool tbvhi_place_exactly(const tbvhi_pair_search *search, const t
 
 /* Gives the keys of the pairs that floats cannot rule out, and returns their number. A leaf against itself gives each
  * pair one way round. */
-TBVHI_NOINLINE unsigned tbvhi_pairs_within(tbvhi_placed_leaf *const leaves[2], bool is_one_leaf, float limit,
-                                           bool measures, uint32_t *keys) {
+TBVHI_NOINLINE unsigned tbvhi_pairs_within(tbvhi_placed_leaf *const leaves[2], bool is_one_mesh, bool is_one_leaf,
+                                           float limit, bool measures, uint32_t *keys) {
     unsigned count = 0;
     for (unsigned lane = 0; lane < leaves[0]->triangles.count; lane++) {
         const unsigned others = (1u << (is_one_leaf ? lane : leaves[1]->triangles.count)) - 1;
@@ -17469,10 +17562,12 @@ TBVHI_NOINLINE unsigned tbvhi_pairs_within(tbvhi_placed_leaf *const leaves[2], b
             const tbvhi_four_triangles *four = &leaves[1]->fours[first / 4];
             tbvhi_f4 gap = tbvhi_gaps_along_axes(&one, four);
             unsigned within = (others >> first) & (tbvhi_f4_less(tbvhi_f4_splat(limit), gap) ^ TBVHI_LANES_XYZW);
+            if (within && is_one_mesh) within &= ~tbvhi_mere_neighbours(leaves[0], lane, leaves[1]->triangles, first);
             if (!within) continue;
             tbvhi_splat_rest(&leaves[0]->fours[lane / 4], lane % 4, &one);
             gap = tbvhi_f4_max(gap, tbvhi_gaps_along_normals(&one, four));
-            if (measures) gap = tbvhi_f4_max(gap, tbvhi_gaps_head_on(&one, four));
+            if (measures && (within & ~tbvhi_f4_less(tbvhi_f4_splat(limit), gap)))
+                gap = tbvhi_f4_max(gap, tbvhi_gaps_head_on(&one, four));
             for (within &= ~tbvhi_f4_less(tbvhi_f4_splat(limit), gap); within; within &= within - 1) {
                 const unsigned other = tbvhi_lowest_bit(within);
                 keys[count++] = tbvhi_key(tbvhi_maxf(tbvhi_f4_lane(gap, other), 0.0f),
@@ -17487,7 +17582,9 @@ TBVHI_NOINLINE unsigned tbvhi_pairs_within(tbvhi_placed_leaf *const leaves[2], b
 TBVHI_NOINLINE void tbvhi_pair_leaves(tbvhi_pair_search *search, const tbvhi_pairing *pairing,
                                       tbvhi_placed_leaf *const leaves[2], bool is_one_leaf) {
     uint32_t keys[TBVHI_MAX_LEAF * TBVHI_MAX_LEAF];
-    unsigned count = tbvhi_pairs_within(leaves, is_one_leaf, tbvhi_gap_limit(search, pairing), search->measures, keys);
+    const bool is_one_mesh = search->is_one_tree && pairing->trees[0].instance == pairing->trees[1].instance;
+    unsigned count =
+        tbvhi_pairs_within(leaves, is_one_mesh, is_one_leaf, tbvhi_gap_limit(search, pairing), search->measures, keys);
     while (count > 0 && !search->is_done) {
         unsigned next = 0;
         for (unsigned i = 1; i < count && search->measures; i++) next = keys[i] < keys[next] ? i : next;
@@ -17517,16 +17614,19 @@ TBVHI_NOINLINE void tbvhi_pair_leaves(tbvhi_pair_search *search, const tbvhi_pai
 typedef struct tbvhi_slope {
     const tbvhi_placed_tree *tree;
     const tbvhi_f4 *anchor;
-    tbvhi_f4 rises[3];  /* of a step along each axis */
+    tbvhi_f4 rises[3], slack_rates[3]; /* of a step along each axis */
+    bool has_splits;
     size_t top_rows[3]; /* of a node's planes */
     float ceiling;      /* above which the height is of no interest */
 } tbvhi_slope;
 
-/* The heights of four points above the anchor. */
-TBVHI_INLINE tbvhi_f4 tbvhi_heights_of(const tbvhi_slope *slope, const float *x, const float *y, const float *z) {
+/* The heights of four points above the anchor. Those that may be outside the branch's box need slack of their own. */
+TBVHI_INLINE tbvhi_f4 tbvhi_heights_of(const tbvhi_slope *slope, const float *x, const float *y, const float *z,
+                                       bool may_be_outside) {
     const tbvhi_f4 points[3] = {tbvhi_from_anchor(slope->anchor[0], x), tbvhi_from_anchor(slope->anchor[1], y),
                                 tbvhi_from_anchor(slope->anchor[2], z)};
-    return tbvhi_f4_dot(points, slope->rises);
+    const tbvhi_f4 heights = tbvhi_f4_dot(points, slope->rises);
+    return may_be_outside ? tbvhi_f4_add(heights, tbvhi_spread(slope->slack_rates, points)) : heights;
 }
 
 /* A leaf's rows for one axis are adjacent, so its vertices are one run. The last four may overlap those before. */
@@ -17537,7 +17637,7 @@ TBVHI_NOINLINE float tbvhi_leaf_height(const tbvhi_slope *slope, uint32_t link, 
     tbvhi_f4 highest = tbvhi_f4_splat(least);
     for (size_t next = 0; next < count; next += 4) {
         const float *x = leaf.rows + (next > 0 && next + 4 > count ? count - 4 : next);
-        highest = tbvhi_f4_max(highest, tbvhi_heights_of(slope, x, x + count, x + 2 * count));
+        highest = tbvhi_f4_max(highest, tbvhi_heights_of(slope, x, x + count, x + 2 * count, slope->has_splits));
     }
     return tbvhi_maxf(tbvhi_f4_lane(tbvhi_f4_largest(highest), 0), count < 4 ? least : tbvhi_f4_lane(highest, 3));
 }
@@ -17552,7 +17652,7 @@ TBVHI_NOINLINE float tbvhi_branch_height(const tbvhi_slope *slope, uint32_t link
     unsigned higher = 0;
     for (unsigned first = 0; first < slope->tree->bvh->layout->width; first += 4) {
         const tbvhi_f4 tops = tbvhi_heights_of(slope, &node->planes[rows[0]][first], &node->planes[rows[1]][first],
-                                               &node->planes[rows[2]][first]);
+                                               &node->planes[rows[2]][first], false);
         tbvhi_f4_store(depths + first, tbvhi_f4_scale(tops, -1.0f));
         higher |= tbvhi_f4_less(tbvhi_f4_splat(least), tops) << first;
     }
@@ -17576,7 +17676,7 @@ TBVHI_NOINLINE float tbvhi_branch_height(const tbvhi_slope *slope, uint32_t link
 TBVHI_NOINLINE bool tbvhi_heights_rule_out(const tbvhi_pairing *pairing, const tbvhi_branch branches[2], float limit,
                                            const double way[3]) {
     const tbvhi_ruler *rulers = pairing->rulers;
-    const float size = tbvhi_branch_size(&rulers[0], branches[0]) + tbvhi_branch_size(&rulers[1], branches[1]);
+    const float size = tbvhi_size_of_both(branches);
     if (limit > TBVHI_PAIRING_SIZE || size > TBVHI_MOST_SIZE_FOR_HEIGHTS * limit ||
         pairing->trees[0].bvh->kind != TBVH_KIND_TRIANGLES || pairing->trees[1].bvh->kind != TBVH_KIND_TRIANGLES)
         return false;
@@ -17591,19 +17691,22 @@ TBVHI_NOINLINE bool tbvhi_heights_rule_out(const tbvhi_pairing *pairing, const t
         up[axis] = tbvhi_f4_splat((float)way[axis]);
     /* Each tree's up is towards the other. */
     tbvhi_slope slopes[2];
+    tbvhi_f4 slack = tbvhi_f4_splat(0.0f);
     for (unsigned own = 0; own < 2; own++) {
         slopes[own].tree = &pairing->trees[own];
         slopes[own].anchor = rulers[own].anchor;
+        slopes[own].has_splits = tbvhi_has_splits(pairing->trees[own].bvh);
+        slack = tbvhi_f4_add(slack, tbvhi_box_slack(&rulers[own], &boxes[own], up));
         for (size_t axis = 0; axis < 3; axis++) {
             slopes[own].rises[axis] = tbvhi_f4_scale(tbvhi_f4_dot(rulers[own].columns[axis], up), own ? -1.0f : 1.0f);
+            slopes[own].slack_rates[axis] = tbvhi_f4_scale(rulers[own].lengths[axis], TBVHI_GAP_ERROR);
             slopes[own].top_rows[axis] = 2 * axis + (tbvhi_f4_lane(slopes[own].rises[axis], 0) > 0.0f);
         }
     }
     /* The two heights together must fit in `room`. The second is at most the top of its box, and seldom below the
      * middle. */
-    const tbvhi_f4 slack = tbvhi_f4_add(rulers[0].most_slack, rulers[1].most_slack);
     const float room = tbvhi_f4_lane(tbvhi_f4_sub(tbvhi_f4_dot(rulers[1].columns[3], up), slack), 0) - limit;
-    const float radius = tbvhi_f4_lane(tbvhi_radius_along(&rulers[1], &boxes[1], up), 0);
+    const float radius = tbvhi_f4_lane(tbvhi_spread(boxes[1].radius, slopes[1].rises), 0);
     slopes[0].ceiling = room - tbvhi_f4_lane(tbvhi_f4_dot(slopes[1].rises, boxes[1].center), 0);
     const float first = tbvhi_branch_height(&slopes[0], tbvhi_branch_link(branches[0]), slopes[0].ceiling - radius);
     if (!(first <= slopes[0].ceiling)) return false;
@@ -17614,13 +17717,19 @@ TBVHI_NOINLINE bool tbvhi_heights_rule_out(const tbvhi_pairing *pairing, const t
 /* ---- A walk through two trees at once ----
  *
  * Each step has a branch of either tree. It opens the larger, and goes on with those of its children that are within
- * the search's limit of the other. Entering an instance makes a new pairing. */
+ * the search's limit of the other. Entering an instance makes a new pairing, and so does coming to branches that are
+ * far smaller than the focus: the slack then follows what is being compared, whatever else the trees hold. */
 
 typedef struct tbvhi_pair_walk {
     tbvhi_pair_search *search;
     tbvhi_placed_leaf *leaves; /* the latest of each tree, which the next step often needs again */
     tbvhi_pairing pairing;
+    tbvhi_branches focus[2]; /* each has one child */
+    float least_size;        /* of two branches together, below which they get a pairing of their own */
 } tbvhi_pair_walk;
+
+/* Branches get their own pairing at this share of the focus, where the slack has grown to about 2% of their size. */
+#define TBVHI_REFOCUS_SHARE 1e-4f
 
 /* All the walks of a search share the two leaves, which hold for one pairing only. */
 TBVHI_INLINE void tbvhi_forget_leaves(const tbvhi_pair_walk *walk) {
@@ -17647,22 +17756,43 @@ TBVHI_NOINLINE bool tbvhi_enter_instance(const tbvhi_rules *rules, tbvhi_placed_
     return tree->bvh->kind == TBVH_KIND_TRIANGLES || tree->bvh->kind == TBVH_KIND_INSTANCES;
 }
 
+/* Completes a walk that has its search, its leaves and its trees. Each of `branches` that is among none is its tree's
+ * root. They are replaced by the same branches as this walk measures them. False if either is empty. */
+TBVHI_NOINLINE bool tbvhi_focus_walk(tbvhi_pair_walk *walk, tbvhi_branch branches[2]) {
+    tbvh_box boxes[2];
+    for (unsigned own = 0; own < 2; own++)
+        boxes[own] =
+            branches[own].among ? tbvhi_focus_on(branches[own]) : walk->pairing.trees[own].bvh->block.header->bounds;
+    tbvhi_forget_leaves(walk);
+    tbvhi_pair_up(&walk->pairing, boxes);
+    for (unsigned own = 0; own < 2; own++) {
+        const uint32_t link = branches[own].among ? tbvhi_branch_link(branches[own]) : 0;
+        tbvhi_lone_branch(&walk->pairing.rulers[own], &boxes[own], link, &walk->focus[own]);
+        branches[own] = tbvhi_branch_of(&walk->focus[own], 0);
+    }
+    walk->least_size = TBVHI_REFOCUS_SHARE * tbvhi_size_of_both(branches);
+    return walk->focus[0].used && walk->focus[1].used;
+}
+
+TBVHI_INLINE void tbvhi_inherit_walk(tbvhi_pair_walk *walk, const tbvhi_pair_walk *outer) {
+    walk->search = outer->search;
+    walk->leaves = outer->leaves;
+    memcpy(walk->pairing.trees, outer->pairing.trees, sizeof walk->pairing.trees);
+}
+
 TBVHI_NOINLINE void tbvhi_visit_branches(const tbvhi_pair_walk *walk, const tbvhi_branch branches[2]);
 
-/* The branch of the tree `own` is an instance. The other tree keeps its anchor, and so its branch. */
-TBVHI_NOINLINE void tbvhi_visit_instance(const tbvhi_pair_walk *outer, unsigned own, const tbvhi_branch branches[2]) {
+/* Goes on in a pairing of these branches. That of the tree `entered` is an instance, unless this is TBVH_NONE. */
+TBVHI_NOINLINE void tbvhi_visit_anew(const tbvhi_pair_walk *outer, const tbvhi_branch branches[2], uint32_t entered) {
     tbvhi_pair_walk walk;
-    walk.search = outer->search;
-    walk.leaves = outer->leaves;
-    memcpy(walk.pairing.trees, outer->pairing.trees, sizeof walk.pairing.trees);
-    if (!tbvhi_enter_instance(&walk.search->rules, &walk.pairing.trees[own], tbvhi_branch_link(branches[own]))) return;
-    tbvhi_forget_leaves(&walk);
-    tbvhi_pair_up(&walk.pairing);
-    tbvhi_branches root;
     tbvhi_branch inner[2] = {branches[0], branches[1]};
-    tbvhi_root_branch(&walk.pairing, own, &root);
-    inner[own] = tbvhi_branch_of(&root, 0);
-    if (root.used) tbvhi_visit_branches(&walk, inner);
+    tbvhi_inherit_walk(&walk, outer);
+    if (entered != TBVH_NONE) {
+        if (!tbvhi_enter_instance(&walk.search->rules, &walk.pairing.trees[entered], tbvhi_branch_link(inner[entered])))
+            return;
+        inner[entered].among = NULL;
+    }
+    if (tbvhi_focus_walk(&walk, inner)) tbvhi_visit_branches(&walk, inner);
     tbvhi_forget_leaves(outer);
 }
 
@@ -17681,7 +17811,10 @@ TBVHI_NOINLINE void tbvhi_visit_children(const tbvhi_pair_walk *walk, unsigned o
         mask ^= 1u << child;
         const tbvhi_branch branch = tbvhi_branch_of(children, child);
         const tbvhi_branch branches[2] = {own ? other : branch, own ? branch : other};
-        tbvhi_visit_branches(walk, branches);
+        if (tbvhi_size_of_both(branches) < walk->least_size)
+            tbvhi_visit_anew(walk, branches, TBVH_NONE);
+        else
+            tbvhi_visit_branches(walk, branches);
     }
 }
 
@@ -17695,8 +17828,7 @@ TBVHI_NOINLINE void tbvhi_visit_branches(const tbvhi_pair_walk *walk, const tbvh
     const uint32_t links[2] = {tbvhi_branch_link(branches[0]), tbvhi_branch_link(branches[1])};
     if (search->measures && tbvhi_heights_rule_out(pairing, branches, tbvhi_gap_limit(search, pairing), search->way))
         return;
-    unsigned own =
-        tbvhi_branch_size(&pairing->rulers[1], branches[1]) > tbvhi_branch_size(&pairing->rulers[0], branches[0]);
+    unsigned own = tbvhi_branch_size(branches[1]) > tbvhi_branch_size(branches[0]);
     if (tbvhi_holds_triangles(pairing, own, links[own])) {
         own = !own;
         if (tbvhi_holds_triangles(pairing, own, links[own])) {
@@ -17709,7 +17841,7 @@ TBVHI_NOINLINE void tbvhi_visit_branches(const tbvhi_pair_walk *walk, const tbvh
             return;
     }
     if (tbvhi_is_leaf(links[own])) {
-        tbvhi_visit_instance(walk, own, branches);
+        tbvhi_visit_anew(walk, branches, own);
         return;
     }
     tbvhi_branches children;
@@ -17717,7 +17849,7 @@ TBVHI_NOINLINE void tbvhi_visit_branches(const tbvhi_pair_walk *walk, const tbvh
     tbvhi_visit_children(walk, own, &children, TBVHI_ALL_CHILDREN, branches[!own]);
 }
 
-/* Checks the arguments, and completes a search that has its judge, its limit and `measures`. */
+/* Checks the arguments, and completes a search that has its judge, its limit, `measures` and `is_one_tree`. */
 static tbvh_status tbvhi_begin_search(tbvhi_pair_search *search, const tbvh_bvh *first, const tbvh_bvh *second,
                                       const float *transform, const tbvh_query *query) {
     tbvhi_instance_slot slot;
@@ -17732,14 +17864,14 @@ static tbvh_status tbvhi_begin_search(tbvhi_pair_search *search, const tbvh_bvh 
     return is_supported ? TBVH_OK : TBVH_ERROR_UNSUPPORTED;
 }
 
-/* Starts a walk in the space of the first tree. `instance` is the path to both. */
-TBVHI_NOINLINE void tbvhi_begin_walk(tbvhi_pair_walk *walk, const tbvh_bvh *first, const tbvh_bvh *second,
+/* Starts a walk in the space of the first tree. `instance` is the path to both. False if either is empty. */
+TBVHI_NOINLINE bool tbvhi_begin_walk(tbvhi_pair_walk *walk, const tbvh_bvh *first, const tbvh_bvh *second,
                                      const float *transform, uint32_t instance) {
     const tbvhi_placed_tree world = {NULL, {{1, 0, 0}, {0, 1, 0}, {0, 0, 1}, {0, 0, 0}}, instance, {0, 0.0f}};
     walk->pairing.trees[0] = tbvhi_place_tree(&world, first, NULL, walk->search->rules.time);
     walk->pairing.trees[1] = tbvhi_place_tree(&world, second, transform, walk->search->rules.time);
-    tbvhi_forget_leaves(walk);
-    tbvhi_pair_up(&walk->pairing);
+    tbvhi_branch roots[2] = {{NULL, 0}, {NULL, 0}};
+    return tbvhi_focus_walk(walk, roots);
 }
 
 static void tbvhi_search_two_trees(tbvhi_pair_search *search, const tbvh_bvh *first, const tbvh_bvh *second,
@@ -17748,10 +17880,8 @@ static void tbvhi_search_two_trees(tbvhi_pair_search *search, const tbvh_bvh *fi
     tbvhi_pair_walk walk;
     walk.search = search;
     walk.leaves = leaves;
-    tbvhi_begin_walk(&walk, first, second, transform, TBVH_NONE);
-    tbvhi_branches roots[2];
-    for (unsigned own = 0; own < 2; own++) tbvhi_root_branch(&walk.pairing, own, &roots[own]);
-    if (roots[1].used) tbvhi_visit_children(&walk, 0, &roots[0], 1, tbvhi_branch_of(&roots[1], 0));
+    if (tbvhi_begin_walk(&walk, first, second, transform, TBVH_NONE))
+        tbvhi_visit_children(&walk, 0, &walk.focus[0], 1, tbvhi_branch_of(&walk.focus[1], 0));
 }
 
 /* ---- The pairs of triangles that have a point in common ---- */
@@ -17760,7 +17890,6 @@ static void tbvhi_search_two_trees(tbvhi_pair_search *search, const tbvh_bvh *fi
 
 typedef struct tbvhi_collisions {
     tbvhi_pair_search search; /* first, so that the judge can cast it */
-    bool is_one_tree;
     tbvhi_results pairs;
     tbvh_pair first_pairs[TBVHI_FIRST_RESULTS];
     size_t contacts; /* before the filter */
@@ -17778,19 +17907,22 @@ static int tbvhi_compare_pairs(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
+/* A list that cannot grow is only a counter. */
+TBVHI_INLINE bool tbvhi_ran_out(const tbvhi_results *pairs) { return pairs->grows_from && pairs->count > pairs->room; }
+
 static void tbvhi_judge_collision(tbvhi_pair_search *search, tbvh_pair pair, double triangles[2][3][3]) {
     tbvhi_collisions *found = (tbvhi_collisions *)search;
-    const bool is_one_mesh = found->is_one_tree && pair.first.instance == pair.second.instance;
+    const bool is_one_mesh = search->is_one_tree && pair.first.instance == pair.second.instance;
     if (is_one_mesh && pair.first.prim == pair.second.prim) return; /* two pieces of a split triangle */
     if (!(is_one_mesh ? tbvhi_neighbours_meet(triangles) : tbvhi_triangles_meet(triangles))) return;
     found->contacts++;
-    if (found->is_one_tree && tbvhi_rank_of(pair.second) < tbvhi_rank_of(pair.first)) {
+    if (search->is_one_tree && tbvhi_rank_of(pair.second) < tbvhi_rank_of(pair.first)) {
         const tbvh_pair turned = {pair.second, pair.first};
         pair = turned;
     }
     if (!tbvhi_passes_pair_filter(search, &pair)) return;
     tbvhi_add_result(&found->pairs, &pair, sizeof pair);
-    search->is_done = found->pairs.count > found->pairs.room || (search->query && search->query->stop_at_first);
+    search->is_done = tbvhi_ran_out(&found->pairs) || (search->query && search->query->stop_at_first);
 }
 
 TBVHI_NOINLINE void tbvhi_collide_branch(const tbvhi_pair_walk *walk, uint32_t link);
@@ -17804,10 +17936,18 @@ TBVHI_NOINLINE void tbvhi_collide_tree(tbvhi_collisions *found, tbvhi_placed_lea
     tbvhi_pair_walk walk;
     walk.search = &found->search;
     walk.leaves = leaves;
-    tbvhi_begin_walk(&walk, bvh, bvh, NULL, instance);
-    tbvhi_collide_branch(&walk, 0);
+    if (tbvhi_begin_walk(&walk, bvh, bvh, NULL, instance)) tbvhi_collide_branch(&walk, 0);
     tbvhi_forget_leaves(&walk);
     if (found->contacts == contacts) *clean = bvh;
+}
+
+/* As tbvhi_collide_branch, in a pairing of the branch with itself. */
+TBVHI_NOINLINE void tbvhi_collide_anew(const tbvhi_pair_walk *outer, tbvhi_branch branch) {
+    tbvhi_pair_walk walk;
+    tbvhi_branch both[2] = {branch, branch};
+    tbvhi_inherit_walk(&walk, outer);
+    if (tbvhi_focus_walk(&walk, both)) tbvhi_collide_branch(&walk, tbvhi_branch_link(branch));
+    tbvhi_forget_leaves(outer);
 }
 
 /* Finds the pairs within one branch: those within each child, and those between two children. */
@@ -17817,9 +17957,12 @@ TBVHI_NOINLINE void tbvhi_collide_branch(const tbvhi_pair_walk *walk, uint32_t l
         tbvhi_branches children;
         tbvhi_open_branch(&walk->pairing, 0, link, &children);
         for (unsigned rest = children.used; rest && !walk->search->is_done; rest &= rest - 1) {
-            const unsigned child = tbvhi_lowest_bit(rest);
-            tbvhi_collide_branch(walk, children.links[child]);
-            tbvhi_visit_children(walk, 0, &children, rest & (rest - 1), tbvhi_branch_of(&children, child));
+            const tbvhi_branch child = tbvhi_branch_of(&children, tbvhi_lowest_bit(rest));
+            if (2 * tbvhi_branch_size(child) < walk->least_size)
+                tbvhi_collide_anew(walk, child);
+            else
+                tbvhi_collide_branch(walk, tbvhi_branch_link(child));
+            tbvhi_visit_children(walk, 0, &children, rest & (rest - 1), child);
         }
     } else if (tree.bvh->kind == TBVH_KIND_TRIANGLES) {
         tbvhi_visit_leaves(walk, link, link, true);
@@ -17839,7 +17982,7 @@ static tbvh_status tbvhi_find_collisions(tbvhi_collisions *found, const tbvh_bvh
         memset((void *)found->clean_trees, 0, sizeof found->clean_trees);
         tbvhi_collide_tree(found, leaves, first, TBVH_NONE);
     }
-    return found->pairs.count > found->pairs.room ? TBVH_ERROR_MEMORY : TBVH_OK;
+    return tbvhi_ran_out(&found->pairs) ? TBVH_ERROR_MEMORY : TBVH_OK;
 }
 
 /* Sorts the pairs, drops the repeats that spatial splits cause, and returns how many remain. */
@@ -17863,13 +18006,16 @@ TBVH_API tbvh_status tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second,
     found.search.judge = tbvhi_judge_collision;
     found.search.limit = 0;
     found.search.measures = false;
-    found.is_one_tree = !second;
-    const tbvhi_results none = {(char *)found.first_pairs, 0, TBVHI_FIRST_RESULTS, &first->options.allocator, false};
-    found.pairs = none;
+    found.search.is_one_tree = !second;
+    /* Without splits no pair comes twice, so their number needs no list. */
+    const bool only_counts = capacity == 0 && !tbvhi_has_splits(first) && !(second && tbvhi_has_splits(second));
+    const tbvhi_results counter = {NULL, 0, 0, NULL, false};
+    const tbvhi_results list = {(char *)found.first_pairs, 0, TBVHI_FIRST_RESULTS, &first->options.allocator, false};
+    found.pairs = only_counts ? counter : list;
     found.contacts = 0;
     tbvh_status status;
     TBVHI_WITHOUT_TRAPS(status = tbvhi_find_collisions(&found, first, second, transform, query));
-    if (status == TBVH_OK) *count = tbvhi_list_pairs(&found.pairs, pairs, capacity);
+    if (status == TBVH_OK) *count = only_counts ? found.pairs.count : tbvhi_list_pairs(&found.pairs, pairs, capacity);
     tbvhi_release_results(&first->options.allocator, &found.pairs);
     return status;
 }
@@ -18014,6 +18160,7 @@ static tbvh_status tbvhi_measure_trees(const tbvh_bvh *first, const tbvh_bvh *se
         tbvhi_is_finite(max_distance) ? max_distance * (1.0 + FLT_EPSILON) : (double)FLT_MAX * FLT_MAX;
     nearest.distance_to_beat = nearest.search.limit;
     nearest.search.measures = true;
+    nearest.search.is_one_tree = false;
     const tbvh_status status = tbvhi_begin_search(&nearest.search, first, second, transform, query);
     if (status == TBVH_OK) tbvhi_search_two_trees(&nearest.search, first, second, transform);
     return status;

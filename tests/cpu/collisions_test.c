@@ -103,6 +103,8 @@ static void expect_pairs(const tbvh_bvh *first, const tbvh_bvh *second, const fl
     CHECK(tbvh_collide(first, second, transform, found.pairs, MOST_PAIRS, &found.count, &query) == TBVH_OK);
     CHECKF(found.count <= may.count && is_part_of(&must, &found) && is_part_of(&found, &may),
            "found %zu, expected %zu to %zu", found.count, must.count, may.count);
+    size_t count;
+    CHECK(tbvh_collide(first, second, transform, NULL, 0, &count, &query) == TBVH_OK && count == found.count);
     const bool any = found.count > 0;
     query.stop_at_first = true;
     CHECK(tbvh_collide(first, second, transform, found.pairs, 1, &found.count, &query) == TBVH_OK);
@@ -298,6 +300,50 @@ static void contacts_survive_any_scale_and_place(void) {
     geometry_free(lattice);
 }
 
+/* A lattice whose steps are as little as a float's last bit, in one tree with a stray triangle or on a huge floor. */
+static void small_things_beside_large_or_distant_ones(void) {
+    const vec places[] = {{0, 0, 0}, {1 << 17, 1 << 17, 0}, {-(1 << 19), 1 << 23, 0}}, steps = xyz(3, 3, 3);
+    size_t pairs = 0, apart = 0;
+    rng r = 8;
+    for (size_t i = 0; i < 2 * COUNT(places); i++) {
+        check_context("scene %zu", i);
+        const vec at = places[i / 2];
+        mesh m = mesh_under(lattice_mesh(80, steps, xyz(6, 6, 3), i), stretched(xyz(1, 1, 1), at));
+        mesh_absorb(&m, i % 2 ? mesh_square(1 << 24, 0) : mesh_under(mesh_stack(1), moved(0, 0, -1e6)));
+        model *a = model_of(geometry_of(m)), *b = model_of(geometry_of(lattice_mesh(30, steps, steps, i + 100)));
+        pairs += check_pairs(a, NULL, scaled(1), 0, true) + check_pairs(a, a, moved(1, -1, 1), i, true);
+        for (size_t k = 0; k < 4; k++) {
+            affine map = lattice_transform(&r, 4);
+            map.m[3] += (float)at.x;
+            map.m[7] += (float)at.y;
+            map.m[11] += (float)(4 * k);
+            pairs += check_pairs(a, b, map, i + k, true);
+            apart += check_distance(a, b, map, i + k, true) > 0;
+        }
+        model_free(a);
+        model_free(b);
+    }
+    CHECKF(pairs > 2000 && apart > 6, "%zu %zu", pairs, apart);
+}
+
+/* The rim of a fan goes round a square, in a plane that is level or slanted. Each step back folds it onto itself. */
+static void fans_that_fold(void) {
+    enum { HALF_SIDE = 4, RIM = 8 * HALF_SIDE };
+    rng r = 9;
+    for (size_t i = 0; i < 8; i++) {
+        check_context("fan %zu", i);
+        vec rim[RIM];
+        for (int k = 0; k < RIM; k++)
+            rim[k] = k < RIM / 4 ? xyz(HALF_SIDE, k - HALF_SIDE, 0) : cross(xyz(0, 0, 1), rim[k - RIM / 4]);
+        if (i % 2) rim[3 * i] = rim[3 * i + 3];
+        mesh fan = mesh_empty();
+        for (int k = 0; k < RIM; k++) mesh_add(&fan, xyz(0, 0, i % 4 == 2), rim[k], rim[(k + 1) % RIM]);
+        model *m = model_of(geometry_of(mesh_under(fan, i < 2 ? scaled(1) : lattice_transform(&r, 3))));
+        CHECK((check_pairs(m, NULL, scaled(1), 0, true) > 0) == (i % 2 == 1));
+        model_free(m);
+    }
+}
+
 static void samples_against_each_other(void) {
     const int kinds[] = {SAMPLE_MESH,      SAMPLE_INSTANCES, SAMPLE_MESH_LIST,
                          SAMPLE_DEFORMING, SAMPLE_NESTED,    SAMPLE_MOVING_INSTANCES};
@@ -472,6 +518,9 @@ static void short_lists_and_failing_allocations(void) {
     }
     CHECK(failures == 2 && count == LAYERS * (LAYERS - 1) / 2);
     for (uint32_t i = 0; i < FEW; i++) CHECK(pairs[i].first.prim == 0 && pairs[i].second.prim == i + 1);
+    const size_t calls = heap.calls;
+    CHECK(tbvh_collide(set.root, set.root, NULL, NULL, 0, &count, NULL) == TBVH_OK);
+    CHECK(count == (size_t)LAYERS * LAYERS && heap.calls == calls);
     tree_set_free(&set);
     geometry_free(g);
     CHECK(counted_heap_is_clean(&heap));
@@ -481,6 +530,8 @@ int main(void) {
     RUN(meshes_on_a_lattice);
     RUN(scenes_on_a_lattice);
     RUN(contacts_survive_any_scale_and_place);
+    RUN(small_things_beside_large_or_distant_ones);
+    RUN(fans_that_fold);
     RUN(samples_against_each_other);
     RUN(split_triangles_come_once);
     RUN(distances_at_any_scale_and_from_afar);

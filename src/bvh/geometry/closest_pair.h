@@ -153,6 +153,7 @@ static tbvh_status tbvhi_measure_trees(const tbvh_bvh *first, const tbvh_bvh *se
         tbvhi_is_finite(max_distance) ? max_distance * (1.0 + FLT_EPSILON) : (double)FLT_MAX * FLT_MAX;
     nearest.distance_to_beat = nearest.search.limit;
     nearest.search.measures = true;
+    nearest.search.is_one_tree = false;
     const tbvh_status status = tbvhi_begin_search(&nearest.search, first, second, transform, query);
     if (status == TBVH_OK) tbvhi_search_two_trees(&nearest.search, first, second, transform);
     return status;

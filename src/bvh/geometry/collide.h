@@ -23,7 +23,6 @@
 
 typedef struct tbvhi_collisions {
     tbvhi_pair_search search; /* first, so that the judge can cast it */
-    bool is_one_tree;
     tbvhi_results pairs;
     tbvh_pair first_pairs[TBVHI_FIRST_RESULTS];
     size_t contacts; /* before the filter */
@@ -41,19 +40,22 @@ static int tbvhi_compare_pairs(const void *a, const void *b) {
     return (x > y) - (x < y);
 }
 
+/* A list that cannot grow is only a counter. */
+TBVHI_INLINE bool tbvhi_ran_out(const tbvhi_results *pairs) { return pairs->grows_from && pairs->count > pairs->room; }
+
 static void tbvhi_judge_collision(tbvhi_pair_search *search, tbvh_pair pair, double triangles[2][3][3]) {
     tbvhi_collisions *found = (tbvhi_collisions *)search;
-    const bool is_one_mesh = found->is_one_tree && pair.first.instance == pair.second.instance;
+    const bool is_one_mesh = search->is_one_tree && pair.first.instance == pair.second.instance;
     if (is_one_mesh && pair.first.prim == pair.second.prim) return; /* two pieces of a split triangle */
     if (!(is_one_mesh ? tbvhi_neighbours_meet(triangles) : tbvhi_triangles_meet(triangles))) return;
     found->contacts++;
-    if (found->is_one_tree && tbvhi_rank_of(pair.second) < tbvhi_rank_of(pair.first)) {
+    if (search->is_one_tree && tbvhi_rank_of(pair.second) < tbvhi_rank_of(pair.first)) {
         const tbvh_pair turned = {pair.second, pair.first};
         pair = turned;
     }
     if (!tbvhi_passes_pair_filter(search, &pair)) return;
     tbvhi_add_result(&found->pairs, &pair, sizeof pair);
-    search->is_done = found->pairs.count > found->pairs.room || (search->query && search->query->stop_at_first);
+    search->is_done = tbvhi_ran_out(&found->pairs) || (search->query && search->query->stop_at_first);
 }
 
 TBVHI_NOINLINE void tbvhi_collide_branch(const tbvhi_pair_walk *walk, uint32_t link);
@@ -67,10 +69,18 @@ TBVHI_NOINLINE void tbvhi_collide_tree(tbvhi_collisions *found, tbvhi_placed_lea
     tbvhi_pair_walk walk;
     walk.search = &found->search;
     walk.leaves = leaves;
-    tbvhi_begin_walk(&walk, bvh, bvh, NULL, instance);
-    tbvhi_collide_branch(&walk, 0);
+    if (tbvhi_begin_walk(&walk, bvh, bvh, NULL, instance)) tbvhi_collide_branch(&walk, 0);
     tbvhi_forget_leaves(&walk);
     if (found->contacts == contacts) *clean = bvh;
+}
+
+/* As tbvhi_collide_branch, in a pairing of the branch with itself. */
+TBVHI_NOINLINE void tbvhi_collide_anew(const tbvhi_pair_walk *outer, tbvhi_branch branch) {
+    tbvhi_pair_walk walk;
+    tbvhi_branch both[2] = {branch, branch};
+    tbvhi_inherit_walk(&walk, outer);
+    if (tbvhi_focus_walk(&walk, both)) tbvhi_collide_branch(&walk, tbvhi_branch_link(branch));
+    tbvhi_forget_leaves(outer);
 }
 
 /* Finds the pairs within one branch: those within each child, and those between two children. */
@@ -80,9 +90,12 @@ TBVHI_NOINLINE void tbvhi_collide_branch(const tbvhi_pair_walk *walk, uint32_t l
         tbvhi_branches children;
         tbvhi_open_branch(&walk->pairing, 0, link, &children);
         for (unsigned rest = children.used; rest && !walk->search->is_done; rest &= rest - 1) {
-            const unsigned child = tbvhi_lowest_bit(rest);
-            tbvhi_collide_branch(walk, children.links[child]);
-            tbvhi_visit_children(walk, 0, &children, rest & (rest - 1), tbvhi_branch_of(&children, child));
+            const tbvhi_branch child = tbvhi_branch_of(&children, tbvhi_lowest_bit(rest));
+            if (2 * tbvhi_branch_size(child) < walk->least_size)
+                tbvhi_collide_anew(walk, child);
+            else
+                tbvhi_collide_branch(walk, tbvhi_branch_link(child));
+            tbvhi_visit_children(walk, 0, &children, rest & (rest - 1), child);
         }
     } else if (tree.bvh->kind == TBVH_KIND_TRIANGLES) {
         tbvhi_visit_leaves(walk, link, link, true);
@@ -102,7 +115,7 @@ static tbvh_status tbvhi_find_collisions(tbvhi_collisions *found, const tbvh_bvh
         memset((void *)found->clean_trees, 0, sizeof found->clean_trees);
         tbvhi_collide_tree(found, leaves, first, TBVH_NONE);
     }
-    return found->pairs.count > found->pairs.room ? TBVH_ERROR_MEMORY : TBVH_OK;
+    return tbvhi_ran_out(&found->pairs) ? TBVH_ERROR_MEMORY : TBVH_OK;
 }
 
 /* Sorts the pairs, drops the repeats that spatial splits cause, and returns how many remain. */
@@ -126,13 +139,16 @@ TBVH_API tbvh_status tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second,
     found.search.judge = tbvhi_judge_collision;
     found.search.limit = 0;
     found.search.measures = false;
-    found.is_one_tree = !second;
-    const tbvhi_results none = {(char *)found.first_pairs, 0, TBVHI_FIRST_RESULTS, &first->options.allocator, false};
-    found.pairs = none;
+    found.search.is_one_tree = !second;
+    /* Without splits no pair comes twice, so their number needs no list. */
+    const bool only_counts = capacity == 0 && !tbvhi_has_splits(first) && !(second && tbvhi_has_splits(second));
+    const tbvhi_results counter = {NULL, 0, 0, NULL, false};
+    const tbvhi_results list = {(char *)found.first_pairs, 0, TBVHI_FIRST_RESULTS, &first->options.allocator, false};
+    found.pairs = only_counts ? counter : list;
     found.contacts = 0;
     tbvh_status status;
     TBVHI_WITHOUT_TRAPS(status = tbvhi_find_collisions(&found, first, second, transform, query));
-    if (status == TBVH_OK) *count = tbvhi_list_pairs(&found.pairs, pairs, capacity);
+    if (status == TBVH_OK) *count = only_counts ? found.pairs.count : tbvhi_list_pairs(&found.pairs, pairs, capacity);
     tbvhi_release_results(&first->options.allocator, &found.pairs);
     return status;
 }

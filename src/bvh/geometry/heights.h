@@ -20,16 +20,19 @@
 typedef struct tbvhi_slope {
     const tbvhi_placed_tree *tree;
     const tbvhi_f4 *anchor;
-    tbvhi_f4 rises[3];  /* of a step along each axis */
+    tbvhi_f4 rises[3], slack_rates[3]; /* of a step along each axis */
+    bool has_splits;
     size_t top_rows[3]; /* of a node's planes */
     float ceiling;      /* above which the height is of no interest */
 } tbvhi_slope;
 
-/* The heights of four points above the anchor. */
-TBVHI_INLINE tbvhi_f4 tbvhi_heights_of(const tbvhi_slope *slope, const float *x, const float *y, const float *z) {
+/* The heights of four points above the anchor. Those that may be outside the branch's box need slack of their own. */
+TBVHI_INLINE tbvhi_f4 tbvhi_heights_of(const tbvhi_slope *slope, const float *x, const float *y, const float *z,
+                                       bool may_be_outside) {
     const tbvhi_f4 points[3] = {tbvhi_from_anchor(slope->anchor[0], x), tbvhi_from_anchor(slope->anchor[1], y),
                                 tbvhi_from_anchor(slope->anchor[2], z)};
-    return tbvhi_f4_dot(points, slope->rises);
+    const tbvhi_f4 heights = tbvhi_f4_dot(points, slope->rises);
+    return may_be_outside ? tbvhi_f4_add(heights, tbvhi_spread(slope->slack_rates, points)) : heights;
 }
 
 /* A leaf's rows for one axis are adjacent, so its vertices are one run. The last four may overlap those before. */
@@ -40,7 +43,7 @@ TBVHI_NOINLINE float tbvhi_leaf_height(const tbvhi_slope *slope, uint32_t link, 
     tbvhi_f4 highest = tbvhi_f4_splat(least);
     for (size_t next = 0; next < count; next += 4) {
         const float *x = leaf.rows + (next > 0 && next + 4 > count ? count - 4 : next);
-        highest = tbvhi_f4_max(highest, tbvhi_heights_of(slope, x, x + count, x + 2 * count));
+        highest = tbvhi_f4_max(highest, tbvhi_heights_of(slope, x, x + count, x + 2 * count, slope->has_splits));
     }
     return tbvhi_maxf(tbvhi_f4_lane(tbvhi_f4_largest(highest), 0), count < 4 ? least : tbvhi_f4_lane(highest, 3));
 }
@@ -55,7 +58,7 @@ TBVHI_NOINLINE float tbvhi_branch_height(const tbvhi_slope *slope, uint32_t link
     unsigned higher = 0;
     for (unsigned first = 0; first < slope->tree->bvh->layout->width; first += 4) {
         const tbvhi_f4 tops = tbvhi_heights_of(slope, &node->planes[rows[0]][first], &node->planes[rows[1]][first],
-                                               &node->planes[rows[2]][first]);
+                                               &node->planes[rows[2]][first], false);
         tbvhi_f4_store(depths + first, tbvhi_f4_scale(tops, -1.0f));
         higher |= tbvhi_f4_less(tbvhi_f4_splat(least), tops) << first;
     }
@@ -79,7 +82,7 @@ TBVHI_NOINLINE float tbvhi_branch_height(const tbvhi_slope *slope, uint32_t link
 TBVHI_NOINLINE bool tbvhi_heights_rule_out(const tbvhi_pairing *pairing, const tbvhi_branch branches[2], float limit,
                                            const double way[3]) {
     const tbvhi_ruler *rulers = pairing->rulers;
-    const float size = tbvhi_branch_size(&rulers[0], branches[0]) + tbvhi_branch_size(&rulers[1], branches[1]);
+    const float size = tbvhi_size_of_both(branches);
     if (limit > TBVHI_PAIRING_SIZE || size > TBVHI_MOST_SIZE_FOR_HEIGHTS * limit ||
         pairing->trees[0].bvh->kind != TBVH_KIND_TRIANGLES || pairing->trees[1].bvh->kind != TBVH_KIND_TRIANGLES)
         return false;
@@ -94,19 +97,22 @@ TBVHI_NOINLINE bool tbvhi_heights_rule_out(const tbvhi_pairing *pairing, const t
         up[axis] = tbvhi_f4_splat((float)way[axis]);
     /* Each tree's up is towards the other. */
     tbvhi_slope slopes[2];
+    tbvhi_f4 slack = tbvhi_f4_splat(0.0f);
     for (unsigned own = 0; own < 2; own++) {
         slopes[own].tree = &pairing->trees[own];
         slopes[own].anchor = rulers[own].anchor;
+        slopes[own].has_splits = tbvhi_has_splits(pairing->trees[own].bvh);
+        slack = tbvhi_f4_add(slack, tbvhi_box_slack(&rulers[own], &boxes[own], up));
         for (size_t axis = 0; axis < 3; axis++) {
             slopes[own].rises[axis] = tbvhi_f4_scale(tbvhi_f4_dot(rulers[own].columns[axis], up), own ? -1.0f : 1.0f);
+            slopes[own].slack_rates[axis] = tbvhi_f4_scale(rulers[own].lengths[axis], TBVHI_GAP_ERROR);
             slopes[own].top_rows[axis] = 2 * axis + (tbvhi_f4_lane(slopes[own].rises[axis], 0) > 0.0f);
         }
     }
     /* The two heights together must fit in `room`. The second is at most the top of its box, and seldom below the
      * middle. */
-    const tbvhi_f4 slack = tbvhi_f4_add(rulers[0].most_slack, rulers[1].most_slack);
     const float room = tbvhi_f4_lane(tbvhi_f4_sub(tbvhi_f4_dot(rulers[1].columns[3], up), slack), 0) - limit;
-    const float radius = tbvhi_f4_lane(tbvhi_radius_along(&rulers[1], &boxes[1], up), 0);
+    const float radius = tbvhi_f4_lane(tbvhi_spread(boxes[1].radius, slopes[1].rises), 0);
     slopes[0].ceiling = room - tbvhi_f4_lane(tbvhi_f4_dot(slopes[1].rises, boxes[1].center), 0);
     const float first = tbvhi_branch_height(&slopes[0], tbvhi_branch_link(branches[0]), slopes[0].ceiling - radius);
     if (!(first <= slopes[0].ceiling)) return false;

@@ -15,6 +15,7 @@
 #include "../trace/rules.h"
 #include "pairing.h"
 #include "placed_leaf.h"
+#include "neighbours.h"
 
 typedef struct tbvhi_pair_search tbvhi_pair_search;
 
@@ -23,8 +24,9 @@ typedef void tbvhi_pair_judge(tbvhi_pair_search *search, tbvh_pair pair, double 
 
 struct tbvhi_pair_search {
     tbvhi_pair_judge *judge;
-    double limit;  /* the distance beyond which no pair is wanted */
-    bool measures; /* whether that can be above 0 */
+    double limit;     /* the distance beyond which no pair is wanted */
+    bool measures;    /* whether that can be above 0 */
+    bool is_one_tree; /* whether a tree is searched against itself */
     bool is_done;
     double way[3]; /* the direction between the nearest points so far, or 0 */
     const tbvh_query *query;
@@ -65,8 +67,8 @@ TBVHI_NOINLINE bool tbvhi_place_exactly(const tbvhi_pair_search *search, const t
 
 /* Gives the keys of the pairs that floats cannot rule out, and returns their number. A leaf against itself gives each
  * pair one way round. */
-TBVHI_NOINLINE unsigned tbvhi_pairs_within(tbvhi_placed_leaf *const leaves[2], bool is_one_leaf, float limit,
-                                           bool measures, uint32_t *keys) {
+TBVHI_NOINLINE unsigned tbvhi_pairs_within(tbvhi_placed_leaf *const leaves[2], bool is_one_mesh, bool is_one_leaf,
+                                           float limit, bool measures, uint32_t *keys) {
     unsigned count = 0;
     for (unsigned lane = 0; lane < leaves[0]->triangles.count; lane++) {
         const unsigned others = (1u << (is_one_leaf ? lane : leaves[1]->triangles.count)) - 1;
@@ -76,10 +78,12 @@ TBVHI_NOINLINE unsigned tbvhi_pairs_within(tbvhi_placed_leaf *const leaves[2], b
             const tbvhi_four_triangles *four = &leaves[1]->fours[first / 4];
             tbvhi_f4 gap = tbvhi_gaps_along_axes(&one, four);
             unsigned within = (others >> first) & (tbvhi_f4_less(tbvhi_f4_splat(limit), gap) ^ TBVHI_LANES_XYZW);
+            if (within && is_one_mesh) within &= ~tbvhi_mere_neighbours(leaves[0], lane, leaves[1]->triangles, first);
             if (!within) continue;
             tbvhi_splat_rest(&leaves[0]->fours[lane / 4], lane % 4, &one);
             gap = tbvhi_f4_max(gap, tbvhi_gaps_along_normals(&one, four));
-            if (measures) gap = tbvhi_f4_max(gap, tbvhi_gaps_head_on(&one, four));
+            if (measures && (within & ~tbvhi_f4_less(tbvhi_f4_splat(limit), gap)))
+                gap = tbvhi_f4_max(gap, tbvhi_gaps_head_on(&one, four));
             for (within &= ~tbvhi_f4_less(tbvhi_f4_splat(limit), gap); within; within &= within - 1) {
                 const unsigned other = tbvhi_lowest_bit(within);
                 keys[count++] = tbvhi_key(tbvhi_maxf(tbvhi_f4_lane(gap, other), 0.0f),
@@ -94,7 +98,9 @@ TBVHI_NOINLINE unsigned tbvhi_pairs_within(tbvhi_placed_leaf *const leaves[2], b
 TBVHI_NOINLINE void tbvhi_pair_leaves(tbvhi_pair_search *search, const tbvhi_pairing *pairing,
                                       tbvhi_placed_leaf *const leaves[2], bool is_one_leaf) {
     uint32_t keys[TBVHI_MAX_LEAF * TBVHI_MAX_LEAF];
-    unsigned count = tbvhi_pairs_within(leaves, is_one_leaf, tbvhi_gap_limit(search, pairing), search->measures, keys);
+    const bool is_one_mesh = search->is_one_tree && pairing->trees[0].instance == pairing->trees[1].instance;
+    unsigned count =
+        tbvhi_pairs_within(leaves, is_one_mesh, is_one_leaf, tbvhi_gap_limit(search, pairing), search->measures, keys);
     while (count > 0 && !search->is_done) {
         unsigned next = 0;
         for (unsigned i = 1; i < count && search->measures; i++) next = keys[i] < keys[next] ? i : next;

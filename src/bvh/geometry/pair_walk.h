@@ -1,7 +1,8 @@
 /* ---- A walk through two trees at once ----
  *
  * Each step has a branch of either tree. It opens the larger, and goes on with those of its children that are within
- * the search's limit of the other. Entering an instance makes a new pairing. */
+ * the search's limit of the other. Entering an instance makes a new pairing, and so does coming to branches that are
+ * far smaller than the focus: the slack then follows what is being compared, whatever else the trees hold. */
 #ifndef TBVHI_GEOMETRY_PAIR_WALK_H
 #define TBVHI_GEOMETRY_PAIR_WALK_H
 
@@ -23,7 +24,12 @@ typedef struct tbvhi_pair_walk {
     tbvhi_pair_search *search;
     tbvhi_placed_leaf *leaves; /* the latest of each tree, which the next step often needs again */
     tbvhi_pairing pairing;
+    tbvhi_branches focus[2]; /* each has one child */
+    float least_size;        /* of two branches together, below which they get a pairing of their own */
 } tbvhi_pair_walk;
+
+/* Branches get their own pairing at this share of the focus, where the slack has grown to about 2% of their size. */
+#define TBVHI_REFOCUS_SHARE 1e-4f
 
 /* All the walks of a search share the two leaves, which hold for one pairing only. */
 TBVHI_INLINE void tbvhi_forget_leaves(const tbvhi_pair_walk *walk) {
@@ -50,22 +56,43 @@ TBVHI_NOINLINE bool tbvhi_enter_instance(const tbvhi_rules *rules, tbvhi_placed_
     return tree->bvh->kind == TBVH_KIND_TRIANGLES || tree->bvh->kind == TBVH_KIND_INSTANCES;
 }
 
+/* Completes a walk that has its search, its leaves and its trees. Each of `branches` that is among none is its tree's
+ * root. They are replaced by the same branches as this walk measures them. False if either is empty. */
+TBVHI_NOINLINE bool tbvhi_focus_walk(tbvhi_pair_walk *walk, tbvhi_branch branches[2]) {
+    tbvh_box boxes[2];
+    for (unsigned own = 0; own < 2; own++)
+        boxes[own] =
+            branches[own].among ? tbvhi_focus_on(branches[own]) : walk->pairing.trees[own].bvh->block.header->bounds;
+    tbvhi_forget_leaves(walk);
+    tbvhi_pair_up(&walk->pairing, boxes);
+    for (unsigned own = 0; own < 2; own++) {
+        const uint32_t link = branches[own].among ? tbvhi_branch_link(branches[own]) : 0;
+        tbvhi_lone_branch(&walk->pairing.rulers[own], &boxes[own], link, &walk->focus[own]);
+        branches[own] = tbvhi_branch_of(&walk->focus[own], 0);
+    }
+    walk->least_size = TBVHI_REFOCUS_SHARE * tbvhi_size_of_both(branches);
+    return walk->focus[0].used && walk->focus[1].used;
+}
+
+TBVHI_INLINE void tbvhi_inherit_walk(tbvhi_pair_walk *walk, const tbvhi_pair_walk *outer) {
+    walk->search = outer->search;
+    walk->leaves = outer->leaves;
+    memcpy(walk->pairing.trees, outer->pairing.trees, sizeof walk->pairing.trees);
+}
+
 TBVHI_NOINLINE void tbvhi_visit_branches(const tbvhi_pair_walk *walk, const tbvhi_branch branches[2]);
 
-/* The branch of the tree `own` is an instance. The other tree keeps its anchor, and so its branch. */
-TBVHI_NOINLINE void tbvhi_visit_instance(const tbvhi_pair_walk *outer, unsigned own, const tbvhi_branch branches[2]) {
+/* Goes on in a pairing of these branches. That of the tree `entered` is an instance, unless this is TBVH_NONE. */
+TBVHI_NOINLINE void tbvhi_visit_anew(const tbvhi_pair_walk *outer, const tbvhi_branch branches[2], uint32_t entered) {
     tbvhi_pair_walk walk;
-    walk.search = outer->search;
-    walk.leaves = outer->leaves;
-    memcpy(walk.pairing.trees, outer->pairing.trees, sizeof walk.pairing.trees);
-    if (!tbvhi_enter_instance(&walk.search->rules, &walk.pairing.trees[own], tbvhi_branch_link(branches[own]))) return;
-    tbvhi_forget_leaves(&walk);
-    tbvhi_pair_up(&walk.pairing);
-    tbvhi_branches root;
     tbvhi_branch inner[2] = {branches[0], branches[1]};
-    tbvhi_root_branch(&walk.pairing, own, &root);
-    inner[own] = tbvhi_branch_of(&root, 0);
-    if (root.used) tbvhi_visit_branches(&walk, inner);
+    tbvhi_inherit_walk(&walk, outer);
+    if (entered != TBVH_NONE) {
+        if (!tbvhi_enter_instance(&walk.search->rules, &walk.pairing.trees[entered], tbvhi_branch_link(inner[entered])))
+            return;
+        inner[entered].among = NULL;
+    }
+    if (tbvhi_focus_walk(&walk, inner)) tbvhi_visit_branches(&walk, inner);
     tbvhi_forget_leaves(outer);
 }
 
@@ -84,7 +111,10 @@ TBVHI_NOINLINE void tbvhi_visit_children(const tbvhi_pair_walk *walk, unsigned o
         mask ^= 1u << child;
         const tbvhi_branch branch = tbvhi_branch_of(children, child);
         const tbvhi_branch branches[2] = {own ? other : branch, own ? branch : other};
-        tbvhi_visit_branches(walk, branches);
+        if (tbvhi_size_of_both(branches) < walk->least_size)
+            tbvhi_visit_anew(walk, branches, TBVH_NONE);
+        else
+            tbvhi_visit_branches(walk, branches);
     }
 }
 
@@ -98,8 +128,7 @@ TBVHI_NOINLINE void tbvhi_visit_branches(const tbvhi_pair_walk *walk, const tbvh
     const uint32_t links[2] = {tbvhi_branch_link(branches[0]), tbvhi_branch_link(branches[1])};
     if (search->measures && tbvhi_heights_rule_out(pairing, branches, tbvhi_gap_limit(search, pairing), search->way))
         return;
-    unsigned own =
-        tbvhi_branch_size(&pairing->rulers[1], branches[1]) > tbvhi_branch_size(&pairing->rulers[0], branches[0]);
+    unsigned own = tbvhi_branch_size(branches[1]) > tbvhi_branch_size(branches[0]);
     if (tbvhi_holds_triangles(pairing, own, links[own])) {
         own = !own;
         if (tbvhi_holds_triangles(pairing, own, links[own])) {
@@ -112,7 +141,7 @@ TBVHI_NOINLINE void tbvhi_visit_branches(const tbvhi_pair_walk *walk, const tbvh
             return;
     }
     if (tbvhi_is_leaf(links[own])) {
-        tbvhi_visit_instance(walk, own, branches);
+        tbvhi_visit_anew(walk, branches, own);
         return;
     }
     tbvhi_branches children;
@@ -120,7 +149,7 @@ TBVHI_NOINLINE void tbvhi_visit_branches(const tbvhi_pair_walk *walk, const tbvh
     tbvhi_visit_children(walk, own, &children, TBVHI_ALL_CHILDREN, branches[!own]);
 }
 
-/* Checks the arguments, and completes a search that has its judge, its limit and `measures`. */
+/* Checks the arguments, and completes a search that has its judge, its limit, `measures` and `is_one_tree`. */
 static tbvh_status tbvhi_begin_search(tbvhi_pair_search *search, const tbvh_bvh *first, const tbvh_bvh *second,
                                       const float *transform, const tbvh_query *query) {
     tbvhi_instance_slot slot;
@@ -135,14 +164,14 @@ static tbvh_status tbvhi_begin_search(tbvhi_pair_search *search, const tbvh_bvh 
     return is_supported ? TBVH_OK : TBVH_ERROR_UNSUPPORTED;
 }
 
-/* Starts a walk in the space of the first tree. `instance` is the path to both. */
-TBVHI_NOINLINE void tbvhi_begin_walk(tbvhi_pair_walk *walk, const tbvh_bvh *first, const tbvh_bvh *second,
+/* Starts a walk in the space of the first tree. `instance` is the path to both. False if either is empty. */
+TBVHI_NOINLINE bool tbvhi_begin_walk(tbvhi_pair_walk *walk, const tbvh_bvh *first, const tbvh_bvh *second,
                                      const float *transform, uint32_t instance) {
     const tbvhi_placed_tree world = {NULL, {{1, 0, 0}, {0, 1, 0}, {0, 0, 1}, {0, 0, 0}}, instance, {0, 0.0f}};
     walk->pairing.trees[0] = tbvhi_place_tree(&world, first, NULL, walk->search->rules.time);
     walk->pairing.trees[1] = tbvhi_place_tree(&world, second, transform, walk->search->rules.time);
-    tbvhi_forget_leaves(walk);
-    tbvhi_pair_up(&walk->pairing);
+    tbvhi_branch roots[2] = {{NULL, 0}, {NULL, 0}};
+    return tbvhi_focus_walk(walk, roots);
 }
 
 static void tbvhi_search_two_trees(tbvhi_pair_search *search, const tbvh_bvh *first, const tbvh_bvh *second,
@@ -151,10 +180,8 @@ static void tbvhi_search_two_trees(tbvhi_pair_search *search, const tbvh_bvh *fi
     tbvhi_pair_walk walk;
     walk.search = search;
     walk.leaves = leaves;
-    tbvhi_begin_walk(&walk, first, second, transform, TBVH_NONE);
-    tbvhi_branches roots[2];
-    for (unsigned own = 0; own < 2; own++) tbvhi_root_branch(&walk.pairing, own, &roots[own]);
-    if (roots[1].used) tbvhi_visit_children(&walk, 0, &roots[0], 1, tbvhi_branch_of(&roots[1], 0));
+    if (tbvhi_begin_walk(&walk, first, second, transform, TBVH_NONE))
+        tbvhi_visit_children(&walk, 0, &walk.focus[0], 1, tbvhi_branch_of(&walk.focus[1], 0));
 }
 
 #endif

@@ -1,10 +1,11 @@
 /* ---- Two trees in one space, and what it takes to measure the gaps between them in floats ----
  *
  * The gap between two things along any direction is at most their distance. So the directions need no precision, and
- * any affine transform will do. Only the rounding of the gaps must be allowed for, which is each thing's slack.
+ * any affine transform will do. Only the rounding of the gaps must be allowed for, which is each thing's slack. That
+ * is kept for each axis, so that the width of a floor does not blur its height.
  *
- * To keep gaps precise far from 0, each tree is measured from an anchor in its bounds. To keep their powers in range,
- * the world is scaled to a fixed size. */
+ * A pairing is made for one box of each tree, its focus. To keep gaps precise far from 0, each tree is measured from an
+ * anchor in its focus. To keep their powers in range, the world is scaled to a fixed size. */
 #ifndef TBVHI_GEOMETRY_PAIRING_H
 #define TBVHI_GEOMETRY_PAIRING_H
 
@@ -52,9 +53,10 @@ typedef struct tbvhi_ruler {
     /* Along each normal of this tree's boxes: the step of its own axis, those of the other tree's three axes, and the
      * way to the other's anchor. */
     tbvhi_f4 own_step[3], other_steps[3][3], other_anchor[3];
-    tbvhi_f4 slack_rates[3], least_slack;
-    tbvhi_f4 most_slack; /* that of the whole tree */
-    float lengths[3];    /* of the axes */
+    tbvhi_f4 face_slack[3]; /* along each of those normals, besides the share of the boxes' own coordinates */
+    /* Along each axis of the world: the slack for each unit of the three coordinates, and that of the anchor itself. */
+    tbvhi_f4 slack_rates[3][3], least_slack[3];
+    tbvhi_f4 lengths[3]; /* of the axes */
 } tbvhi_ruler;
 
 typedef struct tbvhi_pairing {
@@ -63,15 +65,17 @@ typedef struct tbvhi_pairing {
     double scale; /* from the world's lengths to gaps */
 } tbvhi_pairing;
 
-/* Both trees together are scaled to at most this size, whose fourth power fits in a float. */
+/* What both have in focus is scaled to at most this size, whose fourth power fits in a float. */
 #define TBVHI_PAIRING_SIZE 1e9
-/* A tree counts as this large at least, so that its scaled axes fit in floats. */
-#define TBVHI_LEAST_TREE_SIZE 1e-20
+/* A focus counts as this large at least, so that its scaled axes fit in floats. */
+#define TBVHI_LEAST_FOCUS_SIZE 1e-20
+/* No float overflows by being measured from an anchor within this of 0. */
+#define TBVHI_FARTHEST_ANCHOR 1e30f
 /* Rounding changes a gap by less than this share of the coordinates that went into it. */
 #define TBVHI_GAP_ERROR (2 * TBVHI_PAD)
 /* The same for a vertex that is placed in doubles. */
 #define TBVHI_PLACING_ERROR (16 * DBL_EPSILON)
-/* The terms of a gap that underflow add up to less than this. */
+/* The terms of a squared length that underflow add up to less than this. */
 #define TBVHI_GAP_UNDERFLOW (16 * FLT_MIN)
 
 TBVHI_INLINE double tbvhi_length_of(const double vector[3]) { return sqrt(tbvhi_dot(vector, vector)); }
@@ -92,64 +96,77 @@ TBVHI_NOINLINE tbvhi_f4 tbvhi_scaled_lanes(const tbvhi_pairing *pairing, double 
     return tbvhi_f4_splat(tbvhi_saturate(length * pairing->scale));
 }
 
-/* `apart` leads from the first tree's anchor to the second's. */
-static void tbvhi_make_ruler(tbvhi_pairing *pairing, unsigned own, const double apart[3]) {
+/* `apart` leads from the first tree's anchor to the second's. The focus is within `reach` of this tree's anchor, and
+ * `doubt` is what doubles may have lost. */
+TBVHI_NOINLINE void tbvhi_make_ruler(tbvhi_pairing *pairing, unsigned own, const double apart[3], const double reach[3],
+                                     double doubt) {
     const tbvhi_placed_tree *tree = &pairing->trees[own], *other = &pairing->trees[!own];
     tbvhi_ruler *ruler = &pairing->rulers[own];
     double normals[3][3];
     tbvhi_box_normals(tree, normals);
     for (unsigned i = 0; i < 3; i++) {
-        const double *axis = tree->columns[i], length = tbvhi_length_of(axis);
-        /* An axis is taken to lie flat in the other two faces, and the slack makes up for what it does not. */
-        const double tilt = fabs(tbvhi_dot(normals[(i + 1) % 3], axis)) + fabs(tbvhi_dot(normals[(i + 2) % 3], axis));
-        ruler->lengths[i] = tbvhi_saturate(length * pairing->scale);
-        ruler->slack_rates[i] = tbvhi_scaled_lanes(pairing, TBVHI_GAP_ERROR * length + tilt + FLT_MIN / pairing->scale);
-        ruler->own_step[i] = tbvhi_scaled_lanes(pairing, tbvhi_dot(normals[i], axis));
-        ruler->other_anchor[i] = tbvhi_scaled_lanes(pairing, tbvhi_dot(normals[i], apart) * (own ? -1 : 1));
-        ruler->columns[3][i] = tbvhi_scaled_lanes(pairing, own ? apart[i] : 0);
+        const double *axis = tree->columns[i], shift = own ? apart[i] : 0, across = tbvhi_dot(normals[i], apart);
+        /* The other two axes are taken to lie flat in this face, and the slack makes up for what they do not. */
+        double tilt = 0;
         for (unsigned k = 0; k < 3; k++) {
+            const double step = tbvhi_dot(normals[i], tree->columns[k]);
+            if (k == i)
+                ruler->own_step[i] = tbvhi_scaled_lanes(pairing, step);
+            else
+                tilt += fabs(step) * reach[k];
             ruler->columns[i][k] = tbvhi_scaled_lanes(pairing, axis[k]);
             ruler->other_steps[i][k] = tbvhi_scaled_lanes(pairing, tbvhi_dot(normals[i], other->columns[k]));
+            ruler->slack_rates[k][i] = tbvhi_scaled_lanes(pairing, TBVHI_GAP_ERROR * fabs(axis[k]));
         }
+        ruler->lengths[i] = tbvhi_scaled_lanes(pairing, tbvhi_length_of(axis));
+        ruler->other_anchor[i] = tbvhi_scaled_lanes(pairing, own ? -across : across);
+        ruler->columns[3][i] = tbvhi_scaled_lanes(pairing, shift);
+        ruler->face_slack[i] = tbvhi_scaled_lanes(pairing, TBVHI_GAP_ERROR * fabs(across) + 2 * tilt + doubt);
+        ruler->least_slack[i] = tbvhi_scaled_lanes(pairing, TBVHI_GAP_ERROR * fabs(shift) + doubt);
     }
 }
 
-/* The slack of what lies within `reach` of the anchor on each axis. */
-TBVHI_INLINE tbvhi_f4 tbvhi_slack_within(const tbvhi_ruler *ruler, const tbvhi_f4 reach[3]) {
-    return tbvhi_f4_add(tbvhi_f4_dot(ruler->slack_rates, reach), ruler->least_slack);
-}
-
-/* Completes a pairing that has its trees. An anchor is the point of the bounds that is nearest to 0, so no coordinate
- * grows by being measured from it. */
-TBVHI_NOINLINE void tbvhi_pair_up(tbvhi_pairing *pairing) {
-    double anchors[2][3], apart[3], size = 0, doubt = 0;
-    tbvhi_f4 reach[2][3];
+/* Completes a pairing that has its trees. An anchor is the point of the focus that is nearest to 0, so no coordinate in
+ * there grows by being measured from it. */
+TBVHI_NOINLINE void tbvhi_pair_up(tbvhi_pairing *pairing, const tbvh_box focus[2]) {
+    double anchors[2][3], reach[2][3], apart[3], size = 0, doubt = 0, all_reach = 0;
     for (unsigned own = 0; own < 2; own++) {
         const tbvhi_placed_tree *tree = &pairing->trees[own];
-        const tbvh_box *bounds = &tree->bvh->block.header->bounds;
+        /* A triangle that was split reaches beyond its box. */
+        const tbvh_box *extent = tbvhi_has_splits(tree->bvh) ? &tree->bvh->block.header->bounds : &focus[own];
         float anchor[3];
         for (unsigned i = 0; i < 3; i++) {
             const double length = tbvhi_length_of(tree->columns[i]);
-            anchor[i] = tbvhi_clamp_to_box(bounds, i, 0.0f);
+            const float nearest = tbvhi_clamp_to_box(&focus[own], i, 0.0f);
+            anchor[i] = tbvhi_clamp_to_box(extent, i, fabsf(nearest) < TBVHI_FARTHEST_ANCHOR ? nearest : 0.0f);
             pairing->rulers[own].anchor[i] = tbvhi_f4_splat(anchor[i]);
-            reach[own][i] = tbvhi_f4_splat(tbvhi_maxf(bounds->hi[i] - anchor[i], anchor[i] - bounds->lo[i]));
-            size += length * tbvhi_maxd((double)bounds->hi[i] - bounds->lo[i], TBVHI_LEAST_TREE_SIZE);
+            reach[own][i] = tbvhi_maxd((double)extent->hi[i] - extent->lo[i], TBVHI_LEAST_FOCUS_SIZE);
+            all_reach += reach[own][i];
+            size += length * reach[own][i];
             doubt += length * (TBVHI_PLACING_ERROR * fabsf(anchor[i]) + 2 * FLT_MIN);
         }
         doubt += TBVHI_PLACING_ERROR * tbvhi_length_of(tree->columns[3]);
         tbvhi_place(tree, anchor[0], anchor[1], anchor[2], 1, anchors[own]);
     }
     tbvhi_subtract(anchors[1], anchors[0], apart);
-    const double distance = tbvhi_length_of(apart);
-    pairing->scale = TBVHI_PAIRING_SIZE / (size + distance + doubt);
-    for (unsigned own = 0; own < 2; own++) {
-        tbvhi_ruler *ruler = &pairing->rulers[own];
-        tbvhi_make_ruler(pairing, own, apart);
-        /* Either tree could bear the slack that the two have together. */
-        ruler->least_slack =
-            own ? tbvhi_scaled_lanes(pairing, TBVHI_GAP_ERROR * distance + doubt) : tbvhi_f4_splat(TBVHI_GAP_UNDERFLOW);
-        ruler->most_slack = tbvhi_slack_within(ruler, reach[own]);
-    }
+    size += tbvhi_length_of(apart) + doubt;
+    pairing->scale = TBVHI_PAIRING_SIZE / size;
+    /* A step that underflows is wrong by less than FLT_MIN for each unit of a coordinate. */
+    doubt += TBVHI_PLACING_ERROR * size + FLT_MIN * all_reach / pairing->scale;
+    for (unsigned own = 0; own < 2; own++) tbvhi_make_ruler(pairing, own, apart, reach[own], doubt);
+}
+
+/* The slack along each axis of the world, of what lies within `reach` of the anchor on each axis of the tree. */
+TBVHI_INLINE void tbvhi_slack_within(const tbvhi_ruler *ruler, const tbvhi_f4 reach[3], tbvhi_f4 slack[3]) {
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++)
+        slack[axis] = tbvhi_f4_add(tbvhi_f4_dot(ruler->slack_rates[axis], reach), ruler->least_slack[axis]);
+}
+
+/* How far a box with these radii reaches along a direction, given the step that each of its axes makes in it. */
+TBVHI_INLINE tbvhi_f4 tbvhi_spread(const tbvhi_f4 radii[3], const tbvhi_f4 steps[3]) {
+    const tbvhi_f4 sizes[3] = {tbvhi_f4_abs(steps[0]), tbvhi_f4_abs(steps[1]), tbvhi_f4_abs(steps[2])};
+    return tbvhi_f4_dot(radii, sizes);
 }
 
 /* Four coordinates on one axis, measured from the anchor's. */

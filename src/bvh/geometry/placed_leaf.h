@@ -12,7 +12,7 @@
 
 /* Four triangles. A tbvhi_bounds here is a span in each lane, and includes the slack. */
 typedef struct tbvhi_four_triangles {
-    tbvhi_f4 vertices[3][3], normal[3], slack;
+    tbvhi_f4 vertices[3][3], normal[3], slack[3];
     tbvhi_bounds box[3], slab; /* along the axes, and along the normal */
 } tbvhi_four_triangles;
 
@@ -31,9 +31,9 @@ TBVHI_INLINE tbvhi_bounds tbvhi_span_of(tbvhi_f4 a, tbvhi_f4 b, tbvhi_f4 c, tbvh
     return tbvhi_bounds_make(tbvhi_f4_sub(span.lo, slack), tbvhi_f4_add(span.hi, slack));
 }
 
-TBVHI_INLINE tbvhi_bounds tbvhi_span_along(const tbvhi_four_triangles *four, const tbvhi_f4 directions[3]) {
+TBVHI_NOINLINE tbvhi_bounds tbvhi_span_along(const tbvhi_four_triangles *four, const tbvhi_f4 directions[3]) {
     return tbvhi_span_of(tbvhi_f4_dot(four->vertices[0], directions), tbvhi_f4_dot(four->vertices[1], directions),
-                         tbvhi_f4_dot(four->vertices[2], directions), four->slack);
+                         tbvhi_f4_dot(four->vertices[2], directions), tbvhi_spread(four->slack, directions));
 }
 
 TBVHI_INLINE tbvhi_f4 tbvhi_gap_between(tbvhi_bounds a, tbvhi_bounds b) {
@@ -46,15 +46,11 @@ TBVHI_INLINE void tbvhi_bound_four(tbvhi_four_triangles *four) {
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
         const tbvhi_f4 a = four->vertices[0][axis], b = four->vertices[1][axis], c = four->vertices[2][axis];
-        four->box[axis] = tbvhi_span_of(a, b, c, four->slack);
+        four->box[axis] = tbvhi_span_of(a, b, c, four->slack[axis]);
         first[axis] = tbvhi_f4_sub(b, a);
         second[axis] = tbvhi_f4_sub(c, a);
     }
-    TBVHI_UNROLL
-    for (unsigned x = 0; x < 3; x++) {
-        const unsigned y = (x + 1) % 3, z = (x + 2) % 3;
-        four->normal[x] = tbvhi_f4_sub(tbvhi_f4_mul(first[y], second[z]), tbvhi_f4_mul(first[z], second[y]));
-    }
+    tbvhi_f4_cross(first, second, four->normal);
     (void)tbvhi_to_directions(four->normal);
     four->slab = tbvhi_span_along(four, four->normal);
 }
@@ -79,7 +75,7 @@ TBVHI_NOINLINE void tbvhi_place_leaf(const tbvhi_pairing *pairing, unsigned own,
             }
             tbvhi_to_scaled_world(ruler, point, four->vertices[vertex]);
         }
-        four->slack = tbvhi_slack_within(ruler, reach);
+        tbvhi_slack_within(ruler, reach, four->slack);
         tbvhi_bound_four(four);
     }
 }
@@ -94,8 +90,7 @@ TBVHI_NOINLINE bool tbvhi_planes_rule_out(const tbvhi_placed_leaf *leaf, const t
     for (unsigned first = 0; first < leaf->triangles.count; first += 4) {
         const tbvhi_four_triangles *four = &leaf->fours[first / 4];
         const tbvhi_f4 middle = tbvhi_f4_dot(center, four->normal);
-        const tbvhi_f4 radius =
-            tbvhi_f4_add(tbvhi_radius_along(ruler, &box, four->normal), tbvhi_box_slack(ruler, &box));
+        const tbvhi_f4 radius = tbvhi_radius_along(ruler, &box, four->normal);
         const tbvhi_f4 gap = tbvhi_f4_sub(tbvhi_gap_between(tbvhi_bounds_make(middle, middle), four->slab), radius);
         within &= ~(tbvhi_f4_less(tbvhi_f4_splat(limit), gap) << first);
     }
@@ -124,8 +119,8 @@ TBVHI_INLINE void tbvhi_splat_rest(const tbvhi_four_triangles *four, size_t lane
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++) one->vertices[i][axis] = tbvhi_splat_lane(&four->vertices[i][axis], lane);
         one->normal[axis] = tbvhi_splat_lane(&four->normal[axis], lane);
+        one->slack[axis] = tbvhi_splat_lane(&four->slack[axis], lane);
     }
-    one->slack = tbvhi_splat_lane(&four->slack, lane);
     one->slab = tbvhi_splat_span(&four->slab, lane);
 }
 

@@ -79,13 +79,11 @@ TBVHI_NOINLINE bool tbvhi_triangles_meet(double triangles[2][3][3]) {
 
 /* Triangles on the edge from a to b overlap if their third vertices are in one plane with it, on the same side. */
 static bool tbvhi_is_folded(const double a[3], const double b[3], const double first[3], const double second[3]) {
-    unsigned any = 0;
     for (unsigned axis = 0; axis < 3; axis++) {
         const unsigned side = tbvhi_area_sign(a, b, first, axis);
-        if (side != tbvhi_area_sign(a, b, second, axis)) return false;
-        any |= side;
+        if (side) return side == tbvhi_area_sign(a, b, second, axis) && !tbvhi_volume_sign(a, b, first, second);
     }
-    return any && !tbvhi_volume_sign(a, b, first, second);
+    return false;
 }
 
 /* Whether two triangles have a point in common besides a vertex or an edge that both have. */
