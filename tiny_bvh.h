@@ -17103,7 +17103,7 @@ TBVHI_INLINE tbvhi_f4 tbvhi_directions(const tbvhi_f4 from[3], const tbvhi_f4 to
  *
  * Gaps are taken along the normals of both trees' boxes and, for distances, along the line between the centres. */
 
-/* Four boxes of one tree, measured from its anchor. A radius is half a side, and the slack of the centre. */
+/* Four boxes of one tree, measured from its anchor. A radius is half a side plus the slack of the centre. */
 typedef struct tbvhi_four_boxes {
     tbvhi_f4 center[3], radius[3];
 } tbvhi_four_boxes;
@@ -17132,8 +17132,8 @@ TBVHI_INLINE tbvhi_f4 tbvhi_squared_gap(const tbvhi_f4 gaps[3]) {
     return tbvhi_f4_dot(open, open);
 }
 
-/* The slack of boxes along directions of the world. Half of the margin in TBVHI_GAP_ERROR is enough, so the larger of
- * the centre and the radius stands in for their sum, which could overflow. */
+/* The slack of boxes along directions of the world. TBVHI_GAP_ERROR is ample enough for the larger of the centre and
+ * the radius to stand in for their sum, which could overflow. */
 TBVHI_INLINE tbvhi_f4 tbvhi_box_slack(const tbvhi_ruler *ruler, const tbvhi_four_boxes *boxes,
                                       const tbvhi_f4 directions[3]) {
     tbvhi_f4 reach[3], slack[3];
@@ -17756,7 +17756,7 @@ TBVHI_NOINLINE bool tbvhi_enter_instance(const tbvhi_rules *rules, tbvhi_placed_
     return tree->bvh->kind == TBVH_KIND_TRIANGLES || tree->bvh->kind == TBVH_KIND_INSTANCES;
 }
 
-/* Completes a walk that has its search, its leaves and its trees. Each of `branches` that is among none is its tree's
+/* Completes a walk that has its search, its leaves and its trees. A branch with a NULL `among` is its tree's
  * root. They are replaced by the same branches as this walk measures them. False if either is empty. */
 TBVHI_NOINLINE bool tbvhi_focus_walk(tbvhi_pair_walk *walk, tbvhi_branch branches[2]) {
     tbvh_box boxes[2];

@@ -12,7 +12,7 @@
 #include "../tree/tree.h"
 #include "pairing.h"
 
-/* Four boxes of one tree, measured from its anchor. A radius is half a side, and the slack of the centre. */
+/* Four boxes of one tree, measured from its anchor. A radius is half a side plus the slack of the centre. */
 typedef struct tbvhi_four_boxes {
     tbvhi_f4 center[3], radius[3];
 } tbvhi_four_boxes;
@@ -41,8 +41,8 @@ TBVHI_INLINE tbvhi_f4 tbvhi_squared_gap(const tbvhi_f4 gaps[3]) {
     return tbvhi_f4_dot(open, open);
 }
 
-/* The slack of boxes along directions of the world. Half of the margin in TBVHI_GAP_ERROR is enough, so the larger of
- * the centre and the radius stands in for their sum, which could overflow. */
+/* The slack of boxes along directions of the world. TBVHI_GAP_ERROR is ample enough for the larger of the centre and
+ * the radius to stand in for their sum, which could overflow. */
 TBVHI_INLINE tbvhi_f4 tbvhi_box_slack(const tbvhi_ruler *ruler, const tbvhi_four_boxes *boxes,
                                       const tbvhi_f4 directions[3]) {
     tbvhi_f4 reach[3], slack[3];

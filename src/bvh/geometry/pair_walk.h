@@ -56,7 +56,7 @@ TBVHI_NOINLINE bool tbvhi_enter_instance(const tbvhi_rules *rules, tbvhi_placed_
     return tree->bvh->kind == TBVH_KIND_TRIANGLES || tree->bvh->kind == TBVH_KIND_INSTANCES;
 }
 
-/* Completes a walk that has its search, its leaves and its trees. Each of `branches` that is among none is its tree's
+/* Completes a walk that has its search, its leaves and its trees. A branch with a NULL `among` is its tree's
  * root. They are replaced by the same branches as this walk measures them. False if either is empty. */
 TBVHI_NOINLINE bool tbvhi_focus_walk(tbvhi_pair_walk *walk, tbvhi_branch branches[2]) {
     tbvh_box boxes[2];
