@@ -78,7 +78,7 @@ typedef struct tbvhi_pairing {
 /* The terms of a squared length that underflow add up to less than this. */
 #define TBVHI_GAP_UNDERFLOW (16 * FLT_MIN)
 
-TBVHI_INLINE double tbvhi_length_of(const double vector[3]) { return sqrt(tbvhi_dot(vector, vector)); }
+TBVHI_NOINLINE double tbvhi_length_of(const double vector[3]) { return sqrt(tbvhi_dot(vector, vector)); }
 
 /* The normals of a tree's boxes. Under a shear they are shortened, so that gaps along them still add up by Pythagoras
  * to no more than the distance (Gershgorin). */
