@@ -15584,8 +15584,17 @@ TBVHI_INLINE void tbvhi_foot_of_gap(const tbvhi_obstacle *obstacle, const tbvhi_
 /* Even at a graze, each step halves the way that is left. A body that takes more steps than this is stopped. */
 #define TBVHI_MOST_ADVANCES 64u
 
+TBVHI_INLINE double tbvhi_grain_after(const tbvhi_body *body, double travel) {
+    return body->grain + TBVHI_GRAIN_GROWTH * travel;
+}
+
+TBVHI_INLINE double tbvhi_radius_after(const tbvhi_body *body, double travel) {
+    return tbvhi_maxd(body->radius, TBVHI_LEAST_RADIUS * tbvhi_grain_after(body, travel));
+}
+
+/* Against a triangle, the grain includes the noise. */
 TBVHI_INLINE double tbvhi_grain(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double travel) {
-    return body->grain + obstacle->noise + TBVHI_GRAIN_GROWTH * travel;
+    return tbvhi_grain_after(body, travel) + obstacle->noise;
 }
 
 TBVHI_INLINE double tbvhi_radius_at_start(const tbvhi_body *body, const tbvhi_obstacle *obstacle) {
@@ -15714,7 +15723,7 @@ typedef struct tbvhi_touch {
  * The rules are strictest for a support that the core pierces, since the core may then pass through the surface. */
 static bool tbvhi_shares_surface(const tbvhi_body *body, const tbvhi_obstacle *obstacle, bool is_overlap,
                                  const tbvhi_touch *support) {
-    const double graze = TBVHI_GRAZE * body->grain + obstacle->bump;
+    const double graze = tbvhi_mind(TBVHI_GRAZE * body->grain + obstacle->bump, tbvhi_radius_at_start(body, obstacle));
     const double squared_sides =
         tbvhi_dot(obstacle->edges[0], obstacle->edges[0]) + tbvhi_dot(obstacle->edges[1], obstacle->edges[1]);
     /* A sliver's normal means little, so the angle is weighed by the triangle's width. */
@@ -15746,12 +15755,7 @@ TBVHI_INLINE bool tbvhi_is_pulling_out(const tbvhi_obstacle *obstacle, const tbv
 
 #define TBVHI_MOST_SUPPORTS 4u
 
-typedef enum {
-    TBVHI_SEEK_CONTACT,
-    TBVHI_SEEK_DEEPEST,
-    TBVHI_SEEK_CONTACT_WHILE_SUNK,
-    TBVHI_SEEK_SUPPORT
-} tbvhi_sweep_goal;
+typedef enum { TBVHI_SEEK_CONTACT, TBVHI_SEEK_DEEPEST, TBVHI_SEEK_SUPPORT } tbvhi_sweep_goal;
 
 typedef struct tbvhi_sweep_search {
     tbvhi_body body;
@@ -15759,13 +15763,19 @@ typedef struct tbvhi_sweep_search {
     tbvhi_rules rules;
     tbvhi_sweep_goal goal;
     double most_travel, least_depth; /* of a touch that can still win; one of them is 0 */
+    double normal[3], height;        /* a plane behind which no triangle can win */
+    double leaving_depth;            /* a triangle that the body is leaving matters only if it starts this deep */
     double from, to;                 /* the leg of the travel that is being walked */
     tbvhi_touch first;               /* the contact so far */
-    tbvhi_touch deepest;             /* of the overlaps */
     tbvhi_touch guarded;             /* of the guards that the core starts in, the one that it leaves last */
     double past_guard;               /* the travel at which it does */
-    tbvhi_obstacle obstacle;         /* of the deepest overlap, and then of the contact of a sunk body */
+    /* The contact's triangle is obstacles[kept]. The other place is for the next on offer, which spares a copy. */
+    tbvhi_obstacle obstacles[2];
+    unsigned kept;
+    /* The first place holds the deepest overlap so far, which counts as a support if the body is sunk. A walk is stale
+     * if that changes after it has let a triangle pass. */
     unsigned support_count;
+    bool has_let_pass, is_stale;
     tbvhi_touch supports[TBVHI_MOST_SUPPORTS];
 } tbvhi_sweep_search;
 
@@ -15810,12 +15820,25 @@ static bool tbvhi_take_touch(const tbvhi_sweep_search *search, const tbvhi_obsta
     return true;
 }
 
-/* Rounding must not hide a tie, or the order of the visits would show. */
-TBVHI_INLINE void tbvhi_narrow_search(tbvhi_sweep_search *search, const tbvhi_gap *best) {
-    search->most_travel = tbvhi_mind(search->most_travel, best->travel * (1 + TBVHI_GAP_NOISE));
-    if (best->travel > 0) return;
-    const double radius = tbvhi_maxd(search->body.radius, TBVHI_LEAST_RADIUS * search->body.grain);
-    search->least_depth = tbvhi_maxd(search->least_depth, radius - tbvhi_maxd(best->distance, 0));
+/* A triangle behind the best touch's tangent plane can at most tie with it, as those around its edge or vertex do. */
+static void tbvhi_narrow_search(tbvhi_sweep_search *search, const tbvhi_gap *best) {
+    const tbvhi_body *body = &search->body;
+    const double radius = tbvhi_radius_after(body, best->travel);
+    search->most_travel = best->travel;
+    if (best->travel == 0)
+        search->least_depth = tbvhi_maxd(search->least_depth, radius - tbvhi_maxd(best->distance, 0));
+    if (best->distance <= 0) return;
+    const double core = tbvhi_dot(body->origin, best->normal) + tbvhi_mind(tbvhi_dot(body->axis, best->normal), 0) -
+                        best->travel * tbvhi_maxd(best->approach, 0);
+    tbvhi_copy3(best->normal, search->normal);
+    /* Only a contact at the guard is much nearer than the radius after some travel. */
+    const double least = best->travel > 0 ? radius - TBVHI_NEAR_ENOUGH * tbvhi_grain_after(body, best->travel) : 0;
+    search->height = core - tbvhi_maxd(best->distance, least) + TBVHI_GAP_NOISE * (body->size + best->travel);
+}
+
+TBVHI_INLINE bool tbvhi_may_win(const tbvhi_sweep_search *search, double vertices[3][3]) {
+    return tbvhi_maxd(tbvhi_maxd(tbvhi_dot(vertices[0], search->normal), tbvhi_dot(vertices[1], search->normal)),
+                      tbvhi_dot(vertices[2], search->normal)) > search->height;
 }
 
 /* A core that starts within the guard must get clear of it or stay put, or rounding could carry it through by many
@@ -15829,30 +15852,31 @@ static void tbvhi_note_guard(tbvhi_sweep_search *search, const tbvhi_obstacle *o
     if (wins && tbvhi_take_touch(search, obstacle, touch, &search->guarded)) search->past_guard = past;
 }
 
-/* Returns whether the triangle is now the contact's. */
-static bool tbvhi_note_contact(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch) {
-    const tbvhi_touch *support = tbvhi_support_of(search, obstacle, touch);
-    if (search->speed == 0 || (support && tbvhi_is_pulling_out(obstacle, support))) return false;
+static void tbvhi_note_contact(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch) {
     if (tbvhi_is_leaving(&touch->gap)) {
         tbvhi_note_guard(search, obstacle, touch);
-        return false;
+        return;
     }
+    const tbvhi_touch *support = tbvhi_support_of(search, obstacle, touch);
     const double allowed = support ? support->gap.distance : tbvhi_radius_at_start(&search->body, obstacle);
-    if (!tbvhi_is_stopped(&search->body, obstacle, allowed, search->most_travel, &touch->gap)) return false;
+    if (support && allowed < touch->gap.distance) search->has_let_pass = true;
+    if (support && tbvhi_is_pulling_out(obstacle, support)) return;
+    if (!tbvhi_is_stopped(&search->body, obstacle, allowed, search->most_travel, &touch->gap)) return;
     if (touch->gap.travel > 0) touch->depth = 0;
-    if (!tbvhi_touch_beats(touch, &search->first) || !tbvhi_take_touch(search, obstacle, touch, &search->first))
-        return false;
+    if (!tbvhi_touch_beats(touch, &search->first) || !tbvhi_take_touch(search, obstacle, touch, &search->first)) return;
+    search->kept ^= 1;
     tbvhi_narrow_search(search, &touch->gap);
-    return true;
 }
 
+/* Shallower triangles that the body is leaving then matter no more, unless the core may be within their guards. */
 static void tbvhi_note_depth(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, const tbvhi_touch *touch) {
-    if (!tbvhi_touch_beats(touch, &search->deepest) || !tbvhi_take_touch(search, obstacle, touch, &search->deepest))
-        return;
-    if (touch->depth < search->body.grain) return;
-    search->goal = TBVHI_SEEK_DEEPEST;
-    search->obstacle = *obstacle;
-    tbvhi_narrow_search(search, &touch->gap);
+    tbvhi_touch *deepest = &search->supports[0];
+    if (!tbvhi_touch_beats(touch, deepest) || !tbvhi_take_touch(search, obstacle, touch, deepest)) return;
+    if (search->support_count == 0 && touch->depth >= search->body.grain) search->support_count = 1;
+    search->is_stale = search->has_let_pass;
+    search->leaving_depth =
+        tbvhi_mind(touch->depth, tbvhi_radius_after(&search->body, 0) - 2 * TBVHI_GUARD * search->body.grain);
+    if (search->goal == TBVHI_SEEK_DEEPEST) tbvhi_narrow_search(search, &touch->gap);
 }
 
 /* The best candidate is kept in the first free place among the supports. */
@@ -15860,12 +15884,19 @@ static void tbvhi_note_support(tbvhi_sweep_search *search, const tbvhi_obstacle 
     tbvhi_touch *best = &search->supports[search->support_count];
     tbvhi_foot_of_gap(obstacle, &touch->gap, touch->foot);
     if (tbvhi_touch_beats(touch, best) &&
-        tbvhi_shares_surface(&search->body, &search->obstacle, search->first.is_overlap, touch) &&
+        tbvhi_shares_surface(&search->body, &search->obstacles[search->kept], search->first.is_overlap, touch) &&
         !tbvhi_support_of(search, obstacle, touch) && tbvhi_take_touch(search, obstacle, touch, best))
         tbvhi_narrow_search(search, &touch->gap);
 }
 
-TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, uint32_t prim) {
+/* `shift` is as for tbvhi_set_obstacle. */
+TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, double vertices[3][3], double shift, uint32_t prim) {
+    tbvhi_obstacle *obstacle = &search->obstacles[search->kept ^ 1];
+    tbvhi_set_obstacle(obstacle, &search->body, vertices, shift);
+    const bool seeks_support = search->goal == TBVHI_SEEK_SUPPORT; /* which must lie along the contact's triangle */
+    if (seeks_support &&
+        fabs(tbvhi_dot(obstacle->normal, search->obstacles[search->kept].normal)) < TBVHI_LEAST_ALIGNMENT)
+        return;
     tbvhi_touch touch;
     if (!tbvhi_find_touch(&search->body, obstacle, search->most_travel, &touch.gap)) return;
     const double depth = tbvhi_radius_at_start(&search->body, obstacle) - touch.gap.distance;
@@ -15873,12 +15904,9 @@ TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, const tbvhi_o
     touch.depth = touch.is_overlap ? depth : 0;
     touch.prim = prim;
     touch.instance = search->rules.instance;
-    if (touch.is_overlap && search->support_count == 0) tbvhi_note_depth(search, obstacle, &touch);
-    if (search->goal == TBVHI_SEEK_SUPPORT) {
-        if (touch.is_overlap) tbvhi_note_support(search, obstacle, &touch);
-    } else if (search->goal != TBVHI_SEEK_DEEPEST) {
-        if (tbvhi_note_contact(search, obstacle, &touch) && search->support_count) search->obstacle = *obstacle;
-    }
+    if (touch.is_overlap && !seeks_support) tbvhi_note_depth(search, obstacle, &touch);
+    if (touch.is_overlap && seeks_support) tbvhi_note_support(search, obstacle, &touch);
+    if (search->goal == TBVHI_SEEK_CONTACT) tbvhi_note_contact(search, obstacle, &touch);
 }
 
 /* ---- A sweep as one tree sees it, for the tests in floats that rule boxes and triangles out ----
@@ -15896,6 +15924,9 @@ TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, const tbvhi_o
 
 /* The margin covers triangles that reach this many radii from the anchor, and twice as far as the body gets. */
 #define TBVHI_COVERED_RADII 1024.0
+
+/* This share of the radius is enough for most sweeps. They take it, and need not wait for the sum. */
+#define TBVHI_USUAL_MARGIN 0.0035
 
 /* Boxes are tested in fewer steps without the anchor, so each axis is padded by this share of its coordinate. */
 #define TBVHI_BOX_PAD (6.0f * TBVHI_ROUNDING)
@@ -15918,7 +15949,6 @@ typedef struct tbvhi_sweep_view {
     float anchor[4], columns[4][4], half_axis[4];
     float covered; /* a triangle is vast if a corner is farther than this from the anchor along any axis */
     bool may_be_vast, is_capsule;
-    bool is_sunk; /* so that the triangles that it is leaving do not matter */
     float margin;
     double per_radius;
 } tbvhi_sweep_view;
@@ -16011,8 +16041,7 @@ TBVHI_INLINE void tbvhi_view_triangles(tbvhi_sweep_view *view, tbvhi_rough_body 
     tbvhi_f4_store(view->half_axis, tbvhi_f4_turn(frame, tbvhi_f4_scale(body.half_axis, unit)));
 }
 
-/* Gives the anchor for a point of the world, and leaves in `point` the step from there. Returns the most by which the
- * instance lengthens a step along each axis at once. */
+/* Gives the anchor for a point of the world, and leaves in `point` the step from there. Returns the stretch. */
 static double tbvhi_anchor_in_instance(const tbvhi_instance_slot *instance, double point[3], float anchor[3]) {
     double stretch = 0;
     for (size_t axis = 0; axis < 3; axis++) point[axis] -= instance->transform[4 * axis + 3];
@@ -16036,10 +16065,11 @@ TBVHI_INLINE float tbvhi_largest_of_three(tbvhi_f4 vector) {
 TBVHI_INLINE void tbvhi_set_view(tbvhi_sweep_view *view, const tbvhi_sweep_search *search, const tbvh_box *bounds,
                                  const tbvhi_instance_slot *instance) {
     const tbvhi_body *body = &search->body;
-    double middle[3], stretch = 3;
+    double middle[3];
+    double stretch = 2; /* the most that a step is longer in the world than its largest coordinate in the tree */
     float anchor[3];
     tbvhi_add_scaled(body->origin, body->axis, 0.5, middle);
-    tbvhi_add_scaled(middle, body->dir, search->from, middle);
+    if (search->from > 0) tbvhi_add_scaled(middle, body->dir, search->from, middle);
     if (instance) {
         stretch = tbvhi_anchor_in_instance(instance, middle, anchor);
     } else {
@@ -16052,8 +16082,9 @@ TBVHI_INLINE void tbvhi_set_view(tbvhi_sweep_view *view, const tbvhi_sweep_searc
     const tbvhi_rough_body rough = {tbvhi_f4_load3(anchor), tbvhi_f4_of(middle),
                                     tbvhi_f4_scale(tbvhi_f4_of(body->axis), 0.5f), tbvhi_f4_of(body->dir)};
 
-    const double end = tbvhi_mind(search->to, search->most_travel), grain = body->grain + TBVHI_GRAIN_GROWTH * end;
-    const double radius = tbvhi_maxd(body->radius, TBVHI_LEAST_RADIUS * grain) + TBVHI_NEAR_ENOUGH * grain;
+    /* The slack is for the rounding of the anchor. The body stays within `reach` of it. */
+    const double end = tbvhi_mind(search->to, search->most_travel);
+    const double radius = tbvhi_radius_after(body, end) + TBVHI_NEAR_ENOUGH * tbvhi_grain_after(body, end);
     const double slack = fabs(middle[0]) + fabs(middle[1]) + fabs(middle[2]) +
                          stretch * (TBVHI_ROUNDING * tbvhi_largest_of_three(rough.anchor) + TBVHI_SMALLEST_LENGTH);
     const double reach = tbvhi_maxd(end - search->from, 0) + body->length + radius + slack + TBVHI_SMALLEST_LENGTH;
@@ -16061,15 +16092,17 @@ TBVHI_INLINE void tbvhi_set_view(tbvhi_sweep_view *view, const tbvhi_sweep_searc
     const double tree =
         stretch * tbvhi_largest_of_three(tbvhi_f4_max(tbvhi_f4_sub(rough.anchor, tbvhi_f4_load3(bounds->lo)),
                                                       tbvhi_f4_sub(tbvhi_f4_load3(bounds->hi), rough.anchor)));
-    const double margin = TBVHI_SWEEP_MARGIN * (reach + tbvhi_mind(tree, covered)) + TBVHI_ROOT_MARGIN * radius;
-    view->per_radius = 1 / (radius + margin);
-    view->margin = (float)(margin * view->per_radius);
+    const double margin = TBVHI_SWEEP_MARGIN * (reach + covered) + TBVHI_ROOT_MARGIN * radius;
+    double unit = body->radius * (1 + TBVHI_USUAL_MARGIN);
+    if (TBVHI_RARELY(unit < radius + margin)) {
+        unit = radius + margin;
+        TBVHI_KEEP_BRANCH();
+    }
+    view->per_radius = 1 / unit;
+    view->margin = (float)(1 - radius * view->per_radius);
     view->may_be_vast = tree > covered;
     if (view->may_be_vast) view->covered = tbvhi_saturate(covered / stretch);
     view->is_capsule = body->is_capsule;
-    /* A core that is nearly on a triangle needs those that it is leaving too, for the guard. */
-    view->is_sunk =
-        search->goal == TBVHI_SEEK_CONTACT_WHILE_SUNK && search->deepest.gap.distance > TBVHI_GRAZE * grain + margin;
     tbvhi_view_boxes(view, rough, instance);
     tbvhi_view_triangles(view, rough, instance ? instance->transform : NULL);
 }
@@ -16223,10 +16256,11 @@ TBVHI_INLINE void tbvhi_toward_edges(const tbvhi_four_obstacles *four, bool is_c
     }
 }
 
-/* Gives the triangles' bounds, and returns a bit for each that is within `limit`. */
+/* Gives the triangles' bounds, and returns a bit for each that is within `limit`. `leaving` may get bits for
+ * those that the body is surely leaving, but that is left to the doubles here. */
 TBVHI_INLINE unsigned tbvhi_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf, float limit,
-                                            float *bounds) {
-    unsigned within = 0;
+                                            float *bounds, unsigned *leaving) {
+    unsigned within = *leaving = 0;
     for (unsigned first = 0; first < leaf.count; first += 4) {
         tbvhi_four_obstacles four;
         tbvhi_f4 toward[3];
@@ -16300,8 +16334,8 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_children(const tbvhi_sweep_vie
 
 /* ---- A sweep's bounds for eight triangles, with AVX2 and FMA ----
  *
- * sweep_cull.h explains what the two files share. This one also meets a sphere with edges in closed form, and drops the
- * triangles that a sunk body is leaving. */
+ * sweep_cull.h explains what the two files share. This one also meets a sphere with edges in closed form, and finds the
+ * triangles that the body is leaving. */
 
 #ifdef TBVHI_AVX
 
@@ -16432,43 +16466,33 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_leaving(const tbvhi_eight_obstacles 
     return tbvhi_avx2_less(doubt, _mm256_mul_ps(tbvhi_avx2_negate(toward[2]), tbvhi_avx2_abs(toward[2])));
 }
 
-/* The bounds of any body, by steps from plane to plane. Only the triangles in `lanes` matter. */
-TBVHI_AVX2 TBVHI_NOINLINE unsigned tbvhi_avx2_step_to_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
-                                                                unsigned lanes, float limit, float *bounds) {
+/* A sphere needs no steps from plane to plane, unless it may start in overlap. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
+                                                            float limit, float *bounds, unsigned *leaving) {
     const __m256 zero = _mm256_setzero_ps();
+    unsigned lanes = (1u << leaf.count) - 1;
     tbvhi_eight_obstacles eight;
     __m256 toward[3];
+    *leaving = 0;
     tbvhi_avx2_load_obstacles(view, leaf, &eight);
     tbvhi_avx2_toward_face(&eight, toward);
     (void)tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward);
+    if (!view->is_capsule && limit > 0) {
+        tbvhi_avx2_travel_to_edges(&eight, toward, view->margin);
+        _mm256_storeu_ps(bounds, eight.travel);
+        lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(limit), eight.travel);
+        if (!(lanes & ~tbvhi_avx2_less(zero, eight.travel))) return lanes;
+    }
     for (unsigned steps = 1;; steps++) {
         tbvhi_avx2_toward_edges(&eight, view->is_capsule, toward);
         const __m256 step = tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward);
         const __m256 bound = _mm256_blendv_ps(eight.gap, eight.travel, _mm256_cmp_ps(zero, eight.travel, _CMP_LT_OQ));
         _mm256_storeu_ps(bounds, bound);
         lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(limit), bound);
-        if (view->is_sunk) lanes &= ~tbvhi_avx2_leaving(&eight, toward, view->margin);
+        *leaving |= tbvhi_avx2_leaving(&eight, toward, view->margin);
         if (!(lanes & tbvhi_avx2_less(_mm256_set1_ps(TBVHI_SHORT_STEP), step)) || steps == TBVHI_CULL_STEPS)
             return lanes;
     }
-}
-
-/* A sphere needs no steps, unless it may start in overlap. */
-TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
-                                                            float limit, float *bounds) {
-    unsigned lanes = (1u << leaf.count) - 1;
-    if (!view->is_capsule && !view->is_sunk && limit > 0) {
-        tbvhi_eight_obstacles eight;
-        __m256 normal[3];
-        tbvhi_avx2_load_obstacles(view, leaf, &eight);
-        tbvhi_avx2_toward_face(&eight, normal);
-        (void)tbvhi_avx2_travel_to_plane(&eight, false, normal);
-        tbvhi_avx2_travel_to_edges(&eight, normal, view->margin);
-        _mm256_storeu_ps(bounds, eight.travel);
-        lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(limit), eight.travel);
-        if (!(lanes & ~tbvhi_avx2_less(_mm256_setzero_ps(), eight.travel))) return lanes;
-    }
-    return tbvhi_avx2_step_to_triangles(view, leaf, lanes, limit, bounds);
 }
 
 #endif
@@ -16502,7 +16526,7 @@ TBVHI_INLINE void tbvhi_follow_limit(tbvhi_sweep_walk *walk) {
 
 /* Offers the triangles in the order of their bounds, so that the first rules out most of the others. */
 TBVHI_NOINLINE void tbvhi_offer_triangles(tbvhi_sweep_walk *walk, tbvhi_triangles leaf, unsigned waiting,
-                                          const float *bounds) {
+                                          const float *bounds, unsigned leaving) {
     const float *transform = walk->instance ? walk->instance->transform : NULL;
     const double shift = transform ? fabs((double)transform[3]) + fabsf(transform[7]) + fabsf(transform[11]) : 0;
     while (waiting) {
@@ -16514,13 +16538,11 @@ TBVHI_NOINLINE void tbvhi_offer_triangles(tbvhi_sweep_walk *walk, tbvhi_triangle
         if (tbvhi_key_value(key, TBVHI_LEAF_COUNT_BITS) > tbvhi_limit_in_view(walk) + 1.0f) break;
         const uint32_t lane = tbvhi_key_index(key, TBVHI_LEAF_COUNT_BITS), prim = tbvhi_triangle_prim(leaf, lane);
         waiting &= ~(1u << lane);
+        if ((leaving >> lane & 1u) && bounds[lane] > -walk->search->leaving_depth * walk->view.per_radius) continue;
         double vertices[3][3];
-        if (!tbvhi_world_triangle(leaf, lane, transform, vertices) ||
-            !tbvhi_is_seen(&walk->search->rules, walk->bvh, prim))
-            continue;
-        tbvhi_obstacle obstacle;
-        tbvhi_set_obstacle(&obstacle, &walk->search->body, vertices, shift);
-        tbvhi_offer_obstacle(walk->search, &obstacle, prim);
+        if (tbvhi_world_triangle(leaf, lane, transform, vertices) && tbvhi_may_win(walk->search, vertices) &&
+            tbvhi_is_seen(&walk->search->rules, walk->bvh, prim))
+            tbvhi_offer_obstacle(walk->search, vertices, shift, prim);
     }
     tbvhi_follow_limit(walk);
 }
@@ -16556,9 +16578,9 @@ TBVHI_NOINLINE void tbvhi_sweep_through_instance(tbvhi_sweep_walk *walk, uint32_
         float bounds[TBVHI_MAX_LEAF];                                                                                  \
         const tbvhi_triangles leaf = walk->is_plain ? tbvhi_cpu_triangles(walk->bvh->block.slots, link)                \
                                                     : tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer);    \
-        unsigned within = test_triangles(&walk->view, leaf, walk->limit, bounds);                                      \
+        unsigned leaving, within = test_triangles(&walk->view, leaf, walk->limit, bounds, &leaving);                   \
         if (walk->view.may_be_vast) within |= tbvhi_vast_triangles(&walk->view, leaf, bounds);                         \
-        if (within) tbvhi_offer_triangles(walk, leaf, within, bounds);                                                 \
+        if (within) tbvhi_offer_triangles(walk, leaf, within, bounds, leaving);                                        \
         return tbvhi_pop(&walk->top);                                                                                  \
     }                                                                                                                  \
     target TBVHI_FLATTEN TBVHI_NOINLINE void name(tbvhi_sweep_walk *walk) {                                            \
@@ -16592,32 +16614,9 @@ static void tbvhi_sweep_tree(tbvhi_sweep_search *search, const tbvh_bvh *bvh, co
     tbvhi_simd4_sweep(&walk);
 }
 
-/* ---- The first contact of a swept sphere or capsule: the order of the walks, and the public calls ----
- *
- * A walk rules most triangles out in floats (sweep_view.h, sweep_cull.h), and offers the rest to the search, which
- * judges each in doubles (sweep_gap.h, sweep_contact.h).
- *
- *     core      the point or the segment that the radius is measured from
- *     travel    how far the body has moved
- *     gap       the shortest step from a triangle to the core; its foot is the end on the triangle
- *     touch     where a gap first closes to the radius: an overlap if it starts closer, a contact if it stops the body
- *     grain     the most that rounding to floats moves the body
- *     bump      the same for a triangle
- *     noise     the most that the doubles round
- *     graze     how far the body may dip into a triangle and pass, which is a few grains and a bump
- *     guard     how near the core may come to a triangle in any case, which is over a grain
- *     sunk      in an overlap that is deeper than a grain
- *     support   an overlap of a sunk body that stands for a whole surface, such as a floor
- *
- * One walk is enough unless the body is sunk. Each walk has a goal:
- *
- *     goal                looks for                                        then
- *     CONTACT             the first contact                                done, or DEEPEST at once if the body is sunk
- *     DEEPEST             the deepest overlap                              done if that stops it, or else it is a
- * support CONTACT_WHILE_SUNK  the first contact, given the supports            done, or SUPPORT if it may be an inner
- * edge SUPPORT             an overlap whose surface that contact is part of done if none, or else CONTACT_WHILE_SUNK */
+/* ---- The walks that one sweep takes, each with its goal ---- */
 
-/* A leg is this many times as long as the way to its start. The first has these shares of the radius and the size. */
+/* The first leg is a sum of the body's radius and size, with these factors. The later ones grow fast. */
 #define TBVHI_LEG_GROWTH 64.0
 #define TBVHI_LEG_IN_RADII 4096.0
 #define TBVHI_LEG_IN_SIZES 0.0625
@@ -16629,7 +16628,8 @@ static void tbvhi_seek(tbvhi_sweep_search *search, const tbvh_bvh *bvh, tbvhi_sw
         TBVHI_LEG_IN_RADII * search->body.radius + TBVHI_LEG_IN_SIZES * search->body.size + TBVHI_SMALLEST_LENGTH;
     search->goal = goal;
     search->most_travel = most_travel;
-    search->to = 0;
+    search->to = search->normal[0] = search->normal[1] = search->normal[2] = 0;
+    search->height = -1;
     do {
         search->from = search->to;
         search->to += TBVHI_LEG_GROWTH * search->from + first_leg;
@@ -16642,56 +16642,94 @@ TBVHI_INLINE void tbvhi_forget_contact(tbvhi_sweep_search *search) {
     search->least_depth = search->past_guard = 0;
 }
 
-/* A body that does not move into its contact's plane may have met an inner edge, if it starts sunk in that plane. It
- * cannot be much deeper in a surface than in its deepest overlap. */
-static bool tbvhi_may_be_snagged(const tbvhi_sweep_search *search) {
+TBVHI_INLINE bool tbvhi_is_same_touch(const tbvhi_touch *a, const tbvhi_touch *b) {
+    return a->prim == b->prim && a->instance == b->instance;
+}
+
+/* Adds a support that may explain the contact away, as a wall does that the body is sunk in besides a floor. An inner
+ * edge is met by a body that is sunk in its triangle's plane, but not much deeper than in the deepest overlap, and
+ * that does not move into that plane. */
+static bool tbvhi_add_support(tbvhi_sweep_search *search, const tbvh_bvh *bvh) {
     tbvhi_gap plane;
     plane.travel = 0;
-    (void)tbvhi_gap_to_plane(&search->obstacle, &plane);
-    const double radius = tbvhi_radius_at_start(&search->body, &search->obstacle);
-    return plane.approach < TBVHI_SUPPORT_SLOPE && plane.distance < radius &&
-           plane.distance > search->deepest.gap.distance - TBVHI_SUPPORT_SLOPE * radius;
-}
+    (void)tbvhi_gap_to_plane(&search->obstacles[search->kept], &plane);
+    const double radius = tbvhi_radius_after(&search->body, 0), stray = TBVHI_SUPPORT_SLOPE * radius;
+    if (search->support_count == TBVHI_MOST_SUPPORTS || plane.approach >= TBVHI_SUPPORT_SLOPE ||
+        plane.distance >= radius || plane.distance <= search->supports[0].gap.distance - stray)
+        return false;
 
-/* Looks for a further support that explains the contact away, as a wall does that the body is sunk in besides a floor.
- */
-static bool tbvhi_find_support(tbvhi_sweep_search *search, const tbvh_bvh *bvh) {
-    if (search->support_count == TBVHI_MOST_SUPPORTS || !tbvhi_may_be_snagged(search)) return false;
+    /* A triangle that the body has yet to reach lies in its support's plane. */
+    if (!search->first.is_overlap)
+        search->least_depth =
+            tbvhi_maxd(radius - tbvhi_maxd(plane.distance, 0) - stray - TBVHI_GRAZE * search->body.grain, 0);
     tbvhi_touch *found = &search->supports[search->support_count];
     found->prim = TBVH_NONE;
+    search->leaving_depth = 0;
     tbvhi_seek(search, bvh, TBVHI_SEEK_SUPPORT, 0);
-    return found->prim != TBVH_NONE && (found->prim != search->first.prim || found->instance != search->first.instance);
+    if (found->prim == TBVH_NONE || tbvhi_is_same_touch(found, &search->first)) return false;
+    search->support_count++;
+    return true;
 }
 
-/* Goes on from the deepest overlap. */
-TBVHI_NOINLINE void tbvhi_sweep_while_sunk(tbvhi_sweep_search *search, const tbvh_bvh *bvh, double length) {
-    tbvhi_touch deepest = search->deepest;
-    tbvhi_forget_contact(search);
-    if (tbvhi_note_contact(search, &search->obstacle, &deepest) || search->speed == 0) return;
-    search->supports[0] = search->deepest;
+/* Walks again while a support may explain the contact away. */
+TBVHI_NOINLINE void tbvhi_pass_inner_edges(tbvhi_sweep_search *search, const tbvh_bvh *bvh, double length) {
+    const double leaving_depth = search->leaving_depth;
     const tbvhi_touch *support = NULL;
+    if (!search->is_stale && !tbvhi_support_of(search, &search->obstacles[search->kept], &search->first) &&
+        !tbvhi_add_support(search, bvh))
+        return;
     do {
-        search->support_count++;
         tbvhi_forget_contact(search);
-        tbvhi_seek(search, bvh, TBVHI_SEEK_CONTACT_WHILE_SUNK, length);
+        search->leaving_depth = leaving_depth;
+        tbvhi_seek(search, bvh, TBVHI_SEEK_CONTACT, length);
         if (search->first.prim == TBVH_NONE) return;
-        support = tbvhi_support_of(search, &search->obstacle, &search->first);
-    } while (!support && tbvhi_find_support(search, bvh));
+        support = tbvhi_support_of(search, &search->obstacles[search->kept], &search->first);
+    } while (!support && tbvhi_add_support(search, bvh));
     /* If the body sinks into a support's surface, the support has the better normal. */
-    if (support && support->gap.approach >= TBVHI_LEAST_APPROACH) search->first = *support;
+    if (support && support->gap.approach >= TBVHI_LEAST_APPROACH && !tbvhi_is_same_touch(support, &search->first))
+        search->first = *support;
 }
 
 TBVHI_INLINE void tbvhi_search_sweep(tbvhi_sweep_search *search, const tbvh_bvh *bvh, double length) {
-    search->deepest.prim = TBVH_NONE;
-    search->support_count = 0;
+    search->supports[0].prim = TBVH_NONE;
+    search->support_count = search->kept = 0;
+    search->leaving_depth = 0;
+    search->has_let_pass = search->is_stale = false;
     tbvhi_forget_contact(search);
-    tbvhi_seek(search, bvh, TBVHI_SEEK_CONTACT, length);
-    if (search->goal == TBVHI_SEEK_DEEPEST) tbvhi_sweep_while_sunk(search, bvh, length);
+    tbvhi_seek(search, bvh, search->speed > 0 ? TBVHI_SEEK_CONTACT : TBVHI_SEEK_DEEPEST, length);
+    const bool may_be_snagged = search->support_count && search->first.prim != TBVH_NONE &&
+                                !tbvhi_is_same_touch(&search->first, &search->supports[0]);
+    if (may_be_snagged || search->is_stale) tbvhi_pass_inner_edges(search, bvh, length);
     if (TBVHI_RARELY(search->guarded.prim != TBVH_NONE)) {
         const double travel = search->first.prim == TBVH_NONE ? length : search->first.gap.travel;
         if (travel > 0 && travel < search->past_guard) search->first = search->guarded;
     }
 }
+
+/* ---- The first contact of a swept sphere or capsule: the terms, and the public calls ----
+ *
+ * A walk rules most triangles out in floats (sweep_view.h, sweep_cull.h), and offers the rest to the search, which
+ * judges each in doubles (sweep_gap.h, sweep_contact.h).
+ *
+ *     core      the point or the segment that the radius is measured from
+ *     travel    how far the body has moved
+ *     leg       a stretch of the travel that is walked at once
+ *     gap       the shortest step from a triangle to the core; its foot is the end on the triangle
+ *     touch     where a gap first closes to the radius: an overlap if it starts closer, a contact if it stops the body
+ *     grain     the most that rounding to floats moves the body
+ *     bump      the same for a triangle
+ *     noise     the most that the doubles round
+ *     graze     how far the body may dip into a triangle and pass, which is a few grains and a bump
+ *     guard     how near the core may come to a triangle in any case, which is over a grain
+ *     sunk      in an overlap that is deeper than a grain
+ *     support   an overlap of a sunk body that stands for a whole surface, such as a floor
+ *
+ * A sweep takes one walk, unless the body is sunk and its contact may be an inner edge. Each has a goal
+ * (sweep_goals.h):
+ *
+ *     CONTACT   the first contact, given the supports; and on the way, the deepest overlap
+ *     DEEPEST   only the deepest overlap, for a body that does not move
+ *     SUPPORT   the deepest overlap whose surface holds the contact's triangle, and is no support's surface */
 
 /* No point of the box is farther from 0 than this. */
 TBVHI_INLINE double tbvhi_reach_of_box(const tbvh_box *box) {
@@ -16747,7 +16785,7 @@ static tbvh_status tbvhi_first_contact(const tbvh_bvh *bvh, const tbvh_sweep *sw
     tbvhi_search_sweep(&search, bvh, tbvhi_start_sweep(&search, bvh, sweep));
 
     const bool is_stopped = search.first.prim != TBVH_NONE;
-    const tbvhi_touch *touch = is_stopped ? &search.first : &search.deepest;
+    const tbvhi_touch *touch = is_stopped ? &search.first : &search.supports[0];
     if (touch->prim == TBVH_NONE) return TBVH_OK;
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {

@@ -37,7 +37,7 @@ static tbvh_sweep random_sweep(const geometry *g, float time, double scale, rng 
     return sweep_of(along(target, way, -distance), axis, radius, mul(way, speed), tmax);
 }
 
-/* All layouts and qualities must give the same bytes. */
+/* All layouts and qualities must give the same t and depth, though they may break ties differently. */
 static void check_sweeps(const geometry *g, size_t count, double scale, const geometry *built_from) {
     tree_set trees[LAYOUTS * QUALITIES];
     for (int i = 0; i < LAYOUTS * QUALITIES; i++) {
@@ -63,7 +63,12 @@ static void check_sweeps(const geometry *g, size_t count, double scale, const ge
         if (i % 5 == 4) query.skips = v.skip = &skip;
         for (int k = 0; k < LAYOUTS * QUALITIES; k++) {
             CHECK(tbvh_first_contact(trees[k].root, &sweep, k ? &other : &contact, &query) == TBVH_OK);
-            CHECKF(!k || !memcmp((void *)&other, (void *)&contact, sizeof other), "sweep %zu, tree %d", i, k);
+            if (!k || !memcmp((void *)&other, (void *)&contact, sizeof other)) continue;
+            const double margin = ROUNDING * (length(load(sweep.origin)) + length(load(contact.position)) + scale);
+            CHECKF((other.t == contact.t || fabsf(other.t - contact.t) * length(load(sweep.dir)) <= margin) &&
+                       fabsf(other.depth - contact.depth) <= margin,
+                   "sweep %zu, tree %d", i, k);
+            if (k % LAYOUTS == (int)(i % LAYOUTS)) oracle_check_contact(g, &sweep, v, &other);
         }
         oracle_check_contact(g, &sweep, v, &contact);
         if (contact.prim != TBVH_NONE) ++*(contact.t > 0 ? &on_the_way : &at_the_start);

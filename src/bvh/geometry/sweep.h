@@ -1,10 +1,11 @@
-/* ---- The first contact of a swept sphere or capsule: the order of the walks, and the public calls ----
+/* ---- The first contact of a swept sphere or capsule: the terms, and the public calls ----
  *
  * A walk rules most triangles out in floats (sweep_view.h, sweep_cull.h), and offers the rest to the search, which
  * judges each in doubles (sweep_gap.h, sweep_contact.h).
  *
  *     core      the point or the segment that the radius is measured from
  *     travel    how far the body has moved
+ *     leg       a stretch of the travel that is walked at once
  *     gap       the shortest step from a triangle to the core; its foot is the end on the triangle
  *     touch     where a gap first closes to the radius: an overlap if it starts closer, a contact if it stops the body
  *     grain     the most that rounding to floats moves the body
@@ -15,13 +16,12 @@
  *     sunk      in an overlap that is deeper than a grain
  *     support   an overlap of a sunk body that stands for a whole surface, such as a floor
  *
- * One walk is enough unless the body is sunk. Each walk has a goal:
+ * A sweep takes one walk, unless the body is sunk and its contact may be an inner edge. Each has a goal
+ * (sweep_goals.h):
  *
- *     goal                looks for                                        then
- *     CONTACT             the first contact                                done, or DEEPEST at once if the body is sunk
- *     DEEPEST             the deepest overlap                              done if that stops it, or else it is a
- * support CONTACT_WHILE_SUNK  the first contact, given the supports            done, or SUPPORT if it may be an inner
- * edge SUPPORT             an overlap whose surface that contact is part of done if none, or else CONTACT_WHILE_SUNK */
+ *     CONTACT   the first contact, given the supports; and on the way, the deepest overlap
+ *     DEEPEST   only the deepest overlap, for a body that does not move
+ *     SUPPORT   the deepest overlap whose surface holds the contact's triangle, and is no support's surface */
 #ifndef TBVHI_GEOMETRY_SWEEP_H
 #define TBVHI_GEOMETRY_SWEEP_H
 
@@ -37,87 +37,9 @@
 #include "../trace/rules.h"
 #include "../query/batch.h"
 #include "sweep_gap.h"
-#include "sweep_contact.h"
 #include "sweep_support.h"
 #include "sweep_search.h"
-#include "sweep_view.h"
-#include "sweep_walk.h"
-
-/* A leg is this many times as long as the way to its start. The first has these shares of the radius and the size. */
-#define TBVHI_LEG_GROWTH 64.0
-#define TBVHI_LEG_IN_RADII 4096.0
-#define TBVHI_LEG_IN_SIZES 0.0625
-
-/* The margin of the tests in floats grows with the length of a walk. So a long way is walked in legs, lest a far wall
- * blur what is near. */
-static void tbvhi_seek(tbvhi_sweep_search *search, const tbvh_bvh *bvh, tbvhi_sweep_goal goal, double most_travel) {
-    const double first_leg =
-        TBVHI_LEG_IN_RADII * search->body.radius + TBVHI_LEG_IN_SIZES * search->body.size + TBVHI_SMALLEST_LENGTH;
-    search->goal = goal;
-    search->most_travel = most_travel;
-    search->to = 0;
-    do {
-        search->from = search->to;
-        search->to += TBVHI_LEG_GROWTH * search->from + first_leg;
-        tbvhi_sweep_tree(search, bvh, NULL);
-    } while (search->to < search->most_travel);
-}
-
-TBVHI_INLINE void tbvhi_forget_contact(tbvhi_sweep_search *search) {
-    search->first.prim = search->guarded.prim = TBVH_NONE;
-    search->least_depth = search->past_guard = 0;
-}
-
-/* A body that does not move into its contact's plane may have met an inner edge, if it starts sunk in that plane. It
- * cannot be much deeper in a surface than in its deepest overlap. */
-static bool tbvhi_may_be_snagged(const tbvhi_sweep_search *search) {
-    tbvhi_gap plane;
-    plane.travel = 0;
-    (void)tbvhi_gap_to_plane(&search->obstacle, &plane);
-    const double radius = tbvhi_radius_at_start(&search->body, &search->obstacle);
-    return plane.approach < TBVHI_SUPPORT_SLOPE && plane.distance < radius &&
-           plane.distance > search->deepest.gap.distance - TBVHI_SUPPORT_SLOPE * radius;
-}
-
-/* Looks for a further support that explains the contact away, as a wall does that the body is sunk in besides a floor.
- */
-static bool tbvhi_find_support(tbvhi_sweep_search *search, const tbvh_bvh *bvh) {
-    if (search->support_count == TBVHI_MOST_SUPPORTS || !tbvhi_may_be_snagged(search)) return false;
-    tbvhi_touch *found = &search->supports[search->support_count];
-    found->prim = TBVH_NONE;
-    tbvhi_seek(search, bvh, TBVHI_SEEK_SUPPORT, 0);
-    return found->prim != TBVH_NONE && (found->prim != search->first.prim || found->instance != search->first.instance);
-}
-
-/* Goes on from the deepest overlap. */
-TBVHI_NOINLINE void tbvhi_sweep_while_sunk(tbvhi_sweep_search *search, const tbvh_bvh *bvh, double length) {
-    tbvhi_touch deepest = search->deepest;
-    tbvhi_forget_contact(search);
-    if (tbvhi_note_contact(search, &search->obstacle, &deepest) || search->speed == 0) return;
-    search->supports[0] = search->deepest;
-    const tbvhi_touch *support = NULL;
-    do {
-        search->support_count++;
-        tbvhi_forget_contact(search);
-        tbvhi_seek(search, bvh, TBVHI_SEEK_CONTACT_WHILE_SUNK, length);
-        if (search->first.prim == TBVH_NONE) return;
-        support = tbvhi_support_of(search, &search->obstacle, &search->first);
-    } while (!support && tbvhi_find_support(search, bvh));
-    /* If the body sinks into a support's surface, the support has the better normal. */
-    if (support && support->gap.approach >= TBVHI_LEAST_APPROACH) search->first = *support;
-}
-
-TBVHI_INLINE void tbvhi_search_sweep(tbvhi_sweep_search *search, const tbvh_bvh *bvh, double length) {
-    search->deepest.prim = TBVH_NONE;
-    search->support_count = 0;
-    tbvhi_forget_contact(search);
-    tbvhi_seek(search, bvh, TBVHI_SEEK_CONTACT, length);
-    if (search->goal == TBVHI_SEEK_DEEPEST) tbvhi_sweep_while_sunk(search, bvh, length);
-    if (TBVHI_RARELY(search->guarded.prim != TBVH_NONE)) {
-        const double travel = search->first.prim == TBVH_NONE ? length : search->first.gap.travel;
-        if (travel > 0 && travel < search->past_guard) search->first = search->guarded;
-    }
-}
+#include "sweep_goals.h"
 
 /* No point of the box is farther from 0 than this. */
 TBVHI_INLINE double tbvhi_reach_of_box(const tbvh_box *box) {
@@ -173,7 +95,7 @@ static tbvh_status tbvhi_first_contact(const tbvh_bvh *bvh, const tbvh_sweep *sw
     tbvhi_search_sweep(&search, bvh, tbvhi_start_sweep(&search, bvh, sweep));
 
     const bool is_stopped = search.first.prim != TBVH_NONE;
-    const tbvhi_touch *touch = is_stopped ? &search.first : &search.deepest;
+    const tbvhi_touch *touch = is_stopped ? &search.first : &search.supports[0];
     if (touch->prim == TBVH_NONE) return TBVH_OK;
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {

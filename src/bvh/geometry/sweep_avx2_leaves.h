@@ -1,7 +1,7 @@
 /* ---- A sweep's bounds for eight triangles, with AVX2 and FMA ----
  *
- * sweep_cull.h explains what the two files share. This one also meets a sphere with edges in closed form, and drops the
- * triangles that a sunk body is leaving. */
+ * sweep_cull.h explains what the two files share. This one also meets a sphere with edges in closed form, and finds the
+ * triangles that the body is leaving. */
 #ifndef TBVHI_GEOMETRY_SWEEP_AVX2_LEAVES_H
 #define TBVHI_GEOMETRY_SWEEP_AVX2_LEAVES_H
 
@@ -141,43 +141,33 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_leaving(const tbvhi_eight_obstacles 
     return tbvhi_avx2_less(doubt, _mm256_mul_ps(tbvhi_avx2_negate(toward[2]), tbvhi_avx2_abs(toward[2])));
 }
 
-/* The bounds of any body, by steps from plane to plane. Only the triangles in `lanes` matter. */
-TBVHI_AVX2 TBVHI_NOINLINE unsigned tbvhi_avx2_step_to_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
-                                                                unsigned lanes, float limit, float *bounds) {
+/* A sphere needs no steps from plane to plane, unless it may start in overlap. */
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
+                                                            float limit, float *bounds, unsigned *leaving) {
     const __m256 zero = _mm256_setzero_ps();
+    unsigned lanes = (1u << leaf.count) - 1;
     tbvhi_eight_obstacles eight;
     __m256 toward[3];
+    *leaving = 0;
     tbvhi_avx2_load_obstacles(view, leaf, &eight);
     tbvhi_avx2_toward_face(&eight, toward);
     (void)tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward);
+    if (!view->is_capsule && limit > 0) {
+        tbvhi_avx2_travel_to_edges(&eight, toward, view->margin);
+        _mm256_storeu_ps(bounds, eight.travel);
+        lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(limit), eight.travel);
+        if (!(lanes & ~tbvhi_avx2_less(zero, eight.travel))) return lanes;
+    }
     for (unsigned steps = 1;; steps++) {
         tbvhi_avx2_toward_edges(&eight, view->is_capsule, toward);
         const __m256 step = tbvhi_avx2_travel_to_plane(&eight, view->is_capsule, toward);
         const __m256 bound = _mm256_blendv_ps(eight.gap, eight.travel, _mm256_cmp_ps(zero, eight.travel, _CMP_LT_OQ));
         _mm256_storeu_ps(bounds, bound);
         lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(limit), bound);
-        if (view->is_sunk) lanes &= ~tbvhi_avx2_leaving(&eight, toward, view->margin);
+        *leaving |= tbvhi_avx2_leaving(&eight, toward, view->margin);
         if (!(lanes & tbvhi_avx2_less(_mm256_set1_ps(TBVHI_SHORT_STEP), step)) || steps == TBVHI_CULL_STEPS)
             return lanes;
     }
-}
-
-/* A sphere needs no steps, unless it may start in overlap. */
-TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_avx2_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf,
-                                                            float limit, float *bounds) {
-    unsigned lanes = (1u << leaf.count) - 1;
-    if (!view->is_capsule && !view->is_sunk && limit > 0) {
-        tbvhi_eight_obstacles eight;
-        __m256 normal[3];
-        tbvhi_avx2_load_obstacles(view, leaf, &eight);
-        tbvhi_avx2_toward_face(&eight, normal);
-        (void)tbvhi_avx2_travel_to_plane(&eight, false, normal);
-        tbvhi_avx2_travel_to_edges(&eight, normal, view->margin);
-        _mm256_storeu_ps(bounds, eight.travel);
-        lanes &= ~tbvhi_avx2_less(_mm256_set1_ps(limit), eight.travel);
-        if (!(lanes & ~tbvhi_avx2_less(_mm256_setzero_ps(), eight.travel))) return lanes;
-    }
-    return tbvhi_avx2_step_to_triangles(view, leaf, lanes, limit, bounds);
 }
 
 #endif

@@ -36,8 +36,17 @@
 /* Even at a graze, each step halves the way that is left. A body that takes more steps than this is stopped. */
 #define TBVHI_MOST_ADVANCES 64u
 
+TBVHI_INLINE double tbvhi_grain_after(const tbvhi_body *body, double travel) {
+    return body->grain + TBVHI_GRAIN_GROWTH * travel;
+}
+
+TBVHI_INLINE double tbvhi_radius_after(const tbvhi_body *body, double travel) {
+    return tbvhi_maxd(body->radius, TBVHI_LEAST_RADIUS * tbvhi_grain_after(body, travel));
+}
+
+/* Against a triangle, the grain includes the noise. */
 TBVHI_INLINE double tbvhi_grain(const tbvhi_body *body, const tbvhi_obstacle *obstacle, double travel) {
-    return body->grain + obstacle->noise + TBVHI_GRAIN_GROWTH * travel;
+    return tbvhi_grain_after(body, travel) + obstacle->noise;
 }
 
 TBVHI_INLINE double tbvhi_radius_at_start(const tbvhi_body *body, const tbvhi_obstacle *obstacle) {

@@ -156,10 +156,11 @@ TBVHI_INLINE void tbvhi_toward_edges(const tbvhi_four_obstacles *four, bool is_c
     }
 }
 
-/* Gives the triangles' bounds, and returns a bit for each that is within `limit`. */
+/* Gives the triangles' bounds, and returns a bit for each that is within `limit`. `leaving` may get bits for
+ * those that the body is surely leaving, but that is left to the doubles here. */
 TBVHI_INLINE unsigned tbvhi_sweep_triangles(const tbvhi_sweep_view *view, tbvhi_triangles leaf, float limit,
-                                            float *bounds) {
-    unsigned within = 0;
+                                            float *bounds, unsigned *leaving) {
+    unsigned within = *leaving = 0;
     for (unsigned first = 0; first < leaf.count; first += 4) {
         tbvhi_four_obstacles four;
         tbvhi_f4 toward[3];

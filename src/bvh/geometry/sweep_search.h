@@ -17,12 +17,7 @@
 
 #define TBVHI_MOST_SUPPORTS 4u
 
-typedef enum {
-    TBVHI_SEEK_CONTACT,
-    TBVHI_SEEK_DEEPEST,
-    TBVHI_SEEK_CONTACT_WHILE_SUNK,
-    TBVHI_SEEK_SUPPORT
-} tbvhi_sweep_goal;
+typedef enum { TBVHI_SEEK_CONTACT, TBVHI_SEEK_DEEPEST, TBVHI_SEEK_SUPPORT } tbvhi_sweep_goal;
 
 typedef struct tbvhi_sweep_search {
     tbvhi_body body;
@@ -30,13 +25,19 @@ typedef struct tbvhi_sweep_search {
     tbvhi_rules rules;
     tbvhi_sweep_goal goal;
     double most_travel, least_depth; /* of a touch that can still win; one of them is 0 */
+    double normal[3], height;        /* a plane behind which no triangle can win */
+    double leaving_depth;            /* a triangle that the body is leaving matters only if it starts this deep */
     double from, to;                 /* the leg of the travel that is being walked */
     tbvhi_touch first;               /* the contact so far */
-    tbvhi_touch deepest;             /* of the overlaps */
     tbvhi_touch guarded;             /* of the guards that the core starts in, the one that it leaves last */
     double past_guard;               /* the travel at which it does */
-    tbvhi_obstacle obstacle;         /* of the deepest overlap, and then of the contact of a sunk body */
+    /* The contact's triangle is obstacles[kept]. The other place is for the next on offer, which spares a copy. */
+    tbvhi_obstacle obstacles[2];
+    unsigned kept;
+    /* The first place holds the deepest overlap so far, which counts as a support if the body is sunk. A walk is stale
+     * if that changes after it has let a triangle pass. */
     unsigned support_count;
+    bool has_let_pass, is_stale;
     tbvhi_touch supports[TBVHI_MOST_SUPPORTS];
 } tbvhi_sweep_search;
 
@@ -81,12 +82,25 @@ static bool tbvhi_take_touch(const tbvhi_sweep_search *search, const tbvhi_obsta
     return true;
 }
 
-/* Rounding must not hide a tie, or the order of the visits would show. */
-TBVHI_INLINE void tbvhi_narrow_search(tbvhi_sweep_search *search, const tbvhi_gap *best) {
-    search->most_travel = tbvhi_mind(search->most_travel, best->travel * (1 + TBVHI_GAP_NOISE));
-    if (best->travel > 0) return;
-    const double radius = tbvhi_maxd(search->body.radius, TBVHI_LEAST_RADIUS * search->body.grain);
-    search->least_depth = tbvhi_maxd(search->least_depth, radius - tbvhi_maxd(best->distance, 0));
+/* A triangle behind the best touch's tangent plane can at most tie with it, as those around its edge or vertex do. */
+static void tbvhi_narrow_search(tbvhi_sweep_search *search, const tbvhi_gap *best) {
+    const tbvhi_body *body = &search->body;
+    const double radius = tbvhi_radius_after(body, best->travel);
+    search->most_travel = best->travel;
+    if (best->travel == 0)
+        search->least_depth = tbvhi_maxd(search->least_depth, radius - tbvhi_maxd(best->distance, 0));
+    if (best->distance <= 0) return;
+    const double core = tbvhi_dot(body->origin, best->normal) + tbvhi_mind(tbvhi_dot(body->axis, best->normal), 0) -
+                        best->travel * tbvhi_maxd(best->approach, 0);
+    tbvhi_copy3(best->normal, search->normal);
+    /* Only a contact at the guard is much nearer than the radius after some travel. */
+    const double least = best->travel > 0 ? radius - TBVHI_NEAR_ENOUGH * tbvhi_grain_after(body, best->travel) : 0;
+    search->height = core - tbvhi_maxd(best->distance, least) + TBVHI_GAP_NOISE * (body->size + best->travel);
+}
+
+TBVHI_INLINE bool tbvhi_may_win(const tbvhi_sweep_search *search, double vertices[3][3]) {
+    return tbvhi_maxd(tbvhi_maxd(tbvhi_dot(vertices[0], search->normal), tbvhi_dot(vertices[1], search->normal)),
+                      tbvhi_dot(vertices[2], search->normal)) > search->height;
 }
 
 /* A core that starts within the guard must get clear of it or stay put, or rounding could carry it through by many
@@ -100,30 +114,31 @@ static void tbvhi_note_guard(tbvhi_sweep_search *search, const tbvhi_obstacle *o
     if (wins && tbvhi_take_touch(search, obstacle, touch, &search->guarded)) search->past_guard = past;
 }
 
-/* Returns whether the triangle is now the contact's. */
-static bool tbvhi_note_contact(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch) {
-    const tbvhi_touch *support = tbvhi_support_of(search, obstacle, touch);
-    if (search->speed == 0 || (support && tbvhi_is_pulling_out(obstacle, support))) return false;
+static void tbvhi_note_contact(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch) {
     if (tbvhi_is_leaving(&touch->gap)) {
         tbvhi_note_guard(search, obstacle, touch);
-        return false;
+        return;
     }
+    const tbvhi_touch *support = tbvhi_support_of(search, obstacle, touch);
     const double allowed = support ? support->gap.distance : tbvhi_radius_at_start(&search->body, obstacle);
-    if (!tbvhi_is_stopped(&search->body, obstacle, allowed, search->most_travel, &touch->gap)) return false;
+    if (support && allowed < touch->gap.distance) search->has_let_pass = true;
+    if (support && tbvhi_is_pulling_out(obstacle, support)) return;
+    if (!tbvhi_is_stopped(&search->body, obstacle, allowed, search->most_travel, &touch->gap)) return;
     if (touch->gap.travel > 0) touch->depth = 0;
-    if (!tbvhi_touch_beats(touch, &search->first) || !tbvhi_take_touch(search, obstacle, touch, &search->first))
-        return false;
+    if (!tbvhi_touch_beats(touch, &search->first) || !tbvhi_take_touch(search, obstacle, touch, &search->first)) return;
+    search->kept ^= 1;
     tbvhi_narrow_search(search, &touch->gap);
-    return true;
 }
 
+/* Shallower triangles that the body is leaving then matter no more, unless the core may be within their guards. */
 static void tbvhi_note_depth(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, const tbvhi_touch *touch) {
-    if (!tbvhi_touch_beats(touch, &search->deepest) || !tbvhi_take_touch(search, obstacle, touch, &search->deepest))
-        return;
-    if (touch->depth < search->body.grain) return;
-    search->goal = TBVHI_SEEK_DEEPEST;
-    search->obstacle = *obstacle;
-    tbvhi_narrow_search(search, &touch->gap);
+    tbvhi_touch *deepest = &search->supports[0];
+    if (!tbvhi_touch_beats(touch, deepest) || !tbvhi_take_touch(search, obstacle, touch, deepest)) return;
+    if (search->support_count == 0 && touch->depth >= search->body.grain) search->support_count = 1;
+    search->is_stale = search->has_let_pass;
+    search->leaving_depth =
+        tbvhi_mind(touch->depth, tbvhi_radius_after(&search->body, 0) - 2 * TBVHI_GUARD * search->body.grain);
+    if (search->goal == TBVHI_SEEK_DEEPEST) tbvhi_narrow_search(search, &touch->gap);
 }
 
 /* The best candidate is kept in the first free place among the supports. */
@@ -131,12 +146,19 @@ static void tbvhi_note_support(tbvhi_sweep_search *search, const tbvhi_obstacle 
     tbvhi_touch *best = &search->supports[search->support_count];
     tbvhi_foot_of_gap(obstacle, &touch->gap, touch->foot);
     if (tbvhi_touch_beats(touch, best) &&
-        tbvhi_shares_surface(&search->body, &search->obstacle, search->first.is_overlap, touch) &&
+        tbvhi_shares_surface(&search->body, &search->obstacles[search->kept], search->first.is_overlap, touch) &&
         !tbvhi_support_of(search, obstacle, touch) && tbvhi_take_touch(search, obstacle, touch, best))
         tbvhi_narrow_search(search, &touch->gap);
 }
 
-TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, uint32_t prim) {
+/* `shift` is as for tbvhi_set_obstacle. */
+TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, double vertices[3][3], double shift, uint32_t prim) {
+    tbvhi_obstacle *obstacle = &search->obstacles[search->kept ^ 1];
+    tbvhi_set_obstacle(obstacle, &search->body, vertices, shift);
+    const bool seeks_support = search->goal == TBVHI_SEEK_SUPPORT; /* which must lie along the contact's triangle */
+    if (seeks_support &&
+        fabs(tbvhi_dot(obstacle->normal, search->obstacles[search->kept].normal)) < TBVHI_LEAST_ALIGNMENT)
+        return;
     tbvhi_touch touch;
     if (!tbvhi_find_touch(&search->body, obstacle, search->most_travel, &touch.gap)) return;
     const double depth = tbvhi_radius_at_start(&search->body, obstacle) - touch.gap.distance;
@@ -144,12 +166,9 @@ TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, const tbvhi_o
     touch.depth = touch.is_overlap ? depth : 0;
     touch.prim = prim;
     touch.instance = search->rules.instance;
-    if (touch.is_overlap && search->support_count == 0) tbvhi_note_depth(search, obstacle, &touch);
-    if (search->goal == TBVHI_SEEK_SUPPORT) {
-        if (touch.is_overlap) tbvhi_note_support(search, obstacle, &touch);
-    } else if (search->goal != TBVHI_SEEK_DEEPEST) {
-        if (tbvhi_note_contact(search, obstacle, &touch) && search->support_count) search->obstacle = *obstacle;
-    }
+    if (touch.is_overlap && !seeks_support) tbvhi_note_depth(search, obstacle, &touch);
+    if (touch.is_overlap && seeks_support) tbvhi_note_support(search, obstacle, &touch);
+    if (search->goal == TBVHI_SEEK_CONTACT) tbvhi_note_contact(search, obstacle, &touch);
 }
 
 #endif

@@ -3,6 +3,7 @@
 #define TBVHI_GEOMETRY_SWEEP_SUPPORT_H
 
 #include "../base/platform.h"
+#include "../base/scalar.h"
 #include "../base/vector3.h"
 #include "sweep_gap.h"
 #include "sweep_contact.h"
@@ -26,7 +27,7 @@ typedef struct tbvhi_touch {
  * The rules are strictest for a support that the core pierces, since the core may then pass through the surface. */
 static bool tbvhi_shares_surface(const tbvhi_body *body, const tbvhi_obstacle *obstacle, bool is_overlap,
                                  const tbvhi_touch *support) {
-    const double graze = TBVHI_GRAZE * body->grain + obstacle->bump;
+    const double graze = tbvhi_mind(TBVHI_GRAZE * body->grain + obstacle->bump, tbvhi_radius_at_start(body, obstacle));
     const double squared_sides =
         tbvhi_dot(obstacle->edges[0], obstacle->edges[0]) + tbvhi_dot(obstacle->edges[1], obstacle->edges[1]);
     /* A sliver's normal means little, so the angle is weighed by the triangle's width. */

@@ -27,6 +27,9 @@
 /* The margin covers triangles that reach this many radii from the anchor, and twice as far as the body gets. */
 #define TBVHI_COVERED_RADII 1024.0
 
+/* This share of the radius is enough for most sweeps. They take it, and need not wait for the sum. */
+#define TBVHI_USUAL_MARGIN 0.0035
+
 /* Boxes are tested in fewer steps without the anchor, so each axis is padded by this share of its coordinate. */
 #define TBVHI_BOX_PAD (6.0f * TBVHI_ROUNDING)
 
@@ -48,7 +51,6 @@ typedef struct tbvhi_sweep_view {
     float anchor[4], columns[4][4], half_axis[4];
     float covered; /* a triangle is vast if a corner is farther than this from the anchor along any axis */
     bool may_be_vast, is_capsule;
-    bool is_sunk; /* so that the triangles that it is leaving do not matter */
     float margin;
     double per_radius;
 } tbvhi_sweep_view;
@@ -141,8 +143,7 @@ TBVHI_INLINE void tbvhi_view_triangles(tbvhi_sweep_view *view, tbvhi_rough_body 
     tbvhi_f4_store(view->half_axis, tbvhi_f4_turn(frame, tbvhi_f4_scale(body.half_axis, unit)));
 }
 
-/* Gives the anchor for a point of the world, and leaves in `point` the step from there. Returns the most by which the
- * instance lengthens a step along each axis at once. */
+/* Gives the anchor for a point of the world, and leaves in `point` the step from there. Returns the stretch. */
 static double tbvhi_anchor_in_instance(const tbvhi_instance_slot *instance, double point[3], float anchor[3]) {
     double stretch = 0;
     for (size_t axis = 0; axis < 3; axis++) point[axis] -= instance->transform[4 * axis + 3];
@@ -166,10 +167,11 @@ TBVHI_INLINE float tbvhi_largest_of_three(tbvhi_f4 vector) {
 TBVHI_INLINE void tbvhi_set_view(tbvhi_sweep_view *view, const tbvhi_sweep_search *search, const tbvh_box *bounds,
                                  const tbvhi_instance_slot *instance) {
     const tbvhi_body *body = &search->body;
-    double middle[3], stretch = 3;
+    double middle[3];
+    double stretch = 2; /* the most that a step is longer in the world than its largest coordinate in the tree */
     float anchor[3];
     tbvhi_add_scaled(body->origin, body->axis, 0.5, middle);
-    tbvhi_add_scaled(middle, body->dir, search->from, middle);
+    if (search->from > 0) tbvhi_add_scaled(middle, body->dir, search->from, middle);
     if (instance) {
         stretch = tbvhi_anchor_in_instance(instance, middle, anchor);
     } else {
@@ -182,8 +184,9 @@ TBVHI_INLINE void tbvhi_set_view(tbvhi_sweep_view *view, const tbvhi_sweep_searc
     const tbvhi_rough_body rough = {tbvhi_f4_load3(anchor), tbvhi_f4_of(middle),
                                     tbvhi_f4_scale(tbvhi_f4_of(body->axis), 0.5f), tbvhi_f4_of(body->dir)};
 
-    const double end = tbvhi_mind(search->to, search->most_travel), grain = body->grain + TBVHI_GRAIN_GROWTH * end;
-    const double radius = tbvhi_maxd(body->radius, TBVHI_LEAST_RADIUS * grain) + TBVHI_NEAR_ENOUGH * grain;
+    /* The slack is for the rounding of the anchor. The body stays within `reach` of it. */
+    const double end = tbvhi_mind(search->to, search->most_travel);
+    const double radius = tbvhi_radius_after(body, end) + TBVHI_NEAR_ENOUGH * tbvhi_grain_after(body, end);
     const double slack = fabs(middle[0]) + fabs(middle[1]) + fabs(middle[2]) +
                          stretch * (TBVHI_ROUNDING * tbvhi_largest_of_three(rough.anchor) + TBVHI_SMALLEST_LENGTH);
     const double reach = tbvhi_maxd(end - search->from, 0) + body->length + radius + slack + TBVHI_SMALLEST_LENGTH;
@@ -191,15 +194,17 @@ TBVHI_INLINE void tbvhi_set_view(tbvhi_sweep_view *view, const tbvhi_sweep_searc
     const double tree =
         stretch * tbvhi_largest_of_three(tbvhi_f4_max(tbvhi_f4_sub(rough.anchor, tbvhi_f4_load3(bounds->lo)),
                                                       tbvhi_f4_sub(tbvhi_f4_load3(bounds->hi), rough.anchor)));
-    const double margin = TBVHI_SWEEP_MARGIN * (reach + tbvhi_mind(tree, covered)) + TBVHI_ROOT_MARGIN * radius;
-    view->per_radius = 1 / (radius + margin);
-    view->margin = (float)(margin * view->per_radius);
+    const double margin = TBVHI_SWEEP_MARGIN * (reach + covered) + TBVHI_ROOT_MARGIN * radius;
+    double unit = body->radius * (1 + TBVHI_USUAL_MARGIN);
+    if (TBVHI_RARELY(unit < radius + margin)) {
+        unit = radius + margin;
+        TBVHI_KEEP_BRANCH();
+    }
+    view->per_radius = 1 / unit;
+    view->margin = (float)(1 - radius * view->per_radius);
     view->may_be_vast = tree > covered;
     if (view->may_be_vast) view->covered = tbvhi_saturate(covered / stretch);
     view->is_capsule = body->is_capsule;
-    /* A core that is nearly on a triangle needs those that it is leaving too, for the guard. */
-    view->is_sunk =
-        search->goal == TBVHI_SEEK_CONTACT_WHILE_SUNK && search->deepest.gap.distance > TBVHI_GRAZE * grain + margin;
     tbvhi_view_boxes(view, rough, instance);
     tbvhi_view_triangles(view, rough, instance ? instance->transform : NULL);
 }

@@ -55,7 +55,7 @@ TBVHI_INLINE void tbvhi_follow_limit(tbvhi_sweep_walk *walk) {
 
 /* Offers the triangles in the order of their bounds, so that the first rules out most of the others. */
 TBVHI_NOINLINE void tbvhi_offer_triangles(tbvhi_sweep_walk *walk, tbvhi_triangles leaf, unsigned waiting,
-                                          const float *bounds) {
+                                          const float *bounds, unsigned leaving) {
     const float *transform = walk->instance ? walk->instance->transform : NULL;
     const double shift = transform ? fabs((double)transform[3]) + fabsf(transform[7]) + fabsf(transform[11]) : 0;
     while (waiting) {
@@ -67,13 +67,11 @@ TBVHI_NOINLINE void tbvhi_offer_triangles(tbvhi_sweep_walk *walk, tbvhi_triangle
         if (tbvhi_key_value(key, TBVHI_LEAF_COUNT_BITS) > tbvhi_limit_in_view(walk) + 1.0f) break;
         const uint32_t lane = tbvhi_key_index(key, TBVHI_LEAF_COUNT_BITS), prim = tbvhi_triangle_prim(leaf, lane);
         waiting &= ~(1u << lane);
+        if ((leaving >> lane & 1u) && bounds[lane] > -walk->search->leaving_depth * walk->view.per_radius) continue;
         double vertices[3][3];
-        if (!tbvhi_world_triangle(leaf, lane, transform, vertices) ||
-            !tbvhi_is_seen(&walk->search->rules, walk->bvh, prim))
-            continue;
-        tbvhi_obstacle obstacle;
-        tbvhi_set_obstacle(&obstacle, &walk->search->body, vertices, shift);
-        tbvhi_offer_obstacle(walk->search, &obstacle, prim);
+        if (tbvhi_world_triangle(leaf, lane, transform, vertices) && tbvhi_may_win(walk->search, vertices) &&
+            tbvhi_is_seen(&walk->search->rules, walk->bvh, prim))
+            tbvhi_offer_obstacle(walk->search, vertices, shift, prim);
     }
     tbvhi_follow_limit(walk);
 }
@@ -109,9 +107,9 @@ TBVHI_NOINLINE void tbvhi_sweep_through_instance(tbvhi_sweep_walk *walk, uint32_
         float bounds[TBVHI_MAX_LEAF];                                                                                  \
         const tbvhi_triangles leaf = walk->is_plain ? tbvhi_cpu_triangles(walk->bvh->block.slots, link)                \
                                                     : tbvhi_read_triangles(walk->bvh, link, walk->moment, &buffer);    \
-        unsigned within = test_triangles(&walk->view, leaf, walk->limit, bounds);                                      \
+        unsigned leaving, within = test_triangles(&walk->view, leaf, walk->limit, bounds, &leaving);                   \
         if (walk->view.may_be_vast) within |= tbvhi_vast_triangles(&walk->view, leaf, bounds);                         \
-        if (within) tbvhi_offer_triangles(walk, leaf, within, bounds);                                                 \
+        if (within) tbvhi_offer_triangles(walk, leaf, within, bounds, leaving);                                        \
         return tbvhi_pop(&walk->top);                                                                                  \
     }                                                                                                                  \
     target TBVHI_FLATTEN TBVHI_NOINLINE void name(tbvhi_sweep_walk *walk) {                                            \
