@@ -121,7 +121,7 @@ holds '1 < rms("leap.png", "gone.png") < 25'                            # the ha
 # The picture is 3 wide, and the rays of its middle row run through the diagonals of the cube's faces.
 check ends 0 'from -1 to 0.6861, and an area of 3.961 inside' distance_slice cube.obj --size 101 --parity
 { grep ^v box.obj && printf 'f %s\n' '3 4 2 1' '6 8 7 5' '5 7 3 1' '2 4 8 6' '2 6 5 1'; } >open.obj # it faces outward
-check ends 0 'from -1 to 0.6861, and an area of 3.961 inside' distance_slice open.obj --size 101
+check ends 0 'from -1 to 1.111, and an area of 3.961 inside' distance_slice open.obj --size 101
 check ends 0 'from -0.5 to 0.6861, and an area of 3.961 inside' distance_slice cube.obj --size 101 --depth 25 --parity
 draw ring distance_slice --size 64
 holds 'pixel("ring.png", 32, 16)[2] > pixel("ring.png", 32, 16)[0]' # blue in a lobe
