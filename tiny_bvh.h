@@ -15626,8 +15626,8 @@ TBVHI_INLINE double tbvhi_safe_step(const tbvhi_body *body, const tbvhi_obstacle
 
 /* Moves the gap on until it has closed to the level. False if it does not within a travel of `limit`, or if the body's
  * approach falls below `least_approach` first. */
-TBVHI_INLINE bool tbvhi_advance(const tbvhi_body *body, const tbvhi_obstacle *obstacle, tbvhi_gap *gap,
-                                tbvhi_level level, double least_approach, double limit) {
+TBVHI_NOINLINE bool tbvhi_advance(const tbvhi_body *body, const tbvhi_obstacle *obstacle, tbvhi_gap *gap,
+                                  tbvhi_level level, double least_approach, double limit) {
     for (unsigned i = 0; i < TBVHI_MOST_ADVANCES; i++) {
         const double step = tbvhi_safe_step(body, obstacle, gap, level);
         if (step == 0) break;
@@ -15715,31 +15715,51 @@ typedef struct tbvhi_touch {
 /* A surface may stray from a support's plane at this slope, since a small triangle's normal is rough. */
 #define TBVHI_SUPPORT_SLOPE (1.0 / 64)
 
+/* A corner is flush with the plane within this many grazes, and that slope times the radius. */
+#define TBVHI_FLUSH_GRAZES 4.0
+
 /* The least cosine of the angle between a support's plane and a triangle that lies along it. */
 #define TBVHI_LEAST_ALIGNMENT 0.9
 
-/* A triangle is part of a support's surface if its corners are near the support's plane. One that the body starts in
- * may also fall away behind that plane. A wall gets no slope, or its top would be near the plane from far enough away.
- * The rules are strictest for a support that the core pierces, since the core may then pass through the surface. */
-static bool tbvhi_shares_surface(const tbvhi_body *body, const tbvhi_obstacle *obstacle, bool is_overlap,
-                                 const tbvhi_touch *support) {
-    const double graze = tbvhi_mind(TBVHI_GRAZE * body->grain + obstacle->bump, tbvhi_radius_at_start(body, obstacle));
-    const double squared_sides =
-        tbvhi_dot(obstacle->edges[0], obstacle->edges[0]) + tbvhi_dot(obstacle->edges[1], obstacle->edges[1]);
-    /* A sliver's normal means little, so the angle is weighed by the triangle's width. */
-    const double skew =
-        obstacle->area * (TBVHI_LEAST_ALIGNMENT - fabs(tbvhi_dot(obstacle->normal, support->gap.normal)));
+/* A triangle is part of a support's surface if it lies in the support's plane. It may also fall away behind that plane
+ * if the body starts in it, or if its top is flush with the plane, as the hidden sides are in a floor made of boxes.
+ * The rules are stricter for a support that the core pierces, since the core may then pass through the surface. */
+TBVHI_NOINLINE bool tbvhi_shares_surface(const tbvhi_body *body, const tbvhi_obstacle *obstacle, bool is_overlap,
+                                         const tbvhi_touch *support) {
     const bool is_pierced = support->gap.distance <= 0;
-    const bool is_akin = skew <= 0 || skew * skew <= graze * graze * squared_sides || (is_overlap && !is_pierced);
-    const double slope = is_akin && !is_pierced ? TBVHI_SUPPORT_SLOPE : 0;
+    const double radius = tbvhi_radius_at_start(body, obstacle), slope = is_pierced ? 0 : TBVHI_SUPPORT_SLOPE;
+    const double graze = tbvhi_mind(TBVHI_GRAZE * body->grain + obstacle->bump, radius);
+    bool is_near = true, is_flush = false;
     for (unsigned i = 0; i < 3; i++) {
         double apart[3];
         tbvhi_subtract(obstacle->corners[i], support->foot, apart);
-        const double height = tbvhi_dot(apart, support->gap.normal);
-        const double excess = (is_akin && is_overlap ? height : fabs(height)) - graze;
-        if (excess > 0 && excess * excess > slope * slope * tbvhi_dot(apart, apart)) return false;
+        const double height = tbvhi_dot(apart, support->gap.normal), distance = sqrt(tbvhi_dot(apart, apart));
+        if (height > graze + slope * distance) return false;
+        if (-height > graze + slope * distance) is_near = false;
+        if (-height <= TBVHI_FLUSH_GRAZES * graze + slope * radius) is_flush = true;
     }
-    return true;
+    if (!is_pierced && (is_overlap || is_flush)) return true;
+
+    /* From far enough away even a wall is near the plane, so the angle counts too, unless the triangle is a sliver. */
+    const double skew = TBVHI_LEAST_ALIGNMENT - fabs(tbvhi_dot(obstacle->normal, support->gap.normal));
+    const double sides =
+        sqrt(tbvhi_dot(obstacle->edges[0], obstacle->edges[0]) + tbvhi_dot(obstacle->edges[1], obstacle->edges[1]));
+    return (is_near || is_overlap) && skew * obstacle->area <= graze * sides;
+}
+
+/* Settles most triangles around a deeply sunk body at little cost. One that lies behind a support's plane, with a
+ * corner in the body, is part of that surface. So it cannot stop a body that does not move into the plane. */
+TBVHI_INLINE bool tbvhi_is_left_behind(const tbvhi_body *body, double vertices[3][3], const tbvhi_touch *support) {
+    if (support->gap.approach > 0 || support->gap.distance <= TBVHI_GRAZE * body->grain) return false;
+    double highest = -DBL_MAX, nearest = DBL_MAX;
+    for (unsigned i = 0; i < 3; i++) {
+        double corner[3];
+        tbvhi_subtract(vertices[i], body->origin, corner);
+        highest = tbvhi_maxd(highest, tbvhi_dot(corner, support->gap.normal));
+        nearest = tbvhi_mind(nearest, tbvhi_dot(corner, corner));
+    }
+    return highest <= tbvhi_dot(support->foot, support->gap.normal) + TBVHI_GAP_NOISE * body->size &&
+           nearest < body->radius * body->radius;
 }
 
 /* A core that pierces a support may leave by way of any triangle of its surface, if it comes out on the same side. */
@@ -15788,8 +15808,8 @@ TBVHI_INLINE float tbvhi_t_of(const tbvhi_sweep_search *search, double travel) {
 }
 
 /* Of the supports whose surface the triangle is part of, the deepest. NULL if there is none. */
-TBVHI_INLINE const tbvhi_touch *tbvhi_support_of(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle,
-                                                 const tbvhi_touch *touch) {
+static const tbvhi_touch *tbvhi_support_of(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle,
+                                           const tbvhi_touch *touch) {
     const tbvhi_touch *deepest = NULL;
     for (const tbvhi_touch *support = search->supports; support < search->supports + search->support_count; support++)
         if ((!deepest || support->depth > deepest->depth) &&
@@ -15852,7 +15872,7 @@ static void tbvhi_note_guard(tbvhi_sweep_search *search, const tbvhi_obstacle *o
     if (wins && tbvhi_take_touch(search, obstacle, touch, &search->guarded)) search->past_guard = past;
 }
 
-static void tbvhi_note_contact(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch) {
+TBVHI_NOINLINE void tbvhi_note_contact(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch) {
     if (tbvhi_is_leaving(&touch->gap)) {
         tbvhi_note_guard(search, obstacle, touch);
         return;
@@ -15880,7 +15900,7 @@ static void tbvhi_note_depth(tbvhi_sweep_search *search, const tbvhi_obstacle *o
 }
 
 /* The best candidate is kept in the first free place among the supports. */
-static void tbvhi_note_support(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch) {
+TBVHI_NOINLINE void tbvhi_note_support(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch) {
     tbvhi_touch *best = &search->supports[search->support_count];
     tbvhi_foot_of_gap(obstacle, &touch->gap, touch->foot);
     if (tbvhi_touch_beats(touch, best) &&
@@ -15891,6 +15911,10 @@ static void tbvhi_note_support(tbvhi_sweep_search *search, const tbvhi_obstacle 
 
 /* `shift` is as for tbvhi_set_obstacle. */
 TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, double vertices[3][3], double shift, uint32_t prim) {
+    if (search->support_count && tbvhi_is_left_behind(&search->body, vertices, &search->supports[0])) {
+        search->has_let_pass = true;
+        return;
+    }
     tbvhi_obstacle *obstacle = &search->obstacles[search->kept ^ 1];
     tbvhi_set_obstacle(obstacle, &search->body, vertices, shift);
     const bool seeks_support = search->goal == TBVHI_SEEK_SUPPORT; /* which must lie along the contact's triangle */
@@ -15922,8 +15946,9 @@ TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, double vertic
 /* It has this share of the radius besides, for the processor's estimates of roots, which have twelve bits. */
 #define TBVHI_ROOT_MARGIN 0.001
 
-/* The margin covers triangles that reach this many radii from the anchor, and twice as far as the body gets. */
-#define TBVHI_COVERED_RADII 1024.0
+/* The margin covers triangles as far from the anchor as a sum of the body's radius and reach, with these factors. */
+#define TBVHI_COVERED_RADII 8192.0
+#define TBVHI_COVERED_REACHES 16.0
 
 /* This share of the radius is enough for most sweeps. They take it, and need not wait for the sum. */
 #define TBVHI_USUAL_MARGIN 0.0035
@@ -15966,7 +15991,7 @@ TBVHI_INLINE tbvhi_f4 tbvhi_f4_turn(const tbvhi_f4 columns[3], tbvhi_f4 vector) 
 
 /* Gives the columns of the instance's inverse, with its rows scaled so that it lengthens no vector (Gershgorin).
  * Returns those scales. */
-static tbvhi_f4 tbvhi_shrink_inverse(const tbvhi_instance_slot *instance, tbvhi_f4 columns[4]) {
+TBVHI_NOINLINE tbvhi_f4 tbvhi_shrink_inverse(const tbvhi_instance_slot *instance, tbvhi_f4 columns[4]) {
     double rows[3][3], scales[3], stretch = 1;
     for (unsigned axis = 0; axis < 3; axis++) {
         for (unsigned i = 0; i < 3; i++) rows[axis][i] = instance->inverse[axis][i];
@@ -16042,7 +16067,7 @@ TBVHI_INLINE void tbvhi_view_triangles(tbvhi_sweep_view *view, tbvhi_rough_body 
 }
 
 /* Gives the anchor for a point of the world, and leaves in `point` the step from there. Returns the stretch. */
-static double tbvhi_anchor_in_instance(const tbvhi_instance_slot *instance, double point[3], float anchor[3]) {
+TBVHI_NOINLINE double tbvhi_anchor_in_instance(const tbvhi_instance_slot *instance, double point[3], float anchor[3]) {
     double stretch = 0;
     for (size_t axis = 0; axis < 3; axis++) point[axis] -= instance->transform[4 * axis + 3];
     for (size_t axis = 0; axis < 3; axis++) {
@@ -16088,11 +16113,11 @@ TBVHI_INLINE void tbvhi_set_view(tbvhi_sweep_view *view, const tbvhi_sweep_searc
     const double slack = fabs(middle[0]) + fabs(middle[1]) + fabs(middle[2]) +
                          stretch * (TBVHI_ROUNDING * tbvhi_largest_of_three(rough.anchor) + TBVHI_SMALLEST_LENGTH);
     const double reach = tbvhi_maxd(end - search->from, 0) + body->length + radius + slack + TBVHI_SMALLEST_LENGTH;
-    const double covered = TBVHI_COVERED_RADII * radius + 2 * reach;
+    const double covered = TBVHI_COVERED_RADII * radius + TBVHI_COVERED_REACHES * reach;
     const double tree =
         stretch * tbvhi_largest_of_three(tbvhi_f4_max(tbvhi_f4_sub(rough.anchor, tbvhi_f4_load3(bounds->lo)),
                                                       tbvhi_f4_sub(tbvhi_f4_load3(bounds->hi), rough.anchor)));
-    const double margin = TBVHI_SWEEP_MARGIN * (reach + covered) + TBVHI_ROOT_MARGIN * radius;
+    const double margin = TBVHI_SWEEP_MARGIN * (reach + tbvhi_mind(tree, covered)) + TBVHI_ROOT_MARGIN * radius;
     double unit = body->radius * (1 + TBVHI_USUAL_MARGIN);
     if (TBVHI_RARELY(unit < radius + margin)) {
         unit = radius + margin;
@@ -16172,10 +16197,12 @@ TBVHI_NOINLINE unsigned tbvhi_vast_triangles(const tbvhi_sweep_view *view, tbvhi
     unsigned vast = 0;
     for (unsigned first = 0; first < leaf.count; first += 4) {
         tbvhi_f4 farthest = tbvhi_f4_splat(0.0f);
-        for (unsigned axis = 0; axis < 3; axis++)
+        for (unsigned axis = 0; axis < 3; axis++) {
+            TBVHI_UNROLL
             for (unsigned i = 0; i < 3; i++)
                 farthest = tbvhi_f4_max(
                     farthest, tbvhi_f4_abs(tbvhi_row_in_view(view, tbvhi_triangle_row(leaf, axis, i) + first, axis)));
+        }
         vast |= tbvhi_f4_less(tbvhi_f4_splat(view->covered), farthest) << first;
     }
     vast &= (1u << leaf.count) - 1;
@@ -16618,8 +16645,8 @@ static void tbvhi_sweep_tree(tbvhi_sweep_search *search, const tbvh_bvh *bvh, co
 
 /* The first leg is a sum of the body's radius and size, with these factors. The later ones grow fast. */
 #define TBVHI_LEG_GROWTH 64.0
-#define TBVHI_LEG_IN_RADII 4096.0
-#define TBVHI_LEG_IN_SIZES 0.0625
+#define TBVHI_LEG_IN_RADII 2048.0
+#define TBVHI_LEG_IN_SIZES 0.125
 
 /* The margin of the tests in floats grows with the length of a walk. So a long way is walked in legs, lest a far wall
  * blur what is near. */

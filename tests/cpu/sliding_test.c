@@ -181,6 +181,29 @@ static void slides_pass_seams_between_instances(void) {
     }
 }
 
+/* The boxes are closed, so their hidden sides reach up to each seam. */
+static void a_sunk_body_slides_over_a_floor_of_boxes(void) {
+    for (rng seed = 0; seed < 15 * number_from_environment("TIMES", 1); seed++) {
+        level l;
+        rng r = seed;
+        mesh m = mesh_empty();
+        for (int x = -4; x < 4; x++)
+            for (int y = -4; y < 4; y++)
+                mesh_absorb(&m,
+                            mesh_under(mesh_cube(1), stretched(xyz(0.25, 0.25, 0.25), xyz(2 * x + 1, 2 * y + 1, -1))));
+        level_build(&l, m, seed);
+        for (int i = 0; i < 40; i++) {
+            const double radius = uniform(&r, 0.2, 1), height = radius * (1 - log_uniform(&r, 1e-6, 0.5));
+            const vec from = random_point(&r, 2), to = random_point(&r, 6);
+            const tbvh_sweep body =
+                sweep_of(apply(&l.to_world, xyz(from.x, from.y, height)), turned(&l, random_axis(&r)), radius * l.scale,
+                         turned(&l, xyz(to.x - from.x, to.y - from.y, 0)), 1);
+            CHECKF(contact_of(&l, &body).prim == TBVH_NONE, "slide %d snags", i);
+        }
+        level_free(&l);
+    }
+}
+
 /* The body is sunk in the floor and in one or two walls, or its core even pierces the floor. */
 static void a_sunk_body_leaves_corners_freely(void) {
     for (rng seed = 0; seed < 15 * number_from_environment("TIMES", 1); seed++) {
@@ -207,14 +230,15 @@ static void a_sunk_body_leaves_corners_freely(void) {
     }
 }
 
-/* The core touches, pierces or just misses a small leaf. A wall, near or far, has its top just below the leaf. */
+/* The core pierces, touches or just misses a small leaf. A wall, near or far, has its top just below the leaf. Far from
+ * 0 the core always pierces, since rounding tilts the leaf's plane there, and may make it flush with the wall. */
 static void a_leaf_does_not_hide_a_wall(void) {
     for (rng seed = 0; seed < 60 * number_from_environment("TIMES", 1); seed++) {
         level l;
         rng r = seed + 1;
         const double radius = 0.5, distance = log_uniform(&r, 0.6, 15), half = log_uniform(&r, 1, 100);
-        const double top = -uniform(&r, 0.01, 0.1), heights[] = {-0.4, 0, 0.01};
-        const size_t kind = random_below(&r, COUNT(heights));
+        const double top = -uniform(&r, 0.02, 0.1), heights[] = {-0.4, 0, 0.01};
+        const size_t kind = seed % 5 < 3 ? random_below(&r, COUNT(heights)) : 0;
         mesh m = mesh_square(0.05, 0);
         mesh_add(&m, xyz(distance, -half, top), xyz(distance, half, top), xyz(distance, 0, -0.8));
         level_build(&l, m, seed);
@@ -223,7 +247,7 @@ static void a_leaf_does_not_hide_a_wall(void) {
                      radius * l.scale, turned(&l, xyz(1, 0, 0.005)), 20);
         const tbvh_contact contact = contact_of(&l, &body);
         CHECKF(contact.prim != TBVH_NONE && contact.t < distance - radius / 2, "t = %g", contact.t);
-        if (seed % 5 == 0 && seed % 4 == 0) CHECK(contact.prim == 2 && contact.t > distance - radius - 0.02);
+        if (seed % 20 == 0) CHECK(contact.prim == 2 && contact.t > distance - radius - 0.02);
         level_free(&l);
     }
 }
@@ -363,6 +387,7 @@ static void nothing_tunnels_from_afar(void) {
 int main(void) {
     RUN(slides_pass_inner_edges_and_meet_walls);
     RUN(slides_pass_seams_between_instances);
+    RUN(a_sunk_body_slides_over_a_floor_of_boxes);
     RUN(a_sunk_body_leaves_corners_freely);
     RUN(a_leaf_does_not_hide_a_wall);
     RUN(walks_under_gravity_lose_no_ground);

@@ -78,8 +78,8 @@ TBVHI_INLINE double tbvhi_safe_step(const tbvhi_body *body, const tbvhi_obstacle
 
 /* Moves the gap on until it has closed to the level. False if it does not within a travel of `limit`, or if the body's
  * approach falls below `least_approach` first. */
-TBVHI_INLINE bool tbvhi_advance(const tbvhi_body *body, const tbvhi_obstacle *obstacle, tbvhi_gap *gap,
-                                tbvhi_level level, double least_approach, double limit) {
+TBVHI_NOINLINE bool tbvhi_advance(const tbvhi_body *body, const tbvhi_obstacle *obstacle, tbvhi_gap *gap,
+                                  tbvhi_level level, double least_approach, double limit) {
     for (unsigned i = 0; i < TBVHI_MOST_ADVANCES; i++) {
         const double step = tbvhi_safe_step(body, obstacle, gap, level);
         if (step == 0) break;

@@ -72,10 +72,12 @@ TBVHI_NOINLINE unsigned tbvhi_vast_triangles(const tbvhi_sweep_view *view, tbvhi
     unsigned vast = 0;
     for (unsigned first = 0; first < leaf.count; first += 4) {
         tbvhi_f4 farthest = tbvhi_f4_splat(0.0f);
-        for (unsigned axis = 0; axis < 3; axis++)
+        for (unsigned axis = 0; axis < 3; axis++) {
+            TBVHI_UNROLL
             for (unsigned i = 0; i < 3; i++)
                 farthest = tbvhi_f4_max(
                     farthest, tbvhi_f4_abs(tbvhi_row_in_view(view, tbvhi_triangle_row(leaf, axis, i) + first, axis)));
+        }
         vast |= tbvhi_f4_less(tbvhi_f4_splat(view->covered), farthest) << first;
     }
     vast &= (1u << leaf.count) - 1;

@@ -14,8 +14,8 @@
 
 /* The first leg is a sum of the body's radius and size, with these factors. The later ones grow fast. */
 #define TBVHI_LEG_GROWTH 64.0
-#define TBVHI_LEG_IN_RADII 4096.0
-#define TBVHI_LEG_IN_SIZES 0.0625
+#define TBVHI_LEG_IN_RADII 2048.0
+#define TBVHI_LEG_IN_SIZES 0.125
 
 /* The margin of the tests in floats grows with the length of a walk. So a long way is walked in legs, lest a far wall
  * blur what is near. */

@@ -50,8 +50,8 @@ TBVHI_INLINE float tbvhi_t_of(const tbvhi_sweep_search *search, double travel) {
 }
 
 /* Of the supports whose surface the triangle is part of, the deepest. NULL if there is none. */
-TBVHI_INLINE const tbvhi_touch *tbvhi_support_of(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle,
-                                                 const tbvhi_touch *touch) {
+static const tbvhi_touch *tbvhi_support_of(const tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle,
+                                           const tbvhi_touch *touch) {
     const tbvhi_touch *deepest = NULL;
     for (const tbvhi_touch *support = search->supports; support < search->supports + search->support_count; support++)
         if ((!deepest || support->depth > deepest->depth) &&
@@ -114,7 +114,7 @@ static void tbvhi_note_guard(tbvhi_sweep_search *search, const tbvhi_obstacle *o
     if (wins && tbvhi_take_touch(search, obstacle, touch, &search->guarded)) search->past_guard = past;
 }
 
-static void tbvhi_note_contact(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch) {
+TBVHI_NOINLINE void tbvhi_note_contact(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch) {
     if (tbvhi_is_leaving(&touch->gap)) {
         tbvhi_note_guard(search, obstacle, touch);
         return;
@@ -142,7 +142,7 @@ static void tbvhi_note_depth(tbvhi_sweep_search *search, const tbvhi_obstacle *o
 }
 
 /* The best candidate is kept in the first free place among the supports. */
-static void tbvhi_note_support(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch) {
+TBVHI_NOINLINE void tbvhi_note_support(tbvhi_sweep_search *search, const tbvhi_obstacle *obstacle, tbvhi_touch *touch) {
     tbvhi_touch *best = &search->supports[search->support_count];
     tbvhi_foot_of_gap(obstacle, &touch->gap, touch->foot);
     if (tbvhi_touch_beats(touch, best) &&
@@ -153,6 +153,10 @@ static void tbvhi_note_support(tbvhi_sweep_search *search, const tbvhi_obstacle 
 
 /* `shift` is as for tbvhi_set_obstacle. */
 TBVHI_INLINE void tbvhi_offer_obstacle(tbvhi_sweep_search *search, double vertices[3][3], double shift, uint32_t prim) {
+    if (search->support_count && tbvhi_is_left_behind(&search->body, vertices, &search->supports[0])) {
+        search->has_let_pass = true;
+        return;
+    }
     tbvhi_obstacle *obstacle = &search->obstacles[search->kept ^ 1];
     tbvhi_set_obstacle(obstacle, &search->body, vertices, shift);
     const bool seeks_support = search->goal == TBVHI_SEEK_SUPPORT; /* which must lie along the contact's triangle */

@@ -24,8 +24,9 @@
 /* It has this share of the radius besides, for the processor's estimates of roots, which have twelve bits. */
 #define TBVHI_ROOT_MARGIN 0.001
 
-/* The margin covers triangles that reach this many radii from the anchor, and twice as far as the body gets. */
-#define TBVHI_COVERED_RADII 1024.0
+/* The margin covers triangles as far from the anchor as a sum of the body's radius and reach, with these factors. */
+#define TBVHI_COVERED_RADII 8192.0
+#define TBVHI_COVERED_REACHES 16.0
 
 /* This share of the radius is enough for most sweeps. They take it, and need not wait for the sum. */
 #define TBVHI_USUAL_MARGIN 0.0035
@@ -68,7 +69,7 @@ TBVHI_INLINE tbvhi_f4 tbvhi_f4_turn(const tbvhi_f4 columns[3], tbvhi_f4 vector) 
 
 /* Gives the columns of the instance's inverse, with its rows scaled so that it lengthens no vector (Gershgorin).
  * Returns those scales. */
-static tbvhi_f4 tbvhi_shrink_inverse(const tbvhi_instance_slot *instance, tbvhi_f4 columns[4]) {
+TBVHI_NOINLINE tbvhi_f4 tbvhi_shrink_inverse(const tbvhi_instance_slot *instance, tbvhi_f4 columns[4]) {
     double rows[3][3], scales[3], stretch = 1;
     for (unsigned axis = 0; axis < 3; axis++) {
         for (unsigned i = 0; i < 3; i++) rows[axis][i] = instance->inverse[axis][i];
@@ -144,7 +145,7 @@ TBVHI_INLINE void tbvhi_view_triangles(tbvhi_sweep_view *view, tbvhi_rough_body 
 }
 
 /* Gives the anchor for a point of the world, and leaves in `point` the step from there. Returns the stretch. */
-static double tbvhi_anchor_in_instance(const tbvhi_instance_slot *instance, double point[3], float anchor[3]) {
+TBVHI_NOINLINE double tbvhi_anchor_in_instance(const tbvhi_instance_slot *instance, double point[3], float anchor[3]) {
     double stretch = 0;
     for (size_t axis = 0; axis < 3; axis++) point[axis] -= instance->transform[4 * axis + 3];
     for (size_t axis = 0; axis < 3; axis++) {
@@ -190,11 +191,11 @@ TBVHI_INLINE void tbvhi_set_view(tbvhi_sweep_view *view, const tbvhi_sweep_searc
     const double slack = fabs(middle[0]) + fabs(middle[1]) + fabs(middle[2]) +
                          stretch * (TBVHI_ROUNDING * tbvhi_largest_of_three(rough.anchor) + TBVHI_SMALLEST_LENGTH);
     const double reach = tbvhi_maxd(end - search->from, 0) + body->length + radius + slack + TBVHI_SMALLEST_LENGTH;
-    const double covered = TBVHI_COVERED_RADII * radius + 2 * reach;
+    const double covered = TBVHI_COVERED_RADII * radius + TBVHI_COVERED_REACHES * reach;
     const double tree =
         stretch * tbvhi_largest_of_three(tbvhi_f4_max(tbvhi_f4_sub(rough.anchor, tbvhi_f4_load3(bounds->lo)),
                                                       tbvhi_f4_sub(tbvhi_f4_load3(bounds->hi), rough.anchor)));
-    const double margin = TBVHI_SWEEP_MARGIN * (reach + covered) + TBVHI_ROOT_MARGIN * radius;
+    const double margin = TBVHI_SWEEP_MARGIN * (reach + tbvhi_mind(tree, covered)) + TBVHI_ROOT_MARGIN * radius;
     double unit = body->radius * (1 + TBVHI_USUAL_MARGIN);
     if (TBVHI_RARELY(unit < radius + margin)) {
         unit = radius + margin;
