@@ -18,12 +18,12 @@
 
 /* A direction of the world that counts as up, as one tree sees it. */
 typedef struct tbvhi_slope {
+    tbvhi_f4 rises[3], slack_rates[3]; /* of a step along each axis */
     const tbvhi_placed_tree *tree;
     const tbvhi_f4 *anchor;
-    tbvhi_f4 rises[3], slack_rates[3]; /* of a step along each axis */
-    bool has_splits;
     size_t top_rows[3]; /* of a node's planes */
     float ceiling;      /* above which the height is of no interest */
+    bool has_splits;
 } tbvhi_slope;
 
 /* The heights of four points above the anchor. Those that may be outside the branch's box need slack of their own. */
