@@ -14,7 +14,6 @@
 #include <string.h>
 
 enum { WARM_UPS = 2, TIMED_RUNS = 7 }; /* as in kernel_time */
-enum { UNWRITTEN_BYTE = 0xee };        /* no valid flag, and as a word no valid primitive */
 
 traced trace_in_opencl(const device *d, tocl_scene *tree, const batch *set) {
     resident_batch r = resident_open(d, tree, set);
