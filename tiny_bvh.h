@@ -14851,12 +14851,9 @@ TBVHI_INLINE unsigned tbvhi_four_half_angles(const tbvhi_viewpoint *view, tbvhi_
     const tbvhi_f4 size = tbvhi_f4_mul(tbvhi_f4_mul(lengths[0], lengths[1]), lengths[2]);
     tbvhi_f4 cosine = size;
     TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++) {
-        const unsigned j = (i + 1) % 3, k = (i + 2) % 3;
-        cosine = tbvhi_f4_mad(tbvhi_f4_dot(corners[j], corners[k]), lengths[i], cosine);
-        normal[i] =
-            tbvhi_f4_sub(tbvhi_f4_mul(corners[1][j], corners[2][k]), tbvhi_f4_mul(corners[1][k], corners[2][j]));
-    }
+    for (unsigned i = 0; i < 3; i++)
+        cosine = tbvhi_f4_mad(tbvhi_f4_dot(corners[(i + 1) % 3], corners[(i + 2) % 3]), lengths[i], cosine);
+    tbvhi_f4_cross(corners[1], corners[2], normal);
     const tbvhi_f4 sine = tbvhi_f4_dot(corners[0], normal);
     tbvhi_f4_store(angles + first, tbvhi_angles(sine, cosine));
     const tbvhi_f4 nearest = tbvhi_f4_min(tbvhi_f4_min(squared[0], squared[1]), squared[2]);
