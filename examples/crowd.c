@@ -161,7 +161,7 @@ static void enqueue_frame(crowd *c, float time, bool rebuild) {
            TOCL_ARG(b[HALL_INDICES]), TOCL_ARG(b[TRIANGLE_MATERIALS]), TOCL_ARG(b[MATERIALS]), TOCL_ARG(b[VERTICES]),
            TOCL_ARG(b[INDICES]), TOCL_ARG(b[PLACEMENTS]), TOCL_ARG(b[PICTURE]), TOCL_ARG(c->optics), TOCL_ARG(c->width),
            TOCL_ARG(c->height), TOCL_ARG(c->samples));
-    check_cl(clFlush(tocl_get_info(c->context)->queue), "start the kernels");
+    check_cl(c->context, clFlush(tocl_get_info(c->context)->queue), "start the kernels");
 }
 
 /* ---- The run ---- */
@@ -170,7 +170,7 @@ static void enqueue_frame(crowd *c, float time, bool rebuild) {
 static void animate(crowd *c, unsigned frames, unsigned seconds) {
     enqueue_frame(c, 0, true);
     enqueue_frame(c, 0, false);
-    check_cl(clFinish(tocl_get_info(c->context)->queue), "run the kernels");
+    check_cl(c->context, clFinish(tocl_get_info(c->context)->queue), "run the kernels");
 
     check_ocl(c->context, tocl_start_profile(c->context));
     double host_ms = INFINITY; /* the shortest time, as a driver holds back a host that is many frames ahead */
@@ -188,7 +188,8 @@ static void animate(crowd *c, unsigned frames, unsigned seconds) {
 static void save_picture(const crowd *c, const char *path) {
     const size_t count = (size_t)c->width * c->height;
     vec3 *pixels = NEW(vec3, count);
-    check_cl(clEnqueueReadBuffer(tocl_get_info(c->context)->queue, c->buffers[PICTURE], CL_TRUE, 0,
+    check_cl(c->context,
+             clEnqueueReadBuffer(tocl_get_info(c->context)->queue, c->buffers[PICTURE], CL_TRUE, 0,
                                  count * sizeof(vec3), pixels, 0, NULL, NULL),
              "read the picture");
     save_png(path, pixels, c->width, c->height);

@@ -11,13 +11,16 @@ EXAMPLES = $(addprefix $(BUILD)/,path_tracer wavefront animation crowd distance_
 MINIMAL_EXAMPLES = $(BUILD)/minimal $(BUILD)/minimal_gpu
 KERNEL_EXAMPLES = $(BUILD)/wavefront $(BUILD)/crowd
 OPENCL_EXAMPLES = $(KERNEL_EXAMPLES) $(BUILD)/minimal_gpu
+MPI_EXAMPLE = $(BUILD)/path_tracer_mpi
 
 examples: $(filter-out $(if $(filter 0,$(OPENCL)),$(OPENCL_EXAMPLES)),$(MINIMAL_EXAMPLES) $(EXAMPLES))
 
 $(EXAMPLES): $(BUILD)/%: $(EXAMPLE_OBJECTS)/examples/%.o $(EXAMPLE_SHARED)
 	$(CC) $(CFLAGS) $(filter %.o,$^) $(SPEEDTEST_LIBS) -o $@
 
-$(BUILD)/path_tracer $(BUILD)/wavefront: $(EXAMPLE_OBJECTS)/examples/render_setup.o
+$(BUILD)/path_tracer $(MPI_EXAMPLE) $(BUILD)/wavefront: $(EXAMPLE_OBJECTS)/examples/render_setup.o
+$(BUILD)/path_tracer $(MPI_EXAMPLE): $(EXAMPLE_OBJECTS)/examples/paths.o
+$(BUILD)/wavefront $(MPI_EXAMPLE): $(EXAMPLE_OBJECTS)/examples/tiles.o
 $(BUILD)/forest: $(EXAMPLE_OBJECTS)/examples/forest_land.o $(EXAMPLE_OBJECTS)/examples/forest_cub.o
 $(KERNEL_EXAMPLES): %: %.cl $(EXAMPLE_OBJECTS)/examples/opencl.o $(EXAMPLE_OBJECTS)/support/tiny_ocl.o
 
@@ -45,10 +48,29 @@ $(BUILD)/minimal_cuda: examples/minimal_cuda.cu shaders/traverse.cuh tiny_bvh.h
 	@mkdir -p $(@D)
 	$(NVCC) $(NVCC_FLAGS) -I. -Ishaders $< -o $@
 
-# Joins the scripts that `make test` runs and counts (tests/tests.mk), unless ONLY picks some tests.
+# It leaves this one out too, which needs libopenmpi-dev or another MPI. MPICC only tells the flags, so that CC compiles
+# the whole program. MPI's C++ bindings are not used.
+MPICC ?= mpicc
+HAS_MPI := $(shell command -v $(MPICC))
+MPI_COMMAND = $(if $(HAS_MPI),$(shell $(MPICC) -show),$(error $(MPICC) is missing: install libopenmpi-dev or set MPICC))
+MPI_FLAGS = $(patsubst -I%,-isystem %,$(filter -I%,$(MPI_COMMAND))) -DOMPI_SKIP_MPICXX -DMPICH_SKIP_MPICXX
+MPI_LIBS = $(filter-out -I%,$(wordlist 2,$(words $(MPI_COMMAND)),$(MPI_COMMAND)))
+
+$(MPI_EXAMPLE): $(EXAMPLE_OBJECTS)/examples/path_tracer_mpi.o $(EXAMPLE_SHARED)
+	$(CC) $(CFLAGS) $^ $(SPEEDTEST_LIBS) $(MPI_LIBS) -o $@
+
+$(EXAMPLE_OBJECTS)/examples/path_tracer_mpi.o: examples/path_tracer_mpi.c $(EXAMPLE_OBJECTS)/command
+	@mkdir -p $(@D)
+	@echo "compile $<"
+	@$(CC) $(SPEEDTEST_FLAGS) $(MPI_FLAGS) -MMD -MP -c $< -o $@
+
+lint/examples/path_tracer_mpi.c: LINT_FLAGS += $(MPI_FLAGS)
+
+# Joins the scripts that `make test` runs and counts (tests/tests.mk), unless ONLY picks some tests. That for MPI
+# runs where MPI is installed, as it is by `tools/setup.sh test`.
 ifeq ($(origin ONLY),undefined)
-test: examples
-test: EXAMPLES_SCRIPT = 'tests/programs/examples_test.sh $(BUILD)'
+test: examples $(if $(HAS_MPI),$(MPI_EXAMPLE))
+test: EXAMPLES_SCRIPT = 'tests/programs/examples_test.sh $(BUILD)' $(if $(HAS_MPI),'tests/programs/mpi_test.sh $(BUILD)')
 suite: SCRIPTS += $(EXAMPLES_SCRIPT)
 endif
 

@@ -7,7 +7,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-enum { MESSAGE_SIZE = 512 };
+enum { MESSAGE_SIZE = 512, NAME_SIZE = 256 };
 
 tocl_context *open_context(const tocl_options *options) {
     tocl_context *context = NULL;
@@ -16,12 +16,67 @@ tocl_context *open_context(const tocl_options *options) {
     return context;
 }
 
-void check_ocl(const tocl_context *context, tocl_status status) {
-    if (status != TOCL_OK) die("%s", tocl_last_error(context));
+/* A comma before a space is part of a name, as in "Advanced Micro Devices, Inc." */
+static size_t length_of_first_name(const char *list) {
+    size_t length = 0;
+    while (list[length] && (list[length] != ',' || list[length + 1] == ' ')) length++;
+    return length;
 }
 
-void check_cl(cl_int code, const char *action) {
-    if (code != CL_SUCCESS) die("cannot %s: OpenCL error %d", action, code);
+static void add_context(tocl_options options, const char *name, tocl_context **contexts, size_t *count) {
+    if (*count == MAX_DEVICES) die("at most %d devices can share a frame", MAX_DEVICES);
+    options.device = name;
+    contexts[(*count)++] = open_context(&options);
+}
+
+static void add_all_contexts(const tocl_options *options, tocl_context **contexts, size_t *count) {
+    size_t listed = 0;
+    const tocl_status status = tocl_list_devices(NULL, 0, &listed);
+    if (status != TOCL_OK) die("%s", tocl_status_text(status));
+    for (size_t i = 0; i < listed; i++) {
+        char number[NAME_SIZE];
+        snprintf(number, sizeof number, "%u", (unsigned)i);
+        add_context(*options, number, contexts, count);
+    }
+}
+
+size_t open_contexts(const tocl_options *options, tocl_context *contexts[MAX_DEVICES]) {
+    size_t count = 0;
+    if (!options->device || !*options->device) {
+        add_context(*options, NULL, contexts, &count);
+        return count;
+    }
+    for (const char *rest = options->device;; rest++) {
+        const size_t length = length_of_first_name(rest);
+        if (length == 0) die("the list of devices '%s' has an empty name", options->device);
+        char name[NAME_SIZE];
+        snprintf(name, sizeof name, "%.*s", (int)length, rest);
+        if (strcmp(name, "all") == 0)
+            add_all_contexts(options, contexts, &count);
+        else
+            add_context(*options, name, contexts, &count);
+        rest += length;
+        if (!*rest) return count;
+    }
+}
+
+/* Other threads may be inside a driver, so this must not run the drivers' exit handlers as `die` would. */
+static NORETURN void device_failed(const tocl_context *context, const char *message) {
+    fflush(stdout);
+    fprintf(stderr, "error: %s: %s\n", tocl_get_info(context)->device.name, message);
+    fflush(stderr);
+    _Exit(1);
+}
+
+void check_ocl(const tocl_context *context, tocl_status status) {
+    if (status != TOCL_OK) device_failed(context, tocl_last_error(context));
+}
+
+void check_cl(const tocl_context *context, cl_int code, const char *action) {
+    if (code == CL_SUCCESS) return;
+    char message[MESSAGE_SIZE];
+    snprintf(message, sizeof message, "cannot %s: OpenCL error %d", action, code);
+    device_failed(context, message);
 }
 
 cl_mem new_buffer(const tocl_context *context, size_t count, size_t size, const void *contents) {
@@ -30,7 +85,7 @@ cl_mem new_buffer(const tocl_context *context, size_t count, size_t size, const 
     const cl_mem_flags flags = contents ? CL_MEM_READ_ONLY | CL_MEM_COPY_HOST_PTR : CL_MEM_READ_WRITE;
     cl_int code = CL_SUCCESS;
     cl_mem buffer = clCreateBuffer(info->context, flags, count * size, (void *)contents, &code);
-    check_cl(code, "allocate device memory");
+    check_cl(context, code, "allocate device memory");
     return buffer;
 }
 

@@ -8,8 +8,14 @@
 
 tocl_context *open_context(const tocl_options *options);
 
+enum { MAX_DEVICES = 64 };
+
+/* The same for each device of a list in options->device, such as "gpu,cpu" or "all". Returns their number. */
+size_t open_contexts(const tocl_options *options, tocl_context *contexts[MAX_DEVICES]);
+
+/* The message names the device. Any thread may call these. */
 void check_ocl(const tocl_context *context, tocl_status status);
-void check_cl(cl_int code, const char *action);
+void check_cl(const tocl_context *context, cl_int code, const char *action);
 
 /* The buffer is read-only if it has `contents`, which may be NULL. */
 cl_mem new_buffer(const tocl_context *context, size_t count, size_t size, const void *contents);

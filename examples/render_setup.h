@@ -1,4 +1,4 @@
-/* What the two path tracers share, so that they converge to one picture: the flags, the light and the film. */
+/* What the path tracers share, so that they converge to one picture: the flags, the light and the film. */
 #ifndef EXAMPLES_RENDER_SETUP_H
 #define EXAMPLES_RENDER_SETUP_H
 
@@ -11,19 +11,19 @@
 #include <stdint.h>
 
 /* The sun is found by shadow rays alone, so mirrors throw no caustics. wavefront.cl has a struct of the same bytes. */
-typedef struct daylight {
+typedef struct outdoor_light {
     vec3 horizon, zenith; /* the sky's radiance */
     vec3 sun_dir;
     vec3 sun;      /* the radiance of a white surface that faces it */
     float sun_cos; /* the cosine of its angular radius */
-} daylight;
+} outdoor_light;
 
 typedef struct render_setup {
     const char *output;
     unsigned width, height, samples, bounces;
     scene world;
     material materials[UINT8_MAX + 1]; /* a copy of the scene's, which --furnace may change */
-    daylight light;
+    outdoor_light light;
     camera view; /* fov is 0 until --camera or setup_lens sets it */
 } render_setup;
 

@@ -1,8 +1,8 @@
-/* The kernels of wavefront.c, compiled after traverse.cl. They follow the light exactly as path_tracer.c does.
+/* The kernels of wavefront.c, compiled after traverse.cl. They follow the light exactly as paths.c does.
  *
- *   generate -> [ trace -> sort -> shade -> shadow ] for each bounce -> ... more waves ... -> resolve
+ *   generate -> [ trace -> sort -> shade -> shadow ] for each bounce -> ... the tile's other waves ... -> resolve
  *
- * The host never learns how long a queue is: each launch covers the whole capacity, and the work-items past the end
+ * The host never learns how long a queue is: each launch covers the whole wave, and the work-items past the end
  * return at once. Each path adds its light to an entry of the film that is its own, so sums need no atomics, and the
  * picture does not depend on the order of the queues. */
 
@@ -22,9 +22,9 @@ typedef struct lens {
     float eye[3], corner[3], right[3], down[3];
 } lens;
 
-typedef struct daylight {
+typedef struct outdoor_light {
     float horizon[3], zenith[3], sun_dir[3], sun[3], sun_cos;
-} daylight;
+} outdoor_light;
 
 /* An entry of a queue. `weight` is a path's throughput, or the light that a shadow ray brings if nothing stops it. */
 typedef struct __attribute__((aligned(16))) queued_ray {
@@ -72,21 +72,23 @@ static inline float3 random_around(uint *seed, float3 axis, float height) {
 
 /* ---- Generating and tracing ---- */
 
-/* Starts `samples` paths for each pixel, which has `wave_samples` entries in the film. Those of one pixel are
- * neighbours in the queue, so that they take the same way through the tree. */
-__kernel void generate(__global queued_ray *paths, __global queue_lengths *lengths, lens optics, uint width,
-                       uint height, uint wave_samples, uint first_sample, uint samples) {
-    const uint i = (uint)get_global_id(0), count = width * height * samples;
+/* Starts `samples` paths for each pixel of a tile, which has `wave_samples` entries in the film. Those of one pixel are
+ * neighbours in the queue, so that they take the same way through the tree. A tile's first wave clears the film. */
+__kernel void generate(__global queued_ray *paths, __global float3 *film, __global queue_lengths *lengths, lens optics,
+                       uint width, uint first_pixel, uint pixels, uint wave_samples, uint first_sample, uint samples) {
+    const uint i = (uint)get_global_id(0), count = pixels * samples;
     if (i == 0) {
         for (uint bounce = 0; bounce <= BOUNCES; bounce++) lengths[bounce].paths = lengths[bounce].shadows = 0;
         lengths[0].paths = count;
     }
     if (i >= count) return;
-    const uint pixel = i / samples, sample = i % samples;
+    const uint pixel = first_pixel + i / samples, sample = i % samples;
+    const uint film_index = (pixel - first_pixel) * wave_samples + sample;
+    if (first_sample == 0) film[film_index] = (float3)(0.0f);
     uint seed = hash(hash(pixel) + first_sample + sample);
     const float x = (float)(pixel % width) + random_float(&seed), y = (float)(pixel / width) + random_float(&seed);
     const float3 dir = normalize(FLOAT3(optics.corner) + x * FLOAT3(optics.right) + y * FLOAT3(optics.down));
-    paths[i] = queue_entry(FLOAT3(optics.eye), dir, (float3)(1.0f), pixel * wave_samples + sample, seed);
+    paths[i] = queue_entry(FLOAT3(optics.eye), dir, (float3)(1.0f), film_index, seed);
 }
 
 __kernel void trace(__global const tbvh_bvh *bvh, __global const queued_ray *paths, __global tbvh_hit *hits,
@@ -165,8 +167,8 @@ typedef struct outcome {
     bool goes_on, faces_sun;
 } outcome;
 
-static inline void scatter(const surfaces *world, const daylight *light, queued_ray path, tbvh_hit hit, uint bounce,
-                           __global float3 *film, outcome *out) {
+static inline void scatter(const surfaces *world, const outdoor_light *light, queued_ray path, tbvh_hit hit,
+                           uint bounce, __global float3 *film, outcome *out) {
     float3 dir = FLOAT3(path.dir);
     if (hit.prim == TBVH_NONE) {
         film[path.film_index] += path.weight * mix(FLOAT3(light->horizon), FLOAT3(light->zenith), fabs(dir.y));
@@ -208,7 +210,7 @@ __kernel __attribute__((reqd_work_group_size(GROUP, 1, 1))) void
 shade(__global const queued_ray *paths, __global const tbvh_hit *hits, __global const uint *order,
       __global queued_ray *next_paths, __global queued_ray *shadows, __global float3 *film,
       __global const float *vertices, __global const uint *indices, __global const uchar *triangle_materials,
-      __global const material *materials, daylight light, __global queue_lengths *lengths, uint bounce) {
+      __global const material *materials, outdoor_light light, __global queue_lengths *lengths, uint bounce) {
     __local uint next_count, shadow_count, next_start, shadow_start;
     const uint i = (uint)get_global_id(0), count = lengths[bounce].paths;
     const bool leader = get_local_id(0) == 0;
@@ -234,7 +236,7 @@ shade(__global const queued_ray *paths, __global const tbvh_hit *hits, __global 
     if (out.faces_sun) shadows[shadow_start + shadow_rank] = out.to_sun;
 }
 
-/* Adds up each pixel's entries of the film. */
+/* Adds up the film's entries for each pixel of the tile. */
 __kernel void resolve(__global const float3 *film, __global float *sums, uint pixels, uint wave_samples) {
     const uint pixel = (uint)get_global_id(0);
     if (pixel >= pixels) return;

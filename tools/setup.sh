@@ -76,7 +76,7 @@ speedtest)
     exec "$(cd "$root" && cd "$build" && pwd)/speedtest" "$@"
     ;;
 test)
-    install_basics clang python3
+    install_basics clang python3 openmpi-bin libopenmpi-dev
     install_clang_runtime
     exec make --no-print-directory -C "$root" -j "$(nproc)" JOBS="$(nproc)" BUILD="$build" test "$@"
     ;;

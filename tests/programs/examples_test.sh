@@ -3,26 +3,8 @@
 #   tests/programs/examples_test.sh build
 set -u
 here=$(cd "$(dirname "$0")" && pwd)
-programs=$(cd "$1" && pwd) || exit 1
-. "$here/../kit/check.sh"
-work=$(mktemp -d) && cd "$work" || exit 1
-trap 'rm -rf "$work"' EXIT
+. "$here/run_examples.sh"
 export TINY_OCL_TUNING_FILE=
-
-# ends STATUS PATTERN PROGRAM ARGUMENT...: it exits with that status, and prints a line that matches.
-ends() {
-    status=$1 pattern=$2 program=$3
-    shift 3
-    "$programs/$program" "$@" >out 2>&1
-    [ $? = "$status" ] && grep -Eq -- "$pattern" out || { cat out && false; }
-}
-
-# draw NAME PROGRAM ARGUMENT...: it writes NAME.png.
-draw() {
-    name=$1
-    shift
-    check ends 0 "^$name.png: " "$@" --output "$name.png"
-}
 
 # Differences between pictures are in levels of 0 to 255.
 holds() { check python3 "$here/pictures.py" "$1"; }
@@ -49,20 +31,40 @@ holds 'rms("path_tracer-fine.png", "wavefront-fine.png") < 0.3 * rms("path_trace
 holds 'bias("path_tracer-fine.png", "wavefront-fine.png") < 0.5'
 holds 'share("wavefront-fine.png", lambda r, g, b: r > b + 20) > 0.3 and pixel("wavefront-fine.png", 15, 1)[2] > 220'
 
-# Threads and the sort change nothing. Nor do smaller waves, with a short last one, beyond the rounding of the sums.
+# Threads and the sort change nothing. Nor do smaller waves, with a short last one.
 draw threads path_tracer $hall --samples 64 --threads 3
 check cmp threads.png path_tracer-rough.png
 for sort in 0 1; do draw sort$sort wavefront $hall --samples 64 --paths 6000 --sort $sort --stats; done
 check grep -Eq '^\| sort +\| +49 \|' out
 check grep -q 'device idle' out
 check cmp sort0.png sort1.png
-holds 'rms("sort0.png", "wavefront-rough.png") < 0.1'
+check cmp sort0.png wavefront-rough.png
 
 # Nor does a device that allows only small groups, which PoCL can pretend to be.
 export POCL_MAX_WORK_GROUP_SIZE=16
 draw narrow wavefront $hall --samples 64 --paths 6000 --sort 1
 unset POCL_MAX_WORK_GROUP_SIZE
 holds 'rms("narrow.png", "sort1.png") < 0.1'
+
+# Nor does sharing the frame. Any device can be named several times, and PoCL can pretend to have two.
+device=${TINY_OCL_DEVICE:-0}
+draw shared wavefront $hall --samples 64 --device "$device,$device,$device" --stats
+check shares_are 3
+check [ "$(grep -c 'device idle' out)" = 3 ]
+check cmp shared.png wavefront-rough.png
+if [ "$(clinfo -l | grep Platform)" = 'Platform #0: Portable Computing Language' ]; then
+    export POCL_DEVICES='pthread pthread'
+    draw all wavefront $hall --samples 64 --device all
+    unset POCL_DEVICES
+    check shares_are 2
+    check cmp all.png wavefront-rough.png
+fi
+
+# All samples count when there are more than a wave holds. A device may be left without a pixel.
+draw sky wavefront --width 2 --height 1 --samples 1500 --furnace --camera 0,900,0,0,901,0,1,0,0,40 \
+    --device "$device,$device,$device"
+check grep -q '^  0.0% of the pixels, in 0 tiles' out
+holds 'worst("sky.png", 0.5, 0.5, 0.5) < 1'
 
 for program in path_tracer wavefront; do
     # A box without a lid vanishes in a white furnace. So does the hall, but for the few paths that stray into crevices.
@@ -89,6 +91,13 @@ if command -v oclgrind >/dev/null; then # no race and no stray access
         --samples 2 --bounces 2 --sort 1
 fi
 check ends 1 'device' wavefront floor.obj --device no-such-device
+check ends 1 'no-such-device' wavefront floor.obj --device 0,no-such-device
+check ends 1 'No Such, Inc' wavefront floor.obj --device 'No Such, Inc'
+check ends 1 "'0,' has an empty name" wavefront floor.obj --device 0,
+cp "$programs/wavefront" broken && echo '#error no kernels' >wavefront.cl
+./broken floor.obj --width 1 --height 1 >out 2>&1
+check [ $? = 1 ]
+check grep -qF "error: $(sed -n 's/\( (a CPU)\)*: waves of.*//p' out): " out # it names the device
 
 # ---- The animation ----
 
