@@ -167,7 +167,7 @@ typedef struct tbvh_allocator {
 
 /* The caller's task system. `run` calls work(job, i) once for each i below `count`, on any threads and in any order,
  * and returns when all have returned. No call of `work` waits for another. Without it, a function that has enough to do
- * starts threads and joins them before it returns; if they cannot be started it does the work itself.
+ * starts threads and joins them before it returns; if they cannot be started it does the work itself. See tbvh_pool.
  * A build, a batch and each `work` take about 100 KiB of stack, and up to 160 KiB if compiled without optimisation. The
  * library's own threads have 1 MiB, besides the program's thread-local data. */
 typedef struct tbvh_tasks {
@@ -339,7 +339,8 @@ TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instan
 TBVH_API size_t tbvh_get_motion(const tbvh_bvh *scene, size_t index, float *transforms, size_t capacity);
 
 /* Copies a tree, or a scene with all its trees, into options.layout, without sorting its primitives again. The copy has
- * the same hits, and the quality of the original. Its other options are as given. */
+ * the same hits, and the quality of the original. Its other options are as given. In the same layout, it is a plain
+ * copy. */
 TBVH_API tbvh_status tbvh_convert(const tbvh_bvh *bvh, const tbvh_options *options, tbvh_bvh **out);
 
 /* Gives up the handle that a build or tbvh_load returned. NULL is allowed. */
@@ -557,6 +558,22 @@ TBVH_API tbvh_status tbvh_load_device(const void *data, size_t size, const tbvh_
 extern "C" {
 #endif
 
+/* ---- Threads that stay between calls ----------------------------------------------------------------------------- */
+
+/* A task system for a program that has none, which spares each call the start of its threads. They sleep while it is
+ * idle. It serves one `run` at a time: another that comes meanwhile, from any thread, does all its work itself. */
+typedef struct tbvh_pool tbvh_pool;
+
+/* `threads` is the most that share a `run`, its caller included. 0 is one for each processor, and there are never more.
+ * `allocator` may be NULL. If threads cannot be started, the pool works with fewer. */
+TBVH_API tbvh_status tbvh_create_pool(unsigned threads, const tbvh_allocator *allocator, tbvh_pool **out);
+
+/* For tbvh_options.tasks, and for loops of your own. The tasks of a NULL pool are none. */
+TBVH_API tbvh_tasks tbvh_pool_tasks(tbvh_pool *pool);
+
+/* Ends the threads. Nothing may use the pool's tasks any more. NULL is allowed. */
+TBVH_API void tbvh_free_pool(tbvh_pool *pool);
+
 /* ---- Batches of counts and lists --------------------------------------------------------------------------------- */
 
 /* The number of hits that tbvh_intersect_all finds for each ray. It allocates only if primitives are split, as in a
@@ -755,6 +772,102 @@ TBVH_API const char *tbvh_status_text(tbvh_status status) {
     }
 }
 
+/* ---- Masking the floating-point exceptions that the caller traps ----
+ *
+ * Slab tests divide by zero, empty boxes overflow, and OpenCL drivers do the like. So a public call that computes masks
+ * all traps, and afterwards puts the caller's mode and flags back. If none is on, it only reads the control register.
+ *
+ * Both tiny_bvh.h and tiny_ocl.h hold this text, so it has a second guard that the generator keeps. */
+
+#ifndef TBVHI_TRAPS_DEFINED
+#define TBVHI_TRAPS_DEFINED
+
+#include <stdbool.h>
+#include <stdint.h>
+
+#if defined(_MSC_VER) && (defined(_M_X64) || (defined(_M_IX86_FP) && _M_IX86_FP >= 1))
+#define TBVHI_HAS_MXCSR
+#include <intrin.h>
+#elif defined(__SSE__) && !defined(__wasm__)
+#define TBVHI_HAS_MXCSR
+#include <xmmintrin.h>
+#endif
+#if defined(__GNUC__) && defined(__i386__)
+#define TBVHI_HAS_X87
+#elif defined(__GNUC__) && defined(__aarch64__)
+#define TBVHI_HAS_FPCR
+#endif
+
+/* The bits of the six exceptions. On x86 a set bit masks one, and on AArch64 it enables the trap. */
+#define TBVHI_MXCSR_MASKS 0x1f80u
+#define TBVHI_X87_MASKS 0x3fu
+#define TBVHI_FPCR_TRAPS 0x9f00u
+
+/* False on other processors. */
+static inline bool tbvhi_traps_are_on(void) {
+    bool on = false;
+#ifdef TBVHI_HAS_MXCSR
+    on |= (~_mm_getcsr() & TBVHI_MXCSR_MASKS) != 0;
+#endif
+#ifdef TBVHI_HAS_X87
+    uint16_t control;
+    __asm__ volatile("fnstcw %0" : "=m"(control));
+    on |= (control & TBVHI_X87_MASKS) != TBVHI_X87_MASKS;
+#endif
+#ifdef TBVHI_HAS_FPCR
+    uint64_t control;
+    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
+    on |= (control & TBVHI_FPCR_TRAPS) != 0;
+#endif
+    return on;
+}
+
+#if defined(TBVHI_HAS_MXCSR) || defined(TBVHI_HAS_X87) || defined(TBVHI_HAS_FPCR)
+#include <fenv.h>
+
+typedef struct tbvhi_traps {
+    bool were_on;
+    fenv_t environment;
+    unsigned mxcsr; /* MinGW's feholdexcept leaves this register alone */
+} tbvhi_traps;
+
+static inline void tbvhi_mask_traps(tbvhi_traps *traps) {
+    traps->were_on = tbvhi_traps_are_on();
+    if (!traps->were_on) return;
+#ifdef TBVHI_HAS_MXCSR
+    traps->mxcsr = _mm_getcsr();
+    _mm_setcsr(traps->mxcsr | TBVHI_MXCSR_MASKS);
+#endif
+    feholdexcept(&traps->environment);
+}
+
+static inline void tbvhi_restore_traps(const tbvhi_traps *traps) {
+    if (!traps->were_on) return;
+    fesetenv(&traps->environment);
+#ifdef TBVHI_HAS_MXCSR
+    _mm_setcsr(traps->mxcsr);
+#endif
+}
+
+#else
+
+typedef bool tbvhi_traps;
+static inline void tbvhi_mask_traps(tbvhi_traps *traps) { *traps = false; }
+static inline void tbvhi_restore_traps(const tbvhi_traps *traps) { (void)traps; }
+
+#endif
+
+/* Runs a statement, which must not return, with all traps masked. */
+#define TBVHI_WITHOUT_TRAPS(statement)                                                                                 \
+    do {                                                                                                               \
+        tbvhi_traps tbvhi_callers_traps;                                                                               \
+        tbvhi_mask_traps(&tbvhi_callers_traps);                                                                        \
+        statement;                                                                                                     \
+        tbvhi_restore_traps(&tbvhi_callers_traps);                                                                     \
+    } while (0)
+
+#endif
+
 /* ---- What differs between compilers and processors, and the parts of the C library that all files use ---- */
 
 #include <float.h>
@@ -892,6 +1005,45 @@ TBVHI_INLINE unsigned tbvhi_highest_bit(uint32_t bits) {
 }
 #endif
 
+/* ---- Atomic counters and pointers. All operations are sequentially consistent. ---- */
+
+/* tbvhi_atomic_add and tbvhi_atomic_decrement return the value that the counter had before. */
+#ifdef TBVHI_GNU
+typedef struct tbvhi_atomic {
+    uint32_t value;
+} tbvhi_atomic;
+TBVHI_INLINE uint32_t tbvhi_atomic_add(tbvhi_atomic *a, uint32_t n) {
+    return __atomic_fetch_add(&a->value, n, __ATOMIC_SEQ_CST);
+}
+TBVHI_INLINE uint32_t tbvhi_atomic_get(tbvhi_atomic *a) { return __atomic_load_n(&a->value, __ATOMIC_SEQ_CST); }
+TBVHI_INLINE void tbvhi_atomic_set(tbvhi_atomic *a, uint32_t n) { __atomic_store_n(&a->value, n, __ATOMIC_SEQ_CST); }
+#else
+typedef struct tbvhi_atomic {
+    volatile long value;
+} tbvhi_atomic;
+TBVHI_INLINE uint32_t tbvhi_atomic_add(tbvhi_atomic *a, uint32_t n) {
+    return (uint32_t)_InterlockedExchangeAdd(&a->value, (long)n);
+}
+TBVHI_INLINE uint32_t tbvhi_atomic_get(tbvhi_atomic *a) { return (uint32_t)_InterlockedOr(&a->value, 0); }
+TBVHI_INLINE void tbvhi_atomic_set(tbvhi_atomic *a, uint32_t n) { _InterlockedExchange(&a->value, (long)n); }
+#endif
+
+TBVHI_INLINE uint32_t tbvhi_atomic_decrement(tbvhi_atomic *a) { return tbvhi_atomic_add(a, UINT32_MAX); }
+
+/* Stores `value` if the pointer is still NULL, and returns whether it was. */
+#ifdef TBVHI_GNU
+TBVHI_INLINE bool tbvhi_publish(void **pointer, void *value) {
+    void *expected = NULL;
+    return __atomic_compare_exchange_n(pointer, &expected, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
+}
+TBVHI_INLINE void *tbvhi_published(void **pointer) { return __atomic_load_n(pointer, __ATOMIC_SEQ_CST); }
+#else
+TBVHI_INLINE bool tbvhi_publish(void **pointer, void *value) {
+    return !_InterlockedCompareExchangePointer(pointer, value, NULL);
+}
+TBVHI_INLINE void *tbvhi_published(void **pointer) { return _InterlockedCompareExchangePointer(pointer, NULL, NULL); }
+#endif
+
 /* ---- Telling Linux how to back a range of memory. Elsewhere, these do nothing. ---- */
 
 #ifdef __linux__
@@ -1022,102 +1174,6 @@ static void tbvhi_release(const tbvh_allocator *allocator, void *array) {
     else
         free(allocation.start);
 }
-
-/* ---- Masking the floating-point exceptions that the caller traps ----
- *
- * Slab tests divide by zero, empty boxes overflow, and OpenCL drivers do the like. So a public call that computes masks
- * all traps, and afterwards puts the caller's mode and flags back. If none is on, it only reads the control register.
- *
- * Both tiny_bvh.h and tiny_ocl.h hold this text, so it has a second guard that the generator keeps. */
-
-#ifndef TBVHI_TRAPS_DEFINED
-#define TBVHI_TRAPS_DEFINED
-
-#include <stdbool.h>
-#include <stdint.h>
-
-#if defined(_MSC_VER) && (defined(_M_X64) || (defined(_M_IX86_FP) && _M_IX86_FP >= 1))
-#define TBVHI_HAS_MXCSR
-#include <intrin.h>
-#elif defined(__SSE__) && !defined(__wasm__)
-#define TBVHI_HAS_MXCSR
-#include <xmmintrin.h>
-#endif
-#if defined(__GNUC__) && defined(__i386__)
-#define TBVHI_HAS_X87
-#elif defined(__GNUC__) && defined(__aarch64__)
-#define TBVHI_HAS_FPCR
-#endif
-
-/* The bits of the six exceptions. On x86 a set bit masks one, and on AArch64 it enables the trap. */
-#define TBVHI_MXCSR_MASKS 0x1f80u
-#define TBVHI_X87_MASKS 0x3fu
-#define TBVHI_FPCR_TRAPS 0x9f00u
-
-/* False on other processors. */
-static inline bool tbvhi_traps_are_on(void) {
-    bool on = false;
-#ifdef TBVHI_HAS_MXCSR
-    on |= (~_mm_getcsr() & TBVHI_MXCSR_MASKS) != 0;
-#endif
-#ifdef TBVHI_HAS_X87
-    uint16_t control;
-    __asm__ volatile("fnstcw %0" : "=m"(control));
-    on |= (control & TBVHI_X87_MASKS) != TBVHI_X87_MASKS;
-#endif
-#ifdef TBVHI_HAS_FPCR
-    uint64_t control;
-    __asm__ volatile("mrs %0, fpcr" : "=r"(control));
-    on |= (control & TBVHI_FPCR_TRAPS) != 0;
-#endif
-    return on;
-}
-
-#if defined(TBVHI_HAS_MXCSR) || defined(TBVHI_HAS_X87) || defined(TBVHI_HAS_FPCR)
-#include <fenv.h>
-
-typedef struct tbvhi_traps {
-    bool were_on;
-    fenv_t environment;
-    unsigned mxcsr; /* MinGW's feholdexcept leaves this register alone */
-} tbvhi_traps;
-
-static inline void tbvhi_mask_traps(tbvhi_traps *traps) {
-    traps->were_on = tbvhi_traps_are_on();
-    if (!traps->were_on) return;
-#ifdef TBVHI_HAS_MXCSR
-    traps->mxcsr = _mm_getcsr();
-    _mm_setcsr(traps->mxcsr | TBVHI_MXCSR_MASKS);
-#endif
-    feholdexcept(&traps->environment);
-}
-
-static inline void tbvhi_restore_traps(const tbvhi_traps *traps) {
-    if (!traps->were_on) return;
-    fesetenv(&traps->environment);
-#ifdef TBVHI_HAS_MXCSR
-    _mm_setcsr(traps->mxcsr);
-#endif
-}
-
-#else
-
-typedef bool tbvhi_traps;
-static inline void tbvhi_mask_traps(tbvhi_traps *traps) { *traps = false; }
-static inline void tbvhi_restore_traps(const tbvhi_traps *traps) { (void)traps; }
-
-#endif
-
-/* Runs a statement, which must not return, with all traps masked. */
-#define TBVHI_WITHOUT_TRAPS(statement)                                                                                 \
-    do {                                                                                                               \
-        tbvhi_traps tbvhi_callers_traps;                                                                               \
-        tbvhi_mask_traps(&tbvhi_callers_traps);                                                                        \
-        statement;                                                                                                     \
-        tbvhi_restore_traps(&tbvhi_callers_traps);                                                                     \
-    } while (0)
-
-#endif
 
 /* ---- Assertions ---- */
 
@@ -1335,45 +1391,6 @@ TBVHI_INLINE uint64_t tbvhi_stir(uint64_t state, uint64_t value) {
 }
 
 #define TBVHI_COUNT(array) (sizeof(array) / sizeof *(array))
-
-/* ---- Atomic counters and pointers. All operations are sequentially consistent. ---- */
-
-/* tbvhi_atomic_add and tbvhi_atomic_decrement return the value that the counter had before. */
-#ifdef TBVHI_GNU
-typedef struct tbvhi_atomic {
-    uint32_t value;
-} tbvhi_atomic;
-TBVHI_INLINE uint32_t tbvhi_atomic_add(tbvhi_atomic *a, uint32_t n) {
-    return __atomic_fetch_add(&a->value, n, __ATOMIC_SEQ_CST);
-}
-TBVHI_INLINE uint32_t tbvhi_atomic_get(tbvhi_atomic *a) { return __atomic_load_n(&a->value, __ATOMIC_SEQ_CST); }
-TBVHI_INLINE void tbvhi_atomic_set(tbvhi_atomic *a, uint32_t n) { __atomic_store_n(&a->value, n, __ATOMIC_SEQ_CST); }
-#else
-typedef struct tbvhi_atomic {
-    volatile long value;
-} tbvhi_atomic;
-TBVHI_INLINE uint32_t tbvhi_atomic_add(tbvhi_atomic *a, uint32_t n) {
-    return (uint32_t)_InterlockedExchangeAdd(&a->value, (long)n);
-}
-TBVHI_INLINE uint32_t tbvhi_atomic_get(tbvhi_atomic *a) { return (uint32_t)_InterlockedOr(&a->value, 0); }
-TBVHI_INLINE void tbvhi_atomic_set(tbvhi_atomic *a, uint32_t n) { _InterlockedExchange(&a->value, (long)n); }
-#endif
-
-TBVHI_INLINE uint32_t tbvhi_atomic_decrement(tbvhi_atomic *a) { return tbvhi_atomic_add(a, UINT32_MAX); }
-
-/* Stores `value` if the pointer is still NULL, and returns whether it was. */
-#ifdef TBVHI_GNU
-TBVHI_INLINE bool tbvhi_publish(void **pointer, void *value) {
-    void *expected = NULL;
-    return __atomic_compare_exchange_n(pointer, &expected, value, false, __ATOMIC_SEQ_CST, __ATOMIC_SEQ_CST);
-}
-TBVHI_INLINE void *tbvhi_published(void **pointer) { return __atomic_load_n(pointer, __ATOMIC_SEQ_CST); }
-#else
-TBVHI_INLINE bool tbvhi_publish(void **pointer, void *value) {
-    return !_InterlockedCompareExchangePointer(pointer, value, NULL);
-}
-TBVHI_INLINE void *tbvhi_published(void **pointer) { return _InterlockedCompareExchangePointer(pointer, NULL, NULL); }
-#endif
 
 /* ---- How much of a new thread's stack goes to the program's thread-local variables ----
  *
@@ -1620,7 +1637,7 @@ typedef struct tbvhi_pool {
     size_t stack_size;
     tbvhi_signal signal;
     tbvhi_atomic workers; /* how many have been given a number, the calling thread included */
-    tbvhi_atomic round;   /* odd while a loop is open; TBVHI_POOL_CLOSED at the end */
+    tbvhi_atomic round;   /* odd while a loop is open; it wraps round before TBVHI_POOL_CLOSED, which is the end */
     tbvhi_atomic inside;  /* workers that may be reading the loop */
 #endif
 } tbvhi_pool;
@@ -1698,8 +1715,8 @@ static void tbvhi_pool_open(tbvhi_pool *pool, const tbvh_tasks *tasks, unsigned 
 #endif
 }
 
-static void tbvhi_pool_close(tbvhi_pool *pool) {
-    tbvhi_restore_traps(&pool->traps);
+static void tbvhi_pool_stop(tbvhi_pool *pool) {
+    (void)pool;
 #ifdef TBVHI_THREADS
     if (!pool->started[1]) return;
     tbvhi_atomic_set(&pool->round, TBVHI_POOL_CLOSED);
@@ -1709,6 +1726,11 @@ static void tbvhi_pool_close(tbvhi_pool *pool) {
         if (pool->started[worker]) tbvhi_thread_join(pool->handles[worker]);
     tbvhi_signal_close(&pool->signal);
 #endif
+}
+
+static void tbvhi_pool_close(tbvhi_pool *pool) {
+    tbvhi_restore_traps(&pool->traps);
+    tbvhi_pool_stop(pool);
 }
 
 /* Calls `body` for each chunk of `count` items, and returns when all are done. With no pool, the calling thread does it
@@ -1733,12 +1755,69 @@ static void tbvhi_parallel_for(tbvhi_pool *pool, uint32_t count, uint32_t chunk,
         tbvhi_atomic_add(&pool->round, 1);
         tbvhi_signal_wake(&pool->signal);
         tbvhi_pool_work(pool);
-        tbvhi_atomic_add(&pool->round, 1);
+        tbvhi_atomic_set(&pool->round, (tbvhi_atomic_get(&pool->round) + 1) % TBVHI_POOL_CLOSED);
         while (tbvhi_atomic_get(&pool->inside) != 0) tbvhi_thread_yield();
         return;
     }
 #endif
     tbvhi_pool_work(pool);
+}
+
+/* ---- A pool that outlives a call, as a task system ---- */
+
+struct tbvh_pool {
+    tbvhi_pool workers;
+    tbvh_allocator allocator;
+    tbvhi_atomic callers; /* whoever raises this from 0 has the workers */
+};
+
+typedef struct tbvhi_task_list {
+    void (*work)(void *job, unsigned index);
+    void *job;
+} tbvhi_task_list;
+
+static void tbvhi_run_task(void *context, uint32_t index, uint32_t end) {
+    const tbvhi_task_list *tasks = (const tbvhi_task_list *)context;
+    (void)end;
+    tasks->work(tasks->job, index);
+}
+
+static void tbvhi_run_tasks(void *user, void (*work)(void *job, unsigned index), void *job, unsigned count) {
+    tbvh_pool *pool = (tbvh_pool *)user;
+    tbvhi_task_list tasks = {work, job};
+    const bool has_workers = tbvhi_atomic_add(&pool->callers, 1) == 0 && count <= INT32_MAX;
+    if (has_workers) tbvhi_parallel_for(&pool->workers, count, 1, tbvhi_run_task, &tasks);
+    tbvhi_atomic_decrement(&pool->callers);
+    for (unsigned index = 0; !has_workers && index < count; index++) work(job, index);
+}
+
+TBVH_API tbvh_status tbvh_create_pool(unsigned threads, const tbvh_allocator *allocator, tbvh_pool **out) {
+    const tbvh_allocator standard = {NULL, NULL, NULL};
+    const tbvh_tasks none = {NULL, NULL};
+    if (!out) return TBVH_ERROR_ARGUMENT;
+    *out = NULL;
+    if (!allocator) allocator = &standard;
+    if (!allocator->allocate != !allocator->release) return TBVH_ERROR_ARGUMENT;
+    tbvh_pool *pool = TBVHI_NEW(allocator, tbvh_pool, 1);
+    if (!pool) return TBVH_ERROR_MEMORY;
+    pool->allocator = *allocator;
+    tbvhi_atomic_set(&pool->callers, 0);
+    tbvhi_pool_open(&pool->workers, &none, threads, tbvhi_processor_count());
+    tbvhi_restore_traps(&pool->workers.traps);
+    *out = pool;
+    return TBVH_OK;
+}
+
+TBVH_API tbvh_tasks tbvh_pool_tasks(tbvh_pool *pool) {
+    const tbvh_tasks tasks = {pool ? tbvhi_run_tasks : NULL, pool};
+    return tasks;
+}
+
+TBVH_API void tbvh_free_pool(tbvh_pool *pool) {
+    if (!pool) return;
+    tbvhi_pool_stop(&pool->workers);
+    const tbvh_allocator allocator = pool->allocator;
+    tbvhi_release(&allocator, pool);
 }
 
 /* ---- Four floats: SSE2, NEON or plain C, chosen at compile time ----
@@ -11401,6 +11480,28 @@ TBVH_API bool tbvh_has_shapes(const tbvh_bvh *bvh) {
     return tbvhi_kinds[bvh->kind].needs_callbacks || bvh->holds_shapes;
 }
 
+/* ---- A large memcpy, shared among a pool's threads ---- */
+
+#define TBVHI_COPY_PIECE ((size_t)1 << 18)
+
+typedef struct tbvhi_copying {
+    char *to;
+    const char *from;
+    size_t size;
+} tbvhi_copying;
+
+static void tbvhi_copy_pieces(void *context, uint32_t begin, uint32_t end) {
+    const tbvhi_copying *copying = (const tbvhi_copying *)context;
+    const size_t start = begin * TBVHI_COPY_PIECE, stop = end * TBVHI_COPY_PIECE;
+    memcpy(copying->to + start, copying->from + start, (stop < copying->size ? stop : copying->size) - start);
+}
+
+static void tbvhi_copy_bytes(tbvhi_pool *pool, char *to, const char *from, size_t size) {
+    tbvhi_copying copying = {to, from, size};
+    const uint32_t pieces = (uint32_t)((size + TBVHI_COPY_PIECE - 1) / TBVHI_COPY_PIECE);
+    tbvhi_parallel_for(pool, pieces, 1, tbvhi_copy_pieces, &copying);
+}
+
 /* ---- A binary tree from a finished tree of any layout ----
  *
  * Clustering joins the children of each node, and the primitives of each leaf. That keeps all that the first build
@@ -11633,6 +11734,7 @@ static tbvh_status tbvhi_return_last(const tbvh_allocator *allocator, tbvhi_map 
 /* ---- Copying a tree or a scene into another layout ---- */
 
 #define TBVHI_NODES_PER_CHUNK 256u
+#define TBVHI_COPY_BYTES_PER_THREAD (4 * TBVHI_COPY_PIECE)
 
 /* The source that a finished tree's leaves make. Segments and moving triangles are read where they lie. */
 typedef struct tbvhi_extract {
@@ -11758,6 +11860,17 @@ static tbvh_status tbvhi_convert_block(const tbvh_bvh *bvh, tbvh_bvh *copy) {
     return status;
 }
 
+/* The same for a tree that is no scene and keeps its layout, whose bytes can stay as they are. */
+static tbvh_status tbvhi_copy_block(const tbvh_bvh *bvh, tbvh_bvh *copy) {
+    const size_t size = bvh->block.size - sizeof(tbvhi_header);
+    tbvhi_pool pool;
+    tbvhi_pool_open(&pool, &copy->options.tasks, copy->options.threads, size / TBVHI_COPY_BYTES_PER_THREAD);
+    const tbvh_status status = tbvhi_block_create(&copy->options.allocator, &pool, bvh->block.header, &copy->block);
+    if (status == TBVH_OK) tbvhi_copy_bytes(&pool, copy->block.nodes, bvh->block.nodes, size);
+    tbvhi_pool_close(&pool);
+    return status;
+}
+
 /* Gives the copy of a scene the copies of its trees. */
 static tbvh_status tbvhi_link_copy(const tbvh_bvh *scene, tbvh_bvh *copy, const tbvhi_map *copies) {
     const tbvh_status status = tbvhi_index_instances(copy);
@@ -11778,7 +11891,9 @@ static tbvh_status tbvhi_convert_tree(const tbvh_bvh *bvh, tbvh_options options,
     if (status != TBVH_OK) return status;
     options.quality = bvh->options.quality;
     tbvh_bvh *copy = tbvhi_create(&options, bvh->kind);
-    status = copy ? tbvhi_convert_block(bvh, copy) : TBVH_ERROR_MEMORY;
+    if (!copy) return TBVH_ERROR_MEMORY;
+    const bool keeps_bytes = bvh->kind != TBVH_KIND_INSTANCES && options.layout == bvh->options.layout;
+    status = keeps_bytes ? tbvhi_copy_block(bvh, copy) : tbvhi_convert_block(bvh, copy);
     if (status == TBVH_OK && bvh->kind == TBVH_KIND_INSTANCES) status = tbvhi_link_copy(bvh, copy, copies);
     if (status == TBVH_OK) tbvhi_revise(copy);
     return tbvhi_keep_tree(&options.allocator, copies, bvh, copy, status);
@@ -18687,23 +18802,6 @@ static void tbvhi_open_reader_pool(tbvhi_reader *reader, size_t size) {
     tbvhi_pool_open(&reader->pool, &reader->options.tasks, reader->options.threads, size / (2 * TBVHI_FILE_PIECE));
 }
 
-typedef struct tbvhi_copying {
-    char *to;
-    const char *from;
-    size_t size;
-} tbvhi_copying;
-
-static void tbvhi_copy_pieces(void *context, uint32_t begin, uint32_t end) {
-    const tbvhi_copying *copying = (const tbvhi_copying *)context;
-    const size_t start = begin * TBVHI_FILE_PIECE, stop = end * TBVHI_FILE_PIECE;
-    memcpy(copying->to + start, copying->from + start, (stop < copying->size ? stop : copying->size) - start);
-}
-
-static void tbvhi_copy_bytes(tbvhi_reader *reader, char *to, const char *from, size_t size) {
-    tbvhi_copying copying = {to, from, size};
-    tbvhi_parallel_for(&reader->pool, tbvhi_file_pieces(size), 1, tbvhi_copy_pieces, &copying);
-}
-
 TBVHI_INLINE size_t tbvhi_bytes_left(const tbvhi_reader *reader) { return (size_t)(reader->end - reader->at); }
 
 /* Gives the header that comes next, if it is valid. Version 1 ignores the words that later versions use. */
@@ -18734,7 +18832,8 @@ static tbvh_status tbvhi_read_block(tbvhi_reader *reader, bool is_plain, tbvh_bv
         status = tbvhi_block_size(&header) > tbvhi_bytes_left(reader) ? reader->if_short
                                                                       : tbvhi_create_for(reader, &header, out);
     if (status != TBVH_OK) return status;
-    tbvhi_copy_bytes(reader, (*out)->block.nodes, reader->at + sizeof header, (*out)->block.size - sizeof header);
+    tbvhi_copy_bytes(&reader->pool, (*out)->block.nodes, reader->at + sizeof header,
+                     (*out)->block.size - sizeof header);
     reader->at += (*out)->block.size;
     return TBVH_OK;
 }
@@ -18846,7 +18945,8 @@ static tbvh_status tbvhi_read_sections(tbvhi_reader *reader, tbvh_bvh **out) {
         if (size == 0) continue;
         if (!tbvhi_has_section(at, reader->end, i, size)) return TBVH_ERROR_DAMAGED;
         at += sizeof(tbvhi_tag);
-        tbvhi_copy_bytes(reader, (char *)(*out)->block.header + starts[i] + checked, at + checked, size - checked);
+        tbvhi_copy_bytes(&reader->pool, (char *)(*out)->block.header + starts[i] + checked, at + checked,
+                         size - checked);
         at += size;
     }
     reader->at = at;

@@ -157,7 +157,9 @@ typedef struct tocl_options {
     const char *tuning_file;
     size_t chunk_size;        /* the most elements of a host array that cross to the device in one piece; 0 = 2^18 */
     tbvh_allocator allocator; /* for all the host memory that this header takes; it must outlive every handle */
-    tbvh_tasks tasks;         /* shares out the copies between host arrays and pinned memory; none = this thread */
+    /* Shares out the copies between host arrays and pinned memory. Without it, the first query that has megabytes to
+     * copy starts a tbvh_pool of up to 16 threads, which lasts until tocl_close. */
+    tbvh_tasks tasks;
 } tocl_options;
 
 TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out);
@@ -921,9 +923,9 @@ static tocl_status tocli_status_of_error(cl_int code) {
     return TOCL_ERROR_OPENCL;
 }
 
-/* ---- A large memcpy, shared among the caller's tasks ---- */
+/* ---- A large memcpy, shared among tasks ---- */
 
-#define TOCLI_BYTES_PER_TASK ((size_t)1 << 19)
+#define TOCLI_BYTES_PER_TASK ((size_t)1 << 17)
 
 typedef struct tocli_copy {
     char *to;
@@ -7049,7 +7051,8 @@ struct tocl_context {
     tocl_info info;
     tbvh_allocator allocator;
     tbvh_tasks tasks;
-    size_t owners; /* counts the caller's handle, and each scene and program */
+    tbvh_pool *copy_pool; /* made when it is first needed, and only if there are no tasks */
+    size_t owners;        /* counts the caller's handle, and each scene and program */
     cl_command_queue_properties queue_properties;
     cl_ulong local_memory; /* bytes that a group may use */
     bool has_fma; /* whether the device fuses a multiply and an add itself; otherwise `fma` is emulated, and slow */
@@ -7735,6 +7738,7 @@ static void tocli_release_context(tocl_context *context) {
     }
     while (context->pinned) tocl_free_pinned(context, context->pinned->memory);
     tocli_free_scratch(context);
+    tbvh_free_pool(context->copy_pool);
     tocli_close_queue(context->upload_queue);
     tocli_close_queue(context->download_queue);
     tocli_close_queue(context->info.queue);
@@ -11874,12 +11878,16 @@ TOCL_API tocl_status tocl_enqueue_get_surface(tocl_scene *scene, cl_mem hits, si
  *     kernel queue         | 0 | 1 | 2 | 3 |
  *     download queue           | 0 | 1 | 2 | 3 |     time -> */
 
+#define TOCLI_COPY_THREADS 16u
+#define TOCLI_BYTES_FOR_POOL ((size_t)1 << 21)
+
 typedef struct tocli_pipeline {
     tocli_dispatch dispatch; /* has the kernels' queue */
     cl_command_queue upload_queue, download_queue;
     const char *arrays[TOCLI_ARRAYS]; /* NULL for those that the kernel does not read */
     char *results;
     bool stage_arrays[TOCLI_ARRAYS], stage_results; /* whether the host copies them through pinned memory */
+    tbvh_tasks tasks;                               /* for those copies */
 } tocli_pipeline;
 
 /* A chunk's buffers grow in powers of two, up to `max_count` elements, so that growing batches seldom allocate.
@@ -11909,7 +11917,7 @@ static tocl_status tocli_upload_array(tocl_context *context, const tocli_pipelin
     const size_t element_size = tocli_element_size(pipeline->dispatch.spec, array), size = chunk->count * element_size;
     const char *from = pipeline->arrays[array] + chunk->first * element_size;
     if (pipeline->stage_arrays[array]) {
-        tocli_copy_bytes(&context->tasks, chunk->staged_arrays[array].memory, from, size);
+        tocli_copy_bytes(&pipeline->tasks, chunk->staged_arrays[array].memory, from, size);
         from = chunk->staged_arrays[array].memory;
     }
     return TOCLI_CALL(context, clEnqueueWriteBuffer, pipeline->upload_queue, chunk->arrays[array].handle, CL_FALSE, 0,
@@ -11958,7 +11966,7 @@ static tocl_status tocli_receive_chunk(tocl_context *context, const tocli_pipeli
     tocli_drop_event(&chunk->downloaded);
     const size_t result_size = pipeline->dispatch.spec->result_size;
     if (pipeline->stage_results)
-        tocli_copy_bytes(&context->tasks, pipeline->results + chunk->first * result_size, chunk->staged_results.memory,
+        tocli_copy_bytes(&pipeline->tasks, pipeline->results + chunk->first * result_size, chunk->staged_results.memory,
                          chunk->count * result_size);
     return TOCL_OK;
 }
@@ -12010,6 +12018,17 @@ static bool tocli_needs_staging(const tocl_context *context, const void *memory)
     return !context->info.device.shared_memory && !tocli_is_pinned(context, memory);
 }
 
+/* One thread copies several times more slowly than a fast bus transfers. */
+static tocl_status tocli_choose_tasks(tocl_context *context, tocli_pipeline *pipeline, size_t count) {
+    const size_t bytes = count * tocli_largest_element(pipeline->dispatch.spec);
+    const bool stages = pipeline->stage_arrays[0] || pipeline->stage_results;
+    if (stages && bytes >= TOCLI_BYTES_FOR_POOL && !context->tasks.run && !context->copy_pool &&
+        tbvh_create_pool(TOCLI_COPY_THREADS, &context->allocator, &context->copy_pool) != TBVH_OK)
+        return TOCLI_OUT_OF_MEMORY(context);
+    pipeline->tasks = context->copy_pool ? tbvh_pool_tasks(context->copy_pool) : context->tasks;
+    return TOCL_OK;
+}
+
 static tocl_status tocli_dispatch_arrays(const tocli_dispatch *dispatch, const void *inputs, size_t count,
                                          void *results) {
     tocl_context *context = dispatch->scene->context;
@@ -12032,6 +12051,7 @@ static tocl_status tocli_dispatch_arrays(const tocli_dispatch *dispatch, const v
     }
     pipeline.results = (char *)results;
     pipeline.stage_results = tocli_needs_staging(context, results);
+    TOCLI_TRY(tocli_choose_tasks(context, &pipeline, count));
     const tocl_status status = tocli_run_pipeline(context, &pipeline, count);
     if (status != TOCL_OK) tocli_drain_pipeline(context);
     return status;

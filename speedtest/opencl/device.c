@@ -5,7 +5,6 @@
 #include "speedtest/output/results.h"
 #include "speedtest/output/text.h"
 #include "support/macros.h"
-#include "support/system.h"
 #include "tiny_bvh.h"
 #include "tiny_ocl.h"
 #include <stdlib.h>
@@ -79,22 +78,6 @@ void device_list(void) {
     results_end();
 }
 
-typedef struct task_list {
-    void (*work)(void *job, unsigned index);
-    void *job;
-} task_list;
-
-static void run_task(void *argument, size_t begin, size_t end, unsigned worker) {
-    const task_list *tasks = (const task_list *)argument;
-    (void)end, (void)worker;
-    tasks->work(tasks->job, (unsigned)begin);
-}
-
-static void run_tasks(void *user, void (*work)(void *job, unsigned index), void *job, unsigned count) {
-    task_list tasks = {work, job};
-    parallel_for(((const bench *)user)->opts.threads, count, 1, run_task, &tasks);
-}
-
 static void report_device(const tocl_device *about) {
     report_fact("device_name", "Device", "%s", about->name);
     report_fact("device_type", NULL, "%s", type_name(about));
@@ -112,8 +95,6 @@ device *device_open(bench *b) {
     memset(&settings, 0, sizeof settings);
     settings.device = o->device;
     settings.profiling = true;
-    settings.tasks.run = run_tasks;
-    settings.tasks.user = b;
     tocl_context *context;
     progress("Opening the OpenCL device");
     char message[TEXT_SIZE];

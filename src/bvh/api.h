@@ -136,7 +136,7 @@ typedef struct tbvh_allocator {
 
 /* The caller's task system. `run` calls work(job, i) once for each i below `count`, on any threads and in any order,
  * and returns when all have returned. No call of `work` waits for another. Without it, a function that has enough to do
- * starts threads and joins them before it returns; if they cannot be started it does the work itself.
+ * starts threads and joins them before it returns; if they cannot be started it does the work itself. See tbvh_pool.
  * A build, a batch and each `work` take about 100 KiB of stack, and up to 160 KiB if compiled without optimisation. The
  * library's own threads have 1 MiB, besides the program's thread-local data. */
 typedef struct tbvh_tasks {
@@ -308,7 +308,8 @@ TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instan
 TBVH_API size_t tbvh_get_motion(const tbvh_bvh *scene, size_t index, float *transforms, size_t capacity);
 
 /* Copies a tree, or a scene with all its trees, into options.layout, without sorting its primitives again. The copy has
- * the same hits, and the quality of the original. Its other options are as given. */
+ * the same hits, and the quality of the original. Its other options are as given. In the same layout, it is a plain
+ * copy. */
 TBVH_API tbvh_status tbvh_convert(const tbvh_bvh *bvh, const tbvh_options *options, tbvh_bvh **out);
 
 /* Gives up the handle that a build or tbvh_load returned. NULL is allowed. */

@@ -35,6 +35,7 @@
 extern "C" {
 #endif
 
+#include "api/pool.h"
 #include "api/lists.h"
 #include "api/traversal.h"
 #include "api/winding.h"
@@ -50,6 +51,7 @@ extern "C" {
 #define TBVHI_IMPLEMENTED
 /* Each of these brings in the files below it. docs/architecture.md has the picture. */
 #include "base/status.h"
+#include "base/lasting_pool.h"
 #include "scene/build.h"
 #include "scene/refit.h"
 #include "scene/instances.h"

@@ -123,7 +123,9 @@ typedef struct tocl_options {
     const char *tuning_file;
     size_t chunk_size;        /* the most elements of a host array that cross to the device in one piece; 0 = 2^18 */
     tbvh_allocator allocator; /* for all the host memory that this header takes; it must outlive every handle */
-    tbvh_tasks tasks;         /* shares out the copies between host arrays and pinned memory; none = this thread */
+    /* Shares out the copies between host arrays and pinned memory. Without it, the first query that has megabytes to
+     * copy starts a tbvh_pool of up to 16 threads, which lasts until tocl_close. */
+    tbvh_tasks tasks;
 } tocl_options;
 
 TOCL_API tocl_status tocl_open(const tocl_options *options, tocl_context **out);

@@ -29,6 +29,7 @@ static void convert_from(backend *b, int layout) {
     CHECK(copy.kind == built.kind && copy.prims == built.prims && copy.meshes == built.meshes);
     CHECK(copy.left_out == built.left_out && copy.without_area == built.without_area);
     CHECK(copy.levels == built.levels && copy.moves == built.moves && copy.depth <= TBVH_MAX_DEPTH);
+    CHECK(layout != (int)built.layout || built.kind == TBVH_KIND_INSTANCES || copy.nodes == built.nodes);
     b->skip_packets = true;
 }
 

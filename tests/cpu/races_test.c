@@ -146,7 +146,46 @@ static void threaded_builds_refits_and_loads(void) {
     geometry_free(geoms[1]);
 }
 
+enum { OUTER_TASKS = 8, INNER_TASKS = 50, POOL_ROUNDS = 200 };
+
+typedef struct pool_user {
+    tbvh_tasks tasks;
+    unsigned calls[OUTER_TASKS][INNER_TASKS];
+} pool_user;
+
+static void count_call(void *calls, unsigned index) { ((unsigned *)calls)[index]++; }
+
+static void run_inner_tasks(void *job, unsigned index) {
+    pool_user *user = (pool_user *)job;
+    user->tasks.run(user->tasks.user, count_call, user->calls[index], INNER_TASKS);
+}
+
+static void *run_outer_tasks(void *job) {
+    const pool_user *user = (const pool_user *)job;
+    for (int round = 0; round < POOL_ROUNDS; round++)
+        user->tasks.run(user->tasks.user, run_inner_tasks, job, OUTER_TASKS);
+    return NULL;
+}
+
+static void threads_and_their_tasks_share_a_pool(void) {
+    static pool_user users[THREADS];
+    pthread_t threads[THREADS];
+    tbvh_pool *pool;
+    REQUIRE(tbvh_create_pool(0, NULL, &pool) == TBVH_OK);
+    for (int i = 0; i < THREADS; i++) {
+        users[i].tasks = tbvh_pool_tasks(pool);
+        REQUIRE(pthread_create(&threads[i], NULL, run_outer_tasks, &users[i]) == 0);
+    }
+    for (int i = 0; i < THREADS; i++) {
+        pthread_join(threads[i], NULL);
+        for (int task = 0; task < OUTER_TASKS * INNER_TASKS; task++)
+            CHECK(users[i].calls[task / INNER_TASKS][task % INNER_TASKS] == POOL_ROUNDS);
+    }
+    tbvh_free_pool(pool);
+}
+
 int main(void) {
+    RUN(threads_and_their_tasks_share_a_pool);
     RUN(queries_share_a_mesh);
     RUN(queries_share_a_scene);
     RUN(scenes_share_their_trees);

@@ -176,6 +176,46 @@ static void threads_that_cannot_start_are_not_missed(void) {
     geometry_free(g);
 }
 
+static void a_pool_starts_its_threads_once(void) {
+    geometry *g = geometry_of(mesh_soup(THREADED_SIZE, 1));
+    tbvh_options options = options_for(0, 0);
+    options.threads = 1;
+    tree_set set;
+    REQUIRE(tree_set_build(&set, g, options) == TBVH_OK);
+    const bytes alone = saved(set.root);
+    tree_set_free(&set);
+    for (unsigned failing = 0; failing < 2; failing++) {
+        counted_heap heap;
+        const tbvh_allocator allocator = counted_heap_open(&heap);
+        tbvh_pool *pool;
+        reset_counts(failing);
+        REQUIRE(tbvh_create_pool(2, &allocator, &pool) == TBVH_OK);
+        options.threads = 4;
+        options.tasks = tbvh_pool_tasks(pool);
+        REQUIRE(tree_set_build(&set, g, options) == TBVH_OK);
+        const bytes shared = saved(set.root);
+        CHECK(shared.size == alone.size && same_bytes(shared.data, alone.data, alone.size));
+        free(shared.data);
+        tree_set_free(&set);
+        tbvh_free_pool(pool);
+        CHECK(attempts <= 1 && started == joined && counted_heap_is_clean(&heap));
+    }
+    free(alone.data);
+    geometry_free(g);
+}
+
+static void a_pool_reports_its_errors(void) {
+    counted_heap heap;
+    tbvh_allocator allocator = counted_heap_open(&heap);
+    tbvh_pool *pool;
+    heap.failing_call = 1;
+    CHECK(tbvh_create_pool(0, &allocator, &pool) == TBVH_ERROR_MEMORY && !pool && !tbvh_pool_tasks(pool).run);
+    allocator.release = NULL;
+    CHECK(tbvh_create_pool(0, &allocator, &pool) == TBVH_ERROR_ARGUMENT);
+    CHECK(tbvh_create_pool(0, NULL, NULL) == TBVH_ERROR_ARGUMENT);
+    tbvh_free_pool(NULL);
+}
+
 static void small_builds_start_no_thread(void) {
     geometry *g = geometry_of(mesh_soup(100, 1));
     reset_counts(0);
@@ -260,6 +300,8 @@ int main(void) {
     RUN(same_lists_from_any_threads);
     RUN(same_moving_scene_from_any_threads);
     RUN(threads_that_cannot_start_are_not_missed);
+    RUN(a_pool_starts_its_threads_once);
+    RUN(a_pool_reports_its_errors);
     RUN(small_builds_start_no_thread);
     RUN(many_threaded_builds_leave_nothing);
     RUN(thread_local_data_leaves_the_stack_whole);

@@ -6,6 +6,7 @@
 #include "mock_objects.h"
 #include "mock_queues.h"
 #include "tests/kit/check.h"
+#include "tests/kit/counted_heap.h"
 #include "tests/kit/files.h"
 #include "tests/kit/meshes.h"
 #include "tests/kit/vectors.h"
@@ -84,23 +85,34 @@ static void run_backwards(void *user, void (*work)(void *, unsigned), void *job,
     while (count-- > 0) work(job, count);
 }
 
-static void the_callers_tasks_share_the_copies(void) {
-    const size_t count = 40 * (size_t)RAY_COUNT;
-    unsigned tasks_run = 0;
-    tocl_options options = test_options();
-    options.tasks.run = run_backwards;
-    options.tasks.user = &tasks_run;
+/* Returns the number of allocations that the context and a query make. A pool of its own is one of them. */
+static size_t allocations_to_trace(tocl_options options, size_t count) {
+    counted_heap heap;
+    options.allocator = counted_heap_open(&heap);
     tocl_context *context = open_with(options);
     tocl_scene *scene = upload(context, fixture.tree);
     tbvh_ray *rays = NEW(tbvh_ray, count);
     tbvh_hit *hits = NEW(tbvh_hit, count);
     for (size_t i = 0; i < count; i++) rays[i] = fixture.rays[i % RAY_COUNT];
-    CHECK(tocl_intersect(scene, rays, count, hits, NULL) == TOCL_OK && tasks_run >= 4);
+    CHECK(tocl_intersect(scene, rays, count, hits, NULL) == TOCL_OK);
     for (size_t i = 0; i < count; i += RAY_COUNT) CHECK(hits_are_right(hits + i, RAY_COUNT));
     free(rays);
     free(hits);
     tocl_free_scene(scene);
     close_mock(context);
+    CHECK(counted_heap_is_clean(&heap));
+    return heap.calls;
+}
+
+static void threads_share_large_copies(void) {
+    const size_t many = (((size_t)2 << 20) / sizeof fixture.rays + 1) * RAY_COUNT;
+    unsigned tasks_run = 0;
+    tocl_options options = test_options();
+    const size_t without_pool = allocations_to_trace(options, RAY_COUNT);
+    CHECK(allocations_to_trace(options, many) == without_pool + 1);
+    options.tasks.run = run_backwards;
+    options.tasks.user = &tasks_run;
+    CHECK(allocations_to_trace(options, many) == without_pool && tasks_run >= 4);
 }
 
 static void out_of_order_queues_keep_blocking_calls_in_order(void) {
@@ -390,7 +402,7 @@ int main(void) {
     RUN(chunks_overlap_through_reused_pinned_buffers);
     RUN(batches_are_split_at_the_allocation_limit);
     RUN(pinned_arrays_are_not_staged);
-    RUN(the_callers_tasks_share_the_copies);
+    RUN(threads_share_large_copies);
     RUN(out_of_order_queues_keep_blocking_calls_in_order);
     RUN(updates_copy_only_what_changed);
     RUN(a_new_tree_at_an_old_address_is_copied);

@@ -34,7 +34,7 @@ typedef struct tbvhi_pool {
     size_t stack_size;
     tbvhi_signal signal;
     tbvhi_atomic workers; /* how many have been given a number, the calling thread included */
-    tbvhi_atomic round;   /* odd while a loop is open; TBVHI_POOL_CLOSED at the end */
+    tbvhi_atomic round;   /* odd while a loop is open; it wraps round before TBVHI_POOL_CLOSED, which is the end */
     tbvhi_atomic inside;  /* workers that may be reading the loop */
 #endif
 } tbvhi_pool;
@@ -112,8 +112,8 @@ static void tbvhi_pool_open(tbvhi_pool *pool, const tbvh_tasks *tasks, unsigned 
 #endif
 }
 
-static void tbvhi_pool_close(tbvhi_pool *pool) {
-    tbvhi_restore_traps(&pool->traps);
+static void tbvhi_pool_stop(tbvhi_pool *pool) {
+    (void)pool;
 #ifdef TBVHI_THREADS
     if (!pool->started[1]) return;
     tbvhi_atomic_set(&pool->round, TBVHI_POOL_CLOSED);
@@ -123,6 +123,11 @@ static void tbvhi_pool_close(tbvhi_pool *pool) {
         if (pool->started[worker]) tbvhi_thread_join(pool->handles[worker]);
     tbvhi_signal_close(&pool->signal);
 #endif
+}
+
+static void tbvhi_pool_close(tbvhi_pool *pool) {
+    tbvhi_restore_traps(&pool->traps);
+    tbvhi_pool_stop(pool);
 }
 
 /* Calls `body` for each chunk of `count` items, and returns when all are done. With no pool, the calling thread does it
@@ -147,7 +152,7 @@ static void tbvhi_parallel_for(tbvhi_pool *pool, uint32_t count, uint32_t chunk,
         tbvhi_atomic_add(&pool->round, 1);
         tbvhi_signal_wake(&pool->signal);
         tbvhi_pool_work(pool);
-        tbvhi_atomic_add(&pool->round, 1);
+        tbvhi_atomic_set(&pool->round, (tbvhi_atomic_get(&pool->round) + 1) % TBVHI_POOL_CLOSED);
         while (tbvhi_atomic_get(&pool->inside) != 0) tbvhi_thread_yield();
         return;
     }

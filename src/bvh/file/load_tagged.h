@@ -3,6 +3,7 @@
 #define TBVHI_FILE_LOAD_TAGGED_H
 
 #include "../api.h"
+#include "../base/copy.h"
 #include "../base/map.h"
 #include "../tree/block.h"
 #include "../tree/tree.h"
@@ -51,7 +52,8 @@ static tbvh_status tbvhi_read_sections(tbvhi_reader *reader, tbvh_bvh **out) {
         if (size == 0) continue;
         if (!tbvhi_has_section(at, reader->end, i, size)) return TBVH_ERROR_DAMAGED;
         at += sizeof(tbvhi_tag);
-        tbvhi_copy_bytes(reader, (char *)(*out)->block.header + starts[i] + checked, at + checked, size - checked);
+        tbvhi_copy_bytes(&reader->pool, (char *)(*out)->block.header + starts[i] + checked, at + checked,
+                         size - checked);
         at += size;
     }
     reader->at = at;

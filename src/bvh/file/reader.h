@@ -4,6 +4,7 @@
 
 #include "../api.h"
 #include "../base/platform.h"
+#include "../base/copy.h"
 #include "../base/pool.h"
 #include "../base/map.h"
 #include "../tree/block.h"
@@ -28,23 +29,6 @@ typedef struct tbvhi_reader {
 /* A thread is worth starting for two pieces of the data. */
 static void tbvhi_open_reader_pool(tbvhi_reader *reader, size_t size) {
     tbvhi_pool_open(&reader->pool, &reader->options.tasks, reader->options.threads, size / (2 * TBVHI_FILE_PIECE));
-}
-
-typedef struct tbvhi_copying {
-    char *to;
-    const char *from;
-    size_t size;
-} tbvhi_copying;
-
-static void tbvhi_copy_pieces(void *context, uint32_t begin, uint32_t end) {
-    const tbvhi_copying *copying = (const tbvhi_copying *)context;
-    const size_t start = begin * TBVHI_FILE_PIECE, stop = end * TBVHI_FILE_PIECE;
-    memcpy(copying->to + start, copying->from + start, (stop < copying->size ? stop : copying->size) - start);
-}
-
-static void tbvhi_copy_bytes(tbvhi_reader *reader, char *to, const char *from, size_t size) {
-    tbvhi_copying copying = {to, from, size};
-    tbvhi_parallel_for(&reader->pool, tbvhi_file_pieces(size), 1, tbvhi_copy_pieces, &copying);
 }
 
 TBVHI_INLINE size_t tbvhi_bytes_left(const tbvhi_reader *reader) { return (size_t)(reader->end - reader->at); }
@@ -77,7 +61,8 @@ static tbvh_status tbvhi_read_block(tbvhi_reader *reader, bool is_plain, tbvh_bv
         status = tbvhi_block_size(&header) > tbvhi_bytes_left(reader) ? reader->if_short
                                                                       : tbvhi_create_for(reader, &header, out);
     if (status != TBVH_OK) return status;
-    tbvhi_copy_bytes(reader, (*out)->block.nodes, reader->at + sizeof header, (*out)->block.size - sizeof header);
+    tbvhi_copy_bytes(&reader->pool, (*out)->block.nodes, reader->at + sizeof header,
+                     (*out)->block.size - sizeof header);
     reader->at += (*out)->block.size;
     return TBVH_OK;
 }

@@ -6,6 +6,7 @@
 #include "../../format.h"
 #include "../base/platform.h"
 #include "../base/bounds.h"
+#include "../base/copy.h"
 #include "../base/map.h"
 #include "../base/memory.h"
 #include "../base/pool.h"
@@ -21,6 +22,7 @@
 #include "../tree/source.h"
 #include "../tree/tree.h"
 #include "../tree/triangle_slots.h"
+#include "../tree/write.h"
 #include "../build/builder.h"
 #include "../build/pipeline.h"
 #include "../build/unfold.h"
@@ -30,6 +32,7 @@
 #include "revision.h"
 
 #define TBVHI_NODES_PER_CHUNK 256u
+#define TBVHI_COPY_BYTES_PER_THREAD (4 * TBVHI_COPY_PIECE)
 
 /* The source that a finished tree's leaves make. Segments and moving triangles are read where they lie. */
 typedef struct tbvhi_extract {
@@ -155,6 +158,17 @@ static tbvh_status tbvhi_convert_block(const tbvh_bvh *bvh, tbvh_bvh *copy) {
     return status;
 }
 
+/* The same for a tree that is no scene and keeps its layout, whose bytes can stay as they are. */
+static tbvh_status tbvhi_copy_block(const tbvh_bvh *bvh, tbvh_bvh *copy) {
+    const size_t size = bvh->block.size - sizeof(tbvhi_header);
+    tbvhi_pool pool;
+    tbvhi_pool_open(&pool, &copy->options.tasks, copy->options.threads, size / TBVHI_COPY_BYTES_PER_THREAD);
+    const tbvh_status status = tbvhi_block_create(&copy->options.allocator, &pool, bvh->block.header, &copy->block);
+    if (status == TBVH_OK) tbvhi_copy_bytes(&pool, copy->block.nodes, bvh->block.nodes, size);
+    tbvhi_pool_close(&pool);
+    return status;
+}
+
 /* Gives the copy of a scene the copies of its trees. */
 static tbvh_status tbvhi_link_copy(const tbvh_bvh *scene, tbvh_bvh *copy, const tbvhi_map *copies) {
     const tbvh_status status = tbvhi_index_instances(copy);
@@ -175,7 +189,9 @@ static tbvh_status tbvhi_convert_tree(const tbvh_bvh *bvh, tbvh_options options,
     if (status != TBVH_OK) return status;
     options.quality = bvh->options.quality;
     tbvh_bvh *copy = tbvhi_create(&options, bvh->kind);
-    status = copy ? tbvhi_convert_block(bvh, copy) : TBVH_ERROR_MEMORY;
+    if (!copy) return TBVH_ERROR_MEMORY;
+    const bool keeps_bytes = bvh->kind != TBVH_KIND_INSTANCES && options.layout == bvh->options.layout;
+    status = keeps_bytes ? tbvhi_copy_block(bvh, copy) : tbvhi_convert_block(bvh, copy);
     if (status == TBVH_OK && bvh->kind == TBVH_KIND_INSTANCES) status = tbvhi_link_copy(bvh, copy, copies);
     if (status == TBVH_OK) tbvhi_revise(copy);
     return tbvhi_keep_tree(&options.allocator, copies, bvh, copy, status);

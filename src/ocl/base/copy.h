@@ -1,11 +1,11 @@
-/* ---- A large memcpy, shared among the caller's tasks ---- */
+/* ---- A large memcpy, shared among tasks ---- */
 #ifndef TOCLI_BASE_COPY_H
 #define TOCLI_BASE_COPY_H
 
 #include "../api.h"
 #include "basics.h"
 
-#define TOCLI_BYTES_PER_TASK ((size_t)1 << 19)
+#define TOCLI_BYTES_PER_TASK ((size_t)1 << 17)
 
 typedef struct tocli_copy {
     char *to;

@@ -32,6 +32,7 @@ static void tocli_release_context(tocl_context *context) {
     }
     while (context->pinned) tocl_free_pinned(context, context->pinned->memory);
     tocli_free_scratch(context);
+    tbvh_free_pool(context->copy_pool);
     tocli_close_queue(context->upload_queue);
     tocli_close_queue(context->download_queue);
     tocli_close_queue(context->info.queue);

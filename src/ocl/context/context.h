@@ -58,7 +58,8 @@ struct tocl_context {
     tocl_info info;
     tbvh_allocator allocator;
     tbvh_tasks tasks;
-    size_t owners; /* counts the caller's handle, and each scene and program */
+    tbvh_pool *copy_pool; /* made when it is first needed, and only if there are no tasks */
+    size_t owners;        /* counts the caller's handle, and each scene and program */
     cl_command_queue_properties queue_properties;
     cl_ulong local_memory; /* bytes that a group may use */
     bool has_fma; /* whether the device fuses a multiply and an add itself; otherwise `fma` is emulated, and slow */

@@ -18,12 +18,16 @@
 #include "../traverse/queries.h"
 #include "dispatch.h"
 
+#define TOCLI_COPY_THREADS 16u
+#define TOCLI_BYTES_FOR_POOL ((size_t)1 << 21)
+
 typedef struct tocli_pipeline {
     tocli_dispatch dispatch; /* has the kernels' queue */
     cl_command_queue upload_queue, download_queue;
     const char *arrays[TOCLI_ARRAYS]; /* NULL for those that the kernel does not read */
     char *results;
     bool stage_arrays[TOCLI_ARRAYS], stage_results; /* whether the host copies them through pinned memory */
+    tbvh_tasks tasks;                               /* for those copies */
 } tocli_pipeline;
 
 /* A chunk's buffers grow in powers of two, up to `max_count` elements, so that growing batches seldom allocate.
@@ -53,7 +57,7 @@ static tocl_status tocli_upload_array(tocl_context *context, const tocli_pipelin
     const size_t element_size = tocli_element_size(pipeline->dispatch.spec, array), size = chunk->count * element_size;
     const char *from = pipeline->arrays[array] + chunk->first * element_size;
     if (pipeline->stage_arrays[array]) {
-        tocli_copy_bytes(&context->tasks, chunk->staged_arrays[array].memory, from, size);
+        tocli_copy_bytes(&pipeline->tasks, chunk->staged_arrays[array].memory, from, size);
         from = chunk->staged_arrays[array].memory;
     }
     return TOCLI_CALL(context, clEnqueueWriteBuffer, pipeline->upload_queue, chunk->arrays[array].handle, CL_FALSE, 0,
@@ -102,7 +106,7 @@ static tocl_status tocli_receive_chunk(tocl_context *context, const tocli_pipeli
     tocli_drop_event(&chunk->downloaded);
     const size_t result_size = pipeline->dispatch.spec->result_size;
     if (pipeline->stage_results)
-        tocli_copy_bytes(&context->tasks, pipeline->results + chunk->first * result_size, chunk->staged_results.memory,
+        tocli_copy_bytes(&pipeline->tasks, pipeline->results + chunk->first * result_size, chunk->staged_results.memory,
                          chunk->count * result_size);
     return TOCL_OK;
 }
@@ -154,6 +158,17 @@ static bool tocli_needs_staging(const tocl_context *context, const void *memory)
     return !context->info.device.shared_memory && !tocli_is_pinned(context, memory);
 }
 
+/* One thread copies several times more slowly than a fast bus transfers. */
+static tocl_status tocli_choose_tasks(tocl_context *context, tocli_pipeline *pipeline, size_t count) {
+    const size_t bytes = count * tocli_largest_element(pipeline->dispatch.spec);
+    const bool stages = pipeline->stage_arrays[0] || pipeline->stage_results;
+    if (stages && bytes >= TOCLI_BYTES_FOR_POOL && !context->tasks.run && !context->copy_pool &&
+        tbvh_create_pool(TOCLI_COPY_THREADS, &context->allocator, &context->copy_pool) != TBVH_OK)
+        return TOCLI_OUT_OF_MEMORY(context);
+    pipeline->tasks = context->copy_pool ? tbvh_pool_tasks(context->copy_pool) : context->tasks;
+    return TOCL_OK;
+}
+
 static tocl_status tocli_dispatch_arrays(const tocli_dispatch *dispatch, const void *inputs, size_t count,
                                          void *results) {
     tocl_context *context = dispatch->scene->context;
@@ -176,6 +191,7 @@ static tocl_status tocli_dispatch_arrays(const tocli_dispatch *dispatch, const v
     }
     pipeline.results = (char *)results;
     pipeline.stage_results = tocli_needs_staging(context, results);
+    TOCLI_TRY(tocli_choose_tasks(context, &pipeline, count));
     const tocl_status status = tocli_run_pipeline(context, &pipeline, count);
     if (status != TOCL_OK) tocli_drain_pipeline(context);
     return status;
