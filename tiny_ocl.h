@@ -339,6 +339,12 @@ typedef struct tocl_query {
     const tbvh_hit *skips;
     cl_mem time_buffer, mask_buffer, skip_buffer;
     float winding_accuracy; /* see tbvh_query.winding_accuracy */
+    /* For data in a form of your own, either of these takes the place of its host array, which may then be NULL. They
+     * are called on the calling thread for each chunk in order, with pinned memory, while the device works on others.
+     * They must not use the context. The tocl_enqueue_ calls refuse them. */
+    void (*write_inputs)(void *user, size_t first, size_t count, void *inputs);
+    void (*read_results)(void *user, size_t first, size_t count, const void *results);
+    void *user;
 } tocl_query;
 
 /* Host arrays of any length. These block, give the results of their namesakes in tiny_bvh.h, and write exactly `count`
@@ -925,7 +931,37 @@ static tocl_status tocli_status_of_error(cl_int code) {
 
 /* ---- A large memcpy, shared among tasks ---- */
 
-#define TOCLI_BYTES_PER_TASK ((size_t)1 << 17)
+#if defined(__SSE2__) || defined(_M_X64) && !defined(_M_ARM64EC)
+#include <emmintrin.h>
+
+#define TOCLI_CACHE_LINE ((size_t)64)
+#define TOCLI_PREFETCH_BYTES ((size_t)2048)
+
+/* Ordinary stores would first read the lines that they fill, and then leave them in this core's cache, from where a
+ * device fetches them slowly. */
+static void tocli_copy_past_cache(char *to, const char *from, size_t size) {
+    size_t at = tocli_min((TOCLI_CACHE_LINE - (uintptr_t)to % TOCLI_CACHE_LINE) % TOCLI_CACHE_LINE, size);
+    memcpy(to, from, at);
+    for (; at + TOCLI_CACHE_LINE <= size; at += TOCLI_CACHE_LINE) {
+        _mm_prefetch(from + tocli_min(at + TOCLI_PREFETCH_BYTES, size), _MM_HINT_T1);
+        __m128i line[TOCLI_CACHE_LINE / sizeof(__m128i)], *target = (__m128i *)(void *)(to + at);
+        memcpy(line, from + at, sizeof line);
+        _mm_stream_si128(target, line[0]);
+        _mm_stream_si128(target + 1, line[1]);
+        _mm_stream_si128(target + 2, line[2]);
+        _mm_stream_si128(target + 3, line[3]);
+    }
+    memcpy(to + at, from + at, size - at);
+    _mm_sfence();
+}
+#else
+static void tocli_copy_past_cache(char *to, const char *from, size_t size) { memcpy(to, from, size); }
+#endif
+
+#define TOCLI_BYTES_PER_TASK ((size_t)1 << 16)
+
+/* A shorter copy is done before other threads have woken. */
+#define TOCLI_LEAST_SHARED_COPY ((size_t)1 << 18)
 
 typedef struct tocli_copy {
     char *to;
@@ -936,12 +972,12 @@ typedef struct tocli_copy {
 static void tocli_copy_task(void *job, unsigned index) {
     const tocli_copy *copy = (const tocli_copy *)job;
     const size_t offset = index * TOCLI_BYTES_PER_TASK;
-    memcpy(copy->to + offset, copy->from + offset, tocli_min(TOCLI_BYTES_PER_TASK, copy->size - offset));
+    tocli_copy_past_cache(copy->to + offset, copy->from + offset, tocli_min(TOCLI_BYTES_PER_TASK, copy->size - offset));
 }
 
 static void tocli_copy_bytes(const tbvh_tasks *tasks, char *to, const char *from, size_t size) {
     tocli_copy copy = {to, from, size};
-    if (tasks->run && size > TOCLI_BYTES_PER_TASK)
+    if (tasks->run && size >= TOCLI_LEAST_SHARED_COPY)
         tasks->run(tasks->user, tocli_copy_task, &copy, (unsigned)((size - 1) / TOCLI_BYTES_PER_TASK + 1));
     else
         memcpy(to, from, size);
@@ -11818,6 +11854,8 @@ static tocl_status tocli_dispatch_buffers(tocli_dispatch *dispatch, cl_mem input
     if (query->times || query->masks || query->skips)
         return TOCLI_REFUSE(context, "a query on buffers takes time_buffer, mask_buffer and skip_buffer, and not the "
                                      "host's times, masks or skips");
+    if (query->write_inputs || query->read_results)
+        return TOCLI_REFUSE(context, "a query on buffers takes neither write_inputs nor read_results");
     if (count == 0) return tocli_enqueue_nothing(context, events);
     if (count > TOCLI_MAX_BATCH) return TOCLI_REFUSE(context, "one launch takes at most 2^31 entries");
     cl_mem arrays[TOCLI_ARRAYS] = {inputs, query->time_buffer, query->mask_buffer, query->skip_buffer};
@@ -11884,7 +11922,7 @@ TOCL_API tocl_status tocl_enqueue_get_surface(tocl_scene *scene, cl_mem hits, si
 typedef struct tocli_pipeline {
     tocli_dispatch dispatch; /* has the kernels' queue */
     cl_command_queue upload_queue, download_queue;
-    const char *arrays[TOCLI_ARRAYS]; /* NULL for those that the kernel does not read */
+    const char *arrays[TOCLI_ARRAYS];
     char *results;
     bool stage_arrays[TOCLI_ARRAYS], stage_results; /* whether the host copies them through pinned memory */
     tbvh_tasks tasks;                               /* for those copies */
@@ -11900,7 +11938,7 @@ static tocl_status tocli_reserve_chunk(tocl_context *context, const tocli_pipeli
     while (room < chunk->count) room *= 2;
     room = tocli_min(room, max_count);
     for (size_t i = 0; i < TOCLI_ARRAYS; i++) {
-        if (!pipeline->arrays[i]) continue;
+        if (!pipeline->dispatch.reads[i]) continue;
         const size_t size = room * tocli_element_size(spec, i);
         TOCLI_TRY(tocli_reserve_buffer(context, &chunk->arrays[i], size, CL_MEM_READ_ONLY));
         if (pipeline->stage_arrays[i])
@@ -11915,11 +11953,15 @@ static tocl_status tocli_reserve_chunk(tocl_context *context, const tocli_pipeli
 static tocl_status tocli_upload_array(tocl_context *context, const tocli_pipeline *pipeline, const tocli_chunk *chunk,
                                       size_t array, cl_event *uploaded) {
     const size_t element_size = tocli_element_size(pipeline->dispatch.spec, array), size = chunk->count * element_size;
-    const char *from = pipeline->arrays[array] + chunk->first * element_size;
-    if (pipeline->stage_arrays[array]) {
-        tocli_copy_bytes(&pipeline->tasks, chunk->staged_arrays[array].memory, from, size);
-        from = chunk->staged_arrays[array].memory;
-    }
+    const tocl_query *query = &pipeline->dispatch.query;
+    char *staged = chunk->staged_arrays[array].memory;
+    const char *from = staged;
+    if (array == TOCLI_INPUTS && query->write_inputs)
+        query->write_inputs(query->user, chunk->first, chunk->count, staged);
+    else if (pipeline->stage_arrays[array])
+        tocli_copy_bytes(&pipeline->tasks, staged, pipeline->arrays[array] + chunk->first * element_size, size);
+    else
+        from = pipeline->arrays[array] + chunk->first * element_size;
     return TOCLI_CALL(context, clEnqueueWriteBuffer, pipeline->upload_queue, chunk->arrays[array].handle, CL_FALSE, 0,
                       size, from, 0, NULL, uploaded);
 }
@@ -11931,7 +11973,7 @@ static tocl_status tocli_enqueue_chunk(tocl_context *context, const tocli_pipeli
     cl_mem arrays[TOCLI_ARRAYS] = {NULL};
     tocl_events events = {0, uploaded, traced};
     for (size_t i = 0; i < TOCLI_ARRAYS; i++) {
-        if (!pipeline->arrays[i]) continue;
+        if (!pipeline->dispatch.reads[i]) continue;
         TOCLI_TRY(tocli_upload_array(context, pipeline, chunk, i, &uploaded[events.wait_count++]));
         arrays[i] = chunk->arrays[i].handle;
     }
@@ -11965,7 +12007,10 @@ static tocl_status tocli_receive_chunk(tocl_context *context, const tocli_pipeli
     TOCLI_TRY(TOCLI_CALL(context, clWaitForEvents, 1, &chunk->downloaded));
     tocli_drop_event(&chunk->downloaded);
     const size_t result_size = pipeline->dispatch.spec->result_size;
-    if (pipeline->stage_results)
+    const tocl_query *query = &pipeline->dispatch.query;
+    if (query->read_results)
+        query->read_results(query->user, chunk->first, chunk->count, chunk->staged_results.memory);
+    else if (pipeline->stage_results)
         tocli_copy_bytes(&pipeline->tasks, pipeline->results + chunk->first * result_size, chunk->staged_results.memory,
                          chunk->count * result_size);
     return TOCL_OK;
@@ -12021,8 +12066,10 @@ static bool tocli_needs_staging(const tocl_context *context, const void *memory)
 /* One thread copies several times more slowly than a fast bus transfers. */
 static tocl_status tocli_choose_tasks(tocl_context *context, tocli_pipeline *pipeline, size_t count) {
     const size_t bytes = count * tocli_largest_element(pipeline->dispatch.spec);
-    const bool stages = pipeline->stage_arrays[0] || pipeline->stage_results;
-    if (stages && bytes >= TOCLI_BYTES_FOR_POOL && !context->tasks.run && !context->copy_pool &&
+    const tocl_query *query = &pipeline->dispatch.query;
+    const bool copies = (pipeline->stage_arrays[TOCLI_INPUTS] && !query->write_inputs) ||
+                        (pipeline->stage_results && !query->read_results);
+    if (copies && bytes >= TOCLI_BYTES_FOR_POOL && !context->tasks.run && !context->copy_pool &&
         tbvh_create_pool(TOCLI_COPY_THREADS, &context->allocator, &context->copy_pool) != TBVH_OK)
         return TOCLI_OUT_OF_MEMORY(context);
     pipeline->tasks = context->copy_pool ? tbvh_pool_tasks(context->copy_pool) : context->tasks;
@@ -12037,8 +12084,10 @@ static tocl_status tocli_dispatch_arrays(const tocli_dispatch *dispatch, const v
         return TOCLI_REFUSE(context, "a query on host arrays takes times, masks and skips, and not time_buffer, "
                                      "mask_buffer or skip_buffer");
     if (count == 0) return TOCL_OK;
-    if (!inputs || !results) return TOCLI_REFUSE(context, "the array of inputs or of results is NULL");
-    if (query->skips == results) return TOCLI_REFUSE(context, "the skips and the results are the same array");
+    if ((!inputs && !query->write_inputs) || (!results && !query->read_results))
+        return TOCLI_REFUSE(context, "the array of inputs or of results is NULL");
+    if (results && query->skips == results)
+        return TOCLI_REFUSE(context, "the skips and the results are the same array");
     if (count > SIZE_MAX / tocli_largest_element(dispatch->spec))
         return TOCLI_REFUSE(context, "no array has %.0f entries", (double)count);
     tocli_pipeline pipeline;
@@ -12046,11 +12095,12 @@ static tocl_status tocli_dispatch_arrays(const tocli_dispatch *dispatch, const v
     TOCLI_TRY(tocli_choose_kernel(&pipeline.dispatch));
     const void *const arrays[TOCLI_ARRAYS] = {inputs, query->times, query->masks, query->skips};
     for (size_t i = 0; i < TOCLI_ARRAYS; i++) {
-        pipeline.arrays[i] = pipeline.dispatch.reads[i] ? (const char *)arrays[i] : NULL;
-        pipeline.stage_arrays[i] = pipeline.arrays[i] && tocli_needs_staging(context, arrays[i]);
+        pipeline.arrays[i] = (const char *)arrays[i];
+        pipeline.stage_arrays[i] =
+            (i == TOCLI_INPUTS && query->write_inputs) || tocli_needs_staging(context, arrays[i]);
     }
     pipeline.results = (char *)results;
-    pipeline.stage_results = tocli_needs_staging(context, results);
+    pipeline.stage_results = query->read_results || tocli_needs_staging(context, results);
     TOCLI_TRY(tocli_choose_tasks(context, &pipeline, count));
     const tocl_status status = tocli_run_pipeline(context, &pipeline, count);
     if (status != TOCL_OK) tocli_drain_pipeline(context);

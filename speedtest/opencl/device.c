@@ -5,6 +5,7 @@
 #include "speedtest/output/results.h"
 #include "speedtest/output/text.h"
 #include "support/macros.h"
+#include "support/system.h"
 #include "tiny_bvh.h"
 #include "tiny_ocl.h"
 #include <stdlib.h>

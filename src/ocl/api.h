@@ -305,6 +305,12 @@ typedef struct tocl_query {
     const tbvh_hit *skips;
     cl_mem time_buffer, mask_buffer, skip_buffer;
     float winding_accuracy; /* see tbvh_query.winding_accuracy */
+    /* For data in a form of your own, either of these takes the place of its host array, which may then be NULL. They
+     * are called on the calling thread for each chunk in order, with pinned memory, while the device works on others.
+     * They must not use the context. The tocl_enqueue_ calls refuse them. */
+    void (*write_inputs)(void *user, size_t first, size_t count, void *inputs);
+    void (*read_results)(void *user, size_t first, size_t count, const void *results);
+    void *user;
 } tocl_query;
 
 /* Host arrays of any length. These block, give the results of their namesakes in tiny_bvh.h, and write exactly `count`

@@ -115,6 +115,46 @@ static void threads_share_large_copies(void) {
     CHECK(allocations_to_trace(options, many) == without_pool && tasks_run >= 4);
 }
 
+typedef struct callback_data {
+    size_t written, read;
+    tbvh_hit hits[RAY_COUNT];
+} callback_data;
+
+static void write_rays(void *user, size_t first, size_t count, void *inputs) {
+    callback_data *data = (callback_data *)user;
+    CHECK(first == data->written);
+    memcpy(inputs, fixture.rays + first, count * sizeof(tbvh_ray));
+    data->written += count;
+}
+
+static void read_hits(void *user, size_t first, size_t count, const void *results) {
+    callback_data *data = (callback_data *)user;
+    CHECK(first == data->read);
+    memcpy(data->hits + first, results, count * sizeof(tbvh_hit));
+    data->read += count;
+}
+
+static void callbacks_take_the_place_of_arrays(void) {
+    static callback_data data;
+    tocl_context *context = open_chunked(300);
+    tocl_scene *scene = upload(context, fixture.tree);
+    ZEROED(tocl_query, query);
+    query.user = &data;
+    for (int which = 1; which < 4; which++) {
+        const bool writes = which & 1, reads = which & 2;
+        memset(&data, 0, sizeof data);
+        query.write_inputs = writes ? write_rays : NULL;
+        query.read_results = reads ? read_hits : NULL;
+        CHECK(tocl_intersect(scene, writes ? NULL : fixture.rays, RAY_COUNT, reads ? NULL : data.hits, &query) ==
+              TOCL_OK);
+        CHECK(hits_are_right(data.hits, RAY_COUNT));
+        CHECK(data.written == (writes ? RAY_COUNT : 0) && data.read == (reads ? RAY_COUNT : 0));
+    }
+    CHECK_REFUSED(context, tocl_enqueue_intersect(scene, NULL, 1, NULL, &query, NULL), "write_inputs");
+    tocl_free_scene(scene);
+    close_mock(context);
+}
+
 static void out_of_order_queues_keep_blocking_calls_in_order(void) {
     tocl_context *owner = open_chunked(0);
     const tocl_info *info = tocl_get_info(owner);
@@ -403,6 +443,7 @@ int main(void) {
     RUN(batches_are_split_at_the_allocation_limit);
     RUN(pinned_arrays_are_not_staged);
     RUN(threads_share_large_copies);
+    RUN(callbacks_take_the_place_of_arrays);
     RUN(out_of_order_queues_keep_blocking_calls_in_order);
     RUN(updates_copy_only_what_changed);
     RUN(a_new_tree_at_an_old_address_is_copied);

@@ -31,6 +31,8 @@ static tocl_status tocli_dispatch_buffers(tocli_dispatch *dispatch, cl_mem input
     if (query->times || query->masks || query->skips)
         return TOCLI_REFUSE(context, "a query on buffers takes time_buffer, mask_buffer and skip_buffer, and not the "
                                      "host's times, masks or skips");
+    if (query->write_inputs || query->read_results)
+        return TOCLI_REFUSE(context, "a query on buffers takes neither write_inputs nor read_results");
     if (count == 0) return tocli_enqueue_nothing(context, events);
     if (count > TOCLI_MAX_BATCH) return TOCLI_REFUSE(context, "one launch takes at most 2^31 entries");
     cl_mem arrays[TOCLI_ARRAYS] = {inputs, query->time_buffer, query->mask_buffer, query->skip_buffer};

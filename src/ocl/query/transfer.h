@@ -24,7 +24,7 @@
 typedef struct tocli_pipeline {
     tocli_dispatch dispatch; /* has the kernels' queue */
     cl_command_queue upload_queue, download_queue;
-    const char *arrays[TOCLI_ARRAYS]; /* NULL for those that the kernel does not read */
+    const char *arrays[TOCLI_ARRAYS];
     char *results;
     bool stage_arrays[TOCLI_ARRAYS], stage_results; /* whether the host copies them through pinned memory */
     tbvh_tasks tasks;                               /* for those copies */
@@ -40,7 +40,7 @@ static tocl_status tocli_reserve_chunk(tocl_context *context, const tocli_pipeli
     while (room < chunk->count) room *= 2;
     room = tocli_min(room, max_count);
     for (size_t i = 0; i < TOCLI_ARRAYS; i++) {
-        if (!pipeline->arrays[i]) continue;
+        if (!pipeline->dispatch.reads[i]) continue;
         const size_t size = room * tocli_element_size(spec, i);
         TOCLI_TRY(tocli_reserve_buffer(context, &chunk->arrays[i], size, CL_MEM_READ_ONLY));
         if (pipeline->stage_arrays[i])
@@ -55,11 +55,15 @@ static tocl_status tocli_reserve_chunk(tocl_context *context, const tocli_pipeli
 static tocl_status tocli_upload_array(tocl_context *context, const tocli_pipeline *pipeline, const tocli_chunk *chunk,
                                       size_t array, cl_event *uploaded) {
     const size_t element_size = tocli_element_size(pipeline->dispatch.spec, array), size = chunk->count * element_size;
-    const char *from = pipeline->arrays[array] + chunk->first * element_size;
-    if (pipeline->stage_arrays[array]) {
-        tocli_copy_bytes(&pipeline->tasks, chunk->staged_arrays[array].memory, from, size);
-        from = chunk->staged_arrays[array].memory;
-    }
+    const tocl_query *query = &pipeline->dispatch.query;
+    char *staged = chunk->staged_arrays[array].memory;
+    const char *from = staged;
+    if (array == TOCLI_INPUTS && query->write_inputs)
+        query->write_inputs(query->user, chunk->first, chunk->count, staged);
+    else if (pipeline->stage_arrays[array])
+        tocli_copy_bytes(&pipeline->tasks, staged, pipeline->arrays[array] + chunk->first * element_size, size);
+    else
+        from = pipeline->arrays[array] + chunk->first * element_size;
     return TOCLI_CALL(context, clEnqueueWriteBuffer, pipeline->upload_queue, chunk->arrays[array].handle, CL_FALSE, 0,
                       size, from, 0, NULL, uploaded);
 }
@@ -71,7 +75,7 @@ static tocl_status tocli_enqueue_chunk(tocl_context *context, const tocli_pipeli
     cl_mem arrays[TOCLI_ARRAYS] = {NULL};
     tocl_events events = {0, uploaded, traced};
     for (size_t i = 0; i < TOCLI_ARRAYS; i++) {
-        if (!pipeline->arrays[i]) continue;
+        if (!pipeline->dispatch.reads[i]) continue;
         TOCLI_TRY(tocli_upload_array(context, pipeline, chunk, i, &uploaded[events.wait_count++]));
         arrays[i] = chunk->arrays[i].handle;
     }
@@ -105,7 +109,10 @@ static tocl_status tocli_receive_chunk(tocl_context *context, const tocli_pipeli
     TOCLI_TRY(TOCLI_CALL(context, clWaitForEvents, 1, &chunk->downloaded));
     tocli_drop_event(&chunk->downloaded);
     const size_t result_size = pipeline->dispatch.spec->result_size;
-    if (pipeline->stage_results)
+    const tocl_query *query = &pipeline->dispatch.query;
+    if (query->read_results)
+        query->read_results(query->user, chunk->first, chunk->count, chunk->staged_results.memory);
+    else if (pipeline->stage_results)
         tocli_copy_bytes(&pipeline->tasks, pipeline->results + chunk->first * result_size, chunk->staged_results.memory,
                          chunk->count * result_size);
     return TOCL_OK;
@@ -161,8 +168,10 @@ static bool tocli_needs_staging(const tocl_context *context, const void *memory)
 /* One thread copies several times more slowly than a fast bus transfers. */
 static tocl_status tocli_choose_tasks(tocl_context *context, tocli_pipeline *pipeline, size_t count) {
     const size_t bytes = count * tocli_largest_element(pipeline->dispatch.spec);
-    const bool stages = pipeline->stage_arrays[0] || pipeline->stage_results;
-    if (stages && bytes >= TOCLI_BYTES_FOR_POOL && !context->tasks.run && !context->copy_pool &&
+    const tocl_query *query = &pipeline->dispatch.query;
+    const bool copies = (pipeline->stage_arrays[TOCLI_INPUTS] && !query->write_inputs) ||
+                        (pipeline->stage_results && !query->read_results);
+    if (copies && bytes >= TOCLI_BYTES_FOR_POOL && !context->tasks.run && !context->copy_pool &&
         tbvh_create_pool(TOCLI_COPY_THREADS, &context->allocator, &context->copy_pool) != TBVH_OK)
         return TOCLI_OUT_OF_MEMORY(context);
     pipeline->tasks = context->copy_pool ? tbvh_pool_tasks(context->copy_pool) : context->tasks;
@@ -177,8 +186,10 @@ static tocl_status tocli_dispatch_arrays(const tocli_dispatch *dispatch, const v
         return TOCLI_REFUSE(context, "a query on host arrays takes times, masks and skips, and not time_buffer, "
                                      "mask_buffer or skip_buffer");
     if (count == 0) return TOCL_OK;
-    if (!inputs || !results) return TOCLI_REFUSE(context, "the array of inputs or of results is NULL");
-    if (query->skips == results) return TOCLI_REFUSE(context, "the skips and the results are the same array");
+    if ((!inputs && !query->write_inputs) || (!results && !query->read_results))
+        return TOCLI_REFUSE(context, "the array of inputs or of results is NULL");
+    if (results && query->skips == results)
+        return TOCLI_REFUSE(context, "the skips and the results are the same array");
     if (count > SIZE_MAX / tocli_largest_element(dispatch->spec))
         return TOCLI_REFUSE(context, "no array has %.0f entries", (double)count);
     tocli_pipeline pipeline;
@@ -186,11 +197,12 @@ static tocl_status tocli_dispatch_arrays(const tocli_dispatch *dispatch, const v
     TOCLI_TRY(tocli_choose_kernel(&pipeline.dispatch));
     const void *const arrays[TOCLI_ARRAYS] = {inputs, query->times, query->masks, query->skips};
     for (size_t i = 0; i < TOCLI_ARRAYS; i++) {
-        pipeline.arrays[i] = pipeline.dispatch.reads[i] ? (const char *)arrays[i] : NULL;
-        pipeline.stage_arrays[i] = pipeline.arrays[i] && tocli_needs_staging(context, arrays[i]);
+        pipeline.arrays[i] = (const char *)arrays[i];
+        pipeline.stage_arrays[i] =
+            (i == TOCLI_INPUTS && query->write_inputs) || tocli_needs_staging(context, arrays[i]);
     }
     pipeline.results = (char *)results;
-    pipeline.stage_results = tocli_needs_staging(context, results);
+    pipeline.stage_results = query->read_results || tocli_needs_staging(context, results);
     TOCLI_TRY(tocli_choose_tasks(context, &pipeline, count));
     const tocl_status status = tocli_run_pipeline(context, &pipeline, count);
     if (status != TOCL_OK) tocli_drain_pipeline(context);
