@@ -11,6 +11,10 @@ export TINY_OCL_TUNING_FILE="$work/tuning.txt"
 passed=0
 failed=0
 
+# Python starts some 250 times here. It does so in a third of the time without a launcher and without its site packages.
+interpreter=$(python3 -c 'import sys; print(sys.executable)') || exit 1
+python() { "$interpreter" -S "$@"; }
+
 verdict() {
     if [ "$1" = 0 ]; then
         passed=$((passed + 1))
@@ -30,13 +34,13 @@ expect() {
     [ $? = "$status" ] && cat "$work/out" "$work/err" | grep -Eq -- "$pattern"
     verdict $? "$* should exit with $status and print '$pattern'"
     [ "$status" = 2 ] || [ "$1" = python3 ] && return
-    python3 "$here/speedtest_output.py" "$work/out" "$work/err" "$work/fields" 2>"$work/complaint"
+    python "$here/speedtest_output.py" "$work/out" "$work/err" "$work/fields" 2>"$work/complaint"
     verdict $? "the output of $*: $(tail -n 4 "$work/complaint")"
 }
 
 # json EXPRESSION: holds for r, the JSON that the last command printed.
 json() {
-    python3 -c 'import json, sys; r = json.load(open(sys.argv[1], encoding="utf-8")); assert eval(sys.argv[2])' \
+    python -c 'import json, sys; r = json.load(open(sys.argv[1], encoding="utf-8")); assert eval(sys.argv[2])' \
         "$work/out" "$1" 2>"$work/err"
     verdict $? "$1"
 }
@@ -56,6 +60,12 @@ write("room.bin", raw(faces))
 write("twins.bin", raw(faces * 2))
 points += [(-1, 0.3, -1), (1, 0.3, -1), (0.2, 0.3, 1)]
 write("pierced.bin", raw(faces + [(12, 13, 14)]))
+del points[12:]
+def quarters(face):
+    a, b, c, ab, bc, ca = *face, *range(len(points), len(points) + 3)
+    points.extend(tuple((x + y) / 2 for x, y in zip(points[i], points[j])) for i, j in ((a, b), (b, c), (c, a)))
+    return (a, ab, ca), (ab, b, bc), (ca, bc, c), (ab, bc, ca)
+write("tiled.bin", raw([tile for face in faces for quarter in quarters(face) for tile in quarters(quarter)]))
 del points[12:]
 write("far.bin", raw(faces, 1e5))
 write("holed.bin", raw(faces)[:-16] + struct.pack("<4f", *[float("nan")] * 4))
@@ -78,6 +88,9 @@ write("binary.stl", struct.pack("<80sI", b"solid", len(faces)) + b"".join(
     struct.pack("<12x9f2x", *(x for i in face for x in points[i])) for face in faces))
 EOF
 room=$work/room.bin
+# The fewer triangles a scene has, the more rays the speedtest checks by brute force, each against 10,000 instances. That
+# takes seconds for the room, so the runs that would only repeat it have the same room in 224 triangles.
+tiled=$work/tiled.bin
 view=--camera=0,0,3,0,0,0,0,1,0,90
 cheap='--quick --only build --layout cpu'
 
@@ -167,7 +180,7 @@ json 'abs(r["build"][0]["peak_over_tree"] - r["build"][0]["peak_megabytes"] / r[
 expect 0 'not finite=1' "$speedtest" "$work/holed.bin" $cheap --json
 expect 0 '^Results +every result was right' "$speedtest" "$work/far.bin" --quick --only cpu,instances,refit,points --layout cpu
 expect 0 '^Instructions +portable' "$speedtest" "$room" $cheap --isa portable
-expect 0 'no primary ray hits' "$speedtest" "$room" --quick --layout cpu --camera 0,0,9,0,0,10,0,1,0,60
+expect 0 'no primary ray hits' "$speedtest" "$tiled" --quick --layout cpu --camera 0,0,9,0,0,10,0,1,0,60
 expect 0 '^Device +none: ' env OCL_ICD_VENDORS="$work" "$speedtest" "$room" --quick --only cpu,device --json
 expect 2 'cannot open an OpenCL device' env OCL_ICD_VENDORS="$work" "$speedtest" "$room" --quick --only device
 expect 0 '^Results +every result was right' "$speedtest" "$room" --quick --layout bvh2 --tune --loads --overhead --json \
@@ -182,14 +195,15 @@ verdict $? 'the heat map is another PNG than the plain picture'
 
 # ---- The Summary. `expect` compares it with the JSON.
 quick() { pattern=$1 && shift && expect 0 "$pattern" "$@" "$room" "$view" --quick --json; }
-quick '^  MRay/s +instanced: ' "$speedtest" --only instances
+quick_tiled() { pattern=$1 && shift && expect 0 "$pattern" "$@" "$tiled" "$view" --quick --json; }
+quick_tiled '^  MRay/s +instanced: ' "$speedtest" --only instances
 quick '^  MPoint/s +near ' "$speedtest" --only points --threads 1
 quick '^Build +[0-9.]+ ms at default quality \(refit ' "$speedtest" --only refit
 quick '\(batches, 1 thread\)' "$speedtest" --only cpu --threads 1 --rounds 2
 quick '^Scene .* fast quality' "$speedtest" --only build,cpu,device --layout bvh4,cwbvh --quality fast,high
 quick 'bvh4 on the device \(not compared' "$speedtest" --only device --layout bvh4 --device 0
-quick 'the fastest in this run' "$speedtest" --quality all
-quick '^Device +none: .*without OpenCL' "$speedtest-no-opencl"
+quick_tiled 'the fastest in this run' "$speedtest" --quality all
+quick_tiled '^Device +none: .*without OpenCL' "$speedtest-no-opencl"
 for flag in --tune --loads --overhead --stats --list-devices --only=device; do
     expect 2 'built without OpenCL' "$speedtest-no-opencl" "$room" --quick $flag
 done
@@ -201,7 +215,8 @@ awk -F '\t' 'NR == 1; NR == 2 {
               "intersect BVH4 USE_VLOAD_VSTORE=0  occluded CWBVH USE_VLOAD_VSTORE=1", w, " ")
     for (i = 1; i < n; i += 3) print $1 FS $2 FS $3 FS $4 FS $5 FS w[i] FS w[i + 1] FS w[i + 2]
 }' "$work/tuned.txt" >"$work/split.txt"
-quick "bvh4 on the device but cwbvh for occlusion \(the tuner's" env TINY_OCL_TUNING_FILE="$work/split.txt" "$speedtest"
+quick_tiled "bvh4 on the device but cwbvh for occlusion \(the tuner's" \
+    env TINY_OCL_TUNING_FILE="$work/split.txt" "$speedtest"
 
 # Long names and paths are wrapped, and in the Summary shortened, but stay whole in the JSON.
 long=$work/$(printf 'é%.0s' $(seq 110))
@@ -231,9 +246,9 @@ expect 0 '^\| layout .*TBVH_NODE_STEPS.*TBVH_PRIM_STEPS' "$speedtest" "$room" --
 # ---- Opt-in parts
 quick '^Loads from' "$speedtest" --only loads
 json '"loads" in r and "launches" not in r and "cpu" not in r'
-quick '^Summary' "$speedtest" --only all --layout bvh2
+quick_tiled '^Summary' "$speedtest" --only all --layout bvh2
 json '"points" in r and "loads" not in r and "launches" not in r'
-quick '^Summary' "$speedtest" --only all,overhead --layout bvh2
+quick_tiled '^Summary' "$speedtest" --only all,overhead --layout bvh2
 json '"points" in r and "loads" not in r and "launches" in r'
 expect 2 'cannot open an OpenCL device' env OCL_ICD_VENDORS="$work" "$speedtest" "$room" --quick --only cpu,loads
 
@@ -316,13 +331,13 @@ faulty() {
 for fault in miss farther distance u prim instance unwritten crack light shadow reference; do
     faulty 1 'WRONG RESULT' $fault room.bin cpu
 done
-faulty 1 'WRONG RESULT' instance room.bin instances
+faulty 1 'WRONG RESULT' instance tiled.bin instances
 faulty 1 'WRONG RESULT' second-point room.bin points
 faulty 1 'WRONG RESULT' position room.bin points
 faulty 0 '^Results +every result was right' none room.bin cpu
 faulty 0 'batch .*\| +1 \|$' twin twins.bin cpu
 json 'max(row["differing"] for row in r["cpu"]) == 1 and r["wrong"] == 0'
-expect 1 '^Results +WRONG' env FAULT=miss "$speedtest-faulty" "$room" "$view" --quick --layout cpu
+expect 1 '^Results +WRONG' env FAULT=miss "$speedtest-faulty" "$tiled" "$view" --quick --layout cpu
 faulty 0 '^Results +every result was right' second-point twins.bin points
 
 # ---- The scripts, on made-up speeds: 2 and 8 times the peers', whose geometric mean is 4
