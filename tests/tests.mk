@@ -25,17 +25,19 @@ CONFIG = asan
 OUT = $(BUILD)/$(CONFIG)
 SANITIZE = -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -fno-omit-frame-pointer
 ASSERTIONS = -DTBVHI_ASSERTIONS
-COMPILE_asan = $(CC) -std=c99 -O1 -g1 $(ASSERTIONS) $(SANITIZE)
+# Under AddressSanitizer, forced inlining doubles the time to compile the library, and hardly makes it faster.
+NO_FORCED_INLINING = -Dalways_inline=unused -Dflatten=unused
+COMPILE_asan = $(CC) -std=c99 -O1 -g1 $(ASSERTIONS) $(NO_FORCED_INLINING) $(SANITIZE)
 COMPILE_plain = $(CC) -std=c99 $(CFLAGS)
 COMPILE_tsan = clang -std=c99 -O1 -g1 $(ASSERTIONS) -fsanitize=thread
-COMPILE_fuzz = clang -std=c99 -O1 -g1 $(ASSERTIONS) $(SANITIZE) -fsanitize=fuzzer-no-link
+COMPILE_fuzz = clang -std=c99 -O1 -g1 $(ASSERTIONS) $(NO_FORCED_INLINING) $(SANITIZE) -fsanitize=fuzzer-no-link
 COMPILE_neon = aarch64-linux-gnu-gcc -std=gnu99 -O2 -static
 COMPILE = $(COMPILE_$(CONFIG))
 IN = $(MAKE) --no-print-directory CONFIG=
 
 # Where the three generated files are.
 HEADERS = .
-TEST_OPENCL = $(if $(filter tsan neon,$(CONFIG)),,-lOpenCL)
+TEST_OPENCL = $(if $(filter tsan fuzz neon,$(CONFIG)),,-lOpenCL)
 TEST_LIBS = $(TEST_OPENCL) -lm -pthread -ldl
 
 TEST_SOURCES = $(wildcard tests/cpu/*_test.c tests/ocl/*_test.c)
@@ -44,10 +46,20 @@ ONLY = $(ALL_TESTS)
 WITHOUT = $(if $(TEST_OPENCL),no_device no_device_build,device device_build tiny_ocl)
 KIT = $(patsubst tests/%.c,$(OUT)/%.o,$(filter-out $(WITHOUT:%=tests/kit/%.c),$(wildcard tests/kit/*.c)))
 
-$(OUT)/%.o: tests/%.c
+# An implementation lies outside its header's guard, so a compiler skips over all its lines again at each #include. That
+# is most of the time that it takes to parse a test. READ_ONCE puts a guarded header in front of each of the two.
+READ_ONCE = -iquote $(BUILD)/once
+GUARDED_HEADERS = $(BUILD)/once/tiny_bvh.h $(BUILD)/once/tiny_ocl.h
+
+# Each gets its name last, as another make may be reading it.
+$(GUARDED_HEADERS):
+	@mkdir -p $(@D)
+	@printf '#pragma once\n#include <$(@F)>\n' >$@.$$$$ && mv $@.$$$$ $@
+
+$(OUT)/%.o: tests/%.c | $(GUARDED_HEADERS)
 	@mkdir -p $(@D)
 	@echo "compile $< ($(CONFIG))"
-	@$(COMPILE) $(WARNINGS) -I$(HEADERS) -I. $(TEST_FLAGS) -MMD -MP -c $< -o $@
+	@$(COMPILE) $(WARNINGS) $(READ_ONCE) -I$(HEADERS) -I. $(TEST_FLAGS) -MMD -MP -c $< -o $@
 
 # PLAIN_LIBRARY may name a folder that already has the two implementations, compiled with the same CC and CFLAGS.
 ifneq ($(and $(PLAIN_LIBRARY),$(filter plain,$(CONFIG))),)
@@ -78,6 +90,7 @@ $(foreach source,$(TEST_SOURCES) $(wildcard tests/long/*.c tests/fuzz/fuzz_*.c),
 $(OUT)/memory_test: TEST_LIBS += -Wl,--wrap=malloc
 $(OUT)/threads_test: TEST_LIBS += -Wl,--wrap=pthread_create,--wrap=pthread_join
 $(OUT)/fuzz_%: TEST_LIBS += -fsanitize=fuzzer
+$(OUT)/fuzz_tuning: TEST_LIBS += -lOpenCL
 
 -include $(wildcard $(OUT)/*/*.d)
 
@@ -94,6 +107,11 @@ test: SCRIPTS += tests/tools/check_includes_test.sh
 test: $(BUILD)/speedtest $(BUILD)/speedtest-faulty $(BUILD)/speedtest-no-opencl
 endif
 test: suite
+
+# Each of these examples holds a whole implementation. Made static, only what it calls is compiled, in half the time.
+ONLY_WHAT_IS_CALLED = -DTINY_BVH_STATIC -DTINY_OCL_STATIC
+$(BUILD)/minimal $(BUILD)/minimal_gpu $(BUILD)/minimal_vulkan: CPPFLAGS += $(ONLY_WHAT_IS_CALLED)
+$(BUILD)/minimal_cuda: NVCC_FLAGS += $(ONLY_WHAT_IS_CALLED)
 
 test-plain:
 	+@$(IN)plain suite

@@ -43,8 +43,12 @@ lint-python:
 # A file that is compiled alone does not use all that it defines, nor define all that it declares.
 ALONE = -fsyntax-only $(WARNINGS) -Wno-unused-function -Wno-unused-const-variable -Wno-undefined-internal
 
-lint-header/%:
-	@clang -x c-header -std=c99 $(ALONE) $(LINT_FLAGS) $*
+# As a module, immintrin.h is parsed once for all the library's headers, and is still visible only to those that include
+# it. Elsewhere a module would hide what _POSIX_C_SOURCE turns on.
+lint-header/src/bvh/%: MODULES = -fmodules -fmodules-cache-path=$(BUILD)/clang-modules
+
+lint-header/%: | $(GUARDED_HEADERS)
+	@clang -x c-header -std=c99 $(ALONE) $(MODULES) $(READ_ONCE) $(LINT_FLAGS) $*
 
 lint-kernel/%:
 	@clang -x cl -cl-std=CL1.2 -target spir64 $(ALONE) $*
@@ -58,10 +62,10 @@ lint/tests/kit/tiny_bvh.c lint/tests/kit/tiny_ocl.c: TIDY_FLAGS =
 # makes the messages name the source files and not the generated ones.
 TIDY_INCLUDES = -Isrc/bvh -Isrc/ocl
 
-lint/%:
+lint/%: | $(GUARDED_HEADERS)
 	@echo "lint $*"
 	@set -e; for compiler in 'gcc -std=c99' 'clang -std=c99' 'g++ -x c++ -std=c++11' 'clang++ -x c++ -std=c++11'; do \
-	    $$compiler -pedantic $(WARNINGS) $(LINT_FLAGS) -fsyntax-only $*; \
+	    $$compiler -pedantic $(WARNINGS) $(READ_ONCE) $(LINT_FLAGS) -fsyntax-only $*; \
 	done
 	@report=$$(clang-tidy --quiet $* -- -std=c99 $(TIDY_INCLUDES) $(LINT_FLAGS) $(TIDY_FLAGS) 2>&1) || \
 	    { echo "$$report"; exit 1; }

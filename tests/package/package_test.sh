@@ -5,8 +5,7 @@ trap 'rm -rf "$out"' EXIT
 . tests/kit/check.sh
 unset MAKEFLAGS BUILD DESTDIR PREFIX
 
-# These builds try the packaging. Forced inlining is two thirds of their time, and other tests compile with it.
-export CFLAGS=-Dalways_inline=unused
+export CFLAGS=$no_forced_inlining
 
 quietly() { "$@" >"$out/log" 2>&1 || { cat "$out/log" && false; }; }
 

@@ -13,7 +13,7 @@ awk -v out="$out" '
 runs() {
     opencl=
     grep -q tiny_ocl.h "$1" && opencl=-lOpenCL
-    cc -std=c99 -pedantic -Wall -Wextra -Werror -I. "$1" $opencl -lm -pthread -o "$out/program" &&
+    cc -std=c99 -pedantic -Wall -Wextra -Werror $no_forced_inlining -I. "$1" $opencl -lm -pthread -o "$out/program" &&
         (cd "$out" && ./program >output)
 }
 

@@ -15,7 +15,8 @@ cp -R "$release/." "$work" && cp tiny_bvh.h tiny_ocl.h traverse.cl "$work" && cd
 
 # The runs are so short that optimising would cost more time than it saves. Descriptors may grow at their ends, and a
 # list that leaves the new fields zero is right, though -Wextra remarks on it.
-make -s examples speedtest CFLAGS='-O0 -Wno-missing-field-initializers' >log 2>&1 || { cat log && exit 1; }
+make -s examples speedtest CFLAGS="-O0 $no_forced_inlining -Wno-missing-field-initializers" >log 2>&1 ||
+    { cat log && exit 1; }
 
 # prints PATTERN PROGRAM ARGUMENT...: the program succeeds, and prints a line that matches.
 prints() {

@@ -23,13 +23,13 @@ CHOSEN_SHADER_SUITES = $(if $(ONLY_GIVEN),$(ONLY),$(if $(ALL),$(SHADER_SUITES),$
 define compile_suite
 @mkdir -p $(@D)
 @echo "compile $< (shaders)"
-@$(COMPILE) $(WARNINGS) -I. -Dmain=$*_main -MMD -MP -c $< -o $@
+@$(COMPILE) $(WARNINGS) $(READ_ONCE) -I. -Dmain=$*_main -MMD -MP -c $< -o $@
 endef
 
-$(OUT)/suites/%.o: tests/cpu/%_test.c
+$(OUT)/suites/%.o: tests/cpu/%_test.c | $(GUARDED_HEADERS)
 	$(compile_suite)
 
-$(OUT)/suites/%.o: tests/long/%.c
+$(OUT)/suites/%.o: tests/long/%.c | $(GUARDED_HEADERS)
 	$(compile_suite)
 
 SHADER_KIT = $(filter-out $(patsubst %,$(OUT)/kit/%.o,device device_build tiny_ocl no_device),$(KIT))
@@ -42,11 +42,12 @@ $(OUT)/shader_tests $(OUT)/cuda_text: $(SHADER_KIT)
 
 SHADER_COMMANDS = $(LANGUAGES:%='SHADER_LANGUAGE=% $(OUT)/shader_tests $(CHOSEN_SHADER_SUITES)')
 
-# A shader with every feature is slow to compile, so the quick run tries each file of shaders/ in one layout.
+# A shader with every feature is slow to compile, so the quick run tries each file of shaders/ in one layout. It has
+# few rays, so Mesa's software devices save half the time if LLVM does not optimise what Mesa has already optimised.
 LAYOUT_OF_hlsl = BVH2
 LAYOUT_OF_opengl = CWBVH
 LAYOUT_OF_cuda = BVH4
-mixture_in = 'SHADER_LANGUAGE=$(1) TRACERS="$(LAYOUT_OF_$(1)) on the device" ALL_LAYOUTS=1 \
+mixture_in = 'SHADER_LANGUAGE=$(1) TRACERS="$(LAYOUT_OF_$(1)) on the device" ALL_LAYOUTS=1 GALLIVM_PERF=nopt \
     TEST=every_feature_at_once $(OUT)/shader_tests combinations'
 
 ifeq ($(ONLY_GIVEN)$(ALL),)
