@@ -1,16 +1,14 @@
 #!/usr/bin/env python3
 """Times winding numbers and signed distances against libigl's and Open3D's, on one thread, and compares the answers.
 
-It needs a C compiler and `pip install numpy libigl open3d`, and exits with 1 if the distances differ.
+It needs `pip install . libigl open3d`, and exits with 1 if the distances differ.
 docs/speedtest.md explains the tables.
 """
 
 import argparse
-import ctypes
 import importlib
 import math
 import os
-import subprocess
 import sys
 import time
 from pathlib import Path
@@ -20,30 +18,15 @@ from typing import Any, Callable, NamedTuple
 # libigl reads this once. The peers are imported by name, so that mypy can check this file without them.
 os.environ["IGL_NUM_THREADS"] = os.environ["OMP_NUM_THREADS"] = os.environ["OPENBLAS_NUM_THREADS"] = "1"
 try:
-    np, igl, o3d = (importlib.import_module(name) for name in ("numpy", "igl", "open3d"))
+    np, tiny_bvh, igl, o3d = (importlib.import_module(name) for name in ("numpy", "tiny_bvh", "igl", "open3d"))
 except ImportError as missing:
-    sys.exit(f"{missing}: run pip install numpy libigl open3d")
+    sys.exit(f"{missing}: run pip install . libigl open3d")
 
 Array = Any
-ROOT = Path(__file__).resolve().parent.parent
 NEAR = 0.01  # how far a near point may lie from the surface, over the diagonal of the bounds
 SAME_DISTANCE = 1e-5  # over that diagonal
 ACCURACIES = [1 + step / 20 for step in range(100)] + [math.inf]
-POINT_FLOATS, DISTANCE = 8, 3  # the size of a tbvh_point, and where its distance is
 GRID, HOLES, HOLE_RADIUS = 48, 12, 0.2
-
-# These keep the library's structs out of Python.
-GLUE = """
-#define TINY_BVH_IMPLEMENTATION
-#include "tiny_bvh.h"
-int build(tbvh_bvh **out, const float *vertices, size_t vertex_count, const uint32_t *indices, size_t count) {
-    tbvh_mesh mesh = {.vertices = vertices, .vertex_count = vertex_count, .indices = indices, .triangle_count = count};
-    return tbvh_build(&mesh, &(tbvh_options){.threads = 1}, out);
-}
-int wind(const tbvh_bvh *bvh, const float *points, size_t count, float *windings, float accuracy) {
-    return tbvh_winding_number_batch(bvh, points, count, windings, &(tbvh_query){.winding_accuracy = accuracy});
-}
-"""
 
 
 class Mesh(NamedTuple):
@@ -57,46 +40,10 @@ class Mesh(NamedTuple):
         return float(np.linalg.norm(np.ptp(self.vertices, axis=0)))
 
 
-class Tree:
-    """tiny_bvh's default tree of a mesh."""
-
-    def __init__(self, library: ctypes.CDLL, mesh: Mesh) -> None:
-        self.library, self.handle = library, ctypes.c_void_p()
-        vertices, faces = mesh.vertices.astype(np.float32), mesh.faces.astype(np.uint32)
-        self.check(library.build(ctypes.byref(self.handle), *counted(vertices), *counted(faces)))
-        self.windings(vertices[:1])  # makes the winding data
-
-    def __del__(self) -> None:
-        self.library.tbvh_free(self.handle)
-
-    @staticmethod
-    def check(status: int) -> None:
-        if status:
-            sys.exit(f"tiny_bvh failed with status {status}")
-
-    def windings(self, points: Array, accuracy: float = 0) -> Array:
-        out = np.empty(len(points), np.float32)
-        self.check(self.library.wind(self.handle, *counted(points), out.ctypes, ctypes.c_float(accuracy)))
-        return out
-
-    def signed_distances(self, spheres: Array) -> Array:
-        out = np.empty((len(spheres), POINT_FLOATS), np.float32)
-        self.check(self.library.tbvh_signed_distance_batch(self.handle, *counted(spheres), out.ctypes, None))
-        return out[:, DISTANCE]
-
-
-def counted(array: Array) -> tuple[Any, ctypes.c_size_t]:
-    return array.ctypes, ctypes.c_size_t(len(array))
-
-
-def load_library() -> ctypes.CDLL:
-    path = ROOT / os.environ.get("BUILD", "build") / "geometry_peers.so"
-    sources = ROOT / "tiny_bvh.h", Path(__file__)
-    if not path.exists() or any(source.stat().st_mtime > path.stat().st_mtime for source in sources):
-        path.parent.mkdir(parents=True, exist_ok=True)
-        subprocess.run([os.environ.get("CC", "cc"), "-O2", "-shared", "-fPIC", "-pthread", f"-I{ROOT}", "-x", "c", "-",
-                        "-o", path, "-lm"], input=GLUE, text=True, check=True)
-    return ctypes.CDLL(str(path))
+def build_tree(mesh: Mesh) -> Any:
+    tree = tiny_bvh.build(mesh.vertices.astype(np.float32), mesh.faces, threads=1)
+    tree.winding_number(mesh.vertices[0])  # makes the winding data
+    return tree
 
 
 def make_mesh(name: str, vertices: Array, faces: Array) -> Mesh:
@@ -154,30 +101,32 @@ def inside(windings: Array) -> Array:
     return abs(windings) > 0.5
 
 
-def compare_windings(mesh: Mesh, tree: Tree, points: Array, exact: Array, runs: int) -> tuple[float, str]:
+def compare_windings(mesh: Mesh, tree: Any, points: Array, exact: Array, runs: int) -> tuple[float, str]:
     """Ours run at the lowest accuracy whose error on the sample is no more than libigl's."""
     def error(windings: Array) -> float:
         return math.sqrt(np.mean((windings[:len(exact)] - exact) ** 2))
 
+    def ours(count: int, accuracy: float) -> Array:
+        return tree.winding_number(points[:count], accuracy=accuracy, threads=1)
+
     doubles = points.astype(np.float64)
     allowed = error(igl.fast_winding_number(mesh.vertices, mesh.faces, doubles[:len(exact)]))
-    accuracy = next((a for a in ACCURACIES if error(tree.windings(points[:len(exact)], a)) <= allowed), math.inf)
-    times, answers = race({"ours": lambda n: tree.windings(points[:n], accuracy),
+    accuracy = next((a for a in ACCURACIES if error(ours(len(exact), a)) <= allowed), math.inf)
+    times, answers = race({"ours": lambda n: ours(n, accuracy),
                            "libigl": lambda n: igl.fast_winding_number(mesh.vertices, mesh.faces, doubles[:n])},
                           len(points), runs)
     return times["libigl"] / times["ours"], (f"{times['ours']:8.2f}{times['libigl']:8.2f}{accuracy:10.2f}"
                                              f"{error(answers['ours']):11.5f}{error(answers['libigl']):11.5f}")
 
 
-def compare_distances(mesh: Mesh, tree: Tree, points: Array, exact: Array, runs: int) -> tuple[float, str]:
+def compare_distances(mesh: Mesh, tree: Any, points: Array, exact: Array, runs: int) -> tuple[float, str]:
     """The faster peer counts even where its signs are wrong, as Open3D's are on an open mesh."""
-    spheres = np.column_stack([points, np.full(len(points), np.inf, np.float32)])
     doubles = points.astype(np.float64)
     scene = o3d.t.geometry.RaycastingScene(nthreads=1)
     scene.add_triangles(*map(o3d.core.Tensor, (mesh.vertices.astype(np.float32), mesh.faces.astype(np.uint32))))
     scene.compute_distance(o3d.core.Tensor(points[:1]), nthreads=1)  # builds its tree
     times, answers = race({
-        "ours": lambda n: tree.signed_distances(spheres[:n]),
+        "ours": lambda n: tree.signed_distance(points[:n], threads=1),
         "Open3D": lambda n: scene.compute_signed_distance(o3d.core.Tensor.from_numpy(points[:n]), nthreads=1).numpy(),
         "libigl": lambda n: igl.signed_distance(doubles[:n], mesh.vertices, mesh.faces,
                                                 igl.SIGNED_DISTANCE_TYPE_FAST_WINDING_NUMBER)}, len(points), runs)
@@ -200,14 +149,14 @@ def cut_holes(closed: Mesh) -> Mesh:
     return make_mesh(f"open {closed.name}", closed.vertices, closed.faces[kept])
 
 
-def count_wrong_insides(library: ctypes.CDLL, closed: Mesh, holed: Mesh) -> None:
+def count_wrong_insides(closed: Mesh, holed: Mesh) -> None:
     """The truth is the inside of the mesh before the holes were cut, so even exact winding numbers miss a few."""
     axes = np.linspace(closed.vertices.min(axis=0), closed.vertices.max(axis=0), GRID).T
     grid = np.stack(np.meshgrid(*axes), axis=-1).reshape(-1, 3).astype(np.float32)
     doubles = grid.astype(np.float64)
     truth = inside(igl.winding_number(closed.vertices, closed.faces, doubles))
     ours, theirs = (np.count_nonzero(inside(windings) != truth) for windings in (
-        Tree(library, holed).windings(grid), igl.fast_winding_number(holed.vertices, holed.faces, doubles)))
+        build_tree(holed).winding_number(grid), igl.fast_winding_number(holed.vertices, holed.faces, doubles)))
     cut = 1 - len(holed.faces) / len(closed.faces)
     print(f"Wrong insides of {len(grid)}, with {cut:.0%} of the {closed.name} cut away: ours {ours}, libigl {theirs}")
 
@@ -229,11 +178,11 @@ def main() -> None:
     if min(arguments.points - 1, arguments.sample, arguments.runs) < 1:
         parser.error("it takes at least two points, a sample of one, and one run")
 
-    library, ball = load_library(), bumpy_ball()
+    ball = bumpy_ball()
     tables = [table for name, table in TABLES.items() if arguments.only in (None, name)]
     cases = []
     for mesh in [ball, cut_holes(ball), *map(read_mesh, arguments.meshes)] if tables else []:
-        tree = Tree(library, mesh)
+        tree = build_tree(mesh)
         for name, points in point_sets(mesh, arguments.points).items():
             exact = igl.winding_number(mesh.vertices, mesh.faces, points[:arguments.sample].astype(np.float64))
             cases.append((f"{mesh.name}, {name}", mesh, tree, points, exact))
@@ -246,7 +195,7 @@ def main() -> None:
             print(f"{label:28}{ratio:8.2f}{details}", flush=True)
         print(f"{'geometric mean':28}{geometric_mean(ratios):8.2f}\n")
     if arguments.only in (None, "holes"):
-        count_wrong_insides(library, ball, cut_holes(ball))
+        count_wrong_insides(ball, cut_holes(ball))
 
 
 if __name__ == "__main__":

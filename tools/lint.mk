@@ -1,9 +1,9 @@
 # `make lint` runs all of these, and `make format` mends the format. Both take FILES='a.c b.h' to look at just those.
 #   lint-format     clang-format
 #   lint-includes   the direction of includes, circles and missing includes: see check_includes.py
-#   lint-python     flake8, and mypy on tools/
+#   lint-python     flake8, and mypy on all but the tests
 #   each .c file    compiles with gcc and clang as C99 and as C++11, and passes clang-tidy
-#   each .cpp file  does the same as C++11 alone, but for fcl_peer.cpp, which needs FCL
+#   each .cpp file  does the same as C++11 alone, but for fcl_peer.cpp, which needs FCL; in python/, as C++17
 #   each .h file    compiles alone, as an editor reads it
 #   each .cl file   in src/ compiles alone, with no defines
 # It needs the headers that support/compute.mk names. Without CUDA's toolkit, the two files that use it are not compiled.
@@ -12,20 +12,23 @@
 
 LINTED_FOLDERS = $(wildcard src tests speedtest support examples tools)
 FILES = $(sort $(shell find $(LINTED_FOLDERS) -name '*.[ch]' -o -name '*.cpp' -o -name '*.cl' -o -name '*.py') $(SHADER_FILES))
+FILES += $(wildcard python/*/*.py python/*/*.pyi python/native/*pp)
 SHADER_FILES = $(wildcard $(foreach folder,examples support/compute tests/shaders,$(addprefix $(folder)/*.,$(SHADER_KINDS))))
 SHADER_FILES += $(shell find src/kernels -type f ! -name '*.cl')
 SHADER_KINDS = cu cuh comp shader
-C_FILES = $(filter %.c %.cpp %.h %.cl,$(FILES))
-FORMATTED_FILES = $(C_FILES) $(filter $(SHADER_FILES),$(FILES))
+NATIVE_FILES = $(filter python/native/%,$(FILES))
+C_FILES = $(filter-out $(NATIVE_FILES),$(filter %.c %.cpp %.h %.cl,$(FILES)))
+FORMATTED_FILES = $(C_FILES) $(NATIVE_FILES) $(filter $(SHADER_FILES),$(FILES))
 COMPILED_FILES = $(filter-out $(if $(CUDA),,$(CUDA_SOURCES)),$(filter %.c,$(FILES)))
-PYTHON_FILES = $(filter %.py,$(FILES))
-TYPED_FILES = $(filter tools/%,$(PYTHON_FILES))
+PYTHON_FILES = $(filter %.py %.pyi,$(FILES))
+TYPED_FILES = $(filter-out tests/% python/tests/%,$(PYTHON_FILES))
 LINT_FLAGS = -I. $(COMPUTE_FLAGS) $(if $(EMBREE),-isystem $(EMBREE)/include)
 
 # The quick checks come first, so that they fail early.
 lint: $(if $(FORMATTED_FILES),lint-format) $(if $(C_FILES),lint-includes) $(if $(PYTHON_FILES),lint-python)
 lint: $(patsubst %,lint-header/%,$(filter %.h,$(FILES))) $(patsubst %,lint-kernel/%,$(filter src/%.cl,$(FILES)))
-lint: $(patsubst %,lint/%,$(COMPILED_FILES)) $(patsubst %,lint-cpp/%,$(filter-out tools/fcl_peer.cpp,$(filter %.cpp,$(FILES))))
+lint: $(patsubst %,lint/%,$(COMPILED_FILES)) $(patsubst %,lint-cpp/%,$(filter-out tools/fcl_peer.cpp,$(filter %.cpp,$(C_FILES))))
+lint: $(patsubst %,lint-native/%,$(filter %.cpp,$(NATIVE_FILES)))
 
 lint-format:
 	@clang-format --dry-run --Werror $(FORMATTED_FILES)
@@ -75,3 +78,9 @@ lint-cpp/%:
 	@echo "lint $*"
 	@set -e; for compiler in g++ clang++; do $$compiler -std=c++11 -pedantic $(WARNINGS) $(LINT_FLAGS) -fsyntax-only $*; done
 	@report=$$(clang-tidy --quiet --header-filter='^$$' $* -- -std=c++11 $(LINT_FLAGS) 2>&1) || { echo "$$report"; exit 1; }
+
+# `make python` compiles these with gcc and the warnings, and clang-tidy reports clang's.
+lint-native/%:
+	@echo "lint $*"
+	@report=$$(clang-tidy --quiet --header-filter=python/native/ $* -- -std=c++17 $(WARNINGS) -I. $(TIDY_FLAGS) \
+	    -isystem "$$($(PYTHON) -c 'import sysconfig; print(sysconfig.get_path("include"))')" 2>&1) || { echo "$$report"; exit 1; }

@@ -5,8 +5,9 @@
 #   tools/setup.sh portable [ARGUMENTS]    the tests for other systems, under emulators, with arguments for make
 #   tools/setup.sh vendors [ARGUMENTS]     Intel's and AMD's GPU compilers on the kernels, with arguments for make
 #   tools/setup.sh runtimes [ARGUMENTS]    the device tests on other OpenCL runtimes, with arguments for make
+#   tools/setup.sh wheel [ARGUMENTS]       the Python package as pip installs it, with arguments for make
 #   tools/setup.sh install PACKAGE...      nothing more than those of the packages that are missing
-# vendors and runtimes need Debian 12 on x86-64, and micromamba. They keep their drivers in TOOLCHAINS (build/toolchains).
+# vendors, runtimes and wheel need Debian 12 on x86-64, and micromamba. They keep what they fetch in TOOLCHAINS (build/toolchains).
 set -eu
 root=$(cd "$(dirname "$0")/.." && pwd)
 build=${BUILD:-build}
@@ -55,7 +56,7 @@ unpack() (
     mv "$folder.new" "$folder"
 )
 
-# from_conda_forge FOLDER PACKAGE=VERSION
+# from_conda_forge FOLDER PACKAGE=VERSION [PACKAGE...]
 from_conda_forge() {
     folder=$toolchains/$1
     ! ls "$folder/conda-meta/${2%=*}"-*.json >/dev/null 2>&1 || return 0
@@ -64,7 +65,8 @@ from_conda_forge() {
         exit 1
     fi
     echo "Installing $2 into $folder" >&2
-    micromamba create -q -y -p "$folder" --override-channels -c conda-forge "$2" >&2
+    shift
+    micromamba create -q -y -p "$folder" --override-channels -c conda-forge "$@" >&2
 }
 
 action=${1:-}
@@ -76,7 +78,8 @@ speedtest)
     exec "$(cd "$root" && cd "$build" && pwd)/speedtest" "$@"
     ;;
 test)
-    install_basics clang python3 openmpi-bin libopenmpi-dev
+    install_basics clang openmpi-bin libopenmpi-dev \
+        cmake python3 python3-dev pybind11-dev python3-numpy python3-pytest python3-pil python3-distributed
     install_clang_runtime
     exec make --no-print-directory -C "$root" -j "$(nproc)" JOBS="$(nproc)" BUILD="$build" test "$@"
     ;;
@@ -100,11 +103,16 @@ runtimes)
     from_conda_forge pocl pocl-cpu=7.1
     exec make --no-print-directory -C "$root" JOBS="$(nproc)" BUILD="$build" TOOLCHAINS="$toolchains" test-runtimes "$@"
     ;;
+wheel)
+    install_basics cmake git
+    from_conda_forge python python=3.13 pip python-build scikit-build-core pybind11 numpy pytest pillow trimesh rtree
+    exec make --no-print-directory -C "$root" BUILD="$build" PYTHON="$toolchains/python/bin/python" test-wheel "$@"
+    ;;
 install)
     install "$@"
     ;;
 *)
-    sed -n '2,9s/^# //p' "$0" >&2
+    sed -n '2,10s/^# //p' "$0" >&2
     exit 2
     ;;
 esac

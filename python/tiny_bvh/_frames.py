@@ -1,0 +1,69 @@
+"""The library works in floats, which hold no detail far from 0. So each tree has a frame of its own: the caller's,
+moved by a centre near the geometry. Positions lose the centre before they are rounded, and results get it back."""
+
+from __future__ import annotations
+
+import math
+from typing import Sequence
+
+import numpy as np
+
+from ._arguments import Array
+
+Center = tuple[float, float, float]
+
+ORIGIN: Center = (0.0, 0.0, 0.0)
+
+# About this many points decide a centre.
+SAMPLE_SIZE = 4096
+
+# Along an axis, geometry within this many times its spread of 0 stays where it is, as it would gain only a few bits.
+NEAR_ZERO = 4
+
+
+def sample_step(count: int) -> int:
+    """Every so many of `count` points make a sample."""
+    return count // SAMPLE_SIZE + 1
+
+
+def center_of(sample: Array) -> Center:
+    """The median lies where the detail is, whatever stray vertices or huge floors there are.
+
+    It is rounded to a power of two below the spread, so that round coordinates stay round.
+    """
+    sample = np.sort(sample[np.isfinite(sample).all(axis=1)].astype(np.float64), axis=0)
+    if len(sample) == 0:
+        return ORIGIN
+    quarter = len(sample) // 4
+    spread = max(float(high) - float(low) for low, high in zip(sample[quarter], sample[-1 - quarter]))
+    step = math.ldexp(0.25, math.frexp(spread)[1])
+    x, y, z = (0.0 if abs(median) <= NEAR_ZERO * spread else median - math.remainder(median, step) if spread else median
+               for median in sample[(len(sample) - 1) // 2].tolist())
+    return x, y, z
+
+
+def rounded(positions: Array, center: Center) -> Array:
+    """Gives rows of float32 in the frame of `center`, laid out as the library reads them."""
+    row_stride, number_stride = positions.strides
+    if center == ORIGIN and positions.dtype == np.float32 and positions.flags.aligned:
+        if number_stride == positions.itemsize and row_stride >= 3 * number_stride:
+            return positions
+    result = np.empty(positions.shape, np.float32)
+    with np.errstate(all="ignore"):
+        np.subtract(positions, np.array(center), out=result, casting="same_kind")
+    return result
+
+
+def placed_centers(transforms: Array, centers: Sequence[float] | Array) -> Array:
+    """Gives the points to which transforms of the shape (..., 3, 4) take the centres of their trees."""
+    with np.errstate(all="ignore"):
+        placed: Array = np.einsum("...ij,...j->...i", transforms[..., :3], centers) + transforms[..., 3]
+    return placed
+
+
+def between_frames(transforms: Array, placed: Array, center: Center) -> Array:
+    """Gives twelve floats for each transform, which lead from its tree's frame into that of `center`."""
+    with np.errstate(all="ignore"):
+        result = transforms.astype(np.float32)
+        result[..., 3] = placed - center
+    return result.reshape(transforms.shape[:-2] + (12,))
