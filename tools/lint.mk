@@ -65,13 +65,14 @@ lint/tests/kit/tiny_bvh.c lint/tests/kit/tiny_ocl.c: TIDY_FLAGS =
 # makes the messages name the source files and not the generated ones.
 TIDY_INCLUDES = -Isrc/bvh -Isrc/ocl
 
+# clang-tidy gives clang's own warnings too, so it stands for clang as C.
 lint/%: | $(GUARDED_HEADERS)
 	@echo "lint $*"
-	@set -e; for compiler in 'gcc -std=c99' 'clang -std=c99' 'g++ -x c++ -std=c++11' 'clang++ -x c++ -std=c++11'; do \
+	@set -e; for compiler in 'gcc -std=c99' 'g++ -x c++ -std=c++11' 'clang++ -x c++ -std=c++11'; do \
 	    $$compiler -pedantic $(WARNINGS) $(READ_ONCE) $(LINT_FLAGS) -fsyntax-only $*; \
 	done
-	@report=$$(clang-tidy --quiet $* -- -std=c99 $(TIDY_INCLUDES) $(LINT_FLAGS) $(TIDY_FLAGS) 2>&1) || \
-	    { echo "$$report"; exit 1; }
+	@report=$$(clang-tidy --quiet $* -- -std=c99 -pedantic $(WARNINGS) \
+	    $(TIDY_INCLUDES) $(LINT_FLAGS) $(TIDY_FLAGS) 2>&1) || { echo "$$report"; exit 1; }
 
 # The headers that it includes are C, and are checked as C.
 lint-cpp/%:
