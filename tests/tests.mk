@@ -25,9 +25,9 @@ CONFIG = asan
 OUT = $(BUILD)/$(CONFIG)
 SANITIZE = -fsanitize=address,undefined,float-cast-overflow -fno-sanitize-recover=all -fno-omit-frame-pointer
 ASSERTIONS = -DTBVHI_ASSERTIONS
-# Under AddressSanitizer, forced inlining doubles the time to compile the library, and hardly makes it faster.
+# Forced inlining doubles the time to compile the library. Only the tests run for long enough to win that back.
 NO_FORCED_INLINING = -Dalways_inline=unused -Dflatten=unused
-COMPILE_asan = $(CC) -std=c99 -O1 -g1 $(ASSERTIONS) $(NO_FORCED_INLINING) $(SANITIZE)
+COMPILE_asan = $(CC) -std=c99 -O1 -g1 $(ASSERTIONS) $(SANITIZE)
 COMPILE_plain = $(CC) -std=c99 $(CFLAGS)
 COMPILE_tsan = clang -std=c99 -O1 -g1 $(ASSERTIONS) -fsanitize=thread
 COMPILE_fuzz = clang -std=c99 -O1 -g1 $(ASSERTIONS) $(NO_FORCED_INLINING) $(SANITIZE) -fsanitize=fuzzer-no-link
@@ -110,7 +110,7 @@ test: suite
 
 # Each of these examples holds a whole implementation. Made static, only what it calls is compiled, in half the time.
 ONLY_WHAT_IS_CALLED = -DTINY_BVH_STATIC -DTINY_OCL_STATIC
-$(BUILD)/minimal $(BUILD)/minimal_gpu $(BUILD)/minimal_vulkan: CPPFLAGS += $(ONLY_WHAT_IS_CALLED)
+$(BUILD)/minimal $(BUILD)/minimal_gpu $(BUILD)/minimal_vulkan: CPPFLAGS += $(ONLY_WHAT_IS_CALLED) $(NO_FORCED_INLINING)
 $(BUILD)/minimal_cuda: NVCC_FLAGS += $(ONLY_WHAT_IS_CALLED)
 
 test-plain:
