@@ -17,20 +17,16 @@
 #include <tuple>
 #include <vector>
 
-// Rows of numbers that lie side by side. Only the vertices of a mesh may have gaps between their rows.
+// Rows of numbers without gaps.
 template <class Number> class Rows {
   public:
-    Rows(const py::buffer &array, size_t width, bool may_have_gaps = false) : view(array.request()) {
-        require(view.ndim == 2 && static_cast<size_t>(view.shape[1]) == width && view.itemsize == sizeof(Number));
-        if (size() == 0) return;
-        const py::ssize_t packed = view.itemsize * view.shape[1];
-        require(width == 1 || view.strides[1] == view.itemsize);
-        require(size() == 1 || view.strides[0] == packed || (may_have_gaps && view.strides[0] > packed));
+    Rows(const py::buffer &array, size_t width) : view(array.request()) {
+        require(view.ndim == 2 && static_cast<size_t>(view.shape[1]) == width && view.itemsize == sizeof(Number) &&
+                PyBuffer_IsContiguous(view.view(), 'C'));
     }
 
     const Number *data() const { return static_cast<const Number *>(view.ptr); }
     size_t size() const { return static_cast<size_t>(view.shape[0]); }
-    size_t stride() const { return size() > 1 ? static_cast<size_t>(view.strides[0]) : 0; }
 
   private:
     py::buffer_info view;
@@ -43,11 +39,10 @@ class Meshes {
   public:
     explicit Meshes(const std::vector<MeshArrays> &given) {
         for (const auto &[vertex_array, face_array, mask] : given) {
-            const Rows<float> &points = vertices.emplace_back(vertex_array, 3, true);
+            const Rows<float> &points = vertices.emplace_back(vertex_array, 3);
             tbvh_mesh &mesh = meshes.emplace_back();
             mesh.vertices = points.data();
             mesh.vertex_count = points.size();
-            mesh.vertex_stride = points.stride();
             mesh.triangle_count = points.size() / 3;
             mesh.mask = mask;
             if (!face_array) continue;

@@ -71,5 +71,5 @@ def run_python(code, **variables):
     start = f"import sys; sys.path.append({str(HERE)!r})\nimport numpy as np, tiny_bvh\nfrom kit import *\n"
     done = subprocess.run([sys.executable, "-B", "-c", start + textwrap.dedent(code)], env={**os.environ, **variables},
                           capture_output=True, text=True, timeout=300)
-    assert done.returncode == 0, done.stderr
+    assert done.returncode == 0, f"status {done.returncode}\n{done.stderr}"
     return done.stdout.strip()

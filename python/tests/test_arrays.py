@@ -84,8 +84,6 @@ def test_suitable_arrays_are_not_copied():
     for origins, directions in [(rays[:, :3], rays[:, 3:]), (np.asfortranarray(rays[:, :3], "f4"), [0, 0, 1]),
                                 (rays[:500, None, :3], rays[:400, 3:])]:
         assert peak_bytes(lambda: tree.occluded(origins, directions)) < 1.2 * count
-    vertices = np.ones((count, 4), np.float32)
-    assert peak_bytes(lambda: tiny_bvh.build(vertices[:, :3], [[0, 1, 2]])) < count
 
 
 def test_a_tree_does_not_depend_on_the_callers_arrays():

@@ -43,13 +43,14 @@ def center_of(sample: Array) -> Center:
 
 
 def rounded(positions: Array, center: Center) -> Array:
-    """Gives rows of float32 in the frame of `center`, laid out as the library reads them."""
-    row_stride, number_stride = positions.strides
-    if center == ORIGIN and positions.dtype == np.float32 and positions.flags.aligned:
-        if number_stride == positions.itemsize and row_stride >= 3 * number_stride:
-            return positions
-    result = np.empty(positions.shape, np.float32)
+    """Gives rows of float32 in the frame of `center`.
+
+    They are always a copy. A builder reads a vertex several times, and may crash if another thread changes it.
+    """
     with np.errstate(all="ignore"):
+        if center == ORIGIN:
+            return positions.astype(np.float32, order="C")
+        result = np.empty(positions.shape, np.float32)
         np.subtract(positions, np.array(center), out=result, casting="same_kind")
     return result
 
