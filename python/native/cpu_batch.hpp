@@ -7,46 +7,12 @@
 #include "handle.hpp"
 #include "inputs.hpp"
 #include "interpreter.hpp"
+#include "tiling.hpp"
 #include "tiny_bvh.h"
 
 #include <algorithm>
 #include <atomic>
 #include <functional>
-
-inline size_t divide_up(size_t count, size_t by) { return (count + by - 1) / by; }
-
-// A part of a batch that is seen as a table.
-struct Chunk {
-    size_t first, rows, columns;
-};
-
-// Cuts a batch into chunks. In an image or a lidar scan, a chunk is eight rows high and is read column by column. Then
-// each run of 64 rays is a square tile, which the library traces as a packet.
-class Tiling {
-  public:
-    Tiling(const Shape &shape, size_t chunk_size) {
-        const size_t count = count_of(shape), last = shape.empty() ? 1 : static_cast<size_t>(shape.back());
-        const bool is_image = last >= LEAST_IMAGE_WIDTH && count >= TILE * last && chunk_size >= TILE * TILE;
-        width = is_image ? last : std::max<size_t>(count, 1);
-        height = count / width;
-        chunk_rows = is_image ? TILE : 1;
-        chunk_columns = chunk_size / chunk_rows;
-        across = divide_up(width, chunk_columns);
-    }
-
-    size_t size() const { return across * divide_up(height, chunk_rows); }
-    size_t row_length() const { return width; }
-
-    Chunk operator[](size_t index) const {
-        const size_t row = index / across * chunk_rows, column = index % across * chunk_columns;
-        return {row * width + column, std::min(chunk_rows, height - row), std::min(chunk_columns, width - column)};
-    }
-
-  private:
-    static constexpr size_t TILE = 8, LEAST_IMAGE_WIDTH = 32;
-
-    size_t width, height, chunk_rows, chunk_columns, across;
-};
 
 // Calls work(i) for each of `count` chunks, with pauses for signals.
 inline void run_chunks(Unlocked &unlocked, const Team &team, size_t count, const std::function<void(size_t)> &work) {
@@ -76,19 +42,16 @@ template <class Reader, class Writer, class Query> py::dict run_on_cpu(const Bat
     const auto run_chunk = [&](const Chunk &chunk) {
         typename Reader::Input inputs[Reader::CHUNK];
         typename Writer::Output outputs[Reader::CHUNK];
-        for (size_t row = 0; row < chunk.rows; row++)
-            reader.read(chunk.first + row * tiling.row_length(), chunk.columns, inputs + row, chunk.rows);
+        read_chunk(reader, chunk, inputs);
         const tbvh_status status = query(batch.tree->get(), inputs, chunk.rows * chunk.columns, outputs, &batch.query);
         if (status != TBVH_ERROR_VALUE) check(status); // An input that is not finite has its answer too.
-        for (size_t row = 0; row < chunk.rows; row++)
-            for (size_t column = 0; column < chunk.columns; column++)
-                writer.write(chunk.first + row * tiling.row_length() + column, outputs[column * chunk.rows + row]);
+        write_chunk(writer, chunk, outputs);
     };
     {
         Unlocked unlocked;
         const unsigned threads = threads_for(batch, tiling.size());
         // Some queries make data for the tree at their first call, which should happen once and not on every thread.
-        if (threads > 1) run_chunk({0, 1, 1});
+        if (threads > 1) run_chunk({0, 1, 1, 1});
         const Team team(threads);
         results.touch_pages(team);
         run_chunks(unlocked, team, tiling.size(), [&](size_t index) { run_chunk(tiling[index]); });

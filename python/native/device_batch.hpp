@@ -9,6 +9,7 @@
 #include "inputs.hpp"
 #include "interpreter.hpp"
 #include "streaming.hpp"
+#include "tiling.hpp"
 #include "tiny_ocl.h"
 
 #include <algorithm>

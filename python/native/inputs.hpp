@@ -25,10 +25,8 @@ template <class Struct, size_t Chunk> class Inputs {
     using Input = Struct;
     static constexpr size_t CHUNK = Chunk;
 
-    // Fills every `step`th struct.
-    void read(size_t first, size_t count, Input *inputs, size_t step = 1) const {
-        for (const Column &column : columns)
-            column.read(first, count, reinterpret_cast<char *>(inputs), step * sizeof(Input));
+    void read(size_t first, size_t count, Input *inputs) const {
+        for (const Column &column : columns) column.read(first, count, reinterpret_cast<char *>(inputs), sizeof(Input));
     }
 
   protected:

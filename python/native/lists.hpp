@@ -8,6 +8,7 @@
 #include "inputs.hpp"
 #include "interpreter.hpp"
 #include "outputs.hpp"
+#include "tiling.hpp"
 #include "tiny_bvh.h"
 
 #include <cstdint>
@@ -56,7 +57,7 @@ inline py::tuple intersect_all(const Batch &batch) {
     {
         Unlocked unlocked;
         run_chunks(unlocked, team, lists.size(), [&](size_t index) {
-            for (size_t i = 0; i < lists[index].size(); i++) hits.write(starts[index] + i, lists[index][i]);
+            write_chunk(hits, {starts[index], 1, lists[index].size(), 0}, lists[index].data());
         });
     }
     return py::make_tuple(per_ray.by_name()["value"], per_hit.by_name());

@@ -118,7 +118,7 @@ PYBIND11_MODULE(_opencl, module) {
         });
     py::class_<DeviceCopy>(module, "DeviceCopy")
         .def(py::init<Device &>())
-        .def("intersect", run_on_device<Rays, StreamedHits, tocl_intersect>)
+        .def("intersect", run_on_device<Rays, Hits, tocl_intersect>)
         .def("occluded", run_on_device<Rays, Flags, tocl_occluded>)
         .def("count_hits", run_on_device<Rays, Counts, tocl_count_hits>)
         .def("closest_point", run_on_device<Spheres, Points, tocl_closest_point>)

@@ -1,5 +1,6 @@
 // From the structs that the library gives to a batch's results. Each class adds its arrays, and then writes one query's
-// part of them at a time. Numbers are signed, which makes TBVH_NONE -1.
+// part of them at a time. Numbers are signed, which makes TBVH_NONE -1. A thread that has written must call
+// finish_streaming.
 #ifndef NATIVE_OUTPUTS_HPP
 #define NATIVE_OUTPUTS_HPP
 
@@ -12,13 +13,6 @@
 #include <cmath>
 #include <cstdint>
 
-template <bool Streamed, class Number> void store(Number *to, Number value) {
-    if constexpr (Streamed)
-        stream(to, value);
-    else
-        *to = value;
-}
-
 // A primitive's two numbers, and the place on it.
 class Places {
   public:
@@ -27,11 +21,11 @@ class Places {
           instance(has_instances ? results.add<int32_t>("instance", inner) : nullptr),
           uv(results.add<float>("uv", with_pair(inner))) {}
 
-    template <bool Streamed = false, class Found> void write(size_t i, const Found &found) const {
-        store<Streamed>(prim + i, static_cast<int32_t>(found.prim));
-        if (instance) store<Streamed>(instance + i, static_cast<int32_t>(found.instance));
-        store<Streamed>(uv + 2 * i, found.u);
-        store<Streamed>(uv + 2 * i + 1, found.v);
+    template <class Found> void write(size_t i, const Found &found) const {
+        stream(prim + i, static_cast<int32_t>(found.prim));
+        if (instance) stream(instance + i, static_cast<int32_t>(found.instance));
+        stream(uv + 2 * i, found.u);
+        stream(uv + 2 * i + 1, found.v);
     }
 
   private:
@@ -80,24 +74,20 @@ class Distances : Values<float> {
     void write(size_t i, const Output &point) const { Values::write(i, point.distance); }
 };
 
-template <bool Streamed> class AnyHits {
+class Hits {
   public:
     using Output = tbvh_hit;
-    AnyHits(Results &results, const Batch &batch)
-        : places(results, is_scene(*batch.tree)), t(results.add<float>("t")) {}
+    Hits(Results &results, const Batch &batch) : places(results, is_scene(*batch.tree)), t(results.add<float>("t")) {}
 
     void write(size_t i, const Output &hit) const {
-        places.write<Streamed>(i, hit);
-        store<Streamed>(t + i, hit.prim == TBVH_NONE ? INFINITY : hit.t);
+        places.write(i, hit);
+        stream(t + i, hit.prim == TBVH_NONE ? INFINITY : hit.t);
     }
 
   private:
     Places places;
     float *t;
 };
-
-using Hits = AnyHits<false>;
-using StreamedHits = AnyHits<true>;
 
 class Points {
   public:

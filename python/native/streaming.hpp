@@ -1,5 +1,5 @@
-// Stores that go past the cache, where the processor has them. Around a GPU, the host's memory is the bottleneck, and
-// an ordinary store would first read the line that it fills.
+// Stores that go past the cache, where the processor has them. The host's memory limits the fastest queries, and an
+// ordinary store would first read the line that it fills.
 #ifndef NATIVE_STREAMING_HPP
 #define NATIVE_STREAMING_HPP
 

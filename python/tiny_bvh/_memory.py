@@ -13,6 +13,7 @@ import numpy as np
 
 from ._arguments import Array
 
+CACHE_LINE = 64
 SMALLEST_BLOCK = 1 << 21
 MOST_SPARE_BYTES = 1 << 28
 
@@ -48,4 +49,7 @@ def block_of(size: int) -> Array:
             if block.size == size:
                 return block
             spare_blocks.appendleft(block)
-    return np.empty(size, np.uint8)
+    # Threads write neighbouring parts of a result, and would slow each other down if those shared a cache line.
+    block = np.empty(size + CACHE_LINE, np.uint8)
+    start = -block.ctypes.data % CACHE_LINE
+    return block[start:start + size]
