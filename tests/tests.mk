@@ -108,11 +108,6 @@ test: $(BUILD)/speedtest $(BUILD)/speedtest-faulty $(BUILD)/speedtest-no-opencl
 endif
 test: suite
 
-# Each of these examples holds a whole implementation. Made static, only what it calls is compiled, in half the time.
-ONLY_WHAT_IS_CALLED = -DTINY_BVH_STATIC -DTINY_OCL_STATIC
-$(BUILD)/minimal $(BUILD)/minimal_gpu $(BUILD)/minimal_vulkan: CPPFLAGS += $(ONLY_WHAT_IS_CALLED) $(NO_FORCED_INLINING)
-$(BUILD)/minimal_cuda: NVCC_FLAGS += $(ONLY_WHAT_IS_CALLED)
-
 test-plain:
 	+@$(IN)plain suite
 

@@ -14,7 +14,8 @@ jobs:
     container: debian:12 # what clang-format and clang-tidy accept depends on their version
     steps:
       # The release test takes old commits from git. Without git in the container, checkout would unpack an archive.
-      - run: apt-get update && apt-get install -y --no-install-recommends git ca-certificates
+      - run: apt-get update && apt-get install -y --no-install-recommends git ca-certificates bzip2
+      - uses: mamba-org/setup-micromamba@v2
       - uses: actions/checkout@v4
         with:
           fetch-depth: 0
