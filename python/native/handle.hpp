@@ -8,11 +8,21 @@
 #include <new>
 #include <stdexcept>
 
+// Where a status can have only one cause here, this names the argument.
+inline const char *message_of(tbvh_status status) {
+    switch (status) {
+    case TBVH_ERROR_TRANSFORM: return "transform is singular or not finite";
+    case TBVH_ERROR_NESTING: return "trees are nested more than 8 levels deep, or have 2^31 instances in all";
+    case TBVH_ERROR_MISMATCH: return "each mesh must keep its number of faces, and a single one cannot gain masks";
+    case TBVH_ERROR_CALLBACK: return "The tree holds custom shapes, which only a C program can trace.";
+    default: return tbvh_status_text(status);
+    }
+}
+
 // These become MemoryError and ValueError.
 inline void check(tbvh_status status) {
     if (status == TBVH_ERROR_MEMORY) throw std::bad_alloc();
-    if (status == TBVH_ERROR_TRANSFORM) throw std::invalid_argument("transform is singular or not finite");
-    if (status != TBVH_OK) throw std::invalid_argument(tbvh_status_text(status));
+    if (status != TBVH_OK) throw std::invalid_argument(message_of(status));
 }
 
 class Handle {

@@ -19,7 +19,7 @@ struct Batch {
     unsigned threads; // 0 is one for each processor
 };
 
-// Threads take a batch in chunks, which fit their stacks and take about the same time for each kind of query.
+// Threads take a batch in chunks, which fit their caches, and between which they look for signals.
 template <class Struct, size_t Chunk> class Inputs {
   public:
     using Input = Struct;
@@ -44,7 +44,7 @@ template <class Struct, size_t Chunk> class Inputs {
     std::vector<Column> columns;
 };
 
-constexpr size_t RAYS_PER_CHUNK = 1024, POINTS_PER_CHUNK = 256, PLACEMENTS_PER_CHUNK = 8;
+constexpr size_t RAYS_PER_CHUNK = 1024, POINTS_PER_CHUNK = 256, PLACEMENTS_PER_CHUNK = 1;
 
 struct Rays : Inputs<tbvh_ray, RAYS_PER_CHUNK> {
     explicit Rays(const Batch &batch) {

@@ -33,12 +33,12 @@ inline py::tuple intersect_all(const Batch &batch) {
     std::vector<std::vector<tbvh_hit>> lists(tiling.size());
     const auto trace_chunk = [&](size_t index) {
         const Chunk chunk = tiling[index];
-        tbvh_ray rays[Rays::CHUNK];
-        size_t offsets[Rays::CHUNK + 1];
-        reader.read(chunk.first, chunk.columns, rays);
+        std::vector<tbvh_ray> rays(chunk.columns);
+        std::vector<size_t> offsets(chunk.columns + 1);
+        reader.read(chunk.first, chunk.columns, rays.data());
         lists[index] = list_of<tbvh_hit>(USUAL_HITS * chunk.columns, [&](std::vector<tbvh_hit> &hits) {
-            check(tbvh_intersect_all_batch(batch.tree->get(), rays, chunk.columns, hits.data(), hits.size(), offsets,
-                                           &batch.query));
+            check(tbvh_intersect_all_batch(batch.tree->get(), rays.data(), chunk.columns, hits.data(), hits.size(),
+                                           offsets.data(), &batch.query));
             return offsets[chunk.columns];
         });
         lists[index].shrink_to_fit();

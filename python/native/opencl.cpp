@@ -42,9 +42,18 @@ py::list list_devices() {
     return list;
 }
 
-// Two names of one device give the same object. The GIL guards the table, which is never destroyed.
+// The GIL guards this table, which is never destroyed.
+std::map<cl_device_id, Device> &open_devices() {
+    static auto &devices = *new std::map<cl_device_id, Device>();
+    return devices;
+}
+
+void keep_devices() {
+    for (auto &entry : open_devices()) entry.second.keep();
+}
+
+// Two names of one device give the same object.
 Device *open_device(const std::string &name) {
-    static auto &opened = *new std::map<cl_device_id, Device>();
     constexpr size_t MESSAGE_SIZE = 1024;
     refuse_forked_driver();
     tocl_context *context = nullptr;
@@ -56,7 +65,7 @@ Device *open_device(const std::string &name) {
         if (tocl_open_with_message(&options, &context, message, sizeof message) != TOCL_OK)
             throw std::runtime_error(message);
     }
-    const auto [entry, is_new] = opened.try_emplace(tocl_get_info(context)->device.id, context);
+    const auto [entry, is_new] = open_devices().try_emplace(tocl_get_info(context)->device.id, context);
     if (!is_new) tocl_close(context);
     return &entry->second;
 }
@@ -66,6 +75,7 @@ tbvh_layout best_layout(Device &device) {
     return tocl_best_layout(Device::Turn(device).context(), TOCL_QUERY_INTERSECT, nullptr);
 }
 
+// The tests use this to keep a tuning short.
 void override_setting(Device &device, const std::string &name, int value) {
     const Unlocked unlocked;
     const Device::Turn turn(device);
@@ -105,17 +115,14 @@ py::tuple tune(Device &device, const Batch &batch, const std::vector<tbvh_layout
 
 PYBIND11_MODULE(_opencl, module) {
     py::module_::import("tiny_bvh._core");
+    Py_AtExit(keep_devices);
     module.def("list_devices", list_devices);
     module.def("open_device", open_device, py::return_value_policy::reference);
     module.def("note_fork", [] { driver_was_forked = true; });
     py::class_<Device>(module, "Device")
         .def("best_layout", best_layout)
         .def("override", override_setting)
-        .def("tune", tune)
-        .def("keep", [](Device &device) {
-            const Unlocked unlocked;
-            device.keep();
-        });
+        .def("tune", tune);
     py::class_<DeviceCopy>(module, "DeviceCopy")
         .def(py::init<Device &>())
         .def("intersect", run_on_device<Rays, Hits, tocl_intersect>)

@@ -11,7 +11,7 @@
 
 constexpr size_t TILE = 8;
 
-inline size_t divide_up(size_t count, size_t by) { return (count + by - 1) / by; }
+constexpr size_t divide_up(size_t count, size_t by) { return (count + by - 1) / by; }
 
 // A rectangle of a batch that is seen as a table with rows of `row_length` queries.
 struct Chunk {
@@ -52,8 +52,8 @@ template <class Visit> void for_each_tile(const Chunk &chunk, size_t row, const 
 }
 
 template <class Reader> void read_chunk(const Reader &reader, const Chunk &chunk, typename Reader::Input *inputs) {
-    if (chunk.rows == 1) return reader.read(chunk.first, chunk.columns, inputs);
-    typename Reader::Input line[Reader::CHUNK / TILE];
+    if (Reader::CHUNK < TILE * TILE || chunk.rows == 1) return reader.read(chunk.first, chunk.columns, inputs);
+    typename Reader::Input line[divide_up(Reader::CHUNK, TILE)];
     for (size_t row = 0; row < chunk.rows; row++) {
         reader.read(chunk.first + row * chunk.row_length, chunk.columns, line);
         for_each_tile(chunk, row, [&](size_t column, size_t slot, size_t length) {

@@ -8,6 +8,8 @@ import pytest
 import tiny_bvh
 from kit import CUBE, MAP, TRIANGLE, close, moved, random_rays, same, soup, terrain
 
+UP = np.array([0, 0, 1])
+
 
 def misaligned(array):
     copy = np.ndarray(array.shape, array.dtype, bytearray(array.nbytes + 1), offset=1)
@@ -147,3 +149,20 @@ def test_stray_vertices_and_huge_floors_do_not_cost_the_detail():
     strays = [[0, 0, 0], [np.nan] * 3, [-1e7, -1e7, 0], [3e7, 0, 0], [0, 3e7, 0]]
     tree = tiny_bvh.build(np.vstack([strays, vertices + MAP]), np.vstack([faces + 5, [[2, 3, 4], [0, 1, 2]]]))
     same(tree.intersect(vertices[faces].mean(axis=1) + MAP + [0, 0, 1], [0, 0, -1]).prim, np.arange(len(faces)))
+
+
+def test_strays_do_not_take_the_centre_of_a_scene():
+    vertices, faces = terrain(20, 0.05)
+    site, robot, empty = tiny_bvh.build(vertices + MAP, faces), tiny_bvh.build(*CUBE), tiny_bvh.build([])
+    inner = tiny_bvh.build_instances(site, np.eye(4))
+    for trees in ([site, robot, robot], [empty, site, empty], [robot, inner, robot]):
+        hits = tiny_bvh.build_instances(trees, [np.eye(4)] * 3).intersect(vertices[faces].mean(1) + MAP + UP, -UP)
+        same(hits.prim, np.arange(len(faces)))
+
+
+def test_missing_heights_do_not_cost_the_detail():
+    vertices, faces = terrain(20, 0.05)
+    vertices[:140, 2] = -3.4e38
+    sound = np.flatnonzero(faces.min(axis=1) >= 160)
+    hits = tiny_bvh.build(vertices + MAP, faces).intersect(vertices[faces[sound]].mean(axis=1) + MAP + UP, -UP)
+    same(hits.prim, sound)

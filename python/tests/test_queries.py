@@ -115,7 +115,10 @@ def test_collisions(device):
     pairs = cube.collide(blade, moved([0.5, -0.5, 0]))
     same(pairs.prim, [[cube.intersect([0.5, -0.5, 0], [0, 0, 1]).prim, 0]])
     same(pairs.instance, [[-1, -1]])
-    assert cube.collide().prim.shape == (0, 2) and not cube.collides() and cube.collides(blade)
+    assert len(pairs) == 1 and not cube.collide() and not cube.collides() and cube.collides(blade)
+    parts = tiny_bvh.build_meshes([(TRIANGLE * 9, None), CUBE])
+    for found in (parts.collide(blade, moved([0.5, -0.5, 0])), parts.closest_pair(blade, [moved([0.5, -0.5, 1.1])])):
+        same([found.mesh, found.face], [[[1, 0]], pairs.prim])
 
     heights = np.linspace(-0.9, 3.1, 60).reshape(6, 10)
     transforms = np.array([[moved([0.5, -0.5, height]) for height in row] for row in heights])

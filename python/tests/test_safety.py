@@ -102,6 +102,45 @@ def test_exit_while_daemon_threads_query():
         """) == "done"
 
 
+def test_exit_handlers_have_their_results_and_the_device():
+    assert run_python("""
+        import atexit, queue, threading
+        jobs, origins = queue.Queue(), np.zeros((600_000, 3))
+
+        @atexit.register
+        def last_words():
+            jobs.put(None)
+            jobs.join()
+            tree.intersect(origins, [0, 0, 2])
+            print(hits.t.min(), hits.prim.max())
+
+        def serve():
+            jobs.get()
+            on_device.occluded([0, 0, 0], [0, 0, 1])
+            jobs.task_done()
+
+        tree, on_device = tiny_bvh.build(TRIANGLE), tiny_bvh.build(TRIANGLE, device="opencl")
+        hits = tree.intersect(origins, [0, 0, 1])
+        threading.Thread(target=serve, daemon=True).start()
+        """) == "1.0 0"
+
+
+def test_a_small_stack_is_enough():
+    assert run_python("""
+        import threading
+
+        def work():
+            tree, rays = tiny_bvh.build(soup(2000)), random_rays((40, 40))
+            for each in (tree, tiny_bvh.build_instances(tree, [np.eye(4)] * 2)):
+                each.intersect(*rays).normal, each.intersect_all(*rays), each.signed_distance(rays[0])
+                each.sweep(*rays, 0.1), each.collide(), each.closest_pair(tree, moved([5, 0, 0]))
+            print("done")
+
+        threading.stack_size(128 << 10)
+        threading.Thread(target=work).start()
+        """) == "done"
+
+
 def test_queries_use_several_threads():
     assert run_python("""
         import os, threading

@@ -14,7 +14,7 @@ def test_meshes_have_numbers_and_masks():
     tree = tiny_bvh.build_meshes([CUBE, (TRIANGLE * 3, None), (TRIANGLE * 4, [[0, 0, 0], [0, 1, 2]])], masks=[1, 2, 6])
     hits = tree.intersect_all(*UP, mask=6)
     same([hits.t, hits.prim, hits.mesh, hits.face], [[8, 9], [12, 14], [1, 2], [0, 1]])
-    assert tree.intersect(*UP, mask=4).mesh == 2 and tree.intersect(*UP, mask=8).mesh == -1
+    assert tree.intersect(*UP, mask=4).mesh == 2 and tree.intersect(*UP, mask=~7).mesh == -1
 
     tree.refit_meshes([(CUBE[0], None), (TRIANGLE * 5, None), (TRIANGLE * 6, None)])
     same(tree.intersect_all(*UP, mask=6).t, [10, 11])
@@ -80,6 +80,20 @@ def test_a_failed_change_changes_nothing():
     with pytest.raises(IndexError):
         tree.refit(TRIANGLE * 2, [[0, 1, 3]])
     assert tree.intersect(*UP).t == scene.intersect(*UP).t == 6
+
+
+def test_a_change_during_another_is_not_lost():
+    scene = tiny_bvh.build_instances(tiny_bvh.build(TRIANGLE), np.eye(4))
+    other_changes = [lambda: scene.update(masks=2)]
+
+    class Meddling:
+        def __array__(self, *_, **__):
+            while other_changes:
+                other_changes.pop()()
+            return moved([0, 0, 1])
+
+    scene.update(Meddling())
+    assert scene.intersect(*UP, mask=2).t == 7 and not scene.occluded(*UP, mask=1)
 
 
 def test_a_copy_is_on_its_own(device):

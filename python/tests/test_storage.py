@@ -45,6 +45,18 @@ def test_files_are_those_of_c(tmp_path, path):
     assert (tmp_path / "plain").read_bytes()[:12] == path.read_bytes()[:12]
 
 
+@pytest.mark.parametrize("masks", [[2], [2, 4]])
+def test_a_refit_does_not_drop_the_masks_of_a_file(tmp_path, masks):
+    meshes = [CUBE] * len(masks)
+    tiny_bvh.build_meshes(meshes, masks=masks).save(tmp_path / "masked")
+    tree = tiny_bvh.load(tmp_path / "masked")
+    with pytest.raises(ValueError, match="masks"):
+        tree.refit_meshes(meshes)
+    tree.refit_meshes(meshes, masks=masks)
+    tree.refit_meshes(meshes)
+    assert [tree.occluded([0, 0, 0], [0, 0, 1], mask=mask) for mask in (1, 2)] == [False, True]
+
+
 def test_a_damaged_file_is_refused(tmp_path):
     path = tmp_path / "tree.bvh"
     far_cube().save(path)

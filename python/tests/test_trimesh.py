@@ -68,3 +68,12 @@ def test_trimesh_calls_the_adapter_and_it_follows_the_mesh(device):
     same(pickle.loads(pickle.dumps(mesh)).contains(points), [False, True])
     close(trimesh.proximity.longest_ray(mesh, [[2.5, 0.1, 0.2]], [[1, 0, 0]]), [1])
     same(adapted(trimesh.Trimesh(mesh.vertices, mesh.faces[1:])).contains(points), [False, True])
+
+
+def test_an_unwelded_mesh_with_mixed_faces_has_an_inside():
+    corners = trimesh.creation.icosphere(2).triangles.copy()
+    corners[::2] = corners[::2, ::-1]
+    mesh = adapted(trimesh.Trimesh(corners.reshape(-1, 3), np.arange(corners.size // 3).reshape(-1, 3), process=False))
+    directions = random_rays((100,))[1]
+    directions /= np.linalg.norm(directions, axis=1, keepdims=True)
+    assert mesh.contains(0.9 * directions).all() and not mesh.contains(1.1 * directions).any()

@@ -19,7 +19,3 @@ __all__ = [
     "ClosestPairs", "Collisions", "Contacts", "Device", "HitLists", "Hits", "Points", "Tree", "TrimeshIntersector",
     "Tuning", "build", "build_instances", "build_meshes", "camera_rays", "devices", "load",
 ]
-
-# Pickles name a class by its module, and only this one is sure to stay.
-for _name in __all__:
-    globals()[_name].__module__ = __name__

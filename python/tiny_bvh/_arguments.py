@@ -15,6 +15,7 @@ Array = NDArray[Any]
 Item = TypeVar("Item")
 
 UINT32_MAX = 0xFFFFFFFF
+MASK_RULE = "must have some of 32 bits set, as in 5 or ~2"
 FLOAT32_MAX = float(np.finfo(np.float32).max)
 
 
@@ -74,6 +75,8 @@ def check_limit(name: str, count: int, counted: str) -> None:
 def indices(name: str, value: ArrayLike, limit: int, counted: str) -> Array:
     """Gives a uint32 copy of whole numbers below `limit`. No other thread can change it once it has been checked."""
     array = real_array(name, value)
+    if array.dtype == np.bool_:
+        raise TypeError(f"{name} must hold indices, not booleans")
     with np.errstate(invalid="ignore"):
         narrow: Array = array.astype(np.uint32, order="C")
     wrong = (narrow != array) | (narrow >= limit)
@@ -105,17 +108,31 @@ def masks(name: str, value: ArrayLike | None, count: int) -> Array:
     array = real_array(name, value).reshape(-1)
     if len(array) not in (1, count):
         raise ValueError(f"{name} must be one mask or {count}, not {len(array)}")
-    if not ((array >= 1) & (array <= UINT32_MAX) & (array == np.floor(array))).all():
-        raise ValueError(f"{name} must be made of whole numbers from 1 to 0xffffffff")
-    return np.broadcast_to(array, count).astype(np.uint32)
+    numbers = array.astype(np.float64)
+    if not ((numbers != 0) & (abs(numbers) <= UINT32_MAX) & (numbers == np.floor(numbers))).all():
+        raise ValueError(f"{name} {MASK_RULE}")
+    return np.broadcast_to(numbers, count).astype(np.int64).astype(np.uint32)
+
+
+def mask(value: int | None) -> int:
+    """The same for a query's mask."""
+    number = 0 if value is None else integer("mask", value)
+    if value is not None and not 0 < abs(number) <= UINT32_MAX:
+        raise ValueError(f"mask {MASK_RULE}")
+    return number & UINT32_MAX
+
+
+def integer(name: str, value: int) -> int:
+    """Takes NumPy's integers too."""
+    try:
+        return operator.index(value)
+    except TypeError:
+        raise TypeError(f"{name} must be an integer, not {type(value).__name__}") from None
 
 
 def positive_integer(name: str, value: int) -> int:
     """Gives a number of 32 bits."""
-    try:
-        number = operator.index(value)
-    except TypeError:
-        raise TypeError(f"{name} must be an integer, not {type(value).__name__}") from None
+    number = integer(name, value)
     if not 1 <= number <= UINT32_MAX:
         raise ValueError(f"{name} must be from 1 to 0xffffffff, not {number}")
     return number

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import atexit
+import dataclasses
 import functools
 import numbers
 import os
-from typing import TYPE_CHECKING, NamedTuple, Union
+from typing import TYPE_CHECKING, Union
 
 from . import _core
 
@@ -17,7 +17,8 @@ HOST = "cpu"
 BEST = "opencl"
 
 
-class Device(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Device:
     """An OpenCL device. `number` is its place in `devices()`, and `memory` is in bytes."""
 
     number: int
@@ -29,7 +30,8 @@ class Device(NamedTuple):
     memory: int
 
 
-class Tuning(NamedTuple):
+@dataclasses.dataclass(frozen=True)
+class Tuning:
     """What `Tree.tune` found. `table` has every trial, as Markdown, and `stored` is whether later runs will know."""
 
     table: str
@@ -83,11 +85,9 @@ def open_device(name: str) -> _opencl.Device:
     try:
         start_opencl()
         from . import _opencl
-        device = _opencl.open_device("" if name == BEST else name)
+        return _opencl.open_device("" if name == BEST else name)
     except RuntimeError as error:
         raise RuntimeError(f"device {name!r} cannot be opened: {error}") from None
-    atexit.register(device.keep)
-    return device
 
 
 def new_copy(name: str) -> _opencl.DeviceCopy:

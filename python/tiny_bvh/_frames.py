@@ -27,19 +27,35 @@ def sample_step(count: int) -> int:
 
 
 def center_of(sample: Array) -> Center:
-    """The median lies where the detail is, whatever stray vertices or huge floors there are.
-
-    It is rounded to a power of two below the spread, so that round coordinates stay round.
-    """
+    """The median lies where the detail is, whatever stray vertices or huge floors there are."""
     sample = np.sort(sample[np.isfinite(sample).all(axis=1)].astype(np.float64), axis=0)
     if len(sample) == 0:
         return ORIGIN
     quarter = len(sample) // 4
-    spread = max(float(high) - float(low) for low, high in zip(sample[quarter], sample[-1 - quarter]))
-    step = math.ldexp(0.25, math.frexp(spread)[1])
-    x, y, z = (0.0 if abs(median) <= NEAR_ZERO * spread else median - math.remainder(median, step) if spread else median
-               for median in sample[(len(sample) - 1) // 2].tolist())
+    spreads = [high - low for low, high in zip(sample[quarter].tolist(), sample[-1 - quarter].tolist())]
+    # A flat axis need not be finer than the others. The widest does not count, as it may be full of no-data values.
+    middle_spread = sorted(spreads)[1]
+    x, y, z = (round_center(median, max(spread, middle_spread))
+               for median, spread in zip(sample[(len(sample) - 1) // 2].tolist(), spreads))
     return x, y, z
+
+
+def round_center(median: float, spread: float) -> float:
+    """Rounds to a power of two below the spread, so that round coordinates stay round."""
+    if abs(median) <= NEAR_ZERO * spread:
+        return 0.0
+    step = math.ldexp(0.25, math.frexp(spread)[1])
+    return median - math.remainder(median, step) if spread and step else median
+
+
+def weighted_sample(points: Array, weights: Array) -> Array:
+    """Gives a sample that has each point about as often as its share of the weights says."""
+    ends = np.cumsum(weights, dtype=np.float64)
+    if len(ends) == 0 or ends[-1] == 0:
+        return points[:0]
+    count = min(SAMPLE_SIZE, 4 * len(points))
+    sample: Array = points[np.searchsorted(ends, (np.arange(count) + 0.5) * (ends[-1] / count))]
+    return sample
 
 
 def rounded(positions: Array, center: Center) -> Array:

@@ -71,8 +71,15 @@ class Instances:
         self._top_level = TopLevel(snapshot, trees, change)
         return snapshot
 
-    def moved(self, placements: Placements) -> Instances:
-        """Gives a scene of the same trees, placed otherwise."""
+    def moved(self, transforms: ArrayLike | None, masks: ArrayLike | None) -> Instances:
+        """Gives a scene of the same trees, with other transforms or masks."""
+        placements, count = self.placements, len(self.placements.numbers)
+        if transforms is not None:
+            placements = placements._replace(transforms=checked_transforms(transforms))
+            if len(placements.transforms) != count:
+                raise ValueError(f"transforms has {len(placements.transforms)} matrices for {count} instances")
+        if masks is not None:
+            placements = placements._replace(masks=_arguments.masks("masks", masks, count))
         return Instances(self.trees, placements, self.layout, self.quality, self.threads)
 
     def converted(self, layout: _core.Layout) -> Instances:
@@ -83,8 +90,9 @@ class Instances:
         numbers, transforms, masks = self.placements
         centers = np.array([tree.center for tree in trees]).reshape(-1, 3)
         placed = _frames.placed_centers(transforms, centers[numbers]) if centers.any() else transforms[..., 3]
-        center = _frames.center_of(placed[::_frames.sample_step(len(placed))])
+        weights = np.array([tree.weight for tree in trees], np.float64)[numbers]
+        center = _frames.center_of(_frames.weighted_sample(placed, weights))
         handles = [tree.in_layout(self.layout).handle for tree in trees]
         handle = _core.build_scene(handles, numbers[:, np.newaxis], _frames.between_frames(transforms, placed, center),
                                    masks[:, np.newaxis], self._options)
-        return Snapshot(handle, center)
+        return Snapshot(handle, center, float(weights.sum()))

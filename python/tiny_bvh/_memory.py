@@ -29,7 +29,7 @@ def empty(shape: Sequence[int], dtype: str) -> Array:
     block = block_of(size)
     # NumPy does not look through a memoryview for an owner, so every view of the result keeps this array alive.
     flat = np.frombuffer(block.data, dtype)
-    weakref.finalize(flat, keep, block)
+    weakref.finalize(flat, keep, block).atexit = False
     return flat.reshape(shape)
 
 

@@ -11,6 +11,9 @@ from . import _arguments, _core, _frames
 from ._arguments import Array
 from ._snapshot import Snapshot, options
 
+# See docs/formats.md.
+FILE_VERSION_OFFSET, VERSION_WITHOUT_MASKS = 8, 1
+
 NativeMesh = tuple[Array, Optional[Array], int]
 
 
@@ -108,17 +111,21 @@ class Meshes(NamedTuple):
         stats = self.built.stats
         if len(given) != stats.meshes:
             raise ValueError(f"the tree has {stats.meshes} meshes, not {len(given)}: give them all to refit_meshes")
+        if self.topologies is None:
+            self._check_file_refit(given, masks)
         meshes, center, topologies = prepare(given, masks, self.topologies)
         count = sum(topology.triangle_count() for topology in topologies)
         if count != stats.prims:
             raise ValueError(f"the tree has {stats.prims} triangles, but the vertices and faces make {count}")
-        for mesh, old, new in zip(given, self.topologies or [], topologies):
-            if new.triangle_count() != old.triangle_count():
-                raise ValueError(f"{mesh.faces_name} must keep its {old.triangle_count()} triangles")
-        if self.topologies and len(given) == 1 and topologies[0].mask and not self.topologies[0].mask:
-            raise ValueError("masks cannot be given to a single mesh that was built without one")
         handle = _core.refit_copy(self.built.handle, meshes, options(stats.layout, threads))
         return Meshes(Snapshot(handle, center), topologies)
+
+    def _check_file_refit(self, given: Sequence[NamedMesh], masks: ArrayLike | None) -> None:
+        """What the caller leaves out cannot stay as it was."""
+        if masks is None and _core.save(self.built.handle)[FILE_VERSION_OFFSET] != VERSION_WITHOUT_MASKS:
+            raise ValueError("this tree from a file may have masks: give them to refit_meshes, or masks=~0 for none")
+        if len(given) == 1 and given[0].faces is None and np.size(given[0].vertices) != 9 * self.built.stats.prims:
+            raise ValueError(f"a tree from a file has lost its faces, so give {given[0].faces_name} once")
 
     def snapshot(self) -> Snapshot:
         """The tree as it is now."""

@@ -136,23 +136,25 @@ class Queries(abc.ABC):
         """
         if transform is not None and _arguments.transforms("transform", transform).size != 3 * 4:
             raise ValueError(f"transform must be one matrix, but has the shape {np.shape(transform)}")
-        return Collisions(**_core.collide(*self._pairing(other, transform, 0, mask, None)))
+        batch, trees = self._pairing(other, transform, 0, mask, None)
+        return Collisions(_core.collide(batch, None if other is None else trees[1].handle), trees, None)
 
     def collides(self, other: Queries | None = None, transform: ArrayLike | None = None, *, mask: int | None = None,
                  threads: int | None = None) -> NDArray[np.bool_]:
         """Tells whether `collide` would find a pair, for each of any number of transforms."""
-        return _core.collides(*self._pairing(other, transform, 0, mask, threads))["value"]
+        batch, trees = self._pairing(other, transform, 0, mask, threads)
+        return _core.collides(batch, None if other is None else trees[1].handle)["value"]
 
     def closest_pair(self, other: Queries, transform: ArrayLike | None = None, *, max_distance: ArrayLike = math.inf,
                      mask: int | None = None, threads: int | None = None) -> ClosestPairs:
         """Finds the nearest points of two trees, for each of any number of transforms. It runs on the CPU."""
-        batch, handle = self._pairing(other, transform, max_distance, mask, threads)
-        if handle is None:
+        if other is None:
             raise TypeError("other must be a Tree, not None")
-        return ClosestPairs(**_core.closest_pair(batch, handle))
+        batch, trees = self._pairing(other, transform, max_distance, mask, threads)
+        return ClosestPairs(_core.closest_pair(batch, trees[1].handle), trees, threads)
 
     def _pairing(self, other: Queries | None, transform: ArrayLike | None, max_distance: ArrayLike, mask: int | None,
-                 threads: int | None) -> tuple[_core.Batch, _core.Handle | None]:
+                 threads: int | None) -> tuple[_core.Batch, list[Snapshot]]:
         if other is None and transform is not None:
             raise ValueError("transform places other, which is missing")
         if other is not None and not isinstance(other, Queries):
@@ -165,4 +167,4 @@ class Queries(abc.ABC):
                   "max_distance": lengths("max_distance", max_distance)}
         if np.isnan(arrays["max_distance"]).any():
             raise ValueError("max_distance must not be NaN")
-        return first.batch(arrays, threads, mask), None if other is None else second.handle
+        return first.batch(arrays, threads, mask), [first, second]

@@ -1,9 +1,12 @@
-"""What queries return. Each array starts with the shape of the batch, and a number that names nothing is -1."""
+"""What queries return. Each array starts with the shape of the batch, and a number that names nothing is -1.
+
+Pickles name this module, so its classes must stay in it.
+"""
 
 from __future__ import annotations
 
 from functools import cached_property
-from typing import Any, NamedTuple
+from typing import Any, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -18,13 +21,15 @@ Integers = NDArray[np.int32]
 
 
 class Places:
-    """A place on a triangle for each query. What follows from it is looked up when it is first read, in the tree as it
-    was at the query, which the result holds on to."""
+    """A place on a triangle for each query.
+
+    `prim` is the triangle; with several meshes, the numbers run on through them all. `uv` has the shape (..., 2), and
+    the place is (1 - u - v) v0 + u v1 + v v2. What follows from these is looked up when it is first read, in the tree
+    as it was at the query, which the result holds on to.
+    """
 
     prim: Integers
-    """The triangle. With several meshes, the numbers run on through them all."""
     uv: Floats
-    """(..., 2): the place is (1 - u - v) v0 + u v1 + v v2."""
 
     def __init__(self, arrays: dict[str, Array], snapshot: Snapshot, threads: int | None) -> None:
         vars(self).update(arrays)
@@ -87,17 +92,21 @@ class Places:
 
 
 class Hits(Places):
-    """The closest hit of each ray."""
+    """The closest hit of each ray, which is at origin + `t` direction. `t` is inf on a miss.
+
+    `prim` is the triangle, and the hit is at (1 - u - v) v0 + u v1 + v v2 for its `uv`.
+    """
 
     t: Floats
-    """The hit is at origin + t direction. It is inf on a miss."""
 
 
 class HitLists(Hits):
-    """Every hit of a batch of rays, in one row: in order of the ray, and then of t."""
+    """Every hit of a batch of rays, in one row: in order of the ray, and then of t.
+
+    `count` has the shape of the batch, and is the number of hits of each ray.
+    """
 
     count: Integers
-    """The number of hits of each ray, in the shape of the batch."""
 
     @cached_property
     def ray(self) -> NDArray[np.intp]:
@@ -106,39 +115,69 @@ class HitLists(Hits):
 
 
 class Points(Places):
-    """The closest point to each query point."""
+    """The closest point to each query point, with `prim` and `uv` as in `Hits`.
+
+    `distance` is inf if there is none within `max_distance`.
+    """
 
     distance: Floats
-    """It is inf if there is none within `max_distance`."""
 
 
 class Contacts(Places):
-    """The first contact of each sweep. Its `normal` points from the contact towards the body.
+    """The first contact of each sweep, once the body has moved by `t` direction. `t` is inf on a miss.
 
-    If a body starts in overlap and nothing stops it, `position`, `normal` and `depth` describe the deepest overlap.
+    `prim` and `uv` are as in `Hits`, but `normal` points from the contact towards the body. `depth` is how far the body
+    must move from its start along that to be clear. If it starts in overlap and nothing stops it, `position`, `normal`
+    and `depth` describe the deepest overlap.
     """
 
     t: Floats
-    """The body has moved by t direction. It is inf on a miss."""
     depth: Floats
-    """How far the body must move from its start along the normal to be clear."""
 
 
-class Collisions(NamedTuple):
-    """The pairs of triangles that touch, as arrays of the shape (pairs, 2). The second column is the other tree's."""
+class Pairs:
+    """Two triangles for each entry. The arrays have an axis of length 2, for this tree and the other."""
 
     prim: Integers
     instance: Integers
 
+    def __init__(self, arrays: dict[str, Array], snapshots: Sequence[Snapshot], threads: int | None) -> None:
+        vars(self).update(arrays)
+        uv = np.broadcast_to(np.float32(0), self.prim.shape)
+        self._sides = [Places({"prim": self.prim[..., side], "instance": self.instance[..., side], "uv": uv}, snapshot,
+                              threads) for side, snapshot in enumerate(snapshots)]
 
-class ClosestPairs(NamedTuple):
-    """The nearest points of two trees. All but `distance` have an axis of length 2, for this tree and the other.
+    @cached_property
+    def mesh(self) -> Integers:
+        """Each triangle's mesh, in the list that `build_meshes` was given."""
+        return np.stack([side.mesh for side in self._sides], axis=-1)
 
-    Both positions are in this tree's space. If there are none within `max_distance`, they are NaN and the distance inf.
+    @cached_property
+    def face(self) -> Integers:
+        """Each triangle within its mesh."""
+        return np.stack([side.face for side in self._sides], axis=-1)
+
+
+class Collisions(Pairs):
+    """The triangles that touch. Its length is the number of pairs; `prim` and `instance` have the shape (pairs, 2)."""
+
+    def __len__(self) -> int:
+        return len(self.prim)
+
+    def __repr__(self) -> str:
+        return f"<Collisions: {len(self):,} pairs>"
+
+
+class ClosestPairs(Pairs):
+    """The nearest points of two trees for each transform, `distance` apart.
+
+    `prim` and `instance` have the shape (..., 2), `uv` (..., 2, 2) and `position` (..., 2, 3). Both positions are in
+    this tree's space. If there are none within `max_distance`, they are NaN and the distance is inf.
     """
 
     distance: Floats
     position: Doubles
-    prim: Integers
-    instance: Integers
     uv: Floats
+
+    def __repr__(self) -> str:
+        return f"<ClosestPairs of shape {self.distance.shape}>"

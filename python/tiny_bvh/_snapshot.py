@@ -21,15 +21,17 @@ def options(layout: _core.Layout, threads: int | None, quality: str = "default")
 class Snapshot:
     """It never changes: a refit or an update makes another. So queries and results that hold one need no lock."""
 
-    def __init__(self, handle: _core.Handle, center: Center) -> None:
+    def __init__(self, handle: _core.Handle, center: Center, weight: float | None = None) -> None:
         self.handle = handle
         self.center = center
         self.stats = handle.stats
+        # Its say in the centre of a scene: the number of triangles, through all instances where that is known.
+        self.weight = self.stats.prims if weight is None else weight
         self._conversions: dict[_core.Layout, Snapshot] = {}
 
     def converted(self, layout: _core.Layout) -> Snapshot:
         """Gives a copy in a layout."""
-        return Snapshot(_core.convert(self.handle, options(layout, None)), self.center)
+        return Snapshot(_core.convert(self.handle, options(layout, None)), self.center, self.weight)
 
     def in_layout(self, layout: _core.Layout) -> Snapshot:
         """Gives itself, or a copy that it keeps for the next time."""
@@ -44,5 +46,5 @@ class Snapshot:
         """Describes queries to the native code, which takes the arrays in the order of native/inputs.hpp."""
         shape, views = _arguments.broadcast(arrays)
         return _core.Batch(self.handle, self.center, shape, views, _arguments.optional_integer("threads", threads),
-                           _arguments.optional_integer("mask", mask),
+                           _arguments.mask(mask),
                            NO_CULL if cull is None else _arguments.choice("cull", cull, CULLS), accuracy)

@@ -1,11 +1,11 @@
-"""The tree that callers hold, and the functions that make one."""
+"""The tree that callers hold, and the functions that make one. Pickles name this module, so `Tree` must stay in it."""
 
 from __future__ import annotations
 
 import math
 import os
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, Iterable, Literal, Optional, Sequence
+from typing import TYPE_CHECKING, Any, Callable, Iterable, Literal, Optional, Sequence
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -77,17 +77,12 @@ class Tree(Queries):
 
     def update(self, transforms: ArrayLike | None = None, *, masks: ArrayLike | None = None) -> None:
         """Gives the instances of a scene new transforms or masks, and builds its top level again."""
-        scene = self._geometry
-        if not isinstance(scene, Instances):
-            raise TypeError("update needs a tree from build_instances")
-        placements, count = scene.placements, len(scene.placements.numbers)
-        if transforms is not None:
-            placements = placements._replace(transforms=checked_transforms(transforms))
-            if len(placements.transforms) != count:
-                raise ValueError(f"transforms has {len(placements.transforms)} matrices for {count} instances")
-        if masks is not None:
-            placements = placements._replace(masks=_arguments.masks("masks", masks, count))
-        self._become(scene.moved(placements))
+        def moved(scene: _storage.Geometry) -> Instances:
+            if not isinstance(scene, Instances):
+                raise TypeError("update needs a tree from build_instances")
+            return scene.moved(transforms, masks)
+
+        self._change(moved)
 
     def to(self, device: DeviceChoice) -> Tree:
         """Gives a copy for a device or for the CPU, without building again. That of a scene follows the same trees."""
@@ -109,7 +104,7 @@ class Tree(Queries):
         device = _devices.open_device(self._device)
         batch = self._snapshot().batch(rays(origins, directions, tmin, tmax), None)
         tuning = Tuning(*device.tune(batch, DEVICE_LAYOUTS))
-        self._become(self._geometry.converted(device.best_layout()))
+        self._change(lambda geometry: geometry.converted(device.best_layout()))
         return tuning
 
     def __getstate__(self) -> dict[str, Any]:
@@ -131,16 +126,23 @@ class Tree(Queries):
             self._copy = _devices.new_copy(self._device)
         return self._copy
 
-    def _become(self, geometry: _storage.Geometry) -> None:
-        geometry.snapshot()  # A scene that cannot be built fails here, while nothing has changed.
-        self._geometry = geometry
-        _instances.note_change()
+    def _change(self, change: Callable[[_storage.Geometry], _storage.Geometry]) -> None:
+        """If another thread changes the tree meanwhile, this starts again from there, so that no change is lost."""
+        while True:
+            before = self._geometry
+            after = change(before)
+            after.snapshot()  # A scene that cannot be built fails here, while nothing has changed.
+            if self._geometry is before:
+                self._geometry = after
+                return _instances.note_change()
 
     def _refit(self, meshes: Sequence[NamedMesh], masks: ArrayLike | None, threads: int | None) -> None:
-        tree = self._geometry
-        if not isinstance(tree, Meshes) or not tree.built.stats.meshes:
-            raise TypeError("a refit needs a tree of meshes; refit a scene's trees, or call update")
-        self._become(tree.refitted(meshes, masks, threads))
+        def refitted(tree: _storage.Geometry) -> Meshes:
+            if not isinstance(tree, Meshes) or not tree.built.stats.meshes:
+                raise TypeError("a refit needs a tree of meshes; refit a scene's trees, or call update")
+            return tree.refitted(meshes, masks, threads)
+
+        self._change(refitted)
 
 
 def new_tree(geometry: _storage.Geometry, device: str) -> Tree:

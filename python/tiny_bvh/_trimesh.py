@@ -21,6 +21,9 @@ BEHIND_ORIGIN = 1e-6
 # Floats cannot tell that, so rays start earlier by this share of the mesh's size, and doubles decide about hits there.
 MARGIN = 1e-4
 
+# A line that is unlikely to run along the edges of a model.
+BOTH_WAYS = np.outer([1, -1], [0.37, 0.59, 0.71])
+
 
 class Found(NamedTuple):
     """Hits in order of their rays, and then of t."""
@@ -86,10 +89,13 @@ class TrimeshIntersector:
         return self.intersects_first(ray_origins, ray_directions) >= 0
 
     def contains_points(self, points: ArrayLike) -> NDArray[np.bool_]:
-        """Tells whether each point is inside the mesh. As in trimesh, a closed one's faces may point either way."""
-        if not self.mesh.is_watertight:
-            return self.tree.contains(points)
-        return (self.tree.count_hits(_arguments.vectors("points", points), (0, 0, 1)) % 2).astype(np.bool_)
+        """Tells whether each point is inside. As in trimesh, crossings are counted, so faces may point either way."""
+        points = _arguments.vectors("points", points)
+        odd = self.tree.count_hits(points[..., np.newaxis, :], BOTH_WAYS) % 2 == 1
+        inside, through_hole = np.array(odd[..., 0]), odd[..., 0] != odd[..., 1]
+        if through_hole.any():
+            inside[through_hole] = self.tree.contains(points[through_hole])
+        return inside
 
     def _hits(self, origins: Doubles, directions: Doubles, limit: int, needs_t: bool) -> Found:
         """Gives the first `limit` hits of each ray, or with 0 all of them."""
