@@ -56,6 +56,7 @@ def test_rims_count_and_shared_edges_count_once():
     box = adapted(trimesh.creation.box())
     same(box.ray.intersects_location([[0, 0, -2]], [[0, 0, 1]])[0], [[0, 0, -0.5], [0, 0, 0.5]])
     same(box.ray.intersects_id([[0, 0, -2]] * 2, [[0, 0, 1]] * 2, max_hits=1)[1], [0, 1])
+    assert len(adapted(box + box).ray.intersects_location([[0.1, 0.2, -2]], [[0, 0, 1]])[0]) == 2
     assert box.ray.intersects_location([[9, 9, 9]], [[0, 0, 1]])[0].shape == (0, 3)
 
 

@@ -18,7 +18,10 @@ Indices = NDArray[np.int64]
 # trimesh counts a hit that lies less than this far behind a ray's origin.
 BEHIND_ORIGIN = 1e-6
 
-# Floats cannot tell that, so rays start earlier by this share of the mesh's size, and doubles decide about hits there.
+# It lists a location once, even where triangles lie on each other.
+SAME_LOCATION = 1e-8
+
+# Rays start earlier by this share of the mesh's size, and doubles decide which of the hits there are behind the origin.
 MARGIN = 1e-4
 
 # A line that is unlikely to run along the edges of a model.
@@ -67,6 +70,7 @@ class TrimeshIntersector:
         found = self._hits(origins, directions, limit, return_locations)
         if not return_locations:
             return found.triangles, found.rays
+        found = found.only((np.diff(found.rays, prepend=-1) > 0) | (abs(np.diff(found.t, prepend=0)) > SAME_LOCATION))
         return found.triangles, found.rays, origins[found.rays] + found.t[:, np.newaxis] * directions[found.rays]
 
     def intersects_location(self, ray_origins: ArrayLike, ray_directions: ArrayLike, multiple_hits: bool = True, *,
