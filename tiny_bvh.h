@@ -453,6 +453,11 @@ TBVH_API tbvh_status tbvh_get_surface(const tbvh_bvh *bvh, const tbvh_hit *hit, 
 TBVH_API tbvh_status tbvh_get_surface_batch(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count,
                                             tbvh_surface *surfaces, const tbvh_query *query);
 
+/* Only the normals and the positions of those surfaces, as three floats each, and several times as fast. Either array
+ * may be NULL. */
+TBVH_API tbvh_status tbvh_get_normal_batch(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count, float *normals,
+                                           float *positions, const tbvh_query *query);
+
 /* The origin for a ray that leaves a hit along `dir`, with tmin = 0: the hit point, moved to that side of the triangle
  * and clear of its edges by just more than rounding can undo, at any scale. v0, v1 and v2 are the triangle's vertices
  * as in the mesh, and `transform` is its instance's, or NULL. `dir` and `origin` are in world space. Of the hit, only u
@@ -13304,6 +13309,7 @@ static void tbvhi_clear_edges(const tbvhi_placed_triangle *triangle, const doubl
 }
 
 TBVHI_INLINE void tbvhi_point_on(double corners[3][3], const tbvh_hit *hit, double point[3]) {
+    TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++)
         point[axis] = corners[0][axis] + hit->u * (corners[1][axis] - corners[0][axis]) +
                       hit->v * (corners[2][axis] - corners[0][axis]);
@@ -13436,15 +13442,18 @@ typedef struct tbvhi_patch {
     bool is_mirrored;
 } tbvhi_patch;
 
-static void tbvhi_triangle_patch(const tbvh_bvh *tree, uint32_t link, const tbvh_hit *hit, float time,
-                                 float vertices[3][3], tbvhi_patch *patch) {
+TBVHI_INLINE void tbvhi_triangle_patch(const tbvh_bvh *tree, uint32_t link, const tbvh_hit *hit, float time,
+                                       float vertices[3][3], tbvhi_patch *patch) {
     tbvhi_triangle_buffer buffer;
     const tbvhi_triangles leaf = tbvhi_read_triangles(tree, link, tbvhi_moment_of(tree, time), &buffer);
     size_t lane = 0;
     while (lane + 1 < leaf.count && tbvhi_triangle_prim(leaf, lane) != hit->prim) lane++;
-    for (size_t i = 0; i < 3; i++)
+    TBVHI_UNROLL
+    for (size_t i = 0; i < 3; i++) {
+        TBVHI_UNROLL
         for (size_t axis = 0; axis < 3; axis++)
             patch->corners[i][axis] = vertices[i][axis] = tbvhi_triangle_row(leaf, axis, i)[lane];
+    }
     double first[3], second[3];
     tbvhi_subtract(patch->corners[1], patch->corners[0], first);
     tbvhi_subtract(patch->corners[2], patch->corners[0], second);
@@ -13464,21 +13473,30 @@ static void tbvhi_segment_patch(const tbvh_bvh *tree, uint32_t link, const tbvh_
     tbvhi_scale(patch->normal, TBVHI_SAFE_CURVE * (sqrt(tbvhi_dot(cone.along, cone.along)) + thickest), patch->lift);
 }
 
-/* Takes a patch out of an instance. A normal goes by the inverse transpose, which keeps it on the front. */
-static void tbvhi_lift_patch(const tbvhi_instance_slot *instance, tbvhi_patch *patch) {
-    double rows[3][3], cofactors[3], normal[3], error[3], determinant = 0;
-    for (size_t i = 0; i < 9; i++) rows[i / 3][i % 3] = instance->transform[i / 3 * 4 + i % 3];
+/* A normal goes by the inverse transpose, which keeps it on the front. Returns whether the transform mirrors. */
+static bool tbvhi_lift_normal(const float transform[12], double normal[3]) {
+    double rows[3][3], cofactors[3], lifted[3], determinant = 0;
+    for (size_t i = 0; i < 9; i++) rows[i / 3][i % 3] = transform[i / 3 * 4 + i % 3];
     for (unsigned i = 0; i < 3; i++) {
         tbvhi_cross(rows[(i + 1) % 3], rows[(i + 2) % 3], cofactors);
         determinant = tbvhi_dot(cofactors, rows[i]);
-        normal[i] = tbvhi_dot(cofactors, patch->normal) / determinant;
-        error[i] = fabs(rows[i][0]) * patch->error[0] + fabs(rows[i][1]) * patch->error[1] +
-                   fabs(rows[i][2]) * patch->error[2];
+        lifted[i] = tbvhi_dot(cofactors, normal) / determinant;
+    }
+    memcpy(normal, lifted, sizeof lifted);
+    return determinant < 0;
+}
+
+/* Takes a patch out of an instance. */
+static void tbvhi_lift_patch(const tbvhi_instance_slot *instance, tbvhi_patch *patch) {
+    double error[3];
+    for (size_t i = 0; i < 3; i++) {
+        const float *row = instance->transform + 4 * i;
+        error[i] = fabs((double)row[0]) * patch->error[0] + fabs((double)row[1]) * patch->error[1] +
+                   fabs((double)row[2]) * patch->error[2];
         tbvhi_apply(instance->transform, patch->corners[i], 1, patch->corners[i]);
     }
-    memcpy(patch->normal, normal, sizeof normal);
     memcpy(patch->error, error, sizeof error);
-    patch->is_mirrored ^= determinant < 0;
+    patch->is_mirrored ^= tbvhi_lift_normal(instance->transform, patch->normal);
     tbvhi_apply(instance->transform, patch->point, 1, patch->point);
     tbvhi_apply(instance->transform, patch->lift, 0, patch->lift);
     tbvhi_add_object_error(instance->transform, patch->point, instance->poses ? TBVHI_SAFE_MOVING : 1, patch->error);
@@ -13586,6 +13604,61 @@ TBVH_API tbvh_status tbvh_get_surface_batch(const tbvh_bvh *bvh, const tbvh_hit 
     const tbvhi_batch_job job = {tbvhi_surface_chunk, &batch, count};
     if (bvh && hits && surfaces && !tbvhi_index_hit_trees(bvh, hits, count)) return TBVH_ERROR_MEMORY;
     return tbvhi_run_batch(bvh, hits, surfaces, query, job);
+}
+
+/* ---- Only the normal and the position of a hit, without the rest of its surface ---- */
+
+/* Leaves both alone where the surface has none. The tree that was hit has its index. */
+TBVHI_INLINE void tbvhi_get_normal(const tbvh_bvh *bvh, const tbvh_hit *hit, float time, double normal[3],
+                                   double point[3]) {
+    tbvhi_path path;
+    if (!tbvhi_follow_path(bvh, hit, &path) || path.tree->kind == TBVH_KIND_SHAPES) return;
+    tbvhi_patch patch;
+    float vertices[3][3];
+    const uint32_t link = tbvhi_index_of(path.tree)[hit->prim];
+    if (path.tree->kind == TBVH_KIND_TRIANGLES)
+        tbvhi_triangle_patch(path.tree, link, hit, time, vertices, &patch);
+    else
+        tbvhi_segment_patch(path.tree, link, hit, time, &patch);
+    for (uint32_t level = path.levels; level-- > 0;) {
+        const tbvhi_instance_slot instance = tbvhi_instance_when(path.scenes[level], path.slots[level], time);
+        (void)tbvhi_lift_normal(instance.transform, patch.normal);
+        tbvhi_apply(instance.transform, patch.point, 1, patch.point);
+    }
+    tbvhi_normalize(patch.normal);
+    TBVHI_UNROLL
+    for (unsigned axis = 0; axis < 3; axis++) {
+        normal[axis] = patch.normal[axis];
+        point[axis] = patch.point[axis];
+    }
+}
+
+typedef struct tbvhi_normal_batch {
+    const tbvh_bvh *bvh;
+    const tbvh_hit *hits;
+    float *normals, *positions;
+    const tbvh_query *query;
+} tbvhi_normal_batch;
+
+static void tbvhi_normal_chunk(const void *context, size_t begin, size_t end) {
+    const tbvhi_normal_batch *batch = (const tbvhi_normal_batch *)context;
+    for (size_t i = begin; i < end; i++) {
+        double normal[3] = {0, 0, 0}, point[3] = {0, 0, 0};
+        tbvhi_get_normal(batch->bvh, &batch->hits[i], tbvhi_time_of(batch->query, i), normal, point);
+        TBVHI_UNROLL
+        for (size_t axis = 0; axis < 3; axis++) {
+            if (batch->normals) batch->normals[3 * i + axis] = (float)normal[axis];
+            if (batch->positions) batch->positions[3 * i + axis] = (float)point[axis];
+        }
+    }
+}
+
+TBVH_API tbvh_status tbvh_get_normal_batch(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count, float *normals,
+                                           float *positions, const tbvh_query *query) {
+    const tbvhi_normal_batch batch = {bvh, hits, normals, positions, query};
+    const tbvhi_batch_job job = {tbvhi_normal_chunk, &batch, count};
+    if (bvh && hits && !tbvhi_index_hit_trees(bvh, hits, count)) return TBVH_ERROR_MEMORY;
+    return tbvhi_run_batch(bvh, hits, normals ? normals : positions, query, job);
 }
 
 /* ---- A leaf's primitives, as a traversal shows them to its visitor ---- */

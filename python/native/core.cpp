@@ -13,11 +13,24 @@
 
 namespace {
 
-// These four give other calls the form of a batch.
+// These give other calls the form of a batch.
 
 tbvh_status winding_numbers(const tbvh_bvh *bvh, const Positions::Input *points, size_t count, float *windings,
                             const tbvh_query *query) {
     return tbvh_winding_number_batch(bvh, points[0], count, windings, query);
+}
+
+tbvh_status get_normals(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count, Normals::Output *normals,
+                        const tbvh_query *query) {
+    return tbvh_get_normal_batch(bvh, hits, count, normals[0], nullptr, query);
+}
+
+tbvh_status get_positions(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count, HitPositions::Output *positions,
+                          const tbvh_query *query) {
+    const tbvh_status status = tbvh_get_normal_batch(bvh, hits, count, nullptr, positions[0], query);
+    for (size_t i = 0; i < count; i++)
+        if (hits[i].prim == TBVH_NONE) std::fill_n(positions[i], 3, NAN);
+    return status;
 }
 
 tbvh_status locate_all(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count, tbvh_location *locations,
@@ -123,7 +136,8 @@ PYBIND11_MODULE(_core, module) {
     module.def("signed_distance", run<Spheres, Distances, tbvh_signed_distance_batch>);
     module.def("winding_number", run<Positions, Windings, winding_numbers>);
     module.def("first_contact", run<Sweeps, Contacts, tbvh_first_contact_batch>);
-    module.def("get_surface", run<FoundHits, Surfaces, tbvh_get_surface_batch>);
+    module.def("get_normal", run<FoundHits, Normals, get_normals>);
+    module.def("get_position", run<FoundHits, HitPositions, get_positions>);
     module.def("locate", run<FoundHits, Locations, locate_all>);
     module.def("intersect_all", intersect_all);
     module.def("collide", collide);

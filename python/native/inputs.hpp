@@ -77,7 +77,7 @@ struct Sweeps : Inputs<tbvh_sweep, POINTS_PER_CHUNK> {
 };
 
 // Earlier results, to look up what they name. Their t is not needed for that.
-struct FoundHits : Inputs<tbvh_hit, POINTS_PER_CHUNK> {
+struct FoundHits : Inputs<tbvh_hit, RAYS_PER_CHUNK> {
     explicit FoundHits(const Batch &batch) {
         static_assert(offsetof(Input, v) == offsetof(Input, u) + sizeof(float), "u and v are filled as a pair");
         add_floats<2>(batch, offsetof(Input, u));

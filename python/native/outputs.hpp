@@ -150,20 +150,21 @@ class Contacts {
     float *t, *depth, *normal;
 };
 
-class Surfaces {
+class Normals {
   public:
-    using Output = tbvh_surface;
-    Surfaces(Results &results, const Batch &batch)
-        : positions(results, batch), normal(results.add<float>("normal", {3})) {}
-
-    void write(size_t i, const Output &surface) const {
-        positions.write(i, surface.position, surface.location.prim != TBVH_NONE);
-        std::copy_n(surface.normal, 3, normal + 3 * i);
-    }
+    using Output = float[3];
+    Normals(Results &results, const Batch &) : normals(results.add<float>("value", {3})) {}
+    void write(size_t i, const Output &normal) const { std::copy_n(normal, 3, normals + 3 * i); }
 
   private:
-    FramedPositions positions;
-    float *normal;
+    float *normals;
+};
+
+class HitPositions : FramedPositions {
+  public:
+    using Output = float[3];
+    HitPositions(Results &results, const Batch &batch) : FramedPositions(results, batch) {}
+    void write(size_t i, const Output &position) const { FramedPositions::write(i, position, true); }
 };
 
 class Locations {

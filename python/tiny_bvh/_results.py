@@ -63,29 +63,26 @@ class Places:
     @cached_property
     def position(self) -> Doubles:
         """(..., 3): the place, or NaN."""
-        return self._surface["position"]
+        return _core.get_position(self._as_batch())["position"]
 
     @cached_property
     def normal(self) -> Floats:
         """(..., 3): the triangle's unit normal, on the side from which its vertices run anticlockwise, or 0."""
-        return self._surface["normal"]
+        return _core.get_normal(self._as_batch())["value"]
 
     @cached_property
     def _location(self) -> dict[str, Array]:
         return _core.locate(self._as_batch())
 
-    @cached_property
-    def _surface(self) -> dict[str, Array]:
-        return _core.get_surface(self._as_batch())
-
     def _as_batch(self) -> _core.Batch:
-        numbers = {name: np.asarray(getattr(self, name), np.int32)[..., np.newaxis] for name in ("prim", "instance")}
+        numbers = {name: np.asarray(vars(self).get(name, -1), np.int32)[..., np.newaxis]
+                   for name in ("prim", "instance")}
         return self._snapshot.batch({"uv": _arguments.floats("uv", self.uv), **numbers}, self._threads)
 
     def __getstate__(self) -> dict[str, Any]:
         """A pickle has everything looked up, and not the tree."""
         state = {name: getattr(self, name) for name in (*vars(self), "position", "normal", "_location")}
-        return {name: value for name, value in state.items() if name not in ("_snapshot", "_threads", "_surface")}
+        return {name: value for name, value in state.items() if name not in ("_snapshot", "_threads")}
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} of shape {self.prim.shape}: {np.count_nonzero(self.found):,} found>"

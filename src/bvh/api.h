@@ -422,6 +422,11 @@ TBVH_API tbvh_status tbvh_get_surface(const tbvh_bvh *bvh, const tbvh_hit *hit, 
 TBVH_API tbvh_status tbvh_get_surface_batch(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count,
                                             tbvh_surface *surfaces, const tbvh_query *query);
 
+/* Only the normals and the positions of those surfaces, as three floats each, and several times as fast. Either array
+ * may be NULL. */
+TBVH_API tbvh_status tbvh_get_normal_batch(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count, float *normals,
+                                           float *positions, const tbvh_query *query);
+
 /* The origin for a ray that leaves a hit along `dir`, with tmin = 0: the hit point, moved to that side of the triangle
  * and clear of its edges by just more than rounding can undo, at any scale. v0, v1 and v2 are the triangle's vertices
  * as in the mesh, and `transform` is its instance's, or NULL. `dir` and `origin` are in world space. Of the hit, only u

@@ -63,6 +63,7 @@ extern "C" {
 #include "query/overlap.h"
 #include "query/safe_origin.h"
 #include "query/surface.h"
+#include "query/normal.h"
 #include "query/traverse.h"
 #include "query/lists.h"
 #include "geometry/signed_distance.h"

@@ -9,6 +9,8 @@
 #include "vectors.h"
 #include "tiny_bvh.h"
 
+#include <float.h>
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -181,6 +183,22 @@ static void check_surface_singly(const tbvh_bvh *bvh, const tbvh_hit *hit, query
     CHECK(same_bytes(&location, &surface.location, sizeof location));
 }
 
+/* A compiler may fuse other products in the two calls, so a number may differ by a rounding. */
+static void check_normals(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count, const tbvh_query *query,
+                          const tbvh_surface *surfaces) {
+    const size_t size = count * sizeof surfaces->normal;
+    float *normals = (float *)guarded(size), *positions = (float *)guarded(size);
+    CHECK(tbvh_get_normal_batch(bvh, hits, count, normals, count % 2 ? positions : NULL, query) == TBVH_OK);
+    if (count % 2 == 0) CHECK(tbvh_get_normal_batch(bvh, hits, count, NULL, positions, query) == TBVH_OK);
+    for (size_t i = 0; i < 3 * count; i++) {
+        const float normal = surfaces[i / 3].normal[i % 3], position = surfaces[i / 3].position[i % 3];
+        CHECK(fabsf(normals[i] - normal) <= FLT_EPSILON &&
+              fabsf(positions[i] - position) <= FLT_EPSILON * (1 + fabsf(position)));
+    }
+    release_guarded(normals, size);
+    release_guarded(positions, size);
+}
+
 void get_surfaces(const backend *b, const tbvh_hit *hits, size_t count, per_input each, tbvh_surface *surfaces) {
     query_data data = {b->geom, EVERYTHING, NULL, each};
     tbvh_query query = query_for(&data);
@@ -190,6 +208,7 @@ void get_surfaces(const backend *b, const tbvh_hit *hits, size_t count, per_inpu
         device_get_surfaces(b->scene, data, hits, count, found);
     else
         CHECK(tbvh_get_surface_batch(b->trees.root, hits, count, found, unless_default(&query)) == TBVH_OK);
+    if (!b->scene) check_normals(b->trees.root, hits, count, unless_default(&query), found);
     for (size_t i = 0; i < count; i++) {
         surfaces[i] = found[i];
         data.each = from_input(each, i);

@@ -76,6 +76,7 @@ static void tbvhi_clear_edges(const tbvhi_placed_triangle *triangle, const doubl
 }
 
 TBVHI_INLINE void tbvhi_point_on(double corners[3][3], const tbvh_hit *hit, double point[3]) {
+    TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++)
         point[axis] = corners[0][axis] + hit->u * (corners[1][axis] - corners[0][axis]) +
                       hit->v * (corners[2][axis] - corners[0][axis]);

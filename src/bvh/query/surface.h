@@ -29,15 +29,18 @@ typedef struct tbvhi_patch {
     bool is_mirrored;
 } tbvhi_patch;
 
-static void tbvhi_triangle_patch(const tbvh_bvh *tree, uint32_t link, const tbvh_hit *hit, float time,
-                                 float vertices[3][3], tbvhi_patch *patch) {
+TBVHI_INLINE void tbvhi_triangle_patch(const tbvh_bvh *tree, uint32_t link, const tbvh_hit *hit, float time,
+                                       float vertices[3][3], tbvhi_patch *patch) {
     tbvhi_triangle_buffer buffer;
     const tbvhi_triangles leaf = tbvhi_read_triangles(tree, link, tbvhi_moment_of(tree, time), &buffer);
     size_t lane = 0;
     while (lane + 1 < leaf.count && tbvhi_triangle_prim(leaf, lane) != hit->prim) lane++;
-    for (size_t i = 0; i < 3; i++)
+    TBVHI_UNROLL
+    for (size_t i = 0; i < 3; i++) {
+        TBVHI_UNROLL
         for (size_t axis = 0; axis < 3; axis++)
             patch->corners[i][axis] = vertices[i][axis] = tbvhi_triangle_row(leaf, axis, i)[lane];
+    }
     double first[3], second[3];
     tbvhi_subtract(patch->corners[1], patch->corners[0], first);
     tbvhi_subtract(patch->corners[2], patch->corners[0], second);
@@ -57,21 +60,30 @@ static void tbvhi_segment_patch(const tbvh_bvh *tree, uint32_t link, const tbvh_
     tbvhi_scale(patch->normal, TBVHI_SAFE_CURVE * (sqrt(tbvhi_dot(cone.along, cone.along)) + thickest), patch->lift);
 }
 
-/* Takes a patch out of an instance. A normal goes by the inverse transpose, which keeps it on the front. */
-static void tbvhi_lift_patch(const tbvhi_instance_slot *instance, tbvhi_patch *patch) {
-    double rows[3][3], cofactors[3], normal[3], error[3], determinant = 0;
-    for (size_t i = 0; i < 9; i++) rows[i / 3][i % 3] = instance->transform[i / 3 * 4 + i % 3];
+/* A normal goes by the inverse transpose, which keeps it on the front. Returns whether the transform mirrors. */
+static bool tbvhi_lift_normal(const float transform[12], double normal[3]) {
+    double rows[3][3], cofactors[3], lifted[3], determinant = 0;
+    for (size_t i = 0; i < 9; i++) rows[i / 3][i % 3] = transform[i / 3 * 4 + i % 3];
     for (unsigned i = 0; i < 3; i++) {
         tbvhi_cross(rows[(i + 1) % 3], rows[(i + 2) % 3], cofactors);
         determinant = tbvhi_dot(cofactors, rows[i]);
-        normal[i] = tbvhi_dot(cofactors, patch->normal) / determinant;
-        error[i] = fabs(rows[i][0]) * patch->error[0] + fabs(rows[i][1]) * patch->error[1] +
-                   fabs(rows[i][2]) * patch->error[2];
+        lifted[i] = tbvhi_dot(cofactors, normal) / determinant;
+    }
+    memcpy(normal, lifted, sizeof lifted);
+    return determinant < 0;
+}
+
+/* Takes a patch out of an instance. */
+static void tbvhi_lift_patch(const tbvhi_instance_slot *instance, tbvhi_patch *patch) {
+    double error[3];
+    for (size_t i = 0; i < 3; i++) {
+        const float *row = instance->transform + 4 * i;
+        error[i] = fabs((double)row[0]) * patch->error[0] + fabs((double)row[1]) * patch->error[1] +
+                   fabs((double)row[2]) * patch->error[2];
         tbvhi_apply(instance->transform, patch->corners[i], 1, patch->corners[i]);
     }
-    memcpy(patch->normal, normal, sizeof normal);
     memcpy(patch->error, error, sizeof error);
-    patch->is_mirrored ^= determinant < 0;
+    patch->is_mirrored ^= tbvhi_lift_normal(instance->transform, patch->normal);
     tbvhi_apply(instance->transform, patch->point, 1, patch->point);
     tbvhi_apply(instance->transform, patch->lift, 0, patch->lift);
     tbvhi_add_object_error(instance->transform, patch->point, instance->poses ? TBVHI_SAFE_MOVING : 1, patch->error);
