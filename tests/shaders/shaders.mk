@@ -18,7 +18,9 @@ SHADER_SUITES = watertight no_ray_lost random features instances points safe_ori
 SHADER_SUITES += editing buffers files meshes surfaces per_ray nested curves motion combinations
 QUICK_SHADER_SUITES = watertight no_ray_lost random features points safe_origin seals
 ONLY_GIVEN = $(filter-out file,$(origin ONLY))
-CHOSEN_SHADER_SUITES = $(if $(ONLY_GIVEN),$(ONLY),$(if $(ALL),$(SHADER_SUITES),$(QUICK_SHADER_SUITES)))
+# OpenGL takes the same file as the GLSL on Vulkan, so its quick run is shorter.
+QUICK_SUITES_OF_opengl = watertight
+suites_in = $(if $(ONLY_GIVEN),$(ONLY),$(if $(ALL),$(SHADER_SUITES),$(or $(QUICK_SUITES_OF_$(1)),$(QUICK_SHADER_SUITES))))
 
 define compile_suite
 @mkdir -p $(@D)
@@ -40,7 +42,7 @@ $(OUT)/cuda_text: $(SHADER_OUT)/cuda_text.o
 $(OUT)/shader_tests $(OUT)/cuda_text: $(SHADER_KIT)
 	@$(COMPILE) $^ $(filter-out -lOpenCL,$(TEST_LIBS)) $(COMPUTE_LIBS) -o $@
 
-SHADER_COMMANDS = $(LANGUAGES:%='SHADER_LANGUAGE=% $(OUT)/shader_tests $(CHOSEN_SHADER_SUITES)')
+SHADER_COMMANDS = $(foreach language,$(LANGUAGES),'SHADER_LANGUAGE=$(language) $(OUT)/shader_tests $(call suites_in,$(language))')
 
 # A shader with every feature is slow to compile, so the quick run tries each file of shaders/ in one layout. It has
 # few rays, so Mesa's software devices save half the time if LLVM does not optimise what Mesa has already optimised.
