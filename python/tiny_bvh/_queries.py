@@ -42,6 +42,15 @@ def checked_accuracy(accuracy: float) -> float:
     return float(array)
 
 
+def placements(other: Queries | None, transform: ArrayLike | None) -> Array:
+    """Checks a second tree and where it is put. Gives matrices of the shape (..., 3, 4)."""
+    if other is None and transform is not None:
+        raise ValueError("transform places other, which is missing")
+    if other is not None and not isinstance(other, Queries):
+        raise TypeError(f"other must be a Tree, not {type(other).__name__}")
+    return np.eye(3, 4) if transform is None else _arguments.transforms("transform", transform)
+
+
 class Queries(abc.ABC):
     """The queries of a `Tree`, which describes the arguments that they share."""
 
@@ -134,15 +143,16 @@ class Queries(abc.ABC):
         `transform` takes the other tree into this one's space. Without another, the tree is tested against itself, and
         neighbours that only share an edge or a vertex do not count.
         """
-        if transform is not None and _arguments.transforms("transform", transform).size != 3 * 4:
-            raise ValueError(f"transform must be one matrix, but has the shape {np.shape(transform)}")
-        batch, trees = self._pairing(other, transform, 0, mask, None)
+        matrices = placements(other, transform)
+        if matrices.size != 3 * 4:
+            raise ValueError(f"transform must be one matrix, not {math.prod(matrices.shape[:-2])}")
+        batch, trees = self._pairing(other, matrices, 0, mask, None)
         return Collisions(_core.collide(batch, None if other is None else trees[1].handle), trees, None)
 
     def collides(self, other: Queries | None = None, transform: ArrayLike | None = None, *, mask: int | None = None,
                  threads: int | None = None) -> NDArray[np.bool_]:
         """Tells whether `collide` would find a pair, for each of any number of transforms."""
-        batch, trees = self._pairing(other, transform, 0, mask, threads)
+        batch, trees = self._pairing(other, placements(other, transform), 0, mask, threads)
         return _core.collides(batch, None if other is None else trees[1].handle)["value"]
 
     def closest_pair(self, other: Queries, transform: ArrayLike | None = None, *, max_distance: ArrayLike = math.inf,
@@ -150,18 +160,13 @@ class Queries(abc.ABC):
         """Finds the nearest points of two trees, for each of any number of transforms. It runs on the CPU."""
         if other is None:
             raise TypeError("other must be a Tree, not None")
-        batch, trees = self._pairing(other, transform, max_distance, mask, threads)
+        batch, trees = self._pairing(other, placements(other, transform), max_distance, mask, threads)
         return ClosestPairs(_core.closest_pair(batch, trees[1].handle), trees, threads)
 
-    def _pairing(self, other: Queries | None, transform: ArrayLike | None, max_distance: ArrayLike, mask: int | None,
+    def _pairing(self, other: Queries | None, matrices: Array, max_distance: ArrayLike, mask: int | None,
                  threads: int | None) -> tuple[_core.Batch, list[Snapshot]]:
-        if other is None and transform is not None:
-            raise ValueError("transform places other, which is missing")
-        if other is not None and not isinstance(other, Queries):
-            raise TypeError(f"other must be a Tree, not {type(other).__name__}")
         first = self._snapshot()
         second = first if other is None else other._snapshot()
-        matrices = np.eye(3, 4) if transform is None else _arguments.transforms("transform", transform)
         placed = _frames.placed_centers(matrices, second.center)
         arrays = {"transform": _frames.between_frames(matrices, placed, first.center),
                   "max_distance": lengths("max_distance", max_distance)}
