@@ -158,7 +158,8 @@ typedef struct tocl_options {
     size_t chunk_size;        /* the most elements of a host array that cross to the device in one piece; 0 = 2^18 */
     tbvh_allocator allocator; /* for all the host memory that this header takes; it must outlive every handle */
     /* Shares out the copies between host arrays and pinned memory. Without it, the first query that has megabytes to
-     * copy starts a tbvh_pool of up to 16 threads, which lasts until tocl_close. */
+     * copy starts a tbvh_pool of up to 16 threads, which lasts until tocl_close. Enqueued updates and uploads then copy
+     * on the calling thread. */
     tbvh_tasks tasks;
 } tocl_options;
 

@@ -308,8 +308,8 @@ TBVH_API bool tbvh_get_instance(const tbvh_bvh *scene, size_t index, tbvh_instan
 TBVH_API size_t tbvh_get_motion(const tbvh_bvh *scene, size_t index, float *transforms, size_t capacity);
 
 /* Copies a tree, or a scene with all its trees, into options.layout, without sorting its primitives again. The copy has
- * the same hits, and the quality of the original. Its other options are as given. In the same layout, it is a plain
- * copy. */
+ * the same hits, and the quality of the original. Its other options are as given. A tree that is no scene and keeps
+ * its layout is simply copied. */
 TBVH_API tbvh_status tbvh_convert(const tbvh_bvh *bvh, const tbvh_options *options, tbvh_bvh **out);
 
 /* Gives up the handle that a build or tbvh_load returned. NULL is allowed. */
@@ -422,8 +422,8 @@ TBVH_API tbvh_status tbvh_get_surface(const tbvh_bvh *bvh, const tbvh_hit *hit, 
 TBVH_API tbvh_status tbvh_get_surface_batch(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count,
                                             tbvh_surface *surfaces, const tbvh_query *query);
 
-/* Only the normals and the positions of those surfaces, as three floats each, and several times as fast. Either array
- * may be NULL. */
+/* Only the normals and the positions of those surfaces, as three floats each, and several times as fast. One of the two
+ * arrays may be NULL. */
 TBVH_API tbvh_status tbvh_get_normal_batch(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count, float *normals,
                                            float *positions, const tbvh_query *query);
 

@@ -9,7 +9,8 @@
 typedef struct tbvh_pool tbvh_pool;
 
 /* `threads` is the most that share a `run`, its caller included. 0 is one for each processor, and there are never more.
- * `allocator` may be NULL. If threads cannot be started, the pool works with fewer. */
+ * `allocator` may be NULL, and its functions must outlive the pool. If threads cannot be started, the pool works with
+ * fewer. A failed call sets *out to NULL. */
 TBVH_API tbvh_status tbvh_create_pool(unsigned threads, const tbvh_allocator *allocator, tbvh_pool **out);
 
 /* For tbvh_options.tasks, and for loops of your own. The tasks of a NULL pool are none. */
