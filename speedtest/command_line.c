@@ -113,6 +113,8 @@ void read_command_line(int argc, char **argv, options *out) {
         flag_custom("--quality", "LIST", "fast, default, high; default: default", read_qualities, &out->qualities),
         flag_custom("--camera", "NUMBERS", "eye x,y,z, target x,y,z, up x,y,z and vertical field of view in degrees",
                     read_camera, &out->view),
+        flag_switch("--turn", "turn the scene and its camera off the axes: 0.6 rad about y, then 0.35 about z",
+                    &out->turn),
         flag_switch("--quick", "few rays and rounds: a check rather than a measurement", &out->quick),
         flag_heading("The CPU:"),
         flag_number("--threads", "for builds, batches and the checks; 0 is one for each processor", &out->threads, 0,

@@ -10,6 +10,7 @@
 #ifdef SPEEDTEST_NO_OPENCL
 #define IF_OPENCL(function) NULL
 #else
+#include "opencl/forms.h"
 #include "opencl/frame.h"
 #include "opencl/frame_scene.h"
 #include "opencl/geometry.h"
@@ -34,6 +35,10 @@ const part parts[] = {
      PART_OPT_IN},
     {"geometry", "signed distance, sweeps, collisions, lists and a frustum", measure_cpu_geometry,
      IF_OPENCL(measure_device_geometry), PART_OPT_IN},
+    {"small-batches", "batches of a few thousand rays, with threads and without", measure_small_batches, NULL,
+     PART_OPT_IN},
+    {"forms", "the tree as one instance, and after a refit in place", NULL, IF_OPENCL(measure_device_forms),
+     PART_OPT_IN},
     {"loads", "vload against typed loads", NULL, IF_OPENCL(measure_loads), PART_OPT_IN},
     {"overhead", "tiny_ocl.h against raw OpenCL calls and bare copies", NULL, IF_OPENCL(measure_overhead),
      PART_OPT_IN | PART_UNPROFILED},

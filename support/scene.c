@@ -2,6 +2,8 @@
 #include "macros.h"
 #include "tiny_bvh.h"
 #include "vec3.h"
+#include <math.h>
+#include <stdbool.h>
 #include <stdint.h>
 #include <stdlib.h>
 
@@ -13,6 +15,18 @@ void scene_free(scene *s) {
     s->indices = NULL;
     s->triangle_materials = NULL;
     s->vertex_count = s->triangle_count = 0;
+}
+
+bool scene_measure(scene *s) {
+    s->lo = v3(INFINITY, INFINITY, INFINITY);
+    s->hi = v3_scale(s->lo, -1);
+    for (size_t i = 0; i < s->triangle_count; i++) {
+        vec3 a = scene_vertex(s, i, 0), b = scene_vertex(s, i, 1), c = scene_vertex(s, i, 2);
+        if (!v3_finite(a) || !v3_finite(b) || !v3_finite(c)) continue;
+        s->lo = v3_min(v3_min(s->lo, a), v3_min(b, c));
+        s->hi = v3_max(v3_max(s->hi, a), v3_max(b, c));
+    }
+    return s->lo.x <= s->hi.x;
 }
 
 tbvh_mesh scene_mesh(const scene *s) {

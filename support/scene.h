@@ -5,6 +5,7 @@
 #include "camera.h"
 #include "tiny_bvh.h"
 #include "vec3.h"
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 
@@ -29,6 +30,9 @@ typedef struct scene {
 } scene;
 
 void scene_free(scene *s);
+
+/* Sets `lo` and `hi`. False if no triangle is finite. */
+bool scene_measure(scene *s);
 
 /* The result points into the scene's arrays. */
 tbvh_mesh scene_mesh(const scene *s);

@@ -59,4 +59,10 @@ static inline vec3 v3_transform(const float rows[12], vec3 p) {
     return v3(v3_dot(v3_load(rows), p), v3_dot(v3_load(rows + 4), p), v3_dot(v3_load(rows + 8), p));
 }
 
+/* Rodrigues' formula. The axis has unit length. */
+static inline vec3 v3_rotate(vec3 p, vec3 axis, float angle) {
+    vec3 along = v3_scale(axis, v3_dot(axis, p));
+    return v3_step(v3_step(along, v3_sub(p, along), cosf(angle)), v3_cross(axis, p), sinf(angle));
+}
+
 #endif

@@ -43,10 +43,30 @@ static void open_instanced(bench *b) {
     b->instanced.diagonal = grid_diagonal(&b->mesh);
 }
 
+/* The turn of --turn, in radians. */
+#define TURN_ABOUT_Y 0.6f
+#define TURN_ABOUT_Z 0.35f
+
+static vec3 turned(vec3 p) { return v3_rotate(v3_rotate(p, v3(0, 1, 0), TURN_ABOUT_Y), v3(0, 0, 1), TURN_ABOUT_Z); }
+
+/* The camera turns with the scene, and D stays, so that the rays meet what they met before. */
+static void turn_scene(bench *b) {
+    tbvh_bvh **tree = &b->plain.trees[TBVH_LAYOUT_CPU][TBVH_QUALITY_DEFAULT];
+    tbvh_free(*tree);
+    *tree = NULL;
+    for (size_t i = 0; i < b->mesh.vertex_count; i++) b->mesh.vertices[i] = turned(b->mesh.vertices[i]);
+    (void)scene_measure(&b->mesh);
+    camera *view = &b->plain.view;
+    view->eye = turned(view->eye);
+    view->target = turned(view->target);
+    view->up = turned(view->up);
+}
+
 void bench_open(bench *b) {
     const char *name = b->opts.scene ? b->opts.scene : "built-in hall";
     progress("Reading %s", name);
     if (!scene_load(b->opts.scene, &b->mesh)) fail("%s: %s", name, b->mesh.error);
+    must(tbvh_create_pool(b->opts.threads, NULL, &b->pool), "start the threads");
     b->checks.threads = b->opts.threads;
     b->checks.tests_per_sample = b->opts.quick ? QUICK_SAMPLE_TESTS : SAMPLE_TESTS;
     b->plain.world.mesh = &b->mesh;
@@ -57,15 +77,16 @@ void bench_open(bench *b) {
     b->plain.view = b->opts.view;
     if (b->plain.view.fov == 0)
         b->plain.view = scene_camera(&b->mesh, bench_tree(b, &b->plain, TBVH_LAYOUT_CPU, TBVH_QUALITY_DEFAULT));
-    b->peer = embree_open(&b->mesh, b->opts.threads, b->opts.isa);
-    open_instanced(b);
 
     const camera *view = &b->plain.view;
-    report_fact("scene", "Scene", "%s", name);
+    report_fact("scene", "Scene", "%s%s", name, b->opts.turn ? ", turned" : "");
     report_count("triangles", "Triangles", b->mesh.triangle_count);
     report_fact("camera", "Camera", "%.7g,%.7g,%.7g,%.7g,%.7g,%.7g,%.7g,%.7g,%.7g,%.7g", view->eye.x, view->eye.y,
                 view->eye.z, view->target.x, view->target.y, view->target.z, view->up.x, view->up.y, view->up.z,
                 view->fov);
+    if (b->opts.turn) turn_scene(b);
+    b->peer = embree_open(&b->mesh, b->opts.threads, b->opts.isa);
+    open_instanced(b);
 }
 
 void bench_close_workload(const bench *b, workload *s) {
@@ -85,6 +106,7 @@ void bench_close(bench *b) {
     if (b->peer) b->peer->close();
     free(b->instances);
     scene_free(&b->mesh);
+    tbvh_free_pool(b->pool);
 }
 
 tbvh_options bench_options(const bench *b, unsigned layout, unsigned quality) {
@@ -94,6 +116,7 @@ tbvh_options bench_options(const bench *b, unsigned layout, unsigned quality) {
     chosen.quality = (tbvh_quality)quality;
     chosen.threads = b->opts.threads;
     chosen.isa = b->opts.isa;
+    chosen.tasks = tbvh_pool_tasks(b->pool);
     return chosen;
 }
 

@@ -36,6 +36,7 @@ typedef struct bench {
     workload plain, instanced;
     tbvh_instance *instances; /* those of `instanced` */
     const peer_library *peer; /* may be NULL */
+    tbvh_pool *pool;          /* the tasks of every tree and of the device's context, as the peer has its own */
     validator checks;
 } bench;
 

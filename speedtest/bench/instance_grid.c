@@ -20,12 +20,6 @@ static float cell_size(const scene *mesh) { return v3_length(v3_sub(mesh->hi, me
 
 static vec3 grid_extent(const scene *mesh) { return v3_scale(v3(ACROSS, LAYERS, ACROSS), cell_size(mesh)); }
 
-/* Rodrigues' formula. */
-static vec3 rotate(vec3 p, vec3 axis, float angle) {
-    vec3 along = v3_scale(axis, v3_dot(axis, p));
-    return v3_step(v3_step(along, v3_sub(p, along), cosf(angle)), v3_cross(axis, p), sinf(angle));
-}
-
 void pose_at_random(const scene *mesh, vec3 position, unsigned frame, uint64_t *seed, float transform[12]) {
     vec3 center = v3_mix(mesh->lo, mesh->hi, 0.5f), axis = random_direction(seed);
     float angle = random_between(seed, 0, 2 * PI) + RADIANS_PER_FRAME * (float)frame;
@@ -34,7 +28,7 @@ void pose_at_random(const scene *mesh, vec3 position, unsigned frame, uint64_t *
     for (size_t k = 0; k < 3; k++) {
         float unit[3] = {0, 0, 0}, *out = transform + 4 * k;
         unit[k] = scale;
-        v3_store(out, rotate(v3_load(unit), axis, angle));
+        v3_store(out, v3_rotate(v3_load(unit), axis, angle));
         out[3] = offset[k] - v3_dot(v3_load(out), center);
     }
 }

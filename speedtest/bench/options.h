@@ -45,7 +45,7 @@ typedef struct options {
     camera view; /* fov is 0 if not given */
     define defines[MAX_DEFINES];
     size_t define_count;
-    bool list_devices, quick, json, heat_map, tune, stats;
+    bool list_devices, quick, json, heat_map, tune, stats, turn;
 } options;
 
 #endif

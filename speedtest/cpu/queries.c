@@ -162,3 +162,51 @@ void measure_cpu_points(bench *b) {
     results_begin("points", "Closest points on the CPU");
     measure_queries(b, &b->plain, true, bench_cpu_layouts(b));
 }
+
+/* A job that sends its rays in batches of one size. */
+typedef struct divided_job {
+    our_job whole;
+    size_t size;
+} divided_job;
+
+static void run_divided(void *argument, size_t begin, size_t end) {
+    divided_job *job = (divided_job *)argument;
+    for (; begin < end; begin += job->size)
+        run_batch(&job->whole, begin, end - begin > job->size ? begin + job->size : end);
+}
+
+static void measure_small_batch(bench *b, const tbvh_bvh *tree, const char *tasks, const batch *set, size_t size) {
+    divided_job threaded = {{tree, set, batch_new_results(set), ZERO}, size}, alone = threaded;
+    alone.whole.results = batch_new_results(set);
+    threaded.whole.query.threads = b->opts.threads;
+    const timed_work first = {run_divided, NULL, &threaded}, second = {run_divided, NULL, &alone};
+    const schedule plan = {set->count, RAY_SLICE, b->opts.rounds, 0};
+    const timing time = time_pair(first, second, plan);
+    results_row();
+    cell_id("threads", "threads", tasks);
+    cell_id("set", "set", set->name);
+    cell_count("batch", "batch", size);
+    cell_number("speed", "MRay/s", 3, 1e-6 * (double)set->count / time.seconds);
+    cell_number("speedup", "speedup", 3, time.speedup);
+    bench_validate(b, set, threaded.whole.results, "a small batch");
+    free(threaded.whole.results);
+    free(alone.whole.results);
+}
+
+void measure_small_batches(bench *b) {
+    static const size_t sizes[] = {1024, 2048, 4096, 16384};
+    const batch *sets = bench_rays(b, &b->plain, SIZE_CPU);
+    const tbvh_bvh *pooled = bench_tree(b, &b->plain, TBVH_LAYOUT_CPU, TBVH_QUALITY_DEFAULT);
+    tbvh_options settings = bench_options(b, TBVH_LAYOUT_CPU, TBVH_QUALITY_DEFAULT);
+    settings.tasks = tbvh_pool_tasks(NULL);
+    tbvh_bvh *unpooled;
+    must(tbvh_convert(pooled, &settings, &unpooled), "copy a tree");
+    results_begin("small_batches", "Small batches of rays on all threads");
+    results_note_ratio("speedup: the speed over that of the same batches on one thread");
+    for (unsigned has_pool = 2; has_pool-- > 0;)
+        for (const batch *set = sets; set < sets + RAY_SETS && set->count; set++)
+            for (size_t i = 0; i < COUNT(sizes); i++)
+                measure_small_batch(b, has_pool ? pooled : unpooled, has_pool ? "a pool" : "started", set, sizes[i]);
+    results_end();
+    tbvh_free(unpooled);
+}

@@ -96,9 +96,7 @@ device *device_open(bench *b) {
     memset(&settings, 0, sizeof settings);
     settings.device = o->device;
     settings.profiling = true;
-    tbvh_pool *pool;
-    if (tbvh_create_pool(o->threads, NULL, &pool) != TBVH_OK) fail("out of memory");
-    settings.tasks = tbvh_pool_tasks(pool);
+    settings.tasks = tbvh_pool_tasks(b->pool);
     tocl_context *context;
     progress("Opening the OpenCL device");
     char message[TEXT_SIZE];
@@ -107,7 +105,6 @@ device *device_open(bench *b) {
         fail("no OpenCL device matches '%s'; see --list-devices", o->device ? o->device : "TINY_OCL_DEVICE");
     if (status != TOCL_OK && o->need == DEVICE_OPTIONAL) {
         report_fact("no_device", "Device", "none: %s", message);
-        tbvh_free_pool(pool);
         return NULL;
     }
     if (status != TOCL_OK) fail("cannot open an OpenCL device: %s", message);
@@ -115,7 +112,6 @@ device *device_open(bench *b) {
     device *d = (device *)allocate(1, sizeof(device));
     d->b = b;
     d->context = context;
-    d->pool = pool;
     d->info = tocl_get_info(context);
     d->size = d->info->device.type & CL_DEVICE_TYPE_GPU ? SIZE_GPU : SIZE_SMALL;
     d->layouts = o->layouts & DEVICE_LAYOUTS;
@@ -127,7 +123,6 @@ device *device_open(bench *b) {
 
 void device_close(device *d) {
     tocl_close(d->context);
-    tbvh_free_pool(d->pool);
     free(d);
 }
 

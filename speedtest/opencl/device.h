@@ -10,7 +10,6 @@
 typedef struct device {
     bench *b;
     tocl_context *context;
-    tbvh_pool *pool; /* the context's tasks, which also copy the trees of enqueued updates */
     const tocl_info *info;
     batch_size size;
     unsigned layouts; /* those of the options that a device can trace */

@@ -109,9 +109,7 @@ void cell_of_sah_cost(const device *d, tocl_scene *scene) {
 
 /* ---- Checking ---- */
 
-/* Makes hits in the pieces of a mesh into hits in the whole. A hit outside any piece keeps its instance, and so is
- * found wrong. */
-static void join_hits(tbvh_hit *hits, size_t count, size_t piece_triangles) {
+void device_join_hits(tbvh_hit *hits, size_t count, size_t piece_triangles) {
     for (tbvh_hit *hit = hits; hit < hits + count; hit++) {
         const uint64_t prim = (uint64_t)hit->instance * piece_triangles + hit->prim;
         if (hit->prim >= piece_triangles || prim >= TBVH_NONE) continue;
@@ -134,7 +132,7 @@ static tally check(const device *d, tocl_scene *scene, workload *work, size_t pi
         resident_batch r = resident_open(d, scene, set);
         resident_enqueue(&r, NULL);
         resident_download(&r);
-        if (piece_triangles) join_hits((tbvh_hit *)r.results, set->count, piece_triangles);
+        if (piece_triangles) device_join_hits((tbvh_hit *)r.results, set->count, piece_triangles);
         add_tally(&sum, validate_results(&d->b->checks, set, r.results, source));
         resident_close(&r);
     }

@@ -47,6 +47,10 @@ void cell_of_sah_cost(const device *d, tocl_scene *scene);
 
 tocl_scene *device_new_scene(const device *d, unsigned layout, bool instances);
 
+/* Makes hits in the instances that are the pieces of a mesh into hits in the whole. A hit outside any piece keeps its
+ * instance, and so is found wrong. */
+void device_join_hits(tbvh_hit *hits, size_t count, size_t piece_triangles);
+
 /* Both fail unless the scene comes back through tocl_download, and then validate some of the workload's rays in it. */
 tally device_check_scene(const device *d, tocl_scene *scene, workload *work, const char *source);
 tally device_trees_check(const device_trees *trees, const char *source);

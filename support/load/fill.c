@@ -37,21 +37,10 @@ void scene_add_triangle(scene *s, size_t a, size_t b, size_t c, uint8_t material
     s->triangle_materials[s->triangle_count++] = material_index;
 }
 
-static bool measure_bounds(scene *s) {
-    s->lo = v3(INFINITY, INFINITY, INFINITY);
-    s->hi = v3_scale(s->lo, -1);
-    for (size_t i = 0; i < s->triangle_count; i++) {
-        vec3 a = scene_vertex(s, i, 0), b = scene_vertex(s, i, 1), c = scene_vertex(s, i, 2);
-        if (!v3_finite(a) || !v3_finite(b) || !v3_finite(c)) continue;
-        s->lo = v3_min(v3_min(s->lo, a), v3_min(b, c));
-        s->hi = v3_max(v3_max(s->hi, a), v3_max(b, c));
-    }
-    return s->lo.x <= s->hi.x || scene_fail(s, "none of its triangles has finite coordinates");
-}
-
 bool scene_finish(scene *s, bool filled) {
     static const material grey = {{0.7f, 0.7f, 0.7f}, MATERIAL_DIFFUSE};
-    if (!filled || !measure_bounds(s)) {
+    if (filled && !scene_measure(s)) filled = scene_fail(s, "none of its triangles has finite coordinates");
+    if (!filled) {
         scene_free(s);
         return false;
     }
