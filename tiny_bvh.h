@@ -553,7 +553,8 @@ TBVH_API bool tbvh_unknown_section(const void *data, size_t size, char name[5]);
 /* As tbvh_load, with the same checks of structure, for the bytes of a device's buffer: see docs/formats.md. The tree,
  * or a scene's top level, is at the start. A scene's trees may lie anywhere after it, and are put in the order in which
  * its instances first use them. Other bytes are ignored, so `size` may be larger than needed. */
-TBVH_API tbvh_status tbvh_load_device(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out);
+TBVH_API tbvh_status tbvh_load_device_buffer(const void *data, size_t size, const tbvh_options *options,
+                                             tbvh_bvh **out);
 
 #ifdef __cplusplus
 }
@@ -19160,7 +19161,8 @@ static tbvh_status tbvhi_check_apart(const tbvhi_buffer *buffer) {
     return apart ? TBVH_OK : TBVH_ERROR_DAMAGED;
 }
 
-TBVH_API tbvh_status tbvh_load_device(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out) {
+TBVH_API tbvh_status tbvh_load_device_buffer(const void *data, size_t size, const tbvh_options *options,
+                                             tbvh_bvh **out) {
     if (!out) return TBVH_ERROR_ARGUMENT;
     *out = NULL;
     tbvhi_reader reader;

@@ -8579,7 +8579,7 @@ TOCL_API tocl_status tocl_read_stats(tocl_scene *scene, uint32_t tree, tbvh_stat
 
 static tocl_status tocli_load(tocl_context *context, const void *bytes, size_t size, const tbvh_options *options,
                               tbvh_bvh **out) {
-    const tbvh_status status = tbvh_load_device(bytes, size, options, out);
+    const tbvh_status status = tbvh_load_device_buffer(bytes, size, options, out);
     if (status == TBVH_OK) return TOCL_OK;
     if (status == TBVH_ERROR_MEMORY) return TOCLI_OUT_OF_MEMORY(context);
     const bool is_callers = status == TBVH_ERROR_ARGUMENT || status == TBVH_ERROR_ISA || status == TBVH_ERROR_CALLBACK;

@@ -59,7 +59,7 @@ static void load_with_each_failure(const tbvh_bvh *original, bytes buffer) {
         options.allocator = counted_heap_open(&heap);
         heap.failing_call = failing;
         tbvh_bvh *bvh;
-        status = tbvh_load_device(buffer.data, buffer.size, &options, &bvh);
+        status = tbvh_load_device_buffer(buffer.data, buffer.size, &options, &bvh);
         CHECK(status == TBVH_OK ? failing > heap.calls && saves_as(bvh, file) : status == TBVH_ERROR_MEMORY && !bvh);
         tbvh_free(bvh);
         CHECK(counted_heap_is_clean(&heap));
@@ -131,9 +131,9 @@ static void buffers_that_no_device_holds_are_refused(void) {
     const bytes file = saved(set.objects[0]), cpu_block = {file.data + FILE_HEADER_SIZE, file.size - FILE_HEADER_SIZE};
     CHECK(load_buffer_and_use(cpu_block) == TBVH_ERROR_DAMAGED && load_buffer_and_use(file) == TBVH_ERROR_DAMAGED);
     tbvh_bvh *bvh;
-    CHECK(tbvh_load_device(NULL, 1, NULL, &bvh) == TBVH_ERROR_ARGUMENT && !bvh);
-    CHECK(tbvh_load_device(NULL, 0, NULL, &bvh) == TBVH_ERROR_TRUNCATED && !bvh);
-    CHECK(tbvh_load_device(file.data, file.size, NULL, NULL) == TBVH_ERROR_ARGUMENT);
+    CHECK(tbvh_load_device_buffer(NULL, 1, NULL, &bvh) == TBVH_ERROR_ARGUMENT && !bvh);
+    CHECK(tbvh_load_device_buffer(NULL, 0, NULL, &bvh) == TBVH_ERROR_TRUNCATED && !bvh);
+    CHECK(tbvh_load_device_buffer(file.data, file.size, NULL, NULL) == TBVH_ERROR_ARGUMENT);
     free(file.data);
     tree_set_free(&set);
     geometry_free(g);
@@ -153,7 +153,7 @@ static void a_mask_word_of_0_hides_an_instance(void) {
         }
         const tbvh_options options = untrusting_options(0);
         tbvh_bvh *scene;
-        REQUIRE(tbvh_load_device(buffer.data, buffer.size, &options, &scene) == TBVH_OK);
+        REQUIRE(tbvh_load_device_buffer(buffer.data, buffer.size, &options, &scene) == TBVH_OK);
         const bytes file = saved(scene);
         backend_load(&b, file);
         CHECK(saves_as(b.trees.root, file) && tbvh_segment_count(b.trees.root) == tbvh_segment_count(scene));

@@ -174,7 +174,7 @@ static size_t update_mirror(mirror *m, const tbvh_bvh *scene) {
  */
 static void check_stacks(bytes buffer, const tbvh_instance *instances, size_t count) {
     tbvh_bvh *scene;
-    REQUIRE(tbvh_load_device(buffer.data, buffer.size, NULL, &scene) == TBVH_OK);
+    REQUIRE(tbvh_load_device_buffer(buffer.data, buffer.size, NULL, &scene) == TBVH_OK);
     for (size_t i = 0; i < count; i++) {
         const tbvh_ray ray = ray_along(xyz(2 * (double)i + 0.25, 0.25, 0), xyz(0, 0, 1));
         size_t hits;
@@ -308,7 +308,7 @@ static void failed_edits_and_loads_change_nothing(void) {
         tbvh_bvh *loaded = NULL;
         for (heap.failing_call = 1, status = TBVH_ERROR_MEMORY; status == TBVH_ERROR_MEMORY; heap.failing_call++) {
             heap.calls = 0;
-            status = from_buffer ? tbvh_load_device(m.buffer.data, m.buffer.size, &options, &loaded)
+            status = from_buffer ? tbvh_load_device_buffer(m.buffer.data, m.buffer.size, &options, &loaded)
                                  : tbvh_load(file.data, file.size, &options, &loaded);
         }
         heap.failing_call = 0;

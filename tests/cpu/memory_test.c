@@ -108,7 +108,7 @@ static tbvh_status load_buffer(fixture *fx) {
     tree_set set;
     const tbvh_options options = tree_set_begin(&set, fx->first, fx->options);
     const bytes buffer = device_image(fx->trees.root);
-    const tbvh_status status = tbvh_load_device(buffer.data, buffer.size, &options, &set.root);
+    const tbvh_status status = tbvh_load_device_buffer(buffer.data, buffer.size, &options, &set.root);
     CHECK(!set.root == (status != TBVH_OK));
     tree_set_free(&set);
     free(buffer.data);

@@ -152,7 +152,8 @@ static void expect_path_in_copies(const tbvh_bvh *scene, double x, double y, uin
     for (int of_device = 0; of_device <= (tbvh_device_size(scene) > 0); of_device++) {
         const bytes data = of_device ? device_image(scene) : saved(scene);
         tbvh_bvh *copy;
-        const tbvh_status status = (of_device ? tbvh_load_device : tbvh_load)(data.data, data.size, &options, &copy);
+        const tbvh_status status =
+            (of_device ? tbvh_load_device_buffer : tbvh_load)(data.data, data.size, &options, &copy);
         if (CHECKF(status == TBVH_OK, "copy %d: %s", of_device, tbvh_status_text(status)))
             expect_path(copy, x, y, outer, inner);
         tbvh_free(copy);

@@ -179,7 +179,7 @@ static void buffers_load_and_are_checked(void) {
             tree_set_free(&b.trees);
             const tbvh_options options = tree_set_begin(&b.trees, g, b.options);
             tbvh_bvh *loaded;
-            REQUIRE(tbvh_load_device(buffer.data, buffer.size, &options, &loaded) == TBVH_OK);
+            REQUIRE(tbvh_load_device_buffer(buffer.data, buffer.size, &options, &loaded) == TBVH_OK);
             tree_set_adopt(&b.trees, g, loaded);
             check_answers(&b, &q);
             check_surfaces(&b, &q);

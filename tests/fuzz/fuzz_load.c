@@ -1,4 +1,4 @@
-/* libFuzzer target: tbvh_load, on the data as it is and with its checksum mended, and tbvh_load_device. */
+/* libFuzzer target: tbvh_load, on the data as it is and with its checksum mended, and tbvh_load_device_buffer. */
 #include "tests/kit/files.h"
 #include "tests/kit/untrusted.h"
 #include "tiny_bvh.h"

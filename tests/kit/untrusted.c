@@ -221,4 +221,4 @@ static tbvh_status use_if_it_loads(load_function *load_tree, bytes file) {
 }
 
 tbvh_status load_and_use(bytes file) { return use_if_it_loads(tbvh_load, file); }
-tbvh_status load_buffer_and_use(bytes buffer) { return use_if_it_loads(tbvh_load_device, buffer); }
+tbvh_status load_buffer_and_use(bytes buffer) { return use_if_it_loads(tbvh_load_device_buffer, buffer); }

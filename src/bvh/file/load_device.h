@@ -81,7 +81,8 @@ static tbvh_status tbvhi_check_apart(const tbvhi_buffer *buffer) {
     return apart ? TBVH_OK : TBVH_ERROR_DAMAGED;
 }
 
-TBVH_API tbvh_status tbvh_load_device(const void *data, size_t size, const tbvh_options *options, tbvh_bvh **out) {
+TBVH_API tbvh_status tbvh_load_device_buffer(const void *data, size_t size, const tbvh_options *options,
+                                             tbvh_bvh **out) {
     if (!out) return TBVH_ERROR_ARGUMENT;
     *out = NULL;
     tbvhi_reader reader;
