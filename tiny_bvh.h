@@ -25,7 +25,7 @@
  * it makes, on any thread. The call then puts your mode and flags back. If you trap none, it may raise any flag.
  *
  * Macros that you may define first:
- *     TINY_BVH_STATIC       makes every function static
+ *     TINY_BVH_STATIC       makes every function static, which also keeps them apart from the C++ tinybvh's tbvh_ names
  *     TBVH_API              replaces `extern` on every function, to export them from a shared library
  *     TINY_BVH_NO_THREADS   never starts a thread; tbvh_options.tasks still works, and gets up to 64 jobs by default
  */
@@ -313,14 +313,15 @@ typedef struct tbvh_motion {
     size_t key_frame_count;  /* below 2, the instance stays at its own transform, which is otherwise ignored */
 } tbvh_motion;
 
-/* As the three calls above, for instances that may move, and whose trees may be scenes. `motions` is NULL, or has an
- * entry for each instance. A query enters an instance only if it also sees those that hold it.
+/* As tbvh_build_instances, tbvh_update_instances and tbvh_check_instances, for instances that may move, and whose trees
+ * may be scenes. `motions` is NULL, or has an entry for each instance. A query enters an instance only if it also sees
+ * those that hold it.
  *
  * A hit's `instance` numbers the paths from this scene down to a tree that is no scene, in the order of the instances.
- * They shift if an inner scene comes, goes or changes in length, while tbvh_location.path does not. There may be 2^31 -
- * 1 paths, of up to TBVH_MAX_LEVELS instances. A scene cannot be updated to hold itself, or, while another holds it, to
- * have more levels than it had at first. After an update of an inner scene, update those that hold it, from the inside
- * out. */
+ * They shift if an inner scene comes, goes or changes in length, while tbvh_location.path does not. There may be
+ * 2^31 - 1 paths, of up to TBVH_MAX_LEVELS instances. A scene cannot be updated to hold itself, or, while another holds
+ * it, to have more levels than it had at first. After an update of an inner scene, update those that hold it, from the
+ * inside out. */
 TBVH_API tbvh_status tbvh_build_scene(const tbvh_instance *instances, const tbvh_motion *motions, size_t count,
                                       const tbvh_options *options, tbvh_bvh **out);
 TBVH_API tbvh_status tbvh_update_scene(tbvh_bvh *scene, const tbvh_instance *instances, const tbvh_motion *motions,
@@ -343,7 +344,7 @@ TBVH_API size_t tbvh_get_motion(const tbvh_bvh *scene, size_t index, float *tran
  * its layout is simply copied. */
 TBVH_API tbvh_status tbvh_convert(const tbvh_bvh *bvh, const tbvh_options *options, tbvh_bvh **out);
 
-/* Gives up the handle that a build or tbvh_load returned. NULL is allowed. */
+/* Gives up the handle that a build, a load or tbvh_convert returned. NULL is allowed. */
 TBVH_API void tbvh_free(tbvh_bvh *bvh);
 
 /* ---- Queries ---------------------------------------------------------------------------------------------------- */
@@ -372,7 +373,7 @@ typedef struct tbvh_query {
     /* As `filter`, for the overlap queries, and for tbvh_collide and tbvh_closest_pair. */
     bool (*overlap_filter)(void *user, size_t index, const tbvh_overlap *candidate);
     bool (*pair_filter)(void *user, const tbvh_pair *candidate);
-    bool stop_at_first;     /* a list of overlaps or collisions ends at its first find, which may be any of them */
+    bool stop_at_first;     /* overlaps, tbvh_collide and tbvh_closest_pair end at any one find; rays ignore it */
     float winding_accuracy; /* see tbvh_winding_number; 0 = 2 */
 } tbvh_query;
 
@@ -575,7 +576,7 @@ typedef struct tbvh_pool tbvh_pool;
  * fewer. A failed call sets *out to NULL. */
 TBVH_API tbvh_status tbvh_create_pool(unsigned threads, const tbvh_allocator *allocator, tbvh_pool **out);
 
-/* For tbvh_options.tasks, and for loops of your own. The tasks of a NULL pool are none. */
+/* For tbvh_options.tasks, and for loops of your own. A NULL pool gives zeroed tasks, which mean the default. */
 TBVH_API tbvh_tasks tbvh_pool_tasks(tbvh_pool *pool);
 
 /* Ends the threads. Nothing may use the pool's tasks any more. NULL is allowed. */
@@ -607,14 +608,16 @@ TBVH_API tbvh_status tbvh_overlap_sphere_batch(const tbvh_bvh *bvh, const tbvh_s
  * not use are 0. The item and its transform last until the visit returns. */
 typedef struct tbvh_item {
     tbvh_kind kind;
-    uint32_t prim, instance; /* as in a hit; an instance has its index in its own scene, and its first path */
-    unsigned levels;         /* the number of instances around it */
-    float key;               /* what the test gave for `box` */
-    tbvh_box box;            /* slightly padded */
-    float vertices[3][3];    /* a triangle's corners, or a segment's two ends */
-    float radii[2];          /* of a segment's ends; under an uneven scale, of spheres that hold them */
-    const float *transform;  /* twelve floats, from `bvh` to the world; NULL outside all instances */
-    const tbvh_bvh *bvh;     /* the tree that holds a primitive, or the tree that an instance places */
+    /* As in a hit. For an instance, `prim` is its index in the scene that holds it, and `instance` is the lowest that
+     * a hit inside it can have. */
+    uint32_t prim, instance;
+    unsigned levels;        /* the number of instances around it */
+    float key;              /* what the test gave for `box` */
+    tbvh_box box;           /* slightly padded */
+    float vertices[3][3];   /* a triangle's corners, or a segment's two ends */
+    float radii[2];         /* of a segment's ends; under an uneven scale, of spheres that hold them */
+    const float *transform; /* twelve floats, from `bvh` to the world; NULL outside all instances */
+    const tbvh_bvh *bvh;    /* the tree that holds a primitive, or the tree that an instance places */
 } tbvh_item;
 
 /* CONTINUE enters an instance, and SKIP does not. For other items the two are the same. STOP ends the traversal. */
@@ -675,7 +678,8 @@ TBVH_API tbvh_status tbvh_export_winding(const tbvh_bvh *bvh, void *bytes, size_
 /* ---- Sweeps of spheres and capsules ------------------------------------------------------------------------------ */
 
 /* A body, which is the points within `radius` of the segment from origin to origin + axis, moved by t dir for t from 0
- * to tmax. With a zero axis it is a sphere. `dir` need not be normalised, and tmax may be INFINITY. */
+ * to tmax. With a zero axis it is a sphere. `dir` need not be normalised, and tmax may be INFINITY. tmax has no
+ * default: at 0, the body stays where it is. */
 typedef struct tbvh_sweep {
     float origin[3], radius, dir[3], tmax, axis[3];
 } tbvh_sweep;

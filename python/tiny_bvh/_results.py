@@ -62,7 +62,7 @@ class Places:
 
     @cached_property
     def position(self) -> Doubles:
-        """(..., 3): the place, or NaN."""
+        """(..., 3): the point in the caller's frame, or NaN if nothing was found."""
         return _core.get_position(self._as_batch())["position"]
 
     @cached_property

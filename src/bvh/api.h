@@ -282,14 +282,15 @@ typedef struct tbvh_motion {
     size_t key_frame_count;  /* below 2, the instance stays at its own transform, which is otherwise ignored */
 } tbvh_motion;
 
-/* As the three calls above, for instances that may move, and whose trees may be scenes. `motions` is NULL, or has an
- * entry for each instance. A query enters an instance only if it also sees those that hold it.
+/* As tbvh_build_instances, tbvh_update_instances and tbvh_check_instances, for instances that may move, and whose trees
+ * may be scenes. `motions` is NULL, or has an entry for each instance. A query enters an instance only if it also sees
+ * those that hold it.
  *
  * A hit's `instance` numbers the paths from this scene down to a tree that is no scene, in the order of the instances.
- * They shift if an inner scene comes, goes or changes in length, while tbvh_location.path does not. There may be 2^31 -
- * 1 paths, of up to TBVH_MAX_LEVELS instances. A scene cannot be updated to hold itself, or, while another holds it, to
- * have more levels than it had at first. After an update of an inner scene, update those that hold it, from the inside
- * out. */
+ * They shift if an inner scene comes, goes or changes in length, while tbvh_location.path does not. There may be
+ * 2^31 - 1 paths, of up to TBVH_MAX_LEVELS instances. A scene cannot be updated to hold itself, or, while another holds
+ * it, to have more levels than it had at first. After an update of an inner scene, update those that hold it, from the
+ * inside out. */
 TBVH_API tbvh_status tbvh_build_scene(const tbvh_instance *instances, const tbvh_motion *motions, size_t count,
                                       const tbvh_options *options, tbvh_bvh **out);
 TBVH_API tbvh_status tbvh_update_scene(tbvh_bvh *scene, const tbvh_instance *instances, const tbvh_motion *motions,
@@ -312,7 +313,7 @@ TBVH_API size_t tbvh_get_motion(const tbvh_bvh *scene, size_t index, float *tran
  * its layout is simply copied. */
 TBVH_API tbvh_status tbvh_convert(const tbvh_bvh *bvh, const tbvh_options *options, tbvh_bvh **out);
 
-/* Gives up the handle that a build or tbvh_load returned. NULL is allowed. */
+/* Gives up the handle that a build, a load or tbvh_convert returned. NULL is allowed. */
 TBVH_API void tbvh_free(tbvh_bvh *bvh);
 
 /* ---- Queries ---------------------------------------------------------------------------------------------------- */
@@ -341,7 +342,7 @@ typedef struct tbvh_query {
     /* As `filter`, for the overlap queries, and for tbvh_collide and tbvh_closest_pair. */
     bool (*overlap_filter)(void *user, size_t index, const tbvh_overlap *candidate);
     bool (*pair_filter)(void *user, const tbvh_pair *candidate);
-    bool stop_at_first;     /* a list of overlaps or collisions ends at its first find, which may be any of them */
+    bool stop_at_first;     /* overlaps, tbvh_collide and tbvh_closest_pair end at any one find; rays ignore it */
     float winding_accuracy; /* see tbvh_winding_number; 0 = 2 */
 } tbvh_query;
 

@@ -23,7 +23,7 @@
  * it makes, on any thread. The call then puts your mode and flags back. If you trap none, it may raise any flag.
  *
  * Macros that you may define first:
- *     TINY_BVH_STATIC       makes every function static
+ *     TINY_BVH_STATIC       makes every function static, which also keeps them apart from the C++ tinybvh's tbvh_ names
  *     TBVH_API              replaces `extern` on every function, to export them from a shared library
  *     TINY_BVH_NO_THREADS   never starts a thread; tbvh_options.tasks still works, and gets up to 64 jobs by default
  */

@@ -1,4 +1,4 @@
-/* tiny_ocl.h: traces the trees of tiny_bvh.h on an OpenCL 1.2 device. MIT licence.
+/* tiny_ocl.h: builds and traces the trees of tiny_bvh.h on an OpenCL 1.2 device. MIT licence.
  *
  * Keep tiny_bvh.h beside it, define TINY_OCL_IMPLEMENTATION before including it in one file, and link with -lOpenCL
  * (macOS: -framework OpenCL). It carries traverse.cl inside it, and never exits, prints or keeps mutable globals.

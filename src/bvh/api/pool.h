@@ -13,7 +13,7 @@ typedef struct tbvh_pool tbvh_pool;
  * fewer. A failed call sets *out to NULL. */
 TBVH_API tbvh_status tbvh_create_pool(unsigned threads, const tbvh_allocator *allocator, tbvh_pool **out);
 
-/* For tbvh_options.tasks, and for loops of your own. The tasks of a NULL pool are none. */
+/* For tbvh_options.tasks, and for loops of your own. A NULL pool gives zeroed tasks, which mean the default. */
 TBVH_API tbvh_tasks tbvh_pool_tasks(tbvh_pool *pool);
 
 /* Ends the threads. Nothing may use the pool's tasks any more. NULL is allowed. */

@@ -5,7 +5,8 @@
 #include "../api.h"
 
 /* A body, which is the points within `radius` of the segment from origin to origin + axis, moved by t dir for t from 0
- * to tmax. With a zero axis it is a sphere. `dir` need not be normalised, and tmax may be INFINITY. */
+ * to tmax. With a zero axis it is a sphere. `dir` need not be normalised, and tmax may be INFINITY. tmax has no
+ * default: at 0, the body stays where it is. */
 typedef struct tbvh_sweep {
     float origin[3], radius, dir[3], tmax, axis[3];
 } tbvh_sweep;

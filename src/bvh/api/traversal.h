@@ -8,14 +8,16 @@
  * not use are 0. The item and its transform last until the visit returns. */
 typedef struct tbvh_item {
     tbvh_kind kind;
-    uint32_t prim, instance; /* as in a hit; an instance has its index in its own scene, and its first path */
-    unsigned levels;         /* the number of instances around it */
-    float key;               /* what the test gave for `box` */
-    tbvh_box box;            /* slightly padded */
-    float vertices[3][3];    /* a triangle's corners, or a segment's two ends */
-    float radii[2];          /* of a segment's ends; under an uneven scale, of spheres that hold them */
-    const float *transform;  /* twelve floats, from `bvh` to the world; NULL outside all instances */
-    const tbvh_bvh *bvh;     /* the tree that holds a primitive, or the tree that an instance places */
+    /* As in a hit. For an instance, `prim` is its index in the scene that holds it, and `instance` is the lowest that
+     * a hit inside it can have. */
+    uint32_t prim, instance;
+    unsigned levels;        /* the number of instances around it */
+    float key;              /* what the test gave for `box` */
+    tbvh_box box;           /* slightly padded */
+    float vertices[3][3];   /* a triangle's corners, or a segment's two ends */
+    float radii[2];         /* of a segment's ends; under an uneven scale, of spheres that hold them */
+    const float *transform; /* twelve floats, from `bvh` to the world; NULL outside all instances */
+    const tbvh_bvh *bvh;    /* the tree that holds a primitive, or the tree that an instance places */
 } tbvh_item;
 
 /* CONTINUE enters an instance, and SKIP does not. For other items the two are the same. STOP ends the traversal. */
