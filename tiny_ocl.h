@@ -259,13 +259,13 @@ typedef struct tocl_geometry {
  * vertex_count is left out, like one with a vertex that is not finite, and tbvh_stats.left_out counts both. Many small
  * trees are quickest if neighbours in the list share their buffers. In an instanced scene, follow this or any other
  * change of an existing tree with tocl_enqueue_build_instances: until then the scene refuses queries. */
-TOCL_API tocl_status tocl_enqueue_build(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
-                                        const tocl_events *events);
+TOCL_API tocl_status tocl_enqueue_build_trees(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
+                                              const tocl_events *events);
 
 /* As tbvh_refit and tbvh_refit_shapes, for trees that were built on the device or uploaded. A tree of several meshes
  * takes all their triangles as one geometry, and keeps its masks. Curves and key frames are refitted on the CPU. */
-TOCL_API tocl_status tocl_enqueue_refit(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
-                                        const tocl_events *events);
+TOCL_API tocl_status tocl_enqueue_refit_trees(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
+                                              const tocl_events *events);
 
 /* Copies a tree of triangles, curves or shapes in the scene's layout, in place of any that has that number. In an
  * instanced scene it must be static. As with tocl_enqueue_update, `bvh` may be changed or freed at once. */
@@ -1245,7 +1245,8 @@ static const char *const tocli_traverse_lines[] = {
     " *   TBVH_NODE_STEPS, TBVH_PRIM_STEPS  the most nodes, and then primitives, that one turn of the loop visits.\n",
     " *   TBVH_NO_BATCH_KERNELS  1: leave the batch kernels out, which shortens the build of a program that has its own.\n",
     " *   TBVH_EACH_KERNELS  1: the kernels whose names end in _each take the place of those that end in _batch.\n",
-    " *   TBVH_COUNT_HITS_KERNEL, TBVH_WINDING_KERNEL, TBVH_SIGNED_DISTANCE_KERNEL  1: add it, whatever the last two say.\n",
+    " *   TBVH_COUNT_HITS_KERNEL, TBVH_WINDING_NUMBER_KERNEL, TBVH_SIGNED_DISTANCE_KERNEL  1: add it, whatever the last two\n",
+    " * say.\n",
     " *\n",
     " * And one that can change the last bits of a hit. It is watertight either way:\n",
     " *   TBVH_USE_FMA       1, the default: fma is fast. 0: it is never called, for a device that lacks CL_FP_FMA.\n",
@@ -5379,7 +5380,7 @@ static const char *const tocli_traverse_lines[] = {
     "    return found;\n",
     "}\n",
     "\n",
-    "#if defined(TBVH_WINDING_KERNEL) && TBVH_WINDING_KERNEL\n",
+    "#if defined(TBVH_WINDING_NUMBER_KERNEL) && TBVH_WINDING_NUMBER_KERNEL\n",
     "\n",
     "TBVHI_KERNEL tbvh_winding_number_each(TBVHI_EACH_ARGUMENTS(float, float), tbvhi_quads winding, float accuracy) {\n",
     "    const uint index = (uint)get_global_id(0);\n",
@@ -5790,7 +5791,7 @@ static const tocli_query_spec tocli_further_queries[TOCLI_FURTHER_QUERIES] = {
     {TOCL_QUERY_INTERSECT, NULL, "tbvh_count_hits", NULL, "tbvh_count_hits_each", sizeof(tbvh_ray), sizeof(uint32_t),
      "TBVH_COUNT_HITS_KERNEL"},
     {TOCL_QUERY_CLOSEST_POINT, NULL, "tbvh_winding_number", NULL, "tbvh_winding_number_each", sizeof(float[3]),
-     sizeof(float), "TBVH_WINDING_KERNEL"},
+     sizeof(float), "TBVH_WINDING_NUMBER_KERNEL"},
     {TOCL_QUERY_CLOSEST_POINT, NULL, "tbvh_signed_distance", NULL, "tbvh_signed_distance_each", sizeof(tbvh_sphere),
      sizeof(tbvh_point), "TBVH_SIGNED_DISTANCE_KERNEL"},
 };
@@ -11572,15 +11573,15 @@ static tocl_status tocli_refit_trees(tocl_scene *scene, const tocl_geometry *geo
     return status;
 }
 
-TOCL_API tocl_status tocl_enqueue_build(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
-                                        const tocl_events *events) {
+TOCL_API tocl_status tocl_enqueue_build_trees(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
+                                              const tocl_events *events) {
     tocli_clear_done(events);
     if (!scene) return TOCL_ERROR_ARGUMENT;
     TOCLI_RETURN_WITHOUT_TRAPS(tocli_end_call(scene, tocli_build_trees(scene, geometries, count, events), events));
 }
 
-TOCL_API tocl_status tocl_enqueue_refit(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
-                                        const tocl_events *events) {
+TOCL_API tocl_status tocl_enqueue_refit_trees(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
+                                              const tocl_events *events) {
     tocli_clear_done(events);
     if (!scene) return TOCL_ERROR_ARGUMENT;
     TOCLI_RETURN_WITHOUT_TRAPS(tocli_end_call(scene, tocli_refit_trees(scene, geometries, count, events), events));

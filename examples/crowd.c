@@ -138,7 +138,7 @@ static void close_crowd(crowd *c) {
 static void add_or_remove_giant(crowd *c, float time) {
     const bool visiting = fmodf(time, 2 * VISIT_SECONDS) >= (float)VISIT_SECONDS;
     const tocl_geometry *giant = &c->meshes[c->fish];
-    if (visiting && !c->has_giant) check_ocl(c->context, tocl_enqueue_build(c->world, giant, 1, NULL));
+    if (visiting && !c->has_giant) check_ocl(c->context, tocl_enqueue_build_trees(c->world, giant, 1, NULL));
     if (!visiting && c->has_giant) check_ocl(c->context, tocl_remove_tree(c->world, giant->tree));
     c->has_giant = visiting;
 }
@@ -151,9 +151,9 @@ static void enqueue_frame(crowd *c, float time, bool rebuild) {
     add_or_remove_giant(c, time);
     const size_t count = c->fish + (c->has_giant ? 1 : 0);
     if (rebuild)
-        check_ocl(c->context, tocl_enqueue_build(c->world, c->meshes, count, NULL));
+        check_ocl(c->context, tocl_enqueue_build_trees(c->world, c->meshes, count, NULL));
     else
-        check_ocl(c->context, tocl_enqueue_refit(c->world, c->meshes, count, NULL));
+        check_ocl(c->context, tocl_enqueue_refit_trees(c->world, c->meshes, count, NULL));
     check_ocl(c->context, tocl_enqueue_build_instances(c->world, &c->instances, NULL));
 
     cl_mem bvh = tocl_scene_buffer(c->world); /* asked for each time, as a scene that grows moves to a new buffer */

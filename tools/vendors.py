@@ -40,7 +40,7 @@ VARIANTS = {
     "motion": Variant(["TBVH_INSTANCES=1", "TBVH_MOTION=1", "TBVH_EACH_KERNELS=1"], [], "dg2"),
     "nested": Variant(["TBVH_INSTANCES=1", "TBVH_LEVELS=4", "TBVH_MESH_MASKS=1"], [], "dg2"),
     "geometry": Variant(["TBVH_INSTANCES=1", "TBVH_NO_BATCH_KERNELS=1", "TBVH_COUNT_HITS_KERNEL=1",
-                         "TBVH_WINDING_KERNEL=1", "TBVH_SIGNED_DISTANCE_KERNEL=1"], [], "dg2"),
+                         "TBVH_WINDING_NUMBER_KERNEL=1", "TBVH_SIGNED_DISTANCE_KERNEL=1"], [], "dg2"),
     "build": Variant(["TBVH_NO_BATCH_KERNELS=1", f"TBVH_GROUP_SIZE={BUILD_GROUP_SIZE}"],
                      ["src/kernels/build/build.cl"]),
 }

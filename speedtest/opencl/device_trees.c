@@ -71,13 +71,13 @@ static void use_vertices(const device_trees *trees, cl_mem vertices) {
 
 static void enqueue_build(void *job) {
     const device_trees *trees = (const device_trees *)job;
-    must_tocl(trees->mesh->d, tocl_enqueue_build(trees->scene, trees->geometries, trees->count, NULL),
+    must_tocl(trees->mesh->d, tocl_enqueue_build_trees(trees->scene, trees->geometries, trees->count, NULL),
               "build on the device");
 }
 
 static void enqueue_refit(void *job) {
     const device_trees *trees = (const device_trees *)job;
-    must_tocl(trees->mesh->d, tocl_enqueue_refit(trees->scene, trees->geometries, trees->count, NULL),
+    must_tocl(trees->mesh->d, tocl_enqueue_refit_trees(trees->scene, trees->geometries, trees->count, NULL),
               "refit on the device");
 }
 

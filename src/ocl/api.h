@@ -225,13 +225,13 @@ typedef struct tocl_geometry {
  * vertex_count is left out, like one with a vertex that is not finite, and tbvh_stats.left_out counts both. Many small
  * trees are quickest if neighbours in the list share their buffers. In an instanced scene, follow this or any other
  * change of an existing tree with tocl_enqueue_build_instances: until then the scene refuses queries. */
-TOCL_API tocl_status tocl_enqueue_build(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
-                                        const tocl_events *events);
+TOCL_API tocl_status tocl_enqueue_build_trees(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
+                                              const tocl_events *events);
 
 /* As tbvh_refit and tbvh_refit_shapes, for trees that were built on the device or uploaded. A tree of several meshes
  * takes all their triangles as one geometry, and keeps its masks. Curves and key frames are refitted on the CPU. */
-TOCL_API tocl_status tocl_enqueue_refit(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
-                                        const tocl_events *events);
+TOCL_API tocl_status tocl_enqueue_refit_trees(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
+                                              const tocl_events *events);
 
 /* Copies a tree of triangles, curves or shapes in the scene's layout, in place of any that has that number. In an
  * instanced scene it must be static. As with tocl_enqueue_update, `bvh` may be changed or freed at once. */

@@ -75,7 +75,7 @@ tocl_scene *device_create(tbvh_layout layout, bool instanced) {
 
 void device_build_mesh(tocl_scene *scene, uint32_t tree, tbvh_mesh m) {
     const tocl_geometry input = device_mesh(tree, m);
-    REQUIRE(CHECK_TOCL(tocl_enqueue_build(scene, &input, 1, NULL)));
+    REQUIRE(CHECK_TOCL(tocl_enqueue_build_trees(scene, &input, 1, NULL)));
     device_release(&input);
 }
 
@@ -96,7 +96,7 @@ void device_build(tocl_scene *scene, const geometry *g, uint32_t trees[MAX_OBJEC
         trees[i] = next_tree++;
         inputs[count++] = device_object(trees[i], g, &g->objects[i]);
     }
-    if (count) REQUIRE(CHECK_TOCL(tocl_enqueue_build(scene, inputs, count, NULL)));
+    if (count) REQUIRE(CHECK_TOCL(tocl_enqueue_build_trees(scene, inputs, count, NULL)));
     while (count) device_release(&inputs[--count]);
     if (g->instanced) device_build_top_level(scene, g, trees);
 }
@@ -106,7 +106,7 @@ void device_refit(tocl_scene *scene, const geometry *g, uint32_t trees[MAX_OBJEC
     size_t count = 0;
     for (unsigned i = 0; i < g->object_count; i++)
         if (trees[i] != TBVH_NONE) inputs[count++] = device_object(trees[i], g, &g->objects[i]);
-    if (count) REQUIRE(CHECK_TOCL(tocl_enqueue_refit(scene, inputs, count, NULL)));
+    if (count) REQUIRE(CHECK_TOCL(tocl_enqueue_refit_trees(scene, inputs, count, NULL)));
     while (count) device_release(&inputs[--count]);
     device_build(scene, g, trees);
 }

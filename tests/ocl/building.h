@@ -59,7 +59,7 @@ static inline void upload_tree(tocl_scene *scene, uint32_t tree, const mesh *m, 
 
 static inline void refit_on_device(tocl_scene *scene, uint32_t tree, const mesh *m) {
     const tocl_geometry input = device_mesh(tree, mesh_view(m));
-    REQUIRE(CHECK_TOCL(tocl_enqueue_refit(scene, &input, 1, NULL)));
+    REQUIRE(CHECK_TOCL(tocl_enqueue_refit_trees(scene, &input, 1, NULL)));
     device_release(&input);
 }
 

@@ -48,7 +48,7 @@ static inline tocl_scene *new_scene(tocl_context *context, tbvh_layout layout, b
 
 static inline tocl_status build_triangles(tocl_scene *scene, cl_mem input, uint32_t tree, size_t count) {
     const tocl_geometry triangles = triangles_in(input, tree, count);
-    return tocl_enqueue_build(scene, &triangles, 1, NULL);
+    return tocl_enqueue_build_trees(scene, &triangles, 1, NULL);
 }
 
 static inline tocl_status build_top_level(tocl_scene *scene, cl_mem input, size_t count) {

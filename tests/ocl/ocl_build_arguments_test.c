@@ -47,9 +47,9 @@ static void check_refused(tocl_geometry bad, const char *text) {
     const tocl_geometry both[] = {triangles_in(input, 0, ELEMENTS), bad};
     cl_event done = (cl_event)&done;
     const tocl_events events = {0, NULL, &done};
-    CHECK_REFUSED(context, tocl_enqueue_build(scene, both, 2, &events), text);
+    CHECK_REFUSED(context, tocl_enqueue_build_trees(scene, both, 2, &events), text);
     CHECK(!done);
-    CHECK_REFUSED(context, tocl_enqueue_refit(scene, both, 2, NULL), text);
+    CHECK_REFUSED(context, tocl_enqueue_refit_trees(scene, both, 2, NULL), text);
     check_untouched();
 }
 
@@ -90,8 +90,8 @@ static void bad_geometries(void) {
     CHECK_BAD(indexed, indices.offset, size - (size_t)ELEMENTS * 6 + 2, "indices");
     CHECK_BAD(boxes, boxes.stride, 20, "boxes");
     CHECK_BAD(boxes, boxes.offset, size - ELEMENTS * sizeof(tbvh_box) + 4, "boxes");
-    CHECK_REFUSED(context, tocl_enqueue_build(scene, NULL, 1, NULL), "NULL");
-    CHECK_REFUSED(context, tocl_enqueue_refit(scene, NULL, 1, NULL), "NULL");
+    CHECK_REFUSED(context, tocl_enqueue_build_trees(scene, NULL, 1, NULL), "NULL");
+    CHECK_REFUSED(context, tocl_enqueue_refit_trees(scene, NULL, 1, NULL), "NULL");
     end();
 }
 
@@ -99,9 +99,9 @@ static void refits_must_match_their_trees(void) {
     begin();
     const tocl_geometry missing = triangles_in(input, 2, ELEMENTS), fewer = triangles_in(input, 1, ELEMENTS - 1);
     const tocl_geometry boxes = boxes_in(input, 1, ELEMENTS);
-    CHECK_REFUSED(context, tocl_enqueue_refit(scene, &missing, 1, NULL), "no tree 2");
-    CHECK_REFUSED(context, tocl_enqueue_refit(scene, &fewer, 1, NULL), "tree 1");
-    CHECK_REFUSED(context, tocl_enqueue_refit(scene, &boxes, 1, NULL), "tree 1");
+    CHECK_REFUSED(context, tocl_enqueue_refit_trees(scene, &missing, 1, NULL), "no tree 2");
+    CHECK_REFUSED(context, tocl_enqueue_refit_trees(scene, &fewer, 1, NULL), "tree 1");
+    CHECK_REFUSED(context, tocl_enqueue_refit_trees(scene, &boxes, 1, NULL), "tree 1");
     end();
 }
 
@@ -172,7 +172,7 @@ static void bad_scenes(void) {
     CHECK(tocl_create_scene(NULL, NULL, &single) == TOCL_ERROR_ARGUMENT && !single);
     const tocl_status statuses[] = {build_triangles(NULL, input, 0, 1),
                                     build_top_level(NULL, input, 1),
-                                    tocl_enqueue_refit(NULL, NULL, 0, NULL),
+                                    tocl_enqueue_refit_trees(NULL, NULL, 0, NULL),
                                     tocl_enqueue_update(NULL, fixture.tree, NULL),
                                     tocl_enqueue_upload_tree(NULL, 0, fixture.tree, NULL),
                                     tocl_remove_tree(NULL, 0),
@@ -191,7 +191,7 @@ static void bad_scenes(void) {
 static void shapes_need_a_program_only_while_the_scene_has_them(void) {
     begin();
     const tocl_geometry boxes = boxes_in(input, 2, ELEMENTS);
-    CHECK_OK(context, tocl_enqueue_build(scene, &boxes, 1, NULL));
+    CHECK_OK(context, tocl_enqueue_build_trees(scene, &boxes, 1, NULL));
     CHECK_OK(context, build_top_level(scene, input, ELEMENTS));
     CHECK_REFUSED(context, tocl_prepare(scene, TOCL_QUERY_INTERSECT, NULL, NULL), "custom shapes");
     CHECK_OK(context, tocl_remove_tree(scene, 2));

@@ -28,8 +28,8 @@ static tocl_status take_step(int step, tocl_scene *scene, cl_mem input, const to
     const tocl_instances instances = instances_in(input, step == TOP_LEVEL ? 5 : (size_t)LARGEST);
     switch (step) {
     case UPLOAD: return tocl_enqueue_upload_tree(scene, UPLOADED, fixture.tree, events);
-    case BUILD: return tocl_enqueue_build(scene, geometries, COUNT(geometries), events);
-    case REFIT: return tocl_enqueue_refit(scene, geometries, COUNT(geometries), events);
+    case BUILD: return tocl_enqueue_build_trees(scene, geometries, COUNT(geometries), events);
+    case REFIT: return tocl_enqueue_refit_trees(scene, geometries, COUNT(geometries), events);
     case UPDATE: return tocl_enqueue_update(scene, large_scene, events);
     default: return tocl_enqueue_build_instances(scene, &instances, events);
     }

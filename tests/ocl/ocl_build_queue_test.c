@@ -23,10 +23,10 @@ static tocl_status make_call(int call, tocl_scene *scene, cl_mem input, const to
                                         boxes_in(input, 7, 300)};
     const tocl_instances instances = instances_in(input, 3000);
     switch (call) {
-    case BUILD: return tocl_enqueue_build(scene, geometries, COUNT(geometries), events);
-    case BUILD_NONE: return tocl_enqueue_build(scene, NULL, 0, events);
-    case REFIT: return tocl_enqueue_refit(scene, geometries, COUNT(geometries), events);
-    case REFIT_NONE: return tocl_enqueue_refit(scene, NULL, 0, events);
+    case BUILD: return tocl_enqueue_build_trees(scene, geometries, COUNT(geometries), events);
+    case BUILD_NONE: return tocl_enqueue_build_trees(scene, NULL, 0, events);
+    case REFIT: return tocl_enqueue_refit_trees(scene, geometries, COUNT(geometries), events);
+    case REFIT_NONE: return tocl_enqueue_refit_trees(scene, NULL, 0, events);
     case UPLOAD: return tocl_enqueue_upload_tree(scene, 2, fixture.tree, events);
     case TOP_LEVEL: return tocl_enqueue_build_instances(scene, &instances, events);
     default: return tocl_enqueue_update(scene, fixture.tree, events);
@@ -147,8 +147,8 @@ static void check_memory_suffices(tbvh_layout layout, tbvh_kind kind, size_t cou
     if (kind == TBVH_KIND_INSTANCES) {
         CHECK_OK(context, build_top_level(scene, input, count));
     } else {
-        CHECK_OK(context, tocl_enqueue_build(scene, &geometry, 1, NULL));
-        CHECK_OK(context, tocl_enqueue_refit(scene, &geometry, 1, NULL));
+        CHECK_OK(context, tocl_enqueue_build_trees(scene, &geometry, 1, NULL));
+        CHECK_OK(context, tocl_enqueue_refit_trees(scene, &geometry, 1, NULL));
     }
     const tocl_memory held = tocl_memory_held(scene);
     CHECK(held.scene == mock_live(tocl_scene_buffer(scene))->size && held.scratch <= limit);

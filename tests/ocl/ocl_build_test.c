@@ -126,11 +126,12 @@ static void many_in_one_call_equal_each_alone(void) {
         tocl_scene *together = device_create(layout, true), *alone = device_create(layout, true);
         for (int step = 0; step < 3; step++) {
             const bool refits = step == 1;
-            CHECK_TOCL((refits ? tocl_enqueue_refit : tocl_enqueue_build)(together, inputs[refits], MANY, NULL));
+            CHECK_TOCL(
+                (refits ? tocl_enqueue_refit_trees : tocl_enqueue_build_trees)(together, inputs[refits], MANY, NULL));
             for (size_t i = 0; i < MANY; i++) {
                 check_context("step %d, geometry %zu", step, i);
                 const tocl_geometry *input = &inputs[refits][i];
-                CHECK_TOCL((refits ? tocl_enqueue_refit : tocl_enqueue_build)(alone, input, 1, NULL));
+                CHECK_TOCL((refits ? tocl_enqueue_refit_trees : tocl_enqueue_build_trees)(alone, input, 1, NULL));
                 const bytes expected = saved_from(alone, input->tree);
                 CHECK(device_saves_as(together, input->tree, expected));
                 CHECK(device_stats(together, input->tree).prims == input->count);
@@ -153,7 +154,7 @@ static void hundreds_of_small_meshes_in_one_call(void) {
         for (int refits = 0; refits < 2; refits++) {
             const tocl_geometry shared = device_mesh(0, mesh_view(&all[refits]));
             for (uint32_t i = 0; i < TREES; i++) inputs[i] = window_on(shared, i, i * 7 % LARGEST);
-            CHECK_TOCL((refits ? tocl_enqueue_refit : tocl_enqueue_build)(scene, inputs, TREES, NULL));
+            CHECK_TOCL((refits ? tocl_enqueue_refit_trees : tocl_enqueue_build_trees)(scene, inputs, TREES, NULL));
             device_release(&shared);
             for (uint32_t i = 0; i < TREES; i++) check_window(scene, &all[refits], &inputs[i]);
         }

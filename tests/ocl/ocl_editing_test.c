@@ -232,11 +232,11 @@ static void check_gated_frame(tocl_context *context) {
 
     write_later(side, input.vertices.buffer, &meshes[1], &gate, &written);
     REQUIRE(clFlush(side) == CL_SUCCESS);
-    REQUIRE(tocl_enqueue_build(scene, &input, 1, &first) == TOCL_OK);
+    REQUIRE(tocl_enqueue_build_trees(scene, &input, 1, &first) == TOCL_OK);
     input.tree = 1;
-    REQUIRE(tocl_enqueue_build(scene, &input, 1, NULL) == TOCL_OK);
+    REQUIRE(tocl_enqueue_build_trees(scene, &input, 1, NULL) == TOCL_OK);
     write_later(info->queue, input.vertices.buffer, &meshes[2], NULL, NULL);
-    REQUIRE(tocl_enqueue_refit(scene, &input, 1, NULL) == TOCL_OK);
+    REQUIRE(tocl_enqueue_refit_trees(scene, &input, 1, NULL) == TOCL_OK);
     REQUIRE(tocl_enqueue_upload_tree(scene, 2, bvh, NULL) == TOCL_OK);
     REQUIRE(tocl_enqueue_update(other, bvh, NULL) == TOCL_OK);
     tbvh_free(bvh);

@@ -164,7 +164,7 @@ static void surfaces_need_the_index_of_every_tree(void) {
     CHECK_OK(context, build_triangles(scene, input, 0, 1));
     CHECK_REFUSED(context, tocl_get_surface(scene, fixture.hits, 1, &surface, NULL), "tree 0 has none");
     const tocl_geometry boxes = boxes_in(input, 0, 1);
-    CHECK_OK(context, tocl_enqueue_build(scene, &boxes, 1, NULL));
+    CHECK_OK(context, tocl_enqueue_build_trees(scene, &boxes, 1, NULL));
     CHECK_OK(context, tocl_get_surface(scene, fixture.hits, 1, &surface, NULL));
     clReleaseMemObject(input);
     tocl_free_scene(scene);
@@ -184,7 +184,7 @@ static uint32_t number_of(tocl_scene *scene, const tbvh_bvh *bvh) {
 
 static tocl_status refit_like(tocl_scene *scene, cl_mem input, const tbvh_bvh *bvh) {
     const tocl_geometry triangles = triangles_in(input, number_of(scene, bvh), stats_of_tree(bvh).prims);
-    return tocl_enqueue_refit(scene, &triangles, 1, NULL);
+    return tocl_enqueue_refit_trees(scene, &triangles, 1, NULL);
 }
 
 static void the_builder_refuses_what_it_would_corrupt(void) {

@@ -229,7 +229,7 @@ static void the_builder_works_with_uploaded_meshes_and_curves(void) {
     instances.count = COUNT(trees);
     instances.transforms.buffer = new_buffer(context, transforms, sizeof transforms);
     instances.trees.buffer = new_buffer(context, trees, sizeof trees);
-    CHECK_OK(context, tocl_enqueue_refit(built, &triangles, 1, NULL));
+    CHECK_OK(context, tocl_enqueue_refit_trees(built, &triangles, 1, NULL));
     CHECK_OK(context, tocl_enqueue_build_instances(built, &instances, NULL));
 
     tbvh_instance on_cpu[COUNT(trees)];

@@ -80,8 +80,8 @@ static void any_arrangement_gives_the_same_tree(void) {
             check_context("arrangement %zu", i);
             const tocl_geometry before = arranged(&first, arrangements[i]);
             const tocl_geometry after = arranged(&second, arrangements[(i + 1) % COUNT(arrangements)]);
-            CHECK(CHECK_TOCL(tocl_enqueue_build(scene, &before, 1, NULL)) && device_saves_as(scene, 0, built));
-            CHECK(CHECK_TOCL(tocl_enqueue_refit(scene, &after, 1, NULL)) && device_saves_as(scene, 0, refitted));
+            CHECK(CHECK_TOCL(tocl_enqueue_build_trees(scene, &before, 1, NULL)) && device_saves_as(scene, 0, built));
+            CHECK(CHECK_TOCL(tocl_enqueue_refit_trees(scene, &after, 1, NULL)) && device_saves_as(scene, 0, refitted));
             device_release(&before);
             device_release(&after);
         }
@@ -111,7 +111,7 @@ static void boxes_in_any_arrangement(void) {
             input.count = BOXES;
             input.boxes = spread_out(boxes, BOXES, sizeof *boxes, offsets[i % 3], strides[i % 3]);
             input.tag = TAG + i;
-            CHECK_TOCL((i % 2 ? tocl_enqueue_refit : tocl_enqueue_build)(scene, &input, 1, NULL));
+            CHECK_TOCL((i % 2 ? tocl_enqueue_refit_trees : tocl_enqueue_build_trees)(scene, &input, 1, NULL));
             device_release(&input);
 
             tbvh_bvh *bvh = downloaded(scene, 0), *refitted = downloaded(scene, 0);
@@ -155,7 +155,7 @@ static void bad_indices_are_left_out_until_a_refit(void) {
             tocl_scene *scene = device_create(layout, false);
             const backend b = backend_of(scene, g);
             for (int refits = 0; refits < 2; refits++) {
-                CHECK_TOCL((refits ? tocl_enqueue_refit : tocl_enqueue_build)(scene, &input, 1, NULL));
+                CHECK_TOCL((refits ? tocl_enqueue_refit_trees : tocl_enqueue_build_trees)(scene, &input, 1, NULL));
                 CHECK(device_stats(scene, 0).left_out == SPOILT);
                 check_tree(scene, 0, &holed);
                 expect_hit(&b, stack_ray(), EVERYTHING, 1 + 3 * SPOILT, SPOILT, TBVH_NONE);

@@ -65,7 +65,8 @@ static void meshes_of_several_tiles(void) {
             const tocl_geometry shared = device_mesh(0, mesh_view(&poses[refits]));
             tocl_geometry inputs[COUNT(counts)];
             for (uint32_t i = 0; i < COUNT(counts); i++) inputs[i] = window_on(shared, i, counts[i]);
-            CHECK_TOCL((refits ? tocl_enqueue_refit : tocl_enqueue_build)(scene, inputs, COUNT(inputs), NULL));
+            CHECK_TOCL(
+                (refits ? tocl_enqueue_refit_trees : tocl_enqueue_build_trees)(scene, inputs, COUNT(inputs), NULL));
             device_release(&shared);
             for (uint32_t i = 0; i < COUNT(counts); i++) {
                 check_window(scene, &poses[refits], &inputs[i]);

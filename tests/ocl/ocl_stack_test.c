@@ -153,9 +153,9 @@ static void a_refit_keeps_the_stack_and_a_build_needs_all_of_it(void) {
     tocl_scene *single = upload(context, fixture.tree), *instanced = upload(context, world);
     cl_mem input = new_input(context);
     const tocl_geometry triangles = triangles_in(input, 0, fixture.ball.count);
-    CHECK_OK(context, tocl_enqueue_refit(single, &triangles, 1, NULL));
+    CHECK_OK(context, tocl_enqueue_refit_trees(single, &triangles, 1, NULL));
     CHECK(stack_of(single, NULL) == 16 && stack_of(instanced, NULL) == 16);
-    CHECK_OK(context, tocl_enqueue_build(single, &triangles, 1, NULL));
+    CHECK_OK(context, tocl_enqueue_build_trees(single, &triangles, 1, NULL));
     CHECK_OK(context, build_top_level(instanced, input, 1000));
     CHECK(stack_of(single, NULL) == FULL && stack_of(instanced, NULL) == FULL);
     clReleaseMemObject(input);

@@ -29,7 +29,7 @@ static tocl_scene *scene_of_mixed_trees(const geometry *g, tbvh_layout layout) {
     upload_tree(scene, TREES[0], &g->objects[0].triangles, layout, TBVH_QUALITY_HIGH);
     for (unsigned i = 1; i < g->object_count; i++) {
         const tocl_geometry input = device_object(TREES[i], g, &g->objects[i]);
-        CHECK_TOCL(tocl_enqueue_build(scene, &input, 1, NULL));
+        CHECK_TOCL(tocl_enqueue_build_trees(scene, &input, 1, NULL));
         device_release(&input);
     }
     return scene;

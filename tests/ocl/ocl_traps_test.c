@@ -45,10 +45,10 @@ static void a_device_builds_with_traps(void) {
     instances.transforms.buffer = new_buffer(context, identity.m, sizeof identity.m);
     CHECK_TRAPPING(tocl_memory_needed(TBVH_LAYOUT_CWBVH, TBVH_KIND_TRIANGLES, 12345677).scratch > 0);
     CHECK_TRAPPING(tocl_create_scene(context, &scene_options, &scene) == TOCL_OK);
-    CHECK_TRAPPING(tocl_enqueue_build(scene, &ball, 1, NULL) == TOCL_OK);
-    CHECK_TRAPPING(tocl_enqueue_build(scene, &empty, 1, NULL) == TOCL_OK);
+    CHECK_TRAPPING(tocl_enqueue_build_trees(scene, &ball, 1, NULL) == TOCL_OK);
+    CHECK_TRAPPING(tocl_enqueue_build_trees(scene, &empty, 1, NULL) == TOCL_OK);
     CHECK_TRAPPING(tocl_enqueue_upload_tree(scene, 2, fixture.tree, NULL) == TOCL_OK);
-    CHECK_TRAPPING(tocl_enqueue_refit(scene, &ball, 1, NULL) == TOCL_OK);
+    CHECK_TRAPPING(tocl_enqueue_refit_trees(scene, &ball, 1, NULL) == TOCL_OK);
     CHECK_TRAPPING(tocl_read_stats(scene, 0, &stats) == TOCL_OK && tocl_read_stats(scene, 1, &stats) == TOCL_OK);
     CHECK_TRAPPING(tocl_remove_tree(scene, 1) == TOCL_OK);
     CHECK_TRAPPING(tocl_enqueue_build_instances(scene, &instances, NULL) == TOCL_OK);
@@ -57,7 +57,7 @@ static void a_device_builds_with_traps(void) {
     CHECK_TRAPPING(tocl_intersect(scene, fixture.rays, RAY_COUNT, hits, NULL) == TOCL_OK);
     CHECK(hits_are_right(hits, RAY_COUNT));
     ball.vertices.offset = SIZE_MAX - 3;
-    CHECK_TRAPPING(tocl_enqueue_build(scene, &ball, 1, NULL) == TOCL_ERROR_ARGUMENT);
+    CHECK_TRAPPING(tocl_enqueue_build_trees(scene, &ball, 1, NULL) == TOCL_ERROR_ARGUMENT);
     CHECK_TRAPPING((tocl_free_scratch(context), tocl_memory_held(scene).scratch == 0));
     clReleaseMemObject(ball.vertices.buffer);
     clReleaseMemObject(instances.transforms.buffer);

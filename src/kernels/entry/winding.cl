@@ -27,7 +27,7 @@ TBVHI_PUBLIC bool tbvh_signed_distance(tbvhi_quads bvh, tbvhi_quads winding, con
     return found;
 }
 
-#if defined(TBVH_WINDING_KERNEL) && TBVH_WINDING_KERNEL
+#if defined(TBVH_WINDING_NUMBER_KERNEL) && TBVH_WINDING_NUMBER_KERNEL
 
 TBVHI_KERNEL tbvh_winding_number_each(TBVHI_EACH_ARGUMENTS(float, float), tbvhi_quads winding, float accuracy) {
     const uint index = (uint)get_global_id(0);

@@ -167,15 +167,15 @@ static tocl_status tocli_refit_trees(tocl_scene *scene, const tocl_geometry *geo
     return status;
 }
 
-TOCL_API tocl_status tocl_enqueue_build(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
-                                        const tocl_events *events) {
+TOCL_API tocl_status tocl_enqueue_build_trees(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
+                                              const tocl_events *events) {
     tocli_clear_done(events);
     if (!scene) return TOCL_ERROR_ARGUMENT;
     TOCLI_RETURN_WITHOUT_TRAPS(tocli_end_call(scene, tocli_build_trees(scene, geometries, count, events), events));
 }
 
-TOCL_API tocl_status tocl_enqueue_refit(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
-                                        const tocl_events *events) {
+TOCL_API tocl_status tocl_enqueue_refit_trees(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
+                                              const tocl_events *events) {
     tocli_clear_done(events);
     if (!scene) return TOCL_ERROR_ARGUMENT;
     TOCLI_RETURN_WITHOUT_TRAPS(tocli_end_call(scene, tocli_refit_trees(scene, geometries, count, events), events));

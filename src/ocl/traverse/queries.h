@@ -37,7 +37,7 @@ static const tocli_query_spec tocli_further_queries[TOCLI_FURTHER_QUERIES] = {
     {TOCL_QUERY_INTERSECT, NULL, "tbvh_count_hits", NULL, "tbvh_count_hits_each", sizeof(tbvh_ray), sizeof(uint32_t),
      "TBVH_COUNT_HITS_KERNEL"},
     {TOCL_QUERY_CLOSEST_POINT, NULL, "tbvh_winding_number", NULL, "tbvh_winding_number_each", sizeof(float[3]),
-     sizeof(float), "TBVH_WINDING_KERNEL"},
+     sizeof(float), "TBVH_WINDING_NUMBER_KERNEL"},
     {TOCL_QUERY_CLOSEST_POINT, NULL, "tbvh_signed_distance", NULL, "tbvh_signed_distance_each", sizeof(tbvh_sphere),
      sizeof(tbvh_point), "TBVH_SIGNED_DISTANCE_KERNEL"},
 };
