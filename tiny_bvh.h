@@ -2824,6 +2824,182 @@ static bool tbvhi_is_addressable(uint64_t size) {
     return size <= SIZE_MAX / 2 && size / TBVHI_QUAD_BYTES <= UINT32_MAX;
 }
 
+/* ---- The part of a triangle that lies within some planes ----
+ *
+ * A split triangle has a slot in several leaves, each of which bounds one fragment of it. A fragment is a convex
+ * polygon in the triangle's u and v, so it follows the vertices wherever they move. Clipping errs outward, so the
+ * fragments always cover their triangle. This file is both C and OpenCL C, and `unsigned` has 32 bits in each. */
+
+#define TBVHI_MAX_CORNERS 8u
+
+typedef struct tbvhi_polygon {
+    float u[TBVHI_MAX_CORNERS], v[TBVHI_MAX_CORNERS];
+    unsigned count;
+} tbvhi_polygon;
+
+static inline tbvhi_polygon tbvhi_whole_triangle(void) {
+    const tbvhi_polygon whole = {{0.0f, 1.0f, 0.0f}, {0.0f, 0.0f, 1.0f}, 3};
+    return whole;
+}
+
+/* A plane moves outward by this share of its farthest vertex's distance, which is many times what rounding does. */
+#define TBVHI_CLIP_TOLERANCE (1.0f / 262144.0f)
+
+/* Beyond these, distances could underflow or overflow, and nothing is clipped. Nor is a fragment of a triangle with a
+ * coordinate above the second bounded by its corners. */
+#define TBVHI_LEAST_CLIPPED_SIZE 1e-30f
+#define TBVHI_MOST_CLIPPED_SIZE 1e30f
+
+/* Drops what lies outside a plane, given how far inside it the triangle's three vertices are. A polygon that would
+ * get too many corners stays as it is. */
+static inline void tbvhi_clip_polygon(tbvhi_polygon *polygon, float first, float second, float third) {
+    const float size =
+        (first < 0.0f ? -first : first) + (second < 0.0f ? -second : second) + (third < 0.0f ? -third : third);
+    if (polygon->count == 0 || !(first < 0.0f || second < 0.0f || third < 0.0f)) return;
+    if (!(size > TBVHI_LEAST_CLIPPED_SIZE && size < TBVHI_MOST_CLIPPED_SIZE)) return;
+    const float base = first + size * TBVHI_CLIP_TOLERANCE, by_u = second - first, by_v = third - first;
+    tbvhi_polygon kept = *polygon;
+    kept.count = 0;
+    float last_u = polygon->u[polygon->count - 1], last_v = polygon->v[polygon->count - 1];
+    float last_depth = base + by_u * last_u + by_v * last_v;
+    for (unsigned i = 0; i < polygon->count; i++) {
+        const float u = polygon->u[i], v = polygon->v[i], depth = base + by_u * u + by_v * v;
+        const unsigned inside = depth >= 0.0f, crosses = inside != (last_depth >= 0.0f);
+        if (kept.count + inside + crosses > TBVHI_MAX_CORNERS) return;
+        if (crosses) {
+            const float share = last_depth / (last_depth - depth);
+            kept.u[kept.count] = last_u + (u - last_u) * share;
+            kept.v[kept.count++] = last_v + (v - last_v) * share;
+        }
+        if (inside) {
+            kept.u[kept.count] = u;
+            kept.v[kept.count++] = v;
+        }
+        last_u = u;
+        last_v = v;
+        last_depth = depth;
+    }
+    *polygon = kept;
+}
+
+/* A fragment as it is kept: each corner has u in its low half and v in its high one, and the last is repeated. */
+typedef struct tbvhi_fragment {
+    unsigned corners[TBVHI_MAX_CORNERS];
+} tbvhi_fragment;
+
+#define TBVHI_CORNER_BITS 16
+#define TBVHI_CORNER_STEPS 65535u
+
+/* A fragment's box is widened by this share of the triangle's first two edges. Half is for rounding the corners to
+ * whole steps, and the rest for the roundings of a few dozen clips. */
+#define TBVHI_FRAGMENT_MARGIN (1.0f / 65536.0f)
+
+static inline unsigned tbvhi_corner_steps(float share) {
+    return share > 0.0f ? (share < 1.0f ? (unsigned)(share * (float)TBVHI_CORNER_STEPS + 0.5f) : TBVHI_CORNER_STEPS)
+                        : 0;
+}
+
+/* The first corner of a fragment that has none. It lies outside the triangle. */
+#define TBVHI_NO_CORNER 0xffffffffu
+
+static inline tbvhi_fragment tbvhi_pack_polygon(const tbvhi_polygon *polygon) {
+    tbvhi_fragment fragment = {{TBVHI_NO_CORNER}};
+    for (unsigned i = 0; i < TBVHI_MAX_CORNERS && polygon->count > 0; i++) {
+        const unsigned corner = i < polygon->count ? i : polygon->count - 1;
+        fragment.corners[i] = tbvhi_corner_steps(polygon->u[corner]) | tbvhi_corner_steps(polygon->v[corner])
+                                                                           << TBVHI_CORNER_BITS;
+    }
+    return fragment;
+}
+
+/* ---- The boxes of the fragments of split triangles, which src/polygon.h describes ---- */
+
+/* What a tree with splits keeps from its first refit on. Both arrays lie in the allocation of `of_slot`. */
+typedef struct tbvhi_fragments {
+    uint32_t *of_slot; /* an index into the list, or 0 if the slot holds all of its triangle */
+    tbvhi_fragment *list;
+    uint32_t count;
+} tbvhi_fragments;
+
+/* A finite triangle, prepared for bounding its fragments. */
+typedef struct tbvhi_carving {
+    tbvhi_f4 vertex, edges[2], margin, padding;
+    tbvhi_bounds whole;
+    bool is_too_large;
+} tbvhi_carving;
+
+TBVHI_INLINE tbvhi_carving tbvhi_start_carving(const tbvhi_f4 vertices[3]) {
+    tbvhi_carving carving;
+    carving.whole = tbvhi_triangle_bounds(vertices);
+    carving.padding = tbvhi_bounds_padding(carving.whole);
+    carving.vertex = vertices[0];
+    carving.edges[0] = tbvhi_f4_sub(vertices[1], vertices[0]);
+    carving.edges[1] = tbvhi_f4_sub(vertices[2], vertices[0]);
+    /* A corner's coordinates are rounded as the vertex is added, so each plane also moves by a step of a float. The
+     * last term is for products that underflow. */
+    const tbvhi_f4 reach = tbvhi_bounds_reach(carving.whole);
+    const tbvhi_f4 edges = tbvhi_f4_add(tbvhi_f4_abs(carving.edges[0]), tbvhi_f4_abs(carving.edges[1]));
+    carving.margin =
+        tbvhi_f4_add(tbvhi_f4_scale(edges, TBVHI_FRAGMENT_MARGIN),
+                     tbvhi_f4_mad(reach, tbvhi_f4_splat(2.0f * TBVHI_ROUNDING), tbvhi_f4_splat(2.0f * FLT_MIN)));
+    carving.is_too_large = tbvhi_f4_less(tbvhi_f4_splat(TBVHI_MOST_CLIPPED_SIZE), reach) != 0;
+    return carving;
+}
+
+TBVHI_INLINE tbvhi_f4 tbvhi_corner_offset(const tbvhi_carving *carving, float u, float v) {
+    return tbvhi_f4_add(tbvhi_f4_scale(carving->edges[0], u), tbvhi_f4_scale(carving->edges[1], v));
+}
+
+/* The box around corners that lie within `offsets` of the first vertex. It has the padding of the whole triangle. */
+TBVHI_INLINE tbvhi_bounds tbvhi_finish_carving(const tbvhi_carving *carving, tbvhi_bounds offsets) {
+    const tbvhi_bounds part =
+        tbvhi_bounds_make(tbvhi_f4_add(carving->vertex, tbvhi_f4_sub(offsets.lo, carving->margin)),
+                          tbvhi_f4_add(carving->vertex, tbvhi_f4_add(offsets.hi, carving->margin)));
+    return tbvhi_bounds_widen(TBVHI_RARELY(carving->is_too_large) ? carving->whole
+                                                                  : tbvhi_bounds_intersection(part, carving->whole),
+                              carving->padding);
+}
+
+TBVHI_INLINE tbvhi_bounds tbvhi_polygon_bounds(const tbvhi_carving *carving, const tbvhi_polygon *polygon) {
+    tbvhi_bounds offsets = tbvhi_bounds_empty();
+    if (polygon->count == 0) return offsets;
+    for (unsigned i = 0; i < polygon->count; i++)
+        offsets = tbvhi_bounds_grow(offsets, tbvhi_corner_offset(carving, polygon->u[i], polygon->v[i]));
+    return tbvhi_finish_carving(carving, offsets);
+}
+
+TBVHI_INLINE tbvhi_bounds tbvhi_fragment_bounds(const tbvhi_f4 vertices[3], const tbvhi_fragment *fragment) {
+    tbvhi_bounds offsets = tbvhi_bounds_empty();
+    if (fragment->corners[0] == TBVHI_NO_CORNER) return offsets;
+    const tbvhi_carving carving = tbvhi_start_carving(vertices);
+    for (unsigned i = 0; i < TBVHI_MAX_CORNERS; i++) {
+        const unsigned corner = fragment->corners[i];
+        offsets = tbvhi_bounds_grow(offsets, tbvhi_corner_offset(&carving, (float)(corner & TBVHI_CORNER_STEPS),
+                                                                 (float)(corner >> TBVHI_CORNER_BITS)));
+    }
+    const float step = 1.0f / (float)TBVHI_CORNER_STEPS;
+    return tbvhi_finish_carving(&carving,
+                                tbvhi_bounds_make(tbvhi_f4_scale(offsets.lo, step), tbvhi_f4_scale(offsets.hi, step)));
+}
+
+/* Keeps the part of a triangle's polygon that lies above a plane across an axis if `side` is 1, or below it if -1. */
+TBVHI_INLINE void tbvhi_clip_at(tbvhi_polygon *polygon, const tbvhi_f4 vertices[3], unsigned axis, float plane,
+                                float side) {
+    tbvhi_clip_polygon(polygon, side * (tbvhi_f4_lane(vertices[0], axis) - plane),
+                       side * (tbvhi_f4_lane(vertices[1], axis) - plane),
+                       side * (tbvhi_f4_lane(vertices[2], axis) - plane));
+}
+
+/* The part of a triangle that lies in a box. */
+static tbvhi_polygon tbvhi_clip_to_box(const tbvhi_f4 vertices[3], tbvhi_bounds box) {
+    tbvhi_polygon polygon = tbvhi_whole_triangle();
+    for (unsigned axis = 0; axis < 3; axis++) {
+        tbvhi_clip_at(&polygon, vertices, axis, tbvhi_f4_lane(box.lo, axis), 1.0f);
+        tbvhi_clip_at(&polygon, vertices, axis, tbvhi_f4_lane(box.hi, axis), -1.0f);
+    }
+    return polygon;
+}
+
 /* ---- A tree as the library holds it: its block, its options and the functions that trace it ---- */
 
 /* The distinct trees that a scene's instances use. The scene is one of the owners of each. */
@@ -2853,10 +3029,11 @@ struct tbvh_bvh {
     const tbvhi_isa *isa;
     tbvh_kind kind;
     tbvh_options options;
-    tbvhi_atomic owners; /* the caller's handle, and the scenes that use the tree */
-    uint64_t revision;   /* of the block; see scene/revision.h */
-    void *index;         /* made on demand, if the block has none; see tree/index.h */
-    void *winding;       /* made on demand; see geometry/winding_data.h */
+    tbvhi_atomic owners;       /* the caller's handle, and the scenes that use the tree */
+    uint64_t revision;         /* of the block; see scene/revision.h */
+    void *index;               /* made on demand, if the block has none; see tree/index.h */
+    void *winding;             /* made on demand; see geometry/winding_data.h */
+    tbvhi_fragments fragments; /* made by the first refit of a tree with splits */
 
     /* The rest is for instanced scenes. */
     tbvhi_blas_list blases;
@@ -2874,6 +3051,11 @@ struct tbvh_bvh {
 /* A plain tree is one of static triangles in TBVH_LAYOUT_CPU. */
 TBVHI_INLINE bool tbvhi_is_plain(const tbvh_bvh *bvh) {
     return bvh->options.layout == TBVH_LAYOUT_CPU && bvh->kind == TBVH_KIND_TRIANGLES && !bvh->block.header->key_frames;
+}
+
+/* The same for a scene, whose instances may be of any trees. */
+TBVHI_INLINE bool tbvhi_is_plain_scene(const tbvh_bvh *bvh) {
+    return bvh->options.layout == TBVH_LAYOUT_CPU && bvh->kind == TBVH_KIND_INSTANCES && !bvh->block.header->key_frames;
 }
 
 TBVHI_INLINE const tbvhi_node *tbvhi_cpu_node(const tbvh_bvh *bvh, uint32_t index) {
@@ -3043,6 +3225,8 @@ typedef struct tbvhi_source {
     const void *slots;         /* of instances, segments and moving triangles, ready to be copied into the block */
     const void *data, *meshes; /* the contents of those sections */
     uint32_t frame;            /* the key frame whose boxes are being fitted */
+    tbvhi_fragments fragments; /* those of a tree that is being refitted */
+    bool keeps_whole;          /* whether each triangle must get just one slot */
 } tbvhi_source;
 
 static void tbvhi_start_source(tbvhi_source *source, tbvh_kind kind, uint32_t count) {
@@ -3555,7 +3739,7 @@ static void tbvhi_bound_triangles(const tbvhi_source *source, uint32_t first, ui
 
 /* All the indices are read before any vertex, so that the cache misses of each overlap. */
 TBVHI_INLINE void tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh, const uint32_t *numbers,
-                                        tbvhi_children *children, bool fit_boxes) {
+                                        const tbvhi_fragments *fragments, tbvhi_children *children, bool fit_boxes) {
     const bool for_cpu = tbvhi_layout_of(block->header) == TBVH_LAYOUT_CPU;
     const uint32_t first_slot = tbvhi_first_slot(children), count = children->prim_count;
     void *slots = block->slots;
@@ -3566,9 +3750,12 @@ TBVHI_INLINE void tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh
         tbvhi_f4 vertices[3] = {tbvhi_load_vertex(&mesh, indices[i][0]), tbvhi_load_vertex(&mesh, indices[i][1]),
                                 tbvhi_load_vertex(&mesh, indices[i][2])};
         const bool finite = tbvhi_triangle_is_finite(vertices);
-        if (fit_boxes && finite)
-            children->boxes[child] =
-                tbvhi_bounds_union(children->boxes[child], tbvhi_bounds_padded(tbvhi_triangle_bounds(vertices)));
+        if (fit_boxes && finite) {
+            const uint32_t fragment = fragments ? fragments->of_slot[first_slot + i] : 0;
+            children->boxes[child] = tbvhi_bounds_union(
+                children->boxes[child], fragment ? tbvhi_fragment_bounds(vertices, &fragments->list[fragment])
+                                                 : tbvhi_bounds_padded(tbvhi_triangle_bounds(vertices)));
+        }
         if (TBVHI_RARELY(!finite || !tbvhi_has_area(vertices))) {
             vertices[0] = vertices[1] = vertices[2] = tbvhi_f4_splat(0.0f);
             children->unfound.left_out += !finite;
@@ -3588,9 +3775,10 @@ TBVHI_INLINE void tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh
 static void tbvhi_write_triangles(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
                                   bool fit_boxes) {
     if (fit_boxes)
-        tbvhi_store_triangles(block, source->mesh, NULL, children, true);
+        tbvhi_store_triangles(block, source->mesh, NULL, source->fragments.of_slot ? &source->fragments : NULL,
+                              children, true);
     else
-        tbvhi_store_triangles(block, source->mesh, source->numbers, children, false);
+        tbvhi_store_triangles(block, source->mesh, source->numbers, NULL, children, false);
 }
 
 typedef struct tbvhi_triangle_census {
@@ -4137,38 +4325,6 @@ TBVHI_INLINE tbvhi_bounds tbvhi_next_bounds(const tbvhi_source *source, uint32_t
     return run[index];
 }
 
-/* ---- Touching the pages of new arrays ----
- *
- * The first write to a huge page can take half a millisecond. Threads that fill an array side by side would all wait
- * for one page after another, so they first take a page each. */
-
-#define TBVHI_MAX_FRESH_ARRAYS 4u
-
-/* Unused entries have the size 0. */
-typedef struct tbvhi_fresh_arrays {
-    void *starts[TBVHI_MAX_FRESH_ARRAYS];
-    size_t sizes[TBVHI_MAX_FRESH_ARRAYS];
-} tbvhi_fresh_arrays;
-
-/* A last page counts if the array takes at least a quarter of it. */
-TBVHI_INLINE uint32_t tbvhi_huge_pages(size_t size) {
-    return (uint32_t)((size + TBVHI_HUGE_PAGE / 4 * 3) / TBVHI_HUGE_PAGE);
-}
-
-static void tbvhi_touch_page(void *context, uint32_t page, uint32_t end) {
-    const tbvhi_fresh_arrays *arrays = (const tbvhi_fresh_arrays *)context;
-    unsigned i = 0;
-    (void)end;
-    while (page >= tbvhi_huge_pages(arrays->sizes[i])) page -= tbvhi_huge_pages(arrays->sizes[i++]);
-    ((char *)arrays->starts[i])[page * TBVHI_HUGE_PAGE] = 0;
-}
-
-static void tbvhi_touch_pages(tbvhi_pool *pool, tbvhi_fresh_arrays arrays) {
-    uint32_t pages = 0;
-    for (unsigned i = 0; i < TBVHI_MAX_FRESH_ARRAYS; i++) pages += tbvhi_huge_pages(arrays.sizes[i]);
-    if (pool->threads > 1) tbvhi_parallel_for(pool, pages, 1, tbvhi_touch_page, &arrays);
-}
-
 /* ---- The numbers that shape a tree ----
  *
  * A change to any of these changes the bytes that a build gives, but not what the tree holds. Numbers that only
@@ -4181,8 +4337,13 @@ typedef struct tbvhi_layout_preset {
     /* The SAH builder stops at a few boxes whose areas add up to this many times the area of the box around them. The
      * collapse would undo a split there. */
     float leaf_fill;
-    /* Replaces TBVHI_SPATIAL_RATIO in ranges of more than TBVHI_TOP_RANGE references. */
+    /* Replaces TBVHI_SPATIAL_RATIO in ranges of more than TBVHI_TOP_RANGE references, unless the mesh has so many empty
+     * boxes that it was split before the build. */
     float top_spatial_ratio;
+    /* Up to so many consecutive triangles are one reference from the start, if they have this fill. A build with
+     * spatial splits, which cannot cut such a run, takes half as many. */
+    unsigned longest_run;
+    float run_fill;
 } tbvhi_layout_preset;
 
 /* No leaf's boxes reach this fill. */
@@ -4191,11 +4352,11 @@ typedef struct tbvhi_layout_preset {
 /* The CPU tests eight triangles at once, and a device one at a time. */
 /* clang-format off */
 static const tbvhi_layout_preset tbvhi_layout_presets[] = {
-    /*          leaf_cost  prim_cost              leaf_fill         top_spatial_ratio */
-    /* CPU   */ {0.8f,     0.1f,                  1.2f,             0.85f},
-    /* BVH2  */ {0.0f,     TBVHI_BVH2_PRIM_COST,  TBVHI_NEVER_FULL, 0.98f},
-    /* BVH4  */ {0.0f,     TBVHI_BVH4_PRIM_COST,  TBVHI_NEVER_FULL, 0.98f},
-    /* CWBVH */ {0.0f,     TBVHI_CWBVH_PRIM_COST, TBVHI_NEVER_FULL, 0.85f},
+    /*          leaf_cost  prim_cost              leaf_fill         top_spatial_ratio  longest_run  run_fill */
+    /* CPU   */ {0.8f,     0.1f,                  1.2f,             0.85f,             4,           1.15f},
+    /* BVH2  */ {0.0f,     TBVHI_BVH2_PRIM_COST,  TBVHI_NEVER_FULL, 0.98f,             2,           1.6f},
+    /* BVH4  */ {0.0f,     TBVHI_BVH4_PRIM_COST,  TBVHI_NEVER_FULL, 0.98f,             2,           1.6f},
+    /* CWBVH */ {0.0f,     TBVHI_CWBVH_PRIM_COST, TBVHI_NEVER_FULL, 0.85f,             2,           1.6f},
 };
 /* clang-format on */
 
@@ -4205,8 +4366,7 @@ typedef enum { TBVHI_BUILDER_SAH, TBVHI_BUILDER_MORTON } tbvhi_builder_name;
 
 typedef struct tbvhi_quality_preset {
     tbvhi_builder_name builder;
-    /* The most references for each primitive. More than 1 allows spatial splits. */
-    uint32_t refs_per_prim;
+    bool spatial_splits;
     /* A tree with fewer primitives than this has no nodes reinserted. */
     uint32_t reinsert_from;
     /* Reinsertion takes one node for so many primitives, and some extra nodes. */
@@ -4221,13 +4381,13 @@ typedef struct tbvhi_quality_preset {
 
 /* clang-format off */
 static const tbvhi_quality_preset tbvhi_quality_presets[] = {
-    /*            builder               refs_per_prim  reinsert_from        prims_per_node  extra_nodes  full_rounds
+    /*            builder               spatial_splits reinsert_from        prims_per_node  extra_nodes  full_rounds
      *            cut_from              aimed_crowding */
-    /* DEFAULT */ {TBVHI_BUILDER_SAH,    1,            TBVHI_REINSERT_FROM, 128,            0,           1,
+    /* DEFAULT */ {TBVHI_BUILDER_SAH,    false,        TBVHI_REINSERT_FROM, 128,            0,           1,
                    32.0f,                8.0f},
-    /* FAST    */ {TBVHI_BUILDER_MORTON, 1,            TBVHI_REINSERT_FROM, 1024,           0,           1,
+    /* FAST    */ {TBVHI_BUILDER_MORTON, false,        TBVHI_REINSERT_FROM, 512,            0,           1,
                    64.0f,                16.0f},
-    /* HIGH    */ {TBVHI_BUILDER_SAH,    2,            0,                   16,             256,         2,
+    /* HIGH    */ {TBVHI_BUILDER_SAH,    true,         0,                   16,             256,         2,
                    2.0f,                 2.0f},
 };
 /* clang-format on */
@@ -4245,8 +4405,31 @@ TBVHI_STATIC_ASSERT(spatial_bins_fit, TBVHI_SPATIAL_BINS <= TBVHI_MAX_BINS);
 #define TBVHI_LARGE_AREA_RATIO 16.0f
 #define TBVHI_LARGE_PAIR_FILL 1.9f
 
-/* A spatial split is tried only where the two sides of the object split overlap by this share of the range's area. */
+/* A run's box has less than this many times the area of a typical triangle's shadows. */
+#define TBVHI_LARGEST_RUN 32.0f
+/* Each triangle after the first adds this share of a run's box to the fill of a leaf. */
+#define TBVHI_RUN_FILL_SHARE 0.8f
+
+/* A mesh of at least so many triangles is split before the build. The cuts are at most about the first share of the
+ * triangles, and none is made if they would be fewer than the second. Then comes the most for one triangle. */
+#define TBVHI_PRESPLIT_FROM 256u
+#define TBVHI_CUT_SHARE 0.3f
+#define TBVHI_LEAST_CUT_SHARE 0.06f
+#define TBVHI_MOST_CUTS 1023u
+
+/* The references stop this far short of the most that links can name. */
+#define TBVHI_SPARE_SLOTS 64u
+TBVHI_STATIC_ASSERT(every_prim_has_a_slot, TBVH_MAX_PRIMS <= TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS);
+
+/* The slots that splits may add to so many triangles. */
+TBVHI_INLINE uint32_t tbvhi_spare_slots(uint32_t count) {
+    return tbvhi_minu(count, TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS - count);
+}
+
+/* A spatial split is tried only where the two sides of the object split overlap by this share of the range's area, and
+ * by so many times a typical triangle's. Most ranges are smaller than that, and few rays meet them. */
 #define TBVHI_SPATIAL_MIN_OVERLAP 0.05f
+#define TBVHI_SPATIAL_MIN_TRIANGLES 16.0f
 
 /* A spatial split must cost less than this share of the object split. Near the root it cuts whole objects in two, and
  * each half then grows nodes of its own. The estimate does not see that, and 8-way nodes pay most for it, so there the
@@ -4282,15 +4465,24 @@ static tbvhi_costs tbvhi_costs_for(tbvh_layout layout, const tbvhi_kind *kind) {
 
 /* ---- References: the boxes that the builders sort ---- */
 
-/* A primitive's padded box, or after spatial splits a piece of it. */
+/* The padded box of a primitive, of a fragment of one, or of a run of consecutive triangles that are to share a leaf.
+ */
 typedef struct tbvhi_ref {
     float lo[3];
-    uint32_t id; /* the primitive's number, with TBVHI_ID_TAG */
+    uint32_t id; /* the number of its first primitive, above that the run's length less one, and TBVHI_ID_TAG */
     float hi[3];
     float padding; /* by how much each plane was moved outward */
 } tbvhi_ref;
 
-TBVHI_INLINE uint32_t tbvhi_ref_prim(const tbvhi_ref *ref) { return ref->id & ~TBVHI_ID_TAG; }
+#define TBVHI_RUN_SHIFT 28
+#define TBVHI_MAX_RUN 4u
+TBVHI_STATIC_ASSERT(runs_fit_in_an_id,
+                    TBVH_MAX_PRIMS >> TBVHI_RUN_SHIFT == 0 && TBVHI_MAX_RUN << TBVHI_RUN_SHIFT == TBVHI_ID_TAG);
+
+TBVHI_INLINE uint32_t tbvhi_first_of_run(uint32_t id) { return id & ((1u << TBVHI_RUN_SHIFT) - 1); }
+TBVHI_INLINE uint32_t tbvhi_run_length(uint32_t id) { return (id >> TBVHI_RUN_SHIFT) % TBVHI_MAX_RUN + 1; }
+
+TBVHI_INLINE uint32_t tbvhi_ref_prim(const tbvhi_ref *ref) { return tbvhi_first_of_run(ref->id); }
 
 TBVHI_INLINE tbvhi_bounds tbvhi_ref_bounds(const tbvhi_ref *ref) {
     return tbvhi_bounds_make(tbvhi_f4_load(ref), tbvhi_f4_load((const char *)ref + offsetof(tbvhi_ref, hi)));
@@ -4319,14 +4511,14 @@ TBVHI_INLINE tbvhi_bounds tbvhi_centroid_bounds(const tbvhi_ref *refs, uint32_t 
 
 typedef struct tbvhi_binary_node {
     float lo[3];
-    uint32_t link; /* the first of two adjacent children, or TBVHI_LEAF and the first of `count` entries in `prims` */
+    uint32_t link; /* the first of two adjacent children, or TBVHI_LEAF and its first entry in `prims` */
     float hi[3];
-    uint32_t count; /* in an inner node only an estimate, for sharing out work */
+    uint32_t count; /* of primitives; in an inner node only an estimate, for sharing out work */
 } tbvhi_binary_node;
 
 typedef struct tbvhi_binary {
     tbvhi_binary_node *nodes;
-    uint32_t *prims;      /* by reference, with TBVHI_MAX_LEAF entries to spare */
+    uint32_t *prims;      /* the id of each reference */
     uint32_t capacity;    /* the most references */
     tbvhi_atomic claimed; /* nodes, from the first pair on */
     uint32_t depth;       /* no leaf is deeper than this, with the root at 0 */
@@ -4388,7 +4580,7 @@ TBVHI_INLINE bool tbvhi_must_halve(uint32_t depth, uint32_t count) {
     return depth + tbvhi_highest_bit(count) + 2 > TBVH_MAX_DEPTH;
 }
 
-/* ---- The state of one build, and its first step: a reference for each primitive ---- */
+/* ---- The state of one build ---- */
 
 typedef struct tbvhi_builder {
     const tbvh_allocator *allocator;
@@ -4396,74 +4588,411 @@ typedef struct tbvhi_builder {
     const tbvhi_source *source;
     const tbvhi_quality_preset *quality;
     tbvhi_costs costs;
+    bool may_cut; /* whether the primitives are triangles that may get several slots */
     tbvhi_ref *refs;
-    void *scratch; /* room for as many references again, or for two Morton keys each */
+    uint32_t ref_count, cuts; /* the second counts those that splits before the build have added */
+    void *scratch;            /* room for as many references again, or for two Morton keys each */
     tbvhi_bounds bounds, centroids;
-    float typical_area; /* about the geometric mean of the primitives' boxes */
+    float typical_area;  /* about the geometric mean of the primitives' boxes */
+    float triangle_area; /* the same for boxes that a triangle fills half of */
     uint32_t left_out;
     tbvhi_binary tree;
 } tbvhi_builder;
 
-#define TBVHI_MIN_REF_CHUNK 4096u
-
-TBVHI_INLINE uint32_t tbvhi_ref_chunk_length(uint32_t count) {
-    return tbvhi_maxu(tbvhi_div_up(count, TBVHI_MAX_CHUNKS), TBVHI_MIN_REF_CHUNK);
+/* Sample i of `samples` is somewhere in the i-th equal run of the primitives, so that no period of theirs shows. */
+TBVHI_INLINE uint32_t tbvhi_sample(uint32_t i, uint32_t samples, uint32_t count) {
+    const uint64_t start = (uint64_t)i * count / samples, end = (uint64_t)(i + 1) * count / samples;
+    return (uint32_t)(start + (tbvhi_stir(samples, i) >> 32) % (end - start));
 }
 
-/* The bits of a float grow about as its logarithm, so the mean of `area_bits` is about the geometric mean of the areas.
- * As a sum of integers, it does not depend on how the work was shared. */
-typedef struct tbvhi_ref_pass {
-    const tbvhi_builder *builder;
-    struct {
-        tbvhi_bounds bounds, centroids;
-        uint64_t area_bits;
-        uint32_t left_out;
-    } chunks[TBVHI_MAX_CHUNKS];
-} tbvhi_ref_pass;
+/* ---- Cutting long diagonal segments into pieces, before a build ----
+ *
+ * The box of such a segment is nearly empty. If its area is W, the boxes of n equal pieces have W / n together. With a
+ * price p for each piece, W / n + n p is least at n = sqrt(W / p). Pieces are shares of their segment, so they last
+ * through refits and key frames. */
 
-static void tbvhi_make_ref_chunk(void *context, uint32_t begin, uint32_t end) {
-    tbvhi_ref_pass *pass = (tbvhi_ref_pass *)context;
-    const tbvhi_source source = *pass->builder->source;
-    tbvhi_ref *refs = pass->builder->refs;
-    tbvhi_bounds all = tbvhi_bounds_empty(), centroids = all;
-    uint64_t area_bits = 0;
-    uint32_t left_out = 0;
-    tbvhi_bounds run[TBVHI_BOUND_RUN];
+/* The price follows from the crowding: the number of boxes that hold a typical point of a hair. Cutting each segment
+ * into n pieces divides that by n^2. It is estimated at a few points, against a sample of the segments. */
+#define TBVHI_FEWEST_PROBES 32u
+#define TBVHI_MOST_PROBES 512u
+#define TBVHI_SEGMENTS_PER_PROBE 256u
+#define TBVHI_SAMPLED_SEGMENTS 32768u
+/* A piece is at least this many radii long. */
+#define TBVHI_SHORTEST_PIECE 8.0f
+/* The pieces may add this many references, and so many for each segment. */
+#define TBVHI_SPARE_PIECES (1u << 20)
+#define TBVHI_PIECES_PER_SEGMENT 3u
+
+/* The root of W, and the most pieces that are of use. */
+typedef struct tbvhi_waste {
+    float width, most_pieces;
+} tbvhi_waste;
+
+TBVHI_INLINE tbvhi_waste tbvhi_waste_of(const tbvhi_vertices *vertices, const tbvhi_segment *segment) {
+    const tbvhi_f4 a = tbvhi_vertex_at(vertices, segment->vertex),
+                   b = tbvhi_vertex_at(vertices, tbvhi_last_vertex(segment));
+    const tbvhi_bounds axis = tbvhi_bounds_grow(tbvhi_bounds_make(a, a), b);
+    const float width = (float)sqrt(tbvhi_bounds_double_area(axis)), radius = tbvhi_f4_lane(axis.hi, 3);
+    const tbvhi_waste waste = {
+        width, radius > 0.0f ? tbvhi_minf(width / (TBVHI_SHORTEST_PIECE * radius), TBVHI_MAX_PIECES) : 1.0f};
+    return waste;
+}
+
+TBVHI_INLINE uint32_t tbvhi_pieces_for(tbvhi_waste waste, double per_width) {
+    return (uint32_t)tbvhi_clamp(waste.width * per_width + 0.5, 1, tbvhi_maxf(waste.most_pieces, 1.0f));
+}
+
+/* The source has at least one segment. */
+static double tbvhi_crowding(const tbvhi_source *source, const tbvhi_vertices *vertices) {
+    const tbvhi_segment *segments = (const tbvhi_segment *)source->slots;
+    const uint32_t count = source->count, samples = tbvhi_minu(count, TBVHI_SAMPLED_SEGMENTS);
+    const uint32_t probes =
+        tbvhi_minu(tbvhi_minu(count, TBVHI_MOST_PROBES), TBVHI_FEWEST_PROBES + count / TBVHI_SEGMENTS_PER_PROBE);
+    tbvhi_f4 points[TBVHI_MOST_PROBES];
+    for (uint32_t i = 0; i < probes; i++) {
+        const tbvhi_segment *segment = &segments[tbvhi_sample(i, probes, count)];
+        points[i] = tbvhi_blend(tbvhi_vertex_at(vertices, segment->vertex),
+                                tbvhi_vertex_at(vertices, tbvhi_last_vertex(segment)), 0.5f);
+    }
+    uint32_t held = 0;
+    for (uint32_t sample = 0; sample < samples; sample++) {
+        const tbvhi_bounds box = tbvhi_bound_segment(vertices, segments, tbvhi_sample(sample, samples, count));
+        for (uint32_t i = 0; i < probes; i++)
+            held += !((tbvhi_f4_less(points[i], box.lo) | tbvhi_f4_less(box.hi, points[i])) & TBVHI_LANES_XYZ);
+    }
+    return (double)held / probes * count / samples;
+}
+
+/* The pieces for each unit of a segment's width. */
+static double tbvhi_piece_rate(const tbvhi_quality_preset *quality, const tbvhi_source *source,
+                               const tbvhi_vertices *vertices) {
+    double widths = 0;
+    for (uint32_t i = 0; i < source->count; i++)
+        widths += tbvhi_waste_of(vertices, (const tbvhi_segment *)source->slots + i).width;
+    if (!(widths > 0)) return 0;
+    const uint32_t room = TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS - source->count;
+    const double spare =
+        tbvhi_minu(TBVHI_SPARE_PIECES + TBVHI_PIECES_PER_SEGMENT * source->count, room) * (1.0 - TBVHI_PAD);
+    const double crowding = tbvhi_crowding(source, vertices);
+    return crowding < quality->cut_from
+               ? 0
+               : fmin(sqrt(crowding / quality->aimed_crowding) * source->count, spare) / widths;
+}
+
+/* Gives a source of segments a slot for each piece, in a new array that the caller releases. */
+static tbvhi_segment *tbvhi_cut_segments(const tbvh_options *options, tbvhi_source *source) {
+    const tbvh_allocator *allocator = &options->allocator;
+    const tbvhi_header *header = &source->header;
+    const tbvhi_vertices vertices =
+        tbvhi_vertices_at(header, source->data, tbvhi_moment_at(TBVHI_MIDDLE_TIME, header->key_frames));
+    const tbvhi_segment *segments = (const tbvhi_segment *)source->slots;
+    const double rate = tbvhi_piece_rate(&tbvhi_quality_presets[options->quality], source, &vertices);
+    uint16_t *counts = TBVHI_NEW(allocator, uint16_t, source->count);
+    uint32_t total = 0;
+    for (uint32_t i = 0; counts && i < source->count; i++)
+        total += counts[i] = (uint16_t)tbvhi_pieces_for(tbvhi_waste_of(&vertices, &segments[i]), rate);
+    tbvhi_segment *pieces = counts ? TBVHI_NEW(allocator, tbvhi_segment, total) : NULL;
+    for (uint32_t i = 0, next = 0; pieces && i < source->count; i++) {
+        for (uint32_t piece = 0; piece < counts[i]; piece++) {
+            pieces[next] = segments[i];
+            pieces[next++].flags |= piece << TBVHI_PIECE_SHIFT | (counts[i] - 1u) << TBVHI_LAST_PIECE_SHIFT;
+        }
+    }
+    tbvhi_release(allocator, counts);
+    source->slots = pieces;
+    source->count = total;
+    return pieces;
+}
+
+/* ---- Touching the pages of new arrays ----
+ *
+ * The first write to a huge page can take half a millisecond. Threads that fill an array side by side would all wait
+ * for one page after another, so they first take a page each. */
+
+#define TBVHI_MAX_FRESH_ARRAYS 4u
+
+/* Unused entries have the size 0. */
+typedef struct tbvhi_fresh_arrays {
+    void *starts[TBVHI_MAX_FRESH_ARRAYS];
+    size_t sizes[TBVHI_MAX_FRESH_ARRAYS];
+} tbvhi_fresh_arrays;
+
+/* A last page counts if the array takes at least a quarter of it. */
+TBVHI_INLINE uint32_t tbvhi_huge_pages(size_t size) {
+    return (uint32_t)((size + TBVHI_HUGE_PAGE / 4 * 3) / TBVHI_HUGE_PAGE);
+}
+
+static void tbvhi_touch_page(void *context, uint32_t page, uint32_t end) {
+    const tbvhi_fresh_arrays *arrays = (const tbvhi_fresh_arrays *)context;
+    unsigned i = 0;
+    (void)end;
+    while (page >= tbvhi_huge_pages(arrays->sizes[i])) page -= tbvhi_huge_pages(arrays->sizes[i++]);
+    ((char *)arrays->starts[i])[page * TBVHI_HUGE_PAGE] = 0;
+}
+
+static void tbvhi_touch_pages(tbvhi_pool *pool, tbvhi_fresh_arrays arrays) {
+    uint32_t pages = 0;
+    for (unsigned i = 0; i < TBVHI_MAX_FRESH_ARRAYS; i++) pages += tbvhi_huge_pages(arrays.sizes[i]);
+    if (pool->threads > 1) tbvhi_parallel_for(pool, pages, 1, tbvhi_touch_page, &arrays);
+}
+
+/* ---- Splitting the triangles with the emptiest boxes before a build (Karras and Aila 2013) ----
+ *
+ * A triangle is cut on the coarsest plane of one grid that crosses it, and so on, so that the cuts of neighbours line
+ * up and a builder can part them there. */
+
+/* Twice the areas of the triangle's shadows on the three planes of the axes. No box around it has a smaller area than
+ * half of this, and that of a right triangle along two axes is equal to it. */
+TBVHI_INLINE float tbvhi_shadow_area(const tbvhi_f4 vertices[3]) {
+    const tbvhi_f4 a = tbvhi_f4_sub(vertices[1], vertices[0]), b = tbvhi_f4_sub(vertices[2], vertices[0]);
+    return tbvhi_sum_faces(
+        tbvhi_f4_abs(tbvhi_f4_sub(tbvhi_f4_mul(a, tbvhi_f4_yzxw(b)), tbvhi_f4_mul(b, tbvhi_f4_yzxw(a)))));
+}
+
+/* The cuts that a reference gets: `rate` for each unit of the root of its box's wasted area. That is the area beyond
+ * its shadows, and its smallest face, which tells a thick box from a flat one. A triangle without area gets none, as
+ * spatial.h explains. */
+TBVHI_INLINE uint32_t tbvhi_cuts_for(const tbvh_mesh *mesh, const tbvhi_ref *ref, float rate, tbvhi_f4 vertices[3]) {
+    const tbvhi_f4 faces = tbvhi_bounds_faces(tbvhi_ref_bounds(ref));
+    const float area = tbvhi_sum_faces(faces);
+    if (!(2.0f * area * rate * rate > 1.0f && area < TBVHI_MAX_AREA) || tbvhi_run_length(ref->id) > 1) return 0;
+    tbvhi_load_triangle(mesh, tbvhi_ref_prim(ref), vertices);
+    const float smallest_face =
+        tbvhi_minf(tbvhi_minf(tbvhi_f4_lane(faces, 0), tbvhi_f4_lane(faces, 1)), tbvhi_f4_lane(faces, 2));
+    const float waste = area - tbvhi_shadow_area(vertices) + smallest_face;
+    const uint32_t cuts = (uint32_t)tbvhi_clamp(sqrtf(tbvhi_maxf(waste, 0.0f)) * rate, 0, TBVHI_MOST_CUTS);
+    return cuts && tbvhi_has_area(vertices) ? cuts : 0;
+}
+
+/* The grid is a cube with this many cells along each side. */
+#define TBVHI_CUTTING_CELLS 1073741824.0f
+
+/* A cut stays this share of a fragment's length from its ends. */
+#define TBVHI_CUTTING_INSET 0.2f
+
+typedef struct tbvhi_cutter {
+    tbvhi_f4 vertices[3];
+    tbvhi_carving carving;
+    tbvhi_bounds grid;
+    uint32_t id;
+    tbvhi_ref *next;
+} tbvhi_cutter;
+
+/* The coarsest plane of the grid between `from` and `to`, which lie within it. */
+TBVHI_INLINE float tbvhi_coarsest_plane(tbvhi_bounds grid, unsigned axis, float from, float to) {
+    const double start = tbvhi_f4_lane(grid.lo, axis);
+    const double cell = (double)tbvhi_f4_lane(tbvhi_f4_largest(tbvhi_bounds_size(grid)), 0) / TBVHI_CUTTING_CELLS;
+    const uint32_t first = (uint32_t)tbvhi_clamp((from - start) / cell, 0, TBVHI_CUTTING_CELLS),
+                   last = (uint32_t)tbvhi_clamp((to - start) / cell, 0, TBVHI_CUTTING_CELLS);
+    if (first >= last) return 0.5f * from + 0.5f * to;
+    const unsigned level = tbvhi_highest_bit(first ^ last);
+    return tbvhi_saturate(start + (last >> level << level) * cell);
+}
+
+/* Makes `count` references of a polygon, whose box is given. */
+static void tbvhi_cut_polygon(tbvhi_cutter *cutter, const tbvhi_polygon *polygon, tbvhi_bounds box, uint32_t count) {
+    if (count == 1) {
+        tbvhi_set_ref(cutter->next++, box, cutter->id, tbvhi_f4_lane(cutter->carving.padding, 0));
+        return;
+    }
+    float size[4], widths[2];
+    tbvhi_f4_store(size, tbvhi_bounds_size(box));
+    const unsigned axis = size[0] > size[1] ? (size[0] > size[2] ? 0 : 2) : (size[1] > size[2] ? 1 : 2);
+    const float inset = TBVHI_CUTTING_INSET * size[axis];
+    const float plane = tbvhi_coarsest_plane(cutter->grid, axis, tbvhi_f4_lane(box.lo, axis) + inset,
+                                             tbvhi_f4_lane(box.hi, axis) - inset);
+    tbvhi_polygon sides[2] = {*polygon, *polygon};
+    tbvhi_bounds boxes[2];
+    for (unsigned side = 0; side < 2; side++) {
+        tbvhi_clip_at(&sides[side], cutter->vertices, axis, plane, side ? 1.0f : -1.0f);
+        if (sides[side].count == 0) sides[side] = *polygon; /* Only a box of a few floats can be so far off. */
+        boxes[side] = tbvhi_polygon_bounds(&cutter->carving, &sides[side]);
+        widths[side] = sqrtf(tbvhi_bounds_area(boxes[side]));
+    }
+    /* Neither side gets less than the inset's share, which bounds the depth of the recursion. */
+    const double share =
+        tbvhi_clamp(widths[0] / (widths[0] + widths[1]), TBVHI_CUTTING_INSET, 1.0f - TBVHI_CUTTING_INSET);
+    const uint32_t left = (uint32_t)tbvhi_clamp(count * share + 0.5, 1, count - 1);
+    tbvhi_cut_polygon(cutter, &sides[0], boxes[0], left);
+    tbvhi_cut_polygon(cutter, &sides[1], boxes[1], count - left);
+}
+
+/* Writes one reference more than there are cuts. `grid` holds all the triangles. */
+static void tbvhi_presplit(const tbvhi_ref *ref, const tbvhi_f4 vertices[3], uint32_t cuts, tbvhi_bounds grid,
+                           tbvhi_ref *to) {
+    tbvhi_cutter cutter = {{vertices[0], vertices[1], vertices[2]}, tbvhi_start_carving(vertices), grid, ref->id, to};
+    const tbvhi_polygon whole = tbvhi_whole_triangle();
+    tbvhi_cut_polygon(&cutter, &whole, tbvhi_ref_bounds(ref), cuts + 1);
+}
+
+/* ---- The first step of a build: from primitives to references ----
+ *
+ * Most meshes list the triangles of a quad or a strip in a row. Small ones that would end in one leaf anyway become one
+ * reference, which about halves the builders' work. Large ones whose boxes are mostly empty become several.
+ *
+ * Each chunk of primitives drafts its references where its own numbers start, and they are then moved together. The
+ * chunks depend on the number of primitives alone, so the result does not depend on the threads. */
+
+#define TBVHI_MIN_REF_CHUNK 2048u
+
+/* The bits of a float grow about as its logarithm, so the mean of `area_bits` is about the geometric mean of the areas.
+ */
+typedef struct tbvhi_ref_chunk {
+    tbvhi_bounds bounds, centroids;
+    uint64_t area_bits;
+    float widths; /* the sum of the roots of the areas */
+    uint32_t left_out, drafts, cuts;
+    uint32_t place; /* of its first reference in the end */
+} tbvhi_ref_chunk;
+
+typedef struct tbvhi_ref_maker {
+    tbvhi_builder *builder;
+    tbvhi_ref *drafts;
+    uint32_t longest_run, chunk_length, chunk_count;
+    float cut_rate;
+    tbvhi_ref_chunk chunks[TBVHI_MAX_CHUNKS];
+} tbvhi_ref_maker;
+
+#define TBVHI_SAMPLED_TRIANGLES 128u
+
+/* About the geometric mean of the shadow areas. */
+static float tbvhi_typical_triangle(const tbvhi_source *source) {
+    const uint32_t samples = tbvhi_minu(source->count, TBVHI_SAMPLED_TRIANGLES);
+    uint64_t bits = 0;
+    uint32_t found = 0;
+    for (uint32_t i = 0; i < samples; i++) {
+        tbvhi_f4 vertices[3];
+        tbvhi_load_triangle(&source->mesh, tbvhi_sample(i, samples, source->count), vertices);
+        const float area = tbvhi_triangle_is_finite(vertices) ? tbvhi_shadow_area(vertices) : 0.0f;
+        bits += tbvhi_magnitude_bits(area);
+        found += area > 0.0f;
+    }
+    return tbvhi_float((uint32_t)(bits / tbvhi_maxu(found, 1)));
+}
+
+static void tbvhi_draft_chunk(void *context, uint32_t begin, uint32_t end) {
+    tbvhi_ref_maker *maker = (tbvhi_ref_maker *)context;
+    const tbvhi_source source = *maker->builder->source;
+    const uint32_t longest_run = maker->longest_run;
+    const float least_fill = maker->builder->costs.preset.run_fill,
+                largest_run = TBVHI_LARGEST_RUN * maker->builder->triangle_area;
+    tbvhi_ref *drafts = maker->drafts + begin;
+    tbvhi_ref_chunk chunk = {tbvhi_bounds_empty(), tbvhi_bounds_empty(), 0, 0.0f, 0, 0, 0, 0};
+    tbvhi_bounds boxes[TBVHI_BOUND_RUN], run = tbvhi_bounds_empty();
+    uint32_t length = longest_run;
+    float run_areas = 0.0f;
     for (uint32_t prim = begin; prim < end; prim++) {
-        tbvhi_bounds bounds = tbvhi_next_bounds(&source, prim, begin, end, run);
+        tbvhi_bounds bounds = tbvhi_next_bounds(&source, prim, begin, end, boxes);
         float padding = 0.0f;
         if (!tbvhi_bounds_is_empty(bounds)) {
             padding = tbvhi_f4_lane(tbvhi_bounds_padding(bounds), 0);
             bounds = tbvhi_bounds_widen(bounds, tbvhi_f4_splat(padding));
         } else {
-            left_out++;
+            chunk.left_out++;
         }
-        tbvhi_set_ref(&refs[prim], bounds, prim | TBVHI_ID_TAG, padding);
-        area_bits += tbvhi_bits(tbvhi_bounds_area(bounds));
-        all = tbvhi_bounds_union(all, bounds);
-        centroids = tbvhi_bounds_grow(centroids, tbvhi_bounds_centroid(bounds));
+        const float area = tbvhi_bounds_area(bounds);
+        chunk.area_bits += tbvhi_bits(area);
+        chunk.widths += sqrtf(area);
+        chunk.bounds = tbvhi_bounds_union(chunk.bounds, bounds);
+
+        run = tbvhi_bounds_union(run, bounds);
+        run_areas += area;
+        const float run_area = tbvhi_bounds_area(run);
+        if (length < longest_run && run_area < largest_run && run_areas > least_fill * run_area) {
+            length++;
+        } else {
+            run = bounds;
+            run_areas = area;
+            length = 1;
+            chunk.drafts++;
+        }
+        tbvhi_set_ref(&drafts[chunk.drafts - 1], run,
+                      (prim + 1 - length) | (length - 1) << TBVHI_RUN_SHIFT | TBVHI_ID_TAG, padding);
     }
-    const uint32_t chunk = begin / tbvhi_ref_chunk_length(source.count);
-    pass->chunks[chunk].bounds = all;
-    pass->chunks[chunk].centroids = centroids;
-    pass->chunks[chunk].area_bits = area_bits;
-    pass->chunks[chunk].left_out = left_out;
+    maker->chunks[begin / maker->chunk_length] = chunk;
 }
 
-static void tbvhi_make_refs(tbvhi_builder *builder) {
-    const uint32_t count = builder->source->count, length = tbvhi_ref_chunk_length(count);
-    tbvhi_ref_pass pass;
-    pass.builder = builder;
-    tbvhi_parallel_for(builder->pool, count, length, tbvhi_make_ref_chunk, &pass);
-    builder->bounds = builder->centroids = tbvhi_bounds_empty();
+static void tbvhi_count_cuts(void *context, uint32_t index, uint32_t end) {
+    tbvhi_ref_maker *maker = (tbvhi_ref_maker *)context;
+    const tbvhi_ref *drafts = maker->drafts + (size_t)index * maker->chunk_length;
+    uint32_t cuts = 0;
+    tbvhi_f4 vertices[3];
+    (void)end;
+    for (uint32_t i = 0; i < maker->chunks[index].drafts; i++)
+        cuts += tbvhi_cuts_for(&maker->builder->source->mesh, &drafts[i], maker->cut_rate, vertices);
+    maker->chunks[index].cuts = cuts;
+}
+
+/* The rate is a share of the inverse of the mean width, so the cuts cannot be much more than that share of the
+ * triangles. If they are few, the mesh is better left without the cost of splits, which lists and refits pay. */
+static void tbvhi_plan_cuts(tbvhi_ref_maker *maker, double widths) {
+    const uint32_t count = maker->builder->source->count;
+    if (count < TBVHI_PRESPLIT_FROM || !(widths > 0)) return;
+    maker->cut_rate = tbvhi_saturate(TBVHI_CUT_SHARE * (double)count / widths);
+    tbvhi_parallel_for(maker->builder->pool, maker->chunk_count, 1, tbvhi_count_cuts, maker);
+    uint64_t cuts = 0;
+    for (uint32_t i = 0; i < maker->chunk_count; i++) cuts += maker->chunks[i].cuts;
+    if ((double)cuts >= TBVHI_LEAST_CUT_SHARE * (double)count && cuts <= tbvhi_spare_slots(count))
+        maker->builder->cuts = (uint32_t)cuts;
+}
+
+/* Fills `maker->drafts`, which has room for a reference to each primitive, and counts the references. */
+static void tbvhi_draft_refs(tbvhi_ref_maker *maker) {
+    tbvhi_builder *builder = maker->builder;
+    const uint32_t count = builder->source->count;
+    const bool has_triangles = tbvhi_kind_of(&builder->source->header)->is_splittable;
+    builder->triangle_area = has_triangles ? tbvhi_typical_triangle(builder->source) : 0.0f;
+    maker->longest_run =
+        has_triangles ? builder->costs.preset.longest_run / (builder->quality->spatial_splits ? 2 : 1) : 1;
+    maker->chunk_length = tbvhi_maxu(tbvhi_div_up(count, TBVHI_MAX_CHUNKS), TBVHI_MIN_REF_CHUNK);
+    maker->chunk_count = tbvhi_div_up(count, maker->chunk_length);
+    tbvhi_parallel_for(builder->pool, count, maker->chunk_length, tbvhi_draft_chunk, maker);
+    builder->bounds = tbvhi_bounds_empty();
     uint64_t area_bits = 0;
-    for (uint32_t chunk = 0; chunk < tbvhi_div_up(count, length); chunk++) {
-        builder->bounds = tbvhi_bounds_union(builder->bounds, pass.chunks[chunk].bounds);
-        builder->centroids = tbvhi_bounds_union(builder->centroids, pass.chunks[chunk].centroids);
-        builder->left_out += pass.chunks[chunk].left_out;
-        area_bits += pass.chunks[chunk].area_bits;
+    double widths = 0;
+    for (const tbvhi_ref_chunk *chunk = maker->chunks; chunk < maker->chunks + maker->chunk_count; chunk++) {
+        builder->bounds = tbvhi_bounds_union(builder->bounds, chunk->bounds);
+        builder->left_out += chunk->left_out;
+        area_bits += chunk->area_bits;
+        widths += chunk->widths;
     }
     builder->typical_area = tbvhi_float((uint32_t)(area_bits / tbvhi_maxu(count - builder->left_out, 1)));
+    if (builder->may_cut) tbvhi_plan_cuts(maker, widths);
+    for (tbvhi_ref_chunk *chunk = maker->chunks; chunk < maker->chunks + maker->chunk_count; chunk++) {
+        if (!builder->cuts) chunk->cuts = 0;
+        chunk->place = builder->ref_count;
+        builder->ref_count += chunk->drafts + chunk->cuts;
+    }
+}
+
+static void tbvhi_finish_chunk(void *context, uint32_t index, uint32_t end) {
+    tbvhi_ref_maker *maker = (tbvhi_ref_maker *)context;
+    const tbvhi_builder *builder = maker->builder;
+    tbvhi_ref_chunk *chunk = &maker->chunks[index];
+    const tbvhi_ref *drafts = maker->drafts + (size_t)index * maker->chunk_length;
+    tbvhi_ref *const first = builder->refs + chunk->place, *to = first;
+    uint32_t cuts_left = chunk->cuts;
+    (void)end;
+    for (const tbvhi_ref *draft = drafts; draft < drafts + chunk->drafts; draft++) {
+        tbvhi_f4 vertices[3];
+        const uint32_t cuts = cuts_left ? tbvhi_cuts_for(&builder->source->mesh, draft, maker->cut_rate, vertices) : 0;
+        if (cuts)
+            tbvhi_presplit(draft, vertices, cuts, builder->bounds, to);
+        else
+            *to = *draft;
+        to += cuts + 1;
+        cuts_left -= cuts;
+    }
+    chunk->centroids = tbvhi_centroid_bounds(first, chunk->drafts + chunk->cuts);
+}
+
+/* Moves the drafts to builder->refs, cutting those that are to be cut. */
+static void tbvhi_finish_refs(tbvhi_ref_maker *maker) {
+    tbvhi_builder *builder = maker->builder;
+    tbvhi_parallel_for(builder->pool, maker->chunk_count, 1, tbvhi_finish_chunk, maker);
+    builder->centroids = tbvhi_bounds_empty();
+    for (uint32_t i = 0; i < maker->chunk_count; i++)
+        builder->centroids = tbvhi_bounds_union(builder->centroids, maker->chunks[i].centroids);
 }
 
 /* ---- Keys: a value and an index in one integer ----
@@ -4880,6 +5409,20 @@ TBVHI_INLINE void tbvhi_bin_span(const tbvhi_binning *binning, const tbvhi_ref *
     tbvhi_f4_truncate(tbvhi_f4_clamp(tbvhi_bin_position(binning, hi), 0.0f, last_bin), last);
 }
 
+/* The same, and if it spans several bins on any axis, its triangle's vertices. A run is never cut, and lies in its
+ * middle bins. So does a triangle without area: its slots have no coordinates, so a refit could not find its fragments.
+ */
+TBVHI_INLINE void tbvhi_span_to_cut(const tbvhi_binning *binning, const tbvh_mesh *mesh, const tbvhi_ref *ref,
+                                    uint32_t first[4], uint32_t last[4], tbvhi_f4 vertices[3]) {
+    tbvhi_bin_span(binning, ref, first, last);
+    if (((first[0] ^ last[0]) | (first[1] ^ last[1]) | (first[2] ^ last[2])) == 0) return;
+    if (tbvhi_run_length(ref->id) == 1) {
+        tbvhi_load_triangle(mesh, tbvhi_ref_prim(ref), vertices);
+        if (tbvhi_has_area(vertices)) return;
+    }
+    for (unsigned axis = 0; axis < 3; axis++) first[axis] = last[axis] = (first[axis] + last[axis]) / 2;
+}
+
 TBVHI_INLINE float tbvhi_bin_plane(const tbvhi_binning *binning, unsigned axis, uint32_t bin) {
     return tbvhi_f4_lane(binning->origin, axis) + (float)bin / tbvhi_f4_lane(binning->scale, axis);
 }
@@ -4905,9 +5448,10 @@ static void tbvhi_bin_pieces(tbvhi_bins *bins, tbvhi_binning binning, const tbvh
     for (unsigned axis = 0; axis < 3; axis++)
         for (uint32_t bin = 0; bin < binning.count; bin++) planes[axis][bin] = tbvhi_bin_plane(&binning, axis, bin);
     tbvhi_clear_bins(bins, binning.count);
+    tbvhi_f4 vertices[3] = {binning.origin, binning.origin, binning.origin};
     for (const tbvhi_ref *ref = refs; ref < refs + count; ref++) {
         uint32_t first[4], last[4];
-        tbvhi_bin_span(&binning, ref, first, last);
+        tbvhi_span_to_cut(&binning, mesh, ref, first, last, vertices);
         for (unsigned axis = 0; axis < 3; axis++) {
             bins->enters[first[axis]][axis]++;
             bins->exits[last[axis]][axis]++;
@@ -4916,8 +5460,6 @@ static void tbvhi_bin_pieces(tbvhi_bins *bins, tbvhi_binning binning, const tbvh
                     tbvhi_bounds_union(bins->boxes[first[axis]][axis], tbvhi_ref_bounds(ref));
                 continue;
             }
-            tbvhi_f4 vertices[3];
-            tbvhi_load_triangle(mesh, tbvhi_ref_prim(ref), vertices);
             const tbvhi_slicer slicer = tbvhi_slicer_for(ref, vertices, axis);
             tbvhi_bin_slices(bins, &slicer, axis, planes[axis], first[axis], last[axis]);
         }
@@ -4937,6 +5479,10 @@ TBVHI_INLINE unsigned tbvhi_cut_ref(const tbvhi_binning *binning, const tbvhi_pl
     const tbvhi_bounds whole = pieces[0] = pieces[1] = tbvhi_ref_bounds(ref);
     if (last[plane->axis] < plane->bin) return TBVHI_GOES_LEFT;
     if (first[plane->axis] >= plane->bin) return TBVHI_GOES_RIGHT;
+    tbvhi_f4 vertices[3] = {whole.lo, whole.lo, whole.lo};
+    tbvhi_span_to_cut(binning, mesh, ref, first, last, vertices);
+    if (first[plane->axis] == last[plane->axis])
+        return last[plane->axis] < plane->bin ? TBVHI_GOES_LEFT : TBVHI_GOES_RIGHT;
 
     float areas[2], extra_cost[2];
     for (unsigned side = 0; side < 2; side++) areas[side] = tbvhi_bounds_area(plane->boxes[side]);
@@ -4947,10 +5493,8 @@ TBVHI_INLINE unsigned tbvhi_cut_ref(const tbvhi_binning *binning, const tbvhi_pl
     if (tbvhi_minf(extra_cost[0], extra_cost[1]) < 0.0f)
         return extra_cost[0] <= extra_cost[1] ? TBVHI_GOES_LEFT : TBVHI_GOES_RIGHT;
 
-    tbvhi_f4 vertices[3];
-    tbvhi_load_triangle(mesh, tbvhi_ref_prim(ref), vertices);
-    const tbvhi_slicer slicer = tbvhi_slicer_for(ref, vertices, plane->axis);
     const float position = tbvhi_bin_plane(binning, plane->axis, plane->bin);
+    const tbvhi_slicer slicer = tbvhi_slicer_for(ref, vertices, plane->axis);
     const tbvhi_bounds section = tbvhi_section(&slicer, position);
     const tbvhi_bounds left = tbvhi_slice(&slicer, tbvhi_end_section(&slicer, 0), -FLT_MAX, section, position);
     const tbvhi_bounds right = tbvhi_slice(&slicer, section, position, tbvhi_end_section(&slicer, 2), FLT_MAX);
@@ -4996,7 +5540,7 @@ typedef struct tbvhi_range {
 typedef struct tbvhi_splitter {
     tbvhi_ref *buffers[2];
     const tbvh_mesh *mesh; /* NULL = no spatial splits */
-    float top_spatial_ratio;
+    float top_spatial_ratio, least_overlap;
 } tbvhi_splitter;
 
 /* HALVES cuts the list of references in the middle, for when no plane separates them or depth runs out. */
@@ -5059,7 +5603,7 @@ TBVHI_INLINE bool tbvhi_spatial_split_may_win(const tbvhi_split *split) {
     const float area = tbvhi_bounds_area(range->bounds);
     const tbvhi_bounds overlap = tbvhi_bounds_intersection(split->object_plane.boxes[0], split->object_plane.boxes[1]);
     return area < TBVHI_MAX_AREA && !tbvhi_bounds_is_empty(overlap) &&
-           tbvhi_bounds_area(overlap) > TBVHI_SPATIAL_MIN_OVERLAP * area;
+           tbvhi_bounds_area(overlap) > tbvhi_maxf(TBVHI_SPATIAL_MIN_OVERLAP * area, split->splitter->least_overlap);
 }
 
 /* Adds the bins of all the chunks to those of the first. */
@@ -5286,9 +5830,9 @@ TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_
     for (uint32_t i = 0; i < count; i++) {
         clusters.boxes[i] = tbvhi_ref_bounds(&refs[i]);
         clusters.links[i] = TBVHI_LEAF | (first + i);
-        clusters.counts[i] = 1;
+        clusters.counts[i] = tbvhi_run_length(refs[i].id);
         clusters.depths[i] = 0;
-        tree->prims[first + i] = tbvhi_ref_prim(&refs[i]);
+        tree->prims[first + i] = refs[i].id;
     }
     tbvhi_join_clusters(tree, run, &clusters, count);
     tbvhi_set_binary(&tree->nodes[root], clusters.boxes[0], clusters.links[0], clusters.counts[0]);
@@ -5335,16 +5879,22 @@ TBVHI_STEP void tbvhi_run_alone(void *context, tbvhi_chunk_step *chunk_step, tbv
     split_step(split);
 }
 
-/* Whether a range's boxes overlap so much that splitting it would not pay. */
-TBVHI_INLINE bool tbvhi_is_leaf_range(const tbvhi_builder *builder, const tbvhi_range *range, const tbvhi_ref *refs) {
-    if (range->count > builder->costs.max_leaf || range->count < 2) return range->count < 2;
+/* The primitives of a range whose boxes overlap so much that splitting it would not pay, or else TBVH_NONE. */
+TBVHI_INLINE uint32_t tbvhi_leaf_size(const tbvhi_builder *builder, const tbvhi_range *range, const tbvhi_ref *refs) {
+    if (range->count > builder->costs.max_leaf) return TBVH_NONE;
     tbvhi_f4 faces = tbvhi_f4_splat(0.0f);
-    for (uint32_t i = 0; i < range->count; i++)
-        faces = tbvhi_f4_add(faces, tbvhi_bounds_faces(tbvhi_ref_bounds(&refs[i])));
+    uint32_t size = 0;
+    for (uint32_t i = 0; i < range->count; i++) {
+        const uint32_t length = tbvhi_run_length(refs[i].id);
+        const float weight = 1.0f + TBVHI_RUN_FILL_SHARE * (float)(length - 1);
+        faces = tbvhi_f4_add(faces, tbvhi_f4_scale(tbvhi_bounds_faces(tbvhi_ref_bounds(&refs[i])), weight));
+        size += length;
+    }
     const float area = tbvhi_bounds_area(range->bounds);
-    if (area < TBVHI_LARGE_AREA_RATIO * builder->typical_area)
-        return tbvhi_sum_faces(faces) >= builder->costs.preset.leaf_fill * area;
-    return range->count == 2 && tbvhi_sum_faces(faces) >= TBVHI_LARGE_PAIR_FILL * area;
+    const bool is_full = area < TBVHI_LARGE_AREA_RATIO * builder->typical_area
+                             ? tbvhi_sum_faces(faces) >= builder->costs.preset.leaf_fill * area
+                             : size == 2 && tbvhi_sum_faces(faces) >= TBVHI_LARGE_PAIR_FILL * area;
+    return range->count < 2 || (is_full && size <= builder->costs.max_leaf) ? size : TBVH_NONE;
 }
 
 /* Builds a subtree on this thread, and returns a depth that none of its leaves exceeds. */
@@ -5359,9 +5909,10 @@ TBVHI_FLATTEN static uint32_t tbvhi_build_subtree(const tbvhi_sah *sah, const tb
     for (;;) {
         const tbvhi_range *range = &split.range;
         const tbvhi_ref *refs = sah->splitter.buffers[range->buffer] + range->begin;
-        if (tbvhi_is_leaf_range(sah->builder, range, refs)) {
-            for (uint32_t i = 0; i < range->count; i++) tree->prims[range->begin + i] = tbvhi_ref_prim(&refs[i]);
-            tbvhi_set_binary(&tree->nodes[range->node], range->bounds, TBVHI_LEAF | range->begin, range->count);
+        const uint32_t leaf_size = tbvhi_leaf_size(sah->builder, range, refs);
+        if (leaf_size != TBVH_NONE) {
+            for (uint32_t i = 0; i < range->count; i++) tree->prims[range->begin + i] = refs[i].id;
+            tbvhi_set_binary(&tree->nodes[range->node], range->bounds, TBVHI_LEAF | range->begin, leaf_size);
             depth = tbvhi_maxu(depth, range->depth);
         } else if (range->count <= TBVHI_MAX_CLUSTER && range->depth + range->count <= TBVH_MAX_DEPTH) {
             tbvhi_cluster(tree, &run, range->node, refs, range->begin, range->count);
@@ -5462,12 +6013,13 @@ static tbvh_status tbvhi_build_threaded(tbvhi_sah *sah, const tbvhi_range *root)
 /* Spatial splits are made if the tree has room for more references than there are primitives. */
 static tbvh_status tbvhi_build_sah(tbvhi_builder *builder) {
     const tbvhi_range root = {
-        builder->bounds, builder->centroids, 0, builder->source->count, builder->tree.capacity, 0, 0, 0};
+        builder->bounds, builder->centroids, 0, builder->ref_count, builder->tree.capacity, 0, 0, 0};
     tbvhi_sah sah;
     memset(&sah, 0, sizeof sah);
     sah.builder = builder;
     sah.splitter.mesh = root.limit > root.count ? &builder->source->mesh : NULL;
-    sah.splitter.top_spatial_ratio = builder->costs.preset.top_spatial_ratio;
+    sah.splitter.top_spatial_ratio = builder->cuts ? TBVHI_SPATIAL_RATIO : builder->costs.preset.top_spatial_ratio;
+    sah.splitter.least_overlap = TBVHI_SPATIAL_MIN_TRIANGLES * builder->triangle_area;
     sah.splitter.buffers[0] = builder->refs;
     sah.splitter.buffers[1] = (tbvhi_ref *)builder->scratch;
     if (builder->pool->threads > 1) return tbvhi_build_threaded(&sah, &root);
@@ -5612,21 +6164,26 @@ static tbvhi_bounds tbvhi_morton_subtree(const tbvhi_morton *morton, uint32_t be
     TBVHI_ASSERT(depth <= TBVH_MAX_DEPTH);
     tbvhi_bounds bounds = tbvhi_bounds_empty();
     uint32_t link = TBVHI_LEAF | begin;
-    if (end - begin <= morton->builder->costs.max_leaf) {
+    const uint32_t max_leaf = morton->builder->costs.max_leaf;
+    uint32_t size = end - begin;
+    for (uint32_t index = begin; index < end && size <= max_leaf; index++)
+        size += tbvhi_run_length(tbvhi_ref_of_key(morton, index)->id) - 1;
+    if (size <= max_leaf) {
         for (uint32_t index = begin; index < end; index++) {
             tbvhi_prefetch(&morton->keys[tbvhi_minu(index + TBVHI_KEYS_AHEAD, progress->end - 1)]);
             tbvhi_prefetch(tbvhi_ref_of_key(morton, tbvhi_minu(index + TBVHI_REFS_AHEAD, progress->end - 1)));
             bounds = tbvhi_bounds_union(bounds, tbvhi_ref_bounds(tbvhi_ref_of_key(morton, index)));
-            tree->prims[index] = tbvhi_long_key_index(morton->keys[index]);
+            tree->prims[index] = tbvhi_ref_of_key(morton, index)->id;
         }
         progress->depth = tbvhi_maxu(progress->depth, depth);
     } else {
         const uint32_t middle = tbvhi_morton_middle(morton, NULL, begin, end, depth);
+        size = end - begin;
         link = tbvhi_claim_pair(tree, &progress->run);
         bounds = tbvhi_morton_subtree(morton, begin, middle, link, depth + 1, progress);
         bounds = tbvhi_bounds_union(bounds, tbvhi_morton_subtree(morton, middle, end, link + 1, depth + 1, progress));
     }
-    tbvhi_set_binary(&tree->nodes[node], bounds, link, end - begin);
+    tbvhi_set_binary(&tree->nodes[node], bounds, link, size);
     return bounds;
 }
 
@@ -5645,7 +6202,7 @@ static void tbvhi_morton_loop(void *context, uint32_t begin, uint32_t end) {
 /* Links the nodes above the tasks. Their boxes follow in tbvhi_fit_morton_top. */
 static void tbvhi_split_morton_top(tbvhi_morton *morton, tbvhi_morton_task range) {
     tbvhi_binary *tree = &morton->builder->tree;
-    const uint32_t total = morton->builder->source->count, count = range.end - range.begin;
+    const uint32_t total = morton->builder->ref_count, count = range.end - range.begin;
     if (count <= tbvhi_task_size(total)) {
         if (morton->task_count < tbvhi_task_limit(total))
             morton->tasks[morton->task_count++] = range;
@@ -5672,7 +6229,7 @@ static tbvhi_bounds tbvhi_fit_morton_top(tbvhi_binary_node *nodes, uint32_t inde
 }
 
 static tbvh_status tbvhi_build_morton(tbvhi_builder *builder) {
-    const uint32_t count = builder->source->count;
+    const uint32_t count = builder->ref_count;
     tbvhi_morton morton = {builder, NULL, NULL, NULL, NULL, 0, {0}};
     for (uint32_t i = 1; i < TBVHI_MORTON_CELLS; i++) morton.spread[i] = morton.spread[i / 2] << 3 | i % 2;
     morton.keys = (uint64_t *)builder->scratch;
@@ -6092,7 +6649,7 @@ static void tbvhi_collapse_loop(void *context, uint32_t begin, uint32_t end) {
 static tbvh_status tbvhi_plan_collapse(const tbvhi_builder *builder, tbvhi_collapse *collapse) {
     collapse->tree = &builder->tree;
     collapse->costs = builder->costs;
-    collapse->total = builder->source->count;
+    collapse->total = builder->tree.nodes[0].count;
     collapse->task_count = 0;
     collapse->plans = TBVHI_NEW(builder->allocator, tbvhi_plan, tbvhi_binary_size(&builder->tree) / 2);
     collapse->tasks = TBVHI_NEW(builder->allocator, tbvhi_collapse_task, tbvhi_task_limit(collapse->total));
@@ -6145,14 +6702,17 @@ TBVHI_INLINE unsigned tbvhi_wide_children(const tbvhi_collapse *collapse, uint32
     return count;
 }
 
-/* Counts and lists the primitives of a subtree that becomes a leaf. It may write TBVHI_MAX_LEAF entries too many. */
+/* Counts and lists the primitives of a subtree that becomes a leaf. It may write TBVHI_MAX_RUN entries too many. */
 TBVHI_INLINE uint32_t tbvhi_gather_prims(const tbvhi_binary *tree, uint32_t index, uint32_t *prims) {
     uint32_t waiting[TBVHI_MAX_LEAF], waiting_count = 0, count = 0;
     for (;; index = waiting[--waiting_count]) {
         for (; !tbvhi_is_leaf(tree->nodes[index].link); index = tree->nodes[index].link)
             waiting[waiting_count++] = tree->nodes[index].link + 1;
-        memcpy(prims + count, tree->prims + (tree->nodes[index].link & ~TBVHI_LEAF), TBVHI_MAX_LEAF * sizeof *prims);
-        count += tree->nodes[index].count;
+        const uint32_t *id = tree->prims + (tree->nodes[index].link & ~TBVHI_LEAF);
+        for (const uint32_t end = count + tree->nodes[index].count; count < end; count += tbvhi_run_length(*id++)) {
+            TBVHI_UNROLL
+            for (uint32_t i = 0; i < TBVHI_MAX_RUN; i++) prims[count + i] = tbvhi_first_of_run(*id) + i;
+        }
         TBVHI_ASSERT(count <= TBVHI_MAX_LEAF);
         if (waiting_count == 0) return count;
     }
@@ -6457,42 +7017,55 @@ static tbvh_status tbvhi_encode(const tbvhi_builder *builder, const tbvhi_collap
 
 /* ---- A build from end to end: boxes -> binary tree -> reinsertion -> collapse -> encode ---- */
 
-/* The references stop this far short of the most that links can name. */
-#define TBVHI_SPARE_SLOTS 64u
-TBVHI_STATIC_ASSERT(every_prim_has_a_slot, TBVH_MAX_PRIMS <= TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS);
-
 /* How many nodes of the binary tree are likely to be written. A builder that stops before single primitives leaves its
  * leaves about two fifths full, which makes five nodes for each leaf's worth of primitives. */
 static size_t tbvhi_likely_binary_nodes(const tbvhi_builder *builder) {
     const tbvhi_costs *costs = &builder->costs;
     const bool stops_early =
         builder->quality->builder == TBVHI_BUILDER_MORTON || costs->preset.leaf_fill < (float)costs->max_leaf;
-    const size_t count = builder->source->count;
-    return stops_early && costs->max_leaf > 2 ? count / costs->max_leaf * 5 : 2 * count;
+    const size_t most = 2 * (size_t)builder->ref_count, likely = (size_t)builder->source->count / costs->max_leaf * 5;
+    return stops_early && likely < most ? likely : most;
+}
+
+/* Allocates all the arrays for the drafted references but the scratch. */
+static bool tbvhi_allocate_arrays(tbvhi_builder *builder) {
+    const uint32_t count = builder->source->count;
+    const bool splits = builder->may_cut && builder->quality->spatial_splits;
+    tbvhi_binary *tree = &builder->tree;
+    tree->capacity = builder->ref_count + (splits ? tbvhi_spare_slots(count) - builder->cuts : 0);
+    tree->nodes = TBVHI_NEW(builder->allocator, tbvhi_binary_node,
+                            TBVHI_FIRST_PAIR + 2 * (size_t)tree->capacity + TBVHI_NODES_AHEAD);
+    tree->prims = TBVHI_NEW(builder->allocator, uint32_t, tree->capacity);
+    builder->refs = TBVHI_NEW(builder->allocator, tbvhi_ref, tree->capacity);
+    if (!tree->nodes || !tree->prims || !builder->refs) return false;
+    const tbvhi_fresh_arrays fresh = {{builder->refs, tree->prims, tree->nodes},
+                                      {tree->capacity * sizeof(tbvhi_ref), tree->capacity * sizeof(uint32_t),
+                                       tbvhi_likely_binary_nodes(builder) * sizeof(tbvhi_binary_node)}};
+    tbvhi_touch_pages(builder->pool, fresh);
+    return true;
 }
 
 /* The caller releases builder->tree, whatever the status. */
 static tbvh_status tbvhi_build_binary(tbvhi_builder *builder) {
-    const bool is_morton = builder->quality->builder == TBVHI_BUILDER_MORTON;
-    const uint32_t refs_per_prim =
-        tbvhi_kind_of(&builder->source->header)->is_splittable ? builder->quality->refs_per_prim : 1;
-    tbvhi_binary *tree = &builder->tree;
-    tree->capacity = tbvhi_minu(refs_per_prim * builder->source->count, TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS);
-    tree->nodes = TBVHI_NEW(builder->allocator, tbvhi_binary_node,
-                            TBVHI_FIRST_PAIR + 2 * (size_t)tree->capacity + TBVHI_NODES_AHEAD);
-    tree->prims = TBVHI_NEW(builder->allocator, uint32_t, (size_t)tree->capacity + TBVHI_MAX_LEAF);
-    builder->refs = TBVHI_NEW(builder->allocator, tbvhi_ref, tree->capacity);
-    const size_t scratch_each = is_morton ? 2 * sizeof(uint64_t) : sizeof(tbvhi_ref);
-    builder->scratch = tbvhi_allocate(builder->allocator, tree->capacity, scratch_each);
+    const uint32_t count = builder->source->count;
+    tbvhi_ref_maker maker;
+    maker.builder = builder;
+    builder->scratch = maker.drafts = TBVHI_NEW(builder->allocator, tbvhi_ref, count);
+    if (!maker.drafts) return TBVH_ERROR_MEMORY;
+    const tbvhi_fresh_arrays fresh = {{maker.drafts}, {count * sizeof(tbvhi_ref)}};
+    tbvhi_touch_pages(builder->pool, fresh);
+    tbvhi_draft_refs(&maker);
     tbvh_status status = TBVH_ERROR_MEMORY;
-    if (tree->nodes && tree->prims && builder->refs && builder->scratch) {
-        const tbvhi_fresh_arrays fresh = {{builder->refs, builder->scratch, tree->prims, tree->nodes},
-                                          {tree->capacity * sizeof(tbvhi_ref), tree->capacity * scratch_each,
-                                           tree->capacity * sizeof(uint32_t),
-                                           tbvhi_likely_binary_nodes(builder) * sizeof(tbvhi_binary_node)}};
-        tbvhi_touch_pages(builder->pool, fresh);
-        tbvhi_make_refs(builder);
-        status = is_morton ? tbvhi_build_morton(builder) : tbvhi_build_sah(builder);
+    if (tbvhi_allocate_arrays(builder)) {
+        tbvhi_finish_refs(&maker);
+        /* The drafts' array becomes the scratch, if it is long enough. */
+        if (builder->tree.capacity > count) {
+            tbvhi_release(builder->allocator, builder->scratch);
+            builder->scratch = TBVHI_NEW(builder->allocator, tbvhi_ref, builder->tree.capacity);
+        }
+        if (builder->scratch)
+            status = builder->quality->builder == TBVHI_BUILDER_MORTON ? tbvhi_build_morton(builder)
+                                                                       : tbvhi_build_sah(builder);
     }
     tbvhi_release(builder->allocator, builder->refs);
     tbvhi_release(builder->allocator, builder->scratch);
@@ -6505,6 +7078,7 @@ static tbvhi_builder tbvhi_start_builder(const tbvh_options *options, tbvhi_pool
     builder.allocator = &options->allocator;
     builder.pool = pool;
     builder.source = source;
+    builder.may_cut = tbvhi_kind_of(&source->header)->is_splittable && !source->keeps_whole;
     builder.quality = &tbvhi_quality_presets[options->quality];
     builder.costs = tbvhi_costs_for(options->layout, tbvhi_kind_of(&source->header));
     return builder;
@@ -6536,111 +7110,6 @@ static tbvh_status tbvhi_build_block(const tbvh_options *options, tbvhi_pool *po
     if (status == TBVH_OK) status = tbvhi_build_binary(&builder);
     if (status == TBVH_OK) status = tbvhi_reinsert(&builder);
     return tbvhi_finish_block(options, &builder, status, block);
-}
-
-/* ---- Cutting long diagonal segments into pieces, before a build ----
- *
- * The box of such a segment is nearly empty. If its area is W, the boxes of n equal pieces have W / n together. With a
- * price p for each piece, W / n + n p is least at n = sqrt(W / p). Pieces are shares of their segment, so they last
- * through refits and key frames. */
-
-/* The price follows from the crowding: the number of boxes that hold a typical point of a hair. Cutting each segment
- * into n pieces divides that by n^2. It is estimated at a few points, against a sample of the segments. */
-#define TBVHI_FEWEST_PROBES 32u
-#define TBVHI_MOST_PROBES 512u
-#define TBVHI_SEGMENTS_PER_PROBE 256u
-#define TBVHI_SAMPLED_SEGMENTS 32768u
-/* A piece is at least this many radii long. */
-#define TBVHI_SHORTEST_PIECE 8.0f
-/* The pieces may add this many references, and so many for each segment. */
-#define TBVHI_SPARE_PIECES (1u << 20)
-#define TBVHI_PIECES_PER_SEGMENT 3u
-
-/* The root of W, and the most pieces that are of use. */
-typedef struct tbvhi_waste {
-    float width, most_pieces;
-} tbvhi_waste;
-
-TBVHI_INLINE tbvhi_waste tbvhi_waste_of(const tbvhi_vertices *vertices, const tbvhi_segment *segment) {
-    const tbvhi_f4 a = tbvhi_vertex_at(vertices, segment->vertex),
-                   b = tbvhi_vertex_at(vertices, tbvhi_last_vertex(segment));
-    const tbvhi_bounds axis = tbvhi_bounds_grow(tbvhi_bounds_make(a, a), b);
-    const float width = (float)sqrt(tbvhi_bounds_double_area(axis)), radius = tbvhi_f4_lane(axis.hi, 3);
-    const tbvhi_waste waste = {
-        width, radius > 0.0f ? tbvhi_minf(width / (TBVHI_SHORTEST_PIECE * radius), TBVHI_MAX_PIECES) : 1.0f};
-    return waste;
-}
-
-TBVHI_INLINE uint32_t tbvhi_pieces_for(tbvhi_waste waste, double per_width) {
-    return (uint32_t)tbvhi_clamp(waste.width * per_width + 0.5, 1, tbvhi_maxf(waste.most_pieces, 1.0f));
-}
-
-/* Sample i of `samples` is somewhere in the i-th equal run of the segments, so that no period of the strands shows. */
-TBVHI_INLINE uint32_t tbvhi_sample(uint32_t i, uint32_t samples, uint32_t count) {
-    const uint64_t start = (uint64_t)i * count / samples, end = (uint64_t)(i + 1) * count / samples;
-    return (uint32_t)(start + (tbvhi_stir(samples, i) >> 32) % (end - start));
-}
-
-/* The source has at least one segment. */
-static double tbvhi_crowding(const tbvhi_source *source, const tbvhi_vertices *vertices) {
-    const tbvhi_segment *segments = (const tbvhi_segment *)source->slots;
-    const uint32_t count = source->count, samples = tbvhi_minu(count, TBVHI_SAMPLED_SEGMENTS);
-    const uint32_t probes =
-        tbvhi_minu(tbvhi_minu(count, TBVHI_MOST_PROBES), TBVHI_FEWEST_PROBES + count / TBVHI_SEGMENTS_PER_PROBE);
-    tbvhi_f4 points[TBVHI_MOST_PROBES];
-    for (uint32_t i = 0; i < probes; i++) {
-        const tbvhi_segment *segment = &segments[tbvhi_sample(i, probes, count)];
-        points[i] = tbvhi_blend(tbvhi_vertex_at(vertices, segment->vertex),
-                                tbvhi_vertex_at(vertices, tbvhi_last_vertex(segment)), 0.5f);
-    }
-    uint32_t held = 0;
-    for (uint32_t sample = 0; sample < samples; sample++) {
-        const tbvhi_bounds box = tbvhi_bound_segment(vertices, segments, tbvhi_sample(sample, samples, count));
-        for (uint32_t i = 0; i < probes; i++)
-            held += !((tbvhi_f4_less(points[i], box.lo) | tbvhi_f4_less(box.hi, points[i])) & TBVHI_LANES_XYZ);
-    }
-    return (double)held / probes * count / samples;
-}
-
-/* The pieces for each unit of a segment's width. */
-static double tbvhi_piece_rate(const tbvhi_quality_preset *quality, const tbvhi_source *source,
-                               const tbvhi_vertices *vertices) {
-    double widths = 0;
-    for (uint32_t i = 0; i < source->count; i++)
-        widths += tbvhi_waste_of(vertices, (const tbvhi_segment *)source->slots + i).width;
-    if (!(widths > 0)) return 0;
-    const uint32_t room = TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS - source->count;
-    const double spare =
-        tbvhi_minu(TBVHI_SPARE_PIECES + TBVHI_PIECES_PER_SEGMENT * source->count, room) * (1.0 - TBVHI_PAD);
-    const double crowding = tbvhi_crowding(source, vertices);
-    return crowding < quality->cut_from
-               ? 0
-               : fmin(sqrt(crowding / quality->aimed_crowding) * source->count, spare) / widths;
-}
-
-/* Gives a source of segments a slot for each piece, in a new array that the caller releases. */
-static tbvhi_segment *tbvhi_cut_segments(const tbvh_options *options, tbvhi_source *source) {
-    const tbvh_allocator *allocator = &options->allocator;
-    const tbvhi_header *header = &source->header;
-    const tbvhi_vertices vertices =
-        tbvhi_vertices_at(header, source->data, tbvhi_moment_at(TBVHI_MIDDLE_TIME, header->key_frames));
-    const tbvhi_segment *segments = (const tbvhi_segment *)source->slots;
-    const double rate = tbvhi_piece_rate(&tbvhi_quality_presets[options->quality], source, &vertices);
-    uint16_t *counts = TBVHI_NEW(allocator, uint16_t, source->count);
-    uint32_t total = 0;
-    for (uint32_t i = 0; counts && i < source->count; i++)
-        total += counts[i] = (uint16_t)tbvhi_pieces_for(tbvhi_waste_of(&vertices, &segments[i]), rate);
-    tbvhi_segment *pieces = counts ? TBVHI_NEW(allocator, tbvhi_segment, total) : NULL;
-    for (uint32_t i = 0, next = 0; pieces && i < source->count; i++) {
-        for (uint32_t piece = 0; piece < counts[i]; piece++) {
-            pieces[next] = segments[i];
-            pieces[next++].flags |= piece << TBVHI_PIECE_SHIFT | (counts[i] - 1u) << TBVHI_LAST_PIECE_SHIFT;
-        }
-    }
-    tbvhi_release(allocator, counts);
-    source->slots = pieces;
-    source->count = total;
-    return pieces;
 }
 
 /* ---- The index, which leads from a primitive's number to a leaf that holds it ----
@@ -6850,6 +7319,7 @@ static void tbvhi_refit_loop(void *context, uint32_t begin, uint32_t end) {
 /* Returns the root's fit. Over several key frames, its bounds hold them all, and its costs are their mean. */
 static tbvhi_fit tbvhi_fit_frames(const tbvh_bvh *bvh, tbvhi_pool *pool, tbvhi_source source, bool is_first) {
     tbvhi_refitter refitter;
+    source.fragments = bvh->fragments;
     refitter.bvh = bvh;
     refitter.source = &source;
     refitter.is_first = is_first;
@@ -9642,6 +10112,7 @@ TBVH_API void tbvh_free(tbvh_bvh *bvh) {
     tbvhi_release(&allocator, bvh->slot_of_instance);
     tbvhi_release(&allocator, bvh->index);
     tbvhi_release(&allocator, bvh->winding);
+    tbvhi_release(&allocator, bvh->fragments.of_slot);
     tbvhi_release_block(bvh);
     tbvhi_release(&allocator, bvh);
 }
@@ -10113,6 +10584,100 @@ TBVH_API tbvh_status tbvh_build_shapes(const tbvh_shapes *shapes, const tbvh_opt
     return tbvhi_build(&source, NULL, status, options, out);
 }
 
+/* ---- Finding the fragments of a tree's split triangles, so that refits can keep the splits ----
+ *
+ * A slot's fragment is the part of its triangle that lies in its leaf's box. Finding it again after each refit would
+ * let it grow, as a box is larger than what it holds. So the first refit finds the fragments, and the tree keeps them.
+ */
+
+/* The first pass counts the fragments of each chunk of nodes, and the second lists them. */
+typedef struct tbvhi_fragment_search {
+    const tbvh_bvh *bvh;
+    tbvhi_fragments found; /* all 0 in the first pass */
+    uint32_t chunk_length, places[TBVHI_MAX_CHUNKS];
+} tbvhi_fragment_search;
+
+/* Returns the place in the list after the leaf's fragments. */
+static uint32_t tbvhi_search_leaf(const tbvhi_fragment_search *search, uint32_t link, tbvhi_bounds box,
+                                  uint32_t place) {
+    tbvhi_triangle_buffer buffer;
+    const tbvhi_triangles leaf = tbvhi_read_triangles(search->bvh, link, tbvhi_moment_at(0.0f, 0), &buffer);
+    for (uint32_t lane = 0; lane < leaf.count; lane++) {
+        tbvhi_f4 vertices[3];
+        for (size_t i = 0; i < 3; i++)
+            vertices[i] = tbvhi_f4_set(tbvhi_triangle_row(leaf, 0, i)[lane], tbvhi_triangle_row(leaf, 1, i)[lane],
+                                       tbvhi_triangle_row(leaf, 2, i)[lane], 0.0f);
+        const tbvhi_bounds whole = tbvhi_triangle_bounds(vertices);
+        /* The slot of a triangle that nothing finds has no coordinates, and so no size. */
+        const bool is_cut = tbvhi_f4_less(whole.lo, whole.hi) &&
+                            (tbvhi_f4_less(whole.lo, box.lo) | tbvhi_f4_less(box.hi, whole.hi)) & TBVHI_LANES_XYZ;
+        if (search->found.of_slot) search->found.of_slot[tbvhi_leaf_first(link) + lane] = is_cut ? place : 0;
+        if (search->found.of_slot && is_cut) {
+            const tbvhi_polygon polygon = tbvhi_clip_to_box(vertices, box);
+            search->found.list[place] = tbvhi_pack_polygon(&polygon);
+        }
+        place += is_cut;
+    }
+    return place;
+}
+
+static void tbvhi_search_nodes(void *context, uint32_t begin, uint32_t end) {
+    tbvhi_fragment_search *search = (tbvhi_fragment_search *)context;
+    uint32_t place = search->places[begin / search->chunk_length];
+    for (uint32_t index = begin; index < end; index++) {
+        tbvhi_node buffer;
+        const tbvhi_node *node = tbvhi_read_node(search->bvh, index, &buffer);
+        for (unsigned child = 0; child < search->bvh->layout->width; child++)
+            if (tbvhi_is_leaf(node->links[child]) && node->links[child] != TBVHI_NO_CHILD)
+                place = tbvhi_search_leaf(search, node->links[child], tbvhi_child_bounds(node, child), place);
+    }
+    search->places[begin / search->chunk_length] = place;
+}
+
+#define TBVHI_WORDS_PER_FRAGMENT (sizeof(tbvhi_fragment) / sizeof(uint32_t))
+
+/* False if memory ran out. */
+static bool tbvhi_allocate_fragments(const tbvh_bvh *bvh, uint32_t count, tbvhi_fragments *fragments) {
+    const size_t table_length = tbvhi_div_up(bvh->block.header->slot_count, TBVHI_WORDS_PER_FRAGMENT);
+    tbvhi_fragment *both = TBVHI_NEW(&bvh->options.allocator, tbvhi_fragment, table_length + count);
+    if (!both) return false;
+    fragments->of_slot = (uint32_t *)(void *)both;
+    fragments->list = both + table_length;
+    fragments->count = count;
+    return true;
+}
+
+/* Gives the tree its fragments, if it has splits and lacks them. */
+static tbvh_status tbvhi_find_fragments(tbvh_bvh *bvh, tbvhi_pool *pool) {
+    const tbvhi_header *header = bvh->block.header;
+    if (bvh->fragments.of_slot || !tbvhi_kind_of(header)->is_splittable || !tbvhi_has_splits(bvh)) return TBVH_OK;
+    tbvhi_fragment_search search;
+    memset(&search, 0, sizeof search);
+    search.bvh = bvh;
+    search.chunk_length = tbvhi_div_up(header->node_count, TBVHI_MAX_CHUNKS);
+    tbvhi_parallel_for(pool, header->node_count, search.chunk_length, tbvhi_search_nodes, &search);
+    uint32_t count = 1;
+    for (unsigned chunk = 0; chunk < TBVHI_MAX_CHUNKS; chunk++) {
+        const uint32_t in_chunk = search.places[chunk];
+        search.places[chunk] = count;
+        count += in_chunk;
+    }
+    if (!tbvhi_allocate_fragments(bvh, count, &search.found)) return TBVH_ERROR_MEMORY;
+    tbvhi_parallel_for(pool, header->node_count, search.chunk_length, tbvhi_search_nodes, &search);
+    bvh->fragments = search.found;
+    return TBVH_OK;
+}
+
+/* Gives a copy that has the same slots the tree's fragments, if it has any. */
+static tbvh_status tbvhi_copy_fragments(const tbvh_bvh *bvh, tbvh_bvh *copy) {
+    const tbvhi_fragments *from = &bvh->fragments;
+    if (!from->of_slot) return TBVH_OK;
+    if (!tbvhi_allocate_fragments(copy, from->count, &copy->fragments)) return TBVH_ERROR_MEMORY;
+    memcpy(copy->fragments.of_slot, from->of_slot,
+           (size_t)((const char *)(from->list + from->count) - (const char *)from->of_slot));
+    return TBVH_OK;
+}
+
 /* ---- Refitting: new vertices in the same slots, and new boxes around them ---- */
 
 /* A refit does less for each primitive than a build, so it needs this many times as many to be worth a thread. */
@@ -10157,6 +10722,7 @@ static tbvh_status tbvhi_refit(tbvh_bvh *bvh, const tbvhi_source *source, tbvhi_
     if (joined && header->mesh_count == source->header.mesh_count) joined->stored = tbvhi_mesh_table(header);
     status = joined ? tbvhi_join(&bvh->options.allocator, &pool, joined) : tbvhi_check_source(&pool, source);
     if (status == TBVH_OK && !tbvhi_sections_match(header, source)) status = TBVH_ERROR_MISMATCH;
+    if (status == TBVH_OK) status = tbvhi_find_fragments(bvh, &pool);
     if (status == TBVH_OK) tbvhi_refit_block(bvh, &pool, source);
     tbvhi_pool_close(&pool);
     if (joined) tbvhi_release_joined(&bvh->options.allocator, joined);
@@ -11620,7 +12186,7 @@ static void tbvhi_gather_refs(tbvhi_builder *builder, uint32_t index) {
 
 /* A very deep tree can unfold past the limit on depth. The SAH builder then starts afresh from its leaves. */
 static tbvh_status tbvhi_rebuild_binary(tbvhi_builder *builder) {
-    const uint32_t count = builder->tree.capacity = builder->source->count;
+    const uint32_t count = builder->tree.capacity = builder->ref_count = builder->source->count;
     builder->refs = TBVHI_NEW(builder->allocator, tbvhi_ref, count);
     builder->scratch = TBVHI_NEW(builder->allocator, tbvhi_ref, count);
     tbvh_status status = TBVH_ERROR_MEMORY;
@@ -11879,7 +12445,7 @@ static tbvh_status tbvhi_copy_block(const tbvh_bvh *bvh, tbvh_bvh *copy) {
     const tbvh_status status = tbvhi_block_create(&copy->options.allocator, &pool, bvh->block.header, &copy->block);
     if (status == TBVH_OK) tbvhi_copy_bytes(&pool, copy->block.nodes, bvh->block.nodes, size);
     tbvhi_pool_close(&pool);
-    return status;
+    return status == TBVH_OK ? tbvhi_copy_fragments(bvh, copy) : status;
 }
 
 /* Gives the copy of a scene the copies of its trees. */
@@ -14760,6 +15326,7 @@ static tbvh_bvh *tbvhi_build_guide(const tbvh_bvh *bvh, tbvhi_pool *pool) {
         const tbvh_mesh mesh = {members, (size_t)3 * count, sizeof(float[3]), NULL, sizeof(uint32_t), count, 0, NULL,
                                 0};
         source.mesh = mesh;
+        source.keeps_whole = true;
     }
     tbvh_bvh *built = tbvhi_create(&options, (tbvh_kind)source.header.kind), *guide = NULL;
     if (built) (void)tbvhi_return_or_free(built, tbvhi_fill_tree(built, pool, source), &guide);

@@ -6951,16 +6951,20 @@ typedef struct tbvhi_job_array {
 #define TBVHI_JOB_ARRAYS 3
 #define TBVHI_VERTICES 0u
 #define TBVHI_INDICES 1u
+#define TBVHI_FRAGMENTS 2u /* not the caller's, but the scene's */
 #define TBVHI_BOXES 0u
 #define TBVHI_TRANSFORMS 0u
 #define TBVHI_TREES 1u
 #define TBVHI_MASKS 2u
+
+#define TBVHI_FRAGMENT_BYTES 32u
 
 /* The passes of a kind's kernel, which src/kernels/build/prims.cl describes. */
 #define TBVHI_PASS_BOUND 0u
 #define TBVHI_PASS_FILL 1u
 #define TBVHI_PASS_REFILL 2u
 #define TBVHI_PASS_MEASURE 3u
+#define TBVHI_PASS_CLIP 4u
 
 /* The job of a top level is alone in its table. Each tree's offset from `trees_start` follows it, or TBVHI_NONE. */
 typedef struct tbvhi_job {
@@ -6968,7 +6972,9 @@ typedef struct tbvhi_job {
     unsigned first_entry; /* in the scratch arrays */
     unsigned block;       /* where its tree starts in the scene's buffer, in quads */
     unsigned kind, tag;
-    unsigned prims, references; /* These differ only in a tree that the CPU built with spatial splits. */
+    unsigned prims, references; /* These differ only in a tree that the CPU built with splits. */
+    unsigned fragments;         /* In such a tree, the index that slot 0 has among the scene's fragments, or else 0. */
+    unsigned lacks_fragments;   /* whether they are yet to be found */
     unsigned limit;             /* the number of vertices, or of trees */
     unsigned index_size;
     unsigned trees_start; /* in quads */
@@ -8060,6 +8066,7 @@ typedef struct tocli_tree {
     uint32_t prims, references;
     uint32_t depth;      /* TBVH_MAX_DEPTH if only the device knows it */
     bool has_local_cost; /* whether its header has one from before any refit */
+    bool has_fragments;  /* whether a refit has found those of its split triangles */
     bool is_damaged;     /* A call failed after it had begun to write the tree. */
     bool has_structure;  /* Its links and the numbers in its slots are whole, so a refit can mend it. */
 } tocli_tree;
@@ -8067,6 +8074,7 @@ typedef struct tocli_tree {
 struct tocl_scene {
     tocl_context *context;
     tocli_buffer buffer;
+    tocli_buffer fragments;  /* made on demand; see build/fragments.h */
     tocli_buffer winding;    /* made on demand; see query/winding.h */
     bool winding_is_current; /* whether no tree and no top level has changed since then */
     tbvh_layout layout;
@@ -8241,6 +8249,7 @@ TOCL_API void tocl_free_scene(tocl_scene *scene) {
     tbvhi_traps traps;
     tbvhi_mask_traps(&traps);
     tocli_free_buffer(&scene->buffer);
+    tocli_free_buffer(&scene->fragments);
     tocli_free_buffer(&scene->winding);
     tocli_release(&context->allocator, scene->trees);
     tocli_release(&context->allocator, scene);
@@ -9106,16 +9115,20 @@ static const char *const tocli_build_lines[] = {
     "#define TBVHI_JOB_ARRAYS 3\n",
     "#define TBVHI_VERTICES 0u\n",
     "#define TBVHI_INDICES 1u\n",
+    "#define TBVHI_FRAGMENTS 2u /* not the caller's, but the scene's */\n",
     "#define TBVHI_BOXES 0u\n",
     "#define TBVHI_TRANSFORMS 0u\n",
     "#define TBVHI_TREES 1u\n",
     "#define TBVHI_MASKS 2u\n",
+    "\n",
+    "#define TBVHI_FRAGMENT_BYTES 32u\n",
     "\n",
     "/* The passes of a kind's kernel, which src/kernels/build/prims.cl describes. */\n",
     "#define TBVHI_PASS_BOUND 0u\n",
     "#define TBVHI_PASS_FILL 1u\n",
     "#define TBVHI_PASS_REFILL 2u\n",
     "#define TBVHI_PASS_MEASURE 3u\n",
+    "#define TBVHI_PASS_CLIP 4u\n",
     "\n",
     "/* The job of a top level is alone in its table. Each tree's offset from `trees_start` follows it, or TBVHI_NONE. */\n",
     "typedef struct tbvhi_job {\n",
@@ -9123,7 +9136,9 @@ static const char *const tocli_build_lines[] = {
     "    unsigned first_entry; /* in the scratch arrays */\n",
     "    unsigned block;       /* where its tree starts in the scene's buffer, in quads */\n",
     "    unsigned kind, tag;\n",
-    "    unsigned prims, references; /* These differ only in a tree that the CPU built with spatial splits. */\n",
+    "    unsigned prims, references; /* These differ only in a tree that the CPU built with splits. */\n",
+    "    unsigned fragments;         /* In such a tree, the index that slot 0 has among the scene's fragments, or else 0. */\n",
+    "    unsigned lacks_fragments;   /* whether they are yet to be found */\n",
     "    unsigned limit;             /* the number of vertices, or of trees */\n",
     "    unsigned index_size;\n",
     "    unsigned trees_start; /* in quads */\n",
@@ -9372,11 +9387,16 @@ static const char *const tocli_build_lines[] = {
     "\n",
     "TBVHI_INLINE float tbvhi_area(tbvhi_bounds a) { return tbvhi_area_of_size(a.hi - a.lo); }\n",
     "\n",
-    "TBVHI_INLINE tbvhi_bounds tbvhi_padded(tbvhi_bounds a) {\n",
+    "TBVHI_INLINE float tbvhi_padding(tbvhi_bounds a) {\n",
     "    const float by_place = tbvhi_largest(tbvhi_reach(a)) * TBVHI_PAD;\n",
-    "    const float padding = fmax(fmin(by_place, tbvhi_largest(a.hi - a.lo) * TBVHI_MOST_PADDING), FLT_MIN);\n",
-    "    return tbvhi_make_bounds(fmax(a.lo - padding, -FLT_MAX), fmin(a.hi + padding, FLT_MAX));\n",
+    "    return fmax(fmin(by_place, tbvhi_largest(a.hi - a.lo) * TBVHI_MOST_PADDING), FLT_MIN);\n",
     "}\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_bounds tbvhi_widened(tbvhi_bounds a, float by) {\n",
+    "    return tbvhi_make_bounds(fmax(a.lo - by, -FLT_MAX), fmin(a.hi + by, FLT_MAX));\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_bounds tbvhi_padded(tbvhi_bounds a) { return tbvhi_widened(a, tbvhi_padding(a)); }\n",
     "\n",
     "/* A box in memory, with a word of other data beside each corner. */\n",
     "typedef struct tbvhi_stored_bounds {\n",
@@ -9400,7 +9420,8 @@ static const char *const tocli_build_lines[] = {
     " *     BOUND     bounds each primitive, for a build\n",
     " *     FILL      writes each slot of a tree that was just linked, and bounds it\n",
     " *     REFILL    does the same with the primitives that the slots already name\n",
-    " *     MEASURE   bounds what each slot holds, without reading the caller's arrays */\n",
+    " *     MEASURE   bounds what each slot holds, without reading the caller's arrays\n",
+    " *     CLIP      finds the fragments of split triangles */\n",
     "\n",
     "TBVHI_INLINE __global tbvhi_stored_bounds *tbvhi_boxes(const tbvhi_task *task) {\n",
     "    return TBVHI_SCRATCH(task, tbvhi_stored_bounds, TBVHI_SCRATCH_BOXES, 0);\n",
@@ -9465,90 +9486,92 @@ static const char *const tocli_build_lines[] = {
     "    return false;\n",
     "}\n",
     "\n",
-    "/* ---- Triangles as a kind of primitive. prims.cl describes the passes. ---- */\n",
+    "/* ---- The part of a triangle that lies within some planes ----\n",
+    " *\n",
+    " * A split triangle has a slot in several leaves, each of which bounds one fragment of it. A fragment is a convex\n",
+    " * polygon in the triangle's u and v, so it follows the vertices wherever they move. Clipping errs outward, so the\n",
+    " * fragments always cover their triangle. This file is both C and OpenCL C, and `unsigned` has 32 bits in each. */\n",
     "\n",
-    "/* False if the triangle is left out. */\n",
-    "TBVHI_INLINE bool tbvhi_read_triangle(const tbvhi_task *task, uint prim, float3 *v) {\n",
-    "    uint3 indices = 3 * prim + (uint3)(0, 1, 2);\n",
-    "    if (task->inputs[TBVHI_INDICES]) {\n",
-    "        __global const void *element = tbvhi_element(task, TBVHI_INDICES, prim);\n",
-    "        indices = task->job->index_size == sizeof(uint) ? vload3(0, (__global const uint *)element)\n",
-    "                                                        : convert_uint3(vload3(0, (__global const ushort *)element));\n",
+    "#define TBVHI_MAX_CORNERS 8u\n",
+    "\n",
+    "typedef struct tbvhi_polygon {\n",
+    "    float u[TBVHI_MAX_CORNERS], v[TBVHI_MAX_CORNERS];\n",
+    "    unsigned count;\n",
+    "} tbvhi_polygon;\n",
+    "\n",
+    "static inline tbvhi_polygon tbvhi_whole_triangle(void) {\n",
+    "    const tbvhi_polygon whole = {{0.0f, 1.0f, 0.0f}, {0.0f, 0.0f, 1.0f}, 3};\n",
+    "    return whole;\n",
+    "}\n",
+    "\n",
+    "/* A plane moves outward by this share of its farthest vertex's distance, which is many times what rounding does. */\n",
+    "#define TBVHI_CLIP_TOLERANCE (1.0f / 262144.0f)\n",
+    "\n",
+    "/* Beyond these, distances could underflow or overflow, and nothing is clipped. Nor is a fragment of a triangle with a\n",
+    " * coordinate above the second bounded by its corners. */\n",
+    "#define TBVHI_LEAST_CLIPPED_SIZE 1e-30f\n",
+    "#define TBVHI_MOST_CLIPPED_SIZE 1e30f\n",
+    "\n",
+    "/* Drops what lies outside a plane, given how far inside it the triangle's three vertices are. A polygon that would\n",
+    " * get too many corners stays as it is. */\n",
+    "static inline void tbvhi_clip_polygon(tbvhi_polygon *polygon, float first, float second, float third) {\n",
+    "    const float size =\n",
+    "        (first < 0.0f ? -first : first) + (second < 0.0f ? -second : second) + (third < 0.0f ? -third : third);\n",
+    "    if (polygon->count == 0 || !(first < 0.0f || second < 0.0f || third < 0.0f)) return;\n",
+    "    if (!(size > TBVHI_LEAST_CLIPPED_SIZE && size < TBVHI_MOST_CLIPPED_SIZE)) return;\n",
+    "    const float base = first + size * TBVHI_CLIP_TOLERANCE, by_u = second - first, by_v = third - first;\n",
+    "    tbvhi_polygon kept = *polygon;\n",
+    "    kept.count = 0;\n",
+    "    float last_u = polygon->u[polygon->count - 1], last_v = polygon->v[polygon->count - 1];\n",
+    "    float last_depth = base + by_u * last_u + by_v * last_v;\n",
+    "    for (unsigned i = 0; i < polygon->count; i++) {\n",
+    "        const float u = polygon->u[i], v = polygon->v[i], depth = base + by_u * u + by_v * v;\n",
+    "        const unsigned inside = depth >= 0.0f, crosses = inside != (last_depth >= 0.0f);\n",
+    "        if (kept.count + inside + crosses > TBVHI_MAX_CORNERS) return;\n",
+    "        if (crosses) {\n",
+    "            const float share = last_depth / (last_depth - depth);\n",
+    "            kept.u[kept.count] = last_u + (u - last_u) * share;\n",
+    "            kept.v[kept.count++] = last_v + (v - last_v) * share;\n",
+    "        }\n",
+    "        if (inside) {\n",
+    "            kept.u[kept.count] = u;\n",
+    "            kept.v[kept.count++] = v;\n",
+    "        }\n",
+    "        last_u = u;\n",
+    "        last_v = v;\n",
+    "        last_depth = depth;\n",
     "    }\n",
-    "    if (any(indices >= task->job->limit)) return false;\n",
-    "    v[0] = vload3(0, (__global const float *)tbvhi_element(task, TBVHI_VERTICES, indices.x));\n",
-    "    v[1] = vload3(0, (__global const float *)tbvhi_element(task, TBVHI_VERTICES, indices.y));\n",
-    "    v[2] = vload3(0, (__global const float *)tbvhi_element(task, TBVHI_VERTICES, indices.z));\n",
-    "    return tbvhi_is_finite(v[0]) && tbvhi_is_finite(v[1]) && tbvhi_is_finite(v[2]);\n",
+    "    *polygon = kept;\n",
     "}\n",
     "\n",
-    "TBVHI_INLINE tbvhi_bounds tbvhi_triangle_bounds(const float3 *v) {\n",
-    "    return tbvhi_padded(tbvhi_make_bounds(fmin(fmin(v[0], v[1]), v[2]), fmax(fmax(v[0], v[1]), v[2])));\n",
+    "/* A fragment as it is kept: each corner has u in its low half and v in its high one, and the last is repeated. */\n",
+    "typedef struct tbvhi_fragment {\n",
+    "    unsigned corners[TBVHI_MAX_CORNERS];\n",
+    "} tbvhi_fragment;\n",
+    "\n",
+    "#define TBVHI_CORNER_BITS 16\n",
+    "#define TBVHI_CORNER_STEPS 65535u\n",
+    "\n",
+    "/* A fragment's box is widened by this share of the triangle's first two edges. Half is for rounding the corners to\n",
+    " * whole steps, and the rest for the roundings of a few dozen clips. */\n",
+    "#define TBVHI_FRAGMENT_MARGIN (1.0f / 65536.0f)\n",
+    "\n",
+    "static inline unsigned tbvhi_corner_steps(float share) {\n",
+    "    return share > 0.0f ? (share < 1.0f ? (unsigned)(share * (float)TBVHI_CORNER_STEPS + 0.5f) : TBVHI_CORNER_STEPS)\n",
+    "                        : 0;\n",
     "}\n",
     "\n",
-    "/* A triangle without area keeps its box, so that the rays through it meet its leaf. */\n",
-    "TBVHI_INLINE tbvhi_stored_bounds tbvhi_bound_triangle(const tbvhi_task *task, uint prim, float3 *v) {\n",
-    "    if (!tbvhi_read_triangle(task, prim, v)) return tbvhi_store_bounds(tbvhi_no_bounds(), 1, 0);\n",
-    "    return tbvhi_store_bounds(tbvhi_triangle_bounds(v), 0, !tbvhi_has_area(v[0], v[1], v[2]));\n",
-    "}\n",
+    "/* The first corner of a fragment that has none. It lies outside the triangle. */\n",
+    "#define TBVHI_NO_CORNER 0xffffffffu\n",
     "\n",
-    "TBVHI_INLINE tbvhi_stored_bounds tbvhi_measure_triangle_slot(__global const uint4 *slot) {\n",
-    "    const uint3 x = slot[0].xyz, y = slot[1].xyz, z = slot[2].xyz;\n",
-    "    const float3 v[3] = {as_float3((uint3)(x.x, y.x, z.x)), as_float3((uint3)(x.y, y.y, z.y)),\n",
-    "                         as_float3((uint3)(x.z, y.z, z.z))};\n",
-    "    return tbvhi_store_bounds(any((x | y | z) != 0) ? tbvhi_triangle_bounds(v) : tbvhi_no_bounds(), 0, 0);\n",
-    "}\n",
-    "\n",
-    "TBVHI_INLINE tbvhi_stored_bounds tbvhi_fill_triangle_slot(const tbvhi_task *task, __global uint4 *slot, uint prim) {\n",
-    "    float3 v[3];\n",
-    "    tbvhi_stored_bounds box = tbvhi_bound_triangle(task, prim, v);\n",
-    "    if (box.lo.w | box.hi.w) v[0] = v[1] = v[2] = 0.0f;\n",
-    "    slot[0] = (uint4)(as_uint3((float3)(v[0].x, v[1].x, v[2].x)), prim);\n",
-    "    slot[1] = (uint4)(as_uint3((float3)(v[0].y, v[1].y, v[2].y)), prim);\n",
-    "    slot[2] = (uint4)(as_uint3((float3)(v[0].z, v[1].z, v[2].z)), prim);\n",
-    "    if (task->job->references == task->job->prims) return box;\n",
-    "    /* A triangle that was split has several slots, so each slot counts the triangle of its own number instead. */\n",
-    "    tbvhi_stored_bounds counts = tbvhi_store_bounds(tbvhi_no_bounds(), 0, 0);\n",
-    "    if (tbvhi_item(task) < task->job->prims) counts = tbvhi_bound_triangle(task, tbvhi_item(task), v);\n",
-    "    return tbvhi_store_bounds(tbvhi_bounds_of(box), counts.lo.w, counts.hi.w);\n",
-    "}\n",
-    "\n",
-    "TBVHI_BUILD_KERNEL(tbvhi_triangles) {\n",
-    "    TBVHI_FIND_TASK();\n",
-    "    const uint item = tbvhi_item(&task);\n",
-    "    if (item >= job->references) return;\n",
-    "    if (pass == TBVHI_PASS_BOUND) {\n",
-    "        float3 v[3];\n",
-    "        const tbvhi_bounds bounds = tbvhi_read_triangle(&task, item, v) ? tbvhi_triangle_bounds(v) : tbvhi_no_bounds();\n",
-    "        tbvhi_boxes(&task)[item] = tbvhi_store_bounds(bounds, 0, 0);\n",
-    "        return;\n",
+    "static inline tbvhi_fragment tbvhi_pack_polygon(const tbvhi_polygon *polygon) {\n",
+    "    tbvhi_fragment fragment = {{TBVHI_NO_CORNER}};\n",
+    "    for (unsigned i = 0; i < TBVHI_MAX_CORNERS && polygon->count > 0; i++) {\n",
+    "        const unsigned corner = i < polygon->count ? i : polygon->count - 1;\n",
+    "        fragment.corners[i] = tbvhi_corner_steps(polygon->u[corner]) | tbvhi_corner_steps(polygon->v[corner])\n",
+    "                                                                           << TBVHI_CORNER_BITS;\n",
     "    }\n",
-    "    __global uint4 *slot = tbvhi_own_slot(&task, TBVHI_TRIANGLE_QUADS);\n",
-    "    const uint prim = pass == TBVHI_PASS_FILL ? tbvhi_own_prim(&task, pass) : slot[0].w;\n",
-    "    tbvhi_boxes(&task)[item] =\n",
-    "        pass == TBVHI_PASS_MEASURE ? tbvhi_measure_triangle_slot(slot) : tbvhi_fill_triangle_slot(&task, slot, prim);\n",
-    "}\n",
-    "\n",
-    "/* ---- Custom shapes as a kind of primitive. prims.cl describes the passes. ---- */\n",
-    "\n",
-    "/* A slot is the box, the shape's number, and whether it is live. */\n",
-    "TBVHI_BUILD_KERNEL(tbvhi_shapes) {\n",
-    "    TBVHI_FIND_TASK();\n",
-    "    if (tbvhi_item(&task) >= job->references) return;\n",
-    "    __global uint4 *slot = pass == TBVHI_PASS_BOUND ? 0 : tbvhi_own_slot(&task, TBVHI_SHAPE_QUADS);\n",
-    "    const bool is_build = pass == TBVHI_PASS_BOUND || pass == TBVHI_PASS_FILL;\n",
-    "    const uint prim = is_build ? tbvhi_own_prim(&task, pass) : slot[TBVHI_SHAPE_IDS_QUAD].z;\n",
-    "    __global const float *corners = pass == TBVHI_PASS_MEASURE\n",
-    "                                        ? (__global const float *)slot\n",
-    "                                        : (__global const float *)tbvhi_element(&task, TBVHI_BOXES, prim);\n",
-    "    const tbvhi_bounds box = tbvhi_make_bounds(vload3(0, corners), vload3(1, corners));\n",
-    "    const bool live = pass == TBVHI_PASS_MEASURE\n",
-    "                          ? slot[TBVHI_SHAPE_IDS_QUAD].w != 0\n",
-    "                          : tbvhi_is_finite(box.lo) && tbvhi_is_finite(box.hi) && !tbvhi_is_empty(box);\n",
-    "    tbvhi_boxes(&task)[tbvhi_item(&task)] = tbvhi_store_bounds(live ? tbvhi_padded(box) : tbvhi_no_bounds(), !live, 0);\n",
-    "    if (pass != TBVHI_PASS_FILL && pass != TBVHI_PASS_REFILL) return;\n",
-    "    slot[0] = live ? as_uint4((float4)(box.lo, box.hi.x)) : (uint4)(0);\n",
-    "    slot[TBVHI_SHAPE_IDS_QUAD] = (uint4)(live ? as_uint2(box.hi.yz) : (uint2)(0), prim, (uint)live);\n",
+    "    return fragment;\n",
     "}\n",
     "\n",
     "/* ---- A node's children and their links, which src/format.h draws ---- */\n",
@@ -9706,6 +9729,159 @@ static const char *const tocli_build_lines[] = {
     "}\n",
     "\n",
     "#endif\n",
+    "\n",
+    "/* ---- The fragments of split triangles, as src/bvh/scene/find_fragments.h finds them and tree/fragments.h bounds them\n",
+    " * ---- */\n",
+    "\n",
+    "typedef char tbvhi_fragment_size_is_right[sizeof(tbvhi_fragment) == TBVHI_FRAGMENT_BYTES ? 1 : -1];\n",
+    "\n",
+    "TBVHI_INLINE __global tbvhi_fragment *tbvhi_fragment_of(const tbvhi_task *task, uint slot) {\n",
+    "    return (__global tbvhi_fragment *)task->inputs[TBVHI_FRAGMENTS] + task->job->fragments + slot;\n",
+    "}\n",
+    "\n",
+    "/* The slot of a triangle that nothing finds has no coordinates, so it stands for the whole. */\n",
+    "TBVHI_INLINE tbvhi_fragment tbvhi_clip_slot(__global const uint4 *slot, tbvhi_bounds box) {\n",
+    "    tbvhi_polygon polygon = tbvhi_whole_triangle();\n",
+    "    const bool is_found = any((slot[0].xyz | slot[1].xyz | slot[2].xyz) != 0);\n",
+    "#pragma unroll 1\n",
+    "    for (uint plane = 0; plane < 6 && is_found; plane++) {\n",
+    "        const float3 corners = as_float3(slot[plane / 2].xyz), planes = plane % 2 ? box.hi : box.lo;\n",
+    "        const float at = plane < 2 ? planes.x : plane < 4 ? planes.y : planes.z;\n",
+    "        const float3 depths = plane % 2 ? at - corners : corners - at;\n",
+    "        tbvhi_clip_polygon(&polygon, depths.x, depths.y, depths.z);\n",
+    "    }\n",
+    "    return tbvhi_pack_polygon(&polygon);\n",
+    "}\n",
+    "\n",
+    "/* A work-item takes the leaves of one node. Only a forged tree has more nodes than there are work-items. */\n",
+    "TBVHI_INLINE void tbvhi_find_fragments(const tbvhi_task *task) {\n",
+    "    __global const tbvhi_block_header *header = tbvhi_header_of(task);\n",
+    "    for (uint index = tbvhi_item(task); index < header->node_count; index += task->job->references) {\n",
+    "        __global const uint4 *node = task->block + (TBVHI_HEADER_QUADS + index * TBVHI_NODE_QUADS);\n",
+    "#pragma unroll 1\n",
+    "        for (uint child = 0; child < TBVHI_WIDTH; child++) {\n",
+    "            const uint link = tbvhi_read_link(node, child), first = tbvhi_leaf_first(link);\n",
+    "            const uint end = first + (tbvhi_is_leaf(link) ? tbvhi_leaf_count(link) : 0);\n",
+    "            for (uint slot = first; slot < end; slot++)\n",
+    "                *tbvhi_fragment_of(task, slot) = tbvhi_clip_slot(\n",
+    "                    task->block + (header->slot_offset + slot * TBVHI_TRIANGLE_QUADS), tbvhi_read_box(node, child));\n",
+    "        }\n",
+    "    }\n",
+    "}\n",
+    "\n",
+    "/* The box of the work-item's fragment of a finite triangle. `whole` is the triangle's, without padding. */\n",
+    "TBVHI_INLINE tbvhi_bounds tbvhi_fragment_bounds(const tbvhi_task *task, const float3 *v, tbvhi_bounds whole) {\n",
+    "    const tbvhi_fragment fragment = *tbvhi_fragment_of(task, tbvhi_item(task) + 1);\n",
+    "    if (fragment.corners[0] == TBVHI_NO_CORNER) return tbvhi_no_bounds();\n",
+    "    if (tbvhi_largest(tbvhi_reach(whole)) > TBVHI_MOST_CLIPPED_SIZE) return tbvhi_padded(whole);\n",
+    "    const float3 first = v[1] - v[0], second = v[2] - v[0];\n",
+    "    tbvhi_bounds offsets = tbvhi_no_bounds();\n",
+    "#pragma unroll\n",
+    "    for (uint i = 0; i < TBVHI_MAX_CORNERS; i++) {\n",
+    "        const uint corner = fragment.corners[i];\n",
+    "        const float3 offset =\n",
+    "            first * (float)(corner & TBVHI_CORNER_STEPS) + second * (float)(corner >> TBVHI_CORNER_BITS);\n",
+    "        offsets = tbvhi_union(offsets, tbvhi_make_bounds(offset, offset));\n",
+    "    }\n",
+    "    const float step = 1.0f / (float)TBVHI_CORNER_STEPS;\n",
+    "    const float3 margin = (fabs(first) + fabs(second)) * TBVHI_FRAGMENT_MARGIN +\n",
+    "                          tbvhi_reach(whole) * (2.0f * TBVHI_ROUNDING) + 2.0f * FLT_MIN;\n",
+    "    const float3 lo = v[0] + (offsets.lo * step - margin), hi = v[0] + (offsets.hi * step + margin);\n",
+    "    return tbvhi_widened(tbvhi_make_bounds(fmax(lo, whole.lo), fmin(hi, whole.hi)), tbvhi_padding(whole));\n",
+    "}\n",
+    "\n",
+    "/* ---- Triangles as a kind of primitive. prims.cl describes the passes. ---- */\n",
+    "\n",
+    "/* False if the triangle is left out. */\n",
+    "TBVHI_INLINE bool tbvhi_read_triangle(const tbvhi_task *task, uint prim, float3 *v) {\n",
+    "    uint3 indices = 3 * prim + (uint3)(0, 1, 2);\n",
+    "    if (task->inputs[TBVHI_INDICES]) {\n",
+    "        __global const void *element = tbvhi_element(task, TBVHI_INDICES, prim);\n",
+    "        indices = task->job->index_size == sizeof(uint) ? vload3(0, (__global const uint *)element)\n",
+    "                                                        : convert_uint3(vload3(0, (__global const ushort *)element));\n",
+    "    }\n",
+    "    if (any(indices >= task->job->limit)) return false;\n",
+    "    v[0] = vload3(0, (__global const float *)tbvhi_element(task, TBVHI_VERTICES, indices.x));\n",
+    "    v[1] = vload3(0, (__global const float *)tbvhi_element(task, TBVHI_VERTICES, indices.y));\n",
+    "    v[2] = vload3(0, (__global const float *)tbvhi_element(task, TBVHI_VERTICES, indices.z));\n",
+    "    return tbvhi_is_finite(v[0]) && tbvhi_is_finite(v[1]) && tbvhi_is_finite(v[2]);\n",
+    "}\n",
+    "\n",
+    "/* The box of what the work-item's slot holds of a triangle. */\n",
+    "TBVHI_INLINE tbvhi_bounds tbvhi_triangle_bounds(const tbvhi_task *task, const float3 *v) {\n",
+    "    const tbvhi_bounds whole = tbvhi_make_bounds(fmin(fmin(v[0], v[1]), v[2]), fmax(fmax(v[0], v[1]), v[2]));\n",
+    "    return task->job->fragments ? tbvhi_fragment_bounds(task, v, whole) : tbvhi_padded(whole);\n",
+    "}\n",
+    "\n",
+    "/* A triangle without area keeps its box, so that the rays through it meet its leaf. */\n",
+    "TBVHI_INLINE tbvhi_stored_bounds tbvhi_bound_triangle(const tbvhi_task *task, uint prim, float3 *v) {\n",
+    "    if (!tbvhi_read_triangle(task, prim, v)) return tbvhi_store_bounds(tbvhi_no_bounds(), 1, 0);\n",
+    "    return tbvhi_store_bounds(tbvhi_triangle_bounds(task, v), 0, !tbvhi_has_area(v[0], v[1], v[2]));\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_stored_bounds tbvhi_measure_triangle_slot(const tbvhi_task *task, __global const uint4 *slot) {\n",
+    "    const uint3 x = slot[0].xyz, y = slot[1].xyz, z = slot[2].xyz;\n",
+    "    const float3 v[3] = {as_float3((uint3)(x.x, y.x, z.x)), as_float3((uint3)(x.y, y.y, z.y)),\n",
+    "                         as_float3((uint3)(x.z, y.z, z.z))};\n",
+    "    return tbvhi_store_bounds(any((x | y | z) != 0) ? tbvhi_triangle_bounds(task, v) : tbvhi_no_bounds(), 0, 0);\n",
+    "}\n",
+    "\n",
+    "TBVHI_INLINE tbvhi_stored_bounds tbvhi_fill_triangle_slot(const tbvhi_task *task, __global uint4 *slot, uint prim) {\n",
+    "    float3 v[3];\n",
+    "    tbvhi_stored_bounds box = tbvhi_bound_triangle(task, prim, v);\n",
+    "    if (box.lo.w | box.hi.w) v[0] = v[1] = v[2] = 0.0f;\n",
+    "    slot[0] = (uint4)(as_uint3((float3)(v[0].x, v[1].x, v[2].x)), prim);\n",
+    "    slot[1] = (uint4)(as_uint3((float3)(v[0].y, v[1].y, v[2].y)), prim);\n",
+    "    slot[2] = (uint4)(as_uint3((float3)(v[0].z, v[1].z, v[2].z)), prim);\n",
+    "    if (task->job->references == task->job->prims) return box;\n",
+    "    /* A triangle that was split has several slots, so each slot counts the triangle of its own number instead. */\n",
+    "    const bool counts = tbvhi_item(task) < task->job->prims,\n",
+    "               is_read = counts && tbvhi_read_triangle(task, tbvhi_item(task), v);\n",
+    "    return tbvhi_store_bounds(tbvhi_bounds_of(box), counts && !is_read, is_read && !tbvhi_has_area(v[0], v[1], v[2]));\n",
+    "}\n",
+    "\n",
+    "TBVHI_BUILD_KERNEL(tbvhi_triangles) {\n",
+    "    TBVHI_FIND_TASK();\n",
+    "    const uint item = tbvhi_item(&task);\n",
+    "    if (item >= job->references) return;\n",
+    "    if (pass == TBVHI_PASS_CLIP) {\n",
+    "        if (job->lacks_fragments) tbvhi_find_fragments(&task);\n",
+    "        return;\n",
+    "    }\n",
+    "    if (pass == TBVHI_PASS_BOUND) {\n",
+    "        float3 v[3];\n",
+    "        const tbvhi_bounds bounds =\n",
+    "            tbvhi_read_triangle(&task, item, v) ? tbvhi_triangle_bounds(&task, v) : tbvhi_no_bounds();\n",
+    "        tbvhi_boxes(&task)[item] = tbvhi_store_bounds(bounds, 0, 0);\n",
+    "        return;\n",
+    "    }\n",
+    "    __global uint4 *slot = tbvhi_own_slot(&task, TBVHI_TRIANGLE_QUADS);\n",
+    "    const uint prim = pass == TBVHI_PASS_FILL ? tbvhi_own_prim(&task, pass) : slot[0].w;\n",
+    "    tbvhi_boxes(&task)[item] = pass == TBVHI_PASS_MEASURE ? tbvhi_measure_triangle_slot(&task, slot)\n",
+    "                                                          : tbvhi_fill_triangle_slot(&task, slot, prim);\n",
+    "}\n",
+    "\n",
+    "/* ---- Custom shapes as a kind of primitive. prims.cl describes the passes. ---- */\n",
+    "\n",
+    "/* A slot is the box, the shape's number, and whether it is live. */\n",
+    "TBVHI_BUILD_KERNEL(tbvhi_shapes) {\n",
+    "    TBVHI_FIND_TASK();\n",
+    "    if (tbvhi_item(&task) >= job->references) return;\n",
+    "    __global uint4 *slot = pass == TBVHI_PASS_BOUND ? 0 : tbvhi_own_slot(&task, TBVHI_SHAPE_QUADS);\n",
+    "    const bool is_build = pass == TBVHI_PASS_BOUND || pass == TBVHI_PASS_FILL;\n",
+    "    const uint prim = is_build ? tbvhi_own_prim(&task, pass) : slot[TBVHI_SHAPE_IDS_QUAD].z;\n",
+    "    __global const float *corners = pass == TBVHI_PASS_MEASURE\n",
+    "                                        ? (__global const float *)slot\n",
+    "                                        : (__global const float *)tbvhi_element(&task, TBVHI_BOXES, prim);\n",
+    "    const tbvhi_bounds box = tbvhi_make_bounds(vload3(0, corners), vload3(1, corners));\n",
+    "    const bool live = pass == TBVHI_PASS_MEASURE\n",
+    "                          ? slot[TBVHI_SHAPE_IDS_QUAD].w != 0\n",
+    "                          : tbvhi_is_finite(box.lo) && tbvhi_is_finite(box.hi) && !tbvhi_is_empty(box);\n",
+    "    tbvhi_boxes(&task)[tbvhi_item(&task)] = tbvhi_store_bounds(live ? tbvhi_padded(box) : tbvhi_no_bounds(), !live, 0);\n",
+    "    if (pass != TBVHI_PASS_FILL && pass != TBVHI_PASS_REFILL) return;\n",
+    "    slot[0] = live ? as_uint4((float4)(box.lo, box.hi.x)) : (uint4)(0);\n",
+    "    slot[TBVHI_SHAPE_IDS_QUAD] = (uint4)(live ? as_uint2(box.hi.yz) : (uint2)(0), prim, (uint)live);\n",
+    "}\n",
     "\n",
     "/* ---- A tree's outline: the boxes a few levels below its root ----\n",
     " *\n",
@@ -11207,6 +11383,36 @@ static tocl_status tocli_find_builder(tocl_context *context, tbvh_layout layout,
 /* Keeps an instance's `min_scale` a lower bound, although the inverse and the bound itself are rounded to floats. */
 #define TBVHI_MIN_SCALE_MARGIN 0.99999f
 
+/* ---- Room for the fragments of split triangles, with which a refit keeps the splits of an uploaded tree ----
+ *
+ * A scene's fragments lie in a second buffer, in the order of its slots. A tree's start where they would if the trees
+ * before it held nothing but slots, so the buffer needs no list of its free room. */
+
+#define TOCLI_TRIANGLE_BYTES (TBVHI_TRIANGLE_QUADS * TBVHI_QUAD_BYTES)
+
+/* The next refit of each tree finds its fragments again, from its boxes as they then are. */
+static void tocli_drop_fragments(tocl_scene *scene) {
+    tocli_free_buffer(&scene->fragments);
+    for (size_t i = 0; i < scene->tree_count; i++) scene->trees[i].has_fragments = false;
+}
+
+static tocl_status tocli_reserve_fragments(tocl_scene *scene) {
+    const size_t size = scene->buffer.size / TOCLI_TRIANGLE_BYTES * TBVHI_FRAGMENT_BYTES;
+    if (size > scene->fragments.size) tocli_drop_fragments(scene);
+    return tocli_reserve_buffer(scene->context, &scene->fragments, size, CL_MEM_READ_WRITE);
+}
+
+/* Tells a refit's job where its tree's fragments are. Those of a damaged tree cannot be found, as its boxes may not
+ * fit its slots, so its triangles are taken whole. */
+static tocl_status tocli_plan_fragments(tocl_scene *scene, const tocli_tree *tree, tbvhi_job *job) {
+    if (tree->references == tree->prims) return TOCL_OK;
+    TOCLI_TRY(tocli_reserve_fragments(scene));
+    if (tree->is_damaged && !tree->has_fragments) return TOCL_OK;
+    job->fragments = (unsigned)(tree->offset / TOCLI_TRIANGLE_BYTES) + 1;
+    job->lacks_fragments = !tree->has_fragments;
+    return TOCL_OK;
+}
+
 /* ---- Launching the steps of a build or a refit, each for all the jobs of a call ---- */
 
 /* The buffers of a job's arrays. */
@@ -11228,6 +11434,7 @@ typedef struct tocli_call {
 
 static tocli_inputs tocli_inputs_of(const tocli_call *call, size_t job) {
     tocli_inputs inputs = {{NULL, NULL, NULL}};
+    inputs.buffers[TBVHI_FRAGMENTS] = call->scene->fragments.handle;
     if (call->instances) {
         inputs.buffers[TBVHI_TRANSFORMS] = call->instances->transforms.buffer;
         inputs.buffers[TBVHI_TREES] = call->instances->trees.buffer;
@@ -11363,7 +11570,10 @@ static tocl_status tocli_fit_trees(tocli_call *call, unsigned prims_pass) {
 /* A driver may allocate only at a buffer's first use. If it had no room, a later and smaller call must not find that
  * buffer again. */
 static tocl_status tocli_end_call(tocl_scene *scene, tocl_status status, const tocl_events *events) {
-    if (status == TOCL_ERROR_DEVICE_MEMORY) tocli_free_scratch(scene->context);
+    if (status == TOCL_ERROR_DEVICE_MEMORY) {
+        tocli_free_scratch(scene->context);
+        tocli_drop_fragments(scene);
+    }
     return tocli_end_edit(scene, status, events);
 }
 
@@ -11377,7 +11587,8 @@ TOCL_API tocl_memory tocl_memory_needed(tbvh_layout layout, tbvh_kind kind, size
 }
 
 TOCL_API tocl_memory tocl_memory_held(const tocl_scene *scene) {
-    const tocl_memory held = {scene ? scene->buffer.size : 0, scene ? scene->context->scratch.size : 0};
+    const tocl_memory held = {scene ? scene->buffer.size + scene->fragments.size : 0,
+                              scene ? scene->context->scratch.size : 0};
     return held;
 }
 
@@ -11550,6 +11761,7 @@ static void tocli_note_refit(const tocli_call *call, bool is_whole) {
         tocli_tree tree = call->scene->trees[call->geometries[i].tree];
         tree.revision = 0;
         tree.has_local_cost |= is_whole;
+        tree.has_fragments = call->jobs[i].fragments != 0;
         tree.is_damaged = !is_whole;
         tocli_set_tree(call->scene, call->geometries[i].tree, tree);
     }
@@ -11560,12 +11772,15 @@ static tocl_status tocli_refit_trees(tocl_scene *scene, const tocl_geometry *geo
     if (count == 0) return tocli_begin_commands(scene->context, events);
     tocli_call call;
     TOCLI_TRY(tocli_draft_jobs(scene, geometries, count, &call));
-    bool have_local_costs = true;
+    bool have_local_costs = true, lack_fragments = false;
     for (size_t i = 0; i < count; i++) {
         TOCLI_TRY(tocli_match_tree(scene, geometries[i].tree, &call.jobs[i]));
+        TOCLI_TRY(tocli_plan_fragments(scene, &scene->trees[geometries[i].tree], &call.jobs[i]));
         have_local_costs &= scene->trees[geometries[i].tree].has_local_cost;
+        lack_fragments |= call.jobs[i].lacks_fragments != 0;
     }
     TOCLI_TRY(tocli_start_call(&call, count, TBVHI_SCRATCH_REFIT_END, 0, events));
+    if (lack_fragments) TOCLI_TRY(tocli_launch_step(&call, TOCLI_STEP_TRIANGLES, TBVHI_PASS_CLIP));
     /* The first refit of an uploaded tree measures it as it is, for tbvh_stats.slowdown to compare with. */
     tocl_status status = have_local_costs ? TOCL_OK : tocli_fit_trees(&call, TBVHI_PASS_MEASURE);
     if (status == TOCL_OK) status = tocli_fit_trees(&call, TBVHI_PASS_REFILL);

@@ -42,16 +42,20 @@ typedef struct tbvhi_job_array {
 #define TBVHI_JOB_ARRAYS 3
 #define TBVHI_VERTICES 0u
 #define TBVHI_INDICES 1u
+#define TBVHI_FRAGMENTS 2u /* not the caller's, but the scene's */
 #define TBVHI_BOXES 0u
 #define TBVHI_TRANSFORMS 0u
 #define TBVHI_TREES 1u
 #define TBVHI_MASKS 2u
+
+#define TBVHI_FRAGMENT_BYTES 32u
 
 /* The passes of a kind's kernel, which src/kernels/build/prims.cl describes. */
 #define TBVHI_PASS_BOUND 0u
 #define TBVHI_PASS_FILL 1u
 #define TBVHI_PASS_REFILL 2u
 #define TBVHI_PASS_MEASURE 3u
+#define TBVHI_PASS_CLIP 4u
 
 /* The job of a top level is alone in its table. Each tree's offset from `trees_start` follows it, or TBVHI_NONE. */
 typedef struct tbvhi_job {
@@ -59,7 +63,9 @@ typedef struct tbvhi_job {
     unsigned first_entry; /* in the scratch arrays */
     unsigned block;       /* where its tree starts in the scene's buffer, in quads */
     unsigned kind, tag;
-    unsigned prims, references; /* These differ only in a tree that the CPU built with spatial splits. */
+    unsigned prims, references; /* These differ only in a tree that the CPU built with splits. */
+    unsigned fragments;         /* In such a tree, the index that slot 0 has among the scene's fragments, or else 0. */
+    unsigned lacks_fragments;   /* whether they are yet to be found */
     unsigned limit;             /* the number of vertices, or of trees */
     unsigned index_size;
     unsigned trees_start; /* in quads */

@@ -101,7 +101,7 @@ static void slivers_across_a_tiny_cluster(void) {
                          query_set_of_rays(g, mixed_rays(cluster, 300, 1e-6, 3), EVERYTHING)};
     for (backend b = backends(g, EVERYWHERE); backend_next(&b);) {
         const tbvh_stats stats = stats_of(b.trees.root);
-        CHECK((stats.references > stats.prims) == (b.options.quality == TBVH_QUALITY_HIGH));
+        CHECK(stats.references > stats.prims || b.options.quality != TBVH_QUALITY_HIGH);
         for (int i = 0; i < 2; i++) {
             check_answers(&b, &sets[i]);
             check_all_hits(&b, &sets[i]);

@@ -43,7 +43,7 @@ static void check_sample(int kind) {
         check_context("as built");
         if (quality == TBVH_QUALITY_FAST) backend_reload(&b);
         check_sets(&b, kind, before);
-        if (quality != TBVH_QUALITY_HIGH) check_lists(&b);
+        check_lists(&b);
 
         check_context("refitted");
         const size_t size = tbvh_device_size(b.trees.root);

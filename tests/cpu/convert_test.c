@@ -46,7 +46,7 @@ static void every_kind_between_all_layouts(void) {
                 check_answers(&b, &before);
                 check_all_hits(&b, &before);
                 check_surfaces(&b, &before);
-                if (b.options.quality != TBVH_QUALITY_HIGH) check_boxes(&b);
+                check_boxes(&b);
                 if (from % 2) backend_reload(&b);
                 backend_refit(&b, second);
                 check_answers(&b, &after);
@@ -71,7 +71,7 @@ static void check_conversions(geometry *g, ray_list list, tbvh_quality quality, 
             check_answers(&b, &q);
             if (is_closed) expect_all_to_hit(&b, list);
             if (!is_closed && !b.scene) check_all_hits(&b, &q);
-            if (quality != TBVH_QUALITY_HIGH) check_boxes(&b);
+            check_boxes(&b);
         }
     }
     query_set_free(&q);

@@ -84,8 +84,8 @@ static void refit_of_the_same_mesh_keeps_its_cost(void) {
             const tbvh_stats after = stats_of(b.trees.root);
             CHECK(after.bytes == before.bytes && after.nodes == before.nodes &&
                   after.built_sah_cost == before.sah_cost);
-            if (before.references == before.prims)
-                CHECK(fabsf(after.sah_cost - before.sah_cost) <= 1e-5f * before.sah_cost);
+            if (before.references == before.prims) CHECK(after.sah_cost >= (1 - 1e-5f) * before.sah_cost);
+            CHECK(after.sah_cost <= (before.references == before.prims ? 1 + 1e-5f : 1.05f) * before.sah_cost);
         }
         geometry_free(g);
     }

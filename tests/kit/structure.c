@@ -44,6 +44,8 @@ typedef struct walk {
     const unsigned char *nodes, *slots;
     const tbvh_box *boxes;
     size_t *references; /* to each primitive */
+    uint64_t *covered;  /* by split triangle: a bit for each of its sample points that a leaf holds */
+    size_t slots_met;
     unsigned depth;
     const object *list; /* in place of the boxes */
     size_t key_frame, key_frame_count;
@@ -159,20 +161,59 @@ static extent extent_in_list(const walk *w, size_t slot, uint32_t prim) {
     return e;
 }
 
-static extent visit_leaf(walk *w, const child *leaf) {
+static bool is_split(const walk *w, uint32_t prim) {
+    return w->stats.kind == TBVH_KIND_TRIANGLES && w->references[prim] > 1;
+}
+
+/* The sample points of a slot's triangle that lie in a box: its vertices, and points on its edges and within it. One
+ * that nothing finds has no coordinates, and so nothing to cover. */
+static uint64_t points_within(const unsigned char *slot, const extent *box) {
+    static const double shares[] = {0, 0.013, 0.19, 0.3125, 0.5, 0.69, 0.871, 1};
+    vec corners[3];
+    double size = 0;
+    for (size_t i = 0; i < 3; i++) {
+        corners[i] = xyz(as_float(word_at(slot + 4 * i)), as_float(word_at(slot + QUAD + 4 * i)),
+                         as_float(word_at(slot + 2 * (size_t)QUAD + 4 * i)));
+        size += dot(corners[i], corners[i]);
+    }
+    uint64_t within = size > 0 ? 0 : UINT64_MAX;
+    for (size_t i = 0; i < 64; i++) {
+        extent point = NOTHING;
+        grow_by_sphere(
+            &point,
+            mix(mix(corners[0], corners[1], shares[i / 8]), mix(corners[2], corners[1], shares[i / 8]), shares[i % 8]),
+            0);
+        within |= (uint64_t)contains(box, &point) << i;
+    }
+    return within;
+}
+
+/* `above` is what all the boxes on the way to the leaf have in common. */
+static extent visit_leaf(walk *w, const child *leaf, const extent *above) {
     extent all = NOTHING;
     for (size_t slot = leaf->first; slot < leaf->first + leaf->slots; slot++) {
         const uint32_t prim = number_in(w, slot);
-        REQUIRE(prim < w->stats.prims);
+        if (is_split(w, prim)) {
+            w->covered[prim] |= points_within(slot_at(w, slot), above);
+            continue;
+        }
         const extent own = w->list ? extent_in_list(w, slot, prim) : extent_of(&w->boxes[prim]);
         grow(&all, &own);
-        w->references[prim]++;
     }
     return all;
 }
 
-/* Gives the extent of the primitives below the node. */
-static extent visit_node(walk *w, size_t index, unsigned depth) {
+static extent overlap_of(const extent *a, const extent *b) {
+    extent both;
+    for (int axis = 0; axis < 3; axis++) {
+        both.lo[axis] = fmax(a->lo[axis], b->lo[axis]);
+        both.hi[axis] = fmin(a->hi[axis], b->hi[axis]);
+    }
+    return both;
+}
+
+/* Gives the extent of the primitives below the node, but for split triangles. */
+static extent visit_node(walk *w, size_t index, unsigned depth, const extent *above) {
     child children[MOST_CHILDREN];
     const size_t pairs = w->stats.layout == TBVH_LAYOUT_BVH4 ? 2 : 1;
     const size_t stored = index * w->key_frame_count + w->key_frame;
@@ -182,7 +223,9 @@ static extent visit_node(walk *w, size_t index, unsigned depth) {
     if (depth > w->depth) w->depth = depth;
     extent all = NOTHING;
     for (const child *c = children; c < children + count; c++) {
-        const extent below = c->slots ? visit_leaf(w, c) : visit_node(w, c->first, depth + 1);
+        const extent inside = overlap_of(above, &c->box);
+        const extent below = c->slots ? visit_leaf(w, c, &inside) : visit_node(w, c->first, depth + 1, &inside);
+        w->slots_met += c->slots;
         CHECKF(contains(&c->box, &below), "child %d of node %zu is too small", (int)(c - children), index);
         grow(&all, &below);
     }
@@ -218,15 +261,23 @@ static walk begin_walk(const tbvh_bvh *bvh, size_t count) {
 
 static void visit_tree(walk w) {
     w.references = NEW(size_t, w.stats.prims);
-    const extent all = visit_node(&w, 0, 1), bounds = extent_of(&w.stats.bounds);
-    const bool may_split = w.stats.quality == TBVH_QUALITY_HIGH || w.stats.kind == TBVH_KIND_CURVES;
+    w.covered = NEW(uint64_t, w.stats.prims);
+    for (size_t slot = 1; slot <= w.stats.references; slot++) {
+        REQUIRE(number_in(&w, slot) < w.stats.prims);
+        w.references[number_in(&w, slot)]++;
+    }
+    const extent bounds = extent_of(&w.stats.bounds), all = visit_node(&w, 0, 1, &bounds);
+    CHECK(w.slots_met == w.stats.references);
     CHECK(contains(&bounds, &all));
     CHECKF(w.depth == w.stats.depth && w.depth <= TBVH_MAX_DEPTH, "%u nodes deep, and it says %u", w.depth,
            w.stats.depth);
-    for (size_t i = 0; i < w.stats.prims; i++)
-        CHECKF(w.references[i] == 1 || (w.references[i] > 1 && may_split), "primitive %zu is in %zu leaves", i,
-               w.references[i]);
+    for (uint32_t i = 0; i < w.stats.prims; i++) {
+        CHECKF(w.references[i] == 1 || (w.references[i] > 1 && (is_split(&w, i) || w.stats.kind == TBVH_KIND_CURVES)),
+               "primitive %u is in %zu leaves", i, w.references[i]);
+        CHECKF(!is_split(&w, i) || w.covered[i] == UINT64_MAX, "the leaves of triangle %u do not cover it", i);
+    }
     free(w.references);
+    free(w.covered);
 }
 
 void check_structure(const tbvh_bvh *bvh, const tbvh_box *boxes, size_t count) {

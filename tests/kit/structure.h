@@ -7,12 +7,11 @@
 #include "meshes.h"
 #include "tiny_bvh.h"
 
-/* Checks that each primitive is in exactly one leaf, or in at least one if the tree has split references, that every
- * box above it contains its own, and that the tree is as deep as it says. A box that is inverted or not finite is
- * ignored. */
+/* Checks that each primitive is in one leaf, that every box above it contains its own, and that the tree is as deep as
+ * it says. A box that is inverted or not finite is ignored. A split triangle is in several, which must cover it. */
 void check_structure(const tbvh_bvh *bvh, const tbvh_box *boxes, size_t count);
 
-/* The same for triangles, whose boxes must also be padded. A tree with split references must have been refitted. */
+/* The same for triangles, whose boxes must also be padded. */
 void check_mesh_structure(const tbvh_bvh *bvh, const mesh *m);
 
 /* The same for a list of meshes or curves, in each of its key frames. It also checks the header's features, the pieces

@@ -127,7 +127,10 @@ static inline void check_tree(tocl_scene *scene, uint32_t tree, const mesh *m) {
     CHECKF(stats.left_out == expected.left_out, "%zu are left out, not %zu", stats.left_out, expected.left_out);
     CHECKF(stats.without_area == expected.without_area, "%zu have no area, not %zu", stats.without_area,
            expected.without_area);
-    CHECKF(is_near(stats.sah_cost, expected.sah_cost, 1e-3), "a cost of %g, not %g", stats.sah_cost, expected.sah_cost);
+    /* The copy finds its fragments again, from boxes that were rounded outward. */
+    const double tolerance = stats.references > stats.prims ? 1e-2 : 1e-3;
+    CHECKF(is_near(stats.sah_cost, expected.sah_cost, tolerance), "a cost of %g, not %g", stats.sah_cost,
+           expected.sah_cost);
     check_same_bounds(stats.bounds, expected.bounds);
     CHECK(same_bytes(slots_of(bvh).data, slots_of(refitted).data, slots_of(bvh).size));
     tbvh_free(bvh);

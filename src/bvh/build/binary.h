@@ -17,14 +17,14 @@
 
 typedef struct tbvhi_binary_node {
     float lo[3];
-    uint32_t link; /* the first of two adjacent children, or TBVHI_LEAF and the first of `count` entries in `prims` */
+    uint32_t link; /* the first of two adjacent children, or TBVHI_LEAF and its first entry in `prims` */
     float hi[3];
-    uint32_t count; /* in an inner node only an estimate, for sharing out work */
+    uint32_t count; /* of primitives; in an inner node only an estimate, for sharing out work */
 } tbvhi_binary_node;
 
 typedef struct tbvhi_binary {
     tbvhi_binary_node *nodes;
-    uint32_t *prims;      /* by reference, with TBVHI_MAX_LEAF entries to spare */
+    uint32_t *prims;      /* the id of each reference */
     uint32_t capacity;    /* the most references */
     tbvhi_atomic claimed; /* nodes, from the first pair on */
     uint32_t depth;       /* no leaf is deeper than this, with the root at 0 */

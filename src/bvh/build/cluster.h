@@ -67,9 +67,9 @@ TBVHI_INLINE void tbvhi_cluster(tbvhi_binary *tree, tbvhi_node_run *run, uint32_
     for (uint32_t i = 0; i < count; i++) {
         clusters.boxes[i] = tbvhi_ref_bounds(&refs[i]);
         clusters.links[i] = TBVHI_LEAF | (first + i);
-        clusters.counts[i] = 1;
+        clusters.counts[i] = tbvhi_run_length(refs[i].id);
         clusters.depths[i] = 0;
-        tree->prims[first + i] = tbvhi_ref_prim(&refs[i]);
+        tree->prims[first + i] = refs[i].id;
     }
     tbvhi_join_clusters(tree, run, &clusters, count);
     tbvhi_set_binary(&tree->nodes[root], clusters.boxes[0], clusters.links[0], clusters.counts[0]);

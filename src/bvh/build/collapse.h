@@ -28,6 +28,7 @@
 #include "../base/pool.h"
 #include "../tree/node.h"
 #include "presets.h"
+#include "refs.h"
 #include "binary.h"
 #include "builder.h"
 #include "tasks.h"
@@ -164,7 +165,7 @@ static void tbvhi_collapse_loop(void *context, uint32_t begin, uint32_t end) {
 static tbvh_status tbvhi_plan_collapse(const tbvhi_builder *builder, tbvhi_collapse *collapse) {
     collapse->tree = &builder->tree;
     collapse->costs = builder->costs;
-    collapse->total = builder->source->count;
+    collapse->total = builder->tree.nodes[0].count;
     collapse->task_count = 0;
     collapse->plans = TBVHI_NEW(builder->allocator, tbvhi_plan, tbvhi_binary_size(&builder->tree) / 2);
     collapse->tasks = TBVHI_NEW(builder->allocator, tbvhi_collapse_task, tbvhi_task_limit(collapse->total));
@@ -217,14 +218,17 @@ TBVHI_INLINE unsigned tbvhi_wide_children(const tbvhi_collapse *collapse, uint32
     return count;
 }
 
-/* Counts and lists the primitives of a subtree that becomes a leaf. It may write TBVHI_MAX_LEAF entries too many. */
+/* Counts and lists the primitives of a subtree that becomes a leaf. It may write TBVHI_MAX_RUN entries too many. */
 TBVHI_INLINE uint32_t tbvhi_gather_prims(const tbvhi_binary *tree, uint32_t index, uint32_t *prims) {
     uint32_t waiting[TBVHI_MAX_LEAF], waiting_count = 0, count = 0;
     for (;; index = waiting[--waiting_count]) {
         for (; !tbvhi_is_leaf(tree->nodes[index].link); index = tree->nodes[index].link)
             waiting[waiting_count++] = tree->nodes[index].link + 1;
-        memcpy(prims + count, tree->prims + (tree->nodes[index].link & ~TBVHI_LEAF), TBVHI_MAX_LEAF * sizeof *prims);
-        count += tree->nodes[index].count;
+        const uint32_t *id = tree->prims + (tree->nodes[index].link & ~TBVHI_LEAF);
+        for (const uint32_t end = count + tree->nodes[index].count; count < end; count += tbvhi_run_length(*id++)) {
+            TBVHI_UNROLL
+            for (uint32_t i = 0; i < TBVHI_MAX_RUN; i++) prims[count + i] = tbvhi_first_of_run(*id) + i;
+        }
         TBVHI_ASSERT(count <= TBVHI_MAX_LEAF);
         if (waiting_count == 0) return count;
     }

@@ -129,21 +129,26 @@ static tbvhi_bounds tbvhi_morton_subtree(const tbvhi_morton *morton, uint32_t be
     TBVHI_ASSERT(depth <= TBVH_MAX_DEPTH);
     tbvhi_bounds bounds = tbvhi_bounds_empty();
     uint32_t link = TBVHI_LEAF | begin;
-    if (end - begin <= morton->builder->costs.max_leaf) {
+    const uint32_t max_leaf = morton->builder->costs.max_leaf;
+    uint32_t size = end - begin;
+    for (uint32_t index = begin; index < end && size <= max_leaf; index++)
+        size += tbvhi_run_length(tbvhi_ref_of_key(morton, index)->id) - 1;
+    if (size <= max_leaf) {
         for (uint32_t index = begin; index < end; index++) {
             tbvhi_prefetch(&morton->keys[tbvhi_minu(index + TBVHI_KEYS_AHEAD, progress->end - 1)]);
             tbvhi_prefetch(tbvhi_ref_of_key(morton, tbvhi_minu(index + TBVHI_REFS_AHEAD, progress->end - 1)));
             bounds = tbvhi_bounds_union(bounds, tbvhi_ref_bounds(tbvhi_ref_of_key(morton, index)));
-            tree->prims[index] = tbvhi_long_key_index(morton->keys[index]);
+            tree->prims[index] = tbvhi_ref_of_key(morton, index)->id;
         }
         progress->depth = tbvhi_maxu(progress->depth, depth);
     } else {
         const uint32_t middle = tbvhi_morton_middle(morton, NULL, begin, end, depth);
+        size = end - begin;
         link = tbvhi_claim_pair(tree, &progress->run);
         bounds = tbvhi_morton_subtree(morton, begin, middle, link, depth + 1, progress);
         bounds = tbvhi_bounds_union(bounds, tbvhi_morton_subtree(morton, middle, end, link + 1, depth + 1, progress));
     }
-    tbvhi_set_binary(&tree->nodes[node], bounds, link, end - begin);
+    tbvhi_set_binary(&tree->nodes[node], bounds, link, size);
     return bounds;
 }
 
@@ -162,7 +167,7 @@ static void tbvhi_morton_loop(void *context, uint32_t begin, uint32_t end) {
 /* Links the nodes above the tasks. Their boxes follow in tbvhi_fit_morton_top. */
 static void tbvhi_split_morton_top(tbvhi_morton *morton, tbvhi_morton_task range) {
     tbvhi_binary *tree = &morton->builder->tree;
-    const uint32_t total = morton->builder->source->count, count = range.end - range.begin;
+    const uint32_t total = morton->builder->ref_count, count = range.end - range.begin;
     if (count <= tbvhi_task_size(total)) {
         if (morton->task_count < tbvhi_task_limit(total))
             morton->tasks[morton->task_count++] = range;
@@ -189,7 +194,7 @@ static tbvhi_bounds tbvhi_fit_morton_top(tbvhi_binary_node *nodes, uint32_t inde
 }
 
 static tbvh_status tbvhi_build_morton(tbvhi_builder *builder) {
-    const uint32_t count = builder->source->count;
+    const uint32_t count = builder->ref_count;
     tbvhi_morton morton = {builder, NULL, NULL, NULL, NULL, 0, {0}};
     for (uint32_t i = 1; i < TBVHI_MORTON_CELLS; i++) morton.spread[i] = morton.spread[i / 2] << 3 | i % 2;
     morton.keys = (uint64_t *)builder->scratch;

@@ -19,7 +19,7 @@
 #include "../tree/node.h"
 #include "../tree/source.h"
 #include "../tree/kind_indexed.h"
-#include "pipeline.h"
+#include "builder.h"
 #include "presets.h"
 
 /* The price follows from the crowding: the number of boxes that hold a typical point of a hair. Cutting each segment
@@ -51,12 +51,6 @@ TBVHI_INLINE tbvhi_waste tbvhi_waste_of(const tbvhi_vertices *vertices, const tb
 
 TBVHI_INLINE uint32_t tbvhi_pieces_for(tbvhi_waste waste, double per_width) {
     return (uint32_t)tbvhi_clamp(waste.width * per_width + 0.5, 1, tbvhi_maxf(waste.most_pieces, 1.0f));
-}
-
-/* Sample i of `samples` is somewhere in the i-th equal run of the segments, so that no period of the strands shows. */
-TBVHI_INLINE uint32_t tbvhi_sample(uint32_t i, uint32_t samples, uint32_t count) {
-    const uint64_t start = (uint64_t)i * count / samples, end = (uint64_t)(i + 1) * count / samples;
-    return (uint32_t)(start + (tbvhi_stir(samples, i) >> 32) % (end - start));
 }
 
 /* The source has at least one segment. */

@@ -17,15 +17,12 @@
 #include "refs.h"
 #include "binary.h"
 #include "builder.h"
+#include "make_refs.h"
 #include "sah.h"
 #include "morton.h"
 #include "reinsert.h"
 #include "collapse.h"
 #include "encode.h"
-
-/* The references stop this far short of the most that links can name. */
-#define TBVHI_SPARE_SLOTS 64u
-TBVHI_STATIC_ASSERT(every_prim_has_a_slot, TBVH_MAX_PRIMS <= TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS);
 
 /* How many nodes of the binary tree are likely to be written. A builder that stops before single primitives leaves its
  * leaves about two fifths full, which makes five nodes for each leaf's worth of primitives. */
@@ -33,32 +30,49 @@ static size_t tbvhi_likely_binary_nodes(const tbvhi_builder *builder) {
     const tbvhi_costs *costs = &builder->costs;
     const bool stops_early =
         builder->quality->builder == TBVHI_BUILDER_MORTON || costs->preset.leaf_fill < (float)costs->max_leaf;
-    const size_t count = builder->source->count;
-    return stops_early && costs->max_leaf > 2 ? count / costs->max_leaf * 5 : 2 * count;
+    const size_t most = 2 * (size_t)builder->ref_count, likely = (size_t)builder->source->count / costs->max_leaf * 5;
+    return stops_early && likely < most ? likely : most;
+}
+
+/* Allocates all the arrays for the drafted references but the scratch. */
+static bool tbvhi_allocate_arrays(tbvhi_builder *builder) {
+    const uint32_t count = builder->source->count;
+    const bool splits = builder->may_cut && builder->quality->spatial_splits;
+    tbvhi_binary *tree = &builder->tree;
+    tree->capacity = builder->ref_count + (splits ? tbvhi_spare_slots(count) - builder->cuts : 0);
+    tree->nodes = TBVHI_NEW(builder->allocator, tbvhi_binary_node,
+                            TBVHI_FIRST_PAIR + 2 * (size_t)tree->capacity + TBVHI_NODES_AHEAD);
+    tree->prims = TBVHI_NEW(builder->allocator, uint32_t, tree->capacity);
+    builder->refs = TBVHI_NEW(builder->allocator, tbvhi_ref, tree->capacity);
+    if (!tree->nodes || !tree->prims || !builder->refs) return false;
+    const tbvhi_fresh_arrays fresh = {{builder->refs, tree->prims, tree->nodes},
+                                      {tree->capacity * sizeof(tbvhi_ref), tree->capacity * sizeof(uint32_t),
+                                       tbvhi_likely_binary_nodes(builder) * sizeof(tbvhi_binary_node)}};
+    tbvhi_touch_pages(builder->pool, fresh);
+    return true;
 }
 
 /* The caller releases builder->tree, whatever the status. */
 static tbvh_status tbvhi_build_binary(tbvhi_builder *builder) {
-    const bool is_morton = builder->quality->builder == TBVHI_BUILDER_MORTON;
-    const uint32_t refs_per_prim =
-        tbvhi_kind_of(&builder->source->header)->is_splittable ? builder->quality->refs_per_prim : 1;
-    tbvhi_binary *tree = &builder->tree;
-    tree->capacity = tbvhi_minu(refs_per_prim * builder->source->count, TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS);
-    tree->nodes = TBVHI_NEW(builder->allocator, tbvhi_binary_node,
-                            TBVHI_FIRST_PAIR + 2 * (size_t)tree->capacity + TBVHI_NODES_AHEAD);
-    tree->prims = TBVHI_NEW(builder->allocator, uint32_t, (size_t)tree->capacity + TBVHI_MAX_LEAF);
-    builder->refs = TBVHI_NEW(builder->allocator, tbvhi_ref, tree->capacity);
-    const size_t scratch_each = is_morton ? 2 * sizeof(uint64_t) : sizeof(tbvhi_ref);
-    builder->scratch = tbvhi_allocate(builder->allocator, tree->capacity, scratch_each);
+    const uint32_t count = builder->source->count;
+    tbvhi_ref_maker maker;
+    maker.builder = builder;
+    builder->scratch = maker.drafts = TBVHI_NEW(builder->allocator, tbvhi_ref, count);
+    if (!maker.drafts) return TBVH_ERROR_MEMORY;
+    const tbvhi_fresh_arrays fresh = {{maker.drafts}, {count * sizeof(tbvhi_ref)}};
+    tbvhi_touch_pages(builder->pool, fresh);
+    tbvhi_draft_refs(&maker);
     tbvh_status status = TBVH_ERROR_MEMORY;
-    if (tree->nodes && tree->prims && builder->refs && builder->scratch) {
-        const tbvhi_fresh_arrays fresh = {{builder->refs, builder->scratch, tree->prims, tree->nodes},
-                                          {tree->capacity * sizeof(tbvhi_ref), tree->capacity * scratch_each,
-                                           tree->capacity * sizeof(uint32_t),
-                                           tbvhi_likely_binary_nodes(builder) * sizeof(tbvhi_binary_node)}};
-        tbvhi_touch_pages(builder->pool, fresh);
-        tbvhi_make_refs(builder);
-        status = is_morton ? tbvhi_build_morton(builder) : tbvhi_build_sah(builder);
+    if (tbvhi_allocate_arrays(builder)) {
+        tbvhi_finish_refs(&maker);
+        /* The drafts' array becomes the scratch, if it is long enough. */
+        if (builder->tree.capacity > count) {
+            tbvhi_release(builder->allocator, builder->scratch);
+            builder->scratch = TBVHI_NEW(builder->allocator, tbvhi_ref, builder->tree.capacity);
+        }
+        if (builder->scratch)
+            status = builder->quality->builder == TBVHI_BUILDER_MORTON ? tbvhi_build_morton(builder)
+                                                                       : tbvhi_build_sah(builder);
     }
     tbvhi_release(builder->allocator, builder->refs);
     tbvhi_release(builder->allocator, builder->scratch);
@@ -71,6 +85,7 @@ static tbvhi_builder tbvhi_start_builder(const tbvh_options *options, tbvhi_pool
     builder.allocator = &options->allocator;
     builder.pool = pool;
     builder.source = source;
+    builder.may_cut = tbvhi_kind_of(&source->header)->is_splittable && !source->keeps_whole;
     builder.quality = &tbvhi_quality_presets[options->quality];
     builder.costs = tbvhi_costs_for(options->layout, tbvhi_kind_of(&source->header));
     return builder;

@@ -7,10 +7,12 @@
 
 #include "../api.h"
 #include "../../building.h"
+#include "../base/platform.h"
 #include "../base/assertions.h"
 #include "../base/scalar.h"
 #include "../tree/layouts.h"
 #include "../tree/kinds.h"
+#include "../tree/node.h"
 
 /* What a layout's tests cost, in units of a visit to a node, and what the builders make of that. */
 typedef struct tbvhi_layout_preset {
@@ -19,8 +21,13 @@ typedef struct tbvhi_layout_preset {
     /* The SAH builder stops at a few boxes whose areas add up to this many times the area of the box around them. The
      * collapse would undo a split there. */
     float leaf_fill;
-    /* Replaces TBVHI_SPATIAL_RATIO in ranges of more than TBVHI_TOP_RANGE references. */
+    /* Replaces TBVHI_SPATIAL_RATIO in ranges of more than TBVHI_TOP_RANGE references, unless the mesh has so many empty
+     * boxes that it was split before the build. */
     float top_spatial_ratio;
+    /* Up to so many consecutive triangles are one reference from the start, if they have this fill. A build with
+     * spatial splits, which cannot cut such a run, takes half as many. */
+    unsigned longest_run;
+    float run_fill;
 } tbvhi_layout_preset;
 
 /* No leaf's boxes reach this fill. */
@@ -29,11 +36,11 @@ typedef struct tbvhi_layout_preset {
 /* The CPU tests eight triangles at once, and a device one at a time. */
 /* clang-format off */
 static const tbvhi_layout_preset tbvhi_layout_presets[] = {
-    /*          leaf_cost  prim_cost              leaf_fill         top_spatial_ratio */
-    /* CPU   */ {0.8f,     0.1f,                  1.2f,             0.85f},
-    /* BVH2  */ {0.0f,     TBVHI_BVH2_PRIM_COST,  TBVHI_NEVER_FULL, 0.98f},
-    /* BVH4  */ {0.0f,     TBVHI_BVH4_PRIM_COST,  TBVHI_NEVER_FULL, 0.98f},
-    /* CWBVH */ {0.0f,     TBVHI_CWBVH_PRIM_COST, TBVHI_NEVER_FULL, 0.85f},
+    /*          leaf_cost  prim_cost              leaf_fill         top_spatial_ratio  longest_run  run_fill */
+    /* CPU   */ {0.8f,     0.1f,                  1.2f,             0.85f,             4,           1.15f},
+    /* BVH2  */ {0.0f,     TBVHI_BVH2_PRIM_COST,  TBVHI_NEVER_FULL, 0.98f,             2,           1.6f},
+    /* BVH4  */ {0.0f,     TBVHI_BVH4_PRIM_COST,  TBVHI_NEVER_FULL, 0.98f,             2,           1.6f},
+    /* CWBVH */ {0.0f,     TBVHI_CWBVH_PRIM_COST, TBVHI_NEVER_FULL, 0.85f,             2,           1.6f},
 };
 /* clang-format on */
 
@@ -43,8 +50,7 @@ typedef enum { TBVHI_BUILDER_SAH, TBVHI_BUILDER_MORTON } tbvhi_builder_name;
 
 typedef struct tbvhi_quality_preset {
     tbvhi_builder_name builder;
-    /* The most references for each primitive. More than 1 allows spatial splits. */
-    uint32_t refs_per_prim;
+    bool spatial_splits;
     /* A tree with fewer primitives than this has no nodes reinserted. */
     uint32_t reinsert_from;
     /* Reinsertion takes one node for so many primitives, and some extra nodes. */
@@ -59,13 +65,13 @@ typedef struct tbvhi_quality_preset {
 
 /* clang-format off */
 static const tbvhi_quality_preset tbvhi_quality_presets[] = {
-    /*            builder               refs_per_prim  reinsert_from        prims_per_node  extra_nodes  full_rounds
+    /*            builder               spatial_splits reinsert_from        prims_per_node  extra_nodes  full_rounds
      *            cut_from              aimed_crowding */
-    /* DEFAULT */ {TBVHI_BUILDER_SAH,    1,            TBVHI_REINSERT_FROM, 128,            0,           1,
+    /* DEFAULT */ {TBVHI_BUILDER_SAH,    false,        TBVHI_REINSERT_FROM, 128,            0,           1,
                    32.0f,                8.0f},
-    /* FAST    */ {TBVHI_BUILDER_MORTON, 1,            TBVHI_REINSERT_FROM, 1024,           0,           1,
+    /* FAST    */ {TBVHI_BUILDER_MORTON, false,        TBVHI_REINSERT_FROM, 512,            0,           1,
                    64.0f,                16.0f},
-    /* HIGH    */ {TBVHI_BUILDER_SAH,    2,            0,                   16,             256,         2,
+    /* HIGH    */ {TBVHI_BUILDER_SAH,    true,         0,                   16,             256,         2,
                    2.0f,                 2.0f},
 };
 /* clang-format on */
@@ -83,8 +89,31 @@ TBVHI_STATIC_ASSERT(spatial_bins_fit, TBVHI_SPATIAL_BINS <= TBVHI_MAX_BINS);
 #define TBVHI_LARGE_AREA_RATIO 16.0f
 #define TBVHI_LARGE_PAIR_FILL 1.9f
 
-/* A spatial split is tried only where the two sides of the object split overlap by this share of the range's area. */
+/* A run's box has less than this many times the area of a typical triangle's shadows. */
+#define TBVHI_LARGEST_RUN 32.0f
+/* Each triangle after the first adds this share of a run's box to the fill of a leaf. */
+#define TBVHI_RUN_FILL_SHARE 0.8f
+
+/* A mesh of at least so many triangles is split before the build. The cuts are at most about the first share of the
+ * triangles, and none is made if they would be fewer than the second. Then comes the most for one triangle. */
+#define TBVHI_PRESPLIT_FROM 256u
+#define TBVHI_CUT_SHARE 0.3f
+#define TBVHI_LEAST_CUT_SHARE 0.06f
+#define TBVHI_MOST_CUTS 1023u
+
+/* The references stop this far short of the most that links can name. */
+#define TBVHI_SPARE_SLOTS 64u
+TBVHI_STATIC_ASSERT(every_prim_has_a_slot, TBVH_MAX_PRIMS <= TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS);
+
+/* The slots that splits may add to so many triangles. */
+TBVHI_INLINE uint32_t tbvhi_spare_slots(uint32_t count) {
+    return tbvhi_minu(count, TBVHI_MAX_SLOTS - TBVHI_SPARE_SLOTS - count);
+}
+
+/* A spatial split is tried only where the two sides of the object split overlap by this share of the range's area, and
+ * by so many times a typical triangle's. Most ranges are smaller than that, and few rays meet them. */
 #define TBVHI_SPATIAL_MIN_OVERLAP 0.05f
+#define TBVHI_SPATIAL_MIN_TRIANGLES 16.0f
 
 /* A spatial split must cost less than this share of the object split. Near the root it cuts whole objects in two, and
  * each half then grows nodes of its own. The estimate does not see that, and 8-way nodes pay most for it, so there the

@@ -58,16 +58,22 @@ TBVHI_STEP void tbvhi_run_alone(void *context, tbvhi_chunk_step *chunk_step, tbv
     split_step(split);
 }
 
-/* Whether a range's boxes overlap so much that splitting it would not pay. */
-TBVHI_INLINE bool tbvhi_is_leaf_range(const tbvhi_builder *builder, const tbvhi_range *range, const tbvhi_ref *refs) {
-    if (range->count > builder->costs.max_leaf || range->count < 2) return range->count < 2;
+/* The primitives of a range whose boxes overlap so much that splitting it would not pay, or else TBVH_NONE. */
+TBVHI_INLINE uint32_t tbvhi_leaf_size(const tbvhi_builder *builder, const tbvhi_range *range, const tbvhi_ref *refs) {
+    if (range->count > builder->costs.max_leaf) return TBVH_NONE;
     tbvhi_f4 faces = tbvhi_f4_splat(0.0f);
-    for (uint32_t i = 0; i < range->count; i++)
-        faces = tbvhi_f4_add(faces, tbvhi_bounds_faces(tbvhi_ref_bounds(&refs[i])));
+    uint32_t size = 0;
+    for (uint32_t i = 0; i < range->count; i++) {
+        const uint32_t length = tbvhi_run_length(refs[i].id);
+        const float weight = 1.0f + TBVHI_RUN_FILL_SHARE * (float)(length - 1);
+        faces = tbvhi_f4_add(faces, tbvhi_f4_scale(tbvhi_bounds_faces(tbvhi_ref_bounds(&refs[i])), weight));
+        size += length;
+    }
     const float area = tbvhi_bounds_area(range->bounds);
-    if (area < TBVHI_LARGE_AREA_RATIO * builder->typical_area)
-        return tbvhi_sum_faces(faces) >= builder->costs.preset.leaf_fill * area;
-    return range->count == 2 && tbvhi_sum_faces(faces) >= TBVHI_LARGE_PAIR_FILL * area;
+    const bool is_full = area < TBVHI_LARGE_AREA_RATIO * builder->typical_area
+                             ? tbvhi_sum_faces(faces) >= builder->costs.preset.leaf_fill * area
+                             : size == 2 && tbvhi_sum_faces(faces) >= TBVHI_LARGE_PAIR_FILL * area;
+    return range->count < 2 || (is_full && size <= builder->costs.max_leaf) ? size : TBVH_NONE;
 }
 
 /* Builds a subtree on this thread, and returns a depth that none of its leaves exceeds. */
@@ -82,9 +88,10 @@ TBVHI_FLATTEN static uint32_t tbvhi_build_subtree(const tbvhi_sah *sah, const tb
     for (;;) {
         const tbvhi_range *range = &split.range;
         const tbvhi_ref *refs = sah->splitter.buffers[range->buffer] + range->begin;
-        if (tbvhi_is_leaf_range(sah->builder, range, refs)) {
-            for (uint32_t i = 0; i < range->count; i++) tree->prims[range->begin + i] = tbvhi_ref_prim(&refs[i]);
-            tbvhi_set_binary(&tree->nodes[range->node], range->bounds, TBVHI_LEAF | range->begin, range->count);
+        const uint32_t leaf_size = tbvhi_leaf_size(sah->builder, range, refs);
+        if (leaf_size != TBVH_NONE) {
+            for (uint32_t i = 0; i < range->count; i++) tree->prims[range->begin + i] = refs[i].id;
+            tbvhi_set_binary(&tree->nodes[range->node], range->bounds, TBVHI_LEAF | range->begin, leaf_size);
             depth = tbvhi_maxu(depth, range->depth);
         } else if (range->count <= TBVHI_MAX_CLUSTER && range->depth + range->count <= TBVH_MAX_DEPTH) {
             tbvhi_cluster(tree, &run, range->node, refs, range->begin, range->count);
@@ -185,12 +192,13 @@ static tbvh_status tbvhi_build_threaded(tbvhi_sah *sah, const tbvhi_range *root)
 /* Spatial splits are made if the tree has room for more references than there are primitives. */
 static tbvh_status tbvhi_build_sah(tbvhi_builder *builder) {
     const tbvhi_range root = {
-        builder->bounds, builder->centroids, 0, builder->source->count, builder->tree.capacity, 0, 0, 0};
+        builder->bounds, builder->centroids, 0, builder->ref_count, builder->tree.capacity, 0, 0, 0};
     tbvhi_sah sah;
     memset(&sah, 0, sizeof sah);
     sah.builder = builder;
     sah.splitter.mesh = root.limit > root.count ? &builder->source->mesh : NULL;
-    sah.splitter.top_spatial_ratio = builder->costs.preset.top_spatial_ratio;
+    sah.splitter.top_spatial_ratio = builder->cuts ? TBVHI_SPATIAL_RATIO : builder->costs.preset.top_spatial_ratio;
+    sah.splitter.least_overlap = TBVHI_SPATIAL_MIN_TRIANGLES * builder->triangle_area;
     sah.splitter.buffers[0] = builder->refs;
     sah.splitter.buffers[1] = (tbvhi_ref *)builder->scratch;
     if (builder->pool->threads > 1) return tbvhi_build_threaded(&sah, &root);

@@ -18,6 +18,7 @@
 #include "../base/scalar.h"
 #include "../base/simd4.h"
 #include "../base/bounds.h"
+#include "../base/exact.h"
 #include "../tree/mesh.h"
 #include "presets.h"
 #include "refs.h"
@@ -95,6 +96,20 @@ TBVHI_INLINE void tbvhi_bin_span(const tbvhi_binning *binning, const tbvhi_ref *
     tbvhi_f4_truncate(tbvhi_f4_clamp(tbvhi_bin_position(binning, hi), 0.0f, last_bin), last);
 }
 
+/* The same, and if it spans several bins on any axis, its triangle's vertices. A run is never cut, and lies in its
+ * middle bins. So does a triangle without area: its slots have no coordinates, so a refit could not find its fragments.
+ */
+TBVHI_INLINE void tbvhi_span_to_cut(const tbvhi_binning *binning, const tbvh_mesh *mesh, const tbvhi_ref *ref,
+                                    uint32_t first[4], uint32_t last[4], tbvhi_f4 vertices[3]) {
+    tbvhi_bin_span(binning, ref, first, last);
+    if (((first[0] ^ last[0]) | (first[1] ^ last[1]) | (first[2] ^ last[2])) == 0) return;
+    if (tbvhi_run_length(ref->id) == 1) {
+        tbvhi_load_triangle(mesh, tbvhi_ref_prim(ref), vertices);
+        if (tbvhi_has_area(vertices)) return;
+    }
+    for (unsigned axis = 0; axis < 3; axis++) first[axis] = last[axis] = (first[axis] + last[axis]) / 2;
+}
+
 TBVHI_INLINE float tbvhi_bin_plane(const tbvhi_binning *binning, unsigned axis, uint32_t bin) {
     return tbvhi_f4_lane(binning->origin, axis) + (float)bin / tbvhi_f4_lane(binning->scale, axis);
 }
@@ -120,9 +135,10 @@ static void tbvhi_bin_pieces(tbvhi_bins *bins, tbvhi_binning binning, const tbvh
     for (unsigned axis = 0; axis < 3; axis++)
         for (uint32_t bin = 0; bin < binning.count; bin++) planes[axis][bin] = tbvhi_bin_plane(&binning, axis, bin);
     tbvhi_clear_bins(bins, binning.count);
+    tbvhi_f4 vertices[3] = {binning.origin, binning.origin, binning.origin};
     for (const tbvhi_ref *ref = refs; ref < refs + count; ref++) {
         uint32_t first[4], last[4];
-        tbvhi_bin_span(&binning, ref, first, last);
+        tbvhi_span_to_cut(&binning, mesh, ref, first, last, vertices);
         for (unsigned axis = 0; axis < 3; axis++) {
             bins->enters[first[axis]][axis]++;
             bins->exits[last[axis]][axis]++;
@@ -131,8 +147,6 @@ static void tbvhi_bin_pieces(tbvhi_bins *bins, tbvhi_binning binning, const tbvh
                     tbvhi_bounds_union(bins->boxes[first[axis]][axis], tbvhi_ref_bounds(ref));
                 continue;
             }
-            tbvhi_f4 vertices[3];
-            tbvhi_load_triangle(mesh, tbvhi_ref_prim(ref), vertices);
             const tbvhi_slicer slicer = tbvhi_slicer_for(ref, vertices, axis);
             tbvhi_bin_slices(bins, &slicer, axis, planes[axis], first[axis], last[axis]);
         }
@@ -152,6 +166,10 @@ TBVHI_INLINE unsigned tbvhi_cut_ref(const tbvhi_binning *binning, const tbvhi_pl
     const tbvhi_bounds whole = pieces[0] = pieces[1] = tbvhi_ref_bounds(ref);
     if (last[plane->axis] < plane->bin) return TBVHI_GOES_LEFT;
     if (first[plane->axis] >= plane->bin) return TBVHI_GOES_RIGHT;
+    tbvhi_f4 vertices[3] = {whole.lo, whole.lo, whole.lo};
+    tbvhi_span_to_cut(binning, mesh, ref, first, last, vertices);
+    if (first[plane->axis] == last[plane->axis])
+        return last[plane->axis] < plane->bin ? TBVHI_GOES_LEFT : TBVHI_GOES_RIGHT;
 
     float areas[2], extra_cost[2];
     for (unsigned side = 0; side < 2; side++) areas[side] = tbvhi_bounds_area(plane->boxes[side]);
@@ -162,10 +180,8 @@ TBVHI_INLINE unsigned tbvhi_cut_ref(const tbvhi_binning *binning, const tbvhi_pl
     if (tbvhi_minf(extra_cost[0], extra_cost[1]) < 0.0f)
         return extra_cost[0] <= extra_cost[1] ? TBVHI_GOES_LEFT : TBVHI_GOES_RIGHT;
 
-    tbvhi_f4 vertices[3];
-    tbvhi_load_triangle(mesh, tbvhi_ref_prim(ref), vertices);
-    const tbvhi_slicer slicer = tbvhi_slicer_for(ref, vertices, plane->axis);
     const float position = tbvhi_bin_plane(binning, plane->axis, plane->bin);
+    const tbvhi_slicer slicer = tbvhi_slicer_for(ref, vertices, plane->axis);
     const tbvhi_bounds section = tbvhi_section(&slicer, position);
     const tbvhi_bounds left = tbvhi_slice(&slicer, tbvhi_end_section(&slicer, 0), -FLT_MAX, section, position);
     const tbvhi_bounds right = tbvhi_slice(&slicer, section, position, tbvhi_end_section(&slicer, 2), FLT_MAX);

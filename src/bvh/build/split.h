@@ -29,7 +29,7 @@ typedef struct tbvhi_range {
 typedef struct tbvhi_splitter {
     tbvhi_ref *buffers[2];
     const tbvh_mesh *mesh; /* NULL = no spatial splits */
-    float top_spatial_ratio;
+    float top_spatial_ratio, least_overlap;
 } tbvhi_splitter;
 
 /* HALVES cuts the list of references in the middle, for when no plane separates them or depth runs out. */
@@ -92,7 +92,7 @@ TBVHI_INLINE bool tbvhi_spatial_split_may_win(const tbvhi_split *split) {
     const float area = tbvhi_bounds_area(range->bounds);
     const tbvhi_bounds overlap = tbvhi_bounds_intersection(split->object_plane.boxes[0], split->object_plane.boxes[1]);
     return area < TBVHI_MAX_AREA && !tbvhi_bounds_is_empty(overlap) &&
-           tbvhi_bounds_area(overlap) > TBVHI_SPATIAL_MIN_OVERLAP * area;
+           tbvhi_bounds_area(overlap) > tbvhi_maxf(TBVHI_SPATIAL_MIN_OVERLAP * area, split->splitter->least_overlap);
 }
 
 /* Adds the bins of all the chunks to those of the first. */

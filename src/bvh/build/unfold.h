@@ -128,7 +128,7 @@ static void tbvhi_gather_refs(tbvhi_builder *builder, uint32_t index) {
 
 /* A very deep tree can unfold past the limit on depth. The SAH builder then starts afresh from its leaves. */
 static tbvh_status tbvhi_rebuild_binary(tbvhi_builder *builder) {
-    const uint32_t count = builder->tree.capacity = builder->source->count;
+    const uint32_t count = builder->tree.capacity = builder->ref_count = builder->source->count;
     builder->refs = TBVHI_NEW(builder->allocator, tbvhi_ref, count);
     builder->scratch = TBVHI_NEW(builder->allocator, tbvhi_ref, count);
     tbvh_status status = TBVH_ERROR_MEMORY;

@@ -75,6 +75,7 @@ static tbvh_bvh *tbvhi_build_guide(const tbvh_bvh *bvh, tbvhi_pool *pool) {
         const tbvh_mesh mesh = {members, (size_t)3 * count, sizeof(float[3]), NULL, sizeof(uint32_t), count, 0, NULL,
                                 0};
         source.mesh = mesh;
+        source.keeps_whole = true;
     }
     tbvh_bvh *built = tbvhi_create(&options, (tbvh_kind)source.header.kind), *guide = NULL;
     if (built) (void)tbvhi_return_or_free(built, tbvhi_fill_tree(built, pool, source), &guide);

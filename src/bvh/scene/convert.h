@@ -26,6 +26,7 @@
 #include "../build/builder.h"
 #include "../build/pipeline.h"
 #include "../build/unfold.h"
+#include "find_fragments.h"
 #include "fit.h"
 #include "handle.h"
 #include "link.h"
@@ -166,7 +167,7 @@ static tbvh_status tbvhi_copy_block(const tbvh_bvh *bvh, tbvh_bvh *copy) {
     const tbvh_status status = tbvhi_block_create(&copy->options.allocator, &pool, bvh->block.header, &copy->block);
     if (status == TBVH_OK) tbvhi_copy_bytes(&pool, copy->block.nodes, bvh->block.nodes, size);
     tbvhi_pool_close(&pool);
-    return status;
+    return status == TBVH_OK ? tbvhi_copy_fragments(bvh, copy) : status;
 }
 
 /* Gives the copy of a scene the copies of its trees. */

@@ -97,6 +97,7 @@ static void tbvhi_refit_loop(void *context, uint32_t begin, uint32_t end) {
 /* Returns the root's fit. Over several key frames, its bounds hold them all, and its costs are their mean. */
 static tbvhi_fit tbvhi_fit_frames(const tbvh_bvh *bvh, tbvhi_pool *pool, tbvhi_source source, bool is_first) {
     tbvhi_refitter refitter;
+    source.fragments = bvh->fragments;
     refitter.bvh = bvh;
     refitter.source = &source;
     refitter.is_first = is_first;

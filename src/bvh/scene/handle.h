@@ -65,6 +65,7 @@ TBVH_API void tbvh_free(tbvh_bvh *bvh) {
     tbvhi_release(&allocator, bvh->slot_of_instance);
     tbvhi_release(&allocator, bvh->index);
     tbvhi_release(&allocator, bvh->winding);
+    tbvhi_release(&allocator, bvh->fragments.of_slot);
     tbvhi_release_block(bvh);
     tbvhi_release(&allocator, bvh);
 }

@@ -14,6 +14,7 @@
 #include "../tree/source.h"
 #include "../tree/write.h"
 #include "../tree/tree.h"
+#include "find_fragments.h"
 #include "fit.h"
 #include "handle.h"
 #include "join.h"
@@ -63,6 +64,7 @@ static tbvh_status tbvhi_refit(tbvh_bvh *bvh, const tbvhi_source *source, tbvhi_
     if (joined && header->mesh_count == source->header.mesh_count) joined->stored = tbvhi_mesh_table(header);
     status = joined ? tbvhi_join(&bvh->options.allocator, &pool, joined) : tbvhi_check_source(&pool, source);
     if (status == TBVH_OK && !tbvhi_sections_match(header, source)) status = TBVH_ERROR_MISMATCH;
+    if (status == TBVH_OK) status = tbvhi_find_fragments(bvh, &pool);
     if (status == TBVH_OK) tbvhi_refit_block(bvh, &pool, source);
     tbvhi_pool_close(&pool);
     if (joined) tbvhi_release_joined(&bvh->options.allocator, joined);

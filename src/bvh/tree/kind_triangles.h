@@ -12,6 +12,7 @@
 #include "../base/pool.h"
 #include "node.h"
 #include "block.h"
+#include "fragments.h"
 #include "mesh.h"
 #include "source.h"
 #include "children.h"
@@ -47,7 +48,7 @@ static void tbvhi_bound_triangles(const tbvhi_source *source, uint32_t first, ui
 
 /* All the indices are read before any vertex, so that the cache misses of each overlap. */
 TBVHI_INLINE void tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh, const uint32_t *numbers,
-                                        tbvhi_children *children, bool fit_boxes) {
+                                        const tbvhi_fragments *fragments, tbvhi_children *children, bool fit_boxes) {
     const bool for_cpu = tbvhi_layout_of(block->header) == TBVH_LAYOUT_CPU;
     const uint32_t first_slot = tbvhi_first_slot(children), count = children->prim_count;
     void *slots = block->slots;
@@ -58,9 +59,12 @@ TBVHI_INLINE void tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh
         tbvhi_f4 vertices[3] = {tbvhi_load_vertex(&mesh, indices[i][0]), tbvhi_load_vertex(&mesh, indices[i][1]),
                                 tbvhi_load_vertex(&mesh, indices[i][2])};
         const bool finite = tbvhi_triangle_is_finite(vertices);
-        if (fit_boxes && finite)
-            children->boxes[child] =
-                tbvhi_bounds_union(children->boxes[child], tbvhi_bounds_padded(tbvhi_triangle_bounds(vertices)));
+        if (fit_boxes && finite) {
+            const uint32_t fragment = fragments ? fragments->of_slot[first_slot + i] : 0;
+            children->boxes[child] = tbvhi_bounds_union(
+                children->boxes[child], fragment ? tbvhi_fragment_bounds(vertices, &fragments->list[fragment])
+                                                 : tbvhi_bounds_padded(tbvhi_triangle_bounds(vertices)));
+        }
         if (TBVHI_RARELY(!finite || !tbvhi_has_area(vertices))) {
             vertices[0] = vertices[1] = vertices[2] = tbvhi_f4_splat(0.0f);
             children->unfound.left_out += !finite;
@@ -80,9 +84,10 @@ TBVHI_INLINE void tbvhi_store_triangles(const tbvhi_block *block, tbvh_mesh mesh
 static void tbvhi_write_triangles(const tbvhi_block *block, const tbvhi_source *source, tbvhi_children *children,
                                   bool fit_boxes) {
     if (fit_boxes)
-        tbvhi_store_triangles(block, source->mesh, NULL, children, true);
+        tbvhi_store_triangles(block, source->mesh, NULL, source->fragments.of_slot ? &source->fragments : NULL,
+                              children, true);
     else
-        tbvhi_store_triangles(block, source->mesh, source->numbers, children, false);
+        tbvhi_store_triangles(block, source->mesh, source->numbers, NULL, children, false);
 }
 
 typedef struct tbvhi_triangle_census {

@@ -4,6 +4,7 @@
 
 #include "../api.h"
 #include "block.h"
+#include "fragments.h"
 
 typedef struct tbvhi_source {
     /* What the tree's header takes from its contents: the kind, the tag, the features, the numbers of primitives and
@@ -16,6 +17,8 @@ typedef struct tbvhi_source {
     const void *slots;         /* of instances, segments and moving triangles, ready to be copied into the block */
     const void *data, *meshes; /* the contents of those sections */
     uint32_t frame;            /* the key frame whose boxes are being fitted */
+    tbvhi_fragments fragments; /* those of a tree that is being refitted */
+    bool keeps_whole;          /* whether each triangle must get just one slot */
 } tbvhi_source;
 
 static void tbvhi_start_source(tbvhi_source *source, tbvh_kind kind, uint32_t count) {

@@ -12,6 +12,7 @@
 #include "node.h"
 #include "layouts.h"
 #include "block.h"
+#include "fragments.h"
 
 /* The distinct trees that a scene's instances use. The scene is one of the owners of each. */
 typedef struct tbvhi_blas_list {
@@ -40,10 +41,11 @@ struct tbvh_bvh {
     const tbvhi_isa *isa;
     tbvh_kind kind;
     tbvh_options options;
-    tbvhi_atomic owners; /* the caller's handle, and the scenes that use the tree */
-    uint64_t revision;   /* of the block; see scene/revision.h */
-    void *index;         /* made on demand, if the block has none; see tree/index.h */
-    void *winding;       /* made on demand; see geometry/winding_data.h */
+    tbvhi_atomic owners;       /* the caller's handle, and the scenes that use the tree */
+    uint64_t revision;         /* of the block; see scene/revision.h */
+    void *index;               /* made on demand, if the block has none; see tree/index.h */
+    void *winding;             /* made on demand; see geometry/winding_data.h */
+    tbvhi_fragments fragments; /* made by the first refit of a tree with splits */
 
     /* The rest is for instanced scenes. */
     tbvhi_blas_list blases;
@@ -61,6 +63,11 @@ struct tbvh_bvh {
 /* A plain tree is one of static triangles in TBVH_LAYOUT_CPU. */
 TBVHI_INLINE bool tbvhi_is_plain(const tbvh_bvh *bvh) {
     return bvh->options.layout == TBVH_LAYOUT_CPU && bvh->kind == TBVH_KIND_TRIANGLES && !bvh->block.header->key_frames;
+}
+
+/* The same for a scene, whose instances may be of any trees. */
+TBVHI_INLINE bool tbvhi_is_plain_scene(const tbvh_bvh *bvh) {
+    return bvh->options.layout == TBVH_LAYOUT_CPU && bvh->kind == TBVH_KIND_INSTANCES && !bvh->block.header->key_frames;
 }
 
 TBVHI_INLINE const tbvhi_node *tbvhi_cpu_node(const tbvh_bvh *bvh, uint32_t index) {

@@ -39,11 +39,16 @@ TBVHI_INLINE float tbvhi_area_of_size(float3 size) {
 
 TBVHI_INLINE float tbvhi_area(tbvhi_bounds a) { return tbvhi_area_of_size(a.hi - a.lo); }
 
-TBVHI_INLINE tbvhi_bounds tbvhi_padded(tbvhi_bounds a) {
+TBVHI_INLINE float tbvhi_padding(tbvhi_bounds a) {
     const float by_place = tbvhi_largest(tbvhi_reach(a)) * TBVHI_PAD;
-    const float padding = fmax(fmin(by_place, tbvhi_largest(a.hi - a.lo) * TBVHI_MOST_PADDING), FLT_MIN);
-    return tbvhi_make_bounds(fmax(a.lo - padding, -FLT_MAX), fmin(a.hi + padding, FLT_MAX));
+    return fmax(fmin(by_place, tbvhi_largest(a.hi - a.lo) * TBVHI_MOST_PADDING), FLT_MIN);
 }
+
+TBVHI_INLINE tbvhi_bounds tbvhi_widened(tbvhi_bounds a, float by) {
+    return tbvhi_make_bounds(fmax(a.lo - by, -FLT_MAX), fmin(a.hi + by, FLT_MAX));
+}
+
+TBVHI_INLINE tbvhi_bounds tbvhi_padded(tbvhi_bounds a) { return tbvhi_widened(a, tbvhi_padding(a)); }
 
 /* A box in memory, with a word of other data beside each corner. */
 typedef struct tbvhi_stored_bounds {

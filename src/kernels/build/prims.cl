@@ -6,7 +6,8 @@
  *     BOUND     bounds each primitive, for a build
  *     FILL      writes each slot of a tree that was just linked, and bounds it
  *     REFILL    does the same with the primitives that the slots already name
- *     MEASURE   bounds what each slot holds, without reading the caller's arrays */
+ *     MEASURE   bounds what each slot holds, without reading the caller's arrays
+ *     CLIP      finds the fragments of split triangles */
 #ifndef TBVHI_BUILD_PRIMS_CL
 #define TBVHI_BUILD_PRIMS_CL
 

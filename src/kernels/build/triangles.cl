@@ -10,6 +10,7 @@
 #include "bounds.cl"
 #include "prims.cl"
 #include "area.cl"
+#include "fragments.cl"
 
 /* False if the triangle is left out. */
 TBVHI_INLINE bool tbvhi_read_triangle(const tbvhi_task *task, uint prim, float3 *v) {
@@ -26,21 +27,23 @@ TBVHI_INLINE bool tbvhi_read_triangle(const tbvhi_task *task, uint prim, float3 
     return tbvhi_is_finite(v[0]) && tbvhi_is_finite(v[1]) && tbvhi_is_finite(v[2]);
 }
 
-TBVHI_INLINE tbvhi_bounds tbvhi_triangle_bounds(const float3 *v) {
-    return tbvhi_padded(tbvhi_make_bounds(fmin(fmin(v[0], v[1]), v[2]), fmax(fmax(v[0], v[1]), v[2])));
+/* The box of what the work-item's slot holds of a triangle. */
+TBVHI_INLINE tbvhi_bounds tbvhi_triangle_bounds(const tbvhi_task *task, const float3 *v) {
+    const tbvhi_bounds whole = tbvhi_make_bounds(fmin(fmin(v[0], v[1]), v[2]), fmax(fmax(v[0], v[1]), v[2]));
+    return task->job->fragments ? tbvhi_fragment_bounds(task, v, whole) : tbvhi_padded(whole);
 }
 
 /* A triangle without area keeps its box, so that the rays through it meet its leaf. */
 TBVHI_INLINE tbvhi_stored_bounds tbvhi_bound_triangle(const tbvhi_task *task, uint prim, float3 *v) {
     if (!tbvhi_read_triangle(task, prim, v)) return tbvhi_store_bounds(tbvhi_no_bounds(), 1, 0);
-    return tbvhi_store_bounds(tbvhi_triangle_bounds(v), 0, !tbvhi_has_area(v[0], v[1], v[2]));
+    return tbvhi_store_bounds(tbvhi_triangle_bounds(task, v), 0, !tbvhi_has_area(v[0], v[1], v[2]));
 }
 
-TBVHI_INLINE tbvhi_stored_bounds tbvhi_measure_triangle_slot(__global const uint4 *slot) {
+TBVHI_INLINE tbvhi_stored_bounds tbvhi_measure_triangle_slot(const tbvhi_task *task, __global const uint4 *slot) {
     const uint3 x = slot[0].xyz, y = slot[1].xyz, z = slot[2].xyz;
     const float3 v[3] = {as_float3((uint3)(x.x, y.x, z.x)), as_float3((uint3)(x.y, y.y, z.y)),
                          as_float3((uint3)(x.z, y.z, z.z))};
-    return tbvhi_store_bounds(any((x | y | z) != 0) ? tbvhi_triangle_bounds(v) : tbvhi_no_bounds(), 0, 0);
+    return tbvhi_store_bounds(any((x | y | z) != 0) ? tbvhi_triangle_bounds(task, v) : tbvhi_no_bounds(), 0, 0);
 }
 
 TBVHI_INLINE tbvhi_stored_bounds tbvhi_fill_triangle_slot(const tbvhi_task *task, __global uint4 *slot, uint prim) {
@@ -52,25 +55,30 @@ TBVHI_INLINE tbvhi_stored_bounds tbvhi_fill_triangle_slot(const tbvhi_task *task
     slot[2] = (uint4)(as_uint3((float3)(v[0].z, v[1].z, v[2].z)), prim);
     if (task->job->references == task->job->prims) return box;
     /* A triangle that was split has several slots, so each slot counts the triangle of its own number instead. */
-    tbvhi_stored_bounds counts = tbvhi_store_bounds(tbvhi_no_bounds(), 0, 0);
-    if (tbvhi_item(task) < task->job->prims) counts = tbvhi_bound_triangle(task, tbvhi_item(task), v);
-    return tbvhi_store_bounds(tbvhi_bounds_of(box), counts.lo.w, counts.hi.w);
+    const bool counts = tbvhi_item(task) < task->job->prims,
+               is_read = counts && tbvhi_read_triangle(task, tbvhi_item(task), v);
+    return tbvhi_store_bounds(tbvhi_bounds_of(box), counts && !is_read, is_read && !tbvhi_has_area(v[0], v[1], v[2]));
 }
 
 TBVHI_BUILD_KERNEL(tbvhi_triangles) {
     TBVHI_FIND_TASK();
     const uint item = tbvhi_item(&task);
     if (item >= job->references) return;
+    if (pass == TBVHI_PASS_CLIP) {
+        if (job->lacks_fragments) tbvhi_find_fragments(&task);
+        return;
+    }
     if (pass == TBVHI_PASS_BOUND) {
         float3 v[3];
-        const tbvhi_bounds bounds = tbvhi_read_triangle(&task, item, v) ? tbvhi_triangle_bounds(v) : tbvhi_no_bounds();
+        const tbvhi_bounds bounds =
+            tbvhi_read_triangle(&task, item, v) ? tbvhi_triangle_bounds(&task, v) : tbvhi_no_bounds();
         tbvhi_boxes(&task)[item] = tbvhi_store_bounds(bounds, 0, 0);
         return;
     }
     __global uint4 *slot = tbvhi_own_slot(&task, TBVHI_TRIANGLE_QUADS);
     const uint prim = pass == TBVHI_PASS_FILL ? tbvhi_own_prim(&task, pass) : slot[0].w;
-    tbvhi_boxes(&task)[item] =
-        pass == TBVHI_PASS_MEASURE ? tbvhi_measure_triangle_slot(slot) : tbvhi_fill_triangle_slot(&task, slot, prim);
+    tbvhi_boxes(&task)[item] = pass == TBVHI_PASS_MEASURE ? tbvhi_measure_triangle_slot(&task, slot)
+                                                          : tbvhi_fill_triangle_slot(&task, slot, prim);
 }
 
 #endif

@@ -17,6 +17,7 @@
 #include "../scene/traits.h"
 #include "../scene/trees.h"
 #include "arrays.h"
+#include "fragments.h"
 #include "steps.h"
 
 static tocl_status tocli_describe_geometry(tocli_array_checker *checker, const tocl_geometry *geometry,
@@ -144,6 +145,7 @@ static void tocli_note_refit(const tocli_call *call, bool is_whole) {
         tocli_tree tree = call->scene->trees[call->geometries[i].tree];
         tree.revision = 0;
         tree.has_local_cost |= is_whole;
+        tree.has_fragments = call->jobs[i].fragments != 0;
         tree.is_damaged = !is_whole;
         tocli_set_tree(call->scene, call->geometries[i].tree, tree);
     }
@@ -154,12 +156,15 @@ static tocl_status tocli_refit_trees(tocl_scene *scene, const tocl_geometry *geo
     if (count == 0) return tocli_begin_commands(scene->context, events);
     tocli_call call;
     TOCLI_TRY(tocli_draft_jobs(scene, geometries, count, &call));
-    bool have_local_costs = true;
+    bool have_local_costs = true, lack_fragments = false;
     for (size_t i = 0; i < count; i++) {
         TOCLI_TRY(tocli_match_tree(scene, geometries[i].tree, &call.jobs[i]));
+        TOCLI_TRY(tocli_plan_fragments(scene, &scene->trees[geometries[i].tree], &call.jobs[i]));
         have_local_costs &= scene->trees[geometries[i].tree].has_local_cost;
+        lack_fragments |= call.jobs[i].lacks_fragments != 0;
     }
     TOCLI_TRY(tocli_start_call(&call, count, TBVHI_SCRATCH_REFIT_END, 0, events));
+    if (lack_fragments) TOCLI_TRY(tocli_launch_step(&call, TOCLI_STEP_TRIANGLES, TBVHI_PASS_CLIP));
     /* The first refit of an uploaded tree measures it as it is, for tbvh_stats.slowdown to compare with. */
     tocl_status status = have_local_costs ? TOCL_OK : tocli_fit_trees(&call, TBVHI_PASS_MEASURE);
     if (status == TOCL_OK) status = tocli_fit_trees(&call, TBVHI_PASS_REFILL);

@@ -17,6 +17,7 @@
 #include "../scene/scene.h"
 #include "../traverse/queries.h"
 #include "builder.h"
+#include "fragments.h"
 
 /* The buffers of a job's arrays. */
 typedef struct tocli_inputs {
@@ -37,6 +38,7 @@ typedef struct tocli_call {
 
 static tocli_inputs tocli_inputs_of(const tocli_call *call, size_t job) {
     tocli_inputs inputs = {{NULL, NULL, NULL}};
+    inputs.buffers[TBVHI_FRAGMENTS] = call->scene->fragments.handle;
     if (call->instances) {
         inputs.buffers[TBVHI_TRANSFORMS] = call->instances->transforms.buffer;
         inputs.buffers[TBVHI_TREES] = call->instances->trees.buffer;
@@ -172,7 +174,10 @@ static tocl_status tocli_fit_trees(tocli_call *call, unsigned prims_pass) {
 /* A driver may allocate only at a buffer's first use. If it had no room, a later and smaller call must not find that
  * buffer again. */
 static tocl_status tocli_end_call(tocl_scene *scene, tocl_status status, const tocl_events *events) {
-    if (status == TOCL_ERROR_DEVICE_MEMORY) tocli_free_scratch(scene->context);
+    if (status == TOCL_ERROR_DEVICE_MEMORY) {
+        tocli_free_scratch(scene->context);
+        tocli_drop_fragments(scene);
+    }
     return tocli_end_edit(scene, status, events);
 }
 
@@ -186,7 +191,8 @@ TOCL_API tocl_memory tocl_memory_needed(tbvh_layout layout, tbvh_kind kind, size
 }
 
 TOCL_API tocl_memory tocl_memory_held(const tocl_scene *scene) {
-    const tocl_memory held = {scene ? scene->buffer.size : 0, scene ? scene->context->scratch.size : 0};
+    const tocl_memory held = {scene ? scene->buffer.size + scene->fragments.size : 0,
+                              scene ? scene->context->scratch.size : 0};
     return held;
 }
 

@@ -31,6 +31,7 @@ typedef struct tocli_tree {
     uint32_t prims, references;
     uint32_t depth;      /* TBVH_MAX_DEPTH if only the device knows it */
     bool has_local_cost; /* whether its header has one from before any refit */
+    bool has_fragments;  /* whether a refit has found those of its split triangles */
     bool is_damaged;     /* A call failed after it had begun to write the tree. */
     bool has_structure;  /* Its links and the numbers in its slots are whole, so a refit can mend it. */
 } tocli_tree;
@@ -38,6 +39,7 @@ typedef struct tocli_tree {
 struct tocl_scene {
     tocl_context *context;
     tocli_buffer buffer;
+    tocli_buffer fragments;  /* made on demand; see build/fragments.h */
     tocli_buffer winding;    /* made on demand; see query/winding.h */
     bool winding_is_current; /* whether no tree and no top level has changed since then */
     tbvh_layout layout;
@@ -212,6 +214,7 @@ TOCL_API void tocl_free_scene(tocl_scene *scene) {
     tbvhi_traps traps;
     tbvhi_mask_traps(&traps);
     tocli_free_buffer(&scene->buffer);
+    tocli_free_buffer(&scene->fragments);
     tocli_free_buffer(&scene->winding);
     tocli_release(&context->allocator, scene->trees);
     tocli_release(&context->allocator, scene);
