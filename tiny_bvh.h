@@ -7381,8 +7381,9 @@ typedef bool tbvhi_packet_function(const tbvhi_batch *batch, size_t begin);
 struct tbvhi_isa {
     tbvh_isa name;
     tbvhi_trace_function *plain[2], *general[2];
-    tbvhi_stream_function *stream[2]; /* for plain trees, or NULL */
-    tbvhi_packet_function *packet;    /* likewise */
+    /* These are all NULL, or take plain trees, scenes in TBVH_LAYOUT_CPU that stand still, and both. */
+    tbvhi_stream_function *stream[2], *scene_stream[2];
+    tbvhi_packet_function *packet;
     tbvhi_trace_function *const (
         *kinds)[2]; /* for other trees in TBVH_LAYOUT_CPU, by their kind; it or a row may be NULL */
 };
@@ -7433,11 +7434,11 @@ TBVHI_INLINE void tbvhi_push(uint32_t **top, uint32_t link, uint32_t key) {
     *(*top)++ = link;
 }
 
-/* Drops the entries beyond `distance`. A walk does this whenever it finds something closer, so that a pop needs no
- * test. */
-TBVHI_INLINE void tbvhi_cull_stack(tbvhi_stack *stack, uint32_t **top, float distance) {
+/* Drops the entries from `bottom` up that are beyond `distance`. A walk does this whenever it finds something closer,
+ * so that a pop needs no test. */
+TBVHI_INLINE void tbvhi_cull_above(uint32_t *bottom, uint32_t **top, float distance) {
     const uint32_t limit = tbvhi_magnitude_bits(distance) | TBVHI_CHILD_MASK, *end = *top;
-    uint32_t *kept = stack->entries + 1;
+    uint32_t *kept = bottom;
     for (const uint32_t *entry = kept; entry < end; entry++) {
         const uint32_t key = entry[TBVHI_STACK_SIZE];
         kept[0] = entry[0];
@@ -7445,6 +7446,10 @@ TBVHI_INLINE void tbvhi_cull_stack(tbvhi_stack *stack, uint32_t **top, float dis
         kept += key <= limit;
     }
     *top = kept;
+}
+
+TBVHI_INLINE void tbvhi_cull_stack(tbvhi_stack *stack, uint32_t **top, float distance) {
+    tbvhi_cull_above(stack->entries + 1, top, distance);
 }
 
 /* Pushes the children in `mask`, and returns the next link to visit. */
@@ -7498,7 +7503,7 @@ TBVHI_INLINE void tbvhi_walk(void *state, tbvhi_visit *visit_node, tbvhi_visit *
  * for the rays that this one does not suit. */
 typedef struct tbvhi_slabs {
     float scale[4], near_offset[4], far_offset[4];
-    uint32_t near_row[3], far_row[3]; /* by axis: the byte offsets of the rows of planes in a node */
+    uint32_t near_row[4], far_row[4]; /* by axis: the byte offsets of the rows of planes in a node */
     float from, to;                   /* the ends of the ray, in s */
     float unit;                       /* s for each unit of t */
     bool is_anchored;
@@ -7522,9 +7527,9 @@ typedef struct tbvhi_slabs {
 /* The space of Woop, Benthin and Wald, "Watertight ray/triangle intersection", 2013, in which the ray runs from 0 along
  * z. `axes` are the world's axes that become x, y and z; `origin` is in that order. */
 typedef struct tbvhi_shear {
-    float origin[3], slope[2], dir_z;
-    float tmin, t; /* the ends of the ray; t shrinks with each hit */
-    uint32_t axes[3];
+    float origin[3], tmin;
+    float slope[2], dir_z, t; /* t shrinks with each hit */
+    uint32_t axes[4];
     bool edges_once; /* as in tbvhi_rules */
 } tbvhi_shear;
 
@@ -7602,27 +7607,43 @@ TBVHI_INLINE void tbvhi_prepare_shear(const tbvh_ray *ray, float t, tbvhi_shear 
     shear->slope[1] = ray->dir[shear->axes[1]] / shear->dir_z;
 }
 
-/* The slabs serve only an ordinary ray as they are. */
-TBVHI_INLINE void tbvhi_prepare_slabs(const tbvh_ray *ray, float t, tbvhi_slabs *slabs) {
-    const float length = tbvhi_float(tbvhi_largest_magnitude_bits(ray->dir));
-    const tbvhi_f4 origin = tbvhi_f4_xyz0(tbvhi_f4_load(ray)),
-                   dir = tbvhi_f4_load((const char *)ray + offsetof(tbvh_ray, dir));
-    const tbvhi_f4 scale = tbvhi_f4_clamp(tbvhi_f4_xyz0(tbvhi_f4_div(tbvhi_f4_splat(length), dir)),
-                                          -TBVHI_LARGEST_SCALE, TBVHI_LARGEST_SCALE);
+/* Sets all of the slabs but their rows. `lengths` has the direction's largest size in each lane. */
+TBVHI_INLINE void tbvhi_prepare_planes(const tbvh_ray *ray, tbvhi_f4 lengths, float t, tbvhi_slabs *slabs) {
+    const float length = tbvhi_f4_lane(lengths, 0);
+    const tbvhi_f4 origin = tbvhi_f4_load(ray), dir = tbvhi_f4_load((const char *)ray + offsetof(tbvh_ray, dir));
+    const tbvhi_f4 scale =
+        tbvhi_f4_clamp(tbvhi_f4_xyz0(tbvhi_f4_div(lengths, dir)), -TBVHI_LARGEST_SCALE, TBVHI_LARGEST_SCALE);
     slabs->is_anchored = false;
     slabs->unit = length;
     slabs->from = fabsf(ray->tmin * length) * (1.0f - TBVHI_END_SLACK);
     tbvhi_shorten(slabs, t);
 
     /* The near planes are measured from an origin moved forward, and the far ones from one moved back. */
-    const tbvhi_f4 ahead = tbvhi_f4_mul(origin, scale);
+    const tbvhi_f4 ahead = tbvhi_f4_mul(tbvhi_f4_xyz0(origin), scale);
     tbvhi_f4_store(slabs->scale, scale);
     tbvhi_f4_store(slabs->near_offset, tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_abs(ahead), -TBVHI_ORIGIN_SLACK), ahead));
     tbvhi_f4_store(slabs->far_offset, tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_abs(ahead), TBVHI_ORIGIN_SLACK), ahead));
+}
+
+/* The slabs serve only an ordinary ray as they are. */
+TBVHI_INLINE void tbvhi_prepare_slabs(const tbvh_ray *ray, float t, tbvhi_slabs *slabs) {
+    tbvhi_prepare_planes(ray, tbvhi_f4_splat(tbvhi_float(tbvhi_largest_magnitude_bits(ray->dir))), t, slabs);
     tbvhi_set_rows(slabs, ray->dir);
 }
 
-/* The ray in an instance's own space, with the same t. `inverse` has the three rows of four of its slot. */
+/* Prepares a ray that ends at `t`, or returns false if it is not ordinary. `shear` is NULL for boxes alone. */
+typedef bool tbvhi_preparation(const tbvh_ray *ray, float t, float near_limit, tbvhi_slabs *slabs, tbvhi_shear *shear);
+
+TBVHI_STEP bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, float near_limit, tbvhi_slabs *slabs,
+                                  tbvhi_shear *shear) {
+    if (TBVHI_RARELY(!tbvhi_ray_is_ordinary(ray, t, near_limit))) return false;
+    if (shear) tbvhi_prepare_shear(ray, t, shear);
+    tbvhi_prepare_slabs(ray, t, slabs);
+    return true;
+}
+
+/* The ray in an instance's own space, with the same t. `inverse` has the three rows of four of its slot. No product is
+ * fused, so that single rays, streams and packets get the same ray. */
 TBVHI_INLINE void tbvhi_to_object(const void *inverse, const tbvh_ray *ray, tbvh_ray *local) {
     const float *rows = (const float *)inverse;
     tbvhi_f4 columns[4] = {tbvhi_f4_load(rows), tbvhi_f4_load(rows + 4), tbvhi_f4_load(rows + 8), tbvhi_f4_splat(0.0f)};
@@ -7633,8 +7654,8 @@ TBVHI_INLINE void tbvhi_to_object(const void *inverse, const tbvh_ray *ray, tbvh
     tbvhi_f4 origin = tbvhi_f4_set(0.0f, 0.0f, 0.0f, ray->tmin), dir = tbvhi_f4_set(0.0f, 0.0f, 0.0f, ray->tmax);
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
-        origin = tbvhi_f4_add(origin, tbvhi_f4_scale(columns[axis], tbvhi_f4_lane(from, axis)));
-        dir = tbvhi_f4_add(dir, tbvhi_f4_scale(columns[axis], ray->dir[axis]));
+        origin = tbvhi_f4_add(origin, tbvhi_f4_rounded(tbvhi_f4_scale(columns[axis], tbvhi_f4_lane(from, axis))));
+        dir = tbvhi_f4_add(dir, tbvhi_f4_rounded(tbvhi_f4_scale(columns[axis], ray->dir[axis])));
     }
     tbvhi_f4_store(local, origin);
     tbvhi_f4_store((char *)local + offsetof(tbvh_ray, dir), dir);
@@ -8253,8 +8274,8 @@ TBVHI_INLINE bool tbvhi_trace_segments(const tbvhi_curve_walk *walk, uint32_t li
 
 /* ---- One ray's visits to nodes and leaves ----
  *
- * An instruction set supplies three operations: a tbvhi_node_test, a tbvhi_order_step and a tbvhi_leaf_test.
- * TBVHI_DEFINE_TRACES puts them together with the code here. */
+ * An instruction set supplies four operations: a tbvhi_preparation, a tbvhi_node_test, a tbvhi_order_step and a
+ * tbvhi_leaf_test. TBVHI_DEFINE_TRACES puts them together with the code here. */
 
 /* Returns a bit for each child that the ray enters, and every child's key. The far planes have a scale of their own, so
  * that the slabs can stand for a whole packet. `anchored` says which form of the test they are for. */
@@ -8274,7 +8295,7 @@ typedef struct tbvhi_prepared_ray {
 typedef struct tbvhi_ray_walk {
     tbvhi_prepared_ray *prepared;
     bool found;
-    uint32_t *top;
+    uint32_t *top, *bottom; /* of its part of the stack */
     tbvhi_stack *stack;
     const tbvh_bvh *bvh;
     const tbvh_ray *ray;
@@ -8285,27 +8306,19 @@ typedef struct tbvhi_ray_walk {
     tbvhi_moment moment;               /* not set in a plain tree */
 } tbvhi_ray_walk;
 
-/* The ray must be usable. This prepares it for boxes alone. */
-TBVHI_INLINE void tbvhi_start_box_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
+/* The ray has been prepared. */
+TBVHI_INLINE void tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
                                        const tbvhi_rules *rules, tbvhi_prepared_ray *prepared, tbvhi_stack *stack) {
+    prepared->shear.edges_once = rules && rules->edges_once;
     walk->prepared = prepared;
     TBVHI_FORGET(walk->prepared);
     walk->found = false;
-    walk->top = tbvhi_stack_start(stack);
+    walk->top = walk->bottom = tbvhi_stack_start(stack);
     walk->stack = stack;
     walk->bvh = bvh;
     walk->ray = ray;
     walk->rules = rules;
     walk->hit = hit;
-    tbvhi_prepare_slabs(ray, hit->t, &prepared->slabs);
-}
-
-/* The same for triangles too. */
-TBVHI_INLINE void tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
-                                       const tbvhi_rules *rules, tbvhi_prepared_ray *prepared, tbvhi_stack *stack) {
-    tbvhi_prepare_shear(ray, hit->t, &prepared->shear);
-    prepared->shear.edges_once = rules && rules->edges_once;
-    tbvhi_start_box_walk(walk, bvh, ray, hit, rules, prepared, stack);
 }
 
 /* Asks the caller's function for the shape's hits, nearest first, until the filter accepts one. */
@@ -8414,7 +8427,7 @@ TBVHI_INLINE uint32_t tbvhi_leave_leaf(tbvhi_ray_walk *walk, bool closer, bool g
             (void)tbvhi_limit_anchored(&walk->prepared->slabs, walk->range, walk->ray->tmin, walk->hit->t);
         else
             tbvhi_shorten(&walk->prepared->slabs, walk->hit->t);
-        tbvhi_cull_stack(walk->stack, &walk->top, walk->prepared->slabs.to);
+        tbvhi_cull_above(walk->bottom, &walk->top, walk->prepared->slabs.to);
     }
     return tbvhi_pop(&walk->top);
 }
@@ -8434,14 +8447,17 @@ TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool
 
 /* The body of a tbvhi_trace_function. */
 TBVHI_INLINE bool tbvhi_trace_ray(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvhi_rules *rules,
-                                  bool general, bool any_hit, tbvhi_visit *visit_node, tbvhi_visit *visit_leaf) {
-    const bool ordinary = tbvhi_ray_is_ordinary(ray, hit->t, bvh->near_limit);
+                                  bool general, bool any_hit, tbvhi_preparation *prepare, tbvhi_visit *visit_node,
+                                  tbvhi_visit *visit_leaf) {
+    tbvhi_prepared_ray prepared;
+    const bool ordinary = prepare(ray, hit->t, bvh->near_limit, &prepared.slabs, &prepared.shear);
     if (TBVHI_RARELY(!ordinary)) {
         if (!general) return bvh->isa->general[any_hit](bvh, ray, hit, rules);
         if (!tbvhi_ray_is_usable(ray, hit->t)) return false;
+        tbvhi_prepare_shear(ray, hit->t, &prepared.shear);
+        tbvhi_prepare_slabs(ray, hit->t, &prepared.slabs);
     }
     tbvhi_stack stack;
-    tbvhi_prepared_ray prepared;
     tbvhi_anchored_range range;
     tbvhi_ray_walk walk;
     tbvhi_start_ray_walk(&walk, bvh, ray, hit, rules, &prepared, &stack);
@@ -8464,7 +8480,7 @@ TBVHI_INLINE bool tbvhi_trace_ray(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh
 }
 
 /* Defines the tbvhi_trace_function `name`, compiled for `target`. */
-#define TBVHI_DEFINE_TRACE(name, target, general, any_hit, test_node, order, test_leaf)                                \
+#define TBVHI_DEFINE_TRACE(name, target, general, any_hit, prepare, test_node, order, test_leaf)                       \
     target TBVHI_STEP uint32_t name##_node(void *walk, uint32_t link) {                                                \
         return tbvhi_trace_node((tbvhi_ray_walk *)walk, link, general, any_hit, test_node, order);                     \
     }                                                                                                                  \
@@ -8473,15 +8489,15 @@ TBVHI_INLINE bool tbvhi_trace_ray(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh
     }                                                                                                                  \
     target TBVHI_FLATTEN static bool name(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,                     \
                                           const tbvhi_rules *rules) {                                                  \
-        return tbvhi_trace_ray(bvh, ray, hit, rules, general, any_hit, name##_node, name##_leaf);                      \
+        return tbvhi_trace_ray(bvh, ray, hit, rules, general, any_hit, prepare, name##_node, name##_leaf);             \
     }
 
 /* Defines `isa`_closest, _any, _general_closest and _general_any. */
-#define TBVHI_DEFINE_TRACES(isa, target, test_node, order, test_leaf)                                                  \
-    TBVHI_DEFINE_TRACE(isa##_closest, target, false, false, test_node, order, test_leaf)                               \
-    TBVHI_DEFINE_TRACE(isa##_any, target, false, true, test_node, order, test_leaf)                                    \
-    TBVHI_DEFINE_TRACE(isa##_general_closest, target, true, false, test_node, order, test_leaf)                        \
-    TBVHI_DEFINE_TRACE(isa##_general_any, target, true, true, test_node, order, test_leaf)
+#define TBVHI_DEFINE_TRACES(isa, target, prepare, test_node, order, test_leaf)                                         \
+    TBVHI_DEFINE_TRACE(isa##_closest, target, false, false, prepare, test_node, order, test_leaf)                      \
+    TBVHI_DEFINE_TRACE(isa##_any, target, false, true, prepare, test_node, order, test_leaf)                           \
+    TBVHI_DEFINE_TRACE(isa##_general_closest, target, true, false, prepare, test_node, order, test_leaf)               \
+    TBVHI_DEFINE_TRACE(isa##_general_any, target, true, true, prepare, test_node, order, test_leaf)
 
 /* The `target` of code that needs no more than the compiler's default instructions. */
 #define TBVHI_ANY_TARGET
@@ -8541,14 +8557,15 @@ TBVHI_STEP unsigned tbvhi_portable_test_leaf(tbvhi_triangles leaf, const tbvhi_s
     return mask;
 }
 
-TBVHI_DEFINE_TRACE(tbvhi_portable_closest, TBVHI_ANY_TARGET, true, false, tbvhi_portable_test_node,
+TBVHI_DEFINE_TRACE(tbvhi_portable_closest, TBVHI_ANY_TARGET, true, false, tbvhi_prepare_ray, tbvhi_portable_test_node,
                    tbvhi_order_by_insertion, tbvhi_portable_test_leaf)
-TBVHI_DEFINE_TRACE(tbvhi_portable_any, TBVHI_ANY_TARGET, true, true, tbvhi_portable_test_node, tbvhi_order_by_insertion,
-                   tbvhi_portable_test_leaf)
+TBVHI_DEFINE_TRACE(tbvhi_portable_any, TBVHI_ANY_TARGET, true, true, tbvhi_prepare_ray, tbvhi_portable_test_node,
+                   tbvhi_order_by_insertion, tbvhi_portable_test_leaf)
 
 static const tbvhi_isa tbvhi_isa_portable = {TBVH_ISA_PORTABLE,
                                              {tbvhi_portable_closest, tbvhi_portable_any},
                                              {tbvhi_portable_closest, tbvhi_portable_any},
+                                             {NULL, NULL},
                                              {NULL, NULL},
                                              NULL,
                                              NULL};
@@ -8682,12 +8699,13 @@ TBVHI_STEP unsigned tbvhi_simd128_test_leaf(tbvhi_triangles leaf, const tbvhi_sh
     return bits;
 }
 
-TBVHI_DEFINE_TRACES(tbvhi_simd128, TBVHI_ANY_TARGET, tbvhi_simd128_test_node, tbvhi_order_by_insertion,
-                    tbvhi_simd128_test_leaf)
+TBVHI_DEFINE_TRACES(tbvhi_simd128, TBVHI_ANY_TARGET, tbvhi_prepare_ray, tbvhi_simd128_test_node,
+                    tbvhi_order_by_insertion, tbvhi_simd128_test_leaf)
 
 static const tbvhi_isa tbvhi_isa_simd128 = {TBVH_ISA_SIMD128,
                                             {tbvhi_simd128_closest, tbvhi_simd128_any},
                                             {tbvhi_simd128_general_closest, tbvhi_simd128_general_any},
+                                            {NULL, NULL},
                                             {NULL, NULL},
                                             NULL,
                                             NULL};
@@ -8698,12 +8716,28 @@ static const tbvhi_isa tbvhi_isa_simd128 = {TBVH_ISA_SIMD128,
 
 #ifdef TBVHI_AVX
 #define TBVHI_AVX2 TBVHI_TARGET("avx2,fma,bmi,bmi2,popcnt")
+#define TBVHI_AVX512 TBVHI_TARGET("avx2,fma,bmi,bmi2,popcnt,avx512f,avx512vl,avx512dq")
 
 TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_load(const uint32_t *from) {
     return _mm256_loadu_si256((const __m256i *)(const void *)from);
 }
+/* Four 64-bit numbers or pointers. */
+TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_load_wide(const void *from) {
+    return _mm256_loadu_si256((const __m256i *)from);
+}
 TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_store(uint32_t *to, __m256i value) {
     _mm256_storeu_si256((__m256i *)(void *)to, value);
+}
+
+/* One lane of vectors that lie in memory. `word` is a float or an integer. */
+TBVHI_INLINE float tbvhi_read_lane(const __m256 *vectors, size_t lane) {
+    float value;
+    memcpy(&value, (const char *)vectors + lane * sizeof value, sizeof value);
+    return value;
+}
+
+TBVHI_INLINE void tbvhi_write_lane(void *vectors, size_t lane, const void *word) {
+    memcpy((char *)vectors + lane * sizeof(uint32_t), word, sizeof(uint32_t));
 }
 
 /* The top bit of each lane. */
@@ -9264,6 +9298,63 @@ TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_avx2_order(const uint32_t *links, const uin
 
 #endif
 
+/* ---- Preparing an ordinary ray, on AVX2 ----
+ *
+ * This gives the values of ray.h in a third of the instructions, which shows in short rays and at each instance. */
+
+#ifdef TBVHI_AVX
+
+/* By main axis: the axes of the shear, and then the fourth lane. */
+static const uint32_t tbvhi_shear_axes[3][4] = {{1, 2, 0, 3}, {2, 0, 1, 3}, {0, 1, 2, 3}};
+
+TBVHI_AVX2 TBVHI_INLINE __m128i tbvhi_avx2_magnitudes(__m128 values) {
+    return _mm_and_si128(_mm_castps_si128(values), _mm_set1_epi32((int)TBVHI_MAGNITUDE_MASK));
+}
+
+/* Does what tbvhi_set_rows does. */
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_set_rows(tbvhi_slabs *slabs, __m128 dir) {
+    const __m128i row = _mm_set1_epi32(TBVHI_ROW_BYTES);
+    const __m128i backward = _mm_and_si128(_mm_srai_epi32(_mm_castps_si128(dir), TBVHI_SIGN_SHIFT), row);
+    const __m128i near_rows = _mm_or_si128(backward, _mm_setr_epi32(0, 2 * TBVHI_ROW_BYTES, 4 * TBVHI_ROW_BYTES, 0));
+    _mm_storeu_si128((__m128i *)(void *)slabs->near_row, near_rows);
+    _mm_storeu_si128((__m128i *)(void *)slabs->far_row, _mm_xor_si128(near_rows, row));
+}
+
+/* A tbvhi_preparation. */
+TBVHI_AVX2 TBVHI_STEP bool tbvhi_avx2_prepare(const tbvh_ray *ray, float t, float near_limit, tbvhi_slabs *slabs,
+                                              tbvhi_shear *shear) {
+    const __m128 origin = tbvhi_f4_load(ray), given_dir = tbvhi_f4_load((const char *)ray + offsetof(tbvh_ray, dir));
+    const __m128 dir = _mm_insert_ps(given_dir, _mm_set_ss(t), 3 << 4);
+    const __m128i sizes = tbvhi_avx2_magnitudes(dir);
+    const __m128i length = _mm_max_epi32(_mm_max_epi32(_mm_shuffle_epi32(sizes, 0x00), _mm_shuffle_epi32(sizes, 0x55)),
+                                         _mm_shuffle_epi32(sizes, 0xaa));
+
+    /* As tbvhi_ray_is_ordinary. Floats that are not negative compare as their bits do, which leaves out the NaNs. */
+    const __m128i far_out = _mm_insert_epi32(_mm_set1_epi32((int)tbvhi_bits(near_limit)), (int)tbvhi_bits(t), 3);
+    const __m128i too_long =
+        _mm_setr_epi32(TBVHI_INFINITY_BITS, TBVHI_INFINITY_BITS, TBVHI_INFINITY_BITS, TBVHI_INFINITY_BITS + 1);
+    const __m128i fits = _mm_and_si128(
+        _mm_and_si128(_mm_cmpgt_epi32(far_out, tbvhi_avx2_magnitudes(origin)), _mm_cmpgt_epi32(too_long, sizes)),
+        _mm_cmpgt_epi32(length, _mm_setzero_si128()));
+    if (TBVHI_RARELY(!((_mm_movemask_ps(_mm_castsi128_ps(fits)) == TBVHI_LANES_XYZW) & (ray->tmin >= 0.0f))))
+        return false;
+
+    tbvhi_prepare_planes(ray, _mm_castsi128_ps(length), t, slabs);
+    tbvhi_avx2_set_rows(slabs, dir);
+    if (!shear) return true;
+    const unsigned main_axis =
+        tbvhi_lowest_bit((unsigned)_mm_movemask_ps(_mm_castsi128_ps(_mm_cmpeq_epi32(sizes, length))));
+    const __m128i axes = _mm_loadu_si128((const __m128i *)(const void *)tbvhi_shear_axes[main_axis]);
+    const __m128 turned = _mm_permutevar_ps(dir, axes);
+    const __m128 slopes = tbvhi_f4_div(_mm_movelh_ps(turned, turned), _mm_permute_ps(turned, 0xaa));
+    tbvhi_f4_store(shear, _mm_permutevar_ps(origin, axes));
+    tbvhi_f4_store((char *)shear + offsetof(tbvhi_shear, slope), _mm_blend_ps(slopes, turned, 0xc));
+    _mm_storeu_si128((__m128i *)(void *)shear->axes, axes);
+    return true;
+}
+
+#endif
+
 /* ---- Ordinary rays through scenes, curves and moving triangles in the CPU layout, on AVX2 ----
  *
  * The general code traces these too. Here each kind has a loop of its own, which prepares and tests only what it needs.
@@ -9351,18 +9442,16 @@ TBVHI_AVX2 TBVHI_INLINE uint32_t tbvhi_avx2_kind_leaf(tbvhi_kind_walk *state, ui
 TBVHI_AVX2 TBVHI_INLINE bool tbvhi_avx2_trace_kind(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
                                                    const tbvhi_rules *rules, tbvh_kind kind, bool any_hit,
                                                    tbvhi_visit *visit_node, tbvhi_visit *visit_leaf) {
-    if (TBVHI_RARELY(!tbvhi_ray_is_ordinary(ray, hit->t, bvh->near_limit)))
+    tbvhi_prepared_ray prepared;
+    tbvhi_shear *shear = kind == TBVH_KIND_TRIANGLES ? &prepared.shear : NULL;
+    if (TBVHI_RARELY(!tbvhi_avx2_prepare(ray, hit->t, bvh->near_limit, &prepared.slabs, shear)))
         return bvh->isa->general[any_hit](bvh, ray, hit, rules);
     tbvhi_stack stack;
-    tbvhi_prepared_ray prepared;
     tbvhi_curve_walk curves;
     tbvhi_rules inner;
     tbvhi_kind_walk state;
     float scales[8];
-    if (kind == TBVH_KIND_TRIANGLES)
-        tbvhi_start_ray_walk(&state.walk, bvh, ray, hit, rules, &prepared, &stack);
-    else
-        tbvhi_start_box_walk(&state.walk, bvh, ray, hit, rules, &prepared, &stack);
+    tbvhi_start_ray_walk(&state.walk, bvh, ray, hit, rules, &prepared, &stack);
     const tbvhi_moment moment = tbvhi_moment_of(bvh, rules ? rules->time : 0.0f);
     state.nodes = tbvhi_cpu_node(bvh, 0) + moment.frame;
     state.frames = tbvhi_frame_count(bvh->block.header);
@@ -9408,124 +9497,72 @@ static tbvhi_trace_function *const tbvhi_avx2_kinds[][2] = {{tbvhi_moving_closes
 
 #endif
 
-/* ---- Streams: several rays in flight ----
- *
- * A single ray waits for each node to arrive from memory, and for each mispredicted branch. Here rays take turns, one
- * visit at a time, and what a ray needs next is fetched while the others work. The rays wait in three lists: at a node,
- * at a leaf, or done. Each list has its own loop, so no branch depends on what a ray needs next. */
+/* ---- Testing a box against each ray of a packet, eight at a time or sixteen ---- */
 
-/* The rays in flight. A word must have a bit for each. */
-#define TBVHI_STREAM_WIDTH 24u
-TBVHI_STATIC_ASSERT(stream_width, TBVHI_STREAM_WIDTH <= 32);
+#ifdef TBVHI_AVX
 
-/* Addresses that are this far apart compete for one set of a first-level cache. */
-#define TBVHI_CACHE_WAY 4096u
+#define TBVHI_GROUP_RAYS 8u
+#define TBVHI_PACKET_GROUPS (TBVHI_PACKET_SIZE / TBVHI_GROUP_RAYS)
 
-/* A ray's stack is mostly unused. It is padded to a whole way, so that the rays' other members lie side by side in the
- * cache. */
-typedef struct tbvhi_stream_ray {
-    TBVHI_ON_A_CACHE_LINE tbvhi_prepared_ray prepared;
-    tbvhi_ray_walk walk;
-    size_t index;
-    uint32_t link;
-    tbvh_hit hit;
-    tbvhi_rules rules;
-    tbvhi_stack stack;
-    char padding[TBVHI_CACHE_WAY - sizeof(tbvhi_stack)];
-} tbvhi_stream_ray;
+/* The members of tbvhi_slabs, by axis in the order of the shear, and by group. A ray that needs no more visits ends at
+ * -1. */
+typedef struct tbvhi_packet_slabs {
+    TBVHI_ON_A_CACHE_LINE __m256 scale[3][TBVHI_PACKET_GROUPS];
+    __m256 near_offset[3][TBVHI_PACKET_GROUPS], far_offset[3][TBVHI_PACKET_GROUPS];
+    __m256 from[TBVHI_PACKET_GROUPS], to[TBVHI_PACKET_GROUPS];
+} tbvhi_packet_slabs;
 
-/* The ends of the three lists. */
-typedef struct tbvhi_stream_lists {
-    tbvhi_stream_ray **at_node, **at_leaf, **done;
-} tbvhi_stream_lists;
-
-/* Moves rays to the lists for their next links, in a loop of its own: a store to an address that depends on a visit
- * would hold up the loads of the next visit. A list may be rewritten in place, as it is never written ahead of where it
- * is read. Each ray is stored in all three lists, and only its own list moves on. */
-TBVHI_INLINE void tbvhi_move_to_lists(tbvhi_stream_lists *lists, tbvhi_stream_ray *const *rays,
-                                      tbvhi_stream_ray *const *end) {
-    uint32_t leaves = 0, finished = 0;
-    for (tbvhi_stream_ray *const *ray = end; ray > rays; ray--) {
-        leaves = 2 * leaves + tbvhi_is_leaf(ray[-1]->link);
-        finished = 2 * finished + (ray[-1]->link == TBVHI_DONE);
+/* These two return a bit for each ray that enters the box. The number of groups is even. */
+TBVHI_AVX2 TBVHI_INLINE uint64_t tbvhi_avx2_test_box(const tbvhi_packet_slabs *rays, unsigned groups,
+                                                     const float near_planes[3], const float far_planes[3]) {
+    __m256 near_at[3], far_at[3];
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        near_at[i] = _mm256_set1_ps(near_planes[i]);
+        far_at[i] = _mm256_set1_ps(far_planes[i]);
     }
-    for (; rays < end; rays++, leaves >>= 1, finished >>= 1) {
-        *lists->at_node = *lists->at_leaf = *lists->done = *rays;
-        lists->at_node += ~leaves & 1u;
-        lists->at_leaf += (leaves ^ finished) & 1u;
-        lists->done += finished & 1u;
-    }
-}
-
-/* Fetches what a link leads to, or the root for TBVHI_DONE. Masks choose the offset, so there is no branch. */
-TBVHI_INLINE void tbvhi_prefetch_link(const tbvhi_block *block, uint32_t link) {
-    const size_t is_leaf = tbvhi_is_leaf(link), is_done = link == TBVHI_DONE, node = (size_t)link * sizeof(tbvhi_node);
-    const size_t leaf = (size_t)(block->slots - block->nodes) +
-                        (size_t)tbvhi_leaf_first(link) * TBVHI_CPU_TRIANGLE_WORDS * sizeof(float);
-    tbvhi_prefetch_lines(block->nodes + ((node & (is_leaf - 1)) | (leaf & (is_done - is_leaf))));
-}
-
-/* Starts the batch's next ordinary ray, and traces the others before it one by one. False if none is left. */
-TBVHI_INLINE bool tbvhi_stream_refill(tbvhi_stream_ray *ray, const tbvhi_batch *batch, size_t *next, size_t end,
-                                      bool any_hit) {
-    while (*next < end) {
-        const tbvh_ray *given = &batch->rays[ray->index = (*next)++];
-        tbvhi_set_miss(&ray->hit, given);
-        if (batch->query) ray->rules = tbvhi_rules_for(batch->query, given, ray->index);
-        const tbvhi_rules *rules = batch->query ? &ray->rules : NULL;
-        if (!TBVHI_RARELY(!tbvhi_ray_is_ordinary(given, given->tmax, batch->bvh->near_limit))) {
-            ray->link = 0;
-            tbvhi_start_ray_walk(&ray->walk, batch->bvh, given, &ray->hit, rules, &ray->prepared, &ray->stack);
-            return true;
+    uint64_t entering = 0;
+    for (size_t group = groups; group-- > 0;) {
+        __m256 enter = rays->from[group], leave = rays->to[group];
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 3; i++) {
+            enter =
+                _mm256_max_ps(enter, _mm256_fmadd_ps(near_at[i], rays->scale[i][group], rays->near_offset[i][group]));
+            leave = _mm256_min_ps(leave, _mm256_fmadd_ps(far_at[i], rays->scale[i][group], rays->far_offset[i][group]));
         }
-        (void)batch->bvh->isa->general[any_hit](batch->bvh, given, &ray->hit, rules);
-        tbvhi_store_result(batch, ray->index, &ray->hit, any_hit);
+        leave = _mm256_mul_ps(leave, _mm256_set1_ps(TBVHI_SLAB_SLACK));
+        entering = entering << TBVHI_GROUP_RAYS | (unsigned)_mm256_movemask_ps(_mm256_cmp_ps(enter, leave, _CMP_LE_OQ));
     }
-    return false;
+    return entering;
 }
 
-/* `order` should have no branches, and must end in a pop: the next link is read from the stack. */
-TBVHI_INLINE void tbvhi_stream(const tbvhi_batch *batch, size_t next, size_t end, bool any_hit,
-                               tbvhi_node_test *test_node, tbvhi_order_step *order, tbvhi_leaf_test *test_leaf) {
-    const tbvhi_block block = batch->bvh->block;
-    tbvhi_stream_ray rays[TBVHI_STREAM_WIDTH];
-    tbvhi_stream_ray *at_node[TBVHI_STREAM_WIDTH + 1], *at_leaf[TBVHI_STREAM_WIDTH + 1], *done[TBVHI_STREAM_WIDTH + 1];
-    tbvhi_stream_lists lists = {at_node, at_leaf, done};
-    for (unsigned i = 0; i < TBVHI_STREAM_WIDTH && tbvhi_stream_refill(&rays[i], batch, &next, end, any_hit); i++)
-        *lists.at_node++ = &rays[i];
-
-    while (lists.at_node > at_node || lists.at_leaf > at_leaf) {
-        tbvhi_stream_ray **const nodes_end = lists.at_node;
-        for (tbvhi_stream_ray **ray = at_node; ray < nodes_end; ray++)
-            (void)tbvhi_trace_node(&(*ray)->walk, (*ray)->link, false, any_hit, test_node, order);
-        for (tbvhi_stream_ray **ray = at_node; ray < nodes_end; ray++)
-            tbvhi_prefetch_link(&block, (*ray)->link = *(*ray)->walk.top);
-        lists.at_node = at_node;
-        tbvhi_move_to_lists(&lists, at_node, nodes_end);
-
-        tbvhi_stream_ray **const leaves_end = lists.at_leaf;
-        for (tbvhi_stream_ray **ray = at_leaf; ray < leaves_end; ray++)
-            tbvhi_prefetch_link(&block, (*ray)->link =
-                                            tbvhi_trace_leaf(&(*ray)->walk, (*ray)->link, false, any_hit, test_leaf));
-        lists.at_leaf = at_leaf;
-        tbvhi_move_to_lists(&lists, at_leaf, leaves_end);
-
-        while (lists.done > done) {
-            tbvhi_stream_ray *ray = *--lists.done;
-            tbvhi_store_result(batch, ray->index, &ray->hit, any_hit);
-            if (tbvhi_stream_refill(ray, batch, &next, end, any_hit)) *lists.at_node++ = ray;
+TBVHI_AVX512 TBVHI_NOINLINE uint64_t tbvhi_avx512_test_box(const tbvhi_packet_slabs *rays, unsigned groups,
+                                                           const float near_planes[3], const float far_planes[3]) {
+    __m512 near_at[3], far_at[3];
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        near_at[i] = _mm512_set1_ps(near_planes[i]);
+        far_at[i] = _mm512_set1_ps(far_planes[i]);
+    }
+    uint64_t entering = 0;
+    for (size_t group = groups; group > 0;) {
+        group -= 2;
+        __m512 enter = _mm512_loadu_ps(&rays->from[group]), leave = _mm512_loadu_ps(&rays->to[group]);
+        TBVHI_UNROLL
+        for (unsigned i = 0; i < 3; i++) {
+            const __m512 scale = _mm512_loadu_ps(&rays->scale[i][group]);
+            enter =
+                _mm512_max_ps(enter, _mm512_fmadd_ps(near_at[i], scale, _mm512_loadu_ps(&rays->near_offset[i][group])));
+            leave =
+                _mm512_min_ps(leave, _mm512_fmadd_ps(far_at[i], scale, _mm512_loadu_ps(&rays->far_offset[i][group])));
         }
+        leave = _mm512_mul_ps(leave, _mm512_set1_ps(TBVHI_SLAB_SLACK));
+        entering = entering << 2 * TBVHI_GROUP_RAYS | _mm512_cmp_ps_mask(enter, leave, _CMP_LE_OQ);
     }
+    return entering;
 }
 
-/* Defines the tbvhi_stream_functions `isa`_stream_closest and _stream_any. */
-#define TBVHI_DEFINE_STREAMS(isa, target, test_node, order, test_leaf)                                                 \
-    target TBVHI_FLATTEN static void isa##_stream_closest(const tbvhi_batch *batch, size_t begin, size_t end) {        \
-        tbvhi_stream(batch, begin, end, false, test_node, order, test_leaf);                                           \
-    }                                                                                                                  \
-    target TBVHI_FLATTEN static void isa##_stream_any(const tbvhi_batch *batch, size_t begin, size_t end) {            \
-        tbvhi_stream(batch, begin, end, true, test_node, order, test_leaf);                                            \
-    }
+#endif
 
 /* ---- Testing a leaf's triangles against the groups of eight rays in a packet ---- */
 
@@ -9625,38 +9662,60 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_packet_test_triangle(const tbvhi_packet_l
 
 /* ---- Packets of coherent rays, on AVX2 ----
  *
- * The packet walks the tree as one thick ray, whose slabs bound those of all its rays. At a leaf, each group of eight
- * rays tests the leaf's box, and then its triangles. */
+ * The packet walks the tree as one thick ray, whose slabs bound those of all its rays. At a leaf, each ray tests the
+ * leaf's box, and then what it holds. Once some have hits, the rays test the boxes of nodes too, as a single one that
+ * goes on would otherwise take the thick ray through all that is hidden from the others. */
 
 #ifdef TBVHI_AVX
 
-#define TBVHI_GROUP_RAYS 8u
 #define TBVHI_WHOLE_GROUP ((1u << TBVHI_GROUP_RAYS) - 1)
-#define TBVHI_PACKET_GROUPS (TBVHI_PACKET_SIZE / TBVHI_GROUP_RAYS)
 /* The most that the rays' slopes may differ. */
 #define TBVHI_PACKET_SPREAD 0.06f
 /* A packet that visits more nodes and leaves than this is wide for the geometry, and its rays are better off alone. */
 #define TBVHI_PACKET_VISITS 512u
 
-/* Eight rays and their hits, with axes in the order of the shear. A ray that needs no more visits ends at -1. */
+/* Eight rays and their hits, with axes in the order of the shear. */
 typedef struct tbvhi_ray_group {
-    __m256 scale[3], near_offset[3], far_offset[3];
-    __m256 from, to;
     tbvhi_avx2_shear shear;
     __m256 u, v;
     __m256i prim;
 } tbvhi_ray_group;
 
+/* Up to TBVHI_PACKET_SIZE rays of a batch, in the space of a tree that they are to walk. */
+typedef struct tbvhi_bundle {
+    const tbvhi_batch *batch;
+    const tbvh_bvh *bvh;
+    const tbvh_ray *rays; /* copies of the last fill up its pair of groups */
+    size_t first;
+    const uint8_t *offsets; /* of each ray in the batch, from `first`; NULL = 0, 1, 2 and so on */
+    unsigned count;
+    uint32_t instance; /* the path to the tree, or TBVH_NONE */
+} tbvhi_bundle;
+
+TBVHI_INLINE uint8_t tbvhi_offset_in_batch(const tbvhi_bundle *bundle, size_t ray) {
+    return bundle->offsets ? bundle->offsets[ray] : (uint8_t)ray;
+}
+
+TBVHI_INLINE tbvhi_rules tbvhi_rules_in_bundle(const tbvhi_bundle *bundle, size_t ray) {
+    const size_t index = bundle->first + tbvhi_offset_in_batch(bundle, ray);
+    tbvhi_rules rules = tbvhi_rules_for(bundle->batch->query, &bundle->batch->rays[index], index);
+    rules.instance = bundle->instance;
+    return rules;
+}
+
 typedef struct tbvhi_packet {
+    tbvhi_packet_slabs rays;
     tbvhi_ray_group groups[TBVHI_PACKET_GROUPS];
-    tbvhi_slabs slabs; /* of the thick ray */
+    unsigned group_count; /* even */
+    tbvhi_slabs slabs;    /* of the thick ray */
     float far_scale[3];
     float origins_z[2]; /* the lowest and the highest */
     uint32_t axes[3];
     uint32_t visits;
+    bool has_hits;
     uint32_t *top;
-    const tbvhi_batch *batch;
-    size_t first; /* the index of its first ray in the batch */
+    tbvhi_bundle bundle;
+    tbvh_hit *hits; /* in a scene, the best so far */
     tbvhi_stack stack;
 } tbvhi_packet;
 
@@ -9664,9 +9723,9 @@ typedef struct tbvhi_interval {
     __m256 lo, hi;
 } tbvhi_interval;
 
-TBVHI_AVX2 TBVHI_INLINE void tbvhi_interval_add(tbvhi_interval *interval, __m256 values, bool first) {
-    interval->lo = first ? values : _mm256_min_ps(interval->lo, values);
-    interval->hi = first ? values : _mm256_max_ps(interval->hi, values);
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_interval_add(tbvhi_interval *interval, __m256 values) {
+    interval->lo = _mm256_min_ps(interval->lo, values);
+    interval->hi = _mm256_max_ps(interval->hi, values);
 }
 
 /* Four floats from each of eight rays, as four rows. */
@@ -9693,15 +9752,18 @@ TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_group_end(const tbvhi_ray_group *group, __m
 /* A group's offsets are rounded only once. */
 #define TBVHI_FUSED_ORIGIN_SLACK (1.25f * TBVHI_ROUNDING)
 
-/* As tbvhi_prepare_ray. False unless all eight are ordinary rays with the signs and the main axis of `leader`. */
-TBVHI_AVX2 TBVHI_INLINE bool tbvhi_prepare_group(tbvhi_ray_group *group, const tbvh_ray *rays, const tbvh_ray *leader,
-                                                 const uint32_t axes[3], float near_limit) {
+/* As tbvhi_prepare_ray. False unless all eight are ordinary rays with the signs and the main axis of the first. */
+TBVHI_AVX2 TBVHI_INLINE bool tbvhi_prepare_group(tbvhi_packet *packet, size_t index) {
+    const tbvh_ray *leader = packet->bundle.rays, *rays = leader + TBVHI_GROUP_RAYS * index;
+    const uint32_t *axes = packet->axes;
+    tbvhi_ray_group *group = &packet->groups[index];
+    tbvhi_packet_slabs *slabs = &packet->rays;
     __m256 origin[4], dir[4];
     tbvhi_load_ray_rows(rays, 0, origin);
     tbvhi_load_ray_rows(rays, offsetof(tbvh_ray, dir), dir);
     const __m256 length = tbvhi_avx2_abs(dir[axes[2]]), limit = _mm256_set1_ps(TBVHI_LARGEST_SCALE);
     const __m256i largest = _mm256_castps_si256(_mm256_set1_ps(FLT_MAX)), length_bits = _mm256_castps_si256(length);
-    const __m256i far_out = _mm256_set1_epi32((int)tbvhi_bits(near_limit) - 1);
+    const __m256i far_out = _mm256_set1_epi32((int)tbvhi_bits(packet->bundle.bvh->near_limit) - 1);
 
     /* A lane's top bit is set if its ray is not ordinary, or does not go with the leader. The fourth rows are tmin and
      * tmax. */
@@ -9723,25 +9785,36 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_prepare_group(tbvhi_ray_group *group, const t
             _mm256_max_ps(_mm256_min_ps(tbvhi_avx2_div(length, d), limit), _mm256_sub_ps(_mm256_setzero_ps(), limit));
         const __m256 slack =
             _mm256_mul_ps(tbvhi_avx2_abs(_mm256_mul_ps(o, scale)), _mm256_set1_ps(TBVHI_FUSED_ORIGIN_SLACK));
-        group->scale[i] = scale;
-        group->near_offset[i] = _mm256_fnmsub_ps(o, scale, slack);
-        group->far_offset[i] = _mm256_fnmadd_ps(o, scale, slack);
+        slabs->scale[i][index] = scale;
+        slabs->near_offset[i][index] = _mm256_fnmsub_ps(o, scale, slack);
+        slabs->far_offset[i][index] = _mm256_fnmadd_ps(o, scale, slack);
     }
     group->shear.dir_z = dir[axes[2]];
     group->shear.tmin = origin[3];
     group->shear.t = dir[3];
-    group->from = _mm256_mul_ps(_mm256_mul_ps(origin[3], length), _mm256_set1_ps(1.0f - TBVHI_END_SLACK));
-    group->to = tbvhi_group_end(group, dir[3]);
+    slabs->from[index] = _mm256_mul_ps(_mm256_mul_ps(origin[3], length), _mm256_set1_ps(1.0f - TBVHI_END_SLACK));
+    const __m256i unused = _mm256_cmpgt_epi32(
+        tbvhi_avx2_lane_indices(), _mm256_set1_epi32((int)packet->bundle.count - 1 - (int)(TBVHI_GROUP_RAYS * index)));
+    slabs->to[index] =
+        _mm256_blendv_ps(tbvhi_group_end(group, dir[3]), _mm256_set1_ps(-1.0f), _mm256_castsi256_ps(unused));
     group->u = group->v = _mm256_setzero_ps();
     group->prim = _mm256_set1_epi32(-1);
     return !tbvhi_avx2_signs(unfit);
 }
 
+/* Ends one ray at its new hit. */
+TBVHI_INLINE void tbvhi_shorten_ray(tbvhi_packet *packet, size_t ray, float t) {
+    tbvhi_slabs slabs;
+    slabs.unit = fabsf(packet->bundle.rays[ray].dir[packet->axes[2]]);
+    tbvhi_shorten(&slabs, t);
+    if (packet->bundle.batch->occluded) slabs.to = -1.0f;
+    tbvhi_write_lane(packet->rays.to, ray, &slabs.to);
+}
+
 /* Ends the thick ray where the last of its rays ends. False if all have finished. */
 TBVHI_AVX2 TBVHI_INLINE bool tbvhi_shorten_packet(tbvhi_packet *packet) {
-    __m256 to = packet->groups[0].to;
-    TBVHI_UNROLL
-    for (unsigned i = 1; i < TBVHI_PACKET_GROUPS; i++) to = _mm256_max_ps(to, packet->groups[i].to);
+    __m256 to = packet->rays.to[0];
+    for (unsigned i = 1; i < packet->group_count; i++) to = _mm256_max_ps(to, packet->rays.to[i]);
     packet->slabs.to = tbvhi_avx2_highest(to);
     return packet->slabs.to > 0.0f;
 }
@@ -9750,14 +9823,15 @@ TBVHI_AVX2 TBVHI_INLINE bool tbvhi_shorten_packet(tbvhi_packet *packet) {
  * would from the foremost origin, and none leaves a far plane later than the slowest would from the hindmost. A scale
  * is the inverse of a speed along its axis, so the slowest ray has the largest. */
 TBVHI_AVX2 TBVHI_INLINE bool tbvhi_bound_packet(tbvhi_packet *packet, const tbvh_ray *leader) {
-    tbvhi_interval origins[3], scales[3], starts;
-    for (unsigned group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++) {
+    const tbvhi_interval none = {_mm256_set1_ps(FLT_MAX), _mm256_set1_ps(-FLT_MAX)};
+    tbvhi_interval origins[3] = {none, none, none}, scales[3] = {none, none, none}, starts = none;
+    for (unsigned group = 0; group < packet->group_count; group++) {
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++) {
-            tbvhi_interval_add(&origins[i], packet->groups[group_index].shear.origin[i], group_index == 0);
-            tbvhi_interval_add(&scales[i], tbvhi_avx2_abs(packet->groups[group_index].scale[i]), group_index == 0);
+            tbvhi_interval_add(&origins[i], packet->groups[group].shear.origin[i]);
+            tbvhi_interval_add(&scales[i], tbvhi_avx2_abs(packet->rays.scale[i][group]));
         }
-        tbvhi_interval_add(&starts, packet->groups[group_index].from, group_index == 0);
+        tbvhi_interval_add(&starts, packet->rays.from[group]);
     }
     tbvhi_slabs *slabs = &packet->slabs;
     for (unsigned i = 0; i < 3; i++) {
@@ -9791,59 +9865,90 @@ TBVHI_INLINE bool tbvhi_directions_agree(const tbvh_ray *a, const tbvh_ray *b) {
            TBVHI_LANES_XYZ;
 }
 
-/* The groups test a leaf's box, which is stored in its parent. So a leaf goes on the stack with a link of another form:
+/* Returns a byte for each group, with a bit for each ray that enters the box of a node's child. */
+TBVHI_AVX2 TBVHI_INLINE uint64_t tbvhi_packet_test_box(const tbvhi_packet *packet, const tbvhi_node *node,
+                                                       unsigned child) {
+    float near_planes[3], far_planes[3];
+    TBVHI_UNROLL
+    for (unsigned i = 0; i < 3; i++) {
+        near_planes[i] = tbvhi_row(node, packet->slabs.near_row[packet->axes[i]])[child];
+        far_planes[i] = tbvhi_row(node, packet->slabs.far_row[packet->axes[i]])[child];
+    }
+    return packet->bundle.bvh->isa->name == TBVH_ISA_AVX512
+               ? tbvhi_avx512_test_box(&packet->rays, packet->group_count, near_planes, far_planes)
+               : tbvhi_avx2_test_box(&packet->rays, packet->group_count, near_planes, far_planes);
+}
+
+/* The rays test a child's box, which is stored in its parent. So a child goes on the stack with a link of another form:
  * TBVHI_LEAF, the parent's index, and which child it is. */
 TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_node(void *state, uint32_t link) {
     tbvhi_packet *packet = (tbvhi_packet *)state;
     if (++packet->visits > TBVHI_PACKET_VISITS) return TBVHI_DONE;
     TBVHI_ASSERT(tbvhi_has_room(&packet->stack, packet->top));
-    const tbvhi_node *node = tbvhi_cpu_node(packet->batch->bvh, link);
+    const tbvhi_node *node = tbvhi_cpu_node(packet->bundle.bvh, link);
     uint32_t keys[TBVHI_MAX_WIDTH], links[TBVHI_MAX_WIDTH];
-    const __m256 children = _mm256_castsi256_ps(tbvhi_avx2_load(node->links));
-    const __m256i by_parent =
-        _mm256_or_si256(_mm256_set1_epi32((int)(TBVHI_LEAF | link << TBVHI_CHILD_BITS)), tbvhi_avx2_lane_indices());
-    tbvhi_avx2_store(links, _mm256_castps_si256(_mm256_blendv_ps(children, _mm256_castsi256_ps(by_parent), children)));
+    tbvhi_avx2_store(links, _mm256_or_si256(_mm256_set1_epi32((int)(TBVHI_LEAF | link << TBVHI_CHILD_BITS)),
+                                            tbvhi_avx2_lane_indices()));
     return tbvhi_avx2_order(links, keys, tbvhi_avx2_test_node(node, &packet->slabs, packet->far_scale, false, keys),
                             &packet->top);
 }
 
-/* Returns a byte for each group, with a bit for each ray that enters the child's box. */
-TBVHI_AVX2 TBVHI_INLINE uint64_t tbvhi_packet_test_box(const tbvhi_packet *packet, const tbvhi_node *node,
-                                                       unsigned child) {
-    __m256 near_planes[3], far_planes[3];
-    TBVHI_UNROLL
-    for (unsigned i = 0; i < 3; i++) {
-        near_planes[i] = _mm256_set1_ps(tbvhi_row(node, packet->slabs.near_row[packet->axes[i]])[child]);
-        far_planes[i] = _mm256_set1_ps(tbvhi_row(node, packet->slabs.far_row[packet->axes[i]])[child]);
+/* Returns false if the rays do not belong together. */
+TBVHI_AVX2 TBVHI_NOINLINE bool tbvhi_start_packet(tbvhi_packet *packet, const tbvhi_bundle *bundle) {
+    packet->bundle = *bundle;
+    packet->group_count = 2 * tbvhi_div_up(bundle->count, 2 * TBVHI_GROUP_RAYS);
+    tbvhi_set_axes(packet->axes, tbvhi_main_axis(bundle->rays->dir));
+    for (size_t i = 0; i < packet->group_count; i++)
+        if (!tbvhi_prepare_group(packet, i)) return false;
+    packet->has_hits = false;
+    packet->visits = 0;
+    packet->top = tbvhi_stack_start(&packet->stack);
+    return tbvhi_bound_packet(packet, bundle->rays);
+}
+
+/* Narrows the search if a leaf had a closer hit for any ray, and returns the next link to visit. */
+TBVHI_AVX2 TBVHI_INLINE uint32_t tbvhi_packet_leave_leaf(tbvhi_packet *packet, bool closer) {
+    if (closer) {
+        packet->has_hits = true;
+        if (!tbvhi_shorten_packet(packet)) return TBVHI_DONE;
+        tbvhi_cull_stack(&packet->stack, &packet->top, packet->slabs.to);
     }
-    uint64_t rays = 0;
-    TBVHI_UNROLL
-    for (unsigned group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++) {
-        const tbvhi_ray_group *group = &packet->groups[group_index];
-        __m256 enter = group->from, leave = group->to;
-        TBVHI_UNROLL
-        for (unsigned i = 0; i < 3; i++) {
-            enter = _mm256_max_ps(enter, _mm256_fmadd_ps(near_planes[i], group->scale[i], group->near_offset[i]));
-            leave = _mm256_min_ps(leave, _mm256_fmadd_ps(far_planes[i], group->scale[i], group->far_offset[i]));
-        }
-        leave = _mm256_mul_ps(leave, _mm256_set1_ps(TBVHI_SLAB_SLACK));
-        rays |= (uint64_t)(unsigned)_mm256_movemask_ps(_mm256_cmp_ps(enter, leave, _CMP_LE_OQ))
-                << TBVHI_GROUP_RAYS * group_index;
-    }
-    return rays;
+    return tbvhi_pop(&packet->top);
+}
+
+/* Gives the true link for one that tbvhi_packet_node made, and the rays that may enter that child. */
+TBVHI_AVX2 TBVHI_INLINE uint64_t tbvhi_packet_reach_child(tbvhi_packet *packet, uint32_t *link, size_t slot_size) {
+    const tbvh_bvh *bvh = packet->bundle.bvh;
+    const tbvhi_node *parent = tbvhi_cpu_node(bvh, (*link & ~TBVHI_LEAF) >> TBVHI_CHILD_BITS);
+    const unsigned child = *link & TBVHI_CHILD_MASK;
+    *link = parent->links[child];
+    if (!tbvhi_is_leaf(*link)) return packet->has_hits ? tbvhi_packet_test_box(packet, parent, child) : UINT64_MAX;
+    tbvhi_prefetch_lines(bvh->block.slots + tbvhi_leaf_first(*link) * slot_size);
+    packet->visits++;
+    return tbvhi_packet_test_box(packet, parent, child);
+}
+
+#endif
+
+/* ---- A packet's walk through a plain tree ---- */
+
+#ifdef TBVHI_AVX
+
+/* Each lane gets its bit of the mask as its top bit, which is all that a blend looks at. */
+TBVHI_AVX2 TBVHI_INLINE __m256 tbvhi_spread_mask(unsigned mask) {
+    return _mm256_castsi256_ps(
+        _mm256_sllv_epi32(_mm256_set1_epi32((int)mask), _mm256_setr_epi32(31, 30, 29, 28, 27, 26, 25, 24)));
 }
 
 /* Gives the rays of `mask` the hit in `lanes`, where it beats their own. Returns those that took it. */
-TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_take_hits(tbvhi_ray_group *group, const tbvhi_lanes *lanes, unsigned mask,
-                                                 uint32_t prim, bool any_hit) {
+TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_take_hits(tbvhi_ray_group *group, __m256 *ends, const tbvhi_lanes *lanes,
+                                                 unsigned mask, uint32_t prim, bool any_hit) {
     const __m256 t = _mm256_loadu_ps(lanes->t), prims = _mm256_castsi256_ps(_mm256_set1_epi32((int)prim));
     const __m256 lower_prim = _mm256_castsi256_ps(_mm256_cmpgt_epi32(group->prim, _mm256_castps_si256(prims)));
-    /* Each lane gets its bit of the mask as its top bit, which is all that a blend looks at. */
-    const __m256 offered = _mm256_castsi256_ps(
-        _mm256_sllv_epi32(_mm256_set1_epi32((int)mask), _mm256_setr_epi32(31, 30, 29, 28, 27, 26, 25, 24)));
-    const __m256 taken = _mm256_and_ps(offered, _mm256_or_ps(_mm256_cmp_ps(t, group->shear.t, _CMP_LT_OQ), lower_prim));
+    const __m256 taken =
+        _mm256_and_ps(tbvhi_spread_mask(mask), _mm256_or_ps(_mm256_cmp_ps(t, group->shear.t, _CMP_LT_OQ), lower_prim));
     const __m256 to = any_hit ? _mm256_set1_ps(-1.0f) : tbvhi_group_end(group, t);
-    group->to = _mm256_blendv_ps(group->to, to, taken);
+    *ends = _mm256_blendv_ps(*ends, to, taken);
     group->shear.t = _mm256_blendv_ps(group->shear.t, t, taken);
     group->u = _mm256_blendv_ps(group->u, _mm256_loadu_ps(lanes->u), taken);
     group->v = _mm256_blendv_ps(group->v, _mm256_loadu_ps(lanes->v), taken);
@@ -9851,12 +9956,12 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_take_hits(tbvhi_ray_group *group, const t
     return (unsigned)_mm256_movemask_ps(taken);
 }
 
-TBVHI_INLINE void tbvhi_read_group_hit(const tbvhi_ray_group *group, size_t lane, tbvh_hit *hit) {
-    memcpy(&hit->t, (const char *)&group->shear.t + lane * sizeof(float), sizeof(float));
-    memcpy(&hit->u, (const char *)&group->u + lane * sizeof(float), sizeof(float));
-    memcpy(&hit->v, (const char *)&group->v + lane * sizeof(float), sizeof(float));
+TBVHI_INLINE void tbvhi_read_group_hit(const tbvhi_ray_group *group, size_t lane, uint32_t instance, tbvh_hit *hit) {
+    hit->t = tbvhi_read_lane(&group->shear.t, lane);
+    hit->u = tbvhi_read_lane(&group->u, lane);
+    hit->v = tbvhi_read_lane(&group->v, lane);
     memcpy(&hit->prim, (const char *)&group->prim + lane * sizeof(uint32_t), sizeof(uint32_t));
-    hit->instance = TBVH_NONE;
+    hit->instance = instance;
 }
 
 /* Goes through the test's bits one by one, for a query with rules or for undecided lanes. Returns the lanes that have a
@@ -9866,13 +9971,12 @@ TBVHI_NOINLINE unsigned tbvhi_offer_lanes(const tbvhi_packet *packet, size_t gro
     unsigned mask = 0;
     for (; bits; bits &= bits - 1) {
         const unsigned bit = tbvhi_lowest_bit(bits), lane = bit % TBVHI_UNDECIDED_SHIFT;
-        const size_t index = packet->first + TBVHI_GROUP_RAYS * group_index + lane;
-        const tbvh_ray *ray = &packet->batch->rays[index];
-        const tbvhi_rules rules = tbvhi_rules_for(packet->batch->query, ray, index);
+        const size_t ray = TBVHI_GROUP_RAYS * group_index + lane;
+        const tbvhi_rules rules = tbvhi_rules_in_bundle(&packet->bundle, ray);
         tbvh_hit hit;
-        tbvhi_read_group_hit(&packet->groups[group_index], lane, &hit);
-        const tbvhi_tested tested = {leaf, triangle, ray, packet->axes};
-        if (tbvhi_offer_triangle(lanes, bit, tested, packet->batch->bvh, &rules, &hit)) mask |= 1u << lane;
+        tbvhi_read_group_hit(&packet->groups[group_index], lane, rules.instance, &hit);
+        const tbvhi_tested tested = {leaf, triangle, &packet->bundle.rays[ray], packet->axes};
+        if (tbvhi_offer_triangle(lanes, bit, tested, packet->bundle.bvh, &rules, &hit)) mask |= 1u << lane;
     }
     return mask;
 }
@@ -9887,23 +9991,15 @@ TBVHI_AVX2 TBVHI_INLINE unsigned tbvhi_packet_test_leaf(tbvhi_packet *packet, co
         tbvhi_lanes lanes;
         unsigned bits = tbvhi_packet_test_triangle(leaf, triangle, &group->shear, open, &lanes);
         if (!bits) continue;
-        if (TBVHI_RARELY(bits >> TBVHI_UNDECIDED_SHIFT || packet->batch->query))
+        if (TBVHI_RARELY(bits >> TBVHI_UNDECIDED_SHIFT || packet->bundle.batch->query))
             bits = tbvhi_offer_lanes(packet, group_index, &lanes, bits, leaf->triangles, triangle);
-        closer |= tbvhi_take_hits(group, &lanes, bits, tbvhi_triangle_prim(leaf->triangles, triangle), any_hit);
+        closer |= tbvhi_take_hits(group, &packet->rays.to[group_index], &lanes, bits,
+                                  tbvhi_triangle_prim(leaf->triangles, triangle), any_hit);
     }
     return closer;
 }
 
-TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_leaf(void *state, uint32_t link) {
-    tbvhi_packet *packet = (tbvhi_packet *)state;
-    const tbvh_bvh *bvh = packet->batch->bvh;
-    const tbvhi_node *parent = tbvhi_cpu_node(bvh, (link & ~TBVHI_LEAF) >> TBVHI_CHILD_BITS);
-    const unsigned child = link & TBVHI_CHILD_MASK;
-    const tbvhi_triangles triangles = tbvhi_cpu_triangles(bvh->block.slots, parent->links[child]);
-    tbvhi_prefetch_lines((const char *)triangles.rows);
-    packet->visits++;
-    uint64_t rays = tbvhi_packet_test_box(packet, parent, child);
-    if (!rays) return tbvhi_pop(&packet->top);
+TBVHI_AVX2 TBVHI_INLINE bool tbvhi_test_in_groups(tbvhi_packet *packet, tbvhi_triangles triangles, uint64_t rays) {
     tbvhi_packet_leaf_data leaf;
     tbvhi_open_packet_leaf(&leaf, triangles, packet->axes, packet->origins_z);
     unsigned closer = 0;
@@ -9911,48 +10007,400 @@ TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_leaf(void *state, uint32_t link) {
         const unsigned group_index = (unsigned)_tzcnt_u64(rays) / TBVHI_GROUP_RAYS;
         closer |= tbvhi_packet_test_leaf(packet, &leaf, group_index,
                                          (unsigned)(rays >> TBVHI_GROUP_RAYS * group_index) & TBVHI_WHOLE_GROUP,
-                                         packet->batch->occluded != NULL);
+                                         packet->bundle.batch->occluded != NULL);
         rays &= ~((uint64_t)TBVHI_WHOLE_GROUP << TBVHI_GROUP_RAYS * group_index);
     }
-    if (closer) {
-        if (!tbvhi_shorten_packet(packet)) return TBVHI_DONE;
-        tbvhi_cull_stack(&packet->stack, &packet->top, packet->slabs.to);
-    }
-    return tbvhi_pop(&packet->top);
+    return closer != 0;
 }
 
-TBVHI_AVX2 TBVHI_FLATTEN static bool tbvhi_trace_packet(const tbvhi_batch *batch, size_t first) {
-    const tbvh_ray *rays = batch->rays + first;
-    if (!tbvhi_directions_agree(&rays[0], &rays[TBVHI_PACKET_SIZE - 1])) return false;
-    tbvhi_packet packet;
-    tbvhi_set_axes(packet.axes, tbvhi_main_axis(rays->dir));
-    for (size_t group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++)
-        if (!tbvhi_prepare_group(&packet.groups[group_index], rays + TBVHI_GROUP_RAYS * group_index, rays, packet.axes,
-                                 batch->bvh->near_limit))
-            return false;
-    if (!tbvhi_bound_packet(&packet, rays)) return false;
+TBVHI_INLINE tbvhi_shear tbvhi_shear_of_lane(const tbvhi_avx2_shear *rays, size_t lane, const uint32_t axes[3]) {
+    const tbvhi_shear shear = {{tbvhi_read_lane(&rays->origin[0], lane), tbvhi_read_lane(&rays->origin[1], lane),
+                                tbvhi_read_lane(&rays->origin[2], lane)},
+                               tbvhi_read_lane(&rays->tmin, lane),
+                               {tbvhi_read_lane(&rays->slope[0], lane), tbvhi_read_lane(&rays->slope[1], lane)},
+                               tbvhi_read_lane(&rays->dir_z, lane),
+                               tbvhi_read_lane(&rays->t, lane),
+                               {axes[0], axes[1], axes[2], 0},
+                               false};
+    return shear;
+}
 
-    packet.visits = 0;
-    packet.top = tbvhi_stack_start(&packet.stack);
-    packet.batch = batch;
-    packet.first = first;
-    tbvhi_walk(&packet, tbvhi_packet_node, tbvhi_packet_leaf);
+/* Tests all of a leaf's triangles against one ray, as that ray's own walk would. */
+TBVHI_AVX2 TBVHI_INLINE bool tbvhi_test_alone(tbvhi_packet *packet, tbvhi_triangles triangles, size_t ray) {
+    tbvhi_ray_group *group = &packet->groups[ray / TBVHI_GROUP_RAYS];
+    const size_t lane = ray % TBVHI_GROUP_RAYS;
+    const tbvhi_rules rules = tbvhi_rules_in_bundle(&packet->bundle, ray);
+    tbvhi_prepared_ray prepared;
+    tbvh_hit hit;
+    tbvhi_ray_walk walk;
+    prepared.shear = tbvhi_shear_of_lane(&group->shear, lane, packet->axes);
+    tbvhi_read_group_hit(group, lane, rules.instance, &hit);
+    walk.prepared = &prepared;
+    walk.bvh = packet->bundle.bvh;
+    walk.ray = &packet->bundle.rays[ray];
+    walk.rules = &rules;
+    walk.hit = &hit;
+    if (!tbvhi_trace_triangles(&walk, triangles, ~0u, false, tbvhi_avx2_test_leaf)) return false;
+    tbvhi_write_lane(&group->shear.t, lane, &hit.t);
+    tbvhi_write_lane(&group->u, lane, &hit.u);
+    tbvhi_write_lane(&group->v, lane, &hit.v);
+    tbvhi_write_lane(&group->prim, lane, &hit.prim);
+    tbvhi_shorten_ray(packet, ray, hit.t);
+    return true;
+}
+
+/* A leaf takes a test for each of its triangles in each group, or else one for each ray. */
+TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_mesh_child(void *state, uint32_t link) {
+    tbvhi_packet *packet = (tbvhi_packet *)state;
+    uint64_t rays = tbvhi_packet_reach_child(packet, &link, TBVHI_CPU_TRIANGLE_WORDS * sizeof(float));
+    if (!rays) return tbvhi_pop(&packet->top);
+    if (!tbvhi_is_leaf(link)) return link;
+    const tbvhi_triangles triangles = tbvhi_cpu_triangles(packet->bundle.bvh->block.slots, link);
+    if ((size_t)_mm_popcnt_u64(rays) > triangles.count)
+        return tbvhi_packet_leave_leaf(packet, tbvhi_test_in_groups(packet, triangles, rays));
+    bool closer = false;
+    for (; rays; rays &= rays - 1) closer |= tbvhi_test_alone(packet, triangles, _tzcnt_u64(rays));
+    return tbvhi_packet_leave_leaf(packet, closer);
+}
+
+/* Gives each ray's hit, with `instance` as TBVH_NONE. False if the rays are better off alone. */
+TBVHI_AVX2 TBVHI_FLATTEN TBVHI_NOINLINE bool tbvhi_trace_bundle_in_mesh(const tbvhi_bundle *bundle, tbvh_hit *hits) {
+    tbvhi_packet packet;
+    if (!tbvhi_start_packet(&packet, bundle)) return false;
+    tbvhi_walk(&packet, tbvhi_packet_node, tbvhi_packet_mesh_child);
     if (packet.visits > TBVHI_PACKET_VISITS) return false;
-    for (size_t group_index = 0; group_index < TBVHI_PACKET_GROUPS; group_index++) {
-        /* Only TBVH_NONE has its top bit set. */
-        const unsigned missed = tbvhi_avx2_signs(packet.groups[group_index].prim);
-        if (batch->occluded) {
-            for (size_t lane = 0; lane < TBVHI_GROUP_RAYS; lane++)
-                batch->occluded[first + TBVHI_GROUP_RAYS * group_index + lane] = (uint8_t)(~missed >> lane & 1u);
-            continue;
-        }
-        tbvh_hit *hits = &batch->hits[first + TBVHI_GROUP_RAYS * group_index];
+    for (size_t i = 0; i < packet.group_count; i++, hits += TBVHI_GROUP_RAYS) {
         TBVHI_UNROLL
         for (size_t lane = 0; lane < TBVHI_GROUP_RAYS; lane++)
-            tbvhi_read_group_hit(&packet.groups[group_index], lane, &hits[lane]);
+            tbvhi_read_group_hit(&packet.groups[i], lane, TBVH_NONE, &hits[lane]);
     }
     return true;
 }
+
+#endif
+
+/* ---- Tracing a run of a batch as a packet, through a mesh or a scene ----
+ *
+ * The rays that enter an instance's box are taken into its space, where they make a packet of their own if they can. */
+
+#ifdef TBVHI_AVX
+
+/* Fewer rays than this go through an instance one by one. */
+#define TBVHI_LEAST_BUNDLE 16u
+
+TBVHI_AVX2 TBVHI_NOINLINE bool tbvhi_trace_bundle_in_scene(const tbvhi_bundle *bundle, tbvh_hit *hits);
+
+TBVHI_AVX2 TBVHI_INLINE bool tbvhi_trace_bundle(const tbvhi_bundle *bundle, tbvh_hit *hits) {
+    if (tbvhi_is_plain(bundle->bvh)) return tbvhi_trace_bundle_in_mesh(bundle, hits);
+    return tbvhi_is_plain_scene(bundle->bvh) && tbvhi_trace_bundle_in_scene(bundle, hits);
+}
+
+/* The rays of a scene's packet that enter an instance, in its space. */
+typedef struct tbvhi_entrants {
+    tbvh_ray rays[TBVHI_PACKET_SIZE];
+    uint8_t lanes[TBVHI_PACKET_SIZE], offsets[TBVHI_PACKET_SIZE]; /* in the scene's packet, and in the batch */
+} tbvhi_entrants;
+
+/* Makes a bundle of those of `lanes` whose masks see the instance. Each ray ends one step of a float past its hit,
+ * which lets a tie through. */
+TBVHI_AVX2 TBVHI_INLINE tbvhi_bundle tbvhi_bundle_to_object(const tbvhi_packet *packet,
+                                                            const tbvhi_instance_slot *instance, uint64_t lanes,
+                                                            tbvhi_entrants *entrants) {
+    const tbvhi_bundle *outer = &packet->bundle;
+    float inverse[3][4];
+    memcpy(inverse, instance->inverse, sizeof inverse);
+    unsigned count = 0;
+    for (; lanes; lanes &= lanes - 1) {
+        const size_t lane = _tzcnt_u64(lanes);
+        if (outer->batch->query && !(tbvhi_rules_in_bundle(outer, lane).mask & instance->mask)) continue;
+        tbvhi_to_object(inverse, &outer->rays[lane], &entrants->rays[count]);
+        entrants->rays[count].tmax =
+            tbvhi_float(tbvhi_bits(packet->hits[lane].t) + (packet->hits[lane].prim != TBVH_NONE));
+        entrants->lanes[count] = (uint8_t)lane;
+        entrants->offsets[count++] = tbvhi_offset_in_batch(outer, lane);
+    }
+    for (unsigned i = count; i % (2 * TBVHI_GROUP_RAYS) != 0; i++) entrants->rays[i] = entrants->rays[count - 1];
+    const tbvhi_bundle inner = {
+        outer->batch, tbvhi_blas_of(outer->bvh, instance),         entrants->rays, outer->first, entrants->offsets,
+        count,        tbvhi_extend_path(outer->instance, instance)};
+    return inner;
+}
+
+/* Makes what a ray found in a bundle its hit, if that beats it. */
+TBVHI_INLINE bool tbvhi_take_found(const tbvhi_bundle *inner, tbvh_hit found, tbvh_hit *hit) {
+    if (found.instance == TBVH_NONE) found.instance = inner->instance;
+    if (found.prim == TBVH_NONE || !tbvhi_beats(&found, hit)) return false;
+    *hit = found;
+    return true;
+}
+
+TBVHI_INLINE bool tbvhi_trace_alone(const tbvhi_bundle *inner, size_t ray, tbvh_hit *hit) {
+    const tbvhi_rules rules = tbvhi_rules_in_bundle(inner, ray);
+    return inner->bvh->trace[inner->batch->occluded != NULL](inner->bvh, &inner->rays[ray], hit, &rules);
+}
+
+TBVHI_AVX2 TBVHI_STEP uint32_t tbvhi_packet_scene_child(void *state, uint32_t link) {
+    tbvhi_packet *packet = (tbvhi_packet *)state;
+    const uint64_t lanes = tbvhi_packet_reach_child(packet, &link, sizeof(tbvhi_instance_slot));
+    if (!lanes) return tbvhi_pop(&packet->top);
+    if (!tbvhi_is_leaf(link)) return link;
+    const tbvhi_instance_slot *instance = tbvhi_instance_at(packet->bundle.bvh, tbvhi_leaf_first(link));
+    if (!instance->mask) return tbvhi_pop(&packet->top);
+
+    tbvhi_entrants entrants;
+    tbvh_hit found[TBVHI_PACKET_SIZE];
+    const tbvhi_bundle inner = tbvhi_bundle_to_object(packet, instance, lanes, &entrants);
+    const bool together = inner.count >= TBVHI_LEAST_BUNDLE && tbvhi_trace_bundle(&inner, found);
+    bool closer = false;
+    for (size_t i = 0; i < inner.count; i++) {
+        tbvh_hit *hit = &packet->hits[entrants.lanes[i]];
+        if (!(together ? tbvhi_take_found(&inner, found[i], hit) : tbvhi_trace_alone(&inner, i, hit))) continue;
+        tbvhi_shorten_ray(packet, entrants.lanes[i], hit->t);
+        closer = true;
+    }
+    return tbvhi_packet_leave_leaf(packet, closer);
+}
+
+/* Gives each ray's hit. False if the rays are better off alone. */
+TBVHI_AVX2 TBVHI_NOINLINE bool tbvhi_trace_bundle_in_scene(const tbvhi_bundle *bundle, tbvh_hit *hits) {
+    tbvhi_packet packet;
+    if (!tbvhi_start_packet(&packet, bundle)) return false;
+    packet.hits = hits;
+    for (size_t i = 0; i < bundle->count; i++) tbvhi_set_miss(&hits[i], &bundle->rays[i]);
+    tbvhi_walk(&packet, tbvhi_packet_node, tbvhi_packet_scene_child);
+    return packet.visits <= TBVHI_PACKET_VISITS;
+}
+
+TBVHI_AVX2 static bool tbvhi_trace_packet(const tbvhi_batch *batch, size_t first) {
+    const tbvhi_bundle bundle = {batch, batch->bvh, batch->rays + first, first, NULL, TBVHI_PACKET_SIZE, TBVH_NONE};
+    if (!tbvhi_directions_agree(&bundle.rays[0], &bundle.rays[TBVHI_PACKET_SIZE - 1])) return false;
+    if (batch->hits) return tbvhi_trace_bundle(&bundle, batch->hits + first);
+    tbvh_hit hits[TBVHI_PACKET_SIZE];
+    if (!tbvhi_trace_bundle(&bundle, hits)) return false;
+    for (size_t i = 0; i < TBVHI_PACKET_SIZE; i++) tbvhi_store_result(batch, first + i, &hits[i], true);
+    return true;
+}
+
+#endif
+
+/* ---- Streams: several rays in flight, on AVX2 ----
+ *
+ * A single ray waits for each node to arrive from memory, and for each mispredicted branch. Here two teams of rays take
+ * turns. In its turn each ray of a team makes one visit, and fetches what its partner in the other team needs next. A
+ * mask of the team's lanes says which are at a node, which at a leaf and which done, and each mask has its own loop. So
+ * no branch depends on what a ray needs next. */
+
+#ifdef TBVHI_AVX
+
+#define TBVHI_TEAM_SIZE 12u
+TBVHI_STATIC_ASSERT(team_size, TBVHI_TEAM_SIZE % 4 == 0 && TBVHI_TEAM_SIZE < 32);
+
+/* A ray is fetched this many before its start. */
+#define TBVHI_RAYS_AHEAD 8u
+
+/* Addresses that are this far apart compete for one set of a first-level cache. */
+#define TBVHI_CACHE_WAY 4096u
+
+/* What a ray in a scene keeps while its walk is in the tree of an instance. That walk has the rest of its stack. */
+typedef struct tbvhi_detour {
+    tbvhi_slabs scene_slabs;
+    tbvh_ray local;
+} tbvhi_detour;
+
+/* A ray's stack is mostly unused. It is padded to a whole way, so that the rays' other members lie side by side in the
+ * cache. */
+typedef struct tbvhi_stream_ray {
+    TBVHI_ON_A_CACHE_LINE tbvhi_prepared_ray prepared;
+    tbvhi_ray_walk walk;
+    size_t index;
+    tbvh_hit hit;
+    tbvhi_rules rules;
+    tbvhi_stack stack;
+    tbvhi_detour detour;
+    char padding[TBVHI_CACHE_WAY - sizeof(tbvhi_stack) - sizeof(tbvhi_detour)];
+} tbvhi_stream_ray;
+
+/* The arrays are by lane, and the masks have a bit for each. */
+typedef struct tbvhi_team {
+    uint32_t links[TBVHI_TEAM_SIZE];
+    const char *targets[TBVHI_TEAM_SIZE]; /* the node or the leaf that each link leads to */
+    const char *nodes[TBVHI_TEAM_SIZE], *slots[TBVHI_TEAM_SIZE];
+    uint64_t slot_sizes[TBVHI_TEAM_SIZE];
+    unsigned busy, at_leaf, done, in_instance;
+    tbvhi_stream_ray rays[TBVHI_TEAM_SIZE];
+} tbvhi_team;
+
+/* The rays of a batch that have not started. */
+typedef struct tbvhi_supply {
+    const tbvhi_batch *batch;
+    size_t next, end;
+} tbvhi_supply;
+
+TBVHI_INLINE void tbvhi_open_in_lane(tbvhi_team *team, unsigned lane, const tbvh_bvh *bvh, bool is_scene) {
+    team->rays[lane].walk.bvh = bvh;
+    team->nodes[lane] = bvh->block.nodes;
+    team->slots[lane] = bvh->block.slots;
+    team->slot_sizes[lane] = is_scene ? sizeof(tbvhi_instance_slot) : TBVHI_CPU_TRIANGLE_WORDS * sizeof(float);
+}
+
+/* Finds the targets and the masks from the links. A ray that is done gets the root as its target. */
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_follow_links(tbvhi_team *team) {
+    team->at_leaf = team->done = 0;
+    TBVHI_UNROLL
+    for (unsigned lane = 0; lane < TBVHI_TEAM_SIZE; lane += 4) {
+        const __m256i links = _mm256_cvtepi32_epi64(_mm_loadu_si128((const __m128i *)(const void *)&team->links[lane]));
+        const __m256i done = _mm256_cmpeq_epi64(links, _mm256_set1_epi64x(-1));
+        const __m256i first = _mm256_srli_epi32(_mm256_slli_epi32(links, 1), 1 + TBVHI_LEAF_COUNT_BITS);
+        const __m256i leaf = _mm256_add_epi64(
+            tbvhi_avx2_load_wide(&team->slots[lane]),
+            _mm256_andnot_si256(done, _mm256_mul_epu32(first, tbvhi_avx2_load_wide(&team->slot_sizes[lane]))));
+        const __m256i node = _mm256_add_epi64(tbvhi_avx2_load_wide(&team->nodes[lane]),
+                                              _mm256_mul_epu32(links, _mm256_set1_epi64x(sizeof(tbvhi_node))));
+        const __m256d is_leaf = _mm256_castsi256_pd(links);
+        _mm256_storeu_si256(
+            (__m256i *)(void *)&team->targets[lane],
+            _mm256_castpd_si256(_mm256_blendv_pd(_mm256_castsi256_pd(node), _mm256_castsi256_pd(leaf), is_leaf)));
+        team->at_leaf |= (unsigned)_mm256_movemask_pd(is_leaf) << lane;
+        team->done |= (unsigned)_mm256_movemask_pd(_mm256_castsi256_pd(done)) << lane;
+    }
+    team->done &= team->busy;
+    team->at_leaf &= team->busy & ~team->done;
+}
+
+/* Starts the batch's next ordinary ray in a lane, and traces the others before it one by one. False if none is left. */
+TBVHI_AVX2 TBVHI_INLINE bool tbvhi_refill_lane(tbvhi_team *team, unsigned lane, tbvhi_supply *supply, bool is_scene,
+                                               bool any_hit) {
+    const tbvhi_batch *batch = supply->batch;
+    tbvhi_stream_ray *ray = &team->rays[lane];
+    while (supply->next < supply->end) {
+        const tbvh_ray *given = &batch->rays[ray->index = supply->next++];
+        tbvhi_set_miss(&ray->hit, given);
+        if (is_scene || batch->query) ray->rules = tbvhi_rules_for(batch->query, given, ray->index);
+        const tbvhi_rules *rules = is_scene || batch->query ? &ray->rules : NULL;
+        tbvhi_prefetch(
+            &batch->rays[supply->next + TBVHI_RAYS_AHEAD < supply->end ? supply->next + TBVHI_RAYS_AHEAD : ray->index]);
+        if (tbvhi_avx2_prepare(given, given->tmax, batch->bvh->near_limit, &ray->prepared.slabs,
+                               is_scene ? NULL : &ray->prepared.shear)) {
+            tbvhi_start_ray_walk(&ray->walk, batch->bvh, given, &ray->hit, rules, &ray->prepared, &ray->stack);
+            team->targets[lane] = batch->bvh->block.nodes;
+            return true;
+        }
+        (void)batch->bvh->isa->general[any_hit](batch->bvh, given, &ray->hit, rules);
+        tbvhi_store_result(batch, ray->index, &ray->hit, any_hit);
+    }
+    return false;
+}
+
+/* Takes a ray from a leaf of the scene into the tree of its instance. It traces any tree but a plain one at once. */
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_begin_detour(tbvhi_team *team, unsigned lane, bool any_hit) {
+    tbvhi_stream_ray *ray = &team->rays[lane];
+    tbvhi_ray_walk *walk = &ray->walk;
+    const tbvhi_instance_slot *instance = (const tbvhi_instance_slot *)(const void *)team->targets[lane];
+    bool closer = false;
+    if (instance->mask & ray->rules.mask) {
+        const tbvh_bvh *blas = tbvhi_blas_of(walk->bvh, instance);
+        tbvh_ray *local = &ray->detour.local;
+        tbvhi_to_object(instance->inverse, walk->ray, local);
+        ray->rules.instance = instance->first_path;
+        ray->detour.scene_slabs = ray->prepared.slabs;
+        if (tbvhi_is_plain(blas) && walk->bvh->block.header->depth + blas->block.header->depth < TBVH_MAX_DEPTH &&
+            tbvhi_avx2_prepare(local, ray->hit.t, blas->near_limit, &ray->prepared.slabs, &ray->prepared.shear)) {
+            tbvhi_push(&walk->top, TBVHI_DONE, 0);
+            walk->bottom = walk->top;
+            walk->ray = local;
+            walk->found = false;
+            tbvhi_open_in_lane(team, lane, blas, false);
+            team->in_instance |= 1u << lane;
+            team->links[lane] = 0;
+            return;
+        }
+        closer = blas->trace[any_hit](blas, local, &ray->hit, &ray->rules);
+    }
+    team->links[lane] = tbvhi_leave_leaf(walk, closer, false, any_hit);
+}
+
+TBVHI_INLINE void tbvhi_end_detour(tbvhi_team *team, unsigned lane, const tbvh_bvh *scene, bool any_hit) {
+    tbvhi_stream_ray *ray = &team->rays[lane];
+    tbvhi_ray_walk *walk = &ray->walk;
+    ray->prepared.slabs = ray->detour.scene_slabs;
+    walk->ray = ray->rules.world_ray;
+    walk->bottom = ray->stack.entries + 1;
+    tbvhi_open_in_lane(team, lane, scene, true);
+    team->links[lane] = tbvhi_leave_leaf(walk, walk->found, false, any_hit);
+}
+
+/* Takes the lowest lane from a mask, and fetches its partner's target. */
+TBVHI_INLINE unsigned tbvhi_take_lane(unsigned *lanes, const tbvhi_team *partners) {
+    const unsigned lane = tbvhi_lowest_bit(*lanes);
+    *lanes &= *lanes - 1;
+    tbvhi_prefetch_lines(partners->targets[lane]);
+    return lane;
+}
+
+/* `order` should have no branches. */
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_take_turn(tbvhi_team *team, const tbvhi_team *partners, tbvhi_supply *supply,
+                                             bool is_scene, bool any_hit, tbvhi_order_step *order) {
+    const unsigned inside = is_scene ? team->in_instance : 0, leaving = team->done & inside;
+    for (unsigned lanes = team->done & ~inside; lanes; lanes &= lanes - 1) {
+        const unsigned lane = tbvhi_lowest_bit(lanes);
+        tbvhi_store_result(supply->batch, team->rays[lane].index, &team->rays[lane].hit, any_hit);
+        if (!tbvhi_refill_lane(team, lane, supply, is_scene, any_hit)) team->busy &= ~(1u << lane);
+    }
+    for (unsigned lanes = team->busy & ~team->at_leaf & ~leaving; lanes;) {
+        const unsigned lane = tbvhi_take_lane(&lanes, partners);
+        tbvhi_stream_ray *ray = &team->rays[lane];
+        TBVHI_FORGET(ray);
+        TBVHI_ASSERT(tbvhi_has_room(&ray->stack, ray->walk.top));
+        const tbvhi_node *node = (const tbvhi_node *)(const void *)team->targets[lane];
+        uint32_t keys[TBVHI_MAX_WIDTH];
+        const unsigned mask =
+            tbvhi_test_children(&ray->prepared.slabs, node, false, any_hit, tbvhi_avx2_test_node, keys);
+        team->links[lane] = order(node->links, keys, mask, &ray->walk.top);
+    }
+    for (unsigned lanes = is_scene ? team->at_leaf & inside : team->at_leaf; lanes;) {
+        const unsigned lane = tbvhi_take_lane(&lanes, partners);
+        team->links[lane] =
+            tbvhi_trace_leaf(&team->rays[lane].walk, team->links[lane], false, any_hit, tbvhi_avx2_test_leaf);
+    }
+    if (is_scene) {
+        for (unsigned lanes = team->at_leaf & ~inside; lanes;)
+            tbvhi_begin_detour(team, tbvhi_take_lane(&lanes, partners), any_hit);
+        for (unsigned lanes = leaving; lanes;)
+            tbvhi_end_detour(team, tbvhi_take_lane(&lanes, partners), supply->batch->bvh, any_hit);
+        team->in_instance &= ~leaving;
+    }
+    tbvhi_follow_links(team);
+}
+
+TBVHI_AVX2 TBVHI_INLINE void tbvhi_stream(const tbvhi_batch *batch, size_t begin, size_t end, bool is_scene,
+                                          bool any_hit, tbvhi_order_step *order) {
+    tbvhi_supply supply = {batch, begin, end};
+    tbvhi_team teams[2];
+    for (tbvhi_team *team = teams; team < teams + 2; team++) {
+        team->busy = team->at_leaf = team->done = team->in_instance = 0;
+        for (unsigned lane = 0; lane < TBVHI_TEAM_SIZE; lane++) {
+            tbvhi_open_in_lane(team, lane, batch->bvh, is_scene);
+            team->links[lane] = 0;
+            team->targets[lane] = batch->bvh->block.nodes;
+            if (tbvhi_refill_lane(team, lane, &supply, is_scene, any_hit)) team->busy |= 1u << lane;
+        }
+    }
+    for (unsigned turn = 0; teams[0].busy | teams[1].busy; turn ^= 1) {
+        tbvhi_team *team = &teams[turn], *partners = &teams[turn ^ 1];
+        TBVHI_FORGET(team);
+        TBVHI_FORGET(partners);
+        tbvhi_take_turn(team, partners, &supply, is_scene, any_hit, order);
+    }
+}
+
+/* Defines the tbvhi_stream_functions `name`_closest and `name`_any. */
+#define TBVHI_DEFINE_STREAMS(name, target, is_scene, order)                                                            \
+    target TBVHI_FLATTEN static void name##_closest(const tbvhi_batch *batch, size_t begin, size_t end) {              \
+        tbvhi_stream(batch, begin, end, is_scene, false, order);                                                       \
+    }                                                                                                                  \
+    target TBVHI_FLATTEN static void name##_any(const tbvhi_batch *batch, size_t begin, size_t end) {                  \
+        tbvhi_stream(batch, begin, end, is_scene, true, order);                                                        \
+    }
 
 #endif
 
@@ -9960,13 +10408,16 @@ TBVHI_AVX2 TBVHI_FLATTEN static bool tbvhi_trace_packet(const tbvhi_batch *batch
 
 #ifdef TBVHI_AVX
 
-TBVHI_DEFINE_TRACES(tbvhi_avx2, TBVHI_AVX2, tbvhi_avx2_test_node, tbvhi_avx2_order, tbvhi_avx2_test_leaf)
-TBVHI_DEFINE_STREAMS(tbvhi_avx2, TBVHI_AVX2, tbvhi_avx2_test_node, tbvhi_avx2_order_all, tbvhi_avx2_test_leaf)
+TBVHI_DEFINE_TRACES(tbvhi_avx2, TBVHI_AVX2, tbvhi_avx2_prepare, tbvhi_avx2_test_node, tbvhi_avx2_order,
+                    tbvhi_avx2_test_leaf)
+TBVHI_DEFINE_STREAMS(tbvhi_avx2_stream, TBVHI_AVX2, false, tbvhi_avx2_order_all)
+TBVHI_DEFINE_STREAMS(tbvhi_scene_stream, TBVHI_AVX2, true, tbvhi_avx2_order_all)
 
 static const tbvhi_isa tbvhi_isa_avx2 = {TBVH_ISA_AVX2,
                                          {tbvhi_avx2_closest, tbvhi_avx2_any},
                                          {tbvhi_avx2_general_closest, tbvhi_avx2_general_any},
                                          {tbvhi_avx2_stream_closest, tbvhi_avx2_stream_any},
+                                         {tbvhi_scene_stream_closest, tbvhi_scene_stream_any},
                                          tbvhi_trace_packet,
                                          tbvhi_avx2_kinds};
 
@@ -9975,7 +10426,6 @@ static const tbvhi_isa tbvhi_isa_avx2 = {TBVH_ISA_AVX2,
 /* ---- AVX-512, still on eight lanes: masks shorten the sort, and twice the registers hold the whole ray ---- */
 
 #ifdef TBVHI_AVX
-#define TBVHI_AVX512 TBVHI_TARGET("avx2,fma,bmi,bmi2,popcnt,avx512f,avx512vl,avx512dq")
 
 #define TBVHI_AVX512_EXCHANGE(keys, other, mask)                                                                       \
     ((keys) = _mm256_mask_min_epi32(_mm256_max_epi32(keys, other), mask, keys, other))
@@ -9992,16 +10442,17 @@ TBVHI_AVX512 TBVHI_STEP uint32_t tbvhi_avx512_order(const uint32_t *links, const
     return tbvhi_order_few(links, keys, mask, top, tbvhi_avx512_order_all);
 }
 
-TBVHI_DEFINE_TRACE(tbvhi_avx512_closest, TBVHI_AVX512, false, false, tbvhi_avx2_test_node, tbvhi_avx512_order,
-                   tbvhi_avx2_test_leaf)
-TBVHI_DEFINE_TRACE(tbvhi_avx512_any, TBVHI_AVX512, false, true, tbvhi_avx2_test_node, tbvhi_avx512_order,
-                   tbvhi_avx2_test_leaf)
-TBVHI_DEFINE_STREAMS(tbvhi_avx512, TBVHI_AVX512, tbvhi_avx2_test_node, tbvhi_avx512_order_all, tbvhi_avx2_test_leaf)
+TBVHI_DEFINE_TRACE(tbvhi_avx512_closest, TBVHI_AVX512, false, false, tbvhi_avx2_prepare, tbvhi_avx2_test_node,
+                   tbvhi_avx512_order, tbvhi_avx2_test_leaf)
+TBVHI_DEFINE_TRACE(tbvhi_avx512_any, TBVHI_AVX512, false, true, tbvhi_avx2_prepare, tbvhi_avx2_test_node,
+                   tbvhi_avx512_order, tbvhi_avx2_test_leaf)
+TBVHI_DEFINE_STREAMS(tbvhi_avx512_stream, TBVHI_AVX512, false, tbvhi_avx512_order_all)
 
 static const tbvhi_isa tbvhi_isa_avx512 = {TBVH_ISA_AVX512,
                                            {tbvhi_avx512_closest, tbvhi_avx512_any},
                                            {tbvhi_avx2_general_closest, tbvhi_avx2_general_any},
                                            {tbvhi_avx512_stream_closest, tbvhi_avx512_stream_any},
+                                           {tbvhi_scene_stream_closest, tbvhi_scene_stream_any},
                                            tbvhi_trace_packet,
                                            tbvhi_avx2_kinds};
 
@@ -12586,8 +13037,9 @@ static void tbvhi_trace_singly(const tbvhi_batch *batch, size_t begin, size_t en
 static void tbvhi_trace_chunk(const void *context, size_t begin, size_t end) {
     const tbvhi_batch *batch = (const tbvhi_batch *)context;
     const tbvhi_isa *isa = batch->bvh->isa;
-    tbvhi_stream_function *stream = isa->stream[batch->occluded != NULL];
-    if (!stream || !tbvhi_is_plain(batch->bvh)) {
+    const bool is_scene = tbvhi_is_plain_scene(batch->bvh);
+    tbvhi_stream_function *stream = (is_scene ? isa->scene_stream : isa->stream)[batch->occluded != NULL];
+    if (!stream || !(is_scene || tbvhi_is_plain(batch->bvh))) {
         tbvhi_trace_singly(batch, begin, end);
         return;
     }

@@ -167,6 +167,45 @@ static void a_tie_goes_to_the_first_path(void) {
     geometry_free(g);
 }
 
+/* Each instance has a twin in the same place, so every hit is a tie. The balls are smaller than a tile, so that some of
+ * a packet's rays enter them, and each ray has a mask of its own. */
+static void tiles_through_twins_hit_as_single_rays_do(void) {
+    enum { SIDE = 48, RAYS = SIDE * SIDE, TILE_SIDE = 8 };
+    geometry *g = geometry_instanced();
+    unsigned inner = geometry_add_part(g, part_of_mesh(mesh_ball(3, 0.2), 0));
+    rng r = 1;
+    for (int level = 0; level < 2; level++) {
+        if (level) inner = geometry_make_scene(g);
+        for (uint32_t i = 0; i < 12; i++) {
+            const double scale = level ? 1 : uniform(&r, 0.05, 0.4);
+            const affine place = random_rotation(&r, xyz(scale, scale, scale), random_point(&r, 3));
+            for (int twin = 0; twin < 2; twin++) geometry_add_instance(g, inner, place, i % 4);
+        }
+    }
+    static tbvh_ray rays[RAYS];
+    static tbvh_hit hits[RAYS];
+    static uint32_t masks[RAYS];
+    for (int i = 0; i < RAYS; i++) {
+        const int tile = i / (TILE_SIDE * TILE_SIDE), across = SIDE / TILE_SIDE;
+        const int x = tile % across * TILE_SIDE + i % TILE_SIDE,
+                  y = tile / across * TILE_SIDE + i / TILE_SIDE % TILE_SIDE;
+        rays[i] = ray_at(xyz(20, 30, 100), xyz(x / 4.0 - 6, y / 4.0 - 6, 0));
+        masks[i] = (uint32_t)random_below(&r, 4);
+    }
+    for (backend b = backends(g, ON_THE_CPU); backend_next(&b);) {
+        if (b.options.layout != TBVH_LAYOUT_CPU || b.options.quality != TBVH_QUALITY_DEFAULT) continue;
+        b.skip_packets = true;
+        for (int masked = 0; masked < 2; masked++) {
+            const per_input each = {0, NULL, masked ? masks : NULL, NULL};
+            trace_each(&b, rays, RAYS, EVERYTHING, each, hits);
+            size_t found = 0;
+            for (int i = 0; i < RAYS; i++) found += hits[i].prim != TBVH_NONE;
+            CHECK(found > RAYS / 4 && found < RAYS);
+        }
+    }
+    geometry_free(g);
+}
+
 int main(void) {
     RUN(towers_of_each_height);
     RUN(a_billion_trees_have_their_own_paths);
@@ -174,5 +213,6 @@ int main(void) {
     RUN(shared_trees_are_one_segment_each);
     RUN(each_level_must_be_seen);
     RUN(a_tie_goes_to_the_first_path);
+    RUN(tiles_through_twins_hit_as_single_rays_do);
     return check_summary();
 }

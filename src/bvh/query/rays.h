@@ -71,8 +71,9 @@ static void tbvhi_trace_singly(const tbvhi_batch *batch, size_t begin, size_t en
 static void tbvhi_trace_chunk(const void *context, size_t begin, size_t end) {
     const tbvhi_batch *batch = (const tbvhi_batch *)context;
     const tbvhi_isa *isa = batch->bvh->isa;
-    tbvhi_stream_function *stream = isa->stream[batch->occluded != NULL];
-    if (!stream || !tbvhi_is_plain(batch->bvh)) {
+    const bool is_scene = tbvhi_is_plain_scene(batch->bvh);
+    tbvhi_stream_function *stream = (is_scene ? isa->scene_stream : isa->stream)[batch->occluded != NULL];
+    if (!stream || !(is_scene || tbvhi_is_plain(batch->bvh))) {
         tbvhi_trace_singly(batch, begin, end);
         return;
     }

@@ -33,8 +33,9 @@ typedef bool tbvhi_packet_function(const tbvhi_batch *batch, size_t begin);
 struct tbvhi_isa {
     tbvh_isa name;
     tbvhi_trace_function *plain[2], *general[2];
-    tbvhi_stream_function *stream[2]; /* for plain trees, or NULL */
-    tbvhi_packet_function *packet;    /* likewise */
+    /* These are all NULL, or take plain trees, scenes in TBVH_LAYOUT_CPU that stand still, and both. */
+    tbvhi_stream_function *stream[2], *scene_stream[2];
+    tbvhi_packet_function *packet;
     tbvhi_trace_function *const (
         *kinds)[2]; /* for other trees in TBVH_LAYOUT_CPU, by their kind; it or a row may be NULL */
 };

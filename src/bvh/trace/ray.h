@@ -18,7 +18,7 @@
  * for the rays that this one does not suit. */
 typedef struct tbvhi_slabs {
     float scale[4], near_offset[4], far_offset[4];
-    uint32_t near_row[3], far_row[3]; /* by axis: the byte offsets of the rows of planes in a node */
+    uint32_t near_row[4], far_row[4]; /* by axis: the byte offsets of the rows of planes in a node */
     float from, to;                   /* the ends of the ray, in s */
     float unit;                       /* s for each unit of t */
     bool is_anchored;
@@ -42,9 +42,9 @@ typedef struct tbvhi_slabs {
 /* The space of Woop, Benthin and Wald, "Watertight ray/triangle intersection", 2013, in which the ray runs from 0 along
  * z. `axes` are the world's axes that become x, y and z; `origin` is in that order. */
 typedef struct tbvhi_shear {
-    float origin[3], slope[2], dir_z;
-    float tmin, t; /* the ends of the ray; t shrinks with each hit */
-    uint32_t axes[3];
+    float origin[3], tmin;
+    float slope[2], dir_z, t; /* t shrinks with each hit */
+    uint32_t axes[4];
     bool edges_once; /* as in tbvhi_rules */
 } tbvhi_shear;
 
@@ -122,27 +122,43 @@ TBVHI_INLINE void tbvhi_prepare_shear(const tbvh_ray *ray, float t, tbvhi_shear 
     shear->slope[1] = ray->dir[shear->axes[1]] / shear->dir_z;
 }
 
-/* The slabs serve only an ordinary ray as they are. */
-TBVHI_INLINE void tbvhi_prepare_slabs(const tbvh_ray *ray, float t, tbvhi_slabs *slabs) {
-    const float length = tbvhi_float(tbvhi_largest_magnitude_bits(ray->dir));
-    const tbvhi_f4 origin = tbvhi_f4_xyz0(tbvhi_f4_load(ray)),
-                   dir = tbvhi_f4_load((const char *)ray + offsetof(tbvh_ray, dir));
-    const tbvhi_f4 scale = tbvhi_f4_clamp(tbvhi_f4_xyz0(tbvhi_f4_div(tbvhi_f4_splat(length), dir)),
-                                          -TBVHI_LARGEST_SCALE, TBVHI_LARGEST_SCALE);
+/* Sets all of the slabs but their rows. `lengths` has the direction's largest size in each lane. */
+TBVHI_INLINE void tbvhi_prepare_planes(const tbvh_ray *ray, tbvhi_f4 lengths, float t, tbvhi_slabs *slabs) {
+    const float length = tbvhi_f4_lane(lengths, 0);
+    const tbvhi_f4 origin = tbvhi_f4_load(ray), dir = tbvhi_f4_load((const char *)ray + offsetof(tbvh_ray, dir));
+    const tbvhi_f4 scale =
+        tbvhi_f4_clamp(tbvhi_f4_xyz0(tbvhi_f4_div(lengths, dir)), -TBVHI_LARGEST_SCALE, TBVHI_LARGEST_SCALE);
     slabs->is_anchored = false;
     slabs->unit = length;
     slabs->from = fabsf(ray->tmin * length) * (1.0f - TBVHI_END_SLACK);
     tbvhi_shorten(slabs, t);
 
     /* The near planes are measured from an origin moved forward, and the far ones from one moved back. */
-    const tbvhi_f4 ahead = tbvhi_f4_mul(origin, scale);
+    const tbvhi_f4 ahead = tbvhi_f4_mul(tbvhi_f4_xyz0(origin), scale);
     tbvhi_f4_store(slabs->scale, scale);
     tbvhi_f4_store(slabs->near_offset, tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_abs(ahead), -TBVHI_ORIGIN_SLACK), ahead));
     tbvhi_f4_store(slabs->far_offset, tbvhi_f4_sub(tbvhi_f4_scale(tbvhi_f4_abs(ahead), TBVHI_ORIGIN_SLACK), ahead));
+}
+
+/* The slabs serve only an ordinary ray as they are. */
+TBVHI_INLINE void tbvhi_prepare_slabs(const tbvh_ray *ray, float t, tbvhi_slabs *slabs) {
+    tbvhi_prepare_planes(ray, tbvhi_f4_splat(tbvhi_float(tbvhi_largest_magnitude_bits(ray->dir))), t, slabs);
     tbvhi_set_rows(slabs, ray->dir);
 }
 
-/* The ray in an instance's own space, with the same t. `inverse` has the three rows of four of its slot. */
+/* Prepares a ray that ends at `t`, or returns false if it is not ordinary. `shear` is NULL for boxes alone. */
+typedef bool tbvhi_preparation(const tbvh_ray *ray, float t, float near_limit, tbvhi_slabs *slabs, tbvhi_shear *shear);
+
+TBVHI_STEP bool tbvhi_prepare_ray(const tbvh_ray *ray, float t, float near_limit, tbvhi_slabs *slabs,
+                                  tbvhi_shear *shear) {
+    if (TBVHI_RARELY(!tbvhi_ray_is_ordinary(ray, t, near_limit))) return false;
+    if (shear) tbvhi_prepare_shear(ray, t, shear);
+    tbvhi_prepare_slabs(ray, t, slabs);
+    return true;
+}
+
+/* The ray in an instance's own space, with the same t. `inverse` has the three rows of four of its slot. No product is
+ * fused, so that single rays, streams and packets get the same ray. */
 TBVHI_INLINE void tbvhi_to_object(const void *inverse, const tbvh_ray *ray, tbvh_ray *local) {
     const float *rows = (const float *)inverse;
     tbvhi_f4 columns[4] = {tbvhi_f4_load(rows), tbvhi_f4_load(rows + 4), tbvhi_f4_load(rows + 8), tbvhi_f4_splat(0.0f)};
@@ -153,8 +169,8 @@ TBVHI_INLINE void tbvhi_to_object(const void *inverse, const tbvh_ray *ray, tbvh
     tbvhi_f4 origin = tbvhi_f4_set(0.0f, 0.0f, 0.0f, ray->tmin), dir = tbvhi_f4_set(0.0f, 0.0f, 0.0f, ray->tmax);
     TBVHI_UNROLL
     for (unsigned axis = 0; axis < 3; axis++) {
-        origin = tbvhi_f4_add(origin, tbvhi_f4_scale(columns[axis], tbvhi_f4_lane(from, axis)));
-        dir = tbvhi_f4_add(dir, tbvhi_f4_scale(columns[axis], ray->dir[axis]));
+        origin = tbvhi_f4_add(origin, tbvhi_f4_rounded(tbvhi_f4_scale(columns[axis], tbvhi_f4_lane(from, axis))));
+        dir = tbvhi_f4_add(dir, tbvhi_f4_rounded(tbvhi_f4_scale(columns[axis], ray->dir[axis])));
     }
     tbvhi_f4_store(local, origin);
     tbvhi_f4_store((char *)local + offsetof(tbvh_ray, dir), dir);

@@ -1,7 +1,7 @@
 /* ---- One ray's visits to nodes and leaves ----
  *
- * An instruction set supplies three operations: a tbvhi_node_test, a tbvhi_order_step and a tbvhi_leaf_test.
- * TBVHI_DEFINE_TRACES puts them together with the code here. */
+ * An instruction set supplies four operations: a tbvhi_preparation, a tbvhi_node_test, a tbvhi_order_step and a
+ * tbvhi_leaf_test. TBVHI_DEFINE_TRACES puts them together with the code here. */
 #ifndef TBVHI_TRACE_RAY_WALK_H
 #define TBVHI_TRACE_RAY_WALK_H
 
@@ -42,7 +42,7 @@ typedef struct tbvhi_prepared_ray {
 typedef struct tbvhi_ray_walk {
     tbvhi_prepared_ray *prepared;
     bool found;
-    uint32_t *top;
+    uint32_t *top, *bottom; /* of its part of the stack */
     tbvhi_stack *stack;
     const tbvh_bvh *bvh;
     const tbvh_ray *ray;
@@ -53,27 +53,19 @@ typedef struct tbvhi_ray_walk {
     tbvhi_moment moment;               /* not set in a plain tree */
 } tbvhi_ray_walk;
 
-/* The ray must be usable. This prepares it for boxes alone. */
-TBVHI_INLINE void tbvhi_start_box_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
+/* The ray has been prepared. */
+TBVHI_INLINE void tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
                                        const tbvhi_rules *rules, tbvhi_prepared_ray *prepared, tbvhi_stack *stack) {
+    prepared->shear.edges_once = rules && rules->edges_once;
     walk->prepared = prepared;
     TBVHI_FORGET(walk->prepared);
     walk->found = false;
-    walk->top = tbvhi_stack_start(stack);
+    walk->top = walk->bottom = tbvhi_stack_start(stack);
     walk->stack = stack;
     walk->bvh = bvh;
     walk->ray = ray;
     walk->rules = rules;
     walk->hit = hit;
-    tbvhi_prepare_slabs(ray, hit->t, &prepared->slabs);
-}
-
-/* The same for triangles too. */
-TBVHI_INLINE void tbvhi_start_ray_walk(tbvhi_ray_walk *walk, const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
-                                       const tbvhi_rules *rules, tbvhi_prepared_ray *prepared, tbvhi_stack *stack) {
-    tbvhi_prepare_shear(ray, hit->t, &prepared->shear);
-    prepared->shear.edges_once = rules && rules->edges_once;
-    tbvhi_start_box_walk(walk, bvh, ray, hit, rules, prepared, stack);
 }
 
 /* Asks the caller's function for the shape's hits, nearest first, until the filter accepts one. */
@@ -182,7 +174,7 @@ TBVHI_INLINE uint32_t tbvhi_leave_leaf(tbvhi_ray_walk *walk, bool closer, bool g
             (void)tbvhi_limit_anchored(&walk->prepared->slabs, walk->range, walk->ray->tmin, walk->hit->t);
         else
             tbvhi_shorten(&walk->prepared->slabs, walk->hit->t);
-        tbvhi_cull_stack(walk->stack, &walk->top, walk->prepared->slabs.to);
+        tbvhi_cull_above(walk->bottom, &walk->top, walk->prepared->slabs.to);
     }
     return tbvhi_pop(&walk->top);
 }
@@ -202,14 +194,17 @@ TBVHI_INLINE uint32_t tbvhi_trace_leaf(tbvhi_ray_walk *walk, uint32_t link, bool
 
 /* The body of a tbvhi_trace_function. */
 TBVHI_INLINE bool tbvhi_trace_ray(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit, const tbvhi_rules *rules,
-                                  bool general, bool any_hit, tbvhi_visit *visit_node, tbvhi_visit *visit_leaf) {
-    const bool ordinary = tbvhi_ray_is_ordinary(ray, hit->t, bvh->near_limit);
+                                  bool general, bool any_hit, tbvhi_preparation *prepare, tbvhi_visit *visit_node,
+                                  tbvhi_visit *visit_leaf) {
+    tbvhi_prepared_ray prepared;
+    const bool ordinary = prepare(ray, hit->t, bvh->near_limit, &prepared.slabs, &prepared.shear);
     if (TBVHI_RARELY(!ordinary)) {
         if (!general) return bvh->isa->general[any_hit](bvh, ray, hit, rules);
         if (!tbvhi_ray_is_usable(ray, hit->t)) return false;
+        tbvhi_prepare_shear(ray, hit->t, &prepared.shear);
+        tbvhi_prepare_slabs(ray, hit->t, &prepared.slabs);
     }
     tbvhi_stack stack;
-    tbvhi_prepared_ray prepared;
     tbvhi_anchored_range range;
     tbvhi_ray_walk walk;
     tbvhi_start_ray_walk(&walk, bvh, ray, hit, rules, &prepared, &stack);
@@ -232,7 +227,7 @@ TBVHI_INLINE bool tbvhi_trace_ray(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh
 }
 
 /* Defines the tbvhi_trace_function `name`, compiled for `target`. */
-#define TBVHI_DEFINE_TRACE(name, target, general, any_hit, test_node, order, test_leaf)                                \
+#define TBVHI_DEFINE_TRACE(name, target, general, any_hit, prepare, test_node, order, test_leaf)                       \
     target TBVHI_STEP uint32_t name##_node(void *walk, uint32_t link) {                                                \
         return tbvhi_trace_node((tbvhi_ray_walk *)walk, link, general, any_hit, test_node, order);                     \
     }                                                                                                                  \
@@ -241,15 +236,15 @@ TBVHI_INLINE bool tbvhi_trace_ray(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh
     }                                                                                                                  \
     target TBVHI_FLATTEN static bool name(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,                     \
                                           const tbvhi_rules *rules) {                                                  \
-        return tbvhi_trace_ray(bvh, ray, hit, rules, general, any_hit, name##_node, name##_leaf);                      \
+        return tbvhi_trace_ray(bvh, ray, hit, rules, general, any_hit, prepare, name##_node, name##_leaf);             \
     }
 
 /* Defines `isa`_closest, _any, _general_closest and _general_any. */
-#define TBVHI_DEFINE_TRACES(isa, target, test_node, order, test_leaf)                                                  \
-    TBVHI_DEFINE_TRACE(isa##_closest, target, false, false, test_node, order, test_leaf)                               \
-    TBVHI_DEFINE_TRACE(isa##_any, target, false, true, test_node, order, test_leaf)                                    \
-    TBVHI_DEFINE_TRACE(isa##_general_closest, target, true, false, test_node, order, test_leaf)                        \
-    TBVHI_DEFINE_TRACE(isa##_general_any, target, true, true, test_node, order, test_leaf)
+#define TBVHI_DEFINE_TRACES(isa, target, prepare, test_node, order, test_leaf)                                         \
+    TBVHI_DEFINE_TRACE(isa##_closest, target, false, false, prepare, test_node, order, test_leaf)                      \
+    TBVHI_DEFINE_TRACE(isa##_any, target, false, true, prepare, test_node, order, test_leaf)                           \
+    TBVHI_DEFINE_TRACE(isa##_general_closest, target, true, false, prepare, test_node, order, test_leaf)               \
+    TBVHI_DEFINE_TRACE(isa##_general_any, target, true, true, prepare, test_node, order, test_leaf)
 
 /* The `target` of code that needs no more than the compiler's default instructions. */
 #define TBVHI_ANY_TARGET

@@ -39,11 +39,11 @@ TBVHI_INLINE void tbvhi_push(uint32_t **top, uint32_t link, uint32_t key) {
     *(*top)++ = link;
 }
 
-/* Drops the entries beyond `distance`. A walk does this whenever it finds something closer, so that a pop needs no
- * test. */
-TBVHI_INLINE void tbvhi_cull_stack(tbvhi_stack *stack, uint32_t **top, float distance) {
+/* Drops the entries from `bottom` up that are beyond `distance`. A walk does this whenever it finds something closer,
+ * so that a pop needs no test. */
+TBVHI_INLINE void tbvhi_cull_above(uint32_t *bottom, uint32_t **top, float distance) {
     const uint32_t limit = tbvhi_magnitude_bits(distance) | TBVHI_CHILD_MASK, *end = *top;
-    uint32_t *kept = stack->entries + 1;
+    uint32_t *kept = bottom;
     for (const uint32_t *entry = kept; entry < end; entry++) {
         const uint32_t key = entry[TBVHI_STACK_SIZE];
         kept[0] = entry[0];
@@ -51,6 +51,10 @@ TBVHI_INLINE void tbvhi_cull_stack(tbvhi_stack *stack, uint32_t **top, float dis
         kept += key <= limit;
     }
     *top = kept;
+}
+
+TBVHI_INLINE void tbvhi_cull_stack(tbvhi_stack *stack, uint32_t **top, float distance) {
+    tbvhi_cull_above(stack->entries + 1, top, distance);
 }
 
 /* Pushes the children in `mask`, and returns the next link to visit. */

@@ -19,6 +19,7 @@
 #include "avx2_indexed.h"
 #include "avx2_leaves.h"
 #include "avx2_nodes.h"
+#include "avx2_ray.h"
 #include "simd8.h"
 #include "../curves.h"
 #include "../ray.h"
@@ -108,18 +109,16 @@ TBVHI_AVX2 TBVHI_INLINE uint32_t tbvhi_avx2_kind_leaf(tbvhi_kind_walk *state, ui
 TBVHI_AVX2 TBVHI_INLINE bool tbvhi_avx2_trace_kind(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh_hit *hit,
                                                    const tbvhi_rules *rules, tbvh_kind kind, bool any_hit,
                                                    tbvhi_visit *visit_node, tbvhi_visit *visit_leaf) {
-    if (TBVHI_RARELY(!tbvhi_ray_is_ordinary(ray, hit->t, bvh->near_limit)))
+    tbvhi_prepared_ray prepared;
+    tbvhi_shear *shear = kind == TBVH_KIND_TRIANGLES ? &prepared.shear : NULL;
+    if (TBVHI_RARELY(!tbvhi_avx2_prepare(ray, hit->t, bvh->near_limit, &prepared.slabs, shear)))
         return bvh->isa->general[any_hit](bvh, ray, hit, rules);
     tbvhi_stack stack;
-    tbvhi_prepared_ray prepared;
     tbvhi_curve_walk curves;
     tbvhi_rules inner;
     tbvhi_kind_walk state;
     float scales[8];
-    if (kind == TBVH_KIND_TRIANGLES)
-        tbvhi_start_ray_walk(&state.walk, bvh, ray, hit, rules, &prepared, &stack);
-    else
-        tbvhi_start_box_walk(&state.walk, bvh, ray, hit, rules, &prepared, &stack);
+    tbvhi_start_ray_walk(&state.walk, bvh, ray, hit, rules, &prepared, &stack);
     const tbvhi_moment moment = tbvhi_moment_of(bvh, rules ? rules->time : 0.0f);
     state.nodes = tbvhi_cpu_node(bvh, 0) + moment.frame;
     state.frames = tbvhi_frame_count(bvh->block.header);

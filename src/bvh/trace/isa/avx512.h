@@ -7,14 +7,15 @@
 #include "../../tree/tree.h"
 #include "avx2_kinds.h"
 #include "../ray_walk.h"
-#include "../stream.h"
+#include "simd8.h"
 #include "avx2_nodes.h"
 #include "avx2.h"
 #include "avx2_leaves.h"
 #include "avx2_packet.h"
+#include "avx2_ray.h"
+#include "avx2_stream.h"
 
 #ifdef TBVHI_AVX
-#define TBVHI_AVX512 TBVHI_TARGET("avx2,fma,bmi,bmi2,popcnt,avx512f,avx512vl,avx512dq")
 
 #define TBVHI_AVX512_EXCHANGE(keys, other, mask)                                                                       \
     ((keys) = _mm256_mask_min_epi32(_mm256_max_epi32(keys, other), mask, keys, other))
@@ -31,16 +32,17 @@ TBVHI_AVX512 TBVHI_STEP uint32_t tbvhi_avx512_order(const uint32_t *links, const
     return tbvhi_order_few(links, keys, mask, top, tbvhi_avx512_order_all);
 }
 
-TBVHI_DEFINE_TRACE(tbvhi_avx512_closest, TBVHI_AVX512, false, false, tbvhi_avx2_test_node, tbvhi_avx512_order,
-                   tbvhi_avx2_test_leaf)
-TBVHI_DEFINE_TRACE(tbvhi_avx512_any, TBVHI_AVX512, false, true, tbvhi_avx2_test_node, tbvhi_avx512_order,
-                   tbvhi_avx2_test_leaf)
-TBVHI_DEFINE_STREAMS(tbvhi_avx512, TBVHI_AVX512, tbvhi_avx2_test_node, tbvhi_avx512_order_all, tbvhi_avx2_test_leaf)
+TBVHI_DEFINE_TRACE(tbvhi_avx512_closest, TBVHI_AVX512, false, false, tbvhi_avx2_prepare, tbvhi_avx2_test_node,
+                   tbvhi_avx512_order, tbvhi_avx2_test_leaf)
+TBVHI_DEFINE_TRACE(tbvhi_avx512_any, TBVHI_AVX512, false, true, tbvhi_avx2_prepare, tbvhi_avx2_test_node,
+                   tbvhi_avx512_order, tbvhi_avx2_test_leaf)
+TBVHI_DEFINE_STREAMS(tbvhi_avx512_stream, TBVHI_AVX512, false, tbvhi_avx512_order_all)
 
 static const tbvhi_isa tbvhi_isa_avx512 = {TBVH_ISA_AVX512,
                                            {tbvhi_avx512_closest, tbvhi_avx512_any},
                                            {tbvhi_avx2_general_closest, tbvhi_avx2_general_any},
                                            {tbvhi_avx512_stream_closest, tbvhi_avx512_stream_any},
+                                           {tbvhi_scene_stream_closest, tbvhi_scene_stream_any},
                                            tbvhi_trace_packet,
                                            tbvhi_avx2_kinds};
 

@@ -66,14 +66,15 @@ TBVHI_STEP unsigned tbvhi_portable_test_leaf(tbvhi_triangles leaf, const tbvhi_s
     return mask;
 }
 
-TBVHI_DEFINE_TRACE(tbvhi_portable_closest, TBVHI_ANY_TARGET, true, false, tbvhi_portable_test_node,
+TBVHI_DEFINE_TRACE(tbvhi_portable_closest, TBVHI_ANY_TARGET, true, false, tbvhi_prepare_ray, tbvhi_portable_test_node,
                    tbvhi_order_by_insertion, tbvhi_portable_test_leaf)
-TBVHI_DEFINE_TRACE(tbvhi_portable_any, TBVHI_ANY_TARGET, true, true, tbvhi_portable_test_node, tbvhi_order_by_insertion,
-                   tbvhi_portable_test_leaf)
+TBVHI_DEFINE_TRACE(tbvhi_portable_any, TBVHI_ANY_TARGET, true, true, tbvhi_prepare_ray, tbvhi_portable_test_node,
+                   tbvhi_order_by_insertion, tbvhi_portable_test_leaf)
 
 static const tbvhi_isa tbvhi_isa_portable = {TBVH_ISA_PORTABLE,
                                              {tbvhi_portable_closest, tbvhi_portable_any},
                                              {tbvhi_portable_closest, tbvhi_portable_any},
+                                             {NULL, NULL},
                                              {NULL, NULL},
                                              NULL,
                                              NULL};

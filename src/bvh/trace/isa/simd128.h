@@ -140,12 +140,13 @@ TBVHI_STEP unsigned tbvhi_simd128_test_leaf(tbvhi_triangles leaf, const tbvhi_sh
     return bits;
 }
 
-TBVHI_DEFINE_TRACES(tbvhi_simd128, TBVHI_ANY_TARGET, tbvhi_simd128_test_node, tbvhi_order_by_insertion,
-                    tbvhi_simd128_test_leaf)
+TBVHI_DEFINE_TRACES(tbvhi_simd128, TBVHI_ANY_TARGET, tbvhi_prepare_ray, tbvhi_simd128_test_node,
+                    tbvhi_order_by_insertion, tbvhi_simd128_test_leaf)
 
 static const tbvhi_isa tbvhi_isa_simd128 = {TBVH_ISA_SIMD128,
                                             {tbvhi_simd128_closest, tbvhi_simd128_any},
                                             {tbvhi_simd128_general_closest, tbvhi_simd128_general_any},
+                                            {NULL, NULL},
                                             {NULL, NULL},
                                             NULL,
                                             NULL};

@@ -8,12 +8,28 @@
 
 #ifdef TBVHI_AVX
 #define TBVHI_AVX2 TBVHI_TARGET("avx2,fma,bmi,bmi2,popcnt")
+#define TBVHI_AVX512 TBVHI_TARGET("avx2,fma,bmi,bmi2,popcnt,avx512f,avx512vl,avx512dq")
 
 TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_load(const uint32_t *from) {
     return _mm256_loadu_si256((const __m256i *)(const void *)from);
 }
+/* Four 64-bit numbers or pointers. */
+TBVHI_AVX2 TBVHI_INLINE __m256i tbvhi_avx2_load_wide(const void *from) {
+    return _mm256_loadu_si256((const __m256i *)from);
+}
 TBVHI_AVX2 TBVHI_INLINE void tbvhi_avx2_store(uint32_t *to, __m256i value) {
     _mm256_storeu_si256((__m256i *)(void *)to, value);
+}
+
+/* One lane of vectors that lie in memory. `word` is a float or an integer. */
+TBVHI_INLINE float tbvhi_read_lane(const __m256 *vectors, size_t lane) {
+    float value;
+    memcpy(&value, (const char *)vectors + lane * sizeof value, sizeof value);
+    return value;
+}
+
+TBVHI_INLINE void tbvhi_write_lane(void *vectors, size_t lane, const void *word) {
+    memcpy((char *)vectors + lane * sizeof(uint32_t), word, sizeof(uint32_t));
 }
 
 /* The top bit of each lane. */
