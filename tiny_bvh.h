@@ -4390,7 +4390,17 @@ static const tbvhi_quality_preset tbvhi_quality_presets[] = {
     /* HIGH    */ {TBVHI_BUILDER_SAH,    true,         0,                   16,             256,         2,
                    2.0f,                 2.0f},
 };
+
+/* A device gains more than the CPU from reinserting small nodes, so HIGH is this for its layouts. */
+static const tbvhi_quality_preset tbvhi_high_for_devices =
+                  {TBVHI_BUILDER_SAH,    true,         0,                   4,              256,         4,
+                   2.0f,                 2.0f};
 /* clang-format on */
+
+static const tbvhi_quality_preset *tbvhi_quality_for(const tbvh_options *options) {
+    const bool is_high_for_device = options->quality == TBVH_QUALITY_HIGH && options->layout != TBVH_LAYOUT_CPU;
+    return is_high_for_device ? &tbvhi_high_for_devices : &tbvhi_quality_presets[options->quality];
+}
 
 /* A range gets the fewest bins plus one for every few references, up to the most for an object split or for a spatial
  * one. With more, a short range would spend longer on sweeping the bins than on filling them. */
@@ -4686,7 +4696,7 @@ static tbvhi_segment *tbvhi_cut_segments(const tbvh_options *options, tbvhi_sour
     const tbvhi_vertices vertices =
         tbvhi_vertices_at(header, source->data, tbvhi_moment_at(TBVHI_MIDDLE_TIME, header->key_frames));
     const tbvhi_segment *segments = (const tbvhi_segment *)source->slots;
-    const double rate = tbvhi_piece_rate(&tbvhi_quality_presets[options->quality], source, &vertices);
+    const double rate = tbvhi_piece_rate(tbvhi_quality_for(options), source, &vertices);
     uint16_t *counts = TBVHI_NEW(allocator, uint16_t, source->count);
     uint32_t total = 0;
     for (uint32_t i = 0; counts && i < source->count; i++)
@@ -7079,7 +7089,7 @@ static tbvhi_builder tbvhi_start_builder(const tbvh_options *options, tbvhi_pool
     builder.pool = pool;
     builder.source = source;
     builder.may_cut = tbvhi_kind_of(&source->header)->is_splittable && !source->keeps_whole;
-    builder.quality = &tbvhi_quality_presets[options->quality];
+    builder.quality = tbvhi_quality_for(options);
     builder.costs = tbvhi_costs_for(options->layout, tbvhi_kind_of(&source->header));
     return builder;
 }

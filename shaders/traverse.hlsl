@@ -334,12 +334,17 @@
 /* One entry may wait at each of those nodes, or three in BVH4, and one marks the bottom of each tree's part. */
 #define TBVHI_STACK_ENTRIES ((TBVH_LAYOUT == TBVH_LAYOUT_BVH4 ? 3 : 1) * TBVHI_STACK_DEPTH + 1 + TBVHI_LEVELS)
 
-/* CWBVH's node test leaves AMD and Intel too few registers to hold the world's ray while the walk is in an instance. */
-#if (defined(ISAMD) || defined(ISINTEL)) && TBVHI_LEVELS == 1 && TBVH_LAYOUT == TBVH_LAYOUT_CWBVH
+/* While the walk is in an instance, the world's ray waits in memory. That lets NVIDIA's GPUs run more walks at once,
+ * and CWBVH's node test leaves AMD's and Intel's too few registers to hold it. */
+#if TBVHI_LEVELS == 1 &&                                                                                               \
+    (defined(ISNVIDIA) || TBVH_USE_PTX || ((defined(ISAMD) || defined(ISINTEL)) && TBVH_LAYOUT == TBVH_LAYOUT_CWBVH))
 #define TBVHI_RAY_IN_NOTES 1
 #else
 #define TBVHI_RAY_IN_NOTES 0
 #endif
+
+/* Whether a ray that needs any hit goes all the way down to a leaf in each turn, which pays on NVIDIA's GPUs. */
+#define TBVHI_ANY_HIT_DESCENDS (TBVH_USE_PTX && TBVH_LAYOUT == TBVH_LAYOUT_BVH2 && !TBVH_INSTANCES)
 
 /* With nested instances, the notes have this many words about each scene that the walk is in: see core/nesting.cl. */
 #define TBVHI_SCENE_WORDS 22
@@ -1099,6 +1104,11 @@ float3 tbvhi_ray_planes(const tbvhi_box_test box_test, float3 planes) {
     { precise float3 returned = bool(TBVH_USE_FMA) ? planes : planes - box_test.origin; return returned; }
 }
 
+/* A ray often starts in two boxes at once, or enters them together. So its key also has this share of the distance at
+ * which it leaves, except where a hit culls the stack by its keys. */
+#define TBVHI_EXIT_SHARE 0.25f
+#define TBVHI_CULLS_BY_KEY(goal) (TBVH_LAYOUT == TBVH_LAYOUT_BVH4 && (goal) == TBVHI_CLOSEST_HIT)
+
 /* Whether a ray is inside all three slabs at once. It compares the floats' bits as integers, whose minima and maxima
  * take three operands on recent GPUs. That order is wrong only among negative distances, where it errs towards a hit
  * and so loses no ray. */
@@ -1106,7 +1116,9 @@ bool tbvhi_clip(const tbvhi_box_test box_test, float3 enters, float3 exits, cons
     const int enter = max(max(max(asint(enters.x), asint(enters.y)), asint(enters.z)), 0);
     const int last = min(min(asint(exits.x), asint(exits.y)), asint(exits.z));
     const int leave = min(int(uint(last) + box_test.slack), box_test.limit);
-    key = goal == TBVHI_ANY_HIT ? -enter : enter;
+    int rank = enter;
+    if (!TBVHI_CULLS_BY_KEY(goal)) rank = asint(mad(asfloat(leave), TBVHI_EXIT_SHARE, asfloat(enter)));
+    key = goal == TBVHI_ANY_HIT ? int(0u - uint(rank)) : rank;
     return enter <= leave;
 }
 
@@ -1256,11 +1268,7 @@ bool tbvhi_test_quantized(const tbvhi_box_test box_test, const tbvhi_grid grid,
 
 /* With keys on the stack, a pop skips entries that a hit has since put out of reach. For rays in the 2-way layout,
  * storing the keys costs as much as that saves. */
-#if TBVH_LAYOUT == TBVH_LAYOUT_BVH2
-#define TBVHI_ENTRY_WORDS(goal) ((goal) == TBVHI_CLOSEST_POINT ? 2 : 1)
-#else
-#define TBVHI_ENTRY_WORDS(goal) ((goal) == TBVHI_ANY_HIT ? 1 : 2)
-#endif
+#define TBVHI_ENTRY_WORDS(goal) ((goal) == TBVHI_CLOSEST_POINT || TBVHI_CULLS_BY_KEY(goal) ? 2 : 1)
 
 void tbvhi_push(inout uint top, uint link, int key, const int goal) {
     if (TBVHI_ENTRY_WORDS(goal) == 1)
@@ -3074,6 +3082,9 @@ void tbvhi_traverse(inout tbvhi_level level, uint bvh, uint top, const tbvh_ray 
         for (int step = 0; step < TBVH_NODE_STEPS; step++)
             if ((step == 0 || !careful) && tbvhi_at_node(cursor))
                 tbvhi_visit_node(cursor, top, level.header + TBVHI_HEADER_QUADS, level.box_test, goal);
+#if TBVHI_ANY_HIT_DESCENDS
+        if (goal == TBVHI_ANY_HIT && tbvhi_at_node(cursor)) continue;
+#endif
 [unroll]
         for (int step = 0; step < TBVH_PRIM_STEPS; step++) {
             if (!((step == 0 || !careful) && tbvhi_at_slot(cursor))) continue;

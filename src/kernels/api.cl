@@ -21,8 +21,8 @@
  *   TBVH_NODE_STEPS, TBVH_PRIM_STEPS  the most nodes, and then primitives, that one turn of the loop visits.
  *   TBVH_NO_BATCH_KERNELS  1: leave the batch kernels out, which shortens the build of a program that has its own.
  *   TBVH_EACH_KERNELS  1: the kernels whose names end in _each take the place of those that end in _batch.
- *   TBVH_COUNT_HITS_KERNEL, TBVH_WINDING_NUMBER_KERNEL, TBVH_SIGNED_DISTANCE_KERNEL  1: add it, whatever the last two
- * say.
+ *   TBVH_COUNT_HITS_KERNEL, TBVH_WINDING_NUMBER_KERNEL, TBVH_SIGNED_DISTANCE_KERNEL
+ *                      1: add that kernel, whatever the last two say.
  *
  * And one that can change the last bits of a hit. It is watertight either way:
  *   TBVH_USE_FMA       1, the default: fma is fast. 0: it is never called, for a device that lacks CL_FP_FMA.

@@ -97,7 +97,7 @@ static tbvhi_segment *tbvhi_cut_segments(const tbvh_options *options, tbvhi_sour
     const tbvhi_vertices vertices =
         tbvhi_vertices_at(header, source->data, tbvhi_moment_at(TBVHI_MIDDLE_TIME, header->key_frames));
     const tbvhi_segment *segments = (const tbvhi_segment *)source->slots;
-    const double rate = tbvhi_piece_rate(&tbvhi_quality_presets[options->quality], source, &vertices);
+    const double rate = tbvhi_piece_rate(tbvhi_quality_for(options), source, &vertices);
     uint16_t *counts = TBVHI_NEW(allocator, uint16_t, source->count);
     uint32_t total = 0;
     for (uint32_t i = 0; counts && i < source->count; i++)

@@ -86,7 +86,7 @@ static tbvhi_builder tbvhi_start_builder(const tbvh_options *options, tbvhi_pool
     builder.pool = pool;
     builder.source = source;
     builder.may_cut = tbvhi_kind_of(&source->header)->is_splittable && !source->keeps_whole;
-    builder.quality = &tbvhi_quality_presets[options->quality];
+    builder.quality = tbvhi_quality_for(options);
     builder.costs = tbvhi_costs_for(options->layout, tbvhi_kind_of(&source->header));
     return builder;
 }

@@ -74,7 +74,17 @@ static const tbvhi_quality_preset tbvhi_quality_presets[] = {
     /* HIGH    */ {TBVHI_BUILDER_SAH,    true,         0,                   16,             256,         2,
                    2.0f,                 2.0f},
 };
+
+/* A device gains more than the CPU from reinserting small nodes, so HIGH is this for its layouts. */
+static const tbvhi_quality_preset tbvhi_high_for_devices =
+                  {TBVHI_BUILDER_SAH,    true,         0,                   4,              256,         4,
+                   2.0f,                 2.0f};
 /* clang-format on */
+
+static const tbvhi_quality_preset *tbvhi_quality_for(const tbvh_options *options) {
+    const bool is_high_for_device = options->quality == TBVH_QUALITY_HIGH && options->layout != TBVH_LAYOUT_CPU;
+    return is_high_for_device ? &tbvhi_high_for_devices : &tbvhi_quality_presets[options->quality];
+}
 
 /* A range gets the fewest bins plus one for every few references, up to the most for an object split or for a spatial
  * one. With more, a short range would spend longer on sweeping the bins than on filling them. */

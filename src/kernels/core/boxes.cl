@@ -37,6 +37,11 @@ TBVHI_INLINE float3 tbvhi_ray_planes(const tbvhi_box_test *box_test, float3 plan
     return TBVH_USE_FMA ? planes : planes - box_test->origin;
 }
 
+/* A ray often starts in two boxes at once, or enters them together. So its key also has this share of the distance at
+ * which it leaves, except where a hit culls the stack by its keys. */
+#define TBVHI_EXIT_SHARE 0.25f
+#define TBVHI_CULLS_BY_KEY(goal) (TBVH_LAYOUT == TBVH_LAYOUT_BVH4 && (goal) == TBVHI_CLOSEST_HIT)
+
 /* Whether a ray is inside all three slabs at once. It compares the floats' bits as integers, whose minima and maxima
  * take three operands on recent GPUs. That order is wrong only among negative distances, where it errs towards a hit
  * and so loses no ray. */
@@ -44,7 +49,9 @@ TBVHI_INLINE bool tbvhi_clip(const tbvhi_box_test *box_test, float3 enters, floa
     const int enter = max(max(max(as_int(enters.x), as_int(enters.y)), as_int(enters.z)), 0);
     const int last = min(min(as_int(exits.x), as_int(exits.y)), as_int(exits.z));
     const int leave = min((int)((uint)last + box_test->slack), box_test->limit);
-    *key = goal == TBVHI_ANY_HIT ? -enter : enter;
+    int rank = enter;
+    if (!TBVHI_CULLS_BY_KEY(goal)) rank = as_int(tbvhi_mad(as_float(leave), TBVHI_EXIT_SHARE, as_float(enter)));
+    *key = goal == TBVHI_ANY_HIT ? (int)(0u - (uint)rank) : rank;
     return enter <= leave;
 }
 

@@ -30,11 +30,7 @@ typedef uint tbvhi_cursor;
 
 /* With keys on the stack, a pop skips entries that a hit has since put out of reach. For rays in the 2-way layout,
  * storing the keys costs as much as that saves. */
-#if TBVH_LAYOUT == TBVH_LAYOUT_BVH2
-#define TBVHI_ENTRY_WORDS(goal) ((goal) == TBVHI_CLOSEST_POINT ? 2 : 1)
-#else
-#define TBVHI_ENTRY_WORDS(goal) ((goal) == TBVHI_ANY_HIT ? 1 : 2)
-#endif
+#define TBVHI_ENTRY_WORDS(goal) ((goal) == TBVHI_CLOSEST_POINT || TBVHI_CULLS_BY_KEY(goal) ? 2 : 1)
 
 TBVHI_INLINE void tbvhi_push(tbvhi_top *top, uint link, int key, const int goal) {
     if (TBVHI_ENTRY_WORDS(goal) == 1)

@@ -89,6 +89,9 @@ TBVHI_INLINE void tbvhi_traverse(tbvhi_level *level, tbvhi_quads bvh, tbvhi_top 
         for (int step = 0; step < TBVH_NODE_STEPS; step++)
             if ((step == 0 || !careful) && tbvhi_at_node(&cursor))
                 tbvhi_visit_node(&cursor, &top, level->header + TBVHI_HEADER_QUADS, &level->box_test, goal);
+#if TBVHI_ANY_HIT_DESCENDS
+        if (goal == TBVHI_ANY_HIT && tbvhi_at_node(&cursor)) continue;
+#endif
 #pragma unroll
         for (int step = 0; step < TBVH_PRIM_STEPS; step++) {
             if (!((step == 0 || !careful) && tbvhi_at_slot(&cursor))) continue;

@@ -29,6 +29,17 @@ TBVHI_INLINE uint4 tbvhi_load(tbvhi_quads quad) {
 #endif
 }
 
+/* The same for a quad that is read only once, and so should not take a tree's place in the caches. */
+TBVHI_INLINE uint4 tbvhi_load_once(tbvhi_quads quad) {
+#if TBVH_USE_PTX
+    uint x, y, z, w;
+    __asm__("ld.global.cs.v4.u32 {%0, %1, %2, %3}, [%4];" : "=r"(x), "=r"(y), "=r"(z), "=r"(w) : "l"((ulong)quad));
+    return (uint4)(x, y, z, w);
+#else
+    return tbvhi_load(quad);
+#endif
+}
+
 TBVHI_INLINE uint tbvhi_load_w(tbvhi_quads quad) { return ((__global const uint *)quad)[3]; }
 
 TBVHI_INLINE uint tbvhi_highest_bit(uint bits) { return 31 - clz(bits); }

@@ -19,8 +19,8 @@
     { mask, cull, first_index, {buffer0, buffer1, buffer2, buffer3}, 0.0f, 0, 0, 0 }
 
 TBVHI_INLINE tbvh_ray tbvhi_load_ray(tbvhi_quads rays, uint index) {
-    const float4 origin = as_float4(tbvhi_load(rays + (size_t)index * 2)),
-                 dir = as_float4(tbvhi_load(rays + (size_t)index * 2 + 1));
+    const float4 origin = as_float4(tbvhi_load_once(rays + (size_t)index * 2)),
+                 dir = as_float4(tbvhi_load_once(rays + (size_t)index * 2 + 1));
     return tbvh_make_ray(origin.xyz, dir.xyz, origin.w, dir.w);
 }
 
