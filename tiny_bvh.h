@@ -12949,20 +12949,35 @@ TBVH_API tbvh_status tbvh_convert(const tbvh_bvh *bvh, const tbvh_options *optio
 
 /* ---- Sharing a batch of any queries among threads ---- */
 
-/* Threads take a batch in chunks of this many. */
+/* Threads take a batch in chunks, about four each. None is short, as a stream runs half empty at the end of one. */
 #define TBVHI_BATCH_CHUNK 2048u
-TBVHI_STATIC_ASSERT(chunks_hold_whole_packets, TBVHI_BATCH_CHUNK % TBVHI_PACKET_SIZE == 0);
+#define TBVHI_LEAST_BATCH_CHUNK 256u
+#define TBVHI_CHUNKS_PER_THREAD 4u
+TBVHI_STATIC_ASSERT(chunks_hold_whole_packets, TBVHI_LEAST_BATCH_CHUNK % TBVHI_PACKET_SIZE == 0);
+
+/* The inputs that are worth a task, and those that are worth starting a thread for. That takes as long as a few
+ * thousand rays in packets. */
+#define TBVHI_INPUTS_PER_TASK 512u
+#define TBVHI_QUICK_INPUTS_PER_THREAD 4096u
+#define TBVHI_SLOW_INPUTS_PER_THREAD 1024u
 
 typedef struct tbvhi_batch_job {
     void (*run)(const void *batch, size_t begin, size_t end);
     const void *batch;
     size_t count;
+    size_t per_thread; /* one of those two numbers */
 } tbvhi_batch_job;
 
+typedef struct tbvhi_chunked_job {
+    tbvhi_batch_job job;
+    size_t chunk_length;
+} tbvhi_chunked_job;
+
 static void tbvhi_batch_loop(void *context, uint32_t begin, uint32_t end) {
-    const tbvhi_batch_job *job = (const tbvhi_batch_job *)context;
-    const size_t stop = (size_t)end * TBVHI_BATCH_CHUNK;
-    job->run(job->batch, (size_t)begin * TBVHI_BATCH_CHUNK, stop < job->count ? stop : job->count);
+    const tbvhi_chunked_job *chunked = (const tbvhi_chunked_job *)context;
+    const tbvhi_batch_job *job = &chunked->job;
+    const size_t stop = end * chunked->chunk_length;
+    job->run(job->batch, begin * chunked->chunk_length, stop < job->count ? stop : job->count);
 }
 
 /* Opens a pool with the query's threads, but no more than `useful`. */
@@ -12975,11 +12990,16 @@ static void tbvhi_open_batch_pool(tbvhi_pool *pool, const tbvh_bvh *bvh, const t
 static tbvh_status tbvhi_run_batch(const tbvh_bvh *bvh, const void *inputs, const void *results,
                                    const tbvh_query *query, tbvhi_batch_job job) {
     if (!bvh || (job.count > 0 && (!inputs || !results)) || !tbvhi_query_is_valid(query)) return TBVH_ERROR_ARGUMENT;
-    const size_t whole_chunks = job.count / TBVHI_BATCH_CHUNK;
-    if (whole_chunks >= INT32_MAX) return TBVH_ERROR_TOO_LARGE;
+    if (job.count / TBVHI_BATCH_CHUNK >= INT32_MAX) return TBVH_ERROR_TOO_LARGE;
     tbvhi_pool pool;
-    tbvhi_open_batch_pool(&pool, bvh, query, whole_chunks);
-    tbvhi_parallel_for(&pool, (uint32_t)whole_chunks + 1, 1, tbvhi_batch_loop, &job);
+    tbvhi_open_batch_pool(&pool, bvh, query,
+                          job.count / (bvh->options.tasks.run ? TBVHI_INPUTS_PER_TASK : job.per_thread));
+    tbvhi_chunked_job chunked = {job, TBVHI_BATCH_CHUNK};
+    while (pool.threads > 1 && chunked.chunk_length > TBVHI_LEAST_BATCH_CHUNK &&
+           chunked.chunk_length * TBVHI_CHUNKS_PER_THREAD * pool.threads > job.count)
+        chunked.chunk_length /= 2;
+    const size_t chunks = (job.count + chunked.chunk_length - 1) / chunked.chunk_length;
+    tbvhi_parallel_for(&pool, (uint32_t)chunks, 1, tbvhi_batch_loop, &chunked);
     tbvhi_pool_close(&pool);
     return TBVH_OK;
 }
@@ -13065,14 +13085,14 @@ static void tbvhi_trace_chunk(const void *context, size_t begin, size_t end) {
 TBVH_API tbvh_status tbvh_intersect_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
                                           const tbvh_query *query) {
     const tbvhi_batch batch = {bvh, rays, hits, NULL, bvh && tbvhi_has_rules(bvh, query) ? query : NULL};
-    const tbvhi_batch_job job = {tbvhi_trace_chunk, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_trace_chunk, &batch, count, TBVHI_QUICK_INPUTS_PER_THREAD};
     return tbvhi_run_batch(bvh, rays, hits, query, job);
 }
 
 TBVH_API tbvh_status tbvh_occluded_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, uint8_t *occluded,
                                          const tbvh_query *query) {
     const tbvhi_batch batch = {bvh, rays, NULL, occluded, bvh && tbvhi_has_rules(bvh, query) ? query : NULL};
-    const tbvhi_batch_job job = {tbvhi_trace_chunk, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_trace_chunk, &batch, count, TBVHI_QUICK_INPUTS_PER_THREAD};
     return tbvhi_run_batch(bvh, rays, occluded, query, job);
 }
 
@@ -13884,7 +13904,7 @@ static void tbvhi_closest_point_chunk(const void *context, size_t begin, size_t 
 TBVH_API tbvh_status tbvh_closest_point_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
                                               tbvh_point *points, const tbvh_query *query) {
     const tbvhi_point_batch batch = {bvh, spheres, points, query};
-    const tbvhi_batch_job job = {tbvhi_closest_point_chunk, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_closest_point_chunk, &batch, count, TBVHI_SLOW_INPUTS_PER_THREAD};
     return tbvhi_run_batch(bvh, spheres, points, query, job);
 }
 
@@ -14635,7 +14655,7 @@ static bool tbvhi_index_hit_trees(const tbvh_bvh *bvh, const tbvh_hit *hits, siz
 TBVH_API tbvh_status tbvh_get_surface_batch(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count,
                                             tbvh_surface *surfaces, const tbvh_query *query) {
     const tbvhi_surface_batch batch = {bvh, hits, surfaces, query};
-    const tbvhi_batch_job job = {tbvhi_surface_chunk, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_surface_chunk, &batch, count, TBVHI_QUICK_INPUTS_PER_THREAD};
     if (bvh && hits && surfaces && !tbvhi_index_hit_trees(bvh, hits, count)) return TBVH_ERROR_MEMORY;
     return tbvhi_run_batch(bvh, hits, surfaces, query, job);
 }
@@ -14690,7 +14710,7 @@ static void tbvhi_normal_chunk(const void *context, size_t begin, size_t end) {
 TBVH_API tbvh_status tbvh_get_normal_batch(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count, float *normals,
                                            float *positions, const tbvh_query *query) {
     const tbvhi_normal_batch batch = {bvh, hits, normals, positions, query};
-    const tbvhi_batch_job job = {tbvhi_normal_chunk, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_normal_chunk, &batch, count, TBVHI_QUICK_INPUTS_PER_THREAD};
     if (bvh && hits && !tbvhi_index_hit_trees(bvh, hits, count)) return TBVH_ERROR_MEMORY;
     return tbvhi_run_batch(bvh, hits, normals ? normals : positions, query, job);
 }
@@ -16430,7 +16450,7 @@ static tbvh_status tbvhi_run_winding_batch(tbvhi_winding_batch batch, const void
     if (!batch.bvh || (count > 0 && (!inputs || !results))) return TBVH_ERROR_ARGUMENT;
     tbvhi_atomic failure = {TBVH_OK};
     batch.status = &failure;
-    const tbvhi_batch_job job = {tbvhi_winding_chunk, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_winding_chunk, &batch, count, TBVHI_SLOW_INPUTS_PER_THREAD};
     tbvhi_traps traps;
     tbvhi_mask_traps(&traps);
     tbvh_status status = tbvhi_prepare_winding(batch.bvh, batch.query, count);
@@ -18078,7 +18098,7 @@ TBVH_API tbvh_status tbvh_first_contact_batch(const tbvh_bvh *bvh, const tbvh_sw
                                               tbvh_contact *contacts, const tbvh_query *query) {
     tbvhi_atomic refused = {0}, unusable = {0};
     const tbvhi_sweep_batch batch = {bvh, sweeps, contacts, query, &refused, &unusable};
-    const tbvhi_batch_job job = {tbvhi_sweep_chunk, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_sweep_chunk, &batch, count, TBVHI_SLOW_INPUTS_PER_THREAD};
     const tbvh_status status = tbvhi_run_batch(bvh, sweeps, contacts, query, job);
     if (tbvhi_atomic_get(&refused)) return TBVH_ERROR_UNSUPPORTED;
     return tbvhi_atomic_get(&unusable) ? TBVH_ERROR_VALUE : status;

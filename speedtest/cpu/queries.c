@@ -194,7 +194,7 @@ static void measure_small_batch(bench *b, const tbvh_bvh *tree, const char *task
 }
 
 void measure_small_batches(bench *b) {
-    static const size_t sizes[] = {1024, 2048, 4096, 16384};
+    static const size_t sizes[] = {1024, 2048, 4096, 8192, 16384};
     const batch *sets = bench_rays(b, &b->plain, SIZE_CPU);
     const tbvh_bvh *pooled = bench_tree(b, &b->plain, TBVH_LAYOUT_CPU, TBVH_QUALITY_DEFAULT);
     tbvh_options settings = bench_options(b, TBVH_LAYOUT_CPU, TBVH_QUALITY_DEFAULT);
@@ -206,7 +206,7 @@ void measure_small_batches(bench *b) {
     for (unsigned has_pool = 2; has_pool-- > 0;)
         for (const batch *set = sets; set < sets + RAY_SETS && set->count; set++)
             for (size_t i = 0; i < COUNT(sizes); i++)
-                measure_small_batch(b, has_pool ? pooled : unpooled, has_pool ? "a pool" : "started", set, sizes[i]);
+                measure_small_batch(b, has_pool ? pooled : unpooled, has_pool ? "pooled" : "started", set, sizes[i]);
     results_end();
     tbvh_free(unpooled);
 }

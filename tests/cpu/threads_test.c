@@ -230,6 +230,31 @@ static void small_builds_start_no_thread(void) {
     geometry_free(g);
 }
 
+/* Starting a thread takes as long as a few thousand rays, while a task is worth a few hundred. */
+static void small_batches_use_tasks_but_start_no_thread(void) {
+    enum { RAYS = 4096 };
+    geometry *g = geometry_of(mesh_soup(100, 1));
+    const ray_list list = mixed_rays(g, RAYS, 1, 1);
+    const tbvh_query query = query_on_threads(16);
+    static tbvh_hit hits[2][RAYS];
+    unsigned runs = 0;
+    tbvh_options options = options_for(0, 0);
+    REQUIRE(list.count >= RAYS);
+    reset_counts(0);
+    for (int has_tasks = 0; has_tasks < 2; has_tasks++) {
+        tree_set set;
+        options.tasks.run = has_tasks ? run_backwards : NULL;
+        options.tasks.user = &runs;
+        REQUIRE(tree_set_build(&set, g, options) == TBVH_OK);
+        runs = 0;
+        CHECK(tbvh_intersect_batch(set.root, list.rays, RAYS, hits[has_tasks], &query) == TBVH_OK);
+        tree_set_free(&set);
+    }
+    CHECK(attempts == 0 && runs == 1 && same_bytes(hits[0], hits[1], sizeof hits[0]));
+    free(list.rays);
+    geometry_free(g);
+}
+
 /* Meshes large enough for threads are slow under the sanitizers, so BUILDS=5000 is for `make test-long`. */
 static void many_threaded_builds_leave_nothing(void) {
     const size_t builds = number_from_environment("BUILDS", 40);
@@ -303,6 +328,7 @@ int main(void) {
     RUN(a_pool_starts_its_threads_once);
     RUN(a_pool_reports_its_errors);
     RUN(small_builds_start_no_thread);
+    RUN(small_batches_use_tasks_but_start_no_thread);
     RUN(many_threaded_builds_leave_nothing);
     RUN(thread_local_data_leaves_the_stack_whole);
     return check_summary();

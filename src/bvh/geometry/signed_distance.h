@@ -71,7 +71,7 @@ static tbvh_status tbvhi_run_winding_batch(tbvhi_winding_batch batch, const void
     if (!batch.bvh || (count > 0 && (!inputs || !results))) return TBVH_ERROR_ARGUMENT;
     tbvhi_atomic failure = {TBVH_OK};
     batch.status = &failure;
-    const tbvhi_batch_job job = {tbvhi_winding_chunk, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_winding_chunk, &batch, count, TBVHI_SLOW_INPUTS_PER_THREAD};
     tbvhi_traps traps;
     tbvhi_mask_traps(&traps);
     tbvh_status status = tbvhi_prepare_winding(batch.bvh, batch.query, count);

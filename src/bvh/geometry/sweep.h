@@ -141,7 +141,7 @@ TBVH_API tbvh_status tbvh_first_contact_batch(const tbvh_bvh *bvh, const tbvh_sw
                                               tbvh_contact *contacts, const tbvh_query *query) {
     tbvhi_atomic refused = {0}, unusable = {0};
     const tbvhi_sweep_batch batch = {bvh, sweeps, contacts, query, &refused, &unusable};
-    const tbvhi_batch_job job = {tbvhi_sweep_chunk, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_sweep_chunk, &batch, count, TBVHI_SLOW_INPUTS_PER_THREAD};
     const tbvh_status status = tbvhi_run_batch(bvh, sweeps, contacts, query, job);
     if (tbvhi_atomic_get(&refused)) return TBVH_ERROR_UNSUPPORTED;
     return tbvhi_atomic_get(&unusable) ? TBVH_ERROR_VALUE : status;

@@ -9,20 +9,35 @@
 #include "../trace/rules.h"
 #include "../trace/dispatch.h"
 
-/* Threads take a batch in chunks of this many. */
+/* Threads take a batch in chunks, about four each. None is short, as a stream runs half empty at the end of one. */
 #define TBVHI_BATCH_CHUNK 2048u
-TBVHI_STATIC_ASSERT(chunks_hold_whole_packets, TBVHI_BATCH_CHUNK % TBVHI_PACKET_SIZE == 0);
+#define TBVHI_LEAST_BATCH_CHUNK 256u
+#define TBVHI_CHUNKS_PER_THREAD 4u
+TBVHI_STATIC_ASSERT(chunks_hold_whole_packets, TBVHI_LEAST_BATCH_CHUNK % TBVHI_PACKET_SIZE == 0);
+
+/* The inputs that are worth a task, and those that are worth starting a thread for. That takes as long as a few
+ * thousand rays in packets. */
+#define TBVHI_INPUTS_PER_TASK 512u
+#define TBVHI_QUICK_INPUTS_PER_THREAD 4096u
+#define TBVHI_SLOW_INPUTS_PER_THREAD 1024u
 
 typedef struct tbvhi_batch_job {
     void (*run)(const void *batch, size_t begin, size_t end);
     const void *batch;
     size_t count;
+    size_t per_thread; /* one of those two numbers */
 } tbvhi_batch_job;
 
+typedef struct tbvhi_chunked_job {
+    tbvhi_batch_job job;
+    size_t chunk_length;
+} tbvhi_chunked_job;
+
 static void tbvhi_batch_loop(void *context, uint32_t begin, uint32_t end) {
-    const tbvhi_batch_job *job = (const tbvhi_batch_job *)context;
-    const size_t stop = (size_t)end * TBVHI_BATCH_CHUNK;
-    job->run(job->batch, (size_t)begin * TBVHI_BATCH_CHUNK, stop < job->count ? stop : job->count);
+    const tbvhi_chunked_job *chunked = (const tbvhi_chunked_job *)context;
+    const tbvhi_batch_job *job = &chunked->job;
+    const size_t stop = end * chunked->chunk_length;
+    job->run(job->batch, begin * chunked->chunk_length, stop < job->count ? stop : job->count);
 }
 
 /* Opens a pool with the query's threads, but no more than `useful`. */
@@ -35,11 +50,16 @@ static void tbvhi_open_batch_pool(tbvhi_pool *pool, const tbvh_bvh *bvh, const t
 static tbvh_status tbvhi_run_batch(const tbvh_bvh *bvh, const void *inputs, const void *results,
                                    const tbvh_query *query, tbvhi_batch_job job) {
     if (!bvh || (job.count > 0 && (!inputs || !results)) || !tbvhi_query_is_valid(query)) return TBVH_ERROR_ARGUMENT;
-    const size_t whole_chunks = job.count / TBVHI_BATCH_CHUNK;
-    if (whole_chunks >= INT32_MAX) return TBVH_ERROR_TOO_LARGE;
+    if (job.count / TBVHI_BATCH_CHUNK >= INT32_MAX) return TBVH_ERROR_TOO_LARGE;
     tbvhi_pool pool;
-    tbvhi_open_batch_pool(&pool, bvh, query, whole_chunks);
-    tbvhi_parallel_for(&pool, (uint32_t)whole_chunks + 1, 1, tbvhi_batch_loop, &job);
+    tbvhi_open_batch_pool(&pool, bvh, query,
+                          job.count / (bvh->options.tasks.run ? TBVHI_INPUTS_PER_TASK : job.per_thread));
+    tbvhi_chunked_job chunked = {job, TBVHI_BATCH_CHUNK};
+    while (pool.threads > 1 && chunked.chunk_length > TBVHI_LEAST_BATCH_CHUNK &&
+           chunked.chunk_length * TBVHI_CHUNKS_PER_THREAD * pool.threads > job.count)
+        chunked.chunk_length /= 2;
+    const size_t chunks = (job.count + chunked.chunk_length - 1) / chunked.chunk_length;
+    tbvhi_parallel_for(&pool, (uint32_t)chunks, 1, tbvhi_batch_loop, &chunked);
     tbvhi_pool_close(&pool);
     return TBVH_OK;
 }

@@ -176,7 +176,7 @@ static void tbvhi_closest_point_chunk(const void *context, size_t begin, size_t 
 TBVH_API tbvh_status tbvh_closest_point_batch(const tbvh_bvh *bvh, const tbvh_sphere *spheres, size_t count,
                                               tbvh_point *points, const tbvh_query *query) {
     const tbvhi_point_batch batch = {bvh, spheres, points, query};
-    const tbvhi_batch_job job = {tbvhi_closest_point_chunk, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_closest_point_chunk, &batch, count, TBVHI_SLOW_INPUTS_PER_THREAD};
     return tbvhi_run_batch(bvh, spheres, points, query, job);
 }
 

@@ -62,7 +62,7 @@ static void tbvhi_normal_chunk(const void *context, size_t begin, size_t end) {
 TBVH_API tbvh_status tbvh_get_normal_batch(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count, float *normals,
                                            float *positions, const tbvh_query *query) {
     const tbvhi_normal_batch batch = {bvh, hits, normals, positions, query};
-    const tbvhi_batch_job job = {tbvhi_normal_chunk, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_normal_chunk, &batch, count, TBVHI_QUICK_INPUTS_PER_THREAD};
     if (bvh && hits && !tbvhi_index_hit_trees(bvh, hits, count)) return TBVH_ERROR_MEMORY;
     return tbvhi_run_batch(bvh, hits, normals ? normals : positions, query, job);
 }

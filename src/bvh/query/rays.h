@@ -89,14 +89,14 @@ static void tbvhi_trace_chunk(const void *context, size_t begin, size_t end) {
 TBVH_API tbvh_status tbvh_intersect_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
                                           const tbvh_query *query) {
     const tbvhi_batch batch = {bvh, rays, hits, NULL, bvh && tbvhi_has_rules(bvh, query) ? query : NULL};
-    const tbvhi_batch_job job = {tbvhi_trace_chunk, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_trace_chunk, &batch, count, TBVHI_QUICK_INPUTS_PER_THREAD};
     return tbvhi_run_batch(bvh, rays, hits, query, job);
 }
 
 TBVH_API tbvh_status tbvh_occluded_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, uint8_t *occluded,
                                          const tbvh_query *query) {
     const tbvhi_batch batch = {bvh, rays, NULL, occluded, bvh && tbvhi_has_rules(bvh, query) ? query : NULL};
-    const tbvhi_batch_job job = {tbvhi_trace_chunk, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_trace_chunk, &batch, count, TBVHI_QUICK_INPUTS_PER_THREAD};
     return tbvhi_run_batch(bvh, rays, occluded, query, job);
 }
 

@@ -188,7 +188,7 @@ static bool tbvhi_index_hit_trees(const tbvh_bvh *bvh, const tbvh_hit *hits, siz
 TBVH_API tbvh_status tbvh_get_surface_batch(const tbvh_bvh *bvh, const tbvh_hit *hits, size_t count,
                                             tbvh_surface *surfaces, const tbvh_query *query) {
     const tbvhi_surface_batch batch = {bvh, hits, surfaces, query};
-    const tbvhi_batch_job job = {tbvhi_surface_chunk, &batch, count};
+    const tbvhi_batch_job job = {tbvhi_surface_chunk, &batch, count, TBVHI_QUICK_INPUTS_PER_THREAD};
     if (bvh && hits && surfaces && !tbvhi_index_hit_trees(bvh, hits, count)) return TBVH_ERROR_MEMORY;
     return tbvhi_run_batch(bvh, hits, surfaces, query, job);
 }
