@@ -4337,9 +4337,11 @@ typedef struct tbvhi_layout_preset {
     /* The SAH builder stops at a few boxes whose areas add up to this many times the area of the box around them. The
      * collapse would undo a split there. */
     float leaf_fill;
-    /* Replaces TBVHI_SPATIAL_RATIO in ranges of more than TBVHI_TOP_RANGE references, unless the mesh has so many empty
-     * boxes that it was split before the build. */
-    float top_spatial_ratio;
+    /* A spatial split must cost less than this share of the object split. Near the root it cuts whole objects in two,
+     * and each half then grows nodes of its own. The estimate does not see that, and 8-way nodes pay most for it. So
+     * the second share holds in ranges of more than TBVHI_TOP_RANGE references, unless the mesh has so many empty boxes
+     * that it was split before the build. */
+    float spatial_ratio, top_spatial_ratio;
     /* Up to so many consecutive triangles are one reference from the start, if they have this fill. A build with
      * spatial splits, which cannot cut such a run, takes half as many. */
     unsigned longest_run;
@@ -4352,11 +4354,11 @@ typedef struct tbvhi_layout_preset {
 /* The CPU tests eight triangles at once, and a device one at a time. */
 /* clang-format off */
 static const tbvhi_layout_preset tbvhi_layout_presets[] = {
-    /*          leaf_cost  prim_cost              leaf_fill         top_spatial_ratio  longest_run  run_fill */
-    /* CPU   */ {0.8f,     0.1f,                  1.2f,             0.85f,             4,           1.15f},
-    /* BVH2  */ {0.0f,     TBVHI_BVH2_PRIM_COST,  TBVHI_NEVER_FULL, 0.98f,             2,           1.6f},
-    /* BVH4  */ {0.0f,     TBVHI_BVH4_PRIM_COST,  TBVHI_NEVER_FULL, 0.98f,             2,           1.6f},
-    /* CWBVH */ {0.0f,     TBVHI_CWBVH_PRIM_COST, TBVHI_NEVER_FULL, 0.85f,             2,           1.6f},
+    /*          leaf_cost  prim_cost              leaf_fill         spatial ratios  longest_run  run_fill */
+    /* CPU   */ {0.8f,     0.1f,                  1.2f,             0.98f, 0.85f,   4,           1.15f},
+    /* BVH2  */ {0.0f,     TBVHI_BVH2_PRIM_COST,  TBVHI_NEVER_FULL, 1.0f,  1.0f,    2,           1.6f},
+    /* BVH4  */ {0.0f,     TBVHI_BVH4_PRIM_COST,  TBVHI_NEVER_FULL, 1.0f,  1.0f,    2,           1.6f},
+    /* CWBVH */ {0.0f,     TBVHI_CWBVH_PRIM_COST, TBVHI_NEVER_FULL, 0.98f, 0.85f,   2,           1.6f},
 };
 /* clang-format on */
 
@@ -4441,10 +4443,7 @@ TBVHI_INLINE uint32_t tbvhi_spare_slots(uint32_t count) {
 #define TBVHI_SPATIAL_MIN_OVERLAP 0.05f
 #define TBVHI_SPATIAL_MIN_TRIANGLES 16.0f
 
-/* A spatial split must cost less than this share of the object split. Near the root it cuts whole objects in two, and
- * each half then grows nodes of its own. The estimate does not see that, and 8-way nodes pay most for it, so there the
- * layout gives the share. */
-#define TBVHI_SPATIAL_RATIO 0.98f
+/* A range of more references than this is near the root. */
 #define TBVHI_TOP_RANGE 4096u
 
 /* The bits for each axis of a Morton grid. A short run of references gets a coarse grid, which sorts in one pass.
@@ -5550,7 +5549,7 @@ typedef struct tbvhi_range {
 typedef struct tbvhi_splitter {
     tbvhi_ref *buffers[2];
     const tbvh_mesh *mesh; /* NULL = no spatial splits */
-    float top_spatial_ratio, least_overlap;
+    float spatial_ratio, top_spatial_ratio, least_overlap;
 } tbvhi_splitter;
 
 /* HALVES cuts the list of references in the middle, for when no plane separates them or depth runs out. */
@@ -5663,7 +5662,8 @@ TBVHI_STEP void tbvhi_choose_spatial_plane(tbvhi_split *split) {
     tbvhi_bins *bins = &split->chunks[0].bins;
     const unsigned bin_count = split->spatial_binning.count;
     if (split->chunk_count > 1) tbvhi_merge_chunks(split, bin_count);
-    const float share = split->range.count > TBVHI_TOP_RANGE ? split->splitter->top_spatial_ratio : TBVHI_SPATIAL_RATIO;
+    const float share =
+        split->range.count > TBVHI_TOP_RANGE ? split->splitter->top_spatial_ratio : split->splitter->spatial_ratio;
     split->try_spatial =
         tbvhi_cheapest_plane(bins, (const uint32_t *)(const void *)bins->exits, bin_count, &split->spatial_plane) &&
         split->spatial_plane.cost < share * split->object_plane.cost;
@@ -6028,7 +6028,9 @@ static tbvh_status tbvhi_build_sah(tbvhi_builder *builder) {
     memset(&sah, 0, sizeof sah);
     sah.builder = builder;
     sah.splitter.mesh = root.limit > root.count ? &builder->source->mesh : NULL;
-    sah.splitter.top_spatial_ratio = builder->cuts ? TBVHI_SPATIAL_RATIO : builder->costs.preset.top_spatial_ratio;
+    sah.splitter.spatial_ratio = builder->costs.preset.spatial_ratio;
+    sah.splitter.top_spatial_ratio =
+        builder->cuts ? sah.splitter.spatial_ratio : builder->costs.preset.top_spatial_ratio;
     sah.splitter.least_overlap = TBVHI_SPATIAL_MIN_TRIANGLES * builder->triangle_area;
     sah.splitter.buffers[0] = builder->refs;
     sah.splitter.buffers[1] = (tbvhi_ref *)builder->scratch;

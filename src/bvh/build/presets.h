@@ -21,9 +21,11 @@ typedef struct tbvhi_layout_preset {
     /* The SAH builder stops at a few boxes whose areas add up to this many times the area of the box around them. The
      * collapse would undo a split there. */
     float leaf_fill;
-    /* Replaces TBVHI_SPATIAL_RATIO in ranges of more than TBVHI_TOP_RANGE references, unless the mesh has so many empty
-     * boxes that it was split before the build. */
-    float top_spatial_ratio;
+    /* A spatial split must cost less than this share of the object split. Near the root it cuts whole objects in two,
+     * and each half then grows nodes of its own. The estimate does not see that, and 8-way nodes pay most for it. So
+     * the second share holds in ranges of more than TBVHI_TOP_RANGE references, unless the mesh has so many empty boxes
+     * that it was split before the build. */
+    float spatial_ratio, top_spatial_ratio;
     /* Up to so many consecutive triangles are one reference from the start, if they have this fill. A build with
      * spatial splits, which cannot cut such a run, takes half as many. */
     unsigned longest_run;
@@ -36,11 +38,11 @@ typedef struct tbvhi_layout_preset {
 /* The CPU tests eight triangles at once, and a device one at a time. */
 /* clang-format off */
 static const tbvhi_layout_preset tbvhi_layout_presets[] = {
-    /*          leaf_cost  prim_cost              leaf_fill         top_spatial_ratio  longest_run  run_fill */
-    /* CPU   */ {0.8f,     0.1f,                  1.2f,             0.85f,             4,           1.15f},
-    /* BVH2  */ {0.0f,     TBVHI_BVH2_PRIM_COST,  TBVHI_NEVER_FULL, 0.98f,             2,           1.6f},
-    /* BVH4  */ {0.0f,     TBVHI_BVH4_PRIM_COST,  TBVHI_NEVER_FULL, 0.98f,             2,           1.6f},
-    /* CWBVH */ {0.0f,     TBVHI_CWBVH_PRIM_COST, TBVHI_NEVER_FULL, 0.85f,             2,           1.6f},
+    /*          leaf_cost  prim_cost              leaf_fill         spatial ratios  longest_run  run_fill */
+    /* CPU   */ {0.8f,     0.1f,                  1.2f,             0.98f, 0.85f,   4,           1.15f},
+    /* BVH2  */ {0.0f,     TBVHI_BVH2_PRIM_COST,  TBVHI_NEVER_FULL, 1.0f,  1.0f,    2,           1.6f},
+    /* BVH4  */ {0.0f,     TBVHI_BVH4_PRIM_COST,  TBVHI_NEVER_FULL, 1.0f,  1.0f,    2,           1.6f},
+    /* CWBVH */ {0.0f,     TBVHI_CWBVH_PRIM_COST, TBVHI_NEVER_FULL, 0.98f, 0.85f,   2,           1.6f},
 };
 /* clang-format on */
 
@@ -125,10 +127,7 @@ TBVHI_INLINE uint32_t tbvhi_spare_slots(uint32_t count) {
 #define TBVHI_SPATIAL_MIN_OVERLAP 0.05f
 #define TBVHI_SPATIAL_MIN_TRIANGLES 16.0f
 
-/* A spatial split must cost less than this share of the object split. Near the root it cuts whole objects in two, and
- * each half then grows nodes of its own. The estimate does not see that, and 8-way nodes pay most for it, so there the
- * layout gives the share. */
-#define TBVHI_SPATIAL_RATIO 0.98f
+/* A range of more references than this is near the root. */
 #define TBVHI_TOP_RANGE 4096u
 
 /* The bits for each axis of a Morton grid. A short run of references gets a coarse grid, which sorts in one pass.

@@ -197,7 +197,9 @@ static tbvh_status tbvhi_build_sah(tbvhi_builder *builder) {
     memset(&sah, 0, sizeof sah);
     sah.builder = builder;
     sah.splitter.mesh = root.limit > root.count ? &builder->source->mesh : NULL;
-    sah.splitter.top_spatial_ratio = builder->cuts ? TBVHI_SPATIAL_RATIO : builder->costs.preset.top_spatial_ratio;
+    sah.splitter.spatial_ratio = builder->costs.preset.spatial_ratio;
+    sah.splitter.top_spatial_ratio =
+        builder->cuts ? sah.splitter.spatial_ratio : builder->costs.preset.top_spatial_ratio;
     sah.splitter.least_overlap = TBVHI_SPATIAL_MIN_TRIANGLES * builder->triangle_area;
     sah.splitter.buffers[0] = builder->refs;
     sah.splitter.buffers[1] = (tbvhi_ref *)builder->scratch;

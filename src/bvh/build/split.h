@@ -29,7 +29,7 @@ typedef struct tbvhi_range {
 typedef struct tbvhi_splitter {
     tbvhi_ref *buffers[2];
     const tbvh_mesh *mesh; /* NULL = no spatial splits */
-    float top_spatial_ratio, least_overlap;
+    float spatial_ratio, top_spatial_ratio, least_overlap;
 } tbvhi_splitter;
 
 /* HALVES cuts the list of references in the middle, for when no plane separates them or depth runs out. */
@@ -142,7 +142,8 @@ TBVHI_STEP void tbvhi_choose_spatial_plane(tbvhi_split *split) {
     tbvhi_bins *bins = &split->chunks[0].bins;
     const unsigned bin_count = split->spatial_binning.count;
     if (split->chunk_count > 1) tbvhi_merge_chunks(split, bin_count);
-    const float share = split->range.count > TBVHI_TOP_RANGE ? split->splitter->top_spatial_ratio : TBVHI_SPATIAL_RATIO;
+    const float share =
+        split->range.count > TBVHI_TOP_RANGE ? split->splitter->top_spatial_ratio : split->splitter->spatial_ratio;
     split->try_spatial =
         tbvhi_cheapest_plane(bins, (const uint32_t *)(const void *)bins->exits, bin_count, &split->spatial_plane) &&
         split->spatial_plane.cost < share * split->object_plane.cost;
