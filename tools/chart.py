@@ -85,7 +85,7 @@ def cpu_panel(name: str, runs: list[Run]) -> Panel:
 
 
 def main() -> None:
-    runs = runs_from_arguments(__doc__)
+    runs = [run for run in runs_from_arguments(__doc__) if "turned" not in run]
     panels = [gpu_panel(*group) for group in by_machine(runs, gpu_of).items()]
     panels += [cpu_panel(*group) for group in by_machine(runs, lambda run: processor_of(run).rsplit(",", 1)[0]).items()]
     panels = [panel for panel in panels if panel.series[0].values]

@@ -39,12 +39,12 @@ def runs_from_arguments(description: str | None) -> list[Run]:
 
 
 def by_machine(runs: list[Run], describe: Callable[[Run], str | None]) -> dict[str, list[Run]]:
-    """Groups the runs by describe(run), and leaves out those for which it is None."""
+    """Groups the runs by describe(run), and leaves out those for which it is None. Turned scenes stand apart."""
     groups: dict[str, list[Run]] = {}
     for run in runs:
         machine = describe(run)
         if machine is not None:
-            groups.setdefault(machine, []).append(run)
+            groups.setdefault(machine + (", turned" if "turned" in run else ""), []).append(run)
     return groups
 
 

@@ -24,6 +24,10 @@ class Line(NamedTuple):
     higher_is_better: bool = True  # False for sizes and times
 
 
+def ratios(values: Figures, others: Figures) -> Figures:
+    return {key: value / others[key] for key, value in values.items() if key in others}
+
+
 def cpu_lines(runs: list[Run]) -> Iterator[Line]:
     def ours(table: str, column: str = "speedup", **wanted: str | tuple[str, ...]) -> Figures:
         return figures(runs, table, column, layout="cpu", **wanted)
@@ -36,7 +40,16 @@ def cpu_lines(runs: list[Run]) -> Iterator[Line]:
         yield Line(f"Batches, primary, {pair} packets", ours("cpu", quality=quality, calls="batch", set="primary"))
         yield Line(f"Build speed, {pair}", ours("build", quality=quality))
         yield Line(f"Single rays through instances, {pair}", ours("instances", quality=quality, calls="single"))
+        incoherent = ours("instances", quality=quality, calls="batch", set=INCOHERENT)
+        yield Line(f"Batches through instances, diffuse and occlusion, {pair} single rays", incoherent)
+        primary = ours("instances", quality=quality, calls="batch", set="primary")
+        yield Line(f"Batches through instances, primary, {pair} packets", primary)
         yield Line(f"Closest points, {pair}", ours("points", quality=quality, calls="single"))
+    default, fast = (ours("cpu", "speed", quality=quality, calls="single") for quality in ("default", "fast"))
+    yield Line("Single rays, fast over default", ratios(fast, default))
+    for kind in kinds_of_row(runs, "small_batches", "threads", "batch"):
+        label = f"Batches of {kind['batch']} rays, {kind['threads']} threads over one"
+        yield Line(label, figures(runs, "small_batches", "speedup", **kind))
     for label, column in (
         ("Bytes a triangle, default", "bytes_per_triangle"),
         ("Bytes a triangle, Embree's MEDIUM", "embree_bytes_per_triangle"),
@@ -76,7 +89,12 @@ def gpu_lines(runs: list[Run]) -> Iterator[Line]:
     for layout in DEVICE_LAYOUTS:
         speeds = figures(runs, "device", "speed", quality="high", layout=layout)
         over_same = {key: speed / peers[key][layout] for key, speed in speeds.items() if key in peers}
-        yield Line(f"{layout} over tinybvh's {layout}", over_same)
+        yield Line(f"{layout} over that of tinybvh 1.6.7", over_same)
+        default = figures(runs, "device", "speed", quality="default", layout=layout)
+        yield Line(f"{layout}, default over high", ratios(default, speeds))
+    for kind in kinds_of_row(runs, "device_forms", "layout", "quality", "form"):
+        over_built = figures(runs, "device_forms", "speed_over_built", **kind)
+        yield Line(", ".join(kind.values()) + ", over the tree as built", over_built)
 
 
 def over_optix(times: Figures, operation: str) -> Figures:

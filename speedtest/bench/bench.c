@@ -79,7 +79,8 @@ void bench_open(bench *b) {
         b->plain.view = scene_camera(&b->mesh, bench_tree(b, &b->plain, TBVH_LAYOUT_CPU, TBVH_QUALITY_DEFAULT));
 
     const camera *view = &b->plain.view;
-    report_fact("scene", "Scene", "%s%s", name, b->opts.turn ? ", turned" : "");
+    report_fact("scene", "Scene", "%s", name);
+    if (b->opts.turn) report_fact("turned", "Turned", "%g rad about y, then %g about z", TURN_ABOUT_Y, TURN_ABOUT_Z);
     report_count("triangles", "Triangles", b->mesh.triangle_count);
     report_fact("camera", "Camera", "%.7g,%.7g,%.7g,%.7g,%.7g,%.7g,%.7g,%.7g,%.7g,%.7g", view->eye.x, view->eye.y,
                 view->eye.z, view->target.x, view->target.y, view->target.z, view->up.x, view->up.y, view->up.z,

@@ -252,6 +252,14 @@ quick_tiled '^Summary' "$speedtest" --only all,overhead --layout bvh2
 json '"points" in r and "loads" not in r and "launches" in r'
 expect 2 'cannot open an OpenCL device' env OCL_ICD_VENDORS="$work" "$speedtest" "$room" --quick --only cpu,loads
 
+quick '^Results +every result was right' "$speedtest" --only small-batches,forms --layout cpu,bvh2 --threads 2
+json '{row["threads"] for row in r["small_batches"]} == {"pooled", "started"} and "cpu" not in r'
+json '[row["form"] for row in r["device_forms"][::3]] == ["one instance", "refit", "device\x27s refit"]'
+
+# ---- The camera turns with the scene, so it still sees only the inside of the room
+quick '^Turned ' "$speedtest" --turn --only cpu --layout cpu
+json 'r["camera"].count(",0,1,0,") == 0 and all(row["hit_percent"] == 100 for row in r["cpu"] if row["set"] == "primary")'
+
 # ---- Building on the device
 quick '^Results +every result was right' "$speedtest" --only frame,frame-scene --layout bvh2
 json '[row["operation"] for row in r["frame"]] == ["build", "refit", "refit uploaded"] and len(r["frame_rays"]) == 3'
