@@ -63,6 +63,14 @@ static void only_a_turned_room_is_split_before_the_build(void) {
     geometry_free(turned);
 }
 
+/* no_ray_lost relies on this mesh for its trees with splits. */
+static void the_drawn_ball_is_always_split(void) {
+    geometry *g = geometry_of(mesh_drawn_ball(6));
+    for (backend b = backends(g, EACH_LAYOUT); backend_next(&b);)
+        CHECK(stats_of(b.trees.root).references > stats_of(b.trees.root).prims);
+    geometry_free(g);
+}
+
 /* Each pose has other boxes, so fragments that were found anew at each refit would grow. */
 static void refits_keep_the_splits(void) {
     const affine far_away = moved(1e5, -1e5, 1e5);
@@ -144,6 +152,7 @@ static void triangles_without_area_stay_whole(void) {
 
 int main(void) {
     RUN(only_a_turned_room_is_split_before_the_build);
+    RUN(the_drawn_ball_is_always_split);
     RUN(refits_keep_the_splits);
     RUN(a_copy_keeps_the_fragments);
     RUN(only_the_first_refit_allocates);

@@ -116,6 +116,13 @@ mesh mesh_ball(unsigned side, double bumps) {
     return m;
 }
 
+mesh mesh_drawn_ball(unsigned side) {
+    mesh m = mesh_ball(side, 0);
+    for (float *p = m.floats; p < m.floats + 9 * m.count; p += 3)
+        if (p[0] > 2) store(p, add(load(p), xyz(30, 20, 10)));
+    return m;
+}
+
 mesh mesh_sealed_ball(unsigned side) {
     mesh ball = mesh_ball(side, 0.15), m = mesh_empty();
     for (size_t i = 0; i < 9 * ball.count; i++) ball.floats[i] = roundf(ball.floats[i] * 64) / 64;

@@ -37,6 +37,8 @@ mesh mesh_hills(unsigned side);
  * or take `bumps` of that, and is convex without them. */
 mesh mesh_cube(unsigned side);
 mesh mesh_ball(unsigned side, double bumps);
+/* A ball whose cap is drawn far out along a diagonal. Every quality splits the long triangles that join the two. */
+mesh mesh_drawn_ball(unsigned side);
 
 /* A ball in which every other triangle is cut in two at the middle of an edge. A triangle without area joins the halves
  * to the neighbour there. Its coordinates are multiples of 1/128, so that they stay exact up to 1e5 from 0. */

@@ -18,7 +18,7 @@
 #include <string.h>
 
 /* The rays are spread over all mixtures of these, and each mixture over the qualities. */
-enum { MESHES = 4, TRANSFORMS = 5, PLAIN = 0, INSTANCED = 1, REFITTED = 2, FORMS = 3, MOST_BACKENDS = 24 };
+enum { MESHES = 5, TRANSFORMS = 5, PLAIN = 0, INSTANCED = 1, REFITTED = 2, FORMS = 3, MOST_BACKENDS = 24 };
 
 typedef struct tally {
     char name[64];
@@ -44,6 +44,7 @@ static void print_losses(void) {
 
 static mesh closed_mesh(int which, unsigned side) {
     if (which == MESHES - 1) return mesh_sealed_ball(side);
+    if (which == MESHES - 2) return mesh_drawn_ball(side + 2);
     return which ? mesh_ball(side * (unsigned)which, 0.15 * which) : mesh_cube(side);
 }
 

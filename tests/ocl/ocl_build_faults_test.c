@@ -204,6 +204,28 @@ static void a_buffer_that_cannot_grow_by_half_grows_by_what_is_needed(void) {
     close_mock(context);
 }
 
+static void a_refit_without_room_for_fragments_leaves_the_scene_as_it_was(void) {
+    mesh m = mesh_drawn_ball(6);
+    tbvh_bvh *split = build_tree(&m, TBVH_LAYOUT_BVH2);
+    tocl_context *context = open_with(test_options());
+    tocl_scene *scene = upload(context, split);
+    cl_mem input = new_small_input(context);
+    const tocl_geometry moved = triangles_in(input, 0, m.count);
+    const uint64_t held = tocl_memory_held(scene).scene;
+    mock.failing_buffer = mock.buffers_made + 1;
+    CHECK(tocl_enqueue_refit_trees(scene, &moved, 1, NULL) == TOCL_ERROR_DEVICE_MEMORY);
+    mock.failing_buffer = 0;
+    run_queue(context);
+    CHECK(holds_tree(scene, 0, split) && tocl_memory_held(scene).scene == held);
+    CHECK_OK(context, tocl_enqueue_refit_trees(scene, &moved, 1, NULL));
+    CHECK(tocl_memory_held(scene).scene > held);
+    clReleaseMemObject(input);
+    tocl_free_scene(scene);
+    close_mock(context);
+    tbvh_free(split);
+    mesh_free(&m);
+}
+
 int main(void) {
     start_mock();
     mesh m = mesh_soup(10000, 1);
@@ -217,6 +239,7 @@ int main(void) {
     RUN(a_full_device_leaves_the_scene_as_it_was);
     RUN(a_tree_beyond_the_largest_buffer_leaves_the_scene_as_it_was);
     RUN(a_buffer_that_cannot_grow_by_half_grows_by_what_is_needed);
+    RUN(a_refit_without_room_for_fragments_leaves_the_scene_as_it_was);
     tbvh_free(large_scene);
     tbvh_free(large_tree);
     mesh_free(&m);
