@@ -37,7 +37,7 @@
 #include <stdint.h>
 
 #define TBVH_VERSION_MAJOR 1
-#define TBVH_VERSION_MINOR 0
+#define TBVH_VERSION_MINOR 1
 #define TBVH_VERSION_PATCH 0
 /* The three as one number, for comparisons: 1.2.3 is 10203. */
 #define TBVH_VERSION (TBVH_VERSION_MAJOR * 10000 + TBVH_VERSION_MINOR * 100 + TBVH_VERSION_PATCH)
@@ -147,8 +147,9 @@ typedef struct tbvh_pair {
 typedef enum { TBVH_LAYOUT_CPU, TBVH_LAYOUT_BVH2, TBVH_LAYOUT_BVH4, TBVH_LAYOUT_CWBVH } tbvh_layout;
 
 /* FAST sorts along a Morton curve, for trees rebuilt each frame. DEFAULT is a binned SAH build. Both then reinsert the
- * largest nodes. HIGH reinserts more and adds spatial splits, which at most double the references to triangles: for
- * static geometry. All three cut long curve segments where their boxes crowd, and HIGH does so soonest. */
+ * largest nodes. HIGH reinserts more and adds spatial splits, for geometry that many rays meet. All three first split
+ * triangles if many large ones lie across the axes, and cut long curve segments where their boxes crowd. Splits at most
+ * double the references to triangles. */
 typedef enum { TBVH_QUALITY_DEFAULT, TBVH_QUALITY_FAST, TBVH_QUALITY_HIGH } tbvh_quality;
 
 /* The code that traces rays on the CPU. AUTO takes the fastest that the processor has. SIMD128 is SSE2 or NEON. */
@@ -228,9 +229,9 @@ TBVH_API tbvh_status tbvh_build(const tbvh_mesh *mesh, const tbvh_options *optio
 TBVH_API tbvh_status tbvh_check_mesh(const tbvh_mesh *mesh, size_t *triangle);
 
 /* Fits the tree to a mesh with the same number of triangles, keeping its structure and size. Tracing slows as the mesh
- * departs from the one built: see tbvh_stats.slowdown. A HIGH tree traces several times slower after any refit, as its
- * split boxes become whole. Follow it with tbvh_update_instances or tbvh_update_scene on each scene that holds the
- * tree. */
+ * departs from the one built: see tbvh_stats.slowdown. Triangles stay split. To that end the first refit of a tree with
+ * splits takes longer and allocates, so it may give TBVH_ERROR_MEMORY. Follow a refit with tbvh_update_instances or
+ * tbvh_update_scene on each scene that holds the tree. */
 TBVH_API tbvh_status tbvh_refit(tbvh_bvh *bvh, const tbvh_mesh *mesh);
 
 /* Several meshes in one tree. A hit's `prim` counts on through them in order, and tbvh_locate gives the mesh and the
@@ -584,8 +585,8 @@ TBVH_API void tbvh_free_pool(tbvh_pool *pool);
 
 /* ---- Batches of counts and lists --------------------------------------------------------------------------------- */
 
-/* The number of hits that tbvh_intersect_all finds for each ray. It allocates only if primitives are split, as in a
- * HIGH tree or long curves, or if a ray's tmin is negative. */
+/* The number of hits that tbvh_intersect_all finds for each ray. It allocates only if primitives are split, which
+ * tbvh_stats.references shows, or if a ray's tmin is negative. */
 TBVH_API tbvh_status tbvh_count_hits_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, uint32_t *counts,
                                            const tbvh_query *query);
 

@@ -168,7 +168,7 @@ def build(vertices: ArrayLike, faces: ArrayLike | None = None, *, device: Device
     vertices make one. No query finds a triangle that has no area, or a vertex that is not finite.
 
     `device` is "cpu", "gpu", "opencl" for the best OpenCL device of any kind, one of `devices()`, its number, or a part
-    of its name. `quality` is "default", "fast" for a tree that is built each frame, or "high" for one that never moves.
+    of its name. `quality` is "default", "fast" for a tree that is built each frame, or "high" for very many queries.
     """
     name = _devices.device_name(device)
     chosen = options(_devices.layout_for(name), threads, quality)

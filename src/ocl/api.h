@@ -229,7 +229,8 @@ TOCL_API tocl_status tocl_enqueue_build_trees(tocl_scene *scene, const tocl_geom
                                               const tocl_events *events);
 
 /* As tbvh_refit and tbvh_refit_shapes, for trees that were built on the device or uploaded. A tree of several meshes
- * takes all their triangles as one geometry, and keeps its masks. Curves and key frames are refitted on the CPU. */
+ * takes all their triangles as one geometry, and keeps its masks. Curves and key frames are refitted on the CPU.
+ * Triangles that the CPU's build split stay split, for which the scene grows by a second buffer. */
 TOCL_API tocl_status tocl_enqueue_refit_trees(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
                                               const tocl_events *events);
 
@@ -258,7 +259,7 @@ TOCL_API tocl_status tocl_enqueue_build_instances(tocl_scene *scene, const tocl_
 
 /* Bytes of the device's memory. */
 typedef struct tocl_memory {
-    uint64_t scene;   /* in a scene's buffer */
+    uint64_t scene;   /* in a scene's buffer; when held, also in that for split triangles */
     uint64_t scratch; /* in the context's scratch buffer, which all its scenes share */
 } tocl_memory;
 

@@ -4,8 +4,8 @@
 
 #include "../api.h"
 
-/* The number of hits that tbvh_intersect_all finds for each ray. It allocates only if primitives are split, as in a
- * HIGH tree or long curves, or if a ray's tmin is negative. */
+/* The number of hits that tbvh_intersect_all finds for each ray. It allocates only if primitives are split, which
+ * tbvh_stats.references shows, or if a ray's tmin is negative. */
 TBVH_API tbvh_status tbvh_count_hits_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, uint32_t *counts,
                                            const tbvh_query *query);
 
