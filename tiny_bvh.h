@@ -9551,6 +9551,8 @@ TBVHI_AVX2 TBVHI_INLINE uint64_t tbvhi_avx2_test_box(const tbvhi_packet_slabs *r
 
 TBVHI_AVX512 TBVHI_NOINLINE uint64_t tbvhi_avx512_test_box(const tbvhi_packet_slabs *rays, unsigned groups,
                                                            const float near_planes[3], const float far_planes[3]) {
+    /* g++ 12 warns of its own header in the forms of min and max that take no mask. */
+    const __mmask16 every_lane = 0xffff;
     __m512 near_at[3], far_at[3];
     TBVHI_UNROLL
     for (unsigned i = 0; i < 3; i++) {
@@ -9564,10 +9566,10 @@ TBVHI_AVX512 TBVHI_NOINLINE uint64_t tbvhi_avx512_test_box(const tbvhi_packet_sl
         TBVHI_UNROLL
         for (unsigned i = 0; i < 3; i++) {
             const __m512 scale = _mm512_loadu_ps(&rays->scale[i][group]);
-            enter =
-                _mm512_max_ps(enter, _mm512_fmadd_ps(near_at[i], scale, _mm512_loadu_ps(&rays->near_offset[i][group])));
-            leave =
-                _mm512_min_ps(leave, _mm512_fmadd_ps(far_at[i], scale, _mm512_loadu_ps(&rays->far_offset[i][group])));
+            enter = _mm512_maskz_max_ps(
+                every_lane, enter, _mm512_fmadd_ps(near_at[i], scale, _mm512_loadu_ps(&rays->near_offset[i][group])));
+            leave = _mm512_maskz_min_ps(
+                every_lane, leave, _mm512_fmadd_ps(far_at[i], scale, _mm512_loadu_ps(&rays->far_offset[i][group])));
         }
         leave = _mm512_mul_ps(leave, _mm512_set1_ps(TBVHI_SLAB_SLACK));
         entering = entering << 2 * TBVHI_GROUP_RAYS | _mm512_cmp_ps_mask(enter, leave, _CMP_LE_OQ);

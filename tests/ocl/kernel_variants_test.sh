@@ -4,7 +4,7 @@
 # The build kernels are compiled for each layout, with the smallest and the largest groups, and with and without PTX.
 . tests/kit/check.sh
 clang='clang -x cl -cl-std=CL1.2 -pedantic-errors -Wall -Wextra -Wundef -Werror -Wno-unused-function'
-further_kernels='-DTBVH_COUNT_HITS_KERNEL=1 -DTBVH_WINDING_KERNEL=1 -DTBVH_SIGNED_DISTANCE_KERNEL=1'
+further_kernels='-DTBVH_COUNT_HITS_KERNEL=1 -DTBVH_WINDING_NUMBER_KERNEL=1 -DTBVH_SIGNED_DISTANCE_KERNEL=1'
 
 compiles() { $clang -fsyntax-only $further_kernels "$@" traverse.cl; }
 # tiny_ocl.h puts them after the traversal, so their names must differ from its.

@@ -134,11 +134,11 @@ tocl_status __wrap_tocl_tune(tocl_context *context, const tocl_workload *workloa
     return status;
 }
 
-tocl_status __real_tocl_enqueue_refit(tocl_scene *, const tocl_geometry *, size_t, const tocl_events *);
+tocl_status __real_tocl_enqueue_refit_trees(tocl_scene *, const tocl_geometry *, size_t, const tocl_events *);
 
-tocl_status __wrap_tocl_enqueue_refit(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
-                                      const tocl_events *events) {
-    return fault_is("no-refit") ? TOCL_OK : __real_tocl_enqueue_refit(scene, geometries, count, events);
+tocl_status __wrap_tocl_enqueue_refit_trees(tocl_scene *scene, const tocl_geometry *geometries, size_t count,
+                                            const tocl_events *events) {
+    return fault_is("no-refit") ? TOCL_OK : __real_tocl_enqueue_refit_trees(scene, geometries, count, events);
 }
 
 tocl_status __real_tocl_enqueue_intersect(tocl_scene *, cl_mem, size_t, cl_mem, const tocl_query *,
