@@ -2838,9 +2838,10 @@ typedef struct tbvhi_polygon {
     unsigned count;
 } tbvhi_polygon;
 
-static inline tbvhi_polygon tbvhi_whole_triangle(void) {
+/* No function here returns a struct, as Oclgrind cannot run what clang then makes of a kernel. */
+static inline void tbvhi_whole_triangle(tbvhi_polygon *polygon) {
     const tbvhi_polygon whole = {{0.0f, 1.0f, 0.0f}, {0.0f, 0.0f, 1.0f}, 3};
-    return whole;
+    *polygon = whole;
 }
 
 /* A plane moves outward by this share of its farthest vertex's distance, which is many times what rounding does. */
@@ -2903,14 +2904,14 @@ static inline unsigned tbvhi_corner_steps(float share) {
 /* The first corner of a fragment that has none. It lies outside the triangle. */
 #define TBVHI_NO_CORNER 0xffffffffu
 
-static inline tbvhi_fragment tbvhi_pack_polygon(const tbvhi_polygon *polygon) {
-    tbvhi_fragment fragment = {{TBVHI_NO_CORNER}};
+static inline void tbvhi_pack_polygon(const tbvhi_polygon *polygon, tbvhi_fragment *fragment) {
+    const tbvhi_fragment empty = {{TBVHI_NO_CORNER}};
+    *fragment = empty;
     for (unsigned i = 0; i < TBVHI_MAX_CORNERS && polygon->count > 0; i++) {
         const unsigned corner = i < polygon->count ? i : polygon->count - 1;
-        fragment.corners[i] = tbvhi_corner_steps(polygon->u[corner]) | tbvhi_corner_steps(polygon->v[corner])
-                                                                           << TBVHI_CORNER_BITS;
+        const unsigned u = tbvhi_corner_steps(polygon->u[corner]), v = tbvhi_corner_steps(polygon->v[corner]);
+        fragment->corners[i] = u | v << TBVHI_CORNER_BITS;
     }
-    return fragment;
 }
 
 /* ---- The boxes of the fragments of split triangles, which src/polygon.h describes ---- */
@@ -2993,7 +2994,8 @@ TBVHI_INLINE void tbvhi_clip_at(tbvhi_polygon *polygon, const tbvhi_f4 vertices[
 
 /* The part of a triangle that lies in a box. */
 static tbvhi_polygon tbvhi_clip_to_box(const tbvhi_f4 vertices[3], tbvhi_bounds box) {
-    tbvhi_polygon polygon = tbvhi_whole_triangle();
+    tbvhi_polygon polygon;
+    tbvhi_whole_triangle(&polygon);
     for (unsigned axis = 0; axis < 3; axis++) {
         tbvhi_clip_at(&polygon, vertices, axis, tbvhi_f4_lane(box.lo, axis), 1.0f);
         tbvhi_clip_at(&polygon, vertices, axis, tbvhi_f4_lane(box.hi, axis), -1.0f);
@@ -4831,7 +4833,8 @@ static void tbvhi_cut_polygon(tbvhi_cutter *cutter, const tbvhi_polygon *polygon
 static void tbvhi_presplit(const tbvhi_ref *ref, const tbvhi_f4 vertices[3], uint32_t cuts, tbvhi_bounds grid,
                            tbvhi_ref *to) {
     tbvhi_cutter cutter = {{vertices[0], vertices[1], vertices[2]}, tbvhi_start_carving(vertices), grid, ref->id, to};
-    const tbvhi_polygon whole = tbvhi_whole_triangle();
+    tbvhi_polygon whole;
+    tbvhi_whole_triangle(&whole);
     tbvhi_cut_polygon(&cutter, &whole, tbvhi_ref_bounds(ref), cuts + 1);
 }
 
@@ -11080,7 +11083,7 @@ static uint32_t tbvhi_search_leaf(const tbvhi_fragment_search *search, uint32_t 
         if (search->found.of_slot) search->found.of_slot[tbvhi_leaf_first(link) + lane] = is_cut ? place : 0;
         if (search->found.of_slot && is_cut) {
             const tbvhi_polygon polygon = tbvhi_clip_to_box(vertices, box);
-            search->found.list[place] = tbvhi_pack_polygon(&polygon);
+            tbvhi_pack_polygon(&polygon, &search->found.list[place]);
         }
         place += is_cut;
     }

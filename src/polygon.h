@@ -13,9 +13,10 @@ typedef struct tbvhi_polygon {
     unsigned count;
 } tbvhi_polygon;
 
-static inline tbvhi_polygon tbvhi_whole_triangle(void) {
+/* No function here returns a struct, as Oclgrind cannot run what clang then makes of a kernel. */
+static inline void tbvhi_whole_triangle(tbvhi_polygon *polygon) {
     const tbvhi_polygon whole = {{0.0f, 1.0f, 0.0f}, {0.0f, 0.0f, 1.0f}, 3};
-    return whole;
+    *polygon = whole;
 }
 
 /* A plane moves outward by this share of its farthest vertex's distance, which is many times what rounding does. */
@@ -78,14 +79,14 @@ static inline unsigned tbvhi_corner_steps(float share) {
 /* The first corner of a fragment that has none. It lies outside the triangle. */
 #define TBVHI_NO_CORNER 0xffffffffu
 
-static inline tbvhi_fragment tbvhi_pack_polygon(const tbvhi_polygon *polygon) {
-    tbvhi_fragment fragment = {{TBVHI_NO_CORNER}};
+static inline void tbvhi_pack_polygon(const tbvhi_polygon *polygon, tbvhi_fragment *fragment) {
+    const tbvhi_fragment empty = {{TBVHI_NO_CORNER}};
+    *fragment = empty;
     for (unsigned i = 0; i < TBVHI_MAX_CORNERS && polygon->count > 0; i++) {
         const unsigned corner = i < polygon->count ? i : polygon->count - 1;
-        fragment.corners[i] = tbvhi_corner_steps(polygon->u[corner]) | tbvhi_corner_steps(polygon->v[corner])
-                                                                           << TBVHI_CORNER_BITS;
+        const unsigned u = tbvhi_corner_steps(polygon->u[corner]), v = tbvhi_corner_steps(polygon->v[corner]);
+        fragment->corners[i] = u | v << TBVHI_CORNER_BITS;
     }
-    return fragment;
 }
 
 #endif

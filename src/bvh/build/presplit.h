@@ -98,7 +98,8 @@ static void tbvhi_cut_polygon(tbvhi_cutter *cutter, const tbvhi_polygon *polygon
 static void tbvhi_presplit(const tbvhi_ref *ref, const tbvhi_f4 vertices[3], uint32_t cuts, tbvhi_bounds grid,
                            tbvhi_ref *to) {
     tbvhi_cutter cutter = {{vertices[0], vertices[1], vertices[2]}, tbvhi_start_carving(vertices), grid, ref->id, to};
-    const tbvhi_polygon whole = tbvhi_whole_triangle();
+    tbvhi_polygon whole;
+    tbvhi_whole_triangle(&whole);
     tbvhi_cut_polygon(&cutter, &whole, tbvhi_ref_bounds(ref), cuts + 1);
 }
 

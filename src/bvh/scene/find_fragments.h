@@ -47,7 +47,7 @@ static uint32_t tbvhi_search_leaf(const tbvhi_fragment_search *search, uint32_t 
         if (search->found.of_slot) search->found.of_slot[tbvhi_leaf_first(link) + lane] = is_cut ? place : 0;
         if (search->found.of_slot && is_cut) {
             const tbvhi_polygon polygon = tbvhi_clip_to_box(vertices, box);
-            search->found.list[place] = tbvhi_pack_polygon(&polygon);
+            tbvhi_pack_polygon(&polygon, &search->found.list[place]);
         }
         place += is_cut;
     }

@@ -86,7 +86,8 @@ TBVHI_INLINE void tbvhi_clip_at(tbvhi_polygon *polygon, const tbvhi_f4 vertices[
 
 /* The part of a triangle that lies in a box. */
 static tbvhi_polygon tbvhi_clip_to_box(const tbvhi_f4 vertices[3], tbvhi_bounds box) {
-    tbvhi_polygon polygon = tbvhi_whole_triangle();
+    tbvhi_polygon polygon;
+    tbvhi_whole_triangle(&polygon);
     for (unsigned axis = 0; axis < 3; axis++) {
         tbvhi_clip_at(&polygon, vertices, axis, tbvhi_f4_lane(box.lo, axis), 1.0f);
         tbvhi_clip_at(&polygon, vertices, axis, tbvhi_f4_lane(box.hi, axis), -1.0f);

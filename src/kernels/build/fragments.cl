@@ -1,5 +1,4 @@
-/* ---- The fragments of split triangles, as src/bvh/scene/find_fragments.h finds them and tree/fragments.h bounds them
- * ---- */
+/* ---- Finding and bounding the fragments of split triangles, as the CPU does ---- */
 #ifndef TBVHI_BUILD_FRAGMENTS_CL
 #define TBVHI_BUILD_FRAGMENTS_CL
 
@@ -21,8 +20,9 @@ TBVHI_INLINE __global tbvhi_fragment *tbvhi_fragment_of(const tbvhi_task *task, 
 }
 
 /* The slot of a triangle that nothing finds has no coordinates, so it stands for the whole. */
-TBVHI_INLINE tbvhi_fragment tbvhi_clip_slot(__global const uint4 *slot, tbvhi_bounds box) {
-    tbvhi_polygon polygon = tbvhi_whole_triangle();
+TBVHI_INLINE void tbvhi_clip_slot(__global const uint4 *slot, tbvhi_bounds box, __global tbvhi_fragment *out) {
+    tbvhi_polygon polygon;
+    tbvhi_whole_triangle(&polygon);
     const bool is_found = any((slot[0].xyz | slot[1].xyz | slot[2].xyz) != 0);
 #pragma unroll 1
     for (uint plane = 0; plane < 6 && is_found; plane++) {
@@ -31,7 +31,9 @@ TBVHI_INLINE tbvhi_fragment tbvhi_clip_slot(__global const uint4 *slot, tbvhi_bo
         const float3 depths = plane % 2 ? at - corners : corners - at;
         tbvhi_clip_polygon(&polygon, depths.x, depths.y, depths.z);
     }
-    return tbvhi_pack_polygon(&polygon);
+    tbvhi_fragment fragment;
+    tbvhi_pack_polygon(&polygon, &fragment);
+    *out = fragment;
 }
 
 /* A work-item takes the leaves of one node. Only a forged tree has more nodes than there are work-items. */
@@ -44,8 +46,8 @@ TBVHI_INLINE void tbvhi_find_fragments(const tbvhi_task *task) {
             const uint link = tbvhi_read_link(node, child), first = tbvhi_leaf_first(link);
             const uint end = first + (tbvhi_is_leaf(link) ? tbvhi_leaf_count(link) : 0);
             for (uint slot = first; slot < end; slot++)
-                *tbvhi_fragment_of(task, slot) = tbvhi_clip_slot(
-                    task->block + (header->slot_offset + slot * TBVHI_TRIANGLE_QUADS), tbvhi_read_box(node, child));
+                tbvhi_clip_slot(task->block + (header->slot_offset + slot * TBVHI_TRIANGLE_QUADS),
+                                tbvhi_read_box(node, child), tbvhi_fragment_of(task, slot));
         }
     }
 }

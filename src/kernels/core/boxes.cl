@@ -7,6 +7,7 @@
 #define TBVHI_CORE_BOXES_CL
 
 #include "../../format.h"
+#include "../constants.cl"
 #include "../settings.cl"
 #include "../dialect/opencl.cl"
 #include "../dialect/instructions.cl"

@@ -12,7 +12,7 @@
 #include "../context/buffers.h"
 #include "../scene/scene.h"
 
-#define TOCLI_TRIANGLE_BYTES (TBVHI_TRIANGLE_QUADS * TBVHI_QUAD_BYTES)
+#define TOCLI_TRIANGLE_BYTES ((size_t)TBVHI_TRIANGLE_QUADS * TBVHI_QUAD_BYTES)
 
 /* The next refit of each tree finds its fragments again, from its boxes as they then are. */
 static void tocli_drop_fragments(tocl_scene *scene) {
