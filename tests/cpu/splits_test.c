@@ -46,7 +46,7 @@ static double work_in(const tbvh_bvh *bvh, affine to_world) {
         work += cost.prims;
     }
     free(list.rays);
-    return work / RAYS;
+    return work / (double)RAYS;
 }
 
 static void only_a_turned_room_is_split_before_the_build(void) {

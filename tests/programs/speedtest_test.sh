@@ -256,9 +256,9 @@ quick '^Results +every result was right' "$speedtest" --only small-batches,forms
 json '{row["threads"] for row in r["small_batches"]} == {"pooled", "started"} and "cpu" not in r'
 json '[row["form"] for row in r["device_forms"][::3]] == ["one instance", "refit", "device\x27s refit"]'
 
-# ---- The camera turns with the scene, so it still sees only the inside of the room
-quick '^Turned ' "$speedtest" --turn --only cpu --layout cpu
-json 'r["camera"].count(",0,1,0,") == 0 and all(row["hit_percent"] == 100 for row in r["cpu"] if row["set"] == "primary")'
+# ---- The camera turns with the scene, so a wall still fills half the picture's height and three eighths of its width
+expect 0 '^Turned ' "$speedtest" "$room" --camera=0,0,12,0,0,0,0,1,0,90 --quick --json --turn --only cpu --layout cpu
+json 'r["cpu"][0]["set"] == "primary" and abs(r["cpu"][0]["hit_percent"] - 18.75) < 0.5'
 
 # ---- Building on the device
 quick '^Results +every result was right' "$speedtest" --only frame,frame-scene --layout bvh2
