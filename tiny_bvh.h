@@ -3123,7 +3123,7 @@ TBVHI_INLINE bool tbvhi_sees_only_triangles(const tbvh_bvh *bvh, uint32_t mask) 
     return bvh->kind == TBVH_KIND_INSTANCES ? !(bvh->mask_of_other_kinds & mask) : bvh->kind == TBVH_KIND_TRIANGLES;
 }
 
-/* Whether a primitive has several slots, at any level: a triangle after spatial splits, or a segment in pieces. */
+/* Whether a primitive has several slots, at any level: a triangle that was split, or a segment in pieces. */
 TBVHI_INLINE bool tbvhi_has_splits(const tbvh_bvh *bvh) {
     return bvh->holds_splits || bvh->block.header->slot_count - 1 > bvh->block.header->prim_count;
 }
@@ -4378,7 +4378,8 @@ typedef struct tbvhi_quality_preset {
     uint32_t prims_per_node, extra_nodes;
     /* The rounds in which all of those nodes may move. */
     unsigned full_rounds;
-
+    /* A run's box has less than this many times the area of a typical triangle's shadows. */
+    float largest_run;
     /* Segments are cut into pieces from this crowding on, down to the second: see pieces.h. Ordinary fur has 2 to 10.
      */
     float cut_from, aimed_crowding;
@@ -4387,19 +4388,19 @@ typedef struct tbvhi_quality_preset {
 /* clang-format off */
 static const tbvhi_quality_preset tbvhi_quality_presets[] = {
     /*            builder               spatial_splits reinsert_from        prims_per_node  extra_nodes  full_rounds
-     *            cut_from              aimed_crowding */
+     *            largest_run           cut_from       aimed_crowding */
     /* DEFAULT */ {TBVHI_BUILDER_SAH,    false,        TBVHI_REINSERT_FROM, 128,            0,           1,
-                   32.0f,                8.0f},
+                   32.0f,                32.0f,        8.0f},
     /* FAST    */ {TBVHI_BUILDER_MORTON, false,        TBVHI_REINSERT_FROM, 512,            0,           1,
-                   64.0f,                16.0f},
+                   32.0f,                64.0f,        16.0f},
     /* HIGH    */ {TBVHI_BUILDER_SAH,    true,         0,                   16,             256,         2,
-                   2.0f,                 2.0f},
+                   4.0f,                 2.0f,         2.0f},
 };
 
 /* A device gains more than the CPU from reinserting small nodes, so HIGH is this for its layouts. */
 static const tbvhi_quality_preset tbvhi_high_for_devices =
                   {TBVHI_BUILDER_SAH,    true,         0,                   4,              256,         4,
-                   2.0f,                 2.0f};
+                   4.0f,                 2.0f,         2.0f};
 /* clang-format on */
 
 static const tbvhi_quality_preset *tbvhi_quality_for(const tbvh_options *options) {
@@ -4420,9 +4421,7 @@ TBVHI_STATIC_ASSERT(spatial_bins_fit, TBVHI_SPATIAL_BINS <= TBVHI_MAX_BINS);
 #define TBVHI_LARGE_AREA_RATIO 16.0f
 #define TBVHI_LARGE_PAIR_FILL 1.9f
 
-/* A run's box has less than this many times the area of a typical triangle's shadows. */
-#define TBVHI_LARGEST_RUN 32.0f
-/* Each triangle after the first adds this share of a run's box to the fill of a leaf. */
+/* Each triangle of a run after the first adds this share of a run's box to the fill of a leaf. */
 #define TBVHI_RUN_FILL_SHARE 0.8f
 
 /* A mesh of at least so many triangles is split before the build. The cuts are at most about the first share of the
@@ -4431,6 +4430,11 @@ TBVHI_STATIC_ASSERT(spatial_bins_fit, TBVHI_SPATIAL_BINS <= TBVHI_MAX_BINS);
 #define TBVHI_CUT_SHARE 0.3f
 #define TBVHI_LEAST_CUT_SHARE 0.06f
 #define TBVHI_MOST_CUTS 1023u
+
+/* A triangle is a giant, such as half of a ground plane, if its box has this share of the area of the mesh's. A few of
+ * them stay whole, as testing them costs a ray less than the levels that their fragments would add above all else. */
+#define TBVHI_GIANT_SHARE 0.4f
+#define TBVHI_MOST_WHOLE_GIANTS 4u
 
 /* The references stop this far short of the most that links can name. */
 #define TBVHI_SPARE_SLOTS 64u
@@ -4855,14 +4859,17 @@ typedef struct tbvhi_ref_chunk {
     uint64_t area_bits;
     float widths; /* the sum of the roots of the areas */
     uint32_t left_out, drafts, cuts;
-    uint32_t place; /* of its first reference in the end */
+    uint32_t giants,
+        giants_cuts; /* the triangles among the drafts that have TBVHI_GIANT_SHARE, and their part of `cuts` */
+    uint32_t place;  /* of its first reference in the end */
 } tbvhi_ref_chunk;
 
 typedef struct tbvhi_ref_maker {
     tbvhi_builder *builder;
     tbvhi_ref *drafts;
     uint32_t longest_run, chunk_length, chunk_count;
-    float cut_rate;
+    float cut_rate, giant_area;
+    bool cuts_giants;
     tbvhi_ref_chunk chunks[TBVHI_MAX_CHUNKS];
 } tbvhi_ref_maker;
 
@@ -4888,9 +4895,9 @@ static void tbvhi_draft_chunk(void *context, uint32_t begin, uint32_t end) {
     const tbvhi_source source = *maker->builder->source;
     const uint32_t longest_run = maker->longest_run;
     const float least_fill = maker->builder->costs.preset.run_fill,
-                largest_run = TBVHI_LARGEST_RUN * maker->builder->triangle_area;
+                largest_run = maker->builder->quality->largest_run * maker->builder->triangle_area;
     tbvhi_ref *drafts = maker->drafts + begin;
-    tbvhi_ref_chunk chunk = {tbvhi_bounds_empty(), tbvhi_bounds_empty(), 0, 0.0f, 0, 0, 0, 0};
+    tbvhi_ref_chunk chunk = {tbvhi_bounds_empty(), tbvhi_bounds_empty(), 0, 0.0f, 0, 0, 0, 0, 0, 0};
     tbvhi_bounds boxes[TBVHI_BOUND_RUN], run = tbvhi_bounds_empty();
     uint32_t length = longest_run;
     float run_areas = 0.0f;
@@ -4925,15 +4932,33 @@ static void tbvhi_draft_chunk(void *context, uint32_t begin, uint32_t end) {
     maker->chunks[begin / maker->chunk_length] = chunk;
 }
 
-static void tbvhi_count_cuts(void *context, uint32_t index, uint32_t end) {
-    tbvhi_ref_maker *maker = (tbvhi_ref_maker *)context;
+/* Counts a chunk's cuts, or if `to` is given, makes them and writes its references there. It is never inlined, so the
+ * two passes run the same machine code and cannot round differently. */
+TBVHI_NOINLINE void tbvhi_cut_drafts(tbvhi_ref_maker *maker, uint32_t index, tbvhi_ref *to) {
+    const tbvhi_builder *builder = maker->builder;
     const tbvhi_ref *drafts = maker->drafts + (size_t)index * maker->chunk_length;
-    uint32_t cuts = 0;
-    tbvhi_f4 vertices[3];
+    tbvhi_ref_chunk chunk = maker->chunks[index];
+    for (const tbvhi_ref *draft = drafts; draft < drafts + chunk.drafts; draft++) {
+        tbvhi_f4 vertices[3];
+        const uint32_t cuts = tbvhi_cuts_for(&builder->source->mesh, draft, maker->cut_rate, vertices);
+        const bool is_giant = cuts && tbvhi_bounds_area(tbvhi_ref_bounds(draft)) > maker->giant_area;
+        if (!to) {
+            chunk.cuts += cuts;
+            chunk.giants += is_giant;
+            chunk.giants_cuts += is_giant ? cuts : 0;
+        } else if (cuts && (!is_giant || maker->cuts_giants)) {
+            tbvhi_presplit(draft, vertices, cuts, builder->bounds, to);
+            to += cuts + 1;
+        } else {
+            *to++ = *draft;
+        }
+    }
+    maker->chunks[index] = chunk;
+}
+
+static void tbvhi_count_cuts(void *context, uint32_t index, uint32_t end) {
     (void)end;
-    for (uint32_t i = 0; i < maker->chunks[index].drafts; i++)
-        cuts += tbvhi_cuts_for(&maker->builder->source->mesh, &drafts[i], maker->cut_rate, vertices);
-    maker->chunks[index].cuts = cuts;
+    tbvhi_cut_drafts((tbvhi_ref_maker *)context, index, NULL);
 }
 
 /* The rate is a share of the inverse of the mean width, so the cuts cannot be much more than that share of the
@@ -4942,9 +4967,16 @@ static void tbvhi_plan_cuts(tbvhi_ref_maker *maker, double widths) {
     const uint32_t count = maker->builder->source->count;
     if (count < TBVHI_PRESPLIT_FROM || !(widths > 0)) return;
     maker->cut_rate = tbvhi_saturate(TBVHI_CUT_SHARE * (double)count / widths);
+    maker->giant_area = TBVHI_GIANT_SHARE * tbvhi_bounds_area(maker->builder->bounds);
     tbvhi_parallel_for(maker->builder->pool, maker->chunk_count, 1, tbvhi_count_cuts, maker);
+    uint32_t giants = 0;
+    for (uint32_t i = 0; i < maker->chunk_count; i++) giants += maker->chunks[i].giants;
+    maker->cuts_giants = giants > TBVHI_MOST_WHOLE_GIANTS;
     uint64_t cuts = 0;
-    for (uint32_t i = 0; i < maker->chunk_count; i++) cuts += maker->chunks[i].cuts;
+    for (tbvhi_ref_chunk *chunk = maker->chunks; chunk < maker->chunks + maker->chunk_count; chunk++) {
+        if (!maker->cuts_giants) chunk->cuts -= chunk->giants_cuts;
+        cuts += chunk->cuts;
+    }
     if ((double)cuts >= TBVHI_LEAST_CUT_SHARE * (double)count && cuts <= tbvhi_spare_slots(count))
         maker->builder->cuts = (uint32_t)cuts;
 }
@@ -4980,22 +5012,13 @@ static void tbvhi_draft_refs(tbvhi_ref_maker *maker) {
 
 static void tbvhi_finish_chunk(void *context, uint32_t index, uint32_t end) {
     tbvhi_ref_maker *maker = (tbvhi_ref_maker *)context;
-    const tbvhi_builder *builder = maker->builder;
     tbvhi_ref_chunk *chunk = &maker->chunks[index];
-    const tbvhi_ref *drafts = maker->drafts + (size_t)index * maker->chunk_length;
-    tbvhi_ref *const first = builder->refs + chunk->place, *to = first;
-    uint32_t cuts_left = chunk->cuts;
+    tbvhi_ref *first = maker->builder->refs + chunk->place;
     (void)end;
-    for (const tbvhi_ref *draft = drafts; draft < drafts + chunk->drafts; draft++) {
-        tbvhi_f4 vertices[3];
-        const uint32_t cuts = cuts_left ? tbvhi_cuts_for(&builder->source->mesh, draft, maker->cut_rate, vertices) : 0;
-        if (cuts)
-            tbvhi_presplit(draft, vertices, cuts, builder->bounds, to);
-        else
-            *to = *draft;
-        to += cuts + 1;
-        cuts_left -= cuts;
-    }
+    if (chunk->cuts)
+        tbvhi_cut_drafts(maker, index, first);
+    else
+        memcpy(first, maker->drafts + (size_t)index * maker->chunk_length, chunk->drafts * sizeof *first);
     chunk->centroids = tbvhi_centroid_bounds(first, chunk->drafts + chunk->cuts);
 }
 
@@ -6024,7 +6047,7 @@ static tbvh_status tbvhi_build_threaded(tbvhi_sah *sah, const tbvhi_range *root)
     return allocated ? TBVH_OK : TBVH_ERROR_MEMORY;
 }
 
-/* Spatial splits are made if the tree has room for more references than there are primitives. */
+/* Spatial splits are made if the tree has room for more references than it starts with. */
 static tbvh_status tbvhi_build_sah(tbvhi_builder *builder) {
     const tbvhi_range root = {
         builder->bounds, builder->centroids, 0, builder->ref_count, builder->tree.capacity, 0, 0, 0};
@@ -6046,8 +6069,8 @@ static tbvh_status tbvhi_build_sah(tbvhi_builder *builder) {
 /* ---- Sharing a pass over a tree among threads ----
  *
  * Subtrees of a middling size become tasks, and the calling thread does what lies above them. The choice depends on the
- * tree alone, so that the number of threads leaves no trace in the result. Sizes count primitives, of which the tree
- * has `total`. */
+ * tree alone, so that the number of threads leaves no trace in the result. Sizes are the counts of the binary nodes,
+ * and `total` is the root's. */
 
 /* A tree is cut into about this many tasks, unless they would be smaller than the minimum. */
 #define TBVHI_TASKS_WANTED 128u

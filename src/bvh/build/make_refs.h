@@ -32,14 +32,17 @@ typedef struct tbvhi_ref_chunk {
     uint64_t area_bits;
     float widths; /* the sum of the roots of the areas */
     uint32_t left_out, drafts, cuts;
-    uint32_t place; /* of its first reference in the end */
+    uint32_t giants,
+        giants_cuts; /* the triangles among the drafts that have TBVHI_GIANT_SHARE, and their part of `cuts` */
+    uint32_t place;  /* of its first reference in the end */
 } tbvhi_ref_chunk;
 
 typedef struct tbvhi_ref_maker {
     tbvhi_builder *builder;
     tbvhi_ref *drafts;
     uint32_t longest_run, chunk_length, chunk_count;
-    float cut_rate;
+    float cut_rate, giant_area;
+    bool cuts_giants;
     tbvhi_ref_chunk chunks[TBVHI_MAX_CHUNKS];
 } tbvhi_ref_maker;
 
@@ -65,9 +68,9 @@ static void tbvhi_draft_chunk(void *context, uint32_t begin, uint32_t end) {
     const tbvhi_source source = *maker->builder->source;
     const uint32_t longest_run = maker->longest_run;
     const float least_fill = maker->builder->costs.preset.run_fill,
-                largest_run = TBVHI_LARGEST_RUN * maker->builder->triangle_area;
+                largest_run = maker->builder->quality->largest_run * maker->builder->triangle_area;
     tbvhi_ref *drafts = maker->drafts + begin;
-    tbvhi_ref_chunk chunk = {tbvhi_bounds_empty(), tbvhi_bounds_empty(), 0, 0.0f, 0, 0, 0, 0};
+    tbvhi_ref_chunk chunk = {tbvhi_bounds_empty(), tbvhi_bounds_empty(), 0, 0.0f, 0, 0, 0, 0, 0, 0};
     tbvhi_bounds boxes[TBVHI_BOUND_RUN], run = tbvhi_bounds_empty();
     uint32_t length = longest_run;
     float run_areas = 0.0f;
@@ -102,15 +105,33 @@ static void tbvhi_draft_chunk(void *context, uint32_t begin, uint32_t end) {
     maker->chunks[begin / maker->chunk_length] = chunk;
 }
 
-static void tbvhi_count_cuts(void *context, uint32_t index, uint32_t end) {
-    tbvhi_ref_maker *maker = (tbvhi_ref_maker *)context;
+/* Counts a chunk's cuts, or if `to` is given, makes them and writes its references there. It is never inlined, so the
+ * two passes run the same machine code and cannot round differently. */
+TBVHI_NOINLINE void tbvhi_cut_drafts(tbvhi_ref_maker *maker, uint32_t index, tbvhi_ref *to) {
+    const tbvhi_builder *builder = maker->builder;
     const tbvhi_ref *drafts = maker->drafts + (size_t)index * maker->chunk_length;
-    uint32_t cuts = 0;
-    tbvhi_f4 vertices[3];
+    tbvhi_ref_chunk chunk = maker->chunks[index];
+    for (const tbvhi_ref *draft = drafts; draft < drafts + chunk.drafts; draft++) {
+        tbvhi_f4 vertices[3];
+        const uint32_t cuts = tbvhi_cuts_for(&builder->source->mesh, draft, maker->cut_rate, vertices);
+        const bool is_giant = cuts && tbvhi_bounds_area(tbvhi_ref_bounds(draft)) > maker->giant_area;
+        if (!to) {
+            chunk.cuts += cuts;
+            chunk.giants += is_giant;
+            chunk.giants_cuts += is_giant ? cuts : 0;
+        } else if (cuts && (!is_giant || maker->cuts_giants)) {
+            tbvhi_presplit(draft, vertices, cuts, builder->bounds, to);
+            to += cuts + 1;
+        } else {
+            *to++ = *draft;
+        }
+    }
+    maker->chunks[index] = chunk;
+}
+
+static void tbvhi_count_cuts(void *context, uint32_t index, uint32_t end) {
     (void)end;
-    for (uint32_t i = 0; i < maker->chunks[index].drafts; i++)
-        cuts += tbvhi_cuts_for(&maker->builder->source->mesh, &drafts[i], maker->cut_rate, vertices);
-    maker->chunks[index].cuts = cuts;
+    tbvhi_cut_drafts((tbvhi_ref_maker *)context, index, NULL);
 }
 
 /* The rate is a share of the inverse of the mean width, so the cuts cannot be much more than that share of the
@@ -119,9 +140,16 @@ static void tbvhi_plan_cuts(tbvhi_ref_maker *maker, double widths) {
     const uint32_t count = maker->builder->source->count;
     if (count < TBVHI_PRESPLIT_FROM || !(widths > 0)) return;
     maker->cut_rate = tbvhi_saturate(TBVHI_CUT_SHARE * (double)count / widths);
+    maker->giant_area = TBVHI_GIANT_SHARE * tbvhi_bounds_area(maker->builder->bounds);
     tbvhi_parallel_for(maker->builder->pool, maker->chunk_count, 1, tbvhi_count_cuts, maker);
+    uint32_t giants = 0;
+    for (uint32_t i = 0; i < maker->chunk_count; i++) giants += maker->chunks[i].giants;
+    maker->cuts_giants = giants > TBVHI_MOST_WHOLE_GIANTS;
     uint64_t cuts = 0;
-    for (uint32_t i = 0; i < maker->chunk_count; i++) cuts += maker->chunks[i].cuts;
+    for (tbvhi_ref_chunk *chunk = maker->chunks; chunk < maker->chunks + maker->chunk_count; chunk++) {
+        if (!maker->cuts_giants) chunk->cuts -= chunk->giants_cuts;
+        cuts += chunk->cuts;
+    }
     if ((double)cuts >= TBVHI_LEAST_CUT_SHARE * (double)count && cuts <= tbvhi_spare_slots(count))
         maker->builder->cuts = (uint32_t)cuts;
 }
@@ -157,22 +185,13 @@ static void tbvhi_draft_refs(tbvhi_ref_maker *maker) {
 
 static void tbvhi_finish_chunk(void *context, uint32_t index, uint32_t end) {
     tbvhi_ref_maker *maker = (tbvhi_ref_maker *)context;
-    const tbvhi_builder *builder = maker->builder;
     tbvhi_ref_chunk *chunk = &maker->chunks[index];
-    const tbvhi_ref *drafts = maker->drafts + (size_t)index * maker->chunk_length;
-    tbvhi_ref *const first = builder->refs + chunk->place, *to = first;
-    uint32_t cuts_left = chunk->cuts;
+    tbvhi_ref *first = maker->builder->refs + chunk->place;
     (void)end;
-    for (const tbvhi_ref *draft = drafts; draft < drafts + chunk->drafts; draft++) {
-        tbvhi_f4 vertices[3];
-        const uint32_t cuts = cuts_left ? tbvhi_cuts_for(&builder->source->mesh, draft, maker->cut_rate, vertices) : 0;
-        if (cuts)
-            tbvhi_presplit(draft, vertices, cuts, builder->bounds, to);
-        else
-            *to = *draft;
-        to += cuts + 1;
-        cuts_left -= cuts;
-    }
+    if (chunk->cuts)
+        tbvhi_cut_drafts(maker, index, first);
+    else
+        memcpy(first, maker->drafts + (size_t)index * maker->chunk_length, chunk->drafts * sizeof *first);
     chunk->centroids = tbvhi_centroid_bounds(first, chunk->drafts + chunk->cuts);
 }
 

@@ -59,7 +59,8 @@ typedef struct tbvhi_quality_preset {
     uint32_t prims_per_node, extra_nodes;
     /* The rounds in which all of those nodes may move. */
     unsigned full_rounds;
-
+    /* A run's box has less than this many times the area of a typical triangle's shadows. */
+    float largest_run;
     /* Segments are cut into pieces from this crowding on, down to the second: see pieces.h. Ordinary fur has 2 to 10.
      */
     float cut_from, aimed_crowding;
@@ -68,19 +69,19 @@ typedef struct tbvhi_quality_preset {
 /* clang-format off */
 static const tbvhi_quality_preset tbvhi_quality_presets[] = {
     /*            builder               spatial_splits reinsert_from        prims_per_node  extra_nodes  full_rounds
-     *            cut_from              aimed_crowding */
+     *            largest_run           cut_from       aimed_crowding */
     /* DEFAULT */ {TBVHI_BUILDER_SAH,    false,        TBVHI_REINSERT_FROM, 128,            0,           1,
-                   32.0f,                8.0f},
+                   32.0f,                32.0f,        8.0f},
     /* FAST    */ {TBVHI_BUILDER_MORTON, false,        TBVHI_REINSERT_FROM, 512,            0,           1,
-                   64.0f,                16.0f},
+                   32.0f,                64.0f,        16.0f},
     /* HIGH    */ {TBVHI_BUILDER_SAH,    true,         0,                   16,             256,         2,
-                   2.0f,                 2.0f},
+                   4.0f,                 2.0f,         2.0f},
 };
 
 /* A device gains more than the CPU from reinserting small nodes, so HIGH is this for its layouts. */
 static const tbvhi_quality_preset tbvhi_high_for_devices =
                   {TBVHI_BUILDER_SAH,    true,         0,                   4,              256,         4,
-                   2.0f,                 2.0f};
+                   4.0f,                 2.0f,         2.0f};
 /* clang-format on */
 
 static const tbvhi_quality_preset *tbvhi_quality_for(const tbvh_options *options) {
@@ -101,9 +102,7 @@ TBVHI_STATIC_ASSERT(spatial_bins_fit, TBVHI_SPATIAL_BINS <= TBVHI_MAX_BINS);
 #define TBVHI_LARGE_AREA_RATIO 16.0f
 #define TBVHI_LARGE_PAIR_FILL 1.9f
 
-/* A run's box has less than this many times the area of a typical triangle's shadows. */
-#define TBVHI_LARGEST_RUN 32.0f
-/* Each triangle after the first adds this share of a run's box to the fill of a leaf. */
+/* Each triangle of a run after the first adds this share of a run's box to the fill of a leaf. */
 #define TBVHI_RUN_FILL_SHARE 0.8f
 
 /* A mesh of at least so many triangles is split before the build. The cuts are at most about the first share of the
@@ -112,6 +111,11 @@ TBVHI_STATIC_ASSERT(spatial_bins_fit, TBVHI_SPATIAL_BINS <= TBVHI_MAX_BINS);
 #define TBVHI_CUT_SHARE 0.3f
 #define TBVHI_LEAST_CUT_SHARE 0.06f
 #define TBVHI_MOST_CUTS 1023u
+
+/* A triangle is a giant, such as half of a ground plane, if its box has this share of the area of the mesh's. A few of
+ * them stay whole, as testing them costs a ray less than the levels that their fragments would add above all else. */
+#define TBVHI_GIANT_SHARE 0.4f
+#define TBVHI_MOST_WHOLE_GIANTS 4u
 
 /* The references stop this far short of the most that links can name. */
 #define TBVHI_SPARE_SLOTS 64u

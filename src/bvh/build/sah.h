@@ -189,7 +189,7 @@ static tbvh_status tbvhi_build_threaded(tbvhi_sah *sah, const tbvhi_range *root)
     return allocated ? TBVH_OK : TBVH_ERROR_MEMORY;
 }
 
-/* Spatial splits are made if the tree has room for more references than there are primitives. */
+/* Spatial splits are made if the tree has room for more references than it starts with. */
 static tbvh_status tbvhi_build_sah(tbvhi_builder *builder) {
     const tbvhi_range root = {
         builder->bounds, builder->centroids, 0, builder->ref_count, builder->tree.capacity, 0, 0, 0};

@@ -1,8 +1,8 @@
 /* ---- Sharing a pass over a tree among threads ----
  *
  * Subtrees of a middling size become tasks, and the calling thread does what lies above them. The choice depends on the
- * tree alone, so that the number of threads leaves no trace in the result. Sizes count primitives, of which the tree
- * has `total`. */
+ * tree alone, so that the number of threads leaves no trace in the result. Sizes are the counts of the binary nodes,
+ * and `total` is the root's. */
 #ifndef TBVHI_BUILD_TASKS_H
 #define TBVHI_BUILD_TASKS_H
 

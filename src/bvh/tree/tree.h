@@ -132,7 +132,7 @@ TBVHI_INLINE bool tbvhi_sees_only_triangles(const tbvh_bvh *bvh, uint32_t mask) 
     return bvh->kind == TBVH_KIND_INSTANCES ? !(bvh->mask_of_other_kinds & mask) : bvh->kind == TBVH_KIND_TRIANGLES;
 }
 
-/* Whether a primitive has several slots, at any level: a triangle after spatial splits, or a segment in pieces. */
+/* Whether a primitive has several slots, at any level: a triangle that was split, or a segment in pieces. */
 TBVHI_INLINE bool tbvhi_has_splits(const tbvh_bvh *bvh) {
     return bvh->holds_splits || bvh->block.header->slot_count - 1 > bvh->block.header->prim_count;
 }
