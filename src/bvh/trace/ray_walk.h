@@ -11,6 +11,7 @@
 #include "../base/assertions.h"
 #include "../base/time.h"
 #include "../tree/node.h"
+#include "../tree/block.h"
 #include "../tree/tree.h"
 #include "../tree/triangle_slots.h"
 #include "../tree/kind_shapes.h"
@@ -133,6 +134,23 @@ TBVHI_INLINE unsigned tbvhi_test_children(const tbvhi_slabs *slabs, const tbvhi_
     return mask;
 }
 
+/* Any hit will do, and a leaf is the quickest way to one. A stream gains less from this than it pays. The keys keep
+ * their signs, which mark the children that were missed. */
+TBVHI_INLINE void tbvhi_put_leaves_first(const tbvhi_node *node, uint32_t *keys) {
+    for (unsigned i = 0; i < TBVHI_MAX_WIDTH; i++)
+        keys[i] = (keys[i] & ~TBVHI_MAGNITUDE_MASK) |
+                  ((keys[i] & TBVHI_MAGNITUDE_MASK) | (~node->links[i] & TBVHI_LEAF)) >> 1;
+}
+
+/* Fetches a child in a plain tree. Only the one that was pushed last is worth it: the one that is visited first is
+ * needed at once, and the others are often culled. */
+TBVHI_INLINE void tbvhi_prefetch_child(const tbvh_bvh *bvh, uint32_t link) {
+    if (tbvhi_is_leaf(link))
+        tbvhi_prefetch_lines((const char *)tbvhi_cpu_triangles(bvh->block.slots, link).rows);
+    else
+        tbvhi_prefetch_lines((const char *)tbvhi_cpu_node(bvh, link));
+}
+
 /* From here on, `general` is a constant. It is false in the code for ordinary rays through plain trees, and true in the
  * code for any ray through any tree. */
 
@@ -146,7 +164,10 @@ TBVHI_INLINE uint32_t tbvhi_trace_node(tbvhi_ray_walk *walk, uint32_t link, bool
     if (general && walk->rules && walk->rules->cost) walk->rules->cost->nodes++;
     const tbvhi_slabs *slabs = &walk->prepared->slabs;
     const unsigned mask = tbvhi_test_children(slabs, node, general && slabs->is_anchored, any_hit, test, keys);
-    return order(node->links, keys, mask, &walk->top);
+    if (any_hit) tbvhi_put_leaves_first(node, keys);
+    const uint32_t *top = walk->top, next = order(node->links, keys, mask, &walk->top);
+    if (!general && walk->top > top) tbvhi_prefetch_child(walk->bvh, walk->top[-1]);
+    return next;
 }
 
 /* Only the triangles in the lanes of `mask` count. */
