@@ -386,9 +386,10 @@ TBVH_API bool tbvh_intersect_with(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh
 TBVH_API bool tbvh_occluded(const tbvh_bvh *bvh, const tbvh_ray *ray);
 TBVH_API bool tbvh_occluded_with(const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_query *query);
 
-/* The same results as one call a ray. They come sooner for a mesh in TBVH_LAYOUT_CPU with AVX2 or AVX-512: several rays
- * are kept in flight, and each run of 64 that turns out to be coherent, such as an 8x8 tile of camera rays, is traced
- * as a packet. Exactly `count` entries are written; those of `occluded` are 0 or 1. A batch allocates nothing. */
+/* The same results as one call a ray. They come sooner for a still mesh or scene in TBVH_LAYOUT_CPU with AVX2 or
+ * AVX-512: several rays are kept in flight, and each run of 64 that turns out to be coherent, such as an 8x8 tile of
+ * camera rays, is traced as a packet. Exactly `count` entries are written; those of `occluded` are 0 or 1. A batch
+ * allocates nothing. */
 TBVH_API tbvh_status tbvh_intersect_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
                                           const tbvh_query *query);
 TBVH_API tbvh_status tbvh_occluded_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, uint8_t *occluded,
@@ -13114,11 +13115,14 @@ static void tbvhi_trace_singly(const tbvhi_batch *batch, size_t begin, size_t en
     }
 }
 
+/* Streams and packets take much stack, and each level adds to it. Deeper scenes would pass what tbvh_tasks states. */
+#define TBVHI_MOST_BATCH_LEVELS 2u
+
 /* Each run of rays is tried as a packet. Consecutive runs that make none are traced together, as one stream. */
 static void tbvhi_trace_chunk(const void *context, size_t begin, size_t end) {
     const tbvhi_batch *batch = (const tbvhi_batch *)context;
     const tbvhi_isa *isa = batch->bvh->isa;
-    const bool is_scene = tbvhi_is_plain_scene(batch->bvh);
+    const bool is_scene = tbvhi_is_plain_scene(batch->bvh) && tbvhi_levels(batch->bvh) <= TBVHI_MOST_BATCH_LEVELS;
     tbvhi_stream_function *stream = (is_scene ? isa->scene_stream : isa->stream)[batch->occluded != NULL];
     if (!stream || !(is_scene || tbvhi_is_plain(batch->bvh))) {
         tbvhi_trace_singly(batch, begin, end);

@@ -355,9 +355,10 @@ TBVH_API bool tbvh_intersect_with(const tbvh_bvh *bvh, const tbvh_ray *ray, tbvh
 TBVH_API bool tbvh_occluded(const tbvh_bvh *bvh, const tbvh_ray *ray);
 TBVH_API bool tbvh_occluded_with(const tbvh_bvh *bvh, const tbvh_ray *ray, const tbvh_query *query);
 
-/* The same results as one call a ray. They come sooner for a mesh in TBVH_LAYOUT_CPU with AVX2 or AVX-512: several rays
- * are kept in flight, and each run of 64 that turns out to be coherent, such as an 8x8 tile of camera rays, is traced
- * as a packet. Exactly `count` entries are written; those of `occluded` are 0 or 1. A batch allocates nothing. */
+/* The same results as one call a ray. They come sooner for a still mesh or scene in TBVH_LAYOUT_CPU with AVX2 or
+ * AVX-512: several rays are kept in flight, and each run of 64 that turns out to be coherent, such as an 8x8 tile of
+ * camera rays, is traced as a packet. Exactly `count` entries are written; those of `occluded` are 0 or 1. A batch
+ * allocates nothing. */
 TBVH_API tbvh_status tbvh_intersect_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, tbvh_hit *hits,
                                           const tbvh_query *query);
 TBVH_API tbvh_status tbvh_occluded_batch(const tbvh_bvh *bvh, const tbvh_ray *rays, size_t count, uint8_t *occluded,

@@ -206,6 +206,46 @@ static void tiles_through_twins_hit_as_single_rays_do(void) {
     geometry_free(g);
 }
 
+static bool note_deepest(void *user, const tbvh_ray *ray, size_t index, const tbvh_hit *hit) {
+    uintptr_t *deepest = (uintptr_t *)user;
+    const uintptr_t here = (uintptr_t)__builtin_frame_address(0);
+    (void)ray, (void)index, (void)hit;
+    if (here < *deepest) *deepest = here;
+    return true;
+}
+
+/* A filter is called at the end of the longest chain of calls. The first run of rays is a packet, and the rest a
+ * stream. */
+static void no_tower_takes_a_batch_past_its_stack(void) {
+    enum { RAYS = 96, SMALL_THREAD = 128 << 10, FOR_LEVELS = 24 << 10 };
+    size_t limit = SMALL_THREAD;
+    for (unsigned levels = 1; levels <= TBVH_MAX_LEVELS; levels++) {
+        geometry *g = geometry_instanced();
+        unsigned inner = geometry_add_mesh(g, mesh_stack(1));
+        for (unsigned level = 0; level < levels; level++) {
+            if (level) inner = geometry_make_scene(g);
+            geometry_add_instance(g, inner, scaled(1), 0);
+        }
+        tree_set set;
+        REQUIRE(tree_set_build(&set, g, options_for(TBVH_LAYOUT_CPU, TBVH_QUALITY_DEFAULT)) == TBVH_OK);
+        tbvh_ray rays[RAYS];
+        tbvh_hit hits[RAYS];
+        for (int i = 0; i < RAYS; i++) rays[i] = stack_ray();
+        const uintptr_t start = (uintptr_t)__builtin_frame_address(0);
+        uintptr_t deepest = start;
+        tbvh_query query = query_on_threads(1);
+        query.filter = note_deepest;
+        query.user = &deepest;
+        CHECK(tbvh_intersect_batch(set.root, rays, RAYS, hits, &query) == TBVH_OK && hits[RAYS - 1].prim == 0);
+        const size_t used = start - deepest;
+        /* A sanitizer, or a build without optimisation, may start from more. */
+        if (levels == 1 && used + FOR_LEVELS > limit) limit = used + FOR_LEVELS;
+        CHECKF(used < limit, "%u levels take %zu bytes", levels, used);
+        tree_set_free(&set);
+        geometry_free(g);
+    }
+}
+
 int main(void) {
     RUN(towers_of_each_height);
     RUN(a_billion_trees_have_their_own_paths);
@@ -214,5 +254,6 @@ int main(void) {
     RUN(each_level_must_be_seen);
     RUN(a_tie_goes_to_the_first_path);
     RUN(tiles_through_twins_hit_as_single_rays_do);
+    RUN(no_tower_takes_a_batch_past_its_stack);
     return check_summary();
 }

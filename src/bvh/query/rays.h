@@ -67,11 +67,14 @@ static void tbvhi_trace_singly(const tbvhi_batch *batch, size_t begin, size_t en
     }
 }
 
+/* Streams and packets take much stack, and each level adds to it. Deeper scenes would pass what tbvh_tasks states. */
+#define TBVHI_MOST_BATCH_LEVELS 2u
+
 /* Each run of rays is tried as a packet. Consecutive runs that make none are traced together, as one stream. */
 static void tbvhi_trace_chunk(const void *context, size_t begin, size_t end) {
     const tbvhi_batch *batch = (const tbvhi_batch *)context;
     const tbvhi_isa *isa = batch->bvh->isa;
-    const bool is_scene = tbvhi_is_plain_scene(batch->bvh);
+    const bool is_scene = tbvhi_is_plain_scene(batch->bvh) && tbvhi_levels(batch->bvh) <= TBVHI_MOST_BATCH_LEVELS;
     tbvhi_stream_function *stream = (is_scene ? isa->scene_stream : isa->stream)[batch->occluded != NULL];
     if (!stream || !(is_scene || tbvhi_is_plain(batch->bvh))) {
         tbvhi_trace_singly(batch, begin, end);
