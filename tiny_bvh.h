@@ -13156,11 +13156,20 @@ TBVH_API tbvh_status tbvh_occluded_batch(const tbvh_bvh *bvh, const tbvh_ray *ra
  * A search adds its finds in any order. They are then sorted, which also brings together the repeats that splits cause.
  * Finds that have no room are still counted, so a list without any room is a counter. */
 
+/* Sorts results, drops the repeats, and returns how many are left. */
+typedef size_t tbvhi_result_sort(void *results, size_t count);
+
+/* This many different results fit without an allocation. The first array is longer, so that dropping its repeats makes
+ * room for many more. */
+#define TBVHI_FIRST_RESULTS 128u
+#define TBVHI_FIRST_ROOM 160u
+
 /* All zeros is a counter. */
 typedef struct tbvhi_results {
     char *items;
     size_t count, room;
     const tbvh_allocator *grows_from; /* NULL if it must do with the room that it has, as on a worker */
+    tbvhi_result_sort *sort;          /* if set, it is tried before the first allocation */
     bool is_allocated;
 } tbvhi_results;
 
@@ -13181,9 +13190,17 @@ TBVHI_NOINLINE bool tbvhi_grow_results(const tbvh_allocator *allocator, tbvhi_re
     return true;
 }
 
+/* The results are full, and may grow. If memory has run out, the first that finds no room shows it. */
+TBVHI_NOINLINE void tbvhi_make_room(tbvhi_results *results, size_t size) {
+    if (results->sort && !results->is_allocated) {
+        results->count = results->sort(results->items, results->count);
+        if (results->count <= TBVHI_FIRST_RESULTS) return;
+    }
+    (void)tbvhi_grow_results(results->grows_from, results, 2 * results->room, size);
+}
+
 TBVHI_INLINE void tbvhi_add_result(tbvhi_results *results, const void *result, size_t size) {
-    if (TBVHI_RARELY(results->count == results->room) && results->grows_from)
-        (void)tbvhi_grow_results(results->grows_from, results, 2 * results->room, size);
+    if (TBVHI_RARELY(results->count == results->room) && results->grows_from) tbvhi_make_room(results, size);
     if (results->count < results->room) memcpy(results->items + results->count * size, result, size);
     results->count++;
 }
@@ -13201,7 +13218,7 @@ typedef struct tbvhi_list_kind {
     size_t result_size;
     void (*find)(const tbvhi_list_input *input, tbvhi_results *results);
     bool (*may_repeat)(const tbvhi_list_input *input);
-    size_t (*sort)(void *results, size_t count); /* drops the repeats, and returns how many are left */
+    tbvhi_result_sort *sort;
 } tbvhi_list_kind;
 
 /* Appends the input's sorted list to `results`, and gives its length. If that alone is wanted, it may append nothing.
@@ -13209,7 +13226,7 @@ typedef struct tbvhi_list_kind {
 TBVHI_NOINLINE bool tbvhi_append_list(const tbvhi_list_kind *kind, const tbvhi_list_input *input, bool only_length,
                                       tbvhi_results *results, size_t *length) {
     if (only_length && !kind->may_repeat(input)) {
-        tbvhi_results counter = {NULL, 0, 0, NULL, false};
+        tbvhi_results counter = {NULL, 0, 0, NULL, NULL, false};
         kind->find(input, &counter);
         *length = counter.count;
         return true;
@@ -13223,16 +13240,13 @@ TBVHI_NOINLINE bool tbvhi_append_list(const tbvhi_list_kind *kind, const tbvhi_l
     return true;
 }
 
-/* This many results fit without an allocation. */
-#define TBVHI_FIRST_RESULTS 128u
-
 /* The body of a single call. */
 TBVHI_NOINLINE tbvh_status tbvhi_make_list(const tbvhi_list_kind *kind, const tbvh_bvh *bvh, const void *input,
                                            void *out, size_t capacity, size_t *count, const tbvh_query *query) {
     if (!bvh || !input || !count || (capacity > 0 && !out)) return TBVH_ERROR_ARGUMENT;
-    tbvh_hit first[TBVHI_FIRST_RESULTS]; /* no result is larger than a hit */
-    tbvhi_results results = {(char *)first, 0, TBVHI_FIRST_RESULTS, &bvh->options.allocator, false};
     const tbvhi_list_input only = {bvh, input, 0, query};
+    tbvh_hit first[TBVHI_FIRST_ROOM]; /* no result is larger than a hit */
+    tbvhi_results results = {(char *)first, 0, TBVHI_FIRST_ROOM, &bvh->options.allocator, kind->sort, false};
     size_t length = 0;
     bool had_room;
     TBVHI_WITHOUT_TRAPS(had_room = tbvhi_append_list(kind, &only, capacity == 0, &results, &length));
@@ -19251,7 +19265,7 @@ static void tbvhi_search_two_trees(tbvhi_pair_search *search, const tbvh_bvh *fi
 typedef struct tbvhi_collisions {
     tbvhi_pair_search search; /* first, so that the judge can cast it */
     tbvhi_results pairs;
-    tbvh_pair first_pairs[TBVHI_FIRST_RESULTS];
+    tbvh_pair first_pairs[TBVHI_FIRST_ROOM];
     size_t contacts; /* before the filter */
     /* Trees that do not touch themselves, by a hash of their addresses. Their other instances need no test. */
     const tbvh_bvh *clean_trees[1u << TBVHI_CLEAN_TREE_BITS];
@@ -19345,17 +19359,14 @@ static tbvh_status tbvhi_find_collisions(tbvhi_collisions *found, const tbvh_bvh
     return tbvhi_ran_out(&found->pairs) ? TBVH_ERROR_MEMORY : TBVH_OK;
 }
 
-/* Sorts the pairs, drops the repeats that spatial splits cause, and returns how many remain. */
-static size_t tbvhi_list_pairs(const tbvhi_results *results, tbvh_pair *pairs, size_t capacity) {
-    tbvh_pair *found = (tbvh_pair *)(void *)results->items;
-    size_t count = 0;
-    tbvhi_sort(found, results->count, sizeof *found, tbvhi_compare_pairs);
-    for (size_t i = 0; i < results->count; i++) {
-        if (i > 0 && tbvhi_compare_pairs(&found[i - 1], &found[i]) == 0) continue;
-        if (count < capacity) pairs[count] = found[i];
-        count++;
-    }
-    return count;
+/* A tbvhi_result_sort. */
+static size_t tbvhi_sort_pairs(void *results, size_t count) {
+    tbvh_pair *pairs = (tbvh_pair *)results;
+    size_t kept = 0;
+    tbvhi_sort(pairs, count, sizeof *pairs, tbvhi_compare_pairs);
+    for (size_t i = 0; i < count; i++)
+        if (kept == 0 || tbvhi_compare_pairs(&pairs[kept - 1], &pairs[i]) != 0) pairs[kept++] = pairs[i];
+    return kept;
 }
 
 TBVH_API tbvh_status tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform,
@@ -19369,13 +19380,16 @@ TBVH_API tbvh_status tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second,
     found.search.is_one_tree = !second;
     /* Without splits no pair comes twice, so their number needs no list. */
     const bool only_counts = capacity == 0 && !tbvhi_has_splits(first) && !(second && tbvhi_has_splits(second));
-    const tbvhi_results counter = {NULL, 0, 0, NULL, false};
-    const tbvhi_results list = {(char *)found.first_pairs, 0, TBVHI_FIRST_RESULTS, &first->options.allocator, false};
+    const tbvhi_results counter = {NULL, 0, 0, NULL, NULL, false};
+    const tbvhi_results list = {(char *)found.first_pairs, 0,    TBVHI_FIRST_ROOM, &first->options.allocator,
+                                tbvhi_sort_pairs,          false};
     found.pairs = only_counts ? counter : list;
     found.contacts = 0;
     tbvh_status status;
     TBVHI_WITHOUT_TRAPS(status = tbvhi_find_collisions(&found, first, second, transform, query));
-    if (status == TBVH_OK) *count = only_counts ? found.pairs.count : tbvhi_list_pairs(&found.pairs, pairs, capacity);
+    if (status == TBVH_OK)
+        *count = only_counts ? found.pairs.count : tbvhi_sort_pairs(found.pairs.items, found.pairs.count);
+    if (capacity > 0) memcpy(pairs, found.pairs.items, (*count < capacity ? *count : capacity) * sizeof *pairs);
     tbvhi_release_results(&first->options.allocator, &found.pairs);
     return status;
 }

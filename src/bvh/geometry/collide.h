@@ -24,7 +24,7 @@
 typedef struct tbvhi_collisions {
     tbvhi_pair_search search; /* first, so that the judge can cast it */
     tbvhi_results pairs;
-    tbvh_pair first_pairs[TBVHI_FIRST_RESULTS];
+    tbvh_pair first_pairs[TBVHI_FIRST_ROOM];
     size_t contacts; /* before the filter */
     /* Trees that do not touch themselves, by a hash of their addresses. Their other instances need no test. */
     const tbvh_bvh *clean_trees[1u << TBVHI_CLEAN_TREE_BITS];
@@ -118,17 +118,14 @@ static tbvh_status tbvhi_find_collisions(tbvhi_collisions *found, const tbvh_bvh
     return tbvhi_ran_out(&found->pairs) ? TBVH_ERROR_MEMORY : TBVH_OK;
 }
 
-/* Sorts the pairs, drops the repeats that spatial splits cause, and returns how many remain. */
-static size_t tbvhi_list_pairs(const tbvhi_results *results, tbvh_pair *pairs, size_t capacity) {
-    tbvh_pair *found = (tbvh_pair *)(void *)results->items;
-    size_t count = 0;
-    tbvhi_sort(found, results->count, sizeof *found, tbvhi_compare_pairs);
-    for (size_t i = 0; i < results->count; i++) {
-        if (i > 0 && tbvhi_compare_pairs(&found[i - 1], &found[i]) == 0) continue;
-        if (count < capacity) pairs[count] = found[i];
-        count++;
-    }
-    return count;
+/* A tbvhi_result_sort. */
+static size_t tbvhi_sort_pairs(void *results, size_t count) {
+    tbvh_pair *pairs = (tbvh_pair *)results;
+    size_t kept = 0;
+    tbvhi_sort(pairs, count, sizeof *pairs, tbvhi_compare_pairs);
+    for (size_t i = 0; i < count; i++)
+        if (kept == 0 || tbvhi_compare_pairs(&pairs[kept - 1], &pairs[i]) != 0) pairs[kept++] = pairs[i];
+    return kept;
 }
 
 TBVH_API tbvh_status tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second, const float *transform,
@@ -142,13 +139,16 @@ TBVH_API tbvh_status tbvh_collide(const tbvh_bvh *first, const tbvh_bvh *second,
     found.search.is_one_tree = !second;
     /* Without splits no pair comes twice, so their number needs no list. */
     const bool only_counts = capacity == 0 && !tbvhi_has_splits(first) && !(second && tbvhi_has_splits(second));
-    const tbvhi_results counter = {NULL, 0, 0, NULL, false};
-    const tbvhi_results list = {(char *)found.first_pairs, 0, TBVHI_FIRST_RESULTS, &first->options.allocator, false};
+    const tbvhi_results counter = {NULL, 0, 0, NULL, NULL, false};
+    const tbvhi_results list = {(char *)found.first_pairs, 0,    TBVHI_FIRST_ROOM, &first->options.allocator,
+                                tbvhi_sort_pairs,          false};
     found.pairs = only_counts ? counter : list;
     found.contacts = 0;
     tbvh_status status;
     TBVHI_WITHOUT_TRAPS(status = tbvhi_find_collisions(&found, first, second, transform, query));
-    if (status == TBVH_OK) *count = only_counts ? found.pairs.count : tbvhi_list_pairs(&found.pairs, pairs, capacity);
+    if (status == TBVH_OK)
+        *count = only_counts ? found.pairs.count : tbvhi_sort_pairs(found.pairs.items, found.pairs.count);
+    if (capacity > 0) memcpy(pairs, found.pairs.items, (*count < capacity ? *count : capacity) * sizeof *pairs);
     tbvhi_release_results(&first->options.allocator, &found.pairs);
     return status;
 }

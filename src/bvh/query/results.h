@@ -11,11 +11,20 @@
 #include "../base/memory.h"
 #include "../tree/tree.h"
 
+/* Sorts results, drops the repeats, and returns how many are left. */
+typedef size_t tbvhi_result_sort(void *results, size_t count);
+
+/* This many different results fit without an allocation. The first array is longer, so that dropping its repeats makes
+ * room for many more. */
+#define TBVHI_FIRST_RESULTS 128u
+#define TBVHI_FIRST_ROOM 160u
+
 /* All zeros is a counter. */
 typedef struct tbvhi_results {
     char *items;
     size_t count, room;
     const tbvh_allocator *grows_from; /* NULL if it must do with the room that it has, as on a worker */
+    tbvhi_result_sort *sort;          /* if set, it is tried before the first allocation */
     bool is_allocated;
 } tbvhi_results;
 
@@ -36,9 +45,17 @@ TBVHI_NOINLINE bool tbvhi_grow_results(const tbvh_allocator *allocator, tbvhi_re
     return true;
 }
 
+/* The results are full, and may grow. If memory has run out, the first that finds no room shows it. */
+TBVHI_NOINLINE void tbvhi_make_room(tbvhi_results *results, size_t size) {
+    if (results->sort && !results->is_allocated) {
+        results->count = results->sort(results->items, results->count);
+        if (results->count <= TBVHI_FIRST_RESULTS) return;
+    }
+    (void)tbvhi_grow_results(results->grows_from, results, 2 * results->room, size);
+}
+
 TBVHI_INLINE void tbvhi_add_result(tbvhi_results *results, const void *result, size_t size) {
-    if (TBVHI_RARELY(results->count == results->room) && results->grows_from)
-        (void)tbvhi_grow_results(results->grows_from, results, 2 * results->room, size);
+    if (TBVHI_RARELY(results->count == results->room) && results->grows_from) tbvhi_make_room(results, size);
     if (results->count < results->room) memcpy(results->items + results->count * size, result, size);
     results->count++;
 }
@@ -56,7 +73,7 @@ typedef struct tbvhi_list_kind {
     size_t result_size;
     void (*find)(const tbvhi_list_input *input, tbvhi_results *results);
     bool (*may_repeat)(const tbvhi_list_input *input);
-    size_t (*sort)(void *results, size_t count); /* drops the repeats, and returns how many are left */
+    tbvhi_result_sort *sort;
 } tbvhi_list_kind;
 
 /* Appends the input's sorted list to `results`, and gives its length. If that alone is wanted, it may append nothing.
@@ -64,7 +81,7 @@ typedef struct tbvhi_list_kind {
 TBVHI_NOINLINE bool tbvhi_append_list(const tbvhi_list_kind *kind, const tbvhi_list_input *input, bool only_length,
                                       tbvhi_results *results, size_t *length) {
     if (only_length && !kind->may_repeat(input)) {
-        tbvhi_results counter = {NULL, 0, 0, NULL, false};
+        tbvhi_results counter = {NULL, 0, 0, NULL, NULL, false};
         kind->find(input, &counter);
         *length = counter.count;
         return true;
@@ -78,16 +95,13 @@ TBVHI_NOINLINE bool tbvhi_append_list(const tbvhi_list_kind *kind, const tbvhi_l
     return true;
 }
 
-/* This many results fit without an allocation. */
-#define TBVHI_FIRST_RESULTS 128u
-
 /* The body of a single call. */
 TBVHI_NOINLINE tbvh_status tbvhi_make_list(const tbvhi_list_kind *kind, const tbvh_bvh *bvh, const void *input,
                                            void *out, size_t capacity, size_t *count, const tbvh_query *query) {
     if (!bvh || !input || !count || (capacity > 0 && !out)) return TBVH_ERROR_ARGUMENT;
-    tbvh_hit first[TBVHI_FIRST_RESULTS]; /* no result is larger than a hit */
-    tbvhi_results results = {(char *)first, 0, TBVHI_FIRST_RESULTS, &bvh->options.allocator, false};
     const tbvhi_list_input only = {bvh, input, 0, query};
+    tbvh_hit first[TBVHI_FIRST_ROOM]; /* no result is larger than a hit */
+    tbvhi_results results = {(char *)first, 0, TBVHI_FIRST_ROOM, &bvh->options.allocator, kind->sort, false};
     size_t length = 0;
     bool had_room;
     TBVHI_WITHOUT_TRAPS(had_room = tbvhi_append_list(kind, &only, capacity == 0, &results, &length));
