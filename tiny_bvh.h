@@ -3229,7 +3229,8 @@ typedef struct tbvhi_source {
     const void *slots;         /* of instances, segments and moving triangles, ready to be copied into the block */
     const void *data, *meshes; /* the contents of those sections */
     uint32_t frame;            /* the key frame whose boxes are being fitted */
-    tbvhi_fragments fragments; /* those of a tree that is being refitted */
+    tbvhi_fragments fragments; /* those of a tree that is being refitted or converted */
+    uint32_t *moved_fragments; /* in a conversion, this receives their `of_slot` for the new tree */
     bool keeps_whole;          /* whether each triangle must get just one slot */
 } tbvhi_source;
 
@@ -3783,6 +3784,9 @@ static void tbvhi_write_triangles(const tbvhi_block *block, const tbvhi_source *
                               children, true);
     else
         tbvhi_store_triangles(block, source->mesh, source->numbers, NULL, children, false);
+    /* A conversion's triangles are the old tree's slots, from slot 1 on. */
+    for (uint32_t i = 0; source->moved_fragments && i < children->prim_count; i++)
+        source->moved_fragments[tbvhi_first_slot(children) + i] = source->fragments.of_slot[children->prims[i] + 1];
 }
 
 typedef struct tbvhi_triangle_census {
@@ -11150,9 +11154,10 @@ static void tbvhi_search_nodes(void *context, uint32_t begin, uint32_t end) {
 #define TBVHI_WORDS_PER_FRAGMENT (sizeof(tbvhi_fragment) / sizeof(uint32_t))
 
 /* False if memory ran out. */
-static bool tbvhi_allocate_fragments(const tbvh_bvh *bvh, uint32_t count, tbvhi_fragments *fragments) {
+static bool tbvhi_allocate_fragments(const tbvh_allocator *allocator, const tbvh_bvh *bvh, uint32_t count,
+                                     tbvhi_fragments *fragments) {
     const size_t table_length = tbvhi_div_up(bvh->block.header->slot_count, TBVHI_WORDS_PER_FRAGMENT);
-    tbvhi_fragment *both = TBVHI_NEW(&bvh->options.allocator, tbvhi_fragment, table_length + count);
+    tbvhi_fragment *both = TBVHI_NEW(allocator, tbvhi_fragment, table_length + count);
     if (!both) return false;
     fragments->of_slot = (uint32_t *)(void *)both;
     fragments->list = both + table_length;
@@ -11175,17 +11180,18 @@ static tbvh_status tbvhi_find_fragments(tbvh_bvh *bvh, tbvhi_pool *pool) {
         search.places[chunk] = count;
         count += in_chunk;
     }
-    if (!tbvhi_allocate_fragments(bvh, count, &search.found)) return TBVH_ERROR_MEMORY;
+    if (!tbvhi_allocate_fragments(&bvh->options.allocator, bvh, count, &search.found)) return TBVH_ERROR_MEMORY;
     tbvhi_parallel_for(pool, header->node_count, search.chunk_length, tbvhi_search_nodes, &search);
     bvh->fragments = search.found;
     return TBVH_OK;
 }
 
-/* Gives a copy that has the same slots the tree's fragments, if it has any. */
+/* Gives a copy the tree's fragments, if it has any. They are still in the order of the tree's slots. */
 static tbvh_status tbvhi_copy_fragments(const tbvh_bvh *bvh, tbvh_bvh *copy) {
     const tbvhi_fragments *from = &bvh->fragments;
     if (!from->of_slot) return TBVH_OK;
-    if (!tbvhi_allocate_fragments(copy, from->count, &copy->fragments)) return TBVH_ERROR_MEMORY;
+    if (!tbvhi_allocate_fragments(&copy->options.allocator, bvh, from->count, &copy->fragments))
+        return TBVH_ERROR_MEMORY;
     memcpy(copy->fragments.of_slot, from->of_slot,
            (size_t)((const char *)(from->list + from->count) - (const char *)from->of_slot));
     return TBVH_OK;
@@ -12931,6 +12937,8 @@ static tbvh_status tbvhi_convert_block(const tbvh_bvh *bvh, tbvh_bvh *copy) {
     tbvhi_extract extract;
     memset(&extract, 0, sizeof extract);
     extract.bvh = bvh;
+    extract.source.fragments = bvh->fragments;
+    extract.source.moved_fragments = copy->fragments.of_slot;
     tbvhi_open_pool_for(&pool, options, bvh->block.header->slot_count);
     tbvh_status status = TBVH_ERROR_MEMORY;
     if (tbvhi_extract_source(&options->allocator, &pool, &extract)) {
@@ -12958,7 +12966,7 @@ static tbvh_status tbvhi_copy_block(const tbvh_bvh *bvh, tbvh_bvh *copy) {
     const tbvh_status status = tbvhi_block_create(&copy->options.allocator, &pool, bvh->block.header, &copy->block);
     if (status == TBVH_OK) tbvhi_copy_bytes(&pool, copy->block.nodes, bvh->block.nodes, size);
     tbvhi_pool_close(&pool);
-    return status == TBVH_OK ? tbvhi_copy_fragments(bvh, copy) : status;
+    return status;
 }
 
 /* Gives the copy of a scene the copies of its trees. */
@@ -12983,7 +12991,8 @@ static tbvh_status tbvhi_convert_tree(const tbvh_bvh *bvh, tbvh_options options,
     tbvh_bvh *copy = tbvhi_create(&options, bvh->kind);
     if (!copy) return TBVH_ERROR_MEMORY;
     const bool keeps_bytes = bvh->kind != TBVH_KIND_INSTANCES && options.layout == bvh->options.layout;
-    status = keeps_bytes ? tbvhi_copy_block(bvh, copy) : tbvhi_convert_block(bvh, copy);
+    status = tbvhi_copy_fragments(bvh, copy);
+    if (status == TBVH_OK) status = keeps_bytes ? tbvhi_copy_block(bvh, copy) : tbvhi_convert_block(bvh, copy);
     if (status == TBVH_OK && bvh->kind == TBVH_KIND_INSTANCES) status = tbvhi_link_copy(bvh, copy, copies);
     if (status == TBVH_OK) tbvhi_revise(copy);
     return tbvhi_keep_tree(&options.allocator, copies, bvh, copy, status);

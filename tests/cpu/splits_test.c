@@ -99,9 +99,21 @@ static void refits_keep_the_splits(void) {
 static void a_copy_keeps_the_fragments(void) {
     mesh first = mesh_under(room(), rotation(1)), second = mesh_under(room(), rotation(2));
     const tbvh_mesh views[2] = {mesh_view(&first), mesh_view(&second)};
-    tbvh_bvh *tree, *copy;
-    REQUIRE(tbvh_build(&views[0], NULL, &tree) == TBVH_OK && tbvh_refit(tree, &views[1]) == TBVH_OK);
-    REQUIRE(tbvh_convert(tree, NULL, &copy) == TBVH_OK);
+    tbvh_bvh *tree, *built, *copy;
+    REQUIRE(tbvh_build(&views[0], NULL, &tree) == TBVH_OK && tbvh_build(&views[0], NULL, &built) == TBVH_OK);
+    REQUIRE(tbvh_refit(tree, &views[1]) == TBVH_OK && tbvh_convert(tree, NULL, &copy) == TBVH_OK);
+    for (int layout = TBVH_LAYOUT_BVH2; layout < LAYOUTS; layout++) {
+        const tbvh_options options = options_for(layout, TBVH_QUALITY_DEFAULT);
+        tbvh_bvh *early, *late;
+        REQUIRE(tbvh_convert(built, &options, &early) == TBVH_OK && tbvh_convert(tree, &options, &late) == TBVH_OK);
+        REQUIRE(tbvh_refit(late, &views[0]) == TBVH_OK);
+        check_mesh_structure(late, &first);
+        const double work = work_in(late, rotation(1)), expected = work_in(early, rotation(1));
+        CHECKF(work < 1.25 * expected, "a ray tests %g triangles, and not %g", work, expected);
+        tbvh_free(early);
+        tbvh_free(late);
+    }
+    tbvh_free(built);
     REQUIRE(tbvh_refit(tree, &views[0]) == TBVH_OK && tbvh_refit(copy, &views[0]) == TBVH_OK);
     const bytes file = saved(tree);
     CHECK(saves_as(copy, file));
@@ -150,6 +162,48 @@ static void triangles_without_area_stay_whole(void) {
     geometry_free(g);
 }
 
+/* The slots that splits add to a turned ball that stands on so many wide floors. */
+static size_t cuts_with_floors(int floors) {
+    mesh m = mesh_ball(10, 0.1);
+    for (int i = 0; i < floors; i++) mesh_absorb(&m, mesh_square(4000, -5 - i));
+    m = mesh_under(m, rotation(1));
+    const tbvh_mesh view = mesh_view(&m);
+    tbvh_bvh *tree;
+    REQUIRE(tbvh_build(&view, NULL, &tree) == TBVH_OK);
+    const size_t cuts = stats_of(tree).references - m.count;
+    tbvh_free(tree);
+    mesh_free(&m);
+    return cuts;
+}
+
+static void a_ground_plane_stays_whole_but_many_do_not(void) {
+    CHECK(cuts_with_floors(1) == 0);
+    CHECK(cuts_with_floors(6) > 100);
+}
+
+/* A square with hundreds of slots lies far from a fine ball. It is also the second tree of a collision. */
+static void repeats_make_no_short_list_allocate(void) {
+    mesh m = mesh_under(mesh_ball(30, 0.1), moved(0, 0, 30000)), square = mesh_under(mesh_square(300, 0), rotation(1));
+    mesh_absorb(&m, mesh_under(mesh_square(300, 0), rotation(1)));
+    const tbvh_mesh views[2] = {mesh_view(&m), mesh_view(&square)};
+    counted_heap heap;
+    tbvh_options options = options_for(TBVH_LAYOUT_CPU, TBVH_QUALITY_DEFAULT);
+    options.allocator = counted_heap_open(&heap);
+    tbvh_bvh *tree, *second;
+    REQUIRE(tbvh_build(&views[0], &options, &tree) == TBVH_OK && tbvh_build(&views[1], NULL, &second) == TBVH_OK);
+    REQUIRE(stats_of(tree).references > m.count + 500);
+    const size_t calls = heap.calls;
+    const tbvh_box box = {{-500, -500, -500}, {500, 500, 500}};
+    size_t count;
+    CHECK(tbvh_overlap_box(tree, &box, NULL, 0, &count, NULL) == TBVH_OK && count == 2);
+    CHECK(tbvh_collide(tree, second, NULL, NULL, 0, &count, NULL) == TBVH_OK && count == 4);
+    CHECK(heap.calls == calls);
+    tbvh_free(tree);
+    tbvh_free(second);
+    mesh_free(&m);
+    mesh_free(&square);
+}
+
 int main(void) {
     RUN(only_a_turned_room_is_split_before_the_build);
     RUN(the_drawn_ball_is_always_split);
@@ -157,5 +211,7 @@ int main(void) {
     RUN(a_copy_keeps_the_fragments);
     RUN(only_the_first_refit_allocates);
     RUN(triangles_without_area_stay_whole);
+    RUN(a_ground_plane_stays_whole_but_many_do_not);
+    RUN(repeats_make_no_short_list_allocate);
     return check_summary();
 }

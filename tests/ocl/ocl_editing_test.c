@@ -175,6 +175,27 @@ static void trees_stay_apart_among_many_gaps(void) {
     mesh_free(&large);
 }
 
+/* Fragments that were found again in the turned pose would be larger. */
+static void a_growing_scene_keeps_its_fragments(void) {
+    rng r = 1;
+    mesh first = mesh_drawn_ball(6), large = mesh_ball(40, 0.1);
+    mesh turned = mesh_under(mesh_drawn_ball(6), random_rotation(&r, xyz(1, 1, 1), xyz(0, 0, 0)));
+    float costs[2];
+    for (int grows = 0; grows < 2; grows++) {
+        tocl_scene *scene = device_create(TBVH_LAYOUT_BVH2, true);
+        upload_tree(scene, 0, &first, TBVH_LAYOUT_BVH2, TBVH_QUALITY_HIGH);
+        refit_on_device(scene, 0, &turned);
+        if (grows) upload_tree(scene, 1, &large, TBVH_LAYOUT_BVH2, TBVH_QUALITY_FAST);
+        refit_on_device(scene, 0, &first);
+        costs[grows] = device_stats(scene, 0).sah_cost;
+        tocl_free_scene(scene);
+    }
+    CHECKF(costs[1] == costs[0], "%g and %g", costs[1], costs[0]);
+    mesh_free(&first);
+    mesh_free(&turned);
+    mesh_free(&large);
+}
+
 static void a_removed_number_costs_a_top_level_nothing(void) {
     enum { HIGH_NUMBER = 30000 };
     geometry *g = row_of_instances();
@@ -291,6 +312,7 @@ int main(void) {
     RUN(a_new_tree_does_not_disturb_the_top_level);
     RUN(an_update_undoes_what_the_device_changed);
     RUN(trees_stay_apart_among_many_gaps);
+    RUN(a_growing_scene_keeps_its_fragments);
     RUN(a_removed_number_costs_a_top_level_nothing);
     RUN(calls_return_while_their_events_are_incomplete);
     return check_summary();

@@ -140,6 +140,8 @@ static tbvh_status tbvhi_convert_block(const tbvh_bvh *bvh, tbvh_bvh *copy) {
     tbvhi_extract extract;
     memset(&extract, 0, sizeof extract);
     extract.bvh = bvh;
+    extract.source.fragments = bvh->fragments;
+    extract.source.moved_fragments = copy->fragments.of_slot;
     tbvhi_open_pool_for(&pool, options, bvh->block.header->slot_count);
     tbvh_status status = TBVH_ERROR_MEMORY;
     if (tbvhi_extract_source(&options->allocator, &pool, &extract)) {
@@ -167,7 +169,7 @@ static tbvh_status tbvhi_copy_block(const tbvh_bvh *bvh, tbvh_bvh *copy) {
     const tbvh_status status = tbvhi_block_create(&copy->options.allocator, &pool, bvh->block.header, &copy->block);
     if (status == TBVH_OK) tbvhi_copy_bytes(&pool, copy->block.nodes, bvh->block.nodes, size);
     tbvhi_pool_close(&pool);
-    return status == TBVH_OK ? tbvhi_copy_fragments(bvh, copy) : status;
+    return status;
 }
 
 /* Gives the copy of a scene the copies of its trees. */
@@ -192,7 +194,8 @@ static tbvh_status tbvhi_convert_tree(const tbvh_bvh *bvh, tbvh_options options,
     tbvh_bvh *copy = tbvhi_create(&options, bvh->kind);
     if (!copy) return TBVH_ERROR_MEMORY;
     const bool keeps_bytes = bvh->kind != TBVH_KIND_INSTANCES && options.layout == bvh->options.layout;
-    status = keeps_bytes ? tbvhi_copy_block(bvh, copy) : tbvhi_convert_block(bvh, copy);
+    status = tbvhi_copy_fragments(bvh, copy);
+    if (status == TBVH_OK) status = keeps_bytes ? tbvhi_copy_block(bvh, copy) : tbvhi_convert_block(bvh, copy);
     if (status == TBVH_OK && bvh->kind == TBVH_KIND_INSTANCES) status = tbvhi_link_copy(bvh, copy, copies);
     if (status == TBVH_OK) tbvhi_revise(copy);
     return tbvhi_keep_tree(&options.allocator, copies, bvh, copy, status);

@@ -70,9 +70,10 @@ static void tbvhi_search_nodes(void *context, uint32_t begin, uint32_t end) {
 #define TBVHI_WORDS_PER_FRAGMENT (sizeof(tbvhi_fragment) / sizeof(uint32_t))
 
 /* False if memory ran out. */
-static bool tbvhi_allocate_fragments(const tbvh_bvh *bvh, uint32_t count, tbvhi_fragments *fragments) {
+static bool tbvhi_allocate_fragments(const tbvh_allocator *allocator, const tbvh_bvh *bvh, uint32_t count,
+                                     tbvhi_fragments *fragments) {
     const size_t table_length = tbvhi_div_up(bvh->block.header->slot_count, TBVHI_WORDS_PER_FRAGMENT);
-    tbvhi_fragment *both = TBVHI_NEW(&bvh->options.allocator, tbvhi_fragment, table_length + count);
+    tbvhi_fragment *both = TBVHI_NEW(allocator, tbvhi_fragment, table_length + count);
     if (!both) return false;
     fragments->of_slot = (uint32_t *)(void *)both;
     fragments->list = both + table_length;
@@ -95,17 +96,18 @@ static tbvh_status tbvhi_find_fragments(tbvh_bvh *bvh, tbvhi_pool *pool) {
         search.places[chunk] = count;
         count += in_chunk;
     }
-    if (!tbvhi_allocate_fragments(bvh, count, &search.found)) return TBVH_ERROR_MEMORY;
+    if (!tbvhi_allocate_fragments(&bvh->options.allocator, bvh, count, &search.found)) return TBVH_ERROR_MEMORY;
     tbvhi_parallel_for(pool, header->node_count, search.chunk_length, tbvhi_search_nodes, &search);
     bvh->fragments = search.found;
     return TBVH_OK;
 }
 
-/* Gives a copy that has the same slots the tree's fragments, if it has any. */
+/* Gives a copy the tree's fragments, if it has any. They are still in the order of the tree's slots. */
 static tbvh_status tbvhi_copy_fragments(const tbvh_bvh *bvh, tbvh_bvh *copy) {
     const tbvhi_fragments *from = &bvh->fragments;
     if (!from->of_slot) return TBVH_OK;
-    if (!tbvhi_allocate_fragments(copy, from->count, &copy->fragments)) return TBVH_ERROR_MEMORY;
+    if (!tbvhi_allocate_fragments(&copy->options.allocator, bvh, from->count, &copy->fragments))
+        return TBVH_ERROR_MEMORY;
     memcpy(copy->fragments.of_slot, from->of_slot,
            (size_t)((const char *)(from->list + from->count) - (const char *)from->of_slot));
     return TBVH_OK;

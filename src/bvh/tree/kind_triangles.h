@@ -88,6 +88,9 @@ static void tbvhi_write_triangles(const tbvhi_block *block, const tbvhi_source *
                               children, true);
     else
         tbvhi_store_triangles(block, source->mesh, source->numbers, NULL, children, false);
+    /* A conversion's triangles are the old tree's slots, from slot 1 on. */
+    for (uint32_t i = 0; source->moved_fragments && i < children->prim_count; i++)
+        source->moved_fragments[tbvhi_first_slot(children) + i] = source->fragments.of_slot[children->prims[i] + 1];
 }
 
 typedef struct tbvhi_triangle_census {

@@ -17,7 +17,8 @@ typedef struct tbvhi_source {
     const void *slots;         /* of instances, segments and moving triangles, ready to be copied into the block */
     const void *data, *meshes; /* the contents of those sections */
     uint32_t frame;            /* the key frame whose boxes are being fitted */
-    tbvhi_fragments fragments; /* those of a tree that is being refitted */
+    tbvhi_fragments fragments; /* those of a tree that is being refitted or converted */
+    uint32_t *moved_fragments; /* in a conversion, this receives their `of_slot` for the new tree */
     bool keeps_whole;          /* whether each triangle must get just one slot */
 } tbvhi_source;
 

@@ -20,10 +20,21 @@ static void tocli_drop_fragments(tocl_scene *scene) {
     for (size_t i = 0; i < scene->tree_count; i++) scene->trees[i].has_fragments = false;
 }
 
+/* Makes the buffer as large as the scene's needs, and keeps what it holds. */
 static tocl_status tocli_reserve_fragments(tocl_scene *scene) {
+    tocl_context *context = scene->context;
     const size_t size = scene->buffer.size / TOCLI_TRIANGLE_BYTES * TBVHI_FRAGMENT_BYTES;
-    if (size > scene->fragments.size) tocli_drop_fragments(scene);
-    return tocli_reserve_buffer(scene->context, &scene->fragments, size, CL_MEM_READ_WRITE);
+    if (size <= scene->fragments.size) return TOCL_OK;
+    tocli_buffer grown = {NULL, 0};
+    TOCLI_TRY(tocli_order_queue(context));
+    TOCLI_TRY(tocli_reserve_buffer(context, &grown, size, CL_MEM_READ_WRITE));
+    const tocl_status status =
+        scene->fragments.handle ? TOCLI_CALL(context, clEnqueueCopyBuffer, context->info.queue, scene->fragments.handle,
+                                             grown.handle, 0, 0, scene->fragments.size, 0, NULL, NULL)
+                                : TOCL_OK;
+    tocli_free_buffer(status == TOCL_OK ? &scene->fragments : &grown);
+    if (status == TOCL_OK) scene->fragments = grown;
+    return status;
 }
 
 /* Tells a refit's job where its tree's fragments are. Those of a damaged tree cannot be found, as its boxes may not
