@@ -4338,6 +4338,17 @@ TBVHI_INLINE tbvhi_bounds tbvhi_next_bounds(const tbvhi_source *source, uint32_t
  * A change to any of these changes the bytes that a build gives, but not what the tree holds. Numbers that only
  * share out work among threads stand beside their loops. */
 
+/* A spatial split must cost less than a share of the object split. It cuts whole objects in two, most of all near the
+ * root, and each half then grows nodes of its own. The estimate does not see that, and 8-way nodes pay most for it. */
+typedef struct tbvhi_spatial_preset {
+    float share;
+    float top_share;      /* in ranges of more than TBVHI_TOP_RANGE references */
+    float presplit_share; /* in all ranges, if the mesh has so many empty boxes that it was split before the build */
+    /* Nor does the estimate see that a ray which starts or ends where the object split's sides overlap must walk both.
+     * So the share grows by this many times the overlap's part of the range's area. */
+    float overlap_weight;
+} tbvhi_spatial_preset;
+
 /* What a layout's tests cost, in units of a visit to a node, and what the builders make of that. */
 typedef struct tbvhi_layout_preset {
     /* A leaf of n primitives costs leaf_cost + n * prim_cost. */
@@ -4345,15 +4356,11 @@ typedef struct tbvhi_layout_preset {
     /* The SAH builder stops at a few boxes whose areas add up to this many times the area of the box around them. The
      * collapse would undo a split there. */
     float leaf_fill;
-    /* A spatial split must cost less than this share of the object split. Near the root it cuts whole objects in two,
-     * and each half then grows nodes of its own. The estimate does not see that, and 8-way nodes pay most for it. So
-     * the second share holds in ranges of more than TBVHI_TOP_RANGE references, unless the mesh has so many empty boxes
-     * that it was split before the build. */
-    float spatial_ratio, top_spatial_ratio;
     /* Up to so many consecutive triangles are one reference from the start, if they have this fill. A build with
      * spatial splits, which cannot cut such a run, takes half as many. */
     unsigned longest_run;
     float run_fill;
+    tbvhi_spatial_preset spatial;
 } tbvhi_layout_preset;
 
 /* No leaf's boxes reach this fill. */
@@ -4362,11 +4369,11 @@ typedef struct tbvhi_layout_preset {
 /* The CPU tests eight triangles at once, and a device one at a time. */
 /* clang-format off */
 static const tbvhi_layout_preset tbvhi_layout_presets[] = {
-    /*          leaf_cost  prim_cost              leaf_fill         spatial ratios  longest_run  run_fill */
-    /* CPU   */ {0.8f,     0.1f,                  1.2f,             0.98f, 0.85f,   4,           1.15f},
-    /* BVH2  */ {0.0f,     TBVHI_BVH2_PRIM_COST,  TBVHI_NEVER_FULL, 1.0f,  1.0f,    2,           1.6f},
-    /* BVH4  */ {0.0f,     TBVHI_BVH4_PRIM_COST,  TBVHI_NEVER_FULL, 1.0f,  1.0f,    2,           1.6f},
-    /* CWBVH */ {0.0f,     TBVHI_CWBVH_PRIM_COST, TBVHI_NEVER_FULL, 0.98f, 0.85f,   2,           1.6f},
+    /*          leaf_cost  prim_cost              leaf_fill         longest_run  run_fill  spatial */
+    /* CPU   */ {0.8f,     0.1f,                  1.2f,             4,           1.15f,    {0.9f,  0.75f, 0.98f, 0.0f}},
+    /* BVH2  */ {0.0f,     TBVHI_BVH2_PRIM_COST,  TBVHI_NEVER_FULL, 2,           1.6f,     {1.0f,  1.0f,  1.0f,  0.3f}},
+    /* BVH4  */ {0.0f,     TBVHI_BVH4_PRIM_COST,  TBVHI_NEVER_FULL, 2,           1.6f,     {1.0f,  1.0f,  1.0f,  0.3f}},
+    /* CWBVH */ {0.0f,     TBVHI_CWBVH_PRIM_COST, TBVHI_NEVER_FULL, 2,           1.6f,     {0.98f, 0.85f, 0.98f, 0.0f}},
 };
 /* clang-format on */
 
@@ -5581,7 +5588,8 @@ typedef struct tbvhi_range {
 typedef struct tbvhi_splitter {
     tbvhi_ref *buffers[2];
     const tbvh_mesh *mesh; /* NULL = no spatial splits */
-    float spatial_ratio, top_spatial_ratio, least_overlap;
+    tbvhi_spatial_preset preset;
+    float least_overlap;
 } tbvhi_splitter;
 
 /* HALVES cuts the list of references in the middle, for when no plane separates them or depth runs out. */
@@ -5635,6 +5643,12 @@ TBVHI_STEP void tbvhi_bin_objects(tbvhi_chunk *chunk) {
     tbvhi_bin_centroids(&chunk->bins, chunk->split->object_binning, chunk->refs, chunk->count);
 }
 
+/* The area of the box in which the sides of the object split overlap. */
+TBVHI_INLINE float tbvhi_object_overlap(const tbvhi_split *split) {
+    const tbvhi_bounds overlap = tbvhi_bounds_intersection(split->object_plane.boxes[0], split->object_plane.boxes[1]);
+    return tbvhi_bounds_is_empty(overlap) ? 0.0f : tbvhi_bounds_area(overlap);
+}
+
 /* Spatial binning is slow, and can win only where the object plane leaves its sides overlapping. The overlap is
  * measured against the range and not the root, or a very large ground plane would turn splits off in all that stands on
  * it. */
@@ -5642,9 +5656,8 @@ TBVHI_INLINE bool tbvhi_spatial_split_may_win(const tbvhi_split *split) {
     const tbvhi_range *range = &split->range;
     if (!split->splitter->mesh || range->begin + range->count == range->limit) return false;
     const float area = tbvhi_bounds_area(range->bounds);
-    const tbvhi_bounds overlap = tbvhi_bounds_intersection(split->object_plane.boxes[0], split->object_plane.boxes[1]);
-    return area < TBVHI_MAX_AREA && !tbvhi_bounds_is_empty(overlap) &&
-           tbvhi_bounds_area(overlap) > tbvhi_maxf(TBVHI_SPATIAL_MIN_OVERLAP * area, split->splitter->least_overlap);
+    return area < TBVHI_MAX_AREA &&
+           tbvhi_object_overlap(split) > tbvhi_maxf(TBVHI_SPATIAL_MIN_OVERLAP * area, split->splitter->least_overlap);
 }
 
 /* Adds the bins of all the chunks to those of the first. */
@@ -5694,8 +5707,10 @@ TBVHI_STEP void tbvhi_choose_spatial_plane(tbvhi_split *split) {
     tbvhi_bins *bins = &split->chunks[0].bins;
     const unsigned bin_count = split->spatial_binning.count;
     if (split->chunk_count > 1) tbvhi_merge_chunks(split, bin_count);
+    const tbvhi_spatial_preset *preset = &split->splitter->preset;
+    const float overlap = tbvhi_object_overlap(split) / tbvhi_bounds_area(split->range.bounds);
     const float share =
-        split->range.count > TBVHI_TOP_RANGE ? split->splitter->top_spatial_ratio : split->splitter->spatial_ratio;
+        (split->range.count > TBVHI_TOP_RANGE ? preset->top_share : preset->share) + preset->overlap_weight * overlap;
     split->try_spatial =
         tbvhi_cheapest_plane(bins, (const uint32_t *)(const void *)bins->exits, bin_count, &split->spatial_plane) &&
         split->spatial_plane.cost < share * split->object_plane.cost;
@@ -6060,9 +6075,8 @@ static tbvh_status tbvhi_build_sah(tbvhi_builder *builder) {
     memset(&sah, 0, sizeof sah);
     sah.builder = builder;
     sah.splitter.mesh = root.limit > root.count ? &builder->source->mesh : NULL;
-    sah.splitter.spatial_ratio = builder->costs.preset.spatial_ratio;
-    sah.splitter.top_spatial_ratio =
-        builder->cuts ? sah.splitter.spatial_ratio : builder->costs.preset.top_spatial_ratio;
+    sah.splitter.preset = builder->costs.preset.spatial;
+    if (builder->cuts) sah.splitter.preset.share = sah.splitter.preset.top_share = sah.splitter.preset.presplit_share;
     sah.splitter.least_overlap = TBVHI_SPATIAL_MIN_TRIANGLES * builder->triangle_area;
     sah.splitter.buffers[0] = builder->refs;
     sah.splitter.buffers[1] = (tbvhi_ref *)builder->scratch;

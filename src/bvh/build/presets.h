@@ -14,6 +14,17 @@
 #include "../tree/kinds.h"
 #include "../tree/node.h"
 
+/* A spatial split must cost less than a share of the object split. It cuts whole objects in two, most of all near the
+ * root, and each half then grows nodes of its own. The estimate does not see that, and 8-way nodes pay most for it. */
+typedef struct tbvhi_spatial_preset {
+    float share;
+    float top_share;      /* in ranges of more than TBVHI_TOP_RANGE references */
+    float presplit_share; /* in all ranges, if the mesh has so many empty boxes that it was split before the build */
+    /* Nor does the estimate see that a ray which starts or ends where the object split's sides overlap must walk both.
+     * So the share grows by this many times the overlap's part of the range's area. */
+    float overlap_weight;
+} tbvhi_spatial_preset;
+
 /* What a layout's tests cost, in units of a visit to a node, and what the builders make of that. */
 typedef struct tbvhi_layout_preset {
     /* A leaf of n primitives costs leaf_cost + n * prim_cost. */
@@ -21,15 +32,11 @@ typedef struct tbvhi_layout_preset {
     /* The SAH builder stops at a few boxes whose areas add up to this many times the area of the box around them. The
      * collapse would undo a split there. */
     float leaf_fill;
-    /* A spatial split must cost less than this share of the object split. Near the root it cuts whole objects in two,
-     * and each half then grows nodes of its own. The estimate does not see that, and 8-way nodes pay most for it. So
-     * the second share holds in ranges of more than TBVHI_TOP_RANGE references, unless the mesh has so many empty boxes
-     * that it was split before the build. */
-    float spatial_ratio, top_spatial_ratio;
     /* Up to so many consecutive triangles are one reference from the start, if they have this fill. A build with
      * spatial splits, which cannot cut such a run, takes half as many. */
     unsigned longest_run;
     float run_fill;
+    tbvhi_spatial_preset spatial;
 } tbvhi_layout_preset;
 
 /* No leaf's boxes reach this fill. */
@@ -38,11 +45,11 @@ typedef struct tbvhi_layout_preset {
 /* The CPU tests eight triangles at once, and a device one at a time. */
 /* clang-format off */
 static const tbvhi_layout_preset tbvhi_layout_presets[] = {
-    /*          leaf_cost  prim_cost              leaf_fill         spatial ratios  longest_run  run_fill */
-    /* CPU   */ {0.8f,     0.1f,                  1.2f,             0.98f, 0.85f,   4,           1.15f},
-    /* BVH2  */ {0.0f,     TBVHI_BVH2_PRIM_COST,  TBVHI_NEVER_FULL, 1.0f,  1.0f,    2,           1.6f},
-    /* BVH4  */ {0.0f,     TBVHI_BVH4_PRIM_COST,  TBVHI_NEVER_FULL, 1.0f,  1.0f,    2,           1.6f},
-    /* CWBVH */ {0.0f,     TBVHI_CWBVH_PRIM_COST, TBVHI_NEVER_FULL, 0.98f, 0.85f,   2,           1.6f},
+    /*          leaf_cost  prim_cost              leaf_fill         longest_run  run_fill  spatial */
+    /* CPU   */ {0.8f,     0.1f,                  1.2f,             4,           1.15f,    {0.9f,  0.75f, 0.98f, 0.0f}},
+    /* BVH2  */ {0.0f,     TBVHI_BVH2_PRIM_COST,  TBVHI_NEVER_FULL, 2,           1.6f,     {1.0f,  1.0f,  1.0f,  0.3f}},
+    /* BVH4  */ {0.0f,     TBVHI_BVH4_PRIM_COST,  TBVHI_NEVER_FULL, 2,           1.6f,     {1.0f,  1.0f,  1.0f,  0.3f}},
+    /* CWBVH */ {0.0f,     TBVHI_CWBVH_PRIM_COST, TBVHI_NEVER_FULL, 2,           1.6f,     {0.98f, 0.85f, 0.98f, 0.0f}},
 };
 /* clang-format on */
 

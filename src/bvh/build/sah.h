@@ -197,9 +197,8 @@ static tbvh_status tbvhi_build_sah(tbvhi_builder *builder) {
     memset(&sah, 0, sizeof sah);
     sah.builder = builder;
     sah.splitter.mesh = root.limit > root.count ? &builder->source->mesh : NULL;
-    sah.splitter.spatial_ratio = builder->costs.preset.spatial_ratio;
-    sah.splitter.top_spatial_ratio =
-        builder->cuts ? sah.splitter.spatial_ratio : builder->costs.preset.top_spatial_ratio;
+    sah.splitter.preset = builder->costs.preset.spatial;
+    if (builder->cuts) sah.splitter.preset.share = sah.splitter.preset.top_share = sah.splitter.preset.presplit_share;
     sah.splitter.least_overlap = TBVHI_SPATIAL_MIN_TRIANGLES * builder->triangle_area;
     sah.splitter.buffers[0] = builder->refs;
     sah.splitter.buffers[1] = (tbvhi_ref *)builder->scratch;

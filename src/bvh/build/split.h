@@ -29,7 +29,8 @@ typedef struct tbvhi_range {
 typedef struct tbvhi_splitter {
     tbvhi_ref *buffers[2];
     const tbvh_mesh *mesh; /* NULL = no spatial splits */
-    float spatial_ratio, top_spatial_ratio, least_overlap;
+    tbvhi_spatial_preset preset;
+    float least_overlap;
 } tbvhi_splitter;
 
 /* HALVES cuts the list of references in the middle, for when no plane separates them or depth runs out. */
@@ -83,6 +84,12 @@ TBVHI_STEP void tbvhi_bin_objects(tbvhi_chunk *chunk) {
     tbvhi_bin_centroids(&chunk->bins, chunk->split->object_binning, chunk->refs, chunk->count);
 }
 
+/* The area of the box in which the sides of the object split overlap. */
+TBVHI_INLINE float tbvhi_object_overlap(const tbvhi_split *split) {
+    const tbvhi_bounds overlap = tbvhi_bounds_intersection(split->object_plane.boxes[0], split->object_plane.boxes[1]);
+    return tbvhi_bounds_is_empty(overlap) ? 0.0f : tbvhi_bounds_area(overlap);
+}
+
 /* Spatial binning is slow, and can win only where the object plane leaves its sides overlapping. The overlap is
  * measured against the range and not the root, or a very large ground plane would turn splits off in all that stands on
  * it. */
@@ -90,9 +97,8 @@ TBVHI_INLINE bool tbvhi_spatial_split_may_win(const tbvhi_split *split) {
     const tbvhi_range *range = &split->range;
     if (!split->splitter->mesh || range->begin + range->count == range->limit) return false;
     const float area = tbvhi_bounds_area(range->bounds);
-    const tbvhi_bounds overlap = tbvhi_bounds_intersection(split->object_plane.boxes[0], split->object_plane.boxes[1]);
-    return area < TBVHI_MAX_AREA && !tbvhi_bounds_is_empty(overlap) &&
-           tbvhi_bounds_area(overlap) > tbvhi_maxf(TBVHI_SPATIAL_MIN_OVERLAP * area, split->splitter->least_overlap);
+    return area < TBVHI_MAX_AREA &&
+           tbvhi_object_overlap(split) > tbvhi_maxf(TBVHI_SPATIAL_MIN_OVERLAP * area, split->splitter->least_overlap);
 }
 
 /* Adds the bins of all the chunks to those of the first. */
@@ -142,8 +148,10 @@ TBVHI_STEP void tbvhi_choose_spatial_plane(tbvhi_split *split) {
     tbvhi_bins *bins = &split->chunks[0].bins;
     const unsigned bin_count = split->spatial_binning.count;
     if (split->chunk_count > 1) tbvhi_merge_chunks(split, bin_count);
+    const tbvhi_spatial_preset *preset = &split->splitter->preset;
+    const float overlap = tbvhi_object_overlap(split) / tbvhi_bounds_area(split->range.bounds);
     const float share =
-        split->range.count > TBVHI_TOP_RANGE ? split->splitter->top_spatial_ratio : split->splitter->spatial_ratio;
+        (split->range.count > TBVHI_TOP_RANGE ? preset->top_share : preset->share) + preset->overlap_weight * overlap;
     split->try_spatial =
         tbvhi_cheapest_plane(bins, (const uint32_t *)(const void *)bins->exits, bin_count, &split->spatial_plane) &&
         split->spatial_plane.cost < share * split->object_plane.cost;
