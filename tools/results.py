@@ -69,6 +69,8 @@ def figures(runs: list[Run], table: str, column: str, **wanted: str | tuple[str,
     found: dict[tuple[str, str], list[float]] = {}
     for run in runs:
         scene = PureWindowsPath(run["scene"]).stem  # it knows both kinds of separator
+        if "turned" in run:
+            scene = "turned " + scene  # so that no stored figure of the upright scene matches
         for row in run.get(table, []):
             if column in row and all(row.get(key) in values for key, values in choices.items()):
                 found.setdefault((scene, row.get("set", "")), []).append(row[column])

@@ -375,6 +375,10 @@ for line in '^### A GPU, TBVH_USE_PTX=0, building' 'bvh2: build, over OptiX.*\| 
     grep -Eq "$line" "$work/out"
     verdict $? "summary.py prints '$line'"
 done
+sed 's/"format": 1,/& "turned": "yes",/' "$work/sponza.json" >"$work/turned.json"
+expect 0 'Single rays, default.*\| turned sponza primary' python3 "$tools/summary.py" "$work/turned.json"
+! grep -Eq 'chosen layout|bvh2: build, over OptiX' "$work/out"
+verdict $? "a turned scene is compared with no stored figure"
 expect 0 '>14240<' python3 "$tools/chart.py" "$work/sponza.json"
 python3 -c 'import sys, xml.dom.minidom as x; x.parse(sys.argv[1])' "$work/out" 2>"$work/err"
 verdict $? 'the chart is well-formed XML'
