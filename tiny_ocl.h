@@ -5778,6 +5778,7 @@ static uint32_t tocli_traverse_hash(void) {
  * update would discard the user's tunings. */
 static const uint32_t tocli_released_hashes[] = {
     0x3a62586fu, /* 1.0.0 */
+    0x34d4619du, /* 1.1.0 */
 };
 
 /* ---- The queries and layouts of traverse.cl ---- */
