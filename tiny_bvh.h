@@ -13035,6 +13035,8 @@ TBVHI_STATIC_ASSERT(chunks_hold_whole_packets, TBVHI_LEAST_BATCH_CHUNK % TBVHI_P
 #define TBVHI_INPUTS_PER_TASK 512u
 #define TBVHI_QUICK_INPUTS_PER_THREAD 4096u
 #define TBVHI_SLOW_INPUTS_PER_THREAD 1024u
+/* Just one more thread can save only half of the time, so fewer quick inputs than this start none. */
+#define TBVHI_LEAST_QUICK_INPUTS 16384u
 
 typedef struct tbvhi_batch_job {
     void (*run)(const void *batch, size_t begin, size_t end);
@@ -13061,14 +13063,19 @@ static void tbvhi_open_batch_pool(tbvhi_pool *pool, const tbvh_bvh *bvh, const t
     tbvhi_pool_open(pool, &bvh->options.tasks, threads == TBVH_ALL_THREADS ? 0 : threads, useful);
 }
 
+static size_t tbvhi_useful_threads(const tbvh_bvh *bvh, const tbvhi_batch_job *job) {
+    if (bvh->options.tasks.run) return job->count / TBVHI_INPUTS_PER_TASK;
+    const bool is_brief = job->per_thread == TBVHI_QUICK_INPUTS_PER_THREAD && job->count < TBVHI_LEAST_QUICK_INPUTS;
+    return is_brief ? 1 : job->count / job->per_thread;
+}
+
 /* Checks the caller's arguments, and calls job.run for each chunk. */
 static tbvh_status tbvhi_run_batch(const tbvh_bvh *bvh, const void *inputs, const void *results,
                                    const tbvh_query *query, tbvhi_batch_job job) {
     if (!bvh || (job.count > 0 && (!inputs || !results)) || !tbvhi_query_is_valid(query)) return TBVH_ERROR_ARGUMENT;
     if (job.count / TBVHI_BATCH_CHUNK >= INT32_MAX) return TBVH_ERROR_TOO_LARGE;
     tbvhi_pool pool;
-    tbvhi_open_batch_pool(&pool, bvh, query,
-                          job.count / (bvh->options.tasks.run ? TBVHI_INPUTS_PER_TASK : job.per_thread));
+    tbvhi_open_batch_pool(&pool, bvh, query, tbvhi_useful_threads(bvh, &job));
     tbvhi_chunked_job chunked = {job, TBVHI_BATCH_CHUNK};
     while (pool.threads > 1 && chunked.chunk_length > TBVHI_LEAST_BATCH_CHUNK &&
            chunked.chunk_length * TBVHI_CHUNKS_PER_THREAD * pool.threads > job.count)

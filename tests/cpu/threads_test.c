@@ -232,7 +232,7 @@ static void small_builds_start_no_thread(void) {
 
 /* Starting a thread takes as long as a few thousand rays, while a task is worth a few hundred. */
 static void small_batches_use_tasks_but_start_no_thread(void) {
-    enum { RAYS = 4096 };
+    enum { RAYS = 16383 };
     geometry *g = geometry_of(mesh_soup(100, 1));
     const ray_list list = mixed_rays(g, RAYS, 1, 1);
     const tbvh_query query = query_on_threads(16);
