@@ -4871,9 +4871,8 @@ typedef struct tbvhi_ref_chunk {
     uint64_t area_bits;
     float widths; /* the sum of the roots of the areas */
     uint32_t left_out, drafts, cuts;
-    uint32_t giants,
-        giants_cuts; /* the triangles among the drafts that have TBVHI_GIANT_SHARE, and their part of `cuts` */
-    uint32_t place;  /* of its first reference in the end */
+    uint32_t giants, giants_cuts; /* those of the drafts and of the cuts: see TBVHI_GIANT_SHARE */
+    uint32_t place;               /* of its first reference in the end */
 } tbvhi_ref_chunk;
 
 typedef struct tbvhi_ref_maker {

@@ -62,7 +62,8 @@ def draw_panel(top: int, panel: Panel) -> Iterator[str]:
 
 def gpu_panel(name: str, runs: list[Run]) -> Panel:
     peers = gpu_peers()
-    speeds = {key: speed for key, speed in chosen_gpu_speeds(runs)[0].items() if key in peers}
+    chosen = chosen_gpu_speeds(runs)[0]
+    speeds = {key: chosen[key] for key in peers if key in chosen}
     tinybvh = {key: max(row["bvh2"], row["bvh4"], row["cwbvh"]) for key, row in peers.items()}
     series = [
         Series("tiny_bvh, watertight", COLORS[0], speeds),
