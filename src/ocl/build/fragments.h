@@ -10,6 +10,9 @@
 #include "../../jobs.h"
 #include "../base/basics.h"
 #include "../context/buffers.h"
+#include "../context/context.h"
+#include "../context/errors.h"
+#include "../context/queues.h"
 #include "../scene/scene.h"
 
 #define TOCLI_TRIANGLE_BYTES ((size_t)TBVHI_TRIANGLE_QUADS * TBVHI_QUAD_BYTES)
