@@ -232,7 +232,8 @@ static void small_builds_start_no_thread(void) {
 
 /* Starting a thread takes as long as a few thousand rays, while a task is worth a few hundred. */
 static void small_batches_use_tasks_but_start_no_thread(void) {
-    enum { RAYS = 16383 };
+    enum { FEW_RAYS = 4096, RAYS = 16383 };
+    const size_t counts[] = {FEW_RAYS, RAYS};
     geometry *g = geometry_of(mesh_soup(100, 1));
     const ray_list list = mixed_rays(g, RAYS, 1, 1);
     const tbvh_query query = query_on_threads(16);
@@ -241,16 +242,18 @@ static void small_batches_use_tasks_but_start_no_thread(void) {
     tbvh_options options = options_for(0, 0);
     REQUIRE(list.count >= RAYS);
     reset_counts(0);
-    for (int has_tasks = 0; has_tasks < 2; has_tasks++) {
-        tree_set set;
-        options.tasks.run = has_tasks ? run_backwards : NULL;
-        options.tasks.user = &runs;
-        REQUIRE(tree_set_build(&set, g, options) == TBVH_OK);
-        runs = 0;
-        CHECK(tbvh_intersect_batch(set.root, list.rays, RAYS, hits[has_tasks], &query) == TBVH_OK);
-        tree_set_free(&set);
+    for (size_t i = 0; i < COUNT(counts); i++) {
+        for (int has_tasks = 0; has_tasks < 2; has_tasks++) {
+            tree_set set;
+            options.tasks.run = has_tasks ? run_backwards : NULL;
+            options.tasks.user = &runs;
+            REQUIRE(tree_set_build(&set, g, options) == TBVH_OK);
+            runs = 0;
+            CHECK(tbvh_intersect_batch(set.root, list.rays, counts[i], hits[has_tasks], &query) == TBVH_OK);
+            tree_set_free(&set);
+        }
+        CHECK(attempts == 0 && runs == 1 && same_bytes(hits[0], hits[1], sizeof hits[0]));
     }
-    CHECK(attempts == 0 && runs == 1 && same_bytes(hits[0], hits[1], sizeof hits[0]));
     free(list.rays);
     geometry_free(g);
 }
