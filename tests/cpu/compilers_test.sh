@@ -33,8 +33,8 @@ if [ "${2:-}" = fast-math ]; then
     export RAYS=50000
     [ "${3:-}" = all ] && RAYS=2000000
     check is_watertight gcc -O2 -ffast-math
+    check is_watertight clang -O2 -ffast-math
     if [ "${3:-}" = all ]; then
-        check is_watertight clang -O2 -ffast-math
         check is_watertight gcc -O3 -march=native -ffast-math
         check is_watertight clang -O3 -march=native -ffast-math
     fi

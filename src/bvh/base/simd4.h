@@ -23,8 +23,11 @@ TBVHI_INLINE tbvhi_f4 tbvhi_f4_sub(tbvhi_f4 a, tbvhi_f4 b) { return _mm_sub_ps(a
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_mul(tbvhi_f4 a, tbvhi_f4 b) { return _mm_mul_ps(a, b); }
 TBVHI_INLINE tbvhi_f4 tbvhi_f4_div(tbvhi_f4 a, tbvhi_f4 b) {
 #ifdef TBVHI_ESTIMATES_DIVISION
-    return _mm_setr_ps(tbvhi_rounded(a[0] / b[0]), tbvhi_rounded(a[1] / b[1]), tbvhi_rounded(a[2] / b[2]),
-                       tbvhi_rounded(a[3] / b[3]));
+    /* The operands are hidden too, or clang joins the four divisions into one again, and estimates that. */
+    float quotients[4];
+    TBVHI_UNROLL
+    for (int i = 0; i < 4; i++) quotients[i] = tbvhi_rounded(tbvhi_rounded(a[i]) / tbvhi_rounded(b[i]));
+    return _mm_setr_ps(quotients[0], quotients[1], quotients[2], quotients[3]);
 #else
     return _mm_div_ps(a, b);
 #endif
